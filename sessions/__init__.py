@@ -1,0 +1,1 @@
+"""The ledger: what happened in every session, kept in SQLite."""

@@ -1,0 +1,260 @@
+"""The stored shapes. A session is a tree of these entries, and everything else is read from them.
+
+This is a file format: a field may be added with a default, but none may be renamed or removed.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict
+
+Mode = Literal["plan", "ask", "auto", "full"]
+StopReason = Literal[
+    "end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled", "failed", "interrupted"
+]
+CallStatus = Literal["done", "failed", "refused", "rejected", "skipped", "cancelled", "unknown"]
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True)
+
+
+class Options(Shape):
+    """What the user has chosen for a session."""
+
+    cwd: str
+    extra_roots: tuple[str, ...] = ()
+    mode: Mode = "ask"
+    model: str | None = None
+    client_prompt: str = ""
+    client_prompt_overrides: bool = False
+
+
+class Text(Shape):
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Image(Shape):
+    type: Literal["image"] = "image"
+    mime_type: str
+    data: str  # base64
+
+
+class Resource(Shape):
+    """Something attached to a prompt: embedded when `text` is set, else a link."""
+
+    type: Literal["resource"] = "resource"
+    uri: str
+    name: str
+    text: str | None = None
+    path: str | None = None
+    lines: tuple[int, int] | None = None
+
+
+Part = Text | Image | Resource
+
+
+class ToolSpec(Shape):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class ToolCall(Shape):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, so not always JSON
+    extra: dict[str, Any] = {}  # provider fields that must go back untouched
+
+
+class Usage(Shape):
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int | None = None
+    cost_usd: float | None = None
+
+
+def total_usage(usages: Sequence[Usage]) -> Usage | None:
+    """The sum of what was reported. What was never reported stays unknown, not zero."""
+    if not usages:
+        return None
+    cached = [usage.cached_tokens for usage in usages if usage.cached_tokens is not None]
+    costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
+    return Usage(
+        input_tokens=sum(usage.input_tokens for usage in usages),
+        output_tokens=sum(usage.output_tokens for usage in usages),
+        cached_tokens=sum(cached) if cached else None,
+        cost_usd=sum(costs) if costs else None,
+    )
+
+
+class Diff(Shape):
+    path: str
+    old: str | None  # None: the file did not exist
+    new: str | None  # None: the file is deleted
+
+
+class Location(Shape):
+    path: str
+    line: int | None = None
+
+
+class Card(Shape):
+    """How a tool call is shown to the user."""
+
+    title: str
+    kind: str = "other"
+    locations: tuple[Location, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    command: str | None = None
+    cwd: str | None = None
+
+
+class PlanStep(Shape):
+    text: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class Setup(Shape):
+    """The start of every request, frozen before the first one."""
+
+    kind: Literal["setup"] = "setup"
+    system: str
+    tools: tuple[ToolSpec, ...]
+    options: Options
+    sources: tuple[str, ...] = ()  # instruction files that `system` holds
+
+
+class Configured(Shape):
+    """The options changed; `note` tells the model how."""
+
+    kind: Literal["configured"] = "configured"
+    options: Options
+    note: str = ""
+
+
+class Prompt(Shape):
+    """What the user sent."""
+
+    kind: Literal["prompt"] = "prompt"
+    parts: tuple[Part, ...]
+    expansion: str | None = None  # what the model gets in place of a slash command
+    local: bool = False  # a slash command that the model never sees
+    steering: bool = False  # delivered into a running turn
+
+
+class Note(Shape):
+    """Talaria's words to the model."""
+
+    kind: Literal["note"] = "note"
+    text: str
+    sources: tuple[str, ...] = ()  # instruction files that `text` holds
+
+
+class Said(Shape):
+    """An answer shown to the user and kept from the model, such as a slash command's."""
+
+    kind: Literal["said"] = "said"
+    text: str
+
+
+class Streamed(Shape):
+    """A piece of a reply that is still arriving."""
+
+    kind: Literal["streamed"] = "streamed"
+    text: str = ""
+    thought: str = ""
+
+
+class Reply(Shape):
+    """A whole reply from the model. It supersedes the pieces streamed before it."""
+
+    kind: Literal["reply"] = "reply"
+    model: str
+    text: str = ""
+    thought: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    usage: Usage | None = None
+    extra: dict[str, Any] = {}  # provider fields that must go back untouched
+
+
+class Announced(Shape):
+    """A tool call is understood and shown. Nothing has been done yet."""
+
+    kind: Literal["announced"] = "announced"
+    call_id: str
+    card: Card
+
+
+class Asked(Shape):
+    kind: Literal["asked"] = "asked"
+    call_id: str
+    reason: str
+
+
+class Answered(Shape):
+    kind: Literal["answered"] = "answered"
+    call_id: str
+    choice: Literal["once", "always", "reject", "unavailable"]
+    by: str
+    grants: tuple[str, ...] = ()
+    reason: str = ""
+
+
+class Started(Shape):
+    """The intent to run a call, stored before its effect."""
+
+    kind: Literal["started"] = "started"
+    call_id: str
+    allowed_by: str
+    backend: str
+
+
+class Result(Shape):
+    kind: Literal["result"] = "result"
+    call_id: str
+    status: CallStatus
+    text: str  # for the model
+    display: str | None = None  # for the user; None shows `text`
+    exit_code: int | None = None
+
+
+class Planned(Shape):
+    kind: Literal["planned"] = "planned"
+    steps: tuple[PlanStep, ...]
+
+
+class Cleared(Shape):
+    """The model forgets the conversation before this entry."""
+
+    kind: Literal["cleared"] = "cleared"
+
+
+class TurnEnded(Shape):
+    kind: Literal["turn_ended"] = "turn_ended"
+    reason: StopReason
+    detail: str = ""  # for the user
+    note: str = ""  # for the model
+
+
+Entry = (
+    Setup
+    | Configured
+    | Prompt
+    | Note
+    | Said
+    | Streamed
+    | Reply
+    | Announced
+    | Asked
+    | Answered
+    | Started
+    | Result
+    | Planned
+    | Cleared
+    | TurnEnded
+)
+
+ENTRY_TYPES: dict[str, type[Entry]] = {shape.model_fields["kind"].default: shape for shape in get_args(Entry)}

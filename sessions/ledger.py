@@ -1,0 +1,129 @@
+"""The sessions in one ledger file."""
+
+import sqlite3
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from sessions import chain
+from sessions.chain import Stored
+from sessions.database import Database
+from sessions.entries import Options
+from sessions.errors import LedgerError, UnknownSessionError
+from sessions.presence import Presence
+from sessions.queue import Queue
+
+_SELECT = "SELECT id, options, title, created, updated, head, head_hash FROM sessions"
+
+
+@dataclass(frozen=True)
+class SessionRecord:
+    id: str
+    options: Options
+    title: str | None
+    created: str
+    updated: str
+    head: int
+    head_hash: str
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self.database = Database(path)
+        # Only SQLite may open these, or the files whose names extend theirs: closing one drops its locks.
+        self.own_paths = (path, path.parent / "ledger.alive")
+        self._presence = Presence(self.own_paths[1])
+
+    async def create(self, options: Options) -> SessionRecord:
+        return await self.database.write(lambda db: select_session(db, insert_session(db, options)))
+
+    async def get(self, session_id: str) -> SessionRecord:
+        return await self.database.read(lambda db: select_session(db, session_id))
+
+    async def recent(
+        self, *, cwd: str | None = None, before: tuple[str, str] | None = None, limit: int = -1
+    ) -> list[SessionRecord]:
+        """Sessions, latest first. `before` is the (updated, id) at which an earlier page ended."""
+        conditions, values = ["1"], list[object]()
+        if cwd is not None:
+            conditions.append("cwd = ?")
+            values.append(chain.storable(cwd))
+        if before is not None:
+            conditions.append("(updated, id) < (?, ?)")
+            values.extend(before)
+        query = f"{_SELECT} WHERE {' AND '.join(conditions)} ORDER BY updated DESC, id DESC LIMIT ?"
+        return await self.database.read(
+            lambda db: [_record(*row) for row in db.execute(query, (*values, limit))]
+        )
+
+    async def ids_starting_with(self, prefix: str) -> list[str]:
+        query = "SELECT id FROM sessions WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT 10"
+        return await self.database.read(
+            lambda db: [row[0] for row in db.execute(query, (chain.storable(prefix),))]
+        )
+
+    async def entries(self, session_id: str, *, after: int = 0) -> list[Stored]:
+        """Entries on every branch, in the order they were written."""
+        return await self.database.read(
+            lambda db: [chain.parse(session_id, row) for row in chain.select(db, session_id, after)]
+        )
+
+    async def set_options(self, session_id: str, options: Options) -> None:
+        query = "UPDATE sessions SET cwd = ?, options = ? WHERE id = ?"
+        await self._update(query, chain.storable(options.cwd), chain.to_json(options), session_id=session_id)
+
+    async def set_title(self, session_id: str, title: str) -> None:
+        query = "UPDATE sessions SET title = ? WHERE id = ?"
+        await self._update(query, chain.storable(title), session_id=session_id)
+
+    async def delete(self, session_id: str) -> None:
+        await self._update("DELETE FROM sessions WHERE id = ?", session_id=session_id)
+
+    def queue(self, session_id: str) -> Queue:
+        return Queue(self.database, self._presence, session_id)
+
+    async def check(self) -> None:
+        """Raise unless the file is sound and can be written."""
+
+        def transaction(db: sqlite3.Connection) -> str:
+            db.execute("DELETE FROM sessions WHERE id = ?", (insert_session(db, Options(cwd="")),))
+            return str(db.execute("PRAGMA quick_check(1)").fetchone()[0])
+
+        if (finding := await self.database.write(transaction)) != "ok":
+            raise LedgerError(
+                f"{self.database.path} is damaged: {finding}. Restore a backup, or move it away."
+            )
+
+    async def close(self) -> None:
+        await self.database.close()
+        self._presence.close()
+
+    async def _update(self, query: str, *values: str, session_id: str) -> None:
+        if not await self.database.write(lambda db: db.execute(query, (*values, session_id)).rowcount):
+            raise UnknownSessionError(session_id)
+
+
+def insert_session(db: sqlite3.Connection, options: Options, title: str | None = None) -> str:
+    session_id, time = str(uuid.uuid4()), chain.now()
+    db.execute(
+        "INSERT INTO sessions (id, cwd, options, title, created, updated) VALUES (?, ?, ?, ?, ?, ?)",
+        (session_id, chain.storable(options.cwd), chain.to_json(options), title, time, time),
+    )
+    return session_id
+
+
+def select_session(db: sqlite3.Connection, session_id: str) -> SessionRecord:
+    row = db.execute(f"{_SELECT} WHERE id = ?", (session_id,)).fetchone()
+    if row is None:
+        raise UnknownSessionError(session_id)
+    return _record(*row)
+
+
+def _record(
+    session_id: str, options: str, title: str | None, created: str, updated: str, head: int, head_hash: str
+) -> SessionRecord:
+    try:
+        parsed = Options.model_validate_json(options)
+    except ValueError as error:
+        raise LedgerError(f"The options of session {session_id} are damaged. Restore a backup.") from error
+    return SessionRecord(session_id, parsed, title, created, updated, head, head_hash)

@@ -1,0 +1,171 @@
+"""Taking turns: inputs wait as admissions, first in first out, and a lease lets one writer in at a time."""
+
+import sqlite3
+import uuid
+from dataclasses import dataclass
+
+from sessions import chain
+from sessions.chain import Stored
+from sessions.database import Database
+from sessions.entries import Entry, Prompt
+from sessions.errors import LeaseLostError, UnknownSessionError
+from sessions.presence import Presence
+
+
+@dataclass(frozen=True)
+class Admission:
+    """A stored prompt that has not become an entry yet."""
+
+    id: int
+    prompt: Prompt
+    withdrawn: bool = False
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Another process that stands before a claim. Two are equal only if no progress was made between them."""
+
+    lease: tuple[str, int] | None = None
+    admission: int | None = None
+
+
+@dataclass(frozen=True)
+class Delivered:
+    """The admission is gone, because a running turn has taken it in."""
+
+
+class Lease:
+    """The right to write to a session. Every write checks it, in the same transaction."""
+
+    def __init__(self, database: Database, presence: Presence, session_id: str, token: str) -> None:
+        self._database = database
+        self._presence = presence
+        self._session_id = session_id
+        self._token = token
+
+    async def append(
+        self, *entries: Entry, parent: int | None = None, admission: int | None = None
+    ) -> list[Stored]:
+        """Store `entries` all or none, taking `admission` off the queue with them."""
+
+        def transaction(db: sqlite3.Connection) -> list[Stored]:
+            self._beat(db)
+            if admission is not None:
+                db.execute("DELETE FROM admissions WHERE id = ?", (admission,))
+            rows = chain.extend(db, self._session_id, entries, parent)
+            # Read back from the text, so that memory holds just what a later process would load.
+            return [chain.parse(self._session_id, row) for row in rows]
+
+        return await self._database.write(transaction)
+
+    async def renew(self) -> None:
+        await self._database.write(self._beat)
+
+    async def release(self) -> None:
+        query = "DELETE FROM leases WHERE session = ? AND token = ?"
+        await self._database.write(lambda db: db.execute(query, (self._session_id, self._token)).close())
+
+    async def strays(self) -> list[Admission]:
+        """Admissions that nobody will run: their sender withdrew them or died."""
+
+        def transaction(db: sqlite3.Connection) -> list[Admission]:
+            query = "SELECT id, prompt, owner FROM admissions WHERE session = ? ORDER BY id"
+            rows = db.execute(query, (self._session_id,)).fetchall()
+            return [_admission(*row) for row in rows if not self._presence.is_alive(row[2])]
+
+        return await self._database.write(transaction)
+
+    async def steering(self) -> list[Admission]:
+        """Admissions that ask to join the running turn."""
+        query = "SELECT id, prompt, owner FROM admissions WHERE session = ? AND steering ORDER BY id"
+        rows = await self._database.read(lambda db: db.execute(query, (self._session_id,)).fetchall())
+        return [admission for row in rows if not (admission := _admission(*row)).withdrawn]
+
+    def _beat(self, db: sqlite3.Connection) -> None:
+        query = "UPDATE leases SET beat = beat + 1 WHERE session = ? AND token = ?"
+        if not db.execute(query, (self._session_id, self._token)).rowcount:
+            _require_session(db, self._session_id)
+            raise LeaseLostError
+
+
+class Queue:
+    """One session's queue, as this process sees it. The process makes one claim at a time, in order."""
+
+    def __init__(self, database: Database, presence: Presence, session_id: str) -> None:
+        self._database = database
+        self._presence = presence
+        self._session_id = session_id
+
+    async def admit(self, prompt: Prompt) -> Admission:
+        def transaction(db: sqlite3.Connection) -> Admission:
+            _require_session(db, self._session_id)
+            cursor = db.execute(
+                "INSERT INTO admissions (session, owner, prompt, steering) VALUES (?, ?, ?, ?)",
+                (self._session_id, self._presence.name(), chain.to_json(prompt), prompt.steering),
+            )
+            assert cursor.lastrowid is not None
+            return Admission(cursor.lastrowid, prompt)
+
+        return await self._database.write(transaction)
+
+    async def withdraw(self, admission: Admission) -> None:
+        """Give up the place in line. The prompt stays stored, as a stray."""
+        query = "UPDATE admissions SET owner = NULL WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, (admission.id,)).close())
+
+    async def claim(
+        self, admission: Admission | None, *, overrule: Obstacle | None = None
+    ) -> Lease | Obstacle | Delivered:
+        """Take the lease if it is `admission`'s turn. None stands behind everything in the queue.
+
+        A dead process is no obstacle. Nor is `overrule`, which the caller has watched make no progress.
+        """
+
+        def transaction(db: sqlite3.Connection) -> Lease | Obstacle | Delivered:
+            _require_session(db, self._session_id)
+            query = "SELECT 1 FROM admissions WHERE id = ?"
+            if admission and not db.execute(query, (admission.id,)).fetchone():
+                return Delivered()
+            if (holder := self._holder(db)) and holder != overrule:
+                return holder
+            if holder:
+                db.execute("DELETE FROM leases WHERE session = ?", (self._session_id,))
+            while ahead := self._first_ahead(db, admission):
+                if ahead != overrule:
+                    return ahead
+                db.execute("UPDATE admissions SET overtaken = 1 WHERE id = ?", (ahead.admission,))
+            token = uuid.uuid4().hex
+            db.execute(
+                "INSERT OR REPLACE INTO leases (session, owner, token) VALUES (?, ?, ?)",
+                (self._session_id, self._presence.name(), token),
+            )
+            return Lease(self._database, self._presence, self._session_id, token)
+
+        return await self._database.write(transaction)
+
+    def _holder(self, db: sqlite3.Connection) -> Obstacle | None:
+        query = "SELECT owner, token, beat FROM leases WHERE session = ? AND owner != ?"
+        for owner, token, beat in db.execute(query, (self._session_id, self._presence.name())).fetchall():
+            if self._presence.is_alive(owner):
+                return Obstacle(lease=(token, beat))
+        return None
+
+    def _first_ahead(self, db: sqlite3.Connection, admission: Admission | None) -> Obstacle | None:
+        query = (
+            "SELECT id, owner FROM admissions WHERE session = ? AND owner != ? AND NOT overtaken ORDER BY id"
+        )
+        for admission_id, owner in db.execute(query, (self._session_id, self._presence.name())).fetchall():
+            if admission and admission_id > admission.id:
+                break
+            if self._presence.is_alive(owner):
+                return Obstacle(admission=admission_id)
+        return None
+
+
+def _admission(admission_id: int, prompt: str, owner: str | None) -> Admission:
+    return Admission(admission_id, Prompt.model_validate_json(prompt), withdrawn=owner is None)
+
+
+def _require_session(db: sqlite3.Connection, session_id: str) -> None:
+    if not db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).fetchone():
+        raise UnknownSessionError(session_id)

@@ -1,0 +1,62 @@
+"""The database layout, as the steps that build it. A released step is never edited: add the next one."""
+
+import sqlite3
+from collections.abc import Sequence
+
+APPLICATION_ID = 0x54414C41  # "TALA"
+
+MIGRATIONS: Sequence[Sequence[str]] = (
+    (
+        """CREATE TABLE sessions (
+            id TEXT PRIMARY KEY,
+            cwd TEXT NOT NULL,
+            options TEXT NOT NULL,
+            title TEXT,
+            created TEXT NOT NULL,
+            updated TEXT NOT NULL,
+            head INTEGER NOT NULL DEFAULT 0,
+            head_hash TEXT NOT NULL DEFAULT ''
+        )""",
+        "CREATE INDEX sessions_by_time ON sessions (updated, id)",
+        "CREATE INDEX sessions_by_folder ON sessions (cwd, updated, id)",
+        """CREATE TABLE entries (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+            seq INTEGER NOT NULL,
+            parent INTEGER NOT NULL,
+            time TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            body TEXT NOT NULL,
+            hash TEXT NOT NULL,
+            UNIQUE (session, seq)
+        )""",
+        """CREATE TABLE admissions (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL REFERENCES sessions ON DELETE CASCADE,
+            owner TEXT,
+            prompt TEXT NOT NULL,
+            steering INTEGER NOT NULL,
+            overtaken INTEGER NOT NULL DEFAULT 0
+        )""",
+        "CREATE INDEX admissions_by_session ON admissions (session, id)",
+        """CREATE TABLE leases (
+            session TEXT PRIMARY KEY REFERENCES sessions ON DELETE CASCADE,
+            owner TEXT NOT NULL,
+            token TEXT NOT NULL,
+            beat INTEGER NOT NULL DEFAULT 0
+        )""",
+    ),
+)
+
+
+def version_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Bring the database up to date. The caller holds a write transaction, so this is all or nothing."""
+    for version in range(version_of(db), len(MIGRATIONS)):
+        for statement in MIGRATIONS[version]:
+            db.execute(statement)
+        db.execute(f"PRAGMA user_version = {version + 1}")
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
