@@ -1,0 +1,1 @@
+"""What acts on the world: the tools, the gate that judges them, and the workspace they work in."""

@@ -1,0 +1,108 @@
+"""Blocking operations on this machine's files."""
+
+import os
+import shutil
+import stat
+import sys
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from tools.workspace import FileInfo
+
+
+def describe(path: Path) -> FileInfo | None:
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    mode = status.st_mode
+    return FileInfo(
+        "file"
+        if stat.S_ISREG(mode)
+        else "folder"
+        if stat.S_ISDIR(mode)
+        else "link"
+        if stat.S_ISLNK(mode)
+        else "special",
+        status.st_size,
+        stat.S_IMODE(mode),
+        status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns,
+    )
+
+
+def names(folder: Path) -> list[str]:
+    with os.scandir(folder) as entries:
+        return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+
+
+def read(path: Path, start: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(size)
+
+
+def write(path: Path, data: bytes) -> None:
+    """Replace the contents in one step where that keeps the file's identity, else in place."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        status = None
+    if status and not os.access(path, os.W_OK):
+        raise PermissionError(13, "Permission denied", str(path))
+    if status and (status.st_nlink > 1 or not os.access(path.parent, os.W_OK)):
+        _overwrite(path, data)
+        return
+
+    draft = path.with_name(f".talaria-{uuid.uuid4().hex[:12]}.tmp")
+    try:
+        with open(
+            draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)
+        ) as file:
+            file.write(data)
+        try:
+            if status:
+                _copy_properties(path, status, draft)
+            os.replace(draft, path)
+        except OSError:  # someone else's file, or one that is a mount point
+            if status is None:
+                raise
+            _overwrite(path, data)
+    finally:
+        with suppress(FileNotFoundError):
+            draft.unlink()
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        path.rmdir()
+    else:
+        path.unlink()
+
+
+def move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)
+
+
+def _copy_properties(path: Path, status: os.stat_result, draft: Path) -> None:
+    if sys.platform != "win32":
+        os.chown(draft, status.st_uid, status.st_gid)
+    shutil.copystat(path, draft)
+    os.utime(draft)  # build tools must see that it changed
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    with path.open("r+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        try:
+            # Growing the file comes first, so that a full disk stops us before anything is overwritten.
+            if (file.write(data[size:]) or 0) < len(data) - size:
+                raise OSError(28, "No space left on device", str(path))
+        except OSError:
+            file.truncate(size)
+            raise
+        file.seek(0)
+        file.write(data[:size])
+        file.truncate(len(data))

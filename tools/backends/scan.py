@@ -1,0 +1,103 @@
+"""Stands in for ripgrep where that is missing: `scan.py PATH PATTERN`, where no pattern lists files.
+
+It is a process of its own so that a cancel or a timeout can stop a runaway regular expression.
+"""
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+Rules = list[tuple[Path, GitIgnoreSpec]]
+
+_IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore", ".rgignore")  # weakest first
+
+
+def _rules_in(folder: Path) -> Rules:
+    lines = []
+    for name in _IGNORE_FILES:
+        if os.path.isfile(folder / name):
+            lines += (folder / name).read_text("utf-8-sig", "replace").splitlines()
+    return [(folder, GitIgnoreSpec.from_lines(filter(_is_valid, lines)))] if lines else []
+
+
+def _is_valid(rule: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([rule])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
+def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+    for folder, spec in reversed(rules):
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _walk(folder: Path, rules: Rules) -> Iterator[Path]:
+    try:
+        rules = rules + _rules_in(folder)
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError as error:
+        print(error, flush=True)
+        return
+    for entry in entries:
+        path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
+        if entry.name == ".git" or _is_ignored(path, is_folder, rules):
+            continue
+        if is_folder:
+            yield from _walk(path, rules)
+        elif entry.is_file(follow_symlinks=False):
+            yield path
+
+
+def _files(start: Path) -> Iterator[Path]:
+    if not start.is_dir():
+        return iter([start])
+    rules: Rules = []
+    for parent in reversed(start.parents):
+        rules += _rules_in(parent)
+    # A folder that was asked for by name is searched even if it is ignored.
+    return _walk(start, [rule for rule in rules if not _is_ignored(start, True, [rule])])
+
+
+def _matches(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    with path.open("rb") as file:
+        sample = file.read(8192)
+    is_utf16 = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if b"\0" in sample and not is_utf16:
+        return
+    with path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace", newline="\n") as lines:
+        for number, line in enumerate(lines, 1):
+            if pattern.search(line := line.rstrip("\r\n")):
+                yield number, line
+
+
+def main(start: str, expression: str) -> None:
+    try:
+        pattern = re.compile(expression)
+    except re.error as error:
+        sys.exit(f"regex parse error: {error}")
+    output = sys.stdout.buffer
+    for path in _files(Path(start)):
+        if not expression:
+            output.write(os.fsencode(path) + b"\0")
+            continue
+        try:
+            for number, line in _matches(path, pattern):
+                output.write(b"%s\0%d:%s\n" % (os.fsencode(path), number, line[:1_000].encode()))
+        except OSError as error:
+            print(error)
+        sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2])

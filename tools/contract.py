@@ -1,0 +1,127 @@
+"""What a tool is: parameters in, an action out, which says what it would do before it does it."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tools.errors import ToolError
+from tools.files.documents import Documents
+from tools.limits import ToolLimits
+from tools.live import LiveOutput
+from tools.policy.effects import Effect
+from tools.workspace import Workspace
+
+Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "other"]
+
+
+class Parameters(BaseModel):
+    # A misspelt optional parameter must not be ignored in silence.
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+P = TypeVar("P", bound=Parameters)
+
+
+@dataclass(frozen=True)
+class Context:
+    """What one call may use."""
+
+    call_id: str
+    workspace: Workspace
+    documents: Documents
+    limits: ToolLimits
+    spill_file: Path  # where output goes that is too long for the model
+    output: LiveOutput
+
+
+@dataclass(frozen=True)
+class Diff:
+    path: str
+    old: str | None
+    new: str | None
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    """How a call is shown to the user."""
+
+    title: str
+    kind: Kind
+    locations: tuple[Location, ...] = ()
+    diffs: tuple[Diff, ...] = ()
+    command: str | None = None
+    cwd: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str  # for the model
+    display: str | None = None  # for the user; None shows `text`
+    ok: bool = True
+    exit_code: int | None = None
+    ends_turn: bool = False
+
+
+@dataclass(frozen=True)
+class Action:
+    """A call made ready. Nothing changes until `run`, which is called only once the gate allows `effects`."""
+
+    card: Card
+    effects: tuple[Effect, ...]
+    run: Callable[[], Awaitable[Outcome]]
+
+
+@dataclass(frozen=True)
+class Tool(Generic[P]):
+    name: str
+    description: str
+    parameters: type[P]
+    prepare: Callable[[P, Context], Awaitable[Action]]
+    parallel: bool = False  # it only reads, so it may run beside others that only read
+
+    def schema(self) -> dict[str, Any]:
+        """The parameters as JSON Schema, without references or anything else that only costs tokens."""
+        schema = self.parameters.model_json_schema()
+        return _plain(schema, schema.get("$defs", {}))
+
+    def parse(self, arguments: str) -> P:
+        try:
+            values = json.loads(arguments.strip() or "{}")
+        except (ValueError, RecursionError) as error:
+            raise ToolError(f"The arguments are not valid JSON ({error}). Send one JSON object.") from error
+        if isinstance(values, dict):
+            values = {name: value for name, value in values.items() if value is not None}
+        try:
+            return self.parameters.model_validate(values)
+        except ValidationError as error:
+            faults = "; ".join(
+                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
+                for fault in error.errors()[:5]
+            )
+            names = ", ".join(self.parameters.model_fields)
+            raise ToolError(f"Bad arguments. {faults}. {self.name} takes: {names}.") from error
+
+
+def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in schema:
+        return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:  # an optional value: leaving it out says the same as null
+        schema = {**schema["anyOf"][0], **schema}
+    plain = {
+        key: value for key, value in schema.items() if key in ("type", "description", "enum", "required")
+    }
+    if "properties" in schema:
+        plain["properties"] = {name: _plain(part, definitions) for name, part in schema["properties"].items()}
+    if "items" in schema:
+        plain["items"] = _plain(schema["items"], definitions)
+    return plain

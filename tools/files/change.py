@@ -1,0 +1,152 @@
+"""The write_file and edit_file tools."""
+
+import asyncio
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from tools.contract import Action, Card, Context, Diff, Location, Outcome, Parameters, Tool
+from tools.errors import ToolError
+from tools.files.diffs import changed_region
+from tools.files.documents import Document
+from tools.files.matching import Edited, apply_edit
+from tools.files.placeholders import refuse_placeholders
+from tools.files.text import line_ending, with_endings, with_newlines
+from tools.policy.effects import Write
+
+_WHOLE_DIFF_CHARS = 200_000
+
+
+class WriteFile(Parameters):
+    path: str
+    content: str
+
+
+class Edit(Parameters):
+    old_text: str
+    new_text: str
+    replace_all: bool = False
+
+
+class EditFile(Parameters):
+    path: str
+    old_text: str | None = None
+    new_text: str | None = None
+    replace_all: bool = False
+    edits: list[Edit] = Field([], description="Several edits, applied in order, all or none")
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        single = self.old_text is not None and self.new_text is not None
+        if (self.old_text or self.new_text) if self.edits else not single:
+            raise ValueError("give either old_text and new_text, or edits")
+        return self
+
+    def as_list(self) -> list[Edit]:
+        return self.edits or [
+            Edit(old_text=self.old_text or "", new_text=self.new_text or "", replace_all=self.replace_all)
+        ]
+
+
+async def _prepare_write(call: WriteFile, context: Context) -> Action:
+    path = await context.workspace.locate(call.path)
+    name = context.workspace.folders.name(path)
+    document = await context.documents.open_to_change(path)
+    raw = call.content
+    if document.raw and document.text:
+        changed = context.documents.changed_since_seen(document)
+        if changed is not False:
+            state = "has changed since you read it" if changed else "already exists and you have not read it"
+            raise ToolError(f"{name} {state}, so it was not overwritten. Read it first, then try again.")
+        await asyncio.to_thread(refuse_placeholders, document.text, raw)
+        raw = with_endings(raw.removeprefix("\ufeff"), line_ending(document.raw))
+    verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
+    return await _saving(context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True)
+
+
+async def _prepare_edit(call: EditFile, context: Context) -> Action:
+    path = await context.workspace.locate(call.path)
+    name = context.workspace.folders.name(path)
+    document = await context.documents.open_to_change(path)
+    if document.raw is None:
+        raise ToolError(
+            f"{name} does not exist. Create it with write_file, or find the right path with search."
+        )
+    edits = call.as_list()
+    changed = context.documents.changed_since_seen(document)
+    if changed and any(edit.replace_all for edit in edits):
+        raise ToolError(f"{name} has changed since you read it. Read it again before using replace_all.")
+
+    results = await asyncio.to_thread(_apply_all, document.raw, edits)
+    count = sum(result.count for result in results)
+    summary = f"Edited {name}: {count} replacement{'s' * (count > 1)}, from line {results[0].line}."
+    if any(result.loose for result in results):
+        summary += " old_text differed in whitespace; the file's own whitespace was kept."
+    if changed:
+        summary += (
+            " The file had changed since you read it. Those changes were kept; read it again to see them."
+        )
+    return await _saving(
+        context,
+        document,
+        results[-1].text,
+        f"Edit {name}",
+        summary,
+        line=results[0].line,
+        known=changed is False,
+    )
+
+
+def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
+    results = []
+    for number, edit in enumerate(edits, 1):
+        try:
+            refuse_placeholders(edit.old_text, edit.new_text)
+            results.append(apply_edit(raw, edit.old_text, edit.new_text, replace_all=edit.replace_all))
+        except ToolError as error:
+            if len(edits) == 1:
+                raise
+            raise ToolError(f"Edit {number} of {len(edits)} failed, so none was applied: {error}") from error
+        raw = results[-1].text
+    return results
+
+
+async def _saving(
+    context: Context, document: Document, raw: str, title: str, summary: str, *, line: int | None, known: bool
+) -> Action:
+    """The action that writes `raw`. `known` says that the model then knows the whole file."""
+    document.encoding.encode(raw)  # fail before the user is asked, not after
+
+    async def run() -> Outcome:
+        saved, remarks = await context.documents.save(document, raw)
+        if known:
+            context.documents.mark_seen(saved)
+        return Outcome(f"{summary}\n{remarks}".strip(), display=remarks.partition("\n")[0].rstrip(":"))
+
+    diff = await asyncio.to_thread(_diff, str(document.path), document.text, with_newlines(raw))
+    card = Card(title, "edit", (Location(str(document.path), line),), (diff,))
+    return Action(card, (Write(document.path),), run)
+
+
+def _diff(path: str, old: str | None, new: str) -> Diff:
+    if old is None or len(old) + len(new) <= _WHOLE_DIFF_CHARS:
+        return Diff(path, old, new)
+    _, before, after = changed_region(old, new)  # every change, without the bulk around them
+    return Diff(path, "".join(before), "".join(after))
+
+
+WRITE_FILE = Tool(
+    "write_file",
+    "Create a file, or replace all of one that you have read. Missing folders are made. "
+    "Prefer edit_file for changing part of a file.",
+    WriteFile,
+    _prepare_write,
+)
+
+EDIT_FILE = Tool(
+    "edit_file",
+    "Replace old_text with new_text in a file. old_text must be copied exactly and match in one place, so "
+    "include enough lines around it; or set replace_all. Line endings and encoding are kept for you.",
+    EditFile,
+    _prepare_edit,
+)

@@ -1,0 +1,221 @@
+"""Text files as the user sees them: the disk, with the editor's buffers laid over it."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.cancellation import uninterrupted
+from tools.errors import ToolError
+from tools.files.buffers import Sighting, buffer_text, compare
+from tools.files.diffs import unified
+from tools.files.text import Encoding, detect, line_ending, with_endings, with_newlines
+from tools.workspace import Buffers, FileInfo, Workspace
+
+_RELOAD_WAITS_S = (0.05, 0.15)
+_CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
+
+
+@dataclass(frozen=True)
+class Document:
+    """One reading of a file."""
+
+    path: Path
+    info: FileInfo | None
+    data: bytes | None  # on disk
+    encoding: Encoding
+    raw: str | None  # the newest text, with the file's own line endings; None if there is no such file
+    sighting: Sighting
+    in_editor: bool  # the editor can serve this file
+
+    @property
+    def text(self) -> str | None:
+        return self.sighting.buffer if self.sighting.standing == "unsaved" else self.sighting.disk
+
+    def caveat(self) -> str:
+        """What the model should know about the version that it is not shown."""
+        if self.sighting.standing in ("same", "stale"):
+            return ""
+        difference = unified(self.sighting.disk or "", self.sighting.buffer or "", most_lines=40)
+        if self.sighting.standing == "unsaved":
+            lead = "This is the editor's unsaved text. Commands and search see the disk, which differs"
+        else:
+            lead = (
+                "This is the disk's text. The editor holds a different version, so the file cannot be "
+                "changed until the user saves or reloads it"
+            )
+        return f"[{lead} (- disk, + editor):\n{difference}]"
+
+
+class Documents:
+    """One session's view of its files. It remembers which version of each the model has seen."""
+
+    def __init__(
+        self, workspace: Workspace, buffers: Buffers | None, most_bytes: int, is_open: Callable[[Path], bool]
+    ) -> None:
+        """`is_open` says whether the model may learn what a path holds without the user being asked."""
+        self._workspace = workspace
+        self._buffers = buffers
+        self._most_bytes = most_bytes
+        self._is_open = is_open
+        self._sightings: dict[Path, Sighting] = {}
+        self._seen: dict[Path, bytes] = {}
+        self._command_times: list[range] = []
+
+    async def open(self, path: Path) -> Document:
+        """Read `path` afresh. It need not exist, but if it does it must be text."""
+        document = await self._read(path)
+        for wait in _RELOAD_WAITS_S:
+            last = self._sightings.get(path)
+            if document.sighting.standing in ("same", "unsaved") or document.sighting == last:
+                break
+            await asyncio.sleep(wait)  # editors reload a changed file within moments
+            document = await self._read(path)
+        if document.in_editor:
+            self._sightings[path] = document.sighting
+        return document
+
+    async def open_to_change(self, path: Path) -> Document:
+        if path not in self._seen and not self._is_open(path) and await self._workspace.stat(path):
+            # Otherwise the error for a missed edit would quote a file that the user never let us read.
+            raise ToolError(f"Read {self._name(path)} with read_file before changing it.")
+        document = await self.open(path)
+        self._choose_route(document, document.raw or "")
+        return document
+
+    def mark_seen(self, document: Document) -> None:
+        self._seen[document.path] = _digest(document.text)
+
+    def changed_since_seen(self, document: Document) -> bool | None:
+        """None if the model has not seen the file at all."""
+        seen = self._seen.get(document.path)
+        return None if seen is None else seen != _digest(document.text)
+
+    def moved(self, source: Path, target: Path) -> None:
+        if source in self._seen:
+            self._seen[target] = self._seen.pop(source)
+
+    def forget_seen(self) -> None:
+        """The conversation no longer holds what was read."""
+        self._seen.clear()
+
+    @contextmanager
+    def command_running(self) -> Iterator[None]:
+        """Files that change inside this block are newer on disk than in the editor."""
+        start = time.time_ns() - _CLOCK_TICK_NS
+        try:
+            yield
+        finally:
+            self._command_times.append(range(start, time.time_ns()))
+
+    async def save(self, document: Document, raw: str) -> tuple[Document, str]:
+        """Write `raw` in place of `document`. Returns the file as it is then, and remarks for the model."""
+        current = await self.open(document.path)
+        if current.text != document.text:
+            raise ToolError(
+                f"{self._name(document.path)} changed while this call was waiting, so nothing was written. "
+                "Read it again and redo the change."
+            )
+        data = await asyncio.to_thread(current.encoding.encode, raw)
+        editor = self._choose_route(current, raw)
+        if editor:
+            await editor.write(document.path, raw)
+        else:
+            await uninterrupted(self._workspace.write(document.path, data))
+        if current.in_editor and editor:
+            text = with_newlines(raw)
+            self._sightings[document.path] = Sighting(current.sighting.disk, text, "unsaved")
+        saved = await self.open(document.path)
+        return saved, _remarks(saved, raw, data)
+
+    def _choose_route(self, document: Document, raw: str) -> Buffers | None:
+        """The editor if the write goes through it, or None for the disk. Raises if neither is safe."""
+        name, standing = self._name(document.path), document.sighting.standing
+        if document.info and not document.info.mode & 0o222:
+            raise ToolError(f"{name} is read-only. Ask the user whether it is meant to be changed.")
+        if standing == "conflict":
+            raise ToolError(
+                f"{name} has changed both on disk and in the editor, so nothing was written. "
+                "Ask the user to save or reload it, then read it again."
+            )
+        editor = self._buffers if self._buffers and self._buffers.can_write else None
+        if standing == "unsaved":
+            if editor is None:
+                raise ToolError(
+                    f"{name} has unsaved text, and this editor takes no writes. Ask the user to save it."
+                )
+            return editor
+        # An editor applies a write as a difference from its own text, so a stale one would garble it.
+        usable = standing == "same" and self._workspace.folders.root_of(document.path) is not None
+        return editor if usable and _fits_a_string(document.encoding, raw) else None
+
+    async def _read(self, path: Path) -> Document:
+        info = await self._workspace.stat(path)
+        if info and info.kind != "file":
+            raise ToolError(f"{self._name(path)} is not a regular file.")
+        if info and info.size > self._most_bytes:
+            raise ToolError(
+                f"{self._name(path)} has {info.size:,} bytes, and the most that can be edited is "
+                f"{self._most_bytes:,}. Read it with offset and limit, and change it with a command."
+            )
+        # The editor is asked first: a save between the two readings then leaves the disk the newer.
+        inside = self._workspace.folders.root_of(path) is not None
+        offered = await self._buffers.read(path) if self._buffers and inside else None
+        data = await self._workspace.read(path) if info else None
+        rewritten = info is not None and any(info.changed_ns in times for times in self._command_times)
+        last = self._sightings.get(path)
+        document = await asyncio.to_thread(_assemble, path, info, data, offered, last, rewritten)
+        if document is None:
+            raise ToolError(f"{self._name(path)} is a binary file. Inspect it with a command instead.")
+        return document
+
+    def _name(self, path: Path) -> str:
+        return self._workspace.folders.name(path)
+
+
+def _assemble(
+    path: Path,
+    info: FileInfo | None,
+    data: bytes | None,
+    offered: str | None,
+    last: Sighting | None,
+    rewritten: bool,
+) -> Document | None:
+    encoding = detect(data or b"")
+    if encoding is None:
+        return None
+    raw = None if data is None else encoding.decode(data)
+    disk = None if raw is None else with_newlines(raw)
+    sighting = compare(disk, buffer_text(offered, data, disk), last, rewritten=rewritten)
+    if sighting.standing == "unsaved":
+        raw = with_endings(sighting.buffer or "", line_ending(raw or offered or ""))
+    return Document(path, info, data, encoding, raw, sighting, in_editor=offered is not None)
+
+
+def _fits_a_string(encoding: Encoding, raw: str) -> bool:
+    """Whether an editor that is given `raw` as text will save exactly its bytes."""
+    try:
+        raw.encode()
+    except UnicodeEncodeError:
+        return False
+    returns = raw.count("\r")
+    return encoding == Encoding() and (not returns or returns == raw.count("\r\n") == raw.count("\n"))
+
+
+def _digest(text: str | None) -> bytes:
+    return b"" if text is None else hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+
+
+def _remarks(saved: Document, raw: str, data: bytes) -> str:
+    remarks = []
+    if (saved.text or "") != with_newlines(raw):
+        difference = unified(with_newlines(raw), saved.text or "", most_lines=80)
+        remarks.append(f"The editor reformatted the file as it was written:\n{difference}")
+    elif saved.sighting.standing == "same" and saved.data != data:
+        remarks.append("The editor saved the file with other line endings or another encoding.")
+    if saved.sighting.standing == "unsaved":
+        remarks.append("The editor has not saved it, so commands still see the old text.")
+    return "\n".join(remarks)

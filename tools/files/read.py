@@ -1,0 +1,124 @@
+"""The read_file tool."""
+
+import codecs
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from pathlib import Path
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
+from tools.errors import ToolError
+from tools.files.text import detect
+from tools.limits import MIB, ToolLimits
+from tools.policy.effects import Read
+from tools.workspace import Workspace
+
+_LINE_CHARS = 2_000
+_ROOM_FOR_REMARKS = 300
+
+
+class ReadFile(Parameters):
+    path: str
+    offset: NonNegativeInt = Field(1, description="First line, from 1")
+    limit: PositiveInt | None = Field(None, description="Number of lines")
+
+
+async def _prepare(call: ReadFile, context: Context) -> Action:
+    path = await context.workspace.locate(call.path)
+    first = max(call.offset, 1)
+
+    async def run() -> Outcome:
+        return Outcome(await read_lines(context, path, first, call.limit), display="")
+
+    title = f"Read {context.workspace.folders.name(path)}" + (f" from line {first}" if first > 1 else "")
+    return Action(
+        Card(title, "read", (Location(str(path), first if first > 1 else None),)), (Read(path),), run
+    )
+
+
+async def read_lines(context: Context, path: Path, first: int, limit: int | None) -> str:
+    """Numbered lines of a file, or the names in a folder. The gate must have allowed reading `path`."""
+    workspace, limits = context.workspace, context.limits
+    info = await workspace.stat(path)
+    if info and info.kind == "folder":
+        return "\n".join(await workspace.names(path)) or "[The folder is empty.]"
+    if info and info.kind == "file" and info.size > limits.editable_bytes:
+        async with aclosing(_large_file_chunks(workspace, path)) as chunks:
+            return await _window(chunks, first, limit, limits)
+
+    document = await context.documents.open(path)
+    if document.text is None:
+        raise ToolError(
+            f"{workspace.folders.name(path)} does not exist. Use search with a glob to find files."
+        )
+    caveat = document.caveat()
+    window = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
+    context.documents.mark_seen(document)
+    return f"{window}\n\n{caveat}" if caveat else window
+
+
+async def _whole(text: str) -> AsyncIterator[str]:
+    for start in range(0, len(text), MIB):
+        yield text[start : start + MIB]
+
+
+async def _large_file_chunks(workspace: Workspace, path: Path) -> AsyncGenerator[str, None]:
+    data = await workspace.read(path, 0, MIB)
+    encoding = detect(data[:65_536])
+    if encoding is None:
+        raise ToolError(
+            f"{workspace.folders.name(path)} is a binary file. Inspect it with a command instead."
+        )
+    decoder = codecs.getincrementaldecoder(encoding.codec)("replace")
+    position, data = len(data), data[len(encoding.bom) :]
+    while data:
+        yield decoder.decode(data)
+        data = await workspace.read(path, position, MIB)
+        position += len(data)
+
+
+async def _lines_from(chunks: AsyncIterator[str], first: int) -> AsyncGenerator[str, None]:
+    """The lines from `first` on, each cut to just over the longest that is shown."""
+    to_skip, partial, count = first - 1, "", 0
+    async for chunk in chunks:
+        if (newlines := chunk.count("\n")) < to_skip:
+            to_skip, count = to_skip - newlines, count + newlines
+            continue
+        *lines, partial = (partial + chunk).split("\n")[to_skip:]
+        count, to_skip, partial = count + newlines, 0, partial[: _LINE_CHARS + 2]
+        for line in lines:
+            yield line.removesuffix("\r")
+    if partial:
+        yield partial
+    elif first > max(count, 1):
+        raise ToolError(f"offset {first} is past the end of the file, which has about {count} lines.")
+
+
+async def _window(
+    chunks: AsyncIterator[str], first: int, limit: int | None, limits: ToolLimits, reserved: str = ""
+) -> str:
+    most_lines = min(limit or limits.result_lines, limits.result_lines - reserved.count("\n") - 4)
+    room = limits.result_bytes - len(reserved.encode(errors="replace")) - _ROOM_FOR_REMARKS
+    shown: list[str] = []
+    async with aclosing(_lines_from(chunks, first)) as lines:
+        async for line in lines:
+            number = first + len(shown)
+            if len(line) > _LINE_CHARS:
+                line = f"{line[:_LINE_CHARS]}[cut: the line goes on; see the rest with a command]"
+            numbered = f"{number}\t{line}"
+            room -= len(numbered.encode(errors="replace")) + 1
+            if shown and (len(shown) >= most_lines or room < 0):
+                return "\n".join([*shown, "", f"[The file goes on. Continue with offset={number}.]"])
+            shown.append(numbered)
+    return "\n".join(shown) or "[The file is empty.]"
+
+
+READ_FILE = Tool(
+    "read_file",
+    "Read a text file, or list a folder. Each line comes after its number and a tab, which are not part of "
+    "the file. Read long files in windows with offset and limit.",
+    ReadFile,
+    _prepare,
+    parallel=True,
+)

@@ -1,0 +1,54 @@
+"""The search tool."""
+
+from pydantic import Field
+
+from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
+from tools.errors import ToolError
+from tools.policy.effects import Read
+from tools.workspace import Query
+
+
+class Search(Parameters):
+    pattern: str = Field("", description="Regular expression; start it with (?i) to ignore case")
+    path: str = Field(".", description="File or folder to search")
+    glob: str = Field("", description="Only these files, such as *.py or src/**/*.{ts,tsx}")
+
+
+async def _prepare(call: Search, context: Context) -> Action:
+    workspace = context.workspace
+    path = await workspace.locate(call.path or ".")
+    name = workspace.folders.name
+
+    async def run() -> Outcome:
+        info = await workspace.stat(path)
+        if info is None or info.kind == "special":
+            raise ToolError(f"{name(path)} is not a file or folder. Leave out path to search the workspace.")
+        limit = context.limits.search_results
+        found = await workspace.search(Query(path, call.pattern or None, call.glob or None, limit))
+        lines = [
+            f"{name(hit.path)}:{hit.line}:{hit.text}" if hit.line else name(hit.path) for hit in found.hits
+        ]
+        if not lines:
+            lines.append(
+                "Nothing found. Ignored files, such as those in .gitignore, are searched only by path."
+            )
+        if found.cut:
+            lines.append(f"[cut: only {limit} results are shown; narrow the pattern, path or glob]")
+        if found.trouble:
+            lines.append(f"[Not everything could be searched: {found.trouble}]")
+        return Outcome("\n".join(lines))
+
+    title = f"Search for {call.pattern}" if call.pattern else "List files"
+    scope = " ".join(part for part in (name(path), call.glob) if part not in ("", "."))
+    card = Card(f"{title} in {scope}" if scope else title, "search", (Location(str(path)),))
+    return Action(card, (Read(path),), run)
+
+
+SEARCH = Tool(
+    "search",
+    "Find lines that match pattern, as path:line:text. Without pattern, list the files that match glob. "
+    "Ignored and binary files are skipped.",
+    Search,
+    _prepare,
+    parallel=True,
+)

@@ -1,0 +1,88 @@
+"""Keeps long output out of the model's context: its head and tail go there, and the whole to a file."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from tools.limits import ToolLimits
+
+_ROOM_FOR_REMARKS = 1_000
+_ESCAPES = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[(@-_][0-9A-B]?)|[\0-\x08\x0e-\x1f]"
+)
+
+
+class Spill:
+    """Collects output of any length in bounded memory."""
+
+    def __init__(self, path: Path, limits: ToolLimits) -> None:
+        self._path = path
+        self._limits = limits
+        self._head = b""
+        self._tail = b""
+        self._size = 0
+        self._newlines = 0
+        self._saved = 0
+        self._trouble = ""
+
+    async def add(self, data: bytes) -> None:
+        room = self._limits.result_bytes
+        unsaved = data if self._saved else self._tail + data
+        self._head += data[: room - len(self._head)]
+        self._tail = (self._tail + data)[-room:]
+        self._size += len(data)
+        self._newlines += data.count(b"\n")
+        if self._is_long() and not self._trouble:
+            await asyncio.to_thread(self._save, unsaved)
+
+    def text(self) -> str:
+        """All of the output if it is short, else both ends and where to find the rest."""
+        if not self._is_long():
+            return _decode(self._tail)
+        lines = max(self._limits.result_lines // 2 - 5, 1)
+        size = max((self._limits.result_bytes - _ROOM_FOR_REMARKS) // 2, 1)
+        head = "\n".join(_decode(self._head).encode()[:size].decode(errors="ignore").split("\n")[:lines])
+        tail = "\n".join(_decode(self._tail).encode()[-size:].decode(errors="ignore").split("\n")[-lines:])
+        whole = self._trouble or f"all of it is in {self._path}"
+        return (
+            f"{head}\n[cut: the output has {self._newlines:,} lines, {self._size:,} bytes; {whole}]\n{tail}"
+        )
+
+    def _is_long(self) -> bool:
+        limits = self._limits
+        return (
+            self._size > limits.result_bytes - _ROOM_FOR_REMARKS or self._newlines > limits.result_lines - 5
+        )
+
+    def _save(self, data: bytes) -> None:
+        room = self._limits.command_output_bytes - self._saved
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._path.open("ab" if self._saved else "wb") as file:
+                self._saved += file.write(data[:room])
+        except OSError as error:
+            self._trouble = f"the rest could not be saved: {error}"
+        else:
+            if len(data) > room:
+                self._trouble = f"the first {self._saved:,} bytes are in {self._path}"
+
+
+async def bounded(text: str, path: Path, limits: ToolLimits) -> str:
+    """`text`, cut to the limits for a tool result if it is over them."""
+    data = text.encode(errors="replace")
+    if len(data) <= limits.result_bytes and data.count(b"\n") < limits.result_lines:
+        return text
+    spill = Spill(path, limits)
+    await spill.add(data)
+    return spill.text()
+
+
+def as_displayed(output: str) -> str:
+    """`output` as a terminal would leave it: no escape codes, and only the last state of a progress line."""
+    lines = _ESCAPES.sub("", output).split("\n")
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
+
+
+def _decode(data: bytes) -> str:
+    # One byte stands for one bad byte, so that binary output does not grow as it is decoded.
+    return data.decode(errors="surrogateescape").encode(errors="replace").decode()
