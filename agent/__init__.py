@@ -1,0 +1,1 @@
+"""The host that owns sessions and turns, and the loop that runs them."""

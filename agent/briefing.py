@@ -1,0 +1,107 @@
+"""Tells the model where it is: once in the system prompt, and from then on by appended notes."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from agent.conversation import describe_resource
+from agent.events import Notice
+from agent.instructions import InstructionReader
+from agent.journal import Journal
+from agent.prompt import describe_change, system_prompt
+from agent.toolbox import Toolbox
+from sessions.entries import Configured, Note, Options, Prompt, Resource, Setup, ToolSpec
+from tools.errors import ToolError
+from tools.files.read import read_lines
+from tools.spill import bounded
+
+_MOST_ATTACHMENTS_READ = 20
+
+
+class Briefing:
+    """Lasts one turn."""
+
+    def __init__(self, journal: Journal, toolbox: Toolbox, home_folder: Path, most_bytes: int) -> None:
+        self._journal = journal
+        self._toolbox = toolbox
+        self._workspace = toolbox.workspace
+        self._home_folder = home_folder
+        self._most_bytes = most_bytes
+        self._visited: set[Path] = set()
+
+    async def state(self, options: Options) -> None:
+        """Freeze the start of every request if this is the first, else say how the options have changed."""
+        known = self._journal.history.conversation.options
+        if known is None:
+            await self._set_up(options)
+        elif known != options:
+            await self._journal.record(Configured(options=options, note=describe_change(known, options)))
+
+    async def instructions_for(self, paths: Iterable[Path]) -> None:
+        """Append the instructions that govern `paths`, if the model does not have them yet."""
+        if new := [path for path in dict.fromkeys(paths) if path not in self._visited]:
+            self._visited.update(new)
+            reader = await self._read(new, with_home=False)
+            if reader.found:
+                text = "\n\n".join(map(str, reader.found))
+                await self._journal.record(Note(text=text, sources=_sources(reader)))
+
+    async def attachments(self, prompt: Prompt) -> list[Path]:
+        """Append the text of the workspace files that `prompt` links to. Returns all its attached paths."""
+        paths = []
+        resources = [part for part in prompt.parts if isinstance(part, Resource) and part.path]
+        for resource in resources[:_MOST_ATTACHMENTS_READ]:
+            try:
+                path = await self._workspace.locate(resource.path or "")
+                paths.append(path)
+                if resource.text is not None or not self._toolbox.gate().is_inside(
+                    path
+                ):  # the model can ask to read it
+                    continue
+                first, last = resource.lines or (1, None)
+                own = self._toolbox.context()
+                text = await read_lines(own, path, first, last and last - first + 1)
+                text = await bounded(text, own.spill_file, own.limits)
+            except (ToolError, OSError) as error:
+                text = f"It could not be read: {error}"
+            await self._journal.record(Note(text=f"The user attached {describe_resource(resource)}:\n{text}"))
+        return paths
+
+    async def _set_up(self, options: Options) -> None:
+        folders = self._workspace.folders
+        self._visited.update(folders.roots)
+        reader = await self._read(folders.roots, with_home=True)
+        try:
+            names = await self._workspace.names(folders.cwd)
+        except OSError as error:
+            names = [f"(unknown: {error.strerror})"]
+        system = system_prompt(options, reader.found, names, self._workspace.shell_name)
+        tools = self._toolbox.tools.values()
+        specs = await asyncio.to_thread(
+            lambda: tuple(
+                ToolSpec(name=t.name, description=t.description, parameters=t.schema()) for t in tools
+            )
+        )
+        await self._journal.record(
+            Setup(system=system, tools=specs, options=options, sources=_sources(reader))
+        )
+
+    async def _read(self, paths: Sequence[Path], *, with_home: bool) -> InstructionReader:
+        reader = InstructionReader(self._journal.history.conversation.sources, self._most_bytes)
+
+        def read() -> None:
+            if with_home:
+                reader.read_home(self._home_folder)
+            for path in paths:
+                if root := self._workspace.folders.root_of(path):
+                    reader.read_down_to(path, root)
+
+        await asyncio.to_thread(read)
+        if with_home or reader.found:  # else the same warning would come at every turn
+            for warning in reader.warnings:
+                self._journal.emit(Notice("warning", "Some instructions were not read", warning))
+        return reader
+
+
+def _sources(reader: InstructionReader) -> tuple[str, ...]:
+    return tuple(str(instruction.path) for instruction in reader.found)

@@ -1,0 +1,96 @@
+"""Provider keys. One resolver serves every front door: the environment first, then what setup stored."""
+
+import json
+import logging
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from agent.errors import ConfigError
+from agent.home import Home
+from agent.settings import read_config_text
+
+log = logging.getLogger(__name__)
+
+
+class Credentials:
+    """Its methods block, since a keyring may.
+
+    The file maps a provider to its key, or to null where the key is in the keyring. The keyring, which is
+    slow and may prompt, is thus opened only when it is known to hold something.
+    """
+
+    def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
+        self.secrets: set[str] = set()  # every key handled so far, for masking
+        self._path = home.credentials
+        self._environ = environ
+        self._service = f"talaria ({home.config_folder})"
+
+    def has(self, provider: str, variables: Sequence[str]) -> bool:
+        return bool(self._from_environment(variables)) or provider in self._stored()
+
+    def key(self, provider: str, variables: Sequence[str]) -> str | None:
+        key = self._from_environment(variables)
+        if not key and provider in (stored := self._stored()):
+            key = stored[provider] or self._from_keyring(provider)
+        if key:
+            self.secrets.add(key)
+        return key
+
+    def store(self, provider: str, key: str) -> str:
+        """Keep `key`, and say where."""
+        import keyring  # slow to import
+
+        try:
+            keyring.set_password(self._service, provider, key)
+            in_keyring = keyring.get_password(self._service, provider) == key
+        except Exception as error:  # noqa: BLE001 - each keyring backend raises errors of its own
+            log.info("No usable keyring: %s", error)
+            in_keyring = False
+        write_privately(self._path, json.dumps({**self._stored(), provider: None if in_keyring else key}))
+        return "the system keyring" if in_keyring else f"{self._path}, which only you can read"
+
+    def forget_all(self) -> None:
+        for provider, key in self._stored().items():
+            if key is None and self._from_keyring(provider):
+                import keyring
+
+                keyring.delete_password(self._service, provider)
+        self._path.unlink(missing_ok=True)
+
+    def _from_environment(self, variables: Sequence[str]) -> str | None:
+        return next((key for name in variables if (key := self._environ.get(name, "").strip())), None)
+
+    def _from_keyring(self, provider: str) -> str | None:
+        import keyring
+
+        try:
+            return keyring.get_password(self._service, provider)
+        except Exception as error:
+            raise ConfigError(
+                f"The key for {provider} is in the system keyring, which did not open ({error}). "
+                "Unlock it, or run `talaria setup` again."
+            ) from error
+
+    def _stored(self) -> dict[str, str | None]:
+        try:
+            stored = json.loads(read_config_text(self._path) or "{}")
+        except ValueError:
+            stored = None
+        if not isinstance(stored, dict) or not all(isinstance(key, str | None) for key in stored.values()):
+            raise ConfigError(f"{self._path} is damaged. Delete it and run `talaria setup`.")
+        return stored
+
+
+def write_privately(path: Path, text: str) -> None:
+    """Replace `path` in one step with a file that only its owner can read."""
+    path = path.resolve()
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor, draft = tempfile.mkstemp(dir=path.parent)
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+        os.replace(draft, path)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,56 @@
+"""What a front door gives the host: somewhere to show events, and someone to ask."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from agent.events import Event
+from sessions.entries import Card
+from tools.workspace import Buffers
+
+
+class Listener(Protocol):
+    def show(self, event: Event) -> None:
+        """Must not block or raise."""
+
+    async def caught_up(self) -> None:
+        """Returns once few enough events are waiting to be read, so that a slow reader slows the turn."""
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A call that waits for the user."""
+
+    call_id: str
+    card: Card
+    reason: str
+    always: str  # what "always" would allow for the rest of the session
+
+
+@dataclass(frozen=True)
+class Decision:
+    choice: Literal["once", "always", "reject", "unavailable"]
+    by: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Question:
+    call_id: str
+    text: str
+    options: tuple[str, ...]
+
+
+class Approver(Protocol):
+    """Neither method times out. Raising CancelledError cancels the turn."""
+
+    async def approve(self, approval: Approval) -> Decision: ...
+
+    async def ask(self, question: Question) -> str | None:
+        """None leaves the question to be answered by the next prompt."""
+
+
+@dataclass(frozen=True)
+class Door:
+    listener: Listener
+    approver: Approver
+    buffers: Buffers | None = None

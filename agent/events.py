@@ -1,0 +1,97 @@
+"""What is happening in a session. Live turns and replays both reach a front door as these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sessions.entries import Card, Part, PlanStep, Result, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class UserSpoke:
+    """A prompt that this front door did not send just now: a past one, or another process's."""
+
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSpoke:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ModelThought:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Markdown that answers the user directly, such as a slash command's output."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallShown:
+    call: ToolCall
+    card: Card
+
+
+@dataclass(frozen=True, slots=True)
+class CallRunning:
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallOutput:
+    call_id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnded:
+    """Comes exactly once for each call that was shown."""
+
+    result: Result
+
+
+@dataclass(frozen=True, slots=True)
+class PlanChanged:
+    steps: tuple[PlanStep, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ContextUsed:
+    tokens: int
+    window: int
+    cost_usd: float | None  # of the session so far
+
+
+@dataclass(frozen=True, slots=True)
+class Titled:
+    title: str
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    """Talaria's own word on a wait, a retry or a fault. Never to be shown as the model's."""
+
+    severity: Literal["info", "warning", "error"]
+    title: str
+    detail: str = ""
+    lasting: bool = False  # part of the session's history, not only of this moment
+
+
+Event = (
+    UserSpoke
+    | ModelSpoke
+    | ModelThought
+    | Answer
+    | CallShown
+    | CallRunning
+    | CallOutput
+    | CallEnded
+    | PlanChanged
+    | ContextUsed
+    | Titled
+    | Notice
+)

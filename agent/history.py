@@ -1,0 +1,63 @@
+"""A session's entries in memory: the whole tree, and the branch that leads to its head."""
+
+from collections.abc import Iterator
+
+from agent.conversation import Conversation
+from sessions import entries
+from sessions.chain import Stored
+from sessions.entries import Entry
+from sessions.errors import LedgerError
+
+
+class History:
+    def __init__(self) -> None:
+        self.stored: list[Stored] = []
+        self.branch: list[Stored] = []
+        self.conversation = Conversation()
+        self.grants: set[str] = set()
+        self.call_ids: set[str] = set()
+        self.cost_usd: float | None = None
+
+    @property
+    def head(self) -> int:
+        return len(self.stored)
+
+    def add(self, stored: Stored) -> None:
+        if stored.seq != self.head + 1 or not 0 <= stored.parent <= self.head:
+            raise LedgerError(
+                f"Entry {self.head + 1} of this session is missing or out of place. Restore a backup."
+            )
+        if stored.parent != self.head:
+            self.branch = self.branch_to(stored.parent)
+            self.conversation = Conversation()
+            for earlier in self.branch:
+                self.conversation.add(earlier.entry)
+        self.stored.append(stored)
+        self.branch.append(stored)
+        self.conversation.add(stored.entry)
+
+        match stored.entry:
+            case entries.Answered(choice="always", grants=grants):
+                self.grants.update(grants)
+            case entries.Reply(calls=calls, usage=usage):
+                self.call_ids.update(call.id for call in calls)
+                if usage and usage.cost_usd is not None:
+                    self.cost_usd = (self.cost_usd or 0) + usage.cost_usd
+
+    def branch_to(self, seq: int) -> list[Stored]:
+        """The entries from the root to `seq`."""
+        branch = []
+        while seq:
+            branch.append(self.stored[seq - 1])
+            seq = branch[-1].parent
+        return branch[::-1]
+
+    def open_turn(self) -> list[Entry]:
+        """The entries of the turn that has not ended, if there is one."""
+        return list(self._since_last_ending())[::-1]
+
+    def _since_last_ending(self) -> Iterator[Entry]:
+        for stored in reversed(self.branch):
+            if isinstance(stored.entry, entries.TurnEnded):
+                return
+            yield stored.entry

@@ -1,0 +1,147 @@
+"""The host owns sessions and their turns. Every front door is a thin user of it."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from agent.credentials import Credentials
+from agent.door import Door
+from agent.errors import BadRequestError
+from agent.events import Notice
+from agent.home import Home
+from agent.models.catalogue import Catalogue
+from agent.session import Session, folders_of
+from agent.settings import Loaded, Settings, load_settings
+from sessions.entries import Options
+from sessions.ledger import Ledger, SessionRecord
+from tools.backends.local import LocalWorkspace
+from tools.cancellation import uninterrupted
+from tools.shell.processes import Processes
+
+Connect = Callable[[str], Door]  # given a session's id
+
+
+class Host:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self.home = Home.find(environ)
+        self.credentials = Credentials(self.home, environ)
+        self.catalogue = Catalogue(self.credentials, environ)
+        self.ledger = Ledger(self.home.ledger)
+        self.sessions: dict[str, Session] = {}
+        self._processes = Processes(environ)
+        self._opening = asyncio.Lock()
+        self._shutting_down: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.shut_down()
+
+    async def settings(self, cwd: str | None = None) -> Loaded:
+        return await asyncio.to_thread(load_settings, self.home, self.environ, Path(cwd) if cwd else None)
+
+    async def find_model(self, settings: Settings, wanted: str | None = None) -> str:
+        """`wanted`, or else the best model at hand. Raises NoModelError if it cannot be used."""
+        name = wanted or settings.model or next(iter(await self.catalogue.choices(settings)), None)
+        await self.catalogue.check(name, settings)
+        assert name is not None
+        return name
+
+    async def create(self, connect: Connect, cwd: str, **chosen: Any) -> Session:
+        """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
+        options = await _with_checked_folders(Options(cwd=cwd, **chosen))
+        loaded = await self.settings(options.cwd)
+        model = await self.find_model(loaded.settings, options.model)
+        options = options.model_copy(
+            update={"model": model, "mode": chosen.get("mode", loaded.settings.mode)}
+        )
+        session = self._assemble(await self.ledger.create(options), loaded, connect)
+        self._register(session)
+        return session
+
+    async def open(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
+        """Open a stored session, with the `chosen` fields of `Options` in place of the stored ones."""
+        async with self._opening:
+            record = await self.ledger.get(session_id)
+            session = self.sessions.get(session_id)
+            current = session.options if session else record.options
+            options = await _with_checked_folders(current.model_copy(update=chosen))
+            if session is None:
+                session = self._assemble(record, await self.settings(options.cwd), connect)
+            await session.configure(**dict(options))
+            await session.restore()
+            self._register(session)
+            return session
+
+    async def close(self, session_id: str) -> None:
+        """Cancel the session's turns and end its processes. It stays in the ledger."""
+        if session := self.sessions.pop(session_id, None):
+            await uninterrupted(session.close())
+
+    async def delete(self, session_id: str) -> None:
+        await self.close(session_id)
+        await self.ledger.delete(session_id)
+        await asyncio.to_thread(shutil.rmtree, self.home.output(session_id), ignore_errors=True)
+
+    async def shut_down(self) -> None:
+        """Close every session, end every child process, and close the ledger."""
+        self._shutting_down = self._shutting_down or asyncio.create_task(self._shut_down())
+        await uninterrupted(self._shutting_down)
+
+    def workspace(self, options: Options, settings: Settings) -> LocalWorkspace:
+        keys = [
+            name
+            for provider in self.catalogue.providers(settings).values()
+            for name in provider.key_variables
+        ]
+        return LocalWorkspace(
+            folders_of(options), self._processes, withheld=keys, sealed=self.ledger.own_paths
+        )
+
+    def _assemble(self, record: SessionRecord, loaded: Loaded, connect: Connect) -> Session:
+        session = Session(
+            record,
+            loaded.settings,
+            connect(record.id),
+            self.workspace(record.options, loaded.settings),
+            ledger=self.ledger,
+            catalogue=self.catalogue,
+            home=self.home,
+        )
+        session.notices += [
+            Notice("warning", "Some project settings were ignored", text) for text in loaded.warnings
+        ]
+        return session
+
+    def _register(self, session: Session) -> None:
+        self.sessions[session.id] = session
+        session.journal.listeners = [session.door.listener]
+
+    async def _shut_down(self) -> None:
+        try:
+            await asyncio.gather(*map(self.close, list(self.sessions)))
+        finally:
+            await self._processes.close()
+            await self.catalogue.close()
+            await self.ledger.close()
+
+
+def absolute_folder(field: str, path: str) -> str:
+    """`path` in its one spelling. `field` names it in the error."""
+    if not os.path.isabs(path) or "\0" in path:
+        raise BadRequestError(f"{field}: {path!r} is not an absolute path.")
+    return os.path.normpath(path)
+
+
+async def _with_checked_folders(options: Options) -> Options:
+    cwd = absolute_folder("cwd", options.cwd)
+    extra = [absolute_folder("additionalDirectories", root) for root in options.extra_roots]
+    for field, path in (("cwd", cwd), *(("additionalDirectories", root) for root in extra)):
+        if not await asyncio.to_thread(os.path.isdir, path):
+            raise BadRequestError(f"{field}: {path} is not a folder.")
+    return options.model_copy(update={"cwd": cwd, "extra_roots": tuple(dict.fromkeys(extra))})

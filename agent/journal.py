@@ -1,0 +1,68 @@
+"""A session's one way to the ledger: an entry is stored, then known in memory, then shown."""
+
+import asyncio
+
+from agent.door import Listener
+from agent.events import Event
+from agent.history import History
+from agent.narration import Narrator
+from sessions.chain import Stored
+from sessions.entries import Entry
+from sessions.ledger import Ledger
+from sessions.queue import Lease
+from tools.cancellation import uninterrupted
+
+
+class Journal:
+    def __init__(self, ledger: Ledger, session_id: str) -> None:
+        self.session_id = session_id
+        self.history = History()
+        self.listeners: list[Listener] = []
+        self.lease: Lease | None = None  # set while this process may write
+        self._ledger = ledger
+        self._narrator = Narrator()
+        self._in_order = asyncio.Lock()
+
+    async def record(
+        self, *entries: Entry, parent: int | None = None, admission: int | None = None, live: bool = True
+    ) -> None:
+        """Store `entries`, all or none. A cancel waits, so memory never falls behind the ledger."""
+
+        async def step() -> None:
+            async with self._in_order:
+                assert self.lease is not None
+                self._take(await self.lease.append(*entries, parent=parent, admission=admission), live=live)
+
+        await uninterrupted(step())
+
+    async def catch_up(self) -> None:
+        """Take in, and show, what other processes have written."""
+        async with self._in_order:
+            self._take(await self._ledger.entries(self.session_id, after=self.history.head), live=False)
+
+    async def replay(self, listener: Listener) -> None:
+        """Show `listener` the session from its start."""
+        narrator = Narrator()
+        async with self._in_order:
+            for stored in self.history.branch:
+                for event in narrator.narrate(stored.entry, live=False):
+                    listener.show(event)
+        await listener.caught_up()
+
+    def emit(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener.show(event)
+
+    async def listeners_caught_up(self) -> None:
+        for listener in self.listeners:
+            await listener.caught_up()
+
+    def abandon_calls(self, why: str) -> None:
+        for event in self._narrator.abandon(why):
+            self.emit(event)
+
+    def _take(self, new: list[Stored], *, live: bool) -> None:
+        for stored in new:
+            self.history.add(stored)
+            for event in self._narrator.narrate(stored.entry, live=live):
+                self.emit(event)

@@ -1,0 +1,80 @@
+"""Turns entries into events, whether they were written a moment or a month ago."""
+
+from collections.abc import Iterator
+
+from agent import events
+from agent.events import Event
+from sessions import entries
+from sessions.entries import Entry, ToolCall
+
+_ENDINGS = {
+    "max_tokens": "The reply was cut off at the model's token limit",
+    "max_turn_requests": "The turn stopped at its limit of model calls",
+    "refusal": "The model refused, and this turn was left out of the conversation",
+    "cancelled": "The turn was cancelled",
+    "failed": "The turn failed",
+    "interrupted": "The turn was interrupted",
+}
+
+
+def describe_ending(reason: entries.StopReason) -> str:
+    return _ENDINGS.get(reason, "")
+
+
+class Narrator:
+    """Must be given entries in order."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, ToolCall] = {}
+        self._shown: set[str] = set()
+        self._streamed_text = 0
+        self._streamed_thought = 0
+
+    def narrate(self, entry: Entry, *, live: bool) -> Iterator[Event]:
+        """With `live`, leaves out what the front door has already: its own prompt, the stream, the ending."""
+        match entry:
+            case entries.Prompt() if not live:
+                yield events.UserSpoke(entry.parts)
+            case entries.Streamed():
+                self._streamed_text += len(entry.text)
+                self._streamed_thought += len(entry.thought)
+                if not live:
+                    yield from _speech(entry.thought, entry.text)
+            case entries.Reply():
+                if not live:
+                    yield from _speech(
+                        entry.thought[self._streamed_thought :], entry.text[self._streamed_text :]
+                    )
+                self._calls = {call.id: call for call in entry.calls}
+                self._streamed_text = self._streamed_thought = 0
+            case entries.Said():
+                yield events.Answer(entry.text)
+            case entries.Announced() if entry.call_id in self._calls:
+                self._shown.add(entry.call_id)
+                yield events.CallShown(self._calls[entry.call_id], entry.card)
+            case entries.Started() if entry.call_id in self._shown:
+                yield events.CallRunning(entry.call_id)
+            case entries.Result() if entry.call_id in self._shown:
+                self._shown.remove(entry.call_id)
+                yield events.CallEnded(entry)
+            case entries.Planned():
+                yield events.PlanChanged(entry.steps)
+            case entries.TurnEnded():
+                self._streamed_text = self._streamed_thought = 0
+                if not live and entry.reason != "end_turn":
+                    title = describe_ending(entry.reason)
+                    yield events.Notice(
+                        "error" if entry.reason == "failed" else "warning", title, entry.detail, lasting=True
+                    )
+
+    def abandon(self, why: str) -> Iterator[Event]:
+        """End the calls that are still shown as open, when their results can no longer be stored."""
+        while self._shown:
+            yield events.CallEnded(entries.Result(call_id=self._shown.pop(), status="unknown", text=why))
+
+
+def _speech(thought: str, text: str) -> Iterator[Event]:
+    if thought:
+        yield events.ModelThought(thought)
+    if text:
+        yield events.ModelSpoke(text)

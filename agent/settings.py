@@ -1,0 +1,178 @@
+"""Settings, from weakest to strongest: defaults, the home's config.toml, the project's, the environment."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from agent.errors import ConfigError
+from agent.home import Home
+from sessions.entries import Mode
+from tools.files.text import plain_text
+from tools.limits import MIB, ToolLimits
+from tools.policy.gate import MODES
+
+_VARIABLES = {"TALARIA_MODEL": "model", "TALARIA_CONTEXT_TOKENS": "context_tokens"}
+_LONGEST_FILE_SEARCHED = 2_000  # lines
+
+Table = dict[str, Any]
+
+
+class Limits(ToolLimits):
+    message_bytes: PositiveInt = 64 * MIB
+    message_depth: int = Field(200, ge=16, le=500)
+    model_calls: PositiveInt = 200
+    model_retries: NonNegativeInt = 3
+    model_silence_s: PositiveFloat = 600
+    instruction_bytes: PositiveInt = 32_000
+    lease_s: float = Field(5, ge=1)
+
+
+class ProviderSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    base_url: str | None = Field(None, pattern=r"^(?i)https?://\S+$")
+    key_variable: str | None = None
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    model: str | None = None
+    models: tuple[str, ...] = ()
+    mode: Annotated[Mode, BeforeValidator(lambda value: str(value).strip().lower())] = "ask"
+    context_tokens: PositiveInt | None = None
+    find_local_servers: bool = True
+    providers: dict[str, ProviderSettings] = {}
+    limits: Limits = Field(default_factory=Limits)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    settings: Settings
+    warnings: tuple[str, ...] = ()
+
+
+def load_settings(home: Home, environ: Mapping[str, str], cwd: Path | None = None) -> Loaded:
+    """Raises ConfigError, naming the file, key and line."""
+    table, warnings = _read(home.config), list[str]()
+    if cwd is not None and (path := cwd / ".talaria" / "config.toml") != home.config:
+        project = _read(path)
+        if ignored := list(_drop_untrusted(project, Settings.model_validate(table))):
+            warnings.append(
+                f"Ignored in {path}: {', '.join(ignored)}. A project may only choose a stricter mode and "
+                f"lower limits; set the rest in {home.config}."
+            )
+        table = {**table, **project, "limits": {**table.get("limits", {}), **project.get("limits", {})}}
+    for variable, key in _VARIABLES.items():
+        if value := environ.get(variable, "").strip():
+            table[key] = value
+    try:
+        return Loaded(Settings.model_validate(table), tuple(warnings))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        variable = next(name for name, key in _VARIABLES.items() if key == fault["loc"][0])
+        raise ConfigError(f"{variable}={environ[variable]}: {fault['msg']}.") from error
+
+
+def read_config_text(path: Path) -> str:
+    """The file's text, however it was saved, or '' if there is no such file."""
+    try:
+        text = plain_text(path.read_bytes()) if path.is_file() else ""
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    if text is None:
+        raise ConfigError(f"{path} is not a text file.")
+    return text
+
+
+def _drop_untrusted(project: Table, user: Settings) -> Iterator[str]:
+    """Remove what a cloned project must not decide, and name it."""
+    for key, value in list(project.get("limits", {}).items()):
+        if float(value) > getattr(user.limits, key):
+            del project["limits"][key]
+            yield f"limits.{key}"
+    strictness = list(MODES).index
+    for key in list(project):
+        stricter = key == "mode" and strictness(Settings(mode=project[key]).mode) <= strictness(user.mode)
+        if key != "limits" and not stricter:
+            del project[key]
+            yield key
+
+
+def _read(path: Path) -> Table:
+    text = read_config_text(path)
+    try:
+        table = _parse(text)
+        Settings.model_validate(table)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        number, line = _first_bad_line(text)
+        raise ConfigError(f"{path}, line {number}: {error}. The line is: {line[:200]}") from error
+    except ValidationError as error:
+        fault = error.errors()[0]
+        keys = [part for part in fault["loc"] if isinstance(part, str)]
+        message = _unknown_key(keys) if fault["type"] == "extra_forbidden" else fault["msg"]
+        raise ConfigError(f"{path}, line {_line_of(text, keys)}, key {'.'.join(keys)}: {message}.") from error
+    return table
+
+
+def _parse(text: str) -> Table:
+    return _lower_keys(tomllib.loads(text))
+
+
+def _lower_keys(table: Table) -> Table:
+    return {
+        key.lower(): _lower_keys(value) if isinstance(value, dict) else value for key, value in table.items()
+    }
+
+
+def _unknown_key(keys: Sequence[str]) -> str:
+    tables: dict[str, type[BaseModel]] = {"limits": Limits, "providers": ProviderSettings}
+    known = tables.get(keys[0], Settings).model_fields
+    close = difflib.get_close_matches(keys[-1], known, n=1)
+    return (
+        f"no such setting; did you mean {close[0]}"
+        if close
+        else f"no such setting (known: {', '.join(known)})"
+    )
+
+
+def _statements(text: str) -> Iterator[tuple[int, Table | None]]:
+    """The line on which each statement begins, with the table so far. A last None means it never parses."""
+    lines, start = text.split("\n")[:_LONGEST_FILE_SEARCHED], 1
+    for end in range(1, len(lines) + 1):
+        try:
+            table = _parse("\n".join(lines[:end]))
+        except (tomllib.TOMLDecodeError, RecursionError):
+            continue
+        yield start, table
+        start = end + 1
+    yield start, None
+
+
+def _first_bad_line(text: str) -> tuple[int, str]:
+    *_, (number, _) = _statements(text)
+    return number, text.split("\n")[number - 1].strip()
+
+
+def _line_of(text: str, keys: Sequence[str]) -> int:
+    for number, table in _statements(text):
+        value: Any = table
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        if value is not None:
+            return number
+    return 1

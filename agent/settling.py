@@ -1,0 +1,97 @@
+"""Holding a session's lease, and closing turns: our own, and those that a dead process left open."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from agent.journal import Journal
+from sessions.entries import Entry, Prompt, Reply, Result, Started, StopReason, TurnEnded
+from sessions.errors import LedgerError
+from sessions.queue import Lease
+
+log = logging.getLogger(__name__)
+
+_BEATS_PER_LEASE = 10
+_NOTES = {
+    "cancelled": "The user cancelled the previous turn.",
+    "interrupted": "The previous turn was cut short because Talaria stopped.",
+    "max_tokens": "Your last reply hit the token limit, so no call in it was run. Take smaller steps.",
+}
+_UNKNOWN = (
+    "Talaria stopped while this call was running, so its outcome is unknown: it may have done all, some or "
+    "none of its work. It was not run again. Check before repeating it."
+)
+
+
+@asynccontextmanager
+async def holding(
+    lease: Lease, journal: Journal, lease_s: float
+) -> AsyncIterator[asyncio.Future[LedgerError]]:
+    """Let `journal` write, and keep the lease alive. The future is set if the lease cannot be kept."""
+
+    async def keep_alive() -> LedgerError:
+        while True:
+            await asyncio.sleep(min(lease_s / _BEATS_PER_LEASE, 0.5))
+            try:
+                await lease.renew()
+            except LedgerError as error:
+                return error
+
+    heart = asyncio.create_task(keep_alive())
+    journal.lease = lease
+    try:
+        yield heart
+    finally:
+        journal.lease = None
+        heart.cancel()
+        try:
+            await lease.release()
+        except LedgerError as error:
+            log.warning("The lease was not released, and will lapse: %s", error)
+
+
+async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live: bool = True) -> None:
+    """End the open turn, giving a result to each call that has none."""
+    turn = journal.history.open_turn()
+    local = any(isinstance(entry, Prompt) and entry.local for entry in turn)
+    ending = TurnEnded(reason=reason, detail=detail, note="" if local else _NOTES.get(reason, ""))
+    await journal.record(*_missing_results(turn, reason), ending, live=live)
+
+
+async def recover(journal: Journal, lease: Lease) -> None:
+    """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
+    await journal.catch_up()
+    if journal.history.open_turn():
+        detail = "Talaria stopped in the middle of it. Nothing was run again; send a prompt to go on."
+        await settle(journal, "interrupted", detail, live=False)
+    for stray in await lease.strays():
+        if stray.withdrawn:
+            ending = TurnEnded(
+                reason="cancelled", note="The user withdrew the previous message before you saw it."
+            )
+        else:
+            detail = "Talaria stopped before this prompt was run. The model will see it with your next one."
+            ending = TurnEnded(
+                reason="interrupted", detail=detail, note="The previous message is not answered yet."
+            )
+        if stray.prompt.local:
+            ending = TurnEnded(reason=ending.reason, detail="This command was not run.")
+        await journal.record(stray.prompt, ending, admission=stray.id, live=stray.withdrawn)
+
+
+def _missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:
+    started = {entry.call_id for entry in turn if isinstance(entry, Started)}
+    answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
+    results = []
+    for call in (call for entry in turn if isinstance(entry, Reply) for call in entry.calls):
+        if call.id in answered:
+            continue
+        if call.id not in started:
+            results.append(Result(call_id=call.id, status="skipped", text="Not run: the turn ended first."))
+        elif reason == "cancelled":
+            text = "Cancelled while running. Check what it did before relying on it."
+            results.append(Result(call_id=call.id, status="cancelled", text=text))
+        else:
+            results.append(Result(call_id=call.id, status="unknown", text=_UNKNOWN))
+    return results

@@ -1,0 +1,37 @@
+"""The loop's steps, joined to one turn of one session."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agent.briefing import Briefing
+from agent.calls import Calls
+from agent.journal import Journal
+from agent.models.in_use import ModelInUse
+from agent.replies import get_reply
+from sessions.entries import Options, Prompt, Reply, ToolCall
+
+
+@dataclass
+class TurnSteps:
+    journal: Journal
+    options: Callable[[], Options]
+    model: ModelInUse
+    briefing: Briefing
+    calls: Calls
+    retries: int
+    unread: list[Prompt]  # whose attachments the model has not been given
+
+    async def brief(self) -> None:
+        await self.briefing.state(self.options())
+        touched, self.calls.touched = self.calls.touched, []
+        while self.unread:
+            touched += await self.briefing.attachments(self.unread.pop(0))
+        await self.briefing.instructions_for(touched)
+
+    async def reply(self) -> Reply:
+        reply = await get_reply(await self.model.get(self.options()), self.journal, self.retries)
+        await self.model.report_usage()
+        return reply
+
+    async def act(self, calls: tuple[ToolCall, ...]) -> bool:
+        return await self.calls.run(calls)
