@@ -1,0 +1,55 @@
+"""The client at the other end: what it has said it can do, and the way to reach it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from acp import schema
+from acp.connection import Connection
+
+from acp_server.transport import Json, LineTransport
+
+
+@dataclass(frozen=True)
+class Abilities:
+    name: str = "client"
+    reads_files: bool = False
+    writes_files: bool = False
+    notices: bool = False
+    forms: bool = False
+    terminal_login: bool = False
+    # Two conventions of Zed's, which predate their ACP equivalents or have none.
+    display_terminal: bool = False
+    zed_terminal_login: bool = False
+
+    @classmethod
+    def of(cls, request: schema.InitializeRequest) -> "Abilities":
+        offered = request.client_capabilities or schema.ClientCapabilities()
+        meta = offered.field_meta or {}
+        return cls(
+            name=request.client_info.name if request.client_info else "client",
+            reads_files=bool(offered.fs and offered.fs.read_text_file),
+            writes_files=bool(offered.fs and offered.fs.write_text_file),
+            notices=bool(offered.session and offered.session.notices is not None),
+            forms=bool(offered.elicitation and offered.elicitation.form is not None),
+            terminal_login=bool(offered.auth and offered.auth.terminal),
+            display_terminal=meta.get("terminal_output") is True,
+            zed_terminal_login=meta.get("terminal-auth") is True,
+        )
+
+
+class Client:
+    connection: Connection  # set as soon as the handlers that it routes to exist
+
+    def __init__(self, transport: LineTransport) -> None:
+        self.abilities = Abilities()
+        self.transport = transport
+
+    def update(self, session_id: str, kind: str, /, **fields: Any) -> None:
+        update = {"sessionUpdate": kind, **fields}
+        params = {"sessionId": session_id, "update": update}
+        self.transport.post({"jsonrpc": "2.0", "method": "session/update", "params": params})
+
+    async def request(self, method: str, session_id: str, **fields: Any) -> Json:
+        """Raises RequestError if the client answers with one, and ConnectionError if it has gone."""
+        result = await self.connection.send_request(method, {"sessionId": session_id, **fields})
+        return result if isinstance(result, dict) else {}

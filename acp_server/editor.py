@@ -1,0 +1,137 @@
+"""The editor as the session's approver and as its buffers."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import Any
+
+from acp import RequestError
+
+from acp_server.client import Client
+from acp_server.render import describe_call, diffs_of, text_content
+from acp_server.transport import Json
+from agent.conversation import fenced
+from agent.door import Approval, Decision, Question
+from tools.errors import ToolError
+
+log = logging.getLogger(__name__)
+
+_NOT_FOUND = -32002
+_READ_TIMEOUT_S = 30
+
+
+class Editor:
+    def __init__(self, client: Client, session_id: str) -> None:
+        self._client = client
+        self._session_id = session_id
+
+    @property
+    def can_write(self) -> bool:
+        return self._client.abilities.writes_files
+
+    async def read(self, path: Path) -> str | None:
+        if not self._client.abilities.reads_files:
+            return None
+        try:
+            async with asyncio.timeout(_READ_TIMEOUT_S):
+                content = (await self._request("fs/read_text_file", path=str(path))).get("content")
+        except RequestError as error:  # editors decline missing, binary and excluded files
+            if error.code != _NOT_FOUND:
+                log.info("The editor did not serve %s: %s", path, _describe(error))
+            return None
+        except TimeoutError:
+            raise ToolError(f"The editor did not answer within {_READ_TIMEOUT_S} s. Try again.") from None
+        return content if isinstance(content, str) else None
+
+    async def write(self, path: Path, text: str) -> None:
+        try:
+            await self._request("fs/write_text_file", path=str(path), content=text)
+        except RequestError as error:
+            raise ToolError(f"The editor did not write {path}: {_describe(error)}. Tell the user.") from error
+
+    async def approve(self, approval: Approval) -> Decision:
+        card = approval.card
+        call = describe_call(approval.call_id, card)
+        shown = diffs_of(card)
+        if card.command is not None:
+            shown.append(text_content(fenced(card.command, "sh")))
+            call["rawInput"] = {"command": card.command, "cwd": card.cwd}
+        call["content"] = [*shown, text_content(_as_markdown(approval.reason))]
+        options = [
+            {"optionId": "once", "kind": "allow_once", "name": "Allow once"},
+            {
+                "optionId": "always",
+                "kind": "allow_always",
+                "name": f"Allow {approval.always} in this session",
+            },
+            {"optionId": "reject", "kind": "reject_once", "name": "Reject"},
+        ]
+        by = f"user in {self._client.abilities.name}"
+        try:
+            choice = await self._choose(call, options)
+        except RequestError as error:
+            return Decision("unavailable", "nobody", f"the editor could not ask ({_describe(error)})")
+        if choice == "once":
+            return Decision("once", by)
+        return Decision("always" if choice == "always" else "reject", by)
+
+    async def ask(self, question: Question) -> str | None:
+        try:
+            if self._client.abilities.forms:
+                return await self._ask_by_form(question)
+            if question.options:
+                return await self._ask_by_options(question)
+        except RequestError as error:
+            log.info("The editor did not show a question: %s", _describe(error))
+        return None
+
+    async def _ask_by_form(self, question: Question) -> str | None:
+        fields: Json = {"answer": {"type": "string", "title": "Answer"}}
+        if question.options:
+            fields["answer"]["enum"] = list(question.options)
+            fields["other"] = {"type": "string", "title": "Or in your own words"}
+        reply = await self._request(
+            "elicitation/create",
+            mode="form",
+            toolCallId=question.call_id,
+            message=question.text,
+            requestedSchema={"type": "object", "properties": fields},
+        )
+        content = reply.get("content")
+        if reply.get("action") != "accept" or not isinstance(content, dict):
+            return None
+        return ". ".join(str(content[name]) for name in fields if content.get(name)) or None
+
+    async def _ask_by_options(self, question: Question) -> str | None:
+        answers = {f"answer-{number}": option for number, option in enumerate(question.options, 1)}
+        options = [{"optionId": key, "kind": "allow_once", "name": name} for key, name in answers.items()]
+        options.append({"optionId": "other", "kind": "reject_once", "name": "Answer in the chat"})
+        call = {
+            "toolCallId": question.call_id,
+            "title": question.text,
+            "content": [text_content(question.text)],
+        }
+        return answers.get(await self._choose(call, options))
+
+    async def _choose(self, call: Json, options: list[Json]) -> str:
+        """The id of the option chosen, or '' for an answer that names none."""
+        match await self._request("session/request_permission", toolCall=call, options=options):
+            case {"outcome": {"outcome": "selected", "optionId": str(choice)}}:
+                return choice
+            case {"outcome": {"outcome": "cancelled"}}:
+                raise asyncio.CancelledError
+        return ""
+
+    async def _request(self, method: str, **fields: Any) -> Json:
+        try:
+            return await self._client.request(method, self._session_id, **fields)
+        except ConnectionError:
+            raise asyncio.CancelledError from None
+
+
+def _describe(error: RequestError) -> str:
+    return f"{error} {error.data or ''}".strip()[:300]
+
+
+def _as_markdown(text: str) -> str:
+    return "".join(f"\\{char}" if char in "\\`*_[]<>&~" else char for char in text)

@@ -1,0 +1,158 @@
+"""Events as ACP v1 session updates."""
+
+import json
+import signal
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, assert_never
+
+from acp_server.client import Client
+from acp_server.content import block_of, text_block
+from acp_server.transport import Json
+from agent import events
+from agent.conversation import fenced
+from sessions.entries import Card, Result, ToolCall
+from tools.spill import as_displayed
+
+_LIVE_TEXT_CHARS = 8_000
+
+
+@dataclass
+class _OpenCall:
+    card: Card
+    terminal: bool  # its output goes to the client's display terminal
+    output: str = ""
+
+
+class Renderer:
+    """One session's listener."""
+
+    def __init__(self, client: Client, session_id: str) -> None:
+        self._client = client
+        self._session_id = session_id
+        self._open: dict[str, _OpenCall] = {}
+        self._in_message = False
+
+    async def caught_up(self) -> None:
+        await self._client.transport.caught_up()
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.ModelSpoke(text):
+                self._send("agent_message_chunk", content=text_block(text))
+            case events.ModelThought(text):
+                self._send("agent_thought_chunk", content=text_block(text))
+            case events.Answer(text):
+                self._send("agent_message_chunk", content=text_block("\n\n" * self._in_message + text))
+            case events.UserSpoke(parts):
+                for part in parts:
+                    self._send("user_message_chunk", content=block_of(part))
+            case events.CallShown(call, card):
+                self._show_call(call, card)
+            case events.CallRunning(call_id):
+                self._update_call(call_id, status="in_progress", content=self._content(call_id))
+            case events.CallOutput(call_id, text):
+                self._show_output(call_id, text)
+            case events.CallEnded(result):
+                self._end_call(result)
+            case events.PlanChanged(steps):
+                self._send(
+                    "plan",
+                    entries=[{"content": s.text, "status": s.status, "priority": "medium"} for s in steps],
+                )
+            case events.ContextUsed(tokens, window, cost_usd):
+                cost = {} if cost_usd is None else {"cost": {"amount": cost_usd, "currency": "USD"}}
+                self._send("usage_update", used=tokens, size=window, **cost)
+            case events.Titled(title):
+                self._send("session_info_update", title=title)
+            case events.Notice():
+                self._show_notice(event)
+            case _:
+                assert_never(event)
+
+    def _send(self, update: str, /, **fields: Any) -> None:
+        self._in_message = update == "agent_message_chunk"
+        self._client.update(self._session_id, update, **fields)
+
+    def _update_call(self, call_id: str, **fields: Any) -> None:
+        if call_id in self._open:
+            self._send("tool_call_update", toolCallId=call_id, **fields)
+
+    def _content(self, call_id: str) -> list[Json]:
+        call = self._open.get(call_id)
+        if call and call.terminal:
+            return [{"type": "terminal", "terminalId": call_id}]
+        return diffs_of(call.card) if call else []
+
+    def _show_call(self, call: ToolCall, card: Card) -> None:
+        terminal = card.command is not None and self._client.abilities.display_terminal
+        self._open[call.id] = _OpenCall(card, terminal)
+        fields = {**describe_call(call.id, card), "name": call.name, "content": self._content(call.id)}
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(call.arguments, parse_constant=int)
+            if call.arguments.count("[") + call.arguments.count("{") < 100:  # clients limit nesting
+                fields["rawInput"] = arguments
+        if terminal:
+            fields["_meta"] = {"terminal_info": {"terminal_id": call.id, "cwd": card.cwd}}
+        self._send("tool_call", status="pending", **fields)
+
+    def _show_output(self, call_id: str, text: str) -> None:
+        if call := self._open.get(call_id):
+            call.output = (call.output + text)[-_LIVE_TEXT_CHARS:]
+            if call.terminal:
+                self._update_call(call_id, _meta={"terminal_output": {"terminal_id": call_id, "data": text}})
+            else:  # each update replaces the card's content
+                self._update_call(call_id, content=[text_content(fenced(as_displayed(call.output)))])
+
+    def _end_call(self, result: Result) -> None:
+        call_id, call = result.call_id, self._open.get(result.call_id)
+        if call is None:
+            return
+        text = result.text if result.display is None else result.display
+        fields: Json = {"status": "completed" if result.status == "done" else "failed"}
+        if call.terminal:
+            if not call.output or result.exit_code is None:  # a replay, or an ending that needs words
+                self._show_output(call_id, "\n" + text.rpartition("\n")[2] if call.output else text)
+            fields["_meta"] = {"terminal_exit": {"terminal_id": call_id, **_exit_status(result.exit_code)}}
+        if call.terminal and result.status in ("done", "failed"):
+            fields["content"] = self._content(call_id)
+        else:
+            fields["content"] = diffs_of(call.card) + [text_content(fenced(text))] * bool(text)
+        self._update_call(call_id, **fields)
+        del self._open[call_id]
+
+    def _show_notice(self, notice: events.Notice) -> None:
+        # An ACP notice may vanish like a toast, so what belongs to the history is always a card.
+        if self._client.abilities.notices and not notice.lasting:
+            self._send(
+                "notice", severity=notice.severity, title=notice.title, description=notice.detail or None
+            )
+            return
+        self._send(
+            "tool_call",
+            toolCallId=f"notice-{uuid.uuid4().hex[:12]}",
+            title=notice.title,
+            kind="other",
+            status="failed" if notice.severity == "error" else "completed",
+            content=[text_content(fenced(notice.detail))] * bool(notice.detail),
+        )
+
+
+def describe_call(call_id: str, card: Card) -> Json:
+    locations = [place.model_dump(exclude_none=True) for place in card.locations]
+    return {"toolCallId": call_id, "title": card.title, "kind": card.kind, "locations": locations}
+
+
+def diffs_of(card: Card) -> list[Json]:
+    return [{"type": "diff", "path": d.path, "oldText": d.old, "newText": d.new or ""} for d in card.diffs]
+
+
+def text_content(markdown: str) -> Json:
+    return {"type": "content", "content": text_block(markdown)}
+
+
+def _exit_status(code: int | None) -> Json:
+    if code is None or code >= 0:
+        return {"exit_code": code, "signal": None}
+    return {"exit_code": None, "signal": signal.strsignal(-code)}

@@ -1,0 +1,75 @@
+"""Which method goes to which handler, and how each of our errors becomes an ACP error."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar
+
+from acp import RequestError, schema
+from acp.router import MessageRouter, Route
+from pydantic import BaseModel, ValidationError
+
+from acp_server.handlers import Handlers
+from agent.errors import EXPECTED, BadRequestError, NoModelError, unexpected
+from sessions.errors import UnknownSessionError
+
+log = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=BaseModel)
+
+_INVALID_PARAMS = -32602
+_INTERNAL_ERROR = -32603
+_CODES = {BadRequestError: _INVALID_PARAMS, NoModelError: -32000, UnknownSessionError: -32002}
+
+
+def build_router(handlers: Handlers) -> MessageRouter:
+    router = MessageRouter()
+    for route in (
+        _route("initialize", schema.InitializeRequest, handlers.initialize),
+        _route("authenticate", schema.AuthenticateRequest, handlers.authenticate),
+        _route("logout", schema.LogoutRequest, handlers.logout),
+        _route("session/new", schema.NewSessionRequest, handlers.new),
+        _route("session/load", schema.LoadSessionRequest, handlers.load),
+        _route("session/resume", schema.ResumeSessionRequest, handlers.resume),
+        _route("session/list", schema.ListSessionsRequest, handlers.list),
+        _route("session/close", schema.CloseSessionRequest, handlers.close),
+        _route("session/delete", schema.DeleteSessionRequest, handlers.delete),
+        _route("session/set_mode", schema.SetSessionModeRequest, handlers.set_mode),
+        _route(
+            "session/set_config_option",
+            schema.SetSessionConfigOptionSelectRequest,
+            handlers.set_config_option,
+        ),
+        _route("session/prompt", schema.PromptRequest, handlers.prompt),
+        _route("session/cancel", schema.CancelNotification, handlers.cancel, "notification"),
+    ):
+        router.add_route(route)
+    return router
+
+
+def _route(
+    method: str,
+    request_type: type[R],
+    handler: Callable[[R], Awaitable[Any]],
+    kind: Literal["request", "notification"] = "request",
+) -> Route:
+    async def handle(params: Any) -> Any:
+        request = _validate(request_type, {} if params is None else params)
+        try:
+            return await handler(request)
+        except EXPECTED as error:
+            raise RequestError(_CODES.get(type(error), _INTERNAL_ERROR), str(error)) from error
+        except Exception as error:
+            log.exception("%s failed unexpectedly", method)
+            raise RequestError(_INTERNAL_ERROR, str(unexpected(error))) from error
+
+    return Route(method, handle, kind)
+
+
+def _validate(request_type: type[R], params: Any) -> R:
+    try:
+        return request_type.model_validate(params)
+    except ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc'])) or 'params'}: {fault['msg']}" for fault in error.errors()[:5]
+        ]
+        raise RequestError(_INVALID_PARAMS, f"Invalid params. {'; '.join(faults)}"[:2_000]) from error

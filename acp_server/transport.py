@@ -1,0 +1,212 @@
+"""JSON-RPC messages, one a line, on a pair of file descriptors.
+
+A thread at each end works for pipes, sockets, files and terminals on every system, and keeps the
+parsing of a huge message off the event loop.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import queue
+import re
+import select
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from sessions.chain import storable
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+
+_BACKLOG_BYTES = 1024 * 1024
+_EDGE_BYTES = 512
+_ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,200}")\s*[,}]'
+_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # legal in JSON, but some clients split lines at them
+
+
+class _UnreadableError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class LineTransport:
+    """Implements the SDK's `Transport`. No input ends the connection, other than the end of input."""
+
+    def __init__(self, input_fd: int, output_fd: int, most_bytes: int, most_depth: int) -> None:
+        self._input_fd = input_fd
+        self._output_fd = output_fd
+        self._most_bytes = most_bytes
+        self._most_depth = most_depth
+        self._loop = asyncio.get_running_loop()
+        self._inbox: asyncio.Queue[Json | None] = asyncio.Queue()
+        self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._backlog = 0
+        self._unanswered = 0
+        self._progress = asyncio.Event()
+        self._broken = False
+        self._input_ended = False
+        for end in (self._read_all, self._write_all):
+            threading.Thread(target=end, name=end.__name__, daemon=True).start()
+
+    async def receive(self) -> Json | None:
+        message = await self._inbox.get()
+        if message and "method" in message and "id" in message:
+            self._unanswered += 1
+        return message
+
+    async def send(self, message: Json) -> None:
+        if "method" not in message:
+            self._unanswered -= 1
+        self.post(message)
+
+    def post(self, message: Json) -> None:
+        """Queue `message` behind all that was sent before it."""
+        if not self._broken:
+            text = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
+            if not text.isascii():
+                text = _LINE_BREAKS.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+            data = text.encode(errors="replace") + b"\n"
+            self._backlog += len(data)
+            self._outbox.put(data)
+
+    async def caught_up(self) -> None:
+        await self._until(lambda: self._backlog < _BACKLOG_BYTES or self._input_ended)
+
+    async def finished(self) -> None:
+        """Wait until every request is answered and every byte written."""
+        await self._until(lambda: not self._unanswered and not self._backlog)
+
+    def end_input(self) -> None:
+        self._input_ended = True
+        self._progress.set()
+        self._inbox.put_nowait(None)
+
+    async def close(self) -> None:
+        self._broken = True
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not self._broken and not condition():
+            self._progress.clear()
+            await self._progress.wait()
+
+    def _on_loop(self, callback: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _write_all(self) -> None:
+        while True:
+            batch = [self._outbox.get()]
+            while not self._outbox.empty():
+                batch.append(self._outbox.get())
+            data = memoryview(b"".join(batch))
+            size = len(data)
+            try:
+                while data:
+                    try:
+                        data = data[os.write(self._output_fd, data) :]
+                    except BlockingIOError:
+                        select.select([], [self._output_fd], [])
+            except OSError as error:
+                log.info("The client stopped reading: %s", error)
+                self._broken = True
+                self._on_loop(self.end_input)
+                return
+            self._on_loop(self._written, size)
+
+    def _written(self, size: int) -> None:
+        self._backlog -= size
+        self._progress.set()
+
+    def _read_all(self) -> None:
+        try:
+            for line, whole in self._lines():
+                try:
+                    if not whole:
+                        limit = f"{self._most_bytes:,} bytes (limits.message_bytes)"
+                        raise _UnreadableError(INVALID_REQUEST, f"The message is longer than {limit}.")
+                    if line.strip():
+                        self._on_loop(self._inbox.put_nowait, _decode(line, self._most_depth))
+                except _UnreadableError as error:
+                    self._refuse(line, error)
+        except OSError as error:
+            log.info("The client's input failed: %s", error)
+        finally:
+            self._on_loop(self.end_input)
+
+    def _lines(self) -> Iterator[tuple[bytes, bool]]:
+        """Each line, and whether it is whole. Of one that is too long, only the two ends are kept."""
+        line, whole = bytearray(), True
+        while chunk := self._read_chunk():
+            for index, piece in enumerate(chunk.split(b"\n")):
+                if index:
+                    yield bytes(line), whole
+                    line, whole = bytearray(), True
+                line += piece
+                if len(line) > self._most_bytes or not whole:
+                    line[_EDGE_BYTES:-_EDGE_BYTES], whole = b"", False
+        yield bytes(line), whole
+
+    def _read_chunk(self) -> bytes:
+        while True:
+            try:
+                return os.read(self._input_fd, 1024 * 1024)
+            except BlockingIOError:
+                select.select([self._input_fd], [], [])
+
+    def _refuse(self, line: bytes, error: _UnreadableError) -> None:
+        """Answer under the message's own id where that can be told, so that nobody waits for ever."""
+        log.warning("Refused a message: %s", error)
+        head, *body = re.split(rb'"(params|result|error)"\s*:', line[:_EDGE_BYTES], maxsplit=1)
+        found = re.search(_ID, head) or re.search(_ID + rb"[^{}\[\]]*}?\s*$", line[-_EDGE_BYTES:])
+        message_id = json.loads(found[1]) if found else None
+        refusal = {"jsonrpc": "2.0", "id": None, "error": {"code": error.code, "message": str(error)}}
+        if found and body and body[0] != b"params":  # the answer to a request of ours
+            self._on_loop(self._inbox.put_nowait, {**refusal, "id": message_id})
+        else:
+            self._on_loop(self.post, refusal if error.code == PARSE_ERROR else {**refusal, "id": message_id})
+
+
+def _decode(line: bytes, most_depth: int) -> Json:
+    too_deep = _UnreadableError(
+        INVALID_REQUEST, f"The message is nested over {most_depth} deep (limits.message_depth)."
+    )
+    try:
+        message = json.loads(line.decode("utf-8-sig"), parse_constant=int)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise _UnreadableError(PARSE_ERROR, f"The line is not JSON: {error}") from error
+    if line.count(b"{") + line.count(b"[") > most_depth and _is_deeper(message, most_depth):
+        raise too_deep
+    if b"\\ud" in line or b"\\uD" in line:
+        message = json.loads(storable(json.dumps(message, ensure_ascii=False)))
+
+    if not isinstance(message, dict):
+        raise _UnreadableError(
+            INVALID_REQUEST, "A message must be one JSON object; batches are not supported."
+        )
+    is_call = isinstance(message.get("method"), str)
+    is_answer = "method" not in message and ("result" in message or isinstance(message.get("error"), dict))
+    if not (is_call or is_answer) or type(message.get("id")) not in (int, str, type(None)):
+        raise _UnreadableError(
+            INVALID_REQUEST, "A message needs a method, a result or an error, and a plain id."
+        )
+    return message
+
+
+def _is_deeper(value: object, most: int) -> bool:
+    level = [value]
+    for _ in range(most + 1):
+        level = [item for item in level if isinstance(item, dict | list)]
+        if not level:
+            return False
+        level = [child for item in level for child in (item.values() if isinstance(item, dict) else item)]  # type: ignore[attr-defined]
+    return True
