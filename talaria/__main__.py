@@ -1,0 +1,3 @@
+from talaria.launch import main
+
+main()

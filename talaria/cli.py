@@ -1,0 +1,150 @@
+"""The `talaria` command. Each subcommand imports what it needs when it runs, so that none slows another."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from talaria import __version__
+from talaria.hosting import with_host
+
+app = typer.Typer(
+    help="A coding agent that editors launch over the Agent Client Protocol.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+sessions_app = typer.Typer(help="Look at stored sessions.", no_args_is_help=True)
+app.add_typer(sessions_app, name="sessions")
+
+
+class ModeName(StrEnum):
+    PLAN = "plan"
+    ASK = "ask"
+    AUTO = "auto"
+    FULL = "full"
+
+
+Model = Annotated[str | None, typer.Option(metavar="PROVIDER/NAME", help="The model to use.")]
+Mode = Annotated[ModeName | None, typer.Option(case_sensitive=False, help="What may happen unasked.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="A session's id, or the start of it.")]
+
+
+def _chosen(model: str | None, mode: ModeName | None) -> dict[str, str]:
+    return {name: str(value) for name, value in {"model": model, "mode": mode}.items() if value}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"talaria {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def acp(
+    context: typer.Context,
+    action: Annotated[str | None, typer.Argument(hidden=True)] = None,
+    model: Model = None,
+    mode: Mode = None,
+) -> None:
+    """Serve an editor on standard input and output."""
+    if action == "setup":  # ACP's terminal sign-in appends this to the editor's own command line
+        setup()
+    if action is not None:
+        raise typer.BadParameter(f"unexpected argument {action!r}")
+    from acp_server.server import serve
+
+    input_fd, output_fd = context.obj
+    with_host(
+        lambda host: serve(host, input_fd, output_fd, version=__version__, defaults=_chosen(model, mode))
+    )
+
+
+@app.command()
+def run(
+    task: Annotated[list[str] | None, typer.Argument(help="What to do. Piped input is added to it.")] = None,
+    model: Model = None,
+    mode: Mode = None,
+    resume: Annotated[
+        bool, typer.Option("--continue", "-c", help="Go on with this folder's last session.")
+    ] = False,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Go on with this session.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Do one task in this folder."""
+    from talaria.run import Task, read_task, run_task
+
+    try:
+        text = read_task(task or [])
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    with_host(
+        lambda host: run_task(host, Task(text, Path.cwd(), _chosen(model, mode), resume, session, as_json))
+    )
+
+
+@app.command()
+def demo(
+    scripted: Annotated[
+        bool, typer.Option("--scripted", help="Use the scripted model even if you have one.")
+    ] = False,
+) -> None:
+    """Watch Talaria fix a failing test in a copy of a sample project."""
+    from talaria.demo import run_demo
+
+    with_host(lambda host: run_demo(host, scripted=scripted))
+
+
+@app.command()
+def setup(
+    provider: Annotated[str | None, typer.Option(help="A known provider, or a name for your own.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="The address of an OpenAI-compatible server.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The provider's name for the model.")
+    ] = None,
+    key_stdin: Annotated[bool, typer.Option("--key-stdin", help="Read the key from standard input.")] = False,
+) -> None:
+    """Choose a model and store its key."""
+    from talaria.setup import Answers, run_setup
+
+    with_host(lambda host: run_setup(host, Answers(provider, base_url, model, key_stdin)))
+
+
+@app.command()
+def doctor(model: Model = None, as_json: AsJson = False) -> None:
+    """Check the model, folders and programs by using them."""
+    from talaria.doctor import run_doctor
+
+    with_host(lambda host: run_doctor(host, model, as_json=as_json))
+
+
+@sessions_app.command("list")
+def list_sessions(
+    here: Annotated[bool, typer.Option("--here", help="Only this folder's.")] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="At most this many.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List sessions, latest first."""
+    from talaria import sessions
+
+    with_host(lambda host: sessions.list_sessions(host, Path.cwd() if here else None, limit, as_json=as_json))
+
+
+@sessions_app.command("show")
+def show_session(session: SessionId, as_json: AsJson = False) -> None:
+    """Print a session."""
+    from talaria import sessions
+
+    with_host(lambda host: sessions.show_session(host, session, as_json=as_json))

@@ -1,0 +1,129 @@
+"""`talaria doctor`: checks each thing that Talaria needs by using it."""
+
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Awaitable
+from contextlib import aclosing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from agent.errors import EXPECTED, ConfigError
+from agent.host import Host
+from agent.models.contract import Request, UserMessage
+from agent.models.scripted import is_scripted
+from agent.settings import Settings
+from sessions.entries import Options, Reply, Text, ToolSpec
+from talaria.hosting import DONE, FAILED
+from talaria.terminal import Printer
+from tools.backends.local import LocalWorkspace
+
+Status = Literal["ok", "warning", "failed"]
+
+_STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
+_PING = ToolSpec(
+    name="ping", description="Check the connection.", parameters={"type": "object", "properties": {}}
+)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Status
+    detail: str
+
+
+async def run_doctor(host: Host, model: str | None, *, as_json: bool) -> int:
+    printer, checks, cwd = Printer(sys.stdout), list[Check](), os.getcwd()
+
+    async def check(name: str, attempt: Awaitable[tuple[Status, str]]) -> None:
+        try:
+            status, detail = await attempt
+        except (*EXPECTED, OSError) as error:
+            status, detail = "failed", str(error)
+        checks.append(Check(name, status, detail))
+        if not as_json:
+            printer.line(f"{status:8}", _STYLES[status], end="")
+            printer.line(f"{name:9}{detail}")
+
+    await check("config", _config(host, cwd))
+    settings = Settings() if checks[0].status == "failed" else (await host.settings(cwd)).settings
+    workspace = host.workspace(Options(cwd=cwd), settings)
+    await check("ledger", _ledger(host))
+    await check("log", _writable(host.home.log.parent, str(host.home.log)))
+    await check("folder", _writable(Path(cwd), cwd))
+    await check(
+        "shell", _program(workspace, f"echo {workspace.shell_name}", "failed", "Commands cannot run.")
+    )
+    await check("git", _program(workspace, "git --version", "warning", "Install git."))
+    await check("ripgrep", _program(workspace, "rg --version", "warning", "Search uses a slower built-in."))
+    await check("PATH", _search_path(workspace))
+    await check("model", _model(host, settings, model, Path(cwd)))
+    if as_json:
+        print(json.dumps(list(map(asdict, checks)), indent=2))
+    return FAILED if any(check.status == "failed" for check in checks) else DONE
+
+
+async def _config(host: Host, cwd: str) -> tuple[Status, str]:
+    loaded = await host.settings(cwd)
+    host.catalogue.providers(loaded.settings)
+    if loaded.warnings:
+        return "warning", " ".join(loaded.warnings)
+    return "ok", f"{host.home.config}" + (
+        "" if host.home.config.exists() else " (none yet, so the defaults apply)"
+    )
+
+
+async def _ledger(host: Host) -> tuple[Status, str]:
+    await host.ledger.check()
+    return "ok", str(host.home.ledger)
+
+
+async def _writable(folder: Path, name: str) -> tuple[Status, str]:
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(b"x")
+    except OSError as error:
+        raise ConfigError(f"Cannot write in {folder}: {error.strerror}.") from error
+    return "ok", name
+
+
+async def _program(
+    workspace: LocalWorkspace, command: str, otherwise: Status, remedy: str
+) -> tuple[Status, str]:
+    output = bytearray()
+
+    async def collect(data: bytes) -> None:
+        output.extend(data)
+
+    ending = await workspace.run(command, collect, 10)
+    if ending.code != 0:
+        return otherwise, f"`{command}` does not work. {remedy}"
+    return "ok", output.decode(errors="replace").partition("\n")[0]
+
+
+async def _search_path(workspace: LocalWorkspace) -> tuple[Status, str]:
+    return "ok", (await workspace.environment())["PATH"]
+
+
+async def _model(host: Host, settings: Settings, wanted: str | None, cwd: Path) -> tuple[Status, str]:
+    name = await host.find_model(settings, wanted)
+    model = await host.catalogue.open(name, settings, cwd)
+    if is_scripted(name):
+        return "warning", f"{name} is scripted: it plays fixed replies."
+    request = Request(
+        "You are testing a connection.", [_PING], [UserMessage((Text(text="Call the ping tool."),))]
+    )
+    start = time.monotonic()
+    async with aclosing(model.stream(request)) as stream:
+        called = [bool(item.calls) async for item in stream if isinstance(item, Reply)]
+    answered = f"{name} answered in {time.monotonic() - start:.1f} s"
+    if not any(called):
+        return (
+            "warning",
+            f"{answered}, but did not call the tool that it was asked to. Choose a model that can.",
+        )
+    return "ok", f"{answered}, with a tool call"

@@ -1,0 +1,30 @@
+"""Runs one command on a host, and turns its failure into a message and an exit code."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from agent.errors import EXPECTED, BadRequestError
+from agent.host import Host
+from agent.logs import start_logging
+
+DONE, FAILED, BAD_USAGE = 0, 1, 2
+
+
+def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:
+    async def main() -> int:
+        async with Host(dict(os.environ)) as host:
+            start_logging(host.home.log, host.environ, host.credentials.secrets)
+            return await command(host) or DONE
+
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        code = asyncio.run(main())
+    except EXPECTED as error:
+        print(f"talaria: {error}", file=sys.stderr)
+        code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED
+    sys.exit(code)

@@ -1,0 +1,52 @@
+"""The entry points. They run before any other import, so they import only what Python has loaded already."""
+
+import os
+import sys
+
+
+def main() -> None:
+    _put_our_modules_first()
+    arguments = sys.argv[1:]
+    is_server = arguments[:1] == ["acp"] and not {"setup", "--help", "-h"}.intersection(arguments)
+    protocol = _claim_stdio() if is_server else None
+
+    from talaria.cli import app
+
+    app(arguments, prog_name="talaria", obj=protocol)
+
+
+def main_acp() -> None:
+    sys.argv.insert(1, "acp")
+    main()
+
+
+def _put_our_modules_first() -> None:
+    """Keep a project's own `agent/`, `tools/` or `json.py` from standing in for ours.
+
+    Only this process is affected: the commands that we run get PYTHONPATH as the user set it.
+    """
+    ours = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    given = [os.path.realpath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    try:
+        cwd = os.path.realpath(os.getcwd())
+    except OSError:  # it has been deleted
+        cwd = None
+    installed = [entry for entry in sys.path if entry and os.path.realpath(entry) not in (cwd, *given)]
+    if ours not in map(os.path.realpath, installed):
+        installed.append(ours)
+    sys.path[:] = installed + [entry for entry in given if entry != cwd]
+
+
+def _claim_stdio() -> tuple[int, int]:
+    """Take standard input and output for the protocol alone. What anything else prints goes to stderr."""
+    protocol = os.dup(0), os.dup(1)
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(2 if sys.stderr else null, 1)
+    os.close(null)
+    if sys.platform == "win32":
+        import msvcrt
+
+        for descriptor in protocol:
+            msvcrt.setmode(descriptor, os.O_BINARY)
+    return protocol

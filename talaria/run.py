@@ -1,0 +1,135 @@
+"""`talaria run`: one task in the terminal."""
+
+import json
+import os
+import select
+import stat
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.door import Door
+from agent.errors import EXPECTED, BadRequestError
+from agent.host import Host
+from agent.models.scripted import is_scripted
+from agent.narration import describe_ending
+from agent.session import Session
+from agent.signals import on_stop_signals
+from agent.turn import Ending
+from sessions.entries import Announced, Result, Text
+from talaria.hosting import DONE, FAILED
+from talaria.sessions import find_session
+from talaria.terminal import Keyboard, Printer, visible
+from tools.files.text import plain_text
+
+_STDIN_WAIT_S = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    cwd: Path
+    chosen: dict[str, str]  # session options
+    continues: bool = False
+    session: str | None = None
+    as_json: bool = False
+
+
+def read_task(words: list[str]) -> str:
+    """The task as given, with whatever is piped in. Raises ValueError if that makes none."""
+    waits = words[-1:] in ([], ["-"])
+    argument = " ".join(words[:-1] if waits else words)
+    piped = ""
+    if sys.stdin and not sys.stdin.isatty() and (waits or _input_is_coming()):
+        text = plain_text(sys.stdin.buffer.read())
+        if text is None:
+            raise ValueError("Standard input is not text.")
+        piped = text
+    task = "\n\n".join(part for part in (argument, piped) if part.strip())
+    if not task:
+        raise ValueError('Give a task, as in: talaria run "fix the failing test"')
+    return task
+
+
+async def run_task(host: Host, task: Task) -> int:
+    printer = Printer(sys.stderr)
+    door = Door(printer, Keyboard(printer))
+    try:
+        session = await _session_for(host, task, door)
+    except EXPECTED as error:
+        if task.as_json:
+            print(json.dumps({"session": None, "stop_reason": "failed", "error": str(error)}))
+        raise
+
+    turn = session.submit([Text(text=task.text)])
+    with on_stop_signals(turn.cancel):
+        ending = await turn.ending()
+    printer.end_line()
+
+    stopped = [e for e in ending.entries if isinstance(e, Result) and e.status in ("refused", "rejected")]
+    if ending.reason != "end_turn":
+        printer.line(f"{describe_ending(ending.reason)}. {ending.error or ''}".strip(), "red")
+    elif stopped and stopped[-1].status == "rejected":
+        printer.line('Stopped. Say what you want instead with: talaria run --continue "..."', "yellow")
+    elif stopped:
+        remedy = "Run it on a terminal, or allow more with --mode auto or --mode full."
+        printer.line(
+            f"Refused {len(stopped)} of the calls in {session.options.mode} mode. {remedy}", "yellow"
+        )
+
+    if task.as_json:
+        print(json.dumps(_report(session, ending), indent=2))
+    elif ending.answer and not (
+        sys.stdout.isatty() and sys.stderr.isatty()
+    ):  # else it is on the screen already
+        print(visible(ending.answer) if sys.stdout.isatty() else ending.answer)
+    return DONE if ending.reason == "end_turn" and not stopped else FAILED
+
+
+async def _session_for(host: Host, task: Task, door: Door) -> Session:
+    cwd = str(task.cwd)
+    if task.session:
+        record = await find_session(host, task.session)
+    elif task.continues:
+        records = [record for record in await host.ledger.recent(cwd=cwd) if record.title]
+        if not records:
+            raise BadRequestError(f"There is no session in {cwd} to continue.")
+        record = records[0]
+    else:
+        return await host.create(lambda _: door, cwd, **task.chosen)
+    return await host.open(lambda _: door, record.id, **task.chosen)
+
+
+def _report(session: Session, ending: Ending) -> dict[str, object]:
+    titles = {entry.call_id: entry.card.title for entry in ending.entries if isinstance(entry, Announced)}
+    return {
+        "session": session.id,
+        "model": session.options.model,
+        "scripted": is_scripted(session.options.model),
+        "mode": session.options.mode,
+        "stop_reason": ending.reason,
+        "error": str(ending.error) if ending.error else None,
+        "text": ending.answer,
+        "calls": [
+            {"title": titles[entry.call_id], "status": entry.status}
+            for entry in ending.entries
+            if isinstance(entry, Result) and entry.call_id in titles
+        ],
+        "usage": ending.usage.model_dump() if ending.usage else None,
+    }
+
+
+def _input_is_coming() -> bool:
+    """A caller may leave a pipe open that it never writes to, which must not hang the task."""
+    if (
+        sys.platform == "win32"
+        or stat.S_ISREG(os.fstat(0).st_mode)
+        or select.select([0], [], [], _STDIN_WAIT_S)[0]
+    ):
+        return True
+    print(
+        f"talaria: nothing came on standard input in {_STDIN_WAIT_S} s, so it is left out. "
+        "To wait for it, end the task with a lone -",
+        file=sys.stderr,
+    )
+    return False

@@ -1,0 +1,74 @@
+"""`talaria sessions`: what is in the ledger."""
+
+import json
+import sys
+from datetime import datetime
+from pathlib import Path
+
+from agent.errors import BadRequestError
+from agent.history import History
+from agent.host import Host
+from agent.narration import Narrator
+from sessions.errors import UnknownSessionError
+from sessions.ledger import SessionRecord
+from talaria.terminal import Printer, visible
+
+
+async def find_session(host: Host, prefix: str) -> SessionRecord:
+    ids = await host.ledger.ids_starting_with(prefix.strip().lower()) if prefix.strip() else []
+    if not ids:
+        raise UnknownSessionError(prefix)
+    if len(ids) > 1:
+        raise BadRequestError(f"More than one session begins with {prefix!r}: {', '.join(ids)}")
+    return await host.ledger.get(ids[0])
+
+
+async def read_history(host: Host, session_id: str) -> History:
+    history = History()
+    for stored in await host.ledger.entries(session_id):
+        history.add(stored)
+    return history
+
+
+def describe_session(record: SessionRecord) -> dict[str, object]:
+    return {
+        "id": record.id,
+        "title": record.title,
+        "cwd": record.options.cwd,
+        "model": record.options.model,
+        "mode": record.options.mode,
+        "created": record.created,
+        "updated": record.updated,
+    }
+
+
+def local_time(stamp: str) -> str:
+    return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+async def list_sessions(host: Host, cwd: Path | None, limit: int | None, *, as_json: bool) -> None:
+    records = await host.ledger.recent(cwd=str(cwd) if cwd else None, limit=limit or -1)
+    if as_json:
+        print(json.dumps(list(map(describe_session, records)), indent=2))
+    elif not records:
+        print("There are no sessions yet.", file=sys.stderr)
+    else:
+        for record in records:
+            title = record.title or "(no prompt yet)"
+            print(visible(f"{record.id[:8]}  {local_time(record.updated)}  {title}  ({record.options.cwd})"))
+
+
+async def show_session(host: Host, prefix: str, *, as_json: bool) -> None:
+    record = await find_session(host, prefix)
+    history = await read_history(host, record.id)
+    if as_json:
+        entries = [{"seq": s.seq, "time": s.time, **s.entry.model_dump()} for s in history.branch]
+        print(json.dumps({**describe_session(record), "entries": entries}, indent=2))
+        return
+    printer, narrator = Printer(sys.stdout), Narrator()
+    printer.line(record.title or "(no prompt yet)", "bold")
+    printer.line(f"{record.id}  {record.options.model}  {record.options.mode}  {record.options.cwd}", "dim")
+    for stored in history.branch:
+        for event in narrator.narrate(stored.entry, live=False):
+            printer.show(event)
+    printer.end_line()

@@ -1,0 +1,178 @@
+"""Events and approvals on a terminal. Whatever models and tools say is shown as text, never obeyed."""
+
+import asyncio
+import os
+import re
+import sys
+import threading
+from contextlib import suppress
+from typing import IO, assert_never
+
+from rich.console import Console
+from rich.text import Text
+
+from agent import events
+from agent.conversation import describe_resource
+from agent.door import Approval, Decision, Question
+from sessions.entries import Card, Image, Part, Resource, Result
+from tools.files.diffs import unified
+from tools.spill import as_displayed
+
+_HIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PLAN_MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_NOTICE_STYLES = {"info": "cyan", "warning": "yellow", "error": "red"}
+_RESULT_LINES = 12
+
+
+def visible(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot hide or repaint anything."""
+    return _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+class Printer:
+    """A listener that writes to one stream."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self.console = Console(file=stream, soft_wrap=True, highlight=False, markup=False, emoji=False)
+        self._flowing = ""  # the kind of text that is in the middle of a line
+        self._cards: dict[str, Card] = {}
+        self._streamed: set[str] = set()
+
+    async def caught_up(self) -> None:
+        """Writing blocks, so there is never a backlog."""
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            case events.ModelSpoke(text):
+                self._flow("speech", text, "")
+            case events.ModelThought(text):
+                self._flow("thought", text, "dim italic")
+            case events.Answer(text):
+                self.line(text)
+            case events.UserSpoke(parts):
+                self.line(f"\n> {' '.join(map(_describe_part, parts))}", "bold magenta")
+            case events.CallShown(call, card):
+                self._cards[call.id] = card
+                self._show_card(card)
+            case events.CallOutput(call_id, text):
+                self._streamed.add(call_id)
+                self._flow("output", as_displayed(text), "dim")
+            case events.CallEnded(result):
+                self._show_result(result)
+            case events.PlanChanged(steps):
+                for step in steps:
+                    self.line(f"  {_PLAN_MARKS[step.status]} {step.text}", "cyan")
+            case events.Notice(severity, title, detail):
+                self.line(f"{title}. {detail}".strip(), _NOTICE_STYLES[severity])
+            case events.CallRunning() | events.ContextUsed() | events.Titled():
+                pass
+            case _:
+                assert_never(event)
+
+    def line(self, text: str, style: str = "", end: str = "\n") -> None:
+        self.end_line()
+        self.console.print(Text(visible(text), style), end=end)
+
+    def end_line(self) -> None:
+        if self._flowing:
+            self.console.print()
+        self._flowing = ""
+
+    def _flow(self, kind: str, text: str, style: str) -> None:
+        if self._flowing != kind:
+            self.end_line()
+        self.console.print(Text(visible(text), style), end="")
+        self._flowing = "" if text.endswith("\n") else kind
+
+    def _show_card(self, card: Card) -> None:
+        self.line(f"$ {card.command}" if card.command else f"* {card.title}", "bold")
+        for diff in card.diffs:
+            for line in unified(diff.old or "", diff.new or "").split("\n"):
+                self.line(f"  {line}", _DIFF_STYLES.get(line[:1], ""))
+
+    def _show_result(self, result: Result) -> None:
+        lines = (result.text if result.display is None else result.display).splitlines()
+        if result.call_id in self._streamed:
+            lines = lines[-1:]
+        elif self._cards[result.call_id].command:
+            lines = [f"({len(lines) - _RESULT_LINES} earlier lines)"] * (len(lines) > _RESULT_LINES) + lines[
+                -_RESULT_LINES:
+            ]
+        elif len(lines) > _RESULT_LINES:
+            lines = [*lines[:_RESULT_LINES], f"({len(lines) - _RESULT_LINES} more lines)"]
+        for line in lines:
+            self.line(f"  {line}", "dim" if result.status == "done" else "red")
+
+
+class Keyboard:
+    """An approver that asks on the terminal, or refuses where there is none."""
+
+    def __init__(self, printer: Printer) -> None:
+        self._printer = printer
+        self._input = _open_terminal()
+
+    @property
+    def present(self) -> bool:
+        return self._input is not None
+
+    async def approve(self, approval: Approval) -> Decision:
+        if not self.present:
+            return Decision("unavailable", "nobody", "there is no terminal to ask on")
+        self._printer.line(approval.reason, "yellow")
+        while True:
+            answer = await self._read(f"Allow? [y] once  [a] {approval.always} in this session  [n] reject: ")
+            if answer is None or answer.lower() in ("n", "no", "reject"):
+                return Decision("reject", "user in terminal")
+            if answer.lower() in ("y", "yes", "once"):
+                return Decision("once", "user in terminal")
+            if answer.lower() in ("a", "always"):
+                return Decision("always", "user in terminal")
+
+    async def ask(self, question: Question) -> str | None:
+        if not self.present:
+            return None
+        options = {str(number): option for number, option in enumerate(question.options, 1)}
+        for number, option in options.items():
+            self._printer.line(f"  {number}. {option}")
+        answer = await self._read("Your answer: ")
+        return options.get(answer or "", answer) or None
+
+    async def _read(self, prompt: str) -> str | None:
+        """A line, or None at the end of input. A daemon thread reads it, so a cancel need not wait."""
+        assert self._input is not None
+        terminal, loop, lines = self._input, asyncio.get_running_loop(), asyncio.Queue[bytes]()
+        if sys.platform != "win32":
+            import termios
+
+            termios.tcflush(terminal, termios.TCIFLUSH)  # what was typed ahead answers nothing
+        self._printer.line(prompt, "bold yellow", end="")
+
+        def read() -> None:
+            line = b""
+            with suppress(OSError):
+                line = os.read(terminal, 65_536)
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(lines.put_nowait, line)
+
+        threading.Thread(target=read, daemon=True).start()
+        line = await lines.get()
+        return line.decode(errors="replace").strip() if line else None
+
+
+def _open_terminal() -> int | None:
+    """The keyboard's descriptor, if the user can also see what is asked. Standard input may be a pipe."""
+    if not sys.stderr.isatty():
+        return None
+    if sys.stdin and sys.stdin.isatty():
+        return sys.stdin.fileno()
+    try:
+        return os.open("CONIN$" if sys.platform == "win32" else "/dev/tty", os.O_RDONLY)
+    except OSError:
+        return None
+
+
+def _describe_part(part: Part) -> str:
+    if isinstance(part, Resource):
+        return f"[{describe_resource(part)}]"
+    return "[image]" if isinstance(part, Image) else part.text
