@@ -97,6 +97,7 @@ class Tool(Generic[P]):
     def parse(self, arguments: str) -> P:
         try:
             values = json.loads(arguments.strip() or "{}")
+            json.dumps(values, ensure_ascii=False).encode()  # half a surrogate pair is no text
         except (ValueError, RecursionError) as error:
             raise ToolError(f"The arguments are not valid JSON ({error}). Send one JSON object.") from error
         if isinstance(values, dict):

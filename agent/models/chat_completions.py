@@ -190,14 +190,10 @@ class _Assembly:
         arguments = function.get("arguments")
         arguments = json.dumps(arguments) if isinstance(arguments, dict) else str(arguments or "")
 
-        matching = (
-            call
-            for call in reversed(self._calls)
-            if index in (None, call.index) and (not call_id or not name or call.id in ("", call_id))
-        )
-        call = next(matching, None)
-        if call is None and not name and not call_id and self._calls:
-            call = self._calls[-1]
+        candidates = [call for call in self._calls if index in (None, call.index)]
+        # Only a piece with a name can begin a call, so an id or index that is new on any other means nothing.
+        by_id = [call for call in candidates if not call_id or call.id in ("", call_id)]
+        call = next(reversed(by_id if name else by_id or candidates or self._calls), None)
         restarts = bool(name and not call_id) or arguments.lstrip().startswith("{")
         if call is None or (name and call.name not in ("", name)) or (restarts and name and call.is_whole()):
             call = _CallDraft(index, call_id)

@@ -40,7 +40,9 @@ def buffer_text(offered: str | None, data: bytes | None, disk: str | None) -> st
     if data is None or disk is None or text == disk or _is_plain_utf8(data):
         return text
     # The editor may have decoded these bytes another way. Only what all ways agree on can be compared.
-    return disk if _skeleton(text) in (_skeleton(disk), _skeleton(data.decode("latin-1"))) else text
+    bytewise = data.decode("latin-1")
+    readings = (disk, bytewise, re.sub("\r\n?", "\n", bytewise))
+    return disk if _skeleton(text) in map(_skeleton, readings) else text
 
 
 def _standing(disk: str | None, buffer: str | None, last: Sighting | None, rewritten: bool) -> Standing:
