@@ -1,0 +1,113 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from agent.host import Host
+from tests.rig.editor import PATIENCE_S, TALARIA, Editor
+from tests.rig.host import Driver, User
+from tests.rig.machine import environment
+from tests.rig.model_server import ModelServer
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_server():
+    server = ModelServer()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def model(model_server):
+    model_server.reset()
+    yield model_server
+    assert model_server.faults == []
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def env(tmp_path, model):
+    return environment(tmp_path, model.url)
+
+
+@pytest.fixture
+def home(env):
+    return Path(env["TALARIA_HOME"])
+
+
+@pytest.fixture(scope="session")
+def shared_process(tmp_path_factory, model_server):
+    folder = tmp_path_factory.mktemp("shared")
+    editor = Editor(environment(folder, model_server.url), folder)
+    yield editor
+    assert editor.stop() == 0
+
+
+@pytest.fixture
+def editor(shared_process, model):
+    """An editor on a process that many tests use in turn, since starting one is the slow part."""
+    shared_process.reset()
+    yield shared_process
+    if shared_process.session:
+        shared_process.request("session/delete", sessionId=shared_process.session)
+    shared_process.assert_well_behaved()
+
+
+@pytest.fixture
+def launch(env, tmp_path):
+    """Starts an editor on a process of its own."""
+    editors = []
+
+    def start(cwd=tmp_path, **options):
+        editors.append(Editor(env, cwd, **options))
+        return editors[-1]
+
+    yield start
+    for editor in editors:
+        editor.stop()
+        assert editor.violations == []
+
+
+@pytest.fixture
+def cli(env, project):
+    def run(*arguments, stdin="", cwd=project):
+        return subprocess.run(
+            [*TALARIA, *map(str, arguments)],
+            env=env,
+            cwd=cwd,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=PATIENCE_S,
+        )
+
+    return run
+
+
+@pytest.fixture
+async def host(env):
+    async with Host(env) as host:
+        yield host
+
+
+@pytest.fixture
+def start(host, project, model):
+    async def start(mode="full", **options):
+        user = User()
+        return Driver(await host.create(user.door, str(project), mode=mode, **options), user, model)
+
+    return start
+
+
+@pytest.fixture
+async def agent(start):
+    return await start()

@@ -1,0 +1,148 @@
+import pytest
+
+from tests.rig.editor import FILES
+from tests.rig.model_server import call, say
+
+
+@pytest.fixture
+def use(editor, model, project):
+    editor.open(project, FILES, mode="full")
+
+    def use(tool, **arguments):
+        model.play(call(tool, **arguments), say("ok"))
+        editor.prompt("go")
+        return model.results()[-1]
+
+    return use
+
+
+@pytest.fixture
+def file(project):
+    (project / "a.txt").write_text("one\ntwo\n")
+    return project / "a.txt"
+
+
+def test_reads_see_unsaved_text_and_writes_go_through_the_editor(use, editor, file):
+    editor.buffers[file] = "one\ntwo\nunsaved\n"
+
+    assert use("read_file", path="a.txt").startswith(
+        "1\tone\n2\ttwo\n3\tunsaved\n\n[This is the editor's unsaved"
+    )
+    use("edit_file", path="a.txt", old_text="one", new_text="1")
+
+    assert [write["content"] for write in editor.asked("fs/write_text_file")] == ["1\ntwo\nunsaved\n"]
+    assert file.read_text() == "1\ntwo\nunsaved\n"
+
+
+def test_a_stale_buffer_masks_no_change_on_disk(use, editor, file):
+    editor.buffers[file] = "one\ntwo\n"
+    use("read_file", path="a.txt")
+    use("run_command", command="echo three >> a.txt")
+
+    assert use("read_file", path="a.txt") == "1\tone\n2\ttwo\n3\tthree"
+    use("edit_file", path="a.txt", old_text="one", new_text="1")
+    use("edit_file", path="a.txt", old_text="two", new_text="2")
+
+    assert file.read_text() == "1\n2\nthree\n"
+    assert editor.asked("fs/write_text_file") == []
+
+
+def test_a_commands_change_shows_even_in_a_file_never_read(use, editor, file):
+    editor.buffers[file] = "one\ntwo\n"
+    use("run_command", command="echo new > a.txt")
+
+    assert use("read_file", path="a.txt").startswith("1\tnew\n")
+
+
+def test_changes_on_both_sides_are_a_conflict_and_neither_is_lost(use, editor, file):
+    use("read_file", path="a.txt")
+    file.write_text("one\ntwo\ndisk\n")
+    editor.buffers[file] = "one\ntwo\ntyped\n"
+
+    seen = use("read_file", path="a.txt")
+    assert "3\tdisk" in seen
+    assert "+typed" in seen
+    assert "both on disk and in the editor" in use("edit_file", path="a.txt", old_text="one", new_text="1")
+    assert (file.read_text(), editor.buffers[file]) == ("one\ntwo\ndisk\n", "one\ntwo\ntyped\n")
+
+
+def test_saving_and_typing_on_is_no_conflict(use, editor, file):
+    use("read_file", path="a.txt")
+    file.write_text("one\ntwo\nsaved\n")
+    editor.buffers[file] = "one\ntwo\nsaved\ntyped\n"
+
+    use("edit_file", path="a.txt", old_text="one", new_text="1")
+
+    assert file.read_text() == "1\ntwo\nsaved\ntyped\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\xef\xbb\xbfone\ntwo\n",
+        b"one\r\ntwo\nthree\r\n",
+        b"one\ncaf\xe9\n",
+        "one\r\ndeux é\r\n".encode("utf-16"),
+        b"one\rtwo\r",
+    ],
+)
+def test_bytes_that_a_string_cannot_carry_are_written_on_disk(use, editor, file, data):
+    file.write_bytes(data)
+    use("edit_file", path="a.txt", old_text="one", new_text="ONE")
+
+    assert file.read_bytes() == data.replace(b"one", b"ONE").replace(b"o\0n\0e", b"O\0N\0E")
+    assert editor.asked("fs/write_text_file") == []
+
+
+def test_such_a_file_goes_through_the_editor_if_it_has_unsaved_text(use, editor, file):
+    file.write_bytes(b"\xef\xbb\xbfone\n")
+    editor.buffers[file] = "one\nunsaved\n"
+    use("edit_file", path="a.txt", old_text="one", new_text="ONE")
+
+    assert editor.asked("fs/write_text_file")[0]["content"] == "ONE\nunsaved\n"
+
+
+def test_a_crlf_file_goes_through_the_editor_and_stays_crlf(use, editor, file):
+    file.write_bytes(b"one\r\ntwo\r\n")
+
+    assert "editor" not in use("edit_file", path="a.txt", old_text="one\n", new_text="1\n1.5\n")
+    assert file.read_bytes() == b"1\r\n1.5\r\ntwo\r\n"
+    assert len(editor.asked("fs/write_text_file")) == 1
+
+
+def test_the_model_is_told_when_the_editor_reformats_or_does_not_save(use, editor, file):
+    editor.format = lambda text: text.replace("=", " = ")
+    result = use("edit_file", path="a.txt", old_text="one", new_text="x=1")
+    assert "reformatted" in result
+    assert "-x=1\n+x = 1" in result
+
+    editor.format, editor.saves = str, False
+    assert "has not saved" in use("edit_file", path="a.txt", old_text="two", new_text="2")
+
+
+def test_unsaved_text_is_not_deleted_or_moved_away(use, editor, file):
+    editor.buffers[file] = "unsaved\n"
+
+    assert "unsaved text" in use("delete_file", path="a.txt")
+    assert "unsaved text" in use("move_file", path="a.txt", new_path="b.txt")
+    assert file.exists()
+
+
+def test_an_editor_that_takes_no_writes_gets_none_and_keeps_its_unsaved_text(use, editor, file):
+    editor.initialize({"fs": {"readTextFile": True}})
+    use("edit_file", path="a.txt", old_text="one", new_text="1")
+    editor.buffers[file] = "1\ntwo\nunsaved\n"
+
+    assert "Ask the user to save" in use("edit_file", path="a.txt", old_text="two", new_text="2")
+    assert file.read_text() == "1\ntwo\n"
+
+
+def test_the_editor_is_given_paths_under_the_folder_that_it_opened(editor, model, file, tmp_path):
+    (tmp_path / "link").symlink_to(file.parent)
+    editor.open(tmp_path / "link", FILES)
+    editor.buffers[tmp_path / "link" / "a.txt"] = "unsaved\n"
+    model.play(call("read_file", path=str(file)), say("ok"))
+    editor.prompt("go")
+
+    assert model.results()[0].startswith("1\tunsaved")
+    assert editor.asked() == []

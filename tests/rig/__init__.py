@@ -1,0 +1,1 @@
+"""What the tests stand on: a scripted model server, a scripted editor, and the protocol's schema."""

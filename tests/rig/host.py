@@ -1,0 +1,53 @@
+"""Drives the host in this process, for tests that do not need the protocol."""
+
+from agent import events
+from agent.door import Decision, Door
+from sessions.entries import Text
+from tests.rig.model_server import call, say
+
+
+class User:
+    """A front door that keeps every event and gives scripted decisions."""
+
+    def __init__(self):
+        self.events = []
+        self.approvals = []
+        self.choices = []  # in order; then `once`
+
+    def door(self, session_id):
+        return Door(self, self)
+
+    def show(self, event):
+        self.events.append(event)
+
+    async def caught_up(self):
+        pass
+
+    async def approve(self, approval):
+        self.approvals.append(approval)
+        choice = self.choices.pop(0) if self.choices else "once"
+        return Decision(await choice() if callable(choice) else choice, "the test")
+
+    async def ask(self, question):
+        return None
+
+    def saw(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+
+class Driver:
+    def __init__(self, session, user, model):
+        self.session = session
+        self.user = user
+        self.model = model
+
+    async def prompt(self, text, *steps):
+        self.model.play(*steps)
+        return await self.session.submit([Text(text=text)]).ending()
+
+    async def use(self, tool, **arguments):
+        """One turn with one call. Returns what the model is told."""
+        ending = await self.prompt("go", call(tool, **arguments), say("done"))
+        assert ending.error is None
+        self.model.steps.clear()
+        return self.user.saw(events.CallEnded)[-1].result.text

@@ -1,0 +1,56 @@
+"""A user's machine in miniature."""
+
+import os
+import shutil
+import time
+
+import psutil
+import pytest
+
+from tests.rig.editor import PATIENCE_S
+
+
+def environment(folder, model_url=None):
+    """Variables that keep Talaria inside `folder`, and away from real keys, keyrings and servers."""
+    (folder / "user").mkdir(parents=True, exist_ok=True)
+    (folder / "home").mkdir(exist_ok=True)
+    env = {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR", "SYSTEMROOT") if name in os.environ}
+    env |= {
+        "HOME": str(folder / "user"),
+        "TALARIA_HOME": str(folder / "home"),
+        "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
+    }
+    (folder / "home" / "config.toml").write_text("find_local_servers = false\n")
+    return env | ({"TALARIA_MODEL": "openai/mock", "OPENAI_BASE_URL": model_url} if model_url else {})
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def pids_in(path, count):
+    """The process ids that a command writes to `path`, once there are `count` of them."""
+    eventually(lambda: path.exists() and path.read_text().count("\n") >= count)
+    return [int(word) for word in path.read_text().split()]
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def require(found, what):
+    """Skip where a real component is missing, except in CI, which must have installed it."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def require_program(name):
+    return require(shutil.which(name), f"the program {name}")
