@@ -34,6 +34,7 @@ class Zed:
     def photograph(self, name):
         time.sleep(2)  # there is no telling when a frame has been drawn
         if folder := os.environ.get("TALARIA_TEST_SCREENSHOTS"):
+            time.sleep(10)  # without a GPU, each takes seconds
             subprocess.run(
                 ["import", "-window", "root", f"{folder}/zed-{name}.png"], env=self._env, check=True
             )
