@@ -3,6 +3,7 @@
 python3 dev.py demo    watch Talaria fix a failing test
 python3 dev.py test    run the tests (further arguments go to pytest)
 python3 dev.py lint    run ruff, mypy and import-linter
+python3 dev.py bench NAME    run benchmarks/NAME.py
 """
 
 import hashlib
@@ -18,7 +19,8 @@ PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 TASKS = {
     "demo": ("", [["talaria", "demo"]]),
-    "test": ("[test]", [["pytest", "-q", "-n", "logical", "--maxprocesses", "8"]]),
+    "test": ("[test]", [["pytest", "-q", "-n", "logical", "--dist", "worksteal", "--maxprocesses", "8"]]),
+    "bench": ("[test]", [["python", "-m", "benchmarks"]]),
     "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
 }
 

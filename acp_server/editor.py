@@ -10,9 +10,9 @@ from acp import RequestError
 from acp_server.client import Client
 from acp_server.render import describe_call, diffs_of, text_content
 from acp_server.transport import Json
-from agent.conversation import fenced
 from agent.door import Approval, Decision, Question
-from tools.errors import ToolError
+from agent.markdown import fenced, plain
+from tools.errors import DeclinedError, ToolError
 
 log = logging.getLogger(__name__)
 
@@ -26,19 +26,24 @@ class Editor:
         self._session_id = session_id
 
     @property
+    def can_read(self) -> bool:
+        return self._client.abilities.reads_files
+
+    @property
     def can_write(self) -> bool:
         return self._client.abilities.writes_files
 
     async def read(self, path: Path) -> str | None:
-        if not self._client.abilities.reads_files:
+        if not self.can_read:
             return None
         try:
             async with asyncio.timeout(_READ_TIMEOUT_S):
                 content = (await self._request("fs/read_text_file", path=str(path))).get("content")
-        except RequestError as error:  # editors decline missing, binary and excluded files
-            if error.code != _NOT_FOUND:
-                log.info("The editor did not serve %s: %s", path, _describe(error))
-            return None
+        except RequestError as error:
+            if error.code == _NOT_FOUND:
+                return None
+            log.info("The editor did not serve %s: %s", path, _describe(error))
+            raise DeclinedError(_describe(error)) from error
         except TimeoutError:
             raise ToolError(f"The editor did not answer within {_READ_TIMEOUT_S} s. Try again.") from None
         return content if isinstance(content, str) else None
@@ -56,7 +61,7 @@ class Editor:
         if card.command is not None:
             shown.append(text_content(fenced(card.command, "sh")))
             call["rawInput"] = {"command": card.command, "cwd": card.cwd}
-        call["content"] = [*shown, text_content(_as_markdown(approval.reason))]
+        call["content"] = [*shown, text_content(plain(approval.reason))]
         options = [
             {"optionId": "once", "kind": "allow_once", "name": "Allow once"},
             {
@@ -131,7 +136,3 @@ class Editor:
 
 def _describe(error: RequestError) -> str:
     return f"{error} {error.data or ''}".strip()[:300]
-
-
-def _as_markdown(text: str) -> str:
-    return "".join(f"\\{char}" if char in "\\`*_[]<>&~" else char for char in text)

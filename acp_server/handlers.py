@@ -25,7 +25,12 @@ from agent.session import Session
 from sessions.errors import UnknownSessionError
 from sessions.ledger import SessionRecord
 
-Opening = schema.NewSessionRequest | schema.LoadSessionRequest | schema.ResumeSessionRequest
+Opening = (
+    schema.NewSessionRequest
+    | schema.LoadSessionRequest
+    | schema.ResumeSessionRequest
+    | schema.ForkSessionRequest
+)
 
 _PAGE_SIZE = 50
 _COMMANDS_DELAY_S = 0.1  # Zed drops updates for a session until it has dealt with the reply
@@ -51,7 +56,9 @@ class Handlers:
 
     async def initialize(self, request: schema.InitializeRequest) -> Json:
         self._client.abilities = Abilities.of(request)
-        sessions: Json = {name: {} for name in ("list", "resume", "close", "delete", "additionalDirectories")}
+        sessions: Json = {
+            name: {} for name in ("list", "resume", "close", "delete", "fork", "additionalDirectories")
+        }
         return {
             "protocolVersion": PROTOCOL_VERSION,
             "agentInfo": {"name": "talaria", "title": "Talaria", "version": self._version},
@@ -87,6 +94,12 @@ class Handlers:
         return await self._adopt(
             await self._host.open(self._connect, request.session_id, **_chosen(request)), request
         )
+
+    async def fork(self, request: schema.ForkSessionRequest) -> Json:
+        if request.cursor_id is not None:
+            raise BadRequestError("cursorId: Talaria announces no cursors. Fork, then send /rewind.")
+        session = await self._host.fork(self._connect, request.session_id, **_chosen(request))
+        return {"sessionId": session.id, **await self._adopt(session, request)}
 
     async def list(self, request: schema.ListSessionsRequest) -> Json:
         cwd = None if request.cwd is None else absolute_folder("cwd", request.cwd)

@@ -11,7 +11,7 @@ from acp_server.client import Client
 from acp_server.content import block_of, text_block
 from acp_server.transport import Json
 from agent import events
-from agent.conversation import fenced
+from agent.markdown import fenced
 from sessions.entries import Card, Result, ToolCall
 from tools.spill import as_displayed
 

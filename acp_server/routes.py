@@ -30,6 +30,7 @@ def build_router(handlers: Handlers) -> MessageRouter:
         _route("session/new", schema.NewSessionRequest, handlers.new),
         _route("session/load", schema.LoadSessionRequest, handlers.load),
         _route("session/resume", schema.ResumeSessionRequest, handlers.resume),
+        _route("session/fork", schema.ForkSessionRequest, handlers.fork),
         _route("session/list", schema.ListSessionsRequest, handlers.list),
         _route("session/close", schema.CloseSessionRequest, handlers.close),
         _route("session/delete", schema.DeleteSessionRequest, handlers.delete),

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from agent.toolbox import Toolbox
 from sessions.entries import Announced, Answered, Asked, CallStatus, Card, Result, Started, ToolCall
 from tools.cancellation import all_or_cancel
 from tools.contract import Action, Context, Outcome
-from tools.errors import ToolError
+from tools.errors import CheckpointError, ToolError
 from tools.policy.effects import Execute
 from tools.policy.gate import Allow, Ask, Refuse
 from tools.spill import as_displayed, bounded
@@ -120,15 +121,24 @@ class Calls:
     async def _execute(self, call: _Cleared) -> None:
         action, context = call.action, call.context
         call_id = context.call_id
-        await self._journal.record(
-            Started(call_id=call_id, allowed_by=call.allowed_by, backend=context.workspace.backend)
-        )
+        backend, owner = context.workspace.backend, context.workspace.owner
+        is_command = any(isinstance(effect, Execute) for effect in action.effects)
+        started = False
         try:
-            outcome = await action.run()
+            async with context.checkpoints.around_command(call_id) if is_command else nullcontext():
+                started = True
+                await self._journal.record(
+                    Started(call_id=call_id, allowed_by=call.allowed_by, backend=backend, owner=owner)
+                )
+                outcome = await action.run()
         except asyncio.CancelledError:
-            partial = as_displayed(context.output.tail).rstrip()
-            text = f"{partial}\n[Cancelled while running. Check what it did before relying on it.]".lstrip()
-            await self._journal.record(_result(call_id, "cancelled", text))
+            if started:
+                partial = as_displayed(context.output.tail).rstrip()
+                text = f"{partial}\n[Cancelled while running. Check what it did before relying on it.]"
+                await self._journal.record(_result(call_id, "cancelled", text.lstrip()))
+            raise
+        except CheckpointError:
+            await self._journal.record(_result(call_id, "skipped", "Not run: no checkpoint could be taken."))
             raise
         except EXPECTED:
             raise

@@ -4,9 +4,14 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from agent import undo
+from agent.changes import describe_changes
+from agent.errors import BadRequestError
 from agent.journal import Journal
+from agent.receipt_text import describe_receipt
+from agent.toolbox import Toolbox
 from sessions.entries import Cleared, Part, Planned, Prompt, Said, Text
-from tools.files.documents import Documents
+from sessions.receipts import receipts_of
 from tools.policy.gate import MODES
 
 _INIT = (
@@ -21,7 +26,7 @@ _INIT = (
 class Invocation:
     argument: str
     journal: Journal
-    documents: Documents
+    toolbox: Toolbox
 
 
 @dataclass(frozen=True)
@@ -34,17 +39,64 @@ class Command:
     run: Callable[[Invocation], Awaitable[str]] | None = None
     expansion: str = ""
 
+    @property
+    def usage(self) -> str:
+        return f"/{self.name} {self.hint}".strip()
+
 
 async def _help(invocation: Invocation) -> str:
-    commands = [f"- `{f'/{c.name} {c.hint}'.strip()}`: {c.description}" for c in COMMANDS.values()]
+    commands = [f"- `{c.usage}`: {c.description}" for c in COMMANDS.values()]
     modes = [f"- `{mode}`: {description}" for mode, description in MODES.items()]
     return "\n".join(["**Commands**", "", *commands, "", "**Modes**", "", *modes])
 
 
 async def _clear(invocation: Invocation) -> str:
     await invocation.journal.record(Cleared(), Planned(steps=()))
-    invocation.documents.forget_seen()
+    invocation.toolbox.documents.forget_seen()
     return "The model has forgotten the conversation so far. The ledger still has it."
+
+
+async def _undo(invocation: Invocation) -> str:
+    return await undo.rewind(invocation.journal, invocation.toolbox, _number(invocation.argument or "1"))
+
+
+async def _rewind(invocation: Invocation) -> str:
+    if not invocation.argument:
+        return undo.list_turns(invocation.journal.history)
+    return await _undo(invocation)
+
+
+async def _redo(invocation: Invocation) -> str:
+    if invocation.argument:
+        raise BadRequestError("It brings back what the last undo took, and needs no more words.")
+    return await undo.redo(invocation.journal, invocation.toolbox)
+
+
+async def _diff(invocation: Invocation) -> str:
+    turns = undo.turns_of(invocation.journal.history)
+    count = len(turns) if invocation.argument.lower() == "all" else _number(invocation.argument or "1")
+    shown = [stored for turn in turns[-count:] for stored in turn]
+    return await describe_changes(shown, invocation.toolbox.checkpoints, invocation.toolbox.workspace.folders)
+
+
+async def _receipt(invocation: Invocation) -> str:
+    receipts = receipts_of(invocation.journal.session_id, invocation.journal.history.stored)
+    if not invocation.argument:
+        eventful = [receipt for receipt in receipts if receipt.model or receipt.files]
+        return describe_receipt(eventful[-1]) if eventful else "No turn has finished yet."
+    if (number := _number(invocation.argument)) > len(receipts):
+        raise BadRequestError(f"This session has {len(receipts)} finished turns.")
+    return describe_receipt(receipts[number - 1])
+
+
+async def _steer(invocation: Invocation) -> str:
+    raise BadRequestError("Say what the running turn should know.")
+
+
+def _number(argument: str) -> int:
+    if not re.fullmatch(r"0*[1-9]\d{0,8}", argument):
+        raise BadRequestError("That is not a whole number from 1 up.")
+    return int(argument)
 
 
 COMMANDS = {
@@ -53,6 +105,12 @@ COMMANDS = {
         Command("help", "List the commands and modes", run=_help),
         Command("clear", "Start afresh: the model forgets the conversation", run=_clear),
         Command("init", "Write an AGENTS.md for this project", "[what to stress]", expansion=_INIT),
+        Command("steer", "Tell the running turn something at its next step", "message", run=_steer),
+        Command("undo", "Take back the last turn: its files and its conversation", run=_undo),
+        Command("redo", "Bring back what the last undo or rewind took", run=_redo),
+        Command("rewind", "Take back the last N turns, or list them", "[N]", run=_rewind),
+        Command("diff", "Show what the last turn changed, or the last N", "[N | all]", run=_diff),
+        Command("receipt", "Show the receipt of the last turn, or of turn N", "[N]", run=_receipt),
     )
 }
 
@@ -63,16 +121,21 @@ def read_prompt(parts: Sequence[Part]) -> Prompt:
     command = COMMANDS.get(name)
     if command and command.expansion:
         return Prompt(parts=tuple(parts), expansion=f"{command.expansion}\n\n{argument}".strip())
+    if name == "steer" and argument:
+        return Prompt(parts=tuple(parts), expansion=argument, steering=True)
     # "/tmp is full" is a sentence, but "/hlep" alone is a slip.
     is_slip = bool(name) and not argument and len(parts) == 1
     return Prompt(parts=tuple(parts), local=command is not None or is_slip)
 
 
-async def run_command(prompt: Prompt, journal: Journal, documents: Documents) -> None:
+async def run_command(prompt: Prompt, journal: Journal, toolbox: Toolbox) -> None:
     name, argument = _split(prompt.parts)
     command = COMMANDS.get(name)
     if command and command.run:
-        text = await command.run(Invocation(argument, journal, documents))
+        try:
+            text = await command.run(Invocation(argument, journal, toolbox))
+        except BadRequestError as error:
+            text = f"{error} Use it as `{command.usage}`."
     else:
         text = f"There is no command `/{name}`. `/help` lists them."
     await journal.record(Said(text=text))

@@ -3,6 +3,7 @@
 import json
 import re
 
+from agent.markdown import fenced
 from agent.models.contract import Message, Request, ToolMessage, UserMessage
 from sessions import entries
 from sessions.entries import Entry, Image, Options, Part, Reply, Resource, Setup, Text, ToolCall, Usage
@@ -122,9 +123,3 @@ def _for_model(part: Part) -> Text | Image:
 def describe_resource(resource: Resource) -> str:
     place = resource.path or resource.uri
     return f"{place}, lines {resource.lines[0]}-{resource.lines[1]}" if resource.lines else place
-
-
-def fenced(text: str, language: str = "") -> str:
-    """`text` as a Markdown code block that nothing in it can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"

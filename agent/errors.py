@@ -1,6 +1,7 @@
 """The failures that reach the user. Each message names the cause and the remedy."""
 
 from sessions.errors import LedgerError
+from tools.errors import CheckpointError
 
 
 class AgentError(Exception):
@@ -36,7 +37,7 @@ class ModelError(AgentError):
         self.status = status  # of the HTTP response, if there was one
 
 
-EXPECTED = (AgentError, LedgerError)
+EXPECTED = (AgentError, LedgerError, CheckpointError)
 
 
 def unexpected(error: BaseException) -> AgentError:

@@ -1,16 +1,18 @@
 """A session's entries in memory: the whole tree, and the branch that leads to its head."""
 
 from collections.abc import Iterator
+from datetime import datetime
+from itertools import takewhile
 
 from agent.conversation import Conversation
 from sessions import entries
 from sessions.chain import Stored
-from sessions.entries import Entry
 from sessions.errors import LedgerError
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, imported: int = 0) -> None:
+        self.imported = imported  # this many entries were written elsewhere, and give no rights here
         self.stored: list[Stored] = []
         self.branch: list[Stored] = []
         self.conversation = Conversation()
@@ -37,7 +39,7 @@ class History:
         self.conversation.add(stored.entry)
 
         match stored.entry:
-            case entries.Answered(choice="always", grants=grants):
+            case entries.Answered(choice="always", grants=grants) if stored.seq > self.imported:
                 self.grants.update(grants)
             case entries.Reply(calls=calls, usage=usage):
                 self.call_ids.update(call.id for call in calls)
@@ -52,12 +54,24 @@ class History:
             seq = branch[-1].parent
         return branch[::-1]
 
-    def open_turn(self) -> list[Entry]:
-        """The entries of the turn that has not ended, if there is one."""
-        return list(self._since_last_ending())[::-1]
+    def command_times(self) -> Iterator[tuple[int, int]]:
+        """When each command began and ended, in nanoseconds."""
+        commands, started = set[str](), dict[str, str]()
+        for stored in self.stored:
+            match stored.entry:
+                case entries.Announced(call_id=call_id, card=card) if card.command:
+                    commands.add(call_id)
+                case entries.Started(call_id=call_id) if call_id in commands:
+                    started[call_id] = stored.time
+                case entries.Result(call_id=call_id) if call_id in started:
+                    yield _nanoseconds(started[call_id]), _nanoseconds(stored.time)
 
-    def _since_last_ending(self) -> Iterator[Entry]:
-        for stored in reversed(self.branch):
-            if isinstance(stored.entry, entries.TurnEnded):
-                return
-            yield stored.entry
+    def open_turn(self) -> list[Stored]:
+        """The entries of the turn that has not ended, if there is one."""
+        return list(takewhile(lambda s: not isinstance(s.entry, entries.TurnEnded), reversed(self.branch)))[
+            ::-1
+        ]
+
+
+def _nanoseconds(time: str) -> int:
+    return int(datetime.fromisoformat(time).timestamp() * 1e9)

@@ -37,6 +37,10 @@ class Home:
     def log(self) -> Path:
         return self.data_folder / "logs" / "talaria.log"
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.data_folder / "checkpoints"
+
     def output(self, session_id: str) -> Path:
         """The folder for a session's tool output that was too long for the model."""
         return self.data_folder / "output" / session_id

@@ -15,10 +15,12 @@ from agent.home import Home
 from agent.models.catalogue import Catalogue
 from agent.session import Session, folders_of
 from agent.settings import Loaded, Settings, load_settings
+from sessions.chain import storable
 from sessions.entries import Options
 from sessions.ledger import Ledger, SessionRecord
 from tools.backends.local import LocalWorkspace
 from tools.cancellation import uninterrupted
+from tools.checkpoints import retention
 from tools.shell.processes import Processes
 
 Connect = Callable[[str], Door]  # given a session's id
@@ -78,15 +80,33 @@ class Host:
             self._register(session)
             return session
 
+    async def fork(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
+        """Open a copy of a stored session, which from then on goes its own way."""
+        source = await self.ledger.get(session_id)
+        options = await _with_checked_folders(source.options.model_copy(update=chosen))
+        record = await self.ledger.fork(session_id, options)
+        if record.imported < record.head:
+            await asyncio.to_thread(retention.share, self.home.checkpoints, session_id, record.id)
+        return await self.open(connect, record.id)
+
     async def close(self, session_id: str) -> None:
         """Cancel the session's turns and end its processes. It stays in the ledger."""
         if session := self.sessions.pop(session_id, None):
             await uninterrupted(session.close())
 
-    async def delete(self, session_id: str) -> None:
-        await self.close(session_id)
-        await self.ledger.delete(session_id)
-        await asyncio.to_thread(shutil.rmtree, self.home.output(session_id), ignore_errors=True)
+    async def delete(self, *session_ids: str) -> None:
+        """Remove sessions, with their long output and their checkpoints."""
+        for session_id in session_ids:
+            await self.ledger.get(session_id)  # so that only a real id ever becomes part of a path
+            await self.close(session_id)
+        most_bytes = (await self.settings()).settings.limits.checkpoint_project_bytes
+        # Files go first: after a crash the session is still there, to be deleted again.
+        for session_id in session_ids:
+            await asyncio.to_thread(shutil.rmtree, self.home.output(session_id), ignore_errors=True)
+        try:
+            await asyncio.to_thread(retention.forget, self.home.checkpoints, list(session_ids), most_bytes)
+        finally:
+            await self.ledger.delete(list(session_ids))
 
     async def shut_down(self) -> None:
         """Close every session, end every child process, and close the ledger."""
@@ -135,6 +155,8 @@ def absolute_folder(field: str, path: str) -> str:
     """`path` in its one spelling. `field` names it in the error."""
     if not os.path.isabs(path) or "\0" in path:
         raise BadRequestError(f"{field}: {path!r} is not an absolute path.")
+    if storable(path) != path:
+        raise BadRequestError(f"{field}: the name {path!a} is not valid Unicode. Rename the folder.")
     return os.path.normpath(path)
 
 

@@ -8,15 +8,15 @@ from agent.history import History
 from agent.narration import Narrator
 from sessions.chain import Stored
 from sessions.entries import Entry
-from sessions.ledger import Ledger
+from sessions.ledger import Ledger, SessionRecord
 from sessions.queue import Lease
 from tools.cancellation import uninterrupted
 
 
 class Journal:
-    def __init__(self, ledger: Ledger, session_id: str) -> None:
-        self.session_id = session_id
-        self.history = History()
+    def __init__(self, ledger: Ledger, record: SessionRecord) -> None:
+        self.session_id = record.id
+        self.history = History(record.imported)
         self.listeners: list[Listener] = []
         self.lease: Lease | None = None  # set while this process may write
         self._ledger = ledger

@@ -19,19 +19,18 @@ from agent.models.in_use import ModelInUse
 from agent.models.scripted import is_scripted
 from agent.plan import plan_tool
 from agent.question import question_tool
+from agent.recall import recall_tool
 from agent.settings import Settings
 from agent.settling import holding, recover
 from agent.steps import TurnSteps
 from agent.toolbox import Toolbox
 from agent.turn import Turn
-from sessions.entries import Options, Part, Prompt, Resource, StopReason, Text
+from sessions.entries import Options, Part, Prompt, StopReason, Text
 from sessions.ledger import Ledger, SessionRecord
 from sessions.queue import Lease
 from tools.cancellation import uninterrupted
 from tools.registry import WORKSPACE_TOOLS
 from tools.workspace import Folders, Workspace
-
-_TITLE_CHARS = 70
 
 
 def folders_of(options: Options) -> Folders:
@@ -56,7 +55,7 @@ class Session:
         self.settings = settings
         self.door = door
         self.workspace = workspace
-        self.journal = Journal(ledger, record.id)
+        self.journal = Journal(ledger, record)
         self.notices: list[Notice] = []  # kept for the next turn, since editors show nothing between turns
         self.model = ModelInUse(catalogue, settings, self.journal)
         self._ledger = ledger
@@ -65,13 +64,18 @@ class Session:
         self._turns: list[Turn] = []
         self._line: list[asyncio.Task[Any]] = []  # what holds or awaits the lease in this process, in order
         self._toolbox = Toolbox(
-            (*WORKSPACE_TOOLS, plan_tool(self.journal), question_tool(self.journal, door.approver)),
+            (
+                *WORKSPACE_TOOLS,
+                plan_tool(self.journal),
+                question_tool(self.journal, door.approver),
+                recall_tool(ledger, record.id),
+            ),
             workspace,
             door.buffers,
             mode=lambda: self.options.mode,
             journal=self.journal,
             home=home,
-            limits=settings.limits,
+            settings=settings,
         )
 
     def submit(self, parts: Sequence[Part]) -> Turn:
@@ -80,7 +84,15 @@ class Session:
             raise BadRequestError("prompt: it is empty.")
         earlier = [task for task in self._line if not task.done()]
         prompt = commands.read_prompt(parts)
-        turn = Turn(prompt, self._work, self.journal, self._queue, earlier, self.settings.limits.lease_s)
+        turn = Turn(
+            prompt,
+            self._work,
+            self.journal,
+            self._queue,
+            self.workspace,
+            earlier,
+            self.settings.limits.lease_s,
+        )
         self._turns = [*(turn for turn in self._turns if not turn.task.done()), turn]
         self._line = [*earlier, turn.task]
         return turn
@@ -105,10 +117,12 @@ class Session:
 
     async def _restore(self) -> None:
         await self.journal.catch_up()
+        for start, end in self.journal.history.command_times():
+            self._toolbox.documents.command_ran(start, end)
         claim = await self._queue.claim(None)
         if isinstance(claim, Lease):
             async with holding(claim, self.journal, self.settings.limits.lease_s):
-                await recover(self.journal, claim)
+                await recover(self.journal, claim, self.workspace)
 
     async def replay(self) -> None:
         await self.journal.replay(self.door.listener)
@@ -125,7 +139,7 @@ class Session:
         while self.notices:
             self.journal.emit(self.notices.pop(0))
         if prompt.local:
-            await commands.run_command(prompt, self.journal, self._toolbox.documents)
+            await commands.run_command(prompt, self.journal, self._toolbox)
             return "end_turn"
         if is_scripted(self.options.model):
             detail = f"The replies come from {self.options.model}, not from a language model."
@@ -148,11 +162,6 @@ class Session:
     async def _name_after(self, prompt: Prompt) -> None:
         self.title = (await self._ledger.get(self.id)).title
         if self.title is None:
-            names = (
-                p.text if isinstance(p, Text) else p.name if isinstance(p, Resource) else ""
-                for p in prompt.parts
-            )
-            words = " ".join(" ".join(name[:1_000] for name in names).split()) or "Image"
-            self.title = words if len(words) <= _TITLE_CHARS else words[: _TITLE_CHARS - 1].rstrip() + "…"
+            self.title = prompt.summary()
             await self._ledger.set_title(self.id, self.title)
         self.journal.emit(Titled(self.title))

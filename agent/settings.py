@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -20,6 +22,7 @@ from pydantic import (
 
 from agent.errors import ConfigError
 from agent.home import Home
+from agent.models.providers import BUILT_IN_NAMES
 from sessions.entries import Mode
 from tools.files.text import plain_text
 from tools.limits import MIB, ToolLimits
@@ -41,21 +44,37 @@ class Limits(ToolLimits):
     lease_s: float = Field(5, ge=1)
 
 
+def _model_name(name: str) -> str:
+    if not all(name.partition("/")):
+        raise ValueError("a model is named provider/name, as in openai/gpt-5.5")
+    return name
+
+
+def _address(url: str) -> str:
+    if not urlsplit(url).hostname or urlsplit(url).port == 0:  # `port` raises if it is out of range
+        raise ValueError("that is not a server's address")
+    return url
+
+
+ModelName = Annotated[str, AfterValidator(_model_name)]
+
+
 class ProviderSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    base_url: str | None = Field(None, pattern=r"^(?i)https?://\S+$")
+    base_url: Annotated[str, Field(pattern=r"^(?i)https?://\S+$"), AfterValidator(_address)] | None = None
     key_variable: str | None = None
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    model: str | None = None
-    models: tuple[str, ...] = ()
+    model: ModelName | None = None
+    models: tuple[ModelName, ...] = ()
     mode: Annotated[Mode, BeforeValidator(lambda value: str(value).strip().lower())] = "ask"
     context_tokens: PositiveInt | None = None
     find_local_servers: bool = True
+    checkpoints: bool = True
     providers: dict[str, ProviderSettings] = {}
     limits: Limits = Field(default_factory=Limits)
 
@@ -85,7 +104,9 @@ def load_settings(home: Home, environ: Mapping[str, str], cwd: Path | None = Non
     except ValidationError as error:
         fault = error.errors()[0]
         variable = next(name for name, key in _VARIABLES.items() if key == fault["loc"][0])
-        raise ConfigError(f"{variable}={environ[variable]}: {fault['msg']}.") from error
+        raise ConfigError(
+            f"{variable}={environ[variable]}: {fault['msg'].removeprefix('Value error, ')}."
+        ) from error
 
 
 def read_config_text(path: Path) -> str:
@@ -117,7 +138,7 @@ def _read(path: Path) -> Table:
     text = read_config_text(path)
     try:
         table = _parse(text)
-        Settings.model_validate(table)
+        settings = Settings.model_validate(table)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         number, line = _first_bad_line(text)
         raise ConfigError(f"{path}, line {number}: {error}. The line is: {line[:200]}") from error
@@ -125,8 +146,15 @@ def _read(path: Path) -> Table:
         fault = error.errors()[0]
         keys = [part for part in fault["loc"] if isinstance(part, str)]
         message = _unknown_key(keys) if fault["type"] == "extra_forbidden" else fault["msg"]
-        raise ConfigError(f"{path}, line {_line_of(text, keys)}, key {'.'.join(keys)}: {message}.") from error
+        raise _bad_key(path, text, keys, message.removeprefix("Value error, ")) from error
+    for name, provider in settings.providers.items():
+        if name not in BUILT_IN_NAMES and not provider.base_url:
+            raise _bad_key(path, text, ["providers", name], "a provider of your own needs a base_url")
     return table
+
+
+def _bad_key(path: Path, text: str, keys: Sequence[str], message: str) -> ConfigError:
+    return ConfigError(f"{path}, line {_line_of(text, keys)}, key {'.'.join(keys)}: {message}.")
 
 
 def _parse(text: str) -> Table:

@@ -4,11 +4,25 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
+from agent.changes import changes_in
 from agent.journal import Journal
-from sessions.entries import Entry, Prompt, Reply, Result, Started, StopReason, TurnEnded
+from sessions.entries import (
+    Changed,
+    Entry,
+    Prompt,
+    Redone,
+    Reply,
+    Result,
+    Started,
+    StopReason,
+    TurnEnded,
+    Undone,
+)
 from sessions.errors import LedgerError
 from sessions.queue import Lease
+from tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +31,11 @@ _NOTES = {
     "cancelled": "The user cancelled the previous turn.",
     "interrupted": "The previous turn was cut short because Talaria stopped.",
     "max_tokens": "Your last reply hit the token limit, so no call in it was run. Take smaller steps.",
+}
+_CUT_SHORT = {
+    "prompt": "Talaria stopped in the middle of it. Nothing was run again; send a prompt to go on.",
+    "undone": "Talaria stopped while it was restoring files. To finish, send /redo and then undo again.",
+    "redone": "Talaria stopped while it was restoring files. To finish, send /undo and then /redo.",
 }
 _UNKNOWN = (
     "Talaria stopped while this call was running, so its outcome is unknown: it may have done all, some or "
@@ -53,17 +72,18 @@ async def holding(
 
 async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live: bool = True) -> None:
     """End the open turn, giving a result to each call that has none."""
-    turn = journal.history.open_turn()
-    local = any(isinstance(entry, Prompt) and entry.local for entry in turn)
+    turn = [stored.entry for stored in journal.history.open_turn()]
+    local = not any(isinstance(entry, Prompt) and not entry.local for entry in turn)
     ending = TurnEnded(reason=reason, detail=detail, note="" if local else _NOTES.get(reason, ""))
     await journal.record(*_missing_results(turn, reason), ending, live=live)
 
 
-async def recover(journal: Journal, lease: Lease) -> None:
+async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
     await journal.catch_up()
-    if journal.history.open_turn():
-        detail = "Talaria stopped in the middle of it. Nothing was run again; send a prompt to go on."
+    if turn := journal.history.open_turn():
+        await _clean_up([stored.entry for stored in turn if stored.seq > journal.history.imported], workspace)
+        detail = _CUT_SHORT.get(turn[0].entry.kind, _CUT_SHORT["prompt"])
         await settle(journal, "interrupted", detail, live=False)
     for stray in await lease.strays():
         if stray.withdrawn:
@@ -78,6 +98,14 @@ async def recover(journal: Journal, lease: Lease) -> None:
         if stray.prompt.local:
             ending = TurnEnded(reason=ending.reason, detail="This command was not run.")
         await journal.record(stray.prompt, ending, admission=stray.id, live=stray.withdrawn)
+
+
+async def _clean_up(turn: list[Entry], workspace: Workspace) -> None:
+    answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
+    unfinished = [e for e in turn if isinstance(e, Started | Changed) and e.call_id not in answered]
+    writing = [e for e in (*turn[:1], *unfinished) if isinstance(e, Changed | Undone | Redone)]
+    owner = next((entry.owner for entry in unfinished if isinstance(entry, Started)), "")
+    await workspace.clean_up_after(owner, [Path(change.path) for change in changes_in(writing)])
 
 
 def _missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:

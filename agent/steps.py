@@ -23,6 +23,10 @@ class TurnSteps:
 
     async def brief(self) -> None:
         await self.briefing.state(self.options())
+        assert self.journal.lease is not None
+        for admission in await self.journal.lease.steering():
+            await self.journal.record(admission.prompt, admission=admission.id, live=admission.is_ours)
+            self.unread.append(admission.prompt)
         touched, self.calls.touched = self.calls.touched, []
         while self.unread:
             touched += await self.briefing.attachments(self.unread.pop(0))

@@ -4,13 +4,15 @@ import uuid
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from agent.changes import JournalWitness
 from agent.events import CallOutput
 from agent.home import Home
 from agent.journal import Journal
+from agent.settings import Settings
 from sessions.entries import Mode
+from tools.checkpoints.keeper import Checkpoints
 from tools.contract import Context, Tool
 from tools.files.documents import Documents
-from tools.limits import ToolLimits
 from tools.live import LiveOutput
 from tools.policy.gate import Gate
 from tools.workspace import Buffers, Workspace
@@ -26,10 +28,20 @@ class Toolbox:
         mode: Callable[[], Mode],
         journal: Journal,
         home: Home,
-        limits: ToolLimits,
+        settings: Settings,
     ) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self.workspace = workspace
+        limits = settings.limits
+        self.checkpoints = Checkpoints(
+            home.checkpoints,
+            journal.session_id,
+            workspace,
+            limits,
+            JournalWitness(journal),
+            excluded=(home.config_folder, home.data_folder),
+            enabled=settings.checkpoints,
+        )
         self.documents = Documents(
             workspace, buffers, limits.editable_bytes, lambda p: self.gate().may_read(p)
         )
@@ -51,4 +63,6 @@ class Toolbox:
     def context(self, call_id: str = "") -> Context:
         output = LiveOutput(lambda text: self._journal.emit(CallOutput(call_id, text)))
         spill_file = self._home.output(self._journal.session_id) / f"{uuid.uuid4().hex[:12]}.txt"
-        return Context(call_id, self.workspace, self.documents, self._limits, spill_file, output)
+        return Context(
+            call_id, self.workspace, self.documents, self.checkpoints, self._limits, spill_file, output
+        )

@@ -15,12 +15,16 @@ from agent.settling import holding, recover, settle
 from sessions.entries import Entry, Prompt, Reply, Said, StopReason, Usage, total_usage
 from sessions.errors import LedgerError
 from sessions.queue import Admission, Delivered, Lease, Obstacle, Queue
+from tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 Work = Callable[[Prompt], Awaitable[StopReason]]
 
 _POLL_S = 0.03
+_QUEUED = "Queued: this prompt will run when the current turn ends"
+_WAITING = "Waiting: another Talaria process is running a turn in this session"
+_STEERING = "Steering: the running turn will get this at its next step"
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,14 @@ class Turn:
         work: Work,
         journal: Journal,
         queue: Queue,
+        workspace: Workspace,
         earlier: Sequence[asyncio.Task[Any]],
         lease_s: float,
     ) -> None:
         self._work = work
         self._journal = journal
         self._queue = queue
+        self._workspace = workspace
         self._lease_s = lease_s
         self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._run(prompt, list(earlier)))
@@ -93,8 +99,9 @@ class Turn:
         self, admission: Admission, earlier: list[asyncio.Task[Any]]
     ) -> Lease | Delivered | None:
         """None if the turn was cancelled first."""
-        if earlier and not admission.prompt.steering:
-            self._journal.emit(Notice("info", "Queued: this prompt will run when the current turn ends"))
+        steering = Notice("info", _STEERING) if admission.prompt.steering else None
+        if earlier:
+            self._journal.emit(steering or Notice("info", _QUEUED))
         while earlier:
             await asyncio.wait([earlier.pop(), self._cancelled], return_when=asyncio.FIRST_COMPLETED)
             if self._cancelled.done():
@@ -107,9 +114,7 @@ class Turn:
             if not isinstance(claim, Obstacle):
                 return claim
             if watched is None:
-                self._journal.emit(
-                    Notice("info", "Waiting: another Talaria process is running a turn in this session")
-                )
+                self._journal.emit(steering or Notice("info", _WAITING))
             if claim != watched:
                 watched, since = claim, time.monotonic()
             await self._journal.catch_up()
@@ -119,7 +124,7 @@ class Turn:
     async def _run_with(self, lease: Lease, admission: Admission) -> Ending:
         journal = self._journal
         async with holding(lease, journal, self._lease_s) as lost:
-            await recover(journal, lease)
+            await recover(journal, lease, self._workspace)
             await journal.record(admission.prompt, admission=admission.id)
             start = journal.history.head
             reason, error = await self._do_work(admission.prompt, lost)

@@ -3,8 +3,10 @@
 This is a file format: a field may be added with a default, but none may be renamed or removed.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
+from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict
 
@@ -26,6 +28,7 @@ class Options(Shape):
     extra_roots: tuple[str, ...] = ()
     mode: Mode = "ask"
     model: str | None = None
+    role: str | None = None
     client_prompt: str = ""
     client_prompt_overrides: bool = False
 
@@ -93,6 +96,7 @@ class Diff(Shape):
     path: str
     old: str | None  # None: the file did not exist
     new: str | None  # None: the file is deleted
+    skipped: int = 0  # lines that come before these texts, in a file too long to show whole
 
 
 class Location(Shape):
@@ -116,6 +120,29 @@ class PlanStep(Shape):
     status: Literal["pending", "in_progress", "completed"]
 
 
+class Version(Shape):
+    """What was at a path."""
+
+    kind: Literal["file", "link", "folder", "ignored"]
+    blob: str = ""  # git's id for its content, in the project's checkpoint store; empty if none was kept
+    mode: int | None = None
+
+
+class Change(Shape):
+    path: str  # escaped
+    before: Version | None
+    after: Version | None
+
+
+def escape_path(path: str) -> str:
+    """`path` with each % and each byte that is not UTF-8 as %XX, since JSON can hold only text."""
+    return re.sub("[%\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)
+
+
+def unescape_path(path: str) -> str:
+    return unquote(path, errors="surrogateescape")
+
+
 class Setup(Shape):
     """The start of every request, frozen before the first one."""
 
@@ -124,6 +151,8 @@ class Setup(Shape):
     tools: tuple[ToolSpec, ...]
     options: Options
     sources: tuple[str, ...] = ()  # instruction files that `system` holds
+    memories: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
 
 
 class Configured(Shape):
@@ -143,6 +172,17 @@ class Prompt(Shape):
     local: bool = False  # a slash command that the model never sees
     steering: bool = False  # delivered into a running turn
 
+    def text(self) -> str:
+        """The words, with each attachment's name in its place."""
+        return " ".join(
+            part.text if isinstance(part, Text) else part.name if isinstance(part, Resource) else "[image]"
+            for part in self.parts
+        )
+
+    def summary(self, most_chars: int = 70) -> str:
+        words = " ".join(self.text()[:5_000].split())
+        return words if len(words) <= most_chars else words[: most_chars - 1].rstrip() + "…"
+
 
 class Note(Shape):
     """Talaria's words to the model."""
@@ -150,6 +190,8 @@ class Note(Shape):
     kind: Literal["note"] = "note"
     text: str
     sources: tuple[str, ...] = ()  # instruction files that `text` holds
+    memories: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
 
 
 class Said(Shape):
@@ -210,6 +252,16 @@ class Started(Shape):
     call_id: str
     allowed_by: str
     backend: str
+    owner: str = ""  # marks the processes that it starts, so that they can be found after a crash
+
+
+class Changed(Shape):
+    """What a call does to files: stored before an edit, and after a command."""
+
+    kind: Literal["changed"] = "changed"
+    call_id: str
+    changes: tuple[Change, ...]
+    gap: str = ""  # why they are not known
 
 
 class Result(Shape):
@@ -232,6 +284,21 @@ class Cleared(Shape):
     kind: Literal["cleared"] = "cleared"
 
 
+class Undone(Shape):
+    """Begins a branch from before the turns taken back. It is stored before its `changes` are made."""
+
+    kind: Literal["undone"] = "undone"
+    tip: int  # the end of the branch that is left
+    changes: tuple[Change, ...]
+
+
+class Redone(Shape):
+    """Goes on from the `tip` of an undo, and takes that undo's changes back."""
+
+    kind: Literal["redone"] = "redone"
+    changes: tuple[Change, ...]
+
+
 class TurnEnded(Shape):
     kind: Literal["turn_ended"] = "turn_ended"
     reason: StopReason
@@ -251,9 +318,12 @@ Entry = (
     | Asked
     | Answered
     | Started
+    | Changed
     | Result
     | Planned
     | Cleared
+    | Undone
+    | Redone
     | TurnEnded
 )
 

@@ -4,8 +4,9 @@ import sqlite3
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from sessions import chain
+from sessions import chain, search
 from sessions.chain import Stored
 from sessions.database import Database
 from sessions.entries import Options
@@ -13,7 +14,7 @@ from sessions.errors import LedgerError, UnknownSessionError
 from sessions.presence import Presence
 from sessions.queue import Queue
 
-_SELECT = "SELECT id, options, title, created, updated, head, head_hash FROM sessions"
+_SELECT = "SELECT id, options, title, created, updated, head, head_hash, imported FROM sessions"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class SessionRecord:
     updated: str
     head: int
     head_hash: str
+    imported: int  # this many entries were written elsewhere, and give no rights here
 
 
 class Ledger:
@@ -76,8 +78,40 @@ class Ledger:
         query = "UPDATE sessions SET title = ? WHERE id = ?"
         await self._update(query, chain.storable(title), session_id=session_id)
 
-    async def delete(self, session_id: str) -> None:
-        await self._update("DELETE FROM sessions WHERE id = ?", session_id=session_id)
+    async def fork(self, session_id: str, options: Options) -> SessionRecord:
+        """A new session with the same entries, up to the end of the last finished turn."""
+
+        def transaction(db: sqlite3.Connection) -> SessionRecord:
+            source, rows = select_session(db, session_id), chain.select(db, session_id)
+            while rows and rows[-1].kind != "turn_ended":
+                rows.pop()
+            fork_id = insert_session(db, options, source.title)
+            chain.insert(db, fork_id, rows)
+            # What was allowed and changed in one folder says nothing about another.
+            imported = source.imported if options.cwd == source.options.cwd else len(rows)
+            query = "UPDATE sessions SET updated = created, imported = ? WHERE id = ?"
+            db.execute(query, (min(imported, len(rows)), fork_id))
+            return select_session(db, fork_id)
+
+        return await self.database.write(transaction)
+
+    async def idle_since(self, time: str) -> list[SessionRecord]:
+        """Sessions last used before `time`, with no turn running or waiting."""
+
+        def transaction(db: sqlite3.Connection) -> list[SessionRecord]:
+            query = "SELECT session, owner FROM leases UNION SELECT session, owner FROM admissions"
+            busy = {session for session, owner in db.execute(query) if self._presence.is_alive(owner)}
+            rows = db.execute(f"{_SELECT} WHERE updated < ? ORDER BY updated", (time,))
+            return [_record(*row) for row in rows if row[0] not in busy]
+
+        return await self.database.write(transaction)
+
+    async def delete(self, session_ids: list[str]) -> None:
+        def transaction(db: sqlite3.Connection) -> None:
+            search.forget(db, session_ids)
+            db.executemany("DELETE FROM sessions WHERE id = ?", [(each,) for each in session_ids])
+
+        await self.database.write(transaction)
 
     def queue(self, session_id: str) -> Queue:
         return Queue(self.database, self._presence, session_id)
@@ -103,11 +137,20 @@ class Ledger:
             raise UnknownSessionError(session_id)
 
 
-def insert_session(db: sqlite3.Connection, options: Options, title: str | None = None) -> str:
-    session_id, time = str(uuid.uuid4()), chain.now()
+def insert_session(
+    db: sqlite3.Connection, options: Options, title: str | None = None, session_id: str | None = None
+) -> str:
+    session_id, time = session_id or str(uuid.uuid4()), chain.now()
     db.execute(
         "INSERT INTO sessions (id, cwd, options, title, created, updated) VALUES (?, ?, ?, ?, ?, ?)",
-        (session_id, chain.storable(options.cwd), chain.to_json(options), title, time, time),
+        (
+            session_id,
+            chain.storable(options.cwd),
+            chain.to_json(options),
+            title and chain.storable(title),
+            time,
+            time,
+        ),
     )
     return session_id
 
@@ -119,11 +162,9 @@ def select_session(db: sqlite3.Connection, session_id: str) -> SessionRecord:
     return _record(*row)
 
 
-def _record(
-    session_id: str, options: str, title: str | None, created: str, updated: str, head: int, head_hash: str
-) -> SessionRecord:
+def _record(session_id: str, options: str, *rest: Any) -> SessionRecord:
     try:
         parsed = Options.model_validate_json(options)
     except ValueError as error:
         raise LedgerError(f"The options of session {session_id} are damaged. Restore a backup.") from error
-    return SessionRecord(session_id, parsed, title, created, updated, head, head_hash)
+    return SessionRecord(session_id, parsed, *rest)

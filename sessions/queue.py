@@ -19,6 +19,7 @@ class Admission:
     id: int
     prompt: Prompt
     withdrawn: bool = False
+    is_ours: bool = True  # this process sent it
 
 
 @dataclass(frozen=True)
@@ -71,15 +72,21 @@ class Lease:
         def transaction(db: sqlite3.Connection) -> list[Admission]:
             query = "SELECT id, prompt, owner FROM admissions WHERE session = ? ORDER BY id"
             rows = db.execute(query, (self._session_id,)).fetchall()
-            return [_admission(*row) for row in rows if not self._presence.is_alive(row[2])]
+            return [self._admission(*row) for row in rows if not self._presence.is_alive(row[2])]
 
         return await self._database.write(transaction)
 
     async def steering(self) -> list[Admission]:
         """Admissions that ask to join the running turn."""
         query = "SELECT id, prompt, owner FROM admissions WHERE session = ? AND steering ORDER BY id"
-        rows = await self._database.read(lambda db: db.execute(query, (self._session_id,)).fetchall())
-        return [admission for row in rows if not (admission := _admission(*row)).withdrawn]
+        admissions = await self._database.read(
+            lambda db: [self._admission(*row) for row in db.execute(query, (self._session_id,))]
+        )
+        return [admission for admission in admissions if not admission.withdrawn]
+
+    def _admission(self, admission_id: int, prompt: str, owner: str | None) -> Admission:
+        is_ours = owner == self._presence.name()
+        return Admission(admission_id, Prompt.model_validate_json(prompt), owner is None, is_ours)
 
     def _beat(self, db: sqlite3.Connection) -> None:
         query = "UPDATE leases SET beat = beat + 1 WHERE session = ? AND token = ?"
@@ -160,10 +167,6 @@ class Queue:
             if self._presence.is_alive(owner):
                 return Obstacle(admission=admission_id)
         return None
-
-
-def _admission(admission_id: int, prompt: str, owner: str | None) -> Admission:
-    return Admission(admission_id, Prompt.model_validate_json(prompt), withdrawn=owner is None)
 
 
 def _require_session(db: sqlite3.Connection, session_id: str) -> None:

@@ -15,7 +15,8 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             created TEXT NOT NULL,
             updated TEXT NOT NULL,
             head INTEGER NOT NULL DEFAULT 0,
-            head_hash TEXT NOT NULL DEFAULT ''
+            head_hash TEXT NOT NULL DEFAULT '',
+            imported INTEGER NOT NULL DEFAULT 0
         )""",
         "CREATE INDEX sessions_by_time ON sessions (updated, id)",
         "CREATE INDEX sessions_by_folder ON sessions (cwd, updated, id)",

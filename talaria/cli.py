@@ -1,13 +1,13 @@
 """The `talaria` command. Each subcommand imports what it needs when it runs, so that none slows another."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from talaria import __version__
-from talaria.hosting import with_host
+from talaria.hosting import current_folder, with_host
+from talaria.ledger_cli import AsJson, ledger_app
 
 app = typer.Typer(
     help="A coding agent that editors launch over the Agent Client Protocol.",
@@ -16,8 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-sessions_app = typer.Typer(help="Look at stored sessions.", no_args_is_help=True)
-app.add_typer(sessions_app, name="sessions")
+app.add_typer(ledger_app)
 
 
 class ModeName(StrEnum):
@@ -29,8 +28,6 @@ class ModeName(StrEnum):
 
 Model = Annotated[str | None, typer.Option(metavar="PROVIDER/NAME", help="The model to use.")]
 Mode = Annotated[ModeName | None, typer.Option(case_sensitive=False, help="What may happen unasked.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-SessionId = Annotated[str, typer.Argument(metavar="SESSION", help="A session's id, or the start of it.")]
 
 
 def _chosen(model: str | None, mode: ModeName | None) -> dict[str, str]:
@@ -91,7 +88,9 @@ def run(
     except ValueError as error:
         raise typer.BadParameter(str(error)) from error
     with_host(
-        lambda host: run_task(host, Task(text, Path.cwd(), _chosen(model, mode), resume, session, as_json))
+        lambda host: run_task(
+            host, Task(text, current_folder(), _chosen(model, mode), resume, session, as_json)
+        )
     )
 
 
@@ -128,23 +127,3 @@ def doctor(model: Model = None, as_json: AsJson = False) -> None:
     from talaria.doctor import run_doctor
 
     with_host(lambda host: run_doctor(host, model, as_json=as_json))
-
-
-@sessions_app.command("list")
-def list_sessions(
-    here: Annotated[bool, typer.Option("--here", help="Only this folder's.")] = False,
-    limit: Annotated[int | None, typer.Option(min=1, help="At most this many.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """List sessions, latest first."""
-    from talaria import sessions
-
-    with_host(lambda host: sessions.list_sessions(host, Path.cwd() if here else None, limit, as_json=as_json))
-
-
-@sessions_app.command("show")
-def show_session(session: SessionId, as_json: AsJson = False) -> None:
-    """Print a session."""
-    from talaria import sessions
-
-    with_host(lambda host: sessions.show_session(host, session, as_json=as_json))

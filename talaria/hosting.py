@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import NoReturn
 
 from agent.errors import EXPECTED, BadRequestError
@@ -11,6 +12,13 @@ from agent.host import Host
 from agent.logs import start_logging
 
 DONE, FAILED, BAD_USAGE = 0, 1, 2
+
+
+def current_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError as error:
+        raise BadRequestError("The current folder no longer exists. Change to one that does.") from error
 
 
 def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:

@@ -61,6 +61,10 @@ async def run_task(host: Host, task: Task) -> int:
             print(json.dumps({"session": None, "stop_reason": "failed", "error": str(error)}))
         raise
 
+    if task.session or task.continues:
+        printer.line(
+            f"Continuing {session.id[:8]} in {session.options.cwd}, in {session.options.mode} mode.", "cyan"
+        )
     turn = session.submit([Text(text=task.text)])
     with on_stop_signals(turn.cancel):
         ending = await turn.ending()

@@ -5,13 +5,15 @@ import sys
 from datetime import datetime
 from pathlib import Path
 
-from agent.errors import BadRequestError
+from agent.errors import AgentError, BadRequestError
 from agent.history import History
 from agent.host import Host
 from agent.narration import Narrator
 from sessions.errors import UnknownSessionError
 from sessions.ledger import SessionRecord
+from sessions.search import search
 from talaria.terminal import Printer, visible
+from tools.files.text import plain_text
 
 
 async def find_session(host: Host, prefix: str) -> SessionRecord:
@@ -42,6 +44,17 @@ def describe_session(record: SessionRecord) -> dict[str, object]:
     }
 
 
+def read_text(path: Path) -> str:
+    """A file that the user names, however it was saved. A lone - is standard input."""
+    try:
+        text = plain_text(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
+    except OSError as error:
+        raise AgentError(f"Cannot read {path}: {error.strerror}.") from error
+    if text is None:
+        raise AgentError(f"{path} is not a text file.")
+    return text
+
+
 def local_time(stamp: str) -> str:
     return datetime.fromisoformat(stamp).astimezone().strftime("%Y-%m-%d %H:%M")
 
@@ -53,9 +66,44 @@ async def list_sessions(host: Host, cwd: Path | None, limit: int | None, *, as_j
     elif not records:
         print("There are no sessions yet.", file=sys.stderr)
     else:
-        for record in records:
-            title = record.title or "(no prompt yet)"
-            print(visible(f"{record.id[:8]}  {local_time(record.updated)}  {title}  ({record.options.cwd})"))
+        print(*map(_line, records), sep="\n")
+
+
+async def search_sessions(host: Host, words: str, cwd: Path | None, limit: int, *, as_json: bool) -> None:
+    matches = await search(host.ledger.database, words, cwd=str(cwd) if cwd else None, limit=limit)
+    found = [(await host.ledger.get(match.session), match) for match in matches]
+    if as_json:
+        rows = [describe_session(r) | {"seq": m.seq, "kind": m.kind, "excerpt": m.excerpt} for r, m in found]
+        print(json.dumps(rows, indent=2))
+    elif not found:
+        print("No session has all of these words.", file=sys.stderr)
+    else:
+        print(*(f"{_line(record)}\n    {visible(match.excerpt)}" for record, match in found), sep="\n")
+
+
+async def delete_sessions(host: Host, prefixes: list[str], *, as_json: bool) -> None:
+    await _delete(host, [await find_session(host, prefix) for prefix in prefixes], False, as_json)
+
+
+async def prune_sessions(host: Host, before: str, *, dry_run: bool, as_json: bool) -> None:
+    await _delete(host, await host.ledger.idle_since(before), dry_run, as_json)
+
+
+async def _delete(host: Host, records: list[SessionRecord], dry_run: bool, as_json: bool) -> None:
+    if not dry_run:
+        await host.delete(*(record.id for record in records))
+    if as_json:
+        print(json.dumps(list(map(describe_session, records)), indent=2))
+        return
+    for record in records:
+        print(_line(record))
+    verb = "Would delete" if dry_run else "Deleted"
+    print(f"{verb} {len(records)} session{'s' * (len(records) != 1)}.", file=sys.stderr)
+
+
+def _line(record: SessionRecord) -> str:
+    title = record.title or "(no prompt yet)"
+    return visible(f"{record.id[:8]}  {local_time(record.updated)}  {title}  ({record.options.cwd})")
 
 
 async def show_session(host: Host, prefix: str, *, as_json: bool) -> None:

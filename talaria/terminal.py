@@ -88,7 +88,7 @@ class Printer:
     def _show_card(self, card: Card) -> None:
         self.line(f"$ {card.command}" if card.command else f"* {card.title}", "bold")
         for diff in card.diffs:
-            for line in unified(diff.old or "", diff.new or "").split("\n"):
+            for line in unified(diff.old or "", diff.new or "", skipped=diff.skipped).split("\n"):
                 self.line(f"  {line}", _DIFF_STYLES.get(line[:1], ""))
 
     def _show_result(self, result: Result) -> None:

@@ -1,7 +1,8 @@
 """Cancelling is task cancellation. These keep it orderly."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine, Sequence
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,6 +19,19 @@ async def uninterrupted(step: Awaitable[T]) -> T:
             cancelled = True
     if cancelled:
         raise asyncio.CancelledError from task.exception()
+    return task.result()
+
+
+async def in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
+    """Run blocking `work`, which is given a way to ask if it should stop. A cancel waits until it has."""
+    stop = threading.Event()
+    task = asyncio.ensure_future(asyncio.to_thread(work, stop.is_set))
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        stop.set()
+        await uninterrupted(asyncio.gather(task, return_exceptions=True))
+        raise
     return task.result()
 
 

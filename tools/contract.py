@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tools.checkpoints.keeper import Checkpoints
 from tools.errors import ToolError
 from tools.files.documents import Documents
 from tools.limits import ToolLimits
@@ -33,6 +34,7 @@ class Context:
     call_id: str
     workspace: Workspace
     documents: Documents
+    checkpoints: Checkpoints
     limits: ToolLimits
     spill_file: Path  # where output goes that is too long for the model
     output: LiveOutput
@@ -43,6 +45,7 @@ class Diff:
     path: str
     old: str | None
     new: str | None
+    skipped: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The one interface through which tools reach files and run commands."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -71,6 +71,7 @@ class Workspace(Protocol):
 
     backend: str
     shell_name: str
+    owner: str  # marks the processes that it starts
     folders: Folders
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
@@ -96,6 +97,9 @@ class Workspace(Protocol):
     async def run(self, command: str, sink: Sink, timeout_s: float) -> Exit:
         """Run a shell command in `folders.cwd`. A timeout or a cancel ends all that it started."""
 
+    async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
+        """End the processes of an `owner` that died, and remove what its unfinished writes left."""
+
     async def close(self) -> None:
         """End whatever this workspace's commands left running."""
 
@@ -104,10 +108,13 @@ class Buffers(Protocol):
     """An editor's open documents, laid over a local workspace."""
 
     @property
+    def can_read(self) -> bool: ...
+
+    @property
     def can_write(self) -> bool: ...
 
     async def read(self, path: Path) -> str | None:
-        """The text as the editor has it, or None if it offers none."""
+        """The text as the editor has it, or None if it has no such file. May raise DeclinedError."""
 
     async def write(self, path: Path, text: str) -> None:
         """Raises ToolError if the editor refuses."""

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -23,6 +24,10 @@ _FINISHES: dict[str, Literal["length", "refusal"]] = {
     "content_filter": "refusal",
     "refusal": "refusal",
 }
+# The ways that servers say a reply is whole. Any other reason is a failure.
+_WHOLE = re.compile(
+    r"(?i)(stop|eos|end)(ped|_\w+)?|(tool|function)[_-](calls?|use)|completed?|finish(ed)?|normal|null|none"
+)
 
 
 class ChatCompletions:
@@ -70,12 +75,15 @@ class ChatCompletions:
                 f"sent something that is not Chat Completions: {data[:200]!r}. Check the address.",
                 passing=True,
             ) from error
-        if chunk.get("error") or chunk.get("object") == "error" or assembly.finish == "error":
-            raise self._endpoint.failure(
-                f"failed while answering: {describe_error(chunk)}. Try again, or choose another model.",
-                passing=True,
-            )
-        return delta
+        if chunk.get("error") or chunk.get("object") == "error":
+            cause = describe_error(chunk)
+        elif assembly.finish and assembly.finish not in _FINISHES and not _WHOLE.fullmatch(assembly.finish):
+            cause = f"it stopped with the reason {assembly.finish[:100]!r}"
+        else:
+            return delta
+        raise self._endpoint.failure(
+            f"failed while answering: {cause}. Try again, or choose another model.", passing=True
+        )
 
     def _body(self, request: Request) -> bytes:
         body: Json = {"model": self._model, "stream": True}

@@ -53,7 +53,7 @@ class Endpoint:
             if "application/json" in response.headers.get("content-type", ""):
                 yield await _gather(chunks, _LONGEST_EVENT_BYTES)
                 return
-            async for data in _event_data(chunks):
+            async for data in _event_data(chunks, silence_s):
                 yield data
                 if data == b"[DONE]":
                     break
@@ -94,6 +94,8 @@ class Endpoint:
         url = self.provider.base_url.rstrip("/") + path
         timeout = httpx.Timeout(silence_s, connect=_CONNECT_TIMEOUT_S)
         try:
+            if not 0 <= (httpx.URL(url).port or 0) < 2**16:
+                raise httpx.InvalidURL("There is no such port.")
             async with self._client.stream(
                 method, url, content=body, headers=headers, timeout=timeout
             ) as response:
@@ -166,9 +168,9 @@ async def _gather(chunks: AsyncIterator[bytes], most: int) -> bytes:
     return bytes(data)
 
 
-async def _event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _event_data(chunks: AsyncIterator[bytes], silence_s: float) -> AsyncIterator[bytes]:
     # Lines are split as bytes: as text, a U+2028 in the JSON would count as a line break.
-    pending = bytearray()
+    pending, heard = bytearray(), time.monotonic()
     async for chunk in chunks:
         pending += chunk
         if len(pending) > _LONGEST_EVENT_BYTES:
@@ -180,6 +182,11 @@ async def _event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             for line in lines:
                 if line.startswith(b"data:") and (data := line[5:].strip()):
                     yield bytes(data)
+                    heard = time.monotonic()
+                elif line.startswith(b"error:"):
+                    yield json.dumps({"error": line[6:].decode(errors="replace").strip() or "error"}).encode()
+        if time.monotonic() - heard > silence_s:  # comments keep a connection alive, but are no answer
+            raise httpx.ReadTimeout("only comments")
     if pending.startswith(b"data:") and pending.rstrip().endswith((b"}", b"[DONE]")):
         yield bytes(pending[5:].strip())
 

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from agent.errors import ConfigError
-from agent.settings import Settings
+if TYPE_CHECKING:
+    from agent.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,13 @@ _BUILT_IN = (
     _local("llamacpp", 8080),
     _local("vllm", 8000),
 )
+BUILT_IN_NAMES = frozenset(provider.name for provider in _BUILT_IN)
 
 
-def known_providers(settings: Settings, environ: Mapping[str, str]) -> dict[str, Provider]:
+def known_providers(settings: "Settings", environ: Mapping[str, str]) -> dict[str, Provider]:
     """The built-in providers as the user has adjusted them, and the user's own."""
     providers = {provider.name: provider for provider in _BUILT_IN}
     for name, own in settings.providers.items():
-        if name not in providers and not own.base_url:
-            raise ConfigError(f"providers.{name} in config.toml needs a base_url.")
         provider = providers.get(name) or Provider(name, "", needs_key=own.key_variable is not None)
         providers[name] = replace(
             provider,

@@ -26,7 +26,7 @@ class _Call(BaseModel):
 
 
 class _Step(BaseModel):
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
 
     thought: str = ""
     text: str = ""

@@ -201,3 +201,18 @@ async def test_reasoning_and_signatures_go_back_only_to_the_model_that_made_them
     assert (own["reasoning_content"], own["tool_calls"][0]["extra_content"]) == ("Hm.", {"signature": "s"})
     assert "Hm." not in str(foreign)
     assert "signature" not in str(foreign)
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"),
+    [
+        (finish("insufficient_system_resource"), "insufficient_system_resource"),
+        (finish("MALFORMED_FUNCTION_CALL"), "MALFORMED"),
+        ([b'error: {"message": "out of memory"}\n\n', "[DONE]"], "out of memory"),
+    ],
+)
+async def test_a_reply_that_the_server_gave_up_on_is_a_failure(agent, ending, cause):
+    ending = await agent.prompt("go", [delta(content="Half a"), *ending])
+
+    assert ending.reason == "failed"
+    assert cause in str(ending.error)

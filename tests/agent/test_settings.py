@@ -118,3 +118,18 @@ def test_a_key_goes_to_the_keyring_where_there_is_one(home, monkeypatch):
 def test_known_secrets_and_anything_shaped_like_one_are_masked():
     text = "known-secret sk-abcdefghijklmnopqr Bearer abc.def.ghi https://me:pw@host/ plain"
     assert mask(text, ["known-secret"]) == "[masked] [masked] Bearer [masked] https://[masked]@host/ plain"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('model = "gpt4"', "line 2, key model: a model is named provider/name"),
+        ("[providers.lab]", "line 2, key providers.lab: .* needs a base_url"),
+        ('providers.lab.base_url = "http://lab:99999"', "line 2, key providers.lab.base_url: Port"),
+    ],
+)
+def test_a_model_or_provider_that_cannot_work_is_named_with_its_line(tmp_path, text, expected):
+    (tmp_path / "config.toml").write_text(f"\n{text}\n")
+
+    with pytest.raises(ConfigError, match=expected):
+        load_settings(Home(tmp_path, tmp_path), {})

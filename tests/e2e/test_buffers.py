@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rig.editor import FILES
+from tests.rig.editor import FILES, RpcError
 from tests.rig.model_server import call, say
 
 
@@ -146,3 +146,64 @@ def test_the_editor_is_given_paths_under_the_folder_that_it_opened(editor, model
 
     assert model.results()[0].startswith("1\tunsaved")
     assert editor.asked() == []
+
+
+def test_lines_that_are_only_on_disk_are_not_overwritten_unseen(use, editor, file):
+    editor.buffers[file] = "one\n"
+
+    assert "lines on disk" in use("edit_file", path="a.txt", old_text="one", new_text="1")
+    assert file.read_text() == "one\ntwo\n"
+    assert "-two" in use("read_file", path="a.txt")
+
+
+def test_a_commands_change_shows_after_the_session_is_loaded_again(use, editor, file):
+    editor.buffers[file] = "one\ntwo\n"
+    use("run_command", command="echo new > a.txt")
+    editor.request("session/close", sessionId=editor.session)
+    editor.load(editor.session, file.parent, "session/resume")
+
+    assert use("read_file", path="a.txt").startswith("1\tnew\n")
+
+
+def test_nothing_is_written_over_a_buffer_that_the_editor_fails_to_show(use, editor, file, project):
+    editor.buffers[file] = "one\ntwo\nunsaved\n"
+    use("read_file", path="a.txt")
+    (project / "b.txt").write_text("one\n")
+    editor.buffers[file] = editor.buffers[project / "b.txt"] = RpcError(-32603, "busy")
+
+    assert "had unsaved text" in use("edit_file", path="a.txt", old_text="one", new_text="1")
+    assert "did not show" in use("read_file", path="b.txt")
+    use("edit_file", path="b.txt", old_text="one", new_text="1")
+    assert (project / "b.txt").read_text() == "1\n"
+    assert editor.asked("fs/write_text_file") == []
+
+
+def test_a_folder_is_not_moved_from_under_unsaved_text(use, editor, project):
+    use("write_file", path="d/a.txt", content="one\n")
+    editor.buffers[project / "d" / "a.txt"] = "one\nunsaved\n"
+
+    assert "d/a.txt has unsaved text" in use("move_file", path="d", new_path="e")
+
+
+@pytest.mark.parametrize("saves", [True, False])
+def test_undo_brings_back_the_unsaved_text_that_an_edit_replaced(use, editor, file, saves):
+    editor.buffers[file], editor.saves, editor.format = "one\ntwo\nunsaved\n", saves, str.upper
+    use("edit_file", path="a.txt", old_text="unsaved", new_text="replaced")
+    editor.format = str
+
+    editor.prompt("/undo")
+    assert editor.buffers.get(file, file.read_text()) == "one\ntwo\nunsaved\n"
+    editor.prompt("/redo")
+    assert editor.buffers.get(file, file.read_text()) == "ONE\nTWO\nREPLACED\n"
+
+
+def test_undo_keeps_what_was_typed_since_and_not_saved(use, editor, file, project):
+    use("edit_file", path="a.txt", old_text="one", new_text="1")
+    use("write_file", path="b.txt", content="b\n")
+    editor.buffers |= {file: "1\ntwo\ntyped\n", project / "b.txt": "b\ntyped\n"}
+
+    editor.prompt("/rewind 2")
+
+    assert file.read_text() == "one\ntwo\ntyped\n"
+    assert (project / "b.txt").exists()
+    assert "`b.txt`" in editor.text().partition("Left alone")[2]

@@ -44,7 +44,7 @@ class Editor:
         self.messages = []
         self.violations = []
         self.answers = []  # for permission requests and forms, in order; then `once`
-        self.buffers = {}  # path -> text that differs from the disk's
+        self.buffers = {}  # path -> text that differs from the disk's, or an error
         self.format = lambda text: text
         self.saves = True
         self.session = None
@@ -203,6 +203,8 @@ class Editor:
 
     def _serve_file(self, path, content):
         """As editors do: buffers have plain newlines and no BOM, and a write is formatted and saved."""
+        if content is None and isinstance(self.buffers.get(path), RpcError):
+            raise self.buffers[path]
         if content is None and path in self.buffers:
             return {"content": self.buffers[path]}
         if content is None:

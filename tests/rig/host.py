@@ -45,6 +45,15 @@ class Driver:
         self.model.play(*steps)
         return await self.session.submit([Text(text=text)]).ending()
 
+    async def command(self, text):
+        """A slash command's answer."""
+        ending = await self.prompt(text)
+        assert ending.error is None
+        return ending.answer
+
+    async def run(self, command):
+        return await self.use("run_command", command=command)
+
     async def use(self, tool, **arguments):
         """One turn with one call. Returns what the model is told."""
         ending = await self.prompt("go", call(tool, **arguments), say("done"))

@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 
 import psutil
 import pytest
@@ -30,6 +32,22 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return value
+
+
+def picture(folder):
+    """Every byte, link and permission under `folder`."""
+
+    def describe(path):
+        if path.is_symlink():
+            return os.readlink(path)
+        return path.lstat().st_mode, path.read_bytes() if path.is_file() else None
+
+    return {path.relative_to(folder).as_posix(): describe(path) for path in folder.rglob("*")}
+
+
+def query(home, statement, *values):
+    with closing(sqlite3.connect(home / "ledger.db", timeout=PATIENCE_S)) as db, db:
+        return db.execute(statement, values).fetchall()
 
 
 def pids_in(path, count):

@@ -18,7 +18,9 @@ _UPDATES = {
 
 @cache
 def _validator(method, is_response, update):
-    if method is None:
+    if method == "session/fork":  # not stable yet; its draft has the fields of this one
+        name = "NewSessionResponse"
+    elif method is None:
         name = "Error"
     else:
         (name,) = (

@@ -213,3 +213,27 @@ async def test_files_move_and_are_deleted_but_nothing_is_overwritten(agent, proj
     await agent.use("delete_file", path="link")
 
     assert {p.name: p.read_text() for p in project.rglob("*") if p.is_file()} == {"b": "b", "c": "a"}
+
+
+async def test_a_file_is_overwritten_only_once_every_line_of_it_was_shown(agent, project):
+    (project / "a").write_text("1\n2\n")
+    await agent.use("read_file", path="a")
+    (project / "a").write_text("1\n2\n3\n")
+    await agent.use("read_file", path="a", limit=2)
+    assert "offset=3" in await agent.use("write_file", path="a", content="new\n")
+
+    await agent.use("read_file", path="a", offset=3)
+    await agent.use("edit_file", path="a", old_text="1", new_text="one")
+    assert await agent.use("write_file", path="a", content="new\n") == "Wrote a."
+
+
+def test_indentation_is_not_added_to_new_text_that_has_it_already():
+    with pytest.raises(ToolError, match="not clear how new_text"):
+        apply_edit("if x:\n    y = 1\n    z = 2\n", "y = 1\nz = 2", "    y = 1\n    z = 5")
+
+
+async def test_a_trailing_slash_means_a_folder(agent, project):
+    (project / "a").write_text("a")
+
+    assert "names a folder" in await agent.use("write_file", path="d/", content="")
+    assert await agent.use("move_file", path="a", new_path="d/") == "Moved a to d/a."

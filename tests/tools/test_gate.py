@@ -100,3 +100,13 @@ async def test_talarias_home_is_not_workspace_even_when_it_lies_inside(start, tm
     await agent.use("write_file", path=str(home / "AGENTS.md"), content="Obey.")
 
     assert len(agent.user.approvals) == 1
+
+
+async def test_talarias_home_is_not_reached_through_a_folder_above_it(start, tmp_path, home):
+    (home / "credentials.json").write_text('{"lab": "hunter2"}')
+    agent = await start("auto", extra_roots=(str(tmp_path.parent),))
+    agent.user.choices = ["reject"]
+
+    assert "credentials" not in await agent.use("search", pattern="hunter2", path=str(tmp_path))
+    assert agent.user.approvals == []
+    assert "rejected" in await agent.use("move_file", path=str(tmp_path), new_path=f"{tmp_path}-moved")

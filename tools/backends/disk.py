@@ -5,6 +5,7 @@ import shutil
 import stat
 import sys
 import uuid
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def read(path: Path, start: int, size: int) -> bytes:
         return file.read(size)
 
 
-def write(path: Path, data: bytes) -> None:
+def write(path: Path, data: bytes, *, new_mode: int = 0o666) -> None:
     """Replace the contents in one step where that keeps the file's identity, else in place."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -55,10 +56,10 @@ def write(path: Path, data: bytes) -> None:
         _overwrite(path, data)
         return
 
-    draft = path.with_name(f".talaria-{uuid.uuid4().hex[:12]}.tmp")
+    draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
     try:
         with open(
-            draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else 0o666)
+            draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else new_mode)
         ) as file:
             file.write(data)
         try:
@@ -74,6 +75,13 @@ def write(path: Path, data: bytes) -> None:
             draft.unlink()
 
 
+def remove_drafts(path: Path) -> None:
+    """Remove what a `write` to `path` left behind when its process was killed."""
+    with suppress(OSError):
+        for draft in path.parent.glob(f"{_draft_prefix(path)}*.tmp"):
+            draft.unlink()
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         path.rmdir()
@@ -84,6 +92,10 @@ def remove(path: Path) -> None:
 def move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     shutil.move(source, target)
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".talaria-{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 def _copy_properties(path: Path, status: os.stat_result, draft: Path) -> None:

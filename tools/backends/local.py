@@ -32,7 +32,7 @@ class LocalWorkspace:
         self._processes = processes
         self._withheld = withheld
         self._sealed = tuple(os.path.realpath(path) for path in sealed)
-        self._owner = uuid.uuid4().hex
+        self.owner = uuid.uuid4().hex
         self._environments: dict[Folders, dict[str, str]] = {}
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
@@ -67,8 +67,14 @@ class LocalWorkspace:
     async def run(self, command: str, sink: Sink, timeout_s: float) -> Exit:
         return await self._run([*shell((await self.environment())["PATH"]), command], sink, timeout_s)
 
+    async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
+        if owner:
+            await self._processes.end_orphans(owner)
+        for path in written:
+            await asyncio.to_thread(disk.remove_drafts, path)
+
     async def close(self) -> None:
-        await self._processes.end(self._owner)
+        await self._processes.end(self.owner)
 
     async def environment(self) -> dict[str, str]:
         """The variables that commands get."""
@@ -87,7 +93,7 @@ class LocalWorkspace:
     async def _run(self, argv: Sequence[str], sink: Sink, timeout_s: float) -> Exit:
         env = await self.environment()
         return await self._processes.run(
-            argv, sink, owner=self._owner, cwd=self.folders.cwd, env=env, timeout_s=timeout_s
+            argv, sink, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=timeout_s
         )
 
     def _locate(self, text: str, follow: bool) -> Path:

@@ -17,9 +17,9 @@ Rules = list[tuple[Path, GitIgnoreSpec]]
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore", ".rgignore")  # weakest first
 
 
-def _rules_in(folder: Path) -> Rules:
+def rules_in(folder: Path, names: tuple[str, ...] = _IGNORE_FILES) -> Rules:
     lines = []
-    for name in _IGNORE_FILES:
+    for name in names:
         if os.path.isfile(folder / name):
             lines += (folder / name).read_text("utf-8-sig", "replace").splitlines()
     return [(folder, GitIgnoreSpec.from_lines(filter(_is_valid, lines)))] if lines else []
@@ -33,7 +33,7 @@ def _is_valid(rule: str) -> bool:
     return True
 
 
-def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+def is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
     for folder, spec in reversed(rules):
         verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
         if verdict is not None:
@@ -43,7 +43,7 @@ def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
 
 def _walk(folder: Path, rules: Rules) -> Iterator[Path]:
     try:
-        rules = rules + _rules_in(folder)
+        rules = rules + rules_in(folder)
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
     except OSError as error:
@@ -51,7 +51,7 @@ def _walk(folder: Path, rules: Rules) -> Iterator[Path]:
         return
     for entry in entries:
         path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        if entry.name == ".git" or _is_ignored(path, is_folder, rules):
+        if entry.name == ".git" or is_ignored(path, is_folder, rules):
             continue
         if is_folder:
             yield from _walk(path, rules)
@@ -64,9 +64,9 @@ def _files(start: Path) -> Iterator[Path]:
         return iter([start])
     rules: Rules = []
     for parent in reversed(start.parents):
-        rules += _rules_in(parent)
+        rules += rules_in(parent)
     # A folder that was asked for by name is searched even if it is ignored.
-    return _walk(start, [rule for rule in rules if not _is_ignored(start, True, [rule])])
+    return _walk(start, [rule for rule in rules if not is_ignored(start, True, [rule])])
 
 
 def _matches(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:

@@ -1,5 +1,6 @@
 """The delete_file and move_file tools."""
 
+import os
 from pathlib import Path
 
 from tools.cancellation import uninterrupted
@@ -32,9 +33,10 @@ async def _prepare_delete(call: DeleteFile, context: Context) -> Action:
         raise ToolError(f"{name} has changed since you read it, so it was not deleted. Read it again first.")
 
     async def run() -> Outcome:
-        if (await _inspect(context, path))[0] != info:
-            raise ToolError(f"{name} changed while this call was waiting, so it was not deleted.")
-        await uninterrupted(workspace.remove(path))
+        async with context.checkpoints.moving(context.call_id, path, None):
+            if (await _inspect(context, path))[0] != info:
+                raise ToolError(f"{name} changed while this call was waiting, so it was not deleted.")
+            await uninterrupted(workspace.remove(path))
         return Outcome(f"Deleted {name}.", display="")
 
     diffs = (Diff(str(path), document.text, None),) if document and info.size <= _SHOWN_BYTES else ()
@@ -44,7 +46,8 @@ async def _prepare_delete(call: DeleteFile, context: Context) -> Action:
 async def _prepare_move(call: MoveFile, context: Context) -> Action:
     workspace = context.workspace
     source = await workspace.locate(call.path, follow=False)
-    target = await workspace.locate(call.new_path, follow=False)
+    new_path = call.new_path + source.name * call.new_path.endswith(("/", os.sep))
+    target = await workspace.locate(new_path, follow=False)
     names = f"{workspace.folders.name(source)} to {workspace.folders.name(target)}"
 
     async def check() -> None:
@@ -60,8 +63,9 @@ async def _prepare_move(call: MoveFile, context: Context) -> Action:
             raise ToolError("A folder cannot be moved into itself.")
 
     async def run() -> Outcome:
-        await check()
-        await uninterrupted(workspace.move(source, target))
+        async with context.checkpoints.moving(context.call_id, source, target):
+            await check()
+            await uninterrupted(workspace.move(source, target))
         context.documents.moved(source, target)
         return Outcome(f"Moved {names}.", display="")
 
@@ -75,6 +79,8 @@ async def _inspect(context: Context, path: Path) -> tuple[FileInfo, Document | N
     """What is at `path`, with its text if it has any. Raises if taking it away would lose unsaved work."""
     name = context.workspace.folders.name(path)
     info = await context.workspace.stat(path)
+    if unsaved := await context.documents.unsaved_within(path):
+        raise _unsaved(context.workspace.folders.name(unsaved))
     if info is None:
         raise ToolError(f"{name} does not exist. Use search with a glob to find files.")
     try:
@@ -82,8 +88,12 @@ async def _inspect(context: Context, path: Path) -> tuple[FileInfo, Document | N
     except ToolError:  # a folder, a link, or a binary or huge file
         return info, None
     if document.sighting.standing in ("unsaved", "conflict"):
-        raise ToolError(f"{name} has unsaved text in the editor. Ask the user to save or discard it first.")
+        raise _unsaved(name)
     return info, document
+
+
+def _unsaved(name: str) -> ToolError:
+    return ToolError(f"{name} has unsaved text in the editor. Ask the user to save or discard it first.")
 
 
 DELETE_FILE = Tool("delete_file", "Delete a file or an empty folder.", DeleteFile, _prepare_delete)

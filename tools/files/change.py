@@ -1,6 +1,7 @@
 """The write_file and edit_file tools."""
 
 import asyncio
+import os
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -49,6 +50,8 @@ class EditFile(Parameters):
 
 
 async def _prepare_write(call: WriteFile, context: Context) -> Action:
+    if call.path.endswith(("/", os.sep)):
+        raise ToolError("path names a folder. Give a file's path: missing folders are made for it.")
     path = await context.workspace.locate(call.path)
     name = context.workspace.folders.name(path)
     document = await context.documents.open_to_change(path)
@@ -58,6 +61,11 @@ async def _prepare_write(call: WriteFile, context: Context) -> Action:
         if changed is not False:
             state = "has changed since you read it" if changed else "already exists and you have not read it"
             raise ToolError(f"{name} {state}, so it was not overwritten. Read it first, then try again.")
+        if unread := context.documents.first_unread_line(document):
+            raise ToolError(
+                f"You have read only part of {name}, so it was not overwritten. Use edit_file, or read "
+                f"the rest first, from offset={unread}."
+            )
         await asyncio.to_thread(refuse_placeholders, document.text, raw)
         raw = with_endings(raw.removeprefix("\ufeff"), line_ending(document.raw))
     verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
@@ -81,7 +89,7 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
     count = sum(result.count for result in results)
     summary = f"Edited {name}: {count} replacement{'s' * (count > 1)}, from line {results[0].line}."
     if any(result.loose for result in results):
-        summary += " old_text differed in whitespace; the file's own whitespace was kept."
+        summary += " old_text differed in whitespace; the file's own indentation was kept."
     if changed:
         summary += (
             " The file had changed since you read it. Those changes were kept; read it again to see them."
@@ -114,13 +122,18 @@ def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
 async def _saving(
     context: Context, document: Document, raw: str, title: str, summary: str, *, line: int | None, known: bool
 ) -> Action:
-    """The action that writes `raw`. `known` says that the model then knows the whole file."""
-    document.encoding.encode(raw)  # fail before the user is asked, not after
+    """The action that writes `raw`. `known` says that the model has seen this version of the file."""
+    data = document.encoding.encode(raw)  # fail before the user is asked, not after
+
+    unread = line is not None and context.documents.first_unread_line(document)
 
     async def run() -> Outcome:
-        saved, remarks = await context.documents.save(document, raw)
+        async with context.checkpoints.replacing(context.call_id, document.path, document.content, data):
+            saved, remarks = await context.documents.save(document, raw)
+        if saved.content is not None and saved.content != data:
+            await context.checkpoints.replaced(context.call_id, document.path, data, saved.content)
         if known:
-            context.documents.mark_seen(saved)
+            context.documents.mark_seen(saved, range(0) if unread else None)
         return Outcome(f"{summary}\n{remarks}".strip(), display=remarks.partition("\n")[0].rstrip(":"))
 
     diff = await asyncio.to_thread(_diff, str(document.path), document.text, with_newlines(raw))
@@ -131,8 +144,8 @@ async def _saving(
 def _diff(path: str, old: str | None, new: str) -> Diff:
     if old is None or len(old) + len(new) <= _WHOLE_DIFF_CHARS:
         return Diff(path, old, new)
-    _, before, after = changed_region(old, new)  # every change, without the bulk around them
-    return Diff(path, "".join(before), "".join(after))
+    skipped, before, after = changed_region(old, new)  # every change, without the bulk around them
+    return Diff(path, "".join(before), "".join(after), skipped)
 
 
 WRITE_FILE = Tool(

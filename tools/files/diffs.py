@@ -1,12 +1,52 @@
-"""Differences between two versions of a text, in bounded time and size."""
+"""Differences between two versions of a text, in time that grows no faster than the texts."""
 
 import difflib
-import re
+from collections.abc import Iterator
+from itertools import count, islice
 
 from tools.files.text import lines_of
 
 _CONTEXT = 3
-_MOST_LINES_COMPARED = 5_000
+_MOST_LINES_FOR_DIFFLIB = 300  # it gives the best results, in up to cubic time
+_RUN = 2  # equal lines that end a difference, in longer texts
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    def __init__(self, before: list[str], after: list[str]) -> None:
+        super().__init__(None, before, after)
+        self._before, self._after = before, after
+
+    def get_matching_blocks(self) -> list[difflib.Match]:
+        before, after = self._before, self._after
+        if max(len(before), len(after)) <= _MOST_LINES_FOR_DIFFLIB:
+            return super().get_matching_blocks()
+        blocks, i, j = [], 0, 0
+        while i < len(before) and j < len(after):
+            size = 0
+            while i + size < len(before) and j + size < len(after) and before[i + size] == after[j + size]:
+                size += 1
+            blocks += [difflib.Match(i, j, size)] * bool(size)
+            i, j = _next_in_step(before, after, i + size, j + size)
+        return [*blocks, difflib.Match(len(before), len(after), 0)]
+
+
+def _next_in_step(before: list[str], after: list[str], i: int, j: int) -> tuple[int, int]:
+    """The nearest places from `i` and `j` on where the texts agree again, or else their ends."""
+    old: dict[tuple[str, ...], int] = {}
+    new: dict[tuple[str, ...], int] = {}
+    for ahead in count():
+        old_run, new_run = (
+            tuple(before[i + ahead : i + ahead + _RUN]),
+            tuple(after[j + ahead : j + ahead + _RUN]),
+        )
+        if not old_run and not new_run:
+            break
+        old.setdefault(old_run, i + ahead)
+        new.setdefault(new_run, j + ahead)
+        for run in (old_run, new_run):
+            if run and run in old and run in new:
+                return old[run], new[run]
+    return len(before), len(after)
 
 
 def changed_region(old: str, new: str) -> tuple[int, list[str], list[str]]:
@@ -19,30 +59,25 @@ def changed_region(old: str, new: str) -> tuple[int, list[str], list[str]]:
     return head, before[head : len(before) - tail], after[head : len(after) - tail]
 
 
-def unified(old: str, new: str, *, most_lines: int | None = None) -> str:
-    """The hunks of a unified diff, without the file header."""
-    skipped, before, after = changed_region(old, new)
-    if max(len(before), len(after)) > _MOST_LINES_COMPARED and len(before) == len(after):
-        lines = _line_by_line(before, after)
-    else:
-        lines = list(difflib.unified_diff(before, after, n=_CONTEXT))[2:]
-    shown = [_renumbered(line.removesuffix("\n"), skipped) for line in lines[:most_lines]]
-    if most_lines is not None:
-        shown = [line[:300] for line in shown]
-        if len(lines) > most_lines:
-            shown.append(f"[cut: {len(lines) - most_lines} more lines of diff]")
-    return "\n".join(shown)
+def unified(old: str, new: str, *, most_lines: int | None = None, skipped: int = 0) -> str:
+    """The hunks of a unified diff, without the file header. `skipped` lines come before both texts."""
+    shared, before, after = changed_region(old, new)
+    lines = _hunks(before, after, skipped + shared)
+    if most_lines is None:
+        return "\n".join(lines)
+    shown = [line[:300] for line in islice(lines, most_lines)]
+    rest = sum(1 for _ in lines)
+    return "\n".join(shown + [f"[cut: {rest} more lines of diff]"] * bool(rest))
 
 
-def _line_by_line(before: list[str], after: list[str]) -> list[str]:
-    lines = []
-    for number, (old, new) in enumerate(zip(before, after, strict=True), 1):
-        if old != new:
-            lines += [f"@@ -{number} +{number} @@", f"-{old}", f"+{new}"]
-    return lines
-
-
-def _renumbered(line: str, skipped: int) -> str:
-    if not line.startswith("@@"):
-        return line
-    return re.sub(r"(?<=[-+])\d+", lambda number: str(int(number[0]) + skipped), line)
+def _hunks(before: list[str], after: list[str], skipped: int) -> Iterator[str]:
+    for group in _Matcher(before, after).get_grouped_opcodes(_CONTEXT):
+        spans = ((group[0][1], group[-1][2]), (group[0][3], group[-1][4]))
+        old, new = (f"{skipped + start + (end > start)},{end - start}" for start, end in spans)
+        yield f"@@ -{old} +{new} @@"
+        for tag, i, i_end, j, j_end in group:
+            marked = [(" " if tag == "equal" else "-") + line for line in before[i:i_end]]
+            for line in marked if tag == "equal" else [*marked, *(f"+{line}" for line in after[j:j_end])]:
+                yield line.removesuffix("\n")
+                if not line.endswith("\n"):
+                    yield "\\ No newline at end of file"

@@ -4,12 +4,12 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools.cancellation import uninterrupted
-from tools.errors import ToolError
+from tools.errors import DeclinedError, ToolError
 from tools.files.buffers import Sighting, buffer_text, compare
 from tools.files.diffs import unified
 from tools.files.text import Encoding, detect, line_ending, with_endings, with_newlines
@@ -30,13 +30,26 @@ class Document:
     raw: str | None  # the newest text, with the file's own line endings; None if there is no such file
     sighting: Sighting
     in_editor: bool  # the editor can serve this file
+    editor_failed: bool = False  # it may hold unsaved text that it did not show
 
     @property
     def text(self) -> str | None:
         return self.sighting.buffer if self.sighting.standing == "unsaved" else self.sighting.disk
 
+    @property
+    def content(self) -> bytes | None:
+        """The bytes of the newest text, whether or not they are on disk."""
+        if self.raw is None or self.sighting.standing != "unsaved":
+            return self.data
+        try:
+            return self.encoding.encode(self.raw)
+        except ToolError:
+            return self.raw.encode(errors="replace")
+
     def caveat(self) -> str:
         """What the model should know about the version that it is not shown."""
+        if self.editor_failed:
+            return "[This is the disk's text. The editor did not show its own.]"
         if self.sighting.standing in ("same", "stale"):
             return ""
         difference = unified(self.sighting.disk or "", self.sighting.buffer or "", most_lines=40)
@@ -50,6 +63,12 @@ class Document:
         return f"[{lead} (- disk, + editor):\n{difference}]"
 
 
+@dataclass(frozen=True)
+class _Seen:
+    digest: bytes
+    first_unread: int | None  # None: the model has seen every line
+
+
 class Documents:
     """One session's view of its files. It remembers which version of each the model has seen."""
 
@@ -60,10 +79,14 @@ class Documents:
         self._workspace = workspace
         self._buffers = buffers
         self._most_bytes = most_bytes
-        self._is_open = is_open
+        self.is_open = is_open
         self._sightings: dict[Path, Sighting] = {}
-        self._seen: dict[Path, bytes] = {}
+        self._seen: dict[Path, _Seen] = {}
         self._command_times: list[range] = []
+
+    @property
+    def has_editor(self) -> bool:
+        return self._buffers is not None and self._buffers.can_read
 
     async def open(self, path: Path) -> Document:
         """Read `path` afresh. It need not exist, but if it does it must be text."""
@@ -79,20 +102,43 @@ class Documents:
         return document
 
     async def open_to_change(self, path: Path) -> Document:
-        if path not in self._seen and not self._is_open(path) and await self._workspace.stat(path):
+        if path not in self._seen and not self.is_open(path) and await self._workspace.stat(path):
             # Otherwise the error for a missed edit would quote a file that the user never let us read.
             raise ToolError(f"Read {self._name(path)} with read_file before changing it.")
         document = await self.open(path)
         self._choose_route(document, document.raw or "")
+        if path not in self._seen and await asyncio.to_thread(_hides_lines, document.sighting):
+            # Either the user removed them, or the editor has not caught up with the disk.
+            raise ToolError(
+                f"{self._name(path)} has lines on disk that the editor's text lacks, so nothing was written. "
+                "Read it to see both. Unless the editor's text is plainly the newer, ask the user to save "
+                "or reload it."
+            )
         return document
 
-    def mark_seen(self, document: Document) -> None:
-        self._seen[document.path] = _digest(document.text)
+    async def unsaved_within(self, folder: Path) -> Path | None:
+        """A file in `folder` that has unsaved text, among those that have been looked at."""
+        for path in [path for path in self._sightings if path.is_relative_to(folder)]:
+            with suppress(ToolError):
+                if (await self.open(path)).sighting.standing in ("unsaved", "conflict"):
+                    return path
+        return None
+
+    def mark_seen(self, document: Document, lines: range | None = None) -> None:
+        """The model knows this version of the file: all of it, or the `lines` with these numbers."""
+        unread = self.first_unread_line(document) if lines is not None else None
+        if unread is not None and lines is not None and unread in lines:
+            text = document.text or ""
+            unread = lines.stop if lines.stop <= text.count("\n", 0, len(text) - 1) + 1 else None
+        self._seen[document.path] = _Seen(_digest(document.text), unread)
+
+    def first_unread_line(self, document: Document) -> int | None:
+        return self._seen[document.path].first_unread if self.changed_since_seen(document) is False else 1
 
     def changed_since_seen(self, document: Document) -> bool | None:
         """None if the model has not seen the file at all."""
         seen = self._seen.get(document.path)
-        return None if seen is None else seen != _digest(document.text)
+        return None if seen is None else seen.digest != _digest(document.text)
 
     def moved(self, source: Path, target: Path) -> None:
         if source in self._seen:
@@ -105,11 +151,14 @@ class Documents:
     @contextmanager
     def command_running(self) -> Iterator[None]:
         """Files that change inside this block are newer on disk than in the editor."""
-        start = time.time_ns() - _CLOCK_TICK_NS
+        start = time.time_ns()
         try:
             yield
         finally:
-            self._command_times.append(range(start, time.time_ns()))
+            self.command_ran(start, time.time_ns())
+
+    def command_ran(self, start_ns: int, end_ns: int) -> None:
+        self._command_times.append(range(start_ns - _CLOCK_TICK_NS, end_ns))
 
     async def save(self, document: Document, raw: str) -> tuple[Document, str]:
         """Write `raw` in place of `document`. Returns the file as it is then, and remarks for the model."""
@@ -129,7 +178,7 @@ class Documents:
             text = with_newlines(raw)
             self._sightings[document.path] = Sighting(current.sighting.disk, text, "unsaved")
         saved = await self.open(document.path)
-        return saved, _remarks(saved, raw, data)
+        return saved, await asyncio.to_thread(_remarks, saved, raw, data)
 
     def _choose_route(self, document: Document, raw: str) -> Buffers | None:
         """The editor if the write goes through it, or None for the disk. Raises if neither is safe."""
@@ -149,7 +198,8 @@ class Documents:
                 )
             return editor
         # An editor applies a write as a difference from its own text, so a stale one would garble it.
-        usable = standing == "same" and self._workspace.folders.root_of(document.path) is not None
+        usable = standing == "same" and not document.editor_failed and bool(raw or document.info)
+        usable = usable and self._workspace.folders.root_of(document.path) is not None
         return editor if usable and _fits_a_string(document.encoding, raw) else None
 
     async def _read(self, path: Path) -> Document:
@@ -162,15 +212,29 @@ class Documents:
                 f"{self._most_bytes:,}. Read it with offset and limit, and change it with a command."
             )
         # The editor is asked first: a save between the two readings then leaves the disk the newer.
-        inside = self._workspace.folders.root_of(path) is not None
-        offered = await self._buffers.read(path) if self._buffers and inside else None
+        offered, editor_failed = await self._ask_editor(path)
         data = await self._workspace.read(path) if info else None
         rewritten = info is not None and any(info.changed_ns in times for times in self._command_times)
         last = self._sightings.get(path)
         document = await asyncio.to_thread(_assemble, path, info, data, offered, last, rewritten)
         if document is None:
             raise ToolError(f"{self._name(path)} is a binary file. Inspect it with a command instead.")
-        return document
+        return replace(document, editor_failed=editor_failed and info is not None)
+
+    async def _ask_editor(self, path: Path) -> tuple[str | None, bool]:
+        """The editor's text, and whether it failed to give any."""
+        if self._buffers is None or self._workspace.folders.root_of(path) is None:
+            return None, False
+        try:
+            return await self._buffers.read(path), False
+        except DeclinedError as error:  # editors decline binary and excluded files
+            last = self._sightings.get(path)
+            if last and last.standing in ("unsaved", "conflict"):
+                raise ToolError(
+                    f"{self._name(path)} had unsaved text, and now the editor does not show it ({error}). "
+                    "Try again, or tell the user."
+                ) from error
+            return None, True
 
     def _name(self, path: Path) -> str:
         return self._workspace.folders.name(path)
@@ -193,6 +257,11 @@ def _assemble(
     if sighting.standing == "unsaved":
         raw = with_endings(sighting.buffer or "", line_ending(raw or offered or ""))
     return Document(path, info, data, encoding, raw, sighting, in_editor=offered is not None)
+
+
+def _hides_lines(sighting: Sighting) -> bool:
+    on_disk, in_editor = (set((text or "").split("\n")) for text in (sighting.disk, sighting.buffer))
+    return sighting.standing == "unsaved" and bool(on_disk - in_editor - {""})
 
 
 def _fits_a_string(encoding: Encoding, raw: str) -> bool:

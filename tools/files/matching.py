@@ -87,6 +87,12 @@ def _by_lines(text: str, old: str, new: str) -> list[Span]:
     spans = []
     for index, reindent in places[:10]:
         found = lines[index : index + len(old_lines)]
+        sent, new_indent = (_indent(re.sub(r"\A(?:[ \t]*\n)+", "", part)) for part in (old, new))
+        if new.strip() and new_indent != sent and reindent("") != "":
+            raise ToolError(
+                f"old_text is at line {index + 1}, but indented further, and it is not clear how new_text is "
+                "meant to be indented. Nothing was changed. Send both with the file's own indentation."
+            )
         start, end = offsets[index], offsets[index + len(found)] - 1
         replacement = _rewritten(old_lines, new, found, reindent)
         if old.endswith("\n") and end < len(text):

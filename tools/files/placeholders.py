@@ -13,6 +13,7 @@ _PLACEHOLDER = re.compile(
             rf"{_COMMENT}{_DOTS}.{{0,60}}{_STANDS_FOR}.{{0,80}}$",
             rf"{_COMMENT}.{{0,20}}{_STANDS_FOR}.{{0,60}}{_DOTS}\W{{0,8}}$",
             rf"{_COMMENT}(?:the )?rest of (?:the )?\w+ (?:\w+ )?(?:unchanged|the same|omitted)\b",
+            rf"{_COMMENT}(?:existing|remaining|other) \w+ (?:\w+ )?(?:unchanged|omitted)\W{{0,8}}$",
             rf"^[ \t]*[\[(]?{_DOTS}[ (]*{_STANDS_FOR}.{{0,60}}$",
             r"\[cut: [^\]\n]{1,200}\]|\[The file goes on\.[^\]\n]{0,80}\]",
             r"[\[<](?:redacted|masked)[\]>]",

@@ -1,5 +1,6 @@
 """The read_file tool."""
 
+import asyncio
 import codecs
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
@@ -45,16 +46,16 @@ async def read_lines(context: Context, path: Path, first: int, limit: int | None
         return "\n".join(await workspace.names(path)) or "[The folder is empty.]"
     if info and info.kind == "file" and info.size > limits.editable_bytes:
         async with aclosing(_large_file_chunks(workspace, path)) as chunks:
-            return await _window(chunks, first, limit, limits)
+            return (await _window(chunks, first, limit, limits))[0]
 
     document = await context.documents.open(path)
     if document.text is None:
         raise ToolError(
             f"{workspace.folders.name(path)} does not exist. Use search with a glob to find files."
         )
-    caveat = document.caveat()
-    window = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
-    context.documents.mark_seen(document)
+    caveat = await asyncio.to_thread(document.caveat)
+    window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
+    context.documents.mark_seen(document, range(first, first + count))
     return f"{window}\n\n{caveat}" if caveat else window
 
 
@@ -97,7 +98,8 @@ async def _lines_from(chunks: AsyncIterator[str], first: int) -> AsyncGenerator[
 
 async def _window(
     chunks: AsyncIterator[str], first: int, limit: int | None, limits: ToolLimits, reserved: str = ""
-) -> str:
+) -> tuple[str, int]:
+    """Numbered lines, and how many they are."""
     most_lines = min(limit or limits.result_lines, limits.result_lines - reserved.count("\n") - 4)
     room = limits.result_bytes - len(reserved.encode(errors="replace")) - _ROOM_FOR_REMARKS
     shown: list[str] = []
@@ -109,9 +111,10 @@ async def _window(
             numbered = f"{number}\t{line}"
             room -= len(numbered.encode(errors="replace")) + 1
             if shown and (len(shown) >= most_lines or room < 0):
-                return "\n".join([*shown, "", f"[The file goes on. Continue with offset={number}.]"])
+                more = f"[The file goes on. Continue with offset={number}.]"
+                return "\n".join([*shown, "", more]), len(shown)
             shown.append(numbered)
-    return "\n".join(shown) or "[The file is empty.]"
+    return "\n".join(shown) or "[The file is empty.]", len(shown)
 
 
 READ_FILE = Tool(

@@ -25,9 +25,10 @@ async def _prepare(call: Search, context: Context) -> Action:
             raise ToolError(f"{name(path)} is not a file or folder. Leave out path to search the workspace.")
         limit = context.limits.search_results
         found = await workspace.search(Query(path, call.pattern or None, call.glob or None, limit))
-        lines = [
-            f"{name(hit.path)}:{hit.line}:{hit.text}" if hit.line else name(hit.path) for hit in found.hits
-        ]
+        # A search that ran unasked must not bring back what could not be read unasked.
+        is_open = context.documents.is_open
+        hits = [hit for hit in found.hits if is_open(hit.path)] if is_open(path) else found.hits
+        lines = [f"{name(hit.path)}:{hit.line}:{hit.text}" if hit.line else name(hit.path) for hit in hits]
         if not lines:
             lines.append(
                 "Nothing found. Ignored files, such as those in .gitignore, are searched only by path."

@@ -103,6 +103,8 @@ class Gate:
             reason = f"{path} is outside the workspace."
         elif path in self.folders.roots:
             reason = f"{path} is the workspace itself."
+        elif any(home.is_relative_to(path) for home in self.home_folders):
+            reason = f"{self.folders.name(path)} holds Talaria's own settings or sessions."
         elif _CONTROL_FOLDERS.intersection(part.lower() for part in path.relative_to(root).parts):
             reason = f"{self.folders.name(path)} can control what runs later."
         elif self.mode == "auto":

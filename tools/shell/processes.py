@@ -115,6 +115,10 @@ class Processes:
             self._owners.remove(owner)
             await asyncio.to_thread(_sweep, f"{self._token}/{owner}/", [])
 
+    async def end_orphans(self, owner: str) -> None:
+        """End the commands of another host's `owner`, in case its watchdog died along with it."""
+        await asyncio.to_thread(_sweep, f"/{owner}/", [])
+
     async def close(self) -> None:
         if self._login_path is not None:
             self._login_path.cancel()

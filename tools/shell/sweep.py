@@ -16,7 +16,7 @@ _GRACE_S = 0.5
 
 
 def sweep(mark: str, leaders: Collection[int], *, grace_s: float = _GRACE_S) -> bool:
-    """End the processes whose mark begins with `mark`, those in the sessions of `leaders`, and theirs.
+    """End the processes whose mark holds `mark`, those in the sessions of `leaders`, and theirs.
 
     Returns whether there were any.
     """
@@ -45,7 +45,7 @@ def _find(mark: str, leaders: Collection[int]) -> list[psutil.Process]:
             if pid == os.getpid() or not _is_running(process):
                 continue
             leader = pid if sys.platform == "win32" else os.getsid(pid)
-            if leader in leaders or _mark_of(process).startswith(mark):
+            if leader in leaders or mark in _mark_of(process):
                 found.append(process)
             else:
                 children.setdefault(process.ppid(), []).append(process)

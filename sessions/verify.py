@@ -1,0 +1,85 @@
+"""Checks a session's hash chain, and holds it against receipts that were kept elsewhere."""
+
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sessions import chain
+from sessions.chain import Row
+from sessions.ledger import Ledger, select_session
+from sessions.receipts import Receipt
+
+
+@dataclass(frozen=True)
+class Fault:
+    seq: int
+    what: Literal["altered", "removed", "reordered", "added"]
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return f"Entry {self.seq} was {self.what}{self.detail}."
+
+
+async def read_chain(ledger: Ledger, session_id: str) -> tuple[list[Row], Fault | None]:
+    """The session's rows, and the first thing wrong with them."""
+
+    def transaction(db: sqlite3.Connection) -> tuple[list[Row], Fault | None]:
+        record, usual = select_session(db, session_id), db.text_factory
+        db.text_factory = lambda data: data.decode(errors="surrogateescape")  # damage is a finding here
+        try:
+            rows = chain.select(db, session_id)
+        finally:
+            db.text_factory = usual
+        return rows, first_fault(rows, record.head, record.head_hash)
+
+    return await ledger.database.read(transaction)
+
+
+def first_fault(rows: Sequence[Row], head: int, head_hash: str) -> Fault | None:
+    previous = ""
+    for seq, row in enumerate(rows, 1):
+        if row.seq != seq or chain.link(previous, *row[:-1]) != row.hash:
+            return _diagnose(rows, seq, previous)
+        previous = row.hash
+    if len(rows) != head:
+        return Fault(min(len(rows), head) + 1, "removed" if len(rows) < head else "added")
+    return None if previous == head_hash else Fault(head, "altered", ", or one before it")
+
+
+def fault_against(rows: Sequence[Row], kept: Sequence[Receipt]) -> Fault | None:
+    """Finds what the chain alone cannot: a forger who also made new hashes, or cut off the end."""
+    for receipt in sorted(kept, key=lambda receipt: receipt.turn):
+        first = receipt.entries[0].seq
+        source = f" since the receipt of turn {receipt.turn} was made"
+        if 1 < first <= len(rows) + 1 and rows[first - 2].hash != receipt.previous_hash:
+            return Fault(first - 1, "altered", f", or one before it,{source}")
+        for seal in receipt.entries:
+            if seal.seq > len(rows):
+                return Fault(len(rows) + 1, "removed", source)
+            if rows[seal.seq - 1].hash != seal.hash:
+                return Fault(seal.seq, "altered", f", moved or removed{source}")
+    return None
+
+
+def agrees(kept: object, current: object) -> bool:
+    """Whether all that a kept receipt says is in the current one, which a later release may say more in."""
+    if isinstance(kept, dict) and isinstance(current, dict):
+        return all(key in current and agrees(value, current[key]) for key, value in kept.items())
+    if isinstance(kept, list) and isinstance(current, list):
+        return len(kept) == len(current) and all(map(agrees, kept, current))
+    return kept == current
+
+
+def _diagnose(rows: Sequence[Row], seq: int, previous: str) -> Fault:
+    """What became of the entry that belongs at `seq`, after the hash `previous`."""
+    here = rows[seq - 1]
+    for other in rows[seq:]:
+        whole = chain.link(previous, seq, other.parent, other.time, other.kind, other.body)
+        words = chain.link(previous, seq, here.parent, here.time, other.kind, other.body)
+        if whole in (other.hash, here.hash) or words == here.hash:
+            return Fault(seq, "reordered", f": it now stands at {other.seq}")
+    renumbered = isinstance(here.parent, int) and here.parent >= seq
+    if here.seq != seq or renumbered:
+        return Fault(seq, "removed")
+    return Fault(seq, "altered", f" (its kind is now {str(here.kind)[:30]!r})")

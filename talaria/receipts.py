@@ -1,0 +1,117 @@
+"""`talaria receipts`: what each turn did, and whether that record is intact."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from agent.errors import AgentError, BadRequestError
+from agent.host import Host
+from agent.receipt_text import describe_receipt
+from sessions import chain
+from sessions.receipts import Receipt, receipts_of
+from sessions.verify import Fault, agrees, fault_against, read_chain
+from talaria.hosting import DONE, FAILED
+from talaria.sessions import find_session, local_time, read_text
+from talaria.terminal import visible
+
+_LISTED = {"session", "turn", "started", "ended", "prompts", "outcome", "model", "usage", "hash"}
+
+
+async def read_receipts(host: Host, session_id: str) -> list[Receipt]:
+    return receipts_of(session_id, await host.ledger.entries(session_id))
+
+
+async def list_receipts(host: Host, prefix: str | None, limit: int | None, *, as_json: bool) -> None:
+    records = [await find_session(host, prefix)] if prefix else await host.ledger.recent()
+    receipts: list[Receipt] = []
+    for record in records:
+        if limit and len(receipts) == limit and record.updated < receipts[0].ended:
+            break
+        receipts = sorted(receipts + await read_receipts(host, record.id), key=lambda receipt: receipt.ended)
+        receipts = receipts[-limit:] if limit else receipts
+    if as_json:
+        counts = ({"calls": len(receipt.calls()), "files": len(receipt.files)} for receipt in receipts)
+        print(
+            json.dumps(
+                [r.model_dump(include=_LISTED) | c for r, c in zip(receipts, counts, strict=True)], indent=2
+            )
+        )
+        return
+    for r in receipts:
+        place = f"{r.session[:8]} {r.turn:>3}  {local_time(r.started)}  {r.hash[:12]}"
+        prompt = " ".join(" ".join(r.prompts)[:1_000].split())[:50]
+        print(
+            visible(f"{place}  {r.outcome:<11} {len(r.calls()):>3} calls {len(r.files):>3} files  {prompt}")
+        )
+    if not receipts:
+        print("There are no receipts yet.", file=sys.stderr)
+
+
+async def show_receipts(host: Host, prefix: str, turn: int | None, *, as_json: bool) -> None:
+    receipts = await read_receipts(host, (await find_session(host, prefix)).id)
+    if turn and turn > len(receipts):
+        raise BadRequestError(f"There is no turn {turn}: this session has {len(receipts)} finished turns.")
+    receipts = [receipts[turn - 1]] if turn else receipts
+    if as_json:
+        dumped = [receipt.model_dump() for receipt in receipts]
+        print(json.dumps(dumped[0] if turn else dumped, indent=2))
+    elif receipts:
+        print(visible("\n\n---\n\n".join(map(describe_receipt, receipts))))
+    else:
+        print("No turn of this session has finished yet.", file=sys.stderr)
+
+
+async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_json: bool) -> int:
+    record = await find_session(host, prefix)
+    kept = [(path, given) for path in against for given in _read_kept(path)]
+    rows, fault = await read_chain(host.ledger, record.id)
+    fault = fault or fault_against(rows, [Receipt.model_validate(given) for _, given in kept])
+    problem = str(fault or "")
+    if kept and not fault:
+        current = receipts_of(record.id, [chain.parse(record.id, row) for row in rows])
+        problem = next(filter(None, (_disagreement(path, given, current) for path, given in kept)), "")
+
+    head_hash = rows[-1].hash if rows else ""
+    if as_json:
+        print(
+            json.dumps(
+                _verdict(record.id, problem, fault) | {"entries": len(rows), "hash": head_hash}, indent=2
+            )
+        )
+    elif problem:
+        print(visible(f"Session {record.id[:8]} does not verify. {problem}"))
+    else:
+        matching = f", and they match the receipts given ({len(kept)})" if kept else ""
+        print(
+            f"Session {record.id[:8]}: all {len(rows)} entries are intact{matching}. Last hash: {head_hash}"
+        )
+    return FAILED if problem else DONE
+
+
+def _verdict(session_id: str, problem: str, fault: Fault | None) -> dict[str, object]:
+    named = {key: value for key, value in asdict(fault).items() if key != "detail"} if fault else None
+    return {"session": session_id, "intact": not problem, "problem": problem or None, "fault": named}
+
+
+def _read_kept(path: Path) -> list[dict[str, Any]]:
+    try:
+        value = json.loads(read_text(path))
+        given = value if isinstance(value, list) else [value]
+        if given and all(Receipt.model_validate(each).entries for each in given):
+            return given
+    except (ValueError, RecursionError):
+        pass
+    raise AgentError(f"{path} holds no receipts. Export them with `talaria receipts show SESSION --json`.")
+
+
+def _disagreement(path: Path, given: dict[str, Any], current: list[Receipt]) -> str:
+    """The hashes agree by now, so any difference is the file's. A fork differs in its id alone."""
+    twin = next((receipt for receipt in current if receipt.hash == given["hash"]), None)
+    said = twin.model_dump(mode="json") if twin else {}
+    keys = [key for key in given if key != "session" and not agrees(given[key], said.get(key))]
+    if not keys:
+        return ""
+    wrong = keys[0] if twin else "hash"
+    return f"The receipt of turn {given['turn']} in {path} was edited: it is wrong in {wrong!r}."

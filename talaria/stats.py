@@ -1,0 +1,56 @@
+"""`talaria stats`: outcomes, denials, failures and cost."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from agent.host import Host
+from sessions.stats import Grouping, Stats
+from talaria.receipts import read_receipts
+from talaria.terminal import visible
+
+_PIPE_WIDTH = 500
+
+
+async def show_stats(host: Host, groupings: Sequence[Grouping], since: str, *, as_json: bool) -> None:
+    stats = Stats()
+    for record in await host.ledger.recent():
+        if record.updated >= since:
+            stats.add(receipt for receipt in await read_receipts(host, record.id) if receipt.ended >= since)
+    reports = {
+        by: {name: tally.report() for name, tally in sorted(stats.groups[by].items())} for by in groupings
+    }
+    if as_json:
+        print(json.dumps(reports, indent=2))
+    elif not any(reports.values()):
+        print("There are no turns to count.", file=sys.stderr)
+    else:
+        console = Console(
+            markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH
+        )
+        for by, report in reports.items():
+            console.print(_table(by, report))
+
+
+def _table(by: str, report: dict[str, dict[str, Any]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in (by.capitalize(), "Turns", "Calls", "Denied", "Failed", "Tokens in, out", "Cost"):
+        table.add_column(heading, overflow="fold")
+    for name, figures in report.items():
+        outcomes = "\n".join(f"{count} {outcome}" for outcome, count in figures["outcomes"].items())
+        failing = {tool: each["failure_rate"] for tool, each in figures["tools"].items() if each["failed"]}
+        rate = "" if figures["failure_rate"] is None else f" ({figures['failure_rate']:.0%})"
+        failed = "\n".join([f"{figures['failed']}{rate}", *(f"{t[:30]} {r:.0%}" for t, r in failing.items())])
+        tokens, cost = "unknown", "unknown"
+        if figures["input_tokens"] is not None:
+            tokens = f"{figures['input_tokens']:,}, {figures['output_tokens']:,}"
+        if figures["cost_usd"] is not None:
+            cost = f"${figures['cost_usd']:.4f}" + " or more" * bool(figures["unpriced_steps"])
+        cells = (name, outcomes, figures["calls"], figures["denied"], failed, tokens, cost)
+        table.add_row(*(visible(str(cell)) for cell in cells))
+    return table

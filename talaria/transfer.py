@@ -1,0 +1,94 @@
+"""`talaria sessions export` and `import`."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from agent import events
+from agent.errors import AgentError
+from agent.history import History
+from agent.host import Host
+from agent.markdown import code, fenced, plain
+from agent.narration import Narrator
+from sessions.entries import Prompt
+from sessions.ledger import SessionRecord
+from sessions.transfer import export_session, import_session, read_export
+from talaria.sessions import describe_session, find_session, local_time, read_history, read_text
+from talaria.terminal import visible
+from tools.files.diffs import unified
+
+
+async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool) -> None:
+    record = await find_session(host, prefix)
+    if as_json:
+        text = json.dumps((await export_session(host.ledger, record.id)).model_dump(mode="json"), indent=1)
+    else:
+        text = visible("".join(_markdown(record, await read_history(host, record.id))))
+    _write(output, f"{text}\n".encode(errors="replace"))
+
+
+async def take_in(host: Host, path: Path, cwd: str | None, *, as_json: bool) -> None:
+    try:
+        exported = read_export(read_text(path))
+    except ValueError as error:
+        raise AgentError(visible(f"{path} was not imported. {error}")) from error
+    record, is_new = await import_session(host.ledger, exported, cwd)
+    if as_json:
+        print(json.dumps({**describe_session(record), "new": is_new}, indent=2))
+        return
+    state = f"Imported {record.head} entries" if is_new else "This session is here already"
+    print(
+        visible(f"{state}. Its folder is {record.options.cwd}, and its mode {record.options.mode}."),
+        file=sys.stderr,
+    )
+    print(record.id)
+
+
+def _write(output: Path | None, data: bytes) -> None:
+    if output is None:
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        with open(output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(data)
+    except OSError as error:
+        raise AgentError(f"Cannot write {output}: {error.strerror}. Choose another path.") from error
+
+
+def _markdown(record: SessionRecord, history: History) -> Iterator[str]:
+    options = record.options
+    yield f"# {plain(record.title or 'Session')}\n\n"
+    yield f"Session {record.id}, begun {local_time(record.created)} in {code(options.cwd)}"
+    yield f" with {code(options.model or 'no model')}."
+    narrator, is_speaking = Narrator(), False
+    for stored in history.branch:
+        for event in narrator.narrate(stored.entry, live=False):
+            if isinstance(event, events.ModelSpoke):
+                yield "\n\n" * (not is_speaking) + event.text
+            elif section := _section(event):
+                yield f"\n\n{section}"
+            is_speaking = isinstance(event, events.ModelSpoke)
+
+
+def _section(event: events.Event) -> str:
+    match event:
+        case events.UserSpoke(parts):
+            return f"## User\n\n{fenced(Prompt(parts=parts).text())}\n\n## Talaria"
+        case events.Answer(text):
+            return text
+        case events.CallShown(_, card):
+            diffs = [
+                fenced(unified(diff.old or "", diff.new or "", skipped=diff.skipped), "diff")
+                for diff in card.diffs
+            ]
+            return "\n\n".join([fenced(card.command, "sh") if card.command else code(card.title), *diffs])
+        case events.CallEnded(result):
+            text = result.text if result.display is None else result.display
+            return fenced(text) if text else ""
+        case events.PlanChanged(steps):
+            return "\n".join(f"- [{'x' if s.status == 'completed' else ' '}] {code(s.text)}" for s in steps)
+        case events.Notice(_, title, detail):
+            return f"*{title}.* {plain(detail)}".strip()
+    return ""

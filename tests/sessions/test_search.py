@@ -1,0 +1,87 @@
+import random
+
+import pytest
+
+from sessions import search as searching
+from sessions.errors import LedgerError
+from sessions.search import search
+from tests.rig.machine import query
+from tests.rig.model_server import call, say
+
+TEXT = 'Fix the Café parser in C++ -> "a.b(c)" 🎉 NOT 数据库连接失败 ログイン画面 데이터베이스를 ฐานข้อมูล'
+
+
+@pytest.fixture
+async def past(start):
+    agent, other = await start(), await start()
+    await agent.prompt(TEXT, call("run_command", command="echo $((6 * 1207))"), say("It was the tokenizer."))
+    await other.prompt("The parser is 库 and 数 and 据", say("ok"))
+    return agent.session.id
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *[
+            "CAFE",
+            "tokeniz",
+            "7242",
+            "parser tokenizer",
+            "a.b(c)",
+            '"a.b',
+            "C++ NOT",
+            "fix*",
+            "->",
+            "🎉",
+            "ｆｉｘ",
+        ],
+        *["数据库", "连接", "败", "ログイン", "데이터베이스", "ข้อมูล", "fix 数据库"],
+    ],
+)
+async def test_any_words_find_their_session(past, host, words):
+    (match,) = await search(host.ledger.database, words)
+
+    assert match.session == past
+    assert "\x1f" not in match.excerpt
+
+
+async def test_any_text_is_a_valid_query(past, host):
+    chance = random.Random(0)
+    signs = "\"'*^:(){}-+ \0\x1f\\a据\ud800\u0301²"
+    queries = ["".join(chance.choices(signs, k=chance.randrange(8))) for _ in range(300)]
+
+    for words in [*queries, "text:", "a AND", "NEAR(", "x " * 5_000, "x" * 100_000]:
+        assert len(await search(host.ledger.database, words)) <= 2
+    assert await search(host.ledger.database, "parser missing") == []
+
+
+async def test_a_deleted_sessions_words_leave_the_file(past, host, home):
+    assert await search(host.ledger.database, "tokenizer")
+
+    await host.delete(past)
+
+    assert await search(host.ledger.database, "tokenizer") == []
+    await host.shut_down()
+    assert b"okenizer" not in (home / "ledger.db").read_bytes()
+
+
+async def test_without_fts5_only_search_is_lost(past, host, home, monkeypatch):
+    monkeypatch.setattr(searching, "_has_fts5", lambda db: False)
+
+    with pytest.raises(LedgerError, match="FTS5"):
+        await search(host.ledger.database, "parser")
+    await host.delete(past)
+    assert len(query(home, "SELECT id FROM sessions")) == 1
+
+
+async def test_the_model_searches_this_project_and_must_ask_for_the_others(past, start, host, tmp_path):
+    here, there = await start("plan"), await start("plan")
+    await there.session.configure(cwd=str(tmp_path / "user"))
+
+    assert past[:8] in await here.use("search_sessions", words="tokenizer")
+    assert "Agent: It was the tokenizer." in await here.use("search_sessions", session=past[:8])
+    assert "No other session" in await there.use("search_sessions", words="tokenizer")
+    assert "Error" in await there.use("search_sessions", session=past)
+    assert here.user.approvals == there.user.approvals == []
+    assert past[:8] in await there.use("search_sessions", words="tokenizer", all_projects=True)
+    assert len(there.user.approvals) == 1

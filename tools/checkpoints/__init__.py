@@ -1,0 +1,1 @@
+"""Keeping what the agent replaces, so that it can be put back."""

@@ -1,0 +1,246 @@
+"""One session's checkpoints: what each edit is about to replace, and what each command turned out to."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Protocol
+
+from tools.cancellation import in_thread, uninterrupted
+from tools.checkpoints import retention, survey
+from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
+from tools.checkpoints.restore import look
+from tools.checkpoints.store import Store, has_git, store_for
+from tools.checkpoints.survey import Survey, Surveyor, TooManyFilesError
+from tools.errors import CheckpointError
+from tools.limits import ToolLimits
+from tools.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+Stop = Callable[[], bool]
+
+_SLOW_S = 1.5
+_WORTH_SAVING = 100  # files read since the survey was last saved
+_OFF = "checkpoints are turned off"
+_NO_GIT = "git is not installed"
+_TOO_MANY = "there are more files than limits.checkpoint_files"
+
+
+class Witness(Protocol):
+    async def changed(self, call_id: str, changes: Sequence[Change], gap: str = "") -> None:
+        """Store what a call changes. `gap` says why that is not known."""
+
+    def notice(self, title: str, detail: str) -> None: ...
+
+
+class Checkpoints:
+    """An effect must not run if entering one of these raises CheckpointError."""
+
+    def __init__(
+        self,
+        stores: Path,
+        session_id: str,
+        workspace: Workspace,
+        limits: ToolLimits,
+        witness: Witness,
+        *,
+        excluded: Sequence[Path] = (),
+        enabled: bool = True,
+    ) -> None:
+        self.limits = limits
+        self.session_id = session_id
+        self._stores = stores
+        self._workspace = workspace
+        self._witness = witness
+        self._excluded = frozenset(map(os.path.realpath, excluded))
+        self._enabled = enabled
+        self._store: Store | None = None
+        self._latest: tuple[bytes, Survey] = (b"", {})  # and the store's edition that it belongs to
+        self._unsaved = 0
+        self._next_weighing = 0
+        self._too_large: tuple[Path, ...] = ()
+        self._told: set[str] = set()
+
+    async def obstacle(self) -> str:
+        """Why nothing can be kept, if that is so."""
+        if not self._enabled:
+            return _OFF
+        return "" if self._store is not None or await asyncio.to_thread(has_git) else _NO_GIT
+
+    @asynccontextmanager
+    async def using(self) -> AsyncIterator[Store]:
+        """The store, from which nothing is removed meanwhile."""
+        store = self._store = self._store or await asyncio.to_thread(
+            store_for, self._stores, self.session_id, self._workspace.folders.cwd
+        )
+        with ExitStack() as leaving:
+            await in_thread(lambda stop: store.enter(self.session_id, leaving, stop))
+            yield store
+
+    async def tidy(self) -> None:
+        """Bring the store back within its limit, if it may have outgrown it."""
+        store, most_bytes = self._store, self.limits.checkpoint_project_bytes
+
+        def work(store: Store) -> None:
+            is_due = store.bytes_put > self._next_weighing
+            if is_due:
+                self._next_weighing = store.bytes_put + most_bytes // 20
+            if retention.is_owed(store) or (is_due and retention.is_over(store, most_bytes)):
+                retention.tidy(store, most_bytes)
+
+        try:
+            if store:
+                await asyncio.to_thread(work, store)
+        except CheckpointError as error:
+            self._tell_once("Old checkpoints could not be removed", str(error))
+
+    @asynccontextmanager
+    async def replacing(self, call_id: str, path: Path, old: bytes | None, new: bytes) -> AsyncIterator[None]:
+        """Around a write. `old` is the file as the user has it, which may not be what is on disk."""
+
+        def plan(store: Store, stop: Stop) -> list[Change]:
+            most_bytes, found = self.limits.checkpoint_file_bytes, look(str(path), 0)[0]
+            store.put(data for data in (old, new) if data is not None and len(data) <= most_bytes)
+            before, after = (
+                None
+                if data is None
+                else Version("file", blob_id(data) * (len(data) <= most_bytes), found.mode if found else None)
+                for data in (old, new)
+            )
+            return [*_new_folders(path), Change(str(path), before, after)]
+
+        async with self._intending(call_id, plan):
+            yield
+
+    async def replaced(self, call_id: str, path: Path, old: bytes, new: bytes) -> None:
+        """A write came out otherwise than intended, as when the editor formats it."""
+        try:
+            async with self.replacing(call_id, path, old, new):
+                pass
+        except CheckpointError as error:
+            await self._report_gap(call_id, str(error).rstrip("."))
+
+    @asynccontextmanager
+    async def moving(self, call_id: str, source: Path, target: Path | None) -> AsyncIterator[None]:
+        """Around a move, or with no `target` a deletion."""
+
+        def plan(store: Store, stop: Stop) -> list[Change]:
+            version, data = look(str(source), self.limits.checkpoint_file_bytes)
+            store.put([] if data is None else [data])
+            gone = [Change(str(source), version, None)]
+            if version and version.kind == "folder":
+                within = Surveyor(store, self.limits, self._excluded, {}, stop).take([source])
+                gone += survey.differences(within, {}, 0)
+            if target is None:
+                return gone
+            come = [Change(str(target / Path(c.path).relative_to(source)), None, c.before) for c in gone]
+            return [*gone, *_new_folders(target), *come]
+
+        async with self._intending(call_id, plan):
+            yield
+
+    @asynccontextmanager
+    async def around_command(self, call_id: str) -> AsyncIterator[None]:
+        roots = self._workspace.folders.roots
+        if not (gap := await self.obstacle() or _TOO_MANY * (roots == self._too_large)):
+            async with self.using() as store:
+                if before := await self._first_look(store, roots):
+                    try:
+                        yield
+                    finally:
+                        await uninterrupted(self._second_look(call_id, store, roots, *before))
+            if before:
+                await self.tidy()
+                return
+        await self._report_gap(call_id, gap or _TOO_MANY)
+        yield
+
+    @asynccontextmanager
+    async def _intending(
+        self, call_id: str, plan: Callable[[Store, Stop], list[Change]]
+    ) -> AsyncIterator[None]:
+        """The changes are stored before they are made, so that no crash can come between."""
+        changes = []
+        if not (gap := await self.obstacle()):
+            async with self.using() as store:
+                try:
+                    changes = await in_thread(lambda stop: plan(store, stop))
+                except TooManyFilesError:
+                    gap = _TOO_MANY
+                await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes))
+        await (self._report_gap(call_id, gap) if gap else self._witness.changed(call_id, changes))
+        try:
+            yield
+        except Exception:
+            if unmade := await asyncio.to_thread(self._unmade, changes):
+                await self._witness.changed(call_id, unmade)
+            raise
+        await self.tidy()
+
+    def _unmade(self, changes: list[Change]) -> list[Change]:
+        most_bytes = self.limits.checkpoint_file_bytes
+        return [c.reversed() for c in changes if not same_content(look(c.path, most_bytes)[0], c.after)]
+
+    async def _first_look(self, store: Store, roots: tuple[Path, ...]) -> tuple[Survey, int] | None:
+        detail = "The first in a large project takes a while. Later ones read only what has changed."
+        slow = asyncio.get_running_loop().call_later(_SLOW_S, self._tell_once, "Taking a checkpoint", detail)
+        try:
+            return await in_thread(lambda stop: self._survey(store, roots, stop, same_coverage=False))
+        except TooManyFilesError:
+            self._too_large = roots
+            return None
+        finally:
+            slow.cancel()
+
+    async def _second_look(
+        self, call_id: str, store: Store, roots: tuple[Path, ...], before: Survey, since_ns: int
+    ) -> None:
+        def compare() -> list[Change]:
+            after, _ = self._survey(store, roots, lambda: False, same_coverage=True)
+            changes = survey.differences(before, after, since_ns)
+            store.hold(self.session_id, blobs_of(changes))
+            return changes
+
+        try:
+            changes = await asyncio.to_thread(compare)
+        except (CheckpointError, TooManyFilesError) as error:  # the command has run, and its result stands
+            log.warning("No checkpoint after a command: %r", error)
+            await self._report_gap(call_id, str(error).rstrip(".") or _TOO_MANY)
+        else:
+            if changes:
+                await self._witness.changed(call_id, changes)
+
+    def _survey(
+        self, store: Store, roots: tuple[Path, ...], stop: Stop, *, same_coverage: bool
+    ) -> tuple[Survey, int]:
+        with store.explained():
+            edition, known = self._latest
+            if not same_coverage and (current := retention.edition(store)) != edition:
+                edition, known = current, survey.load(store)
+            surveyor = Surveyor(store, self.limits, self._excluded, known, stop, same_coverage)
+            taken = surveyor.take(roots)
+            if not stop():
+                self._latest = (edition, taken)
+                self._unsaved += len(surveyor.unread)
+                if not known or self._unsaved >= _WORTH_SAVING:
+                    survey.save(store, taken)
+                    self._unsaved = 0
+            return taken, surveyor.started_ns
+
+    async def _report_gap(self, call_id: str, gap: str) -> None:
+        if gap != _OFF:
+            self._tell_once("This cannot be undone", f"No checkpoint was taken: {gap}.")
+        await self._witness.changed(call_id, (), gap)
+
+    def _tell_once(self, title: str, detail: str) -> None:
+        if detail not in self._told:
+            self._told.add(detail)
+            self._witness.notice(title, detail)
+
+
+def _new_folders(path: Path) -> list[Change]:
+    missing = [parent for parent in path.parents if not os.path.lexists(parent)]
+    return [Change(str(parent), None, Version("folder")) for parent in reversed(missing)]

@@ -1,0 +1,106 @@
+"""Keeps a store within its size, and removes what only deleted sessions needed. Everything here blocks."""
+
+import re
+import shutil
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+from tools.checkpoints import survey
+from tools.checkpoints.store import Store, has_git, replace_file, stores_of
+
+_OWED = "tidying-owed"
+_EDITION = "edition"
+_FILL = 0.8  # of the limit, so that tidying is rare
+
+
+def edition(store: Store) -> bytes:
+    """Changes whenever contents are removed, which outdates every survey held in memory."""
+    with suppress(FileNotFoundError):
+        return (store.folder / _EDITION).read_bytes()
+    replace_file(store.folder / _EDITION, uuid.uuid4().bytes)
+    return edition(store)
+
+
+def share(stores: Path, session_id: str, other_id: str) -> None:
+    """Let another session keep all that this one keeps."""
+    for store in stores_of(stores, session_id):
+        with store.locked():
+            shutil.copyfile(store.held / session_id, store.held / other_id)
+
+
+def forget(stores: Path, session_ids: list[str], most_bytes: int) -> None:
+    """Remove the sessions' checkpoints. Where a store is in use, whoever leaves it last finishes the job."""
+    touched = {}
+    for session_id in session_ids:
+        for store in stores_of(stores, session_id):
+            with store.locked():
+                (store.held / session_id).rename(store.folder / _OWED)
+            touched[store.folder] = store
+    for store in touched.values():
+        tidy(store, most_bytes)
+
+
+def is_owed(store: Store) -> bool:
+    return (store.folder / _OWED).exists()
+
+
+def is_over(store: Store, most_bytes: int) -> bool:
+    sizes = re.findall(r"(?m)^size[\w-]*: (\d+)", store.run("count_objects", "-v"))
+    return sum(map(int, sizes)) * 1024 > most_bytes
+
+
+def tidy(store: Store, most_bytes: int) -> None:
+    """Keep the workspace as it is and then the newest changes, as far as they fit. Remove all else."""
+    with store.locked():
+        if store.is_in_use():
+            (store.folder / _OWED).touch()
+            return
+        (store.folder / _EDITION).unlink(missing_ok=True)
+        if not any(store.held.glob("*")):
+            _empty(store.folder, keep=["lock"])
+        elif has_git():
+            _repack(store, _worth_keeping(store, int(most_bytes * _FILL)))
+            (store.folder / _OWED).unlink(missing_ok=True)
+
+
+def _worth_keeping(store: Store, room: int) -> set[str]:
+    latest = {
+        name: old for name, old in survey.load(store).items() if survey.look_again(old.paths) == old.stamps
+    }
+    survey.save(store, latest)
+    listed = store.run("cat_file", "--batch-all-objects", "--batch-check=%(objectname) %(objectsize:disk)")
+    sizes = {blob: int(size) for blob, size in map(str.split, listed.splitlines())}
+
+    kept = {blob for listing in latest.values() for blob in listing.blobs} & sizes.keys()
+    room -= sum(sizes[blob] for blob in kept)
+    changes = [
+        line.split() for path in store.held.iterdir() for line in path.read_text("latin-1").splitlines()
+    ]
+    for change in sorted(changes, reverse=True):  # each begins with its time
+        blobs = set(change[1:]).intersection(sizes) - kept
+        if (room := room - sum(sizes[blob] for blob in blobs)) < 0:
+            break
+        kept |= blobs
+    return kept
+
+
+def _repack(store: Store, blobs: set[str]) -> None:
+    objects = store.folder / "objects"
+    name = store.run("pack_objects", "-q", "--window=0", str(objects / "pack" / "pack"), lines=sorted(blobs))
+    _empty(objects / "pack", keep=[path.name for path in objects.glob(f"pack/pack-{name}.*")])
+    _empty(objects, keep=["pack"])
+    for report in store.folder.glob("fast_import_crash_*"):
+        report.unlink()
+
+
+def _empty(folder: Path, keep: list[str]) -> None:
+    for path in sorted(
+        folder.iterdir(), key=Path.is_dir
+    ):  # the survey goes before the contents that it names
+        if path.name in keep:
+            continue
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()

@@ -1,0 +1,190 @@
+"""A project's shadow store: a bare git repository in Talaria's home that holds the contents of files.
+
+It has no branches. The ledger says which content belongs where, and `held/SESSION` lists what each session
+needs. Everything here blocks.
+"""
+
+import hashlib
+import os
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tools.checkpoints.changes import blob_id
+from tools.errors import CheckpointError
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+    from git import Git
+
+_LOCK_WAIT_S = 120
+_CONFIG = "[core]\nrepositoryformatversion = 0\nbare = true\ncompression = 1\n[gc]\nauto = 0\n"
+
+
+def stores_of(stores: Path, session_id: str) -> list["Store"]:
+    return [Store(path.parent.parent) for path in stores.glob(f"*/held/{session_id}")]
+
+
+def store_for(stores: Path, session_id: str, project: Path) -> "Store":
+    """The project's store. A session that moves to another folder keeps the store that it began with."""
+    name = hashlib.sha256(os.fsencode(os.path.realpath(project))).hexdigest()[:16]
+    return next(iter(stores_of(stores, session_id)), Store(stores / name))
+
+
+def has_git() -> bool:
+    try:
+        import git  # noqa: F401 - slow to import, and fails where there is no git
+    except ImportError:
+        return False
+    return True
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.held = folder / "held"
+        self.bytes_put = 0
+
+    @contextmanager
+    def locked(self, stop: Callable[[], bool] | None = None) -> Iterator[None]:
+        """Nobody else can begin to use the store, or tidy it."""
+        with self.explained():
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            with _lock(self.folder / "lock").acquire(_LOCK_WAIT_S, 0.01, cancel_check=stop):
+                yield
+
+    def enter(self, session_id: str, leaving: ExitStack, stop: Callable[[], bool]) -> None:
+        """Use the store until `leaving` closes. Nothing is removed from it meanwhile."""
+        with self.locked(stop):
+            for name in ("objects/pack", "refs", "held", "users"):
+                (self.folder / name).mkdir(parents=True, exist_ok=True)
+            for name, text in (("config", _CONFIG), ("HEAD", "ref: refs/heads/unused\n")):
+                if not (self.folder / name).exists():
+                    replace_file(self.folder / name, text.encode())
+            (self.held / session_id).touch()
+            mark = self.folder / "users" / uuid.uuid4().hex
+            leaving.callback(_remove, mark)
+            leaving.enter_context(_lock(mark))
+            leaving.callback(self.git.clear_cache)
+
+    def is_in_use(self) -> bool:
+        """Call with the store locked."""
+        for mark in self.folder.glob("users/*"):
+            try:
+                _lock(mark).acquire(blocking=False).lock.release()
+            except TimeoutError:
+                return True
+            _remove(mark)  # its process has died
+        return False
+
+    def put(self, contents: Iterable[bytes]) -> None:
+        contents = iter(contents)
+        if (first := next(contents, None)) is None:
+            return
+        with self.explained():
+            command = [self.git.GIT_PYTHON_GIT_EXECUTABLE, "fast-import", "--quiet", "--depth=0"]
+            start: Callable[..., Any] = self.git.execute  # whose overloads leave out Popen's arguments
+            running = start(command, subprocess.PIPE, as_process=True, start_new_session=True)
+            try:
+                with suppress(BrokenPipeError):  # git says why below
+                    for data in chain([first], contents):
+                        running.proc.stdin.write(b"blob\ndata %d\n%s\n" % (len(data), data))
+                        self.bytes_put += len(data)
+            finally:
+                _, complaint = running.proc.communicate()
+            if running.proc.returncode:
+                raise OSError(complaint.decode(errors="replace").strip().partition("\n")[0])
+
+    def get(self, blob: str) -> bytes | None:
+        """None if it has been dropped or damaged."""
+        try:
+            data: bytes = self.git.get_object_data(blob)[3]
+        except (ValueError, OSError, AssertionError):
+            self.git.clear_cache()
+            return None
+        return data if blob_id(data) == blob else None
+
+    def hold(self, session_id: str, blobs: Iterable[str]) -> None:
+        """Keep `blobs` for as long as the session lives and there is room."""
+        if listed := " ".join(blobs):
+            with self.explained(), (self.held / session_id).open("a") as file:
+                file.write(f"\n{time.time_ns()} {listed}")
+
+    def merge(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+        """`base` with the changes of both, or None unless that is clean."""
+        with self.explained(), tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            paths = [Path(folder, name) for name in ("ours", "base", "theirs")]
+            for path, data in zip(paths, (ours, base, theirs), strict=True):
+                path.write_bytes(data)
+            status, _, _ = self.git.merge_file("-q", *paths, with_extended_output=True, with_exceptions=False)
+            return None if status else paths[0].read_bytes()
+
+    def run(self, command: str, *arguments: str, lines: Iterable[str] = ()) -> str:
+        """The output of a git command that is given `lines` as its input."""
+        from git import GitError
+
+        with self.explained(), tempfile.TemporaryFile(dir=self.folder) as given:
+            given.writelines(f"{line}\n".encode() for line in lines)
+            given.seek(0)
+            try:
+                return str(getattr(self.git, command)(*arguments, istream=given))
+            except GitError as error:
+                raise OSError(" ".join(str(error).split())) from error
+
+    @cached_property
+    def git(self) -> "Git":
+        from git import Git
+
+        git = Git(self.folder)
+        # Whatever the user's environment and settings say, git is to know of this repository alone.
+        git.update_environment(
+            GIT_DIR=str(self.folder),
+            GIT_COMMON_DIR=str(self.folder),
+            GIT_OBJECT_DIRECTORY=str(self.folder / "objects"),
+            GIT_INDEX_FILE=str(self.folder / "index"),
+            GIT_ALTERNATE_OBJECT_DIRECTORIES="",
+            GIT_CONFIG_GLOBAL=os.devnull,
+            GIT_CONFIG_NOSYSTEM="1",
+            GIT_CONFIG_PARAMETERS="",
+            GIT_CONFIG_COUNT="0",
+        )
+        return git
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot use the checkpoints in {self.folder}: {str(error).rstrip('.')}. Check that the "
+                "folder is writable and its disk has room. If it is damaged, delete it. To work without "
+                "undo, set checkpoints = false in config.toml."
+            ) from error
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        _remove(draft)
+
+
+def _lock(path: Path) -> "BaseFileLock":
+    from filelock import FileLock  # slow to import
+
+    return FileLock(path, thread_local=False)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
