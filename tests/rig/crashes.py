@@ -14,7 +14,14 @@ from tests.rig.machine import environment, eventually, is_running, query
 from tests.rig.model_server import call, delta, finish
 
 FAULTS = ("prompts lost", "effects repeated", "effects unrecorded", "invalid requests", "other damage")
-_MESSAGES_IN_A_TURN = 30
+# A kill comes a random time after one of these is seen, each with the most times that it is seen in a turn.
+_SIGNS = [
+    ("", 1),
+    ("agent_message_chunk", 8),
+    ("request_permission", 3),
+    ("in_progress", 3),
+    ("completed", 3),
+]
 
 
 class Crashes:
@@ -39,14 +46,12 @@ class Crashes:
         waits = [chance.uniform(0, 0.02) for _ in range(10)]
         editor.answers = [lambda _, wait=wait: time.sleep(wait) or "once" for wait in waits]
         prompts = [f"task-{next(self._numbers)}." for _ in range(chance.choice([1, 1, 2]))]
-        messages, delay = chance.randrange(_MESSAGES_IN_A_TURN), chance.uniform(0, 0.03)
+        (sign, most), delay = chance.choice(_SIGNS), chance.uniform(0, chance.choice([0.005, 0.05]))
+        count = chance.randint(1, most)
         editor.messages.clear()
         replies = [editor.start_prompt(prompt) for prompt in prompts]
         editor.wait_for(
-            lambda: (
-                len(editor.messages) >= messages
-                or any("id" in m and "method" not in m for m in editor.messages)
-            )
+            lambda: str(editor.messages).count(sign) >= count or "stopReason" in str(editor.messages)
         )
         time.sleep(delay)
         editor.kill()
@@ -59,12 +64,9 @@ class Crashes:
         self.faults["other damage"] += len(editor.violations) + sum(
             not isinstance(reply.exception(), ConnectionError | None) for reply in replies
         )
-        last = query(self._home, "SELECT kind, body FROM entries ORDER BY id DESC LIMIT 1") or [
-            ("nothing", "")
-        ]
-        self.moments[
-            last[0][0] + " (command)" * ('"started"' in last[0][1] and "command-" in last[0][1])
-        ] += 1
+        last = query(self._home, "SELECT kind, json_extract(body, '$.call_id') FROM entries ORDER BY id DESC")
+        kind, call_id = last[0] if last else ("nothing", None)
+        self.moments[f"{kind} ({call_id.partition('-')[0]})" if call_id else kind] += 1
         eventually(lambda: not any(map(is_running, map(int, (self._project / "pids").read_text().split()))))
         (self._project / "pids").write_text("")
 
