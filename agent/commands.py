@@ -68,7 +68,7 @@ async def _rewind(invocation: Invocation) -> str:
 
 async def _redo(invocation: Invocation) -> str:
     if invocation.argument:
-        raise BadRequestError("It brings back what the last undo took, and needs no more words.")
+        return await undo.redo_files(invocation.journal, invocation.toolbox, invocation.argument)
     return await undo.redo(invocation.journal, invocation.toolbox)
 
 
@@ -107,7 +107,7 @@ COMMANDS = {
         Command("init", "Write an AGENTS.md for this project", "[what to stress]", expansion=_INIT),
         Command("steer", "Tell the running turn something at its next step", "message", run=_steer),
         Command("undo", "Take back the last turn: its files and its conversation", run=_undo),
-        Command("redo", "Bring back what the last undo or rewind took", run=_redo),
+        Command("redo", "Bring back what the last undo took, or one file of it", "[path]", run=_redo),
         Command("rewind", "Take back the last N turns, or list them", "[N]", run=_rewind),
         Command("diff", "Show what the last turn changed, or the last N", "[N | all]", run=_diff),
         Command("receipt", "Show the receipt of the last turn, or of turn N", "[N]", run=_receipt),

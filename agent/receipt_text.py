@@ -1,5 +1,6 @@
 """A receipt as Markdown. Inputs and outputs are shortened here; the JSON form has them whole."""
 
+import os
 from datetime import datetime
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def describe_receipt(receipt: Receipt) -> str:
     given = {"Instructions": receipt.instructions, "Memories": receipt.memories, "Skills": receipt.skills}
     facts += [f"{label}: {', '.join(map(code, names))}" for label, names in given.items() if names]
 
-    calls, folders = receipt.calls(), Folders(Path(receipt.cwd or "/"))
+    calls, folders = receipt.calls(), Folders(Path(receipt.cwd or os.devnull))
     sections = [
         bullets(f"**Receipt for turn {receipt.turn} of session {receipt.session[:8]}**", facts),
         bullets("Calls:", list(map(_describe_call, calls)), most=len(calls)),

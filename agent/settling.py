@@ -97,7 +97,8 @@ async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
             )
         if stray.prompt.local:
             ending = TurnEnded(reason=ending.reason, detail="This command was not run.")
-        await journal.record(stray.prompt, ending, admission=stray.id, live=stray.withdrawn)
+        prompt = stray.prompt.model_copy(update={"withdrawn": stray.withdrawn})
+        await journal.record(prompt, ending, admission=stray.id, live=stray.withdrawn)
 
 
 async def _clean_up(turn: list[Entry], workspace: Workspace) -> None:

@@ -1,6 +1,7 @@
 """Undo and redo. Each moves the session's head to another branch, and takes back the changes in between."""
 
 import asyncio
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -16,11 +17,13 @@ from sessions.entries import (
     Announced,
     Changed,
     Cleared,
+    Configured,
     Entry,
     Note,
     Planned,
     Prompt,
     Redone,
+    Setup,
     TurnEnded,
     Undone,
 )
@@ -29,10 +32,10 @@ from tools.checkpoints.changes import Change, blobs_of
 from tools.checkpoints.restore import Restoration
 
 _MOST_NAMED_TO_MODEL = 30
-_ELSEWHERE = "They were changed in the folder that this session came from, so no file was touched"
+_ELSEWHERE = "Changes made before this session came to this folder: for those no file was touched"
 _SAVED_MEANWHILE = (
     "A file that you saved while a command was running counts as that command's. If one of these was yours, "
-    "`/redo` brings it back."
+    "`/redo PATH` brings it back, now or later."
 )
 
 
@@ -61,15 +64,17 @@ async def rewind(journal: Journal, toolbox: Toolbox, count: int) -> str:
     if count > len(turns):
         raise BadRequestError(f"The most turns that can be taken back is {len(turns)}.")
     taken = [stored for turn in turns[-count:] for stored in turn]
-    own = [s.entry for s in taken if isinstance(s.entry, Changed) and s.seq > history.imported]
+    here = _made_here(history, toolbox)
+    own = [s.entry for s in taken if isinstance(s.entry, Changed) and s.seq in here]
     gaps = gaps_in(taken)
-    if any(isinstance(s.entry, Changed) and s.seq <= history.imported for s in taken):
+    if any(isinstance(s.entry, Changed) and s.seq not in here for s in taken):
         gaps.append(_ELSEWHERE)
     commands = {s.entry.call_id for s in taken if isinstance(s.entry, Announced) and s.entry.card.command}
     tip = history.open_turn()[0].parent
 
+    calls = [changes_in([entry]) for entry in own]
     report = await _move(
-        journal, toolbox, taken[0].parent, changes_in(own), lambda made: Undone(tip=tip, changes=made), gaps
+        journal, toolbox, taken[0].parent, calls, lambda made: Undone(tip=tip, changes=made), gaps
     )
     lead = (
         f"Took back {_quote(turns[-1])}."
@@ -84,19 +89,45 @@ async def redo(journal: Journal, toolbox: Toolbox) -> str:
     history = journal.history
     last = next((s for s in reversed(history.branch) if _counts(s) or isinstance(s.entry, Undone)), None)
     if last is None or not isinstance(undone := last.entry, Undone) or not 0 < undone.tip < last.seq:
-        return "There is nothing to redo. An undo can be reversed only until the next prompt."
-    is_own = last.seq > history.imported
+        return "There is nothing to redo. After a new prompt only files can come back, with `/redo PATH`."
+    is_own = last.seq in _made_here(history, toolbox)
     gaps = [_ELSEWHERE] if undone.changes and not is_own else []
-    changes = changes_in([undone]) if is_own else []
+    changes = [changes_in([undone])] if is_own else []
     report = await _move(journal, toolbox, undone.tip, changes, lambda made: Redone(changes=made), gaps)
     return "\n\n".join([f"Brought back {_quote(turns_of(history)[-1])}.", *report])
+
+
+async def redo_files(journal: Journal, toolbox: Toolbox, name: str) -> str:
+    """Reverse what the latest undo to touch them did to a file, or to the files in a folder."""
+    history, here = journal.history, _made_here(journal.history, toolbox)
+    wanted = toolbox.workspace.folders.cwd / name.strip("`'\"")
+    for stored in reversed(history.stored):
+        if isinstance(stored.entry, Undone) and stored.seq in here:
+            changes = [c for c in changes_in([stored.entry]) if Path(c.path).is_relative_to(wanted)]
+            if changes:
+                report = await _move(
+                    journal, toolbox, history.head, [changes], lambda c: Redone(changes=c), []
+                )
+                await journal.record(Note(text=f"The user brought back an undone version of {wanted}."))
+                return "\n\n".join(report) or "It is already as it was before the undo."
+    raise BadRequestError(f"No undo has changed {code(name)}.")
+
+
+def _made_here(history: History, toolbox: Toolbox) -> set[int]:
+    """The entries written on this machine while the session was in one of its present folders."""
+    folders: list[str | None] = [None]
+    for stored in history.stored:
+        entry = stored.entry
+        folders.append(entry.options.cwd if isinstance(entry, Setup | Configured) else folders[-1])
+    roots = set(map(str, toolbox.workspace.folders.roots))
+    return {seq for seq, folder in enumerate(folders) if seq > history.imported and folder in roots}
 
 
 async def _move(
     journal: Journal,
     toolbox: Toolbox,
     parent: int,
-    changes: list[Change],
+    changes: list[list[Change]],
     make_entry: Callable[[tuple[entries.Change, ...]], Entry],
     gaps: list[str],
 ) -> list[str]:
@@ -110,6 +141,8 @@ async def _move(
     async def carry_out(restoration: Restoration) -> None:
         await journal.record(make_entry(to_entries(restoration.changes)), *replanned, parent=parent)
         await restoration.carry_out()
+        if unmade := [c.reversed() for c in restoration.changes if c.path in restoration.spared]:
+            await journal.record(Changed(call_id="", changes=to_entries(unmade)))
 
     sections, spared = [], list[str]()
     if changes:
@@ -119,7 +152,10 @@ async def _move(
             await restoration.plan(changes)
             await asyncio.to_thread(store.hold, journal.session_id, blobs_of(restoration.changes))
             await uninterrupted(carry_out(restoration))
-        sections, spared = _report(restoration), [*restoration.spared, *restoration.partly]
+        sections, spared = (
+            await asyncio.to_thread(_report, restoration),
+            [*restoration.spared, *restoration.partly],
+        )
     else:
         await journal.record(make_entry(()), *replanned, parent=parent)
 
@@ -139,20 +175,24 @@ def _report(restoration: Restoration) -> list[str]:
     partly = [f"{name(c.path)}: {restoration.partly[c.path]}" for c in made if c.path in restoration.partly]
     made = [change for change in made if change.path not in restoration.partly]
     merged = [c.path for c in made if c.path in restoration.merged]
+    spared = [(path, f"{name(path)}: {why}") for path, why in restoration.spared.items()]
+    present = {path for path in restoration.spared if os.path.lexists(path)}
     restored = [c.path for c in made if c.after and c.path not in restoration.merged]
     return [
         bullets("Restored:", list(map(name, restored))),
         bullets("Restored, keeping the edits made since:", list(map(name, merged))),
         bullets("Restored only in part:", partly),
         bullets("Removed:", [name(change.path) for change in made if change.after is None]),
-        bullets(
-            "Left alone:", [f"{name(path)}: {why}" for path, why in restoration.spared.items()], most=200
-        ),
+        bullets("Could not be brought back:", [why for path, why in spared if path not in present], most=200),
+        bullets("Left alone:", [why for path, why in spared if path in present], most=200),
     ]
 
 
 def _counts(stored: Stored) -> bool:
-    return isinstance(stored.entry, Cleared) or (isinstance(stored.entry, Prompt) and not stored.entry.local)
+    entry = stored.entry
+    return isinstance(entry, Cleared) or (
+        isinstance(entry, Prompt) and not entry.local and not entry.withdrawn
+    )
 
 
 def _plan_in(branch: Sequence[Stored]) -> Planned:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from sessions.entries import ENTRY_TYPES, Entry
-from sessions.errors import LedgerError
+from sessions.errors import DamagedEntryError
 
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -55,14 +55,14 @@ def to_json(shape: BaseModel) -> str:
 def link(previous: str, seq: int, parent: int, time: str, kind: str, body: str) -> str:
     """The hash of an entry, given the hash of the one written before it ('' for the first)."""
     text = f"{previous}\n{seq}\n{parent}\n{time}\n{kind}\n{body}"
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def parse(session_id: str, row: Row) -> Stored:
     try:
         entry = ENTRY_TYPES[row.kind].model_validate_json(row.body)
     except (KeyError, ValueError) as error:
-        raise LedgerError(
+        raise DamagedEntryError(
             f"Entry {row.seq} of session {session_id} cannot be read: it is damaged, or a newer Talaria "
             "wrote it. Upgrade Talaria, or restore the ledger from a backup."
         ) from error

@@ -39,6 +39,15 @@ class Database:
     async def write(self, transaction: Transaction[T]) -> T:
         return await self._submit("BEGIN IMMEDIATE", transaction)
 
+    async def scrub(self) -> None:
+        """Empty the write-ahead log, where deleted rows would linger."""
+
+        def transaction(db: sqlite3.Connection) -> None:
+            db.execute("COMMIT")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+        await self.read(transaction)
+
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown()
@@ -72,6 +81,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         # Made here so that only its owner can read it. SQLite gives its side files the same mode.
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
     db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None)
+    db.text_factory = lambda data: data.decode(errors="surrogateescape")  # damage is then one entry's alone
     try:
         version = _transact(db, "BEGIN", lambda db: _check_origin(db, path))
         _choose_journal(db, path)

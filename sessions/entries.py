@@ -171,6 +171,7 @@ class Prompt(Shape):
     expansion: str | None = None  # what the model gets in place of a slash command
     local: bool = False  # a slash command that the model never sees
     steering: bool = False  # delivered into a running turn
+    withdrawn: bool = False  # cancelled while it was queued
 
     def text(self) -> str:
         """The words, with each attachment's name in its place."""
@@ -293,7 +294,7 @@ class Undone(Shape):
 
 
 class Redone(Shape):
-    """Goes on from the `tip` of an undo, and takes that undo's changes back."""
+    """Goes on from the `tip` of an undo, and takes that undo's changes back; or takes back only some."""
 
     kind: Literal["redone"] = "redone"
     changes: tuple[Change, ...]

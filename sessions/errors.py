@@ -5,6 +5,10 @@ class LedgerError(Exception):
     """The ledger could not be read or written."""
 
 
+class DamagedEntryError(LedgerError):
+    """One entry cannot be read. Other sessions are not affected."""
+
+
 class UnknownSessionError(LedgerError):
     """No session has this id."""
 

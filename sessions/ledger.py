@@ -112,6 +112,7 @@ class Ledger:
             db.executemany("DELETE FROM sessions WHERE id = ?", [(each,) for each in session_ids])
 
         await self.database.write(transaction)
+        await self.database.scrub()
 
     def queue(self, session_id: str) -> Queue:
         return Queue(self.database, self._presence, session_id)

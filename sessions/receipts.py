@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeVar
 
+from pydantic import Field, PositiveInt
+
 from sessions import entries
 from sessions.chain import Stored
 from sessions.entries import CallStatus, Change, Mode, Options, Shape, StopReason, Usage, total_usage
@@ -40,7 +42,7 @@ class Step(Shape):
 
 
 class Seal(Shape):
-    seq: int
+    seq: PositiveInt
     kind: str
     hash: str
 
@@ -64,7 +66,7 @@ class Receipt(Shape):
     memories: tuple[str, ...]
     skills: tuple[str, ...]
     usage: Usage | None
-    entries: tuple[Seal, ...]
+    entries: tuple[Seal, ...] = Field(min_length=1)
     previous_hash: str
     hash: str
 

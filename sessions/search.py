@@ -15,7 +15,7 @@ from sessions.errors import LedgerError
 
 _TABLES = (
     "CREATE VIRTUAL TABLE IF NOT EXISTS search_text USING fts5(text, "
-    "tokenize='unicode61 remove_diacritics 2')",
+    """tokenize="unicode61 remove_diacritics 2 categories 'L* N* M* Co'")""",
     "CREATE TABLE IF NOT EXISTS search_progress (entry INTEGER NOT NULL)",
 )
 _BATCH = 300  # entries in one transaction, so that turns are not kept waiting
@@ -108,14 +108,13 @@ def _prepared(text: str) -> str:
 def _search(db: sqlite3.Connection, terms: list[str], cwd: str | None, limit: int) -> list[Match]:
     phrases = ['"{}"*'.format(term.replace('"', '""')) for term in terms if any(map(str.isalnum, term))]
     signs = [term for term in terms if not any(map(str.isalnum, term))]  # such as -> or an emoji
-    # The index has no signs, so those are looked for the slow way, and only when there is nothing else.
-    condition, values = ("search_text MATCH ?", phrases) if phrases else ("instr(text, ?)", signs)
+    by_index, by_scan = "search_text MATCH ?", "instr(text, ?)"  # the index has no signs
     query = "SELECT id FROM sessions WHERE ?1 IS NULL OR cwd = ?1"
     sessions = {row[0] for row in db.execute(query, (cwd and chain.storable(cwd),))}
-    for value in values:
+    for condition, value in [(by_index, phrase) for phrase in phrases] + [(by_scan, sign) for sign in signs]:
         sessions &= {row[0] for row in db.execute(f"{_MATCHES} WHERE {condition}", (value,))}
 
-    value = " OR ".join(phrases) or signs[0]
+    condition, value = (by_index, " OR ".join(phrases)) if phrases else (by_scan, signs[0])
     order = "rank" if phrases else "entries.id DESC"
     excerpt = (
         "snippet(search_text, 0, '', '', '…', 24)"

@@ -81,9 +81,10 @@ async def import_session(
     )
 
     def transaction(db: sqlite3.Connection) -> tuple[SessionRecord, bool]:
-        known = db.execute("SELECT head_hash, cwd FROM sessions WHERE id = ?", (str(export.id),)).fetchone()
-        if known == (export.head_hash, options.cwd):
-            return select_session(db, str(export.id)), False
+        query = "SELECT id FROM sessions WHERE head_hash = ? AND cwd = ? ORDER BY id != ?"
+        if same := db.execute(query, (export.head_hash, options.cwd, str(export.id))).fetchone():
+            return select_session(db, same[0]), False
+        known = db.execute("SELECT 1 FROM sessions WHERE id = ?", (str(export.id),)).fetchone()
         session_id = insert_session(db, options, export.title, None if known else str(export.id))
         chain.insert(db, session_id, rows)
         query = "UPDATE sessions SET imported = head, updated = created, created = ? WHERE id = ?"

@@ -25,12 +25,7 @@ async def read_chain(ledger: Ledger, session_id: str) -> tuple[list[Row], Fault 
     """The session's rows, and the first thing wrong with them."""
 
     def transaction(db: sqlite3.Connection) -> tuple[list[Row], Fault | None]:
-        record, usual = select_session(db, session_id), db.text_factory
-        db.text_factory = lambda data: data.decode(errors="surrogateescape")  # damage is a finding here
-        try:
-            rows = chain.select(db, session_id)
-        finally:
-            db.text_factory = usual
+        record, rows = select_session(db, session_id), chain.select(db, session_id)
         return rows, first_fault(rows, record.head, record.head_hash)
 
     return await ledger.database.read(transaction)
@@ -50,8 +45,10 @@ def first_fault(rows: Sequence[Row], head: int, head_hash: str) -> Fault | None:
 def fault_against(rows: Sequence[Row], kept: Sequence[Receipt]) -> Fault | None:
     """Finds what the chain alone cannot: a forger who also made new hashes, or cut off the end."""
     for receipt in sorted(kept, key=lambda receipt: receipt.turn):
+        if any(row.hash == receipt.hash for row in rows):  # which vouches for all before it
+            continue
         first = receipt.entries[0].seq
-        source = f" since the receipt of turn {receipt.turn} was made"
+        source = f" since the receipt of turn {receipt.turn} was made, unless that receipt was edited"
         if 1 < first <= len(rows) + 1 and rows[first - 2].hash != receipt.previous_hash:
             return Fault(first - 1, "altered", f", or one before it,{source}")
         for seal in receipt.entries:
@@ -82,4 +79,4 @@ def _diagnose(rows: Sequence[Row], seq: int, previous: str) -> Fault:
     renumbered = isinstance(here.parent, int) and here.parent >= seq
     if here.seq != seq or renumbered:
         return Fault(seq, "removed")
-    return Fault(seq, "altered", f" (its kind is now {str(here.kind)[:30]!r})")
+    return Fault(seq, "altered")

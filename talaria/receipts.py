@@ -6,10 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from agent.errors import AgentError, BadRequestError
 from agent.host import Host
 from agent.receipt_text import describe_receipt
 from sessions import chain
+from sessions.errors import DamagedEntryError
 from sessions.receipts import Receipt, receipts_of
 from sessions.verify import Fault, agrees, fault_against, read_chain
 from talaria.hosting import DONE, FAILED
@@ -23,13 +26,22 @@ async def read_receipts(host: Host, session_id: str) -> list[Receipt]:
     return receipts_of(session_id, await host.ledger.entries(session_id))
 
 
+async def readable_receipts(host: Host, session_id: str) -> list[Receipt]:
+    """For going through many sessions, which one that is damaged must not stop."""
+    try:
+        return await read_receipts(host, session_id)
+    except DamagedEntryError as error:
+        print(f"talaria: left out: {error}", file=sys.stderr)
+        return []
+
+
 async def list_receipts(host: Host, prefix: str | None, limit: int | None, *, as_json: bool) -> None:
     records = [await find_session(host, prefix)] if prefix else await host.ledger.recent()
-    receipts: list[Receipt] = []
+    receipts, read = list[Receipt](), read_receipts if prefix else readable_receipts
     for record in records:
         if limit and len(receipts) == limit and record.updated < receipts[0].ended:
             break
-        receipts = sorted(receipts + await read_receipts(host, record.id), key=lambda receipt: receipt.ended)
+        receipts = sorted(receipts + await read(host, record.id), key=lambda receipt: receipt.ended)
         receipts = receipts[-limit:] if limit else receipts
     if as_json:
         counts = ({"calls": len(receipt.calls()), "files": len(receipt.files)} for receipt in receipts)
@@ -43,7 +55,7 @@ async def list_receipts(host: Host, prefix: str | None, limit: int | None, *, as
         place = f"{r.session[:8]} {r.turn:>3}  {local_time(r.started)}  {r.hash[:12]}"
         prompt = " ".join(" ".join(r.prompts)[:1_000].split())[:50]
         print(
-            visible(f"{place}  {r.outcome:<11} {len(r.calls()):>3} calls {len(r.files):>3} files  {prompt}")
+            visible(f"{place}  {r.outcome:<11} calls {len(r.calls()):<3} files {len(r.files):<3}  {prompt}")
         )
     if not receipts:
         print("There are no receipts yet.", file=sys.stderr)
@@ -69,6 +81,8 @@ async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_js
     rows, fault = await read_chain(host.ledger, record.id)
     fault = fault or fault_against(rows, [Receipt.model_validate(given) for _, given in kept])
     problem = str(fault or "")
+    others = {given["session"] for _, given in kept} - {record.id}
+    aside = f" The receipts say that they are of another session, {min(others)[:36]}." if others else ""
     if kept and not fault:
         current = receipts_of(record.id, [chain.parse(record.id, row) for row in rows])
         problem = next(filter(None, (_disagreement(path, given, current) for path, given in kept)), "")
@@ -81,11 +95,12 @@ async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_js
             )
         )
     elif problem:
-        print(visible(f"Session {record.id[:8]} does not verify. {problem}"))
+        print(visible(f"Session {record.id[:8]} does not verify. {problem}{aside}"))
     else:
         matching = f", and they match the receipts given ({len(kept)})" if kept else ""
         print(
-            f"Session {record.id[:8]}: all {len(rows)} entries are intact{matching}. Last hash: {head_hash}"
+            f"Session {record.id[:8]}: all {len(rows)} entries are intact{matching}.{visible(aside)}\n"
+            f"Last hash: {head_hash}"
         )
     return FAILED if problem else DONE
 
@@ -98,12 +113,16 @@ def _verdict(session_id: str, problem: str, fault: Fault | None) -> dict[str, ob
 def _read_kept(path: Path) -> list[dict[str, Any]]:
     try:
         value = json.loads(read_text(path))
-        given = value if isinstance(value, list) else [value]
-        if given and all(Receipt.model_validate(each).entries for each in given):
-            return given
-    except (ValueError, RecursionError):
-        pass
-    raise AgentError(f"{path} holds no receipts. Export them with `talaria receipts show SESSION --json`.")
+        given: list[Any] = value if isinstance(value, list) and value else [value]
+        for each in given:
+            Receipt.model_validate(each)
+    except ValidationError as error:
+        cause = f"{'.'.join(map(str, error.errors()[0]['loc'])) or 'the file'}: {error.errors()[0]['msg']}"
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
+    else:
+        return given
+    raise AgentError(f"{path} is not what `talaria receipts show SESSION --json` writes ({cause}).")
 
 
 def _disagreement(path: Path, given: dict[str, Any], current: list[Receipt]) -> str:
@@ -111,6 +130,8 @@ def _disagreement(path: Path, given: dict[str, Any], current: list[Receipt]) -> 
     twin = next((receipt for receipt in current if receipt.hash == given["hash"]), None)
     said = twin.model_dump(mode="json") if twin else {}
     keys = [key for key in given if key != "session" and not agrees(given[key], said.get(key))]
+    if twin and Receipt.model_validate(given).files != twin.files:  # here a missing key means "none"
+        keys.append("files")
     if not keys:
         return ""
     wrong = keys[0] if twin else "hash"

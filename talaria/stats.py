@@ -11,7 +11,7 @@ from rich.table import Table
 
 from agent.host import Host
 from sessions.stats import Grouping, Stats
-from talaria.receipts import read_receipts
+from talaria.receipts import readable_receipts
 from talaria.terminal import visible
 
 _PIPE_WIDTH = 500
@@ -21,7 +21,9 @@ async def show_stats(host: Host, groupings: Sequence[Grouping], since: str, *, a
     stats = Stats()
     for record in await host.ledger.recent():
         if record.updated >= since:
-            stats.add(receipt for receipt in await read_receipts(host, record.id) if receipt.ended >= since)
+            stats.add(
+                receipt for receipt in await readable_receipts(host, record.id) if receipt.ended >= since
+            )
     reports = {
         by: {name: tally.report() for name, tally in sorted(stats.groups[by].items())} for by in groupings
     }

@@ -8,8 +8,10 @@ import time
 import pytest
 
 from agent import events
+from sessions.receipts import receipts_of
 from tests.rig.machine import eventually, picture
 from tests.rig.model_server import call, calls, say
+from tools.backends import disk
 
 LINES = "".join(f"line {number}\n" for number in range(1, 11))
 
@@ -88,7 +90,7 @@ async def test_what_a_command_did_is_undone_to_the_byte_and_the_permission(agent
 
     lost = before.keys() - picture(project).keys()
     assert lost == ({"nested/.git"} if command.startswith("rm -rf") else set())
-    assert all(f"`{name}`" in answer.partition("Left alone")[2] for name in lost)
+    assert all(f"`{name}`" in answer.partition("brought back:")[2] for name in lost)
     assert picture(project) == {name: found for name, found in before.items() if name not in lost}
     await agent.command("/redo")
     assert (picture(project), picture(tmp_path / "outside")) == (after, outside)
@@ -159,7 +161,7 @@ async def test_a_moved_file_stays_if_it_cannot_go_back(agent, project, file):
     await agent.run("mv a.txt b.txt")
     file.write_text("another")
 
-    assert "`b.txt`: it was moved here" in await agent.command("/undo")
+    assert "`b.txt`: it may hold the only copy" in await agent.command("/undo")
     assert (project / "b.txt").read_text() == LINES
 
 
@@ -204,7 +206,7 @@ async def test_what_is_past_a_limit_is_named_and_never_deleted(start, home, proj
     agent = await start()
     await agent.run("mv big bigger; mkdir node_modules")
 
-    left = (await agent.command("/undo")).partition("Left alone")[2]
+    left = (await agent.command("/undo")).partition("Could not be brought back")[2]
     assert [name for name in ("big", "bigger", "node_modules") if f"`{name}`" not in left] == []
     assert (project / "bigger").exists()
 
@@ -350,3 +352,74 @@ async def test_undo_walks_back_turn_by_turn_and_explains_bad_numbers(agent, file
         await agent.command(command)
         seen.append(file.read_text()[0])
     assert "".join(seen) == "zyxlxyz"
+
+
+@pytest.mark.parametrize(
+    ("command", "copy"),
+    [
+        ("gzip big", "big.gz"),
+        ("tar czf data.tgz data && rm -r data", "data.tgz"),
+        ("mv data/x x && sed -i s/x/y/ x", "x"),
+    ],
+)
+async def test_what_may_be_the_only_copy_of_something_lost_is_kept(start, home, project, command, copy):
+    configure(home, "limits.checkpoint_file_bytes = 5_000")
+    (project / "data").mkdir()
+    for name, text in {".gitignore": "data/", "big": "x" * 6_000, "data/x": "x"}.items():
+        (project / name).write_text(text)
+    agent = await start()
+    await agent.run(command)
+
+    assert "Could not be brought back" in await agent.command("/undo")
+    assert (project / copy).exists()
+
+
+async def test_a_move_is_not_half_undone_when_its_source_cannot_be_written(agent, project, file, monkeypatch):
+    def full(path, data, **_):
+        raise OSError(28, "No space left on device")
+
+    await agent.run("mv a.txt b.txt")
+    monkeypatch.setattr(disk, "write", full)
+
+    assert "`a.txt`: No space left" in await agent.command("/undo")
+    assert (project / "b.txt").read_text() == LINES
+    assert receipts_of(agent.session.id, agent.session.journal.history.stored)[-1].files == ()
+
+
+async def test_saves_during_a_command_are_spared_or_can_be_had_back(start, model, project, file):
+    first, second = await start(), await start()
+    model.play(call("run_command", command="touch ran; until test -e ../go; do sleep .01; done"))
+    running = asyncio.ensure_future(first.prompt("go"))
+    await asyncio.to_thread(eventually, (project / "ran").exists)
+    await second.use("write_file", path="theirs", content="another session's")
+    file.write_text("mine")
+    model.play(say("ok"))
+    (project / "../go").touch()
+    await running
+
+    assert "`/redo PATH`" in await first.command("/undo")
+    await first.prompt("something else", say("ok"))
+    await first.command("/redo a.txt")
+
+    assert {path.name: path.read_text() for path in project.iterdir()} == {
+        "a.txt": "mine",
+        "theirs": "another session's",
+    }
+
+
+async def test_a_session_that_has_moved_does_not_reach_back_into_its_old_folder(agent, project, tmp_path):
+    await agent.run("touch made")
+    await agent.session.configure(cwd=str(tmp_path / "user"))
+
+    assert "no file was touched" in await agent.command("/undo")
+    assert (project / "made").exists()
+
+
+async def test_undo_passes_over_a_prompt_that_was_withdrawn(agent, model, file):
+    model.play(call("run_command", command="rm a.txt; sleep 60"))
+    turns = [asyncio.ensure_future(agent.prompt(text)) for text in ("go", "queued")]
+    await asyncio.to_thread(eventually, lambda: not file.exists())
+    agent.session.cancel()
+    await asyncio.gather(*turns)
+
+    assert "Took back `go`" in await agent.command("/undo")

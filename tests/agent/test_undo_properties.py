@@ -87,8 +87,8 @@ async def test_undo_then_redo_restores_every_byte_and_no_edit_of_the_users_is_lo
         assert story.users_words() >= words, answer
         if story.typed == typed_then:
             assert picture(project) == start
-        elif (
-            "Left alone" not in answer and "only in part" not in answer
+        elif not re.search(
+            "Left alone|only in part|Could not", answer
         ):  # even what the agent overwrote is back
             assert story.users_words() >= words_then | (story.typed - typed_then), answer
         await agent.command("/redo")

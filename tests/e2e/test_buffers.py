@@ -207,3 +207,12 @@ def test_undo_keeps_what_was_typed_since_and_not_saved(use, editor, file, projec
     assert file.read_text() == "one\ntwo\ntyped\n"
     assert (project / "b.txt").exists()
     assert "`b.txt`" in editor.text().partition("Left alone")[2]
+
+
+def test_undo_merges_what_was_typed_into_a_file_that_only_a_command_changed(use, editor, file):
+    use("run_command", command="sed -i s/one/1/ a.txt")
+    editor.buffers[file] = "1\ntwo\ntyped\n"
+
+    editor.prompt("/undo")
+
+    assert file.read_text() == "one\ntwo\ntyped\n"

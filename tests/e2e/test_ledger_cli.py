@@ -72,3 +72,13 @@ async def test_prune_deletes_old_sessions_and_what_they_kept(cli, session, start
     assert cli("sessions", "prune", "--older-than", "30d").returncode == 0
     assert query(home, "SELECT id FROM sessions") == [(recent,)]
     assert not list(home.glob("checkpoints/*/objects"))
+
+
+async def test_one_damaged_session_is_named_and_stops_no_other(cli, session, start, home):
+    await (await start()).prompt("sound", say("ok"))
+    query(home, "UPDATE entries SET body = CAST(x'ff' AS TEXT) WHERE session = ? AND seq = 1", session)
+
+    listed = cli("receipts", "list")
+
+    assert ("sound" in listed.stdout, f"Entry 1 of session {session}" in listed.stderr) == (True, True)
+    assert "sound" in cli("sessions", "search", "sound").stdout

@@ -25,7 +25,7 @@ async def busy(start, project):
     first = calls(
         ("run_command", {"command": "echo hi; exit 3"}), ("write_file", {"path": "a", "content": "a"})
     )
-    await agent.prompt("one", first, [delta(content="Done."), *finish("stop")[:1], priced, "[DONE]"])
+    await agent.prompt("one?", first, [delta(content="Done."), *finish("stop")[:1], priced, "[DONE]"])
     await agent.prompt("two", call("run_command", command="true"))
     await agent.prompt("three", Refusal(400))
     return agent
@@ -89,6 +89,7 @@ async def test_stats_count_each_turn_once(busy, project):
         (["UPDATE entries SET time = '2020-01-01T00:00:00+00:00' WHERE seq = 5"], (5, "altered")),
         (["UPDATE entries SET body = CAST(x'ff00' AS TEXT) WHERE seq = 5"], (5, "altered")),
         (["UPDATE entries SET hash = x'00', parent = 'x' WHERE seq = 5"], (5, "altered")),
+        (["UPDATE entries SET body = replace(body, '?', CAST(x'ff' AS TEXT))"], (1, "altered")),
         (["DELETE FROM entries WHERE seq = 1"], (1, "removed")),
         (["DELETE FROM entries WHERE seq = 5"], (5, "removed")),
         (["DELETE FROM entries WHERE seq >= 9"], (9, "removed")),

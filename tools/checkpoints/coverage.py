@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tools.backends.scan import Rules
 
-_NEVER = frozenset({".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__"})
+MADE_BY_TOOLS = frozenset({".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__"})
 _MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")  # of a folder that a tool can make again
 _IGNORE_FILES = (".git/info/exclude", ".gitignore")
 
@@ -47,7 +47,7 @@ class Coverage:
 
     def covers(self, folder: str) -> bool:
         if (
-            os.path.basename(folder).lower() in _NEVER
+            os.path.basename(folder).lower() in MADE_BY_TOOLS
             or os.path.realpath(folder) in self.excluded
             or not os.access(folder, os.R_OK | os.X_OK)
             or any(os.path.exists(os.path.join(folder, mark)) for mark in _MARKS)

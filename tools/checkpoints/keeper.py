@@ -170,7 +170,7 @@ class Checkpoints:
                     changes = await in_thread(lambda stop: plan(store, stop))
                 except TooManyFilesError:
                     gap = _TOO_MANY
-                await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes))
+                await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes), is_edit=True)
         await (self._report_gap(call_id, gap) if gap else self._witness.changed(call_id, changes))
         try:
             yield
@@ -201,6 +201,8 @@ class Checkpoints:
         def compare() -> list[Change]:
             after, _ = self._survey(store, roots, lambda: False, same_coverage=True)
             changes = survey.differences(before, after, since_ns)
+            if changes and (theirs := store.edited_by_others(self.session_id, since_ns)):
+                changes = [c for c in changes if not ((last := c.after or c.before) and last.blob in theirs)]
             store.hold(self.session_id, blobs_of(changes))
             return changes
 

@@ -18,6 +18,7 @@ from tools.checkpoints.changes import (
     same_content,
     version_of,
 )
+from tools.checkpoints.origins import Flow, flows_of, only_copies
 from tools.checkpoints.store import Store
 from tools.errors import ToolError
 from tools.files.documents import Document, Documents
@@ -25,9 +26,8 @@ from tools.files.text import detect
 from tools.workspace import FileInfo, Workspace
 
 _MOST_BUFFERS = 300  # past this many files the editor is not asked; it keeps unsaved text of its own accord
-_NOT_KEPT = "no copy of it was kept: it is too large, or came from outside the workspace"
-_ONLY_COPY = "it was moved here from a path that could not be restored"
-_EMPTY = blob_id(b"")
+_NOT_KEPT = "no copy of it was kept: it is too large or unreadable, or came from elsewhere"
+_ONLY_COPY = "it may hold the only copy of something that could not be brought back"
 _DROPPED = "its checkpoint is no longer in the store"
 
 
@@ -57,84 +57,106 @@ class Restoration:
     merged: set[str] = field(default_factory=set)
     spared: dict[str, str] = field(default_factory=dict)  # and why
     partly: dict[str, str] = field(default_factory=dict)  # taken back only so far, and why
+    _recased: set[str] = field(default_factory=set)  # paths that differ from another only in letter case
+    _flows: list[Flow] = field(default_factory=list)
+    _done: set[str] = field(default_factory=set)
     _found: dict[str, FileInfo | None] = field(default_factory=dict)
     _unsaved: dict[str, Document] = field(default_factory=dict)
 
-    async def plan(self, changes: Sequence[Change]) -> None:
-        steps = by_path(changes)
+    async def plan(self, calls: Sequence[Sequence[Change]]) -> None:
+        """`calls` holds each call's changes, in the order they were made."""
+        steps = by_path(change for call in calls for change in call)
         spellings = Counter(path.casefold() for path in steps)
+        self._recased = {path for path in steps if spellings[path.casefold()] > 1}
+        self._flows = await asyncio.to_thread(flows_of, calls)
         for number, path in enumerate(steps):
             try:
-                document = await self._unsaved_document(path) if number < _MOST_BUFFERS else None
-                await asyncio.to_thread(self._plan, steps[path], document, spellings[path.casefold()] > 1)
+                document = await self._differing_document(path) if number < _MOST_BUFFERS else None
+                await asyncio.to_thread(self._plan, steps[path], document)
             except (_SparedError, OSError) as error:
                 self._spare(path, error)
-        self._spare_only_copies(changes)
+        self._spare_only_copies()
+        self.changes = [change for change in self.changes if change.path not in self.spared]
         await asyncio.to_thread(self.store.put, self._current_contents())
 
     async def carry_out(self) -> None:
-        # Children are removed before their folders, and made after them. Folders get their modes last.
-        in_order = sorted(self.changes, key=lambda change: Path(change.path).parts)
-        on_disk = [change for change in in_order if change.path not in self._unsaved]
         with self.documents.command_running():
-            for step, order in (
-                (self._clear, on_disk[::-1]),
-                (self._make, on_disk),
-                (_set_mode, on_disk[::-1]),
+            await asyncio.to_thread(self._change_disk)
+        for change in self.changes:
+            if (
+                (document := self._unsaved.get(change.path))
+                and change.after
+                and change.path not in self.spared
             ):
-                for change in order:
-                    try:
-                        if change.path not in self.spared:
-                            await asyncio.to_thread(step, change)
-                    except (_SparedError, OSError) as error:
-                        self._spare(change.path, error)
-        for change in in_order:
-            if (document := self._unsaved.get(change.path)) and change.after:
                 try:
                     data = await asyncio.to_thread(self._content, change.after)
-                    await self.documents.save(document, (detect(data) or document.encoding).decode(data))
+                    raw = (detect(data) or document.encoding).decode(data)
+                    await self.documents.save_over_disk(document, raw)
                 except (_SparedError, ToolError, OSError) as error:
                     self._spare(change.path, error)
 
-    def _spare_only_copies(self, taken_back: Sequence[Change]) -> None:
-        """A file that was moved stays where it is, if it cannot go back to where it came from."""
-        sources: dict[str, set[str]] = {}
-        for change in taken_back:
-            if change.before and change.before.blob not in ("", _EMPTY):
-                sources.setdefault(change.before.blob, set()).add(change.path)
-        arrivals = [(c.path, sources.get(c.after.blob, set()) - {c.path}) for c in taken_back if c.after]
-        planned, stuck = {change.path for change in self.changes}, {*self.spared, *self.partly}
-        while moved := {path for path, origins in arrivals if path not in stuck and origins & stuck}:
-            stuck |= moved
-            self.spared |= dict.fromkeys(sorted(moved & planned), _ONLY_COPY)
-        self.changes = [change for change in self.changes if change.path not in self.spared]
+    def _change_disk(self) -> None:
+        """What was deleted comes back before anything is taken away, which may be its only copy."""
+        changes = sorted(
+            (c for c in self.changes if c.path not in self._unsaved), key=lambda c: Path(c.path).parts
+        )
+        recast = {Path(c.path) for c in changes if c.before and c.after and c.before.kind != c.after.kind}
+        in_the_way = [
+            c
+            for c in changes
+            if c.path in self._recased or recast.intersection((Path(c.path), *Path(c.path).parents))
+        ]
+        for step, order in (
+            (_unlock_folder, changes),
+            (self._clear, in_the_way[::-1]),
+            (self._make, [c for c in changes if c.before is None or Path(c.path) in recast]),
+            (self._clear, [c for c in changes[::-1] if c.after]),
+            (self._make, [c for c in changes if c.before and Path(c.path) not in recast]),
+            (self._clear, [c for c in changes[::-1] if not c.after]),
+            (_set_mode, changes[::-1]),
+        ):
+            for change in order:
+                try:
+                    if change.path not in self.spared:
+                        step(change)
+                except (_SparedError, OSError) as error:
+                    self._spare(change.path, error)
+            self._spare_only_copies()
+
+    def _spare_only_copies(self) -> None:
+        copies = only_copies(self._flows, {*self.spared, *self.partly}) - self._done
+        self.spared |= {c.path: _ONLY_COPY for c in self.changes if c.path in copies}
 
     def _spare(self, path: str, error: Exception) -> None:
         self.spared[path] = (isinstance(error, OSError) and error.strerror) or str(error)
 
-    async def _unsaved_document(self, path: str) -> Document | None:
+    async def _differing_document(self, path: str) -> Document | None:
         try:
             document = await self.documents.open(Path(path)) if self.documents.has_editor else None
         except ToolError:  # not a text file
             return None
-        if document and document.sighting.standing == "conflict":
-            raise _SparedError("it differs between the disk and the editor")
-        return document if document and document.sighting.standing == "unsaved" else None
+        return document if document and document.sighting.standing in ("unsaved", "conflict") else None
 
-    def _plan(self, steps: list[Change], document: Document | None, is_recased: bool) -> None:
+    def _plan(self, steps: list[Change], document: Document | None) -> None:
         path = steps[0].path
         folder, name = os.path.split(path)
         # What is found through a link, or under another letter case, is another file.
         is_there = self._is_real(folder) and not (
-            is_recased and os.path.isdir(folder) and name not in os.listdir(folder)
+            path in self._recased and os.path.isdir(folder) and name not in os.listdir(folder)
         )
         self._found[path] = disk.describe(Path(path)) if is_there else None
         current, data = look(path, self.most_bytes) if is_there else (None, None)
-        if document and (typed := document.content) is not None:
+        if (
+            document
+            and document.sighting.standing == "conflict"
+            and not same_content(current, steps[-1].after)
+        ):
+            raise _SparedError("it differs between the disk and the editor")
+        if document and (typed := document.as_typed().content) is not None:
             buffer = Version("file", blob_id(typed), current.mode if current else None)
             if not (same_content(buffer, steps[0].before) and same_content(current, steps[-1].after)):
                 current, data = buffer, typed  # else the editor has not caught up with the disk
-                self._unsaved[path] = document
+                self._unsaved[path] = document.as_typed()
 
         target = current
         for step in reversed(steps):
@@ -157,7 +179,7 @@ class Restoration:
         before, after = step.before, step.after
         if any(version and version.kind == "ignored" for version in (before, after)):
             is_git = os.path.basename(step.path) == ".git"
-            raise _SparedError("commits and branches stay" if is_git else "checkpoints skip this folder")
+            raise _SparedError("commits and branches stay" if is_git else "checkpoints skip ignored folders")
         if any(version and not version.is_known for version in (before, after)):
             raise _SparedError(_NOT_KEPT)
         if same_content(current, after):
@@ -215,7 +237,9 @@ class Restoration:
 
     def _clear(self, change: Change) -> None:
         path, before, after = Path(change.path), change.before, change.after
-        if before is None or (after and after.kind == before.kind != "link"):
+        if before is None or self._found[change.path] is None or change.path in self._done:
+            return
+        if after and after.kind == before.kind != "link":
             return
         if before.kind != "folder":
             self._require_untouched(path)
@@ -223,6 +247,7 @@ class Restoration:
             raise _SparedError("other files are in it")
         disk.remove(path)
         self._found[change.path] = None
+        self._done.update([] if after else [change.path])
 
     def _make(self, change: Change) -> None:
         path, before, after = Path(change.path), change.before, change.after
@@ -232,21 +257,33 @@ class Restoration:
             raise _SparedError("its folder has become a link")
         if after.kind == "folder":
             path.mkdir(parents=True, exist_ok=True)
+            self._done.add(change.path)
             return
         data = self._content(after)
         self._require_untouched(path)
         if after.kind == "link":
             path.parent.mkdir(parents=True, exist_ok=True)
             path.symlink_to(os.fsdecode(data))
+            self._done.add(change.path)
             return
         if before and before.kind == "file" and before.mode is not None and not before.mode & 0o200:
             with suppress(OSError):  # `_set_mode` follows
                 path.chmod(before.mode | 0o200)
         disk.write(path, data, new_mode=0o666 if after.mode is None else after.mode)
+        self._done.add(change.path)
 
     def _require_untouched(self, path: Path) -> None:
         if disk.describe(path) != self._found[str(path)]:
             raise _SparedError("it was changed a moment ago")
+
+
+def _unlock_folder(change: Change) -> None:
+    if (
+        change.before
+        and change.before.kind == "folder"
+        and (mode := change.before.mode or 0) & 0o700 != 0o700
+    ):
+        os.chmod(change.path, mode | 0o700)
 
 
 def _set_mode(change: Change) -> None:

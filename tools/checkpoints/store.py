@@ -109,14 +109,31 @@ class Store:
             data: bytes = self.git.get_object_data(blob)[3]
         except (ValueError, OSError, AssertionError):
             self.git.clear_cache()
-            return None
-        return data if blob_id(data) == blob else None
+        else:
+            if blob_id(data) == blob:
+                return data
+        if blob.isalnum() and (loose := self.folder / "objects" / blob[:2] / blob[2:]).is_file():
+            # It would stand in the way of a sound copy, which the next checkpoint is made to store.
+            for path in (loose, *self.folder.glob("survey-*"), self.folder / "edition"):
+                _remove(path)
+        return None
 
-    def hold(self, session_id: str, blobs: Iterable[str]) -> None:
+    def hold(self, session_id: str, blobs: Iterable[str], *, is_edit: bool = False) -> None:
         """Keep `blobs` for as long as the session lives and there is room."""
         if listed := " ".join(blobs):
             with self.explained(), (self.held / session_id).open("a") as file:
-                file.write(f"\n{time.time_ns()} {listed}")
+                file.write(f"\n{time.time_ns()} {'edit ' * is_edit}{listed}")
+
+    def edited_by_others(self, session_id: str, since_ns: int) -> set[str]:
+        """The contents that other sessions' edits have replaced or written since then."""
+        blobs = set()
+        for path in self.held.glob("*"):
+            with suppress(OSError):
+                if path.name != session_id and path.stat().st_mtime_ns > since_ns - 2 * 10**9:
+                    for words in map(str.split, path.read_text("latin-1").splitlines()):
+                        if words[1:2] == ["edit"] and words[0] >= str(since_ns):
+                            blobs.update(words[2:])
+        return blobs
 
     def merge(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         """`base` with the changes of both, or None unless that is clean."""

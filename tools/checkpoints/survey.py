@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 from tools.checkpoints.birth import born_before
 from tools.checkpoints.changes import Change, Version, blob_id, read_content, version_of
-from tools.checkpoints.coverage import Coverage
+from tools.checkpoints.coverage import MADE_BY_TOOLS, Coverage
 from tools.checkpoints.store import Store, replace_file
 from tools.limits import ToolLimits
 
 Stamp = tuple[int, int, int, int, int]
+Sign = tuple[int, list[str]]  # of an ignored folder: a number that shows change, and its files if few
 MODE, SIZE, MODIFIED, CHANGED, INODE = range(5)
 
 stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
@@ -29,6 +30,7 @@ stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
 )
 
 _CACHE = f"survey-1-{marshal.version}"
+_MOST_IN_SIGN = 200
 _SECOND_NS = 1_000_000_000
 _CLOCK_TICK_NS = 20_000_000
 
@@ -41,7 +43,7 @@ class Listing(NamedTuple):
     stamps: list[Stamp]
     blobs: list[str]
     covered: list[int]  # the places of the subfolders that are looked into
-    ignored: dict[str, int]  # the other subfolders, each with a sign of when it last changed
+    ignored: dict[str, Sign]  # the other subfolders
     rules: int  # stands for the ignore rules that told the two apart
     taken_ns: int
     settled: bool  # nothing here is so new that it could change again and keep its stamp
@@ -156,6 +158,9 @@ def differences(before: Survey, after: Survey, since_ns: int) -> list[Change]:
         ):
             was = Version("file")  # it was moved here from out of our sight, and may be the only copy
         changes.append(Change(path, was, now))
+        if was and now and was.kind == now.kind == "ignored":
+            held = before[os.path.dirname(path)].ignored[path][1]
+            changes += [Change(inner, was, None) for inner in held if not os.path.lexists(inner)]
     return changes
 
 
@@ -181,12 +186,12 @@ def look_again(paths: list[str]) -> list[Stamp] | None:
         return None
 
 
-def _entries(folder: str) -> tuple[list[str], list[Stamp]]:
+def _entries(folder: str, most: int = sys.maxsize) -> tuple[list[str], list[Stamp]]:
     try:
         names = os.listdir(folder)
     except OSError:
         names = []
-    paths = [os.path.join(folder, name) for name in names]
+    paths = [os.path.join(folder, name) for name in names if len(names) <= most]
     found = {path: stamps[0] for path in paths if (stamps := look_again([path]))}
     return list(found), list(found.values())
 
@@ -196,12 +201,12 @@ def _is_settled(stamp: Stamp, taken_ns: int) -> bool:
     return stamp[CHANGED] + (2 * _SECOND_NS if is_coarse else _CLOCK_TICK_NS) < taken_ns
 
 
-def _sign(folder: str) -> int:
+def _sign(folder: str) -> Sign:
+    name = os.path.basename(folder)
     # Merely looking at a repository touches its folder, but only a commit or a checkout touches this log.
-    stamps = look_again(
-        [os.path.join(folder, "logs", "HEAD") if os.path.basename(folder) == ".git" else folder]
-    )
-    return stamps[0][MODIFIED] if stamps else 0
+    stamps = look_again([os.path.join(folder, "logs", "HEAD") if name == ".git" else folder]) or []
+    paths, inner = ([], []) if name in MADE_BY_TOOLS else _entries(folder, _MOST_IN_SIGN)
+    return hash(tuple(stamp[MODIFIED] for stamp in (*stamps, *inner))), paths
 
 
 def _versions(survey: Survey, folders: list[str]) -> dict[str, tuple[Stamp, Version]]:
@@ -209,7 +214,7 @@ def _versions(survey: Survey, folders: list[str]) -> dict[str, tuple[Stamp, Vers
     for listing in filter(None, map(survey.get, folders)):
         for path, stamp, blob in zip(listing.paths, listing.stamps, listing.blobs, strict=True):
             if path in listing.ignored:
-                versions[path] = ((0, 0, listing.ignored[path], 0, 0), Version("ignored"))
+                versions[path] = ((0, 0, listing.ignored[path][0], 0, 0), Version("ignored"))
             elif version := version_of(stamp[MODE], blob):
                 versions[path] = (stamp, version)
     return versions

@@ -46,6 +46,13 @@ class Document:
         except ToolError:
             return self.raw.encode(errors="replace")
 
+    def as_typed(self) -> "Document":
+        """With the editor's text taken for the newer, even in a conflict."""
+        if self.sighting.standing != "conflict":
+            return self
+        raw = with_endings(self.sighting.buffer or "", line_ending(self.raw or ""))
+        return replace(self, raw=raw, sighting=replace(self.sighting, standing="unsaved"))
+
     def caveat(self) -> str:
         """What the model should know about the version that it is not shown."""
         if self.editor_failed:
@@ -179,6 +186,11 @@ class Documents:
             self._sightings[document.path] = Sighting(current.sighting.disk, text, "unsaved")
         saved = await self.open(document.path)
         return saved, await asyncio.to_thread(_remarks, saved, raw, data)
+
+    async def save_over_disk(self, document: Document, raw: str) -> None:
+        """Like `save`, for one who knows that the disk holds nothing of value."""
+        self._sightings[document.path] = document.sighting
+        await self.save(document, raw)
 
     def _choose_route(self, document: Document, raw: str) -> Buffers | None:
         """The editor if the write goes through it, or None for the disk. Raises if neither is safe."""
