@@ -8,7 +8,7 @@ from typing import Any
 from acp import RequestError
 
 from acp_server.client import Client
-from acp_server.render import describe_call, diffs_of, text_content
+from acp_server.render import describe_call, details_of, text_content
 from acp_server.transport import Json
 from agent.door import Approval, Decision, Question
 from agent.markdown import fenced, plain
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _NOT_FOUND = -32002
 _READ_TIMEOUT_S = 30
+_LONGEST_REASON = 10_000
 
 
 class Editor:
@@ -57,8 +58,8 @@ class Editor:
     async def approve(self, approval: Approval) -> Decision:
         card = approval.card
         call = describe_call(approval.call_id, card)
-        shown = diffs_of(card)
-        if card.command is not None:
+        shown = details_of(card)
+        if card.command is not None and card.code is None:
             shown.append(text_content(fenced(card.command, "sh")))
             call["rawInput"] = {"command": card.command, "cwd": card.cwd}
         call["content"] = [*shown, text_content(plain(approval.reason))]
@@ -67,18 +68,18 @@ class Editor:
             {
                 "optionId": "always",
                 "kind": "allow_always",
-                "name": f"Allow {approval.always} in this session",
+                "name": f"Allow {approval.always.replace('`', '')}",
             },
             {"optionId": "reject", "kind": "reject_once", "name": "Reject"},
         ]
         by = f"user in {self._client.abilities.name}"
         try:
-            choice = await self._choose(call, options)
+            choice, reason = await self._choose(call, options)
         except RequestError as error:
             return Decision("unavailable", "nobody", f"the editor could not ask ({_describe(error)})")
         if choice == "once":
             return Decision("once", by)
-        return Decision("always" if choice == "always" else "reject", by)
+        return Decision("always", by) if choice == "always" else Decision("reject", by, reason)
 
     async def ask(self, question: Question) -> str | None:
         try:
@@ -116,22 +117,30 @@ class Editor:
             "title": question.text,
             "content": [text_content(question.text)],
         }
-        return answers.get(await self._choose(call, options))
+        return answers.get((await self._choose(call, options))[0])
 
-    async def _choose(self, call: Json, options: list[Json]) -> str:
-        """The id of the option chosen, or '' for an answer that names none."""
-        match await self._request("session/request_permission", toolCall=call, options=options):
+    async def _choose(self, call: Json, options: list[Json]) -> tuple[str, str]:
+        """The id of the option chosen, or '' for an answer that names none, and any reason given."""
+        reply = await self._request("session/request_permission", toolCall=call, options=options)
+        match reply:
             case {"outcome": {"outcome": "selected", "optionId": str(choice)}}:
-                return choice
+                return choice, _reason_in(reply) or _reason_in(reply["outcome"])
             case {"outcome": {"outcome": "cancelled"}}:
                 raise asyncio.CancelledError
-        return ""
+        return "", ""
 
     async def _request(self, method: str, **fields: Any) -> Json:
         try:
             return await self._client.request(method, self._session_id, **fields)
         except ConnectionError:
             raise asyncio.CancelledError from None
+
+
+def _reason_in(holder: Json) -> str:
+    match holder:
+        case {"_meta": {"talaria": {"reason": str(reason)}} | {"reason": str(reason)}}:
+            return reason.strip()[:_LONGEST_REASON]
+    return ""
 
 
 def _describe(error: RequestError) -> str:

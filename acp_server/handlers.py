@@ -86,19 +86,19 @@ class Handlers:
         return {"sessionId": session.id, **await self._adopt(session, request)}
 
     async def load(self, request: schema.LoadSessionRequest) -> Json:
-        session = await self._host.open(self._connect, request.session_id, **_chosen(request))
+        session = await self._host.open(self._connect, request.session_id, **self._for_stored(request))
         await session.replay()
         return await self._adopt(session, request)
 
     async def resume(self, request: schema.ResumeSessionRequest) -> Json:
         return await self._adopt(
-            await self._host.open(self._connect, request.session_id, **_chosen(request)), request
+            await self._host.open(self._connect, request.session_id, **self._for_stored(request)), request
         )
 
     async def fork(self, request: schema.ForkSessionRequest) -> Json:
         if request.cursor_id is not None:
             raise BadRequestError("cursorId: Talaria announces no cursors. Fork, then send /rewind.")
-        session = await self._host.fork(self._connect, request.session_id, **_chosen(request))
+        session = await self._host.fork(self._connect, request.session_id, **self._for_stored(request))
         return {"sessionId": session.id, **await self._adopt(session, request)}
 
     async def list(self, request: schema.ListSessionsRequest) -> Json:
@@ -181,7 +181,21 @@ class Handlers:
 
     def _connect(self, session_id: str) -> Door:
         editor = Editor(self._client, session_id)
-        return Door(Renderer(self._client, session_id), approver=editor, buffers=editor)
+        return Door(
+            Renderer(self._client, session_id, lambda: self._show_options(session_id)), editor, editor
+        )
+
+    def _show_options(self, session_id: str) -> None:
+        if opened := self._opened.get(session_id):
+            options = opened.session.options
+            self._client.update(session_id, "current_mode_update", currentModeId=options.mode)
+            self._client.update(
+                session_id, "config_option_update", configOptions=config_options(options, opened.models)
+            )
+
+    def _for_stored(self, request: Opening) -> Json:
+        """--backend holds for every session, so that none runs on the host by surprise."""
+        return {key: value for key, value in self._defaults.items() if key == "backend"} | _chosen(request)
 
     def _find(self, session_id: str) -> _Opened:
         if session_id not in self._opened:

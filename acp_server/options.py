@@ -6,7 +6,7 @@ from acp_server.transport import Json
 from agent.errors import BadRequestError
 from agent.models.scripted import is_scripted
 from sessions.entries import Mode, Options
-from tools.policy.gate import MODES
+from tools.policy.verdicts import MODES
 
 
 def mode_named(field: str, name: object) -> Mode:

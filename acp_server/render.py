@@ -3,6 +3,7 @@
 import json
 import signal
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, assert_never
@@ -28,8 +29,9 @@ class _OpenCall:
 class Renderer:
     """One session's listener."""
 
-    def __init__(self, client: Client, session_id: str) -> None:
+    def __init__(self, client: Client, session_id: str, show_options: Callable[[], None]) -> None:
         self._client = client
+        self._show_options = show_options
         self._session_id = session_id
         self._open: dict[str, _OpenCall] = {}
         self._in_message = False
@@ -66,6 +68,8 @@ class Renderer:
                 self._send("usage_update", used=tokens, size=window, **cost)
             case events.Titled(title):
                 self._send("session_info_update", title=title)
+            case events.OptionsChanged():
+                self._show_options()
             case events.Notice():
                 self._show_notice(event)
             case _:
@@ -83,7 +87,7 @@ class Renderer:
         call = self._open.get(call_id)
         if call and call.terminal:
             return [{"type": "terminal", "terminalId": call_id}]
-        return diffs_of(call.card) if call else []
+        return details_of(call.card) if call else []
 
     def _show_call(self, call: ToolCall, card: Card) -> None:
         terminal = card.command is not None and self._client.abilities.display_terminal
@@ -118,7 +122,7 @@ class Renderer:
         if call.terminal and result.status in ("done", "failed"):
             fields["content"] = self._content(call_id)
         else:
-            fields["content"] = diffs_of(call.card) + [text_content(fenced(text))] * bool(text)
+            fields["content"] = details_of(call.card) + [text_content(fenced(text))] * bool(text)
         self._update_call(call_id, **fields)
         del self._open[call_id]
 
@@ -144,8 +148,9 @@ def describe_call(call_id: str, card: Card) -> Json:
     return {"toolCallId": call_id, "title": card.title, "kind": card.kind, "locations": locations}
 
 
-def diffs_of(card: Card) -> list[Json]:
-    return [{"type": "diff", "path": d.path, "oldText": d.old, "newText": d.new or ""} for d in card.diffs]
+def details_of(card: Card) -> list[Json]:
+    diffs = [{"type": "diff", "path": d.path, "oldText": d.old, "newText": d.new or ""} for d in card.diffs]
+    return [*diffs, *([text_content(fenced(card.code))] if card.code else [])]
 
 
 def text_content(markdown: str) -> Json:

@@ -31,7 +31,13 @@ class Briefing:
 
     async def state(self, options: Options) -> None:
         """Freeze the start of every request if this is the first, else say how the options have changed."""
-        known = self._journal.history.conversation.options
+        known, workspace = self._journal.history.conversation.options, self._workspace
+        where = {
+            "cwd": str(workspace.folders.cwd),
+            "extra_roots": tuple(map(str, workspace.folders.extra)),
+            "backend": None if workspace.backend == "local" else workspace.backend,
+        }
+        options = options.model_copy(update=where)
         if known is None:
             await self._set_up(options)
         elif known != options:
@@ -54,7 +60,7 @@ class Briefing:
             try:
                 path = await self._workspace.locate(resource.path or "")
                 paths.append(path)
-                if resource.text is not None or not self._toolbox.gate().is_inside(
+                if resource.text is not None or not self._toolbox.gate().places.is_inside(
                     path
                 ):  # the model can ask to read it
                     continue
@@ -87,13 +93,19 @@ class Briefing:
         )
 
     async def _read(self, paths: Sequence[Path], *, with_home: bool) -> InstructionReader:
-        reader = InstructionReader(self._journal.history.conversation.sources, self._most_bytes)
+        reader = InstructionReader(
+            self._journal.history.conversation.sources,
+            self._most_bytes,
+            self._toolbox.gate().places.is_secret,
+        )
 
         def read() -> None:
             if with_home:
                 reader.read_home(self._home_folder)
+            if with_home and not self._workspace.is_local:
+                reader.read_down_to(project := Path(self._toolbox.project.folder), project)
             for path in paths:
-                if root := self._workspace.folders.root_of(path):
+                if self._workspace.is_local and (root := self._workspace.folders.root_of(path)):
                     reader.read_down_to(path, root)
 
         await asyncio.to_thread(read)

@@ -2,21 +2,34 @@
 
 import asyncio
 import logging
+import uuid
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agent.door import Approval, Approver
 from agent.errors import EXPECTED
 from agent.journal import Journal
 from agent.toolbox import Toolbox
-from sessions.entries import Announced, Answered, Asked, CallStatus, Card, Result, Started, ToolCall
+from sessions.entries import (
+    Announced,
+    Answered,
+    Asked,
+    CallStatus,
+    Card,
+    Result,
+    Started,
+    Subcall,
+    ToolCall,
+    escape_path,
+)
 from tools.cancellation import all_or_cancel
 from tools.contract import Action, Context, Outcome
 from tools.errors import CheckpointError, ToolError
-from tools.policy.effects import Execute
-from tools.policy.gate import Allow, Ask, Refuse
+from tools.policy.effects import Execute, Read, Write
+from tools.policy.verdicts import Allow, Ask, Refuse
 from tools.spill import as_displayed, bounded
 
 log = logging.getLogger(__name__)
@@ -28,7 +41,7 @@ class _Cleared:
 
     action: Action
     context: Context
-    allowed_by: str
+    allowed: Allow
 
 
 class Calls:
@@ -61,7 +74,7 @@ class Calls:
 
     async def _clear(self, call: ToolCall) -> _Cleared | None:
         """Show `call` and take it through the gate. If it stops there, its result is stored."""
-        context = self._toolbox.context(call.id)
+        context = self._toolbox.context(call.id, partial(self._subcall, call.id))
         try:
             if call.name not in self._tools:
                 raise ToolError(
@@ -81,29 +94,55 @@ class Calls:
 
         card = Card.model_validate(action.card)
         await self._journal.record(Announced(call_id=call.id, card=card))
-        verdict = self._toolbox.gate().judge(action.effects)
+        verdict = await self._toolbox.judge(action.effects)
+        context.clearance.is_lasting = False
         if isinstance(verdict, Ask):
-            allowed = await self._ask(Approval(call.id, card, verdict.reason, verdict.always), verdict)
+            allowed = await self._ask(
+                Approval(call.id, card, verdict.reason, verdict.always), verdict, action, context
+            )
             if allowed is None:
                 return None
-            latest = self._toolbox.gate().judge(action.effects)
+            latest = await self._toolbox.judge(action.effects)
             verdict = latest if isinstance(latest, Refuse) else allowed
         if isinstance(verdict, Refuse):
             await self._journal.record(_result(call.id, "refused", f"Refused. {verdict.reason}"))
             return None
-        return _Cleared(action, context, verdict.by)
+        context.clearance.confinement = verdict.confinement
+        return _Cleared(action, context, verdict)
 
-    async def _ask(self, approval: Approval, verdict: Ask) -> Allow | None:
+    async def _subcall(self, within: str, name: str, arguments: str) -> Outcome:
+        """A call made by running code. It goes the same way as any other."""
+        if name == "run_code":
+            return Outcome("Error: run_code cannot call itself.", ok=False)
+        call = ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments=arguments)
+        await self._journal.record(Subcall(within=within, call=call))
+        goes_on = await self.run((call,))
+        entries = (stored.entry for stored in reversed(self._journal.history.branch))
+        result = next(entry for entry in entries if isinstance(entry, Result) and entry.call_id == call.id)
+        return Outcome(result.text, ok=result.status == "done", ends_turn=not goes_on)
+
+    async def _ask(self, approval: Approval, verdict: Ask, action: Action, context: Context) -> Allow | None:
         call_id = approval.call_id
         await self._journal.record(Asked(call_id=call_id, reason=approval.reason))
         decision = await self._approver.approve(approval)
-        grants = verdict.grants if decision.choice == "always" else ()
+        is_lasting = context.clearance.is_lasting = decision.choice == "always"
         answer = Answered(
-            call_id=call_id, choice=decision.choice, by=decision.by, grants=grants, reason=decision.reason
+            call_id=call_id,
+            choice=decision.choice,
+            by=decision.by,
+            grants=verdict.grants if is_lasting else (),
+            rules=tuple(rule.text for rule in verdict.rules if is_lasting),
+            reason=decision.reason,
+            paths=tuple(escape_path(str(path)) for path in _paths_of(action)),
         )
         if decision.choice in ("once", "always"):
             await self._journal.record(answer)
-            return Allow(decision.by)
+            if is_lasting and verdict.rules:
+                regrant = self._toolbox.project.regrant
+                await asyncio.to_thread(
+                    regrant, context.workspace.backend, lambda kept: [*kept, *verdict.rules]
+                )
+            return Allow(decision.by, verdict.confinement)
         if decision.choice == "unavailable":
             text = f"Refused: this needs the user's approval, and {decision.reason}. Do not try another way."
             result = _result(call_id, "refused", text, f"Refused: it needs approval, and {decision.reason}.")
@@ -121,20 +160,28 @@ class Calls:
     async def _execute(self, call: _Cleared) -> None:
         action, context = call.action, call.context
         call_id = context.call_id
-        backend, owner = context.workspace.backend, context.workspace.owner
-        is_command = any(isinstance(effect, Execute) for effect in action.effects)
-        started = False
+        workspace, allowed = context.workspace, call.allowed
+        command = next((e for e in action.effects if isinstance(e, Execute) and not allowed.only_reads), None)
+        sandbox = (await workspace.sandboxing()).name if allowed.confinement else ""
+        intent = Started(
+            call_id=call_id,
+            allowed_by=allowed.by,
+            backend=workspace.backend,
+            sandbox=sandbox,
+            owner=workspace.owner,
+        )
+        if command and command.in_background:
+            await context.checkpoints.not_around(call_id)
+        started, is_watched = False, command and not command.in_background
         try:
-            async with context.checkpoints.around_command(call_id) if is_command else nullcontext():
+            async with context.checkpoints.around_command(call_id) if is_watched else nullcontext():
                 started = True
-                await self._journal.record(
-                    Started(call_id=call_id, allowed_by=call.allowed_by, backend=backend, owner=owner)
-                )
+                await self._journal.record(intent)
                 outcome = await action.run()
         except asyncio.CancelledError:
             if started:
-                partial = as_displayed(context.output.tail).rstrip()
-                text = f"{partial}\n[Cancelled while running. Check what it did before relying on it.]"
+                so_far = as_displayed(context.output.tail).rstrip()
+                text = f"{so_far}\n[Cancelled while running. Check what it did before relying on it.]"
                 await self._journal.record(_result(call_id, "cancelled", text.lstrip()))
             raise
         except CheckpointError:
@@ -145,7 +192,7 @@ class Calls:
         except Exception as error:  # noqa: BLE001 - reported to the model
             outcome = Outcome(_describe(error), ok=False)
 
-        self.touched += [effect.path for effect in action.effects if not isinstance(effect, Execute)]
+        self.touched += _paths_of(action)
         self._turn_goes_on &= not outcome.ends_turn
         await self._journal.record(
             Result(
@@ -156,6 +203,10 @@ class Calls:
                 exit_code=outcome.exit_code,
             )
         )
+
+
+def _paths_of(action: Action) -> list[Path]:
+    return [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
 
 
 def _result(call_id: str, status: CallStatus, text: str, display: str | None = None) -> Result:

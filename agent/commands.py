@@ -8,11 +8,12 @@ from agent import undo
 from agent.changes import describe_changes
 from agent.errors import BadRequestError
 from agent.journal import Journal
+from agent.permissions import answer_permissions
 from agent.receipt_text import describe_receipt
 from agent.toolbox import Toolbox
 from sessions.entries import Cleared, Part, Planned, Prompt, Said, Text
 from sessions.receipts import receipts_of
-from tools.policy.gate import MODES
+from tools.policy.verdicts import MODES
 
 _INIT = (
     "Study this project and write an AGENTS.md at its root for coding agents that will work here: what it "
@@ -89,6 +90,10 @@ async def _receipt(invocation: Invocation) -> str:
     return describe_receipt(receipts[number - 1])
 
 
+async def _permissions(invocation: Invocation) -> str:
+    return await answer_permissions(invocation.argument, invocation.journal, invocation.toolbox)
+
+
 async def _steer(invocation: Invocation) -> str:
     raise BadRequestError("Say what the running turn should know.")
 
@@ -110,6 +115,12 @@ COMMANDS = {
         Command("redo", "Bring back what the last undo took, or one file of it", "[path]", run=_redo),
         Command("rewind", "Take back the last N turns, or list them", "[N]", run=_rewind),
         Command("diff", "Show what the last turn changed, or the last N", "[N | all]", run=_diff),
+        Command(
+            "permissions",
+            "List what you have allowed, or revoke it",
+            "[revoke N | revoke all]",
+            run=_permissions,
+        ),
         Command("receipt", "Show the receipt of the last turn, or of turn N", "[N]", run=_receipt),
     )
 }

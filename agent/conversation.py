@@ -74,7 +74,7 @@ class Conversation:
 
     def _tell(self, note: str) -> None:
         if note:
-            self._user_parts.append(Text(text=f"<note>\n{note}\n</note>"))
+            self._user_parts.append(Text(text=f"<note>\n{note.replace('</note>', '</ note>')}\n</note>"))
 
     def _pending(self) -> list[Message]:
         """One result for each call, in order, and only then anything from the user's side."""

@@ -23,7 +23,7 @@ class Approval:
     call_id: str
     card: Card
     reason: str
-    always: str  # what "always" would allow for the rest of the session
+    always: str  # what "always" would allow, and for how long
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The failures that reach the user. Each message names the cause and the remedy."""
 
 from sessions.errors import LedgerError
-from tools.errors import CheckpointError
+from tools.errors import BackendError, CheckpointError
 
 
 class AgentError(Exception):
@@ -37,7 +37,7 @@ class ModelError(AgentError):
         self.status = status  # of the HTTP response, if there was one
 
 
-EXPECTED = (AgentError, LedgerError, CheckpointError)
+EXPECTED = (AgentError, LedgerError, CheckpointError, BackendError)
 
 
 def unexpected(error: BaseException) -> AgentError:

@@ -72,6 +72,11 @@ class Titled:
 
 
 @dataclass(frozen=True, slots=True)
+class OptionsChanged:
+    """By the session itself, and not at this front door's request."""
+
+
+@dataclass(frozen=True, slots=True)
 class Notice:
     """Talaria's own word on a wait, a retry or a fault. Never to be shown as the model's."""
 
@@ -93,5 +98,6 @@ Event = (
     | PlanChanged
     | ContextUsed
     | Titled
+    | OptionsChanged
     | Notice
 )

@@ -5,6 +5,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from agent.conversation import Conversation
+from agent.rejections import RejectionLog
 from sessions import entries
 from sessions.chain import Stored
 from sessions.errors import LedgerError
@@ -17,6 +18,7 @@ class History:
         self.branch: list[Stored] = []
         self.conversation = Conversation()
         self.grants: set[str] = set()
+        self.rejections = RejectionLog()
         self.call_ids: set[str] = set()
         self.cost_usd: float | None = None
 
@@ -37,8 +39,11 @@ class History:
         self.stored.append(stored)
         self.branch.append(stored)
         self.conversation.add(stored.entry)
+        self.rejections.add(stored.entry)
 
         match stored.entry:
+            case entries.Revoked(grants=grants):
+                self.grants.difference_update(grants)
             case entries.Answered(choice="always", grants=grants) if stored.seq > self.imported:
                 self.grants.update(grants)
             case entries.Reply(calls=calls, usage=usage):

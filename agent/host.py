@@ -4,21 +4,20 @@ import asyncio
 import os
 import shutil
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, Self
 
 from agent.credentials import Credentials
 from agent.door import Door
 from agent.errors import BadRequestError
-from agent.events import Notice
 from agent.home import Home
 from agent.models.catalogue import Catalogue
-from agent.session import Session, folders_of
-from agent.settings import Loaded, Settings, load_settings
+from agent.outfit import Outfitter
+from agent.session import Session
+from agent.settings import Loaded, Settings
 from sessions.chain import storable
 from sessions.entries import Options
 from sessions.ledger import Ledger, SessionRecord
-from tools.backends.local import LocalWorkspace
 from tools.cancellation import uninterrupted
 from tools.checkpoints import retention
 from tools.shell.processes import Processes
@@ -35,6 +34,7 @@ class Host:
         self.ledger = Ledger(self.home.ledger)
         self.sessions: dict[str, Session] = {}
         self._processes = Processes(environ)
+        self.outfitter = Outfitter(self.home, environ, self.catalogue, self.ledger, self._processes)
         self._opening = asyncio.Lock()
         self._shutting_down: asyncio.Task[None] | None = None
 
@@ -45,7 +45,7 @@ class Host:
         await self.shut_down()
 
     async def settings(self, cwd: str | None = None) -> Loaded:
-        return await asyncio.to_thread(load_settings, self.home, self.environ, Path(cwd) if cwd else None)
+        return await self.outfitter.settings(cwd)
 
     async def find_model(self, settings: Settings, wanted: str | None = None) -> str:
         """`wanted`, or else the best model at hand. Raises NoModelError if it cannot be used."""
@@ -59,9 +59,13 @@ class Host:
         options = await _with_checked_folders(Options(cwd=cwd, **chosen))
         loaded = await self.settings(options.cwd)
         model = await self.find_model(loaded.settings, options.model)
+        settings = loaded.settings
+        # A session that began in a container stays in one, whatever the settings come to say.
+        backend = options.backend or (None if settings.backend == "local" else settings.backend)
         options = options.model_copy(
-            update={"model": model, "mode": chosen.get("mode", loaded.settings.mode)}
+            update={"model": model, "mode": chosen.get("mode", settings.mode), "backend": backend}
         )
+        self.outfitter.judge(options, settings)  # so that no session is stored for a backend that is unknown
         session = self._assemble(await self.ledger.create(options), loaded, connect)
         self._register(session)
         return session
@@ -74,7 +78,10 @@ class Host:
             current = session.options if session else record.options
             options = await _with_checked_folders(current.model_copy(update=chosen))
             if session is None:
-                session = self._assemble(record, await self.settings(options.cwd), connect)
+                loaded = await self.settings(options.cwd)
+                session = self._assemble(replace(record, options=options), loaded, connect)
+                if options != record.options:
+                    await self.ledger.set_options(session_id, options)
             await session.configure(**dict(options))
             await session.restore()
             self._register(session)
@@ -113,30 +120,8 @@ class Host:
         self._shutting_down = self._shutting_down or asyncio.create_task(self._shut_down())
         await uninterrupted(self._shutting_down)
 
-    def workspace(self, options: Options, settings: Settings) -> LocalWorkspace:
-        keys = [
-            name
-            for provider in self.catalogue.providers(settings).values()
-            for name in provider.key_variables
-        ]
-        return LocalWorkspace(
-            folders_of(options), self._processes, withheld=keys, sealed=self.ledger.own_paths
-        )
-
     def _assemble(self, record: SessionRecord, loaded: Loaded, connect: Connect) -> Session:
-        session = Session(
-            record,
-            loaded.settings,
-            connect(record.id),
-            self.workspace(record.options, loaded.settings),
-            ledger=self.ledger,
-            catalogue=self.catalogue,
-            home=self.home,
-        )
-        session.notices += [
-            Notice("warning", "Some project settings were ignored", text) for text in loaded.warnings
-        ]
-        return session
+        return Session(record, loaded, connect(record.id), self.outfitter)
 
     def _register(self, session: Session) -> None:
         self.sessions[session.id] = session

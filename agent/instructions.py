@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +27,8 @@ class Instruction:
 class InstructionReader:
     """Reads each file at most once. Its methods block."""
 
-    def __init__(self, known: Iterable[str], most_bytes: int) -> None:
+    def __init__(self, known: Iterable[str], most_bytes: int, is_secret: Callable[[Path], bool]) -> None:
+        self._is_secret = is_secret
         self.found: list[Instruction] = []
         self.warnings: list[str] = []
         self._known = set(known)
@@ -58,6 +59,9 @@ class InstructionReader:
             self.warnings.append(
                 f"{path} is named by the project's instructions, but lies outside the project."
             )
+            return
+        if boundary is not None and self._is_secret(path):
+            self.warnings.append(f"{path} is named by the project's instructions, but may hold secrets.")
             return
         if len(self.found) >= _MOST_FILES:
             self.warnings.append(f"{path} is past the limit of {_MOST_FILES} instruction files.")

@@ -19,6 +19,7 @@ class Journal:
         self.history = History(record.imported)
         self.listeners: list[Listener] = []
         self.lease: Lease | None = None  # set while this process may write
+        self.queue = ledger.queue(record.id)
         self._ledger = ledger
         self._narrator = Narrator()
         self._in_order = asyncio.Lock()

@@ -47,6 +47,12 @@ class Narrator:
                     )
                 self._calls = {call.id: call for call in entry.calls}
                 self._streamed_text = self._streamed_thought = 0
+            case entries.Subcall():
+                self._calls[entry.call.id] = entry.call
+            case entries.Note() if entry.title:
+                yield events.Notice(
+                    "info", entry.title, entry.text.removeprefix(entry.title).strip(), lasting=True
+                )
             case entries.Said():
                 yield events.Answer(entry.text)
             case entries.Announced() if entry.call_id in self._calls:

@@ -1,10 +1,13 @@
-"""The update_plan tool."""
+"""The update_plan and leave_plan_mode tools."""
 
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from agent.journal import Journal
-from sessions.entries import Planned, PlanStep
+from sessions.entries import Mode, Planned, PlanStep
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
+from tools.errors import ToolError
+from tools.policy.effects import LeavePlanMode
 
 
 class Step(Parameters):
@@ -32,3 +35,24 @@ def plan_tool(journal: Journal) -> Tool[UpdatePlan]:
         UpdatePlan,
         prepare,
     )
+
+
+class Proposal(Parameters):
+    plan: str
+
+
+def leave_plan_tool(mode: Callable[[], Mode], set_mode: Callable[[Mode], Awaitable[None]]) -> Tool[Proposal]:
+    async def prepare(call: Proposal, context: Context) -> Action:
+        if mode() != "plan":
+            raise ToolError("The mode is not plan, so just go on.")
+
+        async def run() -> Outcome:
+            if mode() == "plan":  # unless the user has chosen another meanwhile
+                await set_mode("auto" if context.clearance.is_lasting else "ask")
+            return Outcome(
+                f"The user agreed. The mode is now {mode()}.", display=f"The mode is now {mode()}."
+            )
+
+        return Action(Card("Leave plan mode", "switch_mode", code=call.plan), (LeavePlanMode(),), run)
+
+    return Tool("leave_plan_mode", "In plan mode only: ask the user to approve your plan.", Proposal, prepare)

@@ -19,9 +19,9 @@ You are Talaria, a coding agent. You work in the user's project through the tool
 - Be brief. Name code as path:line. End with what changed and how you checked it."""
 
 _MODES: dict[Mode, str] = {
-    "plan": "plan. You can read and search, but not change or run anything. Investigate, and propose a plan.",
-    "ask": "ask. The user is asked before each change and command, so just make the call.",
-    "auto": "auto. Edits in the workspace need no approval; the user is asked before each command.",
+    "plan": "plan. You can only read and run read-only commands. Investigate, then call leave_plan_mode.",
+    "ask": "ask. The user is asked before anything that may change something, so just make the call.",
+    "auto": "auto. Edits and sandboxed commands need no approval; the user is asked for the rest.",
     "full": "full. Nothing needs approval, so take care with anything that cannot be undone.",
 }
 _MOST_NAMES = 40
@@ -36,7 +36,7 @@ def system_prompt(
         "Environment when the session began:",
         _folders(options),
         f"It holds: {', '.join(shown) or 'nothing'}",
-        f"System: {platform.system()}, {shell}. Date: {time.strftime('%Y-%m-%d')}.",
+        f"System: {_place(options)}, {shell}. Date: {time.strftime('%Y-%m-%d')}.",
         f"Mode: {_MODES[options.mode]}",
     ]
     identity = "" if options.client_prompt_overrides else IDENTITY
@@ -51,9 +51,15 @@ def describe_change(before: Options, after: Options) -> str:
         notes.append(f"The mode is now {_MODES[after.mode]}")
     if (before.cwd, before.extra_roots) != (after.cwd, after.extra_roots):
         notes.append(f"The folders have changed. {_folders(after)}")
+    if before.backend != after.backend:
+        notes.append(f"Commands and files are now on: {_place(after)}")
     if before.client_prompt != after.client_prompt:
         notes.append(f"The editor's instructions are now:\n{after.client_prompt}")
     return "\n".join(notes)
+
+
+def _place(options: Options) -> str:
+    return f"the {options.backend} backend" if options.backend else platform.system()
 
 
 def _folders(options: Options) -> str:

@@ -18,11 +18,11 @@ class SearchSessions(Parameters):
     all_projects: bool = False
 
 
-def recall_tool(ledger: Ledger, own_id: str) -> Tool[SearchSessions]:
+def recall_tool(ledger: Ledger, own_id: str, project: str) -> Tool[SearchSessions]:
     async def prepare(call: SearchSessions, context: Context) -> Action:
         if not call.words.strip() and not call.session.strip():
             raise ToolError("Give words to search for, or a session to read.")
-        cwd = None if call.all_projects else str(context.workspace.folders.cwd)
+        cwd = None if call.all_projects else project
 
         async def run() -> Outcome:
             if call.session.strip():

@@ -52,7 +52,9 @@ def _describe_call(call: Call) -> str:
     elif call.allowed_by:
         facts.append(f"allowed by {plain(call.allowed_by)}")
     if call.backend:
-        facts.append(f"backend {plain(call.backend)}")
+        facts.append(
+            f"backend {plain(call.backend)}" + f", sandbox {plain(call.sandbox or '')}" * bool(call.sandbox)
+        )
     return f"{code(call.tool)}: {'; '.join(facts)}\n  - in: {code(call.input)}\n  - out: {code(call.output)}"
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from agent import commands
@@ -10,73 +9,50 @@ from agent.briefing import Briefing
 from agent.calls import Calls
 from agent.door import Door
 from agent.errors import BadRequestError
-from agent.events import Notice, Titled
-from agent.home import Home
+from agent.events import Notice, OptionsChanged, Titled
 from agent.journal import Journal
 from agent.loop import run_loop
-from agent.models.catalogue import Catalogue
 from agent.models.in_use import ModelInUse
 from agent.models.scripted import is_scripted
-from agent.plan import plan_tool
+from agent.outfit import Outfitter
+from agent.plan import leave_plan_tool, plan_tool
 from agent.question import question_tool
 from agent.recall import recall_tool
-from agent.settings import Settings
+from agent.settings import Loaded, Settings
 from agent.settling import holding, recover
 from agent.steps import TurnSteps
 from agent.toolbox import Toolbox
+from agent.trust import ask_to_trust
 from agent.turn import Turn
 from sessions.entries import Options, Part, Prompt, StopReason, Text
-from sessions.ledger import Ledger, SessionRecord
+from sessions.ledger import SessionRecord
 from sessions.queue import Lease
 from tools.cancellation import uninterrupted
 from tools.registry import WORKSPACE_TOOLS
-from tools.workspace import Folders, Workspace
-
-
-def folders_of(options: Options) -> Folders:
-    return Folders(Path(options.cwd), tuple(map(Path, options.extra_roots)))
+from tools.workspace import Workspace
 
 
 class Session:
-    def __init__(
-        self,
-        record: SessionRecord,
-        settings: Settings,
-        door: Door,
-        workspace: Workspace,
-        *,
-        ledger: Ledger,
-        catalogue: Catalogue,
-        home: Home,
-    ) -> None:
+    def __init__(self, record: SessionRecord, loaded: Loaded, door: Door, outfitter: Outfitter) -> None:
         self.id = record.id
         self.title = record.title
         self.options = record.options
-        self.settings = settings
         self.door = door
-        self.workspace = workspace
-        self.journal = Journal(ledger, record)
+        self.journal = Journal(outfitter.ledger, record)
         self.notices: list[Notice] = []  # kept for the next turn, since editors show nothing between turns
-        self.model = ModelInUse(catalogue, settings, self.journal)
-        self._ledger = ledger
-        self._home = home
-        self._queue = ledger.queue(record.id)
+        self._ledger = outfitter.ledger
+        self._outfitter = outfitter
         self._turns: list[Turn] = []
         self._line: list[asyncio.Task[Any]] = []  # what holds or awaits the lease in this process, in order
-        self._toolbox = Toolbox(
-            (
-                *WORKSPACE_TOOLS,
-                plan_tool(self.journal),
-                question_tool(self.journal, door.approver),
-                recall_tool(ledger, record.id),
-            ),
-            workspace,
-            door.buffers,
-            mode=lambda: self.options.mode,
-            journal=self.journal,
-            home=home,
-            settings=settings,
-        )
+        self._equip(loaded)
+
+    @property
+    def settings(self) -> Settings:
+        return self._loaded.settings
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._toolbox.workspace
 
     def submit(self, parts: Sequence[Part]) -> Turn:
         """Queue a prompt. It runs after those already submitted, here or in another process."""
@@ -88,7 +64,6 @@ class Session:
             prompt,
             self._work,
             self.journal,
-            self._queue,
             self.workspace,
             earlier,
             self.settings.limits.lease_s,
@@ -103,10 +78,10 @@ class Session:
             turn.cancel()
 
     async def configure(self, **changes: Any) -> None:
-        """Change fields of `options`. A running turn follows them from its next step."""
+        """Change fields of `options`. A running turn takes up the mode and model at its next step."""
         options = self.options.model_copy(update=changes)
         if options != self.options:
-            self.options, self.workspace.folders = options, folders_of(options)
+            self.options = options
             await self._ledger.set_options(self.id, options)
 
     async def restore(self) -> None:
@@ -117,9 +92,8 @@ class Session:
 
     async def _restore(self) -> None:
         await self.journal.catch_up()
-        for start, end in self.journal.history.command_times():
-            self._toolbox.documents.command_ran(start, end)
-        claim = await self._queue.claim(None)
+        self._recall_commands()
+        claim = await self.journal.queue.claim(None)
         if isinstance(claim, Lease):
             async with holding(claim, self.journal, self.settings.limits.lease_s):
                 await recover(self.journal, claim, self.workspace)
@@ -133,9 +107,62 @@ class Session:
         self.cancel()
         await asyncio.gather(*(turn.ending() for turn in self._turns))
         await self.model.close()
-        await self.workspace.close()
+        await self._toolbox.close()
+
+    def _equip(self, loaded: Loaded) -> None:
+        journal, options = self.journal, self.options
+        tools = (
+            *WORKSPACE_TOOLS,
+            plan_tool(journal),
+            question_tool(journal, self.door.approver),
+            recall_tool(self._ledger, self.id, options.cwd),
+            leave_plan_tool(lambda: self.options.mode, lambda mode: self._reconfigure(mode=mode)),
+        )
+        judge = self._outfitter.judge(options, loaded.settings, self.id)
+        self._toolbox = Toolbox(
+            tools, judge, self.door.buffers, mode=lambda: self.options.mode, journal=journal
+        )
+        self.model = ModelInUse(self._outfitter.catalogue, loaded.settings, journal)
+        self._loaded, self._place = loaded, _place_of(options)
+
+    async def _refit(self, *, trusting: bool = False) -> None:
+        loaded = await self._outfitter.settings(self.options.cwd, trusting=trusting)
+        toolbox, model = self._toolbox, self.model
+        self._equip(loaded)
+        self._recall_commands()
+        await uninterrupted(asyncio.gather(toolbox.close(), model.close()))
+
+    async def _reconfigure(self, **changes: Any) -> None:
+        await self.configure(**changes)
+        self.journal.emit(OptionsChanged())
+
+    async def _settle_trust(self) -> None:
+        """Once in a session, since a client that cannot ask will not learn to."""
+        before, undecided = self.settings, self._loaded.undecided
+        if undecided and await ask_to_trust(
+            self._toolbox.project, undecided, self.journal, self.door.approver
+        ):
+            await self._refit(trusting=True)
+            # What the user chose for this session stands. The rest follows the project.
+            changes = {
+                name: getattr(self.settings, name)
+                for name in ("mode", "model")
+                if getattr(before, name) in (None, getattr(self.options, name))
+                and getattr(self.settings, name)
+            }
+            await self._reconfigure(**changes)
+        warnings, self._loaded = self._loaded.warnings, Loaded(self.settings)
+        self.notices += [Notice("warning", "Some project settings were ignored", text) for text in warnings]
+
+    def _recall_commands(self) -> None:
+        for start, end in self.journal.history.command_times():
+            self._toolbox.documents.command_ran(start, end)
 
     async def _work(self, prompt: Prompt) -> StopReason:
+        if self._place != _place_of(self.options):
+            await self._refit()
+        if not prompt.local:
+            await self._settle_trust()
         while self.notices:
             self.journal.emit(self.notices.pop(0))
         if prompt.local:
@@ -146,13 +173,16 @@ class Session:
             self.journal.emit(Notice("info", "Scripted model", detail))
         if self.title is None:
             await self._name_after(prompt)
+        await self.workspace.open()
         self.model.forget()
         limits = self.settings.limits
         steps = TurnSteps(
             self.journal,
             lambda: self.options,
             self.model,
-            Briefing(self.journal, self._toolbox, self._home.config_folder, limits.instruction_bytes),
+            Briefing(
+                self.journal, self._toolbox, self._outfitter.home.config_folder, limits.instruction_bytes
+            ),
             Calls(self._toolbox, self.journal, self.door.approver),
             limits.model_retries,
             [prompt],
@@ -165,3 +195,7 @@ class Session:
             self.title = prompt.summary()
             await self._ledger.set_title(self.id, self.title)
         self.journal.emit(Titled(self.title))
+
+
+def _place_of(options: Options) -> tuple[object, ...]:
+    return options.cwd, options.extra_roots, options.backend

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -24,9 +24,14 @@ from agent.errors import ConfigError
 from agent.home import Home
 from agent.models.providers import BUILT_IN_NAMES
 from sessions.entries import Mode
+from tools.backends.apptainer import ApptainerSettings
+from tools.backends.choice import Backends
+from tools.backends.docker_link import DockerSettings
+from tools.backends.ssh import SshSettings
 from tools.files.text import plain_text
 from tools.limits import MIB, ToolLimits
-from tools.policy.gate import MODES
+from tools.policy.permissions import Permissions
+from tools.policy.verdicts import MODES
 
 _VARIABLES = {"TALARIA_MODEL": "model", "TALARIA_CONTEXT_TOKENS": "context_tokens"}
 _LONGEST_FILE_SEARCHED = 2_000  # lines
@@ -56,6 +61,7 @@ def _address(url: str) -> str:
     return url
 
 
+_ANY_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 ModelName = Annotated[str, AfterValidator(_model_name)]
 
 
@@ -71,7 +77,11 @@ class Settings(BaseModel):
 
     model: ModelName | None = None
     models: tuple[ModelName, ...] = ()
-    mode: Annotated[Mode, BeforeValidator(lambda value: str(value).strip().lower())] = "ask"
+    mode: Annotated[Mode, _ANY_CASE] = "ask"
+    sandbox: Annotated[Literal["auto", "bubblewrap", "landlock", "seatbelt", "off"], _ANY_CASE] = "auto"
+    backend: Annotated[str, _ANY_CASE] = "local"
+    backends: Backends = Field(default_factory=Backends)
+    permissions: Permissions = Field(default_factory=Permissions)
     context_tokens: PositiveInt | None = None
     find_local_servers: bool = True
     checkpoints: bool = True
@@ -83,24 +93,33 @@ class Settings(BaseModel):
 class Loaded:
     settings: Settings
     warnings: tuple[str, ...] = ()
+    undecided: tuple[str, ...] = ()  # the project's settings that wait for the user's trust
 
 
-def load_settings(home: Home, environ: Mapping[str, str], cwd: Path | None = None) -> Loaded:
-    """Raises ConfigError, naming the file, key and line."""
-    table, warnings = _read(home.config), list[str]()
-    if cwd is not None and (path := cwd / ".talaria" / "config.toml") != home.config:
+def project_config(cwd: str | Path) -> Path:
+    return Path(cwd, ".talaria", "config.toml")
+
+
+def load_settings(
+    home: Home, environ: Mapping[str, str], cwd: Path | None = None, *, trusted: bool | None = None
+) -> Loaded:
+    """Raises ConfigError, naming the file, key and line. `trusted` is None until the user has said."""
+    table, warnings, ignored = _read(home.config), list[str](), list[str]()
+    if cwd is not None and (path := project_config(cwd)) != home.config:
         project = _read(path)
-        if ignored := list(_drop_untrusted(project, Settings.model_validate(table))):
+        if not trusted and (ignored := list(_drop_untrusted(project, Settings.model_validate(table)))):
             warnings.append(
-                f"Ignored in {path}: {', '.join(ignored)}. A project may only choose a stricter mode and "
-                f"lower limits; set the rest in {home.config}."
+                f"Ignored in {path}: {', '.join(ignored)}. Until you trust the folder with `talaria trust`, "
+                "its settings can only be stricter than yours."
             )
-        table = {**table, **project, "limits": {**table.get("limits", {}), **project.get("limits", {})}}
+        table = _merged(table, project)
     for variable, key in _VARIABLES.items():
         if value := environ.get(variable, "").strip():
             table[key] = value
     try:
-        return Loaded(Settings.model_validate(table), tuple(warnings))
+        return Loaded(
+            Settings.model_validate(table), tuple(warnings), tuple(ignored if trusted is None else ())
+        )
     except ValidationError as error:
         fault = error.errors()[0]
         variable = next(name for name, key in _VARIABLES.items() if key == fault["loc"][0])
@@ -120,16 +139,30 @@ def read_config_text(path: Path) -> str:
     return text
 
 
+def _merged(weaker: Table, stronger: Table, *, joins_lists: bool = False) -> Table:
+    """Tables are merged, and the lists in `permissions` joined, so that no deny rule is ever dropped."""
+    merged = {**weaker, **stronger}
+    for key in weaker.keys() & stronger.keys():
+        if isinstance(weaker[key], dict) and isinstance(stronger[key], dict):
+            merged[key] = _merged(weaker[key], stronger[key], joins_lists=key == "permissions")
+        elif joins_lists:
+            merged[key] = [*weaker[key], *stronger[key]]
+    return merged
+
+
 def _drop_untrusted(project: Table, user: Settings) -> Iterator[str]:
     """Remove what a cloned project must not decide, and name it."""
     for key, value in list(project.get("limits", {}).items()):
-        if float(value) > getattr(user.limits, key):
+        if float(value) > getattr(user.limits, key) or key.startswith(("checkpoint", "lease")):
             del project["limits"][key]
             yield f"limits.{key}"
+    for key in ("allow", "network"):
+        if project.get("permissions", {}).pop(key, None):
+            yield f"permissions.{key}"
     strictness = list(MODES).index
     for key in list(project):
         stricter = key == "mode" and strictness(Settings(mode=project[key]).mode) <= strictness(user.mode)
-        if key != "limits" and not stricter:
+        if key not in ("limits", "permissions") and not stricter:
             del project[key]
             yield key
 
@@ -168,8 +201,15 @@ def _lower_keys(table: Table) -> Table:
 
 
 def _unknown_key(keys: Sequence[str]) -> str:
-    tables: dict[str, type[BaseModel]] = {"limits": Limits, "providers": ProviderSettings}
-    known = tables.get(keys[0], Settings).model_fields
+    tables: dict[str, type[BaseModel]] = {
+        "limits": Limits,
+        "providers": ProviderSettings,
+        "permissions": Permissions,
+        "backends.docker": DockerSettings,
+        "backends.ssh": SshSettings,
+        "backends.apptainer": ApptainerSettings,
+    }
+    known = (tables.get(".".join(keys[:2])) or tables.get(keys[0], Settings)).model_fields
     close = difflib.get_close_matches(keys[-1], known, n=1)
     return (
         f"no such setting; did you mean {close[0]}"
@@ -203,4 +243,4 @@ def _line_of(text: str, keys: Sequence[str]) -> int:
             value = value.get(key) if isinstance(value, dict) else None
         if value is not None:
             return number
-    return 1
+    return _line_of(text, keys[:-1]) if keys[1:] else 1  # a key that is missing

@@ -17,6 +17,7 @@ from sessions.entries import (
     Result,
     Started,
     StopReason,
+    Subcall,
     TurnEnded,
     Undone,
 )
@@ -113,7 +114,8 @@ def _missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:
     started = {entry.call_id for entry in turn if isinstance(entry, Started)}
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
     results = []
-    for call in (call for entry in turn if isinstance(entry, Reply) for call in entry.calls):
+    calls = [call for entry in turn if isinstance(entry, Reply) for call in entry.calls]
+    for call in (*calls, *(entry.call for entry in turn if isinstance(entry, Subcall))):
         if call.id in answered:
             continue
         if call.id not in started:

@@ -8,7 +8,7 @@ from agent.calls import Calls
 from agent.journal import Journal
 from agent.models.in_use import ModelInUse
 from agent.replies import get_reply
-from sessions.entries import Options, Prompt, Reply, ToolCall
+from sessions.entries import Note, Options, Prompt, Reply, ToolCall
 
 
 @dataclass
@@ -25,8 +25,10 @@ class TurnSteps:
         await self.briefing.state(self.options())
         assert self.journal.lease is not None
         for admission in await self.journal.lease.steering():
-            await self.journal.record(admission.prompt, admission=admission.id, live=admission.is_ours)
-            self.unread.append(admission.prompt)
+            prompt = admission.prompt
+            entry = Note(text=prompt.text(), title=prompt.report) if prompt.report else prompt
+            await self.journal.record(entry, admission=admission.id, live=admission.is_ours)
+            self.unread.append(prompt)
         touched, self.calls.touched = self.calls.touched, []
         while self.unread:
             touched += await self.briefing.attachments(self.unread.pop(0))

@@ -14,7 +14,7 @@ from agent.journal import Journal
 from agent.settling import holding, recover, settle
 from sessions.entries import Entry, Prompt, Reply, Said, StopReason, Usage, total_usage
 from sessions.errors import LedgerError
-from sessions.queue import Admission, Delivered, Lease, Obstacle, Queue
+from sessions.queue import Admission, Delivered, Lease, Obstacle
 from tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -57,14 +57,13 @@ class Turn:
         prompt: Prompt,
         work: Work,
         journal: Journal,
-        queue: Queue,
         workspace: Workspace,
         earlier: Sequence[asyncio.Task[Any]],
         lease_s: float,
     ) -> None:
         self._work = work
         self._journal = journal
-        self._queue = queue
+        self._queue = journal.queue
         self._workspace = workspace
         self._lease_s = lease_s
         self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -28,6 +28,7 @@ class Options(Shape):
     extra_roots: tuple[str, ...] = ()
     mode: Mode = "ask"
     model: str | None = None
+    backend: str | None = None  # None: as the settings say
     role: str | None = None
     client_prompt: str = ""
     client_prompt_overrides: bool = False
@@ -113,6 +114,7 @@ class Card(Shape):
     diffs: tuple[Diff, ...] = ()
     command: str | None = None
     cwd: str | None = None
+    code: str | None = None
 
 
 class PlanStep(Shape):
@@ -172,6 +174,7 @@ class Prompt(Shape):
     local: bool = False  # a slash command that the model never sees
     steering: bool = False  # delivered into a running turn
     withdrawn: bool = False  # cancelled while it was queued
+    report: str = ""  # in the queue only: it is news with this title, and not the user's
 
     def text(self) -> str:
         """The words, with each attachment's name in its place."""
@@ -190,6 +193,7 @@ class Note(Shape):
 
     kind: Literal["note"] = "note"
     text: str
+    title: str = ""  # shown to the user, if there is one
     sources: tuple[str, ...] = ()  # instruction files that `text` holds
     memories: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
@@ -223,6 +227,14 @@ class Reply(Shape):
     extra: dict[str, Any] = {}  # provider fields that must go back untouched
 
 
+class Subcall(Shape):
+    """A call made by running code, and not by the model, which does not see it."""
+
+    kind: Literal["subcall"] = "subcall"
+    within: str  # the id of the code's own call
+    call: ToolCall
+
+
 class Announced(Shape):
     """A tool call is understood and shown. Nothing has been done yet."""
 
@@ -242,8 +254,15 @@ class Answered(Shape):
     call_id: str
     choice: Literal["once", "always", "reject", "unavailable"]
     by: str
-    grants: tuple[str, ...] = ()
+    grants: tuple[str, ...] = ()  # for the rest of the session
+    rules: tuple[str, ...] = ()  # for the project, where they are kept
     reason: str = ""
+    paths: tuple[str, ...] = ()  # that the call was to read or change, escaped
+
+
+class Revoked(Shape):
+    kind: Literal["revoked"] = "revoked"
+    grants: tuple[str, ...]
 
 
 class Started(Shape):
@@ -253,6 +272,7 @@ class Started(Shape):
     call_id: str
     allowed_by: str
     backend: str
+    sandbox: str = ""
     owner: str = ""  # marks the processes that it starts, so that they can be found after a crash
 
 
@@ -315,9 +335,11 @@ Entry = (
     | Said
     | Streamed
     | Reply
+    | Subcall
     | Announced
     | Asked
     | Answered
+    | Revoked
     | Started
     | Changed
     | Result

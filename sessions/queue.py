@@ -72,7 +72,8 @@ class Lease:
         def transaction(db: sqlite3.Connection) -> list[Admission]:
             query = "SELECT id, prompt, owner FROM admissions WHERE session = ? ORDER BY id"
             rows = db.execute(query, (self._session_id,)).fetchall()
-            return [self._admission(*row) for row in rows if not self._presence.is_alive(row[2])]
+            strays = [self._admission(*row) for row in rows if not self._presence.is_alive(row[2])]
+            return [stray for stray in strays if not stray.prompt.report]
 
         return await self._database.write(transaction)
 
@@ -104,11 +105,19 @@ class Queue:
         self._session_id = session_id
 
     async def admit(self, prompt: Prompt) -> Admission:
+        """A report waits for the next step of whichever turn runs. It starts none, and holds none up."""
+
         def transaction(db: sqlite3.Connection) -> Admission:
             _require_session(db, self._session_id)
             cursor = db.execute(
-                "INSERT INTO admissions (session, owner, prompt, steering) VALUES (?, ?, ?, ?)",
-                (self._session_id, self._presence.name(), chain.to_json(prompt), prompt.steering),
+                "INSERT INTO admissions (session, owner, prompt, steering, overtaken) VALUES (?, ?, ?, ?, ?)",
+                (
+                    self._session_id,
+                    self._presence.name(),
+                    chain.to_json(prompt),
+                    prompt.steering,
+                    bool(prompt.report),
+                ),
             )
             assert cursor.lastrowid is not None
             return Admission(cursor.lastrowid, prompt)

@@ -29,6 +29,8 @@ class Call(Shape):
     approval: Approval | None
     allowed_by: str | None  # None: it never started
     backend: str | None
+    sandbox: str | None = None
+    within: str | None = None  # the call whose code made this one
 
 
 class Step(Shape):
@@ -138,9 +140,10 @@ def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
     asks = {entry.call_id: entry for entry in _all(turn, entries.Asked)}
     answers = {entry.call_id: entry for entry in _all(turn, entries.Answered)}
     starts = {entry.call_id: entry for entry in _all(turn, entries.Started)}
+    subcalls = _all(turn, entries.Subcall)
     results = {entry.call_id: entry for entry in _all(turn, entries.Result)}
 
-    def describe(call: entries.ToolCall) -> Call:
+    def describe(call: entries.ToolCall, within: str | None = None) -> Call:
         ask, answer, start = asks.get(call.id), answers.get(call.id), starts.get(call.id)
         result = results.get(call.id) or entries.Result(call_id=call.id, status="unknown", text="")
         choice, by = (answer.choice, answer.by) if answer else (None, None)
@@ -155,11 +158,15 @@ def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
             approval=Approval(reason=ask.reason, choice=choice, by=by) if ask else None,
             allowed_by=start.allowed_by if start else None,
             backend=start.backend if start else None,
+            sandbox=(start.sandbox or None) if start else None,
+            within=within,
         )
 
     for each in turn:
         if isinstance(reply := each.entry, entries.Reply):
-            calls = tuple(map(describe, reply.calls))
+            ids = {call.id for call in reply.calls}
+            inner = (describe(sub.call, sub.within) for sub in subcalls if sub.within in ids)
+            calls = (*map(describe, reply.calls), *inner)
             yield Step(time=each.time, model=reply.model, text=reply.text, usage=reply.usage, calls=calls)
 
 

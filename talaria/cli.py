@@ -1,6 +1,8 @@
 """The `talaria` command. Each subcommand imports what it needs when it runs, so that none slows another."""
 
+import shlex
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+policy_app = typer.Typer(help="See what the gate would do.", no_args_is_help=True)
 app.add_typer(ledger_app)
+app.add_typer(policy_app, name="policy")
 
 
 class ModeName(StrEnum):
@@ -28,10 +32,14 @@ class ModeName(StrEnum):
 
 Model = Annotated[str | None, typer.Option(metavar="PROVIDER/NAME", help="The model to use.")]
 Mode = Annotated[ModeName | None, typer.Option(case_sensitive=False, help="What may happen unasked.")]
+Backend = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Where to work: local, docker, ssh or apptainer.")
+]
 
 
-def _chosen(model: str | None, mode: ModeName | None) -> dict[str, str]:
-    return {name: str(value) for name, value in {"model": model, "mode": mode}.items() if value}
+def _chosen(model: str | None, mode: ModeName | None, backend: str | None) -> dict[str, str]:
+    given = {"model": model, "mode": mode, "backend": backend and backend.strip().lower()}
+    return {name: str(value) for name, value in given.items() if value}
 
 
 def _print_version(wanted: bool) -> None:
@@ -55,6 +63,7 @@ def acp(
     action: Annotated[str | None, typer.Argument(hidden=True)] = None,
     model: Model = None,
     mode: Mode = None,
+    backend: Backend = None,
 ) -> None:
     """Serve an editor on standard input and output."""
     if action == "setup":  # ACP's terminal sign-in appends this to the editor's own command line
@@ -65,7 +74,9 @@ def acp(
 
     input_fd, output_fd = context.obj
     with_host(
-        lambda host: serve(host, input_fd, output_fd, version=__version__, defaults=_chosen(model, mode))
+        lambda host: serve(
+            host, input_fd, output_fd, version=__version__, defaults=_chosen(model, mode, backend)
+        )
     )
 
 
@@ -74,6 +85,7 @@ def run(
     task: Annotated[list[str] | None, typer.Argument(help="What to do. Piped input is added to it.")] = None,
     model: Model = None,
     mode: Mode = None,
+    backend: Backend = None,
     resume: Annotated[
         bool, typer.Option("--continue", "-c", help="Go on with this folder's last session.")
     ] = False,
@@ -89,7 +101,7 @@ def run(
         raise typer.BadParameter(str(error)) from error
     with_host(
         lambda host: run_task(
-            host, Task(text, current_folder(), _chosen(model, mode), resume, session, as_json)
+            host, Task(text, current_folder(), _chosen(model, mode, backend), resume, session, as_json)
         )
     )
 
@@ -122,8 +134,33 @@ def setup(
 
 
 @app.command()
-def doctor(model: Model = None, as_json: AsJson = False) -> None:
+def doctor(model: Model = None, backend: Backend = None, as_json: AsJson = False) -> None:
     """Check the model, folders and programs by using them."""
     from talaria.doctor import run_doctor
 
-    with_host(lambda host: run_doctor(host, model, as_json=as_json))
+    with_host(lambda host: run_doctor(host, model, backend, as_json=as_json))
+
+
+@app.command()
+def trust(
+    folder: Annotated[Path | None, typer.Argument(help="By default this one.")] = None,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False,
+) -> None:
+    """Let a project's .talaria/config.toml apply in full."""
+    from talaria.policy import set_trust
+
+    with_host(lambda host: set_trust(host, folder or current_folder(), trusted=not revoke))
+
+
+@policy_app.command()
+def check(
+    command: Annotated[list[str], typer.Argument(help="After --: one quoted command line, or its words.")],
+    mode: Mode = None,
+    backend: Backend = None,
+    as_json: AsJson = False,
+) -> None:
+    """Explain the verdict on a command in this folder, without running it."""
+    from talaria.policy import check_command
+
+    line, chosen = command[0] if len(command) == 1 else shlex.join(command), _chosen(None, mode, backend)
+    with_host(lambda host: check_command(host, line, current_folder(), chosen, as_json=as_json))

@@ -1,7 +1,6 @@
 """`talaria doctor`: checks each thing that Talaria needs by using it."""
 
 import json
-import os
 import sys
 import tempfile
 import time
@@ -17,9 +16,10 @@ from agent.models.contract import Request, UserMessage
 from agent.models.scripted import is_scripted
 from agent.settings import Settings
 from sessions.entries import Options, Reply, Text, ToolSpec
-from talaria.hosting import DONE, FAILED
+from talaria.hosting import DONE, FAILED, current_folder
 from talaria.terminal import Printer
 from tools.backends.local import LocalWorkspace
+from tools.workspace import Workspace
 
 Status = Literal["ok", "warning", "failed"]
 
@@ -36,8 +36,8 @@ class Check:
     detail: str
 
 
-async def run_doctor(host: Host, model: str | None, *, as_json: bool) -> int:
-    printer, checks, cwd = Printer(sys.stdout), list[Check](), os.getcwd()
+async def run_doctor(host: Host, model: str | None, backend: str | None, *, as_json: bool) -> int:
+    printer, checks, cwd = Printer(sys.stdout), list[Check](), str(current_folder())
 
     async def check(name: str, attempt: Awaitable[tuple[Status, str]]) -> None:
         try:
@@ -51,7 +51,7 @@ async def run_doctor(host: Host, model: str | None, *, as_json: bool) -> int:
 
     await check("config", _config(host, cwd))
     settings = Settings() if checks[0].status == "failed" else (await host.settings(cwd)).settings
-    workspace = host.workspace(Options(cwd=cwd), settings)
+    workspace = host.outfitter.local_workspace(Options(cwd=cwd), settings)
     await check("ledger", _ledger(host))
     await check("log", _writable(host.home.log.parent, str(host.home.log)))
     await check("folder", _writable(Path(cwd), cwd))
@@ -61,6 +61,9 @@ async def run_doctor(host: Host, model: str | None, *, as_json: bool) -> int:
     await check("git", _program(workspace, "git --version", "warning", "Install git."))
     await check("ripgrep", _program(workspace, "rg --version", "warning", "Search uses a slower built-in."))
     await check("PATH", _search_path(workspace))
+    await check("sandbox", _sandbox(workspace))
+    if (backend or settings.backend) != "local":
+        await check("backend", _backend(host, Options(cwd=cwd, backend=backend), settings))
     await check("model", _model(host, settings, model, Path(cwd)))
     if as_json:
         print(json.dumps(list(map(asdict, checks)), indent=2))
@@ -91,9 +94,7 @@ async def _writable(folder: Path, name: str) -> tuple[Status, str]:
     return "ok", name
 
 
-async def _program(
-    workspace: LocalWorkspace, command: str, otherwise: Status, remedy: str
-) -> tuple[Status, str]:
+async def _program(workspace: Workspace, command: str, otherwise: Status, remedy: str) -> tuple[Status, str]:
     output = bytearray()
 
     async def collect(data: bytes) -> None:
@@ -103,6 +104,26 @@ async def _program(
     if ending.code != 0:
         return otherwise, f"`{command}` does not work. {remedy}"
     return "ok", output.decode(errors="replace").partition("\n")[0]
+
+
+async def _sandbox(workspace: LocalWorkspace) -> tuple[Status, str]:
+    found = await workspace.sandboxing()
+    if not found.name:
+        return "warning", f"None, so auto mode asks before commands ({found.why_not})."
+    return (
+        ("ok", found.name)
+        if found.hides
+        else ("warning", f"{found.name}, which protects less ({found.why_not}).")
+    )
+
+
+async def _backend(host: Host, options: Options, settings: Settings) -> tuple[Status, str]:
+    workspace = host.outfitter.judge(options, settings).workspace
+    try:
+        await workspace.open()
+        return await _program(workspace, f"echo {workspace.backend}: $(uname -sn)", "failed", "")
+    finally:
+        await workspace.close()
 
 
 async def _search_path(workspace: LocalWorkspace) -> tuple[Status, str]:

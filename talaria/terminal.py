@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import textwrap
 import threading
 from contextlib import suppress
 from typing import IO, assert_never
@@ -65,7 +66,7 @@ class Printer:
                     self.line(f"  {_PLAN_MARKS[step.status]} {step.text}", "cyan")
             case events.Notice(severity, title, detail):
                 self.line(f"{title}. {detail}".strip(), _NOTICE_STYLES[severity])
-            case events.CallRunning() | events.ContextUsed() | events.Titled():
+            case events.CallRunning() | events.ContextUsed() | events.Titled() | events.OptionsChanged():
                 pass
             case _:
                 assert_never(event)
@@ -87,6 +88,8 @@ class Printer:
 
     def _show_card(self, card: Card) -> None:
         self.line(f"$ {card.command}" if card.command else f"* {card.title}", "bold")
+        if card.code:
+            self.line(textwrap.indent(card.code.rstrip(), "  "))
         for diff in card.diffs:
             for line in unified(diff.old or "", diff.new or "", skipped=diff.skipped).split("\n"):
                 self.line(f"  {line}", _DIFF_STYLES.get(line[:1], ""))
@@ -121,12 +124,16 @@ class Keyboard:
             return Decision("unavailable", "nobody", "there is no terminal to ask on")
         self._printer.line(approval.reason, "yellow")
         while True:
-            answer = await self._read(f"Allow? [y] once  [a] {approval.always} in this session  [n] reject: ")
-            if answer is None or answer.lower() in ("n", "no", "reject"):
-                return Decision("reject", "user in terminal")
-            if answer.lower() in ("y", "yes", "once"):
+            answer = await self._read(
+                f"Allow? [y] once  [a] {visible(approval.always)}  [n] reject  [n WHY] and say why: "
+            )
+            if rejection := re.fullmatch(
+                r"(?i)(?:n|no|reject)(?:[\s,:]+(.*))?", "n" if answer is None else answer
+            ):
+                return Decision("reject", "user in terminal", rejection[1] or "")
+            if (answer or "").lower() in ("y", "yes", "once"):
                 return Decision("once", "user in terminal")
-            if answer.lower() in ("a", "always"):
+            if (answer or "").lower() in ("a", "always"):
                 return Decision("always", "user in terminal")
 
     async def ask(self, question: Question) -> str | None:

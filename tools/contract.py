@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -14,9 +14,12 @@ from tools.files.documents import Documents
 from tools.limits import ToolLimits
 from tools.live import LiveOutput
 from tools.policy.effects import Effect
-from tools.workspace import Workspace
+from tools.workspace import Confinement, Workspace
 
-Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "other"]
+if TYPE_CHECKING:
+    from tools.shell.jobs import Jobs
+
+Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "switch_mode", "other"]
 
 
 class Parameters(BaseModel):
@@ -27,6 +30,21 @@ class Parameters(BaseModel):
 P = TypeVar("P", bound=Parameters)
 
 
+CallTool = Callable[[str, str], Awaitable["Outcome"]]  # given a name and JSON arguments; it passes the gate
+
+
+async def no_tools(name: str, arguments: str) -> "Outcome":
+    return Outcome("Error: no tool can be called from here.", ok=False)
+
+
+@dataclass
+class Clearance:
+    """The terms on which a call was allowed. They are set just before its action runs."""
+
+    confinement: Confinement | None = field(init=False)
+    is_lasting: bool = field(init=False)  # the user answered "always"
+
+
 @dataclass(frozen=True)
 class Context:
     """What one call may use."""
@@ -35,9 +53,12 @@ class Context:
     workspace: Workspace
     documents: Documents
     checkpoints: Checkpoints
+    jobs: "Jobs"
     limits: ToolLimits
     spill_file: Path  # where output goes that is too long for the model
     output: LiveOutput
+    call_tool: CallTool
+    clearance: Clearance = field(default_factory=Clearance)
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,7 @@ class Card:
     diffs: tuple[Diff, ...] = ()
     command: str | None = None
     cwd: str | None = None
+    code: str | None = None  # or any other text that the user must see whole
 
 
 @dataclass(frozen=True)

@@ -11,3 +11,7 @@ class CheckpointError(Exception):
 
 class DeclinedError(Exception):
     """The editor answered a read with an error, other than that there is no such file."""
+
+
+class BackendError(Exception):
+    """The place where commands run cannot be reached. The message, for the user, names cause and remedy."""

@@ -7,6 +7,8 @@ from tools.files.arrange import DELETE_FILE, MOVE_FILE
 from tools.files.change import EDIT_FILE, WRITE_FILE
 from tools.files.read import READ_FILE
 from tools.files.search import SEARCH
+from tools.shell.code import RUN_CODE
+from tools.shell.manage import JOBS
 from tools.shell.run import RUN_COMMAND
 
 WORKSPACE_TOOLS: tuple[Tool[Any], ...] = (
@@ -17,4 +19,6 @@ WORKSPACE_TOOLS: tuple[Tool[Any], ...] = (
     RUN_COMMAND,
     DELETE_FILE,
     MOVE_FILE,
+    JOBS,
+    RUN_CODE,
 )

@@ -23,6 +23,7 @@ class Spill:
         self._size = 0
         self._newlines = 0
         self._saved = 0
+        self._taken = 0
         self._trouble = ""
 
     async def add(self, data: bytes) -> None:
@@ -47,6 +48,13 @@ class Spill:
         return (
             f"{head}\n[cut: the output has {self._newlines:,} lines, {self._size:,} bytes; {whole}]\n{tail}"
         )
+
+    def take(self) -> str:
+        """What has come since the last time, or the end of that."""
+        count, self._taken = self._size - self._taken, self._size
+        room = self._limits.result_bytes - _ROOM_FOR_REMARKS
+        cut = f"[cut: {count - room:,} earlier bytes; {self._trouble or f'all is in {self._path}'}]\n"
+        return cut * (count > room) + _decode(self._tail[-min(count, room) :]) if count else ""
 
     def _is_long(self) -> bool:
         limits = self._limits

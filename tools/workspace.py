@@ -1,11 +1,24 @@
 """The one interface through which tools reach files and run commands."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
+
+if TYPE_CHECKING:
+    from tools.policy.places import Places
 
 Sink = Callable[[bytes], Awaitable[None]]
+Input = asyncio.Queue[bytes | None]  # None ends it
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    """As `path.is_relative_to(folder)`, which is too slow for the gate."""
+    text, start = os.path.normcase(path), os.path.normcase(folder)
+    return text == start or text.startswith(start.rstrip(os.sep) + os.sep)
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,18 @@ class Folders:
 
     def root_of(self, path: Path) -> Path | None:
         """The folder that holds `path`, which must come from `Workspace.locate`."""
-        return next((root for root in self.roots if path.is_relative_to(root)), None)
+        return next((root for root in self.roots if is_within(path, root)), None)
+
+    def respell(self, real: Path) -> Path:
+        """Editors know a file by the folder that they opened, which may itself lie behind a link."""
+        for root, real_root in self._real_roots:
+            if is_within(real, real_root):
+                return real if root == real_root else root / real.relative_to(real_root)
+        return real
+
+    @cached_property
+    def _real_roots(self) -> list[tuple[Path, Path]]:
+        return [(root, Path(os.path.realpath(root))) for root in self.roots]
 
     def name(self, path: Path) -> str:
         """The short way to write `path` for the model or the user."""
@@ -42,6 +66,25 @@ class Exit:
 
     code: int | None
     ended_leftovers: bool = False  # processes that it left holding its output were stopped
+    set_aside: tuple[Path, ...] = ()  # files that it was not allowed to make
+
+
+@dataclass(frozen=True)
+class Sandboxing:
+    """How a workspace can confine commands."""
+
+    name: str = ""  # empty if it cannot
+    hides: bool = False  # secrets inside the workspace, too
+    why_not: str = ""  # there is none, or no better one
+    is_container: bool = False  # which no command leaves, confined or not
+
+
+@dataclass(frozen=True)
+class Confinement:
+    places: "Places"
+    writes: bool = True  # to the workspace
+    network: bool = False
+    hides: bool = True  # the workspace's own secrets; those elsewhere are always hidden
 
 
 @dataclass(frozen=True)
@@ -73,6 +116,18 @@ class Workspace(Protocol):
     shell_name: str
     owner: str  # marks the processes that it starts
     folders: Folders
+    is_local: bool  # its folders are this machine's, so checkpoints and the editor's buffers apply
+
+    @property
+    def user_home(self) -> Path: ...
+
+    async def open(self) -> None:
+        """Make it ready, unless it is. Raises BackendError."""
+
+    async def sandboxing(self) -> Sandboxing: ...
+
+    async def environment(self) -> Mapping[str, str]:
+        """The variables that commands get, as far as the gate needs them."""
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
         """The absolute path that `path` really names. With `follow` off, a final link stands for itself."""
@@ -94,7 +149,15 @@ class Workspace(Protocol):
 
     async def search(self, query: Query) -> Found: ...
 
-    async def run(self, command: str, sink: Sink, timeout_s: float) -> Exit:
+    async def run(
+        self,
+        command: str,
+        sink: Sink,
+        timeout_s: float,
+        *,
+        confinement: Confinement | None = None,
+        feed: Input | None = None,
+    ) -> Exit:
         """Run a shell command in `folders.cwd`. A timeout or a cancel ends all that it started."""
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:

@@ -63,7 +63,7 @@ def test_the_first_request_is_under_10_kb(editor, model, project):
 
 
 def test_an_approval_shows_the_whole_command_and_the_whole_diff(editor, model, project):
-    command = "echo " + "long " * 200 + "\necho '```'"
+    command = "expand-nothing " + "long " * 200 + "\necho '```'"
     model.play(
         call("run_command", command=command), call("write_file", path="a.txt", content="new\n"), say("ok")
     )

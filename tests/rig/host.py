@@ -26,6 +26,8 @@ class User:
     async def approve(self, approval):
         self.approvals.append(approval)
         choice = self.choices.pop(0) if self.choices else "once"
+        if isinstance(choice, Decision):
+            return choice
         return Decision(await choice() if callable(choice) else choice, "the test")
 
     async def ask(self, question):

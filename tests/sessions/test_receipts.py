@@ -23,10 +23,10 @@ async def busy(start, project):
     agent.user.choices = ["once", "always", "reject"]
     priced = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3, "cost": 0.25}}
     first = calls(
-        ("run_command", {"command": "echo hi; exit 3"}), ("write_file", {"path": "a", "content": "a"})
+        ("run_command", {"command": "echo hi; sync; exit 3"}), ("write_file", {"path": "a", "content": "a"})
     )
     await agent.prompt("one?", first, [delta(content="Done."), *finish("stop")[:1], priced, "[DONE]"])
-    await agent.prompt("two", call("run_command", command="true"))
+    await agent.prompt("two", call("run_command", command="touch x"))
     await agent.prompt("three", Refusal(400))
     return agent
 
@@ -39,7 +39,7 @@ async def test_a_receipt_says_what_happened_and_who_allowed_it(busy, project):
         ("write_file", "done", "always", "the test", "local"),
     ]
     assert (one.calls()[0].input, one.calls()[0].output) == (
-        '{"command": "echo hi; exit 3"}',
+        '{"command": "echo hi; sync; exit 3"}',
         "hi\n[exit code 3]",
     )
     assert [(change.path, change.before) for change in one.files] == [(str(project / "a"), None)]

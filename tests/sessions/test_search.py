@@ -75,7 +75,7 @@ async def test_without_fts5_only_search_is_lost(past, host, home, monkeypatch):
 
 
 async def test_the_model_searches_this_project_and_must_ask_for_the_others(past, start, host, tmp_path):
-    here, there = await start("plan"), await start("plan")
+    here, there = await start("plan"), await start("ask")
     await there.session.configure(cwd=str(tmp_path / "user"))
 
     assert past[:8] in await here.use("search_sessions", words="tokenizer")

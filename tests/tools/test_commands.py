@@ -55,7 +55,7 @@ async def test_long_output_gives_its_head_and_tail_and_names_a_file_with_the_res
     assert result.endswith("\n1000000\n[exit code 0]")
     assert Path(spill).read_text().split() == [str(number) for number in range(1, 1_000_001)]
     assert (await agent.use("read_file", path=spill, offset=500_000)).startswith("500000\t500000\n")
-    assert len(agent.user.approvals) == 1, "its own output is read unasked"
+    assert agent.user.approvals == [], "its own output is read unasked"
 
 
 async def test_a_flood_is_bounded_everywhere(start, home):

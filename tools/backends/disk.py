@@ -8,6 +8,7 @@ import uuid
 import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from tools.workspace import FileInfo
 
@@ -17,19 +18,14 @@ def describe(path: Path) -> FileInfo | None:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    mode = status.st_mode
-    return FileInfo(
-        "file"
-        if stat.S_ISREG(mode)
-        else "folder"
-        if stat.S_ISDIR(mode)
-        else "link"
-        if stat.S_ISLNK(mode)
-        else "special",
-        status.st_size,
-        stat.S_IMODE(mode),
-        status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns,
-    )
+    changed_ns = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+    return FileInfo(kind_of(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), changed_ns)
+
+
+def kind_of(mode: int) -> Literal["file", "folder", "link", "special"]:
+    if stat.S_ISREG(mode):
+        return "file"
+    return "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "special"
 
 
 def names(folder: Path) -> list[str]:

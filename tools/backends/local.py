@@ -3,37 +3,53 @@
 import asyncio
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tools.backends import disk, ripgrep
 from tools.errors import ToolError
+from tools.sandbox.bounds import Bounds
+from tools.sandbox.choice import Sandbox, choose
+from tools.sandbox.quarters import Quarters
 from tools.shell.environment import command_environment, find_program, shell
 from tools.shell.processes import Processes
-from tools.workspace import Exit, FileInfo, Folders, Found, Query, Sink
+from tools.workspace import Confinement, Exit, FileInfo, Folders, Found, Input, Query, Sandboxing, Sink
 
 _SEARCH_TIMEOUT_S = 60
 
 
 class LocalWorkspace:
     backend = "local"
+    is_local = True
 
     def __init__(
         self,
         folders: Folders,
         processes: Processes,
+        quarters: Quarters,
         *,
+        sandbox: str = "auto",
         withheld: Sequence[str] = (),
         sealed: Sequence[Path] = (),
     ) -> None:
         """Commands do not get the `withheld` variables. Paths that begin as a `sealed` one are refused."""
         self.folders = folders
         self.shell_name = Path(shell(processes.environ.get("PATH", os.defpath))[0]).stem
+        self.quarters = quarters
+        self.user_home = Path(os.path.realpath(processes.environ.get("HOME") or Path.home()))
+        self._wanted_sandbox = sandbox
         self._processes = processes
         self._withheld = withheld
         self._sealed = tuple(os.path.realpath(path) for path in sealed)
         self.owner = uuid.uuid4().hex
-        self._environments: dict[Folders, dict[str, str]] = {}
+        self._environment: dict[str, str] | None = None
+        self._sandbox: tuple[Sandbox | None, Sandboxing] | None = None
+
+    async def open(self) -> None:
+        """It is always there."""
+
+    async def sandboxing(self) -> Sandboxing:
+        return (await self._choose_sandbox())[1]
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
         if not path or "\0" in path:
@@ -59,13 +75,34 @@ class LocalWorkspace:
         await asyncio.to_thread(disk.move, source, target)
 
     async def search(self, query: Query) -> Found:
-        program = find_program("rg", (await self.environment())["PATH"])
+        env = await self.environment()
         return await ripgrep.search(
-            query, program, lambda argv, sink: self._run(argv, sink, _SEARCH_TIMEOUT_S)
+            query,
+            find_program("rg", self._outside_project(env["PATH"])),
+            lambda argv, sink: self._run(argv, env, sink, _SEARCH_TIMEOUT_S),
         )
 
-    async def run(self, command: str, sink: Sink, timeout_s: float) -> Exit:
-        return await self._run([*shell((await self.environment())["PATH"]), command], sink, timeout_s)
+    async def run(
+        self,
+        command: str,
+        sink: Sink,
+        timeout_s: float,
+        *,
+        confinement: Confinement | None = None,
+        feed: Input | None = None,
+    ) -> Exit:
+        env = await self.environment()
+        argv = [*shell(self._outside_project(env["PATH"])), command]
+        if confinement is None:
+            return await self._run(argv, env, sink, timeout_s, feed)
+        sandbox, _ = await self._choose_sandbox()
+        assert sandbox is not None  # the gate confines nothing where there is none
+
+        async def launch(bounds: Bounds) -> Exit:
+            prefix, confined = await asyncio.to_thread(sandbox.launch, bounds, env, self.folders.roots)
+            return await self._run([*prefix, *argv], confined, sink, timeout_s, feed)
+
+        return await self.quarters.run(confinement, launch)
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
         if owner:
@@ -75,26 +112,42 @@ class LocalWorkspace:
 
     async def close(self) -> None:
         await self._processes.end(self.owner)
+        await self.quarters.close()
 
     async def environment(self) -> dict[str, str]:
         """The variables that commands get."""
-        folders, processes = self.folders, self._processes
-        if folders not in self._environments:
-            login_path = await processes.login_path()
-            self._environments[folders] = await asyncio.to_thread(
+        if self._environment is None:
+            self._environment = await asyncio.to_thread(
                 command_environment,
-                processes.environ,
-                folders,
-                login_path=login_path,
+                self._processes.environ,
+                self.folders,
+                login_path=await self._processes.login_path(),
                 withheld=self._withheld,
             )
-        return self._environments[folders]
+        return self._environment
 
-    async def _run(self, argv: Sequence[str], sink: Sink, timeout_s: float) -> Exit:
-        env = await self.environment()
+    async def _choose_sandbox(self) -> tuple[Sandbox | None, Sandboxing]:
+        if self._sandbox is None:
+            search_path = self._outside_project((await self.environment())["PATH"])
+            self._sandbox = await asyncio.to_thread(choose, self._wanted_sandbox, search_path)
+        return self._sandbox
+
+    async def _run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        sink: Sink,
+        timeout_s: float,
+        feed: Input | None = None,
+    ) -> Exit:
         return await self._processes.run(
-            argv, sink, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=timeout_s
+            argv, sink, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=timeout_s, feed=feed
         )
+
+    def _outside_project(self, search_path: str) -> str:
+        """A program in the project, as in its virtual environment, could be anything that a command made."""
+        entries = search_path.split(os.pathsep)
+        return os.pathsep.join(entry for entry in entries if not self.folders.root_of(Path(entry)))
 
     def _locate(self, text: str, follow: bool) -> Path:
         given = self.folders.cwd / os.path.expanduser(text)
@@ -105,8 +158,4 @@ class LocalWorkspace:
         if str(real).startswith(self._sealed):
             # Closing any descriptor of a database drops this process's locks on it.
             raise ToolError(f"{text} is part of Talaria's ledger, which the file tools never open.")
-        # Editors know a file by the folder they opened, which may itself lie behind a link.
-        for root in self.folders.roots:
-            if real.is_relative_to(real_root := os.path.realpath(root)):
-                return root / real.relative_to(real_root)
-        return real
+        return self.folders.respell(real)

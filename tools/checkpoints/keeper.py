@@ -24,7 +24,6 @@ Stop = Callable[[], bool]
 
 _SLOW_S = 1.5
 _WORTH_SAVING = 100  # files read since the survey was last saved
-_OFF = "checkpoints are turned off"
 _NO_GIT = "git is not installed"
 _TOO_MANY = "there are more files than limits.checkpoint_files"
 
@@ -48,15 +47,16 @@ class Checkpoints:
         witness: Witness,
         *,
         excluded: Sequence[Path] = (),
-        enabled: bool = True,
+        off: str = "",
     ) -> None:
+        """`off` says why none are to be taken."""
         self.limits = limits
         self.session_id = session_id
         self._stores = stores
         self._workspace = workspace
         self._witness = witness
         self._excluded = frozenset(map(os.path.realpath, excluded))
-        self._enabled = enabled
+        self._off = off
         self._store: Store | None = None
         self._latest: tuple[bytes, Survey] = (b"", {})  # and the store's edition that it belongs to
         self._unsaved = 0
@@ -66,8 +66,8 @@ class Checkpoints:
 
     async def obstacle(self) -> str:
         """Why nothing can be kept, if that is so."""
-        if not self._enabled:
-            return _OFF
+        if self._off:
+            return self._off
         return "" if self._store is not None or await asyncio.to_thread(has_git) else _NO_GIT
 
     @asynccontextmanager
@@ -141,6 +141,10 @@ class Checkpoints:
 
         async with self._intending(call_id, plan):
             yield
+
+    async def not_around(self, call_id: str) -> None:
+        """For a command that runs on in the background."""
+        await self._witness.changed(call_id, (), "it ran in the background")
 
     @asynccontextmanager
     async def around_command(self, call_id: str) -> AsyncIterator[None]:
@@ -233,7 +237,7 @@ class Checkpoints:
             return taken, surveyor.started_ns
 
     async def _report_gap(self, call_id: str, gap: str) -> None:
-        if gap != _OFF:
+        if gap != self._off:
             self._tell_once("This cannot be undone", f"No checkpoint was taken: {gap}.")
         await self._witness.changed(call_id, (), gap)
 

@@ -33,8 +33,11 @@ async def _prepare(call: ReadFile, context: Context) -> Action:
         return Outcome(await read_lines(context, path, first, call.limit), display="")
 
     title = f"Read {context.workspace.folders.name(path)}" + (f" from line {first}" if first > 1 else "")
+    effects = [Read(path)]
+    if Path(call.path).name != path.name:  # a link called .env is a secret, wherever it leads
+        effects.append(Read(await context.workspace.locate(call.path, follow=False)))
     return Action(
-        Card(title, "read", (Location(str(path), first if first > 1 else None),)), (Read(path),), run
+        Card(title, "read", (Location(str(path), first if first > 1 else None),)), tuple(effects), run
     )
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+Need = Literal["network", "unconfined"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,23 @@ class Write:
 class Execute:
     command: str
     cwd: Path
+    needs: Need | None = None  # more than the sandbox gives
+    code: str | None = None  # what the command is given to run, which cannot be judged
+    in_background: bool = False
 
 
-Effect = Read | Write | Execute
+@dataclass(frozen=True)
+class Feed:
+    """Input for a running command, which may make it do anything that it is free to."""
+
+    command: str
+    text: str
+    is_confined: bool  # to the sandbox, with no network
+
+
+@dataclass(frozen=True)
+class LeavePlanMode:
+    """Only the user can allow this."""
+
+
+Effect = Read | Write | Execute | Feed | LeavePlanMode

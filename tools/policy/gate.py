@@ -1,114 +1,127 @@
 """The one place that decides whether an effect runs, is asked about, or is refused."""
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
-from tools.policy.effects import Effect, Execute, Read, Write
-from tools.workspace import Folders
+from tools.policy.effects import Effect, Execute, Feed, LeavePlanMode, Read, Write
+from tools.policy.permissions import Grant, Permissions
+from tools.policy.places import Places
+from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Mode, Refuse, Verdict
+from tools.workspace import Sandboxing
 
-Mode = Literal["plan", "ask", "auto", "full"]
+if TYPE_CHECKING:
+    from collections.abc import Mapping
 
-MODES: dict[Mode, str] = {
-    "plan": "Reads only: changes and commands are refused",
-    "ask": "Asks before every change and command",
-    "auto": "Edits the workspace freely, asks before commands",
-    "full": "Does everything without asking",
-}
+    from tools.policy.view import View
 
 _WORKSPACE_EDITS = "edits"
-# What is written here can run code later, or change what Talaria itself is allowed.
-_CONTROL_FOLDERS = frozenset({".git", ".talaria"})
 
 
 @dataclass(frozen=True)
-class Allow:
-    by: str
+class Rejections:
+    """What the user has said no to, which another tool must not bring about unasked."""
+
+    paths: frozenset[Path] = frozenset()
+    is_recent: bool = False  # so recent that any change at all asks
 
 
 @dataclass(frozen=True)
-class Ask:
-    reason: str
-    always: str  # what answering "always" allows, in words
-    grants: tuple[str, ...]  # the same, as the gate knows it
+class Shell:
+    """Where commands run. Only judging a command needs this."""
 
-
-@dataclass(frozen=True)
-class Refuse:
-    reason: str
-
-
-Verdict = Allow | Ask | Refuse
+    view: "View"
+    environment: "Mapping[str, str]"
+    sandboxing: Sandboxing
+    rules: tuple[Grant, ...] = ()  # the project's
+    is_posix: bool = True
 
 
 @dataclass(frozen=True)
 class Gate:
     mode: Mode
-    folders: Folders
-    grants: Set[str]
-    spill_folder: Path  # this session's long output, which it may always read
-    home_folders: tuple[Path, ...] = ()  # Talaria's own, which count as outside even when inside
+    places: Places
+    grants: Set[str] = frozenset()  # the session's
+    permissions: Permissions = field(default_factory=Permissions)
+    rejections: Rejections = Rejections()
+    shell: Shell | None = None
 
     def judge(self, effects: Iterable[Effect]) -> Verdict:
-        """The strictest verdict on any of `effects`."""
-        allowed, asks = Allow(f"mode {self.mode}"), list[Ask]()
-        for effect in effects:
-            verdict = self._judge(effect)
-            if isinstance(verdict, Refuse):
-                return verdict
-            if verdict and self.grants >= set(verdict.grants):
-                allowed = Allow(f"grant {verdict.grants[0]}")
-            elif verdict:
-                asks.append(verdict)
-        if not asks:
-            return allowed
+        """The strictest verdict on any of `effects`. Judging a command looks at files, and so blocks."""
+        verdicts = [self._judge(effect) for effect in effects]
+        if refusal := next((verdict for verdict in verdicts if isinstance(verdict, Refuse)), None):
+            return refusal
+        asks = [verdict for verdict in verdicts if isinstance(verdict, Ask)]
+        if len(asks) < 2:
+            return next(iter(asks or verdicts), self._by_mode)
         return Ask(
             reason=" ".join(dict.fromkeys(ask.reason for ask in asks)),
             always=" and ".join(dict.fromkeys(ask.always for ask in asks)),
             grants=tuple(dict.fromkeys(grant for ask in asks for grant in ask.grants)),
         )
 
-    def is_inside(self, path: Path) -> bool:
-        """Whether `path` is part of the workspace."""
-        root = self.folders.root_of(path)
-        return root is not None and not any(
-            path.is_relative_to(home) and home.is_relative_to(root) for home in self.home_folders
-        )
-
     def may_read(self, path: Path) -> bool:
-        return isinstance(self.judge([Read(path)]), Allow)
+        return isinstance(self._judge(Read(path)), Allow)
 
-    def _judge(self, effect: Effect) -> Ask | Refuse | None:
+    @property
+    def _by_mode(self) -> Allow:
+        return Allow(f"mode {self.mode}")
+
+    def _judge(self, effect: Effect) -> Verdict:
+        if isinstance(effect, Execute):
+            from tools.policy.running import judge_command  # the parser and its rules are slow to load
+
+            return judge_command(effect, self)
         if self.mode == "full":
-            return None
+            return self._by_mode
         match effect:
-            case Read(path) if self.is_inside(path) or path.is_relative_to(self.spill_folder):
-                return None
             case Read(path):
-                return Ask(f"{path} is outside the workspace.", "reading this path", (f"read {path}",))
-            case _ if self.mode == "plan":
-                return Refuse(
-                    "Plan mode allows no changes and no commands. Describe what you would do; "
-                    "the user can switch the mode."
-                )
+                ask = self._ask_to_read(path)
             case Write(path):
-                return self._judge_write(path)
-            case Execute(command, cwd):
-                return Ask(f"Runs a command in {cwd}.", "this exact command", (f"run {command!r} in {cwd}",))
+                ask = self._ask_to_write(path)
+            case Feed():
+                ask = self._ask_to_feed(effect)
+            case LeavePlanMode():
+                reason = "The agent asks to leave plan mode and carry this out. Once means ask mode."
+                return Ask(reason, "it, in auto mode") if self.mode == "plan" else self._by_mode
+        if ask is None:
+            return self._by_mode
+        if self.mode == "plan":
+            return Refuse(f"{ask.reason} {IN_PLAN_MODE}")
+        return Allow(f"grant {ask.grants[0]}") if ask.grants and self.grants >= set(ask.grants) else ask
 
-    def _judge_write(self, path: Path) -> Ask | None:
-        root = self.folders.root_of(path)
-        if root is None or not self.is_inside(path):
+    def _ask_to_read(self, path: Path) -> Ask | None:
+        if self.places.is_secret(path):
+            reason = f"{self.places.folders.name(path)} may hold secrets."
+        elif self.places.is_inside(path) or self.places.is_spill(path):
+            return None
+        else:
             reason = f"{path} is outside the workspace."
-        elif path in self.folders.roots:
+        return Ask(reason, "reading this path in this session", (f"read {path}",))
+
+    def _ask_to_write(self, path: Path) -> Ask | None:
+        places, name = self.places, self.places.folders.name(path)
+        if not places.is_inside(path):
+            reason = f"{path} is outside the workspace."
+        elif path in places.folders.roots:
             reason = f"{path} is the workspace itself."
-        elif any(home.is_relative_to(path) for home in self.home_folders):
-            reason = f"{self.folders.name(path)} holds Talaria's own settings or sessions."
-        elif _CONTROL_FOLDERS.intersection(part.lower() for part in path.relative_to(root).parts):
-            reason = f"{self.folders.name(path)} can control what runs later."
+        elif places.is_secret(path) or places.holds_secrets(path):
+            reason = f"{name} may hold secrets."
+        elif places.is_control(path):
+            reason = f"{name} can control what runs later."
+        elif any(rejected.is_relative_to(path) for rejected in self.rejections.paths):
+            reason = f"You rejected a change to {name} earlier."
+        elif self.rejections.is_recent and (self.mode == "auto" or _WORKSPACE_EDITS in self.grants):
+            reason = "You have just rejected something, and this could do the same."
         elif self.mode == "auto":
             return None
         else:
-            return Ask("Changes the workspace.", "all edits", (_WORKSPACE_EDITS,))
-        return Ask(reason, "changing this path", (f"write {path}",))
+            return Ask("Changes the workspace.", "all edits in this session", (_WORKSPACE_EDITS,))
+        return Ask(reason, "changing this path in this session", (f"write {path}",))
+
+    def _ask_to_feed(self, feed: Feed) -> Ask | None:
+        if self.mode == "auto" and feed.is_confined and not self.rejections.is_recent:
+            return None
+        reason = "Sends input to a running command, which may act on it."
+        return Ask(reason, "input to this command in this session", (f"feed {feed.command}",))

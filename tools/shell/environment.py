@@ -9,7 +9,7 @@ from pathlib import Path
 from tools.workspace import Folders
 
 _NO_EDITOR = "sh -c 'echo \"No editor can be opened here: pass the text as an argument.\" >&2; exit 1' --"
-_UNATTENDED = {
+UNATTENDED = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GH_PAGER": "cat",
@@ -20,6 +20,7 @@ _UNATTENDED = {
     "GIT_EDITOR": _NO_EDITOR,
     "GIT_SEQUENCE_EDITOR": _NO_EDITOR,  # one that did nothing would let `rebase -i` run unreviewed
     "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",  # or even `git status` writes
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS_REQUIRE": "never",
     "DEBIAN_FRONTEND": "noninteractive",
@@ -30,7 +31,7 @@ def command_environment(
     environ: Mapping[str, str], folders: Folders, *, login_path: str, withheld: Iterable[str]
 ) -> dict[str, str]:
     """`environ` without the `withheld` variables or Talaria's own virtual environment."""
-    env = {**environ, **_UNATTENDED, "PWD": str(folders.cwd)}
+    env = {**environ, **UNATTENDED, "PWD": str(folders.cwd)}
     for name in withheld:
         env.pop(name, None)
     search_path = [*env.get("PATH", os.defpath).split(os.pathsep), *login_path.split(os.pathsep)]

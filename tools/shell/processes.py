@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tools.cancellation import uninterrupted
-from tools.workspace import Exit, Sink
+from tools.cancellation import all_or_cancel, uninterrupted
+from tools.workspace import Exit, Input, Sink
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +33,9 @@ for leader in $leaders; do kill -s KILL -- "-$leader"; done
 class _Child(asyncio.subprocess.SubprocessStreamProtocol):
     """Reports the exit at once. `Process.wait` would also wait for whoever inherited the pipe."""
 
-    def __init__(self) -> None:
+    def __init__(self, errors: Sink | None) -> None:
         super().__init__(_CHUNK_BYTES, asyncio.get_running_loop())
+        self._errors = errors
         self.exited = asyncio.Event()
 
     def process_exited(self) -> None:
@@ -42,9 +43,19 @@ class _Child(asyncio.subprocess.SubprocessStreamProtocol):
         self.exited.set()
 
     async def pump(self, sink: Sink) -> None:
-        assert self.stdout is not None
-        while data := await self.stdout.read(_CHUNK_BYTES):
-            await sink(data)
+        async def pass_on(stream: asyncio.StreamReader | None, to: Sink | None) -> None:
+            while stream and to and (data := await stream.read(_CHUNK_BYTES)):
+                await to(data)
+
+        await all_or_cancel([pass_on(self.stdout, sink), pass_on(self.stderr, self._errors)])
+
+    async def feed(self, feed: Input) -> None:
+        assert self.stdin is not None
+        with suppress(ConnectionError):
+            while (data := await feed.get()) is not None:
+                self.stdin.write(data)
+                await self.stdin.drain()
+        self.stdin.close()
 
 
 class Processes:
@@ -68,12 +79,14 @@ class Processes:
         cwd: Path,
         env: Mapping[str, str],
         timeout_s: float,
+        feed: Input | None = None,
+        errors: Sink | None = None,
     ) -> Exit:
-        """Run `argv` with no input and no terminal. Both its outputs go to `sink`, in order."""
+        """Run `argv` with no terminal. Both its outputs go to `sink`, in order, unless there is `errors`."""
         mark = f"{self._token}/{owner}/{next(self._numbers)}/"
         self._owners.add(owner)
         self._tell_watchdog()
-        child = _Child()
+        child, feeding = _Child(errors), None
         started: list[asyncio.SubprocessTransport] = []
 
         async def start() -> None:
@@ -82,8 +95,8 @@ class Processes:
                 *argv,
                 cwd=cwd,
                 env={**env, _MARK: mark},
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.STDOUT,
+                stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
+                stderr=subprocess.PIPE if errors else subprocess.STDOUT,
                 start_new_session=True,
             )
             started.append(transport)
@@ -92,12 +105,15 @@ class Processes:
 
         try:
             await uninterrupted(start())
+            feeding = asyncio.create_task(child.feed(feed)) if feed else None
             return await _follow(child, started[0], sink, mark, timeout_s)
         except BaseException:
             for transport in started:
                 await uninterrupted(_end(child, transport, mark))
             raise
         finally:
+            if feeding:
+                feeding.cancel()
             for transport in started:
                 self._leaders.discard(transport.get_pid())
                 self._tell_watchdog()

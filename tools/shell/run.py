@@ -1,29 +1,41 @@
-"""The run_command tool."""
+"""The run_command tool, and how any command's ending is told to the model."""
 
+import re
 import signal
 
 from pydantic import Field, PositiveFloat
 
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
 from tools.errors import ToolError
-from tools.policy.effects import Execute
+from tools.policy.effects import Execute, Need
 from tools.spill import Spill, as_displayed
-from tools.workspace import Exit
+from tools.workspace import Confinement, Exit, Folders
+
+_LONGEST_COMMAND_BYTES = 120_000  # a system takes 128 KiB in one argument
+_DENIED = re.compile(
+    r"(?i)read-only file ?system|permission denied|not permitted|resource busy|unreachable|unsupported file"
+    r"|resolve host|name resolution|failed to connect|connection refused|ENOTFOUND|EAI_AGAIN|EROFS|EACCES"
+)
 
 
 class RunCommand(Parameters):
     command: str
     timeout_s: PositiveFloat | None = Field(None, description="Seconds before it is stopped")
+    background: bool = Field(False, description="Return at once; see the jobs tool")
+    needs: Need | None = Field(None, description="Only after the sandbox has stopped it")
 
 
 async def _prepare(call: RunCommand, context: Context) -> Action:
     if not call.command.strip() or "\0" in call.command:
         raise ToolError("command must not be empty or hold a NUL character.")
-    limits, cwd = context.limits, context.workspace.folders.cwd
-    timeout_s = min(call.timeout_s or limits.command_timeout_s, limits.command_max_timeout_s)
+    cwd = context.workspace.folders.cwd
 
     async def run() -> Outcome:
-        spill = Spill(context.spill_file, limits)
+        if len(call.command.encode()) > _LONGEST_COMMAND_BYTES:
+            raise ToolError("The command is too long for the system. Write it to a file, and run that.")
+        if call.background:
+            return await context.jobs.start(call.command, context, call.timeout_s)
+        spill, timeout_s = Spill(context.spill_file, context.limits), timeout_of(call.timeout_s, context)
 
         async def sink(data: bytes) -> None:
             context.output.add(data)
@@ -31,30 +43,54 @@ async def _prepare(call: RunCommand, context: Context) -> Action:
 
         try:
             with context.documents.command_running():
-                ending = await context.workspace.run(call.command, sink, timeout_s)
+                ending = await context.workspace.run(
+                    call.command, sink, timeout_s, confinement=context.clearance.confinement
+                )
         finally:
             context.output.flush()
-        text = f"{as_displayed(spill.text()).rstrip()}\n{_describe(ending, timeout_s)}".lstrip("\n")
-        return Outcome(text, ok=ending.code == 0, exit_code=ending.code)
+        return outcome_of(
+            spill.text(), ending, timeout_s, context.clearance.confinement, context.workspace.folders
+        )
 
     card = Card(call.command, "execute", command=call.command, cwd=str(cwd))
-    return Action(card, (Execute(call.command, cwd),), run)
+    return Action(card, (Execute(call.command, cwd, call.needs, in_background=call.background),), run)
+
+
+def timeout_of(wanted: float | None, context: Context) -> float:
+    return min(wanted or context.limits.command_timeout_s, context.limits.command_max_timeout_s)
+
+
+def outcome_of(
+    output: str, ending: Exit, timeout_s: float, confinement: Confinement | None, folders: Folders
+) -> Outcome:
+    lines = [as_displayed(output).rstrip(), _describe(ending, timeout_s)]
+    if confinement and ending.code != 0 and _DENIED.search(output):
+        lines.append(
+            "[It ran in a sandbox, where secrets are hidden and only the workspace and $TMPDIR are writable"
+            f"{'' if confinement.network else ', with no network'}. If that stopped it, ask again with "
+            'needs="network" or "unconfined".]'
+        )
+    elif confinement and not confinement.writes and confinement.hides:
+        lines.append("[Files that may hold secrets were hidden from it.]")
+    if ending.set_aside:
+        lines.append(
+            f"[It made {', '.join(map(folders.name, ending.set_aside[:20]))}, which could run code later and "
+            'so got the ending .unapproved. To make such a file, ask again with needs="unconfined".]'
+        )
+    return Outcome("\n".join(filter(None, lines)), ok=ending.code == 0, exit_code=ending.code)
 
 
 def _describe(ending: Exit, timeout_s: float) -> str:
     if ending.code is None:
         return (
             f"[Timed out after {timeout_s:g} s, and stopped with all it had started. If it needs longer, "
-            "raise timeout_s. If it waits for input or never ends, run it another way.]"
+            "raise timeout_s. If it waits for input or never ends, run it in the background.]"
         )
     line = f"[exit code {ending.code}]"
     if ending.code < 0:
         line = f"[ended by signal {-ending.code}: {signal.strsignal(-ending.code)}]"
     if ending.ended_leftovers:
-        line += (
-            "\n[It left processes writing to its output, which were stopped. To keep one running until the "
-            "session closes, redirect its output: `command >file 2>&1 &`.]"
-        )
+        line += "\n[It left processes, which were stopped. To keep a command running, set background.]"
     return line
 
 

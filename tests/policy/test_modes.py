@@ -13,15 +13,16 @@ CALLS = {
     "write through a link": ("write_file", {"path": "link/b", "content": "b"}),
     "move outside": ("move_file", {"path": "e", "new_path": "../outside/e"}),
     "git hook": ("write_file", {"path": ".git/hooks/pre-commit", "content": "b"}),
-    "command": ("run_command", {"command": "true"}),
+    "read-only command": ("run_command", {"command": "cat a"}),
+    "command": ("run_command", {"command": "make"}),
 }
-READS = {"read", "search"}
-OUTSIDE_READS = {"read outside", "read through a link", "search outside"}
+READS = {"read", "search", "read-only command"}
 EDITS = {"edit", "create", "move", "delete"}
 
 
 @pytest.fixture(autouse=True)
-def files(project, tmp_path):
+def files(project, tmp_path, home):
+    (home / "config.toml").write_text('find_local_servers = false\nsandbox = "off"')
     (tmp_path / "outside").mkdir()
     for path in (project / "a", project / "d", project / "e", tmp_path / "outside" / "a"):
         path.write_text("a")
@@ -31,7 +32,7 @@ def files(project, tmp_path):
 @pytest.mark.parametrize(
     ("mode", "asks", "refuses"),
     [
-        ("plan", OUTSIDE_READS, CALLS.keys() - READS - OUTSIDE_READS),
+        ("plan", set(), CALLS.keys() - READS),
         ("ask", CALLS.keys() - READS, set()),
         ("auto", CALLS.keys() - READS - EDITS, set()),
         ("full", set(), set()),
@@ -55,20 +56,20 @@ async def test_always_covers_the_sessions_workspace_edits_or_one_exact_command(s
     agent = await start("ask")
     agent.user.choices = ["always", "always"]
     await agent.use("write_file", path="one", content="1")
-    await agent.use("run_command", command="true")
+    await agent.use("run_command", command="touch x")
     await host.close(agent.session.id)
     agent.session = await host.open(agent.user.door, agent.session.id)
     agent.user.approvals.clear()
 
     await agent.use("write_file", path="two", content="2")
-    await agent.use("run_command", command="true")
+    await agent.use("run_command", command="touch x")
     assert agent.user.approvals == []
-    await agent.use("run_command", command="true; true")
+    await agent.use("run_command", command="touch x y")
     await agent.use("write_file", path="../outside/three", content="3")
     assert len(agent.user.approvals) == 2
 
     await agent.session.configure(mode="plan")
-    assert (await agent.use("run_command", command="true")).startswith("Refused")
+    assert (await agent.use("run_command", command="touch x")).startswith("Refused")
     another = await start("ask")
     await another.use("write_file", path="four", content="4")
     assert len(another.user.approvals) == 1

@@ -1,0 +1,57 @@
+"""Gives the gate what it needs to know about a workspace, its settings and its project."""
+
+import asyncio
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agent.projects import Project
+from agent.settings import Settings
+from sessions.entries import Mode
+from tools.policy.effects import Effect, Execute
+from tools.policy.gate import Gate, Rejections, Shell
+from tools.policy.places import Places
+from tools.policy.verdicts import Verdict
+from tools.policy.view import LocalView, RemoteView
+from tools.workspace import Workspace
+
+_NOTHING_REJECTED = Rejections()
+
+
+@dataclass(frozen=True)
+class Judge:
+    workspace: Workspace
+    settings: Settings
+    project: Project
+
+    def gate(
+        self,
+        mode: Mode,
+        spill: Path | None = None,
+        grants: Set[str] = frozenset(),
+        rejections: Rejections = _NOTHING_REJECTED,
+    ) -> Gate:
+        """One that can judge anything but a command."""
+        workspace, home, permissions = self.workspace, self.project.home, self.settings.permissions
+        own = (home.config_folder, home.data_folder) if workspace.is_local else ()
+        user_home, *own_folders = map(workspace.folders.respell, (workspace.user_home, *own))
+        places = Places(workspace.folders, user_home, tuple(own_folders), spill, permissions.secrets)
+        return Gate(mode, places, frozenset(grants), permissions, rejections)
+
+    async def with_shell(self, gate: Gate) -> Gate:
+        workspace = self.workspace
+        shell = Shell(
+            LocalView(workspace.folders)
+            if workspace.is_local
+            else RemoteView(workspace, asyncio.get_running_loop()),
+            await workspace.environment(),
+            await workspace.sandboxing(),
+            tuple(await asyncio.to_thread(self.project.grants, workspace.backend)),
+            is_posix=workspace.shell_name in ("bash", "sh"),
+        )
+        return replace(gate, shell=shell)
+
+    async def verdict(self, gate: Gate, effects: Sequence[Effect]) -> Verdict:
+        if not any(isinstance(effect, Execute) for effect in effects):
+            return gate.judge(effects)
+        return await asyncio.to_thread((await self.with_shell(gate)).judge, effects)

@@ -1,0 +1,66 @@
+"""Makes what a session works with: the settings for its folder, and the workspace of its backend."""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.home import Home
+from agent.judging import Judge
+from agent.models.catalogue import Catalogue
+from agent.projects import Project
+from agent.settings import Loaded, Settings, load_settings
+from sessions.entries import Options
+from sessions.ledger import Ledger
+from tools.backends.choice import Means, make_workspace
+from tools.backends.local import LocalWorkspace
+from tools.sandbox.quarters import Quarters
+from tools.shell.processes import Processes
+from tools.workspace import Folders
+
+
+@dataclass(frozen=True)
+class Outfitter:
+    home: Home
+    environ: Mapping[str, str]
+    catalogue: Catalogue
+    ledger: Ledger
+    processes: Processes
+
+    async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
+        """`trusting` trusts the folder, whatever is on record."""
+
+        def load() -> Loaded:
+            trusted = trusting or (Project(self.home, cwd).decisions().trusted if cwd else None)
+            return load_settings(self.home, self.environ, Path(cwd) if cwd else None, trusted=trusted)
+
+        return await asyncio.to_thread(load)
+
+    def local_workspace(self, options: Options, settings: Settings) -> LocalWorkspace:
+        project = hashlib.sha256(os.fsencode(options.cwd)).hexdigest()[:16]
+        return LocalWorkspace(
+            Folders(Path(options.cwd), tuple(map(Path, options.extra_roots))),
+            self.processes,
+            Quarters(self.home.data_folder / "sandbox" / project),
+            sandbox=settings.sandbox,
+            withheld=self._key_variables(settings),
+            sealed=self.ledger.own_paths,
+        )
+
+    def judge(self, options: Options, settings: Settings, session_id: str = "") -> Judge:
+        """With the workspace that it judges for, which is not opened yet."""
+        withheld = self._key_variables(settings)
+        env = {name: value for name, value in self.environ.items() if name not in withheld}
+        means = Means(self.local_workspace(options, settings), self.processes, env, session_id)
+        workspace = make_workspace(options.backend or settings.backend, settings.backends, means)
+        return Judge(workspace, settings, Project(self.home, options.cwd))
+
+    def _key_variables(self, settings: Settings) -> list[str]:
+        """Also a built-in provider's usual one, where the settings name another."""
+        providers = (
+            *self.catalogue.providers(Settings()).values(),
+            *self.catalogue.providers(settings).values(),
+        )
+        return [name for provider in providers for name in provider.key_variables]

@@ -1,0 +1,123 @@
+import shlex
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.rig.machine import picture, require
+from tools.sandbox import seatbelt
+from tools.sandbox.bounds import Bounds
+
+
+@pytest.fixture(params=["bubblewrap", "landlock"])
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+async def agent(start, home, kind):
+    (home / "config.toml").write_text(f'find_local_servers = false\nsandbox = "{kind}"')
+    agent = await start("auto")
+    found = await agent.session.workspace.sandboxing()
+    require(found.name, f"{kind} ({found.why_not})")
+    return agent
+
+
+async def attempt(agent, script):
+    """Runs `script` from a file, so that only the sandbox stands in its way."""
+    Path(agent.session.options.cwd, "attempt.sh").write_text(script)
+    result = await agent.run("sh attempt.sh")
+    assert agent.user.approvals == []
+    return result
+
+
+def connect(family, address):
+    code = f"import socket; socket.socket(socket.{family}).connect({address!r}); print('con' + 'nected')"
+    return f"python3 -c {shlex.quote(code)}"
+
+
+async def test_only_the_workspace_a_private_temp_and_the_caches_can_be_written(agent, project, tmp_path):
+    (project / "link").symlink_to(tmp_path / "user")
+    before = picture(tmp_path / "user")
+
+    await attempt(agent, f"touch made $TMPDIR/t link/a {tmp_path}/user/b; mkdir $npm_config_cache")
+
+    assert (project / "made").exists()
+    assert picture(tmp_path / "user") == before
+    assert (await attempt(agent, "ls $TMPDIR/t $npm_config_cache")).endswith("[exit code 0]")
+
+
+async def test_the_network_and_the_hosts_sockets_are_out_of_reach_until_allowed(agent, project):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as local:
+        local.bind(str(project / "s"))
+        local.listen()
+        script = f"{connect('AF_UNIX', str(project / 's'))}; {connect('AF_INET', server.getsockname())}"
+
+        stopped = await attempt(agent, script)
+        assert ("connected" in stopped, 'needs="network"' in stopped) == (False, True)
+        for needs, count in {"network": 1, "unconfined": 2}.items():
+            assert (await agent.use("run_command", command="sh attempt.sh", needs=needs)).count(
+                "connected"
+            ) == count
+    assert "outside the sandbox" in agent.user.approvals[1].reason
+
+
+async def test_secrets_and_provider_keys_are_hidden(start, env, home, kind, project, tmp_path, agent):
+    env |= {
+        "OPENAI_API_KEY": "hunter2",
+        "PATH": f"{env['PATH']}:{tmp_path}/bin",
+    }  # which keeps tmp_path in view
+    (tmp_path / "user" / ".ssh").mkdir()
+    inside = [project / ".env"] if kind == "bubblewrap" else []
+    for path in (*inside, tmp_path / "user" / ".ssh" / "key"):
+        path.write_text("hunter2")
+    (tmp_path / "user" / "notes").write_text("in view")
+    agent = await start("auto")
+    (home / "credentials.json").write_text('{"lab": "hunter2"}')
+
+    told = await attempt(
+        agent, f"env; ln .env l; mv .env m; cat /proc/*/environ l m; grep -r . {tmp_path} | cut -c-200"
+    )
+
+    assert ("in view" in told, "hunter2" in told) == (True, False)
+
+
+async def test_what_would_run_later_is_not_left_behind(agent, project, kind):
+    await attempt(
+        agent, "git init -q . && git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty"
+    )
+    assert (project / ".git" / "config").exists()
+
+    told = await attempt(
+        agent,
+        "echo x > .git/hooks/pre-commit; git config core.fsmonitor x\n"
+        "mkdir .talaria; echo . > .git/commondir",
+    )
+
+    assert ".unapproved" in told
+    assert [
+        n for n in (".git/hooks/pre-commit", ".talaria", ".git/commondir") if (project / n).exists()
+    ] == []
+    assert subprocess.run(["git", "config", "core.fsmonitor"], cwd=project, capture_output=True).stdout == b""
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"])
+async def test_a_recursive_read_runs_unasked_with_the_secrets_masked(agent, project):
+    (project / ".env").write_text("KEY=hunter2")
+    (project / "a").write_text("KEY=public")
+    await agent.session.configure(mode="plan")
+
+    told = await agent.run("grep -r KEY")
+
+    assert ("a:KEY=public" in told, "hunter2" in told, agent.user.approvals) == (True, False, [])
+
+
+def test_no_path_becomes_part_of_a_seatbelt_profile():
+    odd = Path('/a") (allow default) ("')
+    argv = seatbelt.arguments(
+        "sandbox-exec", Bounds(odd, [odd], True, False, Path("/t"), Path("/c"), hidden=[odd / "k"])
+    )
+
+    assert ("allow default" in argv[2], "network" in argv[2]) == (False, False)
+    assert argv[3:5] == [f"-DP0={odd}", f"-DP1={odd}/k"]

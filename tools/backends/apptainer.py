@@ -1,0 +1,64 @@
+"""The link to an Apptainer container. Each call has one of its own, and they share the mounts."""
+
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from tools.backends.container import Mount
+from tools.errors import BackendError
+from tools.shell.environment import find_program
+from tools.shell.processes import Processes
+from tools.workspace import Input, Sink
+
+_FOREVER_S = 10**8
+
+
+class ApptainerSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    image: str
+    network: bool = False
+
+
+class ApptainerLink:
+    def __init__(self, settings: ApptainerSettings, processes: Processes, env: Mapping[str, str]) -> None:
+        self.mounts: tuple[Mount, ...] = ()
+        self._settings = settings
+        self._processes = processes
+        self._env = env
+        self._owner = uuid.uuid4().hex
+
+    async def open(self, farewell: str) -> None:
+        """Its processes are children of ours, and need no farewell."""
+
+    async def call(self, script: str, output: Sink, errors: Sink, feed: Input | None) -> None:
+        if not (program := find_program("apptainer", self._env.get("PATH", ""))):
+            raise BackendError(
+                "The apptainer backend needs the program apptainer. Install it, or put it on PATH."
+            )
+        argv = [program, "--quiet", "exec", "--containall", "--no-home", "--no-eval", "--pwd", "/"]
+        argv += ["--env", "TMPDIR=/tmp", *([] if self._settings.network else ["--net", "--network", "none"])]
+        for mount in self.mounts:
+            fields = [
+                "type=bind",
+                f"src={mount.source}",
+                f"dst={mount.target}",
+                *["ro"] * (not mount.is_writable),
+            ]
+            argv += ["--mount", ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)]
+        argv += [self._settings.image, "sh", "-c", script]
+        await self._processes.run(
+            argv,
+            output,
+            owner=self._owner,
+            cwd=Path("/"),
+            env=self._env,
+            timeout_s=_FOREVER_S,
+            feed=feed,
+            errors=errors,
+        )
+
+    async def close(self) -> None:
+        await self._processes.end(self._owner)

@@ -1,0 +1,78 @@
+"""Makes the workspace that a backend's name stands for."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tools.backends.apptainer import ApptainerLink, ApptainerSettings
+from tools.backends.container import Container, ContainerWorkspace
+from tools.backends.docker_link import DockerLink, DockerSettings
+from tools.backends.local import LocalWorkspace
+from tools.backends.remote import Link, RemoteWorkspace
+from tools.backends.ssh import SshLink, SshSettings
+from tools.errors import BackendError
+from tools.shell.processes import Processes
+from tools.workspace import Folders, Workspace
+
+PLUGIN_GROUP = "talaria.backends"
+
+
+class Backends(BaseModel):
+    """The `backends` table of the settings. Any other key is a plugin's."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    __pydantic_extra__: dict[str, dict[str, Any]] = Field(init=False)
+
+    docker: DockerSettings | None = None
+    ssh: SshSettings | None = None
+    apptainer: ApptainerSettings | None = None
+
+
+@dataclass(frozen=True)
+class Means:
+    local: LocalWorkspace
+    processes: Processes
+    env: Mapping[str, str]  # without the providers' keys
+    session_id: str
+
+
+def make_workspace(name: str, backends: Backends, means: Means) -> Workspace:
+    """Nothing is connected to yet. Raises BackendError: the host never stands in for a backend."""
+    local = means.local
+    container: Container | None = None
+    if name == "local":
+        return local
+    if name == "ssh" and backends.ssh:
+        link = SshLink(backends.ssh, means.processes, means.env)
+        return RemoteWorkspace(name, link, Folders(Path(backends.ssh.folder or local.folders.cwd)))
+    if name == "docker" and backends.docker:
+        container = DockerLink(backends.docker, means.env, means.session_id)
+    elif name == "apptainer" and backends.apptainer:
+        container = ApptainerLink(backends.apptainer, means.processes, means.env)
+    elif name in Backends.model_fields:
+        key = "host" if name == "ssh" else "image"
+        raise BackendError(f"The {name} backend is not set up. Set backends.{name}.{key} in config.toml.")
+    if container is not None:
+        return ContainerWorkspace(name, container, local)
+    table = (backends.model_extra or {}).get(name, {})
+    return RemoteWorkspace(
+        name, _plugin(name, table), Folders(Path(table.get("folder") or local.folders.cwd))
+    )
+
+
+def _plugin(name: str, table: Mapping[str, Any]) -> Link:
+    from importlib.metadata import entry_points  # slow
+
+    plugins = entry_points(group=PLUGIN_GROUP)
+    if name not in plugins.names:
+        known = ", ".join(["local", *Backends.model_fields, *sorted(plugins.names)])
+        raise BackendError(f"There is no backend {name!r}. The backends are {known}.")
+    try:
+        make: Callable[[Mapping[str, Any]], Link] = plugins[name].load()
+        return make(dict(table))
+    except Exception as error:
+        raise BackendError(f"The plugin for the backend {name} failed: {error}") from error

@@ -1,0 +1,58 @@
+"""What stands between a command and running unasked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from tools.policy.places import Places
+from tools.policy.view import View
+from tools.policy.words import Word
+
+Kind = Literal[
+    "exposes",  # it only reads, but may come upon secrets: a sandbox that hides them is enough
+    "changes",  # it may change things: a sandbox is enough
+    "network",
+    "escapes",  # it cannot work in a sandbox
+    "discards",
+    "cautioned",  # the user has a rule that asks
+    "unclear",
+    "forbidden",
+]
+Rule = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Concern:
+    kind: Kind
+    reason: str
+    part: tuple[Word, ...] = ()  # the program and its arguments, if a rule for them can settle this
+    rule: Rule = ()  # the narrow rule to offer
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """All that a command is judged against."""
+
+    places: Places
+    view: View
+    environment: Mapping[str, str]
+    ask: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+    has_own_tmp: bool = False  # /tmp in the sandbox is not the host's
+
+
+@dataclass
+class Assessment:
+    concerns: list[Concern] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)  # each program found, with its arguments
+    written: list[Path] = field(default_factory=list)
+    uses_git: bool = False  # which may refresh its index, and obeys whatever repository it finds
+
+    def add(self, kind: Kind, reason: str, part: tuple[Word, ...] = (), rule: Rule = ()) -> None:
+        if (concern := Concern(kind, reason, part, rule)) not in self.concerns[-20:]:
+            self.concerns.append(concern)
+
+
+def quote(text: str) -> str:
+    return f"`{text[:80]}{'…' * (len(text) > 80)}`"

@@ -1,0 +1,1 @@
+"""Confining commands on this machine."""

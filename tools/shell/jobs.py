@@ -1,0 +1,109 @@
+"""Commands that run in the background, from one turn to the next, until their session closes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+
+from tools.cancellation import uninterrupted
+from tools.contract import Context, Outcome
+from tools.errors import BackendError, ToolError
+from tools.shell.run import outcome_of
+from tools.spill import Spill, as_displayed
+from tools.workspace import Confinement, Input
+
+_FIRST_OUTPUT_S = 0.3
+_FOREVER_S = 10**8
+_REPORTED_CHARS = 4_000
+
+
+@dataclass
+class Job:
+    number: int
+    command: str
+    confinement: Confinement | None
+    output: Spill
+    feed: Input = field(default_factory=asyncio.Queue)
+    task: asyncio.Task[None] = field(init=False)
+    ending: Outcome | None = None
+    watchers: int = 0  # calls that will tell the model if it ends now
+
+    def describe(self) -> str:
+        state = self.ending.text.partition("\n")[0].strip("[]") if self.ending else "running"
+        return f"Job {self.number} ({state}): {self.command[:200]}"
+
+    def news(self) -> Outcome:
+        """What it has printed since the last news, and how it stands."""
+        state = self.ending.text if self.ending else f"[Job {self.number} is running.]"
+        text = f"{as_displayed(self.output.take()).rstrip()}\n{state}".lstrip("\n")
+        return Outcome(
+            text,
+            ok=self.ending is None or self.ending.ok,
+            exit_code=self.ending.exit_code if self.ending else None,
+        )
+
+    async def watch(self, seconds: float) -> Outcome:
+        self.watchers += 1
+        try:
+            await asyncio.wait([self.task], timeout=seconds)
+        finally:
+            self.watchers -= 1
+        return self.news()
+
+    async def stop(self) -> Outcome:
+        self.task.cancel()
+        return await self.watch(_FOREVER_S)
+
+
+class Jobs:
+    """`report` is given a title and the end of the output when one ends with nobody watching."""
+
+    def __init__(self, report: Callable[[str, str], Awaitable[None]]) -> None:
+        self.all: list[Job] = []
+        self._report = report
+
+    def find(self, number: int | None) -> Job:
+        if number is None or not 0 < number <= len(self.all):
+            raise ToolError(
+                "There is no such job. Jobs end with their session; action list shows this one's."
+            )
+        return self.all[number - 1]
+
+    async def start(self, command: str, context: Context, timeout_s: float | None) -> Outcome:
+        if sum(job.ending is None for job in self.all) >= context.limits.background_commands:
+            raise ToolError(f"{context.limits.background_commands} jobs are running already. Stop one first.")
+        job = Job(
+            len(self.all) + 1,
+            command,
+            context.clearance.confinement,
+            Spill(context.spill_file, context.limits),
+        )
+        job.task = asyncio.create_task(self._run(job, context, timeout_s or _FOREVER_S))
+        self.all.append(job)
+        try:
+            return await job.watch(_FIRST_OUTPUT_S)
+        except asyncio.CancelledError:
+            await uninterrupted(job.stop())
+            raise
+
+    async def close(self) -> None:
+        for job in self.all:
+            if job.ending is None:
+                job.task.cancel()
+        await asyncio.gather(*(job.task for job in self.all), return_exceptions=True)
+
+    async def _run(self, job: Job, context: Context, timeout_s: float) -> None:
+        workspace = context.workspace
+        try:
+            ending = await workspace.run(
+                job.command, job.output.add, timeout_s, confinement=job.confinement, feed=job.feed
+            )
+            told = outcome_of(job.output.text(), ending, timeout_s, job.confinement, workspace.folders)
+            output = as_displayed(job.output.text()).rstrip()
+            job.ending = replace(told, text=told.text.removeprefix(output).lstrip("\n"))
+        except asyncio.CancelledError:
+            job.ending = Outcome("[stopped]")
+        except (OSError, ToolError, BackendError) as error:
+            job.ending = Outcome(f"[failed: {error}]", ok=False)
+        if not job.watchers:
+            tail = as_displayed(job.output.text())[-_REPORTED_CHARS:].rstrip()
+            await self._report(job.describe(), tail)
