@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.rig.editor import TALARIA, RpcError
-from tests.rig.machine import query, require
+from tests.rig.machine import query, require, thorough
 from tests.rig.model_server import call, say
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
@@ -49,6 +49,7 @@ def test_on_a_full_disk_nothing_runs_and_the_session_goes_on_once_there_is_room(
     model.assert_only_grew()
 
 
+@pytest.mark.thorough
 def test_a_read_only_home_is_named(launch_after, cli, model, project):
     model.play(say("ok"))
     cli("run", "hello")
@@ -58,7 +59,7 @@ def test_a_read_only_home_is_named(launch_after, cli, model, project):
         editor.open(project)
 
 
-@pytest.mark.parametrize("harm", ["garbage", "torn", "newer", "foreign"])
+@pytest.mark.parametrize("harm", ["newer", *thorough("garbage", "torn", "foreign")])
 def test_a_ledger_that_cannot_be_used_is_named_and_left_as_it_is(cli, model, home, project, harm):
     model.play(say("ok"), call("run_command", command="touch made"))
     cli("run", "hello")

@@ -45,6 +45,7 @@ def test_a_bad_line_gets_its_error_and_the_connection_lives(editor, line, expect
     assert error_for(editor, line) == expected
 
 
+@pytest.mark.thorough
 def test_a_message_just_under_the_size_limit_is_taken_and_one_over_it_is_refused(editor):
     def line(size):
         head = b'{"id": "x", "method": "no/such", "params": "'

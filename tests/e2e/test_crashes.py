@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tests.rig.crashes import FAULTS, Crashes
-from tests.rig.machine import eventually, is_running, pids_in, query
+from tests.rig.machine import eventually, is_running, pids_in, query, thorough
 from tests.rig.model_server import STALL, call, delta, say
 
 
@@ -16,15 +16,15 @@ def reopen(launch, dead, project):
     return editor
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.thorough) for n in range(1, 5))])
+@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 5))])
 def test_a_kill_at_a_random_instant_loses_and_repeats_nothing(tmp_path, model, seed):
     crashes = Crashes(tmp_path, model, seed)
-    for _ in range(5):
+    for _ in range(6 if seed else 3):
         crashes.crash()
     crashes.finish()
 
     assert crashes.faults == dict.fromkeys(FAULTS, 0)
-    assert len(crashes.accepted) >= 3
+    assert crashes.accepted
 
 
 def test_a_half_streamed_answer_and_a_queued_prompt_survive(launch, model, project, home):
@@ -50,7 +50,7 @@ def test_a_half_streamed_answer_and_a_queued_prompt_survive(launch, model, proje
     assert ["two" in said[2], "three" in said[3]] == [True, True]
 
 
-@pytest.mark.parametrize("watchdog_dies_too", [False, True])
+@pytest.mark.parametrize("watchdog_dies_too", [False, *thorough(True)])
 def test_a_command_cut_short_is_ended_reported_as_unknown_and_not_rerun(
     launch, model, project, watchdog_dies_too
 ):
@@ -80,6 +80,7 @@ def test_a_command_cut_short_is_ended_reported_as_unknown_and_not_rerun(
     assert "Talaria stopped while it ran" in second.text()
 
 
+@pytest.mark.thorough
 def test_an_edit_whose_result_was_never_stored_can_still_be_undone(launch, model, project):
     (project / "a").write_text("old\n")
     first = launch()

@@ -40,6 +40,7 @@ def test_stats_and_search_read_the_ledger(cli, session, project):
     assert cli("sessions", "search", "文件", "-it").stdout.startswith(session[:8])
 
 
+@pytest.mark.thorough
 def test_an_export_is_imported_whole_but_brings_no_rights(cli, session, env, model, project, tmp_path):
     assert "````\nMake 文件 ```\n````" in cli("sessions", "export", session).stdout
     exported = cli("sessions", "export", session, "--json").stdout
@@ -62,6 +63,7 @@ def test_an_export_is_imported_whole_but_brings_no_rights(cli, session, env, mod
     assert (project / "made").exists()
 
 
+@pytest.mark.thorough
 async def test_prune_deletes_old_sessions_and_what_they_kept(cli, session, start, home):
     recent = (await start()).session.id
     query(home, "UPDATE sessions SET updated = '2020-01-01T00:00:00+00:00' WHERE id = ?", session)
@@ -74,6 +76,7 @@ async def test_prune_deletes_old_sessions_and_what_they_kept(cli, session, start
     assert not list(home.glob("checkpoints/*/objects"))
 
 
+@pytest.mark.thorough
 async def test_one_damaged_session_is_named_and_stops_no_other(cli, session, start, home):
     await (await start()).prompt("sound", say("ok"))
     query(home, "UPDATE entries SET body = CAST(x'ff' AS TEXT) WHERE session = ? AND seq = 1", session)

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.rig.model_server import call, say
 
 PLUGIN = """
@@ -71,6 +73,7 @@ def test_policy_check_explains_and_trust_lets_a_projects_rules_count(cli, projec
     assert not (project / "made").exists()
 
 
+@pytest.mark.thorough
 def test_a_plugin_adds_a_backend_and_an_unknown_one_is_an_error(cli, env, home, model, tmp_path):
     (package := tmp_path / "site" / "subshell-1.dist-info").mkdir(parents=True)
     (package / "METADATA").write_text("Name: subshell\nVersion: 1\n")

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.rig.editor import PATIENCE_S, SILENCE, RpcError
-from tests.rig.machine import eventually, query
+from tests.rig.machine import eventually, query, thorough
 from tests.rig.model_server import STALL, call, delta, finish, say
 
 
@@ -52,6 +52,7 @@ def test_the_second_editor_waits_with_a_note_and_sees_the_firsts_turn(pair, mode
     assert conversation(model) == ["one", "First answer.", "three"]
 
 
+@pytest.mark.thorough
 def test_a_dead_holder_is_replaced_without_waiting_for_its_lease(launch, project, home, model):
     (home / "config.toml").write_text("find_local_servers = false\nlimits.lease_s = 1000\n")
     first, second = launch(), launch()
@@ -69,6 +70,7 @@ def test_a_dead_holder_is_replaced_without_waiting_for_its_lease(launch, project
     assert waiting.result(PATIENCE_S)["stopReason"] == "end_turn"
 
 
+@pytest.mark.thorough
 def test_a_frozen_holder_that_wakes_can_neither_write_nor_act(pair, model, project, home):
     first, second = pair
     first.answers = [SILENCE]
@@ -97,7 +99,7 @@ def test_a_frozen_holder_that_wakes_can_neither_write_nor_act(pair, model, proje
     assert conversation(model)[-2:] == ["Second.", "three"]
 
 
-@pytest.mark.parametrize("sender", [0, 1])
+@pytest.mark.parametrize("sender", [0, *thorough(1)])
 def test_steer_reaches_the_running_turn_ahead_of_what_is_queued(pair, model, sender):
     first, go_on = pair[0], threading.Event()
     model.play(

@@ -63,6 +63,11 @@ def is_running(pid):
         return False
 
 
+def thorough(*values):
+    """Parameters that only the thorough run takes."""
+    return [pytest.param(value, marks=pytest.mark.thorough) for value in values]
+
+
 def require(found, what):
     """Skip where a real component is missing, except in CI, which must have installed it."""
     if not found:

@@ -11,6 +11,16 @@ from typing import Protocol
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from tools.policy.agreement import (
+    REDIRECTS,
+    STATEMENTS,
+    are_apart,
+    has_blank_gaps,
+    has_true_edges,
+    read_heredoc,
+    substitution_at,
+    text_of,
+)
 from tools.policy.view import View
 from tools.policy.words import SPLIT, Expander, UnclearError, Word
 
@@ -18,30 +28,7 @@ _MOST_CHARS = 40_000
 _MOST_DEPTH = 60
 _MOST_LOOP_VALUES = 300
 _SEQUENCES = {"program", "compound_statement", "do_group", "if_statement", "elif_clause", "else_clause"}
-_REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
-_STATEMENTS = {"command", "redirected_statement", "pipeline", "list", "subshell", "test_command"}
-_TOKENS = {
-    ";",
-    "&",
-    "{",
-    "}",
-    "(",
-    ")",
-    "$(",
-    "`",
-    "<(",
-    ">(",
-    "if",
-    "then",
-    "elif",
-    "else",
-    "fi",
-    "do",
-    "done",
-}
-_ODD_HEREDOC = "its here-document is not understood"
-_BLANK = re.compile(r"(?:[ \t]|\\\n)*")
-_HEREDOC = re.compile(r"""(\w{1,60})|'(\w{1,60})'|"(\w{1,60})"|\\(\w{1,60})""", re.ASCII)
+_TOKENS = {*";&{}()`", "$(", "<(", ">(", "if", "then", "elif", "else", "fi", "do", "done"}
 
 
 Listed = tuple[Path, ...]  # if all that a program prints is the names of files: the folders that hold them
@@ -115,7 +102,7 @@ class Walk:
         elif node.type == "subshell":
             with self._apart():
                 self._sequence(node)
-        elif node.type in _REDIRECTS:
+        elif node.type in REDIRECTS:
             self._redirect(node)
         elif handler := getattr(self, f"_on_{node.type}", None):
             handler(node)
@@ -131,7 +118,7 @@ class Walk:
         while waiting:
             self._judge.spend()
             child = waiting.pop()
-            if child.type in _STATEMENTS or child.type in _REDIRECTS:
+            if child.type in STATEMENTS or child.type in REDIRECTS:
                 self._visit(child)
             elif child.type in ("word", "regex", "string_content") and re.search(
                 r"`|\$\(", self._text(child)
@@ -143,7 +130,7 @@ class Walk:
 
     def _sequence(self, node: Node) -> None:
         for child, following in zip_longest(node.children, node.children[1:]):
-            if following and not self._are_apart(child, following):
+            if following and not are_apart(self._source, child, following):
                 self._judge.unclear(SPLIT)
             if child.type == "comment":
                 if self._source[: child.start_byte].removesuffix("\\\n")[-1:] not in " \t\n;":
@@ -159,12 +146,6 @@ class Walk:
                 self._cwds = set(self._visited)
             elif child.type not in _TOKENS:
                 self._judge.unclear("its syntax is not understood")
-
-    def _are_apart(self, left: Node, right: Node) -> bool:
-        """Whether bash too sees two things of a sequence here, with nothing in between."""
-        gap = self._source[left.end_byte : right.start_byte].replace("\\\n", "")
-        needs_break = left.is_named and right.is_named and not right.type.endswith(("comment", "_clause"))
-        return not gap.strip(" \t\n") and ("\n" in gap or not needs_break)
 
     def _on_list(self, node: Node) -> None:
         links = [node]  # a long chain leans left, and is no deeper for that
@@ -202,7 +183,7 @@ class Walk:
         self._require_gaps(node)
         listed: Listed = ()
         for child in node.named_children:
-            if child.type in _REDIRECTS:
+            if child.type in REDIRECTS:
                 self._redirect(child)
                 listed = listed if self._text(child) == "2>/dev/null" else ()
             else:
@@ -241,7 +222,7 @@ class Walk:
         fed, self._fed = self._fed, ()
         assigned, arguments = [], list[Node]()
         for child in node.children:
-            if child.type in _REDIRECTS:
+            if child.type in REDIRECTS:
                 self._redirect(child)
                 fed = ()
             elif child.type == "variable_assignment" and not arguments:
@@ -310,36 +291,12 @@ class Walk:
                     self._judge.redirection(target, cwd, writes=operator != "<")
 
     def _heredoc(self, node: Node) -> None:
-        parts = {child.type: child for child in node.children}
-        opening, closing = parts.get("heredoc_start"), parts.get("heredoc_end")
-        match = _HEREDOC.fullmatch(self._text(opening)) if opening else None
-        if not (opening and closing and match):
-            raise UnclearError(_ODD_HEREDOC)
-        start = self._source.find("\n", opening.end_byte) + 1
-        last_line = re.compile(
-            rf"(?m)^{chr(9) + '*' if '<<-' in parts else ''}{match[match.lastindex or 0]}$"
-        )
-        end = last_line.search(self._source, start)
-        rest = [child for child in node.named_children if not child.type.startswith(("heredoc", "file_desc"))]
-        if (
-            not (start and end)
-            or end.end() != closing.end_byte
-            or any(child.end_byte >= start for child in rest)
-        ):
-            raise UnclearError(_ODD_HEREDOC)
-        line = self._source[opening.end_byte : start - 1]
-        for child in rest:
-            line = line.replace(self._text(child), "", 1)
-            if child.type not in _STATEMENTS | _REDIRECTS or "<<" in self._text(child):
-                raise UnclearError(_ODD_HEREDOC)
+        heredoc = read_heredoc(self._source, node)
+        for child in heredoc.rest_of_line:
             self._cwds = set(self._visited)
             self._visit(child)
-        if line.strip(" \t") not in ("", "&&", "||") or (
-            match[1] and "\\\n" in self._source[start : end.start()]
-        ):
-            self._judge.unclear(_ODD_HEREDOC)
-        for cwd in sorted(self._visited) if match[1] else ():
-            self._expander(node, cwd).scan_text(start, end.start())
+        for cwd in sorted(self._visited):
+            self._expander(node, cwd).scan_text(heredoc.expanded.start, heredoc.expanded.stop)
 
     def _words(self, node: Node, cwd: Path) -> list[Word]:
         self._judge.spend()
@@ -353,17 +310,7 @@ class Walk:
 
     def _expander(self, node: Node, cwd: Path) -> Expander:
         def substitute(at: int) -> int:
-            inner = node.descendant_for_byte_range(at, at + 1)
-            inner = inner and inner.parent
-            if (
-                not inner
-                or not inner.type.endswith("_substitution")
-                or self._source[inner.start_byte : at].strip()
-            ):
-                raise UnclearError("it may hide a substitution")
-            text = self._source[at : inner.end_byte]
-            if text[0] == "`" and re.search(r"[\\`#]", text[1:-1]):  # bash ends these by other rules
-                raise UnclearError("it may hide a substitution")
+            inner = substitution_at(self._source, node, at)
             with self._apart():
                 self._cwds = {cwd}
                 self._depth += 1
@@ -386,29 +333,12 @@ class Walk:
             self._cwds, self._visited = cwds, visited
 
     def _require_edges(self, node: Node) -> None:
-        """A word must begin and end where bash has it begin and end."""
-        before = self._source[max(node.start_byte - 20, 0) : node.start_byte].replace("\\\n", "")[-1:]
-        after = self._source[node.end_byte : node.end_byte + 20].replace("\\\n", "")[:2]
-        is_descriptor = after[:1] in ("<", ">") and re.fullmatch(r"\d+|\{.*\}", self._text(node))
-        if (
-            before not in " \t\n;&|()<>`"
-            or after[:1] not in " \t\n;&|)<>`"
-            or after in ("<(", ">(")
-            or is_descriptor
-        ):
+        if not has_true_edges(self._source, node):
             self._judge.unclear(SPLIT)
 
     def _require_gaps(self, node: Node, *, across_lines: bool = False) -> None:
-        """The parser must have skipped nothing but blanks."""
-        for left, right in pairwise(node.children):
-            gap = self._source[left.end_byte : right.start_byte]
-            may_break = across_lines and (
-                not left.is_named or left.type == "comment" or right.type == "do_group"
-            )
-            if not _BLANK.fullmatch(re.sub(r"(?<!\\)\n", " ", gap) if may_break else gap):
-                self._judge.unclear(SPLIT)
-            if not gap and left.is_named and right.is_named and right.type not in _REDIRECTS:
-                self._judge.unclear(SPLIT)
+        if not has_blank_gaps(self._source, node, across_lines=across_lines):
+            self._judge.unclear(SPLIT)
 
     def _text(self, node: Node) -> str:
-        return self._source[node.start_byte : node.end_byte]
+        return text_of(self._source, node)
