@@ -8,11 +8,12 @@ from pathlib import Path
 from agent.projects import Project
 from agent.settings import Settings
 from sessions.entries import Mode
-from tools.policy.effects import Effect, Execute
+from tools.backends.remote import RemoteWorkspace
+from tools.policy.effects import Effect, Execute, Write
 from tools.policy.gate import Gate, Rejections, Shell
-from tools.policy.places import Places
+from tools.policy.places import Places, hook_folders
 from tools.policy.verdicts import Verdict
-from tools.policy.view import LocalView, RemoteView
+from tools.policy.view import LocalView, RemoteView, View
 from tools.workspace import Workspace
 
 _NOTHING_REJECTED = Rejections()
@@ -41,17 +42,25 @@ class Judge:
     async def with_shell(self, gate: Gate) -> Gate:
         workspace = self.workspace
         shell = Shell(
-            LocalView(workspace.folders)
-            if workspace.is_local
-            else RemoteView(workspace, asyncio.get_running_loop()),
+            self._view(),
             await workspace.environment(),
             await workspace.sandboxing(),
             tuple(await asyncio.to_thread(self.project.grants, workspace.backend)),
             is_posix=workspace.shell_name in ("bash", "sh"),
         )
-        return replace(gate, shell=shell)
+        return replace(await self._with_hooks(gate), shell=shell)
 
     async def verdict(self, gate: Gate, effects: Sequence[Effect]) -> Verdict:
         if not any(isinstance(effect, Execute) for effect in effects):
-            return gate.judge(effects)
+            writes = any(isinstance(effect, Write) for effect in effects)
+            return (await self._with_hooks(gate) if writes else gate).judge(effects)
         return await asyncio.to_thread((await self.with_shell(gate)).judge, effects)
+
+    async def _with_hooks(self, gate: Gate) -> Gate:
+        hooks = await asyncio.to_thread(hook_folders, self.workspace.folders, self._view())
+        return replace(gate, places=replace(gate.places, hooks=hooks))
+
+    def _view(self) -> View:
+        if isinstance(self.workspace, RemoteWorkspace):
+            return RemoteView(self.workspace, asyncio.get_running_loop())
+        return LocalView(self.workspace.folders)

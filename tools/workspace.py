@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -66,7 +66,6 @@ class Exit:
 
     code: int | None
     ended_leftovers: bool = False  # processes that it left holding its output were stopped
-    set_aside: tuple[Path, ...] = ()  # files that it was not allowed to make
 
 
 @dataclass(frozen=True)
@@ -85,6 +84,9 @@ class Confinement:
     writes: bool = True  # to the workspace
     network: bool = False
     hides: bool = True  # the workspace's own secrets; those elsewhere are always hidden
+    lasts: bool = False  # the user and other calls go on working meanwhile
+    # Filled in when the command ends: new files that could run code later, and whether each was renamed.
+    hazards: dict[Path, bool] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,9 @@ def test_each_rule_does_what_its_examples_say(scene):
     assert all(table["asks"] for table in TABLES)
     wrong = [c for table in TABLES for c in table.get("reads", ()) if not isinstance(scene.judge(c), Allow)]
     wrong += [c for table in TABLES for c in table["asks"] if not isinstance(scene.judge(c), Ask)]
+    for command in (command for table in TABLES for command in table.get("confined", ())):
+        confinement = scene.judge(command, "plan", sandbox=True).confinement
+        assert (confinement.writes, confinement.hides, type(scene.judge(command))) == (False, True, Ask)
 
     assert wrong == []
 
@@ -146,6 +149,7 @@ def test_any_text_gets_a_verdict(scene, seed):
     [
         "echo " + "a" * 1_000_000,
         "ls; " * 9_000,
+        "cat " + "[" * 39_000,
         "echo " + "$(echo " * 4_000 + ")" * 4_000,
         "(" * 15_000 + "ls" + ")" * 15_000,
         "{ " * 9_000,

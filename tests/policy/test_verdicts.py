@@ -19,6 +19,8 @@ def summary(verdict):
         ("pytest -x | tail; rm -rf build && git commit -am x", "run confined"),
         ("while true; do $thing; done > log", "run confined"),
         ("echo x > /tmp/no-such-name-here", "run confined"),
+        ("pytest | tail; echo ${PIPESTATUS[0]} $((i + 1)); kill $!", "run confined"),
+        ("bash <<EOF\ngit reset --hard\nEOF", "ask confined"),
         ("npm install && npm test", "ask online"),
         ("git reset --hard", "ask confined"),
         ("echo ${A:-`git reset --hard`}", "ask confined"),
@@ -53,7 +55,18 @@ def test_without_a_sandbox_auto_mode_says_so_and_asks(scene):
             (command, [command])
             for command in (
                 *("rm a.py", "python3 -c 1", "uv run python -c 1", "curl x", "sed -i 1d a.py", "sudo make"),
-                *("git -c a=b commit", "git push -f", "pytest > out", "A=1 pytest", "npx --yes x", "bash"),
+                *(
+                    "git -c a=b commit",
+                    "git diff $(cat a.py)",
+                    "kubectl -n x get pods",
+                    "aws s3 ls",
+                    "tool -v",
+                    "git push -f",
+                    "pytest > out",
+                    "A=1 pytest",
+                    "npx --yes x",
+                    "bash",
+                ),
             )
         ],
     ],
@@ -106,8 +119,11 @@ def test_a_deny_rule_wins_however_the_command_is_dressed(scene, mode):
         "ls | xargs rm -fr",
         "f() { git push; }",
     ]
+    denied += ["zsh -c 'git push'", "env -C src git push", "xargs -a a.py git push", "rm -R --force x"]
     assert [command for command in denied if not isinstance(judge(command), Refuse)] == []
-    assert [type(judge(command)) for command in ("git $(cat a.py)", "$(cat a.py) push")] == [Ask, Ask]
+    assert [type(judge(command)) for command in ("git $(cat a.py)", "$(cat a.py) push", 'eval "$a"')] == [
+        Ask
+    ] * 3
     assert [type(judge(c)) for c in ("echo git push", "git commit -m push", "rm -f x")] == [Allow] * 3
 
 

@@ -11,6 +11,8 @@ import pytest
 from tests.real import places
 from tests.rig.machine import eventually, require
 from tests.rig.model_server import call, say
+from tools.policy.places import Places
+from tools.workspace import Confinement
 
 CONTAINERS = ["docker", "apptainer"]
 EVERY = ["local", "bubblewrap", "landlock", "ssh", *CONTAINERS]
@@ -191,6 +193,25 @@ async def test_a_container_has_its_own_files_and_no_network_rights_or_secrets(ag
     await agent.use("write_file", path="/tmp/own/a", content="inside\n")
     assert (await agent.run("cat /tmp/own/a .env")).startswith("inside\nhunter2")
     assert await agent.use("search", pattern="ins.de", path="/tmp/own") == "/tmp/own/a:1:inside"
+
+
+@pytest.mark.parametrize("backend", CONTAINERS)
+async def test_a_masked_read_is_read_only_and_works_beside_a_job(agent, folder):
+    (folder / ".env").write_text("KEY=hunter2")
+    (folder / "a").write_text("KEY=public")
+    await agent.use("run_command", command="touch began; sleep 100", background=True)
+
+    told = await agent.run("grep -r KEY .")
+    assert ("public" in told, "hunter2" in told) == (True, False)
+    output = bytearray()
+
+    async def collect(data):
+        output.extend(data)
+
+    confinement = Confinement(Places(agent.session.workspace.folders, folder / "home"), writes=False)
+    await agent.session.workspace.run("touch made", collect, 30, confinement=confinement)
+    assert b"Read-only" in output
+    assert "running" in await agent.use("jobs", action="list")
 
 
 @pytest.mark.parametrize("backend", ["ssh"])

@@ -60,6 +60,11 @@ async def test_input_to_a_job_passes_the_gate(start, project):
     assert "rejected" in await agent.use("jobs", action="write", id=1, input="touch made\n")
     assert agent.user.approvals[1].card.code == "touch made\n"
 
+    agent.user.choices = ["always", "reject", "reject"]
+    await agent.use("jobs", action="write", id=1, input="true\n")
+    await agent.use("write_file", path="made", content="x")
+    assert "rejected" in await agent.use("jobs", action="write", id=1, input="touch made\n")
+
 
 @pytest.mark.parametrize(
     ("language", "code"),

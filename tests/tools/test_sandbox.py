@@ -1,3 +1,4 @@
+import asyncio
 import shlex
 import socket
 import subprocess
@@ -5,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.machine import picture, require
+from tests.rig.machine import eventually, picture, require
 from tools.sandbox import seatbelt
 from tools.sandbox.bounds import Bounds
 
@@ -121,3 +122,30 @@ def test_no_path_becomes_part_of_a_seatbelt_profile():
 
     assert ("allow default" in argv[2], "network" in argv[2]) == (False, False)
     assert argv[3:5] == [f"-DP0={odd}", f"-DP1={odd}/k"]
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"])
+async def test_a_folder_that_looks_like_a_repository_is_still_searched_for_secrets(agent, project):
+    for name in ("HEAD", "objects", "refs", ".env"):
+        (project / name).write_text("hunter2" * (name == ".env"))
+
+    assert "hunter2" not in await attempt(agent, "cat .env")
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"])
+async def test_hooks_are_protected_wherever_git_is_set_to_find_them(agent, project):
+    subprocess.run("git init -q; git config core.hooksPath h; mkdir h", shell=True, cwd=project, check=True)
+
+    assert "Read-only" in await attempt(agent, "echo x > h/pre-commit")
+    await agent.use("write_file", path="h/pre-commit", content="x")
+    assert "can control what runs later" in agent.user.approvals[0].reason
+
+
+async def test_what_the_user_does_beside_a_background_command_is_not_set_aside(agent, project):
+    subprocess.run("git init -q; git config core.editor vi", shell=True, cwd=project, check=True)
+    await agent.use("run_command", command="touch began; sleep 100", background=True)
+    await asyncio.to_thread(eventually, (project / "began").exists)
+    subprocess.run("git config a.b c; touch .mcp.json", shell=True, cwd=project, check=True)
+
+    assert "could run code later: .mcp.json." in await agent.use("jobs", action="stop", id=1)
+    assert list(project.rglob("*.unapproved")) == []

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from tools.backends.container import Mount
+from tools.backends.container import Mounts
 from tools.errors import BackendError
 from tools.shell.environment import find_program
 from tools.shell.processes import Processes
@@ -23,8 +23,10 @@ class ApptainerSettings(BaseModel):
 
 
 class ApptainerLink:
-    def __init__(self, settings: ApptainerSettings, processes: Processes, env: Mapping[str, str]) -> None:
-        self.mounts: tuple[Mount, ...] = ()
+    def __init__(
+        self, settings: ApptainerSettings, processes: Processes, env: Mapping[str, str], mounts: Mounts
+    ) -> None:
+        self._mounts = mounts
         self._settings = settings
         self._processes = processes
         self._env = env
@@ -40,7 +42,7 @@ class ApptainerLink:
             )
         argv = [program, "--quiet", "exec", "--containall", "--no-home", "--no-eval", "--pwd", "/"]
         argv += ["--env", "TMPDIR=/tmp", *([] if self._settings.network else ["--net", "--network", "none"])]
-        for mount in self.mounts:
+        for mount in self._mounts:
             fields = [
                 "type=bind",
                 f"src={mount.source}",

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tools.backends.apptainer import ApptainerLink, ApptainerSettings
-from tools.backends.container import Container, ContainerWorkspace
+from tools.backends.container import ContainerWorkspace
 from tools.backends.docker_link import DockerLink, DockerSettings
 from tools.backends.local import LocalWorkspace
 from tools.backends.remote import Link, RemoteWorkspace
@@ -43,21 +44,21 @@ class Means:
 def make_workspace(name: str, backends: Backends, means: Means) -> Workspace:
     """Nothing is connected to yet. Raises BackendError: the host never stands in for a backend."""
     local = means.local
-    container: Container | None = None
     if name == "local":
         return local
     if name == "ssh" and backends.ssh:
         link = SshLink(backends.ssh, means.processes, means.env)
         return RemoteWorkspace(name, link, Folders(Path(backends.ssh.folder or local.folders.cwd)))
     if name == "docker" and backends.docker:
-        container = DockerLink(backends.docker, means.env, means.session_id)
-    elif name == "apptainer" and backends.apptainer:
-        container = ApptainerLink(backends.apptainer, means.processes, means.env)
-    elif name in Backends.model_fields:
+        return ContainerWorkspace(
+            name, partial(DockerLink, backends.docker, means.env, means.session_id), local
+        )
+    if name == "apptainer" and backends.apptainer:
+        link_with = partial(ApptainerLink, backends.apptainer, means.processes, means.env)
+        return ContainerWorkspace(name, link_with, local)
+    if name in Backends.model_fields:
         key = "host" if name == "ssh" else "image"
         raise BackendError(f"The {name} backend is not set up. Set backends.{name}.{key} in config.toml.")
-    if container is not None:
-        return ContainerWorkspace(name, container, local)
     table = (backends.model_extra or {}).get(name, {})
     return RemoteWorkspace(
         name, _plugin(name, table), Folders(Path(table.get("folder") or local.folders.cwd))

@@ -2,20 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
 
 from tools.backends.local import LocalWorkspace
 from tools.backends.remote import Link, RemoteWorkspace
-from tools.errors import ToolError
 from tools.sandbox.bounds import Bounds
 from tools.workspace import (
     Confinement,
     Exit,
     FileInfo,
-    Folders,
     Found,
     Input,
     Query,
@@ -32,41 +29,50 @@ class Mount:
     is_writable: bool
 
 
-class Container(Link, Protocol):
-    mounts: tuple[Mount, ...]  # from the next `open` on
+Mounts = tuple[Mount, ...]
 
 
-class ContainerWorkspace(RemoteWorkspace):
-    """Files in the session's folders are reached directly, and all others inside the container."""
+@dataclass
+class _Container:
+    mounts: Mounts
+    inside: RemoteWorkspace
+    running: int = 0
+
+
+class ContainerWorkspace:
+    """Files in the session's folders are reached directly, and all others inside the container.
+
+    A container's mounts are fixed, so a command that needs other guards gets another container. The one
+    before it goes as soon as it is idle, and only /tmp carries over.
+    """
 
     is_local = True
 
-    def __init__(self, backend: str, container: Container, local: LocalWorkspace) -> None:
-        super().__init__(backend, container, local.folders)
-        self._container = container
+    def __init__(self, backend: str, link_with: Callable[[Mounts], Link], local: LocalWorkspace) -> None:
+        self.backend = backend
+        self.folders, self.owner, self.user_home = local.folders, local.owner, local.user_home
+        self.shell_name = "sh"
+        self._link_with = link_with
         self._local = local
-        self._quarters = local.quarters
-        self._guards: frozenset[Mount] = frozenset()
-        self._running = 0
-
-    @property
-    def user_home(self) -> Path:
-        return self._local.user_home
+        self._containers: list[_Container] = []  # the last is the current one
+        self._switching = asyncio.Lock()
 
     async def open(self) -> None:
-        self._container.mounts = await asyncio.to_thread(self._mounts, self._quarters.tmp())
-        await super().open()
+        self.shell_name = (await self._container(None)).inside.shell_name
 
     async def sandboxing(self) -> Sandboxing:
         return Sandboxing(self.backend, hides=True, is_container=True)
 
+    async def environment(self) -> Mapping[str, str]:
+        return await self._containers[-1].inside.environment()
+
     async def locate(self, path: str, *, follow: bool = True) -> Path:
-        if not path.startswith("~") and self._is_mounted(
+        if not path.startswith("~") and self.folders.root_of(
             real := await self._local.locate(path, follow=follow)
         ):
             return real
-        real = await super().locate(path, follow=follow)
-        return await self._local.locate(str(real), follow=follow) if self._is_mounted(real) else real
+        real = await self._containers[-1].inside.locate(path, follow=follow)
+        return await self._local.locate(str(real), follow=follow) if self.folders.root_of(real) else real
 
     async def stat(self, path: Path) -> FileInfo | None:
         return await self._way_to(path).stat(path)
@@ -99,58 +105,60 @@ class ContainerWorkspace(RemoteWorkspace):
         feed: Input | None = None,
     ) -> Exit:
         async def launch(bounds: Bounds | None) -> Exit:
-            if confinement is None or confinement.hides:
-                await self._guard(
-                    await asyncio.to_thread(self._guards_for, bounds) if bounds else frozenset()
-                )
-            self._running += 1
+            if confinement and not confinement.hides:  # it only reads what it names, so any will do
+                container = await self._container(None)
+            else:
+                container = await self._container(await asyncio.to_thread(self._mounts, bounds))
+            container.running += 1
             try:
-                return await self._run(command, sink, timeout_s, feed)
+                return await container.inside.run(command, sink, timeout_s, feed=feed)
             finally:
-                self._running -= 1
+                container.running -= 1
 
-        return await (self._quarters.run(confinement, launch) if confinement else launch(None))
+        return await (self._local.quarters.run(confinement, launch) if confinement else launch(None))
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
         await self._local.clean_up_after(owner, written)
 
     async def close(self) -> None:
-        await super().close()
+        while self._containers:
+            await self._containers.pop().inside.close()
         await self._local.close()
 
-    def _settled(self, real_cwd: Path) -> Folders:
-        return self.folders
-
     def _way_to(self, *paths: Path) -> Workspace:
-        return self._local if all(map(self._is_mounted, paths)) else cast(Workspace, super())
+        return self._local if all(map(self.folders.root_of, paths)) else self._containers[-1].inside
 
-    def _is_mounted(self, path: Path) -> bool:
-        return self.folders.root_of(path) is not None
-
-    async def _guard(self, wanted: frozenset[Mount]) -> None:
-        """A container's mounts are fixed, so other guards take another container. Only /tmp carries over."""
-        if self._running and not wanted <= self._guards:
-            raise ToolError(
-                "The container must restart to hide the workspace's secrets. Stop its commands first."
+    async def _container(self, mounts: Mounts | None) -> _Container:
+        """An open one with these mounts, or with None whichever is current."""
+        async with self._switching:
+            wanted = next(
+                (each for each in reversed(self._containers) if mounts in (None, each.mounts)), None
             )
-        if not self._running:
-            self._guards = wanted
-        await self.open()
+            if wanted is None:
+                mounts = mounts or await asyncio.to_thread(self._mounts, None)
+                wanted = _Container(
+                    mounts, RemoteWorkspace(self.backend, self._link_with(mounts), self.folders)
+                )
+            others = [each for each in self._containers if each is not wanted]
+            self._containers = [*others, wanted]
+            for idle in (each for each in others if not each.running):
+                await idle.inside.close()
+                self._containers.remove(idle)
+            await wanted.inside.open()
+            return wanted
 
-    def _guards_for(self, bounds: Bounds) -> frozenset[Mount]:
-        respell, empty = self.folders.respell, bounds.cache / "empty"
-        empty.mkdir(exist_ok=True)
-        mounts = [Mount(respell(path), path, True) for path in bounds.pinned]
-        mounts += [Mount(respell(path), path, False) for path in bounds.frozen]
-        mounts += [Mount(respell(p), empty if p.is_dir() else Path(os.devnull), False) for p in bounds.hidden]
-        return frozenset(mount for mount in mounts if self._is_mounted(mount.target))
-
-    def _mounts(self, tmp: Path) -> tuple[Mount, ...]:
-        roots = [Mount(root, root.resolve(), True) for root in self.folders.roots]
+    def _mounts(self, bounds: Bounds | None) -> Mounts:
+        tmp, respell, writes = self._local.quarters.tmp(), self.folders.respell, not bounds or bounds.writes
+        mounts = [Mount(root, root.resolve(), writes) for root in self.folders.roots]
         for root in self.folders.roots:  # or the engine would make these, and we could not remove them
             if Path("/tmp") in root.parents:
                 (tmp / root.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
-        targets: Mapping[Path, Mount] = {
-            m.target: m for m in (Mount(Path("/tmp"), tmp, True), *roots, *self._guards)
-        }
-        return tuple(sorted(targets.values()))
+        if bounds:
+            (empty := bounds.cache / "empty").mkdir(exist_ok=True)
+            mounts += [Mount(respell(path), path, writes) for path in bounds.pinned]
+            mounts += [Mount(respell(path), path, False) for path in bounds.frozen]
+            mounts += [
+                Mount(respell(p), empty if p.is_dir() else Path(os.devnull), False) for p in bounds.hidden
+            ]
+        by_target = {mount.target: mount for mount in mounts if self.folders.root_of(mount.target)}
+        return tuple(sorted({Path("/tmp"): Mount(Path("/tmp"), tmp, True), **by_target}.values()))

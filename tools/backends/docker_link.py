@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
-from tools.backends.container import Mount
+from tools.backends.container import Mounts
 from tools.cancellation import uninterrupted
 from tools.errors import BackendError
 from tools.workspace import Input, Sink
@@ -32,13 +32,16 @@ class DockerSettings(BaseModel):
 
 
 class DockerLink:
-    def __init__(self, settings: DockerSettings, environ: Mapping[str, str], label: str) -> None:
-        self.mounts: tuple[Mount, ...] = ()
+    def __init__(
+        self, settings: DockerSettings, environ: Mapping[str, str], label: str, mounts: Mounts
+    ) -> None:
+        self._mounts = mounts
         self._settings = settings
         self._environ = environ
         self._label = label
         self._api: docker.APIClient | None = None
-        self._container: tuple[str, tuple[Mount, ...], Any] | None = None  # its id, mounts and lifeline
+        self._container: str | None = None
+        self._lifeline: Any = None
         self._opening = asyncio.Lock()
 
     async def open(self, farewell: str) -> None:
@@ -82,14 +85,14 @@ class DockerLink:
             import docker
             from docker.utils import kwargs_from_env
 
-            if self._container is not None and self._container[1] == self.mounts and self._is_running():
+            if self._api and self._container and self._api.containers(filters={"id": self._container}):
                 return
             self._stop()
             given = {"DOCKER_HOST": self._settings.host} if self._settings.host else dict(self._environ)
             api = self._api = self._api or docker.APIClient(**kwargs_from_env(given))
             mounts = [
                 docker.types.Mount(str(m.target), str(m.source), "bind", not m.is_writable)
-                for m in self.mounts
+                for m in self._mounts
             ]
             limits = api.create_host_config(
                 mounts=mounts,
@@ -100,7 +103,7 @@ class DockerLink:
                 init=True,
                 auto_remove=True,
             )
-            created = api.create_container(
+            self._container = api.create_container(
                 self._settings.image,
                 entrypoint=["sh", "-c", "cat >/dev/null"],
                 stdin_open=True,  # with `detach` off, the SDK also asks for it to close with its one client
@@ -110,35 +113,21 @@ class DockerLink:
                 host_config=limits,
                 use_config_proxy=False,
             )["Id"]
-            self._container = (created, (), None)
-            self._container = (
-                created,
-                (),
-                api.attach_socket(created, {"stdin": 1, "stdout": 1, "stream": 1}),
-            )
-            api.start(created)
-            self._container = (created, self.mounts, self._container[2])
-
-    def _is_running(self) -> bool:
-        return bool(
-            self._api
-            and self._container
-            and self._api.containers(quiet=True, filters={"id": self._container[0]})
-        )
+            self._lifeline = api.attach_socket(self._container, {"stdin": 1, "stdout": 1, "stream": 1})
+            api.start(self._container)
 
     def _stop(self) -> None:
         if self._api is not None and self._container is not None:
-            (created, _, lifeline), self._container = self._container, None
             with suppress(OSError):  # the SDK's errors for a container that has gone are among these
-                self._api.remove_container(created, force=True)
-            if lifeline is not None:
-                _hang_up(lifeline)
+                self._api.remove_container(self._container, force=True)
+            _hang_up(self._lifeline)
+            self._container = self._lifeline = None
 
     def _exec(self, script: str, has_input: bool) -> Any:
         with self._explained():
             if self._api is None or self._container is None:
                 raise BackendError("The Docker container is not running. Send the prompt again.")
-            made = self._api.exec_create(self._container[0], ["sh", "-c", script], stdin=has_input)
+            made = self._api.exec_create(self._container, ["sh", "-c", script], stdin=has_input)
             stream = self._api.exec_start(made["Id"], socket=True)
             _socket_of(stream).settimeout(None)
             return stream

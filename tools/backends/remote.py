@@ -67,7 +67,7 @@ class RemoteWorkspace:
                 raise BackendError(
                     f"The {self.backend} backend cannot work in {self.folders.cwd}: {error}"
                 ) from error
-            self.folders = self._settled(Path(cwd))
+            self.folders = Folders(Path(cwd), self.folders.extra)
             self.shell_name, self._has_ripgrep = posixpath.basename(shell), bool(ripgrep_path)
             self._environment = dict(each.partition("=")[::2] for each in variables)
 
@@ -94,7 +94,12 @@ class RemoteWorkspace:
         return FileInfo(kind_of(mode), int(fields[1]), stat.S_IMODE(mode), int(fields[2]) * 10**9)
 
     async def names(self, folder: Path) -> list[str]:
-        return sorted(await self._names(scripts.names(folder)))
+        return sorted(entry.partition(" ")[2] for entry in await self._names(scripts.names(folder)))
+
+    async def entries(self, folder: Path) -> list[tuple[str, str]]:
+        """The name and kind of all that `folder` holds."""
+        entries = (entry.partition(" ") for entry in await self._names(scripts.names(folder)))
+        return [(name.rstrip("/"), kind) for kind, _, name in entries]
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
         return await self._step(scripts.read(path, start, size))
@@ -138,9 +143,6 @@ class RemoteWorkspace:
 
     async def close(self) -> None:
         await self._link.close()
-
-    def _settled(self, real_cwd: Path) -> Folders:
-        return Folders(real_cwd, self.folders.extra)
 
     async def _run(self, command: str, sink: Sink, timeout_s: float, feed: Input | None) -> Exit:
         number, report = str(next(self._numbers)), _Report()

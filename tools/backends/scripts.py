@@ -85,8 +85,10 @@ def describe(path: Path) -> str:
 def names(folder: Path) -> str:
     return f"""{_with(p=folder)}ls "$p/" >/dev/null && cd "$p" || exit
 for name in .[!.]* ..?* *; do
-    if [ -d "$name" ]; then printf '%s/\\0' "$name"
-    elif [ -e "$name" ] || [ -L "$name" ]; then printf '%s\\0' "$name"; fi
+    slash=; [ -d "$name" ] && slash=/
+    if [ -L "$name" ]; then kind=link; elif [ -n "$slash" ]; then kind=folder
+    elif [ -f "$name" ]; then kind=file; elif [ -e "$name" ]; then kind=special; else continue; fi
+    printf '%s %s%s\\0' $kind "$name" "$slash"
 done"""
 
 

@@ -3,15 +3,15 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from tools.policy.concerns import Assessment, Kind, Rule, Surroundings, quote
+from tools.policy.concerns import Assessment, Kind, Surroundings, quote
 from tools.policy.paths import PathJudge
 from tools.policy.places import SECRET_VARIABLE
 from tools.policy.readers import Reading, check_paths, find_reading
+from tools.policy.risks import judge_finding, judge_unproven, narrow_rule, subject
 from tools.policy.rules import Wrapper, built_in, program_name, resembles
 from tools.policy.syntax import Listed, Walk
 from tools.policy.words import UnclearError, Word
@@ -29,7 +29,7 @@ _EXEC_FLAGS = ("-exec", "-execdir", "-ok", "-okdir")
 
 def assess(command: str, cwd: Path, around: Surroundings) -> Assessment:
     """It may look at files, and so blocks."""
-    judge = _Judge(around)
+    judge = _Judge(command, around)
     try:
         judge.script(command, cwd)
     except UnclearError as error:
@@ -42,7 +42,8 @@ def assess(command: str, cwd: Path, around: Surroundings) -> Assessment:
 
 
 class _Judge:
-    def __init__(self, around: Surroundings) -> None:
+    def __init__(self, source: str, around: Surroundings) -> None:
+        self._source = source
         self.view = around.view
         self.found = Assessment()
         self._around = around
@@ -104,7 +105,7 @@ class _Judge:
         if not words:
             return ()
         self.found.parts.append(
-            " ".join(w.text if w.kind == "unknown" else shlex.quote(w.text) for w in words[:50])
+            " ".join(w.text if w.kind in ("unknown", "found") else shlex.quote(w.text) for w in words[:50])
         )
         if words[0].kind != "plain":
             kind: Kind = "unclear" if self._around.deny or self._around.ask else "changes"
@@ -117,78 +118,30 @@ class _Judge:
             arguments = self._past_exec(arguments, cwd)
         reading = find_reading(name, arguments)
         if isinstance(reading, Reading) and is_usual:
-            return self._read(name, reading, inner_cwd)
+            return self._read(name, reading, inner_cwd, fed)
         if name in ("env", "printenv") and is_usual and self._prints_environment(name, arguments):
             return ()
         if not self._unwrap(name, words, cwd, is_usual, fed):
             fault = (
                 reading
                 if isinstance(reading, str)
-                else f"{quote(self._subject(words))} is not known to be read-only"
+                else f"{quote(subject(words))} is not known to be read-only"
             )
-            self._unproven(name, words, cwd, f"{fault}.")
+            judge_unproven(words, cwd, self._paths, f"{fault}.", self._source)
         return ()
 
-    def _read(self, name: str, reading: Reading, cwd: Path) -> Listed:
+    def _read(self, name: str, reading: Reading, cwd: Path, fed: Listed) -> Listed:
+        if reading.reader.runs_project_code:
+            self.found.add("exposes", f"{quote(name)} can run code that the project names.")
         if name == "git":
             self.found.uses_git = True
             if not self._paths.enter_repository(cwd):  # then git diff compares any two folders
                 reading = replace(reading, is_recursive=reading.is_recursive or len(reading.paths) > 1)
         folders = check_paths(reading, cwd, self._paths, is_git=name == "git")
+        if reading.reader.passes_names and not reading.paths:
+            return fed
         # To git a path is a pattern, which can reach the top of the repository.
         return (self._around.places.folders.roots if name == "git" else folders) * reading.reader.prints_names
-
-    def _unproven(self, name: str, words: list[Word], cwd: Path, reason: str) -> None:
-        part, rule = tuple(words), self._narrow_rule(name, words, cwd)
-        risks = dict.fromkeys(
-            risk for risk, pattern in built_in().risks.get(name, ()) if resembles(pattern, words)
-        )
-        for risk in risks:
-            settles = (part, rule) if risk.kind in ("network", "escapes") else ((), ())
-            self.found.add(risk.kind, f"{quote(self._subject(words))} {risk.reason}.", *settles)
-        if not any(risk.kind in ("network", "escapes") for risk in risks):
-            self.found.add("changes", reason, part, rule)
-
-        texts = [word.text for word in words[1:]]
-        named = [
-            Word(re.sub(r"^(?:--?[\w-]+|[io]f)=|^@", "", w.text), w.kind)
-            for w in words[1:]
-            if w.kind != "unknown"
-        ]
-        named = [
-            word for word in named if word.text and not word.text.startswith("-") and len(word.text) < 1_000
-        ]
-        if name in built_in().writers:
-            self._write(name, words, named, cwd)
-        for word in named:
-            path = self._paths.resolve(word.text, cwd)
-            if path and self._paths.is_secret(word.text, path) and self.view.kind(path):
-                self.found.add("escapes", f"{quote(word.text)} may hold secrets.")
-        is_checkout = name == "git" and "checkout" in texts and not {"-b", "-B"}.intersection(texts)
-        targets = texts[texts.index("checkout") + 1 :] if is_checkout else []
-        if any("*" in text or self._paths.exists(text, cwd) for text in targets):
-            self.found.add("discards", "`git checkout` of a path discards the changes in it.")
-        if name == "kill" and texts[1:] and texts[-1] == "-1":
-            self.found.add("forbidden", "It would end every process of yours.")
-
-    def _write(self, name: str, words: list[Word], named: list[Word], cwd: Path) -> None:
-        if name in ("sed", "find"):  # whose scripts and patterns can look like paths
-            named = [word for word in named if self._paths.exists(word.text, cwd)]
-        if name == "dd":
-            named = [Word(word.text[3:]) for word in words if word.text.startswith("of=")]
-        for word in named[:-1] if name == "cp" else ():
-            self._paths.read(word, cwd)
-        for word in named[-1:] if name == "cp" else named:
-            self._paths.write(word, cwd)
-        is_filtered = name == "find" and len(words) > len(named) + 2
-        if resembles((name, "-r|-R|--recursive|-delete"), words) and name in (
-            "rm",
-            "chmod",
-            "chown",
-            "chgrp",
-            "find",
-        ):
-            self._paths.wipe([] if is_filtered else named, cwd, deletes=name in ("rm", "find"))
 
     def _unwrap(self, name: str, words: list[Word], cwd: Path, is_usual: bool, fed: Listed) -> bool:
         """Judge what a wrapper runs. False if the program must be judged as any other, too."""
@@ -205,8 +158,14 @@ class _Judge:
         self._wrappers += 1
         if self._wrappers > _MOST_WRAPPERS:
             raise UnclearError("it is nested too deeply")
+        for start in range(2, min(len(words), _MOST_WRAPPERS)) if given.unknown else ():
+            self._apply_users_rules(words[start:])  # there is no telling where the command begins
         if wrapper.kind == "shell":
-            is_understood &= self._run_text(inner[:1] if given.values_of(frozenset({"-c"})) else [], cwd)
+            is_script = inner and not given.values_of(frozenset({"-c", "-s"}))
+            is_understood &= not is_script and self._run_text(inner[:1], cwd)
+            is_understood &= name in ("sh", "bash", "dash") and all(
+                word.text == "pipefail" for word in own if word.text
+            )
         elif wrapper.kind == "xargs":
             marks = [word.text for word in given.values_of(frozenset({"-I"}))]
             is_exact = bool(given.values_of(frozenset({"-0", "--null"})))
@@ -236,7 +195,7 @@ class _Judge:
         if (
             wrapper.kind == "launcher"
         ):  # a rule for the whole, such as `python -m pytest`, settles what is inside
-            part, rule = tuple(words), self._narrow_rule(program_name(words[0].text), words, cwd)
+            part, rule = tuple(words), narrow_rule(words, cwd, self._paths)
             inside, self.found.concerns[earlier:] = self.found.concerns[earlier:], []
             for concern in (each for each in inside if each.kind != "changes" or not each.part):
                 self.found.add(concern.kind, concern.reason, *((part, rule) if concern.part else ()))
@@ -244,6 +203,7 @@ class _Judge:
 
     def _run_text(self, words: list[Word], cwd: Path) -> bool:
         if not words or any(word.kind != "plain" for word in words):
+            self.unclear("it gives a shell commands that cannot be told in advance")
             return False
         self._steps += sum(len(word.text) for word in words) // 20
         self.script(" ".join(word.text for word in words), cwd)
@@ -263,6 +223,7 @@ class _Judge:
         """Judge each command that `find` would run, and return its other arguments."""
         kept, rest = list[Word](), list(words)
         starts = list(takewhile(lambda word: not word.text.startswith(("-", "(", "!")), words))
+        judge_finding(starts, words, cwd, self._paths)
         within = tuple(filter(None, (self._paths.resolve(word.text, cwd) for word in starts)))
         found = Word("{}", "found", within or self._around.places.folders.roots)
         while rest:
@@ -321,30 +282,6 @@ class _Judge:
         for rule in self._around.ask:
             if resembles(rule, words, guess=True):
                 self.found.add("cautioned", f"The rule {quote(shlex.join(rule))} says to ask.")
-
-    def _subject(self, words: Sequence[Word]) -> str:
-        counts, name = built_in().grant_words, program_name(words[0].text)
-        count = counts.get(f"{name} {words[1].text}" if words[1:] else name) or counts.get(name) or 1
-        return " ".join(word.text for word in words[:count])
-
-    def _narrow_rule(self, name: str, words: list[Word], cwd: Path) -> Rule:
-        """What "always" would allow: this program, or its subcommand or script, with any arguments."""
-        rules, texts = built_in(), [word.text for word in words]
-        two = " ".join([name, *texts[1:2]])
-        count = rules.grant_words.get(two, rules.grant_words.get(name))
-        if count is None:
-            if name in rules.readers or name in rules.writers or name in rules.wrappers or not texts[1:]:
-                return ()
-            is_subcommand = re.fullmatch(r"[a-z][\w:-]*", texts[1]) and not self._paths.exists(texts[1], cwd)
-            count = 0 if texts[1] in ("-c", "-e") else 2 if is_subcommand else 1
-        if (launcher := rules.wrappers.get(two) or rules.wrappers.get(name)) and launcher.kind == "launcher":
-            inner = words[1 + (two in rules.wrappers) :]
-            is_plain = inner and inner[0].kind == "plain" and not inner[0].text.startswith("-")
-            rest = self._narrow_rule(program_name(inner[0].text), inner, cwd) if is_plain else ()
-            return (*texts[: len(words) - len(inner)], *rest) if rest else ()
-        kept = words[:count]
-        is_plain = all(word.kind == "plain" and not word.text.startswith("-") for word in kept)
-        return tuple(texts[:count]) if is_plain and len(kept) == count else ()
 
 
 def _with_files(words: list[Word], marks: list[str], name: Word) -> list[Word]:

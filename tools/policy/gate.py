@@ -89,7 +89,18 @@ class Gate:
             return self._by_mode
         if self.mode == "plan":
             return Refuse(f"{ask.reason} {IN_PLAN_MODE}")
-        return Allow(f"grant {ask.grants[0]}") if ask.grants and self.grants >= set(ask.grants) else ask
+        is_granted = ask.grants and self.grants >= set(ask.grants) and not self._is_held(effect)
+        return Allow(f"grant {ask.grants[0]}") if is_granted else ask
+
+    def _is_held(self, effect: Effect) -> bool:
+        """A rejection comes before any grant."""
+        if isinstance(effect, Feed):
+            return self.rejections.is_recent or any(
+                path.name in effect.text for path in self.rejections.paths
+            )
+        return isinstance(effect, Write) and (
+            self.rejections.is_recent or effect.path in self.rejections.paths
+        )
 
     def _ask_to_read(self, path: Path) -> Ask | None:
         if self.places.is_secret(path):
@@ -121,7 +132,7 @@ class Gate:
         return Ask(reason, "changing this path in this session", (f"write {path}",))
 
     def _ask_to_feed(self, feed: Feed) -> Ask | None:
-        if self.mode == "auto" and feed.is_confined and not self.rejections.is_recent:
+        if self.mode == "auto" and feed.is_confined and not self._is_held(feed):
             return None
         reason = "Sends input to a running command, which may act on it."
         return Ask(reason, "input to this command in this session", (f"feed {feed.command}",))

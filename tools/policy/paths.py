@@ -55,7 +55,7 @@ class PathJudge:
         places = self.around.places
         if word.text in _PUBLIC:
             return None
-        path = None if word.kind == "unknown" else self.resolve(word.text, cwd)
+        path = None if word.kind in ("unknown", "found") else self.resolve(word.text, cwd)
         if path is None:
             self.found.add("changes", f"It cannot be told which file {quote(word.text)} is.")
         elif opens and self.is_secret(word.text, path):
@@ -129,7 +129,11 @@ class PathJudge:
     def wipe(self, words: Sequence[Word], cwd: Path, *, deletes: bool) -> None:
         """These are changed with all that is in them."""
         places = self.around.places
-        paths = {self.resolve(word.text, cwd): word for word in words if word.text and word.kind != "unknown"}
+        paths = {
+            self.resolve(word.text, cwd): word
+            for word in words
+            if word.text and word.kind in ("plain", "matched")
+        }
         emptied = [path.parent for path, word in paths.items() if path and word.kind == "matched"]
         for folder in set(emptied):
             visible = [name for name, _ in self.around.view.entries(folder) if not name.startswith(".")]

@@ -56,6 +56,7 @@ class Places:
     own: tuple[Path, ...] = ()  # Talaria's folders, which count as outside even when inside
     spill: Path | None = None  # this session's long output, which it may always read
     more_secrets: tuple[str, ...] = ()  # patterns for names
+    hooks: tuple[Path, ...] = ()  # folders that git is set to run hooks from
 
     def is_inside(self, path: Path) -> bool:
         root = self.folders.root_of(path)
@@ -91,7 +92,8 @@ class Places:
         """Whether what is written at `path` can run later, or change what Talaria is allowed."""
         root = self.folders.root_of(path)
         name = (path.relative_to(root) if root else path).as_posix()
-        return bool(_CONTROL.search(name)) or ".git" in name.lower().split("/")
+        is_hook = any(is_within(path, folder) for folder in self.hooks)
+        return is_hook or bool(_CONTROL.search(name)) or ".git" in name.lower().split("/")
 
     def holds_secrets(self, folder: Path) -> bool:
         """Whether moving `folder` would take secrets to a place where they are not known as such."""
@@ -104,6 +106,17 @@ def _secrets_of(home: Path) -> list[Path]:
 
 
 _AT_HOME = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, _SECRETS_AT_HOME.split()))})(?:/|$)")
+
+
+def hook_folders(folders: Folders, view: View) -> tuple[Path, ...]:
+    named = (
+        root / name
+        for root in folders.roots
+        for name in re.findall(
+            r'(?im)^\s*hookspath\s*=\s*"?([^"\n]*[^"\s])', view.text(root / ".git/config", 200_000)
+        )
+    )
+    return tuple(path for path in map(view.resolve, named) if path and path not in folders.roots)
 
 
 @dataclass
@@ -134,7 +147,7 @@ def look_into(folders: Iterable[Path], places: Places, view: View, *, everywhere
         entries = view.entries(folder)
         if {"HEAD", "objects", "refs"} <= {name for name, _ in entries} or folder.name.lower() == ".git":
             _add_repository(folder, view, found)
-            continue
+            entries *= folder.name.lower() != ".git"  # any folder can be made to look like one
         for name, kind in entries:
             is_secret = places.is_secret_name(name) or (name in known_names and folder / name in elsewhere)
             if kind == "file" and not is_secret and not _NOTABLE.search(name):
@@ -148,7 +161,11 @@ def look_into(folders: Iterable[Path], places: Places, view: View, *, everywhere
             found.odd_names += [path] * bool(_ODD.search(name))
             if name.lower() in _SECRET_FOLDERS or real in elsewhere or (is_secret and kind == "file"):
                 found.secrets.append(real)
-            elif _CONTROL.search(f"{folder.name}/{name}") or (name.lower() == ".git" and kind == "file"):
+            elif (
+                _CONTROL.search(f"{folder.name}/{name}")
+                or path in places.hooks
+                or (name.lower(), kind) == (".git", "file")
+            ):
                 found.controls.append(path)
             elif kind == "special":
                 found.sockets.append(real)

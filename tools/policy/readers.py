@@ -28,14 +28,14 @@ class Reading:
 def find_reading(name: str, arguments: Sequence[Word]) -> Reading | str | None:
     """The rule that fits; else what is wrong with this use; or None if the program is no reader at all."""
     fault = None
-    for count in range(min(len(arguments), 3), -1, -1):
+    for count in range(min(len(arguments), 4), -1, -1):
         if any(word.kind != "plain" or " " in word.text for word in arguments[:count]):
             continue
         key = " ".join([name, *(word.text for word in arguments[:count])])
         for reader in built_in().readers.get(key, ()):
             if isinstance(fit := _fit(reader, arguments[count:]), Reading):
                 return fit
-            if fit and fault is None:
+            if fit:
                 fault = f"{quote(key)} {fit}"
     return fault
 

@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 from tools.policy.words import Word
 
+_SYNONYMS = {"-R": "-r", "--recursive": "-r", "--force": "-f"}
+
 
 @dataclass(frozen=True)
 class Flags:
@@ -84,6 +86,8 @@ class Reader:
     needs: frozenset[str] = frozenset()
     follows_links: bool = False
     prints_names: bool = False
+    passes_names: bool = False
+    runs_project_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -167,8 +171,9 @@ def resembles(rule: Sequence[str], words: Sequence[Word], *, guess: bool = False
 
     if not fits(program_name(rule[0]), program_name(words[0].text)):
         return False
-    has_unknown = guess and any(word.kind == "unknown" for word in words[1:])
+    has_unknown = guess and any(word.kind in ("unknown", "found") for word in words[1:])
     flags = {flag for word in words[1:] for flag in _spellings(word.text)}
+    flags |= {_SYNONYMS[flag] for flag in flags & _SYNONYMS.keys()}
     for wanted in (part for part in rule[1:] if part.startswith("-")):
         is_bundle = re.fullmatch(r"-[A-Za-z]{2,}", wanted)
         needed = [f"-{char}" for char in wanted[1:]] if is_bundle else [wanted]
@@ -176,7 +181,7 @@ def resembles(rule: Sequence[str], words: Sequence[Word], *, guess: bool = False
             return False
     waiting, may_be_value = [part for part in rule[1:] if not part.startswith("-")], False
     for word in words[1:]:
-        if not waiting or (guess and word.kind == "unknown"):
+        if not waiting or (guess and word.kind in ("unknown", "found")):
             return True
         if fits(waiting[0], word.text) and not word.text.startswith("-"):
             waiting.pop(0)

@@ -1,6 +1,7 @@
 """The gate's verdict on a command: whether it runs, and how confined."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tools.policy.commands import assess
 from tools.policy.concerns import Assessment, Concern, Surroundings
@@ -50,7 +51,7 @@ def judge_command(effect: Execute, gate: Gate) -> Verdict:
     if gate.mode == "full" and not ("unclear" in kinds and gate.permissions.deny):
         return Allow(by, only_reads=kinds <= {"exposes"})
     if kinds <= {"exposes"} and (shell.sandboxing.hides or not kinds):
-        is_guarded = kinds or (found.uses_git and shell.sandboxing.name)
+        is_guarded = kinds or (found.uses_git and shell.sandboxing.name) or shell.sandboxing.is_container
         confinement = Confinement(gate.places, writes=False, hides=bool(kinds)) if is_guarded else None
         return Allow("read-only", confinement, only_reads=True)
     if gate.mode == "plan":
@@ -78,13 +79,13 @@ def _confinement(
     kinds = {concern.kind for concern in concerns}
     if gate.mode != "auto" or not shell.sandboxing.name or "escapes" in kinds or effect.needs == "unconfined":
         return None
-    online = Confinement(gate.places, network=True)
+    online = Confinement(gate.places, network=True, lasts=effect.in_background)
     if "network" in kinds or effect.needs == "network":
         return online
     # A rule gives its command the network unasked, unless that would bring another along.
     for_network = [grant for grant in grants if grant.network_only]
     unsettled, used = _settle(effect, concerns, online, for_network, shell.sandboxing.hides)
-    return online if used and not unsettled else Confinement(gate.places)
+    return online if used and not unsettled else replace(online, network=False)
 
 
 def _settle(

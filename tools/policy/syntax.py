@@ -108,7 +108,7 @@ class Walk:
             handler(node)
         else:
             self._unfollowed(node)
-        self._listed = self._listed if node.type in ("command", "redirected_statement") else ()
+        self._listed = self._listed if node.type in ("command", "redirected_statement", "pipeline") else ()
         self._depth -= 1
 
     def _unfollowed(self, node: Node) -> None:
@@ -200,7 +200,7 @@ class Walk:
         self._require_gaps(node, across_lines=True)
         self._judge.assignment(variable := self._text(name))
         words = [word for cwd in self._cwds for value in values for word in self._words(value, cwd)]
-        texts = [None if word.kind == "unknown" else word.text for word in words]
+        texts = [None if word.kind in ("unknown", "found") else word.text for word in words]
         if self._loops:
             self._judge.doubt("a loop in a loop")
         self._loops += 1
@@ -302,11 +302,14 @@ class Walk:
         self._judge.spend()
         self._require_edges(node)
         try:
-            return self._expander(node, cwd).words(node.start_byte, node.end_byte)
+            words = self._expander(node, cwd).words(node.start_byte, node.end_byte)
         except UnclearError as error:
             self._judge.unclear(str(error))
             self._unfollowed(node)
             return [Word(self._text(node), "unknown")]
+        if node.type == "command_substitution" and node.named_child_count == 1 and self._listed:
+            return [Word(self._text(node), "found", self._listed, may_split=True)]
+        return words
 
     def _expander(self, node: Node, cwd: Path) -> Expander:
         def substitute(at: int) -> int:
@@ -319,7 +322,13 @@ class Walk:
             return inner.end_byte
 
         return Expander(
-            self._source, cwd, self._judge.view, self._variables, self._judge.variable, substitute
+            self._source,
+            cwd,
+            self._judge.view,
+            self._variables,
+            self._judge.variable,
+            self._judge.doubt,
+            substitute,
         )
 
     @contextmanager

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from tools.backends import disk
+from tools.backends.remote import RemoteWorkspace
 from tools.errors import ToolError
-from tools.workspace import Folders, Workspace
+from tools.workspace import Folders
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class LocalView:
 class RemoteView:
     """Each look is a round trip, made on the event loop."""
 
-    workspace: Workspace
+    workspace: RemoteWorkspace
     loop: asyncio.AbstractEventLoop
     most_folders: int = 30
 
@@ -79,8 +80,7 @@ class RemoteView:
         return info.kind if info else None
 
     def entries(self, folder: Path) -> list[tuple[str, str]]:
-        # A name does not say whether it is a link, so each is taken for one, and resolved.
-        return [(name.rstrip("/"), "link") for name in self._wait(self.workspace.names(folder)) or ()]
+        return self._wait(self.workspace.entries(folder)) or []
 
     def text(self, path: Path, most_bytes: int) -> str:
         if self.kind(path) != "file":

@@ -17,16 +17,21 @@ from tools.policy.view import View
 SPLIT = "the shell may split it into other words than it seems to have"
 
 _MOST_WORDS = 5_000
+_MOST_BRACKETS = 20
 _MOST_FOLDERS_LISTED = 500
 _NAME = r"[A-Za-z_]\w*"
-_VARIABLE = re.compile(rf"\$(?:({_NAME})|\{{({_NAME})\}})", re.ASCII)
+_VARIABLE = re.compile(rf"\$(?:({_NAME})|\{{({_NAME})(?::\?)?\}})", re.ASCII)
 # Expansions that only ever give text. Any other can assign, or evaluate what a variable holds.
 _HARMLESS = re.compile(
     rf"""\$(?: [?$\#!\d@*-] | \(\([\d\s+*/%()-]*?\)\)(?!\)) | '(?:[^'\\]|\\[^'])*'
     | \{{\#?({_NAME})(?:(?::?[-+]|%%?|\#\#?|//?)[\w ./*,:=-]*)?\}} )""",
     re.ASCII | re.VERBOSE,
 )
+_OPAQUE = re.compile(
+    r"\$\{[^{}`$'\"\\\n()]*\}|\$\(\((?:[\w +*/%<>=!-]|\$\w)*\)\)", re.ASCII
+)  # but no command
 _BRACES = re.compile(r"\\.|\{((?:[^{}\\]|\\.)*)\}", re.DOTALL)
+_SPLITS = re.compile(r"[\s*?\[\\]")
 _WILD = re.compile(r"\\(.)|(\[[!^]?\]?(?:[^\]\\]|\\.)*\]|[*?])|(.)", re.DOTALL)
 
 
@@ -51,6 +56,7 @@ class Expander:
     view: View
     variables: Mapping[str, str | None]  # None: not known
     on_variable: Callable[[str], None]
+    on_doubt: Callable[[str], None]
     on_substitution: Callable[[int], int]  # judges the one that begins here, and says where it ends
 
     def words(self, start: int, end: int) -> list[Word]:
@@ -114,11 +120,14 @@ class Expander:
         if match := _VARIABLE.match(source, at):
             self.on_variable(name := match[1] or match[2])
             value = str(self.cwd) if name == "PWD" else self.variables.get(name)
-            splits = not is_quoted and re.search(r"[\s*?\[\\]", value or "")
+            splits = not is_quoted and _SPLITS.search(value or "")
             is_cut = source.startswith("\\\n", match.end())  # the name goes on
             return None if value is None or splits or is_cut else _quoted(value), match.end()
         if (match := _HARMLESS.match(source, at)) and not (is_quoted and source[at + 1] == "'"):
             self.on_variable(match[1] or "")
+            return None, match.end()
+        if match := _OPAQUE.match(source, at):
+            self.on_doubt(f"the expansion {match[0][:60]}")
             return None, match.end()
         if source.startswith(("${", "$[", "$(("), at):
             raise UnclearError("it has an expansion that could run or assign something")
@@ -129,8 +138,12 @@ class Expander:
         end = self.on_substitution(at)
         if source[at] in "<>":
             return _quoted("/dev/stdin"), end  # a pipe, and its other end has been judged
-        is_cwd = source[at:end] in ("$(pwd)", "`pwd`") and (is_quoted or " " not in str(self.cwd))
-        return _quoted(str(self.cwd)) if is_cwd else None, end
+        folder = self.cwd if source[at:end] in ("$(pwd)", "`pwd`") else None
+        if source[at:end] == "$(git rev-parse --show-toplevel)" and (real := self.view.resolve(self.cwd)):
+            folder = next((each for each in (real, *real.parents) if self.view.kind(each / ".git")), None)
+        return _quoted(str(folder)) if folder and (
+            is_quoted or not _SPLITS.search(str(folder))
+        ) else None, end
 
     def _at_home(self, pattern: str) -> str | None:
         home = self.variables.get("HOME")
@@ -139,6 +152,8 @@ class Expander:
         return None if re.match(r"~|\w+=(?:.*:)?~", pattern) else pattern
 
     def _matches(self, pattern: str) -> list[Word] | None:
+        if re.sub(r"(?s)\\.", "", pattern).count("[") > _MOST_BRACKETS:
+            return None
         if not any(wild for _, wild, _ in _WILD.findall(pattern)):
             return [Word(_literal(pattern))]
         if "[:" in pattern or "[=" in pattern or "[." in pattern:

@@ -53,7 +53,8 @@ class Bounds:
     hidden: list[Path] = field(default_factory=list)
     frozen: list[Path] = field(default_factory=list)  # in the roots, but read-only
     pinned: list[Path] = field(default_factory=list)  # in the roots, but not to be moved away and replaced
-    hazards: set[int] | None = None  # the inodes of what could run code later, before the command
+    is_frozen: bool = True  # False where the sandbox cannot enforce `frozen`
+    hazards: dict[Path, int] | None = None  # what could run code later before the command, with its inode
 
 
 def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:
@@ -67,7 +68,7 @@ def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:
         contents = _contents(confinement)
         secrets += [*contents.secrets, *contents.sockets]
         bounds.frozen, bounds.pinned = _real(contents.controls), _real(contents.repositories)
-        bounds.hazards = set(_hazards(contents).values()) if confinement.writes else None
+        bounds.hazards = _hazards(contents) if confinement.writes else None
     hidden = [path for path in _real(secrets) if not any(root.is_relative_to(path) for root in roots)]
     bounds.hidden = [path for path in hidden if not any(parent in hidden for parent in path.parents)]
     # A secret that is known by its place could be moved, with its folder, to one where it is not.
@@ -89,19 +90,22 @@ def confined_environment(env: Mapping[str, str], bounds: Bounds, tmp: str) -> di
     return {**installed, **kept, **caches, "TMPDIR": tmp, "TMP": tmp, "TEMP": tmp}
 
 
-def set_aside_new_hazards(confinement: Confinement, bounds: Bounds) -> list[Path]:
+def set_aside_new_hazards(confinement: Confinement, bounds: Bounds) -> None:
     """Rename what the command made that could run code later. No mount can forbid a new name."""
     if bounds.hazards is None:
-        return []
-    renamed = []
-    places = confinement.places
+        return
+    places, inodes = confinement.places, set(bounds.hazards.values())
+    frozen = list(map(places.folders.respell, bounds.frozen)) if bounds.is_frozen else []
     for path, inode in _hazards(look_into(places.folders.roots, places, LocalView(places.folders))).items():
-        if inode not in bounds.hazards:
+        if path in bounds.hazards or inode in inodes or any(map(path.is_relative_to, frozen)):
+            continue
+        # Over a long time, a new file of the kinds that people write may well be the user's.
+        confinement.hazards[path] = False
+        if not confinement.lasts or {".git", ".talaria"}.intersection(path.parts):
             with suppress(OSError):
                 names = (path.with_name(f"{path.name}{_SET_ASIDE}{number or ''}") for number in range(1_000))
                 path.rename(next(name for name in names if not os.path.lexists(name)))
-                renamed.append(path)
-    return renamed
+                confinement.hazards[path] = True
 
 
 def _contents(confinement: Confinement) -> Contents:

@@ -31,6 +31,7 @@ class Sandbox:
         if self.name == "bubblewrap":
             argv = bubblewrap.arguments(self.program, bounds, env, spelled)
             return argv, confined_environment(env, bounds, "/tmp")
+        bounds.is_frozen = self.name != "landlock"
         argv = seatbelt.arguments(self.program, bounds) if self.name == "seatbelt" else _landlock(bounds)
         return argv, confined_environment(env, bounds, str(bounds.tmp))
 

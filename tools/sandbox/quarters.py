@@ -4,7 +4,6 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from pathlib import Path
 
 from tools.cancellation import uninterrupted
@@ -27,10 +26,9 @@ class Quarters:
     async def run(self, confinement: Confinement, launch: Callable[[Bounds], Awaitable[Exit]]) -> Exit:
         bounds = await asyncio.to_thread(bounds_of, confinement, self.tmp(), self._cache)
         try:
-            ending = await launch(bounds)
+            return await launch(bounds)
         finally:
-            set_aside = await uninterrupted(asyncio.to_thread(set_aside_new_hazards, confinement, bounds))
-        return replace(ending, set_aside=tuple(set_aside))
+            await uninterrupted(asyncio.to_thread(set_aside_new_hazards, confinement, bounds))
 
     async def close(self) -> None:
         if self._tmp is not None:

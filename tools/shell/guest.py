@@ -22,7 +22,9 @@ class Tools:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def __getattr__(self, name: str) -> object:
-        def call(**arguments: object) -> str:
+        def call(*unnamed: object, **arguments: object) -> str:
+            if unnamed:
+                raise TypeError(f"Name each argument of tools.{name}, as in tools.read_file(path=...).")
             with self._one_at_a_time:
                 self._requests.write(
                     f"{self.given['mark']}{name} {json.dumps(arguments, default=str)}\n".encode()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from tools.cancellation import uninterrupted
 from tools.contract import Context, Outcome
 from tools.errors import BackendError, ToolError
-from tools.shell.run import outcome_of
+from tools.shell.run import describe_hazards, outcome_of
 from tools.spill import Spill, as_displayed
 from tools.workspace import Confinement, Input
 
@@ -101,9 +101,10 @@ class Jobs:
             output = as_displayed(job.output.text()).rstrip()
             job.ending = replace(told, text=told.text.removeprefix(output).lstrip("\n"))
         except asyncio.CancelledError:
-            job.ending = Outcome("[stopped]")
+            job.ending = Outcome(f"[stopped]\n{describe_hazards(job.confinement, workspace.folders)}".strip())
         except (OSError, ToolError, BackendError) as error:
             job.ending = Outcome(f"[failed: {error}]", ok=False)
         if not job.watchers:
             tail = as_displayed(job.output.text())[-_REPORTED_CHARS:].rstrip()
-            await self._report(job.describe(), tail)
+            remarks = job.ending.text.partition("\n")[2]
+            await self._report(job.describe(), f"{tail}\n{remarks}".strip())

@@ -14,6 +14,7 @@ from tools.workspace import Confinement, Exit, Folders
 _LONGEST_COMMAND_BYTES = 120_000  # a system takes 128 KiB in one argument
 _DENIED = re.compile(
     r"(?i)read-only file ?system|permission denied|not permitted|resource busy|unreachable|unsupported file"
+    r"|unable to (?:index|stat|write|process)|no such process"
     r"|resolve host|name resolution|failed to connect|connection refused|ENOTFOUND|EAI_AGAIN|EROFS|EACCES"
 )
 
@@ -68,16 +69,21 @@ def outcome_of(
         lines.append(
             "[It ran in a sandbox, where secrets are hidden and only the workspace and $TMPDIR are writable"
             f"{'' if confinement.network else ', with no network'}. If that stopped it, ask again with "
-            'needs="network" or "unconfined".]'
+            'needs="network" or "unconfined". A server needs the network too, to be reached.]'
         )
     elif confinement and not confinement.writes and confinement.hides:
         lines.append("[Files that may hold secrets were hidden from it.]")
-    if ending.set_aside:
-        lines.append(
-            f"[It made {', '.join(map(folders.name, ending.set_aside[:20]))}, which could run code later and "
-            'so got the ending .unapproved. To make such a file, ask again with needs="unconfined".]'
-        )
+    lines.append(describe_hazards(confinement, folders))
     return Outcome("\n".join(filter(None, lines)), ok=ending.code == 0, exit_code=ending.code)
+
+
+def describe_hazards(confinement: Confinement | None, folders: Folders) -> str:
+    hazards = list(confinement.hazards.items())[:20] if confinement else []
+    names = [folders.name(path) + " (now ending in .unapproved)" * is_renamed for path, is_renamed in hazards]
+    return (
+        f"[These appeared while it ran, and could run code later: {', '.join(names)}. Tell the user. To make "
+        'such a file, use write_file, or ask again with needs="unconfined".]'
+    ) * bool(names)
 
 
 def _describe(ending: Exit, timeout_s: float) -> str:
