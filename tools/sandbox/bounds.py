@@ -38,6 +38,8 @@ _AGENTS = (
 )
 _SET_ASIDE = ".unapproved"
 
+Identity = tuple[int, int]  # follows a file that is moved: its inode, and its time, since inodes are reused
+
 
 @dataclass
 class Bounds:
@@ -54,7 +56,7 @@ class Bounds:
     frozen: list[Path] = field(default_factory=list)  # in the roots, but read-only
     pinned: list[Path] = field(default_factory=list)  # in the roots, but not to be moved away and replaced
     is_frozen: bool = True  # False where the sandbox cannot enforce `frozen`
-    hazards: dict[Path, int] | None = None  # what could run code later before the command, with its inode
+    hazards: dict[Path, Identity] | None = None  # what could run code later before the command
 
 
 def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:
@@ -94,10 +96,12 @@ def set_aside_new_hazards(confinement: Confinement, bounds: Bounds) -> None:
     """Rename what the command made that could run code later. No mount can forbid a new name."""
     if bounds.hazards is None:
         return
-    places, inodes = confinement.places, set(bounds.hazards.values())
+    places, identities = confinement.places, set(bounds.hazards.values())
     frozen = list(map(places.folders.respell, bounds.frozen)) if bounds.is_frozen else []
-    for path, inode in _hazards(look_into(places.folders.roots, places, LocalView(places.folders))).items():
-        if path in bounds.hazards or inode in inodes or any(map(path.is_relative_to, frozen)):
+    for path, identity in _hazards(
+        look_into(places.folders.roots, places, LocalView(places.folders))
+    ).items():
+        if path in bounds.hazards or identity in identities or any(map(path.is_relative_to, frozen)):
             continue
         # Over a long time, a new file of the kinds that people write may well be the user's.
         confinement.hazards[path] = False
@@ -116,7 +120,7 @@ def _contents(confinement: Confinement) -> Contents:
     return contents
 
 
-def _hazards(contents: Contents) -> dict[Path, int]:
+def _hazards(contents: Contents) -> dict[Path, Identity]:
     hazards = {}
     for path in contents.controls:
         with suppress(OSError):
@@ -127,7 +131,7 @@ def _hazards(contents: Contents) -> dict[Path, int]:
                 found = [path] if RUNS_LATER.search(path.read_text("latin-1")) else []
             else:
                 found = [path]
-            hazards.update({each: each.lstat().st_ino for each in found})
+            hazards.update({each: (each.lstat().st_ino, each.lstat().st_mtime_ns) for each in found})
     return hazards
 
 
