@@ -14,7 +14,8 @@ COMMIT = "git add -A && git -c user.name=a -c user.email=a@example.org commit -q
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
-async def agent(request, start, home, project):
+async def agent(request, start, home, project, env):
+    env["PATH"] += f":{Path(sys.prefix).parent}/bin"  # keeps our Python in view, should it lie under /tmp
     (home / "config.toml").write_text(f'find_local_servers = false\nsandbox = "{request.param}"')
     (project / ".env").write_text("KEY=1")
     (project / ".gitignore").write_text(".env\nnode_modules\n__pycache__\n")
