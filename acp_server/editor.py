@@ -11,7 +11,7 @@ from acp_server.client import Client
 from acp_server.render import describe_call, details_of, text_content
 from acp_server.transport import Json
 from agent.door import Approval, Decision, Question
-from agent.markdown import fenced, plain
+from agent.markdown import fenced, with_code
 from tools.errors import DeclinedError, ToolError
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ class Editor:
         if card.command is not None and card.code is None:
             shown.append(text_content(fenced(card.command, "sh")))
             call["rawInput"] = {"command": card.command, "cwd": card.cwd}
-        call["content"] = [*shown, text_content(plain(approval.reason))]
+        call["content"] = [*shown, text_content(with_code(approval.reason))]
         options = [
             {"optionId": "once", "kind": "allow_once", "name": "Allow once"},
             {

@@ -25,6 +25,12 @@ def plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&~]", r"\\\g<0>", text)
 
 
+def with_code(text: str) -> str:
+    """A sentence in which backticks mark code, and nothing else is markup."""
+    pieces = re.split(r"(?<!\S)`([^`]{1,200})`(?![^\s.,])", text)
+    return "".join(code(piece) if place % 2 else plain(piece) for place, piece in enumerate(pieces))
+
+
 def bullets(lead: str, items: Sequence[str], most: int = _MOST_BULLETS) -> str:
     """A list of Markdown `items` under `lead`, or nothing if there are none."""
     shown = [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items

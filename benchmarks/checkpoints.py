@@ -11,6 +11,7 @@ from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer, call, say
 
 FILES, FOLDERS, ROUNDS = 50_000, 5_000, 20
+THINKING_S = 1  # between one command and the next
 
 
 def make_project(project: Path) -> None:
@@ -32,6 +33,7 @@ def time_turn(editor: Editor, model: ModelServer, number: int) -> tuple[float, f
     command = f"echo {number} >> package0/folder0/file0.py; touch new{number}"
     model.play([*say("Now.")[:1], *call("run_command", command=command)], say("Done."))
     editor.messages.clear()
+    time.sleep(THINKING_S)
     sent, reply = time.perf_counter(), editor.start_prompt("go")
     spoke = when(editor.text)
     started = when(lambda: any(update.get("status") == "in_progress" for update in editor.updates()))

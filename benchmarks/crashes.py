@@ -1,8 +1,10 @@
 """Kills Talaria at random instants, and counts what was lost or repeated. Takes the number of kills."""
 
+import os
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.rig.crashes import Crashes
@@ -11,18 +13,26 @@ from tests.rig.model_server import ModelServer
 KILLS_PER_SESSION = 20
 
 
+def run_session(seed: int, kills: int) -> Crashes:
+    model = ModelServer()
+    with tempfile.TemporaryDirectory() as folder:
+        crashes = Crashes(Path(folder), model, seed)
+        for _ in range(kills):
+            crashes.crash()
+        crashes.finish()
+    model.stop()
+    return crashes
+
+
 def main(kills: int) -> int:
-    model, faults, moments, accepted = ModelServer(), Counter[str](), Counter[str](), 0
-    for seed, done in enumerate(range(0, kills, KILLS_PER_SESSION)):
-        with tempfile.TemporaryDirectory() as folder:
-            crashes = Crashes(Path(folder), model, seed)
-            for _ in range(min(KILLS_PER_SESSION, kills - done)):
-                crashes.crash()
-            crashes.finish()
-        faults.update(crashes.faults)
-        moments.update(crashes.moments)
-        accepted += len(crashes.accepted)
-        print(f"seed {seed}: {moments.total()} kills, {faults.total()} faults", file=sys.stderr)
+    faults, moments, accepted = Counter[str](), Counter[str](), 0
+    counts = [min(KILLS_PER_SESSION, kills - done) for done in range(0, kills, KILLS_PER_SESSION)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for seed, crashes in enumerate(pool.map(run_session, range(len(counts)), counts)):
+            faults.update(crashes.faults)
+            moments.update(crashes.moments)
+            accepted += len(crashes.accepted)
+            print(f"seed {seed}: {moments.total()} kills, {faults.total()} faults", file=sys.stderr)
     print(f"{moments.total()} kills, {accepted} accepted prompts")
     print("Faults:", ", ".join(f"{count} {name}" for name, count in faults.items()))
     print(

@@ -10,6 +10,7 @@ from sessions.receipts import receipts_of
 from tests.rig.machine import eventually, picture
 from tests.rig.model_server import call, say
 from tools.backends import disk
+from tools.checkpoints import lookout
 
 LINES = "".join(f"line {number}\n" for number in range(1, 11))
 
@@ -186,3 +187,33 @@ async def test_a_move_is_not_half_undone_when_its_source_cannot_be_written(agent
     assert "`a.txt`: No space left" in await agent.command("/undo")
     assert (project / "b.txt").read_text() == LINES
     assert receipts_of(agent.session.id, agent.session.journal.history.stored)[-1].files == ()
+
+
+@pytest.mark.thorough
+async def test_no_change_escapes_the_shortcut_for_large_workspaces(agent, project, monkeypatch):
+    commands = {
+        "same size": "cp -p f ../t; echo b > f; touch -r ../t f",
+        "mode": "chmod 600 f",
+        "gone": "rm f",
+        "new": "touch g",
+        "é\nodd": "echo c >> f",
+        "deep": "echo d >> sub/f",
+        "untouched": "true",
+    }
+    for name in commands:
+        (project / "a" / name / "sub").mkdir(parents=True)
+        for path in ("f", "sub/f"):
+            (project / "a" / name / path).write_text("a\n")
+    before, answers, untouched = picture(project), [], lookout.Lookout.untouched
+    monkeypatch.setattr(lookout, "FEWEST_FOLDERS", 1)
+    monkeypatch.setattr(
+        lookout.Lookout, "untouched", lambda *given: answers.append(untouched(*given)) or answers[-1]
+    )
+    await asyncio.sleep(3.1)
+    await agent.run("sync")
+
+    await agent.run("; ".join(f"(cd 'a/{name}'; {command})" for name, command in commands.items()))
+    await agent.command("/undo")
+
+    assert str(project / "a" / "untouched") in answers[-1]
+    assert picture(project) == before

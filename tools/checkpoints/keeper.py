@@ -11,6 +11,7 @@ from typing import Protocol
 from tools.cancellation import in_thread, uninterrupted
 from tools.checkpoints import retention, survey
 from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
+from tools.checkpoints.lookout import Lookout
 from tools.checkpoints.restore import look
 from tools.checkpoints.store import Store, has_git, store_for
 from tools.checkpoints.survey import Survey, Surveyor, TooManyFilesError
@@ -59,6 +60,7 @@ class Checkpoints:
         self._off = off
         self._store: Store | None = None
         self._latest: tuple[bytes, Survey] = (b"", {})  # and the store's edition that it belongs to
+        self._lookout = Lookout()
         self._unsaved = 0
         self._next_weighing = 0
         self._too_large: tuple[Path, ...] = ()
@@ -203,11 +205,12 @@ class Checkpoints:
         self, call_id: str, store: Store, roots: tuple[Path, ...], before: Survey, since_ns: int
     ) -> None:
         def compare() -> list[Change]:
-            after, _ = self._survey(store, roots, lambda: False, same_coverage=True)
+            after, taken_ns = self._survey(store, roots, lambda: False, same_coverage=True)
             changes = survey.differences(before, after, since_ns)
             if changes and (theirs := store.edited_by_others(self.session_id, since_ns)):
                 changes = [c for c in changes if not ((last := c.after or c.before) and last.blob in theirs)]
             store.hold(self.session_id, blobs_of(changes))
+            self._lookout.prepare(after, taken_ns)  # while the model thinks
             return changes
 
         try:
@@ -227,6 +230,7 @@ class Checkpoints:
             if not same_coverage and (current := retention.edition(store)) != edition:
                 edition, known = current, survey.load(store)
             surveyor = Surveyor(store, self.limits, self._excluded, known, stop, same_coverage)
+            surveyor.untouched = self._lookout.untouched(store, known)
             taken = surveyor.take(roots)
             if not stop():
                 self._latest = (edition, taken)

@@ -66,6 +66,7 @@ class Surveyor:
     known: Survey
     stop: Callable[[], bool]
     same_coverage: bool = False  # keep to the choice of folders in `known`, so that the two can be compared
+    untouched: Collection[str] = ()  # folders of `known` whose files need no look
     unread: list[tuple[Listing, int]] = field(default_factory=list)
     started_ns: int = field(default_factory=time.time_ns)
 
@@ -87,7 +88,7 @@ class Surveyor:
 
     def _list(self, folder: str, stamp: Stamp, coverage: Coverage) -> tuple[Listing, Coverage]:
         old = self.known.get(folder)
-        if old and old.settled and old.stamp == stamp and look_again(old.paths) == old.stamps:
+        if old and old.settled and old.stamp == stamp and self._is_as_it_was(folder, old):
             inner = coverage.within(folder, old.paths, old.stamps)
             if old.rules == inner.key and all(_sign(path) == sign for path, sign in old.ignored.items()):
                 return old, inner
@@ -115,6 +116,13 @@ class Surveyor:
             elif found[SIZE] <= self.limits.checkpoint_file_bytes:
                 self.unread.append((new, place))
         return new, coverage
+
+    def _is_as_it_was(self, folder: str, old: Listing) -> bool:
+        if folder not in self.untouched or old.ignored:
+            return look_again(old.paths) == old.stamps
+        return not old.covered or look_again([old.paths[i] for i in old.covered]) == [
+            old.stamps[i] for i in old.covered
+        ]
 
     def _read_new(self, survey: Survey) -> Iterator[bytes]:
         """Smallest first, until the workspace would fill half of the store."""

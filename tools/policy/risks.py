@@ -18,7 +18,7 @@ def subject(words: list[Word]) -> str:
     """The program, with its subcommand if it has those."""
     counts, name = built_in().grant_words, program_name(words[0].text)
     count = counts.get(f"{name} {words[1].text}" if words[1:] else name) or counts.get(name) or 1
-    return " ".join(word.text for word in words[:count])
+    return " ".join(word.text for word in words[:count] if word.text == "-m" or not word.text.startswith("-"))
 
 
 def narrow_rule(words: list[Word], cwd: Path, paths: PathJudge) -> Rule:
