@@ -16,7 +16,6 @@ from acp_server.client import Client
 from acp_server.content import client_prompt
 from acp_server.options import LEVELS, one_of
 from acp_server.transport import Json
-from agent.commands import COMMANDS
 from agent.door import Door
 from agent.errors import BadRequestError
 from agent.events import Notice
@@ -126,9 +125,7 @@ class CommonHandlers(ABC):
         opened = self._opened[session.id] = Opened(session, models)
         if request.mcp_servers:
             names = ", ".join(server.name for server in request.mcp_servers)
-            session.notices.append(
-                Notice("warning", "MCP servers are not supported yet", f"Not connected: {names}")
-            )
+            session.tell(Notice("warning", "MCP servers are not supported yet", f"Not connected: {names}"))
         return opened
 
     async def _set_option(self, session: Session, config_id: str, value: str) -> None:
@@ -155,10 +152,10 @@ class CommonHandlers(ABC):
         return self._opened[session_id]
 
 
-def available_commands() -> list[Json]:
+def available_commands(session: Session) -> list[Json]:
     return [
         {"name": c.name, "description": c.description, **({"input": {"hint": c.hint}} if c.hint else {})}
-        for c in COMMANDS.values()
+        for c in session.features.commands()
     ]
 
 

@@ -101,6 +101,8 @@ class Editor:
             },
             {"optionId": "reject", "kind": "reject_once", "name": "Reject"},
         ]
+        if not approval.always:
+            del options[1]
         by = f"user in {self._client.abilities.name}"
         try:
             choice, reason = await self._choose(self._about_approval(approval), options)

@@ -1,6 +1,7 @@
 """The agent's side of ACP v1: one handler for each method."""
 
 import asyncio
+from functools import partial
 
 from acp import PROTOCOL_VERSION, schema
 
@@ -10,10 +11,11 @@ from acp_server.common import CommonHandlers, Opening, available_commands, usage
 from acp_server.content import parts_of
 from acp_server.editor import Editor
 from acp_server.options import config_options, mode_state, one_of
-from acp_server.render import Renderer
+from acp_server.render import Change, Renderer
 from acp_server.transport import Json
 from agent.door import Door
 from agent.errors import BadRequestError
+from agent.events import CommandsChanged
 from agent.models.scripted import is_scripted
 from agent.narration import OWN_REASONS
 from agent.session import Session
@@ -104,14 +106,16 @@ class Handlers(CommonHandlers):
     def _connect(self, session_id: str) -> Door:
         editor = Editor(self._client, session_id)
         return Door(
-            Renderer(self._client, session_id, lambda: self._show_options(session_id)),
+            Renderer(self._client, session_id, partial(self._show_change, session_id)),
             editor,
             editor,
             shows_children=self._client.abilities.subagents,
         )
 
-    def _show_options(self, session_id: str) -> None:
-        if opened := self._opened.get(session_id):
+    def _show_change(self, session_id: str, change: Change) -> None:
+        if isinstance(change, CommandsChanged):
+            self._offer_commands(session_id)
+        elif opened := self._opened.get(session_id):
             options = opened.session.options
             self._client.update(session_id, "current_mode_update", currentModeId=options.mode)
             self._client.update(
@@ -127,7 +131,7 @@ class Handlers(CommonHandlers):
         }
 
     def _offer_commands(self, session_id: str) -> None:
-        if session_id in self._opened:
+        if opened := self._opened.get(session_id):
             self._client.update(
-                session_id, "available_commands_update", availableCommands=available_commands()
+                session_id, "available_commands_update", availableCommands=available_commands(opened.session)
             )

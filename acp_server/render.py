@@ -18,6 +18,8 @@ from sessions.entries import Result
 from sessions.values import Card, ToolCall
 from tools.spill import as_displayed
 
+Change = events.OptionsChanged | events.CommandsChanged
+
 _LIVE_TEXT_CHARS = 8_000
 _MOST_CHANGED = 200
 _ERRORS = ("failed", "interrupted")
@@ -37,9 +39,9 @@ class Renderer:
 
     _NEW_CALL = "tool_call"
 
-    def __init__(self, client: Client, session_id: str, show_options: Callable[[], None]) -> None:
+    def __init__(self, client: Client, session_id: str, show_change: Callable[[Change], None]) -> None:
         self._client = client
-        self._show_options = show_options
+        self._show_change = show_change
         self._session_id = session_id
         self._open: dict[str, _OpenCall] = {}
         self._in_message = False
@@ -77,8 +79,8 @@ class Renderer:
                 self._send("usage_update", used=tokens, size=window, **cost)
             case events.Titled(title):
                 self._send("session_info_update", title=title)
-            case events.OptionsChanged():
-                self._show_options()
+            case events.OptionsChanged() | events.CommandsChanged():
+                self._show_change(event)
             case events.Notice():
                 self._show_notice(event)
             case events.ChildStarted() | events.FromChild() | events.ChildEnded():
@@ -108,7 +110,7 @@ class Renderer:
                 self._client.child_is(child, {"state": "idle", "stopReason": reason, **error})
 
     def _of_child(self, child: events.Child) -> "Renderer":
-        return Renderer(self._client, child.id, lambda: None)
+        return Renderer(self._client, child.id, lambda _: None)
 
     def _announce(self, child: events.Child) -> None:
         about = {"title": child.name, "description": child.goal[:200], "cwd": child.worktree or None}

@@ -1,18 +1,21 @@
 """Tells the model where it is: once in the system prompt, and from then on by appended notes."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agent.context.reduction import LINKED
 from agent.conversation import describe_resource
 from agent.events import Notice
+from agent.feature import Section
 from agent.instructions import InstructionReader
 from agent.journal import Journal
 from agent.prompt import describe_change, system_prompt
 from agent.toolbox import Toolbox
+from agent.tooling import Tooling
 from sessions.entries import Configured, Note, Prompt, Setup
-from sessions.values import Options, Resource, ToolSpec
+from sessions.values import Options, Resource
 from tools.errors import ToolError
 from tools.files.read import read_lines
 from tools.spill import bounded
@@ -23,18 +26,19 @@ _MOST_ATTACHMENTS_READ = 20
 class Briefing:
     """Lasts one turn."""
 
-    def __init__(self, journal: Journal, toolbox: Toolbox, home_folder: Path, part: str) -> None:
-        """`part` goes into the system prompt, to say what role the model plays."""
+    def __init__(
+        self, journal: Journal, toolbox: Toolbox, tooling: Tooling, sections: Callable[[], Sequence[Section]]
+    ) -> None:
         self._journal = journal
         self._toolbox = toolbox
         self._workspace = toolbox.workspace
-        self._home_folder = home_folder
+        self._home_folder = toolbox.project.home.config_folder
         self._most_bytes = toolbox.settings.limits.instruction_bytes
-        self._part = part
+        self._tooling, self._sections = tooling, sections
         self._visited: set[Path] = set()
 
     async def state(self, options: Options) -> None:
-        """Freeze the start of every request if this is the first, else say how the options have changed."""
+        """Freeze the start of every request if this is the first, else say what has changed."""
         known, workspace = self._journal.history.conversation.options, self._workspace
         where = {
             "cwd": str(workspace.folders.cwd),
@@ -42,10 +46,21 @@ class Briefing:
             "backend": None if workspace.backend == "local" else workspace.backend,
         }
         options = options.model_copy(update=where)
+        sections = [*self._sections(), self._tooling.section()]
         if known is None:
-            await self._set_up(options)
-        elif known != options:
+            await self._set_up(options, [section for section in sections if section.text])
+            return
+        if known != options:
             await self._journal.record(Configured(options=options, note=describe_change(known, options)))
+        await self._tooling.offer()
+        told = self._journal.history.conversation.topics
+        for section in sections:
+            if not section.is_frozen and (digest := _digest(section)) != told.get(section.topic, ""):
+                lead = f"This replaces what you were told of {section.topic}:\n" * bool(
+                    told.get(section.topic)
+                )
+                text = lead + (section.text or "There is nothing now.")
+                await self._journal.record(Note(text=text, topics={section.topic: digest}))
 
     async def instructions_for(self, paths: Iterable[Path]) -> None:
         """Append the instructions that govern `paths`, if the model does not have them yet."""
@@ -77,7 +92,7 @@ class Briefing:
             await self._journal.record(Note(text=f"{LINKED}{describe_resource(resource)}:\n{text}"))
         return paths
 
-    async def _set_up(self, options: Options) -> None:
+    async def _set_up(self, options: Options, sections: Sequence[Section]) -> None:
         folders = self._workspace.folders
         self._visited.update(folders.roots)
         reader = await self._read(folders.roots, with_home=True)
@@ -85,15 +100,16 @@ class Briefing:
             names = await self._workspace.names(folders.cwd)
         except OSError as error:
             names = [f"(unknown: {error.strerror})"]
-        system = system_prompt(options, reader.found, names, self._workspace.shell_name, self._part)
-        tools = self._toolbox.tools.values()
-        specs = await asyncio.to_thread(
-            lambda: tuple(
-                ToolSpec(name=t.name, description=t.description, parameters=t.schema()) for t in tools
-            )
-        )
+        parts = "\n\n".join(section.text for section in sections)
         await self._journal.record(
-            Setup(system=system, tools=specs, options=options, sources=_sources(reader))
+            Setup(
+                system=system_prompt(options, reader.found, names, self._workspace.shell_name, parts),
+                tools=await self._tooling.first_specs(),
+                options=options,
+                sources=_sources(reader),
+                memories=tuple(memory for section in sections for memory in section.memories),
+                topics={section.topic: _digest(section) for section in sections if not section.is_frozen},
+            )
         )
 
     async def _read(self, paths: Sequence[Path], *, with_home: bool) -> InstructionReader:
@@ -117,6 +133,10 @@ class Briefing:
             for warning in reader.warnings:
                 self._journal.emit(Notice("warning", "Some instructions were not read", warning))
         return reader
+
+
+def _digest(section: Section) -> str:
+    return section.text and hashlib.sha256(section.text.encode(errors="replace")).hexdigest()[:16]
 
 
 def _sources(reader: InstructionReader) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,11 +12,13 @@ from pathlib import Path
 from agent.context.pictures import as_image
 from agent.door import Approval, Approver
 from agent.errors import EXPECTED
+from agent.feature import Feature
 from agent.journal import Journal
 from agent.toolbox import Toolbox
+from agent.tooling import Tooling
 from sessions.entries import Announced, Answered, Asked, Result, Started, Subcall
 from sessions.values import CallStatus, Card, ToolCall, escape_path
-from tools.cancellation import all_or_cancel
+from tools.cancellation import all_or_cancel, uninterrupted
 from tools.contract import Action, Context, Outcome
 from tools.errors import CheckpointError, ToolError
 from tools.policy.effects import Execute, Read, Write
@@ -32,6 +34,7 @@ Prepare = Callable[[Context], Awaitable[Action]]
 class _Cleared:
     """A call that the gate has let through."""
 
+    call: ToolCall
     action: Action
     context: Context
     allowed: Allow
@@ -40,7 +43,15 @@ class _Cleared:
 class Calls:
     """Runs the calls of one turn."""
 
-    def __init__(self, toolbox: Toolbox, journal: Journal, approver: Approver) -> None:
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        journal: Journal,
+        approver: Approver,
+        tooling: Tooling,
+        features: Iterable[Feature],
+    ) -> None:
+        self._tooling, self._features = tooling, features
         self.touched: list[Path] = list(toolbox.workspace.folders.roots)
         self.toolbox = toolbox
         self._journal = journal
@@ -73,10 +84,8 @@ class Calls:
         return self._result_of(call)
 
     async def _prepare(self, call: ToolCall, context: Context) -> Action:
-        tools = self.toolbox.tools
-        if call.name not in tools:
-            raise ToolError(f"There is no tool {call.name[:100]!r}. The tools are: {', '.join(tools)}.")
-        return await tools[call.name].prepare(tools[call.name].parse(call.arguments), context)
+        tool = await self._tooling.tool(call.name)
+        return await tool.prepare(tool.parse(call.arguments), context)
 
     def _result_of(self, call: ToolCall) -> Result:
         entries = (stored.entry for stored in reversed(self._journal.history.branch))
@@ -100,6 +109,9 @@ class Calls:
         card = Card.model_validate(action.card)
         await self._journal.record(Announced(call_id=call.id, card=card))
         verdict = await self.toolbox.judge(action.effects)
+        for feature in self._features:
+            if not isinstance(verdict, Refuse) and (objection := await feature.objection(call, action)):
+                verdict = Refuse(objection)
         context.clearance.is_lasting = False
         if isinstance(verdict, Ask):
             allowed = await self._ask(
@@ -113,7 +125,7 @@ class Calls:
             await self._journal.record(_result(call.id, "refused", f"Refused. {verdict.reason}"))
             return None
         context.clearance.confinement = verdict.confinement
-        return _Cleared(action, context, verdict)
+        return _Cleared(call, action, context, verdict)
 
     async def _subcall(self, within: str, name: str, arguments: str) -> Outcome:
         """A call made by running code. It goes the same way as any other."""
@@ -147,7 +159,12 @@ class Calls:
                     regrant, context.workspace.backend, lambda kept: [*kept, *verdict.rules]
                 )
             return Allow(decision.by, verdict.confinement)
-        if decision.choice == "unavailable":
+        if action.if_not_allowed:
+            is_rejected = decision.choice == "reject"
+            text = await action.if_not_allowed(is_rejected)
+            why = f" The user said: {decision.reason}" * bool(is_rejected and decision.reason)
+            result = _result(call_id, "rejected" if is_rejected else "done", text + why, text)
+        elif decision.choice == "unavailable":
             text = f"Refused: this needs the user's approval, and {decision.reason}. Do not try another way."
             result = _result(call_id, "refused", text, f"Refused: it needs approval, and {decision.reason}.")
         elif decision.reason:
@@ -184,6 +201,8 @@ class Calls:
             async with context.checkpoints.around_command(call_id) if is_watched else nullcontext():
                 started = True
                 await self._journal.record(intent)
+                for feature in self._features:
+                    await feature.before_call(action, context)
                 outcome = await action.run()
         except asyncio.CancelledError:
             if started:
@@ -200,15 +219,24 @@ class Calls:
             outcome = Outcome(_describe(error), ok=False)
 
         self.touched += _paths_of(action)
-        self.turn_goes_on &= not outcome.ends_turn
+        try:
+            for feature in self._features:
+                outcome = await feature.after_call(call.call, action, outcome, context)
+        finally:  # it has run, so even a cancel leaves its true result
+            self.turn_goes_on &= not outcome.ends_turn
+            await uninterrupted(self._store(outcome, context))
+
+    async def _store(self, outcome: Outcome, context: Context) -> None:
         await self._journal.record(
             Result(
-                call_id=call_id,
+                call_id=context.call_id,
                 status="done" if outcome.ok else "failed",
                 text=await bounded(outcome.text, context.spill_file, context.limits),
                 display=outcome.display,
                 exit_code=outcome.exit_code,
                 images=tuple(map(as_image, outcome.pictures)),
+                memories=outcome.memories,
+                skills=outcome.skills,
             )
         )
 

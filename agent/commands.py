@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from agent import undo
@@ -16,7 +16,9 @@ from agent.journal import Journal
 from agent.markdown import bullets, code, plain
 from agent.permissions import answer_permissions
 from agent.receipt_text import describe_receipt
+from agent.switches import answer_tools
 from agent.toolbox import Toolbox
+from agent.tooling import Tooling
 from sessions.entries import Cleared, Planned, Prompt, Said
 from sessions.receipts import receipts_of
 from sessions.values import Options, Part, Resource, Text
@@ -41,6 +43,9 @@ class Means:
     options: Options
     family: Family
     library: Callable[[], Awaitable["Library"]]
+    tooling: Tooling
+    commands: Sequence["Command"]
+    configure: Callable[..., Awaitable[None]]
 
     @property
     def journal(self) -> Journal:
@@ -53,14 +58,23 @@ class Invocation(Means):
 
 
 @dataclass(frozen=True)
+class Expansion:
+    text: str
+    skills: tuple[str, ...] = ()  # that the text holds
+
+
+@dataclass(frozen=True)
 class Command:
-    """Either `run` answers it, with no model, or the model is given its `expansion`."""
+    """Either `run` answers it, with no turn of the model, or the model is given what `expand` makes of it.
+
+    Both may raise BadRequestError, which the user is shown along with the usage.
+    """
 
     name: str
     description: str
     hint: str = ""  # what may follow the name
     run: Callable[[Invocation], Awaitable[str]] | None = None
-    expansion: str = ""
+    expand: Callable[[str], Awaitable[Expansion]] | None = None  # given what follows the name
 
     @property
     def usage(self) -> str:
@@ -68,9 +82,19 @@ class Command:
 
 
 async def _help(invocation: Invocation) -> str:
-    commands = [f"- `{c.usage}`: {c.description}" for c in COMMANDS.values()]
+    commands = [f"- {code(c.usage)}: {plain(c.description)}" for c in invocation.commands]
     modes = [f"- `{mode}`: {description}" for mode, description in MODES.items()]
     return "\n".join(["**Commands**", "", *commands, "", "**Modes**", "", *modes])
+
+
+async def _init(argument: str) -> Expansion:
+    return Expansion(f"{_INIT}\n\n{argument}".strip())
+
+
+async def _tools(invocation: Invocation) -> str:
+    return await answer_tools(
+        invocation.argument, invocation.tooling, invocation.options, invocation.configure
+    )
 
 
 async def _clear(invocation: Invocation) -> str:
@@ -151,7 +175,7 @@ async def _subagents(invocation: Invocation) -> str:
 
 
 def child_to_cancel(prompt: Prompt) -> str:
-    name, argument = _split(prompt.parts)
+    name, argument = split(prompt.parts)
     match = re.fullmatch(_CANCEL, argument) if name == "subagents" else None
     return match[1].lower() if match else ""
 
@@ -174,7 +198,7 @@ COMMANDS = {
         Command("compact", "Replace the conversation so far with a summary", "[what to keep]", run=_compact),
         Command("context", "Show how full the model's window is", run=_context),
         Command("cost", "Show this session's tokens, cache hits and cost", run=_cost),
-        Command("init", "Write an AGENTS.md for this project", "[what to stress]", expansion=_INIT),
+        Command("init", "Write an AGENTS.md for this project", "[what to stress]", expand=_init),
         Command("steer", "Tell the running turn something at its next step", "message", run=_steer),
         Command("crew", "Set a crew to work, or list them", f"[NAME objective | {RESUME}]", run=_crews),
         Command("subagents", "List the subagents, or cancel one", "[cancel NAME]", run=_subagents),
@@ -188,41 +212,57 @@ COMMANDS = {
             "[revoke N | revoke all]",
             run=_permissions,
         ),
+        Command("tools", "List the toolsets, or switch some", "[on NAME | off NAME | reset]", run=_tools),
         Command("receipt", "Show the receipt of the last turn, or of turn N", "[N]", run=_receipt),
     )
 }
 
 
 def read_prompt(parts: Sequence[Part]) -> Prompt:
-    """What the user sent, marked with what a slash command at its start means."""
-    name, argument = _split(parts)
-    command = COMMANDS.get(name)
-    if command and command.expansion:
-        return Prompt(parts=tuple(parts), expansion=f"{command.expansion}\n\n{argument}".strip())
+    """What the user sent, marked with what a slash command at its start means, as far as is known yet."""
+    name, argument = split(parts)
     if name == "steer" and argument:
         return Prompt(parts=tuple(parts), expansion=argument, steering=True)
     if name == "crew" and argument:
         attached = [part.path or part.uri for part in parts if isinstance(part, Resource)]
         return Prompt(parts=tuple(parts), crew=" ".join([argument, *attached]))
+    if command := COMMANDS.get(name):
+        return Prompt(parts=tuple(parts), local=command.run is not None)
     # "/tmp is full" is a sentence, but "/hlep" alone is a slip.
-    is_slip = bool(name) and not argument and len(parts) == 1
-    return Prompt(parts=tuple(parts), local=command is not None or is_slip)
+    return Prompt(parts=tuple(parts), local=bool(name) and not argument and len(parts) == 1)
 
 
-async def run_command(prompt: Prompt, means: Means) -> None:
-    name, argument = _split(prompt.parts)
-    command = COMMANDS.get(name)
+async def resolve(prompt: Prompt, command: Command) -> tuple[Prompt, Command]:
+    """`prompt` as `command` would have it. One that cannot be expanded becomes a command that says why."""
+    if command.expand is None:
+        return prompt.model_copy(update={"local": True}), command
+    try:
+        expansion = await command.expand(split(prompt.parts)[1])
+    except BadRequestError as error:
+        fault = error
+
+        async def explain(invocation: Invocation) -> str:
+            raise fault
+
+        return await resolve(prompt, replace(command, run=explain, expand=None))
+    changes = {"local": False, "expansion": expansion.text, "skills": expansion.skills}
+    return prompt.model_copy(update=changes), command
+
+
+async def run_command(prompt: Prompt, command: Command | None, means: Means) -> None:
+    name, argument = split(prompt.parts)
     if command and command.run:
         try:
             text = await command.run(Invocation(**vars(means), argument=argument))
         except BadRequestError as error:
-            text = f"{error} Use it as `{command.usage}`."
+            text = f"{error} Use it as {code(command.usage)}."
     else:
         text = f"There is no command `/{name}`. `/help` lists them."
     await means.journal.record(Said(text=text))
 
 
-def _split(parts: Sequence[Part]) -> tuple[str, str]:
+def split(parts: Sequence[Part]) -> tuple[str, str]:
+    """A slash command's name, in lower case, and what follows it."""
     text = parts[0].text.strip() if parts and isinstance(parts[0], Text) else ""
-    match = re.fullmatch(r"/([\w-]+)(?:\s+(.*))?", text, re.DOTALL)
+    match = re.fullmatch(r"/([\w-]+(?:[:.][\w-]+)*)(?:\s+(.*))?", text, re.DOTALL)
     return (match[1].lower(), match[2] or "") if match else ("", "")

@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from agent.context.reduction import ATTACHED, as_note, reduced, size_of, text_size, without_reasoning
+from agent.context.reduction import ATTACHED, as_note, reduced, size_of, text_size, unbound, without_reasoning
 from agent.markdown import fenced
 from agent.models.contract import Message, Request, ToolMessage, UserMessage
 from sessions import entries
 from sessions.entries import Entry, Prompt, Reply, Setup
-from sessions.values import Image, Options, Part, Resource, Text, ToolCall
+from sessions.values import Image, Options, Part, Resource, Text, ToolCall, ToolSpec
 
 _NO_RESULT = "This call was interrupted, and its outcome is unknown."
 _USUAL_TOKENS_PER_BYTE, _LEAST_TOKENS_PER_BYTE = 0.3, 0.25
@@ -24,7 +24,6 @@ class Conversation:
     def __init__(self) -> None:
         self.setup: Setup | None = None
         self.options: Options | None = None  # as the model knows them
-        self.fixed_size = 0  # of the system prompt and the tools
         self.detour: str | None = None  # the fallback that stands in for the chosen model
         self.descriptions: dict[str, str] = {}  # of images, by their names
         self.tokens_per_byte = _USUAL_TOKENS_PER_BYTE
@@ -37,9 +36,10 @@ class Conversation:
             case Setup():
                 self.setup, self.options = entry, entry.options
                 self.sources.update(entry.sources)
-                self.fixed_size = text_size(entry.system) + sum(
-                    len(t.model_dump_json()) + 30 for t in entry.tools
-                )
+                self.topics = dict(entry.topics)
+                self._list_tools(entry.tools)
+            case entries.Retooled():
+                self._retool(entry)
             case entries.Configured():
                 self.detour = (
                     self.detour if self.options and self.options.model == entry.options.model else None
@@ -48,6 +48,7 @@ class Conversation:
                 self._tell(entry.note)
             case entries.Note():
                 self.sources.update(entry.sources)
+                self.topics.update(entry.topics)
                 self._tell(entry.text)
             case Prompt(local=False):
                 self._user_parts += parts_for_model(entry)
@@ -86,7 +87,7 @@ class Conversation:
             ]
         return Request(
             self.setup.system,
-            self.setup.tools,
+            self.tools,
             messages,
             self.options.thinking,
             cache_key,
@@ -118,6 +119,8 @@ class Conversation:
     def _restart(self, kept: list[Entry]) -> None:
         self.options = self.setup.options if self.setup else None
         self.sources: set[str] = set(self.setup.sources if self.setup else ())  # instructions that it has
+        self.topics = dict(self.setup.topics if self.setup else {})  # digests of what it was last told
+        self._list_tools(self.setup.tools if self.setup else ())
         self.entries: list[Entry] = []  # since it was cleared
         self.counted: tuple[int, int] | None = None  # the bytes and tokens of the last request answered
         self.has_failed = False  # a turn has, since the last reply
@@ -131,6 +134,10 @@ class Conversation:
         self._draft: list[str] = []
         for entry in kept:
             self.add(entry)
+
+    def _list_tools(self, tools: tuple[ToolSpec, ...]) -> None:
+        self.tools, system = tools, self.setup.system if self.setup else ""
+        self.fixed_size = text_size(system) + sum(len(tool.model_dump_json()) + 30 for tool in tools)
 
     def _tell(self, note: str) -> None:
         if note:
@@ -167,9 +174,16 @@ class Conversation:
             self._calls, self.has_failed = reply.calls, False
             self._replies.update([reply.model] if reply.model else [])
 
+    def _retool(self, entry: entries.Retooled) -> None:
+        self._list_tools(entry.tools)
+        self._messages = list(map(unbound, self._messages))
+        self._size, self.counted = size_of(self._messages), None
+
     def _compact(self, entry: entries.Compacted) -> None:
         messages = reduced(self.messages(), entry, self.descriptions)
         self._messages, self._size, self.counted = [], 0, None
+        if entry.method in ("summary", "withheld", "too_long") and self.setup:  # the notes may be gone
+            self.topics = {t: d if d == self.setup.topics.get(t) else "lost" for t, d in self.topics.items()}
         self._settle(messages)
 
 

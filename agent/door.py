@@ -23,7 +23,7 @@ class Approval:
     call_id: str
     card: Card
     reason: str
-    always: str  # what "always" would allow, and for how long
+    always: str  # what "always" would allow, and for how long; empty if there is no such answer
     child: Child | None = None  # whose call it is
 
 

@@ -79,6 +79,11 @@ class OptionsChanged:
 
 
 @dataclass(frozen=True, slots=True)
+class CommandsChanged:
+    """The session's slash commands are no longer those that the front door was given."""
+
+
+@dataclass(frozen=True, slots=True)
 class Notice:
     """Talaria's own word on a wait, a retry or a fault. Never to be shown as the model's."""
 
@@ -136,6 +141,7 @@ Event = (
     | ContextUsed
     | Titled
     | OptionsChanged
+    | CommandsChanged
     | Notice
     | ChildEvent
 )

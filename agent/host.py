@@ -144,6 +144,7 @@ class Host:
     def _register(self, session: Session) -> None:
         self.sessions[session.id] = session
         session.journal.listeners = [session.door.listener]
+        session.features.refresh_soon()
 
     async def _shut_down(self) -> None:
         try:

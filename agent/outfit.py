@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,24 +14,20 @@ from agent.judging import Judge
 from agent.models.catalogue import Catalogue
 from agent.models.providers import through_litellm
 from agent.projects import Project
-from agent.settings import Loaded, Settings, load_settings
+from agent.settings import Loaded, Settings, load_settings, project_config
+from agent.sources import Sources
+from agent.toolsets import BUILT_IN
 from sessions.ledger import Ledger
 from sessions.values import Options
 from tools.backends.choice import Means, make_workspace
 from tools.backends.local import LocalWorkspace
 from tools.checkpoints.worktree import Worktree
-from tools.registry import WORKSPACE_TOOLS
-from tools.sandbox.quarters import Quarters
+from tools.sandbox.quarters import Quarters, Sandboxed
 from tools.shell.processes import Processes
 from tools.workspace import Folders
 
 if TYPE_CHECKING:
     from agent.delegation.library import Library
-
-TOOL_NAMES = (
-    *(tool.name for tool in WORKSPACE_TOOLS),
-    *("update_plan", "ask_user", "search_sessions", "leave_plan_mode", "delegate"),
-)
 
 
 @dataclass(frozen=True)
@@ -41,13 +37,19 @@ class Outfitter:
     catalogue: Catalogue
     ledger: Ledger
     processes: Processes
+    sandboxed: Sandboxed = field(default_factory=Sandboxed)
 
     async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
         """`trusting` trusts the folder, whatever is on record."""
 
         def load() -> Loaded:
-            trusted = trusting or (Project(self.home, cwd).decisions().trusted if cwd else None)
-            return load_settings(self.home, self.environ, Path(cwd) if cwd else None, trusted=trusted)
+            if not cwd:
+                return load_settings(self.home, self.environ)
+            sources, project = Sources(), Project(self.home, cwd)
+            trusted = trusting or project.decisions().trusted
+            loaded = load_settings(self.home, self.environ, Path(cwd), trusted=trusted)
+            sources.add([self.home.config, project_config(cwd), project.path])
+            return replace(loaded, sources=sources)
 
         return await asyncio.to_thread(load)
 
@@ -56,7 +58,8 @@ class Outfitter:
             from agent.delegation.library import Loader  # YAML is slow to import
 
             knows = partial(self.catalogue.knows, settings=loaded.settings)
-            return Loader(self.home.config_folder, Path(cwd), loaded.is_trusted, TOOL_NAMES, knows).load()
+            toolsets = {**BUILT_IN, **loaded.settings.toolsets}
+            return Loader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows).load()
 
         return await asyncio.to_thread(load)
 
@@ -74,7 +77,7 @@ class Outfitter:
         return LocalWorkspace(
             Folders(Path(options.cwd), tuple(map(Path, options.extra_roots))),
             self.processes,
-            Quarters(self.home.data_folder / "sandbox" / project),
+            Quarters(self.home.data_folder / "sandbox" / project, self.sandboxed),
             sandbox=settings.sandbox,
             withheld=self._key_variables(options, settings),
             sealed=self.ledger.own_paths,

@@ -10,7 +10,14 @@ from sessions.entries import Revoked
 from tools.policy.permissions import Grant
 
 _MOST_LISTED = 500
-_FROM_CONFIG = {"allow": "Allow", "network": "Allow the network", "ask": "Ask", "deny": "Deny"}
+_FROM_CONFIG = {
+    "allow": "Allow",
+    "network": "Allow the network",
+    "ask": "Ask",
+    "deny": "Deny",
+    "allow_tools": "Allow the tool",
+    "deny_tools": "Deny the tool",
+}
 
 
 async def answer_permissions(argument: str, journal: Journal, toolbox: Toolbox) -> str:

@@ -48,18 +48,18 @@ class Project:
         self._change(apply)
 
     @property
-    def _path(self) -> Path:
+    def path(self) -> Path:
         return self.home.config_folder / "projects.json"
 
     def _read(self) -> dict[str, Decisions]:
         try:
             return (
-                _File.model_validate_json(text).root if (text := read_config_text(self._path)).strip() else {}
+                _File.model_validate_json(text).root if (text := read_config_text(self.path)).strip() else {}
             )
         except ValidationError as error:
             fault = error.errors()[0]
             raise ConfigError(
-                f"{self._path} is damaged ({'.'.join(map(str, fault['loc']))} {fault['msg']}). Mend it, or "
+                f"{self.path} is damaged ({'.'.join(map(str, fault['loc']))} {fault['msg']}). Mend it, or "
                 "delete it to be asked everything again."
             ) from error
 
@@ -68,9 +68,9 @@ class Project:
 
         try:
             self.home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self._path.with_suffix(".lock"), timeout=20):
+            with FileLock(self.path.with_suffix(".lock"), timeout=20):
                 projects = self._read()
                 change(projects.setdefault(os.path.realpath(self.folder), Decisions()))
-                write_privately(self._path, _File(projects).model_dump_json(indent=2))
+                write_privately(self.path, _File(projects).model_dump_json(indent=2))
         except OSError as error:
-            raise ConfigError(f"Cannot write {self._path}: {error}.") from error
+            raise ConfigError(f"Cannot write {self.path}: {error}.") from error

@@ -41,7 +41,7 @@ UNDONE = "\n\n(The user has undone your latest work. Read files afresh.)"
 def system_prompt(
     options: Options, instructions: Sequence[Instruction], names: Sequence[str], shell: str, part: str
 ) -> str:
-    """`names` are those in the working folder. `part` says what role the model plays."""
+    """`names` are those in the working folder. `part` has the model's role, skills and the like."""
     shown = [name[:60] for name in names[:_MOST_NAMES]] + ["…"] * (len(names) > _MOST_NAMES)
     environment = [
         "Environment when the session began:",

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agent import commands
 from agent.briefing import Briefing
@@ -12,6 +11,7 @@ from agent.calls import Calls
 from agent.context.archive import with_archive
 from agent.context.compaction import Compactor
 from agent.context.pictures import Pictures
+from agent.delegation.casting import Casting
 from agent.delegation.crews import CrewRun, crew_wanted
 from agent.delegation.family import Family, Parent
 from agent.delegation.lineage import Lineage
@@ -20,21 +20,24 @@ from agent.delegation.showing import retold
 from agent.delegation.tool import delegate_tool
 from agent.door import Door
 from agent.errors import BadRequestError
-from agent.events import Notice, OptionsChanged, Titled
+from agent.events import CommandsChanged, Notice, OptionsChanged, Titled
+from agent.feature import Section
+from agent.features import Features
 from agent.journal import Journal
 from agent.loop import run_loop
 from agent.models.in_use import ModelsInUse
 from agent.models.scripted import is_scripted
 from agent.outfit import Outfitter
 from agent.plan import leave_plan_tool, plan_tool
-from agent.prompt import SUBAGENT
 from agent.question import question_tool
 from agent.recall import recall_tool
 from agent.recovery import Recovery
+from agent.reloading import Reloader
 from agent.settings import Loaded, Settings
 from agent.settling import holding, recover
 from agent.steps import TurnSteps
 from agent.toolbox import Toolbox
+from agent.tooling import Tooling
 from agent.trust import ask_to_trust
 from agent.turn import Turn
 from sessions.entries import Prompt
@@ -47,9 +50,6 @@ from tools.policy.verdicts import strictest
 from tools.registry import WORKSPACE_TOOLS
 from tools.workspace import Workspace
 
-if TYPE_CHECKING:
-    from agent.delegation.library import Library
-
 
 class Session:
     def __init__(
@@ -59,6 +59,7 @@ class Session:
         door: Door,
         outfitter: Outfitter,
         lineage: Lineage | None = None,
+        parent: "Session | None" = None,
     ) -> None:
         self.lineage = lineage  # if it is a subagent's
         self.id = record.id
@@ -66,25 +67,52 @@ class Session:
         self.options = record.options
         self.door = door
         self.journal = Journal(outfitter.ledger, record)
-        self.notices: list[Notice] = []  # kept for the next turn, since editors show nothing between turns
+        self.outfitter = outfitter
+        self._parent = parent
+        self._notices: list[Notice] | None = []  # kept between turns, when editors show nothing
         self._ledger = outfitter.ledger
-        self._outfitter = outfitter
         self._turns: list[Turn] = []
         self._line: list[asyncio.Task[Any]] = []  # what holds or awaits the lease in this process, in order
-        self._loaded = loaded
+        self._config = Reloader(outfitter, loaded, self.tell)
+        self._warnings: tuple[str, ...] = ()  # about the settings, that the user has had
+        self._has_asked_trust = False
+        self._command: commands.Command | None = None  # that the running turn's prompt names
         self._loosest: Mode | None = None  # that its role allows
         self.family = Family(
-            self, self._ledger, lambda: Parent(self._toolbox, self._recovery.models), self._make_child
+            self, self._ledger, lambda: Parent(self.toolbox, self._recovery.models), self._make_child
         )
-        self._equip(loaded)
+        self.features: Features = Features(self, parent.features if parent else None)
+        self._casting = Casting(self, lineage.role if lineage else None)
+        self._tooling: Tooling = Tooling(self, self.features, parent._tooling if parent else None)
+        self._equip()
+        self._offered = self._describe_commands()
 
     @property
     def settings(self) -> Settings:
-        return self._loaded.settings
+        return self._parent.settings if self._parent else self._config.loaded.settings
+
+    @property
+    def is_trusted(self) -> bool:
+        return self._parent.is_trusted if self._parent else self._config.loaded.is_trusted
+
+    @property
+    def models(self) -> ModelsInUse:
+        return self._recovery.models
 
     @property
     def workspace(self) -> Workspace:
-        return self._toolbox.workspace
+        return self.toolbox.workspace
+
+    def tell(self, notice: Notice) -> None:
+        if self._notices is None:
+            self.journal.emit(notice)
+        elif notice not in self._notices:
+            self._notices.append(notice)
+
+    def offer_commands(self) -> None:
+        before, self._offered = self._offered, self._describe_commands()
+        if before != self._offered:
+            self.journal.emit(CommandsChanged())
 
     def submit(self, parts: Sequence[Part]) -> Turn:
         """Queue a prompt. It runs after those already submitted, here or in another process."""
@@ -97,7 +125,7 @@ class Session:
             self.family.tree.cancel(name)
         turn = Turn(
             prompt,
-            self._work,
+            self,
             self.journal,
             self.workspace,
             earlier,
@@ -148,51 +176,63 @@ class Session:
         self.cancel()
         await asyncio.gather(*(turn.ending() for turn in self._turns))
         await self.family.close()
-        await self._recovery.models.close()
-        await self._toolbox.close()
+        await self.features.close()
+        await self.models.close()
+        await self.toolbox.close()
 
-    def _equip(self, loaded: Loaded) -> None:
-        journal, options, lineage = self.journal, self.options, self.lineage
+    def _equip(self) -> None:
+        journal, options, lineage, settings = self.journal, self.options, self.lineage, self.settings
         tools = [with_archive(READ_FILE, journal.history) if t is READ_FILE else t for t in WORKSPACE_TOOLS]
         tools.append(plan_tool(journal))
         if lineage is None:
-            judge = self._outfitter.judge(options, loaded.settings, self.id)
+            judge = self.outfitter.judge(options, settings, self.id)
             tools.append(question_tool(journal, self.door.approver))
             tools.append(
                 leave_plan_tool(lambda: self.options.mode, lambda mode: self._reconfigure(mode=mode))
             )
         else:
             judge = lineage.parent.judging
-            judge = self._outfitter.judge_in(lineage.worktree, options, judge) if lineage.worktree else judge
+            judge = self.outfitter.judge_in(lineage.worktree, options, judge) if lineage.worktree else judge
         tools.append(recall_tool(self._ledger, self.id, judge.project.folder))
-        if (lineage.depth if lineage else 0) < loaded.settings.limits.subagent_depth:
-            tools.append(delegate_tool(self.family, self._library, lambda: self._calls))
-        self._toolbox = Toolbox(
-            tools,
+        if (lineage.depth if lineage else 0) < settings.limits.subagent_depth:
+            tools.append(delegate_tool(self.family, self._casting.library, lambda: self._calls))
+        self._tooling.core = tools
+        self.toolbox: Toolbox = Toolbox(
             judge,
             self.door.buffers,
             mode=lambda: strictest(self.options.mode, self._loosest),
             journal=journal,
             parent=lineage.parent if lineage else None,
         )
-        self._toolbox.keep_only(lineage.parent.tools if lineage else None)
         models = ModelsInUse(
-            self._outfitter.catalogue,
-            loaded.settings,
+            self.outfitter.catalogue,
+            settings,
             journal,
             Path(options.cwd),
             lineage.models if lineage else None,
         )
-        compactor = Compactor(journal, models, self._toolbox.documents.forget_seen)
+        compactor = Compactor(journal, models, self.toolbox.documents.forget_seen)
         self._recovery = Recovery(journal, models, compactor, Pictures(journal, models))
-        self._loaded, self._place = loaded, _place_of(options)
+        self._place = _place_of(options, settings)
 
-    async def _refit(self, *, trusting: bool = False) -> None:
-        loaded = await self._outfitter.settings(self.options.cwd, trusting=trusting)
-        toolbox, models = self._toolbox, self._recovery.models
-        self._equip(loaded)
+    async def _refit(self) -> None:
+        toolbox, models = self.toolbox, self.models
+        self._equip()
         self._recall_commands()
         await uninterrupted(asyncio.gather(toolbox.close(), models.close()))
+
+    async def _refresh(self) -> Options:
+        """Take up what has been edited: settings, and the files that features are read from."""
+        await self._config.refresh(self.options.cwd)
+        if self.settings is not self.toolbox.settings:
+            self.toolbox.resettle(self.settings)
+            self.models.settings = self.settings
+        await self.features.refresh()
+        self._tooling.update()
+        return self.options
+
+    def _describe_commands(self) -> list[tuple[str, str]]:
+        return [(command.usage, command.description) for command in self.features.commands()]
 
     async def _reconfigure(self, **changes: Any) -> None:
         await self.configure(**changes)
@@ -200,11 +240,16 @@ class Session:
 
     async def _settle_trust(self) -> None:
         """Once in a session, since a client that cannot ask will not learn to."""
-        before, undecided = self.settings, self._loaded.undecided
-        if undecided and await ask_to_trust(
-            self._toolbox.project, undecided, self.journal, self.door.approver
+        before, undecided = self.settings, self._config.loaded.undecided
+        asks, self._has_asked_trust = not self._has_asked_trust, self._has_asked_trust or bool(undecided)
+        if (
+            asks
+            and undecided
+            and await ask_to_trust(self.toolbox.project, undecided, self.journal, self.door.approver)
         ):
-            await self._refit(trusting=True)
+            self._config.trusts_once = True
+            await self._config.read(self.options.cwd)
+            await self._refit()
             # What the user chose for this session stands. The rest follows the project.
             changes = {
                 name: getattr(self.settings, name)
@@ -213,28 +258,55 @@ class Session:
                 and getattr(self.settings, name)
             }
             await self._reconfigure(**changes)
-        warnings, self._loaded = self._loaded.warnings, replace(self._loaded, warnings=(), undecided=())
-        self.notices += [Notice("warning", "Some project settings were ignored", text) for text in warnings]
+        told, self._warnings = self._warnings, self._config.loaded.warnings
+        for text in self._warnings:
+            if text not in told:
+                self.tell(Notice("warning", "Some project settings were ignored", text))
 
     def _recall_commands(self) -> None:
         for start, end in self.journal.history.command_times():
-            self._toolbox.documents.command_ran(start, end)
+            self.toolbox.documents.command_ran(start, end)
 
-    async def _work(self, prompt: Prompt) -> StopReason:
-        if self._place != _place_of(self.options):
+    async def resolve(self, prompt: Prompt) -> Prompt:
+        if self._place[0] != self.options.cwd:
+            await self._config.read(self.options.cwd)
+        await self._config.refresh(self.options.cwd)
+        if self._parent is None and self._place != _place_of(self.options, self.settings):
             await self._refit()
-        if not prompt.local:
-            await self._settle_trust()
-        while self.notices:
-            self.journal.emit(self.notices.pop(0))
-        self._recovery.models.forget()
-        if prompt.local:
-            means = commands.Means(
-                self._toolbox, self._recovery.compactor, self.options, self.family, self._library
-            )
-            await commands.run_command(prompt, means)
-            await self.family.drop_undone()
-            return "end_turn"
+        name, self._command = commands.split(prompt.parts)[0], None
+        if name and not (self._parent or prompt.steering or prompt.crew):
+            await self._refresh()
+            if command := await self.features.command(name):
+                prompt, self._command = await commands.resolve(prompt, command)
+        return prompt
+
+    async def work(self, prompt: Prompt) -> StopReason:
+        waiting, self._notices = self._notices or [], None
+        try:
+            for notice in waiting:
+                self.journal.emit(notice)
+            self.models.forget()
+            return await (self._obey(prompt) if prompt.local else self._answer(prompt))
+        finally:
+            self._notices = []
+
+    async def _obey(self, prompt: Prompt) -> StopReason:
+        means = commands.Means(
+            self.toolbox,
+            self._recovery.compactor,
+            self.options,
+            self.family,
+            self._casting.library,
+            self._tooling,
+            self.features.commands(),
+            self.configure,
+        )
+        await commands.run_command(prompt, self._command, means)
+        await self.family.drop_undone()
+        return "end_turn"
+
+    async def _answer(self, prompt: Prompt) -> StopReason:
+        await self._settle_trust()
         if is_scripted(self.options.model):
             detail = f"The replies come from {self.options.model}, not from a language model."
             self.journal.emit(Notice("info", "Scripted model", detail))
@@ -251,53 +323,42 @@ class Session:
             return "max_time"
 
     async def _think(self, prompt: Prompt) -> StopReason:
-        journal, toolbox, role = self.journal, self._toolbox, await self._role()
+        journal, role = self.journal, await self._casting.role()
         await self._play(role)
-        part = "" if journal.history.conversation.setup else await self._describe_part(role)
-        briefing = Briefing(journal, toolbox, self._outfitter.home.config_folder, part)
-        self._calls = calls = Calls(toolbox, journal, self.door.approver)
+        await self._refresh()
+        for feature in self.features:
+            await feature.turn_began(prompt)
+        of_role = await self._casting.sections(role)
+
+        def sections() -> list[Section]:
+            return [*of_role, *(section for feature in self.features for section in feature.sections())]
+
+        briefing = Briefing(journal, self.toolbox, self._tooling, sections)
+        self._calls = calls = Calls(self.toolbox, journal, self.door.approver, self._tooling, self.features)
         if not self.lineage and (begun := crew_wanted(prompt, journal.history)):
-            crew = (await self._library()).crew(begun.name)
+            crew = (await self._casting.library()).crew(begun.name)
             await briefing.state(self.options)
-            return await CrewRun(crew, begun, journal, self.family, calls).run()
-        return await run_loop(
-            TurnSteps(prompt, lambda: self.options, role, briefing, calls, self._recovery, self.family)
-        )
+            reason = await CrewRun(crew, begun, journal, self.family, calls).run()
+        else:
+            reason = await run_loop(
+                TurnSteps(
+                    prompt, self._refresh, role, briefing, calls, self._recovery, self.family, self.features
+                )
+            )
+        for feature in self.features:
+            await feature.turn_ending(reason)
+        return reason
 
     async def _play(self, role: Role) -> None:
         limits, self._loosest = self.settings.limits, role.mode
         self.family.budget.begin_turn(limits.turn_usd, limits.session_usd, role.max_tokens)
-        self._toolbox.keep_only(role.tools)
-        if role.mode == "plan":
-            self._toolbox.tools.pop("leave_plan_mode", None)
+        self._tooling.of_role, self._tooling.barred = role.tools, ("leave_plan_mode",) * (role.mode == "plan")
         if (mode := strictest(self.options.mode, role.mode)) != self.options.mode:
             await self._reconfigure(mode=mode)
             self.journal.emit(Notice("info", f"The mode is {mode}", f"The role {role.name} allows no more."))
 
-    async def _role(self) -> Role:
-        if self.lineage:
-            return self.lineage.role
-        return (await self._library()).role(self.options.role) if self.options.role else Role()
-
-    async def _describe_part(self, role: Role) -> str:
-        sections = [SUBAGENT * bool(self.lineage), role.briefing()]
-        folder = self._toolbox.project.folder
-        if "delegate" in self._toolbox.tools and await asyncio.to_thread(
-            self._outfitter.has_own_roles, folder
-        ):
-            library = await self._library()
-            sections.append(library.menu())
-            for fault in () if self.lineage else library.faults.values():
-                self.journal.emit(Notice("warning", "A role or crew was left out", fault))
-        return "\n\n".join(filter(None, sections))
-
-    async def _library(self) -> "Library":
-        """Read afresh, so that an edit to a role counts at once."""
-        return await self._outfitter.library(self._loaded, self._toolbox.project.folder)
-
     def _make_child(self, record: SessionRecord, lineage: Lineage) -> "Session":
-        loaded = Loaded(self.settings, is_trusted=self._loaded.is_trusted)
-        return Session(record, loaded, lineage.door(), self._outfitter, lineage)
+        return Session(record, Loaded(self.settings), lineage.door(), self.outfitter, lineage, self)
 
     async def _name_after(self, prompt: Prompt) -> None:
         self.title = (await self._ledger.get(self.id)).title
@@ -307,5 +368,8 @@ class Session:
         self.journal.emit(Titled(self.title))
 
 
-def _place_of(options: Options) -> tuple[object, ...]:
-    return options.cwd, options.extra_roots, options.backend
+def _place_of(options: Options, settings: Settings) -> tuple[object, ...]:
+    """What a toolbox is made from, and cannot take up later."""
+    backend = options.backend or settings.backend
+    fixed = settings.sandbox, settings.checkpoints, settings.limits.subagent_depth
+    return options.cwd, options.extra_roots, backend, dict(settings.backends).get(backend), *fixed

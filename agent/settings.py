@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -26,11 +26,9 @@ from agent.home import Home
 from agent.models.almanac import litellm_providers
 from agent.models.facts import Facts, ModelSettings
 from agent.models.providers import BUILT_IN_NAMES, Quirk, Wire
+from agent.sources import Sources
 from sessions.values import Mode, Thinking
-from tools.backends.apptainer import ApptainerSettings
 from tools.backends.choice import Backends
-from tools.backends.docker_link import DockerSettings
-from tools.backends.ssh import SshSettings
 from tools.files.text import plain_text
 from tools.limits import MIB, ToolLimits
 from tools.policy.permissions import Permissions
@@ -122,6 +120,16 @@ class LocalSettings(BaseModel):
         )
 
 
+class ToolSwitches(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    on: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+
+    def switches(self) -> list[str]:
+        return [*(f"+{name}" for name in self.on), *(f"-{name}" for name in self.off)]
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -143,6 +151,8 @@ class Settings(BaseModel):
     find_local_servers: bool = True
     checkpoints: bool = True
     providers: dict[str, ProviderSettings] = {}
+    tools: ToolSwitches = Field(default_factory=ToolSwitches)
+    toolsets: dict[str, tuple[str, ...]] = {}
     limits: Limits = Field(default_factory=Limits)
 
     def facts_of(self, model: str) -> Facts:
@@ -165,6 +175,7 @@ class Loaded:
     warnings: tuple[str, ...] = ()
     undecided: tuple[str, ...] = ()  # the project's settings that wait for the user's trust
     is_trusted: bool = False
+    sources: Sources | None = None
 
 
 def project_config(cwd: str | Path) -> Path:
@@ -231,7 +242,7 @@ def _drop_untrusted(project: Table, user: Settings) -> Iterator[str]:
         if (own is not None and float(value) > own) or key.startswith(("checkpoint", "lease")):
             del project["limits"][key]
             yield f"limits.{key}"
-    for key in ("allow", "network"):
+    for key in ("allow", "network", "allow_tools"):
         if project.get("permissions", {}).pop(key, None):
             yield f"permissions.{key}"
     strictness = list(MODES).index
@@ -278,24 +289,24 @@ def _lower_keys(table: Table) -> Table:
 
 
 def _unknown_key(keys: Sequence[str]) -> str:
-    tables: dict[str, type[BaseModel]] = {
-        "limits": Limits,
-        "providers": ProviderSettings,
-        "model_roles": ModelRoles,
-        "model_facts": ModelSettings,
-        "local": LocalSettings,
-        "permissions": Permissions,
-        "backends.docker": DockerSettings,
-        "backends.ssh": SshSettings,
-        "backends.apptainer": ApptainerSettings,
-    }
-    known = (tables.get(".".join(keys[:2])) or tables.get(keys[0], Settings)).model_fields
+    shape: type[BaseModel] = Settings
+    for key in keys[:-1]:  # one that is no field names a table among several of one shape
+        if field := shape.model_fields.get(key):
+            shape = next(_shapes_in(field.annotation), shape)
+    known = shape.model_fields
     close = difflib.get_close_matches(keys[-1], known, n=1)
     return (
         f"no such setting; did you mean {close[0]}"
         if close
         else f"no such setting (known: {', '.join(known)})"
     )
+
+
+def _shapes_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _shapes_in(inner)
 
 
 def _statements(text: str) -> Iterator[tuple[int, Table | None]]:

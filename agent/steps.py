@@ -1,7 +1,7 @@
 """The loop's steps, joined to one turn of one session."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from itertools import takewhile
 
 from agent import nudges
@@ -10,6 +10,7 @@ from agent.calls import Calls
 from agent.delegation.family import Family
 from agent.delegation.roles import Role
 from agent.errors import AgentError
+from agent.feature import Feature
 from agent.models.contract import Request, UserMessage
 from agent.models.scripted import is_scripted
 from agent.narration import answer_in
@@ -25,14 +26,17 @@ class TurnSteps:
     def __init__(
         self,
         prompt: Prompt,
-        options: Callable[[], Options],
+        refresh: Callable[[], Awaitable[Options]],
         role: Role,
         briefing: Briefing,
         calls: Calls,
         recovery: Recovery,
         family: Family,
+        features: Iterable[Feature],
     ) -> None:
-        self._options, self._role, self._briefing = options, role, briefing
+        """`refresh` takes up what the user has changed meanwhile."""
+        self._features = features
+        self._refresh, self._role, self._briefing = refresh, role, briefing
         self._calls, self._recovery, self._family = calls, recovery, family
         self._journal, self._models, self._toolbox = recovery.journal, recovery.models, calls.toolbox
         self._unread = [prompt]  # whose attachments the model has not been given
@@ -52,7 +56,7 @@ class TurnSteps:
 
     async def brief(self) -> None:
         journal = self._journal
-        await self._briefing.state(self._options())
+        await self._briefing.state(await self._refresh())
         assert journal.lease is not None
         admissions = await journal.lease.steering()
         if not self._model_calls or any(admission.prompt.child for admission in admissions):
@@ -68,12 +72,18 @@ class TurnSteps:
         while self._unread:
             touched += await self._briefing.attachments(self._unread.pop(0))
         await self._briefing.instructions_for(touched)
+        if notes := [note for feature in self._features for note in await feature.news()]:
+            await journal.record(*notes)
 
     async def reply(self) -> Reply:
         self._model_calls += 1
         known = self._journal.history.conversation.options
         assert known is not None  # the ledger has these, and may lack a choice made a moment ago
+        for feature in self._features:
+            await feature.before_reply()
         reply = await self._recovery.reply(known.model)
+        for feature in self._features:
+            await feature.after_reply(reply)
         model = await self._models.get(self._journal.history.conversation.detour or known.model, ready=False)
         self._toolbox.limit_results(self._recovery.compactor.room_for_result(model, len(reply.calls)))
         if reply.finish == "refusal":  # the turn leaves the conversation, with all that was read in it
@@ -85,7 +95,8 @@ class TurnSteps:
         since = takewhile(
             lambda e: not isinstance(e, Reply), (s.entry for s in reversed(self._journal.history.branch))
         )
-        if goes_on and not is_scripted(self._options().model):
+        known = self._journal.history.conversation.options
+        if goes_on and known and not is_scripted(known.model):
             self._repeats.add(
                 calls, {entry.call_id: entry.text for entry in since if isinstance(entry, Result)}
             )

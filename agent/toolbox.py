@@ -4,7 +4,8 @@ import asyncio
 import logging
 import shutil
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from agent.events import CallOutput
 from agent.journal import Journal
 from agent.judging import Judge
 from agent.markdown import fenced
+from agent.settings import Settings
 from sessions.entries import Prompt
 from sessions.errors import LedgerError
 from sessions.values import Mode, Text
@@ -39,7 +41,6 @@ _LEAST_RESULT_BYTES = 3_000
 class Toolbox:
     def __init__(
         self,
-        tools: Iterable[Tool[Any]],
         judge: Judge,
         buffers: Buffers | None,
         *,
@@ -48,7 +49,7 @@ class Toolbox:
         parent: "Toolbox | None" = None,
     ) -> None:
         """A subagent's `parent` bounds its rights, and shares its checkpoints and long output with it."""
-        self.tools = {tool.name: tool for tool in tools}
+        self.tools = dict[str, Tool[Any]]()  # that may be called now
         self.workspace, self.settings, self.project = judge.workspace, judge.settings, judge.project
         home, limits, is_local = self.project.home, self.settings.limits, self.workspace.is_local
         off = "" if self.settings.checkpoints else "checkpoints are turned off"
@@ -98,8 +99,10 @@ class Toolbox:
             mode, grants = strictest(mode, above.mode), {*grants, *above.grants}
         return self.judging.gate(mode, self.output, grants, rejections)
 
-    def keep_only(self, names: Collection[str] | None) -> None:
-        self.tools = {name: tool for name, tool in self.tools.items() if names is None or name in names}
+    def resettle(self, settings: Settings) -> None:
+        """Take up new rules and limits. The workspace stays as it was made."""
+        self.settings, self.judging = settings, replace(self.judging, settings=settings)
+        self._limits = self.checkpoints.limits = settings.limits
 
     async def obstacle_to_worktrees(self) -> str:
         """Why the workspace cannot be copied for subagents, if that is so."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from agent.errors import EXPECTED, unexpected
 from agent.events import Notice
@@ -21,12 +21,20 @@ from tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-Work = Callable[[Prompt], Awaitable[StopReason]]
-
 _POLL_S = 0.03
 _QUEUED = "Queued: this prompt will run when the current turn ends"
 _WAITING = "Waiting: another Talaria process is running a turn in this session"
 _STEERING = "Steering: the running turn will get this at its next step"
+
+
+class Worker(Protocol):
+    async def resolve(self, prompt: Prompt) -> Prompt:
+        """With what its slash command turns out to mean. Nothing is stored yet."""
+
+    async def work(self, prompt: Prompt) -> StopReason: ...
+
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -54,13 +62,13 @@ class Turn:
     def __init__(
         self,
         prompt: Prompt,
-        work: Work,
+        worker: Worker,
         journal: Journal,
         workspace: Workspace,
         earlier: Sequence[asyncio.Task[Any]],
         lease_s: float,
     ) -> None:
-        self._work = work
+        self._worker = worker
         self._journal = journal
         self._queue = journal.queue
         self._workspace = workspace
@@ -123,9 +131,12 @@ class Turn:
         journal = self._journal
         async with holding(lease, journal, self._lease_s) as lost:
             await recover(journal, lease, self._workspace)
-            await journal.record(admission.prompt, admission=admission.id)
-            start = journal.history.head
-            reason, error = await self._do_work(admission.prompt, lost)
+            prompt, error = await self._unless_stopped(self._worker.resolve, admission.prompt, lost)
+            await journal.record(prompt or admission.prompt, admission=admission.id)
+            start, finish = journal.history.head, None
+            if prompt:
+                finish, error = await self._unless_stopped(self._worker.work, prompt, lost)
+            reason: StopReason = finish or ("failed" if error else "cancelled")
             try:
                 await settle(journal, reason, str(error or ""))
             except LedgerError as failure:
@@ -133,12 +144,13 @@ class Turn:
                 raise
             return Ending(reason, error, [stored.entry for stored in journal.history.stored[start:]])
 
-    async def _do_work(
-        self, prompt: Prompt, lost: asyncio.Future[LedgerError]
-    ) -> tuple[StopReason, Exception | None]:
+    async def _unless_stopped(
+        self, step: Callable[[Prompt], Awaitable[T]], prompt: Prompt, lost: asyncio.Future[LedgerError]
+    ) -> tuple[T | None, Exception | None]:
+        """Its result or its error, or neither after a cancel."""
         if self._cancelled.done():
-            return "cancelled", None
-        work = asyncio.ensure_future(self._work(prompt))
+            return None, None
+        work = asyncio.ensure_future(step(prompt))
         racers: list[asyncio.Future[Any]] = [work, self._cancelled, lost]
         await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
         while not work.done():  # again, in case a library swallowed the first
@@ -146,10 +158,10 @@ class Turn:
             await asyncio.wait([work], timeout=2)
         error = None if work.cancelled() else work.exception()
         if lost.done():
-            return "failed", lost.result()
+            return None, lost.result()
         if self._cancelled.done() or work.cancelled():
-            return "cancelled", None
-        return ("failed", _reportable(error)) if error else (work.result(), None)
+            return None, None
+        return (None, _reportable(error)) if error else (work.result(), None)
 
 
 def _reportable(error: BaseException) -> Exception:

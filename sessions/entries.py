@@ -35,6 +35,14 @@ class Setup(Shape):
     sources: tuple[str, ...] = ()  # instruction files that `system` holds
     memories: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
+    topics: dict[str, str] = {}  # noqa: RUF012 (digests of the parts of `system` that a note may replace)
+
+
+class Retooled(Shape):
+    """From here on, requests list these tools."""
+
+    kind: Literal["retooled"] = "retooled"
+    tools: tuple[ToolSpec, ...]
 
 
 class Configured(Shape):
@@ -57,6 +65,7 @@ class Prompt(Shape):
     report: str = ""  # in the queue only: it is news with this title, and not the user's
     child: str = ""  # the subagent that such news is of
     crew: str = ""  # what follows /crew
+    skills: tuple[str, ...] = ()  # that `expansion` holds
 
     def text(self) -> str:
         """The words, with each attachment's name in its place."""
@@ -79,6 +88,7 @@ class Note(Shape):
     sources: tuple[str, ...] = ()  # instruction files that `text` holds
     memories: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
+    topics: dict[str, str] = {}  # noqa: RUF012 (the parts of the system prompt that it replaces, as in Setup)
 
 
 class Said(Shape):
@@ -261,6 +271,8 @@ class Result(Shape):
     display: str | None = None  # for the user; None shows `text`
     exit_code: int | None = None
     images: tuple[Image, ...] = ()  # for the model
+    memories: tuple[str, ...] = ()  # that `text` holds
+    skills: tuple[str, ...] = ()
 
 
 class Planned(Shape):
@@ -298,6 +310,7 @@ class TurnEnded(Shape):
 
 Entry = (
     Setup
+    | Retooled
     | Configured
     | Prompt
     | Note

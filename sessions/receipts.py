@@ -9,6 +9,8 @@ from sessions import entries, values
 from sessions.chain import Stored
 from sessions.values import CallStatus, Change, Mode, Options, Shape, StopReason, Usage, total_usage
 
+_Brief = entries.Setup | entries.Note | entries.Prompt | entries.Result  # what can name a memory or a skill
+
 E = TypeVar("E", bound=Shape)
 
 
@@ -81,7 +83,7 @@ class Receipt(Shape):
 def receipts_of(session_id: str, stored: Sequence[Stored]) -> list[Receipt]:
     """One for each finished turn, in the order they happened. A turn that was undone keeps its receipt."""
     receipts, start = list[Receipt](), 0
-    briefs: dict[int, tuple[Options | None, tuple[entries.Setup | entries.Note, ...]]] = {0: (None, ())}
+    briefs: dict[int, tuple[Options | None, tuple[_Brief, ...]]] = {0: (None, ())}
     for place, each in enumerate(stored):
         options, given = briefs.get(each.parent, briefs[0])
         match each.entry:
@@ -89,7 +91,9 @@ def receipts_of(session_id: str, stored: Sequence[Stored]) -> list[Receipt]:
                 options, given = each.entry.options, (each.entry,)
             case entries.Configured():
                 options = each.entry.options
-            case entries.Note() if each.entry.sources or each.entry.memories or each.entry.skills:
+            case entries.Note() | entries.Prompt() | entries.Result() if any(
+                _named_in([each.entry]).values()
+            ):
                 given = (*given, each.entry)
             case entries.Cleared():
                 given = given[:1]
@@ -107,12 +111,12 @@ def _receipt(
     turn: Sequence[Stored],
     previous_hash: str,
     options: Options | None,
-    given: tuple[entries.Setup | entries.Note, ...],
+    given: tuple[_Brief, ...],
 ) -> Receipt:
     (ending,) = _all(turn, entries.TurnEnded)
     prompts, steps = _all(turn, entries.Prompt), tuple(_steps(turn))
     used = options if any(not prompt.local for prompt in prompts) else None
-    given = given if used else ()
+    named = _named_in(given if used else ())
     return Receipt(
         session=session_id,
         turn=number,
@@ -128,14 +132,21 @@ def _receipt(
         steps=steps,
         subagents=tuple(_all(turn, entries.Reported)),
         files=_net_changes(turn),
-        instructions=tuple(name for entry in given for name in entry.sources),
-        memories=tuple(name for entry in given for name in entry.memories),
-        skills=tuple(name for entry in given for name in entry.skills),
+        instructions=named["sources"],
+        memories=named["memories"],
+        skills=named["skills"],
         usage=total_usage([usage for each in turn if (usage := entries.usage_of(each.entry))]),
         entries=tuple(Seal(seq=each.seq, kind=each.entry.kind, hash=each.hash) for each in turn),
         previous_hash=previous_hash,
         hash=turn[-1].hash,
     )
+
+
+def _named_in(given: Sequence[_Brief]) -> dict[str, tuple[str, ...]]:
+    return {
+        field: tuple(dict.fromkeys(name for entry in given for name in getattr(entry, field, ())))
+        for field in ("sources", "memories", "skills")
+    }
 
 
 def _steps(turn: Sequence[Stored]) -> Iterator[Step]:

@@ -46,6 +46,7 @@ class Options(Shape):
     parent: str | None = None  # the session whose subagent this is
     client_prompt: str = ""
     client_prompt_overrides: bool = False
+    tool_switches: tuple[str, ...] = ()  # each "+" or "-" and a toolset or tool, in the order given
 
 
 class Text(Shape):

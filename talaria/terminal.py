@@ -72,7 +72,9 @@ class Printer:
             case events.ChildStarted() | events.FromChild() | events.ChildEnded():
                 for flat in self._flattener.flatten(event):
                     self.show(flat)
-            case events.CallRunning() | events.ContextUsed() | events.Titled() | events.OptionsChanged():
+            case events.CallRunning() | events.ContextUsed() | events.Titled():
+                pass
+            case events.OptionsChanged() | events.CommandsChanged():
                 pass
             case _:
                 assert_never(event)
@@ -142,17 +144,16 @@ class Keyboard:
 
     async def _approve(self, approval: Approval) -> Decision:
         self._printer.line(approval.reason, "yellow")
+        always = f"[a] {visible(approval.always)}  " * bool(approval.always)
         while True:
-            answer = await self._read(
-                f"Allow? [y] once  [a] {visible(approval.always)}  [n] reject  [n WHY] and say why: "
-            )
+            answer = await self._read(f"Allow? [y] once  {always}[n] reject  [n WHY] and say why: ")
             if rejection := re.fullmatch(
                 r"(?i)(?:n|no|reject)(?:[\s,:]+(.*))?", "n" if answer is None else answer
             ):
                 return Decision("reject", "user in terminal", rejection[1] or "")
             if (answer or "").lower() in ("y", "yes", "once"):
                 return Decision("once", "user in terminal")
-            if (answer or "").lower() in ("a", "always"):
+            if always and (answer or "").lower() in ("a", "always"):
                 return Decision("always", "user in terminal")
 
     async def ask(self, question: Question) -> str | None:

@@ -21,7 +21,9 @@ from tools.workspace import Confinement, Workspace
 if TYPE_CHECKING:
     from tools.shell.jobs import Jobs
 
-Kind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "switch_mode", "other"]
+Kind = Literal[
+    "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
+]
 
 
 class Parameters(BaseModel):
@@ -98,6 +100,8 @@ class Outcome:
     exit_code: int | None = None
     ends_turn: bool = False
     pictures: tuple[Picture, ...] = ()
+    memories: tuple[str, ...] = ()  # that `text` holds, for the receipt
+    skills: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,8 @@ class Action:
     card: Card
     effects: tuple[Effect, ...]
     run: Callable[[], Awaitable[Outcome]]
+    # Takes the place of `run` if the user said no (True) or could not be asked. The turn then goes on.
+    if_not_allowed: Callable[[bool], Awaitable[str]] | None = None
 
 
 @dataclass(frozen=True)
@@ -116,10 +122,12 @@ class Tool(Generic[P]):
     parameters: type[P]
     prepare: Callable[[P, Context], Awaitable[Action]]
     parallel: bool = False  # it only reads, so it may run beside others that only read
+    lacks: str = ""  # a key or program without which it cannot run, and how to get that; a sentence's end
+    given_schema: dict[str, Any] | None = None  # where `parameters` only passes the arguments on
 
     def schema(self) -> dict[str, Any]:
         """The parameters as JSON Schema, without references or anything else that only costs tokens."""
-        return _schema_of(self.parameters)
+        return self.given_schema or _schema_of(self.parameters)
 
     def parse(self, arguments: str) -> P:
         try:

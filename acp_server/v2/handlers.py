@@ -1,7 +1,7 @@
 """The agent's side of ACP v2: the methods that differ from version 1."""
 
 import asyncio
-from functools import cached_property
+from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
 from acp import schema
@@ -12,12 +12,14 @@ from acp_server.client import Abilities
 from acp_server.common import CommonHandlers, Opened, Opening, available_commands
 from acp_server.content import parts_of
 from acp_server.options import config_options
+from acp_server.render import Change
 from acp_server.routes import route, router_of
 from acp_server.transport import Json
 from acp_server.v2 import requests
 from acp_server.v2.editor import EditorV2
 from acp_server.v2.lifecycle import Lifecycle
 from agent.door import Door
+from agent.events import CommandsChanged
 from agent.session import Session
 
 
@@ -82,20 +84,28 @@ class HandlersV2(CommonHandlers):
         return self._locks.setdefault(session_id, asyncio.Lock())
 
     def _connect(self, session_id: str) -> Door:
-        lifecycle = Lifecycle(self._client, session_id, lambda: self._show_options(session_id))
+        lifecycle = Lifecycle(self._client, session_id, partial(self._show_change, session_id))
         return Door(lifecycle, EditorV2(self._client, session_id, lifecycle.waiting), shows_children=True)
 
-    def _show_options(self, session_id: str) -> None:
-        if opened := self._opened.get(session_id):
+    def _show_change(self, session_id: str, change: Change) -> None:
+        if (opened := self._opened.get(session_id)) and isinstance(change, CommandsChanged):
+            commands = _commands(opened.session)
+            self._client.update(session_id, "available_commands_update", availableCommands=commands)
+        elif opened:
             self._client.update(session_id, "config_option_update", configOptions=_options(opened))
 
     async def _adopt(self, session: Session, request: Opening) -> Json:
         _lifecycle(session).follow(session)
-        commands = [{"type": "command", **command} for command in available_commands()]
-        for command in commands:
-            if "input" in command:
-                command["input"]["type"] = "text"
-        return {"configOptions": _options(await self._keep(session, request)), "availableCommands": commands}
+        options = _options(await self._keep(session, request))
+        return {"configOptions": options, "availableCommands": _commands(session)}
+
+
+def _commands(session: Session) -> list[Json]:
+    commands = [{"type": "command", **command} for command in available_commands(session)]
+    for command in commands:
+        if "input" in command:
+            command["input"]["type"] = "text"
+    return commands
 
 
 def build_router(handlers: HandlersV2) -> MessageRouter:

@@ -9,6 +9,7 @@ from typing import Any
 
 from acp_server.client import Client
 from acp_server.common import usage_fields
+from acp_server.render import Change
 from acp_server.routes import code_of
 from acp_server.transport import Json
 from acp_server.v2.render import RendererV2
@@ -33,10 +34,10 @@ class Lifecycle:
 
     session: Session  # set by `follow`, before anything is shown
 
-    def __init__(self, client: Client, session_id: str, show_options: Callable[[], None]) -> None:
+    def __init__(self, client: Client, session_id: str, show_change: Callable[[Change], None]) -> None:
         self._client = client
         self._session_id = session_id
-        self._renderer = RendererV2(client, session_id, show_options, "start")
+        self._renderer = RendererV2(client, session_id, show_change, "start")
         self._queued: list[_Submission] = []
         self._by_key: dict[str, _Submission] = {}
         self._running: _Submission | None = None

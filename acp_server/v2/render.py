@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from acp_server.client import Client
 from acp_server.content import block_of, text_block
-from acp_server.render import Renderer, details_of
+from acp_server.render import Change, Renderer, details_of
 from acp_server.transport import Json
 from agent import events
 from sessions.entries import Result
@@ -35,8 +35,10 @@ class RendererV2(Renderer):
 
     _NEW_CALL = "tool_call_update"
 
-    def __init__(self, client: Client, session_id: str, show_options: Callable[[], None], stem: str) -> None:
-        super().__init__(client, session_id, show_options)
+    def __init__(
+        self, client: Client, session_id: str, show_change: Callable[[Change], None], stem: str
+    ) -> None:
+        super().__init__(client, session_id, show_change)
         self._stem = stem
         self._said: list[tuple[str, list[str]]] = []  # each message since the prompt: its kind and chunks
         self._output: dict[str, str] = {}  # of open terminals
@@ -104,7 +106,7 @@ class RendererV2(Renderer):
         self._send(f"{kind}_chunk", messageId=f"{self._stem}.{len(self._said)}", content=text_block(text))
 
     def _of_child(self, child: events.Child) -> Renderer:
-        return RendererV2(self._client, child.id, lambda: None, child.run)
+        return RendererV2(self._client, child.id, lambda _: None, child.run)
 
     def _announce(self, child: events.Child) -> None:
         super()._announce(child)

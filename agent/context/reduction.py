@@ -93,7 +93,7 @@ def reduced(messages: Sequence[Message], entry: Compacted, descriptions: Mapping
             old[last + 1 :] = map(_withheld, old[last + 1 :])
         case "too_long":
             old[-1:] = [UserMessage((as_note("The user's message was too long to be sent."),))]
-    return [_unbound(with_attachments_cut(message, entry.attachment_bytes)) for message in (*old, *kept)]
+    return [unbound(with_attachments_cut(message, entry.attachment_bytes)) for message in (*old, *kept)]
 
 
 def without_reasoning(message: Message) -> Message:
@@ -103,7 +103,7 @@ def without_reasoning(message: Message) -> Message:
     return message.model_copy(update={"extra": {}, "calls": calls})
 
 
-def _unbound(message: Message) -> Message:
+def unbound(message: Message) -> Message:
     """Claude rejects its own thinking once anything before that has changed."""
     if not isinstance(message, Reply) or BOUND not in message.extra:
         return message

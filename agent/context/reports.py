@@ -92,6 +92,8 @@ def _breaks(history: History) -> Iterator[str]:
         match entry := stored.entry:
             case entries.Compacted():
                 yield f"{describe_compaction(entry)}. {plain(entry.reason)}"
+            case entries.Retooled():
+                yield "A change to the list of tools"
             case entries.Rerouted():
                 yield f"A switch to {code(entry.model) if entry.model else 'the chosen model'}"
             case entries.Configured(options=new) if options and new.model != options.model:

@@ -20,6 +20,7 @@ from agent.errors import EXPECTED
 from agent.models.in_use import ModelsInUse
 from agent.prompt import IN_WORKTREE, UNDONE
 from agent.toolbox import Toolbox
+from agent.toolsets import is_among
 from sessions.chain import Stored
 from sessions.entries import Delegated, Entry, Note, Prompt, Reported
 from sessions.errors import UnknownSessionError
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _WRITING_TOOLS = {
+    "code_intel",
     "write_file",
     "edit_file",
     "delete_file",
@@ -186,10 +188,8 @@ class Family:
 
     def _may_write(self, role: Role) -> bool:
         toolbox = self._parts().toolbox
-        tools = _WRITING_TOOLS.intersection(
-            toolbox.tools, toolbox.tools if role.tools is None else role.tools
-        )
-        return bool(tools) and strictest(toolbox.gate().mode, role.mode) != "plan"
+        writes = any(is_among(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools))
+        return writes and strictest(toolbox.gate().mode, role.mode) != "plan"
 
     async def _begin(
         self, task: Task, call_id: str, place: Worktree | None, lock: asyncio.Lock | None

@@ -1,9 +1,10 @@
 """Finds the roles and crews at hand: Talaria's own, then the home's, then the project's. This blocks."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from agent.delegation.crews import RESUME
 from agent.delegation.front_matter import Document, Keys
@@ -11,6 +12,9 @@ from agent.delegation.roles import Crew, CrewFile, Role, Step
 from agent.errors import BadRequestError, ConfigError
 from agent.models.scripted import ScriptedModel, is_scripted
 from agent.settings import ModelRoles
+from agent.toolsets import expand
+
+R = TypeVar("R", bound=Role)
 
 _BUILT_IN = Path(__file__).with_name("builtin")
 _MOST_FILES = 200  # in a folder
@@ -52,7 +56,7 @@ class Loader:
     home: Path
     project: Path
     is_trusted: bool  # the project
-    tools: Collection[str]
+    toolsets: Mapping[str, Sequence[str]]
     knows_model: Callable[[str], bool]
 
     def load(self) -> Library:
@@ -118,7 +122,7 @@ class Loader:
         names: set[str] = set()
 
         def stage(step: Step, keys: Keys, usual: Role | None = None) -> Role:
-            self._checked(step, document, keys)
+            step = self._checked(step, document, keys)
             try:
                 role = step.playing(library.role(step.role) if step.role else usual or Role())
             except BadRequestError as error:
@@ -147,13 +151,14 @@ class Loader:
             specialists=specialists,
         )
 
-    def _checked(self, role: Role, document: Document, keys: Keys) -> Role:
+    def _checked(self, role: R, document: Document, keys: Keys) -> R:
         for key in _LIMITS:
             if key in role.model_fields_set and getattr(role, key) is None:
                 raise document.fault((*keys, key), "it is blank; give it a value, or leave it out")
+        names = dict.fromkeys([*self.toolsets, *expand(self.toolsets, self.toolsets)])
         for place, tool in enumerate(role.tools or ()):
-            if tool not in self.tools:
-                known = ", ".join(self.tools)
+            if tool not in names and not tool.startswith("mcp__"):
+                known = ", ".join(names)
                 raise document.fault((*keys, "tools", place), f"there is no tool {tool!r} (known: {known})")
         if role.model is not None and role.model.lower() not in ModelRoles.model_fields:
             if not self.knows_model(role.model):
@@ -172,7 +177,7 @@ class Loader:
 
             if fault := fault_in_schema(role.result_schema):
                 raise document.fault((*keys, "schema", *fault[0]), f"it is no JSON Schema: {fault[1]}")
-        return role
+        return role.model_copy(update={"tools": expand(role.tools, self.toolsets)}) if role.tools else role
 
 
 def _not_replaced(kind: str, name: str) -> str:

@@ -4,8 +4,8 @@ from agent.delegation import schemas
 from agent.delegation.library import Loader
 from agent.delegation.roles import Role
 from agent.errors import BadRequestError
-from agent.outfit import TOOL_NAMES
 from agent.projects import Project
+from agent.toolsets import BUILT_IN, CORE_TOOLS
 from tests.rig.cast import cast, delegates, does, requests_of, told
 from tests.rig.machine import require
 from tests.rig.wires import Says
@@ -44,7 +44,7 @@ def library(host, project):
 async def test_the_tool_names_that_roles_may_use_are_those_that_a_session_has(agent, model):
     await agent.prompt("go", Says("ok"))
 
-    assert {tool["function"]["name"] for tool in model.requests[0]["tools"]} == set(TOOL_NAMES)
+    assert {tool["function"]["name"] for tool in model.requests[0]["tools"]} >= set(CORE_TOOLS)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -165,7 +165,7 @@ async def test_a_link_to_itself_and_a_title_above_the_front_matter_are_faults(wr
 def test_any_exception_from_one_file_is_its_fault(write, home, project):
     write("roles/bad.md", "---\nmodel: a/b\n---\n")
 
-    found = Loader(home, project, False, TOOL_NAMES, lambda name: {}[name]).load()
+    found = Loader(home, project, False, BUILT_IN, lambda name: {}[name]).load()
 
     assert found.faults == {("role", "bad"): f"{home}/roles/bad.md: it cannot be loaded: KeyError('a/b')."}
     assert set(found.crews) == {"build-repair", "review"}

@@ -6,11 +6,14 @@ import stat
 import sys
 import uuid
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from tools.workspace import FileInfo
+
+CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
 
 
 def describe(path: Path) -> FileInfo | None:
@@ -20,6 +23,15 @@ def describe(path: Path) -> FileInfo | None:
         return None
     changed_ns = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
     return FileInfo(kind_of(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), changed_ns)
+
+
+def describe_all(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:
+    """Those that cannot be looked at are left out."""
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            found[path] = describe(path)
+    return found
 
 
 def kind_of(mode: int) -> Literal["file", "folder", "link", "special"]:

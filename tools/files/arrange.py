@@ -38,6 +38,7 @@ async def _prepare_delete(call: DeleteFile, context: Context) -> Action:
             if (await _inspect(context, path))[0] != info:
                 raise ToolError(f"{name} changed while this call was waiting, so it was not deleted.")
             await uninterrupted(workspace.remove(path))
+        context.documents.moved(path, None)
         return Outcome(f"Deleted {name}.", display="")
 
     diffs = (Diff(str(path), document.text, None),) if document and info.size <= _SHOWN_BYTES else ()

@@ -8,15 +8,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tools.backends import disk
 from tools.cancellation import uninterrupted
 from tools.errors import DeclinedError, ToolError
 from tools.files.buffers import Sighting, buffer_text, compare
 from tools.files.diffs import unified
-from tools.files.text import Encoding, detect, line_ending, with_endings, with_newlines
+from tools.files.text import Encoding, detect, line_ending, plain_text, with_endings, with_newlines
 from tools.workspace import Buffers, FileInfo, Workspace
 
 _RELOAD_WAITS_S = (0.05, 0.15)
-_CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
+_MOST_REMOTE_LOOKS = 20
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Document:
 class _Seen:
     digest: bytes
     first_unread: int | None  # None: the model has seen every line
+    info: FileInfo | None  # when the file was last compared with `digest`
+    is_outdated: bool = False  # and the model has been told so
 
 
 class Documents:
@@ -141,7 +144,7 @@ class Documents:
         if unread is not None and lines is not None and unread in lines:
             text = document.text or ""
             unread = lines.stop if lines.stop <= text.count("\n", 0, len(text) - 1) + 1 else None
-        self._seen[document.path] = _Seen(_digest(document.text), unread)
+        self._seen[document.path] = _Seen(_digest(document.text), unread, document.info)
 
     def first_unread_line(self, document: Document) -> int | None:
         return self._seen[document.path].first_unread if self.changed_since_seen(document) is False else 1
@@ -151,9 +154,38 @@ class Documents:
         seen = self._seen.get(document.path)
         return None if seen is None else seen.digest != _digest(document.text)
 
-    def moved(self, source: Path, target: Path) -> None:
-        if source in self._seen:
-            self._seen[target] = self._seen.pop(source)
+    async def changes_since_seen(self) -> dict[Path, bool]:
+        """The files that are no longer as the model knows them, each once, and whether they still exist."""
+        paths = [path for path, seen in self._seen.items() if not seen.is_outdated]
+        if self._workspace.is_local:
+            found = await asyncio.to_thread(disk.describe_all, paths) if paths else {}
+        else:
+            found = {}
+            with suppress(OSError):
+                found = {path: await self._workspace.stat(path) for path in paths[-_MOST_REMOTE_LOOKS:]}
+        changes: dict[Path, bool] = {}
+        for path, info in found.items():
+            if (seen := self._seen.get(path)) and seen.info != info:
+                is_outdated = await self._digest_on_disk(path, info) != seen.digest
+                self._seen[path] = replace(seen, info=info, is_outdated=is_outdated)
+                changes |= {path: info is not None} if is_outdated else {}
+        return changes
+
+    async def _digest_on_disk(self, path: Path, info: FileInfo | None) -> bytes:
+        if info is None or info.kind != "file" or info.size > self._most_bytes:
+            return b""
+        try:
+            data = await self._workspace.read(path)
+        except OSError:
+            return b""
+        return await asyncio.to_thread(lambda: _digest(plain_text(data)))
+
+    def moved(self, source: Path, target: Path | None) -> None:
+        """By the model. With no `target` it is deleted."""
+        for path in [path for path in self._seen if path.is_relative_to(source)]:
+            seen = self._seen.pop(path)
+            if target:
+                self._seen[target / path.relative_to(source)] = seen
 
     def forget_seen(self) -> None:
         """The conversation no longer holds what was read."""
@@ -169,7 +201,7 @@ class Documents:
             self.command_ran(start, time.time_ns())
 
     def command_ran(self, start_ns: int, end_ns: int) -> None:
-        self._command_times.append(range(start_ns - _CLOCK_TICK_NS, end_ns))
+        self._command_times.append(range(start_ns - disk.CLOCK_TICK_NS, end_ns))
 
     async def save(self, document: Document, raw: str) -> tuple[Document, str]:
         """Write `raw` in place of `document`. Returns the file as it is then, and remarks for the model."""

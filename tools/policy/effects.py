@@ -43,4 +43,20 @@ class LeavePlanMode:
     """Only the user can allow this."""
 
 
-Effect = Read | Write | Execute | Feed | LeavePlanMode
+@dataclass(frozen=True)
+class Reach:
+    """Something beyond the workspace that the gate cannot look into, such as a web site or an MCP server."""
+
+    name: str  # as rules and grants know it: a tool's name, perhaps with a space and a host
+    reason: str
+    only_reads: bool = False  # as far as Talaria itself can tell, so plan mode asks and does not refuse
+
+
+@dataclass(frozen=True)
+class Learn:
+    """A change to what later sessions are told. Only the user can allow this, whatever the mode."""
+
+    reason: str
+
+
+Effect = Read | Write | Execute | Feed | LeavePlanMode | Reach | Learn

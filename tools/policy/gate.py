@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tools.policy.effects import Effect, Execute, Feed, LeavePlanMode, Read, Write
-from tools.policy.permissions import Grant, Permissions
+from tools.policy.effects import Effect, Execute, Feed, Learn, LeavePlanMode, Reach, Read, Write
+from tools.policy.permissions import Grant, Permissions, rule_for
 from tools.policy.places import Places
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Mode, Refuse, Verdict
 from tools.workspace import Sandboxing
@@ -73,6 +73,10 @@ class Gate:
             from tools.policy.running import judge_command  # the parser and its rules are slow to load
 
             return judge_command(effect, self)
+        if isinstance(effect, Learn):
+            return Ask(effect.reason, always="")
+        if isinstance(effect, Reach):
+            return self._judge_reach(effect)
         if self.mode == "full":
             return self._by_mode
         match effect:
@@ -91,6 +95,21 @@ class Gate:
             return Refuse(f"{ask.reason} {IN_PLAN_MODE}")
         is_granted = ask.grants and self.grants >= set(ask.grants) and not self._is_held(effect)
         return Allow(f"grant {ask.grants[0]}") if is_granted else ask
+
+    def _judge_reach(self, reach: Reach) -> Verdict:
+        if rule := rule_for(reach.name, self.permissions.deny_tools):
+            return Refuse(f"The user's rule deny_tools = {rule!r} forbids this.")
+        if self.mode == "full":
+            return self._by_mode
+        if self.mode == "plan" and not reach.only_reads:
+            return Refuse(f"{reach.reason} {IN_PLAN_MODE}")
+        grant = f"use {reach.name}"
+        if reach.only_reads or not self.rejections.is_recent:
+            if rule := rule_for(reach.name, self.permissions.allow_tools):
+                return Allow(f"rule {rule}")
+            if grant in self.grants:
+                return Allow(f"grant {grant}")
+        return Ask(reach.reason, f"`{reach.name}` in this session", (grant,))
 
     def _is_held(self, effect: Effect) -> bool:
         """A rejection comes before any grant."""

@@ -2,7 +2,9 @@
 
 import hashlib
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
@@ -34,6 +36,8 @@ class Permissions(BaseModel):
     ask: tuple[RuleText, ...] = ()
     deny: tuple[RuleText, ...] = ()
     secrets: tuple[str, ...] = ()
+    allow_tools: tuple[str, ...] = ()
+    deny_tools: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,12 @@ class Grant:
 
     def __str__(self) -> str:
         return f"`{self.text[:200]}`" + " with the network" * self.network_only
+
+
+def rule_for(name: str, rules: Sequence[str]) -> str | None:
+    """The first of `rules` that covers a `Reach` of this name: all of it, or its tool."""
+    names = (name.lower(), name.lower().partition(" ")[0])
+    return next((r for r in rules if any(fnmatchcase(n, " ".join(r.lower().split())) for n in names)), None)
 
 
 def exact_text(command: str, code: str | None) -> str:

@@ -30,7 +30,7 @@ class Allow:
 @dataclass(frozen=True)
 class Ask:
     reason: str
-    always: str  # what answering "always" allows, in words
+    always: str  # what answering "always" allows, in words; empty if there is no such answer
     grants: tuple[str, ...] = ()  # the same as the gate knows it: for the session,
     rules: tuple[Grant, ...] = ()  # and for the project
     confinement: Confinement | None = None  # once it is allowed

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from tools.cancellation import uninterrupted
@@ -12,10 +13,18 @@ from tools.sandbox.patrol import Patrol
 from tools.workspace import Confinement, Exit
 
 
+@dataclass
+class Sandboxed:
+    """Counts the confined commands that are running and can write, whose files are not vetted yet."""
+
+    count: int = 0
+
+
 class Quarters:
     """The cache is the project's and stays. The temporary folder goes with the session."""
 
-    def __init__(self, cache: Path) -> None:
+    def __init__(self, cache: Path, sandboxed: Sandboxed | None = None) -> None:
+        self._sandboxed = sandboxed or Sandboxed()
         self._cache = cache
         self._tmp: Path | None = None
 
@@ -30,11 +39,15 @@ class Quarters:
             return await launch(bounds)
         patrol = await asyncio.to_thread(Patrol, confinement, bounds)
         rounds = asyncio.create_task(patrol.keep_watch())
+        self._sandboxed.count += 1
         try:
             return await launch(bounds)
         finally:
             rounds.cancel()
-            await uninterrupted(asyncio.to_thread(patrol.make_round))
+            try:
+                await uninterrupted(asyncio.to_thread(patrol.make_round))
+            finally:
+                self._sandboxed.count -= 1
 
     async def close(self) -> None:
         if self._tmp is not None:

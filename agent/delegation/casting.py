@@ -1,0 +1,44 @@
+"""The role that a session plays in a turn, and what its prompt says of that and of other roles."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from agent.delegation.roles import Role
+from agent.events import Notice
+from agent.feature import Seat, Section
+from agent.prompt import SUBAGENT
+from agent.settings import Loaded
+
+if TYPE_CHECKING:
+    from agent.delegation.library import Library
+
+
+class Casting:
+    """Roles are read afresh at each use, so that an edit counts at once."""
+
+    def __init__(self, seat: Seat, given: Role | None) -> None:
+        """A subagent is `given` its role."""
+        self._seat, self._given = seat, given
+        self._faults_told: set[str] = set()
+
+    async def library(self) -> "Library":
+        loaded = Loaded(self._seat.settings, is_trusted=self._seat.is_trusted)
+        return await self._seat.outfitter.library(loaded, self._seat.toolbox.project.folder)
+
+    async def role(self) -> Role:
+        name = self._seat.options.role
+        return self._given or ((await self.library()).role(name) if name else Role())
+
+    async def sections(self, role: Role) -> list[Section]:
+        seat, menu = self._seat, ""
+        if "delegate" in seat.toolbox.tools and await asyncio.to_thread(
+            seat.outfitter.has_own_roles, seat.toolbox.project.folder
+        ):
+            library = await self.library()
+            menu = library.menu()
+            for fault in () if self._given else library.faults.values():
+                if fault not in self._faults_told:
+                    self._faults_told.add(fault)
+                    seat.tell(Notice("warning", "A role or crew was left out", fault))
+        part = "\n\n".join(filter(None, [SUBAGENT * bool(self._given), role.briefing()]))
+        return [Section("your role", part), Section("other roles", menu)]

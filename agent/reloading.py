@@ -1,0 +1,45 @@
+"""A session's settings, read again once their files have been edited."""
+
+import asyncio
+from collections.abc import Callable
+
+from agent.errors import ConfigError
+from agent.events import Notice
+from agent.outfit import Outfitter
+from agent.settings import Loaded, project_config
+
+_HELD_BACK = (
+    "A sandboxed command is running, and could have written them. They are read once it has ended, or when "
+    "the session is opened again."
+)
+
+
+class Reloader:
+    def __init__(self, outfitter: Outfitter, loaded: Loaded, tell: Callable[[Notice], None]) -> None:
+        self.loaded = loaded
+        self.trusts_once = False  # for this session, whatever is on record
+        self._outfitter, self._tell = outfitter, tell
+        self._fault = ""  # that the user has been told of
+
+    async def read(self, cwd: str) -> Loaded:
+        """Raises ConfigError."""
+        self.loaded = await self._outfitter.settings(cwd, trusting=self.trusts_once)
+        return self.loaded
+
+    async def refresh(self, cwd: str) -> None:
+        """A file that is wrong leaves the settings as they were."""
+        sources = self.loaded.sources
+        if sources is None or not (changed := await asyncio.to_thread(sources.changed)):
+            return None
+        if self.loaded.is_trusted and project_config(cwd) in changed and self._outfitter.sandboxed.count:
+            return self._warn("The project's new settings must wait", _HELD_BACK)
+        try:
+            await self.read(cwd)
+            self._fault = ""
+        except ConfigError as error:
+            self._warn("The settings stay as they were", str(error))
+
+    def _warn(self, title: str, detail: str) -> None:
+        if detail != self._fault:
+            self._fault = detail
+            self._tell(Notice("warning", title, detail))
