@@ -10,15 +10,20 @@ from agent.commands import COMMANDS, Command
 from agent.errors import EXPECTED
 from agent.events import Notice
 from agent.feature import Feature, Seat
+from agent.mcp import Mcp
+from agent.memory.feature import Memory
 from agent.outside import OutsideChanges
+from agent.plugins.feature import Plugins
+from agent.skills.feature import Skills
 from agent.sources import Sources
+from agent.web import Web
 from tools.watching import Watcher
 
 log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Feature)
 
-_KINDS: tuple[type[Feature], ...] = (OutsideChanges,)
+_KINDS: tuple[type[Feature], ...] = (OutsideChanges, Web, Memory, Plugins, Mcp, Skills)
 
 
 class Features:

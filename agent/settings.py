@@ -23,18 +23,24 @@ from pydantic import (
 
 from agent.errors import ConfigError
 from agent.home import Home
+from agent.memory.settings import MemorySettings
 from agent.models.almanac import litellm_providers
 from agent.models.facts import Facts, ModelSettings
 from agent.models.providers import BUILT_IN_NAMES, Quirk, Wire
+from agent.plugins.settings import CommandHook, PluginSettings
+from agent.skills.settings import SkillSettings
 from agent.sources import Sources
 from sessions.values import Mode, Thinking
 from tools.backends.choice import Backends
 from tools.files.text import plain_text
 from tools.limits import MIB, ToolLimits
+from tools.mcp.settings import McpServer
 from tools.policy.permissions import Permissions
 from tools.policy.verdicts import MODES
+from tools.web.settings import WebSettings
 
 _VARIABLES = {"TALARIA_MODEL": "model", "TALARIA_CONTEXT_TOKENS": "context_tokens"}
+_PASSED_ON = ("env", "headers", "options")
 _LONGEST_FILE_SEARCHED = 2_000  # lines
 
 Table = dict[str, Any]
@@ -153,6 +159,13 @@ class Settings(BaseModel):
     providers: dict[str, ProviderSettings] = {}
     tools: ToolSwitches = Field(default_factory=ToolSwitches)
     toolsets: dict[str, tuple[str, ...]] = {}
+    mcp_servers: dict[str, McpServer] = {}
+    web: WebSettings = Field(default_factory=WebSettings)
+    memory: MemorySettings = Field(default_factory=MemorySettings)
+    skills: SkillSettings = Field(default_factory=SkillSettings)
+    plugins: dict[str, PluginSettings] = {}
+    hooks: tuple[CommandHook, ...] = ()
+    context_engine: Annotated[str, _ANY_CASE] | None = None
     limits: Limits = Field(default_factory=Limits)
 
     def facts_of(self, model: str) -> Facts:
@@ -225,12 +238,12 @@ def read_config_text(path: Path) -> str:
 
 
 def _merged(weaker: Table, stronger: Table, *, joins_lists: bool = False) -> Table:
-    """Tables are merged, and the lists in `permissions` joined, so that no deny rule is ever dropped."""
+    """Tables are merged, and lists of rules and hooks joined, so that no guard is ever dropped."""
     merged = {**weaker, **stronger}
     for key in weaker.keys() & stronger.keys():
         if isinstance(weaker[key], dict) and isinstance(stronger[key], dict):
-            merged[key] = _merged(weaker[key], stronger[key], joins_lists=key == "permissions")
-        elif joins_lists:
+            merged[key] = _merged(weaker[key], stronger[key], joins_lists=key in ("permissions", "tools"))
+        elif (joins_lists or key == "hooks") and all(isinstance(t[key], list) for t in (weaker, stronger)):
             merged[key] = [*weaker[key], *stronger[key]]
     return merged
 
@@ -245,10 +258,12 @@ def _drop_untrusted(project: Table, user: Settings) -> Iterator[str]:
     for key in ("allow", "network", "allow_tools"):
         if project.get("permissions", {}).pop(key, None):
             yield f"permissions.{key}"
+    if project.get("tools", {}).pop("on", None):
+        yield "tools.on"
     strictness = list(MODES).index
     for key in list(project):
         stricter = key == "mode" and strictness(Settings(mode=project[key]).mode) <= strictness(user.mode)
-        if key not in ("limits", "permissions") and not stricter:
+        if key not in ("limits", "permissions", "tools") and not stricter:
             del project[key]
             yield key
 
@@ -283,9 +298,16 @@ def _parse(text: str) -> Table:
 
 
 def _lower_keys(table: Table) -> Table:
-    return {
-        key.lower(): _lower_keys(value) if isinstance(value, dict) else value for key, value in table.items()
-    }
+    """What a server is handed as it stands keeps its case."""
+
+    def lowered(value: Any, keys: tuple[str, ...]) -> Any:
+        if isinstance(value, list):
+            return [lowered(each, keys) for each in value]
+        if not isinstance(value, dict) or (len(keys) == 3 and keys[2] in _PASSED_ON):
+            return value
+        return {key.lower(): lowered(inner, (*keys, key.lower())) for key, inner in value.items()}
+
+    return dict(lowered(table, ()))
 
 
 def _unknown_key(keys: Sequence[str]) -> str:

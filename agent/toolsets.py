@@ -18,7 +18,13 @@ CORE_TOOLS = tuple(name for names in CORE.values() for name in names)
 BUILT_IN: Mapping[str, Sequence[str]] = {
     **CORE,
     "language": ("code_intel",),
+    "web": ("web_fetch", "web_search"),
+    "browser": ("browser",),
+    "memory": ("memory",),
+    "skills": ("skill", "propose_skill"),
+    "mcp": ("mcp__*",),
     "coding": ("files", "shell", "language"),
+    "research": ("read_file", "search", "web", "browser"),
 }
 
 

@@ -11,6 +11,9 @@ from talaria import __version__
 from talaria.editors.cli import editors_app
 from talaria.hosting import current_folder, with_host
 from talaria.ledger_cli import AsJson, ledger_app
+from talaria.mcp_cli import mcp_app
+from talaria.memory_cli import memory_app
+from talaria.skills_cli import skills_app
 
 app = typer.Typer(
     help="A coding agent that editors launch over the Agent Client Protocol.",
@@ -27,6 +30,9 @@ app.add_typer(crews_app, name="crews")
 app.add_typer(roles_app, name="roles")
 app.add_typer(policy_app, name="policy")
 app.add_typer(editors_app, name="editors")
+app.add_typer(mcp_app, name="mcp")
+app.add_typer(memory_app, name="memory")
+app.add_typer(skills_app, name="skills")
 
 
 class ModeName(StrEnum):

@@ -1,0 +1,7 @@
+"""A session's MCP servers."""
+
+from agent.feature import Feature
+
+
+class Mcp(Feature):
+    pass

@@ -1,0 +1,7 @@
+"""The `memory` table of the settings."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class MemorySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

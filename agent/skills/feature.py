@@ -1,0 +1,7 @@
+"""A session's skills."""
+
+from agent.feature import Feature
+
+
+class Skills(Feature):
+    pass

@@ -1,0 +1,7 @@
+"""The `skills` table of the settings."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class SkillSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

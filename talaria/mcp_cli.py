@@ -1,0 +1,5 @@
+"""The `talaria mcp` subcommands."""
+
+import typer
+
+mcp_app = typer.Typer(no_args_is_help=True)
