@@ -47,6 +47,57 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             beat INTEGER NOT NULL DEFAULT 0
         )""",
     ),
+    (
+        """CREATE TABLE proposals (
+            id TEXT PRIMARY KEY,
+            kind TEXT NOT NULL,
+            scope TEXT NOT NULL,
+            subject TEXT NOT NULL,
+            old TEXT,
+            new TEXT,
+            session TEXT,
+            created TEXT NOT NULL,
+            status TEXT NOT NULL,
+            decided TEXT,
+            decided_by TEXT
+        )""",
+        "CREATE INDEX proposals_by_status ON proposals (kind, status)",
+        """CREATE TABLE memories (
+            id TEXT PRIMARY KEY,
+            scope TEXT NOT NULL,
+            text TEXT NOT NULL,
+            created TEXT NOT NULL,
+            updated TEXT NOT NULL
+        )""",
+        "CREATE INDEX memories_by_scope ON memories (scope)",
+        """CREATE TABLE memory_changes (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            time TEXT NOT NULL,
+            memory TEXT NOT NULL,
+            scope TEXT NOT NULL,
+            old TEXT,
+            new TEXT,
+            who TEXT NOT NULL,
+            session TEXT
+        )""",
+        """CREATE TABLE memory_uses (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            time TEXT NOT NULL,
+            memory TEXT NOT NULL,
+            scope TEXT NOT NULL,
+            text TEXT,
+            how TEXT NOT NULL,
+            session TEXT NOT NULL
+        )""",
+        """CREATE TABLE memory_copies (
+            provider TEXT NOT NULL,
+            key TEXT NOT NULL,
+            memory TEXT NOT NULL,
+            scope TEXT NOT NULL,
+            text TEXT NOT NULL,
+            PRIMARY KEY (provider, key)
+        )""",
+    ),
 )
 
 

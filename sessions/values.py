@@ -25,7 +25,7 @@ StopReason = Literal[
 ]
 Thinking = Literal["default", "off", "low", "medium", "high", "max"]
 ChildStatus = Literal["done", "failed", "stopped", "blocked", "rejected", "cancelled", "interrupted"]
-Purpose = Literal["summary", "description", "verdict"]
+Purpose = Literal["summary", "description", "verdict", "lessons"]
 CallStatus = Literal["done", "failed", "refused", "rejected", "skipped", "cancelled", "unknown"]
 
 
