@@ -125,6 +125,22 @@ def acp(
 
 
 @app.command()
+def lsp(
+    context: typer.Context,
+    model: Model = None,
+    mode: Mode = None,
+    backend: Backend = None,
+    thinking: Thinking = None,
+    stdio: Annotated[bool, typer.Option("--stdio", help="Changes nothing: some editors add it.")] = False,
+) -> None:
+    """Offer code actions to an editor that has LSP but no ACP."""
+    from talaria.lsp.server import serve
+
+    input_fd, output_fd = context.obj
+    with_host(lambda host: serve(host, input_fd, output_fd, _chosen(model, mode, backend, thinking)))
+
+
+@app.command()
 def run(
     task: Annotated[list[str] | None, typer.Argument(help="What to do. Piped input is added to it.")] = None,
     model: Model = None,

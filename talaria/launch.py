@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     _put_our_modules_first()
     arguments = sys.argv[1:]
-    is_server = arguments[:1] == ["acp"] and not {"setup", "--help", "-h"}.intersection(arguments)
+    is_server = arguments[:1] in (["acp"], ["lsp"]) and not {"setup", "--help", "-h"} & set(arguments)
     protocol = _claim_stdio() if is_server else None
 
     from talaria.cli import app
