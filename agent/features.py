@@ -10,6 +10,7 @@ from agent.commands import COMMANDS, Command
 from agent.errors import EXPECTED
 from agent.events import Notice
 from agent.feature import Feature, Seat
+from agent.language import LanguageServers
 from agent.mcp import Mcp
 from agent.memory.feature import Memory
 from agent.outside import OutsideChanges
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Feature)
 
-_KINDS: tuple[type[Feature], ...] = (OutsideChanges, Web, Memory, Plugins, Mcp, Skills)
+_KINDS: tuple[type[Feature], ...] = (OutsideChanges, LanguageServers, Web, Memory, Plugins, Mcp, Skills)
 
 
 class Features:

@@ -33,13 +33,18 @@ from agent.sources import Sources
 from sessions.values import Mode, Thinking
 from tools.backends.choice import Backends
 from tools.files.text import plain_text
+from tools.language.recipes import ServerSettings
 from tools.limits import MIB, ToolLimits
 from tools.mcp.settings import McpServer
 from tools.policy.permissions import Permissions
 from tools.policy.verdicts import MODES
 from tools.web.settings import WebSettings
 
-_VARIABLES = {"TALARIA_MODEL": "model", "TALARIA_CONTEXT_TOKENS": "context_tokens"}
+_VARIABLES = {
+    "TALARIA_USE_LANGUAGE_SERVERS": "use_language_servers",
+    "TALARIA_MODEL": "model",
+    "TALARIA_CONTEXT_TOKENS": "context_tokens",
+}
 _PASSED_ON = ("env", "headers", "options")
 _LONGEST_FILE_SEARCHED = 2_000  # lines
 
@@ -62,6 +67,7 @@ class Limits(ToolLimits):
     model_first_token_s: PositiveFloat = 600
     model_idle_s: PositiveFloat = 300
     model_silence_s: PositiveFloat = 600  # sets both of those
+    plugin_s: PositiveFloat = 30
     instruction_bytes: PositiveInt = 32_000
     lease_s: float = Field(5, ge=1)
 
@@ -166,6 +172,8 @@ class Settings(BaseModel):
     plugins: dict[str, PluginSettings] = {}
     hooks: tuple[CommandHook, ...] = ()
     context_engine: Annotated[str, _ANY_CASE] | None = None
+    use_language_servers: bool = True
+    language_servers: dict[str, ServerSettings] = {}
     limits: Limits = Field(default_factory=Limits)
 
     def facts_of(self, model: str) -> Facts:

@@ -20,6 +20,7 @@ def environment(folder, model_url=None):
     env |= {
         "HOME": str(folder / "user"),
         "TALARIA_HOME": str(folder / "home"),
+        "TALARIA_USE_LANGUAGE_SERVERS": "false",
         "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
     }
     (folder / "home" / "config.toml").write_text("find_local_servers = false\n")

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -105,6 +105,30 @@ class LocalWorkspace:
             feed=feed,
             may_daemonise=True,
         )
+        return await self._launch(run, argv, env, confinement)
+
+    async def serve(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        sink: Sink,
+        errors: Sink,
+        feed: Input,
+        confinement: Confinement | None,
+    ) -> Exit:
+        """Run a program that speaks a protocol on its standard streams, until it ends or is cancelled."""
+        run = partial(
+            self._processes.run, sink=sink, owner=self.owner, cwd=self.folders.cwd, feed=feed, errors=errors
+        )
+        return await self._launch(run, argv, env, confinement)
+
+    async def _launch(
+        self,
+        run: Callable[..., Awaitable[Exit]],
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        confinement: Confinement | None,
+    ) -> Exit:
         if confinement is None:
             return await run(argv, env=env)
         sandbox, _ = await self._choose_sandbox()

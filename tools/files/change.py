@@ -74,7 +74,7 @@ async def _prepare_write(call: WriteFile, context: Context) -> Action:
         await asyncio.to_thread(refuse_placeholders, document.text, raw)
         raw = with_endings(raw.removeprefix("\ufeff"), line_ending(document.raw))
     verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
-    return await _saving(context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True)
+    return await saving(context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True)
 
 
 async def _prepare_edit(call: EditFile, context: Context) -> Action:
@@ -99,7 +99,7 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
         summary += (
             " The file had changed since you read it. Those changes were kept; read it again to see them."
         )
-    return await _saving(
+    return await saving(
         context,
         document,
         results[-1].text,
@@ -124,7 +124,7 @@ def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
     return results
 
 
-async def _saving(
+async def saving(
     context: Context, document: Document, raw: str, title: str, summary: str, *, line: int | None, known: bool
 ) -> Action:
     """The action that writes `raw`. `known` says that the model has seen this version of the file."""

@@ -130,6 +130,10 @@ class Documents:
             )
         return document
 
+    def unsaved(self) -> dict[Path, Sighting]:
+        """The files that had unsaved text when they were last looked at."""
+        return {path: last for path, last in self._sightings.items() if last.standing == "unsaved"}
+
     async def unsaved_within(self, folder: Path) -> Path | None:
         """A file in `folder` that has unsaved text, among those that have been looked at."""
         for path in [path for path in self._sightings if path.is_relative_to(folder)]:

@@ -1,0 +1,1 @@
+"""Talaria as a client of language servers."""
