@@ -25,6 +25,7 @@ class Credentials:
         self.secrets: set[str] = set()  # every key handled so far, for masking
         self._path = home.credentials
         self._environ = environ
+        self._prefers_stored = bool(home.profile)  # the environment is the same for every profile
         self._service = f"talaria ({home.config_folder})"
 
     def has(self, provider: str, variables: Sequence[str]) -> bool:
@@ -33,7 +34,7 @@ class Credentials:
     def keys(self, provider: str, variables: Sequence[str]) -> list[str]:
         """Several are given with commas between them."""
         key = self._from_environment(variables)
-        if not key and provider in (stored := self._stored()):
+        if (not key or self._prefers_stored) and provider in (stored := self._stored()):
             key = stored[provider] or self._from_keyring(provider)
         keys = [each.strip() for each in (key or "").split(",") if each.strip()]
         self.secrets.update(keys)

@@ -100,14 +100,11 @@ class Feature:
         return Lent(seat, self)
 
     async def turn_began(self, prompt: Prompt) -> None:
-        """Not for a slash command that needs no model, and nor is `turn_ending`."""
+        """Not for a slash command that needs no model, and nor are `turn_ending` and `turn_over`."""
 
     async def news(self) -> Sequence[Note]:
         """For the model, before each of its steps."""
         return ()
-
-    async def before_reply(self) -> None:
-        pass
 
     async def after_reply(self, reply: Reply) -> None:
         pass
@@ -124,6 +121,9 @@ class Feature:
 
     async def turn_ending(self, reason: StopReason) -> None:
         """Unless it was cancelled or failed."""
+
+    def turn_over(self, reason: StopReason) -> None:
+        """However it ended. Nothing more can be recorded."""
 
     async def close(self) -> None:
         pass

@@ -1,25 +1,42 @@
 """Where Talaria keeps its files."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from agent.errors import BadRequestError
+
+USUAL_PROFILE = "default"
+
 
 @dataclass(frozen=True)
 class Home:
     config_folder: Path
     data_folder: Path
+    profile: str = ""  # empty for the usual one
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> "Home":
         if given := environ.get("TALARIA_HOME"):
-            folder = Path(os.path.realpath(os.path.expanduser(given)))
-            return cls(folder, folder)
-        folders = platformdirs.PlatformDirs("talaria", appauthor=False)
-        return cls(folders.user_config_path.resolve(), folders.user_data_path.resolve())
+            config = data = Path(os.path.realpath(os.path.expanduser(given)))
+        else:
+            folders = platformdirs.PlatformDirs("talaria", appauthor=False)
+            config, data = folders.user_config_path.resolve(), folders.user_data_path.resolve()
+        if (name := environ.get("TALARIA_PROFILE", "").strip().lower()) in ("", USUAL_PROFILE):
+            return cls(config, data)
+        if not re.fullmatch(r"\w[\w-]{0,39}", name):
+            raise BadRequestError(f"A profile's name is up to 40 letters, digits, _ and -, unlike {name!a}.")
+        return cls(config / "profiles" / name, data / "profiles" / name, name)
+
+    @property
+    def roots(self) -> tuple[Path, Path]:
+        """The folders for settings and for data that hold those of every profile."""
+        config, data = self.config_folder, self.data_folder
+        return (config.parent.parent, data.parent.parent) if self.profile else (config, data)
 
     @property
     def config(self) -> Path:

@@ -14,6 +14,7 @@ from agent.errors import BadRequestError
 from agent.home import Home
 from agent.models.catalogue import Catalogue
 from agent.outfit import Outfitter
+from agent.plugins.store import PluginStore
 from agent.session import Session
 from agent.settings import Loaded, Settings
 from sessions.chain import storable
@@ -36,7 +37,14 @@ class Host:
         self.catalogue = Catalogue(self.credentials, self._processes)
         self.ledger = Ledger(self.home.ledger)
         self.sessions: dict[str, Session] = {}
-        self.outfitter = Outfitter(self.home, environ, self.catalogue, self.ledger, self._processes)
+        self.outfitter = Outfitter(
+            self.home,
+            environ,
+            self.catalogue,
+            self.ledger,
+            self._processes,
+            PluginStore(self.home.config_folder),
+        )
         self._opening = asyncio.Lock()
         self._shutting_down: asyncio.Task[None] | None = None
 
@@ -64,6 +72,7 @@ class Host:
         """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
         options = await _with_checked_folders(Options(cwd=cwd, **chosen))
         loaded = await self.settings(options.cwd)
+        await self.outfitter.await_plugins_for(loaded, options.cwd, options.model, options.backend)
         settings = loaded.settings
         name = options.role or settings.role
         role = (await self.outfitter.library(loaded, options.cwd)).role(name) if name else Role()
@@ -92,11 +101,13 @@ class Host:
             session = self.sessions.get(session_id)
             current = session.options if session else record.options
             if chosen.get("model"):
-                settings = (await self.settings(chosen.get("cwd", current.cwd))).settings
-                chosen["model"] = await self.find_model(settings, chosen["model"])
+                loaded = await self.settings(cwd := chosen.get("cwd", current.cwd))
+                await self.outfitter.await_plugins_for(loaded, cwd, chosen["model"])
+                chosen["model"] = await self.find_model(loaded.settings, chosen["model"])
             options = await _with_checked_folders(current.model_copy(update=chosen))
             if session is None:
                 loaded = await self.settings(options.cwd)
+                await self.outfitter.await_plugins_for(loaded, options.cwd, backend=options.backend)
                 session = Session(
                     replace(record, options=options), loaded, connect(record.id), self.outfitter
                 )

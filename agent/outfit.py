@@ -13,13 +13,15 @@ from agent.home import Home
 from agent.judging import Judge
 from agent.models.catalogue import Catalogue
 from agent.models.providers import through_litellm
+from agent.plugins.store import PluginStore, Registered
 from agent.projects import Project
-from agent.settings import Loaded, Settings, load_settings, project_config
+from agent.settings import Loaded, ModelRoles, Settings, load_settings, project_config
 from agent.sources import Sources
 from agent.toolsets import BUILT_IN
+from agent.trust import programs_of, withholding_programs
 from sessions.ledger import Ledger
 from sessions.values import Options
-from tools.backends.choice import Means, make_workspace
+from tools.backends.choice import Backends, MakeLink, Means, make_workspace
 from tools.backends.local import LocalWorkspace
 from tools.checkpoints.worktree import Worktree
 from tools.sandbox.quarters import Quarters, Sandboxed
@@ -37,7 +39,9 @@ class Outfitter:
     catalogue: Catalogue
     ledger: Ledger
     processes: Processes
+    plugins: PluginStore
     sandboxed: Sandboxed = field(default_factory=Sandboxed)
+    backends: dict[str, MakeLink] = field(default_factory=dict)  # that plugins have added
 
     async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
         """`trusting` trusts the folder, whatever is on record."""
@@ -48,17 +52,42 @@ class Outfitter:
             sources, project = Sources(), Project(self.home, cwd)
             trusted = trusting or project.decisions().trusted
             loaded = load_settings(self.home, self.environ, Path(cwd), trusted=trusted)
-            sources.add([self.home.config, project_config(cwd), project.path])
-            return replace(loaded, sources=sources)
+            sources.add([self.home.config, project_config(cwd), project.path, *programs_of(cwd)])
+            return replace(loaded if trusted else withholding_programs(loaded, cwd, trusted), sources=sources)
 
-        return await asyncio.to_thread(load)
+        loaded = await asyncio.to_thread(load)
+        await self.await_plugins_for(loaded, cwd)
+        return loaded
+
+    async def await_plugins_for(
+        self, loaded: Loaded, cwd: str | None, model: str | None = None, backend: str | None = None
+    ) -> None:
+        """Only if a provider or backend is named that one must add, so that a slow one delays no other."""
+        settings = loaded.settings
+        prefixes = {name.partition("/")[0].lower() for name in (*settings.named_models(), model or "")}
+        known = {"", "script", "litellm", *ModelRoles.model_fields, *self.catalogue.providers(settings)}
+        if prefixes - known or (backend or settings.backend) not in ("local", *Backends.model_fields):
+            await self.load_plugins(settings, loaded.is_trusted, cwd)
+
+    async def load_plugins(self, settings: Settings, is_trusted: bool, cwd: str | None) -> list[Registered]:
+        # A file that a sandboxed command has just made is not set aside yet.
+        found = await self.plugins.load(
+            settings, cwd if is_trusted else None, takes_new=not self.sandboxed.count
+        )
+        for plugin in found:
+            self.catalogue.from_plugins.update(plugin.additions.providers)
+            self.backends.update(plugin.additions.backends)
+        return found
 
     async def library(self, loaded: Loaded, cwd: str) -> "Library":
+        plugins = await self.load_plugins(loaded.settings, loaded.is_trusted, cwd)
+
         def load() -> "Library":
             from agent.delegation.library import Loader  # YAML is slow to import
 
             knows = partial(self.catalogue.knows, settings=loaded.settings)
-            toolsets = {**BUILT_IN, **loaded.settings.toolsets}
+            theirs = {plugin.name: list(plugin.additions.tools) for plugin in plugins}
+            toolsets = {**BUILT_IN, **theirs, **loaded.settings.toolsets}
             return Loader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows).load()
 
         return await asyncio.to_thread(load)
@@ -87,7 +116,7 @@ class Outfitter:
         """With the workspace that it judges for, which is not opened yet."""
         local = self.local_workspace(options, settings)
         env = {name: value for name, value in self.environ.items() if name not in local.withheld}
-        means = Means(local, self.processes, env, session_id)
+        means = Means(local, self.processes, env, session_id, self.backends)
         workspace = make_workspace(options.backend or settings.backend, settings.backends, means)
         return Judge(workspace, settings, Project(self.home, options.cwd))
 

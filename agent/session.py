@@ -29,6 +29,7 @@ from agent.models.in_use import ModelsInUse
 from agent.models.scripted import is_scripted
 from agent.outfit import Outfitter
 from agent.plan import leave_plan_tool, plan_tool
+from agent.plugins.feature import Plugins
 from agent.question import question_tool
 from agent.recall import recall_tool
 from agent.recovery import Recovery
@@ -211,7 +212,9 @@ class Session:
             Path(options.cwd),
             lineage.models if lineage else None,
         )
-        compactor = Compactor(journal, models, self.toolbox.documents.forget_seen)
+        compactor = Compactor(
+            journal, models, self.toolbox.documents.forget_seen, self.features.get(Plugins).summarise
+        )
         self._recovery = Recovery(journal, models, compactor, Pictures(journal, models))
         self._place = _place_of(options, settings)
 
@@ -289,6 +292,10 @@ class Session:
             return await (self._obey(prompt) if prompt.local else self._answer(prompt))
         finally:
             self._notices = []
+
+    def ended(self, prompt: Prompt, reason: StopReason) -> None:
+        for feature in () if prompt.local else self.features:
+            feature.turn_over(reason)
 
     async def _obey(self, prompt: Prompt) -> StopReason:
         means = commands.Means(

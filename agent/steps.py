@@ -79,8 +79,6 @@ class TurnSteps:
         self._model_calls += 1
         known = self._journal.history.conversation.options
         assert known is not None  # the ledger has these, and may lack a choice made a moment ago
-        for feature in self._features:
-            await feature.before_reply()
         reply = await self._recovery.reply(known.model)
         for feature in self._features:
             await feature.after_reply(reply)

@@ -59,7 +59,7 @@ class Toolbox:
             self.workspace,
             limits,
             JournalWitness(journal),
-            excluded=(home.config_folder, home.data_folder),
+            excluded=home.roots,
             off=off if is_local else f"undo does not reach the {self.workspace.backend} backend",
             project=judge.worktrees[0].origin if judge.worktrees else None,
             linked=[path for each in judge.worktrees for path in each.linked],
@@ -117,7 +117,7 @@ class Toolbox:
 
     async def make_worktrees(self, count: int) -> list[Worktree]:
         home, places = self.project.home, self.gate().places
-        excluded = frozenset(map(str, (home.config_folder, home.data_folder)))
+        excluded = frozenset(map(str, home.roots))
         make = partial(
             worktree.make, count, places.folders.cwd, self.settings.limits, excluded, places.is_secret
         )

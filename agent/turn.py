@@ -33,6 +33,8 @@ class Worker(Protocol):
 
     async def work(self, prompt: Prompt) -> StopReason: ...
 
+    def ended(self, prompt: Prompt, reason: StopReason) -> None: ...
+
 
 T = TypeVar("T")
 
@@ -142,6 +144,7 @@ class Turn:
             except LedgerError as failure:
                 journal.abandon_calls(f"The result could not be stored. {failure}")
                 raise
+            self._worker.ended(prompt or admission.prompt, reason)
             return Ending(reason, error, [stored.entry for stored in journal.history.stored[start:]])
 
     async def _unless_stopped(

@@ -89,6 +89,9 @@ def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
+    profile: Annotated[  # talaria.launch has taken it already
+        str | None, typer.Option(metavar="NAME", help="Keep settings, keys, memory and sessions apart.")
+    ] = None,
 ) -> None:
     pass
 
@@ -214,10 +217,18 @@ def trust(
     folder: Annotated[Path | None, typer.Argument(help="By default this one.")] = None,
     revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting it.")] = False,
 ) -> None:
-    """Let a project's .talaria/config.toml apply in full."""
+    """Let a project's settings apply in full, and its MCP servers and plugins run."""
     from talaria.policy import set_trust
 
     with_host(lambda host: set_trust(host, folder or current_folder(), trusted=not revoke))
+
+
+@app.command()
+def profiles(as_json: AsJson = False) -> None:
+    """List the profiles. One is made by using it, as in: talaria --profile work setup"""
+    from talaria.profiles import list_profiles
+
+    with_host(lambda host: list_profiles(host, as_json=as_json))
 
 
 @roles_app.command("list")

@@ -6,7 +6,7 @@ import sys
 
 def main() -> None:
     _put_our_modules_first()
-    arguments = sys.argv[1:]
+    arguments = _take_profile(sys.argv[1:])
     is_server = arguments[:1] in (["acp"], ["lsp"]) and not {"setup", "--help", "-h"} & set(arguments)
     protocol = _claim_stdio() if is_server else None
 
@@ -18,6 +18,20 @@ def main() -> None:
 def main_acp() -> None:
     sys.argv.insert(1, "acp")
     main()
+
+
+def _take_profile(arguments: list[str]) -> list[str]:
+    """`--profile NAME` holds for every command, and may stand anywhere before `--`."""
+    for place, word in enumerate(arguments[: arguments.index("--") if "--" in arguments else None]):
+        option, is_joined, name = word.partition("=")
+        if option == "--profile":
+            name = name if is_joined else "".join(arguments[place + 1 : place + 2])
+            if not name.strip():
+                print("talaria: --profile needs a name.", file=sys.stderr)
+                sys.exit(2)
+            os.environ["TALARIA_PROFILE"] = name
+            return _take_profile(arguments[:place] + arguments[place + (1 if is_joined else 2) :])
+    return arguments
 
 
 def _put_our_modules_first() -> None:

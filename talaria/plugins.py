@@ -1,7 +1,21 @@
-"""The public names for plugins. docs/backends.md shows their use."""
+"""The public names for plugins. docs/plugins.md shows their use."""
 
+from agent.plugins.api import Block, Caller, Event, Excerpt, Plugin
 from tools.backends.remote import Link
-from tools.errors import BackendError
+from tools.contract import Parameters
+from tools.errors import BackendError, ToolError
 from tools.workspace import Input, Sink
 
-__all__ = ["BackendError", "Input", "Link", "Sink"]
+__all__ = [
+    "BackendError",
+    "Block",
+    "Caller",
+    "Event",
+    "Excerpt",
+    "Input",
+    "Link",
+    "Parameters",
+    "Plugin",
+    "Sink",
+    "ToolError",
+]

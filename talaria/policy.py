@@ -71,4 +71,4 @@ async def set_trust(host: Host, folder: Path, *, trusted: bool) -> None:
         if trusted
         else "is not trusted: its settings can only tighten yours"
     )
-    print(visible(f"{path} {effect}, from the next session on."))
+    print(visible(f"{path} {effect}."))

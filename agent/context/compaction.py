@@ -1,10 +1,10 @@
 """Decides when a conversation is compacted and how far: rarely, and each time by a large step."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from agent.context.reduction import images_in, name_of, reduced, shortened, size_of, with_attachments_cut
-from agent.context.summary import digest, summary_request
+from agent.context.summary import digest, items_of, summary_request
 from agent.context.survivors import latest_request, opening
 from agent.conversation import Conversation
 from agent.errors import AgentError, ModelError
@@ -14,6 +14,7 @@ from agent.models.contract import Message, Model, ToolMessage, UserMessage
 from agent.models.failures import window_named_in
 from agent.models.in_use import ModelsInUse
 from agent.models.scripted import is_scripted
+from agent.plugins.api import Excerpt
 from sessions.entries import Compacted, Reply
 
 _SMALLEST_WINDOW = 3_000  # a request below this is not worth asking a server for its window
@@ -44,6 +45,7 @@ class Compactor:
     journal: Journal
     models: ModelsInUse
     forget_files: Callable[[], None]  # what the model has read may be gone from its view
+    engine: Callable[[Excerpt], Awaitable[str]]  # a plugin's summary, or nothing
 
     async def make_room(self, model: Model) -> None:
         """Before each request. Raises ModelError if that cannot be made to fit."""
@@ -182,6 +184,10 @@ class Compactor:
     async def _summary(self, entry: Compacted, model: Model, room: int, focus: str = "") -> str | None:
         messages, roles = self._conversation.messages(), self.models.settings.model_roles
         old, most_bytes = messages[: len(messages) - entry.kept], _summary_bytes(room)
+        if given := await self.engine(
+            Excerpt(tuple(items_of(old)), self._earlier_summary(), focus, most_bytes)
+        ):
+            return shortened(given, 3 * most_bytes // 2)
         names = dict.fromkeys(n for n in (roles.fast, roles.strong or model.name) if n and not is_scripted(n))
         for name in names:
             self.journal.emit(Notice("info", f"Summarising the conversation with {name}"))

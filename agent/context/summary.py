@@ -25,7 +25,7 @@ def summary_request(
     head = shortened(f"Earlier summary:\n{earlier}", room_bytes // 4) * bool(earlier)
     tail = "Summarise the transcript above." + f" The user asks you to keep above all: {focus}" * bool(focus)
     tail = shortened(tail, room_bytes // 4)
-    items, each = list(_items(messages)), room_bytes // 8
+    items, each = list(items_of(messages)), room_bytes // 8
     room = room_bytes - text_size(head) - text_size(tail) - len(_SYSTEM)
     sizes = list(map(text_size, items))
     while each > _LEAST_ITEM_BYTES and sum(min(size, each) for size in sizes) > room:
@@ -39,7 +39,7 @@ def digest(messages: Sequence[Message], earlier: str, most_bytes: int) -> str:
     """The earlier summary, and a line for each of the last steps."""
     head = shortened(earlier, most_bytes // 2)
     lines, room = list[str](), most_bytes - text_size(head)
-    for item in reversed(list(_items(m for m in messages if not isinstance(m, UserMessage)))):
+    for item in reversed(list(items_of(m for m in messages if not isinstance(m, UserMessage)))):
         line = " ".join(item[:_LEAST_ITEM_BYTES].split())
         if (room := room - text_size(line)) < 0:
             break
@@ -47,7 +47,7 @@ def digest(messages: Sequence[Message], earlier: str, most_bytes: int) -> str:
     return "\n".join([head, *["The last steps, each cut short:"] * bool(lines), *reversed(lines)]).strip()
 
 
-def _items(messages: Iterator[Message] | Sequence[Message]) -> Iterator[str]:
+def items_of(messages: Iterator[Message] | Sequence[Message]) -> Iterator[str]:
     for message in messages:
         match message:
             case UserMessage(parts):

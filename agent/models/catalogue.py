@@ -15,7 +15,7 @@ from agent.models.contract import Model
 from agent.models.facts import Facts, Rates
 from agent.models.providers import LOCAL, Provider, known_providers, through_litellm
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel
-from agent.settings import Settings
+from agent.settings import ProviderSettings, Settings
 from tools.shell.environment import find_program
 from tools.shell.processes import Processes
 
@@ -32,10 +32,11 @@ class Catalogue:
         self._processes = processes
         self._served: list[str] = []  # what servers listed when last asked
         self.key_numbers: Counter[str] = Counter()  # which of each provider's keys to begin with
+        self.from_plugins: dict[str, ProviderSettings] = {}
         self._opener: asyncio.Future[Opener] | None = None
 
     def providers(self, settings: Settings) -> dict[str, Provider]:
-        return known_providers(settings, self._processes.environ)
+        return known_providers({**self.from_plugins, **settings.providers}, self._processes.environ)
 
     def provider(self, name: str, settings: Settings) -> Provider | None:
         """By its name or an alias, among the known ones and then among LiteLLM's."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from agent.settings import Settings
+    from agent.settings import ProviderSettings
 
 Wire = Literal["chat", "messages", "responses", "litellm"]
 Quirk = Literal[
@@ -133,12 +133,14 @@ _BUILT_IN = (
 BUILT_IN_NAMES = frozenset(provider.name for provider in _BUILT_IN)
 
 
-def known_providers(settings: "Settings", environ: Mapping[str, str]) -> dict[str, Provider]:
+def known_providers(
+    added: Mapping[str, "ProviderSettings"], environ: Mapping[str, str]
+) -> dict[str, Provider]:
     """The built-in providers as the user has adjusted them, and the user's own."""
     providers = {provider.name: provider for provider in _BUILT_IN}
     if url := environ.get("ANTHROPIC_BASE_URL", "").strip():  # often set for other tools, so the settings win
         providers["anthropic"] = replace(providers["anthropic"], base_url=url)
-    for name, own in settings.providers.items():
+    for name, own in added.items():
         provider = providers.get(name)
         # An address with nothing said of its format is that of an OpenAI-compatible server.
         if provider is None or (own.base_url and own.wire != "litellm" and not provider.is_offered):

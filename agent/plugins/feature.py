@@ -1,7 +1,202 @@
-"""A session's plugins."""
+"""Joins plugins' tools, slash commands, hooks and context engine to a session."""
 
-from agent.feature import Feature
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agent.commands import COMMANDS, Command, Expansion, Invocation
+from agent.errors import AgentError, BadRequestError
+from agent.events import Notice
+from agent.feature import Feature, Seat, Toolset
+from agent.markdown import bullets, code, plain
+from agent.plugins.api import Block, Caller, CommandEntry, Event, Excerpt, ToolEntry
+from agent.plugins.calling import describe, text_from
+from agent.plugins.hooks import hooks_for, run_hooks
+from agent.plugins.settings import HookName
+from agent.plugins.store import Registered
+from sessions.entries import Note, Prompt, Reply
+from sessions.values import StopReason, ToolCall
+from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
+from tools.policy.effects import Execute, Reach, Write
+
+_FOR_SUBAGENTS = ("before_model", "after_model", "before_tool", "after_tool")
+_MOST_CARRIED = 5  # of one plugin's tools
 
 
 class Plugins(Feature):
-    pass
+    def __init__(self, seat: Seat, root: "Plugins | None" = None) -> None:
+        super().__init__(seat)
+        self._root = root or self
+        self.registered: list[Registered] = []
+        self._toolsets: list[Toolset] = []
+        self._has_started = False
+        self._said: list[str] = []  # by hooks, for the model
+        self._ending: asyncio.Task[None] | None = None
+
+    def for_subagent(self, seat: Seat) -> Feature:
+        return Plugins(seat, self._root)
+
+    async def load(self) -> Sequence[Path]:
+        seat, before = self.seat, self.registered
+        if self._root is not self:
+            return ()
+        self.registered = await seat.outfitter.load_plugins(seat.settings, seat.is_trusted, seat.options.cwd)
+        if self.registered != before:
+            self._toolsets = [_toolset(plugin) for plugin in self.registered if plugin.additions.tools]
+        for plugin in self.registered:
+            if plugin not in before and plugin.fault:
+                detail = f"{plugin.origin}: {plugin.fault}"
+                seat.tell(Notice("warning", f"The plugin {plugin.name} is skipped", detail))
+        return ()
+
+    def toolsets(self) -> Sequence[Toolset]:
+        return self._root._toolsets
+
+    def commands(self) -> Sequence[Command]:
+        own = [
+            self._command(name, entry)
+            for plugin in self.registered
+            for name, entry in plugin.additions.commands.items()
+        ]
+        return [Command("plugins", "List the plugins", run=self._list), *own] if self.registered else []
+
+    async def summarise(self, excerpt: Excerpt) -> str:
+        """By the context engine of the settings. Nothing, if there is none or it gives nothing."""
+        if not (name := self.seat.settings.context_engine):
+            return ""
+        engines = {
+            k: v for plugin in self._root.registered for k, v in plugin.additions.context_engines.items()
+        }
+        try:
+            if name not in engines:
+                raise LookupError("no plugin adds it")
+            async with asyncio.timeout(self.seat.settings.limits.model_first_token_s):
+                return (await text_from(engines[name], excerpt)).strip()
+        except Exception as error:  # noqa: BLE001 - the model summarises instead
+            self.seat.tell(Notice("warning", f"The context engine {name} gave no summary", describe(error)))
+            return ""
+
+    async def turn_began(self, prompt: Prompt) -> None:
+        if self._ending:
+            await asyncio.wait([self._ending])
+        if not self._has_started:
+            self._has_started = True
+            self._said.append(await self._run("session_start"))
+        self._said.append(await self._run_or_fail("turn_start", prompt=prompt.text()))
+
+    async def news(self) -> Sequence[Note]:
+        self._said.append(await self._run_or_fail("before_model", model=self.seat.options.model))
+        said, self._said = self._said, []
+        return [Note(text=f"From the user's hook:\n{text}") for text in said if text]
+
+    async def after_reply(self, reply: Reply) -> None:
+        self._said.append(await self._run("after_model", model=reply.model, reply=reply.text))
+
+    async def objection(self, call: ToolCall, action: Action) -> str:
+        try:
+            self._said.append(await self._run("before_tool", call))
+        except Block as block:
+            return str(block)
+        return ""
+
+    async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
+        if not hooks_for(self.seat, self._root.registered, "after_tool", call.name):
+            return outcome
+        # What a formatter makes of an edit is part of that edit, for undo.
+        changes = any(isinstance(effect, Write | Execute) for effect in action.effects)
+        async with context.checkpoints.around_command(call.id) if changes else nullcontext():
+            with context.documents.command_running():
+                said = await self._run("after_tool", call, result=outcome.text, ok=outcome.ok)
+        return replace(outcome, text=f"{outcome.text}\n[From the user's hook: {said}]") if said else outcome
+
+    def turn_over(self, reason: StopReason) -> None:
+        async def tell(earlier: asyncio.Task[None] | None) -> None:
+            await asyncio.gather(*[earlier] if earlier else [])
+            await self._run("turn_end", stop_reason=reason)
+
+        if self._has_started and hooks_for(self.seat, self._root.registered, "turn_end"):
+            self._ending = asyncio.create_task(tell(self._ending))
+
+    async def close(self) -> None:
+        if self._ending:
+            await self._ending
+        if self._has_started:
+            await self._run("session_end")
+
+    async def _run(self, on: HookName, call: ToolCall | None = None, **facts: Any) -> str:
+        seat, is_subagent = self.seat, self._root is not self
+        hooks = hooks_for(seat, self._root.registered, on, call.name if call else "")
+        if not hooks or (is_subagent and on not in _FOR_SUBAGENTS):
+            return ""
+        if call:
+            facts |= {"tool": call.name, "arguments": _arguments_of(call)}
+        return await run_hooks(hooks, Event(on, seat.id, seat.options.cwd, is_subagent, **facts), seat.tell)
+
+    async def _run_or_fail(self, on: HookName, **facts: Any) -> str:
+        try:
+            return await self._run(on, **facts)
+        except Block as block:
+            raise AgentError(str(block)) from block
+
+    def _command(self, name: str, entry: CommandEntry) -> Command:
+        async def text(argument: str) -> str:
+            try:
+                return await text_from(entry.function, argument)
+            except Exception as error:
+                raise BadRequestError(f"The plugin's command failed: {plain(describe(error))}.") from error
+
+        async def run(invocation: Invocation) -> str:
+            return await text(invocation.argument) or "Done."
+
+        async def expand(argument: str) -> Expansion:
+            return Expansion(await text(argument))
+
+        command = Command(name, entry.description.partition("\n")[0], entry.hint)
+        return replace(command, expand=expand) if entry.is_prompt else replace(command, run=run)
+
+    async def _list(self, invocation: Invocation) -> str:
+        return bullets("Plugins:", list(map(_describe, self.registered)), most=200)
+
+
+def _describe(plugin: Registered) -> str:
+    added = {**vars(plugin.additions), "hooks": [name for name, *_ in plugin.additions.hooks]}
+    added["commands"] = [name + " (taken)" * (name in COMMANDS) for name in added["commands"]]
+    parts = [
+        f"{kind.replace('_', ' ')} {', '.join(map(code, names))}" for kind, names in added.items() if names
+    ]
+    state = f"skipped, {plain(plugin.fault)}" if plugin.fault else "; ".join(parts) or "off, or adds nothing"
+    return f"{code(plugin.name)} from {code(plugin.origin)}: {state}"
+
+
+def _arguments_of(call: ToolCall) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(arguments := json.loads(call.arguments), dict):
+            return arguments
+    return {}
+
+
+def _toolset(plugin: Registered) -> Toolset:
+    tools = [
+        Tool(name, entry.description, entry.parameters, partial(_prepare, plugin.name, name, entry))
+        for name, entry in plugin.additions.tools.items()
+    ]
+    about = f"a plugin's {', '.join(plugin.additions.tools)}"[:300]
+    return Toolset(plugin.name, about, tools, is_on_demand=len(tools) > _MOST_CARRIED)
+
+
+async def _prepare(plugin: str, name: str, entry: ToolEntry, call: Parameters, context: Context) -> Action:
+    caller = Caller(str(context.workspace.folders.cwd), context.call_tool)
+    arguments = (call, caller) if entry.takes_caller else () if entry.parameters is Parameters else (call,)
+
+    async def run() -> Outcome:
+        async with nullcontext() if entry.only_reads else context.checkpoints.around_command(context.call_id):
+            with context.documents.command_running():
+                return Outcome(await text_from(entry.function, *arguments) or "Done.")
+
+    reach = Reach(name, f"Runs code of the plugin {plugin}, with your rights.", entry.only_reads)
+    return Action(Card(name, "other", code=call.model_dump_json(indent=2)), (reach,), run)

@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from agent.errors import AgentError, BadRequestError, ConfigError
+from agent.home import Home
 from talaria.editors.jsonc import Document
 from talaria.editors.settings import Launch, settings_file, with_talaria, without_talaria
 from tools.backends import disk
@@ -81,6 +82,11 @@ def uninstall(editor: str, file: Path | None, *, dry_run: bool) -> None:
 
 
 def this_installation() -> Launch:
+    launch, profile = _launcher(), Home.find(os.environ).profile
+    return Launch(launch.command, (*launch.args[:-1], "--profile", profile, "acp")) if profile else launch
+
+
+def _launcher() -> Launch:
     """Links are not followed: that of pipx outlives an upgrade, and a venv's Python works only as a link."""
     started_as = shutil.which(os.path.abspath(sys.argv[0]))
     if started_as and Path(started_as).name.lower() in _SCRIPTS:

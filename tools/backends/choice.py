@@ -20,6 +20,8 @@ from tools.workspace import Folders, Workspace
 
 PLUGIN_GROUP = "talaria.backends"
 
+MakeLink = Callable[[Mapping[str, Any]], Link]
+
 
 class Backends(BaseModel):
     """The `backends` table of the settings. Any other key is a plugin's."""
@@ -39,6 +41,7 @@ class Means:
     processes: Processes
     env: Mapping[str, str]  # without the providers' keys
     session_id: str
+    from_plugins: Mapping[str, MakeLink]
 
 
 def make_workspace(name: str, backends: Backends, means: Means) -> Workspace:
@@ -61,19 +64,21 @@ def make_workspace(name: str, backends: Backends, means: Means) -> Workspace:
         raise BackendError(f"The {name} backend is not set up. Set backends.{name}.{key} in config.toml.")
     table = (backends.model_extra or {}).get(name, {})
     return RemoteWorkspace(
-        name, _plugin(name, table), Folders(Path(table.get("folder") or local.folders.cwd))
+        name,
+        _plugin(name, table, means.from_plugins),
+        Folders(Path(table.get("folder") or local.folders.cwd)),
     )
 
 
-def _plugin(name: str, table: Mapping[str, Any]) -> Link:
+def _plugin(name: str, table: Mapping[str, Any], registered: Mapping[str, MakeLink]) -> Link:
     from importlib.metadata import entry_points  # slow
 
     plugins = entry_points(group=PLUGIN_GROUP)
-    if name not in plugins.names:
-        known = ", ".join(["local", *Backends.model_fields, *sorted(plugins.names)])
+    if name not in {*plugins.names, *registered}:
+        known = ", ".join(["local", *Backends.model_fields, *sorted({*plugins.names, *registered})])
         raise BackendError(f"There is no backend {name!r}. The backends are {known}.")
     try:
-        make: Callable[[Mapping[str, Any]], Link] = plugins[name].load()
+        make: MakeLink = registered.get(name) or plugins[name].load()
         return make(dict(table))
     except Exception as error:
         raise BackendError(f"The plugin for the backend {name} failed: {error}") from error

@@ -1,0 +1,39 @@
+"""Calls a plugin's code, which may block, hang or exit, so that Talaria does none of those with it."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+
+def in_background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """In a thread that nothing waits for at exit."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()  # so that one who stops waiting does not cancel it for others
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:  # noqa: BLE001 - handed to whoever waits
+            future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+
+    threading.Thread(target=run, name="plugin", daemon=True).start()
+    return future
+
+
+async def text_from(function: Callable[..., Any], *arguments: Any) -> str:
+    if inspect.iscoroutinefunction(function):
+        result = function(*arguments)
+    else:
+        result = await asyncio.wrap_future(in_background(function, *arguments))
+    try:
+        result = await result if inspect.isawaitable(result) else result
+    except SystemExit as error:
+        raise RuntimeError(repr(error)) from error
+    return "" if result is None else str(result)
+
+
+def describe(error: BaseException) -> str:
+    return "it took too long" if isinstance(error, TimeoutError) else f"{type(error).__name__}: {error}"[:500]

@@ -1,0 +1,90 @@
+"""Runs hooks: plugins' functions, and the commands of the settings."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+
+from agent.events import Notice
+from agent.feature import Seat
+from agent.plugins.api import Block, Event
+from agent.plugins.calling import describe, text_from
+from agent.plugins.settings import CommandHook, HookName
+from agent.plugins.store import Registered
+from agent.toolsets import BUILT_IN, expand, is_among
+from tools.workspace import Input
+
+log = logging.getLogger(__name__)
+
+_BLOCKS = 2  # a command's exit code
+_MOST_BYTES = 10_000
+_CAN_BLOCK = ("turn_start", "before_model", "before_tool")
+
+
+@dataclass(frozen=True)
+class _Ready:
+    label: str
+    run: Callable[[Event], Awaitable[str]]
+    timeout_s: float
+
+
+def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str = "") -> list[_Ready]:
+    def is_for(tools: Sequence[str] | None) -> bool:
+        own = {plugin.name: list(plugin.additions.tools) for plugin in plugins}
+        toolsets = {**own, **BUILT_IN, **seat.settings.toolsets}
+        return not tool or tools is None or is_among(tool, expand(tools, toolsets))
+
+    def each() -> Iterator[_Ready]:
+        for plugin in plugins:
+            for name, tools, function in plugin.additions.hooks:
+                if name == on and is_for(tools):
+                    label = f"The hook {on} of the plugin {plugin.name}"
+                    yield _Ready(label, partial(text_from, function), seat.settings.limits.plugin_s)
+        for hook in seat.settings.hooks:
+            if hook.on == on and is_for(hook.tools):
+                yield _Ready(f"The hook `{hook.command[:100]}`", partial(_run, seat, hook), hook.timeout_s)
+
+    return list(each())
+
+
+async def run_hooks(hooks: Sequence[_Ready], event: Event, tell: Callable[[Notice], None]) -> str:
+    """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
+    said = []
+    for hook in hooks:
+        try:
+            async with asyncio.timeout(hook.timeout_s):
+                said.append((await hook.run(event)).strip()[:_MOST_BYTES])
+        except Block as block:
+            if event.name in _CAN_BLOCK:
+                raise Block(f"{hook.label} blocked this. {str(block)[:_MOST_BYTES]}".strip()) from block
+            said.append(str(block)[:_MOST_BYTES])
+        except Exception as error:
+            log.warning("%s failed", hook.label, exc_info=error)
+            tell(Notice("warning", "A hook failed", f"{hook.label}: {describe(error)}"))
+            if event.name in _CAN_BLOCK:
+                raise Block(f"{hook.label} failed, and so blocks this: {describe(error)}") from error
+    return "\n".join(filter(None, said))
+
+
+async def _run(seat: Seat, hook: CommandHook, event: Event) -> str:
+    """On this machine whatever the backend, since the settings that name it are here."""
+    output, feed = bytearray(), Input()
+    feed.put_nowait(json.dumps(asdict(event)).encode() + b"\n")
+    feed.put_nowait(None)
+
+    async def collect(data: bytes) -> None:
+        output[:] = (output + data)[-_MOST_BYTES:]
+
+    workspace = seat.outfitter.local_workspace(seat.options, seat.settings)
+    try:
+        code = (await workspace.run(hook.command, collect, None, feed=feed)).code
+    finally:
+        await workspace.close()
+    text = output.decode(errors="replace").strip()
+    if code == _BLOCKS:
+        raise Block(text)
+    if code:
+        raise ChildProcessError(f"exit code {code}. {text[-400:]}".strip())
+    return text
