@@ -89,6 +89,8 @@ class LanguageServers(Feature):
         return replace(outcome, text=f"{outcome.text}\n{report}", display=display)
 
     async def news(self) -> Sequence[Note]:
+        if pool := self._pool():
+            await self._review.renew(pool)
         if not (listed := self._listed(self._review.collect())):
             return []
         text = f"Your earlier edits introduced errors:\n{listed}"
@@ -121,7 +123,12 @@ class LanguageServers(Feature):
         if self._own_pool is None and (workspace := self._workspace()):
             seat, toolbox = self.seat, self.seat.toolbox
             project = Path(toolbox.project.folder)
-            launcher = Launcher(workspace, toolbox.gate().places, project, seat.is_trusted, self._tell)
+
+            def tell(title: str, detail: str) -> None:
+                if seat.toolbox.workspace is workspace:  # one that is replaced ends its servers as it closes
+                    self._tell(title, detail)
+
+            launcher = Launcher(workspace, toolbox.gate().places, project, seat.is_trusted, tell)
             self._own_pool = Pool(seat.settings.language_servers, launcher, lambda: seat.toolbox.documents)
         return self._own_pool
 

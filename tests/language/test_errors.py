@@ -191,3 +191,28 @@ async def test_subagents_in_worktrees_have_their_own_and_the_merge_is_checked(to
     assert "bob.toy:1: bob is bad" in told(model, "go")
     assert len(toy.starts()) == 3
     assert [entry["cwd"] for entry in toy.starts() if is_running(entry["pid"])] == [str(project)]
+
+
+@pytest.mark.thorough
+async def test_a_late_result_is_dropped_once_its_edit_is_undone(toy, start, project, monkeypatch):
+    monkeypatch.setattr("agent.language._ROUND_S", 0.01)
+    toy.hold.touch()
+    (project / "a.toy").write_text("one")
+    agent = await start()
+    await edit(agent, "one", "bad egg")
+    toy.hold.unlink()
+    await toy.until(lambda: len(toy.sent("textDocument/diagnostic")) == 2)
+    await agent.command("/undo")
+    await settle(agent)
+    assert notes(agent) == []
+
+
+@pytest.mark.thorough
+async def test_a_new_workspace_gets_new_servers_without_a_notice(toy, start, home):
+    agent = await start()
+    await agent.use("write_file", path="a.toy", content="one")
+    config = home / "config.toml"
+    config.write_text(f"checkpoints = false\n{config.read_text()}")
+    assert await edit(agent, "one", "bad one")
+    assert [is_running(entry["pid"]) for entry in toy.starts()] == [False, True]
+    assert not [title for title in agent.user.notices() if "language server" in title]

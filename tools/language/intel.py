@@ -58,8 +58,8 @@ def intel_tool(pool: Callable[[], Pool], in_view: Callable[[], Sequence[Path]]) 
     return Tool(
         "code_intel",
         "Ask the language server about `symbol` on `line` of `path`: its definition, references or "
-        "hover (type and docs), or rename it in all files. symbols outlines `path`, or with `symbol` searches "
-        "the project in that file's language.",
+        "hover (type and docs), or rename it in all files. symbols outlines `path`, or with `symbol` "
+        "searches the project in that file's language.",
         CodeIntel,
         prepare,
     )

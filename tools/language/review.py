@@ -20,6 +20,7 @@ _MOST_RECENT = 12
 @dataclass
 class _Check:
     before: Texts  # every file as it was before the first edit that has not been reported on
+    after: Texts = field(init=False)  # as they were judged
     task: asyncio.Task[list[Problem]] = field(init=False)
 
 
@@ -50,6 +51,12 @@ class Review:
                 begun.append(check.task)
         return begun
 
+    async def renew(self, pool: Pool) -> None:
+        """Check again where the files have changed since errors were found, as by an undo."""
+        for check in [check for check in self._checks.values() if check.task.done() and check.task.result()]:
+            if await current_texts(check.after, self._documents()) != check.after:
+                self.begin(pool, check.before)
+
     def collect(self, among: Iterable[object] | None = None) -> list[Problem]:
         """What the finished checks found, once."""
         done = [s for s, c in self._checks.items() if c.task.done() and (among is None or c.task in among)]
@@ -70,7 +77,8 @@ class Review:
                     pool.catch_up(server)
                     before = check.before
                     paths = filter(server.handles, (*self.in_view(), *before))
-                    found = await introduced(server, before, await current_texts(paths, self._documents()))
+                    check.after = await current_texts(paths, self._documents())
+                    found = await introduced(server, before, check.after)
                 if before is check.before:  # or else a later edit may have mended them
                     return found
         except ServerError as error:
