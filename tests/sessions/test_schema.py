@@ -1,13 +1,19 @@
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from sessions import schema
 from sessions.errors import LedgerError
 from sessions.ledger import Ledger
+from sessions.memories import USER, Edit, Memories
+from sessions.proposals import Proposals
 from sessions.values import Options
+
+RELEASED = Path(__file__).with_name("released")
 
 
 async def with_ledger(path, action):
@@ -37,3 +43,24 @@ async def test_a_migration_keeps_the_sessions_and_is_all_or_nothing(tmp_path, mo
     monkeypatch.setattr(schema, "MIGRATIONS", (*released, ["CREATE TABLE later (a)"]))
     assert await with_ledger(path, Ledger.recent) == [made]
     assert version_and_tables(path) == (len(released) + 1, before[1] | {"later"})
+
+
+async def test_a_ledger_of_the_first_format_takes_memories(tmp_path):
+    async def remember(ledger):
+        await Memories(ledger.database).change(Edit(USER, "", None, "Use tabs."), 1, "the test")
+        return await Memories(ledger.database).facts(), await ledger.recent()
+
+    facts, sessions = await with_ledger(Path(shutil.copy(RELEASED / "1" / "ledger.db", tmp_path)), remember)
+    assert ([fact.text for fact in facts], len(sessions)) == (["Use tabs."], 1)
+
+
+async def test_released_memories_and_their_record_are_read_whole(tmp_path):
+    async def read(ledger):
+        store = Memories(ledger.database)
+        (fact,), (proposal,) = await store.facts(), await Proposals(ledger.database).pending("memory")
+        assert (fact.text, proposal.old, proposal.subject) == ("Answer in 日本語.", fact.text, fact.id)
+        assert [change.new for change in await store.changes()] == [fact.text, "Use spaces.", None]
+        assert [use.memory for use in await store.uses()] == [fact.id]
+        assert [copy.memory for copy in await store.copies("honcho", [USER])] == [fact.id]
+
+    await with_ledger(Path(shutil.copy(RELEASED / "2" / "ledger.db", tmp_path)), read)
