@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent.projects import Project
@@ -26,6 +26,8 @@ class Judge:
     settings: Settings
     project: Project
     worktrees: tuple[Worktree, ...] = ()  # the workspace is the last, a copy of the one before
+    # The skills folders on this machine. The session fills it in, and every copy of the judge shares it.
+    skills: list[Path] = field(default_factory=list, compare=False)
 
     def gate(
         self,
@@ -43,6 +45,8 @@ class Judge:
         places = Places(
             workspace.folders, user_home, tuple(own_folders), spill, permissions.secrets, lent=lent
         )
+        if self.skills and workspace.is_local:
+            places = replace(places, lent=(*lent, *self._skills_beyond(places)))
         return Gate(mode, places, frozenset(grants), permissions, rejections)
 
     async def with_shell(self, gate: Gate) -> Gate:
@@ -61,6 +65,11 @@ class Judge:
             writes = any(isinstance(effect, Write) for effect in effects)
             return (await self._with_hooks(gate) if writes else gate).judge(effects)
         return await asyncio.to_thread((await self.with_shell(gate)).judge, effects)
+
+    def _skills_beyond(self, places: Places) -> list[Path]:
+        """Not those that are open anyway, since a sandbox makes what is lent read-only."""
+        paths = map(places.folders.respell, self.skills)
+        return [path for path in paths if not places.is_inside(path) or places.is_secret(path)]
 
     async def _with_hooks(self, gate: Gate) -> Gate:
         hooks = await asyncio.to_thread(hook_folders, self.workspace.folders, self._view())

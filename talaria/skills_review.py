@@ -1,0 +1,74 @@
+"""`talaria skills review`."""
+
+import asyncio
+import signal
+import sqlite3
+from collections.abc import Sequence
+from typing import Literal
+
+from agent.errors import BadRequestError
+from agent.host import Host
+from agent.skills.bundle import Bundle, File, SkillError, describe_difference
+from agent.skills.revision import Revision
+from sessions.proposals import Proposal, Proposals
+from talaria.hosting import DONE, FAILED
+from talaria.skills import answer_to, show, show_rows, warn
+from tools.errors import ToolError
+
+Decision = Literal["approved", "rejected"]
+
+_ANSWERS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "rejected", "no": "rejected"}
+
+
+async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, as_json: bool) -> int:
+    pending = {each.id: each for each in await Proposals(host.outfitter.ledger.database).pending("skill")}
+    if unknown := [each for each in (*approve, *reject) if each not in pending]:
+        raise BadRequestError(f"No proposal {unknown[0][:40]!r} waits. `talaria skills review` shows them.")
+    if set(approve) & set(reject):
+        raise BadRequestError("A proposal cannot be both approved and rejected.")
+    if approve or reject:
+        done = [await _decide(host, pending[each], "approved") for each in dict.fromkeys(approve)]
+        done += [await _decide(host, pending[each], "rejected") for each in dict.fromkeys(reject)]
+        return DONE if all(done) else FAILED
+    if as_json or not pending:
+        show_rows([*map(_row, pending.values())], [], "No proposal waits.", as_json=as_json)
+        return DONE
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the loop's own would wait for an answer
+    done = []
+    for each in pending.values():
+        show(f"{each.id}: the skill {each.subject} in {each.scope}", _difference(each))
+        if decision := _ANSWERS.get(answer_to("Approve? [y] yes  [n] reject  [Enter] leave it:") or ""):
+            done.append(await _decide(host, each, decision))
+    return DONE if all(done) else FAILED
+
+
+async def _decide(host: Host, proposal: Proposal, decision: Decision) -> bool:
+    revision, proposals = Revision.of(proposal), Proposals(host.outfitter.ledger.database)
+
+    def write(*_: sqlite3.Connection | Proposal) -> None:
+        for rewrite in reversed(revision.rewrites()):
+            rewrite.write()
+
+    try:
+        if decision == "approved":
+            await asyncio.to_thread(revision.rewrites)
+            await asyncio.to_thread(revision.keep_version, host.home)
+        apply = write if decision == "approved" else None
+        if not await proposals.decide(proposal.id, decision, "user in terminal", apply):
+            raise SkillError("It has been decided elsewhere.")
+    except (SkillError, ToolError, OSError) as error:
+        warn(f"{proposal.id} was not {decision}. {error}")
+        return False
+    show(f"{decision.capitalize()} {proposal.id}, for the skill {proposal.subject}.")
+    return True
+
+
+def _row(proposal: Proposal) -> dict[str, object]:
+    about = {"id": proposal.id, "name": proposal.subject, "folder": proposal.scope}
+    return {**about, "session": proposal.session, "created": proposal.created, "diff": _difference(proposal)}
+
+
+def _difference(proposal: Proposal) -> str:
+    revision = Revision.of(proposal)
+    old: Bundle = {n: File(t.encode(errors="replace")) for n, t in revision.old.items() if t is not None}
+    return describe_difference(old, {n: File(t.encode(errors="replace")) for n, t in revision.new.items()})
