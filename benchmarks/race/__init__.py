@@ -1,0 +1,1 @@
+"""Races ACP agents against one scripted model."""
