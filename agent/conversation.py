@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from agent.context.reduction import ATTACHED, as_note, reduced, size_of, text_size, unbound, without_reasoning
 from agent.markdown import fenced
 from agent.models.contract import Message, Request, ToolMessage, UserMessage
+from agent.models.encoding import Encoded
 from sessions import entries
 from sessions.entries import Entry, Prompt, Reply, Setup
 from sessions.values import Image, Options, Part, Resource, Text, ToolCall, ToolSpec
@@ -28,6 +29,7 @@ class Conversation:
         self.descriptions: dict[str, str] = {}  # of images, by their names
         self.tokens_per_byte = _USUAL_TOKENS_PER_BYTE
         self._turn_start = 0
+        self._encoded = Encoded()
         self._restart([])
 
     def add(self, entry: Entry) -> None:
@@ -92,6 +94,7 @@ class Conversation:
             self.options.thinking,
             cache_key,
             self._replies[model],
+            self._encoded,
         )
 
     def size(self) -> int:

@@ -15,6 +15,7 @@ from agent.mcp import Mcp
 from agent.memory.feature import Memory
 from agent.outside import OutsideChanges
 from agent.plugins.feature import Plugins
+from agent.recall import Indexing
 from agent.skills.feature import Skills
 from agent.sources import Sources
 from agent.web import Web
@@ -24,7 +25,16 @@ log = logging.getLogger(__name__)
 
 F = TypeVar("F", bound=Feature)
 
-_KINDS: tuple[type[Feature], ...] = (OutsideChanges, LanguageServers, Web, Memory, Plugins, Mcp, Skills)
+_KINDS: tuple[type[Feature], ...] = (
+    OutsideChanges,
+    Indexing,
+    LanguageServers,
+    Web,
+    Memory,
+    Plugins,
+    Mcp,
+    Skills,
+)
 
 
 class Features:

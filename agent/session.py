@@ -219,6 +219,9 @@ class Session:
         self._place = _place_of(options, settings)
 
     async def _refit(self) -> None:
+        """If the toolbox no longer fits. That ends its background commands."""
+        if self._parent or self._place == _place_of(self.options, self.settings):
+            return
         toolbox, models = self.toolbox, self.models
         self._equip()
         self._recall_commands()
@@ -274,8 +277,7 @@ class Session:
         if self._place[0] != self.options.cwd:
             await self._config.read(self.options.cwd)
         await self._config.refresh(self.options.cwd)
-        if self._parent is None and self._place != _place_of(self.options, self.settings):
-            await self._refit()
+        await self._refit()
         name, self._command = commands.split(prompt.parts)[0], None
         if name and not (self._parent or prompt.steering or prompt.crew):
             await self._refresh()
@@ -379,4 +381,5 @@ def _place_of(options: Options, settings: Settings) -> tuple[object, ...]:
     """What a toolbox is made from, and cannot take up later."""
     backend = options.backend or settings.backend
     fixed = settings.sandbox, settings.checkpoints, settings.limits.subagent_depth
-    return options.cwd, options.extra_roots, backend, dict(settings.backends).get(backend), *fixed
+    keys = {provider.key_variable for provider in settings.providers.values()} - {None}  # commands lack them
+    return options.cwd, options.extra_roots, backend, keys, dict(settings.backends).get(backend), *fixed

@@ -1,24 +1,35 @@
 """Full-text search of sessions.
 
-The index is no part of the stored format. It is brought up to date when a search is made, so it costs turns
-nothing, and a Python whose SQLite lacks FTS5 can still use the ledger.
+The index is no part of the stored format. It is brought up to date between turns and by each search, so it
+costs turns nothing, and a Python whose SQLite lacks FTS5 can still use the ledger.
+
+A row's id is its session's number and then its entry's, so the index alone tells which sessions have a word.
 """
 
+import json
 import re
 import sqlite3
 import unicodedata
+from contextlib import closing
 from dataclasses import dataclass
 
 from sessions import chain, entries, values
 from sessions.database import Database
 from sessions.errors import LedgerError
 
+_TEXT = """fts5(text, tokenize="unicode61 remove_diacritics 2 categories 'L* N* M* Co'")"""
 _TABLES = (
-    "CREATE VIRTUAL TABLE IF NOT EXISTS search_text USING fts5(text, "
-    """tokenize="unicode61 remove_diacritics 2 categories 'L* N* M* Co'")""",
-    "CREATE TABLE IF NOT EXISTS search_progress (entry INTEGER NOT NULL)",
+    "DROP TABLE IF EXISTS search_text",  # an earlier index, by entry
+    "DROP TABLE IF EXISTS search_progress",
+    f"CREATE VIRTUAL TABLE search_words USING {_TEXT}",
+    "CREATE TABLE search_sessions (number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL UNIQUE)",
+    "CREATE TABLE search_reached (entry INTEGER NOT NULL)",
 )
+_SHIFT = 32
 _BATCH = 300  # entries in one transaction, so that turns are not kept waiting
+_WINDOW = 2_000  # rows of the rarest word that are looked at first
+_RANKED = 50  # sessions, the newest that match
+_ROWS_RANKED = 10  # of each of those, for each word
 _MOST_WORDS = 50
 # Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is made a
 # word of its own, and a query becomes a phrase of them.
@@ -26,9 +37,6 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"
 )
 _GAP = "\x1f"
-_MATCHES = """
-    SELECT session, entries.id, seq, kind FROM search_text JOIN entries ON entries.id = search_text.rowid
-"""
 
 
 @dataclass(frozen=True)
@@ -39,24 +47,60 @@ class Match:
     excerpt: str
 
 
+@dataclass(frozen=True)
+class _Term:
+    condition: str
+    value: str
+
+    @classmethod
+    def of(cls, word: str) -> "_Term":
+        if any(map(str.isalnum, word)):
+            return cls("text MATCH ?1", '"{}"*'.format(word.replace('"', '""')))
+        return cls("instr(text, ?1)", word)  # the index has no signs, such as -> or an emoji
+
+    @property
+    def is_sign(self) -> bool:
+        return "MATCH" not in self.condition
+
+
 async def search(database: Database, words: str, *, cwd: str | None = None, limit: int = 20) -> list[Match]:
-    """The best match in each session that has all the `words`, best first. No character is special."""
-    while await database.write(_index_more):
+    """The best match in each of the newest sessions that have all the `words`, best first.
+
+    No character is special.
+    """
+    while await index_more(database):
         pass
-    terms = list(dict.fromkeys(_prepared(words).replace(_GAP, "\0").split()))[:_MOST_WORDS]
-    terms = [term.replace("\0", _GAP) for term in terms]
+    spelled = list(dict.fromkeys(_prepared(words).replace(_GAP, "\0").split()))[:_MOST_WORDS]
+    terms = [_Term.of(word.replace("\0", _GAP)) for word in spelled]
     return await database.read(lambda db: _search(db, terms, cwd, limit)) if terms else []
 
 
+async def index_more(database: Database) -> bool:
+    """One short step. Says whether more are needed."""
+    return await database.write(_index_more)
+
+
 def forget(db: sqlite3.Connection, session_ids: list[str]) -> None:
-    """Remove every trace of these sessions' words. Call it before their entries go."""
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'search_text'").fetchone() or not _has_fts5(
-        db
-    ):
+    """Remove every trace of these sessions' words."""
+    if not _has_fts5(db):
         return
-    query = "DELETE FROM search_text WHERE rowid IN (SELECT id FROM entries WHERE session = ?)"
-    if db.executemany(query, [(each,) for each in session_ids]).rowcount:
-        db.execute("INSERT INTO search_text (search_text) VALUES ('optimize')")  # or they are merely masked
+    _make_tables(db)
+    removed = 0
+    for session in session_ids:
+        for (number,) in db.execute(
+            "SELECT number FROM search_sessions WHERE session = ?", (session,)
+        ).fetchall():
+            query = "DELETE FROM search_words WHERE rowid >= ? AND rowid < ?"
+            removed += db.execute(query, (number << _SHIFT, (number + 1) << _SHIFT)).rowcount
+            db.execute("DELETE FROM search_sessions WHERE number = ?", (number,))
+    if removed:
+        db.execute("INSERT INTO search_words (search_words) VALUES ('optimize')")  # or they are merely masked
+
+
+def _make_tables(db: sqlite3.Connection) -> None:
+    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'search_reached'").fetchone():
+        for statement in _TABLES:
+            db.execute(statement)
 
 
 def _has_fts5(db: sqlite3.Connection) -> bool:
@@ -66,17 +110,21 @@ def _has_fts5(db: sqlite3.Connection) -> bool:
 def _index_more(db: sqlite3.Connection) -> bool:
     if not _has_fts5(db):
         raise LedgerError("Search needs SQLite's FTS5, which this Python lacks. Install Talaria on another.")
-    for statement in _TABLES:
-        db.execute(statement)
+    _make_tables(db)
     rows = db.execute(
-        """SELECT id, kind, body FROM entries WHERE id > (SELECT coalesce(max(entry), 0) FROM search_progress)
-        ORDER BY id LIMIT ?""",
+        """SELECT id, session, seq, kind, body FROM entries
+        WHERE id > (SELECT coalesce(max(entry), 0) FROM search_reached) ORDER BY id LIMIT ?""",
         (_BATCH,),
     ).fetchall()
-    texts = [(entry_id, _prepared(_text_of(kind, body))) for entry_id, kind, body in rows]
-    db.executemany("INSERT INTO search_text (rowid, text) VALUES (?, ?)", [row for row in texts if row[1]])
+    numbers = {}
+    for session in dict.fromkeys(row[1] for row in rows):
+        db.execute("INSERT OR IGNORE INTO search_sessions (session) VALUES (?)", (session,))
+        query = "SELECT number FROM search_sessions WHERE session = ?"
+        numbers[session] = db.execute(query, (session,)).fetchone()[0]
+    texts = sorted((numbers[s] << _SHIFT | seq, _prepared(_text_of(*rest))) for _, s, seq, *rest in rows)
+    db.executemany("REPLACE INTO search_words (rowid, text) VALUES (?, ?)", [row for row in texts if row[1]])
     if rows:
-        db.execute("REPLACE INTO search_progress (rowid, entry) VALUES (1, ?)", (rows[-1][0],))
+        db.execute("REPLACE INTO search_reached (rowid, entry) VALUES (1, ?)", (rows[-1][0],))
     return len(rows) == _BATCH
 
 
@@ -105,29 +153,70 @@ def _prepared(text: str) -> str:
     return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", text)
 
 
-def _search(db: sqlite3.Connection, terms: list[str], cwd: str | None, limit: int) -> list[Match]:
-    phrases = ['"{}"*'.format(term.replace('"', '""')) for term in terms if any(map(str.isalnum, term))]
-    signs = [term for term in terms if not any(map(str.isalnum, term))]  # such as -> or an emoji
-    by_index, by_scan = "search_text MATCH ?", "instr(text, ?)"  # the index has no signs
-    query = "SELECT id FROM sessions WHERE ?1 IS NULL OR cwd = ?1"
-    sessions = {row[0] for row in db.execute(query, (cwd and chain.storable(cwd),))}
-    for condition, value in [(by_index, phrase) for phrase in phrases] + [(by_scan, sign) for sign in signs]:
-        sessions &= {row[0] for row in db.execute(f"{_MATCHES} WHERE {condition}", (value,))}
+def _search(db: sqlite3.Connection, terms: list[_Term], cwd: str | None, limit: int) -> list[Match]:
+    query = "SELECT json_group_array(number) FROM search_sessions JOIN sessions ON id = session WHERE cwd = ?"
+    scope = None if cwd is None else db.execute(query, (chain.storable(cwd),)).fetchone()[0]
+    found: dict[int, list[int]] = {}
+    below, window, wanted = 2**30, _WINDOW, max(limit, _RANKED)
+    while below and len(found) < wanted:
+        more, below = _matching(db, terms, scope, below, window)
+        found, window = found | more, window * 10
+    rows = [row for number in sorted(found, reverse=True)[:wanted] for row in found[number]]
+    return _ranked(db, terms, rows)[:limit]
 
-    condition, value = (by_index, " OR ".join(phrases)) if phrases else (by_scan, signs[0])
-    order = "rank" if phrases else "entries.id DESC"
+
+def _matching(
+    db: sqlite3.Connection, terms: list[_Term], scope: str | None, below: int, window: int
+) -> tuple[dict[int, list[int]], int]:
+    """Sessions numbered under `below` that have every term, with some rows that do; and where to go on, or 0.
+
+    Each term narrows the next one's range, so that a common word is never read through for a rare one's sake.
+    """
+    found: dict[int, list[int]] | None = None
+    lowest = 0
+    for term in sorted(terms, key=lambda term: (term.is_sign, -len(term.value))):
+        numbers = scope if found is None else json.dumps(list(found))
+        low, high = (min(found), max(found) + 1) if found else (0, below)
+        query = f"""SELECT rowid FROM search_words WHERE {term.condition} AND rowid >= ?2 AND rowid < ?3
+            AND (?4 IS NULL OR rowid >> {_SHIFT} IN (SELECT value FROM json_each(?4)))
+            ORDER BY rowid DESC LIMIT ?5"""
+        bounds = (low << _SHIFT, high << _SHIFT, numbers, window if found is None else -1)
+        rows = [row for (row,) in db.execute(query, (term.value, *bounds))]
+        if found is None and len(rows) == window:
+            lowest = rows[-1] >> _SHIFT
+        own: dict[int, list[int]] = {}
+        for row in rows:
+            own.setdefault(row >> _SHIFT, []).append(row)
+        found = {n: [*(found or {}).get(n, ()), *its[:_ROWS_RANKED]] for n, its in own.items()}
+        if not found:
+            break
+    return found or {}, lowest
+
+
+def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list[Match]:
+    """In an index of those rows alone, since ranking in the whole one would read all that has each word."""
+    query = "SELECT rowid, text FROM search_words WHERE rowid IN (SELECT value FROM json_each(?))"
+    phrases, best = " OR ".join(term.value for term in terms if not term.is_sign), dict[int, Match]()
+    condition, value = ("text MATCH ?1", phrases) if phrases else (terms[0].condition, terms[0].value)
     excerpt = (
-        "snippet(search_text, 0, '', '', '…', 24)"
-        if phrases
-        else "substr(text, max(instr(text, ?1) - 60, 1), 160)"
+        "snippet(few, 0, '', '', '…', 24)" if phrases else "substr(text, max(instr(text, ?1) - 60, 1), 160)"
     )
-    matches: list[Match] = []
-    for session, entry_id, seq, kind in db.execute(
-        f"{_MATCHES} WHERE {condition} ORDER BY {order}", (value,)
-    ):
-        if session in sessions and len(matches) < limit:
-            sessions.remove(session)
-            query = f"SELECT {excerpt} FROM search_text WHERE {condition.replace('?', '?1')} AND rowid = ?2"
-            text = db.execute(query, (value, entry_id)).fetchone()[0]
-            matches.append(Match(session, seq, kind, " ".join(text.replace(_GAP, "").split())[:400]))
-    return matches
+    order = "rank, rowid DESC" if phrases else "rowid DESC"
+    with closing(sqlite3.connect(":memory:")) as few:
+        few.execute(f"CREATE VIRTUAL TABLE few USING {_TEXT}")
+        few.executemany("INSERT INTO few (rowid, text) VALUES (?, ?)", db.execute(query, (json.dumps(rows),)))
+        for (row,) in few.execute(f"SELECT rowid FROM few WHERE {condition} ORDER BY {order}", (value,)):
+            if (number := row >> _SHIFT) in best:
+                continue
+            place = db.execute(
+                "SELECT session, seq, kind FROM search_sessions JOIN entries USING (session) "
+                "WHERE number = ? AND seq = ?",
+                (number, row - (number << _SHIFT)),
+            ).fetchone()
+            (text,) = few.execute(
+                f"SELECT {excerpt} FROM few WHERE {condition} AND rowid = ?2", (value, row)
+            ).fetchone()
+            if place:
+                session, seq, kind = place
+                best[number] = Match(session, seq, kind, " ".join(text.replace(_GAP, "").split())[:400])
+    return list(best.values())

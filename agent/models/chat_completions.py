@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from agent.errors import ModelError
 from agent.models.chat_stream import ChatAssembly
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.encoding import as_json, body_bytes
 from agent.models.wire import Json, WiredModel, legal_id
 from sessions.entries import Reply
 from sessions.values import Image, Text
@@ -23,7 +24,8 @@ class ChatCompletions(WiredModel):
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
         while True:
-            body = self._body(request)
+            options = {k: v for k, v in self.options(request).items() if k not in self.unwanted}
+            body = self._body(request, options)
             try:
                 async with aclosing(
                     self.exchange("/chat/completions", body, self.assembly(), "Chat Completions")
@@ -32,7 +34,7 @@ class ChatCompletions(WiredModel):
                         yield item
                 return
             except ModelError as error:
-                named = {name for name in _DISPENSABLE if name in body and name in error.detail}
+                named = {name for name in _DISPENSABLE if name in options and name in error.detail}
                 if error.failure != "rejected" or not named:
                     raise
                 log.info("%s does not take %s", self.name, named)
@@ -66,13 +68,11 @@ class ChatCompletions(WiredModel):
             return options | {"thinking": {"type": "enabled" if is_on else "disabled"}, **level}
         return options | {"reasoning_effort": effort}
 
-    def _body(self, request: Request) -> Json:
-        body = {name: value for name, value in self.options(request).items() if name not in self.unwanted}
-        if request.tools:
-            body["tools"] = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
-        # Last, so that each request's bytes begin with those of the one before.
-        body["messages"] = [{"role": "system", "content": request.system}, *self._messages(request.messages)]
-        return body
+    def _body(self, request: Request, options: Json) -> bytes:
+        tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+        system = as_json({"role": "system", "content": request.system})
+        messages = request.encoded.of(request.messages, (type(self), self.provider), self._messages)
+        return body_bytes(options | {"tools": tools} if tools else options, [system, *messages])
 
     def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
         alternates = "alternating" in self.provider.quirks

@@ -1,10 +1,11 @@
 """What the loop needs of a model."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from agent.events import Notice
+from agent.models.encoding import Encoded
 from agent.models.facts import Facts
 from agent.models.providers import Provider
 from sessions.entries import Reply
@@ -38,6 +39,7 @@ class Request:
     thinking: Thinking = "default"
     cache_key: str = ""  # the same for requests that share their start
     replies: int = 0  # that this model has given, whether or not `messages` still holds them
+    encoded: Encoded = field(default_factory=Encoded, compare=False)  # shared with the requests before
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,9 +63,8 @@ class Endpoint:
         elif bearer := relay.key if relay else key:
             self._headers["Authorization"] = f"Bearer {bearer}"
 
-    async def events(self, path: str, body: Mapping[str, Any]) -> AsyncGenerator[bytes, None]:
+    async def events(self, path: str, content: bytes) -> AsyncGenerator[bytes, None]:
         """The data of each event. A server that answers with plain JSON gives one."""
-        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
         async with self._request("POST", self._url + path, content) as response:
             chunks = response.aiter_bytes()
             if "application/json" in response.headers.get("content-type", ""):

@@ -9,6 +9,7 @@ from itertools import groupby
 from agent.errors import ModelError
 from agent.models.chat_completions import ChatCompletions
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.encoding import body_bytes
 from agent.models.wire import Finish, Json, WiredModel, count_of, legal_id
 from sessions.entries import Reply
 from sessions.values import Image, Text, ToolCall, Usage
@@ -38,7 +39,7 @@ class Messages(WiredModel):
                 async for item in items:
                     yield item
 
-    def _body(self, request: Request) -> Json:
+    def _body(self, request: Request) -> bytes:
         most = self.facts.most_output()
         body: Json = {
             "model": self.model,
@@ -55,7 +56,9 @@ class Messages(WiredModel):
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
             ]
-        return body | {"system": [system], "messages": list(_messages(request.messages))}
+        return body_bytes(
+            body | {"system": [system]}, request.encoded.of(request.messages, Messages, _messages)
+        )
 
     def _thinking(self, request: Request, most_tokens: int) -> Json:
         facts = self.facts

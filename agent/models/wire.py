@@ -76,7 +76,7 @@ class WiredModel:
         return listed.get(self.model) or listed.get(f"{self.model}:latest") or Facts()
 
     async def exchange(
-        self, path: str, body: Json, assembly: Assembly, format_name: str
+        self, path: str, body: bytes, assembly: Assembly, format_name: str
     ) -> AsyncGenerator[Delta | Reply, None]:
         async with aclosing(self.endpoint.events(path, body)) as events:
             async for data in events:

@@ -2,9 +2,13 @@ import random
 
 import pytest
 
+from sessions import chain
 from sessions import search as searching
+from sessions.entries import Reply
 from sessions.errors import LedgerError
+from sessions.ledger import insert_session
 from sessions.search import search
+from sessions.values import Options
 from tests.rig.machine import query
 from tests.rig.model_server import call, say
 
@@ -85,3 +89,32 @@ async def test_the_model_searches_this_project_and_must_ask_for_the_others(past,
     assert here.user.approvals == there.user.approvals == []
     assert past[:8] in await there.use("search_sessions", words="tokenizer", all_projects=True)
     assert len(there.user.approvals) == 1
+
+
+@pytest.mark.parametrize("window", [1, 3, 1_000])
+async def test_the_newest_sessions_with_all_the_words_are_found_however_the_index_is_read(
+    host, monkeypatch, window
+):
+    monkeypatch.setattr(searching, "_WINDOW", window)
+    monkeypatch.setattr(searching, "_RANKED", 1)
+    chance, words, said = random.Random(0), ["alpha", "beta", "gamma", "delta", "->"], {}
+
+    def fill(db):
+        for _ in range(40):
+            texts, cwd = chance.choices(words, k=chance.randrange(1, 7)), chance.choice(["/a", "/b"])
+            said[session := insert_session(db, Options(cwd=cwd))] = {*texts, cwd, None}
+            chain.extend(db, session, tuple(Reply(model="m", text=text) for text in texts))
+
+    await host.ledger.database.write(fill)
+
+    for _ in range(40):
+        wanted, cwd, limit = chance.sample(words, chance.randrange(1, 4)), chance.choice(["/a", None]), 6
+        found = await search(host.ledger.database, " ".join(wanted), cwd=cwd, limit=limit)
+        expected = [session for session, its in said.items() if its >= {*wanted, cwd}]
+        assert {match.session for match in found} == set(expected[-limit:])
+
+
+async def test_a_session_is_indexed_without_a_search(past, host, home):
+    await host.close(past)
+
+    assert query(home, "SELECT count(*) FROM search_words WHERE text MATCH 'tokenizer'") == [(1,)]

@@ -1,0 +1,43 @@
+"""Requests as bytes. Each repeats the one before, so a message is encoded once and then kept."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from sessions.entries import Reply
+
+if TYPE_CHECKING:
+    from agent.models.contract import Message
+
+
+class Encoded:
+    """A conversation's messages up to its last reply, as one wire format has them."""
+
+    def __init__(self) -> None:
+        self._form: object = None
+        self._messages: list[Message] = []
+        self._pieces: list[bytes] = []
+
+    def of(
+        self,
+        messages: Sequence["Message"],
+        form: object,
+        convert: Callable[[Sequence["Message"]], Iterable[object]],
+    ) -> list[bytes]:
+        """`form` stands for all that `convert` goes by. It is given runs that begin after a reply."""
+        if form != self._form or list(messages[: len(self._messages)]) != self._messages:
+            self._form, self._messages, self._pieces = form, [], []
+        new = messages[len(self._messages) :]
+        settled = max((place + 1 for place, each in enumerate(new) if isinstance(each, Reply)), default=0)
+        self._pieces += list(map(as_json, convert(new[:settled])))
+        self._messages += new[:settled]
+        return [*self._pieces, *map(as_json, convert(new[settled:]))]
+
+
+def body_bytes(options: Mapping[str, Any], messages: Sequence[bytes]) -> bytes:
+    """The messages come last, so that each request's bytes begin with those of the one before."""
+    return b"".join([as_json(options)[:-1], b',"messages":[', b",".join(messages), b"]}"])
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
