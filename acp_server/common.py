@@ -18,8 +18,9 @@ from acp_server.options import LEVELS, one_of
 from acp_server.transport import Json
 from agent.door import Door
 from agent.errors import BadRequestError
-from agent.events import Notice
 from agent.host import Host, absolute_folder
+from agent.mcp import Mcp
+from agent.mcp.declared import Declared, declare
 from agent.session import Session
 from sessions.errors import UnknownSessionError
 from sessions.ledger import SessionRecord
@@ -29,8 +30,10 @@ from tools.policy.verdicts import MODES
 _PAGE_SIZE = 50
 
 
-class _Named(Protocol):
+class _McpServer(Protocol):
     name: str
+
+    def model_dump(self) -> Json: ...
 
 
 class Opening(Protocol):
@@ -42,7 +45,7 @@ class Opening(Protocol):
     field_meta: Json | None
 
     @property
-    def mcp_servers(self) -> Sequence[_Named] | None: ...
+    def mcp_servers(self) -> Sequence[_McpServer] | None: ...
 
 
 @dataclass
@@ -123,9 +126,7 @@ class CommonHandlers(ABC):
     async def _keep(self, session: Session, request: Opening) -> Opened:
         models = await self._host.catalogue.choices(session.settings, in_use=session.options.model)
         opened = self._opened[session.id] = Opened(session, models)
-        if request.mcp_servers:
-            names = ", ".join(server.name for server in request.mcp_servers)
-            session.tell(Notice("warning", "MCP servers are not supported yet", f"Not connected: {names}"))
+        await session.features.get(Mcp).take_editors([*map(_declared, request.mcp_servers or ())])
         return opened
 
     async def _set_option(self, session: Session, config_id: str, value: str) -> None:
@@ -172,6 +173,14 @@ def usage_fields(usage: Usage) -> Json:
 def _chosen(request: Opening) -> Json:
     extra_roots = tuple(request.additional_directories or ())
     return {"cwd": request.cwd, "extra_roots": extra_roots, **client_prompt(request.system_prompt)}
+
+
+def _declared(server: _McpServer) -> Declared:
+    given = server.model_dump()
+    fields = {key: given[key] for key in ("type", "command", "args", "url") if given.get(key)}
+    for key in ("env", "headers"):
+        fields[key] = {pair["name"]: pair["value"] for pair in given.get(key) or ()}
+    return declare(server.name, "the editor", fields)
 
 
 def _session_info(record: SessionRecord) -> Json:

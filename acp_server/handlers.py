@@ -38,6 +38,7 @@ class Handlers(CommonHandlers):
             "agentCapabilities": {
                 "loadSession": True,
                 "promptCapabilities": {"image": True, "audio": False, "embeddedContext": True},
+                "mcpCapabilities": {"http": True, "sse": True},
                 "sessionCapabilities": {**sessions, "systemPrompt": {"mode": {"override": {}}}},
                 "auth": {"logout": {}},
             },

@@ -1,5 +1,36 @@
 """The `talaria mcp` subcommands."""
 
+from typing import Annotated
+
 import typer
 
-mcp_app = typer.Typer(no_args_is_help=True)
+from talaria.hosting import current_folder, with_host
+from talaria.ledger_cli import AsJson
+
+mcp_app = typer.Typer(help="Check MCP servers, and log in to them.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(help="A server's name, as `talaria mcp list` gives it.")]
+
+
+@mcp_app.command("list")
+def list_servers(as_json: AsJson = False) -> None:
+    """Connect to each server of this folder, and say how that went."""
+    from talaria import mcp_servers
+
+    with_host(lambda host: mcp_servers.list_servers(host, current_folder(), as_json=as_json))
+
+
+@mcp_app.command()
+def login(name: Name) -> None:
+    """Log in to a server, in the browser."""
+    from talaria import mcp_servers
+
+    with_host(lambda host: mcp_servers.log_in(host, current_folder(), name))
+
+
+@mcp_app.command()
+def logout(name: Name) -> None:
+    """Revoke and forget a server's tokens."""
+    from talaria import mcp_servers
+
+    with_host(lambda host: mcp_servers.log_out(host, current_folder(), name))

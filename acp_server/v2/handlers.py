@@ -38,6 +38,7 @@ class HandlersV2(CommonHandlers):
         )
         session = {
             "prompt": {"image": {}, "embeddedContext": {}},
+            "mcp": {"stdio": {}, "http": {}},
             "delete": {},
             "additionalDirectories": {},
             "systemPrompt": {"mode": {"override": {}}},

@@ -1,9 +1,10 @@
 """The requests that differ from version 1. The Python SDK's own models of them lag behind the draft."""
 
-from typing import Any, Literal
+import os
+from typing import Annotated, Any, Literal
 
 from acp import schema
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pydantic.alias_generators import to_camel
 
 from acp_server.transport import Json
@@ -25,8 +26,29 @@ class Initialize(_Model):
         return isinstance(found, dict)
 
 
-class McpServer(_Model):
-    name: str = "unnamed"
+class McpOverHttp(_Model):
+    type: Literal["http"]
+    name: str
+    url: str
+    headers: list[schema.HttpHeader] | None = None
+
+
+class McpOverStdio(_Model):
+    type: Literal["stdio"]
+    name: str
+    command: str
+    args: list[str] | None = None
+    env: list[schema.EnvVariable] | None = None
+
+    @field_validator("command")
+    @classmethod
+    def _absolute(cls, command: str) -> str:
+        if not os.path.isabs(command):
+            raise ValueError("it is not an absolute path")
+        return command
+
+
+McpServer = Annotated[McpOverHttp | McpOverStdio, Field(discriminator="type")]
 
 
 class NewSession(_Model):
@@ -35,6 +57,13 @@ class NewSession(_Model):
     mcp_servers: list[McpServer] | None = None
     system_prompt: schema.SystemPrompt | None = None
     field_meta: Json | None = Field(None, alias="_meta")
+
+    @field_validator("mcp_servers")
+    @classmethod
+    def _unique(cls, servers: list[McpServer] | None) -> list[McpServer] | None:
+        if servers and len({server.name for server in servers}) < len(servers):
+            raise ValueError("two servers have the same name")
+        return servers
 
 
 class ReplayFrom(_Model):

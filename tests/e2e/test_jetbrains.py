@@ -92,12 +92,11 @@ def test_nothing_is_said_outside_a_turn(greet, editor, model, project):
     editor.wait_for(lambda: editor.updates("available_commands_update"))
     assert editor.updates() == editor.updates("available_commands_update")
 
-    model.play(say("Hello."))
-    editor.prompt("hi")
+    editor.prompt("/mcp")
     editor.request("session/set_mode", sessionId=editor.session, modeId="plan")
 
     ended = next(i for i, message in enumerate(editor.messages) if "stopReason" in message.get("result", {}))
-    assert "Not connected: idea" in json.dumps(editor.cards())
+    assert "The MCP server idea is not connected" in json.dumps(editor.cards())
     assert "agent_message_chunk" not in json.dumps(editor.messages[ended:])
 
 

@@ -1,7 +1,0 @@
-"""A session's MCP servers."""
-
-from agent.feature import Feature
-
-
-class Mcp(Feature):
-    pass

@@ -1,0 +1,87 @@
+"""The reference MCP servers from npm."""
+
+import socket
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from sessions.entries import Result
+from tests.mcp_client.serving import status, toml
+from tests.rig.machine import eventually, require_program
+from tests.rig.model_server import say
+
+PATHS = {"streamableHttp": "mcp", "sse": "sse"}
+
+
+@pytest.fixture
+def program(component):
+    require_program("node")
+    return lambda name: str(component(f"npm/node_modules/.bin/mcp-server-{name}"))
+
+
+@pytest.fixture
+def serve(program, env):
+    """Starts `everything` on a transport, in place of the one before, and gives its settings."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    def serve(transport):
+        if transport == "stdio":
+            return {"command": program("everything")}
+        stack.close()
+        argv = [program("everything"), transport]
+        process = subprocess.Popen(argv, env={**env, "PORT": str(port)}, stdout=subprocess.DEVNULL)
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        eventually(is_listening)
+        return {"url": f"http://127.0.0.1:{port}/{PATHS[transport]}"}
+
+    with ExitStack() as stack:
+        yield serve
+
+
+@pytest.mark.parametrize("transport", ["stdio", *PATHS])
+async def test_everything(serve, start, configure, model, transport):
+    configure(toml(all=serve(transport)))
+    agent = await start()
+
+    assert "5" in await agent.use("mcp__all__get-sum", a=2, b=3)
+    assert "An image of" in await agent.use("mcp__all__get-tiny-image")
+    assert agent.entries(Result)[-1].images
+    assert "temperature" in await agent.use("mcp__all__get-structured-content", location="Chicago")
+    assert "A link to the resource" in await agent.use("mcp__all__get-resource-links", count=2)
+    assert "error" in await agent.use("mcp__all__get-sum", a="two")
+    await agent.use("mcp__all__trigger-long-running-operation", duration=0.2, steps=2)
+    assert "1/2" in str(agent.user.events)
+
+    uri = (await agent.use("mcp__all__resources")).split()[0]
+    assert "# " in await agent.use("mcp__all__resources", uri=uri)
+    await agent.prompt("/all:args-prompt Oslo", say("Cold."))
+    assert "weather in Oslo" in model.requests[-1]["messages"][-1]["content"]
+
+    if transport in PATHS:
+        serve(transport)
+    else:
+        await agent.command("/mcp reconnect")
+    assert await agent.use("mcp__all__echo", message="back") == "Echo: back"
+    assert "`all`: connected" in await status(agent)
+
+
+async def test_filesystem(program, start, configure, project):
+    configure(toml(fs={"command": program("filesystem"), "args": ["."]}))
+    file = project / "a.txt"
+    file.write_text("before\n")
+    agent = await start("ask")
+
+    assert await agent.use("mcp__fs__read_text_file", path=str(file)) == "before"
+    assert "Access denied" in await agent.use("mcp__fs__list_directory", path=str(project.parent))
+    await agent.use("mcp__fs__edit_file", path=str(file), edits=[{"oldText": "before", "newText": "after"}])
+
+    assert (file.read_text(), len(agent.user.approvals)) == ("after\n", 3)
+    await agent.command("/undo")
+    assert file.read_text() == "before\n"

@@ -1,0 +1,45 @@
+"""Puts the failures of the SDK and of HTTP into words."""
+
+import httpx2
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic import ValidationError
+
+from tools.errors import ToolError
+from tools.mcp.means import LoginNeededError, Signs
+from tools.mcp.names import one_line
+from tools.mcp.settings import McpServer
+
+_REMEDIES = {
+    401: "Check the key in its headers.",
+    403: "Check the key in its headers.",
+    404: "Check its url, and whether its type is http or sse.",
+    405: "Check its url, and whether its type is http or sse.",
+}
+
+
+def innermost(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error
+
+
+def explained(error: BaseException, spec: McpServer, signs: Signs) -> ToolError:
+    error = innermost(error)
+    if isinstance(error, AuthorizationRequiredError):
+        return LoginNeededError(error.challenge)
+    if isinstance(error, ToolError):
+        return error
+    if isinstance(error, httpx2.TransportError):
+        why = one_line(str(error), 200) or type(error).__name__
+        return ToolError(f"{spec.where} cannot be reached ({why}). Check its url, and that it is running.")
+    said = f"It said: {one_line(str(error), 2_000).rstrip('.')}." * isinstance(error, MCPError)
+    if signs.status >= 400:
+        return ToolError(f"It answered HTTP {signs.status}. {_REMEDIES.get(signs.status, said)}".strip())
+    if signs.lost or isinstance(error, ConnectionClosedError):
+        return ToolError(signs.lost or "The connection closed.")
+    if isinstance(error, ValidationError):
+        fault = error.errors()[0]
+        place = one_line(".".join(map(str, fault["loc"])), 200)
+        return ToolError(f"Its answer is not valid MCP ({place}: {fault['msg']}).")
+    return ToolError(said or f"{type(error).__name__}: {one_line(str(error), 500)}")

@@ -1,0 +1,85 @@
+"""The streamable HTTP and SSE transports."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from tools.errors import ToolError
+from tools.mcp.lines import MOST_MESSAGE_BYTES, Lines, check_size
+from tools.mcp.logins import has_own_key, login_of
+from tools.mcp.means import Signs
+from tools.mcp.settings import McpServer
+
+_CONNECT_S = 30
+_GOODBYE_S = 1
+
+
+class _Mended(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, signs: Signs) -> None:
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        self._stream, self._signs = response.stream, signs
+        self._is_one_message = "event-stream" not in response.headers.get("content-type", "").lower()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        lines, size = Lines(), 0
+        try:
+            async for data in self._stream:
+                size += len(data) * self._is_one_message
+                check_size(size)
+                yield lines.add(data)
+        except ToolError as error:
+            self._signs.lose(str(error))
+            raise
+        yield lines.rest()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+@asynccontextmanager
+async def over_http(spec: McpServer, tokens: Path, signs: Signs) -> AsyncIterator[Any]:
+    client = await asyncio.to_thread(_client, spec, tokens, signs)  # it reads the certificates
+    if spec.transport == "sse":
+        async with sse_client(
+            spec.url,
+            httpx_client_factory=lambda headers=None, timeout=None, auth=None: client,
+            max_sse_event_size=MOST_MESSAGE_BYTES,
+        ) as streams:
+            yield streams
+    else:
+        transport = streamable_http_client(
+            spec.url, http_client=client, max_sse_event_size=MOST_MESSAGE_BYTES
+        )
+        async with client, transport as streams:
+            yield streams
+
+
+def _client(spec: McpServer, tokens: Path, signs: Signs) -> httpx2.AsyncClient:
+    async def hasten(request: httpx2.Request) -> None:
+        if request.method == "DELETE":
+            request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_S).as_dict()
+
+    async def inspect(response: httpx2.Response) -> None:
+        if response.request.method == "POST" or spec.transport == "sse":
+            signs.status = response.status_code
+        if spec.transport == "sse" and response.is_error and response.status_code not in (401, 403):
+            signs.lose(f"It answered HTTP {response.status_code}.")  # the SDK would only stop sending
+        if "content-encoding" not in response.headers:
+            response.stream = _Mended(response, signs)
+
+    return httpx2.AsyncClient(
+        headers={
+            "Accept-Encoding": "identity",
+            **{name: text.strip() for name, text in spec.headers.items()},
+        },
+        auth=None if has_own_key(spec) else login_of(spec, tokens),
+        timeout=httpx2.Timeout(_CONNECT_S, read=None),  # each request has a deadline of its own
+        trust_env=not spec.is_local or spec.url.lower().startswith("https"),  # no proxy for loopback
+        event_hooks={"request": [hasten], "response": [inspect]},
+    )
