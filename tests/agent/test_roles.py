@@ -111,8 +111,8 @@ async def test_a_bad_file_is_named_with_its_line_and_the_others_load(write, libr
     [fault] = found.faults.values()
     assert f"bad.md, {message}" in fault
     assert (set(found.roles), set(found.crews)) == (
-        {"explore", "implement", "review", "good"},
-        {"build-repair", "review"},
+        {"explore", "implement", "qa", "review", "good"},
+        {"build-repair", "qa", "review"},
     )
 
 
@@ -159,7 +159,7 @@ async def test_a_link_to_itself_and_a_title_above_the_front_matter_are_faults(wr
         "x": ": it is no file, nor a link to one.",
         "y": ": it is no file, nor a link to one.",
     }
-    assert set(found.roles) == {"explore", "implement", "review", "ruled", "teacher"}
+    assert set(found.roles) == {"explore", "implement", "qa", "review", "ruled", "teacher"}
 
 
 def test_any_exception_from_one_file_is_its_fault(write, home, project):
@@ -168,7 +168,7 @@ def test_any_exception_from_one_file_is_its_fault(write, home, project):
     found = Loader(home, project, False, BUILT_IN, lambda name: {}[name]).load()
 
     assert found.faults == {("role", "bad"): f"{home}/roles/bad.md: it cannot be loaded: KeyError('a/b')."}
-    assert set(found.crews) == {"build-repair", "review"}
+    assert set(found.crews) == {"build-repair", "qa", "review"}
 
 
 async def test_sound_references_and_scripts_load_and_steps_survive_a_round_trip(write, library, project):

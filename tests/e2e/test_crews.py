@@ -120,7 +120,7 @@ def test_a_step_that_fails_stops_the_crew_with_its_cause(editor, model, project,
         editor.prompt("/crew three x")
     editor.prompt("/crew")
     assert "goes on with `three`" in editor.text()
-    with pytest.raises(RpcError, match="The crews are build-repair, review, three"):
+    with pytest.raises(RpcError, match="The crews are build-repair, qa, review, three"):
         editor.prompt("/crew four x")
 
 
@@ -128,7 +128,7 @@ def test_a_step_that_fails_stops_the_crew_with_its_cause(editor, model, project,
 def test_crews_are_listed_and_run_from_the_command_line(cli, model, project, crew):
     (project / ".talaria" / "crews" / "bad.md").write_text("---\nsteps:\n  - explore\n  - nobody\n---\n")
     listed = cli("crews", "list", "--json")
-    assert [row["name"] for row in json.loads(listed.stdout)] == ["build-repair", "review", "three"]
+    assert [row["name"] for row in json.loads(listed.stdout)] == ["build-repair", "qa", "review", "three"]
     assert "bad.md, line 4, key steps.role: There is no role 'nobody'" in listed.stderr
 
     cast(model, FIRST=[], SECOND=[COUNT, Says("I may not."), COUNT], THIRD=[])

@@ -1,7 +1,49 @@
 """The `web` table of the settings."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PositiveFloat, PositiveInt
+
+from tools.errors import ToolError
+from tools.limits import MIB
+from tools.web.addresses import parse_allowance, parse_url
+
+Engine = Literal["tavily", "brave", "serpapi", "searxng"]
+
+KEY_VARIABLES: Mapping[Engine, tuple[str, ...]] = {
+    "tavily": ("TAVILY_API_KEY",),
+    "brave": ("BRAVE_API_KEY", "BRAVE_SEARCH_API_KEY"),
+    "serpapi": ("SERPAPI_API_KEY", "SERPAPI_KEY"),
+}
+
+
+def _allowance(text: str) -> str:
+    parse_allowance(text)
+    return text
+
+
+def _base_url(text: str) -> str:
+    try:
+        return str(parse_url(text)).partition("?")[0].rstrip("/")
+    except ToolError as error:
+        raise ValueError(str(error).removesuffix(".")) from error
+
+
+_BaseUrl = Annotated[str, AfterValidator(_base_url)]
+_AnyCaseEngine = Annotated[Engine, BeforeValidator(lambda value: str(value).strip().lower())]
 
 
 class WebSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    allow_private: tuple[Annotated[str, AfterValidator(_allowance)], ...] = ()
+    trust_proxy: bool = False
+    timeout_s: PositiveFloat = 30
+    fetch_bytes: PositiveInt = 10 * MIB
+    search: tuple[_AnyCaseEngine, ...] = ("tavily", "brave", "serpapi", "searxng")
+    tavily_url: _BaseUrl = "https://api.tavily.com"
+    brave_url: _BaseUrl = "https://api.search.brave.com"
+    serpapi_url: _BaseUrl = "https://serpapi.com"
+    searxng_url: _BaseUrl | None = None
+    browser: str | None = None
