@@ -90,6 +90,7 @@ async def test_command_files_take_arguments_and_run_nothing(start, project):
     assert not (project / "ran").exists()
 
 
+@thorough
 async def test_a_skill_says_who_may_start_it(use, start, model, put, home):
     put(home / "skills", "manual", "awk $1", "disable-model-invocation: true\n")
     put(home / "skills", "quiet", front="user-invocable: false\n")
@@ -101,6 +102,7 @@ async def test_a_skill_says_who_may_start_it(use, start, model, put, home):
     assert "no command" in await agent.command("/quiet")
 
 
+@thorough
 async def test_an_untrusted_project_replaces_nothing_and_links_nowhere(
     start, host, put, home, project, tmp_path
 ):
@@ -151,6 +153,7 @@ async def test_skills_beyond_the_bound_are_found_by_search(use, start, model, pu
     assert "skills.prompt_bytes" in warnings(agent)
 
 
+@thorough
 async def test_a_skills_files_are_read_unasked_but_nothing_beyond(use, start, put, home, user_home, tmp_path):
     folder = put(user_home / ".claude/skills", "pdf", files={"forms.md": "FORMS", ".env": "KEY=1"})
     (user_home / ".claude/settings.json").write_text("PRIVATE")
