@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sqlite3
 from collections.abc import Sequence
 from typing import Literal
 
@@ -45,7 +44,7 @@ async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, a
 async def _decide(host: Host, proposal: Proposal, decision: Decision) -> bool:
     revision, proposals = Revision.of(proposal), Proposals(host.outfitter.ledger.database)
 
-    def write(*_: sqlite3.Connection | Proposal) -> None:
+    def write(*_: object) -> None:
         for rewrite in reversed(revision.rewrites()):
             rewrite.write()
 
