@@ -38,7 +38,7 @@ class Judge:
     ) -> Gate:
         """One that can judge anything but a command."""
         workspace, home, permissions = self.workspace, self.project.home, self.settings.permissions
-        own = [home.config_folder, home.data_folder] * workspace.is_local
+        own = [*home.roots] * workspace.is_local
         own += [each.origin.resolve() for each in self.worktrees]  # whose secrets nothing else would guard
         user_home, *own_folders = map(workspace.folders.respell, (workspace.user_home, *own))
         lent = tuple(path for each in self.worktrees for path in each.lent)

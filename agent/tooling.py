@@ -58,9 +58,9 @@ class Tooling:
         return f"needs {tool.lacks}" if tool.lacks else "on" if name in listed else "on demand"
 
     def named_toolsets(self) -> dict[str, Sequence[str]]:
-        theirs = {each.name.lower(): [tool.name for tool in each.tools] for each in self.offered()}
-        theirs = {name: tools for name, tools in theirs.items() if not name.startswith("mcp__")}
-        return {**BUILT_IN, **theirs, **self._seat.settings.toolsets}
+        own = (each for each in self.offered() if not each.name.startswith("mcp__"))
+        theirs = {each.name.lower(): [tool.name for tool in each.tools] for each in own}
+        return {**theirs, **BUILT_IN, **self._seat.settings.toolsets}
 
     def switch(self, name: str) -> bool | None:
         """Whether the user has turned this tool on or off. The latest word counts."""

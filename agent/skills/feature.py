@@ -59,7 +59,7 @@ class Skills(Feature):
         readers = [self._reader] * bool(self._root._menu)
         return [
             Toolset("skills", _ABOUT, readers, is_on_demand=False),
-            Toolset("skills", _ABOUT, [*readers, *self._proposers]),
+            Toolset("skills", _ABOUT, self._proposers),
         ]
 
     def sections(self) -> Sequence[Section]:

@@ -49,9 +49,8 @@ class Site:
 
     def places(self) -> Places:
         """This blocks."""
-        own = (self.home.config_folder, self.home.data_folder)
         secrets = self.settings.permissions.secrets
-        return Places(Folders(real(self.project)), real(self.user_home), own, more_secrets=secrets)
+        return Places(Folders(real(self.project)), real(self.user_home), self.home.roots, more_secrets=secrets)
 
     def _shelves(self, scope: Scope, root: Path) -> list[Shelf]:
         own = self.own_folder(scope)
