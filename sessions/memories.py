@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from sessions.chain import now, storable
 from sessions.database import Database
 from sessions.errors import LedgerError
+from sessions.proposals import Proposal, Proposals
 from sessions.values import escape_path, unescape_path
 
 T = TypeVar("T")
@@ -111,7 +112,16 @@ class Memories:
         await self._database.read(lambda db: _check(db, edit, most))
 
     async def change(self, edit: Edit, most: int, who: str) -> Change:
-        return await self._database.write(lambda db: apply(db, edit, most, who, None))
+        return await self._database.write(lambda db: _apply(db, edit, most, who, None))
+
+    async def approve(self, proposal_id: str, most: int, by: str) -> Change | None:
+        """Decide it and make its change, both or neither. None if it was not pending."""
+        made: list[Change] = []
+
+        def make(db: sqlite3.Connection, proposal: Proposal) -> None:
+            made.append(_apply(db, edit_of(proposal), most, by, proposal.session))
+
+        return made[0] if await Proposals(self._database).decide(proposal_id, "approved", by, make) else None
 
     async def changes(self, scopes: Sequence[str] | None = None) -> list[Change]:
         query = "SELECT time, memory, scope, old, new, who, session FROM memory_changes WHERE {} ORDER BY id"
@@ -144,7 +154,11 @@ class Memories:
         return await self._database.read(lambda db: [shape(*row) for row in db.execute(query, values)])
 
 
-def apply(db: sqlite3.Connection, edit: Edit, most: int, who: str, session: str | None) -> Change:
+def edit_of(proposal: Proposal) -> Edit:
+    return Edit(proposal.scope, proposal.subject, proposal.old, proposal.new)
+
+
+def _apply(db: sqlite3.Connection, edit: Edit, most: int, who: str, session: str | None) -> Change:
     """Make the change and record it. A scope holds at `most` that many. Raises UnfitMemoryError."""
     _check(db, edit, most)
     time, memory = now(), edit.memory or f"m{secrets.token_hex(4)}"

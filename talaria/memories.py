@@ -11,8 +11,8 @@ from typing import Any
 from agent.door import Question
 from agent.errors import AgentError, BadRequestError
 from agent.host import Host
-from agent.memory.keeper import Keeper, diff_of, edit_of, outcome_of, title_of
-from sessions.memories import USER, Edit, Memories, UnfitMemoryError, label_of, project_of, scope_of
+from agent.memory.keeper import Keeper, diff_of, outcome_of, title_of
+from sessions.memories import USER, Edit, Memories, UnfitMemoryError, edit_of, label_of, project_of, scope_of
 from sessions.proposals import Proposal, Proposals
 from talaria.hosting import DONE, FAILED, current_folder
 from talaria.terminal import Keyboard, Printer, visible

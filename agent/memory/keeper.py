@@ -1,7 +1,6 @@
 """Every way in which memory is read or changed, for sessions and the command line alike."""
 
 import asyncio
-import sqlite3
 import textwrap
 from collections.abc import Callable, Sequence
 
@@ -16,7 +15,7 @@ from sessions.memories import (
     Memories,
     OutOfDateError,
     UnfitMemoryError,
-    apply,
+    edit_of,
     label_of,
 )
 from sessions.proposals import Proposal, Proposals
@@ -82,19 +81,14 @@ class Keeper:
 
     async def approve(self, proposal: Proposal, by: str) -> Change:
         """One that is out of date is closed. One that finds its scope full stays pending."""
-        made: list[Change] = []
-
-        def make(db: sqlite3.Connection, stored: Proposal) -> None:
-            made.append(apply(db, edit_of(stored), self.settings.most_per_scope, by, stored.session))
-
         try:
-            await self.proposals.decide(proposal.id, "approved", by, make)
+            change = await self.store.approve(proposal.id, self.settings.most_per_scope, by)
         except OutOfDateError:
             await self.proposals.decide(proposal.id, "rejected", "Talaria, as out of date")
             raise
-        if not made:
+        if change is None:
             raise await self._decided(proposal)
-        return await self._delivered(made[0])
+        return await self._delivered(change)
 
     async def reject(self, proposal: Proposal, by: str) -> None:
         if not await self.proposals.decide(proposal.id, "rejected", by):
@@ -112,10 +106,6 @@ class Keeper:
     async def _decided(self, proposal: Proposal) -> UnfitMemoryError:
         now = await self.proposals.get(proposal.id) or proposal
         return UnfitMemoryError(f"Proposal {now.id} was {now.status} already, by {now.decided_by}.")
-
-
-def edit_of(proposal: Proposal) -> Edit:
-    return Edit(proposal.scope, proposal.subject, proposal.old, proposal.new)
 
 
 def title_of(edit: Edit) -> str:

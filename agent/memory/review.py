@@ -8,9 +8,9 @@ from agent.errors import BadRequestError
 from agent.events import CallEnded, CallShown
 from agent.feature import Seat
 from agent.markdown import bullets, code, plain, with_code
-from agent.memory.keeper import Keeper, diff_of, edit_of, outcome_of, reason_for, title_of
+from agent.memory.keeper import Keeper, diff_of, outcome_of, reason_for, title_of
 from sessions.entries import Result
-from sessions.memories import Edit, UnfitMemoryError, label_of
+from sessions.memories import Edit, UnfitMemoryError, edit_of, label_of
 from sessions.proposals import Proposal
 from sessions.values import Card, ToolCall
 
