@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from agent.home import Home
 from agent.judging import Judge
+from agent.memory.provider import MakeProvider
 from agent.models.catalogue import Catalogue
 from agent.models.providers import through_litellm
 from agent.plugins.store import PluginStore, Registered
@@ -26,6 +27,7 @@ from tools.backends.local import LocalWorkspace
 from tools.checkpoints.worktree import Worktree
 from tools.sandbox.quarters import Quarters, Sandboxed
 from tools.shell.processes import Processes
+from tools.web.settings import KEY_VARIABLES
 from tools.workspace import Folders
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ class Outfitter:
     plugins: PluginStore
     sandboxed: Sandboxed = field(default_factory=Sandboxed)
     backends: dict[str, MakeLink] = field(default_factory=dict)  # that plugins have added
+    memory_providers: dict[str, MakeProvider] = field(default_factory=dict)
 
     async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
         """`trusting` trusts the folder, whatever is on record."""
@@ -77,6 +80,7 @@ class Outfitter:
         for plugin in found:
             self.catalogue.from_plugins.update(plugin.additions.providers)
             self.backends.update(plugin.additions.backends)
+            self.memory_providers.update(plugin.additions.memory_providers)
         return found
 
     async def library(self, loaded: Loaded, cwd: str) -> "Library":
@@ -134,4 +138,6 @@ class Outfitter:
                 for name in named - {"script"}
             ),
         )
-        return [name for provider in providers for name in provider.key_variables]
+        honcho = str(settings.memory.providers.get("honcho", {}).get("key_variable", "HONCHO_API_KEY"))
+        groups = (*(provider.key_variables for provider in providers), *KEY_VARIABLES.values(), [honcho])
+        return [name for names in groups for name in names]

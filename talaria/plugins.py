@@ -1,5 +1,6 @@
 """The public names for plugins. docs/plugins.md shows their use."""
 
+from agent.memory.provider import MemoryProvider, Recalled
 from agent.plugins.api import Block, Caller, Event, Excerpt, Plugin
 from tools.backends.remote import Link
 from tools.contract import Parameters
@@ -14,8 +15,10 @@ __all__ = [
     "Excerpt",
     "Input",
     "Link",
+    "MemoryProvider",
     "Parameters",
     "Plugin",
+    "Recalled",
     "Sink",
     "ToolError",
 ]

@@ -5,16 +5,18 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 from agent.errors import ConfigError
 from agent.events import Notice
 from agent.logs import mask
 from agent.memory.choosing import in_turns
-from agent.memory.provider import MemoryProvider, Recalled, open_provider
+from agent.memory.provider import MemoryProvider, Recalled, open_honcho
 from agent.memory.screening import screened, secrets_in
 from agent.memory.settings import MemorySettings
 from agent.outfit import Outfitter
+from agent.plugins.calling import in_background
 from sessions.memories import Copy, Fact, Memories, UnfitMemoryError
 from tools.cancellation import uninterrupted
 
@@ -110,7 +112,7 @@ class Link:
             return
         table, most_s = self._settings.providers.get(self._name, {}), self._settings.provider_s
         try:
-            provider = await asyncio.to_thread(open_provider, self._name, table, self._outfitter.environ)
+            provider = await self._open(table)
             try:
                 await asyncio.wait_for(work(provider), most_s)
             finally:
@@ -122,6 +124,19 @@ class Link:
         except Exception as error:  # noqa: BLE001 - a plugin may raise anything
             cause = f"{type(error).__name__}: {mask(str(error), self._secrets)[:300].rstrip('.')}."
             self._report(f"{cause} Check its service, and memory.providers.{self._name}.", consequence)
+
+    async def _open(self, table: Mapping[str, Any]) -> MemoryProvider:
+        outfitter, name = self._outfitter, self._name
+        if name == "honcho":
+            return await asyncio.to_thread(open_honcho, table, outfitter.environ)
+        if name not in outfitter.memory_providers:  # outside a session, nothing has loaded the plugins
+            await outfitter.load_plugins((await outfitter.settings()).settings, False, None)
+        if name not in outfitter.memory_providers:
+            known = ", ".join(["honcho", *outfitter.memory_providers])
+            raise ConfigError(f"There is no memory provider {name}. Set memory.provider to one of: {known}.")
+        opening = asyncio.wrap_future(in_background(outfitter.memory_providers[name], dict(table)))
+        provider: MemoryProvider = await asyncio.wait_for(opening, self._settings.provider_s)
+        return provider
 
     def _report(self, cause: str, consequence: str) -> None:
         self._has_failed = True

@@ -1,6 +1,6 @@
 """What a memory provider is: a service that holds copies of approved memories, and may know more."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,10 +32,11 @@ class MemoryProvider(Protocol):
     async def close(self) -> None: ...
 
 
-def open_provider(name: str, table: Mapping[str, Any], environ: Mapping[str, str]) -> MemoryProvider:
-    """`table` is `memory.providers.NAME` of the settings. This blocks. Raises ConfigError."""
-    if name != "honcho":
-        raise ConfigError(f"There is no memory provider {name}. Set memory.provider to honcho, or remove it.")
+MakeProvider = Callable[[Mapping[str, Any]], MemoryProvider]  # given `memory.providers.NAME`, in a thread
+
+
+def open_honcho(table: Mapping[str, Any], environ: Mapping[str, str]) -> MemoryProvider:
+    """This blocks. Raises ConfigError."""
     try:
         from agent.memory.honcho_provider import HonchoProvider
     except ImportError as error:

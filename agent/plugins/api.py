@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, get_args
 
+from agent.memory.provider import MakeProvider
 from agent.plugins.settings import HookName
 from agent.settings import ProviderSettings
 from agent.toolsets import BUILT_IN, FINDER, expand
@@ -93,7 +94,7 @@ class Additions:
     hooks: list[tuple[HookName, tuple[str, ...] | None, Hook]] = field(default_factory=list)
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
     backends: dict[str, Callable[[Mapping[str, Any]], Link]] = field(default_factory=dict)
-    memory_providers: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    memory_providers: dict[str, MakeProvider] = field(default_factory=dict)
     context_engines: dict[str, ContextEngine] = field(default_factory=dict)
 
 
@@ -156,7 +157,8 @@ class Plugin:
         """`make` is given the table `[backends.NAME]`."""
         self._additions.backends[_legal(name).lower()] = make
 
-    def memory_provider(self, name: str, make: Callable[..., Any]) -> None:
+    def memory_provider(self, name: str, make: MakeProvider) -> None:
+        """`make` is given the table `[memory.providers.NAME]`."""
         self._additions.memory_providers[_legal(name).lower()] = make
 
     def context_engine(self, name: str, summarise: ContextEngine) -> None:

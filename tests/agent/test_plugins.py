@@ -131,6 +131,23 @@ async def test_a_plugin_adds_a_provider_and_a_context_engine(install, start, mod
     assert b"2 on tests" in model.bodies[-1]
 
 
+async def test_a_plugin_supplies_memory(install, start, model, configure):
+    configure('memory.provider = "notes"\nmemory.providers.notes.text = "Deploys are on Fridays"')
+    provider = (
+        "    class Notes:\n"
+        "        def __init__(self, table): self.text = table['text']\n"
+        "        async def recall(self, scope, query, limit): return [Recalled('a', self.text)]\n"
+        "        async def close(self): pass\n"
+    )
+    install(f"{HEAD}{provider}    plugin.memory_provider('notes', Notes)")
+    agent = await start()
+
+    await agent.prompt("go", say("done"))
+
+    assert b"Deploys are on Fridays" in model.bodies[0]
+    assert "notes:a" in await agent.command("/receipt")
+
+
 async def test_hooks_run_in_order_and_what_they_say_reaches_the_model(install, host, start, model, project):
     names = "session_start turn_start before_model after_model before_tool after_tool turn_end session_end"
     record = "lambda e: log.append(e.name) or path.write_text(' '.join(log)) and f'<{e.name}>'"
