@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agent.errors import AgentError, BadRequestError, ConfigError
 from agent.host import Host
-from agent.mcp.declared import FILE_NAME, UNTRUSTED, Declared, gather, in_file
+from agent.mcp.declared import FILE_NAME, Declared, gather, in_file
 from agent.mcp.means import means_for
 from agent.mcp.status import Status, status_of
 from agent.settings import read_config_text
@@ -58,7 +58,7 @@ async def log_out(host: Host, cwd: Path, name: str) -> int:
 
 async def _servers(host: Host, cwd: Path) -> _Found:
     loaded, path = await host.settings(str(cwd)), cwd / FILE_NAME
-    for warning in (*loaded.warnings, *[UNTRUSTED] * (not loaded.is_trusted and path.is_file())):
+    for warning in loaded.warnings:
         _say(warning)
     of_file = in_file(path, read_config_text(path), host.environ) if loaded.is_trusted else []
     found: _Found = []

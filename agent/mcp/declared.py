@@ -15,7 +15,6 @@ from tools.mcp.names import LONGEST_LABEL, legal_names
 from tools.mcp.settings import VARIABLE, McpServer
 
 FILE_NAME = ".mcp.json"
-UNTRUSTED = f"The project's {FILE_NAME} is not used until you trust the folder, with `talaria trust`."
 
 _KEYS_IN_FILE = McpServer.model_fields.keys() - {"oauth"}  # other agents give that one another shape
 

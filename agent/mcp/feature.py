@@ -11,7 +11,7 @@ from agent.errors import BadRequestError, ConfigError
 from agent.events import Notice
 from agent.feature import Feature, Seat, Section, Toolset
 from agent.markdown import code, with_code
-from agent.mcp.declared import FILE_NAME, UNTRUSTED, Declared, gather, in_file
+from agent.mcp.declared import FILE_NAME, Declared, gather, in_file
 from agent.settings import read_config_text
 from sessions.entries import Note
 from tools.contract import Tool
@@ -28,6 +28,7 @@ _BRIEF_BYTES = 600  # of the instructions of a server whose tools are on demand
 _HELD_BACK = (
     f"A sandboxed command is running, and could have written {FILE_NAME}. It is read once that has ended."
 )
+_UNTRUSTED = f"The project's {FILE_NAME} is not used until you trust the folder, with `talaria trust`."
 _NONE = (
     "There are no MCP servers. Add one to config.toml as `[mcp_servers.NAME]`, or in your editor's settings."
 )
@@ -202,7 +203,7 @@ class Mcp(Feature):
         statuses = [status_of(each, self._servers.get(each.name)) for each in self._declared.values()]
         file = Path(self.seat.options.cwd, FILE_NAME)
         is_ignored = not self.seat.is_trusted and await asyncio.to_thread(file.is_file)
-        parts = [remark, describe(statuses), with_code(self._file_fault), UNTRUSTED * is_ignored]
+        parts = [remark, describe(statuses), with_code(self._file_fault), _UNTRUSTED * is_ignored]
         return "\n\n".join(filter(None, parts)) or _NONE
 
     async def _log(self, verb: str, server: "Server") -> str:
@@ -219,7 +220,9 @@ class Mcp(Feature):
 
 
 async def _look_at(server: "Server", *, reconnects: bool) -> None:
-    if reconnects or (server.spec.url and server.state in ("retrying", "needs login")):
+    if reconnects:
         server.connect()
+    elif server.spec.url:
+        server.retry()
     await server.check()
     await (server.arrival() if reconnects else server.arrival(_GLANCE_S))

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import zlib
 from collections.abc import Sequence
 
 import mcp_types as types
@@ -68,7 +69,7 @@ def _binary(encoded: str, mime_type: str, pictures: list[Picture] | None) -> str
         if mime_type.startswith("image/") and "svg" not in mime_type:
             if pictures is None or len(pictures) >= _MOST_PICTURES:
                 return "[An image, left out.]"
-            pictures.append(fitted(data, _IMAGE_PIXELS, _IMAGE_BYTES))
+            pictures.append(fitted(_mended(data), _IMAGE_PIXELS, _IMAGE_BYTES))
             return "[An image of {} by {} pixels.]".format(*pictures[-1].size)
     except ValueError as error:
         return f"[Content of type {mime_type} that cannot be read: {error}.]"
@@ -76,3 +77,16 @@ def _binary(encoded: str, mime_type: str, pictures: list[Picture] | None) -> str
     if is_text and (text := plain_text(data)) is not None:
         return text
     return f"[{len(data):,} bytes of {mime_type or 'binary data'}, which cannot be shown.]"
+
+
+def _mended(image: bytes) -> bytes:
+    """Browsers skip an optional PNG chunk whose checksum is wrong, and Pillow refuses the image for it."""
+    if not image.startswith(b"\x89PNG"):
+        return image
+    kept, start = [image[:8]], 8
+    while start < len(image):
+        chunk = image[start : start + int.from_bytes(image[start : start + 4]) + 12]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        start += len(chunk)
+    return b"".join(kept)

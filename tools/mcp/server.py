@@ -62,6 +62,12 @@ class Server:
             self._tasks.add(self._task)
             self._task.add_done_callback(self._tasks.discard)
 
+    def retry(self) -> None:
+        """Cut short the pause after a failure. Its state stands until that try has ended."""
+        if (state := self.state) in ("retrying", "needs login") and self._settled.is_set():
+            self.connect()
+            self.state = state
+
     async def close(self) -> None:
         self._settled.set()
         await asyncio.gather(*self._drop("closed"), return_exceptions=True)
@@ -82,7 +88,7 @@ class Server:
     async def use(self, request: Callable[["Link"], Awaitable[T]]) -> T:
         """`request` is made once at most. Raises ToolError."""
         await self.check()
-        if self.state not in ("connected", "connecting"):
+        if self._link is None and self._settled.is_set():
             self.connect()
         await self.arrival()
         if self._link is None:
