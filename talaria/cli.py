@@ -9,6 +9,7 @@ import typer
 
 from talaria import __version__
 from talaria.editors.cli import editors_app
+from talaria.evals.cli import eval_app
 from talaria.hosting import current_folder, with_host
 from talaria.ledger_cli import AsJson, ledger_app
 from talaria.mcp_cli import mcp_app
@@ -26,6 +27,7 @@ policy_app = typer.Typer(help="See what the gate would do.", no_args_is_help=Tru
 crews_app = typer.Typer(help="List and run crews of subagents.", no_args_is_help=True)
 roles_app = typer.Typer(help="See the roles that subagents can play.", no_args_is_help=True)
 app.add_typer(ledger_app)
+app.add_typer(eval_app)
 app.add_typer(crews_app, name="crews")
 app.add_typer(roles_app, name="roles")
 app.add_typer(policy_app, name="policy")

@@ -1,0 +1,52 @@
+"""The `talaria eval` command."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from sessions.values import Thinking
+from talaria.hosting import with_host
+from talaria.ledger_cli import AsJson
+
+eval_app = typer.Typer()
+
+
+def _positive(number: float) -> float:
+    if not 0 < number < math.inf:
+        raise typer.BadParameter("give a number above 0.")
+    return number
+
+
+@eval_app.command("eval")
+def evaluate(
+    suite: Annotated[Path | None, typer.Argument(help="A folder of tasks. By default Talaria's own.")] = None,
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only these tasks. It may be repeated.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="PROVIDER/NAME", help="The model to use.")] = None,
+    mode: Annotated[
+        Literal["auto", "full"], typer.Option(case_sensitive=False, help="What would ask is refused.")
+    ] = "auto",
+    thinking: Annotated[
+        Thinking | None, typer.Option(case_sensitive=False, help="How much the model thinks.")
+    ] = None,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Attempts at once.")] = 4,
+    repeat: Annotated[int, typer.Option(min=1, help="Attempts at each task.")] = 1,
+    max_seconds: Annotated[float, typer.Option(callback=_positive, help="For each attempt.")] = 600,
+    max_usd: Annotated[float, typer.Option(callback=_positive, help="For each attempt.")] = 1,
+    keep: Annotated[bool, typer.Option("--keep", help="Keep the folders that were worked in.")] = False,
+    prove: Annotated[
+        bool, typer.Option("--prove", help="Use no model: see each task fail untouched and pass solved.")
+    ] = False,
+    lists: Annotated[bool, typer.Option("--list", help="Only name the tasks.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Try a model on a suite of coding tasks, and report passes, tokens, cost and time."""
+    from talaria.evals.running import Plan, list_tasks, run_eval
+
+    plan = Plan(
+        suite, task or (), model, mode, thinking, jobs, repeat, max_seconds, max_usd, keep, prove, as_json
+    )
+    with_host(lambda host: list_tasks(plan) if lists else run_eval(host, plan))

@@ -1,0 +1,168 @@
+"""`talaria eval`: runs the tasks of a suite side by side, and reports."""
+
+import asyncio
+import json
+import shutil
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agent.errors import EXPECTED, BadRequestError
+from agent.events import Notice
+from agent.host import Host
+from agent.signals import on_stop_signals
+from talaria.evals.attempts import Attempt, Examiner
+from talaria.evals.report import Report
+from talaria.evals.restrictions import restrict
+from talaria.evals.tasks import SHIPPED, Task, load_suite
+from talaria.hosting import DONE, FAILED
+from talaria.terminal import Printer
+from tools.cancellation import uninterrupted
+
+_OUTPUT_LINES = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    suite: Path | None = None
+    patterns: Sequence[str] = ()
+    model: str | None = None
+    mode: str = "auto"
+    thinking: str | None = None
+    jobs: int = 4
+    repeat: int = 1
+    max_seconds: float = 600
+    max_usd: float = 1
+    keeps: bool = False
+    proves: bool = False
+    as_json: bool = False
+
+
+class _Progress:
+    def __init__(self, planned: int) -> None:
+        self.printer = Printer(sys.stderr)
+        self.finished: list[Attempt] = []
+        self._planned = planned
+        self._told: set[Notice] = set()
+
+    def tell(self, notice: Notice) -> None:
+        if notice not in self._told:  # every session would say the same
+            self._told.add(notice)
+            self.printer.show(notice)
+
+    def add(self, attempt: Attempt) -> None:
+        self.finished.append(attempt)
+        has_passed = attempt.status == "passed"
+        refused = f" Refused calls: {attempt.refused_calls}." * bool(attempt.refused_calls)
+        told = f"{attempt.task}: {attempt.status}.{refused} {attempt.detail}".strip()
+        self.printer.line(f"[{len(self.finished)}/{self._planned}] {told}", "green" if has_passed else "red")
+        if attempt.output and not has_passed:
+            last = "\n".join(attempt.output.splitlines()[-_OUTPUT_LINES:])
+            self.printer.line(textwrap.indent(last, "  "), "dim")
+
+
+async def list_tasks(plan: Plan) -> None:
+    _, tasks = await asyncio.to_thread(_load, plan)
+    if plan.as_json:
+        rows = [{"task": task.name, "prompt": task.prompt, "check": task.commands.check} for task in tasks]
+        print(json.dumps(rows, indent=2))
+        return
+    printer, width = Printer(sys.stdout), max(len(task.name) for task in tasks)
+    for task in tasks:
+        printer.line(f"{task.name:{width}}  {textwrap.shorten(task.prompt, 70, placeholder='...')}")
+
+
+async def run_eval(host: Host, plan: Plan) -> int:
+    suite, tasks = await asyncio.to_thread(_load, plan)
+    settings, progress = (await host.settings()).settings, _Progress(len(tasks) * plan.repeat)
+    model = None if plan.proves else await host.find_model(settings, plan.model)
+    options = {"model": model, "mode": plan.mode, "thinking": plan.thinking}
+    examiner = Examiner(
+        host, settings, {key: value for key, value in options.items() if value}, progress.tell
+    )
+    root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix="talaria-eval-")).resolve())
+    try:
+        restrict(host, plan.max_seconds, plan.max_usd, (suite, root))
+        sandbox = await _sandbox_of(examiner, plan, root)
+        if model:
+            limits = f"Each may take {plan.max_seconds:g} s and ${plan.max_usd:g}."
+            progress.printer.line(f"Attempts: {len(tasks) * plan.repeat}, with {model}. {limits}", "cyan")
+        start = time.monotonic()
+        await _run_all(examiner, plan, tasks, root, progress)
+        attempts = sorted(progress.finished, key=lambda attempt: (attempt.task, attempt.number))
+        report = Report(
+            model, model and plan.mode, sandbox, attempts, len(tasks) * plan.repeat, _since(start)
+        )
+    finally:
+        if not plan.keeps:
+            await _remove(root)
+        if await asyncio.to_thread(root.exists):
+            progress.printer.line(f"The folders are left in {root}", "cyan")
+    if plan.as_json:
+        print(json.dumps(report.as_json(), indent=2))
+    else:
+        report.show(Printer(sys.stdout))
+    return DONE if report.passed == report.planned else FAILED
+
+
+def _load(plan: Plan) -> tuple[Path, list[Task]]:
+    suite = (plan.suite or SHIPPED).resolve()
+    return suite, load_suite(suite, plan.patterns)
+
+
+async def _sandbox_of(examiner: Examiner, plan: Plan, root: Path) -> str | None:
+    workspace = examiner.judge_in(root).workspace
+    try:
+        if not workspace.is_local:
+            raise BadRequestError(
+                f"The {workspace.backend} backend cannot see this machine's folders, where the tasks are. "
+                'Set backend = "local" in config.toml, or use another --profile.'
+            )
+        await workspace.open()
+        sandboxing = await workspace.sandboxing()
+    finally:
+        await workspace.close()
+    if not sandboxing.name:
+        if not plan.proves and plan.mode != "full":
+            raise BadRequestError(
+                f"There is no sandbox ({sandboxing.why_not}), and the checks run code that the model wrote. "
+                "Set one up, or on a machine that you can afford to lose, pass --mode full."
+            )
+        examiner.tell(Notice("warning", "There is no sandbox", "Everything runs with your rights."))
+    return sandboxing.name or None
+
+
+async def _run_all(
+    examiner: Examiner, plan: Plan, tasks: list[Task], root: Path, progress: _Progress
+) -> None:
+    """Returns early at a stop signal."""
+    waiting = ((task, number) for number in range(1, plan.repeat + 1) for task in tasks)
+
+    async def work() -> None:
+        for task, number in waiting:
+            folder, start = root / f"{task.name}-{number}", time.monotonic()
+            try:
+                attempt = await (examiner.prove if plan.proves else examiner.attempt)(task, folder)
+            except (*EXPECTED, OSError) as error:
+                attempt = Attempt(task.name, "error", str(error))
+            kept = str(folder) if plan.keeps else None
+            progress.add(replace(attempt, number=number, seconds=_since(start), folder=kept))
+            if not plan.keeps:
+                await _remove(folder)
+
+    workers: list[asyncio.Task[None]] = []
+    with on_stop_signals(lambda: [worker.cancel() for worker in workers if not worker.cancelling()]):
+        async with asyncio.TaskGroup() as group:
+            workers += (group.create_task(work()) for _ in range(min(plan.jobs, len(tasks) * plan.repeat)))
+
+
+async def _remove(folder: Path) -> None:
+    await uninterrupted(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+
+
+def _since(start: float) -> float:
+    return round(time.monotonic() - start, 2)

@@ -1,0 +1,7 @@
+class Cart:
+    def __init__(self, customer, items=[]):
+        self.customer = customer
+        self.items = items
+
+    def add(self, name, cents):
+        self.items.append((name, cents))

@@ -1,0 +1,3 @@
+from rates import convert
+
+print(convert(10, to="EUR"), convert(10, to="JPY"))

@@ -1,0 +1,2 @@
+def total(cents):
+    return cents

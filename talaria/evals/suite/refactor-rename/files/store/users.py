@@ -1,0 +1,5 @@
+_USERS = {1: "Ada", 2: "Bo"}
+
+
+def get(number):
+    return _USERS.get(number)
