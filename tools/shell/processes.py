@@ -227,6 +227,6 @@ async def _end(child: _Child, transport: asyncio.SubprocessTransport, mark: str)
 
 
 def _sweep(mark: str, leaders: list[int]) -> bool:
-    from tools.shell.sweep import sweep  # psutil is slow to import, and rarely needed
+    from tools.shell.sweep import sweep  # which needs psutil, slow to import, on some systems
 
     return sweep(mark, brand_of(mark), leaders)
