@@ -50,7 +50,7 @@ class _Progress:
         self._told: set[Notice] = set()
 
     def tell(self, notice: Notice) -> None:
-        if notice not in self._told:  # every session would say the same
+        if notice.severity != "info" and notice not in self._told:  # every session would say the same
             self._told.add(notice)
             self.printer.show(notice)
 
