@@ -17,7 +17,7 @@ from tools.web.tools import WebTools
 class Web(Feature):
     def __init__(self, seat: Seat) -> None:
         super().__init__(seat)
-        self._credentials = seat.outfitter.catalogue._credentials
+        self._credentials = seat.outfitter.catalogue.credentials
         self._tools = WebTools(
             lambda: seat.settings.web,
             lambda: seat.settings.permissions.deny_tools,

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 class Catalogue:
     def __init__(self, credentials: Credentials, processes: Processes) -> None:
-        self._credentials = credentials
+        self.credentials = credentials
         self._processes = processes
         self._served: list[str] = []  # what servers listed when last asked
         self.key_numbers: Counter[str] = Counter()  # which of each provider's keys to begin with
@@ -103,7 +103,7 @@ class Catalogue:
         return (await self._opening()).remote(provider, model, key, facts)
 
     async def count_keys(self, provider: Provider) -> int:
-        return len(await asyncio.to_thread(self._credentials.keys, provider.name, provider.key_variables))
+        return len(await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables))
 
     async def endpoint(self, provider: Provider, key: str | None = None) -> "Endpoint":
         """`key` is tried in place of the one that would be resolved."""
@@ -128,7 +128,7 @@ class Catalogue:
                 await self._opener.result().close()
 
     async def _key(self, provider: Provider, number: int = 0) -> str | None:
-        keys = await asyncio.to_thread(self._credentials.keys, provider.name, provider.key_variables)
+        keys = await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables)
         if provider.needs_key and not keys:
             raise _no_key(provider)
         return keys[number % len(keys)] if keys else None
@@ -139,7 +139,7 @@ class Catalogue:
         return await asyncio.shield(self._opener)
 
     def _is_usable(self, provider: Provider) -> bool:
-        return not provider.needs_key or self._credentials.has(provider.name, provider.key_variables)
+        return not provider.needs_key or self.credentials.has(provider.name, provider.key_variables)
 
     def _split(self, name: str | None, settings: Settings) -> tuple[Provider, str]:
         if name is None:
