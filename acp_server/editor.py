@@ -39,6 +39,9 @@ class Editor:
     def can_write(self) -> bool:
         return self._client.abilities.writes_files
 
+    def keeps_form(self, path: Path, text: str) -> bool:
+        return False  # ACP replaces the whole text
+
     async def read(self, path: Path) -> str | None:
         if not self.can_read:
             return None

@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +37,7 @@ class LanguageServers(Feature):
         self._patience_s = _ROUND_S
         self._told: set[str] = set()
         about = "definitions, references, symbols, types and renaming, from language servers"
-        self._toolset = Toolset("language", about, [intel_tool(self._pool_to_ask, self._review.in_view)])
+        self._toolset = Toolset("language", about, [intel_tool(self._pool_to_ask, self._review)])
 
     def for_subagent(self, seat: Seat) -> Feature:
         return LanguageServers(seat, self)
@@ -69,19 +70,23 @@ class LanguageServers(Feature):
             written += [path for path in self._review.in_view() if path.is_relative_to(written[0])]
         paths = [path for path in written if self._is_served(pool, path)][:_MOST_CHECKED]
         if paths := list(filter(context.documents.is_open, paths)):
-            self._before[context.call_id] = await current_texts(paths, context.documents)
+            before = self._before[context.call_id] = await current_texts(paths, context.documents)
+            with self._waiting() as left_s:
+                await self._review.look_before(pool, before, left_s)
 
     async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
         before = self._before.pop(context.call_id, {})
         paths = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
         if not paths or not (pool := self._pool()):
             return outcome
-        self._review.saw([path for path in paths[:_MOST_CHECKED] if self._is_served(pool, path)])
+        self._review.saw(served := [path for path in paths[:_MOST_CHECKED] if self._is_served(pool, path)])
+        if self.seat.options.mode != "plan":  # a start takes longer than an edit may wait
+            for server in (server for path in served for server in pool.servers_for(path)):
+                server.start()
         after = await current_texts(before, context.documents) if before else {}
         if checks := self._review.begin(pool, {p: text for p, text in before.items() if text != after[p]}):
-            began = time.monotonic()
-            await asyncio.wait(checks, timeout=max(self._patience_s, 0))
-            self._patience_s -= time.monotonic() - began
+            with self._waiting() as left_s:
+                await asyncio.wait(checks, timeout=left_s)
         if not (listed := self._listed(self._review.collect(checks))):
             return outcome
         report = f"This change introduced errors:\n{listed}"
@@ -100,6 +105,12 @@ class LanguageServers(Feature):
         unreported = await self._stop()
         if (lender := self._lender()) and (pool := lender._pool()):
             lender._review.begin(pool, unreported)
+
+    @contextmanager
+    def _waiting(self) -> Iterator[float]:
+        began = time.monotonic()
+        yield max(self._patience_s, 0)
+        self._patience_s -= time.monotonic() - began
 
     async def _stop(self) -> Texts:
         pool, self._own_pool = self._own_pool, None

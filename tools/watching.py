@@ -5,15 +5,16 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 log = logging.getLogger(__name__)
 
 Changes = dict[Path, Literal["created", "changed", "deleted"]]
+_Batches = Iterator[set[tuple[Any, str]]]
 
 _SKIPPED = frozenset({"node_modules", "__pycache__", "site-packages", "venv", "target"})
 _STEP_MS, _LONGEST_BATCH_MS = 50, 500
@@ -37,6 +38,7 @@ class Watcher:
         self._roots, self._most_folders = list(folders), most_folders
         self._changed, self._failed = changed, failed
         self._has_failed = False
+        self._outgoing: _Batches = iter(())  # a watch goes on until its successor has begun
         self._loop = asyncio.get_running_loop()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
@@ -45,6 +47,7 @@ class Watcher:
     async def close(self) -> None:
         self._stop.set()
         await asyncio.to_thread(self._thread.join)
+        self._outgoing = iter(())
 
     def _run(self) -> None:
         new: list[Path] = []
@@ -72,7 +75,8 @@ class Watcher:
             recursive=False,
             ignore_permission_denied=False,
         )
-        for batch in batches:
+        for own in batches:
+            batch, self._outgoing = own | next(self._outgoing, set()), iter(())
             added = {Path(name) for change, name in batch if change == watchfiles.Change.added}
             # What was written into a new folder before its watch began has made no event.
             added.update(
@@ -87,6 +91,7 @@ class Watcher:
             if changes:
                 self._call(partial(self._changed, changes))
             if new:
+                self._outgoing = batches
                 break
         return new
 

@@ -180,6 +180,9 @@ class Buffers(Protocol):
     @property
     def can_write(self) -> bool: ...
 
+    def keeps_form(self, path: Path, text: str) -> bool:
+        """Whether it has just read `path` as `text`, and a write keeps the encoding, BOM and line endings."""
+
     async def read(self, path: Path) -> str | None:
         """The text as the editor has it, or None if it has no such file. May raise DeclinedError."""
 

@@ -98,6 +98,12 @@ class EditorBuffers:
         self._last_read: dict[Path, OpenDocument | None] = {}
         self.edited: set[Path] = set()  # in the editor
 
+    def keeps_form(self, path: Path, text: str) -> bool:
+        """If the editor decoded the file another way, an edit would rewrite every letter that differs."""
+        document = self._last_read.get(path)
+        held = document and with_newlines(document.text).removeprefix("\ufeff")
+        return held == text and "\r" not in text
+
     async def read(self, path: Path) -> str | None:
         self._last_read[path] = document = self._documents.at(path)
         return document.text if document else None

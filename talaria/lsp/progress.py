@@ -1,7 +1,7 @@
 """A session's events as `$/progress`."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -23,7 +23,8 @@ def one_line(text: str, most_chars: int) -> str:
 
 
 class Progress:
-    def __init__(self, client: Client, token: str) -> None:
+    def __init__(self, client: Client, token: str, options_changed: Callable[[], None]) -> None:
+        self._options_changed = options_changed
         self._client = client
         self._token = token
         self._is_shown = False
@@ -65,6 +66,8 @@ class Progress:
                     self._client.tell(f"{title}. {detail}".strip(), _KINDS[severity])
                 else:
                     self._client.record(f"{title}. {detail}".strip())
+            case events.OptionsChanged():
+                self._options_changed()
             case events.ChildStarted() | events.FromChild() | events.ChildEnded():
                 for flat in self._flattener.flatten(event):
                     self.show(flat)

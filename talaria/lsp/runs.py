@@ -40,16 +40,22 @@ class Run:
         self._client = client
         self._documents = documents
         self._findings = findings
-        self._progress = Progress(client, self.token)
+        self._progress = Progress(client, self.token, self._keep_mode)
         self._approver = MessageApprover(client, only_reads=job.action.only_reads)
         self._buffers = EditorBuffers(client, documents)
         self._session: Session | None = None
         self._is_cancelled = False
+        self._corrections: list[asyncio.Task[None]] = []
 
     def cancel(self) -> None:
         self._is_cancelled = True
         if self._session:
             self._session.cancel()
+
+    def _keep_mode(self) -> None:
+        """Trusting the folder brings in its mode. This runs before the model is first asked."""
+        if self._session and self.job.action.only_reads:
+            self._corrections.append(asyncio.create_task(self._session.configure(mode="plan")))
 
     async def carry_out(self, host: Host, defaults: Mapping[str, str]) -> None:
         try:
@@ -73,6 +79,7 @@ class Run:
                 session.cancel()
             return session, await turn.ending()
         finally:
+            await asyncio.gather(*self._corrections, return_exceptions=True)
             await host.close(session.id)
 
     async def _conclude(self, ending: Ending, session: str, folder: Path) -> None:

@@ -1,9 +1,11 @@
 import asyncio
 import os
+import re
 
 import pytest
 
 from agent import events
+from tests.rig.editor import PATIENCE_S
 from tests.rig.host import Driver, User
 from tests.rig.model_server import call, say
 from tools.watching import Watcher
@@ -64,6 +66,31 @@ async def test_a_change_made_while_the_session_was_closed_is_told(host, agent, m
 
     assert "- a.txt" in last(model)
     assert "b.txt" not in last(model)
+
+
+async def test_a_reopened_session_is_told_of_each_later_change_once(host, agent, model, project):
+    async def reopen():
+        await host.close(agent.session.id)
+        agent.session = await host.open(agent.user.door, agent.session.id)
+
+    async def told():
+        await agent.prompt("go on", say("done"))
+        return re.findall(r"- (\w+)\.txt", last(model))
+
+    for name in ("gone", "later", "moved", "early"):
+        (project / f"{name}.txt").write_text("one\n")
+        await agent.use("read_file", path=f"{name}.txt")
+    await agent.use("move_file", path="moved.txt", new_path="new.txt")
+    await asyncio.sleep(0.02)  # file times are coarse
+    (project / "gone.txt").unlink()
+    (project / "early.txt").write_text("two\n")
+    await agent.command("/help")
+    await reopen()
+    assert await told() == ["gone", "early"]
+    (project / "later.txt").write_text("two\n")
+    assert await told() == ["later"]
+    await reopen()
+    assert await told() == []
 
 
 async def test_edited_settings_hold_from_the_next_step_and_wrong_ones_change_nothing(agent, model, configure):
@@ -164,6 +191,30 @@ async def test_the_watcher_follows_new_folders_and_skips_dependencies(project):
 
     assert project / "node_modules" / "x.js" not in changes
     assert failures == []
+
+
+@pytest.mark.thorough
+async def test_a_change_made_while_a_new_folder_gets_its_watch_is_not_lost(project, monkeypatch):
+    listing = Watcher._folders
+
+    def meanwhile(watcher):
+        if (project / "new").exists() and not (project / "a.py").exists():
+            (project / "a.py").touch()
+        return listing(watcher)
+
+    monkeypatch.setattr(Watcher, "_folders", meanwhile)
+    changes = {}
+    watcher = Watcher([project], changes.update, print, most_folders=9)
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            while not changes:
+                (project / "first").touch()
+                await asyncio.sleep(0.05)
+            (project / "new").mkdir()
+            while project / "a.py" not in changes:
+                await asyncio.sleep(0.05)
+    finally:
+        await watcher.close()
 
 
 async def test_a_huge_tree_is_watched_in_part_and_that_is_said(project):

@@ -31,7 +31,10 @@ def receive():
 
 def texts():
     paths = filter(Path.is_file, Path.cwd().rglob("*.toy"))
-    return {path.as_uri(): path.read_text("utf-8-sig", "replace") for path in paths} | opened
+    on_disk = {path.as_uri(): path.read_text("utf-8-sig", "replace") for path in paths}
+    if "disk" in habits:  # a file that is only open cannot be imported
+        return {uri: opened.get(uri, text) for uri, text in on_disk.items()}
+    return opened if "open" in habits else on_disk | opened
 
 
 def matches(pattern, text):
@@ -49,6 +52,8 @@ def places(pattern):
 
 def diagnostics(uri):
     found = [(f"{word} is bad", at, 1) for word, at in matches(r"bad (\w+)", opened[uri])]
+    cited = matches(r"cite (\w+)", opened[uri])
+    found += [(f"see a.toy:{at['start']['line']}:1", at, 1) for _, at in cited]
     found += [(f"{word} is odd", at, 2) for word, at in matches(r"odd (\w+)", opened[uri])]
     used = matches(r"use (\w+)", opened[uri])
     found += [(f"{word} is not defined", at, 1) for word, at in used if not places(rf"def ({word})\b")]
@@ -95,6 +100,9 @@ def take(method, params):
     document = params.get("textDocument", {})
     if method == "textDocument/didClose":
         del opened[document["uri"]]
+        if "push" in habits:
+            send(method="textDocument/publishDiagnostics", params={"uri": document["uri"], "diagnostics": []})
+            time.sleep(0.15 * ("slow" in habits))
     elif method in ("textDocument/didOpen", "textDocument/didChange"):
         opened[document["uri"]] = params.get("contentChanges", [document])[0]["text"]
         versions[document["uri"]] = document["version"]

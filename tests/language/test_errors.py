@@ -26,7 +26,7 @@ async def settle(agent):
 @pytest.mark.parametrize("habits", ["pull", *thorough("push", "push unversioned")])
 async def test_an_edit_gets_its_own_errors_and_not_those_that_it_moved(toy, start, project, habits):
     toy.set_up(*habits.split())
-    (project / "a.toy").write_text("one\nbad egg\n")
+    (project / "a.toy").write_text("one\nbad egg\ncite this\n")
     agent = await start()
     assert await edit(agent, "one", "bad apple\nodd sock\nx bad egg") == (
         "a.toy:1: apple is bad [toy]\na.toy:3: egg is bad [toy]"
@@ -36,7 +36,11 @@ async def test_an_edit_gets_its_own_errors_and_not_those_that_it_moved(toy, star
 
 
 @pytest.mark.thorough
-async def test_an_edit_or_deletion_that_breaks_another_file_says_so_and_a_move_does_not(toy, start, project):
+@pytest.mark.parametrize("habits", ["disk", "disk push slow"])
+async def test_an_edit_or_deletion_that_breaks_another_file_says_so_and_a_move_does_not(
+    toy, start, project, habits
+):
+    toy.set_up(*habits.split())
     (project / "a.toy").write_text("def one\ndef two\nbad egg\n")
     (project / "b.toy").write_text("use one\nuse two\n")
     agent = await start()
@@ -114,6 +118,17 @@ async def test_a_server_starts_late_gets_no_keys_may_not_edit_and_ends_with_the_
     assert [entry["result"]["applied"] for entry in toy.log() if entry.get("id") == "edit"] == [False]
     await agent.session.close()
     assert not is_running(started["pid"])
+
+
+@pytest.mark.thorough
+async def test_reading_a_file_starts_its_server_unless_no_edit_can_follow(toy, start, project):
+    (project / "a.toy").write_text("one")
+    await (await start("plan")).use("read_file", path="a.toy")
+    agent = await start()
+    await agent.use("read_file", path="a.toy")
+    await toy.until(toy.starts)
+    await settle(agent)
+    assert len(toy.starts()) == 1
 
 
 @pytest.mark.thorough

@@ -21,6 +21,9 @@ def files(project):
 class Buffers:
     can_read = can_write = True
 
+    def keeps_form(self, path, text):
+        return False
+
     def __init__(self, texts, refused=None):
         self.texts, self.refused = texts, refused
 
@@ -49,6 +52,21 @@ async def test_a_rename_is_one_approved_change_that_undo_takes_back(toy, start, 
     assert picture(project) == {name: (m, data.replace(b"one", b"uno")) for name, (m, data) in files.items()}
     await agent.command("/undo")
     assert picture(project) == files
+
+
+@pytest.mark.thorough
+async def test_a_rename_reaches_files_that_are_not_open_and_brings_no_old_errors(toy, start, project, files):
+    toy.set_up("open")
+    (project / "d.toy").write_text("bad one")
+    result = await (await start()).use("code_intel", **RENAME)
+    assert result == "Renamed one to uno in a.toy (1), b.toy (2), c.toy (1), d.toy (1)."
+
+
+@pytest.mark.thorough
+async def test_a_rename_names_the_files_where_the_name_stays(toy, start, files, monkeypatch):
+    monkeypatch.setattr("tools.language.intel._MOST_OPENED", 2)
+    toy.set_up("open")
+    assert "though the name occurs there: c.toy." in await (await start()).use("code_intel", **RENAME)
 
 
 async def test_symbols_are_named_by_line_and_name(toy, start, files):

@@ -89,13 +89,27 @@ async def test_new_tests_are_written_to_disk_and_shown(lsp, model, project):
 
 
 @pytest.mark.thorough
-async def test_a_saved_file_with_a_bom_keeps_it_and_the_user_is_told_to_reload(lsp, model, project):
-    (project / "a.py").write_bytes(f"\ufeff{CODE}".encode())
-    uri = lsp.open(project / "a.py", CODE, saved=False)
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "cp1252", "utf-8"])
+async def test_a_saved_file_in_any_form_is_changed_in_the_editor(lsp, model, project, codec):
+    first = "# café\r\n" if codec == "utf-8" else "# café\n"
+    (project / "a.py").write_bytes(data := f"{first}{CODE}".encode(codec))
+    uri = lsp.open(project / "a.py", f"{first}{CODE}", saved=False)
+    model.play(call("edit_file", path="a.py", old_text="é", new_text="è"), the_fix(), say("Done."))
+
+    assert "Done. Edited, not saved: a.py. (" in await lsp.fix(uri)
+    assert lsp.texts[uri] == f"{first}{FIXED}".replace("é", "è")
+    assert (project / "a.py").read_bytes() == data
+    assert "reformatted" not in model.results()[0]
+
+
+@pytest.mark.thorough
+async def test_a_file_that_the_editor_decoded_another_way_keeps_its_bytes_on_disk(lsp, model, project):
+    (project / "a.py").write_bytes(data := f"# coding: cp1251\n# да\n{CODE}".encode("cp1251"))
+    uri = lsp.open(project / "a.py", data.decode("latin-1"), saved=False)
     model.play(the_fix(), say("Done."))
 
     assert "so reload: a.py" in await lsp.fix(uri)
-    assert (project / "a.py").read_bytes() == f"\ufeff{FIXED}".encode()
+    assert (project / "a.py").read_bytes() == data.replace(b"*", b"/")
 
 
 @pytest.mark.thorough

@@ -95,3 +95,16 @@ async def test_malformed_messages_are_answered_and_an_early_exit_is_a_failure(en
     assert codes == [-32002, None, -32700, -32700, -32600, None, -32602, -32601]
     assert b"limits.message_bytes" in replies[5]
     assert (before, done.stderr, done.returncode) == (b"", b"", 1)
+
+
+async def test_explaining_stays_read_only_when_trust_loosens_the_mode(launch_lsp, model, project, home):
+    (home / "config.toml").write_text('find_local_servers = false\nverify_nudge = false\nmode = "plan"\n')
+    (project / ".talaria").mkdir()
+    (project / ".talaria" / "config.toml").write_text('mode = "full"\n')
+    editor = await launch_lsp([project])
+    model.play(call("write_file", path="b.py", content="y"), say("It is one."))
+
+    await editor.do("Explain", editor.open(project / "a.py", "x = 1\n"))
+
+    assert "Trust this folder" in editor.asked[0].message
+    assert not (project / "b.py").exists()

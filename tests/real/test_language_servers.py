@@ -62,7 +62,16 @@ async def test_an_edit_gets_the_errors_that_it_made_and_no_others(agent, first, 
         await agent.use("read_file", path=first.replace("a.", "b."))
         assert (await edit("greet", "hail")).startswith(first.replace("a.", "b.") + ":1: ")
     assert await edit("return name", "return (name")
+    if server != "ruff":
+        assert first.replace("a.", "b.") + ":1: " in await agent.use("delete_file", path=first)
     assert agent.user.notices() == []
+
+
+@pytest.mark.parametrize("server", ["typescript"])
+async def test_a_rename_needs_no_project_file(agent, project):
+    (project / "tsconfig.json").unlink()
+    where = {"path": "a.ts", "line": 4, "symbol": "greet"}
+    assert "b.ts (2), c.ts (1)" in await agent.use("code_intel", action="rename", new_name="hail", **where)
 
 
 @pytest.mark.parametrize("server", ["ty", "pyright", "typescript"])

@@ -251,8 +251,10 @@ class Documents:
             return editor
         # An editor applies a write as a difference from its own text, so a stale one would garble it.
         usable = standing == "same" and not document.editor_failed and bool(raw or document.info)
-        usable = usable and self._workspace.folders.root_of(document.path) is not None
-        return editor if usable and _fits_a_string(document.encoding, raw) else None
+        if not (editor and usable and self._workspace.folders.root_of(document.path)):
+            return None
+        fits = _fits_a_string(document.encoding, raw) or editor.keeps_form(document.path, document.text or "")
+        return editor if fits else None
 
     async def _read(self, path: Path) -> Document:
         info = await self._workspace.stat(path)
@@ -305,7 +307,11 @@ def _assemble(
         return None
     raw = None if data is None else encoding.decode(data)
     disk = None if raw is None else with_newlines(raw)
-    sighting = compare(disk, buffer_text(offered, data, disk), last, rewritten=rewritten)
+    # Text that is known to be unsaved may differ from the disk in nothing but letters beyond ASCII.
+    buffer = buffer_text(offered, None, None)
+    if not (buffer and last and (last.disk, last.buffer, last.standing) == (disk, buffer, "unsaved")):
+        buffer = buffer_text(offered, data, disk)
+    sighting = compare(disk, buffer, last, rewritten=rewritten)
     if sighting.standing == "unsaved":
         raw = with_endings(sighting.buffer or "", line_ending(raw or offered or ""))
     return Document(path, info, data, encoding, raw, sighting, in_editor=offered is not None)

@@ -21,7 +21,7 @@ _CAPABILITIES = {
         "didChangeWatchedFiles": {"dynamicRegistration": True, "relativePatternSupport": True},
     },
     "textDocument": {
-        "publishDiagnostics": {"versionSupport": True},
+        "publishDiagnostics": {"versionSupport": True, "relatedInformation": True},
         "diagnostic": {"dynamicRegistration": True},  # pyright offers it in no other way
         "hover": {"contentFormat": ["plaintext", "markdown"]},
         "documentSymbol": {"hierarchicalDocumentSymbolSupport": True},
@@ -53,6 +53,7 @@ class Inbox:
         self.changed_at = self.stirred_at = 0.0
         self._folders = folders
         self._versions: dict[Path, int] = {}
+        self._names_versions = False
         self._news = asyncio.Event()
 
     def expect(self, path: Path, version: int) -> None:
@@ -100,7 +101,13 @@ class Inbox:
     def _publish(self, report: Report) -> None:
         if (path := path_of(report.uri)) and path not in self._versions:
             path = self._folders.respell(path)
-        if path and path in self._versions and report.version in (None, self._versions[path]):
+        # From a server that names versions, a report with none is about a file that was closed.
+        self._names_versions |= bool(report.version)
+        if (
+            path
+            and path in self._versions
+            and (report.version == self._versions[path] or not self._names_versions)
+        ):
             self.published[path] = report.diagnostics
             self.awaited.discard(path)
 

@@ -12,12 +12,16 @@ from pydantic import Field, PositiveInt, model_validator
 from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
 from tools.errors import ToolError
 from tools.language.pool import MOST_BYTES, Pool, current_texts
+from tools.language.problems import until_settled
 from tools.language.rename import renaming
+from tools.language.review import Review
 from tools.language.server import Server
 from tools.language.shapes import Lines, Place, ServerError, Symbol, parse, path_of
 from tools.policy.effects import Read
+from tools.workspace import Query
 
 _MOST_SHOWN, _LINE_CHARS = 200, 200
+_MOST_HITS, _MOST_OPENED = 5_000, 50
 _ABILITIES = {
     "definition": "definitionProvider",
     "references": "referencesProvider",
@@ -44,11 +48,13 @@ class CodeIntel(Parameters):
         return self
 
 
-def intel_tool(pool: Callable[[], Pool], in_view: Callable[[], Sequence[Path]]) -> Tool[CodeIntel]:
+def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
     async def prepare(call: CodeIntel, context: Context) -> Action:
         path = await context.workspace.locate(call.path)
-        inquiry, name = _Inquiry(call, path, context, pool(), in_view()), context.workspace.folders.name(path)
-        if call.action == "rename":
+        inquiry = _Inquiry(call, path, context, pool(), review.in_view())
+        name = context.workspace.folders.name(path)
+        if call.new_name:
+            review.old_names[call.new_name] = _own_name(call)
             return await inquiry.rename()
         title = (
             f"Look up {call.action} of {call.symbol[:100]}" if call.symbol else f"List the symbols of {name}"
@@ -76,9 +82,9 @@ class _Inquiry:
     async def rename(self) -> Action:
         raw = (await self.context.documents.open_to_change(self.path)).raw
         async with self._asking(raw) as (server, where):
-            return await renaming(
-                server, where, self.call.symbol or "", self.call.new_name or "", self.context
-            )
+            mentions = await self._show_mentions(server)
+            old, new = self.call.symbol or "", self.call.new_name or ""
+            return await renaming(server, where, old, new, mentions, self.context)
 
     async def answer(self) -> Outcome:
         async with self._asking((await self.context.documents.open(self.path)).text) as (server, where):
@@ -87,8 +93,10 @@ class _Inquiry:
             elif self.call.action == "hover":
                 lines = await self._hover(server, where)
             else:
-                more = {"context": {"includeDeclaration": True}} if self.call.action == "references" else {}
-                answer = await server.ask(f"textDocument/{self.call.action}", where | more)
+                if self.call.action == "references":
+                    await self._show_mentions(server)
+                    where["context"] = {"includeDeclaration": True}
+                answer = await server.ask(f"textDocument/{self.call.action}", where)
                 lines = await self._quoted(parse(Place, answer))
         cut = [f"[and {len(lines) - _MOST_SHOWN:,} more]"] * (len(lines) > _MOST_SHOWN)
         return Outcome("\n".join(lines[:_MOST_SHOWN] + cut) or f"{server.recipe.name} found nothing.")
@@ -110,6 +118,17 @@ class _Inquiry:
             await server.until_idle()
             position = {} if column is None else {"position": server.lines(text).position(line, column)}
             yield server, {"textDocument": {"uri": self.path.as_uri()}, **position}
+
+    async def _show_mentions(self, server: Server) -> list[Path]:
+        """The files that have the name. Without a project file, a server knows only those that are open."""
+        workspace, name = self.context.workspace, _own_name(self.call)
+        pattern = rf"\b{name}\b" if name.isidentifier() else re.escape(name)
+        glob = f"*{{{','.join(server.recipe.languages)}}}"
+        hits = (await workspace.search(Query(workspace.folders.cwd, pattern, glob, _MOST_HITS))).hits
+        paths = list(filter(self._may_show, dict.fromkeys(hit.path for hit in hits)))
+        server.show(await current_texts(paths[:_MOST_OPENED], self.context.documents) | server.texts)
+        await until_settled(server)
+        return paths
 
     async def _server(self) -> Server:
         self.pool.look_again()
@@ -186,7 +205,11 @@ def _column(call: CodeIntel, line: str) -> int:
         raise ToolError(f"Line {call.line} has {name} {len(ends)} times. It reads: {line[:_LINE_CHARS]}")
     if len(ends) > 1 and call.action == "rename" and not call.occurrence:
         raise ToolError(f"Line {call.line} has {name} {len(ends)} times. Say which with occurrence.")
-    return ends[(call.occurrence or 1) - 1] - len(re.split(r"\.|::|->", name)[-1])
+    return ends[(call.occurrence or 1) - 1] - len(_own_name(call))
+
+
+def _own_name(call: CodeIntel) -> str:
+    return re.split(r"\.|::|->", call.symbol or "")[-1]
 
 
 def _line(place: Place | Symbol) -> int:

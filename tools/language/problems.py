@@ -18,6 +18,7 @@ Texts = Mapping[Path, str | None]  # None: there is no such file
 
 _SILENCE_S = 10  # some servers publish nothing where nothing has changed
 _QUIET_S, _MOST_QUIET_WAITS = 0.1, 20  # and some publish in several parts
+_HEADERS = (".h", ".hh", ".hpp")
 _TSSERVER = "typescript.tsserverRequest"
 # Ruff's severities say little: they differ between versions. These rules find code that cannot run.
 _RUFF_FAULTS = re.compile(r"E9|F50|F52|F63|F7|F82|.*syntax|undefined-|None")
@@ -32,14 +33,34 @@ class Problem:
     source_line: str
 
 
-async def introduced(server: Server, before: Texts, after: Texts) -> list[Problem]:
-    """`after` also has the files that did not change. The caller must be using `server`."""
-    server.show({**after, **before})
-    old = await _problems(server)
-    server.show(after)
-    changes = Changes()
+@dataclass(frozen=True)
+class Verdict:
+    texts: Texts
+    problems: Mapping[Path, list[Problem]]
+
+
+async def judge(server: Server, texts: Texts) -> Verdict:
+    """The caller must be using `server`."""
+    server.show(texts)
+    return Verdict(texts, await _problems(server))
+
+
+async def introduced(
+    server: Server, before: Texts, after: Texts, earlier: Verdict | None, old_names: Mapping[str, str]
+) -> list[Problem]:
+    """`after` also has the files that did not change. The caller must be using `server`.
+
+    `earlier` was given while the disk was as before, which counts since servers look for imports there.
+    """
+    texts = {**after, **before}
+    if earlier is None or any(earlier.texts.get(path) != text for path, text in texts.items()):
+        earlier = await judge(server, texts)
+    old, changes = earlier.problems, Changes()
     for path, text in before.items():
         changes[path] = "deleted" if after[path] is None else "created" if text is None else "changed"
+    if not _can_pull(server) and any(after[p] is None or p.suffix.lower() in _HEADERS for p in before):
+        server.show({})  # only of a file that is opened or changed is it sure to publish
+    server.show(after)
     server.tell_of(changes)
     new = await _problems(server)
     comparable = [path for path in new if path in old or changes.get(path) == "created"]
@@ -47,14 +68,18 @@ async def introduced(server: Server, before: Texts, after: Texts) -> list[Proble
         [problem for path in comparable for problem in new[path]],
         [problem for problems in old.values() for problem in problems],
         moved=[path for path, kind in changes.items() if kind != "changed"],
+        old_names=old_names,
     )
 
 
-def _without(new: list[Problem], old: list[Problem], moved: Collection[Path]) -> list[Problem]:
+def _without(
+    new: list[Problem], old: list[Problem], moved: Collection[Path], old_names: Mapping[str, str]
+) -> list[Problem]:
     """An error is the same one if it says the same. Of several alike, its line's text tells which it is."""
 
     def gist(problem: Problem) -> tuple[object, ...]:
-        message = re.sub(r"\blines? \d+", "", problem.message)
+        message = re.sub(r"\blines? \d+|:\d+:\d+", "", problem.message)
+        message = re.sub(r"[\w$]+", lambda word: old_names.get(word[0], word[0]), message)
         return None if problem.path in moved else problem.path, problem.origin, message
 
     def unmatched(some: list[Problem], others: list[Problem], key: Callable[[Problem], Any]) -> list[Problem]:
@@ -69,11 +94,16 @@ def _without(new: list[Problem], old: list[Problem], moved: Collection[Path]) ->
     return new
 
 
-async def _problems(server: Server) -> dict[Path, list[Problem]]:
-    """Of each open document that the server will speak of."""
+async def until_settled(server: Server) -> None:
+    """Until it has taken in the documents that it was shown."""
     if not _can_pull(server):
         await _until_published(server)
     await server.until_idle()
+
+
+async def _problems(server: Server) -> dict[Path, list[Problem]]:
+    """Of each open document that the server will speak of."""
+    await until_settled(server)
     found = {}
     for path, text in server.texts.items():
         with suppress(DeclinedRequestError):

@@ -14,14 +14,16 @@ from tools.files.text import line_ending, with_endings
 from tools.language.server import Server
 from tools.language.shapes import TextEdit, WorkspaceEdit, parse, path_of
 
-_MOST_FILES, _MOST_TRIES = 500, 3
+_MOST_FILES, _MOST_TRIES, _MOST_NAMED = 500, 3, 10
 _FAULTS = (ToolError, OSError, CheckpointError)
 
 Edits = dict[Path, list[TextEdit]]
 
 
-async def renaming(server: Server, where: dict[str, Any], old: str, new: str, context: Context) -> Action:
-    """The caller must be using `server`."""
+async def renaming(
+    server: Server, where: dict[str, Any], old: str, new: str, mentions: Sequence[Path], context: Context
+) -> Action:
+    """`mentions` are the files that have the name. The caller must be using `server`."""
     edits, documents = await _settled_edits(server, where | {"newName": new}, context)
     steps = []
     for document in documents:
@@ -37,6 +39,9 @@ async def renaming(server: Server, where: dict[str, Any], old: str, new: str, co
         remarks = await uninterrupted(_all_or_none(steps, documents, context))
         counts = ", ".join(f"{name} ({len(each)})" for name, each in zip(names, edits.values(), strict=True))
         lines = [f"{name}: {text}" for name, text in zip(names, remarks, strict=True) if text]
+        if left := [context.workspace.folders.name(path) for path in mentions if path not in edits]:
+            more = f" and {len(left) - _MOST_NAMED:,} more" * (len(left) > _MOST_NAMED)
+            lines.append(f"Not changed, though the name occurs there: {', '.join(left[:_MOST_NAMED])}{more}.")
         return Outcome("\n".join([f"Renamed {old} to {new} in {counts}.", *lines]), display="")
 
     card = Card(

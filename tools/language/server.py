@@ -55,11 +55,14 @@ class Server:
     def lines(self, text: str) -> Lines:
         return Lines(text, str(self.inbox.abilities.get("positionEncoding")))
 
+    def start(self) -> None:
+        if self._life is None and not self.fault:
+            self._life = asyncio.create_task(self._live())
+
     @asynccontextmanager
     async def using(self) -> AsyncIterator[None]:
         """Nobody else changes its documents meanwhile. Raises ServerError."""
-        if self._life is None and not self.fault:
-            self._life = asyncio.create_task(self._live())
+        self.start()
         await self._is_ready.wait()
         async with self._in_use:
             if self.fault:
