@@ -1,6 +1,7 @@
 """The words that Talaria itself says to the model."""
 
 import platform
+import re
 import time
 from collections.abc import Sequence
 
@@ -11,7 +12,7 @@ IDENTITY = """\
 You are Talaria, a coding agent. You work in the user's project through the tools given.
 
 - Read the code before you change it, and follow its conventions. Change only what the task needs.
-- Make independent calls together in one reply.
+- Make several calls in one reply, such as edits and their test. They run in order, even if one fails.
 - After a change, run the tests or the program to check it. Say plainly what you could not check.
 - The user approves your actions. If one is rejected or refused, do not reach the same end another way.
 - Do not commit, push or discard work unless asked to.
@@ -24,12 +25,15 @@ SUBAGENT = (
 )
 
 _MODES: dict[Mode, str] = {
-    "plan": "plan. You can only read and run read-only commands. Investigate, then call leave_plan_mode.",
+    "plan": "plan. You can only read and run read-only commands, not tests. If you have leave_plan_mode, "
+    "end with it.",
     "ask": "ask. The user is asked before anything that may change something, so just make the call.",
     "auto": "auto. Edits and sandboxed commands need no approval; the user is asked for the rest.",
     "full": "full. Nothing needs approval, so take care with anything that cannot be undone.",
 }
 _MOST_NAMES = 40
+_CACHE = re.compile(r"\.\w+_cache/|__pycache__/")
+_VENVS = (".venv/", "venv/")
 IN_WORKTREE = (
     "\n\n(You work in a private copy of the project, without its .git. Your changes are merged when you "
     "finish. Dependency folders are links to the original's, so install nothing, and set PYTHONPATH where a "
@@ -42,11 +46,13 @@ def system_prompt(
     options: Options, instructions: Sequence[Instruction], names: Sequence[str], shell: str, part: str
 ) -> str:
     """`names` are those in the working folder. `part` has the model's role, skills and the like."""
+    names = [name for name in names if not _CACHE.fullmatch(name)]
     shown = [name[:60] for name in names[:_MOST_NAMES]] + ["…"] * (len(names) > _MOST_NAMES)
     environment = [
         "Environment when the session began:",
         _folders(options),
         f"It holds: {', '.join(shown) or 'nothing'}",
+        *(f"{name} is not activated for you: run its programs by path." for name in names if name in _VENVS),
         f"System: {_place(options)}, {shell}. Date: {time.strftime('%Y-%m-%d')}.",
         f"Mode: {_MODES[options.mode]}",
     ]

@@ -121,7 +121,7 @@ def describe_report(report: Reported) -> str:
         f"Subagent {report.name}: {report.status}. {report.detail}".strip(),
         f"Changed: {names or 'nothing'}{more}. {report.merge}".strip(),
         *_patches_below(report, report.name),
-        describe_usage(report.usage) + " or more" * is_partly_priced,
+        *([describe_usage(report.usage) + " or more" * is_partly_priced] if report.usage else []),
         f"{'Result' if report.status == 'done' else 'Partial result'}:\n{report.result or '(none)'}",
     ]
     return "\n".join(lines)

@@ -56,8 +56,8 @@ def delegate_tool(
         "delegate",
         "Give independent tasks to subagents, which run side by side and report back. Each knows only its "
         "goal, so put all that it needs there. Use it for wide searches and separate pieces of work, not "
-        "small ones. Roles: explore and review only read; implement changes code; with none it has your "
-        "tools.",
+        "small ones. Roles: explore and review only read, and cannot run tests; implement changes code; "
+        "with none it has your tools.",
         Delegate,
         prepare,
     )

@@ -115,7 +115,7 @@ async def test_several_edits_apply_all_or_none(agent, project):
     (project / "a").write_text("x y x\n")
     first = {"old_text": "x", "new_text": "z", "replace_all": True}
 
-    assert "Edit 2 of 2" in await agent.use(
+    assert "send them all again. Edit 2 of 2" in await agent.use(
         "edit_file", path="a", edits=[first, {"old_text": "q", "new_text": ""}]
     )
     assert (project / "a").read_text() == "x y x\n"

@@ -119,7 +119,12 @@ def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
         except ToolError as error:
             if len(edits) == 1:
                 raise
-            raise ToolError(f"Edit {number} of {len(edits)} failed, so none was applied: {error}") from error
+            fault = str(error).replace(" Nothing was changed.", "", 1)
+            after = " after the edits before it" * (number > 1)
+            raise ToolError(
+                f"No edit was applied, so send them all again. Edit {number} of {len(edits)} failed{after}: "
+                f"{fault}"
+            ) from error
         raw = results[-1].text
     return results
 

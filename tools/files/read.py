@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import difflib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from pathlib import Path
@@ -18,6 +19,7 @@ from tools.workspace import Workspace
 
 _LINE_CHARS = 2_000
 _ROOM_FOR_REMARKS = 300
+_MOST_COMPARED = 5_000
 _IMAGE_PIXELS, _IMAGE_BYTES = 2_048, 2 * MIB  # as it is stored; it is scaled again for each provider
 
 
@@ -78,13 +80,24 @@ async def read_lines(context: Context, path: Path, first: int, limit: int | None
 
     document = await context.documents.open(path)
     if document.text is None:
-        raise ToolError(
-            f"{workspace.folders.name(path)} does not exist. Use search with a glob to find files."
-        )
+        alike = ", ".join(map(workspace.folders.name, await _named_alike(context, path)))
+        remedy = f"Similar names: {alike}" if alike else "Use search with a glob to find files."
+        raise ToolError(f"{workspace.folders.name(path)} does not exist. {remedy}")
     caveat = await asyncio.to_thread(document.caveat)
     window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
     context.documents.mark_seen(document, range(first, first + count))
     return f"{window}\n\n{caveat}" if caveat else window
+
+
+async def _named_alike(context: Context, path: Path) -> list[Path]:
+    """Its neighbours, of those that may be read unasked."""
+    is_open = context.documents.is_open
+    try:
+        names = await context.workspace.names(path.parent) if is_open(path.parent) else []
+    except OSError:  # the folder is missing too
+        return []
+    close = await asyncio.to_thread(difflib.get_close_matches, path.name, names[:_MOST_COMPARED], cutoff=0.8)
+    return list(filter(is_open, (path.parent / name for name in close)))
 
 
 async def _whole(text: str) -> AsyncIterator[str]:

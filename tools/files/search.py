@@ -1,5 +1,7 @@
 """The search tool."""
 
+from dataclasses import replace
+
 from pydantic import Field
 
 from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
@@ -24,15 +26,14 @@ async def _prepare(call: Search, context: Context) -> Action:
         if info is None or info.kind == "special":
             raise ToolError(f"{name(path)} is not a file or folder. Leave out path to search the workspace.")
         limit = context.limits.search_results
-        found = await workspace.search(Query(path, call.pattern or None, call.glob or None, limit))
+        query = Query(path, call.pattern or None, call.glob or None, limit)
+        found = await workspace.search(query)
         # A search that ran unasked must not bring back what could not be read unasked.
         is_open = context.documents.is_open
         hits = [hit for hit in found.hits if is_open(hit.path)] if is_open(path) else found.hits
         lines = [f"{name(hit.path)}:{hit.line}:{hit.text}" if hit.line else name(hit.path) for hit in hits]
         if not lines:
-            lines.append(
-                "Nothing found. Ignored files, such as those in .gitignore, are searched only by path."
-            )
+            lines.append(await _describe_nothing(query, context))
         if found.cut:
             lines.append(f"[cut: only {limit} results are shown; narrow the pattern, path or glob]")
         if found.trouble:
@@ -43,6 +44,16 @@ async def _prepare(call: Search, context: Context) -> Action:
     scope = " ".join(part for part in (name(path), call.glob) if part not in ("", "."))
     card = Card(f"{title} in {scope}" if scope else title, "search", (Location(str(path)),))
     return Action(card, (Read(path),), run)
+
+
+async def _describe_nothing(query: Query, context: Context) -> str:
+    """A glob that fits no file must not pass for proof that the text is nowhere."""
+    ignored = "To search what .gitignore hides, give it as path."
+    listing = replace(query, pattern=None, limit=1)
+    if query.glob and not (await context.workspace.search(listing)).hits:
+        deeper = " Start it with **/ to match at any depth." * ("/" in query.glob and "**/" not in query.glob)
+        return f"No file matches the glob.{deeper} {ignored}"
+    return f"Nothing found. {ignored}"
 
 
 SEARCH = Tool(

@@ -62,7 +62,11 @@ class Jobs:
         self._report = report
 
     def find(self, number: int | None) -> Job:
-        if number is None or not 0 < number <= len(self.all):
+        """The number may be left out while there is only one."""
+        if number is None and len(self.all) > 1:
+            raise ToolError("There are several jobs, so give id. Action list shows them.")
+        number = 1 if number is None else number
+        if not 0 < number <= len(self.all):
             raise ToolError(
                 "There is no such job. Jobs end with their session; action list shows this one's."
             )

@@ -15,7 +15,8 @@ _LONGEST_COMMAND_BYTES = 120_000  # a system takes 128 KiB in one argument
 _DENIED = re.compile(
     r"(?i)read-only file ?system|permission denied|not permitted|resource busy|unreachable|unsupported file"
     r"|unable to (?:index|stat|write|process)|no such process"
-    r"|resolve host|name resolution|failed to connect|connection refused|ENOTFOUND|EAI_AGAIN|EROFS|EACCES"
+    r"|resolve host|name resolution|failed to connect|connection refused"
+    r"|\b(?:ENOTFOUND|EAI_AGAIN|EROFS|EACCES)\b"  # whole words: ModuleNotFoundError holds the first
 )
 
 
