@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
-from acp import schema
-
+from acp_server import schema
 from acp_server.transport import Json
 from agent.errors import BadRequestError
 from sessions.values import Image, Part, Resource, Text
 from tools.files.text import plain_text
 
+_LONGEST_URI = 100_000  # no system has a path that long, even with its characters escaped
 _LINES = re.compile(r"L?(\d{1,9})(?:C\d+)?(?:[-:,]L?(\d{1,9})(?:C\d+)?)?")
 
 
@@ -50,6 +50,8 @@ def client_prompt(prompt: schema.SystemPrompt | None) -> Json:
 
 def locate_uri(uri: str) -> tuple[str | None, tuple[int, int] | None]:
     """The local path and the range of lines that a URI names, where it names them."""
+    if len(uri) > _LONGEST_URI or "\0" in uri or "%00" in uri:
+        return None, None
     if not uri.lower().startswith("file:"):
         return (uri if re.match(r"/|[A-Za-z]:[\\/]", uri) else None), None
     address, _, fragment = uri.rpartition("#")
@@ -74,7 +76,7 @@ def _part(block: object, field: str) -> Part:
     match block:
         case schema.TextContentBlock():
             return Text(text=block.text)
-        case schema.ImageContentBlock():
+        case schema.ImageContentBlock(type="image"):
             return _image(block.mime_type, block.data, f"{field}.data")
         case schema.ResourceContentBlock():
             return _resource(block.uri, block.name, None)
@@ -96,7 +98,11 @@ def _part(block: object, field: str) -> Part:
 def _resource(uri: str, name: str | None, text: str | None) -> Resource:
     path, lines = locate_uri(uri)
     return Resource(
-        uri=uri, name=name or re.split(r"[\\/]", path or uri)[-1], text=text, path=path, lines=lines
+        uri=uri,
+        name=name or (path or uri).replace("\\", "/").rpartition("/")[2],
+        text=text,
+        path=path,
+        lines=lines,
     )
 
 

@@ -23,7 +23,10 @@ _MOST_DEPTH = 100
 class _Loader(yaml.SafeLoader):
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
-            return super().construct_object(node, deep)
+            value = super().construct_object(node, deep)
+            if isinstance(value, int):
+                str(value)  # Python refuses to print a huge one
+            return value
         except yaml.YAMLError:
             raise
         except Exception as error:  # each tag fails in its own way, and none says where
@@ -67,8 +70,8 @@ class Document:
         """Raises ConfigError. Front matter that is out of place is known by its `keys`."""
         if not path.is_file():
             raise ConfigError(f"{path}: it is no file, nor a link to one.")
-        text = read_config_text(path)
-        if len(text) > _MOST_CHARS:
+        is_huge = path.stat().st_size > 8 * _MOST_CHARS  # in any encoding
+        if is_huge or len(text := read_config_text(path)) > _MOST_CHARS:
             raise ConfigError(f"{path}, line 1: it is longer than {_MOST_CHARS:,} characters.")
         if not (front := _FRONT.match(text)):
             if text.lstrip().startswith("---"):
@@ -83,7 +86,7 @@ class Document:
         except yaml.reader.ReaderError as error:
             line = source.count("\n", 0, error.position) + 1
             raise ConfigError(f"{path}, line {line}: {error.reason} (U+{error.character:04X}).") from error
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             problem = getattr(error, "problem", None) or error
             raise ConfigError(f"{path}, line {mark.line + 1 if mark else 1}: {problem}.") from error

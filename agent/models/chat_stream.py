@@ -1,15 +1,20 @@
 """Puts a Chat Completions reply together from its chunks."""
 
 import json
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent.errors import ModelError
 from agent.models.contract import BOUND, Delta
 from agent.models.wire import Finish, Json, count_of
 from sessions.entries import Reply
 from sessions.values import ToolCall, Usage
 
 _SIGNATURE_KEYS = ("extra_content", "provider_specific_fields")  # where Gemini signs a call
+_MOST_CALLS = 1_000
+_MOST_DEPTH = 50
+_TEXT_KEYS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
 @dataclass
@@ -19,15 +24,39 @@ class _CallDraft:
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     extra: Json = field(default_factory=dict)
+    _ends_in_string: int = 0  # how many pieces are known to
 
     def is_whole(self) -> bool:
         if not self.arguments or not self.arguments[-1].rstrip().endswith("}"):
             return False
+        # Some servers repeat the name on every piece, and each would have all the arguments parsed again.
+        if self._ends_in_string and not any('"' in piece for piece in self.arguments[self._ends_in_string :]):
+            self._ends_in_string = len(self.arguments)
+            return False
         try:
             json.loads("".join(self.arguments))
-        except ValueError:
+        except (ValueError, RecursionError) as error:
+            self._ends_in_string = len(self.arguments) * str(error).startswith("Unterminated string")
             return False
         return True
+
+
+def check_call_count(count: int) -> None:
+    if count > _MOST_CALLS:
+        raise ModelError(
+            f"The model made over {_MOST_CALLS:,} calls in one reply, and none was run. Try again, or choose "
+            "another model.",
+            "doubtful",
+        )
+
+
+def check_storable(value: Any, depth: int = 0) -> None:
+    """Raises ValueError for a server's own field that could not be stored, or sent back as JSON."""
+    if depth > _MOST_DEPTH or (isinstance(value, float) and not math.isfinite(value)):
+        raise ValueError("nested too deeply, or not a finite number")
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            check_storable(inner, depth + 1)
 
 
 class ChatAssembly:
@@ -38,7 +67,7 @@ class ChatAssembly:
         self._text: list[str] = []
         self._thought: list[str] = []
         self._calls: list[_CallDraft] = []
-        self._details: list[Json] = []
+        self._details: list[tuple[Json, list[str]]] = []  # each with the pieces of its text
         self._usage: Usage | None = None
         self._extra: Json = {}
         self._refused = False
@@ -80,8 +109,12 @@ class ChatAssembly:
         )
         extra = self._extra
         if self._details:
-            is_bound = any(str(detail.get("format")).startswith("anthropic") for detail in self._details)
-            extra = {BOUND if is_bound else "fields": {"reasoning_details": self._details}}
+            details = [
+                detail | {_TEXT_KEYS[detail["type"]]: "".join(pieces)} if pieces[1:] else detail
+                for detail, pieces in self._details
+            ]
+            is_bound = any(str(detail.get("format")).startswith("anthropic") for detail in details)
+            extra = {BOUND if is_bound else "fields": {"reasoning_details": details}}
         text, thought = "".join(self._text), "".join(self._thought)
         return Reply(
             model=model,
@@ -95,14 +128,16 @@ class ChatAssembly:
 
     def _add_detail(self, piece: Json) -> None:
         """OpenRouter streams a block of reasoning in pieces, and wants it back whole."""
-        last = self._details[-1] if self._details else {}
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+        check_storable(piece)
+        last, pieces = self._details[-1] if self._details else ({}, [])
+        key = _TEXT_KEYS.get(piece.get("type", ""))
+        text = _text_of(piece.get(key)) if key else ""
         goes_on = all(last.get(name) == piece.get(name) for name in ("type", "index"))
         if key and goes_on and not last.get("signature"):
-            whole = (last.get(key) or "") + (piece.get(key) or "")
-            last |= {**{name: value for name, value in piece.items() if value}, key: whole}
+            last |= {name: value for name, value in piece.items() if value}
+            pieces.append(text)
         else:
-            self._details.append(piece)
+            self._details.append((piece, [text]))
 
     def _add_call(self, piece: Json) -> None:
         """Servers number calls in every way: all 0, from 1, without ids, or with one id for all."""
@@ -117,12 +152,14 @@ class ChatAssembly:
         call = next(reversed(by_id if name else by_id or candidates or self._calls), None)
         restarts = bool(name and not call_id) or arguments.lstrip().startswith("{")
         if call is None or (name and call.name not in ("", name)) or (restarts and name and call.is_whole()):
+            check_call_count(len(self._calls) + 1)
             call = _CallDraft(index, call_id)
             self._calls.append(call)
         call.id, call.name = call.id or call_id, call.name or name
         if arguments:
             call.arguments.append(arguments)
         call.extra |= {key: piece[key] for key in _SIGNATURE_KEYS if piece.get(key)}
+        check_storable(call.extra)
 
 
 def _text_of(content: Any) -> str:

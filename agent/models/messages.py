@@ -8,6 +8,7 @@ from itertools import groupby
 
 from agent.errors import ModelError
 from agent.models.chat_completions import ChatCompletions
+from agent.models.chat_stream import check_call_count, check_storable
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
 from agent.models.encoding import body_bytes
 from agent.models.wire import Finish, Json, WiredModel, count_of, legal_id
@@ -138,8 +139,10 @@ class _Block:
 class _Assembly:
     def __init__(self) -> None:
         self.reason = ""
-        self._blocks: dict[int, _Block] = {}
+        self._blocks: list[_Block] = []
+        self._numbered: dict[int, _Block] = {}  # a server may use a number again
         self._usage: Json = {}
+        self._calls = 0
 
     def add(self, event: Json) -> Delta | None:
         match event["type"]:
@@ -156,19 +159,19 @@ class _Assembly:
             case "ping" if self._is_in_call() and not self.reason:  # whose arguments are sent only when whole
                 return Delta(is_call=True)
             case "content_block_delta":
-                return self._extend(self._blocks[event["index"]], event["delta"])
+                return self._extend(self._numbered[event["index"]], event["delta"])
         return None
 
     def close(self) -> None:
         """Only a stop reason makes a reply whole."""
 
     def reply(self, model: str, finish: Finish) -> Reply:
-        blocks = [block.whole() for block in self._blocks.values()]
+        blocks = [block.whole() for block in self._blocks]
         calls = tuple(
             ToolCall(
                 id=str(block.get("id") or ""),
                 name=str(block.get("name") or ""),
-                arguments=block.get("partial_json") or json.dumps(block.get("input") or {}),
+                arguments=str(block.get("partial_json") or json.dumps(block.get("input") or {})),
             )
             for block in blocks
             if block["type"] == "tool_use" and finish == "stop"  # else it may be half a call
@@ -191,14 +194,18 @@ class _Assembly:
         )
 
     def _is_in_call(self) -> bool:
-        return bool(self._blocks) and next(reversed(self._blocks.values())).start["type"] == "tool_use"
+        return bool(self._blocks) and self._blocks[-1].start["type"] == "tool_use"
 
     def _begin(self, index: int, start: Json) -> Delta:
+        check_storable(start)
         kind = str(start["type"])
+        self._calls += kind == "tool_use"
+        check_call_count(self._calls)
         start = start | {"type": kind}
         if kind in ("text", "thinking"):
             start[kind] = str(start.get(kind) or "")
-        self._blocks[index] = _Block(start)
+        self._numbered[index] = _Block(start)
+        self._blocks.append(self._numbered[index])
         text, thought = (start[kind] if kind == shown else "" for shown in ("text", "thinking"))
         return Delta(text, thought, is_call=kind == "tool_use")
 

@@ -11,14 +11,17 @@ _MOST_LINES_FOR_DIFFLIB = 300  # it gives the best results, in up to cubic time
 _RUN = 2  # equal lines that end a difference, in longer texts
 
 
-class _Matcher(difflib.SequenceMatcher[str]):
-    def __init__(self, before: list[str], after: list[str]) -> None:
+class LineMatcher(difflib.SequenceMatcher[str]):
+    """With `is_hasty`, even short texts are compared in linear time."""
+
+    def __init__(self, before: list[str], after: list[str], *, is_hasty: bool = False) -> None:
         super().__init__(None, before, after)
+        self._is_hasty = is_hasty
         self._before, self._after = before, after
 
     def get_matching_blocks(self) -> list[difflib.Match]:
         before, after = self._before, self._after
-        if max(len(before), len(after)) <= _MOST_LINES_FOR_DIFFLIB:
+        if not self._is_hasty and max(len(before), len(after)) <= _MOST_LINES_FOR_DIFFLIB:
             return super().get_matching_blocks()
         blocks, i, j = [], 0, 0
         while i < len(before) and j < len(after):
@@ -71,7 +74,7 @@ def unified(old: str, new: str, *, most_lines: int | None = None, skipped: int =
 
 
 def _hunks(before: list[str], after: list[str], skipped: int) -> Iterator[str]:
-    for group in _Matcher(before, after).get_grouped_opcodes(_CONTEXT):
+    for group in LineMatcher(before, after).get_grouped_opcodes(_CONTEXT):
         spans = ((group[0][1], group[-1][2]), (group[0][3], group[-1][4]))
         old, new = (f"{skipped + start + (end > start)},{end - start}" for start, end in spans)
         yield f"@@ -{old} +{new} @@"

@@ -14,9 +14,14 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 
 from tools.errors import ToolError
+from tools.files.diffs import LineMatcher
 from tools.files.text import line_ending, lines_of, with_newlines
 
 Reindent = Callable[[str], str]
+
+_MOST_REPLACEMENTS = 100_000
+_MOST_NEW_CHARS = 64 * 1024 * 1024
+_MOST_LINES_COMPARED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,17 @@ def _line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
+def _refuse_huge(replacements: int, chars: int) -> None:
+    if replacements > _MOST_REPLACEMENTS or chars > _MOST_NEW_CHARS:
+        raise ToolError(
+            f"That would write {chars:,} characters in {replacements:,} places, which is too much for one "
+            "edit. Nothing was changed. If you mean it, use a command."
+        )
+
+
 def _exact(text: str, old: str, new: str, replace_all: bool) -> list[Span]:
+    if replace_all:
+        _refuse_huge(count := text.count(old), count * len(new))
     spans: list[Span] = []
     start = text.find(old)
     while start >= 0 and (replace_all or len(spans) < 10):
@@ -77,9 +92,16 @@ def _by_lines(text: str, old: str, new: str) -> list[Span]:
     lines, old_lines = text.split("\n"), old.removesuffix("\n").split("\n")
     if not old.strip():
         return []
+    most = min(max(_MOST_LINES_COMPARED // len(old_lines), 1), 1_000)
+    indexes = list(islice(_places(lines, old_lines), most + 1))
+    if len(indexes) > most:  # too many to be sure that only one of them fits
+        raise ToolError(
+            f"old_text was not found as given, and apart from whitespace it matches more than one place "
+            f"(the first at line {indexes[0] + 1}). Nothing was changed. Add surrounding lines."
+        )
     places = [
         (index, reindent)
-        for index in islice(_places(lines, old_lines), 1_000)
+        for index in indexes
         if (reindent := _reindentation(old_lines, lines[index : index + len(old_lines)]))
     ]
     places = [place for place in places if place[1] is _same] or places
@@ -94,6 +116,7 @@ def _by_lines(text: str, old: str, new: str) -> list[Span]:
                 "meant to be indented. Nothing was changed. Send both with the file's own indentation."
             )
         start, end = offsets[index], offsets[index + len(found)] - 1
+        _refuse_huge(1, len(new) + len(reindent("")) * new.count("\n"))
         replacement = _rewritten(old_lines, new, found, reindent)
         if old.endswith("\n") and end < len(text):
             end += 1
@@ -141,7 +164,7 @@ def _rewritten(old_lines: list[str], new: str, found: list[str], reindent: Reind
     new_lines = new.split("\n")
     result = [reindent(_indent(line)) + line.lstrip(" \t") if line.strip() else line for line in new_lines]
     body = new_lines[:-1] if new_lines[-1] == "" else new_lines
-    for a, b, size in difflib.SequenceMatcher(None, old_lines, body).get_matching_blocks():
+    for a, b, size in LineMatcher(old_lines, body).get_matching_blocks():
         result[b : b + size] = found[a : a + size]
     return "\n".join(result)
 
@@ -155,20 +178,20 @@ def _splice(raw: str, text: str, spans: list[Span]) -> str:
         start, end = (offset + bisect_left(shifts, offset) for offset in (span.start, span.end))
         pieces += [
             raw[done:start],
-            _with_endings_of(raw[start:end], text[span.start : span.end], span.new, usual),
+            _with_endings_of(raw[start:end], text[span.start : span.end], span.new, usual, len(spans)),
         ]
         done = end
     return "".join([*pieces, raw[done:]])
 
 
-def _with_endings_of(raw: str, old: str, new: str, usual: str) -> str:
-    """`new` with the line endings of `raw`, the spelling of `old` that it replaces."""
+def _with_endings_of(raw: str, old: str, new: str, usual: str, count: int) -> str:
+    """`new` with the line endings of `raw`, the spelling of `old` that it replaces in `count` places."""
     endings = re.findall("\r" if usual == "\r" else "\r?\n", raw)
     if len(set(endings)) <= 1:
         return new.replace("\n", endings[0] if endings else usual)
     old_lines, new_lines = lines_of(old), lines_of(new)
     chosen = [usual] * len(new_lines)
-    for _, a, a_end, b, b_end in difflib.SequenceMatcher(None, old_lines, new_lines).get_opcodes():
+    for _, a, a_end, b, b_end in LineMatcher(old_lines, new_lines, is_hasty=count > 10).get_opcodes():
         kept = endings[a:a_end][: b_end - b]
         chosen[b : b + len(kept)] = kept
     return "".join(line.replace("\n", ending) for line, ending in zip(new_lines, chosen, strict=True))

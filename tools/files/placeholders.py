@@ -1,9 +1,11 @@
 """Stops a stand-in for omitted text from being saved over the real text."""
 
 import re
+from itertools import islice
 
 from tools.errors import ToolError
 
+_MOST_LOOKED_UP = 1_000  # each takes a pass over the old text
 _COMMENT = r"^[ \t]*(?:#|//|/\*|<!--|--|;|\{/\*)[ \t(\[]*"
 _DOTS = r"(?:\.\.\.|…)"
 _STANDS_FOR = r"\b(?:rest of|existing|remaining|unchanged|omitted|previous|same as before)\b"
@@ -25,10 +27,12 @@ _PLACEHOLDER = re.compile(
 
 def refuse_placeholders(old: str, new: str) -> None:
     """Raise if `new` drops lines of `old` and brings in a marker that `old` lacks."""
-    marker = next(
-        (match[0].strip() for match in _PLACEHOLDER.finditer(new) if match[0].strip() not in old), None
-    )
-    if marker and not set(old.splitlines()) <= set(new.splitlines()):
+    kept = set(old.splitlines())
+    if kept <= set(new.splitlines()):
+        return
+    added = "\n".join(line for line in new.split("\n") if line.removesuffix("\r") not in kept)
+    markers = dict.fromkeys(match[0].strip() for match in _PLACEHOLDER.finditer(added))
+    if marker := next((each for each in islice(markers, _MOST_LOOKED_UP) if each not in old), None):
         raise ToolError(
             f"The new text holds {marker!r}, which looks like a stand-in for omitted content and would be "
             "saved in its place. Nothing was changed. Send the real text, or edit only the lines that "

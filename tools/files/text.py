@@ -14,6 +14,7 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _DECLARED = re.compile(rb"""(?:coding[:=]|charset=)[ \t]*["']?([-\w.]+)""")
+_NOT_LEGACY = re.compile(rb"(?i)utf|escape|idna|punycode")  # Python has codecs that are no character sets
 _WELL_FORMED = re.compile("[\u0080-\ud7ff\ue000-\U0010ffff]")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _SAMPLE_BYTES = 65_536
@@ -121,7 +122,7 @@ def _is_mostly_utf8(data: bytes) -> bool:
 
 
 def _legacy_guesses(data: bytes) -> list[str]:
-    declared = [name.decode() for name in _DECLARED.findall(data[:512]) if b"utf" not in name.lower()]
+    declared = [name.decode() for name in _DECLARED.findall(data[:512]) if not _NOT_LEGACY.search(name)]
     first = re.search(rb"[\x80-\xff]", data)
     start = data.rfind(b"\n", 0, first.start() if first else 0) + 1
     sample = data[start : start + _SAMPLE_BYTES]

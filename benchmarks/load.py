@@ -1,0 +1,63 @@
+"""Holds the real process under load. Name parts to run only those: crowd, sessions, session, unread."""
+
+import sys
+from functools import partial
+
+from tests.stress.crowds import at_once, in_turn
+from tests.stress.floods import FLOODS, growth_mib
+from tests.stress.trial import MIB, Trial, row
+
+SESSIONS, TURNS = 100, 5_000
+FLAT_BYTES, HISTORY_BYTES = 1_000, 20_000  # the most that a turn may add
+UNREAD_S, UNREAD_MIB = 4, 5
+SMALL_WINDOW = "context_tokens = 16_000\nverify_nudge = false"
+
+
+def many_turns(trial: Trial, turns_a_session: int, most_bytes: int) -> str:
+    weights = in_turn(trial, TURNS, turns_a_session)
+    first, last = weights[0], weights[-1]
+    added = (last.mib - first.mib) * MIB / (TURNS * 4 / 5)
+    series = "; ".join(
+        f"{name} {' '.join(f'{getattr(weight, name):.0f}' for weight in weights)}" for name in vars(first)
+    )
+    remark = f"{added:,.0f} bytes a turn; by fifths: {series}"
+    assert added <= most_bytes, remark
+    assert last.descriptors <= first.descriptors + 2, remark
+    assert last.children <= first.children, remark
+    return remark
+
+
+def unread(trial: Trial, flood: object) -> str:
+    growth = growth_mib(trial, flood, UNREAD_S)
+    remark = f"{growth:+.1f} MiB in {UNREAD_S} s"
+    assert growth < UNREAD_MIB, remark
+    return remark
+
+
+PARTS = {
+    "crowd": [(f"{SESSIONS} sessions at once", partial(at_once, sessions=SESSIONS, turns=2), 600, 180)],
+    "sessions": [
+        (
+            f"{TURNS:,} turns, 10 a session",
+            partial(many_turns, turns_a_session=10, most_bytes=FLAT_BYTES),
+            *(200, 900, SMALL_WINDOW),
+        )
+    ],
+    "session": [
+        (
+            f"{TURNS:,} turns in one session",
+            partial(many_turns, turns_a_session=TURNS, most_bytes=HISTORY_BYTES),
+            *(300, 900, SMALL_WINDOW),
+        )
+    ],
+    "unread": [
+        (f"unread: {flood.__name__.replace('_', ' ')}", partial(unread, flood=flood), 250, 60)
+        for flood in FLOODS
+    ],
+}
+
+if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(__doc__)
+    held = [row(*case) for name in sys.argv[1:] or PARTS for case in PARTS[name]]
+    sys.exit(not all(held))

@@ -1,0 +1,117 @@
+"""Each parser as a function that raises only on a fault: a refusal of the parser's own kind is none."""
+
+import asyncio
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+from acp_server import schema
+from acp_server.content import parts_of
+from agent.delegation.front_matter import Document
+from agent.errors import ConfigError, ModelError
+from agent.models.chat_completions import ChatCompletions
+from agent.models.contract import Request
+from agent.models.endpoint import Endpoint
+from agent.models.facts import Facts
+from agent.models.messages import Messages
+from agent.models.providers import Provider
+from agent.skills import document as skills
+from sessions.chain import to_json
+from sessions.entries import Reply
+from tools.errors import ToolError
+from tools.files.diffs import unified
+from tools.files.matching import apply_edit
+from tools.files.placeholders import refuse_placeholders
+from tools.files.text import detect
+from tools.spill import as_displayed
+
+
+class _Recording(Endpoint):
+    def __init__(self, events):
+        super().__init__(None, Provider("mock", "http://127.0.0.1/v1"), None)
+        self._recorded = events
+
+    async def events(self, *_, **__):
+        for event in self._recorded:
+            yield (event if isinstance(event, str) else json.dumps(event)).encode(errors="replace")
+
+
+def _stream(wire, events):
+    """A reply must be what was shown, and fit for the ledger and for the next request."""
+    model = wire(_Recording(events := list(events)), "mock", Facts())
+
+    async def collect(*messages):
+        return [item async for item in model.stream(Request("", (), messages))]
+
+    try:
+        *deltas, reply = asyncio.run(collect())
+    except ModelError:
+        return
+    assert "".join(delta.text for delta in deltas) == reply.text
+    stored = Reply.model_validate(json.loads(to_json(reply), parse_constant=int))
+    calls = tuple(call.model_copy(update={"arguments": "{}"}) for call in stored.calls)
+    del events[:]  # the next request is only to be built
+    with suppress(ModelError):
+        asyncio.run(collect(stored.model_copy(update={"calls": calls})))
+
+
+def chat_stream(events):
+    _stream(ChatCompletions, events)
+
+
+def messages_stream(events):
+    _stream(Messages, events)
+
+
+def edit(raw, old, new, replace_all=False):
+    with suppress(ToolError):
+        refuse_placeholders(old, new)
+    with suppress(ToolError):
+        edited = apply_edit(raw, old, new, replace_all=replace_all)
+        assert edited.count == 1 or (replace_all and not edited.loose)
+        if not edited.loose and "\r" not in raw + old + new:
+            assert edited.text == raw.replace(old, new)
+        elif edited.count == 1:  # whatever became of the whitespace, the words are as asked
+            words, gone, come = ("".join(text.split()) for text in (raw, old, new))
+            assert len("".join(edited.text.split())) == len(words) - len(gone) + len(come)
+        unified(raw, edited.text, most_lines=80)
+
+
+def file_bytes(data):
+    if encoding := detect(data):
+        text = encoding.decode(data)
+        assert encoding.encode(text) == data
+        as_displayed(text)
+
+
+def file_uri(uri):
+    (part,) = parts_of([schema.ResourceContentBlock(type="resource_link", uri=uri, name="")])
+    assert part.lines is None or 1 <= part.lines[0] <= part.lines[1]
+    with suppress(OSError):
+        Path(part.path or ".").stat()
+
+
+class _Role(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    description: str = ""
+    tools: list[str] = []
+
+
+def front_matter(data):
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "role.md")).write_bytes(data)
+        try:
+            Document.read(path, _Role.model_fields).parse(_Role)
+        except ConfigError as error:
+            assert str(error).startswith(str(path))  # noqa: PT017 - it need not be raised
+
+
+def skill(data):
+    with suppress(ConfigError):
+        json.dumps(vars(skills.parse(data)), ensure_ascii=False).encode()
+        skills.rewritten(data.decode(errors="replace"), "name", "A description.", None)

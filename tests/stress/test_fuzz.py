@@ -1,0 +1,59 @@
+import pytest
+
+from acp_server.content import locate_uri
+from agent.errors import ModelError
+from agent.models.chat_stream import ChatAssembly
+from tests.stress import parsers
+from tests.stress.giants import GIANTS
+from tests.stress.mutants import INPUTS, make_up, mutate
+from tools.errors import ToolError
+from tools.files.matching import apply_edit
+
+
+@pytest.mark.parametrize("parser", INPUTS)
+def test_a_damaged_input_is_read_or_refused(parser):
+    mutate(parser, range(60))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("parser", INPUTS)
+def test_so_are_many_more_and_made_up_ones(parser):
+    mutate(parser, range(60, 400))
+    make_up(parser, 30)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "name", ["chat: deep arguments", "edit: a long loose match", "edit: many placeholders"]
+)
+def test_a_giant_input_is_read_or_refused(name):
+    GIANTS[name]()
+
+
+@pytest.mark.parametrize(
+    "front", [b'name: "\\UFFFFFFFF"', b"? 0x" + b"f" * 4_000 + b"\n: b"], ids=["char", "int"]
+)
+def test_front_matter_with_a_value_out_of_range_is_refused(front):
+    parsers.front_matter(b"---\n" + front + b"\n---\n")
+
+
+@pytest.mark.parametrize("uri", ["file:///a%00b", "/a\0", "file:///" + "a" * 200_000], ids=range(3))
+def test_a_uri_that_no_file_can_have_names_none(uri):
+    assert locate_uri(uri) == (None, None)
+
+
+def test_a_reply_of_endless_calls_is_refused():
+    pieces = [{"index": number, "function": {"name": "n"}} for number in range(1_001)]
+    with pytest.raises(ModelError, match="over 1,000 calls"):
+        ChatAssembly().add({"choices": [{"delta": {"tool_calls": pieces}}]})
+
+
+def test_an_edit_that_would_fill_the_memory_is_refused():
+    with pytest.raises(ToolError, match="too much for one edit"):
+        apply_edit("a\n" * 1_000, "a", "b" * 100_000, replace_all=True)
+
+
+def test_a_loose_match_is_not_taken_for_unique_when_its_twin_is_far_down():
+    text = "a\n b\n" + "a\nb\n" * 1_000 + "a\n b\n"
+    with pytest.raises(ToolError, match="more than one place"):
+        apply_edit(text, "a \n b", "c")
