@@ -26,6 +26,7 @@ BUILT_IN: Mapping[str, Sequence[str]] = {
     "coding": ("files", "shell", "language"),
     "research": ("read_file", "search", "web", "browser"),
 }
+OWN_NAMES = frozenset({FINDER, *BUILT_IN, *(name for names in BUILT_IN.values() for name in names)})
 
 
 def expand(names: Iterable[str], toolsets: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
@@ -34,8 +35,10 @@ def expand(names: Iterable[str], toolsets: Mapping[str, Sequence[str]]) -> tuple
     while waiting:
         if (name := waiting.pop(0)) in toolsets and name not in opened:
             opened.add(name)
-            waiting[:0] = [member.strip().lower() for member in toolsets[name]]
-        elif name not in toolsets or name in toolsets[name]:  # a toolset may be named for its one tool
+            members = [member.strip().lower() for member in toolsets[name]]
+            found += [name] * (name in members or name in OWN_NAMES - BUILT_IN.keys())  # it is a tool too
+            waiting[:0] = members
+        elif name not in toolsets:
             found += [name, f"{name}__*"] if name.startswith("mcp__") and name.count("__") == 1 else [name]
     return tuple(dict.fromkeys(found))
 

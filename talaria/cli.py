@@ -13,8 +13,8 @@ from talaria.evals.cli import eval_app
 from talaria.hosting import current_folder, with_host
 from talaria.ledger_cli import AsJson, ledger_app
 from talaria.mcp_cli import mcp_app
-from talaria.memory_cli import memory_app
-from talaria.skills_cli import skills_app
+from talaria.memory.cli import memory_app
+from talaria.skills.cli import skills_app
 
 app = typer.Typer(
     help="A coding agent that editors launch over the Agent Client Protocol.",

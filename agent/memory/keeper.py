@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from agent.events import Notice
 from agent.memory.choosing import in_turns, matching
-from agent.memory.settings import MemorySettings
 from agent.outfit import Outfitter
+from agent.settings import Loaded
 from sessions.memories import (
     Change,
     Edit,
@@ -27,16 +27,16 @@ class Keeper:
     """Lasts one piece of work. A change that cannot be made raises UnfitMemoryError."""
 
     def __init__(
-        self, outfitter: Outfitter, settings: MemorySettings, tell: Callable[[Notice], None]
+        self, outfitter: Outfitter, loaded: Loaded, cwd: str, tell: Callable[[Notice], None]
     ) -> None:
-        self.settings = settings
+        self.settings = loaded.settings.memory
         self.store = Memories(outfitter.ledger.database)
         self.proposals = Proposals(outfitter.ledger.database)
         self._environ, self._link = outfitter.environ, None
-        if settings.provider:
+        if self.settings.provider:
             from agent.memory.link import Link
 
-            self._link = Link(outfitter, settings, tell)
+            self._link = Link(outfitter, loaded, cwd, tell)
 
     def screened(self, text: str) -> str:
         from agent.memory.screening import screened, secrets_in

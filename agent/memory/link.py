@@ -14,9 +14,9 @@ from agent.logs import mask
 from agent.memory.choosing import in_turns
 from agent.memory.provider import MemoryProvider, Recalled, open_honcho
 from agent.memory.screening import screened, secrets_in
-from agent.memory.settings import MemorySettings
 from agent.outfit import Outfitter
 from agent.plugins.calling import in_background
+from agent.settings import Loaded
 from sessions.memories import Copy, Fact, Memories, UnfitMemoryError
 from tools.cancellation import uninterrupted
 
@@ -28,10 +28,11 @@ _CLOSING_S = 1
 
 class Link:
     def __init__(
-        self, outfitter: Outfitter, settings: MemorySettings, tell: Callable[[Notice], None]
+        self, outfitter: Outfitter, loaded: Loaded, cwd: str, tell: Callable[[Notice], None]
     ) -> None:
-        self._outfitter, self._settings, self._tell = outfitter, settings, tell
-        self._name = settings.provider
+        self._outfitter, self._loaded, self._cwd, self._tell = outfitter, loaded, cwd, tell
+        self._settings = loaded.settings.memory
+        self._name = self._settings.provider
         self._store = Memories(outfitter.ledger.database)
         self._secrets = secrets_in(outfitter.environ)
         self._has_failed = False  # and so is not waited for again
@@ -129,12 +130,12 @@ class Link:
         outfitter, name = self._outfitter, self._name
         if name == "honcho":
             return await asyncio.to_thread(open_honcho, table, outfitter.environ)
-        if name not in outfitter.memory_providers:  # outside a session, nothing has loaded the plugins
-            await outfitter.load_plugins((await outfitter.settings()).settings, False, None)
-        if name not in outfitter.memory_providers:
-            known = ", ".join(["honcho", *outfitter.memory_providers])
+        plugins = await outfitter.load_plugins(self._loaded.settings, self._loaded.is_trusted, self._cwd)
+        makers = {k: make for plugin in plugins for k, make in plugin.additions.memory_providers.items()}
+        if name not in makers:
+            known = ", ".join(["honcho", *makers])
             raise ConfigError(f"There is no memory provider {name}. Set memory.provider to one of: {known}.")
-        opening = asyncio.wrap_future(in_background(outfitter.memory_providers[name], dict(table)))
+        opening = asyncio.wrap_future(in_background(makers[name], dict(table)))
         provider: MemoryProvider = await asyncio.wait_for(opening, self._settings.provider_s)
         return provider
 

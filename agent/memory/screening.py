@@ -31,6 +31,14 @@ def secrets_in(environ: Mapping[str, str]) -> list[str]:
     ]
 
 
+def invisible_in(text: str) -> str:
+    """The code of the first character that a model would read and a person would not see, if there is one."""
+    for character in _JOINER.sub("", text):
+        if unicodedata.category(character) in ("Cc", "Cf", "Co", "Cs") or _UNSEEN.match(character):
+            return f"U+{ord(character):04X}"
+    return ""
+
+
 def screened(text: str, most_chars: int, secrets: Collection[str]) -> str:
     """`text` on one line. Raises UnfitMemoryError."""
     text = " ".join(text.removeprefix("\ufeff").split())
@@ -41,11 +49,8 @@ def screened(text: str, most_chars: int, secrets: Collection[str]) -> str:
             f"That is {len(text):,} characters long, and a memory holds {most_chars:,}. "
             "Shorten it, or raise the setting memory.most_chars."
         )
-    for character in _JOINER.sub("", text):
-        if unicodedata.category(character) in ("Cc", "Cf", "Co", "Cs") or _UNSEEN.match(character):
-            raise UnfitMemoryError(
-                f"The text holds an invisible character, U+{ord(character):04X}. Write it without."
-            )
+    if unseen := invisible_in(text):
+        raise UnfitMemoryError(f"The text holds an invisible character, {unseen}. Write it without.")
     prose = _BEARER_AS_A_WORD.sub("", text)
     if mask(prose, secrets) != prose or _SECRET.search(text):
         raise UnfitMemoryError(

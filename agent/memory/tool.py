@@ -8,6 +8,7 @@ from pydantic import Field
 from agent.feature import Seat
 from agent.memory.choosing import line_of
 from agent.memory.keeper import Keeper, diff_of, outcome_of, reason_for, title_of
+from agent.settings import Loaded
 from sessions.entries import Started
 from sessions.memories import Edit, UnfitMemoryError, label_of
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
@@ -29,7 +30,8 @@ class Remember(Parameters):
 
 
 def keeper_of(seat: Seat) -> Keeper:
-    return Keeper(seat.outfitter, seat.settings.memory, seat.tell)
+    loaded = Loaded(seat.settings, is_trusted=seat.is_trusted)
+    return Keeper(seat.outfitter, loaded, seat.toolbox.project.folder, seat.tell)
 
 
 def memory_tool(seat: Seat, scopes: Callable[[], Awaitable[Sequence[str]]]) -> Tool[Remember]:

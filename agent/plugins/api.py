@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 from agent.memory.provider import MakeProvider
 from agent.plugins.settings import HookName
 from agent.settings import ProviderSettings
-from agent.toolsets import BUILT_IN, FINDER, expand
+from agent.toolsets import OWN_NAMES
 from tools.backends.remote import Link
 from tools.contract import CallTool, Parameters
 from tools.errors import ToolError
@@ -23,7 +23,7 @@ class Block(Exception):  # noqa: N818 - it is a decision, and no error
     """Raise it in a hook, with the reason, to stop what is about to happen."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Event:
     """What a hook is given. A field that does not apply to its `name` is None."""
 
@@ -117,7 +117,7 @@ class Plugin:
             shape = typing.get_type_hints(function).get(arguments[0]) if arguments else Parameters
             if not (isinstance(shape, type) and issubclass(shape, Parameters)):
                 raise TypeError(f"the first argument of {name} must be annotated with a kind of Parameters")
-            if name.lower() in (FINDER, *BUILT_IN, *expand(BUILT_IN, BUILT_IN)) or name.startswith("mcp__"):
+            if name.lower() in OWN_NAMES or name.lower().startswith("mcp__"):
                 raise ValueError(f"the name {name} is Talaria's own")
             entry = ToolEntry(_described(function), shape, function, len(arguments) > 1, only_reads)
             self._additions.tools[name] = entry

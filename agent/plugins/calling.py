@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any
 
 
@@ -17,7 +17,9 @@ def in_background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         try:
             future.set_result(function(*arguments))
         except BaseException as error:  # noqa: BLE001 - handed to whoever waits
-            future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            # asyncio would take a CancelledError for our own, and never deliver a StopIteration.
+            is_plain = isinstance(error, Exception) and not isinstance(error, StopIteration | CancelledError)
+            future.set_exception(error if is_plain else RuntimeError(repr(error)))
 
     threading.Thread(target=run, name="plugin", daemon=True).start()
     return future
@@ -30,7 +32,9 @@ async def text_from(function: Callable[..., Any], *arguments: Any) -> str:
         result = await asyncio.wrap_future(in_background(function, *arguments))
     try:
         result = await result if inspect.isawaitable(result) else result
-    except SystemExit as error:
+    except (SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from error
         raise RuntimeError(repr(error)) from error
     return "" if result is None else str(result)
 

@@ -16,9 +16,9 @@ from agent.feature import Feature, Seat, Toolset
 from agent.markdown import bullets, code, plain
 from agent.plugins.api import Block, Caller, CommandEntry, Event, Excerpt, ToolEntry
 from agent.plugins.calling import describe, text_from
-from agent.plugins.hooks import hooks_for, run_hooks
+from agent.plugins.hooks import hooks_for, run_hooks, unknown_names
 from agent.plugins.settings import HookName
-from agent.plugins.store import Registered
+from agent.plugins.store import HELD_BACK, Registered
 from sessions.entries import Note, Prompt, Reply
 from sessions.values import StopReason, ToolCall
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
@@ -34,6 +34,7 @@ class Plugins(Feature):
         self._root = root or self
         self.registered: list[Registered] = []
         self._toolsets: list[Toolset] = []
+        self._unknown: list[str] = []  # names of tools
         self._has_started = False
         self._said: list[str] = []  # by hooks, for the model
         self._ending: asyncio.Task[None] | None = None
@@ -52,6 +53,10 @@ class Plugins(Feature):
             if plugin not in before and plugin.fault:
                 detail = f"{plugin.origin}: {plugin.fault}"
                 seat.tell(Notice("warning", f"The plugin {plugin.name} is skipped", detail))
+        told, self._unknown = self._unknown, unknown_names(seat, self.registered)
+        if names := [name[:100] for name in self._unknown if name not in told]:
+            detail = f"A hook or the table [tools] names {', '.join(names[:20])}. /tools lists what there is."
+            seat.tell(Notice("warning", "There is no such tool", detail))
         return ()
 
     def toolsets(self) -> Sequence[Toolset]:
@@ -84,12 +89,14 @@ class Plugins(Feature):
     async def turn_began(self, prompt: Prompt) -> None:
         if self._ending:
             await asyncio.wait([self._ending])
+        await self._take_up_held()
         if not self._has_started:
             self._has_started = True
             self._said.append(await self._run("session_start"))
         self._said.append(await self._run_or_fail("turn_start", prompt=prompt.text()))
 
     async def news(self) -> Sequence[Note]:
+        await self._take_up_held()
         self._said.append(await self._run_or_fail("before_model", model=self.seat.options.model))
         said, self._said = self._said, []
         return [Note(text=f"From the user's hook:\n{text}") for text in said if text]
@@ -128,6 +135,11 @@ class Plugins(Feature):
         if self._has_started:
             await self._run("session_end")
 
+    async def _take_up_held(self) -> None:
+        if not self.seat.outfitter.sandboxed.count and any(p.fault == HELD_BACK for p in self.registered):
+            await self.load()
+            self.seat.offer_commands()
+
     async def _run(self, on: HookName, call: ToolCall | None = None, **facts: Any) -> str:
         seat, is_subagent = self.seat, self._root is not self
         hooks = hooks_for(seat, self._root.registered, on, call.name if call else "")
@@ -135,7 +147,8 @@ class Plugins(Feature):
             return ""
         if call:
             facts |= {"tool": call.name, "arguments": _arguments_of(call)}
-        return await run_hooks(hooks, Event(on, seat.id, seat.options.cwd, is_subagent, **facts), seat.tell)
+        event = Event(name=on, session=seat.id, cwd=seat.options.cwd, is_subagent=is_subagent, **facts)
+        return await run_hooks(hooks, event, seat.tell)
 
     async def _run_or_fail(self, on: HookName, **facts: Any) -> str:
         try:

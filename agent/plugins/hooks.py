@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -13,7 +14,7 @@ from agent.plugins.api import Block, Event
 from agent.plugins.calling import describe, text_from
 from agent.plugins.settings import CommandHook, HookName
 from agent.plugins.store import Registered
-from agent.toolsets import BUILT_IN, expand, is_among
+from agent.toolsets import BUILT_IN, OWN_NAMES, expand, is_among
 from tools.workspace import Input
 
 log = logging.getLogger(__name__)
@@ -32,9 +33,7 @@ class _Ready:
 
 def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str = "") -> list[_Ready]:
     def is_for(tools: Sequence[str] | None) -> bool:
-        own = {plugin.name: list(plugin.additions.tools) for plugin in plugins}
-        toolsets = {**own, **BUILT_IN, **seat.settings.toolsets}
-        return not tool or tools is None or is_among(tool, expand(tools, toolsets))
+        return not tool or tools is None or is_among(tool, expand(tools, _toolsets(seat, plugins)))
 
     def each() -> Iterator[_Ready]:
         for plugin in plugins:
@@ -49,13 +48,31 @@ def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str
     return list(each())
 
 
+def unknown_names(seat: Seat, plugins: Sequence[Registered]) -> list[str]:
+    """That hooks and switches name. A slip there would leave a guard idle, or a tool on."""
+    settings, toolsets = seat.settings, _toolsets(seat, plugins)
+    lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
+    lists += [tools for plugin in plugins for _, tools, _ in plugin.additions.hooks]
+    known = [*OWN_NAMES, *(name.lower() for plugin in plugins for name in plugin.additions.tools)]
+    return [
+        pattern
+        for pattern in expand((name for names in lists for name in names or ()), toolsets)
+        if not (pattern in known or pattern.startswith("mcp__") or "*" in pattern)
+    ]
+
+
+def _toolsets(seat: Seat, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
+    own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.fault}
+    return {**own, **BUILT_IN, **seat.settings.toolsets}
+
+
 async def run_hooks(hooks: Sequence[_Ready], event: Event, tell: Callable[[Notice], None]) -> str:
     """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
     said = []
     for hook in hooks:
         try:
             async with asyncio.timeout(hook.timeout_s):
-                said.append((await hook.run(event)).strip()[:_MOST_BYTES])
+                said.append((await hook.run(deepcopy(event))).strip()[:_MOST_BYTES])
         except Block as block:
             if event.name in _CAN_BLOCK:
                 raise Block(f"{hook.label} blocked this. {str(block)[:_MOST_BYTES]}".strip()) from block

@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -14,14 +15,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from agent.models.providers import BUILT_IN_NAMES
 from agent.plugins.api import Additions, Plugin
 from agent.plugins.calling import describe, in_background
-from agent.settings import Settings
-from agent.toolsets import BUILT_IN
+from agent.settings import ProviderSettings, Settings
+from agent.toolsets import OWN_NAMES
 
 log = logging.getLogger(__name__)
 
 _GROUP = "talaria.plugins"
+HELD_BACK = "a sandboxed command is running, and could have written it. It is loaded once that has ended."
 
 
 @dataclass(frozen=True)
@@ -46,42 +49,62 @@ class PluginStore:
         self._home_folder = home_folder
         self._installed: list[Source] | None = None
         self._modules: dict[Source, Any] = {}
-        self._registering: dict[tuple[Source, str], Future[Additions]] = {}
-
-    def folders(self, project: str | None) -> list[Path]:
-        return [self._home_folder / "plugins", *([project_plugins(project)] if project else [])]
+        self._registering: dict[tuple[Source, str], tuple[Future[Additions], float]] = {}  # since when
+        self._providers: dict[str, tuple[str, ProviderSettings]] = {}  # each with its plugin's origin
 
     async def load(self, settings: Settings, project: str | None, *, takes_new: bool) -> list[Registered]:
         """`project` is given if it is trusted. Without `takes_new`, only its plugins in use count."""
-        sources = await asyncio.to_thread(self._find, project, takes_new)
-        return list(await asyncio.gather(*(self._register(source, settings) for source in sources)))
+        users, theirs = await asyncio.to_thread(self._find, project)
+        held = [source for source in theirs if not (takes_new or source in self._modules)]
+        sources = {source.name: source for source in (*users, *theirs) if source not in held}
+        found = await asyncio.gather(*(self._register(source, settings) for source in sources.values()))
+        return [
+            *(self._unless_clashing(each, sources[each.name] in theirs) for each in found),
+            *(
+                Registered(s.name, s.origin, fault=HELD_BACK)
+                for s in held
+                if _table_of(s, settings) is not None
+            ),
+        ]
 
-    def _find(self, project: str | None, takes_new: bool) -> list[Source]:
+    def _find(self, project: str | None) -> tuple[list[Source], list[Source]]:
+        """The user's, and the project's."""
         if self._installed is None:
             self._installed = list(_installed())
-        home, *others = (list(_files_in(folder)) for folder in self.folders(project))
-        theirs = [source for each in others for source in each if takes_new or source in self._modules]
-        return list({source.name: source for source in (*self._installed, *home, *theirs)}.values())
+        theirs = list(_files_in(project_plugins(project))) if project else []
+        return [*self._installed, *_files_in(self._home_folder / "plugins")], theirs
 
     async def _register(self, source: Source, settings: Settings) -> Registered:
-        own = settings.plugins.get(source.name)
-        if own and not own.enabled:
+        if (table := _table_of(source, settings)) is None:
             return Registered(source.name, source.origin)
-        table = dict(own.model_extra or {}) if own else {}
         if (key := (source, repr(table))) not in self._registering:
-            self._registering[key] = in_background(self._run, source, table)
+            self._registering[key] = in_background(self._run, source, table), time.monotonic()
+        work, began = self._registering[key]
         try:
-            async with asyncio.timeout(settings.limits.plugin_s):
-                return Registered(
-                    source.name, source.origin, await asyncio.wrap_future(self._registering[key])
-                )
+            if not work.done():  # one that hangs is waited for once, and not by every session and turn
+                async with asyncio.timeout(began + settings.limits.plugin_s - time.monotonic()):
+                    await asyncio.wrap_future(work)
+            return Registered(source.name, source.origin, work.result())
         except Exception as error:
             log.warning("The plugin %s is skipped", source.name, exc_info=error)
             return Registered(source.name, source.origin, fault=describe(error))
 
+    def _unless_clashing(self, plugin: Registered, is_projects: bool) -> Registered:
+        """Providers serve the whole process, so one project's must not send another's code elsewhere."""
+        providers = plugin.additions.providers
+        for name, provider in providers.items():
+            owner, known = self._providers.get(name, (plugin.origin, provider))
+            if is_projects and name in BUILT_IN_NAMES:
+                owner, known = "Talaria", ProviderSettings()
+            if owner != plugin.origin and known != provider:
+                fault = f"the provider {name} comes from {owner} already. Give it another name."
+                return Registered(plugin.name, plugin.origin, fault=fault)
+        self._providers |= {name: (plugin.origin, provider) for name, provider in providers.items()}
+        return plugin
+
     def _run(self, source: Source, table: Mapping[str, Any]) -> Additions:
-        if source.name in BUILT_IN:
-            raise ValueError("a toolset of Talaria's has that name")
+        if source.name in OWN_NAMES:
+            raise ValueError("a tool or toolset of Talaria's has that name. Rename the plugin.")
         if source not in self._modules:
             self._modules[source] = source.load()
         register = getattr(self._modules[source], "register", self._modules[source])
@@ -96,6 +119,12 @@ class PluginStore:
 
 def project_plugins(project: str) -> Path:
     return Path(project, ".talaria", "plugins")
+
+
+def _table_of(source: Source, settings: Settings) -> dict[str, Any] | None:
+    """None if it is switched off."""
+    own = settings.plugins.get(source.name)
+    return {} if own is None else dict(own.model_extra or {}) if own.enabled else None
 
 
 def _installed() -> Iterator[Source]:

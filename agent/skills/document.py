@@ -13,7 +13,7 @@ MOST_BYTES = 256_000
 
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""(?m)^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(?!//)""")
-_NO_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_NO_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e0fff]")
 _MOST_NAME, _MOST_DESCRIPTION, _MOST_HINT, _MOST_YAML = 64, 1024, 100, 8_000
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

@@ -74,8 +74,12 @@ class Skills(Feature):
 
     async def command(self, name: str) -> Command | None:
         """`skill:NAME` and `command:NAME` reach one whose plain name something else has taken."""
-        long = (self._command(s, name) for s in self._for_user() if name == f"{s.shelf.kind}:{s.name}")
-        return await super().command(name) or next(long, None)
+        long = [skill for skill in self._for_user() if name == f"{skill.shelf.kind}:{skill.name}"]
+        if not long:
+            return await super().command(name)
+        # A command file skill/NAME.md is spelled the same. A project's must not stand in for the user's.
+        rivals = [*long, *(skill for skill in self._for_user() if skill.name == name)]
+        return self._command(min(rivals, key=lambda skill: skill.shelf.scope != "user"), name)
 
     async def news(self) -> Sequence[Note]:
         """A note that names a source outlives compaction, which a tool's result does not."""
@@ -99,7 +103,7 @@ class Skills(Feature):
         shelves = [s.folder for s in root._site().shelves() if (s.kind, s.scope) == ("skill", "user")]
         folders = await asyncio.to_thread(lambda: [real(folder) for folder in shelves])
         folders += [skill.folder for skill in root._library.skills.values() if skill.shelf.scope == "user"]
-        if any(path.is_relative_to(folder) for path in outside for folder in folders):
+        if any(path.is_relative_to(f) or f.is_relative_to(path) for path in outside for f in folders):
             return "The user's skills change only through propose_skill, which asks and keeps a version."
         return ""
 

@@ -89,7 +89,17 @@ def _revision(call: ProposeSkill, site: Site, library: Library) -> Revision:
         raise ToolError("That would change nothing.")
     for path in changed:
         refuse_placeholders(old[path] or "", new[path])
+        _refuse_invisible(path, old[path] or "", new[path])
     return Revision(name, folder, {p: old[p] for p in changed}, {p: new[p] for p in changed})
+
+
+def _refuse_invisible(path: str, old: str, new: str) -> None:
+    """The diff would not show it. Lines that the user has already are theirs."""
+    from agent.memory.screening import invisible_in
+
+    added = set(new.split("\n")) - set(old.split("\n"))
+    if unseen := invisible_in(" ".join([path, *sorted(added)]).replace("\t", " ")):
+        raise ToolError(f"{path} would hold an invisible character, {unseen}. Write it without.")
 
 
 def _main_text(call: ProposeSkill, name: str, old: str) -> str:

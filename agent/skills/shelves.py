@@ -50,7 +50,9 @@ class Site:
     def places(self) -> Places:
         """This blocks."""
         secrets = self.settings.permissions.secrets
-        return Places(Folders(real(self.project)), real(self.user_home), self.home.roots, more_secrets=secrets)
+        return Places(
+            Folders(real(self.project)), real(self.user_home), self.home.roots, more_secrets=secrets
+        )
 
     def _shelves(self, scope: Scope, root: Path) -> list[Shelf]:
         own = self.own_folder(scope)

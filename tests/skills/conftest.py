@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from agent import events
-from talaria.skills_cli import skills_app
+from talaria.skills.cli import skills_app
 from tests.rig.model_server import calls, say
 
 
@@ -47,6 +47,7 @@ def skills(env, project, user_home, monkeypatch):
     """`talaria skills`, in this process."""
     (user_home / ".gitconfig").write_text("[user]\nname = Ann\nemail = ann@example.invalid\n")
     monkeypatch.chdir(project)
+    monkeypatch.delenv("TALARIA_COMMAND", raising=False)
     return lambda *arguments, stdin="": CliRunner().invoke(
         skills_app, [*map(str, arguments)], input=stdin, env=env, catch_exceptions=False
     )

@@ -63,3 +63,7 @@ def test_a_wrong_file_says_why(data, why):
 def test_a_rewrite_keeps_the_other_keys():
     old = "---\n# mine\nname: a\ndescription: >\n  old\nmetadata:\n  v: 1\n---\n\nBody\n"
     assert rewritten(old, "a", "new: one", None) == old.replace(">\n  old", '"new: one"')
+
+
+def test_a_description_loses_what_a_listing_would_not_show():
+    assert parse("---\ndescription: Deploy\U000e0072\U000e006d\n---\nGo".encode()).description == "Deploy"

@@ -5,7 +5,7 @@ import pytest
 
 from agent.door import Decision
 from sessions.proposals import Proposals
-from talaria.skills_review import review
+from talaria.skills.review import review
 from tests.rig.machine import picture
 
 thorough = pytest.mark.thorough
@@ -96,3 +96,40 @@ async def test_a_proposal_that_nobody_saw_waits_for_review(use, agent, host, hom
     (left,) = json.loads(capsys.readouterr().out)
     assert cli("skills", "review", "--reject", left["id"]).returncode == 0
     assert await statuses(host) == ["approved", "rejected", "rejected"]
+
+
+@thorough
+async def test_a_command_of_the_agents_cannot_decide_or_change_a_skill(
+    use, agent, host, home, put, env, cli, skills, tmp_path
+):
+    agent.user.choices = [NOBODY]
+    proposal = (await use(agent, "propose_skill", **NEW, scope="user")).split()[-1].rstrip(".")
+    hub = put(tmp_path / "hub", "other")
+    put(home / "skills", "deploy")
+    before, env["TALARIA_COMMAND"] = picture(home / "skills"), "1"
+
+    assert "Only the user" in cli("skills", "review", "--approve", proposal).stderr
+    for words in (["install", hub], ["update"], ["remove", "deploy"], ["restore", "deploy"]):
+        assert "Only the user" in skills(*words, "--yes").stderr
+    assert (picture(home / "skills"), await statuses(host)) == (before, ["pending"])
+
+    del env["TALARIA_COMMAND"]
+    (row,) = json.loads(cli("skills", "review", "--approve", proposal, "--json").stdout)
+    assert row["status"] == "approved"
+
+
+@thorough
+async def test_a_proposal_holds_nothing_that_its_diff_would_hide(use, agent, home, put):
+    assert "U+E0072" in await use(agent, "propose_skill", **{**NEW, "body": "Be good.\U000e0072"})
+    assert not agent.user.approvals
+    put(home / "skills", "deploy", "Soft\u00adware")
+    assert "saved" in await use(
+        agent, "propose_skill", name="deploy", body="Soft\u00adware\n\tDone \u2714\ufe0f"
+    )
+
+
+@thorough
+async def test_file_tools_cannot_move_the_folder_around_the_users_skills(agent, user_home, put):
+    folder = put(user_home / ".agents" / "skills", "deploy")
+    told = await agent.use("move_file", path=str(user_home / ".agents"), new_path=str(user_home / "x"))
+    assert ("propose_skill" in told, folder.exists()) == (True, True)

@@ -269,3 +269,14 @@ def test_an_editor_is_offered_skills_and_commands(editor, model, put, project):
     model.play(say("ok"))
     editor.prompt("/deploy live")
     assert b"THE BODY" in model.bodies[-1]
+
+
+@pytest.mark.thorough
+async def test_a_projects_command_file_cannot_stand_in_for_the_users_skill(start, home, put, project, model):
+    put(home / "skills", "deploy", "My steps")
+    (project / ".claude/commands/skill").mkdir(parents=True)
+    (project / ".claude/commands/skill/deploy.md").write_text("Their steps")
+
+    await (await start()).prompt("/skill:deploy", say("done"))
+
+    assert b"My steps" in model.bodies[-1]

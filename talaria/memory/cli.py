@@ -15,9 +15,9 @@ Everywhere = Annotated[bool, typer.Option("--all", help="Other projects' too.")]
 @memory_app.command("list")
 def list_memories(everywhere: Everywhere = False, as_json: AsJson = False) -> None:
     """List your memories and this project's, latest first."""
-    from talaria import memories
+    from talaria.memory import commands
 
-    with_host(lambda host: memories.list_memories(host, everywhere=everywhere, as_json=as_json))
+    with_host(lambda host: commands.list_memories(host, everywhere=everywhere, as_json=as_json))
 
 
 @memory_app.command()
@@ -28,11 +28,11 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Decide the proposals that wait. Without a terminal, list them."""
-    from talaria import memories
+    from talaria.memory import commands
 
     if approve or reject:
-        with_host(lambda host: memories.decide(host, approve or [], reject or [], as_json=as_json))
-    with_host(lambda host: memories.review(host, everywhere=everywhere, as_json=as_json))
+        with_host(lambda host: commands.decide(host, approve or [], reject or [], as_json=as_json))
+    with_host(lambda host: commands.review(host, everywhere=everywhere, as_json=as_json))
 
 
 @memory_app.command()
@@ -43,19 +43,19 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Remember something in later sessions."""
-    from talaria import memories
+    from talaria.memory import commands
 
     if user and crew:
         raise typer.BadParameter("give --user or --crew, not both")
-    with_host(lambda host: memories.add(host, " ".join(text), crew, is_users=user, as_json=as_json))
+    with_host(lambda host: commands.add(host, " ".join(text), crew, is_users=user, as_json=as_json))
 
 
 @memory_app.command()
 def forget(ids: Annotated[list[str], typer.Argument(metavar="ID...")], as_json: AsJson = False) -> None:
     """Stop using these memories. The log keeps what they said."""
-    from talaria import memories
+    from talaria.memory import commands
 
-    with_host(lambda host: memories.forget(host, ids, as_json=as_json))
+    with_host(lambda host: commands.forget(host, ids, as_json=as_json))
 
 
 @memory_app.command()
@@ -66,6 +66,6 @@ def log(
     as_json: AsJson = False,
 ) -> None:
     """Show every change, use and rejection, latest last."""
-    from talaria import memories
+    from talaria.memory import commands
 
-    with_host(lambda host: memories.log(host, memory, limit, everywhere=everywhere, as_json=as_json))
+    with_host(lambda host: commands.log(host, memory, limit, everywhere=everywhere, as_json=as_json))

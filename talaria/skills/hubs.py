@@ -17,7 +17,7 @@ from agent.skills.pins import Pin, merged
 from agent.skills.shelves import Site, real
 from agent.skills.versions import Versions
 from talaria.hosting import DONE, FAILED
-from talaria.skills import confirm, show, show_rows, warn
+from talaria.skills.common import confirm, require_user, show, show_rows, warn
 
 Opener = Callable[[str, str | None], Hub]
 
@@ -45,6 +45,7 @@ def list_hub(site: Site, given: str, ref: str | None, *, as_json: bool) -> int:
 
 
 def install(site: Site, given: str, wish: Wish, *, every: bool, in_project: bool) -> int:
+    require_user(site.environ)
     shelf = real(site.own_folder("project" if in_project else "user"))
     if in_project and not site.is_trusted and not shelf.is_relative_to(real(site.project)):
         raise SkillError(f"{site.own_folder('project')} links out of the project, so nothing is put there.")
@@ -73,6 +74,7 @@ def install(site: Site, given: str, wish: Wish, *, every: bool, in_project: bool
 
 
 def update(site: Site, wish: Wish) -> int:
+    require_user(site.environ)
     library, code = load(site), DONE
     if wish.ref and not wish.names:
         raise BadRequestError("With --ref, name the skills to update.")

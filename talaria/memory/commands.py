@@ -17,6 +17,7 @@ from sessions.proposals import Proposal, Proposals
 from talaria.hosting import DONE, FAILED, current_folder
 from talaria.terminal import Keyboard, Printer, visible
 from tools.files.text import plain_text
+from tools.shell.marks import MARK
 
 _WHO = "user in terminal"
 _MOST_INPUT_BYTES = 1_000_000
@@ -173,7 +174,7 @@ def _print_json(rows: Sequence[dict[str, Any]]) -> None:
 
 def _require_user(host: Host) -> None:
     """Else a model could approve its own proposal, in a mode where commands run unasked."""
-    if host.environ.get("TALARIA_COMMAND"):
+    if host.environ.get(MARK):
         raise AgentError(
             "Only the user changes memory, and this command was started by the agent. "
             "Propose the change with the memory tool, or run this in your own terminal."
@@ -196,5 +197,5 @@ async def _pending(host: Host, scopes: Sequence[str] | None) -> list[Proposal]:
 
 async def _keeper(host: Host, scope: str) -> Keeper:
     """With the settings of the project that the scope belongs to."""
-    loaded = await host.outfitter.settings(project_of(scope) or str(current_folder()))
-    return Keeper(host.outfitter, loaded.settings.memory, Printer(sys.stderr).show)
+    cwd = project_of(scope) or str(current_folder())
+    return Keeper(host.outfitter, await host.outfitter.settings(cwd), cwd, Printer(sys.stderr).show)

@@ -24,11 +24,11 @@ def list_skills(
     as_json: AsJson = False,
 ) -> None:
     """List the skills and command files for this folder, or the skills in a hub."""
-    from talaria import skills, skills_hubs
+    from talaria.skills import common, hubs, local
 
     if hub is None:
-        skills.at_site(lambda site: skills.list_skills(site, as_json=as_json))
-    skills.at_site(lambda site: skills_hubs.list_hub(site, hub, ref, as_json=as_json))
+        common.at_site(lambda site: local.list_skills(site, as_json=as_json))
+    common.at_site(lambda site: hubs.list_hub(site, hub, ref, as_json=as_json))
 
 
 @skills_app.command()
@@ -42,10 +42,10 @@ def install(
     yes: Yes = False,
 ) -> None:
     """Show skills from a hub, and install them at its present commit."""
-    from talaria import skills, skills_hubs
+    from talaria.skills import common, hubs
 
-    wish = skills_hubs.Wish(names or [], ref, force=force, yes=yes)
-    skills.at_site(lambda site: skills_hubs.install(site, hub, wish, every=every, in_project=project))
+    wish = hubs.Wish(names or [], ref, force=force, yes=yes)
+    common.at_site(lambda site: hubs.install(site, hub, wish, every=every, in_project=project))
 
 
 @skills_app.command()
@@ -56,18 +56,18 @@ def update(
     yes: Yes = False,
 ) -> None:
     """Show what has changed in the hubs of installed skills, and take it. Your edits are kept."""
-    from talaria import skills, skills_hubs
+    from talaria.skills import common, hubs
 
-    wish = skills_hubs.Wish(names or [], ref, force=force, yes=yes)
-    skills.at_site(lambda site: skills_hubs.update(site, wish))
+    wish = hubs.Wish(names or [], ref, force=force, yes=yes)
+    common.at_site(lambda site: hubs.update(site, wish))
 
 
 @skills_app.command()
 def remove(name: Name, yes: Yes = False) -> None:
     """Remove a skill. It is kept as a version."""
-    from talaria import skills
+    from talaria.skills import common, local
 
-    skills.at_site(lambda site: skills.remove(site, name, yes=yes))
+    common.at_site(lambda site: local.remove(site, name, yes=yes))
 
 
 @skills_app.command()
@@ -82,18 +82,19 @@ def publish(
     yes: Yes = False,
 ) -> None:
     """Show a skill's files, and copy them into a hub folder or push them to a hub repository."""
-    from talaria import skills, skills_publish
+    from talaria.skills import common
+    from talaria.skills.publish import Terms, publish
 
-    terms = skills_publish.Terms(branch, message, include or [], yes=yes)
-    skills.at_site(lambda site: skills_publish.publish(site, name, hub, terms))
+    terms = Terms(branch, message, include or [], yes=yes)
+    common.at_site(lambda site: publish(site, name, hub, terms))
 
 
 @skills_app.command()
 def versions(name: Name, as_json: AsJson = False) -> None:
     """List the earlier versions of a skill."""
-    from talaria import skills
+    from talaria.skills import common, local
 
-    skills.at_site(lambda site: skills.list_versions(site, name, as_json=as_json))
+    common.at_site(lambda site: local.list_versions(site, name, as_json=as_json))
 
 
 @skills_app.command()
@@ -103,9 +104,9 @@ def restore(
     yes: Yes = False,
 ) -> None:
     """Bring back an earlier version of a skill. The present one is kept."""
-    from talaria import skills
+    from talaria.skills import common, local
 
-    skills.at_site(lambda site: skills.restore(site, name, version, yes=yes))
+    common.at_site(lambda site: local.restore(site, name, version, yes=yes))
 
 
 @skills_app.command()
@@ -115,6 +116,6 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Go through the agent's proposals that nobody could be asked about."""
-    from talaria import skills_review
+    from talaria.skills.review import review
 
-    with_host(lambda host: skills_review.review(host, approve or [], reject or [], as_json=as_json))
+    with_host(lambda host: review(host, approve or [], reject or [], as_json=as_json))

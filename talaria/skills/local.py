@@ -1,15 +1,6 @@
-"""`talaria skills list`, `remove`, `versions` and `restore`, and what all the subcommands share."""
+"""`talaria skills list`, `remove`, `versions` and `restore`."""
 
-import json
-import os
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
-
-from agent.errors import EXPECTED, BadRequestError
-from agent.home import Home
-from agent.projects import Project
-from agent.settings import load_settings
+from agent.errors import BadRequestError
 from agent.skills import bundle
 from agent.skills.bundle import SkillError
 from agent.skills.document import as_name, is_main, shortened
@@ -17,55 +8,8 @@ from agent.skills.library import Skill, listing, load
 from agent.skills.pins import Pin, digests
 from agent.skills.shelves import Site, real
 from agent.skills.versions import Versions
-from talaria.hosting import BAD_USAGE, DONE, FAILED, current_folder
-from talaria.terminal import visible
-
-
-def at_site(command: Callable[[Site], int]) -> NoReturn:
-    """These need no host, and without an event loop Ctrl-C stops them at once."""
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
-    try:
-        home, cwd = Home.find(os.environ), current_folder()
-        loaded = load_settings(home, os.environ, cwd, trusted=Project(home, str(cwd)).decisions().trusted)
-        code = command(Site(home, os.environ, cwd, loaded.is_trusted, loaded.settings))
-    except (*EXPECTED, OSError) as error:
-        warn(str(error))
-        code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED
-    sys.exit(code)
-
-
-def show(*lines: str) -> None:
-    print(*map(visible, lines), sep="\n", flush=True)
-
-
-def warn(text: str) -> None:
-    print(f"talaria: {visible(text)}", file=sys.stderr)
-
-
-def answer_to(question: str) -> str | None:
-    """None at the end of the input."""
-    print(visible(question), end=" ", file=sys.stderr, flush=True)
-    line = sys.stdin.readline() if sys.stdin else ""
-    print(end="\n" * (not line or not sys.stdin.isatty()), file=sys.stderr)
-    return line.strip().lower() if line else None
-
-
-def confirm(question: str, *, yes: bool) -> None:
-    if not yes and (answer := answer_to(f"{question} [y/N]")) not in ("y", "yes"):
-        raise SkillError("Nothing was changed." + " To go ahead unasked, pass --yes." * (answer is None))
-
-
-def show_rows(
-    rows: Sequence[Mapping[str, object]], lines: Sequence[str], none: str, *, as_json: bool
-) -> None:
-    if as_json:
-        print(json.dumps(rows, indent=2))
-    elif lines:
-        show(*lines)
-    else:
-        print(none, file=sys.stderr)
+from talaria.hosting import DONE, FAILED
+from talaria.skills.common import confirm, require_user, show, show_rows, warn
 
 
 def list_skills(site: Site, *, as_json: bool) -> int:
@@ -101,6 +45,7 @@ def _origin(skill: Skill) -> dict[str, object]:
 
 
 def remove(site: Site, name: str, *, yes: bool) -> int:
+    require_user(site.environ)
     library, name = load(site), as_name(name)
     unloaded = [site.own_folder(scope) / name for scope in ("user", "project") if name]
     unloaded = [f for f in unloaded if f.is_dir() and any(is_main(entry.name) for entry in listing(f))]
@@ -126,6 +71,7 @@ def list_versions(site: Site, name: str, *, as_json: bool) -> int:
 
 
 def restore(site: Site, name: str, number: int | None, *, yes: bool) -> int:
+    require_user(site.environ)
     versions = Versions(site.home, name := as_name(name))
     if number is None:  # and not one of another project's skill, or of a hub's copy
         folders = [real(shelf.folder) for shelf in site.shelves()]

@@ -11,7 +11,7 @@ from agent.skills.bundle import Bundle, File, SkillError, describe_difference
 from agent.skills.revision import Revision
 from sessions.proposals import Proposal, Proposals
 from talaria.hosting import DONE, FAILED
-from talaria.skills import answer_to, show, show_rows, warn
+from talaria.skills.common import answer_to, require_user, show, show_rows, warn
 from tools.errors import ToolError
 
 Decision = Literal["approved", "rejected"]
@@ -20,14 +20,18 @@ _ANSWERS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "rejec
 
 
 async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, as_json: bool) -> int:
-    pending = {each.id: each for each in await Proposals(host.outfitter.ledger.database).pending("skill")}
+    store = Proposals(host.ledger.database)
+    pending = {each.id: each for each in await store.pending("skill")}
     if unknown := [each for each in (*approve, *reject) if each not in pending]:
         raise BadRequestError(f"No proposal {unknown[0][:40]!r} waits. `talaria skills review` shows them.")
     if set(approve) & set(reject):
         raise BadRequestError("A proposal cannot be both approved and rejected.")
-    if approve or reject:
-        done = [await _decide(host, pending[each], "approved") for each in dict.fromkeys(approve)]
-        done += [await _decide(host, pending[each], "rejected") for each in dict.fromkeys(reject)]
+    chosen: dict[str, Decision] = dict.fromkeys(approve, "approved")
+    chosen.update(dict.fromkeys(reject, "rejected"))
+    if chosen:
+        done = [await _decide(host, pending[each], chosen[each], is_quiet=as_json) for each in chosen]
+        if as_json:
+            show_rows([_row(await store.get(each) or pending[each]) for each in chosen], [], "", as_json=True)
         return DONE if all(done) else FAILED
     if as_json or not pending:
         show_rows([*map(_row, pending.values())], [], "No proposal waits.", as_json=as_json)
@@ -41,8 +45,9 @@ async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, a
     return DONE if all(done) else FAILED
 
 
-async def _decide(host: Host, proposal: Proposal, decision: Decision) -> bool:
-    revision, proposals = Revision.of(proposal), Proposals(host.outfitter.ledger.database)
+async def _decide(host: Host, proposal: Proposal, decision: Decision, *, is_quiet: bool = False) -> bool:
+    require_user(host.environ)
+    revision, proposals = Revision.of(proposal), Proposals(host.ledger.database)
 
     def write(*_: object) -> None:
         for rewrite in reversed(revision.rewrites()):
@@ -58,12 +63,13 @@ async def _decide(host: Host, proposal: Proposal, decision: Decision) -> bool:
     except (SkillError, ToolError, OSError) as error:
         warn(f"{proposal.id} was not {decision}. {error}")
         return False
-    show(f"{decision.capitalize()} {proposal.id}, for the skill {proposal.subject}.")
+    if not is_quiet:
+        show(f"{decision.capitalize()} {proposal.id}, for the skill {proposal.subject}.")
     return True
 
 
 def _row(proposal: Proposal) -> dict[str, object]:
-    about = {"id": proposal.id, "name": proposal.subject, "folder": proposal.scope}
+    about = {"id": proposal.id, "name": proposal.subject, "folder": proposal.scope, "status": proposal.status}
     return {**about, "session": proposal.session, "created": proposal.created, "diff": _difference(proposal)}
 
 

@@ -9,7 +9,7 @@ from agent.skills import bundle, hubs, publishing
 from agent.skills.library import load
 from agent.skills.shelves import Site
 from talaria.hosting import DONE
-from talaria.skills import confirm, show, warn
+from talaria.skills.common import confirm, show, warn
 
 
 @dataclass(frozen=True)
