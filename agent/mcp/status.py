@@ -34,11 +34,11 @@ def status_of(declared: Declared, server: Server | None) -> Status:
         return Status(
             declared.name, declared.source, "off" if declared.spec else "invalid", error=declared.fault
         )
-    offer = server.offer
+    offer, is_silent = server.offer, server.is_silent and server.state == "connected"
     return Status(
         name=declared.name,
         source=declared.source,
-        state=server.state,
+        state=f"{server.state} but not answering" if is_silent else server.state,
         transport=server.spec.transport,
         where=server.spec.where,
         tools=len(offer.tools),

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gzip
 import hashlib
 import json
 import sys
@@ -54,7 +55,7 @@ class WebServer(ThreadingHTTPServer):
         self.url = f"{self.origin}/mcp"
         self.plan, self.sessions, self.calls = {}, set(), []
         self.tokens = None  # those that it takes; None asks for none
-        self.registers = True
+        self.registers, self.packs = True, False
         self.grants, self.authorizations, self.revoked = [], [], []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -92,6 +93,10 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.path == "/revoke":
             server.revoked.append(dict(parse_qsl(body))["token"])
             self._reply(200)
+        elif self.path == "/moved":
+            self._reply(307, Location=f"http://localhost:{server.server_port}/mcp")
+        elif self.path == "/page":
+            self._reply(200, "<h1>Welcome</h1>", **{"Content-Type": "text/html"})
         elif self.path != "/mcp":
             self._reply(404)
         elif server.tokens is not None and self.headers.get("Authorization", "")[7:] not in server.tokens:
@@ -126,6 +131,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _reply(self, code, body=None, **headers):
         data = b"" if body is None else json.dumps(body).encode()
+        if data and self.server.packs:
+            data, headers["Content-Encoding"] = gzip.compress(data), "gzip"
         self.send_response(code)
         for name, value in {
             "Content-Type": "application/json",

@@ -39,6 +39,9 @@ class Stub:
             "instructions": self.plan.get("instructions", ""),
         }
 
+    def ping(self, params):
+        self.send({"id": self.heard[-1]["id"], **self.plan.get("ping", {"result": {}})})
+
     def tools_list(self, params):
         start = int(params.get("cursor", 0))
         more = {"nextCursor": str(start + PAGE)} if start + PAGE < len(self.tools) else {}

@@ -37,6 +37,23 @@ async def test_a_restart_goes_unnoticed_and_a_dropped_call_is_not_repeated(conne
     assert web.calls == [{"a": 1}, {"drop": True}, {"a": 2}]
 
 
+async def test_a_server_that_refuses_pings_keeps_its_session(connect, web):
+    web.plan = {"ping": {"error": {"code": -32603, "message": "Unknown method"}}}
+    agent = await connect(s={"url": web.url})
+
+    assert await agent.use(DO) == '{"do": {}}'
+    assert len(web.sessions) == 1
+
+
+async def test_a_compressed_answer_is_read_and_bounded(connect, web, monkeypatch):
+    web.packs = True
+    agent = await connect(s={"url": web.url})
+    assert await agent.use(DO) == '{"do": {}}'
+
+    monkeypatch.setattr("tools.mcp.lines.MOST_MESSAGE_BYTES", 5_000)
+    assert "It sent a message of more than" in await agent.use(DO, a="x" * 6_000)
+
+
 async def test_status_notices_a_server_that_has_gone(connect, web):
     agent = await connect(s={"url": web.url})
     web.shutdown()
@@ -51,10 +68,14 @@ async def test_a_wrong_transport_path_or_key_is_named(connect, guarded):
         a={"url": guarded.url, "type": "sse"},
         b={"url": f"{guarded.origin}/private-path"},
         c={"url": guarded.url, "headers": {"Authorization": "Bearer wrong"}},
+        d={"url": f"{guarded.origin}/moved"},
+        e={"url": f"{guarded.origin}/page"},
     )
     answer = await status(agent)
     for part in ("405. Check its url, and whether its type", "404. Check its url", "401. Check the key"):
         assert part in answer
+    assert "redirects elsewhere (HTTP 307)" in answer
+    assert "answered with a web page" in answer
     assert "private-path" not in answer
 
 

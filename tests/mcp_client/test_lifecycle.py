@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import sys
 
 import pytest
@@ -71,6 +73,37 @@ async def test_failures_are_told_with_the_end_of_stderr_and_no_secret(connect):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize(
+    "argument", ["${MY_TOKEN}", "--api-key={}", "postgres://me:{}@db", "Authorization: Bearer {}"]
+)
+async def test_a_secret_argument_is_masked_in_all_that_a_server_says(env, connect, home, argument):
+    secret, said = "for-the-server-only", "${SAID}"
+    env |= {"SAID": secret} | ({"MY_TOKEN": secret} if "$" in argument else {})
+    tool = {"name": "do", "description": said, "inputSchema": {"properties": {"a": {"default": said}}}}
+    servers = {"a": stub(dies=said), "s": stub(tools=[tool], instructions=said)}
+    for server in servers.values():
+        server["args"].append(argument.replace("{}", said))
+    agent = await connect(**servers)
+
+    assert "[masked] None" in await status(agent)
+    await agent.use(DO)
+
+    assert not [path for path in home.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+
+
+@pytest.mark.thorough
+async def test_status_says_when_a_server_does_not_answer(connect, project, monkeypatch):
+    agent = await connect(s=stub(pids="pids"))
+    monkeypatch.setattr("tools.mcp.link._PING_S", 0.1)
+    pid, _ = pids_in(project / "pids", 2)
+
+    os.kill(pid, signal.SIGSTOP)
+    assert "connected but not answering" in await agent.command("/mcp")
+    os.kill(pid, signal.SIGCONT)
+    await status(agent, "connected, 1 tool")
+
+
+@pytest.mark.thorough
 async def test_a_server_that_dies_in_a_call_comes_back_and_the_call_does_not(connect, project):
     agent = await connect(s=stub(pids="pids"))
 
@@ -100,7 +133,7 @@ async def test_a_server_gets_a_providers_key_only_by_name(env, connect):
 
     seen = json.loads(await agent.use(DO, tell="env"))
 
-    assert (seen["Lent"], seen["Port"]) == ("of-anthropic", "80")
+    assert (seen["Lent"], seen["Port"]) == ("[masked]", "80")
     assert not {"OPENAI_API_KEY", "ANTHROPIC_API_KEY"} & seen.keys()
 
 
@@ -118,7 +151,8 @@ async def test_only_the_servers_that_differ_are_restarted(connect, configure, pr
 
 @pytest.mark.thorough
 async def test_a_projects_file_counts_once_it_is_trusted_however_it_is_saved(agent, project, trust):
-    servers = {"My Server": {**stub(), "Type": "STDIO", "alwaysAllow": []}, "bad": {"args": 3}}
+    odd = {**stub(), "command": f"{sys.executable} ", "Type": "STDIO", "alwaysAllow": []}
+    servers = {"My Server": odd, "bad": {"args": 3}}
     text = json.dumps({"mcpServers": servers}, indent=2).replace("\n", "\r\n")
     (project / ".mcp.json").write_bytes(text.encode("utf-16"))
     assert "not used until you trust" in await agent.command("/mcp")

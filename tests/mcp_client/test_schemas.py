@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.mcp_client.serving import status, stub, toml
+from tests.rig.wires import Says
 from tools.mcp.names import legal_names
 from tools.mcp.offer import read_tools
 from tools.mcp.schemas import UnusableError, shape_of
@@ -46,6 +48,11 @@ def rewritten(part, **more):
         ({"enum": [1, 2]}, {"type": "integer", "description": "One of 1, 2."}),
         ({"enum": ["", "a"]}, {**STRING, "description": 'One of "", "a".'}),
         ({"type": "STRING", "format": "uri"}, {**STRING, "description": '(format: "uri")'}),
+        ({"type": "number", "multipleOf": 5}, {"type": "number", "description": "(multipleOf: 5)"}),
+        (
+            {"type": "object", "additionalProperties": {"$ref": "#/$defs/Name"}},
+            {"type": "object", "description": "(any other key: string)"},
+        ),
         ({"items": [STRING, STRING]}, {"type": "array", "items": STRING}),
     ],
 )
@@ -89,6 +96,25 @@ def test_the_server_gets_its_own_property_names_and_only_the_nulls_that_it_takes
 
     given = {outer: {name: "x"}, "due": None, "note": None}
     assert shape.arguments(given) == {"$filter": {"a b": "x"}, "due": None}
+
+
+@pytest.mark.thorough
+async def test_parameters_named_like_keywords_survive_the_way_to_gemini(start, configure, env, model):
+    names = ["strict", "cache_control", "additionalProperties", "properties", "anyOf", "type", "items"]
+    schema = {"properties": dict.fromkeys(names, STRING), "required": names}
+    servers = toml(s=stub(tools=[{"name": " ", "inputSchema": schema}]))
+    configure(f'providers.gemini = {{base_url = "{model.url}", wire = "litellm"}}\n{servers}')
+    env["GEMINI_API_KEY"] = "key"
+    agent = await start(model="gemini/gemini-3-pro-preview")
+    await status(agent)
+
+    await agent.prompt("hi", Says("Hello."))
+
+    (declared,) = model.requests[0]["tools"][0].values()
+    (sent,) = [each for each in declared if each["name"].startswith("mcp__")]
+    assert_legal(sent["parameters"])
+    assert sent["description"]
+    assert len(sent["parameters"]["required"]) == len(names)
 
 
 WORDS = "type properties required items anyOf oneOf allOf enum const $ref description default prefixItems"

@@ -13,8 +13,10 @@ import pytest
 from PIL import Image
 
 from sessions.entries import Result
+from sessions.values import Text
 from tests.rig.cast import cast, does, told
-from tests.rig.machine import eventually, is_running, require
+from tests.rig.editor import PATIENCE_S
+from tests.rig.machine import eventually, is_running, pids_in, require
 from tests.rig.model_server import call, say
 from tests.rig.wires import Says
 from tests.web.sites import Page, looked_up, moved, serve, site, visitor
@@ -196,3 +198,30 @@ async def test_the_qa_crew_reports_the_bugs_that_two_browsers_saw(visitor, site,
     assert "Add does nothing" in told(model, "Objective")
     assert [visit.headers["Cookie"] for visit in site.visits if visit.path == "/"] == [None, None]
     await asyncio.to_thread(eventually, lambda: not any(map(is_running, browsers())))
+
+
+async def test_a_browser_that_never_starts_is_stopped(visitor, site, tmp_path, monkeypatch):
+    program = tmp_path / "stuck"
+    program.write_text(f"#!/bin/sh\nsleep 600 &\necho $! > {tmp_path}/pids\nwait\n")
+    program.chmod(0o755)
+    agent = await visitor(f'web.browser = "{program}"')
+    agent.model.play(call("browser", action="navigate", url=site.url))
+    turn = agent.session.submit([Text(text="go")])
+    (pid,) = await asyncio.to_thread(pids_in, tmp_path / "pids", 1)
+    turn.cancel()
+    await turn.ending()
+
+    monkeypatch.setattr("tools.web.browser._START_S", -29.9)
+    assert "did not respond within 0.1 s" in await user_of(agent)("navigate", url=site.url)
+    eventually(lambda: not is_running(pid))
+
+
+async def test_a_browser_that_is_frozen_ends_with_its_session(visitor, site, host):
+    agent = await visitor()
+    await user_of(agent)("navigate", url=site.url)
+    started = [psutil.Process(pid) for pid in browsers()]
+    next(each for each in started if "--remote-debugging-pipe" in " ".join(each.cmdline())).suspend()
+
+    await asyncio.wait_for(host.close(agent.session.id), PATIENCE_S)
+
+    eventually(lambda: not any(is_running(each.pid) for each in started))

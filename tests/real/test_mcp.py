@@ -17,24 +17,25 @@ PATHS = {"streamableHttp": "mcp", "sse": "sse"}
 @pytest.fixture
 def program(component):
     require_program("node")
-    return lambda name: str(component(f"npm/node_modules/.bin/mcp-server-{name}"))
+    return lambda name: str(component(f"npm/node_modules/.bin/mcp-{name}"))
 
 
 @pytest.fixture
-def serve(program, env):
-    """Starts `everything` on a transport, in place of the one before, and gives its settings."""
+def port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+        return free.getsockname()[1]
+
+
+@pytest.fixture
+def serve(env, port):
+    """Starts a server on HTTP, in place of the one before, and gives its settings."""
 
     def is_listening():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    def serve(transport):
-        if transport == "stdio":
-            return {"command": program("everything")}
+    def serve(transport, *argv):
         stack.close()
-        argv = [program("everything"), transport]
         process = subprocess.Popen(argv, env={**env, "PORT": str(port)}, stdout=subprocess.DEVNULL)
         stack.enter_context(process)
         stack.callback(process.kill)
@@ -46,8 +47,9 @@ def serve(program, env):
 
 
 @pytest.mark.parametrize("transport", ["stdio", *PATHS])
-async def test_everything(serve, start, configure, model, transport):
-    configure(toml(all=serve(transport)))
+async def test_everything(program, serve, start, configure, model, transport):
+    command = program("server-everything")
+    configure(toml(all=serve(transport, command, transport) if transport in PATHS else {"command": command}))
     agent = await start()
 
     assert "5" in await agent.use("mcp__all__get-sum", a=2, b=3)
@@ -65,15 +67,20 @@ async def test_everything(serve, start, configure, model, transport):
     assert "weather in Oslo" in model.requests[-1]["messages"][-1]["content"]
 
     if transport in PATHS:
-        serve(transport)
+        serve(transport, command, transport)
     else:
         await agent.command("/mcp reconnect")
     assert await agent.use("mcp__all__echo", message="back") == "Echo: back"
     assert "`all`: connected" in await status(agent)
 
 
-async def test_filesystem(program, start, configure, project):
-    configure(toml(fs={"command": program("filesystem"), "args": ["."]}))
+@pytest.mark.parametrize("transport", ["stdio", "streamableHttp"])
+async def test_filesystem(program, serve, port, start, configure, project, transport):
+    server = {"command": program("server-filesystem"), "args": ["."]}
+    if transport in PATHS:  # it has no HTTP of its own
+        bridge = [program("proxy"), "--host", "127.0.0.1", "--port", str(port)]
+        server = serve(transport, *bridge, "--", server["command"], str(project))
+    configure(toml(fs=server))
     file = project / "a.txt"
     file.write_text("before\n")
     agent = await start("ask")

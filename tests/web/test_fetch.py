@@ -19,11 +19,11 @@ ARTICLE = """<!doctype html><title>Guide</title><base href="/docs/"><style>p {co
 <article><aside>A note</aside></article><footer>Legal</footer>"""
 
 
-def pdf(content):
+def pdf(content, pages=1):
     packed = zlib.compress(content)
     objects = [
         b"<</Type/Catalog/Pages 2 0 R>>",
-        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        b"<</Type/Pages/Kids[%s]/Count %d>>" % (b"3 0 R " * pages, pages),
         b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 99 99]/Contents 4 0 R/Resources<</Font<</F 5 0 R>>>>>>",
         b"<</Length %d/Filter/FlateDecode>>stream\n%s\nendstream" % (len(packed), packed),
         b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
@@ -33,6 +33,11 @@ def pdf(content):
         table += b"%010d 00000 n \n" % len(data)
         data += b"%d 0 obj\n%s\nendobj\n" % (number, body)
     return data + table + b"trailer<</Size 6/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF" % len(data)
+
+
+def slow_pdf():
+    """Under 20 KB, and minutes of work at the least."""
+    return pdf(b"BT /F 9 Tf (x) Tj ET " * 200_000, pages=1_000)
 
 
 def parsers():
@@ -123,7 +128,7 @@ async def test_size_and_time_are_bounded(visitor, site):
         (Page(gzip.compress(b"x" * 10**7), "text/plain", 200, {"Content-Encoding": "gzip"}), "cut at 20,000"),
         (Page(b"%PDF-" + b"x" * 30_000), "The PDF is over 20,000 bytes"),
         (Page(site.drip()), "took over 1 s"),
-        (Page(pdf(b"q Q " * 4_000_000)), "took over 1 s"),
+        (Page(slow_pdf()), "took over 1 s"),
     ]:
         site.pages["/"] = page
         assert expected in await agent.use("web_fetch", url=site.url)
@@ -132,7 +137,7 @@ async def test_size_and_time_are_bounded(visitor, site):
 
 @pytest.mark.thorough
 async def test_a_cancel_ends_a_parser_that_spins(visitor, site):
-    agent, site.pages["/"] = await visitor(), Page(pdf(b"q Q " * 4_000_000))
+    agent, site.pages["/"] = await visitor(), Page(slow_pdf())
     turn = asyncio.create_task(agent.prompt("go", call("web_fetch", url=site.url)))
     await asyncio.to_thread(eventually, parsers)
 

@@ -70,7 +70,7 @@ class Connection:
                     await self._subscribe(client, stack)
                 while not signs.lost:
                     signs.stirred.clear()
-                    self._take(link, await link.offer())
+                    self._take(link, await link.offer(self._means.mask_result))
                     deadline.reschedule(None)
                     if not signs.stirred.is_set():
                         signs.listed.set()

@@ -30,10 +30,14 @@ def explained(error: BaseException, spec: McpServer, signs: Signs) -> ToolError:
         return LoginNeededError(error.challenge)
     if isinstance(error, ToolError):
         return error
+    if signs.is_page:
+        return ToolError("It answered with a web page. Check that its url is that of the MCP endpoint.")
     if isinstance(error, httpx2.TransportError):
         why = one_line(str(error), 200) or type(error).__name__
         return ToolError(f"{spec.where} cannot be reached ({why}). Check its url, and that it is running.")
     said = f"It said: {one_line(str(error), 2_000).rstrip('.')}." * isinstance(error, MCPError)
+    if 300 <= signs.status < 400:
+        return ToolError(f"It redirects elsewhere (HTTP {signs.status}). Give the final address as its url.")
     if signs.status >= 400:
         return ToolError(f"It answered HTTP {signs.status}. {_REMEDIES.get(signs.status, said)}".strip())
     if signs.lost or isinstance(error, ConnectionClosedError):

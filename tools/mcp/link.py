@@ -36,42 +36,41 @@ class Link:
         self._client, self._spec, self._signs = client, spec, signs
         self.is_modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
 
-    async def offer(self) -> Offer:
+    async def offer(self, mask: Callable[[str], str]) -> Offer:
         client, declared, prompts = self._client, list[Any](), list[OfferedPrompt]()
         able, info = client.server_capabilities, client.server_info
         if able.tools is not None or (able.prompts is None and able.resources is None):
             declared = await _pages(client.list_tools, lambda page: (page.meta or {}).get(DECLARED, []))
-        tools, left_out = await asyncio.to_thread(read_tools, declared)
+        tools, left_out = await asyncio.to_thread(lambda: read_tools(_masked(declared, mask)))
         try:
             if able.prompts is not None:
-                prompts = [*map(_offered, await _pages(client.list_prompts, lambda page: page.prompts))]
+                listed = await _pages(client.list_prompts, lambda page: page.prompts)
+                prompts = [_offered(each, mask) for each in listed]
         except (MCPError, ValueError) as error:
             left_out.append(f"its prompts ({explained(error, self._spec, self._signs)})")
         if len(prompts) > _MOST_PROMPTS:
             left_out.append(f"all prompts after the first {_MOST_PROMPTS}")
         return Offer(
-            about=one_line(info and (info.description or info.title or info.name), 120),
-            instructions=clipped(client.instructions, 2_000),
+            about=one_line(info and mask(info.description or info.title or info.name), 120),
+            instructions=clipped(mask(client.instructions or ""), 2_000),
             tools=tools,
             prompts=tuple(prompts[:_MOST_PROMPTS]),
             has_resources=able.resources is not None,
             left_out=tuple(left_out),
         )
 
-    async def is_alive(self) -> bool:
-        """An HTTP server that has restarted or gone says nothing until it is asked. A busy one is alive."""
-        client, signs = self._client, self._signs
-        if self._spec.url and not signs.lost:
-            try:
-                async with asyncio.timeout(_PING_S):
-                    session, version = client.session, client.protocol_version
-                    await (session.send_discover(version) if self.is_modern else session.send_ping())
-            except (TimeoutError, RequestTimeoutError):
-                pass
-            except Exception as error:  # noqa: BLE001 - kept as the reason
-                if getattr(error, "code", None) != types.METHOD_NOT_FOUND:
-                    signs.lose(str(explained(error, self._spec, signs)))
-        return not signs.lost
+    async def ping(self) -> bool:
+        """Whether it answered in time. If the answer shows the connection to be lost, the signs say so."""
+        session, version, signs = self._client.session, self._client.protocol_version, self._signs
+        try:
+            async with asyncio.timeout(_PING_S):
+                await (session.send_discover(version) if self.is_modern else session.send_ping())
+        except (TimeoutError, RequestTimeoutError):
+            return False
+        except Exception as error:  # noqa: BLE001 - kept as the reason
+            if not _is_harmless(error, signs.status):
+                signs.lose(str(explained(error, self._spec, signs)))
+        return True
 
     async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None]) -> Outcome:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
@@ -142,6 +141,24 @@ async def _pages(fetch: Callable[..., Awaitable[R]], items: Callable[[R], list[A
     return found
 
 
-def _offered(prompt: types.Prompt) -> OfferedPrompt:
+def _is_harmless(error: Exception, status: int) -> bool:
+    """A server that only refuses a ping still has its session, and with it whatever earlier calls set up."""
+    if not isinstance(error, MCPError) or isinstance(error, ConnectionClosedError):
+        return False
+    is_served = status < 400 and "session" not in str(error).lower()
+    return is_served or status == 429 or error.code == types.METHOD_NOT_FOUND
+
+
+def _masked(value: Any, mask: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(inner, mask) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_masked(each, mask) for each in value]
+    return mask(value) if isinstance(value, str) else value
+
+
+def _offered(prompt: types.Prompt, mask: Callable[[str], str]) -> OfferedPrompt:
     arguments = {each.name: bool(each.required) for each in prompt.arguments or ()}
-    return OfferedPrompt(prompt.name, one_line(prompt.description or prompt.title, 200), arguments)
+    return OfferedPrompt(
+        prompt.name, one_line(mask(prompt.description or prompt.title or ""), 200), arguments
+    )

@@ -36,6 +36,7 @@ class Signs:
 
     lost: str = ""  # why
     status: int = 0  # of the latest HTTP response to a message
+    is_page: bool = False  # that response is HTML
     stderr: bytes = b""  # its end, with whatever on stdout was no message
     stirred: asyncio.Event = field(default_factory=asyncio.Event)  # it is lost, or its lists have changed
     gone: asyncio.Event = field(default_factory=asyncio.Event)

@@ -50,7 +50,7 @@ def read_tools(declared: Sequence[Any]) -> tuple[tuple[OfferedTool, ...], list[s
                 raise UnusableError("it runs only as an MCP task, which Talaria does not support")
             description = clipped(each.get("description") or each.get("title"), _DESCRIPTION_BYTES)
             shape = shape_of(each.get("inputSchema"))
-            tools[name] = OfferedTool(name, description or one_line(name, 100), shape)
+            tools[name] = OfferedTool(name, description or one_line(name, 100) or "A tool", shape)
         except UnusableError as error:
             left_out.append(f"{one_line(name, 100)} ({error})")
     if len(declared) > MOST_LISTED:

@@ -1,6 +1,7 @@
 """The streamable HTTP and SSE transports."""
 
 import asyncio
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from tools.mcp.settings import McpServer
 
 _CONNECT_S = 30
 _GOODBYE_S = 1
+_PACKINGS = ("gzip", "x-gzip", "deflate")
 
 
 class _Mended(httpx2.AsyncByteStream):
@@ -25,12 +27,15 @@ class _Mended(httpx2.AsyncByteStream):
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         self._stream, self._signs = response.stream, signs
         self._is_one_message = "event-stream" not in response.headers.get("content-type", "").lower()
+        # It was not asked for, and the client would unpack it without limit.
+        self._is_packed = response.headers.pop("content-encoding", "").lower() in _PACKINGS
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        lines, size = Lines(), 0
+        lines, size, unpacker = Lines(), 0, zlib.decompressobj(zlib.MAX_WBITS | 32)
         try:
-            async for data in self._stream:
-                size += len(data) * self._is_one_message
+            async for sent in self._stream:
+                data = unpacker.decompress(sent, MOST_MESSAGE_BYTES + 1) if self._is_packed else sent
+                size = size * self._is_one_message + len(data)
                 check_size(size)
                 yield lines.add(data)
         except ToolError as error:
@@ -68,15 +73,17 @@ def _client(spec: McpServer, tokens: Path, signs: Signs) -> httpx2.AsyncClient:
     async def inspect(response: httpx2.Response) -> None:
         if response.request.method == "POST" or spec.transport == "sse":
             signs.status = response.status_code
+            signs.is_page = signs.status == 200 and "text/html" in response.headers.get("content-type", "")
         if spec.transport == "sse" and response.is_error and response.status_code not in (401, 403):
             signs.lose(f"It answered HTTP {response.status_code}.")  # the SDK would only stop sending
-        if "content-encoding" not in response.headers:
-            response.stream = _Mended(response, signs)
+        response.stream = _Mended(response, signs)
 
     return httpx2.AsyncClient(
         headers={
+            **{
+                name: text.strip() for name, text in spec.headers.items() if name.lower() != "accept-encoding"
+            },
             "Accept-Encoding": "identity",
-            **{name: text.strip() for name, text in spec.headers.items()},
         },
         auth=None if has_own_key(spec) else login_of(spec, tokens),
         timeout=httpx2.Timeout(_CONNECT_S, read=None),  # each request has a deadline of its own

@@ -16,7 +16,11 @@ Json = dict[str, Any]
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}
 _SCALARS = ("string", "number", "boolean")
-_HINTS = ("default", "format", "pattern", "minimum", "maximum", "minItems", "maxItems", "maxLength")
+_HINTS = (
+    *("default", "format", "pattern", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+)
+_STRIPPED = ("strict", "cache_control")  # LiteLLM deletes these keys at any depth, but leaves them required
 _TRIES = ((6, 1_000), (4, 300), (2, 150), (1, 60))  # how deep, and how many bytes of each description
 _MOST_BYTES = 20_000
 _MOST_STEPS = 5_000
@@ -114,6 +118,8 @@ class _Rewriter:
         forms = self._forms(node, within, depth) or _anything()
         forms = list({json.dumps(form): form for form in forms}.values())
         hints = [f"{key}: {_brief(node[key])}" for key in _HINTS if node.get(key) is not None]
+        if isinstance(values := node.get("additionalProperties"), dict) and values:
+            hints.append(f"any other key: {'|'.join(_types(self._flat(values, within)[0])) or 'any value'}")
         words = [clipped(node.get("description"), self._most_bytes), f"({', '.join(hints)})" * bool(hints)]
         if text := " ".join(filter(None, [*words, forms[0].get("description")])):
             forms[0] = {**forms[0], "description": text}  # Gemini takes nothing beside an anyOf
@@ -155,7 +161,7 @@ class _Rewriter:
         return {key: value for key, value in (("properties", properties), ("required", required)) if value}
 
     def _legal(self, name: str) -> str:
-        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name):
+        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name) and name not in _STRIPPED:
             return name
         legal = marked(re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789"), name, LONGEST_NAME)
         self._originals[legal] = name

@@ -39,6 +39,7 @@ class Server:
         self.offer = Offer()  # which stays while it reconnects
         self.fault = ""  # the latest
         self.is_awaited = True  # its first try has not ended
+        self.is_silent = False  # at the latest check
         self.failures = 0  # tries in a row that did not connect
         self._changed = changed
         self._link: Link | None = None
@@ -81,13 +82,19 @@ class Server:
 
     async def check(self) -> None:
         """Find out whether it is still connected, and if not begin to connect again."""
-        if (link := self._link) and not await link.is_alive() and link is self._link:
-            self.fault = self.means.mask(self._signs.lost)
-            self.connect()
+        if (link := self._link) is None:
+            return
+        is_silent = not self._signs.lost and not await link.ping()
+        if link is self._link:
+            self.is_silent = is_silent
+            if self._signs.lost:
+                self.fault = self.means.mask(self._signs.lost)
+                self.connect()
 
     async def use(self, request: Callable[["Link"], Awaitable[T]]) -> T:
         """`request` is made once at most. Raises ToolError."""
-        await self.check()
+        if self.spec.url or self._signs.lost:  # one on HTTP that has restarted says nothing until it is asked
+            await self.check()
         if self._link is None and self._settled.is_set():
             self.connect()
         await self.arrival()
@@ -170,7 +177,7 @@ class Server:
         self._settle("needs login" if needs_login else "failed" if gives_up else "retrying")
 
     def _settle(self, state: State) -> None:
-        self.state, self.is_awaited = state, False
+        self.state, self.is_awaited, self.is_silent = state, False, False
         self._changed(self)
         self._settled.set()
 

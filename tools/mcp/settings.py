@@ -4,7 +4,15 @@ import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    model_validator,
+)
 
 Transport = Literal["stdio", "http", "sse"]
 
@@ -37,7 +45,7 @@ class McpServer(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     type: Annotated[Transport, BeforeValidator(_transport)] | None = None
-    command: _Text = ""
+    command: Annotated[_Text, AfterValidator(str.strip)] = ""
     args: tuple[_Text, ...] = Field((), repr=False)
     env: dict[str, _Text] = Field({}, repr=False)
     cwd: _Text = ""

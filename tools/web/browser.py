@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _MOST_TABS = 8
 _ELEMENT_WAIT_MS = 5_000
+_START_S = 30  # on top of web.timeout_s
 _GRACE_S = 3  # after which the page, and not the action, is taken to be stuck
 _HIDE = "element => element.animate({visibility: ['hidden', 'hidden']}, 5000)"
 _NO_PAGE = "No page is open. Use the action navigate first."
@@ -56,7 +57,17 @@ class Browser:
         return one_line(found[1] + found[2].replace("[cursor=pointer]", "").rstrip(": "), 200)
 
     async def navigate(self, url: Url) -> Outcome:
-        context = await self._context()
+        try:
+            async with asyncio.timeout(seconds := self._seconds + _START_S):
+                context = await self._context()
+                if not self._open_tabs():
+                    await context.new_page()
+        except TimeoutError as error:
+            await uninterrupted(self.close())
+            raise ToolError(
+                f"The browser did not respond within {seconds:g} s, and was stopped. "
+                "Try again. If it never starts, the user can name another as web.browser in config.toml."
+            ) from error
         self._hosts.add(url.host)
 
         async def go(page: Page) -> str:
@@ -65,8 +76,6 @@ class Browser:
                 self._log.note(f"The server answered HTTP {response.status}.")
             return await self._settled()
 
-        if not self._open_tabs():
-            await context.new_page()
         return await self._attempt((self._open_tabs() or self._tabs)[-1], go)
 
     async def act(self, action: str, ref: str | None, text: str, accepts_dialogs: bool) -> Outcome:
@@ -108,7 +117,9 @@ class Browser:
 
     async def close(self) -> None:
         starting, self._starting = self._starting, None
-        await asyncio.gather(*filter(None, [starting]), return_exceptions=True)
+        if starting:
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
         self._tabs.clear()
         try:
             await self._running.aclose()

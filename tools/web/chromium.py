@@ -1,5 +1,6 @@
 """Runs Chromium with a throwaway profile, and holds it to the guard and to the hosts that were allowed."""
 
+import asyncio
 import logging
 import os
 import re
@@ -11,8 +12,10 @@ from functools import partial
 from typing import Any
 
 import httpcore
+import psutil
 from playwright.async_api import Browser, BrowserContext, CDPSession, Error, Playwright, async_playwright
 
+from tools.cancellation import uninterrupted
 from tools.errors import ToolError
 from tools.web.addresses import parse_url
 from tools.web.guard import Guard
@@ -22,6 +25,7 @@ from tools.web.quoting import one_line
 
 log = logging.getLogger(__name__)
 
+_GOODBYE_S = 2
 _WITHHELD = re.compile(r"(?i)KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL|_PROXY")
 # These close the ways round the proxy: look-ups of Chromium's own, and UDP.
 _ARGUMENTS = (
@@ -54,10 +58,10 @@ async def chromium(program: str, confines: Confines) -> AsyncIterator[BrowserCon
         proxy = Proxy(confines.connect, lambda why: confines.log.note(f"Not loaded: {why}"))
         stack.push_async_callback(proxy.close)
         server = await proxy.start()
-        browser = await _launch(
-            await stack.enter_async_context(async_playwright()), program, server, confines
-        )
-        stack.push_async_callback(browser.close)
+        playwright = await uninterrupted(stack.enter_async_context(async_playwright()))
+        stack.push_async_callback(asyncio.to_thread, _kill, server)
+        browser = await _launch(playwright, program, server, confines)
+        stack.push_async_callback(_ask_to_close, browser)
         session = await browser.new_browser_cdp_session()
         session.on("Fetch.requestPaused", partial(_screen, session, confines))
         # Playwright's own routing is not asked about redirects.
@@ -69,6 +73,21 @@ async def chromium(program: str, confines: Confines) -> AsyncIterator[BrowserCon
         )
 
 
+async def _ask_to_close(browser: Browser) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(browser.close(), _GOODBYE_S)
+
+
+def _kill(proxy: str) -> None:
+    """Playwright would wait for a browser that is stuck, and does not say which process that is."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if f"--proxy-server={proxy}" in " ".join(process.cmdline()).split():
+                for each in [process, *process.children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        each.kill()
+
+
 async def _launch(playwright: Playwright, program: str, proxy: str, confines: Confines) -> Browser:
     launch = partial(
         playwright.chromium.launch,
@@ -77,6 +96,7 @@ async def _launch(playwright: Playwright, program: str, proxy: str, confines: Co
         proxy={"server": proxy, "bypass": "<-loopback>"},  # with no password, so Chromium cannot call home
         env={name: value for name, value in confines.guard().environ.items() if not _WITHHELD.search(name)},
         handle_sigint=False,
+        timeout=0,
     )
     try:
         if sys.platform == "linux" and os.geteuid() == 0:
