@@ -1,25 +1,26 @@
 """ACP in, ACP out. This is the only package that knows the protocol."""
 
-import pydantic
+import importlib.util
+import sys
 
 
 def _import_sdk() -> None:
-    """Import the SDK without building its hundreds of models, or parsing its source for their docstrings.
+    """Let the SDK's connection and router be imported without the package's own `__init__`.
 
-    Together those take longer than all the rest of start-up. The few models that we use are built when
-    first needed.
+    That would define some 400 models, which takes as long as all the rest of start-up. It still runs as soon
+    as anything asks the package itself for a name.
     """
-    real = pydantic.ConfigDict
+    if "acp" in sys.modules or (spec := importlib.util.find_spec("acp")) is None:
+        return
+    package = sys.modules["acp"] = importlib.util.module_from_spec(spec)
 
-    def lean(**config: object) -> dict[str, object]:
-        return {**config, "defer_build": True, "use_attribute_docstrings": False}
+    def finish(name: str) -> object:
+        assert spec.loader is not None
+        del package.__getattr__
+        spec.loader.exec_module(package)
+        return getattr(package, name)
 
-    pydantic.BaseModel  # noqa: B018 - loads pydantic's own modules while ConfigDict is still the real one
-    pydantic.ConfigDict = lean  # type: ignore[misc,assignment]
-    try:
-        import acp  # noqa: F401
-    finally:
-        pydantic.ConfigDict = real  # type: ignore[misc]
+    vars(package)["__getattr__"] = finish
 
 
 _import_sdk()

@@ -1,11 +1,12 @@
 """The client at the other end: what it has said it can do, and the way to reach it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from acp import schema
 from acp.connection import Connection
 
+from acp_server import schema
 from acp_server.transport import Json, LineTransport
 from agent.events import Child
 
@@ -28,20 +29,20 @@ class Abilities:
 
     @classmethod
     def of(cls, request: schema.InitializeRequest) -> "Abilities":
-        offered = request.client_capabilities or schema.ClientCapabilities()
-        meta = offered.field_meta or {}
+        offer, offers = (partial(each, "clientCapabilities") for each in (request.offer, request.offers))
+        name = request.offer("clientInfo", "name")
         return cls(
-            name=request.client_info.name if request.client_info else "client",
-            reads_files=bool(offered.fs and offered.fs.read_text_file),
-            writes_files=bool(offered.fs and offered.fs.write_text_file),
-            notices=bool(offered.session and offered.session.notices is not None),
-            compaction=bool(offered.session and offered.session.compaction is not None),
-            subagents=offered.subagents is not None,
-            forms=bool(offered.elicitation and offered.elicitation.form is not None),
-            terminal_login=bool(offered.auth and offered.auth.terminal),
-            changed_files=meta.get("talaria_changed") is True,
-            display_terminal=meta.get("terminal_output") is True,
-            zed_terminal_login=meta.get("terminal-auth") is True,
+            name=name if isinstance(name, str) else "client",
+            reads_files=offer("fs", "readTextFile") is True,
+            writes_files=offer("fs", "writeTextFile") is True,
+            notices=bool(offers("session", "notices")),
+            compaction=bool(offers("session", "compaction")),
+            subagents=bool(offers("subagents")),
+            forms=bool(offers("elicitation", "form")),
+            terminal_login=offer("auth", "terminal") is True,
+            changed_files=offer("_meta", "talaria_changed") is True,
+            display_terminal=offer("_meta", "terminal_output") is True,
+            zed_terminal_login=offer("_meta", "terminal-auth") is True,
         )
 
 

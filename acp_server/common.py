@@ -4,17 +4,14 @@ import asyncio
 import base64
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Protocol
 
-from acp import schema
-
-from acp_server import auth
+from acp_server import auth, schema
 from acp_server.client import Client
 from acp_server.content import client_prompt
 from acp_server.options import LEVELS, one_of
+from acp_server.schema import Opening
 from acp_server.transport import Json
 from agent.door import Door
 from agent.errors import BadRequestError
@@ -28,24 +25,6 @@ from sessions.values import Usage
 from tools.policy.verdicts import MODES
 
 _PAGE_SIZE = 50
-
-
-class _McpServer(Protocol):
-    name: str
-
-    def model_dump(self) -> Json: ...
-
-
-class Opening(Protocol):
-    """A request that opens a session, new or stored."""
-
-    cwd: str
-    additional_directories: list[str] | None
-    system_prompt: schema.SystemPrompt | None
-    field_meta: Json | None
-
-    @property
-    def mcp_servers(self) -> Sequence[_McpServer] | None: ...
 
 
 @dataclass
@@ -97,19 +76,19 @@ class CommonHandlers(ABC):
             ).decode()
         return page
 
-    async def close(self, request: schema.CloseSessionRequest) -> Json:
+    async def close(self, request: schema.AboutSession) -> Json:
         if self._opened.pop(request.session_id, None) is None:
             await self._host.ledger.get(request.session_id)
         await self._host.close(request.session_id)
         return {}
 
-    async def delete(self, request: schema.DeleteSessionRequest) -> Json:
+    async def delete(self, request: schema.AboutSession) -> Json:
         self._opened.pop(request.session_id, None)
         with suppress(UnknownSessionError):  # ACP: deleting what is not there succeeds
             await self._host.delete(request.session_id)
         return {}
 
-    async def cancel(self, request: schema.CancelNotification) -> None:
+    async def cancel(self, request: schema.AboutSession) -> None:
         if opened := self._opened.get(request.session_id):
             opened.session.cancel()
         else:
@@ -175,7 +154,7 @@ def _chosen(request: Opening) -> Json:
     return {"cwd": request.cwd, "extra_roots": extra_roots, **client_prompt(request.system_prompt)}
 
 
-def _declared(server: _McpServer) -> Declared:
+def _declared(server: schema.McpServer) -> Declared:
     given = server.model_dump()
     fields = {key: given[key] for key in ("type", "command", "args", "url") if given.get(key)}
     for key in ("env", "headers"):

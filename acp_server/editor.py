@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from acp import RequestError
+from acp.exceptions import RequestError
 
 from acp_server.client import Client
 from acp_server.render import describe_call, details_of, text_content

@@ -3,15 +3,16 @@
 import asyncio
 from functools import partial
 
-from acp import PROTOCOL_VERSION, schema
+from acp.meta import PROTOCOL_VERSION
 
-from acp_server import auth
+from acp_server import auth, schema
 from acp_server.client import Abilities
-from acp_server.common import CommonHandlers, Opening, available_commands, usage_fields
+from acp_server.common import CommonHandlers, available_commands, usage_fields
 from acp_server.content import parts_of
 from acp_server.editor import Editor
 from acp_server.options import config_options, mode_state, one_of
 from acp_server.render import Change, Renderer
+from acp_server.schema import Opening
 from acp_server.transport import Json
 from agent.door import Door
 from agent.errors import BadRequestError

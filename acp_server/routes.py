@@ -4,10 +4,11 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
-from acp import RequestError, schema
+from acp.exceptions import RequestError
 from acp.router import MessageRouter, Route
 from pydantic import BaseModel, ValidationError
 
+from acp_server import schema
 from acp_server.common import CommonHandlers
 from acp_server.handlers import Handlers
 from agent.errors import EXPECTED, BadRequestError, NoModelError, unexpected
@@ -48,9 +49,9 @@ def router_of(handlers: CommonHandlers, *own: Route) -> MessageRouter:
     for each in (
         *own,
         route("session/list", schema.ListSessionsRequest, handlers.list),
-        route("session/close", schema.CloseSessionRequest, handlers.close),
-        route("session/delete", schema.DeleteSessionRequest, handlers.delete),
-        route("session/cancel", schema.CancelNotification, handlers.cancel, "notification"),
+        route("session/close", schema.AboutSession, handlers.close),
+        route("session/delete", schema.AboutSession, handlers.delete),
+        route("session/cancel", schema.AboutSession, handlers.cancel, "notification"),
     ):
         router.add_route(each)
     return router

@@ -12,6 +12,7 @@ import queue
 import re
 import select
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -26,6 +27,7 @@ PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 
 _BACKLOG_BYTES = 1024 * 1024
+_STALLED_BYTES, _MOST_WAITING = 2 * _BACKLOG_BYTES, 200
 _EDGE_BYTES = 512
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,200}")\s*[,}]'
 _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # legal in JSON, but some clients split lines at them
@@ -133,13 +135,22 @@ class LineTransport:
                         limit = f"{self._most_bytes:,} bytes (limits.message_bytes)"
                         raise _UnreadableError(INVALID_REQUEST, f"The message is longer than {limit}.")
                     if line.strip():
-                        self._on_loop(self._inbox.put_nowait, _decode(line, self._most_depth))
+                        self._pass_on(_decode(line, self._most_depth))
                 except _UnreadableError as error:
                     self._refuse(line, error)
         except OSError as error:
             log.info("The client's input failed: %s", error)
         finally:
             self._on_loop(self.end_input)
+
+    def _pass_on(self, message: Json) -> None:
+        """A request waits while the client is not reading, or its answers would pile up without end."""
+        if "method" in message and "id" in message:
+            while not self._broken and (
+                self._backlog > _STALLED_BYTES or self._inbox.qsize() > _MOST_WAITING
+            ):
+                time.sleep(0.01)
+        self._on_loop(self._inbox.put_nowait, message)
 
     def _lines(self) -> Iterator[tuple[bytes, bool]]:
         """Each line, and whether it is whole. Of one that is too long, only the two ends are kept."""

@@ -18,6 +18,10 @@ class BadRequestError(AgentError):
     """The caller asked for something that cannot be."""
 
 
+class BlockedError(AgentError):
+    """A hook has blocked a prompt, which no later request may hold."""
+
+
 class NoModelError(AgentError):
     """No model is set up, or the chosen one has no key."""
 

@@ -106,6 +106,10 @@ class Feature:
         """For the model, before each of its steps."""
         return ()
 
+    async def last_word(self) -> Sequence[Note]:
+        """What the model must hear although it has just finished. The turn then goes on."""
+        return ()
+
     async def after_reply(self, reply: Reply) -> None:
         pass
 

@@ -101,6 +101,9 @@ class LanguageServers(Feature):
         text = f"Your earlier edits introduced errors:\n{listed}"
         return [Note(text=text, title="A language server found errors in the edits")]
 
+    async def last_word(self) -> Sequence[Note]:
+        return await self.news()
+
     async def close(self) -> None:
         unreported = await self._stop()
         if (lender := self._lender()) and (pool := lender._pool()):
@@ -155,10 +158,15 @@ class LanguageServers(Feature):
     def _listed(self, problems: list[Problem]) -> str:
         toolbox = self.seat.toolbox
         shown = set(filter(toolbox.documents.is_open, {problem.path for problem in problems}))
+        alike: dict[tuple[Path, str], list[int]] = {}
+        for each in sorted(problems, key=lambda problem: (problem.path, problem.line)):
+            said = f"{each.message[:_MESSAGE_CHARS]} [{each.origin}]"
+            alike.setdefault((each.path, said), []).append(each.line)
         lines = [
-            f"{toolbox.workspace.folders.name(p.path)}:{p.line}: {p.message[:_MESSAGE_CHARS]} [{p.origin}]"
-            for p in sorted(problems, key=lambda problem: (problem.path, problem.line))
-            if p.path in shown
+            f"{toolbox.workspace.folders.name(path)}:{first}: {said}"
+            + f" (and {len(others):,} more like it)" * bool(others)
+            for (path, said), (first, *others) in alike.items()
+            if path in shown
         ]
         more = [f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
         return "\n".join(lines[:_MOST_LISTED] + more)

@@ -16,7 +16,7 @@ _ENDINGS = {
     "max_time": "The turn stopped at its budget of time",
     "max_cost": "The turn stopped because a budget of money is spent",
     "repeating": "The turn was stopped because the model kept repeating itself",
-    "refusal": "The model refused, and this turn was left out of the conversation",
+    "refusal": "This turn was refused, and left out of the conversation",
     "cancelled": "The turn was cancelled",
     "failed": "The turn failed",
     "interrupted": "The turn was interrupted",

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from agent.home import Home
 from agent.judging import Judge
-from agent.memory.provider import MakeProvider
 from agent.models.catalogue import Catalogue
 from agent.models.providers import through_litellm
 from agent.plugins.store import PluginStore, Registered
@@ -44,7 +43,6 @@ class Outfitter:
     plugins: PluginStore
     sandboxed: Sandboxed = field(default_factory=Sandboxed)
     backends: dict[str, MakeLink] = field(default_factory=dict)  # that plugins have added
-    memory_providers: dict[str, MakeProvider] = field(default_factory=dict)
 
     async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
         """`trusting` trusts the folder, whatever is on record."""
@@ -80,7 +78,6 @@ class Outfitter:
         for plugin in found:
             self.catalogue.from_plugins.update(plugin.additions.providers)
             self.backends.update(plugin.additions.backends)
-            self.memory_providers.update(plugin.additions.memory_providers)
         return found
 
     async def library(self, loaded: Loaded, cwd: str) -> "Library":

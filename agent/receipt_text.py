@@ -1,6 +1,7 @@
 """A receipt as Markdown. Inputs and outputs are shortened here; the JSON form has them whole."""
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -29,10 +30,12 @@ def describe_receipt(receipt: Receipt) -> str:
     facts += [f"{label}: {', '.join(map(code, names))}" for label, names in given.items() if names]
 
     calls, folders = receipt.calls(), Folders(Path(receipt.cwd or os.devnull))
+    hooks = Counter(f"{each.on}, {code(each.hook)}: {each.outcome}" for each in receipt.hooks)
     sections = [
         bullets(f"**Receipt for turn {receipt.turn} of session {receipt.session[:8]}**", facts),
         bullets("Calls:", list(map(_describe_call, calls)), most=len(calls)),
         bullets("Subagents:", list(_describe_subagents(receipt.subagents)), most=_MOST_FILES),
+        bullets("Hooks:", [f"{line} ({count})" for line, count in hooks.items()]),
         bullets("Files:", [_describe_change(change, folders) for change in receipt.files], most=_MOST_FILES),
         f"Entries {receipt.entries[0].seq} to {receipt.entries[-1].seq}, sealed by SHA-256 `{receipt.hash}`",
     ]

@@ -129,6 +129,9 @@ class TurnSteps:
             sent.append("text")
             await self._journal.record(Note(text=nudges.CALL_AS_TEXT, title="The model wrote a call as text"))
             return True
+        if late := [note for feature in self._features for note in await feature.last_word()]:
+            await self._journal.record(*late)
+            return True
         turn = [stored.entry for stored in self._journal.history.open_turn()]
         may_verify = settings.verify_nudge and "run_command" in self._toolbox.tools and "verify" not in sent
         if may_verify and (names := nudges.unchecked_code(turn)):

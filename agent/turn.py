@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from agent.errors import EXPECTED, unexpected
+from agent.errors import EXPECTED, BlockedError, unexpected
 from agent.events import Notice
 from agent.journal import Journal
 from agent.narration import answer_in
@@ -139,6 +139,7 @@ class Turn:
             if prompt:
                 finish, error = await self._unless_stopped(self._worker.work, prompt, lost)
             reason: StopReason = finish or ("failed" if error else "cancelled")
+            reason = "refusal" if isinstance(error, BlockedError) else reason
             try:
                 await settle(journal, reason, str(error or ""))
             except LedgerError as failure:

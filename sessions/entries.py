@@ -135,6 +135,16 @@ class Consulted(Shape):
     usage: Usage | None = None
 
 
+class Hooked(Shape):
+    """One of the user's hooks has run."""
+
+    kind: Literal["hooked"] = "hooked"
+    on: str
+    hook: str  # a plugin's name, or a command
+    outcome: Literal["passed", "blocked", "failed"]
+    call_id: str = ""
+
+
 class Rerouted(Shape):
     """Requests go to a fallback from here on, or with no `model` back to the chosen one."""
 
@@ -318,6 +328,7 @@ Entry = (
     | Streamed
     | Reply
     | Consulted
+    | Hooked
     | Rerouted
     | Compacted
     | Delegated

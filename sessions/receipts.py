@@ -67,6 +67,7 @@ class Receipt(Shape):
     cwd: str | None
     steps: tuple[Step, ...]
     subagents: tuple[entries.Reported, ...] = ()
+    hooks: tuple[entries.Hooked, ...] = ()
     files: tuple[Change, ...]
     instructions: tuple[str, ...]
     memories: tuple[str, ...]
@@ -131,6 +132,7 @@ def _receipt(
         cwd=options.cwd if options else None,
         steps=steps,
         subagents=tuple(_all(turn, entries.Reported)),
+        hooks=tuple(_all(turn, entries.Hooked)),
         files=_net_changes(turn),
         instructions=named["sources"],
         memories=named["memories"],

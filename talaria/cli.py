@@ -10,7 +10,7 @@ import typer
 from talaria import __version__
 from talaria.editors.cli import editors_app
 from talaria.evals.cli import eval_app
-from talaria.hosting import current_folder, with_host
+from talaria.hosting import current_folder, serve_acp, with_host
 from talaria.ledger_cli import AsJson, ledger_app
 from talaria.mcp_cli import mcp_app
 from talaria.memory.cli import memory_app
@@ -114,19 +114,7 @@ def acp(
         setup()
     if action is not None:
         raise typer.BadParameter(f"unexpected argument {action!r}")
-    from acp_server.server import serve
-
-    input_fd, output_fd = context.obj
-    with_host(
-        lambda host: serve(
-            host,
-            input_fd,
-            output_fd,
-            version=__version__,
-            defaults=_chosen(model, mode, backend, thinking, role),
-            offers_v2=acp_v2,
-        )
-    )
+    serve_acp(context.obj, _chosen(model, mode, backend, thinking, role), offers_v2=acp_v2)
 
 
 @app.command()

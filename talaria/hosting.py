@@ -1,6 +1,7 @@
 """Runs one command on a host, and turns its failure into a message and an exit code."""
 
 import asyncio
+import gc
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -10,6 +11,7 @@ from typing import NoReturn
 from agent.errors import EXPECTED, BadRequestError
 from agent.host import Host
 from agent.logs import start_logging
+from talaria import __version__
 
 DONE, FAILED, BAD_USAGE = 0, 1, 2
 
@@ -27,6 +29,8 @@ def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:
             start_logging(host.home.log, host.environ, host.credentials.secrets)
             return await command(host) or DONE
 
+    gc.freeze()  # what is imported by now stays for good
+    gc.enable()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
@@ -36,3 +40,12 @@ def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:
         print(f"talaria: {error}", file=sys.stderr)
         code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED
     sys.exit(code)
+
+
+def serve_acp(protocol: tuple[int, int], defaults: dict[str, str], *, offers_v2: bool = False) -> NoReturn:
+    """`protocol` holds the descriptors to read and write, and `defaults` options for new sessions."""
+    from acp_server.server import serve
+
+    with_host(
+        lambda host: serve(host, *protocol, version=__version__, defaults=defaults, offers_v2=offers_v2)
+    )

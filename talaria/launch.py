@@ -1,5 +1,6 @@
 """The entry points. They run before any other import, so they import only what Python has loaded already."""
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,13 @@ def main() -> None:
     arguments = _take_profile(sys.argv[1:])
     is_server = arguments[:1] in (["acp"], ["lsp"]) and not {"setup", "--help", "-h"} & set(arguments)
     protocol = _claim_stdio() if is_server else None
+
+    gc.disable()  # imports make no garbage, and a collection would look through all that they have made
+    if arguments == ["acp"]:  # as editors start it, and quicker without the command line's parser
+        from talaria.hosting import serve_acp
+
+        assert protocol is not None
+        serve_acp(protocol, {})
 
     from talaria.cli import app
 

@@ -62,6 +62,8 @@ async def check_command(
 
 
 async def set_trust(host: Host, folder: Path, *, trusted: bool) -> None:
+    if trusted and host.environ.get("TALARIA_COMMAND"):
+        raise BadRequestError("Only the user trusts a folder, and this command was started by the agent.")
     path = absolute_folder("folder", await asyncio.to_thread(os.path.abspath, folder))
     if not await asyncio.to_thread(os.path.isdir, path):
         raise BadRequestError(f"{path} is not a folder.")

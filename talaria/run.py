@@ -5,6 +5,7 @@ import os
 import select
 import stat
 import sys
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,7 +62,8 @@ async def run_task(host: Host, task: Task) -> int:
     printer = Printer(sys.stderr)
     door = Door(printer, Keyboard(printer), stays=False)
     try:
-        session = await _session_for(host, task, door)
+        with redirect_stdout(sys.stderr):  # where what a plugin prints belongs
+            session = await _session_for(host, task, door)
     except EXPECTED as error:
         if task.as_json:
             print(json.dumps({"session": None, "stop_reason": "failed", "error": str(error)}))
@@ -72,8 +74,9 @@ async def run_task(host: Host, task: Task) -> int:
             f"Continuing {session.id[:8]} in {session.options.cwd}, in {session.options.mode} mode.", "cyan"
         )
     turn = session.submit([Text(text=task.text)])
-    with on_stop_signals(session.cancel):
+    with on_stop_signals(session.cancel), redirect_stdout(sys.stderr):
         ending = await turn.ending()
+        await host.close(session.id)
     printer.end_line()
 
     stopped = [e for e in ending.entries if isinstance(e, Result) and e.status in ("refused", "rejected")]

@@ -21,7 +21,7 @@ from sessions.values import Card, Image, Part, Resource
 from tools.files.diffs import unified
 from tools.spill import as_displayed
 
-_HIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_HIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
 _PLAN_MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _NOTICE_STYLES = {"info": "cyan", "warning": "yellow", "error": "red"}

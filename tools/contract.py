@@ -141,7 +141,9 @@ class Tool(Generic[P]):
             return self.parameters.model_validate(values)
         except ValidationError as error:
             faults = "; ".join(
-                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}"
+                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}".replace(
+                    "Value error, ", "", 1
+                )
                 for fault in error.errors()[:5]
             )
             names = ", ".join(self.parameters.model_fields)

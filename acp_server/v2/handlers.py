@@ -4,16 +4,16 @@ import asyncio
 from functools import cached_property, partial
 from weakref import WeakValueDictionary
 
-from acp import schema
 from acp.router import MessageRouter
 
-from acp_server import auth
+from acp_server import auth, schema
 from acp_server.client import Abilities
-from acp_server.common import CommonHandlers, Opened, Opening, available_commands
+from acp_server.common import CommonHandlers, Opened, available_commands
 from acp_server.content import parts_of
 from acp_server.options import config_options
 from acp_server.render import Change
 from acp_server.routes import route, router_of
+from acp_server.schema import Opening
 from acp_server.transport import Json
 from acp_server.v2 import requests
 from acp_server.v2.editor import EditorV2
@@ -27,8 +27,8 @@ class HandlersV2(CommonHandlers):
     async def initialize(self, request: requests.Initialize) -> Json:
         abilities = self._client.abilities = Abilities(
             name=request.info.name,
-            forms=request.offers("elicitation", "form"),
-            terminal_login=request.offers("auth", "terminal"),
+            forms=request.offers("capabilities", "elicitation", "form"),
+            terminal_login=request.offers("capabilities", "auth", "terminal"),
             # Every client of this version has the rest.
             notices=True,
             compaction=True,
@@ -59,11 +59,11 @@ class HandlersV2(CommonHandlers):
             _lifecycle(session).report_state()
             return reply
 
-    async def close(self, request: schema.CloseSessionRequest) -> Json:
+    async def close(self, request: schema.AboutSession) -> Json:
         async with self._lock(request.session_id):
             return await super().close(request)
 
-    async def delete(self, request: schema.DeleteSessionRequest) -> Json:
+    async def delete(self, request: schema.AboutSession) -> Json:
         async with self._lock(request.session_id):
             return await super().delete(request)
 

@@ -1,44 +1,32 @@
 """The requests that differ from version 1. The Python SDK's own models of them lag behind the draft."""
 
 import os
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
-from acp import schema
-from pydantic import BaseModel, ConfigDict, Field, field_validator
-from pydantic.alias_generators import to_camel
+from pydantic import Field, field_validator
 
-from acp_server.transport import Json
-
-
-class _Model(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, defer_build=True)
+from acp_server import schema
 
 
-class Initialize(_Model):
+class Implementation(schema.Model):
+    name: str
+    version: str
+
+
+class Initialize(schema.Introduction):
     protocol_version: int = Field(le=65535)
-    info: schema.Implementation
-    capabilities: Any = None  # what cannot be read counts as not offered
-
-    def offers(self, group: str, name: str) -> bool:
-        found = self.capabilities
-        for key in (group, name):
-            found = found.get(key) if isinstance(found, dict) else None
-        return isinstance(found, dict)
+    info: Implementation
 
 
-class McpOverHttp(_Model):
+class McpOverHttp(schema.McpServer):
     type: Literal["http"]
-    name: str
     url: str
-    headers: list[schema.HttpHeader] | None = None
 
 
-class McpOverStdio(_Model):
+class McpOverStdio(schema.McpServer):
     type: Literal["stdio"]
-    name: str
     command: str
-    args: list[str] | None = None
-    env: list[schema.EnvVariable] | None = None
 
     @field_validator("command")
     @classmethod
@@ -51,22 +39,18 @@ class McpOverStdio(_Model):
 McpServer = Annotated[McpOverHttp | McpOverStdio, Field(discriminator="type")]
 
 
-class NewSession(_Model):
-    cwd: str
-    additional_directories: list[str] | None = None
-    mcp_servers: list[McpServer] | None = None
-    system_prompt: schema.SystemPrompt | None = None
-    field_meta: Json | None = Field(None, alias="_meta")
+class NewSession(schema.Opening):
+    mcp_servers: Sequence[McpServer] | None = None
 
     @field_validator("mcp_servers")
     @classmethod
-    def _unique(cls, servers: list[McpServer] | None) -> list[McpServer] | None:
+    def _unique(cls, servers: Sequence[McpServer] | None) -> Sequence[McpServer] | None:
         if servers and len({server.name for server in servers}) < len(servers):
             raise ValueError("two servers have the same name")
         return servers
 
 
-class ReplayFrom(_Model):
+class ReplayFrom(schema.Model):
     type: Literal["start"]
 
 
@@ -75,12 +59,9 @@ class ResumeSession(NewSession):
     replay_from: ReplayFrom | None = None
 
 
-class SetConfigOption(_Model):
-    session_id: str
-    config_id: str
+class SetConfigOption(schema.SetSessionConfigOptionSelectRequest):
     type: Literal["id"]
-    value: str
 
 
 class Prompt(schema.PromptRequest):
-    idempotency_key: str | None = Field(None, alias="idempotencyKey", min_length=1, max_length=255)
+    idempotency_key: str | None = Field(None, min_length=1, max_length=255)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import sys
 from collections import Counter
 from itertools import takewhile
 from pathlib import Path
@@ -166,7 +167,9 @@ def _no_key(provider: Provider) -> NoModelError:
 
 
 def _make_opener(processes: Processes) -> "Opener":
-    # Importing httpx and loading certificates take long enough to be kept off start-up and off the loop.
+    # Importing httpx takes long enough to be kept off start-up and off the loop, and twice as long with its
+    # command line, which it does without if that cannot be imported.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     from agent.models.endpoint import make_client
     from agent.models.opening import Opener
 

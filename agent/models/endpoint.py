@@ -6,7 +6,9 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
+from urllib.request import getproxies
 
 import httpx
 
@@ -14,6 +16,7 @@ from agent.errors import Failure, ModelError
 from agent.logs import mask
 from agent.models import failures
 from agent.models.almanac import from_listing
+from agent.models.direct import DirectTransport
 from agent.models.facts import Facts
 from agent.models.providers import Provider
 from tools.limits import MIB
@@ -21,13 +24,17 @@ from tools.limits import MIB
 _TIMEOUT = httpx.Timeout(None, connect=15)  # silence is timed by whoever waits for the reply
 _LISTING_TIMEOUT_S = 3
 _LONGEST_EVENT_BYTES = 64 * MIB
+_LAST = re.compile(rb'^\[DONE\]$|"message_stop"')
 
 
 def make_client() -> httpx.AsyncClient:
-    direct = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"))  # never through a proxy
+    direct = DirectTransport()
+    if not getproxies():
+        return httpx.AsyncClient(transport=direct)
+    loopback = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"), direct)
     try:
         return httpx.AsyncClient(
-            mounts=direct, limits=httpx.Limits(max_connections=None, keepalive_expiry=30)
+            mounts=loopback, limits=httpx.Limits(max_connections=None, keepalive_expiry=30)
         )
     except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
         raise ModelError(
@@ -63,20 +70,22 @@ class Endpoint:
         elif bearer := relay.key if relay else key:
             self._headers["Authorization"] = f"Bearer {bearer}"
 
-    async def events(self, path: str, content: bytes) -> AsyncGenerator[bytes, None]:
-        """The data of each event. A server that answers with plain JSON gives one."""
+    async def events(self, path: str, content: bytes) -> AsyncGenerator[list[bytes], None]:
+        """The events' data, as many at once as have arrived. An answer in plain JSON counts as one."""
         async with self._request("POST", self._url + path, content) as response:
             chunks = response.aiter_bytes()
             if "application/json" in response.headers.get("content-type", ""):
-                yield await _gather(chunks, _LONGEST_EVENT_BYTES)
+                yield [await _gather(chunks, _LONGEST_EVENT_BYTES)]
                 return
-            async for data in _event_data(chunks):
-                yield data
-                if data == b"[DONE]" or (len(data) < 30 and b'"message_stop"' in data):
+            async for batch in _event_data(chunks):
+                ends = (place for place, data in enumerate(batch, 1) if len(data) < 30 and _LAST.search(data))
+                yield batch[: (end := next(ends, None))]
+                if end:
                     break
             # Reading to the end lets the connection serve the next request.
             with suppress(TimeoutError, httpx.HTTPError):
-                await asyncio.wait_for(_gather(chunks, MIB), 0.1)
+                async with asyncio.timeout(0.1):
+                    await _gather(chunks, MIB)
 
     async def models(self, path_from_root: str = "") -> dict[str, Facts]:
         """The models that the server lists, each with what it says of them."""
@@ -105,10 +114,8 @@ class Endpoint:
     @asynccontextmanager
     async def _request(self, method: str, url: str, body: bytes | None) -> AsyncIterator[httpx.Response]:
         try:
-            if not 0 <= (httpx.URL(url).port or 0) < 2**16:
-                raise httpx.InvalidURL("There is no such port.")
             async with self._client.stream(
-                method, url, content=body, headers=self._headers, timeout=_TIMEOUT
+                method, _address(url), content=body, headers=self._headers, timeout=_TIMEOUT
             ) as response:
                 if not response.is_success:
                     status, said = response.status_code, _parsed(await _gather(response.aiter_bytes(), MIB))
@@ -129,6 +136,13 @@ class Endpoint:
             raise self.failure(f"dropped the connection ({cause}). Try again.") from error
 
 
+@lru_cache(maxsize=32)
+def _address(url: str) -> httpx.URL:
+    if not 0 <= ((address := httpx.URL(url)).port or 0) < 2**16:
+        raise httpx.InvalidURL("There is no such port.")
+    return address
+
+
 def _parsed(body: bytes) -> Any:
     try:
         return json.loads(body)
@@ -145,7 +159,7 @@ async def _gather(chunks: AsyncIterator[bytes], most: int) -> bytes:
     return bytes(data)
 
 
-async def _event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def _event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytes]]:
     # Lines are split as bytes: as text, a U+2028 in the JSON would count as a line break.
     pending = bytearray()
     async for chunk in chunks:
@@ -153,11 +167,14 @@ async def _event_data(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         if len(pending) > _LONGEST_EVENT_BYTES:
             raise ModelError("The model server sent a line of over 64 MiB. Check its address.")
         if b"\n" in chunk:
-            *lines, pending = pending.split(b"\n")
+            *lines, rest = bytes(pending).split(b"\n")
+            pending, batch = bytearray(rest), []
             for line in lines:
                 if line.startswith(b"data:") and (data := line[5:].strip()):
-                    yield bytes(data)
+                    batch.append(data)
                 elif line.startswith(b"error:"):
-                    yield json.dumps({"error": line[6:].decode(errors="replace").strip() or "error"}).encode()
+                    said = line[6:].decode(errors="replace").strip() or "error"
+                    batch.append(json.dumps({"error": said}).encode())
+            yield batch
     if pending.startswith(b"data:") and pending.rstrip().endswith((b"}", b"[DONE]")):
-        yield bytes(pending[5:].strip())
+        yield [bytes(pending[5:].strip())]

@@ -4,9 +4,10 @@ import hashlib
 import json
 import logging
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Literal, Protocol
 
 from agent.errors import ModelError
@@ -79,11 +80,20 @@ class WiredModel:
         self, path: str, body: bytes, assembly: Assembly, format_name: str
     ) -> AsyncGenerator[Delta | Reply, None]:
         async with aclosing(self.endpoint.events(path, body)) as events:
-            async for data in events:
-                if data == b"[DONE]":
-                    assembly.close()
-                elif (delta := self._take(assembly, data, format_name)) is not None:
+            async for batch in events:
+                deltas, failure = list[Delta](), None
+                try:
+                    for data in batch:
+                        if data == b"[DONE]":
+                            assembly.close()
+                        elif (delta := self._take(assembly, data, format_name)) is not None:
+                            deltas.append(delta)
+                except ModelError as error:
+                    failure = error
+                for delta in _joined(deltas):
                     yield delta
+                if failure:
+                    raise failure
         if not assembly.reason:
             raise self.endpoint.failure(
                 "ended its stream before the reply was complete. Try again; if it keeps happening, check "
@@ -111,6 +121,13 @@ class WiredModel:
             case _:
                 status = 500
         raise self.endpoint.refusal("failed while answering", status, event, {})
+
+
+def _joined(deltas: list[Delta]) -> Iterator[Delta]:
+    """Those that arrived together go on together, so that a reader who falls behind catches up."""
+    for (_, is_call), group in groupby(deltas, lambda delta: (bool(delta.text), delta.is_call)):
+        run = list(group)
+        yield Delta("".join(each.text for each in run), "".join(each.thought for each in run), is_call)
 
 
 def legal_id(call_id: str, pattern: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.commands import COMMANDS, Command, Expansion, Invocation
-from agent.errors import AgentError, BadRequestError
+from agent.errors import AgentError, BadRequestError, BlockedError
 from agent.events import Notice
 from agent.feature import Feature, Seat, Toolset
 from agent.markdown import bullets, code, plain
@@ -148,13 +148,13 @@ class Plugins(Feature):
         if call:
             facts |= {"tool": call.name, "arguments": _arguments_of(call)}
         event = Event(name=on, session=seat.id, cwd=seat.options.cwd, is_subagent=is_subagent, **facts)
-        return await run_hooks(hooks, event, seat.tell)
+        return await run_hooks(hooks, event, seat, call.id if call else "")
 
     async def _run_or_fail(self, on: HookName, **facts: Any) -> str:
         try:
             return await self._run(on, **facts)
         except Block as block:
-            raise AgentError(str(block)) from block
+            raise (BlockedError if on == "turn_start" else AgentError)(str(block)) from block
 
     def _command(self, name: str, entry: CommandEntry) -> Command:
         async def text(argument: str) -> str:

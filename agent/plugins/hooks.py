@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Literal
 
 from agent.events import Notice
 from agent.feature import Seat
@@ -15,17 +16,20 @@ from agent.plugins.calling import describe, text_from
 from agent.plugins.settings import CommandHook, HookName
 from agent.plugins.store import Registered
 from agent.toolsets import BUILT_IN, OWN_NAMES, expand, is_among
+from sessions.entries import Hooked
 from tools.workspace import Input
 
 log = logging.getLogger(__name__)
 
 _BLOCKS = 2  # a command's exit code
 _MOST_BYTES = 10_000
+_AFTER_THE_TURN = ("turn_end", "session_end")  # whose receipt is sealed by then
 _CAN_BLOCK = ("turn_start", "before_model", "before_tool")
 
 
 @dataclass(frozen=True)
 class _Ready:
+    name: str
     label: str
     run: Callable[[Event], Awaitable[str]]
     timeout_s: float
@@ -40,10 +44,13 @@ def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str
             for name, tools, function in plugin.additions.hooks:
                 if name == on and is_for(tools):
                     label = f"The hook {on} of the plugin {plugin.name}"
-                    yield _Ready(label, partial(text_from, function), seat.settings.limits.plugin_s)
+                    yield _Ready(
+                        plugin.name, label, partial(text_from, function), seat.settings.limits.plugin_s
+                    )
         for hook in seat.settings.hooks:
             if hook.on == on and is_for(hook.tools):
-                yield _Ready(f"The hook `{hook.command[:100]}`", partial(_run, seat, hook), hook.timeout_s)
+                label = f"The hook `{hook.command[:100]}`"
+                yield _Ready(hook.command, label, partial(_run, seat, hook), hook.timeout_s)
 
     return list(each())
 
@@ -66,23 +73,31 @@ def _toolsets(seat: Seat, plugins: Sequence[Registered]) -> dict[str, Sequence[s
     return {**own, **BUILT_IN, **seat.settings.toolsets}
 
 
-async def run_hooks(hooks: Sequence[_Ready], event: Event, tell: Callable[[Notice], None]) -> str:
+async def run_hooks(hooks: Sequence[_Ready], event: Event, seat: Seat, call_id: str) -> str:
     """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
     said = []
     for hook in hooks:
-        try:
-            async with asyncio.timeout(hook.timeout_s):
-                said.append((await hook.run(deepcopy(event))).strip()[:_MOST_BYTES])
-        except Block as block:
-            if event.name in _CAN_BLOCK:
-                raise Block(f"{hook.label} blocked this. {str(block)[:_MOST_BYTES]}".strip()) from block
-            said.append(str(block)[:_MOST_BYTES])
-        except Exception as error:
-            log.warning("%s failed", hook.label, exc_info=error)
-            tell(Notice("warning", "A hook failed", f"{hook.label}: {describe(error)}"))
-            if event.name in _CAN_BLOCK:
-                raise Block(f"{hook.label} failed, and so blocks this: {describe(error)}") from error
+        outcome, text = await _outcome_of(hook, event)
+        if event.name not in _AFTER_THE_TURN:
+            await seat.journal.record(Hooked(on=event.name, hook=hook.name, outcome=outcome, call_id=call_id))
+        if outcome == "failed":
+            seat.tell(Notice("warning", "A hook failed", f"{hook.label}: {text}"))
+        if outcome != "passed" and event.name in _CAN_BLOCK:
+            how = "failed, and so blocks this:" if outcome == "failed" else "blocked this."
+            raise Block(f"{hook.label} {how} {text}".strip())
+        said += [text] * (outcome != "failed")
     return "\n".join(filter(None, said))
+
+
+async def _outcome_of(hook: _Ready, event: Event) -> tuple[Literal["passed", "blocked", "failed"], str]:
+    try:
+        async with asyncio.timeout(hook.timeout_s):
+            return "passed", (await hook.run(deepcopy(event))).strip()[:_MOST_BYTES]
+    except Block as block:
+        return "blocked", str(block)[:_MOST_BYTES]
+    except Exception as error:
+        log.warning("%s failed", hook.label, exc_info=error)
+        return "failed", describe(error)
 
 
 async def _run(seat: Seat, hook: CommandHook, event: Event) -> str:

@@ -179,6 +179,7 @@ async def test_a_command_hook_blocks_a_call_and_so_does_its_failure(start, confi
 
     assert told in await agent.run("touch forbidden '$(touch spoiled)'")
 
+    assert re.search(r"Hooks:\s+- before_tool, .*: (blocked|failed)", await agent.command("/receipt"))
     assert "empty" in await agent.use("read_file", path=".")
 
 
@@ -214,9 +215,14 @@ async def test_what_a_formatter_hook_changes_is_undone_with_the_edit(start, conf
 
 
 async def test_a_hook_that_blocks_a_turn_keeps_it_from_the_model(start, configure, model):
-    configure(hook("turn_start", "echo No secrets, please; exit 2"))
+    configure(hook("turn_start", "grep -q hunter2 || exit 0; echo No secrets, please; exit 2"))
+    agent = await start()
 
-    ending = await (await start()).prompt("my password is hunter2")
+    ending = await agent.prompt("my password is hunter2")
 
     assert "No secrets, please" in str(ending.error)
     assert model.requests == []
+    await agent.prompt("hello", say("hi"))
+    await agent.prompt("again, hunter2")
+    await agent.prompt("hello", say("hi"))
+    assert not any(b"hunter2" in body for body in model.bodies)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tools.backends import disk
@@ -18,6 +19,7 @@ from tools.workspace import Buffers, FileInfo, Workspace
 
 _RELOAD_WAITS_S = (0.05, 0.15)
 _MOST_REMOTE_LOOKS = 20
+_QUICK_BYTES = 32_000  # take less time to compare than to hand to a thread
 
 
 @dataclass(frozen=True)
@@ -270,7 +272,9 @@ class Documents:
         data = await self._workspace.read(path) if info else None
         rewritten = info is not None and any(info.changed_ns in times for times in self._command_times)
         last = self._sightings.get(path)
-        document = await asyncio.to_thread(_assemble, path, info, data, offered, last, rewritten)
+        assemble = partial(_assemble, path, info, data, offered, last, rewritten)
+        is_quick = data is not None and len(data) + len(offered or "") < _QUICK_BYTES and data.isascii()
+        document = assemble() if is_quick else await asyncio.to_thread(assemble)
         if document is None:
             raise ToolError(f"{self._name(path)} is a binary file. Inspect it with a command instead.")
         return replace(document, editor_failed=editor_failed and info is not None)

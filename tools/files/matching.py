@@ -56,7 +56,7 @@ def apply_edit(raw: str, old: str, new: str, *, replace_all: bool = False) -> Ed
     if not spans:
         raise ToolError(_describe_miss(text, old))
     if len(spans) > 1 and (loose or not replace_all):
-        lines = ", ".join(str(_line_at(text, span.start)) for span in spans[:10])
+        lines = ", ".join(dict.fromkeys(str(_line_at(text, span.start)) for span in spans[:10]))
         remedy = "" if loose else ", or set replace_all"
         raise ToolError(
             f"old_text matches more than one place (lines {lines}). Nothing was changed. "

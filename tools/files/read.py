@@ -83,7 +83,8 @@ async def read_lines(context: Context, path: Path, first: int, limit: int | None
         alike = ", ".join(map(workspace.folders.name, await _named_alike(context, path)))
         remedy = f"Similar names: {alike}" if alike else "Use search with a glob to find files."
         raise ToolError(f"{workspace.folders.name(path)} does not exist. {remedy}")
-    caveat = await asyncio.to_thread(document.caveat)
+    is_alike = document.sighting.standing == "same"
+    caveat = document.caveat() if is_alike else await asyncio.to_thread(document.caveat)
     window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
     context.documents.mark_seen(document, range(first, first + count))
     return f"{window}\n\n{caveat}" if caveat else window

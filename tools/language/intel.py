@@ -34,7 +34,7 @@ _ABILITIES = {
 class CodeIntel(Parameters):
     action: Literal["definition", "references", "symbols", "hover", "rename"]
     path: str
-    line: PositiveInt | None = None
+    line: PositiveInt | None = Field(None, description="Needed, except for symbols")
     symbol: str | None = Field(None, min_length=1, description="Its name, as written on that line")
     occurrence: PositiveInt | None = Field(None, description="Which one, if the line has the name twice")
     new_name: str | None = Field(None, pattern=r"^\S+$")

@@ -42,6 +42,7 @@ async def renaming(
         if left := [context.workspace.folders.name(path) for path in mentions if path not in edits]:
             more = f" and {len(left) - _MOST_NAMED:,} more" * (len(left) > _MOST_NAMED)
             lines.append(f"Not changed, though the name occurs there: {', '.join(left[:_MOST_NAMED])}{more}.")
+        lines.append("Comments and strings may still have the old name.")
         return Outcome("\n".join([f"Renamed {old} to {new} in {counts}.", *lines]), display="")
 
     card = Card(

@@ -43,4 +43,7 @@ class Refuse:
 
 Verdict = Allow | Ask | Refuse
 
-IN_PLAN_MODE = "Plan mode allows only reading the workspace. To do more, propose it with leave_plan_mode."
+IN_PLAN_MODE = (
+    "Plan mode allows only reading the workspace. To do more, propose it with leave_plan_mode if you have "
+    "that, or else in your report."
+)
