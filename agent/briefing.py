@@ -64,7 +64,8 @@ class Briefing:
 
     async def instructions_for(self, paths: Iterable[Path]) -> None:
         """Append the instructions that govern `paths`, if the model does not have them yet."""
-        if new := [path for path in dict.fromkeys(paths) if path not in self._visited]:
+        folders = (path.parent if self._toolbox.documents.has_seen(path) else path for path in paths)
+        if new := [path for path in dict.fromkeys(folders) if path not in self._visited]:
             self._visited.update(new)
             reader = await self._read(new, with_home=False)
             if reader.found:

@@ -107,8 +107,13 @@ class Calls:
             return None
 
         card = Card.model_validate(action.card)
-        await self._journal.record(Announced(call_id=call.id, card=card))
-        verdict = await self.toolbox.judge(action.effects)
+        verdict, announced = await self.toolbox.judge(action.effects), Announced(call_id=call.id, card=card)
+        if isinstance(verdict, Allow) and (
+            verdict.only_reads or all(isinstance(e, Read) for e in action.effects)
+        ):
+            self._journal.hold(announced)  # nothing slow comes before its start
+        else:
+            await self._journal.record(announced)
         for feature in self._features:
             if not isinstance(verdict, Refuse) and (objection := await feature.objection(call, action)):
                 verdict = Refuse(objection)

@@ -69,17 +69,27 @@ class Features:
                 return command
         return None
 
+    def look(self) -> None:
+        """At the files that they were read from. This blocks."""
+        for sources in list(self._sources.values()):
+            sources.look()
+
     def refresh_soon(self) -> None:
+        async def look_and_refresh() -> None:
+            await asyncio.to_thread(self.look)
+            await self.refresh()
+
         if len(self._tasks) < 2:  # one that runs, and one to follow it
-            self._tasks.add(task := asyncio.create_task(self.refresh()))
+            self._tasks.add(task := asyncio.create_task(look_and_refresh()))
             task.add_done_callback(self._tasks.discard)
 
     async def refresh(self) -> None:
+        """After a look."""
         async with self._refreshing:
             seat = self._seat
             if (basis := (seat.settings, seat.is_trusted, seat.toolbox)) != self._basis:
                 self._basis, self._sources = basis, {}
-            if stale := await asyncio.to_thread(self._stale):
+            if stale := self._stale():
                 for feature in stale:
                     await self._load(feature)
                 seat.offer_commands()
@@ -94,7 +104,7 @@ class Features:
         await asyncio.gather(*(each.close() for each in (*self, self._watcher) if each))
 
     def _stale(self) -> list[Feature]:
-        return [each for each in self if each not in self._sources or self._sources[each].changed()]
+        return [each for each in self if each not in self._sources or self._sources[each].changed]
 
     async def _load(self, feature: Feature) -> None:
         sources = Sources()

@@ -10,6 +10,7 @@ from tools.files.text import plain_text
 
 _IMPORT_DEPTH = 5
 _MOST_FILES = 50
+_NAMES = ("agents.md", "claude.md", ".claude", ".cursorrules", ".cursor")
 _CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.MULTILINE | re.DOTALL)
 _IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s)])+)")
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.MULTILINE | re.DOTALL)
@@ -93,18 +94,18 @@ class InstructionReader:
 
 def _named(folder: Path, name: str) -> Path | None:
     """The entry of `folder` called `name` in any letter case."""
-    return next((path for path in _listing(folder) if path.name.lower() == name), None)
+    return next((folder / each for each in _listing(folder) if each.lower() == name), None)
 
 
-def _listing(folder: Path) -> list[Path]:
+def _listing(folder: Path) -> list[str]:
     try:
-        return [folder / name for name in sorted(os.listdir(folder))]
+        return sorted(os.listdir(folder))
     except OSError:
         return []
 
 
 def _files_of(folder: Path) -> Iterator[Path]:
-    present = {path.name.lower(): path for path in reversed(_listing(folder))}
+    present = {name.lower(): folder / name for name in _listing(folder)[::-1] if name.lower() in _NAMES}
     if (main := present.get("agents.md") or present.get("claude.md")) or (
         ".claude" in present and (main := _named(present[".claude"], "claude.md"))
     ):

@@ -25,11 +25,18 @@ class Journal:
         self._ledger = ledger
         self._narrator = Narrator()
         self._in_order = asyncio.Lock()
+        self._held: list[Entry] = []
+
+    def hold(self, *entries: Entry) -> None:
+        """Have `entries` stored with the next, which is about to come, to save a transaction."""
+        self._held += entries
 
     async def record(
         self, *entries: Entry, parent: int | None = None, admission: int | None = None, live: bool = True
     ) -> None:
         """Store `entries`, all or none. A cancel waits, so memory never falls behind the ledger."""
+
+        entries, self._held = (*self._held, *entries), []
 
         async def step() -> None:
             async with self._in_order:

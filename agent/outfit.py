@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -96,7 +97,11 @@ class Outfitter:
     def has_own_roles(self, cwd: str) -> bool:
         """Or crews. This blocks."""
         folders = (self.home.config_folder, Path(cwd, ".talaria"))
-        return any(path.name.lower() in ("roles", "crews") for folder in folders for path in folder.glob("*"))
+        for folder in folders:
+            with suppress(OSError):
+                if not {"roles", "crews"}.isdisjoint(map(str.lower, os.listdir(folder))):
+                    return True
+        return False
 
     def judge_in(self, worktree: Worktree, options: Options, parent: Judge) -> Judge:
         workspace = self.local_workspace(options, parent.settings, parent.project.folder)

@@ -1,6 +1,5 @@
 """A session's settings, read again once their files have been edited."""
 
-import asyncio
 from collections.abc import Callable
 
 from agent.errors import ConfigError
@@ -17,19 +16,24 @@ _HELD_BACK = (
 class Reloader:
     def __init__(self, outfitter: Outfitter, loaded: Loaded, tell: Callable[[Notice], None]) -> None:
         self.loaded = loaded
-        self.trusts_once = False  # for this session, whatever is on record
+        self.trusted_once = ""  # a folder that is trusted in this session, whatever is on record
         self._outfitter, self._tell = outfitter, tell
         self._fault = ""  # that the user has been told of
 
     async def read(self, cwd: str) -> Loaded:
         """Raises ConfigError."""
-        self.loaded = await self._outfitter.settings(cwd, trusting=self.trusts_once)
+        self.loaded = await self._outfitter.settings(cwd, trusting=cwd == self.trusted_once)
         return self.loaded
 
+    def look(self) -> None:
+        """This blocks."""
+        if self.loaded.sources:
+            self.loaded.sources.look()
+
     async def refresh(self, cwd: str) -> None:
-        """A file that is wrong leaves the settings as they were."""
+        """After a look. A file that is wrong leaves the settings as they were."""
         sources = self.loaded.sources
-        if sources is None or not (changed := await asyncio.to_thread(sources.changed)):
+        if sources is None or not (changed := sources.changed):
             return None
         if self.loaded.is_trusted and project_config(cwd) in changed and self._outfitter.sandboxed.count:
             return self._warn("The project's new settings must wait", _HELD_BACK)

@@ -105,7 +105,7 @@ class Draft:
             await self._store_cut(model, usage)
             raise
         except BaseException:
-            await self._store()
+            self._journal.hold(*self._unstored_entries())  # the turn is about to end
             raise
         changes = {
             "usage": usage,
@@ -137,10 +137,16 @@ class Draft:
             self._unstored.append(Delta(text, thought))
 
     async def _store(self) -> None:
+        if entries := self._unstored_entries():
+            await self._journal.record(*entries)
+
+    def _unstored_entries(self) -> list[Entry]:
         deltas, self._unstored = self._unstored, []
-        if deltas:
-            text, thought = "".join(d.text for d in deltas), "".join(d.thought for d in deltas)
-            await self._record(Streamed(text=text, thought=thought))
+        if not deltas:
+            return []
+        prelude, self.prelude = self.prelude, []
+        text, thought = "".join(d.text for d in deltas), "".join(d.thought for d in deltas)
+        return [*prelude, Streamed(text=text, thought=thought)]
 
     async def _store_cut(self, model: Model, usage: Usage | None) -> None:
         """What the user has seen cannot be taken back, so the model is asked to go on from it."""

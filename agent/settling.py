@@ -90,12 +90,12 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
 
 async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
-    await journal.catch_up()
+    _, strays = await asyncio.gather(journal.catch_up(), lease.strays())
     if turn := journal.history.open_turn():
         await _clean_up([stored.entry for stored in turn if stored.seq > journal.history.imported], workspace)
         detail = _CUT_SHORT.get(turn[0].entry.kind, _CUT_SHORT["prompt"])
         await settle(journal, "interrupted", detail, live=False)
-    for stray in await lease.strays():
+    for stray in strays:
         if stray.withdrawn:
             ending = TurnEnded(
                 reason="cancelled", note="The user withdrew the previous message before you saw it."

@@ -11,11 +11,12 @@ _Stamp = tuple[int, int, int] | None
 
 
 class Sources:
-    """Files and folders, present or not. Make one before reading them. Its other methods block."""
+    """Files and folders, present or not. Make one before reading them. Its methods block."""
 
     def __init__(self) -> None:
         self._began_ns = time.time_ns()
         self._stamps: dict[Path, _Stamp] = {}
+        self.changed: list[Path] = []  # as of the last look
 
     def add(self, paths: Iterable[Path]) -> None:
         for path in paths:
@@ -24,8 +25,8 @@ class Sources:
             is_doubtful = stamp and self._began_ns - CLOCK_TICK_NS <= stamp[0] <= time.time_ns()
             self._stamps[path] = (0, 0, 0) if is_doubtful else stamp
 
-    def changed(self) -> list[Path]:
-        return [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
+    def look(self) -> None:
+        self.changed = [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
 
     def folders(self) -> list[Path]:
         return [path for path in self._stamps if os.path.isdir(path)]

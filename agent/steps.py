@@ -56,9 +56,10 @@ class TurnSteps:
 
     async def brief(self) -> None:
         journal = self._journal
-        await self._briefing.state(await self._refresh())
         assert journal.lease is not None
-        admissions = await journal.lease.steering()
+        asking = journal.lease.steering()  # which the ledger's thread answers meanwhile
+        await self._briefing.state(await self._refresh())
+        admissions = await asking
         if not self._model_calls or any(admission.prompt.child for admission in admissions):
             await self._family.collect_late(self._calls)
         for admission in admissions:

@@ -177,6 +177,9 @@ class Tooling:
                 lines.append(
                     f"These may fit too; ask for any by name: {', '.join(others[:_MOST_LISTED])}{more}."
                 )
+            lines += [
+                f"{s.name} is still connecting. Ask for it by name." for s in self._toolsets if s.arrival
+            ]
             return Outcome("\n".join(lines))
 
         return Action(Card(f"Find tools for {call.query[:100]}", "search"), (), run)

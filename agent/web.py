@@ -7,7 +7,8 @@ from pathlib import Path
 from agent.errors import ConfigError
 from agent.events import Notice
 from agent.feature import Feature, Seat, Toolset
-from sessions.entries import Prompt
+from agent.toolsets import FINDER
+from sessions.entries import Reply
 from tools.errors import ToolError
 from tools.web.programs import browser_lacks
 from tools.web.settings import KEY_VARIABLES, Engine
@@ -45,8 +46,9 @@ class Web(Feature):
     def for_subagent(self, seat: Seat) -> Feature:
         return Web(seat)
 
-    async def turn_began(self, prompt: Prompt) -> None:
-        if any(self._lacks or ()):  # the user may have supplied it since
+    async def after_reply(self, reply: Reply) -> None:
+        is_wanted = any(call.name in (FINDER, "web_search", "browser", "run_code") for call in reply.calls)
+        if is_wanted and any(self._lacks or ()):  # the user may have supplied it since
             await self.load()
 
     async def close(self) -> None:

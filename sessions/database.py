@@ -33,11 +33,12 @@ class Database:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._connection: sqlite3.Connection | None = None
 
-    async def read(self, transaction: Transaction[T]) -> T:
-        return await self._submit("BEGIN", transaction)
+    def read(self, transaction: Transaction[T]) -> "asyncio.Future[T]":
+        """It begins at once, and so does a write."""
+        return asyncio.wrap_future(self._thread.submit(self._run, "BEGIN", transaction))
 
-    async def write(self, transaction: Transaction[T]) -> T:
-        return await self._submit("BEGIN IMMEDIATE", transaction)
+    def write(self, transaction: Transaction[T]) -> "asyncio.Future[T]":
+        return asyncio.wrap_future(self._thread.submit(self._run, "BEGIN IMMEDIATE", transaction))
 
     async def scrub(self) -> None:
         """Empty the write-ahead log, where deleted rows would linger."""
@@ -51,9 +52,6 @@ class Database:
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown()
-
-    async def _submit(self, begin: str, transaction: Transaction[T]) -> T:
-        return await asyncio.wrap_future(self._thread.submit(self._run, begin, transaction))
 
     def _run(self, begin: str, transaction: Transaction[T]) -> T:
         try:

@@ -2,6 +2,7 @@
 
 import sqlite3
 import uuid
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from sessions import chain
@@ -50,7 +51,7 @@ class Lease:
         """Store `entries` all or none, taking `admission` off the queue with them."""
 
         def transaction(db: sqlite3.Connection) -> list[Stored]:
-            self._beat(db)
+            self._check(db)
             if admission is not None:
                 db.execute("DELETE FROM admissions WHERE id = ?", (admission,))
             rows = chain.extend(db, self._session_id, entries, parent)
@@ -77,21 +78,25 @@ class Lease:
 
         return await self._database.write(transaction)
 
-    async def steering(self) -> list[Admission]:
+    def steering(self) -> Awaitable[list[Admission]]:
         """Admissions that ask to join the running turn."""
-        query = "SELECT id, prompt, owner FROM admissions WHERE session = ? AND steering ORDER BY id"
-        admissions = await self._database.read(
+        query = """SELECT id, prompt, owner FROM admissions
+            WHERE session = ? AND steering AND owner NOTNULL ORDER BY id"""
+        return self._database.read(
             lambda db: [self._admission(*row) for row in db.execute(query, (self._session_id,))]
         )
-        return [admission for admission in admissions if not admission.withdrawn]
 
     def _admission(self, admission_id: int, prompt: str, owner: str | None) -> Admission:
         is_ours = owner == self._presence.name()
         return Admission(admission_id, Prompt.model_validate_json(prompt), owner is None, is_ours)
 
     def _beat(self, db: sqlite3.Connection) -> None:
-        query = "UPDATE leases SET beat = beat + 1 WHERE session = ? AND token = ?"
-        if not db.execute(query, (self._session_id, self._token)).rowcount:
+        self._check(db)
+        db.execute("UPDATE leases SET beat = beat + 1 WHERE session = ?", (self._session_id,))
+
+    def _check(self, db: sqlite3.Connection) -> None:
+        query = "SELECT 1 FROM leases WHERE session = ? AND token = ?"
+        if not db.execute(query, (self._session_id, self._token)).fetchone():
             _require_session(db, self._session_id)
             raise LeaseLostError
 

@@ -1,6 +1,5 @@
 """The role that a session plays in a turn, and what its prompt says of that and of other roles."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from agent.delegation.roles import Role
@@ -20,6 +19,13 @@ class Casting:
         """A subagent is `given` its role."""
         self._seat, self._given = seat, given
         self._faults_told: set[str] = set()
+        self._has_own = False  # roles or crews
+
+    def look(self) -> None:
+        """Before each turn. This blocks."""
+        self._has_own = self._seat.outfitter.has_own_roles(
+            self._seat.toolbox.project.folder if self._given else self._seat.options.cwd
+        )
 
     async def library(self) -> "Library":
         loaded = Loaded(self._seat.settings, is_trusted=self._seat.is_trusted)
@@ -31,9 +37,7 @@ class Casting:
 
     async def sections(self, role: Role) -> list[Section]:
         seat, menu = self._seat, ""
-        if "delegate" in seat.toolbox.tools and await asyncio.to_thread(
-            seat.outfitter.has_own_roles, seat.toolbox.project.folder
-        ):
+        if "delegate" in seat.toolbox.tools and self._has_own:
             library = await self.library()
             menu = library.menu()
             for fault in () if self._given else library.faults.values():

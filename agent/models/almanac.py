@@ -35,7 +35,6 @@ _WINDOW_KEYS = (
 )
 
 
-@cache
 def catalogued(provider: str, model: str) -> Facts:
     """`provider` is LiteLLM's name for it. This blocks."""
     # Parsing all 5 MB would hold the interpreter for a tenth of a second, so only one entry is cut out.

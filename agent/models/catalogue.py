@@ -34,6 +34,7 @@ class Catalogue:
         self._served: list[str] = []  # what servers listed when last asked
         self.key_numbers: Counter[str] = Counter()  # which of each provider's keys to begin with
         self.from_plugins: dict[str, ProviderSettings] = {}
+        self._catalogued: dict[str, Facts] = {}
         self._opener: asyncio.Future[Opener] | None = None
 
     def providers(self, settings: Settings) -> dict[str, Provider]:
@@ -97,7 +98,9 @@ class Catalogue:
             route = (
                 model if provider.name == "litellm" else f"{provider.litellm_name or provider.name}/{model}"
             )
-            facts = facts.over(await asyncio.to_thread(catalogued, *route.partition("/")[::2]))
+            if route not in self._catalogued:
+                self._catalogued[route] = await asyncio.to_thread(catalogued, *route.partition("/")[::2])
+            facts = facts.over(self._catalogued[route])
         key = await self._key(
             provider, (self.key_numbers if key_numbers is None else key_numbers)[provider.name]
         )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from agent.errors import ModelError
 from agent.models.chat_stream import ChatAssembly
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
-from agent.models.encoding import as_json, body_bytes
+from agent.models.encoding import as_json, body_bytes, opening
 from agent.models.wire import Json, WiredModel, legal_id
 from sessions.entries import Reply
 from sessions.values import Image, Text
@@ -69,10 +69,14 @@ class ChatCompletions(WiredModel):
         return options | {"reasoning_effort": effort}
 
     def _body(self, request: Request, options: Json) -> bytes:
-        tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
-        system = as_json({"role": "system", "content": request.system})
+        def make_start() -> bytes:
+            tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+            system = as_json({"role": "system", "content": request.system})
+            return opening(options | {"tools": tools} if tools else options) + system
+
+        start = request.encoded.start((options, request.tools, request.system), make_start)
         messages = request.encoded.of(request.messages, (type(self), self.provider), self._messages)
-        return body_bytes(options | {"tools": tools} if tools else options, [system, *messages])
+        return body_bytes(start, [b"", *messages])
 
     def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
         alternates = "alternating" in self.provider.quirks

@@ -73,10 +73,14 @@ class ChatAssembly:
         self._refused = False
 
     def add(self, event: Json) -> Delta | None:
-        self._usage = _usage(event.get("usage") or {}) or self._usage
+        if usage := event.get("usage"):
+            self._usage = _usage(usage) or self._usage
         choice = (event.get("choices") or [{}])[0]
         self.reason = str(choice.get("finish_reason") or self.reason)
         delta = choice.get("delta") or choice.get("message") or {}
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as nearly all are
+            self._text.append(text)
+            return Delta(text) if text else None
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece)
         for piece in delta.get("reasoning_details") or ():

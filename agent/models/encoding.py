@@ -17,6 +17,13 @@ class Encoded:
         self._form: object = None
         self._messages: list[Message] = []
         self._pieces: list[bytes] = []
+        self._start: tuple[object, bytes] = (None, b"")
+
+    def start(self, basis: object, make: Callable[[], bytes]) -> bytes:
+        """All that comes before the messages, which is made again only if its `basis` has changed."""
+        if basis != self._start[0]:
+            self._start = basis, make()
+        return self._start[1]
 
     def of(
         self,
@@ -34,9 +41,13 @@ class Encoded:
         return [*self._pieces, *map(as_json, convert(new[settled:]))]
 
 
-def body_bytes(options: Mapping[str, Any], messages: Sequence[bytes]) -> bytes:
+def opening(fields: Mapping[str, Any]) -> bytes:
     """The messages come last, so that each request's bytes begin with those of the one before."""
-    return b"".join([as_json(options)[:-1], b',"messages":[', b",".join(messages), b"]}"])
+    return as_json(fields)[:-1] + b',"messages":['
+
+
+def body_bytes(start: bytes, messages: Sequence[bytes]) -> bytes:
+    return b"".join([start, b",".join(messages), b"]}"])
 
 
 def as_json(value: object) -> bytes:

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -27,15 +27,32 @@ _LONGEST_EVENT_BYTES = 64 * MIB
 _LAST = re.compile(rb'^\[DONE\]$|"message_stop"')
 
 
-def make_client() -> httpx.AsyncClient:
-    direct = DirectTransport()
-    if not getproxies():
-        return httpx.AsyncClient(transport=direct)
-    loopback = dict.fromkeys(("all://127.0.0.1", "all://localhost", "all://[::1]"), direct)
+class Client(httpx.AsyncClient):
+    """Goes through the proxies of the environment, if it names any, but never to this machine."""
+
+    def __init__(self) -> None:
+        self._direct, self._has_proxies = DirectTransport(), bool(getproxies())
+        if self._has_proxies:
+            loopback = {f"all://{host}": self._direct for host in ("127.0.0.1", "localhost", "[::1]")}
+            super().__init__(mounts=loopback, limits=httpx.Limits(max_connections=None, keepalive_expiry=30))
+        else:
+            super().__init__(transport=self._direct)
+        self._usual = dict(self.headers)
+
+    async def begin(
+        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> httpx.Response:
+        """As `send` with `stream`. A model needs no cookies, and they take a tenth of a step's time."""
+        if self._has_proxies or url.userinfo:
+            request = self.build_request(method, url, content=body, headers=headers, timeout=_TIMEOUT)
+            return await self.send(request, stream=True)
+        request = httpx.Request(method, url, content=body, headers={**self._usual, **headers})
+        return await self._direct.handle_async_request(request)
+
+
+def make_client() -> Client:
     try:
-        return httpx.AsyncClient(
-            mounts=loopback, limits=httpx.Limits(max_connections=None, keepalive_expiry=30)
-        )
+        return Client()
     except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
         raise ModelError(
             f"The proxy or certificate settings in the environment do not work: {error}"
@@ -53,7 +70,7 @@ class Relay:
 
 class Endpoint:
     def __init__(
-        self, client: httpx.AsyncClient, provider: Provider, key: str | None, relay: Relay | None = None
+        self, client: Client, provider: Provider, key: str | None, relay: Relay | None = None
     ) -> None:
         if key and not re.fullmatch(r"[!-~]+", key):
             raise ModelError(
@@ -114,8 +131,8 @@ class Endpoint:
     @asynccontextmanager
     async def _request(self, method: str, url: str, body: bytes | None) -> AsyncIterator[httpx.Response]:
         try:
-            async with self._client.stream(
-                method, _address(url), content=body, headers=self._headers, timeout=_TIMEOUT
+            async with aclosing(
+                await self._client.begin(method, _address(url), self._headers, body)
             ) as response:
                 if not response.is_success:
                     status, said = response.status_code, _parsed(await _gather(response.aiter_bytes(), MIB))

@@ -1,6 +1,6 @@
 """What is known of a model: its window, its prices and its abilities. None always means unknown."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, model_validator
@@ -39,8 +39,8 @@ class Facts:
         return self.chosen_output_tokens or (min(most, self.window // 4) if self.window else most)
 
     def over(self, weaker: "Facts") -> "Facts":
-        known = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
-        return Facts(**{**vars(weaker), **known})
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        return Facts(**{**vars(weaker), **known}) if known else weaker
 
     def effort(self, thinking: Thinking) -> str | None:
         """The nearest that it has to `thinking`, or None to leave it to the provider."""

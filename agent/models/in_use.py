@@ -39,6 +39,7 @@ class ModelsInUse:
         self._asks: dict[str, list[asyncio.Task[Facts]]] = parent._asks if parent else {}
         self._windows: dict[str, int] = parent._windows if parent else {}  # as errors have named them
         self._warned: set[str] = parent._warned if parent else set()
+        self._latest: tuple[object, Facts] = (None, Facts())
         self._is_a_childs = parent is not None
 
     async def get(self, name: str | None, *, ready: bool = True) -> Model:
@@ -64,11 +65,18 @@ class ModelsInUse:
     def facts(self, model: Model) -> Facts:
         """The settings come first, then the server, then the catalogue. But an overflow has the last word."""
         answers = [ask.result() for ask in self._asks.get(model.name, ()) if ask.done()]
-        facts = self.settings.facts_of(model.name).over(
-            answers[-1].over(model.facts) if answers else model.facts
-        )
         named = self._windows.get(model.name)
-        return Facts(window=min(named, facts.window or named)).over(facts) if named else facts
+        if (basis := (model, self.settings, answers, named)) != self._latest[
+            0
+        ]:  # it is asked often in a step
+            facts = self.settings.facts_of(model.name).over(
+                answers[-1].over(model.facts) if answers else model.facts
+            )
+            self._latest = (
+                basis,
+                Facts(window=min(named, facts.window or named)).over(facts) if named else facts,
+            )
+        return self._latest[1]
 
     async def ask_facts(self, model: Model, wait_s: float | None = None) -> Facts:
         """As `facts`, once the model's server has been asked, if that could tell anything new."""

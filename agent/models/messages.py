@@ -10,7 +10,7 @@ from agent.errors import ModelError
 from agent.models.chat_completions import ChatCompletions
 from agent.models.chat_stream import check_call_count, check_storable
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
-from agent.models.encoding import body_bytes
+from agent.models.encoding import body_bytes, opening
 from agent.models.wire import Finish, Json, WiredModel, count_of, legal_id
 from sessions.entries import Reply
 from sessions.values import Image, Text, ToolCall, Usage
@@ -58,7 +58,7 @@ class Messages(WiredModel):
                 for tool in request.tools
             ]
         return body_bytes(
-            body | {"system": [system]}, request.encoded.of(request.messages, Messages, _messages)
+            opening(body | {"system": [system]}), request.encoded.of(request.messages, Messages, _messages)
         )
 
     def _thinking(self, request: Request, most_tokens: int) -> Json:

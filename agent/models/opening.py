@@ -8,12 +8,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import httpx
-
 from agent.errors import ModelError
 from agent.models.chat_completions import ChatCompletions
 from agent.models.contract import Model
-from agent.models.endpoint import Endpoint, Relay
+from agent.models.endpoint import Client, Endpoint, Relay
 from agent.models.facts import Facts
 from agent.models.llama import USUAL_WINDOW, LlamaServer, locate_weights
 from agent.models.messages import Messages
@@ -29,7 +27,7 @@ _LITELLM_IDLE_S = 3_600
 class Opener:
     """One for a host, whose sessions share its connections and sidecars."""
 
-    def __init__(self, client: httpx.AsyncClient, processes: Processes) -> None:
+    def __init__(self, client: Client, processes: Processes) -> None:
         self.client = client
         self._processes = processes
         self._environ: Mapping[str, str] = processes.environ

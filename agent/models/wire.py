@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal, Protocol
 
+from pydantic_core import from_json
+
 from agent.errors import ModelError
 from agent.models.contract import Delta, Tell
 from agent.models.endpoint import Endpoint
@@ -106,7 +108,7 @@ class WiredModel:
 
     def _take(self, assembly: Assembly, data: bytes, format_name: str) -> Delta | None:
         try:
-            event = json.loads(data.decode(errors="replace"))
+            event = _decode(data)
             if not event.get("error") and event.get("object") != "error":
                 return assembly.add(event)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
@@ -121,6 +123,13 @@ class WiredModel:
             case _:
                 status = 500
         raise self.endpoint.refusal("failed while answering", status, event, {})
+
+
+def _decode(data: bytes) -> Any:
+    try:
+        return from_json(data)  # in a third of the time
+    except ValueError:  # as for half a character, which the next event may complete
+        return json.loads(data.decode(errors="replace"))
 
 
 def _joined(deltas: list[Delta]) -> Iterator[Delta]:

@@ -117,6 +117,27 @@ async def test_a_projects_plugin_runs_only_once_it_is_trusted(install, start, pr
     assert (project / "ran").exists() == runs
 
 
+async def test_trust_for_one_session_does_not_follow_it_to_another_folder(install, start, project, tmp_path):
+    for folder in (project, tmp_path / "other"):
+        install(f"open({str(folder / 'ran')!r}, 'w').close()\n{HEAD}    pass", folder=folder / ".talaria")
+    agent = await start()
+    agent.user.choices = ["once", "reject"]
+
+    await agent.prompt("go", say("done"))
+    await agent.session.configure(cwd=str(tmp_path / "other"))
+    await agent.prompt("go", say("done"))
+
+    assert [(folder / "ran").exists() for folder in (project, tmp_path / "other")] == [True, False]
+    assert len(agent.user.approvals) == 2
+
+
+def test_the_agent_cannot_trust_a_folder_itself(cli, env, home):
+    env["TALARIA_COMMAND"] = "host/owner/1/"
+
+    assert cli("trust").returncode == 2
+    assert not (home / "projects.json").exists()
+
+
 async def test_a_plugin_adds_a_provider_and_a_context_engine(install, start, model, configure):
     configure('context_engine = "Terse"')
     lines = f"    plugin.provider('lab', base_url={model.url!r})\n"

@@ -47,7 +47,8 @@ async def in_editor(host, project, model, buffers):
 async def test_a_rename_is_one_approved_change_that_undo_takes_back(toy, start, project, files, encoding):
     toy.set_up(encoding)
     agent = await start("ask")
-    assert await agent.use("code_intel", **RENAME) == "Renamed one to uno in a.toy (1), b.toy (2), c.toy (1)."
+    result = await agent.use("code_intel", **RENAME)
+    assert result.startswith("Renamed one to uno in a.toy (1), b.toy (2), c.toy (1).\nComments and strings")
     assert [len(approval.card.diffs) for approval in agent.user.approvals] == [3]
     assert picture(project) == {name: (m, data.replace(b"one", b"uno")) for name, (m, data) in files.items()}
     await agent.command("/undo")
@@ -59,7 +60,7 @@ async def test_a_rename_reaches_files_that_are_not_open_and_brings_no_old_errors
     toy.set_up("open")
     (project / "d.toy").write_text("bad one")
     result = await (await start()).use("code_intel", **RENAME)
-    assert result == "Renamed one to uno in a.toy (1), b.toy (2), c.toy (1), d.toy (1)."
+    assert result.split("\n")[:-1] == ["Renamed one to uno in a.toy (1), b.toy (2), c.toy (1), d.toy (1)."]
 
 
 @pytest.mark.thorough

@@ -36,7 +36,7 @@ class _Recording(Endpoint):
 
     async def events(self, *_, **__):
         for event in self._recorded:
-            yield (event if isinstance(event, str) else json.dumps(event)).encode(errors="replace")
+            yield [(event if isinstance(event, str) else json.dumps(event)).encode(errors="replace")]
 
 
 def _stream(wire, events):

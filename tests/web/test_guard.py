@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import datetime
 import ssl
 from contextlib import closing
 from ipaddress import ip_address
@@ -10,6 +9,7 @@ from ipaddress import ip_address
 import pytest
 from pydantic import ValidationError
 
+from tests.rig.certificates import certificate
 from tests.web.sites import Page
 from tools.errors import ToolError
 from tools.web.addresses import is_public, parse_allowance, parse_url
@@ -113,23 +113,13 @@ async def test_a_proxy_is_given_the_checked_address_unless_it_is_trusted_with_na
 
 @pytest.mark.thorough
 async def test_the_certificate_is_verified_for_the_name(serve, tmp_path, monkeypatch):
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=a.test")
-    now, day, pem = datetime.datetime.now(datetime.UTC), datetime.timedelta(1), serialization.Encoding.PEM
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([x509.DNSName("a.test")]), critical=False)
-    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (tmp_path / "a.pem").write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + secret)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "a.pem")
+    tls.load_cert_chain(pem := certificate(tmp_path, "a.test"))
     site, local = serve(tls), guard(*[["127.0.0.1"]] * 3, allow_private=["127.0.0.1"])
 
     with pytest.raises(ToolError, match="certificate verify failed"):
         await exchange(local, parse_url(f"https://a.test:{site.port}/"), {})
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "a.pem"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
     with pytest.raises(ToolError, match="Hostname mismatch"):
         await exchange(local, parse_url(f"https://b.test:{site.port}/"), {})
     await exchange(local, parse_url(f"https://a.test:{site.port}/"), {})

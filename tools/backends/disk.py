@@ -21,8 +21,27 @@ def describe(path: Path) -> FileInfo | None:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    changed_ns = status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
-    return FileInfo(kind_of(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), changed_ns)
+    return FileInfo(
+        kind_of(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), _changed_ns(status)
+    )
+
+
+def is_as(path: Path, info: FileInfo | None) -> bool:
+    """As `describe(path) == info`, in a third of the time."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return info is None
+    return info is not None and _changed_ns(status) == info.changed_ns and status.st_size == info.size
+
+
+def _changed_ns(status: os.stat_result) -> int:
+    return status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+
+
+def describe_and_read(path: Path, most_bytes: int) -> tuple[FileInfo | None, bytes | None]:
+    info = describe(path)
+    return info, read(path, 0, -1) if info and info.kind == "file" and info.size <= most_bytes else None
 
 
 def describe_all(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:

@@ -98,6 +98,7 @@ class Documents:
         self.is_open = is_open
         self._sightings: dict[Path, Sighting] = {}
         self._seen: dict[Path, _Seen] = {}
+        self._touched: list[Path] = []
         self._command_times: list[range] = []
 
     @property
@@ -144,6 +145,9 @@ class Documents:
                     return path
         return None
 
+    def has_seen(self, path: Path) -> bool:
+        return path in self._seen
+
     def mark_seen(self, document: Document, lines: range | None = None) -> None:
         """The model knows this version of the file: all of it, or the `lines` with these numbers."""
         unread = self.first_unread_line(document) if lines is not None else None
@@ -160,13 +164,19 @@ class Documents:
         seen = self._seen.get(document.path)
         return None if seen is None else seen.digest != _digest(document.text)
 
+    def look(self) -> None:
+        """Find which local files have been touched, for `changes_since_seen`. This blocks."""
+        if self._workspace.is_local:
+            seen = list(self._seen.items())
+            self._touched = [p for p, each in seen if not (each.is_outdated or disk.is_as(p, each.info))]
+
     async def changes_since_seen(self) -> dict[Path, bool]:
         """The files that are no longer as the model knows them, each once, and whether they still exist."""
-        paths = [path for path, seen in self._seen.items() if not seen.is_outdated]
         if self._workspace.is_local:
+            paths, self._touched = self._touched, []
             found = await asyncio.to_thread(disk.describe_all, paths) if paths else {}
         else:
-            found = {}
+            found, paths = {}, [path for path, seen in self._seen.items() if not seen.is_outdated]
             with suppress(OSError):
                 found = {path: await self._workspace.stat(path) for path in paths[-_MOST_REMOTE_LOOKS:]}
         changes: dict[Path, bool] = {}
@@ -259,7 +269,10 @@ class Documents:
         return editor if fits else None
 
     async def _read(self, path: Path) -> Document:
-        info = await self._workspace.stat(path)
+        if self._workspace.backend == "local" and not self.has_editor:
+            info, data = await asyncio.to_thread(disk.describe_and_read, path, self._most_bytes)
+        else:
+            info, data = await self._workspace.stat(path), None
         if info and info.kind != "file":
             raise ToolError(f"{self._name(path)} is not a regular file.")
         if info and info.size > self._most_bytes:
@@ -269,7 +282,7 @@ class Documents:
             )
         # The editor is asked first: a save between the two readings then leaves the disk the newer.
         offered, editor_failed = await self._ask_editor(path)
-        data = await self._workspace.read(path) if info else None
+        data = await self._workspace.read(path) if info and data is None else data
         rewritten = info is not None and any(info.changed_ns in times for times in self._command_times)
         last = self._sightings.get(path)
         assemble = partial(_assemble, path, info, data, offered, last, rewritten)

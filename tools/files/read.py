@@ -71,14 +71,16 @@ async def numbered_lines(text: str, first: int, limit: int | None, limits: ToolL
 async def read_lines(context: Context, path: Path, first: int, limit: int | None) -> str:
     """Numbered lines of a file, or the names in a folder. The gate must have allowed reading `path`."""
     workspace, limits = context.workspace, context.limits
-    info = await workspace.stat(path)
-    if info and info.kind == "folder":
-        return "\n".join(await workspace.names(path)) or "[The folder is empty.]"
-    if info and info.kind == "file" and info.size > limits.editable_bytes:
-        async with aclosing(_large_file_chunks(workspace, path)) as chunks:
-            return (await _window(chunks, first, limit, limits))[0]
-
-    document = await context.documents.open(path)
+    try:
+        document = await context.documents.open(path)
+    except ToolError:
+        info = await workspace.stat(path)
+        if info and info.kind == "folder":
+            return "\n".join(await workspace.names(path)) or "[The folder is empty.]"
+        if info and info.kind == "file" and info.size > limits.editable_bytes:
+            async with aclosing(_large_file_chunks(workspace, path)) as chunks:
+                return (await _window(chunks, first, limit, limits))[0]
+        raise
     if document.text is None:
         alike = ", ".join(map(workspace.folders.name, await _named_alike(context, path)))
         remedy = f"Similar names: {alike}" if alike else "Use search with a glob to find files."

@@ -3,6 +3,7 @@
 It imports nothing of Talaria's, because it also runs as a script after Talaria has died.
 """
 
+import io
 import os
 import re
 import signal
@@ -31,8 +32,11 @@ def sweep(mark: str, brand: str, leaders: Collection[int], *, grace_s: float = _
     """
     # What began before a command is none of its own, and need not be looked into.
     leader = _look_at(*leaders) if len(leaders) == 1 and mark.count("/") == 3 else None
+    since, older = leader.started if leader else 0, {os.getpid()}
     for attempt in range(10):  # they may be forking as we go
-        found = _find(mark, brand, leaders, leader.started if leader else 0)
+        running = [each for pid in _pids() if pid not in older and (each := _look_at(pid))]
+        older.update(each.pid for each in running if each.started < since)
+        found = _find(mark, brand, leaders, [each for each in running if each.pid not in older])
         if not found:
             return attempt > 0
         if grace_s:
@@ -42,11 +46,9 @@ def sweep(mark: str, brand: str, leaders: Collection[int], *, grace_s: float = _
     return True
 
 
-def _find(mark: str, brand: str, leaders: Collection[int], since: float) -> list[_Process]:
+def _find(mark: str, brand: str, leaders: Collection[int], running: list[_Process]) -> list[_Process]:
     found, children = list[_Process](), dict[int, list[_Process]]()
-    for process in filter(None, map(_look_at, _pids())):
-        if process.pid == os.getpid() or process.started < since:
-            continue
+    for process in running:
         if process.session in leaders or _bears(process.pid, mark, brand):
             found.append(process)
         else:
@@ -76,7 +78,7 @@ if sys.platform == "linux":  # psutil takes several times as long, and a cancel 
 
     def _look_at(pid: int) -> _Process | None:
         """None if it has ended."""
-        fields = _read(pid, "stat").rpartition(b")")[2].split()
+        fields = _read(pid, "stat", 1024).rpartition(b")")[2].split(None, 20)
         if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # its other threads may run on
             return None
         return _Process(pid, int(fields[1]), int(fields[3]), int(fields[19]))
@@ -86,10 +88,10 @@ if sys.platform == "linux":  # psutil takes several times as long, and a cancel 
         branded = rf"Max file locks +{brand} ".encode()
         return bool(re.search(branded, _read(pid, "limits")) or re.search(marked, _read(pid, "environ")))
 
-    def _read(pid: int, name: str) -> bytes:
+    def _read(pid: int, name: str, size: int = -1) -> bytes:
         try:
-            with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
-                return file.readall()
+            with io.FileIO(f"/proc/{pid}/{name}") as file:
+                return file.read(size)
         except OSError:
             return b""
 
