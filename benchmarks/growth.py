@@ -16,7 +16,7 @@ from sessions import chain, entries
 from sessions.ledger import Ledger, insert_session
 from sessions.search import search
 from sessions.values import Card, Options, Text, ToolCall
-from tests.rig.editor import Editor
+from tests.rig import editor as rig
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer, _Handler, call, say
 
@@ -32,6 +32,11 @@ def median_ms(work: Callable[[], object], runs: int = 5) -> float:
         return (time.perf_counter() - start) * 1000
 
     return statistics.median(once() for _ in range(runs))
+
+
+class Editor(rig.Editor):
+    def _violation(self, message: object, method: object) -> None:
+        """Checking each message against the schema would take longer than sending it."""
 
 
 class Clocked(_Handler):
@@ -160,7 +165,6 @@ def loading(top: Path, tenths: int) -> Iterator[Row]:
     session = asyncio.run(fill(top / "home", top, 1, 1_000 * tenths))
     for _ in range(3):
         editor = Editor(env, top)
-        editor._violation = lambda *_: None  # checking each message would take longer than sending it
         editor.initialize()
         times.append(median_ms(lambda e=editor: e.load(session, top), 1))
         assert len(editor.cards()) == 200 * tenths
