@@ -27,7 +27,7 @@ PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
 
 _BACKLOG_BYTES = 1024 * 1024
-_STALLED_BYTES, _MOST_WAITING = 2 * _BACKLOG_BYTES, 200
+_STALLED_BYTES, _MOST_WAITING, _SPARE_ANSWERS = 2 * _BACKLOG_BYTES, 200, 32
 _EDGE_BYTES = 512
 _ID = rb'"id"\s*:\s*(-?\d{1,18}|"[\w.:-]{0,200}")\s*[,}]'
 _LINE_BREAKS = re.compile("[\x85\u2028\u2029]")  # legal in JSON, but some clients split lines at them
@@ -51,6 +51,7 @@ class LineTransport:
         self._inbox: asyncio.Queue[Json | None] = asyncio.Queue()
         self._outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._backlog = 0
+        self._spare = _SPARE_ANSWERS
         self._unanswered = 0
         self._progress = asyncio.Event()
         self._broken = False
@@ -144,13 +145,20 @@ class LineTransport:
             self._on_loop(self.end_input)
 
     def _pass_on(self, message: Json) -> None:
-        """A request waits while the client is not reading, or its answers would pile up without end."""
         if "method" in message and "id" in message:
-            while not self._broken and (
-                self._backlog > _STALLED_BYTES or self._inbox.qsize() > _MOST_WAITING
-            ):
-                time.sleep(0.01)
+            self._wait_for_room()
         self._on_loop(self._inbox.put_nowait, message)
+
+    def _wait_for_room(self) -> None:
+        """For an answer, or they would pile up without end while the client is not reading.
+
+        The first few never wait: a client may write before it reads, and a cancel may be behind them.
+        """
+        self._spare = self._spare - 1 if self._backlog > _STALLED_BYTES else _SPARE_ANSWERS
+        while not self._broken and (
+            (self._spare < 0 and self._backlog > _STALLED_BYTES) or self._inbox.qsize() > _MOST_WAITING
+        ):
+            time.sleep(0.01)
 
     def _lines(self) -> Iterator[tuple[bytes, bool]]:
         """Each line, and whether it is whole. Of one that is too long, only the two ends are kept."""
@@ -182,6 +190,7 @@ class LineTransport:
         if found and body and body[0] != b"params":  # the answer to a request of ours
             self._on_loop(self._inbox.put_nowait, {**refusal, "id": message_id})
         else:
+            self._wait_for_room()
             self._on_loop(self.post, refusal if error.code == PARSE_ERROR else {**refusal, "id": message_id})
 
 

@@ -59,7 +59,7 @@ class TurnSteps:
         assert journal.lease is not None
         asking = journal.lease.steering()  # which the ledger's thread answers meanwhile
         await self._briefing.state(await self._refresh())
-        admissions = await asking
+        admissions = await asking and await journal.lease.steering()  # one may have been withdrawn since
         if not self._model_calls or any(admission.prompt.child for admission in admissions):
             await self._family.collect_late(self._calls)
         for admission in admissions:

@@ -67,6 +67,7 @@ def rounds(top: Path, tenths: int) -> Iterator[Row]:
     editor = Editor(env, top)
     editor.open(top / "user")
     assert editor.prompt("Read them all") == "end_turn"
+    assert [card["status"] for card in editor.cards()] == ["completed"] * (count + 6)
     editor.stop()
     gaps = [(after - before) * 1000 for before, after in zip(model.answered, model.arrived[1:], strict=False)]
     early, late = (statistics.median(gaps[middle - 6 : middle + 5]) for middle in (10, count))

@@ -12,6 +12,8 @@ from typing import cast
 import httptools
 import httpx
 
+from agent.errors import ModelError
+
 _CONNECT_S, _KEPT_S = 15, 30
 _MOST_WAITING_BYTES = 256 * 1024
 _MOST_HEAD_BYTES = 512 * 1024
@@ -163,9 +165,9 @@ class DirectTransport(httpx.AsyncBaseTransport):
         return connection
 
     async def _connect(self, scheme: str, host: str, port: int) -> _Connection:
+        if scheme == "https" and self._tls is None:
+            self._tls = await asyncio.to_thread(_load_certificates)
         try:
-            if scheme == "https" and self._tls is None:
-                self._tls = await asyncio.to_thread(httpx.create_ssl_context)
             async with asyncio.timeout(_CONNECT_S):
                 _, connection = await asyncio.get_running_loop().create_connection(
                     _Connection,
@@ -177,3 +179,12 @@ class DirectTransport(httpx.AsyncBaseTransport):
         except (OSError, UnicodeError) as error:
             raise httpx.ConnectError(str(error)) from error
         return connection
+
+
+def _load_certificates() -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ModelError(
+            f"The trusted certificates cannot be loaded ({error}). Check SSL_CERT_FILE and SSL_CERT_DIR."
+        ) from error

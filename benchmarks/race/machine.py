@@ -8,6 +8,7 @@ import socket
 import struct
 import subprocess
 import sys
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from string import Template
@@ -48,12 +49,15 @@ def tree() -> list[psutil.Process]:
     return psutil.Process().children(recursive=True)
 
 
-def pss_mib() -> float:
-    total = 0
+def memory_mib() -> float:
+    """PSS, but with no discount for sharing a library with outsiders, as Talaria does with this harness."""
+    shares, largest = Counter[str](), Counter[str]()
     for process in tree():
         with suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss
-    return total / 2**20
+            for mapping in process.memory_maps():
+                shares[mapping.path] += mapping.pss
+                largest[mapping.path] = max(largest[mapping.path], mapping.rss)
+    return (shares | largest).total() / 2**20
 
 
 def cpu_s() -> float:

@@ -28,7 +28,7 @@ ROWS = (
     Row("relay", "held-paced", "Longest that a chunk was held, at one every 5 ms, ms", limit=20),
     Row("cancel", "cancel-stream", "Cancel to reply, in a stream, ms", ratio=1),
     Row("cancel", "cancel-command", "Cancel to reply, in a command, ms", ratio=1),
-    Row("memory", "memory", "Memory of the process tree after 60 rounds, PSS, MiB", ratio=0.5),
+    Row("memory", "memory", "Memory of the process tree after 60 rounds, MiB", ratio=0.5),
     Row("request", "request", "First request, KB", limit=12),
     Row("request", "tools", "Tools in it"),
     Row("request", "side-requests", "Side requests for completions in a run", limit=0, worst=True),

@@ -93,7 +93,7 @@ async def echo(session: Session) -> Samples:
 
 
 async def memory(session: Session) -> Samples:
-    return {"memory": [machine.pss_mib()]}
+    return {"memory": [machine.memory_mib()]}
 
 
 def _words(count: int, stem: str) -> list[str]:

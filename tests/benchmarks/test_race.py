@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.rig.machine import require
@@ -53,7 +54,22 @@ def test_only_work_that_was_done_gets_a_time(tmp_path):
     assert not failures.keys() & runs["cheat"]["samples"].keys()
     rows = {line.split(" | ")[0][2:]: line.split(" | ")[1:] for line in done.stdout.splitlines()}
     assert rows["Measure"][:3] == ["talaria", "cheat", "floor"]
-    _, cheat, _, ratio, *_ = rows["Memory of the process tree after 60 rounds, PSS, MiB"]
+    _, cheat, _, ratio, *_ = rows["Memory of the process tree after 60 rounds, MiB"]
     assert (cheat, ratio) == ("failed", "")
     launches = [runs[name]["samples"]["launch"][0] for name in ("talaria", "cheat")]
     assert rows["Launch to `session/new` reply, ms"][3] == f"{launches[0] / launches[1]:.3f}"
+
+
+def test_sharing_libraries_with_the_harness_does_not_lower_an_agents_memory(monkeypatch):
+    require(sys.platform == "linux", "Linux")
+    from benchmarks.race import machine
+
+    command = [sys.executable, "-c", "import ssl; input(0)"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as agent:
+        agent.stdout.read(1)
+        process = psutil.Process(agent.pid)
+        monkeypatch.setattr(machine, "tree", lambda: [process])
+        counted, resident = machine.memory_mib(), process.memory_full_info().rss / 2**20
+        agent.communicate(b"\n")
+
+    assert counted == pytest.approx(resident, rel=0.1)

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+from agent.errors import ModelError
 from agent.models.direct import DirectTransport
 from tests.rig.certificates import certificate
 
@@ -100,3 +101,11 @@ async def test_a_certificate_must_be_trusted(tmp_path, monkeypatch):
         assert (await client.get(url.replace("127.0.0.1", "localhost"))).text == "hi"
         with pytest.raises(httpx.ConnectError, match="mismatch"):
             await client.get(url)
+
+
+async def test_a_missing_certificate_file_is_named_as_the_cause(tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "gone.pem"))
+
+    async with serving(b"") as (client, url, _):
+        with pytest.raises(ModelError, match="SSL_CERT_FILE"):
+            await client.get(url.replace("http", "https"))

@@ -1,8 +1,12 @@
+import random
+from itertools import pairwise
+
 import pytest
 
 from acp_server.content import locate_uri
 from agent.errors import ModelError
 from agent.models.chat_stream import ChatAssembly
+from agent.models.endpoint import _event_data
 from tests.stress import parsers
 from tests.stress.giants import GIANTS
 from tests.stress.mutants import INPUTS, make_up, mutate
@@ -57,3 +61,30 @@ def test_a_loose_match_is_not_taken_for_unique_when_its_twin_is_far_down():
     text = "a\n b\n" + "a\nb\n" * 1_000 + "a\n b\n"
     with pytest.raises(ToolError, match="more than one place"):
         apply_edit(text, "a \n b", "c")
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_events_are_the_same_wherever_the_stream_is_cut(seed):
+    chance = random.Random(seed)
+    pieces = [
+        b"data:",
+        b"data: {}",
+        b"error: x",
+        b": ping",
+        b"\n",
+        b"\r\n",
+        b"\xff",
+        "\u2028é".encode(),
+        b" ",
+    ]
+    stream = b"".join(chance.choices(pieces, k=200))
+    cuts = [0, *sorted(chance.sample(range(len(stream)), 50)), len(stream)]
+
+    async def events(chunks):
+        async def arriving():
+            for chunk in chunks:
+                yield chunk
+
+        return [data async for batch in _event_data(arriving()) for data in batch]
+
+    assert await events([stream[a:b] for a, b in pairwise(cuts)]) == await events([stream]) != []
