@@ -70,23 +70,31 @@ class Host:
 
     async def create(self, connect: Connect, cwd: str, **chosen: Any) -> Session:
         """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
+        options, loaded = await self.options_for(cwd, **chosen)
+        record = await self.ledger.create(options)
+        session = Session(record, loaded, connect(record.id), self.outfitter)
+        self._register(session)
+        return session
+
+    async def options_for(
+        self, cwd: str, *, needs_model: bool = True, **chosen: Any
+    ) -> tuple[Options, Loaded]:
+        """Of a new session. Unless it `needs_model`, it has one only if that was chosen or is its role's."""
         options = await _with_checked_folders(Options(cwd=cwd, **chosen))
         loaded = await self.settings(options.cwd)
         await self.outfitter.await_plugins_for(loaded, options.cwd, options.model, options.backend)
         settings = loaded.settings
         name = options.role or settings.role
         role = (await self.outfitter.library(loaded, options.cwd)).role(name) if name else Role()
-        model = await self.find_model(settings, options.model or role.model)
+        model = settings.model_for(options.model or role.model)
+        model = await self.find_model(settings, model) if model or needs_model else None
         # A session that began in a container stays in one, whatever the settings come to say.
         backend = options.backend or (None if settings.backend == "local" else settings.backend)
         usual = {name: chosen.get(name, getattr(settings, name)) for name in ("mode", "thinking")}
         usual |= {"mode": strictest(usual["mode"], role.mode), "role": role.name if name else None}
         options = options.model_copy(update={**usual, "model": model, "backend": backend})
         self.outfitter.judge(options, settings)  # so that no session is stored for a backend that is unknown
-        record = await self.ledger.create(options)
-        session = Session(record, loaded, connect(record.id), self.outfitter)
-        self._register(session)
-        return session
+        return options, loaded
 
     async def open(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
         """Open a stored session, with the `chosen` fields of `Options` in place of the stored ones."""
@@ -100,10 +108,10 @@ class Host:
                 raise BadRequestError("role: a session keeps the one that it began in.")
             session = self.sessions.get(session_id)
             current = session.options if session else record.options
-            if chosen.get("model"):
+            if chosen.get("model") or not current.model:  # a job's has none until it is first opened
                 loaded = await self.settings(cwd := chosen.get("cwd", current.cwd))
-                await self.outfitter.await_plugins_for(loaded, cwd, chosen["model"])
-                chosen["model"] = await self.find_model(loaded.settings, chosen["model"])
+                await self.outfitter.await_plugins_for(loaded, cwd, chosen.get("model"))
+                chosen["model"] = await self.find_model(loaded.settings, chosen.get("model"))
             options = await _with_checked_folders(current.model_copy(update=chosen))
             if session is None:
                 loaded = await self.settings(options.cwd)

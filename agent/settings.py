@@ -23,6 +23,7 @@ from pydantic import (
 
 from agent.errors import ConfigError
 from agent.home import Home
+from agent.jobs.settings import JobSettings
 from agent.memory.settings import MemorySettings
 from agent.models.almanac import litellm_providers
 from agent.models.facts import Facts, ModelSettings
@@ -169,6 +170,7 @@ class Settings(BaseModel):
     web: WebSettings = Field(default_factory=WebSettings)
     memory: MemorySettings = Field(default_factory=MemorySettings)
     skills: SkillSettings = Field(default_factory=SkillSettings)
+    jobs: JobSettings = Field(default_factory=JobSettings)
     plugins: dict[str, PluginSettings] = {}
     hooks: tuple[CommandHook, ...] = ()
     context_engine: Annotated[str, _ANY_CASE] | None = None

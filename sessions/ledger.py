@@ -35,7 +35,7 @@ class Ledger:
         self.database = Database(path)
         # Only SQLite may open these, or the files whose names extend theirs: closing one drops its locks.
         self.own_paths = (path, path.parent / "ledger.alive")
-        self._presence = Presence(self.own_paths[1])
+        self.presence = Presence(self.own_paths[1])
 
     async def create(self, options: Options) -> SessionRecord:
         return await self.database.write(lambda db: select_session(db, insert_session(db, options)))
@@ -102,11 +102,14 @@ class Ledger:
         return await self.database.write(transaction)
 
     async def idle_since(self, time: str) -> list[SessionRecord]:
-        """Sessions last used before `time`, with no turn running or waiting."""
+        """Sessions last used before `time`, with no turn or job running or waiting."""
 
         def transaction(db: sqlite3.Connection) -> list[SessionRecord]:
             query = "SELECT session, owner FROM leases UNION SELECT session, owner FROM admissions"
-            busy = {session for session, owner in db.execute(query) if self._presence.is_alive(owner)}
+            busy = {session for session, owner in db.execute(query) if self.presence.is_alive(owner)}
+            busy.update(
+                row[0] for row in db.execute("SELECT session FROM jobs WHERE due NOTNULL OR state = 'parked'")
+            )
             rows = db.execute(f"{_SELECT} WHERE updated < ? AND {_PARENT} IS NULL ORDER BY updated", (time,))
             return [_record(*row) for row in rows if row[0] not in busy]
 
@@ -131,7 +134,7 @@ class Ledger:
         await self.database.scrub()
 
     def queue(self, session_id: str) -> Queue:
-        return Queue(self.database, self._presence, session_id)
+        return Queue(self.database, self.presence, session_id)
 
     async def check(self) -> None:
         """Raise unless the file is sound and can be written."""
@@ -147,7 +150,7 @@ class Ledger:
 
     async def close(self) -> None:
         await self.database.close()
-        self._presence.close()
+        self.presence.close()
 
     async def _update(self, query: str, *values: str, session_id: str) -> None:
         if not await self.database.write(lambda db: db.execute(query, (*values, session_id)).rowcount):

@@ -114,18 +114,7 @@ class Queue:
 
         def transaction(db: sqlite3.Connection) -> Admission:
             _require_session(db, self._session_id)
-            cursor = db.execute(
-                "INSERT INTO admissions (session, owner, prompt, steering, overtaken) VALUES (?, ?, ?, ?, ?)",
-                (
-                    self._session_id,
-                    self._presence.name(),
-                    chain.to_json(prompt),
-                    prompt.steering,
-                    bool(prompt.report),
-                ),
-            )
-            assert cursor.lastrowid is not None
-            return Admission(cursor.lastrowid, prompt)
+            return Admission(insert_admission(db, self._session_id, self._presence.name(), prompt), prompt)
 
         return await self._database.write(transaction)
 
@@ -181,6 +170,15 @@ class Queue:
             if self._presence.is_alive(owner):
                 return Obstacle(admission=admission_id)
         return None
+
+
+def insert_admission(db: sqlite3.Connection, session_id: str, owner: str, prompt: Prompt) -> int:
+    cursor = db.execute(
+        "INSERT INTO admissions (session, owner, prompt, steering, overtaken) VALUES (?, ?, ?, ?, ?)",
+        (session_id, owner, chain.to_json(prompt), prompt.steering, bool(prompt.report)),
+    )
+    assert cursor.lastrowid is not None
+    return cursor.lastrowid
 
 
 def _require_session(db: sqlite3.Connection, session_id: str) -> None:

@@ -97,6 +97,63 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             text TEXT NOT NULL,
             PRIMARY KEY (provider, key)
         )""",
+        """CREATE TABLE jobs (
+            id TEXT PRIMARY KEY,
+            session TEXT NOT NULL UNIQUE REFERENCES sessions ON DELETE CASCADE,
+            spec TEXT NOT NULL,
+            source TEXT NOT NULL,
+            created TEXT NOT NULL,
+            updated TEXT NOT NULL,
+            state TEXT NOT NULL,
+            due TEXT,
+            owner TEXT,
+            admission INTEGER,
+            failures INTEGER NOT NULL,
+            takeovers INTEGER NOT NULL,
+            is_cancelled INTEGER NOT NULL,
+            result TEXT NOT NULL,
+            error TEXT NOT NULL,
+            turn INTEGER,
+            receipt TEXT NOT NULL,
+            owed TEXT NOT NULL,
+            delivery_failures INTEGER NOT NULL,
+            delivery_error TEXT NOT NULL
+        )""",
+        "CREATE INDEX jobs_by_due ON jobs (due) WHERE due NOTNULL",
+        "CREATE INDEX jobs_by_source ON jobs (source, state)",
+        """CREATE TABLE approvals (
+            id TEXT PRIMARY KEY,
+            job TEXT NOT NULL REFERENCES jobs ON DELETE CASCADE,
+            request TEXT NOT NULL,
+            created TEXT NOT NULL,
+            answer TEXT,
+            is_new INTEGER NOT NULL DEFAULT 0
+        )""",
+        "CREATE INDEX approvals_by_job ON approvals (job)",
+        """CREATE TABLE schedules (
+            id TEXT PRIMARY KEY,
+            spec TEXT NOT NULL,
+            created TEXT NOT NULL,
+            state TEXT NOT NULL,
+            due TEXT,
+            progress TEXT NOT NULL
+        )""",
+        """CREATE TABLE inbox (
+            id TEXT PRIMARY KEY,
+            route TEXT NOT NULL,
+            received TEXT NOT NULL,
+            state TEXT NOT NULL,
+            item TEXT NOT NULL,
+            job TEXT,
+            outcome TEXT NOT NULL
+        )""",
+        "CREATE INDEX inbox_by_state ON inbox (state, received)",
+        """CREATE TABLE inbox_seen (
+            route TEXT NOT NULL,
+            key TEXT NOT NULL,
+            received TEXT NOT NULL,
+            PRIMARY KEY (route, key)
+        ) WITHOUT ROWID""",
     ),
 )
 

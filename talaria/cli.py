@@ -1,19 +1,23 @@
 """The `talaria` command. Each subcommand imports what it needs when it runs, so that none slows another."""
 
 import shlex
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from talaria import __version__
+from talaria.batch.cli import batch_app
 from talaria.editors.cli import editors_app
 from talaria.evals.cli import eval_app
 from talaria.hosting import current_folder, serve_acp, with_host
+from talaria.jobs.cli import unattended_app
 from talaria.ledger_cli import AsJson, ledger_app
 from talaria.mcp_cli import mcp_app
 from talaria.memory.cli import memory_app
+from talaria.options import Backend, Mode, Model, Resume, Role, Thinking, chosen_options
+from talaria.schedules.cli import schedules_app
+from talaria.serve.cli import serve_app
 from talaria.skills.cli import skills_app
 
 app = typer.Typer(
@@ -28,6 +32,10 @@ crews_app = typer.Typer(help="List and run crews of subagents.", no_args_is_help
 roles_app = typer.Typer(help="See the roles that subagents can play.", no_args_is_help=True)
 app.add_typer(ledger_app)
 app.add_typer(eval_app)
+app.add_typer(unattended_app)
+app.add_typer(serve_app)
+app.add_typer(schedules_app, name="schedules")
+app.add_typer(batch_app, name="batch")
 app.add_typer(crews_app, name="crews")
 app.add_typer(roles_app, name="roles")
 app.add_typer(policy_app, name="policy")
@@ -35,49 +43,6 @@ app.add_typer(editors_app, name="editors")
 app.add_typer(mcp_app, name="mcp")
 app.add_typer(memory_app, name="memory")
 app.add_typer(skills_app, name="skills")
-
-
-class ModeName(StrEnum):
-    PLAN = "plan"
-    ASK = "ask"
-    AUTO = "auto"
-    FULL = "full"
-
-
-class Level(StrEnum):
-    DEFAULT = "default"
-    OFF = "off"
-    LOW = "low"
-    MEDIUM = "medium"
-    HIGH = "high"
-    MAX = "max"
-
-
-Thinking = Annotated[Level | None, typer.Option(case_sensitive=False, help="How much the model thinks.")]
-Role = Annotated[str | None, typer.Option(metavar="NAME", help="The role that a new session starts in.")]
-Resume = Annotated[bool, typer.Option("--continue", "-c", help="Go on with this folder's last session.")]
-Model = Annotated[str | None, typer.Option(metavar="PROVIDER/NAME", help="The model to use.")]
-Mode = Annotated[ModeName | None, typer.Option(case_sensitive=False, help="What may happen unasked.")]
-Backend = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Where to work: local, docker, ssh or apptainer.")
-]
-
-
-def _chosen(
-    model: str | None,
-    mode: ModeName | None,
-    backend: str | None,
-    thinking: Level | None = None,
-    role: str | None = None,
-) -> dict[str, str]:
-    given = {
-        "model": model,
-        "mode": mode,
-        "thinking": thinking,
-        "role": role and role.strip().lower(),
-        "backend": backend and backend.strip().lower(),
-    }
-    return {name: str(value) for name, value in given.items() if value}
 
 
 def _print_version(wanted: bool) -> None:
@@ -114,7 +79,7 @@ def acp(
         setup()
     if action is not None:
         raise typer.BadParameter(f"unexpected argument {action!r}")
-    serve_acp(context.obj, _chosen(model, mode, backend, thinking, role), offers_v2=acp_v2)
+    serve_acp(context.obj, chosen_options(model, mode, backend, thinking, role), offers_v2=acp_v2)
 
 
 @app.command()
@@ -130,7 +95,7 @@ def lsp(
     from talaria.lsp.server import serve
 
     input_fd, output_fd = context.obj
-    with_host(lambda host: serve(host, input_fd, output_fd, _chosen(model, mode, backend, thinking)))
+    with_host(lambda host: serve(host, input_fd, output_fd, chosen_options(model, mode, backend, thinking)))
 
 
 @app.command()
@@ -158,7 +123,7 @@ def run(
             Task(
                 text,
                 current_folder(),
-                _chosen(model, mode, backend, thinking, role),
+                chosen_options(model, mode, backend, thinking, role),
                 resume,
                 session,
                 as_json,
@@ -255,7 +220,7 @@ def run_crew(
 
     if not objective and not resume:
         raise typer.BadParameter(f'Give an objective, as in: talaria crews run {name} "the tests fail"')
-    text, chosen = " ".join(["/crew", name, *(objective or [])]), _chosen(model, mode, backend)
+    text, chosen = " ".join(["/crew", name, *(objective or [])]), chosen_options(model, mode, backend)
     with_host(
         lambda host: run_crew(
             host,
@@ -276,5 +241,8 @@ def check(
     """Explain the verdict on a command in this folder, without running it."""
     from talaria.policy import check_command
 
-    line, chosen = command[0] if len(command) == 1 else shlex.join(command), _chosen(None, mode, backend)
+    line, chosen = (
+        command[0] if len(command) == 1 else shlex.join(command),
+        chosen_options(None, mode, backend),
+    )
     with_host(lambda host: check_command(host, line, current_folder(), chosen, as_json=as_json))

@@ -1,0 +1,1 @@
+"""Work with nobody watching: jobs, and the workers that run them."""

@@ -1,0 +1,100 @@
+"""Takes a finished job's result to a file or a webhook."""
+
+import asyncio
+import hashlib
+import hmac
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from agent.errors import AgentError, BadRequestError
+from agent.jobs.showing import describe_job
+from agent.logs import mask
+from sessions.jobs import Job
+
+SECRET_VARIABLE = "TALARIA_DELIVERY_SECRET"
+
+_TIMEOUT_S = 30
+
+
+def checked_target(target: str, current_folder: Callable[[], str]) -> str:
+    """An address, or an absolute path. This blocks."""
+    if re.match(r"(?i)[a-z][a-z0-9+.-]+://", target):
+        import httpx
+
+        try:
+            url = httpx.URL(target)
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise BadRequestError(f"deliver: that is not an address ({error}).") from error
+        if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+            raise BadRequestError("deliver: give a path, or a server's address with http:// or https://.")
+        return str(url)
+    path = os.path.abspath(os.path.join(current_folder(), os.path.expanduser(target)))
+    folder = path if target.endswith(("/", os.sep)) else os.path.dirname(path)
+    if not target.strip() or not os.path.isdir(folder):
+        raise BadRequestError(f"deliver: {folder!r} is not a folder. Make it first.")
+    return path
+
+
+async def deliver(job: Job, target: str, environ: Mapping[str, str], hide: Callable[[str], str]) -> None:
+    """Doing it twice does no harm. `hide` masks secrets in what leaves the machine. Raises AgentError."""
+    if os.path.isabs(target):
+        try:
+            await asyncio.to_thread(_write, job, Path(target))
+        except OSError as error:
+            raise AgentError(f"Cannot write {target}: {error.strerror}.") from error
+    else:
+        await _post(job, target, environ.get(SECRET_VARIABLE, ""), hide)
+
+
+def _report(job: Job) -> dict[str, object]:
+    return {
+        name: value for name, value in describe_job(job).items() if not name.startswith(("deliver", "due"))
+    }
+
+
+def _write(job: Job, target: Path) -> None:
+    path = (target / f"{job.id}.md" if target.is_dir() else target).resolve()
+    if path.exists() and not path.is_file():
+        raise OSError(0, "it is not a regular file")
+    ending = f"The job {job.id} {'failed' if job.state == 'failed' else 'was cancelled'}. {job.error}".strip()
+    text = "\n\n".join(filter(None, [ending * (job.state != "done"), job.result]))
+    if path.suffix.lower() == ".json":
+        text = json.dumps(_report(job), indent=2, ensure_ascii=False)
+    draft = path.with_name(f".{job.id}.partial")
+    draft.unlink(missing_ok=True)
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+            file.write(f"{text}\n")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+async def _post(job: Job, url: str, secret: str, hide: Callable[[str], str]) -> None:
+    import httpx
+
+    report = {name: hide(value) if isinstance(value, str) else value for name, value in _report(job).items()}
+    body, stamp, key = json.dumps(report).encode(), str(int(time.time())), f"{job.id}-{job.turn or 0}"
+    headers = {"content-type": "application/json", "idempotency-key": key, "x-talaria-timestamp": stamp}
+    if secret:
+        digest = hmac.new(os.fsencode(secret), f"{stamp}.".encode() + body, hashlib.sha256).hexdigest()
+        headers["x-talaria-signature"] = f"sha256={digest}"
+    host = httpx.URL(url).host  # the rest of a webhook's address is often its secret
+    try:
+        async with (
+            asyncio.timeout(_TIMEOUT_S),
+            await asyncio.to_thread(httpx.AsyncClient, timeout=None) as client,
+            client.stream("POST", url, content=body, headers=headers) as response,
+        ):
+            status = response.status_code
+    except (httpx.HTTPError, OSError) as error:
+        reason = mask(str(error), [url]) or f"no answer in {_TIMEOUT_S} s"
+        raise AgentError(f"The webhook at {host} cannot be reached: {reason}.") from error
+    if not 200 <= status < 300:
+        raise AgentError(f"The webhook at {host} answered with status {status}.")

@@ -1,0 +1,5 @@
+"""The subcommands of `talaria jobs`."""
+
+import typer
+
+unattended_app = typer.Typer()

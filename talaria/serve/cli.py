@@ -1,0 +1,5 @@
+"""The subcommands of `talaria serve`."""
+
+import typer
+
+serve_app = typer.Typer()
