@@ -1,0 +1,1 @@
+"""Schedules: reading when they are to run, and making their jobs."""

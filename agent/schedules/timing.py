@@ -1,0 +1,61 @@
+"""The times at which a schedule runs.
+
+They are all in UTC, because Python compares and subtracts two times of one zone by their clock faces.
+"""
+
+import heapq
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from itertools import count, islice
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from sessions.schedules import Calendar, Interval, Once, Period, Rule, Timing
+
+
+def next_times(timing: Timing, after: datetime, most: int) -> list[datetime]:
+    """Raises ValueError if the timing is damaged."""
+    try:
+        return list(islice(times_of(timing.rule, ZoneInfo(timing.zone), after), most))
+    except (ZoneInfoNotFoundError, OSError) as error:
+        raise ValueError(f"The time zone {timing.zone!r} is unknown here. Update tzdata.") from error
+    except (CronSimError, ValueError, TypeError, OverflowError) as error:
+        raise ValueError(f"Its times cannot be worked out ({error}). Remove it and add it again.") from error
+
+
+def next_time(timing: Timing, after: datetime) -> datetime | None:
+    return next(iter(next_times(timing, after, 1)), None)
+
+
+def times_of(rule: Rule, zone: ZoneInfo, after: datetime) -> Iterator[datetime]:
+    after = after.astimezone(UTC)
+    match rule:
+        case Once():
+            times = iter([datetime.fromisoformat(rule.at).astimezone(UTC)])
+        case Interval():
+            start, step = datetime.fromisoformat(rule.start).astimezone(UTC), timedelta(seconds=rule.seconds)
+            times = (start + step * number for number in count(max((after - start) // step, 1)))
+        case Calendar():
+            times = _on_calendar(rule, after.astimezone(zone))
+    for time in times:
+        if time > after:  # in an hour that is repeated, cronsim also gives what its first pass has had
+            yield (after := time)
+
+
+def _on_calendar(rule: Calendar, after: datetime) -> Iterator[datetime]:
+    first = _number_of(date.fromisoformat(rule.start), rule.period) if rule.start else 0
+
+    def matches(cron: str) -> Iterator[datetime]:
+        for time in CronSim(cron, after):
+            if (_number_of(time.date(), rule.period) - first) % rule.stride == 0:
+                yield time.astimezone(UTC)
+
+    return heapq.merge(*map(matches, rule.crons))
+
+
+def _number_of(day: date, period: Period) -> int:
+    """Weeks begin on Monday, as the first ordinal does."""
+    return {"day": day.toordinal(), "week": (day.toordinal() - 1) // 7, "month": day.year * 12 + day.month}[
+        period
+    ]
