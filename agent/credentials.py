@@ -23,6 +23,7 @@ class Credentials:
 
     def __init__(self, home: Home, environ: Mapping[str, str]) -> None:
         self.secrets: set[str] = set()  # every key handled so far, for masking
+        self._asked_for: dict[str, str] = {}  # what `load_all` has tried the keyring for, with any warning
         self._path = home.credentials
         self._environ = environ
         self._prefers_stored = bool(home.profile)  # the environment is the same for every profile
@@ -36,9 +37,21 @@ class Credentials:
         key = self._from_environment(variables)
         if (not key or self._prefers_stored) and provider in (stored := self._stored()):
             key = stored[provider] or self._from_keyring(provider)
-        keys = [each.strip() for each in (key or "").split(",") if each.strip()]
-        self.secrets.update(keys)
-        return keys
+        return self._noted(key)
+
+    def load_all(self) -> list[str]:
+        """Add every stored key to `secrets`. Returns a warning for each that a locked keyring keeps back."""
+        for provider, key in self._stored().items():
+            if key is not None:
+                self._noted(key)
+            elif provider not in self._asked_for:
+                try:
+                    self._noted(self._from_keyring(provider))
+                    self._asked_for[provider] = ""
+                except ConfigError as error:
+                    self._asked_for[provider] = f"{error} Until then it is masked only by its shape."
+                    log.warning("%s", self._asked_for[provider])
+        return list(filter(None, self._asked_for.values()))
 
     def store(self, provider: str, key: str) -> str:
         """Keep `key`, and say where."""
@@ -60,6 +73,11 @@ class Credentials:
 
                 keyring.delete_password(self._service, provider)
         self._path.unlink(missing_ok=True)
+
+    def _noted(self, key: str | None) -> list[str]:
+        keys = [each.strip() for each in (key or "").split(",") if each.strip()]
+        self.secrets.update(keys)
+        return keys
 
     def _from_environment(self, variables: Sequence[str]) -> str | None:
         return next((key for name in variables if (key := self._environ.get(name, "").strip())), None)

@@ -1,4 +1,4 @@
-"""The log file, and the masking of secrets in anything that we write down."""
+"""The log file, in which secrets are masked."""
 
 import logging
 import re
@@ -7,23 +7,11 @@ from collections.abc import Collection, Mapping
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-_MASK = "[masked]"
-_SHORTEST_SECRET = 8
+from agent.masking import mask
+
+__all__ = ["mask", "start_logging"]
+
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
-_SECRET_SHAPES = re.compile(
-    r"\b(?:sk-|gsk_|xai-|gh[pousr]_|github_pat_|xox[abprs]-|hf_|AKIA|AIza)[\w-]{16,}"
-    r"|(?<=[Bb]earer )[\w.~+/=-]{8,}"
-    r"|(?<=://)[^/\s:@]{1,200}:[^/\s@]{1,200}(?=@)"
-    r"|(?<=[?&]key=)[\w-]{8,}"
-)
-
-
-def mask(text: str, secrets: Collection[str]) -> str:
-    """`text` without the known `secrets`, or anything in the shape of a key."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, _MASK)
-    return _SECRET_SHAPES.sub(_MASK, text)
 
 
 class _MaskingFormatter(logging.Formatter):

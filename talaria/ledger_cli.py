@@ -28,6 +28,8 @@ Limit = Annotated[int | None, typer.Option(min=1, max=2**31, help="At most this 
 class Format(StrEnum):
     MARKDOWN = "markdown"
     JSON = "json"
+    SHAREGPT = "sharegpt"
+    ATIF = "atif"
 
 
 class By(StrEnum):
@@ -83,20 +85,31 @@ def search_sessions(
 
 
 @sessions_app.command("export")
-def export_session(
-    session: SessionId,
+def export_sessions(
+    ids: Annotated[list[str], typer.Argument(metavar="SESSION...", help=_SESSION_HELP)],
     form: Annotated[
-        Format | None, typer.Option("--format", case_sensitive=False, help="Only JSON can be imported.")
+        Format | None,
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="Only JSON can be imported. Only ShareGPT and ATIF mask secrets, and take several sessions.",
+        ),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A new file to write.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a session out as Markdown or JSON."""
-    from talaria.transfer import export
+    """Write a session out as Markdown or JSON, or as a trajectory on one line."""
+    from talaria.transfer import export, export_trajectories
 
-    is_named_json = form is None and output is not None and output.suffix.lower() == ".json"
+    if form in (Format.SHAREGPT, Format.ATIF):
+        with_host(
+            lambda host: export_trajectories(host, ids, output, "atif" if form == Format.ATIF else "sharegpt")
+        )
+    suffix = output.suffix.lower() if output and form is None else ""
+    if len(ids) > 1 or (suffix == ".jsonl" and not as_json):
+        raise typer.BadParameter("several sessions, or JSONL, need --format sharegpt or --format atif")
     with_host(
-        lambda host: export(host, session, output, as_json=as_json or form == Format.JSON or is_named_json)
+        lambda host: export(host, ids[0], output, as_json=as_json or form == Format.JSON or suffix == ".json")
     )
 
 

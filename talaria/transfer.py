@@ -1,10 +1,13 @@
 """`talaria sessions export` and `import`."""
 
+import asyncio
 import json
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from agent import events
 from agent.errors import AgentError
@@ -12,6 +15,7 @@ from agent.history import History
 from agent.host import Host
 from agent.markdown import code, fenced, plain
 from agent.narration import Narrator
+from agent.trajectories import Form, trajectory
 from sessions.entries import Prompt
 from sessions.ledger import SessionRecord
 from sessions.transfer import export_session, import_session, read_export
@@ -26,7 +30,17 @@ async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool)
         text = json.dumps((await export_session(host.ledger, record.id)).model_dump(mode="json"), indent=1)
     else:
         text = visible("".join(_markdown(record, await read_history(host, record.id))))
-    _write(output, f"{text}\n".encode(errors="replace"))
+    with _opened(output) as file:
+        file.write(f"{text}\n".encode(errors="replace"))
+
+
+async def export_trajectories(host: Host, prefixes: list[str], output: Path | None, form: Form) -> None:
+    ids = dict.fromkeys([(await find_session(host, prefix)).id for prefix in prefixes])
+    for warning in await asyncio.to_thread(host.credentials.load_all):
+        print(visible(f"talaria: {warning}"), file=sys.stderr)
+    with _opened(output) as file:
+        for session_id in ids:
+            file.write(f"{json.dumps(await trajectory(host, session_id, form))}\n".encode())
 
 
 async def take_in(host: Host, path: Path, cwd: str | None, *, as_json: bool) -> None:
@@ -46,13 +60,18 @@ async def take_in(host: Host, path: Path, cwd: str | None, *, as_json: bool) -> 
     print(record.id)
 
 
-def _write(output: Path | None, data: bytes) -> None:
+@contextmanager
+def _opened(output: Path | None) -> Iterator[BinaryIO]:
+    """A new file, which is removed unless all of it is written; or else standard output."""
     if output is None:
-        sys.stdout.buffer.write(data)
+        yield sys.stdout.buffer
         return
     try:
-        with open(output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(data)
+        with ExitStack() as on_failure:
+            with open(output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                on_failure.callback(output.unlink)
+                yield file
+            on_failure.pop_all()
     except OSError as error:
         raise AgentError(f"Cannot write {output}: {error.strerror}. Choose another path.") from error
 
