@@ -23,6 +23,7 @@ from pydantic import (
 
 from agent.errors import ConfigError
 from agent.home import Home
+from agent.inbox.settings import Webhooks
 from agent.jobs.settings import JobSettings
 from agent.memory.settings import MemorySettings
 from agent.models.almanac import litellm_providers
@@ -171,6 +172,7 @@ class Settings(BaseModel):
     memory: MemorySettings = Field(default_factory=MemorySettings)
     skills: SkillSettings = Field(default_factory=SkillSettings)
     jobs: JobSettings = Field(default_factory=JobSettings)
+    webhooks: Webhooks = {}
     plugins: dict[str, PluginSettings] = {}
     hooks: tuple[CommandHook, ...] = ()
     context_engine: Annotated[str, _ANY_CASE] | None = None
@@ -212,6 +214,8 @@ def load_settings(
     table, warnings, ignored = _read(home.config), list[str](), list[str]()
     if cwd is not None and (path := project_config(cwd)) != home.config:
         project = _read(path)
+        if project.pop("webhooks", None):
+            warnings.append(f"Ignored in {path}: webhooks. They belong in {home.config}.")
         if not trusted and (ignored := list(_drop_untrusted(project, Settings.model_validate(table)))):
             warnings.append(
                 f"Ignored in {path}: {', '.join(ignored)}. Until you trust the folder with `talaria trust`, "

@@ -111,7 +111,7 @@ async def test_a_bad_file_is_named_with_its_line_and_the_others_load(write, libr
     [fault] = found.faults.values()
     assert f"bad.md, {message}" in fault
     assert (set(found.roles), set(found.crews)) == (
-        {"explore", "implement", "qa", "review", "good"},
+        {"explore", "implement", "qa", "review", "triage", "good"},
         {"build-repair", "qa", "review"},
     )
 
@@ -159,7 +159,7 @@ async def test_a_link_to_itself_and_a_title_above_the_front_matter_are_faults(wr
         "x": ": it is no file, nor a link to one.",
         "y": ": it is no file, nor a link to one.",
     }
-    assert set(found.roles) == {"explore", "implement", "qa", "review", "ruled", "teacher"}
+    assert set(found.roles) == {"explore", "implement", "qa", "review", "ruled", "teacher", "triage"}
 
 
 def test_any_exception_from_one_file_is_its_fault(write, home, project):

@@ -1,0 +1,1 @@
+"""What webhooks bring in, and how it becomes jobs."""
