@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
@@ -33,6 +34,12 @@ def _patterns(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, li
             yield prefix + key, [json.dumps(v) if isinstance(v, int | float) else v for v in _listed(value)]
 
 
+def _name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
+        raise ValueError("a name is up to 40 ASCII letters, digits, _ and -")
+    return name
+
+
 def _folder(path: str) -> str:
     if not os.path.isabs(path := os.path.expanduser(path)):
         raise ValueError("give the whole path, or one that begins with ~")
@@ -41,7 +48,7 @@ def _folder(path: str) -> str:
 
 _ANY_CASE = BeforeValidator(lambda value: str(value).strip().lower())
 _FLATTENED = BeforeValidator(lambda table: dict(_patterns(table)) if isinstance(table, dict) else table)
-Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]{0,39}$")]
+Name = Annotated[str, AfterValidator(_name)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
