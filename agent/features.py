@@ -10,12 +10,14 @@ from agent.commands import COMMANDS, Command
 from agent.errors import EXPECTED
 from agent.events import Notice
 from agent.feature import Feature, Seat
+from agent.jobs.feature import Background
 from agent.language import LanguageServers
 from agent.mcp import Mcp
 from agent.memory.feature import Memory
 from agent.outside import OutsideChanges
 from agent.plugins.feature import Plugins
 from agent.recall import Indexing
+from agent.schedules.feature import Scheduling
 from agent.skills.feature import Skills
 from agent.sources import Sources
 from agent.web import Web
@@ -31,6 +33,8 @@ _KINDS: tuple[type[Feature], ...] = (
     LanguageServers,
     Web,
     Memory,
+    Scheduling,
+    Background,
     Plugins,
     Mcp,
     Skills,

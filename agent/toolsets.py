@@ -22,6 +22,7 @@ BUILT_IN: Mapping[str, Sequence[str]] = {
     "browser": ("browser",),
     "memory": ("memory",),
     "skills": ("skill", "propose_skill"),
+    "schedules": ("propose_schedule",),
     "mcp": ("mcp__*",),
     "coding": ("files", "shell", "language"),
     "research": ("read_file", "search", "web", "browser"),

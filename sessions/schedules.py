@@ -163,7 +163,7 @@ def _stamp(time: datetime) -> str:
 
 
 def _changing(schedule: Schedule) -> tuple[str, str | None, str]:
-    return schedule.state, schedule.due and _stamp(schedule.due), chain.to_json(schedule.progress)
+    return schedule.state, _stamp(schedule.due) if schedule.due else None, chain.to_json(schedule.progress)
 
 
 def _store(db: sqlite3.Connection, schedule: Schedule) -> Schedule:

@@ -56,6 +56,6 @@ def _on_calendar(rule: Calendar, after: datetime) -> Iterator[datetime]:
 
 def _number_of(day: date, period: Period) -> int:
     """Weeks begin on Monday, as the first ordinal does."""
-    return {"day": day.toordinal(), "week": (day.toordinal() - 1) // 7, "month": day.year * 12 + day.month}[
-        period
-    ]
+    if period == "month":
+        return day.year * 12 + day.month
+    return (day.toordinal() - 1) // (7 if period == "week" else 1)

@@ -1,5 +1,89 @@
 """The subcommands of `talaria schedules`."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from talaria.hosting import with_host
+from talaria.ledger_cli import AsJson
+from talaria.options import Backend, Mode, Model, Role, Thinking, chosen_options
+
 schedules_app = typer.Typer(help="Run prompts at set times.", no_args_is_help=True)
+
+_WHEN_HELP = 'Cron, an interval, a date, or words such as "every weekday at 9am".'
+
+Zone = Annotated[
+    str | None, typer.Option("--tz", metavar="ZONE", help="Such as Europe/Berlin. By default, the local one.")
+]
+Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Schedules' ids, or the starts of them.")]
+
+
+@schedules_app.command()
+def add(
+    when: Annotated[str, typer.Argument(metavar="WHEN", help=_WHEN_HELP)],
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to do, or - for standard input.")],
+    zone: Zone = None,
+    cwd: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to work. By default, here.")] = None,
+    model: Model = None,
+    mode: Mode = None,
+    backend: Backend = None,
+    thinking: Thinking = None,
+    role: Role = None,
+    crew: Annotated[str | None, typer.Option(metavar="NAME", help="The crew that does it.")] = None,
+    skill: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A skill for each run.")] = None,
+    deliver: Annotated[
+        list[str] | None, typer.Option(metavar="PATH|URL", help="Where each result goes.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have a job made at set times. Put WHEN and PROMPT in quotes."""
+    from talaria.schedules import commands
+
+    chosen = chosen_options(model, mode, backend, thinking, role)
+    job = {**chosen, "crew": crew, "skills": skill or (), "deliver": deliver or ()}
+    with_host(lambda host: commands.add(host, when, zone, prompt, cwd, job, as_json=as_json))
+
+
+@schedules_app.command("list")
+def list_schedules(as_json: AsJson = False) -> None:
+    """List the schedules, oldest first."""
+    from talaria.schedules import commands
+
+    with_host(lambda host: commands.list_schedules(host, as_json=as_json))
+
+
+@schedules_app.command()
+def pause(ids: Ids, as_json: AsJson = False) -> None:
+    """Make no more jobs until it is resumed."""
+    from talaria.schedules import commands
+
+    with_host(lambda host: commands.pause(host, ids, as_json=as_json))
+
+
+@schedules_app.command()
+def resume(ids: Ids, as_json: AsJson = False) -> None:
+    """Go on from its next time."""
+    from talaria.schedules import commands
+
+    with_host(lambda host: commands.resume(host, ids, as_json=as_json))
+
+
+@schedules_app.command()
+def remove(ids: Ids, as_json: AsJson = False) -> None:
+    """Remove schedules. The jobs that they have made stay."""
+    from talaria.schedules import commands
+
+    with_host(lambda host: commands.remove(host, ids, as_json=as_json))
+
+
+@schedules_app.command()
+def preview(
+    when: Annotated[list[str], typer.Argument(metavar="WHEN", help=_WHEN_HELP)],
+    zone: Zone = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the next five times, and store nothing."""
+    from talaria.schedules import commands
+
+    with_host(lambda host: commands.preview(host, " ".join(when), zone, as_json=as_json))

@@ -59,4 +59,11 @@ class Learn:
     reason: str
 
 
-Effect = Read | Write | Execute | Feed | LeavePlanMode | Reach | Learn
+@dataclass(frozen=True)
+class Defer:
+    """Work that is to run later, with nobody watching. Only the user can allow this, and not in plan mode."""
+
+    reason: str
+
+
+Effect = Read | Write | Execute | Feed | LeavePlanMode | Reach | Learn | Defer

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tools.policy.effects import Effect, Execute, Feed, Learn, LeavePlanMode, Reach, Read, Write
+from tools.policy.effects import Defer, Effect, Execute, Feed, Learn, LeavePlanMode, Reach, Read, Write
 from tools.policy.permissions import Grant, Permissions, rule_for
 from tools.policy.places import Places
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Mode, Refuse, Verdict
@@ -73,7 +73,9 @@ class Gate:
             from tools.policy.running import judge_command  # the parser and its rules are slow to load
 
             return judge_command(effect, self)
-        if isinstance(effect, Learn):
+        if isinstance(effect, Defer) and self.mode == "plan":
+            return Refuse(IN_PLAN_MODE)
+        if isinstance(effect, Learn | Defer):
             return Ask(effect.reason, always="")
         if isinstance(effect, Reach):
             return self._judge_reach(effect)

@@ -1,0 +1,122 @@
+"""Brings the many ways to write a time down to one: lower case, in digits, with a space between tokens."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+WEEKDAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_MONTH_NAMES = "january february march april may june july august september october november december"
+WEEKDAYS = [name[:3] for name in WEEKDAY_NAMES]
+MONTHS = [name[:3] for name in _MONTH_NAMES.split()]
+
+WEEKDAY = f"(?:{'|'.join(WEEKDAYS)})"
+MONTH = f"(?:{'|'.join(MONTHS)})"
+UNIT = "(?:second|minute|hour|day|week|month|year)"
+NUMBER = r"\d{1,6}(?:\.\d{1,3})?"
+PART_OF_DAY = "(?:morning|afternoon|evening|night)"
+
+_SMALL = (
+    "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
+)
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth "
+    "fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+)
+_TENS = {"twenty": 20, "thirty": 30, "forty": 40, "fifty": 50, "sixty": 60, "ninety": 90}
+_UNITS = {
+    "second": "s|secs?|seconds?",
+    "minute": "m|mins?|minutes?",
+    "hour": "h|hrs?|hours?",
+    "day": "d|days?",
+    "week": "w|wks?|weeks?",
+    "month": "mos?|months?",
+    "year": "y|yrs?|years?",
+}
+_ANY_UNIT = "|".join(_UNITS.values())
+_WORDS = {
+    **{word: str(number) for number, word in enumerate(_SMALL.split(), 1)},
+    **{word: f"{number}th" for number, word in enumerate(_ORDINALS.split(), 1) if word != "second"},
+    **{word: str(number) for word, number in _TENS.items()},
+    **{name: name[:3] for name in (*WEEKDAY_NAMES, *_MONTH_NAMES.split())},
+    **{f"{name}s": f"{name[:3]}s" for name in WEEKDAY_NAMES},
+    "tues": "tue",
+    "weds": "wed",
+    "thur": "thu",
+    "thurs": "thu",
+    "sept": "sep",
+    "thirtieth": "30th",
+    "each": "every",
+    "everyday": "every day",
+    "daily": "every day",
+    "nightly": "every night",
+    "hourly": "every hour on the hour",
+    "weekly": "every week",
+    "fortnightly": "every fortnight",
+    "monthly": "every month",
+    "quarterly": "every quarter",
+    "yearly": "every year",
+    "annually": "every year",
+    "alternate": "every other",
+    "tonight": "this night",
+    "midday": "noon",
+    "tmrw": "tomorrow",
+    "final": "last",
+    "through": "to",
+    "thru": "to",
+    "till": "to",
+    "until": "to",
+    "excluding": "except",
+    "but": "except",
+}
+_DIGIT_WORD = "|".join(word for word, number in _WORDS.items() if re.fullmatch("[1-9](th)?", number))
+
+_Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
+
+# In order: each may rely on those before it.
+_REWRITES: tuple[_Rewrite, ...] = (
+    (r"[\u2010-\u2015]", "-"),
+    (r"(?<=\d) ?([ap])\.? ?m\b\.?", r"\1m"),
+    (r"(?<=[a-z])\.|[.!]+$|[()]", " "),
+    (r"(?<!\d),|,(?!\d{1,3}\b(?!:))|(?<=[a-z])/(?=[a-z])", " , "),  # but not 1,5 or 1,000
+    (r"&", " and "),
+    (r"@", " at "),
+    (r"\b(\d\d?:\d\d):00(?!\d)", r"\1"),
+    (r"\b(\d+)(?:st|nd|rd)\b", r"\1th"),
+    (rf"\b({'|'.join(_TENS)})[- ]second(?= of\b)", lambda m: f"{_TENS[m[1]] + 2}th"),
+    (rf"\b({'|'.join(_TENS)})[- ]({_DIGIT_WORD})\b", lambda m: f"{_TENS[m[1]] // 10}{_WORDS[m[2]]}"),
+    (r"\b[a-z]+\b", lambda m: _WORDS.get(m[0], m[0])),
+    (r"(?<=\d) ([ap]m)\b", r"\1"),
+    (rf"\b(\d\d?)-({MONTH})-(\d{{4}})\b", r"\1 \2 \3"),
+    (rf"\b({WEEKDAY}s?|\d\d?(?:[:.]\d\d)?[ap]m|\d\d?:\d\d|noon) ?- ?(?=\w)", r"\1 to "),
+    (
+        rf"(?<=\d) ?({_ANY_UNIT})(?![a-z])",
+        lambda m: f" {next(u for u in _UNITS if re.fullmatch(_UNITS[u], m[1]))} ",
+    ),
+    (r"\bonce (?:a|an|per|every)\b", "every"),
+    (r"\b(?:a )?half[- ](?:an )?hour\b", "30 minute"),
+    (r"\b(?:a )?quarter[- ](?:of an )?hour\b", "15 minute"),
+    (rf"\ban? (?={UNIT}\b|fortnight\b)|(?<=every )(?={UNIT} and a half)", "1 "),
+    (rf"\b(\d+) (?:({UNIT}) and a half|and a half ({UNIT})s?)\b", r"\1.5 \2\3"),
+    (r"\b(?:(\d{1,3}) )?fortnights?\b", lambda m: f"{int(m[1] or 1) * 2} week"),
+    (rf"(?<!\d )\bsecond(?= (?:of|and|,|{UNIT}|{WEEKDAY}|{MONTH}))|(?<=the )second\b", "2th"),
+    (r"\b(?:business|working|work|week) ?(days?)\b", r"week\1"),
+    (r"\bevery (?:single day|day of the week)\b", "every day"),
+    (rf"\bevery other (?={UNIT}\b)", "every 2 "),
+    (rf"\bevery other (?={WEEKDAY}s?\b|weekends?\b)", "every 2 week "),
+    (rf"\bevery (\d+)th (?={UNIT}\b(?! of| in))", r"every \1 "),
+    (rf"\bevery (?={PART_OF_DAY}\b)", "every day "),
+    (rf"\bthis (?={PART_OF_DAY}\b)", "today "),
+    (r"\b12(?::00)? ?(noon|midnight)\b", r"\1"),
+    (rf"(?<!\S)(?:at )?(\d\d?)(?: ?o['\u2019]?clock\b|(?= (?:in the|at) {PART_OF_DAY}\b))", r"at \1"),
+    (r"\b(?:start|beginning) of\b", "1th of"),
+    (r"\bend of\b", "last day of"),
+)
+
+
+def respelled(text: str) -> str:
+    """Every ordinal ends in "th", every unit is singular, and weekdays and months have three letters."""
+    text = " ".join(unicodedata.normalize("NFKC", text).lower().split())
+    for pattern, replacement in _REWRITES:
+        text = " ".join(re.sub(pattern, replacement, text, flags=re.ASCII).split())
+    return text
