@@ -4,13 +4,16 @@ import asyncio
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 if TYPE_CHECKING:
     from agent.host import Host
 
-MASK = "[masked]"
+# How much of a text is from a .env file, beside the lines that begin with its name, as in a search.
+Share = Literal["all", "some", "none"]
+
+_MASK = "[masked]"
 
 # The patterns stay text, which `re` compiles at first use, since every start imports this file.
 _SHORTEST_SECRET = 8
@@ -25,7 +28,7 @@ _MORE_SHAPES = (
     rf"{_START}(?:(?:[sr]k_(?:live|test)_|whsec_|glpat-|hch-|tvly-|xapp-|ya29\.|pypi-Ag)[\w-]{{16,}}"
     r"|npm_[A-Za-z0-9]{36}|ASIA[A-Z0-9]{16}\b|SG\.[\w-]{22}\.[\w-]{43}"
     r"|(?<!-)eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)"
-    r"|(?<=://:)[^/\s@]{1,200}(?=@)"
+    r"|(?<=://):[^/\s@]{1,200}(?=@)"
     r"|(?<=[Aa]uthorization: Basic )[A-Za-z0-9+/=]{8,}"
     r"|(?<=hooks\.slack\.com/services/)[\w/]{20,}|(?<=discord\.com/api/webhooks/)[\w/-]{20,}"
 )
@@ -51,17 +54,21 @@ _EXPRESSION = r"[$<{(\[%*~/].*|\.\.?[/.].*|[\w.]+[(\[].*|[A-Za-z_][\w.]*[,;:)\]}
 _STOCK = (
     r"(?i)true|false|yes|no|on|off|none|null|\d{1,5}|password|postgres|changeme|required|optional|disabled"
 )
-_DOTENV_NAME = r"(?i)(?<!process)(?<!meta)\.env(?:rc)?\b(?!\.(?:example|sample|template|dist|defaults)|[(\[])"
+_DOTENV_NAME = (
+    r"(?i)(?:(?<![\w.])\.env(?:rc|(?:\.[\w-]++)++)?|(?<=\w)(?<!process)(?<!meta)(?<!self)\.env)"
+    r"(?![\w/(\[-]|\.\w)(?<!example)(?<!sample)(?<!template)(?<!dist)(?<!defaults)"
+)
 # After a line's number from read_file, its place from a search, or its mark in a diff.
 _DOTENV_LINE = (
-    r"(?m)^\ufeff?(?: *\d+\t|(?P<file>[^\s:]{1,300}):(?:\d+:)?|\d+:|[+-])?\ufeff?[ \t]*+(?:# ?)?(?:export +)?"
-    r"""(?P<name>[A-Za-z_][\w.]*+) *= *(?P<value>"(?:[^"\\]|\\.){0,8000}+"|'[^']{0,8000}+'|[^\s=].*+)"""
+    r"(?m)^\ufeff?(?: *\d+\t|(?P<file>[^\s:=]{1,300}):(?:\d+:)?|\d+:|[+-])?\ufeff?[ \t]*+"
+    r"""(?:# ?)?(?:export +)?(?P<name>[A-Za-z_][\w.-]*+)(?P<sign> *+= *+)"""
+    r"""(?P<value>"(?:[^"\\]|\\.){0,8000}+"|'[^']{0,8000}+'|[^\s=].*+)"""
 )
 
 
 def mask(text: str, secrets: Collection[str]) -> str:
     """`text` without the known `secrets`, or anything in the shape of a key."""
-    return re.sub(_SHAPES, MASK, _without(text, _longest_first(secrets)))
+    return re.sub(_SHAPES, _MASK, _without(text, _longest_first(secrets)))
 
 
 class Masker:
@@ -76,7 +83,7 @@ class Masker:
             text = _without_private_keys(text)
         text = _without(text, self._spellings)
         text = re.sub(
-            f"{_SHAPES}|{_MORE_SHAPES}", lambda m: m[0] if re.fullmatch(_WORDS, m[0]) else MASK, text
+            f"{_SHAPES}|{_MORE_SHAPES}", lambda m: m[0] if re.fullmatch(_WORDS, m[0]) else _MASK, text
         )
         return re.sub(_ASSIGNMENT, lambda m: _without_value(m) if _assigns_secret(m) else m[0], text)
 
@@ -111,22 +118,24 @@ def names_dotenv(text: str) -> bool:
     return re.search(_DOTENV_NAME, text) is not None
 
 
-def mask_dotenv(text: str, secrets: set[str], *, is_dotenv: bool) -> str:
-    """`text` without the values of a .env file, whatever their names. Adds those like keys to `secrets`.
+def mask_dotenv(text: str, secrets: set[str], share: Share) -> str:
+    """`text` without the values of a .env file, whatever their names. Adds those like keys to `secrets`."""
 
-    Unless it `is_dotenv`, only the lines count that begin with such a file's name, as in a search.
-    """
+    def is_of_dotenv(line: re.Match[str]) -> bool:
+        if line["file"]:
+            return names_dotenv(line["file"])
+        return share == "all" or (share == "some" and line["name"].isupper() and line["sign"] == "=")
 
     def masked(line: re.Match[str]) -> str:
         value = re.sub(r"""(?s)(["'])(.*)\1$|(.*?)(?:\s#.*)?$""", r"\2\3", line["value"], count=1).strip()
-        if not (names_dotenv(line["file"]) if line["file"] else is_dotenv) or re.fullmatch(_STOCK, value):
+        if not is_of_dotenv(line) or re.fullmatch(_STOCK, value):
             return line[0]
         if _holds_secret(line["name"], value) or (_is_random(value) and re.search(r"[^\W_]{16}", value)):
             secrets.add(value)
         secrets.update(filter(_is_random, re.findall(r"://[^/\s:@]*:([^/\s@]+)@", value)))
         return _without_value(line) if value else line[0]
 
-    return re.sub(_DOTENV_LINE, masked, text) if is_dotenv or names_dotenv(text) else text
+    return re.sub(_DOTENV_LINE, masked, text) if share != "none" or names_dotenv(text) else text
 
 
 def _longest_first(secrets: Collection[str]) -> list[str]:
@@ -135,7 +144,7 @@ def _longest_first(secrets: Collection[str]) -> list[str]:
 
 def _without(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
-        text = text.replace(secret, MASK)
+        text = text.replace(secret, _MASK)
     return text
 
 
@@ -150,13 +159,13 @@ def _spellings(secret: str) -> set[str]:
 
 
 def _without_private_keys(text: str) -> str:
-    text = re.sub(_KEY_BLOCK, lambda m: MASK if re.search("[A-Za-z0-9+/]{12}", m[1]) else m[0], text)
+    text = re.sub(_KEY_BLOCK, lambda m: _MASK if re.search("[A-Za-z0-9+/]{12}", m[1]) else m[0], text)
     is_cut = re.search(f"{_BEGIN}|{_END}", text)
-    return re.sub(_KEY_LINE, MASK, text) if is_cut else text
+    return re.sub(_KEY_LINE, _MASK, text) if is_cut else text
 
 
 def _without_value(match: re.Match[str]) -> str:
-    return match.string[match.start() : match.start("value")] + MASK
+    return match.string[match.start() : match.start("value")] + _MASK
 
 
 def _is_random(value: str) -> bool:
@@ -174,7 +183,7 @@ def _assigns_secret(match: re.Match[str]) -> bool:
     name, value, is_sure = match["name"], match["value"], re.search(_SURE_NAME, match["name"])
     if re.fullmatch(r"[$<{%].*|.*\$?\{\w*\}.*|\[masked\].*" if match["quote"] else _EXPRESSION, value):
         return False
-    is_long = _is_random(value) and bool(re.search(r"(?=[^\W\d_]{0,15}\d)[^\W_]{16}", value))
+    is_long = _is_random(value) and bool(re.search(r"[^\W_]{16}", value) and re.search(r"\d\D+\d", value))
     if name.lstrip("-n").isupper() and match["sign"] == "=":  # as in a shell; the n is that of an escape
         return _holds_secret(name, value) if is_sure else is_long
     if not is_sure:

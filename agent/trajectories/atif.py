@@ -47,7 +47,7 @@ class _Steps:
         self.steps: list[Json] = []
         self.stop_reason: str | None = None  # of the last turn that was no slash command, if it has ended
         self._children = course.children
-        self._time = course.record.created
+        self._time = course.branch[0].time if course.branch else course.record.created
         self._results: dict[str, Json] = {}  # by their calls' ids; filled in as the entries come
         self._draft: list[entries.Streamed] = []
         self._is_local = self._is_crew_done = False
@@ -136,7 +136,8 @@ class _Steps:
 
     def _add_compaction(self, entry: entries.Compacted) -> None:
         is_summary = entry.method == "summary"
-        context = _context("compaction", "replace") if is_summary else _context("pruning", "truncate")
+        boundary = "replace" if is_summary and not entry.kept else "truncate"  # to replace is to keep nothing
+        context = _context("compaction" if is_summary else "pruning", boundary)
         step = self._add(
             "system", entry.reason, kind="compaction", method=entry.method, kept=entry.kept, **context
         )

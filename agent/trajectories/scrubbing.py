@@ -5,28 +5,27 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from agent.context.reduction import ATTACHED, LINKED
-from agent.masking import Masker, assigned_secrets, mask_dotenv, names_dotenv
+from agent.masking import Masker, Share, assigned_secrets, mask_dotenv, names_dotenv
 from agent.trajectories.atif import Json
 
-_PLACES = ("path", "command", "code")  # the arguments that may name a file
+_OWN_WORDS = ("schema_version", "timestamp", "kind", "status", "stop_reason")
+_SHOWS_ONE_FILE = re.compile(r"(?:cat|head|tail|nl|sort|type)(?: -\w+| \d+)* (\S+)")
 _ATTACHMENT = re.compile(
-    rf"^(?P<heading>(?:{re.escape(ATTACHED)}|{LINKED}).*)\n+(?P<fence>`{{3,}}+)?"
-    r"(?s:.*?)(?:\n(?P=fence)$|\Z)",
-    re.MULTILINE,
+    rf"(?m)^{re.escape(ATTACHED)}(?P<embedded>.*)\n(?P<fence>`{{3,}}+)(?s:.*?)(?:\n(?P=fence)$|\Z)"
+    rf"|^{LINKED}(?P<linked>.*)(?:\n\d+\t.*)+"
 )
 
 
 def scrubbed(document: Json, masker: Masker) -> Json:
     secrets: set[str] = set()
     for call, result in _calls(document):
-        if any(names_dotenv(str(call["arguments"].get(name, ""))) for name in _PLACES):
-            _mask_dotenv_call(call, result, secrets)
+        _mask_dotenv_call(call, result, secrets)
 
     def learn(text: str, key: str) -> str:
         secrets.update(assigned_secrets(text))
         if key and len(text) < 500:
             secrets.update(assigned_secrets(f'{key}: "{text}"'))
-        return _mask_attached_dotenv(mask_dotenv(text, secrets, is_dotenv=False), secrets)
+        return _mask_attached_dotenv(mask_dotenv(text, secrets, "none"), secrets)
 
     document = _mapped(document, learn)
     knowing = masker.knowing(secrets)
@@ -45,26 +44,37 @@ def _calls(document: Json) -> Iterator[tuple[Json, Json]]:
 
 
 def _mask_dotenv_call(call: Json, result: Json, secrets: set[str]) -> None:
-    def masked(text: str, _: str) -> str:
-        return mask_dotenv(text, secrets, is_dotenv=True)
-
-    if "path" in call["arguments"]:  # what it writes there
-        call["arguments"] = _mapped(call["arguments"], masked)
+    arguments = call["arguments"]
+    share: Share
+    shown = _SHOWS_ONE_FILE.fullmatch(str(arguments.get("command", "")))
+    if names_dotenv(shown[1] if shown else str(arguments.get("path", ""))):
+        share = "all"
+    elif names_dotenv(f"{arguments.get('command', '')} {arguments.get('code', '')}"):
+        share = "some"
+    else:
+        return
+    call["arguments"] = _mapped(arguments, lambda text, _: mask_dotenv(text, secrets, share), is_free=True)
     if "content" in result:
-        result["content"] = masked(result["content"], "")
+        result["content"] = mask_dotenv(result["content"], secrets, share)
 
 
 def _mask_attached_dotenv(text: str, secrets: set[str]) -> str:
     def masked(attachment: re.Match[str]) -> str:
-        return mask_dotenv(attachment[0], secrets, is_dotenv=names_dotenv(attachment["heading"]))
+        is_dotenv = names_dotenv(attachment["embedded"] or attachment["linked"] or "")
+        return mask_dotenv(attachment[0], secrets, "all") if is_dotenv else attachment[0]
 
     return re.sub(_ATTACHMENT, masked, text)
 
 
-def _mapped(value: Any, change: Callable[[str, str], str], key: str = "") -> Any:
-    """`change` is given each text, and the key that it stands under."""
+def _mapped(value: Any, change: Callable[[str, str], str], key: str = "", *, is_free: bool = False) -> Any:
+    """`change` is given each text, and its key. The format's own words are spared unless all `is_free`."""
     if isinstance(value, dict):
-        return {change(name, ""): _mapped(inner, change, name) for name, inner in value.items()}
+        return {
+            (change(name, "") if is_free else name): _mapped(
+                inner, change, name, is_free=is_free or name == "arguments"
+            )
+            for name, inner in value.items()
+        }
     if isinstance(value, list):
-        return [_mapped(each, change, key) for each in value]
-    return change(value, key) if isinstance(value, str) else value
+        return [_mapped(each, change, key, is_free=is_free) for each in value]
+    return change(value, key) if isinstance(value, str) and (is_free or key not in _OWN_WORDS) else value
