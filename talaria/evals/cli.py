@@ -13,8 +13,8 @@ from talaria.ledger_cli import AsJson
 eval_app = typer.Typer()
 
 
-def _positive(number: float) -> float:
-    if not 0 < number < math.inf:
+def positive(number: float | None) -> float | None:
+    if number is not None and not 0 < number < math.inf:
         raise typer.BadParameter("give a number above 0.")
     return number
 
@@ -34,8 +34,8 @@ def evaluate(
     ] = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Attempts at once.")] = 4,
     repeat: Annotated[int, typer.Option(min=1, help="Attempts at each task.")] = 1,
-    max_seconds: Annotated[float, typer.Option(callback=_positive, help="For each attempt.")] = 600,
-    max_usd: Annotated[float, typer.Option(callback=_positive, help="For each attempt.")] = 1,
+    max_seconds: Annotated[float, typer.Option(callback=positive, help="For each attempt.")] = 600,
+    max_usd: Annotated[float, typer.Option(callback=positive, help="For each attempt.")] = 1,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the folders that were worked in.")] = False,
     prove: Annotated[
         bool, typer.Option("--prove", help="Use no model: see each task fail untouched and pass solved.")

@@ -1,6 +1,7 @@
-"""Gives every session of a host a budget, and keeps folders out of its sight."""
+"""Overrides settings for every session of a host, and keeps folders out of its sight."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +24,26 @@ class _HidingJudge(Judge):
 
 @dataclass(frozen=True)
 class _RestrictingOutfitter(Outfitter):
-    turn_s: float | None = None
-    turn_usd: float | None = None
+    overrides: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     hidden: tuple[Path, ...] = ()
 
     async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
         loaded = await super().settings(cwd, trusting=trusting)
-        limits = loaded.settings.limits.model_copy(update={"turn_s": self.turn_s, "turn_usd": self.turn_usd})
-        return replace(loaded, settings=loaded.settings.model_copy(update={"limits": limits}))
+        tables = {
+            name: getattr(loaded.settings, name).model_copy(update=values)
+            for name, values in self.overrides.items()
+        }
+        return replace(loaded, settings=loaded.settings.model_copy(update=tables))
 
     def judge(self, options: Options, settings: Settings, session_id: str = "") -> Judge:
         return _HidingJudge(**vars(super().judge(options, settings, session_id)), hidden=self.hidden)
 
 
-def restrict(host: Host, turn_s: float, turn_usd: float, hidden: tuple[Path, ...]) -> None:
-    """The `hidden` folders are guarded like Talaria's own, apart from a session's workspace in one."""
-    restrictions = {"turn_s": turn_s, "turn_usd": turn_usd, "hidden": hidden}
-    host.outfitter = _RestrictingOutfitter(**{**vars(host.outfitter), **restrictions})
+def restrict(host: Host, hidden: tuple[Path, ...], **overrides: Mapping[str, object]) -> None:
+    """The `hidden` paths are guarded like Talaria's own folders, apart from a session's workspace in one.
+
+    `overrides` holds values for tables of the settings.
+    """
+    host.outfitter = _RestrictingOutfitter(
+        **{**vars(host.outfitter), "overrides": overrides, "hidden": hidden}
+    )

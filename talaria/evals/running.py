@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import shutil
 import sys
 import tempfile
 import textwrap
@@ -14,14 +13,13 @@ from pathlib import Path
 from agent.errors import EXPECTED, BadRequestError
 from agent.events import Notice
 from agent.host import Host
-from agent.signals import on_stop_signals
 from talaria.evals.attempts import Attempt, Examiner
 from talaria.evals.report import Report
 from talaria.evals.restrictions import restrict
 from talaria.evals.tasks import SHIPPED, Task, load_suite
+from talaria.evals.unattended import remove_folder, sandboxing_of, side_by_side
 from talaria.hosting import DONE, FAILED
 from talaria.terminal import Printer
-from tools.cancellation import uninterrupted
 
 _OUTPUT_LINES = 8
 
@@ -86,7 +84,7 @@ async def run_eval(host: Host, plan: Plan) -> int:
     )
     root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix="talaria-eval-")).resolve())
     try:
-        restrict(host, plan.max_seconds, plan.max_usd, (suite, root))
+        restrict(host, (suite, root), limits={"turn_s": plan.max_seconds, "turn_usd": plan.max_usd})
         sandbox = await _sandbox_of(examiner, plan, root)
         if model:
             limits = f"Each may take {plan.max_seconds:g} s and ${plan.max_usd:g}."
@@ -99,7 +97,7 @@ async def run_eval(host: Host, plan: Plan) -> int:
         )
     finally:
         if not plan.keeps:
-            await _remove(root)
+            await remove_folder(root)
         if await asyncio.to_thread(root.exists):
             progress.printer.line(f"The folders are left in {root}", "cyan")
     if plan.as_json:
@@ -115,17 +113,7 @@ def _load(plan: Plan) -> tuple[Path, list[Task]]:
 
 
 async def _sandbox_of(examiner: Examiner, plan: Plan, root: Path) -> str | None:
-    workspace = examiner.judge_in(root).workspace
-    try:
-        if not workspace.is_local:
-            raise BadRequestError(
-                f"The {workspace.backend} backend cannot see this machine's folders, where the tasks are. "
-                'Set backend = "local" in config.toml, or use another --profile.'
-            )
-        await workspace.open()
-        sandboxing = await workspace.sandboxing()
-    finally:
-        await workspace.close()
+    sandboxing = await sandboxing_of(examiner.judge_in(root).workspace)
     if not sandboxing.name:
         if not plan.proves and plan.mode != "full":
             raise BadRequestError(
@@ -152,16 +140,9 @@ async def _run_all(
             kept = str(folder) if plan.keeps else None
             progress.add(replace(attempt, number=number, seconds=_since(start), folder=kept))
             if not plan.keeps:
-                await _remove(folder)
+                await remove_folder(folder)
 
-    workers: list[asyncio.Task[None]] = []
-    with on_stop_signals(lambda: [worker.cancel() for worker in workers if not worker.cancelling()]):
-        async with asyncio.TaskGroup() as group:
-            workers += (group.create_task(work()) for _ in range(min(plan.jobs, len(tasks) * plan.repeat)))
-
-
-async def _remove(folder: Path) -> None:
-    await uninterrupted(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+    await side_by_side(work, min(plan.jobs, len(tasks) * plan.repeat))
 
 
 def _since(start: float) -> float:

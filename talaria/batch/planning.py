@@ -1,0 +1,110 @@
+"""Turns a file of tasks into those that are still to run, each with its model and toolsets."""
+
+import json
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from agent.errors import AgentError, BadRequestError
+from agent.events import Notice
+from agent.host import Host
+from agent.settings import Settings
+from agent.toolsets import BUILT_IN, OWN_NAMES
+from talaria.batch.machine import Terms
+from talaria.batch.progress import Progress
+from talaria.batch.rows import BadRow, read_rows
+from talaria.batch.tasks import Task, names_in, tasks_in
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: Path
+    out: Path
+    models: Sequence[str] = ()
+    toolsets: Sequence[str] = ()
+    seed: Path | None = None
+    terms: Terms = field(default_factory=Terms)
+    jobs: int | None = None
+    max_usd: float | None = None
+    ray: str | None = None
+    as_json: bool = False
+
+
+class Planner:
+    def __init__(self, host: Host, settings: Settings, plan: Plan) -> None:
+        self._host, self._settings, self._plan = host, settings, plan
+        self._toolsets = names_in(plan.toolsets)
+        self._wanted = [name.strip() for each in plan.models for name in each.split(",") if name.strip()]
+        self._models: dict[str | None, str] = {}  # by the name that was given
+
+    async def check(self) -> None:
+        """Raises if the command line names what does not exist."""
+        await self._check_toolsets(self._toolsets)
+        for name in self._wanted:
+            await self._model(name)
+
+    async def write(self, waiting: Path, finished: Mapping[str, str], progress: Progress) -> None:
+        """The tasks wait in a file, so that neither their number nor an edit of the user's file matters."""
+        tally = progress.tally
+        with waiting.open("w", encoding="utf-8") as file:
+            for row in tasks_in(read_rows(self._plan.tasks)):
+                if isinstance(row, BadRow):
+                    progress.reject(row.line, row.why)
+                    continue
+                models = await self._models_for(row, progress)
+                task = replace(row, toolsets=row.toolsets or self._toolsets)
+                left = _left_of(task, models, finished, progress)
+                tally.tasks += len(models)
+                tally.earlier = tally.finished = tally.earlier + len(models) - len(left)
+                tally.models.update(str(each.model) for each in left)
+                file.writelines(json.dumps(vars(each)) + "\n" for each in left)
+        if not tally.tasks and not tally.bad_rows:
+            raise BadRequestError(f'{self._plan.tasks} holds no task. A task is a row with a "prompt".')
+
+    async def _models_for(self, task: Task, progress: Progress) -> list[str]:
+        """There are none if the row names what does not exist."""
+        try:
+            await self._check_toolsets(task.toolsets)
+            if task.model:
+                return [await self._model(task.model)]
+        except AgentError as error:
+            progress.reject(task.line, str(error))
+            return []
+        models = [await self._model(name) for name in self._wanted]
+        return list(dict.fromkeys(models)) or [await self._model(None)]
+
+    async def _model(self, name: str | None) -> str:
+        if name not in self._models:
+            await self._host.outfitter.await_plugins_for(await self._host.settings(), None, name)
+            self._models[name] = await self._host.find_model(self._settings, name)
+        return self._models[name]
+
+    async def _check_toolsets(self, names: Sequence[str]) -> None:
+        known = {*OWN_NAMES, *self._settings.toolsets, "none"}
+        if unknown := [name for name in names if name not in known and not name.startswith("mcp__")]:
+            plugins = await self._host.outfitter.load_plugins(self._settings, False, None)
+            theirs = {name.lower() for each in plugins for name in (each.name, *each.additions.tools)}
+            if wrong := next((name for name in unknown if name not in theirs), None):
+                listed = ", ".join([*BUILT_IN, *self._settings.toolsets, *(each.name for each in plugins)])
+                raise BadRequestError(
+                    f"There is no toolset or tool {wrong!r}. The toolsets are {listed} and none."
+                )
+
+
+def _left_of(task: Task, models: list[str], finished: Mapping[str, str], progress: Progress) -> list[Task]:
+    """A change of model does nothing again. With several models, each gets its turn."""
+    before, each = finished.get(task.key), [task.with_model(model) for model in models]
+    left = [one for one in each if one.key not in finished and one.model != before]
+    if len(models) > 1 or not left:
+        return left
+    if before:
+        why = "They are not run again. For that, give --model for both, or another --out."
+        progress.tell(Notice("warning", f"Some tasks were finished with {before}, not {models[0]}", why))
+    return [] if before else [replace(task, model=models[0])]
+
+
+def waiting_in(path: Path) -> Generator[Task, None, None]:
+    with path.open(encoding="utf-8") as file:
+        for line in file:
+            fields = json.loads(line)
+            yield Task(**{**fields, "toolsets": tuple(fields["toolsets"])})
