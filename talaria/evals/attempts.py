@@ -16,7 +16,7 @@ from agent.turn import Ending
 from sessions.entries import Reply, Result, usage_of
 from sessions.values import Options, StopReason, Usage
 from talaria.evals.tasks import Task, lay_over
-from talaria.evals.unattended import Nobody, carry_out, unattended
+from talaria.evals.unattended import run_unattended
 from tools.cancellation import uninterrupted
 from tools.workspace import Confinement
 
@@ -53,8 +53,7 @@ class Examiner:
 
     async def attempt(self, task: Task, folder: Path) -> Attempt:
         await self._set_up(task, folder)
-        async with unattended(self.host, folder, Nobody(self.tell), self.chosen) as opened:
-            session, ending = opened.id, await carry_out(opened, task.prompt)
+        session, ending = await run_unattended(self.host, task.prompt, folder, self.chosen, self.tell)
         if ending.reason == "failed":
             return _with_turn(Attempt(task.name, "error", str(ending.error)), session, ending)
         try:

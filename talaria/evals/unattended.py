@@ -60,6 +60,14 @@ async def carry_out(session: Session, prompt: str) -> Ending:
     return await session.submit([Text(text=""), *parts] if commands.split(parts)[0] else parts).ending()
 
 
+async def run_unattended(
+    host: Host, prompt: str, folder: Path, chosen: Mapping[str, str], tell: Callable[[Notice], None]
+) -> tuple[str, Ending]:
+    """The new session's id, and how its turn ended."""
+    async with unattended(host, folder, Nobody(tell), chosen) as session:
+        return session.id, await carry_out(session, prompt)
+
+
 async def sandboxing_of(workspace: Workspace) -> Sandboxing:
     """Raises BadRequestError if `workspace`, which is not open, is on another machine."""
     try:

@@ -78,7 +78,7 @@ def start_batch(env, cwd, *arguments):
 
 
 def weigh_until(process, out, count):
-    """(Finished tasks, MiB, descriptors) at each look, until `count` are finished or the process has ended."""
+    """(Finished tasks, MiB, descriptors) at each look, until `count` are finished or the process ends."""
     weights, watched = [], psutil.Process(process.pid)
     while process.poll() is None and (finished := count_finished(out)) < count:
         try:
