@@ -6,7 +6,7 @@ from datetime import time
 from fractions import Fraction
 
 from agent.errors import BadRequestError
-from agent.schedules.spelling import NUMBER, PART_OF_DAY, UNIT, respelled
+from agent.schedules.spelling import NUMBER, PART_OF_DAY, UNIT, WEEKDAY, respelled
 
 AND = "(?: , and | , | and )"
 DURATION = rf"{NUMBER} {UNIT}(?:(?:{AND}| ){NUMBER} {UNIT})*"
@@ -24,11 +24,12 @@ _HOURS = {
 }
 _EXAMPLES = 'Say it like "every weekday at 9am", "every 2 hours", "tomorrow at 17:30" or "0 9 * * 1-5".'
 _HINTS = {
-    r"^(?:(?!last)[a-z]{1,2}[sd]t|[ecmp]t|ces?t|(?:utc|gmt)\S+|eastern|central|pacific)$": (
+    r"^(?:(?:[abcehijkmp]|ak|ae|nz)[sd]t|[ecmp]t|[cew]es?t|(?:utc|gmt)\S+|eastern|central|pacific)$": (
         "Name a time zone by its place, such as America/New_York."
     ),
     r"^(?:to|for|starting|from|times)$": "A schedule has no first or last day: add, pause or remove it then.",
     r"^and$": "If it names two different times, add a schedule for each.",
+    rf"^{WEEKDAY}$": 'To repeat on several days, say it like "every Mon and Fri at 9am".',
 }
 
 

@@ -13,6 +13,7 @@ from agent.schedules.showing import in_words, local_iso, terms_of
 from agent.schedules.timing import next_time
 from agent.schedules.when import understand
 from agent.skills.shelves import Site
+from sessions.entries import Reply
 from sessions.schedules import Schedules, ScheduleSpec
 from sessions.values import Text
 from tools.contract import Action, Card, Outcome
@@ -28,7 +29,7 @@ async def proposal(seat: Seat, when: str, task: str, skills: Sequence[str]) -> A
     site = Site(outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings)
     options = seat.options.model_copy(update={"mode": seat.toolbox.gate().mode})
     try:
-        timing = await asyncio.to_thread(understand, when, datetime.now(UTC), outfitter.environ)
+        timing = await asyncio.to_thread(understand, when, _time_of_call(seat), outfitter.environ)
         job = spec_from_session(options, task, await known_skills(site, skills))
     except BadRequestError as error:
         raise ToolError(str(error)) from error
@@ -49,3 +50,9 @@ async def proposal(seat: Seat, when: str, task: str, skills: Sequence[str]) -> A
     card = Card(f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task]))
     reason = f"This will run with nobody watching, in {options.mode} mode, and outlasts this session."
     return Action(card, (Defer(reason),), run)
+
+
+def _time_of_call(seat: Seat) -> datetime:
+    """A parked job prepares its call again, and "in 2 hours" must still mean what the user was shown."""
+    replies = (stored for stored in reversed(seat.journal.history.branch) if isinstance(stored.entry, Reply))
+    return next((datetime.fromisoformat(stored.time) for stored in replies), datetime.now(UTC))

@@ -59,6 +59,8 @@ _WORDS = {
     "annually": "every year",
     "alternate": "every other",
     "tonight": "this night",
+    "weeknight": "weekday night",
+    "weeknights": "weekdays night",
     "midday": "noon",
     "tmrw": "tomorrow",
     "final": "last",
@@ -67,7 +69,6 @@ _WORDS = {
     "till": "to",
     "until": "to",
     "excluding": "except",
-    "but": "except",
 }
 _DIGIT_WORD = "|".join(word for word, number in _WORDS.items() if re.fullmatch("[1-9](th)?", number))
 
@@ -80,7 +81,9 @@ _REWRITES: tuple[_Rewrite, ...] = (
     (r"(?<=[a-z])\.|[.!]+$|[()]", " "),
     (r"(?<!\d),|,(?!\d{1,3}\b(?!:))|(?<=[a-z])/(?=[a-z])", " , "),  # but not 1,5 or 1,000
     (r"&", " and "),
+    (r"\bbut(?: not)?\b", "except"),
     (r"@", " at "),
+    (r"^\+", "in "),
     (r"\b(\d\d?:\d\d):00(?!\d)", r"\1"),
     (r"\b(\d+)(?:st|nd|rd)\b", r"\1th"),
     (rf"\b({'|'.join(_TENS)})[- ]second(?= of\b)", lambda m: f"{_TENS[m[1]] + 2}th"),
@@ -107,6 +110,8 @@ _REWRITES: tuple[_Rewrite, ...] = (
     (rf"\bevery (\d+)th (?={UNIT}\b(?! of| in))", r"every \1 "),
     (rf"\bevery (?={PART_OF_DAY}\b)", "every day "),
     (rf"\bthis (?={PART_OF_DAY}\b)", "today "),
+    (r"\bhalf past (\d\d?)(?=[ap]m\b)", r"\1:30"),
+    (r"\b(?:a )?quarter past (\d\d?)(?=[ap]m\b)", r"\1:15"),
     (r"\b12(?::00)? ?(noon|midnight)\b", r"\1"),
     (rf"(?<!\S)(?:at )?(\d\d?)(?: ?o['\u2019]?clock\b|(?= (?:in the|at) {PART_OF_DAY}\b))", r"at \1"),
     (r"\b(?:start|beginning) of\b", "1th of"),

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
+from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 import tzlocal
@@ -14,8 +15,7 @@ _REMEDY = "Name one such as Europe/Berlin, America/New_York or UTC."
 
 def find_zone(name: str) -> ZoneInfo | None:
     """By its IANA name, in any letter case. This blocks."""
-    names = {known.lower(): known for known in available_timezones() - {"localtime", "Factory"}}
-    found = names.get("_".join(name.lower().split()))
+    found = _names().get("_".join(name.lower().split()))
     return ZoneInfo(found) if found else None
 
 
@@ -41,3 +41,8 @@ def local_zone(environ: Mapping[str, str]) -> ZoneInfo:
         return zone
     what = f"TZ={environ['TZ'][:100]!r}" if "TZ" in environ else "This machine's setting"
     raise BadRequestError(f"{what} does not name a time zone. {_REMEDY} Give it as --tz, or in TZ.")
+
+
+@cache
+def _names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}

@@ -14,7 +14,7 @@ schedules_app = typer.Typer(help="Run prompts at set times.", no_args_is_help=Tr
 _WHEN_HELP = 'Cron, an interval, a date, or words such as "every weekday at 9am".'
 
 Zone = Annotated[
-    str | None, typer.Option("--tz", metavar="ZONE", help="Such as Europe/Berlin. By default, the local one.")
+    str | None, typer.Option("--tz", metavar="ZONE", help="Such as Europe/Berlin. By default the local one.")
 ]
 Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Schedules' ids, or the starts of them.")]
 
@@ -24,7 +24,7 @@ def add(
     when: Annotated[str, typer.Argument(metavar="WHEN", help=_WHEN_HELP)],
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to do, or - for standard input.")],
     zone: Zone = None,
-    cwd: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to work. By default, here.")] = None,
+    cwd: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where. By default here.")] = None,
     model: Model = None,
     mode: Mode = None,
     backend: Backend = None,

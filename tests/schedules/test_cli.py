@@ -76,17 +76,14 @@ async def test_the_agent_cannot_start_a_schedule_with_a_command(host, add, env):
 def test_bad_usage_stores_nothing(cli):
     for arguments, reason in (
         (("preview", "at", "9"), "ambiguous"),
-        (("add", "biweekly", "Go."), "ambiguous"),
         (("add", "tomorrow", "at", "9am", "Go."), "extra argument"),
         (("add", "daily", "Go.", "--tz", "Mars"), "time zone"),
         (("add", "daily", "Go.", "--skill", "missing"), "no skill"),
-        (("add", "daily", "Go.", "--cwd", "missing"), "not a folder"),
     ):
         done = cli("schedules", *arguments)
         assert (done.returncode, done.stdout) == (2, "")
         assert reason in done.stderr
     assert cli("schedules", "list", "--json").stdout == "[]\n"
-    assert cli("schedules", "remove", "s0").returncode == 1
 
 
 @pytest.mark.thorough

@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -9,6 +9,12 @@ from sessions.schedules import Schedules
 from tests.rig.model_server import call, say
 
 DAILY = {"when": "every weekday at 9am Europe/Berlin", "prompt": "Run the tests.\nReport failures."}
+
+
+class Tomorrow(datetime):
+    @classmethod
+    def now(cls, zone):
+        return datetime.now(zone) + timedelta(days=1)
 
 
 @pytest.fixture
@@ -57,11 +63,6 @@ async def test_a_change_of_mode_while_it_asks_never_adds_rights(start, stored, b
 
 
 async def test_a_time_that_passes_while_it_asks_is_not_scheduled(agent, stored, monkeypatch):
-    class Tomorrow:
-        @staticmethod
-        def now(zone):
-            return datetime.now(UTC) + timedelta(days=1)
-
     async def allow_late():
         monkeypatch.setattr(proposing, "datetime", Tomorrow)
         return "once"
@@ -94,3 +95,18 @@ async def test_a_subagent_does_not_have_it(agent, model, stored):
     await agent.prompt("go", delegate, propose, say("I cannot."), say("done"))
     assert "There is no tool 'propose_schedule'" in model.requests[2]["messages"][-1]["content"]
     assert await stored() == []
+
+
+@pytest.mark.thorough
+def test_a_job_that_proposes_one_parks_and_gets_the_time_that_was_shown(cli, model):
+    model.play(call("propose_schedule", when="in 2 hours", prompt="Look again."), say("done"))
+    job = cli("jobs", "add", "--mode", "full", "Plan.").stdout.strip()
+    cli("jobs", "run-due")
+    shown = cli("approvals", "list").stdout
+    assert cli("schedules", "list", "--json").stdout == "[]\n"
+
+    assert cli("approvals", "allow", job).returncode == 0
+    cli("jobs", "run-due")
+
+    (schedule,) = json.loads(cli("schedules", "list", "--json").stdout)
+    assert f"When: {schedule['meaning']}" in shown

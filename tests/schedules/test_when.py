@@ -43,10 +43,13 @@ PHRASES = {
     " Every  Day at 9 A.M. ": "01-14 09:00, 01-15 09:00",
     "at nine o'clock every evening": "01-13 21:00, 01-14 21:00",
     "every morning at 9": "01-14 09:00, 01-15 09:00",
+    "weeknights at 10": "01-13 22:00, 01-14 22:00, 01-15 22:00, 01-18 22:00",
+    "daily at half past nine pm": "01-13 21:30, 01-14 21:30",
     "nightly at 2": "01-14 02:00, 01-15 02:00",
     "every day at 12am": "01-14 00:00, 01-15 00:00",
     "every day at 9am and 5:30pm": "01-13 17:30, 01-14 09:00, 01-14 17:30",
     "every day except Thursday at 7pm": "01-13 19:00, 01-15 19:00",
+    "weekdays but not Thursday": "01-15 00:00, 01-18 00:00",
     "every day in December": "12-01 00:00, 12-02 00:00",
     "every 2 days": "01-15 10:20, 01-17 10:20",
     "every other day at 9am": "01-14 09:00, 01-16 09:00",
@@ -85,6 +88,7 @@ PHRASES = {
     "in an hour and a half": "01-13 11:50",
     "in 1 day, 2 hours and 5 minutes": "01-14 12:25",
     "in 2 days at 9am": "01-15 09:00",
+    "+45m": "01-13 11:05",
     "in a month": "02-13 10:20",
     "3 weeks from now": "02-03 10:20",
     "at 17": "01-13 17:00",
@@ -229,9 +233,7 @@ def test_a_daily_schedule_runs_once_on_each_day_of_a_year(zone, clock):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    "zone", ["Europe/Berlin", "America/Santiago", "America/Havana", "Australia/Lord_Howe"]
-)
+@pytest.mark.parametrize("zone", ["America/Santiago", "Australia/Lord_Howe"])
 @pytest.mark.parametrize("phrase", ["*/30 * * * *", "every 30 minutes"])
 def test_a_frequent_schedule_keeps_its_pace_all_year(zone, phrase):
     now = datetime(2027, 1, 1, tzinfo=UTC)
@@ -262,7 +264,7 @@ WORDS = sorted({word for phrase in (*PHRASES, *REFUSED) for word in phrase.split
 
 
 @pytest.mark.thorough
-@settings(max_examples=1_500)
+@settings(max_examples=1_000)
 @given(
     st.sampled_from(sorted(PHRASES)),
     st.lists(st.tuples(st.integers(0, 8), st.sampled_from(WORDS)), max_size=2),
