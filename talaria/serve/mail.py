@@ -20,24 +20,28 @@ from tools.web.convert import from_html
 log = logging.getLogger(__name__)
 
 _MOST_HTML_CHARS = 200_000
+_MOST_HEADER_CHARS = 4_000
 _MOST_FIELDS = 1_000
 
 
 def from_message(raw: bytes) -> dict[str, Any]:
     """Attachments are only named. A message that cannot be parsed is kept as text."""
     try:
-        message = email.message_from_bytes(raw.removeprefix(codecs.BOM_UTF8), policy=email.policy.default)
+        policy = email.policy.default.clone(header_factory=_short_header)
+        message = email.message_from_bytes(raw.removeprefix(codecs.BOM_UTF8), policy=policy)
+        if not any(name in message for name in ("from", "to", "subject", "content-type")):
+            return _as_text(raw)
         body = message.get_body(("plain", "html"))
         return _mail(
             str(message.get("from", "")),
-            map(str, message.get_all("to", ())),
+            str(message.get("to", "")),
             str(message.get("subject", "")),
             "" if body is None else _text_of(body),
             (name for part in message.walk() if (name := part.get_filename())),
         )
     except Exception:  # the standard parser raises errors of many kinds on malformed headers
         log.warning("An email could not be parsed", exc_info=True)
-        return _mail("", (), "", plain_text(raw) or raw.decode(errors="replace"), ())
+        return _as_text(raw)
 
 
 def from_mailgun(fields: dict[str, bytes], files: list[str]) -> dict[str, Any]:
@@ -47,18 +51,18 @@ def from_mailgun(fields: dict[str, bytes], files: list[str]) -> dict[str, Any]:
         fields.get(name, b"").decode(errors="replace")
         for name in ("from", "recipient", "subject", "body-plain")
     )
-    return _mail(sender, [to], subject, text, files)
+    return _mail(sender, to, subject, text, files)
 
 
 def read_form(content_type: str, body: bytes) -> tuple[dict[str, bytes], list[str]]:
     """Its fields, and the names of its files."""
-    fields: dict[str, bytes] = {}
+    fields: list[tuple[str, bytes]] = []
     files: list[str] = []
     if not content_type.lower().startswith("multipart/"):
         return _plain_form(body), files
 
     def on_field(field: Field) -> None:
-        fields[(field.field_name or b"").decode(errors="replace")] = field.value or b""
+        fields.append(((field.field_name or b"").decode(errors="replace"), field.value or b""))
         _check_count(len(fields))
 
     def on_file(file: File) -> None:
@@ -76,7 +80,7 @@ def read_form(content_type: str, body: bytes) -> tuple[dict[str, bytes], list[st
         parser.finalize()
     except ValueError as error:
         raise RefusedError(400, "The body is not a well-formed form.") from error
-    return fields, files
+    return dict(fields), files
 
 
 def _plain_form(body: bytes) -> dict[str, bytes]:
@@ -90,25 +94,38 @@ def _check_count(fields: int) -> None:
         raise RefusedError(400, f"The form has over {_MOST_FIELDS:,} fields.")
 
 
+def _short_header(name: str, value: str) -> Any:
+    """The parser's time grows with the square of a header's length."""
+    return email.policy.default.header_factory(name, value[:_MOST_HEADER_CHARS])
+
+
+def _as_text(raw: bytes) -> dict[str, Any]:
+    return _mail("", "", "", _guessed(raw), ())
+
+
+def _guessed(data: bytes) -> str:
+    return plain_text(data) or data.decode(errors="replace")
+
+
 def _text_of(part: MIMEPart) -> str:
     data = part.get_payload(decode=True)
     assert isinstance(data, bytes)
     try:
         text = data.decode(part.get_content_charset() or "ascii")
     except (LookupError, ValueError):  # many a mail program names the wrong one
-        text = plain_text(data) or data.decode(errors="replace")
+        text = _guessed(data)
     if part.get_content_subtype() != "html":
         return text
     return from_html(text[:_MOST_HTML_CHARS], "") + "\n[Cut here.]" * (len(text) > _MOST_HTML_CHARS)
 
 
-def _mail(sender: str, to: Iterable[str], subject: str, text: str, files: Iterable[str]) -> dict[str, Any]:
+def _mail(sender: str, to: str, subject: str, text: str, files: Iterable[str]) -> dict[str, Any]:
     name, address = parseaddr(sender)
     return {
         "from": _whole(address),
         "from_name": _whole(name),
-        "to": [_whole(address) for _, address in getaddresses(list(to)) if address],
-        "subject": _whole(subject),
+        "to": [_whole(address) for _, address in getaddresses([to]) if address],
+        "subject": _whole(subject).strip(),
         "attachments": list(map(_whole, files)),
         "text": with_newlines(text).strip(),
     }

@@ -91,10 +91,10 @@ class Receiver:
 
 
 def _refusal(status: int, message: str) -> Response:
-    headers = {"connection": "close"} if status in (408, 413) else {}  # so that the rest is never read
-    return JSONResponse(
-        {"error": message}, status, {"retry-after": "60"} if status in (429, 503) else headers
-    )
+    """After a 413 the server discards the rest. To hang up would keep the answer from a sender."""
+    wait = {"retry-after": "60"}
+    headers = {408: {"connection": "close"}, 429: wait, 503: wait}.get(status)
+    return JSONResponse({"error": message}, status, headers)
 
 
 async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:

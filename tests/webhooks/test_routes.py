@@ -31,7 +31,7 @@ async def test_a_project_cannot_add_a_route_or_a_rule(site, host, project, trust
     await site()
     (project / ".talaria").mkdir()
     (project / ".talaria" / "config.toml").write_text(
-        "[webhooks.hook]\nkind = 'hmac'\nrules.mine = {prompt = 'p', cwd = '~'}\n[webhooks.new]\nkind = 'hmac'"
+        "[webhooks.hook]\nkind = 'hmac'\nrules.a = {prompt = 'p', cwd = '~'}\n[webhooks.new]\nkind = 'hmac'"
     )
     loaded = load_settings(host.home, {}, project, trusted=trusted)
     assert {name: hook.rules for name, hook in loaded.settings.webhooks.items()} == {"hook": {}}

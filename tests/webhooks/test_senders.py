@@ -220,6 +220,9 @@ def test_an_email_is_decoded(charset, cte):
 
 
 def test_an_odd_email_keeps_its_words():
+    long = from_message(b"Subject: " + b"a" * 9_000 + b"\n\nwords")
+    assert (len(long["subject"]), long["text"]) == (4_000, "words")
+    assert from_message(b'{"from": "no email"}')["text"] == '{"from": "no email"}'
     html = from_message(
         b"Content-Type: text/html; charset=nonsense\n\n<p>caf\xc3\xa9<script>x()</script></p>"
     )
