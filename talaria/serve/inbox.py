@@ -68,7 +68,7 @@ async def show_item(host: Host, prefix: str, *, as_json: bool) -> None:
 async def retry_item(host: Host, prefix: str) -> None:
     item = await _find(host, prefix)
     if item.state == "job":
-        raise AgentError(f"{item.id} is a job already. To run it again: talaria jobs retry {item.job}")
+        raise AgentError(f"{item.id} is a job already. See it with: talaria jobs show {item.job}")
     if item.state not in ("failed", "ignored") or not await Inbox(host.ledger).move(item, "new", Outcome()):
         raise AgentError(f"{item.id} is still to be sorted, which `talaria worker` does.")
     print(f"{item.id} will be sorted again, by the rules as they are then.", file=sys.stderr)
