@@ -10,7 +10,8 @@ import json
 import re
 import sqlite3
 import unicodedata
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from sessions import chain, entries, values
@@ -27,9 +28,10 @@ _TABLES = (
 )
 _SHIFT = 32
 _BATCH = 300  # entries in one transaction, so that turns are not kept waiting
-_WINDOW = 2_000  # rows of the rarest word that are looked at first
+_COMMON = 5_000  # rows that have a word
+_ROWS_READ = 500  # for each common word, in sessions that may have only a longer one
 _RANKED = 50  # sessions, the newest that match
-_ROWS_RANKED = 10  # of each of those, for each word
+_ROWS_RANKED = 10  # of each of those, shared among the words
 _MOST_WORDS = 50
 # Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is made a
 # word of its own, and a query becomes a phrase of them.
@@ -61,6 +63,57 @@ class _Term:
     @property
     def is_sign(self) -> bool:
         return "MATCH" not in self.condition
+
+
+class _Finder:
+    """Finds one term in session after session, the newest first.
+
+    FTS5 can seek a whole word, but to match a word's beginning it first gathers every row that does. So a
+    common word is sought whole, and the few sessions that lack it are read.
+    """
+
+    def __init__(self, db: sqlite3.Connection, term: _Term) -> None:
+        self._db, self._term = db, term
+        self._whole = term.value if term.is_sign else term.value.removesuffix("*")
+        query = "SELECT 1 FROM search_words WHERE text MATCH ? LIMIT 1 OFFSET ?"
+        self.is_common = term.is_sign or bool(db.execute(query, (self._whole, _COMMON)).fetchone())
+        self._may_read = _ROWS_READ
+        self._all: sqlite3.Cursor | None = None
+        self._next = 0  # of those; 0 after the last
+
+    def rows_in(self, number: int) -> list[int]:
+        low, high = number << _SHIFT, (number + 1) << _SHIFT
+        if self._all is None:
+            if self.is_common and (found := self._seek(low, high)) is not None:
+                return found
+            query = "SELECT rowid FROM search_words WHERE text MATCH ? AND rowid < ? ORDER BY rowid DESC"
+            self._all, self._next = self._db.execute(query, (self._term.value, high)), high
+        rows = []
+        while self._next >= low:
+            if self._next < high:
+                rows.append(self._next)
+            (self._next,) = next(self._all, (0,))
+        return rows
+
+    def close(self) -> None:
+        if self._all:
+            self._all.close()
+
+    def _seek(self, low: int, high: int) -> list[int] | None:
+        """None if too much would have to be read."""
+        within = "rowid >= ?2 AND rowid < ?3 ORDER BY rowid DESC LIMIT ?4"
+        query = f"SELECT rowid FROM search_words WHERE {self._term.condition} AND {within}"
+        found = self._db.execute(query, (self._whole, low, high, _ROWS_RANKED)).fetchall()
+        if not found and not self._term.is_sign:
+            query = f"SELECT rowid, text FROM search_words WHERE {within}"
+            texts = self._db.execute(query, (None, low, high, self._may_read)).fetchall()
+            self._may_read -= len(texts) + 10  # an index costs something however little is in it
+            if self._may_read <= 0:
+                return None
+            with _index_of(texts) as few:
+                query = f"SELECT rowid FROM few WHERE text MATCH ?1 AND {within}"
+                found = few.execute(query, (self._term.value, low, high, _ROWS_RANKED)).fetchall()
+        return [row for (row,) in found]
 
 
 async def search(database: Database, words: str, *, cwd: str | None = None, limit: int = 20) -> list[Match]:
@@ -154,43 +207,38 @@ def _prepared(text: str) -> str:
 
 
 def _search(db: sqlite3.Connection, terms: list[_Term], cwd: str | None, limit: int) -> list[Match]:
-    query = "SELECT json_group_array(number) FROM search_sessions JOIN sessions ON id = session WHERE cwd = ?"
-    scope = None if cwd is None else db.execute(query, (chain.storable(cwd),)).fetchone()[0]
-    found: dict[int, list[int]] = {}
-    below, window, wanted = 2**30, _WINDOW, max(limit, _RANKED)
-    while below and len(found) < wanted:
-        more, below = _matching(db, terms, scope, below, window)
-        found, window = found | more, window * 10
-    rows = [row for number in sorted(found, reverse=True)[:wanted] for row in found[number]]
-    return _ranked(db, terms, rows)[:limit]
+    query = """SELECT number FROM search_sessions
+        WHERE ?1 IS NULL OR session IN (SELECT id FROM sessions WHERE cwd = ?1) ORDER BY number DESC"""
+    found: list[list[int]] = []
+    with ExitStack() as cursors:
+        longest_first = sorted(terms, key=lambda term: -len(term.value))
+        finders = [cursors.enter_context(closing(_Finder(db, term))) for term in longest_first]
+        finders.sort(key=lambda finder: finder.is_common)
+        for (number,) in cursors.enter_context(closing(db.execute(query, (cwd and chain.storable(cwd),)))):
+            if rows := _rows_with_all(finders, number):
+                found.append(rows)
+            if len(found) >= max(limit, _RANKED):
+                break
+    return _ranked(db, terms, [row for rows in found for row in rows])[:limit]
 
 
-def _matching(
-    db: sqlite3.Connection, terms: list[_Term], scope: str | None, below: int, window: int
-) -> tuple[dict[int, list[int]], int]:
-    """Sessions numbered under `below` that have every term, with some rows that do; and where to go on, or 0.
+def _rows_with_all(finders: list[_Finder], number: int) -> list[int]:
+    """Some rows for each term, or none if the session lacks one, whose finder is then asked first."""
+    rows = []
+    for place, finder in enumerate(finders):
+        if not (more := finder.rows_in(number)):
+            finders.insert(0, finders.pop(place))
+            return []
+        rows += more[: max(_ROWS_RANKED // len(finders), 1)]
+    return rows
 
-    Each term narrows the next one's range, so that a common word is never read through for a rare one's sake.
-    """
-    found: dict[int, list[int]] | None = None
-    lowest = 0
-    for term in sorted(terms, key=lambda term: (term.is_sign, -len(term.value))):
-        numbers = scope if found is None else json.dumps(list(found))
-        low, high = (min(found), max(found) + 1) if found else (0, below)
-        query = f"""SELECT rowid FROM search_words WHERE {term.condition} AND rowid >= ?2 AND rowid < ?3
-            AND (?4 IS NULL OR rowid >> {_SHIFT} IN (SELECT value FROM json_each(?4)))
-            ORDER BY rowid DESC LIMIT ?5"""
-        bounds = (low << _SHIFT, high << _SHIFT, numbers, window if found is None else -1)
-        rows = [row for (row,) in db.execute(query, (term.value, *bounds))]
-        if found is None and len(rows) == window:
-            lowest = rows[-1] >> _SHIFT
-        own: dict[int, list[int]] = {}
-        for row in rows:
-            own.setdefault(row >> _SHIFT, []).append(row)
-        found = {n: [*(found or {}).get(n, ()), *its[:_ROWS_RANKED]] for n, its in own.items()}
-        if not found:
-            break
-    return found or {}, lowest
+
+@contextmanager
+def _index_of(texts: Iterable[tuple[int, str]]) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(":memory:")) as few:
+        few.execute(f"CREATE VIRTUAL TABLE few USING {_TEXT}")
+        few.executemany("INSERT INTO few (rowid, text) VALUES (?, ?)", texts)
+        yield few
 
 
 def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list[Match]:
@@ -202,9 +250,7 @@ def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list
         "snippet(few, 0, '', '', '…', 24)" if phrases else "substr(text, max(instr(text, ?1) - 60, 1), 160)"
     )
     order = "rank, rowid DESC" if phrases else "rowid DESC"
-    with closing(sqlite3.connect(":memory:")) as few:
-        few.execute(f"CREATE VIRTUAL TABLE few USING {_TEXT}")
-        few.executemany("INSERT INTO few (rowid, text) VALUES (?, ?)", db.execute(query, (json.dumps(rows),)))
+    with _index_of(db.execute(query, (json.dumps(rows),))) as few:
         for (row,) in few.execute(f"SELECT rowid FROM few WHERE {condition} ORDER BY {order}", (value,)):
             if (number := row >> _SHIFT) in best:
                 continue

@@ -91,18 +91,20 @@ async def test_the_model_searches_this_project_and_must_ask_for_the_others(past,
     assert len(there.user.approvals) == 1
 
 
-@pytest.mark.parametrize("window", [1, 3, 1_000])
+@pytest.mark.parametrize(("common", "rows_read"), [(1, 1), (1, 60), (1, 10_000), (22, 60), (1_000, 60)])
 async def test_the_newest_sessions_with_all_the_words_are_found_however_the_index_is_read(
-    host, monkeypatch, window
+    host, monkeypatch, common, rows_read
 ):
-    monkeypatch.setattr(searching, "_WINDOW", window)
+    monkeypatch.setattr(searching, "_COMMON", common)
+    monkeypatch.setattr(searching, "_ROWS_READ", rows_read)
     monkeypatch.setattr(searching, "_RANKED", 1)
-    chance, words, said = random.Random(0), ["alpha", "beta", "gamma", "delta", "->"], {}
+    chance, words, said = random.Random(0), ["alpha", "alphabet", "beta", "betas", "gamma", "->"], {}
 
     def fill(db):
         for _ in range(40):
             texts, cwd = chance.choices(words, k=chance.randrange(1, 7)), chance.choice(["/a", "/b"])
-            said[session := insert_session(db, Options(cwd=cwd))] = {*texts, cwd, None}
+            session = insert_session(db, Options(cwd=cwd))
+            said[session] = {*(w for w in words for text in texts if text.startswith(w)), cwd, None}
             chain.extend(db, session, tuple(Reply(model="m", text=text) for text in texts))
 
     await host.ledger.database.write(fill)
