@@ -16,6 +16,7 @@ from acp_server.transport import Json
 from agent.door import Door
 from agent.errors import BadRequestError
 from agent.host import Host, absolute_folder
+from agent.jobs.feature import Background
 from agent.mcp import Mcp
 from agent.mcp.declared import Declared, declare
 from agent.session import Session
@@ -106,6 +107,8 @@ class CommonHandlers(ABC):
         models = await self._host.catalogue.choices(session.settings, in_use=session.options.model)
         opened = self._opened[session.id] = Opened(session, models)
         await session.features.get(Mcp).take_editors([*map(_declared, request.mcp_servers or ())])
+        if session.title:  # which a job's has from the start
+            session.features.get(Background).follow(session)
         return opened
 
     async def _set_option(self, session: Session, config_id: str, value: str) -> None:

@@ -10,13 +10,13 @@ from functools import partial
 from pathlib import Path
 
 from agent.context.pictures import as_image
-from agent.door import Approval, Approver
+from agent.door import Approval, Door
 from agent.errors import EXPECTED
 from agent.feature import Feature
 from agent.journal import Journal
 from agent.toolbox import Toolbox
 from agent.tooling import Tooling
-from sessions.entries import Announced, Answered, Asked, Result, Started, Subcall
+from sessions.entries import Announced, Answered, Asked, Entry, Result, Started, Subcall
 from sessions.values import CallStatus, Card, ToolCall, escape_path
 from tools.cancellation import all_or_cancel, uninterrupted
 from tools.contract import Action, Context, Outcome
@@ -47,7 +47,7 @@ class Calls:
         self,
         toolbox: Toolbox,
         journal: Journal,
-        approver: Approver,
+        door: Door,
         tooling: Tooling,
         features: Iterable[Feature],
     ) -> None:
@@ -55,7 +55,9 @@ class Calls:
         self.touched: list[Path] = list(toolbox.workspace.folders.roots)
         self.toolbox = toolbox
         self._journal = journal
-        self._approver = approver
+        self._approver, self.shift = door.approver, door.shift
+        self._earlier = [stored.entry for stored in journal.history.open_turn()]  # by another process
+        self._made_by_code: set[str] = set()
         self.turn_goes_on = True
 
     async def run(self, calls: tuple[ToolCall, ...]) -> bool:
@@ -87,6 +89,9 @@ class Calls:
         tool = await self._tooling.tool(call.name)
         return await tool.prepare(tool.parse(call.arguments), context)
 
+    def _if_new(self, entry: Entry) -> list[Entry]:
+        return [entry] * (entry not in self._earlier)
+
     def _result_of(self, call: ToolCall) -> Result:
         entries = (stored.entry for stored in reversed(self._journal.history.branch))
         return next(entry for entry in entries if isinstance(entry, Result) and entry.call_id == call.id)
@@ -101,9 +106,9 @@ class Calls:
         except Exception as error:  # noqa: BLE001 - reported to the model
             text = await bounded(_describe(error), context.spill_file, context.limits)
             card = Card(title=call.name[:100] or "Unnamed tool")
-            await self._journal.record(
-                Announced(call_id=call.id, card=card), _result(call.id, "failed", text)
-            )
+            is_shown = any(isinstance(e, Announced) and e.call_id == call.id for e in self._earlier)
+            shown = [Announced(call_id=call.id, card=card)] * (not is_shown)
+            await self._journal.record(*shown, _result(call.id, "failed", text))
             return None
 
         card = Card.model_validate(action.card)
@@ -111,17 +116,19 @@ class Calls:
         if isinstance(verdict, Allow) and (
             verdict.only_reads or all(isinstance(e, Read) for e in action.effects)
         ):
-            self._journal.hold(announced)  # nothing slow comes before its start
+            self._journal.hold(*self._if_new(announced))  # nothing slow comes before its start
         else:
-            await self._journal.record(announced)
+            await self._journal.record(*self._if_new(announced))
         for feature in self._features:
             if not isinstance(verdict, Refuse) and (objection := await feature.objection(call, action)):
                 verdict = Refuse(objection)
         context.clearance.is_lasting = False
+        if isinstance(verdict, Ask) and self.shift and call.id in self._made_by_code:
+            verdict = Refuse("In a job, running code cannot wait for approval. Call the tool directly.")
         if isinstance(verdict, Ask):
-            allowed = await self._ask(
-                Approval(call.id, card, verdict.reason, verdict.always), verdict, action, context
-            )
+            is_optional = action.if_not_allowed is not None
+            approval = Approval(call.id, card, verdict.reason, verdict.always, is_optional=is_optional)
+            allowed = await self._ask(approval, verdict, action, context)
             if allowed is None:
                 return None
             latest = await self.toolbox.judge(action.effects)
@@ -138,13 +145,14 @@ class Calls:
             return Outcome(f"Error: run_code cannot call {name}.", ok=False)
         call = ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments=arguments)
         await self._journal.record(Subcall(within=within, call=call))
+        self._made_by_code.add(call.id)
         goes_on = await self.run((call,))
         result = self._result_of(call)
         return Outcome(result.text, ok=result.status == "done", ends_turn=not goes_on)
 
     async def _ask(self, approval: Approval, verdict: Ask, action: Action, context: Context) -> Allow | None:
         call_id = approval.call_id
-        await self._journal.record(Asked(call_id=call_id, reason=approval.reason))
+        await self._journal.record(*self._if_new(Asked(call_id=call_id, reason=approval.reason)))
         decision = await self._approver.approve(approval)
         is_lasting = context.clearance.is_lasting = decision.choice == "always"
         answer = Answered(

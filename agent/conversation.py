@@ -173,7 +173,7 @@ class Conversation:
             self.counted = size, tokens = self.size(), reply.usage.input_tokens
             self.tokens_per_byte = max(tokens / max(size, 1), _LEAST_TOKENS_PER_BYTE)
         if reply.text.strip() or reply.calls:
-            self._settle([reply.model_copy(update={"calls": tuple(map(_legal, reply.calls))})])
+            self._settle([reply.model_copy(update={"calls": tuple(map(legal_call, reply.calls))})])
             self._calls, self.has_failed = reply.calls, False
             self._replies.update([reply.model] if reply.model else [])
 
@@ -190,7 +190,7 @@ class Conversation:
         self._settle(messages)
 
 
-def _legal(call: ToolCall) -> ToolCall:
+def legal_call(call: ToolCall) -> ToolCall:
     """Servers reject a whole request for one past call with a malformed name or arguments."""
     try:
         arguments = json.loads(call.arguments, parse_constant=int)

@@ -25,6 +25,7 @@ class Approval:
     reason: str
     always: str  # what "always" would allow, and for how long; empty if there is no such answer
     child: Child | None = None  # whose call it is
+    is_optional: bool = False  # the work can go on well without an answer
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,19 @@ class Question:
 
 
 class Approver(Protocol):
-    """Neither method times out. Raising CancelledError cancels the turn."""
+    """Neither method times out. Raising CancelledError cancels the turn, and ParkedError parks it."""
 
     async def approve(self, approval: Approval) -> Decision: ...
 
     async def ask(self, question: Question) -> str | None:
         """None leaves the question to be answered by the next prompt."""
+
+
+@dataclass
+class Shift:
+    """One process's time on a job, whose turn another may have begun and another may finish."""
+
+    is_over: bool = False  # the turn parks before it next asks the model
 
 
 @dataclass(frozen=True)
@@ -57,3 +65,4 @@ class Door:
     buffers: Buffers | None = None
     shows_children: bool = False  # as sessions of their own, and so between turns too
     stays: bool = True  # after a turn, so that a subagent can go on in the background
+    shift: Shift | None = None

@@ -22,6 +22,10 @@ class BlockedError(AgentError):
     """A hook has blocked a prompt, which no later request may hold."""
 
 
+class ParkedError(AgentError):
+    """A job's turn stops here for now, and stays open."""
+
+
 class NoModelError(AgentError):
     """No model is set up, or the chosen one has no key."""
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
+from typing import TypeVar
 
 from agent.conversation import Conversation
 from agent.rejections import RejectionLog
 from sessions import entries
 from sessions.chain import Stored
 from sessions.errors import LedgerError
+
+E = TypeVar("E", bound=entries.Entry)
 
 
 class History:
@@ -76,9 +79,12 @@ class History:
 
     def open_turn(self) -> list[Stored]:
         """The entries of the turn that has not ended, if there is one."""
-        return list(takewhile(lambda s: not isinstance(s.entry, entries.TurnEnded), reversed(self.branch)))[
-            ::-1
-        ]
+        turn = takewhile(lambda each: not isinstance(each.entry, entries.TurnEnded), reversed(self.branch))
+        return list(turn)[::-1]
+
+    def in_turn(self, kind: type[E]) -> list[E]:
+        """The open turn's entries of one kind."""
+        return [stored.entry for stored in self.open_turn() if isinstance(stored.entry, kind)]
 
 
 def _nanoseconds(time: str) -> int:

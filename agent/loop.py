@@ -24,14 +24,18 @@ class Steps(Protocol):
         """If `reply` should not be the last, tell the model why. Says whether the turn goes on."""
 
 
-async def run_loop(steps: Steps) -> StopReason:
-    while not (reason := await steps.reason_to_stop()):
+async def run_loop(steps: Steps, unfinished: Reply | None = None) -> StopReason:
+    """`unfinished` is a reply that another process had begun to act on."""
+    reason = await _follow(steps, unfinished) if unfinished else None
+    while not (reason := reason or await steps.reason_to_stop()):
         await steps.brief()
-        reply = await steps.reply()
-        if reply.finish == "length":
-            return "max_tokens"
-        if reply.finish == "refusal":
-            return "refusal"
-        if not await (steps.act(reply.calls) if reply.calls else steps.nudge(reply)):
-            return "end_turn"
+        reason = await _follow(steps, await steps.reply())
     return reason
+
+
+async def _follow(steps: Steps, reply: Reply) -> StopReason | None:
+    if reply.finish == "length":
+        return "max_tokens"
+    if reply.finish == "refusal":
+        return "refusal"
+    return None if await (steps.act(reply.calls) if reply.calls else steps.nudge(reply)) else "end_turn"

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.home import Home
+from agent.jobs.settings import DELIVERY_SECRET
 from agent.judging import Judge
 from agent.models.catalogue import Catalogue
 from agent.models.providers import through_litellm
@@ -142,4 +143,5 @@ class Outfitter:
         )
         honcho = str(settings.memory.providers.get("honcho", {}).get("key_variable", "HONCHO_API_KEY"))
         groups = (*(provider.key_variables for provider in providers), *KEY_VARIABLES.values(), [honcho])
-        return [name for names in groups for name in names]
+        of_webhooks = [DELIVERY_SECRET, *(hook.variable(name) for name, hook in settings.webhooks.items())]
+        return [name for names in (*groups, of_webhooks) for name in names]

@@ -18,7 +18,7 @@ from sessions.values import Usage
 _FACTS_WAIT_S = 0.2
 _SURELY_REPEATED_CHARS = 20
 _SHORTEST_OVERLAP_CHARS, _LONGEST_OVERLAP_CHARS = 12, 1_000
-_GO_ON = (
+GO_ON = (
     "A fault cut your reply off, and no call in it was run. Go on from exactly where it stopped, and repeat "
     "nothing."
 )
@@ -155,7 +155,7 @@ class Draft:
         if has_begun or usage:  # it is paid for, whether or not anything was shown
             self._models.warn_if_unpriced(model.name, usage)
             cut = Reply(model=model.name, text=text, thought=thought, usage=usage, is_cut=True)
-            await self._record(cut, *[Note(text=_GO_ON)] * bool(text.strip()))
+            await self._record(cut, *[Note(text=GO_ON)] * bool(text.strip()))
 
     async def _record(self, *entries: Entry) -> None:
         prelude, self.prelude = self.prelude, []

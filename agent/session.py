@@ -36,7 +36,7 @@ from agent.turn import Turn
 from agent.work import Work
 from sessions.entries import Prompt
 from sessions.ledger import SessionRecord
-from sessions.queue import Lease
+from sessions.queue import Admission, Lease
 from sessions.values import Mode, Options, Part, Text
 from tools.cancellation import uninterrupted
 from tools.files.read import READ_FILE
@@ -120,19 +120,17 @@ class Session:
         """Queue a prompt. It runs after those already submitted, here or in another process."""
         if all(isinstance(part, Text) and not part.text.strip() for part in parts):
             raise BadRequestError("prompt: it is empty.")
-        earlier = [task for task in self._line if not task.done()]
         # A subagent's prompt is a model's words, and so never a command.
         prompt = Prompt(parts=tuple(parts)) if self.lineage else commands.read_prompt(parts)
         if prompt.local and (name := commands.child_to_cancel(prompt)):  # its turn would come too late
             self.family.tree.cancel(name)
-        turn = Turn(
-            prompt,
-            self._work,
-            self.journal,
-            self.workspace,
-            earlier,
-            self.settings.limits.lease_s,
-        )
+        return self.run(prompt)
+
+    def run(self, start: Prompt | Admission | None) -> Turn:
+        """A prompt, or one that is in the queue already. With neither, the open turn of a job goes on."""
+        earlier = [task for task in self._line if not task.done()]
+        lease_s, is_durable = self.settings.limits.lease_s, self.door.shift is not None
+        turn = Turn(start, self._work, self.journal, self.workspace, earlier, lease_s, is_durable=is_durable)
         self._turns = [*(turn for turn in self._turns if not turn.task.done()), turn]
         self._line = [*earlier, turn.task]
         return turn
@@ -144,6 +142,10 @@ class Session:
         for turn in self._turns:
             turn.cancel()
 
+    @property
+    def latest_turn(self) -> Turn | None:
+        return self._turns[-1] if self._turns else None
+
     async def configure(self, **changes: Any) -> None:
         """Change fields of `options`. A running turn takes up the mode and model at its next step."""
         options = self.options.model_copy(update=changes)
@@ -151,16 +153,16 @@ class Session:
             self.options = options
             await self._ledger.set_options(self.id, options)
 
-    async def restore(self) -> None:
+    async def restore(self, *, closes_jobs_turn: bool = False) -> None:
         """Read the session from the ledger, closing any turn whose process has died."""
         if all(task.done() for task in self._line):
-            self._line = [asyncio.create_task(self._restore())]
+            self._line = [asyncio.create_task(self._restore(closes_jobs_turn or not self.door.shift))]
             await uninterrupted(self._line[0])
 
-    async def _restore(self) -> None:
+    async def _restore(self, closes: bool) -> None:
         await self.journal.catch_up()
         self._recall_commands()
-        claim = await self.journal.queue.claim(None)
+        claim = await self.journal.queue.claim(None) if closes else None
         if isinstance(claim, Lease):
             async with holding(claim, self.journal, self.settings.limits.lease_s):
                 await recover(self.journal, claim, self.workspace)
@@ -188,7 +190,7 @@ class Session:
         tools.append(plan_tool(journal))
         if lineage is None:
             judge = self.outfitter.judge(options, settings, self.id)
-            tools.append(question_tool(journal, self.door.approver))
+            tools += [] if self.door.shift else [question_tool(journal, self.door.approver)]
             tools.append(leave_plan_tool(lambda: self.options.mode, lambda mode: self.reconfigure(mode=mode)))
         else:
             judge = lineage.parent.judging

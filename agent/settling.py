@@ -84,15 +84,15 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
     replies = [entry for entry in turn if isinstance(entry, Reply)]
     is_roles_limit = reason == "max_tokens" and not (replies and replies[-1].finish == "length")
     note = "" if local or is_roles_limit else _NOTES.get(reason, "")
-    ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *_untold(turn)])))
-    await journal.record(*_missing_results(turn, reason), ending, live=live)
+    ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *untold(turn)])))
+    await journal.record(*missing_results(turn, reason), ending, live=live)
 
 
 async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
     _, strays = await asyncio.gather(journal.catch_up(), lease.strays())
     if turn := journal.history.open_turn():
-        await _clean_up([stored.entry for stored in turn if stored.seq > journal.history.imported], workspace)
+        await clean_up([stored.entry for stored in turn if stored.seq > journal.history.imported], workspace)
         detail = _CUT_SHORT.get(turn[0].entry.kind, _CUT_SHORT["prompt"])
         await settle(journal, "interrupted", detail, live=False)
     for stray in strays:
@@ -111,7 +111,7 @@ async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
         await journal.record(prompt, ending, admission=stray.id, live=stray.withdrawn)
 
 
-async def _clean_up(turn: list[Entry], workspace: Workspace) -> None:
+async def clean_up(turn: list[Entry], workspace: Workspace) -> None:
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
     unfinished = [e for e in turn if isinstance(e, Started | Changed) and e.call_id not in answered]
     writing = [e for e in (*turn[:1], *unfinished) if isinstance(e, Changed | Undone | Redone)]
@@ -119,15 +119,16 @@ async def _clean_up(turn: list[Entry], workspace: Workspace) -> None:
     await workspace.clean_up_after(owner, [Path(change.path) for change in changes_in(writing)])
 
 
-def _untold(turn: list[Entry]) -> list[str]:
+def untold(turn: list[Entry], *, of_open_calls: bool = True) -> list[str]:
     """The reports of subagents whose call was cut short before it could give them."""
-    calls = {call.id for entry in turn if isinstance(entry, Reply) for call in entry.calls}
-    calls -= {entry.call_id for entry in turn if isinstance(entry, Result) and entry.status != "cancelled"}
+    calls = {call.id for entry in turn if isinstance(entry, Reply) and of_open_calls for call in entry.calls}
+    results = {entry.call_id: entry.status for entry in turn if isinstance(entry, Result)}
+    calls = {call for call in (*calls, *results) if results.get(call, "cancelled") == "cancelled"}
     reports = (entry for entry in turn if isinstance(entry, Reported) and entry.call_id in calls)
     return [shortened(describe_report(report), _MOST_REPORT_BYTES) for report in reports]
 
 
-def _missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:
+def missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:
     started = {entry.call_id for entry in turn if isinstance(entry, Started)}
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
     results = []

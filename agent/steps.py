@@ -9,12 +9,13 @@ from agent.briefing import Briefing
 from agent.calls import Calls
 from agent.delegation.family import Family
 from agent.delegation.roles import Role
-from agent.errors import AgentError
+from agent.errors import AgentError, ParkedError
 from agent.feature import Feature
 from agent.models.contract import Request, UserMessage
 from agent.models.scripted import is_scripted
 from agent.narration import answer_in
 from agent.recovery import Recovery
+from agent.resuming import calls_left
 from sessions.entries import Note, Prompt, Reply, Result
 from sessions.values import Options, StopReason, Text, ToolCall
 
@@ -39,8 +40,8 @@ class TurnSteps:
         self._refresh, self._role, self._briefing = refresh, role, briefing
         self._calls, self._recovery, self._family = calls, recovery, family
         self._journal, self._models, self._toolbox = recovery.journal, recovery.models, calls.toolbox
-        self._unread = [prompt]  # whose attachments the model has not been given
-        self._model_calls = 0
+        self._model_calls = self._earlier_calls = len(self._journal.history.in_turn(Reply))
+        self._unread = [prompt] * (not self._model_calls)  # whose attachments the model has not been given
         self._repeats = nudges.Repeats()
         self._nudges: list[str] = []
 
@@ -57,10 +58,14 @@ class TurnSteps:
     async def brief(self) -> None:
         journal = self._journal
         assert journal.lease is not None
+        if self._calls.shift and self._calls.shift.is_over:
+            raise ParkedError
         asking = journal.lease.steering()  # which the ledger's thread answers meanwhile
         await self._briefing.state(await self._refresh())
         admissions = await asking and await journal.lease.steering()  # one may have been withdrawn since
-        if not self._model_calls or any(admission.prompt.child for admission in admissions):
+        if self._model_calls == self._earlier_calls or any(
+            admission.prompt.child for admission in admissions
+        ):
             await self._family.collect_late(self._calls)
         for admission in admissions:
             if (prompt := admission.prompt).child:
@@ -90,7 +95,10 @@ class TurnSteps:
         return reply
 
     async def act(self, calls: tuple[ToolCall, ...]) -> bool:
-        goes_on = await self._calls.run(calls)
+        left: tuple[ToolCall, ...] | None = calls
+        if self._model_calls == self._earlier_calls:
+            left = calls_left([stored.entry for stored in self._journal.history.open_turn()], calls)
+        goes_on = left is not None and await self._calls.run(left)
         since = takewhile(
             lambda e: not isinstance(e, Reply), (s.entry for s in reversed(self._journal.history.branch))
         )

@@ -72,7 +72,7 @@ async def ask_to_trust(
     outcome = "Not answered."
     try:
         decision = await approver.approve(
-            Approval(call.id, card, reason, "this folder's settings from now on")
+            Approval(call.id, card, reason, "this folder's settings from now on", is_optional=True)
         )
         if decision.choice in ("always", "reject"):
             await asyncio.to_thread(project.set_trust, decision.choice == "always")

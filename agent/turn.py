@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from agent.errors import EXPECTED, BlockedError, unexpected
+from agent.errors import EXPECTED, AgentError, BlockedError, ParkedError, unexpected
 from agent.events import Notice
 from agent.journal import Journal
 from agent.narration import answer_in
@@ -21,9 +21,10 @@ from tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.03
+_POLL_S, _JOB_POLL_S = 0.03, 0.2
 _QUEUED = "Queued: this prompt will run when the current turn ends"
 _WAITING = "Waiting: another Talaria process is running a turn in this session"
+_BEHIND_JOB = "Waiting for this session's job to finish. `talaria jobs show {0}` says how it stands"
 _STEERING = "Steering: the running turn will get this at its next step"
 
 
@@ -32,6 +33,12 @@ class Worker(Protocol):
         """With what its slash command turns out to mean. Nothing is stored yet."""
 
     async def work(self, prompt: Prompt) -> StopReason: ...
+
+    async def take_up(self) -> None:
+        """The open turn of a job."""
+
+    async def leave(self, *, is_parked: bool) -> None:
+        """A job's turn, which otherwise is about to end."""
 
     def ended(self, prompt: Prompt, reason: StopReason) -> None: ...
 
@@ -63,51 +70,65 @@ class Turn:
 
     def __init__(
         self,
-        prompt: Prompt,
+        start: Prompt | Admission | None,
         worker: Worker,
         journal: Journal,
         workspace: Workspace,
         earlier: Sequence[asyncio.Task[Any]],
         lease_s: float,
+        *,
+        is_durable: bool = False,
     ) -> None:
+        """With no `start` it goes on with the open turn. One that `is_durable` can be left open."""
+        self._is_durable, self._is_suspended = is_durable, False
         self._worker = worker
         self._journal = journal
         self._queue = journal.queue
         self._workspace = workspace
         self._lease_s = lease_s
         self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.task = asyncio.create_task(self._run(prompt, list(earlier)))
+        self.task = asyncio.create_task(self._run(start, list(earlier)))
 
     def cancel(self) -> None:
         if not self._cancelled.done():
             self._cancelled.set_result(None)
 
+    def suspend(self) -> None:
+        """Stop as for a cancel, but leave the turn open."""
+        self._is_suspended |= not self._cancelled.done()
+        self.cancel()
+
     async def ending(self) -> Ending:
         """Waits for the end. Cancelling the wait leaves the turn running."""
         return await asyncio.shield(self.task)
 
-    async def _run(self, prompt: Prompt, earlier: list[asyncio.Task[Any]]) -> Ending:
-        admission = None
+    async def _run(self, start: Prompt | Admission | None, earlier: list[asyncio.Task[Any]]) -> Ending:
+        own = None
         try:
-            admission = await self._queue.admit(prompt)
+            if isinstance(start, Prompt):
+                own = start = await self._queue.admit(start, replacing=self._is_durable)
+            admission = start
             claim = await self._wait_in_line(admission, earlier)
             if isinstance(claim, Delivered):
                 return Ending("end_turn")
+            if claim is None and own is None:
+                return Ending("interrupted", ParkedError())
             if claim is None:
-                await self._queue.withdraw(admission)
+                assert own is not None
+                await self._queue.withdraw(own)
                 return Ending("cancelled")
             return await self._run_with(claim, admission)
         except Exception as error:  # noqa: BLE001 - reported to whoever waits
-            if admission:
+            if own:
                 with suppress(LedgerError):
-                    await self._queue.withdraw(admission)
+                    await self._queue.withdraw(own)
             return Ending("failed", _reportable(error))
 
     async def _wait_in_line(
-        self, admission: Admission, earlier: list[asyncio.Task[Any]]
+        self, admission: Admission | None, earlier: list[asyncio.Task[Any]]
     ) -> Lease | Delivered | None:
         """None if the turn was cancelled first."""
-        steering = Notice("info", _STEERING) if admission.prompt.steering else None
+        steering = Notice("info", _STEERING) if admission and admission.prompt.steering else None
         if earlier:
             self._journal.emit(steering or Notice("info", _QUEUED))
         while earlier:
@@ -122,22 +143,26 @@ class Turn:
             if not isinstance(claim, Obstacle):
                 return claim
             if watched is None:
-                self._journal.emit(steering or Notice("info", _WAITING))
+                waiting = _BEHIND_JOB.format(claim.job) if claim.job else _WAITING
+                self._journal.emit(steering or Notice("info", waiting))
             if claim != watched:
                 watched, since = claim, time.monotonic()
             await self._journal.catch_up()
-            if (await asyncio.wait([self._cancelled], timeout=_POLL_S))[0]:
+            if (await asyncio.wait([self._cancelled], timeout=_JOB_POLL_S if claim.job else _POLL_S))[0]:
                 return None
 
-    async def _run_with(self, lease: Lease, admission: Admission) -> Ending:
+    async def _run_with(self, lease: Lease, admission: Admission | None) -> Ending:
         journal = self._journal
         async with holding(lease, journal, self._lease_s) as lost:
-            await recover(journal, lease, self._workspace)
-            prompt, error = await self._unless_stopped(self._worker.resolve, admission.prompt, lost)
-            await journal.record(prompt or admission.prompt, admission=admission.id)
+            prompt, error = await (self._begin(lease, admission, lost) if admission else self._go_on(lost))
             start, finish = journal.history.head, None
-            if prompt:
+            if not error:
                 finish, error = await self._unless_stopped(self._worker.work, prompt, lost)
+            is_parked = isinstance(error, ParkedError) or (self._is_suspended and not (finish or error))
+            if self._is_durable:
+                await self._worker.leave(is_parked=is_parked)
+            if is_parked:
+                return Ending("interrupted", ParkedError())
             reason: StopReason = finish or ("failed" if error else "cancelled")
             reason = "refusal" if isinstance(error, BlockedError) else reason
             try:
@@ -145,8 +170,26 @@ class Turn:
             except LedgerError as failure:
                 journal.abandon_calls(f"The result could not be stored. {failure}")
                 raise
-            self._worker.ended(prompt or admission.prompt, reason)
+            self._worker.ended(prompt, reason)
             return Ending(reason, error, [stored.entry for stored in journal.history.stored[start:]])
+
+    async def _begin(
+        self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]
+    ) -> tuple[Prompt, Exception | None]:
+        await recover(self._journal, lease, self._workspace)
+        prompt, error = await self._unless_stopped(self._worker.resolve, admission.prompt, lost)
+        if prompt is None and self._is_suspended:
+            raise ParkedError
+        await self._journal.record(prompt or admission.prompt, admission=admission.id)
+        return prompt or admission.prompt, error
+
+    async def _go_on(self, lost: asyncio.Future[LedgerError]) -> tuple[Prompt, Exception | None]:
+        await self._journal.catch_up()
+        prompt = self._journal.history.in_turn(Prompt)[0]
+        await self._worker.take_up()
+        if prompt.local:
+            return prompt, AgentError("Talaria stopped in the middle of this command.")
+        return prompt, (await self._unless_stopped(self._worker.resolve, prompt, lost))[1]
 
     async def _unless_stopped(
         self, step: Callable[[Prompt], Awaitable[T]], prompt: Prompt, lost: asyncio.Future[LedgerError]
@@ -169,6 +212,8 @@ class Turn:
 
 
 def _reportable(error: BaseException) -> Exception:
+    if isinstance(error, ParkedError):
+        return error
     if isinstance(error, EXPECTED):
         log.warning("A turn failed: %s", error)
         return error

@@ -13,9 +13,11 @@ from agent.events import Notice, Titled
 from agent.feature import Section
 from agent.loop import run_loop
 from agent.models.scripted import is_scripted
+from agent.resuming import park, take_up, unfinished_reply
+from agent.skills.feature import Skills
 from agent.steps import TurnSteps
 from agent.trust import ask_to_trust
-from sessions.entries import Prompt
+from sessions.entries import Crewed, Prompt
 from sessions.values import Options, StopReason
 from tools.policy.verdicts import strictest
 
@@ -42,16 +44,25 @@ class Work:
         await session.config.refresh(session.options.cwd)
         await session.refit()
         name, self._command = commands.split(prompt.parts)[0], None
-        if name and not (session.lineage or prompt.steering or prompt.crew):
-            await self._refresh()
-            if command := await session.features.command(name):
-                prompt, self._command = await commands.resolve(prompt, command)
-        return prompt
+        if session.lineage or prompt.expansion or prompt.crew or not (name or prompt.skills):
+            return prompt
+        await self._refresh()
+        carried = prompt.skills
+        if name and (command := await session.features.command(name)):
+            prompt, self._command = await commands.resolve(prompt, command)
+        return await session.features.get(Skills).carrying(prompt, carried) if carried else prompt
 
     async def work(self, prompt: Prompt) -> StopReason:
         with self._session.showing_notices():
             self._session.models.forget()
             return await (self._obey(prompt) if prompt.local else self._answer(prompt))
+
+    async def take_up(self) -> None:
+        await take_up(self._session.journal, self._session.toolbox)
+
+    async def leave(self, *, is_parked: bool) -> None:
+        session = self._session
+        await (park(session.journal, session.toolbox) if is_parked else session.family.collect_left())
 
     def ended(self, prompt: Prompt, reason: StopReason) -> None:
         for feature in () if prompt.local else self._session.features:
@@ -104,26 +115,17 @@ class Work:
             return [*of_role, *(section for feature in session.features for section in feature.sections())]
 
         briefing = Briefing(journal, session.toolbox, session.tooling, sections)
-        self.calls = calls = Calls(
-            session.toolbox, journal, session.door.approver, session.tooling, session.features
-        )
+        self.calls = calls = Calls(session.toolbox, journal, session.door, session.tooling, session.features)
+        if any(crew.is_done for crew in journal.history.in_turn(Crewed)):  # and then its process died
+            return "end_turn"
         if not session.lineage and (begun := crew_wanted(prompt, journal.history)):
             crew = (await session.casting.library()).crew(begun.name)
             await briefing.state(session.options)
-            reason = await CrewRun(crew, begun, journal, session.family, calls).run()
+            reason = await CrewRun(crew, begun, journal, session.family, calls, prompt).run()
         else:
-            reason = await run_loop(
-                TurnSteps(
-                    prompt,
-                    self._before_step,
-                    role,
-                    briefing,
-                    calls,
-                    session.recovery,
-                    session.family,
-                    session.features,
-                )
-            )
+            recovery, family, features = session.recovery, session.family, session.features
+            steps = TurnSteps(prompt, self._before_step, role, briefing, calls, recovery, family, features)
+            reason = await run_loop(steps, unfinished_reply([s.entry for s in journal.history.open_turn()]))
         for feature in session.features:
             await feature.turn_ending(reason)
         return reason

@@ -311,6 +311,14 @@ class Redone(Shape):
     changes: tuple[Change, ...]
 
 
+class Parked(Shape):
+    """A job's turn is left open, for any process to go on with."""
+
+    kind: Literal["parked"] = "parked"
+    # By escaped path, the digest of the version that the model has read, and its first unread line.
+    seen: dict[str, tuple[str, int | None]] = {}  # noqa: RUF012 (pydantic copies it)
+
+
 class TurnEnded(Shape):
     kind: Literal["turn_ended"] = "turn_ended"
     reason: StopReason
@@ -346,6 +354,7 @@ Entry = (
     | Cleared
     | Undone
     | Redone
+    | Parked
     | TurnEnded
 )
 

@@ -14,7 +14,7 @@ from sessions import chain
 from sessions.entries import Prompt
 from sessions.errors import LedgerError
 from sessions.ledger import Ledger, insert_session
-from sessions.queue import insert_admission
+from sessions.queue import Admission, insert_admission
 from sessions.values import Options, Shape
 
 State = Literal["queued", "running", "parked", "done", "failed", "cancelled"]
@@ -93,7 +93,7 @@ class Jobs:
 
     async def change(self, job_id: str, change: Change) -> Job:
         """Store what `change` makes of the job as it is now, in one transaction."""
-        return await self._database.write(lambda db: _store(db, change(db, select_job(db, job_id))))
+        return await self._database.write(lambda db: store_job(db, change(db, select_job(db, job_id))))
 
     async def claim(self, *, only: str | None = None, besides: Collection[str] = ()) -> Job | None:
         """The job that has been due the longest, of those that no living process has."""
@@ -106,13 +106,18 @@ class Jobs:
                 return None
             rows.close()
             job, owner = select_job(db, job_id), self._presence.name()
-            db.execute("UPDATE admissions SET owner = ? WHERE id = ?", (owner, job.admission))
             db.execute("UPDATE approvals SET is_new = 0 WHERE job = ?", (job_id,))
             takeovers = job.takeovers + (job.state == "running")
             state = job.state if job.is_finished else "running"
-            return _store(db, replace(job, state=state, owner=owner, takeovers=takeovers))
+            return store_job(db, replace(job, state=state, owner=owner, takeovers=takeovers))
 
         return await self._database.write(transaction)
+
+    async def admission_of(self, job: Job) -> Admission | None:
+        """None once the turn of its current try has begun."""
+        query = "SELECT id, prompt FROM admissions WHERE id = ?"
+        row = await self._database.read(lambda db: db.execute(query, (job.admission,)).fetchone())
+        return Admission(row[0], Prompt.model_validate_json(row[1])) if row else None
 
     async def is_held(self, job: Job) -> bool:
         """By a process that is alive."""
@@ -141,7 +146,7 @@ def select_job(db: sqlite3.Connection, job_id: str) -> Job:
     raise UnknownJobError(job_id)
 
 
-def _store(db: sqlite3.Connection, job: Job) -> Job:
+def store_job(db: sqlite3.Connection, job: Job) -> Job:
     job = replace(job, updated=chain.now())
     columns = ", ".join(f"{column} = ?" for column in _COLUMNS[4:])
     db.execute(f"UPDATE jobs SET {columns} WHERE id = ?", (*_row(job)[4:], job.id))

@@ -12,6 +12,9 @@ from sessions.entries import Entry, Prompt
 from sessions.errors import LeaseLostError, UnknownSessionError
 from sessions.presence import Presence
 
+_UNFINISHED_JOB = """SELECT id, owner, (SELECT id FROM admissions WHERE id = admission) FROM jobs
+    WHERE session = ? AND state IN ('queued', 'running', 'parked')"""
+
 
 @dataclass(frozen=True)
 class Admission:
@@ -29,6 +32,7 @@ class Obstacle:
 
     lease: tuple[str, int] | None = None
     admission: int | None = None
+    job: str | None = None  # which is never overruled
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,8 @@ class Lease:
         """Admissions that nobody will run: their sender withdrew them or died."""
 
         def transaction(db: sqlite3.Connection) -> list[Admission]:
-            query = "SELECT id, prompt, owner FROM admissions WHERE session = ? ORDER BY id"
+            query = """SELECT id, prompt, owner FROM admissions WHERE session = ?1
+                AND id IS NOT (SELECT admission FROM jobs WHERE session = ?1) ORDER BY id"""
             rows = db.execute(query, (self._session_id,)).fetchall()
             strays = [self._admission(*row) for row in rows if not self._presence.is_alive(row[2])]
             return [stray for stray in strays if not stray.prompt.report]
@@ -109,11 +114,17 @@ class Queue:
         self._presence = presence
         self._session_id = session_id
 
-    async def admit(self, prompt: Prompt) -> Admission:
-        """A report waits for the next step of whichever turn runs. It starts none, and holds none up."""
+    async def admit(self, prompt: Prompt, *, replacing: bool = False) -> Admission:
+        """A report waits for the next step of whichever turn runs. It starts none, and holds none up.
+
+        `replacing` is for a prompt that a process may have admitted just before it died.
+        """
 
         def transaction(db: sqlite3.Connection) -> Admission:
             _require_session(db, self._session_id)
+            if replacing:
+                query = "DELETE FROM admissions WHERE session = ? AND prompt = ?"
+                db.execute(query, (self._session_id, chain.to_json(prompt)))
             return Admission(insert_admission(db, self._session_id, self._presence.name(), prompt), prompt)
 
         return await self._database.write(transaction)
@@ -129,6 +140,7 @@ class Queue:
         """Take the lease if it is `admission`'s turn. None stands behind everything in the queue.
 
         A dead process is no obstacle. Nor is `overrule`, which the caller has watched make no progress.
+        A job keeps its place with no process, and once it has begun it stands before everything.
         """
 
         def transaction(db: sqlite3.Connection) -> Lease | Obstacle | Delivered:
@@ -136,11 +148,15 @@ class Queue:
             query = "SELECT 1 FROM admissions WHERE id = ?"
             if admission and not db.execute(query, (admission.id,)).fetchone():
                 return Delivered()
+            job, owner, place = db.execute(_UNFINISHED_JOB, (self._session_id,)).fetchone() or (None,) * 3
+            is_ours = owner == self._presence.name()
+            if job and not is_ours and not (admission and place and admission.id < place):
+                return Obstacle(job=job)
             if (holder := self._holder(db)) and holder != overrule:
                 return holder
             if holder:
                 db.execute("DELETE FROM leases WHERE session = ?", (self._session_id,))
-            while ahead := self._first_ahead(db, admission):
+            while (place or not is_ours) and (ahead := self._first_ahead(db, admission)):
                 if ahead != overrule:
                     return ahead
                 db.execute("UPDATE admissions SET overtaken = 1 WHERE id = ?", (ahead.admission,))

@@ -89,7 +89,7 @@ def receipts_of(session_id: str, stored: Sequence[Stored]) -> list[Receipt]:
         options, given = briefs.get(each.parent, briefs[0])
         match each.entry:
             case entries.Setup():
-                options, given = each.entry.options, (each.entry,)
+                options, given = each.entry.options, (each.entry, *given)  # the first prompt comes before it
             case entries.Configured():
                 options = each.entry.options
             case entries.Note() | entries.Prompt() | entries.Result() if any(
@@ -97,7 +97,7 @@ def receipts_of(session_id: str, stored: Sequence[Stored]) -> list[Receipt]:
             ):
                 given = (*given, each.entry)
             case entries.Cleared():
-                given = given[:1]
+                given = tuple(brief for brief in given[:1] if isinstance(brief, entries.Setup))
             case entries.TurnEnded():
                 previous = stored[start - 1].hash if start else ""
                 turn, start = stored[start : place + 1], place + 1

@@ -42,7 +42,7 @@ class Task:
     objective: str = ""  # of that crew
 
 
-def read_task(words: list[str]) -> str:
+def read_task(words: list[str], command: str = "talaria run") -> str:
     """The task as given, with whatever is piped in. Raises ValueError if that makes none."""
     waits = words[-1:] in ([], ["-"])
     argument = " ".join(words[:-1] if waits else words)
@@ -54,7 +54,7 @@ def read_task(words: list[str]) -> str:
         piped = text
     task = "\n\n".join(part for part in (argument, piped) if part.strip())
     if not task:
-        raise ValueError('Give a task, as in: talaria run "fix the failing test"')
+        raise ValueError(f'Give a task, as in: {command} "fix the failing test"')
     return task
 
 

@@ -1,6 +1,7 @@
 """What a turn may spend, with all that its subagents spend meanwhile."""
 
 from agent.history import History
+from sessions.entries import usage_of
 from sessions.values import StopReason
 
 
@@ -14,7 +15,11 @@ class Budget:
         self._session_usd: float | None = None
 
     def begin_turn(self, turn_usd: float | None, session_usd: float | None, tokens: int | None) -> None:
-        self._usd_before, self._tokens_before = self._spent()
+        """What the turn has spent in another process counts too."""
+        usd, used = self._spent()
+        paid = [usage for stored in self._history.open_turn() if (usage := usage_of(stored.entry))]
+        self._usd_before = usd - sum(each.cost_usd or 0 for each in paid)
+        self._tokens_before = used - sum(each.input_tokens + each.output_tokens for each in paid)
         self._most_usd, self._session_usd, self._most_tokens = turn_usd, session_usd, tokens
 
     def limit_reached(self) -> StopReason | None:

@@ -5,14 +5,16 @@ import uuid
 from dataclasses import dataclass, field
 
 from agent.calls import Calls
-from agent.delegation.family import Family, Task
+from agent.conversation import parts_for_model
+from agent.delegation.family import Family
 from agent.delegation.reports import as_earlier, role_of
 from agent.delegation.roles import Crew, Role
+from agent.delegation.tasks import Task
 from agent.errors import AgentError
 from agent.history import History
 from agent.journal import Journal
 from sessions.entries import Answered, Crewed, Delegated, Entry, Note, Prompt, Reported, Said
-from sessions.values import StopReason
+from sessions.values import Resource, StopReason, Text
 
 RESUME = "resume"
 
@@ -63,12 +65,13 @@ class CrewRun:
     journal: Journal
     family: Family
     calls: Calls
+    prompt: Prompt
     _results: dict[str, Reported] = field(default_factory=dict)  # of the steps that are done, in order
     _past: dict[str, tuple[Delegated, Reported | None]] = field(default_factory=dict)  # each one's last run
     _files: dict[str, set[str]] = field(default_factory=dict)  # that a step changed before it was stopped
 
     async def run(self) -> StopReason:
-        await self.family.collect_late(self.calls)
+        await self.family.collect_late(self.calls, besides=self.journal.history.in_turn(Delegated))
         await self.journal.record(self.begun)
         for entry in (unfinished(self.journal.history) or (None, []))[1]:
             if isinstance(entry, Delegated) and entry.call_id == self.begun.run:
@@ -108,7 +111,11 @@ class CrewRun:
 
     async def _stage(self, roles: list[Role]) -> None:
         results = [f'<result step="{r.name}">\n{self._outcome(r)}\n</result>' for r in self._results.values()]
-        goal = "\n\n".join(filter(None, [f"Objective: {self.begun.objective}", self.crew.prompt, *results]))
+        # A file is named in the objective, and a step can read it. What has no path must be passed on.
+        data = [part for part in self.prompt.parts if isinstance(part, Resource) and not part.path]
+        texts = [part.text for part in parts_for_model(Prompt(parts=tuple(data))) if isinstance(part, Text)]
+        parts = [f"Objective: {self.begun.objective}", *texts, self.crew.prompt, *results]
+        goal = "\n\n".join(filter(None, parts))
         tasks, reports = [], []
         for role in roles:
             start, report = self._past.get(role.name, (None, None))
@@ -116,6 +123,8 @@ class CrewRun:
                 start = None
             if start and report and report.status == "done":
                 reports.append(await self._reuse(start, report))
+            elif start in self.journal.history.in_turn(Delegated) and not _was_stopped(report):
+                tasks.append(Task(goal, role, name=role.name, begun=start))
             else:
                 earlier = start if start and await self.family.can_go_on(start) else None
                 tasks.append(Task(_GO_ON if earlier else goal, role, earlier, role.name))
@@ -154,6 +163,11 @@ class CrewRun:
             await self.journal.record(Said(text=text))
             return "cancelled"
         raise AgentError(text)
+
+
+def _was_stopped(report: Reported | None) -> bool:
+    """From outside, as when its worker was."""
+    return report is not None and report.status in ("cancelled", "interrupted")
 
 
 def _essence(role: Role) -> tuple[object, ...]:

@@ -16,47 +16,25 @@ from agent.delegation.budget import Budget
 from agent.delegation.collecting import Collector
 from agent.delegation.lineage import Lineage, Slot, Tree, passed_up
 from agent.delegation.roles import Role
-from agent.errors import EXPECTED
+from agent.delegation.tasks import Task, may_write, see_through, store_start, was_undone
+from agent.errors import EXPECTED, ParkedError
 from agent.models.in_use import ModelsInUse
-from agent.prompt import IN_WORKTREE, UNDONE
 from agent.toolbox import Toolbox
-from agent.toolsets import is_among
 from sessions.chain import Stored
 from sessions.entries import Delegated, Entry, Note, Prompt, Reported
 from sessions.errors import UnknownSessionError
 from sessions.ledger import Ledger, SessionRecord
-from sessions.values import ChildStatus, Text
+from sessions.values import ChildStatus
 from tools.cancellation import uninterrupted
 from tools.checkpoints import worktree as worktrees
 from tools.checkpoints.worktree import Worktree
 from tools.errors import ToolError
-from tools.policy.verdicts import strictest
 from tools.spill import bounded
 
 if TYPE_CHECKING:
     from agent.session import Session
 
 log = logging.getLogger(__name__)
-
-_WRITING_TOOLS = {
-    "code_intel",
-    "write_file",
-    "edit_file",
-    "delete_file",
-    "move_file",
-    "run_command",
-    "run_code",
-    "delegate",
-}
-
-
-@dataclass(frozen=True)
-class Task:
-    goal: str
-    role: Role
-    earlier: Delegated | None = None  # the child to ask again
-    name: str = ""
-    in_background: bool = False
 
 
 @dataclass
@@ -65,6 +43,7 @@ class _Run:
     task: asyncio.Task[None]
     fault: str = ""  # that kept it from starting
     has_ended: bool = False
+    is_parked: bool = False
 
 
 @dataclass(frozen=True)
@@ -124,7 +103,7 @@ class Family:
         """From where it stopped: it had begun, and what it did is still in place."""
         if start.worktree or not await self._is_own(start):
             return False
-        return (await self._ledger.get(start.child)).head > 0 and not self._was_undone(start)
+        return (await self._ledger.get(start.child)).head > 0 and not was_undone(start, self._journal.history)
 
     async def states(self) -> dict[str, str]:
         """Each child's by its name, and that of any descendant that is running."""
@@ -142,36 +121,49 @@ class Family:
 
     async def run(self, tasks: Sequence[Task], call_id: str, calls: Calls) -> list[Reported | Delegated]:
         """A report for each task, in order; or for one that is left running, its start."""
-        writers = [task for task in tasks if self._may_write(task.role)]
+        writers = [task for task in tasks if may_write(task.role, self._parts().toolbox)]
         is_crowded = len(writers) > 1 or any(task.in_background for task in writers)
         obstacle = await self._parts().toolbox.obstacle_to_worktrees() if is_crowded else ""
+        if is_crowded and self._session.door.shift:
+            obstacle = "a job can outlast its process"
         if obstacle:
             detail = f"They cannot have worktrees, because {obstacle}."
             self._journal.emit(events.Notice("info", "Subagents that write will run one at a time", detail))
             tasks = [replace(task, in_background=False) if task in writers else task for task in tasks]
-            writers = [task for task in tasks if self._may_write(task.role)]
+            writers = [task for task in tasks if may_write(task.role, self._parts().toolbox)]
         one_writer = asyncio.Lock()
         places = await self._parts().toolbox.make_worktrees(len(writers) * (is_crowded and not obstacle))
-        runs, unused = list[_Run](), iter(places)
+        runs, unused, branch = list[_Run](), iter(places), self._journal.history.branch
+        reported = [task.begun and reports.report_after(task.begun, branch) for task in tasks]
         try:
-            for task in tasks:
+            for task in (task for task, report in zip(tasks, reported, strict=True) if not report):
                 place = next(unused, None) if task in writers else None
                 lock = one_writer if task in writers and not place else None
                 runs.append(await uninterrupted(self._begin(task, call_id, place, lock)))
             done = await self._await_all([run for run in runs if not run.start.in_background], calls)
+        except ParkedError:
+            raise
         except BaseException:
             await uninterrupted(self._abandon(call_id, places))
             raise
-        return [done.get(run.start.child, run.start) for run in runs]
+        outcomes = (done.get(run.start.child, run.start) for run in runs)
+        return [report or next(outcomes) for report in reported]
 
-    async def collect_late(self, calls: Calls) -> None:
+    async def collect_late(self, calls: Calls, besides: Sequence[Delegated] = ()) -> None:
         """Tell the model of those that ended in the background, or in a process that died."""
         history = self._journal.history
-        for start in reports.outstanding(s for s in history.branch if s.seq > history.imported):
+        starts = reports.outstanding(s for s in history.branch if s.seq > history.imported)
+        for start in (start for start in starts if start not in besides):
             run = self._runs.get(start.child)
             if run.has_ended if run else await self._settle_orphan(start):
                 await self._collect(start, calls, is_late=True)
         calls.turn_goes_on = True  # a merge that is rejected here is no verdict on this turn
+
+    async def collect_left(self) -> None:
+        """Those that were parked in a turn that now ends without them."""
+        for start in reports.outstanding(self._journal.history.open_turn()):
+            if await self._settle_orphan(start):
+                await self._collect(start, None)
 
     async def merge_again(self, start: Delegated, calls: Calls) -> Reported:
         return await self._collect(start, calls)
@@ -186,45 +178,14 @@ class Family:
             run.task.cancel()
         await asyncio.gather(*(run.task for run in self._runs.values()), return_exceptions=True)
 
-    def _may_write(self, role: Role) -> bool:
-        toolbox = self._parts().toolbox
-        writes = any(is_among(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools))
-        return writes and strictest(toolbox.gate().mode, role.mode) != "plan"
-
     async def _begin(
         self, task: Task, call_id: str, place: Worktree | None, lock: asyncio.Lock | None
     ) -> _Run:
-        session, role = self._session, task.role
-        own = {
-            "parent": session.id,
-            "role": None if role == Role() else role.name,
-            "model": session.settings.model_for(role.model) or session.options.model,
-            "mode": strictest(self._parts().toolbox.gate().mode, role.mode),
-            "cwd": str(place.path) if place else session.options.cwd,
-        }
-        options = session.options.model_copy(update=own)
-        goal, earlier, starts = task.goal, task.earlier, self._all_starts()
-        if earlier:
-            await self._ledger.set_options(earlier.child, options)
-        record = await (self._ledger.get(earlier.child) if earlier else self._ledger.create(options))
-        if earlier and not record.head:  # it was cancelled before it began
-            goal = f"{earlier.goal}\n\n{goal}"
-        elif earlier and self._was_undone(earlier):
-            goal += UNDONE
-        count = len({start.child for start in starts}) + 1
-        start = Delegated(
-            call_id=call_id,
-            child=record.id,
-            name=earlier.name if earlier else task.name or f"{role.name}-{count}",
-            role=options.role,
-            definition=role.model_dump(mode="json", by_alias=True, exclude_none=True),
-            number=len(starts) + 1,
-            goal=goal,
-            after=record.head,
-            worktree=str(place.path) if place else "",
-            in_background=task.in_background,
+        start = task.begun or await store_start(self._session, task, call_id, place)
+        record, role = (
+            await self._ledger.get(start.child),
+            reports.role_of(start) if task.begun else task.role,
         )
-        await self._journal.record(start)
         parts, child = self._parts(), self._child_of(start)
         depth, slot = self._lineage.depth + 1 if self._lineage else 1, Slot(self.tree.slots)
         lineage = Lineage(
@@ -239,9 +200,12 @@ class Family:
     async def _live(
         self, start: Delegated, record: SessionRecord, lineage: Lineage, lock: asyncio.Lock | None
     ) -> None:
-        run, goal = self._runs[start.child], start.goal
+        run = self._runs[start.child]
         try:
             async with lock or nullcontext():
+                if lock and any(other.is_parked for other in self._runs.values()):
+                    run.is_parked = True  # the one before it may be in the middle of its changes
+                    return
                 await lineage.slot.take()
                 child = self._make_child(record, lineage)
                 try:
@@ -251,10 +215,8 @@ class Family:
                     child.journal.mirror = partial(self._mirror, start)
                     child.family.budget.begin_turn(None, None, None)
                     self.budget.below[start.child] = child.family.budget
-                    if start.worktree:
-                        goal = goal.replace(f"{self._cwd}/", f"{start.worktree}/") + IN_WORKTREE
-                    ending = await child.submit([Text(text=goal)]).ending()
-                    run.fault = str(ending.error or "")
+                    error = await see_through(child, start, str(self._cwd))
+                    run.fault, run.is_parked = str(error or ""), isinstance(error, ParkedError)
                 finally:
                     await uninterrupted(child.close())
         except EXPECTED as error:
@@ -284,12 +246,17 @@ class Family:
         done: dict[str, Reported] = {}
         if self._lineage:
             self._lineage.slot.give_back()
-        while waiting := [run for run in runs if run.start.child not in done]:
+        waiting = list(runs)
+        while waiting:
             await asyncio.wait([run.task for run in waiting], return_when=asyncio.FIRST_COMPLETED)
             run = next(run for run in waiting if run.task.done())
             if not run.task.cancelled() and (error := run.task.exception()):
                 log.error("A subagent failed unexpectedly", exc_info=error)
-            done[run.start.child] = await self._collect(run.start, calls)
+            waiting.remove(run)
+            if not run.is_parked:
+                done[run.start.child] = await self._collect(run.start, calls)
+        if any(run.is_parked for run in runs):
+            raise ParkedError
         if self._lineage:
             await self._lineage.slot.take()
         return done
@@ -335,33 +302,17 @@ class Family:
             report = report.model_copy(update={"status": "failed", "detail": live.fault})
         return report, run
 
-    def _was_undone(self, start: Delegated) -> bool:
-        """Whether the child remembers a later run, which this branch lacks."""
-        return any(e.child == start.child and e.number > start.number for e in self._all_starts())
-
-    def _all_starts(self) -> list[Delegated]:
-        return [s.entry for s in self._journal.history.stored if isinstance(s.entry, Delegated)]
-
     async def _settle_orphan(self, start: Delegated) -> bool:
         """Close the turn of a child whose process died. False if it lives on in another."""
         if not await self._is_own(start):
             return False
         record = await self._ledger.get(start.child)
         parts, child = self._parts(), self._child_of(start)
-        lineage = Lineage(
-            self.tree,
-            child,
-            Role(),
-            parts.toolbox,
-            parts.models,
-            1,
-            None,
-            self.budget,
-            slot=Slot(self.tree.slots),
-        )
+        tree, slot = self.tree, Slot(self.tree.slots)
+        lineage = Lineage(tree, child, Role(), parts.toolbox, parts.models, 1, None, self.budget, slot=slot)
         orphan = self._make_child(record, lineage)
         try:
-            await orphan.restore()
+            await orphan.restore(closes_jobs_turn=True)
             if orphan.journal.history.open_turn():
                 return False
             for grandchild in reports.outstanding(orphan.journal.history.branch):

@@ -89,7 +89,7 @@ class Lineage:
     slot: Slot = field(kw_only=True)
 
     def door(self) -> Door:
-        return Door(self, self, None if self.worktree else self.parent.buffers)
+        return Door(self, self, None if self.worktree else self.parent.buffers, shift=self.tree.door.shift)
 
     def show(self, event: events.Event) -> None:
         self.tree.show(events.FromChild(self.child, event))

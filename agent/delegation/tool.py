@@ -1,13 +1,15 @@
 """The delegate tool."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from agent.calls import Calls
-from agent.delegation.family import Family, Task
+from agent.delegation.family import Family
 from agent.delegation.reports import describe_report, role_of
+from agent.delegation.tasks import Task
 from agent.errors import BadRequestError
 from sessions.entries import Delegated, Reported
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
@@ -41,7 +43,9 @@ def delegate_tool(
             raise ToolError("A subagent can be given only one task at a time.")
 
         async def run() -> Outcome:
-            outcomes = await family.run(tasks, context.call_id, calls())
+            begun = iter([start for start in family.starts() if start.call_id == context.call_id])
+            own = [replace(task, begun=next(begun, None)) for task in tasks]
+            outcomes = await family.run(own, context.call_id, calls())
             statuses = [each.status if isinstance(each, Reported) else "running" for each in outcomes]
             return Outcome(
                 "\n\n".join(map(_describe, outcomes)),

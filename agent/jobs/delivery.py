@@ -7,15 +7,18 @@ import json
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent.errors import AgentError, BadRequestError
+from agent.jobs.settings import DELIVERY_SECRET
 from agent.jobs.showing import describe_job
-from agent.logs import mask
+from agent.masking import mask, masker_for
 from sessions.jobs import Job
 
-SECRET_VARIABLE = "TALARIA_DELIVERY_SECRET"
+if TYPE_CHECKING:
+    from agent.host import Host
 
 _TIMEOUT_S = 30
 
@@ -39,15 +42,15 @@ def checked_target(target: str, current_folder: Callable[[], str]) -> str:
     return path
 
 
-async def deliver(job: Job, target: str, environ: Mapping[str, str], hide: Callable[[str], str]) -> None:
-    """Doing it twice does no harm. `hide` masks secrets in what leaves the machine. Raises AgentError."""
+async def deliver(host: "Host", job: Job, target: str) -> None:
+    """Doing it twice does no harm. Secrets are masked in what leaves the machine. Raises AgentError."""
     if os.path.isabs(target):
         try:
             await asyncio.to_thread(_write, job, Path(target))
         except OSError as error:
             raise AgentError(f"Cannot write {target}: {error.strerror}.") from error
     else:
-        await _post(job, target, environ.get(SECRET_VARIABLE, ""), hide)
+        await _post(job, target, host.environ.get(DELIVERY_SECRET, ""), await masker_for(host))
 
 
 def _report(job: Job) -> dict[str, object]:

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
+DELIVERY_SECRET = "TALARIA_DELIVERY_SECRET"  # the variable
+
 
 class JobSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)

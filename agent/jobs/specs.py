@@ -13,7 +13,7 @@ from agent.skills.library import load
 from agent.skills.shelves import Site
 from sessions.entries import Prompt
 from sessions.jobs import JobSpec
-from sessions.values import Options, Resource, Text
+from sessions.values import Options, Part, Resource, Text
 
 if TYPE_CHECKING:
     from agent.host import Host
@@ -46,13 +46,15 @@ async def job_spec(
     return JobSpec(options=options, prompt=prompt, deliver=tuple(dict.fromkeys(targets)))
 
 
-def spec_from_session(options: Options, task: str, skills: Sequence[str] = ()) -> JobSpec:
+def spec_from_session(
+    options: Options, task: str, skills: Sequence[str] = (), data: Sequence[Part] = ()
+) -> JobSpec:
     """For a job that has the folders, model, mode and role of an open session, and so no more rights."""
     own = options.model_copy(update={"parent": None, "client_prompt": "", "client_prompt_overrides": False})
-    return JobSpec(options=own, prompt=prompt_for(task).model_copy(update={"skills": tuple(skills)}))
+    return JobSpec(options=own, prompt=prompt_for(task, data).model_copy(update={"skills": tuple(skills)}))
 
 
-def prompt_for(task: str, data: Sequence[Resource] = ()) -> Prompt:
+def prompt_for(task: str, data: Sequence[Part] = ()) -> Prompt:
     if not task.strip():
         raise BadRequestError("Say what the job is to do.")
     prompt = commands.read_prompt([Text(text=task)])

@@ -19,7 +19,7 @@ from agent.plugins.calling import describe, text_from
 from agent.plugins.hooks import hooks_for, run_hooks, unknown_names
 from agent.plugins.settings import HookName
 from agent.plugins.store import HELD_BACK, Registered
-from sessions.entries import Note, Prompt, Reply
+from sessions.entries import Delegated, Note, Prompt, Reply
 from sessions.values import StopReason, ToolCall
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
 from tools.policy.effects import Execute, Reach, Write
@@ -93,7 +93,10 @@ class Plugins(Feature):
         if not self._has_started:
             self._has_started = True
             self._said.append(await self._run("session_start"))
-        self._said.append(await self._run_or_fail("turn_start", prompt=prompt.text()))
+        history = self.seat.journal.history
+        is_taken_up = any(isinstance(stored.entry, Reply | Delegated) for stored in history.open_turn())
+        if not is_taken_up:
+            self._said.append(await self._run_or_fail("turn_start", prompt=prompt.text()))
 
     async def news(self) -> Sequence[Note]:
         await self._take_up_held()

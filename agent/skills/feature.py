@@ -81,6 +81,15 @@ class Skills(Feature):
         rivals = [*long, *(skill for skill in self._for_user() if skill.name == name)]
         return self._command(min(rivals, key=lambda skill: skill.shelf.scope != "user"), name)
 
+    async def carrying(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
+        """`prompt` with these skills before its words. Raises BadRequestError."""
+        if missing := [name for name in names if name not in self._library.skills]:
+            raise BadRequestError(f"The skill {missing[0]} is gone. `talaria skills list` shows the others.")
+        texts = [(await self._expand(self._library.skills[name], "")).text for name in names]
+        own = prompt.expansion or prompt.model_copy(update={"parts": prompt.parts[:1]}).text()
+        skills = tuple(dict.fromkeys([*names, *prompt.skills]))
+        return prompt.model_copy(update={"expansion": "\n\n".join([*texts, own]), "skills": skills})
+
     async def news(self) -> Sequence[Note]:
         """A note that names a source outlives compaction, which a tool's result does not."""
         conversation, skills = self.seat.journal.history.conversation, self._root._library.skills

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from agent.conversation import _legal, parts_for_model
+from agent.conversation import legal_call, parts_for_model
 from agent.trajectories.course import Course
 from sessions import entries
 from sessions.chain import Stored
@@ -169,7 +169,7 @@ def _text(parts: Sequence[Text | Image]) -> str:
 
 
 def _call(call: ToolCall) -> Json:
-    arguments = _legal(call).arguments
+    arguments = legal_call(call).arguments
     fields = {"tool_call_id": call.id, "function_name": call.name, "arguments": json.loads(arguments)}
     is_malformed = arguments != call.arguments and call.arguments.strip()
     return fields | ({"extra": {"malformed_arguments": call.arguments}} if is_malformed else {})

@@ -9,7 +9,8 @@ import sys
 import httpx
 import pytest
 
-from agent.jobs.delivery import SECRET_VARIABLE, deliver
+from agent.jobs.delivery import deliver
+from agent.jobs.settings import DELIVERY_SECRET
 from agent.jobs.specs import job_spec
 from sessions.jobs import Jobs
 from tests.rig.editor import PATIENCE_S, TALARIA
@@ -62,7 +63,7 @@ def test_what_was_acknowledged_outlives_a_kill_and_is_triaged_into_a_job(serve, 
 
 
 async def test_it_takes_what_a_job_delivers_and_refuses_what_is_too_large(serve, env, host, project, cli):
-    env["TALARIA_WEBHOOK_SECRET_HOOK"] = env[SECRET_VARIABLE] = SECRET
+    env["TALARIA_WEBHOOK_SECRET_HOOK"] = env[DELIVERY_SECRET] = SECRET
     _, url = serve()
     job = await Jobs(host.ledger).add(await job_spec(host, str(project), "Count."))
     await deliver(host, job, url)

@@ -203,6 +203,14 @@ class Documents:
             if target:
                 self._seen[target / path.relative_to(source)] = seen
 
+    def versions_seen(self) -> dict[Path, tuple[str, int | None]]:
+        return {path: (seen.digest.hex(), seen.first_unread) for path, seen in self._seen.items()}
+
+    def recall(self, versions: dict[Path, tuple[str, int | None]]) -> None:
+        """What `versions_seen` gave in another process."""
+        for path, (digest, first_unread) in versions.items():
+            self._seen[path] = _Seen(bytes.fromhex(digest), first_unread, None)
+
     def forget_seen(self) -> None:
         """The conversation no longer holds what was read."""
         self._seen.clear()

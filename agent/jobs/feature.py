@@ -1,0 +1,66 @@
+"""What a session has to do with jobs: it can start them, it can be one, and it can watch its own."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from agent.commands import Command, Invocation
+from agent.feature import Feature, Seat, Section
+from agent.markdown import bullets, code, plain
+from sessions.entries import Prompt
+
+if TYPE_CHECKING:
+    from agent.session import Session
+
+_UNATTENDED = (
+    "This is a job, and nobody is watching: decide for yourself, and ask no questions. A call that needs "
+    "approval waits for it. Your last reply is delivered as the result, so make it stand alone."
+)
+
+
+class Background(Feature):
+    _following: asyncio.Task[None] | None = None
+
+    def for_subagent(self, seat: Seat) -> Feature:
+        return Feature(seat)
+
+    def sections(self) -> Sequence[Section]:
+        return [Section("being unattended", _UNATTENDED * bool(self.seat.door.shift))]
+
+    def commands(self) -> Sequence[Command]:
+        about = "Do a task as a job that outlives this editor, or list those"
+        return [Command("background", about, "[task]", run=self._run)]
+
+    def follow(self, session: "Session") -> None:
+        """If the session is an unfinished job's, show its progress and ask what it waits for."""
+        if self._following is None or self._following.done():
+            from agent.jobs.following import Follower
+
+            self._following = asyncio.create_task(Follower(session).run())
+
+    async def close(self) -> None:
+        if self._following:
+            self._following.cancel()
+            await asyncio.gather(self._following, return_exceptions=True)
+
+    async def _run(self, invocation: Invocation) -> str:
+        from agent.jobs.launching import start_worker
+        from agent.jobs.specs import spec_from_session
+        from sessions.jobs import Jobs
+
+        seat = self.seat
+        jobs, source = Jobs(seat.outfitter.ledger), f"session:{seat.id}"
+        if not invocation.argument:
+            own = await jobs.where(source=source)
+            lines = [f"{code(job.id)} {job.state}: {plain(job.spec.prompt.summary())}" for job in own]
+            return (
+                bullets("Background jobs:", lines) or "There are none yet. Start one with /background TASK."
+            )
+        options = seat.options.model_copy(update={"mode": seat.toolbox.gate().mode})
+        attached = seat.journal.history.in_turn(Prompt)[0].parts[1:]
+        job = await jobs.add(spec_from_session(options, invocation.argument, data=attached), source)
+        await start_worker(job.id, seat.outfitter.environ)
+        return (
+            f"Started the job {code(job.id)} in {options.mode} mode, in a session of its own. Open that to "
+            "watch it or to answer its approvals. Its result comes here with your next prompt after it ends."
+        )

@@ -1,0 +1,135 @@
+"""One worker's time on one job: from claiming it to parking it, backing off, or delivering its result."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from agent import events
+from agent.door import Approval, Decision, Door, Question, Shift
+from agent.errors import EXPECTED, AgentError, ParkedError, unexpected
+from agent.host import Host
+from agent.jobs import endings
+from agent.jobs.delivery import deliver
+from agent.jobs.settings import JobSettings
+from agent.turn import Turn
+from sessions import job_steps
+from sessions.approvals import Approvals, Request
+from sessions.errors import LedgerError
+from sessions.jobs import Job, Jobs
+
+log = logging.getLogger(__name__)
+
+_CANCEL_POLL_S = 0.25
+_POSTPONE_S = 2
+
+
+class JobRun:
+    """It is the job's front door. Wherever its process dies, the ledger says what is left to do."""
+
+    def __init__(self, host: Host, job: Job, settings: JobSettings, warn: Callable[[str], None]) -> None:
+        self.shift = Shift()
+        self._host, self._job, self._settings, self._warn = host, job, settings, warn
+        self._jobs = Jobs(host.ledger)
+        self._asked: set[str] = set()  # and not answered
+        self._turn: Turn | None = None
+        self._is_suspended = False
+
+    async def run(self) -> Job:
+        job = self._job if self._job.is_finished else await self._work()
+        return await self._deliver(job) if job.is_finished and job.due else job
+
+    def suspend(self) -> None:
+        self._is_suspended = self.shift.is_over = True
+        if self._turn:
+            self._turn.suspend()
+
+    def show(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice) and event.severity == "warning" and not event.lasting:
+            self._warn(f"{self._job.id}: {event.title}. {event.detail}".strip())
+
+    async def caught_up(self) -> None:
+        pass
+
+    async def approve(self, approval: Approval) -> Decision:
+        if approval.is_optional:
+            return Decision("unavailable", "nobody", "nobody is watching this job")
+        child = approval.child
+        request = Request(
+            session=child.id if child else self._job.session,
+            call_id=f"{child.run}-{approval.call_id}" if child else approval.call_id,
+            card=approval.card,
+            reason=approval.reason,
+            always=approval.always,
+            subagent=child.name if child else "",
+        )
+        if answer := await Approvals(self._host.ledger).ask(self._job.id, request):
+            return Decision(answer.choice, answer.by, answer.reason)
+        self._asked.add(request.id)
+        raise ParkedError
+
+    async def ask(self, question: Question) -> str | None:
+        """A job has no tool to ask with."""
+        return None
+
+    async def _work(self) -> Job:
+        job, ledger, settings = self._job, self._host.ledger, self._settings
+        error: Exception | None = None
+        if is_hopeless := job.takeovers > settings.takeovers:
+            error = AgentError(f"Its worker died {job.takeovers} times while running it.")
+        elif (standing := await endings.standing_of(ledger, job)).is_open or (
+            standing.admission and not job.is_cancelled
+        ):
+            error = await self._take_turn(standing)
+        if isinstance(error, ParkedError):
+            return await self._jobs.change(job.id, job_steps.park(self._asked, endings.parked_news(job)))
+
+        job, standing = await self._jobs.get(job.id), await endings.standing_of(ledger, job)
+        may_retry = job.failures + 1 < settings.tries and not (job.is_cancelled or is_hopeless)
+        wait_s = settings.wait_s(job.failures + 1)
+        if standing.is_open or standing.admission:  # its session could not be opened, or written
+            if may_retry:
+                return await self._jobs.change(job.id, job_steps.back_off(str(error), wait_s, None))
+            if not await endings.end_unrun(ledger, job, standing, "" if job.is_cancelled else str(error)):
+                return await self._jobs.change(job.id, job_steps.postpone(_POSTPONE_S))
+            standing = await endings.standing_of(ledger, job)
+        outcome, may_pass = endings.outcome_of(job, standing.history)
+        if may_pass and may_retry:
+            prompt = endings.next_prompt(job, standing.history)
+            return await self._jobs.change(job.id, job_steps.back_off(outcome.error, wait_s, prompt))
+        return await self._jobs.change(job.id, job_steps.finish(outcome, endings.news_of(job, outcome)))
+
+    async def _take_turn(self, standing: endings.Standing) -> Exception | None:
+        door = Door(self, self, stays=False, shift=self.shift)
+        try:
+            session = await self._host.open(lambda _: door, self._job.session)
+        except Exception as error:
+            log.warning("%s could not begin", self._job.id, exc_info=not isinstance(error, EXPECTED))
+            return error if isinstance(error, EXPECTED) else unexpected(error)
+        try:
+            if self._is_suspended:
+                return ParkedError()
+            self._turn = turn = session.run(standing.admission)
+            is_cancelled = self._job.is_cancelled
+            while not turn.task.done():
+                if is_cancelled:
+                    session.cancel()
+                await asyncio.wait([turn.task], timeout=_CANCEL_POLL_S)
+                with suppress(LedgerError):  # which the turn meets too
+                    is_cancelled = (await self._jobs.get(self._job.id)).is_cancelled
+            return turn.task.result().error
+        finally:
+            await self._host.close(session.id)
+
+    async def _deliver(self, job: Job) -> Job:
+        faults = []
+        for target in job.owed:
+            try:
+                await deliver(self._host, job, target)
+            except AgentError as error:
+                faults.append(str(error))
+            else:
+                await self._jobs.change(job.id, job_steps.delivered(target))
+        failures = job.delivery_failures + 1
+        wait_s = self._settings.wait_s(failures) if failures < self._settings.tries else None
+        return await self._jobs.change(job.id, job_steps.end_deliveries(" ".join(faults), wait_s))

@@ -1,0 +1,89 @@
+"""What parked jobs wait to be allowed, and the answers that no worker has acted on yet."""
+
+import hashlib
+import sqlite3
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sessions import chain
+from sessions.errors import LedgerError
+from sessions.jobs import Job, select_job, store_job
+from sessions.ledger import Ledger
+from sessions.values import Card, Shape
+
+
+class Request(Shape):
+    """This is a file format, like an entry."""
+
+    session: str  # the job's, or a subagent's
+    call_id: str
+    card: Card
+    reason: str
+    always: str = ""  # what that answer would allow, if there is one
+    subagent: str = ""
+
+    @property
+    def id(self) -> str:
+        """An answer holds for just what was shown. If a file changes meanwhile, so does this."""
+        return "a" + hashlib.sha256(chain.to_json(self).encode()).hexdigest()[:15]
+
+
+class Answer(Shape):
+    choice: Literal["once", "always", "reject"]
+    by: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Pending:
+    id: str
+    job: str
+    request: Request
+    created: str
+
+
+class Approvals:
+    def __init__(self, ledger: Ledger) -> None:
+        self._database = ledger.database
+
+    async def ask(self, job_id: str, request: Request) -> Answer | None:
+        """The answer, if there is one yet."""
+
+        def transaction(db: sqlite3.Connection) -> Answer | None:
+            query = "INSERT OR IGNORE INTO approvals (id, job, request, created) VALUES (?, ?, ?, ?)"
+            db.execute(query, (request.id, job_id, chain.to_json(request), chain.now()))
+            (answer,) = db.execute("SELECT answer FROM approvals WHERE id = ?", (request.id,)).fetchone()
+            return Answer.model_validate_json(answer) if answer else None
+
+        return await self._database.write(transaction)
+
+    async def pending(self, job_id: str | None = None) -> list[Pending]:
+        query = """SELECT id, job, request, created FROM approvals
+            WHERE answer ISNULL AND job = coalesce(?, job) ORDER BY rowid"""
+        rows = await self._database.read(lambda db: db.execute(query, (job_id,)).fetchall())
+        return [Pending(name, job, Request.model_validate_json(text), at) for name, job, text, at in rows]
+
+    async def answer(self, approval_id: str, answer: Answer) -> Job:
+        """The first answer counts. It makes the job due."""
+
+        def transaction(db: sqlite3.Connection) -> Job:
+            query = "SELECT job FROM approvals WHERE id = ? AND answer ISNULL"
+            if not (row := db.execute(query, (approval_id,)).fetchone()):
+                raise LedgerError(f"The approval {approval_id} has been answered, or is no longer needed.")
+            query = "UPDATE approvals SET answer = ?, is_new = 1 WHERE id = ?"
+            db.execute(query, (chain.to_json(answer), approval_id))
+            job = select_job(db, row[0])
+            return (
+                store_job(db, replace(job, state="queued", due=chain.now())) if job.state == "parked" else job
+            )
+
+        return await self._database.write(transaction)
+
+
+def keep_only(db: sqlite3.Connection, job_id: str, asked: Collection[str]) -> bool:
+    """Drop the job's other unanswered requests. Says whether it has nothing to wait for."""
+    rows = db.execute("SELECT id, answer NOTNULL, is_new FROM approvals WHERE job = ?", (job_id,)).fetchall()
+    stale = [(name,) for name, is_answered, _ in rows if name not in asked and not is_answered]
+    db.executemany("DELETE FROM approvals WHERE id = ?", stale)
+    return not asked or any(is_new for _, _, is_new in rows)
