@@ -38,7 +38,7 @@ async def add(
 ) -> None:
     """`job` holds the further arguments of `job_spec`."""
     _require_user(host)
-    spec = await job_spec(host, _folder(cwd), read_text(Path(task)) if task == "-" else task, **job)
+    spec = await job_spec(host, _folder(cwd), read_text(Path(task)).strip() if task == "-" else task, **job)
     timing = understand(when, now := datetime.now(UTC), host.environ, zone)
     (due,) = next_times(timing, now, 1)
     added = await Schedules(host.ledger.database).add(ScheduleSpec(timing=timing, job=spec), due)

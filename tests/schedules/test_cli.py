@@ -91,7 +91,9 @@ def test_a_schedule_runs_with_its_skill_and_delivers(cli, home, project, model):
     (skill := home / "skills" / "haiku").mkdir(parents=True)
     (skill / "SKILL.md").write_text("---\nname: haiku\ndescription: Poems\n---\nUse three short lines.")
     options = ("--tz", "asia/tokyo", "--mode", "auto", "--skill", "Haiku", "--deliver", "out.md", "--json")
-    added = json.loads(cli("schedules", "add", "daily at 7am", "-", *options, stdin="\ufeffReport.").stdout)
+    added = json.loads(
+        cli("schedules", "add", "daily at 7am", "-", *options, stdin="\ufeffReport.\r\n").stdout
+    )
     assert (added["zone"], added["next"][10:]) == ("Asia/Tokyo", "T07:00:00+09:00")
     assert (added["prompt"], added["mode"], added["cwd"]) == ("Report.", "auto", str(project))
     query(home, "UPDATE schedules SET due = ?", LONG_AGO)
