@@ -9,7 +9,7 @@ from sessions import chain
 from sessions.approvals import keep_only
 from sessions.entries import Prompt
 from sessions.errors import LedgerError
-from sessions.jobs import Change, Job, State
+from sessions.jobs import UNFINISHED, Change, Job, State
 from sessions.queue import insert_admission
 
 _LONGEST_WAIT_S = 365 * 86_400
@@ -92,6 +92,13 @@ def cancel(db: sqlite3.Connection, job: Job) -> Job:
 def retry(prompt: Prompt) -> Change:
     def change(db: sqlite3.Connection, job: Job) -> Job:
         if job.state in ("failed", "cancelled"):
+            query = "SELECT id FROM jobs WHERE source = ? AND state IN (?, ?, ?)"
+            if job.source.startswith("schedule:") and (
+                other := db.execute(query, (job.source, *UNFINISHED)).fetchone()
+            ):
+                raise LedgerError(
+                    f"The job {other[0]} of the same schedule has not ended. Try again after it."
+                )
             job = replace(job, state="queued", is_cancelled=False, failures=0, takeovers=0, owed=())
             return replace(_readmitted(db, job, prompt), due=chain.now(), result="", error="")
         if job.state == "queued" or job.owed:

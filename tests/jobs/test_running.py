@@ -101,6 +101,14 @@ async def test_failures_back_off_and_the_next_try_goes_on_from_there(office, mod
         await retry_job(office.host, job.id)
 
 
+async def test_a_retry_does_not_run_beside_another_job_of_its_schedule(office):
+    spec = (await office.add()).spec
+    first, second = [await office.jobs.add(spec, "schedule:s1") for _ in range(2)]
+    await cancel_job(office.host, first.id)
+    with pytest.raises(LedgerError, match=second.id):
+        await retry_job(office.host, first.id)
+
+
 def test_the_wait_has_a_cap():
     assert [JobSettings().wait_s(count) for count in (1, 2, 7, 8, 5000)] == [30, 60, 1920, 3600, 3600]
 
