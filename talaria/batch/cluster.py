@@ -5,8 +5,9 @@ import logging
 import os
 import re
 import socket
+import sys
 from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager, chdir, suppress
+from contextlib import asynccontextmanager, chdir, redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -144,12 +145,13 @@ class Cluster:
 @asynccontextmanager
 async def joined(address: str, driver: Machine, models: Collection[str]) -> AsyncIterator[Cluster]:
     cluster = Cluster(driver, await pack_kit(driver, models), await masker_for(driver.host))
-    await asyncio.to_thread(_connect, address.strip())
-    try:
-        yield cluster
-    finally:
-        await cluster.close()
-        await asyncio.to_thread(ray.shutdown)
+    with redirect_stdout(sys.stderr):  # Ray prints the news of a node's death
+        await asyncio.to_thread(_connect, address.strip())
+        try:
+            yield cluster
+        finally:
+            await cluster.close()
+            await asyncio.to_thread(ray.shutdown)
 
 
 def _connect(address: str) -> None:

@@ -15,6 +15,7 @@ from agent.host import Host
 from agent.session import Session
 from agent.signals import on_stop_signals
 from agent.turn import Ending
+from sessions.entries import Prompt
 from sessions.values import Text
 from tools.cancellation import uninterrupted
 from tools.workspace import Sandboxing, Workspace
@@ -55,9 +56,9 @@ async def unattended(
 
 async def carry_out(session: Session, prompt: str) -> Ending:
     """The model gets `prompt` as it stands, even if it looks like a slash command."""
-    parts = [Text(text=prompt)]
-    # Only a first part can be a command, and an empty one is never sent.
-    return await session.submit([Text(text=""), *parts] if commands.split(parts)[0] else parts).ending()
+    if commands.split(parts := [Text(text=prompt)])[0]:
+        return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).ending()
+    return await session.submit(parts).ending()
 
 
 async def run_unattended(

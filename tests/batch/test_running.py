@@ -24,7 +24,7 @@ from tests.rig.batches import (
     write_tasks,
 )
 from tests.rig.editor import PATIENCE_S, TALARIA
-from tests.rig.machine import eventually, query, require
+from tests.rig.machine import eventually, query, require, thorough
 from tests.rig.model_server import STALL, Refusal, call, say
 from tools.sandbox.choice import choose
 
@@ -84,7 +84,7 @@ async def test_a_later_run_does_only_the_new_rows_wherever_they_are(batch, scrib
     assert_each_once(out, "aaabc")
 
 
-@pytest.mark.parametrize("torn", FILES)
+@pytest.mark.parametrize("torn", [FILES[0], *thorough(*FILES[1:])])
 async def test_a_crash_in_the_middle_of_any_line_costs_only_that_task(batch, scribe, out, torn):
     await batch("ab", jobs=1)
     order = [*FILES[1:], FILES[0]]
@@ -107,6 +107,7 @@ async def test_a_failed_task_stops_no_other_and_is_tried_by_the_next_run(batch, 
     assert lines_of(out / "failures.jsonl") == []
 
 
+@pytest.mark.thorough
 async def test_a_model_that_refuses_the_key_is_not_given_every_task(batch, model):
     model.key = "another"
     summary = await batch("abcdefghijkl", jobs=1)
@@ -127,6 +128,7 @@ async def test_the_cap_holds_across_tasks_at_once_and_across_runs(batch, scribe,
     assert_each_once(out, "abcd")
 
 
+@pytest.mark.thorough
 async def test_the_cap_counts_subagents(batch, model, configure):
     configure(PRICED)
     model.play(call("delegate", tasks=[{"goal": "look"}]))
@@ -167,6 +169,7 @@ async def test_a_row_chooses_its_model_and_toolsets_or_takes_the_runs(batch, mod
     assert "line 4: There is no toolset or tool 'filez'" in summary["said"]
 
 
+@pytest.mark.thorough
 async def test_another_model_does_nothing_again_unless_both_are_named(batch, model):
     model.otherwise = say("Done.")
     await batch("a", models=["openai/one"])
@@ -178,8 +181,8 @@ async def test_another_model_does_nothing_again_unless_both_are_named(batch, mod
 async def test_a_prompt_is_never_a_slash_command(batch, scribe, out):
     await batch(["/help", "/crew review it"])
     assert_each_once(out, ["/help", "/crew review it"])
-    asked = {turn["value"] for line in lines_of(out / FILES[0]) for turn in line["conversations"]}
-    assert {"/help", "/crew review it"} <= {text.strip().partition("\n")[0] for text in asked}
+    steps = [step for line in lines_of(out / FILES[1]) for step in line["steps"]]
+    assert {step["message"] for step in steps if step["source"] == "user"} == {"/help", "/crew review it"}
 
 
 async def test_what_would_ask_is_refused_and_results_are_out_of_reach(batch, model, out, tmp_path):
@@ -192,6 +195,7 @@ async def test_what_would_ask_is_refused_and_results_are_out_of_reach(batch, mod
     assert not (tmp_path / "outside").exists()
 
 
+@pytest.mark.thorough
 async def test_each_task_starts_from_a_copy_of_the_files_without_the_output(batch, scribe, tmp_path, project):
     (project / "given.txt").write_text("given")
     (tmp_path / "out").symlink_to(project / "out")
@@ -209,6 +213,7 @@ async def test_no_file_of_the_results_holds_a_key(batch, model, env, out):
     assert key not in summary["said"] + "".join(path.read_text() for path in out.glob("*.json*"))
 
 
+@pytest.mark.thorough
 async def test_a_task_that_runs_out_of_time_is_finished_with_that_reason(batch, model):
     model.play([STALL])
     assert (await batch("a", terms=Terms(max_seconds=0.2)))["stop_reasons"] == {"max_time": 1}

@@ -1,13 +1,14 @@
 """Batches whose every task can be told from the others by what it leaves."""
 
 import json
+import signal
 import subprocess
 import time
 from collections import Counter, deque
 
 import psutil
 
-from tests.rig.editor import TALARIA
+from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.model_server import STALL, call, say
 
 FILES = ("trajectories.jsonl", "trajectories.atif.jsonl", "results.jsonl")
@@ -87,6 +88,23 @@ def weigh_until(process, out, count):
             break
         time.sleep(0.05)
     return weights
+
+
+def interrupted_twice(env, folder, prompts):
+    """Runs a batch: up to a SIGKILL, up to a SIGINT, and then to its end. Returns the weights of each run."""
+    tasks, out, runs = write_tasks(folder / "tasks.jsonl", prompts), folder / "out", []
+    for share, stop, code in ((0.1, signal.SIGKILL, -signal.SIGKILL), (0.2, signal.SIGINT, 1), (2, None, 0)):
+        with start_batch(env, folder, tasks, "--out", out) as process:
+            try:
+                runs.append(weigh_until(process, out, share * len(prompts)))
+                if stop:
+                    process.send_signal(stop)
+                said = process.communicate(timeout=PATIENCE_S)
+            finally:
+                process.kill()
+        assert process.returncode == code, said
+    assert_each_once(out, prompts)
+    return runs
 
 
 def heaviest(weights, low, high):
