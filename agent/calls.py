@@ -92,6 +92,11 @@ class Calls:
     def _if_new(self, entry: Entry) -> list[Entry]:
         return [entry] * (entry not in self._earlier)
 
+    def _unanswered(self, call_id: str) -> Asked | None:
+        """What a job asked before it was parked. A rule that has come since is no answer to that."""
+        said = [e for e in self._earlier if isinstance(e, Asked | Answered) and e.call_id == call_id]
+        return said[-1] if said and isinstance(said[-1], Asked) else None
+
     def _result_of(self, call: ToolCall) -> Result:
         entries = (stored.entry for stored in reversed(self._journal.history.branch))
         return next(entry for entry in entries if isinstance(entry, Result) and entry.call_id == call.id)
@@ -119,6 +124,8 @@ class Calls:
             self._journal.hold(*self._if_new(announced))  # nothing slow comes before its start
         else:
             await self._journal.record(*self._if_new(announced))
+        if isinstance(verdict, Allow) and (asked := self._unanswered(call.id)):
+            verdict = Ask(asked.reason, "", confinement=verdict.confinement)  # the user may have denied it
         for feature in self._features:
             if not isinstance(verdict, Refuse) and (objection := await feature.objection(call, action)):
                 verdict = Refuse(objection)

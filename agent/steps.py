@@ -21,6 +21,9 @@ from sessions.values import Options, StopReason, Text, ToolCall
 
 _REPEATS_BEFORE_NUDGE = 2
 _MOST_RETURNS = 2  # of a reply, for one kind of fault
+_UNFIT = "The result does not fit its schema"
+_AS_TEXT = "The model wrote a call as text"
+_UNCHECKED = "Asking the model to check its change"
 
 
 class TurnSteps:
@@ -43,7 +46,6 @@ class TurnSteps:
         self._model_calls = self._earlier_calls = len(self._journal.history.in_turn(Reply))
         self._unread = [prompt] * (not self._model_calls)  # whose attachments the model has not been given
         self._repeats = nudges.Repeats()
-        self._nudges: list[str] = []
 
     async def reason_to_stop(self) -> StopReason | None:
         limits, role = self._toolbox.settings.limits, self._role
@@ -116,6 +118,9 @@ class TurnSteps:
         may_advise = not is_scripted(reply.model) and not await self.reason_to_stop()
         return (may_advise and await self._advise(reply)) or await self._insist_on_schema()
 
+    def _times_sent(self, title: str) -> int:
+        return sum(note.title == title for note in self._journal.history.in_turn(Note))
+
     async def _insist_on_schema(self) -> bool:
         """Raises once it has been sent back often enough."""
         if self._role.result_schema is None:
@@ -125,28 +130,25 @@ class TurnSteps:
         answer = answer_in(stored.entry for stored in self._journal.history.open_turn())
         if not (fault := await asyncio.to_thread(fault_in_result, answer, self._role.result_schema)):
             return False
-        if self._nudges.count("schema") >= _MOST_RETURNS:
+        if self._times_sent(_UNFIT) >= _MOST_RETURNS:
             raise AgentError(f"The result does not fit the schema of the role {self._role.name}: {fault}")
-        self._nudges.append("schema")
         text = f"Your result does not fit the schema: {fault}\nReply again, with the JSON alone."
-        await self._journal.record(Note(text=text, title="The result does not fit its schema"))
+        await self._journal.record(Note(text=text, title=_UNFIT))
         return True
 
     async def _advise(self, reply: Reply) -> bool:
-        settings, sent = self._toolbox.settings, self._nudges
-        if nudges.is_call_as_text(reply.text, self._toolbox.tools) and sent.count("text") < _MOST_RETURNS:
-            sent.append("text")
-            await self._journal.record(Note(text=nudges.CALL_AS_TEXT, title="The model wrote a call as text"))
+        settings, tools = self._toolbox.settings, self._toolbox.tools
+        if nudges.is_call_as_text(reply.text, tools) and self._times_sent(_AS_TEXT) < _MOST_RETURNS:
+            await self._journal.record(Note(text=nudges.CALL_AS_TEXT, title=_AS_TEXT))
             return True
         if late := [note for feature in self._features for note in await feature.last_word()]:
             await self._journal.record(*late)
             return True
         turn = [stored.entry for stored in self._journal.history.open_turn()]
-        may_verify = settings.verify_nudge and "run_command" in self._toolbox.tools and "verify" not in sent
+        may_verify = settings.verify_nudge and "run_command" in tools and not self._times_sent(_UNCHECKED)
         if may_verify and (names := nudges.unchecked_code(turn)):
-            sent.append("verify")
             text = nudges.UNCHECKED.format(names=", ".join(names[:5]))
-            await self._journal.record(Note(text=text, title="Asking the model to check its change"))
+            await self._journal.record(Note(text=text, title=_UNCHECKED))
             return True
         return False
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from agent.errors import EXPECTED, AgentError, BlockedError, ParkedError, unexpected
+from agent.errors import EXPECTED, BlockedError, ParkedError, unexpected
 from agent.events import Notice
 from agent.journal import Journal
 from agent.narration import answer_in
@@ -187,8 +187,6 @@ class Turn:
         await self._journal.catch_up()
         prompt = self._journal.history.in_turn(Prompt)[0]
         await self._worker.take_up()
-        if prompt.local:
-            return prompt, AgentError("Talaria stopped in the middle of this command.")
         return prompt, (await self._unless_stopped(self._worker.resolve, prompt, lost))[1]
 
     async def _unless_stopped(

@@ -9,6 +9,7 @@ from agent.briefing import Briefing
 from agent.calls import Calls
 from agent.delegation.crews import CrewRun, crew_wanted
 from agent.delegation.roles import Role
+from agent.errors import AgentError
 from agent.events import Notice, Titled
 from agent.feature import Section
 from agent.loop import run_loop
@@ -70,6 +71,9 @@ class Work:
 
     async def _obey(self, prompt: Prompt) -> StopReason:
         session = self._session
+        if session.door.shift:  # a command keeps no place in the ledger, from which it could be taken up
+            name = commands.split(prompt.parts)[0]
+            raise AgentError(f"/{name} gives no prompt here, so it cannot be a job. Name a skill, or a task.")
         means = commands.Means(
             session.toolbox,
             session.recovery.compactor,

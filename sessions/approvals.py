@@ -25,7 +25,7 @@ class Request(Shape):
 
     @property
     def id(self) -> str:
-        """An answer holds for just what was shown. If a file changes meanwhile, so does this."""
+        """If a file changes meanwhile, so does this."""
         return "a" + hashlib.sha256(chain.to_json(self).encode()).hexdigest()[:15]
 
 
@@ -51,12 +51,24 @@ class Approvals:
         """The answer, if there is one yet."""
 
         def transaction(db: sqlite3.Connection) -> Answer | None:
+            query = """SELECT request, answer FROM approvals WHERE job = ? AND answer NOTNULL
+                AND json_extract(request, '$.session') = ? AND json_extract(request, '$.call_id') = ?
+                ORDER BY rowid DESC"""
+            for shown, given in db.execute(query, (job_id, request.session, request.call_id)).fetchall():
+                answer = Answer.model_validate_json(given)
+                if holding := _holding_for(request, Request.model_validate_json(shown), answer):
+                    return holding
             query = "INSERT OR IGNORE INTO approvals (id, job, request, created) VALUES (?, ?, ?, ?)"
             db.execute(query, (request.id, job_id, chain.to_json(request), chain.now()))
-            (answer,) = db.execute("SELECT answer FROM approvals WHERE id = ?", (request.id,)).fetchone()
-            return Answer.model_validate_json(answer) if answer else None
+            return None
 
         return await self._database.write(transaction)
+
+    async def is_denied(self, job_id: str) -> bool:
+        """With no reason for the model to go on from, which ends the job."""
+        query = """SELECT 1 FROM approvals WHERE job = ?
+            AND json_extract(answer, '$.choice') = 'reject' AND json_extract(answer, '$.reason') = '' """
+        return await self._database.read(lambda db: bool(db.execute(query, (job_id,)).fetchall()))
 
     async def pending(self, job_id: str | None = None) -> list[Pending]:
         query = """SELECT id, job, request, created FROM approvals
@@ -79,6 +91,14 @@ class Approvals:
             )
 
         return await self._database.write(transaction)
+
+
+def _holding_for(request: Request, shown: Request, answer: Answer) -> Answer | None:
+    """A denial holds for the call, whatever has changed. Leave holds for just what was shown."""
+    if answer.choice == "reject" or shown.id == request.id:
+        return answer
+    is_same_call = shown.model_copy(update={"always": request.always}).id == request.id
+    return answer.model_copy(update={"choice": "once"}) if is_same_call else None
 
 
 def keep_only(db: sqlite3.Connection, job_id: str, asked: Collection[str]) -> bool:

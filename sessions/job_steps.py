@@ -114,9 +114,12 @@ def _readmitted(db: sqlite3.Connection, job: Job, prompt: Prompt) -> Job:
 
 
 def _tell_origin(db: sqlite3.Connection, job: Job, news: Prompt) -> None:
+    """In place of any earlier news of the job that it has not had yet."""
     kind, _, session_id = job.source.partition(":")
     if kind == "session" and db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).fetchone():
-        insert_admission(db, session_id, "job", news)
+        sender = f"job-{job.id}"
+        db.execute("DELETE FROM admissions WHERE session = ? AND owner = ?", (session_id, sender))
+        insert_admission(db, session_id, sender, news)
 
 
 def _after(wait_s: float) -> str:

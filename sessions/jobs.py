@@ -119,9 +119,10 @@ class Jobs:
         row = await self._database.read(lambda db: db.execute(query, (job.admission,)).fetchone())
         return Admission(row[0], Prompt.model_validate_json(row[1])) if row else None
 
-    async def is_held(self, job: Job) -> bool:
-        """By a process that is alive."""
-        return await self._database.write(lambda _: self._presence.is_alive(job.owner))
+    async def is_abandoned(self, job: Job) -> bool:
+        """Its worker has died, and no other has taken it up."""
+        is_running = job.state == "running"
+        return is_running and not await self._database.write(lambda _: self._presence.is_alive(job.owner))
 
     def _is_held(self, owner: str | None) -> bool:
         """This process's own are in `besides`, or else it has failed to give them back."""

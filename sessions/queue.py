@@ -12,8 +12,7 @@ from sessions.entries import Entry, Prompt
 from sessions.errors import LeaseLostError, UnknownSessionError
 from sessions.presence import Presence
 
-_UNFINISHED_JOB = """SELECT id, owner, (SELECT id FROM admissions WHERE id = admission) FROM jobs
-    WHERE session = ? AND state IN ('queued', 'running', 'parked')"""
+_UNFINISHED_JOB = "SELECT id, owner FROM jobs WHERE session = ? AND state IN ('queued', 'running', 'parked')"
 
 
 @dataclass(frozen=True)
@@ -140,7 +139,7 @@ class Queue:
         """Take the lease if it is `admission`'s turn. None stands behind everything in the queue.
 
         A dead process is no obstacle. Nor is `overrule`, which the caller has watched make no progress.
-        A job keeps its place with no process, and once it has begun it stands before everything.
+        An unfinished job stands before everything in the queue, with or without a process.
         """
 
         def transaction(db: sqlite3.Connection) -> Lease | Obstacle | Delivered:
@@ -148,15 +147,15 @@ class Queue:
             query = "SELECT 1 FROM admissions WHERE id = ?"
             if admission and not db.execute(query, (admission.id,)).fetchone():
                 return Delivered()
-            job, owner, place = db.execute(_UNFINISHED_JOB, (self._session_id,)).fetchone() or (None,) * 3
+            job, owner = db.execute(_UNFINISHED_JOB, (self._session_id,)).fetchone() or (None, None)
             is_ours = owner == self._presence.name()
-            if job and not is_ours and not (admission and place and admission.id < place):
+            if job and not is_ours:
                 return Obstacle(job=job)
             if (holder := self._holder(db)) and holder != overrule:
                 return holder
             if holder:
                 db.execute("DELETE FROM leases WHERE session = ?", (self._session_id,))
-            while (place or not is_ours) and (ahead := self._first_ahead(db, admission)):
+            while not is_ours and (ahead := self._first_ahead(db, admission)):
                 if ahead != overrule:
                     return ahead
                 db.execute("UPDATE admissions SET overtaken = 1 WHERE id = ?", (ahead.admission,))

@@ -269,6 +269,8 @@ class Family:
         for place in places:
             await asyncio.to_thread(worktrees.remove, str(place.path))
         for run in runs:
+            if run.is_parked and await self._settle_orphan(run.start):
+                del self._runs[run.start.child]  # so that it is reported as an orphan, with those below it
             await self._collect(run.start, None)
 
     async def _collect(self, start: Delegated, calls: Calls | None, *, is_late: bool = False) -> Reported:

@@ -23,8 +23,11 @@ if TYPE_CHECKING:
 _TIMEOUT_S = 30
 
 
-def checked_target(target: str, current_folder: Callable[[], str]) -> str:
-    """An address, or an absolute path. This blocks."""
+def checked_target(target: str, current_folder: Callable[[], str], workspace: str) -> str:
+    """An address, or an absolute path with no link in it. This blocks.
+
+    A link in the `workspace` is not followed, since a job could make one that leads to any file.
+    """
     if re.match(r"(?i)[a-z][a-z0-9+.-]+://", target):
         import httpx
 
@@ -39,7 +42,12 @@ def checked_target(target: str, current_folder: Callable[[], str]) -> str:
     folder = path if target.endswith(("/", os.sep)) else os.path.dirname(path)
     if not target.strip() or not os.path.isdir(folder):
         raise BadRequestError(f"deliver: {folder!r} is not a folder. Make it first.")
-    return path
+    real, written = os.path.realpath(path), Path(path)
+    if written.is_relative_to(workspace) and Path(real) != Path(
+        os.path.realpath(workspace), written.relative_to(workspace)
+    ):
+        raise BadRequestError(f"deliver: {path!r} is a link, or lies behind one. Give the real path.")
+    return real
 
 
 async def deliver(host: "Host", job: Job, target: str) -> None:
@@ -60,7 +68,9 @@ def _report(job: Job) -> dict[str, object]:
 
 
 def _write(job: Job, target: Path) -> None:
-    path = (target / f"{job.id}.md" if target.is_dir() else target).resolve()
+    path = target / f"{job.id}.md" if os.path.isdir(target) else target
+    if Path(os.path.realpath(path)) != path or path.is_symlink():
+        raise OSError(0, "a link has been put in its way since the job was added")
     if path.exists() and not path.is_file():
         raise OSError(0, "it is not a regular file")
     ending = f"The job {job.id} {'failed' if job.state == 'failed' else 'was cancelled'}. {job.error}".strip()
@@ -74,6 +84,8 @@ def _write(job: Job, target: Path) -> None:
             if path.exists():
                 draft.chmod(path.stat().st_mode)
             file.write(f"{text}\n")
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -32,7 +32,7 @@ class Background(Feature):
         return [Command("background", about, "[task]", run=self._run)]
 
     def follow(self, session: "Session") -> None:
-        """If the session is an unfinished job's, show its progress and ask what it waits for."""
+        """If the session is a job's, show its progress and ask what it waits for."""
         if self._following is None or self._following.done():
             from agent.jobs.following import Follower
 
@@ -51,8 +51,11 @@ class Background(Feature):
         seat = self.seat
         jobs, source = Jobs(seat.outfitter.ledger), f"session:{seat.id}"
         if not invocation.argument:
-            own = await jobs.where(source=source)
-            lines = [f"{code(job.id)} {job.state}: {plain(job.spec.prompt.summary())}" for job in own]
+            lines = []
+            for job in await jobs.where(source=source):
+                has_died = await jobs.is_abandoned(job)
+                state = f"lost its worker (`talaria jobs retry {job.id}`)" if has_died else job.state
+                lines.append(f"{code(job.id)} {state}: {plain(job.spec.prompt.summary())}")
             return (
                 bullets("Background jobs:", lines) or "There are none yet. Start one with /background TASK."
             )

@@ -15,7 +15,7 @@ from tools.cancellation import uninterrupted
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.3
+_POLL_S, _ENDED_POLL_S = 0.3, 1
 
 
 class Follower:
@@ -28,8 +28,9 @@ class Follower:
         session = self._session
         try:
             jobs = await self._jobs.where(session=session.id)
-            while jobs and not jobs[0].is_finished:
-                await asyncio.sleep(_POLL_S)  # first, as an editor must have dealt with the session's opening
+            while jobs and jobs[0].state != "done":  # any other can be retried
+                # First, as an editor must have dealt with the session's opening.
+                await asyncio.sleep(_ENDED_POLL_S if jobs[0].is_finished else _POLL_S)
                 jobs = await self._jobs.where(session=session.id)
                 pending = await self._approvals.pending(jobs[0].id) if jobs else []
                 await session.journal.catch_up()

@@ -8,6 +8,7 @@ from contextlib import suppress
 from agent import events
 from agent.door import Approval, Decision, Door, Question, Shift
 from agent.errors import EXPECTED, AgentError, ParkedError, unexpected
+from agent.history import History
 from agent.host import Host
 from agent.jobs import endings
 from agent.jobs.delivery import deliver
@@ -15,6 +16,7 @@ from agent.jobs.settings import JobSettings
 from agent.turn import Turn
 from sessions import job_steps
 from sessions.approvals import Approvals, Request
+from sessions.entries import Announced, Answered
 from sessions.errors import LedgerError
 from sessions.jobs import Job, Jobs
 
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _CANCEL_POLL_S = 0.25
 _POSTPONE_S = 2
+_FIXED = ("cwd", "extra_roots", "backend", "mode", "client_prompt", "client_prompt_overrides")
 
 
 class JobRun:
@@ -30,7 +33,7 @@ class JobRun:
     def __init__(self, host: Host, job: Job, settings: JobSettings, warn: Callable[[str], None]) -> None:
         self.shift = Shift()
         self._host, self._job, self._settings, self._warn = host, job, settings, warn
-        self._jobs = Jobs(host.ledger)
+        self._jobs, self._approvals = Jobs(host.ledger), Approvals(host.ledger)
         self._asked: set[str] = set()  # and not answered
         self._turn: Turn | None = None
         self._is_suspended = False
@@ -63,7 +66,7 @@ class JobRun:
             always=approval.always,
             subagent=child.name if child else "",
         )
-        if answer := await Approvals(self._host.ledger).ask(self._job.id, request):
+        if answer := await self._approvals.ask(self._job.id, request):
             return Decision(answer.choice, answer.by, answer.reason)
         self._asked.add(request.id)
         raise ParkedError
@@ -80,7 +83,7 @@ class JobRun:
         elif (standing := await endings.standing_of(ledger, job)).is_open or (
             standing.admission and not job.is_cancelled
         ):
-            error = await self._take_turn(standing)
+            error = await self._see_through(standing)
         if isinstance(error, ParkedError):
             return await self._jobs.change(job.id, job_steps.park(self._asked, endings.parked_news(job)))
 
@@ -99,10 +102,20 @@ class JobRun:
             return await self._jobs.change(job.id, job_steps.back_off(outcome.error, wait_s, prompt))
         return await self._jobs.change(job.id, job_steps.finish(outcome, endings.news_of(job, outcome)))
 
-    async def _take_turn(self, standing: endings.Standing) -> Exception | None:
-        door = Door(self, self, stays=False, shift=self.shift)
+    async def _see_through(self, standing: endings.Standing) -> Exception | None:
+        """After a denial the turn goes just far enough to store it, and no model is asked again."""
+        is_denied = standing.is_open and await self._approvals.is_denied(self._job.id)
+        self.shift.is_over |= is_denied
+        error = await self._take_turn(standing, is_cancelled=self._job.is_cancelled)
+        if is_denied and isinstance(error, ParkedError):
+            error = await self._take_turn(standing, is_cancelled=True)
+            self._asked.clear()
+        return error
+
+    async def _take_turn(self, standing: endings.Standing, *, is_cancelled: bool) -> Exception | None:
+        door, fixed = Door(self, self, stays=False, shift=self.shift), _fixed(self._job, standing.history)
         try:
-            session = await self._host.open(lambda _: door, self._job.session)
+            session = await self._host.open(lambda _: door, self._job.session, **fixed)
         except Exception as error:
             log.warning("%s could not begin", self._job.id, exc_info=not isinstance(error, EXPECTED))
             return error if isinstance(error, EXPECTED) else unexpected(error)
@@ -110,13 +123,12 @@ class JobRun:
             if self._is_suspended:
                 return ParkedError()
             self._turn = turn = session.run(standing.admission)
-            is_cancelled = self._job.is_cancelled
             while not turn.task.done():
                 if is_cancelled:
                     session.cancel()
                 await asyncio.wait([turn.task], timeout=_CANCEL_POLL_S)
                 with suppress(LedgerError):  # which the turn meets too
-                    is_cancelled = (await self._jobs.get(self._job.id)).is_cancelled
+                    is_cancelled |= (await self._jobs.get(self._job.id)).is_cancelled
             return turn.task.result().error
         finally:
             await self._host.close(session.id)
@@ -126,10 +138,22 @@ class JobRun:
         for target in job.owed:
             try:
                 await deliver(self._host, job, target)
-            except AgentError as error:
-                faults.append(str(error))
+            except Exception as error:
+                log.warning("%s was not delivered", job.id, exc_info=not isinstance(error, EXPECTED))
+                faults.append(str(error if isinstance(error, EXPECTED) else unexpected(error)))
             else:
                 await self._jobs.change(job.id, job_steps.delivered(target))
         failures = job.delivery_failures + 1
         wait_s = self._settings.wait_s(failures) if failures < self._settings.tries else None
         return await self._jobs.change(job.id, job_steps.end_deliveries(" ".join(faults), wait_s))
+
+
+def _fixed(job: Job, history: History) -> dict[str, object]:
+    """What an editor can set merely by opening a session. Only an approval takes a job out of plan mode."""
+    fixed = {name: getattr(job.spec.options, name) for name in _FIXED}
+    entries = [stored.entry for stored in history.branch] if fixed["mode"] == "plan" else []
+    exits = {e.call_id for e in entries if isinstance(e, Announced) and e.card.kind == "switch_mode"}
+    for entry in entries:
+        if isinstance(entry, Answered) and entry.call_id in exits and entry.choice in ("once", "always"):
+            fixed["mode"] = "auto" if entry.choice == "always" else "ask"
+    return fixed

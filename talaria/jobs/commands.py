@@ -45,7 +45,7 @@ async def show_job(host: Host, prefix: str, *, as_json: bool) -> None:
         print(json.dumps(describe_job(job) | {"approvals": pending}, indent=2))
         return
     options = job.spec.options
-    is_abandoned = job.state == "running" and not await Jobs(host.ledger).is_held(job)
+    is_abandoned = await Jobs(host.ledger).is_abandoned(job)
     fields = {
         "Job": job.id,
         "State": "its worker has died, and the next will take it up" if is_abandoned else standing(job),
@@ -77,9 +77,11 @@ async def cancel_job(host: Host, prefix: str) -> None:
 
 
 async def retry_job(host: Host, prefix: str) -> None:
-    job = await find_job(host, prefix)
-    prompt = endings.next_prompt(job, (await endings.standing_of(host.ledger, job)).history)
-    await go_on(host, await Jobs(host.ledger).change(job.id, job_steps.retry(prompt)))
+    jobs, job = Jobs(host.ledger), await find_job(host, prefix)
+    if not await jobs.is_abandoned(job):  # which is due as it is
+        prompt = endings.next_prompt(job, (await endings.standing_of(host.ledger, job)).history)
+        job = await jobs.change(job.id, job_steps.retry(prompt))
+    await go_on(host, job)
 
 
 async def go_on(host: Host, job: Job) -> None:

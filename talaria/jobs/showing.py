@@ -30,8 +30,8 @@ def standing(job: Job) -> str:
     if job.is_cancelled and not job.is_finished:
         return "being cancelled. Its worker has not stopped it yet."
     if job.delivery_error and job.owed:
-        then = again or f"`talaria jobs retry {job.id}` tries again."
-        return f"{job.state}, but not delivered. {job.delivery_error} {then}"
+        then = again or f"`talaria jobs retry {job.id}` tries again." * (job.state == "done")
+        return f"{job.state}, but not delivered. {job.delivery_error} {then}".strip()
     error = job.error * (job.state != "running")
     return " ".join(filter(None, [job.state + "." * bool(error), error, again]))
 
