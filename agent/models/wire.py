@@ -18,12 +18,14 @@ from agent.models.endpoint import Endpoint
 from agent.models.facts import Facts
 from agent.models.providers import Provider
 from sessions.entries import Reply
+from tools.limits import MIB
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 Finish = Literal["stop", "length", "refusal"]
 
+_LONGEST_STREAM_BYTES = 256 * MIB  # about a million tokens, each in an event of its own
 _FINISHES: dict[str, Finish] = {
     "length": "length",
     "model_length": "length",
@@ -81,8 +83,15 @@ class WiredModel:
     async def exchange(
         self, path: str, body: bytes, assembly: Assembly, format_name: str
     ) -> AsyncGenerator[Delta | Reply, None]:
+        received = 0
         async with aclosing(self.endpoint.events(path, body)) as events:
             async for batch in events:
+                if (received := received + sum(map(len, batch))) > _LONGEST_STREAM_BYTES:
+                    raise self.endpoint.failure(
+                        f"sent over {_LONGEST_STREAM_BYTES // MIB} MiB for one reply, and was stopped. Limit "
+                        "the server's output, or choose another model.",
+                        "lasting",
+                    )
                 deltas, failure = list[Delta](), None
                 try:
                     for data in batch:

@@ -1,12 +1,14 @@
 import random
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import pytest
 
 from acp_server.content import locate_uri
 from agent.errors import ModelError
+from agent.models import wire
 from agent.models.chat_stream import ChatAssembly
 from agent.models.endpoint import _event_data
+from tests.rig.model_server import delta
 from tests.stress import parsers
 from tests.stress.giants import GIANTS
 from tests.stress.mutants import INPUTS, make_up, mutate
@@ -50,6 +52,16 @@ def test_a_reply_of_endless_calls_is_refused():
     pieces = [{"index": number, "function": {"name": "n"}} for number in range(1_001)]
     with pytest.raises(ModelError, match="over 1,000 calls"):
         ChatAssembly().add({"choices": [{"delta": {"tool_calls": pieces}}]})
+
+
+async def test_a_reply_that_never_ends_is_stopped(start, monkeypatch):
+    monkeypatch.setattr(wire, "_LONGEST_STREAM_BYTES", 2**20)
+    piece = {"index": 0, "id": "a", "function": {"name": "write_file", "arguments": "x" * 10_000}}
+    agent = await start()
+
+    ending = await agent.prompt("Go", repeat(delta(tool_calls=[piece]), 1_000))
+
+    assert "over 1 MiB for one reply" in str(ending.error)
 
 
 def test_an_edit_that_would_fill_the_memory_is_refused():
