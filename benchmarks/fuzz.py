@@ -12,6 +12,7 @@ import psutil
 
 from tests.stress.giants import GIANTS
 from tests.stress.mutants import INPUTS, make_up, mutate
+from tests.stress.trial import HEADING, conclude
 
 MUTANTS, EXAMPLES = 5_000, 500
 MOST_MIB, MOST_GIANT_S, MOST_SEARCH_S = 400, 10, 60  # seconds of processor time; ten times that on the clock
@@ -45,7 +46,7 @@ def holds(name: str, start: int) -> bool:
             child.kill()
         child.join(0.02)
     remark = remark or "FAULT: it crashed" * bool(child.exitcode)
-    print(f"{name:<44}{peak:>6.0f} MiB{seconds:>7.1f} s  {remark}", flush=True)
+    print(f"{name:<44}{peak:>6.0f} MiB{seconds:>9.1f} s  {remark}".rstrip(), flush=True)
     return not remark
 
 
@@ -54,5 +55,5 @@ if __name__ == "__main__":
 
     if not (given := "".join(sys.argv[1:]) or "0").isdecimal():
         sys.exit(__doc__)
-    held = [fuzz.holds(name, int(given)) for name in cases(int(given))]
-    sys.exit(not all(held))
+    print(HEADING.removesuffix("Clock").rstrip(), flush=True)
+    conclude([fuzz.holds(name, int(given)) for name in cases(int(given))])

@@ -1,7 +1,11 @@
-"""Measures what grows with use, at full size and at a tenth: rounds, the ledger, loading and search."""
+"""Measures what grows with use, at full size and at a tenth: rounds, the ledger, loading and search.
+
+Name parts to run only those: rounds, ledger_size, loading, tree_search.
+"""
 
 import asyncio
 import itertools
+import math
 import random
 import shutil
 import statistics
@@ -10,6 +14,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sessions import chain, entries
@@ -20,9 +26,23 @@ from tests.rig import editor as rig
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer, _Handler, call, say
 
-Row = tuple[str, str]
 VOCABULARY = [f"{''.join(letters)}x" for letters in itertools.product("abcdefghijklmn", repeat=4)]
 ZIPF = list(itertools.accumulate(1 / rank for rank in range(1, len(VOCABULARY) + 1)))
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    value: float
+    unit: str = ""
+    most: float = math.inf
+
+    def __str__(self) -> str:
+        return f"{self.value:,.{0 if self.unit == ' ms' else 2}f}{self.unit}" + " MISSED" * (not self.holds)
+
+    @property
+    def holds(self) -> bool:
+        return self.value <= self.most
 
 
 def median_ms(work: Callable[[], object], runs: int = 5) -> float:
@@ -59,7 +79,7 @@ def rounds(top: Path, tenths: int) -> Iterator[Row]:
     """Each round reads a file that no other has, so all of them are checked for changes at every step."""
     count, model = 100 * tenths, clocked_model()
     env = environment(top, model.url) | {"TALARIA_CONTEXT_TOKENS": "2000000"}
-    (top / "home" / "config.toml").write_text("limits.model_calls = 2000")
+    (top / "home" / "config.toml").write_text("find_local_servers = false\nlimits.model_calls = 2000")
     for number in range(count + 6):
         (top / "user" / f"{number}.txt").write_text(f"line {number}\n" * 20)
         model.play(call("read_file", path=f"{number}.txt"))
@@ -71,7 +91,7 @@ def rounds(top: Path, tenths: int) -> Iterator[Row]:
     editor.stop()
     gaps = [(after - before) * 1000 for before, after in zip(model.answered, model.arrived[1:], strict=False)]
     early, late = (statistics.median(gaps[middle - 6 : middle + 5]) for middle in (10, count))
-    yield "A late round (the 1,000th) against the 10th", f"{late:.1f} / {early:.1f} ms = {late / early:.1f}"
+    yield Row("Round 1,000, as a multiple of round 10", late / early, most=3)
 
 
 def turns(count: int, chance: random.Random) -> Iterator[entries.Entry]:
@@ -115,54 +135,52 @@ def start_ms(env: dict[str, str], cwd: Path) -> float:
     return taken * 1000
 
 
-async def searches(home: Path) -> list[Row]:
+async def searches(home: Path, cwd: Path) -> list[Row]:
     ledger, common, rare = Ledger(home / "ledger.db"), VOCABULARY[:3], VOCABULARY[-1]
     start = time.perf_counter()
     await search(ledger.database, rare)
-    rows = [
-        (
-            "Indexing all of it at once, which turns otherwise do bit by bit",
-            f"{time.perf_counter() - start:.0f} s",
-        )
-    ]
+    rows = [Row("Indexing them at once, as after an import", time.perf_counter() - start, " s")]
     queries = {
-        "a rare word": rare,
-        "the commonest word": common[0],
-        "the three commonest": " ".join(common),
-        "a rare and a common word": f"{rare} {common[0]}",
-        "a word that is nowhere": f"{common[0]} zzzz",
+        "a rare word": (rare, None),
+        "the commonest word": (common[0], None),
+        "the three commonest": (" ".join(common), None),
+        "a rare and a common word": (f"{rare} {common[0]}", None),
+        "a word that is nowhere": (f"{common[0]} zzzz", None),
+        "a common word, in one project": (common[0], str(cwd)),
     }
-    for label, words in queries.items():
+    # The index cannot answer these without reading most of itself, so they are reported and not judged.
+    slow = {"the beginning of most words": (common[0][:3], None), "a sign that is nowhere": ("->", None)}
+    for label, (words, project) in (queries | slow).items():
         times = []
         for _ in range(5):
             start = time.perf_counter()
-            found = await search(ledger.database, words)
+            found = await search(ledger.database, words, cwd=project)
             times.append((time.perf_counter() - start) * 1000)
-        assert bool(found) == ("zzzz" not in words)
-        rows.append((f"Searching them for {label}", f"{statistics.median(times):.0f} ms"))
+        assert bool(found) == ("nowhere" not in label)
+        most = math.inf if label in slow else 100
+        rows.append(Row(f"Searching them for {label}", statistics.median(times), " ms", most))
     await ledger.close()
     return rows
 
 
 def ledger_size(top: Path, tenths: int) -> Iterator[Row]:
-    url = "http://127.0.0.1:9/v1"  # never asked
-    full, empty = environment(top / "full", url), environment(top / "empty", url)
+    model = ModelServer()
+    full, empty = environment(top / "full", model.url), environment(top / "empty", model.url)
     asyncio.run(fill(top / "full" / "home", top, 1_000 * tenths, 100))
     editor = Editor(full, top)
     editor.open(top)
-    yield (
-        "Listing 10,000 sessions of 100 entries",
-        f"{median_ms(lambda: editor.request('session/list')):.0f} ms",
-    )
+    assert editor.request("session/list", cwd=str(top))["nextCursor"]
+    listing = max(median_ms(partial(editor.request, "session/list", cwd=cwd)) for cwd in (None, str(top)))
+    yield Row("Listing 10,000 sessions of 100 entries: the first page", listing, " ms", 100)
     editor.stop()
-    yield from asyncio.run(searches(top / "full" / "home"))
+    yield from asyncio.run(searches(top / "full" / "home", top))
     pairs = [(start_ms(full, top), start_ms(empty, top)) for _ in range(6)][1:]
-    with_it, without = map(statistics.median, zip(*pairs, strict=True))
-    yield "Starting with them, and with none", f"{with_it:.0f} and {without:.0f} ms"
+    with_it, without = map(min, zip(*pairs, strict=True))
+    yield Row("Starting with them, as a multiple of starting with none", with_it / without, most=1.15)
 
 
 def loading(top: Path, tenths: int) -> Iterator[Row]:
-    env, times = environment(top, "http://127.0.0.1:9/v1"), []
+    env, times = environment(top, ModelServer().url), []
     session = asyncio.run(fill(top / "home", top, 1, 1_000 * tenths))
     for _ in range(3):
         editor = Editor(env, top)
@@ -170,7 +188,7 @@ def loading(top: Path, tenths: int) -> Iterator[Row]:
         times.append(median_ms(lambda e=editor: e.load(session, top), 1))
         assert len(editor.cards()) == 200 * tenths
         editor.stop()
-    yield "Loading and replaying 10,000 entries", f"{statistics.median(times):.0f} ms"
+    yield Row("Loading and replaying 10,000 entries", statistics.median(times), " ms", 2_000)
 
 
 def tree_search(top: Path, tenths: int) -> Iterator[Row]:
@@ -190,21 +208,30 @@ def tree_search(top: Path, tenths: int) -> Iterator[Row]:
     assert str(editor.cards()[-1]).count(":needle") == 10 * tenths
     editor.stop()
     mine, theirs = statistics.median(ours[1:]), statistics.median(bare[1:])
-    yield (
-        "A round of `search` in 100,000 files, against ripgrep",
-        f"{mine:.0f} / {theirs:.0f} ms = {mine / theirs:.2f}",
-    )
+    yield Row("Bare ripgrep in 100,000 files", theirs, " ms")
+    yield Row("A whole round of `search` there, as a multiple of that", mine / theirs, most=1.5)
+
+
+def report(parts: list[Callable[[Path, int], Iterator[Row]]]) -> bool:
+    """Print the table, and say whether every target was met."""
+    print("| Measure | At a tenth | At full size | Target |\n|---|---|---|---|", flush=True)
+    held = True
+    for part in parts:
+        columns = []
+        for tenths in (1, 10):
+            with tempfile.TemporaryDirectory() as scratch:
+                columns.append(list(part(Path(scratch).resolve(), tenths)))
+        for small, large in zip(*columns, strict=True):
+            target = f"{large.most:,}{large.unit}" if large.most < math.inf else ""
+            print(f"| {large.label} | {small} | {large} | {target} |", flush=True)
+            held &= small.holds and large.holds
+    return held
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rounds, ledger_size, loading, tree_search)}
-    if not shutil.which("rg") or set(sys.argv[1:]) - set(parts):
-        sys.exit(f"This needs ripgrep, and takes any of: {', '.join(parts)}")
-    print("| Measure | At a tenth | At full size |\n|---|---|---|")
-    for name in sys.argv[1:] or parts:
-        columns = []
-        for size in (1, 10):
-            with tempfile.TemporaryDirectory() as scratch:
-                columns.append(list(parts[name](Path(scratch), size)))
-        for (label, small), (_, large) in zip(*columns, strict=True):
-            print(f"| {label} | {small} | {large} |", flush=True)
+    known = {part.__name__: part for part in (rounds, ledger_size, loading, tree_search)}
+    if set(sys.argv[1:]) - set(known):
+        sys.exit(__doc__)
+    if not shutil.which("rg"):
+        sys.exit("This needs ripgrep. Install it, so that `rg` is on the PATH.")
+    sys.exit(not report([known[name] for name in sys.argv[1:] or known]))

@@ -5,12 +5,13 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import count
+from itertools import count, repeat
 
 from tests.rig.cast import delegates, does
 from tests.rig.editor import RpcError
+from tests.rig.model_server import delta
 from tests.rig.wires import Says
-from tests.stress.trial import MIB, Trial, row
+from tests.stress.trial import HEADING, MIB, Trial, conclude, row
 
 RESULT_BYTES = 50_000
 
@@ -18,7 +19,9 @@ RESULT_BYTES = 50_000
 def error_for(trial: Trial, *pieces: bytes) -> str:
     for piece in (b'{"id": "x", "method": "no/such", "params": ', *pieces, b"}\n"):
         trial.editor.send_bytes(piece)
-    return trial.editor.wait_for(lambda: trial.editor.messages)[0]["error"]["message"]
+    trial.editor.initialize()  # which fails at once if the process was killed
+    errors = trial.editor.wait_for(lambda: [m["error"] for m in trial.editor.messages if "error" in m])
+    return errors[0]["message"]
 
 
 def message(trial: Trial, over: bool) -> None:
@@ -33,14 +36,25 @@ def nesting(trial: Trial, over: bool) -> None:
     assert ("limits.message_depth" in said) == over, said
 
 
-def huge_prompt(trial: Trial) -> str:
-    """No window holds it, so it must be cut or refused."""
+def refusal_of(trial: Trial, prompt: str) -> str:
+    try:
+        return trial.prompt(prompt)
+    except RpcError as error:
+        return str(error)
+
+
+def huge_prompt(trial: Trial) -> None:
     trial.editor.open(trial.project)
     trial.model.window, trial.model.otherwise = 128_000, lambda request: Says("Done.")
-    try:
-        return trial.prompt("word " * (63 * MIB // 5))
-    except RpcError as error:
-        return str(error)[:60]
+    assert "This prompt needs about" in refusal_of(trial, "word " * (63 * MIB // 5))
+
+
+def endless_reply(trial: Trial) -> None:
+    """The user is shown nothing of a call until it is whole, so no editor would hold this one back."""
+    piece = {"index": 0, "id": "a", "function": {"name": "write_file", "arguments": "x" * 100_000}}
+    trial.editor.open(trial.project)
+    trial.model.play(repeat(delta(tool_calls=[piece])))
+    assert "over 256 MiB" in refusal_of(trial, "Go")
 
 
 def result(trial: Trial, command: str, is_cut: bool) -> None:
@@ -85,6 +99,7 @@ def command_time(trial: Trial, over: bool) -> None:
     trial.editor.open(trial.project, mode="full")
     told = trial.use("run_command", command=f"sleep {3_600 if over else 117}")
     assert ("Timed out after 120 s" if over else "[exit code 0]") in told, told
+    assert not trial.weigh().children
 
 
 def model_calls(trial: Trial, over: bool) -> None:
@@ -156,10 +171,10 @@ def checkpoint_project(trial: Trial, over: bool) -> str:
     return f"{stored:.0f} MiB stored"
 
 
-# The case, what is just under and what far over, and the caps in MiB and seconds.
+# The case, what is just under and what far over, and the caps in MiB and seconds of processor time.
 LONG = [
-    (command_time, "117 s", "an hour", 150, 140),
-    (checkpoint_project, "900 MB", "2 GB", 300, 240),
+    (command_time, "117 s", "an hour", 150, 20),
+    (checkpoint_project, "900 MB", "2 GB", 300, 120),
 ]
 SHORT = [
     (message, "64 MiB", "1 GiB", 450, 30),
@@ -173,6 +188,7 @@ SHORT = [
     (levels, "3", "endless", 150, 20),
     (checkpoint_file, "10 MiB", "4 GiB", 200, 20),
 ]
+ONLY_OVER = [("prompt: 63 MiB", huge_prompt, 900, 60), ("reply: endless", endless_reply, 500, 30)]
 
 
 def cases(limits: list) -> list:
@@ -188,7 +204,11 @@ def wanted(all_cases: list) -> list:
 
 
 if __name__ == "__main__":
+    long, short = wanted(cases(LONG)), wanted([*cases(SHORT), *ONLY_OVER])
+    if not long + short:
+        sys.exit(__doc__)
+    print(HEADING, flush=True)
     with ThreadPoolExecutor(4) as pool:  # the long ones run beside the rest
-        long = [pool.submit(row, *case) for case in wanted(cases(LONG))]
-        held = [row(*case) for case in wanted([*cases(SHORT), ("prompt: 63 MiB", huge_prompt, 900, 60)])]
-    sys.exit(not all(held + [future.result() for future in long]))
+        running = [pool.submit(row, *case) for case in long]
+        held = [row(*case) for case in short]
+    conclude(held + [future.result() for future in running])

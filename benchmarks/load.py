@@ -1,15 +1,16 @@
-"""Holds the real process under load. Name parts to run only those: crowd, sessions, session, unread."""
+"""Holds the real process under load. Name parts to run only those: sessions, session, crowd, unread."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tests.stress.crowds import at_once, in_turn
 from tests.stress.floods import FLOODS, growth_mib
-from tests.stress.trial import MIB, Trial, row
+from tests.stress.trial import HEADING, MIB, Trial, conclude, row
 
 SESSIONS, TURNS = 100, 5_000
 FLAT_BYTES, HISTORY_BYTES = 1_000, 20_000  # the most that a turn may add
-UNREAD_S, UNREAD_MIB = 4, 5
+UNREAD_S, BUFFERS_MIB, UNREAD_MIB = 4, 30, 2
 SMALL_WINDOW = "context_tokens = 16_000\nverify_nudge = false"
 
 
@@ -28,14 +29,14 @@ def many_turns(trial: Trial, turns_a_session: int, most_bytes: int) -> str:
 
 
 def unread(trial: Trial, flood: object) -> str:
-    growth = growth_mib(trial, flood, UNREAD_S)
-    remark = f"{growth:+.1f} MiB in {UNREAD_S} s"
+    buffers, growth = growth_mib(trial, flood, UNREAD_S)
+    remark = f"{buffers:+.1f} MiB as buffers fill, then {growth:+.1f} in {UNREAD_S} s"
+    assert buffers < BUFFERS_MIB, remark
     assert growth < UNREAD_MIB, remark
     return remark
 
 
 PARTS = {
-    "crowd": [(f"{SESSIONS} sessions at once", partial(at_once, sessions=SESSIONS, turns=2), 600, 180)],
     "sessions": [
         (
             f"{TURNS:,} turns, 10 a session",
@@ -50,6 +51,7 @@ PARTS = {
             *(300, 900, SMALL_WINDOW),
         )
     ],
+    "crowd": [(f"{SESSIONS} sessions at once", partial(at_once, sessions=SESSIONS, turns=2), 600, 180)],
     "unread": [
         (f"unread: {flood.__name__.replace('_', ' ')}", partial(unread, flood=flood), 250, 60)
         for flood in FLOODS
@@ -59,5 +61,7 @@ PARTS = {
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):
         sys.exit(__doc__)
-    held = [row(*case) for name in sys.argv[1:] or PARTS for case in PARTS[name]]
-    sys.exit(not all(held))
+    print(HEADING, flush=True)
+    with ThreadPoolExecutor(2) as pool:  # each case has a process of its own, and none is timed
+        rows = [pool.submit(row, *case) for name in sys.argv[1:] or PARTS for case in PARTS[name]]
+    conclude([future.result() for future in rows])

@@ -8,6 +8,8 @@ from tests.rig.cast import delegates, does
 from tests.rig.editor import PATIENCE_S
 from tests.rig.model_server import delta
 
+_PIPE_BYTES = 64 * 1024
+
 
 def _endless(request):
     return itertools.repeat(delta(content="word " * 400))
@@ -64,18 +66,28 @@ def requests(trial):
 FLOODS = (model, command, commands, background_command, subagents, requests)
 
 
+def _wait_until_idle(trial, most_s):
+    """A flood that is held back soon leaves the process with nothing to do."""
+    start, before = trial.busy_s, -1
+    while trial.busy_s - before > 0.03 and trial.busy_s - start < most_s and not trial.passed_cap:
+        before = trial.busy_s
+        time.sleep(1)
+
+
 def growth_mib(trial, flood, seconds):
-    """What the process gains in `seconds`, once the flood has had half as long to fill every buffer."""
+    """What the process gains while the flood fills its buffers, and then in `seconds` more."""
     trial.editor.open(trial.project, {"subagents": {}, "_meta": {"terminal_output": True}}, mode="full")
     trial.use("run_command", command="true")  # so that all is imported
     trial.model.steps.clear()
+    trial.editor.messages.clear()
     trial.editor.reading.clear()
-    end = flood(trial)
-    time.sleep(seconds / 2)
-    before = trial.weigh().mib
+    at_first, end = trial.weigh().mib, flood(trial)
+    _wait_until_idle(trial, 2)
+    when_full = trial.weigh().mib
     time.sleep(seconds)
-    growth = trial.weigh().mib - before
+    at_last = trial.weigh().mib
     trial.editor.reading.set()
     end()
     trial.editor.request("session/close", sessionId=trial.editor.session)
-    return growth
+    assert len(str(trial.editor.messages)) > 4 * _PIPE_BYTES, "there was no flood"
+    return when_full - at_first, at_last - when_full

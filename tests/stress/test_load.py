@@ -22,4 +22,4 @@ def test_closed_sessions_leave_no_descriptor_or_process():
 
 def test_a_model_is_held_back_while_the_editor_does_not_read():
     with trial(400, 100) as watched:
-        assert floods.growth_mib(watched, floods.model, seconds=1) < 15
+        assert sum(floods.growth_mib(watched, floods.model, seconds=1)) < 15

@@ -1,5 +1,9 @@
-"""The real process under a watch, which kills it when it passes its cap on memory or time."""
+"""The real process under a watch, which kills it when it passes its cap on memory or time.
 
+The time is the processor's, which a busy machine does not stretch. A hang is caught by the clock, much later.
+"""
+
+import sys
 import tempfile
 import threading
 import time
@@ -16,6 +20,7 @@ from tests.rig.model_server import ModelServer
 from tests.rig.wires import Says
 
 MIB = 2**20
+HEADING = f"{'Case':<40}{'Peak memory':>14}{'Processor':>11}{'Clock':>9}"
 
 
 class HastyEditor(Editor):
@@ -55,10 +60,10 @@ class Trial:
         env = environment(folder, self.model.url)
         (self.home / "config.toml").write_text(f"find_local_servers = false\n{settings}")
         self.editor = HastyEditor(env, folder)
-        self.peak_mib, self.passed_cap = 0.0, ""
+        self.peak_mib, self.busy_s, self.passed_cap = 0.0, 0.0, ""
         self._process = psutil.Process(self.editor.process.pid)
-        self._most_s, self._over = most_s, threading.Event()
-        self._watch = threading.Thread(target=self._keep_watch, args=(most_mib,))
+        self._longest_s, self._over = 300 + 4 * most_s, threading.Event()
+        self._watch = threading.Thread(target=self._keep_watch, args=(most_mib, most_s))
         self._watch.start()
 
     def weigh(self):
@@ -72,7 +77,7 @@ class Trial:
 
     def prompt(self, text):
         """The stop reason. Only the cap limits the wait."""
-        return self.editor.start_prompt(text).result(self._most_s)["stopReason"]
+        return self.editor.start_prompt(text).result(self._longest_s)["stopReason"]
 
     def use(self, tool, **arguments):
         """One turn with one call. Returns what the model is told."""
@@ -99,16 +104,22 @@ class Trial:
         self.editor.kill()
         self.model.stop()
 
-    def _keep_watch(self, most_mib):
-        deadline, children, listed = time.monotonic() + self._most_s, [], 0.0
+    def _keep_watch(self, most_mib, most_s):
+        deadline, children, listed = time.monotonic() + self._longest_s, [], 0.0
         while not self._over.wait(0.02) and not self.passed_cap:
             with suppress(psutil.NoSuchProcess):
                 if time.monotonic() > listed + 0.5:  # listing is slow
                     children, listed = self._process.children(recursive=True), time.monotonic()
                 own = self._process.memory_info().rss
                 self.peak_mib = max(self.peak_mib, (own + sum(map(_unshared, children))) / MIB)
-            if self.peak_mib > most_mib or time.monotonic() > deadline:
-                self.passed_cap = f"{most_mib} MiB" if self.peak_mib > most_mib else f"{self._most_s} s"
+                self.busy_s = sum(self._process.cpu_times()[:2])
+            caps = {
+                f"{most_mib} MiB": self.peak_mib > most_mib,
+                f"{most_s} s": self.busy_s > most_s,
+                f"{self._longest_s} s on the clock": time.monotonic() > deadline,
+            }
+            if passed := [cap for cap, is_passed in caps.items() if is_passed]:
+                self.passed_cap = passed[0]
                 self._kill()
 
     def _kill(self):
@@ -149,5 +160,11 @@ def row(name, case, most_mib, most_s, settings=""):
     except (AssertionError, RpcError, OSError) as error:
         remark, held = f"FAULT: {error!r:.400}", False
     seconds = time.perf_counter() - start
-    print(f"{name:<44}{watched.peak_mib:>6.0f} MiB{seconds:>7.1f} s  {remark}", flush=True)
+    figures = f"{watched.peak_mib:>6.0f} MiB{watched.busy_s:>9.1f} s{seconds:>7.1f} s"
+    print(f"{name:<44}{figures}  {remark}".rstrip(), flush=True)
     return held
+
+
+def conclude(held):
+    print(f"{sum(held)} of {len(held)} held.")
+    sys.exit(not all(held))
