@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -37,6 +38,9 @@ async def agent(server, env, configure, component, project, start, monkeypatch):
     else:
         program = Path(sys.executable).with_name(server)
         require(program.exists(), f"the Python package {server}")
+        if server == "ruff":  # as from a virtual environment in the temporary folder, which is not on PATH
+            (project.parent / "bin").mkdir()
+            program = shutil.copy(program, project.parent / "bin")
         lines.append(f"language_servers.{server}.command = {json.dumps([str(program), 'server'])}")
     configure("\n".join([*lines, "verify_nudge = false"]))
     for name, text in (TYPESCRIPT if server == "typescript" else PYTHON).items():

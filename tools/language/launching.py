@@ -82,7 +82,9 @@ class Launcher:
             files = [Path(found), *(cwd / word for word in arguments if os.path.isfile(cwd / word))]
             # A built-in server's arguments name no files, whatever the project may call its own.
             if self.is_trusted or not any(map(self._leads_inside, files[: 1 if recipe.is_inert else None])):
-                return Program(recipe, (found, *arguments), {**env, "PATH": os.pathsep.join(folders)})
+                # Of a temporary folder, the sandbox keeps only what is on PATH.
+                path = os.pathsep.join(dict.fromkeys([*folders, os.path.dirname(found)]))
+                return Program(recipe, (found, *arguments), {**env, "PATH": path})
         return None
 
     def _leads_inside(self, path: Path) -> bool:
