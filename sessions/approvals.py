@@ -94,7 +94,7 @@ class Approvals:
 
 
 def _holding_for(request: Request, shown: Request, answer: Answer) -> Answer | None:
-    """A denial holds for the call, whatever has changed. Leave holds for just what was shown."""
+    """A denial holds for the call, whatever has changed. An approval holds for just what was shown."""
     if answer.choice == "reject" or shown.id == request.id:
         return answer
     is_same_call = shown.model_copy(update={"always": request.always}).id == request.id

@@ -11,7 +11,7 @@ from agent.errors import EXPECTED, ConfigError, unexpected
 from agent.host import Host
 from agent.jobs.running import JobRun
 from agent.jobs.settings import JobSettings
-from sessions.jobs import Job, Jobs
+from sessions.jobs import Job, Jobs, UnknownJobError
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +87,8 @@ class Worker:
             after = await run.run()
             self.has_faults |= after.failures > job.failures or bool(after.owed)
             self._onlooker.left(after)
+        except UnknownJobError:
+            self._onlooker.warn(f"{job.id}: deleted")
         except Exception as error:  # noqa: BLE001 - the other jobs go on
             self._resting[job.id] = time.monotonic() + _REST_S
             self._complain(f"{job.id}: ", error)

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from tests.rig.editor_v2 import EditorV2
+from tests.rig.jobs import by_task
 from tests.rig.machine import eventually, query
 from tests.rig.model_server import call, say
 
@@ -77,3 +79,20 @@ def test_an_editor_that_asks_nothing_between_turns_asks_with_the_next_prompt(
     editor.wait_for(editor.asked)
     assert editor.prompt("Is it marked?") == "end_turn"
     assert (editor.text(), len(editor.asked())) == ("Marked.Yes.", 2)
+
+
+@pytest.mark.thorough
+def test_an_editor_of_version_2_answers_a_job_and_its_subagent(cli, env, model, project, home):
+    cli("jobs", "add", "lead")
+    lead = [lambda: call("run_command", command="touch a"), lambda: call("delegate", tasks=[{"goal": "aid"}])]
+    model.otherwise = by_task({"lead": lead, "aid": [lambda: call("run_command", command="touch b")]})
+    cli("jobs", "run-due")
+    editor = EditorV2(env, project)
+    try:
+        editor.initialize()
+        editor.replay(query(home, "SELECT session FROM jobs")[0][0], project)
+        eventually(has_state(home, "done"))
+        assert editor.prompt("/undo") == "end_turn"
+    finally:
+        editor.stop()
+    assert (len(editor.asked()), editor.violations, list(project.iterdir())) == (2, [], [])

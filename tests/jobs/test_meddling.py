@@ -14,9 +14,10 @@ from sessions.approvals import Answer
 from sessions.values import Text
 from talaria.jobs.commands import cancel_job, retry_job
 from talaria.jobs.showing import standing
+from tests.mcp_client.serving import stub, toml
 from tests.rig.host import Driver, User
 from tests.rig.jobs import by_task
-from tests.rig.machine import eventually, query
+from tests.rig.machine import eventually, is_running, pids_in, query
 from tests.rig.model_server import STALL, Refusal, call, calls, say
 
 MARK = "run_command", {"command": "echo x >> log"}
@@ -57,6 +58,7 @@ async def test_denying_one_subagent_cancels_the_whole_job(office, model):
     assert (await office.receipts(job))[0].subagents[0].status == "rejected"
 
 
+@pytest.mark.thorough
 async def test_a_subagent_that_was_parked_at_a_cancel_can_be_asked_again(office, model, home):
     lead = [
         lambda: call("delegate", tasks=[{"goal": "alpha"}, {"goal": "beta", "role": "explore"}]),
@@ -111,6 +113,7 @@ async def test_a_prompt_does_not_slip_in_between_the_tries_of_a_job(office, mode
         assert (await office.work(job)).result == "One."
 
 
+@pytest.mark.thorough
 async def test_an_editor_follows_a_job_that_is_retried_and_can_undo_it(office, model, env, project):
     job, user = await office.add(mode="ask"), User()
     user.choices = ["unavailable"] * 2
@@ -207,6 +210,7 @@ async def test_a_job_is_asked_just_once_to_check_its_change(office, model, confi
     assert job.result == "Not checked."
 
 
+@pytest.mark.thorough
 async def test_a_subagents_subagent_parks_too(office, model, project):
     def delegate(goal):
         return [lambda: call("delegate", tasks=[{"goal": goal}])]
@@ -219,3 +223,43 @@ async def test_a_subagents_subagent_parks_too(office, model, project):
         True,
         6,
     )
+
+
+@pytest.mark.thorough
+async def test_a_job_that_is_deleted_stops_and_the_worker_goes_on(office, model, env, project):
+    job, other = await office.add(), await office.add()
+    model.play(call("run_command", command="echo $$ > pid; exec sleep 600"), say("The other."))
+    working = asyncio.create_task(office.work(other))
+    (pid,) = await asyncio.to_thread(pids_in, project / "pid", 1)
+    async with Host(env) as editor:
+        await editor.delete(job.session)
+    assert ((await working).result, is_running(pid)) == ("The other.", False)
+    assert office.warnings == [f"{job.id}: deleted"]
+
+
+@pytest.mark.thorough
+async def test_a_parked_job_can_be_steered_and_its_fork_is_no_job(office, model, env):
+    model.play(write("a")(), say("In the fork."), say("Steered."))
+    job, user = await office.work(await office.add(mode="ask")), User()
+    async with Host(env) as editor:
+        fork = await editor.fork(user.door, job.session)
+        assert (await fork.submit([Text(text="hello")]).ending()).answer == "In the fork."
+        steering = (await editor.open(user.door, job.session)).submit([Text(text="/steer be brief")])
+        await asyncio.to_thread(eventually, user.notices)
+        await office.answer()
+        assert (await office.work(job)).result == "Steered."
+        assert (await steering.ending()).reason == "end_turn"
+    assert ("be brief" in json.dumps(model.requests[-1]), len(await office.receipts(job))) == (True, 1)
+
+
+@pytest.mark.thorough
+async def test_a_tool_that_was_loaded_on_demand_outlasts_parking(office, model, project, configure):
+    tools = [
+        {"name": name, "inputSchema": {"type": "object"}} for name in ("do", *map("t{}".format, range(30)))
+    ]
+    configure("verify_nudge = false\n" + toml(s=stub(tools=tools)))
+    model.play(call("find_tools", query="mcp__s__do"), call("mcp__s__do", write="made"), say("Done."))
+    job = await office.work(await office.add(mode="ask"))
+    await office.answer()
+    assert ((await office.work(job)).state, (project / "made").exists()) == ("done", True)
+    assert model.requests[2]["tools"] == model.requests[1]["tools"]
