@@ -29,7 +29,7 @@ def scrubbed(document: Json, masker: Masker) -> Json:
 
     document = _mapped(document, learn)
     knowing = masker.knowing(secrets)
-    masked: Json = _mapped(document, lambda text, _: knowing(text))
+    masked: Json = _mapped(document, lambda text, key: knowing.beside(key, text))
     return masked
 
 

@@ -6,6 +6,7 @@ import keyring
 import pytest
 
 from agent.credentials import Credentials
+from agent.inbox.secrets import store_secret
 from agent.masking import Masker, masker_for
 from agent.trajectories import trajectory
 from sessions.values import Resource, Text
@@ -59,6 +60,44 @@ async def exported(host, agent):
         ("aws_secret_access_key = {}", "wJalr/K7MDENG/bPxRfi"),
         ("  password: {}", RANDOM),
         ("MAPS_KEY={}", RANDOM),
+        ('password = "{}"', "swordfish"),
+        ('password = "{}" # mine', r"sword\"fish"),
+        ("  POSTGRES_PASSWORD: {}\n  A: b", "swordfish"),
+        ("password:   {}", "hunter2024"),
+        ("export DB_PASSWORD={}; run", "swordfish"),
+        ("DB_PASSWORD={}&&run", "sword&fish"),
+        ("?token={}&page=2", RANDOM),
+        ("<password>{}</password>", "swordfish"),
+        ("login --token {} --quiet", "abc123def"),
+        ("curl -u {} host", "admin:hunter2024"),
+        ("postgres://{}@db/shop", "shop:hun@ter"),
+        ("AWS_SECRET_ACCESS_KEY={}", f"/{RANDOM}/a"),
+        ("DB_PASSWORD='{}'", f"${RANDOM}"),
+        pytest.param('token="{}"', RANDOM * 40, id="long and quoted"),
+        pytest.param("token={} a", RANDOM * 40, id="long"),
+        ("\x1b[01;31m{}\x1b[m", f"ghp_{RANDOM}"),
+        *(
+            (text, RANDOM)
+            for text in (
+                'api_key\t=  "{}"',
+                'API_KEY: str = "{}"',
+                "const apiKey = `{}`",
+                'SECRET = b"{}"',
+                "'api_key' => '{}',",
+                'os.environ["API_KEY"] = "{}"',
+                'os.getenv("API_KEY", "{}")',
+                "{{token: {}, a: 1}}",
+                "7\t- name: DB_PASSWORD\n8\t  value: {}",
+                "machine a login b password {}",
+                '"auth": "{}"',
+                "client-key-data: {}",
+                "Server=a;Pwd={};",
+                'cache_key="a b token={}"',
+                "Authorization: token {}",
+                "https://{}@example.org/a.git",
+            )
+        ),
+        ("-H 'Cookie: {}'", f"id={RANDOM}; a=b"),
     ],
 )
 def test_a_secret_is_told_by_its_shape_or_its_name(text, secret):
@@ -81,6 +120,15 @@ def test_a_secret_is_told_by_its_shape_or_its_name(text, secret):
         "It uses Bearer authentication.",
         'f"postgres://{user}:{password}@db" redis://${USER}:${PASS}@cache',
         f'pem = "{BEGIN}" + wrap(key_in_base64) + "{END}"',
+        '["http://localhost:8080","jo@example.org"] http://localhost:3000?to=jo@example.org',
+        "def sign(private_key: MLDSA44Ed25519PrivateKey, password: str, secret: bytes = b''):",
+        "password: string\nDB_PASSWORD: str\npassword = hashed\ntoken: oauth2_token",
+        '{"password": "Password", "secret": "client_secret", "passphrase": "Mot de passe"}',
+        'input("Password: ") + read("again")',
+        "credentials(api_base=None, api_key=api_key)[1]",
+        'pick("token", "sha256sum") # The token sha256sum is next.',
+        "sk-ecdsa-sha2-nistp256 docker run -u 1000:1000",
+        "PWD=/home/jo/app PASS: t/basic1.sh",
         "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
     ],
 )
@@ -111,6 +159,22 @@ async def test_the_masker_of_a_host_knows_keys_that_were_never_used(host, env, c
     plain = "postgres /keys/id_25519 10000000"
 
     assert (await masker_for(host))(f"{secrets} {plain}") == "[masked] " * 7 + plain
+
+
+async def test_the_masker_of_a_host_knows_the_secrets_of_webhooks(host, env, configure):
+    configure("webhooks.a = {kind = 'hmac', secret_variable = 'HOOK'}")
+    env["HOOK"] = "in a variable"
+    store_secret("b", "stored, with+signs=", host.credentials)
+
+    assert (await masker_for(host))("in a variable|stored, with+signs=") == "[masked]|[masked]"
+
+
+async def test_an_argument_with_a_secrets_name_is_masked(host, agent):
+    await agent.prompt("go", call("log_in", user="joanna", password="swordfish"), say("No."))
+
+    text = await exported(host, agent)
+
+    assert ("swordfish" in text, "joanna" in text) == (False, True)
 
 
 @pytest.mark.thorough
