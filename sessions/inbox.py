@@ -3,7 +3,7 @@
 import json
 import secrets
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal, TypeVar
@@ -59,13 +59,19 @@ class Inbox:
         self._database = ledger.database
 
     async def add(
-        self, route: str, keys: Collection[str], content: Content, *, per_minute: int, keep: int
+        self, route: str, keys: Sequence[str], content: Content, *, per_minute: int, keep: int
     ) -> Item | Refusal:
-        """It is a replay if any of `keys` has been seen. What is refused does not count for the rate."""
+        """It is a replay if any of `keys` has been seen. What is refused does not count for the rate.
+
+        Only the first key need be signed. It is remembered of a replay too, which may come back without
+        the others.
+        """
 
         def transaction(db: sqlite3.Connection) -> Item | Refusal:
             item = Item(f"i{secrets.token_hex(5)}", route, chain.now(), "new", None, Outcome())
-            if refusal := _refusal(db, item, keys, per_minute, keep):
+            if _is_replay(db, route, keys):
+                return "replay"
+            if refusal := _refusal(db, item, per_minute, keep):
                 return refusal
             seen = [(route, key, item.received) for key in set(keys)]
             db.executemany("INSERT INTO inbox_seen (route, key, received) VALUES (?, ?, ?)", seen)
@@ -124,12 +130,17 @@ class Inbox:
         return await self._database.read(lambda db: [_item(row) for row in db.execute(query, values)])
 
 
-def _refusal(
-    db: sqlite3.Connection, item: Item, keys: Collection[str], per_minute: int, keep: int
-) -> Refusal | None:
-    query = "SELECT 1 FROM inbox_seen WHERE route = ? AND key = ?"
-    if any(db.execute(query, (item.route, key)).fetchone() for key in keys):
-        return "replay"
+def _is_replay(db: sqlite3.Connection, route: str, keys: Sequence[str]) -> bool:
+    query = "SELECT received FROM inbox_seen WHERE route = ? AND key = ?"
+    for key in keys:
+        if first := db.execute(query, (route, key)).fetchone():
+            query = "INSERT OR IGNORE INTO inbox_seen (route, key, received) VALUES (?, ?, ?)"
+            db.execute(query, (route, keys[0], first[0]))
+            return True
+    return False
+
+
+def _refusal(db: sqlite3.Connection, item: Item, per_minute: int, keep: int) -> Refusal | None:
     since = (datetime.fromisoformat(item.received) - timedelta(minutes=1)).isoformat(timespec="microseconds")
     query = "SELECT count(DISTINCT received) FROM inbox_seen WHERE route = ? AND received BETWEEN ? AND ?"
     if db.execute(query, (item.route, since, item.received)).fetchone()[0] >= per_minute:

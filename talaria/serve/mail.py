@@ -1,47 +1,41 @@
 """Reads forwarded email into one shape, from a raw message or from Mailgun's form."""
 
 import codecs
-import email
-import email.policy
+import json
 import logging
+import subprocess
+import sys
 from collections.abc import Iterable
-from email.message import MIMEPart
-from email.utils import getaddresses, parseaddr
+from email.parser import BytesHeaderParser
+from email.utils import getaddresses
 from typing import Any
 from urllib.parse import parse_qsl
 
 from python_multipart import create_form_parser
 from python_multipart.multipart import Field, File
 
+from talaria.serve import mime
 from talaria.serve.signatures import RefusedError
-from tools.files.text import plain_text, with_newlines
-from tools.web.convert import from_html
+from tools.files.text import with_newlines
 
 log = logging.getLogger(__name__)
 
-_MOST_HTML_CHARS = 200_000
-_MOST_HEADER_CHARS = 4_000
+PARSE_TIMEOUT_S = 10.0
+
 _MOST_FIELDS = 1_000
 
 
 def from_message(raw: bytes) -> dict[str, Any]:
-    """Attachments are only named. A message that cannot be parsed is kept as text."""
+    """Attachments are only named. What cannot be parsed is kept as text."""
+    raw = raw.removeprefix(codecs.BOM_UTF8)
     try:
-        policy = email.policy.default.clone(header_factory=_short_header)
-        message = email.message_from_bytes(raw.removeprefix(codecs.BOM_UTF8), policy=policy)
-        if not any(name in message for name in ("from", "to", "subject", "content-type")):
-            return _as_text(raw)
-        body = message.get_body(("plain", "html"))
-        return _mail(
-            str(message.get("from", "")),
-            str(message.get("to", "")),
-            str(message.get("subject", "")),
-            "" if body is None else _text_of(body),
-            (name for part in message.walk() if (name := part.get_filename())),
-        )
+        headers = BytesHeaderParser(policy=mime.POLICY).parsebytes(raw)
+        if any(name in headers for name in ("from", "to", "subject", "content-type")):
+            sender, to, subject = (str(headers.get(name, "")) for name in ("from", "to", "subject"))
+            return _mail(sender, to, subject, *_parts(raw))
     except Exception:  # the standard parser raises errors of many kinds on malformed headers
-        log.warning("An email could not be parsed", exc_info=True)
-        return _as_text(raw)
+        log.warning("An email's headers could not be parsed", exc_info=True)
+    return _mail("", "", "", mime.guessed(raw), ())
 
 
 def from_mailgun(fields: dict[str, bytes], files: list[str]) -> dict[str, Any]:
@@ -94,41 +88,42 @@ def _check_count(fields: int) -> None:
         raise RefusedError(400, f"The form has over {_MOST_FIELDS:,} fields.")
 
 
-def _short_header(name: str, value: str) -> Any:
-    """The parser's time grows with the square of a header's length."""
-    return email.policy.default.header_factory(name, value[:_MOST_HEADER_CHARS])
-
-
-def _as_text(raw: bytes) -> dict[str, Any]:
-    return _mail("", "", "", _guessed(raw), ())
-
-
-def _guessed(data: bytes) -> str:
-    return plain_text(data) or data.decode(errors="replace")
-
-
-def _text_of(part: MIMEPart) -> str:
-    data = part.get_payload(decode=True)
-    assert isinstance(data, bytes)
-    try:
-        text = data.decode(part.get_content_charset() or "ascii")
-    except (LookupError, ValueError):  # many a mail program names the wrong one
-        text = _guessed(data)
-    if part.get_content_subtype() != "html":
-        return text
-    return from_html(text[:_MOST_HTML_CHARS], "") + "\n[Cut here.]" * (len(text) > _MOST_HTML_CHARS)
+def _parts(raw: bytes) -> tuple[str, list[str]]:
+    command = [sys.executable, "-E", "-P", "-m", mime.__name__, str(PARSE_TIMEOUT_S)]
+    try:  # in a session of its own, which Ctrl-C does not reach
+        ran = subprocess.run(
+            command,
+            input=raw,
+            capture_output=True,
+            timeout=PARSE_TIMEOUT_S,
+            check=True,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning("An email's body could not be parsed: %s", error)
+        return mime.guessed(raw), []
+    text, files = json.loads(ran.stdout)
+    return text, files
 
 
 def _mail(sender: str, to: str, subject: str, text: str, files: Iterable[str]) -> dict[str, Any]:
-    name, address = parseaddr(sender)
+    name, address = next(iter(_addresses(sender)), ("", ""))
     return {
         "from": _whole(address),
         "from_name": _whole(name),
-        "to": [_whole(address) for _, address in getaddresses([to]) if address],
-        "subject": _whole(subject).strip(),
+        "to": [_whole(address) for _, address in _addresses(to)],
+        "subject": _whole(subject[: mime.MOST_HEADER_CHARS]).strip(),
         "attachments": list(map(_whole, files)),
         "text": with_newlines(text).strip(),
     }
+
+
+def _addresses(header: str) -> list[tuple[str, str]]:
+    """A name with an unquoted comma reads as two addresses, of which the first has no @."""
+    try:
+        return [each for each in getaddresses([header[: mime.MOST_HEADER_CHARS]]) if "@" in each[1]]
+    except RecursionError:  # comments within comments
+        return []
 
 
 def _whole(header: str) -> str:

@@ -17,7 +17,8 @@ from talaria.serve.signatures import check_age, check_ed25519, check_hmac, finge
 _FRESH_S = 5 * 60
 _DISCORD_FRESH_S = 15 * 60  # it retries for 10 minutes
 _MAILGUN_FRESH_S = 12 * 3600  # it retries for 8 hours
-_REPLY_SECRETS = ("token", "response_url", "response_urls")  # with which anyone could answer as the app
+# With these anyone could answer as the app.
+_REPLY_SECRETS = ("token", "bot_access_token", "response_url", "response_urls")
 _DISCORD_EPHEMERAL = 64
 
 Answer = Callable[[str | None], Response]  # given the item's id, or None for a replay
@@ -144,7 +145,8 @@ def _mailgun(post: Post) -> Arrival:
 def _without_secrets(payload: Any) -> Any:
     if not isinstance(payload, dict):
         return payload
-    return {name: value for name, value in payload.items() if name not in _REPLY_SECRETS}
+    kept = {name: value for name, value in payload.items() if name not in _REPLY_SECRETS}
+    return kept | {"event": _without_secrets(kept["event"])} if "event" in kept else kept
 
 
 def _receipt(item_id: str | None) -> str:

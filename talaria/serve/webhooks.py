@@ -35,6 +35,7 @@ class Receiver:
     inbox: Inbox
     tell: Tell
     _told: dict[str, float] = field(default_factory=dict)
+    _threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
 
     async def receive(self, request: Request) -> Response:
         try:
@@ -51,7 +52,8 @@ class Receiver:
     async def _take(self, request: Request) -> Response:
         webhook = self.webhook
         post = Post(request.headers, await self._read(request), self.secret, webhook.signature_header)
-        arrival = await asyncio.to_thread(SENDERS[webhook.kind], post)
+        async with self._threads:  # so that what is slow to read holds up no other route
+            arrival = await asyncio.to_thread(SENDERS[webhook.kind], post)
         if isinstance(arrival, Response):
             self._report("answered a handshake.")
             return arrival
@@ -98,7 +100,7 @@ def _refusal(status: int, message: str) -> Response:
 
 
 async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
-    """One for each of the user's webhooks that has a secret. `tell` hears of each, and later of requests."""
+    """Those of each of the user's webhooks that has a secret. `tell` hears of each, and later of requests."""
     routes, webhooks = [], (await host.settings()).settings.webhooks
     if not webhooks:
         tell(f"There are no webhooks. Add a [webhooks.NAME] table to {host.home.config}.")
@@ -109,8 +111,10 @@ async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
             tell(f"{name}: no route. {error}")
             continue
         receiver = Receiver(name, webhook, secret, Inbox(host.ledger), tell)
-        routes.append(Route(f"/webhooks/{name}", receiver.receive, methods=["POST"]))
-        tell(f"{name}: takes {webhook.kind} at {address}{routes[-1].path}")
+        path = f"/webhooks/{name}"
+        # Senders follow no redirect, and behind a proxy one would lead to http.
+        routes += [Route(each, receiver.receive, methods=["POST"]) for each in (path, f"{path}/")]
+        tell(f"{name}: takes {webhook.kind} at {address}{path}")
         for rule_name, rule in webhook.rules.items():
             try:
                 if not rule.ignore:

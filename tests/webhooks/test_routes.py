@@ -1,7 +1,9 @@
 import asyncio
 import sqlite3
+import threading
 
 import pytest
+from starlette.responses import Response
 
 from agent.errors import ConfigError
 from agent.inbox.secrets import store_secret
@@ -69,6 +71,20 @@ async def test_a_body_is_refused_as_soon_as_it_is_too_large(site):
     assert (await hook.post(chunks(), {})).status_code == 413
     assert len(sent) == 3
     assert [(await hook.send(b"x" * size)).status_code for size in (101, 100)] == [413, 200]
+
+
+async def test_an_address_may_end_in_a_slash(site):
+    answer = await (await site()).client.post("/webhooks/hook/", content=b"{}", headers=signed(b"{}"))
+    assert answer.json()["replay"] is False
+
+
+async def test_requests_that_are_slow_to_read_hold_up_no_other_route(site, monkeypatch):
+    slow, other, released = await site("email"), await site(), threading.Event()
+    monkeypatch.setitem(webhooks.SENDERS, "email", lambda _: Response(str(released.wait(30))))
+    waiting = asyncio.gather(*(slow.post(b"", {}) for _ in range(40)))
+    await asyncio.create_task(other.send({}))
+    released.set()
+    assert {each.text for each in await waiting} == {"True"}
 
 
 async def test_a_body_that_stalls_times_out(site, monkeypatch):

@@ -7,9 +7,10 @@ from urllib.parse import urlencode
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from talaria.serve import signatures
+from talaria.serve import mail, signatures
 from talaria.serve.bodies import read_body
-from talaria.serve.mail import from_message
+from talaria.serve.mail import from_mailgun, from_message
+from talaria.serve.mime import read_parts
 from tests.webhooks.sending import digest, signed, stamp
 
 SLACKS_EXAMPLE = (
@@ -124,13 +125,14 @@ async def test_slack_gets_its_challenge_back_and_a_retry_is_stored_once(site):
     event = {
         "type": "event_callback",
         "event_id": "Ev1",
-        "event": {"type": "app_mention", "text": "&ssl_check=1&"},
+        "event": {"type": "app_mention", "text": "&ssl_check=1&", "bot_access_token": "xwfp-1"},
     }
     for age_s, indent in ((60, None), (0, 1)):
         assert (await hook.post(*slack(json.dumps(event, indent=indent).encode(), age_s))).status_code == 200
     click = await hook.post(*slack(urlencode({"payload": '{"type":"view_submission"}'}).encode()))
     assert click.content == b""
     assert [each.event for each in await hook.contents()] == ["app_mention", "view_submission"]
+    assert (await hook.contents())[0].payload["event"] == {"type": "app_mention", "text": "&ssl_check=1&"}
 
 
 async def test_discord_gets_the_answer_that_each_kind_of_request_needs(site):
@@ -152,16 +154,12 @@ async def test_discord_gets_the_answer_that_each_kind_of_request_needs(site):
 
 
 async def test_a_retry_that_is_signed_afresh_is_told_by_its_idempotency_key(site):
-    hook = await site()
+    hook = await site(settings="per_minute = 2")
     sends = [(9, {"Idempotency-Key": "a"}), (6, {"Idempotency-Key": "a"}), (3, {})]
     requests = [signed(b"{}", age_s=age_s) | extra for age_s, extra in sends]
-    requests.append(requests[0] | {"Idempotency-Key": "b"})
-    assert [(await hook.post(b"{}", each)).json()["replay"] for each in requests] == [
-        False,
-        True,
-        False,
-        True,
-    ]
+    requests += [each | {"Idempotency-Key": key} for each in requests[:2] for key in ("b", "")]
+    replays = [(await hook.post(b"{}", each)).json()["replay"] for each in requests]
+    assert replays == [False, True, False, True, True, True, True]
 
 
 async def test_a_sender_may_sign_the_body_alone_in_a_header_of_its_own(site):
@@ -212,6 +210,7 @@ LETTER = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("charset", ["utf-8", "iso-8859-1"])
 @pytest.mark.parametrize("cte", ["base64", "quoted-printable", "8bit"])
 def test_an_email_is_decoded(charset, cte):
@@ -219,6 +218,46 @@ def test_an_email_is_decoded(charset, cte):
     assert from_message(raw) == from_message(raw.replace(b"\n", b"\r\n")) == LETTER
 
 
+PLAIN, HTML = "Content-Type: text/plain\n\n", "Content-Type: text/html\n\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts", "words"),
+    [
+        ("mixed", [f"{PLAIN}one", "Content-Type: image/png\n\nxx", f"{PLAIN}two"], "one\n\ntwo"),
+        ("mixed", [f"{PLAIN}one", "Content-Disposition: attachment\n\nlog"], "one"),
+        (
+            "mixed",
+            ["Content-Type: message/rfc822\n\nFrom: a@b\nSubject: s\n\none"],
+            "From: a@b\nSubject: s\n\none",
+        ),
+        ("alternative", [f"{HTML}<p>one", f"{PLAIN}two"], "two"),
+        ("alternative", [PLAIN, f"{HTML}<p>one"], "one"),
+    ],
+)
+def test_the_words_of_an_email_are_gathered_from_its_parts(kind, parts, words):
+    body = "".join(f"--b\n{part}\n" for part in parts)
+    assert read_parts(f"Content-Type: multipart/{kind}; boundary=b\n\n{body}--b--".encode()) == (words, [])
+
+
+def test_an_email_whose_boundary_never_comes_keeps_its_words():
+    assert read_parts(b"Content-Type: multipart/mixed; boundary=b\n\nwords") == ("words", [])
+
+
+def test_an_email_that_is_slow_to_parse_is_kept_raw_with_its_headers(monkeypatch):
+    monkeypatch.setattr(mail, "PARSE_TIMEOUT_S", 0.001)
+    raw = f"Subject: slow\n{HTML}<ol>{'<li>a</li>' * 20_000}"
+    read = from_message(raw.encode())
+    assert (read["subject"], read["text"]) == ("slow", raw)
+
+
+def test_odd_headers_from_mailgun_are_cut_and_read_as_far_as_they_can_be():
+    fields = {"from": b"Doe, Jo <jo@example.org>", "recipient": b"(" * 3_000, "subject": b"a" * 9_000}
+    read = from_mailgun(fields, [])
+    assert (read["from"], read["to"], len(read["subject"])) == ("jo@example.org", [], 4_000)
+
+
+@pytest.mark.thorough
 def test_an_odd_email_keeps_its_words():
     long = from_message(b"Subject: " + b"a" * 9_000 + b"\n\nwords")
     assert (len(long["subject"]), long["text"]) == (4_000, "words")
