@@ -90,11 +90,12 @@ def pack(paths: Iterable[Path], *, follows_links: bool = False) -> bytes:
 
 
 def unpack(parcel: bytes, folder: Path) -> Path:
-    """Nothing is written outside `folder`. Raises OSError."""
+    """Raises OSError."""
     folder.mkdir(mode=0o700)
     try:
         with tarfile.open(fileobj=io.BytesIO(parcel)) as archive:
-            archive.extractall(folder, filter="tar")
+            archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # it came with Python 3.11.4
+            archive.extractall(folder)
     except tarfile.TarError as error:
         raise OSError(str(error)) from error
     return folder
