@@ -4,14 +4,15 @@ import asyncio
 import gc
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from agent.errors import EXPECTED, BadRequestError
+from agent.errors import EXPECTED, AgentError, BadRequestError
 from agent.host import Host
 from agent.logs import start_logging
 from talaria import __version__
+from tools.shell.marks import MARK
 
 DONE, FAILED, BAD_USAGE = 0, 1, 2
 
@@ -21,6 +22,15 @@ def current_folder() -> Path:
         return Path.cwd()
     except OSError as error:
         raise BadRequestError("The current folder no longer exists. Change to one that does.") from error
+
+
+def require_user(environ: Mapping[str, str], does: str, instead: str) -> None:
+    """Else a model could give itself leave, in a mode where commands run unasked."""
+    if environ.get(MARK):
+        raise AgentError(
+            f"Only the user {does}, and this command was started by the agent. "
+            f"{instead}, or run this in your own terminal."
+        )
 
 
 def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:

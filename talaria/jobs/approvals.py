@@ -8,6 +8,7 @@ from agent.errors import AgentError, BadRequestError
 from agent.host import Host
 from sessions.approvals import Answer, Approvals, Pending
 from sessions.jobs import Job, Jobs
+from talaria.hosting import require_user
 from talaria.jobs.commands import go_on
 from talaria.sessions import local_time
 from talaria.terminal import Printer
@@ -35,6 +36,7 @@ async def list_approvals(host: Host, *, as_json: bool) -> None:
 async def answer(
     host: Host, name: str, choice: Literal["once", "always", "reject"], reason: str = ""
 ) -> None:
+    require_user(host.environ, "answers a job", "Tell the user what it asks")
     approvals, prefix = Approvals(host.ledger), name.strip().lower()
     found = [p for p in await approvals.pending() if prefix and (p.id.startswith(prefix) or p.job == prefix)]
     if not found:

@@ -15,6 +15,7 @@ from agent.jobs.worker import Worker
 from sessions import job_steps
 from sessions.approvals import Approvals
 from sessions.jobs import Job, Jobs
+from talaria.hosting import require_user
 from talaria.jobs.showing import Progress, find_job, standing
 from talaria.sessions import local_time
 from talaria.terminal import visible
@@ -23,6 +24,7 @@ _CANCEL_WAIT_S = 15
 
 
 async def add_job(host: Host, cwd: str, task: str, given: dict[str, Any], *, as_json: bool) -> None:
+    _require_user(host)
     job = await Jobs(host.ledger).add(await job_spec(host, cwd, task, **given))
     print(json.dumps(describe_job(job), indent=2) if as_json else job.id)
     _say(f"Queued in {job.spec.options.mode} mode. `talaria worker` or `talaria jobs run-due` runs it.")
@@ -77,6 +79,7 @@ async def cancel_job(host: Host, prefix: str) -> None:
 
 
 async def retry_job(host: Host, prefix: str) -> None:
+    _require_user(host)
     jobs, job = Jobs(host.ledger), await find_job(host, prefix)
     if not await jobs.is_abandoned(job):  # which is due as it is
         prompt = endings.next_prompt(job, (await endings.standing_of(host.ledger, job)).history)
@@ -91,6 +94,10 @@ async def go_on(host: Host, job: Job) -> None:
         _say(f"The job {job.id} goes on in the background.")
     else:
         _say(f"The job {job.id} is due. `talaria worker` or `talaria jobs run-due` goes on with it.")
+
+
+def _require_user(host: Host) -> None:
+    require_user(host.environ, "starts a job", "Use the delegate tool")
 
 
 def _say(text: str) -> None:

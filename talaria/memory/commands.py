@@ -14,10 +14,9 @@ from agent.host import Host
 from agent.memory.keeper import Keeper, diff_of, outcome_of, title_of
 from sessions.memories import USER, Edit, Memories, UnfitMemoryError, edit_of, label_of, project_of, scope_of
 from sessions.proposals import Proposal, Proposals
-from talaria.hosting import DONE, FAILED, current_folder
+from talaria.hosting import DONE, FAILED, current_folder, require_user
 from talaria.terminal import Keyboard, Printer, visible
 from tools.files.text import plain_text
-from tools.shell.marks import MARK
 
 _WHO = "user in terminal"
 _MOST_INPUT_BYTES = 1_000_000
@@ -173,12 +172,7 @@ def _print_json(rows: Sequence[dict[str, Any]]) -> None:
 
 
 def _require_user(host: Host) -> None:
-    """Else a model could approve its own proposal, in a mode where commands run unasked."""
-    if host.environ.get(MARK):
-        raise AgentError(
-            "Only the user changes memory, and this command was started by the agent. "
-            "Propose the change with the memory tool, or run this in your own terminal."
-        )
+    require_user(host.environ, "changes memory", "Propose the change with the memory tool")
 
 
 def _project() -> str:

@@ -12,9 +12,9 @@ from agent.projects import Project
 from agent.settings import load_settings
 from agent.skills.bundle import SkillError
 from agent.skills.shelves import Site
+from talaria import hosting
 from talaria.hosting import BAD_USAGE, FAILED, current_folder
 from talaria.terminal import visible
-from tools.shell.marks import MARK
 
 
 def at_site(command: Callable[[Site], int]) -> NoReturn:
@@ -33,12 +33,7 @@ def at_site(command: Callable[[Site], int]) -> NoReturn:
 
 
 def require_user(environ: Mapping[str, str]) -> None:
-    """Else a model could approve its own proposal, in a mode where commands run unasked."""
-    if environ.get(MARK):
-        raise SkillError(
-            "Only the user changes skills, and this command was started by the agent. "
-            "Propose the change with propose_skill, or run this in your own terminal."
-        )
+    hosting.require_user(environ, "changes skills", "Propose the change with propose_skill")
 
 
 def show(*lines: str) -> None:

@@ -5,6 +5,9 @@ import re
 
 import pytest
 
+from agent.errors import AgentError
+from talaria.jobs.approvals import answer
+from talaria.jobs.commands import add_job, retry_job
 from tests.rig.editor_v2 import EditorV2
 from tests.rig.jobs import by_task
 from tests.rig.machine import eventually, query
@@ -13,6 +16,17 @@ from tests.rig.model_server import call, say
 
 def has_state(home, state):
     return lambda: query(home, "SELECT 1 FROM jobs WHERE state = ? AND owner ISNULL", state)
+
+
+async def test_the_agent_neither_starts_nor_answers_a_job_with_a_command(office, host, model, env, project):
+    model.play(call("run_command", command="touch mark"))
+    job = await office.work(await office.add(mode="ask"))
+    env["TALARIA_COMMAND"] = "1"
+    adding = add_job(host, str(project), "more", {"mode": "full"}, as_json=False)
+    for attempt in (adding, retry_job(host, job.id), answer(host, job.id, "once")):
+        with pytest.raises(AgentError, match="Only the user"):
+            await attempt
+    assert (await office.jobs.where(), len(await office.approvals.pending())) == ([job], 1)
 
 
 @pytest.mark.thorough
