@@ -21,6 +21,7 @@ def open_with(launch, env, configure, model, project):
 
 
 @pytest.mark.thorough
+@pytest.mark.endurance
 @pytest.mark.parametrize("name", MODELS)
 def test_a_thousand_rounds_fit_a_small_window(open_with, model, project, home, name):
     editor = open_with(name, f"context_tokens = {WINDOW}\nlimits.model_calls = 2_000")
@@ -35,6 +36,7 @@ def test_a_thousand_rounds_fit_a_small_window(open_with, model, project, home, n
 
 
 @pytest.mark.thorough
+@pytest.mark.endurance
 @pytest.mark.parametrize("name", MODELS)
 def test_every_turn_finishes_when_three_requests_in_ten_fail(open_with, model, project, name):
     editor = open_with(name, "limits.model_silence_s = 1")

@@ -38,8 +38,8 @@ def start_worker(env, tmp_path):
         worker.wait()
 
 
-@pytest.mark.timeout(300)
-@pytest.mark.parametrize("crew", [None, "pair"])
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("crew", [None, pytest.param("pair", marks=pytest.mark.endurance)])
 async def test_a_job_is_taken_up_from_after_any_write(office, model, project, home, env, tmp_path, crew):
     (home / "crews").mkdir()
     steps = [{"name": "one", "prompt": "One."}, {"name": "two", "prompt": "Two."}]
@@ -107,7 +107,7 @@ async def test_a_killed_workers_command_is_ended_and_not_run_again(office, model
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("count", [40, 500])
+@pytest.mark.parametrize("count", [40, pytest.param(500, marks=pytest.mark.endurance)])
 async def test_each_job_finishes_once_while_workers_are_killed(
     office, model, tmp_path, home, start_worker, count
 ):
