@@ -1,9 +1,10 @@
 """Schedules as scripts and people are shown them."""
 
 from datetime import datetime
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfoNotFoundError
 
 from agent.jobs.showing import name_of_target
+from agent.schedules.zones import stored_zone
 from sessions.jobs import JobSpec
 from sessions.schedules import Schedule, Timing
 
@@ -14,7 +15,7 @@ def in_words(timing: Timing) -> str:
 
 def local_iso(time: datetime, zone: str) -> str:
     try:
-        return time.astimezone(ZoneInfo(zone)).isoformat(timespec="seconds")
+        return time.astimezone(stored_zone(zone)).isoformat(timespec="seconds")
     except (ZoneInfoNotFoundError, ValueError, OSError):  # such a schedule must still be listed
         return time.isoformat(timespec="seconds")
 

@@ -6,18 +6,22 @@ They are all in UTC, because Python compares and subtracts two times of one zone
 import heapq
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
+from dateutil.tz import datetime_exists
 
+from agent.schedules.zones import stored_zone
 from sessions.schedules import Calendar, Interval, Once, Period, Rule, Timing
+
+_YEARS_SEARCHED = 50
 
 
 def next_times(timing: Timing, after: datetime, most: int) -> list[datetime]:
     """Raises ValueError if the timing is damaged."""
     try:
-        return list(islice(times_of(timing.rule, ZoneInfo(timing.zone), after), most))
+        return list(islice(times_of(timing.rule, stored_zone(timing.zone), after), most))
     except (ZoneInfoNotFoundError, OSError) as error:
         raise ValueError(f"The time zone {timing.zone!r} is unknown here. Update tzdata.") from error
     except (CronSimError, ValueError, TypeError, OverflowError) as error:
@@ -39,7 +43,7 @@ def times_of(rule: Rule, zone: ZoneInfo, after: datetime) -> Iterator[datetime]:
         case Calendar():
             times = _on_calendar(rule, after.astimezone(zone))
     for time in times:
-        if time > after:  # in an hour that is repeated, cronsim also gives what its first pass has had
+        if time > after:  # around a clock change, a time may come twice or be in the past
             yield (after := time)
 
 
@@ -47,11 +51,26 @@ def _on_calendar(rule: Calendar, after: datetime) -> Iterator[datetime]:
     first = _number_of(date.fromisoformat(rule.start), rule.period) if rule.start else 0
 
     def matches(cron: str) -> Iterator[datetime]:
-        for time in CronSim(cron, after):
+        for time in _on_the_clocks(cron, after):
             if (_number_of(time.date(), rule.period) - first) % rule.stride == 0:
                 yield time.astimezone(UTC)
 
     return heapq.merge(*map(matches, rule.crons))
+
+
+def _on_the_clocks(cron: str, after: datetime) -> Iterator[datetime]:
+    """A time of day comes once a day. With a star, it comes whenever the clocks show it."""
+    if not any(field.startswith("*") for field in cron.split()[:2]):
+        return CronSim(cron, after)
+    # cronsim gets no zone: it loses runs or never returns where a change is not a whole hour on the hour.
+    repeated = after.replace(fold=1).astimezone(UTC) - after.astimezone(UTC)
+    start = after.replace(tzinfo=None) - repeated
+
+    def shown(fold: int) -> Iterator[datetime]:
+        faces = takewhile(lambda face: face.year <= start.year + _YEARS_SEARCHED, CronSim(cron, start))
+        return filter(datetime_exists, (face.replace(tzinfo=after.tzinfo, fold=fold) for face in faces))
+
+    return heapq.merge(shown(0), shown(1), key=datetime.timestamp)
 
 
 def _number_of(day: date, period: Period) -> int:

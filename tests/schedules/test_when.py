@@ -1,5 +1,6 @@
 import re
 from datetime import UTC, date, datetime, timedelta
+from importlib.resources import files
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -242,8 +243,35 @@ def test_a_frequent_schedule_keeps_its_pace_all_year(zone, phrase):
 
 
 @pytest.mark.parametrize(
+    ("zone", "now", "cron", "wanted"),
+    [
+        ("Australia/Lord_Howe", "2027-04-04T00:10+11:00", "0 */2 * * *", "02:00+10:30 04:00+10:30"),
+        ("Australia/Lord_Howe", "2027-04-04T01:40+11:00", "45 * * * *", "01:45+11:00 01:45+10:30"),
+        ("Australia/Lord_Howe", "2027-10-03T00:10+10:30", "*/20 9 * * *", "09:00+11:00 09:20+11:00"),
+        ("Pacific/Chatham", "2027-04-04T02:55+13:45", "*/15 2 * * *", "02:45+12:45 02:00+12:45"),
+        ("Pacific/Chatham", "2027-04-04T02:55+13:45", "*/30 3 * * *", "03:00+13:45 03:30+13:45 03:00+12:45"),
+        ("Pacific/Chatham", "2027-09-26T01:10+12:45", "0 */3 * * *", "06:00+13:45 09:00+13:45"),
+        ("CET-1CEST,M3.5.0,M10.5.0/3", "2027-03-27T12:00+01:00", "30 2 * * *", "03:00+02:00 02:30+02:00"),
+        ("CET-1CEST,M3.5.0,M10.5.0/3", "2027-10-31T01:30+02:00", "0 * * * *", "02:00+02:00 02:00+01:00"),
+        ("<+0545>-5:45", NOW, "0 9 * * *", "09:00+05:45"),
+        ("UTC+3", NOW, "0 9 * * *", "09:00-03:00"),
+    ],
+)
+def test_odd_clock_changes_and_posix_rules(zone, now, cron, wanted):
+    found = times(cron, now, len(wanted.split()), zone)
+    assert " ".join(time[11:16] + time[19:] for time in found) == wanted
+
+
+def test_a_copied_zone_file_gives_its_rule(tmp_path):
+    (copy := tmp_path / "localtime").write_bytes(
+        (files("tzdata.zoneinfo") / "Europe" / "Berlin").read_bytes()
+    )
+    assert local_zone({"TZ": f":{copy}"}).key == "CET-1CEST,M3.5.0,M10.5.0/3"
+
+
+@pytest.mark.parametrize(
     ("variable", "name"),
-    [(":Asia/Tokyo", "Asia/Tokyo"), ("/usr/share/zoneinfo/Asia/Tokyo", "Asia/Tokyo"), ("", "UTC")],
+    [(":posix/Asia/Tokyo", "Asia/Tokyo"), ("/usr/share/zoneinfo/Asia/Tokyo", "Asia/Tokyo"), ("", "UTC")],
 )
 def test_the_local_zone_follows_tz(variable, name):
     assert local_zone({"TZ": variable}).key == name
@@ -254,8 +282,9 @@ def test_a_zone_is_kept_by_name_and_never_guessed():
     for name in ("EST", "+02:00", "Mars/Olympus", "../UTC", ""):
         with pytest.raises(BadRequestError, match="not the name of a place's time zone"):
             understand("daily", NOW, NEW_YORK, name)
-    with pytest.raises(BadRequestError, match="does not name a time zone"):
-        understand("daily", NOW, {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"})
+    for name in ("Berlin", "CET-1CEST", "CET-1CEST,M13.5.0,M10", "/no/such/file", __file__):
+        with pytest.raises(BadRequestError, match="does not name a time zone"):
+            understand("daily", NOW, {"TZ": name})
     with pytest.raises(BadRequestError, match="Both UTC and Asia/Tokyo"):
         understand("daily at 9am UTC", NOW, NEW_YORK, "Asia/Tokyo")
 
