@@ -62,11 +62,14 @@ class Zed:
                     return
         pytest.fail("Zed opened no session")
 
-    def allow(self):
+    def allow(self, at=None):
         """The key is lost if the approval has not been drawn yet."""
         before = len(self.entries("answered"))
         for _ in range(5):
-            self.press("F7")
+            if at:
+                self._xdotool("mousemove", *map(str, at), "click", "1")
+            else:
+                self.press("F7")
             for _ in range(20):
                 time.sleep(0.5)
                 if len(self.entries("answered")) > before:
@@ -231,3 +234,27 @@ def test_zed_shows_subagents_as_cards_and_names_the_one_that_asks(zed, sample, h
     zed.photograph("subagents-done")
 
     assert [report["status"] for report in zed.entries("reported")] == ["done"] * 2
+
+
+@pytest.mark.timeout(300)
+def test_zed_answers_a_parked_job_by_opening_its_session(zed, sample, tmp_path):
+    step = {"tool_calls": [{"name": "run_command", "arguments": {"command": "touch marked"}}]}
+    (tmp_path / "replies.json").write_text(json.dumps([step, {"text": "It is marked."}]))
+
+    zed.start()
+    zed.open_thread()
+    zed.send("/background Mark the project")
+    eventually(lambda: zed.rows("SELECT state FROM jobs") == [("parked",)])
+    zed.photograph("job-started")
+    zed.press("F8")
+    time.sleep(4)
+    zed.photograph("job-history")
+    zed.press("Up", "Return")  # from the thread that is open
+    time.sleep(4)
+    zed.photograph("job-asks")
+    zed.allow(at=(780, 462))  # this Zed binds no key to an approval that comes as a thread opens
+    eventually(lambda: zed.rows("SELECT state FROM jobs") == [("done",)])
+    zed.photograph("job-done")
+
+    assert [answer["by"] for answer in zed.entries("answered")] == ["user in zed"]
+    assert (sample / "marked").exists()
