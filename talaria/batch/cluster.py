@@ -143,8 +143,10 @@ class Cluster:
 
 
 @asynccontextmanager
-async def joined(address: str, driver: Machine, models: Collection[str]) -> AsyncIterator[Cluster]:
-    cluster = Cluster(driver, await pack_kit(driver, models), await masker_for(driver.host))
+async def joined(
+    address: str, driver: Machine, models: Collection[str], hidden: tuple[Path, ...]
+) -> AsyncIterator[Cluster]:
+    cluster = Cluster(driver, await pack_kit(driver, models, hidden), await masker_for(driver.host))
     with redirect_stdout(sys.stderr):  # Ray prints the news of a node's death
         await asyncio.to_thread(_connect, address.strip())
         try:

@@ -13,6 +13,7 @@ from agent.delegation.budget import Budget
 from agent.errors import EXPECTED, ModelError
 from agent.events import Event, Notice
 from agent.history import History
+from agent.home import Home
 from agent.host import Host
 from agent.session import Session
 from agent.settings import Settings
@@ -138,7 +139,7 @@ class Machine:
         except (*EXPECTED, OSError) as error:
             return Failed(str(error))
         finally:
-            await self._drop_traces(folder)
+            await drop_traces(self.host.home, folder)
 
     async def _turn(self, task: Task, folder: Path, watch: Watch) -> tuple[Session, Ending]:
         options = {"model": task.model, "mode": self.terms.mode, "thinking": self.terms.thinking}
@@ -152,11 +153,12 @@ class Machine:
             if keeper.budget:
                 keeper.budget.report()
 
-    async def _drop_traces(self, folder: Path) -> None:
-        """The home keeps checkpoints and caches for each project, and this one is never worked in again."""
-        home, project = self.host.home, hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-        await remove_folder(home.checkpoints / project)
-        await remove_folder(home.data_folder / "sandbox" / project)
+
+async def drop_traces(home: Home, folder: Path) -> None:
+    """The home keeps checkpoints and caches for each project, and this one is never worked in again."""
+    project = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    await remove_folder(home.checkpoints / project)
+    await remove_folder(home.data_folder / "sandbox" / project)
 
 
 def _switches(task: Task, settings: Settings) -> list[str]:

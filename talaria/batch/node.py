@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agent.errors import EXPECTED, AgentError, unexpected
 from agent.events import Notice
+from agent.home import Home
 from agent.host import Host
 from agent.models.scripted import is_scripted
 from sessions.transfer import export_session
@@ -39,6 +40,7 @@ class Kit:
     version: str
     terms: Terms
     variables: dict[str, str]
+    hidden: tuple[Path, ...]  # on the driver's machine, which is usually a node too
     home: bytes
     seed: bytes | None
 
@@ -53,7 +55,7 @@ class Ended:
 News = float | Notice | Ended  # a number is money spent
 
 
-async def pack_kit(machine: Machine, models: Collection[str]) -> Kit:
+async def pack_kit(machine: Machine, models: Collection[str], hidden: tuple[Path, ...]) -> Kit:
     """With the keys of only those providers that the tasks or the settings name."""
     host = machine.host
     settings = (await host.settings()).settings
@@ -68,8 +70,9 @@ async def pack_kit(machine: Machine, models: Collection[str]) -> Kit:
         own = [path for path in host.home.config_folder.glob("*") if path.name.lower() in _FROM_HOME]
         return pack(own, follows_links=True), pack(machine.seed.iterdir()) if machine.seed else None
 
+    hidden = (*hidden, machine.root, *host.home.roots)
     try:
-        return Kit(__version__, machine.terms, variables, *await asyncio.to_thread(pack_folders))
+        return Kit(__version__, machine.terms, variables, hidden, *await asyncio.to_thread(pack_folders))
     except OSError as error:
         raise AgentError(f"Cannot send your settings and --files to the nodes: {error}.") from error
 
@@ -144,7 +147,7 @@ class Node:
             environ = {**own, **kit.variables, "TALARIA_HOME": str(home), "TALARIA_PROFILE": ""}
             self._machine = Machine(Host({n: v for n, v in environ.items() if v}), kit.terms, root, seed)
             notices: list[Notice] = []
-            await self._machine.prepare((), notices.append)
+            await self._machine.prepare((*kit.hidden, *Home.find(own).roots), notices.append)
         except (*EXPECTED, OSError) as error:
             return str(error)
         return notices

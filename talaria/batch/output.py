@@ -88,7 +88,7 @@ class Output:
         target = self.folder / WORKSPACES / key
         target.parent.mkdir(exist_ok=True)
         shutil.rmtree(target, ignore_errors=True)
-        shutil.move(workspace, target)
+        shutil.move(workspace, target, _copy_if_file)
 
     def summarise(self, summary: Json) -> None:
         with self._explained():
@@ -127,6 +127,12 @@ class Output:
             raise AgentError(
                 f"Cannot write to {self.folder}: {error.strerror}. Mend that, and run the same command again."
             ) from error
+
+
+def _copy_if_file(source: str, target: str) -> None:
+    """A socket or a pipe cannot go to another file system."""
+    if os.path.isfile(source):
+        shutil.copy2(source, target)
 
 
 def _private(path: str | Path, flags: int) -> int:

@@ -3,11 +3,13 @@
 import json
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agent.errors import AgentError, BadRequestError
 from agent.events import Notice
 from agent.host import Host
+from agent.mcp.declared import gather
 from agent.settings import Settings
 from agent.toolsets import BUILT_IN, OWN_NAMES
 from talaria.batch.machine import Terms
@@ -36,9 +38,14 @@ class Planner:
         self._toolsets = names_in(plan.toolsets)
         self._wanted = [name.strip() for each in plan.models for name in each.split(",") if name.strip()]
         self._models: dict[str | None, str] = {}  # by the name that was given
+        self._servers = [f"mcp__{name.lower()}" for name in gather((), settings, (), host.environ)]
 
     async def check(self) -> None:
         """Raises if the command line names what does not exist."""
+        if self._plan.toolsets and not self._toolsets:
+            raise BadRequestError("--toolsets is empty. Name some, or none; or leave it out for all.")
+        if self._plan.models and not self._wanted:
+            raise BadRequestError("--model is empty. Name one, or leave it out for that of your settings.")
         await self._check_toolsets(self._toolsets)
         for name in self._wanted:
             await self._model(name)
@@ -60,6 +67,10 @@ class Planner:
                 file.writelines(json.dumps(vars(each)) + "\n" for each in left)
         if not tally.tasks and not tally.bad_rows:
             raise BadRequestError(f'{self._plan.tasks} holds no task. A task is a row with a "prompt".')
+        if others := len(finished) - tally.earlier:
+            title = f"Finished tasks of other rows or models than this run's: {others:,}"
+            why = f"Their lines stay in {self._plan.out}, also where a row was edited or removed."
+            progress.tell(Notice("warning", title, why))
 
     async def _models_for(self, task: Task, progress: Progress) -> list[str]:
         """There are none if the row names what does not exist."""
@@ -81,14 +92,20 @@ class Planner:
 
     async def _check_toolsets(self, names: Sequence[str]) -> None:
         known = {*OWN_NAMES, *self._settings.toolsets, "none"}
-        if unknown := [name for name in names if name not in known and not name.startswith("mcp__")]:
+        if unknown := [name for name in names if name not in known and not self._is_of_server(name)]:
             plugins = await self._host.outfitter.load_plugins(self._settings, False, None)
             theirs = {name.lower() for each in plugins for name in (each.name, *each.additions.tools)}
             if wrong := next((name for name in unknown if name not in theirs), None):
-                listed = ", ".join([*BUILT_IN, *self._settings.toolsets, *(each.name for each in plugins)])
+                added = [*self._settings.toolsets, *self._servers, *(each.name for each in plugins)]
+                listed = ", ".join([*BUILT_IN, *added])
                 raise BadRequestError(
                     f"There is no toolset or tool {wrong!r}. The toolsets are {listed} and none."
                 )
+
+    def _is_of_server(self, name: str) -> bool:
+        """Only an MCP server's own name can be checked before it is started."""
+        pattern = "__".join(name.split("__")[:2])
+        return name.startswith("mcp__") and any(fnmatchcase(each, pattern) for each in self._servers)
 
 
 def _left_of(task: Task, models: list[str], finished: Mapping[str, str], progress: Progress) -> list[Task]:

@@ -82,7 +82,8 @@ def _rows(path: Path, start: list[tuple[int, str]], rest: Lines) -> Iterator[Row
 
 def _json_row(number: int, line: str) -> Row | BadRow:
     try:
-        value = json.loads(line.strip(), strict=False)
+        # Python writes a table's empty cell as NaN.
+        value = json.loads(line.strip(), strict=False, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
         return BadRow(
             number, f"It is not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})."

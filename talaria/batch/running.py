@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import json
 import os
-import shutil
 import sys
 import tempfile
 from collections import Counter
@@ -16,14 +15,16 @@ from pathlib import Path
 
 from agent.errors import BadRequestError
 from agent.events import Notice
+from agent.home import Home
 from agent.host import Host
 from agent.masking import masker_for
 from agent.models.scripted import is_scripted
 from agent.trajectories.sharegpt import as_sharegpt
-from talaria.batch.machine import Capped, Failed, Finished, Machine, Outcome, Watch
+from talaria.batch.machine import Capped, Failed, Finished, Machine, Outcome, Watch, drop_traces
 from talaria.batch.output import FAILURES, NAMES, SHAREGPT, SPENDING, WORKSPACES, Json, Output
 from talaria.batch.planning import Plan, Planner, waiting_in
 from talaria.batch.progress import Progress
+from talaria.batch.seed import copy_seed
 from talaria.batch.tasks import Task
 from talaria.evals.unattended import remove_folder, side_by_side
 from talaria.hosting import DONE, FAILED
@@ -43,7 +44,7 @@ async def run_batch(host: Host, plan: Plan) -> int:
     async with AsyncExitStack() as stack:
         stack.enter_context(output.held())
         finished = await asyncio.to_thread(output.recover)
-        root = await stack.enter_async_context(_scratch(output.folder))
+        root = await stack.enter_async_context(_scratch(host.home, output.folder))
         progress = await asyncio.to_thread(Progress, output, plan.max_usd, mask)
         await planner.write(root / "waiting.jsonl", finished, progress)
         if progress.tally.models:
@@ -66,15 +67,15 @@ async def _runner(
     host: Host, plan: Plan, output: Output, root: Path, progress: Progress, stack: AsyncExitStack
 ) -> tuple[Run, int]:
     """How to run a task, and on how many machines."""
-    seed = plan.seed and await asyncio.to_thread(_copy_seed, plan.seed, root, output.folder)
-    machine = Machine(host, plan.terms, root, seed)
+    seed = plan.seed and await asyncio.to_thread(copy_seed, plan.seed, root, output.folder, progress.tell)
+    machine, hidden = Machine(host, plan.terms, root, seed), tuple(output.folder / name for name in NAMES)
     if plan.ray is None:
-        await machine.prepare(tuple(output.folder / name for name in NAMES), progress.tell)
+        await machine.prepare(hidden, progress.tell)
         return machine.run, 1
 
     from talaria.batch.cluster import joined
 
-    cluster = await stack.enter_async_context(joined(plan.ray, machine, progress.tally.models))
+    cluster = await stack.enter_async_context(joined(plan.ray, machine, progress.tally.models, hidden))
     return cluster.run, len(await cluster.nodes())
 
 
@@ -184,31 +185,19 @@ def _checked_out(plan: Plan) -> Path:
 
 
 @asynccontextmanager
-async def _scratch(out: Path) -> AsyncIterator[Path]:
+async def _scratch(home: Home, out: Path) -> AsyncIterator[Path]:
     """Not in `out`, where a task would take a repository or AGENTS.md around that for its own."""
     prefix = f"talaria-batch-{hashlib.sha256(os.fsencode(out)).hexdigest()[:12]}-"
-    for stale in await asyncio.to_thread(lambda: list(Path(tempfile.gettempdir()).glob(f"{prefix}*"))):
-        await remove_folder(stale)  # of a run that was killed
-    root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix=prefix)).resolve())
+    temporary = await asyncio.to_thread(Path(tempfile.gettempdir()).resolve)
+    for folder in await asyncio.to_thread(lambda: list(temporary.glob(f"{prefix}*/*"))):
+        await drop_traces(home, folder)  # of a run that was killed
+    for stale in await asyncio.to_thread(lambda: list(temporary.glob(f"{prefix}*"))):
+        await remove_folder(stale)
+    root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix=prefix, dir=temporary)))
     try:
         yield root
     finally:
         await remove_folder(root)
-
-
-def _copy_seed(seed: Path, root: Path, out: Path) -> Path:
-    """So that every task starts from the same files, and never from the batch's own."""
-
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        paths = (Path(folder, name) for name in names)
-        return [
-            p.name for p in paths if p in (out, root) or not (p.is_symlink() or p.is_dir() or p.is_file())
-        ]
-
-    try:
-        return shutil.copytree(seed.resolve(), root / "seed", symlinks=True, ignore=ignored)
-    except OSError as error:
-        raise BadRequestError(f"--files: cannot copy {seed} ({error}).") from error
 
 
 def _described(summary: Json, out: Path) -> Iterator[str]:

@@ -52,7 +52,8 @@ def names_in(texts: Iterable[str]) -> tuple[str, ...]:
 def _task(row: Row) -> Task:
     if not (prompt := _text(row, "prompt")):
         raise ValueError("It has no prompt.")
-    given = row.fields.get("id")
+    if isinstance(given := row.fields.get("id"), float) and given.is_integer():
+        given = int(given)  # one empty cell turns a table's whole column into floats
     name = str(given) if type(given) in (int, float) else _text(row, "id")
     listed = row.fields.get("toolsets")
     toolsets = names_in(map(str, listed) if isinstance(listed, list) else [_text(row, "toolsets") or ""])

@@ -104,3 +104,8 @@ def test_a_file_of_another_kind_is_refused_with_the_remedy(read, data, why):
 def test_toolsets_are_a_list_or_words(read):
     rows = '{"prompt": "a", "toolsets": ["Shell", "files"]}\n{"prompt": "b", "toolsets": "files; shell"}'
     assert [task.toolsets for task in read(rows)] == [("files", "shell")] * 2
+
+
+def test_a_table_that_python_wrote_with_empty_cells_holds_the_same_tasks(read):
+    written = '{"id": 1.0, "prompt": "a", "model": NaN}\n{"id": NaN, "prompt": "b", "toolsets": NaN}'
+    assert read(written) == read('{"id": 1, "prompt": "a"}\n{"prompt": "b"}')

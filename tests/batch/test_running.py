@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import signal
@@ -82,6 +83,29 @@ async def test_a_later_run_does_only_the_new_rows_wherever_they_are(batch, scrib
     assert scribe.begun == {"a": 3, "b": 1, "c": 1}
     assert (summary["finished_earlier"], summary["finished"], summary["code"]) == (3, 5, 0)
     assert_each_once(out, "aaabc")
+
+
+async def test_results_of_a_row_that_was_edited_stay_and_are_counted(batch, scribe, out):
+    assert "other rows" not in (await batch([{"id": 1, "prompt": "a"}]))["said"]
+    summary = await batch([{"id": 1, "prompt": "b"}])
+    assert "other rows or models than this run's: 1." in summary["said"]
+    assert_each_once(out, "ab")
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ({"toolsets": [""]}, "--toolsets is empty"),
+        ({"models": [" "]}, "--model is empty"),
+        ({"toolsets": ["mcp__gihub"]}, "no toolset or tool 'mcp__gihub'.*mcp__github"),
+        ({"toolsets": ["mcp__GitHub,mcp__github__search,mcp__git*,zz"]}, "no toolset or tool 'zz'"),
+    ],
+)
+async def test_a_choice_that_names_nothing_is_refused(batch, configure, out, options, why):
+    configure('mcp_servers.GitHub.command = "true"')
+    with pytest.raises(BadRequestError, match=why):
+        await batch("a", **options)
+    assert not out.exists()
 
 
 @pytest.mark.parametrize("torn", [FILES[0], *thorough(*FILES[1:])])
@@ -219,6 +243,18 @@ async def test_a_task_that_runs_out_of_time_is_finished_with_that_reason(batch, 
     assert (await batch("a", terms=Terms(max_seconds=0.2)))["stop_reasons"] == {"max_time": 1}
 
 
+def test_a_workspace_with_a_pipe_is_kept_on_another_file_system(project, out, monkeypatch):
+    def rename(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    out.mkdir()
+    (project / "file").touch()
+    os.mkfifo(project / "pipe")
+    monkeypatch.setattr(os, "rename", rename)
+    Output(out).keep(project, "key")
+    assert os.listdir(out / "workspaces/key") == ["file"]
+
+
 async def test_two_runs_never_share_a_folder(batch, out):
     with Output(out).held(), pytest.raises(AgentError, match="Another batch is running"):
         await batch("a")
@@ -251,7 +287,9 @@ async def test_commands_run_in_the_sandbox_which_keeps_no_cache_for_a_task(batch
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_goes_on_where_it_was_and_its_spending_counts(env, scribe, configure, out, tmp, stop):
+def test_a_stopped_run_goes_on_where_it_was_and_its_spending_counts(
+    env, scribe, configure, out, tmp, home, stop
+):
     configure(PRICED)
     tasks, scribe.stalls = write_tasks(out.parent / "tasks.jsonl", "abcdef"), lambda prompt: prompt > "b"
     process = start_batch(env, out.parent, tasks, "--out", out, "-j", 2)
@@ -265,7 +303,7 @@ def test_a_stopped_run_goes_on_where_it_was_and_its_spending_counts(env, scribe,
     assert "Cost: $1.4000." in said
     assert scribe.begun == {"a": 1, "b": 1, "c": 2, "d": 2, "e": 1, "f": 1}
     assert_each_once(out, "abcdef")
-    assert list(tmp.glob("talaria-batch-*")) == []
+    assert [*tmp.glob("talaria-batch-*"), *home.glob("checkpoints/*")] == []
 
 
 @pytest.mark.thorough
