@@ -8,8 +8,9 @@ from agent.schedules.spelling import MONTH, MONTHS, WEEKDAY, WEEKDAYS
 
 _ORDINAL = r"(?:\d\d?th|last)"
 _ORDINALS = rf"{_ORDINAL}(?:{AND}(?:the )?{_ORDINAL})*"
-_SPAN = rf"(?:(?:from )?{WEEKDAY}s?(?: to {WEEKDAY}s?)?|weekdays?|weekends?)"
+_SPAN = rf"(?:(?:from )?{WEEKDAY}s? to {WEEKDAY}s?|{WEEKDAY}s?|weekdays?|weekends?)"
 _SPANS = rf"{_SPAN}(?:(?:{AND}| )(?:every |on )?{_SPAN})*"
+_PLACES = {"2": "second", "3": "third", "4": "fourth", "5": "fifth"}
 
 FIRST_WEEKDAY = "FW"  # cron has a word only for the last
 
@@ -21,6 +22,7 @@ class Days:
     of_month: str = ""
     months: str = ""
     of_week: str = ""
+    or_last: bool = False  # a month that is too short for the date takes its last day
 
     @property
     def is_monthly(self) -> bool:
@@ -32,6 +34,8 @@ class Days:
         if self.of_month == FIRST_WEEKDAY:
             # Both day fields must match where one begins with a star: the 1st, or a Monday up to the 3rd.
             return [f"*/31 {months} 1-5", f"*/31,2,3 {months} 1"]
+        if self.or_last:
+            return [f"{self.of_month} {months} *", "L 2 *"]
         return [f"{self.of_month or '*'} {months} {self.of_week or '*'}"]
 
 
@@ -46,8 +50,8 @@ def take_days(phrase: Phrase, *, is_by_month: bool) -> Days:
     if nth := phrase.take(rf"({_ORDINALS}) ({WEEKDAY})s?"):
         places, day = re.findall(r"\d+|last", nth[1]), WEEKDAYS.index(nth[2]) + 1
         if places[0] not in ("1", "last") and len(places) == 1 and not (is_by_month or months):
-            name = nth[2].title()
-            ways = f"every {places[0]} weeks on {name}", f"the second {name} of every month"
+            name, place = nth[2].title(), _PLACES.get(places[0], "last")
+            ways = f"every {places[0]} weeks on {name}", f"the {place} {name} of every month"
             raise phrase.ambiguity("it could count weeks, or places in the month", *ways)
         return Days("", months, ",".join(f"{day}L" if n == "last" else f"{day}#{n}" for n in places))
     if dates := phrase.take(rf"{_ORDINALS}(?: days?)?|days? \d\d?(?:{AND}\d\d?)*"):

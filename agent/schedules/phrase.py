@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from datetime import time
 from fractions import Fraction
+from itertools import pairwise
 
 from agent.errors import BadRequestError
 from agent.schedules.spelling import NUMBER, PART_OF_DAY, UNIT, WEEKDAY, respelled
@@ -71,10 +72,27 @@ class Phrase:
         named = self.take(f"({PART_OF_DAY})s?")
         part = named[1] if named else ""
         found = self.take(rf"(?:at {LOOSE_CLOCK}|{CLOCK})(?:{AND}(?:at )?{LOOSE_CLOCK})*")
-        words = re.findall(LOOSE_CLOCK, found[0]) if found else []
-        return sorted({self.time_of(word, part) for word in words}), part
+        return sorted(set(self.times_in(found[0], part) if found else ())), part
 
-    def time_of(self, word: str, part: str = "") -> time:
+    def times_in(self, listed: str, part: str = "") -> list[time]:
+        """Times that are said together, and so are on the same clock."""
+        words = re.findall(LOOSE_CLOCK, listed)
+        is_24 = not part and any(re.fullmatch(r"(?:1[3-9]|2\d)(?:[:.]\d\d)?", word) for word in words)
+        is_all_24 = is_24 and not any(word[-1].isalpha() for word in words)
+        times = [self._time_of(word, part, is_24=is_all_24) for word in words]
+        if is_24 or part:
+            return times
+        # Read on the 24-hour clock, "9:00 to 6:00" would last 21 hours and "6:30-9:30pm" 15.
+        for (first, start), (second, end) in pairwise(zip(words, times, strict=True)):
+            unmarked = [word for word in (second, first) if re.fullmatch(r"(?:[6-9]|1[01])[:.]\d\d", word)]
+            if unmarked and (end.hour - start.hour + (end.minute - start.minute) / 60) % 24 > 12:
+                raise self._either_half(unmarked[0])
+        return times
+
+    def _either_half(self, word: str) -> BadRequestError:
+        return self.ambiguity(f"{word} could be before or after noon", f"{word}am", f"{word}pm")
+
+    def _time_of(self, word: str, part: str, *, is_24: bool) -> time:
         word = {"noon": "12pm", "midnight": "12am"}.get(word, word)
         half = word[-2:] if word.endswith("m") else ""
         digits, _, minutes = word.removesuffix(half).replace(".", ":").partition(":")
@@ -83,7 +101,7 @@ class Phrase:
             raise self.refusal(f"{word} is not a time of day", 'Write it like "9:30am" or "21:30".')
         if half:
             hours = [hour % 12 + 12 * (half == "pm")]
-        elif hour > 12 or digits.startswith("0") or (minutes and hour > 5 and not part):
+        elif is_24 or hour > 12 or digits.startswith("0") or (minutes and hour > 5 and not part):
             hours = [hour]
         else:
             hours = [hour % 12, hour % 12 + 12]
@@ -91,7 +109,7 @@ class Phrase:
         if not hours:
             raise self.refusal(f"{word} is not in the {part}", "Give the time alone, with am or pm.")
         if len(hours) > 1:
-            raise self.ambiguity(f"{word} could be before or after noon", f"{word}am", f"{word}pm")
+            raise self._either_half(word)
         return time(hours[0], minute)
 
     def amounts_in(self, duration: str) -> dict[str, Fraction]:

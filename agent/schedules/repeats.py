@@ -12,7 +12,9 @@ from agent.schedules.phrase import DURATION, LOOSE_CLOCK, SECONDS, Phrase
 from agent.schedules.spelling import PART_OF_DAY, UNIT, WEEKDAY
 from sessions.schedules import Calendar, Interval, Period
 
-_OF_THE_MONTH = "(?:of|in) the month|of 1 month"
+_OF_THE_MONTH = "(?:of|in) the month|of (?:1 )?month"
+_PAST_THE_HOUR = r"on the hour|(?::|at minute )(\d\d?)|(?:(\d\d?)(?: minute)?|(half)) past(?: the hour)?"
+_WINDOW = f"(?:between {LOOSE_CLOCK} and|(?:between |from )?{LOOSE_CLOCK} to) {LOOSE_CLOCK}"
 _DAY_MINUTES = 24 * 60
 _PERIODS: dict[str, Period] = {"day": "day", "week": "week", "month": "month", "year": "month"}
 _MONTHS_OF = {"quarter": {"1": "1,4,7,10", "L": "3,6,9,12"}, "year": {"1": "1", "L": "12"}}
@@ -46,12 +48,12 @@ def explained(cron: str, now: datetime) -> str:
 
 
 def _by_interval(phrase: Phrase, seconds: int, now: datetime) -> Reading:
-    past = phrase.take(r"on the hour|:(\d\d)|(?:(\d\d?)(?: minute)?|(half)) past(?: the hour)?")
-    window = phrase.take(rf"(?:between |from )?({LOOSE_CLOCK}) (?:and|to) ({LOOSE_CLOCK})")
+    is_hourly = phrase.take("hourly")
+    past, window = phrase.take(_PAST_THE_HOUR), phrase.take(_WINDOW)
     phrase.take("every(?: day)?")
     days = take_days(phrase, is_by_month=bool(phrase.take(_OF_THE_MONTH)))
     phrase.finish()
-    if not (past or window) and days == Days():
+    if not (past or window or is_hourly) and days == Days():
         return Interval(seconds=seconds, start=now.isoformat()), f"Every {_spelled(seconds)}"
     step, offset = seconds // 60, (30 if past[3] else int(past[1] or past[2] or 0)) if past else 0
     if seconds % 60 or offset > 59 or (not window and _DAY_MINUTES % step):
@@ -59,7 +61,7 @@ def _by_interval(phrase: Phrase, seconds: int, now: datetime) -> Reading:
         raise phrase.refusal("that does not fall on the same minutes of each day", remedy)
     start, end = 0, _DAY_MINUTES - 1
     if window:
-        start, end = (at.hour * 60 + at.minute for at in map(phrase.time_of, window.groups()))
+        start, end = (at.hour * 60 + at.minute for at in phrase.times_in(window[0]))
         end = end or _DAY_MINUTES - 1
         if end <= start and days != Days():
             raise phrase.refusal(
@@ -98,7 +100,9 @@ def _by_calendar(phrase: Phrase, unit: str, count: int | None, now: datetime) ->
     meaning = f"At {clocks} {_named(phrase, days, now)}"
     if not count or count == 1:
         return Calendar(crons=crons), meaning
-    start = min(next(CronSim(cron, now)) for cron in crons) if times or said != Days() else now
+    start = now.replace(tzinfo=None)
+    if said != Days() or (times and unit == "day"):
+        start = min(next(CronSim(cron, start)) for cron in crons)
     stride = count * (12 if unit == "year" else 1)
     rule = Calendar(crons=crons, stride=stride, period=_PERIODS[unit], start=str(start.date()))
     meaning = meaning.replace(" every day", "").replace(" every month", " the month")
@@ -117,13 +121,15 @@ def _completed(phrase: Phrase, days: Days, unit: str, count: int | None, now: da
     if unit == "week":
         return replace(days, of_week=str(now.isoweekday() if count else 1))
     if is_open and count and not days.months:
-        date = str(now.day) if now.day <= 28 or (unit == "year" and now.month != 2) else "L"
-        return Days(date, str(now.month) * (unit == "year"))
+        if unit == "year":
+            return Days("L" if (now.month, now.day) == (2, 29) else str(now.day), str(now.month))
+        return Days("L") if now.day == 31 else Days(str(now.day), or_last=now.day > 28)
     days = replace(days, of_month="1") if is_open else days
     if not days.is_monthly:
         raise phrase.ambiguity("a month has several of those", "every Monday", "first Monday of every month")
     if unit in _MONTHS_OF and not days.months:
-        edge = {"LW": "L", FIRST_WEEKDAY: "1"}.get(days.of_month, days.of_month)
+        place = days.of_month or re.sub(r"^\d#?", "", days.of_week)
+        edge = {"LW": "L", FIRST_WEEKDAY: "1"}.get(place, place)
         if edge not in _MONTHS_OF[unit]:
             raise phrase.ambiguity(f"a {unit} has several of those", "every 15th of January and July")
         return replace(days, months=_MONTHS_OF[unit][edge])
@@ -137,7 +143,9 @@ def _named(phrase: Phrase, days: Days, now: datetime) -> str:
         words = explained(f"0 0 {like.fields()[0]}", now).removeprefix("At 00:00 ")
     except CronSimError as error:
         raise phrase.refusal("there is no such day") from error
-    if not {"29", "30", "31"}.isdisjoint(days.of_month.split(",")) and not days.months:
+    if days.or_last:
+        words += " (in February, the last)"
+    elif not {"29", "30", "31"}.isdisjoint(days.of_month.split(",")) and not days.months:
         words += " that has one"
     return words.replace("last", "first") if is_first else words
 

@@ -15,7 +15,7 @@ from dateutil.tz import datetime_exists
 from agent.schedules.zones import stored_zone
 from sessions.schedules import Calendar, Interval, Once, Period, Rule, Timing
 
-_YEARS_SEARCHED = 50
+_YEARS_SEARCHED = 600  # a preview of the longest interval fits, and a search for what never comes ends
 
 
 def next_times(timing: Timing, after: datetime, most: int) -> list[datetime]:
@@ -60,15 +60,19 @@ def _on_calendar(rule: Calendar, after: datetime) -> Iterator[datetime]:
 
 def _on_the_clocks(cron: str, after: datetime) -> Iterator[datetime]:
     """A time of day comes once a day. With a star, it comes whenever the clocks show it."""
+
+    def within_reach(start: datetime) -> Iterator[datetime]:
+        return takewhile(lambda time: time.year <= start.year + _YEARS_SEARCHED, CronSim(cron, start))
+
     if not any(field.startswith("*") for field in cron.split()[:2]):
-        return CronSim(cron, after)
+        return within_reach(after)
     # cronsim gets no zone: it loses runs or never returns where a change is not a whole hour on the hour.
     repeated = after.replace(fold=1).astimezone(UTC) - after.astimezone(UTC)
     start = after.replace(tzinfo=None) - repeated
 
     def shown(fold: int) -> Iterator[datetime]:
-        faces = takewhile(lambda face: face.year <= start.year + _YEARS_SEARCHED, CronSim(cron, start))
-        return filter(datetime_exists, (face.replace(tzinfo=after.tzinfo, fold=fold) for face in faces))
+        times = (face.replace(tzinfo=after.tzinfo, fold=fold) for face in within_reach(start))
+        return filter(datetime_exists, times)
 
     return heapq.merge(shown(0), shown(1), key=datetime.timestamp)
 

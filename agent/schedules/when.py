@@ -28,7 +28,8 @@ _MACROS = {
 _CRON = r".*\*.*|(?:[\d,/?LW-]+ ){3}\S+ \S+.*"
 _ISO = r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?"
 _COMPACT_INTERVAL = r"(?:\d+(?:\.\d+)?[smhdw])+"
-_ZONE_AT_END = r"(.+?),? (?:in )?\(?([a-z_]+/[\w/+-]+|utc|gmt)\)?(?: time)?"
+_ZONE = r"(?i)(?:^(?:cron_)?tz=|,? (?:in )?\(?)([a-z_]+/[\w/+-]+|utc|gmt)\)?(?: time)?(?=[.,]?(?: |$))"
+_CRON_SIZES = {"minutes": 60, "hours": 24, "days": 31, "months": 12}
 _AMBIGUOUS = {
     r"bi ?-?weekly": ("it can mean every two weeks or twice a week", "every 2 weeks", "every Mon and Thu"),
     r"(?:bi|semi) ?-?monthly": ("it could be two days or two months", "every 2 months", "every 1st and 15th"),
@@ -48,11 +49,13 @@ def understand(text: str, now: datetime, environ: Mapping[str, str], zone_name: 
     said = " ".join(text.split())
     if len(said) > _MOST_CHARS or not said.isprintable():
         raise BadRequestError(f"A schedule's time is plain text of at most {_MOST_CHARS} characters.")
-    words, zone = said.strip("\"'\u201c\u201d "), chosen_zone(zone_name) if zone_name is not None else None
-    if (ending := re.fullmatch(_ZONE_AT_END, words, re.IGNORECASE)) and (own := find_zone(ending[2])):
+    words, zone = said.strip("\"'`\u201c\u201d "), chosen_zone(zone_name) if zone_name is not None else None
+    for named in re.finditer(_ZONE, words):
+        if not (own := find_zone(named[1])):
+            continue
         if zone and zone.key != own.key:
             raise BadRequestError(f"Both {own.key} and {zone.key} are given as the time zone. Keep one.")
-        words, zone = ending[1], own
+        words, zone = words.replace(named[0], "", 1).strip(), own
     zone = zone or local_zone(environ)
     try:
         rule, meaning = _read(words, now.astimezone(zone).replace(microsecond=0), zone)
@@ -68,6 +71,9 @@ def understand(text: str, now: datetime, environ: Mapping[str, str], zone_name: 
 
 def _read(words: str, now: datetime, zone: ZoneInfo) -> tuple[Rule, str]:
     words = _MACROS.get(words.lower()) or re.sub("(?i)^@(?=every )", "", words)
+    if lone := re.search(r"\b(\d+)M\b", words):
+        ways = [words.replace(lone[0], lone[1] + unit) for unit in ("m", " months")]
+        raise Phrase(words).ambiguity("M could be minutes or months", *ways)
     if re.fullmatch(_COMPACT_INTERVAL, words, re.IGNORECASE):
         words = f"every {words}"
     phrase = Phrase(words)
@@ -91,6 +97,10 @@ def _read_cron(phrase: Phrase, cron: str, now: datetime) -> tuple[Rule, str]:
         raise phrase.refusal("six fields are ambiguous, since one could be seconds or years", remedy)
     if count != 5:
         raise phrase.refusal(f"it has {count} field{'s' * (count > 1)}", remedy)
+    for field, (unit, size) in zip(cron.split(), _CRON_SIZES.items(), strict=False):
+        if (step := re.fullmatch("[^,]+/([0-9]+)", field)) and int(step[1]) > size:
+            raise phrase.refusal(f"cron counts no more than {size} {unit}", f'Say "every {step[1]} {unit}".')
+    cron = re.sub(r"(?i)(?<!sun)(?<!0)-sun\b", "-7", cron)  # to cronsim, SUN is always 0
     try:
         return Calendar(crons=(cron,)), explained(cron, now)
     except CronSimError as error:

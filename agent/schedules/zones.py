@@ -59,10 +59,9 @@ def local_zone(environ: Mapping[str, str]) -> ZoneInfo:
 
 def _machine_zone() -> str:
     with suppress(LookupError, ValueError, OSError):
-        return tzlocal.get_localzone_name() or (
-            "UTC" if time.timezone == time.altzone == 0 else _MACHINE_ZONE
-        )
-    return _MACHINE_ZONE
+        if name := tzlocal.get_localzone_name():
+            return name
+    return "UTC" if time.timezone == time.altzone == 0 else _MACHINE_ZONE
 
 
 def _zone_in_file(path: str) -> str:

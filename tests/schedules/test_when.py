@@ -24,6 +24,9 @@ PHRASES = {
     "*/15 9-17 * * MON-FRI": "01-13 10:30, 01-13 10:45",
     "0 0 15 * 1": "01-15 00:00, 01-18 00:00, 01-25 00:00",
     "0 12 ? * 5L": "01-29 12:00, 02-26 12:00",
+    "0 9 * * SAT-SUN": "01-16 09:00, 01-17 09:00, 01-23 09:00",
+    "CRON_TZ=Europe/Berlin 0 9 * * *": "01-14 03:00, 01-15 03:00",
+    "0 9 */100,1-7 * MON": "02-01 09:00, 03-01 09:00, 04-05 09:00",
     "@weekly": "01-17 00:00, 01-24 00:00",
     "@every 5m": "01-13 10:25, 01-13 10:30",
     "30m": "01-13 10:50, 01-13 11:20",
@@ -39,6 +42,20 @@ PHRASES = {
     "every 10 minutes on weekends": "01-16 00:00, 01-16 00:10",
     "every 4 hours on weekdays between 9am and 5pm": "01-13 13:00, 01-13 17:00, 01-14 09:00",
     "every 90 minutes 23:00-02:00": "01-13 23:00, 01-14 00:30, 01-14 02:00, 01-14 23:00",
+    "hourly at :30": "01-13 10:30, 01-13 11:30",
+    "every hour at quarter past": "01-13 11:15, 01-13 12:15",
+    "every hour on the half hour": "01-13 10:30, 01-13 11:30",
+    "hourly from 9:30am to 5:30pm": "01-13 10:30, 01-13 11:30",
+    "every 4 hours from 9 to 17": "01-13 13:00, 01-13 17:00, 01-14 09:00",
+    "every 8 hours from 6:00 to 22:00": "01-13 14:00, 01-13 22:00, 01-14 06:00",
+    "every hour on days 14 and 15": "01-14 00:00, 01-14 01:00",
+    "twice daily at 9am and 5pm": "01-13 17:00, 01-14 09:00",
+    "twice a month on the 1st and 15th": "01-15 00:00, 02-01 00:00",
+    "run daily at 17h30 local time": "01-13 17:30, 01-14 17:30",
+    "daily at nine thirty pm": "01-13 21:30, 01-14 21:30",
+    "9am UTC on weekdays": "01-14 04:00, 01-15 04:00, 01-18 04:00",
+    "first Monday of every quarter": "04-05 00:00, 07-05 00:00",
+    "last Friday of every year": "12-31 00:00, 2028-12-29 00:00",
     "daily": "01-14 00:00, 01-15 00:00",
     "daily at noon": "01-13 12:00, 01-14 12:00",
     " Every  Day at 9 A.M. ": "01-14 09:00, 01-15 09:00",
@@ -123,6 +140,16 @@ REFUSED = {
     "next week": "ambiguous.*no date",
     "next Friday at 9am": 'ambiguous.*"2027-01-15 09:00" or "2027-01-22 09:00"',
     "every second Tuesday": "ambiguous.*weeks, or places in the month",
+    "every third Friday": "ambiguous.*the third Fri of every month",
+    "every hour from 9:00 to 6:00": 'ambiguous.*"6:00am" or "6:00pm"',
+    "every hour 6:30-9:30pm": 'ambiguous.*"6:30am" or "6:30pm"',
+    "daily at 9am and 6:30": 'ambiguous.*"6:30am" or "6:30pm"',
+    "every 1M": "ambiguous.*minutes or months",
+    "every day from Monday": "'from' is not understood",
+    "every hour at 15 and 20": "not understood",
+    "twice a week at 9am and 5pm": "ambiguous",
+    "*/90 * * * *": 'no more than 60 minutes. Say "every 90 minutes"',
+    "daily at 9am UTC +2": "not understood",
     "every month on Monday": "ambiguous.*several",
     "every morning": 'ambiguous.*"every morning at 9"',
     "Friday at midnight": "ambiguous.*two days",
@@ -191,6 +218,20 @@ def test_it_says_how_a_phrase_was_understood(phrase, meaning):
     assert understand(phrase, NOW, NEW_YORK).meaning == meaning
 
 
+@pytest.mark.parametrize(
+    ("day", "phrase", "wanted"),
+    [
+        ("01-29", "every 6 months", "07-29 01-29"),
+        ("01-30", "every 1 month", "02-28 03-30 04-30"),
+        ("01-30", "every 12 months at 9am", "01-30 01-30"),
+        ("01-31", "every 3 months", "04-30 07-31"),
+    ],
+)
+def test_months_counted_from_a_late_date_keep_that_date(day, phrase, wanted):
+    found = times(phrase, f"2027-{day}T10:20-05:00", len(wanted.split()))
+    assert " ".join(time[5:10] for time in found) == wanted
+
+
 SPRING, AUTUMN = "2027-03-13T12:00:00-05:00", "2027-11-06T12:00:00-04:00"
 
 
@@ -233,13 +274,13 @@ def test_a_daily_schedule_runs_once_on_each_day_of_a_year(zone, clock):
     assert days == [str(date(2027, 1, 1) + timedelta(days=day)) for day in range(365)]
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("zone", ["America/Santiago", "Australia/Lord_Howe"])
 @pytest.mark.parametrize("phrase", ["*/30 * * * *", "every 30 minutes"])
-def test_a_frequent_schedule_keeps_its_pace_all_year(zone, phrase):
-    now = datetime(2027, 1, 1, tzinfo=UTC)
-    found = next_times(understand(phrase, now, {"TZ": zone}), now, 365 * 48)
-    assert {later - earlier for earlier, later in pairwise(found)} == {timedelta(minutes=30)}
+def test_a_frequent_schedule_keeps_its_pace_across_clock_changes(zone, phrase):
+    for month in (4, 9, 10):
+        now = datetime(2027, month, 2, tzinfo=UTC)
+        found = next_times(understand(phrase, now, {"TZ": zone}), now, 5 * 48)
+        assert {later - earlier for earlier, later in pairwise(found)} == {timedelta(minutes=30)}
 
 
 @pytest.mark.parametrize(
@@ -263,9 +304,7 @@ def test_odd_clock_changes_and_posix_rules(zone, now, cron, wanted):
 
 
 def test_a_copied_zone_file_gives_its_rule(tmp_path):
-    (copy := tmp_path / "localtime").write_bytes(
-        (files("tzdata.zoneinfo") / "Europe" / "Berlin").read_bytes()
-    )
+    (copy := tmp_path / "localtime").write_bytes((files("tzdata") / "zoneinfo/Europe/Berlin").read_bytes())
     assert local_zone({"TZ": f":{copy}"}).key == "CET-1CEST,M3.5.0,M10.5.0/3"
 
 
