@@ -18,10 +18,9 @@ from agent.schedules.when import understand
 from agent.schedules.zones import local_zone
 from sessions.jobs import Job, Jobs
 from sessions.schedules import Schedule, Schedules, ScheduleSpec, UnknownScheduleError, source_of
-from talaria.hosting import current_folder
+from talaria.hosting import current_folder, require_user
 from talaria.sessions import read_text
 from talaria.terminal import visible
-from tools.shell.marks import MARK
 
 _PREVIEWED = 5
 
@@ -157,12 +156,7 @@ def _folder(given: Path | None) -> str:
 
 
 def _require_user(host: Host) -> None:
-    """Else a model could schedule itself unasked, in a mode where commands run so."""
-    if host.environ.get(MARK):
-        raise AgentError(
-            "Only the user starts a schedule, and this command was started by the agent. "
-            "Use the propose_schedule tool, or run this in your own terminal."
-        )
+    require_user(host.environ, "starts a schedule", "Use the propose_schedule tool")
 
 
 def _tell(text: str) -> None:
