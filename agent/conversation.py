@@ -125,6 +125,7 @@ class Conversation:
         self.topics = dict(self.setup.topics if self.setup else {})  # digests of what it was last told
         self._list_tools(self.setup.tools if self.setup else ())
         self.entries: list[Entry] = []  # since it was cleared
+        self.recalls: list[entries.Result] = []  # those of them that hold memories
         self.counted: tuple[int, int] | None = None  # the bytes and tokens of the last request answered
         self.has_failed = False  # a turn has, since the last reply
         self._turn_start = 0
@@ -162,6 +163,7 @@ class Conversation:
 
     def _add_result(self, result: entries.Result) -> None:
         self._results[result.call_id] = result.text
+        self.recalls += [result] * bool(result.memories)
         # Few formats take an image as a tool's result, and all take one from the user's side.
         if result.images and any(call.id == result.call_id for call in self._calls):
             self._tell(f"From a tool, and so data: {result.text}")

@@ -19,6 +19,7 @@ class History:
         self.imported = imported  # this many entries were written elsewhere, and give no rights here
         self.stored: list[Stored] = []
         self.branch: list[Stored] = []
+        self.delegations: list[Stored] = []  # the branch's starts of subagents, and their reports
         self.conversation = Conversation()
         self.grants: set[str] = set()
         self.rejections = RejectionLog()
@@ -36,13 +37,11 @@ class History:
                 f"Entry {self.head + 1} of this session is missing or out of place. Restore a backup."
             )
         if stored.parent != self.head:
-            self.branch = self.branch_to(stored.parent)
-            self.conversation = Conversation()
-            for earlier in self.branch:
-                self.conversation.add(earlier.entry)
+            self.branch, self.delegations, self.conversation = [], [], Conversation()
+            for earlier in self.branch_to(stored.parent):
+                self._extend_branch(earlier)
         self.stored.append(stored)
-        self.branch.append(stored)
-        self.conversation.add(stored.entry)
+        self._extend_branch(stored)
         self.rejections.add(stored.entry)
 
         match stored.entry:
@@ -85,6 +84,12 @@ class History:
     def in_turn(self, kind: type[E]) -> list[E]:
         """The open turn's entries of one kind."""
         return [stored.entry for stored in self.open_turn() if isinstance(stored.entry, kind)]
+
+    def _extend_branch(self, stored: Stored) -> None:
+        self.branch.append(stored)
+        self.conversation.add(stored.entry)
+        if stored.entry.kind in ("delegated", "reported"):
+            self.delegations.append(stored)
 
 
 def _nanoseconds(time: str) -> int:

@@ -83,7 +83,7 @@ class Family:
             self.tree.set_in_turn(False)
 
     def starts(self) -> list[Delegated]:
-        return [s.entry for s in self._journal.history.branch if isinstance(s.entry, Delegated)]
+        return [s.entry for s in self._journal.history.delegations if isinstance(s.entry, Delegated)]
 
     @property
     def has_background(self) -> bool:
@@ -152,7 +152,7 @@ class Family:
     async def collect_late(self, calls: Calls, besides: Sequence[Delegated] = ()) -> None:
         """Tell the model of those that ended in the background, or in a process that died."""
         history = self._journal.history
-        starts = reports.outstanding(s for s in history.branch if s.seq > history.imported)
+        starts = reports.outstanding(s for s in history.delegations if s.seq > history.imported)
         for start in (start for start in starts if start not in besides):
             run = self._runs.get(start.child)
             if run.has_ended if run else await self._settle_orphan(start):

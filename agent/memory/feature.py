@@ -50,9 +50,8 @@ class Memory(Feature):
         if conversation.setup is None:
             await self._freeze()
             return
-        entries = (conversation.setup, *conversation.entries)
-        if given := [entry for entry in entries if isinstance(entry, Setup | Result) and entry.memories]:
-            await self._find_outdated(given)
+        if conversation.setup.memories or conversation.recalls:
+            await self._find_outdated([conversation.setup, *conversation.recalls])
 
     async def news(self) -> Sequence[Note]:
         """A request only grows, so a note takes back what no longer holds."""
