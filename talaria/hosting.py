@@ -24,6 +24,11 @@ def current_folder() -> Path:
         raise BadRequestError("The current folder no longer exists. Change to one that does.") from error
 
 
+def given_folder(given: Path | None) -> str:
+    folder = os.path.expanduser(given or ".")
+    return os.path.realpath(folder if os.path.isabs(folder) else current_folder() / folder)
+
+
 def require_user(environ: Mapping[str, str], does: str, instead: str) -> None:
     """Else a model could give itself leave, in a mode where commands run unasked."""
     if environ.get(MARK):

@@ -1,6 +1,7 @@
 """The options that several subcommands share."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,6 +30,12 @@ Model = Annotated[str | None, typer.Option(metavar="PROVIDER/NAME", help="The mo
 Mode = Annotated[ModeName | None, typer.Option(case_sensitive=False, help="What may happen unasked.")]
 Backend = Annotated[
     str | None, typer.Option(metavar="NAME", help="Where to work: local, docker, ssh or apptainer.")
+]
+Folder = Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where. By default here.")]
+Crew = Annotated[str | None, typer.Option(metavar="NAME", help="The crew that does it.")]
+Skills = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A skill to follow.")]
+Deliver = Annotated[
+    list[str] | None, typer.Option(metavar="PATH|URL", help="A file, folder or webhook for the result.")
 ]
 
 

@@ -1,13 +1,23 @@
 """The subcommands for unattended work: jobs, worker and approvals."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from talaria.hosting import current_folder, with_host
+from talaria.hosting import given_folder, with_host
 from talaria.ledger_cli import AsJson, Limit
-from talaria.options import Backend, Mode, Model, Role, Thinking, chosen_options
+from talaria.options import (
+    Backend,
+    Crew,
+    Deliver,
+    Folder,
+    Mode,
+    Model,
+    Role,
+    Skills,
+    Thinking,
+    chosen_options,
+)
 
 unattended_app = typer.Typer()
 jobs_app = typer.Typer(help="Queue work for when nobody is watching.", no_args_is_help=True)
@@ -26,17 +36,15 @@ Parallel = Annotated[int, typer.Option(min=1, max=100, help="How many jobs run a
 @jobs_app.command("add")
 def add(
     task: Annotated[list[str] | None, typer.Argument(help="What to do. Piped input is added to it.")] = None,
-    cwd: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where. By default here.")] = None,
+    cwd: Folder = None,
     model: Model = None,
     mode: Mode = None,
     backend: Backend = None,
     thinking: Thinking = None,
     role: Role = None,
-    crew: Annotated[str | None, typer.Option(metavar="NAME", help="The crew that does it.")] = None,
-    skill: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A skill to follow.")] = None,
-    deliver: Annotated[
-        list[str] | None, typer.Option(metavar="PATH|URL", help="A file, folder or webhook for the result.")
-    ] = None,
+    crew: Crew = None,
+    skill: Skills = None,
+    deliver: Deliver = None,
     as_json: AsJson = False,
 ) -> None:
     """Queue a job, and print its id."""
@@ -49,7 +57,7 @@ def add(
         raise typer.BadParameter(str(error)) from error
     chosen = chosen_options(model, mode, backend, thinking, role)
     given = {"crew": crew, "skills": skill or (), "deliver": deliver or (), **chosen}
-    with_host(lambda host: add_job(host, _folder(cwd), text, given, as_json=as_json))
+    with_host(lambda host: add_job(host, given_folder(cwd), text, given, as_json=as_json))
 
 
 @jobs_app.command("list")
@@ -133,7 +141,3 @@ def deny(
     from talaria.jobs.approvals import answer
 
     with_host(lambda host: answer(host, approval, "reject", reason))
-
-
-def _folder(given: Path | None) -> str:
-    return str((current_folder() / given.expanduser()).resolve() if given else current_folder())

@@ -1,13 +1,23 @@
 """The subcommands of `talaria schedules`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from talaria.hosting import with_host
 from talaria.ledger_cli import AsJson
-from talaria.options import Backend, Mode, Model, Role, Thinking, chosen_options
+from talaria.options import (
+    Backend,
+    Crew,
+    Deliver,
+    Folder,
+    Mode,
+    Model,
+    Role,
+    Skills,
+    Thinking,
+    chosen_options,
+)
 
 schedules_app = typer.Typer(help="Run prompts at set times.", no_args_is_help=True)
 
@@ -24,17 +34,15 @@ def add(
     when: Annotated[str, typer.Argument(metavar="WHEN", help=_WHEN_HELP)],
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to do, or - for standard input.")],
     zone: Zone = None,
-    cwd: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Where. By default here.")] = None,
+    cwd: Folder = None,
     model: Model = None,
     mode: Mode = None,
     backend: Backend = None,
     thinking: Thinking = None,
     role: Role = None,
-    crew: Annotated[str | None, typer.Option(metavar="NAME", help="The crew that does it.")] = None,
-    skill: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A skill for each run.")] = None,
-    deliver: Annotated[
-        list[str] | None, typer.Option(metavar="PATH|URL", help="Where each result goes.")
-    ] = None,
+    crew: Crew = None,
+    skill: Skills = None,
+    deliver: Deliver = None,
     as_json: AsJson = False,
 ) -> None:
     """Have a job made at set times. Put WHEN and PROMPT in quotes."""

@@ -1,7 +1,6 @@
 """Adds, lists and changes schedules on the command line."""
 
 import json
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from agent.schedules.when import understand
 from agent.schedules.zones import local_zone
 from sessions.jobs import Job, Jobs
 from sessions.schedules import Schedule, Schedules, ScheduleSpec, UnknownScheduleError, source_of
-from talaria.hosting import current_folder, require_user
+from talaria.hosting import given_folder, require_user
 from talaria.sessions import read_text
 from talaria.terminal import visible
 
@@ -37,7 +36,8 @@ async def add(
 ) -> None:
     """`job` holds the further arguments of `job_spec`."""
     _require_user(host)
-    spec = await job_spec(host, _folder(cwd), read_text(Path(task)).strip() if task == "-" else task, **job)
+    text = read_text(Path(task)).strip() if task == "-" else task
+    spec = await job_spec(host, given_folder(cwd), text, **job)
     timing = understand(when, now := datetime.now(UTC), host.environ, zone)
     (due,) = next_times(timing, now, 1)
     added = await Schedules(host.ledger.database).add(ScheduleSpec(timing=timing, job=spec), due)
@@ -148,11 +148,6 @@ def _lines(schedule: Schedule, last: Job | None) -> list[str]:
 
 async def _last_job(host: Host, schedule: Schedule) -> Job | None:
     return next(iter(await Jobs(host.ledger).where(limit=1, source=source_of(schedule.id))), None)
-
-
-def _folder(given: Path | None) -> str:
-    folder = os.path.expanduser(given or ".")
-    return os.path.normpath(folder if os.path.isabs(folder) else current_folder() / folder)
 
 
 def _require_user(host: Host) -> None:
