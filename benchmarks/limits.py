@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import count, repeat
 
+import psutil
+
 from tests.rig.cast import delegates, does
 from tests.rig.editor import RpcError
 from tests.rig.model_server import delta
@@ -99,7 +101,8 @@ def command_time(trial: Trial, over: bool) -> None:
     trial.editor.open(trial.project, mode="full")
     told = trial.use("run_command", command=f"sleep {3_600 if over else 117}")
     assert ("Timed out after 120 s" if over else "[exit code 0]") in told, told
-    assert not trial.weigh().children
+    left = psutil.Process(trial.editor.process.pid).children(recursive=True)
+    assert ["talaria-watchdog" in child.cmdline() for child in left] == [True], left
 
 
 def model_calls(trial: Trial, over: bool) -> None:

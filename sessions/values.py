@@ -28,9 +28,16 @@ ChildStatus = Literal["done", "failed", "stopped", "blocked", "rejected", "cance
 Purpose = Literal["summary", "description", "verdict", "lessons"]
 CallStatus = Literal["done", "failed", "refused", "rejected", "skipped", "cancelled", "unknown"]
 
+_SHARED_NAMES: dict[frozenset[str], set[str]] = {}
+
 
 class Shape(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True)
+
+    def model_post_init(self, _context: object) -> None:
+        """Share the set of given fields. With one for each object, these are half of a history's memory."""
+        names = self.model_fields_set
+        object.__setattr__(self, "__pydantic_fields_set__", _SHARED_NAMES.setdefault(frozenset(names), names))
 
 
 class Options(Shape):

@@ -25,7 +25,16 @@ if TYPE_CHECKING:
     from git import Git
 
 _LOCK_WAIT_S = 120
-_CONFIG = "[core]\nrepositoryformatversion = 0\nbare = true\ncompression = 1\n[gc]\nauto = 0\n"
+# Left to itself, git maps a whole pack into memory to repack it.
+_CONFIG = """[core]
+repositoryformatversion = 0
+bare = true
+compression = 1
+packedGitWindowSize = 16m
+packedGitLimit = 64m
+[gc]
+auto = 0
+"""
 
 
 def stores_of(stores: Path, session_id: str) -> list["Store"]:
