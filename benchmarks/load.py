@@ -9,15 +9,16 @@ from tests.stress.floods import FLOODS, growth_mib
 from tests.stress.trial import HEADING, MIB, Trial, conclude, row
 
 SESSIONS, TURNS = 100, 5_000
-FLAT_BYTES, HISTORY_BYTES = 1_000, 20_000  # the most that a turn may add
+MANY_TURNS = 15_000  # caches are still filling for the first 3,000
+FLAT_BYTES, HISTORY_BYTES = 1_000, 15_000  # the most that a turn may add
 UNREAD_S, BUFFERS_MIB, UNREAD_MIB = 4, 30, 2
 SMALL_WINDOW = "context_tokens = 16_000\nverify_nudge = false"
 
 
-def many_turns(trial: Trial, turns_a_session: int, most_bytes: int) -> str:
-    weights = in_turn(trial, TURNS, turns_a_session)
+def many_turns(trial: Trial, turns: int, turns_a_session: int, most_bytes: int) -> str:
+    weights = in_turn(trial, turns, turns_a_session)
     first, last = weights[0], weights[-1]
-    added = (last.mib - first.mib) * MIB / (TURNS * 4 / 5)
+    added = (last.mib - first.mib) * MIB / (turns * 4 / 5)
     series = "; ".join(
         f"{name} {' '.join(f'{getattr(weight, name):.0f}' for weight in weights)}" for name in vars(first)
     )
@@ -39,15 +40,15 @@ def unread(trial: Trial, flood: object) -> str:
 PARTS = {
     "sessions": [
         (
-            f"{TURNS:,} turns, 10 a session",
-            partial(many_turns, turns_a_session=10, most_bytes=FLAT_BYTES),
+            f"{MANY_TURNS:,} turns, 10 a session",
+            partial(many_turns, turns=MANY_TURNS, turns_a_session=10, most_bytes=FLAT_BYTES),
             *(200, 900, SMALL_WINDOW),
         )
     ],
     "session": [
         (
             f"{TURNS:,} turns in one session",
-            partial(many_turns, turns_a_session=TURNS, most_bytes=HISTORY_BYTES),
+            partial(many_turns, turns=TURNS, turns_a_session=TURNS, most_bytes=HISTORY_BYTES),
             *(300, 900, SMALL_WINDOW),
         )
     ],
