@@ -42,7 +42,7 @@ class Request:
     encoded: Encoded = field(default_factory=Encoded, compare=False)  # shared with the requests before
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # one is made for each chunk, and a frozen one takes several times as long
 class Delta:
     """An empty one says that the reply is growing in a way that is not shown, as a call's arguments do."""
 
