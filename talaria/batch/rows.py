@@ -104,8 +104,14 @@ def _header(line: str) -> tuple[list[str], str] | None:
     for separator in (_NO_SEPARATOR, *sorted(_SEPARATORS, key=line.count, reverse=True)):
         cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True), [])
         if "prompt" in (names := list(map(_name, cells))):
-            return names, separator
+            # A stray separator after the last name would make a column that takes the end of a prompt.
+            end = names.index("prompt") + 1
+            return names if any(names[end:]) else names[:end], separator
     return None
+
+
+def _is_header(cells: list[str], names: list[str]) -> bool:
+    return [name for name in map(_name, cells) if name] == [name for name in names if name]
 
 
 def _csv_rows(lines: Lines, names: list[str], separator: str) -> Iterator[Row | BadRow]:
@@ -132,7 +138,7 @@ def _csv_rows(lines: Lines, names: list[str], separator: str) -> Iterator[Row | 
                 taken[0][0], 'Its quotes do not match. Quote the whole cell, and double each " in it.'
             )
             continue
-        if not "".join(cells).strip() or list(map(_name, cells)) == names:  # as where files were joined
+        if not "".join(cells).strip() or _is_header(cells, names):  # as where files were joined
             continue
         if "".join(cells[len(names) :]).strip():
             why = f"It has {len(cells)} cells, not {len(names)}. Quote any that holds {separator!r}."

@@ -54,6 +54,12 @@ def test_with_one_column_commas_belong_to_the_prompt(read):
     ]
 
 
+def test_a_stray_separator_in_the_header_cuts_no_prompt(read):
+    whole, cut = read('id,prompt,\na,"One, two",\nid,prompt,\nb,Three, four\n')
+    assert whole.prompt == "One, two"
+    assert cut == BadRow(4, "It has 3 cells, not 2. Quote any that holds ','.")
+
+
 def test_a_long_cell_is_whole(read):
     assert read(f"prompt\n{'x' * 300_000}\n")[0].prompt == "x" * 300_000
 
