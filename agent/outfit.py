@@ -1,7 +1,6 @@
 """Makes what a session works with: the settings for its folder, and the workspace of its backend."""
 
 import asyncio
-import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,6 +24,7 @@ from sessions.ledger import Ledger
 from sessions.values import Options
 from tools.backends.choice import Backends, MakeLink, Means, make_workspace
 from tools.backends.local import LocalWorkspace
+from tools.checkpoints.store import key_of
 from tools.checkpoints.worktree import Worktree
 from tools.sandbox.quarters import Quarters, Sandboxed
 from tools.shell.processes import Processes
@@ -109,7 +109,7 @@ class Outfitter:
         return replace(parent, workspace=workspace, worktrees=(*parent.worktrees, worktree))
 
     def local_workspace(self, options: Options, settings: Settings, caches_of: str = "") -> LocalWorkspace:
-        project = hashlib.sha256(os.fsencode(caches_of or options.cwd)).hexdigest()[:16]
+        project = key_of(caches_of or options.cwd)
         return LocalWorkspace(
             Folders(Path(options.cwd), tuple(map(Path, options.extra_roots))),
             self.processes,

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import textwrap
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from agent.mcp.status import Status, status_of
 from agent.settings import read_config_text
 from sessions.values import Options
 from talaria.hosting import DONE, FAILED
-from talaria.terminal import visible
+from talaria.terminal import remark, visible
 from tools.errors import ToolError
 from tools.mcp.server import Server
 
@@ -30,7 +29,7 @@ async def list_servers(host: Host, cwd: Path, *, as_json: bool) -> int:
     elif statuses:
         print(visible("\n".join(map(_describe, statuses))))
     else:
-        _say(f"There are no MCP servers. Add one to {host.home.config} as [mcp_servers.NAME].")
+        remark(f"There are no MCP servers. Add one to {host.home.config} as [mcp_servers.NAME].")
     return DONE if all(status.state in ("connected", "off") for status in statuses) else FAILED
 
 
@@ -39,7 +38,7 @@ async def log_in(host: Host, cwd: Path, name: str) -> int:
     if server.spec.url:
         await _try(declared, server)  # its refusal says which scopes to ask for
     try:
-        await server.log_in(lambda url: _say(f"If no browser opens, visit {url}"))
+        await server.log_in(lambda url: remark(f"If no browser opens, visit {url}"))
     except ToolError as error:
         raise AgentError(visible(server.means.mask(str(error)))) from error
     print(f"Logged in to {server.name}.")
@@ -59,7 +58,7 @@ async def log_out(host: Host, cwd: Path, name: str) -> int:
 async def _servers(host: Host, cwd: Path) -> _Found:
     loaded, path = await host.settings(str(cwd)), cwd / FILE_NAME
     for warning in loaded.warnings:
-        _say(warning)
+        remark(warning)
     of_file = in_file(path, read_config_text(path), host.environ) if loaded.is_trusted else []
     found: _Found = []
     for each in gather(of_file, loaded.settings, (), host.environ).values():
@@ -101,7 +100,3 @@ def _describe(status: Status) -> str:
     details += [status.stderr] * (status.state != "connected")
     lines = [textwrap.indent(detail, "    ") for detail in details if detail]
     return "\n".join([f"{status.name:<16} {status.summary} ({how}from {status.source})", *lines])
-
-
-def _say(text: str) -> None:
-    print(visible(text), file=sys.stderr, flush=True)

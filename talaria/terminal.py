@@ -33,6 +33,11 @@ def visible(text: str) -> str:
     return _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
+def remark(text: str) -> None:
+    """On standard error, so that what scripts read stays clean."""
+    print(visible(text), file=sys.stderr, flush=True)
+
+
 class Printer:
     """A listener that writes to one stream."""
 

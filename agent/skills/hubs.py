@@ -37,9 +37,6 @@ class Offer:
     path: str  # of its folder in the hub; empty if the hub is the skill
     document: Document
 
-    def within_hub(self, name: str) -> str:
-        return f"{self.path}/{name}" if self.path else name
-
 
 @dataclass(frozen=True)
 class Hub:

@@ -1,8 +1,6 @@
 """Runs a batch's tasks on this machine, each in a new folder and a new session."""
 
 import asyncio
-import hashlib
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +24,7 @@ from talaria.evals.restrictions import restrict
 from talaria.evals.tasks import lay_over
 from talaria.evals.unattended import Nobody, carry_out, remove_folder, sandboxing_of, unattended
 from tools.cancellation import uninterrupted
+from tools.checkpoints.store import key_of
 
 _NO_MEMORY = {"prompt_chars": 0, "learn": False, "provider": ""}
 
@@ -156,7 +155,7 @@ class Machine:
 
 async def drop_traces(home: Home, folder: Path) -> None:
     """The home keeps checkpoints and caches for each project, and this one is never worked in again."""
-    project = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    project = key_of(folder)
     await remove_folder(home.checkpoints / project)
     await remove_folder(home.data_folder / "sandbox" / project)
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import sys
 import time
 from typing import Any
 
@@ -18,7 +17,7 @@ from sessions.jobs import Job, Jobs
 from talaria.hosting import require_user
 from talaria.jobs.showing import Progress, find_job, standing
 from talaria.sessions import local_time
-from talaria.terminal import visible
+from talaria.terminal import remark, visible
 
 _CANCEL_WAIT_S = 15
 
@@ -27,7 +26,7 @@ async def add_job(host: Host, cwd: str, task: str, given: dict[str, Any], *, as_
     _require_user(host)
     job = await Jobs(host.ledger).add(await job_spec(host, cwd, task, **given))
     print(json.dumps(describe_job(job), indent=2) if as_json else job.id)
-    _say(f"Queued in {job.spec.options.mode} mode. `talaria worker` or `talaria jobs run-due` runs it.")
+    remark(f"Queued in {job.spec.options.mode} mode. `talaria worker` or `talaria jobs run-due` runs it.")
 
 
 async def list_jobs(host: Host, limit: int | None, *, as_json: bool) -> None:
@@ -35,7 +34,7 @@ async def list_jobs(host: Host, limit: int | None, *, as_json: bool) -> None:
     if as_json:
         print(json.dumps(list(map(describe_job, jobs)), indent=2))
     elif not jobs:
-        _say('There are no jobs yet. Add one with: talaria jobs add "what to do"')
+        remark('There are no jobs yet. Add one with: talaria jobs add "what to do"')
     for job in () if as_json else jobs:
         print(visible(f"{job.id}  {local_time(job.created)}  {job.state:9}  {job.spec.prompt.summary(60)}"))
 
@@ -75,7 +74,7 @@ async def cancel_job(host: Host, prefix: str) -> None:
         await Worker(host, Progress(is_quiet=True), only=job.id).run(waits=False)
         if not (job := await jobs.get(job.id)).is_finished:
             await asyncio.sleep(0.1)
-    _say(f"{job.id}: {standing(job)}")
+    remark(f"{job.id}: {standing(job)}")
 
 
 async def retry_job(host: Host, prefix: str) -> None:
@@ -91,14 +90,10 @@ async def go_on(host: Host, job: Job) -> None:
     """One that an editor started has never needed `talaria worker`."""
     if job.source.startswith("session:"):
         await start_worker(job.id, host.environ)
-        _say(f"The job {job.id} goes on in the background.")
+        remark(f"The job {job.id} goes on in the background.")
     else:
-        _say(f"The job {job.id} is due. `talaria worker` or `talaria jobs run-due` goes on with it.")
+        remark(f"The job {job.id} is due. `talaria worker` or `talaria jobs run-due` goes on with it.")
 
 
 def _require_user(host: Host) -> None:
     require_user(host.environ, "starts a job", "Use the delegate tool")
-
-
-def _say(text: str) -> None:
-    print(visible(text), file=sys.stderr)

@@ -1,7 +1,6 @@
 """Adds, lists and changes schedules on the command line."""
 
 import json
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -19,7 +18,7 @@ from sessions.jobs import Job, Jobs
 from sessions.schedules import Schedule, Schedules, ScheduleSpec, UnknownScheduleError, source_of
 from talaria.hosting import given_folder, require_user
 from talaria.sessions import read_text
-from talaria.terminal import visible
+from talaria.terminal import remark, visible
 
 _PREVIEWED = 5
 
@@ -44,8 +43,8 @@ async def add(
     print(json.dumps(describe_schedule(added), indent=2) if as_json else added.id)
     terms = {"When": in_words(timing), "Next": local_iso(due, timing.zone), **terms_of(spec)}
     for label, value in terms.items():
-        _tell(f"{label}: {value}")
-    _tell("It runs while `talaria worker` does, or at the next `talaria jobs run-due`.")
+        remark(f"{label}: {value}")
+    remark("It runs while `talaria worker` does, or at the next `talaria jobs run-due`.")
 
 
 async def preview(host: Host, when: str, zone: str | None, *, as_json: bool) -> None:
@@ -55,14 +54,14 @@ async def preview(host: Host, when: str, zone: str | None, *, as_json: bool) -> 
     if as_json:
         print(json.dumps({"meaning": timing.meaning, "zone": timing.zone, "times": times}, indent=2))
     else:
-        _tell(in_words(timing))
+        remark(in_words(timing))
         print(*times, sep="\n")
 
 
 async def list_schedules(host: Host, *, as_json: bool) -> None:
     schedules = await Schedules(host.ledger.database).all()
     if not schedules and not as_json:
-        _tell("There are no schedules. `talaria schedules add WHEN PROMPT` adds one.")
+        remark("There are no schedules. `talaria schedules add WHEN PROMPT` adds one.")
     await _show(host, schedules, as_json)
 
 
@@ -86,9 +85,9 @@ async def remove(host: Host, prefixes: Sequence[str], *, as_json: bool) -> None:
     found = await _find(store, prefixes)
     for schedule in found:
         await store.remove(schedule.id)
-        _tell(f"Removed {schedule.id}.")
+        remark(f"Removed {schedule.id}.")
         if (job := await _last_job(host, schedule)) and not job.is_finished:
-            _tell(f"Its last job is still {job.state}. `talaria jobs cancel {job.id}` stops that.")
+            remark(f"Its last job is still {job.state}. `talaria jobs cancel {job.id}` stops that.")
     if as_json:
         print(json.dumps(list(map(describe_schedule, found)), indent=2))
 
@@ -152,7 +151,3 @@ async def _last_job(host: Host, schedule: Schedule) -> Job | None:
 
 def _require_user(host: Host) -> None:
     require_user(host.environ, "starts a schedule", "Use the propose_schedule tool")
-
-
-def _tell(text: str) -> None:
-    print(visible(text), file=sys.stderr)

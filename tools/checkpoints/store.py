@@ -41,9 +41,14 @@ def stores_of(stores: Path, session_id: str) -> list["Store"]:
     return [Store(path.parent.parent) for path in stores.glob(f"*/held/{session_id}")]
 
 
+def key_of(project: str | Path) -> str:
+    """The name of whatever Talaria's home keeps for one project."""
+    return hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
+
+
 def store_for(stores: Path, session_id: str, project: Path) -> "Store":
     """The project's store. A session that moves to another folder keeps the store that it began with."""
-    name = hashlib.sha256(os.fsencode(os.path.realpath(project))).hexdigest()[:16]
+    name = key_of(os.path.realpath(project))
     return next(iter(stores_of(stores, session_id)), Store(stores / name))
 
 
