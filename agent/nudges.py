@@ -15,6 +15,7 @@ REPEATING = (
     "You are making the same calls and getting the same results. Try another way, or tell the user what is "
     "in the way. If you are waiting for something, wait longer in one call."
 )
+MISCALL_TITLE = "The model's tool call could not be run"
 CALL_AS_TEXT = "You wrote a tool call as text, so it was not run. Make it again as a real tool call."
 UNCHECKED = (
     "You changed code ({names}) and have run nothing since. Run the tests or the program to check it, or say "

@@ -22,7 +22,6 @@ from sessions.values import Options, StopReason, Text, ToolCall
 _REPEATS_BEFORE_NUDGE = 2
 _MOST_RETURNS = 2  # of a reply, for one kind of fault
 _UNFIT = "The result does not fit its schema"
-_AS_TEXT = "The model wrote a call as text"
 _UNCHECKED = "Asking the model to check its change"
 
 
@@ -138,8 +137,9 @@ class TurnSteps:
 
     async def _advise(self, reply: Reply) -> bool:
         settings, tools = self._toolbox.settings, self._toolbox.tools
-        if nudges.is_call_as_text(reply.text, tools) and self._times_sent(_AS_TEXT) < _MOST_RETURNS:
-            await self._journal.record(Note(text=nudges.CALL_AS_TEXT, title=_AS_TEXT))
+        may_return = self._times_sent(nudges.MISCALL_TITLE) < _MOST_RETURNS
+        if may_return and nudges.is_call_as_text(reply.text, tools):
+            await self._journal.record(Note(text=nudges.CALL_AS_TEXT, title=nudges.MISCALL_TITLE))
             return True
         if late := [note for feature in self._features for note in await feature.last_word()]:
             await self._journal.record(*late)
