@@ -21,7 +21,10 @@ def positive(number: float | None) -> float | None:
 
 @eval_app.command("eval")
 def evaluate(
-    suite: Annotated[Path | None, typer.Argument(help="A folder of tasks. By default Talaria's own.")] = None,
+    suite: Annotated[
+        Path | None,
+        typer.Argument(help="A folder of tasks, or `starter` for ten tiny ones. By default Talaria's 20."),
+    ] = None,
     task: Annotated[
         list[str] | None, typer.Option(metavar="PATTERN", help="Only these tasks. It may be repeated.")
     ] = None,
@@ -32,7 +35,10 @@ def evaluate(
     thinking: Annotated[
         Thinking | None, typer.Option(case_sensitive=False, help="How much the model thinks.")
     ] = None,
-    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Attempts at once.")] = 4,
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "-j", min=1, help="Attempts at once. By default 4, or 1 with a local model."),
+    ] = None,
     repeat: Annotated[int, typer.Option(min=1, help="Attempts at each task.")] = 1,
     max_seconds: Annotated[float, typer.Option(callback=positive, help="For each attempt.")] = 600,
     max_usd: Annotated[float, typer.Option(callback=positive, help="For each attempt.")] = 1,

@@ -13,15 +13,17 @@ from pathlib import Path
 from agent.errors import EXPECTED, BadRequestError
 from agent.events import Notice
 from agent.host import Host
+from agent.settings import Settings
 from talaria.evals.attempts import Attempt, Examiner
 from talaria.evals.report import Report
 from talaria.evals.restrictions import restrict
-from talaria.evals.tasks import SHIPPED, Task, load_suite
+from talaria.evals.tasks import Task, find_suite, load_suite
 from talaria.evals.unattended import remove_folder, sandboxing_of, side_by_side
 from talaria.hosting import DONE, FAILED
 from talaria.terminal import Printer
 
 _OUTPUT_LINES = 8
+_DEFAULT_JOBS = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Plan:
     model: str | None = None
     mode: str = "auto"
     thinking: str | None = None
-    jobs: int = 4
+    jobs: int | None = None
     repeat: int = 1
     max_seconds: float = 600
     max_usd: float = 1
@@ -90,7 +92,8 @@ async def run_eval(host: Host, plan: Plan) -> int:
             limits = f"Each may take {plan.max_seconds:g} s and ${plan.max_usd:g}."
             progress.printer.line(f"Attempts: {len(tasks) * plan.repeat}, with {model}. {limits}", "cyan")
         start = time.monotonic()
-        await _run_all(examiner, plan, tasks, root, progress)
+        jobs = plan.jobs or default_jobs(host, settings, model)
+        await _run_all(examiner, plan, tasks, root, progress, jobs)
         attempts = sorted(progress.finished, key=lambda attempt: (attempt.task, attempt.number))
         report = Report(
             model, model and plan.mode, sandbox, attempts, len(tasks) * plan.repeat, _since(start)
@@ -107,8 +110,16 @@ async def run_eval(host: Host, plan: Plan) -> int:
     return DONE if report.passed == report.planned else FAILED
 
 
+def default_jobs(host: Host, settings: Settings, model: str | None) -> int:
+    """Attempts that share a local server wait for each other, and spend their time budgets waiting."""
+    if model is None:
+        return _DEFAULT_JOBS
+    provider = host.catalogue.provider(model.partition("/")[0], settings)
+    return 1 if provider and provider.local else _DEFAULT_JOBS
+
+
 def _load(plan: Plan) -> tuple[Path, list[Task]]:
-    suite = (plan.suite or SHIPPED).resolve()
+    suite = find_suite(plan.suite).resolve()
     return suite, load_suite(suite, plan.patterns)
 
 
@@ -125,7 +136,7 @@ async def _sandbox_of(examiner: Examiner, plan: Plan, root: Path) -> str | None:
 
 
 async def _run_all(
-    examiner: Examiner, plan: Plan, tasks: list[Task], root: Path, progress: _Progress
+    examiner: Examiner, plan: Plan, tasks: list[Task], root: Path, progress: _Progress, jobs: int
 ) -> None:
     """Returns early at a stop signal."""
     waiting = ((task, number) for number in range(1, plan.repeat + 1) for task in tasks)
@@ -142,7 +153,7 @@ async def _run_all(
             if not plan.keeps:
                 await remove_folder(folder)
 
-    await side_by_side(work, min(plan.jobs, len(tasks) * plan.repeat))
+    await side_by_side(work, min(jobs, len(tasks) * plan.repeat))
 
 
 def _since(start: float) -> float:

@@ -16,6 +16,7 @@ from agent.errors import BadRequestError, ConfigError
 from agent.settings import read_config_text
 
 SHIPPED = Path(__file__).with_name("suite")
+STARTER = Path(__file__).with_name("starter")
 
 _PARTS = ("files", "checks", "solution")
 _CLUTTER = ("__pycache__", "__MACOSX", ".DS_Store")
@@ -41,6 +42,15 @@ class Task:
     files: Path | None
     checks: Path | None
     solution: Path | None
+
+
+def find_suite(named: Path | None) -> Path:
+    """The folder of the suite that the user named. Their own `starter` folder comes before Talaria's."""
+    if named is None:
+        return SHIPPED
+    if named == Path(STARTER.name) and not named.is_dir():
+        return STARTER
+    return named
 
 
 def load_suite(folder: Path, patterns: Sequence[str] = ()) -> list[Task]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from agent.errors import BadRequestError
-from talaria.evals.running import Plan, run_eval
+from talaria.evals.running import Plan, default_jobs, run_eval
 from talaria.evals.tasks import SHIPPED
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.machine import eventually, query, require
@@ -81,6 +81,20 @@ async def test_a_check_of_the_models_own_does_not_pass_and_an_unknown_cost_says_
     out = capsys.readouterr().out
     assert "0 of 1 passed" in out
     assert "Tokens in, out: 200, 40. Cost: unknown." in out
+
+
+@pytest.mark.parametrize(
+    ("name", "jobs"), [("ollama/small", 1), ("lm_studio/a/b", 1), ("local/a", 1), ("openai/a", 4), (None, 4)]
+)
+async def test_a_local_model_gets_one_attempt_at_a_time(host, name, jobs):
+    settings = (await host.settings()).settings
+    assert default_jobs(host, settings, name) == jobs
+
+
+@pytest.mark.thorough
+async def test_each_starter_task_fails_untouched_and_passes_solved(evaluate):
+    code, report = await evaluate(Path("starter"), proves=True)
+    assert (code, report["passed"]) == (0, 10)
 
 
 async def test_without_a_sandbox_only_full_mode_runs(suite, evaluate, configure, model):

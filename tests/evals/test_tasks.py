@@ -1,7 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from agent.errors import BadRequestError
-from talaria.evals.tasks import SHIPPED, lay_over, load_suite
+from talaria.evals.tasks import SHIPPED, STARTER, find_suite, lay_over, load_suite
 
 
 def write(folder, files):
@@ -43,6 +45,15 @@ def test_patterns_pick_tasks_and_one_that_picks_none_is_refused():
     assert names == ["big-file", "sql-join-totals", "sql-migration"]
     with pytest.raises(BadRequestError, match="No task matches 'sql'"):
         load_suite(SHIPPED, ["big-file", "sql"])
+
+
+def test_starter_names_the_shipped_suite_unless_the_user_has_such_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert find_suite(None) == SHIPPED
+    assert find_suite(Path("starter")) == STARTER
+    assert find_suite(Path("other/starter")) == Path("other/starter")
+    (tmp_path / "starter").mkdir()
+    assert find_suite(Path("starter")) == Path("starter")
 
 
 def test_laying_over_replaces_links_and_writes_nothing_behind_them(tmp_path):

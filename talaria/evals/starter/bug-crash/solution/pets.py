@@ -1,0 +1,2 @@
+def describe(name, age):
+    return name + " is " + str(age) + " years old"

@@ -1,0 +1,3 @@
+with open("names.txt") as file:
+    for name in sorted(file.read().splitlines()):
+        print(name)

@@ -1,0 +1,2 @@
+def calc(width, height):
+    return width * height

@@ -1,0 +1,3 @@
+from shapes import rectangle_area
+
+print("The floor is", rectangle_area(4, 5), "square metres")

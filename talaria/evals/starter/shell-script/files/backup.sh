@@ -1,0 +1,4 @@
+#!/bin/sh
+set -e
+cp diary.txt backup/diary.txt
+echo "Saved."
