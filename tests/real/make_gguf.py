@@ -1,6 +1,6 @@
-"""Builds the tiny model for the llama.cpp test: `make_gguf.py OUTPUT`.
+"""Converts a SmolLM model (Apache 2.0) from Hugging Face to GGUF: `make_gguf.py MODEL OUTPUT`.
 
-It converts HuggingFaceTB/SmolLM2-135M-Instruct (Apache 2.0), which cannot code but can echo a tool call.
+MODEL is a repository's name, or a folder that holds its files.
 """
 
 import json
@@ -12,16 +12,24 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 
+# For each `model_type` of Hugging Face: llama.cpp's architecture, and its way of splitting text into words.
+FAMILIES = {
+    "llama": (gguf.MODEL_ARCH.LLAMA, "smollm"),
+    "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe"),
+}
+
 
 def tensors(path):
     """Each BF16 tensor of a safetensors file, as float32."""
     with path.open("rb") as file:
         header = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
-        data = file.read()
-    header.pop("__metadata__", None)
-    for name, entry in header.items():
-        halves = np.frombuffer(data[slice(*entry["data_offsets"])], dtype=np.uint16)
-        yield name, np.left_shift(halves, 16, dtype=np.uint32).view(np.float32).reshape(entry["shape"])
+        data_start = file.tell()
+        header.pop("__metadata__", None)
+        for name, entry in header.items():
+            start, end = entry["data_offsets"]
+            file.seek(data_start + start)
+            halves = np.frombuffer(file.read(end - start), dtype=np.uint16)
+            yield name, np.left_shift(halves, 16, dtype=np.uint32).view(np.float32).reshape(entry["shape"])
 
 
 def interleaved(weights, heads):
@@ -30,7 +38,7 @@ def interleaved(weights, heads):
     return weights[order]
 
 
-def describe(writer, config, tokenizer):
+def describe_model(writer, config):
     for setter, key in (
         (writer.add_block_count, "num_hidden_layers"),
         (writer.add_context_length, "max_position_embeddings"),
@@ -40,41 +48,50 @@ def describe(writer, config, tokenizer):
         (writer.add_head_count_kv, "num_key_value_heads"),
         (writer.add_layer_norm_rms_eps, "rms_norm_eps"),
         (writer.add_rope_freq_base, "rope_theta"),
-        (writer.add_bos_token_id, "bos_token_id"),
         (writer.add_eos_token_id, "eos_token_id"),
     ):
         setter(config[key])
+    if config.get("bos_token_id") is not None:
+        writer.add_bos_token_id(config["bos_token_id"])
+
+
+def describe_tokenizer(writer, tokenizer, word_splitter):
     tokens = {number: token for token, number in tokenizer["model"]["vocab"].items()}
-    control = {token["id"] for token in tokenizer["added_tokens"]}
+    kinds = dict.fromkeys(tokens, gguf.TokenType.NORMAL)
+    for token in tokenizer["added_tokens"]:
+        tokens[token["id"]] = token["content"]
+        kinds[token["id"]] = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(word_splitter)
     writer.add_add_bos_token(False)
     writer.add_token_list([tokens[number] for number in range(len(tokens))])
-    kinds = gguf.TokenType
-    writer.add_token_types(
-        [kinds.CONTROL if number in control else kinds.NORMAL for number in range(len(tokens))]
-    )
+    writer.add_token_types([kinds[number] for number in range(len(tokens))])
     writer.add_token_merges(
         [" ".join(pair) if isinstance(pair, list) else pair for pair in tokenizer["model"]["merges"]]
     )
 
 
-def main(output):
-    folder = Path(
-        snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"])
-    )
-    config, tokenizer = (
-        json.loads((folder / f"{name}.json").read_bytes()) for name in ("config", "tokenizer")
-    )
-    writer = gguf.GGUFWriter(output, "llama")
-    describe(writer, config, tokenizer)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+def main(model, output):
+    folder = Path(model)
+    if not folder.is_dir():
+        folder = Path(snapshot_download(model, allow_patterns=["*.json", "*.safetensors"]))
+    config = json.loads((folder / "config.json").read_bytes())
+    architecture, word_splitter = FAMILIES[config["model_type"]]
+
+    writer = gguf.GGUFWriter(output, gguf.MODEL_ARCH_NAMES[architecture])
+    describe_model(writer, config)
+    describe_tokenizer(writer, json.loads((folder / "tokenizer.json").read_bytes()), word_splitter)
+
+    names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     rotated = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, weights in tensors(folder / "model.safetensors"):
-        if heads := rotated.get(name.split(".")[-2]):
-            weights = interleaved(weights, heads)
-        precision = np.float16 if weights.ndim > 1 else np.float32
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.astype(precision))
+    for shard in sorted(folder.glob("*.safetensors")):
+        for name, weights in tensors(shard):
+            if heads := rotated.get(name.split(".")[-2]):
+                weights = interleaved(weights, heads)
+            precision = np.float16 if weights.ndim > 1 else np.float32
+            writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights.astype(precision))
+
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -82,4 +99,4 @@ def main(output):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
