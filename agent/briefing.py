@@ -1,14 +1,13 @@
 """Tells the model where it is: once in the system prompt, and from then on by appended notes."""
 
 import asyncio
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agent.context.reduction import LINKED
 from agent.conversation import describe_resource
 from agent.events import Notice
-from agent.feature import Section
+from agent.feature import Section, digest_of
 from agent.instructions import InstructionReader
 from agent.journal import Journal
 from agent.prompt import describe_change, system_prompt
@@ -55,7 +54,7 @@ class Briefing:
         await self._tooling.offer()
         told = self._journal.history.conversation.topics
         for section in sections:
-            if not section.is_frozen and (digest := _digest(section)) != told.get(section.topic, ""):
+            if not section.is_frozen and (digest := digest_of(section.text)) != told.get(section.topic, ""):
                 lead = f"This replaces what you were told of {section.topic}:\n" * bool(
                     told.get(section.topic)
                 )
@@ -112,7 +111,9 @@ class Briefing:
                 options=options,
                 sources=_sources(reader),
                 memories=tuple(memory for section in sections for memory in section.memories),
-                topics={section.topic: _digest(section) for section in sections if not section.is_frozen},
+                topics={
+                    section.topic: digest_of(section.text) for section in sections if not section.is_frozen
+                },
             )
         )
 
@@ -137,10 +138,6 @@ class Briefing:
             for warning in reader.warnings:
                 self._journal.emit(Notice("warning", "Some instructions were not read", warning))
         return reader
-
-
-def _digest(section: Section) -> str:
-    return section.text and hashlib.sha256(section.text.encode(errors="replace")).hexdigest()[:16]
 
 
 def _sources(reader: InstructionReader) -> tuple[str, ...]:

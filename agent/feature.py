@@ -1,5 +1,6 @@
 """What a session has beyond its core, such as language servers or skills, and how that is joined to it."""
 
+import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -150,3 +151,8 @@ class Lent(Feature):
 
     def for_subagent(self, seat: Seat) -> Feature:
         return self.lender.for_subagent(seat)
+
+
+def digest_of(section_text: str) -> str:
+    """By which a conversation remembers what it was told of a section's topic."""
+    return section_text and hashlib.sha256(section_text.encode(errors="replace")).hexdigest()[:16]

@@ -12,6 +12,7 @@ from agent.context.pictures import Pictures
 from agent.context.reduction import images_in, without_reasoning
 from agent.errors import BadRequestError, ModelError, NoModelError
 from agent.events import Notice
+from agent.guided.choice import Guidance
 from agent.journal import Journal
 from agent.models.contract import Model, UserMessage
 from agent.models.in_use import ModelsInUse
@@ -47,6 +48,7 @@ class Recovery:
     models: ModelsInUse
     compactor: Compactor
     pictures: Pictures
+    guidance: Guidance
 
     async def end_detour(self) -> None:
         if self.journal.history.conversation.detour:
@@ -88,14 +90,15 @@ class Recovery:
             # Reasoning counts with some servers and not with others, so it would blur the comparison.
             before = conversation.counted if last and last.model == model.name and not last.thought else None
             try:
-                reply = await draft.attempt(model, await self.pictures.fit(request, model))
+                request = await self.pictures.fit(request, model)
+                reply = await draft.attempt(*await self.guidance.apply(model, request))
             except ModelError as error:
                 log.warning("%s failed: %s", model.name, error)
                 await self._remedy(model, error, tries, draft)
             else:
                 if tries.repairs:
                     self.compactor.forget_files()
-                report_usage(self.journal, self.models, model, reply.usage, before)
+                report_usage(self.journal, self.models, model, reply, before)
                 return reply
 
     async def _remedy(self, model: Model, error: ModelError, tries: _Tries, draft: Draft) -> None:

@@ -19,6 +19,7 @@ from agent.door import Door
 from agent.errors import BadRequestError
 from agent.events import CommandsChanged, Notice, OptionsChanged, Titled
 from agent.features import Features
+from agent.guided.choice import Guidance
 from agent.journal import Journal
 from agent.models.in_use import ModelsInUse
 from agent.outfit import Outfitter
@@ -222,7 +223,8 @@ class Session:
         compactor = Compactor(
             journal, models, self.toolbox.documents.forget_seen, self.features.get(Plugins).summarise
         )
-        self.recovery = Recovery(journal, models, compactor, Pictures(journal, models))
+        guidance = Guidance(journal, models, self.toolbox, self.tooling)
+        self.recovery = Recovery(journal, models, compactor, Pictures(journal, models), guidance)
         self._place = _place_of(options, settings)
 
     async def refit(self) -> None:

@@ -48,6 +48,7 @@ _VARIABLES = {
     "TALARIA_USE_LANGUAGE_SERVERS": "use_language_servers",
     "TALARIA_MODEL": "model",
     "TALARIA_CONTEXT_TOKENS": "context_tokens",
+    "TALARIA_TOOL_CALLING": "tool_calling",
 }
 _PASSED_ON = ("env", "headers", "options")
 _LONGEST_FILE_SEARCHED = 2_000  # lines
@@ -155,6 +156,7 @@ class Settings(BaseModel):
     model_facts: dict[ModelName, ModelSettings] = {}
     thinking: Annotated[Thinking, ANY_CASE] = "default"
     role: str | None = None
+    tool_calling: Annotated[Literal["auto", "plain", "guided"], ANY_CASE] = "auto"
     verify_nudge: bool = True
     local: LocalSettings = Field(default_factory=LocalSettings)
     mode: Annotated[Mode, ANY_CASE] = "ask"

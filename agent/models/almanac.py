@@ -68,6 +68,8 @@ def from_listing(listed: Json) -> Facts:
         window=next(filter(None, (_count(about.get(key)) for key in _WINDOW_KEYS)), None),
         rates=(rates,) if rates else None,
         sees_images="image" in inputs if isinstance(inputs, list) else None,
+        parameter_count=about["n_params"] if isinstance(about.get("n_params"), int) else None,
+        constrains_output=True if about.get("owned_by") in ("llamacpp", "vllm") else None,
     )
 
 

@@ -185,7 +185,7 @@ def _make_opener(processes: Processes) -> "Opener":
     # Importing httpx takes long enough to be kept off start-up and off the loop, and twice as long with its
     # command line, which it does without if that cannot be imported.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    from agent.models.endpoint import make_client
+    from agent.models.connection import make_client
     from agent.models.opening import Opener
 
     return Opener(make_client(), processes)

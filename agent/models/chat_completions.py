@@ -50,6 +50,9 @@ class ChatCompletions(WiredModel):
         if most := self.facts.chosen_output_tokens:
             is_openai = self.provider.name == "openai" and self.provider.is_hosted
             options["max_completion_tokens" if is_openai else "max_tokens"] = most
+        if request.reply_schema:
+            schema = {"name": "reply", "schema": request.reply_schema}
+            options["response_format"] = {"type": "json_schema", "json_schema": schema}
         if "cache_key" in quirks and request.cache_key:
             options["prompt_cache_key"] = request.cache_key
         if "openrouter" in quirks and request.cache_key:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from agent.events import Notice
 from agent.models.encoding import Encoded
@@ -40,6 +40,7 @@ class Request:
     cache_key: str = ""  # the same for requests that share their start
     replies: int = 0  # that this model has given, whether or not `messages` still holds them
     encoded: Encoded = field(default_factory=Encoded, compare=False)  # shared with the requests before
+    reply_schema: dict[str, Any] | None = None  # a JSON Schema that the server holds the reply's text to
 
 
 @dataclass(slots=True)  # one is made for each chunk, and a frozen one takes several times as long

@@ -32,6 +32,9 @@ class Facts:
     efforts: tuple[str, ...] | None = None  # that it can think with; empty if that cannot be set
     thinks_adaptively: bool | None = None  # in Anthropic's sense
     chosen_output_tokens: int | None = None  # by the user
+    parameter_count: int | None = None
+    takes_tools: bool | None = None  # False if its server refuses a request that lists any
+    constrains_output: bool | None = None  # its server can hold a reply to a JSON Schema
 
     def most_output(self) -> int:
         """For a provider that must be given a limit."""

@@ -83,6 +83,8 @@ class ModelsInUse:
         asks = self._asks.setdefault(model.name, [])
         if model.provider.is_hosted and model.facts.window and model.facts.rates:
             return self.facts(model)
+        if model.provider.local and asks and asks[-1].done() and asks[-1].result() == Facts():
+            asks.pop()  # the server may not have been running yet
         if not asks or (len(asks) < _MOST_ASKS and asks[-1].done() and not self.facts(model).window):
             asks.append(asyncio.create_task(model.ask_facts()))
             await asyncio.wait(asks[-1:], timeout=wait_s)

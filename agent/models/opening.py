@@ -11,11 +11,13 @@ from pathlib import Path
 
 from agent.errors import ModelError
 from agent.models.chat_completions import ChatCompletions
+from agent.models.connection import Client
 from agent.models.contract import Model, Tell
-from agent.models.endpoint import Client, Endpoint, Relay
+from agent.models.endpoint import Endpoint, Relay
 from agent.models.facts import Facts
 from agent.models.llama import USUAL_WINDOW, LlamaServer, locate_weights
 from agent.models.messages import Messages
+from agent.models.ollama import Ollama
 from agent.models.providers import LOCAL, Provider
 from agent.models.sidecar import Sidecar, SidecarModel
 from agent.models.through_litellm import ThroughLiteLLM, serve_litellm
@@ -47,6 +49,9 @@ class Opener:
         )
         if provider.wire == "chat":
             return chat
+        if provider.wire == "ollama":
+            endpoint = Endpoint(self.client, provider, key)
+            return Ollama(endpoint, model, facts, self._environ, chat if provider.may_be_chat else None)
         return Messages(
             Endpoint(self.client, provider, key), model, facts, chat if provider.may_be_chat else None
         )

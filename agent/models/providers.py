@@ -1,14 +1,15 @@
 """Providers as profiles: where each is, its key, the wire format that it speaks, and its quirks."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
+from agent.models.ollama_host import ollama_url
+
 if TYPE_CHECKING:
     from agent.settings import ProviderSettings
 
-Wire = Literal["chat", "messages", "responses", "litellm"]
+Wire = Literal["chat", "messages", "responses", "ollama", "litellm"]
 Quirk = Literal[
     "no_stream_options",  # it reports usage unasked, and rejects being asked
     "cache_key",  # it takes OpenAI's prompt_cache_key
@@ -108,7 +109,7 @@ _BUILT_IN = (
     Provider(
         "groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "openai/gpt-oss-120b", most_images=5
     ),
-    _server("ollama", 11434, "ollama_chat", windows="/api/ps"),
+    replace(_server("ollama", 11434, "ollama_chat", windows="/api/ps"), wire="ollama"),
     _server("lmstudio", 1234, "lm_studio", windows="/api/v0/models"),
     _server("llamacpp", 8080, "llama.cpp", quirks=("template_thinking",)),
     _server("vllm", 8000, "hosted_vllm"),
@@ -149,7 +150,7 @@ def known_providers(
         if own.base_url and own.base_url.rstrip("/") != provider.base_url:
             wire: Wire = "chat" if provider.wire == "litellm" else provider.wire
             provider = replace(provider, base_url=own.base_url, wire=wire, responses_models="")
-            provider = replace(provider, may_be_chat=wire == "messages" and not own.wire)
+            provider = replace(provider, may_be_chat=wire in ("messages", "ollama") and not own.wire)
         providers[name] = replace(
             provider,
             key_variables=(own.key_variable,) if own.key_variable else provider.key_variables,
@@ -159,7 +160,7 @@ def known_providers(
             aliases=(*provider.aliases, *map(str.lower, own.aliases)),
         )
     if host := environ.get("OLLAMA_HOST", "").strip():
-        providers["ollama"] = replace(providers["ollama"], base_url=_ollama_url(host))
+        providers["ollama"] = replace(providers["ollama"], base_url=f"{ollama_url(host)}/v1")
     url = environ.get("OPENAI_BASE_URL", "").strip()
     if url and url.rstrip("/") != providers["openai"].base_url:
         # The user has named a server, so it comes first, and only it knows its models and its need for a key.
@@ -167,9 +168,3 @@ def known_providers(
         named = replace(named, base_url=url, default_model=None, needs_key=False, responses_models="")
         providers = {"openai": named, **providers}
     return providers
-
-
-def _ollama_url(host: str) -> str:
-    if "://" not in host:
-        host = f"http://{host}" if re.search(r":\d+$", host) else f"http://{host}:11434"
-    return f"{host.rstrip('/').replace('//0.0.0.0', '//127.0.0.1')}/v1"

@@ -26,6 +26,7 @@ _FROM_HOME = ("config.toml", "agents.md", "roles", "crews", "skills", "plugins")
 _VARIABLES = (
     "TALARIA_MODEL",
     "TALARIA_CONTEXT_TOKENS",
+    "TALARIA_TOOL_CALLING",
     "TALARIA_USE_LANGUAGE_SERVERS",
     "OPENAI_BASE_URL",
     "ANTHROPIC_BASE_URL",

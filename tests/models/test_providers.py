@@ -209,12 +209,12 @@ async def test_a_local_server_that_cuts_the_prompt_is_noticed(using, model):
             {"usage": {"prompt_tokens": tokens, "completion_tokens": 1}},
         ]
 
-    model.listing = [{"name": "m:latest", "context_length": 11_000}]
-    agent = await using("ollama/m")
+    model.listing = [{"id": "m", "max_model_len": 11_000}]
+    agent = await using("vllm/m")
     await agent.prompt("go", reply(2_048))
-    assert agent.user.notices() == ["ollama/m has a window of only 11,000 tokens"]
+    assert agent.user.notices() == ["vllm/m has a window of only 11,000 tokens"]
     await agent.prompt("word " * 1_000, reply(2_048))
-    assert agent.user.notices()[1:] == ["The server of ollama/m seems to cut the prompt"]
+    assert agent.user.notices()[1:] == ["The server of vllm/m seems to cut the prompt"]
 
 
 @pytest.mark.parametrize(
