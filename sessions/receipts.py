@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt
 
 from sessions import entries, values
 from sessions.chain import Stored
+from sessions.entries import Hooked, Reported
 from sessions.values import CallStatus, Change, Mode, Options, Shape, StopReason, Usage, total_usage
 
 _Brief = entries.Setup | entries.Note | entries.Prompt | entries.Result  # what can name a memory or a skill
@@ -66,8 +67,8 @@ class Receipt(Shape):
     mode: Mode | None
     cwd: str | None
     steps: tuple[Step, ...]
-    subagents: tuple[entries.Reported, ...] = ()
-    hooks: tuple[entries.Hooked, ...] = ()
+    subagents: tuple[Reported, ...] = ()
+    hooks: tuple[Hooked, ...] = ()
     files: tuple[Change, ...]
     instructions: tuple[str, ...]
     memories: tuple[str, ...]
@@ -131,8 +132,8 @@ def _receipt(
         mode=used.mode if used else None,
         cwd=options.cwd if options else None,
         steps=steps,
-        subagents=tuple(_all(turn, entries.Reported)),
-        hooks=tuple(_all(turn, entries.Hooked)),
+        subagents=tuple(_all(turn, Reported)),
+        hooks=tuple(_all(turn, Hooked)),
         files=_net_changes(turn),
         instructions=named["sources"],
         memories=named["memories"],
