@@ -14,6 +14,9 @@ from agent.settings import read_config_text
 
 log = logging.getLogger(__name__)
 
+# These are often set for other programs, so a key that was stored for Talaria comes before them.
+SHARED_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY")
+
 
 class Credentials:
     """Its methods block, since a keyring may.
@@ -35,10 +38,13 @@ class Credentials:
 
     def keys(self, provider: str, variables: Sequence[str]) -> list[str]:
         """Several are given with commas between them."""
-        key = self._from_environment(variables)
+        key = self._from_environment([name for name in variables if name not in SHARED_VARIABLES])
         if (not key or self._prefers_stored) and provider in (stored := self._stored()):
             key = stored[provider] or self._from_keyring(provider)
-        return self._noted(key)
+        return self._noted(key or self._from_environment(variables))
+
+    def holds(self, variable: str, key: str) -> bool:
+        return key in map(str.strip, self._environ.get(variable, "").split(","))
 
     def secret(self, entry: str, variable: str) -> str:
         """One that is no provider's key, and may hold commas. Empty if there is none."""

@@ -37,6 +37,8 @@ Failure = Literal[
     "key",
     "credit",
     "overflow",  # of the model's window
+    "output_limit",  # the reply reached it, or the one asked for is too high
+    "bad_tool_call",  # the server could not use a call that the model wrote
     "rejected",  # something in the request is not taken
     "missing",  # no such model or address
     "lasting",
@@ -52,10 +54,11 @@ class ModelError(AgentError):
         self.status: int | None = None  # of the HTTP response, if there was one
         self.detail = ""  # in the server's own words
         self.retry_after_s: float | None = None
+        self.alternatives: tuple[str, ...] = ()  # models that the same key may use instead
 
     @property
     def may_pass(self) -> bool:
-        return self.failure in ("passing", "doubtful", "limited")
+        return self.failure in ("passing", "doubtful", "limited", "bad_tool_call")
 
 
 EXPECTED = (AgentError, LedgerError, CheckpointError, BackendError)

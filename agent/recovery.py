@@ -60,10 +60,13 @@ class Recovery:
         chain = [
             each for each in dict.fromkeys([*self.models.settings.fallback_models, chosen]) if each != name
         ]
+        considered = {name, *chain}
         while True:
             try:
                 return await self._reply_of(name, draft)
             except ModelError as error:
+                chain += [each for each in error.alternatives if each not in considered]
+                considered.update(error.alternatives)
                 if (name := await self._next_usable(chain)) is None:
                     raise
                 draft.prelude = []
@@ -89,16 +92,20 @@ class Recovery:
             last = next((m for m in reversed(request.messages) if isinstance(m, Reply)), None)
             # Reasoning counts with some servers and not with others, so it would blur the comparison.
             before = conversation.counted if last and last.model == model.name and not last.thought else None
+            request = await self.models.with_facts(request, model)
             try:
                 request = await self.pictures.fit(request, model)
                 reply = await draft.attempt(*await self.guidance.apply(model, request))
             except ModelError as error:
                 log.warning("%s failed: %s", model.name, error)
-                await self._remedy(model, error, tries, draft)
+                if not self.models.correct(model, request, error, conversation.tokens()):
+                    await self._remedy(model, error, tries, draft)
             else:
                 if tries.repairs:
                     self.compactor.forget_files()
                 report_usage(self.journal, self.models, model, reply, before)
+                if reply.refusal:
+                    self.journal.emit(Notice("warning", f"{model.name} refused", reply.refusal, lasting=True))
                 return reply
 
     async def _remedy(self, model: Model, error: ModelError, tries: _Tries, draft: Draft) -> None:
@@ -108,11 +115,14 @@ class Recovery:
             if tries.overflows > _MOST_OVERFLOWS or not await self.compactor.after_overflow(model, error):
                 raise error
             return
+        if error.failure == "bad_tool_call":
+            self.guidance.note_miscall(model)
         try:
             await self._retry(model, error, tries)
         except ModelError:
             # Some servers answer 500 or 403 to content that they cannot take.
-            is_suspect = error.failure == "rejected" or error.status in (403, 500)
+            is_unexplained = error.status in (403, 500) and error.failure != "credit"
+            is_suspect = error.failure == "rejected" or is_unexplained
             if not is_suspect or (repair := await self._repair(model, error, tries, draft)) is None:
                 raise
             draft.prelude.append(repair)
@@ -137,7 +147,8 @@ class Recovery:
             wait_s = limits.model_backoff_s * min(2**tries.retries, _LONGEST_BACKOFF) * random.uniform(0.8, 1)
             wait_s = min(wait_s, limits.model_wait_s)
         tries.retries, tries.refused_keys = tries.retries + 1, []
-        tries.doubtful += error.failure == "doubtful"
+        if error.failure in ("doubtful", "bad_tool_call"):
+            tries.doubtful += 1
         if (
             not error.may_pass
             or tries.retries > limits.model_retries

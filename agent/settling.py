@@ -84,6 +84,8 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
     replies = [entry for entry in turn if isinstance(entry, Reply)]
     is_roles_limit = reason == "max_tokens" and not (replies and replies[-1].finish == "length")
     note = "" if local or is_roles_limit else _NOTES.get(reason, "")
+    if reason == "refusal" and replies:
+        detail = detail or replies[-1].refusal
     ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *untold(turn)])))
     await journal.record(*missing_results(turn, reason), ending, live=live)
 

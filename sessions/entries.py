@@ -127,6 +127,7 @@ class Reply(Shape):
     thought: str = ""
     calls: tuple[ToolCall, ...] = ()
     finish: Literal["stop", "length", "refusal"] = "stop"
+    refusal: str = ""  # the provider's reason for one, if it gave any apart from `text`
     usage: Usage | None = None
     # Provider fields that must go back untouched.
     extra: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)

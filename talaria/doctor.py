@@ -5,13 +5,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Awaitable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from agent.errors import EXPECTED, ConfigError
 from agent.host import Host
-from agent.models.contract import Request, UserMessage
+from agent.models.contract import Model, Request, UserMessage
+from agent.models.facts import Facts
+from agent.models.output_limit import output_limit
 from agent.models.pacing import await_reply
 from agent.models.scripted import is_scripted
 from agent.settings import Settings
@@ -27,6 +29,7 @@ Status = Literal["ok", "warning", "failed"]
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 _HUM = Samples(bytes(range(200)) * 80, 16_000).as_wav()
+_PING_OUTPUT_TOKENS = 4_000
 _PING = ToolSpec(
     name="ping", description="Check the connection.", parameters={"type": "object", "properties": {}}
 )
@@ -154,6 +157,11 @@ async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
     return "ok", " ".join(found)
 
 
+async def _facts_of(model: Model, settings: Settings) -> Facts:
+    listed = await model.ask_facts()
+    return settings.facts_of(model.name).over(listed.over(model.facts))
+
+
 async def check_model(host: Host, settings: Settings, wanted: str | None, cwd: Path) -> tuple[Status, str]:
     name = await host.find_model(settings, wanted)
     model = await host.catalogue.open(name, settings, cwd)
@@ -164,10 +172,13 @@ async def check_model(host: Host, settings: Settings, wanted: str | None, cwd: P
     )
     tell = Printer(sys.stderr).show
     await model.prepare(tell)
+    facts = await _facts_of(model, settings)
+    if output_limit(model.provider, facts):  # which some providers count against a small allowance
+        facts = replace(facts, output_ceiling=_PING_OUTPUT_TOKENS)
     start = time.monotonic()
-    reply = await await_reply(model, request, settings.limits, tell)
+    reply = await await_reply(model, replace(request, facts=facts), settings.limits, tell)
     answered = f"{name} answered in {time.monotonic() - start:.1f} s"
-    facts = settings.facts_of(model.name).over((await model.ask_facts()).over(model.facts))
+    facts = await _facts_of(model, settings)  # a server may know more once the model is loaded
     window = f"{facts.window:,} tokens" if facts.window else "unknown"
     rates = facts.rates[0] if facts.rates else None
     price = f"${rates.input * 1e6:g} in and ${rates.output * 1e6:g} out a million" if rates else "unknown"

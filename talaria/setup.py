@@ -2,12 +2,12 @@
 
 import signal
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import tomlkit
 import typer
 
-from agent.credentials import write_privately
+from agent.credentials import SHARED_VARIABLES, write_privately
 from agent.errors import BadRequestError, ModelError
 from agent.host import Host
 from agent.models.providers import LOCAL, Provider
@@ -48,7 +48,7 @@ async def run_setup(host: Host, given: Answers) -> None:
     if base_url:
         if not base_url.lower().startswith(("http://", "https://")) or len(base_url.split()) > 1:
             raise BadRequestError(f"{base_url!r} is not an address that starts with http:// or https://.")
-        provider = replace(provider, base_url=base_url)
+        provider = provider.moved_to(base_url)
 
     key = _read_key(host, provider, given)
     if provider == LOCAL:
@@ -68,7 +68,7 @@ async def run_setup(host: Host, given: Answers) -> None:
         f"Talaria will use {name}/{visible(model)}, as set in {host.home.config}. `talaria doctor` tries it."
     )
     for variable in ("TALARIA_MODEL", *(provider.key_variables if key else ())):
-        if host.environ.get(variable):
+        if host.environ.get(variable) and variable not in SHARED_VARIABLES:
             print(f"{variable} is set in your environment, and wins over this.", file=sys.stderr)
 
 
@@ -78,7 +78,7 @@ async def _list_models(host: Host, provider: Provider, key: str | None) -> list[
         endpoint = await host.catalogue.endpoint(provider, key and key.partition(",")[0].strip())
         return list(await endpoint.models())
     except ModelError as error:
-        if error.status == 401:
+        if error.failure == "key" and error.status in (400, 401):  # Google answers 400
             raise
         print(f"Could not check it: {visible(str(error))}", file=sys.stderr)
         return []

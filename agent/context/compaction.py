@@ -11,6 +11,7 @@ from agent.errors import AgentError, ModelError
 from agent.events import ContextUsed, Notice
 from agent.journal import Journal
 from agent.models.contract import Message, Model, ToolMessage, UserMessage
+from agent.models.facts import room_for_reply
 from agent.models.failures import window_named_in
 from agent.models.in_use import ModelsInUse
 from agent.models.scripted import is_scripted
@@ -28,7 +29,7 @@ _LEAST_ROUNDS = 4  # that fit in the room
 
 def threshold(window: int) -> int:
     """The tokens at which a conversation is compacted. The rest is left for the reply."""
-    return int(window - min(max(window * 0.15, 16_000), window / 4))
+    return window - room_for_reply(window)
 
 
 @dataclass(frozen=True)

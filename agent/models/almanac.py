@@ -32,7 +32,9 @@ _WINDOW_KEYS = (
     "context_window",
     "max_input_tokens",
     "max_context_length",
+    "inputTokenLimit",
 )
+_OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit", "max_tokens")
 
 
 def catalogued(provider: str, model: str) -> Facts:
@@ -46,7 +48,7 @@ def catalogued(provider: str, model: str) -> Facts:
                 text = data[match.end() : match.end() + _LONGEST_ENTRY_BYTES].decode(errors="replace")
                 entry, _ = json.JSONDecoder().raw_decode(text)
                 if name != bare or str(entry.get("litellm_provider")).startswith(provider):
-                    return _from_entry(entry, is_claude="claude" in model)
+                    return _from_entry(entry, model)
     return Facts()
 
 
@@ -62,15 +64,55 @@ def litellm_providers() -> frozenset[str]:
 def from_listing(listed: Json) -> Facts:
     """One item of a server's list of models, in any of the shapes that servers give it."""
     about = {**listed, **_table(listed, "meta")}
-    inputs = _table(listed, "architecture").get("input_modalities")
+    limits = {**about, **_table(listed, "top_provider")}
+    capabilities = _table(listed, "capabilities")
     rates = _rates(_table(listed, "pricing"), _LISTED_PRICE_KEYS)
     return Facts(
-        window=next(filter(None, (_count(about.get(key)) for key in _WINDOW_KEYS)), None),
+        window=_first_count(about, _WINDOW_KEYS),
+        output_tokens=_first_count(limits, _OUTPUT_KEYS),
         rates=(rates,) if rates else None,
-        sees_images="image" in inputs if isinstance(inputs, list) else None,
+        sees_images=_listed_vision(listed),
+        efforts=_listed_efforts(listed),
+        thinks_adaptively=_supports(capabilities, "thinking", "types", "adaptive"),
         parameter_count=about["n_params"] if isinstance(about.get("n_params"), int) else None,
         constrains_output=True if about.get("owned_by") in ("llamacpp", "vllm") else None,
     )
+
+
+def _listed_vision(listed: Json) -> bool | None:
+    inputs = _table(listed, "architecture").get("input_modalities")
+    if isinstance(inputs, list):
+        return "image" in inputs
+    return _supports(_table(listed, "capabilities"), "image_input")
+
+
+def _listed_efforts(listed: Json) -> tuple[str, ...] | None:
+    capabilities = _table(listed, "capabilities")  # Anthropic's
+    if listed.get("thinking") is False or _supports(capabilities, "thinking") is False:
+        return ()
+    if efforts := [effort for effort in EFFORTS if _supports(capabilities, "effort", effort)]:
+        is_mandatory = _supports(capabilities, "thinking", "types", "disabled") is False
+        return tuple(efforts) if is_mandatory else ("none", *efforts)
+
+    reasoning = _table(listed, "reasoning")  # OpenRouter's
+    if not reasoning:
+        return None
+    named = reasoning.get("supported_efforts")
+    if not isinstance(named, list):
+        named = ["low", "medium", "high"]
+    efforts = [effort for effort in EFFORTS if effort in named and effort != "none"]
+    return tuple(efforts) if reasoning.get("mandatory") else ("none", *efforts)
+
+
+def _supports(capabilities: Json, *path: str) -> bool | None:
+    for key in path:
+        capabilities = _table(capabilities, key)
+    supported = capabilities.get("supported")
+    return supported if isinstance(supported, bool) else None
+
+
+def _first_count(about: Json, keys: tuple[str, ...]) -> int | None:
+    return next(filter(None, (_count(about.get(key)) for key in keys)), None)
 
 
 def _bundled(name: str) -> bytes:
@@ -82,7 +124,7 @@ def _bundled(name: str) -> bytes:
         return b""
 
 
-def _from_entry(entry: Json, *, is_claude: bool) -> Facts:
+def _from_entry(entry: Json, model: str) -> Facts:
     tiers = [_rates(entry, _PRICE_KEYS)]
     for key in entry:
         if match := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key):
@@ -92,7 +134,9 @@ def _from_entry(entry: Json, *, is_claude: bool) -> Facts:
     # A plan that is paid by the month is listed at nothing a token, which is not what it costs.
     rates = sorted((each for each in tiers if each and (each.input or each.output)), key=lambda r: r.above)
 
-    usual = {"low", "medium", "high", *["none"] * (is_claude and not entry.get("thinking_always_on"))}
+    usual = {"low", "medium", "high"}
+    if re.search(r"claude|gemini-2\.5-flash", model) and not entry.get("thinking_always_on"):
+        usual.add("none")
     efforts = [e for e in EFFORTS if entry.get(f"supports_{e}_reasoning_effort", e in usual)]
     return Facts(
         window=_count(entry.get("max_input_tokens")),

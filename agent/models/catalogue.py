@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -106,7 +107,7 @@ class Catalogue:
         key = await self._key(
             provider, (self.key_numbers if key_numbers is None else key_numbers)[provider.name]
         )
-        return (await self._opening()).remote(provider, model, key, facts)
+        return (await self._opening()).remote(self._using(provider, key), model, key, facts)
 
     async def count_keys(self, provider: Provider) -> int:
         return len(await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables))
@@ -118,7 +119,7 @@ class Catalogue:
 
         from agent.models.endpoint import Endpoint
 
-        return Endpoint(client, provider, key)
+        return Endpoint(client, self._using(provider, key), key)
 
     @asynccontextmanager
     async def through_litellm(
@@ -148,6 +149,10 @@ class Catalogue:
         if provider.needs_key and not keys:
             raise _no_key(provider)
         return keys[number % len(keys)] if keys else None
+
+    def _using(self, provider: Provider, key: str | None) -> Provider:
+        is_token = key is not None and self.credentials.holds(provider.token_variable, key)
+        return replace(provider, key_is_token=True) if is_token else provider
 
     async def _opening(self) -> "Opener":
         if self._opener is None:

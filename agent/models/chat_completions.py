@@ -1,44 +1,44 @@
 """The Chat Completions wire format, which OpenAI-compatible servers speak."""
 
-import logging
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import aclosing
-from dataclasses import dataclass, field
+import re
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
-from agent.errors import ModelError
 from agent.models.chat_stream import ChatAssembly
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.dispensable import AdaptingModel
 from agent.models.encoding import as_json, body_bytes, opening
-from agent.models.wire import Json, WiredModel, legal_id
+from agent.models.output_limit import output_limit
+from agent.models.wire import Json, legal_id
 from sessions.entries import Reply
-from sessions.values import Image, Text
+from sessions.values import Image, Text, ToolSpec
 
-log = logging.getLogger(__name__)
-
-_DISPENSABLE = ("prompt_cache_key", "stream_options")
+# Claude caches only when asked to, and OpenRouter's routers and presets may lead to Claude.
+_MAY_BE_CLAUDE = re.compile(r"claude|^(openrouter/|auto\b|@preset/)")
 
 
 @dataclass(frozen=True)
-class ChatCompletions(WiredModel):
-    unwanted: set[str] = field(default_factory=set)  # the dispensable fields that its server has rejected
+class ChatCompletions(AdaptingModel):
+    dispensable: ClassVar[Mapping[str, str]] = {
+        "prompt_cache_key": "prompt_cache_key",
+        "stream_options": "stream_options",
+        "max_tokens": "max_tokens.*max_completion_tokens",  # which is then sent in its place
+    }
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
-        while True:
-            options = {k: v for k, v in self.options(request).items() if k not in self.unwanted}
-            body = self._body(request, options)
-            try:
-                async with aclosing(
-                    self.exchange("/chat/completions", body, self.assembly(), "Chat Completions")
-                ) as items:
-                    async for item in items:
-                        yield item
-                return
-            except ModelError as error:
-                named = {name for name in _DISPENSABLE if name in options and name in error.detail}
-                if error.failure != "rejected" or not named:
-                    raise
-                log.info("%s does not take %s", self.name, named)
-                self.unwanted.update(named)
+    def send(self, request: Request, options: Json) -> AsyncGenerator[Delta | Reply, None]:
+        body = self._body(request, options)
+        return self.exchange("/chat/completions", body, self.assembly(), "Chat Completions")
+
+    def declaration(self, tool: ToolSpec) -> Json:
+        return vars(tool)
+
+    def output_limit_option(self, request: Request) -> Json:
+        most = output_limit(self.provider, self.facts_for(request))
+        if most is None:
+            return {}
+        is_openai = self.provider.base_url.startswith("https://api.openai.com/")
+        return {"max_completion_tokens" if is_openai or "max_tokens" in self.unwanted else "max_tokens": most}
 
     def assembly(self) -> ChatAssembly:
         return ChatAssembly()
@@ -47,9 +47,7 @@ class ChatCompletions(WiredModel):
         quirks, options = self.provider.quirks, Json(model=self.model, stream=True)
         if "no_stream_options" not in quirks:
             options["stream_options"] = {"include_usage": True}
-        if most := self.facts.chosen_output_tokens:
-            is_openai = self.provider.name == "openai" and self.provider.is_hosted
-            options["max_completion_tokens" if is_openai else "max_tokens"] = most
+        options |= self.output_limit_option(request)
         if request.reply_schema:
             schema = {"name": "reply", "schema": request.reply_schema}
             options["response_format"] = {"type": "json_schema", "json_schema": schema}
@@ -57,9 +55,11 @@ class ChatCompletions(WiredModel):
             options["prompt_cache_key"] = request.cache_key
         if "openrouter" in quirks and request.cache_key:
             options["session_id"] = request.cache_key
-            options |= {"cache_control": {"type": "ephemeral"}} if "claude" in self.model else {}
+            if _MAY_BE_CLAUDE.search(self.model):
+                options["cache_control"] = {"type": "ephemeral"}
 
-        effort, is_on = self.facts.effort(request.thinking), request.thinking != "off"
+        effort = self.facts_for(request).effort(request.thinking)
+        is_on = request.thinking != "off"
         if effort is None:
             return options
         if "openrouter" in quirks:
@@ -73,7 +73,7 @@ class ChatCompletions(WiredModel):
 
     def _body(self, request: Request, options: Json) -> bytes:
         def make_start() -> bytes:
-            tools = [{"type": "function", "function": vars(tool)} for tool in request.tools]
+            tools = [{"type": "function", "function": self.declaration(tool)} for tool in request.tools]
             system = as_json({"role": "system", "content": request.system})
             return opening(options | {"tools": tools} if tools else options) + system
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent.errors import ModelError
 from agent.models.contract import BOUND, Delta
-from agent.models.wire import Finish, Json, count_of
+from agent.models.wire import Finish, Json, cost_of, count_of
 from sessions.entries import Reply
 from sessions.values import ToolCall, Usage
 
@@ -71,12 +71,15 @@ class ChatAssembly:
         self._usage: Usage | None = None
         self._extra: Json = {}
         self._refused = False
+        self._filter_reason = ""
 
     def add(self, event: Json) -> Delta | None:
         if usage := event.get("usage"):
             self._usage = _usage(usage) or self._usage
         choice = (event.get("choices") or [{}])[0]
         self.reason = str(choice.get("finish_reason") or self.reason)
+        if self.reason == "content_filter":
+            self._filter_reason = _filter_reason(choice) or self._filter_reason
         delta = choice.get("delta") or choice.get("message") or {}
         if len(delta) == 1 and isinstance(text := delta.get("content"), str):  # as nearly all are
             self._text.append(text)
@@ -126,6 +129,7 @@ class ChatAssembly:
             thought=thought,
             calls=calls,
             finish=finish,
+            refusal=self._filter_reason,
             usage=self._usage,
             extra=extra,
         )
@@ -172,16 +176,24 @@ def _text_of(content: Any) -> str:
     return content if isinstance(content, str) else ""
 
 
+def _filter_reason(choice: Json) -> str:
+    """Azure names the filters that were set off, and OpenRouter passes on its provider's own word."""
+    results = choice.get("content_filter_results") or {}
+    causes = [name for name, result in results.items() if isinstance(result, dict) and result.get("filtered")]
+    cause = ", ".join(causes) or _text_of(choice.get("native_finish_reason"))
+    return f"The provider's content filter stopped it: {cause}." if cause else ""
+
+
 def _usage(usage: Json) -> Usage | None:
     given, produced = count_of(usage.get("prompt_tokens")), count_of(usage.get("completion_tokens"))
     if given is None or produced is None:
         return None
-    details, cost = usage.get("prompt_tokens_details") or {}, usage.get("cost")
+    details = usage.get("prompt_tokens_details") or {}
     return Usage(
         input_tokens=given,
         # xAI leaves reasoning out of the completion's count, but not out of the total.
         output_tokens=max(produced, (count_of(usage.get("total_tokens")) or 0) - given),
         cached_tokens=count_of(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens"))),
         cache_write_tokens=count_of(details.get("cache_write_tokens", details.get("cache_creation_tokens"))),
-        cost_usd=cost if isinstance(cost, int | float) and 0 <= cost < 1e9 else None,
+        cost_usd=cost_of(usage.get("cost")),
     )

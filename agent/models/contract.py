@@ -41,6 +41,7 @@ class Request:
     replies: int = 0  # that this model has given, whether or not `messages` still holds them
     encoded: Encoded = field(default_factory=Encoded, compare=False)  # shared with the requests before
     reply_schema: dict[str, Any] | None = None  # a JSON Schema that the server holds the reply's text to
+    facts: Facts | None = None  # of the model, where more is known than when it was opened
 
 
 @dataclass(slots=True)  # one is made for each chunk, and a frozen one takes several times as long

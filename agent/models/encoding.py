@@ -41,9 +41,9 @@ class Encoded:
         return [*self._pieces, *map(as_json, convert(new[settled:]))]
 
 
-def opening(fields: Mapping[str, Any]) -> bytes:
+def opening(fields: Mapping[str, Any], messages_key: str = "messages") -> bytes:
     """The messages come last, so that each request's bytes begin with those of the one before."""
-    return as_json(fields)[:-1] + b',"messages":['
+    return as_json(fields)[:-1] + f',"{messages_key}":['.encode()
 
 
 def body_bytes(start: bytes, messages: Sequence[bytes]) -> bytes:

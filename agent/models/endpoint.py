@@ -19,6 +19,7 @@ from tools.limits import MIB
 
 _LISTING_TIMEOUT_S = 3
 _LONGEST_EVENT_BYTES = 64 * MIB
+_WHOLE_LIST = {"messages": "?limit=1000", "gemini": "?pageSize=1000"}  # they send a short page otherwise
 _LAST = re.compile(rb'^\[DONE\]$|"message_stop"')
 
 
@@ -43,12 +44,9 @@ class Endpoint:
         self._client = client
         self._label = relay.label if relay else provider.base_url
         self._url = (relay.url if relay else provider.base_url).rstrip("/")
-        self._headers = {"Content-Type": "application/json"}
         if provider.wire == "messages":
             self._url = self._url.removesuffix("/v1") + "/v1"
-            self._headers |= {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
-        elif bearer := relay.key if relay else key:
-            self._headers["Authorization"] = f"Bearer {bearer}"
+        self._headers = {"Content-Type": "application/json", **_own_headers(provider, key, relay)}
         self._root = self._url.removesuffix("/v1")
 
     async def events(self, path: str, content: bytes) -> AsyncGenerator[list[bytes], None]:
@@ -75,11 +73,12 @@ class Endpoint:
         if self.provider.wire == "ollama" and not self._url.endswith("/v1"):
             path_from_root = path_from_root or "/v1/models"
         url = self._root + path_from_root if path_from_root else f"{self._url}/models"
+        url += _WHOLE_LIST.get(self.provider.wire, "")
         try:
             async with asyncio.timeout(_LISTING_TIMEOUT_S), self._request("GET", url, None) as response:
                 listing = json.loads(await _gather(response.aiter_bytes(), _LONGEST_EVENT_BYTES))
             models = listing if isinstance(listing, list) else listing.get("data", listing.get("models"))
-            return {str(model.get("id") or model["name"]): from_listing(model) for model in models}
+            return {_listed_name(model): from_listing(model) for model in models if _can_chat(model)}
         except (TimeoutError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             raise self.failure("gave no list of models.") from error
 
@@ -94,11 +93,20 @@ class Endpoint:
     def refusal(self, lead: str, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         """For an error that the server gave in place of a reply, or in the middle of one."""
         detail = failures.describe_error(body)
-        failure = failures.classify(status, f"{detail} {str(body)[:5_000]}")
+        whole = str(body)[:5_000]
+        failure = failures.classify(status, detail, whole)
         remedy = failures.remedy(failure, self.provider.key_variables)
+        alternatives: tuple[str, ...] = ()
+        if failure == "credit" and self.provider.free_models and failures.is_of_free_tier(whole):
+            alternatives = tuple(f"{self.provider.name}/{model}" for model in self.provider.free_models)
+            remedy = (
+                f"Turn on billing for the key. A free one has a daily quota for {' and '.join(alternatives)}."
+            )
+
         error = self.failure(f"{lead}: {detail.rstrip('.')}. {remedy}", failure)
         error.status, error.detail = status, mask(detail, [self.key or ""])
-        error.retry_after_s = failures.retry_after(headers, str(body)[:5_000])
+        error.alternatives = alternatives
+        error.retry_after_s = failures.retry_after(headers, whole)
         return error
 
     @asynccontextmanager
@@ -110,6 +118,29 @@ class Endpoint:
                 said = _parsed(await _gather(response.aiter_bytes(), MIB))
                 raise self.refusal(f"answered HTTP {status}", status, said, response.headers)
             yield response
+
+
+def _own_headers(provider: Provider, key: str | None, relay: Relay | None) -> dict[str, str]:
+    if relay:
+        return {"Authorization": f"Bearer {relay.key}"}
+
+    headers = {"anthropic-version": "2023-06-01"} if provider.wire == "messages" else {}
+    if not key:
+        return headers
+    if provider.wire == "messages" and not provider.key_is_token:
+        return {**headers, "x-api-key": key}
+    if provider.wire == "gemini":
+        return {"x-goog-api-key": key}
+    return {**headers, "Authorization": f"Bearer {key}"}
+
+
+def _listed_name(model: dict[str, Any]) -> str:
+    return str(model.get("id") or model["name"].removeprefix("models/"))
+
+
+def _can_chat(model: dict[str, Any]) -> bool:
+    """Only Gemini's list tells."""
+    return "generateContent" in model.get("supportedGenerationMethods", ["generateContent"])
 
 
 def _parsed(body: bytes) -> Any:
@@ -128,7 +159,7 @@ async def _gather(chunks: AsyncIterator[bytes], most: int) -> bytes:
     return bytes(data)
 
 
-async def _event_data(chunks: AsyncIterator[bytes], prefix: bytes) -> AsyncIterator[list[bytes]]:
+async def _event_data(chunks: AsyncIterator[bytes], prefix: bytes = b"data:") -> AsyncIterator[list[bytes]]:
     """What follows `prefix` on each line that has it."""
     # Lines are split as bytes: as text, a U+2028 in the JSON would count as a line break.
     pending = bytearray()

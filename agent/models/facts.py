@@ -1,5 +1,6 @@
 """What is known of a model: its window, its prices and its abilities. None always means unknown."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,11 @@ from sessions.values import Thinking, Usage
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
 _USUAL_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS = 16_000, 64_000
+
+
+def room_for_reply(window: int) -> int:
+    """The tokens of a window that compaction keeps free."""
+    return math.ceil(min(max(window * 0.15, 16_000), window / 4))
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ class Facts:
     efforts: tuple[str, ...] | None = None  # that it can think with; empty if that cannot be set
     thinks_adaptively: bool | None = None  # in Anthropic's sense
     chosen_output_tokens: int | None = None  # by the user
+    output_ceiling: int | None = None  # as a refusal has shown it
     parameter_count: int | None = None
     takes_tools: bool | None = None  # False if its server refuses a request that lists any
     constrains_output: bool | None = None  # its server can hold a reply to a JSON Schema
@@ -39,15 +46,21 @@ class Facts:
     def most_output(self) -> int:
         """For a provider that must be given a limit."""
         most = min(self.output_tokens or _USUAL_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS)
-        return self.chosen_output_tokens or (min(most, self.window // 4) if self.window else most)
+        if self.window:
+            most = min(most, self.window // 4)
+        most = self.chosen_output_tokens or most
+        return min(most, self.output_ceiling or most)
 
     def over(self, weaker: "Facts") -> "Facts":
         known = {name: value for name, value in vars(self).items() if value is not None}
         return Facts(**{**vars(weaker), **known}) if known else weaker
 
+    def offered_efforts(self) -> tuple[str, ...]:
+        return ("none", "low", "medium", "high") if self.efforts is None else self.efforts
+
     def effort(self, thinking: Thinking) -> str | None:
         """The nearest that it has to `thinking`, or None to leave it to the provider."""
-        offered = ("none", "low", "medium", "high") if self.efforts is None else self.efforts
+        offered = self.offered_efforts()
         if thinking == "default":
             return None
         wanted = EFFORTS.index("none" if thinking == "off" else thinking)

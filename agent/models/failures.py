@@ -10,30 +10,72 @@ from typing import Any
 
 from agent.errors import Failure
 
+_BAD_TOOL_CALL = re.compile(
+    r"(?i)tool_use_failed|output_parse_failed|tool call validation failed|failed to call a function"  # Groq
+    r"|error parsing tool call|tool call parsing failed|XML syntax error"  # Ollama
+    r"|failed to parse (tool call|input at pos)|output that does not match the expected"  # llama.cpp
+    r"|malformed_(function_call|tool_use)|unexpected_tool_call|invalid sequence as part of ToolUse"
+)
 _OVERFLOW = re.compile(
-    r"(?i)context[ _](length|size|window|limit)|(prompt|input|request|conversation) (is )?too (long|large)"
-    r"|too many (input )?tokens|maximum (prompt|input|model) length|input token count.*exceeds"
-    r"|too large for model|reduce the length|token limit"
+    r"(?i)context[ _](length|size|window|limit)|too large for model|reduce the length"
+    r"|(prompt|input|request|conversation|messages?) (is |are )?too (long|large)"
+    r"|too[ _]many[ _]((input|prompt)[ _])?tokens|maximum (prompt|input|model) length"
+    r"|(input|prompt|message)s?[ _]tokens?\b[^.]{0,40}exceed|(input|prompt) (length )?exceeds"
+    r"|range of input length|(model|input|prompt) token limit|token limit exceeded|`inputs` tokens"
 )
 _WINDOW = re.compile(
     r"(?i)(?:context (?:length|size|window)(?: is| of)?(?: only)?|maximum prompt length is"
-    r"|tokens allowed|tokens >|\(TPM\): Limit) \(?(\d[\d,]{2,10})|(\d{3,9}) maximum context"
+    r"|tokens allowed|tokens >|\(TPM\): Limit|\+ `max_new_tokens` must be <=|context limit: \d+ \+ \d+ >)"
+    r" \(?(\d[\d,]{2,10})|(\d{3,9}) maximum context"
 )
-_NO_CREDIT = re.compile(r"(?i)insufficient[_ ](quota|balance|credits?)|credit balance|exceeded your credit")
+_REPLY_AT_LIMIT = re.compile(
+    r"(?i)token limit (was )?reached|max_tokens_exceeded|output (token )?limit (was )?(reached|exceeded)"
+    r"|(output|completion) tokens? (limit )?exceeded"
+)
+_OUTPUT_LIMIT_FIELD = re.compile(r"(?i)max_?(completion|output|new)?_?tokens|maximum tokens you requested")
+_OUT_OF_RANGE = re.compile(r"(?i)too (large|big|high)|less than|at most|exceed|range|above|greater|[<>≤]")
+_ABOUT_INPUT = re.compile(r"(?i)\binputs?\b|prompt|messages")
+_NO_CREDIT = re.compile(
+    r"(?i)insufficient[_ ](quota|balance|credits?|funds)|credit balance|exceeded your credit"
+    r"|exceeded your current quota[^*]*openai\.com|billing_(hard_limit|not_active|error)"
+    r"|credits are depleted|used all available credits"
+    r"|(budget|key|spend(ing)?) (limit|cap) (exceeded|reached)"
+    r"|exceeded its (monthly )?spending cap|reached your specified [\w ]*usage limits|usage_limit_reached"
+    r"|\blimit: 0\b|quotaId\W+\w*PerDay|free-models-per-day"  # none at all, or none until tomorrow
+)
+_FREE_TIER = re.compile(r"(?i)free_?tier|\blimit: 0\b")
+_CREDIT_IS_HELD = re.compile(r"(?i)in_flight_budget|in-flight requests")  # OpenRouter's, until those end
 _BAD_KEY = re.compile(r"(?i)(invalid|incorrect) api[ _-]?key|api[ _]key (is )?(not valid|expired)")
 _TRANSIENT = re.compile(r"(?i)model(StreamError|Timeout|NotReady)Exception")  # Bedrock's
 # Some servers answer 500 or 403 to what they will never take.
 _UNACCEPTABLE = re.compile(r"(?i)image input|mmproj|jinja|chat template|flagged|moderation")
+# For an error in a stream, whose code or type is a word.
+_STATUSES = (
+    (r"rate_limit.*", 429),
+    (r"authentication_error|invalid_api_key", 401),
+    (r"permission_error", 403),
+    (r"(model_)?not_found(_error)?", 404),
+    (r"invalid_.*|.*(image|policy).*", 400),
+)
 
 
-def classify(status: int, detail: str) -> Failure:
-    """`status` is 500 for an error in a stream that gives none."""
+def classify(status: int, message: str, body: str = "") -> Failure:
+    """`status` is 500 for an error in a stream that gives none. `body` has its codes and other details."""
+    detail = f"{message} {body}"
+    if _BAD_TOOL_CALL.search(detail):  # first, since such an error quotes the model, which may say anything
+        return "bad_tool_call"
+    if status == 402 and _CREDIT_IS_HELD.search(detail):
+        return "limited"
     if status == 402 or _NO_CREDIT.search(detail):
         return "credit"
     if status == 429:  # OpenAI's for a request that is larger than a minute's allowance too
         return "overflow" if "request too large" in detail.lower() else "limited"
+    if refuses_output_limit(message):
+        return "output_limit"
     if status == 413 or _OVERFLOW.search(detail):
         return "overflow"
+    if _REPLY_AT_LIMIT.search(detail):
+        return "output_limit"
     if _UNACCEPTABLE.search(detail):
         return "rejected"
     if status in (401, 403) or _BAD_KEY.search(detail):
@@ -43,16 +85,54 @@ def classify(status: int, detail: str) -> Failure:
     return "missing" if status in (404, 405) or status < 400 else "rejected"
 
 
+def refuses_output_limit(message: str) -> bool:
+    """Whether the limit that was asked for is too high, however short the prompt."""
+    if _ABOUT_INPUT.search(message.replace("Input should be", "")):  # which is how pydantic begins
+        return False
+    return bool(_OUTPUT_LIMIT_FIELD.search(message) and _OUT_OF_RANGE.search(message))
+
+
+def is_of_free_tier(detail: str) -> bool:
+    return _FREE_TIER.search(detail) is not None
+
+
 def remedy(failure: Failure, key_variables: tuple[str, ...]) -> str:
     variable = "".join(f", or set {name}" for name in key_variables[:1])
     return {
         "key": f"Check the key: run `talaria setup`{variable}.",
-        "credit": "Add credit to the account, or choose another model.",
+        "credit": "Add credit to the account or raise its quota, or choose another model.",
         "missing": "Check the model's name and the address, which usually ends in /v1.",
         "overflow": "Send less at once, use /clear, or choose a model with a larger window.",
+        "output_limit": "This is about the length of the reply. Ask for less at once, or set output_tokens "
+        "in model_facts.",
+        "bad_tool_call": "The model wrote a call that its server could not use. Try again, or choose "
+        "another model.",
         "rejected": "Check that this model takes tools and the thinking level chosen, or choose another. "
         "If the conversation is the cause, the next prompt leaves out what is rejected.",
     }.get(failure, "Wait a little and try again, or choose another model.")
+
+
+def error_in(event: dict[str, Any]) -> Any:
+    """The error that an event of a stream reports, or None."""
+    if event.get("type") == "response.failed":  # whose other fields repeat the request
+        return event["response"].get("error") or "no reason was given"
+    if error := event.get("error"):
+        return error
+    is_error = event.get("object") == "error" or event.get("type") in ("error", "response.error")
+    return event if is_error else None
+
+
+def status_of(error: Any) -> int:
+    """The HTTP status that an error in a stream would have had by itself."""
+    if not isinstance(error, dict):
+        return 500
+    for value in (error.get("code"), error.get("status_code"), error.get("type")):
+        if isinstance(value, int) and 400 <= value < 600:
+            return value
+        for pattern, status in _STATUSES:
+            if isinstance(value, str) and re.fullmatch(pattern, value[:100]):
+                return status
+    return 500
 
 
 def window_named_in(detail: str) -> int | None:

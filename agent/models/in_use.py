@@ -2,14 +2,18 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from pathlib import Path
 
+from agent.context.reduction import size_of, text_size
 from agent.errors import BadRequestError, ModelError, NoModelError
 from agent.events import Notice
 from agent.journal import Journal
 from agent.models.catalogue import Catalogue
 from agent.models.contract import Delta, Model, Request
+from agent.models.corrections import correction_for
 from agent.models.facts import Facts
+from agent.models.output_limit import output_limit
 from agent.models.pacing import await_reply
 from agent.settings import Settings
 from sessions.entries import Consulted, Reply
@@ -18,6 +22,7 @@ from sessions.values import Purpose, Usage
 log = logging.getLogger(__name__)
 
 _LONGEST_ANSWER_CHARS = 50_000
+_BYTES_PER_TOKEN = 3
 _MOST_ASKS = 2  # a server may know a model's window only once it has loaded it
 
 
@@ -38,6 +43,7 @@ class ModelsInUse:
         self._key_numbers = catalogue.key_numbers.copy()  # so that another session cannot undo a rotation
         self._asks: dict[str, list[asyncio.Task[Facts]]] = parent._asks if parent else {}
         self._windows: dict[str, int] = parent._windows if parent else {}  # as errors have named them
+        self._corrected: dict[str, Facts] = parent._corrected if parent else {}  # by its provider's errors
         self._warned: set[str] = parent._warned if parent else set()
         self._latest: tuple[object, Facts] = (None, Facts())
         self._is_a_childs = parent is not None
@@ -63,19 +69,17 @@ class ModelsInUse:
         return await self.catalogue.count_keys(model.provider)
 
     def facts(self, model: Model) -> Facts:
-        """The settings come first, then the server, then the catalogue. But an overflow has the last word."""
+        """The settings come first, then the server, then the catalogue. But an error has the last word."""
         answers = [ask.result() for ask in self._asks.get(model.name, ()) if ask.done()]
-        named = self._windows.get(model.name)
-        if (basis := (model, self.settings, answers, named)) != self._latest[
-            0
-        ]:  # it is asked often in a step
-            facts = self.settings.facts_of(model.name).over(
-                answers[-1].over(model.facts) if answers else model.facts
-            )
-            self._latest = (
-                basis,
-                Facts(window=min(named, facts.window or named)).over(facts) if named else facts,
-            )
+        named_window = self._windows.get(model.name)
+        corrected = self._corrected.get(model.name)
+        basis = (model, self.settings, answers, named_window, corrected)
+        if basis != self._latest[0]:  # it is asked often in a step
+            facts = answers[-1].over(model.facts) if answers else model.facts
+            facts = self.settings.facts_of(model.name).over(facts)
+            if named_window:
+                facts = replace(facts, window=min(named_window, facts.window or named_window))
+            self._latest = (basis, corrected.over(facts) if corrected else facts)
         return self._latest[1]
 
     async def ask_facts(self, model: Model, wait_s: float | None = None) -> Facts:
@@ -91,6 +95,26 @@ class ModelsInUse:
         elif self._is_a_childs:  # a sibling may have asked a moment ago
             await asyncio.wait(asks[-1:], timeout=wait_s)
         return self.facts(model)
+
+    async def with_facts(self, request: Request, model: Model) -> Request:
+        """`request` with all that is known of `model`, whose server is asked before the first one."""
+        asks = self._asks.get(model.name)
+        if not asks:
+            await self.ask_facts(model)
+        elif not asks[0].done():
+            await asyncio.wait(asks[:1])
+        return replace(request, facts=self.facts(model))
+
+    def correct(self, model: Model, request: Request, error: ModelError, prompt_tokens: int) -> bool:
+        """Learn what `error` says that the provider would take. Returns whether to send `request` again."""
+        facts = request.facts or model.facts
+        asked_tokens = output_limit(model.provider, facts)
+        correction = correction_for(error, facts, request.thinking, asked_tokens, prompt_tokens)
+        if correction is None:
+            return False
+        self._corrected[model.name] = correction.facts.over(self._corrected.get(model.name, Facts()))
+        self._journal.emit(Notice("warning", f"{model.name} {correction.summary}", error.detail))
+        return True
 
     def learn_window(self, model: Model, tokens: int) -> None:
         self._windows[model.name] = tokens
@@ -143,12 +167,22 @@ class ModelsInUse:
             if (length := length + len(delta.text)) > _LONGEST_ANSWER_CHARS:
                 raise ModelError(f"Its reply ran on past {_LONGEST_ANSWER_CHARS:,} characters.")
 
+        async def ask() -> Reply:
+            while True:
+                sent = await self.with_facts(request, model)
+                try:
+                    return await await_reply(model, sent, limits, tell, measure)
+                except ModelError as error:
+                    prompt_bytes = text_size(request.system) + size_of(request.messages)
+                    if not self.correct(model, sent, error, prompt_bytes // _BYTES_PER_TOKEN):
+                        raise
+
         try:
-            return await await_reply(model, request, limits, tell, measure)
+            return await ask()
         except ModelError as error:
             wait_s = limits.model_backoff_s if error.retry_after_s is None else error.retry_after_s
             if not error.may_pass or not limits.model_retries or wait_s > limits.model_wait_s:
                 raise
             tell(Notice("warning", f"Retrying in {wait_s:.2g} s", str(error)))
         await asyncio.sleep(wait_s)
-        return await await_reply(model, request, limits, tell, measure)
+        return await ask()

@@ -11,7 +11,7 @@ from agent.models.chat_completions import ChatCompletions
 from agent.models.chat_stream import check_call_count, check_storable
 from agent.models.contract import BOUND, Delta, Message, Request, ToolMessage, UserMessage
 from agent.models.encoding import body_bytes, opening
-from agent.models.wire import Finish, Json, WiredModel, count_of, legal_id
+from agent.models.wire import Finish, Json, WiredModel, count_of, legal_id, text_of
 from sessions.entries import Reply
 from sessions.values import Image, Text, ToolCall, Usage
 
@@ -41,7 +41,7 @@ class Messages(WiredModel):
                     yield item
 
     def _body(self, request: Request) -> bytes:
-        most = self.facts.most_output()
+        most = self.facts_for(request).most_output()
         body: Json = {
             "model": self.model,
             "stream": True,
@@ -62,7 +62,7 @@ class Messages(WiredModel):
         )
 
     def _thinking(self, request: Request, most_tokens: int) -> Json:
-        facts = self.facts
+        facts = self.facts_for(request)
         if facts.thinks_adaptively is None:  # a Claude that the catalogue lacks is newer than it
             facts = replace(
                 facts, thinks_adaptively=self.model.startswith("claude-") and request.thinking != "default"
@@ -143,6 +143,7 @@ class _Assembly:
         self._numbered: dict[int, _Block] = {}  # a server may use a number again
         self._usage: Json = {}
         self._calls = 0
+        self._stop_details = ""
 
     def add(self, event: Json) -> Delta | None:
         match event["type"]:
@@ -189,6 +190,7 @@ class _Assembly:
             thought="".join(block["thinking"] for block in blocks if block["type"] == "thinking"),
             calls=calls,
             finish=finish,
+            refusal=self._stop_details if finish == "refusal" else "",
             usage=self._total_usage(),
             extra={BOUND: {"content": layout}} if has_thinking else {},
         )
@@ -221,6 +223,8 @@ class _Assembly:
 
     def _end(self, ending: Json, counted: Json) -> None:
         self.reason = str(ending.get("stop_reason") or self.reason)
+        if details := ending.get("stop_details"):
+            self._stop_details = text_of(details.get("explanation") or details.get("category"))
         self._usage |= {key: n for key, n in (counted.get("usage") or {}).items() if count_of(n) is not None}
 
     def _total_usage(self) -> Usage | None:

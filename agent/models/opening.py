@@ -15,10 +15,12 @@ from agent.models.connection import Client
 from agent.models.contract import Model, Tell
 from agent.models.endpoint import Endpoint, Relay
 from agent.models.facts import Facts
+from agent.models.gemini import Gemini
 from agent.models.llama import USUAL_WINDOW, LlamaServer, locate_weights
 from agent.models.messages import Messages
 from agent.models.ollama import Ollama
-from agent.models.providers import LOCAL, Provider
+from agent.models.providers import GEMINI_URL, LOCAL, Provider
+from agent.models.responses import Responses
 from agent.models.sidecar import Sidecar, SidecarModel
 from agent.models.through_litellm import ThroughLiteLLM, serve_litellm
 from agent.settings import Settings
@@ -41,9 +43,13 @@ class Opener:
         needs_responses = provider.responses_models and re.fullmatch(provider.responses_models, model)
         if provider.wire == "chat" and (model.startswith("responses/") or needs_responses):
             provider = replace(provider, wire="responses")
-        if provider.wire in ("responses", "litellm"):
+        if provider.wire == "litellm":
             return self._through_litellm(provider, model, key, facts)
         unwanted = self._unwanted[provider.base_url, model]
+        if provider.wire == "responses":
+            return Responses(Endpoint(self.client, provider, key), model, facts, unwanted)
+        if provider.wire == "gemini":
+            return Gemini(Endpoint(self.client, provider, key), model, facts, unwanted)
         chat = ChatCompletions(
             Endpoint(self.client, replace(provider, wire="chat"), key), model, facts, unwanted
         )
@@ -84,13 +90,15 @@ class Opener:
         self, provider: Provider, model: str, key: str | None, tell: Tell
     ) -> AsyncIterator[tuple[Endpoint, dict[str, str]]]:
         fields = {"model": _route(provider, model), **({"api_key": key} if key else {})}
-        if provider.wire != "litellm":
+        if provider.wire == "gemini":
+            fields = {"model": f"gemini/{model}", "api_key": key or "none"}
+        elif provider.wire != "litellm":
             if not provider.base_url:
                 raise ModelError(f"{provider.name}/{model} can only chat. Choose another provider.")
             # LiteLLM knows a vendor's own ways and prices. Any other server is taken to copy OpenAI's.
             route = fields["model"] if provider.default_model else f"openai/{model}"
             fields = {"model": route, "api_key": key or "none"}
-        if provider.base_url:
+        if provider.base_url not in ("", GEMINI_URL):  # LiteLLM picks Google's address by the model
             fields["api_base"] = provider.base_url
         sidecar = self._litellm(fields["model"])
         await sidecar.start(tell)
@@ -104,8 +112,6 @@ class Opener:
 
     def _through_litellm(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
         route = _route(provider, model)
-        if provider.wire == "responses":
-            route = f"openai/responses/{model.removeprefix('responses/')}"
         sidecar = self._litellm(route)
         plain = replace(provider, quirks=tuple(quirk for quirk in provider.quirks if quirk == "cache_key"))
         unwanted = self._unwanted[provider.base_url, route]

@@ -9,7 +9,7 @@ from agent.models.ollama_host import ollama_url
 if TYPE_CHECKING:
     from agent.settings import ProviderSettings
 
-Wire = Literal["chat", "messages", "responses", "ollama", "litellm"]
+Wire = Literal["chat", "messages", "responses", "gemini", "ollama", "litellm"]
 Quirk = Literal[
     "no_stream_options",  # it reports usage unasked, and rejects being asked
     "cache_key",  # it takes OpenAI's prompt_cache_key
@@ -38,12 +38,26 @@ class Provider:
     windows_path: str = ""  # from the server's root: where it says with what window a model is loaded
     responses_models: str = ""  # a pattern for those that cannot think and call tools on Chat Completions
     may_be_chat: bool = False  # its address is the user's, who has not said what is spoken there
+    token_variable: str = ""  # the one of `key_variables` whose value is sent as a bearer token
+    key_is_token: bool = False  # the key in use came from that
+    free_models: tuple[str, ...] = ()  # that a key with no billing may use, best first
     image_pixels: int = 1568  # on the longer side
     most_images: int = 20  # in a request
 
     @property
     def is_hosted(self) -> bool:
         return not self.local and not self.base_url.startswith("http://")
+
+    def moved_to(self, base_url: str) -> "Provider":
+        """At an address of the user's, who has not said what is spoken there."""
+        if base_url.rstrip("/") == self.base_url:
+            return self
+        wire = self.wire
+        names_gemini_version = base_url.rstrip("/").endswith(("/v1beta", "/v1alpha"))
+        if wire == "litellm" or (wire == "gemini" and not names_gemini_version):
+            wire = "chat"
+        may_be_chat = wire in ("messages", "ollama")
+        return replace(self, base_url=base_url, wire=wire, responses_models="", may_be_chat=may_be_chat)
 
 
 def _server(
@@ -61,6 +75,7 @@ def through_litellm(name: str, *aliases: str, key: str = "") -> Provider:
     return Provider(name, "", variables, wire="litellm", aliases=aliases, needs_key=False, is_offered=False)
 
 
+GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta"
 LOCAL = Provider("local", quirks=("template_thinking",), needs_key=False, local=True, is_offered=False)
 
 # In order of preference, where several have a key.
@@ -68,10 +83,11 @@ _BUILT_IN = (
     Provider(
         "anthropic",
         "https://api.anthropic.com/v1",
-        ("ANTHROPIC_API_KEY",),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "claude-sonnet-5-5",
         wire="messages",
         aliases=("claude",),
+        token_variable="ANTHROPIC_AUTH_TOKEN",
     ),
     Provider(
         "openai",
@@ -89,7 +105,15 @@ _BUILT_IN = (
         "openrouter/auto",
         quirks=("openrouter",),
     ),
-    Provider("gemini", "", ("GEMINI_API_KEY",), "gemini-pro-latest", wire="litellm", aliases=("google",)),
+    Provider(
+        "gemini",
+        GEMINI_URL,
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "gemini-pro-latest",
+        wire="gemini",
+        aliases=("google",),
+        free_models=("gemini-flash-latest", "gemini-flash-lite-latest"),
+    ),
     Provider(
         "deepseek",
         "https://api.deepseek.com/v1",
@@ -121,8 +145,9 @@ _BUILT_IN = (
         aliases=("together_ai",),
         litellm_name="together_ai",
     ),
+    # Nous advises against its own Hermes 4 for agents, and suggests this for coding.
     Provider(
-        "nous", "https://inference-api.nousresearch.com/v1", ("NOUS_API_KEY",), "nousresearch/hermes-4-405b"
+        "nous", "https://inference-api.nousresearch.com/v1", ("NOUS_API_KEY",), "deepseek/deepseek-v4-pro"
     ),
     LOCAL,
     through_litellm("azure"),
@@ -139,22 +164,23 @@ def known_providers(
 ) -> dict[str, Provider]:
     """The built-in providers as the user has adjusted them, and the user's own."""
     providers = {provider.name: provider for provider in _BUILT_IN}
-    if url := environ.get("ANTHROPIC_BASE_URL", "").strip():  # often set for other tools, so the settings win
-        providers["anthropic"] = replace(providers["anthropic"], base_url=url)
+    # These are often set for other tools, so the settings win.
+    for name, variable in (("anthropic", "ANTHROPIC_BASE_URL"), ("gemini", "GEMINI_API_BASE")):
+        if url := environ.get(variable, "").strip():
+            providers[name] = replace(providers[name], base_url=url)
     for name, own in added.items():
         provider = providers.get(name)
         # An address with nothing said of its format is that of an OpenAI-compatible server.
         if provider is None or (own.base_url and own.wire != "litellm" and not provider.is_offered):
             provider = Provider(name, needs_key=own.key_variable is not None)
             provider = through_litellm(name) if own.wire == "litellm" else provider
-        if own.base_url and own.base_url.rstrip("/") != provider.base_url:
-            wire: Wire = "chat" if provider.wire == "litellm" else provider.wire
-            provider = replace(provider, base_url=own.base_url, wire=wire, responses_models="")
-            provider = replace(provider, may_be_chat=wire in ("messages", "ollama") and not own.wire)
+        if own.base_url:
+            provider = provider.moved_to(own.base_url)
         providers[name] = replace(
             provider,
             key_variables=(own.key_variable,) if own.key_variable else provider.key_variables,
             wire=own.wire or provider.wire,
+            may_be_chat=provider.may_be_chat and not own.wire,
             responses_models="" if own.wire else provider.responses_models,
             quirks=provider.quirks if own.quirks is None else own.quirks,
             aliases=(*provider.aliases, *map(str.lower, own.aliases)),

@@ -14,9 +14,11 @@ from agent.models.facts import Facts
 from agent.models.sidecar import Sidecar
 from agent.models.wire import Finish, Json
 from sessions.entries import Reply
+from sessions.values import ToolSpec
 from tools.shell.processes import python_command
 
 _SAME_MESSAGE_S = 0.1  # between its lines
+_SERVE_RESPONSES = ("openai/", "azure/", "github_copilot/", "chatgpt/")
 _BREAKPOINTS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 
 
@@ -53,24 +55,29 @@ class ThroughLiteLLM(ChatCompletions):
     def assembly(self) -> ChatAssembly:
         return _Assembly()
 
+    def declaration(self, tool: ToolSpec) -> Json:
+        # In Responses, a tool that does not say this has every one of its parameters made required.
+        may_use_responses = "/responses/" in self.route or self.route.startswith(_SERVE_RESPONSES)
+        return {**vars(tool), "strict": False} if may_use_responses else vars(tool)
+
     def options(self, request: Request) -> Json:
-        provider, is_responses = self.provider, "/responses/" in self.route
+        provider = self.provider
+        facts = self.facts_for(request)
         options: Json = {"model": self.route, "stream": True, "stream_options": {"include_usage": True}}
-        # With no key at all, LiteLLM would send OpenAI's to the user's own server.
-        if key := self.endpoint.key or ("none" if provider.wire == "responses" else None):
-            options["api_key"] = key
+        if self.endpoint.key:
+            options["api_key"] = self.endpoint.key
         if provider.base_url:
             options["api_base"] = provider.base_url
-        if self.facts.chosen_output_tokens or "claude" in self.route:  # which Bedrock would stop at 4,096
-            options["max_tokens"] = self.facts.most_output()
-        if effort := self.facts.effort(request.thinking):
+        options |= self.output_limit_option(request)
+        if effort := facts.effort(request.thinking):
             options["reasoning_effort"] = effort
         if request.cache_key and "claude" in self.route:
             options["cache_control_injection_points"] = _BREAKPOINTS
         elif request.cache_key and ("cache_key" in provider.quirks or provider.name == "azure"):
             options["prompt_cache_key"] = request.cache_key
-        if is_responses:  # nothing is kept at the provider, so the reasoning has to come back here
-            included = {} if self.facts.efforts == () else {"include": ["reasoning.encrypted_content"]}
+        if "/responses/" in self.route:
+            # Nothing is kept at the provider, so the reasoning has to come back here.
+            included = {} if facts.efforts == () else {"include": ["reasoning.encrypted_content"]}
             options["extra_body"] = {"store": False, **included}
         return options
 

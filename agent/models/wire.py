@@ -13,9 +13,10 @@ from typing import Any, Literal, Protocol
 from pydantic_core import from_json
 
 from agent.errors import ModelError
-from agent.models.contract import Delta, Tell
+from agent.models.contract import Delta, Request, Tell
 from agent.models.endpoint import Endpoint
 from agent.models.facts import Facts
+from agent.models.failures import error_in, status_of
 from agent.models.providers import Provider
 from sessions.entries import Reply
 from tools.limits import MIB
@@ -30,15 +31,25 @@ _FINISHES: dict[str, Finish] = {
     "length": "length",
     "model_length": "length",
     "max_tokens": "length",
+    "max_output_tokens": "length",
     "model_context_window_exceeded": "length",
     "content_filter": "refusal",
     "refusal": "refusal",
+    "sensitive": "refusal",
+    # Gemini's
+    "safety": "refusal",
+    "recitation": "refusal",
+    "language": "refusal",
+    "blocklist": "refusal",
+    "prohibited_content": "refusal",
+    "spii": "refusal",
+    "image_safety": "refusal",
+    "image_prohibited_content": "refusal",
 }
 # The ways that servers say a reply is whole. Any other reason is a failure.
 _WHOLE = re.compile(
     r"(?i)(stop|eos|end)(ped|_\w+)?|(tool|function)[_-](calls?|use)|completed?|finish(ed)?|normal|null|none"
 )
-_STATUSES = {"rate_limit_error": 429, "invalid_request_error": 400, "authentication_error": 401}
 
 
 class Assembly(Protocol):
@@ -67,6 +78,14 @@ class WiredModel:
     def name(self) -> str:
         return f"{self.provider.name}/{self.model}"
 
+    @property
+    def model_id(self) -> str:
+        """The server's name for it."""
+        return self.model
+
+    def facts_for(self, request: Request) -> Facts:
+        return request.facts or self.facts
+
     async def prepare(self, tell: Tell) -> None:
         """The server is not ours to start."""
 
@@ -78,7 +97,10 @@ class WiredModel:
             return Facts()
         if len(listed) == 1 and not self.provider.windows_path:  # a server with one model answers to any name
             return next(iter(listed.values()))
-        return listed.get(self.model) or listed.get(f"{self.model}:latest") or Facts()
+        if self.model_id in listed:
+            return listed[self.model_id]
+        full_name = re.compile(re.escape(self.model_id) + r"(:latest|-\d{8})")  # Ollama's, and Anthropic's
+        return next((facts for name, facts in listed.items() if full_name.fullmatch(name)), Facts())
 
     async def exchange(
         self, path: str, body: bytes, assembly: Assembly, format_name: str
@@ -110,28 +132,27 @@ class WiredModel:
                 "ended its stream before the reply was complete. Try again; if it keeps happening, check "
                 f"that the address serves {format_name}."
             )
-        if assembly.reason not in _FINISHES and not _WHOLE.fullmatch(assembly.reason):
+        finish = _FINISHES.get(assembly.reason.lower(), "stop")
+        if finish == "stop" and not _WHOLE.fullmatch(assembly.reason):
             cause = f"it stopped with the reason {assembly.reason[:100]!r}"
             raise self.endpoint.refusal("failed while answering", 500, cause, {})
-        yield assembly.reply(self.name, _FINISHES.get(assembly.reason, "stop"))
+
+        reply = assembly.reply(self.name, finish)
+        if finish == "refusal" and not reply.refusal:
+            reply = reply.model_copy(update={"refusal": f"The provider's reason is {assembly.reason!r}."})
+        yield reply
 
     def _take(self, assembly: Assembly, data: bytes, format_name: str) -> Delta | None:
         try:
             event = _decode(data)
-            if not event.get("error") and event.get("object") != "error":
+            reported = error_in(event)
+            if reported is None:
                 return assembly.add(event)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             raise self.endpoint.failure(
                 f"sent something that is not {format_name}: {data[:200]!r}. Check the address."
             ) from error
-        match event.get("error", event):
-            case {"code": int(status)} if 400 <= status < 600:
-                pass
-            case {"type": str(kind)}:
-                status = _STATUSES.get(kind, 500)
-            case _:
-                status = 500
-        raise self.endpoint.refusal("failed while answering", status, event, {})
+        raise self.endpoint.refusal("failed while answering", status_of(reported), reported, {})
 
 
 def _decode(data: bytes) -> Any:
@@ -155,3 +176,11 @@ def legal_id(call_id: str, pattern: str) -> str:
 
 def count_of(value: Any) -> int | None:
     return value if isinstance(value, int) and 0 <= value < 2**53 else None
+
+
+def cost_of(value: Any) -> float | None:
+    return value if isinstance(value, int | float) and 0 <= value < 1e9 else None
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else ""

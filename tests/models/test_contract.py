@@ -26,7 +26,15 @@ WIRES = {
     "chat": ("lab/own", 'providers.lab = {{base_url = "{url}", key_variable = "LAB_KEY"}}'),
     "messages": ("anthropic/claude-sonnet-5-5", 'providers.anthropic.base_url = "{url}"'),
     "responses": ("openai/responses/gpt-5.5", 'providers.openai.base_url = "{url}"'),
-    "gemini": ("gemini/gemini-3-pro-preview", 'providers.gemini = {{base_url = "{url}", wire = "litellm"}}'),
+    "gemini": ("gemini/gemini-pro-latest", 'providers.gemini.base_url = "{url}beta"'),
+    "responses by litellm": (
+        "litellm/openai/responses/gpt-5.5",
+        'providers.litellm = {{base_url = "{url}", wire = "litellm", key_variable = "LAB_KEY"}}',
+    ),
+    "gemini by litellm": (
+        "gemini/gemini-3-pro-preview",
+        'providers.gemini = {{base_url = "{url}", wire = "litellm"}}',
+    ),
     "azure": (
         "azure/gpt-5.1",
         'providers.azure = {{base_url = "{url}", wire = "litellm", key_variable = "LAB_KEY"}}',
@@ -36,6 +44,7 @@ WIRES = {
         'providers.litellm = {{base_url = "{url}/messages", wire = "litellm", key_variable = "LAB_KEY"}}',
     ),
 }
+NATIVE = ("chat", "messages", "responses", "gemini")
 READ = Says("Let me look.", "Which file?", [("read_file", {"path": "a"}), ("read_file", {"path": "b"})])
 TOUCH = Says("Now I will make that file.", calls=[("run_command", {"command": "echo x >> made"})])
 DONE = Says("Both hold one letter each, as it turns out.", "That is all.")
@@ -43,7 +52,7 @@ DONE = Says("Both hold one letter each, as it turns out.", "That is all.")
 
 @pytest.fixture(
     scope="module",
-    params=["chat", "messages", *thorough("responses", "gemini", "azure", "messages by litellm")],
+    params=[*NATIVE, *thorough(*(name for name in WIRES if name not in NATIVE))],
 )
 def wire(request):
     return request.param
@@ -126,9 +135,13 @@ async def test_reasoning_goes_back_to_its_model_after_a_restart_and_to_no_other(
         "azure": "Which file?",
         "responses": '"encrypted_content"',
         "gemini": signature_of(own),
-    }.get(wire)
+    }.get(format_of(wire))
     mark = mark or '"signature"'
     assert (mark in own, mark in foreign, "Which file?" in foreign) == (True, False, False)
+
+
+def format_of(wire):
+    return wire.removesuffix(" by litellm")
 
 
 def signature_of(body):
@@ -143,10 +156,10 @@ async def test_each_request_extends_the_last_and_asks_for_the_cache(start, model
     agent = await start(session=agent.session.id)
     await agent.prompt("on", READ, DONE)
 
-    if wire in ("chat", "messages"):
+    if wire in NATIVE:
         model.assert_only_grew()
     else:  # LiteLLM orders the fields, and moves a breakpoint along
-        key = {"responses": "input", "gemini": "contents"}.get(wire, "messages")
+        key = {"responses": "input", "gemini": "contents"}.get(format_of(wire), "messages")
         lists = [
             json.loads(re.sub(rb', ?"cache_control": ?\{.*?\}', b"", body))[key] for body in model.bodies
         ]
@@ -154,6 +167,7 @@ async def test_each_request_extends_the_last_and_asks_for_the_cache(start, model
     if "messages" in wire:
         assert model.bodies[-1].count(b'"cache_control"') == 2
     if wire == "responses":
+        assert model.requests[-1]["input"][2]["phase"] == "commentary"
         assert (model.requests[-1]["prompt_cache_key"], model.requests[-1]["store"]) == (
             agent.session.id,
             False,
@@ -246,7 +260,7 @@ async def test_the_thinking_level_and_the_output_limit_reach_the_provider(start,
     await agent.prompt("go", DONE)
 
     field = {"chat": "reasoning_effort", "azure": "reasoning_effort", "gemini": "thinkingLevel"}.get(
-        wire, "effort"
+        format_of(wire), "effort"
     )
     assert re.search(f'"{field}": ?"low"', model.bodies[0].decode())
     assert re.search(rb'okens": ?4321', model.bodies[0])

@@ -22,6 +22,16 @@ class Refusal:
     status: int
     message: str = "scripted failure"
     headers: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)  # of the error, beside its message
+
+
+@dataclass
+class Verbatim:
+    """A response that is sent byte for byte."""
+
+    status: int
+    headers: dict
+    body: bytes
 
 
 @dataclass
@@ -78,6 +88,8 @@ class ModelServer(ThreadingHTTPServer):
         self.steps = []
         self.otherwise = lambda request: Refusal(400, "the script has run out")
         self.bodies = []
+        self.paths = []
+        self.headers = []
         self.faults = []
         self.key = None
         self.keys_used = []
@@ -86,7 +98,7 @@ class ModelServer(ThreadingHTTPServer):
         self.listing = [{"id": "mock"}]
 
     def play(self, *steps):
-        """Each step is a stream of chunks, Says, Broken, a Refusal, or a function from the request to one."""
+        """Each step is a list of chunks, Says, Broken, a Refusal, Verbatim, or a function of the request."""
         self.steps += steps
 
     @property
@@ -126,7 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         if self.path == "/health" or self._authorised():
-            self._json(200, {"data": self.server.listing})
+            self._json(200, {"models" if "/v1beta/" in self.path else "data": self.server.listing})
 
     def do_POST(self):
         server, size = self.server, int(self.headers["Content-Length"])
@@ -138,6 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         request, wire, tokens = json.loads(body), wire_at(self.path), len(body) // 4
         server.bodies.append(body)
+        server.paths.append(self.path)
+        server.headers.append(self.headers)
         server.keys_used.append(self._key())
         if fault := wire.fault_in(request) if wire else f"no such path: {self.path}":
             server.faults.append(fault)
@@ -152,7 +166,9 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(step, Says):
             step = list(wire.events(step, request, tokens))
         if isinstance(step, Refusal):
-            self._json(step.status, {"error": {"message": step.message}}, step.headers)
+            self._json(step.status, {"error": {"message": step.message, **step.fields}}, step.headers)
+        elif isinstance(step, Verbatim):
+            self._send(step.status, step.headers, step.body)
         elif isinstance(step, dict):
             self._json(200, step)
         else:
@@ -160,7 +176,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _key(self):
         if self.path == "/v1/messages":
-            return self.headers.get("x-api-key") if self.headers.get("anthropic-version") else None
+            key = self.headers.get("x-api-key") or self.headers.get("Authorization", "").removeprefix(
+                "Bearer "
+            )
+            return key if key and self.headers.get("anthropic-version") else None
+        if "/v1beta/" in self.path:
+            return self.headers.get("x-goog-api-key")
         return (
             self.headers.get("x-goog-api-key")
             or self.headers.get("api-key")
@@ -174,13 +195,11 @@ class _Handler(BaseHTTPRequestHandler):
         return True
 
     def _json(self, status, body, headers=()):
-        data = json.dumps(body).encode()
+        self._send(status, {"Content-Type": "application/json", **dict(headers)}, json.dumps(body).encode())
+
+    def _send(self, status, headers, data):
         self.send_response(status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(data),
-            **dict(headers),
-        }.items():
+        for name, value in {"Content-Length": len(data), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(data)

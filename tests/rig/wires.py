@@ -189,8 +189,10 @@ class Messages:
 class Responses:
     @staticmethod
     def fault_in(request):
+        if any(tool.get("strict") is not False for tool in request.get("tools", ())):
+            return "a tool without strict: false would have every parameter made required"
         awaited = []
-        for item in request["input"]:
+        for item, following in itertools.pairwise([*request["input"], {"role": "user"}]):
             if item.get("type") == "function_call":
                 awaited.append(item["call_id"])
             elif item.get("type") == "function_call_output":
@@ -201,6 +203,8 @@ class Responses:
                 summary = "".join(part["text"] for part in item["summary"])
                 if item.get("encrypted_content") != _signature(request["model"], summary):
                     return "The encrypted content could not be verified."
+                if following.get("role") == "user":
+                    return "Item of type 'reasoning' was provided without its required following item."
         return "No tool output found for function call" if awaited else None
 
     overflow = Chat.overflow
@@ -218,6 +222,7 @@ class Responses:
         if says.text:
             content = [{"type": "output_text", "text": says.text, "annotations": []}]
             item = {"type": "message", "role": "assistant", "content": content, "status": "completed"}
+            item["phase"] = "commentary" if says.calls else "final_answer"
             items.append((item, {"content": []}, "output_text", says.words()))
         for call_id, name, text in says.numbered_calls():
             item = {"type": "function_call", "call_id": call_id, "name": name, "arguments": text}
@@ -244,6 +249,8 @@ class Gemini:
     def fault_in(request):
         awaited = 0
         for content in request["contents"]:
+            if not content["parts"]:
+                return "contents.parts must not be empty"
             made = [part for part in content["parts"] if "function_call" in part or "functionCall" in part]
             answers = sum(
                 "function_response" in part or "functionResponse" in part for part in content["parts"]

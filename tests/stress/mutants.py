@@ -7,7 +7,7 @@ import random
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.rig.wires import Chat, Messages, Says
+from tests.rig.wires import Chat, Gemini, Messages, Responses, Says
 from tests.stress import parsers
 
 _SAYS = Says("Two words.", "A thought.", [("read_file", {"path": "a"}), ("search", {"pattern": "}"})])
@@ -28,6 +28,10 @@ _WHOLE_MESSAGE = {
 }
 _CHATS = [list(Chat.events(_SAYS, {}, 100)), [{"choices": [{"delta": _RARE_DELTA}]}] * 2 + ["[DONE]"]]
 _MESSAGES = [list(Messages.events(_SAYS, {"model": "m", "messages": []}, 100)), [_WHOLE_MESSAGE]]
+_ENCRYPTING = {"model": "m", "include": ["reasoning.encrypted_content"]}
+_RESPONSE_EVENTS = list(Responses.events(_SAYS, _ENCRYPTING, 100))
+_RESPONSES = [_RESPONSE_EVENTS, [_RESPONSE_EVENTS[-1]["response"]]]
+_GEMINIS = [list(Gemini.events(_SAYS, {}, 100))]
 _DEEP = json.loads("[" * 400 + "]" * 400)
 _VALUES = [None, True, -1, 0, 1, 2**70, 0.5, float("nan"), "", "{", "\ud800", "text", "thinking", "tool_use"]
 _VALUES += [[], [None], [{}], {}, {"type": "text"}, _DEEP, "[" * 2_000 + "}"]
@@ -114,6 +118,8 @@ _HEADS = _made_of(_YAML).map(lambda front: f"---\ndescription: {front}\n---\n".e
 INPUTS = {
     parsers.chat_stream: (lambda chance: [_events(chance, _CHATS)], [_json_lists(_CHATS)]),
     parsers.messages_stream: (lambda chance: [_events(chance, _MESSAGES)], [_json_lists(_MESSAGES)]),
+    parsers.responses_stream: (lambda chance: [_events(chance, _RESPONSES)], [_json_lists(_RESPONSES)]),
+    parsers.gemini_stream: (lambda chance: [_events(chance, _GEMINIS)], [_json_lists(_GEMINIS)]),
     parsers.edit: (_edit, [_made_of(_SPACE)] * 3 + [st.booleans()]),
     parsers.file_bytes: (lambda chance: [_source(chance)], [st.binary()]),
     parsers.file_uri: (

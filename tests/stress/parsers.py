@@ -16,8 +16,10 @@ from agent.models.chat_completions import ChatCompletions
 from agent.models.contract import Request
 from agent.models.endpoint import Endpoint
 from agent.models.facts import Facts
+from agent.models.gemini import Gemini
 from agent.models.messages import Messages
 from agent.models.providers import Provider
+from agent.models.responses import Responses
 from agent.skills import document as skills
 from sessions.chain import to_json
 from sessions.entries import Reply
@@ -64,6 +66,14 @@ def chat_stream(events):
 
 def messages_stream(events):
     _stream(Messages, events)
+
+
+def responses_stream(events):
+    _stream(Responses, events)
+
+
+def gemini_stream(events):
+    _stream(Gemini, events)
 
 
 def edit(raw, old, new, replace_all=False):
