@@ -60,6 +60,10 @@ class Calls:
         self._made_by_code: set[str] = set()
         self.turn_goes_on = True
 
+    def repair(self, call: ToolCall) -> ToolCall:
+        """A call must be repaired before it is stored, so that hooks, approvals and receipts all agree."""
+        return self._tooling.repair(call)
+
     async def run(self, calls: tuple[ToolCall, ...]) -> bool:
         """Reads run side by side, and everything else alone and in order. False ends the turn."""
         for batch in self._batches(calls):
@@ -148,9 +152,9 @@ class Calls:
 
     async def _subcall(self, within: str, name: str, arguments: str) -> Outcome:
         """A call made by running code. It goes the same way as any other."""
-        if name in ("run_code", "delegate"):  # a child's changes would be counted twice: as the code's too
-            return Outcome(f"Error: run_code cannot call {name}.", ok=False)
-        call = ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments=arguments)
+        call = self.repair(ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments=arguments))
+        if call.name in ("run_code", "delegate"):  # a child's changes would count twice: as the code's too
+            return Outcome(f"Error: run_code cannot call {call.name}.", ok=False)
         await self._journal.record(Subcall(within=within, call=call))
         self._made_by_code.add(call.id)
         goes_on = await self.run((call,))

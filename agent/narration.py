@@ -5,6 +5,7 @@ from urllib.parse import unquote
 
 from agent import events
 from agent.events import Event
+from agent.models.text_calls.reply import miscall_in, omission_in
 from sessions import entries, values
 from sessions.entries import Entry
 from sessions.values import ToolCall
@@ -55,7 +56,11 @@ def answer_in(turn: Iterable[Entry]) -> str:
     answer, goes_on = "", False
     for entry in turn:
         if isinstance(entry, entries.Reply):
-            answer, goes_on = answer * goes_on + entry.text[entry.repeated_text :], entry.is_cut
+            if entry.finish == "stop" and not (entry.text.strip() or entry.calls or entry.is_cut):
+                continue  # it has nothing to add to what came with its last calls
+            earlier = answer if goes_on else ""
+            answer = earlier + entry.text[entry.repeated_text :]
+            goes_on = entry.is_cut
         elif isinstance(entry, entries.Said):
             answer = entry.text
     return answer
@@ -83,8 +88,8 @@ class Narrator:
                     yield from _speech(entry.thought, entry.text)
             case entries.Reply():
                 if not live:
-                    thought = entry.thought[entry.repeated_thought + self._streamed_thought :]
-                    yield from _speech(thought, entry.text[entry.repeated_text + self._streamed_text :])
+                    yield from self._speech_after_pieces(entry)
+                yield from _notices(entry)
                 self._calls = {call.id: call for call in entry.calls}
                 self._streamed_text = self._streamed_thought = 0
             case entries.Subcall():
@@ -112,6 +117,14 @@ class Narrator:
                 if entry.reason in OWN_REASONS or (not live and entry.reason != "end_turn"):
                     yield ending_notice(entry)
 
+    def _speech_after_pieces(self, reply: entries.Reply) -> Iterator[Event]:
+        if self._streamed_text > len(
+            reply.text
+        ):  # its thinking was shown as text, and the pieces hold it all
+            return
+        thought = reply.thought[reply.repeated_thought + self._streamed_thought :]
+        yield from _speech(thought, reply.text[reply.repeated_text + self._streamed_text :])
+
     def abandon(self, why: str) -> Iterator[Event]:
         """End the calls that are still shown as open, when their results can no longer be stored."""
         while self._shown:
@@ -124,8 +137,11 @@ def _files_in(entry: entries.Changed) -> Iterator[str]:
             yield unquote(change.path)  # a byte that is not UTF-8 cannot be shown
 
 
-def _notices(entry: entries.Note | entries.Compacted | entries.Rerouted) -> Iterator[Event]:
+def _notices(entry: entries.Reply | entries.Note | entries.Compacted | entries.Rerouted) -> Iterator[Event]:
     match entry:
+        case entries.Reply() if omission_in(entry) and not miscall_in(entry):  # a note tells of a miscall
+            detail = f"{omission_in(entry)} The session's JSON export has the whole reply."
+            yield events.Notice("warning", "A part of the model's reply is left out", detail, lasting=True)
         case entries.Note() if entry.title:
             yield events.Notice(
                 "info", entry.title, entry.text.removeprefix(entry.title).strip(), lasting=True

@@ -1,9 +1,9 @@
-"""Notices a turn going wrong: calls that repeat, calls written as text, and changes that nobody checked."""
+"""Notices a turn going wrong: calls that repeat or cannot be run, and changes that nobody checked."""
 
 import json
 import re
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import PurePath
 
@@ -16,7 +16,12 @@ REPEATING = (
     "in the way. If you are waiting for something, wait longer in one call."
 )
 MISCALL_TITLE = "The model's tool call could not be run"
-CALL_AS_TEXT = "You wrote a tool call as text, so it was not run. Make it again as a real tool call."
+UNREADABLE_CALL = (
+    "A tool call in your last reply could not be read, so no call was run: {fault}. Make it again."
+)
+QUOTED_CALL = (
+    "You wrote a tool call as code, so it was not run. If you meant it, make it as a real tool call."
+)
 UNCHECKED = (
     "You changed code ({names}) and have run nothing since. Run the tests or the program to check it, or say "
     "plainly that it is not checked and why."
@@ -56,18 +61,6 @@ def _canonical(arguments: str) -> str:
     with suppress(ValueError, RecursionError):
         return json.dumps(json.loads(arguments), sort_keys=True)
     return arguments
-
-
-def is_call_as_text(text: str, tools: Collection[str]) -> bool:
-    """Only where the reply ends with it, since an answer may well quote one."""
-    text, names = text.strip(), "|".join(map(re.escape, tools))
-    is_tagged = re.search(r"</(tool_call|function|invoke|function_calls)>$", text[-30:]) and re.search(
-        names, text
-    )
-    if not tools:
-        return False
-    is_bare = re.match(rf'(\[TOOL_CALLS\]|```(json)?)?[\s\[]*\{{\s*"name"\s*:\s*"({names})"\s*,', text)
-    return bool(is_tagged or (is_bare and text.endswith(("}", "]", "```"))))
 
 
 def unchecked_code(turn: Sequence[Entry]) -> list[str]:

@@ -54,9 +54,9 @@ class Recovery:
         if self.journal.history.conversation.detour:
             await self.journal.record(Rerouted(model=None, reason="Each turn begins with the chosen model."))
 
-    async def reply(self, chosen: str | None) -> Reply:
+    async def reply(self, chosen: str | None, draft: Draft) -> Reply:
         """Raises the last model's ModelError."""
-        name, draft = self.journal.history.conversation.detour or chosen, Draft(self.journal, self.models)
+        name = self.journal.history.conversation.detour or chosen
         chain = [
             each for each in dict.fromkeys([*self.models.settings.fallback_models, chosen]) if each != name
         ]

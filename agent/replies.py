@@ -1,9 +1,8 @@
 """One try at a reply: shown as it streams, stored as it streams, and never showing anything twice."""
 
-import os
 import re
 import uuid
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
 from agent.errors import ModelError
@@ -12,8 +11,9 @@ from agent.journal import Journal
 from agent.models.contract import Delta, Model, Request
 from agent.models.in_use import ModelsInUse
 from agent.models.pacing import await_reply
-from sessions.entries import Entry, Note, Reply, Streamed
-from sessions.values import Usage
+from agent.models.text_calls.reply import ends_in_code, miscall_in
+from sessions.entries import Entry, Note, Prompt, Reply, Streamed
+from sessions.values import ToolCall, Usage
 
 _FACTS_WAIT_S = 0.2
 _SURELY_REPEATED_CHARS = 20
@@ -45,6 +45,10 @@ class Echo:
         self._new.append(piece)
         return piece
 
+    def is_more_than(self, text: str) -> bool:
+        """Whether this try has shown more than `text`, as when its start turns out to be thinking."""
+        return sum(map(len, self._new)) > len(text)
+
     def end_try(self) -> str:
         """Returns what this try has shown."""
         new = "".join(self._new)
@@ -60,7 +64,7 @@ class Echo:
         words = new.lstrip()
         counts = [len(text) for text in (*self._tries(), *self._endings()) if words.startswith(text)]
         for text in self._tries():  # it began anew, and then took another way
-            same = os.path.commonprefix([words, text])  # noqa: RUF071 - characters are meant
+            same = _common_start(words, text)
             if len(same) >= _SURELY_REPEATED_CHARS:
                 counts.append(len(same) if same == words else same.rfind(" "))
         if (most := max(counts, default=0)) > 0:
@@ -80,10 +84,11 @@ class Echo:
 class Draft:
     """A reply over all the tries that it takes."""
 
-    def __init__(self, journal: Journal, models: ModelsInUse) -> None:
+    def __init__(self, journal: Journal, models: ModelsInUse, repair: Callable[[ToolCall], ToolCall]) -> None:
         self.prelude: list[Entry] = []  # stored only if the model answers the request that supposes it
         self._journal = journal
         self._models = models
+        self._repair = repair
         self._text, self._thought = Echo(), Echo()
         self._unstored: list[Delta] = []
         self._has_begun = False  # this try
@@ -92,12 +97,15 @@ class Draft:
     async def attempt(self, model: Model, request: Request) -> Reply:
         """Raises ModelError, once what was shown is stored."""
         limits, usage = self._models.settings.limits, None
+        reads_calls = not ends_in_code(self._text.shown)  # or this try may go on with a quoted call
         try:
-            reply = await await_reply(model, request, limits, self._journal.emit, self._take, self._store)
+            reply = await await_reply(
+                model, request, limits, self._journal.emit, self._take, self._store, reads_calls=reads_calls
+            )
             self._show(Delta(), is_last=True)
             facts = await self._models.ask_facts(model, _FACTS_WAIT_S)
             usage = facts.priced(reply.usage)
-            if not (reply.text.strip() or reply.calls or reply.finish != "stop" or self._looks_whole()):
+            if _is_empty(reply) and not (self._looks_whole() or self._ends_claudes_turn(model)):
                 raise ModelError(
                     f"{model.name} gave an empty reply. Try again, or choose another model.", "doubtful"
                 )
@@ -108,11 +116,14 @@ class Draft:
             self._journal.hold(*self._unstored_entries())  # the turn is about to end
             raise
         changes = {
+            "calls": tuple(map(self._repair, reply.calls)),
             "usage": usage,
             "repeated_text": self._text.repeated,
             "repeated_thought": self._thought.repeated,
         }
-        reply = _with_unique_ids(reply, self._journal.history.call_ids).model_copy(update=changes)
+        reply = _with_unique_ids(reply.model_copy(update=changes), self._journal.history.call_ids)
+        if self._text.is_more_than(reply.text):
+            await self._store()  # so that a replay can show the pieces in place of the reply
         await self._record(reply)
         self._models.warn_if_unpriced(model.name, usage)
         return reply
@@ -120,6 +131,19 @@ class Draft:
     def _looks_whole(self) -> bool:
         """After a reply that was cut at its very end, there is nothing left to say."""
         return not self._has_begun_call and self._text.shown.rstrip().endswith(tuple(".!?`)。"))
+
+    def _ends_claudes_turn(self, model: Model) -> bool:
+        """After tool results, Claude says nothing when it has finished. Asking again would change nothing."""
+        is_claude = model.provider.wire == "messages" or "claude" in model.name.lower()
+        if not is_claude or self._has_begun_call or self._text.shown:
+            return False
+
+        for stored in reversed(self._journal.history.open_turn()):
+            if isinstance(stored.entry, Prompt):
+                return False
+            if isinstance(stored.entry, Reply) and stored.entry.calls:
+                return True
+        return False
 
     async def _take(self, delta: Delta) -> None:
         self._has_begun, self._has_begun_call = True, self._has_begun_call or delta.is_call
@@ -160,6 +184,17 @@ class Draft:
     async def _record(self, *entries: Entry) -> None:
         prelude, self.prelude = self.prelude, []
         await self._journal.record(*prelude, *entries)
+
+
+def _common_start(first: str, second: str) -> str:
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return first[:index]
+    return first[: len(second)]
+
+
+def _is_empty(reply: Reply) -> bool:
+    return reply.finish == "stop" and not (reply.text.strip() or reply.calls or miscall_in(reply))
 
 
 def _with_unique_ids(reply: Reply, used: Set[str]) -> Reply:

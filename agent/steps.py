@@ -13,8 +13,10 @@ from agent.errors import AgentError, ParkedError
 from agent.feature import Feature
 from agent.models.contract import Request, UserMessage
 from agent.models.scripted import is_scripted
+from agent.models.text_calls.reply import is_quoted_call, miscall_in
 from agent.narration import answer_in
 from agent.recovery import Recovery
+from agent.replies import Draft
 from agent.resuming import calls_left
 from sessions.entries import Note, Prompt, Reply, Result
 from sessions.values import Options, StopReason, Text, ToolCall
@@ -86,7 +88,8 @@ class TurnSteps:
         self._model_calls += 1
         known = self._journal.history.conversation.options
         assert known is not None  # the ledger has these, and may lack a choice made a moment ago
-        reply = await self._recovery.reply(known.model)
+        draft = Draft(self._journal, self._models, self._calls.repair)
+        reply = await self._recovery.reply(known.model, draft)
         for feature in self._features:
             await feature.after_reply(reply)
         model = await self._models.get(self._journal.history.conversation.detour or known.model, ready=False)
@@ -113,12 +116,36 @@ class TurnSteps:
         return goes_on
 
     async def nudge(self, reply: Reply) -> bool:
+        if fault := miscall_in(reply):
+            await self._return_unreadable_call(reply, fault)
+            return True
+
         # A script has no reply to spare, and advice is no reason to end at a limit.
         may_advise = not is_scripted(reply.model) and not await self.reason_to_stop()
         return (may_advise and await self._advise(reply)) or await self._insist_on_schema()
 
     def _times_sent(self, title: str) -> int:
         return sum(note.title == title for note in self._journal.history.in_turn(Note))
+
+    def _miscalls_in_a_row(self) -> int:
+        count = 0
+        for stored in self._journal.history.open_turn():
+            match stored.entry:
+                case Note(title=nudges.MISCALL_TITLE):
+                    count += 1
+                case Reply(calls=calls) if calls:
+                    count = 0
+        return count
+
+    async def _return_unreadable_call(self, reply: Reply, fault: str) -> None:
+        """Raises once it has been sent back often enough, since such a reply is no answer."""
+        if self._miscalls_in_a_row() >= _MOST_RETURNS:
+            raise AgentError(
+                f"{reply.model} keeps writing tool calls that cannot be read. The last fault: {fault}. "
+                "Try again, or choose another model."
+            )
+        text = nudges.UNREADABLE_CALL.format(fault=fault)
+        await self._journal.record(Note(text=text, title=nudges.MISCALL_TITLE))
 
     async def _insist_on_schema(self) -> bool:
         """Raises once it has been sent back often enough."""
@@ -137,9 +164,9 @@ class TurnSteps:
 
     async def _advise(self, reply: Reply) -> bool:
         settings, tools = self._toolbox.settings, self._toolbox.tools
-        may_return = self._times_sent(nudges.MISCALL_TITLE) < _MOST_RETURNS
-        if may_return and nudges.is_call_as_text(reply.text, tools):
-            await self._journal.record(Note(text=nudges.CALL_AS_TEXT, title=nudges.MISCALL_TITLE))
+        is_quoted = is_quoted_call(reply.text, self._journal.history.conversation.tools)
+        if is_quoted and self._miscalls_in_a_row() < _MOST_RETURNS:
+            await self._journal.record(Note(text=nudges.QUOTED_CALL, title=nudges.MISCALL_TITLE))
             return True
         if late := [note for feature in self._features for note in await feature.last_word()]:
             await self._journal.record(*late)

@@ -9,9 +9,10 @@ from typing import Any
 from pydantic import Field
 
 from agent.feature import Feature, Seat, Section, Toolset
+from agent.repair.calls import repair_call
 from agent.toolsets import BUILT_IN, FINDER, expand, is_among
 from sessions.entries import Retooled
-from sessions.values import ToolSpec
+from sessions.values import ToolCall, ToolSpec
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
 from tools.errors import ToolError
 
@@ -100,6 +101,11 @@ class Tooling:
             tools[FINDER] = self._finder
             self._carried.append(self._finder)
         seat.toolbox.tools = tools
+
+    def repair(self, call: ToolCall) -> ToolCall:
+        """`call` under our own names and types, where its meaning is plain."""
+        self.update()
+        return repair_call(call, self._seat.toolbox.tools, {FINDER, *self.every()})
 
     async def tool(self, name: str) -> Tool[Any]:
         """A model that knows a tool's name need not load it first. Raises ToolError."""

@@ -9,6 +9,7 @@ from contextlib import aclosing, suppress
 from agent.errors import ModelError
 from agent.events import Notice
 from agent.models.contract import Delta, Model, Request, Tell
+from agent.models.text_calls.reply import MarkupFilter
 from agent.settings import Limits
 from sessions.entries import Reply
 from tools.cancellation import uninterrupted
@@ -28,18 +29,30 @@ async def await_reply(
     tell: Tell,
     on_delta: Callable[[Delta], Awaitable[None]] = _nothing,
     on_tick: Callable[[], Awaitable[None]] = _nothing,
+    *,
+    reads_calls: bool = True,
 ) -> Reply:
-    """`on_tick` is called a few times a second, whether or not anything arrives. Raises ModelError."""
+    """Thinking that the model writes as text comes out as thought, and with `reads_calls`, calls as calls.
+
+    `on_tick` is called a few times a second, whether or not anything arrives. Raises ModelError.
+    """
     heard, setting, has_remarked = time.monotonic(), "model_first_token_s", False
 
     async def listen() -> Reply:
         nonlocal heard, setting
+        markup = MarkupFilter(request.tools if reads_calls else ())
         async with aclosing(model.stream(request)) as stream:
             async for item in stream:
+                heard = math.inf  # a slow editor is not the model's silence
+                setting = "model_idle_s"
                 if isinstance(item, Reply):
-                    return item
-                heard, setting = math.inf, "model_idle_s"  # a slow editor is not the model's silence
-                await on_delta(item)
+                    deltas, reply = markup.finish(item)
+                    for delta in deltas:
+                        await on_delta(delta)
+                    return reply
+
+                for delta in markup.pass_on(item):
+                    await on_delta(delta)
                 heard = time.monotonic()
         raise ModelError(f"{model.name} gave no reply. Try again.", "passing")
 

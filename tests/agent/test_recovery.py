@@ -242,20 +242,22 @@ async def test_code_that_was_changed_and_not_checked_brings_one_nudge(
     assert (len(model.requests), len(agent.entries(Note))) == (2 + nudges, nudges)
 
 
-@pytest.mark.parametrize(
-    ("text", "asks"),
-    [
-        ('<tool_call>{"name": "read_file", "arguments": {"path": "a"}}</tool_call>', 3),
-        ('```json\n{"name": "search", "arguments": {}}\n```', 3),
-        ("<function=run_command><parameter=command>ls</parameter></function>", 3),
-        ('Qwen writes <tool_call>{"name": "read_file"}</tool_call> for a call.', 1),
-        ('{"name": "my-package", "version": "1"}', 1),
-    ],
-)
-async def test_a_call_written_as_text_is_asked_for_again(agent, model, text, asks):
-    model.otherwise = Says(text)
+@pytest.mark.parametrize(("wire", "name"), [("messages", "lab/mock"), ("chat", "lab/anthropic/claude-opus")])
+async def test_claude_may_end_a_turn_with_an_empty_reply_after_a_result(start, configure, model, wire, name):
+    configure(f'providers.lab = {{base_url = "{model.url}", wire = "{wire}"}}')
+    agent = await start(model=name)
 
-    assert ((await agent.prompt("go")).reason, len(model.requests)) == ("end_turn", asks)
+    ending = await agent.prompt("go", Says("Here it is.", calls=LOOK.calls), Says())
+    assert (ending.reason, ending.answer, len(model.requests)) == ("end_turn", "Here it is.", 2)
+
+    ending = await agent.prompt("on", Says(), DONE)  # an empty answer to a prompt is still asked for again
+    assert (ending.reason, ending.answer) == ("end_turn", "Done.")
+
+
+async def test_an_empty_reply_of_another_model_after_a_result_is_asked_for_again(agent_with):
+    agent = await agent_with()
+
+    assert (await agent.prompt("go", LOOK, Says(), DONE)).answer == "Done."
 
 
 async def test_budgets_of_money_end_a_turn_and_then_the_session(agent_with, model):

@@ -1,0 +1,98 @@
+"""Reads the values in a call: JSON, Python literals and Gemma's notation. Nothing is evaluated."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any
+
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_PYTHON_STRINGS = r"'''.*?'''|" + r'""".*?"""|' + r"'[^'\\]*(?:\\.[^'\\]*)*'"
+_GEMMA_STRING = r'<\|"\|>(.*?)<\|"\|>|<escape>(.*?)<escape>'
+_TOKEN = rf"""(?s){_GEMMA_STRING}|{_PYTHON_STRINGS}|{_STRING}|(?P<unclosed><escape>|["'])|[][(){{}}]"""
+_JSON_WORDS = {"true": True, "false": False, "null": None}
+
+
+class UnreadableError(ValueError):
+    """A call is malformed. The message says how, for the model, and quotes none of its markup."""
+
+
+def bracket_end(text: str, start: int) -> int:
+    """The position after the bracket that closes the one at `start`."""
+    depth = 0
+    for token in re.compile(_TOKEN).finditer(text, start):
+        if token["unclosed"]:
+            raise UnreadableError("a string is not closed")
+        if token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}"):
+            depth -= 1
+        if depth == 0:
+            return token.end()
+    raise UnreadableError("a bracket is not closed")
+
+
+def parse_value(source: str) -> Any:
+    """JSON, allowing for what has only one reading: raw line breaks, trailing commas and single quotes."""
+    if re.match(r"[\s\[{]*'", source):
+        return _python_value(_python_tree(source))
+
+    source = re.sub(rf'(?s)({_STRING}|".*)|,(?=\s*[\]}}])', lambda match: match[1] or "", source)
+    try:
+        return json.loads(source, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise UnreadableError(f"its JSON is not valid ({error})") from error
+
+
+def parse_gemma_object(source: str) -> Any:
+    """As in `{path:<|"|>a.py<|"|>,limit:5}`."""
+
+    def as_json(match: re.Match[str]) -> str:
+        if match.lastindex is None:
+            return match[0]
+        return json.dumps(match[match.lastindex])
+
+    return parse_value(re.sub(rf"(?s){_GEMMA_STRING}|{_STRING}|(?<![\w-])([\w-]+)(?=\s*:)", as_json, source))
+
+
+def parse_python_calls(source: str) -> list[tuple[str, dict[str, Any]]]:
+    """The names and arguments in `read_file(path="a.py")`, or in a list of such calls."""
+    tree = _python_tree(source)
+    calls = []
+    for node in tree.elts if isinstance(tree, ast.List) else [tree]:
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
+            raise UnreadableError("it is not a call of a tool")
+        arguments = {keyword.arg: _python_value(keyword.value) for keyword in node.keywords if keyword.arg}
+        if node.args or len(arguments) != len(node.keywords):
+            raise UnreadableError("each argument must be named, and only once")
+        calls.append((ast.unparse(node.func), arguments))
+    return calls
+
+
+def dump_arguments(arguments: Any) -> str:
+    # Half a surrogate pair stays an escape, since it could not be stored as text.
+    return json.dumps(arguments, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def _python_tree(source: str) -> ast.expr:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about escapes such as the \d of a pattern
+            return ast.parse(source.strip(), mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise UnreadableError("its arguments are not valid") from error
+
+
+def _python_value(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+        case ast.Name(id=word) if word in _JSON_WORDS:
+            return _JSON_WORDS[word]
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_python_value(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            pairs = zip(keys, values, strict=True)
+            return {str(_python_value(key)): _python_value(value) for key, value in pairs}
+    raise UnreadableError("an argument is an expression, and not a plain value")

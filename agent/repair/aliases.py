@@ -1,0 +1,176 @@
+"""The names that models have learned in other agents, and what they stand for in our own tools.
+
+Names are compared as `folded` gives them, so `file_path` here stands for `filePath` too.
+"""
+
+import re
+import shlex
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from typing import Any
+
+from agent.models.text_calls.literals import UnreadableError, parse_value
+
+_TOOLS = {
+    "read_file": ("read", "view_file", "open_file", "ls", "list_dir", "list_directory"),
+    "write_file": ("write", "write_to_file"),
+    "edit_file": ("edit", "multi_edit", "replace", "str_replace", "search_replace", "replace_string_in_file"),
+    "search": ("grep", "grep_search", "search_file_content", "glob"),
+    "run_command": (
+        "bash",
+        "shell",
+        "shell_command",
+        "exec_command",
+        "execute_bash",
+        "execute_command",
+        "run_shell_command",
+        "run_terminal_cmd",
+        "run_in_terminal",
+        "container.exec",
+    ),
+    "move_file": ("rename_file",),
+    "update_plan": ("todo_write",),
+    "leave_plan_mode": ("exit_plan_mode",),
+}
+
+# An alias counts only where the tool has the parameter, and has none of the alias's own name.
+_PARAMETERS = {
+    "path": (
+        "file_path",
+        "filename",
+        "absolute_path",
+        "target_file",
+        "dir_path",
+        "directory",
+        "source",
+        "old_path",
+    ),
+    "new_path": ("destination",),
+    "content": ("contents", "file_text", "text"),
+    "old_text": ("old_string", "old_str"),
+    "new_text": ("new_string", "new_str"),
+    "offset": ("start_line", "line_start", "line_offset"),
+    "limit": ("n_lines", "max_lines"),
+    "pattern": ("regex", "query"),
+    "glob": ("include", "file_pattern", "glob_pattern"),
+    "words": ("query",),
+    "command": ("cmd",),
+    "background": ("run_in_background", "is_background"),
+    "timeout_s": ("timeout_seconds", "timeout_secs", "timeout_sec"),
+    "goal": ("prompt",),
+    "steps": ("todos", "plan"),
+    "text": ("content", "step"),
+}
+
+# These say why a call is made, and change nothing about it.
+_REMARKS = ("description", "explanation", "instruction")
+# Beside a parameter that takes prose, a remark may be a part of what is meant.
+_PROSE_PARAMETERS = frozenset({"goal", "tasks", "prompt", "question", "plan", "text"})
+# With these values they ask for what our tools do anyway.
+_DEFAULTS: dict[str, tuple[object, ...]] = {
+    "cwd": ("", "."),
+    "workdir": ("", "."),
+    "expected_replacements": (1, "1"),
+    "output_mode": ("content",),
+    "-n": (True,),
+}
+
+# Most agents take `timeout` in milliseconds and some in seconds. Nobody means less than a second.
+_LEAST_TIMEOUT_MS = 1_000
+_SHELLS = ("bash", "sh", "/bin/bash", "/bin/sh")
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def tool_for(alias: str) -> str | None:
+    return next((name for name, aliases in _TOOLS.items() if _is_among(alias, aliases)), None)
+
+
+def as_glob_search(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The `pattern` of a tool named Glob is for the names of files, where ours is for their text."""
+    if "glob" in arguments:
+        return arguments
+    return {"glob" if key == "pattern" else key: value for key, value in arguments.items()}
+
+
+def with_our_names(arguments: dict[str, Any], parameters: Collection[str]) -> dict[str, Any]:
+    """An alias that conflicts with another value stays, so that the tool refuses the call and names it."""
+    ours = {key: value for key, value in arguments.items() if key in parameters}
+    for key, value in arguments.items():
+        if key in parameters or _changes_nothing(key, value, parameters):
+            continue
+        name, converted = _our_parameter(key, value, parameters)
+        if ours.get(name) in (None, converted):
+            ours[name] = converted
+        else:
+            ours[key] = value
+
+    if "limit" in parameters:
+        _convert_last_line(ours)
+    if "command" in ours and "command" in parameters:
+        ours["command"] = _command_line(ours["command"])
+    return ours
+
+
+def _is_among(name: str, names: Collection[str]) -> bool:
+    return folded(name) in map(folded, names)
+
+
+def _changes_nothing(key: str, value: Any, parameters: Collection[str]) -> bool:
+    if value is None or value in _DEFAULTS.get(key, ()):
+        return True
+    if _is_among(key, _REMARKS):
+        return _PROSE_PARAMETERS.isdisjoint(parameters)
+    return key == "activeForm" and "status" in parameters  # a step's text again, in other words
+
+
+def _our_parameter(key: str, value: Any, parameters: Collection[str]) -> tuple[str, Any]:
+    for name in parameters:
+        if _is_among(key, (name, *_PARAMETERS.get(name, ()))):
+            return name, value
+
+    number = _number_in(value, float)
+    if "timeout_s" in parameters and number is not None and _is_among(key, ("timeout", "timeout_ms")):
+        is_in_ms = _is_among(key, ["timeout_ms"]) or number >= _LEAST_TIMEOUT_MS
+        return "timeout_s", number / 1_000 if is_in_ms else number
+    return key, value
+
+
+def _number_in(value: Any, kind: Callable[[str], float]) -> float | None:
+    is_number = isinstance(value, str | int | float) and re.fullmatch(r"\d{1,12}(\.\d+)?", str(value))
+    with suppress(ValueError):
+        return kind(str(value)) if is_number else None
+    return None
+
+
+def _convert_last_line(arguments: dict[str, Any]) -> None:
+    key = next((key for key in arguments if _is_among(key, ("end_line", "line_end"))), None)
+    if key is None or "limit" in arguments:
+        return
+
+    first = _number_in(arguments.get("offset", 1), int)
+    last = _number_in(arguments[key], int)
+    if first is not None and last is not None and first <= last:
+        del arguments[key]
+        arguments["limit"] = last - max(first, 1) + 1
+
+
+def _command_line(command: Any) -> Any:
+    """Codex takes a program and its arguments as a list."""
+    words = command
+    if isinstance(command, str) and re.match(r'\["[^"\s]+"\s*,', command):
+        with suppress(UnreadableError):
+            words = parse_value(command)
+    if not isinstance(words, list) or not words or not all(isinstance(word, str) for word in words):
+        return command
+
+    match words:
+        case [line]:
+            return str(line)
+        case [shell, "-c" | "-lc", script] if shell in _SHELLS:
+            return str(script)
+    # Such a list may be several commands, or the words of a line for the shell.
+    is_doubtful = " " in words[0] or any(re.fullmatch(r"\d?[&|;<>]+\d?|\S*[*$]\S*", word) for word in words)
+    return command if is_doubtful else shlex.join(words)
