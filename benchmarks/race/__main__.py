@@ -14,8 +14,6 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-import platformdirs
-
 from benchmarks.race import agents, machine, report
 from benchmarks.race.agents import FLOOR, TALARIA, Agent, RaceError
 from benchmarks.race.install import install
@@ -34,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=agents.__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    add, cache = parser.add_argument, platformdirs.user_cache_path("talaria-race")
+    add, cache = parser.add_argument, agents.default_cache()
     add("step", nargs="?", choices=("install", "run"), default="run")
     add("--only", type=_names, metavar="A,B", help="race only these agents, and the floor")
     add("--agent", type=Path, action="append", default=[], metavar="TOML", help="add or replace an agent")

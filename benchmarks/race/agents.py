@@ -7,7 +7,8 @@ env        optional: variables to set
 files      optional: the text of files to write, by their path under HOME
 install    optional: a conda-forge `runtime` (python=X or nodejs=X) and a `package` from PyPI or npm
 
-In command, env and files, $URL is the Chat Completions server, whose model is `mock`, and $HOME is the HOME.
+In command, env and files, $URL is the Chat Completions server, $MODEL is the name of its model (`mock` in a
+race), and $HOME is the HOME.
 """
 
 import re
@@ -16,6 +17,7 @@ import tomllib
 from pathlib import Path
 from string import Template
 
+import platformdirs
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 TALARIA, FLOOR = "talaria", "floor"
@@ -67,6 +69,10 @@ class Agent(_Strict):
     env: dict[str, str] = {}
     files: dict[str, str] = {}
     install: Install | None = None
+
+
+def default_cache() -> Path:
+    return platformdirs.user_cache_path("talaria-race")
 
 
 def described(path: Path) -> Agent:

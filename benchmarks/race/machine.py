@@ -82,32 +82,42 @@ def kill(processes: list[psutil.Process]) -> None:
             process.kill()
 
 
+def prepare_launch(
+    agent: Agent, folder: Path, url: str, cache: Path, model: str = "mock"
+) -> tuple[list[str], dict[str, str]]:
+    """Makes the agent's HOME and TMPDIR in `folder`, and returns its command and its environment."""
+    home = folder / "home"
+    temporary = folder / "tmp"
+    home.mkdir()
+    temporary.mkdir()
+
+    def fill(text: str) -> str:
+        return Template(text).safe_substitute(URL=url, HOME=home, MODEL=model)
+
+    for name, text in agent.files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(fill(text), "utf-8")
+
+    programs = agent.install.programs_in(cache) if agent.install else []
+    env = {
+        "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
+        "HOME": str(home),
+        "TMPDIR": str(temporary),
+        "LANG": "C.UTF-8",
+        "SHELL": "/bin/bash",
+        "DO_NOT_TRACK": "1",
+    } | {name: fill(value) for name, value in agent.env.items()}
+    return [fill(word) for word in agent.command], env
+
+
 class Place:
     """One agent's HOME and project."""
 
     def __init__(self, folder: Path, agent: Agent, url: str, cache: Path) -> None:
         self._live, self._kept = folder / "live", folder / "kept"
         self.project, self.log = self._live / "project", folder / "stderr"
-        home, temporary = self._live / "home", self._live / "tmp"
-        for each in (home, temporary, self.project):
-            each.mkdir(parents=True)
-
-        def fill(text: str) -> str:
-            return Template(text).safe_substitute(URL=url, HOME=home)
-
-        for name, text in agent.files.items():
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).write_text(fill(text), "utf-8")
-        programs = agent.install.programs_in(cache) if agent.install else []
-        self.command = [fill(word) for word in agent.command]
-        self.env = {
-            "PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]]),
-            "HOME": str(home),
-            "TMPDIR": str(temporary),
-            "LANG": "C.UTF-8",
-            "SHELL": "/bin/bash",
-            "DO_NOT_TRACK": "1",
-        } | {name: fill(value) for name, value in agent.env.items()}
+        self.project.mkdir(parents=True)
+        self.command, self.env = prepare_launch(agent, self._live, url, cache)
         self._write_project()
 
     def file(self, number: int) -> tuple[Path, str]:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from time import perf_counter
 
 import psutil
@@ -53,12 +54,7 @@ class Session:
             psutil.wait_procs(rest, 5)
 
     async def open(self) -> None:
-        info = {"name": "race", "version": "1"}
-        await self._ask("initialize", protocolVersion=1, clientCapabilities=CAPABILITIES, clientInfo=info)
-        reply = await self._ask("session/new", cwd=str(self.place.project), mcpServers=[])
-        if "sessionId" not in reply.result:
-            raise NotDoneError("its reply to session/new has no sessionId")
-        self.id, self.opened = reply.result["sessionId"], reply.arrived
+        self.id, self.opened = await open_session(self.client, self.place.project)
 
     def mark(self) -> str:
         """Nine characters that no earlier request of the session holds."""
@@ -97,8 +93,18 @@ class Session:
         self.client.notify("session/cancel", sessionId=self.id)
         return (await self.end("cancelled")).arrived - start
 
-    async def _ask(self, method: str, **params: object) -> Reply:
-        return await _answer(self.client.request(method, **params), method)
+
+async def open_session(client: Client, project: Path) -> tuple[str, float]:
+    """The new session's id, and the time at which it arrived."""
+    info = {"name": "race", "version": "1"}
+    greeting = client.request(
+        "initialize", protocolVersion=1, clientCapabilities=CAPABILITIES, clientInfo=info
+    )
+    await _answer(greeting, "initialize")
+    reply = await _answer(client.request("session/new", cwd=str(project), mcpServers=[]), "session/new")
+    if "sessionId" not in reply.result:
+        raise NotDoneError("its reply to session/new has no sessionId")
+    return reply.result["sessionId"], reply.arrived
 
 
 async def _answer(reply: asyncio.Future[Reply], method: str) -> Reply:

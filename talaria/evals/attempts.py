@@ -52,12 +52,12 @@ class Examiner:
         return self.host.outfitter.judge(Options(cwd=str(folder)), self.settings)
 
     async def attempt(self, task: Task, folder: Path) -> Attempt:
-        await self._set_up(task, folder)
+        await self.set_up(task, folder)
         session, ending = await run_unattended(self.host, task.prompt, folder, self.chosen, self.tell)
         if ending.reason == "failed":
             return _with_turn(Attempt(task.name, "error", str(ending.error)), session, ending)
         try:
-            attempt = await self._check(task, folder)
+            attempt = await self.check(task, folder)
         except OSError as error:  # what the turn cost is still to be told
             attempt = Attempt(task.name, "error", f"The check could not be run: {error}.")
         if ending.reason != "end_turn":
@@ -68,21 +68,21 @@ class Examiner:
         if not task.solution and not task.commands.solve:
             return Attempt(task.name, "failed", "It has no solution folder and no solve command.")
         untouched, solved = folder / "untouched", folder / "solved"
-        await self._set_up(task, untouched)
-        if (attempt := await self._check(task, untouched)).status == "passed":
+        await self.set_up(task, untouched)
+        if (attempt := await self.check(task, untouched)).status == "passed":
             return replace(attempt, status="failed", detail="The check passes with the task untouched.")
-        await self._set_up(task, solved)
+        await self.set_up(task, solved)
         await _lay_over(task.solution, solved)
         await self._must_run("solve", task.commands.solve, task, solved)
-        attempt = await self._check(task, solved)
+        attempt = await self.check(task, solved)
         return replace(attempt, detail=attempt.detail and f"The solution does not pass. {attempt.detail}")
 
-    async def _set_up(self, task: Task, folder: Path) -> None:
+    async def set_up(self, task: Task, folder: Path) -> None:
         await uninterrupted(asyncio.to_thread(folder.mkdir, parents=True))
         await _lay_over(task.files, folder)
         await self._must_run("setup", task.commands.setup, task, folder)
 
-    async def _check(self, task: Task, folder: Path) -> Attempt:
+    async def check(self, task: Task, folder: Path) -> Attempt:
         await _lay_over(task.checks, folder)
         fault, output = await self._run(task.commands.check, task, folder)
         return Attempt(task.name, "failed" if fault else "passed", fault and f"The check {fault}.", output)

@@ -42,7 +42,7 @@ class Plan:
     as_json: bool = False
 
 
-class _Progress:
+class Progress:
     def __init__(self, planned: int) -> None:
         self.printer = Printer(sys.stderr)
         self.finished: list[Attempt] = []
@@ -78,7 +78,7 @@ async def list_tasks(plan: Plan) -> None:
 
 async def run_eval(host: Host, plan: Plan) -> int:
     suite, tasks = await asyncio.to_thread(_load, plan)
-    settings, progress = (await host.settings()).settings, _Progress(len(tasks) * plan.repeat)
+    settings, progress = (await host.settings()).settings, Progress(len(tasks) * plan.repeat)
     model = None if plan.proves else await host.find_model(settings, plan.model)
     options = {"model": model, "mode": plan.mode, "thinking": plan.thinking}
     examiner = Examiner(
@@ -136,7 +136,7 @@ async def _sandbox_of(examiner: Examiner, plan: Plan, root: Path) -> str | None:
 
 
 async def _run_all(
-    examiner: Examiner, plan: Plan, tasks: list[Task], root: Path, progress: _Progress, jobs: int
+    examiner: Examiner, plan: Plan, tasks: list[Task], root: Path, progress: Progress, jobs: int
 ) -> None:
     """Returns early at a stop signal."""
     waiting = ((task, number) for number in range(1, plan.repeat + 1) for task in tasks)

@@ -1,0 +1,1 @@
+"""Runs a peer agent on a suite of `talaria eval`."""
