@@ -6,7 +6,7 @@ import select
 import stat
 import sys
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from agent.delegation.crews import unfinished
@@ -19,6 +19,7 @@ from agent.narration import OWN_REASONS, describe_ending
 from agent.session import Session
 from agent.signals import on_stop_signals
 from agent.turn import Ending
+from agent.turn_summary import TurnSummary, describe_summary, summarize_turn
 from sessions.entries import Announced, Reported, Result
 from sessions.ledger import SessionRecord
 from sessions.values import Text
@@ -91,12 +92,15 @@ async def run_task(host: Host, task: Task) -> int:
         )
 
     is_blocked = any(isinstance(e, Reported) and e.status in ("blocked", "rejected") for e in ending.entries)
+    summary = summarize_turn(ending.entries, session.options.cwd)
     if task.as_json:
-        print(json.dumps(_report(session, ending), indent=2))
+        print(json.dumps(_report(session, ending, summary), indent=2), flush=True)
     elif ending.answer and not (
         sys.stdout.isatty() and sys.stderr.isatty()
     ):  # else it is on the screen already
-        print(visible(ending.answer) if sys.stdout.isatty() else ending.answer)
+        print(visible(ending.answer) if sys.stdout.isatty() else ending.answer, flush=True)
+    if summary:
+        printer.line(describe_summary(summary), "cyan")
     return DONE if ending.reason == "end_turn" and not stopped and not is_blocked else FAILED
 
 
@@ -128,7 +132,7 @@ async def _last_session(host: Host, task: Task) -> SessionRecord:
     return records[0]
 
 
-def _report(session: Session, ending: Ending) -> dict[str, object]:
+def _report(session: Session, ending: Ending, summary: TurnSummary | None) -> dict[str, object]:
     titles = {entry.call_id: entry.card.title for entry in ending.entries if isinstance(entry, Announced)}
     return {
         "session": session.id,
@@ -146,6 +150,7 @@ def _report(session: Session, ending: Ending) -> dict[str, object]:
         "subagents": [
             entry.model_dump(exclude={"kind"}) for entry in ending.entries if isinstance(entry, Reported)
         ],
+        "changes": asdict(summary) if summary else None,
         "usage": ending.usage.model_dump() if ending.usage else None,
     }
 

@@ -24,6 +24,7 @@ from agent.session import Session
 from agent.sharing.audience import Audience
 from agent.sharing.watchers import TurnNews, Watcher
 from agent.turn import Turn
+from agent.turn_summary import describe_summary
 from sessions.errors import UnknownSessionError
 from tools.cancellation import uninterrupted
 from tools.policy.verdicts import MODES
@@ -201,6 +202,8 @@ class SharedHandlers(Handlers):
         if ending := news.ending:
             params |= {"state": "idle", "stopReason": ending.reason, "rewound": news.has_rewound}
             params |= {"error": ending.detail} if ending.reason == "failed" else {}
+        if news.summary:
+            params["summary"] = describe_summary(news.summary)
         if self._client.abilities.turns:
             self._client.notify("_talaria/turn", params)
 

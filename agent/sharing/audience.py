@@ -13,6 +13,7 @@ from agent.session import Session
 from agent.sharing.asking import Asking
 from agent.sharing.watchers import TurnNews, Watcher, Watchers
 from agent.turn import Turn
+from agent.turn_summary import TurnSummary, summarize_turn
 from sessions.chain import Stored
 from sessions.entries import Consulted, Prompt, Reply, Reported, TurnEnded
 from sessions.values import Part
@@ -151,16 +152,22 @@ class Audience:
         elif isinstance(entry, TurnEnded) and (self._turn or not is_live):
             if is_live and entry.reason not in ("end_turn", *OWN_REASONS):
                 self.show(ending_notice(entry), but=self.watchers.prompter)
-            self._end(entry)
+            self._end(entry, self._summarize(entry, stored.seq))
+
+    def _summarize(self, ending: TurnEnded, ending_seq: int) -> TurnSummary | None:
+        if self._turn is None:
+            return None
+        between = self.session.journal.history.stored[self._turn.prompt : ending_seq - 1]
+        return summarize_turn([*(each.entry for each in between), ending], self.session.options.cwd)
 
     def _forget(self, key: str) -> None:
         ending = self._sent.pop(key)[0].task.result()
         if self._turn and self._turn.key == key:  # its end could not be stored
             self._end(TurnEnded(reason=ending.reason, detail=str(ending.error or "")))
 
-    def _end(self, ending: TurnEnded) -> None:
+    def _end(self, ending: TurnEnded, summary: TurnSummary | None = None) -> None:
         turn, self._turn = self._turn or _OpenTurn(0, ""), None
-        self._announce(TurnNews(turn.key, False, ending, turn.has_rewound))
+        self._announce(TurnNews(turn.key, False, ending, turn.has_rewound, summary))
         self.watchers.prompter = None
 
     def _announce(self, news: TurnNews) -> None:

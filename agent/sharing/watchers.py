@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agent.door import Door
 from agent.events import Event
+from agent.turn_summary import TurnSummary
 from sessions.entries import TurnEnded
 from tools.errors import ToolError
 from tools.workspace import Buffers
@@ -18,6 +19,7 @@ class TurnNews:
     is_own: bool  # the watcher that is told has sent that
     ending: TurnEnded | None = None  # None while it runs
     has_rewound: bool = False  # so that what the watcher shows is no longer the history
+    summary: TurnSummary | None = None
 
 
 @dataclass(eq=False)

@@ -57,6 +57,7 @@ class Client:
         self._one_opening = asyncio.Lock()
         self._roots: Sequence[str] = ()
         self._in_doubt: dict[str, str] = {}  # keys by text: sent again, such a prompt still runs only once
+        self._held_summaries: dict[str, str] = {}  # by key, until the reply has said why the turn stopped
         self._is_stale = asyncio.Event()  # the transcript is no longer the session's history
         self._goes_alone = asyncio.Event()
 
@@ -133,6 +134,8 @@ class Client:
         except RemoteError as error:
             never_ran = True
             transcript.add(Notice("error", describe_ending("failed"), str(error)))
+        if summary := self._held_summaries.pop(key, None):
+            transcript.add(Notice("info", summary))
         if self.sent.pop(key, None) and never_ran:
             self.returned.append(text)
         self.changed.set()
@@ -254,6 +257,14 @@ class Client:
             self._is_stale.set()
         elif news["stopReason"] == "end_turn" and (words := transcript.last_words):
             self.replies.put_nowait(words)
+        if "summary" in news:
+            self._take_summary(transcript, news)
+
+    def _take_summary(self, transcript: Transcript, news: Json) -> None:
+        if news["isOwn"] and news["stopReason"] not in ("end_turn", *OWN_REASONS):
+            self._held_summaries[news["key"]] = news["summary"]
+        else:
+            transcript.add(Notice("info", news["summary"]))
 
     def _take_reply(self, transcript: Transcript, reply: Json) -> bool:
         """Whether the prompt may have come to nothing."""

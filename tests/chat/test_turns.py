@@ -279,3 +279,11 @@ async def test_a_fault_prints_no_variables(chat, capsys, monkeypatch):
     with pytest.raises(RuntimeError, match="broken"):
         await meet_fault()
     assert "sk-never" not in "".join(capsys.readouterr())
+
+
+async def test_a_turn_ends_with_the_ledgers_line_even_if_it_fails(chat, model):
+    model.play(say("I fixed it."), call("write_file", path="a.txt", content="x"), Refusal(400))
+    async with chat(mode="full") as user:
+        await user.turn("Fix it", "I fixed it.", "Ledger: No files changed.")
+        await user.turn("Really", "Ledger: Changed a.txt. No command ran after the last change.")
+        assert user.text.index("The turn failed") < user.text.index("Ledger: Changed")

@@ -33,6 +33,8 @@ def test_run_takes_stdin_puts_the_answer_on_stdout_and_can_continue(cli, model, 
 
     assert (first.returncode, first.stdout) == (0, "Written.\n")
     assert "Create a.txt" in first.stderr
+    assert first.stderr.endswith("\nLedger: Changed a.txt. No command ran after the last change.\n")
+    assert second["changes"]["files"] == []
     assert model.requests[0]["messages"][1]["content"] == "Summarise this\n\npiped text"
     assert (second["text"], second["stop_reason"], second["mode"], second["scripted"]) == (
         "Again.",
@@ -156,3 +158,17 @@ def test_the_demo_uses_your_model_if_there_is_one_and_says_which(cli, env, model
     assert "No model was found, so this uses the scripted model" in done.stderr
     assert done.stderr.index("FAILED") < done.stderr.index("\nOK")
     assert any("// 100" in path.read_text() for path in Path(tmp_path).glob("talaria-demo-*/prices.py"))
+
+
+def test_run_gives_the_ledgers_facts_as_json(cli, model):
+    model.play(
+        call("run_command", command="touch a"), call("run_command", command="exit 3"), say("It works.")
+    )
+
+    assert json.loads(cli("run", "--mode", "full", "--json", "Fix it").stdout)["changes"] == {
+        "files": ["a"],
+        "gaps": [],
+        "last_change_by": {"command": "touch a", "status": "done", "exit_code": 0},
+        "commands_after": [{"command": "exit 3", "status": "failed", "exit_code": 3}],
+        "subagents_after": False,
+    }
