@@ -35,6 +35,11 @@ def namespaced(prefix):
     return INVOKE.replace("<", f"<{prefix}:").replace(f"<{prefix}:/", f"</{prefix}:")
 
 
+def plamo(name, inner):
+    return f"<|plamo:begin_{name}:plamo|>{inner}<|plamo:end_{name}:plamo|>"
+
+
+INKLING = f"read_file<|content_invoke_tool_json|>{JSON.replace('arguments', 'args')}<|end_message|>"
 TAGGED = {
     "hermes": HERMES,
     "hermes, closed by a stop token": f"<tool_call>{JSON}",
@@ -115,6 +120,25 @@ TAGGED = {
     "nemotron": f"<TOOLCALL>[{JSON}]</TOOLCALL>",
     "apertus": f'<|tools_prefix|>[{{"read_file": {ARGUMENTS}}}]<|tools_suffix|>',
     "internlm": f"<|action_start|><|plugin|>\n{JSON}<|action_end|>",
+    "hunyuan 3, suffixed": (
+        "<tool_calls>\n<tool_call>read_file<tool_sep>\n<arg_key>path</arg_key>\n<arg_value>a.py</arg_value>\n"
+        "</tool_call>\n</tool_calls>"
+    ).replace(">", ":opensource>"),
+    "gigachat 3": f"<|message_sep|>\n\nfunction call<|role_sep|>\n{JSON}",
+    "gigachat 3.1": f"<|function_call|>{JSON}",
+    "gigachat 3.5": dsml("tool_calls").replace("DSML", "GCML"),
+    "solar open": (
+        f"<|tool_calls|><|tool_call:begin|>a1<|tool_call:name|>read_file<|tool_call:args|>{ARGUMENTS}"
+        "<|tool_call:end|><|calls|>"
+    ),
+    "plamo 3": plamo(
+        "tool_requests",
+        plamo(
+            "tool_request",
+            plamo("tool_name", "read_file")
+            + plamo("tool_arguments", f"<|plamo:constrain|>json<|plamo:msg|>{ARGUMENTS}"),
+        ),
+    ),
     "longcat": f"<longcat_tool_call>{JSON}</longcat_tool_call>",
 }
 BARE = {
@@ -122,10 +146,14 @@ BARE = {
     "json with a type": f'{{"type": "function", "name": "read_file", "parameters": {ARGUMENTS}}}',
     "json, indented": json.dumps([json.loads(JSON)], indent=2),
     "pythonic": '[read_file(path="a.py")]',
+    "qwen2.5-coder": f"<tools>\n{JSON}\n</tools>",
     "invoke": INVOKE,
     "minicpm": '<function name="read_file"><param name="path"><![CDATA[a.py]]></param></function>',
 }
 FIRST_ONLY = {
+    "inkling": f"<|message_model|>{INKLING}<|content_model_end_sampling|>",
+    "inkling, begun by the template": INKLING,
+    "gigachat 3, no separators": f"function call{JSON}",
     "phi-4 mini": f"functools[{JSON}]",
     "harmony, begun by the template": f" to=functions.read_file<|channel|>commentary<|message|>{ARGUMENTS}",
 }
@@ -158,6 +186,11 @@ PROSE = [
     "[search(1)](https://example.com) is a link, and a[0] < b[1].",
     '<function name="main">\n</function>',
     "  to=be, or not <",
+    f"```\n    ```\n{HERMES}\n```",
+    f"```\n> ```\n{HERMES}\n```",
+    "The tags:\n\n</think> closes it.",
+    "function call overhead is low, and search is fast.",
+    "<tools>\n  <tool>search</tool>\n</tools>",
 ]
 
 MALFORMED = [
@@ -185,6 +218,7 @@ THOUGHTS = [
     *(f"{opener}\nHm <b>.{closer}\n\nYes." for opener, closer in markers.THOUGHT_TAGS.items()),
     "<|channel|>analysis<|message|>Hm <b>.<|end|><|start|>assistant<|channel|>final<|message|>Yes.<|return|>",
     "<|START_THINKING|>Hm <b>.<|END_THINKING|><|START_RESPONSE|>Yes.<|END_RESPONSE|>",
+    "<|think|>Hm <b>.<|end|><|begin|>assistant<|content|>Yes.<|end|>",
     " to=self<|message|>Hm <b>.<|eom|><|start|>assistant to=user<|message|>Yes.<|eot|>",
 ]
 
@@ -236,6 +270,8 @@ def test_a_call_with_no_tags_may_end_a_reply(markup):
         '<function_calls>read_file(path="a.py")\nread_file(path="a.py")</function_calls>',
         TAGGED["devstral"] * 2,
         TAGGED["gemma 4"] * 2,
+        BARE["qwen2.5-coder"] * 2,
+        f"{INKLING}<|message_model|>{INKLING}",
         TAGGED["harmony"] + TAGGED["harmony, recipient first"],
     ],
 )
@@ -332,6 +368,11 @@ def test_thinking_is_shown_and_stored_as_thought(tools):
         read = Read(text, tools)
         assert (text, read.thought, read.shown) == (text, "Hm <b>.", "Yes.")
         assert (read.reply.thought, read.reply.text) == ("Hm <b>.", "Yes.")
+
+
+def test_thinking_may_quote_its_closing_tag():
+    read = Read("<think>It is `</think>`, not `a`</think>Yes.")
+    assert (read.thought, read.shown) == ("It is `</think>`, not `a`", "Yes.")
 
 
 def test_thinking_that_the_template_opened_is_stored_as_thought_and_its_calls_are_not_run():

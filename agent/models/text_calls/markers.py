@@ -13,8 +13,18 @@ def _pairs(*names: str) -> dict[str, str]:
     return {f"<{name}>": f"</{name}>" for name in names}
 
 
+def _plamo(name: str) -> dict[str, str]:
+    return {f"<|plamo:begin_{name}:plamo|>": f"<|plamo:end_{name}:plamo|>"}
+
+
+def _hunyuan(name: str) -> dict[str, str]:
+    """From Hunyuan 3 on, the tags have a suffix that depends on the release."""
+    return _pairs(f"{name}:opensource", f"{name}:6124c78e")
+
+
 BAR = "\N{FULLWIDTH VERTICAL LINE}"  # DeepSeek and Step write their tokens with it
 MINIMAX_PREFIX = "]<]minimax[>["  # MiniMax M3 writes it before each tag
+INKLING_CALL_TAG = "<|content_invoke_tool_json|>"  # the tool's name stands before it, and again in the JSON
 
 # Each tag that opens one or more calls, and the tag that closes them.
 CALL_TAGS = {
@@ -35,7 +45,12 @@ CALL_TAGS = {
         f"{BAR}DSML{BAR}function_calls",  # DeepSeek V3.2
         f"{BAR}DSML{BAR}tool_calls",  # DeepSeek V4
         f"{BAR}DSML{BAR} calls",  # DeepSeek V4.1
+        f"{BAR}GCML{BAR}tool_calls",  # GigaChat 3.5
     ),
+    **_hunyuan("tool_calls"),
+    **_hunyuan("tool_call"),
+    **_plamo("tool_requests"),
+    **_plamo("tool_request"),
     f"<{BAR}tool▁calls▁begin{BAR}>": f"<{BAR}tool▁calls▁end{BAR}>",  # DeepSeek R1, V3 and V3.1
     f"<{BAR}tool▁call▁begin{BAR}>": f"<{BAR}tool▁call▁end{BAR}>",
     f"<{BAR}tool_calls_begin{BAR}>": f"<{BAR}tool_calls_end{BAR}>",  # Step 3
@@ -54,14 +69,22 @@ CALL_TAGS = {
     "<|START_ACTION|>": "<|END_ACTION|>",  # Command R and A
     "<|tools_prefix|>": "<|tools_suffix|>",  # Apertus
     "<|action_start|><|plugin|>": "<|action_end|>",  # InternLM
-    "<|function_call|>": "</s>",  # GigaChat
-    "<|content_invoke_tool_json|>": "<|end_message|>",  # Inkling
+    "<|function_call|>": "</s>",  # GigaChat 3.1
+    "<|message_sep|>\n\nfunction call<|role_sep|>": "</s>",  # GigaChat 3
+    "<|tool_calls|>": "<|calls|>",  # Solar Open
+    "<|tool_call:begin|>": "<|tool_call:end|>",
+    INKLING_CALL_TAG: "<|end_message|>",
 }
 FUNCTION_TAG = "<function="  # Qwen3-Coder and Llama write it with no tag around it too
+# Firefunction, Phi-4 mini, GigaChat 3 and Qwen2.5-Coder write these before JSON. They occur in prose too.
+JSON_PREFIXES = ("functools", "function call", "function call<|role_sep|>", "<tools>")
 
 # Each tag that opens thinking, and the tag that closes it.
 THOUGHT_TAGS = {
     **_pairs("think", "thinking", "thought", "seed:think", "mm:think", "ifm|think"),
+    **_hunyuan("think"),
+    **_plamo("think"),
+    "<|think|>": "<|end|>",  # Solar Open
     "[THINK]": "[/THINK]",  # Mistral
     "◁think▷": "◁/think▷",  # Kimi VL
     "<|open|>think<|sep|>": "<|close|>think<|sep|>",  # Kimi K3
@@ -91,9 +114,21 @@ ANSWER_TAGS = (
     "<|message_model|>",
     "<|content_text|>",
     "<|end_message|>",
+    "<|content_model_end_sampling|>",
+    "<|begin|>assistant",
+    "<|content|>",
 )
 
-CALL_CLOSERS = frozenset({*CALL_TAGS.values(), *MESSAGE_ENDS, "<|eot_id|>", "<|im_end|>"})
+CALL_CLOSERS = frozenset(
+    {
+        *CALL_TAGS.values(),
+        *MESSAGE_ENDS,
+        *_plamo("tool_arguments").values(),
+        "</tools>",
+        "<|eot_id|>",
+        "<|im_end|>",
+    }
+)
 
 # A model that is not stopped after its call goes on to invent the result.
 RESULT_TAGS = (

@@ -5,6 +5,7 @@ Each function that may return None does so while the text that decides it has ye
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from agent.models.text_calls import markers
 from agent.models.text_calls.literals import UnreadableError
@@ -20,9 +21,9 @@ _PROSE = r"[ \t]+\w|[ \t]*[.,;:!?)\"'…]"
 
 # What stands before and after the tool's name, without spaces.
 _JSON_STARTS = ('{"name":"', '{"type":"function","name":"', '{"type":"function","function":{"name":"')
+_JSON_PREFIXES = ("", *(prefix.replace(" ", "") for prefix in markers.JSON_PREFIXES))
 _BARE_FORMS = (
-    *((start, '",') for start in _JSON_STARTS),
-    *((f"[{start}", '",') for start in _JSON_STARTS),
+    *(("".join(parts), '",') for parts in product(_JSON_PREFIXES, ("", "["), _JSON_STARTS)),
     ("[", "("),
     ('<functionname="', '"'),
     ('<invokename="', '"'),
@@ -54,7 +55,7 @@ def begins_call(
 
 def begins_bare_call(ahead: str, tools: Sequence[ToolSpec], *, is_all: bool) -> bool | None:
     """Llama and others write a call with no tag around it, so it must name one of `tools` at once."""
-    head = "".join(ahead.split()).removeprefix("functools")
+    head = "".join(ahead.split())
     forms = [form for form in _BARE_FORMS if head.startswith(form[0]) or form[0].startswith(head)]
     starts = [before + tool.name + after for before, after in forms for tool in tools]
     if head.startswith(tuple(starts)):
@@ -64,7 +65,7 @@ def begins_bare_call(ahead: str, tools: Sequence[ToolSpec], *, is_all: bool) -> 
 
 def ends_in_bare_call(rest: str, tools: Sequence[ToolSpec]) -> bool:
     """Whether `rest`, which begins like a bare call, is only calls, and not data that has a `name`."""
-    head = "".join(rest[:MAX_LOOKAHEAD_CHARS].split()).removeprefix("functools")
+    head = "".join(rest[:MAX_LOOKAHEAD_CHARS].split())
     if not re.match(_BARE_ARGUMENTS, head):
         return False
     try:

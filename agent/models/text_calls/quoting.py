@@ -3,6 +3,7 @@
 import re
 
 _KEPT_CHARS = 80  # of each end of a line
+_CODE_INDENT = 4
 _TOKEN = re.compile(r"\n|`+|~+|[^`~\n]+")
 _LINE_MARKS = r"[\s>]*(?:[-*+] |\d+[.)] )?\s*"
 _UNFINISHED_SENTENCE = re.compile(r"""(?:(?:[^\s.!?…。]|\be\.g\.|\bi\.e\.)\s+|["'(“*_])$""")
@@ -17,6 +18,7 @@ class Quoting:
         self._line_end = ""
         self._is_first_line = True
         self._fence = ""  # the run that opened the code block
+        self._fence_margin = ""  # the indent and the marks of lists and quotes on its first line
         self._span = ""  # the run that opened inline code, or that opens a block if its line ends first
         self._span_starts_line = False
         self._span_holds_tag = False
@@ -67,13 +69,24 @@ class Quoting:
             self._span_starts_line = starts_line
             self._span_holds_tag = False
 
+    def _is_level_with_fence(self) -> bool:
+        """A fence that is indented or quoted further belongs to the code."""
+        margin = _margin_of(self._line_start)
+        is_indented = len(margin) >= len(self._fence_margin) + _CODE_INDENT
+        return not is_indented and margin.count(">") == self._fence_margin.count(">")
+
     def _end_line(self) -> None:
         line = self._line_start.strip(" \t\r>")
         if self._fence:
-            if line.startswith(self._fence) and not line.strip(self._fence[0]):
+            if (
+                line.startswith(self._fence)
+                and not line.strip(self._fence[0])
+                and self._is_level_with_fence()
+            ):
                 self._fence = ""
         elif len(self._span) >= 3 and (self._span_starts_line or re.search(r"```\w*\s*$", self._line_end)):
             self._fence = self._span
+            self._fence_margin = _margin_of(self._line_start)
             self._span = ""
         elif not (line and self._span_holds_tag):
             # A stray backtick must not hide the lines after it, but a quoted call may take several.
@@ -82,3 +95,8 @@ class Quoting:
         self._is_first_line = self._is_first_line and not line
         self._line_start = ""
         self._line_end = ""
+
+
+def _margin_of(line: str) -> str:
+    marks = re.match(_LINE_MARKS, line)
+    return marks[0].expandtabs(_CODE_INDENT) if marks else ""

@@ -14,7 +14,7 @@ from agent.models.text_calls.literals import (
     parse_value,
 )
 from agent.models.text_calls.markers import BAR, any_of
-from agent.models.text_calls.tagged import NAMESPACE, read_nested_arguments, read_tagged_arguments
+from agent.models.text_calls.tagged import NAMESPACE, SUFFIX, read_nested_arguments, read_tagged_arguments
 from sessions.values import ToolCall, ToolSpec
 
 MAX_CALLS = 1_000
@@ -30,7 +30,24 @@ _FUNCTION = rf"""<{NAMESPACE}(?:function|invoke)(?:=| name=)["']?{_NAME}["']? ?>
 _KIMI_FUNCTION = rf'<\|open\|>call tool="{_NAME}"[^<>]*<\|sep\|>'
 _MINIMAX_FUNCTION = rf"{re.escape(markers.MINIMAX_PREFIX)}{_FUNCTION}"
 _DEEPSEEK_SEPARATOR = f"<{BAR}tool[▁_]sep{BAR}>"
-_SEPARATOR = rf"{_DEEPSEEK_SEPARATOR}|<tool_sep>|<\|tool_call_argument_begin\|>|(?:\[CALL_ID\]\w*)?\[ARGS\]"
+_BEFORE_CALL = "|".join(
+    (
+        rf"(?:{any_of(markers.JSON_PREFIXES)})(?=\s*[\[{{])",
+        f"function{_DEEPSEEK_SEPARATOR}",
+        r"[\w-]*<\|tool_call:name\|>",  # Solar Open begins with an id
+        r"<\|plamo:begin_tool_name:plamo\|>",
+    )
+)
+_AFTER_NAME = "|".join(
+    (
+        _DEEPSEEK_SEPARATOR,
+        f"<tool_sep{SUFFIX}>",
+        r"<\|tool_call_argument_begin\|>",
+        r"<\|tool_call:args\|>",
+        r"(?:\[CALL_ID\]\w*)?\[ARGS\]",
+        r"(?:<\|plamo:[\w:]+\|>(?:json)?){1,3}<\|plamo:msg\|>",
+    )
+)
 _FENCE = r"```(?:json|xml)?"
 _NamedArguments = tuple[str, Any]
 
@@ -81,7 +98,7 @@ class _Reader:
 
         while self._take(_CLOSER):
             pass
-        return any(map(self._sees, (_OPENER, _FUNCTION, _KIMI_FUNCTION, _MINIMAX_FUNCTION)))
+        return any(map(self._sees, (_OPENER, _BEFORE_CALL, _FUNCTION, _KIMI_FUNCTION, _MINIMAX_FUNCTION)))
 
     def _read_fenced(self) -> list[_NamedArguments]:
         """Within a call's own tags, a code fence does not make it a quotation."""
@@ -92,7 +109,7 @@ class _Reader:
         return calls
 
     def _read_call(self) -> list[_NamedArguments]:
-        self._take(rf"function{_DEEPSEEK_SEPARATOR}|functools(?=\[)")
+        self._take(_BEFORE_CALL)
 
         if header := self._take(markers.HEADER.pattern):
             return self._read_message(header[0])
@@ -113,7 +130,7 @@ class _Reader:
             raise UnreadableError("it names no tool")
         if self._sees(r"\("):
             return [*parse_python_calls(function["name"] + self._take_brackets())]
-        self._take(_SEPARATOR)
+        self._take(_AFTER_NAME)
         name = re.sub(r"^functions\.|:\d+$", "", function["name"])
         return [(name, self._read_arguments(name))]
 

@@ -30,7 +30,8 @@ _LONGEST_TAG = max(map(len, _TAGS))
 _FIRST_CHARACTER = re.compile(r"[<\[\]{◁]")  # of any tag or bare call
 _SPACES = re.compile(r"\s+")
 _HEADER_SO_FAR = r"(?:<\|\w{1,20}\|>|[\w .:=/-]){0,200}(?:<(?:\|\w{0,20}\|?)?)?"
-_FIRST_WORDS = ("to=", "functools[")  # markup that begins like a word, and only ever begins a reply
+_BARE_CALL_WORDS = ("functools[", "function call")
+_FIRST_WORDS = ("to=", *_BARE_CALL_WORDS)  # markup that begins like a word, and only ever begins a reply
 
 
 class Splitter:
@@ -48,6 +49,7 @@ class Splitter:
         self.has_closed_thought = False
 
         self._tools = tools
+        self._named_tags = tuple(tool.name + markers.INKLING_CALL_TAG for tool in tools)
         self._undecided = ""
         self._held: list[str] = []  # from the start of a call on
         self._thought_ends: tuple[str, ...] = ()  # the tags that would end the thinking under way
@@ -89,9 +91,7 @@ class Splitter:
     def _read_thought(self, text: str, start: int) -> int | None:
         for tag in self._thought_ends:
             if text.startswith(tag, start):
-                self._thought_ends = ()
-                self.has_closed_thought = True
-                return start if tag in markers.HEADER_STARTS else start + len(tag)
+                return self._close_thought(text, start, tag)
 
         if not self._is_final and mentions.may_become(text[start : start + _LONGEST_TAG], self._thought_ends):
             return None
@@ -99,15 +99,35 @@ class Splitter:
         self.output.think(text[start:end])
         return end
 
+    def _close_thought(self, text: str, start: int, tag: str) -> int | None:
+        end = start + len(tag)
+        if self.output.thought and self.output.thought[-1].endswith("`"):
+            if end == len(text) and not self._is_final:
+                return None
+            if text.startswith("`", end):  # it is thinking about the tag
+                self.output.think(tag)
+                return end
+
+        self._thought_ends = ()
+        self.has_closed_thought = True
+        return start if tag in markers.HEADER_STARTS else end
+
     def _read_answer(self, text: str, start: int) -> int | None:
         if self.output.awaits_words and (spaces := _SPACES.match(text, start)):
             self.output.keep_spaces(spaces[0])
             return spaces.end()
 
+        if self.output.awaits_words:
+            if text.startswith(self._named_tags, start):
+                return self._drop(text.index(markers.INKLING_CALL_TAG, start))
+            ahead, is_all = self._look_ahead(text, start)
+            if not is_all and mentions.may_become(ahead, self._named_tags):
+                return None
+
         if not self.output.text:
             if text.startswith("to=", start):
                 return self._read_header(text, start)
-            if text.startswith("functools[", start):
+            if text.startswith(_BARE_CALL_WORDS, start):
                 return self._read_bare_call(text, start)
             if not self._is_final and mentions.may_become(text[start : start + _LONGEST_TAG], _FIRST_WORDS):
                 return None
@@ -172,8 +192,10 @@ class Splitter:
             return self._drop(end)
         if self._has_seen_thought_tag or self.output.quoting.is_in_sentence():
             return self._say(text, start, end)
-        if end == len(text) and not self._is_final:
+        if text[end:] in ("", " ") and not self._is_final:
             return None
+        if re.match(r" [a-z]|[.,;:]", text[end : end + 2]):  # a sentence about the tag
+            return self._say(text, start, end)
         if not self._tools and not text.startswith("\n", end):  # it may be within a string of JSON
             return self._say(text, start, end)
 

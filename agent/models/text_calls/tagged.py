@@ -11,9 +11,10 @@ from agent.models.text_calls.markers import BAR, MINIMAX_PREFIX
 
 MAX_TAGS_IN_VALUE = 1_000
 
-NAMESPACE = rf"(?:\w{{1,20}}:|ifm\||{BAR}DSML{BAR} ?)?"
+NAMESPACE = rf"(?:\w{{1,20}}:|ifm\||{BAR}(?:DSML|GCML){BAR} ?)?"
+SUFFIX = r"(?::\w{1,20})?"
 _FUNCTION_END = rf"</{NAMESPACE}(?:function|invoke)>|<\|close\|>call<\|sep\|>"
-_CALL_END = rf"{_FUNCTION_END}|</{NAMESPACE}tool_call>"
+_CALL_END = rf"{_FUNCTION_END}|</{NAMESPACE}tool_call{SUFFIX}>"
 _KEY = r"(?P<key>[\w.$-]{1,100})"
 _ATTRIBUTES = r"(?P<attributes>[^<>]{0,100})"
 
@@ -35,9 +36,9 @@ _STYLES = (
     ),
     # GLM, Hunyuan, K2 Horizon
     _Style(
-        rf"<{NAMESPACE}arg_key>\s*{_KEY}\s*</{NAMESPACE}arg_key>\s*"
-        rf"(?:<ifm\|arg_type>[^<]*</ifm\|arg_type>\s*)?<{NAMESPACE}arg_value>",
-        rf"</{NAMESPACE}arg_value>",
+        rf"<{NAMESPACE}arg_key{SUFFIX}>\s*{_KEY}\s*</{NAMESPACE}arg_key{SUFFIX}>\s*"
+        rf"(?:<ifm\|arg_type>[^<]*</ifm\|arg_type>\s*)?<{NAMESPACE}arg_value{SUFFIX}>",
+        rf"</{NAMESPACE}arg_value{SUFFIX}>",
     ),
     # Kimi K3
     _Style(rf'<\|open\|>argument key="{_KEY}"{_ATTRIBUTES}<\|sep\|>', r"<\|close\|>argument<\|sep\|>"),
