@@ -135,3 +135,18 @@ async def test_a_call_whose_stream_is_cut_is_run_once(start, configure):
 
     assert agent.user.text() == "Now.\nDone."
     assert sum(len(reply.calls) for reply in agent.entries(Reply)) == 1
+
+
+def test_an_editor_that_loads_the_session_sees_the_same(editor, model, project):
+    def seen():
+        return editor.text(), editor.text("agent_thought_chunk")
+
+    model.play(by_letter(f"<think>So.</think>Now.\n{WRITE}"), by_letter("Hm.\n</think>\nYes."))
+    editor.open(project, mode="full")
+    editor.prompt("go")
+    session, live = editor.session, seen()
+
+    editor.reset()
+    editor.load(session, project)
+
+    assert live == seen() == ("Now.\nHm.\n\n\nYes.", "So.")
