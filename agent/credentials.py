@@ -36,9 +36,13 @@ class Credentials:
     def has(self, provider: str, variables: Sequence[str]) -> bool:
         return bool(self._from_environment(variables)) or provider in self._stored()
 
+    def has_only_shared(self, provider: str, variables: Sequence[str]) -> bool:
+        """Whether its one key is in a variable that may be meant for another program."""
+        return self.has(provider, variables) and not self.has(provider, _unshared(variables))
+
     def keys(self, provider: str, variables: Sequence[str]) -> list[str]:
         """Several are given with commas between them."""
-        key = self._from_environment([name for name in variables if name not in SHARED_VARIABLES])
+        key = self._from_environment(_unshared(variables))
         if (not key or self._prefers_stored) and provider in (stored := self._stored()):
             key = stored[provider] or self._from_keyring(provider)
         return self._noted(key or self._from_environment(variables))
@@ -119,6 +123,10 @@ class Credentials:
         if not isinstance(stored, dict) or not all(isinstance(key, str | None) for key in stored.values()):
             raise ConfigError(f"{self._path} is damaged. Delete it and run `talaria setup`.")
         return stored
+
+
+def _unshared(variables: Sequence[str]) -> list[str]:
+    return [name for name in variables if name not in SHARED_VARIABLES]
 
 
 def write_privately(path: Path, text: str) -> None:

@@ -26,7 +26,7 @@ _LONGEST_BACKOFF = 60  # times the first
 _MOST_DOUBTFUL_RETRIES = 3
 _MOST_OVERFLOWS = 3
 _BLAMES_REASONING = re.compile(
-    r"(?i)signature|thinking.{0,20} block|reasoning_content|encrypted|reasoning.{0,3} item"
+    r"(?i)signature|thinking.{0,20} block|reasoning_content|encrypted|reasoning.{0,3} item|of type .reasoning"
 )
 _BLAMES_IMAGES = re.compile(r"(?i)image|vision|multi-?modal|content must be a string")
 
@@ -65,8 +65,10 @@ class Recovery:
             try:
                 return await self._reply_of(name, draft)
             except ModelError as error:
-                chain += [each for each in error.alternatives if each not in considered]
-                considered.update(error.alternatives)
+                if alternatives := [each for each in error.alternatives if each not in considered]:
+                    considered.update(alternatives)
+                    # The chosen model has failed once in this turn already, so it stays the last resort.
+                    chain = sorted([*chain, *alternatives], key=lambda each: each == chosen)
                 if (name := await self._next_usable(chain)) is None:
                     raise
                 draft.prelude = []

@@ -58,7 +58,7 @@ class Catalogue:
     async def choices(self, settings: Settings, in_use: str | None = None) -> list[str]:
         """Models to offer, best first. Servers are asked only when nothing else names a model."""
         providers = [provider for provider in self.providers(settings).values() if provider.is_offered]
-        usable = await asyncio.to_thread(lambda: [p for p in providers if self._is_usable(p)])
+        usable = await asyncio.to_thread(self._usable_of, providers)
         if not settings.find_local_servers:
             usable = [p for p in usable if not p.local or p.name in settings.providers]
         named = [name for name in (settings.model, *settings.models) if name]
@@ -112,6 +112,15 @@ class Catalogue:
     async def count_keys(self, provider: Provider) -> int:
         return len(await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables))
 
+    async def key_environment(self, provider: Provider) -> dict[str, str]:
+        """The variables that give another Talaria the same keys. Those that must not be set are empty."""
+        keys = await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables)
+        if not keys or not provider.key_variables:
+            return {}
+        is_token = self._using(provider, keys[0]).key_is_token
+        variable = provider.token_variable if is_token else provider.key_variables[0]
+        return {**dict.fromkeys(provider.key_variables, ""), variable: ",".join(keys)}
+
     async def endpoint(self, provider: Provider, key: str | None = None) -> "Endpoint":
         """`key` is tried in place of the one that would be resolved."""
         key = key or await self._key(provider)
@@ -151,13 +160,19 @@ class Catalogue:
         return keys[number % len(keys)] if keys else None
 
     def _using(self, provider: Provider, key: str | None) -> Provider:
-        is_token = key is not None and self.credentials.holds(provider.token_variable, key)
+        variable = provider.token_variable
+        is_token = key and variable in provider.key_variables and self.credentials.holds(variable, key)
         return replace(provider, key_is_token=True) if is_token else provider
 
     async def _opening(self) -> "Opener":
         if self._opener is None:
             self._opener = asyncio.ensure_future(asyncio.to_thread(_make_opener, self._processes))
         return await asyncio.shield(self._opener)
+
+    def _usable_of(self, providers: list[Provider]) -> list[Provider]:
+        """In order of preference. One whose key may be meant for another program comes last."""
+        usable = filter(self._is_usable, providers)
+        return sorted(usable, key=lambda p: self.credentials.has_only_shared(p.name, p.key_variables))
 
     def _is_usable(self, provider: Provider) -> bool:
         return not provider.needs_key or self.credentials.has(provider.name, provider.key_variables)

@@ -23,7 +23,8 @@ class ChatCompletions(AdaptingModel):
     dispensable: ClassVar[Mapping[str, str]] = {
         "prompt_cache_key": "prompt_cache_key",
         "stream_options": "stream_options",
-        "max_tokens": "max_tokens.*max_completion_tokens",  # which is then sent in its place
+        "max_tokens": "max_tokens",  # max_completion_tokens is then sent in its place
+        "max_completion_tokens": "max_completion_tokens",
     }
 
     def send(self, request: Request, options: Json) -> AsyncGenerator[Delta | Reply, None]:

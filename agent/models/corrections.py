@@ -10,6 +10,7 @@ from sessions.values import Thinking
 
 _LEAST_OUTPUT_TOKENS = 1_000  # a reply has no use for less
 _AFFORDABLE = re.compile(r"can only afford (\d{1,9})")  # OpenRouter holds credit for the whole limit
+_COSTS_TOO_MUCH = "weight_exceeds_budget"  # the same, with no word of what would do
 _NUMBER = re.compile(r"(?<![\w.-])(\d{4,7})\b(?!-)`?( \(exclusive)?")
 _BLAMES_THINKING_OFF = re.compile(
     r"(?i)reasoning.?effort|thinking.?(level|budget|type|mode)|enable_thinking"
@@ -42,6 +43,8 @@ def _allowed_output(error: ModelError, asked_tokens: int, prompt_tokens: int) ->
     detail = re.sub(r"(?<=\d),(?=\d{3}\b)", "", error.detail)
     if error.failure == "credit" and (affordable := _AFFORDABLE.search(detail)):
         return _with_room_to_grow(int(affordable[1]))
+    if error.failure == "credit" and _COSTS_TOO_MUCH in detail:
+        return asked_tokens // 2
 
     if error.failure == "output_limit" and refuses_output_limit(detail):
         bounds = [

@@ -44,7 +44,7 @@ _NO_CREDIT = re.compile(
     r"|\blimit: 0\b|quotaId\W+\w*PerDay|free-models-per-day"  # none at all, or none until tomorrow
 )
 _FREE_TIER = re.compile(r"(?i)free_?tier|\blimit: 0\b")
-_CREDIT_IS_HELD = re.compile(r"(?i)in_flight_budget|in-flight requests")  # OpenRouter's, until those end
+_CREDIT_IS_HELD = "in_flight_budget"  # by OpenRouter, until the account's other requests end
 _BAD_KEY = re.compile(r"(?i)(invalid|incorrect) api[ _-]?key|api[ _]key (is )?(not valid|expired)")
 _TRANSIENT = re.compile(r"(?i)model(StreamError|Timeout|NotReady)Exception")  # Bedrock's
 # Some servers answer 500 or 403 to what they will never take.
@@ -64,7 +64,7 @@ def classify(status: int, message: str, body: str = "") -> Failure:
     detail = f"{message} {body}"
     if _BAD_TOOL_CALL.search(detail):  # first, since such an error quotes the model, which may say anything
         return "bad_tool_call"
-    if status == 402 and _CREDIT_IS_HELD.search(detail):
+    if status == 402 and _CREDIT_IS_HELD in detail:
         return "limited"
     if status == 402 or _NO_CREDIT.search(detail):
         return "credit"
@@ -160,6 +160,8 @@ def describe_error(body: Any) -> str:
         match body:
             case {"message": str(message), "metadata": {"raw": str(raw)}}:  # a router's, and its provider's
                 return f"{message}: {raw}"[:600]
+            case {"message": str(message), "metadata": {"reason": str(reason)}}:
+                return f"{message} ({reason})"[:600]
             case [first, *_] | {"error": first} | {"message": first} | {"detail": first} if first:
                 body = first
             case _:

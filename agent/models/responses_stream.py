@@ -135,8 +135,12 @@ def returnable_reasoning(item: Json) -> Json | None:
     substance = {key: item[key] for key in ("content", "encrypted_content") if item.get(key)}
     if not substance:
         return None
-    identity = {"id": item["id"]} if item.get("id") else {}
-    return {"type": "reasoning", **identity, "summary": item.get("summary") or [], **substance}
+
+    reasoning = {"type": "reasoning", "summary": item.get("summary") or [], **substance}
+    # Given an id, OpenAI may look for the item in its store, or demand the id of the item that followed it.
+    if item.get("id") and "encrypted_content" not in substance:
+        reasoning["id"] = item["id"]
+    return reasoning
 
 
 def _message(item: Json) -> Json:

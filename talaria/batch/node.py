@@ -30,6 +30,7 @@ _VARIABLES = (
     "TALARIA_USE_LANGUAGE_SERVERS",
     "OPENAI_BASE_URL",
     "ANTHROPIC_BASE_URL",
+    "GEMINI_API_BASE",
     "OLLAMA_HOST",
 )
 
@@ -63,9 +64,8 @@ async def pack_kit(machine: Machine, models: Collection[str], hidden: tuple[Path
     variables = {name: host.environ.get(name, "") for name in _VARIABLES}
     for model in {*models, *settings.named_models()}:
         provider = None if is_scripted(model) else host.catalogue.provider(model.partition("/")[0], settings)
-        if provider and provider.key_variables:
-            keys = await asyncio.to_thread(host.credentials.keys, provider.name, provider.key_variables)
-            variables |= {provider.key_variables[0]: ",".join(keys)} if keys else {}
+        if provider:
+            variables |= await host.catalogue.key_environment(provider)
 
     def pack_folders() -> tuple[bytes, bytes | None]:
         own = [path for path in host.home.config_folder.glob("*") if path.name.lower() in _FROM_HOME]

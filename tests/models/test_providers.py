@@ -1,34 +1,27 @@
 import importlib.util
 import json
 import re
+from functools import cache
 from pathlib import Path
 
 import pytest
 
 from agent import events
 from agent.errors import BadRequestError, ConfigError
+from agent.host import Host
 from agent.models.almanac import catalogued, from_listing
 from agent.models.facts import Facts, Rates
 from agent.models.failures import classify, retry_after, window_named_in
+from agent.models.gemini import Gemini
+from agent.models.providers import known_providers
+from agent.models.responses import Responses
 from sessions.values import Usage
+from tests.rig.machine import environment
 from tests.rig.model_server import Refusal, delta, finish
 from tests.rig.wires import Says
 
 LOOK = Says(calls=[("read_file", {"path": "."})])
 DONE = Says("Done.")
-
-
-@pytest.fixture
-def using(start, configure, env, model):
-    """A session with a built-in provider, which is at the scripted server's address."""
-
-    async def using(name, settings="", **options):
-        provider = name.partition("/")[0]
-        env[f"{provider.upper()}_API_KEY"] = "key"
-        configure(f'providers.{provider}.base_url = "{model.url}"\n{settings}')
-        return await start(model=name, **options)
-
-    return using
 
 
 @pytest.mark.parametrize(
@@ -47,6 +40,11 @@ def using(start, configure, env, model):
         ("anthropic/claude-sonnet-5-5", "off", {"output_config": {"effort": "low"}, "max_tokens": 64_000}),
         ("anthropic/claude-haiku-4-5", "low", {"thinking": {"type": "enabled", "budget_tokens": 3_125}}),
         ("anthropic/claude-haiku-4-5", "default", {"thinking": None}),
+        ("openrouter/openrouter/auto", "default", {"cache_control": {"type": "ephemeral"}}),
+        ("openrouter/openai/gpt-5.5", "default", {"cache_control": None}),
+        ("deepseek/deepseek-v4-pro", "off", {"thinking": {"type": "disabled"}, "reasoning_effort": None}),
+        ("groq/openai/gpt-oss-120b", "off", {"reasoning_effort": "low"}),
+        ("xai/grok-4.7", "off", {"reasoning_effort": "low"}),
         ("groq/any", "default", {"prompt_cache_key": None, "reasoning_effort": None}),
     ],
 )
@@ -132,11 +130,19 @@ async def test_the_key_of_a_litellm_provider_in_use_does_not_reach_commands(star
     assert "hunter2" not in await (await start()).run("env")
 
 
+@cache
+def whole_catalogue():
+    package = Path(importlib.util.find_spec("litellm").origin).parent
+    return json.loads((package / "model_prices_and_context_window_backup.json").read_bytes())
+
+
+def catalogue_entry(provider, model):
+    whole = whole_catalogue()
+    return whole.get(f"{provider.litellm_name or provider.name}/{model}") or whole.get(model, {})
+
+
 def test_the_catalogue_gives_what_its_whole_file_holds():
-    file = Path(importlib.util.find_spec("litellm").origin).with_name(
-        "model_prices_and_context_window_backup.json"
-    )
-    whole = json.loads(file.read_bytes())
+    whole = whole_catalogue()
     for provider, model, key in [("openai", "gpt-5.5", "gpt-5.5"), ("xai", "grok-4.7", "xai/grok-4.7")]:
         facts = catalogued(provider, model)
         assert (facts.window, facts.rates[0].input) == (
@@ -146,6 +152,26 @@ def test_the_catalogue_gives_what_its_whole_file_holds():
         assert facts.rates[1].above >= 200_000
     assert catalogued("groq", "gpt-5.5") == catalogued("openai", "metadata") == Facts()
     assert catalogued("chatgpt", "gpt-5.5").rates is None
+
+
+def test_the_catalogue_says_that_each_default_model_calls_tools():
+    defaults = {
+        provider.name: catalogue_entry(provider, provider.default_model)
+        for provider in known_providers({}, {}).values()
+        if provider.default_model
+    }
+
+    unconfirmed = {name for name, entry in defaults.items() if not entry.get("supports_function_calling")}
+    assert unconfirmed == {"openrouter"}, "only a router has no abilities of its own"
+
+
+async def test_the_default_models_of_openai_and_gemini_need_no_litellm(tmp_path):
+    async with Host(environment(tmp_path) | {"OPENAI_API_KEY": "key", "GEMINI_API_KEY": "key"}) as host:
+        settings = (await host.settings()).settings
+        names = await host.catalogue.choices(settings)
+        opened = [await host.catalogue.open(name, settings, tmp_path) for name in names]
+
+    assert [type(model) for model in opened] == [Responses, Gemini]
 
 
 def test_a_price_counts_the_cache_and_the_tier():
@@ -237,6 +263,20 @@ async def test_a_local_server_that_cuts_the_prompt_is_noticed(using, model):
         (429, "Request too large on tokens per min (TPM): Limit 30000, Requested 45000.", "overflow", 30_000),
         (400, "modelStreamErrorException", "passing", None),
         (529, "Overloaded", "passing", None),
+        (400, "Input Tokens Exceeded: The request holds more than this model takes.", "overflow", None),
+        (400, "Your messages are too long for this model.", "overflow", None),
+        (400, "Token limit reached", "output_limit", None),
+        (400, "max_tokens: 64000 > 8192, which is the most for this model", "output_limit", None),
+        (
+            400,
+            "input length and `max_tokens` exceed context limit: 190000 + 16000 > 200000",
+            "overflow",
+            200_000,
+        ),
+        (400, "tool_use_failed: the model wrote that its context window is full", "bad_tool_call", None),
+        (500, "error parsing tool call: unexpected end of JSON input", "bad_tool_call", None),
+        (429, "Quota exceeded for metric: requests, limit: 0, model: pro", "credit", None),
+        (429, "Quota exceeded for metric: requests, limit: 10, model: pro", "limited", None),
     ],
 )
 def test_failures_are_told_apart(status, detail, failure, window):

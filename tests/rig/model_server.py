@@ -175,18 +175,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._stream(step, server.released)
 
     def _key(self):
+        bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        if "anthropic-version" in self.headers:
+            return self.headers.get("x-api-key") or bearer
         if self.path == "/v1/messages":
-            key = self.headers.get("x-api-key") or self.headers.get("Authorization", "").removeprefix(
-                "Bearer "
-            )
-            return key if key and self.headers.get("anthropic-version") else None
+            return None
         if "/v1beta/" in self.path:
             return self.headers.get("x-goog-api-key")
-        return (
-            self.headers.get("x-goog-api-key")
-            or self.headers.get("api-key")
-            or self.headers.get("Authorization", "").removeprefix("Bearer ")
-        )
+        return self.headers.get("x-goog-api-key") or self.headers.get("api-key") or bearer
 
     def _authorised(self):
         if self.server.key and self._key() != self.server.key:
