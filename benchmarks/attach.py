@@ -17,14 +17,14 @@ from tests.rig.resident import Served
 ROUNDS = 20
 
 
-class _Unchecked(Editor):
+class UncheckedEditor(Editor):
     def _violation(self, message: object, method: object) -> None:
         """The schema's check would be most of what is measured."""
 
 
 def time_start(env: dict[str, str], folder: Path, *flags: str) -> tuple[float, float, float]:
     began = time.perf_counter()
-    editor = _Unchecked(env, folder, (*TALARIA, "acp", *flags))
+    editor = UncheckedEditor(env, folder, (*TALARIA, "acp", *flags))
     editor.initialize()
     greeted = time.perf_counter()
     editor.request("session/new", cwd=str(folder), mcpServers=[])
