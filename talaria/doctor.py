@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from agent.errors import EXPECTED, ConfigError
+from agent.errors import EXPECTED, ConfigError, ModelError
 from agent.host import Host
 from agent.models.contract import Model, Request, UserMessage
 from agent.models.facts import Facts
@@ -164,6 +164,18 @@ async def _facts_of(model: Model, settings: Settings) -> Facts:
 
 async def check_model(host: Host, settings: Settings, wanted: str | None, cwd: Path) -> tuple[Status, str]:
     name = await host.find_model(settings, wanted)
+    try:
+        return await _ping(host, settings, name, cwd)
+    except ModelError as error:
+        alternative = next((each for each in error.alternatives if each != name), None)
+        if alternative is None:
+            raise
+
+    _, outcome = await _ping(host, settings, alternative, cwd)
+    return "warning", f"This key has no quota for {name}, so turns fall back. {outcome}"
+
+
+async def _ping(host: Host, settings: Settings, name: str, cwd: Path) -> tuple[Status, str]:
     model = await host.catalogue.open(name, settings, cwd)
     if is_scripted(name):
         return "warning", f"{name} is scripted: it plays fixed replies."

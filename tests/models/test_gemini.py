@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from sessions.entries import Reply
+from talaria.doctor import check_model
 from tests.rig.model_server import Refusal
 from tests.rig.wires import Says
 
@@ -47,6 +48,17 @@ async def test_a_free_key_with_no_quota_left_is_told_what_to_do(gemini, model):
 
     assert "Turn on billing" in str(ending.error)
     assert len(models_asked(model)) == len(set(models_asked(model))) == 3
+
+
+async def test_the_doctor_tries_the_model_that_a_free_key_ends_up_on(gemini, host, model, project):
+    await gemini()
+    settings = (await host.settings()).settings
+    model.play(over_quota(0, "Day"), Says(calls=[("ping", {})]))
+
+    status, detail = await check_model(host, settings, "gemini/gemini-pro-latest", project)
+
+    assert status == "warning"
+    assert "gemini/gemini-flash-latest answered" in detail
 
 
 async def test_a_minutes_quota_is_waited_for(gemini, model):
