@@ -47,5 +47,6 @@ def start_logging(path: Path, environ: Mapping[str, str], secrets: Collection[st
     mask_in_logs(environ, secrets)
     handler.setFormatter(_MaskingFormatter(_FORMAT))
     logging.basicConfig(level=logging.INFO, handlers=[handler], force=True)
-    logging.getLogger("httpx").setLevel(logging.WARNING)
+    for library in ("httpx", "httpx2"):  # they log each address, which may hold a token
+        logging.getLogger(library).setLevel(logging.WARNING)
     logging.captureWarnings(True)

@@ -40,11 +40,11 @@ def _checked_place(target: str, current_folder: Callable[[], str], workspace: st
     A link in the `workspace` is not followed, since a job could make one that leads to any file.
     """
     if re.match(r"(?i)[a-z][a-z0-9+.-]+://", target):
-        import httpx
+        import httpx2
 
         try:
-            url = httpx.URL(target)
-        except (httpx.InvalidURL, UnicodeError) as error:
+            url = httpx2.URL(target)
+        except (httpx2.InvalidURL, UnicodeError) as error:
             raise BadRequestError(f"deliver: that is not an address ({error}).") from error
         if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
             raise BadRequestError("deliver: give a path, or a server's address with http:// or https://.")
@@ -107,7 +107,9 @@ def _write(job: Job, target: Path) -> None:
 
 
 async def _post(job: Job, url: str, secret: str, hide: Callable[[str], str]) -> None:
-    import httpx
+    import httpx2
+
+    from tools.network.client import make_client
 
     report = {name: hide(value) if isinstance(value, str) else value for name, value in _report(job).items()}
     body, stamp, key = json.dumps(report).encode(), str(int(time.time())), f"{job.id}-{job.turn or 0}"
@@ -115,16 +117,16 @@ async def _post(job: Job, url: str, secret: str, hide: Callable[[str], str]) -> 
     if secret:
         digest = hmac.new(os.fsencode(secret), f"{stamp}.".encode() + body, hashlib.sha256).hexdigest()
         headers["x-talaria-signature"] = f"sha256={digest}"
-    host = httpx.URL(url).host  # the rest of a webhook's address is often its secret
+    host = httpx2.URL(url).host  # the rest of a webhook's address is often its secret
     try:
         async with (
             asyncio.timeout(_TIMEOUT_S),
-            await asyncio.to_thread(httpx.AsyncClient, timeout=None) as client,
+            make_client(timeout=None) as client,
             client.stream("POST", url, content=body, headers=headers) as response,
         ):
             status = response.status_code
-    except (httpx.HTTPError, OSError) as error:
-        reason = mask(str(error), [url]) or f"no answer in {_TIMEOUT_S} s"
+    except (httpx2.HTTPError, OSError) as error:
+        reason = mask(str(error), [url]).rstrip(".") or f"no answer in {_TIMEOUT_S} s"
         raise AgentError(f"The webhook at {host} cannot be reached: {reason}.") from error
     if not 200 <= status < 300:
         raise AgentError(f"The webhook at {host} answered with status {status}.")

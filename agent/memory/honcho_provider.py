@@ -5,12 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 import httpx
+import httpx2
 from honcho import ConclusionsViewAio, Honcho  # type: ignore[import-untyped]
 from honcho.http import AsyncHonchoHTTPClient, NotFoundError  # type: ignore[import-untyped]
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from agent.errors import ConfigError
 from agent.memory.provider import Recalled
+from tools.network.client import make_client
 
 _HOSTED = "https://api.honcho.dev"
 _KEY_VARIABLE = "HONCHO_API_KEY"
@@ -37,12 +39,11 @@ class HonchoProvider:
         url, key = settings.base_url, environ.get(settings.key_variable, "").strip()
         if not key and (url == _HOSTED or settings.key_variable != _KEY_VARIABLE):
             raise ConfigError(f"Honcho needs a key. Set the variable {settings.key_variable}.")
-        with httpx.Client() as unused:
+        with httpx.Client(trust_env=False) as unused:
             self._honcho = Honcho(base_url=url, workspace_id=settings.workspace, http_client=unused)
-        self._http = httpx.AsyncClient(
-            headers={"Accept-Encoding": "identity"}, event_hooks={"response": [_bound]}
-        )
+        self._http = make_client(headers={"Accept-Encoding": "identity"}, event_hooks={"response": [_bound]})
         # Left to itself, the SDK builds this on the event loop, and has no way to close it.
+        # It asks for a client of httpx, but only calls `request`, which is the same in httpx2.
         self._honcho._async_http = AsyncHonchoHTTPClient(
             base_url=url, api_key=key or None, max_retries=0, http_client=self._http
         )
@@ -71,8 +72,8 @@ class HonchoProvider:
         return self._views[scope]
 
 
-class _Bounded(httpx.AsyncByteStream):
-    def __init__(self, stream: httpx.AsyncByteStream) -> None:
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -86,6 +87,6 @@ class _Bounded(httpx.AsyncByteStream):
         await self._stream.aclose()
 
 
-async def _bound(response: httpx.Response) -> None:
-    assert isinstance(response.stream, httpx.AsyncByteStream)
+async def _bound(response: httpx2.Response) -> None:
+    assert isinstance(response.stream, httpx2.AsyncByteStream)
     response.stream = _Bounded(response.stream)

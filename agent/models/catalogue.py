@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import sys
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -202,10 +201,8 @@ def _no_key(provider: Provider) -> NoModelError:
 
 
 def _make_opener(processes: Processes) -> "Opener":
-    # Importing httpx takes long enough to be kept off start-up and off the loop, and twice as long with its
-    # command line, which it does without if that cannot be imported.
-    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    from agent.models.connection import make_client
+    # The HTTP library takes long enough to import to be kept off start-up and off the loop.
     from agent.models.opening import Opener
+    from tools.network.client import make_client
 
     return Opener(make_client(), processes)

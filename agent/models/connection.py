@@ -4,49 +4,18 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.request import getproxies
 
-import httpx
+import httpx2
 
 from agent.errors import Failure, ModelError
-from agent.models.direct import DirectTransport
+from tools.network.errors import NetworkSetupError
 
-_TIMEOUT = httpx.Timeout(None, connect=15)  # silence is timed by whoever waits for the reply
+_TIMEOUT = httpx2.Timeout(None, connect=15).as_dict()  # silence is timed by whoever waits for the reply
+_MAX_REDIRECTS = 5
 
-Response = httpx.Response
-HTTPError = httpx.HTTPError
-
-
-class Client(httpx.AsyncClient):
-    """Goes through the proxies of the environment, if it names any, but never to this machine."""
-
-    def __init__(self) -> None:
-        self._direct, self._has_proxies = DirectTransport(), bool(getproxies())
-        if self._has_proxies:
-            loopback = {f"all://{host}": self._direct for host in ("127.0.0.1", "localhost", "[::1]")}
-            super().__init__(mounts=loopback, limits=httpx.Limits(max_connections=None, keepalive_expiry=30))
-        else:
-            super().__init__(transport=self._direct)
-        self._usual = dict(self.headers)
-
-    async def begin(
-        self, method: str, url: httpx.URL, headers: Mapping[str, str], body: bytes | None
-    ) -> httpx.Response:
-        """As `send` with `stream`. A model needs no cookies, and they take a tenth of a step's time."""
-        if self._has_proxies or url.userinfo:
-            request = self.build_request(method, url, content=body, headers=headers, timeout=_TIMEOUT)
-            return await self.send(request, stream=True)
-        request = httpx.Request(method, url, content=body, headers={**self._usual, **headers})
-        return await self._direct.handle_async_request(request)
-
-
-def make_client() -> Client:
-    try:
-        return Client()
-    except (ImportError, ValueError, OSError, httpx.InvalidURL) as error:
-        raise ModelError(
-            f"The proxy or certificate settings in the environment do not work: {error}"
-        ) from error
+Client = httpx2.AsyncClient
+Response = httpx2.Response
+HTTPError = httpx2.HTTPError
 
 
 @dataclass(frozen=True)
@@ -61,25 +30,75 @@ class Connection:
     ) -> AsyncIterator[Response]:
         """Raises ModelError, also if the connection fails while the response is read."""
         try:
-            async with aclosing(await self.client.begin(method, _address(url), headers, body)) as response:
+            async with aclosing(await self._follow(method, _address(url), headers, body)) as response:
                 yield response
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
+        except NetworkSetupError as error:
+            raise self.failure(f"cannot be reached. {error}", "lasting") from error
+        except (httpx2.InvalidURL, httpx2.UnsupportedProtocol) as error:
             raise self.failure(
                 f"is not a valid address: {error} It must start with http:// or https://.", "lasting"
             ) from error
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise self.failure(
                 f"cannot be reached ({str(error) or 'timed out'}). Check the address, the network, and "
                 "that the server is running.",
                 "passing" if self.is_hosted else "doubtful",
             ) from error
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             cause = str(error) or type(error).__name__
             raise self.failure(f"dropped the connection ({cause}). Try again.", "passing") from error
 
+    async def _follow(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> Response:
+        """Follows redirects, but only on the same server, since a request holds a key and the user's code."""
+        for _ in range(_MAX_REDIRECTS + 1):
+            response = await self._send(method, url, headers, body)
+            if response.next_request is None:
+                return response
+            await response.aclose()
+
+            target = response.next_request.url
+            if not _is_same_server(url, target):
+                shown = target.copy_with(userinfo=b"", query=None, fragment=None)
+                raise self.failure(
+                    f"redirects to another server, {shown} (HTTP {response.status_code}). Your key and "
+                    "prompt were not sent there. If you trust that server, make it the provider's base URL.",
+                    "lasting",
+                )
+            url = target.copy_with(userinfo=url.userinfo)
+            if response.status_code == httpx2.codes.SEE_OTHER:  # the answer waits at that address
+                method = "GET"
+                body = None
+        raise self.failure(f"redirects more than {_MAX_REDIRECTS} times. Check its address.", "lasting")
+
+    async def _send(
+        self, method: str, url: httpx2.URL, headers: Mapping[str, str], body: bytes | None
+    ) -> Response:
+        # Unlike the client's own `build_request`, this adds no cookies, which a model does not need.
+        all_headers = self.client.headers.copy()
+        all_headers.update(headers)
+        request = httpx2.Request(
+            method, url, content=body, headers=all_headers, extensions={"timeout": _TIMEOUT}
+        )
+        try:
+            return await self.client.send(request, stream=True)
+        except (httpx2.ReadError, httpx2.RemoteProtocolError):
+            # A kept connection may have been closing already, as llama-server's is after a stream.
+            if method != "GET":  # which may have been paid for, so a retry is not ours to hide
+                raise
+            return await self.client.send(request, stream=True)
+
+
+def _is_same_server(url: httpx2.URL, target: httpx2.URL) -> bool:
+    """A move from http to https counts, between the default ports."""
+    if (url.host, url.port) != (target.host, target.port):  # a default port is None
+        return False
+    return target.scheme in (url.scheme, "https")
+
 
 @lru_cache(maxsize=32)
-def _address(url: str) -> httpx.URL:
-    if not 0 <= ((address := httpx.URL(url)).port or 0) < 2**16:
-        raise httpx.InvalidURL("There is no such port.")
+def _address(url: str) -> httpx2.URL:
+    if not 0 <= ((address := httpx2.URL(url)).port or 0) < 2**16:
+        raise httpx2.InvalidURL("There is no such port.")
     return address

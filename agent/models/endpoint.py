@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from agent.errors import Failure, ModelError
@@ -16,6 +16,7 @@ from agent.models.connection import Client, Connection, HTTPError, Response
 from agent.models.facts import Facts
 from agent.models.providers import Provider
 from tools.limits import MIB
+from tools.network.bridge import setup_fault_in
 
 _LISTING_TIMEOUT_S = 3
 _LONGEST_EVENT_BYTES = 64 * MIB
@@ -30,6 +31,7 @@ class Relay:
     url: str
     key: str
     label: str
+    environ: Mapping[str, str] | None = field(default=None, repr=False)  # if it makes connections of its own
 
 
 class Endpoint:
@@ -42,6 +44,7 @@ class Endpoint:
             )
         self.provider, self.key = provider, key
         self._client = client
+        self._relay_environ = relay.environ if relay else None
         self._label = relay.label if relay else provider.base_url
         self._url = (relay.url if relay else provider.base_url).rstrip("/")
         if provider.wire == "messages":
@@ -93,6 +96,9 @@ class Endpoint:
     def refusal(self, lead: str, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         """For an error that the server gave in place of a reply, or in the middle of one."""
         detail = failures.describe_error(body)
+        if self._relay_environ and (why := setup_fault_in(detail, self._relay_environ)):
+            return self.failure(f"cannot be reached. {why}", "lasting")
+
         whole = str(body)[:5_000]
         failure = failures.classify(status, detail, whole)
         remedy = failures.remedy(failure, self.provider.key_variables)

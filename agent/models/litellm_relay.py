@@ -14,13 +14,16 @@ import json
 import os
 import re
 import socket
+import ssl
 import sys
+import traceback
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 from urllib.parse import urlsplit
 
+import truststore
 from aiohttp import ClientError, ClientSession, web
 
 Json = dict[str, Any]
@@ -28,6 +31,7 @@ Json = dict[str, Any]
 _SIGN_INS = ("github_copilot", "chatgpt")  # which work only before an event loop runs
 _KEPT = ("thinking_blocks", "reasoning_items")
 _FAILED = re.compile(r"(?i)\w*(malformed|error|unexpected|too_many|missing)\w*")
+_SETUP_FAULT = re.compile(r"Talaria says <[^>\n]+>|certificate verify failed: .+")
 _LARGEST_REQUEST_BYTES = 2**30
 _LARGEST_IMAGE_BYTES = 40_000_000
 _SHORTEST_KEY = 8
@@ -101,7 +105,7 @@ async def _linked(url: str, server: str) -> str:
         if url.startswith("https://") or urlsplit(url)[:2] == urlsplit(server)[:2]:
             async with (
                 ClientSession(trust_env=url.startswith("https://")) as client,
-                client.get(url, allow_redirects=False) as response,
+                client.get(url, allow_redirects=False, ssl=ssl.create_default_context()) as response,
             ):
                 async for piece in response.content.iter_any():
                     data += piece
@@ -112,6 +116,10 @@ async def _linked(url: str, server: str) -> str:
 
 
 def _failure(error: Exception) -> tuple[int, Json, dict[str, str]]:
+    # LiteLLM may say no more than "Connection error" of a bad proxy or certificate, but its causes do.
+    if setup_fault := _SETUP_FAULT.search("".join(traceback.format_exception(error))):
+        return 502, {"error": {"message": setup_fault[0], "code": 502}}, {}
+
     error = getattr(error, "original_exception", None) or error
     status = getattr(error, "status_code", None)
     status = status if isinstance(status, int) and 400 <= status < 600 else 500
@@ -170,6 +178,7 @@ def main(provider: str) -> None:
         "POLICY_TEMPLATES",
     ):
         os.environ[f"LITELLM_LOCAL_{name}"] = "True"  # or it fetches them
+    truststore.inject_into_ssl()  # or LiteLLM would not trust the system's store
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info, litellm.telemetry = True, False
     litellm.disable_hf_tokenizer_download = litellm.disable_copilot_system_to_assistant = True

@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from agent.errors import ModelError
 from agent.events import Notice
 from agent.models.sidecar import Sidecar
 from agent.settings import LocalSettings
+from tools.network.bridge import child_environment, setup_fault_in
 from tools.shell.processes import python_command
 
 USUAL_WINDOW = 32_768
@@ -44,7 +45,7 @@ class LlamaServer:
     window: int
     settings: LocalSettings
     environ: Mapping[str, str]
-    client: httpx.AsyncClient
+    client: httpx2.AsyncClient
 
     async def serve(self, sidecar: Sidecar) -> None:
         file = self.weights if isinstance(self.weights, Path) else await self._download(self.weights, sidecar)
@@ -66,7 +67,7 @@ class LlamaServer:
 
     async def _await_health(self, url: str, sidecar: Sidecar) -> None:
         while True:
-            with suppress(httpx.HTTPError):
+            with suppress(httpx2.HTTPError):
                 if (await self.client.get(f"{url}/health")).is_success:
                     return sidecar.opened(f"{url}/v1")
             await asyncio.sleep(_HEALTH_POLL_S)
@@ -84,7 +85,9 @@ class LlamaServer:
                         sidecar.tell(Notice("info", title))
 
         script = python_command(str(Path(__file__).with_name("fetch_gguf.py")))
-        fault = await sidecar.run([*script, *repository.split(":")], self.environ, read)
+        async with child_environment(self.environ) as environ:
+            fault = await sidecar.run([*script, *repository.split(":")], environ, read)
         if fault or not files:
-            raise ModelError(f"{repository} could not be downloaded. {fault.rpartition(chr(10))[2]}")
+            why = setup_fault_in(fault, self.environ) or fault.rpartition("\n")[2]
+            raise ModelError(f"{repository} could not be downloaded. {why}")
         return files[0]

@@ -103,7 +103,7 @@ class Opener:
         sidecar = self._litellm(fields["model"])
         await sidecar.start(tell)
         with sidecar.request() as url:
-            relay = Relay(url, sidecar.key, f"{provider.base_url} through LiteLLM".strip())
+            relay = Relay(url, sidecar.key, f"{provider.base_url} through LiteLLM".strip(), self._environ)
             yield Endpoint(self.client, replace(provider, wire="chat"), key, relay), fields
 
     async def close(self) -> None:
@@ -117,7 +117,7 @@ class Opener:
         unwanted = self._unwanted[provider.base_url, route]
 
         def at(url: str) -> Model:
-            relay = Relay(url, sidecar.key, f"{provider.base_url} through LiteLLM".strip())
+            relay = Relay(url, sidecar.key, f"{provider.base_url} through LiteLLM".strip(), self._environ)
             return ThroughLiteLLM(Endpoint(self.client, plain, key, relay), model, facts, unwanted, route)
 
         return SidecarModel(f"{provider.name}/{model}", provider, facts, sidecar, at)

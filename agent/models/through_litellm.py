@@ -15,6 +15,7 @@ from agent.models.sidecar import Sidecar
 from agent.models.wire import Finish, Json
 from sessions.entries import Reply
 from sessions.values import ToolSpec
+from tools.network.bridge import child_environment, setup_fault_in
 from tools.shell.processes import python_command
 
 _SAME_MESSAGE_S = 0.1  # between its lines
@@ -39,7 +40,10 @@ async def serve_litellm(provider: str, environ: Mapping[str, str], sidecar: Side
 
     sidecar.tell(Notice("info", f"Loading LiteLLM for {provider}"))
     argv = [*python_command(str(Path(__file__).with_name("litellm_relay.py"))), provider]
-    fault = await sidecar.run(argv, {**environ, "TALARIA_RELAY_KEY": sidecar.key}, read)
+    async with child_environment(environ) as child:
+        fault = await sidecar.run(argv, {**child, "TALARIA_RELAY_KEY": sidecar.key}, read)
+    if why := setup_fault_in(fault, environ):
+        raise ModelError(f"{provider} cannot be reached. {why}")
     raise ModelError(
         f"LiteLLM could not serve {provider}. Try again, or choose another model. It said: {fault}"
     )

@@ -8,18 +8,20 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pydantic_core import from_json
 
 from agent.errors import ModelError
 from agent.models.contract import Delta, Request, Tell
-from agent.models.endpoint import Endpoint
 from agent.models.facts import Facts
 from agent.models.failures import error_in, status_of
 from agent.models.providers import Provider
 from sessions.entries import Reply
 from tools.limits import MIB
+
+if TYPE_CHECKING:
+    from agent.models.endpoint import Endpoint  # whose HTTP library is kept off start-up
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,7 @@ class Assembly(Protocol):
 
 @dataclass(frozen=True)
 class WiredModel:
-    endpoint: Endpoint
+    endpoint: "Endpoint"
     model: str
     facts: Facts
 

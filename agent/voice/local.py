@@ -59,6 +59,8 @@ class Local:
         return Samples(await self._run(name, piper, feed), rate).as_wav()
 
     async def _run(self, name: str, argv: Sequence[str], feed: Input | None) -> bytes:
+        from tools.network.bridge import child_environment, setup_fault_in  # too slow to import at start-up
+
         output, said = bytearray(), bytearray()
 
         async def collect(piece: bytes) -> None:
@@ -69,15 +71,16 @@ class Local:
                 self._tell(Notice("info", f"Downloading {name}", "It is kept in Hugging Face's cache."))
             said[:] = (said + piece)[-_LAST_WORDS_BYTES:]
 
-        env = {**self._processes.environ, **_QUIET}
-        ending = await self._processes.run(
-            argv, collect, owner="voice", cwd=Path("/"), env=env, feed=feed, errors=listen
-        )
+        environ = self._processes.environ
+        async with child_environment({**environ, **_QUIET}) as env:
+            ending = await self._processes.run(
+                argv, collect, owner="voice", cwd=Path("/"), env=env, feed=feed, errors=listen
+            )
         why = said.decode(errors="replace").strip().rpartition("\n")[2] or f"Its exit code is {ending.code}."
         if ending.code == BAD_AUDIO:
             raise BadRequestError(f"The audio cannot be used. {why}")
         if ending.code != 0:
-            raise AgentError(f"{name} failed. {why}")
+            raise AgentError(f"{name} failed. {setup_fault_in(why, environ) or why}")
         return bytes(output)
 
 

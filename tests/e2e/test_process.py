@@ -16,7 +16,7 @@ SCRIPT = Path(sys.executable).with_name("talaria-acp")
 @pytest.mark.parametrize("command", [(*TALARIA, "acp"), (SCRIPT,)], ids=["module", "script"])
 @pytest.mark.thorough
 def test_our_packages_win_here_and_the_users_win_in_their_commands(launch, env, model, project, command):
-    for name in ("agent", "tools", "sessions", "acp", "httpx"):
+    for name in ("agent", "tools", "sessions", "acp", "httpx2"):
         (project / name).mkdir()
         (project / name / "__init__.py").write_text(f"print('the user has {name}')")
     env["PYTHONPATH"] = "."
@@ -55,7 +55,8 @@ def test_stdout_carries_only_the_protocol_and_start_up_imports_nothing_heavy(env
     replies = [message for message in map(json.loads, done.stdout.splitlines()) if "id" in message]
     assert [(reply["id"], "result" in reply) for reply in replies] == [(0, True), (1, True)]
     assert {"noise", "acp"} <= set(done.stderr.split())
-    assert not {"httpx", "rich", "keyring", "git", "psutil", "tomlkit", "pathspec"} & set(done.stderr.split())
+    heavy = {"httpx2", "rich", "keyring", "git", "psutil", "tomlkit", "pathspec"}
+    assert heavy & set(done.stderr.split()) == set()
 
 
 @pytest.mark.parametrize(

@@ -185,12 +185,13 @@ async def test_a_result_goes_through_a_link_only_outside_the_workspace(office, m
 async def test_a_delivery_that_fails_oddly_is_given_up_like_any_other(office, configure, monkeypatch):
     configure("jobs.tries = 1")
     monkeypatch.setenv("ALL_PROXY", "gopher://127.0.0.1:9")
-    for name in ("no_proxy", "NO_PROXY", "all_proxy"):
+    for name in ("no_proxy", "NO_PROXY", "all_proxy", "http_proxy", "HTTP_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    job = await office.add(deliver=["http://127.0.0.1:9/"])
+    job = await office.add(deliver=["http://hooks.test/"])
     await office.jobs.change(job.id, job_steps.cancel)
     job = await office.work(job)
-    assert (job.state, job.due, job.owner, "proxy" in job.delivery_error) == ("cancelled", None, None, True)
+    assert (job.state, job.due, job.owner) == ("cancelled", None, None)
+    assert "ALL_PROXY" in job.delivery_error
     assert "retry" not in standing(job)  # which would set the cancelled job going again
 
 

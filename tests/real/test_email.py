@@ -209,9 +209,9 @@ def test_tls_is_verified(settings, office, post, far_away, monkeypatch, s):
         return Listener(email.make, settings | urls, PASSWORD, [ANN])
 
     def assert_refused(listener):
-        with listener, pytest.raises(TryLaterError, match="certificate verify failed"):
+        with listener, pytest.raises(TryLaterError, match=r"is not trusted.*SSL_CERT_FILE"):
             listener.next()
-        with pytest.raises(TryLaterError, match="certificate verify failed"):
+        with pytest.raises(TryLaterError, match=r"is not trusted.*SSL_CERT_FILE"):
             listener.send(THREAD, "secret")
 
     assert_refused(at("localhost"))

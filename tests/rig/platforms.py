@@ -5,7 +5,6 @@ import importlib
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-import pytest
 from aiohttp import web
 
 from agent.chats.adapter import ChatSetup, Outgoing, Span
@@ -60,6 +59,11 @@ class StandIn:
 
     async def __aexit__(self, *_):
         await self.stop()
+
+    async def move_to(self, host, tls):
+        """From now on it has an https:// address, under a name that only a test's proxy knows."""
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.url = f"https://{host}:{self._runner.addresses[-1][1]}"
 
     async def stop(self):
         if self._runner.server:
@@ -147,13 +151,9 @@ class Bot:
 async def running(kind):
     """A Bot on a new stand-in of that kind."""
     make = importlib.import_module(f"talaria.gateway.adapters.{kind.name}").make
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("http_proxy", "https_proxy", "all_proxy"):  # Slack's library uses one even for loopback
-            patch.delenv(name, raising=False)
-            patch.delenv(name.upper(), raising=False)
-        async with kind() as platform:
-            bot = Bot(make, platform)
-            try:
-                yield bot
-            finally:
-                await bot.stop()
+    async with kind() as platform:
+        bot = Bot(make, platform)
+        try:
+            yield bot
+        finally:
+            await bot.stop()

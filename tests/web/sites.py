@@ -37,7 +37,7 @@ class Site(ThreadingHTTPServer):
     def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
         if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.port = self.server_port
         self.url = f"http://127.0.0.1:{self.port}"
         self.pages = {}  # each a Page, or a function from a Visit to one

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import ssl
 from contextlib import closing
+from dataclasses import replace
 from ipaddress import ip_address
 
 import pytest
@@ -12,9 +13,10 @@ from pydantic import ValidationError
 from tests.rig.certificates import certificate
 from tests.web.sites import Page
 from tools.errors import ToolError
-from tools.web.addresses import is_public, parse_allowance, parse_url
+from tools.network.addresses import is_public, parse_allowance, parse_url
+from tools.network.loopback_proxy import USER
 from tools.web.guard import Guard
-from tools.web.proxy import USER, Proxy
+from tools.web.proxy import BrowserProxy
 from tools.web.settings import WebSettings
 from tools.web.transfer import exchange
 
@@ -112,14 +114,14 @@ async def test_a_proxy_is_given_the_checked_address_unless_it_is_trusted_with_na
 
 
 @pytest.mark.thorough
-async def test_the_certificate_is_verified_for_the_name(serve, tmp_path, monkeypatch):
+async def test_the_certificate_is_verified_for_the_name(serve, tmp_path):
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem := certificate(tmp_path, "a.test"))
     site, local = serve(tls), guard(*[["127.0.0.1"]] * 3, allow_private=["127.0.0.1"])
 
-    with pytest.raises(ToolError, match="certificate verify failed"):
+    with pytest.raises(ToolError, match=r"self-signed.*SSL_CERT_FILE"):
         await exchange(local, parse_url(f"https://a.test:{site.port}/"), {})
-    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    local = replace(local, environ={"SSL_CERT_FILE": str(pem)})
     with pytest.raises(ToolError, match="Hostname mismatch"):
         await exchange(local, parse_url(f"https://b.test:{site.port}/"), {})
     await exchange(local, parse_url(f"https://a.test:{site.port}/"), {})
@@ -127,7 +129,7 @@ async def test_the_certificate_is_verified_for_the_name(serve, tmp_path, monkeyp
 
 
 async def test_the_browsers_proxy_serves_nobody_without_its_password(site):
-    proxy = Proxy(guard(allow_private=["127.0.0.1"]).connect_tcp, print)
+    proxy = BrowserProxy(guard(allow_private=["127.0.0.1"]).connect_tcp, print)
     port, site.pages["/"] = parse_url(await proxy.start()).port, Page("here")
 
     async def ask(password):

@@ -9,6 +9,7 @@ from tools.errors import ToolError
 from tools.mcp.means import LoginNeededError, Signs
 from tools.mcp.names import one_line
 from tools.mcp.settings import McpServer
+from tools.network.errors import setup_error_behind
 
 _REMEDIES = {
     401: "Check the key in its headers.",
@@ -30,6 +31,8 @@ def explained(error: BaseException, spec: McpServer, signs: Signs) -> ToolError:
         return LoginNeededError(error.challenge)
     if isinstance(error, ToolError):
         return error
+    if cause := setup_error_behind(error):
+        return ToolError(f"{spec.where} cannot be reached. {cause}")
     if signs.is_page:
         return ToolError("It answered with a web page. Check that its url is that of the MCP endpoint.")
     if isinstance(error, httpx2.TransportError):

@@ -13,6 +13,8 @@ from mcp.client import oauth
 from tools.errors import ToolError
 from tools.mcp.names import one_line
 from tools.mcp.settings import McpServer
+from tools.network.client import make_client
+from tools.network.errors import setup_error_behind
 
 
 def has_own_key(spec: McpServer) -> bool:
@@ -30,7 +32,8 @@ def login_of(spec: McpServer, tokens: Path) -> oauth.UserAuth:
             client=client, redirect_uri=own.redirect_uri, allow_fixed_redirect_uri=True
         )
     store = oauth.FileOAuthStore(tokens, encryption_key=None)
-    return oauth.OAuthApp("Talaria", store=store, server_settings=settings).auth(spec.url, user_id="local")
+    app = oauth.OAuthApp("Talaria", store=store, server_settings=settings, http_client_factory=make_client)
+    return app.auth(spec.url, user_id="local")
 
 
 async def log_in(
@@ -59,6 +62,8 @@ async def log_in(
             "and give its issuer, client_id and redirect_uri in the server's oauth table in config.toml."
         ) from error
     except (oauth.OAuthError, ValueError) as error:
+        if cause := setup_error_behind(error):
+            raise ToolError(f"The login failed. {cause}") from error
         raise ToolError(f"The login failed: {one_line(str(error), 300)}.") from error
 
 

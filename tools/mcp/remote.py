@@ -1,6 +1,5 @@
 """The streamable HTTP and SSE transports."""
 
-import asyncio
 import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,6 +15,7 @@ from tools.mcp.lines import MOST_MESSAGE_BYTES, Lines, check_size
 from tools.mcp.logins import has_own_key, login_of
 from tools.mcp.means import Signs
 from tools.mcp.settings import McpServer
+from tools.network.client import make_client
 
 _CONNECT_S = 30
 _GOODBYE_S = 1
@@ -49,7 +49,7 @@ class _Mended(httpx2.AsyncByteStream):
 
 @asynccontextmanager
 async def over_http(spec: McpServer, tokens: Path, signs: Signs) -> AsyncIterator[Any]:
-    client = await asyncio.to_thread(_client, spec, tokens, signs)  # it reads the certificates
+    client = _client(spec, tokens, signs)
     if spec.transport == "sse":
         async with sse_client(
             spec.url,
@@ -78,7 +78,7 @@ def _client(spec: McpServer, tokens: Path, signs: Signs) -> httpx2.AsyncClient:
             signs.lose(f"It answered HTTP {response.status_code}.")  # the SDK would only stop sending
         response.stream = _Mended(response, signs)
 
-    return httpx2.AsyncClient(
+    return make_client(
         headers={
             **{
                 name: text.strip() for name, text in spec.headers.items() if name.lower() != "accept-encoding"
@@ -87,6 +87,5 @@ def _client(spec: McpServer, tokens: Path, signs: Signs) -> httpx2.AsyncClient:
         },
         auth=None if has_own_key(spec) else login_of(spec, tokens),
         timeout=httpx2.Timeout(_CONNECT_S, read=None),  # each request has a deadline of its own
-        trust_env=not spec.is_local or spec.url.lower().startswith("https"),  # no proxy for loopback
         event_hooks={"request": [hasten], "response": [inspect]},
     )

@@ -13,7 +13,7 @@ from tools.cancellation import uninterrupted
 from tools.contract import Outcome
 from tools.errors import ToolError
 from tools.files.images import Picture
-from tools.web.addresses import Url
+from tools.network.addresses import Url
 from tools.web.chromium import Confines, chromium
 from tools.web.guard import Guard
 from tools.web.pagelog import PageLog

@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import httpcore
+import httpcore2
 import psutil
 from playwright.async_api import Browser, BrowserContext, CDPSession, Error, Playwright, async_playwright
 
 from tools.cancellation import uninterrupted
 from tools.errors import ToolError
-from tools.web.addresses import parse_url
+from tools.network.addresses import parse_url
+from tools.network.loopback_proxy import USER
 from tools.web.guard import Guard
 from tools.web.pagelog import PageLog
-from tools.web.proxy import USER, Proxy
+from tools.web.proxy import BrowserProxy
 from tools.web.quoting import one_line
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ class Confines:
     log: PageLog  # tells the model what was stopped
     warn: Callable[[str], None]  # tells the user
 
-    async def connect(self, host: str, port: int) -> httpcore.AsyncNetworkStream:
+    async def connect(self, host: str, port: int) -> httpcore2.AsyncNetworkStream:
         if denial := self.denial(host):
             raise ToolError(denial)
         return await self.guard().connect_tcp(host, port)
@@ -55,7 +56,7 @@ class Confines:
 async def chromium(program: str, confines: Confines) -> AsyncIterator[BrowserContext]:
     """If Talaria is killed, Playwright's driver sees its input end, and ends the browser."""
     async with AsyncExitStack() as stack:
-        proxy = Proxy(confines.connect, lambda why: confines.log.note(f"Not loaded: {why}"))
+        proxy = BrowserProxy(confines.connect, lambda why: confines.log.note(f"Not loaded: {why}"))
         stack.push_async_callback(proxy.close)
         server = await proxy.start()
         playwright = await uninterrupted(stack.enter_async_context(async_playwright()))

@@ -10,8 +10,8 @@ from urllib.parse import urljoin
 from tools.contract import Outcome
 from tools.errors import ToolError
 from tools.files.text import plain_text, with_newlines
+from tools.network.addresses import Url, parse_url
 from tools.shell.processes import Processes, python_command
-from tools.web.addresses import Url, parse_url
 from tools.web.guard import Guard
 from tools.web.quoting import as_data, storable
 from tools.web.transfer import REDIRECTS, Response, exchange

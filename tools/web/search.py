@@ -11,7 +11,7 @@ from urllib.parse import quote_plus, urlencode
 
 from tools.contract import Outcome
 from tools.errors import ToolError
-from tools.web.addresses import parse_url
+from tools.network.addresses import parse_url
 from tools.web.guard import Guard
 from tools.web.quoting import as_data, one_line
 from tools.web.settings import KEY_VARIABLES, Engine, WebSettings

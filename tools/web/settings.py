@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, Posit
 from tools.errors import ToolError
 from tools.fields import ANY_CASE
 from tools.limits import MIB
-from tools.web.addresses import parse_allowance, parse_url
+from tools.network.addresses import parse_allowance, parse_url
 
 Engine = Literal["tavily", "brave", "serpapi", "searxng"]
 

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
 from tools.errors import ToolError
+from tools.network.addresses import Url, parse_url
 from tools.policy.effects import Reach
 from tools.policy.permissions import rule_for
 from tools.shell.processes import Processes
-from tools.web.addresses import Url, parse_url
 from tools.web.settings import Engine, WebSettings
 
 if TYPE_CHECKING:

@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import httpcore
-import httpx
+import httpcore2
 
 from tools.errors import ToolError
-from tools.web.addresses import Url
+from tools.network.addresses import Url
+from tools.network.errors import NetworkSetupError
+from tools.network.trust import certificate_fault, make_tls_context, untrusted
 from tools.web.guard import Guard
 
 REDIRECTS = (301, 302, 303, 307, 308)
@@ -27,12 +28,12 @@ class Response:
 
 async def exchange(guard: Guard, url: Url, headers: Mapping[str, str], body: bytes | None = None) -> Response:
     """A POST if there is a `body`. Raises ToolError."""
-    place = httpcore.URL(scheme=url.scheme, host=url.host, port=url.port, target=url.target)
+    place = httpcore2.URL(scheme=url.scheme, host=url.host, port=url.port, target=url.target)
     sent = [*{"Host": url.authority, **_HEADERS, **headers}.items()]
     try:
-        tls = await asyncio.to_thread(httpx.create_ssl_context) if url.scheme == "https" else None
+        tls = await asyncio.to_thread(make_tls_context, guard.environ) if url.scheme == "https" else None
         async with (
-            httpcore.AsyncConnectionPool(ssl_context=tls, network_backend=guard) as pool,
+            httpcore2.AsyncConnectionPool(ssl_context=tls, network_backend=guard) as pool,
             pool.stream("POST" if body else "GET", place, headers=sent, content=body) as reply,
         ):
             got = {k.decode().lower(): v.decode(errors="surrogateescape") for k, v in reply.headers}
@@ -40,12 +41,16 @@ async def exchange(guard: Guard, url: Url, headers: Mapping[str, str], body: byt
                 return Response(reply.status, got)
             packing = got.get("content-encoding", "").lower()
             return Response(reply.status, got, *await _read(reply, packing, guard.settings.fetch_bytes))
-    except (httpcore.NetworkError, httpcore.ProtocolError, zlib.error, OSError) as error:
+    except NetworkSetupError as error:
+        raise ToolError(str(error)) from error
+    except (httpcore2.NetworkError, httpcore2.ProtocolError, zlib.error, OSError) as error:
+        if why := certificate_fault(error):
+            raise ToolError(str(untrusted(url.host, why, guard.environ))) from error
         cause = str(error)[:300] or type(error).__name__
         raise ToolError(f"The exchange with {url.authority} failed: {cause}.") from error
 
 
-async def _read(reply: httpcore.Response, packing: str, most: int) -> tuple[bytes, bool]:
+async def _read(reply: httpcore2.Response, packing: str, most: int) -> tuple[bytes, bool]:
     if packing in ("br", "zstd", "compress"):
         raise ToolError(f"The server compressed its answer with {packing}, which was not asked for.")
     unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if packing in ("gzip", "x-gzip", "deflate") else None

@@ -1,17 +1,28 @@
 """What several adapters need."""
 
+import asyncio
 import json
+import os
 import re
+import ssl
 from collections import Counter
-from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext
 from decimal import Decimal
 from typing import Annotated, Literal, TypeVar
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from agent.chats.adapter import Attachment, ChatError, ChatSetup, Incoming, TryLaterError
+from tools.errors import ToolError
+from tools.network.addresses import parse_url
+from tools.network.bridge import bridge_url, setup_fault_in
+from tools.network.client import make_client
+from tools.network.errors import NetworkSetupError
+from tools.network.proxies import Proxies
+from tools.network.trust import make_tls_context
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -105,7 +116,7 @@ async def download(url: str, limit: int, headers: Mapping[str, str] | None = Non
     """It follows no redirect, and no error repeats the address, since either could give a token away."""
     try:
         async with (
-            httpx.AsyncClient(headers=headers, timeout=_DOWNLOAD_PATIENCE_S) as client,
+            make_client(headers=headers, timeout=_DOWNLOAD_PATIENCE_S) as client,
             client.stream("GET", url) as response,
         ):
             if response.status_code != 200:
@@ -113,8 +124,30 @@ async def download(url: str, limit: int, headers: Mapping[str, str] | None = Non
             if response.headers.get("content-type", "").startswith("text/html"):
                 raise ChatError("A web page came in place of the file. Check that the bot may read files.")
             return await capped(response.aiter_bytes(), limit)
-    except httpx.HTTPError as error:
+    except NetworkSetupError as error:
+        raise TryLaterError(f"The download failed. {error}") from None
+    except httpx2.HTTPError as error:
         raise TryLaterError(f"The download failed ({type(error).__name__}).") from None
+
+
+@asynccontextmanager
+async def route_to(server: str) -> AsyncIterator[tuple[str | None, ssl.SSLContext]]:
+    """The proxy, if any, and the TLS context for a library that cannot use Talaria's HTTP client."""
+    try:
+        url = parse_url(server)
+        proxy = Proxies(os.environ).choose(url.scheme, url.host, url.port)
+        tls = await asyncio.to_thread(make_tls_context, os.environ)
+    except (ToolError, NetworkSetupError) as error:
+        raise ChatError(str(error)) from None
+    async with bridge_url(os.environ) if proxy else nullcontext() as bridge:
+        yield bridge, tls
+
+
+def out_of_reach(platform: str, error: Exception) -> TryLaterError:
+    """For a library that was given `route_to`. Its own words are left out, since they may hold a token."""
+    if why := setup_fault_in(str(error), os.environ):
+        return TryLaterError(f"{platform} is out of reach. {why}")
+    return TryLaterError(f"{platform} is out of reach ({type(error).__name__}).")
 
 
 class Places:

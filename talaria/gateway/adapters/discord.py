@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import io
 import re
+import ssl
 import warnings
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -19,6 +20,8 @@ from talaria.gateway.adapters.common import (
     attachment,
     download,
     is_at,
+    out_of_reach,
+    route_to,
     server_of,
     utf16_length,
     well_formed,
@@ -45,8 +48,10 @@ _MARKUP = re.compile(rf"({WEB_ADDRESS})|[\\*_~`|<\[\]@]|:(?=\S)|(?<!\S)[#>-]|(?<
 class _Client(discord.Client):
     """Lines up what it hears, which the library would hand over in tasks that overtake each other."""
 
-    def __init__(self) -> None:
+    def __init__(self, proxy: str | None, tls: ssl.SSLContext) -> None:
         super().__init__(
+            proxy=proxy,
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
             intents=discord.Intents(guilds=True, guild_messages=True, dm_messages=True),
             allowed_mentions=discord.AllowedMentions.none(),
             max_messages=None,
@@ -118,7 +123,7 @@ class Discord:
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[_Client]:
         Route.BASE = f"{self._server}/api/v10"  # the library takes its addresses in no other way
-        async with _Client() as client:
+        async with route_to(self._server) as (proxy, tls), _Client(proxy, tls) as client:
             with _translating():
                 await client.login(self._token)
             yield client
@@ -211,7 +216,7 @@ def _translating() -> Iterator[None]:
             ) from None
         raise TryLaterError(f"Discord closed the connection (code {error.code}).") from None
     except (aiohttp.ClientError, OSError, discord.GatewayNotFound) as error:
-        raise TryLaterError(f"Discord is out of reach ({type(error).__name__}).") from None
+        raise out_of_reach("Discord", error) from None
 
 
 def _channel(client: _Client, conversation: str) -> discord.PartialMessageable:

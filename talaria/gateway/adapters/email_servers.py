@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import os
 import socket
 import ssl
 import time
@@ -17,6 +18,8 @@ from imapclient.exceptions import CapabilityError, IMAPClientAbortError, IMAPCli
 from imapclient.imapclient import IMAPClient, SocketTimeout
 
 from agent.chats.adapter import ChatError, TryLaterError
+from tools.network.errors import NetworkSetupError
+from tools.network.trust import certificate_fault, make_tls_context, untrusted
 
 Result = TypeVar("Result")
 
@@ -66,6 +69,8 @@ class Login:
         return not self.server.scheme.endswith("s") and not self.server.is_loopback
 
     def told(self, what: str, error: Exception) -> str:
+        if fault := certificate_fault(error):
+            return str(untrusted(self.server.host, fault, os.environ))
         why = (str(error) or type(error).__name__).replace(self.password, "…")[:300]
         return f"The {self.server.scheme[:4].upper()} server {self.server.host} {what}: {why.rstrip('.')}."
 
@@ -129,7 +134,7 @@ class Mailbox:
             raise TryLaterError(self._login.told("cannot be read", error)) from None
 
     def _open(self) -> tuple[int, int]:
-        login, server, tls = self._login, self._login.server, ssl.create_default_context()
+        login, server, tls = self._login, self._login.server, _tls_context()
         self._client = client = IMAPClient(
             server.host, server.port, ssl=server.scheme == "imaps", ssl_context=tls, timeout=_TIMEOUT
         )
@@ -158,6 +163,13 @@ class Mailbox:
                 self._client.shutdown()
 
 
+def _tls_context() -> ssl.SSLContext:
+    try:
+        return make_tls_context(os.environ)
+    except NetworkSetupError as error:
+        raise ChatError(str(error)) from None
+
+
 async def submit(login: Login, sender: str, recipient: str, mail: bytes) -> None:
     server = login.server
     client = aiosmtplib.SMTP(
@@ -165,6 +177,7 @@ async def submit(login: Login, sender: str, recipient: str, mail: bytes) -> None
         port=server.port,
         use_tls=server.scheme == "smtps",
         start_tls=False,
+        tls_context=await asyncio.to_thread(_tls_context),
         local_hostname=sender.rpartition("@")[2],  # and not this machine's name
     )
     transport: Any = None

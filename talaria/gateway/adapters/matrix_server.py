@@ -3,19 +3,20 @@
 Answers are read as plain JSON: nio's own parsing logs messages, and reads a download whole.
 """
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
-from aiohttp import ClientError, ClientResponse
+import httpx2
 from nio.api import Api
-from nio.client.async_client import AsyncClient
 
 from agent.chats.adapter import ChatError, TryLaterError
 from talaria.gateway.adapters.common import capped, check_size
 from talaria.gateway.adapters.matrix_events import Json, text_in
+from tools.network.client import make_client
 
 _TIMEOUT_S = 120
 _MOST_ERROR_BYTES = 4_096
@@ -33,14 +34,16 @@ class Homeserver:
     """`async with` closes its connections."""
 
     def __init__(self, url: str, token: str) -> None:
-        self._client = AsyncClient(url)
+        self._url = url
+        # Media may lie at another host, to which the client does not carry the token.
+        self._client = make_client(timeout=None, follow_redirects=True)
         self._token = token
 
     async def __aenter__(self) -> "Homeserver":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._client.close()  # type: ignore[no-untyped-call]
+        await self._client.aclose()
 
     async def call(self, request: Callable[..., tuple[Any, ...]], *arguments: Any, **options: Any) -> Json:
         """`request` is a method of nio's `Api`."""
@@ -63,32 +66,35 @@ class Homeserver:
 
     async def download(self, server: str, media: str, limit: int) -> bytes:
         async with self._request(*Api.download(server, media, access_token="")) as response:
-            check_size(response.content_length, limit)
-            return await capped(response.content.iter_any(), limit)
+            check_size(int(response.headers.get("Content-Length", 0)), limit)
+            return await capped(response.aiter_bytes(), limit)
 
     @asynccontextmanager
     async def _request(
         self, method: str, target: str, body: str | bytes | None = None, mime_type: str = "application/json"
-    ) -> AsyncIterator[ClientResponse]:
+    ) -> AsyncIterator[httpx2.Response]:
         path, _, query = target.partition("?")
-        target = f"{path}?{urlencode(parse_qsl(query))}"  # without the blank token, which would be in logs
+        url = f"{self._url}{path}?{urlencode(parse_qsl(query))}"  # without the blank token, for logs' sake
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": mime_type}
         body = "{}" if body is None and method == "POST" else body
         try:
-            async with await self._client.send(method, target, body, headers, timeout=_TIMEOUT_S) as response:
-                if response.status != 200:
+            async with (
+                asyncio.timeout(_TIMEOUT_S),
+                self._client.stream(method, url, content=body, headers=headers) as response,
+            ):
+                if response.status_code != 200:
                     raise await self._error_of(response)
                 yield response
-        except (ClientError, TimeoutError) as error:
+        except (httpx2.HTTPError, TimeoutError) as error:
             why = str(error).replace(self._token, "…")[:300] or "It did not answer in time."
             raise TryLaterError(f"The homeserver cannot be reached. {why}") from None
 
-    async def _error_of(self, response: ClientResponse) -> Exception:
+    async def _error_of(self, response: httpx2.Response) -> Exception:
         try:
-            said = dict(json.loads(await response.content.read(_MOST_ERROR_BYTES)))
-        except (ValueError, TypeError):
+            said = dict(json.loads(await capped(response.aiter_bytes(), _MOST_ERROR_BYTES)))
+        except (ValueError, TypeError, ChatError):
             said = {}
-        status, words = response.status, f"{said.get('errcode', '')} {said.get('error', '')}"
+        status, words = response.status_code, f"{said.get('errcode', '')} {said.get('error', '')}"
         why = f"(HTTP {status} {words.replace(self._token, '…')[:200]}".rstrip() + ")"
         if status == 401:
             return ChatError(
@@ -104,8 +110,8 @@ class Homeserver:
         return RefusedError(f"The homeserver refused {why}.", status)
 
 
-async def _json_of(response: ClientResponse) -> Json:
+async def _json_of(response: httpx2.Response) -> Json:
     try:
-        return dict(json.loads(await response.read()))
+        return dict(json.loads(await response.aread()))
     except (ValueError, TypeError):
         raise TryLaterError("The answer is not Matrix's. Check `server` in [gateway.matrix].") from None

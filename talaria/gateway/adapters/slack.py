@@ -33,6 +33,8 @@ from talaria.gateway.adapters.common import (
     attachment,
     download,
     is_at,
+    out_of_reach,
+    route_to,
     server_of,
     utf16_length,
     well_formed,
@@ -64,6 +66,7 @@ class _Socket(SocketModeClient):
 
     def __init__(self, app_token: str, web: AsyncWebClient) -> None:
         super().__init__(app_token, web_client=web)
+        self.proxy = web.proxy
         self.frames: asyncio.Queue[Json | None] = asyncio.Queue()
 
     async def enqueue_message(self, message: str) -> None:
@@ -83,16 +86,18 @@ class Slack:
         if not re.fullmatch(r"xapp-[\w-]+ xoxb-[\w-]+", " ".join(tokens), re.ASCII):
             raise ChatError("Its secret is two tokens with a space between them: xoxb-… and xapp-….")
         self._app_token, self._token = tokens
-        # The library's own retry could post a message twice, out of the gateway's sight.
-        self._web = AsyncWebClient(self._token, f"{self._server}/api/", retry_handlers=[])
         self._places = Places(setup)
 
     async def listen(self, receive: Receive) -> None:
+        async with self._web() as web:
+            await self._listen(web, receive)
+
+    async def _listen(self, web: AsyncWebClient, receive: Receive) -> None:
         with _translating("bot"):
-            me: str = (await self._web.auth_test())["user_id"]
+            me: str = (await web.auth_test())["user_id"]
         while True:  # Slack asks for a new connection every few hours
-            async with self._socket() as socket:
-                await self._places.catch_up(partial(self._read_after, receive, me))
+            async with self._socket(web) as socket:
+                await self._places.catch_up(partial(self._read_after, web, receive, me))
                 while (frame := await socket.frames.get()) and frame.get("type") != "disconnect":
                     if frame.get("type") == "events_api":
                         await self._take(receive, me, frame["payload"].get("event", {}))
@@ -111,14 +116,18 @@ class Slack:
         )
 
     async def send(self, message: Outgoing) -> None:
+        async with self._web() as web:
+            await self._send(web, message)
+
+    async def _send(self, web: AsyncWebClient, message: Outgoing) -> None:
         channel, _, thread = message.conversation.partition("/")
         with _translating("bot"):
             if message.speech is not None:
-                await self._web.files_upload_v2(
+                await web.files_upload_v2(
                     channel=channel, thread_ts=thread or None, file=message.speech, filename="reply.ogg"
                 )
                 return
-            await self._web.chat_postMessage(
+            await web.chat_postMessage(
                 channel=channel,
                 thread_ts=thread or None,
                 blocks=_blocks(message.spans),
@@ -130,21 +139,29 @@ class Slack:
             )
 
     @asynccontextmanager
-    async def _socket(self) -> AsyncIterator[_Socket]:
-        socket: Any = _Socket(self._app_token, self._web)  # whose methods have no types
+    async def _web(self) -> AsyncIterator[AsyncWebClient]:
+        async with route_to(self._server) as (proxy, tls):
+            # The library's own retry could post a message twice, out of the gateway's sight.
+            web = AsyncWebClient(self._token, f"{self._server}/api/", ssl=tls, retry_handlers=[])
+            web.proxy = proxy  # as an argument, None would make it take the environment's, despite NO_PROXY
+            yield web
+
+    @asynccontextmanager
+    async def _socket(self, web: AsyncWebClient) -> AsyncIterator[_Socket]:
+        socket: Any = _Socket(self._app_token, web)  # whose methods have no types
         try:
             with _translating("app"):
-                socket.wss_uri = (await self._web.apps_connections_open(app_token=self._app_token))["url"]
+                socket.wss_uri = (await web.apps_connections_open(app_token=self._app_token))["url"]
                 await asyncio.wait_for(socket.connect(), _CONNECT_S)
             yield socket
         finally:
             await socket.close()
 
-    async def _read_after(self, receive: Receive, me: str, conversation: str, place: str) -> None:
+    async def _read_after(
+        self, web: AsyncWebClient, receive: Receive, me: str, conversation: str, place: str
+    ) -> None:
         channel, _, thread = conversation.partition("/")
-        read = (
-            partial(self._web.conversations_replies, ts=thread) if thread else self._web.conversations_history
-        )
+        read = partial(web.conversations_replies, ts=thread) if thread else web.conversations_history
         messages: list[Json] = []
         # Without `latest` a history would begin with its oldest. A page may be shorter than is asked.
         latest = f"{time.time() + _CLOCK_SKEW_S:.6f}"
@@ -205,7 +222,7 @@ def _translating(token: str) -> Iterator[None]:
     except SlackApiError as error:
         raise _refusal(error.response, token) from None
     except (aiohttp.ClientError, OSError, SlackRequestError) as error:
-        raise TryLaterError(f"Slack is out of reach ({type(error).__name__}).") from None
+        raise out_of_reach("Slack", error) from None
 
 
 def _refusal(response: object, token: str) -> ChatError | TryLaterError:

@@ -20,7 +20,6 @@ from telegram.error import (
     RetryAfter,
     TelegramError,
 )
-from telegram.request import HTTPXRequest
 
 from agent.chats.adapter import (
     Attachment,
@@ -33,6 +32,7 @@ from agent.chats.adapter import (
     TryLaterError,
 )
 from talaria.gateway.adapters.common import attachment, download, server_of, utf16_length, well_formed
+from talaria.gateway.adapters.telegram_request import TelegramRequest
 
 _LONGEST = 4096
 _MOST_ENTITIES = 100  # Telegram drops the rest, and would then link what they were to keep literal
@@ -100,7 +100,7 @@ class Telegram:
     @asynccontextmanager
     async def _bot(self) -> AsyncIterator[Bot]:
         try:
-            async with HTTPXRequest(read_timeout=_PATIENCE_S, connect_timeout=_PATIENCE_S) as request:
+            async with TelegramRequest(_PATIENCE_S) as request:
                 addresses = f"{self._server}/bot", f"{self._server}/file/bot"
                 yield Bot(self._token, *addresses, request=request, get_updates_request=request)
         except TelegramError as error:
@@ -172,7 +172,7 @@ def _translated(error: TelegramError, why: str) -> ChatError | TryLaterError:
         return TryLaterError("Another program is polling Telegram with this token.")
     if isinstance(error, BadRequest | Forbidden | ChatMigrated):
         return ChatError(f"Telegram refuses: {why}.")
-    return TryLaterError(f"Telegram is out of reach ({why}).")
+    return TryLaterError(f"Telegram is out of reach ({why.rstrip('.')}).")
 
 
 def _replies_to(message: Message, me: User) -> bool:

@@ -1,0 +1,1 @@
+"""How Talaria reaches other machines: the HTTP client, proxies and trusted certificates."""

@@ -1,0 +1,85 @@
+"""The certificate authorities that are trusted: the system's, and those that variables name."""
+
+import os
+import re
+import ssl
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import httpx2
+
+from tools.network.errors import NetworkSetupError, causes_of
+
+VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+_CERTIFICATE = re.compile(r"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
+
+
+def named_paths(environ: Mapping[str, str]) -> dict[str, list[Path]]:
+    """The files and folders of each variable that is set."""
+    paths = {}
+    for variable in VARIABLES:
+        if value := environ.get(variable, "").strip():
+            names = value.split(os.pathsep) if variable == "SSL_CERT_DIR" else [value]
+            paths[variable] = [Path(os.path.expanduser(name)) for name in names if name]
+    return paths
+
+
+def make_tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
+    """This blocks. Raises NetworkSetupError if a variable names what cannot be loaded."""
+    context = httpx2.create_ssl_context(trust_env=False)
+    # Python 3.13 began to refuse the slightly irregular certificates that many companies' proxies make.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+
+    for variable, paths in named_paths(environ).items():
+        for path in paths:
+            try:
+                if path.is_dir():
+                    context.load_verify_locations(capath=path)
+                else:
+                    context.load_verify_locations(cafile=path)
+            except OSError as error:
+                why = "it is not in PEM format" if isinstance(error, ssl.SSLError) else error.strerror
+                raise NetworkSetupError(
+                    f"The certificates in {variable} ({path}) cannot be loaded: {why}. "
+                    f"Correct or unset {variable}."
+                ) from error
+    return context
+
+
+def make_bundle(environ: Mapping[str, str]) -> str:
+    """The trusted certificates that are kept in files, as the text of one file. This blocks."""
+    system = ssl.get_default_verify_paths()
+    paths = [Path(system.openssl_cafile), Path(system.openssl_capath)]
+    for named in named_paths(environ).values():
+        paths += named
+
+    certificates = [each for path in paths for file in _files_at(path) for each in _certificates_in(file)]
+    return "".join(f"{certificate}\n" for certificate in dict.fromkeys(certificates))
+
+
+def certificate_fault(error: BaseException) -> str | None:
+    """Why a certificate failed verification, if that is what led to the error."""
+    for cause in causes_of(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return getattr(cause, "verify_message", None) or str(cause)
+    return None
+
+
+def untrusted(whose: str, why: str, environ: Mapping[str, str]) -> NetworkSetupError:
+    """For a certificate that failed verification."""
+    sources = ", ".join(["the system's store", *named_paths(environ)])
+    return NetworkSetupError(
+        f"The certificate of {whose} is not trusted ({why.rstrip('.')}). It was checked against: {sources}. "
+        "If your company has its own certificate authority, name that authority's PEM file in SSL_CERT_FILE."
+    )
+
+
+def _files_at(path: Path) -> Iterator[Path]:
+    candidates = sorted(path.glob("*")) if os.path.isdir(path) else [path]
+    return (file for file in candidates if os.path.isfile(file) and os.access(file, os.R_OK))
+
+
+def _certificates_in(file: Path) -> list[str]:
+    return _CERTIFICATE.findall(file.read_text("ascii", errors="ignore"))

@@ -1,0 +1,110 @@
+"""Opens a TCP connection, directly or through a proxy, for what cannot use the HTTP client."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import httpcore2
+from socksio import SOCKSError, socks5
+
+from tools.cancellation import uninterrupted
+from tools.network.addresses import with_port
+from tools.network.proxies import HANDSHAKE_S, Proxy
+from tools.network.trust import certificate_fault, make_tls_context, untrusted
+
+Stream = httpcore2.AsyncNetworkStream
+
+_MAX_HEAD_BYTES = 65_536
+_SOCKS_ADDRESS_BYTES = {b"\x01": 4, b"\x04": 16}  # by type; a name has its length before it
+
+
+async def connect(host: str, port: int, proxy: Proxy | None, environ: Mapping[str, str]) -> Stream:
+    """Raises httpcore2.ConnectError without a proxy, and an httpx2.TransportError that names it with one."""
+    if proxy is None:
+        return await _connect_directly(host, port)
+    async with _blaming(proxy, environ):
+        stream = await connect_to_proxy(proxy, environ)
+        try:
+            if proxy.is_socks:
+                await _ask_socks_proxy(stream, proxy, host, port)
+            else:
+                await _ask_http_proxy(stream, proxy, host, port)
+        except BaseException:
+            await uninterrupted(stream.aclose())
+            raise
+    return stream
+
+
+async def connect_to_proxy(proxy: Proxy, environ: Mapping[str, str]) -> Stream:
+    """Raises NetworkSetupError."""
+    tls = await asyncio.to_thread(make_tls_context, environ) if proxy.scheme == "https" else None
+    async with _blaming(proxy, environ):
+        stream = await _connect_directly(proxy.host, proxy.port)
+        return await stream.start_tls(tls, proxy.host) if tls else stream
+
+
+async def _connect_directly(host: str, port: int) -> Stream:
+    backend: httpcore2.AsyncNetworkBackend = httpcore2.AnyIOBackend()
+    return await backend.connect_tcp(host, port)
+
+
+@asynccontextmanager
+async def _blaming(proxy: Proxy, environ: Mapping[str, str]) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(HANDSHAKE_S):
+            yield
+    except (httpcore2.NetworkError, SOCKSError, OSError) as error:
+        if why := certificate_fault(error):
+            raise untrusted(f"the proxy in {proxy.variable}", why, environ) from error
+        raise proxy.unusable(error) from error
+
+
+async def _ask_http_proxy(stream: Stream, proxy: Proxy, host: str, port: int) -> None:
+    place = with_port(host, port)
+    headers = [("Host", place), *proxy.login_headers()]
+    lines = [f"CONNECT {place} HTTP/1.1", *(f"{name}: {value}" for name, value in headers), "", ""]
+    await stream.write("\r\n".join(lines).encode())
+
+    head = b""
+    while b"\r\n\r\n" not in head:
+        data = await stream.read(4096)
+        head += data
+        if not data or len(head) > _MAX_HEAD_BYTES:
+            raise ConnectionError("its answer is not HTTP")
+    status = head.partition(b"\r\n")[0].partition(b" ")[2].decode("ascii", "ignore")
+    if not status.startswith("2"):
+        raise proxy.refusal(status, host)
+
+
+async def _ask_socks_proxy(stream: Stream, proxy: Proxy, host: str, port: int) -> None:
+    methods = socks5.SOCKS5AuthMethod
+    method = methods.USERNAME_PASSWORD if proxy.login else methods.NO_AUTH_REQUIRED
+    await stream.write(socks5.SOCKS5AuthMethodsRequest([method]).dumps())
+    if socks5.SOCKS5AuthReply.loads(await _read_exactly(stream, 2)).method != method:
+        raise proxy.login_refusal()
+
+    if proxy.login:
+        user, password = proxy.login
+        await stream.write(socks5.SOCKS5UsernamePasswordRequest(user.encode(), password.encode()).dumps())
+        if not socks5.SOCKS5UsernamePasswordReply.loads(await _read_exactly(stream, 2)).success:
+            raise proxy.login_refusal()
+
+    request = socks5.SOCKS5CommandRequest.from_address(socks5.SOCKS5Command.CONNECT, (host, port))
+    await stream.write(request.dumps())
+    # No more than the reply is read, since a mail server's greeting may follow it at once.
+    reply = await _read_exactly(stream, 4)
+    address_bytes = _SOCKS_ADDRESS_BYTES.get(reply[3:]) or (await _read_exactly(stream, 1))[0]
+    reply += await _read_exactly(stream, address_bytes + 2)
+    code = socks5.SOCKS5Reply.loads(reply).reply_code
+    if code != socks5.SOCKS5ReplyCode.SUCCEEDED:
+        raise proxy.refusal(f"could not connect: {code.name.lower().replace('_', ' ')}", host)
+
+
+async def _read_exactly(stream: Stream, count: int) -> bytes:
+    data = b""
+    while len(data) < count:
+        more = await stream.read(count - len(data))
+        if not more:
+            raise ConnectionError("it closed the connection")
+        data += more
+    return data
