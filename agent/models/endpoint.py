@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from agent.models.almanac import from_listing
 from agent.models.connection import Client, Connection, HTTPError, Response
 from agent.models.facts import Facts
 from agent.models.providers import Provider
+from agent.models.read_ahead import read_ahead
 from tools.limits import MIB
 from tools.network.bridge import setup_fault_in
 
@@ -55,8 +56,10 @@ class Endpoint:
     async def events(self, path: str, content: bytes) -> AsyncGenerator[list[bytes], None]:
         """The events' data, as many at once as have arrived. An answer in plain JSON counts as one."""
         base = self._root if path.startswith("/api/") else self._url
-        async with self._request("POST", base + path, content) as response:
-            chunks = response.aiter_bytes()
+        async with (
+            self._request("POST", base + path, content) as response,
+            aclosing(read_ahead(response.aiter_bytes())) as chunks,
+        ):
             if "application/json" in response.headers.get("content-type", ""):
                 yield [await _gather(chunks, _LONGEST_EVENT_BYTES)]
                 return
