@@ -14,7 +14,6 @@ from tools.network.trust import certificate_fault, make_tls_context, untrusted
 
 Stream = httpcore2.AsyncNetworkStream
 
-_MAX_HEAD_BYTES = 65_536
 _SOCKS_ADDRESS_BYTES = {b"\x01": 4, b"\x04": 16}  # by type; a name has its length before it
 
 
@@ -53,7 +52,7 @@ async def _blaming(proxy: Proxy, environ: Mapping[str, str]) -> AsyncIterator[No
     try:
         async with asyncio.timeout(HANDSHAKE_S):
             yield
-    except (httpcore2.NetworkError, SOCKSError, OSError) as error:
+    except (httpcore2.NetworkError, httpcore2.ProtocolError, SOCKSError, OSError) as error:
         if why := certificate_fault(error):
             raise untrusted(f"the proxy in {proxy.variable}", why, environ) from error
         raise proxy.unusable(error) from error
@@ -61,19 +60,12 @@ async def _blaming(proxy: Proxy, environ: Mapping[str, str]) -> AsyncIterator[No
 
 async def _ask_http_proxy(stream: Stream, proxy: Proxy, host: str, port: int) -> None:
     place = with_port(host, port)
-    headers = [("Host", place), *proxy.login_headers()]
-    lines = [f"CONNECT {place} HTTP/1.1", *(f"{name}: {value}" for name, value in headers), "", ""]
-    await stream.write("\r\n".join(lines).encode())
-
-    head = b""
-    while b"\r\n\r\n" not in head:
-        data = await stream.read(4096)
-        head += data
-        if not data or len(head) > _MAX_HEAD_BYTES:
-            raise ConnectionError("its answer is not HTTP")
-    status = head.partition(b"\r\n")[0].partition(b" ")[2].decode("ascii", "ignore")
-    if not status.startswith("2"):
-        raise proxy.refusal(status, host)
+    url = httpcore2.URL(scheme=proxy.scheme, host=proxy.host, port=proxy.port, target=place)
+    request = httpcore2.Request("CONNECT", url, headers=[("Host", place), *proxy.login_headers()])
+    response = await httpcore2.AsyncHTTP11Connection(url.origin, stream).handle_async_request(request)
+    if not 200 <= response.status < 300:
+        reason = response.extensions["reason_phrase"].decode("ascii", "ignore")
+        raise proxy.refusal(f"{response.status} {reason}", host)
 
 
 async def _ask_socks_proxy(stream: Stream, proxy: Proxy, host: str, port: int) -> None:
@@ -91,7 +83,6 @@ async def _ask_socks_proxy(stream: Stream, proxy: Proxy, host: str, port: int) -
 
     request = socks5.SOCKS5CommandRequest.from_address(socks5.SOCKS5Command.CONNECT, (host, port))
     await stream.write(request.dumps())
-    # No more than the reply is read, since a mail server's greeting may follow it at once.
     reply = await _read_exactly(stream, 4)
     address_bytes = _SOCKS_ADDRESS_BYTES.get(reply[3:]) or (await _read_exactly(stream, 1))[0]
     reply += await _read_exactly(stream, address_bytes + 2)
