@@ -75,8 +75,8 @@ _DEFAULTS: dict[str, tuple[object, ...]] = {
     "-n": (True,),
 }
 
-# Most agents take `timeout` in milliseconds and some in seconds. Nobody means less than a second.
-_LEAST_TIMEOUT_MS = 1_000
+_MS_PER_SECOND = 1_000
+_SECONDS_PER_MINUTE = 60
 _SHELLS = ("bash", "sh", "/bin/bash", "/bin/sh")
 
 
@@ -133,9 +133,19 @@ def _our_parameter(key: str, value: Any, parameters: Collection[str]) -> tuple[s
 
     number = _number_in(value, float)
     if "timeout_s" in parameters and number is not None and _is_among(key, ("timeout", "timeout_ms")):
-        is_in_ms = _is_among(key, ["timeout_ms"]) or number >= _LEAST_TIMEOUT_MS
-        return "timeout_s", number / 1_000 if is_in_ms else number
+        is_in_ms = _is_among(key, ["timeout_ms"]) or _looks_like_milliseconds(number)
+        return "timeout_s", number / _MS_PER_SECOND if is_in_ms else number
     return key, value
+
+
+def _looks_like_milliseconds(timeout: float) -> bool:
+    """Most agents take `timeout` in milliseconds and some in seconds.
+
+    Nobody means less than a second, and 1800 is half an hour, not 1.8 seconds.
+    """
+    if timeout < _MS_PER_SECOND:
+        return False
+    return timeout % _MS_PER_SECOND == 0 or timeout % _SECONDS_PER_MINUTE != 0
 
 
 def _number_in(value: Any, kind: Callable[[str], float]) -> float | None:

@@ -33,6 +33,15 @@ REPAIRED = [
     ("Glob", {"pattern": "*.py"}, ("search", {"glob": "*.py"})),
     ("Bash", LS | {"description": "List", "timeout": 120_000}, ("run_command", LS | {"timeout_s": 120})),
     ("run_command", LS | {"timeout": "30"}, ("run_command", LS | {"timeout_s": 30})),
+    *(
+        ("run_command", LS | {"timeout": timeout}, ("run_command", LS | {"timeout_s": seconds}))
+        for timeout, seconds in [(1_200, 1_200), (1_800, 1_800), (3_600, 3_600), (2_500, 2.5), (6_000, 6)]
+    ),
+    (
+        "edit_file",
+        '{"new_text": "True, None,]", "replace_all": True}',
+        ("edit_file", {"new_text": "True, None,]", "replace_all": True}),
+    ),
     ("run_command", LS | {"timeout_ms": 500}, ("run_command", LS | {"timeout_s": 0.5})),
     ("run_command", LS | {"needs": ["network"]}, ("run_command", LS | {"needs": "network"})),
     ("shell", {"command": ["bash", "-lc", "ls"], "workdir": "."}, ("run_command", LS)),

@@ -43,6 +43,7 @@ INKLING = f"read_file<|content_invoke_tool_json|>{JSON.replace('arguments', 'arg
 TAGGED = {
     "hermes": HERMES,
     "hermes, closed by a stop token": f"<tool_call>{JSON}",
+    "hermes, with its stop token": f"{HERMES}<|endoftext|>",
     "hermes, closed by its opening tag": f"<tool_call>{JSON}<tool_call>",
     "hermes, arguments first": f'<tool_call>{{"arguments": {ARGUMENTS}, "name": "read_file"}}</tool_call>',
     "hermes, flat": '<tool_call>{"name": "read_file", "path": "a.py"}</tool_call>',
@@ -155,6 +156,10 @@ FIRST_ONLY = {
     "inkling, begun by the template": INKLING,
     "gigachat 3, no separators": f"function call{JSON}",
     "phi-4 mini": f"functools[{JSON}]",
+    "functionary": f">>>read_file\n{ARGUMENTS}",
+    "functionary, begun by the template": f"read_file\n{ARGUMENTS}",
+    "harmony, no special tokens": f"commentary to=functions.read_file json{ARGUMENTS}",
+    "harmony, no special tokens, recipient first": f" to=functions.read_filecommentary json{ARGUMENTS}",
     "harmony, begun by the template": f" to=functions.read_file<|channel|>commentary<|message|>{ARGUMENTS}",
 }
 FORMATS = TAGGED | BARE | FIRST_ONLY
@@ -191,6 +196,18 @@ PROSE = [
     "The tags:\n\n</think> closes it.",
     "function call overhead is low, and search is fast.",
     "<tools>\n  <tool>search</tool>\n</tools>",
+    f"```markdown\nRun:\n```sh\nls\n```\n{HERMES}\n```",
+    f"<pre>\n{HERMES}\n</pre>",
+    f"<code>{FUNCTION}</code>",
+    f"So. <tool_call>{JSON}</tool_call> is how Qwen writes a call.",
+    f"{HERMES} would read the file.",
+    "The tags:\n- <tool_call>\n- <b>\nThat is all.",
+    "<tool_call> - opens a call",
+    "analysisResult is null, so assistantcommentary is empty.",
+    f"analysis of `assistantcommentary to=functions.read_file json{ARGUMENTS}` shows a call.",
+    "all\nclean\ntest",
+    f"all\n```\n>>>read_file\n{ARGUMENTS}\n```",
+    ">>> search\n{}",
 ]
 
 MALFORMED = [
@@ -217,6 +234,7 @@ MALFORMED = [
 THOUGHTS = [
     *(f"{opener}\nHm <b>.{closer}\n\nYes." for opener, closer in markers.THOUGHT_TAGS.items()),
     "<|channel|>analysis<|message|>Hm <b>.<|end|><|start|>assistant<|channel|>final<|message|>Yes.<|return|>",
+    "analysisHm <b>.assistantfinalYes.",
     "<|START_THINKING|>Hm <b>.<|END_THINKING|><|START_RESPONSE|>Yes.<|END_RESPONSE|>",
     "<|think|>Hm <b>.<|end|><|begin|>assistant<|content|>Yes.<|end|>",
     " to=self<|message|>Hm <b>.<|eom|><|start|>assistant to=user<|message|>Yes.<|eot|>",
@@ -269,6 +287,7 @@ def test_a_call_with_no_tags_may_end_a_reply(markup):
         '[read_file(path="a.py"), read_file(path="a.py")]',
         '<function_calls>read_file(path="a.py")\nread_file(path="a.py")</function_calls>',
         TAGGED["devstral"] * 2,
+        FIRST_ONLY["functionary"] * 2,
         TAGGED["gemma 4"] * 2,
         BARE["qwen2.5-coder"] * 2,
         f"{INKLING}<|message_model|>{INKLING}",
@@ -278,6 +297,31 @@ def test_a_call_with_no_tags_may_end_a_reply(markup):
 def test_a_reply_may_make_several_calls(markup):
     read = Read(markup)
     assert (read.calls, read.shown) == ([READ, READ], "")
+
+
+@pytest.mark.parametrize(
+    ("text", "answer", "thought"),
+    [
+        (f"analysisHm.assistantcommentary to=functions.read_file json{ARGUMENTS}", "", "Hm."),
+        (f"analysisHm.assistantanalysis to=functions.read_file code{ARGUMENTS}assistantfinalOK.", "", "Hm."),
+        (f"commentaryI look.assistant to=functions.read_filecommentary json{ARGUMENTS}", "I look.", ""),
+        (f"all\nI look.\n>>>read_file\n{ARGUMENTS}", "I look.\n", ""),
+        (f">>>all\nI look>>>read_file\n{ARGUMENTS}", "I look", ""),
+        (f"```md\n```sh\nls\n```\n```\n{HERMES}", "```md\n```sh\nls\n```\n```\n", ""),
+    ],
+)
+def test_a_call_may_follow_words_that_no_tag_sets_apart(text, answer, thought):
+    read = Read(text)
+    assert (read.calls, read.shown, read.thought) == ([READ], answer, thought)
+
+
+def test_a_word_between_two_calls_makes_neither_an_example():
+    assert Read(f"{HERMES} and {HERMES}").calls == [READ, READ]
+
+
+def test_a_call_with_no_tags_may_name_its_tool_as_openai_does():
+    read = Read(JSON.replace("read_file", "functions.read_file"))
+    assert (read.calls, read.shown) == ([("functions.read_file", {"path": "a.py"})], "")
 
 
 def test_words_between_and_after_calls_are_kept_but_an_invented_result_is_not():

@@ -11,6 +11,9 @@ _PYTHON_STRINGS = r"'''.*?'''|" + r'""".*?"""|' + r"'[^'\\]*(?:\\.[^'\\]*)*'"
 _GEMMA_STRING = r'<\|"\|>(.*?)<\|"\|>|<escape>(.*?)<escape>'
 _TOKEN = rf"""(?s){_GEMMA_STRING}|{_PYTHON_STRINGS}|{_STRING}|(?P<unclosed><escape>|["'])|[][(){{}}]"""
 _JSON_WORDS = {"true": True, "false": False, "null": None}
+# The slips that are mended outside of strings: Python's words, and a comma before a closing bracket.
+_JSON_SPELLINGS = {"True": "true", "False": "false", "None": "null", ",": ""}
+_STRING_OR_SLIP = rf'(?s)(?P<string>{_STRING}|".*)|\b(?:True|False|None)\b|,(?=\s*[\]}}])'
 
 
 class UnreadableError(ValueError):
@@ -33,13 +36,15 @@ def bracket_end(text: str, start: int) -> int:
 
 
 def parse_value(source: str) -> Any:
-    """JSON, allowing for what has only one reading: raw line breaks, trailing commas and single quotes."""
+    """JSON, allowing for what has only one reading: raw line breaks, trailing commas and Python's forms."""
     if re.match(r"[\s\[{]*'", source):
         return _python_value(_python_tree(source))
 
-    source = re.sub(rf'(?s)({_STRING}|".*)|,(?=\s*[\]}}])', lambda match: match[1] or "", source)
+    def as_json(match: re.Match[str]) -> str:
+        return match["string"] or _JSON_SPELLINGS[match[0]]
+
     try:
-        return json.loads(source, strict=False)
+        return json.loads(re.sub(_STRING_OR_SLIP, as_json, source), strict=False)
     except (ValueError, RecursionError) as error:
         raise UnreadableError(f"its JSON is not valid ({error})") from error
 

@@ -127,6 +127,7 @@ CALL_CLOSERS = frozenset(
         "</tools>",
         "<|eot_id|>",
         "<|im_end|>",
+        "<|endoftext|>",
     }
 )
 

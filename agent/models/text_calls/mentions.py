@@ -14,10 +14,13 @@ from sessions.values import ToolSpec
 
 MAX_LOOKAHEAD_CHARS = 1_000
 
-_WORD = r"[\w.:-]+"
+_WORD = r"\w[\w.:-]*"
+# What may follow the tag of a real call, and what may yet grow into that.
 _PAYLOAD = rf"\s*(?:[\[{{]|\]<\]|<(?!/)|```|{_WORD}(?:[(\[{{<]|\s+[<{{]))"
 _PAYLOAD_SO_FAR = rf"\s*(?:\]?<|\]|`{{1,2}}|{_WORD}\s*)?"
-_PROSE = r"[ \t]+\w|[ \t]*[.,;:!?)\"'…]"
+# What follows a tag, or a whole call, that a sentence or an HTML element only quotes.
+_PROSE = r"[ \t]+[\w\N{EN DASH}\N{EM DASH}-]|[ \t]*[.,;:!?)\"'…]"
+_AFTER_QUOTED_CALL = re.compile(r" [a-z]+[ .,][^<\n]*(?:\n|\Z)|\s*</(?:code|pre)>")
 
 # What stands before and after the tool's name, without spaces.
 _JSON_STARTS = ('{"name":"', '{"type":"function","name":"', '{"type":"function","function":{"name":"')
@@ -34,9 +37,11 @@ _BARE_ARGUMENTS = rf'<|\[[\w-]+\((?:\w+=|\)(?:,|\]\Z))|.*?"name":"[^"]*","(?:{"|
 def begins_call(
     ahead: str, tag: str, tools: Sequence[ToolSpec], *, is_in_sentence: bool, is_all: bool
 ) -> bool | None:
-    """`ahead` begins with `tag`. With `is_all`, no more of it is to be waited for."""
+    """Whether `tag`, with which `ahead` begins, opens a call. With `is_all`, no more text is to come."""
     if tag in markers.HEADER_STARTS:
         ends_line = _ends_line(ahead, tools, is_all=is_all)
+        if ends_line is None:
+            return None
         return ends_line and bool(markers.CALL_HEADER_START.match(ahead))
 
     after = ahead[len(tag) :]
@@ -57,7 +62,8 @@ def begins_bare_call(ahead: str, tools: Sequence[ToolSpec], *, is_all: bool) -> 
     """Llama and others write a call with no tag around it, so it must name one of `tools` at once."""
     head = "".join(ahead.split())
     forms = [form for form in _BARE_FORMS if head.startswith(form[0]) or form[0].startswith(head)]
-    starts = [before + tool.name + after for before, after in forms for tool in tools]
+    names = [prefix + tool.name for prefix in ("", "functions.") for tool in tools]
+    starts = [before + name + after for before, after in forms for name in names]
     if head.startswith(tuple(starts)):
         return True
     return None if not is_all and may_become(head, starts) else False
@@ -73,6 +79,11 @@ def ends_in_bare_call(rest: str, tools: Sequence[ToolSpec]) -> bool:
     except UnreadableError:
         return True
     return not rest[end:].strip()
+
+
+def is_spoken_of(text: str, call_end: int) -> bool:
+    """Whether what follows a call shows it to be an example, as in "<tool_call>…</tool_call> is a call"."""
+    return bool(_AFTER_QUOTED_CALL.match(text, call_end))
 
 
 def may_become(text: str, candidates: Sequence[str]) -> bool:

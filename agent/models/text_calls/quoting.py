@@ -19,6 +19,7 @@ class Quoting:
         self._is_first_line = True
         self._fence = ""  # the run that opened the code block
         self._fence_margin = ""  # the indent and the marks of lists and quotes on its first line
+        self._inner_fences = 0  # the blocks that are open within that one
         self._span = ""  # the run that opened inline code, or that opens a block if its line ends first
         self._span_starts_line = False
         self._span_holds_tag = False
@@ -75,15 +76,20 @@ class Quoting:
         is_indented = len(margin) >= len(self._fence_margin) + _CODE_INDENT
         return not is_indented and margin.count(">") == self._fence_margin.count(">")
 
+    def _read_fence_line(self, language: str) -> None:
+        """Models put one code block in another without making the outer fence longer."""
+        if re.fullmatch(r"[\w+#-]+", language):
+            self._inner_fences += 1
+        elif not language and self._inner_fences:
+            self._inner_fences -= 1
+        elif not language:
+            self._fence = ""
+
     def _end_line(self) -> None:
         line = self._line_start.strip(" \t\r>")
         if self._fence:
-            if (
-                line.startswith(self._fence)
-                and not line.strip(self._fence[0])
-                and self._is_level_with_fence()
-            ):
-                self._fence = ""
+            if line.startswith(self._fence) and self._is_level_with_fence():
+                self._read_fence_line(language=line.lstrip(self._fence[0]))
         elif len(self._span) >= 3 and (self._span_starts_line or re.search(r"```\w*\s*$", self._line_end)):
             self._fence = self._span
             self._fence_margin = _margin_of(self._line_start)

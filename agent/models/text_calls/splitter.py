@@ -12,6 +12,7 @@ from agent.models.text_calls import markers, mentions
 from agent.models.text_calls.literals import UnreadableError
 from agent.models.text_calls.output import Output
 from agent.models.text_calls.reader import check_call_count, read_calls
+from agent.models.text_calls.untagged import TagRestorer
 from sessions.values import ToolCall, ToolSpec
 
 _CALL_OPENERS = frozenset({*markers.CALL_TAGS, markers.FUNCTION_TAG})
@@ -28,6 +29,7 @@ _TAG = markers.any_of(_TAGS)
 _TAG_STARTS = frozenset(tag[:length] for tag in _TAGS for length in range(1, len(tag)))
 _LONGEST_TAG = max(map(len, _TAGS))
 _FIRST_CHARACTER = re.compile(r"[<\[\]{◁]")  # of any tag or bare call
+_RESULT_START = re.compile(rf"\s*(?:{markers.any_of(markers.RESULT_TAGS)})")
 _SPACES = re.compile(r"\s+")
 _HEADER_SO_FAR = r"(?:<\|\w{1,20}\|>|[\w .:=/-]){0,200}(?:<(?:\|\w{0,20}\|?)?)?"
 _BARE_CALL_WORDS = ("functools[", "function call")
@@ -50,6 +52,7 @@ class Splitter:
 
         self._tools = tools
         self._named_tags = tuple(tool.name + markers.INKLING_CALL_TAG for tool in tools)
+        self._restorer = TagRestorer(tools)
         self._undecided = ""
         self._held: list[str] = []  # from the start of a call on
         self._thought_ends: tuple[str, ...] = ()  # the tags that would end the thinking under way
@@ -61,6 +64,7 @@ class Splitter:
 
     def feed(self, piece: str) -> list[Delta]:
         """Returns what can be shown now."""
+        piece = self._restorer.feed(piece)
         deltas = []
         if self._held:
             self._held.append(piece)
@@ -72,7 +76,8 @@ class Splitter:
         """Returns all that was still waiting. If the reply `is_cut` short, half a tag is dropped."""
         self._is_final = True
         self._is_cut = is_cut
-        deltas = self._split("".join(self._held) or self._undecided)
+        waiting = "".join(self._held) or self._undecided
+        deltas = self._split(waiting + self._restorer.finish())
         self.output.end()
         return deltas + self.output.take_deltas()
 
@@ -273,9 +278,12 @@ class Splitter:
                 self.omission = f"A tool call in it could not be read: {error}."
             return self._drop(len(text))
 
+        if mentions.is_spoken_of(text, end):
+            return self._say(text, start, end)
+
         self.calls += calls
         self.final_calls = calls
-        if re.compile(rf"\s*(?:{markers.any_of(markers.RESULT_TAGS)})").match(text, end):
+        if _RESULT_START.match(text, end):
             self.omission = "After its tool call, the model made up the result."
             return self._drop(len(text))
         return self._drop(end)

@@ -1,0 +1,124 @@
+"""Gives tags to the two formats that mark their parts with plain words, so that they can be read as harmony.
+
+Harmony reads `analysisHm.assistantfinalYes.` once a server has removed its special tokens. Functionary
+writes `>>>read_file` and a line of JSON. Such words occur in prose too, so only a reply that begins with
+them is looked at, and only when it is whole.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from agent.models.text_calls.literals import UnreadableError, bracket_end
+from agent.models.text_calls.markers import any_of
+from agent.models.text_calls.mentions import may_become
+from agent.models.text_calls.quoting import Quoting
+from sessions.values import ToolSpec
+
+_HARMONY_STARTS = ("analysis", "commentary", "to=functions.", "assistantanalysis", "assistantcommentary")
+_HARMONY_ANSWER = "assistantfinal"
+_HARMONY_HEADER = re.compile(
+    # The first header of a reply may lack the role, which the chat template has written.
+    r"(?:assistant|\A)(?:"
+    r"(?:analysis|commentary)? ?to=functions\.(?P<name>[\w.-]+?)(?:commentary)?(?: ?json| code)?\s*(?=\{)"
+    r"|(?P<channel>analysis|commentary|final))"
+)
+
+
+class TagRestorer:
+    """Holds back a reply that begins like one of these formats, and passes on any other."""
+
+    def __init__(self, tools: Sequence[ToolSpec]) -> None:
+        self._names = [tool.name for tool in tools]
+        recipients = ("all\n", *(f"{name}\n{{" for name in self._names))
+        self._functionary_starts = (*recipients, *(f">>>{recipient}" for recipient in recipients))
+        self._starts = (*_HARMONY_STARTS, _HARMONY_ANSWER, *self._functionary_starts)
+        self._held: list[str] = []
+        self._is_untagged: bool | None = None  # None until its first words have arrived
+
+    def feed(self, piece: str) -> str:
+        """Returns the text that need not wait."""
+        self._held.append(piece)
+        if self._is_untagged is None and piece.strip(" "):
+            opening = "".join(self._held).lstrip(" ")
+            if opening.startswith(self._starts):
+                self._is_untagged = True
+            elif not may_become(opening, self._starts):
+                self._is_untagged = False
+        return self._take() if self._is_untagged is False else ""
+
+    def finish(self) -> str:
+        """Returns what was held back, with tags if it has turned out to be in one of the formats."""
+        text = self._take()
+        if not self._is_untagged:
+            return text
+
+        words = text.lstrip(" ")
+        if words.startswith(self._functionary_starts):
+            return _tag_functionary(words, self._names) or text
+        return _tag_harmony(words, has_tools=bool(self._names)) or text
+
+    def _take(self) -> str:
+        text = "".join(self._held)
+        self._held.clear()
+        return text
+
+
+def _tag_harmony(text: str, *, has_tools: bool) -> str | None:
+    """None unless it comes to a call or to the answer. What follows either is no longer searched."""
+    tagged = []
+    position = 0
+    for header in _outside_of_code(_HARMONY_HEADER, text):
+        tagged.append(text[position : header.start()])
+        position = header.end()
+        if header["name"] and not has_tools:
+            return None
+        if header["name"]:
+            return "".join(tagged) + _call_header(header["name"]) + _with_result_tag(text[position:])
+
+        tagged.append(f"<|channel|>{header['channel']}<|message|>")
+        if header["channel"] == "final":
+            return "".join(tagged) + text[position:]
+    return None
+
+
+def _with_result_tag(arguments_and_rest: str) -> str:
+    """In harmony a call ends the reply, so a model that goes on is making up the result."""
+    try:
+        end = bracket_end(arguments_and_rest, 0)
+    except UnreadableError:
+        return arguments_and_rest  # the reader reports it
+
+    arguments, rest = arguments_and_rest[:end], arguments_and_rest[end:]
+    return f"{arguments}<tool_response>{rest}" if rest.strip() else arguments
+
+
+def _tag_functionary(text: str, names: Sequence[str]) -> str | None:
+    """None unless it makes a call or begins with `>>>all`, since an answer may begin with the line "all"."""
+    if not names:
+        return None
+
+    tagged = []
+    position = 0
+    call_start = re.compile(rf"(?:>>>|\A)(?P<name>{any_of(names)})\n(?=\{{)")
+    for call in _outside_of_code(call_start, text):
+        tagged += [text[position : call.start()], _call_header(call["name"])]
+        position = call.end()
+    if not tagged and not text.startswith(">>>all\n"):
+        return None
+
+    whole = "".join(tagged) + text[position:]
+    return re.sub(r"\A(?:>>>)?all\n", "<|channel|>final<|message|>", whole)
+
+
+def _call_header(name: str) -> str:
+    return f"<|start|>assistant to=functions.{name}<|message|>"
+
+
+def _outside_of_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    quoting = Quoting()
+    position = 0
+    for match in pattern.finditer(text):
+        quoting.add(text[position : match.start()])
+        position = match.start()
+        if not quoting.is_in_code():
+            yield match
