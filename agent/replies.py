@@ -52,8 +52,12 @@ class Echo:
     def end_try(self) -> str:
         """Returns what this try has shown."""
         new = "".join(self._new)
-        self._starts += [len(self.shown)] * bool(new and self.shown)
-        self.shown, self.repeated, self._held, self._new = self.shown + new, 0, "", []
+        if new and self.shown:
+            self._starts.append(len(self.shown))
+        self.shown += new
+        self.repeated = 0
+        self._held = ""
+        self._new = []
         return new
 
     def _may_be_repeating(self, new: str) -> bool:

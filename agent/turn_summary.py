@@ -44,6 +44,7 @@ class TurnSummary:
     last_change_by: CommandRun | None = None  # if a command made it
     commands_after: tuple[CommandRun, ...] = ()
     subagents_after: bool = False  # their commands are in their own sessions, and so are not listed
+    anything_ran: bool = False  # a command or a subagent, either of which may change files unseen
 
 
 @dataclass
@@ -51,6 +52,7 @@ class _Call:
     """The places are indexes into the turn's entries."""
 
     card: Card
+    tool: str = ""
     started_at: int | None = None
     changed_at: int = 0
     recorded: list[Change] = field(default_factory=list)
@@ -88,6 +90,8 @@ class _Call:
     def why_unknown(self) -> str:
         if self.is_unfinished_edit or (self.is_command and self.status == "unknown"):
             return "it was cut short"
+        if self.tool.startswith("mcp__") and self.card.kind != "read" and self.started_at is not None:
+            return "an MCP server ran it"
         if self.is_edit and (self.status != "done" or self.card.locations):
             return ""
         return self.gap
@@ -111,8 +115,9 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
     changers.sort(key=lambda call: call.changed_at)
     paths = set(_files_in([change for call in changers for change in call.changes()]))
     paths.update(path for call in changers for path in call.paths_without_checkpoint())
+    anything_ran = "delegated" in kinds or any(call.is_command for call in calls)
     if not paths:
-        return TurnSummary((), tuple(gaps))
+        return TurnSummary((), tuple(gaps), anything_ran=anything_ran)
 
     folders = Folders(Path(cwd))
     last = changers[-1]
@@ -123,6 +128,7 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
         last_change_by=last.as_run() if last.is_command else None,
         commands_after=tuple(call.as_run() for call in later_calls if call.is_command),
         subagents_after=any(isinstance(entry, entries.Reported) for entry in turn[last.changed_at :]),
+        anything_ran=anything_ran,
     )
 
 
@@ -132,6 +138,8 @@ def describe_summary(summary: TurnSummary) -> str:
         sentences = [_describe_files(summary.files), *_describe_commands(summary)]
     elif summary.gaps:
         sentences = ["No file change was recorded."]
+    elif summary.anything_ran:
+        sentences = ["No files changed, not counting any in ignored folders or outside the workspace."]
     else:
         sentences = ["No files changed."]
     if summary.gaps:
@@ -142,12 +150,15 @@ def describe_summary(summary: TurnSummary) -> str:
 def _calls_in(turn: Sequence[Entry]) -> list[_Call]:
     calls: list[_Call] = []
     latest: dict[str, _Call] = {}  # some providers use an id again in a later reply
+    tool_names: dict[str, str] = {}
     subagents: dict[str, str] = {}
 
     for place, entry in enumerate(turn):
         match entry:
+            case entries.Reply():
+                tool_names.update((made.id, made.name) for made in entry.calls)
             case entries.Announced():
-                latest[entry.call_id] = _Call(entry.card)
+                latest[entry.call_id] = _Call(entry.card, tool_names.get(entry.call_id, ""))
                 calls.append(latest[entry.call_id])
             case entries.Delegated():
                 subagents[entry.call_id] = entry.name

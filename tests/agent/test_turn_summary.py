@@ -6,12 +6,13 @@ import pytest
 from agent import events
 from agent.turn_summary import describe_summary, summarize_turn
 from sessions import entries
-from sessions.values import Card, Change, Text, Version
+from sessions.values import Card, Change, Text, ToolCall, Version
 from tests.rig.cast import cast, delegates, does
 from tests.rig.model_server import Refusal, call, say
 
 WRITE = call("write_file", path="a.txt", content="one\n")
 NOTHING_RAN = "No command ran after the last change."
+NOTHING_SEEN = "No files changed, not counting any in ignored folders or outside the workspace."
 
 
 def run(command, **more):
@@ -32,8 +33,9 @@ async def line_after(driver, *steps):
     [
         ([], "No files changed."),
         ([call("edit_file", path="absent", old_text="a", new_text="b")], "No files changed."),
-        ([WRITE, run("rm a.txt")], "No files changed."),
-        ([run("mkdir -p empty __pycache__; touch __pycache__/a.pyc")], "No files changed."),
+        ([WRITE, run("rm a.txt")], NOTHING_SEEN),
+        ([run("mkdir -p empty __pycache__; touch __pycache__/a.pyc")], NOTHING_SEEN),
+        ([run("touch ../outside")], NOTHING_SEEN),
         ([run("true"), WRITE], f"Changed a.txt. {NOTHING_RAN}"),
         ([WRITE, Refusal(400)], f"Changed a.txt. {NOTHING_RAN}"),
         (
@@ -98,6 +100,20 @@ async def test_odd_names_and_commands_stay_on_one_line(start, project):
     )
     assert r"`rm *\ntrue`" in line
     assert line.isprintable()
+
+
+def test_what_an_mcp_server_changed_is_not_known():
+    turn = [
+        entries.Reply(model="m", calls=(ToolCall(id="1", name="mcp__files__write", arguments="{}"),)),
+        entries.Announced(call_id="1", card=Card(title="files: write")),
+        entries.Started(call_id="1", allowed_by="mode", backend="local"),
+        entries.Result(call_id="1", status="done", text=""),
+        entries.TurnEnded(reason="end_turn"),
+    ]
+
+    assert describe_summary(summarize_turn(turn, "/project")) == (
+        "Ledger: No file change was recorded. What `files: write` changed is not known: an MCP server ran it."
+    )
 
 
 async def test_a_subagents_changes_count(start, model):

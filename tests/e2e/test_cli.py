@@ -171,4 +171,5 @@ def test_run_gives_the_ledgers_facts_as_json(cli, model):
         "last_change_by": {"command": "touch a", "status": "done", "exit_code": 0},
         "commands_after": [{"command": "exit 3", "status": "failed", "exit_code": 3}],
         "subagents_after": False,
+        "anything_ran": True,
     }
