@@ -206,6 +206,7 @@ PROSE = [
     "analysisResult is null, so assistantcommentary is empty.",
     f"analysis of `assistantcommentary to=functions.read_file json{ARGUMENTS}` shows a call.",
     "all\nclean\ntest",
+    f"read_file\n{ARGUMENTS}\nThat is the name, and those are its arguments.",
     f"all\n```\n>>>read_file\n{ARGUMENTS}\n```",
     ">>> search\n{}",
 ]

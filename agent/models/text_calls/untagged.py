@@ -93,7 +93,7 @@ def _with_result_tag(arguments_and_rest: str) -> str:
 
 
 def _tag_functionary(text: str, names: Sequence[str]) -> str | None:
-    """None unless it makes a call or begins with `>>>all`, since an answer may begin with the line "all"."""
+    """None unless it ends in calls or begins with `>>>all`, since an answer may begin with the line "all"."""
     if not names:
         return None
 
@@ -101,6 +101,8 @@ def _tag_functionary(text: str, names: Sequence[str]) -> str | None:
     position = 0
     call_start = re.compile(rf"(?:>>>|\A)(?P<name>{any_of(names)})\n(?=\{{)")
     for call in _outside_of_code(call_start, text):
+        if _has_words_after_json(text, call.end()):
+            return None
         tagged += [text[position : call.start()], _call_header(call["name"])]
         position = call.end()
     if not tagged and not text.startswith(">>>all\n"):
@@ -108,6 +110,14 @@ def _tag_functionary(text: str, names: Sequence[str]) -> str | None:
 
     whole = "".join(tagged) + text[position:]
     return re.sub(r"\A(?:>>>)?all\n", "<|channel|>final<|message|>", whole)
+
+
+def _has_words_after_json(text: str, start: int) -> bool:
+    try:
+        rest = text[bracket_end(text, start) :].lstrip()
+    except UnreadableError:
+        return False  # the reader reports it
+    return bool(rest) and not rest.startswith(">>>")
 
 
 def _call_header(name: str) -> str:
