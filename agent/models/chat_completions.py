@@ -116,7 +116,7 @@ class ChatCompletions(AdaptingModel):
         key = reply.extra.get("thought_field") or (reply.calls and reply.extra.get("thought_key"))
         if key == "content":
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": reply.thought}]}
-            wire["content"] = [thought, *[{"type": "text", "text": reply.text}] * bool(reply.text)]
+            wire["content"] = [thought, {"type": "text", "text": reply.text}] if reply.text else [thought]
         elif key and reply.thought:
             wire[key] = reply.thought
         if "reasoning_always" in self.provider.quirks:

@@ -13,6 +13,7 @@ from agent.logs import mask
 from agent.models import failures
 from agent.models.almanac import from_listing
 from agent.models.connection import Client, Connection, HTTPError, Response
+from agent.models.event_stream import LONGEST_EVENT_BYTES, event_data
 from agent.models.facts import Facts
 from agent.models.providers import Provider
 from agent.models.read_ahead import read_ahead
@@ -20,7 +21,6 @@ from tools.limits import MIB
 from tools.network.bridge import setup_fault_in
 
 _LISTING_TIMEOUT_S = 3
-_LONGEST_EVENT_BYTES = 64 * MIB
 _WHOLE_LIST = {"messages": "?limit=1000", "gemini": "?pageSize=1000"}  # they send a short page otherwise
 _LAST = re.compile(rb'^\[DONE\]$|"message_stop"')
 
@@ -61,12 +61,12 @@ class Endpoint:
             aclosing(read_ahead(response.aiter_bytes())) as chunks,
         ):
             if "application/json" in response.headers.get("content-type", ""):
-                yield [await _gather(chunks, _LONGEST_EVENT_BYTES)]
+                yield [await _gather(chunks, LONGEST_EVENT_BYTES)]
                 return
             is_json_lines = "ndjson" in response.headers.get("content-type", "")
-            async for batch in _event_data(chunks, b"" if is_json_lines else b"data:"):
-                ends = (place for place, data in enumerate(batch, 1) if len(data) < 30 and _LAST.search(data))
-                yield batch[: (end := next(ends, None))]
+            async for batch in event_data(chunks, b"" if is_json_lines else b"data:"):
+                end = _end_of_stream(batch)
+                yield batch[:end]
                 if end:
                     break
             # Reading to the end lets the connection serve the next request.
@@ -82,7 +82,7 @@ class Endpoint:
         url += _WHOLE_LIST.get(self.provider.wire, "")
         try:
             async with asyncio.timeout(_LISTING_TIMEOUT_S), self._request("GET", url, None) as response:
-                listing = json.loads(await _gather(response.aiter_bytes(), _LONGEST_EVENT_BYTES))
+                listing = json.loads(await _gather(response.aiter_bytes(), LONGEST_EVENT_BYTES))
             models = listing if isinstance(listing, list) else listing.get("data", listing.get("models"))
             return {_listed_name(model): from_listing(model) for model in models if _can_chat(model)}
         except (TimeoutError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
@@ -91,7 +91,7 @@ class Endpoint:
     async def post(self, path_from_root: str, content: bytes) -> Any:
         """The server's one answer, as JSON if it is that."""
         async with self._request("POST", self._root + path_from_root, content) as response:
-            return _parsed(await _gather(response.aiter_bytes(), _LONGEST_EVENT_BYTES))
+            return _parsed(await _gather(response.aiter_bytes(), LONGEST_EVENT_BYTES))
 
     def failure(self, what: str, failure: Failure = "passing") -> ModelError:
         return ModelError(mask(f"{self.provider.name} ({self._label}) {what}", [self.key or ""]), failure)
@@ -127,6 +127,14 @@ class Endpoint:
                 said = _parsed(await _gather(response.aiter_bytes(), MIB))
                 raise self.refusal(f"answered HTTP {status}", status, said, response.headers)
             yield response
+
+
+def _end_of_stream(batch: list[bytes]) -> int | None:
+    """How many of the events belong to the stream, if one of them says that it is the last."""
+    for count, data in enumerate(batch, 1):
+        if len(data) < 30 and _LAST.search(data):
+            return count
+    return None
 
 
 def _own_headers(provider: Provider, key: str | None, relay: Relay | None) -> dict[str, str]:
@@ -166,25 +174,3 @@ async def _gather(chunks: AsyncIterator[bytes], most: int) -> bytes:
         if len(data) > most:
             break
     return bytes(data)
-
-
-async def _event_data(chunks: AsyncIterator[bytes], prefix: bytes = b"data:") -> AsyncIterator[list[bytes]]:
-    """What follows `prefix` on each line that has it."""
-    # Lines are split as bytes: as text, a U+2028 in the JSON would count as a line break.
-    pending = bytearray()
-    async for chunk in chunks:
-        pending += chunk
-        if len(pending) > _LONGEST_EVENT_BYTES:
-            raise ModelError("The model server sent a line of over 64 MiB. Check its address.")
-        if b"\n" in chunk:
-            *lines, rest = bytes(pending).split(b"\n")
-            pending, batch = bytearray(rest), []
-            for line in lines:
-                if line.startswith(prefix) and (data := line[len(prefix) :].strip()):
-                    batch.append(data)
-                elif line.startswith(b"error:"):
-                    said = line[6:].decode(errors="replace").strip() or "error"
-                    batch.append(json.dumps({"error": said}).encode())
-            yield batch
-    if pending.startswith(prefix) and pending.rstrip().endswith((b"}", b"[DONE]")):
-        yield [bytes(pending[len(prefix) :].strip())]

@@ -20,11 +20,13 @@ _OVERFLOW = re.compile(
     r"(?i)context[ _](length|size|window|limit)|too large for model|reduce the length"
     r"|(prompt|input|request|conversation|messages?) (is |are )?too (long|large)"
     r"|too[ _]many[ _]((input|prompt)[ _])?tokens|maximum (prompt|input|model) length"
-    r"|(input|prompt|message)s?[ _]tokens?\b[^.]{0,40}exceed|(input|prompt) (length )?exceeds"
+    r"|(input|prompt|message)s?[ _]tokens?\b[^.]{0,40}exceed|(input|prompt) (length (\d+ )?)?exceeds"
     r"|range of input length|(model|input|prompt) token limit|token limit exceeded|`inputs` tokens"
+    r"|max_tokens must be at least 1, got -"  # the server took the prompt's length from its window
 )
 _WINDOW = re.compile(
     r"(?i)(?:context (?:length|size|window)(?: is| of)?(?: only)?|maximum prompt length is"
+    r"|maximum allowed input length of|tokens exceed the configured limit of|model token limit:"
     r"|tokens allowed|tokens >|\(TPM\): Limit|\+ `max_new_tokens` must be <=|context limit: \d+ \+ \d+ >)"
     r" \(?(\d[\d,]{2,10})|(\d{3,9}) maximum context"
 )
@@ -38,13 +40,15 @@ _ABOUT_INPUT = re.compile(r"(?i)\binputs?\b|prompt|messages")
 _NO_CREDIT = re.compile(
     r"(?i)insufficient[_ ](quota|balance|credits?|funds)|credit balance|exceeded your credit"
     r"|exceeded your current quota[^*]*openai\.com|billing_(hard_limit|not_active|error)"
-    r"|credits are depleted|used all available credits"
+    r"|credits are depleted|used all available credits|n't have any credits"
+    r"|budget(_| has been )exceeded"  # a LiteLLM gateway's
     r"|(budget|key|spend(ing)?) (limit|cap) (exceeded|reached)"
     r"|exceeded its (monthly )?spending cap|reached your specified [\w ]*usage limits|usage_limit_reached"
-    r"|\blimit: 0\b|quotaId\W+\w*PerDay|free-models-per-day"  # none at all, or none until tomorrow
+    r"|\blimit: 0(?!\.?\d)|quotaId\W+\w*PerDay|free-models-per-day"  # none at all, or none until tomorrow
 )
-_FREE_TIER = re.compile(r"(?i)free_?tier|\blimit: 0\b")
+_FREE_TIER = re.compile(r"(?i)free_?tier|\blimit: 0(?!\.?\d)")
 _CREDIT_IS_HELD = "in_flight_budget"  # by OpenRouter, until the account's other requests end
+_THROTTLED = re.compile(r"(?i)throttling ?(exception|error)")  # Bedrock's, which may say "too many tokens"
 _BAD_KEY = re.compile(r"(?i)(invalid|incorrect) api[ _-]?key|api[ _]key (is )?(not valid|expired)")
 _TRANSIENT = re.compile(r"(?i)model(StreamError|Timeout|NotReady)Exception")  # Bedrock's
 # Some servers answer 500 or 403 to what they will never take.
@@ -54,6 +58,7 @@ _STATUSES = (
     (r"rate_limit.*", 429),
     (r"authentication_error|invalid_api_key", 401),
     (r"permission_error", 403),
+    (r"request_too_large", 413),
     (r"(model_)?not_found(_error)?", 404),
     (r"invalid_.*|.*(image|policy).*", 400),
 )
@@ -70,6 +75,8 @@ def classify(status: int, message: str, body: str = "") -> Failure:
         return "credit"
     if status == 429:  # OpenAI's for a request that is larger than a minute's allowance too
         return "overflow" if "request too large" in detail.lower() else "limited"
+    if _THROTTLED.search(detail):
+        return "limited"
     if refuses_output_limit(message):
         return "output_limit"
     if status == 413 or _OVERFLOW.search(detail):
@@ -119,18 +126,20 @@ def error_in(event: dict[str, Any]) -> Any:
     if error := event.get("error"):
         return error
     is_error = event.get("object") == "error" or event.get("type") in ("error", "response.error")
-    return event if is_error else None
+    is_bare_error = "code" in event and isinstance(event.get("message"), str) and "choices" not in event
+    return event if is_error or is_bare_error else None
 
 
 def status_of(error: Any) -> int:
     """The HTTP status that an error in a stream would have had by itself."""
     if not isinstance(error, dict):
         return 500
-    for value in (error.get("code"), error.get("status_code"), error.get("type")):
-        if isinstance(value, int) and 400 <= value < 600:
-            return value
+    for field in ("code", "status_code", "status", "type"):
+        value = str(error.get(field))[:100]  # gateways write a status as a string too
+        if re.fullmatch(r"[45]\d\d", value):
+            return int(value)
         for pattern, status in _STATUSES:
-            if isinstance(value, str) and re.fullmatch(pattern, value[:100]):
+            if re.fullmatch(pattern, value):
                 return status
     return 500
 

@@ -1,10 +1,13 @@
 """Each kind of error that hosted providers give gets its own remedy."""
 
+import json
+
 import pytest
 
 from agent import events
+from agent.models.failures import classify, status_of, window_named_in
 from sessions.entries import Compacted
-from tests.rig.model_server import Refusal, delta
+from tests.rig.model_server import Refusal, Verbatim, delta
 from tests.rig.wires import Says
 
 DONE = Says("Done.")
@@ -30,6 +33,56 @@ async def test_a_spent_quota_is_not_tried_again_and_the_remedy_is_named(using, m
 
     assert "Your quota is spent. Add credit" in str(ending.error)
     assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        json.dumps({"error": NO_QUOTA}, indent=2),
+        json.dumps({"error": NO_QUOTA}, indent=2) + "\n",
+        json.dumps({"error": NO_QUOTA}) + "\n\ndata: [DONE]\n\n",
+        'event: error\ndata: {"code": "402", "message": "Your quota is spent."}\n\ndata: [DONE]\n\n',
+    ],
+)
+async def test_an_error_ends_a_reply_however_the_stream_frames_it(agent, model, error):
+    stream = f"data: {json.dumps(delta(content='Half'))}\n\n{error}"
+
+    ending = await agent.prompt("go", Verbatim(200, {"Content-Type": "text/event-stream"}, stream.encode()))
+
+    assert "Your quota is spent. Add credit" in str(ending.error)
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "failure", "window"),
+    [
+        (400, "Budget has been exceeded! Current cost: 10.1, Max budget: 10.0", "credit", None),
+        (429, "Budget has been exceeded! Current cost: 10.1, Max budget: 10.0", "credit", None),
+        (403, "Your newly created team doesn't have any credits yet.", "credit", None),
+        (429, "Quota exceeded for metric: requests, limit: 0.", "credit", None),
+        (429, "Rate limit: 0.5 requests a second.", "limited", None),
+        (400, "throttlingException: Too many tokens, please wait before trying again.", "limited", None),
+        (400, "Input length 9000 exceeds the maximum allowed input length of 8192 tokens.", "overflow", 8192),
+        (400, "Input tokens exceed the configured limit of 272000 tokens.", "overflow", 272000),
+        (400, "Your request exceeded model token limit: 262144", "overflow", 262144),
+        (400, "max_tokens must be at least 1, got -120.", "overflow", None),
+    ],
+)
+def test_other_servers_words_for_the_same_failures(status, message, failure, window):
+    assert (classify(status, message), window_named_in(message)) == (failure, window)
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [
+        ({"code": "429"}, 429),
+        ({"status": 401}, 401),
+        ({"type": "request_too_large"}, 413),
+        ({"code": 1302}, 500),
+    ],
+)
+def test_an_error_in_a_stream_has_the_status_that_it_names(error, status):
+    assert status_of(error) == status
 
 
 @pytest.mark.parametrize(

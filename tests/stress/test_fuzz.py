@@ -7,7 +7,7 @@ from acp_server.content import locate_uri
 from agent.errors import ModelError
 from agent.models import wire
 from agent.models.chat_stream import ChatAssembly
-from agent.models.endpoint import _event_data
+from agent.models.event_stream import event_data
 from tests.rig.model_server import delta
 from tests.stress import parsers
 from tests.stress.giants import GIANTS
@@ -82,6 +82,8 @@ async def test_events_are_the_same_wherever_the_stream_is_cut(seed):
         b"data:",
         b"data: {}",
         b"error: x",
+        b'{"error": 1',
+        b"}",
         b": ping",
         b"\n",
         b"\r\n",
@@ -97,6 +99,6 @@ async def test_events_are_the_same_wherever_the_stream_is_cut(seed):
             for chunk in chunks:
                 yield chunk
 
-        return [data async for batch in _event_data(arriving()) for data in batch]
+        return [data async for batch in event_data(arriving(), b"data:") for data in batch]
 
     assert await events([stream[a:b] for a, b in pairwise(cuts)]) == await events([stream]) != []
