@@ -65,7 +65,9 @@ def test_the_proxy_of_the_process_serves_an_environment_that_names_none(monkeypa
         ("*.corp", "corp a.b.corp", "acorp"),
         ("a.test:443,b.test:80", "a.test", "b.test"),
         (" a.test , b.test;c.test d.test,,", "a.test b.test c.test d.test", "e.test"),
-        ("https://a.test/", "a.test", "b.test"),
+        ("https://a.test/,https://b.test:443/v1", "a.test b.test", "c.test"),
+        ('"a.test,b.test"', "a.test b.test", "c.test"),
+        ("'a.test|*.corp'", "a.test b.corp", "c.test"),
         (
             "[::1],::1,[fd00::1],fd00::2,[fd00::3]:443,[fd00::4]:80",
             "fd00::1 fd00:0::2 fd00::3",

@@ -21,6 +21,8 @@ HANDSHAKE_S = 15  # for a proxy to open the way to a server
 _SYSTEM = "the system's settings"
 _DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9]*)://")
+# Java puts | between entries. Quotes stay in a value that Windows's `set` or Docker's --env-file gave.
+_NO_PROXY_ENTRY = re.compile(r"""[^\s,;|"']+""")
 _HOST_AND_PORT = re.compile(r"(\[.+\]|[^:]+):(\d+)")
 # What an HTTP or a SOCKS proxy says when it works, but the server behind it does not answer.
 _SERVER_IS_DOWN = re.compile(r"^50[234]\b|could not connect: (?!.*(ruleset|not supported))")
@@ -84,7 +86,7 @@ class Proxies:
             system = getproxies()  # macOS and Windows keep proxies outside the environment too
             self._settings = {kind: (_SYSTEM, system[kind]) for kind in KINDS if kind in system}
             exceptions.append(system.get("no", ""))
-        self._exceptions = re.findall(r"[^\s,;]+", ",".join(exceptions).lower())
+        self._exceptions = _NO_PROXY_ENTRY.findall(",".join(exceptions).lower())
 
     def __bool__(self) -> bool:
         return bool(self._settings)
@@ -147,7 +149,9 @@ def _covers(entry: str, host: str, port: int) -> bool:
     if entry == "<local>":  # Windows's word for names without a dot
         return "." not in host and ":" not in host
 
-    pattern = entry.rpartition("://")[2].removesuffix("/")
+    pattern = entry.removesuffix("/")
+    if "://" in entry:  # a server's whole address
+        pattern = entry.partition("://")[2].partition("/")[0]
     if with_a_port := _HOST_AND_PORT.fullmatch(pattern):
         if with_a_port[2] != str(port):
             return False
