@@ -157,6 +157,7 @@ async def test_the_systems_store_is_trusted_beside_what_a_variable_names(
 ):
     paths = ssl.get_default_verify_paths()._replace(openssl_cafile=authority, openssl_capath=str(tmp_path))
     monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setattr("tools.network.trust.SYSTEM_BUNDLES", ())
     environ = {"SSL_CERT_FILE": str(certificate(tmp_path, "other.test"))}
 
     assert await by_client(f"https://localhost:{secure_site.port}", environ) == "here"
@@ -164,6 +165,19 @@ async def test_the_systems_store_is_trusted_beside_what_a_variable_names(
         bundle = Path(child["SSL_CERT_FILE"]).read_text()
     assert bundle.count("BEGIN CERTIFICATE") == 2
     assert "PRIVATE KEY" not in bundle
+
+
+async def test_the_systems_store_is_trusted_by_a_python_that_brings_its_own(
+    secure_site, authority, tmp_path, monkeypatch
+):
+    own_store = str(certificate(tmp_path, "other.test"))
+    paths = ssl.get_default_verify_paths()._replace(openssl_cafile=own_store, openssl_capath=str(tmp_path))
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: paths)
+    monkeypatch.setattr("tools.network.trust.SYSTEM_BUNDLES", (str(tmp_path / "missing"), authority))
+
+    assert await by_client(f"https://localhost:{secure_site.port}", {}) == "here"
+    async with child_environment({}) as child:
+        assert Path(authority).read_text() in Path(child["SSL_CERT_FILE"]).read_text()
 
 
 @pytest.mark.parametrize(("content", "said"), [(None, "No such file"), ("words", "not in PEM format")])

@@ -20,7 +20,14 @@ from tools.network.addresses import Url
 from tools.network.errors import NetworkSetupError
 from tools.network.loopback_proxy import USER, LoopbackProxy
 from tools.network.proxies import KINDS, Proxies
-from tools.network.trust import VARIABLES, make_bundle, make_tls_context, named_paths, untrusted
+from tools.network.trust import (
+    VARIABLES,
+    make_bundle,
+    make_tls_context,
+    named_paths,
+    overlooked_bundles,
+    untrusted,
+)
 
 _REFUSAL = re.compile(r"Talaria says <([^>]+)>")  # as it stands in the error of whoever used the bridge
 _FAILED_VERIFICATION = re.compile(r"certificate verify failed: ([^(\n]+)")
@@ -53,7 +60,9 @@ async def child_environment(environ: Mapping[str, str]) -> AsyncIterator[dict[st
     async with AsyncExitStack() as stack:
         if url := await stack.enter_async_context(bridge_url(environ)):
             child |= {"http_proxy": url, "https_proxy": url, "no_proxy": "localhost,127.0.0.1"}
-        if named_paths(environ) and (certificates := await asyncio.to_thread(make_bundle, environ)):
+        needs_bundle = named_paths(environ) or overlooked_bundles()
+        certificates = await asyncio.to_thread(make_bundle, environ) if needs_bundle else ""
+        if certificates:
             bundle = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="talaria-")), "trusted.pem")
             await asyncio.to_thread(bundle.write_text, certificates)
             child |= {"SSL_CERT_FILE": str(bundle), "REQUESTS_CA_BUNDLE": str(bundle)}

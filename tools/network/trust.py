@@ -4,6 +4,7 @@ import os
 import re
 import ssl
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
@@ -11,6 +12,13 @@ import httpx2
 from tools.network.errors import NetworkSetupError, causes_of
 
 VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+
+# Where Linux keeps the system's store: Debian, Alpine and Arch; Fedora and RHEL; SUSE.
+SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/ca-bundle.pem",
+)
 
 _CERTIFICATE = re.compile(r"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----END [A-Z ]+-----")
 
@@ -25,12 +33,23 @@ def named_paths(environ: Mapping[str, str]) -> dict[str, list[Path]]:
     return paths
 
 
+def overlooked_bundles() -> list[Path]:
+    """The system's store, if this Python's OpenSSL reads one of its own instead, as conda's does."""
+    bundles = {Path(name).resolve() for name in SYSTEM_BUNDLES if os.path.isfile(name)}
+    own = Path(ssl.get_default_verify_paths().openssl_cafile).resolve()
+    return [] if own in bundles else sorted(bundles)
+
+
 def make_tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
     """This blocks. Raises NetworkSetupError if a variable names what cannot be loaded."""
     context = httpx2.create_ssl_context(trust_env=False)
     # Python 3.13 began to refuse the slightly irregular certificates that many companies' proxies make.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+
+    for bundle in overlooked_bundles():
+        with suppress(OSError):  # a damaged store must not keep a variable from standing in for it
+            context.load_verify_locations(cafile=bundle)
 
     for variable, paths in named_paths(environ).items():
         for path in paths:
@@ -51,7 +70,7 @@ def make_tls_context(environ: Mapping[str, str]) -> ssl.SSLContext:
 def make_bundle(environ: Mapping[str, str]) -> str:
     """The trusted certificates that are kept in files, as the text of one file. This blocks."""
     system = ssl.get_default_verify_paths()
-    paths = [Path(system.openssl_cafile), Path(system.openssl_capath)]
+    paths = [Path(system.openssl_cafile), Path(system.openssl_capath), *overlooked_bundles()]
     for named in named_paths(environ).values():
         paths += named
 
