@@ -125,9 +125,10 @@ def error_in(event: dict[str, Any]) -> Any:
         return event["response"].get("error") or "no reason was given"
     if error := event.get("error"):
         return error
-    is_error = event.get("object") == "error" or event.get("type") in ("error", "response.error")
-    is_bare_error = "code" in event and isinstance(event.get("message"), str) and "choices" not in event
-    return event if is_error or is_bare_error else None
+    if event.get("object") == "error" or event.get("type") in ("error", "response.error"):
+        return event
+    is_bare_error = isinstance(event.get("message"), str) and "choices" not in event
+    return event if is_bare_error and event.get("code") not in (None, 0, 200) else None
 
 
 def status_of(error: Any) -> int:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent import events
-from agent.models.failures import classify, status_of, window_named_in
+from agent.models.failures import classify, error_in, status_of, window_named_in
 from sessions.entries import Compacted
 from tests.rig.model_server import Refusal, Verbatim, delta
 from tests.rig.wires import Says
@@ -83,6 +83,10 @@ def test_other_servers_words_for_the_same_failures(status, message, failure, win
 )
 def test_an_error_in_a_stream_has_the_status_that_it_names(error, status):
     assert status_of(error) == status
+
+
+def test_an_event_whose_code_means_success_is_no_error():
+    assert error_in({"code": 0, "message": "Success", "usage": {}}) is None
 
 
 @pytest.mark.parametrize(
