@@ -3,6 +3,7 @@
 from typing import Literal
 
 from sessions.errors import LedgerError
+from sessions.values import Usage
 from tools.errors import BackendError, CheckpointError
 
 
@@ -55,6 +56,7 @@ class ModelError(AgentError):
         self.detail = ""  # in the server's own words
         self.retry_after_s: float | None = None
         self.alternatives: tuple[str, ...] = ()  # models that the same key may use instead
+        self.usage: Usage | None = None  # of a whole reply that was of no use, and is paid for all the same
 
     @property
     def may_pass(self) -> bool:

@@ -31,6 +31,7 @@ _MODES: dict[Mode, str] = {
     "auto": "auto. Edits and sandboxed commands need no approval; the user is asked for the rest.",
     "full": "full. Nothing needs approval, so take care with anything that cannot be undone.",
 }
+WORKING_FOLDER = "Working folder, for relative paths and commands: "
 _MOST_NAMES = 40
 _CACHE = re.compile(r"\.\w+_cache/|__pycache__/")
 _VENVS = (".venv/", "venv/")
@@ -81,4 +82,4 @@ def _place(options: Options) -> str:
 
 def _folders(options: Options) -> str:
     extra = f"\nAlso in the workspace: {', '.join(options.extra_roots)}" if options.extra_roots else ""
-    return f"Working folder, for relative paths and commands: {options.cwd}{extra}"
+    return f"{WORKING_FOLDER}{options.cwd}{extra}"

@@ -12,7 +12,7 @@ from agent.context.pictures import Pictures
 from agent.context.reduction import images_in, without_reasoning
 from agent.errors import BadRequestError, ModelError, NoModelError
 from agent.events import Notice
-from agent.guided.choice import Guidance
+from agent.guided.guidance import Guidance
 from agent.journal import Journal
 from agent.models.contract import Model, UserMessage
 from agent.models.in_use import ModelsInUse
@@ -85,6 +85,7 @@ class Recovery:
 
     async def _reply_of(self, name: str | None, draft: Draft) -> Reply:
         tries = _Tries()
+        self.guidance.begin_step()
         while True:
             model = await self.models.get(name)
             if not draft.prelude:
@@ -97,9 +98,11 @@ class Recovery:
             request = await self.models.with_facts(request, model)
             try:
                 request = await self.pictures.fit(request, model)
-                reply = await draft.attempt(*await self.guidance.apply(model, request))
+                reply = await draft.attempt(await self.guidance.apply(model, request), request)
             except ModelError as error:
                 log.warning("%s failed: %s", model.name, error)
+                if self.guidance.learn_from(model, error):
+                    continue
                 if not self.models.correct(model, request, error, conversation.tokens()):
                     await self._remedy(model, error, tries, draft)
             else:
@@ -117,8 +120,6 @@ class Recovery:
             if tries.overflows > _MOST_OVERFLOWS or not await self.compactor.after_overflow(model, error):
                 raise error
             return
-        if error.failure == "bad_tool_call":
-            self.guidance.note_miscall(model)
         try:
             await self._retry(model, error, tries)
         except ModelError:

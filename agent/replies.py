@@ -113,8 +113,8 @@ class Draft:
                 raise ModelError(
                     f"{model.name} gave an empty reply. Try again, or choose another model.", "doubtful"
                 )
-        except ModelError:
-            await self._store_cut(model, usage)
+        except ModelError as error:
+            await self._store_cut(model, usage or self._models.facts(model).priced(error.usage))
             raise
         except BaseException:
             self._journal.hold(*self._unstored_entries())  # the turn is about to end

@@ -19,7 +19,7 @@ from agent.door import Door
 from agent.errors import BadRequestError
 from agent.events import CommandsChanged, Notice, OptionsChanged, Titled
 from agent.features import Features
-from agent.guided.choice import Guidance
+from agent.guided.guidance import Guidance
 from agent.journal import Journal
 from agent.models.in_use import ModelsInUse
 from agent.outfit import Outfitter

@@ -126,3 +126,21 @@ def configure(home):
 @pytest.fixture
 async def agent(start):
     return await start()
+
+
+@pytest.fixture
+def ollama(start, configure, env, model):
+    """A session on a model that the scripted server describes as Ollama would."""
+
+    async def ollama(*, billions=30, abilities=("tools",), trained=131_072, shown=(), settings="", **options):
+        info = {
+            "general.architecture": "llama",
+            "general.parameter_count": billions * 10**9,
+            "llama.context_length": trained,
+        }
+        model.shown["m"] = {"model_info": info, "capabilities": ["completion", *abilities], **dict(shown)}
+        env["OLLAMA_HOST"] = f":{model.server_port}"
+        configure(settings)
+        return await start(**{"model": "ollama/m", **options})
+
+    return ollama

@@ -1,26 +1,47 @@
 """A model whose replies are held to a schema, seen from outside as one that calls tools in the usual way."""
 
-import json
-from collections.abc import AsyncGenerator
+import re
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from agent.guided.options import Options, is_same_call
-from agent.guided.schema import ANSWER, reply_schema
-from agent.models.contract import Delta, Model, Request, Tell
+from agent.errors import ModelError
+from agent.guided.options import Options
+from agent.guided.past_calls import is_repeat
+from agent.guided.schema import reply_schema
+from agent.guided.steps import GUIDED, StepReader
+from agent.models.contract import Delta, Message, Model, Request, Tell
+from agent.models.encoding import Encoded
 from agent.models.facts import Facts
 from agent.models.providers import Provider
+from agent.models.text_calls.reply import MarkupFilter
 from sessions.entries import Reply
-from sessions.values import ToolCall
+
+_BLAMES_SCHEMA = re.compile(r"(?i)response_format|json.schema|grammar|structured output|invalid format")
 
 
-def is_guided(reply: Reply) -> bool:
-    return "guided" in reply.extra
+class SchemaRefusedError(ModelError):
+    """The server cannot hold a reply to our schema."""
+
+
+class UnreadableStepError(ModelError):
+    def __init__(self, reply: Reply, fault: ValueError) -> None:
+        super().__init__(f"{reply.model} gave a reply that is not valid JSON: {fault}.", "bad_tool_call")
+        self.usage = reply.usage
+
+
+class RepeatedCallError(ModelError):
+    def __init__(self, reply: Reply, tool_name: str) -> None:
+        super().__init__(f"{reply.model} keeps making the same call of {tool_name}.", "doubtful")
+        self.usage = reply.usage
+        self.tool_name = tool_name
 
 
 @dataclass(frozen=True)
 class GuidedModel:
     model: Model
+    system: str
+    messages: Sequence[Message]
     options: Options
 
     @property
@@ -42,24 +63,46 @@ class GuidedModel:
         return await self.model.ask_facts()
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
-        options = self.options
-        while True:
-            async with aclosing(
-                self.model.stream(replace(request, reply_schema=reply_schema(options)))
-            ) as items:
+        reader = StepReader()
+        thinking = MarkupFilter(tools=())  # it takes out a <think> block before the step
+        try:
+            async with aclosing(self.model.stream(self._guided(request))) as items:
                 async for item in items:
                     if isinstance(item, Reply):
-                        raw = item
+                        deltas, reply = thinking.finish(item)
                     else:
-                        yield Delta()
-            step = json.loads(raw.text)
-            call = ToolCall(id="", name=step["name"], arguments=json.dumps(step["arguments"]))
-            if not any(is_same_call(call, spent) for spent in options.spent):
-                break
-            options = replace(options, tools=[tool for tool in options.tools if tool.name != call.name])
-        text = step["arguments"]["text"] if call.name == ANSWER else ""
-        yield Delta(text, step["thought"])
-        calls = () if call.name == ANSWER else (call,)
-        yield raw.model_copy(
-            update={"text": text, "thought": step["thought"], "calls": calls, "extra": {"guided": True}}
+                        deltas = thinking.pass_on(item)
+                    for delta in deltas:
+                        yield reader.feed(delta)
+        except ModelError as error:
+            if _BLAMES_SCHEMA.search(error.detail):
+                raise SchemaRefusedError(error.detail) from error
+            raise
+
+        try:
+            rest, step = reader.finish(is_cut=reply.finish != "stop")
+        except ValueError as fault:
+            raise UnreadableStepError(reply, fault) from fault
+        yield rest
+
+        if step.call and is_repeat(step.call, self.options.past_calls):
+            yield Delta(thought="\n\n")
+            raise RepeatedCallError(reply, step.call.name)
+
+        changes = {
+            "text": step.answer,
+            "thought": reply.thought + step.thought,
+            "calls": (step.call,) if step.call else reply.calls,
+            "extra": {GUIDED: step.thought},
+        }
+        yield reply.model_copy(update=changes)
+
+    def _guided(self, request: Request) -> Request:
+        return replace(
+            request,
+            system=self.system,
+            tools=(),
+            messages=self.messages,
+            reply_schema=reply_schema(self.options),
+            encoded=Encoded(),  # the plain requests' cache is of no use here
         )

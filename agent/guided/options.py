@@ -1,130 +1,115 @@
-"""Works out which calls make sense for a guided model's next step."""
+"""Works out which calls make sense as a guided model's next step."""
 
-import json
-import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent.history import History
-from agent.models.contract import Message, ToolMessage, UserMessage
+from agent.guided.passages import line_ranges, single_lines
+from agent.guided.past_calls import PastCall, since_last_change
+from agent.guided.paths import readable_paths
+from agent.models.contract import Message
 from agent.toolbox import Toolbox
-from agent.tooling import Tooling
-from agent.toolsets import is_among
-from sessions.entries import Prompt, Reply, Result
-from sessions.values import Mode, Text, ToolCall, ToolSpec
+from sessions.values import ToolSpec
 from tools.errors import ToolError
-from tools.workspace import Query
 
-BASIC_TOOLS = ("read_file", "search", "edit_file", "write_file", "run_command")
-_WRITING_TOOLS = ("edit_file", "write_file")
-_READING_TOOLS = ("read_file", "search")
-
-_MAX_LISTED_FILES = 20_000
-_MAX_PATHS = 200  # a server's grammar gets slow with many more alternatives
-_MAX_PASSAGES = 400
-_PATH_WORD = re.compile(r"[\w.~/\\:@+-]+")
+_MAX_FILES_IN_SMALL_PROJECT = 10
+_MAX_EDITABLE_FILES = 30
+_MAX_PASSAGE_CHARS = 200_000  # in all files together. Ollama takes a grammar of up to 1 MB
 
 
 @dataclass(frozen=True)
 class Options:
     tools: Sequence[ToolSpec]
-    readable: Sequence[str] = ()
-    # For each file that the model has read, the passages that an edit may replace. Empty stands for any.
-    editable: dict[str, Sequence[str]] = field(default_factory=dict)
-    spent: Sequence[ToolCall] = ()  # calls whose outcome cannot have changed since they were made
+    readable: Sequence[str]
+    unread: Sequence[str]  # the files of a small project that the model has not seen
+    partly_read: Sequence[str]
+    editable: Mapping[str, Sequence[str]]  # each file's passages that may be replaced. Empty stands for any
+    past_calls: Sequence[PastCall]
+
+    @property
+    def may_leave_sandbox(self) -> bool:
+        """As for any model, only after a command's result has said that the sandbox may have stopped it."""
+        return any(call.name == "run_command" and 'needs="' in call.result for call in self.past_calls)
+
+    def without(self, tool_names: Collection[str]) -> "Options":
+        return replace(self, tools=[tool for tool in self.tools if tool.name not in tool_names])
 
 
-def offered_tools(listed: Sequence[ToolSpec], tooling: Tooling, mode: Mode) -> list[ToolSpec]:
-    """The basic tools, and those that the user or a role asked for by name."""
-    by_name = {tool.name: tool for tool in listed if tooling.allows(tool.name)}
-    basic = [name for name in BASIC_TOOLS if mode != "plan" or name not in _WRITING_TOOLS]
-    asked_for = [
-        name
-        for name in by_name
-        if name not in BASIC_TOOLS and (tooling.switch(name) or is_among(name, tooling.of_role or ()))
-    ]
-    return [by_name[name] for name in (*basic, *asked_for) if name in by_name]
+@dataclass(frozen=True)
+class _KnownFile:
+    """A file that the model has read, and that has not changed behind its back."""
+
+    name: str
+    text: str
+    is_whole: bool
 
 
-async def survey(
-    tools: Sequence[ToolSpec], messages: Sequence[Message], history: History, toolbox: Toolbox
+async def find_options(
+    tools: Sequence[ToolSpec],
+    files: Sequence[Path],
+    messages: Sequence[Message],
+    past_calls: Sequence[PastCall],
+    toolbox: Toolbox,
 ) -> Options:
-    editable, known = await _files_read(toolbox)
-    readable = [name for name in await _paths(messages, toolbox) if name not in known]
-    return Options(tools, readable, editable, _spent_calls(history))
+    known = await _known_files(toolbox)
+    partly_read = [file.name for file in known if not file.is_whole]
+
+    recent = since_last_change(past_calls)
+    just_read = {call.path for call in recent if call.name == "read_file"}
+    failed_edits = {call.path for call in recent if call.name == "edit_file" and call.has_failed}
+    paths = await readable_paths(files, messages, toolbox.workspace, toolbox.documents.is_open)
+    readable = [path for path in paths if path not in just_read]
+
+    is_small = len(files) <= _MAX_FILES_IN_SMALL_PROJECT
+    unread = await _unread_files(files, toolbox) if is_small else []
+    options = Options(tools, readable, unread, partly_read, _editable(known, failed_edits), past_calls)
+    if is_small and not partly_read:
+        return options.without({"search"})
+    return options
 
 
-def is_same_call(one: ToolCall, other: ToolCall) -> bool:
-    with suppress(ValueError, RecursionError):
-        return one.name == other.name and json.loads(one.arguments) == json.loads(other.arguments)
-    return False
-
-
-def _spent_calls(history: History) -> list[ToolCall]:
-    calls: dict[str, ToolCall] = {}
-    spent: list[ToolCall] = []
-    for stored in history.open_turn():
-        match stored.entry:
-            case Prompt():
-                spent = []
-            case Reply(calls=made):
-                calls = {call.id: call for call in made}
-            case Result(call_id=call_id, status=status) if call_id in calls:
-                call = calls[call_id]
-                if status == "done" and call.name not in _READING_TOOLS:
-                    spent = []
-                spent.append(call)
-    return spent
-
-
-async def _files_read(toolbox: Toolbox) -> tuple[dict[str, Sequence[str]], set[str]]:
+async def _known_files(toolbox: Toolbox) -> list[_KnownFile]:
     documents = toolbox.documents
-    editable: dict[str, Sequence[str]] = {}
-    known: set[str] = set()
-    room = _MAX_PASSAGES
-    for path in reversed(documents.versions_seen()):
+    known = []
+    for path in list(reversed(documents.versions_seen()))[:_MAX_EDITABLE_FILES]:
         try:
             document = await documents.open(path)
         except (ToolError, OSError):
             continue
-        if not document.text or documents.changed_since_seen(document):
+        if document.text is not None and not documents.changed_since_seen(document):
+            name = toolbox.workspace.folders.name(path)
+            is_whole = documents.first_unread_line(document) is None
+            known.append(_KnownFile(name, document.text, is_whole))
+    return known
+
+
+async def _unread_files(files: Sequence[Path], toolbox: Toolbox) -> list[str]:
+    documents = toolbox.documents
+    names = []
+    for path in files:
+        if documents.is_open(path) and not documents.has_seen(path):
+            with suppress(OSError):
+                info = await toolbox.workspace.stat(path)
+                if info and info.size:
+                    names.append(toolbox.workspace.folders.name(path))
+    return names
+
+
+def _editable(known: Sequence[_KnownFile], failed_edits: set[str]) -> dict[str, Sequence[str]]:
+    editable: dict[str, Sequence[str]] = {}
+    room = _MAX_PASSAGE_CHARS
+    for file in known:
+        if not file.text.strip():
             continue
-        name = toolbox.workspace.folders.name(path)
-        is_whole = documents.first_unread_line(document) is None
-        passages = _passages(document.text) if is_whole else []
-        editable[name] = passages if len(passages) <= room else []
-        room -= len(editable[name])
-        if is_whole:
-            known.add(name)
-    return editable, known
 
-
-def _passages(text: str) -> list[str]:
-    lines = Counter(line.strip() for line in text.splitlines())
-    return [line for line in lines if line and text.count(line) == 1]
-
-
-async def _paths(messages: Sequence[Message], toolbox: Toolbox) -> list[str]:
-    workspace = toolbox.workspace
-    files: list[Path] = []
-    for root in workspace.folders.roots:
-        with suppress(ToolError, OSError):
-            found = await workspace.search(Query(root, None, None, _MAX_LISTED_FILES))
-            files += [hit.path for hit in found.hits]
-    words = {word.rstrip(".:") for word in _PATH_WORD.findall(_text_of(messages))}
-    mentioned = {Path(word).name.partition(":")[0] for word in words}
-    files.sort(key=lambda path: (path.name not in mentioned, len(path.parts), path))
-    return [workspace.folders.name(path) for path in files[:_MAX_PATHS]]
-
-
-def _text_of(messages: Sequence[Message]) -> str:
-    texts = []
-    for message in messages:
-        if isinstance(message, UserMessage):
-            texts += [part.text for part in message.parts if isinstance(part, Text)]
-        elif isinstance(message, ToolMessage):
-            texts.append(message.text)
-    return "\n".join(texts)
+        passages = line_ranges(file.text)
+        if not passages and file.name in failed_edits:
+            passages = single_lines(file.text)
+        size = sum(map(len, passages))
+        if size <= room:
+            editable[file.name] = passages
+            room -= size
+        else:
+            editable[file.name] = ()
+    return editable

@@ -103,7 +103,7 @@ async def test_calls_that_cannot_be_read_are_asked_for_twice_and_then_fail_the_t
 async def test_a_model_that_keeps_writing_unreadable_calls_is_guided(start, configure, model):
     configure(f'providers.vllm.base_url = "{model.url}"')
     agent = await start(model="vllm/mock")
-    answer = json.dumps({"thought": "", "name": "answer", "arguments": {"text": "Done."}})
+    answer = json.dumps({"thought": "", "name": "final_answer", "arguments": {"text": "Done."}})
 
     await agent.prompt("go", Says(BROKEN), Says(BROKEN), Says(answer))
 

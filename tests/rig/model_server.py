@@ -96,6 +96,8 @@ class ModelServer(ThreadingHTTPServer):
         self.window = None  # in tokens of four bytes
         self.absent = ()  # paths
         self.listing = [{"id": "mock"}]
+        self.shown = {}  # what Ollama's /api/show says of each model
+        self.loaded = []  # what its /api/ps lists
 
     def play(self, *steps):
         """Each step is a list of chunks, Says, Broken, a Refusal, Verbatim, or a function of the request."""
@@ -137,7 +139,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        if self.path == "/health" or self._authorised():
+        if self.path == "/api/ps" and self.server.loaded:
+            self._json(200, {"models": self.server.loaded})
+        elif self.path == "/health" or self._authorised():
             self._json(200, {"models" if "/v1beta/" in self.path else "data": self.server.listing})
 
     def do_POST(self):
@@ -147,6 +151,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         if self.path in server.absent:
             self._json(404, {"error": "no such path"})
+            return
+        if self.path == "/api/show":
+            self._show(json.loads(body)["model"])
             return
         request, wire, tokens = json.loads(body), wire_at(self.path), len(body) // 4
         server.bodies.append(body)
@@ -173,6 +180,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._json(200, step)
         else:
             self._stream(step, server.released)
+
+    def _show(self, model):
+        if model in self.server.shown:
+            self._json(200, self.server.shown[model])
+        elif self.server.shown:
+            self._json(404, {"error": f"model '{model}' not found"})
+        else:
+            self._json(404, {"error": "no such path"})
 
     def _key(self):
         bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -202,7 +217,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, items, released):
         self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
+        is_ollama = self.path == "/api/chat"
+        self.send_header("Content-Type", "application/x-ndjson" if is_ollama else "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for item in items:

@@ -284,7 +284,38 @@ class Gemini:
         yield ending | {"usageMetadata": usage | {"cachedContentTokenCount": 64}}
 
 
+class Ollama:
+    @staticmethod
+    def fault_in(request):
+        for message in request["messages"]:
+            if not isinstance(message["content"], str):
+                return "cannot unmarshal array into Go struct field ChatRequest.messages.content"
+            if any(isinstance(made["function"]["arguments"], str) for made in message.get("tool_calls", ())):
+                return "cannot unmarshal string into Go struct field ChatRequest.messages.tool_calls"
+        return None
+
+    @staticmethod
+    def overflow(tokens, window):
+        return "the input length exceeds the context length"
+
+    @staticmethod
+    def events(says, request, tokens):
+        def line(message, **more):
+            event = {"model": "m", "message": {"role": "assistant", "content": "", **message}, "done": False}
+            return json.dumps(event | more).encode() + b"\n"
+
+        if says.thought:
+            yield line({"thinking": says.thought})
+        for word in says.words():
+            yield line({"content": word})
+        for name, given in says.calls:
+            yield line({"tool_calls": [{"function": {"name": name, "arguments": given}}]})
+        yield line({}, done=True, done_reason=says.reason, prompt_eval_count=tokens, eval_count=20)
+
+
 def wire_at(path):
+    if path == "/api/chat":
+        return Ollama
     path = re.sub(r"/openai/(deployments/[^/]+|v1)", "", path)  # Azure's
     paths = {"/v1/chat/completions": Chat, "/v1/messages": Messages, "/v1/responses": Responses}
     return Gemini if ":streamGenerateContent" in path else paths.get(path.partition("?")[0])

@@ -1,0 +1,36 @@
+"""Lists the passages of a file that an edit may replace: those that stand in it exactly once."""
+
+from collections.abc import Iterable, Iterator
+
+_MAX_LINES_FOR_RANGES = 30
+_MAX_SINGLE_LINES = 400
+
+
+def line_ranges(text: str) -> list[str]:
+    """Every run of whole lines. Empty for a long file, since a server's grammar could not hold them all.
+
+    Offering only the short runs would be worse than offering none: a model that meant to replace a
+    long one would be stopped halfway through it.
+    """
+    lines = text.split("\n")
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    if len(filled) > _MAX_LINES_FOR_RANGES:
+        return []
+    ranges = ("\n".join(lines[first : last + 1]) for first in filled for last in filled if first <= last)
+    return list(_unique_in(text, ranges))
+
+
+def single_lines(text: str) -> list[str]:
+    """Empty for a very long file."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    if len(lines) > _MAX_SINGLE_LINES:
+        return []
+    return list(_unique_in(text, lines))
+
+
+def _unique_in(text: str, passages: Iterable[str]) -> Iterator[str]:
+    """A model may begin a passage with its indentation or without, so both spellings are given."""
+    for passage in passages:
+        for spelling in dict.fromkeys([passage, passage.lstrip()]):
+            if text.find(spelling) == text.rfind(spelling):
+                yield spelling
