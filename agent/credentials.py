@@ -47,6 +47,9 @@ class Credentials:
             key = stored[provider] or self._from_keyring(provider)
         return self._noted(key or self._from_environment(variables))
 
+    def keys_in_environment(self, variables: Sequence[str]) -> list[str]:
+        return self._noted(self._from_environment(variables))
+
     def holds(self, variable: str, key: str) -> bool:
         return key in map(str.strip, self._environ.get(variable, "").split(","))
 

@@ -109,11 +109,11 @@ class Catalogue:
         return (await self._opening()).remote(self._using(provider, key), model, key, facts)
 
     async def count_keys(self, provider: Provider) -> int:
-        return len(await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables))
+        return len(await self._keys(provider))
 
     async def key_environment(self, provider: Provider) -> dict[str, str]:
         """The variables that give another Talaria the same keys. Those that must not be set are empty."""
-        keys = await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables)
+        keys = await self._keys(provider)
         if not keys or not provider.key_variables:
             return {}
         is_token = self._using(provider, keys[0]).key_is_token
@@ -152,8 +152,16 @@ class Catalogue:
             if not self._opener.exception():
                 await self._opener.result().close()
 
+    async def _keys(self, provider: Provider) -> list[str]:
+        environ = self._processes.environ
+        is_gateway = provider.base_url == environ.get("ANTHROPIC_BASE_URL", "").strip()
+        if provider.token_variable and is_gateway and environ.get(provider.token_variable, "").strip():
+            # The two variables belong together, and a stored key is not meant for that gateway.
+            return self.credentials.keys_in_environment(provider.key_variables)
+        return await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables)
+
     async def _key(self, provider: Provider, number: int = 0) -> str | None:
-        keys = await asyncio.to_thread(self.credentials.keys, provider.name, provider.key_variables)
+        keys = await self._keys(provider)
         if provider.needs_key and not keys:
             raise _no_key(provider)
         return keys[number % len(keys)] if keys else None

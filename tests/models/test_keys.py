@@ -45,6 +45,15 @@ async def test_a_stored_key_comes_before_a_variable_that_other_programs_use(star
     assert model.keys_used == ["stored"]
 
 
+async def test_a_stored_key_does_not_go_to_a_gateway_that_has_its_own_token(start, env, model, home):
+    env.update(ANTHROPIC_AUTH_TOKEN="token", ANTHROPIC_BASE_URL=model.url)
+    (home / "credentials.json").write_text('{"anthropic": "stored"}')
+
+    await (await start(model="anthropic/claude-sonnet-5-5")).prompt("go", DONE)
+
+    assert model.keys_used == ["token"]
+
+
 async def test_such_a_variable_chooses_the_model_only_if_nothing_else_does(host, env):
     del env["TALARIA_MODEL"], env["OPENAI_BASE_URL"]
     env["GOOGLE_API_KEY"] = "key"
