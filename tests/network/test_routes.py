@@ -152,6 +152,14 @@ async def test_each_variable_adds_an_authority(variable, secure_site, authority)
     assert await by_client(f"https://localhost:{secure_site.port}", {variable: path}) == "here"
 
 
+async def test_a_missing_path_that_other_programs_pass_over_does_no_harm(secure_site, authority, tmp_path):
+    missing = str(tmp_path / "missing")
+    folders = os.pathsep.join([missing, os.path.dirname(authority)])
+    environ = {"NODE_EXTRA_CA_CERTS": missing, "SSL_CERT_DIR": folders}
+
+    assert await by_client(f"https://localhost:{secure_site.port}", environ) == "here"
+
+
 async def test_the_systems_store_is_trusted_beside_what_a_variable_names(
     secure_site, authority, tmp_path, monkeypatch
 ):

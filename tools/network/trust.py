@@ -12,6 +12,8 @@ import httpx2
 from tools.network.errors import NetworkSetupError, causes_of
 
 VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+# OpenSSL and Node pass over a missing path in these, so people leave such paths in them.
+_MAY_BE_STALE = ("SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 
 # Where Linux keeps the system's store: Debian, Alpine and Arch; Fedora and RHEL; SUSE.
 SYSTEM_BUNDLES = (
@@ -30,6 +32,8 @@ def named_paths(environ: Mapping[str, str]) -> dict[str, list[Path]]:
         if value := environ.get(variable, "").strip():
             names = value.split(os.pathsep) if variable == "SSL_CERT_DIR" else [value]
             paths[variable] = [Path(os.path.expanduser(name)) for name in names if name]
+            if variable in _MAY_BE_STALE:
+                paths[variable] = list(filter(os.path.exists, paths[variable]))
     return paths
 
 
