@@ -10,7 +10,7 @@ from agent.guided.need import is_small, keeps_failing
 from agent.guided.options import find_options
 from agent.guided.past_calls import calls_made
 from agent.guided.paths import project_files
-from agent.guided.prompt import as_steps, system_prompt, with_note
+from agent.guided.prompt import as_steps, system_prompt
 from agent.guided.reminder import reminder
 from agent.guided.tools import offered_tools
 from agent.journal import Journal
@@ -75,10 +75,9 @@ class Guidance:
         setup = history.conversation.setup
         assert setup is not None
         system = system_prompt(setup, options.tools, self._names_for_prompt(files))
-        messages = list(as_steps(request.messages))
-        prompts = history.in_turn(Prompt)
-        if past_calls and prompts:
-            messages = with_note(messages, reminder(prompts[-1].text(), past_calls, options.unread))
+        task = _task_in(history.in_turn(Prompt))
+        note = reminder(task, past_calls, options.unread) if past_calls and task else ""
+        messages = as_steps(request.messages, note)
 
         # A schema cannot rule out one free text, so a tool that was repeated sits this step out.
         return GuidedModel(model, system, messages, options.without(self._repeated_tools))
@@ -131,3 +130,8 @@ class Guidance:
         if keeps_failing(entries, model.name, self._unreadable_calls):
             return "It keeps failing to call tools."
         return None
+
+
+def _task_in(prompts: Sequence[Prompt]) -> str:
+    """The request that began the turn, and whatever the user has added while it ran."""
+    return "\n".join(prompt.expansion or prompt.text() for prompt in prompts if not prompt.local)

@@ -17,7 +17,10 @@ from agent.models.providers import Provider
 from agent.models.text_calls.reply import MarkupFilter
 from sessions.entries import Reply
 
-_BLAMES_SCHEMA = re.compile(r"(?i)response_format|json.schema|grammar|structured output|invalid format")
+_BLAMES_SCHEMA = re.compile(
+    r"(?i)response_format|json.schema|grammar|structured output"
+    r"|invalid format|required for format|ChatRequest\.format"  # Ollama's words
+)
 
 
 class SchemaRefusedError(ModelError):

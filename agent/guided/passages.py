@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 _MAX_LINES_FOR_RANGES = 30
+_MAX_CHARS_FOR_RANGES = 20_000  # the runs of 30 lines take over 150 times the room of the file
 _MAX_SINGLE_LINES = 400
 
 
@@ -14,7 +15,7 @@ def line_ranges(text: str) -> list[str]:
     """
     lines = text.split("\n")
     filled = [number for number, line in enumerate(lines) if line.strip()]
-    if len(filled) > _MAX_LINES_FOR_RANGES:
+    if len(filled) > _MAX_LINES_FOR_RANGES or len(text) > _MAX_CHARS_FOR_RANGES:
         return []
     ranges = ("\n".join(lines[first : last + 1]) for first in filled for last in filled if first <= last)
     return list(_unique_in(text, ranges))

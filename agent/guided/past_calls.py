@@ -1,11 +1,11 @@
-"""The calls that a model has made for the user's latest request, and which of them it should not repeat."""
+"""The calls that a model has made in this turn, and which of them it should not repeat."""
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from sessions.entries import Entry, Prompt, Reply, Result
+from sessions.entries import Compacted, Entry, Prompt, Reply, Result
 from sessions.values import ToolCall
 
 _READING_TOOLS = ("read_file", "search")
@@ -17,6 +17,7 @@ class PastCall:
     arguments: Any
     has_failed: bool
     result: str
+    may_repeat: bool = False  # its result may no longer hold, or the model no longer sees it
 
     @property
     def path(self) -> str:
@@ -28,18 +29,40 @@ def calls_made(turn: Iterable[Entry]) -> list[PastCall]:
     past: list[PastCall] = []
     for entry in turn:
         match entry:
-            case Prompt():
-                past = []
+            case Prompt(local=False):
+                past = _repeatable(past)
+            case Compacted():
+                past = [each if each.has_failed else replace(each, may_repeat=True) for each in past]
             case Reply() if entry.calls:
                 calls = {call.id: call for call in entry.calls}
             case Result() if entry.call_id in calls:
                 call = calls[entry.call_id]
                 has_failed = entry.status != "done"
-                past.append(PastCall(call.name, arguments_of(call), has_failed, entry.text))
+                made = PastCall(call.name, arguments_of(call), has_failed, entry.text)
+                if _shows_outside_change(made, past):
+                    past = _repeatable(past)
+                past.append(made)
     return past
 
 
-def since_last_change(calls: Sequence[PastCall]) -> Sequence[PastCall]:
+def _repeatable(calls: Iterable[PastCall]) -> list[PastCall]:
+    return [replace(call, may_repeat=True) for call in calls]
+
+
+def _shows_outside_change(call: PastCall, earlier: Sequence[PastCall]) -> bool:
+    """Whether a file now reads otherwise, although no call is known to have changed it."""
+    return call.name == "read_file" and any(
+        each.name == call.name and each.arguments == call.arguments and each.result != call.result
+        for each in not_to_repeat(earlier)
+    )
+
+
+def not_to_repeat(calls: Sequence[PastCall]) -> list[PastCall]:
+    """The calls that would only give the same result again."""
+    return [call for call in _since_last_change(calls) if not call.may_repeat]
+
+
+def _since_last_change(calls: Sequence[PastCall]) -> Sequence[PastCall]:
     """The last call that may have changed something, and those after it."""
     for index in reversed(range(len(calls))):
         if not calls[index].has_failed and calls[index].name not in _READING_TOOLS:
@@ -50,7 +73,7 @@ def since_last_change(calls: Sequence[PastCall]) -> Sequence[PastCall]:
 def is_repeat(call: ToolCall, past: Sequence[PastCall]) -> bool:
     """Whether `call` was made already, and nothing has changed since."""
     arguments = arguments_of(call)
-    return any(each.name == call.name and each.arguments == arguments for each in since_last_change(past))
+    return any(each.name == call.name and each.arguments == arguments for each in not_to_repeat(past))
 
 
 def arguments_of(call: ToolCall) -> Any:
