@@ -1,7 +1,7 @@
 """Reports how full the model's window is, and warns when a local server's is too small or drops text."""
 
 from agent.events import ContextUsed
-from agent.guided.steps import is_guided
+from agent.guided.step_format import is_guided
 from agent.journal import Journal
 from agent.models.contract import Model
 from agent.models.in_use import ModelsInUse

@@ -9,7 +9,7 @@ from agent.errors import ModelError
 from agent.guided.options import Options
 from agent.guided.past_calls import is_repeat
 from agent.guided.schema import reply_schema
-from agent.guided.steps import GUIDED, StepReader
+from agent.guided.step_format import GUIDED, StepReader
 from agent.models.contract import Delta, Message, Model, Request, Tell
 from agent.models.encoding import Encoded
 from agent.models.facts import Facts

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from agent import nudges
-from agent.guided.steps import is_guided
+from agent.guided.step_format import is_guided
 from agent.models.facts import Facts
 from sessions.entries import Entry, Note, Reply, Result, Started
 

@@ -63,8 +63,8 @@ async def find_options(
     paths = await readable_paths(files, messages, toolbox.workspace, toolbox.documents.is_open)
     readable = [path for path in paths if path not in just_read]
 
-    is_small = len(files) <= _MAX_FILES_IN_SMALL_PROJECT
-    unseen = await _unseen_files(files, toolbox) if is_small else []
+    is_small_project = len(files) <= _MAX_FILES_IN_SMALL_PROJECT
+    unseen = await _unseen_files(files, toolbox) if is_small_project else []
     # An image or a binary file never counts as seen, however often it is read.
     tried = {call.path for call in past_calls if call.name == "read_file" and not call.may_repeat}
     options = Options(
@@ -75,7 +75,7 @@ async def find_options(
         editable=_editable(known, failed_edits),
         past_calls=past_calls,
     )
-    if is_small and not partly_read:
+    if is_small_project and not partly_read:
         return options.without({"search"})
     return options
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sessions.entries import Compacted, Entry, Prompt, Reply, Result
-from sessions.values import ToolCall
+from sessions.values import CallStatus, ToolCall
 
 _READING_TOOLS = ("read_file", "search")
 
@@ -15,9 +15,13 @@ _READING_TOOLS = ("read_file", "search")
 class PastCall:
     name: str
     arguments: Any
-    has_failed: bool
+    status: CallStatus
     result: str
     may_repeat: bool = False  # its result may no longer hold, or the model no longer sees it
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status != "done"
 
     @property
     def path(self) -> str:
@@ -37,8 +41,7 @@ def calls_made(turn: Iterable[Entry]) -> list[PastCall]:
                 calls = {call.id: call for call in entry.calls}
             case Result() if entry.call_id in calls:
                 call = calls[entry.call_id]
-                has_failed = entry.status != "done"
-                made = PastCall(call.name, arguments_of(call), has_failed, entry.text)
+                made = PastCall(call.name, arguments_of(call), entry.status, entry.text)
                 if _shows_outside_change(made, past):
                     past = _repeatable(past)
                 past.append(made)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from agent.feature import digest_of
 from agent.guided.past_calls import arguments_of
-from agent.guided.steps import GUIDED, write_step
+from agent.guided.step_format import GUIDED, write_step
 from agent.guided.tools import FINAL_ANSWER, describe_tool
 from agent.models.contract import Message, ToolMessage, UserMessage
 from agent.prompt import IDENTITY, WORKING_FOLDER

@@ -48,4 +48,6 @@ def _after_edits(edited: Sequence[str], last_command: PastCall | None) -> str:
 
 
 def _outcome(command: PastCall) -> str:
+    if command.status in ("refused", "rejected"):
+        return "Your last command was not allowed."
     return "Your last command failed." if command.has_failed else "Your last command succeeded."

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from agent import events
-from agent.guided.steps import StepReader
+from agent.guided.step_format import StepReader
 from agent.models.contract import Delta
 from sessions.entries import Reply
 from tests.guided.replies import answer, names_in, step
@@ -75,6 +75,12 @@ async def test_results_come_back_as_text_with_a_reminder_of_the_task(small, mode
     assert "edited no file" in reminders[0]
     assert "app.py is saved. You have run nothing since." in reminders[1]
     assert "app.py is saved. Your last command succeeded." in reminders[2]
+
+
+async def test_a_refused_command_is_not_called_a_failure(small, model):
+    await (await small(mode="plan")).prompt("go", step("run_command", command="touch made"), DONE)
+
+    assert "Your last command was not allowed." in model.requests[1]["messages"][-1]["content"]
 
 
 async def test_a_call_that_just_failed_is_not_run_again(small, model, project):

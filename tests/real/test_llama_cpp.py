@@ -77,6 +77,15 @@ def test_llama_cpp_streams_a_tool_call_through_talaria(llama_url, launch, home, 
     assert "of 4,096" in editor.text()
 
 
+def test_llama_cpp_holds_a_guided_model_to_the_schema(llama_url, launch, home, model, project):
+    (home / "config.toml").write_text(f'tool_calling = "guided"\nproviders.llamacpp.base_url = "{llama_url}"')
+
+    editor, _ = read_a_file(launch, model, project, "llamacpp/tiny")
+
+    assert "final_answer" not in editor.text()
+    assert not any("cannot be guided" in card["title"] for card in editor.cards())
+
+
 def test_a_local_model_is_downloaded_started_and_stopped(component, launch, env, home, model, project):
     program = component("llama/bin/llama-server")
     (home / "config.toml").write_text(f'local = {{program = "{program}", arguments = {json.dumps(OPTIONS)}}}')
