@@ -17,6 +17,7 @@ from tests.rig.model_server import call, say
 pytestmark = pytest.mark.timeout(300)
 
 TEMPLATE = str(Path(__file__).with_name("chat_template.jinja"))
+PLAIN = 'tool_calling = "plain"\n'  # a model this small would be guided
 OPTIONS = ["--chat-template-file", TEMPLATE, "--parallel", "1", "--temp", "0", "--predict", "100"]
 
 
@@ -66,7 +67,9 @@ def read_a_file(launch, model, project, name):
 
 @pytest.mark.parametrize("wire", ["chat", "messages", "responses"])
 def test_llama_cpp_streams_a_tool_call_through_talaria(llama_url, launch, home, model, project, wire):
-    (home / "config.toml").write_text(f'providers.llamacpp = {{base_url = "{llama_url}", wire = "{wire}"}}')
+    (home / "config.toml").write_text(
+        f'{PLAIN}providers.llamacpp = {{base_url = "{llama_url}", wire = "{wire}"}}'
+    )
 
     editor, reply = read_a_file(launch, model, project, "llamacpp/tiny")
 
@@ -77,18 +80,21 @@ def test_llama_cpp_streams_a_tool_call_through_talaria(llama_url, launch, home, 
     assert "of 4,096" in editor.text()
 
 
-def test_llama_cpp_holds_a_guided_model_to_the_schema(llama_url, launch, home, model, project):
-    (home / "config.toml").write_text(f'tool_calling = "guided"\nproviders.llamacpp.base_url = "{llama_url}"')
+def test_a_small_model_on_llama_cpp_is_guided(llama_url, launch, home, model, project):
+    (home / "config.toml").write_text(f'providers.llamacpp.base_url = "{llama_url}"')
 
     editor, _ = read_a_file(launch, model, project, "llamacpp/tiny")
 
     assert "final_answer" not in editor.text()
+    assert any("Guiding the tool calls" in card["title"] for card in editor.cards())
     assert not any("cannot be guided" in card["title"] for card in editor.cards())
 
 
 def test_a_local_model_is_downloaded_started_and_stopped(component, launch, env, home, model, project):
     program = component("llama/bin/llama-server")
-    (home / "config.toml").write_text(f'local = {{program = "{program}", arguments = {json.dumps(OPTIONS)}}}')
+    (home / "config.toml").write_text(
+        f'{PLAIN}local = {{program = "{program}", arguments = {json.dumps(OPTIONS)}}}'
+    )
     with hub({"tiny-Q8_0.gguf": component("tiny.gguf").read_bytes()}) as (env["HF_ENDPOINT"], _):
         editor, _ = read_a_file(launch, model, project, f"local/{REPOSITORY}")
 
