@@ -47,6 +47,7 @@ TAGGED = {
     "hermes, closed by its opening tag": f"<tool_call>{JSON}<tool_call>",
     "hermes, arguments first": f'<tool_call>{{"arguments": {ARGUMENTS}, "name": "read_file"}}</tool_call>',
     "hermes, flat": '<tool_call>{"name": "read_file", "path": "a.py"}</tool_call>',
+    "hermes, in the tags of the list of tools": f"<tools>\n{JSON}\n</tools>",
     "hermes, single quotes": HERMES.replace('"', "'"),
     "hermes, trailing comma": HERMES.replace('"a.py"', '"a.py",'),
     "hermes, a brace too many": f"<tool_call>{JSON}}}</tool_call>",
@@ -165,6 +166,7 @@ FIRST_ONLY = {
 FORMATS = TAGGED | BARE | FIRST_ONLY
 
 PROSE = [
+    "Add this:\n<tools>\n  <tool>lint</tool>\n</tools>",
     f"Like this:\n```xml\n{HERMES}\n```\nThat is all.",
     f"Like this: ```\n{HERMES}\n```",
     f"~~~\n{HERMES}\n~~~",

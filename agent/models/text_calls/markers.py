@@ -30,6 +30,7 @@ INKLING_CALL_TAG = "<|content_invoke_tool_json|>"  # the tool's name stands befo
 CALL_TAGS = {
     **_pairs(
         "tool_call",  # Hermes, Qwen, GLM, Granite 4, SmolLM3 and many more
+        "tools",  # small models copy this from the prompt's list of tools
         "tool_calls",  # Hunyuan, Jamba, Apriel, MiniMax M1
         "function_call",  # Granite 20B
         "function_calls",  # Olmo 3
@@ -124,7 +125,6 @@ CALL_CLOSERS = frozenset(
         *CALL_TAGS.values(),
         *MESSAGE_ENDS,
         *_plamo("tool_arguments").values(),
-        "</tools>",
         "<|eot_id|>",
         "<|im_end|>",
         "<|endoftext|>",

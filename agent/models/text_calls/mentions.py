@@ -45,6 +45,8 @@ def begins_call(
         return ends_line and bool(markers.CALL_HEADER_START.match(ahead))
 
     after = ahead[len(tag) :]
+    if tag == "<tools>" and after.strip() and not after.lstrip().startswith("{"):  # it is ordinary XML
+        return False
     if tag == markers.FUNCTION_TAG:
         after = re.sub(r"""^["']?[\w.:-]*["']?>?""", "", after)
 
