@@ -1,0 +1,115 @@
+"""Writes that survive a power cut. Each function blocks until the disk has what it wrote."""
+
+import errno
+import os
+import stat
+import sys
+import uuid
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+# Syncs that wait together share one commit of the file system's journal.
+_PARALLEL_SYNCS = 16
+# Some network and virtual-machine mounts cannot sync, or cannot sync a folder.
+_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
+
+
+def write_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
+    """Create or replace `path` in one step. Missing folders are made, for their owner alone."""
+    make_folder(path.parent, mode=0o700)
+    draft = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        create_file(draft, data, mode=mode)
+        replace(draft, path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def create_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
+    """Write a draft, which must not exist yet. Its name is not synced: `replace` does that."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        file.write(data)
+        file.flush()
+        sync_descriptor(file.fileno())
+
+
+def append(path: Path, data: bytes, *, mode: int = 0o600) -> None:
+    """Add to the end of a file, which is made if it is missing."""
+    with open(path, "ab", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        was_empty = file.tell() == 0
+        file.write(data)
+        file.flush()
+        sync_descriptor(file.fileno())
+    if was_empty:
+        sync(path.parent)
+
+
+def replace(source: Path, target: Path) -> None:
+    """Rename a file or folder whose contents are on disk already."""
+    os.replace(source, target)
+    sync_all([target.parent, source.parent])
+
+
+def make_folder(path: Path, *, mode: int = 0o777) -> None:
+    """Make `path` and its missing parents. As with `Path.mkdir`, only `path` itself gets `mode`."""
+    if path.is_dir():
+        return
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(mode=mode, parents=True, exist_ok=True)
+    sync_all(folder.parent for folder in missing)
+
+
+def sync_tree(folder: Path) -> None:
+    """Sync `folder` and all that it holds."""
+    sync_all([folder, *folder.rglob("*")])
+
+
+def sync_all(paths: Iterable[Path]) -> None:
+    """As `sync` for each path, but much faster for many."""
+    distinct = list(dict.fromkeys(paths))
+    if len(distinct) < _PARALLEL_SYNCS:
+        for path in distinct:
+            sync(path)
+        return
+
+    def sync_share(start: int) -> None:
+        for path in distinct[start::_PARALLEL_SYNCS]:
+            sync(path)
+
+    with ThreadPoolExecutor(_PARALLEL_SYNCS) as pool:
+        list(pool.map(sync_share, range(_PARALLEL_SYNCS)))
+
+
+def sync(path: Path) -> None:
+    """Sync a file's contents, or the names in a folder. Whatever is gone or closed to us is passed over."""
+    try:
+        mode = os.stat(path).st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            return
+        # Windows syncs only what is open for writing. It refuses to open a folder, whose changes NTFS logs.
+        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    except OSError:
+        return
+    try:
+        sync_descriptor(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_descriptor(descriptor: int) -> None:
+    """Sync an open file, whose buffer the caller has flushed."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # On macOS fsync leaves the data in the drive's cache. It is all that some file systems offer.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
