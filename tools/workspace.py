@@ -66,6 +66,8 @@ class Exit:
 
     code: int | None
     ended_leftovers: bool = False  # processes that it left holding its output were stopped
+    was_watched: bool = False
+    refusals: tuple[str, ...] = ()  # why observers refused some of its writes
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Sandboxing:
     hides: bool = False  # secrets inside the workspace, too
     why_not: str = ""  # there is none, or no better one
     is_container: bool = False  # which no command leaves, confined or not
+    watches: bool = False  # observers hear of every write of a confined command
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,9 @@ class Workspace(Protocol):
         """Make it ready, unless it is. Raises BackendError."""
 
     async def sandboxing(self) -> Sandboxing: ...
+
+    async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
+        """Whether `run` would report this command to the observers of `tools.writes`."""
 
     async def environment(self) -> Mapping[str, str]:
         """The variables that commands get, as far as the gate needs them."""

@@ -63,6 +63,9 @@ class ContainerWorkspace:
     async def sandboxing(self) -> Sandboxing:
         return Sandboxing(self.backend, hides=True, is_container=True)
 
+    async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
+        return False
+
     async def environment(self) -> Mapping[str, str]:
         return await self._containers[-1].inside.environment()
 

@@ -12,9 +12,11 @@ from tools.errors import ToolError
 from tools.sandbox.bounds import Bounds
 from tools.sandbox.choice import Sandbox, choose
 from tools.sandbox.quarters import Quarters
+from tools.sandbox.watching import can_watch_unconfined, run_watched
 from tools.shell.environment import command_environment, find_program, shell
 from tools.shell.processes import Processes
 from tools.workspace import Confinement, Exit, FileInfo, Folders, Found, Input, Query, Sandboxing, Sink
+from tools.writes import write_observers
 
 _SEARCH_TIMEOUT_S = 60
 
@@ -51,6 +53,12 @@ class LocalWorkspace:
 
     async def sandboxing(self) -> Sandboxing:
         return (await self._choose_sandbox())[1]
+
+    async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
+        if confinement is not None:
+            return (await self.sandboxing()).watches
+        search_path = (await self.environment())["PATH"]
+        return await asyncio.to_thread(can_watch_unconfined, command, search_path)
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
         if not path or "\0" in path:
@@ -105,7 +113,9 @@ class LocalWorkspace:
             feed=feed,
             may_daemonise=True,
         )
-        return await self._launch(run, argv, env, confinement)
+        may_write = confinement is None or confinement.writes
+        may_watch = may_write and await self.watches_writes(command, confinement)
+        return await self._launch(run, argv, env, confinement, may_watch=may_watch)
 
     async def serve(
         self,
@@ -120,7 +130,7 @@ class LocalWorkspace:
         run = partial(
             self._processes.run, sink=sink, owner=self.owner, cwd=self.folders.cwd, feed=feed, errors=errors
         )
-        return await self._launch(run, argv, env, confinement)
+        return await self._launch(run, argv, env, confinement, may_watch=False)
 
     async def _launch(
         self,
@@ -128,15 +138,28 @@ class LocalWorkspace:
         argv: Sequence[str],
         env: Mapping[str, str],
         confinement: Confinement | None,
+        *,
+        may_watch: bool,
     ) -> Exit:
+        async def run_in(bounds: Bounds | None, argv: Sequence[str], env: Mapping[str, str]) -> Exit:
+            observers = write_observers() if may_watch else ()
+            if not observers and not (bounds and bounds.needs_guard):
+                return await run(argv, env=env)
+            return await run_watched(
+                lambda prefix, descriptors: run([*prefix, *argv], env=env, pass_fds=descriptors),
+                self.folders.roots,
+                observers,
+                bounds,
+            )
+
         if confinement is None:
-            return await run(argv, env=env)
+            return await run_in(None, argv, env)
         sandbox, _ = await self._choose_sandbox()
         assert sandbox is not None  # the gate confines nothing where there is none
 
         async def launch(bounds: Bounds) -> Exit:
             prefix, confined = await asyncio.to_thread(sandbox.launch, bounds, env, self.folders.roots)
-            return await run([*prefix, *argv], env=confined)
+            return await run_in(bounds, [*prefix, *argv], confined)
 
         return await self.quarters.run(confinement, launch)
 

@@ -74,6 +74,9 @@ class RemoteWorkspace:
     async def sandboxing(self) -> Sandboxing:
         return Sandboxing(why_not=f"the {self.backend} backend has none")
 
+    async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
+        return False
+
     async def environment(self) -> Mapping[str, str]:
         return self._environment
 

@@ -51,8 +51,12 @@ class Bounds:
     hidden: list[Path] = field(default_factory=list)
     frozen: list[Path] = field(default_factory=list)  # in the roots, but read-only
     pinned: list[Path] = field(default_factory=list)  # in the roots, but not to be moved away and replaced
-    is_frozen: bool = True  # False where the sandbox cannot enforce `frozen`
+    needs_guard: bool = False  # the sandbox leaves `hidden`, `frozen` and `pinned` in the roots to a watch
     contents: Contents | None = None  # of the roots, if they were looked into
+
+    @property
+    def hidden_in_roots(self) -> list[Path]:
+        return [path for path in self.hidden if any(map(path.is_relative_to, self.roots))]
 
 
 def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:

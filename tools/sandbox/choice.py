@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tools.sandbox import bubblewrap, seatbelt
 from tools.sandbox.bounds import Bounds, confined_environment
+from tools.sandbox.watching import why_no_watch
 from tools.shell.environment import find_program
 from tools.workspace import Sandboxing
 
@@ -31,7 +32,7 @@ class Sandbox:
         if self.name == "bubblewrap":
             argv = bubblewrap.arguments(self.program, bounds, env, spelled)
             return argv, confined_environment(env, bounds, "/tmp")
-        bounds.is_frozen = self.name != "landlock"
+        bounds.needs_guard = self.name == "landlock" and bounds.contents is not None
         argv = seatbelt.arguments(self.program, bounds) if self.name == "seatbelt" else _landlock(bounds)
         return argv, confined_environment(env, bounds, str(bounds.tmp))
 
@@ -44,14 +45,20 @@ def choose(wanted: str, search_path: str) -> tuple[Sandbox | None, Sandboxing]:
         if wanted in ("auto", name):
             programs = {"landlock": sys.executable, "seatbelt": "/usr/bin/sandbox-exec"}
             sandbox = Sandbox(name, programs.get(name) or find_program("bwrap", search_path) or "")
-            if not (fault := _fault_of(sandbox) if sandbox.program else "it is not installed"):
-                return sandbox, Sandboxing(name, hides=name != "landlock", why_not="; ".join(faults))
+            fault = _fault_of(sandbox)
+            if not fault:
+                hides = name != "landlock"
+                return sandbox, Sandboxing(name, hides, why_not="; ".join(faults), watches=not why_no_watch())
             faults.append(f"{name}: {fault}")
     return None, Sandboxing(why_not="; ".join(faults) or f"Talaria has none of that kind for {sys.platform}")
 
 
 def _fault_of(sandbox: Sandbox) -> str:
     """A sandbox is trusted once it has let one write through and stopped another."""
+    if not sandbox.program:
+        return "it is not installed"
+    if sandbox.name == "landlock" and why_no_watch():
+        return f"it could not protect secrets and git's hooks, since {why_no_watch()}"
     try:
         with tempfile.TemporaryDirectory() as name:
             inside, outside = Path(name).resolve() / "inside", Path(name).resolve() / "outside"
@@ -77,7 +84,7 @@ def _landlock(bounds: Bounds) -> list[str]:
     given = {
         "readable": [*bounds.roots, *bounds.readable],
         "writable": [*bounds.roots * bounds.writes, bounds.tmp, bounds.cache],
-        "hidden": [path for path in bounds.hidden if not any(map(path.is_relative_to, bounds.roots))],
+        "hidden": list(set(bounds.hidden) - set(bounds.hidden_in_roots)),
         "network": bounds.network,
     }
     return [

@@ -7,6 +7,7 @@ seccomp.h and audit.h.
 import ctypes
 import json
 import os
+import signal
 import struct
 import sys
 
@@ -17,6 +18,7 @@ _MAKE_DEVICE = 1 << 6 | 1 << 11
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
 _SCOPES = 3  # abstract sockets and signals, from version 6
 _NO_NEW_PRIVS, _SET_SECCOMP, _DROP_CAPABILITY = 38, 22, 24
+_SET_CHILD_SUBREAPER = 36
 _MACHINES = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}  # architecture, and socket()
 _IO_URING_SETUP = 425
 _DEVICES = ("null", "zero", "full", "random", "urandom", "shm")
@@ -85,6 +87,10 @@ def main(bounds: str, argv: list[str]) -> None:
     _call("prctl", _NO_NEW_PRIVS, 1, 0, 0, 0)
     _confine_files(given["readable"], given["writable"], given["hidden"])
     _confine_sockets(given["network"])
+    # Most distributions let Talaria's watch inspect only its descendants, which orphans must therefore stay.
+    _call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
     os.execvp(argv[0], argv)
 
 

@@ -12,6 +12,7 @@ from tools.policy.places import RUNS_LATER, Contents, is_unwatched, look_into
 from tools.policy.view import LocalView
 from tools.sandbox.bounds import Bounds
 from tools.workspace import Confinement
+from tools.writes import Write
 
 _SET_ASIDE = ".unapproved"
 _LEAST_PAUSE_S = 1
@@ -31,7 +32,17 @@ class Patrol:
         self._bounds = bounds
         self._hazards = _hazards(bounds.contents)
         self._secrets = _identities(bounds.contents.secrets)
+        self._repositories = set(bounds.contents.repositories)
         self._one_at_a_time = threading.Lock()
+        self._is_watched = False
+        self._written: set[str] = set()
+
+    def watch_started(self) -> None:
+        self._is_watched = True
+
+    def before_write(self, write: Write) -> None:
+        if write.kind != "attributes":
+            self._written.add(write.path)
 
     async def keep_watch(self) -> None:
         """A command that is waited for is left alone until it ends: a test may make and remove such files."""
@@ -46,13 +57,13 @@ class Patrol:
         with self._one_at_a_time:
             folders = self._places.folders
             contents = look_into(folders.roots, self._places, LocalView(folders))
-            self._set_aside(_hazards(contents))
+            self._set_aside(contents)
             self._put_back(_identities(contents.secrets))
 
-    def _set_aside(self, hazards: dict[Path, Identity]) -> None:
+    def _set_aside(self, contents: Contents) -> None:
         confinement, known = self._confinement, set(self._hazards.values())
-        frozen = list(map(self._places.folders.respell, self._bounds.frozen)) * self._bounds.is_frozen
-        for path, identity in hazards.items():
+        frozen = list(map(self._places.folders.respell, self._bounds.frozen))
+        for path, identity in _hazards(contents).items():
             if path in self._hazards or identity in known or any(map(path.is_relative_to, frozen)):
                 continue
             if any(
@@ -61,12 +72,23 @@ class Patrol:
             ):
                 continue
             confinement.hazards[path] = False
-            # Over a long time, a new file of the kinds that people write may well be the user's.
-            if not confinement.lasts or {".git", ".talaria"}.intersection(path.parts):
+            if self._is_commands_work(path, contents):
                 with suppress(OSError):
                     names = (path.with_name(f"{path.name}{_SET_ASIDE}{n or ''}") for n in range(1_000))
                     path.rename(next(name for name in names if not os.path.lexists(name)))
                     confinement.hazards[path] = True
+
+    def _is_commands_work(self, hazard: Path, contents: Contents) -> bool:
+        if not self._is_watched:
+            # Over a long time, a new file of the kinds that people write may well be the user's.
+            return not self._confinement.lasts or bool({".git", ".talaria"}.intersection(hazard.parts))
+
+        real = hazard.parent.resolve() / hazard.name
+        suspects = [real, *real.parents]
+        for repository in set(contents.repositories) - self._repositories:
+            if hazard.is_relative_to(repository):  # A harmless folder can be turned into a repository.
+                suspects += [repository.resolve() / name for name in ("HEAD", "objects", "refs")]
+        return any(str(suspect) in self._written for suspect in suspects)
 
     def _put_back(self, secrets: dict[Path, Identity]) -> None:
         in_sight = set(secrets.values())

@@ -11,6 +11,7 @@ from tools.cancellation import uninterrupted
 from tools.sandbox.bounds import Bounds, bounds_of
 from tools.sandbox.patrol import Patrol
 from tools.workspace import Confinement, Exit
+from tools.writes import observing_writes
 
 
 @dataclass
@@ -41,7 +42,8 @@ class Quarters:
         rounds = asyncio.create_task(patrol.keep_watch())
         self._sandboxed.count += 1
         try:
-            return await launch(bounds)
+            with observing_writes(patrol):
+                return await launch(bounds)
         finally:
             rounds.cancel()
             try:

@@ -82,6 +82,7 @@ class Processes:
         feed: Input | None = None,
         errors: Sink | None = None,
         may_daemonise: bool = False,
+        pass_fds: Sequence[int] = (),
     ) -> Exit:
         """Run `argv` with no terminal. Both its outputs go to `sink`, in order, unless there is `errors`."""
         mark = f"{self._token}/{owner}/{next(self._numbers)}/"
@@ -100,6 +101,7 @@ class Processes:
                 stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
                 stderr=subprocess.PIPE if errors else subprocess.STDOUT,
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
             started.append(transport)
             self._leaders.add(transport.get_pid())

@@ -18,6 +18,7 @@ _DENIED = re.compile(
     r"|resolve host|name resolution|failed to connect|connection refused"
     r"|\b(?:ENOTFOUND|EAI_AGAIN|EROFS|EACCES)\b"  # whole words: ModuleNotFoundError holds the first
 )
+_NEEDS_PRIVILEGES = re.compile(r"no new privileges|snap-confine|newuidmap|fusermount|effective uid is not 0")
 
 
 class RunCommand(Parameters):
@@ -74,6 +75,13 @@ def outcome_of(
         )
     elif confinement and not confinement.writes and confinement.hides:
         lines.append("[Files that may hold secrets were hidden from it.]")
+    lines += [f"[{reason}]" for reason in ending.refusals]
+    if ending.was_watched and not confinement and _NEEDS_PRIVILEGES.search(output):
+        lines.append(
+            "[Its writes were watched for undo, which keeps setuid programs from gaining rights. A command "
+            "that names such a program is not watched, so send it again with that name in a final comment, "
+            "as in `./install.sh # sudo` or `make # snap`.]"
+        )
     lines.append(describe_hazards(confinement, folders))
     return Outcome("\n".join(filter(None, lines)), ok=ending.code == 0, exit_code=ending.code)
 

@@ -1,0 +1,106 @@
+"""What a system call would do to which paths."""
+
+import os
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from tools.sandbox.watch.caller import AT_FDCWD, Caller
+from tools.sandbox.watch.syscalls import OPEN_FOR_WRITING
+
+_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_REMOVEDIR = 0x200
+_AT_SYMLINK_FOLLOW = 0x400
+_RENAME_EXCHANGE = 2
+
+
+@dataclass(frozen=True)
+class Access:
+    """The kinds beyond a `Write`'s are a read, and the source of a new hard link."""
+
+    path: str
+    kind: Literal["contents", "entry", "attributes", "read", "link"]
+    moves_to: str | None = None
+
+
+def accesses_of(name: str, arguments: Sequence[int], caller: Caller) -> list[Access]:
+    """Empty where the call is bound to fail, as the `mkdir` of a folder that exists is."""
+    first, second, third, fourth, fifth, _ = arguments
+    match name:
+        case "open":
+            return _open(caller, AT_FDCWD, first, flags=second)
+        case "openat":
+            return _open(caller, first, second, flags=third)
+        case "openat2":
+            (flags,) = struct.unpack("Q", caller.memory(third, 8).ljust(8, b"\0"))
+            return _open(caller, first, second, flags)
+        case "creat" | "truncate":
+            return _open(caller, AT_FDCWD, first, os.O_WRONLY)
+        case "mkdir" | "mknod":
+            return _make(caller, AT_FDCWD, first)
+        case "mkdirat" | "mknodat":
+            return _make(caller, first, second)
+        case "symlink":
+            return _make(caller, AT_FDCWD, second)
+        case "symlinkat":
+            return _make(caller, second, third)
+        case "link":
+            source = caller.path(AT_FDCWD, first, follow=False)
+            return [Access(source, "link"), *_make(caller, AT_FDCWD, second)]
+        case "linkat":
+            source = caller.path(first, second, follow=bool(fifth & _AT_SYMLINK_FOLLOW))
+            return [Access(source, "link"), *_make(caller, third, fourth)]
+        case "unlink" | "rmdir":
+            return _remove(caller, AT_FDCWD, first, is_folder=name == "rmdir")
+        case "unlinkat":
+            return _remove(caller, first, second, is_folder=bool(third & _AT_REMOVEDIR))
+        case "rename":
+            return _rename(caller, (AT_FDCWD, first), (AT_FDCWD, second), flags=0)
+        case "renameat":
+            return _rename(caller, (first, second), (third, fourth), flags=0)
+        case "renameat2":
+            return _rename(caller, (first, second), (third, fourth), flags=fifth)
+        case "chmod":
+            return [Access(caller.path(AT_FDCWD, first, follow=True), "attributes")]
+        case "fchmod":
+            return [Access(caller.path_of(first), "attributes")]
+        case "fchmodat":
+            return [Access(caller.path(first, second, follow=True), "attributes")]
+        case "fchmodat2":
+            follow = not fourth & _AT_SYMLINK_NOFOLLOW
+            return [Access(caller.path(first, second, follow=follow), "attributes")]
+    raise ValueError(f"The filter reported {name}, which is not decoded.")
+
+
+def _open(caller: Caller, folder: int, address: int, flags: int) -> list[Access]:
+    if flags & os.O_CREAT and flags & os.O_EXCL:
+        return [Access(made.path, "contents") for made in _make(caller, folder, address)]
+
+    path = caller.path(folder, address, follow=not flags & os.O_NOFOLLOW)
+    if flags & OPEN_FOR_WRITING and not os.path.isdir(path):
+        return [Access(path, "contents")]
+    return [Access(path, "read")]
+
+
+def _make(caller: Caller, folder: int, address: int) -> list[Access]:
+    path = caller.path(folder, address, follow=False)
+    return [] if os.path.lexists(path) else [Access(path, "entry")]
+
+
+def _remove(caller: Caller, folder: int, address: int, *, is_folder: bool) -> list[Access]:
+    path = caller.path(folder, address, follow=False)
+    if not os.path.lexists(path) or _is_folder(path) != is_folder:
+        return []
+    return [Access(path, "entry")]
+
+
+def _rename(caller: Caller, old: tuple[int, int], new: tuple[int, int], flags: int) -> list[Access]:
+    source = caller.path(*old, follow=False)
+    target = caller.path(*new, follow=False)
+    target_moves_to = source if flags & _RENAME_EXCHANGE else None
+    return [Access(source, "entry", moves_to=target), Access(target, "entry", moves_to=target_moves_to)]
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)

@@ -1,0 +1,35 @@
+"""Hides and freezes paths inside the workspace for Landlock, whose rules can only allow whole folders."""
+
+import errno
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from tools.sandbox.watch.accesses import Access
+
+
+class Guard:
+    """It fails the calls that bubblewrap's mounts would fail, with the same errors."""
+
+    def __init__(self, hidden: Iterable[Path], frozen: Iterable[Path], pinned: Iterable[Path]) -> None:
+        hidden = list(hidden)
+        frozen = list(frozen)
+        self._hidden = tuple(f"{path}/" for path in hidden)
+        self._frozen = tuple(f"{path}/" for path in frozen)
+        # What is guarded by its path would lose that guard if a folder above it moved.
+        above = {parent for path in (*hidden, *frozen) for parent in path.parents}
+        self._pinned = {str(path) for path in (*pinned, *above)}
+
+    @property
+    def hides_something(self) -> bool:
+        return bool(self._hidden)
+
+    def check(self, access: Access) -> None:
+        """Raises the error with which the call must fail."""
+        path = f"{access.path}/"
+        if path.startswith(self._hidden):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        if access.kind != "read" and path.startswith(self._frozen):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        if access.kind == "entry" and access.path in self._pinned:
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))

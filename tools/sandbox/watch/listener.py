@@ -1,0 +1,57 @@
+"""The kernel's end of a watch: system calls that wait for an answer. The layouts are from seccomp.h."""
+
+import fcntl
+import os
+import select
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_CONTINUE = 1
+_SYNC_WAKE_UP = 1
+_NOTIFICATION = struct.Struct("=QIIiIQ6Q")
+_RESPONSE = struct.Struct("=QqiI")
+
+
+@dataclass(frozen=True)
+class SystemCall:
+    id: int
+    thread_id: int
+    number: int
+    arguments: tuple[int, ...]
+
+
+class Listener:
+    """Once it is closed, as when Talaria is killed, every call that the filter reports fails."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        with suppress(OSError):  # This only makes answers faster, from Linux 6.6.
+            fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
+
+    def calls(self) -> Iterator[SystemCall]:
+        """Blocks for each call, until no watched process is left."""
+        poller = select.poll()
+        poller.register(self._descriptor, select.POLLIN)
+        while any(events & select.POLLIN for _, events in poller.poll()):
+            try:
+                data = fcntl.ioctl(self._descriptor, _RECEIVE, bytes(_NOTIFICATION.size))
+            except (FileNotFoundError, InterruptedError):  # A signal came first, to the caller or to us.
+                continue
+            call_id, thread_id, _, number, _, _, *arguments = _NOTIFICATION.unpack(data)
+            yield SystemCall(call_id, thread_id, number, tuple(arguments))
+
+    def allow(self, call: SystemCall) -> None:
+        self._send(_RESPONSE.pack(call.id, 0, 0, _CONTINUE))
+
+    def fail(self, call: SystemCall, error_number: int) -> None:
+        self._send(_RESPONSE.pack(call.id, 0, -error_number, 0))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _send(self, response: bytes) -> None:
+        with suppress(FileNotFoundError):  # The caller has been killed meanwhile.
+            fcntl.ioctl(self._descriptor, _SEND, response)

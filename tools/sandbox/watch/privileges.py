@@ -1,0 +1,27 @@
+"""Whether a command names a program that gains rights as it starts, which a watch would keep it from."""
+
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+
+_MAX_WORDS = 200
+_RUN_SETUID_HELPERS = frozenset({"podman", "buildah", "distrobox", "toolbox", "sshfs", "flatpak", "snap"})
+
+
+def names_privileged_program(command: str, search_path: str) -> bool:
+    """Any word counts, so `echo sudo` does. This blocks."""
+    words = list(dict.fromkeys(re.findall(r"[\w./+-]+", command)))
+    programs = (shutil.which(word, path=search_path) for word in words[:_MAX_WORDS])
+    return any(_is_privileged(Path(program).resolve()) for program in programs if program)
+
+
+def _is_privileged(program: Path) -> bool:
+    if program.name in _RUN_SETUID_HELPERS:  # Every program of a snap is a link to `snap`.
+        return True
+    try:
+        is_setuid = program.stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
+        return bool(is_setuid) or "security.capability" in os.listxattr(program)
+    except OSError:
+        return False

@@ -1,0 +1,174 @@
+"""One command's watch: a thread that tells observers of each write, and then lets it happen."""
+
+import errno
+import logging
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from tools.sandbox.watch.accesses import Access, accesses_of
+from tools.sandbox.watch.caller import Caller
+from tools.sandbox.watch.guard import Guard
+from tools.sandbox.watch.listener import Listener, SystemCall
+from tools.sandbox.watch.syscalls import MACHINES, build_filter
+from tools.writes import RefusedWriteError, Write, WriteObserver
+
+log = logging.getLogger(__name__)
+
+_LAUNCHER = Path(__file__).with_name("launcher.py")
+_MAX_REFUSALS = 5
+_TRIAL_TIMEOUT_S = 10
+
+
+class Watch:
+    """Run the program after `prefix`, let it inherit `descriptor`, and call `finish` when it has ended.
+
+    The thread goes on answering, without observers, for as long as processes of the command are left.
+    """
+
+    def __init__(
+        self,
+        roots: Sequence[Path],
+        observers: Sequence[WriteObserver],
+        *,
+        is_confined: bool,
+        guard: Guard | None = None,
+    ) -> None:
+        """`roots` must be real paths. A confined command may not make a call that cannot be looked at."""
+        self._machine = MACHINES[os.uname().machine]
+        self._roots = tuple(os.path.join(root, "") for root in roots)
+        self._observers = observers
+        self._is_confined = is_confined
+        self._guard = guard
+        self._observing = threading.Lock()
+        self.refusals: list[str] = []
+
+        self._our_end, self._their_end = socket.socketpair()
+        self.descriptor = self._their_end.fileno()
+        reports_reads = guard is not None and guard.hides_something
+        instructions = build_filter(self._machine, reports_reads=reports_reads, forbids_io_uring=is_confined)
+        arguments = [str(self.descriptor), str(self._machine.seccomp), instructions.hex()]
+        self.prefix = [sys.executable, "-I", "-S", "-B", str(_LAUNCHER), *arguments]
+        threading.Thread(target=self._serve, name="watch", daemon=True).start()
+
+    def finish(self) -> None:
+        """Blocks while an observer is at work. None is called afterwards."""
+        self._their_end.close()
+        with self._observing:
+            self._observers = ()
+
+    def _serve(self) -> None:
+        with self._our_end:
+            _, descriptors, _, _ = socket.recv_fds(self._our_end, 64, 1)
+        if not descriptors:  # The launcher did not get that far.
+            return
+
+        listener = Listener(descriptors[0])
+        try:
+            with self._observing:
+                for observer in self._observers:
+                    observer.watch_started()
+            for call in listener.calls():
+                self._answer(listener, call)
+        finally:
+            listener.close()
+
+    def _answer(self, listener: Listener, call: SystemCall) -> None:
+        try:
+            accesses = self._accesses_of(call)
+            if self._guard is not None:
+                for access in accesses:
+                    self._guard.check(access)
+        except OSError as error:
+            listener.fail(call, error.errno or errno.EPERM)
+            return
+
+        if self._observers_agree(accesses):
+            listener.allow(call)
+        else:
+            listener.fail(call, errno.EPERM)
+
+    def _accesses_of(self, call: SystemCall) -> list[Access]:
+        try:
+            return accesses_of(self._machine.calls[call.number], call.arguments, Caller(call.thread_id))
+        except OSError as error:
+            is_hiding = isinstance(error, PermissionError)
+            if self._guard is not None or (self._is_confined and is_hiding):
+                raise
+            return []  # A bad address or descriptor, for which the kernel will fail the call.
+
+    def _observers_agree(self, accesses: list[Access]) -> bool:
+        writes = [write for write in map(self._as_write, accesses) if write is not None]
+        try:
+            with self._observing:
+                for write in writes:
+                    for observer in self._observers:
+                        observer.before_write(write)
+        except RefusedWriteError as error:
+            self._note_refusal(str(error))
+            return False
+        except Exception as error:
+            log.exception("An observer failed, so the write was refused")
+            self._note_refusal(f"Talaria could not record a write, and so refused it: {error}")
+            return False
+        return True
+
+    def _as_write(self, access: Access) -> Write | None:
+        if access.kind == "read" or access.kind == "link" or not self._is_inside(access.path):
+            return None
+        stays_inside = access.moves_to is not None and self._is_inside(access.moves_to)
+        return Write(access.path, access.kind, access.moves_to if stays_inside else None)
+
+    def _is_inside(self, path: str) -> bool:
+        return f"{path}/".startswith(self._roots)
+
+    def _note_refusal(self, reason: str) -> None:
+        if reason not in self.refusals and len(self.refusals) < _MAX_REFUSALS:
+            self.refusals.append(reason)
+
+
+class _TrialObserver:
+    def __init__(self) -> None:
+        self.paths: list[str] = []
+
+    def watch_started(self) -> None:
+        pass
+
+    def before_write(self, write: Write) -> None:
+        self.paths.append(write.path)
+
+
+@cache
+def why_watch_fails() -> str:
+    """Empty once a watch has been seen to report a write. This blocks."""
+    if os.uname().machine not in MACHINES:
+        return f"system calls cannot be watched on {os.uname().machine}"
+
+    observer = _TrialObserver()
+    try:
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name).resolve()
+            watch = Watch([folder], [observer], is_confined=False)
+            try:
+                subprocess.run(
+                    [*watch.prefix, "/bin/sh", "-c", "echo > made"],
+                    cwd=folder,
+                    pass_fds=[watch.descriptor],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    timeout=_TRIAL_TIMEOUT_S,
+                )
+            finally:
+                watch.finish()
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"system calls cannot be watched: {error}"
+
+    if observer.paths != [str(folder / "made")]:
+        return "system calls cannot be watched, which takes Linux 5.19 and the right to inspect a child"
+    return ""
