@@ -12,6 +12,7 @@ from tools.sandbox.watch.syscalls import OPEN_FOR_WRITING
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_REMOVEDIR = 0x200
 _AT_SYMLINK_FOLLOW = 0x400
+_RENAME_NOREPLACE = 1
 _RENAME_EXCHANGE = 2
 
 
@@ -98,6 +99,9 @@ def _remove(caller: Caller, folder: int, address: int, *, is_folder: bool) -> li
 def _rename(caller: Caller, old: tuple[int, int], new: tuple[int, int], flags: int) -> list[Access]:
     source = caller.path(*old, follow=False)
     target = caller.path(*new, follow=False)
+    if flags & _RENAME_NOREPLACE and os.path.lexists(target):  # `mv FILE FOLDER` tries this first.
+        return []
+
     target_moves_to = source if flags & _RENAME_EXCHANGE else None
     return [Access(source, "entry", moves_to=target), Access(target, "entry", moves_to=target_moves_to)]
 
