@@ -21,6 +21,7 @@ from sessions.values import CallStatus, Card, ToolCall, escape_path
 from tools.cancellation import all_or_cancel, uninterrupted
 from tools.contract import Action, Context, Outcome
 from tools.errors import CheckpointError, ToolError
+from tools.missing_folders import require_folders
 from tools.policy.effects import Execute, Read, Write
 from tools.policy.verdicts import Allow, Ask, Refuse
 from tools.spill import as_displayed, bounded
@@ -109,6 +110,7 @@ class Calls:
         """Show `call` and take it through the gate. If it stops there, its result is stored."""
         context = self.toolbox.context(call.id, partial(self._subcall, call.id))
         try:
+            await require_folders(context.workspace)
             action = await (prepare(context) if prepare else self._prepare(call, context))
         except EXPECTED:
             raise
@@ -222,6 +224,7 @@ class Calls:
             await context.checkpoints.not_around(call_id)
         started, is_watched = False, command and not command.in_background
         try:
+            await require_folders(workspace, _paths_of(action))  # it may have gone while the user was asked
             async with context.checkpoints.around_command(call_id) if is_watched else nullcontext():
                 started = True
                 await self._journal.record(intent)
