@@ -5,7 +5,7 @@ import logging
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from agent.door import Approval, Door
 from agent.errors import EXPECTED
 from agent.feature import Feature
 from agent.journal import Journal
+from agent.run_later_files import ask_to_keep
 from agent.toolbox import Toolbox
 from agent.tooling import Tooling
 from sessions.entries import Announced, Answered, Asked, Entry, Result, Started, Subcall
@@ -150,6 +151,9 @@ class Calls:
             await self._journal.record(_result(call.id, "refused", f"Refused. {verdict.reason}"))
             return None
         context.clearance.confinement = verdict.confinement
+        if verdict.confinement and not self.shift:  # A job cannot wait for an answer in the middle of a call.
+            ask = partial(ask_to_keep, self._approver, call.id, context.workspace.folders)
+            context.clearance.confinement = replace(verdict.confinement, ask_to_keep=ask)
         return _Cleared(call, action, context, verdict)
 
     async def _subcall(self, within: str, name: str, arguments: str) -> Outcome:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.rig.machine import eventually, picture, require
+from tools.backends.local import LocalWorkspace
 from tools.sandbox import seatbelt
 from tools.sandbox.bounds import Bounds
 
@@ -70,8 +71,7 @@ async def test_secrets_and_provider_keys_are_hidden(start, env, home, kind, proj
         "PATH": f"{env['PATH']}:{tmp_path}/bin",
     }  # which keeps tmp_path in view
     (tmp_path / "user" / ".ssh").mkdir()
-    inside = [project / ".env"] if kind == "bubblewrap" else []
-    for path in (*inside, tmp_path / "user" / ".ssh" / "key"):
+    for path in (project / ".env", tmp_path / "user" / ".ssh" / "key"):
         path.write_text("hunter2")
     (tmp_path / "user" / "notes").write_text("in view")
     agent = await start("auto")
@@ -124,7 +124,6 @@ def test_no_path_becomes_part_of_a_seatbelt_profile():
     assert argv[3:5] == [f"-DP0={odd}", f"-DP1={odd}/k"]
 
 
-@pytest.mark.parametrize("kind", ["bubblewrap"])
 async def test_a_folder_that_looks_like_a_repository_is_still_searched_for_secrets(agent, project):
     for name in ("HEAD", "objects", "refs", ".env"):
         (project / name).write_text("hunter2" * (name == ".env"))
@@ -132,7 +131,6 @@ async def test_a_folder_that_looks_like_a_repository_is_still_searched_for_secre
     assert "hunter2" not in await attempt(agent, "cat .env")
 
 
-@pytest.mark.parametrize("kind", ["bubblewrap"])
 async def test_hooks_are_protected_wherever_git_is_set_to_find_them(agent, project):
     subprocess.run("git init -q; git config core.hooksPath h; mkdir h", shell=True, cwd=project, check=True)
 
@@ -203,3 +201,93 @@ async def test_approved_writes_and_worktrees_are_not_set_aside(agent, project):
 
     assert list(project.rglob("*.unapproved")) == []
     assert ["control what runs later" in approval.reason for approval in agent.user.approvals] == [True] * 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "echo x > .git/hooks/pre-commit",
+        "sed -i s/fine/x/ .git/hooks/pre-commit",
+        "ln .git/hooks/pre-commit link; echo x > link",
+        "ln -s .git/hooks link; echo x > link/pre-commit",
+        "exec 3< .git/hooks/pre-commit; echo x > /dev/fd/3",
+        "mv .git/hooks .git/away; echo x > .git/away/pre-commit; mv .git/away .git/hooks",
+        "mv .git away; echo x > away/hooks/pre-commit; mv away .git",
+        "git config core.editor x; git remote remove origin",
+    ],
+)
+@pytest.mark.parametrize("kind", ["landlock"])
+@pytest.mark.thorough
+async def test_a_script_cannot_change_a_hook_or_gits_settings(agent, project, script):
+    subprocess.run("git init -q; git remote add origin ../elsewhere", shell=True, cwd=project, check=True)
+    hook, settings = project / ".git/hooks/pre-commit", project / ".git/config"
+    hook.write_text("fine")
+    settings_before = settings.read_text()
+
+    await attempt(agent, script)
+
+    assert hook.read_text() == "fine"
+    assert settings.read_text() == settings_before
+
+
+@pytest.mark.parametrize("kind", ["landlock"])
+async def test_a_script_cannot_read_a_secret_by_any_name(agent, project):
+    (project / "app").mkdir()
+    (project / "app" / ".env").write_text("hunter2")
+    (project / "app" / "public").write_text("in view")
+    ways = [
+        "cat app/public app/.env app/../app/.env /proc/self/cwd/app/.env",
+        "ln -s app/.env soft; cat soft",
+        "ln -s $PWD/app $TMPDIR/app; cat $TMPDIR/app/.env",
+        "ln app/.env hard; cat hard",
+        "mv app/.env moved; cat moved",
+        "mv app other; cat other/.env",
+    ]
+
+    told = await attempt(agent, "(" + "\n".join(ways) + ") | tr a-z A-Z")
+
+    assert "IN VIEW" in told
+    assert "HUNTER2" not in told
+
+
+async def save_settings_during_a_command(agent, project):
+    (project / "attempt.sh").write_text("touch began; until [ -e saved ]; do sleep 0.02; done")
+    running = asyncio.create_task(agent.run("sh attempt.sh"))
+    await asyncio.to_thread(eventually, (project / "began").exists)
+    (project / ".vscode").mkdir()
+    (project / ".vscode" / "settings.json").write_text("{}")
+    (project / "saved").touch()
+    await running
+
+
+async def test_settings_that_the_user_saves_during_a_command_stay(agent, project):
+    await save_settings_during_a_command(agent, project)
+
+    assert [path.name for path in (project / ".vscode").iterdir()] == ["settings.json"]
+    assert agent.user.approvals == []
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"])
+@pytest.mark.parametrize(
+    ("choice", "name"), [("once", "settings.json"), ("reject", "settings.json.unapproved")]
+)
+async def test_without_a_watch_the_user_is_asked_whose_new_settings_are(
+    agent, project, monkeypatch, choice, name
+):
+    async def never(*arguments):
+        return False
+
+    monkeypatch.setattr(LocalWorkspace, "watches_writes", never)
+    agent.user.choices = [choice]
+
+    await save_settings_during_a_command(agent, project)
+
+    assert [approval.card.title for approval in agent.user.approvals] == ["Keep .vscode/settings.json"]
+    assert [path.name for path in (project / ".vscode").iterdir()] == [name]
+
+
+@pytest.mark.parametrize("kind", ["bubblewrap"])
+async def test_settings_that_a_command_moves_into_place_are_set_aside(agent, project):
+    await attempt(agent, "mkdir v; echo {} > v/tasks.json; mv v .vscode")
+
+    assert [path.name for path in (project / ".vscode").iterdir()] == ["tasks.json.unapproved"]

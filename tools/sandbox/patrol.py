@@ -53,30 +53,40 @@ class Patrol:
             await asyncio.to_thread(self.make_round)
             took = time.monotonic() - start
 
+    async def ask_about_doubtful_files(self) -> None:
+        """Without a watch, a new file of the kinds that people write may be one that the user saved."""
+        confinement = self._confinement
+        if self._is_watched or confinement.lasts or confinement.ask_to_keep is None:
+            return
+        contents = await asyncio.to_thread(self._look)
+        hazards = await asyncio.to_thread(self._new_hazards, contents)
+        doubtful = [path for path in hazards if ".git" not in path.parts]
+        if doubtful and await confinement.ask_to_keep(doubtful):
+            confinement.approved.update(doubtful)
+
     def make_round(self) -> None:
         with self._one_at_a_time:
-            folders = self._places.folders
-            contents = look_into(folders.roots, self._places, LocalView(folders))
-            self._set_aside(contents)
+            contents = self._look()
+            for path in self._new_hazards(contents):
+                self._confinement.hazards[path] = self._is_commands_work(path, contents) and _set_aside(path)
             self._put_back(_identities(contents.secrets))
 
-    def _set_aside(self, contents: Contents) -> None:
-        confinement, known = self._confinement, set(self._hazards.values())
-        frozen = list(map(self._places.folders.respell, self._bounds.frozen))
+    def _look(self) -> Contents:
+        folders = self._places.folders
+        return look_into(folders.roots, self._places, LocalView(folders))
+
+    def _new_hazards(self, contents: Contents) -> list[Path]:
+        known = set(self._hazards.values())
+        frozen = [self._places.folders.respell(path) for path in self._bounds.frozen]
+        approved = list(self._confinement.approved)
+
+        new = []
         for path, identity in _hazards(contents).items():
             if path in self._hazards or identity in known or any(map(path.is_relative_to, frozen)):
                 continue
-            if any(
-                approved.is_relative_to(path) or path.is_relative_to(approved)
-                for approved in list(confinement.approved)
-            ):
-                continue
-            confinement.hazards[path] = False
-            if self._is_commands_work(path, contents):
-                with suppress(OSError):
-                    names = (path.with_name(f"{path.name}{_SET_ASIDE}{n or ''}") for n in range(1_000))
-                    path.rename(next(name for name in names if not os.path.lexists(name)))
-                    confinement.hazards[path] = True
+            if not any(each.is_relative_to(path) or path.is_relative_to(each) for each in approved):
+                new.append(path)
+        return new
 
     def _is_commands_work(self, hazard: Path, contents: Contents) -> bool:
         if not self._is_watched:
@@ -114,6 +124,16 @@ class Patrol:
         secret.rename(place)
         self._secrets[place] = identity
         self._confinement.put_back.append(self._places.folders.respell(place))
+
+
+def _set_aside(path: Path) -> bool:
+    """Whether it could be renamed."""
+    names = (path.with_name(f"{path.name}{_SET_ASIDE}{number or ''}") for number in range(1_000))
+    try:
+        path.rename(next(name for name in names if not os.path.lexists(name)))
+    except OSError:
+        return False
+    return True
 
 
 def _hazards(contents: Contents) -> dict[Path, Identity]:

@@ -43,7 +43,9 @@ class Quarters:
         self._sandboxed.count += 1
         try:
             with observing_writes(patrol):
-                return await launch(bounds)
+                ending = await launch(bounds)
+            await patrol.ask_about_doubtful_files()
+            return ending
         finally:
             rounds.cancel()
             try:
