@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -11,6 +9,7 @@ from urllib.parse import quote, unquote
 from agent.errors import ConfigError
 from agent.home import Home
 from agent.settings import read_config_text
+from tools import durable
 
 log = logging.getLogger(__name__)
 
@@ -136,10 +135,6 @@ def write_privately(path: Path, text: str) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
     path = path.resolve()
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-        os.replace(draft, path)
+        durable.write_file(path, text.encode())
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error

@@ -17,6 +17,7 @@ from agent.jobs.settings import DELIVERY_SECRET
 from agent.jobs.showing import describe_job
 from agent.masking import mask, masker_for
 from sessions.jobs import Job
+from tools import durable
 
 if TYPE_CHECKING:
     from agent.host import Host
@@ -95,13 +96,10 @@ def _write(job: Job, target: Path) -> None:
     draft = path.with_name(f".{job.id}.partial")
     draft.unlink(missing_ok=True)
     try:
-        with draft.open("x", encoding="utf-8") as file:
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
-            file.write(f"{text}\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        durable.create_file(draft, f"{text}\n".encode(), mode=0o600 if path.exists() else 0o666)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        durable.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

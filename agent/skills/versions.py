@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from agent.home import Home
 from agent.skills.bundle import SkillError
 from agent.skills.library import MADE_BY_TOOLS
+from tools import durable
 
 
 class Version(BaseModel):
@@ -45,31 +46,31 @@ class Versions:
         """None if there is no such folder yet."""
         if not folder.is_dir():
             return None
-        self.home.data_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        durable.make_folder(self.home.data_folder, mode=0o700)
+        durable.make_folder(self._folder, mode=0o700)
         number = next(number for number in count(1) if _claim(self._folder / str(number)))
         time = datetime.now(UTC).isoformat(timespec="seconds")
         version = Version(number=number, time=time, before=before, folder=folder)
         _copy(folder, self.files_of(version), leaving=MADE_BY_TOOLS)
-        record = self._folder / f"{number}.part"
-        record.write_text(version.model_dump_json(), encoding="utf-8")
-        record.replace(record.with_suffix(".json"))
+        durable.sync_tree(self.files_of(version))
+        durable.write_file(self._folder / f"{number}.json", version.model_dump_json().encode())
         return version
 
     @contextmanager
     def replacing(self, folder: Path, before: str, start: Path | None = None) -> Iterator[Path]:
         """Gives a copy of `start` or of `folder` to change, which then takes the folder's place."""
-        folder.parent.mkdir(parents=True, exist_ok=True)
+        durable.make_folder(folder.parent)
         with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as hidden:
             draft, earlier = Path(hidden, "new"), Path(hidden, "old")
             draft.mkdir()
             if (start or folder).is_dir():
                 _copy(start or folder, draft)
             yield draft
+            durable.sync_tree(draft)
             try:
                 if self.keep(folder, before):
                     folder.rename(earlier)
-                draft.rename(folder)
+                durable.replace(draft, folder)
             finally:
                 if earlier.exists() and not folder.exists():
                     earlier.rename(folder)
@@ -77,7 +78,7 @@ class Versions:
     def remove(self, folder: Path) -> Version | None:
         version = self.keep(folder, "remove")
         with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as hidden:
-            folder.rename(Path(hidden, "old"))
+            durable.replace(folder, Path(hidden, "old"))
         return version
 
     @property

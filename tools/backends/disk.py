@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from tools import durable
 from tools.workspace import FileInfo
 
 CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
@@ -71,8 +72,11 @@ def read(path: Path, start: int, size: int) -> bytes:
 
 
 def write(path: Path, data: bytes, *, new_mode: int = 0o666) -> None:
-    """Replace the contents in one step where that keeps the file's identity, else in place."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Replace the contents in one step where that keeps the file's identity, else in place.
+
+    Like `remove` and `move`, it returns once the change would survive a power cut.
+    """
+    durable.make_folder(path.parent)
     try:
         status = path.stat()
     except FileNotFoundError:
@@ -85,10 +89,7 @@ def write(path: Path, data: bytes, *, new_mode: int = 0o666) -> None:
 
     draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
     try:
-        with open(
-            draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if status else new_mode)
-        ) as file:
-            file.write(data)
+        durable.create_file(draft, data, mode=0o600 if status else new_mode)
         try:
             if status:
                 _copy_properties(path, status, draft)
@@ -100,6 +101,7 @@ def write(path: Path, data: bytes, *, new_mode: int = 0o666) -> None:
     finally:
         with suppress(FileNotFoundError):
             draft.unlink()
+    durable.sync(path.parent)
 
 
 def remove_drafts(path: Path) -> None:
@@ -114,11 +116,19 @@ def remove(path: Path) -> None:
         path.rmdir()
     else:
         path.unlink()
+    durable.sync(path.parent)
 
 
 def move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(source, target)
+    durable.make_folder(target.parent)
+    shutil.move(source, target, _copy_durably)
+    durable.sync_all([target.parent, source.parent])
+
+
+def _copy_durably(source: str, target: str) -> None:
+    """For a move to another disk, where the copy must be safe before the original is removed."""
+    shutil.copy2(source, target)
+    durable.sync_all([Path(target), Path(target).parent])
 
 
 def _draft_prefix(path: Path) -> str:
@@ -145,3 +155,4 @@ def _overwrite(path: Path, data: bytes) -> None:
         file.seek(0)
         file.write(data[:size])
         file.truncate(len(data))
+        durable.sync_descriptor(file.fileno())

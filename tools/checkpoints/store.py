@@ -17,6 +17,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tools import durable
 from tools.checkpoints.changes import blob_id
 from tools.errors import CheckpointError
 
@@ -35,6 +36,8 @@ packedGitLimit = 64m
 [gc]
 auto = 0
 """
+# Git is to sync an object before it names it. The first setting is for git 2.36 and later.
+_SYNCING = ("-c", "core.fsync=loose-object", "-c", "core.fsyncObjectFiles=true")
 
 
 def stores_of(stores: Path, session_id: str) -> list["Store"]:
@@ -70,8 +73,8 @@ class Store:
     def locked(self, stop: Callable[[], bool] | None = None) -> Iterator[None]:
         """Nobody else can begin to use the store, or tidy it."""
         with self.explained():
-            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.folder.mkdir(mode=0o700, exist_ok=True)
+            durable.make_folder(self.folder.parent, mode=0o700)
+            durable.make_folder(self.folder, mode=0o700)
             with _lock(self.folder / "lock").acquire(_LOCK_WAIT_S, 0.01, cancel_check=stop):
                 yield
 
@@ -79,7 +82,7 @@ class Store:
         """Use the store until `leaving` closes. Nothing is removed from it meanwhile."""
         with self.locked(stop):
             for name in ("objects/pack", "refs", "held", "users"):
-                (self.folder / name).mkdir(parents=True, exist_ok=True)
+                durable.make_folder(self.folder / name)
             for name, text in (("config", _CONFIG), ("HEAD", "ref: refs/heads/unused\n")):
                 if not (self.folder / name).exists():
                     replace_file(self.folder / name, text.encode())
@@ -100,11 +103,13 @@ class Store:
         return False
 
     def put(self, contents: Iterable[bytes]) -> None:
+        """They are on the disk when this returns."""
         contents = iter(contents)
         if (first := next(contents, None)) is None:
             return
         with self.explained():
-            command = [self.git.GIT_PYTHON_GIT_EXECUTABLE, "fast-import", "--quiet", "--depth=0"]
+            command = [self.git.GIT_PYTHON_GIT_EXECUTABLE, *_SYNCING, "fast-import", "--quiet", "--depth=0"]
+            folders = {"", "pack"}  # within `objects`, which git itself does not sync
             start: Callable[..., Any] = self.git.execute  # whose overloads leave out Popen's arguments
             running = start(command, subprocess.PIPE, as_process=True, start_new_session=True)
             try:
@@ -112,10 +117,13 @@ class Store:
                     for data in chain([first], contents):
                         running.proc.stdin.write(b"blob\ndata %d\n%s\n" % (len(data), data))
                         self.bytes_put += len(data)
+                        folders.add(blob_id(data)[:2])
             finally:
                 _, complaint = running.proc.communicate()
             if running.proc.returncode:
-                raise OSError(complaint.decode(errors="replace").strip().partition("\n")[0])
+                lines = complaint.decode(errors="replace").strip().splitlines()
+                raise OSError(next((line for line in lines if not line.startswith("warning:")), "git failed"))
+            durable.sync_all(self.folder / "objects" / name for name in folders)
 
     def get(self, blob: str) -> bytes | None:
         """None if it has been dropped or damaged."""
@@ -135,8 +143,9 @@ class Store:
     def hold(self, session_id: str, blobs: Iterable[str], *, is_edit: bool = False) -> None:
         """Keep `blobs` for as long as the session lives and there is room."""
         if listed := " ".join(blobs):
-            with self.explained(), (self.held / session_id).open("a") as file:
-                file.write(f"\n{time.time_ns()} {'edit ' * is_edit}{listed}")
+            with self.explained():
+                line = f"\n{time.time_ns()} {'edit ' * is_edit}{listed}"
+                durable.append(self.held / session_id, line.encode())
 
     def edited_by_others(self, session_id: str, since_ns: int) -> set[str]:
         """The contents that other sessions' edits have replaced or written since then."""
@@ -202,12 +211,7 @@ class Store:
 
 
 def replace_file(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{uuid.uuid4().hex}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        _remove(draft)
+    durable.write_file(path, data)
 
 
 def _lock(path: Path) -> "BaseFileLock":
