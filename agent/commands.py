@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from agent import undo
 from agent.changes import describe_changes
 from agent.context.compaction import Compactor
 from agent.context.reports import describe_context, describe_cost
@@ -20,6 +19,8 @@ from agent.receipt_text import describe_receipt
 from agent.switches import answer_tools
 from agent.toolbox import Toolbox
 from agent.tooling import Tooling
+from agent.undo.actions import redo, redo_files, undo_last, undo_named
+from agent.undo.turns import find_turn, list_turns, turns_of
 from sessions.entries import Cleared, Planned, Prompt, Said
 from sessions.receipts import receipts_of
 from sessions.values import Options, Part, Resource, Speech, Text
@@ -133,29 +134,38 @@ async def _cost(invocation: Invocation) -> str:
 
 
 async def _undo(invocation: Invocation) -> str:
-    answer = await undo.rewind(invocation.journal, invocation.toolbox, _number(invocation.argument or "1"))
+    if name := _named_turn(invocation.argument):
+        answer = await undo_named(invocation.journal, invocation.toolbox, name)
+    else:
+        answer = await undo_last(invocation.journal, invocation.toolbox, _number(invocation.argument or "1"))
     await _show_size(invocation)
     return answer
 
 
 async def _rewind(invocation: Invocation) -> str:
     if not invocation.argument:
-        return undo.list_turns(invocation.journal.history)
+        return list_turns(invocation.journal.history)
     return await _undo(invocation)
 
 
 async def _redo(invocation: Invocation) -> str:
     if invocation.argument:
-        return await undo.redo_files(invocation.journal, invocation.toolbox, invocation.argument)
-    answer = await undo.redo(invocation.journal, invocation.toolbox)
+        return await redo_files(invocation.journal, invocation.toolbox, invocation.argument)
+    answer = await redo(invocation.journal, invocation.toolbox)
     await _show_size(invocation)
     return answer
 
 
 async def _diff(invocation: Invocation) -> str:
-    turns = undo.turns_of(invocation.journal.history)
-    count = len(turns) if invocation.argument.lower() == "all" else _number(invocation.argument or "1")
-    shown = [stored for turn in turns[-count:] for stored in turn]
+    turns = turns_of(invocation.journal.history)
+    if name := _named_turn(invocation.argument):
+        place = find_turn(turns, name)
+        if place is None:
+            raise BadRequestError("That turn is not in this conversation. It may have been taken back.")
+        turns = [turns[place]]
+    elif invocation.argument.lower() != "all":
+        turns = turns[-_number(invocation.argument or "1") :]
+    shown = [stored for turn in turns for stored in turn]
     return await describe_changes(shown, invocation.toolbox.checkpoints, invocation.toolbox.workspace.folders)
 
 
@@ -202,6 +212,11 @@ async def _steer(invocation: Invocation) -> str:
     raise BadRequestError("Say what the running turn should know.")
 
 
+def _named_turn(argument: str) -> str:
+    match = re.fullmatch(r"turn\s+(\S+)", argument.lower())
+    return match[1] if match else ""
+
+
 def _number(argument: str) -> int:
     if not re.fullmatch(r"0*[1-9]\d{0,8}", argument):
         raise BadRequestError("That is not a whole number from 1 up.")
@@ -223,7 +238,7 @@ COMMANDS = {
         Command("undo", "Take back the last turn: its files and its conversation", run=_undo),
         Command("redo", "Bring back what the last undo took, or one file of it", "[path]", run=_redo),
         Command("rewind", "Take back the last N turns, or list them", "[N]", run=_rewind),
-        Command("diff", "Show what the last turn changed, or the last N", "[N | all]", run=_diff),
+        Command("diff", "Show what the last turn changed, or the last N", "[N | all | turn ID]", run=_diff),
         Command(
             "permissions",
             "List what you have allowed, or revoke it",

@@ -131,7 +131,7 @@ class Session:
         """A prompt, or one that is in the queue already. With neither, the open turn of a job goes on."""
         earlier = [task for task in self._line if not task.done()]
         lease_s, is_durable = self.settings.limits.lease_s, self.door.shift is not None
-        turn = Turn(start, self._work, self.journal, self.workspace, earlier, lease_s, is_durable=is_durable)
+        turn = Turn(start, self._work, self.journal, self.toolbox, earlier, lease_s, is_durable=is_durable)
         self._turns = [*(turn for turn in self._turns if not turn.task.done()), turn]
         self._line = [*earlier, turn.task]
         return turn
@@ -170,7 +170,7 @@ class Session:
         claim = await self.journal.queue.claim(None) if closes else None
         if isinstance(claim, Lease):
             async with holding(claim, self.journal, self.settings.limits.lease_s):
-                await recover(self.journal, claim, self.workspace)
+                await recover(self.journal, claim, self.toolbox)
 
     async def replay(self, *, pauses: bool = True) -> None:
         """Show the past. What happens meanwhile waits, unless the listener sees to that itself."""

@@ -10,6 +10,9 @@ from agent.changes import changes_in
 from agent.context.reduction import shortened
 from agent.delegation.reports import describe_report
 from agent.journal import Journal
+from agent.toolbox import Toolbox
+from agent.undo.interrupted import finish_interrupted_move
+from agent.undo.turns import NOT_RUN_NOTE
 from sessions.entries import (
     Changed,
     Entry,
@@ -39,11 +42,7 @@ _NOTES = {
     "repeating": "The previous turn was stopped because you kept repeating the same calls.",
     "max_tokens": "Your last reply hit the token limit, so no call in it was run. Take smaller steps.",
 }
-_CUT_SHORT = {
-    "prompt": "Talaria stopped in the middle of it. Nothing was run again; send a prompt to go on.",
-    "undone": "Talaria stopped while it was restoring files. To finish, send /redo and then undo again.",
-    "redone": "Talaria stopped while it was restoring files. To finish, send /undo and then /redo.",
-}
+_CUT_SHORT = "Talaria stopped in the middle of it. Nothing was run again; send a prompt to go on."
 _UNKNOWN = (
     "Talaria stopped while this call was running, so its outcome is unknown: it may have done all, some or "
     "none of its work. It was not run again. Check before repeating it."
@@ -90,12 +89,13 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
     await journal.record(*missing_results(turn, reason), ending, live=live)
 
 
-async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
+async def recover(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
     _, strays = await asyncio.gather(journal.catch_up(), lease.strays())
     if turn := journal.history.open_turn():
-        await clean_up([stored.entry for stored in turn if stored.seq > journal.history.imported], workspace)
-        detail = _CUT_SHORT.get(turn[0].entry.kind, _CUT_SHORT["prompt"])
+        own = [stored.entry for stored in turn if stored.seq > journal.history.imported]
+        await clean_up(own, toolbox.workspace)
+        detail = await finish_interrupted_move(journal, toolbox) or _CUT_SHORT
         await settle(journal, "interrupted", detail, live=False)
     for stray in strays:
         if stray.withdrawn:
@@ -104,9 +104,7 @@ async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
             )
         else:
             detail = "Talaria stopped before this prompt was run. The model will see it with your next one."
-            ending = TurnEnded(
-                reason="interrupted", detail=detail, note="The previous message is not answered yet."
-            )
+            ending = TurnEnded(reason="interrupted", detail=detail, note=NOT_RUN_NOTE)
         if stray.prompt.local:
             ending = TurnEnded(reason=ending.reason, detail="This command was not run.")
         prompt = stray.prompt.model_copy(update={"withdrawn": stray.withdrawn})
@@ -116,7 +114,10 @@ async def recover(journal: Journal, lease: Lease, workspace: Workspace) -> None:
 async def clean_up(turn: list[Entry], workspace: Workspace) -> None:
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
     unfinished = [e for e in turn if isinstance(e, Started | Changed) and e.call_id not in answered]
-    writing = [e for e in (*turn[:1], *unfinished) if isinstance(e, Changed | Undone | Redone)]
+    writing: list[Changed | Undone | Redone] = [
+        *(entry for entry in turn if isinstance(entry, Undone | Redone)),
+        *(entry for entry in unfinished if isinstance(entry, Changed)),
+    ]
     owner = next((entry.owner for entry in unfinished if isinstance(entry, Started)), "")
     await workspace.clean_up_after(owner, [Path(change.path) for change in changes_in(writing)])
 

@@ -13,11 +13,11 @@ from agent.events import Notice
 from agent.journal import Journal
 from agent.narration import answer_in
 from agent.settling import holding, recover, settle
+from agent.toolbox import Toolbox
 from sessions.entries import Entry, Prompt, usage_of
 from sessions.errors import LedgerError
 from sessions.queue import Admission, Delivered, Lease, Obstacle
 from sessions.values import StopReason, Usage, total_usage
-from tools.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +79,7 @@ class Turn:
         start: Prompt | Admission | None,
         worker: Worker,
         journal: Journal,
-        workspace: Workspace,
+        toolbox: Toolbox,
         earlier: Sequence[asyncio.Task[Any]],
         lease_s: float,
         *,
@@ -90,7 +90,7 @@ class Turn:
         self._worker = worker
         self._journal = journal
         self._queue = journal.queue
-        self._workspace = workspace
+        self._toolbox = toolbox
         self._lease_s = lease_s
         self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.task = asyncio.create_task(self._run(start, list(earlier)))
@@ -182,7 +182,7 @@ class Turn:
     async def _begin(
         self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]
     ) -> tuple[Prompt, Exception | None]:
-        await recover(self._journal, lease, self._workspace)
+        await recover(self._journal, lease, self._toolbox)
         prompt, error = await self._unless_stopped(self._worker.resolve, admission.prompt, lost)
         if prompt is None and self._is_suspended:
             raise ParkedError

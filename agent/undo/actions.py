@@ -1,0 +1,135 @@
+"""What `/undo`, `/rewind` and `/redo` do. Each returns its answer to the user."""
+
+from pathlib import Path
+
+from agent.changes import changes_in, gaps_in
+from agent.errors import BadRequestError
+from agent.history import History
+from agent.journal import Journal
+from agent.markdown import bullets, code
+from agent.toolbox import Toolbox
+from agent.undo.interrupted import answer_to_repeat
+from agent.undo.move import Move, make_move
+from agent.undo.turns import (
+    NO_TURN,
+    can_be_undone,
+    did_anything,
+    entries_made_here,
+    find_turn,
+    finished_turns,
+    never_ran,
+    quote,
+    turns_of,
+)
+from sessions.chain import Stored
+from sessions.entries import Announced, Changed, Note, Redone, Undone
+
+_ELSEWHERE = "Changes made before this session came to this folder: for those no file was touched"
+_NOTHING_TO_REDO = "There is nothing to redo. After a new prompt only files can come back, with `/redo PATH`."
+_SAVED_MEANWHILE = (
+    "A file that you saved while a command was running counts as that command's. If one of these was yours, "
+    "`/redo PATH` brings it back, now or later."
+)
+
+
+async def undo_last(journal: Journal, toolbox: Toolbox, count: int) -> str:
+    """Take back the last `count` turns, whichever they are."""
+    if answer := answer_to_repeat(journal.history, Undone):
+        return answer
+
+    turns = turns_of(journal.history)
+    if not turns:
+        return NO_TURN
+    if count > len(turns):
+        raise BadRequestError(f"The most turns that can be taken back is {len(turns)}.")
+    return await rewind(journal, toolbox, count)
+
+
+async def undo_named(journal: Journal, toolbox: Toolbox, name: str) -> str:
+    """Take back the turn with this id, but only if no later turn did anything."""
+    history = journal.history
+    turns = turns_of(history)
+    place = find_turn(turns, name)
+    if place is None:
+        if find_turn(list(filter(can_be_undone, finished_turns(history.stored))), name) is None:
+            raise BadRequestError(f"This session has no turn {code(name)} to take back.")
+        return "That turn has already been taken back. Nothing was changed."
+
+    later = [turn for turn in turns[place + 1 :] if did_anything(turn)]
+    if later:
+        return (
+            f"Nothing was taken back, because {quote(turns[place])} is no longer the last turn: "
+            f"{quote(later[-1])} came after it. `/rewind {len(turns) - place}` takes back all from there on."
+        )
+    return await rewind(journal, toolbox, len(turns) - place)
+
+
+async def rewind(journal: Journal, toolbox: Toolbox, count: int) -> str:
+    history = journal.history
+    taken = [stored for turn in turns_of(history)[-count:] for stored in turn]
+    unrun = [
+        turn for turn in finished_turns(history.branch) if never_ran(turn) and turn[0].seq > taken[0].seq
+    ]
+
+    here = entries_made_here(history, toolbox.workspace.folders.roots)
+    own = [stored.entry for stored in taken if isinstance(stored.entry, Changed) and stored.seq in here]
+    undone = Undone(tip=history.open_turn()[0].parent, changes=())
+    move = Move(taken[0].parent, undone, [changes_in([entry]) for entry in own], gaps_in(taken))
+    if any(isinstance(stored.entry, Changed) and stored.seq not in here for stored in taken):
+        move.gaps.append(_ELSEWHERE)
+
+    report = await make_move(journal, toolbox, move)
+
+    lead = f"Took back {quote(taken)}." if count == 1 else f"Took back {count} turns, from {quote(taken)} on."
+    dropped = bullets("Queued after it and never run, so send it again if you want it:", [*map(quote, unrun)])
+    commands = {s.entry.call_id for s in taken if isinstance(s.entry, Announced) and s.entry.card.command}
+    by_command = any(entry.changes and entry.call_id in commands for entry in own)
+    closing = _SAVED_MEANWHILE if by_command else "`/redo` reverses this."
+    return "\n\n".join(filter(None, [lead, *report, dropped, closing]))
+
+
+async def redo(journal: Journal, toolbox: Toolbox) -> str:
+    history = journal.history
+    if answer := answer_to_repeat(history, Redone):
+        return answer
+
+    last = _last_undo(history)
+    if last is None or not isinstance(last.entry, Undone) or not 0 < last.entry.tip < last.seq:
+        return _NOTHING_TO_REDO
+
+    move = Move(last.entry.tip, Redone(changes=()))
+    if last.seq in entries_made_here(history, toolbox.workspace.folders.roots):
+        move.calls.append(changes_in([last.entry]))
+    elif last.entry.changes:
+        move.gaps.append(_ELSEWHERE)
+
+    report = await make_move(journal, toolbox, move)
+    return "\n\n".join([f"Brought back {quote(turns_of(history)[-1])}.", *report])
+
+
+async def redo_files(journal: Journal, toolbox: Toolbox, name: str) -> str:
+    """Reverse what the latest undo to touch them did to a file, or to the files in a folder."""
+    history, folders = journal.history, toolbox.workspace.folders
+    here = entries_made_here(history, folders.roots)
+    wanted = folders.cwd / name.strip("`'\"")
+    for stored in reversed(history.stored):
+        if not isinstance(stored.entry, Undone) or stored.seq not in here:
+            continue
+        changes = [
+            change for change in changes_in([stored.entry]) if Path(change.path).is_relative_to(wanted)
+        ]
+        if changes:
+            report = await make_move(journal, toolbox, Move(history.head, Redone(changes=()), [changes]))
+            await journal.record(Note(text=f"The user brought back an undone version of {wanted}."))
+            return "\n\n".join(report) or "It is already as it was before the undo."
+    raise BadRequestError(f"No undo has changed {code(name)}.")
+
+
+def _last_undo(history: History) -> Stored | None:
+    """The latest undo on this branch, unless the conversation has gone on since."""
+    for turn in reversed(list(finished_turns(history.branch))):
+        if can_be_undone(turn):
+            return None
+        if isinstance(turn[0].entry, Undone):
+            return turn[0]
+    return None
