@@ -1,40 +1,26 @@
 """One session's checkpoints: what each edit is about to replace, and what each command turned out to."""
 
 import asyncio
-import logging
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Protocol
 
-from tools.backends import disk
-from tools.cancellation import in_thread, uninterrupted
+from tools.cancellation import in_thread
 from tools.checkpoints import retention, survey
 from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
-from tools.checkpoints.lookout import Lookout
+from tools.checkpoints.commands import CommandCheckpoints
 from tools.checkpoints.restore import look
 from tools.checkpoints.store import Store, has_git, store_for
-from tools.checkpoints.survey import Survey, Surveyor, TooManyFilesError
+from tools.checkpoints.survey import Surveyor, TooManyFilesError
+from tools.checkpoints.witness import TOO_MANY_FILES, Notices, Witness
 from tools.errors import CheckpointError
 from tools.limits import ToolLimits
 from tools.workspace import Workspace
 
-log = logging.getLogger(__name__)
-
 Stop = Callable[[], bool]
 
-_SLOW_S = 1.5
-_WORTH_SAVING = 100  # files read since the survey was last saved
 _NO_GIT = "git is not installed"
-_TOO_MANY = "there are more files than limits.checkpoint_files"
-
-
-class Witness(Protocol):
-    async def changed(self, call_id: str, changes: Sequence[Change], gap: str = "") -> None:
-        """Store what a call changes. `gap` says why that is not known."""
-
-    def notice(self, title: str, detail: str) -> None: ...
 
 
 class Checkpoints:
@@ -63,14 +49,19 @@ class Checkpoints:
         self._witness = witness
         self._excluded = frozenset(map(os.path.realpath, excluded))
         self._off = off
-        self._project, self._linked = project, linked
+        self._project = project
         self._store: Store | None = None
-        self._latest: tuple[bytes, Survey] = (b"", {})  # and the store's edition that it belongs to
-        self._lookout = Lookout()
-        self._unsaved = 0
         self._next_weighing = 0
-        self._too_large: tuple[Path, ...] = ()
-        self._told: set[str] = set()
+        self._notices = Notices(witness)
+        self.commands = CommandCheckpoints(
+            session_id,
+            workspace,
+            witness,
+            self._notices,
+            excluded=self._excluded,
+            is_copy=project is not None,
+            linked=linked,
+        )
 
     async def obstacle(self) -> str:
         """Why nothing can be kept, if that is so."""
@@ -103,7 +94,7 @@ class Checkpoints:
             if store:
                 await asyncio.to_thread(work, store)
         except CheckpointError as error:
-            self._tell_once("Old checkpoints could not be removed", str(error))
+            self._notices.tell("Old checkpoints could not be removed", str(error))
 
     @asynccontextmanager
     async def replacing(self, call_id: str, path: Path, old: bytes | None, new: bytes) -> AsyncIterator[None]:
@@ -156,48 +147,13 @@ class Checkpoints:
 
     @asynccontextmanager
     async def around_command(self, call_id: str) -> AsyncIterator[None]:
-        roots = self._workspace.folders.roots
-        if not (gap := await self.obstacle() or _TOO_MANY * (roots == self._too_large)):
-            async with self.using() as store:
-                if before := await self._first_look(store, roots):
-                    try:
-                        async with self._watching_linked(call_id, store):
-                            yield
-                    finally:
-                        await uninterrupted(self._second_look(call_id, store, roots, *before))
-            if before:
-                await self.tidy()
-                return
-        await self._report_gap(call_id, gap or _TOO_MANY)
-        yield
-
-    @asynccontextmanager
-    async def _watching_linked(self, call_id: str, store: Store) -> AsyncIterator[None]:
-        """Outside the sandbox a command can write through a link."""
-
-        def sight(path: Path) -> tuple[object, Version | None, bytes | None]:
-            return disk.describe(path), *look(str(path), self.limits.checkpoint_file_bytes)
-
-        def compare() -> list[Change]:
-            changes = []
-            for path, (stamp, old, old_data) in before.items():
-                new_stamp, new, new_data = sight(path)
-                if (stamp, old) != (new_stamp, new):
-                    store.put(data for data in (old_data, new_data) if data is not None)
-                    changes.append(Change(str(path), old, new))
-            store.hold(self.session_id, blobs_of(changes))
-            return changes
-
-        async def look_again() -> None:
-            if changes := await asyncio.to_thread(compare):
-                await self._witness.changed(call_id, changes)
-
-        before = await asyncio.to_thread(lambda: {p: sight(p) for p in self._linked}) if self._linked else {}
-        try:
+        if gap := await self.obstacle():
+            await self._report_gap(call_id, gap)
             yield
-        finally:
-            if before:
-                await uninterrupted(look_again())
+            return
+        async with self.using() as store, self.commands.around(call_id, store, self.limits):
+            yield
+        await self.tidy()
 
     @asynccontextmanager
     async def _intending(
@@ -210,7 +166,7 @@ class Checkpoints:
                 try:
                     changes = await in_thread(lambda stop: plan(store, stop))
                 except TooManyFilesError:
-                    gap = _TOO_MANY
+                    gap = TOO_MANY_FILES
                 await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes), is_edit=True)
         await (self._report_gap(call_id, gap) if gap else self._witness.changed(call_id, changes))
         try:
@@ -225,65 +181,10 @@ class Checkpoints:
         most_bytes = self.limits.checkpoint_file_bytes
         return [c.reversed() for c in changes if not same_content(look(c.path, most_bytes)[0], c.after)]
 
-    async def _first_look(self, store: Store, roots: tuple[Path, ...]) -> tuple[Survey, int] | None:
-        detail = "The first in a large project takes a while. Later ones read only what has changed."
-        slow = asyncio.get_running_loop().call_later(_SLOW_S, self._tell_once, "Taking a checkpoint", detail)
-        try:
-            return await in_thread(lambda stop: self._survey(store, roots, stop, same_coverage=False))
-        except TooManyFilesError:
-            self._too_large = roots
-            return None
-        finally:
-            slow.cancel()
-
-    async def _second_look(
-        self, call_id: str, store: Store, roots: tuple[Path, ...], before: Survey, since_ns: int
-    ) -> None:
-        def compare() -> list[Change]:
-            after, taken_ns = self._survey(store, roots, lambda: False, same_coverage=True)
-            changes = survey.differences(before, after, since_ns)
-            if changes and (theirs := store.edited_by_others(self.session_id, since_ns)):
-                changes = [c for c in changes if not ((last := c.after or c.before) and last.blob in theirs)]
-            store.hold(self.session_id, blobs_of(changes))
-            self._lookout.prepare(after, taken_ns)  # while the model thinks
-            return changes
-
-        try:
-            changes = await asyncio.to_thread(compare)
-        except (CheckpointError, TooManyFilesError) as error:  # the command has run, and its result stands
-            log.warning("No checkpoint after a command: %r", error)
-            await self._report_gap(call_id, str(error).rstrip(".") or _TOO_MANY)
-        else:
-            if changes:
-                await self._witness.changed(call_id, changes)
-
-    def _survey(
-        self, store: Store, roots: tuple[Path, ...], stop: Stop, *, same_coverage: bool
-    ) -> tuple[Survey, int]:
-        with store.explained():
-            edition, known = self._latest
-            if not same_coverage and (current := retention.edition(store)) != edition:
-                edition, known = current, {} if self._project else survey.load(store)
-            surveyor = Surveyor(store, self.limits, self._excluded, known, stop, same_coverage)
-            surveyor.untouched = self._lookout.untouched(store, known)
-            taken = surveyor.take(roots)
-            if not stop():
-                self._latest = (edition, taken)
-                self._unsaved += len(surveyor.unread)
-                if not self._project and (not known or self._unsaved >= _WORTH_SAVING):
-                    survey.save(store, taken)
-                    self._unsaved = 0
-            return taken, surveyor.started_ns
-
     async def _report_gap(self, call_id: str, gap: str) -> None:
         if gap != self._off:
-            self._tell_once("This cannot be undone", f"No checkpoint was taken: {gap}.")
+            self._notices.tell_of_gap(gap)
         await self._witness.changed(call_id, (), gap)
-
-    def _tell_once(self, title: str, detail: str) -> None:
-        if detail not in self._told:
-            self._told.add(detail)
-            self._witness.notice(title, detail)
 
 
 def _new_folders(path: Path) -> list[Change]:
