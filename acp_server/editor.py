@@ -17,6 +17,7 @@ from agent.delegation.showing import flat_approval, labelled
 from agent.door import Approval, Decision, Question
 from agent.events import Child
 from agent.markdown import fenced, with_code
+from agent.visible_text import visible, visible_approval
 from tools.errors import DeclinedError, ToolError
 
 log = logging.getLogger(__name__)
@@ -96,6 +97,7 @@ class Editor:
         return {"toolCall": {"toolCallId": question.call_id, "title": question.text, "content": content}}
 
     async def _approve(self, approval: Approval) -> Decision:
+        approval = visible_approval(approval)
         options = [
             {"optionId": "once", "kind": "allow_once", "name": "Allow once"},
             {
@@ -117,14 +119,16 @@ class Editor:
         return Decision("always", by) if choice == "always" else Decision("reject", by, reason)
 
     async def ask(self, question: Question) -> str | None:
+        shown = replace(question, text=visible(question.text), options=tuple(map(visible, question.options)))
+        answer = None
         try:
             if self._client.abilities.forms:
-                return await self._ask_by_form(question)
-            if question.options:
-                return await self._ask_by_options(question)
+                answer = await self._ask_by_form(shown)
+            elif question.options:
+                answer = await self._ask_by_options(shown)
         except RequestError as error:
             log.info("The editor did not show a question: %s", _describe(error))
-        return None
+        return question.options[shown.options.index(answer)] if answer in shown.options else answer
 
     async def _ask_by_form(self, question: Question) -> str | None:
         fields: Json = {"answer": {"type": "string", "title": "Answer"}}

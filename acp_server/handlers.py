@@ -20,7 +20,7 @@ from agent.events import CommandsChanged
 from agent.models.scripted import is_scripted
 from agent.narration import OWN_REASONS
 from agent.session import Session
-from agent.turn import Turn
+from agent.turn import Submission, Turn
 from tools.policy.verdicts import MODES
 
 _COMMANDS_DELAY_S = 0.1  # Zed drops updates for a session until it has dealt with the reply
@@ -103,6 +103,8 @@ class Handlers(CommonHandlers):
             }
         if ending.usage:
             response["usage"] = usage_fields(ending.usage)
+        if not isinstance(turn, Turn):  # the ledger, where the gateway reads answers, lacks this one
+            response["_meta"] = {"talaria": {"answer": ending.answer}}
         if is_scripted(opened.session.options.model):
             response.setdefault("_meta", {"talaria": {}})["talaria"]["scripted"] = True
         return response
@@ -113,10 +115,10 @@ class Handlers(CommonHandlers):
             await session.replay()
         return session
 
-    def _submit(self, session: Session, request: schema.PromptRequest) -> Turn:
+    def _submit(self, session: Session, request: schema.PromptRequest) -> Submission:
         return session.submit(parts_of(request.prompt))
 
-    async def _wait_for(self, turn: Turn) -> None:
+    async def _wait_for(self, turn: Submission) -> None:
         await turn.ending()
 
     def _connect(self, session_id: str) -> Door:

@@ -14,6 +14,7 @@ from acp_server.messages import Json
 from agent import events
 from agent.delegation.showing import Flattener
 from agent.markdown import fenced
+from agent.visible_text import spell_out, visible_json
 from sessions.entries import Result
 from sessions.values import Card, ToolCall
 from tools.spill import as_displayed
@@ -152,7 +153,7 @@ class Renderer:
         with suppress(ValueError, RecursionError):
             arguments = json.loads(call.arguments, parse_constant=int)
             if call.arguments.count("[") + call.arguments.count("{") < 100:  # clients limit nesting
-                fields["rawInput"] = arguments
+                fields["rawInput"] = visible_json(arguments)  # editors show it beside an approval
         if terminal:
             fields |= self._open_terminal(call.id, card)
         self._send(self._NEW_CALL, status="pending", **fields)
@@ -234,7 +235,7 @@ class Renderer:
 
 def describe_call(call_id: str, card: Card) -> Json:
     locations = [place.model_dump(exclude_none=True) for place in card.locations]
-    return {"toolCallId": call_id, "title": card.title, "kind": card.kind, "locations": locations}
+    return {"toolCallId": call_id, "title": spell_out(card.title), "kind": card.kind, "locations": locations}
 
 
 def details_of(card: Card) -> list[Json]:

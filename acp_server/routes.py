@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from acp_server import schema
 from acp_server.common import CommonHandlers
 from acp_server.handlers import Handlers
-from agent.errors import EXPECTED, BadRequestError, NoModelError, unexpected
+from agent.errors import EXPECTED, BadRequestError, NoModelError, ShutdownError, unexpected
 from sessions.errors import UnknownSessionError
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,13 @@ R = TypeVar("R", bound=BaseModel)
 
 _INVALID_PARAMS = -32602
 _INTERNAL_ERROR = -32603
-_CODES = {BadRequestError: _INVALID_PARAMS, NoModelError: -32000, UnknownSessionError: -32002}
+SHUTTING_DOWN = -32010
+_CODES = {
+    BadRequestError: _INVALID_PARAMS,
+    NoModelError: -32000,
+    UnknownSessionError: -32002,
+    ShutdownError: SHUTTING_DOWN,
+}
 
 
 def build_router(handlers: Handlers) -> MessageRouter:

@@ -22,6 +22,7 @@ from agent.signals import on_stop_signals
 log = logging.getLogger(__name__)
 
 _FAREWELL_S = 5
+_DISCONNECTED = "The connection to the editor was closed, so Talaria stopped."
 
 
 class _Negotiator:
@@ -72,12 +73,15 @@ async def serve(
         router = _Negotiator(router, partial(_v2_router, host, client, version, defaults))
     client.connection = Connection(router, transport, listening=False)
 
+    def stop() -> None:
+        host.interrupt()
+        transport.end_input()
+
     log.info("Talaria %s is serving ACP", version)
-    with on_stop_signals(transport.end_input):
+    with on_stop_signals(stop):
         await client.connection.main_loop()
         await asyncio.sleep(0)  # requests that have been read get to start
-        for session in host.sessions.values():
-            session.cancel()
+        host.interrupt(_DISCONNECTED)
         with suppress(TimeoutError):
             await asyncio.wait_for(transport.finished(), _FAREWELL_S)
         await client.connection.close()

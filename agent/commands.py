@@ -1,14 +1,17 @@
 """Slash commands. They live here so that every front door has the same ones."""
 
+import difflib
 import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from agent.changes import describe_changes
 from agent.context.compaction import Compactor
 from agent.context.reports import describe_context, describe_cost
+from agent.conversation import first_text_index
 from agent.delegation.crews import RESUME, unfinished
 from agent.delegation.family import Family
 from agent.errors import BadRequestError
@@ -32,6 +35,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CANCEL = r"(?i)cancel\s+(\S+)"
+_COMMAND = re.compile(r"[\s\u200b\ufeff]*/([\w-]+(?:[:.][\w-]+)*)(?:(?::?\s+|=)(.*))?", re.DOTALL)
+_SIMILAR, _VERY_SIMILAR = 0.75, 0.8  # ratios of difflib's
+_MAX_ARGUMENT_WORDS = 2  # with more, it reads as a sentence
 _INIT = (
     "Study this project and write an AGENTS.md at its root for coding agents that will work here: what it "
     "is, how to build, test and lint it (with the exact commands), its layout, and conventions that the code "
@@ -50,6 +56,7 @@ class Means:
     tooling: Tooling
     commands: Sequence["Command"]
     configure: Callable[..., Awaitable[None]]
+    answer_option: Callable[[str, str], Awaitable[str]]
 
     @property
     def journal(self) -> Journal:
@@ -93,6 +100,10 @@ async def _help(invocation: Invocation) -> str:
 
 async def _init(argument: str) -> Expansion:
     return Expansion(f"{_INIT}\n\n{argument}".strip())
+
+
+async def _option(name: str, invocation: Invocation) -> str:
+    return await invocation.answer_option(name, invocation.argument)
 
 
 async def _tools(invocation: Invocation) -> str:
@@ -227,6 +238,9 @@ COMMANDS = {
     command.name: command
     for command in (
         Command("help", "List the commands and modes", run=_help),
+        Command("mode", "Choose what may happen unasked", "[NAME]", run=partial(_option, "mode")),
+        Command("model", "Choose the model", "[PROVIDER/NAME]", run=partial(_option, "model")),
+        Command("thinking", "Choose how much the model thinks", "[LEVEL]", run=partial(_option, "thinking")),
         Command("clear", "Start afresh: the model forgets the conversation", run=_clear),
         Command("compact", "Replace the conversation so far with a summary", "[what to keep]", run=_compact),
         Command("context", "Show how full the model's window is", run=_context),
@@ -264,7 +278,20 @@ def read_prompt(parts: Sequence[Part]) -> Prompt:
     if command := COMMANDS.get(name):
         return Prompt(parts=tuple(parts), local=command.run is not None)
     # "/tmp is full" is a sentence, but "/hlep" alone is a slip.
-    return Prompt(parts=tuple(parts), local=bool(name) and not argument and len(parts) == 1)
+    has_one_message = sum(isinstance(part, Text | Speech) for part in parts) == 1
+    return Prompt(parts=tuple(parts), local=bool(name) and not argument and has_one_message)
+
+
+def intended_command(parts: Sequence[Part], known: Sequence[Command]) -> str:
+    """What an unknown command was probably meant to be, as `/mode` for "/mdoe plan". Empty if nothing."""
+    name, argument = split(parts)
+    if name in MODES:
+        return f"/mode {name}"
+
+    is_sentence = len(argument.partition("\n")[0].split()) > _MAX_ARGUMENT_WORDS
+    cutoff = _VERY_SIMILAR if is_sentence else _SIMILAR
+    matches = difflib.get_close_matches(name, [command.name for command in known], n=1, cutoff=cutoff)
+    return f"/{matches[0]}" if matches else ""
 
 
 async def resolve(prompt: Prompt, command: Command) -> tuple[Prompt, Command]:
@@ -293,11 +320,13 @@ async def run_command(prompt: Prompt, command: Command | None, means: Means) -> 
             text = f"{error} Use it as {code(command.usage)}."
     else:
         text = f"There is no command `/{name}`. `/help` lists them."
+        if intended := intended_command(prompt.parts, means.commands):
+            text += f" Did you mean {code(intended)}? To send this to the model, put a word before it."
     await means.journal.record(Said(text=text))
 
 
 def split(parts: Sequence[Part]) -> tuple[str, str]:
-    """A slash command's name, in lower case, and what follows it."""
-    text = parts[0].text.strip() if parts and isinstance(parts[0], Text) else ""
-    match = re.fullmatch(r"/([\w-]+(?:[:.][\w-]+)*)(?:\s+(.*))?", text, re.DOTALL)
+    """A slash command's name, in lower case, and what follows it. Attachments may come before it."""
+    first = parts[first_text_index(parts)] if parts else None
+    match = _COMMAND.fullmatch(first.text.rstrip()) if isinstance(first, Text) else None
     return (match[1].lower(), match[2] or "") if match else ("", "")

@@ -29,10 +29,17 @@ class Conversation:
         self.descriptions: dict[str, str] = {}  # of images, by their names
         self.tokens_per_byte = _USUAL_TOKENS_PER_BYTE
         self._turn_start = 0
+        self._follows_withdrawn = False
         self._encoded = Encoded()
         self._restart([])
 
     def add(self, entry: Entry) -> None:
+        # A withdrawn prompt and its ending are for the user alone, so even `entries` lacks them.
+        follows_withdrawn = self._follows_withdrawn
+        self._follows_withdrawn = isinstance(entry, Prompt) and entry.withdrawn
+        if self._follows_withdrawn or (follows_withdrawn and isinstance(entry, entries.TurnEnded)):
+            return
+
         self.entries.append(entry)
         match entry:
             case Setup():
@@ -211,8 +218,21 @@ def _depth(value: object) -> int:
 
 
 def parts_for_model(prompt: Prompt) -> list[Text | Image]:
-    expansion = [Text(text=prompt.expansion)] if prompt.expansion else []
-    return [*expansion, *map(_for_model, prompt.parts[len(expansion) :])]
+    if not prompt.expansion:
+        return [*map(_for_model, prompt.parts)]
+    return [Text(text=prompt.expansion), *map(_for_model, attachments_of(prompt.parts))]
+
+
+def first_text_index(parts: Sequence[Part]) -> int:
+    """Where a slash command would be. Some editors put what is attached before the user's words."""
+    places = (index for index, part in enumerate(parts) if isinstance(part, Text) and part.text.strip())
+    return next(places, 0)
+
+
+def attachments_of(parts: Sequence[Part]) -> tuple[Part, ...]:
+    """All that comes with a slash command."""
+    index = first_text_index(parts)
+    return (*parts[:index], *parts[index + 1 :])
 
 
 def _for_model(part: Part) -> Text | Image:

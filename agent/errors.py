@@ -27,6 +27,14 @@ class ParkedError(AgentError):
     """A job's turn stops here for now, and stays open."""
 
 
+class ShutdownError(AgentError):
+    """Talaria is stopping, and has ended a turn that the user did not cancel."""
+
+
+class UnknownCostError(AgentError):
+    """A budget of money is set, and could not count what a model is about to cost."""
+
+
 class NoModelError(AgentError):
     """No model is set up, or the chosen one has no key."""
 

@@ -25,6 +25,8 @@ from tools.checkpoints import retention, worktree
 from tools.policy.verdicts import strictest
 from tools.shell.processes import Processes
 
+SHUT_DOWN = "Talaria was shut down."
+
 Connect = Callable[[str], Door]  # given a session's id
 
 
@@ -163,6 +165,11 @@ class Host:
         finally:
             await self.ledger.delete(await self.ledger.with_descendants(list(session_ids)))
 
+    def interrupt(self, cause: str = SHUT_DOWN) -> None:
+        """End every turn because the process is stopping, which is not the user's cancel."""
+        for session in self.sessions.values():
+            session.interrupt(cause)
+
     async def shut_down(self) -> None:
         """Close every session, end every child process, and close the ledger."""
         self._shutting_down = self._shutting_down or asyncio.create_task(self._shut_down())
@@ -174,6 +181,7 @@ class Host:
         session.features.refresh_soon()
 
     async def _shut_down(self) -> None:
+        self.interrupt()
         try:
             await asyncio.gather(*map(self.close, list(self.sessions)))
         finally:

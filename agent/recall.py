@@ -104,7 +104,7 @@ async def _transcript(ledger: Ledger, record: SessionRecord) -> str:
     lines = [_heading(record)]
     for stored in await ledger.entries(record.id):
         match stored.entry:
-            case entries.Prompt():
+            case entries.Prompt(withdrawn=False):
                 lines.append(f"User: {stored.entry.text()}")
             case entries.Reply(text=text) if text.strip():
                 lines.append(f"Agent: {text}")

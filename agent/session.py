@@ -22,6 +22,7 @@ from agent.features import Features
 from agent.guided.guidance import Guidance
 from agent.journal import Journal
 from agent.models.in_use import ModelsInUse
+from agent.option_commands import OPTION_COMMANDS, answer_option_during_turn
 from agent.outfit import Outfitter
 from agent.plan import leave_plan_tool, plan_tool
 from agent.plugins.feature import Plugins
@@ -33,7 +34,7 @@ from agent.settings import Loaded, Settings
 from agent.settling import holding, recover
 from agent.toolbox import Toolbox
 from agent.tooling import Tooling
-from agent.turn import Turn
+from agent.turn import Submission, Turn
 from agent.work import Work
 from sessions.entries import Prompt
 from sessions.ledger import SessionRecord
@@ -67,6 +68,7 @@ class Session:
         self._notices: list[Notice] | None = []  # kept between turns, when editors show nothing
         self._ledger = outfitter.ledger
         self._turns: list[Turn] = []
+        self._last_option_command: Submission | None = None
         self._line: list[asyncio.Task[Any]] = []  # what holds or awaits the lease in this process, in order
         self.config = Reloader(outfitter, loaded, self.tell)
         self._work = Work(self)
@@ -117,15 +119,32 @@ class Session:
         if before != self._offered:
             self.journal.emit(CommandsChanged())
 
-    def submit(self, parts: Sequence[Part], key: str = "") -> Turn:
-        """Queue a prompt. It runs after those already submitted, here or in another process."""
+    def submit(self, parts: Sequence[Part], key: str = "") -> Submission:
+        """Queue a prompt. It runs after those already submitted, here or in another process.
+
+        `/mode`, `/model` and `/thinking` do not wait for a running turn, which they are often meant for.
+        """
         if all(isinstance(part, Text) and not part.text.strip() for part in parts):
             raise BadRequestError("prompt: it is empty.")
         # A subagent's prompt is a model's words, and so never a command.
         prompt = Prompt(parts=tuple(parts)) if self.lineage else commands.read_prompt(parts)
         if prompt.local and (name := commands.child_to_cancel(prompt)):  # its turn would come too late
             self.family.tree.cancel(name)
-        return self.run(prompt.model_copy(update={"key": key}) if key else prompt)
+        if key:
+            prompt = prompt.model_copy(update={"key": key})
+        if prompt.local and commands.split(parts)[0] in OPTION_COMMANDS:
+            self._last_option_command = self._submit_option_command(prompt)
+            return self._last_option_command
+        return self.run(prompt)
+
+    def _submit_option_command(self, prompt: Prompt) -> Submission:
+        if all(turn.task.done() for turn in self._turns):
+            return self.run(prompt)
+
+        name, argument = commands.split(prompt.parts)
+        submission = Submission(answer_option_during_turn(self, name, argument, self._last_option_command))
+        self._line.append(submission.task)
+        return submission
 
     def run(self, start: Prompt | Admission | None) -> Turn:
         """A prompt, or one that is in the queue already. With neither, the open turn of a job goes on."""
@@ -142,6 +161,14 @@ class Session:
             self.family.tree.cancel()
         for turn in self._turns:
             turn.cancel()
+
+    def interrupt(self, cause: str) -> None:
+        """As `cancel`, but because Talaria is stopping. `cause` is a sentence that tells the user why."""
+        tree = self.family.tree
+        tree.interruption = tree.interruption or cause
+        for turn in self._turns:
+            turn.interrupt(tree.interruption)
+        self.cancel()
 
     @property
     def is_busy(self) -> bool:
@@ -184,6 +211,8 @@ class Session:
             self.door.listener.show(Titled(self.title))
 
     async def close(self) -> None:
+        if cause := self.family.tree.interruption:  # a subagent's session learns of it here
+            self.interrupt(cause)
         self.cancel()
         await asyncio.gather(*(turn.ending() for turn in self._turns))
         await self.family.close()

@@ -98,17 +98,20 @@ async def recover(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
         detail = await finish_interrupted_move(journal, toolbox) or _CUT_SHORT
         await settle(journal, "interrupted", detail, live=False)
     for stray in strays:
-        if stray.withdrawn:
-            ending = TurnEnded(
-                reason="cancelled", note="The user withdrew the previous message before you saw it."
-            )
-        else:
-            detail = "Talaria stopped before this prompt was run. The model will see it with your next one."
-            ending = TurnEnded(reason="interrupted", detail=detail, note=NOT_RUN_NOTE)
-        if stray.prompt.local:
-            ending = TurnEnded(reason=ending.reason, detail="This command was not run.")
         prompt = stray.prompt.model_copy(update={"withdrawn": stray.withdrawn})
-        await journal.record(prompt, ending, admission=stray.id, live=stray.withdrawn)
+        await journal.record(prompt, _ending_of_stray(prompt), admission=stray.id, live=stray.withdrawn)
+
+
+def _ending_of_stray(prompt: Prompt) -> TurnEnded:
+    reason: StopReason = "cancelled" if prompt.withdrawn and not prompt.by_shutdown else "interrupted"
+    if prompt.local:
+        return TurnEnded(reason=reason, detail="This command was not run.")
+    if reason == "cancelled":
+        return TurnEnded(reason=reason)
+    if prompt.withdrawn:
+        return TurnEnded(reason=reason, detail="Talaria stopped before this prompt was run.")
+    detail = "Talaria stopped before this prompt was run. The model will see it with your next one."
+    return TurnEnded(reason=reason, detail=detail, note=NOT_RUN_NOTE)
 
 
 async def clean_up(turn: list[Entry], workspace: Workspace) -> None:

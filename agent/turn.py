@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from agent.errors import EXPECTED, BlockedError, ParkedError, unexpected
+from agent.errors import EXPECTED, BlockedError, ParkedError, ShutdownError, unexpected
 from agent.events import Notice
 from agent.journal import Journal
 from agent.narration import answer_in
@@ -67,7 +67,21 @@ class Ending:
         return total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
 
 
-class Turn:
+class Submission:
+    """A prompt that is being answered. One that needs no turn is over in a moment, and is never cancelled."""
+
+    def __init__(self, work: Coroutine[Any, Any, Ending]) -> None:
+        self.task = asyncio.create_task(work)
+
+    def cancel(self) -> None:
+        pass
+
+    async def ending(self) -> Ending:
+        """Waits for the end. Cancelling the wait leaves the work running."""
+        return await asyncio.shield(self.task)
+
+
+class Turn(Submission):
     """Runs as a task of its own, so it does not depend on whoever waits for it.
 
     That task is never cancelled. A cancel goes to the work inside it, which leaves the turn free to store
@@ -93,7 +107,8 @@ class Turn:
         self._toolbox = toolbox
         self._lease_s = lease_s
         self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.task = asyncio.create_task(self._run(start, list(earlier)))
+        self._shutdown: ShutdownError | None = None
+        super().__init__(self._run(start, list(earlier)))
 
     def cancel(self) -> None:
         if not self._cancelled.done():
@@ -104,9 +119,11 @@ class Turn:
         self._is_suspended |= not self._cancelled.done()
         self.cancel()
 
-    async def ending(self) -> Ending:
-        """Waits for the end. Cancelling the wait leaves the turn running."""
-        return await asyncio.shield(self.task)
+    def interrupt(self, cause: str) -> None:
+        """Stop as for a cancel, because Talaria is stopping. `cause` tells the user why."""
+        if not self._cancelled.done():
+            self._shutdown = ShutdownError(cause)
+        self.cancel()
 
     async def _run(self, start: Prompt | Admission | None, earlier: list[asyncio.Task[Any]]) -> Ending:
         own = None
@@ -121,14 +138,20 @@ class Turn:
                 return Ending("interrupted", ParkedError())
             if claim is None:
                 assert own is not None
-                await self._queue.withdraw(own)
-                return Ending("cancelled")
+                return await self._withdraw(own)
             return await self._run_with(claim, admission)
         except Exception as error:  # noqa: BLE001 - reported to whoever waits
             if own:
                 with suppress(LedgerError):
                     await self._queue.withdraw(own)
             return Ending("failed", _reportable(error))
+
+    async def _withdraw(self, admission: Admission) -> Ending:
+        if self._shutdown is None:
+            await self._queue.withdraw(admission)
+            return Ending("cancelled")
+        await self._queue.withdraw(admission)
+        return Ending("interrupted", ShutdownError(f"{self._shutdown} This prompt was not run."))
 
     async def _wait_in_line(
         self, admission: Admission | None, earlier: list[asyncio.Task[Any]]
@@ -171,6 +194,9 @@ class Turn:
                 return Ending("interrupted", ParkedError())
             reason: StopReason = finish or ("failed" if error else "cancelled")
             reason = "refusal" if isinstance(error, BlockedError) else reason
+            if reason == "cancelled" and self._shutdown:
+                reason = "interrupted"
+                error = self._shutdown
             try:
                 await settle(journal, reason, str(error or ""))
             except LedgerError as failure:

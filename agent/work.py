@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from agent import commands
@@ -14,6 +15,7 @@ from agent.events import Notice, Titled
 from agent.feature import Section
 from agent.loop import run_loop
 from agent.models.scripted import is_scripted
+from agent.option_commands import answer_option
 from agent.resuming import park, take_up, unfinished_reply
 from agent.skills.feature import Skills
 from agent.steps import TurnSteps
@@ -57,6 +59,8 @@ class Work:
         carried = prompt.skills
         if name and (command := await session.features.command(name)):
             prompt, self._command = await commands.resolve(prompt, command)
+        elif name and commands.intended_command(prompt.parts, session.features.commands()):
+            prompt = prompt.model_copy(update={"local": True})
         return await session.features.get(Skills).carrying(prompt, carried) if carried else prompt
 
     def as_heard(self, prompt: Prompt) -> Prompt:
@@ -104,6 +108,7 @@ class Work:
             session.tooling,
             session.features.commands(),
             session.configure,
+            partial(answer_option, session),
         )
         await commands.run_command(prompt, self._command, means)
         await session.family.drop_undone()

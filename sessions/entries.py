@@ -66,6 +66,7 @@ class Prompt(Shape):
     local: bool = False  # a slash command that the model never sees
     steering: bool = False  # delivered into a running turn
     withdrawn: bool = False  # cancelled while it was queued
+    by_shutdown: bool = False  # it was withdrawn because Talaria stopped, and not by the user
     report: str = ""  # in the queue only: it is news with this title, and not the user's
     child: str = ""  # the subagent that such news is of
     crew: str = ""  # what follows /crew

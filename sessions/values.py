@@ -25,7 +25,7 @@ StopReason = Literal[
 ]
 Thinking = Literal["default", "off", "low", "medium", "high", "max"]
 ChildStatus = Literal["done", "failed", "stopped", "blocked", "rejected", "cancelled", "interrupted"]
-Purpose = Literal["summary", "description", "verdict", "lessons", "transcription", "image"]
+Purpose = Literal["summary", "description", "verdict", "lessons", "transcription", "image", "unfinished"]
 CallStatus = Literal["done", "failed", "refused", "rejected", "skipped", "cancelled", "unknown"]
 
 _SHARED_NAMES: dict[frozenset[str], set[str]] = {}
@@ -114,6 +114,12 @@ class Usage(Shape):
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
+    is_partial: bool = False  # it holds a low estimate, so the true figures are these or more
+
+
+def is_priced(usage: Usage | None) -> bool:
+    """Whether its whole cost is known."""
+    return usage is not None and usage.cost_usd is not None and not usage.is_partial
 
 
 def total_usage(usages: Sequence[Usage]) -> Usage | None:
@@ -129,6 +135,7 @@ def total_usage(usages: Sequence[Usage]) -> Usage | None:
         cached_tokens=sum(cached) if cached else None,
         cache_write_tokens=sum(written) if written else None,
         cost_usd=sum(costs) if costs else None,
+        is_partial=any(usage.is_partial for usage in usages),
     )
 
 

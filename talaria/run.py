@@ -9,6 +9,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from agent import commands
 from agent.delegation.crews import unfinished
 from agent.door import Door
 from agent.errors import EXPECTED, BadRequestError
@@ -16,16 +17,17 @@ from agent.history import History
 from agent.host import Host
 from agent.models.scripted import is_scripted
 from agent.narration import OWN_REASONS, describe_ending
+from agent.option_commands import OPTION_COMMANDS
 from agent.session import Session
 from agent.signals import on_stop_signals
 from agent.turn import Ending
 from agent.turn_summary import TurnSummary, describe_summary, summarize_turn
-from sessions.entries import Announced, Reported, Result
+from sessions.entries import Announced, Prompt, Reported, Result
 from sessions.ledger import SessionRecord
 from sessions.values import Text
 from talaria.hosting import DONE, FAILED
 from talaria.sessions import find_session
-from talaria.terminal import Keyboard, Printer, visible
+from talaria.terminal import Keyboard, Printer, escape_controls
 from tools.files.text import plain_text
 
 _STDIN_WAIT_S = 3
@@ -75,7 +77,7 @@ async def run_task(host: Host, task: Task) -> int:
             f"Continuing {session.id[:8]} in {session.options.cwd}, in {session.options.mode} mode.", "cyan"
         )
     turn = session.submit([Text(text=task.text)])
-    with on_stop_signals(session.cancel), redirect_stdout(sys.stderr):
+    with on_stop_signals(host.interrupt, on_ctrl_c=session.cancel), redirect_stdout(sys.stderr):
         ending = await turn.ending()
         await host.close(session.id)
     printer.end_line()
@@ -98,7 +100,7 @@ async def run_task(host: Host, task: Task) -> int:
     elif ending.answer and not (
         sys.stdout.isatty() and sys.stderr.isatty()
     ):  # else it is on the screen already
-        print(visible(ending.answer) if sys.stdout.isatty() else ending.answer, flush=True)
+        print(escape_controls(ending.answer) if sys.stdout.isatty() else ending.answer, flush=True)
     if summary:
         printer.line(describe_summary(summary), "cyan")
     return DONE if ending.reason == "end_turn" and not stopped and not is_blocked else FAILED
@@ -117,7 +119,8 @@ async def _session_for(host: Host, task: Task, door: Door) -> Session:
 
 async def _last_session(host: Host, task: Task) -> SessionRecord:
     """For a crew, the last in which it is unfinished. With a new objective it starts in the last of all."""
-    records = [record for record in await host.ledger.recent(cwd=str(task.cwd)) if record.title]
+    recent = await host.ledger.recent(cwd=str(task.cwd))
+    records = [record for record in recent if record.title or await _has_chosen_options(host, record)]
     for record in records if task.crew else ():
         history = History(record.imported)
         for stored in await host.ledger.entries(record.id):
@@ -130,6 +133,13 @@ async def _last_session(host: Host, task: Task) -> SessionRecord:
     if not records:
         raise BadRequestError(f"There is no session in {task.cwd} to continue.")
     return records[0]
+
+
+async def _has_chosen_options(host: Host, record: SessionRecord) -> bool:
+    """As after `talaria run "/mode plan"`, which gives a session no title."""
+    entries = (stored.entry for stored in await host.ledger.entries(record.id))
+    typed = (commands.split(entry.parts) for entry in entries if isinstance(entry, Prompt))
+    return any(name in OPTION_COMMANDS and argument for name, argument in typed)
 
 
 def _report(session: Session, ending: Ending, summary: TurnSummary | None) -> dict[str, object]:

@@ -16,6 +16,8 @@ from agent import events
 from agent.conversation import describe_resource
 from agent.delegation.showing import Flattener, flat_approval
 from agent.door import Approval, Decision, Question
+from agent.visible_text import spell_out, visible_approval, visible_card
+from agent.visible_text import visible as visible
 from sessions.entries import Result
 from sessions.values import Card, Image, Part, Resource, Speech
 from talaria.choosing import answer_in, labels_for
@@ -29,9 +31,9 @@ _NOTICE_STYLES = {"info": "cyan", "warning": "yellow", "error": "red"}
 _RESULT_LINES = 12
 
 
-def visible(text: str) -> str:
-    """`text` with control characters spelled out, so that it cannot hide or repaint anything."""
-    return _HIDDEN.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+def escape_controls(text: str) -> str:
+    """For prose, which may come in pieces: only what could repaint or reorder the screen is spelled out."""
+    return _HIDDEN.sub(lambda match: spell_out(match[0]), text.replace("\r\n", "\n"))
 
 
 def remark(text: str) -> None:
@@ -97,10 +99,11 @@ class Printer:
     def _flow(self, kind: str, text: str, style: str) -> None:
         if self._flowing != kind:
             self.end_line()
-        self.console.print(Text(visible(text), style), end="")
+        self.console.print(Text(escape_controls(text), style), end="")
         self._flowing = "" if text.endswith("\n") else kind
 
     def show_card(self, card: Card) -> None:
+        card = visible_card(card)
         label = (
             card.title.partition("] ")[0] + "] "
             if card.title != card.command and card.title[:1] == "["
@@ -146,11 +149,11 @@ class Keyboard:
             if approval.child:  # others may have printed since its call was shown
                 approval = flat_approval(approval)
                 self._printer.show_card(approval.card)
-            return await self._approve(approval)
+            return await self._approve(visible_approval(approval))
 
     async def _approve(self, approval: Approval) -> Decision:
         self._printer.line(approval.reason, "yellow")
-        always = f"[a] {visible(approval.always)}  " * bool(approval.always)
+        always = f"[a] {approval.always}  " * bool(approval.always)
         while True:
             answer = await self._read(f"Allow? [y] once  {always}[n] reject  [n WHY] and say why: ")
             if rejection := re.fullmatch(

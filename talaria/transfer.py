@@ -20,7 +20,7 @@ from sessions.entries import Prompt
 from sessions.ledger import SessionRecord
 from sessions.transfer import export_session, import_session, read_export
 from talaria.sessions import describe_session, find_session, local_time, read_history, read_text
-from talaria.terminal import visible
+from talaria.terminal import escape_controls, visible
 from tools.files.diffs import unified
 
 
@@ -29,7 +29,7 @@ async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool)
     if as_json:
         text = json.dumps((await export_session(host.ledger, record.id)).model_dump(mode="json"), indent=1)
     else:
-        text = visible("".join(_markdown(record, await read_history(host, record.id))))
+        text = escape_controls("".join(_markdown(record, await read_history(host, record.id))))
     with _opened(output) as file:
         file.write(f"{text}\n".encode(errors="replace"))
 

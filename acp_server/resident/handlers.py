@@ -23,7 +23,7 @@ from agent.host import Host
 from agent.session import Session
 from agent.sharing.audience import Audience
 from agent.sharing.watchers import TurnNews, Watcher
-from agent.turn import Turn
+from agent.turn import Submission
 from agent.turn_summary import describe_summary
 from sessions.errors import UnknownSessionError
 from tools.cancellation import uninterrupted
@@ -92,11 +92,11 @@ class SharedHandlers(Handlers):
             return {"stopReason": "end_turn", "_meta": {"talaria": {"repeated": True}}}
         return await super().prompt(request)
 
-    def _submit(self, session: Session, request: schema.PromptRequest) -> Turn:
+    def _submit(self, session: Session, request: schema.PromptRequest) -> Submission:
         audience, watcher = self._seat(session.id)
         return audience.submit(watcher, parts_of(request.prompt), schema.own_meta(request.field_meta, "key"))
 
-    async def _wait_for(self, turn: Turn) -> None:
+    async def _wait_for(self, turn: Submission) -> None:
         either: list[asyncio.Future[Any]] = [turn.task, self._gone]
         if not self._gone.done():
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

@@ -13,6 +13,7 @@ from acp_server.messages import Json
 from acp_server.resident.address import PATH, PROOF_HEADER, Address, address_of, pack_environ
 from acp_server.resident.resident import Resident
 from acp_server.resident.transport import FrameTransport, Read, Write
+from acp_server.routes import SHUTTING_DOWN
 from acp_server.server import limits_of
 from agent.errors import AgentError
 from agent.host import Host
@@ -53,6 +54,9 @@ class Link:
         try:
             return await asyncio.shield(sending) or {}
         except RequestError as error:
+            if error.code == SHUTTING_DOWN:
+                await self.lost()
+                raise LinkLostError from None
             raise RemoteError(error.code, str(error)) from None
         except ConnectionError:
             raise LinkLostError from None

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from agent.home import Home
-from agent.host import Host
+from agent.host import SHUT_DOWN, Host
 from agent.logs import mask_in_logs
 from agent.sharing.audience import Audience
 from sessions.errors import LedgerError
@@ -93,5 +93,7 @@ class Rooms:
                 await host.shut_down()
 
     async def shut_down(self) -> None:
+        for room in self.open.values():
+            room.audience.session.interrupt(SHUT_DOWN)
         await uninterrupted(asyncio.gather(*map(self.close, list(self.open))))
         await uninterrupted(asyncio.gather(*(host.shut_down() for host in self._lent)))

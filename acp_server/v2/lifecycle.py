@@ -1,6 +1,7 @@
 """Version 2's life of a prompt: answered once it is in the conversation, then followed by states."""
 
 import asyncio
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 
 from acp_server.client import Client
 from acp_server.common import usage_fields
+from acp_server.content import block_of
 from acp_server.messages import Json
 from acp_server.render import Change
 from acp_server.routes import code_of
@@ -17,7 +19,7 @@ from agent import events
 from agent.models.scripted import is_scripted
 from agent.narration import OWN_REASONS
 from agent.session import Session
-from agent.turn import Ending, Turn
+from agent.turn import Ending, Submission, Turn
 from sessions.entries import Entry, Prompt
 from sessions.values import Part, Speech
 
@@ -25,7 +27,7 @@ from sessions.values import Part, Speech
 @dataclass(eq=False)
 class _Submission:
     parts: tuple[Part | str, ...]
-    turn: Turn
+    turn: Submission
     message_id: asyncio.Future[str] = field(default_factory=asyncio.Future)
 
 
@@ -89,6 +91,13 @@ class Lifecycle:
         ending = turn.task.result()
         if ending.reason != "end_turn":
             raise ending.error or asyncio.CancelledError
+        if not isinstance(turn, Turn):  # it was answered beside the running turn, and is not stored
+            message_id.set_result(f"aside-{uuid.uuid4().hex[:12]}")
+            content = [block_of(part) for part in parts]
+            self._client.update(
+                self._session_id, "user_message", messageId=message_id.result(), content=content
+            )
+            return message_id.result()
         await self.session.journal.catch_up()  # it steered a turn of another process, which stored it
         entries = (stored.entry for stored in reversed(self.session.journal.history.stored))
         told = next(e for e in entries if isinstance(e, Prompt) and _as_sent(e.parts) == submission.parts)

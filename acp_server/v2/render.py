@@ -12,6 +12,7 @@ from acp_server.content import block_of, text_block
 from acp_server.messages import Json
 from acp_server.render import Change, Renderer, details_of
 from agent import events
+from agent.visible_text import spell_out
 from sessions.entries import Result
 from sessions.values import Card, Diff, Part
 from tools.files.diffs import unified
@@ -120,9 +121,8 @@ class RendererV2(Renderer):
 
     def _open_terminal(self, call_id: str, card: Card) -> Json:
         self._output.pop(call_id, None)
-        self._send(
-            "terminal_update", terminalId=call_id, command=card.command, cwd=card.cwd, output={"data": ""}
-        )
+        command = spell_out(card.command or "")
+        self._send("terminal_update", terminalId=call_id, command=command, cwd=card.cwd, output={"data": ""})
         return {}
 
     def _write_terminal(self, call_id: str, text: str) -> None:

@@ -25,6 +25,7 @@ class Tree:
         self.slots = asyncio.Semaphore(at_once)
         self.running: dict[events.Child, asyncio.Task[None]] = {}
         self.heads: dict[str, int] = {}  # of each running child, by its run: the last entry that was shown
+        self.interruption = ""  # why Talaria is stopping, if it is
         self._journal = journal
         self._watched = asyncio.Event()
         self.unseen: list[events.Event] = []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from agent.commands import Command, Invocation
+from agent.conversation import attachments_of
 from agent.feature import Feature, Seat, Section
 from agent.markdown import bullets, code, plain
 from sessions.entries import Prompt
@@ -60,7 +61,7 @@ class Background(Feature):
                 bullets("Background jobs:", lines) or "There are none yet. Start one with /background TASK."
             )
         options = seat.options.model_copy(update={"mode": seat.toolbox.gate().mode})
-        attached = seat.journal.history.in_turn(Prompt)[0].parts[1:]
+        attached = attachments_of(seat.journal.history.in_turn(Prompt)[0].parts)
         job = await jobs.add(spec_from_session(options, invocation.argument, data=attached), source)
         await start_worker(job.id, seat.outfitter.environ)
         return (

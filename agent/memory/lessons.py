@@ -143,7 +143,7 @@ def _lines(run: Sequence[Entry]) -> Iterator[tuple[str, int]]:
     skipped = {c.id for e in run if isinstance(e, entries.Reply) for c in e.calls if c.name == "memory"}
     for entry in run:
         match entry:
-            case Prompt(local=False):
+            case Prompt(local=False, withdrawn=False):
                 yield f"User: {entry.text()}", _ENTRY_CHARS
             case Crewed(is_done=False):
                 yield f"The crew {entry.name} begins: {entry.objective}", _ENTRY_CHARS

@@ -12,7 +12,7 @@ from agent.narration import OWN_REASONS, ending_notice
 from agent.session import Session
 from agent.sharing.asking import Asking
 from agent.sharing.watchers import TurnNews, Watcher, Watchers
-from agent.turn import Turn
+from agent.turn import Submission
 from agent.turn_summary import TurnSummary, summarize_turn
 from sessions.chain import Stored
 from sessions.entries import Consulted, Prompt, Reply, Reported, TurnEnded
@@ -65,7 +65,7 @@ class Audience:
         self.door = Door(self, self.asking, self.watchers, shows_children=True)
         self.was_prompted = False
         self._turn: _OpenTurn | None = None
-        self._sent: dict[str, tuple[Turn, Watcher]] = {}  # by key, until the turn is over
+        self._sent: dict[str, tuple[Submission, Watcher]] = {}  # by key, until the turn is over
 
     def seat(self, session: Session) -> None:
         self.session = session
@@ -110,9 +110,10 @@ class Audience:
     def has_run(self, key: str) -> bool:
         """Whether a prompt with this key has had its turn."""
         stored = self.session.journal.history.stored if key and key not in self._sent else ()
-        return any(isinstance(each.entry, Prompt) and each.entry.key == key for each in stored)
+        prompts = (each.entry for each in stored if isinstance(each.entry, Prompt))
+        return any(prompt.key == key and not prompt.by_shutdown for prompt in prompts)
 
-    def submit(self, watcher: Watcher, parts: Sequence[Part], key: str = "") -> Turn:
+    def submit(self, watcher: Watcher, parts: Sequence[Part], key: str = "") -> Submission:
         """A prompt whose `key` is on its way already gives that one's turn."""
         key = key or uuid.uuid4().hex
         if key not in self._sent:

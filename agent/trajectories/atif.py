@@ -59,7 +59,7 @@ class _Steps:
     def _take(self, stored: Stored) -> None:
         self._time = stored.time
         match entry := stored.entry:
-            case entries.Prompt(local=True):
+            case entries.Prompt(local=True) | entries.Prompt(withdrawn=True):
                 self._is_local = True
             case entries.Prompt():
                 self.stop_reason, self._is_local = None, False

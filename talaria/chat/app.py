@@ -113,7 +113,7 @@ class ChatApp(App[None]):
         elif self.client.is_linked:
             self._attempt(self.client.cancel)
 
-    def action_command(self, name: str, argument: str = "") -> None:
+    def action_command(self, name: str) -> None:
         if name == "quit":
             self.exit()
         elif name == "speak":
@@ -123,8 +123,7 @@ class ChatApp(App[None]):
         elif name == "sessions":
             self._choose(partial(commands.choose_session, self.client, self._pick))
         else:
-            start = self._attempt if argument else self._choose
-            start(partial(commands.choose_option, self.client, self._pick, name, argument))
+            self._choose(partial(commands.choose_option, self.client, self._pick, name))
 
     @property
     def _scrolled(self) -> Pane:
@@ -163,11 +162,11 @@ class ChatApp(App[None]):
             return
         client, text = self.client, self.composer.text.strip()
         own = commands.own_command_in(text, client) if text else None
-        if not client.is_linked and own != ("quit", ""):
+        if not client.is_linked and own != "quit":
             client.go_alone()
         elif own:
             self.composer.take()
-            self.action_command(*own)
+            self.action_command(own)
         elif text:
             self._attempt(partial(client.prompt, self.composer.take(), links_in(text, client.transcript.cwd)))
             self.pane.follow()

@@ -24,17 +24,14 @@ KEYS = """\
 | Ctrl+C | Copies, clears the input, stops, or twice quits |
 | Ctrl+Q | Quits |
 
-The chat adds `/sessions`, `/new`, `/mode`, `/model`, `/thinking`, `/speak` and `/quit` to what `/help` lists.
+The chat adds `/sessions`, `/new`, `/speak` and `/quit` to what `/help` lists.
 """
 
 _OWN = {
-    "sessions": ("", "Go on with another session"),
-    "new": ("", "Start a new session"),
-    "mode": ("[NAME]", "Choose what may happen unasked"),
-    "model": ("[PROVIDER/NAME]", "Choose the model"),
-    "thinking": ("[LEVEL]", "Choose how much the model thinks"),
-    "speak": ("", "Have replies spoken, or no longer"),
-    "quit": ("", "Leave the chat"),
+    "sessions": "Go on with another session",
+    "new": "Start a new session",
+    "speak": "Have replies spoken, or no longer",
+    "quit": "Leave the chat",
 }
 _MOST_SESSIONS = 300  # of this folder, and again of all
 
@@ -44,28 +41,19 @@ Pick = Callable[[Picker], Awaitable[str | None]]
 def own_commands(client: Client) -> list[Json]:
     """A skill or plugin of the same name keeps it, as at every other front door."""
     taken = {command["name"] for command in client.transcript.commands}
-    return [
-        {"name": name, "description": about, "input": {"hint": hint}}
-        for name, (hint, about) in _OWN.items()
-        if name not in taken
-    ]
+    return [{"name": name, "description": about} for name, about in _OWN.items() if name not in taken]
 
 
-def own_command_in(text: str, client: Client) -> tuple[str, str] | None:
-    """Its name and argument. "/new is a folder" is a sentence."""
-    name, *arguments = text.split(maxsplit=2)
-    for command in own_commands(client):
-        if name == f"/{command['name']}" and len(arguments) <= bool(command["input"]["hint"]):
-            return command["name"], "".join(arguments)
-    return None
+def own_command_in(text: str, client: Client) -> str | None:
+    """Its name. "/new is a folder" is a sentence, and a bare `/mode` opens the list to choose from."""
+    names = [*(command["name"] for command in own_commands(client)), *OPTION_IDS]
+    return next((name for name in names if text.lower() == f"/{name}"), None)
 
 
-async def choose_option(client: Client, pick: Pick, name: str, given: str) -> None:
+async def choose_option(client: Client, pick: Pick, name: str) -> None:
     option = client.transcript.options[OPTION_IDS[name]]
     items = [Item(each["value"], each["name"], each.get("description", "")) for each in option["options"]]
-    value = given or await pick(
-        Picker(name.title(), items, option["currentValue"], takes_any=name == "model")
-    )
+    value = await pick(Picker(name.title(), items, option["currentValue"], takes_any=name == "model"))
     if value:
         await client.set_option(option["id"], value)
 

@@ -11,7 +11,7 @@ from talaria.chat.bar import Bar
 from talaria.chat.completion import Offer, begun_word, command_offers, file_offers, list_files
 from talaria.chat.lines import ACCENT, MUTED, clickable, one_line
 from talaria.chat.transcript import Json
-from talaria.terminal import visible
+from talaria.terminal import escape_controls
 
 _NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")
 _SHOWN_OFFERS = 7
@@ -87,7 +87,7 @@ class Composer(TextArea):
         self.insert(text + "\n" * bool(self.text), (0, 0))
 
     def dictate(self, words: str) -> None:
-        self.insert(" " * bool(self._before_cursor()[-1:].strip()) + visible(words))
+        self.insert(" " * bool(self._before_cursor()[-1:].strip()) + escape_controls(words))
 
     def on_text_area_selection_changed(self) -> None:
         self._offer()
@@ -96,7 +96,7 @@ class Composer(TextArea):
         self._offer()
 
     def on_paste(self, event: events.Paste) -> None:
-        event.text = visible(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        event.text = escape_controls(event.text.replace("\r\n", "\n").replace("\r", "\n"))
         event.stop()
 
     async def on_key(self, event: events.Key) -> None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import chop_cells
 from rich.console import Console, RenderableType
 from rich.segment import Segment
 from rich.style import Style
@@ -12,7 +12,8 @@ from rich.text import Text
 from rich.theme import Theme
 from textual.strip import Strip
 
-from talaria.terminal import visible
+from agent.visible_text import spell_out
+from talaria.terminal import escape_controls
 
 ACCENT, MUTED, GOOD, WARNING, BAD, CODE = "#7aa2f7", "#8b93a7", "#8fce7a", "#e5b567", "#f2777a", "#7dcfdf"
 BACKGROUND, SURFACE, FOREGROUND = "#15171c", "#20242d", "#d8dce6"
@@ -22,8 +23,6 @@ BLANK = Strip([], 0)
 _UNSEEN = re.compile(
     "[\u00ad\u061c\u200b\u200e\u200f\u2028\u2029\u2060-\u2064\ufeff\ud800-\udfff]|[\u200c\u200d](?=[!-~])"
 )
-# Marks, and a Braille pattern, that count as printable and look like nothing.
-_BLANKS = re.compile("[\u034f\u17b4\u17b5\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _NOT_PLAIN = re.compile("[^ -~\t\n]")
 _MARKDOWN_STYLES = {
     **{f"markdown.h{level}": f"bold {ACCENT}" for level in range(1, 7)},
@@ -41,7 +40,7 @@ _THEME = Theme(_MARKDOWN_STYLES)
 
 
 def shown(text: str) -> str:
-    return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], visible(text)).expandtabs(4)
+    return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], escape_controls(text)).expandtabs(4)
 
 
 def one_line(text: str, style: str = "") -> Text:
@@ -68,9 +67,9 @@ def verbatim(text: str, width: int, style: str = "") -> list[Strip]:
 def exact(text: str, width: int, style: str = "", first: str = "  ", first_style: str = "") -> list[Strip]:
     """For what is approved, where a joiner, an odd space or the end of a row could change what is read."""
     own, mark, rows = Style.parse(style), Style.parse(first_style or style), list[Strip]()
-    for line in _NOT_PLAIN.sub(_spelled, text).expandtabs(4).split("\n"):
-        # Rich gives a spacing mark no cell, but a terminal may, and would push the row's end out of sight.
-        widest, start = _NOT_PLAIN.sub(lambda m: "x" if unicodedata.category(m[0]) == "Mc" else m[0], line), 0
+    for line in spell_out(text).expandtabs(4).split("\n"):
+        widest = _NOT_PLAIN.sub(_at_its_widest, line)  # or the row's end could be pushed out of sight
+        start = 0
         for piece in chop_cells(widest, max(width - 2, 2)) or [""]:
             margin = "↳ " if start else "  " if rows else first
             rows.append(Strip([Segment(margin, mark), Segment(line[start : start + len(piece)], own)]))
@@ -78,11 +77,12 @@ def exact(text: str, width: int, style: str = "", first: str = "  ", first_style
     return rows
 
 
-def _spelled(match: re.Match[str]) -> str:
+def _at_its_widest(match: re.Match[str]) -> str:
+    """A stand-in for a character that may take more cells in a terminal than Rich gives it."""
     character = match[0]
-    takes_room = cell_len(character) or unicodedata.category(character) in ("Mn", "Mc")
-    is_seen = takes_room and character.isprintable() and not _BLANKS.match(character)
-    return character if is_seen else ascii(character)[1:-1]
+    if character == "\ufe0f" or unicodedata.category(character) == "Mc":
+        return "x"
+    return "\u200c" if character == "\u200d" else character  # so that joined emoji count one by one
 
 
 def rendered(renderable: RenderableType, width: int) -> list[Strip]:

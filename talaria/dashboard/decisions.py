@@ -11,6 +11,7 @@ from agent.host import Host
 from agent.markdown import fenced, with_code
 from agent.memory.keeper import reason_for, title_of
 from agent.skills.bundle import describe_difference
+from agent.visible_text import spell_out, visible_card, visible_json
 from sessions.approvals import Approvals
 from sessions.jobs import Jobs
 from sessions.memories import edit_of, project_of
@@ -61,7 +62,7 @@ class Decisions:
         return "Answered. The job goes on when a worker takes it up."
 
     async def proposals(self, _: Nothing) -> list[object]:
-        return list(map(_proposal, await self._proposals()))
+        return [visible_json(_proposal(proposal)) for proposal in await self._proposals()]
 
     async def decide(self, given: Ruling) -> str:
         proposal = await Proposals(self.host.ledger.database).get(given.id)
@@ -77,9 +78,10 @@ class Decisions:
 
     async def _approval(self, session_id: str, card: Card, reason: str, always: str) -> dict[str, object]:
         record = await self.host.ledger.get(session_id)
+        card = visible_card(card)
         where = {"session": session_id, "task": record.title, "cwd": card.cwd or record.options.cwd}
-        text = (f"{fenced(card.code)}\n\n" if card.code else "") + with_code(reason)
-        return {**where, "card": card.model_dump(), "text": text, "always": always}
+        text = (f"{fenced(card.code)}\n\n" if card.code else "") + with_code(spell_out(reason))
+        return {**where, "card": card.model_dump(), "text": text, "always": spell_out(always)}
 
 
 def _proposal(proposal: Proposal) -> dict[str, object]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from agent.commands import COMMANDS
 from agent.markdown import bullets, code, plain
+from agent.option_commands import OPTION_COMMANDS
 from sessions.ledger import SessionRecord
 
 ANSWERS = {"approve": "once", "always": "always", "deny": "reject"}
@@ -41,6 +42,12 @@ def is_command(text: str) -> bool:
     return bool(read_command(text)[0])
 
 
+def may_be_sentence(text: str) -> bool:
+    """As "/tmp is full". Only the session knows whether it has a skill of that name."""
+    name = read_command(text)[0]
+    return name not in (*_BUILT_IN, *AT_ONCE, "new", "attach") and len(text.split()) > 1
+
+
 def for_session(text: str) -> str:
     """A session knows its commands only by a slash, and would take a sign-off for their argument."""
     if not (match := _COMMAND.match(_COPIED.sub(r"\1", text))):
@@ -53,18 +60,14 @@ def for_session(text: str) -> str:
 def skips_the_line(text: str) -> bool:
     """Whether it is a command of the session's that is meant for the running turn."""
     name, argument = read_command(text)
-    return (name == "steer" and bool(argument)) or (
-        name == "subagents" and argument.lower().startswith("cancel")
-    )
+    if name == "subagents":
+        return argument.lower().startswith("cancel")
+    return name in OPTION_COMMANDS or (name == "steer" and bool(argument))
 
 
 def describe_session(record: SessionRecord) -> str:
     title = plain(" ".join((record.title or "Untitled").split()))
     return f"{code(record.id[:8])} {title}, in {code(record.options.cwd)} ({record.options.mode} mode)"
-
-
-def describe_option(name: str, record: SessionRecord) -> str:
-    return f"{name.title()}: {code(getattr(record.options, name) or 'none')}"
 
 
 def describe_sessions(records: Sequence[SessionRecord], current: str | None) -> str:

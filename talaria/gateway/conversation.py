@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from acp_server.options import OPTION_IDS
 from acp_server.resident.link import LinkLostError, RemoteError
 from agent.chats.adapter import Attachment, ChatError, Span
 from agent.chats.markup import letter_of, masked_spans
@@ -63,6 +62,7 @@ class Conversation:
         self._session = chat.session
         self._shown: list[Ask] = []
         self._stops = 0
+        self._session_changes: set[str] = set()  # the keys of each !new and !attach that waits
         self._is_prompting = False
 
     @property
@@ -99,6 +99,7 @@ class Conversation:
     async def stop(self, chat: Chat) -> None:
         dropped, was_prompting = await self._chats.drop_received(self.id), self._is_prompting
         self._stops += 1
+        self._session_changes.clear()
         for name, task in self._tasks.items():
             if name.startswith(_DOWNLOAD):
                 task.cancel()
@@ -117,11 +118,14 @@ class Conversation:
     def take(self, received: Received, attachments: Sequence[Attachment] = ()) -> None:
         """A message that has been stored. Nothing here keeps the app's next one from being read."""
         key, message = received.key, received.message
+        if commands.read_command(message.text)[0] in ("new", "attach"):
+            self._session_changes.add(key)
+        is_for_this_turn = self._is_prompting and not self._session_changes
         if attachments:
             self._start(_DOWNLOAD + key, lambda: self._download(received, attachments))
-        elif commands.skips_the_line(message.text) and (session := self._session) and self._is_prompting:
+        elif commands.skips_the_line(message.text) and (session := self._session) and is_for_this_turn:
             # It stays in line too, where its key keeps it from running again.
-            self._start(key, lambda: self._line.prompt(session, _blocks(message), key))
+            self._start(key, lambda: self._send_prompt(session, message, key))
         self._means.wake()
 
     async def close(self) -> None:
@@ -200,6 +204,7 @@ class Conversation:
             except (RemoteError, *EXPECTED) as error:
                 await self.say(plain(str(error)))
             await self._chats.dealt_with(received.key)
+            self._session_changes.discard(received.key)
 
     async def _run(self, chat: Chat, received: Received, stops: int) -> None:
         name, argument = commands.read_command(received.message.text)
@@ -213,16 +218,7 @@ class Conversation:
         else:
             if not (session := chat.session):
                 await self._change_session(chat, session := await self._line.create(self._app.settings))
-            if name in OPTION_IDS:
-                await self._choose(session, name, argument)
-            else:
-                await self._see_through(session, received, stops)
-
-    async def _choose(self, session: str, name: str, value: str) -> None:
-        if value:
-            await self._line.open(session)
-            await self._line.choose(session, OPTION_IDS[name], value if name == "model" else value.lower())
-        await self.say(commands.describe_option(name, await self._means.host.ledger.get(session)))
+            await self._see_through(session, received, stops)
 
     async def _see_through(self, session: str, received: Received, stops: int) -> None:
         """A turn that a crash ended before any call was run is taken up again, once."""
@@ -241,7 +237,7 @@ class Conversation:
             return []
         self._session, self._is_prompting = session, True
         try:
-            await self._line.prompt(session, _blocks(message), key)
+            await self._send_prompt(session, message, key)
         except RemoteError:
             if not any(isinstance(entry, TurnEnded) for entry in await self._chats.turn_with(session, key)):
                 raise  # or else the ledger tells of it
@@ -251,6 +247,11 @@ class Conversation:
         if spans := self._line.warnings.take(session, self._means.hide):
             await self._chats.post(self.id, letter_of(spans))
         return await self._chats.turn_with(session, key)
+
+    async def _send_prompt(self, session: str, message: Message, key: str) -> None:
+        if answer := await self._line.prompt(session, _blocks(message), key):
+            await self.say(answer)
+            await self._chats.dealt_with(key)
 
     async def _attach(self, chat: Chat, argument: str) -> None:
         if not argument:

@@ -111,11 +111,15 @@ class Line:
                 with suppress(RemoteError, LinkLostError):
                     await self._request("session/close", sessionId=session)
 
-    async def prompt(self, session: str, blocks: list[Json], key: str) -> None:
-        """Returns when the turn has ended. One with the same `key` runs once."""
-        await self._request(
+    async def prompt(self, session: str, blocks: list[Json], key: str) -> str:
+        """Returns when the turn has ended. One with the same `key` runs once.
+
+        The result is empty, unless it was a command that was answered beside a running turn.
+        """
+        reply = await self._request(
             "session/prompt", sessionId=session, prompt=blocks, _meta={"talaria": {"key": key}}
         )
+        return str(reply.get("_meta", {}).get("talaria", {}).get("answer", ""))
 
     async def cancel(self, session: str) -> None:
         await (await self._current()).notify("session/cancel", {"sessionId": session})

@@ -78,7 +78,7 @@ def _remark(
 
 
 def _echo(prompt: Prompt, hide: Callable[[str], str], *, is_own: bool) -> list[Span]:
-    if is_own and prompt.withdrawn:
+    if is_own and prompt.withdrawn and not prompt.by_shutdown:  # which is sent again
         lead = "Cancelled while it waited, and not run:"
     elif not is_own and not prompt.withdrawn:
         lead = "Asked elsewhere:"

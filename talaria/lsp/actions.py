@@ -8,8 +8,10 @@ from pathlib import Path
 from lsprotocol import types
 from pydantic import BaseModel, NonNegativeInt
 
+from agent import commands
 from agent.errors import BadRequestError
 from agent.markdown import fenced
+from agent.option_commands import OPTION_COMMANDS
 from sessions.values import Part, Resource, Text
 from talaria.lsp import findings
 from talaria.lsp.comments import comment_at
@@ -90,12 +92,22 @@ def plan_job(action: Action, target: Target, documents: OpenDocuments, folder_ur
         raise BadRequestError(f"{path.name} has no line {first + 1}. Choose the action again.")
     span = range(first, min(last + 1, len(lines)))
     folders = _folders_for(path, folder_uris)
+    if action is Action.INSTRUCT and (command := _option_command_at(lines, first)):
+        return Job(action, one_line(command.text, 80), document, folders, (command,))
+
     title, request = _wording(action, path.relative_to(folders[0]).as_posix(), lines, span, target.problem)
     window = None
     if len(lines) > _MOST_LINES_ATTACHED and action is not Action.REVIEW:
         window = (max(first - _LINES_BEFORE, 0) + 1, min(first + _MOST_LINES_ATTACHED, len(lines)))
     file = Resource(uri=document.uri, name=path.name, path=str(path), lines=window)
     return Job(action, one_line(title, 80), document, folders, (Text(text=f"{title}.\n\n{request}"), file))
+
+
+def _option_command_at(lines: list[str], number: int) -> Text | None:
+    """An editor has no prompt to type `/mode plan` in, so it is given as a comment."""
+    comment = comment_at(lines, number)
+    typed = Text(text=comment[1] if comment else "")
+    return typed if commands.split([typed])[0] in OPTION_COMMANDS else None
 
 
 def _wording(action: Action, name: str, lines: list[str], span: range, problem: str) -> tuple[str, str]:

@@ -4,7 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from talaria.terminal import visible
+from talaria.terminal import escape_controls
 
 _WIDTH = 100
 _MODELINE = re.compile(r"(?<!\S)(vi|[vV]im[<=>]?\d*|ex):")
@@ -13,7 +13,7 @@ _MODELINE_REACH = 5  # lines from either end of a file, in which Vim takes setti
 
 def save_answer(folder: Path, title: str, answer: str, session: str) -> Path:
     footer = f'To go on: `talaria run --session {session} "..."`'
-    lines = [f"# {title}", "", *_wrapped(visible(answer)), "", footer]
+    lines = [f"# {title}", "", *_wrapped(escape_controls(answer)), "", footer]
     for number, line in enumerate(lines):
         if not _MODELINE_REACH <= number < len(lines) - _MODELINE_REACH:
             lines[number] = _MODELINE.sub(r"\1 :", line)

@@ -8,8 +8,8 @@ from lsprotocol import types
 
 from agent.delegation.showing import flat_approval
 from agent.door import Approval, Decision, Question
+from agent.visible_text import visible, visible_approval
 from talaria.lsp.client import Client, NoAnswerError
-from talaria.terminal import visible
 from tools.files.diffs import unified
 
 log = logging.getLogger(__name__)
@@ -28,10 +28,11 @@ class MessageApprover:
     async def approve(self, approval: Approval) -> Decision:
         if self._only_reads and approval.card.kind == "switch_mode":
             return Decision("unavailable", "nobody", "this action only reads")
-        always = [visible(f"Allow {approval.always.replace('`', '')}")] * bool(approval.always)
+        approval = visible_approval(flat_approval(approval))
+        always = [f"Allow {approval.always.replace('`', '')}"] if approval.always else []
         try:
             # A message can appear while the user types, and Enter takes the first choice.
-            choice = await self._choose(_describe(flat_approval(approval)), [_REJECT, _ONCE, *always])
+            choice = await self._choose(_describe(approval), [_REJECT, _ONCE, *always])
         except NoAnswerError as error:
             self.could_not_ask = True
             return Decision("unavailable", "nobody", f"the editor could not ask ({error})")

@@ -8,7 +8,7 @@ from lsprotocol import types
 from talaria.lsp.client import Client
 from talaria.lsp.documents import OpenDocument
 from talaria.lsp.edits import changed_lines, width
-from talaria.terminal import visible
+from talaria.terminal import escape_controls
 from tools.files.text import with_newlines
 
 FORMAT = """\
@@ -84,7 +84,7 @@ class Findings:
         end = types.Position(last, width(lines[last], encoding))
         return types.Diagnostic(
             range=types.Range(start, end),
-            message=visible(finding.message),
+            message=escape_controls(finding.message),
             severity=finding.severity,
             source="talaria",
         )

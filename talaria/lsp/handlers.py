@@ -20,7 +20,7 @@ class Handlers:
     def __init__(self, host: Host, client: Client, defaults: Mapping[str, str]) -> None:
         self._host = host
         self._client = client
-        self._defaults = defaults
+        self._defaults = dict(defaults)  # which /mode, /model and /thinking change
         self._findings = Findings(client)
         self._runs: dict[asyncio.Task[None], Run] = {}
         self.documents = OpenDocuments()
@@ -90,6 +90,7 @@ class Handlers:
 
     async def stop(self) -> None:
         """End every action, even one that waits for an editor that is gone. Turns store how they ended."""
+        self._host.interrupt()
         tasks = list(self._runs)
         for task, run in self._runs.items():
             run.cancel()

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 
 from lsprotocol.types import MessageType
 
+from agent import commands
 from agent.door import Door
 from agent.errors import EXPECTED, unexpected
 from agent.host import Host
 from agent.narration import describe_ending
+from agent.option_commands import OPTION_COMMANDS
 from agent.session import Session
 from agent.turn import Ending
 from sessions.entries import Announced, Reported, Result
@@ -57,10 +59,13 @@ class Run:
         if self._session and self.job.action.only_reads:
             self._corrections.append(asyncio.create_task(self._session.configure(mode="plan")))
 
-    async def carry_out(self, host: Host, defaults: Mapping[str, str]) -> None:
+    async def carry_out(self, host: Host, defaults: MutableMapping[str, str]) -> None:
         try:
             async with self._progress.shown(self.job.title):
                 session, ending = await self._work(host, defaults)
+            name, argument = commands.split(self.job.prompt)
+            if name in OPTION_COMMANDS and argument:  # each action is a session, so it holds for later ones
+                defaults[name] = getattr(session.options, name)
             await self._conclude(ending, session.id[:8], host.home.output(session.id))
         except EXPECTED as error:
             self._client.tell(str(error), MessageType.Error)

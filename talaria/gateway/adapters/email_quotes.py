@@ -2,7 +2,7 @@
 
 import re
 
-from talaria.gateway.commands import is_command
+from talaria.gateway.commands import is_command, may_be_sentence
 
 _FORWARD = re.compile(r"(?i)(fwd?|wg|tr|rv|enc):")
 _LONGEST_LINE = 300  # of those that introduce a quotation
@@ -20,12 +20,14 @@ _INTRODUCTION = re.compile(
 
 
 def prompt_in(subject: str, body: str, *, is_reply: bool) -> str:
-    """The subject of a new mail is part of it, unless the mail is a command."""
+    """The subject of a new mail is part of it, unless the mail is surely a command."""
     if _FORWARD.match(subject):  # all of it is to be read, and none of it is a command
         return f"Subject: {subject}\n\n{body}"
     words = _own_words(body, is_reply=is_reply)
-    if is_reply or not subject or is_command(words):
+    if is_reply or not subject:
         return words
+    if is_command(words):  # it must stay first, in case it is a skill's
+        return f"{words}\n\nSubject: {subject}" if may_be_sentence(words) else words
     return f"Subject: {subject}\n\n{words}" if words else subject
 
 
