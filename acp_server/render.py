@@ -75,9 +75,8 @@ class Renderer:
                 self._show_plan(
                     [{"content": s.text, "status": s.status, "priority": "medium"} for s in steps]
                 )
-            case events.ContextUsed(tokens, window, cost_usd):
-                cost = {} if cost_usd is None else {"cost": {"amount": cost_usd, "currency": "USD"}}
-                self._send("usage_update", used=tokens, size=window, **cost)
+            case events.ContextUsed(tokens, window):
+                self._send("usage_update", used=tokens, size=window, **_cost_field(event))
             case events.Titled(title):
                 self._send("session_info_update", title=title)
             case events.OptionsChanged() | events.CommandsChanged():
@@ -245,6 +244,15 @@ def details_of(card: Card) -> list[Json]:
 
 def text_content(markdown: str) -> Json:
     return {"type": "content", "content": text_block(markdown)}
+
+
+def _cost_field(used: events.ContextUsed) -> Json:
+    if used.cost_usd is None:
+        return {}
+    cost: Json = {"amount": used.cost_usd, "currency": "USD"}
+    if used.is_cost_partial:
+        cost["_meta"] = {"talaria": {"orMore": True}}
+    return {"cost": cost}
 
 
 def _exit_status(code: int | None) -> Json:

@@ -178,7 +178,7 @@ class Conversation:
 
     def _add_reply(self, reply: Reply) -> None:
         self._settle(self._pending())
-        if reply.usage and reply.usage.input_tokens:
+        if reply.usage and reply.usage.input_tokens and not reply.usage.is_partial:
             self.counted = size, tokens = self.size(), reply.usage.input_tokens
             self.tokens_per_byte = max(tokens / max(size, 1), _LEAST_TOKENS_PER_BYTE)
         if reply.text.strip() or reply.calls:

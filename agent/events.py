@@ -66,6 +66,7 @@ class ContextUsed:
     tokens: int
     window: int
     cost_usd: float | None  # of the session so far
+    is_cost_partial: bool = False  # it is that or more
 
 
 @dataclass(frozen=True, slots=True)

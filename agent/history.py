@@ -25,6 +25,7 @@ class History:
         self.rejections = RejectionLog()
         self.call_ids: set[str] = set()
         self.cost_usd: float | None = None
+        self.is_cost_partial = False  # the true cost is `cost_usd` or more
         self.tokens = 0
 
     @property
@@ -51,6 +52,7 @@ class History:
                 self.grants.update(grants)
             case entries.Reply(calls=calls):
                 self.call_ids.update(call.id for call in calls)
+        self.is_cost_partial |= entries.has_unknown_cost(stored.entry)
         if usage := entries.usage_of(stored.entry):
             self.tokens += usage.input_tokens + usage.output_tokens
             if usage.cost_usd is not None:

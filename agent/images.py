@@ -72,6 +72,7 @@ class Images(Feature):
         if seat.family.budget.limit_reached() == "max_cost":  # one reply may hold many calls
             raise ToolError("No image was made: the budget is spent.")
         try:
+            await seat.models.cost_guard.check(model, has_prices=False, may_report_cost=True, remedy=NO_PRICE)
             made = await ask(
                 seat.outfitter,
                 seat.tell,
@@ -84,7 +85,7 @@ class Images(Feature):
         except AgentError as error:
             raise ToolError(str(error)) from error
         await seat.journal.record(Consulted(model=model, purpose="image", usage=made.usage))
-        seat.models.warn_if_unpriced(model, made.usage, NO_PRICE)
+        seat.models.cost_guard.note_usage(model, made.usage)
         if not made.data:
             link = made.text[:_LONGEST_LINK]
             raise ToolError(f"{model} sent no image{f', only the link {link}' * bool(link)}.")

@@ -25,7 +25,7 @@ def describe_receipt(receipt: Receipt) -> str:
         role = f", as {code(receipt.role)}" if receipt.role else ""
         mode = f", in {receipt.mode} mode" if receipt.mode else ""
         facts.append(f"Model: {code(receipt.model)}{role}{mode}; steps: {len(receipt.steps)}")
-        facts.append(describe_usage(receipt.usage))
+        facts.append(describe_usage(receipt.usage, is_whole=receipt.is_priced()))
     given = {"Instructions": receipt.instructions, "Memories": receipt.memories, "Skills": receipt.skills}
     facts += [f"{label}: {', '.join(map(code, names))}" for label, names in given.items() if names]
 
@@ -42,17 +42,23 @@ def describe_receipt(receipt: Receipt) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def describe_usage(usage: Usage | None) -> str:
+def describe_usage(usage: Usage | None, *, is_whole: bool) -> str:
     if usage is None:
         return "Tokens and cost: not reported"
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
     cost = "not reported" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    if usage.cost_usd is not None and (usage.is_partial or not is_whole):
+        cost += " or more"
     return f"Tokens: {usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out; cost: {cost}"
 
 
 def _describe_subagents(reports: Sequence[Reported], parent: str = "") -> Iterator[str]:
     for report in reports:
-        usage = "in an earlier turn" if report.is_earlier else describe_usage(report.usage)
+        usage = (
+            "in an earlier turn"
+            if report.is_earlier
+            else describe_usage(report.usage, is_whole=report.is_priced)
+        )
         merge = f"{plain(report.merge).rstrip('.')}. " * bool(report.merge)
         yield (
             f"{code(parent + report.name)}: {report.status}. {merge}{usage}. "

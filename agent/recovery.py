@@ -96,6 +96,7 @@ class Recovery:
             # Reasoning counts with some servers and not with others, so it would blur the comparison.
             before = conversation.counted if last and last.model == model.name and not last.thought else None
             request = await self.models.with_facts(request, model)
+            await self.models.check_cost(model)
             try:
                 request = await self.pictures.fit(request, model)
                 reply = await draft.attempt(await self.guidance.apply(model, request), request)

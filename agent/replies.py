@@ -1,12 +1,13 @@
 """One try at a reply: shown as it streams, stored as it streams, and never showing anything twice."""
 
+import asyncio
 import re
 import uuid
 from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
 from agent.errors import ModelError
-from agent.events import ModelSpoke, ModelThought
+from agent.events import ContextUsed, ModelSpoke, ModelThought
 from agent.journal import Journal
 from agent.models.contract import Delta, Model, Request
 from agent.models.in_use import ModelsInUse
@@ -95,29 +96,36 @@ class Draft:
         self._repair = repair
         self._text, self._thought = Echo(), Echo()
         self._unstored: list[Delta] = []
+        self._written: list[str] = []  # in this try, whether or not it was shown
         self._has_begun = False  # this try
         self._has_begun_call = False  # any
 
     async def attempt(self, model: Model, request: Request) -> Reply:
         """Raises ModelError, once what was shown is stored."""
         limits, usage = self._models.settings.limits, None
+        self._written = []
         reads_calls = not ends_in_code(self._text.shown)  # or this try may go on with a quoted call
         try:
             reply = await await_reply(
                 model, request, limits, self._journal.emit, self._take, self._store, reads_calls=reads_calls
             )
             self._show(Delta(), is_last=True)
-            facts = await self._models.ask_facts(model, _FACTS_WAIT_S)
-            usage = facts.priced(reply.usage)
+            await self._models.ask_facts(model, _FACTS_WAIT_S)
+            usage = self._models.usage_of(model, request, reply)
             if _is_empty(reply) and not (self._looks_whole() or self._ends_claudes_turn(model)):
                 raise ModelError(
                     f"{model.name} gave an empty reply. Try again, or choose another model.", "doubtful"
                 )
         except ModelError as error:
-            await self._store_cut(model, usage or self._models.facts(model).priced(error.usage))
+            usage = usage or self._models.facts(model).priced(error.usage)
+            if usage is None and self._has_begun:
+                usage = self._models.estimate_usage(model, request, "".join(self._written))
+            await self._store_cut(model, usage)
             raise
-        except BaseException:
+        except BaseException as error:
             self._journal.hold(*self._unstored_entries())  # the turn is about to end
+            if self._has_begun or isinstance(error, asyncio.CancelledError):
+                self._count_unfinished(model, request)
             raise
         changes = {
             "calls": tuple(map(self._repair, reply.calls)),
@@ -129,8 +137,17 @@ class Draft:
         if self._text.is_more_than(reply.text):
             await self._store()  # so that a replay can show the pieces in place of the reply
         await self._record(reply)
-        self._models.warn_if_unpriced(model.name, usage)
         return reply
+
+    def _count_unfinished(self, model: Model, request: Request) -> None:
+        usage = self._models.hold_unfinished(model, request, "".join(self._written))
+        history = self._journal.history
+        window = self._models.facts(model).window
+        if usage and window and (usage.cost_usd or history.cost_usd):
+            cost_usd = (history.cost_usd or 0) + (usage.cost_usd or 0)
+            self._journal.emit(
+                ContextUsed(history.conversation.tokens(), window, cost_usd, is_cost_partial=True)
+            )
 
     def _looks_whole(self) -> bool:
         """After a reply that was cut at its very end, there is nothing left to say."""
@@ -151,6 +168,7 @@ class Draft:
 
     async def _take(self, delta: Delta) -> None:
         self._has_begun, self._has_begun_call = True, self._has_begun_call or delta.is_call
+        self._written.append(delta.text + delta.thought)
         self._show(delta)
         await self._journal.listeners_caught_up()
 
@@ -181,7 +199,6 @@ class Draft:
         text, thought, self._unstored = self._text.end_try(), self._thought.end_try(), []
         has_begun, self._has_begun = self._has_begun, False
         if has_begun or usage:  # it is paid for, whether or not anything was shown
-            self._models.warn_if_unpriced(model.name, usage)
             cut = Reply(model=model.name, text=text, thought=thought, usage=usage, is_cut=True)
             await self._record(cut, *[Note(text=GO_ON)] * bool(text.strip()))
 

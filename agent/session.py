@@ -21,6 +21,7 @@ from agent.events import CommandsChanged, Notice, OptionsChanged, Titled
 from agent.features import Features
 from agent.guided.guidance import Guidance
 from agent.journal import Journal
+from agent.models.cost_guard import CostGuard
 from agent.models.in_use import ModelsInUse
 from agent.option_commands import OPTION_COMMANDS, answer_option_during_turn
 from agent.outfit import Outfitter
@@ -79,6 +80,8 @@ class Session:
         self.features: Features = Features(self, parent.features if parent else None)
         self.casting = Casting(self, lineage.role if lineage else None)
         self.tooling: Tooling = Tooling(self, self.features, parent.tooling if parent else None)
+        parents_guard = parent.cost_guard if parent else None
+        self.cost_guard: CostGuard = CostGuard(self.journal, door.approver, self._has_budget, parents_guard)
         self._equip()
         self._offered = self._describe_commands()
 
@@ -247,6 +250,7 @@ class Session:
             settings,
             journal,
             Path(options.cwd),
+            self.cost_guard,
             lineage.models if lineage else None,
         )
         compactor = Compactor(
@@ -264,6 +268,10 @@ class Session:
         self._equip()
         self._recall_commands()
         await uninterrupted(asyncio.gather(toolbox.close(), models.close()))
+
+    def _has_budget(self) -> bool:
+        limits = self.settings.limits
+        return limits.turn_usd is not None or limits.session_usd is not None or self.family.budget.has_cap()
 
     def _describe_commands(self) -> list[tuple[str, str]]:
         return [(command.usage, command.description) for command in self.features.commands()]

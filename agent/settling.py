@@ -15,6 +15,7 @@ from agent.undo.interrupted import finish_interrupted_move
 from agent.undo.turns import NOT_RUN_NOTE
 from sessions.entries import (
     Changed,
+    Consulted,
     Entry,
     Prompt,
     Redone,
@@ -22,6 +23,7 @@ from sessions.entries import (
     Reported,
     Result,
     Started,
+    Streamed,
     Subcall,
     TurnEnded,
     Undone,
@@ -86,7 +88,18 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
     if reason == "refusal" and replies:
         detail = detail or replies[-1].refusal
     ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *untold(turn)])))
-    await journal.record(*missing_results(turn, reason), ending, live=live)
+    await journal.record(
+        *_unfinished_reply(journal, turn, live), *missing_results(turn, reason), ending, live=live
+    )
+
+
+def _unfinished_reply(journal: Journal, turn: list[Entry], live: bool) -> list[Consulted]:
+    """A reply that was streaming when its process died has cost something, though nobody knows what."""
+    conversation = journal.history.conversation
+    if live or not (turn and isinstance(turn[-1], Streamed) and conversation.options):
+        return []
+    model = conversation.detour or conversation.options.model or ""
+    return [Consulted(model=model, purpose="unfinished")]
 
 
 async def recover(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:

@@ -14,7 +14,7 @@ from agent.journal import Journal
 from agent.narration import answer_in
 from agent.settling import holding, recover, settle
 from agent.toolbox import Toolbox
-from sessions.entries import Entry, Prompt, usage_of
+from sessions.entries import Entry, Prompt, has_unknown_cost, usage_of
 from sessions.errors import LedgerError
 from sessions.queue import Admission, Delivered, Lease, Obstacle
 from sessions.values import StopReason, Usage, total_usage
@@ -64,7 +64,10 @@ class Ending:
 
     @property
     def usage(self) -> Usage | None:
-        return total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
+        total = total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
+        if total and total.cost_usd is not None and any(map(has_unknown_cost, self.entries)):
+            return total.model_copy(update={"is_partial": True})
+        return total
 
 
 class Submission:

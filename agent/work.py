@@ -41,6 +41,8 @@ class Work:
 
     async def resolve(self, prompt: Prompt) -> Prompt:
         session = self._session
+        if not session.lineage:
+            session.cost_guard.begin_turn()
         if session.toolbox.project.folder != session.options.cwd and not session.lineage:
             await session.config.read(session.options.cwd)
         await self._look(session.casting.look)

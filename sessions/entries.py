@@ -24,6 +24,7 @@ from sessions.values import (
     ToolCall,
     ToolSpec,
     Usage,
+    is_priced,
 )
 
 _MENTION = re.compile(r'(?<!\S)@("[^"\n]+"|\S+)')
@@ -373,6 +374,13 @@ Entry = (
 )
 
 ENTRY_TYPES: dict[str, type[Entry]] = {shape.model_fields["kind"].default: shape for shape in get_args(Entry)}
+
+
+def has_unknown_cost(entry: Entry) -> bool:
+    """Whether more may have been paid for it than its usage says."""
+    if isinstance(entry, Reported):
+        return not (entry.is_priced or entry.is_earlier)
+    return isinstance(entry, Reply | Consulted) and not is_priced(entry.usage)
 
 
 def usage_of(entry: Entry) -> Usage | None:

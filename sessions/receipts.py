@@ -78,6 +78,11 @@ class Receipt(Shape):
     previous_hash: str
     hash: str
 
+    def is_priced(self) -> bool:
+        """Whether `usage` holds all that the turn cost."""
+        steps_are = all(values.is_priced(step.usage) for step in self.steps)
+        return steps_are and not any(map(entries.has_unknown_cost, self.subagents))
+
     def calls(self) -> list[Call]:
         return [call for step in self.steps for call in step.calls]
 

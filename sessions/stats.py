@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sessions.receipts import Receipt, Step
-from sessions.values import Usage, total_usage
+from sessions.values import Usage, is_priced, total_usage
 
 Grouping = Literal["model", "role", "project"]
 GROUPINGS: tuple[Grouping, ...] = ("model", "role", "project")
@@ -27,7 +27,7 @@ class Tally:
 
     def add_step(self, step: Step) -> None:
         self.usage = total_usage([usage for usage in (self.usage, step.usage) if usage])
-        self.unpriced_steps += step.usage is None or step.usage.cost_usd is None
+        self.unpriced_steps += not is_priced(step.usage)
         for call in step.calls:
             self.statuses.setdefault(call.tool, Counter())[call.status] += 1
 

@@ -100,7 +100,9 @@ class Compactor:
     def show_size(self, model: Model) -> None:
         """An estimate, for when the conversation has changed since the model last counted it."""
         if window := self.models.facts(model).window:
-            self.journal.emit(ContextUsed(self._conversation.tokens(), window, self.journal.history.cost_usd))
+            history = self.journal.history
+            tokens = self._conversation.tokens()
+            self.journal.emit(ContextUsed(tokens, window, history.cost_usd, history.is_cost_partial))
 
     def room_for_result(self, model: Model, calls: int) -> int | None:
         """A round that took more than its share would set off a compaction each time."""

@@ -23,11 +23,11 @@ def report_usage(
     journal: Journal, models: ModelsInUse, model: Model, reply: Reply, before: Count | None
 ) -> None:
     """Where a figure is unknown, nothing is made up. `before` is for the same model's previous request."""
-    usage = reply.usage
+    usage = None if reply.usage and reply.usage.is_partial else reply.usage
     window, count = models.facts(model).window, journal.history.conversation.counted
     if usage and window:
         tokens = usage.input_tokens + usage.output_tokens
-        journal.emit(ContextUsed(tokens, window, journal.history.cost_usd))
+        journal.emit(ContextUsed(tokens, window, journal.history.cost_usd, journal.history.is_cost_partial))
     if model.provider.local and window and window < _WORKABLE_WINDOW:
         models.warn_once(f"{model.name} has a window of only {window:,} tokens", _ENLARGE)
     if is_guided(reply):  # its request was shorter than the conversation

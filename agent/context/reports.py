@@ -10,7 +10,7 @@ from agent.models.contract import ToolMessage, UserMessage
 from agent.models.facts import Facts
 from agent.narration import describe_compaction
 from sessions import entries
-from sessions.values import Usage, total_usage
+from sessions.values import Usage, is_priced, total_usage
 
 _MOST_BREAKS = 10
 _SUBAGENTS = "subagents"
@@ -52,10 +52,8 @@ def describe_cost(history: History) -> str:
 
 def known_cost(history: History) -> tuple[float, bool]:
     """The dollars that /cost adds up, and whether those are of every call."""
-    costs = [
-        usage.cost_usd if usage else None for usages in _usages_by_model(history).values() for usage in usages
-    ]
-    return sum(cost or 0 for cost in costs), None not in costs
+    usages = [usage for usages in _usages_by_model(history).values() for usage in usages]
+    return sum(usage.cost_usd or 0 for usage in usages if usage), all(map(is_priced, usages))
 
 
 def _usages_by_model(history: History) -> dict[str, list[Usage | None]]:
@@ -69,7 +67,10 @@ def _usages_by_model(history: History) -> dict[str, list[Usage | None]]:
             case entries.Reply() | entries.Consulted():
                 by_model.setdefault(entry.model, []).append(entry.usage)
             case entries.Reported(is_earlier=False):
-                by_model.setdefault(_SUBAGENTS, []).extend([entry.usage, *[None] * (not entry.is_priced)])
+                usages = by_model.setdefault(_SUBAGENTS, [])
+                usages.append(entry.usage)
+                if is_priced(entry.usage) and not entry.is_priced:
+                    usages.append(None)
             case entries.TurnEnded() if is_streaming:  # in the middle of a reply
                 by_model.setdefault(chosen, []).append(None)
         is_streaming = isinstance(entry, entries.Streamed)
@@ -89,13 +90,10 @@ def _figures(usages: list[Usage | None], are_calls: bool) -> str:
 
 def _dollars(usages: list[Usage | None]) -> str:
     costs = [usage.cost_usd for usage in usages if usage and usage.cost_usd is not None]
-    if len(costs) == len(usages):
+    unknown = sum(not is_priced(usage) for usage in usages)
+    if not unknown:
         return f"${sum(costs):,.4f}"
-    return (
-        f"at least ${sum(costs):,.4f} ({len(usages) - len(costs):,} of unknown cost)"
-        if sum(costs)
-        else "unknown"
-    )
+    return f"${sum(costs):,.4f} or more ({unknown:,} of unknown cost)" if sum(costs) else "unknown"
 
 
 def _breaks(history: History) -> Iterator[str]:

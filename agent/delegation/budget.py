@@ -22,6 +22,10 @@ class Budget:
         self._tokens_before = used - sum(each.input_tokens + each.output_tokens for each in paid)
         self._most_usd, self._session_usd, self._most_tokens = turn_usd, session_usd, tokens
 
+    def has_cap(self) -> bool:
+        """Whether money is limited by anything but the settings."""
+        return self._above is not None and self._above.has_cap()
+
     def limit_reached(self) -> StopReason | None:
         """Its own, or an ancestor's."""
         usd, tokens = self._spent_in_turn()

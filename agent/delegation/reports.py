@@ -105,9 +105,7 @@ def report_of(
             values.escape_path(folders.name(Path(p))) for p in sorted({c.path for c in files} | edited)
         ),
         usage=total_usage([usage for entry in paid if (usage := usage_of(entry))]),
-        is_priced=all(
-            e.usage and e.usage.cost_usd is not None and getattr(e, "is_priced", True) for e in paid
-        ),
+        is_priced=not any(map(entries.has_unknown_cost, paid)),
         subagents=tuple(e.model_copy(update={"result": ""}) for e in made if isinstance(e, Reported)),
         hash=run[-1].hash if run else "",
     )
@@ -116,12 +114,11 @@ def report_of(
 def describe_report(report: Reported) -> str:
     names = ", ".join(map(values.unescape_path, report.files[:_MOST_FILES_NAMED]))
     more = f" and {len(report.files) - _MOST_FILES_NAMED} more" * (len(report.files) > _MOST_FILES_NAMED)
-    is_partly_priced = not report.is_priced and report.usage is not None and report.usage.cost_usd is not None
     lines = [
         f"Subagent {report.name}: {report.status}. {report.detail}".strip(),
         f"Changed: {names or 'nothing'}{more}. {report.merge}".strip(),
         *_patches_below(report, report.name),
-        *([describe_usage(report.usage) + " or more" * is_partly_priced] if report.usage else []),
+        *([describe_usage(report.usage, is_whole=report.is_priced)] if report.usage else []),
         f"{'Result' if report.status == 'done' else 'Partial result'}:\n{report.result or '(none)'}",
     ]
     return "\n".join(lines)

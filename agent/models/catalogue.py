@@ -15,7 +15,7 @@ from agent.credentials import Credentials
 from agent.errors import BadRequestError, ModelError, NoModelError
 from agent.models.almanac import catalogued, litellm_providers
 from agent.models.contract import Model, Tell
-from agent.models.facts import Facts, Rates
+from agent.models.facts import FREE, Facts
 from agent.models.providers import LOCAL, Provider, known_providers, through_litellm
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel
 from agent.settings import ProviderSettings, Settings
@@ -92,10 +92,11 @@ class Catalogue:
             return await asyncio.to_thread(ScriptedModel.load, name, cwd)
         provider, model = self._split(name, settings)
         facts = settings.facts_of(f"{provider.name}/{model}")
+        if provider.local:
+            facts = facts.over(Facts(rates=FREE))
         if provider == LOCAL:
-            free = facts.over(Facts(rates=(Rates(0, 0),)))
             program = await self.llama_server(settings, cwd)
-            return await (await self._opening()).local(model, free, settings, cwd, program)
+            return await (await self._opening()).local(model, facts, settings, cwd, program)
         if not provider.local:  # whose window is set when the model is loaded, whatever a catalogue says
             route = (
                 model if provider.name == "litellm" else f"{provider.litellm_name or provider.name}/{model}"

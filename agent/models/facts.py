@@ -29,6 +29,9 @@ class Rates:
     above: int = 0
 
 
+FREE = (Rates(0, 0),)
+
+
 @dataclass(frozen=True)
 class Facts:
     window: int | None = None
@@ -42,6 +45,10 @@ class Facts:
     parameter_count: int | None = None
     takes_tools: bool | None = None  # False if its server refuses a request that lists any
     constrains_output: bool | None = None  # its server can hold a reply to a JSON Schema
+
+    @property
+    def is_free(self) -> bool:
+        return bool(self.rates) and not any(each.input or each.output for each in self.rates or ())
 
     def most_output(self) -> int:
         """For a provider that must be given a limit."""

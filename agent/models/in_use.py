@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.context.reduction import size_of, text_size
-from agent.errors import BadRequestError, ModelError, NoModelError
+from agent.errors import BadRequestError, ModelError, NoModelError, UnknownCostError
 from agent.events import Notice
 from agent.journal import Journal
 from agent.models.catalogue import Catalogue
 from agent.models.contract import Delta, Model, Request
 from agent.models.corrections import correction_for
+from agent.models.cost_guard import CostGuard
 from agent.models.facts import Facts
 from agent.models.output_limit import output_limit
 from agent.models.pacing import await_reply
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_ANSWER_CHARS = 50_000
 _BYTES_PER_TOKEN = 3
+_MAX_BYTES_PER_TOKEN = 5  # so that an estimate of a cost is low
 _MOST_ASKS = 2  # a server may know a model's window only once it has loaded it
 
 
@@ -33,10 +35,12 @@ class ModelsInUse:
         settings: Settings,
         journal: Journal,
         cwd: Path,
+        cost_guard: CostGuard,
         parent: "ModelsInUse | None" = None,
     ) -> None:
         self.catalogue = catalogue
         self.settings = settings
+        self.cost_guard = cost_guard
         self._journal = journal
         self._cwd: Path = parent._cwd if parent else cwd
         self._open: dict[str | None, Model] = {}
@@ -97,13 +101,16 @@ class ModelsInUse:
         return self.facts(model)
 
     async def with_facts(self, request: Request, model: Model) -> Request:
-        """`request` with all that is known of `model`, whose server is asked before the first one."""
+        return replace(request, facts=await self.facts_before_request(model))
+
+    async def facts_before_request(self, model: Model) -> Facts:
+        """All that is known of `model`, whose server is asked before the first request."""
         asks = self._asks.get(model.name)
         if not asks:
             await self.ask_facts(model)
         elif not asks[0].done():
             await asyncio.wait(asks[:1])
-        return replace(request, facts=self.facts(model))
+        return self.facts(model)
 
     def correct(self, model: Model, request: Request, error: ModelError, prompt_tokens: int) -> bool:
         """Learn what `error` says that the provider would take. Returns whether to send `request` again."""
@@ -124,25 +131,64 @@ class ModelsInUse:
             self._warned.add(title)
             self._journal.emit(Notice("warning", title, detail))
 
-    def warn_if_unpriced(
-        self, name: str, usage: Usage | None, why: str = "Give its prices in model_facts."
-    ) -> None:
-        limits = self.settings.limits
-        if (limits.turn_usd or limits.session_usd) and (usage is None or usage.cost_usd is None):
-            why = why if usage else "It was cut, or no tokens were reported."
-            self.warn_once(f"The cost of a reply of {name} is unknown", f"So no budget can count it. {why}")
+    async def check_cost(self, model: Model) -> None:
+        """Call this before each request. Raises UnknownCostError."""
+        facts = await self.facts_before_request(model)
+        if not facts.is_free:
+            may_report_cost = "openrouter" in model.provider.quirks
+            await self.cost_guard.check(
+                model.name, has_prices=bool(facts.rates), may_report_cost=may_report_cost
+            )
+
+    def usage_of(self, model: Model, request: Request, reply: Reply) -> Usage | None:
+        """With its cost. Where the server has counted nothing, a model that has prices gets an estimate."""
+        facts = self.facts(model)
+        self.cost_guard.note_usage(model.name, reply.usage)
+        if reply.usage is None and facts.rates and not facts.is_free:
+            written = reply.text + reply.thought + "".join(call.arguments for call in reply.calls)
+            return self.estimate_usage(model, request, written)
+        return facts.priced(reply.usage)
+
+    def estimate_usage(self, model: Model, request: Request, written: str) -> Usage | None:
+        """A low estimate, for a request that its server gave no count of. None for a model that is free."""
+        facts = self.facts(model)
+        if facts.is_free:
+            return None
+
+        tools_bytes = sum(len(tool.model_dump_json()) for tool in request.tools)
+        prompt_bytes = text_size(request.system) + tools_bytes + size_of(request.messages)
+        input_tokens = prompt_bytes // _MAX_BYTES_PER_TOKEN
+        counted = self._journal.history.conversation.counted if request.cache_key else None
+        usage = Usage(
+            input_tokens=input_tokens,
+            output_tokens=text_size(written) // _MAX_BYTES_PER_TOKEN,
+            cached_tokens=min(counted[1], input_tokens)
+            if counted
+            else None,  # the last request may be cached
+            is_partial=True,
+        )
+        priced = facts.priced(usage) or usage
+        return priced.model_copy(update={"cached_tokens": None})
+
+    def hold_unfinished(self, model: Model, request: Request, written: str) -> Usage | None:
+        """Store what a request that was stopped has cost, along with the ending of the turn."""
+        usage = self.estimate_usage(model, request, written)
+        if usage:
+            self._journal.hold(Consulted(model=model.name, purpose="unfinished", usage=usage))
+        return usage
 
     async def consult(self, name: str, purpose: Purpose, request: Request, subject: str = "") -> str | None:
         """Another model's answer, or None if it gave none, which the user is told. Its cost is stored."""
         try:
             model = await self.get(name)
+            await self.check_cost(model)
             reply = await self._reply_of(model, request)
-        except (ModelError, NoModelError, BadRequestError) as error:
+        except (ModelError, NoModelError, BadRequestError, UnknownCostError) as error:
             log.warning("%s gave no %s: %s", name, purpose, error)
             self._journal.emit(Notice("warning", f"{name} gave no {purpose}", str(error)))
             return None
         text = reply.text.strip() if reply.finish == "stop" and not reply.calls else ""
-        usage = self.facts(model).priced(reply.usage)
+        usage = self.usage_of(model, request, reply)
         await self._journal.record(
             Consulted(model=model.name, purpose=purpose, subject=subject, text=text, usage=usage)
         )
@@ -161,18 +207,26 @@ class ModelsInUse:
     async def _reply_of(self, model: Model, request: Request) -> Reply:
         """Side work can be done without, so it is tried again only once."""
         limits, tell, length = self.settings.limits, self._journal.emit, 0
+        written: list[str] = []  # in this try
 
         async def measure(delta: Delta) -> None:
             nonlocal length
+            written.append(delta.text + delta.thought)
             if (length := length + len(delta.text)) > _LONGEST_ANSWER_CHARS:
                 raise ModelError(f"Its reply ran on past {_LONGEST_ANSWER_CHARS:,} characters.")
 
         async def ask() -> Reply:
             while True:
                 sent = await self.with_facts(request, model)
+                written.clear()
                 try:
                     return await await_reply(model, sent, limits, tell, measure)
+                except asyncio.CancelledError:
+                    self.hold_unfinished(model, request, "".join(written))
+                    raise
                 except ModelError as error:
+                    if written or error.usage:
+                        self.hold_unfinished(model, request, "".join(written))
                     prompt_bytes = text_size(request.system) + size_of(request.messages)
                     if not self.correct(model, sent, error, prompt_bytes // _BYTES_PER_TOKEN):
                         raise

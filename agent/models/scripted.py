@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationError
 
 from agent.errors import ConfigError, ModelError
 from agent.models.contract import Delta, Request, Tell
-from agent.models.facts import Facts
+from agent.models.facts import FREE, Facts
 from agent.models.providers import Provider
 from agent.settings import read_config_text
 from sessions.entries import Reply
@@ -47,7 +47,7 @@ class ScriptedModel:
     name: str
     steps: list[_Step]
     provider: Provider = Provider("script", needs_key=False)  # noqa: RUF009 - it is frozen
-    facts: Facts = Facts()  # noqa: RUF009
+    facts: Facts = Facts(rates=FREE)  # noqa: RUF009
 
     @classmethod
     def load(cls, name: str, cwd: Path) -> "ScriptedModel":

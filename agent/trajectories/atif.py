@@ -11,7 +11,7 @@ from agent.trajectories.course import Course
 from sessions import entries
 from sessions.chain import Stored
 from sessions.entries import Entry, Reply, usage_of
-from sessions.values import Image, Text, ToolCall, Usage, total_usage
+from sessions.values import Image, Text, ToolCall, Usage, is_priced, total_usage
 
 Json = dict[str, Any]
 
@@ -201,7 +201,7 @@ def _totals(usages: Sequence[Usage]) -> Json:
         total_prompt_tokens=total.input_tokens,
         total_completion_tokens=total.output_tokens,
         total_cached_tokens=total.cached_tokens,
-        total_cost_usd=total.cost_usd if all(usage.cost_usd is not None for usage in usages) else None,
+        total_cost_usd=total.cost_usd if all(map(is_priced, usages)) else None,
     )
 
 

@@ -20,6 +20,7 @@ async def hear_all(prompt: Prompt, seat: Seat, accounts: list[Consulted]) -> Non
         if name and not name.startswith("whisper/") and most_usd and spent >= most_usd:
             raise BadRequestError("The audio was not sent: limits.session_usd is spent. Raise it to go on.")
         if name:
+            await seat.models.cost_guard.check(name, has_prices=False, may_report_cost=True, remedy=NO_PRICE)
             seat.journal.emit(Notice("info", f"Transcribing with {name}"))
         heard = await voice.hear(part.data, part.mime_type)
         accounts.append(
@@ -32,6 +33,6 @@ async def hear_all(prompt: Prompt, seat: Seat, accounts: list[Consulted]) -> Non
             )
         )
         spent += heard.usage.cost_usd or 0
-        seat.models.warn_if_unpriced(heard.model, heard.usage, NO_PRICE)
+        seat.models.cost_guard.note_usage(heard.model, heard.usage)
         if not heard.text:
             raise BadRequestError(NO_SPEECH)

@@ -12,7 +12,7 @@ from agent.models.contract import Tell
 from agent.outfit import Outfitter
 from sessions.values import Usage
 
-NO_PRICE = "LiteLLM has no price for that model."
+NO_PRICE = "LiteLLM has no price for it. Choose another model, or remove the budget."
 _PATIENCE_S = 600
 
 

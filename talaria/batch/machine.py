@@ -1,6 +1,7 @@
 """Runs a batch's tasks on this machine, each in a new folder and a new session."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from agent.delegation.budget import Budget
-from agent.errors import EXPECTED, ModelError
+from agent.errors import EXPECTED, ModelError, UnknownCostError
 from agent.events import Event, Notice
 from agent.history import History
 from agent.home import Home
@@ -52,6 +53,7 @@ class Finished:
 class Failed:
     why: str
     is_outage: bool = False  # any task would have failed with this model
+    is_unpriced: bool = False  # a budget cannot count this model
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,9 @@ class _SharedBudget(Budget):
         if (usd := self._spent()[0]) > self._told:
             self._watch.spend(self._task, usd - self._told)
             self._told = usd
+
+    def has_cap(self) -> bool:
+        return math.isfinite(self._watch.left_usd)
 
     def limit_reached(self) -> StopReason | None:
         self.report()
@@ -123,7 +128,9 @@ class Machine:
             await uninterrupted(asyncio.to_thread(folder.mkdir))
             await uninterrupted(asyncio.to_thread(lay_over, self.seed, folder))
             session, ending = await self._turn(task, folder, watch)
-            if ending.reason in ("failed", "cancelled"):
+            if isinstance(ending.error, UnknownCostError):
+                return Failed(str(ending.error), is_unpriced=True)
+            if ending.reason in ("failed", "cancelled", "interrupted"):
                 return Failed(str(ending.error or "It was cancelled."), _is_outage(ending.error))
             if ending.reason == "max_cost" and watch.left_usd <= 0:
                 return Capped()

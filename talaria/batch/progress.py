@@ -97,7 +97,7 @@ class Progress:
             sums.update(
                 {name: result.get(name) or 0 for name in ("input_tokens", "output_tokens", "refused_calls")}
             )
-            sums["unpriced"] += result.get("cost_usd") is None
+            sums["unpriced"] += result.get("cost_usd") is None or bool(result.get("cost_is_partial"))
             reasons[result.get("stop_reason", "")] += 1
         return {
             "tasks": tally.tasks,

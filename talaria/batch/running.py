@@ -138,6 +138,7 @@ class _Batch:
             "input_tokens": usage and usage.input_tokens,
             "output_tokens": usage and usage.output_tokens,
             "cost_usd": usage and usage.cost_usd,
+            "cost_is_partial": bool(usage and usage.is_partial),
             "seconds": finished.seconds,
             "session": finished.session,
             "workspace": workspace,
@@ -152,6 +153,8 @@ class _Batch:
         )
         if self.outages[model] >= _MOST_OUTAGES:
             self.barred[model] = f"{model} failed {_MOST_OUTAGES} tasks in a row, so it was given no more."
+        elif isinstance(outcome, Failed) and outcome.is_unpriced:
+            self.barred[model] = f"The cost of {model} is unknown, so it was given no more tasks."
         elif self.plan.max_usd and isinstance(outcome, Finished) and _is_unpriced(model, outcome):
             why = "So --max-usd cannot count it. Give its prices in model_facts, or leave out --max-usd."
             self.progress.tell(Notice("warning", f"The price of {model} is unknown", why))

@@ -83,7 +83,7 @@ def _usage(transcript: Transcript) -> list[str]:
     figures = [f"{usage['used'] / usage['size']:.0%} context"] if usage.get("size") else []
     usd, is_whole = transcript.cost["usd"], transcript.cost["isWhole"]
     dollars = f"${usd:.{4 if 0 < usd < 0.01 else 2}f}"
-    return [*figures, dollars if is_whole else f"≥ {dollars}" if usd else "cost unknown"]
+    return [*figures, dollars if is_whole else f"{dollars} or more" if usd else "cost unknown"]
 
 
 def _step(step: Json) -> Text:

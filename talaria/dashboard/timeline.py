@@ -48,4 +48,10 @@ def _moment(receipt: Receipt) -> Moment:
         for call in receipt.calls()[:_MOST_CALLS]
     ]
     prompts = [prompt[:_PROMPT_CHARS] + "…" * (len(prompt) > _PROMPT_CHARS) for prompt in receipt.prompts]
-    return summarise_receipt(receipt) | {"prompts": prompts, "detail": receipt.detail, "first_calls": calls}
+    own = {
+        "prompts": prompts,
+        "detail": receipt.detail,
+        "first_calls": calls,
+        "is_priced": receipt.is_priced(),
+    }
+    return summarise_receipt(receipt) | own

@@ -13,7 +13,7 @@ from agent.judging import Judge
 from agent.narration import describe_ending
 from agent.settings import Settings
 from agent.turn import Ending
-from sessions.entries import Reply, Result, usage_of
+from sessions.entries import Result, has_unknown_cost
 from sessions.values import Options, StopReason, Usage
 from talaria.evals.tasks import Task, lay_over
 from talaria.evals.unattended import run_unattended
@@ -115,12 +115,11 @@ async def _lay_over(source: Path | None, folder: Path) -> None:
 
 
 def _with_turn(attempt: Attempt, session: str, ending: Ending) -> Attempt:
-    usages = [usage_of(entry) for entry in ending.entries if isinstance(entry, Reply) or usage_of(entry)]
     return replace(
         attempt,
         session=session,
         stop_reason=ending.reason,
         refused_calls=sum(isinstance(e, Result) and e.status == "refused" for e in ending.entries),
         usage=ending.usage,
-        unpriced_steps=sum(usage is None or usage.cost_usd is None for usage in usages),
+        unpriced_steps=sum(map(has_unknown_cost, ending.entries)),
     )

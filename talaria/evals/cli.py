@@ -41,7 +41,9 @@ def evaluate(
     ] = None,
     repeat: Annotated[int, typer.Option(min=1, help="Attempts at each task.")] = 1,
     max_seconds: Annotated[float, typer.Option(callback=positive, help="For each attempt.")] = 600,
-    max_usd: Annotated[float, typer.Option(callback=positive, help="For each attempt.")] = 1,
+    max_usd: Annotated[
+        float | None, typer.Option(callback=positive, help="For each attempt. 1 by default.")
+    ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the folders that were worked in.")] = False,
     prove: Annotated[
         bool, typer.Option("--prove", help="Use no model: see each task fail untouched and pass solved.")

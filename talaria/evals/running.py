@@ -24,6 +24,7 @@ from talaria.terminal import Printer
 
 _OUTPUT_LINES = 8
 _DEFAULT_JOBS = 4
+_DEFAULT_USD = 1.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Plan:
     jobs: int | None = None
     repeat: int = 1
     max_seconds: float = 600
-    max_usd: float = 1
+    max_usd: float | None = None
     keeps: bool = False
     proves: bool = False
     as_json: bool = False
@@ -86,10 +87,12 @@ async def run_eval(host: Host, plan: Plan) -> int:
     )
     root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix="talaria-eval-")).resolve())
     try:
-        restrict(host, (suite, root), limits={"turn_s": plan.max_seconds, "turn_usd": plan.max_usd})
+        max_usd = plan.max_usd or await _default_usd(host, settings, model)
+        restrict(host, (suite, root), limits={"turn_s": plan.max_seconds, "turn_usd": max_usd})
         sandbox = await _sandbox_of(examiner, plan, root)
         if model:
-            limits = f"Each may take {plan.max_seconds:g} s and ${plan.max_usd:g}."
+            money = f" and ${max_usd:g}" if max_usd else ". Its price is unknown, so its cost has no limit"
+            limits = f"Each may take {plan.max_seconds:g} s{money}."
             progress.printer.line(f"Attempts: {len(tasks) * plan.repeat}, with {model}. {limits}", "cyan")
         start = time.monotonic()
         jobs = plan.jobs or default_jobs(host, settings, model)
@@ -116,6 +119,17 @@ def default_jobs(host: Host, settings: Settings, model: str | None) -> int:
         return _DEFAULT_JOBS
     provider = host.catalogue.provider(model.partition("/")[0], settings)
     return 1 if provider and provider.local else _DEFAULT_JOBS
+
+
+async def _default_usd(host: Host, settings: Settings, name: str | None) -> float | None:
+    """A server of the user's own that has no prices is taken to be free, unless they ask for a budget."""
+    if name is None:
+        return _DEFAULT_USD
+    provider = host.catalogue.provider(name.partition("/")[0], settings)
+    if provider is None or provider.is_hosted or provider.local:
+        return _DEFAULT_USD
+    model = await host.catalogue.open(name, settings, Path.cwd())
+    return _DEFAULT_USD if model.facts.rates else None
 
 
 def _load(plan: Plan) -> tuple[Path, list[Task]]:
