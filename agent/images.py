@@ -82,6 +82,9 @@ class Images(Feature):
                 size=call.size,
                 response_format="b64_json",
             )
+        except asyncio.CancelledError:
+            seat.journal.hold(Consulted(model=model, purpose="unfinished"))  # it may be charged all the same
+            raise
         except AgentError as error:
             raise ToolError(str(error)) from error
         await seat.journal.record(Consulted(model=model, purpose="image", usage=made.usage))

@@ -1,5 +1,7 @@
 """Puts the speech in a session's prompt into words, before the prompt is stored."""
 
+import asyncio
+
 from agent.errors import BadRequestError
 from agent.events import Notice
 from agent.feature import Seat
@@ -22,7 +24,12 @@ async def hear_all(prompt: Prompt, seat: Seat, accounts: list[Consulted]) -> Non
         if name:
             await seat.models.cost_guard.check(name, has_prices=False, may_report_cost=True, remedy=NO_PRICE)
             seat.journal.emit(Notice("info", f"Transcribing with {name}"))
-        heard = await voice.hear(part.data, part.mime_type)
+        try:
+            heard = await voice.hear(part.data, part.mime_type)
+        except asyncio.CancelledError:
+            if name and not name.startswith("whisper/"):  # a provider may charge for it all the same
+                accounts.append(Consulted(model=name, purpose="unfinished"))
+            raise
         accounts.append(
             Consulted(
                 model=heard.model,

@@ -271,13 +271,6 @@ async def test_budgets_of_money_end_a_turn_and_then_the_session(agent_with, mode
         assert ((await agent.prompt("go")).reason, len(model.requests)) == ("max_cost", calls)
 
 
-async def test_a_budget_that_cannot_be_counted_says_so(agent_with):
-    agent = await agent_with("limits.turn_usd = 1")
-    await agent.prompt("go", LOOK, DONE)
-
-    assert agent.user.notices() == ["The cost of a reply of openai/mock is unknown"]
-
-
 @pytest.mark.thorough
 async def test_a_budget_of_time_ends_a_command_with_its_turn(agent_with, project):
     agent = await agent_with("limits.turn_s = 2")

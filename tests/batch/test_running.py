@@ -164,7 +164,7 @@ async def test_the_cap_counts_subagents(batch, model, configure):
 async def test_a_cap_that_cannot_count_stops_the_batch_and_says_so(batch, scribe):
     summary = await batch("abc", max_usd=1, jobs=1)
     assert "The price of openai/mock is unknown" in summary["said"]
-    assert (summary["finished"], summary["cost_usd"], summary["code"]) == (1, None, 1)
+    assert (summary["finished"], summary["cost_usd"], summary["code"]) == (0, 0, 1)
 
 
 async def test_a_row_chooses_its_model_and_toolsets_or_takes_the_runs(batch, model, configure):

@@ -213,3 +213,11 @@ def test_ctrl_c_reports_what_finished_and_leaves_no_folder(suite, model, env):
         report = json.loads(process.communicate(timeout=PATIENCE_S)[0])
     assert (process.returncode, report["planned"], statuses(report)) == (1, 2, {"a": "passed"})
     assert os.listdir(env["TMPDIR"]) == []
+
+
+@pytest.mark.thorough
+async def test_a_budget_that_was_asked_for_stops_a_model_of_unknown_price(evaluate, suite, model):
+    code, report = await evaluate(suite(), max_usd=0.5)
+
+    assert (code, model.requests) == (1, [])
+    assert "The price of openai/mock is unknown" in json.dumps(report)

@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from talaria.gateway.commands import for_session
-from tests.rig.model_server import Refusal, call, say
+from tests.rig.machine import eventually
+from tests.rig.model_server import STALL, Refusal, call, say
 from tests.rig.pigeon import Loft
 
 
@@ -25,7 +26,7 @@ def test_only_a_command_that_takes_prose_goes_on_below_its_line(text, prompt):
 
 def test_the_mode_the_model_and_the_thinking_are_shown_and_changed(loft, model):
     chat = loft.chat()
-    assert chat.ask("!mode") == "Mode: ask"
+    assert chat.ask("!mode").startswith("Mode: ask")
     assert "is not one of plan, ask" in chat.ask("!mode reckless")
     assert chat.ask("!mode Plan\n\nThanks") == "Mode: plan"
     assert chat.ask("/model openai/Other") == "Model: openai/Other"
@@ -74,3 +75,16 @@ def test_a_turns_warnings_follow_it_in_one_message(env, model):
     assert (first, second) == ("Sure", "Welcome")
     assert "takes no images, so they are left out" in warnings
     assert warnings.count("Retrying") == 1
+
+
+@pytest.mark.thorough
+def test_a_mode_does_not_wait_for_the_running_turn(loft, model):
+    chat = loft.chat()
+    model.play([STALL])
+    chat.write("a long task")
+    eventually(lambda: model.bodies)
+
+    assert chat.ask("!mode plan") == "Mode: plan"
+
+    chat.write("!stop")
+    assert not any("Dropped" in text for text in chat.settle())

@@ -209,3 +209,8 @@ def test_bad_settings_are_named_without_the_secret(wrong, cause):
         Listener(make, SETTINGS | wrong, "hunter2")
 
     assert "hunter2" not in str(caught.value)
+
+
+def test_a_new_mail_that_only_begins_like_a_command_keeps_its_subject():
+    assert prompt_in("Server 3", "/tmp is full", is_reply=False) == "/tmp is full\n\nSubject: Server 3"
+    assert prompt_in("Server 3", "!mode plan", is_reply=False) == "!mode plan"

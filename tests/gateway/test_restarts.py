@@ -25,7 +25,7 @@ def restart(loft):
 
 
 @pytest.mark.thorough
-def test_a_message_that_waited_behind_another_process_is_named_as_not_run(loft, model, launch):
+def test_a_message_that_waited_behind_another_process_runs_after_a_restart(loft, model, launch):
     editor, chat = launch(), loft.chat()
     editor.open(loft.project)
     chat.ask(f"!attach {editor.session}")
@@ -38,11 +38,12 @@ def test_a_message_that_waited_behind_another_process_is_named_as_not_run(loft, 
     loft.gateway.stop()
     editor.cancel()
     turn.result(PATIENCE_S)
+    model.play(say("Done then."))
     loft.gateway.start()
 
-    assert chat.hear("not run") == "Cancelled while it waited, and not run: and then this"
-    assert chat.settle().count("The turn was cancelled.") == 1
-    assert len(model.bodies) == 1
+    chat.hear("Done then.")
+    assert not any("not run" in text for text in chat.settle())
+    assert [body.count(b"and then this") for body in model.bodies] == [0, 1]
 
 
 def test_a_reply_that_was_cut_off_goes_on_at_the_next_start(loft, model):
@@ -147,9 +148,9 @@ def test_an_answer_from_before_a_crash_approves_nothing_after_it(loft, model):
 
 
 @pytest.mark.thorough
-def test_a_stop_cancels_the_turn_and_keeps_what_waits_and_what_is_owed(loft, model):
+def test_a_stop_interrupts_the_turn_and_keeps_what_waits_and_what_is_owed(loft, model):
     chat, (outage,) = loft.chat(), loft.plan("sending", "down")
-    model.play(say("Owed"), [STALL], say("Third"))
+    model.play(say("Owed"), [STALL], say("Second"), say("Third"))
     for text in ("first", "second", "third"):
         chat.write(text)
     eventually(lambda: len(model.bodies) == 2)
@@ -159,8 +160,12 @@ def test_a_stop_cancels_the_turn_and_keeps_what_waits_and_what_is_owed(loft, mod
     outage.unlink()
     loft.gateway.start()
 
-    owed, ending, third = chat.settle()
-    assert (owed, "ancelled" in ending, third) == ("Owed", True, "Third")
+    owed, ending, _, *later = chat.settle()
+    assert (owed, ending, later) == (
+        "Owed",
+        "The turn was interrupted. Talaria stopped.",
+        ["Second", "Third"],
+    )
 
 
 @pytest.mark.parametrize("mishap", thorough("refuse", "bug"))

@@ -245,3 +245,15 @@ async def test_each_mistake_gets_a_message_and_the_server_lives_on(lsp, model, p
     await lsp.begin("Explain", uri)
     assert "bad key" in await lsp.told("The turn failed")
     assert "It doubles." in await lsp.do("Explain", uri)
+
+
+@pytest.mark.thorough
+async def test_a_mode_command_in_a_comment_holds_for_later_actions(launch_lsp, model, project):
+    lsp = await launch_lsp([project], "--mode", "full")
+    uri = lsp.open(project / "a.py", "# /mode plan\nx = 1\n# make b.txt\n")
+    model.play(call("write_file", path="b.txt", content="b"), say("Refused."))
+
+    assert "Mode: `plan`" in await lsp.do("comment", uri, span(0))
+    await lsp.do("comment", uri, span(2))
+
+    assert not (project / "b.txt").exists()

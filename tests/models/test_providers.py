@@ -207,7 +207,7 @@ async def test_the_settings_come_before_the_server_and_unknown_stays_unknown(sta
     model.listing = []
     await configured.session.configure(model="openai/other")
     assert (await configured.prompt("go", DONE)).usage.cost_usd is None
-    assert "at least $20.0000 (1 of unknown cost)" in await configured.command("/cost")
+    assert "$20.0000 or more (1 of unknown cost)" in await configured.command("/cost")
     assert "whose size is unknown" in await configured.command("/context")
 
 

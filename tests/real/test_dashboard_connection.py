@@ -1,7 +1,6 @@
 """How the dashboard signs in to `talaria serve`, sets options, loses it and finds it, in real Chromium."""
 
 import asyncio
-import re
 from contextlib import asynccontextmanager, closing, suppress
 from types import SimpleNamespace
 
@@ -92,13 +91,12 @@ async def test_behind_a_proxy_it_comes_back_with_the_server_and_keeps_the_draft(
             await expect(tab.page.get_by_role("article")).to_have_text(["One", "Before.", "Two", "After."])
 
 
-async def test_an_option_is_set_by_its_command_and_a_wrong_one_is_given_back(env, sample, model):
+async def test_an_option_is_set_by_its_command_and_a_wrong_one_is_explained(env, sample, model):
     async with Served(env, sample) as served, open_dashboard(served) as tab:
         await tab.start()
-        for text, told in (("/mode", "Put a name after /mode"), ("/mode wild", "is not one of plan, ask")):
+        for text, told in (("/mode", "Choose from"), ("/mode wild", "is not one of plan, ask")):
             await tab.send(text)
             await tab.sees(told)
-            await expect(tab.page.get_by_role("textbox", name="Message")).to_have_value(re.compile(text))
         await tab.photograph("wrong-option")
 
         await tab.send("/mode Plan")

@@ -3,7 +3,6 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
-import { optionIn } from "../src/chat/options";
 import { joinDiffs, Transcript } from "../src/chat/transcript";
 import { findProgram } from "../src/editor/server";
 import { toHtml, visible } from "../src/view/markdown";
@@ -120,9 +119,8 @@ test("undo is offered for the turn that the server would take back", () => {
   ]);
 });
 
-test("an option's command is neither a sentence nor a skill of that name", () => {
-  assert.equal(optionIn("/model a/B", [])?.value, "a/B");
-  assert.equal(optionIn("/thinking off", [])?.id, "thought_level");
-  assert.equal(optionIn("/model is a folder", []), undefined);
-  assert.equal(optionIn("/mode plan", [{ name: "mode", description: "A skill" }]), undefined);
+test("an approval keeps the joiners that emoji and words are spelt with", () => {
+  const ordinary = "👩\u200d💻 ❤\ufe0f\u200d🔥 1\ufe0f\u20e3 می\u200cخواهم 葛\u{e0100}";
+  assert.equal(visible(ordinary), ordinary);
+  assert.equal(visible("a\u200db 👩\u200d\u200d💻"), "a\\u{200d}b 👩\\u{200d}\\u{200d}💻");
 });

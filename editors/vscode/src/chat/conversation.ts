@@ -3,12 +3,12 @@
 import * as acp from "@agentclientprotocol/sdk";
 import { Asks, type AskWatcher } from "./asks";
 import type { FromView, Status, ToView } from "./messages";
-import { optionIn } from "./options";
 import { joinDiffs, Transcript } from "./transcript";
 
 const { agent, client } = acp.methods;
 const AUTH_REQUIRED = -32000;
 const UNKNOWN_SESSION = -32002;
+const SHUTTING_DOWN = -32010;
 const FRAME_MS = 30;
 const MOST_RESENT = 2;
 const MOVES_HEAD = /^\/(undo|redo|rewind\s+\d+)\b/i;
@@ -162,12 +162,6 @@ export class Conversation {
     await this.opening;
     const { connection, transcript } = this;
     if (!connection || this.state.phase !== "ready") return false;
-    const option = optionIn(text, this.state.commands);
-    if (option?.value) return (await this.configure(option.id, option.value)) && !attached.length;
-    if (option) {
-      this.set({ notice: { title: `Put a name after /${option.name}, or use its list below.` } });
-      return false;
-    }
     const blocks = [...(text ? [{ type: "text" as const, text }] : []), ...attached];
     const prompt: Prompt = { key: newKey(), session: transcript.session, text, blocks, state: "queued" };
     if (!this.isBusy || SKIPS_QUEUE.test(text)) this.begin(prompt);
@@ -187,6 +181,7 @@ export class Conversation {
     this.prompts.push(prompt);
     this.set({ notice: undefined });
     let ending: string | undefined;
+    let isStopped = false;
     try {
       const request = {
         sessionId: prompt.session,
@@ -195,11 +190,13 @@ export class Conversation {
       };
       const reply = await connection.agent.request<acp.PromptResponse>(agent.session.prompt, request);
       ending = ENDINGS[reply.stopReason];
+      isStopped = reply.stopReason === "cancelled";
     } catch (error) {
       ending = describe(error);
+      isStopped = error instanceof acp.RequestError && error.code === SHUTTING_DOWN;
     }
     if (connection !== this.connection || connection.signal.aborted) return true; // the replay will show it
-    const isWithdrawn = prompt.state !== "shown" && ending === ENDINGS.cancelled;
+    const isWithdrawn = prompt.state !== "shown" && isStopped;
     if (transcript === this.transcript) await this.end(prompt, isWithdrawn ? undefined : ending);
     return !isWithdrawn;
   }
@@ -211,7 +208,7 @@ export class Conversation {
     if (isAll) this.asks.cancelAll();
   }
 
-  private async configure(configId: string, value: string): Promise<boolean> {
+  private async configure(configId: string, value: string): Promise<void> {
     try {
       const request = { sessionId: this.transcript.session, configId, value };
       const reply = await this.connection?.agent.request<acp.SetSessionConfigOptionResponse>(
@@ -219,10 +216,8 @@ export class Conversation {
         request,
       );
       if (reply) this.set({ options: reply.configOptions, notice: undefined });
-      return Boolean(reply);
     } catch (error) {
       this.set({ notice: { title: describe(error) } });
-      return false;
     }
   }
 

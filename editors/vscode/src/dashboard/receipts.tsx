@@ -21,6 +21,7 @@ interface Receipt {
   detail: string;
   model: string | null;
   usage: { cost_usd: number | null } | null;
+  is_priced: boolean;
   calls: number;
   files: number;
   hash: string;
@@ -89,7 +90,7 @@ function Moment({ receipt, isAmongOthers }: { receipt: Receipt; isAmongOthers: b
           <a href={`#/receipts/${session}`}>{`turn ${turn} of ${session.slice(0, 8)}`}</a>,
           `${seconds.toFixed(1)} s`,
           receipt.model,
-          typeof usage?.cost_usd === "number" && dollars(usage.cost_usd),
+          typeof usage?.cost_usd === "number" && dollars(usage.cost_usd) + (receipt.is_priced ? "" : " or more"),
           files > 0 && `${count(files, "file")} changed`,
           <code title={receipt.hash}>{receipt.hash.slice(0, 12)}</code>,
         ]}

@@ -2,7 +2,6 @@
 
 import { useContext, useEffect, useRef, useState } from "preact/hooks";
 import type { Attachment, Channel, Status } from "../chat/messages";
-import { optionCommands } from "../chat/options";
 import { Host } from "./parts";
 import { Pickers } from "./pickers";
 
@@ -25,7 +24,7 @@ interface Choice {
 
 function choicesFor(before: string, { status, mentions }: Props): Choice[] {
   if (/^\/\w*$/.test(before)) {
-    return [...status.commands, ...optionCommands(status.commands)]
+    return status.commands
       .filter(({ name }) => name.startsWith(before.slice(1).toLowerCase()))
       .map(({ name, description }) => ({ label: `/${name}`, detail: description, text: `/${name} ` }));
   }

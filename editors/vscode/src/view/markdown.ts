@@ -8,8 +8,15 @@ const PATH = /^(?:[\w.@-]*\/)*[\w@-][\w.@-]*\.[A-Za-z]\w{0,5}(?::\d+(?:[-:]\d+)?
 const FILE_ENDING =
   /\/|:\d|\.(py|[cm]?[jt]sx?|json|md|toml|ya?ml|rs|go|[ch](pp)?|java|kt|rb|sh|css|html|txt)$/;
 
-// An emoji may keep the one selector that colours it.
-const UNSEEN = /(?![\n\t]|(?<=\p{Extended_Pictographic})\ufe0f)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/gu;
+// What is invisible by itself, but part of an emoji or a word. The server keeps the same: agent/visible_text.py.
+const ORDINARY = [
+  /(?<=[\p{Extended_Pictographic}\p{Emoji_Modifier}])\ufe0f?\u200d(?=\p{Extended_Pictographic})/u,
+  /(?<=\p{Extended_Pictographic})(?:\ufe0e|\ufe0f)|(?<=[\d#*])\ufe0f(?=\u20e3)/u,
+  /(?<=\u{1f3f4})\u{e0067}\u{e0062}[\u{e0061}-\u{e007a}]{3}\u{e007f}/u,
+  /(?<=[\u0620-\u0dff\u1000-\u109f\u1780-\u17b3\u1820-\u18aa])(?:\u200c|\u200d)(?![!-~])/u,
+  /(?<=\p{Script=Han}|[\u1820-\u18aa])\p{Variation_Selector}|[\n\t\u0600-\u0605\u06dd]/u,
+].map(({ source }) => source);
+const UNSEEN = new RegExp(`(${ORDINARY.join("|")})|[\\p{Cc}\\p{Cf}\\p{Zl}\\p{Zp}\\p{DI}]`, "gu");
 const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
 
 const markdown = new MarkdownIt({
@@ -60,7 +67,7 @@ export function toHtml(text: string, known = new Map<string, string>()): string[
 
 /** With the characters that hide or reorder text spelt out, for what the user is to approve. */
 export function visible(text: string): string {
-  return text.replace(UNSEEN, spelt);
+  return text.replace(UNSEEN, (character, ordinary) => ordinary ?? spelt(character));
 }
 
 function spelt(character: string): string {

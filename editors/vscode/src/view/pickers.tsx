@@ -37,10 +37,12 @@ export function Meter({ usage }: Pick<Status, "usage">) {
   if (!usage) return null;
   const count = new Intl.NumberFormat("en", { notation: "compact" }).format;
   const cost = usage.cost && ` · $${usage.cost.amount.toFixed(usage.cost.amount < 1 ? 3 : 2)}`;
+  const isPartial = (usage.cost?._meta?.talaria as { orMore?: boolean } | undefined)?.orMore;
   return (
     <div class="meter faint">
       <progress aria-label="Context used" value={usage.used} max={usage.size} />
       {count(usage.used)} of {count(usage.size)} tokens{cost}
+      {isPartial && " or more"}
     </div>
   );
 }
