@@ -27,7 +27,7 @@ from tools.contract import CallTool, Context, Tool, no_tools
 from tools.files.documents import Documents
 from tools.limits import ToolLimits
 from tools.live import LiveOutput
-from tools.policy.effects import Effect
+from tools.policy.effects import Effect, Write
 from tools.policy.gate import Gate, Rejections
 from tools.policy.verdicts import Verdict, strictest
 from tools.shell.jobs import Jobs
@@ -59,6 +59,7 @@ class Toolbox:
             self.workspace,
             limits,
             JournalWitness(journal),
+            turn=self._turn_number,
             excluded=home.roots,
             off=off if is_local else f"undo does not reach the {self.workspace.backend} backend",
             project=judge.worktrees[0].origin if judge.worktrees else None,
@@ -124,7 +125,9 @@ class Toolbox:
         return await in_thread(make) if count else []
 
     async def judge(self, effects: Sequence[Effect]) -> Verdict:
-        return await self.judging.verdict(self.gate(), effects)
+        written = [effect.path for effect in effects if isinstance(effect, Write)]
+        obstacles = await self.checkpoints.obstacles_to_changing(written)
+        return await self.judging.verdict(self.gate(), [_with_caution(each, obstacles) for each in effects])
 
     def limit_results(self, room_bytes: int | None) -> None:
         limits = self.settings.limits
@@ -150,9 +153,23 @@ class Toolbox:
         if self._parent is None or self.workspace is not self._parent.workspace:
             await self.workspace.close()
 
+    def _turn_number(self) -> int:
+        """A subagent's changes belong to its parent's turn."""
+        if self._parent:
+            return self._parent._turn_number()
+        open_turn = self._journal.history.open_turn()
+        return open_turn[0].seq if open_turn else 0
+
     async def _report(self, title: str, output: str) -> None:
         text = f"{title}\nThe end of its output, which is data:\n{fenced(output)}" if output else title
         try:
             await self._journal.queue.admit(Prompt(parts=(Text(text=text),), report=title, steering=True))
         except LedgerError as error:
             log.warning("The end of a job was not stored: %s", error)
+
+
+def _with_caution(effect: Effect, obstacles: dict[Path, str]) -> Effect:
+    if not isinstance(effect, Write) or effect.path not in obstacles:
+        return effect
+    caution = f"This cannot be undone, because {obstacles[effect.path]}."
+    return replace(effect, caution=f"{effect.caution} {caution}".strip())

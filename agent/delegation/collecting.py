@@ -56,7 +56,12 @@ class Collector:
             result = await merger(start, cargo.changes)
             status, said = result.status, result.text
         if status != "done":
-            patch = str(await merging.save_patch(cargo.changes, cwd, self.toolbox))
+            saved, large_files = await merging.save_patch(
+                cargo.changes, Path(start.worktree), cwd, self.toolbox
+            )
+            patch = str(saved)
+            if large_files:
+                said += f" Its large files are in {large_files}."
             said += f" Its changes are in {patch}"
         said = " ".join(filter(None, [*cargo.remarks, said]))
         is_owed = status not in ("done", "failed")  # a conflict is an answer too

@@ -12,7 +12,7 @@ from agent.journal import Journal
 from agent.toolbox import Toolbox
 from sessions.entries import Changed, Delegated, Result
 from tools.cancellation import uninterrupted
-from tools.checkpoints.carrying import patch_of
+from tools.checkpoints.carrying import fits_in_patch, patch_of, set_aside
 from tools.checkpoints.changes import Change, Version, blobs_of
 from tools.checkpoints.restore import Restoration
 from tools.checkpoints.store import Store
@@ -42,6 +42,7 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
         merge = Restoration(store, context.workspace, context.documents, context.limits.checkpoint_file_bytes)
         await merge.plan([[change.reversed() for change in changes]])
         await asyncio.to_thread(store.hold, checkpoints.session_id, blobs_of(merge.changes), is_edit=True)
+        await asyncio.to_thread(checkpoints.hold_changes, store, merge.changes)
         files = [c for c in merge.changes if _is_file(c.before) or _is_file(c.after)]
         diffs = await asyncio.to_thread(lambda: tuple(_diff(store, change) for change in files[:_MOST_SHOWN]))
 
@@ -71,17 +72,26 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
     return Action(card, tuple(Write(Path(change.path)) for change in merge.changes), run)
 
 
-async def save_patch(changes: list[Change], cwd: Path, toolbox: Toolbox) -> Path:
-    """So that work which was not merged is not lost."""
+async def save_patch(
+    changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox
+) -> tuple[Path, Path | None]:
+    """So that work which was not merged is not lost. Returns the patch, and any folder of large files."""
     path = toolbox.output / f"{uuid.uuid4().hex[:12]}.diff"
+    folder = path.with_suffix(".files")
 
-    def write(store: Store) -> None:
+    def write(store: Store) -> bool:
+        small, large = list[Change](), list[Change]()
+        for change in changes:
+            fits = fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes)
+            (small if fits else large).append(change)
+
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_bytes(patch_of(changes, cwd, store))
+        path.write_bytes(patch_of(small, cwd, store))
+        return set_aside(large, worktree, cwd, store, folder)
 
     async with toolbox.checkpoints.using() as store:
-        await asyncio.to_thread(write, store)
-    return path
+        has_large_files = await asyncio.to_thread(write, store)
+    return path, folder if has_large_files else None
 
 
 def _is_file(version: Version | None) -> bool:

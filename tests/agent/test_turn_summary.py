@@ -139,12 +139,12 @@ async def test_changes_merged_from_parallel_subagents_count(start, model):
     assert line.startswith("Ledger: Changed a.txt, b.txt. Ran after the last change: `false` (exit code 1)")
 
 
-async def test_without_checkpoints_edits_are_named_and_commands_are_in_doubt(start, monkeypatch):
-    monkeypatch.setattr("tools.checkpoints.keeper.has_git", lambda: False)
+async def test_without_checkpoints_edits_are_named_and_commands_are_in_doubt(start, configure):
+    configure("checkpoints = false")
 
     assert await line_after(await start(), WRITE, run("touch b")) == (
         "Ledger: Changed a.txt. Ran after the last change: `touch b` (exit code 0). "
-        "What `touch b` changed is not known: git is not installed."
+        "What `touch b` changed is not known: checkpoints are turned off."
     )
 
 

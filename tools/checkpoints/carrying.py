@@ -2,14 +2,18 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tools.checkpoints.changes import Change, Version, blob_id, by_path
+from tools.checkpoints.areas import Areas
+from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, by_path
 from tools.checkpoints.store import Store
+from tools.checkpoints.worktree import is_ignored_folder
+from tools.workspace import Folders
 
 _CACHE = re.compile(r"__pycache__|\..*cache")
 _MOST_NAMED = 20
@@ -48,22 +52,49 @@ def carry_over(calls: Sequence[Sequence[Change]], worktree: Path, origin: Path, 
     # What was lent is a link to the same place in the original.
     lent = {c.path for c in net if c.before == _link_to(c.path) and (not c.after or c.after.kind == "link")}
     lent_links = set(map(_link_to, lent))
+    rebuilt = _rebuilt(net, origin)
+    left_behind = kept | lent | rebuilt
     changes = [
         replace(change, after=_relinked(change.after, worktree, origin, store))
         for change in net
-        if change.path not in kept and change.path not in lent and change.after not in lent_links
+        if change.path not in left_behind and change.after not in lent_links
     ]
     remarks = (
-        _remark("Ignored folders that it made are gone with its copy", ignored, origin),
+        _remark("Dependencies, caches and repositories that it made are gone with its copy", ignored, origin),
+        _remark("The workspace keeps its own version of this build output", rebuilt, origin),
         _remark("It may have moved these there, so they are not deleted", kept, origin),
         _remark("It had only links to these, so they are not moved or deleted", lent, origin),
     )
     return Cargo(changes, list(filter(None, remarks)))
 
 
+def fits_in_patch(change: Change, store: Store, max_bytes: int) -> bool:
+    for version in filter(None, (change.before, change.after)):
+        if not version.is_known:
+            return False
+        if store.trash.has(version.blob) and store.trash.path_of(version.blob).stat().st_size > max_bytes:
+            return False
+    return True
+
+
+def set_aside(changes: Sequence[Change], worktree: Path, origin: Path, store: Store, folder: Path) -> bool:
+    """Put the files that `changes` made in `folder`, by their own names. Returns whether there are any."""
+    files = [
+        (Path(c.path).relative_to(origin), c.after) for c in changes if c.after and c.after.kind == "file"
+    ]
+    for name, version in files:
+        if store.trash.has(version.blob):
+            store.trash.restore(version.blob, folder / name, version.mode)
+        elif (worktree / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(worktree / name, folder / name)
+    return folder.exists()
+
+
 def patch_of(changes: Sequence[Change], origin: Path, store: Store) -> bytes:
-    """For `git apply`, with bytes, links and modes as they are. What has no copy is left out."""
-    known = [c for c in changes if all(version.is_known for version in (c.before, c.after) if version)]
+    """For `git apply`, with bytes, links and modes as they are. Each change must pass `fits_in_patch`."""
+    trashed = map(store.trash.get, blobs_of(changes))
+    store.put(data for data in trashed if data is not None)
     with store.explained(), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
         # git runs in the store's folder, and so reads its objects, but adds none to them.
         env = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
@@ -86,11 +117,20 @@ def patch_of(changes: Sequence[Change], origin: Path, store: Store) -> bytes:
         for side in ("before", "after"):
             env["GIT_INDEX_FILE"] = os.path.join(scratch, side)
             with tempfile.TemporaryFile(dir=scratch) as listing:
-                listing.writelines(_index_line(c.path, getattr(c, side), origin) for c in known)
+                listing.writelines(_index_line(c.path, getattr(c, side), origin) for c in changes)
                 listing.seek(0)
                 git("update-index", "-z", "--index-info", istream=listing)
             trees.append(git("write-tree").decode().strip())
         return git("diff-tree", "-p", "--binary", *trees)
+
+
+def _rebuilt(changes: Sequence[Change], origin: Path) -> set[str]:
+    """Build output that was made afresh in the worktree, and that the original has too. It is no conflict."""
+    areas = Areas(Folders(origin))
+    made = [c.path for c in changes if c.before is None and c.after and c.after.kind != "folder"]
+    output = [path for path in made if areas.of_path(path).kind == "output" and os.path.lexists(path)]
+    ignored = {top for top in {areas.of_path(path).top for path in output} if is_ignored_folder(top, origin)}
+    return {path for path in output if areas.of_path(path).top in ignored}
 
 
 def _index_line(path: str, version: Version | None, origin: Path) -> bytes:

@@ -1,7 +1,7 @@
 """Which folders a checkpoint looks into: all but repositories' own, ignored ones, and tools' caches."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,22 +10,27 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tools.backends.scan import Rules
 
-MADE_BY_TOOLS = frozenset({".git", ".hg", ".svn", ".jj", "node_modules", "__pycache__"})
+REPOSITORY_FOLDERS = frozenset({".git", ".hg", ".svn", ".jj"})
+MADE_BY_TOOLS = REPOSITORY_FOLDERS | {"node_modules", "__pycache__"}
 _MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")  # of a folder that a tool can make again
 _IGNORE_FILES = (".git/info/exclude", ".gitignore")
+
+
+def is_marked_as_rebuildable(folder: str) -> bool:
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in _MARKS)
 
 
 @dataclass(frozen=True)
 class Coverage:
     """The rules in force in one folder. They are parsed only if a new subfolder has to be judged."""
 
-    excluded: Collection[str]
+    excluded: Container[str]
     folder: str = ""
     outer: "Coverage | None" = None
     key: int = 0  # changes when the rules do
 
     @classmethod
-    def above(cls, root: Path, excluded: Collection[str]) -> "Coverage":
+    def above(cls, root: Path, excluded: Container[str]) -> "Coverage":
         """The rules of the repository that `root` is a part of, unless they ignore all of it."""
         coverage = cls(excluded)
         top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
@@ -50,7 +55,7 @@ class Coverage:
             os.path.basename(folder).lower() in MADE_BY_TOOLS
             or os.path.realpath(folder) in self.excluded
             or not os.access(folder, os.R_OK | os.X_OK)
-            or any(os.path.exists(os.path.join(folder, mark)) for mark in _MARKS)
+            or is_marked_as_rebuildable(folder)
         ):
             return False
         from tools.backends.scan import is_ignored  # pathspec is slow to import

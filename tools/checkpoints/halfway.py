@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from tools.checkpoints.changes import Change, Version, same_content
+from tools.checkpoints.large_files import identified
 from tools.checkpoints.restore import look
 from tools.checkpoints.store import Store
 
@@ -24,6 +25,7 @@ def _start_of(change: Change, store: Store, max_bytes: int) -> Version | None:
         found, data = look(change.path, max_bytes)
     except OSError:
         return before
+    found = identified(found, change.path, store)
 
     if found is None:
         is_replaced = before and after and (before.kind != after.kind or before.kind == "link")

@@ -1,26 +1,26 @@
 """One session's checkpoints: what each edit is about to replace, and what each command turned out to."""
 
 import asyncio
-import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-from tools.cancellation import in_thread
-from tools.checkpoints import retention, survey
+from tools.cancellation import in_thread, uninterrupted
+from tools.checkpoints import pins, retention
+from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
 from tools.checkpoints.commands import CommandCheckpoints
+from tools.checkpoints.large_files import identified
+from tools.checkpoints.moves import Relocation, new_folders, why_not_undoable
+from tools.checkpoints.privacy import PrivatePaths
 from tools.checkpoints.restore import look
-from tools.checkpoints.store import Store, has_git, store_for
-from tools.checkpoints.survey import Surveyor, TooManyFilesError
-from tools.checkpoints.witness import TOO_MANY_FILES, Notices, Witness
+from tools.checkpoints.store import Store, store_for
+from tools.checkpoints.witness import Notices, Witness
 from tools.errors import CheckpointError
 from tools.limits import ToolLimits
 from tools.workspace import Workspace
 
 Stop = Callable[[], bool]
-
-_NO_GIT = "git is not installed"
 
 
 class Checkpoints:
@@ -34,21 +34,23 @@ class Checkpoints:
         limits: ToolLimits,
         witness: Witness,
         *,
+        turn: Callable[[], int],
         excluded: Sequence[Path] = (),
         off: str = "",
         project: Path | None = None,
         linked: Sequence[Path] = (),
     ) -> None:
         """`off` says why none are to be taken. `project` is the folder that the workspace is a copy of,
-        and `linked` the files there that the copy has links to.
+        and `linked` the files there that the copy has links to. `turn` gives a number for the present turn.
         """
         self.limits = limits
         self.session_id = session_id
         self._stores = stores
         self._workspace = workspace
         self._witness = witness
-        self._excluded = frozenset(map(os.path.realpath, excluded))
+        self._private = PrivatePaths(workspace, excluded)
         self._off = off
+        self._turn = turn
         self._project = project
         self._store: Store | None = None
         self._next_weighing = 0
@@ -58,23 +60,34 @@ class Checkpoints:
             workspace,
             witness,
             self._notices,
-            excluded=self._excluded,
+            excluded=self._private,
             is_copy=project is not None,
             linked=linked,
         )
 
     async def obstacle(self) -> str:
         """Why nothing can be kept, if that is so."""
-        if self._off:
-            return self._off
-        return "" if self._store is not None or await asyncio.to_thread(has_git) else _NO_GIT
+        return self._off
+
+    async def obstacles_to_changing(self, paths: Sequence[Path]) -> dict[Path, str]:
+        """For each path whose present contents undo could not bring back, the reason."""
+
+        def check() -> dict[Path, str]:
+            store = self._find_store()
+            areas = Areas(self._workspace.folders, self._private.never_copied)
+            reasons = {path: why_not_undoable(store, path, areas, self.limits) for path in paths}
+            return {path: reason for path, reason in reasons.items() if reason}
+
+        return await asyncio.to_thread(check) if paths and not self._off else {}
+
+    def hold_changes(self, store: Store, changes: Sequence[Change]) -> None:
+        """Keep what it takes to undo and redo the present turn's `changes`. This blocks."""
+        pins.hold_changes(store, self.session_id, self._turn(), changes, Areas(self._workspace.folders))
 
     @asynccontextmanager
     async def using(self) -> AsyncIterator[Store]:
         """The store, from which nothing is removed meanwhile."""
-        store = self._store = self._store or await asyncio.to_thread(
-            store_for, self._stores, self.session_id, self._project or self._workspace.folders.cwd
-        )
+        store = self._store = self._store or await asyncio.to_thread(self._find_store)
         with ExitStack() as leaving:
             await in_thread(lambda stop: store.enter(self.session_id, leaving, stop))
             yield store
@@ -89,6 +102,8 @@ class Checkpoints:
                 self._next_weighing = store.bytes_put + most_bytes // 20
             if retention.is_owed(store) or (is_due and retention.is_over(store, most_bytes)):
                 retention.tidy(store, most_bytes)
+            if store.trash.has_grown:
+                retention.tidy_trash(store, self.limits.checkpoint_project_bytes)
 
         try:
             if store:
@@ -101,15 +116,16 @@ class Checkpoints:
         """Around a write. `old` is the file as the user has it, which may not be what is on disk."""
 
         def plan(store: Store, stop: Stop) -> list[Change]:
-            most_bytes, found = self.limits.checkpoint_file_bytes, look(str(path), 0)[0]
-            store.put(data for data in (old, new) if data is not None and len(data) <= most_bytes)
-            before, after = (
-                None
-                if data is None
-                else Version("file", blob_id(data) * (len(data) <= most_bytes), found.mode if found else None)
-                for data in (old, new)
-            )
-            return [*_new_folders(path), Change(str(path), before, after)]
+            contents = [data for data in (old, new) if data is not None]
+            max_bytes = self.limits.checkpoint_file_bytes
+            store.put(data for data in contents if len(data) <= max_bytes)
+            with store.explained():
+                store.trash.put(data for data in contents if len(data) > max_bytes)
+
+            found = look(str(path), 0)[0]
+            mode = found.mode if found else None
+            before = None if old is None else Version("file", blob_id(old), mode)
+            return [*new_folders(path), Change(str(path), before, Version("file", blob_id(new), mode))]
 
         async with self._intending(call_id, plan):
             yield
@@ -126,20 +142,12 @@ class Checkpoints:
     async def moving(self, call_id: str, source: Path, target: Path | None) -> AsyncIterator[None]:
         """Around a move, or with no `target` a deletion."""
 
-        def plan(store: Store, stop: Stop) -> list[Change]:
-            version, data = look(str(source), self.limits.checkpoint_file_bytes)
-            store.put([] if data is None else [data])
-            gone = [Change(str(source), version, None)]
-            if version and version.kind == "folder":
-                within = Surveyor(store, self.limits, self._excluded, {}, stop).take([source])
-                gone += survey.differences(within, {}, 0)
-            if target is None:
-                return gone
-            come = [Change(str(target / Path(c.path).relative_to(source)), None, c.before) for c in gone]
-            return [*gone, *_new_folders(target), *come]
-
-        async with self._intending(call_id, plan):
-            yield
+        relocation = Relocation(source, target, self._workspace.folders, self.limits, self._private)
+        try:
+            async with self._intending(call_id, relocation.plan):
+                yield
+        finally:
+            await uninterrupted(asyncio.to_thread(relocation.finish))
 
     async def not_around(self, call_id: str) -> None:
         """For a command that runs on in the background."""
@@ -163,10 +171,8 @@ class Checkpoints:
         changes = []
         if not (gap := await self.obstacle()):
             async with self.using() as store:
-                try:
-                    changes = await in_thread(lambda stop: plan(store, stop))
-                except TooManyFilesError:
-                    gap = TOO_MANY_FILES
+                changes = await in_thread(lambda stop: plan(store, stop))
+                await asyncio.to_thread(self.hold_changes, store, changes)
                 await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes), is_edit=True)
         await (self._report_gap(call_id, gap) if gap else self._witness.changed(call_id, changes))
         try:
@@ -178,15 +184,18 @@ class Checkpoints:
         await self.tidy()
 
     def _unmade(self, changes: list[Change]) -> list[Change]:
-        most_bytes = self.limits.checkpoint_file_bytes
-        return [c.reversed() for c in changes if not same_content(look(c.path, most_bytes)[0], c.after)]
+        store, unmade = self._find_store(), []
+        for change in changes:
+            found = look(change.path, self.limits.checkpoint_file_bytes)[0]
+            if not same_content(identified(found, change.path, store), change.after):
+                unmade.append(change.reversed())
+        return unmade
+
+    def _find_store(self) -> Store:
+        project = self._project or self._workspace.folders.cwd
+        return self._store or store_for(self._stores, self.session_id, project)
 
     async def _report_gap(self, call_id: str, gap: str) -> None:
         if gap != self._off:
             self._notices.tell_of_gap(gap)
         await self._witness.changed(call_id, (), gap)
-
-
-def _new_folders(path: Path) -> list[Change]:
-    missing = [parent for parent in path.parents if not os.path.lexists(parent)]
-    return [Change(str(parent), None, Version("folder")) for parent in reversed(missing)]

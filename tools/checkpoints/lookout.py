@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from tools.checkpoints.store import Store
+from tools.checkpoints.store import Store, has_git
 from tools.checkpoints.survey import CHANGED, MODE, Listing, Survey
 
 FEWEST_FOLDERS = 500  # below this, starting git takes longer than looking
@@ -29,7 +29,7 @@ class Lookout:
 
     def prepare(self, survey: Survey, taken_ns: int) -> None:
         """Begin on a new index, if it would cover much more."""
-        if len(survey) < FEWEST_FOLDERS or sys.platform == "win32":
+        if len(survey) < FEWEST_FOLDERS or sys.platform == "win32" or not has_git():
             return
         indexed = self._made.result()[0] if self._made else {}
         missing = [listing for folder, listing in survey.items() if indexed.get(folder) is not listing]

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from tools.backends import disk
+from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import (
     Change,
     Version,
@@ -18,6 +20,7 @@ from tools.checkpoints.changes import (
     same_content,
     version_of,
 )
+from tools.checkpoints.large_files import Displaced, identified
 from tools.checkpoints.origins import Flow, flows_of, only_copies
 from tools.checkpoints.store import Store
 from tools.errors import ToolError
@@ -59,6 +62,7 @@ class Restoration:
     partly: dict[str, str] = field(default_factory=dict)  # taken back only so far, and why
     _recased: set[str] = field(default_factory=set)  # paths that differ from another only in letter case
     _flows: list[Flow] = field(default_factory=list)
+    _results: set[str] = field(default_factory=set)  # the contents that the calls left in the workspace
     _done: set[str] = field(default_factory=set)
     _found: dict[str, FileInfo | None] = field(default_factory=dict)
     _unsaved: dict[str, Document] = field(default_factory=dict)
@@ -68,6 +72,7 @@ class Restoration:
         steps = by_path(change for call in calls for change in call)
         spellings = Counter(path.casefold() for path in steps)
         self._recased = {path for path in steps if spellings[path.casefold()] > 1}
+        self._results = {each[-1].after.blob for each in steps.values() if each[-1].after}
         self._flows = await asyncio.to_thread(flows_of, calls)
         for number, path in enumerate(steps):
             try:
@@ -82,6 +87,7 @@ class Restoration:
     async def carry_out(self) -> None:
         with self.documents.command_running():
             await asyncio.to_thread(self._change_disk)
+            await asyncio.to_thread(self._displaced.finish)
         for change in self.changes:
             if (
                 (document := self._unsaved.get(change.path))
@@ -108,6 +114,7 @@ class Restoration:
         ]
         for step, order in (
             (_unlock_folder, changes),
+            (self._keep_if_large, changes),
             (self._clear, in_the_way[::-1]),
             (self._make, [c for c in changes if c.before is None or Path(c.path) in recast]),
             (self._clear, [c for c in changes[::-1] if c.after]),
@@ -122,6 +129,22 @@ class Restoration:
                 except (_SparedError, OSError) as error:
                     self._spare(change.path, error)
             self._spare_only_copies()
+
+    @cached_property
+    def _displaced(self) -> Displaced:
+        return Displaced(self.store)
+
+    @cached_property
+    def _areas(self) -> Areas:
+        return Areas(self.workspace.folders)
+
+    def _keep_if_large(self, change: Change) -> None:
+        path, found = Path(change.path), self._found[change.path]
+        is_large = found is not None and found.kind == "file" and found.size > self.most_bytes
+        if is_large and not same_content(change.before, change.after):
+            self._require_untouched(path)
+            self._displaced.keep(change.path)
+            self._found[change.path] = disk.describe(path)  # A new hard link counts as a change.
 
     def _spare_only_copies(self) -> None:
         copies = only_copies(self._flows, {*self.spared, *self.partly}) - self._done
@@ -146,6 +169,8 @@ class Restoration:
         )
         self._found[path] = disk.describe(Path(path)) if is_there else None
         current, data = look(path, self.most_bytes) if is_there else (None, None)
+        if any(version and version.blob for version in (steps[0].before, steps[-1].after)):
+            current = identified(current, path, self.store)
         is_contested = document and (
             document.sighting.standing == "conflict" or document.sighting.lines_in_doubt()
         )
@@ -182,7 +207,7 @@ class Restoration:
         if any(version and not version.is_known for version in (before, after)):
             raise _SparedError(_NOT_KEPT)
         if same_content(current, after):
-            target, data = before, self._content(before) if before and before.blob else None
+            target, data = before, self._content_if_at_hand(before) if before and before.blob else None
         elif same_content(current, before):
             target = current
         elif (
@@ -220,12 +245,21 @@ class Restoration:
             raise _SparedError(_DROPPED)
         return data
 
+    def _content_if_at_hand(self, version: Version) -> bytes | None:
+        """None for contents that are too large to read, or that a move has left at another path."""
+        data = self.store.get(version.blob)
+        if data is None and not self.store.trash.has(version.blob) and version.blob not in self._results:
+            raise _SparedError(_DROPPED)
+        return data
+
     def _current_contents(self) -> Iterable[bytes]:
         """What is about to be replaced, so that this too can be taken back."""
         for change in self.changes:
             if document := self._unsaved.get(change.path):
                 yield document.content or b""
-            elif change.before and (data := look(change.path, self.most_bytes)[1]) is not None:
+            elif change.before is None or self.store.trash.is_sound(change.before.blob):
+                continue
+            elif (data := look(change.path, self.most_bytes)[1]) is not None:
                 yield data
 
     def _is_real(self, folder: str) -> bool:
@@ -258,6 +292,9 @@ class Restoration:
             path.mkdir(parents=True, exist_ok=True)
             self._done.add(change.path)
             return
+        if after.kind == "file" and self._restore_from_trash(path, after):
+            self._done.add(change.path)
+            return
         data = self._content(after)
         self._require_untouched(path)
         if after.kind == "link":
@@ -270,6 +307,22 @@ class Restoration:
                 path.chmod(before.mode | 0o200)
         disk.write(path, data, new_mode=0o666 if after.mode is None else after.mode)
         self._done.add(change.path)
+
+    def _restore_from_trash(self, path: Path, version: Version) -> bool:
+        """False if the file is to be written in the usual way, which keeps more of its properties."""
+        trash = self.store.trash
+        if not trash.has(version.blob):
+            return False
+        # Build output gets its old time back, or a build would take it for newer than the restored sources.
+        is_output = self._areas.of_path(str(path)).kind == "output"
+        if not is_output and trash.path_of(version.blob).stat().st_size <= self.most_bytes:
+            return False
+
+        self._require_untouched(path)
+        found = self._found[str(path)]
+        mode = found.mode if found and version.mode is None else version.mode
+        trash.restore(version.blob, path, mode, keep_time=is_output)
+        return True
 
     def _require_untouched(self, path: Path) -> None:
         if disk.describe(path) != self._found[str(path)]:

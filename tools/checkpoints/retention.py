@@ -3,11 +3,13 @@
 import re
 import shutil
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from tools.checkpoints import survey
+from tools.checkpoints import pins, survey
 from tools.checkpoints.store import Store, has_git, replace_file, stores_of
+from tools.checkpoints.trash import DISK_RESERVE_BYTES
 
 _OWED = "tidying-owed"
 _EDITION = "edition"
@@ -46,6 +48,8 @@ def is_owed(store: Store) -> bool:
 
 
 def is_over(store: Store, most_bytes: int) -> bool:
+    if not has_git():
+        return False
     sizes = re.findall(r"(?m)^size[\w-]*: (\d+)", store.run("count_objects", "-v"))
     return sum(map(int, sizes)) * 1024 > most_bytes
 
@@ -59,9 +63,47 @@ def tidy(store: Store, most_bytes: int) -> None:
         (store.folder / _EDITION).unlink(missing_ok=True)
         if not any(store.held.glob("*")):
             _empty(store.folder, keep=["lock"])
-        elif has_git():
+            return
+
+        _empty_unheld_trash(store)
+        if has_git():
             _repack(store, _worth_keeping(store, int(most_bytes * _FILL)))
-            (store.folder / _OWED).unlink(missing_ok=True)
+        (store.folder / _OWED).unlink(missing_ok=True)
+
+
+def tidy_trash(store: Store, max_bytes: int) -> None:
+    """Drop the oldest contents that are not pinned, until the trash fits its limit and the disk has room."""
+    with store.explained():
+        entries = store.trash.entries()
+        total = sum(status.st_size for status in entries.values())
+        room = min(max_bytes, total + shutil.disk_usage(store.folder).free - DISK_RESERVE_BYTES)
+    if total <= room:
+        store.trash.has_grown = False
+        return
+
+    with store.locked():
+        if store.is_in_use():
+            return
+        pinned, dropped = pins.pinned(store), []
+        for blob in sorted(entries.keys() - pinned, key=lambda blob: entries[blob].st_ctime_ns):
+            if total > room * _FILL:
+                total -= entries[blob].st_size
+                dropped.append(blob)
+        _drop_from_trash(store, dropped)
+        store.trash.has_grown = False
+
+
+def _empty_unheld_trash(store: Store) -> None:
+    held = {word for path in store.held.iterdir() for word in path.read_text("latin-1").split()}
+    _drop_from_trash(store, store.trash.entries().keys() - held - pins.pinned(store))
+
+
+def _drop_from_trash(store: Store, blobs: Collection[str]) -> None:
+    if blobs:
+        (store.folder / _EDITION).unlink(missing_ok=True)
+        if not has_git():  # Only then does a survey rely on the trash.
+            survey.discard_saved(store)
+        store.trash.remove(blobs)
 
 
 def _worth_keeping(store: Store, room: int) -> set[str]:
@@ -82,6 +124,10 @@ def _worth_keeping(store: Store, room: int) -> set[str]:
         if (room := room - sum(sizes[blob] for blob in blobs)) < 0:
             break
         kept |= blobs
+
+    overflow = map(store.get, pins.pinned(store).intersection(sizes) - kept)
+    store.trash.put(data for data in overflow if data is not None)
+    store.git.clear_cache()
     return kept
 
 

@@ -1,7 +1,7 @@
 """A project's shadow store: a bare git repository in Talaria's home that holds the contents of files.
 
 It has no branches. The ledger says which content belongs where, and `held/SESSION` lists what each session
-needs. Everything here blocks.
+needs. What git does not hold is in the trash, as is everything where there is no git. Everything here blocks.
 """
 
 import hashlib
@@ -12,13 +12,14 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tools import durable
 from tools.checkpoints.changes import blob_id
+from tools.checkpoints.trash import Trash
 from tools.errors import CheckpointError
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def store_for(stores: Path, session_id: str, project: Path) -> "Store":
     return next(iter(stores_of(stores, session_id)), Store(stores / name))
 
 
+@cache
 def has_git() -> bool:
     try:
         import git  # noqa: F401 - slow to import, and fails where there is no git
@@ -67,6 +69,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.held = folder / "held"
+        self.trash = Trash(folder / "trash")
         self.bytes_put = 0
 
     @contextmanager
@@ -90,7 +93,8 @@ class Store:
             mark = self.folder / "users" / uuid.uuid4().hex
             leaving.callback(_remove, mark)
             leaving.enter_context(_lock(mark))
-            leaving.callback(self.git.clear_cache)
+            if has_git():
+                leaving.callback(self.git.clear_cache)
 
     def is_in_use(self) -> bool:
         """Call with the store locked."""
@@ -104,6 +108,11 @@ class Store:
 
     def put(self, contents: Iterable[bytes]) -> None:
         """They are on the disk when this returns."""
+        if not has_git():
+            with self.explained():
+                self.trash.put(contents)
+            return
+
         contents = iter(contents)
         if (first := next(contents, None)) is None:
             return
@@ -126,7 +135,9 @@ class Store:
             durable.sync_all(self.folder / "objects" / name for name in folders)
 
     def get(self, blob: str) -> bytes | None:
-        """None if it has been dropped or damaged."""
+        """None if it has been dropped or damaged, or is too large to hold in memory."""
+        if (trashed := self.trash.get(blob)) is not None or not has_git():
+            return trashed
         try:
             data: bytes = self.git.get_object_data(blob)[3]
         except (ValueError, OSError, AssertionError):
@@ -160,6 +171,8 @@ class Store:
 
     def merge(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         """`base` with the changes of both, or None unless that is clean."""
+        if not has_git():
+            return None
         with self.explained(), tempfile.TemporaryDirectory(dir=self.folder) as folder:
             paths = [Path(folder, name) for name in ("ours", "base", "theirs")]
             for path, data in zip(paths, (ours, base, theirs), strict=True):

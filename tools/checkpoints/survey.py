@@ -9,7 +9,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -29,7 +29,7 @@ stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
     "st_mode", "st_size", "st_mtime_ns", "st_mtime_ns" if sys.platform == "win32" else "st_ctime_ns", "st_ino"
 )
 
-_CACHE = f"survey-1-{marshal.version}"
+_CACHE = f"survey-2-{marshal.version}"
 _MOST_IN_SIGN = 200
 _SECOND_NS = 1_000_000_000
 _CLOCK_TICK_NS = 20_000_000
@@ -62,7 +62,7 @@ class Surveyor:
 
     store: Store
     limits: ToolLimits
-    excluded: Collection[str]
+    excluded: Container[str]
     known: Survey
     stop: Callable[[], bool]
     same_coverage: bool = False  # keep to the choice of folders in `known`, so that the two can be compared
@@ -113,7 +113,7 @@ class Surveyor:
                     new.ignored[path] = _sign(path)
             elif old and was == found and _is_settled(found, old.taken_ns):
                 new.blobs[place] = old.blobs[places[path]]
-            elif found[SIZE] <= self.limits.checkpoint_file_bytes:
+            elif found[SIZE] <= self.limits.checkpoint_file_bytes and path not in self.excluded:
                 self.unread.append((new, place))
         return new, coverage
 
@@ -181,9 +181,13 @@ def load(store: Store) -> Survey:
         return {}
 
 
+def discard_saved(store: Store) -> None:
+    for saved in store.folder.glob("survey-*"):
+        saved.unlink(missing_ok=True)
+
+
 def save(store: Store, survey: Survey) -> None:
-    for other in store.folder.glob("survey-*"):  # another Python's may name contents that have gone
-        other.unlink(missing_ok=True)
+    discard_saved(store)  # another Python's may name contents that have gone
     replace_file(store.folder / _CACHE, marshal.dumps([(name, tuple(each)) for name, each in survey.items()]))
 
 

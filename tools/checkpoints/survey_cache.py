@@ -1,6 +1,6 @@
 """Takes one survey after another, each reading only what has changed since the last."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 
 from tools.checkpoints import retention, survey
@@ -15,7 +15,7 @@ _FILES_READ_BETWEEN_SAVES = 100
 class SurveyCache:
     """Everything here blocks."""
 
-    def __init__(self, excluded: Collection[str], *, is_saved: bool) -> None:
+    def __init__(self, excluded: Container[str], *, is_saved: bool) -> None:
         """One that `is_saved` leaves its survey in the store, for later processes to start from."""
         self.latest: Survey = {}
         self._excluded = excluded

@@ -101,6 +101,17 @@ def _walk(
                 yield source, "file"
 
 
+def is_ignored_folder(folder: str, origin: Path) -> bool:
+    """Whether a copy of `origin` is made without the contents of `folder`."""
+    coverage, outer = Coverage.above(origin, ()), origin
+    for name in Path(folder).relative_to(origin).parts:
+        coverage = coverage.within(str(outer), *entries_of(str(outer)))
+        outer /= name
+        if not coverage.covers(str(outer)):
+            return True
+    return False
+
+
 def _copy(source: Path, how: How, origin: Path, copies: list[Path]) -> None:
     name = source.relative_to(origin)
     try:

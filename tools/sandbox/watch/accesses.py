@@ -91,7 +91,7 @@ def _make(caller: Caller, folder: int, address: int) -> list[Access]:
 
 def _remove(caller: Caller, folder: int, address: int, *, is_folder: bool) -> list[Access]:
     path = caller.path(folder, address, follow=False)
-    if not os.path.lexists(path) or _is_folder(path) != is_folder:
+    if not os.path.lexists(path) or _is_folder(path) != is_folder or _is_full_folder(path):
         return []
     return [Access(path, "entry")]
 
@@ -102,9 +102,20 @@ def _rename(caller: Caller, old: tuple[int, int], new: tuple[int, int], flags: i
     if flags & _RENAME_NOREPLACE and os.path.lexists(target):  # `mv FILE FOLDER` tries this first.
         return []
 
+    if not os.path.lexists(source) or (_is_full_folder(target) and not flags & _RENAME_EXCHANGE):
+        return []
+
     target_moves_to = source if flags & _RENAME_EXCHANGE else None
     return [Access(source, "entry", moves_to=target), Access(target, "entry", moves_to=target_moves_to)]
 
 
 def _is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _is_full_folder(path: str) -> bool:
+    """Such a folder can be neither removed nor replaced."""
+    if not _is_folder(path) or not os.access(path, os.R_OK):
+        return False
+    with os.scandir(path) as entries:
+        return next(entries, None) is not None

@@ -1,0 +1,58 @@
+"""Tells damage to a repository from git's ordinary work in it, which undo must not take back file by file."""
+
+import os
+import re
+from collections.abc import Container, Sequence
+from pathlib import Path
+
+from tools.checkpoints.changes import Change
+
+_OBJECT = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f/]{38,}|pack/pack-\w+\.(pack|idx))$")
+# Git replaces or deletes these only while it holds a file of the same name with .lock added.
+_LOCKED = re.compile(r"(^|/)(HEAD|index|config|packed-refs|refs/.+)(?<!\.lock)$")
+_UNLOCKED_FOLDERS = re.compile(r"(^|/)(logs|worktrees|rebase-merge)/")
+
+
+def is_repacked(path: str, repository: str, written: Container[str]) -> bool:
+    """Whether `path` is an object that a `git gc` of this command's is packing anew."""
+    marker = os.path.join(repository, "gc.pid")
+    return marker in written and os.path.exists(marker) and is_object(path, repository)
+
+
+def is_damaging(path: str, repository: str) -> bool:
+    """Whether changing or deleting the file `path`, at this moment, is something that git would not do."""
+    if is_object(path, repository):
+        return True
+    name = _name_in(path, repository)
+    if not _LOCKED.search(name) or _UNLOCKED_FOLDERS.search(name):
+        return False
+    return not os.path.exists(f"{path}.lock")
+
+
+def shows_damage(repository: str, changes: Sequence[Change]) -> bool:
+    """The same question after the fact, for a command that was not watched. `changes` are those within."""
+    if not os.path.isdir(repository):
+        return True
+    if os.path.basename(repository) != ".git":
+        return False
+    if not os.path.isdir(os.path.join(repository, "refs")) or not _has_valid_head(repository):
+        return True
+
+    objects = [change for change in changes if is_object(change.path, repository)]
+    is_packed_anew = any(change.before is None and change.path.endswith(".pack") for change in objects)
+    return not is_packed_anew and any(change.before for change in objects)
+
+
+def is_object(path: str, repository: str) -> bool:
+    return bool(_OBJECT.search(_name_in(path, repository)))
+
+
+def _has_valid_head(repository: str) -> bool:
+    try:
+        return bool(re.match(rb"ref: refs/|[0-9a-f]{40}", Path(repository, "HEAD").read_bytes()))
+    except OSError:
+        return False
+
+
+def _name_in(path: str, repository: str) -> str:
+    return path[len(repository) + 1 :].replace(os.sep, "/")
