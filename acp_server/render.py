@@ -79,6 +79,9 @@ class Renderer:
                 self._send("usage_update", used=tokens, size=window, **_cost_field(event))
             case events.Titled(title):
                 self._send("session_info_update", title=title)
+            case events.TurnUndoable(turn_id):
+                if self._client.abilities.changed_files:
+                    self._send("session_info_update", _meta={"talaria": {"turnId": turn_id}})
             case events.OptionsChanged() | events.CommandsChanged():
                 self._show_change(event)
             case events.Notice():
@@ -101,7 +104,9 @@ class Renderer:
                 parent._announce(child)
                 goal = [text_block(child.goal)]
                 own._send("session_message", messageId=child.run, senderSessionId=child.parent, content=goal)
-            case events.FromChild(_, inner) if own and not isinstance(inner, events.Titled):
+            case events.FromChild(_, inner) if own and not isinstance(
+                inner, events.Titled | events.TurnUndoable
+            ):
                 own.show(inner)
             case events.ChildEnded(_, status, text):
                 error = {"error": {"code": -32603, "message": text or status}} if status in _ERRORS else {}

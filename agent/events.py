@@ -75,6 +75,13 @@ class Titled:
 
 
 @dataclass(frozen=True, slots=True)
+class TurnUndoable:
+    """The turn that has just ended did something, and `/undo turn ID` names it."""
+
+    turn_id: str
+
+
+@dataclass(frozen=True, slots=True)
 class OptionsChanged:
     """By the session itself, and not at this front door's request."""
 
@@ -141,6 +148,7 @@ Event = (
     | PlanChanged
     | ContextUsed
     | Titled
+    | TurnUndoable
     | OptionsChanged
     | CommandsChanged
     | Notice

@@ -182,6 +182,19 @@ class Change(Shape):
     after: Version | None
 
 
+class GitChange(Shape):
+    """What became of a git repository. With no `after`, it is only how the repository was found."""
+
+    folder: str  # the top of its working tree, escaped
+    head: str = ""  # where it was found: a branch's full name or a commit, escaped
+    before: str = ""  # git's id for its refs, index and stash, in the project's checkpoint store
+    after: str = ""
+    is_certain: bool = True  # else it may be the user's doing
+
+    def reversed(self) -> "GitChange":
+        return self.model_copy(update={"before": self.after, "after": self.before}) if self.after else self
+
+
 def escape_path(path: str) -> str:
     """`path` with each % and each byte that is not UTF-8 as %XX, since JSON can hold only text."""
     return re.sub("[%\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)

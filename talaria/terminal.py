@@ -82,7 +82,7 @@ class Printer:
                     self.show(flat)
             case events.CallRunning() | events.ContextUsed() | events.Titled():
                 pass
-            case events.OptionsChanged() | events.CommandsChanged():
+            case events.OptionsChanged() | events.CommandsChanged() | events.TurnUndoable():
                 pass
             case _:
                 assert_never(event)

@@ -9,6 +9,7 @@ from agent import events
 from agent.delegation.reports import child_of, report_after, report_of, run_of
 from agent.door import Approval
 from agent.narration import Narrator
+from agent.undo.turn_ids import TurnIds
 from sessions.chain import Stored
 from sessions.entries import Delegated, Prompt, Result
 from sessions.ledger import Ledger
@@ -28,11 +29,14 @@ async def retold(
 
     `running` holds the runs that go on, each with the last of its entries to tell.
     """
-    narrator = Narrator()
+    narrator, turn_ids = Narrator(), TurnIds()
     for each in stored:
         for event in narrator.narrate(each.entry, live=False):
             if within is None or not isinstance(event, events.UserSpoke):
                 yield events.FromChild(within, event) if within else event
+        if within is None:
+            for event in turn_ids.events_after(each):
+                yield event
         if isinstance(start := each.entry, Delegated) and (not within or within.name.count("/") < _DEEPEST):
             child = child_of(start, session_id, within.name if within else "")
             told = report_after(start, stored)

@@ -95,7 +95,7 @@ class Surveyor:
 
         paths, stamps = entries_of(folder)
         coverage = coverage.within(folder, paths, stamps)
-        settled = all(_is_settled(each, self.started_ns) for each in (stamp, *stamps))
+        settled = all(is_settled(each, self.started_ns) for each in (stamp, *stamps))
         rules = old.rules if old and self.same_coverage else coverage.key
         new = Listing(stamp, paths, stamps, [""] * len(paths), [], {}, rules, self.started_ns, settled)
         places = {path: place for place, path in enumerate(old.paths if old else ())}
@@ -111,7 +111,7 @@ class Surveyor:
                     new.covered.append(place)
                 else:
                     new.ignored[path] = _sign(path)
-            elif old and was == found and _is_settled(found, old.taken_ns):
+            elif old and was == found and is_settled(found, old.taken_ns):
                 new.blobs[place] = old.blobs[places[path]]
             elif found[SIZE] <= self.limits.checkpoint_file_bytes and path not in self.excluded:
                 self.unread.append((new, place))
@@ -208,7 +208,7 @@ def entries_of(folder: str, most: int = sys.maxsize) -> tuple[list[str], list[St
     return list(found), list(found.values())
 
 
-def _is_settled(stamp: Stamp, taken_ns: int) -> bool:
+def is_settled(stamp: Stamp, taken_ns: int) -> bool:
     is_coarse = stamp[CHANGED] % _SECOND_NS == 0  # some file systems count in one or two seconds
     return stamp[CHANGED] + (2 * _SECOND_NS if is_coarse else _CLOCK_TICK_NS) < taken_ns
 

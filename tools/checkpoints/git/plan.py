@@ -1,0 +1,168 @@
+"""Works out the state that a repository has once some changes are taken back. It changes nothing there."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tools.checkpoints.git import index, stash
+from tools.checkpoints.git.published import was_pushed
+from tools.checkpoints.git.repository import Repository
+from tools.checkpoints.git.state import BRANCHES, GitState, changed_keys, changed_refs, is_branch, short_name
+from tools.checkpoints.store import Store
+
+_PRUNED = "git no longer has what it held"
+
+
+class BuiltOnError(Exception):
+    """The repository and its files must stay as they are, since other work rests on them."""
+
+
+class NotNowError(Exception):
+    """The changes can be taken back once the user has done what the message says."""
+
+
+@dataclass
+class GitPlan:
+    """Give it the changes latest first. `target` is the result so far."""
+
+    repository: Repository
+    store: Store
+    current: GitState
+    target: GitState
+    left_alone: dict[str, str] = field(default_factory=dict)  # by the name of a ref, the reason
+    tied_paths: set[Path] = field(default_factory=set)  # files that must go back if HEAD does
+
+    def require_head(self, head: str, paths: Collection[Path]) -> None:
+        """Files were changed on `head`. Elsewhere they can go back only if both have the same versions."""
+        then, now = self.target.commit_of(head), self.target.commit
+        if head == self.target.head or then is None or self.repository.missing_objects([then]):
+            return
+        if now is None or not self.repository.paths_between(then, now).isdisjoint(paths):
+            raise _switched(head, self.target.head)
+
+    def take_back(self, before: GitState, after: GitState) -> None:
+        if not before.git_dir == after.git_dir == self.target.git_dir:
+            raise BuiltOnError("it is no longer the same repository")
+
+        moves_head = (before.head, before.commit, before.operation) != (
+            after.head,
+            after.commit,
+            after.operation,
+        )
+        is_on_same_commit = self.target.commit == after.commit
+        if moves_head:
+            self._take_back_head(before, after)
+        if moves_head or is_on_same_commit:  # otherwise the user has committed what was staged
+            self._take_back_index(before, after, moves_head=moves_head)
+        for name in changed_refs(before, after):
+            self._take_back_ref(name, before, after)
+        self._take_back_upstreams(before, after)
+        self._take_back_stash(before, after)
+
+    def spare_files(self, spared: Collection[Path], roots: Collection[Path]) -> None:
+        """These files are not going back, and nor are untracked ones outside `roots`."""
+        if stuck := sorted(self.tied_paths.intersection(spared)):
+            name = stuck[0].relative_to(self.repository.top)
+            raise BuiltOnError(f"`{name}` cannot go back with it, or has been edited since")
+
+        for entry in self.current.stash:
+            if entry in self.target.stash:
+                continue
+            tracked, untracked = stash.stashed_paths(self.repository, entry)
+            is_covered = all(any(path.is_relative_to(root) for root in roots) for path in untracked)
+            if not is_covered or not (tracked | untracked).isdisjoint(spared):
+                self.target = replace(self.target, stash=[*self.target.stash, entry])
+                self.left_alone[stash.message_of(entry)] = "this stash may hold the only copy of some work"
+
+    def _take_back_head(self, before: GitState, after: GitState) -> None:
+        now = self.target
+        if now.head not in (before.head, after.head):
+            if is_branch(now.head) or is_branch(after.head):
+                raise _switched(after.head, now.head)
+            raise BuiltOnError("HEAD has moved since")
+
+        for head in (after.head, before.head):
+            if now.commit_of(head) not in (before.commit_of(head), after.commit_of(head)):
+                raise BuiltOnError(f"`{short_name(head)}` has moved since, as it does with a new commit")
+            if now.commit_of(head) != before.commit_of(head) or head == after.head:
+                self._require_unpushed(head, before, after)
+        if before.commit and self.repository.missing_objects([before.commit]):
+            raise BuiltOnError(f"git no longer has the commit `{short_name(before.commit)}`")
+
+        for name in changed_keys(after.operation, now.operation):
+            if now.operation.get(name) != before.operation.get(name):
+                raise NotNowError("a merge, rebase or the like is under way. Finish or abort it")
+        if before.head in now.in_other_worktrees:
+            raise NotNowError(f"another worktree has `{short_name(before.head)}` checked out. Leave it there")
+        self.target = replace(now, head=before.head, operation=before.operation)
+
+    def _require_unpushed(self, head: str, before: GitState, after: GitState) -> None:
+        if was_pushed(self.repository, head, before, after, self.current):
+            raise BuiltOnError(f"the commits on `{short_name(head)}` have been pushed")
+
+    def _take_back_index(self, before: GitState, after: GitState, *, moves_head: bool) -> None:
+        """Start from the old index, and stage in it whatever the user has staged since."""
+        if before.index == after.index:
+            return
+        old, new, now = (
+            index.read_entries(self.repository, self.store, s) for s in (before, after, self.target)
+        )
+        changed = index.changed_names(old, new)
+        if not changed:
+            return
+
+        staged_since = {name: now.get(name, []) for name in index.changed_names(new, now)}
+        staged_since = {name: stages for name, stages in staged_since.items() if stages != old.get(name, [])}
+        if moves_head:
+            if clashes := sorted(changed.intersection(staged_since)):
+                raise NotNowError(f"`{clashes[0]}` has been staged since. Commit it or unstage it")
+            self.tied_paths |= {self.repository.top / name for name in changed}
+
+        needed = {e.blob for name in changed for e in old.get(name, []) if e.mode != index.SUBMODULE_MODE}
+        if self.repository.missing_objects(needed):
+            raise BuiltOnError("git no longer has all that was staged before")
+
+        merged = index.with_entries(self.repository, self.store, before, staged_since)
+        self.target = replace(self.target, index=merged.index, index_modified_ns=merged.index_modified_ns)
+
+    def _take_back_ref(self, name: str, before: GitState, after: GitState) -> None:
+        now, old = self.target, before.refs.get(name)
+        if now.refs.get(name) == old:
+            return
+
+        if now.refs.get(name) != after.refs.get(name):
+            self.left_alone[name] = "it has moved since"
+        elif name in now.in_other_worktrees or (name == now.head and name != before.head):
+            self.left_alone[name] = "it is checked out"
+        elif old and self.repository.missing_objects([old]):
+            self.left_alone[name] = _PRUNED
+        elif was_pushed(self.repository, name, before, after, self.current):
+            self.left_alone[name] = "its commits have been pushed"
+        else:
+            self.target = replace(now, refs=_with(now.refs, name, old))
+
+    def _take_back_upstreams(self, before: GitState, after: GitState) -> None:
+        for key in changed_keys(before.upstreams, after.upstreams):
+            branch = BRANCHES + key.removeprefix("branch.").rpartition(".")[0]
+            is_theirs = branch in self.left_alone or branch in after.in_other_worktrees
+            if not is_theirs and self.target.upstreams.get(key) == after.upstreams.get(key):
+                upstreams = _with(self.target.upstreams, key, before.upstreams.get(key))
+                self.target = replace(self.target, upstreams=upstreams)
+
+    def _take_back_stash(self, before: GitState, after: GitState) -> None:
+        if before.stash == after.stash:
+            return
+        entries = stash.stash_taken_back(self.target.stash, before.stash, after.stash)
+        missing = self.repository.missing_objects(map(stash.commit_of, entries))
+        pruned = [entry for entry in entries if stash.commit_of(entry) in missing]
+        self.left_alone |= {stash.message_of(entry): _PRUNED for entry in pruned}
+        self.target = replace(self.target, stash=[entry for entry in entries if entry not in pruned])
+
+
+def _switched(then: str, now: str) -> NotNowError:
+    return NotNowError(f"it was on `{short_name(then)}`, and is now on `{short_name(now)}`. Switch back")
+
+
+def _with(values: dict[str, str], key: str, value: str | None) -> dict[str, str]:
+    others = {name: each for name, each in values.items() if name != key}
+    return others if value is None else {**others, key: value}

@@ -1,0 +1,158 @@
+"""What `git status` and `git branch` depend on, apart from the files of the working tree."""
+
+import json
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from tools.checkpoints.changes import blob_id, read_content
+from tools.checkpoints.git.repository import GitError, Repository
+from tools.checkpoints.git.stash import Stash, read_stash
+from tools.checkpoints.store import Store
+
+BRANCHES = "refs/heads/"
+# These hold a merge, rebase, cherry-pick, revert or bisection that is under way.
+OPERATION_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
+_OPERATION_FILE = re.compile(
+    r"MERGE_(HEAD|MSG|MODE|AUTOSTASH)|SQUASH_MSG|(CHERRY_PICK|REVERT|REBASE)_HEAD|BISECT_[A-Z_]+"
+)
+_OWN_REFS = ("refs/heads", "refs/tags", "refs/notes", "refs/bisect")
+_REF_FORMAT = "--format=%(refname)%00%(objectname)%00%(symref)%00%(HEAD)%00%(if)%(worktreepath)%(then)*%(end)"
+_UPSTREAM_KEY = re.compile(r"branch\..+\.(remote|merge)")
+
+
+@dataclass(frozen=True)
+class GitState:
+    """It is stored as JSON among the checkpoints, so a field may be added only with a default."""
+
+    git_dir: str
+    head: str  # a branch's full name, or a commit if HEAD is detached
+    refs: dict[str, str]
+    remote_refs: dict[str, str]
+    in_other_worktrees: list[str]  # branches
+    upstreams: dict[str, str]  # by their keys in the repository's configuration
+    stash: Stash
+    operation: dict[str, str]  # the blob of each file, by its name within `git_dir`
+    index: str  # its blob, or empty if there is none
+    index_modified_ns: int  # git rereads the files that are as new as this
+
+    @property
+    def commit(self) -> str | None:
+        """None on a branch that has no commit yet."""
+        return self.commit_of(self.head)
+
+    def commit_of(self, head: str) -> str | None:
+        return self.refs.get(head) if is_branch(head) else head
+
+
+def is_branch(head: str) -> bool:
+    return head.startswith("refs/")
+
+
+def short_name(name: str) -> str:
+    """A ref or a commit, as git shows it."""
+    return name.split("/", 2)[-1] if is_branch(name) else name[:10]
+
+
+def changed_keys(one: dict[str, str], other: dict[str, str]) -> list[str]:
+    return sorted(key for key in one.keys() | other.keys() if one.get(key) != other.get(key))
+
+
+def changed_refs(before: GitState, after: GitState) -> list[str]:
+    """Without the branches of other worktrees, where other people or agents are at work."""
+    theirs = {*before.in_other_worktrees, *after.in_other_worktrees}
+    return [name for name in changed_keys(before.refs, after.refs) if name not in theirs]
+
+
+def read_head(repository: Repository) -> str:
+    try:
+        return repository.run("symbolic-ref", "HEAD").strip()
+    except GitError:  # it is detached
+        return repository.run("rev-parse", "--verify", "HEAD").strip()
+
+
+def read_state(repository: Repository) -> tuple[GitState, list[bytes]]:
+    """The state, and the contents of the blobs that it names."""
+    refs, remote_refs, in_other_worktrees = dict[str, str](), dict[str, str](), list[str]()
+    has_stash = False
+    listed = repository.run("for-each-ref", _REF_FORMAT, *_OWN_REFS, "refs/remotes", "refs/stash")
+    for line in listed.split("\n")[:-1]:
+        name, target, alias_of, head_mark, is_checked_out = line.split("\0")
+        if name == "refs/stash":
+            has_stash = True
+        elif name.startswith("refs/remotes/"):
+            remote_refs[name] = target
+        elif not alias_of:
+            refs[name] = target
+            if is_checked_out and head_mark != "*":
+                in_other_worktrees.append(name)
+
+    git_dir = repository.git_dir
+    files = {path: _read_file(path) for path in _operation_files(git_dir)}
+    operation = {path: data for path, data in files.items() if data is not None}
+    index = _read_file(git_dir / "index")
+    state = GitState(
+        git_dir=str(git_dir),
+        head=read_head(repository),
+        refs=refs,
+        remote_refs=remote_refs,
+        in_other_worktrees=in_other_worktrees,
+        upstreams={
+            key: value for key, value in repository.local_config.items() if _UPSTREAM_KEY.fullmatch(key)
+        },
+        stash=read_stash(repository) if has_stash else [],
+        operation={path.relative_to(git_dir).as_posix(): blob_id(data) for path, data in operation.items()},
+        index=blob_id(index) if index else "",
+        index_modified_ns=(git_dir / "index").stat().st_mtime_ns if index else 0,
+    )
+    return state, [*operation.values(), *([index] if index else [])]
+
+
+def save_state(store: Store, session_id: str, state: GitState, contents: list[bytes]) -> str:
+    """Keep `state` and `contents`, and return the blob by which `load_state` finds it."""
+    data = json.dumps(asdict(state)).encode()
+    store.put([data, *contents])
+    store.hold(session_id, filter(None, [blob_id(data), state.index, *state.operation.values()]))
+    return blob_id(data)
+
+
+def load_state(store: Store, blob: str) -> GitState:
+    return GitState(**json.loads(stored_content(store, blob)))
+
+
+def stored_content(store: Store, blob: str) -> bytes:
+    data = store.get(blob)
+    if data is None:
+        raise GitError("its checkpoint is no longer in the store")
+    return data
+
+
+def telltale_paths(repository: Repository) -> list[str]:
+    """While none of these changes, neither does the state. Git renames a file into place to change it."""
+    own, common = repository.git_dir, repository.common_dir
+    paths = [repository.top / ".git", own, own / "HEAD", own / "index", *_operation_files(own)]
+    paths += [common, common / "packed-refs", common / "config", common / "logs/refs/stash"]
+    paths += [own / "reftable", common / "reftable", common / "worktrees", *common.glob("worktrees/*/HEAD")]
+    folders = [folder for base in {own, common} for folder, _, _ in os.walk(base / "refs")]
+    return [str(path) for path in paths if os.path.lexists(path)] + folders
+
+
+def _operation_files(git_dir: Path) -> Iterator[Path]:
+    for path in git_dir.iterdir():
+        if _OPERATION_FILE.fullmatch(path.name):
+            yield path
+        elif path.name in OPERATION_FOLDERS and not path.is_symlink():
+            yield from (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+
+
+def _read_file(path: Path) -> bytes | None:
+    """None for a link, which could lead anywhere."""
+    try:
+        mode = path.lstat().st_mode
+    except FileNotFoundError:
+        return None
+    return read_content(str(path), mode, sys.maxsize) if stat.S_ISREG(mode) else None
