@@ -15,6 +15,7 @@ class ToolLimits(BaseModel):
     command_timeout_s: PositiveFloat = 120
     command_max_timeout_s: PositiveFloat = 3_600
     command_output_bytes: PositiveInt = 256 * MIB
+    total_output_bytes: PositiveInt = 512 * MIB
     background_commands: PositiveInt = 16
     code_calls: PositiveInt = 1_000
     checkpoint_file_bytes: PositiveInt = 10 * MIB

@@ -2,11 +2,15 @@
 
 import asyncio
 import re
+import shutil
 from pathlib import Path
 
 from tools.limits import ToolLimits
+from tools.spill_space import make_room
 
 _ROOM_FOR_REMARKS = 1_000
+_STEPS_IN_TOTAL = 64  # room is made for this share of the total at a time
+_CUT_HERE = b"\n[cut: the rest was not saved]\n"
 _ESCAPES = re.compile(
     r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[(@-_][0-9A-B]?)|[\0-\x08\x0e-\x1f]"
 )
@@ -23,6 +27,7 @@ class Spill:
         self._size = 0
         self._newlines = 0
         self._saved = 0
+        self._granted = 0
         self._taken = 0
         self._trouble = ""
 
@@ -63,16 +68,29 @@ class Spill:
         )
 
     def _save(self, data: bytes) -> None:
-        room = self._limits.command_output_bytes - self._saved
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self._path.open("ab" if self._saved else "wb") as file:
+                if file.tell() != self._saved:  # it was cut to make room for other output
+                    self._trouble = f"only its beginning is in {self._path}"
+                    return
+                room = self._room_for(len(data))
                 self._saved += file.write(data[:room])
+                if room < len(data):
+                    self._trouble = f"the first {self._saved:,} bytes are in {self._path}"
+                    file.write(_CUT_HERE)
         except OSError as error:
             self._trouble = f"the rest could not be saved: {error}"
-        else:
-            if len(data) > room:
-                self._trouble = f"the first {self._saved:,} bytes are in {self._path}"
+
+    def _room_for(self, count: int) -> int:
+        """How many of `count` more bytes may be saved."""
+        total = self._limits.total_output_bytes
+        half_of_disk = (shutil.disk_usage(self._path).free + self._saved) // 2  # the ledger needs room too
+        size = min(self._saved + count, self._limits.command_output_bytes, total, half_of_disk)
+        if size > self._granted:
+            self._granted = size + total // _STEPS_IN_TOTAL
+            make_room(self._path, self._granted, total)
+        return max(size - self._saved, 0)
 
 
 async def bounded(text: str, path: Path, limits: ToolLimits) -> str:

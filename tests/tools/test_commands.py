@@ -64,7 +64,8 @@ async def test_a_flood_is_bounded_everywhere(start, home):
     result = await agent.use("run_command", command=r"head -c 30000000 /dev/zero | tr '\0' '\377'")
 
     assert len(result.encode()) <= 50_000
-    assert Path(re.search(r"the first 100,000 bytes are in (.*)\]", result)[1]).stat().st_size == 100_000
+    saved = Path(re.search(r"the first 100,000 bytes are in (.*)\]", result)[1]).read_bytes()
+    assert saved == b"\xff" * 100_000 + b"\n[cut: the rest was not saved]\n"
     assert sum(len(event.text) for event in agent.user.saw(CallOutput)) < 1_200_000
 
 
