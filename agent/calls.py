@@ -125,9 +125,7 @@ class Calls:
 
         card = Card.model_validate(action.card)
         verdict, announced = await self.toolbox.judge(action.effects), Announced(call_id=call.id, card=card)
-        if isinstance(verdict, Allow) and (
-            verdict.only_reads or all(isinstance(e, Read) for e in action.effects)
-        ):
+        if isinstance(verdict, Allow) and _only_reads(action, verdict):
             self._journal.hold(*self._if_new(announced))  # nothing slow comes before its start
         else:
             await self._journal.record(*self._if_new(announced))
@@ -231,7 +229,7 @@ class Calls:
             await require_folders(workspace, _paths_of(action))  # it may have gone while the user was asked
             async with context.checkpoints.around_command(call_id) if is_watched else nullcontext():
                 started = True
-                await self._journal.record(intent)
+                await self._journal.record(intent, durable=not _only_reads(action, allowed))
                 for feature in self._features:
                     await feature.before_call(action, context)
                 outcome = await action.run()
@@ -270,6 +268,10 @@ class Calls:
                 skills=outcome.skills,
             )
         )
+
+
+def _only_reads(action: Action, allowed: Allow) -> bool:
+    return allowed.only_reads or all(isinstance(effect, Read) for effect in action.effects)
 
 
 def _paths_of(action: Action) -> list[Path]:

@@ -5,11 +5,12 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 from agent.door import Listener
-from agent.events import Event
+from agent.events import Event, Notice
 from agent.history import History
 from agent.narration import Narrator
 from sessions.chain import Stored
 from sessions.entries import Entry
+from sessions.forks import OutputFile, output_named_in
 from sessions.ledger import Ledger, SessionRecord
 from sessions.queue import Lease
 from tools.cancellation import uninterrupted
@@ -24,6 +25,8 @@ class Journal:
         self.mirror: Callable[[Entry], Awaitable[None]] | None = None  # given each entry once it is stored
         self.onlooker: Callable[[Stored, bool], None] | None = None  # told what was shown, and if it was live
         self.queue = ledger.queue(record.id)
+        self.inherited_output: set[OutputFile] = set()  # of the session that this is a fork of
+        self._created = record.created
         self._ledger = ledger
         self._narrator = Narrator()
         self._in_order = asyncio.Lock()
@@ -36,16 +39,28 @@ class Journal:
         self._held += entries
 
     async def record(
-        self, *entries: Entry, parent: int | None = None, admission: int | None = None, live: bool = True
+        self,
+        *entries: Entry,
+        parent: int | None = None,
+        admission: int | None = None,
+        live: bool = True,
+        durable: bool = True,
     ) -> None:
-        """Store `entries`, all or none. A cancel waits, so memory never falls behind the ledger."""
+        """Store `entries`, all or none. A cancel waits, so memory never falls behind the ledger.
+
+        Those that an effect or a promise rests on are on the disk afterwards, unless `durable` is false.
+        """
 
         entries, self._held = (*self._held, *entries), []
 
         async def step() -> None:
             async with self._in_order:
                 assert self.lease is not None
-                self._take(await self.lease.append(*entries, parent=parent, admission=admission), live=live)
+                stored = await self.lease.append(
+                    *entries, parent=parent, admission=admission, durable=durable
+                )
+                self._warn_about_ledger()
+                self._take(stored, live=live)
             if self.mirror:
                 for entry in entries:
                     await self.mirror(entry)
@@ -84,9 +99,16 @@ class Journal:
         for event in self._narrator.abandon(why):
             self.emit(event)
 
+    def _warn_about_ledger(self) -> None:
+        warnings = self._ledger.database.warnings
+        while warnings and self.listeners:
+            self.emit(Notice("warning", "The ledger was restored", warnings.popleft()))
+
     def _take(self, new: list[Stored], *, live: bool) -> None:
         for stored in new:
             self.history.add(stored)
+            if stored.time < self._created and stored.seq > self.history.imported:
+                self.inherited_output |= output_named_in(stored.entry)
             for event in self._narrator.narrate(stored.entry, live=live):
                 self.emit(event)
             if self.onlooker:

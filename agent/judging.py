@@ -35,13 +35,14 @@ class Judge:
         spill: Path | None = None,
         grants: Set[str] = frozenset(),
         rejections: Rejections = _NOTHING_REJECTED,
+        inherited_output: Sequence[Path] = (),
     ) -> Gate:
         """One that can judge anything but a command."""
         workspace, home, permissions = self.workspace, self.project.home, self.settings.permissions
         own = [*home.roots] * workspace.is_local
         own += [each.origin.resolve() for each in self.worktrees]  # whose secrets nothing else would guard
         user_home, *own_folders = map(workspace.folders.respell, (workspace.user_home, *own))
-        lent = tuple(path for each in self.worktrees for path in each.lent)
+        lent = (*inherited_output, *(path for each in self.worktrees for path in each.lent))
         places = Places(
             workspace.folders, user_home, tuple(own_folders), spill, permissions.secrets, lent=lent
         )

@@ -10,6 +10,7 @@ from agent.changes import changes_in
 from agent.context.reduction import shortened
 from agent.delegation.reports import describe_report
 from agent.journal import Journal
+from agent.syncing import sync_changed_files
 from agent.toolbox import Toolbox
 from agent.undo.interrupted import finish_interrupted_move
 from agent.undo.turns import NOT_RUN_NOTE
@@ -88,6 +89,7 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
     if reason == "refusal" and replies:
         detail = detail or replies[-1].refusal
     ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *untold(turn)])))
+    await sync_changed_files(journal)
     await journal.record(
         *_unfinished_reply(journal, turn, live), *missing_results(turn, reason), ending, live=live
     )

@@ -5,17 +5,22 @@ while it holds the write lock, and cancelling the caller cannot leave it half do
 """
 
 import asyncio
+import logging
 import os
 import sqlite3
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from sessions import schema
+from sessions import rescue, schema, space
 from sessions.errors import LedgerError
+from sessions.rescue import Inodes
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Transaction = Callable[[sqlite3.Connection], T]
@@ -30,36 +35,80 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.warnings: deque[str] = deque()  # for whoever can next tell the user
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._connection: sqlite3.Connection | None = None
+        self._opened = Inodes(None, None, None)
 
     def read(self, transaction: Transaction[T]) -> "asyncio.Future[T]":
         """It begins at once, and so does a write."""
-        return asyncio.wrap_future(self._thread.submit(self._run, "BEGIN", transaction))
+        return self.run(lambda db: transact(db, "BEGIN", transaction))
 
-    def write(self, transaction: Transaction[T]) -> "asyncio.Future[T]":
-        return asyncio.wrap_future(self._thread.submit(self._run, "BEGIN IMMEDIATE", transaction))
+    def write(self, transaction: Transaction[T], *, durable: bool = True) -> "asyncio.Future[T]":
+        """Every write survives a crash. A `durable` one, and all before it, survive a power cut too."""
 
-    async def scrub(self) -> None:
-        """Empty the write-ahead log, where deleted rows would linger."""
+        def work(db: sqlite3.Connection) -> T:
+            if durable or self._opened.log is None:  # a rollback journal is unsafe unless it is synced
+                return transact(db, "BEGIN IMMEDIATE", transaction)
+            db.execute("PRAGMA synchronous = NORMAL")
+            try:
+                return transact(db, "BEGIN IMMEDIATE", transaction)
+            finally:
+                db.execute("PRAGMA synchronous = EXTRA")
 
-        def transaction(db: sqlite3.Connection) -> None:
-            db.execute("COMMIT")
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        return self.run(work)
 
-        await self.read(transaction)
+    def run(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
+        """For work that begins and ends its own transactions."""
+        return asyncio.wrap_future(self._thread.submit(self._run, work))
 
     async def close(self) -> None:
         await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown()
 
-    def _run(self, begin: str, transaction: Transaction[T]) -> T:
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             if self._connection is None:
-                self._connection = _connect(self.path)
-            return _transact(self._connection, begin, transaction)
+                self._connection = _connect_with_reserve(self.path)
+                self._opened = Inodes.of(self.path)
+            elif Inodes.of(self.path) != self._opened:
+                self._connection = self._rescue(self._connection)
+            return work(self._connection)
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(_explain(self.path, error)) from error
+
+    def _rescue(self, old: sqlite3.Connection) -> sqlite3.Connection:
+        """A connection to the file that now has the ledger's name, with all that `old` holds added to it."""
+        lost = f"The ledger {self.path} was deleted, moved or replaced while Talaria had it open."
+        rescue.detach(old, self.path, self._opened)
+        try:
+            new = _connect_with_reserve(self.path)
+        except (LedgerError, sqlite3.Error) as error:
+            copy = rescue.set_aside(old, self.path, self._opened)
+            raise LedgerError(
+                f"{lost} The file that is there now cannot be used: {str(error).rstrip('.')}. "
+                f"Move it away to go on. Your sessions are saved in {copy}."
+            ) from error
+
+        def merge(new: sqlite3.Connection) -> None:
+            transact(old, "BEGIN", lambda old: rescue.merge(old, new, self._opened))
+
+        try:
+            new.execute("PRAGMA foreign_keys = OFF")
+            transact(new, "BEGIN IMMEDIATE", merge)
+            new.execute("PRAGMA foreign_keys = ON")
+        except BaseException:
+            new.close()
+            raise
+        old.close()
+        self._opened = Inodes.of(self.path)
+
+        log.warning(lost)
+        self.warnings.append(
+            f"{lost} Every session has been written back there. To remove sessions, use "
+            "`talaria sessions delete`, or close Talaria first."
+        )
+        return new
 
     def _disconnect(self) -> None:
         if self._connection is not None:
@@ -67,30 +116,57 @@ class Database:
             self._connection = None
 
 
-def _transact(db: sqlite3.Connection, begin: str, transaction: Transaction[T]) -> T:
+def transact(db: sqlite3.Connection, begin: str, transaction: Transaction[T]) -> T:
     db.execute(begin)
     with db:
         return transaction(db)
 
 
+def _connect_with_reserve(path: Path) -> sqlite3.Connection:
+    """Even reading needs a little space, for SQLite's side files."""
+    try:
+        db = _connect(path)
+    except (sqlite3.Error, OSError) as error:
+        if not space.is_disk_full(path, error):
+            raise
+        space.release_reserve(path)
+        db = _connect(path)
+    space.fill_reserve(path)
+    return db
+
+
 def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with suppress(FileExistsError):
-        # Made here so that only its owner can read it. SQLite gives its side files the same mode.
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    if not os.path.lexists(path):
+        _create(path)
     db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None)
     db.text_factory = lambda data: data.decode(errors="surrogateescape")  # damage is then one entry's alone
     try:
-        version = _transact(db, "BEGIN", lambda db: _check_origin(db, path))
+        version = transact(db, "BEGIN", lambda db: _check_origin(db, path))
+        db.execute("PRAGMA synchronous = EXTRA")
+        db.execute("PRAGMA fullfsync = ON")  # on macOS a plain sync leaves the data in the drive's cache
+        if version == 0:
+            db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that the file can shrink
         _choose_journal(db, path)
         db.execute("PRAGMA foreign_keys = ON")
         db.execute("PRAGMA secure_delete = ON")
-        if version < len(schema.MIGRATIONS):
-            _transact(db, "BEGIN IMMEDIATE", schema.migrate)
+        if schema.version_of(db) < len(schema.MIGRATIONS):  # this read also opens the side files
+            transact(db, "BEGIN IMMEDIATE", schema.migrate)
     except BaseException:
         db.close()
         raise
     return db
+
+
+def _create(path: Path) -> None:
+    with rescue.folder_locked(path.parent):
+        if path.exists():
+            return
+        for name in rescue.side_files(path):  # a deleted ledger's, which another process may still be using
+            with suppress(FileNotFoundError):
+                os.unlink(name)
+        with suppress(FileExistsError):
+            # Made here so that only its owner can read it. SQLite gives its side files the same mode.
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
 
 def _check_origin(db: sqlite3.Connection, path: Path) -> int:
@@ -121,7 +197,6 @@ def _choose_journal(db: sqlite3.Connection, path: Path) -> None:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
-    db.execute("PRAGMA synchronous = NORMAL")
 
 
 def _on_shared_mount(path: Path) -> bool:
@@ -136,8 +211,8 @@ def _on_shared_mount(path: Path) -> bool:
 
 def _explain(path: Path, error: sqlite3.Error | OSError) -> str:
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
-        case sqlite3.SQLITE_FULL:
-            remedy = "The disk is full. Free some space and try again."
+        case _ if space.is_disk_full(path, error):
+            remedy = "The disk is full. Free some space, as with `talaria sessions prune`, and try again."
         case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
             remedy = (
                 "It is damaged, and was left as it is. Restore a backup, salvage it with "

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sessions import chain, search
+from sessions import chain
 from sessions.chain import Stored
 from sessions.database import Database
+from sessions.deletion import delete_sessions
 from sessions.errors import LedgerError, UnknownSessionError
 from sessions.presence import Presence
 from sessions.queue import Queue
 from sessions.values import Options
 
 _SELECT = "SELECT id, options, title, created, updated, head, head_hash, imported FROM sessions"
-_PARENT = "CASE WHEN json_valid(options) THEN json_extract(options, '$.parent') END"
+PARENT = "CASE WHEN json_valid(options) THEN json_extract(options, '$.parent') END"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Ledger:
         with_children: bool = False,
     ) -> list[SessionRecord]:
         """Sessions, latest first. `before` is the (updated, id) at which an earlier page ended."""
-        conditions, values = ["1" if with_children else f"{_PARENT} IS NULL"], list[object]()
+        conditions, values = ["1" if with_children else f"{PARENT} IS NULL"], list[object]()
         if cwd is not None:
             conditions.append("cwd = ?")
             values.append(chain.storable(cwd))
@@ -110,14 +111,14 @@ class Ledger:
             busy.update(
                 row[0] for row in db.execute("SELECT session FROM jobs WHERE due NOTNULL OR state = 'parked'")
             )
-            rows = db.execute(f"{_SELECT} WHERE updated < ? AND {_PARENT} IS NULL ORDER BY updated", (time,))
+            rows = db.execute(f"{_SELECT} WHERE updated < ? AND {PARENT} IS NULL ORDER BY updated", (time,))
             return [_record(*row) for row in rows if row[0] not in busy]
 
         return await self.database.write(transaction)
 
     async def with_descendants(self, session_ids: list[str]) -> list[str]:
         """Those sessions, their subagents', and theirs."""
-        query = f"SELECT id, {_PARENT} FROM sessions WHERE {_PARENT} IS NOT NULL"
+        query = f"SELECT id, {PARENT} FROM sessions WHERE {PARENT} IS NOT NULL"
         parents = await self.database.read(lambda db: dict(db.execute(query).fetchall()))
         found = list(session_ids)
         while children := [child for child, parent in parents.items() if parent in found]:
@@ -126,12 +127,7 @@ class Ledger:
         return found
 
     async def delete(self, session_ids: list[str]) -> None:
-        def transaction(db: sqlite3.Connection) -> None:
-            search.forget(db, session_ids)
-            db.executemany("DELETE FROM sessions WHERE id = ?", [(each,) for each in session_ids])
-
-        await self.database.write(transaction)
-        await self.database.scrub()
+        await self.database.run(lambda db: delete_sessions(db, self.database.path, session_ids))
 
     def queue(self, session_id: str) -> Queue:
         return Queue(self.database, self.presence, session_id)

@@ -19,8 +19,9 @@ class Presence:
         self._lock: sqlite3.Connection | None = None
 
     def name(self) -> str:
-        """This process's name. The first call makes it known as alive."""
-        if self._lock is None:
+        """This process's name. The call makes it known as alive, also after its file has been deleted."""
+        if self._lock is None or not (self._folder / self._name).exists():
+            self.close()
             self._folder.mkdir(mode=0o700, exist_ok=True)
             for left_over in self._folder.iterdir():
                 if not self.is_alive(left_over.name):
@@ -47,5 +48,6 @@ class Presence:
     def close(self) -> None:
         if self._lock is not None:
             self._lock.close()
+            self._lock = None
             with suppress(OSError):
                 (self._folder / self._name).unlink()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sessions import chain
 from sessions.chain import Stored
 from sessions.database import Database
+from sessions.durability import must_be_durable
 from sessions.entries import Entry, Prompt
 from sessions.errors import LeaseLostError, UnknownSessionError
 from sessions.presence import Presence
@@ -49,9 +50,12 @@ class Lease:
         self._token = token
 
     async def append(
-        self, *entries: Entry, parent: int | None = None, admission: int | None = None
+        self, *entries: Entry, parent: int | None = None, admission: int | None = None, durable: bool = True
     ) -> list[Stored]:
-        """Store `entries` all or none, taking `admission` off the queue with them."""
+        """Store `entries` all or none, taking `admission` off the queue with them.
+
+        It waits for the disk if they are of a kind that needs that, unless `durable` is false.
+        """
 
         def transaction(db: sqlite3.Connection) -> list[Stored]:
             self._check(db)
@@ -61,14 +65,15 @@ class Lease:
             # Read back from the text, so that memory holds just what a later process would load.
             return [chain.parse(self._session_id, row) for row in rows]
 
-        return await self._database.write(transaction)
+        return await self._database.write(transaction, durable=durable and must_be_durable(entries))
 
     async def renew(self) -> None:
-        await self._database.write(self._beat)
+        await self._database.write(self._beat, durable=False)
 
     async def release(self) -> None:
         query = "DELETE FROM leases WHERE session = ? AND token = ?"
-        await self._database.write(lambda db: db.execute(query, (self._session_id, self._token)).close())
+        values = (self._session_id, self._token)
+        await self._database.write(lambda db: db.execute(query, values).close(), durable=False)
 
     async def strays(self) -> list[Admission]:
         """Admissions that nobody will run: their sender withdrew them or died."""
@@ -96,6 +101,7 @@ class Lease:
 
     def _beat(self, db: sqlite3.Connection) -> None:
         self._check(db)
+        self._presence.name()  # which shows this process as alive again if its file was deleted
         db.execute("UPDATE leases SET beat = beat + 1 WHERE session = ?", (self._session_id,))
 
     def _check(self, db: sqlite3.Connection) -> None:
@@ -166,7 +172,7 @@ class Queue:
             )
             return Lease(self._database, self._presence, self._session_id, token)
 
-        return await self._database.write(transaction)
+        return await self._database.write(transaction, durable=False)
 
     def _holder(self, db: sqlite3.Connection) -> Obstacle | None:
         query = "SELECT owner, token, beat FROM leases WHERE session = ? AND owner != ?"

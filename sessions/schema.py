@@ -215,6 +215,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
             usage TEXT NOT NULL
         )""",
     ),
+    ("CREATE TABLE rescues (state TEXT PRIMARY KEY)",),
 )
 
 

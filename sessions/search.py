@@ -130,7 +130,7 @@ async def search(database: Database, words: str, *, cwd: str | None = None, limi
 
 async def index_more(database: Database) -> bool:
     """One short step. Says whether more are needed."""
-    return await database.write(_index_more)
+    return await database.write(_index_more, durable=False)
 
 
 def forget(db: sqlite3.Connection, session_ids: list[str]) -> None:
@@ -148,6 +148,13 @@ def forget(db: sqlite3.Connection, session_ids: list[str]) -> None:
             db.execute("DELETE FROM search_sessions WHERE number = ?", (number,))
     if removed:
         db.execute("INSERT INTO search_words (search_words) VALUES ('optimize')")  # or they are merely masked
+
+
+def drop_index(db: sqlite3.Connection) -> None:
+    """This needs far less disk space than `forget`. The index is built again when it is next needed."""
+    if _has_fts5(db):
+        for table in ("search_words", "search_sessions", "search_reached"):
+            db.execute(f"DROP TABLE IF EXISTS {table}")
 
 
 def _make_tables(db: sqlite3.Connection) -> None:

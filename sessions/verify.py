@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from sessions import chain
@@ -33,24 +33,39 @@ async def read_chain(ledger: Ledger, session_id: str) -> tuple[list[Row], Fault 
     return await ledger.database.read(transaction)
 
 
-async def fault_in_subagents(ledger: Ledger, record: SessionRecord, rows: Sequence[Row]) -> str:
-    """Holds each subagent's session against the hash that its parent stored. Empty if all agree."""
-    stored = [chain.parse(record.id, row) for row in rows if row.kind == "reported"]
-    for each in stored:
-        if not isinstance(report := each.entry, Reported) or not report.hash:
-            continue
+@dataclass
+class SubagentCheck:
+    """Holds each subagent's session against the hash that its parent stored."""
+
+    ledger: Ledger
+    absent: list[str] = field(default_factory=list)  # the names of those that a copy came without
+    _seen: set[str] = field(default_factory=set)
+
+    async def fault_in(self, record: SessionRecord, rows: Sequence[Row]) -> str:
+        """Empty if all agree."""
+        self._seen.add(record.id)
+        for row in rows:
+            report = chain.parse(record.id, row).entry if row.kind == "reported" else None
+            if isinstance(report, Reported) and report.hash:
+                is_copy = row.seq <= record.imported or row.time < record.created
+                if problem := await self._fault_in_child(report, is_copy):
+                    return problem
+        return ""
+
+    async def _fault_in_child(self, report: Reported, is_copy: bool) -> str:
         try:
-            child = await ledger.get(report.child)
+            child = await self.ledger.get(report.child)
         except UnknownSessionError:
-            if each.seq <= record.imported or rows[each.seq - 1].time < record.created:
-                continue  # it went with the session that this is a copy of
-            return f"The session of the subagent {report.name} was removed."
-        own, fault = await read_chain(ledger, child.id)
-        if fault or all(row.hash != report.hash for row in own):
+            if not is_copy:
+                return f"The session of the subagent {report.name} was removed."
+            if report.name not in self.absent:  # earlier releases did not keep them for exports and forks
+                self.absent.append(report.name)
+            return ""
+
+        rows, fault = await read_chain(self.ledger, child.id)
+        if fault or all(row.hash != report.hash for row in rows):
             return f"In the session of the subagent {report.name}: {fault or 'its entries were replaced.'}"
-        if child.options.parent == record.id and (problem := await fault_in_subagents(ledger, child, own)):
-            return problem
-    return ""
+        return "" if child.id in self._seen else await self.fault_in(child, rows)
 
 
 def first_fault(rows: Sequence[Row], head: int, head_hash: str) -> Fault | None:

@@ -16,7 +16,7 @@ from sessions import chain
 from sessions.errors import DamagedEntryError
 from sessions.ledger import SessionRecord
 from sessions.receipts import Receipt, receipts_of
-from sessions.verify import Fault, agrees, fault_against, fault_in_subagents, read_chain
+from sessions.verify import Fault, SubagentCheck, agrees, fault_against, read_chain
 from talaria.hosting import DONE, FAILED
 from talaria.sessions import find_session, local_time, read_text
 from talaria.terminal import visible
@@ -88,7 +88,7 @@ async def show_receipts(host: Host, prefix: str, turn: int | None, *, as_json: b
 
 async def verdict_on(
     host: Host, record: SessionRecord, kept: Sequence[tuple[Path, dict[str, Any]]] = ()
-) -> dict[str, object]:
+) -> dict[str, Any]:
     """Whether a session's record is intact, and agrees with the receipts that were `kept` in files."""
     rows, fault = await read_chain(host.ledger, record.id)
     fault = fault or fault_against(rows, [Receipt.model_validate(given) for _, given in kept])
@@ -96,9 +96,13 @@ async def verdict_on(
     if kept and not fault:
         current = receipts_of(record.id, [chain.parse(record.id, row) for row in rows])
         problem = next(filter(None, (_disagreement(path, given, current) for path, given in kept)), "")
-    if not problem:
-        problem = await fault_in_subagents(host.ledger, record, rows)
-    return _verdict(record.id, problem, fault) | {"entries": len(rows), "hash": rows[-1].hash if rows else ""}
+    subagents = SubagentCheck(host.ledger)
+    problem = problem or await subagents.fault_in(record, rows)
+    return _verdict(record.id, problem, fault) | {
+        "entries": len(rows),
+        "hash": rows[-1].hash if rows else "",
+        "absent_subagents": subagents.absent,
+    }
 
 
 async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_json: bool) -> int:
@@ -107,6 +111,8 @@ async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_js
     verdict = await verdict_on(host, record, kept)
     problem, others = verdict["problem"], {given["session"] for _, given in kept} - {record.id}
     aside = f" The receipts say that they are of another session, {min(others)[:36]}." if others else ""
+    if absent := ", ".join(verdict["absent_subagents"]):
+        aside += f" It was copied without the work of these subagents, which is not checked: {absent}."
     if as_json:
         print(json.dumps(verdict, indent=2))
     elif problem:

@@ -18,16 +18,19 @@ from agent.narration import Narrator
 from agent.trajectories import Form, trajectory
 from sessions.entries import Prompt
 from sessions.ledger import SessionRecord
-from sessions.transfer import export_session, import_session, read_export
+from sessions.transfer import Export, export_session, import_session, lacking_subagents, read_export
 from talaria.sessions import describe_session, find_session, local_time, read_history, read_text
 from talaria.terminal import escape_controls, visible
+from tools import durable
 from tools.files.diffs import unified
 
 
 async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool) -> None:
     record = await find_session(host, prefix)
     if as_json:
-        text = json.dumps((await export_session(host.ledger, record.id)).model_dump(mode="json"), indent=1)
+        exported = await export_session(host.ledger, record.id)
+        _warn_of_lack(exported)
+        text = json.dumps(exported.model_dump(mode="json"), indent=1)
     else:
         text = escape_controls("".join(_markdown(record, await read_history(host, record.id))))
     with _opened(output) as file:
@@ -49,6 +52,7 @@ async def take_in(host: Host, path: Path, cwd: str | None, *, as_json: bool) -> 
     except ValueError as error:
         raise AgentError(visible(f"{path} was not imported. {error}")) from error
     record, is_new = await import_session(host.ledger, exported, cwd)
+    _warn_of_lack(exported)
     if as_json:
         print(json.dumps({**describe_session(record), "new": is_new}, indent=2))
         return
@@ -58,6 +62,12 @@ async def take_in(host: Host, path: Path, cwd: str | None, *, as_json: bool) -> 
         file=sys.stderr,
     )
     print(record.id)
+
+
+def _warn_of_lack(exported: Export) -> None:
+    if names := lacking_subagents(exported):
+        warning = f"The export has these subagents' reports, but not their own work: {', '.join(names)}."
+        print(visible(f"talaria: {warning}"), file=sys.stderr)
 
 
 @contextmanager
@@ -71,6 +81,9 @@ def _opened(output: Path | None) -> Iterator[BinaryIO]:
             with open(output, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 on_failure.callback(output.unlink)
                 yield file
+                file.flush()
+                durable.sync_descriptor(file.fileno())  # the user may now delete the session
+            durable.sync(output.parent)
             on_failure.pop_all()
     except OSError as error:
         raise AgentError(f"Cannot write {output}: {error.strerror}. Choose another path.") from error

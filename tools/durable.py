@@ -84,10 +84,12 @@ def sync_all(paths: Iterable[Path]) -> None:
 
 
 def sync(path: Path) -> None:
-    """Sync a file's contents, or the names in a folder. Whatever is gone or closed to us is passed over."""
+    """Sync a file's contents, or the names in a folder. Whatever is gone or closed to us is passed over.
+
+    So is a link to a file, which could be the ledger: closing any descriptor of that drops its locks.
+    """
     try:
-        mode = os.stat(path).st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        if not (stat.S_ISREG(os.lstat(path).st_mode) or path.is_dir()):
             return
         # Windows syncs only what is open for writing. It refuses to open a folder, whose changes NTFS logs.
         descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)

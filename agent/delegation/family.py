@@ -330,9 +330,10 @@ class Family:
     async def _is_own(self, start: Delegated) -> bool:
         """In a fork or an import it is another session's."""
         try:
-            return (await self._ledger.get(start.child)).options.parent == self._session.id
+            child = await self._ledger.get(start.child)
         except UnknownSessionError:
             return False
+        return child.options.parent == self._session.id and not child.imported
 
     async def _mirror(self, start: Delegated, entry: Entry) -> None:
         mirrored = passed_up(entry, start, self._cwd)

@@ -58,7 +58,7 @@ async def test_a_job_is_taken_up_from_after_any_write(office, model, project, ho
     job, database, moments = await office.add("lead", crew=crew), office.host.ledger.database, {}
     write = database.write
 
-    async def write_and_copy(transaction):
+    async def write_and_copy(transaction, **options):
         def with_copy(db):
             before = db.total_changes
             result = transaction(db)
@@ -66,7 +66,7 @@ async def test_a_job_is_taken_up_from_after_any_write(office, model, project, ho
                 moments[db.serialize()] = (project / "log").read_text()
             return result
 
-        return await write(with_copy)
+        return await write(with_copy, **options)
 
     database.write = write_and_copy
     assert (await office.work(job)).state == "done"

@@ -7,7 +7,9 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from tools import durable
 from tools.checkpoints import pins, survey
+from tools.checkpoints.full_disk import drop_in_place, has_room_to_repack
 from tools.checkpoints.store import Store, has_git, replace_file, stores_of
 from tools.checkpoints.trash import DISK_RESERVE_BYTES
 
@@ -28,7 +30,7 @@ def share(stores: Path, session_id: str, other_id: str) -> None:
     """Let another session keep all that this one keeps."""
     for store in stores_of(stores, session_id):
         with store.locked():
-            shutil.copyfile(store.held / session_id, store.held / other_id)
+            durable.write_file(store.held / other_id, (store.held / session_id).read_bytes())
 
 
 def forget(stores: Path, session_ids: list[str], most_bytes: int) -> None:
@@ -67,7 +69,12 @@ def tidy(store: Store, most_bytes: int) -> None:
 
         _empty_unheld_trash(store)
         if has_git():
-            _repack(store, _worth_keeping(store, int(most_bytes * _FILL)))
+            kept = _worth_keeping(store, int(most_bytes * _FILL))
+            if not has_room_to_repack(store):
+                drop_in_place(store, kept)
+            if not has_room_to_repack(store):
+                return  # a later tidying finishes the job
+            _repack(store, kept)
         (store.folder / _OWED).unlink(missing_ok=True)
 
 
@@ -110,7 +117,8 @@ def _worth_keeping(store: Store, room: int) -> set[str]:
     latest = {
         name: old for name, old in survey.load(store).items() if survey.look_again(old.paths) == old.stamps
     }
-    survey.save(store, latest)
+    with suppress(OSError):  # on a full disk; the old survey is gone by then, and it only saves time
+        survey.save(store, latest)
     listed = store.run("cat_file", "--batch-all-objects", "--batch-check=%(objectname) %(objectsize:disk)")
     sizes = {blob: int(size) for blob, size in map(str.split, listed.splitlines())}
 
@@ -134,6 +142,7 @@ def _worth_keeping(store: Store, room: int) -> set[str]:
 def _repack(store: Store, blobs: set[str]) -> None:
     objects = store.folder / "objects"
     name = store.run("pack_objects", "-q", "--window=0", str(objects / "pack" / "pack"), lines=sorted(blobs))
+    durable.sync(objects / "pack")
     _empty(objects / "pack", keep=[path.name for path in objects.glob(f"pack/pack-{name}.*")])
     _empty(objects, keep=["pack"])
     for report in store.folder.glob("fast_import_crash_*"):
