@@ -18,6 +18,7 @@ _HEADER_WITHIN = 50  # lines
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _BOM = "\ufeff"
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})")
 
 Lines = Iterator[tuple[int, str]]
 
@@ -71,7 +72,8 @@ def _rows(path: Path, start: list[tuple[int, str]], rest: Lines) -> Iterator[Row
     if not opening.startswith("{"):
         for place, (_, line) in enumerate(start):
             if header := _header(line):
-                return _csv_rows(chain(start[place + 1 :], rest), *header)
+                lines = chain(start[place + 1 :], rest)
+                return _csv_rows(lines, *header, fence=_open_fence(start[:place]))
     if opening and not any(line.lstrip().startswith("{") for _, line in start):
         raise BadRequestError(
             f"{path} has no prompt column. A CSV file needs a header that names one, "
@@ -114,7 +116,14 @@ def _is_header(cells: list[str], names: list[str]) -> bool:
     return [name for name in map(_name, cells) if name] == [name for name in names if name]
 
 
-def _csv_rows(lines: Lines, names: list[str], separator: str) -> Iterator[Row | BadRow]:
+def _open_fence(lines: list[tuple[int, str]]) -> str:
+    """The mark of the Markdown fence that the last of `lines` opens, if it opens one."""
+    filled = [line for _, line in lines if line.strip()]
+    opening = _FENCE.match(filled[-1]) if filled else None
+    return opening[1] if opening else ""
+
+
+def _csv_rows(lines: Lines, names: list[str], separator: str, *, fence: str) -> Iterator[Row | BadRow]:
     csv.field_size_limit(2**31 - 1)
     taken, again = list[tuple[int, str]](), deque[tuple[int, str]]()
 
@@ -138,6 +147,9 @@ def _csv_rows(lines: Lines, names: list[str], separator: str) -> Iterator[Row | 
                 taken[0][0], 'Its quotes do not match. Quote the whole cell, and double each " in it.'
             )
             continue
+        if fence and taken[0][1].strip() == fence:
+            yield from _after_fence(chain(again, lines))
+            return
         if not "".join(cells).strip() or _is_header(cells, names):  # as where files were joined
             continue
         if "".join(cells[len(names) :]).strip():
@@ -145,3 +157,11 @@ def _csv_rows(lines: Lines, names: list[str], separator: str) -> Iterator[Row | 
             yield BadRow(taken[0][0], why)
         else:
             yield Row(taken[0][0], dict(reversed(list(zip(names, cells, strict=False)))))
+
+
+def _after_fence(lines: Lines) -> Iterator[BadRow]:
+    """What follows may be a remark or more tasks, so it is neither run nor passed over in silence."""
+    if number := next((number for number, line in lines if line.strip()), None):
+        yield BadRow(
+            number, "It and all that follows stand after the table's closing fence, and were not run."
+        )

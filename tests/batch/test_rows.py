@@ -54,6 +54,20 @@ def test_with_one_column_commas_belong_to_the_prompt(read):
     ]
 
 
+@pytest.mark.parametrize("table", ["prompt\none\n", "id,prompt\na,one\n"])
+@pytest.mark.parametrize("fence", ["```", "~~~~"])
+def test_a_markdown_fence_around_the_table_makes_no_task(read, table, fence):
+    assert outline(read(f"{fence}csv\n{table}{fence}\n\n")) == [(3, "one")]
+    assert outline(read(f"Here:\n{fence}\n{table}{fence}\n\nAnything else?\n")) == [(4, "one"), (7, None)]
+
+
+def test_a_fence_within_a_prompt_does_not_end_the_table(read):
+    assert outline(read('```\nprompt\n"Fix:\n```\nx\n```"\ntwo\n```')) == [
+        (3, "Fix:\n```\nx\n```"),
+        (7, "two"),
+    ]
+
+
 def test_a_stray_separator_in_the_header_cuts_no_prompt(read):
     whole, cut = read('id,prompt,\na,"One, two",\nid,prompt,\nb,Three, four\n')
     assert whole.prompt == "One, two"
