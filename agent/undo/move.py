@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.changes import to_entries
+from agent.errors import BadRequestError
 from agent.journal import Journal
 from agent.markdown import bullets
 from agent.toolbox import Toolbox
@@ -33,6 +34,9 @@ async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]
     if not move.calls:
         await _record(journal, move, move.entry)
         return await conclude(journal, toolbox, None, move.gaps)
+    paths = (Path(change.path) for call in move.calls for change in call)
+    if missing := await describe_missing_folder(toolbox.workspace, paths):
+        raise BadRequestError(f"Nothing was changed, since {missing}. Put it back, and try again.")
     if obstacle := await checkpoints.obstacle():
         await _record(journal, move, move.entry)
         return await conclude(journal, toolbox, None, [*move.gaps, f"No file was touched: {obstacle}"])
