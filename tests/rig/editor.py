@@ -48,6 +48,8 @@ class Editor:
         self.buffers = {}  # path -> text that differs from the disk's, or an error
         self.format = lambda text: text
         self.saves = True
+        self.serves = lambda text: text  # the form in which it gives a file's text
+        self.makes_folders = True
         self.session = None
 
     def initialize(self, capabilities=None):
@@ -217,11 +219,13 @@ class Editor:
         if content is None and isinstance(self.buffers.get(path), RpcError):
             raise self.buffers[path]
         if content is None and path in self.buffers:
-            return {"content": self.buffers[path]}
+            return {"content": self.serves(self.buffers[path])}
         if content is None:
             if not path.is_file():
                 raise RpcError(-32002, "Resource not found")
-            return {"content": path.read_text("utf-8-sig", "replace")}
+            return {"content": self.serves(path.read_text("utf-8-sig", "replace"))}
+        if not (self.makes_folders or path.parent.is_dir()):
+            raise RpcError(-32603, "No such file or directory")
         self.buffers[path] = self.format(content).replace("\r\n", "\n")
         if self.saves:
             ending = "\r\n" if path.exists() and b"\r\n" in path.read_bytes() else "\n"

@@ -197,7 +197,7 @@ async def test_what_cannot_be_written_is_refused_with_its_cause(agent, project):
     (project / "locked").write_text("x")
     (project / "locked").chmod(0o444)
 
-    assert "cp1252" in await agent.use("edit_file", path="latin", old_text="caf", new_text="→")
+    assert "cannot hold" in await agent.use("edit_file", path="latin", old_text="caf", new_text="→")
     assert "read-only" in await agent.use("edit_file", path="locked", old_text="x", new_text="y")
     assert "not a regular file" in await agent.use("write_file", path=".", content="y")
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from tools.backends import disk, ripgrep
+from tools.backends import disk, local_search
 from tools.errors import ToolError
 from tools.sandbox.bounds import Bounds
 from tools.sandbox.choice import Sandbox, choose
@@ -17,8 +17,6 @@ from tools.shell.environment import command_environment, find_program, shell
 from tools.shell.processes import Processes
 from tools.workspace import Confinement, Exit, FileInfo, Folders, Found, Input, Query, Sandboxing, Sink
 from tools.writes import write_observers
-
-_SEARCH_TIMEOUT_S = 60
 
 
 class LocalWorkspace:
@@ -85,11 +83,11 @@ class LocalWorkspace:
 
     async def search(self, query: Query) -> Found:
         env = await self.environment()
-        return await ripgrep.search(
+        return await local_search.search(
             query,
             find_program("rg", self._outside_project(env["PATH"])),
             lambda argv, sink: self._processes.run(
-                argv, sink, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=_SEARCH_TIMEOUT_S
+                argv, sink, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=local_search.TIMEOUT_S
             ),
         )
 

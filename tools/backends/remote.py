@@ -10,8 +10,9 @@ import stat
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 from typing import Protocol
 
 from tools.backends import ripgrep, scripts
@@ -23,6 +24,7 @@ from tools.workspace import Confinement, Exit, FileInfo, Folders, Found, Input, 
 
 _LINGER_S = 0.5
 _STEP_TIMEOUT_S = 60
+_ABORTED = 134  # how a shell reports ripgrep's end when it is refused memory
 _MOST_COMPLAINT_BYTES = 4_000
 _ERRORS = {os.strerror(number): number for number in errno.errorcode}
 
@@ -122,13 +124,23 @@ class RemoteWorkspace:
         )
 
     async def search(self, query: Query) -> Found:
-        async def run(argv: Sequence[str], sink: Sink) -> Exit:
-            script = (
-                " ".join(map(quote, argv)) if self._has_ripgrep else scripts.search(query.path, query.pattern)
-            )
-            return await self._run(script, sink, _STEP_TIMEOUT_S, None)
+        exits: list[Exit] = []
 
-        return await ripgrep.search(query, "rg", run)
+        async def run(argv: Sequence[str], sink: Sink) -> Exit:
+            script = join(argv) if self._has_ripgrep else scripts.search(query.path, query.pattern)
+            exits.append(await self._run(scripts.LIMIT_MEMORY + script, sink, _STEP_TIMEOUT_S, None))
+            return exits[-1]
+
+        command, place = ripgrep.command("rg", query), ["--", str(query.path)]
+        found = await ripgrep.collect(query, [*command, *place], run)
+        if not (self._has_ripgrep and exits and exits[0].code == _ABORTED):
+            return found
+
+        found = await ripgrep.collect(query, [*command, ripgrep.SKIP_LARGE_FILES, *place], run)
+        skipped = (
+            f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
+        )
+        return replace(found, trouble=f"{skipped} {found.trouble}".strip())
 
     async def run(
         self,

@@ -1,4 +1,4 @@
-"""Searches by running ripgrep, or our own script that prints the same lines."""
+"""Builds ripgrep's commands, and reads what it prints, or what our own scripts print in its place."""
 
 import os
 import re
@@ -6,12 +6,17 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from tools.errors import ToolError
-from tools.shell.processes import python_command
 from tools.workspace import Exit, Found, Hit, Query, Sink
 
 Run = Callable[[Sequence[str], Sink], Awaitable[Exit]]
 
+LARGE_FILE_BYTES = 4 * 1024 * 1024  # each of ripgrep's threads may need three times a file's longest line
+SKIP_LARGE_FILES = f"--max-filesize={LARGE_FILE_BYTES}"
+TOO_SLOW = "it took too long. Narrow the path or simplify the pattern."
+
 _LINE_CHARS = 300
+_MAX_COMPLAINTS = 8
+_MAX_RECORD_BYTES = 65_536
 _MOST_GLOBS = 256
 
 
@@ -22,22 +27,23 @@ class _EnoughError(Exception):
 class _Collector:
     """Reads `PATH NUL` for a file and `PATH NUL LINE:TEXT newline` for a match. The rest is complaints."""
 
-    def __init__(self, query: Query, globs: list[str]) -> None:
+    def __init__(self, query: Query) -> None:
         self.hits: list[Hit] = []
         self.complaints: list[str] = []
         self._query = query
-        self._wanted = _matcher(globs)
+        self._is_wanted = path_filter(query)
         self._rest = b""
 
     async def add(self, data: bytes) -> None:
-        *records, self._rest = (self._rest + data).split(b"\n" if self._query.pattern else b"\0")
+        *records, rest = (self._rest + data).split(b"\n" if self._query.pattern else b"\0")
+        self._rest = rest[:_MAX_RECORD_BYTES]
         for record in records:
             self._take(record)
             if len(self.hits) > self._query.limit:
                 raise _EnoughError
 
     def trouble(self) -> str:
-        return "\n".join([*self.complaints[:8], self._rest.decode(errors="replace")]).strip()[:1_000]
+        return "\n".join([*self.complaints, self._rest.decode(errors="replace")]).strip()[:1_000]
 
     def _take(self, record: bytes) -> None:
         line, text = b"0", b""
@@ -47,7 +53,7 @@ class _Collector:
             complaint, name, line, text = b"", *match.groups()
         else:
             complaint, name = record, b""
-        if complaint:
+        if complaint and len(self.complaints) < _MAX_COMPLAINTS:
             self.complaints.append(complaint.decode(errors="replace"))
         path = Path(os.fsdecode(name))
         if name and self._is_wanted(path):
@@ -56,50 +62,71 @@ class _Collector:
                 shown = f"{shown[:_LINE_CHARS]}[cut: the line goes on]"
             self.hits.append(Hit(path, int(line), shown))
 
-    def _is_wanted(self, path: Path) -> bool:
-        if path == self._query.path:
-            return self._wanted(path.name)
-        return path.is_relative_to(self._query.path) and self._wanted(
-            path.relative_to(self._query.path).as_posix()
-        )
 
-
-async def search(query: Query, ripgrep: str | None, run: Run) -> Found:
+async def collect(query: Query, argv: Sequence[str], run: Run) -> Found:
+    """Run a command that prints as ripgrep does, until it ends or has found enough."""
     if query.pattern and ("\0" in query.pattern or "\n" in query.pattern):
         raise ToolError("pattern matches one line at a time, so it cannot hold a newline or NUL.")
-    globs = _expand_braces(query.glob.removeprefix("./")) if query.glob else []
-    collector = _Collector(query, globs)
-    if ripgrep:
-        argv = _ripgrep_arguments(ripgrep, query, globs)
-    else:
-        argv = [
-            *python_command(str(Path(__file__).with_name("scan.py"))),
-            str(query.path),
-            query.pattern or "",
-        ]
+    collector = _Collector(query)
     try:
         ending = await run(argv, collector.add)
     except _EnoughError:
         return Found(sorted(collector.hits[: query.limit]), cut=True)
-    trouble = collector.trouble()
+
+    said = collector.trouble()
+    failure = describe_failure(ending)
+    if not failure and not collector.hits and "regex" in said:
+        raise ToolError(f"{said}\nPut a backslash before ( ) [ ] {{ }} . * + ? | to match one literally.")
+    if ending.code == 2 and not said:
+        failure = "it ended with an error, and gave no reason."
+    return Found(sorted(collector.hits), cut=False, trouble=f"{failure} {said}".strip())
+
+
+def describe_failure(ending: Exit) -> str:
+    """Empty if the search ran to its end: with hits (0), with none (1), or with complaints (2)."""
     if ending.code is None:
-        trouble = "it took too long. Narrow the path or simplify the pattern."
-    elif not collector.hits and "regex" in trouble:
-        raise ToolError(f"{trouble}\nPut a backslash before ( ) [ ] {{ }} . * + ? | to match one literally.")
-    return Found(sorted(collector.hits), cut=False, trouble=trouble)
+        return TOO_SLOW
+    if ending.code < 0:
+        return f"it was killed by signal {-ending.code}."
+    return f"it stopped with exit code {ending.code}." if ending.code > 2 else ""
 
 
-def _ripgrep_arguments(ripgrep: str, query: Query, globs: list[str]) -> list[str]:
-    argv = [ripgrep, "--no-config", "--hidden", "--no-require-git", "--glob=!.git", "--null", "--color=never"]
+def command(program: str, query: Query) -> list[str]:
+    """All but the paths to search."""
+    argv = walk_command(program, query)
+    if query.pattern is None:
+        return [*argv, "--files"]
+    argv += ["--line-number", "--with-filename", "--no-heading", "--crlf", "--engine=auto"]
+    argv += [f"--max-columns={4 * _LINE_CHARS + 4}", "--max-columns-preview"]
+    return [*argv, f"--regexp={query.pattern}"]
+
+
+def walk_command(program: str, query: Query) -> list[str]:
+    """The part that says which files to visit."""
+    argv = [program, "--no-config", "--hidden", "--no-require-git", "--glob=!.git", "--null", "--color=never"]
+    argv.append("--no-mmap")  # a mapped file counts whole against the process's memory
     # A --glob would override the ignore files, so names are narrowed by a file type and paths by us.
+    globs = _globs_of(query)
     names = [glob.rpartition("/")[2] for glob in globs]
     if names and all(re.fullmatch(r"[\w*?.-]*\.\w+", name) for name in names) and globs[0][0] != "!":
         argv += [*(f"--type-add=wanted:{name.replace('**', '*')}" for name in names), "--type=wanted"]
-    if query.pattern is None:
-        return [*argv, "--files", "--", str(query.path)]
-    argv += ["--line-number", "--with-filename", "--no-heading", "--crlf", "--engine=auto"]
-    argv += [f"--max-columns={4 * _LINE_CHARS + 4}", "--max-columns-preview"]
-    return [*argv, f"--regexp={query.pattern}", "--", str(query.path)]
+    return argv
+
+
+def path_filter(query: Query) -> Callable[[Path], bool]:
+    """Tells whether a file is within the query's path and glob."""
+    matches = _matcher(_globs_of(query))
+
+    def is_wanted(path: Path) -> bool:
+        if path == query.path:
+            return matches(path.name)
+        return path.is_relative_to(query.path) and matches(path.relative_to(query.path).as_posix())
+
+    return is_wanted
+
+
+def _globs_of(query: Query) -> list[str]:
+    return _expand_braces(query.glob.removeprefix("./")) if query.glob else []
 
 
 def _expand_braces(glob: str) -> list[str]:

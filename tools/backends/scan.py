@@ -1,9 +1,8 @@
-"""Stands in for ripgrep where that is missing: `scan.py PATH PATTERN`, where no pattern lists files.
+"""Stands in for ripgrep where that is missing or unfit: `scan.py PATTERN PATH...`. No pattern lists files.
 
 It is a process of its own so that a cancel or a timeout can stop a runaway regular expression.
 """
 
-import codecs
 import os
 import re
 import sys
@@ -69,35 +68,26 @@ def files_under(start: Path) -> Iterator[Path]:
     return _walk(start, [rule for rule in rules if not is_ignored(start, True, [rule])])
 
 
-def _matches(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    with path.open("rb") as file:
-        sample = file.read(8192)
-    is_utf16 = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if b"\0" in sample and not is_utf16:
-        return
-    with path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace", newline="\n") as lines:
-        for number, line in enumerate(lines, 1):
-            if pattern.search(line := line.rstrip("\r\n")):
-                yield number, line
+def main(expression: str, starts: list[str]) -> None:
+    from tools.backends.line_search import matching_lines  # a script can find it only once it has begun
 
-
-def main(start: str, expression: str) -> None:
     try:
         pattern = re.compile(expression)
     except re.error as error:
         sys.exit(f"regex parse error: {error}")
     output = sys.stdout.buffer
-    for path in files_under(Path(start)):
+    for path in (path for start in starts for path in files_under(Path(start))):
         if not expression:
             output.write(os.fsencode(path) + b"\0")
             continue
         try:
-            for number, line in _matches(path, pattern):
-                output.write(b"%s\0%d:%s\n" % (os.fsencode(path), number, line[:1_000].encode()))
+            for number, line in matching_lines(path, pattern):
+                output.write(b"%s\0%d:%s\n" % (os.fsencode(path), number, line.encode(errors="replace")))
         except OSError as error:
             print(error)
         sys.stdout.flush()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2])
+    sys.path.insert(0, str(Path(__file__).parents[2]))
+    main(sys.argv[1], sys.argv[2:])

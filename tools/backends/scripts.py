@@ -8,6 +8,8 @@ from tools.shell.marks import APPLY_BRAND, MARK, brand_of
 
 BEGINNING = b"talaria-output:"  # what comes before it was printed by someone's start-up files
 REPORT = 'echo "talaria-exit $code" >&2\n'
+# grep and ripgrep hold each line whole. The trap keeps the shell there to report how they ended.
+LIMIT_MEMORY = "ulimit -c 0; ulimit -d 131072 2>/dev/null; trap exit EXIT\n"
 
 _RESOLVE = r"""
 rest= hops=0
@@ -45,7 +47,9 @@ fi
 git() { command git -c core.fsmonitor= -c core.quotepath=off -C "$p" "$@" 2>/dev/null; }
 files() {
     if [ -d "$p" ] && git rev-parse && ! git check-ignore -q .; then
-        git ls-files -co --exclude-standard | while IFS= read -r name; do printf '%s\n' "$p/$name"; done
+        git ls-files -co --exclude-standard | while IFS= read -r name; do
+            [ ! -f "$p/$name" ] || printf '%s\n' "$p/$name"
+        done
     else
         find "$p" \( -name .git -o -name node_modules \) -prune -o -type f -print
     fi
@@ -53,10 +57,14 @@ files() {
 if [ -z "$pattern" ]; then files | tr '\n' '\0'; exit; fi
 files | tr '\n' '\0' | xargs -0 sh -c '
     flavour=$1 pattern=$2; shift 2
-    grep -lIs $flavour -e "$pattern" "$@" </dev/null | while IFS= read -r file; do
-        [ -L "$file" ] || grep -n $flavour -e "$pattern" "$file" | while IFS= read -r line; do
-            printf "%s\0" "$file"; printf "%s\n" "$line"
-        done
+    [ $# -gt 0 ] || exit 0
+    look() { grep $flavour -e "$pattern" "$@" </dev/null; [ $? -lt 2 ]; }
+    complain() { echo "$file could not be searched" >&2; }
+    # One file that grep cannot hold would take the rest with it.
+    names=$(look -lI "$@" 2>/dev/null) || names=$(for file; do look -lI "$file" || complain; done)
+    printf "%s\n" "$names" | while IFS= read -r file; do
+        [ -z "$file" ] || [ -L "$file" ] || { look -an "$file" || complain; } | cut -b -1300 |
+            while IFS= read -r line; do printf "%s\0" "$file"; printf "%s\n" "$line"; done
     done' sh $flavour "$pattern"
 """
 

@@ -36,22 +36,53 @@ class Sighting:
 
 
 def compare(disk: str | None, buffer: str | None, last: Sighting | None, *, rewritten: bool) -> Sighting:
-    """`rewritten` says that one of our commands changed the file, which counts where there is no `last`."""
+    """`rewritten` says that the disk has moved on from the buffer, which counts if there is no `last`."""
     standing = _standing(disk, buffer, last, rewritten)
     return Sighting(disk, buffer, standing, standing == "unsaved" and (last is None or last.is_guess))
 
 
-def buffer_text(offered: str | None, data: bytes | None, disk: str | None) -> str | None:
-    """The editor's text in a form that can be compared with `disk`, the text of `data`."""
+def plain_buffer(offered: str) -> str:
+    return with_newlines(offered.removeprefix("\ufeff"))
+
+
+def buffer_text(
+    offered: str | None, data: bytes | None, disk: str | None, last: Sighting | None
+) -> str | None:
+    """The editor's text in a form that can be compared with `disk`, the text of `data`.
+
+    Editors differ in what they make of the same file. What differs only in such a way was not typed.
+    """
     if offered is None or (data is None and not offered):  # some editors open a missing file as empty
         return disk
-    text = with_newlines(offered.removeprefix("\ufeff"))
-    if data is None or disk is None or text == disk or _is_plain_utf8(data):
-        return text
-    # The editor may have decoded these bytes another way. Only what all ways agree on can be compared.
-    bytewise = data.decode("latin-1")
-    readings = (disk, bytewise, re.sub("\r\n?", "\n", bytewise))
-    return disk if _skeleton(text) in map(_skeleton, readings) else text
+    text = plain_buffer(offered)
+    versions = (disk, last.buffer, last.disk) if last else (disk,)
+    known = [version for version in versions if version is not None]
+    for version in known:
+        if _differs_only_in_line_endings(text, version):
+            return version
+    if data is not None and disk is not None and _is_another_decoding(text, data, disk):
+        return disk
+
+    lost_last_newline = text and not text.endswith("\n") and known and known[0].endswith("\n")
+    return f"{text}\n" if lost_last_newline else text
+
+
+def _differs_only_in_line_endings(text: str, version: str) -> bool:
+    """Editors drop or add the last newline, and take a stray carriage return for one."""
+    if "\r" not in text:
+        version = version.replace("\r", "\n")
+    if version.endswith("\n"):
+        return text in (version, version[:-1], version.rstrip("\n"))
+    return text in (version, f"{version}\n")
+
+
+def _is_another_decoding(text: str, data: bytes, disk: str) -> bool:
+    """Only what all ways to decode these bytes agree on can be compared."""
+    if _is_plain_utf8(data):
+        return False
+    skeleton = _skeleton(text)
+    readings = (disk, with_newlines(data.decode("latin-1")))
+    return any(_differs_only_in_line_endings(skeleton, _skeleton(reading)) for reading in readings)
 
 
 def _standing(disk: str | None, buffer: str | None, last: Sighting | None, rewritten: bool) -> Standing:
@@ -86,4 +117,4 @@ def _is_plain_utf8(data: bytes) -> bool:
 
 
 def _skeleton(text: str) -> str:
-    return re.sub(r"[^\t\n -~]", "", text)
+    return re.sub(r"[^\t\n -~]", "", re.sub("\r\n?", "\n", text))

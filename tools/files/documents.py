@@ -9,12 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from tools import durable
 from tools.backends import disk
 from tools.cancellation import uninterrupted
 from tools.errors import DeclinedError, ToolError
-from tools.files.buffers import Sighting, buffer_text, compare
+from tools.files.buffers import Sighting, buffer_text, compare, plain_buffer
+from tools.files.committed import is_in_git
 from tools.files.diffs import unified
-from tools.files.text import Encoding, detect, line_ending, plain_text, with_endings, with_newlines
+from tools.files.text import Encoding, detect, line_ending, with_endings, with_newlines
 from tools.workspace import Buffers, FileInfo, Workspace
 
 _RELOAD_WAITS_S = (0.05, 0.15)
@@ -34,6 +36,7 @@ class Document:
     sighting: Sighting
     in_editor: bool  # the editor can serve this file
     editor_failed: bool = False  # it may hold unsaved text that it did not show
+    editor_alters_endings: bool = False  # its text differs from the file's in line endings that nobody typed
 
     @property
     def text(self) -> str | None:
@@ -98,6 +101,7 @@ class Documents:
         self.is_open = is_open
         self._sightings: dict[Path, Sighting] = {}
         self._seen: dict[Path, _Seen] = {}
+        self._encodings: dict[Path, tuple[int, Encoding]] = {}  # and a hash of the bytes that each is for
         self._touched: list[Path] = []
         self._command_times: list[range] = []
 
@@ -105,9 +109,12 @@ class Documents:
     def has_editor(self) -> bool:
         return self._buffers is not None and self._buffers.can_read
 
-    async def open(self, path: Path) -> Document:
-        """Read `path` afresh. It need not exist, but if it does it must be text."""
-        document = await self._read(path)
+    async def open(self, path: Path, encoding: Encoding | None = None) -> Document:
+        """Read `path` afresh. It need not exist, but if it does it must be text.
+
+        An `encoding` takes the place of the detected one until someone else changes the file.
+        """
+        document = await self._read(path, encoding)
         for wait in _RELOAD_WAITS_S:
             last = self._sightings.get(path)
             if document.sighting.standing in ("same", "unsaved") or document.sighting == last:
@@ -194,7 +201,15 @@ class Documents:
             data = await self._workspace.read(path)
         except OSError:
             return b""
-        return await asyncio.to_thread(lambda: _digest(plain_text(data)))
+        encoding = self._known_encoding(path, data) or await asyncio.to_thread(detect, data)
+        if encoding is None:
+            return b""
+        return await asyncio.to_thread(lambda: _digest(with_newlines(encoding.decode(data))))
+
+    def _known_encoding(self, path: Path, data: bytes | None) -> Encoding | None:
+        """Detecting it anew after each edit could give another answer, and so garble the file."""
+        known = self._encodings.get(path)
+        return known[1] if known and known[0] == hash(data) else None
 
     def moved(self, source: Path, target: Path | None) -> None:
         """By the model. With no `target` it is deleted."""
@@ -238,9 +253,11 @@ class Documents:
         data = await asyncio.to_thread(current.encoding.encode, raw)
         editor = self._choose_route(current, raw)
         if editor:
-            await editor.write(document.path, raw)
+            await _write_in_editor(editor, document.path, raw)
         else:
             await uninterrupted(self._workspace.write(document.path, data))
+        if document.path in self._encodings:
+            self._encodings[document.path] = (hash(data), current.encoding)
         if current.in_editor and editor:
             text = with_newlines(raw)
             self._sightings[document.path] = Sighting(current.sighting.disk, text, "unsaved")
@@ -273,10 +290,12 @@ class Documents:
         usable = standing == "same" and not document.editor_failed and bool(raw or document.info)
         if not (editor and usable and self._workspace.folders.root_of(document.path)):
             return None
+        if document.editor_alters_endings:
+            return None
         fits = _fits_a_string(document.encoding, raw) or editor.keeps_form(document.path, document.text or "")
         return editor if fits else None
 
-    async def _read(self, path: Path) -> Document:
+    async def _read(self, path: Path, named: Encoding | None = None) -> Document:
         if self._workspace.backend == "local" and not self.has_editor:
             info, data = await asyncio.to_thread(disk.describe_and_read, path, self._most_bytes)
         else:
@@ -293,11 +312,23 @@ class Documents:
         data = await self._workspace.read(path) if info and data is None else data
         rewritten = info is not None and any(info.changed_ns in times for times in self._command_times)
         last = self._sightings.get(path)
-        assemble = partial(_assemble, path, info, data, offered, last, rewritten)
-        is_quick = data is not None and len(data) + len(offered or "") < _QUICK_BYTES and data.isascii()
-        document = assemble() if is_quick else await asyncio.to_thread(assemble)
+        encoding = self._known_encoding(path, data)
+        if named and data is not None:
+            encoding = await asyncio.to_thread(named.fitted_to, data)
+            if encoding is None:
+                raise ToolError(f"{self._name(path)} is not valid {named.name}. Try another encoding.")
+            last = None if last and last.standing == "same" else last
+
+        assemble = partial(_assemble, path, info, data, encoding, offered, last)
+        is_quick = data is not None and len(data) + len(offered or "") < _QUICK_BYTES and _is_ascii_text(data)
+        document = assemble(rewritten) if is_quick else await asyncio.to_thread(assemble, rewritten)
+        is_first_guess = document is not None and last is None and document.sighting.is_guess
+        if document and is_first_guess and await asyncio.to_thread(_buffer_is_an_earlier_version, document):
+            document = await asyncio.to_thread(assemble, True)
         if document is None:
             raise ToolError(f"{self._name(path)} is a binary file. Inspect it with a command instead.")
+        if named or path in self._encodings or document.encoding != Encoding():
+            self._encodings[path] = (hash(data), document.encoding)
         return replace(document, editor_failed=editor_failed and info is not None)
 
     async def _ask_editor(self, path: Path) -> tuple[str | None, bool]:
@@ -323,23 +354,57 @@ def _assemble(
     path: Path,
     info: FileInfo | None,
     data: bytes | None,
+    encoding: Encoding | None,
     offered: str | None,
     last: Sighting | None,
     rewritten: bool,
 ) -> Document | None:
-    encoding = detect(data or b"")
+    encoding = encoding or detect(data or b"")
     if encoding is None:
         return None
     raw = None if data is None else encoding.decode(data)
     disk = None if raw is None else with_newlines(raw)
     # Text that is known to be unsaved may differ from the disk in nothing but letters beyond ASCII.
-    buffer = buffer_text(offered, None, None)
-    if not (buffer and last and (last.disk, last.buffer, last.standing) == (disk, buffer, "unsaved")):
-        buffer = buffer_text(offered, data, disk)
+    as_given = None if offered is None else plain_buffer(offered)
+    if as_given and last and (last.disk, last.buffer, last.standing) == (disk, as_given, "unsaved"):
+        buffer: str | None = as_given
+    else:
+        buffer = buffer_text(offered, data, disk, last)
     sighting = compare(disk, buffer, last, rewritten=rewritten)
     if sighting.standing == "unsaved":
         raw = with_endings(sighting.buffer or "", line_ending(raw or offered or ""))
-    return Document(path, info, data, encoding, raw, sighting, in_editor=offered is not None)
+    alters_endings = (
+        buffer is not None and as_given is not None and as_given.count("\n") != buffer.count("\n")
+    )
+    in_editor = offered is not None
+    return Document(
+        path, info, data, encoding, raw, sighting, in_editor, editor_alters_endings=alters_endings
+    )
+
+
+def _is_ascii_text(data: bytes) -> bool:
+    return data.isascii() and b"\0" not in data
+
+
+def _buffer_is_an_earlier_version(document: Document) -> bool:
+    """As after a checkout, a pull or a formatter's run that the editor has not caught up with."""
+    if not document.text or document.data is None:
+        return False
+    return is_in_git(document.path, [document.content or b"", document.text.encode(errors="replace")])
+
+
+async def _write_in_editor(editor: Buffers, path: Path, raw: str) -> None:
+    """Not every editor makes a new file's folders."""
+    missing = await asyncio.to_thread(lambda: [folder for folder in path.parents if not folder.exists()])
+    if missing:
+        await asyncio.to_thread(durable.make_folder, path.parent, mode=0o777)
+    try:
+        await editor.write(path, raw)
+    except ToolError:
+        with suppress(OSError):  # something has been put in it
+            for folder in missing:
+                await asyncio.to_thread(folder.rmdir)
+        raise
 
 
 def _fits_a_string(encoding: Encoding, raw: str) -> bool:

@@ -1,7 +1,6 @@
 """The read_file tool."""
 
 import asyncio
-import codecs
 import difflib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
@@ -12,7 +11,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
 from tools.errors import ToolError
 from tools.files import images
-from tools.files.text import detect
+from tools.files.stream_decoder import NotTextError, StreamDecoder
+from tools.files.text import Encoding, detect, named_encoding
 from tools.limits import MIB, ToolLimits
 from tools.policy.effects import Read
 from tools.workspace import Workspace
@@ -27,17 +27,19 @@ class ReadFile(Parameters):
     path: str
     offset: NonNegativeInt = Field(1, description="First line, from 1")
     limit: PositiveInt | None = Field(None, description="Number of lines")
+    encoding: str | None = Field(None, description="Only to correct a wrong guess")
 
 
 async def _prepare(call: ReadFile, context: Context) -> Action:
     path = await context.workspace.locate(call.path)
     first = max(call.offset, 1)
+    encoding = named_encoding(call.encoding) if call.encoding else None
 
     async def run() -> Outcome:
         if picture := await read_picture(context, path):
             name, (width, height) = context.workspace.folders.name(path), picture.size
             return Outcome(f"{name} is an image of {width}x{height} pixels.", display="", pictures=(picture,))
-        return Outcome(await read_lines(context, path, first, call.limit), display="")
+        return Outcome(await read_lines(context, path, first, call.limit, encoding), display="")
 
     title = f"Read {context.workspace.folders.name(path)}" + (f" from line {first}" if first > 1 else "")
     effects = [Read(path)]
@@ -57,7 +59,9 @@ async def read_picture(context: Context, path: Path) -> images.Picture | None:
     try:
         return await asyncio.to_thread(images.fitted, data, _IMAGE_PIXELS, _IMAGE_BYTES)
     except ValueError as error:
-        if detect(data[:65_536]):  # text, such as what Git LFS leaves in an image's place
+        if await asyncio.to_thread(
+            detect, data[:65_536], is_whole=False
+        ):  # text, such as what Git LFS leaves in an image's place
             return None
         raise ToolError(
             f"{context.workspace.folders.name(path)} cannot be read as an image: {error}."
@@ -68,18 +72,19 @@ async def numbered_lines(text: str, first: int, limit: int | None, limits: ToolL
     return (await _window(_whole(text), first, limit, limits))[0]
 
 
-async def read_lines(context: Context, path: Path, first: int, limit: int | None) -> str:
+async def read_lines(
+    context: Context, path: Path, first: int, limit: int | None, encoding: Encoding | None = None
+) -> str:
     """Numbered lines of a file, or the names in a folder. The gate must have allowed reading `path`."""
     workspace, limits = context.workspace, context.limits
     try:
-        document = await context.documents.open(path)
+        document = await context.documents.open(path, encoding)
     except ToolError:
         info = await workspace.stat(path)
         if info and info.kind == "folder":
             return "\n".join(await workspace.names(path)) or "[The folder is empty.]"
         if info and info.kind == "file" and info.size > limits.editable_bytes:
-            async with aclosing(_large_file_chunks(workspace, path)) as chunks:
-                return (await _window(chunks, first, limit, limits))[0]
+            return await _read_large_file(context, path, first, limit, encoding)
         raise
     if document.text is None:
         alike = ", ".join(map(workspace.folders.name, await _named_alike(context, path)))
@@ -87,6 +92,7 @@ async def read_lines(context: Context, path: Path, first: int, limit: int | None
         raise ToolError(f"{workspace.folders.name(path)} does not exist. {remedy}")
     is_alike = document.sighting.standing == "same"
     caveat = document.caveat() if is_alike else await asyncio.to_thread(document.caveat)
+    caveat = f"{_describe_encoding(document.encoding)}\n{caveat}".strip()
     window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
     context.documents.mark_seen(document, range(first, first + count))
     return f"{window}\n\n{caveat}" if caveat else window
@@ -108,19 +114,37 @@ async def _whole(text: str) -> AsyncIterator[str]:
         yield text[start : start + MIB]
 
 
-async def _large_file_chunks(workspace: Workspace, path: Path) -> AsyncGenerator[str, None]:
-    data = await workspace.read(path, 0, MIB)
-    encoding = detect(data[:65_536])
-    if encoding is None:
-        raise ToolError(
-            f"{workspace.folders.name(path)} is a binary file. Inspect it with a command instead."
-        )
-    decoder = codecs.getincrementaldecoder(encoding.codec)("replace")
-    position, data = len(data), data[len(encoding.bom) :]
-    while data:
-        yield decoder.decode(data)
-        data = await workspace.read(path, position, MIB)
+def _describe_encoding(encoding: Encoding | None) -> str:
+    """Nothing for plain UTF-8, which goes without saying."""
+    if encoding is None or encoding == Encoding():
+        return ""
+    if encoding.is_guess:
+        return f"[Read as {encoding.name}, by a guess. If letters look wrong, give another encoding.]"
+    return f"[Read as {encoding.name}.]"
+
+
+async def _read_large_file(
+    context: Context, path: Path, first: int, limit: int | None, encoding: Encoding | None
+) -> str:
+    decoder = StreamDecoder(encoding)
+    try:
+        async with aclosing(_large_file_chunks(context.workspace, path, decoder)) as chunks:
+            window, _ = await _window(chunks, first, limit, context.limits)
+    except NotTextError:
+        name = context.workspace.folders.name(path)
+        raise ToolError(f"{name} is a binary file. Inspect it with a command instead.") from None
+    remark = _describe_encoding(decoder.encoding)
+    return f"{window}\n\n{remark}" if remark else window
+
+
+async def _large_file_chunks(
+    workspace: Workspace, path: Path, decoder: StreamDecoder
+) -> AsyncGenerator[str, None]:
+    position = 0
+    while data := await workspace.read(path, position, MIB):
         position += len(data)
+        yield await asyncio.to_thread(decoder.decode, data)
+    yield await asyncio.to_thread(decoder.decode, b"")
 
 
 async def _lines_from(chunks: AsyncIterator[str], first: int) -> AsyncGenerator[str, None]:

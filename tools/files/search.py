@@ -32,12 +32,17 @@ async def _prepare(call: Search, context: Context) -> Action:
         is_open = context.documents.is_open
         hits = [hit for hit in found.hits if is_open(hit.path)] if is_open(path) else found.hits
         lines = [f"{name(hit.path)}:{hit.line}:{hit.text}" if hit.line else name(hit.path) for hit in hits]
+        if not lines and found.trouble:
+            raise ToolError(f"The search failed, so there may be matches that it missed: {found.trouble}")
         if not lines:
             lines.append(await _describe_nothing(query, context))
         if found.cut:
             lines.append(f"[cut: only {limit} results are shown; narrow the pattern, path or glob]")
         if found.trouble:
             lines.append(f"[Not everything could be searched: {found.trouble}]")
+        unsaved = [name(each) for each in context.documents.unsaved() if each.is_relative_to(path)]
+        if call.pattern and unsaved:
+            lines.append(f"[Unsaved text was not searched. Read it in: {', '.join(unsaved)}]")
         return Outcome("\n".join(lines))
 
     title = f"Search for {call.pattern}" if call.pattern else "List files"

@@ -2,7 +2,9 @@
 
 import codecs
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from tools.errors import ToolError
 
@@ -13,22 +15,17 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_DECLARED = re.compile(rb"""(?:coding[:=]|charset=)[ \t]*["']?([-\w.]+)""")
-_NOT_LEGACY = re.compile(rb"(?i)utf|escape|idna|punycode")  # Python has codecs that are no character sets
-_WELL_FORMED = re.compile("[\u0080-\ud7ff\ue000-\U0010ffff]")
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_SAMPLE_BYTES = 65_536
-_COMMON_LEGACY = (
-    "cp1251",
-    "cp932",
-    "euc_jp",
-    "gb18030",
-    "big5",
-    "cp949",
-    "koi8_r",
-    "cp1253",
-    "cp1255",
-    "cp1256",
+SNIFFED_BYTES = 8_192  # a NUL among a file's first bytes marks it as binary, or as UTF-16
+
+_SAMPLE_BYTES = 16_384
+_DECLARATION = re.compile(rb"(?i)coding[:=]|charset=")
+_BEYOND_ASCII = re.compile(rb"[\x80-\xff][^\r\n]*")
+_LEAD_IN_BYTES = 80
+_WIDE_ENCODINGS = ("utf-16-le", "utf-16-be")
+_LEGACY_ENCODINGS = (
+    *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
+    *("iso8859-1", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-15", "koi8-r", "koi8-u", "cp866"),
+    *("cp850", "mac-roman", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 
 
@@ -36,6 +33,13 @@ _COMMON_LEGACY = (
 class Encoding:
     codec: str = "utf-8"
     bom: bytes = b""
+    is_guess: bool = field(default=False, compare=False)
+    # Some codecs have two byte sequences for one character. These are the file's, where Python's differ.
+    spellings: Mapping[str, bytes] = field(default_factory=dict, compare=False)
+
+    @property
+    def name(self) -> str:
+        return f"{self.codec} with a BOM" if self.bom else self.codec
 
     @property
     def errors(self) -> str:
@@ -46,23 +50,63 @@ class Encoding:
         return data[len(self.bom) :].decode(self.codec, self.errors)
 
     def encode(self, text: str) -> bytes:
+        parts = re.split(f"([{re.escape(''.join(self.spellings))}])", text) if self.spellings else [text]
         try:
-            return self.bom + text.encode(self.codec, self.errors)
+            encoded = [self.spellings.get(part) or part.encode(self.codec, self.errors) for part in parts]
         except UnicodeEncodeError as error:
+            remedy = "Use another character or an escape sequence, or ask the user to convert the file."
+            if self.is_guess:
+                remedy += " If that encoding is a wrong guess, give read_file the right one first."
+            character = error.object[error.start]
             raise ToolError(
-                f"The file is encoded as {self.codec}, which cannot hold {text[error.start]!a}. "
-                "Use another character or an escape sequence, or ask the user to convert the file."
+                f"The file is read as {self.codec}, which cannot hold {character!a}. {remedy}"
             ) from error
+        return b"".join([self.bom, *encoded])
+
+    def fitted_to(self, data: bytes) -> "Encoding | None":
+        """This encoding in the form that turns the text of `data` back into `data`. None if there is none."""
+        boms = [bom for bom, codec in _BOMS if codec == self.codec and data.startswith(bom)]
+        fitted = replace(self, bom=b"".join(boms))
+        with suppress(UnicodeError, ToolError):
+            text = fitted.decode(data)
+            if fitted.encode(text) == data:
+                return fitted
+            fitted = replace(fitted, spellings=fitted._unusual_spellings(text, data))
+            if fitted.encode(text) == data:
+                return fitted
+        return None
+
+    def _unusual_spellings(self, text: str, data: bytes) -> dict[str, bytes]:
+        spellings = {}
+        position = len(self.bom)
+        for character in text:
+            usual = character.encode(self.codec, self.errors)
+            if not data.startswith(usual, position):
+                spellings[character] = data[position : position + len(usual)]
+            position += len(usual)
+        return spellings
 
 
-def detect(data: bytes) -> Encoding | None:
-    """The encoding of `data`, or None if it is not text."""
-    candidates = [Encoding(codec, bom) for bom, codec in _BOMS if data.startswith(bom)]
-    if b"\0" in data[:8192]:
-        return _first_lossless(data, candidates or _utf16_without_bom(data[:8192]))
-    if candidates or _is_mostly_utf8(data):
-        return _first_lossless(data, [*candidates, Encoding()])
-    return _first_lossless(data, [*map(Encoding, _legacy_guesses(data)), Encoding("latin-1")])
+def detect(data: bytes, *, is_whole: bool = True) -> Encoding | None:
+    """The encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes."""
+    encoding = _unicode_encoding(data) or _guess_encoding(data)
+    if encoding and is_whole and encoding != Encoding():
+        encoding = encoding.fitted_to(data)
+    if encoding:
+        return encoding
+    return None if b"\0" in data[:SNIFFED_BYTES] else Encoding("iso8859-1", is_guess=True)  # fits any bytes
+
+
+def named_encoding(name: str) -> Encoding:
+    """Raises ToolError unless it is a character set."""
+    try:
+        codec = codecs.lookup(name).name.removesuffix("-sig")
+        "".encode(codec)
+    except (LookupError, ValueError):
+        raise ToolError(
+            f"There is no encoding {name!r}. Give a name such as utf-8, cp1250 or cp932."
+        ) from None
+    return Encoding(f"{codec}-le" if codec in ("utf-16", "utf-32") else codec)
 
 
 def plain_text(data: bytes) -> str | None:
@@ -92,47 +136,52 @@ def lines_of(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
-def _first_lossless(data: bytes, candidates: list[Encoding]) -> Encoding | None:
-    for encoding in candidates:
-        try:
-            if encoding.encode(encoding.decode(data)) == data:
-                return encoding
-        except (UnicodeError, LookupError, ToolError):
-            continue
-    return None
+def _unicode_encoding(data: bytes) -> Encoding | None:
+    """A BOM or UTF-8 leaves nothing to guess."""
+    for bom, codec in _BOMS:
+        if data.startswith(bom):
+            return Encoding(codec, bom)
+    return Encoding() if b"\0" not in data[:SNIFFED_BYTES] and _is_utf8(data) else None
 
 
-def _utf16_without_bom(sample: bytes) -> list[Encoding]:
-    for codec, high, low in (
-        ("utf-16-le", sample[1::2], sample[::2]),
-        ("utf-16-be", sample[::2], sample[1::2]),
-    ):
-        if high.count(0) > len(high) * 0.7 and not re.search(rb"[\0-\x08]", low):
-            return [Encoding(codec)]
-    return []
-
-
-def _is_mostly_utf8(data: bytes) -> bool:
+def _is_utf8(data: bytes) -> bool:
+    """It may be cut in a character or hold stray bytes, for which a detector would garble all the rest."""
     try:
         data.decode()
     except UnicodeDecodeError:
         text = data.decode(errors="surrogateescape")
-        return _WELL_FORMED.subn("", text)[1] >= _STRAY_BYTE.subn("", text)[1]
+        strays = len(text) - len(data.decode(errors="ignore"))
+        beyond_ascii = len(text) - len(text.encode("ascii", errors="ignore"))
+        return 2 * strays <= beyond_ascii
     return True
 
 
-def _legacy_guesses(data: bytes) -> list[str]:
-    declared = [name.decode() for name in _DECLARED.findall(data[:512]) if not _NOT_LEGACY.search(name)]
-    first = re.search(rb"[\x80-\xff]", data)
-    start = data.rfind(b"\n", 0, first.start() if first else 0) + 1
-    sample = data[start : start + _SAMPLE_BYTES]
-    # Western text has a lone accented letter here and there, which is too little for a detector.
-    runs = re.findall(rb"[\x80-\xff]+", sample)
-    if declared or sum(len(run) for run in runs) <= 1.5 * len(runs):
-        return [*declared, "cp1252"]
+def _guess_encoding(data: bytes) -> Encoding | None:
+    if b"\0\0\0" in data[:SNIFFED_BYTES]:  # not even UTF-16
+        return None
 
-    from charset_normalizer import from_bytes  # slow to import, and rarely needed
+    import chardet  # slow to import, and rarely needed
 
-    if len(sample) == _SAMPLE_BYTES:
-        sample = sample.rpartition(b"\n")[0] or sample
-    return [match.encoding for match in from_bytes(sample, cp_isolation=["cp1252", *_COMMON_LEGACY])]
+    candidates: tuple[str, ...] | None
+    if b"\0" in data[:SNIFFED_BYTES]:
+        sample, candidates = data[:SNIFFED_BYTES], _WIDE_ENCODINGS
+    else:
+        declaration = b"".join(line for line in data[:2_048].splitlines(True) if _DECLARATION.search(line))
+        sample = declaration + _lines_beyond_ascii(data)
+        candidates = None if declaration else _LEGACY_ENCODINGS
+
+    name = chardet.detect(
+        sample, include_encodings=candidates, prefer_superset=True, compat_names=False, no_match_encoding=None
+    )["encoding"]
+    return None if name is None else Encoding(codecs.lookup(name).name, is_guess=True)
+
+
+def _lines_beyond_ascii(data: bytes) -> bytes:
+    """The first of them. Among much code, a detector would overlook a few."""
+    sample = b""
+    for match in _BEYOND_ASCII.finditer(data):
+        lead_in = data[max(match.start() - _LEAD_IN_BYTES, 0) : match.start()]
+        sample += re.split(rb"[\r\n]", lead_in)[-1] + match[0][:_SAMPLE_BYTES] + b"\n"
+        if len(sample) >= _SAMPLE_BYTES:
+            break
+    return sample

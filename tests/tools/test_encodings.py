@@ -1,0 +1,71 @@
+import pytest
+
+from tools.files.text import detect
+
+CODE = "def add(a, b):\n    return a + b\n\n" * 100
+COMMENTS = {
+    "cp1250": "błąd: nie można otworzyć pliku",
+    "iso8859-2": "błąd: ścieżka jest nieprawidłowa, więc kończę",
+    "cp1251": "ошибка: не удалось открыть файл",
+    "cp1252": "erro: não foi possível abrir a configuração",
+    "cp1254": "hata: dosya açılamadı, lütfen başka bir değer girin",
+    "cp932": "エラー：ファイルを開けませんでした",
+    "gb18030": "错误：无法打开文件，请检查路径",
+    "cp949": "오류: 파일을 열 수 없습니다",
+}
+
+
+@pytest.mark.parametrize("codec", COMMENTS)
+def test_one_comment_among_much_code_tells_the_encoding(codec):
+    text = f"{CODE}# {COMMENTS[codec]}\n{CODE}"
+    assert detect(text.encode(codec)).decode(text.encode(codec)) == text
+
+
+async def test_a_polish_file_is_read_named_and_written_as_cp1250(agent, project):
+    (project / "a.py").write_bytes("# błąd\nx = 1\n".encode("cp1250"))
+
+    assert (await agent.use("read_file", path="a.py")).startswith("1\t# błąd\n2\tx = 1\n\n[Read as cp1250")
+    await agent.use("edit_file", path="a.py", old_text="x = 1", new_text="x = 'już'")
+
+    assert (project / "a.py").read_bytes() == "# błąd\nx = 'już'\n".encode("cp1250")
+
+
+async def test_a_named_encoding_replaces_the_guess_and_holds_across_edits(agent, project):
+    (project / "a").write_bytes("é\nx\n".encode("cp437"))
+
+    assert await agent.use("read_file", path="a", encoding="cp437") == "1\té\n2\tx\n\n[Read as cp437.]"
+    await agent.use("edit_file", path="a", old_text="x", new_text="π")
+    await agent.use("edit_file", path="a", old_text="π", new_text="πΣ")
+
+    assert (project / "a").read_bytes() == "é\nπΣ\n".encode("cp437")
+    assert "There is no encoding" in await agent.use("read_file", path="a", encoding="hex")
+
+
+async def test_an_edit_keeps_every_other_byte_whatever_was_guessed(agent, project):
+    noise = bytes(range(128, 256))
+    (project / "a").write_bytes(noise + b" \nold\n" + noise[::-1])
+
+    await agent.use("edit_file", path="a", old_text="old", new_text="new")
+
+    assert (project / "a").read_bytes() == noise + b" \nnew\n" + noise[::-1]
+
+
+async def test_a_character_that_windows_spells_otherwise_than_python_is_read_and_kept(agent, project):
+    data = "# これは日本語のコメントです。名前は".encode("cp932") + b"\xfb\xfc\nold\n"
+    (project / "a").write_bytes(data)
+
+    assert "名前は髙" in await agent.use("read_file", path="a")
+    await agent.use("edit_file", path="a", old_text="old", new_text="new")
+
+    assert (project / "a").read_bytes() == data.replace(b"old", b"new")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r"])
+async def test_a_large_file_is_decoded_though_it_begins_as_ascii(start, home, project, ending):
+    (home / "config.toml").write_text("limits.editable_bytes = 100")
+    (project / "a").write_bytes(f"{f'plain text{ending}' * 200_000}{COMMENTS['cp1250']}".encode("cp1250"))
+    agent = await start()
+
+    read = await agent.use("read_file", path="a", offset=200_001)
+
+    assert read.startswith(f"200001\t{COMMENTS['cp1250']}\n\n[Read as cp1250")
