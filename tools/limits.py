@@ -21,3 +21,4 @@ class ToolLimits(BaseModel):
     checkpoint_file_bytes: PositiveInt = 10 * MIB
     checkpoint_project_bytes: PositiveInt = 1024 * MIB
     checkpoint_files: PositiveInt = 200_000
+    trash_bytes: PositiveInt = 10 * 1024 * MIB

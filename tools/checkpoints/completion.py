@@ -35,7 +35,10 @@ class Completion:
     def complete(self, surveyed: Iterable[Change]) -> list[Change]:
         """All that the command changed, given the differences between the surveys."""
         self._changes = {change.path: change for change in surveyed}
-        befores = dict(self.originals.versions)
+        untouched = self.originals.flagged["untouched"]
+        befores = {
+            path: version for path, version in self.originals.versions.items() if path not in untouched
+        }
         if not self.was_watched:
             befores = dict.fromkeys(self._unlisted(), None) | befores
         self._drop_explained_marks(befores)
@@ -172,7 +175,7 @@ class Completion:
 
         # What would not fit in the trash is not worth reading, since undo could not keep it for redo.
         size = status.st_size + (self._new_bytes if is_new else 0)
-        if not stat.S_ISREG(status.st_mode) or size > self.limits.checkpoint_project_bytes:
+        if not stat.S_ISREG(status.st_mode) or size > self.limits.trash_bytes:
             return ""
         if is_new:
             self._new_bytes = size

@@ -103,7 +103,7 @@ class Checkpoints:
             if retention.is_owed(store) or (is_due and retention.is_over(store, most_bytes)):
                 retention.tidy(store, most_bytes)
             if store.trash.has_grown:
-                retention.tidy_trash(store, self.limits.checkpoint_project_bytes)
+                retention.tidy_trash(store, self.limits.trash_bytes)
 
         try:
             if store:

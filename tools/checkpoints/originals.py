@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from tools import durable
 from tools.checkpoints.changes import Version
@@ -19,7 +19,8 @@ _SYNC_INTERVAL_S = 0.5
 # damaged: a repository in which the command did what git would not.
 # abandoned: build output with too much in it to keep.
 # listed: a folder of which every file is noted, so that any other is new.
-Flag = Literal["damaged", "abandoned", "listed"]
+# untouched: a file that could not be kept, and was opened for writing but not written.
+Flag = Literal["damaged", "abandoned", "listed", "untouched"]
 
 
 class Originals:
@@ -27,7 +28,7 @@ class Originals:
 
     def __init__(self, trash: Trash, log: Path | None = None) -> None:
         self.versions: dict[str, Version | None] = {}
-        self.flagged: dict[Flag, set[str]] = {"damaged": set(), "abandoned": set(), "listed": set()}
+        self.flagged: dict[Flag, set[str]] = {flag: set() for flag in get_args(Flag)}
         self._trash = trash
         self._log = log
         self._unwritten: list[str] = []
@@ -44,13 +45,21 @@ class Originals:
     def note_kept(self, blob: str) -> None:
         self._unsynced.append(blob)
 
-    def flag(self, folder: str, flag: Flag) -> None:
-        if folder not in self.flagged[flag]:
-            self.flagged[flag].add(folder)
-            self._unwritten.append(json.dumps([flag, folder, None]))
+    def flag(self, path: str, flag: Flag) -> None:
+        if path not in self.flagged[flag]:
+            self.flagged[flag].add(path)
+            self._unwritten.append(json.dumps([flag, path, None]))
 
     def save(self, *, is_urgent: bool = False) -> None:
         """Call before the change is made. In a flood of small changes, syncs are shared among many."""
+        # The log matters only after a kill. A full disk must not stop a command, which may be making room.
+        with suppress(OSError):
+            self._write(is_urgent)
+
+    def blobs(self) -> set[str]:
+        return {version.blob for version in self.versions.values() if version and version.blob}
+
+    def _write(self, is_urgent: bool) -> None:
         if self._log is not None and self._unwritten:
             with self._log.open("a", encoding="ascii") as file:
                 file.writelines(f"\n{line}" for line in self._unwritten)
@@ -64,9 +73,6 @@ class Originals:
             self._unsynced.clear()
             self._syncs += 1
             self._last_sync_s = time.monotonic()
-
-    def blobs(self) -> set[str]:
-        return {version.blob for version in self.versions.values() if version and version.blob}
 
     def _load(self, log: Path) -> None:
         for line in log.read_bytes().splitlines():

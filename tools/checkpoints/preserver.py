@@ -131,8 +131,8 @@ class Preserver:
                 self._detach(inode)
         for path, stamp in self._unkept.items():
             with suppress(OSError):
-                if stamp_of(os.lstat(path)) == stamp:  # It was opened for writing, but not written.
-                    del self.originals.versions[path]
+                if stamp_of(os.lstat(path)) == stamp:
+                    self.originals.flag(path, "untouched")
         self.originals.save(is_urgent=True)
 
     def _entries_at(self, path: str, write: Write) -> list[Entry]:

@@ -23,7 +23,7 @@ class Room:
         """Returns why there is no room, or else nothing."""
         if self._files + files > self._limits.checkpoint_files:
             return "more files would change than limits.checkpoint_files"
-        free = self._limits.checkpoint_project_bytes - self._bytes - size
+        free = self._limits.trash_bytes - self._bytes - size
         if free < 0 or (free < sum(self._sizes.values()) and free < self._pinned_bytes):
             return "it does not fit in the trash (limits.trash_bytes)"
         self._bytes += size
@@ -31,7 +31,7 @@ class Room:
         return ""
 
     def take_for_output(self, size: int) -> bool:
-        fits = self._output_bytes + size <= self._limits.checkpoint_project_bytes // _OUTPUT_SHARE
+        fits = self._output_bytes + size <= self._limits.trash_bytes // _OUTPUT_SHARE
         if not fits or self._output_files >= MAX_OUTPUT_FILES:
             return False
         self._output_bytes += size

@@ -18,7 +18,7 @@ _BULK_OF_REPOSITORY = ("pack", "lfs", "annex")  # An ordinary commit writes to n
 
 def keep_in_advance(preserver: Preserver, limits: ToolLimits) -> list[Path]:
     """Returns what there was too much of. A sandbox must make that read-only."""
-    advance = _Advance(preserver, min(_MAX_BYTES, limits.checkpoint_project_bytes))
+    advance = _Advance(preserver, min(_MAX_BYTES, limits.trash_bytes))
     areas = preserver.areas
     paths = list(_outside(preserver.survey))
     # Build output comes last, since nothing else can do without its share.

@@ -12,6 +12,7 @@ from tools.spill import Spill, as_displayed
 from tools.workspace import Confinement, Exit, Folders
 
 _LONGEST_COMMAND_BYTES = 120_000  # a system takes 128 KiB in one argument
+_MAX_NAMED = 20
 _DENIED = re.compile(
     r"(?i)read-only file ?system|permission denied|not permitted|resource busy|unreachable|unsupported file"
     r"|unable to (?:index|stat|write|process)|no such process"
@@ -75,6 +76,12 @@ def outcome_of(
         )
     elif confinement and not confinement.writes and confinement.hides:
         lines.append("[Files that may hold secrets were hidden from it.]")
+    if confinement and confinement.read_only and _DENIED.search(output):
+        names = ", ".join(map(folders.name, confinement.read_only[:_MAX_NAMED]))
+        lines.append(
+            f"[These were read-only, because a change to them could not be undone: {names}. If one is meant, "
+            'tell the user what would be lost for good, and ask again with needs="unconfined".]'
+        )
     lines += [f"[{reason}]" for reason in ending.refusals]
     if ending.was_watched and not confinement and _NEEDS_PRIVILEGES.search(output):
         lines.append(
