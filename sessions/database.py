@@ -39,6 +39,8 @@ class Database:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._connection: sqlite3.Connection | None = None
         self._opened = Inodes(None, None, None)
+        self._size = 0  # of the file, when it was last used
+        self._overwritten: LedgerError | None = None
 
     def read(self, transaction: Transaction[T]) -> "asyncio.Future[T]":
         """It begins at once, and so does a write."""
@@ -68,14 +70,30 @@ class Database:
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
-            if self._connection is None:
-                self._connection = _connect_with_reserve(self.path)
-                self._opened = Inodes.of(self.path)
-            elif Inodes.of(self.path) != self._opened:
-                self._connection = self._rescue(self._connection)
-            return work(self._connection)
+            result = work(self._current_connection())
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(_explain(self.path, error)) from error
+        self._size = rescue.size_of(self.path)
+        return result
+
+    def _current_connection(self) -> sqlite3.Connection:
+        """SQLite itself would go on writing to a file that has lost its name."""
+        if self._overwritten:
+            raise self._overwritten
+
+        has_shrunk = rescue.size_of(self.path) < self._size
+        if self._connection is None:
+            self._connection = _connect_with_reserve(self.path)
+            self._opened = Inodes.of(self.path)
+        elif Inodes.of(self.path) != self._opened:
+            self._connection = self._rescue(self._connection)
+        elif has_shrunk and not rescue.survives_shrinking(self._connection, self.path, self._opened):
+            self._overwritten = LedgerError(
+                f"The ledger {self.path} was overwritten while Talaria had it open, and what it held is "
+                "gone. Restart Talaria to go on with what the file holds now."
+            )
+            raise self._overwritten
+        return self._connection
 
     def _rescue(self, old: sqlite3.Connection) -> sqlite3.Connection:
         """A connection to the file that now has the ledger's name, with all that `old` holds added to it."""

@@ -32,6 +32,13 @@ class Inodes(NamedTuple):
         return cls(_inode(path), *map(_inode, side_files(path)))
 
 
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
 def side_files(path: Path) -> tuple[str, str]:
     real = os.path.realpath(path) if path.is_symlink() else path
     return f"{real}-wal", f"{real}-shm"
@@ -59,17 +66,28 @@ def detach(old: sqlite3.Connection, path: Path, opened: Inodes) -> None:
         if found.main != opened.main or found.log in (None, opened.log):
             old.execute("PRAGMA wal_checkpoint(FULL)").fetchall()  # so that a moved file is whole
 
-        if found.main == opened.main:  # only side files were taken
-            real = path.resolve()
-            draft = real.with_name(f"{real.name}.{uuid.uuid4().hex}")
-            shutil.copy(real, draft)
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(real)
+        _free_names(path, opened)
 
-        for name, inode in zip(side_files(path), opened[1:], strict=True):
-            if inode is not None and _inode(name) == inode:
-                os.unlink(name)
+
+def survives_shrinking(db: sqlite3.Connection, path: Path, opened: Inodes) -> bool:
+    """A deletion makes the file smaller, but so does copying a backup over it, which no rescue can mend.
+
+    If the ledger is damaged, the file is put out of `db`'s reach, so that the backup stays sound.
+    """
+    db.execute("PRAGMA shrink_memory")  # cached pages would hide the damage
+    try:
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        size = db.execute(query).fetchone()[0]
+        if size == path.stat().st_size or db.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok":
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # SQLite discards an empty file's log
+            return True
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+
+    with folder_locked(path.parent):
+        _free_names(path, opened)
+    return False
 
 
 def merge(old: sqlite3.Connection, new: sqlite3.Connection, opened: Inodes) -> None:
@@ -96,6 +114,20 @@ def set_aside(old: sqlite3.Connection, path: Path, opened: Inodes) -> Path:
     with closing(sqlite3.connect(copy)) as target:
         old.backup(target)
     return copy
+
+
+def _free_names(path: Path, opened: Inodes) -> None:
+    if _inode(path) == opened.main:
+        real = path.resolve()
+        draft = real.with_name(f"{real.name}.{uuid.uuid4().hex}")
+        shutil.copy(real, draft)
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(real)
+
+    for name, inode in zip(side_files(path), opened[1:], strict=True):
+        if inode is not None and _inode(name) == inode:
+            os.unlink(name)
 
 
 def _merge_session(old: sqlite3.Connection, new: sqlite3.Connection, session: tuple[object, ...]) -> None:

@@ -11,6 +11,7 @@ from sessions.ledger import Ledger
 from sessions.memories import USER, Edit, Memories
 from sessions.values import Options
 from sessions.verify import read_chain
+from tests.rig.editor import RpcError
 from tests.rig.machine import query, thorough
 from tests.rig.model_server import call, say
 
@@ -93,6 +94,23 @@ def test_processes_that_had_it_open_and_one_that_made_a_new_one_lose_nothing(
 
     sessions = [session for (session,) in query(home, "SELECT id FROM sessions")]
     assert sorted(prompts_in(home, each) for each in sessions) == [["before", "after"]] * 2 + [["meanwhile"]]
+
+
+@pytest.mark.thorough
+def test_a_backup_copied_over_the_file_stops_the_turn_and_stays_sound(launch, cli, model, project, home):
+    model.play(say("One."), say("long " * 50_000))
+    cli("run", "one")
+    backup = (home / "ledger.db").read_bytes()
+    cli("run", "two")
+    editor = launch()
+    editor.open(project)
+
+    (home / "ledger.db").write_bytes(backup)
+
+    with pytest.raises(RpcError, match="was overwritten"):
+        editor.prompt("three")
+    editor.stop()
+    assert (home / "ledger.db").read_bytes() == backup
 
 
 async def test_memories_are_saved_too_and_a_moved_file_is_whole(tmp_path):
