@@ -10,6 +10,7 @@ from pydantic import Field
 from agent.errors import AgentError
 from agent.feature import Feature, Seat, Toolset
 from sessions.entries import Consulted
+from tools import durable
 from tools.cancellation import uninterrupted
 from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
 from tools.errors import ToolError
@@ -124,6 +125,5 @@ def _as_file(data: bytes, form: str) -> tuple[bytes, Picture]:
 
 
 def _keep(data: bytes, path: Path) -> Path:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    path.write_bytes(data)
+    durable.write_file(path, data)
     return path

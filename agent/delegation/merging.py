@@ -11,6 +11,7 @@ from agent.changes import to_entries
 from agent.journal import Journal
 from agent.toolbox import Toolbox
 from sessions.entries import Changed, Delegated, Result
+from tools import durable
 from tools.cancellation import uninterrupted
 from tools.checkpoints.carrying import fits_in_patch, patch_of, set_aside
 from tools.checkpoints.changes import Change, Version, blobs_of
@@ -85,8 +86,7 @@ async def save_patch(
             fits = fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes)
             (small if fits else large).append(change)
 
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.write_bytes(patch_of(small, cwd, store))
+        durable.write_file(path, patch_of(small, cwd, store))
         return set_aside(large, worktree, cwd, store, folder)
 
     async with toolbox.checkpoints.using() as store:

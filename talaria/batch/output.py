@@ -13,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from agent.errors import AgentError, BadRequestError
+from tools import durable
 
 Json = dict[str, Any]
 
@@ -74,7 +75,7 @@ class Output:
             file.write(f"{json.dumps(line)}\n".encode())
             file.flush()
             if name not in (SPENDING, FAILURES):
-                os.fsync(file.fileno())
+                durable.sync_descriptor(file.fileno())
 
     def finish(self, result: Json, sharegpt: Json, atif: Json) -> None:
         names = {"task": result["task"], "task_id": result["task_id"]}
@@ -92,9 +93,8 @@ class Output:
 
     def summarise(self, summary: Json) -> None:
         with self._explained():
-            draft = self.folder / f".{SUMMARY}.new"
-            draft.write_text(json.dumps(summary, indent=2) + "\n")
-            draft.replace(self.folder / SUMMARY)
+            text = json.dumps(summary, indent=2) + "\n"
+            durable.write_file(self.folder / SUMMARY, text.encode(), mode=0o666)
 
     def _mend(self, name: str, finished: Container[str] | None = None) -> None:
         def belongs(line: bytes) -> bool:
@@ -116,8 +116,8 @@ class Output:
                 for line in filter(bytes.strip, file):
                     (kept if belongs(line) else aside).write(line.rstrip() + b"\n")
                 kept.flush()
-                os.fsync(kept.fileno())
-        draft.replace(path)
+                durable.sync_descriptor(kept.fileno())
+        durable.replace(draft, path)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
