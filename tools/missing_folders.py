@@ -9,14 +9,21 @@ from tools.workspace import Workspace
 
 
 async def require_folders(workspace: Workspace, paths: Iterable[Path] = ()) -> None:
-    """Raises ToolError if the working folder is missing, or a further folder that holds one of `paths`."""
+    """Raises ToolError if `describe_missing_folder` finds one."""
+    if missing := await describe_missing_folder(workspace, paths):
+        raise ToolError(
+            f"Nothing was done, since {missing}. "
+            "The user must put it back, or start a session in its new place."
+        )
+
+
+async def describe_missing_folder(workspace: Workspace, paths: Iterable[Path] = ()) -> str:
+    """Empty if the working folder is there, and each further folder that holds one of `paths`."""
     folders = workspace.folders
     for root in dict.fromkeys([folders.cwd, *map(folders.root_of, paths)]):
         if root is not None and not await _is_folder(workspace, root):
-            raise ToolError(
-                f"The workspace folder {root} has been renamed, moved or deleted, so nothing was done. "
-                "The user must put it back, or start a session in its new place."
-            )
+            return f"the workspace folder {root} has been renamed, moved or deleted"
+    return ""
 
 
 async def _is_folder(workspace: Workspace, root: Path) -> bool:

@@ -15,6 +15,7 @@ from tools.checkpoints.halfway import as_left_by_crash
 from tools.checkpoints.restore import Restoration
 from tools.errors import CheckpointError
 from tools.files.documents import Documents
+from tools.missing_folders import describe_missing_folder
 
 _COMMANDS = {Undone: "undo", Redone: "redo"}
 _REPEATED = (
@@ -35,7 +36,7 @@ async def finish_interrupted_move(journal: Journal, toolbox: Toolbox) -> str:
     if any(isinstance(each.entry, Said) for each in turn) or not stored.entry.changes:
         return finished
 
-    obstacle = await toolbox.checkpoints.obstacle()
+    obstacle = await toolbox.checkpoints.obstacle() or await describe_missing_folder(toolbox.workspace)
     if stored.seq not in entries_made_here(journal.history, toolbox.workspace.folders.roots):
         obstacle = "the session has been opened in another folder"
     if not obstacle:

@@ -16,6 +16,7 @@ from sessions.entries import Changed, Note, Planned, Redone, Undone
 from tools.cancellation import uninterrupted
 from tools.checkpoints.changes import Change, blobs_of
 from tools.checkpoints.restore import Restoration
+from tools.missing_folders import describe_missing_folder
 
 _MAX_NAMED_TO_MODEL = 30
 
