@@ -134,10 +134,11 @@ class Queue:
 
         return await self._database.write(transaction)
 
-    async def withdraw(self, admission: Admission) -> None:
+    async def withdraw(self, admission: Admission, *, by_shutdown: bool = False) -> None:
         """Give up the place in line. The prompt stays stored, as a stray."""
-        query = "UPDATE admissions SET owner = NULL WHERE id = ?"
-        await self._database.write(lambda db: db.execute(query, (admission.id,)).close())
+        prompt = chain.to_json(admission.prompt.model_copy(update={"by_shutdown": by_shutdown}))
+        query = "UPDATE admissions SET owner = NULL, prompt = ? WHERE id = ?"
+        await self._database.write(lambda db: db.execute(query, (prompt, admission.id)).close())
 
     async def claim(
         self, admission: Admission | None, *, overrule: Obstacle | None = None

@@ -194,7 +194,7 @@ def _text_of(kind: str, body: str) -> str:
     except (KeyError, ValueError):  # one damaged entry must not stop every search
         return ""
     match entry:
-        case entries.Prompt(local=False):
+        case entries.Prompt(local=False, withdrawn=False):
             return entry.text()
         case entries.Reply() | entries.Result() | entries.Streamed():
             return entry.text
