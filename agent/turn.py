@@ -153,7 +153,7 @@ class Turn(Submission):
         if self._shutdown is None:
             await self._queue.withdraw(admission)
             return Ending("cancelled")
-        await self._queue.withdraw(admission)
+        await self._queue.withdraw(admission, by_shutdown=True)
         return Ending("interrupted", ShutdownError(f"{self._shutdown} This prompt was not run."))
 
     async def _wait_in_line(

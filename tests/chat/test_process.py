@@ -123,7 +123,7 @@ def test_leaving_ends_the_turn_and_its_command(env, home, project, model, leave)
             assert terminal.wait() == 0
             assert b"Not sent:\r\nAnd next\r\n\r\nThe turn is stopped." in terminal.written
     assert not is_running(pid)
-    assert "cancelled" in str(query(home, "SELECT * FROM entries"))
+    assert "interrupted" in str(query(home, "SELECT * FROM entries"))
 
 
 @pytest.mark.thorough

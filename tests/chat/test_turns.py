@@ -99,7 +99,7 @@ async def test_what_is_known_of_the_cost_is_shown_with_no_window_and_after_loadi
         await user.turn("Hello", " $0.01 · F1 keys")
     async with chat(continues=True, model="openai/unpriced") as user:
         await user.see("  $0.01 · F1 keys")
-        await user.turn("Again", "≥ $0.01 · F1 keys")
+        await user.turn("Again", "$0.01 or more · F1 keys")
         await user.turn("/new", "$0.00 · F1 keys")
         await user.turn("Hello", "cost unknown · F1 keys")
 

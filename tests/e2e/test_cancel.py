@@ -109,4 +109,4 @@ def test_the_end_of_input_or_a_signal_saves_ends_every_child_and_exits(launch, c
 
     assert editor.stop() == 0
     assert not any(map(is_running, pids))
-    assert "The turn was cancelled" in cli("sessions", "show", editor.session).stdout
+    assert "The turn was interrupted" in cli("sessions", "show", editor.session).stdout

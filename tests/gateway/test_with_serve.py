@@ -102,7 +102,7 @@ def test_an_editors_approval_is_shown_again_after_a_restart(loft, editor, model)
     is_over.set()
 
 
-@pytest.mark.parametrize(("ending", "news"), [("kill", "Here again"), ("terminate", "cancelled")])
+@pytest.mark.parametrize(("ending", "news"), [("kill", "Here again"), ("terminate", "interrupted")])
 def test_the_gateway_moves_to_a_host_that_starts_and_outlives_it(env, project, model, ending, news):
     loft = Loft(env)
     chat = loft.chat()

@@ -67,7 +67,7 @@ async def test_the_end_stops_commands_and_closes_the_turn(launch_lsp, model, pro
 
     assert await editor.stop() == 0
     assert not is_running(pid)
-    assert "cancelled" in str(query(home, "select * from entries")[-1])
+    assert "interrupted" in str(query(home, "select * from entries")[-1])
 
 
 async def test_malformed_messages_are_answered_and_an_early_exit_is_a_failure(env, home):

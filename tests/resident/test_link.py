@@ -60,7 +60,7 @@ async def test_a_turn_in_this_process_ends_with_the_link(host, model, project):
         await peer.has_heard.wait()
     with pytest.raises(LinkLostError):
         await turn
-    assert (await host.ledger.entries(session))[-1].entry.reason == "cancelled"
+    assert (await host.ledger.entries(session))[-1].entry.reason == "interrupted"
 
 
 @pytest.mark.thorough
@@ -76,7 +76,7 @@ async def test_a_host_that_stops_ends_its_turns_and_its_links(host, env, model, 
             await turn
         assert await asyncio.to_thread(served.process.wait) == 0
     assert "Traceback" not in "".join(served.told)
-    assert (await host.ledger.entries(session))[-1].entry.reason == "cancelled"
+    assert (await host.ledger.entries(session))[-1].entry.reason == "interrupted"
     assert not await is_served(host)
 
 

@@ -90,7 +90,8 @@ function Moment({ receipt, isAmongOthers }: { receipt: Receipt; isAmongOthers: b
           <a href={`#/receipts/${session}`}>{`turn ${turn} of ${session.slice(0, 8)}`}</a>,
           `${seconds.toFixed(1)} s`,
           receipt.model,
-          typeof usage?.cost_usd === "number" && dollars(usage.cost_usd) + (receipt.is_priced ? "" : " or more"),
+          typeof usage?.cost_usd === "number" &&
+            dollars(usage.cost_usd) + (receipt.is_priced ? "" : " or more"),
           files > 0 && `${count(files, "file")} changed`,
           <code title={receipt.hash}>{receipt.hash.slice(0, 12)}</code>,
         ]}
