@@ -1,0 +1,82 @@
+"""How much of real source trees the detector masks, and how fast it is.
+
+Name the folders. Without any, it takes this Python's standard library and installed packages.
+With --list, it prints each line in which something is masked.
+"""
+
+import os
+import re
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.secrets.detector import Detector
+
+SOURCE = re.compile(
+    r".*\.(pyi?|[cm]?js|tsx?|json|ya?ml|toml|cfg|ini|md|rst|txt|sh|[ch]|go|rs|lock|sum)|RECORD"
+)
+MAX_FILE_BYTES = 2_000_000
+HOSTILE = (
+    "key",
+    "token=",
+    'password="',
+    "a://b:",
+    "sk-",
+    "eyJ",
+    "Bearer ",
+    "-----BEGIN PRIVATE KEY-----",
+    "A",
+)
+
+
+def texts_in(root: Path) -> Iterator[tuple[Path, str]]:
+    if root.is_file():
+        yield root, root.read_text(errors="replace")
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name != "site-packages"]
+        for path in (Path(folder, name) for name in names if SOURCE.fullmatch(name)):
+            if path.is_file() and path.stat().st_size <= MAX_FILE_BYTES:
+                yield path, path.read_text(errors="replace")
+
+
+def measure(root: Path, lists: bool) -> None:
+    files = lines = masked_files = masked_lines = chars = 0
+    seconds = 0.0
+    for path, text in texts_in(root):
+        began = time.process_time()
+        spans = Detector().find(text, learns=True)
+        seconds += time.process_time() - began
+
+        by_line = {text.rfind("\n", 0, start) + 1: (start, end) for start, end in spans}
+        files += 1
+        chars += len(text)
+        lines += text.count("\n")
+        masked_files += bool(spans)
+        masked_lines += len(by_line)
+        if lists:
+            for line_start, (start, end) in by_line.items():
+                print(f"{path}: {text[max(line_start, start - 50) : start]}«{text[start:end][:70]}»")
+    print(
+        f"{root}: masked {masked_lines:,} of {lines:,} lines, in {masked_files:,} of {files:,} files; "
+        f"{chars / 1e6 / seconds:.1f} MB/s"
+    )
+
+
+def measure_hostile() -> None:
+    for piece in HOSTILE:
+        times = []
+        for size in (250_000, 1_000_000):
+            began = time.process_time()
+            Detector().find(piece * (size // len(piece)), learns=True)
+            times.append(time.process_time() - began)
+        print(f"{piece!r} repeated: {times[0]:.2f} s for 250 kB, {times[1]:.2f} s for 1 MB")
+
+
+if __name__ == "__main__":
+    named = [argument for argument in sys.argv[1:] if argument != "--list"]
+    for each in named or [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]:
+        measure(Path(each), "--list" in sys.argv)
+    if not named:
+        measure_hostile()

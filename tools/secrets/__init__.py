@@ -1,0 +1,1 @@
+"""The one detector of secrets, and the masks that stand in for them."""

@@ -1,0 +1,111 @@
+"""Finds the literals that code, settings and command lines give to the names of secrets."""
+
+import re
+from collections.abc import Iterator
+
+from tools.secrets.heuristics import holds_secret, is_key, is_placeholder, is_random, is_stock, is_sure_name
+from tools.secrets.spans import Span
+
+_HINT = rb"key|token|secret|pass|pwd|_pat|credential|auth|sig"
+_NAME_CHARS = 80
+_NAME_BYTES = b"abcdefghijklmnopqrstuvwxyz0123456789_-"
+_JUDGED_CHARS = 200  # of a value
+_ASSIGNMENT = (
+    r"(?P<name>[\w-]++)"
+    r"""(?:(?:\\?["']\]?)?(?P<sign>"""
+    r"(?:: ?[\w&|\[\] ]{1,30}?)?[ \t]{1,40}(?::=|=>|=)[ \t]{0,40}+|:= ?|=> ?|= (?=\S)|=|>|[ \t]?:[ \t]{0,40}+"
+    r"""|[\s\d,]{1,60}+"?[Vv]alue"?[:=] ?|(?<=["']), ?| {1,20}+)"""
+    r"""(?:[br]?(?P<quote>\\?["'`]))?"""
+    r"""(?P<value>(?(quote)(?:(?!(?P=quote)|\[cut)\\?.){1,200}+"""
+    r"""|[^\s"'`\\&=](?:(?!\[cut)[^\s"'`\\&]){0,200}+)))?"""
+)
+_REST_OF_WORD = r"""(?:(?!\[cut)[^\s"'`\\&]|&(?![&\s]|[\w.\[\]-]{1,80}=))*+"""
+_CUT = r"\n?\[cut"
+
+_KEY_NAME = r"(?i)(?:^|[_-])(?:auth|authorization|sig|key-data)$|secret"
+_UPPER_KEY_NAME = r"(?:KEYS?|TOKENS?|AUTH|PASS\w*|CREDENTIALS?)(?:_|$)"
+_PUBLIC_NAME = r"(?i)pub(?:lic|lishable)?[_-]?key|(?:cache|gpg|sort)_key|(?:page|next|continuation)_?token"
+_PASSWORD_NAME = r"(?i)(?:passw(?:or)?d|passphrase|[_-]pass|secret|(?:api|secret)[_-]?key)$"
+_TEMPLATE = r"[<{].*|[$%].{0,3}|\$[A-Za-z_({].*|%[(\w].*[s%]|.*(?:\{[\w.]*\}|<\w+>).*|\[[A-Za-z]+\].*"
+_EXPRESSION = (
+    r"[$<{(\[%*~/].*|\.\.?[/.].*|[\w.]+\)*[(\[].*|[A-Za-z_][\w.]*[,:)\]}][,;:)\]}]*|[A-Za-z_]+(?:\.\w+)+;?"
+)
+# What may have a long, mixed word in it, and is still no key.
+_LONG_EXPRESSION = r"[\w.]*[(\[{<].*|\$\{.*|[\w.]*(?:Key|Token)\W*"
+# The name of a field or a variable, such as "client_secret", and not what it holds.
+_LABEL = r"(?i)[a-z_./:-]*(?:pass(?:word|wd|phrase)?|secret|key|token)s?:?|(?-i:[A-Z]+(?:_[A-Z0-9]+)+)"
+
+
+def find_assignments(text: str) -> Iterator[Span]:
+    # Trying the whole pattern at every word would take ten times as long as looking for hints first.
+    lowered = text.encode("ascii", "replace").lower()
+    hints = re.compile(_HINT)
+    assignments = re.compile(_ASSIGNMENT)
+
+    position = 0
+    while hint := hints.search(lowered, position):
+        earliest = max(hint.start() - _NAME_CHARS, 0)
+        name_start = earliest + len(lowered[earliest : hint.start()].rstrip(_NAME_BYTES))
+        match = assignments.match(text, name_start)
+        assert match is not None
+        position = match.end("name")  # a harmless value is searched too
+        if match["value"] and len(match["name"]) <= _NAME_CHARS and _assigns_secret(match):
+            position = _end_of_value(match)
+            yield match.start("value"), position
+
+
+def _end_of_value(match: re.Match[str]) -> int:
+    if match["quote"]:
+        rest = rf"(?:(?!{re.escape(match['quote'])}|\[cut)\\?.)*+"
+    elif match["sign"] == ">":
+        rest = r"[^\s<]*"
+    else:
+        rest = _REST_OF_WORD
+    found = re.compile(rest).match(match.string, match.start("value"))
+    assert found is not None
+    value = found[0] if match["quote"] else found[0].rstrip(",;)]}") or found[0]
+    return found.start() + len(value)
+
+
+def _assigns_secret(match: re.Match[str]) -> bool:
+    name, sign, value, quote = match.group("name", "sign", "value", "quote")
+    after = match.string[match.end("value") : match.end("value") + 5]
+    is_closed = len(value) >= _JUDGED_CHARS or after.startswith(quote or "") or re.match(_CUT, after)
+    if not is_closed:  # that quote was the end of a string
+        return False
+    is_quoted = bool(quote)
+    if sign == ">" and "</" in value:
+        value = value.partition("</")[0]
+        is_quoted = True
+    if is_placeholder(value) or re.search(_PUBLIC_NAME, name):
+        return False
+
+    is_upper = name.lstrip("-n").isupper()  # the n is that of an escape
+    if is_key(value) and (is_quoted or not re.fullmatch(_LONG_EXPRESSION, value)):
+        is_constant = is_upper and (is_quoted or sign == "=") and re.search(_UPPER_KEY_NAME, name)
+        return bool(is_sure_name(name) or is_constant or re.search(_KEY_NAME, name))
+    if not is_sure_name(name) or re.fullmatch(_TEMPLATE if is_quoted else _EXPRESSION, value):
+        return False
+    if is_upper and sign == "=":  # as in a shell
+        return holds_secret(name, value.rstrip(";"))
+    if not sign.strip(" ,") or (sign == ">" and not is_quoted):  # as likely to be prose or a list
+        return (name.startswith("--") or (is_upper and is_quoted)) and is_random(value)
+    if is_quoted:
+        return _is_password(name, value) or (is_random(value) and not re.fullmatch(_LABEL, value))
+    if not re.fullmatch(r"[A-Za-z_][\w.]*;?", value):
+        return is_random(value)
+
+    # A bare word may be a variable. It is taken for a value where it ends a line of YAML or INI.
+    if after[:1] not in "\r\n" or not re.fullmatch("[A-Za-z][A-Za-z0-9]*", value):
+        return False
+    if is_random(value):
+        return not re.search(r"(?i)pass|secret|key|token|credential", value) or value.islower()
+    return is_upper and sign.strip() == ":" and value.islower() and _is_password(name, value)
+
+
+def _is_password(name: str, value: str) -> bool:
+    """Whether plain words are one."""
+    if not re.search(_PASSWORD_NAME, name) or is_stock(value) or re.fullmatch(_LABEL, value):
+        return False
+    is_passphrase = name.isupper() and re.fullmatch(r"[a-z]+(?: [a-z]+){2,}", value)
+    return bool(is_passphrase or re.fullmatch(r"[!-~]{4,}", value)) and holds_secret(name, value)

@@ -1,0 +1,67 @@
+"""What a name, or the look of a value, says about whether the value is a secret."""
+
+import re
+
+# The patterns in this package stay text, which `re` compiles at first use, since every start imports them.
+_SURE_NAME = (
+    r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credential|(?<=[_-])(?:pass|pwd|pat)|^(?-i:pass|Pwd)"
+    r"|(?:api|secret|access|account|private|auth|signing|encryption|master|license)[_-]?key)"
+    r"(?:_(?:base|prod|production|staging|dev|test)|s?_\d+)?$"
+)
+_LIKELY_NAME = (
+    r"(?i)(?:^|[_-])(?:(?:api)?keys?|token|auth|authorization|cookie)(?:[_-]|$)|secret|passw|credential"
+)
+_SWITCH = r"(?i)true|false|yes|no|on|off|none|null|nil|[01]|"
+_STOCK_WORD = (
+    r"(?i)\d{1,5}|password|postgres|change_?me|required|optional|disabled|str|string|bytes|bool|boolean|text"
+    r"|development|production|staging|dev|test|testing|local|localhost|127\.0\.0\.1|0\.0\.0\.0|debug|info"
+    r"|secret|token|example|dummy|fake|foo|bar|baz|admin|root|user|pass|default|unknown|empty|x+|\W+"
+)
+_PLACEHOLDER = r"(?i)(?<![a-z])(?:your|placeholder|redacted)|x{6}|\*{3}|\.{3}|…"
+_PATH_OR_REFERENCE = r"~?(?:/[\w.-]{1,20})+|\$\{.*"
+
+
+def is_sure_name(name: str) -> bool:
+    """Whether a value under this name is a secret, whatever it looks like."""
+    return re.search(_SURE_NAME, name) is not None
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a value under this name may be a secret."""
+    return is_sure_name(name) or re.search(_LIKELY_NAME, name) is not None
+
+
+def is_switch(value: str) -> bool:
+    return re.fullmatch(_SWITCH, value) is not None
+
+
+def is_stock(value: str) -> bool:
+    """Whether it is a switch, a small number, or one of the words that every project uses."""
+    return is_switch(value) or re.fullmatch(_STOCK_WORD, value) is not None
+
+
+def is_placeholder(value: str) -> bool:
+    """Whether it shows where a secret would go, as `your-key-here` does."""
+    return re.search(_PLACEHOLDER, value) is not None and not is_key(value)
+
+
+def is_random(value: str) -> bool:
+    """Whether it has letters and digits, and is neither a sentence nor a place."""
+    return bool(re.fullmatch(r"(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])(?![/~.$]|\w+://|\w:\\)\S{8,}", value))
+
+
+def has_random_run(value: str, length: int = 16) -> bool:
+    """Whether that many letters and digits stand together, and are too mixed to be a name."""
+    runs = re.findall(rf"[A-Za-z0-9]{{{length},}}", value)
+    return any(re.search(r"\d[A-Za-z]++\d", run) for run in runs)
+
+
+def is_key(value: str) -> bool:
+    return has_random_run(value) and not re.search(r"\s|://", value)
+
+
+def holds_secret(name: str, value: str) -> bool:
+    """Whether a variable or a setting does."""
+    if is_sure_name(name):
+        return not is_stock(value) and not re.fullmatch(_PATH_OR_REFERENCE, value)
+    return is_secret_name(name) and is_random(value)

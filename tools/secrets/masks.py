@@ -1,0 +1,95 @@
+"""The masks that a model sees in place of secrets, and the way back from a mask to its value."""
+
+import hmac
+import re
+from collections.abc import Callable
+
+from tools.errors import ToolError
+from tools.secrets.detector import Detector
+from tools.secrets.spans import replaced
+
+# Without its brackets, which a command or a URL may have escaped.
+MASK_NAME = r"masked-([0-9a-f]{8})(?![0-9a-f])"
+
+
+def mask_for(mask_id: str) -> str:
+    return f"[masked-{mask_id}]"
+
+
+class Masker:
+    """One session's masks. Its methods block.
+
+    A mask's id is a keyed hash of the value. So it is the same in every session, and a model cannot test
+    a guess against it.
+    """
+
+    def __init__(
+        self, detector: Detector, key: Callable[[], bytes], is_allowed: Callable[[str], bool]
+    ) -> None:
+        """`is_allowed` is given a mask's id, and says whether the model may see its value."""
+        self.detector = detector
+        self.values: dict[str, str] = {}  # by the ids of the masks that have been given out
+        self._key = key
+        self._is_allowed = is_allowed
+
+    def id_of(self, value: str) -> str:
+        return hmac.digest(self._key(), value.encode(errors="replace"), "sha256").hex()[:8]
+
+    def secrets_in(self, text: str) -> dict[str, str]:
+        """The values, by their masks' ids."""
+        values = [text[start:end] for start, end in self.detector.find(text, learns=True)]
+        return {self.id_of(value): value for value in values}
+
+    def mask(self, text: str) -> str:
+        return replaced(text, self.detector.find(text, learns=True), self._mask_value)
+
+    def unmask(self, text: str, file_text: str) -> str:
+        """`text`, which is meant for a file that now has `file_text`, with the value for each mask.
+
+        Raises ToolError for a mask that stands for nothing known.
+        """
+        if not re.search(MASK_NAME, text):
+            return text
+        values = self.values | self.secrets_in(file_text)
+
+        def value_of(match: re.Match[str]) -> str:
+            mask_id = match[1]
+            if f"masked-{mask_id}" in file_text:  # the file is about masks
+                return match[0]
+            if match[0] != mask_for(mask_id) or mask_id not in values:
+                raise ToolError(
+                    f"{match[0]} is no mask of a secret that is known now. Nothing was changed. Read the "
+                    "file that has the secret again, and copy its mask whole."
+                )
+            self.values[mask_id] = values[mask_id]
+            return values[mask_id]
+
+        return re.sub(rf"\[?{MASK_NAME}\]?", value_of, text)
+
+    def caution(self, sent: str, old: str, new: str) -> str:
+        """Why the user must be asked, if a file goes from `old` to `new` by text with masks, `sent`."""
+        ids = sorted(set(re.findall(MASK_NAME, sent)) & self.values.keys())
+        guarded = {each: self.values[each] for each in ids if not self._is_allowed(each)}
+        if not guarded:
+            return ""
+        old_rest, new_rest = self._unfound(old), self._unfound(new)
+        cautions = []
+        for mask_id, value in guarded.items():
+            if new.count(value) > old.count(value):
+                cautions.append(f"It copies the secret {mask_for(mask_id)} to a new place.")
+            elif new_rest.count(value) > old_rest.count(value):
+                cautions.append(f"It puts the secret {mask_for(mask_id)} where nothing marks it as one.")
+            else:
+                continue
+            self.detector.add([value])  # so that it is masked in its new place too
+        return cautions[0] if cautions else ""
+
+    def _unfound(self, text: str) -> str:
+        return replaced(text, self.detector.find_afresh(text), lambda _: "\0")
+
+    def _mask_value(self, value: str) -> str:
+        mask_id = self.id_of(value)
+        if self._is_allowed(mask_id):
+            return value
+        self.values[mask_id] = value
+        return mask_for(mask_id)

@@ -1,0 +1,84 @@
+"""Reads the values out of a file of secrets, whatever its format."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from tools.secrets.heuristics import (
+    has_random_run,
+    holds_secret,
+    is_placeholder,
+    is_random,
+    is_stock,
+    is_sure_name,
+    is_switch,
+)
+
+# A line of .env, INI, TOML or YAML, which may be commented out.
+_LINE = (
+    r"(?m)^[ \t]*+(?P<comment># ?)?(?:export +|- +)?(?P<name>[A-Za-z_][\w.-]*+)(?: *+= *+|: ++)"
+    r"""(?:"(?P<double>(?:[^"\\]|\\.){0,8000}+)"|'(?P<single>[^']{0,8000}+)'|(?P<bare>[^\s=].*+))"""
+)
+_JSON_FIELD = r'"(?P<name>[\w.-]{1,80}+)" *+: *+"(?P<value>(?:[^"\\\n]|\\.){1,8000}+)"'
+_NETRC_PASSWORD = r"(?<!\S)password[ \t]+(\S+)"
+_PGPASS_PASSWORD = r"(?m)^(?:[^:\n#]*+:){4}(.+)"
+_LONE_VALUE = r"(?m)^(?![#;\[{<-]|\w++ *[=:])(\S{8,}+)$"
+_ORDINARY_NAME = (
+    r"(?i)(?:^|[_.-])(?:host(?:name)?s?|port|name|user(?:name)?|env|environment|mode|level|region|zone|type"
+    r"|ur[il]|endpoint|domain|origins?|path|dir|file|bucket|model|provider|driver|connection|db|database"
+    r"|schema|version|locale|lang|tz|timezone|email|from|title|prefix|module|app|project|image|tag|id)$"
+)
+_PLACE = r"[~.]{0,2}/.*|\w+://.*"
+_MIN_SECRET_CHARS = 8
+_MIN_LONE_WORD_CHARS = 12
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    value: str
+    is_distinctive: bool  # so that it can be masked wherever it stands, and not only beside its name
+
+
+def settings_in(text: str, ordinary_words: Collection[str] = ()) -> Iterator[Setting]:
+    """All but switches and stock values. `ordinary_words`, such as the project's name, are common anyway."""
+    pairs = list(pairs_in(text))
+    common = {value.lower() for name, value in pairs if re.search(_ORDINARY_NAME, name)}
+    common.update(word.lower() for word in ordinary_words)
+
+    for name, value in pairs:
+        if is_switch(value) or (is_stock(value) and not is_sure_name(name)):
+            continue
+        is_common = value.lower() in common and not is_random(value)
+        yield Setting(name, value, not is_common and _is_distinctive(name, value))
+
+
+def pairs_in(text: str) -> Iterator[tuple[str, str]]:
+    """Names and their values. A value of several lines is given line by line."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    for line in re.finditer(_LINE, text):
+        if line["comment"] and not line["name"].isupper():  # prose
+            continue
+        value = line["double"] or line["single"] or re.split(r"\s#", line["bare"] or "")[0]
+        for part in re.split(r"\n|\\n", value):
+            if not part.startswith("-----"):
+                yield line["name"], part.strip()
+    for field in re.finditer(_JSON_FIELD, text):
+        if "-----" not in field["value"]:
+            yield field["name"], field["value"]
+    for pattern in (_NETRC_PASSWORD, _PGPASS_PASSWORD, _LONE_VALUE):
+        for value in re.findall(pattern, text):
+            yield "password", value
+
+
+def _is_distinctive(name: str, value: str) -> bool:
+    if is_stock(value) or is_placeholder(value) or value.startswith("${"):
+        return False
+    if has_random_run(value):
+        return True
+    if holds_secret(name, value):
+        return len(value) >= _MIN_SECRET_CHARS or not (value.isalpha() or value.isdigit())
+    if re.search(_ORDINARY_NAME, name) or re.fullmatch(_PLACE, value):
+        return False
+    is_word = value.isalpha() or re.fullmatch(r"[\d.]+", value)
+    return len(value) >= (_MIN_LONE_WORD_CHARS if is_word else _MIN_SECRET_CHARS)
