@@ -91,12 +91,37 @@ class Credentials:
         return "the system keyring" if in_keyring else f"{self._path}, which only you can read"
 
     def forget_all(self) -> None:
-        for provider, key in self._stored().items():
-            if key is None and self._from_keyring(provider):
-                import keyring
+        """Raises ConfigError for the keys that the keyring keeps, once all the others are gone."""
+        in_keyring = {provider: None for provider, key in self._stored().items() if key is None}
+        self._keep_only(in_keyring)  # first, since a keyring may wait for the user for ever
 
+        faults = {
+            provider: fault for provider in in_keyring if (fault := self._delete_from_keyring(provider))
+        }
+        self._keep_only(dict.fromkeys(faults))
+        if faults:
+            raise ConfigError(
+                f"The system keyring still has the keys for {', '.join(faults)}, since it did not open "
+                f"({next(iter(faults.values()))}). Every other stored key is removed. Unlock it, and log out "
+                "again."
+            )
+
+    def _keep_only(self, entries: Mapping[str, None]) -> None:
+        if entries:
+            write_privately(self._path, json.dumps(entries))
+        else:
+            self._path.unlink(missing_ok=True)
+
+    def _delete_from_keyring(self, provider: str) -> str:
+        """Returns why that failed, if it did."""
+        import keyring
+
+        try:
+            if keyring.get_password(self._service, provider) is not None:
                 keyring.delete_password(self._service, provider)
-        self._path.unlink(missing_ok=True)
+        except Exception as error:  # noqa: BLE001 - each keyring backend raises errors of its own
+            return str(error) or type(error).__name__
+        return ""
 
     def _noted(self, key: str | None) -> list[str]:
         keys = [each.strip() for each in (key or "").split(",") if each.strip()]

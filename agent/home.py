@@ -55,6 +55,10 @@ class Home:
         return self.data_folder / "logs" / "talaria.log"
 
     @property
+    def mask_key(self) -> Path:
+        return self.data_folder / "mask.key"
+
+    @property
     def resident(self) -> Path:
         """Where a running `talaria serve` says how it is reached."""
         return self.data_folder / "resident.json"

@@ -23,6 +23,7 @@ from sessions.values import Options
 from tools.cancellation import uninterrupted
 from tools.checkpoints import retention, worktree
 from tools.policy.verdicts import strictest
+from tools.secrets.detector import Detector
 from tools.shell.processes import Processes
 
 SHUT_DOWN = "Talaria was shut down."
@@ -46,6 +47,7 @@ class Host:
             self.ledger,
             self._processes,
             PluginStore(self.home.config_folder),
+            Detector(environ=environ, keys=lambda: self.credentials.secrets),
         )
         self._opening = asyncio.Lock()
         self._shutting_down: asyncio.Task[None] | None = None

@@ -28,6 +28,7 @@ from tools.backends.local import LocalWorkspace
 from tools.checkpoints.store import key_of
 from tools.checkpoints.worktree import Worktree
 from tools.sandbox.quarters import Quarters, Sandboxed
+from tools.secrets.detector import Detector
 from tools.shell.processes import Processes
 from tools.web.settings import KEY_VARIABLES
 from tools.workspace import Folders
@@ -45,6 +46,7 @@ class Outfitter:
     ledger: Ledger
     processes: Processes
     plugins: PluginStore
+    detector: Detector
     sandboxed: Sandboxed = field(default_factory=Sandboxed)
     backends: dict[str, MakeLink] = field(default_factory=dict)  # that plugins have added
 

@@ -1,7 +1,7 @@
 """What the user has decided about each project: whether it is trusted, and what it may always run."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ class Decisions(BaseModel):
 
     trusted: bool | None = None  # None: not asked yet
     grants: dict[str, list[Grant]] = {}  # by backend, since a container is not this machine
+    allowed_secrets: list[str] = []  # the ids of their masks
 
 
 class _File(RootModel[dict[str, Decisions]]):
@@ -44,6 +45,18 @@ class Project:
     def regrant(self, backend: str, change: Callable[[list[Grant]], list[Grant]]) -> None:
         def apply(decisions: Decisions) -> None:
             decisions.grants[backend] = list(dict.fromkeys(change(decisions.grants.get(backend, []))))
+
+        self._change(apply)
+
+    def allow_secrets(self, mask_ids: Set[str]) -> None:
+        def apply(decisions: Decisions) -> None:
+            decisions.allowed_secrets = sorted({*decisions.allowed_secrets, *mask_ids})
+
+        self._change(apply)
+
+    def revoke_secrets(self, mask_ids: Set[str]) -> None:
+        def apply(decisions: Decisions) -> None:
+            decisions.allowed_secrets = [each for each in decisions.allowed_secrets if each not in mask_ids]
 
         self._change(apply)
 

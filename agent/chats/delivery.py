@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from agent.chats.markup import reply_letter
 from agent.errors import BadRequestError
 from agent.markdown import code, plain
-from agent.masking import masker_for
+from agent.masking import detector_for
 from sessions.chats import Chat, Chats
 from sessions.jobs import Job
 
@@ -28,7 +28,8 @@ async def find_chat(host: "Host", app: str, conversation: str) -> Chat:
 
 
 async def post_result(host: "Host", job: Job, app: str, conversation: str) -> None:
-    chat, hide = await find_chat(host, app, conversation), await masker_for(host)
+    chat = await find_chat(host, app, conversation)
+    hide = (await detector_for(host)).redact
     ending = {"done": "is done", "failed": "failed"}.get(job.state, "was cancelled")
     task = job.spec.prompt.summary(5_000)
     lines = [f"**The job {job.id} {ending}:** {code(hide(task))}", plain(job.error), job.result]

@@ -15,9 +15,10 @@ from agent.chats.settings import chat_target
 from agent.errors import AgentError, BadRequestError
 from agent.jobs.settings import DELIVERY_SECRET
 from agent.jobs.showing import describe_job
-from agent.masking import mask, masker_for
+from agent.masking import detector_for
 from sessions.jobs import Job
 from tools import durable
+from tools.secrets.detector import redact
 
 if TYPE_CHECKING:
     from agent.host import Host
@@ -74,7 +75,7 @@ async def deliver(host: "Host", job: Job, target: str) -> None:
 
         await post_result(host, job, *named)
     else:
-        await _post(job, target, host.environ.get(DELIVERY_SECRET, ""), await masker_for(host))
+        await _post(job, target, host.environ.get(DELIVERY_SECRET, ""), (await detector_for(host)).redact)
 
 
 def _report(job: Job) -> dict[str, object]:
@@ -124,7 +125,7 @@ async def _post(job: Job, url: str, secret: str, hide: Callable[[str], str]) -> 
         ):
             status = response.status_code
     except (httpx2.HTTPError, OSError) as error:
-        reason = mask(str(error), [url]).rstrip(".") or f"no answer in {_TIMEOUT_S} s"
+        reason = redact(str(error), [url]).rstrip(".") or f"no answer in {_TIMEOUT_S} s"
         raise AgentError(f"The webhook at {host} cannot be reached: {reason}.") from error
     if not 200 <= status < 300:
         raise AgentError(f"The webhook at {host} answered with status {status}.")

@@ -1,25 +1,18 @@
 """What a session or a subcommand gives a server to run with."""
 
 import asyncio
-import json
-import re
-from collections.abc import Collection, Mapping
-from functools import partial
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from agent.logs import mask
 from agent.outfit import Outfitter
 from agent.settings import Settings
 from sessions.values import Options
 from tools.mcp.means import Means
 from tools.mcp.settings import McpServer
-
-_SECRET_NAME = re.compile(r"(?i)key|token|secret|pass|credential|auth(?!or(?!i[sz]))|cookie|(?<![a-z])pat$")
-_SECRET_FLAG = re.compile(r"(?i)--?[\w-]*(key|token|secret|password)")
-_SECRET_PART = re.compile(r"://[^/\s:@]*:([^/\s@]+)@|[Bb]earer (\S+)")
-_SHORTEST_SECRET = 8
+from tools.secrets.detector import Detector
+from tools.secrets.heuristics import holds_secret, is_secret_name
 
 
 def means_for(spec: McpServer, outfitter: Outfitter, options: Options, settings: Settings) -> Means:
@@ -28,31 +21,37 @@ def means_for(spec: McpServer, outfitter: Outfitter, options: Options, settings:
 
     given = [*spec.env.items(), *spec.headers.items(), *parse_qsl(urlsplit(spec.url).query)]
     secrets = _secrets_of(spec, given, outfitter.environ)
+    outfitter.detector.add(secrets)  # so that a session masks them in results
     return Means(
         processes=outfitter.processes,
         cwd=Path(options.cwd),
         environment=environment,
         tokens=outfitter.home.config_folder / "mcp",
-        mask=partial(mask, secrets=[*(value for _, value in given), *secrets, spec.url]),
-        mask_result=partial(_without, secrets),
+        mask=Detector([*(value for _, value in given), *secrets, spec.url]).redact,
+        mask_result=Detector(secrets).redact,
     )
 
 
 def _secrets_of(spec: McpServer, given: list[tuple[str, str]], environ: Mapping[str, str]) -> list[str]:
     texts = [spec.url, *spec.args, *(value for _, value in given)]
     filled_in = [(name, value) for name, value in environ.items() if any(value in text for text in texts)]
-    secrets = [value for name, value in (*given, *filled_in) if _SECRET_NAME.search(name)]
-    flags = [*pairwise(spec.args), *(each.partition("=")[::2] for each in spec.args)]
-    secrets += [value for flag, value in flags if _SECRET_FLAG.fullmatch(flag) and not value.startswith("--")]
-    secrets += [word for value in secrets for word in value.split()[1:]]  # as after "Basic"
-    secrets += ["".join(found) for text in texts for found in _SECRET_PART.findall(text)]
-    secrets += [spec.oauth.client_secret or ""] if spec.oauth else []
-    return secrets + [json.dumps(secret)[1:-1] for secret in secrets]
+    pairs = [*pairwise(spec.args), *(each.partition("=")[::2] for each in spec.args)]
+    flags = [(flag, value) for flag, value in pairs if flag.startswith("-") and not value.startswith("--")]
+
+    secrets = [value for name, value in (*given, *filled_in, *flags) if _is_secret(name, value)]
+    secrets += [value.split()[-1] for value in secrets if _has_scheme(value)]
+    secrets += [text[start:end] for text in texts for start, end in Detector().find(text)]
+    if spec.oauth and spec.oauth.client_secret:
+        secrets.append(spec.oauth.client_secret)
+    return secrets
 
 
-def _without(secrets: Collection[str], text: str) -> str:
-    """A result may be a file that the model will write back, so nothing is masked on a guess."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[masked]")
-    return text
+def _is_secret(name: str, value: str) -> bool:
+    """A server's key may have any form, but a word or a path under a name like AUTH_MODE is none."""
+    is_ordinary = value.isalpha() or value.startswith(("/", "~", "http://", "https://"))
+    return holds_secret(name, value) or (is_secret_name(name) and not is_ordinary)
+
+
+def _has_scheme(value: str) -> bool:
+    """As "Basic KEY" has."""
+    return len(value.split()) == 2

@@ -1,5 +1,6 @@
 """Honcho as a memory provider. Each scope is a peer, and each memory one of its conclusions."""
 
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,19 +17,25 @@ from tools.network.client import make_client
 
 _HOSTED = "https://api.honcho.dev"
 _KEY_VARIABLE = "HONCHO_API_KEY"
+_URL_VARIABLE = "HONCHO_URL"  # as Honcho's SDK reads it
+_URL = r"(?i)^https?://\S+$"
 _MOST_REPLY_BYTES = 4_000_000
 
 
 class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    base_url: str = Field(_HOSTED, pattern=r"^(?i)https?://\S+$")
+    base_url: str = Field(_HOSTED, pattern=_URL)
     key_variable: str = _KEY_VARIABLE
     workspace: str = Field("talaria", pattern=r"^[A-Za-z0-9_-]{1,100}$")
 
 
 class HonchoProvider:
     def __init__(self, table: Mapping[str, Any], environ: Mapping[str, str]) -> None:
+        if "base_url" not in table and (given := environ.get(_URL_VARIABLE, "").strip()):
+            if not re.fullmatch(_URL, given):
+                raise ConfigError(f"{_URL_VARIABLE} must be an address that begins with http:// or https://.")
+            table = {**table, "base_url": given}
         try:
             settings = _Settings.model_validate(table)
         except ValidationError as error:

@@ -32,16 +32,17 @@ class Keeper:
         self.settings = loaded.settings.memory
         self.store = Memories(outfitter.ledger.database)
         self.proposals = Proposals(outfitter.ledger.database)
-        self._environ, self._link = outfitter.environ, None
+        self._detector = outfitter.detector
+        self._link = None
         if self.settings.provider:
             from agent.memory.link import Link
 
             self._link = Link(outfitter, loaded, cwd, tell)
 
     def screened(self, text: str) -> str:
-        from agent.memory.screening import screened, secrets_in
+        from agent.memory.screening import screened
 
-        return screened(text, self.settings.most_chars, secrets_in(self._environ))
+        return screened(text, self.settings.most_chars, self._detector)
 
     async def opening(self, scopes: Sequence[str]) -> list[Fact]:
         """All that a new session could begin with."""

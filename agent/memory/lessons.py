@@ -3,23 +3,22 @@
 import asyncio
 import json
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 
 from agent.events import Notice
 from agent.feature import Seat
-from agent.logs import mask
 from agent.markdown import fenced
 from agent.memory.choosing import fitting, terms_of
 from agent.memory.keeper import Keeper
 from agent.memory.review import review
-from agent.memory.screening import secrets_in
 from agent.models.contract import Request, UserMessage
 from sessions import entries
 from sessions.entries import Crewed, Entry, Prompt
 from sessions.memories import USER, Edit, UnfitMemoryError, scope_of
 from sessions.proposals import Proposal
 from sessions.values import Text
+from tools.secrets.detector import Detector
 
 _MOST_LESSONS = 3
 _TRANSCRIPT_CHARS, _ENTRY_CHARS, _RESULT_CHARS = 20_000, 2_000, 600
@@ -67,10 +66,9 @@ async def _distil(
     scope = scope_of(project, next((entry.name for entry in run if isinstance(entry, Crewed)), ""))
     scopes = [USER, scope_of(project), scope]
     known = fitting(await keeper.store.facts(scopes), keeper.settings.prompt_chars)
-    secrets = secrets_in(seat.outfitter.environ)
     parts = [
         f"Known already:\n{fenced(chr(10).join(fact.text for fact in known))}" * bool(known),
-        f"The transcript:\n{fenced(await asyncio.to_thread(_transcript, run, secrets))}",
+        f"The transcript:\n{fenced(await asyncio.to_thread(_transcript, run, seat.outfitter.detector))}",
         f"The user asks you to look at: {stress[:_ENTRY_CHARS]}" * bool(stress),
     ]
     message = UserMessage((Text(text="\n\n".join(filter(None, parts))),))
@@ -133,8 +131,8 @@ def _text_in(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _transcript(run: Sequence[Entry], secrets: Collection[str]) -> str:
-    lines = [_ends_of(mask(line, secrets), most) for line, most in _lines(run)]
+def _transcript(run: Sequence[Entry], detector: Detector) -> str:
+    lines = [_ends_of(detector.redact(line), most) for line, most in _lines(run)]
     return _ends_of("\n".join(lines), _TRANSCRIPT_CHARS)
 
 

@@ -10,10 +10,9 @@ from typing import Any
 
 from agent.errors import ConfigError
 from agent.events import Notice
-from agent.logs import mask
 from agent.memory.choosing import in_turns
 from agent.memory.provider import MemoryProvider, Recalled, open_honcho
-from agent.memory.screening import screened, secrets_in
+from agent.memory.screening import screened
 from agent.outfit import Outfitter
 from agent.plugins.calling import in_background
 from agent.settings import Loaded
@@ -34,13 +33,14 @@ class Link:
         self._settings = loaded.settings.memory
         self._name = self._settings.provider
         self._store = Memories(outfitter.ledger.database)
-        self._secrets = secrets_in(outfitter.environ)
+        self._detector = outfitter.detector
         self._has_failed = False  # and so is not waited for again
 
     async def recall(self, scopes: Sequence[str], query: str) -> list[Fact]:
         """A copy of a memory is given as that memory, and nothing that was forgotten is given at all."""
         supplied: dict[str, list[Recalled]] = {}
-        query, limit = mask(query, self._secrets), self._settings.most_recalled
+        query = await asyncio.to_thread(self._detector.redact, query)
+        limit = self._settings.most_recalled
 
         async def ask(provider: MemoryProvider) -> None:
             for scope in scopes:
@@ -98,7 +98,7 @@ class Link:
 
     def _fit_text(self, recalled: Recalled) -> str:
         try:
-            text = screened(recalled.text, self._settings.most_chars, self._secrets)
+            text = screened(recalled.text, self._settings.most_chars, self._detector)
         except UnfitMemoryError:
             return ""
         return text if _KEY.fullmatch(recalled.key) else ""
@@ -123,7 +123,7 @@ class Link:
         except TimeoutError:
             self._report(f"It took longer than memory.provider_s, which is {most_s:g} s.", consequence)
         except Exception as error:  # noqa: BLE001 - a plugin may raise anything
-            cause = f"{type(error).__name__}: {mask(str(error), self._secrets)[:300].rstrip('.')}."
+            cause = f"{type(error).__name__}: {self._detector.redact(str(error))[:300].rstrip('.')}."
             self._report(f"{cause} Check its service, and memory.providers.{self._name}.", consequence)
 
     async def _open(self, table: Mapping[str, Any]) -> MemoryProvider:

@@ -2,10 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Mapping
 
-from agent.logs import mask
 from sessions.memories import UnfitMemoryError
+from tools.secrets.detector import Detector
 
 _UNSEEN = re.compile(  # beside the control and format characters
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2065\u2800\u3164\ufe00-\ufe0f\uffa0\ufff0-\ufff8"
@@ -13,22 +12,6 @@ _UNSEEN = re.compile(  # beside the control and format characters
 )
 # Persian, Indic scripts and emoji are spelt with these.
 _JOINER = re.compile("(?<=[^\0-\u058f\u200c\u200d\ufe0f])(?:\ufe0f\u200d?|[\u200c\u200d])")
-_SECRET_VARIABLE = re.compile("(?i)KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL")
-_SECRET = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY|\beyJ[\w-]{8,}\.[\w-]{8,}\.|\b(?:[sr]k_live_|glpat-|hch-|tvly-)[\w-]{16,}"
-    r"""|(?i:(?:password|passwd|secret|token|api[ _-]?key)["']?(?: ?[:=] ?| is )["'`]?"""
-    r"(?=[^\s\d]*\d)(?=[^\sa-z]*[a-z])(?![A-Z_\d]*_[A-Z_\d]*\b)[\w+!@#%^&*=-]{8,})"
-)
-_BEARER_AS_A_WORD = re.compile(r"(?i)\bbearer (?=[a-z]{1,15}\.?(?:[\s,]|$))")
-
-
-def secrets_in(environ: Mapping[str, str]) -> list[str]:
-    """The values of variables that are named like keys, but for plain words and paths."""
-    return [
-        value
-        for name, value in environ.items()
-        if _SECRET_VARIABLE.search(name) and not value.isalpha() and not value.startswith(("/", "~"))
-    ]
 
 
 def invisible_in(text: str) -> str:
@@ -39,7 +22,7 @@ def invisible_in(text: str) -> str:
     return ""
 
 
-def screened(text: str, most_chars: int, secrets: Collection[str]) -> str:
+def screened(text: str, most_chars: int, detector: Detector) -> str:
     """`text` on one line. Raises UnfitMemoryError."""
     text = " ".join(text.removeprefix("\ufeff").split())
     if not text:
@@ -51,8 +34,7 @@ def screened(text: str, most_chars: int, secrets: Collection[str]) -> str:
         )
     if unseen := invisible_in(text):
         raise UnfitMemoryError(f"The text holds an invisible character, {unseen}. Write it without.")
-    prose = _BEARER_AS_A_WORD.sub("", text)
-    if mask(prose, secrets) != prose or _SECRET.search(text):
+    if detector.find(text):
         raise UnfitMemoryError(
             "The text seems to hold a key or a password, which would go into every later prompt. "
             "Say where the secret is kept instead."

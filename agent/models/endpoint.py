@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.errors import Failure, ModelError
-from agent.logs import mask
 from agent.models import failures
 from agent.models.almanac import from_listing
 from agent.models.connection import Client, Connection, HTTPError, Response
@@ -19,6 +18,7 @@ from agent.models.providers import Provider
 from agent.models.read_ahead import read_ahead
 from tools.limits import MIB
 from tools.network.bridge import setup_fault_in
+from tools.secrets.detector import redact
 
 _LISTING_TIMEOUT_S = 3
 _WHOLE_LIST = {"messages": "?limit=1000", "gemini": "?pageSize=1000"}  # they send a short page otherwise
@@ -94,7 +94,7 @@ class Endpoint:
             return _parsed(await _gather(response.aiter_bytes(), LONGEST_EVENT_BYTES))
 
     def failure(self, what: str, failure: Failure = "passing") -> ModelError:
-        return ModelError(mask(f"{self.provider.name} ({self._label}) {what}", [self.key or ""]), failure)
+        return ModelError(redact(f"{self.provider.name} ({self._label}) {what}", [self.key or ""]), failure)
 
     def refusal(self, lead: str, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         """For an error that the server gave in place of a reply, or in the middle of one."""
@@ -113,7 +113,7 @@ class Endpoint:
             )
 
         error = self.failure(f"{lead}: {detail.rstrip('.')}. {remedy}", failure)
-        error.status, error.detail = status, mask(detail, [self.key or ""])
+        error.status, error.detail = status, redact(detail, [self.key or ""])
         error.alternatives = alternatives
         error.retry_after_s = failures.retry_after(headers, whole)
         return error

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from agent.errors import ModelError
 from agent.events import Notice
-from agent.logs import mask
 from agent.models.contract import Delta, Model, Request, Tell
 from agent.models.facts import Facts
 from agent.models.providers import Provider
 from sessions.entries import Reply
 from tools.cancellation import uninterrupted
+from tools.secrets.detector import redact
 from tools.shell.processes import Processes
 
 _LAST_WORDS_BYTES = 800
@@ -100,7 +100,7 @@ class Sidecar:
             ending = await self._processes.run(argv, read, owner="model", cwd=Path("/"), env=env, errors=keep)
         except OSError as error:
             return f"{argv[0]}: {error.strerror}"
-        words = mask(last.decode(errors="replace").strip(), [self.key])
+        words = redact(last.decode(errors="replace").strip(), [self.key])
         return "" if ending.code == 0 else words or f"exit code {ending.code}"
 
     def _rest(self) -> None:

@@ -147,7 +147,11 @@ class SecretScreen:
         return prompt.model_copy(update=changes), withheld
 
     def _screen_reply(self, reply: Reply) -> Reply:
-        texts = [reply.text, reply.thought, *(text for call in reply.calls for text in texts_in(call.arguments))]
+        texts = [
+            reply.text,
+            reply.thought,
+            *(text for call in reply.calls for text in texts_in(call.arguments)),
+        ]
         disclosed = self._disclose(texts)
         for text in texts:
             self._requests.note_masked(text)

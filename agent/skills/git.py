@@ -12,9 +12,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.logs import mask
 from agent.skills.bundle import SkillError
 from tools.limits import MIB
+from tools.secrets.detector import redact
 
 _MOST_SECONDS, _MOST_BYTES = 300, 500 * MIB
 _OF_ANOTHER_REPOSITORY = (
@@ -70,7 +70,7 @@ class Git:
             )
             self._wait(process)
         if process.returncode:
-            said = mask(errors.read_bytes()[-1_500:].decode(errors="replace").strip(), ())
+            said = redact(errors.read_bytes()[-1_500:].decode(errors="replace").strip())
             raise SkillError(f"git {arguments[0]} failed: {said}")
         return out.read_bytes()
 

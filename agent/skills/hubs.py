@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from agent.errors import BadRequestError, ConfigError
-from agent.logs import mask
 from agent.skills import bundle
 from agent.skills.bundle import File, SkillError
 from agent.skills.document import MOST_BYTES, Document, as_name, is_main, parse
 from agent.skills.git import Git
 from agent.skills.library import MADE_BY_TOOLS
 from agent.skills.shelves import Site, real
+from tools.secrets.detector import redact
 
 _URL = re.compile(r"(?i)(?:(?:https?|ssh|git)://\w|file:///|\w[\w.-]*@\w[\w.-]*:(?![-:]))[^\0-\x1f]*")
 _REF = re.compile(r"\w[\w./+@-]{0,200}")
@@ -101,14 +101,14 @@ def address_of(hub: str, site: Site) -> str:
     named = site.settings.skills.hubs
     hub = named.get(hub.strip().lower(), hub).strip()
     if _URL.fullmatch(hub):
-        if mask(hub, ()) != hub:
+        if redact(hub) != hub:
             raise BadRequestError("That address holds a password or token. Use git's credential helper.")
         return hub
     path = site.user_home / hub[2:] if hub.startswith("~/") else site.project / hub
     if not hub or not os.path.isdir(path):
         names = f" ({', '.join(named)})" * bool(named)
         raise BadRequestError(
-            f"{mask(hub, ())[:200]!r} is no hub. Give a folder, a git URL, or a name from skills.hubs{names}."
+            f"{redact(hub)[:200]!r} is no hub. Give a folder, a git URL, or a name from skills.hubs{names}."
         )
     return str(real(path))
 

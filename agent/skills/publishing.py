@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from agent.logs import mask
+from agent.secrets.sources import SecretFiles, add_settings
 from agent.skills import bundle, hubs
 from agent.skills.bundle import Bundle, File, SkillError
 from agent.skills.document import is_main
@@ -15,9 +15,7 @@ from agent.skills.library import Skill, is_secret_name
 from agent.skills.shelves import Site
 from agent.skills.versions import Versions
 from tools.files.text import plain_text
-from tools.policy.places import SECRET_VARIABLE
-
-_PRIVATE_KEY = "PRIVATE KEY-----"
+from tools.secrets.detector import Detector
 
 
 def publishable(
@@ -25,13 +23,16 @@ def publishable(
 ) -> tuple[dict[str, File], dict[str, str]]:
     """Its files, and why each of the others is left out. The user vouches for those `included`."""
     files, places = bundle.read(skill.folder), site.places()
-    keys = [value for name, value in site.environ.items() if SECRET_VARIABLE.search(name)]
+    detector = Detector(environ=site.environ)
+    add_settings(detector, site.settings, site.environ)
+    SecretFiles(detector, site.home).scan([site.project, skill.folder], site.user_home, places)
+
     left_out = {name: "it is no plain file" for name, _ in bundle.entries(skill.folder) if name not in files}
     for name in files.keys() - included:
         text = plain_text(files[name].data) or files[name].data.decode("latin-1")
         if any(is_secret_name(part, places) for part in name.split("/")):
             left_out[name] = "its name is that of a secret"
-        elif _PRIVATE_KEY in text or mask(text, keys) != text:
+        elif detector.find(text):
             left_out[name] = "it seems to hold a key or password"
     if main := next(filter(is_main, left_out), None):
         remedy = f" If that is no secret, pass --include {main}." * (main in files)

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any, Literal
 
 from agent.host import Host
-from agent.masking import masker_for
+from agent.masking import detector_for
 from agent.trajectories.atif import as_atif
 from agent.trajectories.course import read_course
 from agent.trajectories.scrubbing import scrubbed
@@ -15,7 +15,8 @@ Form = Literal["sharegpt", "atif"]
 
 async def trajectory(host: Host, session_id: str, form: Form) -> dict[str, Any]:
     """The session as it stands, with its subagents and with secrets masked, ready for `json.dumps`."""
-    course, masker = await read_course(host.ledger, session_id), await masker_for(host)
+    course = await read_course(host.ledger, session_id)
+    detector = await detector_for(host)
     # ShareGPT holds less than ATIF and is made from it, so that both are masked in one place.
-    document = await asyncio.to_thread(lambda: scrubbed(as_atif(course), masker))
+    document = await asyncio.to_thread(lambda: scrubbed(as_atif(course), detector))
     return document if form == "atif" else await asyncio.to_thread(as_sharegpt, document)

@@ -1,12 +1,15 @@
 """Masks a whole ATIF document, so that a secret which is told as such in one place is gone from all."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from agent.context.reduction import ATTACHED, LINKED
-from agent.masking import Masker, Share, assigned_secrets, mask_dotenv, names_dotenv
 from agent.trajectories.atif import Json
+from agent.trajectories.dotenv import Share, mask_dotenv, names_dotenv
+from tools.secrets.detector import MASK, REDACTED, Detector
+from tools.secrets.heuristics import is_secret_name
 
 _OWN_WORDS = ("schema_version", "timestamp", "kind", "status", "stop_reason")
 _SHOWS_ONE_FILE = re.compile(r"(?:cat|head|tail|nl|sort|type)(?: -\w+| \d+)* (\S+)")
@@ -16,21 +19,29 @@ _ATTACHMENT = re.compile(
 )
 
 
-def scrubbed(document: Json, masker: Masker) -> Json:
-    secrets: set[str] = set()
+def scrubbed(document: Json, shared: Detector) -> Json:
+    detector = shared.fork()
     for call, result in _calls(document):
-        _mask_dotenv_call(call, result, secrets)
+        _mask_dotenv_call(call, result, detector)
 
     def learn(text: str, key: str) -> str:
-        secrets.update(assigned_secrets(text))
+        detector.find(text, learns=True)
         if key and len(text) < 500:
-            secrets.update(assigned_secrets(f'{key}: "{text}"'))
-        return _mask_attached_dotenv(mask_dotenv(text, secrets, "none"), secrets)
+            detector.find(f'{key}: "{text}"', learns=True)
+        return _mask_attached_dotenv(mask_dotenv(text, detector, "none"), detector)
 
-    document = _mapped(document, learn)
-    knowing = masker.knowing(secrets)
-    masked: Json = _mapped(document, lambda text, key: knowing.beside(key, text))
+    def mask(text: str, key: str) -> str:
+        if _is_secret_field(key, text, detector):
+            return REDACTED
+        return re.sub(MASK, REDACTED, detector.redact(text))  # a mask's id means nothing elsewhere
+
+    masked: Json = _mapped(_mapped(document, learn), mask)
     return masked
+
+
+def _is_secret_field(key: str, text: str, detector: Detector) -> bool:
+    field = f"{key}: {json.dumps(text[:100])}"
+    return is_secret_name(key) and (len(key) + 3, len(field) - 1) in detector.find(field)
 
 
 def _calls(document: Json) -> Iterator[tuple[Json, Json]]:
@@ -43,7 +54,7 @@ def _calls(document: Json) -> Iterator[tuple[Json, Json]]:
         yield from _calls(child)
 
 
-def _mask_dotenv_call(call: Json, result: Json, secrets: set[str]) -> None:
+def _mask_dotenv_call(call: Json, result: Json, detector: Detector) -> None:
     arguments = call["arguments"]
     share: Share
     shown = _SHOWS_ONE_FILE.fullmatch(str(arguments.get("command", "")))
@@ -53,15 +64,15 @@ def _mask_dotenv_call(call: Json, result: Json, secrets: set[str]) -> None:
         share = "some"
     else:
         return
-    call["arguments"] = _mapped(arguments, lambda text, _: mask_dotenv(text, secrets, share), is_free=True)
+    call["arguments"] = _mapped(arguments, lambda text, _: mask_dotenv(text, detector, share), is_free=True)
     if "content" in result:
-        result["content"] = mask_dotenv(result["content"], secrets, share)
+        result["content"] = mask_dotenv(result["content"], detector, share)
 
 
-def _mask_attached_dotenv(text: str, secrets: set[str]) -> str:
+def _mask_attached_dotenv(text: str, detector: Detector) -> str:
     def masked(attachment: re.Match[str]) -> str:
         is_dotenv = names_dotenv(attachment["embedded"] or attachment["linked"] or "")
-        return mask_dotenv(attachment[0], secrets, "all") if is_dotenv else attachment[0]
+        return mask_dotenv(attachment[0], detector, "all") if is_dotenv else attachment[0]
 
     return re.sub(_ATTACHMENT, masked, text)
 

@@ -18,13 +18,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from agent.errors import AgentError, BadRequestError
 from agent.events import Notice
-from agent.masking import Masker, masker_for
+from agent.masking import detector_for
 from agent.trajectories.scrubbing import scrubbed
 from sessions.transfer import import_session, read_export
 from talaria.batch.machine import Failed, Finished, Machine, Outcome, Watch
 from talaria.batch.node import Ended, Kit, Node, pack_kit, unpack
 from talaria.batch.tasks import Task
 from tools.cancellation import uninterrupted
+from tools.secrets.detector import Detector
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +43,8 @@ class _Post:
 
 
 class Cluster:
-    def __init__(self, driver: Machine, kit: Kit, masker: Masker) -> None:
-        self._driver, self._kit, self._masker = driver, kit, masker
+    def __init__(self, driver: Machine, kit: Kit, detector: Detector) -> None:
+        self._driver, self._kit, self._detector = driver, kit, detector
         self._posts: dict[str, _Post] = {}  # by node
 
     async def nodes(self) -> dict[str, str]:
@@ -139,14 +140,14 @@ class Cluster:
                 self._driver.host.ledger, await asyncio.to_thread(read_export, ended.session)
             )
         # The node did not know all of this machine's secrets.
-        return replace(finished, atif=await asyncio.to_thread(scrubbed, finished.atif, self._masker))
+        return replace(finished, atif=await asyncio.to_thread(scrubbed, finished.atif, self._detector))
 
 
 @asynccontextmanager
 async def joined(
     address: str, driver: Machine, models: Collection[str], hidden: tuple[Path, ...]
 ) -> AsyncIterator[Cluster]:
-    cluster = Cluster(driver, await pack_kit(driver, models, hidden), await masker_for(driver.host))
+    cluster = Cluster(driver, await pack_kit(driver, models, hidden), await detector_for(driver.host))
     with redirect_stdout(sys.stderr):  # Ray prints the news of a node's death
         await asyncio.to_thread(_connect, address.strip())
         try:

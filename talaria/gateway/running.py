@@ -13,7 +13,7 @@ from agent.chats.adapter import ChatError, Span, TryLaterError
 from agent.chats.markup import letter_of
 from agent.errors import EXPECTED, AgentError, ConfigError
 from agent.host import Host
-from agent.masking import mask, masker_for
+from agent.masking import detector_for
 from agent.plugins.calling import describe
 from agent.settings import Settings
 from agent.signals import on_stop_signals
@@ -46,7 +46,7 @@ async def run_gateway(host: Host) -> None:
         raise AgentError("A gateway is running for this home already. Stop that one first.") from None
     try:
         apps = await _make_apps(host, settings)
-        gateway = Gateway(host, apps, await masker_for(host))
+        gateway = Gateway(host, apps, (await detector_for(host)).redact)
         work = asyncio.create_task(gateway.run())
         with on_stop_signals(work.cancel):
             await asyncio.wait([work])
@@ -160,4 +160,4 @@ async def _make_apps(host: Host, settings: Settings) -> dict[str, App]:
 
 def _say(host: Host, lead: str, text: str) -> None:
     log.info("%s%s", lead, text)
-    remark(lead + mask(text, host.credentials.secrets))
+    remark(lead + host.outfitter.detector.redact(text))

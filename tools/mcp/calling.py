@@ -3,7 +3,6 @@
 import asyncio
 import json
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -67,7 +66,7 @@ def _tool(server: Server, name: str, offered: OfferedTool) -> Tool[Arguments]:
                         outcome = await server.use(lambda link: link.call(offered.name, arguments, show))
                 except TimeoutError as error:
                     raise ToolError(f"It was cancelled after {longest_s:g} s. Check what it did.") from error
-            return _masked(outcome, server)
+            return outcome
 
         card = Card(
             f"{server.name}: {one_line(offered.name, 100)}", "other", code=shown if arguments else None
@@ -81,7 +80,7 @@ def _tool(server: Server, name: str, offered: OfferedTool) -> Tool[Arguments]:
 def _resources_tool(server: Server, name: str) -> Tool[Resources]:
     async def prepare(call: Resources, context: Context) -> Action:
         async def run() -> Outcome:
-            return _masked(await server.use(lambda link: link.resources(call.uri)), server)
+            return await server.use(lambda link: link.resources(call.uri))
 
         card = Card(
             f"{server.name}: {'read a resource' if call.uri else 'list resources'}", "read", code=call.uri
@@ -89,7 +88,3 @@ def _resources_tool(server: Server, name: str) -> Tool[Resources]:
         return Action(card, (Reach(name, f"Reads from the MCP server {server.name}.", only_reads=True),), run)
 
     return Tool(name, f"List the resources of {server.name}, or read one.", Resources, prepare, parallel=True)
-
-
-def _masked(outcome: Outcome, server: Server) -> Outcome:
-    return replace(outcome, text=server.means.mask_result(outcome.text))

@@ -20,7 +20,7 @@ class Means:
     environment: Callable[[], Awaitable[Mapping[str, str]]]  # what commands get
     tokens: Path  # the folder for logins
     mask: Callable[[str], str]  # for what is said of failures
-    mask_result: Callable[[str], str]
+    mask_result: Callable[[str], str]  # for what it says of itself. The session masks its tools' results
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from tools.policy.concerns import Assessment, Kind, Surroundings, quote
 from tools.policy.paths import PathJudge
-from tools.policy.places import SECRET_VARIABLE
 from tools.policy.readers import Reading, check_paths, find_reading
 from tools.policy.risks import judge_finding, judge_unproven, narrow_rule, subject
 from tools.policy.rules import Wrapper, built_in, program_name, resembles
 from tools.policy.syntax import Listed, Walk
 from tools.policy.words import UnclearError, Word
+from tools.secrets.heuristics import is_secret_variable
 
 _MOST_STEPS = 8_000
 _MOST_WRAPPERS = 12
@@ -67,7 +67,7 @@ class _Judge:
         self.found.add("unclear", f"The command cannot be checked: {why}.")
 
     def variable(self, name: str) -> None:
-        if SECRET_VARIABLE.search(name) and self._around.environment.get(name):
+        if is_secret_variable(name) and self._around.environment.get(name):
             self.found.add("escapes", f"{quote('$' + name)} may hold a secret.")
 
     def assignment(self, name: str) -> None:

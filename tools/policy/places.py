@@ -29,7 +29,6 @@ _SECRETS_AT_HOME = """
     .claude .claude.json .codex .gemini .mozilla .config/google-chrome .config/chromium Library/Keychains
     .bash_history .zsh_history .python_history .Xauthority .netrc .pgpass .pypirc .git-credentials .env
 """
-SECRET_VARIABLE = re.compile(r"(?i)(?:^|_)(?:API)?KEY(?:_|$)|TOKEN$|SECRET|PASSW(?:OR)?D|CREDENTIAL")
 
 _CONTROL = re.compile(
     r"""(?ix) (^|/) ( \.talaria | \.husky | \.githooks | \.gitconfig | \.mcp\.json | config\.fish

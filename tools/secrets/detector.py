@@ -35,8 +35,8 @@ class Detector:
         self._environ = {} if environ is None else environ
         self._environ_seen: dict[str, str] = {}
         self._keys = keys
-        self._declared = KnownValues()  # from variables, files and settings, which a new process has too
-        self._learned = KnownValues()  # from the text that has been searched
+        self._declared: KnownValues = KnownValues()  # from variables, files and settings
+        self._learned: KnownValues = KnownValues()  # from the text that has been searched
         self.add(values)
 
     def add(self, values: Iterable[str]) -> None:
@@ -83,6 +83,13 @@ class Detector:
     def redact(self, text: str) -> str:
         """`text` with `[masked]` for each secret."""
         return replaced(text, self.find(text), lambda _: REDACTED)
+
+    def fork(self) -> "Detector":
+        """One that finds all that this does, and keeps to itself what it is told."""
+        other = Detector(environ=self._environ, keys=self._keys)
+        other._declared.update(self._declared)
+        other._learned.update(self._learned)
+        return other
 
     def _learn(self, values: Iterable[str]) -> None:
         """Only those that could be nothing else where they recur."""

@@ -11,6 +11,7 @@ _SURE_NAME = (
 _LIKELY_NAME = (
     r"(?i)(?:^|[_-])(?:(?:api)?keys?|token|auth|authorization|cookie)(?:[_-]|$)|secret|passw|credential"
 )
+_SECRET_VARIABLE = r"(?i)(?:^|_)(?:API)?KEY(?:_|$)|TOKEN$|SECRET|PASSW(?:OR)?D|CREDENTIAL"
 _SWITCH = r"(?i)true|false|yes|no|on|off|none|null|nil|[01]|"
 _STOCK_WORD = (
     r"(?i)\d{1,5}|password|postgres|change_?me|required|optional|disabled|str|string|bytes|bool|boolean|text"
@@ -29,6 +30,11 @@ def is_sure_name(name: str) -> bool:
 def is_secret_name(name: str) -> bool:
     """Whether a value under this name may be a secret."""
     return is_sure_name(name) or re.search(_LIKELY_NAME, name) is not None
+
+
+def is_secret_variable(name: str) -> bool:
+    """Whether the name alone is reason enough to ask before a command prints the variable."""
+    return re.search(_SECRET_VARIABLE, name) is not None
 
 
 def is_switch(value: str) -> bool:

@@ -38,6 +38,11 @@ class KnownValues:
             for offset in range(len(value) - _PIECE_CHARS + 1):
                 self._pieces.setdefault(value[offset : offset + _PIECE_CHARS], (value, offset))
 
+    def update(self, other: "KnownValues") -> None:
+        for value in tuple(other._values):
+            self.add(value)
+        self._settings.update(other._settings)
+
     def add_setting(self, name: str, value: str) -> None:
         """A value that is too ordinary to be masked anywhere but beside its name."""
         self._settings.add((name, value))

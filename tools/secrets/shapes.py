@@ -92,7 +92,9 @@ def _url_logins(text: str) -> Iterator[Span]:
 
 
 def _is_real_password(value: str) -> bool:
-    return not (is_placeholder(value) or re.fullmatch(_STOCK_PASSWORD, value) or re.fullmatch(_REFERENCE, value))
+    return not (
+        is_placeholder(value) or re.fullmatch(_STOCK_PASSWORD, value) or re.fullmatch(_REFERENCE, value)
+    )
 
 
 def _private_keys(text: str) -> Iterator[Span]:
@@ -118,7 +120,8 @@ def _key_lines(text: str, start: int, end: int, opened: str, closed: str) -> Ite
         is_whole = bool(opened and closed and re.compile(_PEM_BODY).fullmatch(text, start, end))
         follows_line = False
         for run in re.compile(_BASE64_RUN).finditer(text, start, end):
-            is_line = len(run[0]) >= (16 if is_whole else 40) and _is_base64(run[0])
+            is_long = len(run[0]) >= (16 if is_whole else 40) and _is_base64(run[0])
+            is_line = is_long or run[0].startswith("MII")  # as most keys do
             is_last_line = follows_line and len(run[0].lstrip("+")) >= 4 and not run[0].isdigit()
             if is_line or (is_whole and is_last_line):
                 yield _without_diff_mark(run)
