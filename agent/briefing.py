@@ -11,6 +11,7 @@ from agent.feature import Section, digest_of
 from agent.instructions import InstructionReader
 from agent.journal import Journal
 from agent.prompt import describe_change, system_prompt
+from agent.secrets.attachments import WITHHELD, is_secret_attachment
 from agent.toolbox import Toolbox
 from agent.tooling import Tooling
 from sessions.entries import Configured, Note, Prompt, Setup
@@ -85,7 +86,9 @@ class Briefing:
                     continue
                 first, last = resource.lines or (1, None)
                 own = self._toolbox.context()
-                if await read_picture(own, path):
+                if await asyncio.to_thread(is_secret_attachment, resource, self._toolbox.gate().places):
+                    text = WITHHELD
+                elif await read_picture(own, path):
                     text = "It is an image. Look at it with read_file."
                 else:
                     text = await read_lines(own, path, first, last and last - first + 1)

@@ -19,6 +19,7 @@ from agent.outside import OutsideChanges
 from agent.plugins.feature import Plugins
 from agent.recall import Indexing
 from agent.schedules.feature import Scheduling
+from agent.secrets.feature import Secrets
 from agent.skills.feature import Skills
 from agent.sources import Sources
 from agent.web import Web
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Feature)
 
 _KINDS: tuple[type[Feature], ...] = (
+    Secrets,
     OutsideChanges,
     Indexing,
     LanguageServers,

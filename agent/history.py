@@ -22,6 +22,7 @@ class History:
         self.delegations: list[Stored] = []  # the branch's starts of subagents, and their reports
         self.conversation = Conversation()
         self.grants: set[str] = set()
+        self.disclosed: set[str] = set()  # the masks' ids of the secrets that the model has by right
         self.rejections = RejectionLog()
         self.call_ids: set[str] = set()
         self.cost_usd: float | None = None
@@ -44,6 +45,8 @@ class History:
         self.stored.append(stored)
         self._extend_branch(stored)
         self.rejections.add(stored.entry)
+        if isinstance(stored.entry, entries.Prompt | entries.Reply | entries.Result):
+            self.disclosed.update(stored.entry.disclosed)
 
         match stored.entry:
             case entries.Revoked(grants=grants):

@@ -1,4 +1,4 @@
-"""A host's detector for what leaves the machine with no session around it, as an export or a delivery does."""
+"""A host's detector, for what leaves the machine outside a turn: an export, a delivery, a chat's reply."""
 
 import asyncio
 from typing import TYPE_CHECKING

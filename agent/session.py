@@ -31,6 +31,7 @@ from agent.question import question_tool
 from agent.recall import recall_tool
 from agent.recovery import Recovery
 from agent.reloading import Reloader
+from agent.secrets.feature import Secrets
 from agent.settings import Loaded, Settings
 from agent.settling import holding, recover
 from agent.toolbox import Toolbox
@@ -78,6 +79,8 @@ class Session:
             self, self._ledger, lambda: Parent(self.toolbox, self.recovery.models), self._make_child
         )
         self.features: Features = Features(self, parent.features if parent else None)
+        self._secret_screen = self.features.get(Secrets).screen
+        self.journal.screen = self._secret_screen.screen
         self.casting = Casting(self, lineage.role if lineage else None)
         self.tooling: Tooling = Tooling(self, self.features, parent.tooling if parent else None)
         parents_guard = parent.cost_guard if parent else None
@@ -243,6 +246,7 @@ class Session:
             self.door.buffers,
             mode=lambda: strictest(self.options.mode, self.loosest),
             journal=journal,
+            masker=self._secret_screen.masker,
             parent=lineage.parent if lineage else None,
         )
         models = ModelsInUse(
@@ -251,6 +255,7 @@ class Session:
             journal,
             Path(options.cwd),
             self.cost_guard,
+            self._secret_screen.mask_request,
             lineage.models if lineage else None,
         )
         compactor = Compactor(

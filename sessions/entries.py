@@ -73,6 +73,7 @@ class Prompt(Shape):
     crew: str = ""  # what follows /crew
     skills: tuple[str, ...] = ()  # that `expansion` holds
     key: str = ""  # by which the resident host knows it if it is sent again
+    disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets that the user typed in it
 
     def text(self) -> str:
         """The words, with each attachment's name in its place."""
@@ -137,6 +138,7 @@ class Reply(Shape):
     # How many characters at the start only repeat a reply that was cut, and are not shown again.
     repeated_text: int = 0
     repeated_thought: int = 0
+    disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets that the model itself wrote in it
 
 
 class Consulted(Shape):
@@ -298,6 +300,7 @@ class Result(Shape):
     images: tuple[Image, ...] = ()  # for the model
     memories: tuple[str, ...] = ()  # that `text` holds
     skills: tuple[str, ...] = ()
+    disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets in it, whose reading the user approved
 
 
 class Planned(Shape):

@@ -15,6 +15,7 @@ from agent.door import Door
 from agent.errors import EXPECTED, BadRequestError
 from agent.history import History
 from agent.host import Host
+from agent.markdown import fenced
 from agent.models.scripted import is_scripted
 from agent.narration import OWN_REASONS, describe_ending
 from agent.option_commands import OPTION_COMMANDS
@@ -29,6 +30,7 @@ from talaria.hosting import DONE, FAILED
 from talaria.sessions import find_session
 from talaria.terminal import Keyboard, Printer, escape_controls
 from tools.files.text import plain_text
+from tools.secrets.detector import Detector
 
 _STDIN_WAIT_S = 3
 
@@ -54,7 +56,8 @@ def read_task(words: list[str], command: str = "talaria run") -> str:
         text = plain_text(sys.stdin.buffer.read())
         if text is None:
             raise ValueError("Standard input is not text.")
-        piped = text
+        # Beside a task it is data. A session masks the secrets in a code block, but not those that are typed.
+        piped = fenced(text) if argument and Detector().find(text) else text
     task = "\n\n".join(part for part in (argument, piped) if part.strip())
     if not task:
         raise ValueError(f'Give a task, as in: {command} "fix the failing test"')

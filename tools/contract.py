@@ -16,6 +16,7 @@ from tools.files.images import Picture
 from tools.limits import ToolLimits
 from tools.live import LiveOutput
 from tools.policy.effects import Effect
+from tools.secrets.masks import Masker
 from tools.workspace import Confinement, Workspace
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class Context:
     spill_file: Path  # where output goes that is too long for the model
     output: LiveOutput
     call_tool: CallTool
+    masker: Masker
     clearance: Clearance = field(default_factory=Clearance)
 
 

@@ -1,5 +1,6 @@
 """Works out which calls make sense as a guided model's next step."""
 
+import asyncio
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -119,7 +120,10 @@ async def _known_files(past_calls: Sequence[PastCall], toolbox: Toolbox) -> list
             continue
         if document.text is not None and not documents.changed_since_seen(document):
             is_whole = documents.first_unread_line(document) is None
-            known.append(_KnownFile(folders.name(path), document.text, is_whole))
+            text = document.text
+            if len(text) <= _MAX_PASSAGE_CHARS:  # a longer one is offered no passages
+                text = await asyncio.to_thread(toolbox.masker.mask, text)
+            known.append(_KnownFile(folders.name(path), text, is_whole))
     return known
 
 
@@ -154,7 +158,7 @@ def _editable(known: Sequence[_KnownFile], failed_edits: set[str]) -> dict[str, 
         if not passages and file.name in failed_edits:
             passages = single_lines(file.text)
         size = sum(map(len, passages))
-        if size <= room:
+        if size <= room and len(file.text) <= _MAX_PASSAGE_CHARS:
             editable[file.name] = passages
             room -= size
         else:

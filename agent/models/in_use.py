@@ -16,6 +16,7 @@ from agent.models.cost_guard import CostGuard
 from agent.models.facts import Facts
 from agent.models.output_limit import output_limit
 from agent.models.pacing import await_reply
+from agent.secrets.requests import MaskedModel, MaskRequest
 from agent.settings import Settings
 from sessions.entries import Consulted, Reply
 from sessions.values import Purpose, Usage
@@ -36,12 +37,14 @@ class ModelsInUse:
         journal: Journal,
         cwd: Path,
         cost_guard: CostGuard,
+        mask_request: MaskRequest,
         parent: "ModelsInUse | None" = None,
     ) -> None:
         self.catalogue = catalogue
         self.settings = settings
         self.cost_guard = cost_guard
         self._journal = journal
+        self._mask_request = mask_request
         self._cwd: Path = parent._cwd if parent else cwd
         self._open: dict[str | None, Model] = {}
         self._key_numbers = catalogue.key_numbers.copy()  # so that another session cannot undo a rotation
@@ -54,7 +57,8 @@ class ModelsInUse:
 
     async def get(self, name: str | None, *, ready: bool = True) -> Model:
         if name not in self._open:
-            self._open[name] = await self.catalogue.open(name, self.settings, self._cwd, self._key_numbers)
+            opened = await self.catalogue.open(name, self.settings, self._cwd, self._key_numbers)
+            self._open[name] = MaskedModel(opened, self._mask_request)
         model = self._open[name]
         if ready:
             await model.prepare(self._journal.emit)

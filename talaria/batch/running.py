@@ -17,7 +17,7 @@ from agent.errors import BadRequestError
 from agent.events import Notice
 from agent.home import Home
 from agent.host import Host
-from agent.masking import masker_for
+from agent.masking import detector_for
 from agent.models.scripted import is_scripted
 from agent.trajectories.sharegpt import as_sharegpt
 from talaria.batch.machine import Capped, Failed, Finished, Machine, Outcome, Watch, drop_traces
@@ -40,7 +40,8 @@ async def run_batch(host: Host, plan: Plan) -> int:
         raise BadRequestError("--ray needs the ray extra: pip install 'talaria-acp[ray]'")
     planner = Planner(host, (await host.settings()).settings, plan)
     await planner.check()
-    output, mask = Output(await asyncio.to_thread(_checked_out, plan)), await masker_for(host)
+    output = Output(await asyncio.to_thread(_checked_out, plan))
+    mask = (await detector_for(host)).redact
     async with AsyncExitStack() as stack:
         stack.enter_context(output.held())
         finished = await asyncio.to_thread(output.recover)

@@ -15,6 +15,7 @@ from tools.files.matching import Edited, apply_edit
 from tools.files.placeholders import refuse_placeholders
 from tools.files.text import line_ending, with_endings, with_newlines
 from tools.policy.effects import Write
+from tools.secrets.masks import Masker
 
 _WHOLE_DIFF_CHARS = 200_000
 _IN_DOUBT = (
@@ -60,7 +61,9 @@ async def _prepare_write(call: WriteFile, context: Context) -> Action:
     path = await context.workspace.locate(call.path)
     name = context.workspace.folders.name(path)
     document = await context.documents.open_to_change(path)
-    raw = call.content
+    old = document.text or ""
+    raw = await asyncio.to_thread(context.masker.unmask, call.content, old)
+    caution = await asyncio.to_thread(context.masker.caution, call.content, old, raw)
     if document.raw and document.text:
         changed = context.documents.changed_since_seen(document)
         if changed is not False:
@@ -74,7 +77,9 @@ async def _prepare_write(call: WriteFile, context: Context) -> Action:
         await asyncio.to_thread(refuse_placeholders, document.text, raw)
         raw = with_endings(raw.removeprefix("\ufeff"), line_ending(document.raw))
     verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
-    return await saving(context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True)
+    return await saving(
+        context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True, caution=caution
+    )
 
 
 async def _prepare_edit(call: EditFile, context: Context) -> Action:
@@ -90,7 +95,10 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
     if changed and any(edit.replace_all for edit in edits):
         raise ToolError(f"{name} has changed since you read it. Read it again before using replace_all.")
 
-    results = await asyncio.to_thread(_apply_all, document.raw, edits)
+    unmasked = await asyncio.to_thread(_unmasked, edits, document.raw, context.masker)
+    results = await asyncio.to_thread(_apply_all, document.raw, unmasked)
+    sent = "\n".join(edit.new_text for edit in edits)
+    caution = await asyncio.to_thread(context.masker.caution, sent, document.raw, results[-1].text)
     count = sum(result.count for result in results)
     summary = f"Edited {name}: {count} replacement{'s' * (count > 1)}, from line {results[0].line}."
     if any(result.loose for result in results):
@@ -107,7 +115,19 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
         summary,
         line=results[0].line,
         known=changed is False,
+        caution=caution,
     )
+
+
+def _unmasked(edits: list[Edit], raw: str, masker: Masker) -> list[Edit]:
+    return [
+        Edit(
+            old_text=masker.unmask(edit.old_text, raw),
+            new_text=masker.unmask(edit.new_text, raw),
+            replace_all=edit.replace_all,
+        )
+        for edit in edits
+    ]
 
 
 def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
@@ -130,7 +150,15 @@ def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
 
 
 async def saving(
-    context: Context, document: Document, raw: str, title: str, summary: str, *, line: int | None, known: bool
+    context: Context,
+    document: Document,
+    raw: str,
+    title: str,
+    summary: str,
+    *,
+    line: int | None,
+    known: bool,
+    caution: str = "",
 ) -> Action:
     """The action that writes `raw`. `known` says that the model has seen this version of the file."""
     data = document.encoding.encode(raw)  # fail before the user is asked, not after
@@ -152,7 +180,9 @@ async def saving(
     old = document.sighting.disk if in_doubt else document.text
     diff = await asyncio.to_thread(shown_diff, str(document.path), old, with_newlines(raw))
     card = Card(title, "edit", (Location(str(document.path), line),), (diff,))
-    caution = _IN_DOUBT.format(lines=f"{in_doubt} line{'s' * (in_doubt > 1)}") if in_doubt else ""
+    if in_doubt:
+        doubt = _IN_DOUBT.format(lines=f"{in_doubt} line{'s' * (in_doubt > 1)}")
+        caution = f"{doubt} {caution}".strip()
     return Action(card, (Write(document.path, caution),), run)
 
 

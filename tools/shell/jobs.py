@@ -8,6 +8,7 @@ from pathlib import Path
 from tools.cancellation import uninterrupted
 from tools.contract import Context, Outcome
 from tools.errors import BackendError, ToolError
+from tools.secrets.cuts import tail_of
 from tools.shell.run import describe_hazards, outcome_of
 from tools.spill import Spill, as_displayed
 from tools.workspace import Confinement, Input
@@ -115,6 +116,6 @@ class Jobs:
         except (OSError, ToolError, BackendError) as error:
             job.ending = Outcome(f"[failed: {error}]", ok=False)
         if not job.watchers:
-            tail = as_displayed(job.output.text())[-_REPORTED_CHARS:].rstrip()
+            tail = tail_of(as_displayed(job.output.text()), _REPORTED_CHARS).rstrip()
             remarks = job.ending.text.partition("\n")[2]
             await self._report(job.describe(), f"{tail}\n{remarks}".strip())
