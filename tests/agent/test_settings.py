@@ -5,7 +5,6 @@ from keyring.backend import KeyringBackend
 from agent.credentials import Credentials
 from agent.errors import ConfigError, NoModelError
 from agent.home import Home
-from agent.logs import mask
 from agent.settings import load_settings
 
 CONFIG = '# café\nmodel = "openai/x"\nmode = "auto"\n\n[limits]\nmodel_calls = 7\n'
@@ -115,9 +114,23 @@ def test_a_key_goes_to_the_keyring_where_there_is_one(home, monkeypatch):
     assert (ring.keys, credentials.has("openai", [])) == ({}, False)
 
 
-def test_known_secrets_and_anything_shaped_like_one_are_masked():
-    text = "known-secret sk-abcdefghijklmnopqr Bearer abc.def.ghi https://me:pw@host/ plain"
-    assert mask(text, ["known-secret"]) == "[masked] [masked] Bearer [masked] https://[masked]@host/ plain"
+class LockedKeyring(MemoryKeyring):
+    def get_password(self, service, username):
+        raise keyring.errors.KeyringLocked("it is locked")
+
+
+def test_logging_out_with_a_locked_keyring_removes_the_other_keys_and_names_the_rest(home, monkeypatch):
+    (home / "credentials.json").write_text('{"groq": null, "openai": "in-plain-text"}')
+    monkeypatch.setattr(keyring.core, "_keyring_backend", LockedKeyring())
+    credentials = Credentials(Home(home, home), {})
+
+    with pytest.raises(ConfigError, match="keyring still has the keys for groq"):
+        credentials.forget_all()
+
+    assert (home / "credentials.json").read_text() == '{"groq": null}'
+    monkeypatch.setattr(keyring.core, "_keyring_backend", MemoryKeyring())
+    credentials.forget_all()
+    assert not (home / "credentials.json").exists()
 
 
 @pytest.mark.parametrize(

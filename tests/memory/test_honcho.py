@@ -4,7 +4,9 @@ import pytest
 
 from agent import events
 from agent.door import Decision
+from agent.errors import ConfigError
 from agent.host import Host
+from agent.memory.honcho_provider import HonchoProvider
 from tests.memory.honcho_server import KEY, HonchoServer
 from tests.rig.host import Driver, User
 from tests.rig.model_server import say
@@ -45,6 +47,18 @@ async def test_honcho_is_sent_approved_changes_and_nothing_else(agent, honcho, s
     await agent.use("memory", action="remove", id=fact.id)
     assert honcho.texts() == []
     assert not [word for word in ("Push", "Skip", str(project)) if word in honcho.heard]
+
+
+def test_honcho_url_names_the_server_unless_the_settings_do(honcho):
+    def server_of(table):
+        return HonchoProvider(table, {"HONCHO_URL": honcho.url, "HONCHO_API_KEY": KEY})._honcho.base_url
+
+    assert (server_of({}), server_of({"base_url": f"{honcho.url}/own"})) == (honcho.url, f"{honcho.url}/own")
+
+
+def test_a_honcho_url_that_is_no_address_sends_nothing_anywhere():
+    with pytest.raises(ConfigError, match="HONCHO_URL must be an address"):
+        HonchoProvider({}, {"HONCHO_URL": "localhost:8000", "HONCHO_API_KEY": KEY})
 
 
 async def test_what_honcho_supplies_is_screened_marked_recorded_and_can_be_forgotten(

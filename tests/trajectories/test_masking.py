@@ -1,13 +1,12 @@
 import codecs
 import json
-from urllib.parse import quote
 
 import keyring
 import pytest
 
 from agent.credentials import Credentials
 from agent.inbox.secrets import store_secret
-from agent.masking import Masker, masker_for
+from agent.masking import detector_for
 from agent.trajectories import trajectory
 from sessions.values import Resource, Text
 from tests.agent.test_settings import MemoryKeyring
@@ -17,8 +16,6 @@ from tests.rig.model_server import call, calls, say
 from tests.rig.wires import Says
 
 RANDOM = "Zq7Lm2Xw9Rt4Bv8Nc3Hd"
-LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
-BEGIN, END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
 DOTENV = f"""# The shop
 DEBUG=true
 STRIPE={RANDOM} # live
@@ -35,117 +32,7 @@ async def exported(host, agent):
     return json.dumps([await trajectory(host, agent.session.id, form) for form in ("atif", "sharegpt")])
 
 
-@pytest.mark.parametrize(
-    ("text", "secret"),
-    [
-        ("use {}.", f"sk-ant-{RANDOM}"),
-        (r'"one\n{}"', f"ghp_{RANDOM}"),
-        ("use {}.", f"sk_live_{RANDOM}"),
-        ("jwt {} ok", f"eyJ{RANDOM}.eyJ{RANDOM}.{RANDOM}"),
-        ("-H 'Authorization: Bearer {}'", RANDOM),
-        ("Authorization: Basic {}", "dXNlcjpwYXNz"),
-        ("postgres://{}@db/shop", "shop:hunter"),
-        ("redis://{}@cache", ":hunter"),
-        ("a\n{}\nb", f"{BEGIN}\n{LINE}\nAb==\n{END}"),
-        ("1\t{}", f"{BEGIN}\n2\tProc-Type: 4,ENCRYPTED\n3\t{LINE}\n4\t{END}"),
-        ('"private_key": "{}"', rf"{BEGIN}\n{LINE}\n{END}"),
-        (BEGIN + "\n{}\n[cut]", LINE),
-        ("9\t{}\n10\t" + END, LINE),
-        ("3\tDB_PASSWORD={}\nDEBUG=1", "swordfish"),
-        ("export API_KEY='{}'", "two words"),
-        ("docker run -e GH_TOKEN={} image", "abc"),
-        (r'"A=1\nAPP_SECRET={}\nB=2"', "swordfish"),
-        ('client(api_key="{}")', "abc123def"),
-        (r"{{\"password\": \"{}\"}}", "hunter2024"),
-        ("aws_secret_access_key = {}", "wJalr/K7MDENG/bPxRfi"),
-        ("  password: {}", RANDOM),
-        ("MAPS_KEY={}", RANDOM),
-        ('password = "{}"', "swordfish"),
-        ('password = "{}" # mine', r"sword\"fish"),
-        ("  POSTGRES_PASSWORD: {}\n  A: b", "swordfish"),
-        ("password:   {}", "hunter2024"),
-        ("export DB_PASSWORD={}; run", "swordfish"),
-        ("DB_PASSWORD={}&&run", "sword&fish"),
-        ("?token={}&page=2", RANDOM),
-        ("<password>{}</password>", "swordfish"),
-        ("login --token {} --quiet", "abc123def"),
-        ("curl -u {} host", "admin:hunter2024"),
-        ("postgres://{}@db/shop", "shop:hun@ter"),
-        ("AWS_SECRET_ACCESS_KEY={}", f"/{RANDOM}/a"),
-        ("DB_PASSWORD='{}'", f"${RANDOM}"),
-        pytest.param('token="{}"', RANDOM * 40, id="long and quoted"),
-        pytest.param("token={} a", RANDOM * 40, id="long"),
-        ("\x1b[01;31m{}\x1b[m", f"ghp_{RANDOM}"),
-        *(
-            (text, RANDOM)
-            for text in (
-                'api_key\t=  "{}"',
-                'API_KEY: str = "{}"',
-                "const apiKey = `{}`",
-                'SECRET = b"{}"',
-                "'api_key' => '{}',",
-                'os.environ["API_KEY"] = "{}"',
-                'os.getenv("API_KEY", "{}")',
-                "{{token: {}, a: 1}}",
-                "7\t- name: DB_PASSWORD\n8\t  value: {}",
-                "machine a login b password {}",
-                '"auth": "{}"',
-                "client-key-data: {}",
-                "Server=a;Pwd={};",
-                'cache_key="a b token={}"',
-                "Authorization: token {}",
-                "https://{}@example.org/a.git",
-            )
-        ),
-        ("-H 'Cookie: {}'", f"id={RANDOM}; a=b"),
-    ],
-)
-def test_a_secret_is_told_by_its_shape_or_its_name(text, secret):
-    assert Masker([])(text.format(secret)) == text.format("[masked]")
-
-
-@pytest.mark.parametrize(
-    "code",
-    [
-        'API_KEY = os.environ["API_KEY"]',
-        "API_KEY=os.getenv('API_KEY')",
-        "configure(SECRET_KEY=secret, API_TOKEN=settings.token)",
-        "client(api_key=api_key, max_tokens=4096, token=oauth2_token)",
-        'TOKEN=$(cat file) PASSWORD="${PASSWORD}" API_KEY=<yours> SECRET=',
-        'MAX_TOKENS=100000 SORT_KEY=name PRIMARY_KEY="id" EOS_TOKEN="</s>" USE_TOKEN=true',
-        "if PASSWORD==other: secret: Ed25519PrivateKey = load()",
-        '<li key="item-12345"> {"key": "user_12345", "token": "identifier"}',
-        "from hub import hf_hub_download_with_retry",
-        '<div class="sk-fading-circle-bounce">',
-        "It uses Bearer authentication.",
-        'f"postgres://{user}:{password}@db" redis://${USER}:${PASS}@cache',
-        f'pem = "{BEGIN}" + wrap(key_in_base64) + "{END}"',
-        '["http://localhost:8080","jo@example.org"] http://localhost:3000?to=jo@example.org',
-        "def sign(private_key: MLDSA44Ed25519PrivateKey, password: str, secret: bytes = b''):",
-        "password: string\nDB_PASSWORD: str\npassword = hashed\ntoken: oauth2_token",
-        '{"password": "Password", "secret": "client_secret", "passphrase": "Mot de passe"}',
-        'input("Password: ") + read("again")',
-        "credentials(api_base=None, api_key=api_key)[1]",
-        'pick("token", "sha256sum") # The token sha256sum is next.',
-        "sk-ecdsa-sha2-nistp256 docker run -u 1000:1000",
-        "PWD=/home/jo/app PASS: t/basic1.sh",
-        "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
-    ],
-)
-def test_ordinary_code_stays_as_it_is(code):
-    assert Masker([])(code) == code
-
-
-def test_a_known_secret_is_masked_however_it_is_escaped():
-    secret = 'pä"ss\\wo/rd'
-    once = json.dumps(secret)
-
-    assert Masker([secret])(f"{secret} {quote(secret, safe='')} {once} {json.dumps(once)}") == (
-        r'[masked] [masked] "[masked]" "\"[masked]\""'
-    )
-
-
-async def test_the_masker_of_a_host_knows_keys_that_were_never_used(host, env, configure, monkeypatch):
+async def test_the_detector_of_a_host_knows_keys_that_were_never_used(host, env, configure, monkeypatch):
     host.home.credentials.write_text('{"groq": "in-the-file, and-another"}')
     monkeypatch.setattr(keyring.core, "_keyring_backend", MemoryKeyring())
     Credentials(host.home, {}).store("openai", "in-the-keyring")
@@ -158,15 +45,15 @@ async def test_the_masker_of_a_host_knows_keys_that_were_never_used(host, env, c
     secrets = "in-the-file and-another in-the-keyring in-its-place of-a-provider of-a-server swordfish"
     plain = "postgres /keys/id_25519 10000000"
 
-    assert (await masker_for(host))(f"{secrets} {plain}") == "[masked] " * 7 + plain
+    assert (await detector_for(host)).redact(f"{secrets} {plain}") == "[masked] " * 7 + plain
 
 
-async def test_the_masker_of_a_host_knows_the_secrets_of_webhooks(host, env, configure):
+async def test_the_detector_of_a_host_knows_the_secrets_of_webhooks(host, env, configure):
     configure("webhooks.a = {kind = 'hmac', secret_variable = 'HOOK'}")
     env["HOOK"] = "in a variable"
     store_secret("b", "stored, with+signs=", host.credentials)
 
-    assert (await masker_for(host))("in a variable|stored, with+signs=") == "[masked]|[masked]"
+    assert (await detector_for(host)).redact("in a variable|stored, with+signs=") == "[masked]|[masked]"
 
 
 async def test_an_argument_with_a_secrets_name_is_masked(host, agent):

@@ -84,6 +84,8 @@ def _assigns_secret(match: re.Match[str]) -> bool:
     if is_key(value) and (is_quoted or not re.fullmatch(_LONG_EXPRESSION, value)):
         is_constant = is_upper and (is_quoted or sign == "=") and re.search(_UPPER_KEY_NAME, name)
         return bool(is_sure_name(name) or is_constant or re.search(_KEY_NAME, name))
+    if name.lower().endswith("secret_access_key") and re.fullmatch("[A-Za-z0-9+/]{40}", value):
+        return True
     if not is_sure_name(name) or re.fullmatch(_TEMPLATE if is_quoted else _EXPRESSION, value):
         return False
     if is_upper and sign == "=":  # as in a shell
@@ -91,7 +93,8 @@ def _assigns_secret(match: re.Match[str]) -> bool:
     if not sign.strip(" ,") or (sign == ">" and not is_quoted):  # as likely to be prose or a list
         return (name.startswith("--") or (is_upper and is_quoted)) and is_random(value)
     if is_quoted:
-        return _is_password(name, value) or (is_random(value) and not re.fullmatch(_LABEL, value))
+        is_mixed = is_random(value) or re.fullmatch(r"[\w+/=-]*[A-Za-z]{20}[\w+/=-]*", value)
+        return _is_password(name, value) or bool(is_mixed and not re.fullmatch(_LABEL, value))
     if not re.fullmatch(r"[A-Za-z_][\w.]*;?", value):
         return is_random(value)
 

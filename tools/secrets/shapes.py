@@ -77,9 +77,9 @@ def _tokens(text: str) -> Iterator[Span]:
 
 
 def _is_token_body(body: str) -> bool:
-    if _is_ordinary(body):
-        return re.fullmatch("[a-z]{18,}", body) is not None and not is_placeholder(body)
-    return len(body) >= 16 or has_random_run(body, 10)
+    if re.search("[A-Za-z0-9]{20}", body) or has_random_run(body, 10):
+        return True
+    return len(body) >= 16 and not _is_ordinary(body)
 
 
 def _url_logins(text: str) -> Iterator[Span]:

@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { joinDiffs, Transcript } from "../src/chat/transcript";
+import { isSecretFile } from "../src/editor/secrets";
 import { findProgram } from "../src/editor/server";
 import { toHtml, visible } from "../src/view/markdown";
 import { turnsOf } from "../src/view/turns";
@@ -16,6 +17,12 @@ const linksIn = (text: string) =>
       .join("")
       .matchAll(/data-link="(.*?)"/g),
   ].map((match) => match[1]);
+
+test("a file of secrets is told by its name or its folder", () => {
+  const secret = ["/a/.env", "/a/.env.local", "/a/prod.env", "/a/id_rsa", "/a/tls.key", "/a/.aws/config"];
+  const ordinary = ["/a/.env.example", "/a/env.py", "/a/id_rsa.pub", "/a/cert.pem", "/a/.env/main.py"];
+  assert.deepEqual([...secret, ...ordinary].filter(isSecretFile), secret);
+});
 
 test("no text becomes a tag, an image or a live address", () => {
   for (const text of [

@@ -4,6 +4,7 @@ import { isAbsolute, join } from "node:path";
 import type { ContentBlock } from "@agentclientprotocol/sdk";
 import * as vscode from "vscode";
 import type { Attachment } from "../chat/messages";
+import { isSecretFile } from "./secrets";
 
 const MOST_FOUND = 20;
 const MOST_PROBLEMS = 100;
@@ -24,7 +25,7 @@ export function activeFile(): Attachment | undefined {
   const editor = vscode.window.activeTextEditor;
   const uri = editor?.document.uri;
   const isOurs = uri?.scheme === "file" && vscode.workspace.getWorkspaceFolder(uri);
-  return uri && isOurs ? fileAttachment(uri, editor?.selection) : undefined;
+  return uri && isOurs && !isSecretFile(uri.path) ? fileAttachment(uri, editor?.selection) : undefined;
 }
 
 export async function mentions(query: string): Promise<Attachment[]> {
@@ -54,7 +55,8 @@ export function blocksOf(attachment: Attachment): ContentBlock[] {
 
 export function selectionBlock(document: vscode.TextDocument, range: vscode.Range): ContentBlock {
   const where = `${vscode.workspace.asRelativePath(document.uri)}:${range.start.line + 1}`;
-  return embedded("selection", `From ${where}:\n${document.getText(range)}`);
+  const text = isSecretFile(document.uri.path) ? "It may hold secrets." : document.getText(range);
+  return embedded("selection", `From ${where}:\n${text}`);
 }
 
 export function problemsBlock(found: [vscode.Uri, readonly vscode.Diagnostic[]][]): ContentBlock {
