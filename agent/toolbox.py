@@ -30,6 +30,7 @@ from tools.live import LiveOutput
 from tools.policy.effects import Effect, Write
 from tools.policy.gate import Gate, Rejections
 from tools.policy.verdicts import Verdict, strictest
+from tools.secrets.masks import Masker
 from tools.shell.jobs import Jobs
 from tools.workspace import Buffers
 
@@ -46,6 +47,7 @@ class Toolbox:
         *,
         mode: Callable[[], Mode],
         journal: Journal,
+        masker: Masker,
         parent: "Toolbox | None" = None,
     ) -> None:
         """A subagent's `parent` bounds its rights, and shares its checkpoints and long output with it."""
@@ -66,6 +68,7 @@ class Toolbox:
             linked=[path for each in judge.worktrees for path in each.linked],
         )
         self.buffers = buffers
+        self.masker = masker
         self.output: Path = parent.output if parent else home.output(journal.session_id)
         self.documents = Documents(
             self.workspace,
@@ -146,6 +149,7 @@ class Toolbox:
             self.output / f"{uuid.uuid4().hex[:12]}.txt",
             LiveOutput(lambda text: self._journal.emit(CallOutput(call_id, text))),
             call_tool,
+            self.masker,
         )
 
     async def close(self) -> None:
