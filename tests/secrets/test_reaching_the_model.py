@@ -9,11 +9,19 @@ from agent.host import Host
 from sessions.values import Resource, Text
 from tests.rig.cast import cast, delegates, does
 from tests.rig.host import Driver, User
-from tests.rig.machine import thorough
 from tests.rig.model_server import call, say
 from tests.secrets.fakes import BEGIN, END, LINE, PASSWORD, RANDOM, SETTINGS, TOKEN, leaked, masks_in
 
 DOTENV = "DEBUG=true\nMOTTO=plain-old-words\nCOLOUR=teal\n"
+CALLS_THAT_SHOW_SETTINGS = [
+    ("search", {"pattern": "="}),
+    ("run_command", {"command": "cat settings.py"}),
+    ("run_code", {"code": "print(tools.read_file(path='settings.py'))"}),
+    (
+        "edit_file",
+        {"path": "settings.py", "old_text": "DEBUG = True\nSTRIPE = 1\nA", "new_text": "B"},
+    ),
+]
 
 
 def script(project, code):
@@ -30,15 +38,7 @@ async def reopened(host, agent):
     ("tool", "arguments"),
     [
         ("read_file", {"path": "settings.py"}),
-        *thorough(
-            ("search", {"pattern": "="}),
-            ("run_command", {"command": "cat settings.py"}),
-            ("run_code", {"code": "print(tools.read_file(path='settings.py'))"}),
-            (
-                "edit_file",
-                {"path": "settings.py", "old_text": "DEBUG = True\nSTRIPE = 1\nA", "new_text": "B"},
-            ),
-        ),
+        *(pytest.param(*case, marks=pytest.mark.thorough) for case in CALLS_THAT_SHOW_SETTINGS),
     ],
 )
 async def test_the_secrets_in_an_ordinary_file_are_masked(agent, model, project, tool, arguments):

@@ -3,7 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from tools.secrets.heuristics import holds_secret, is_key, is_placeholder, is_random, is_stock, is_sure_name
+from tools.secrets.heuristics import (
+    holds_secret,
+    is_camel_case,
+    is_key,
+    is_placeholder,
+    is_random,
+    is_stock,
+    is_sure_name,
+)
 from tools.secrets.spans import Span
 
 _HINT = rb"key|token|secret|pass|pwd|_pat|credential|auth|sig"
@@ -24,7 +32,10 @@ _CUT = r"\n?\[cut"
 
 _KEY_NAME = r"(?i)(?:^|[_-])(?:auth|authorization|sig|key-data)$|secret"
 _UPPER_KEY_NAME = r"(?:KEYS?|TOKENS?|AUTH|PASS\w*|CREDENTIALS?)(?:_|$)"
-_PUBLIC_NAME = r"(?i)pub(?:lic|lishable)?[_-]?key|(?:cache|gpg|sort)_key|(?:page|next|continuation)_?token"
+_PUBLIC_NAME = (
+    r"(?i)pub(?:lic|lishable)?[_-]?key|(?:cache|gpg|sort)_key|on_pass"
+    r"|(?:page|next|continuation|input|output|per|request|change|idempotency)_?token"
+)
 _PASSWORD_NAME = r"(?i)(?:passw(?:or)?d|passphrase|[_-]pass|secret|(?:api|secret)[_-]?key)$"
 _TEMPLATE = r"[<{].*|[$%].{0,3}|\$[A-Za-z_({].*|%[(\w].*[s%]|.*(?:\{[\w.]*\}|<\w+>).*|\[[A-Za-z]+\].*"
 _EXPRESSION = (
@@ -32,8 +43,13 @@ _EXPRESSION = (
 )
 # What may have a long, mixed word in it, and is still no key.
 _LONG_EXPRESSION = r"[\w.]*[(\[{<].*|\$\{.*|[\w.]*(?:Key|Token)\W*"
+# How a pattern, a byte string, a float or a reference to the environment begins.
+_NO_SECRET = r"\\[xu0]|\(\?|\^?\[(?:\^?\w-\w|.*\][+*]$)|[\d.]+e-\d|os\.environ|[\w-]*\$\("
+_CODE = r"[(){}\[\]]|[,;]\w*[:=.]"  # in a word that has no quotes round it
 # The name of a field or a variable, such as "client_secret", and not what it holds.
-_LABEL = r"(?i)[a-z_./:-]*(?:pass(?:word|wd|phrase)?|secret|key|token)s?:?|(?-i:[A-Z]+(?:_[A-Z0-9]+)+)"
+_LABEL = (
+    r"(?i)[a-z_./:-]*(?:pass(?:word|wd|phrase)?|secret|key|token)s?:?|[),].*\(|(?-i:[A-Z]+(?:_[A-Z0-9]+)+)"
+)
 
 
 def find_assignments(text: str) -> Iterator[Span]:
@@ -77,10 +93,16 @@ def _assigns_secret(match: re.Match[str]) -> bool:
     if sign == ">" and "</" in value:
         value = value.partition("</")[0]
         is_quoted = True
-    if is_placeholder(value) or re.search(_PUBLIC_NAME, name):
+    if is_placeholder(value) or re.search(_PUBLIC_NAME, name) or re.match(_NO_SECRET, value):
+        return False
+    if name.lower().endswith("_pat") and not is_key(value):  # more often a pattern than an access token
         return False
 
     is_upper = name.lstrip("-n").isupper()  # the n is that of an escape
+    if not is_quoted and not is_upper and re.search(_CODE, value.rstrip(")]}")):
+        return False
+    if sign == ":" and match.string.endswith(":", 0, match.start()):  # a part of an ARN
+        return False
     if is_key(value) and (is_quoted or not re.fullmatch(_LONG_EXPRESSION, value)):
         is_constant = is_upper and (is_quoted or sign == "=") and re.search(_UPPER_KEY_NAME, name)
         return bool(is_sure_name(name) or is_constant or re.search(_KEY_NAME, name))
@@ -93,7 +115,8 @@ def _assigns_secret(match: re.Match[str]) -> bool:
     if not sign.strip(" ,") or (sign == ">" and not is_quoted):  # as likely to be prose or a list
         return (name.startswith("--") or (is_upper and is_quoted)) and is_random(value)
     if is_quoted:
-        is_mixed = is_random(value) or re.fullmatch(r"[\w+/=-]*[A-Za-z]{20}[\w+/=-]*", value)
+        is_long_word = re.fullmatch(r"[\w+/=-]*[A-Za-z]{20}[\w+/=-]*", value) and not is_camel_case(value)
+        is_mixed = is_random(value) or is_long_word
         return _is_password(name, value) or bool(is_mixed and not re.fullmatch(_LABEL, value))
     if not re.fullmatch(r"[A-Za-z_][\w.]*;?", value):
         return is_random(value)
@@ -109,6 +132,8 @@ def _assigns_secret(match: re.Match[str]) -> bool:
 def _is_password(name: str, value: str) -> bool:
     """Whether plain words are one."""
     if not re.search(_PASSWORD_NAME, name) or is_stock(value) or re.fullmatch(_LABEL, value):
+        return False
+    if re.search(r"(?i)api_?key$", name) and len(value) < 16:  # a provider's key is never so short
         return False
     is_passphrase = name.isupper() and re.fullmatch(r"[a-z]+(?: [a-z]+){2,}", value)
     return bool(is_passphrase or re.fullmatch(r"[!-~]{4,}", value)) and holds_secret(name, value)

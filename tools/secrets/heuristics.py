@@ -16,7 +16,7 @@ _SWITCH = r"(?i)true|false|yes|no|on|off|none|null|nil|[01]|"
 _STOCK_WORD = (
     r"(?i)\d{1,5}|password|postgres|change_?me|required|optional|disabled|str|string|bytes|bool|boolean|text"
     r"|development|production|staging|dev|test|testing|local|localhost|127\.0\.0\.1|0\.0\.0\.0|debug|info"
-    r"|secret|token|example|dummy|fake|foo|bar|baz|admin|root|user|pass|default|unknown|empty|x+|\W+"
+    r"|secret|token|example|dummy|fake|foo|bar|baz|admin|root|user|pass|default|unknown|empty|value|string\?|x+|\W+"
 )
 _PLACEHOLDER = r"(?i)(?<![a-z])(?:your|placeholder|redacted)|x{6}|\*{3}|\.{3}|…"
 _PATH_OR_REFERENCE = r"~?(?:/[\w.-]{1,20})+|\$\{.*"
@@ -49,6 +49,10 @@ def is_stock(value: str) -> bool:
 def is_placeholder(value: str) -> bool:
     """Whether it shows where a secret would go, as `your-key-here` does."""
     return re.search(_PLACEHOLDER, value) is not None and not is_key(value)
+
+
+def is_camel_case(value: str) -> bool:
+    return re.fullmatch(r"[a-z]*+(?:[A-Z][a-z]++)+", value) is not None
 
 
 def is_random(value: str) -> bool:

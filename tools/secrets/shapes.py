@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tools.secrets.heuristics import has_random_run, is_key, is_placeholder
+from tools.secrets.heuristics import has_random_run, is_camel_case, is_key, is_placeholder
 from tools.secrets.spans import Span
 
 # The lengths are under the real ones, so that a token is still found where output was cut in it.
@@ -18,10 +18,11 @@ _TOKEN = (
 )
 # What may stand before a word in text that is escaped, in a URL or coloured.
 _ESCAPE = r"(?:\\[nrt]|%[0-9A-F]{2}|\[[\d;]*[mK])\Z"
-_ESCAPE_CHARS = 12
+_HASH = r"sha\d+[=-][\w-]*\Z"  # in base64 for URLs, which has a token's prefix now and then
+_CHARS_BEFORE = 60
 _NAME = r"(?:[a-z]{1,14}\d{0,3}[_.-])*[a-z]{1,14}\d{0,3}[_.-]?|[A-Z]+(?:_[A-Z]+)+"
-_REFERENCE = r"\$\{?\w+\}?|\$?\{.*\}|\$\(.*|<.*>|\[.*\]|%.*s|#\{.*|.*['`] ?\+.*"
-_STOCK_PASSWORD = r"(?i)pass(?:word|wd)?|pwd|postgres|x-oauth-basic|x+|\W+"
+_REFERENCE = r"\$\{?\w+\}?|\$?\{.*\}|\$\(.*|<.*>|\[.*\]|\].*|%.*s|#\{.*|.*['`] ?\+.*"
+_STOCK_PASSWORD = r"(?i)pass(?:word|wd)?|pwd|token|postgres|x-oauth-basic|x+|\W+"
 
 _URL_LOGIN = (
     r"""://(?P<user>[^/\s:@"]{0,200}+)"""
@@ -33,7 +34,7 @@ _IN_CONTEXT = (
     r"uthorization: (?:[Tt]oken|Bot|Basic) (?P<value>[\w.+/=-]{8,})",
     r"key=(?<=[?&]key=)(?P<value>[\w-]{8,})",
     r""" -(?:u|-user) [\w.@-]{1,200}:(?=[^\s"']{0,200}\d)(?P<value>[^\s"'$]{8,})""",
-    r"""ookie: (?P<value>[\w.-]{1,80}=[\w%.+/=-]{16}[^\n"'\\]*)""",
+    r"""ookie: (?P<value>[\w.-]{1,80}=(?![A-Z]+_[A-Z]+_)[\w%.+/=-]{16}[^\n"'\\]*)""",
     r""" is (?:(?<=assword is )|(?<=ecret is )|(?<=oken is )|(?<=API key is ))["'`]?"""
     r"(?P<value>(?=[^\s\d]{0,80}\d)(?=[^\sa-z]{0,80}[a-z])[\w+!@#%^&*=-]{8,})",
     r"hooks\.slack\.com/services/(?P<value>[\w/]{20,})",
@@ -61,7 +62,9 @@ def find_shapes(text: str) -> Iterator[Span]:
 
 def _is_ordinary(value: str) -> bool:
     """Whether it only stands where a secret could, as in hf_hub_download or "Bearer authentication"."""
-    return is_placeholder(value) or (bool(re.fullmatch(_NAME, value[:200])) and not has_random_run(value))
+    if is_placeholder(value) or is_camel_case(value) or value.startswith("os.environ"):
+        return True
+    return re.fullmatch(_NAME, value[:200].removesuffix("=")) is not None and not has_random_run(value)
 
 
 def _tokens(text: str) -> Iterator[Span]:
@@ -69,8 +72,10 @@ def _tokens(text: str) -> Iterator[Span]:
     position = 0
     while match := pattern.search(text, position):
         position = match.end()
-        before = text[max(match.start() - _ESCAPE_CHARS, 0) : match.start()]
+        before = text[max(match.start() - _CHARS_BEFORE, 0) : match.start()]
         if before[-1:].isalnum() and not re.search(_ESCAPE, before):
+            continue
+        if re.search(_HASH, before):
             continue
         if not match["body"] or _is_token_body(match["body"]):
             yield match.span()
@@ -79,7 +84,8 @@ def _tokens(text: str) -> Iterator[Span]:
 def _is_token_body(body: str) -> bool:
     if re.search("[A-Za-z0-9]{20}", body) or has_random_run(body, 10):
         return True
-    return len(body) >= 16 and not _is_ordinary(body)
+    has_words = re.search(r"(?:^|[_-])[A-Z]?[a-z]{4,}[_-]", body)
+    return len(body) >= 16 and not has_words and not _is_ordinary(body)
 
 
 def _url_logins(text: str) -> Iterator[Span]:
