@@ -1,6 +1,6 @@
 """How much of real source trees the detector masks, and how fast it is.
 
-Name the folders. Without any, it takes this Python's standard library and installed packages.
+Name the folders or files. Without any, it takes Python's standard library, and then hostile text.
 With --list, it prints each line in which something is masked.
 """
 
@@ -41,10 +41,10 @@ def texts_in(root: Path) -> Iterator[tuple[Path, str]]:
                 yield path, path.read_text(errors="replace")
 
 
-def measure(root: Path, lists: bool) -> None:
+def measure(roots: list[Path], lists: bool) -> None:
     files = lines = masked_files = masked_lines = chars = 0
     seconds = 0.0
-    for path, text in texts_in(root):
+    for path, text in (each for root in roots for each in texts_in(root)):
         began = time.process_time()
         spans = Detector().find(text, learns=True)
         seconds += time.process_time() - began
@@ -59,7 +59,7 @@ def measure(root: Path, lists: bool) -> None:
             for line_start, (start, end) in by_line.items():
                 print(f"{path}: {text[max(line_start, start - 50) : start]}«{text[start:end][:70]}»")
     print(
-        f"{root}: masked {masked_lines:,} of {lines:,} lines, in {masked_files:,} of {files:,} files; "
+        f"masked {masked_lines:,} of {lines:,} lines, in {masked_files:,} of {files:,} files; "
         f"{chars / 1e6 / seconds:.1f} MB/s"
     )
 
@@ -76,7 +76,6 @@ def measure_hostile() -> None:
 
 if __name__ == "__main__":
     named = [argument for argument in sys.argv[1:] if argument != "--list"]
-    for each in named or [sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]:
-        measure(Path(each), "--list" in sys.argv)
+    measure([Path(each) for each in named or [sysconfig.get_path("stdlib")]], "--list" in sys.argv)
     if not named:
         measure_hostile()

@@ -1,6 +1,7 @@
 """What a session or a subcommand gives a server to run with."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -41,6 +42,7 @@ def _secrets_of(spec: McpServer, given: list[tuple[str, str]], environ: Mapping[
     secrets = [value for name, value in (*given, *filled_in, *flags) if _is_secret(name, value)]
     secrets += [value.split()[-1] for value in secrets if _has_scheme(value)]
     secrets += [text[start:end] for text in texts for start, end in Detector().find(text)]
+    secrets += [token for text in texts for token in re.findall(r"[Bb]earer (\S+)", text)]
     if spec.oauth and spec.oauth.client_secret:
         secrets.append(spec.oauth.client_secret)
     return secrets

@@ -27,7 +27,7 @@ def test_an_editors_servers_are_its_sessions_own_and_die_with_talaria(launch, mo
     first = editor.session = editor.request("session/new", **where)["sessionId"]
     model.play(call("mcp__s__do", tell="env"), call("mcp__w__do"), say("Done."))
     editor.prompt("go")
-    assert '"MY_TOKEN": "[masked]"' in model.results()[0]
+    assert '"MY_TOKEN": "[masked-' in model.results()[0]
     assert model.results()[1] == '{"do": {}}'
 
     editor.open(project)

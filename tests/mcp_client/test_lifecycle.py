@@ -133,7 +133,7 @@ async def test_a_server_gets_a_providers_key_only_by_name(env, connect):
 
     seen = json.loads(await agent.use(DO, tell="env"))
 
-    assert (seen["Lent"], seen["Port"]) == ("[masked]", "80")
+    assert (seen["Lent"][:8], seen["Port"]) == ("[masked-", "80")
     assert not {"OPENAI_API_KEY", "ANTHROPIC_API_KEY"} & seen.keys()
 
 

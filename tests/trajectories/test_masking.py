@@ -123,11 +123,11 @@ async def test_the_values_of_a_dotenv_file_are_masked_also_where_they_recur(host
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("content", [DOTENV, None])
-async def test_an_attached_dotenv_file_is_masked(host, agent, project, content):
+async def test_an_attached_dotenv_file_is_masked(host, agent, project):
     (path := project / ".env").write_text(DOTENV)
     agent.model.play(say("Seen."))
-    attached = Resource(uri=path.as_uri(), name=".env", path=str(path), text=content)
+    agent.session.journal.screen = None  # as in a session from before such files were withheld
+    attached = Resource(uri=path.as_uri(), name=".env", path=str(path), text=DOTENV)
     await agent.session.submit([attached, Text(text="size=large")]).ending()
 
     text = await exported(host, agent)
