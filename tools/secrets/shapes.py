@@ -21,7 +21,7 @@ _ESCAPE = r"(?:\\[nrt]|%[0-9A-F]{2}|\[[\d;]*[mK])\Z"
 _HASH = r"sha\d+[=-][\w-]*\Z"  # in base64 for URLs, which has a token's prefix now and then
 _CHARS_BEFORE = 60
 _NAME = r"(?:[a-z]{1,14}\d{0,3}[_.-])*[a-z]{1,14}\d{0,3}[_.-]?|[A-Z]+(?:_[A-Z]+)+"
-_REFERENCE = r"\$\{?\w+\}?|\$?\{.*\}|\$\(.*|<.*>|\[.*\]|\].*|%.*s|#\{.*|.*['`] ?\+.*"
+_REFERENCE = r"\$\{?\w+\}?|\$?\{.*\}|\$\(.*|<.*|\[.*\]|\].*|%.*s|#\{.*|.*['`] ?\+.*"
 _STOCK_PASSWORD = r"(?i)pass(?:word|wd)?|pwd|token|postgres|x-oauth-basic|x+|\W+"
 
 _URL_LOGIN = (
