@@ -22,6 +22,7 @@ class Journal:
         self.history = History(record.imported)
         self.listeners: list[Listener] = []
         self.lease: Lease | None = None  # set while this process may write
+        self.screen: Callable[[Entry], Awaitable[Entry]] | None = None  # gives what is stored for an entry
         self.mirror: Callable[[Entry], Awaitable[None]] | None = None  # given each entry once it is stored
         self.onlooker: Callable[[Stored, bool], None] | None = None  # told what was shown, and if it was live
         self.queue = ledger.queue(record.id)
@@ -56,13 +57,14 @@ class Journal:
         async def step() -> None:
             async with self._in_order:
                 assert self.lease is not None
+                screened = [await self.screen(entry) if self.screen else entry for entry in entries]
                 stored = await self.lease.append(
-                    *entries, parent=parent, admission=admission, durable=durable
+                    *screened, parent=parent, admission=admission, durable=durable
                 )
                 self._warn_about_ledger()
                 self._take(stored, live=live)
             if self.mirror:
-                for entry in entries:
+                for entry in screened:
                     await self.mirror(entry)
 
         await uninterrupted(step())

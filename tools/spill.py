@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 from tools.limits import ToolLimits
+from tools.secrets.cuts import without_cut_start
 from tools.spill_space import make_room
 
 _ROOM_FOR_REMARKS = 1_000
+_MAX_REPEATED_BYTES = 500
 _STEPS_IN_TOTAL = 64  # room is made for this share of the total at a time
 _CUT_HERE = b"\n[cut: the rest was not saved]\n"
 _ESCAPES = re.compile(
@@ -48,18 +50,32 @@ class Spill:
         lines = max(self._limits.result_lines // 2 - 5, 1)
         size = max((self._limits.result_bytes - _ROOM_FOR_REMARKS) // 2, 1)
         head = "\n".join(_decode(self._head).encode()[:size].decode(errors="ignore").split("\n")[:lines])
-        tail = "\n".join(_decode(self._tail).encode()[-size:].decode(errors="ignore").split("\n")[-lines:])
+        tail = "\n".join(self._last_bytes(size).split("\n")[-lines:])
         whole = self._trouble or f"all of it is in {self._path}"
         return (
             f"{head}\n[cut: the output has {self._newlines:,} lines, {self._size:,} bytes; {whole}]\n{tail}"
         )
 
     def take(self) -> str:
-        """What has come since the last time, or the end of that."""
+        """What has come since the last time, or the end of that.
+
+        A line that was unfinished then is given again from its start, so that a secret in it is whole.
+        """
         count, self._taken = self._size - self._taken, self._size
+        if not count:
+            return ""
         room = self._limits.result_bytes - _ROOM_FOR_REMARKS
-        cut = f"[cut: {count - room:,} earlier bytes; {self._trouble or f'all is in {self._path}'}]\n"
-        return cut * (count > room) + _decode(self._tail[-min(count, room) :]) if count else ""
+        if count > room:
+            whole = self._trouble or f"all is in {self._path}"
+            return f"[cut: {count - room:,} earlier bytes; {whole}]\n{self._last_bytes(room)}"
+        unfinished = self._tail[:-count].rpartition(b"\n")[2]
+        if len(unfinished) > _MAX_REPEATED_BYTES:
+            unfinished = without_cut_start(_decode(unfinished[-_MAX_REPEATED_BYTES:])).encode()
+        return _decode(unfinished + self._tail[-count:])
+
+    def _last_bytes(self, count: int) -> str:
+        text = _decode(self._tail).encode()[-count:].decode(errors="ignore")
+        return without_cut_start(text) if self._size > count else text
 
     def _is_long(self) -> bool:
         limits = self._limits

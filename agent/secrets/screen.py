@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections.abc import Iterable
 from functools import cache, partial
@@ -102,7 +103,8 @@ class SecretScreen:
     def _scan_files(self, places: Places) -> None:
         toolbox = self._seat.toolbox
         roots = places.folders.roots if toolbox.workspace.is_local else [Path(toolbox.project.folder)]
-        self._files.scan(roots, Path(self._seat.outfitter.environ.get("HOME") or Path.home()), places)
+        user_home = self._seat.outfitter.environ.get("HOME") or os.path.expanduser("~")
+        self._files.scan(roots, Path(user_home), places)
 
     def _mask(self, text: str) -> str:
         masked = self.masker.mask(text)
