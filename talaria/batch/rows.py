@@ -79,7 +79,8 @@ def _rows(path: Path, start: list[tuple[int, str]], rest: Lines) -> Iterator[Row
             f"{path} has no prompt column. A CSV file needs a header that names one, "
             'and each line of a JSONL file is like {"prompt": "..."}.'
         )
-    return (_json_row(number, line) for number, line in chain(start, rest) if line.strip())
+    filled = ((number, line) for number, line in chain(start, rest) if line.strip())
+    return (_json_row(number, line) for number, line in filled if not _FENCE.match(line))
 
 
 def _json_row(number: int, line: str) -> Row | BadRow:

@@ -61,6 +61,10 @@ def test_a_markdown_fence_around_the_table_makes_no_task(read, table, fence):
     assert outline(read(f"Here:\n{fence}\n{table}{fence}\n\nAnything else?\n")) == [(4, "one"), (7, None)]
 
 
+def test_a_markdown_fence_around_jsonl_is_no_bad_row(read):
+    assert outline(read('```jsonl\n{"prompt": "one"}\n```\n')) == [(2, "one")]
+
+
 def test_a_fence_within_a_prompt_does_not_end_the_table(read):
     assert outline(read('```\nprompt\n"Fix:\n```\nx\n```"\ntwo\n```')) == [
         (3, "Fix:\n```\nx\n```"),
