@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from acp_server import auth, schema
 from acp_server.client import Client
-from acp_server.content import client_prompt
+from acp_server.content import client_prompt, locate_uri
 from acp_server.messages import Json
 from acp_server.options import LEVELS, one_of
 from acp_server.schema import Opening
@@ -92,6 +92,12 @@ class CommonHandlers(ABC):
         else:
             for each in self._opened.values():
                 each.session.family.tree.cancel(request.session_id)
+
+    async def saved(self, request: schema.DidSaveDocumentNotification) -> None:
+        path, _ = locate_uri(request.uri)
+        opened = self._opened.get(request.session_id)
+        if opened and path:
+            opened.session.toolbox.checkpoints.commands.note_save(path)
 
     @abstractmethod
     def _connect(self, session_id: str) -> Door: ...

@@ -58,6 +58,7 @@ def router_of(handlers: CommonHandlers, *own: Route) -> MessageRouter:
         route("session/close", schema.AboutSession, handlers.close),
         route("session/delete", schema.AboutSession, handlers.delete),
         route("session/cancel", schema.AboutSession, handlers.cancel, "notification"),
+        route("document/didSave", schema.DidSaveDocumentNotification, handlers.saved, "notification"),
     ):
         router.add_route(each)
     return router

@@ -158,6 +158,10 @@ class AboutSession(Model):
     session_id: str
 
 
+class DidSaveDocumentNotification(AboutSession):
+    uri: str
+
+
 class SetSessionModeRequest(AboutSession):
     mode_id: str
 

@@ -4,11 +4,12 @@ import asyncio
 import logging
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from agent.command_calls import describe_command
 from agent.context.pictures import as_image
 from agent.door import Approval, Door
 from agent.errors import EXPECTED
@@ -222,12 +223,11 @@ class Calls:
         for effect in action.effects:
             if isinstance(effect, Write):
                 context.jobs.expect_write(effect.path)
-        if command and command.in_background:
-            await context.checkpoints.not_around(call_id)
-        started, is_watched = False, command and not command.in_background
+        checkpoint = await self._checkpoint_for(command, context)
+        started = False
         try:
             await require_folders(workspace, _paths_of(action))  # it may have gone while the user was asked
-            async with context.checkpoints.around_command(call_id) if is_watched else nullcontext():
+            async with checkpoint:
                 started = True
                 await self._journal.record(intent, durable=not _only_reads(action, allowed))
                 for feature in self._features:
@@ -254,6 +254,19 @@ class Calls:
         finally:  # it has run, so even a cancel leaves its true result
             self.turn_goes_on &= not outcome.ends_turn
             await uninterrupted(self._store(outcome, context))
+
+    async def _checkpoint_for(
+        self, command: Execute | None, context: Context
+    ) -> AbstractAsyncContextManager[None]:
+        if command is None:
+            return nullcontext()
+        call = await describe_command(context.call_id, command, context.clearance.confinement, self.toolbox)
+        if not command.in_background:
+            return context.checkpoints.around_command(call)
+
+        context.clearance.background = call  # Its job takes the checkpoint, which outlasts this call.
+        await context.checkpoints.not_around(context.call_id)
+        return nullcontext()
 
     async def _store(self, outcome: Outcome, context: Context) -> None:
         await self._journal.record(

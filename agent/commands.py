@@ -14,6 +14,7 @@ from agent.context.reports import describe_context, describe_cost
 from agent.conversation import first_text_index
 from agent.delegation.crews import RESUME, unfinished
 from agent.delegation.family import Family
+from agent.door import Approver
 from agent.errors import BadRequestError
 from agent.journal import Journal
 from agent.markdown import bullets, code, plain
@@ -56,6 +57,7 @@ class Means:
     tooling: Tooling
     commands: Sequence["Command"]
     configure: Callable[..., Awaitable[None]]
+    approver: Approver
     answer_option: Callable[[str, str], Awaitable[str]]
 
     @property
@@ -146,9 +148,10 @@ async def _cost(invocation: Invocation) -> str:
 
 async def _undo(invocation: Invocation) -> str:
     if name := _named_turn(invocation.argument):
-        answer = await undo_named(invocation.journal, invocation.toolbox, name)
+        answer = await undo_named(invocation.journal, invocation.toolbox, invocation.approver, name)
     else:
-        answer = await undo_last(invocation.journal, invocation.toolbox, _number(invocation.argument or "1"))
+        count = _number(invocation.argument or "1")
+        answer = await undo_last(invocation.journal, invocation.toolbox, invocation.approver, count)
     await _show_size(invocation)
     return answer
 
@@ -177,7 +180,12 @@ async def _diff(invocation: Invocation) -> str:
     elif invocation.argument.lower() != "all":
         turns = turns[-_number(invocation.argument or "1") :]
     shown = [stored for turn in turns for stored in turn]
-    return await describe_changes(shown, invocation.toolbox.checkpoints, invocation.toolbox.workspace.folders)
+    return await describe_changes(
+        shown,
+        invocation.journal.history,
+        invocation.toolbox.checkpoints,
+        invocation.toolbox.workspace.folders,
+    )
 
 
 async def _receipt(invocation: Invocation) -> str:

@@ -22,6 +22,7 @@ from sessions.values import Mode, Text
 from tools.cancellation import in_thread
 from tools.checkpoints import worktree
 from tools.checkpoints.keeper import Checkpoints
+from tools.checkpoints.leftovers import LeftoverCommands
 from tools.checkpoints.worktree import Worktree
 from tools.contract import CallTool, Context, Tool, no_tools
 from tools.files.documents import Documents
@@ -66,6 +67,13 @@ class Toolbox:
             off=off if is_local else f"undo does not reach the {self.workspace.backend} backend",
             project=judge.worktrees[0].origin if judge.worktrees else None,
             linked=[path for each in judge.worktrees for path in each.linked],
+        )
+        is_own_workspace = parent is None or self.workspace is not parent.workspace
+        self.leftovers = LeftoverCommands(
+            self.checkpoints,
+            JournalWitness(journal),
+            home.checkpoints if is_own_workspace else None,
+            self.workspace.folders.cwd,
         )
         self.buffers = buffers
         self.masker = masker

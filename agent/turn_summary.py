@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.changes import changes_in
+from agent.changes import changes_in, unsure_changes_in
 from sessions import entries
 from sessions.entries import Entry
 from sessions.values import CallStatus, Card
@@ -56,7 +56,9 @@ class _Call:
     started_at: int | None = None
     changed_at: int = 0
     recorded: list[Change] = field(default_factory=list)
+    unsure: list[str] = field(default_factory=list)  # names of files that it or the user changed
     gap: str = ""
+    is_collected: bool = False  # Its changes were stored after its result, or in place of one.
     status: CallStatus = "unknown"
     exit_code: int | None = None
 
@@ -88,8 +90,11 @@ class _Call:
         return []
 
     def why_unknown(self) -> str:
-        if self.is_unfinished_edit or (self.is_command and self.status == "unknown"):
+        is_lost_command = self.is_command and self.status == "unknown" and not self.is_collected
+        if self.is_unfinished_edit or is_lost_command:
             return "it was cut short"
+        if self.unsure:
+            return f"it or you changed {_list_files(self.unsure)}"
         if self.tool.startswith("mcp__") and self.card.kind != "read" and self.started_at is not None:
             return "an MCP server ran it"
         if self.is_edit and (self.status != "done" or self.card.locations):
@@ -107,7 +112,8 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
     if is_slash_command or kinds & {"undone", "redone"} or "turn_ended" not in kinds:
         return None
 
-    calls = _calls_in(turn)
+    folders = Folders(Path(cwd))
+    calls = _calls_in(turn, folders)
     gaps = [Gap(call.card.title, call.why_unknown()) for call in calls if call.why_unknown()]
     gaps += [Gap(name, "that subagent is still running") for name in _running_subagents(turn)]
 
@@ -119,7 +125,6 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
     if not paths:
         return TurnSummary((), tuple(gaps), anything_ran=anything_ran)
 
-    folders = Folders(Path(cwd))
     last = changers[-1]
     later_calls = [call for call in calls if (call.started_at or 0) > last.changed_at]
     return TurnSummary(
@@ -135,7 +140,7 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
 def describe_summary(summary: TurnSummary) -> str:
     """One line of plain text, whatever the names and the commands hold."""
     if summary.files:
-        sentences = [_describe_files(summary.files), *_describe_commands(summary)]
+        sentences = [f"Changed {_list_files(summary.files)}.", *_describe_commands(summary)]
     elif summary.gaps:
         sentences = ["No file change was recorded."]
     elif summary.anything_ran:
@@ -147,7 +152,7 @@ def describe_summary(summary: TurnSummary) -> str:
     return f"Ledger: {' '.join(sentences)}"
 
 
-def _calls_in(turn: Sequence[Entry]) -> list[_Call]:
+def _calls_in(turn: Sequence[Entry], folders: Folders) -> list[_Call]:
     calls: list[_Call] = []
     latest: dict[str, _Call] = {}  # some providers use an id again in a later reply
     tool_names: dict[str, str] = {}
@@ -171,11 +176,14 @@ def _calls_in(turn: Sequence[Entry]) -> list[_Call]:
                 call = latest.get(entry.call_id)
                 if call is None or entry.call_id in subagents:
                     # Each step of a subagent stands alone, since other calls can come between them.
-                    call = _Call(Card(title=subagents.get(entry.call_id, "a subagent")))
+                    unnamed = "an earlier command" if entry.made_at else "a subagent"
+                    call = _Call(Card(title=subagents.get(entry.call_id, unnamed)))
                     calls.append(call)
                 call.changed_at = place
                 call.recorded += changes_in([entry])
-                call.gap = call.gap or entry.gap
+                call.unsure += [folders.name(Path(path)) for path in _files_in(unsure_changes_in([entry]))]
+                call.is_collected |= bool(entry.made_at)
+                call.gap = entry.gap if entry.made_at else call.gap or entry.gap
     return calls
 
 
@@ -194,11 +202,11 @@ def _files_in(changes: Sequence[Change]) -> list[str]:
     ]
 
 
-def _describe_files(files: Sequence[str]) -> str:
+def _list_files(files: Sequence[str]) -> str:
     names = [name if _PLAIN_NAME.fullmatch(name) else repr(name) for name in files[:MAX_LISTED_FILES]]
     unlisted = len(files) - len(names)
     rest = f" and {unlisted:,} more" if unlisted else ""
-    return f"Changed {', '.join(names)}{rest}."
+    return f"{', '.join(names)}{rest}"
 
 
 def _describe_commands(summary: TurnSummary) -> list[str]:

@@ -83,7 +83,10 @@ class Work:
     async def work(self, prompt: Prompt) -> StopReason:
         with self._session.showing_notices():
             self._session.models.forget()
-            return await (self._obey(prompt) if prompt.local else self._answer(prompt))
+            await self._session.toolbox.leftovers.collect()
+            reason = await (self._obey(prompt) if prompt.local else self._answer(prompt))
+            await self._session.toolbox.leftovers.collect()
+            return reason
 
     async def take_up(self) -> None:
         await take_up(self._session.journal, self._session.toolbox)
@@ -110,6 +113,7 @@ class Work:
             session.tooling,
             session.features.commands(),
             session.configure,
+            session.door.approver,
             partial(answer_option, session),
         )
         await commands.run_command(prompt, self._command, means)

@@ -288,6 +288,9 @@ class Changed(Shape):
     call_id: str
     changes: tuple[Change, ...]
     gap: str = ""  # why they are not known
+    unsure: tuple[Change, ...] = ()  # made while a command ran: by it, by the user, or by both
+    others: tuple[str, ...] = ()  # escaped paths that changed while an unsandboxed command ran, but not by it
+    made_at: str = ""  # set where other entries came between the changes and this one
 
 
 class Result(Shape):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tools.checkpoints.command_call import CommandCall
 from tools.checkpoints.keeper import Checkpoints
 from tools.errors import ToolError
 from tools.files.documents import Documents
@@ -48,6 +49,7 @@ class Clearance:
 
     confinement: Confinement | None = field(init=False)
     is_lasting: bool = field(init=False)  # the user answered "always"
+    background: CommandCall | None = None  # set for a background command that may change files
 
 
 @dataclass(frozen=True)

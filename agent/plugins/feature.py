@@ -21,6 +21,7 @@ from agent.plugins.settings import HookName
 from agent.plugins.store import HELD_BACK, Registered
 from sessions.entries import Delegated, Note, Prompt, Reply
 from sessions.values import StopReason, ToolCall
+from tools.checkpoints.command_call import CommandCall, paths_among
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
 from tools.policy.effects import Execute, Reach, Write
 
@@ -119,7 +120,9 @@ class Plugins(Feature):
             return outcome
         # What a formatter makes of an edit is part of that edit, for undo.
         changes = any(isinstance(effect, Write | Execute) for effect in action.effects)
-        async with context.checkpoints.around_command(call.id) if changes else nullcontext():
+        written = tuple(effect.path for effect in action.effects if isinstance(effect, Write))
+        hooks = CommandCall(call.id, named=written)
+        async with context.checkpoints.around_command(hooks) if changes else nullcontext():
             with context.documents.command_running():
                 said = await self._run("after_tool", call, result=outcome.text, ok=outcome.ok)
         return replace(outcome, text=f"{outcome.text}\n[From the user's hook: {said}]") if said else outcome
@@ -210,7 +213,9 @@ async def _prepare(plugin: str, name: str, entry: ToolEntry, call: Parameters, c
     arguments = (call, caller) if entry.takes_caller else () if entry.parameters is Parameters else (call,)
 
     async def run() -> Outcome:
-        async with nullcontext() if entry.only_reads else context.checkpoints.around_command(context.call_id):
+        named = paths_among(call.model_dump().values(), context.workspace.folders.cwd)
+        command = CommandCall(context.call_id, named=named)
+        async with nullcontext() if entry.only_reads else context.checkpoints.around_command(command):
             with context.documents.command_running():
                 return Outcome(await text_from(entry.function, *arguments) or "Done.")
 

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from agent.changes import changes_in, gaps_in
+from agent.changes import changed_by, changes_in, gaps_in, unsure_changes_in
+from agent.door import Approver
 from agent.errors import BadRequestError
 from agent.history import History
 from agent.journal import Journal
 from agent.markdown import bullets, code
 from agent.toolbox import Toolbox
+from agent.undo.commands import describe_others, files_to_spare, stop_background_commands
 from agent.undo.interrupted import answer_to_repeat
 from agent.undo.move import Move, make_move
 from agent.undo.turns import (
@@ -22,17 +24,13 @@ from agent.undo.turns import (
     turns_of,
 )
 from sessions.chain import Stored
-from sessions.entries import Announced, Changed, Note, Redone, Undone
+from sessions.entries import Note, Redone, Undone
 
 _ELSEWHERE = "Changes made before this session came to this folder: for those no file was touched"
 _NOTHING_TO_REDO = "There is nothing to redo. After a new prompt only files can come back, with `/redo PATH`."
-_SAVED_MEANWHILE = (
-    "A file that you saved while a command was running counts as that command's. If one of these was yours, "
-    "`/redo PATH` brings it back, now or later."
-)
 
 
-async def undo_last(journal: Journal, toolbox: Toolbox, count: int) -> str:
+async def undo_last(journal: Journal, toolbox: Toolbox, approver: Approver, count: int) -> str:
     """Take back the last `count` turns, whichever they are."""
     if answer := answer_to_repeat(journal.history, Undone):
         return answer
@@ -42,10 +40,10 @@ async def undo_last(journal: Journal, toolbox: Toolbox, count: int) -> str:
         return NO_TURN
     if count > len(turns):
         raise BadRequestError(f"The most turns that can be taken back is {len(turns)}.")
-    return await rewind(journal, toolbox, count)
+    return await rewind(journal, toolbox, approver, count)
 
 
-async def undo_named(journal: Journal, toolbox: Toolbox, name: str) -> str:
+async def undo_named(journal: Journal, toolbox: Toolbox, approver: Approver, name: str) -> str:
     """Take back the turn with this id, but only if no later turn did anything."""
     history = journal.history
     turns = turns_of(history)
@@ -61,31 +59,35 @@ async def undo_named(journal: Journal, toolbox: Toolbox, name: str) -> str:
             f"Nothing was taken back, because {quote(turns[place])} is no longer the last turn: "
             f"{quote(later[-1])} came after it. `/rewind {len(turns) - place}` takes back all from there on."
         )
-    return await rewind(journal, toolbox, len(turns) - place)
+    return await rewind(journal, toolbox, approver, len(turns) - place)
 
 
-async def rewind(journal: Journal, toolbox: Toolbox, count: int) -> str:
+async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: int) -> str:
     history = journal.history
     taken = [stored for turn in turns_of(history)[-count:] for stored in turn]
     unrun = [
         turn for turn in finished_turns(history.branch) if never_ran(turn) and turn[0].seq > taken[0].seq
     ]
 
-    here = entries_made_here(history, toolbox.workspace.folders.roots)
-    own = [stored.entry for stored in taken if isinstance(stored.entry, Changed) and stored.seq in here]
+    stopped, unstopped = await stop_background_commands(toolbox, taken)
+
+    folders = toolbox.workspace.folders
+    here = entries_made_here(history, folders.roots)
+    changed = changed_by(taken, history)
+    own = [entry for seq, entry in changed.items() if seq in here]
+    calls = [[*changes_in([entry]), *unsure_changes_in([entry])] for entry in own]
     undone = Undone(tip=history.open_turn()[0].parent, changes=())
-    move = Move(taken[0].parent, undone, [changes_in([entry]) for entry in own], gaps_in(taken))
-    if any(isinstance(stored.entry, Changed) and stored.seq not in here for stored in taken):
+    move = Move(taken[0].parent, undone, calls, [*gaps_in(taken, changed.values()), *unstopped])
+    move.spared = await files_to_spare(own, journal, approver, folders)
+    if len(own) < len(changed):
         move.gaps.append(_ELSEWHERE)
 
     report = await make_move(journal, toolbox, move)
 
     lead = f"Took back {quote(taken)}." if count == 1 else f"Took back {count} turns, from {quote(taken)} on."
     dropped = bullets("Queued after it and never run, so send it again if you want it:", [*map(quote, unrun)])
-    commands = {s.entry.call_id for s in taken if isinstance(s.entry, Announced) and s.entry.card.command}
-    by_command = any(entry.changes and entry.call_id in commands for entry in own)
-    closing = _SAVED_MEANWHILE if by_command else "`/redo` reverses this."
-    return "\n\n".join(filter(None, [lead, *report, dropped, closing]))
+    sections = [lead, stopped, *report, describe_others(own, folders), dropped, "`/redo` reverses this."]
+    return "\n\n".join(filter(None, sections))
 
 
 async def redo(journal: Journal, toolbox: Toolbox) -> str:

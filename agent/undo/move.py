@@ -27,6 +27,7 @@ class Move:
     entry: Undone | Redone  # its changes are filled in once they are planned
     calls: list[list[Change]] = field(default_factory=list)  # to take back: each call's changes, in order
     gaps: list[str] = field(default_factory=list)  # what is known not to be covered
+    spared: dict[str, str] = field(default_factory=dict)  # paths to leave as they are, and why
 
 
 async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]:
@@ -53,6 +54,7 @@ async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]
     async with checkpoints.using() as store:
         max_bytes = checkpoints.limits.checkpoint_file_bytes
         restoration = Restoration(store, toolbox.workspace, toolbox.documents, max_bytes)
+        restoration.spared |= move.spared
         await restoration.plan(move.calls)
         await asyncio.to_thread(store.hold, journal.session_id, blobs_of(restoration.changes))
         await uninterrupted(carry_out(restoration))

@@ -6,7 +6,7 @@ import pytest
 from acp_server import schema
 
 SAME = {"AboutSession": "CancelNotification", "NamedValue": "HttpHeader"}
-OURS_ALONE = {"Model", "Introduction", "Opening", "McpServer"}
+OURS_ALONE = {"Model", "Introduction", "Opening", "McpServer", "DidSaveDocumentNotification"}
 
 
 @pytest.mark.thorough

@@ -60,8 +60,8 @@ async def line_after(driver, *steps):
             f"Changed a, a.txt, b, c, d and 3 more. {NOTHING_RAN}",
         ),
         (
-            [run("touch b", background=True)],
-            "No file change was recorded. What `touch b` changed is not known: it ran in the background.",
+            [run("touch b; sleep 60", background=True)],
+            "No file change was recorded. What `touch b; sleep 60` changed is not known: it ran in the background.",
         ),
     ],
 )

@@ -214,7 +214,7 @@ async def test_undo_walks_back_turn_by_turn_and_explains_bad_numbers(agent, file
     assert "".join(seen) == "zyxlxyz"
 
 
-async def test_saves_during_a_command_are_spared_or_can_be_had_back(start, model, project, file):
+async def test_saves_during_a_command_are_spared(start, model, project, file):
     first, second = await start(), await start()
     model.play(call("run_command", command="touch ran; until test -e ../go; do sleep .01; done"))
     running = asyncio.ensure_future(first.prompt("go"))
@@ -225,14 +225,23 @@ async def test_saves_during_a_command_are_spared_or_can_be_had_back(start, model
     (project / "../go").touch()
     await running
 
-    assert "`/redo PATH`" in await first.command("/undo")
-    await first.prompt("something else", say("ok"))
-    await first.command("/redo a.txt")
+    first.user.choices = ["reject"]  # It is asked only where a command's writes are not reported.
+    assert "`a.txt`" in (await first.command("/undo")).partition("Left alone")[2]
 
     assert {path.name: path.read_text() for path in project.iterdir()} == {
         "a.txt": "mine",
         "theirs": "another session's",
     }
+
+
+async def test_one_undone_file_can_be_had_back_after_later_turns(agent, project):
+    await agent.run("echo a > a; echo b > b")
+    await agent.command("/undo")
+    await agent.prompt("something else", say("ok"))
+
+    await agent.command("/redo a")
+
+    assert [path.name for path in project.iterdir()] == ["a"]
 
 
 async def test_a_session_that_has_moved_does_not_reach_back_into_its_old_folder(agent, project, tmp_path):

@@ -1,27 +1,49 @@
-"""Finds out what a command has changed, by a survey before it and another after."""
+"""Finds out what a command has changed: by a survey before it, a log of its writes, and a survey after."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Container, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from tools.backends import disk
 from tools.cancellation import in_thread, uninterrupted
 from tools.checkpoints import survey
-from tools.checkpoints.changes import Change, Version, blobs_of
-from tools.checkpoints.restore import look
+from tools.checkpoints.attribution import Attribution
+from tools.checkpoints.changes import blobs_of
+from tools.checkpoints.command_call import CommandCall
+from tools.checkpoints.linked import LinkedFiles
+from tools.checkpoints.record import Findings, Record, Start
 from tools.checkpoints.store import Store
 from tools.checkpoints.survey import Survey, TooManyFilesError
 from tools.checkpoints.survey_cache import SurveyCache
 from tools.checkpoints.witness import TOO_MANY_FILES, Notices, Witness
+from tools.checkpoints.write_log import WriteLog, Writes, read_writes
+from tools.checkpoints.write_tracker import WriteTracker
 from tools.errors import CheckpointError
 from tools.limits import ToolLimits
 from tools.workspace import Workspace
+from tools.writes import observing_writes
 
 log = logging.getLogger(__name__)
 
 _SLOW_S = 1.5
+_HEARTBEAT_S = 0.25
+_OUTLIVES_HEARTBEAT_NS = 5_000_000_000  # A killed Talaria's commands have been ended by then.
+_RECORD_LOST = "Talaria stopped while it ran, and its checkpoint is damaged"
+
+
+@dataclass
+class _Run:
+    """A command that this process is running."""
+
+    record: Record
+    start: Start
+    before: Survey  # empty if none could be taken
+    write_log: WriteLog
+    tracker: WriteTracker
+    linked: LinkedFiles
 
 
 class CommandCheckpoints:
@@ -32,7 +54,7 @@ class CommandCheckpoints:
         witness: Witness,
         notices: Notices,
         *,
-        excluded: Collection[str],
+        excluded: Container[str],
         is_copy: bool,
         linked: Sequence[Path],
     ) -> None:
@@ -42,92 +64,186 @@ class CommandCheckpoints:
         self._workspace = workspace
         self._witness = witness
         self._notices = notices
+        self._excluded = excluded
+        self._is_copy = is_copy
         self._linked = linked
         self._too_large: tuple[Path, ...] = ()
+        self._in_foreground: list[WriteTracker] = []
+        self._logs: list[WriteLog] = []  # of the running commands
 
     @asynccontextmanager
-    async def around(self, call_id: str, store: Store, limits: ToolLimits) -> AsyncIterator[None]:
-        roots = self._workspace.folders.roots
-        before = None if roots == self._too_large else await self._survey_before(store, roots, limits)
-        if before is None:
-            await self._report_gap(call_id, TOO_MANY_FILES)
-            yield
-            return
-        try:
-            async with self._watching_linked(call_id, store, limits):
-                yield
-        finally:
-            await uninterrupted(self._survey_after(call_id, store, roots, limits, *before))
-
-    @asynccontextmanager
-    async def _watching_linked(self, call_id: str, store: Store, limits: ToolLimits) -> AsyncIterator[None]:
-        """Outside the sandbox a command can write through a link."""
-
-        def sight(path: Path) -> tuple[object, Version | None, bytes | None]:
-            return disk.describe(path), *look(str(path), limits.checkpoint_file_bytes)
-
-        def compare() -> list[Change]:
-            changes = []
-            for path, (stamp, old, old_data) in before.items():
-                new_stamp, new, new_data = sight(path)
-                if (stamp, old) != (new_stamp, new):
-                    store.put(data for data in (old_data, new_data) if data is not None)
-                    changes.append(Change(str(path), old, new))
-            store.hold(self._session_id, blobs_of(changes))
-            return changes
-
-        async def look_again() -> None:
-            if changes := await asyncio.to_thread(compare):
-                await self._witness.changed(call_id, changes)
-
-        before = await asyncio.to_thread(lambda: {p: sight(p) for p in self._linked}) if self._linked else {}
-        try:
-            yield
-        finally:
-            if before:
-                await uninterrupted(look_again())
-
-    async def _survey_before(
-        self, store: Store, roots: tuple[Path, ...], limits: ToolLimits
-    ) -> tuple[Survey, int] | None:
-        detail = "The first in a large project takes a while. Later ones read only what has changed."
-        slow = asyncio.get_running_loop().call_later(
-            _SLOW_S, self._notices.tell, "Taking a checkpoint", detail
+    async def around(self, call: CommandCall, store: Store, limits: ToolLimits) -> AsyncIterator[None]:
+        """A background command's findings wait in its record, since it can end while no turn is open."""
+        before, surveyed_ns = await self._survey_before(store, limits)
+        beginning = asyncio.create_task(
+            asyncio.to_thread(self._begin, call, store, limits, before, surveyed_ns)
         )
         try:
-            return await in_thread(lambda stop: self.surveys.take_first(store, roots, limits, stop))
+            run = await uninterrupted(beginning)
+        except asyncio.CancelledError:
+            if beginning.exception() is None:
+                beginning.result().write_log.close()
+                beginning.result().record.remove()
+            raise
+
+        self._logs.append(run.write_log)
+        heartbeat = asyncio.create_task(_beat(run.record, call))
+        try:
+            with observing_writes(run.tracker), self._nesting(call, run.tracker):
+                yield
+        finally:
+            heartbeat.cancel()
+            self._logs.remove(run.write_log)
+            await uninterrupted(self._end(call, run, store, limits))
+
+    def note_save(self, path: str) -> None:
+        """The editor says that the user has saved `path`."""
+        for write_log in self._logs:
+            write_log.add("saved", path)
+
+    def findings_of(self, record: Record, start: Start, store: Store, limits: ToolLimits) -> Findings:
+        """For a record that nobody is running. This blocks."""
+        findings = record.findings()
+        if findings is not None:
+            return findings
+        before = record.survey()
+        if before is None:
+            return Findings(gap=_RECORD_LOST)
+
+        import psutil
+
+        try:
+            # The log is not synced, so a power cut can take its end.
+            is_log_complete = psutil.boot_time() * 1e9 < start.began_ns
+            writes = read_writes(record.log) if is_log_complete else Writes()
+            last_beat_ns = record.last_beat_ns()
+        except OSError:
+            return Findings(gap=_RECORD_LOST)
+        ended_ns = last_beat_ns + _OUTLIVES_HEARTBEAT_NS if is_log_complete else time.time_ns()
+        return self._conclude(record, start, before, writes, store, limits, ended_ns)
+
+    async def _survey_before(self, store: Store, limits: ToolLimits) -> tuple[Survey, int]:
+        """The survey and its time. It is empty if the workspace has too many files."""
+        roots = self._workspace.folders.roots
+        detail = "The first in a large project takes a while. Later ones read only what has changed."
+        loop = asyncio.get_running_loop()
+        slow = loop.call_later(_SLOW_S, self._notices.tell, "Taking a checkpoint", detail)
+        try:
+            if roots != self._too_large:
+                return await in_thread(lambda stop: self.surveys.take_first(store, roots, limits, stop))
         except TooManyFilesError:
             self._too_large = roots
-            return None
         finally:
             slow.cancel()
 
-    async def _survey_after(
+        self._notices.tell_of_gap(TOO_MANY_FILES)
+        return {}, time.time_ns()
+
+    def _begin(
+        self, call: CommandCall, store: Store, limits: ToolLimits, before: Survey, surveyed_ns: int
+    ) -> _Run:
+        roots = tuple(map(str, self._workspace.folders.roots))
+        unseen = "its" if self._is_copy else call.unseen  # The user does not work in a subagent's copy.
+        start = Start(call.call_id, roots, surveyed_ns, time.time_ns(), tuple(map(str, call.named)), unseen)
+
+        with store.explained():
+            record = Record.create(store, self._session_id, start, before)
+            write_log = WriteLog(record.log)
+        max_bytes = limits.checkpoint_file_bytes
+        tracker = WriteTracker(write_log, before, roots, self._excluded, max_bytes)
+        return _Run(record, start, before, write_log, tracker, LinkedFiles(self._linked, max_bytes))
+
+    @contextmanager
+    def _nesting(self, call: CommandCall, tracker: WriteTracker) -> Iterator[None]:
+        """Running code can call a command, whose writes are then reported to both."""
+        if call.stop is not None:
+            yield
+            return
+
+        outer_trackers = list(self._in_foreground)
+        for outer in outer_trackers:
+            outer.nested_commands += 1
+        self._in_foreground.append(tracker)
+        try:
+            yield
+        finally:
+            self._in_foreground.remove(tracker)
+            for outer in outer_trackers:
+                outer.nested_commands -= 1
+
+    async def _end(self, call: CommandCall, run: _Run, store: Store, limits: ToolLimits) -> None:
+        try:
+            findings = await asyncio.to_thread(self._finish, run, store, limits)
+            if call.stop is not None:
+                with suppress(OSError):  # They will be worked out again, as after a kill.
+                    await asyncio.to_thread(run.record.save_findings, findings)
+                return
+
+            if findings.gap:
+                self._notices.tell_of_gap(findings.gap)
+            await self._witness.command_ended(call.call_id, findings)
+            await asyncio.to_thread(run.record.remove)
+        finally:
+            run.record.unlock()
+
+    def _finish(self, run: _Run, store: Store, limits: ToolLimits) -> Findings:
+        run.tracker.finish()
+        run.write_log.close()
+        writes = Writes()
+        if run.write_log.is_complete:
+            with suppress(OSError):
+                writes = read_writes(run.record.log)
+
+        return self._conclude(run.record, run.start, run.before, writes, store, limits, linked=run.linked)
+
+    def _conclude(
         self,
-        call_id: str,
-        store: Store,
-        roots: tuple[Path, ...],
-        limits: ToolLimits,
+        record: Record,
+        start: Start,
         before: Survey,
-        since_ns: int,
-    ) -> None:
-        def compare() -> list[Change]:
-            after = self.surveys.take_second(store, roots, limits, before)
-            changes = survey.differences(before, after, since_ns)
-            if changes and (theirs := store.edited_by_others(self._session_id, since_ns)):
-                changes = [c for c in changes if not ((last := c.after or c.before) and last.blob in theirs)]
-            store.hold(self._session_id, blobs_of(changes))
-            return changes
+        writes: Writes,
+        store: Store,
+        limits: ToolLimits,
+        ended_ns: int | None = None,
+        *,
+        linked: LinkedFiles | None = None,
+    ) -> Findings:
+        """Compare the workspace with `before`, and have the store keep what the changes need."""
+        if not before:
+            return Findings(gap=TOO_MANY_FILES)
 
         try:
-            changes = await asyncio.to_thread(compare)
-        except (CheckpointError, TooManyFilesError) as error:  # the command has run, and its result stands
+            after = self.surveys.take_second(store, list(map(Path, start.roots)), limits, before)
+            differences = survey.differences(before, after, start.surveyed_ns)
+            accounted_for = store.edited_by_others("", start.surveyed_ns) if differences else set()
+            attribution = Attribution(start, writes, before, after, accounted_for, ended_ns or time.time_ns())
+            findings = attribution.sort(differences)
+            if linked is not None:
+                findings.changes += [(start.began_ns, change) for change in linked.changes(store)]
+            self._keep_contents(findings, writes, after, store)
+        except (CheckpointError, TooManyFilesError) as error:  # The command has run, and its result stands.
             log.warning("No checkpoint after a command: %r", error)
-            await self._report_gap(call_id, str(error).rstrip(".") or TOO_MANY_FILES)
-        else:
-            if changes:
-                await self._witness.changed(call_id, changes)
+            return Findings(gap=str(error).rstrip(".") or TOO_MANY_FILES)
+        return findings
 
-    async def _report_gap(self, call_id: str, gap: str) -> None:
-        self._notices.tell_of_gap(gap)
-        await self._witness.changed(call_id, (), gap)
+    def _keep_contents(self, findings: Findings, writes: Writes, after: Survey, store: Store) -> None:
+        own = blobs_of(change for _, change in findings.changes)
+        unsure = blobs_of(findings.unsure)
+
+        only_in_log = (own | unsure) & writes.contents.keys()
+        if only_in_log:
+            for listing in after.values():
+                only_in_log.difference_update(listing.blobs)
+        store.put(writes.contents[blob] for blob in only_in_log)
+        store.hold(self._session_id, own, is_edit=True)
+        store.hold(self._session_id, unsure)
+
+
+async def _beat(record: Record, call: CommandCall) -> None:
+    """Show that the command still runs, and stop it if another process is undoing its turn."""
+    while True:
+        await asyncio.sleep(_HEARTBEAT_S)
+        await asyncio.to_thread(record.beat)
+        if call.stop is not None and await asyncio.to_thread(record.is_asked_to_stop):
+            call.stop()
+            return

@@ -9,13 +9,14 @@ from tools.cancellation import in_thread, uninterrupted
 from tools.checkpoints import pins, retention
 from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
+from tools.checkpoints.command_call import CommandCall
 from tools.checkpoints.commands import CommandCheckpoints
 from tools.checkpoints.large_files import identified
 from tools.checkpoints.moves import Relocation, new_folders, why_not_undoable
 from tools.checkpoints.privacy import PrivatePaths
 from tools.checkpoints.restore import look
 from tools.checkpoints.store import Store, store_for
-from tools.checkpoints.witness import Notices, Witness
+from tools.checkpoints.witness import IN_BACKGROUND, Notices, Witness
 from tools.errors import CheckpointError
 from tools.limits import ToolLimits
 from tools.workspace import Workspace
@@ -150,16 +151,16 @@ class Checkpoints:
             await uninterrupted(asyncio.to_thread(relocation.finish))
 
     async def not_around(self, call_id: str) -> None:
-        """For a command that runs on in the background."""
-        await self._witness.changed(call_id, (), "it ran in the background")
+        """For a command that runs on in the background, until its changes are collected."""
+        await self._witness.changed(call_id, (), IN_BACKGROUND)
 
     @asynccontextmanager
-    async def around_command(self, call_id: str) -> AsyncIterator[None]:
+    async def around_command(self, call: CommandCall) -> AsyncIterator[None]:
         if gap := await self.obstacle():
-            await self._report_gap(call_id, gap)
+            await self._report_gap(call.call_id, gap)
             yield
             return
-        async with self.using() as store, self.commands.around(call_id, store, self.limits):
+        async with self.using() as store, self.commands.around(call, store, self.limits):
             yield
         await self.tidy()
 

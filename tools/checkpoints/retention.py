@@ -10,6 +10,7 @@ from pathlib import Path
 from tools import durable
 from tools.checkpoints import pins, survey
 from tools.checkpoints.full_disk import drop_in_place, has_room_to_repack
+from tools.checkpoints.record import blobs_of_records, remove_records
 from tools.checkpoints.store import Store, has_git, replace_file, stores_of
 from tools.checkpoints.trash import DISK_RESERVE_BYTES
 
@@ -39,6 +40,7 @@ def forget(stores: Path, session_ids: list[str], most_bytes: int) -> None:
     for session_id in session_ids:
         for store in stores_of(stores, session_id):
             with store.locked():
+                remove_records(store, session_id)
                 (store.held / session_id).rename(store.folder / _OWED)
             touched[store.folder] = store
     for store in touched.values():
@@ -123,6 +125,7 @@ def _worth_keeping(store: Store, room: int) -> set[str]:
     sizes = {blob: int(size) for blob, size in map(str.split, listed.splitlines())}
 
     kept = {blob for listing in latest.values() for blob in listing.blobs} & sizes.keys()
+    kept |= blobs_of_records(store) & sizes.keys()
     room -= sum(sizes[blob] for blob in kept)
     changes = [
         line.split() for path in store.held.iterdir() for line in path.read_text("latin-1").splitlines()

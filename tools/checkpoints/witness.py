@@ -4,13 +4,18 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from tools.checkpoints.changes import Change
+from tools.checkpoints.record import Findings
 
+IN_BACKGROUND = "it ran in the background"
 TOO_MANY_FILES = "there are more files than limits.checkpoint_files"
 
 
 class Witness(Protocol):
     async def changed(self, call_id: str, changes: Sequence[Change], gap: str = "") -> None:
         """Store what a call changes. `gap` says why that is not known."""
+
+    async def command_ended(self, call_id: str, findings: Findings, *, is_late: bool = False) -> None:
+        """Store what changed while a command ran. If that `is_late`, the call may be of an earlier turn."""
 
     def notice(self, title: str, detail: str) -> None: ...
 

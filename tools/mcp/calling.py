@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from tools.checkpoints.command_call import CommandCall, paths_among
 from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
 from tools.errors import ToolError
 from tools.mcp.names import LONGEST_NAME, legal_names, one_line
@@ -59,7 +60,9 @@ def _tool(server: Server, name: str, offered: OfferedTool) -> Tool[Arguments]:
             async with AsyncExitStack() as stack:
                 stack.callback(context.output.flush)
                 if server.spec.is_local:  # it can change the workspace, as a command can
-                    await stack.enter_async_context(context.checkpoints.around_command(context.call_id))
+                    named = paths_among(arguments.values(), context.workspace.folders.cwd)
+                    command = CommandCall(context.call_id, named=named)
+                    await stack.enter_async_context(context.checkpoints.around_command(command))
                     stack.enter_context(context.documents.command_running())
                 try:
                     async with asyncio.timeout(longest_s := context.limits.command_max_timeout_s):

@@ -1,0 +1,76 @@
+"""Tells, for one path, a command's writes from anyone else's.
+
+The watch reports each system call of the command before it is made. inotify reports everyone's afterwards,
+without saying whose they are. So an event that no report has announced is someone else's.
+"""
+
+import time
+from dataclasses import dataclass, field
+
+from tools.checkpoints import inotify
+from tools.checkpoints.write_log import FileState
+
+# A call that has caused no event for this long has failed, and a later event is not surely its own.
+CALL_DELAY_NS = 2_000_000_000
+
+_ENTRY_EVENTS = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
+CHANGE_EVENTS = _ENTRY_EVENTS | inotify.MODIFY | inotify.CLOSE_WRITE
+
+
+@dataclass
+class FileActivity:
+    """One step of a command on a path: from its first call until it has finished with the file."""
+
+    announced: dict[str, int] = field(default_factory=dict)  # the kinds of write that are to come, and since
+    writers: int = 0  # the command's open descriptors that can write
+    handles: int = 0  # everyone's open descriptors
+    is_shared: bool = False
+    is_doubt_logged: bool = False
+
+    @property
+    def has_finished(self) -> bool:
+        return not self.announced and not self.writers
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """If the file is still open, the last writer to close it may not have been the command."""
+        return self.is_shared or (self.has_finished and self.handles > 0)
+
+    def announce(self, kind: str) -> None:
+        self.announced[kind] = time.time_ns()
+
+    def take_event(self, mask: int) -> None:
+        if mask & inotify.OPEN:
+            self.handles += 1
+            if self._claim("contents"):
+                self.writers += 1
+        elif mask & inotify.CLOSE_NOWRITE:
+            self.handles = max(self.handles - 1, self.writers)
+        elif mask & inotify.CLOSE_WRITE:
+            self.is_shared |= self.writers == 0
+            self.writers = max(self.writers - 1, 0)
+            self.handles = max(self.handles - 1, 0)
+        elif mask & inotify.ATTRIB:
+            self._claim("attributes")
+        elif mask & (inotify.MODIFY | inotify.CREATE) and "contents" in self.announced:
+            pass  # Opening a file can create or truncate it first.
+        elif mask & inotify.MODIFY:
+            self.is_shared |= self.writers == 0
+        elif mask & _ENTRY_EVENTS:
+            self.is_shared |= not self._claim("entry")
+            self.writers = self.handles = 0  # They belong to the file that had this name.
+
+    def take_over(self, source: "FileActivity") -> None:
+        """The file of `source` has been renamed to this path."""
+        self.writers = source.writers
+        self.handles = source.handles
+        self.is_shared |= source.is_shared
+
+    def explains(self, state: FileState) -> bool:
+        """Where the events never came, only the time of the file's last change can tell."""
+        return not self.announced or state.changed_ns < max(self.announced.values()) + CALL_DELAY_NS
+
+    def _claim(self, kind: str) -> bool:
+        """Whether the command has announced such a write."""
+        since_ns = self.announced.pop(kind, None)
+        return since_ns is not None and time.time_ns() < since_ns + CALL_DELAY_NS

@@ -1,0 +1,250 @@
+"""Follows a running command's writes, and logs each file as the command finds it and as it leaves it."""
+
+import logging
+import os
+import select
+import threading
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+
+from tools.checkpoints import inotify
+from tools.checkpoints.changes import blob_id, read_content
+from tools.checkpoints.file_activity import CHANGE_EVENTS, FileActivity
+from tools.checkpoints.inotify import Event, Inotify
+from tools.checkpoints.survey import MODE, SIZE, Survey, entries_of, look_again
+from tools.checkpoints.survey_index import CoverageForecast, SurveyIndex
+from tools.checkpoints.write_log import NOTHING, FileState, WriteLog
+from tools.writes import Write
+
+log = logging.getLogger(__name__)
+
+# A copy of what the command left lets undo merge a later save of the user's. Without one, undo asks.
+_COPIED_BYTES_PER_FILE = 1024 * 1024
+_COPIED_BYTES_IN_ALL = 32 * 1024 * 1024
+_POLL_MS = 100
+
+
+class WriteTracker:
+    """A WriteObserver. Call `finish` when the command has ended."""
+
+    def __init__(
+        self,
+        write_log: WriteLog,
+        before: Survey,
+        roots: Sequence[str],
+        excluded: Container[str],
+        max_file_bytes: int,
+    ) -> None:
+        self.nested_commands = 0  # While one runs, the writes are its own, and it logs them itself.
+        self._log = write_log
+        self._before = SurveyIndex(before)
+        self._coverage = CoverageForecast(before, roots, excluded)
+        self._roots = {os.path.join(os.path.realpath(root), ""): root for root in roots}
+        self._excluded = excluded
+        self._max_file_bytes = max_file_bytes
+
+        self._lock = threading.Lock()
+        self._has_finished = False
+        self._events: Inotify | None = None
+        self._active: dict[str, FileActivity] = {}
+        self._left: dict[str, FileState] = {}
+        self._written_by_others: set[str] = set()  # since the command left them
+        self._moving_with: dict[str, list[str]] = {}  # by the folder that is about to move
+        self._last_moved = FileActivity()
+        self._skipped_folders: set[str] = set()
+        self._copied_bytes: Counter[str] = Counter()
+        self._room_bytes = _COPIED_BYTES_IN_ALL
+
+    def watch_started(self) -> None:
+        with self._lock:
+            if not self._has_finished:
+                self._log.add("watched")
+
+    def before_write(self, write: Write) -> None:
+        path = self._in_workspace(write.path)
+        with self._lock:
+            if self._has_finished or self.nested_commands or not self._is_covered(path):
+                return
+
+            self._watch(os.path.dirname(path))
+            self._catch_up()
+            self._announce(path, write.kind)
+            if write.moves_to is not None and self._is_covered_folder(path):
+                self._announce_folder_move(path, self._in_workspace(write.moves_to))
+
+    def finish(self) -> None:
+        with self._lock:
+            self._catch_up()
+            self._has_finished = True
+            for path, activity in self._active.items():
+                state, data = self._copy(path)
+                if activity.is_shared or not activity.explains(state):
+                    self._log.add("shared", path)
+                else:
+                    self._log.add("left", path, state, data)
+
+    def _in_workspace(self, real_path: str) -> str:
+        """The path as surveys spell it, where a root lies behind a link."""
+        for real_root, root in self._roots.items():
+            if real_path.startswith(real_root):
+                return os.path.join(root, real_path.removeprefix(real_root))
+        return real_path
+
+    def _is_covered(self, path: str) -> bool:
+        skipped = self._coverage.skipped_folder(os.path.dirname(path))
+        if skipped and skipped not in self._skipped_folders:
+            self._skipped_folders.add(skipped)
+            self._log.add("inside", skipped)
+        return not skipped
+
+    def _is_covered_folder(self, path: str) -> bool:
+        return os.path.isdir(path) and not os.path.islink(path) and not self._coverage.skipped_folder(path)
+
+    def _announce(self, path: str, kind: str) -> None:
+        if path not in self._active:
+            self._log.add("found", path, *self._find(path))
+            self._catch_up()  # Our own reading must not be taken for the command's call.
+            self._active[path] = FileActivity()
+        self._active[path].announce(kind)
+
+    def _announce_folder_move(self, source: str, target: str) -> None:
+        """The files in a folder move with it, and no event names them."""
+        paths = list(self._paths_within(source))
+        if self._is_covered(target):
+            paths += [target + path.removeprefix(source) for path in paths]
+        for path in paths:
+            self._announce(path, "entry")
+        self._moving_with[source] = self._moving_with[target] = paths
+
+    def _paths_within(self, folder: str) -> Iterator[str]:
+        for path in entries_of(folder)[0]:
+            yield path
+            if self._is_covered_folder(path):
+                yield from self._paths_within(path)
+
+    def _find(self, path: str) -> tuple[FileState, bytes | None]:
+        """The file as it is, with its contents if the user has saved it since it was last seen."""
+        state = _state_of(path)
+        if path in self._left:
+            last = self._left[path]
+            is_reliable = path not in self._written_by_others
+        else:
+            last = self._before.state_of(path)
+            is_reliable = self._before.is_settled(path)
+
+        if is_reliable and state.stamp == last.stamp:
+            return last, None
+        state, data = self._read(path, self._max_file_bytes)
+        return state, None if state.blob == last.blob else data
+
+    def _copy(self, path: str) -> tuple[FileState, bytes | None]:
+        room = min(self._room_bytes, _COPIED_BYTES_PER_FILE - self._copied_bytes[path], self._max_file_bytes)
+        state, data = self._read(path, room)
+        self._copied_bytes[path] += len(data or b"")
+        self._room_bytes -= len(data or b"")
+        return state, data
+
+    def _read(self, path: str, max_bytes: int) -> tuple[FileState, bytes | None]:
+        """A private file, or one of over `max_bytes`, gives only its stamp."""
+        state = _state_of(path)
+        if state.stamp is None or state.stamp[SIZE] > max_bytes or path in self._excluded:
+            return state, None
+        data = read_content(path, state.stamp[MODE], max_bytes)
+        return (state, None) if data is None else (FileState(state.stamp, blob_id(data)), data)
+
+    def _watch(self, folder: str) -> None:
+        if self._events is None:
+            try:
+                self._events = Inotify()
+            except OSError as error:
+                log.debug("File times must tell the user's saves from the command's writes: %s", error)
+                return
+            threading.Thread(target=self._follow, args=[self._events], name="writes", daemon=True).start()
+        self._events.watch(folder)
+
+    def _follow(self, events: Inotify) -> None:
+        waiting = select.poll()
+        waiting.register(events.descriptor, select.POLLIN)
+        try:
+            while True:
+                waiting.poll(_POLL_MS)
+                with self._lock:
+                    if self._has_finished:
+                        return
+                    self._catch_up()
+        finally:
+            events.close()  # This takes several milliseconds, for which the command's result need not wait.
+
+    def _catch_up(self) -> None:
+        """Take the events so far, and end the steps that they finish."""
+        stirred = self._take_events()
+        if not stirred:
+            return
+
+        while stirred:
+            finished = [path for path in stirred if self._can_end_step(path)]
+            copies = {path: self._copy(path) for path in finished}
+            stirred = self._take_events()  # Someone may have begun to write while we read.
+            for path, (state, data) in copies.items():
+                if self._can_end_step(path):
+                    self._end_step(path, state, data)
+            stirred = {path for path in stirred if path in self._active}
+        self._log.mark_current()
+
+    def _can_end_step(self, path: str) -> bool:
+        activity = self._active[path]
+        if activity.is_in_doubt and not activity.is_doubt_logged:
+            activity.is_doubt_logged = True
+            self._log.add("shared", path)
+        return activity.has_finished and not activity.is_in_doubt
+
+    def _end_step(self, path: str, state: FileState, data: bytes | None) -> None:
+        self._log.add("left", path, state, data)
+        del self._active[path]
+        self._left[path] = state
+        self._written_by_others.discard(path)
+
+    def _take_events(self) -> set[str]:
+        """Returns the paths of the unfinished steps that they concern."""
+        stirred = set()
+        for event in self._events.read() if self._events else ():
+            if event.mask & inotify.OVERFLOW:
+                stirred.update(self._take_overflow())
+            elif event.path in self._active:
+                stirred.update(self._take_event(event))
+            elif event.path in self._left and event.mask & CHANGE_EVENTS:
+                self._written_by_others.add(event.path)
+        return stirred
+
+    def _take_event(self, event: Event) -> list[str]:
+        activity = self._active[event.path]
+        if event.mask & inotify.MOVED_FROM:
+            self._last_moved = replace(activity)
+        activity.take_event(event.mask)
+        if event.mask & inotify.MOVED_TO:
+            activity.take_over(self._last_moved)
+            self._last_moved = FileActivity()
+
+        is_folder_move = event.mask & inotify.IS_FOLDER and event.mask & (
+            inotify.MOVED_FROM | inotify.MOVED_TO
+        )
+        if not is_folder_move or activity.is_shared:
+            return [event.path]
+        if event.path not in self._moving_with:
+            self._log.add("moved", event.path)
+        moved = [path for path in self._moving_with.pop(event.path, []) if path in self._active]
+        for path in moved:
+            self._active[path] = FileActivity(is_shared=self._active[path].is_shared)
+        return [event.path, *moved]
+
+    def _take_overflow(self) -> list[str]:
+        self._written_by_others.update(self._left)
+        for activity in self._active.values():
+            activity.is_shared = True
+        return list(self._active)
+
+
+def _state_of(path: str) -> FileState:
+    stamps = look_again([path])
+    return FileState(stamps[0]) if stamps else NOTHING
