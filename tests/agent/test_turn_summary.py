@@ -60,8 +60,8 @@ async def line_after(driver, *steps):
             f"Changed a, a.txt, b, c, d and 3 more. {NOTHING_RAN}",
         ),
         (
-            [run("touch b; sleep 60", background=True)],
-            "No file change was recorded. What `touch b; sleep 60` changed is not known: it ran in the background.",
+            [run(">b; sleep 9", background=True)],
+            "No file change was recorded. What `>b; sleep 9` changed is not known: it ran in the background.",
         ),
     ],
 )
