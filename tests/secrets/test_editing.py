@@ -55,11 +55,12 @@ async def test_copying_a_secret_asks_and_does_not_reveal_it(agent, model, projec
     assert ((project / "notes.txt").read_text(), leaked(model, "swordfish")) == ("swordfish", [])
 
 
-async def test_taking_a_secret_from_its_name_asks(agent, settings, masks):
+@pytest.mark.parametrize(("old", "new"), [('DB_PASSWORD = "{}"', "{}"), ("DB_PASSWORD", "WORD")])
+async def test_taking_a_secret_from_its_name_asks(agent, settings, masks, old, new):
     agent.user.choices = ["reject"]
 
     await agent.use(
-        "edit_file", path="settings.py", old_text=f'DB_PASSWORD = "{masks[1]}"', new_text=masks[1]
+        "edit_file", path="settings.py", old_text=old.format(masks[1]), new_text=new.format(masks[1])
     )
 
     assert (len(agent.user.approvals), settings.read_text()) == (1, SETTINGS)

@@ -67,17 +67,24 @@ class Masker:
         return re.sub(rf"\[?{MASK_NAME}\]?", value_of, text)
 
     def caution(self, sent: str, old: str, new: str) -> str:
-        """Why the user must be asked, if a file goes from `old` to `new` by text with masks, `sent`."""
-        ids = sorted(set(re.findall(MASK_NAME, sent)) & self.values.keys())
-        guarded = {each: self.values[each] for each in ids if not self._is_allowed(each)}
+        """Why the user must be asked, if text with masks, `sent`, takes a file from `old` to `new`."""
+        named = set(re.findall(MASK_NAME, sent))
+        guarded = {
+            mask_id: value
+            for mask_id, value in self.values.copy().items()
+            if value in new and (mask_id in named or value in old) and not self._is_allowed(mask_id)
+        }
         if not guarded:
             return ""
-        old_rest, new_rest = self._unfound(old), self._unfound(new)
+
+        old_rest = self._unfound(old)
+        new_rest = self._unfound(new)
         cautions = []
         for mask_id, value in guarded.items():
-            if new.count(value) > old.count(value):
+            added = new.count(value) - old.count(value)
+            if added > 0 and mask_id in named:
                 cautions.append(f"It copies the secret {mask_for(mask_id)} to a new place.")
-            elif new_rest.count(value) > old_rest.count(value):
+            elif new_rest.count(value) - old_rest.count(value) > max(added, 0):
                 cautions.append(f"It puts the secret {mask_for(mask_id)} where nothing marks it as one.")
             else:
                 continue
