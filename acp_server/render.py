@@ -80,8 +80,7 @@ class Renderer:
             case events.Titled(title):
                 self._send("session_info_update", title=title)
             case events.TurnUndoable(turn_id):
-                if self._client.abilities.changed_files:
-                    self._send("session_info_update", _meta={"talaria": {"turnId": turn_id}})
+                self._name_turn(turn_id)
             case events.OptionsChanged() | events.CommandsChanged():
                 self._show_change(event)
             case events.Notice():
@@ -133,6 +132,13 @@ class Renderer:
     def _send(self, update: str, /, **fields: Any) -> None:
         self._in_message = update == "agent_message_chunk"
         self._client.update(self._session_id, update, **fields)
+
+    def _name_turn(self, turn_id: str) -> None:
+        """It draws nothing, so unlike other updates it does not end the message before it."""
+        if self._client.abilities.changed_files:
+            self._client.update(
+                self._session_id, "session_info_update", _meta={"talaria": {"turnId": turn_id}}
+            )
 
     def _show_plan(self, entries: list[Json]) -> None:
         self._send("plan", entries=entries)

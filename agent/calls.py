@@ -227,7 +227,10 @@ class Calls:
         started = False
         try:
             await require_folders(workspace, _paths_of(action))  # it may have gone while the user was asked
-            async with checkpoint:
+            async with (
+                checkpoint,
+                self.toolbox.git.around(call_id, action.effects, command),
+            ):
                 started = True
                 await self._journal.record(intent, durable=not _only_reads(action, allowed))
                 for feature in self._features:

@@ -17,6 +17,7 @@ from agent.outfit import Outfitter
 from agent.plugins.store import PluginStore
 from agent.session import Session
 from agent.settings import Loaded, Settings, load_settings, read_config_text
+from agent.undo.other_sessions import finish_others_moves
 from sessions.chain import storable
 from sessions.ledger import Ledger
 from sessions.values import Options
@@ -85,6 +86,7 @@ class Host:
         options, loaded = await self.options_for(cwd, **chosen)
         record = await self.ledger.create(options)
         session = Session(record, loaded, connect(record.id), self.outfitter)
+        await finish_others_moves(session)
         self._register(session)
         return session
 
@@ -135,6 +137,7 @@ class Host:
                     await self.ledger.set_options(session_id, options)
             await session.configure(**dict(options))
             await session.restore()
+            await finish_others_moves(session)
             self._register(session)
             return session
 

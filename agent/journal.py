@@ -8,6 +8,7 @@ from agent.door import Listener
 from agent.events import Event, Notice
 from agent.history import History
 from agent.narration import Narrator
+from agent.undo.turn_ids import TurnIds
 from sessions.chain import Stored
 from sessions.entries import Entry
 from sessions.forks import OutputFile, output_named_in
@@ -30,6 +31,7 @@ class Journal:
         self._created = record.created
         self._ledger = ledger
         self._narrator = Narrator()
+        self._turn_ids = TurnIds()
         self._in_order = asyncio.Lock()
         self._held: list[Entry] = []
         self._pauses = 0
@@ -112,6 +114,8 @@ class Journal:
             if stored.time < self._created and stored.seq > self.history.imported:
                 self.inherited_output |= output_named_in(stored.entry)
             for event in self._narrator.narrate(stored.entry, live=live):
+                self.emit(event)
+            for event in self._turn_ids.events_after(stored):
                 self.emit(event)
             if self.onlooker:
                 self.onlooker(stored, live)

@@ -111,6 +111,7 @@ async def recover(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
         own = [stored.entry for stored in turn if stored.seq > journal.history.imported]
         await clean_up(own, toolbox.workspace)
         await toolbox.leftovers.collect()
+        await toolbox.git.record_after_crash()
         detail = await finish_interrupted_move(journal, toolbox) or _CUT_SHORT
         await settle(journal, "interrupted", detail, live=False)
     for stray in strays:

@@ -16,6 +16,7 @@ from agent.journal import Journal
 from agent.judging import Judge
 from agent.markdown import fenced
 from agent.settings import Settings
+from agent.undo.git_recorder import GitRecorder
 from sessions.entries import Prompt
 from sessions.errors import LedgerError
 from sessions.values import Mode, Text
@@ -75,6 +76,7 @@ class Toolbox:
             home.checkpoints if is_own_workspace else None,
             self.workspace.folders.cwd,
         )
+        self.git = GitRecorder(journal, self.workspace, self.checkpoints)
         self.buffers = buffers
         self.masker = masker
         self.output: Path = parent.output if parent else home.output(journal.session_id)

@@ -1,4 +1,7 @@
-"""Kills Talaria at random instants, and counts what was lost or repeated. Takes the number of kills."""
+"""Kills Talaria at random instants of turns, undos and redos, and counts what was lost or repeated.
+
+Takes the number of kills.
+"""
 
 import os
 import sys
@@ -9,14 +12,17 @@ from pathlib import Path
 
 from tests.rig.crashes import Crashes
 from tests.rig.model_server import ModelServer
+from tests.rig.undo_crashes import UndoCrashes
 
 KILLS_PER_SESSION = 20
+SESSIONS_PER_UNDO_SESSION = 4
 
 
-def run_session(seed: int, kills: int) -> Crashes:
+def run_session(seed: int, kills: int) -> Crashes | UndoCrashes:
     model = ModelServer()
     with tempfile.TemporaryDirectory() as folder:
-        crashes = Crashes(Path(folder), model, seed)
+        kind = UndoCrashes if seed % SESSIONS_PER_UNDO_SESSION == 1 else Crashes
+        crashes = kind(Path(folder), model, seed)
         for _ in range(kills):
             crashes.crash()
         crashes.finish()
@@ -35,9 +41,7 @@ def main(kills: int) -> int:
             print(f"seed {seed}: {moments.total()} kills, {faults.total()} faults", file=sys.stderr)
     print(f"{moments.total()} kills, {accepted} accepted prompts")
     print("Faults:", ", ".join(f"{count} {name}" for name, count in faults.items()))
-    print(
-        "Last entry before the kill:", ", ".join(f"{count} {kind}" for kind, count in moments.most_common())
-    )
+    print("Where the kills fell:", ", ".join(f"{count} {kind}" for kind, count in moments.most_common()))
     return int(faults.total() > 0)
 
 

@@ -11,6 +11,7 @@ from sessions.values import (
     Card,
     Change,
     ChildStatus,
+    GitChange,
     Image,
     Options,
     Part,
@@ -293,6 +294,14 @@ class Changed(Shape):
     made_at: str = ""  # set where other entries came between the changes and this one
 
 
+class GitChanged(Shape):
+    """How repositories stood before a call, or what a command did to them."""
+
+    kind: Literal["git_changed"] = "git_changed"
+    call_id: str
+    changes: tuple[GitChange, ...]
+
+
 class Result(Shape):
     kind: Literal["result"] = "result"
     call_id: str
@@ -323,6 +332,7 @@ class Undone(Shape):
     kind: Literal["undone"] = "undone"
     tip: int  # the end of the branch that is left
     changes: tuple[Change, ...]
+    repositories: tuple[GitChange, ...] = ()
 
 
 class Redone(Shape):
@@ -330,6 +340,7 @@ class Redone(Shape):
 
     kind: Literal["redone"] = "redone"
     changes: tuple[Change, ...]
+    repositories: tuple[GitChange, ...] = ()
 
 
 class Parked(Shape):
@@ -370,6 +381,7 @@ Entry = (
     | Revoked
     | Started
     | Changed
+    | GitChanged
     | Result
     | Planned
     | Cleared

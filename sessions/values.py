@@ -187,6 +187,7 @@ class GitChange(Shape):
 
     folder: str  # the top of its working tree, escaped
     head: str = ""  # where it was found: a branch's full name or a commit, escaped
+    commit: str = ""  # that `head` stood at
     before: str = ""  # git's id for its refs, index and stash, in the project's checkpoint store
     after: str = ""
     is_certain: bool = True  # else it may be the user's doing

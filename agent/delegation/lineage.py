@@ -12,7 +12,7 @@ from agent.journal import Journal
 from agent.models.in_use import ModelsInUse
 from agent.toolbox import Toolbox
 from sessions.chain import Stored
-from sessions.entries import Answered, Changed, Delegated, Entry
+from sessions.entries import Answered, Changed, Delegated, Entry, GitChanged
 from sessions.values import escape_path
 from tools.checkpoints.worktree import Worktree
 
@@ -123,6 +123,8 @@ def passed_up(entry: Entry, start: Delegated, cwd: Path) -> Entry | None:
         outside = tuple(c for c in entry.changes if not (start.worktree and Path(c.path).is_relative_to(own)))
         passed = entry.model_copy(update={"call_id": start.call_id, "changes": outside})
         return passed if outside or not start.worktree else None
+    if isinstance(entry, GitChanged):
+        return None if start.worktree else entry.model_copy(update={"call_id": start.call_id})
     if not isinstance(entry, Answered):
         return None
     theirs, ours = escape_path(start.worktree or str(cwd)), escape_path(str(cwd))

@@ -9,7 +9,9 @@ from agent.history import History
 from agent.journal import Journal
 from agent.markdown import bullets, code
 from agent.toolbox import Toolbox
-from agent.undo.commands import describe_others, files_to_spare, stop_background_commands
+from agent.undo.commands import ask_about_doubts, describe_others, stop_background_commands
+from agent.undo.git_changes import git_changes_of
+from agent.undo.git_restoration import GitInTheWayError
 from agent.undo.interrupted import answer_to_repeat
 from agent.undo.move import Move, make_move
 from agent.undo.turns import (
@@ -78,11 +80,16 @@ async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: 
     calls = [[*changes_in([entry]), *unsure_changes_in([entry])] for entry in own]
     undone = Undone(tip=history.open_turn()[0].parent, changes=())
     move = Move(taken[0].parent, undone, calls, [*gaps_in(taken, changed.values()), *unstopped])
-    move.spared = await files_to_spare(own, journal, approver, folders)
     if len(own) < len(changed):
         move.gaps.append(_ELSEWHERE)
 
-    report = await make_move(journal, toolbox, move)
+    move.git_changes = await git_changes_of(journal, toolbox, taken)
+    await ask_about_doubts(move, own, journal, toolbox, approver)
+
+    try:
+        report = await make_move(journal, toolbox, move)
+    except GitInTheWayError as error:
+        return f"Nothing was taken back. {error}"
 
     lead = f"Took back {quote(taken)}." if count == 1 else f"Took back {count} turns, from {quote(taken)} on."
     dropped = bullets("Queued after it and never run, so send it again if you want it:", [*map(quote, unrun)])
@@ -102,10 +109,14 @@ async def redo(journal: Journal, toolbox: Toolbox) -> str:
     move = Move(last.entry.tip, Redone(changes=()))
     if last.seq in entries_made_here(history, toolbox.workspace.folders.roots):
         move.calls.append(changes_in([last.entry]))
+        move.git_changes += last.entry.repositories
     elif last.entry.changes:
         move.gaps.append(_ELSEWHERE)
 
-    report = await make_move(journal, toolbox, move)
+    try:
+        report = await make_move(journal, toolbox, move)
+    except GitInTheWayError as error:
+        return f"Nothing was brought back. {error}"
     return "\n\n".join([f"Brought back {quote(turns_of(history)[-1])}.", *report])
 
 

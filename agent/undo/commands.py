@@ -10,6 +10,8 @@ from agent.events import CallEnded, CallShown
 from agent.journal import Journal
 from agent.markdown import bullets, code
 from agent.toolbox import Toolbox
+from agent.undo.git_changes import describe_unsure
+from agent.undo.move import Move
 from sessions.chain import Stored
 from sessions.entries import Announced, Changed, Result
 from sessions.values import Card, ToolCall, unescape_path
@@ -39,17 +41,29 @@ async def stop_background_commands(toolbox: Toolbox, turns: Sequence[Stored]) ->
     return bullets("Stopped:", [code(titles[call_id]) for call_id in stopped]), gaps
 
 
-async def files_to_spare(
-    entries: Sequence[Changed], journal: Journal, approver: Approver, folders: Folders
-) -> dict[str, str]:
-    """Ask once about all the files that may be the user's. Returns those to leave, each with the reason."""
+async def ask_about_doubts(
+    move: Move, entries: Sequence[Changed], journal: Journal, toolbox: Toolbox, approver: Approver
+) -> None:
+    """Ask once about all that may be the user's work. Unless they agree, `move` leaves it as it is."""
     paths = sorted({change.path for change in unsure_changes_in(entries)})
-    if not paths:
-        return {}
+    git_lines = await describe_unsure(move.git_changes, toolbox.checkpoints)
+    lines = [
+        *(toolbox.workspace.folders.name(Path(path)) for path in paths),
+        *(f"git: {line}" for line in git_lines),
+    ]
+    title = "Take back these changes too?" if git_lines else "Take back these files too?"
+    is_allowed = bool(lines) and await _confirm(Card(title=title, code="\n".join(lines)), journal, approver)
 
+    if not is_allowed:
+        move.spared = dict.fromkeys(paths, _MAY_BE_YOURS)
+    if not (is_allowed and git_lines):
+        move.git_changes = [change for change in move.git_changes if change.is_certain]
+    if git_lines and not is_allowed:
+        move.gaps.append("What became of branches and commits while a command ran, since it may be your work")
+
+
+async def _confirm(card: Card, journal: Journal, approver: Approver) -> bool:
     call = ToolCall(id=f"undo-{uuid.uuid4().hex[:12]}", name="undo", arguments="{}")
-    names = "\n".join(folders.name(Path(path)) for path in paths)
-    card = Card(title="Take back these files too?", code=names)
     journal.emit(CallShown(call, card))
     outcome = "Not answered."
     try:
@@ -58,7 +72,7 @@ async def files_to_spare(
         outcome = "They are taken back too." if is_allowed else "They are left as they are."
     finally:
         journal.emit(CallEnded(Result(call_id=call.id, status="done", text=outcome)))
-    return {} if is_allowed else dict.fromkeys(paths, _MAY_BE_YOURS)
+    return is_allowed
 
 
 def describe_others(entries: Sequence[Changed], folders: Folders) -> str:

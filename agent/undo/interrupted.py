@@ -7,12 +7,11 @@ from agent.history import History
 from agent.journal import Journal
 from agent.narration import answer_in
 from agent.toolbox import Toolbox
-from agent.undo.move import conclude
+from agent.undo.git_restoration import GitRestoration
+from agent.undo.move import conclude, plan_move
 from agent.undo.turns import can_be_undone, entries_made_here, finished_turns
 from sessions.entries import Changed, Redone, Said, TurnEnded, Undone
-from tools.checkpoints.changes import blobs_of
 from tools.checkpoints.halfway import as_left_by_crash
-from tools.checkpoints.restore import Restoration
 from tools.errors import CheckpointError
 from tools.files.documents import Documents
 from tools.missing_folders import describe_missing_folder
@@ -33,7 +32,8 @@ async def finish_interrupted_move(journal: Journal, toolbox: Toolbox) -> str:
     command = _COMMANDS[type(stored.entry)]
     stopped = f"Talaria stopped in the middle of the {command}"
     finished = f"{stopped}, and has now finished it."
-    if any(isinstance(each.entry, Said) for each in turn) or not stored.entry.changes:
+    has_answered = any(isinstance(each.entry, Said) for each in turn)
+    if has_answered or not (stored.entry.changes or stored.entry.repositories):
         return finished
 
     obstacle = await toolbox.checkpoints.obstacle() or await describe_missing_folder(toolbox.workspace)
@@ -81,14 +81,15 @@ async def _finish(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) ->
     async with checkpoints.using() as store:
         owed = await asyncio.to_thread(as_left_by_crash, changes_in([entry]), store, max_bytes)
         # To make a change is to take back its reverse, which spares whatever the user has edited since.
-        restoration = Restoration(store, workspace, disk_only, max_bytes)
-        await restoration.plan([[change.reversed() for change in owed]])
-        await asyncio.to_thread(store.hold, journal.session_id, blobs_of(restoration.changes))
-        await journal.record(Changed(call_id="", changes=to_entries(restoration.changes)), live=False)
+        calls = [[change.reversed() for change in owed]]
+        git_changes = [change.reversed() for change in entry.repositories]
+        git = GitRestoration(store, journal.session_id, workspace.folders, is_resumed=True)
+        plan = await plan_move(toolbox, disk_only, git, calls, git_changes, {})
+        await journal.record(Changed(call_id="", changes=to_entries(plan.files.changes)), live=False)
         with toolbox.documents.command_running():
-            await restoration.carry_out()
+            await plan.carry_out()
 
-    unmade = [change.reversed() for change in owed if change.path in restoration.spared]
+    unmade = [change.reversed() for change in owed if change.path in plan.files.spared]
     if unmade:
         await journal.record(Changed(call_id="", changes=to_entries(unmade)), live=False)
-    return await conclude(journal, toolbox, restoration, [])
+    return await conclude(journal, toolbox, plan, [])

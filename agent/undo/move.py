@@ -10,12 +10,17 @@ from agent.errors import BadRequestError
 from agent.journal import Journal
 from agent.markdown import bullets
 from agent.toolbox import Toolbox
+from agent.undo.git_report import describe_git
+from agent.undo.git_restoration import GitRestoration
 from agent.undo.report import describe_restoration
 from sessions.chain import Stored
 from sessions.entries import Changed, Note, Planned, Redone, Undone
+from sessions.values import GitChange
 from tools.cancellation import uninterrupted
+from tools.checkpoints import unfinished
 from tools.checkpoints.changes import Change, blobs_of
 from tools.checkpoints.restore import Restoration
+from tools.files.documents import Documents
 from tools.missing_folders import describe_missing_folder
 
 _MAX_NAMED_TO_MODEL = 30
@@ -28,12 +33,28 @@ class Move:
     calls: list[list[Change]] = field(default_factory=list)  # to take back: each call's changes, in order
     gaps: list[str] = field(default_factory=list)  # what is known not to be covered
     spared: dict[str, str] = field(default_factory=dict)  # paths to leave as they are, and why
+    git_changes: list[GitChange] = field(default_factory=list)  # to take back, in order
+
+
+@dataclass(frozen=True)
+class MovePlan:
+    files: Restoration
+    git: GitRestoration
+
+    async def carry_out(self) -> None:
+        """Git goes first, since it is quick, and files must not follow where it fails."""
+        await asyncio.to_thread(self.git.carry_out)
+        if self.git.failed:
+            stuck = [change.path for change in self.files.changes if self.git.must_stay(change.path)]
+            self.files.spared |= dict.fromkeys(stuck, "git failed")
+        await self.files.carry_out()
+        await asyncio.to_thread(unfinished.unmark, self.git.store, self.git.session_id)
 
 
 async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]:
-    """Returns the sections of a report."""
+    """Returns the sections of a report. If it raises GitInTheWayError, nothing has been changed."""
     checkpoints = toolbox.checkpoints
-    if not move.calls:
+    if not move.calls and not move.git_changes:
         await _record(journal, move, move.entry)
         return await conclude(journal, toolbox, None, move.gaps)
     paths = (Path(change.path) for call in move.calls for change in call)
@@ -43,33 +64,54 @@ async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]
         await _record(journal, move, move.entry)
         return await conclude(journal, toolbox, None, [*move.gaps, f"No file was touched: {obstacle}"])
 
-    async def carry_out(restoration: Restoration) -> None:
-        entry = move.entry.model_copy(update={"changes": to_entries(restoration.changes)})
+    async def carry_out(plan: MovePlan, entry: Undone | Redone) -> None:
+        await asyncio.to_thread(unfinished.mark, plan.git.store, journal.session_id)
         await _record(journal, move, entry)
-        await restoration.carry_out()
-        unmade = [change.reversed() for change in restoration.changes if change.path in restoration.spared]
+        await plan.carry_out()
+        unmade = [change.reversed() for change in plan.files.changes if change.path in plan.files.spared]
         if unmade:
             await journal.record(Changed(call_id="", changes=to_entries(unmade)))
 
     async with checkpoints.using() as store:
-        max_bytes = checkpoints.limits.checkpoint_file_bytes
-        restoration = Restoration(store, toolbox.workspace, toolbox.documents, max_bytes)
-        restoration.spared |= move.spared
-        await restoration.plan(move.calls)
-        await asyncio.to_thread(store.hold, journal.session_id, blobs_of(restoration.changes))
-        await uninterrupted(carry_out(restoration))
-    return await conclude(journal, toolbox, restoration, move.gaps)
+        git = GitRestoration(store, journal.session_id, toolbox.workspace.folders)
+        plan = await plan_move(toolbox, toolbox.documents, git, move.calls, move.git_changes, move.spared)
+        planned = {
+            "changes": to_entries(plan.files.changes),
+            "repositories": await asyncio.to_thread(git.save),
+        }
+        await uninterrupted(carry_out(plan, move.entry.model_copy(update=planned)))
+    return await conclude(journal, toolbox, plan, move.gaps)
 
 
-async def conclude(
-    journal: Journal, toolbox: Toolbox, restoration: Restoration | None, gaps: list[str]
-) -> list[str]:
+async def plan_move(
+    toolbox: Toolbox,
+    documents: Documents,
+    git: GitRestoration,
+    calls: list[list[Change]],
+    git_changes: Sequence[GitChange],
+    spared: dict[str, str],
+) -> MovePlan:
+    """It changes nothing but the store. A repository and its files go back together or not at all."""
+    await asyncio.to_thread(git.plan, git_changes, calls)
+    while True:
+        files = Restoration(
+            git.store, toolbox.workspace, documents, toolbox.checkpoints.limits.checkpoint_file_bytes
+        )
+        files.spared |= {path: reason for path, reason in spared.items() if not git.must_stay(path)}
+        await files.plan(await asyncio.to_thread(git.files_to_take_back, calls))
+        if git.is_resumed or not await asyncio.to_thread(git.spare_files, [*files.spared, *files.partly]):
+            break
+    await asyncio.to_thread(git.store.hold, git.session_id, blobs_of(files.changes))
+    return MovePlan(files, git)
+
+
+async def conclude(journal: Journal, toolbox: Toolbox, plan: MovePlan | None, gaps: list[str]) -> list[str]:
     """Tell the model which files could not follow, and return the sections of the user's report."""
     toolbox.documents.forget_seen()
     sections, spared = list[str](), list[str]()
-    if restoration:
-        sections = await asyncio.to_thread(describe_restoration, restoration)
-        spared = [*restoration.spared, *restoration.partly]
+    if plan:
+        sections = [*describe_git(plan.git), *await asyncio.to_thread(describe_restoration, plan.files)]
+        spared = [*plan.files.spared, *plan.files.partly, *map(str, plan.git.untouched)]
 
     if spared or gaps:
         folders = toolbox.workspace.folders

@@ -146,6 +146,27 @@ async def test_a_chat_streams_asks_undoes_and_stops(tab, model, sample):
     await expect(tab.page.get_by_role("textbox", name="Message")).to_have_value("And then this")
 
 
+async def test_the_undo_button_takes_back_only_the_turn_that_it_shows(tab, model, sample, cli):
+    session = await tab.start()
+    for name in ("first", "second"):
+        model.play(call("write_file", path=name, content=name), say(f"Wrote {name}."))
+        await tab.send(f"Write {name}")
+        await tab.answer()
+        await tab.sees(f"Wrote {name}.")
+    await tab.button("Undo").dblclick()
+    await tab.sees("Took back")
+    await expect(tab.button("Undo")).to_be_visible()
+    assert [(sample / name).exists() for name in ("first", "second")] == [True, False]
+
+    model.play(call("write_file", path="third", content="third"), say("Wrote third."))
+    assert cli("run", "--session", session, "--mode", "full", "Write third", cwd=sample).returncode == 0
+    await expect(tab.text("Wrote third.")).to_have_count(0)
+    await tab.button("Undo").click()
+    await tab.sees("Nothing was taken back", "Wrote third.")
+    await tab.photograph("undo-refused")
+    assert [(sample / name).exists() for name in ("first", "third")] == [True, True]
+
+
 async def test_a_question_is_answered_and_a_long_chat_opens_at_its_end(tab, model):
     await tab.start()
     model.play(

@@ -60,5 +60,5 @@ def _is_half_overwritten(change: Change, data: bytes, store: Store) -> bool:
     grown = old + new[len(old) :]
     if len(data) >= len(old) and grown.startswith(data):
         return True
-    overwritten = len(os.path.commonprefix([data, new]))
+    overwritten = len(os.path.commonprefix([data, new]))  # noqa: RUF071 - these are not paths
     return len(data) == len(grown) and data[overwritten:] == grown[overwritten:]

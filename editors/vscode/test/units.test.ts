@@ -107,23 +107,20 @@ test("a text that is streamed comes out as it does whole", () => {
   assert.deepEqual(linksIn(text), ["a.py", "d.py"]);
 });
 
-test("undo is offered for the turn that the server would take back", () => {
-  const undone = (text: string) => {
-    const items = ["Edit", text].map((text, id) => ({
-      kind: "user" as const,
-      text,
-      attached: [],
-      id: `${id}`,
-    }));
-    return turnsOf(items, [{ name: "diff" }, { name: "clear" }]).lastWork?.[0]?.id;
+test("a turn has the id that the server gave it, and a prompt that never ran has none", () => {
+  const transcript = new Transcript("s");
+  const play = (text: string, turnId?: string) => {
+    transcript.addPrompt([{ type: "text", text }]);
+    transcript.add({ kind: "answer", text: "Done." });
+    if (turnId)
+      transcript.take("s", { sessionUpdate: "session_info_update", _meta: { talaria: { turnId } } });
   };
-  assert.deepEqual(["/diff all", "/hlep", "/steer left"].map(undone), ["0", "0", "0"]);
-  assert.deepEqual(["/tmp/x.log is full", "/tmp is full", "/clear", "/crew a b"].map(undone), [
-    "1",
-    "1",
-    "1",
-    "1",
-  ]);
+  play("Edit");
+  play("/steer left", "first");
+  play("/steer with no turn running", "second");
+  play("Queued");
+  const ids = turnsOf([...transcript.items.values()]).map((turn) => turn.id);
+  assert.deepEqual(ids, ["first", "second", undefined]);
 });
 
 test("an approval keeps the joiners that emoji and words are spelt with", () => {

@@ -66,7 +66,7 @@ class GitWrites:
         # Git writes a lock file and then renames it, so a file that is newer than the rename is another's.
         is_renamed = path.name in ("HEAD", "index") or path.is_relative_to(repository.common_dir / "refs")
         try:
-            is_newer = path.lstat().st_mtime_ns > self._written_ns[str(path)]
+            is_newer = path.is_file() and path.lstat().st_mtime_ns > self._written_ns[str(path)]
         except OSError:
             is_newer = False
         return "unknown" if is_renamed and is_newer else "command"

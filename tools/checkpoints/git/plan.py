@@ -32,13 +32,18 @@ class GitPlan:
     left_alone: dict[str, str] = field(default_factory=dict)  # by the name of a ref, the reason
     tied_paths: set[Path] = field(default_factory=set)  # files that must go back if HEAD does
 
-    def require_head(self, head: str, paths: Collection[Path]) -> None:
-        """Files were changed on `head`. Elsewhere they can go back only if both have the same versions."""
-        then, now = self.target.commit_of(head), self.target.commit
-        if head == self.target.head or then is None or self.repository.missing_objects([then]):
+    def require_head(self, head: str, commit: str, paths: Collection[Path]) -> None:
+        """Files were changed on `head`, when it stood at `commit`.
+
+        On another branch they can go back only if that has the same versions of them.
+        """
+        now = self.target
+        if head == now.head:
             return
-        if now is None or not self.repository.paths_between(then, now).isdisjoint(paths):
-            raise _switched(head, self.target.head)
+        commits = set(filter(None, [commit, now.commit_of(head)]))
+        for other in commits - self.repository.missing_objects(commits):
+            if now.commit is None or not self.repository.paths_between(other, now.commit).isdisjoint(paths):
+                raise _switched(head, now)
 
     def take_back(self, before: GitState, after: GitState) -> None:
         if not before.git_dir == after.git_dir == self.target.git_dir:
@@ -77,9 +82,7 @@ class GitPlan:
     def _take_back_head(self, before: GitState, after: GitState) -> None:
         now = self.target
         if now.head not in (before.head, after.head):
-            if is_branch(now.head) or is_branch(after.head):
-                raise _switched(after.head, now.head)
-            raise BuiltOnError("HEAD has moved since")
+            raise _switched(after.head, now)
 
         for head in (after.head, before.head):
             if now.commit_of(head) not in (before.commit_of(head), after.commit_of(head)):
@@ -159,8 +162,13 @@ class GitPlan:
         self.target = replace(self.target, stash=[entry for entry in entries if entry not in pruned])
 
 
-def _switched(then: str, now: str) -> NotNowError:
-    return NotNowError(f"it was on `{short_name(then)}`, and is now on `{short_name(now)}`. Switch back")
+def _switched(head: str, now: GitState) -> Exception:
+    """The changes were made on `head`, and the user has left it."""
+    if not is_branch(head) and not is_branch(now.head):
+        return BuiltOnError("HEAD has moved since")
+    if now.commit_of(head) is None:
+        return BuiltOnError(f"it was on `{short_name(head)}`, and that branch is gone")
+    return NotNowError(f"it was on `{short_name(head)}`, and is now on `{short_name(now.head)}`. Switch back")
 
 
 def _with(values: dict[str, str], key: str, value: str | None) -> dict[str, str]:

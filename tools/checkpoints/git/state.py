@@ -75,6 +75,11 @@ def read_head(repository: Repository) -> str:
         return repository.run("rev-parse", "--verify", "HEAD").strip()
 
 
+def read_commit(repository: Repository) -> str:
+    """Empty on a branch that has no commit yet."""
+    return repository.run("rev-list", "--ignore-missing", "--max-count=1", "HEAD", "--").strip()
+
+
 def read_state(repository: Repository) -> tuple[GitState, list[bytes]]:
     """The state, and the contents of the blobs that it names."""
     refs, remote_refs, in_other_worktrees = dict[str, str](), dict[str, str](), list[str]()

@@ -49,6 +49,8 @@ class UncoveredFiles:
         for name in sorted(names):
             path = str(self._repository.top / name)
             version, data = self._look(self._repository.top, name)
+            if name not in old and version is None:
+                continue
             was = old.get(name)
             if name not in old and (name in entries or born_before(path, self._started_ns)):
                 was = Version("file")  # something was there, of which no copy is kept

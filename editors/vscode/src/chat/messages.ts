@@ -26,8 +26,11 @@ export type Body =
       place?: string;
     };
 
-/** `within` is the id of the subagent that it belongs to. */
-export type Item = Body & { id: string; within?: string };
+export type Item = Body & {
+  id: string;
+  within?: string; // the id of the subagent that it belongs to
+  turnId?: string; // on the last item of a turn that did anything: the server's name for that turn
+};
 
 export function isRunning(item?: Item): boolean {
   return item?.kind === "subagent" && (item.state === "running" || item.state === "requires_action");

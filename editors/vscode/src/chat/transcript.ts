@@ -72,7 +72,18 @@ export class Transcript {
       case "subagent_update":
         this.takeSubagent(session, update);
         break;
+      case "session_info_update":
+        if (session === this.session) this.nameTurn(update);
+        break;
     }
+  }
+
+  private nameTurn(update: acp.SessionInfoUpdate): void {
+    const turnId = (update._meta?.talaria as { turnId?: string } | undefined)?.turnId;
+    const last = turnId && [...this.items.values()].findLast((item) => !item.within);
+    if (!last) return;
+    this.put({ ...last, turnId });
+    this.endTurn();
   }
 
   private put(item: Item): void {

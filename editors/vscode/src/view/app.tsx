@@ -116,8 +116,9 @@ function Log({ items, status }: { items: Map<string, Item>; status: Status }) {
     view.follows = scrollHeight - scrollTop - clientHeight < 30 || (view.follows && scrollTop >= view.top);
     view.top = scrollTop;
   };
-  const { turns, lastWork } = turnsOf(all, status.commands);
-  const ends = new Map(turns.map((turn) => [turn.at(-1), turn]));
+  const turns = turnsOf(all);
+  const lastWork = turns.findLast((turn) => turn.id);
+  const ends = new Map(turns.map((turn) => [turn.items.at(-1), turn]));
   return (
     <div
       class="log"

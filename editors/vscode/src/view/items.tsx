@@ -5,6 +5,7 @@ import { useContext, useState } from "preact/hooks";
 import { type FileDiff, type Item, isRunning } from "../chat/messages";
 import { visible } from "./markdown";
 import { DiffView, FileButton, Host, isWithin, Mark, Markdown, nameIn } from "./parts";
+import type { Turn } from "./turns";
 
 const MOST_FILES = 20;
 
@@ -112,10 +113,10 @@ function Subagent({ item, tree }: { item: Of<"subagent">; tree: Children }) {
 }
 
 /** What a finished turn changed. Only the last can be undone. */
-export function TurnEnd({ turn, tree, isLast }: { turn: Item[]; tree: Children; isLast: boolean }) {
+export function TurnEnd({ turn, tree, isLast }: { turn: Turn; tree: Children; isLast: boolean }) {
   const { roots, send } = useContext(Host);
   const within = (item: Item): Item[] => [item, ...(tree.get(item.id) ?? []).flatMap(within)];
-  const calls = turn.flatMap(within).filter((item) => item.kind === "call");
+  const calls = turn.items.flatMap(within).filter((item) => item.kind === "call");
   // A subagent's edits in a worktree come back as a call of its parent's.
   const isKept = (call: Of<"call">, path: string) =>
     !call.within || roots.some((root) => isWithin(path, root));
@@ -132,13 +133,12 @@ export function TurnEnd({ turn, tree, isLast }: { turn: Item[]; tree: Children; 
   const count = files.size + others.length;
   if (!count) return null;
   const items = edits.map((call) => call.id);
-  const command = (text: string, label: string, title: string) => (
-    <button
-      type="button"
-      class="quiet"
-      title={title}
-      onClick={() => send({ type: "send", text, attachments: [] })}
-    >
+  const onClick = (name: string) => (event: MouseEvent) => {
+    // By the second half of a double click, an older turn's button may lie under the pointer.
+    if (event.detail < 2) send({ type: "send", text: `${name} turn ${turn.id}`, attachments: [] });
+  };
+  const command = (name: string, label: string, title: string) => (
+    <button type="button" class="quiet" title={title} onClick={onClick(name)}>
       {label}
     </button>
   );
