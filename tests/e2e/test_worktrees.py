@@ -224,3 +224,46 @@ def test_a_roles_tokens_and_mode_bound_its_children_and_its_later_turns(cli, mod
 
     assert (requests_of(model, "A"), list(project.iterdir())) == ([], [])
     assert "Plan mode allows only reading" in told(model, "Look")
+
+
+def test_large_files_and_files_in_ignored_folders_come_back_and_are_undone(editor, model, project):
+    (project / ".gitignore").write_text("out/\ndist/\n")
+    (project / "dist").mkdir()
+    (project / "dist" / "bundle.js").write_text("the workspace's")
+    before = picture(project)
+
+    def makes(name):
+        build = f"mkdir -p out dist; echo {name} > dist/bundle.js"
+        return [runs(f"{build}; echo {name} > out/{name}.md; yes {name} | head -c 11534336 > {name}.bin")]
+
+    cast(model, Go=[delegates("A", "B")], A=makes("a"), B=makes("b"))
+    editor.open(project, mode="full")
+
+    editor.prompt("Go")
+
+    for name in "ab":
+        assert (project / "out" / f"{name}.md").read_text() == f"{name}\n"
+        assert (project / f"{name}.bin").read_text() == f"{name}\n" * (11534336 // 2)
+    assert "conflict" not in model.results()[0]
+    assert (project / "dist" / "bundle.js").read_text() == "the workspace's"
+    editor.prompt("/undo")
+    assert picture(project) == before
+
+
+def test_unmerged_large_files_are_saved_beside_the_patch(editor, model, project):
+    (project / ".gitignore").write_text("out/\n")
+    command = "mkdir out; echo report > out/a.md; head -c 11534336 /dev/zero > out/a.bin"
+    cast(model, Go=[delegates("A", "B")], A=[runs(command), HANGS], B=[])
+    editor.open(project, mode="full")
+    reply = editor.start_prompt("Go")
+    eventually(lambda: len(requests_of(model, "A")) > 1)
+
+    editor.cancel()
+    reply.result(PATIENCE_S)
+
+    editor.prompt("On")
+    folder, patch = re.search(
+        r"large files are in (\S+)\. Its changes are in (\S+)", told(model, "Go")
+    ).groups()
+    assert Path(folder, "out", "a.bin").stat().st_size == 11534336
+    assert "+report" in Path(patch).read_text()

@@ -8,7 +8,7 @@ from typing import Literal
 
 from tools.checkpoints.changes import Change, Version, blobs_of
 from tools.checkpoints.record import Findings, Start
-from tools.checkpoints.survey import Survey
+from tools.checkpoints.survey import Survey, look_again
 from tools.checkpoints.survey_index import SurveyIndex, parents_of
 from tools.checkpoints.write_log import FileState, Step, Writes
 
@@ -28,6 +28,7 @@ class Attribution:
     after: Survey
     accounted_for: Collection[str]  # the contents that other calls have replaced or written meanwhile
     ended_ns: int  # the command had certainly ended by then
+    kept: Collection[str]  # the paths that it was seen to write and no survey holds, with or without steps
     _findings: Findings = field(default_factory=Findings)
 
     def sort(self, differences: Sequence[Change]) -> Findings:
@@ -60,14 +61,37 @@ class Attribution:
         return {blob for listing in self.before.values() for blob in listing.blobs if blob}
 
     def _add(self, change: Change) -> None:
-        time_ns = self._now.state_of(change.path).changed_ns or self.start.began_ns
+        time_ns = self._state_of(change.path).changed_ns or self.start.began_ns
         self._findings.changes.append((max(time_ns, self.start.began_ns), change))
+
+    def _is_surveyed(self, path: str) -> bool:
+        if not self.after or self._now.is_in_ignored_folder(path):
+            return False
+        return not SurveyIndex(self.before).is_in_ignored_folder(path)
+
+    def _state_of(self, path: str) -> FileState:
+        if self._is_surveyed(path):
+            return self._now.state_of(path)
+        stamps = look_again([path])
+        return FileState(stamps[0] if stamps else None)
+
+    def _add_unsurveyed(self, change: Change, steps: list[Step]) -> None:
+        """Only its first and last versions are known, so it is in doubt if anyone else wrote it meanwhile."""
+        now = self._state_of(change.path)
+        left = self._left_by(steps[-1], now)
+        if len(steps) == 1 and left is not None and left.is_same_as(now):
+            self._add(change)
+        else:
+            self._findings.unsure.append(change)
 
     def _add_written(self, path: str, steps: list[Step], difference: Change | None) -> None:
         """A path that the command was seen to write."""
-        if self._now.is_in_ignored_folder(path) or (difference and _is_ignored_folder(difference)):
+        if difference and _is_ignored_folder(difference):
+            self._add(difference)
+            return
+        if not self._is_surveyed(path):
             if difference is not None:
-                self._add(difference)
+                self._add_unsurveyed(difference, steps)
             return
 
         first, now = steps[0].found, self._now.state_of(path)
@@ -106,7 +130,10 @@ class Attribution:
 
     def _author_of(self, change: Change) -> Author:
         """For a path that the command was not seen to write."""
-        changed_ns = self._now.state_of(change.path).changed_ns
+        changed_ns = self._state_of(change.path).changed_ns
+        if change.path in self.kept and not _is_ignored_folder(change):
+            return "unsure" if changed_ns > self.ended_ns or change.path in self.writes.saved else "command"
+
         unseen = self.start.unseen
         if not self.writes.is_watched and unseen != "its":
             unseen = "unsure"

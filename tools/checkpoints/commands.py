@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Container, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +11,13 @@ from pathlib import Path
 from tools.cancellation import in_thread, uninterrupted
 from tools.checkpoints import survey
 from tools.checkpoints.attribution import Attribution
-from tools.checkpoints.changes import blobs_of
+from tools.checkpoints.changes import Change, blobs_of
 from tools.checkpoints.command_call import CommandCall
 from tools.checkpoints.linked import LinkedFiles
+from tools.checkpoints.preserver import Preserver
+from tools.checkpoints.privacy import PrivatePaths
 from tools.checkpoints.record import Findings, Record, Start
+from tools.checkpoints.safekeeping import Safekeeping
 from tools.checkpoints.store import Store
 from tools.checkpoints.survey import Survey, TooManyFilesError
 from tools.checkpoints.survey_cache import SurveyCache
@@ -43,6 +46,8 @@ class _Run:
     before: Survey  # empty if none could be taken
     write_log: WriteLog
     tracker: WriteTracker
+    safekeeping: Safekeeping
+    preserver: Preserver
     linked: LinkedFiles
 
 
@@ -54,7 +59,8 @@ class CommandCheckpoints:
         witness: Witness,
         notices: Notices,
         *,
-        excluded: Container[str],
+        excluded: PrivatePaths,
+        hold_changes: Callable[[Store, Sequence[Change]], None],
         is_copy: bool,
         linked: Sequence[Path],
     ) -> None:
@@ -65,6 +71,7 @@ class CommandCheckpoints:
         self._witness = witness
         self._notices = notices
         self._excluded = excluded
+        self._hold_changes = hold_changes
         self._is_copy = is_copy
         self._linked = linked
         self._too_large: tuple[Path, ...] = ()
@@ -75,8 +82,11 @@ class CommandCheckpoints:
     async def around(self, call: CommandCall, store: Store, limits: ToolLimits) -> AsyncIterator[None]:
         """A background command's findings wait in its record, since it can end while no turn is open."""
         before, surveyed_ns = await self._survey_before(store, limits)
+        is_unwatched = False  # An MCP tool or a plugin, which has no command line, is left to the survey.
+        if call.line:
+            is_unwatched = not await self._workspace.watches_writes(call.line, call.confinement)
         beginning = asyncio.create_task(
-            asyncio.to_thread(self._begin, call, store, limits, before, surveyed_ns)
+            asyncio.to_thread(self._begin, call, store, limits, before, surveyed_ns, is_unwatched)
         )
         try:
             run = await uninterrupted(beginning)
@@ -89,7 +99,11 @@ class CommandCheckpoints:
         self._logs.append(run.write_log)
         heartbeat = asyncio.create_task(_beat(run.record, call))
         try:
-            with observing_writes(run.tracker), self._nesting(call, run.tracker):
+            with (
+                observing_writes(run.preserver),
+                observing_writes(run.tracker),
+                self._nesting(call, run.tracker),
+            ):
                 yield
         finally:
             heartbeat.cancel()
@@ -120,7 +134,8 @@ class CommandCheckpoints:
         except OSError:
             return Findings(gap=_RECORD_LOST)
         ended_ns = last_beat_ns + _OUTLIVES_HEARTBEAT_NS if is_log_complete else time.time_ns()
-        return self._conclude(record, start, before, writes, store, limits, ended_ns)
+        safekeeping = self._safekeeping(record, store, limits)
+        return self._conclude(safekeeping, start, before, writes, store, limits, ended_ns)
 
     async def _survey_before(self, store: Store, limits: ToolLimits) -> tuple[Survey, int]:
         """The survey and its time. It is empty if the workspace has too many files."""
@@ -136,11 +151,16 @@ class CommandCheckpoints:
         finally:
             slow.cancel()
 
-        self._notices.tell_of_gap(TOO_MANY_FILES)
         return {}, time.time_ns()
 
     def _begin(
-        self, call: CommandCall, store: Store, limits: ToolLimits, before: Survey, surveyed_ns: int
+        self,
+        call: CommandCall,
+        store: Store,
+        limits: ToolLimits,
+        before: Survey,
+        surveyed_ns: int,
+        is_unwatched: bool,
     ) -> _Run:
         roots = tuple(map(str, self._workspace.folders.roots))
         unseen = "its" if self._is_copy else call.unseen  # The user does not work in a subagent's copy.
@@ -149,9 +169,17 @@ class CommandCheckpoints:
         with store.explained():
             record = Record.create(store, self._session_id, start, before)
             write_log = WriteLog(record.log)
+        safekeeping = self._safekeeping(record, store, limits)
+        preserver = safekeeping.begin(before, call.confinement, in_advance=is_unwatched)
         max_bytes = limits.checkpoint_file_bytes
-        tracker = WriteTracker(write_log, before, roots, self._excluded, max_bytes)
-        return _Run(record, start, before, write_log, tracker, LinkedFiles(self._linked, max_bytes))
+        tracker = WriteTracker(write_log, before, roots, self._excluded, max_bytes, preserver.areas)
+        linked = LinkedFiles(self._linked, max_bytes)
+        return _Run(record, start, before, write_log, tracker, safekeeping, preserver, linked)
+
+    def _safekeeping(self, record: Record, store: Store, limits: ToolLimits) -> Safekeeping:
+        return Safekeeping(
+            store, limits, self._workspace.folders, self._excluded, record.folder, self._is_copy
+        )
 
     @contextmanager
     def _nesting(self, call: CommandCall, tracker: WriteTracker) -> Iterator[None]:
@@ -188,17 +216,20 @@ class CommandCheckpoints:
 
     def _finish(self, run: _Run, store: Store, limits: ToolLimits) -> Findings:
         run.tracker.finish()
+        run.preserver.finish()
         run.write_log.close()
         writes = Writes()
         if run.write_log.is_complete:
             with suppress(OSError):
                 writes = read_writes(run.record.log)
 
-        return self._conclude(run.record, run.start, run.before, writes, store, limits, linked=run.linked)
+        return self._conclude(
+            run.safekeeping, run.start, run.before, writes, store, limits, linked=run.linked
+        )
 
     def _conclude(
         self,
-        record: Record,
+        safekeeping: Safekeeping,
         start: Start,
         before: Survey,
         writes: Writes,
@@ -209,22 +240,32 @@ class CommandCheckpoints:
         linked: LinkedFiles | None = None,
     ) -> Findings:
         """Compare the workspace with `before`, and have the store keep what the changes need."""
-        if not before:
-            return Findings(gap=TOO_MANY_FILES)
-
         try:
-            after = self.surveys.take_second(store, list(map(Path, start.roots)), limits, before)
-            differences = survey.differences(before, after, start.surveyed_ns)
+            after = self._survey_after(store, start, limits, before)
+            if not after and not writes.is_watched:
+                return Findings(gap=TOO_MANY_FILES)
+
+            surveyed = survey.differences(before, after, start.surveyed_ns) if after else None
+            differences = safekeeping.complete(surveyed, writes, start.surveyed_ns)
             accounted_for = store.edited_by_others("", start.surveyed_ns) if differences else set()
-            attribution = Attribution(start, writes, before, after, accounted_for, ended_ns or time.time_ns())
+            kept = safekeeping.paths if writes.is_watched else ()
+            ended_ns = ended_ns or time.time_ns()
+            attribution = Attribution(start, writes, before, after, accounted_for, ended_ns, kept)
             findings = attribution.sort(differences)
             if linked is not None:
                 findings.changes += [(start.began_ns, change) for change in linked.changes(store)]
             self._keep_contents(findings, writes, after, store)
-        except (CheckpointError, TooManyFilesError) as error:  # The command has run, and its result stands.
+        except CheckpointError as error:  # The command has run, and its result stands.
             log.warning("No checkpoint after a command: %r", error)
-            return Findings(gap=str(error).rstrip(".") or TOO_MANY_FILES)
+            return Findings(gap=str(error).rstrip("."))
         return findings
+
+    def _survey_after(self, store: Store, start: Start, limits: ToolLimits, before: Survey) -> Survey:
+        """Empty if the workspace had too many files, or has now."""
+        if before:
+            with suppress(TooManyFilesError):
+                return self.surveys.take_second(store, list(map(Path, start.roots)), limits, before)
+        return {}
 
     def _keep_contents(self, findings: Findings, writes: Writes, after: Survey, store: Store) -> None:
         own = blobs_of(change for _, change in findings.changes)
@@ -236,7 +277,7 @@ class CommandCheckpoints:
                 only_in_log.difference_update(listing.blobs)
         store.put(writes.contents[blob] for blob in only_in_log)
         store.hold(self._session_id, own, is_edit=True)
-        store.hold(self._session_id, unsure)
+        self._hold_changes(store, [*(change for _, change in findings.changes), *findings.unsure])
 
 
 async def _beat(record: Record, call: CommandCall) -> None:

@@ -149,9 +149,10 @@ class Completion:
     def _spare_arrivals(self) -> None:
         """An old file that was moved here from out of sight may be the only copy."""
         accounted_for = self.originals.blobs() | {c.before.blob for c in self._changes.values() if c.before}
+        moved_within = self.originals.flagged["moved_to"]
         for path, change in self._changes.items():
             is_noted = path in self.originals.versions or not self.was_watched
-            if not is_noted or change.before is not None or change.after is None:
+            if not is_noted or path in moved_within or change.before is not None or change.after is None:
                 continue
             is_foreign = change.after.kind == "file" and change.after.blob not in accounted_for
             if is_foreign and born_before(path, self.started_ns):

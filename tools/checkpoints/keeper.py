@@ -62,6 +62,7 @@ class Checkpoints:
             witness,
             self._notices,
             excluded=self._private,
+            hold_changes=self.hold_changes,
             is_copy=project is not None,
             linked=linked,
         )

@@ -19,8 +19,9 @@ _SYNC_INTERVAL_S = 0.5
 # damaged: a repository in which the command did what git would not.
 # abandoned: build output with too much in it to keep.
 # listed: a folder of which every file is noted, so that any other is new.
+# moved_to: a path that a file of the workspace was moved to.
 # untouched: a file that could not be kept, and was opened for writing but not written.
-Flag = Literal["damaged", "abandoned", "listed", "untouched"]
+Flag = Literal["damaged", "abandoned", "listed", "moved_to", "untouched"]
 
 
 class Originals:

@@ -88,8 +88,7 @@ class Preserver:
                 self._note_absent(path)
             self.keep(entries, self._fate_of(write, target))
             if target is not None:
-                for entry in entries[1:]:
-                    self._note_absent(target + entry.path.removeprefix(path))
+                self._note_move(entries, path, target)
         except CannotKeepError as error:
             name = self._folders.name(Path(path))
             raise RefusedWriteError(_REFUSAL.format(name=name, why=error)) from error
@@ -240,6 +239,16 @@ class Preserver:
             if self._may_refuse:
                 raise CannotKeepError(error.strerror or str(error)) from error
         del self._linked[inode]
+
+    def _note_move(self, entries: Sequence[Entry], source: str, target: str) -> None:
+        originals = self.originals
+        for entry in entries:
+            destination = target + entry.path.removeprefix(source)
+            if entry.path != source:  # The watch reports the target itself.
+                self._note_absent(destination)
+            was_here = entry.path in self._held or originals.versions.get(entry.path) is not None
+            if was_here or entry.path in originals.flagged["moved_to"]:
+                originals.flag(destination, "moved_to")
 
     def _note_absent(self, path: str) -> None:
         if path not in self.originals.versions and path not in self._held:

@@ -1,12 +1,12 @@
 """One command's use of the trash, from before it starts until its changes are known. This blocks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tools.checkpoints.areas import Areas
-from tools.checkpoints.changes import Change, Version
+from tools.checkpoints.changes import Change
 from tools.checkpoints.completion import Completion
 from tools.checkpoints.originals import LOG_NAME, Originals
 from tools.checkpoints.preserver import Preserver
@@ -14,6 +14,7 @@ from tools.checkpoints.privacy import PrivatePaths
 from tools.checkpoints.store import Store
 from tools.checkpoints.survey import Survey
 from tools.checkpoints.unwatched import keep_in_advance
+from tools.checkpoints.write_log import Writes
 from tools.limits import ToolLimits
 from tools.workspace import Confinement, Folders
 
@@ -27,6 +28,7 @@ class Safekeeping:
     folders: Folders
     private: PrivatePaths
     record_folder: Path
+    is_copy: bool  # The workspace is a subagent's, and will be gone when its changes are merged.
 
     def begin(self, before: Survey, confinement: Confinement | None, *, in_advance: bool) -> Preserver:
         """Returns the command's observer. One that cannot be watched has its files kept `in_advance`."""
@@ -45,30 +47,29 @@ class Safekeeping:
                 confinement.read_only.extend(unkept)
         return preserver
 
-    def complete(
-        self,
-        surveyed: Sequence[Change],
-        started_ns: int,
-        *,
-        found: Mapping[str, Version | None],
-        was_watched: bool,
-        is_copy: bool,
-    ) -> tuple[list[Change], set[str]]:
-        """All changes, and the paths that the command was seen to write where no survey held them.
+    def complete(self, surveyed: Sequence[Change] | None, writes: Writes, started_ns: int) -> list[Change]:
+        """All that changed. `surveyed` are the differences between two surveys, if both could be taken."""
+        if surveyed is None:
+            for path, steps in writes.steps.items():
+                if steps[0].found.is_known:
+                    self._originals.versions.setdefault(path, steps[0].found.version)
 
-        `found` has what was at further paths, for when the surveys could not be compared.
-        """
-        originals = self._originals
-        for path, version in found.items():
-            originals.versions.setdefault(path, version)
-
-        areas = Areas(self.folders, self.private.never_copied)
         completion = Completion(
-            self.store.trash, originals, areas, self.limits, started_ns, was_watched, is_copy
+            self.store.trash,
+            self._originals,
+            Areas(self.folders, self.private.never_copied),
+            self.limits,
+            started_ns,
+            was_watched=writes.is_watched,
+            copies_results=self.is_copy,
         )
         with self.store.explained():
-            changes = completion.complete(surveyed)
-        return changes, set(originals.versions) if was_watched else set()
+            return completion.complete(surveyed or ())
+
+    @property
+    def paths(self) -> Collection[str]:
+        """Those whose earlier versions are noted here."""
+        return self._originals.versions.keys()
 
     @cached_property
     def _originals(self) -> Originals:

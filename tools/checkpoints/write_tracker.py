@@ -9,6 +9,7 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from tools.checkpoints import inotify
+from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import blob_id, read_content
 from tools.checkpoints.file_activity import CHANGE_EVENTS, FileActivity
 from tools.checkpoints.inotify import Event, Inotify
@@ -35,6 +36,7 @@ class WriteTracker:
         roots: Sequence[str],
         excluded: Container[str],
         max_file_bytes: int,
+        areas: Areas,
     ) -> None:
         self.nested_commands = 0  # While one runs, the writes are its own, and it logs them itself.
         self._log = write_log
@@ -42,6 +44,7 @@ class WriteTracker:
         self._coverage = CoverageForecast(before, roots, excluded)
         self._roots = {os.path.join(os.path.realpath(root), ""): root for root in roots}
         self._excluded = excluded
+        self._areas = areas
         self._max_file_bytes = max_file_bytes
 
         self._lock = threading.Lock()
@@ -96,10 +99,12 @@ class WriteTracker:
         if skipped and skipped not in self._skipped_folders:
             self._skipped_folders.add(skipped)
             self._log.add("inside", skipped)
-        return not skipped
+        return not skipped or self._areas.of_path(path).kind == "data"
 
     def _is_covered_folder(self, path: str) -> bool:
-        return os.path.isdir(path) and not os.path.islink(path) and not self._coverage.skipped_folder(path)
+        if not os.path.isdir(path) or os.path.islink(path):
+            return False
+        return not self._coverage.skipped_folder(path) or self._areas.of_folder(path).kind == "data"
 
     def _announce(self, path: str, kind: str) -> None:
         if path not in self._active:
@@ -146,9 +151,11 @@ class WriteTracker:
         return state, data
 
     def _read(self, path: str, max_bytes: int) -> tuple[FileState, bytes | None]:
-        """A private file, or one of over `max_bytes`, gives only its stamp."""
+        """A private or ignored file, or one of over `max_bytes`, gives only its stamp."""
         state = _state_of(path)
         if state.stamp is None or state.stamp[SIZE] > max_bytes or path in self._excluded:
+            return state, None
+        if self._coverage.skipped_folder(os.path.dirname(path)):
             return state, None
         data = read_content(path, state.stamp[MODE], max_bytes)
         return (state, None) if data is None else (FileState(state.stamp, blob_id(data)), data)

@@ -33,10 +33,15 @@ async def _prepare_delete(call: DeleteFile, context: Context) -> Action:
     if document and context.documents.changed_since_seen(document):
         raise ToolError(f"{name} has changed since you read it, so it was not deleted. Read it again first.")
 
+    async def require_unchanged() -> None:
+        if (await _inspect(context, path))[0] != info:
+            raise ToolError(f"{name} changed while this call was waiting, so it was not deleted.")
+
     async def run() -> Outcome:
+        await require_unchanged()
         async with context.checkpoints.moving(context.call_id, path, None):
-            if (await _inspect(context, path))[0] != info:
-                raise ToolError(f"{name} changed while this call was waiting, so it was not deleted.")
+            if info.size <= context.limits.checkpoint_file_bytes:  # Linking a larger one changes its time.
+                await require_unchanged()
             await uninterrupted(workspace.remove(path))
         context.documents.moved(path, None)
         return Outcome(f"Deleted {name}.", display="")
