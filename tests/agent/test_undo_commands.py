@@ -12,6 +12,8 @@ from agent.turn_summary import describe_summary, summarize_turn
 from sessions.receipts import receipts_of
 from tests.rig.machine import eventually, is_running, picture, pids_in, thorough
 from tests.rig.model_server import call, say
+from tools.checkpoints import retention
+from tools.checkpoints.store import Store
 
 LINES = "".join(f"line {number}\n" for number in range(1, 11))
 PAUSE = "echo paused; until test -e go; do sleep .01; done"
@@ -151,16 +153,22 @@ async def test_the_everyday_undo_of_a_command_asks_nothing(start, project, file,
     script = (
         "import os, shutil, sqlite3, time\n"
         "shutil.copytree('src', 'copy'); os.rename('copy', 'moved'); os.chmod('a.txt', 0o755)\n"
+        "shutil.copytree('src', 'ignored'); shutil.copy2('large', 'larger')\n"
         "db = sqlite3.connect('data.db'); db.execute('create table t (x)'); db.commit()\n"
         "log = open('log.tmp', 'w'); os.rename('log.tmp', 'log'); log.write('text')\n"
         "for number in range(300): open(f'moved/{number % 100}', 'a').write('text')\n"
     )
     (project / "src/deep").mkdir(parents=True)
     (project / "src/deep/module.py").write_text("pass\n")
+    (project / "src/link").symlink_to("deep")
+    (project / ".gitignore").write_text("ignored/\n")
+    (project / "large").write_bytes(bytes(2_000_000))
     (project / "build.py").write_text(script)
     before, agent = picture(project), await start(mode)
 
-    await agent.run("python3 build.py > out 2>> out; tar cf t.tar src; tar xf t.tar; cat a.txt >> out")
+    await agent.run(
+        "python3 build.py > out 2>> out; tar cf t.tar src; tar xf t.tar -C moved; cat a.txt >> out"
+    )
     assert (project / "moved/99").read_text() == "text" * 3
     agent.user.approvals.clear()
     await agent.command("/undo")
@@ -214,18 +222,37 @@ async def test_without_a_watch_plain_file_commands_are_undone_in_one_step(unwatc
 
 
 @pytest.mark.thorough
-async def test_without_a_watch_a_save_that_the_editor_reports_needs_no_question(
-    unwatched, agent, project, file
-):
-    def save():
-        append(file)
-        for path in (file, project / "go"):
-            agent.session.toolbox.checkpoints.commands.note_save(str(path))
+def test_a_save_that_the_editor_reports_needs_no_question(editor, model, project, file):
+    editor.open(project, mode="full")
+    # What a daemon such as Docker's writes cannot be watched on any system.
+    model.play(call("run_command", command=f"echo docker > named; {PAUSE}"), say("ok"))
+    turn = editor.start_prompt("go")
+    eventually((project / "named").exists)
+    append(file)
+    for path in (file, project / "go"):
+        editor.notify("document/didSave", sessionId=editor.session, uri=path.as_uri())
+    editor.request("session/list")  # The notifications have been read by now.
+    (project / "go").touch()
+    turn.result()
 
-    await run_while(agent, project, f"echo 1 > named; {PAUSE}", save)
+    editor.prompt("/undo")
+
+    assert (texts(project), editor.asked()) == ({"a.txt": LINES + "mine\n"}, [])
+
+
+@watched
+@pytest.mark.thorough
+async def test_a_save_in_an_ignored_folder_after_the_commands_write_survives_undo(agent, project):
+    (project / ".gitignore").write_text("out/\n")
+    (project / "out").mkdir()
+    await run_while(
+        agent, project, f"echo 1 > out/a; echo 2 > out/b; {PAUSE}", lambda: append(project / "out/a")
+    )
+
+    agent.user.choices = [NOBODY]
     await agent.command("/undo")
 
-    assert (texts(project), agent.user.approvals) == ({"a.txt": LINES + "mine\n"}, [])
+    assert texts(project / "out") == {"a": "1\nmine\n"}
 
 
 @pytest.mark.thorough
@@ -303,6 +330,7 @@ def test_a_command_during_which_talaria_was_killed_is_undone_and_later_edits_sta
     editor.kill()
     append(file)
     (project / "mine").write_text("mine")
+    retention.tidy(Store(next(home.glob("checkpoints/*"))), 0)  # as another session may do meanwhile
 
     editor = launch()
     editor.initialize()

@@ -13,6 +13,7 @@ async def test_a_background_command_is_written_to_read_waited_for_and_listed(age
     command = "echo ready; while read line; do echo got $line; done; exit 3"
     told = await agent.use("run_command", command=command, background=True)
     assert told.endswith("[Job 1 is running.]")
+    assert "it ran in the background" in await agent.command("/diff")
 
     for arguments in ({"input": "a\n"}, {"input": ""}, {"action": "wait"}):
         told += await agent.use("jobs", **{"action": "write", "id": 1, **arguments})
@@ -20,7 +21,7 @@ async def test_a_background_command_is_written_to_read_waited_for_and_listed(age
     assert (told.count("ready\n"), told.count("got a\n"), told.endswith("[exit code 3]")) == (1, 1, True)
     assert await agent.use("jobs", action="list") == f"Job 1 (exit code 3): {command}"
     assert "no such job" in await agent.use("jobs", action="read", id=2)
-    assert "it ran in the background" in await agent.command("/diff all")
+    assert await agent.command("/diff all") == "No file was changed."
 
 
 async def test_a_job_ends_when_it_is_stopped_or_its_session_closes(agent, host, project):

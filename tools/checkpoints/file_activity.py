@@ -24,6 +24,7 @@ class FileActivity:
     announced: dict[str, int] = field(default_factory=dict)  # the kinds of write that are to come, and since
     writers: int = 0  # the command's open descriptors that can write
     handles: int = 0  # everyone's open descriptors
+    was_opened: bool = False  # by the command, for writing
     is_shared: bool = False
     is_doubt_logged: bool = False
 
@@ -44,6 +45,7 @@ class FileActivity:
             self.handles += 1
             if self._claim("contents"):
                 self.writers += 1
+                self.was_opened = True
         elif mask & inotify.CLOSE_NOWRITE:
             self.handles = max(self.handles - 1, self.writers)
         elif mask & inotify.CLOSE_WRITE:
@@ -55,7 +57,8 @@ class FileActivity:
         elif mask & (inotify.MODIFY | inotify.CREATE) and "contents" in self.announced:
             pass  # Opening a file can create or truncate it first.
         elif mask & inotify.MODIFY:
-            self.is_shared |= self.writers == 0
+            # To set the time of a new folder or link counts as modifying it.
+            self.is_shared |= self.writers == 0 and self.was_opened
         elif mask & _ENTRY_EVENTS:
             self.is_shared |= not self._claim("entry")
             self.writers = self.handles = 0  # They belong to the file that had this name.

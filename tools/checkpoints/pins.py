@@ -11,6 +11,7 @@ from tools import durable
 from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import Change, Version
 from tools.checkpoints.originals import LOG_NAME, Originals
+from tools.checkpoints.record import blobs_of_records
 from tools.checkpoints.store import Store
 
 _PINNED_FOR_NS = 7 * 24 * 3600 * 10**9
@@ -33,7 +34,7 @@ def hold_changes(store: Store, session_id: str, turn: int, changes: Sequence[Cha
 
 def pinned(store: Store) -> set[str]:
     """With what has been kept for commands whose changes are not in the ledger yet."""
-    blobs = set()
+    blobs = blobs_of_records(store)
     for log in store.folder.glob(f"running/*/*/{LOG_NAME}"):
         blobs |= Originals(store.trash, log).blobs()
     for path in store.held.glob("*"):

@@ -222,7 +222,15 @@ class WriteTracker:
                 stirred.update(self._take_event(event))
             elif event.path in self._left and event.mask & CHANGE_EVENTS:
                 self._written_by_others.add(event.path)
+            elif event.mask & inotify.ATTRIB and self._is_known_by_stamp(event.path):
+                # The watch does not report the setting of a file's times, so its stamp is taken again.
+                self._active[event.path] = FileActivity()
+                stirred.add(event.path)
         return stirred
+
+    def _is_known_by_stamp(self, path: str) -> bool:
+        left = self._left.get(path)
+        return left is not None and not left.is_known and path not in self._written_by_others
 
     def _take_event(self, event: Event) -> list[str]:
         activity = self._active[event.path]
