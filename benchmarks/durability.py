@@ -1,33 +1,42 @@
-"""Times turns that wait for the disk, on the disk that holds the temporary folder."""
+"""Counts each kind of turn's syncs, and times its wait for the disk of the temporary folder. Needs strace."""
 
+import re
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
-from tests.rig.editor import Editor
+from tests.rig.editor import TALARIA, Editor
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer, call, say
 
-ROUNDS = 30
 MANY_FILES = "mkdir {n}; cd {n}; for i in $(seq 1500); do echo {n} $i > $i; done"
+# The prompt, the model's calls in a given round, and the number of rounds.
 TURNS = {
-    "An answer": lambda n: [],
-    "A read": lambda n: [call("read_file", path="notes")],
-    "An edit": lambda n: [call("write_file", path="notes", content=f"{n}\n")],
-    "A command that writes a file": lambda n: [call("run_command", command=f"echo {n} > made")],
-    "A command that writes 1,500": lambda n: [call("run_command", command=MANY_FILES.format(n=n))],
+    "An answer": ("go", lambda n: [], 15),
+    "A read": ("go", lambda n: [call("read_file", path="notes")], 15),
+    "An edit": ("go", lambda n: [call("write_file", path="notes", content=f"{n}\n")], 15),
+    "A command that writes a file": ("go", lambda n: [call("run_command", command=f"echo x{n} > made")], 15),
+    "One that writes 1,500": ("go", lambda n: [call("run_command", command=MANY_FILES.format(n=n))], 1),
+    "Undoing that": ("/undo", lambda n: [], 1),
+    "Redoing it": ("/redo", lambda n: [], 1),
 }
+STRACE = ["strace", "-qq", "-ff", "--seccomp-bpf", "-ttt", "-T", "-e", "trace=fsync,fdatasync", "-o"]
+SYNC = re.compile(r"(?m)^([\d.]+) f\w*sync.*<([\d.]+)>$")
 
 
-def time_prompt(editor: Editor, prompt: str) -> float:
-    started = time.perf_counter()
-    editor.prompt(prompt)
-    return (time.perf_counter() - started) * 1_000
+def syncs_in(folder: Path) -> set[tuple[float, float]]:
+    """When each began, and how long it took."""
+    found = (match for log in folder.glob("trace.*") for match in SYNC.findall(log.read_text()))
+    return {(float(start), float(seconds)) for start, seconds in found}
 
 
-def report(name: str, times: list[float]) -> None:
-    print(f"{name}: median {statistics.median(times):.1f} ms", flush=True)
+def milliseconds_in(syncs: set[tuple[float, float]]) -> float:
+    """Syncs that overlap count once."""
+    total, reached = 0.0, 0.0
+    for start, seconds in sorted(syncs):
+        total += max(start + seconds - max(start, reached), 0)
+        reached = max(reached, start + seconds)
+    return total * 1_000
 
 
 if __name__ == "__main__":
@@ -35,15 +44,17 @@ if __name__ == "__main__":
         folder, model = Path(name), ModelServer()
         (folder / "project").mkdir()
         (folder / "project" / "notes").touch()
-        editor = Editor(environment(folder, model.url), folder)
+        editor = Editor(environment(folder, model.url), folder, [*STRACE, folder / "trace", *TALARIA, "acp"])
         editor.open(folder / "project", mode="full")
-        for title, steps in TURNS.items():
-            times = []
-            for number in range(3 if "1,500" in title else ROUNDS):
+
+        for title, (prompt, calls_in, rounds) in TURNS.items():
+            turns = []
+            for number in range(rounds):
+                earlier = syncs_in(folder)
                 model.steps.clear()
-                model.play(*steps(number), say("Done."), say("It is not checked."))
-                times.append(time_prompt(editor, "go"))
-            report(title, times)
-        report("Undoing those 1,500", [time_prompt(editor, "/undo") for _ in range(3)])
-        report("Redoing them", [time_prompt(editor, "/redo") for _ in range(3)])
+                model.play(*calls_in(number), say("Done."), say("It is not checked."))
+                editor.prompt(prompt)
+                turns.append(syncs_in(folder) - earlier)
+            count, wait = (statistics.median(map(measure, turns)) for measure in (len, milliseconds_in))
+            print(f"{title}: {count:.0f} syncs, {wait:.1f} ms", flush=True)
         editor.stop()
