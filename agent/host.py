@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -12,6 +11,7 @@ from agent.delegation.roles import Role
 from agent.door import Door
 from agent.errors import BadRequestError, ConfigError
 from agent.home import Home
+from agent.long_output import remove_output
 from agent.models.catalogue import Catalogue
 from agent.outfit import Outfitter
 from agent.plugins.store import PluginStore
@@ -19,6 +19,7 @@ from agent.session import Session
 from agent.settings import Loaded, Settings, load_settings, read_config_text
 from agent.undo.other_sessions import finish_others_moves
 from sessions.chain import storable
+from sessions.forks import plan_deletion
 from sessions.ledger import Ledger
 from sessions.values import Options
 from tools.cancellation import uninterrupted
@@ -156,19 +157,19 @@ class Host:
             await uninterrupted(session.close())
 
     async def delete(self, *session_ids: str) -> None:
-        """Remove sessions, with their subagents, their long output and their checkpoints."""
+        """Remove sessions, with their subagents, long output and checkpoints, but for what forks need."""
         for session_id in session_ids:
             await self.ledger.get(session_id)  # so that only a real id ever becomes part of a path
             await self.close(session_id)
         most_bytes = (await self.settings()).settings.limits.checkpoint_project_bytes
         # Files go first: after a crash the session is still there, to be deleted again.
-        for session_id in session_ids:
-            await asyncio.to_thread(shutil.rmtree, self.home.output(session_id), ignore_errors=True)
+        deletion = await plan_deletion(self.ledger, session_ids)
+        await asyncio.to_thread(remove_output, self.home, session_ids, deletion)
         await asyncio.to_thread(worktree.sweep)
         try:
             await asyncio.to_thread(retention.forget, self.home.checkpoints, list(session_ids), most_bytes)
         finally:
-            await self.ledger.delete(await self.ledger.with_descendants(list(session_ids)))
+            await self.ledger.delete(deletion.sessions)
 
     def interrupt(self, cause: str = SHUT_DOWN) -> None:
         """End every turn because the process is stopping, which is not the user's cancel."""

@@ -111,7 +111,12 @@ class Toolbox:
                 rejections.paths | held, rejections.is_recent or above.rejections.is_recent
             )
             mode, grants = strictest(mode, above.mode), {*grants, *above.grants}
-        return self.judging.gate(mode, self.output, grants, rejections)
+        return self.judging.gate(mode, self.output, grants, rejections, self._inherited_output())
+
+    def _inherited_output(self) -> list[Path]:
+        if self._parent:
+            return self._parent._inherited_output()
+        return [self.project.home.output(session) / name for session, name in self._journal.inherited_output]
 
     def resettle(self, settings: Settings) -> None:
         """Take up new rules and limits. The workspace stays as it was made."""

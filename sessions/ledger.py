@@ -116,16 +116,6 @@ class Ledger:
 
         return await self.database.write(transaction)
 
-    async def with_descendants(self, session_ids: list[str]) -> list[str]:
-        """Those sessions, their subagents', and theirs."""
-        query = f"SELECT id, {PARENT} FROM sessions WHERE {PARENT} IS NOT NULL"
-        parents = await self.database.read(lambda db: dict(db.execute(query).fetchall()))
-        found = list(session_ids)
-        while children := [child for child, parent in parents.items() if parent in found]:
-            found += children
-            parents = {child: parent for child, parent in parents.items() if child not in children}
-        return found
-
     async def delete(self, session_ids: list[str]) -> None:
         await self.database.run(lambda db: delete_sessions(db, self.database.path, session_ids))
 

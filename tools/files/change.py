@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from tools import durable
 from tools.contract import Action, Card, Context, Diff, Location, Outcome, Parameters, Tool
 from tools.errors import ToolError
 from tools.files.diffs import changed_region
@@ -188,8 +189,7 @@ async def saving(
 
 def _keep_disk_text(document: Document, spill_file: Path) -> str:
     copy = spill_file.with_suffix(".disk")
-    copy.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    copy.write_bytes(document.data or b"")
+    durable.write_file(copy, document.data or b"")
     return f"The editor's text lacked lines that were on disk. The disk's version is kept in {copy}."
 
 
