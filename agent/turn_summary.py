@@ -144,7 +144,7 @@ def describe_summary(summary: TurnSummary) -> str:
     elif summary.gaps:
         sentences = ["No file change was recorded."]
     elif summary.anything_ran:
-        sentences = ["No files changed, not counting any in ignored folders or outside the workspace."]
+        sentences = ["No files changed, not counting dependencies, caches or any outside the workspace."]
     else:
         sentences = ["No files changed."]
     if summary.gaps:

@@ -19,6 +19,7 @@ class Write:
     path: str
     kind: Literal["contents", "entry", "attributes"]
     moves_to: str | None = None  # set for the source of a rename whose target is in the workspace too
+    moves_out: bool = False  # the source of any other rename
 
 
 class RefusedWriteError(Exception):

@@ -63,6 +63,10 @@ class Collector:
             if large_files:
                 said += f" Its large files are in {large_files}."
             said += f" Its changes are in {patch}"
-        said = " ".join(filter(None, [*cargo.remarks, said]))
+        remarks = list(cargo.remarks)
+        if cargo.rebuilt:
+            folder = await merging.save_build_output(cargo.rebuilt, Path(start.worktree), cwd, self.toolbox)
+            remarks.append(f"Build output that the workspace has its own version of is in {folder}.")
+        said = " ".join(filter(None, [*remarks, said]))
         is_owed = status not in ("done", "failed")  # a conflict is an answer too
         return report.model_copy(update={"merge": said, "patch": patch, "is_merge_owed": is_owed})

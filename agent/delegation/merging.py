@@ -94,6 +94,14 @@ async def save_patch(
     return path, folder if has_large_files else None
 
 
+async def save_build_output(changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
+    """A folder that is named like build output may hold a report, or something else of worth."""
+    folder = toolbox.output / f"{uuid.uuid4().hex[:12]}.files"
+    async with toolbox.checkpoints.using() as store:
+        await asyncio.to_thread(set_aside, changes, worktree, cwd, store, folder)
+    return folder
+
+
 def _is_file(version: Version | None) -> bool:
     return version is not None and version.kind != "folder"
 

@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from agent import events
 from sessions.receipts import receipts_of
 from tests.rig.machine import eventually, picture
 from tests.rig.model_server import call, say
@@ -44,7 +43,7 @@ async def test_the_users_repository_is_never_touched(start, project, file, monke
 
 
 async def test_what_is_past_a_limit_is_named_and_never_deleted(start, home, project):
-    configure(home, "limits.checkpoint_file_bytes = 100\nlimits.checkpoint_files = 10")
+    configure(home, "limits.checkpoint_file_bytes = 100\nlimits.trash_bytes = 100")
     (project / "big").write_text("x" * 101)
     agent = await start()
     await agent.run("mv big bigger; mkdir node_modules")
@@ -52,11 +51,6 @@ async def test_what_is_past_a_limit_is_named_and_never_deleted(start, home, proj
     left = (await agent.command("/undo")).partition("Could not be brought back")[2]
     assert [name for name in ("big", "bigger", "node_modules") if f"`{name}`" not in left] == []
     assert (project / "bigger").exists()
-
-    await agent.run("touch {1..20}")
-    await agent.run("touch more")
-    assert (await agent.command("/rewind 2")).count("checkpoint_files") == 2
-    assert agent.user.saw(events.Notice)[-1].title == "This cannot be undone"
 
 
 async def test_the_oldest_checkpoints_are_dropped_first(start, home, project):
@@ -71,7 +65,7 @@ async def test_the_oldest_checkpoints_are_dropped_first(start, home, project):
     assert sum(path.stat().st_size for path in home.glob("checkpoints/*/objects/*/*")) <= 500_000
     await agent.command("/undo")
     assert picture(project) == before
-    assert "no longer in the store" in await agent.command("/rewind 8")
+    assert "no longer in the store" in await agent.command("/rewind 7")
 
 
 async def test_deleting_a_session_deletes_its_output_and_checkpoints_and_no_others(
@@ -166,9 +160,9 @@ async def test_no_checkpoint_is_taken_before_the_model_asks_for_a_change(agent, 
     ],
 )
 async def test_what_may_be_the_only_copy_of_something_lost_is_kept(start, home, project, command, copy):
-    configure(home, "limits.checkpoint_file_bytes = 5_000")
+    configure(home, "limits.checkpoint_file_bytes = 5_000\nlimits.trash_bytes = 1")
     (project / "data").mkdir()
-    for name, text in {".gitignore": "data/", "big": "x" * 6_000, "data/x": "x"}.items():
+    for name, text in {".gitignore": "data/", "big": "x" * 6_000, "data/x": "xx"}.items():
         (project / name).write_text(text)
     agent = await start()
     await agent.run(command)

@@ -1,13 +1,15 @@
 """What runs unasked can be undone, also in ignored folders and in files too large for a checkpoint."""
 
+import asyncio
 import os
 import subprocess
 import time
 
 import pytest
 
+from agent import events
 from tests.rig.host import Driver, User
-from tests.rig.machine import picture, require
+from tests.rig.machine import eventually, picture, require
 from tests.rig.model_server import call, calls, say
 from tools.backends.local import LocalWorkspace
 
@@ -97,7 +99,7 @@ DESTRUCTIVE = [
 ]
 
 
-@pytest.mark.parametrize("script", [*DESTRUCTIVE, "mv data/raw big $TMPDIR; echo x > $TMPDIR/big"])
+@pytest.mark.parametrize("script", DESTRUCTIVE)
 async def test_a_script_that_destroys_ignored_or_large_files_is_undone(auto, project, data, script):
     agent = await auto()
 
@@ -154,6 +156,56 @@ async def test_the_file_tools_are_undone_for_large_files_and_ignored_folders(aut
     await agent.prompt("go", changing, say("done"), say("It is not checked."))
 
     await assert_undone_and_redone(agent, project, before)
+
+
+async def test_landlock_keeps_what_a_script_moves_out_of_the_workspace(auto, project, data):
+    agent = await auto(f'sandbox = "landlock"\n{SMALL_LIMITS}')
+
+    before, _ = await run_script(agent, project, "mv data/raw big $TMPDIR; echo x > $TMPDIR/big")
+    await agent.command("/undo")
+
+    assert picture(project) == before
+
+
+async def test_a_file_is_not_overwritten_through_a_new_hard_link(auto, project, data):
+    agent = await auto()
+
+    _, result = await run_script(agent, project, "ln data/notes.txt data/link; echo x > data/link")
+
+    assert ((project / "data" / "notes.txt").read_text(), "hard link" in result) == ("notes", True)
+
+
+async def test_what_the_user_saves_in_an_ignored_folder_during_a_command_stays(auto, project, data):
+    agent = await auto()
+    command = "echo x > data/notes.txt; rm -r data/raw; echo paused; until test -e go; do sleep .01; done"
+    turn = asyncio.ensure_future(agent.prompt("go", call("run_command", command=command), say("a"), say("b")))
+    await asyncio.to_thread(eventually, lambda: agent.user.saw(events.CallOutput))
+    make(project, {"data/notes.txt": "mine", "data/new": "mine", "go": ""})
+    await turn
+
+    agent.user.choices = ["reject"]
+    await agent.command("/undo")
+
+    texts = [(project / "data" / name).read_text() for name in ("notes.txt", "new", "raw/one.csv")]
+    assert texts == ["mine", "mine", "1"]
+
+
+def test_ignored_files_come_back_after_a_kill(launch, model, project, data):
+    before = picture(project)
+    editor = launch()
+    session = editor.open(project, mode="full")["sessionId"]
+    model.play(call("run_command", command="rm -r data/raw build; mkdir data/ready; sleep 600"))
+    editor.start_prompt("go")
+    eventually((project / "data" / "ready").exists)
+    editor.kill()
+
+    editor = launch()
+    editor.initialize()
+    editor.load(session, project)
+    editor.answers = ["once"]
+    editor.prompt("/undo")
+
+    assert picture(project) == before
 
 
 async def test_git_clean_is_undone(start, project, data):
@@ -310,7 +362,7 @@ async def test_with_home_as_the_workspace_no_credential_is_copied(
     user = User()
     agent = Driver(await host.create(user.door, str(user_home), mode="full"), user, model)
 
-    await agent.run("rm notes.txt; echo more >> .ssh/config")
+    await agent.run("rm notes.txt; echo more >> .ssh/config; echo more >> .netrc")
     await agent.command("/undo")
 
     (store,) = home.glob("checkpoints/*")

@@ -12,7 +12,7 @@ from tests.rig.model_server import Refusal, call, say
 
 WRITE = call("write_file", path="a.txt", content="one\n")
 NOTHING_RAN = "No command ran after the last change."
-NOTHING_SEEN = "No files changed, not counting any in ignored folders or outside the workspace."
+NOTHING_SEEN = "No files changed, not counting dependencies, caches or any outside the workspace."
 
 
 def run(command, **more):

@@ -78,12 +78,9 @@ async def test_what_a_command_did_is_undone_to_the_byte_and_the_permission(agent
 
     await agent.run(command)
     after = picture(project)
-    answer = await agent.command("/undo")
+    await agent.command("/undo")
 
-    lost = before.keys() - picture(project).keys()
-    assert lost == ({"nested/.git"} if command.startswith("rm -rf") else set())
-    assert all(f"`{name}`" in answer.partition("brought back:")[2] for name in lost)
-    assert picture(project) == {name: found for name, found in before.items() if name not in lost}
+    assert picture(project) == before
     await agent.command("/redo")
     assert (picture(project), picture(tmp_path / "outside")) == (after, outside)
 

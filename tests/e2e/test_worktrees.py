@@ -106,8 +106,30 @@ def test_a_file_moved_into_an_ignored_folder_is_not_lost(editor, model, project)
 
     editor.prompt("Go")
 
+    assert ((project / "out" / "a.txt").read_text(), (project / "a.txt").exists()) == ("precious\n", False)
+
+
+def test_a_file_moved_among_dependencies_is_not_lost(editor, model, project):
+    (project / "a.txt").write_text("precious\n")
+    cast(model, Go=[delegates("A", "B")], A=[runs("mkdir node_modules; mv a.txt node_modules/")], B=[])
+    editor.open(project, mode="full")
+
+    editor.prompt("Go")
+
     assert (project / "a.txt").read_text() == "precious\n"
-    assert "gone with its copy: out." in model.results()[0]
+    assert "gone with its copy: node_modules." in model.results()[0]
+
+
+def test_a_childs_change_to_a_large_file_comes_back(editor, model, project):
+    (project / "large").write_bytes(bytes(11534336))
+    cast(model, Go=[delegates("A", "B")], A=[runs("gzip large")], B=[])
+    editor.open(project, mode="full")
+
+    editor.prompt("Go")
+    assert [path.name for path in project.iterdir()] == ["large.gz"]
+
+    editor.prompt("/undo")
+    assert [(path.name, path.stat().st_size) for path in project.iterdir()] == [("large", 11534336)]
 
 
 def test_an_undone_merge_is_neither_made_nor_paid_for_again(launch, background, project, home):
@@ -246,6 +268,8 @@ def test_large_files_and_files_in_ignored_folders_come_back_and_are_undone(edito
         assert (project / f"{name}.bin").read_text() == f"{name}\n" * (11534336 // 2)
     assert "conflict" not in model.results()[0]
     assert (project / "dist" / "bundle.js").read_text() == "the workspace's"
+    saved = re.findall(r"own version of is in (\S+)\.", model.results()[0])
+    assert sorted(Path(folder, "dist", "bundle.js").read_text() for folder in saved) == ["a\n", "b\n"]
     editor.prompt("/undo")
     assert picture(project) == before
 

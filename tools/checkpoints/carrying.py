@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tools import durable
 from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, by_path
 from tools.checkpoints.store import Store
@@ -22,6 +23,7 @@ _MOST_NAMED = 20
 @dataclass(frozen=True)
 class Cargo:
     changes: list[Change]
+    rebuilt: list[Change]  # build output of which the original has a version already
     remarks: list[str]  # on what is left behind
 
 
@@ -61,11 +63,10 @@ def carry_over(calls: Sequence[Sequence[Change]], worktree: Path, origin: Path, 
     ]
     remarks = (
         _remark("Dependencies, caches and repositories that it made are gone with its copy", ignored, origin),
-        _remark("The workspace keeps its own version of this build output", rebuilt, origin),
         _remark("It may have moved these there, so they are not deleted", kept, origin),
         _remark("It had only links to these, so they are not moved or deleted", lent, origin),
     )
-    return Cargo(changes, list(filter(None, remarks)))
+    return Cargo(changes, [change for change in net if change.path in rebuilt], list(filter(None, remarks)))
 
 
 def fits_in_patch(change: Change, store: Store, max_bytes: int) -> bool:
@@ -85,6 +86,8 @@ def set_aside(changes: Sequence[Change], worktree: Path, origin: Path, store: St
     for name, version in files:
         if store.trash.has(version.blob):
             store.trash.restore(version.blob, folder / name, version.mode)
+        elif version.blob and (data := store.get(version.blob)) is not None:
+            durable.write_file(folder / name, data)
         elif (worktree / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(worktree / name, folder / name)

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,8 @@ from tools.limits import MIB, ToolLimits
 from tools.workspace import Folders
 from tools.writes import RefusedWriteError, Write
 
-# What is about to happen to a file's contents. Those that stay need an id, but no copy.
+# What is about to happen to a file's contents. Those that stay need an id, but no copy. Those that move
+# to where their writes are not followed count as overwritten.
 Fate = Literal["overwritten", "removed", "stays"]
 
 _REFUSAL = (
@@ -66,6 +68,7 @@ class Preserver:
         self._trash = store.trash
         self._folders = folders
         self._may_refuse = may_refuse
+        self._started_ns = time.time_ns()
         self._room = Room(store, limits)
         self._surveyed: dict[str, dict[str, Stamp]] = {}  # by folder, the files that the survey holds
         self._held: set[str] = set()  # paths whose first change found them as the survey has them
@@ -97,6 +100,9 @@ class Preserver:
 
     def keep(self, entries: Sequence[Entry], fate: Fate) -> None:
         """Raises CannotKeepError if it may refuse."""
+        if fate == "overwritten" and self._may_refuse and any(map(self._is_new_link, entries)):
+            raise CannotKeepError("it is a new hard link, through which another file would change")
+
         data = [entry for entry in entries if entry.area.kind == "data" and self._is_owed(entry, fate)]
         files = [entry for entry in data if entry.is_file]
         no_room = self._room.take(sum(entry.status.st_size for entry in files), len(files)) if files else ""
@@ -142,14 +148,15 @@ class Preserver:
         return [Entry(*first)] if first else []
 
     def _fate_of(self, write: Write, target: str | None) -> Fate:
-        if write.kind == "contents":
+        if write.kind == "contents" or write.moves_out:
             return "overwritten"
         if write.kind == "attributes":
             return "stays"
         if target is None:
             return "removed"
-        # Where writes are not followed closely, a file that was moved there could be lost unseen.
         target_area = self.areas.of_path(target, is_folder=os.path.isdir(write.path))
+        if target_area.is_skipped:
+            return "overwritten"
         return "stays" if target_area.kind == "data" else "removed"
 
     def _is_owed(self, entry: Entry, fate: Fate) -> bool:
@@ -162,6 +169,14 @@ class Preserver:
             self._held.add(entry.path)
             return False
         return True
+
+    def _is_new_link(self, entry: Entry) -> bool:
+        """Whether the command has given an older file this second name."""
+        versions = self.originals.versions
+        is_new = entry.path in versions and versions[entry.path] is None
+        if not is_new or entry.area.kind != "data" or entry.path in self.originals.flagged["moved_to"]:
+            return False
+        return entry.is_file and entry.status.st_nlink > 1 and entry.status.st_mtime_ns < self._started_ns
 
     def _is_surveyed(self, entry: Entry) -> bool:
         folder = os.path.dirname(entry.path)

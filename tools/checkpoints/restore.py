@@ -31,6 +31,7 @@ from tools.workspace import FileInfo, Workspace
 _MOST_BUFFERS = 300  # past this many files the editor is not asked; it keeps unsaved text of its own accord
 _NOT_KEPT = "no copy of it was kept: it is too large or unreadable, or came from elsewhere"
 _ONLY_COPY = "it may hold the only copy of something that could not be brought back"
+_SKIPPED = "dependencies, caches and very large build output are not kept"
 _DROPPED = "its checkpoint is no longer in the store"
 
 
@@ -203,7 +204,7 @@ class Restoration:
         before, after = step.before, step.after
         if any(version and version.kind == "ignored" for version in (before, after)):
             is_git = os.path.basename(step.path) == ".git"
-            raise _SparedError("commits and branches stay" if is_git else "checkpoints skip ignored folders")
+            raise _SparedError("commits and branches stay" if is_git else _SKIPPED)
         if any(version and not version.is_known for version in (before, after)):
             raise _SparedError(_NOT_KEPT)
         if same_content(current, after):

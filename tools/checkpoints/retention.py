@@ -91,7 +91,9 @@ def tidy_trash(store: Store, max_bytes: int) -> None:
         return
 
     with store.locked():
-        if store.is_in_use():
+        # A background command can use the store for days, and what it has kept is pinned. Without git,
+        # however, the checkpoint of a running command is in the trash too.
+        if not has_git() and store.is_in_use():
             return
         pinned, dropped = pins.pinned(store), []
         for blob in sorted(entries.keys() - pinned, key=lambda blob: entries[blob].st_ctime_ns):
@@ -109,8 +111,8 @@ def _empty_unheld_trash(store: Store) -> None:
 
 def _drop_from_trash(store: Store, blobs: Collection[str]) -> None:
     if blobs:
-        (store.folder / _EDITION).unlink(missing_ok=True)
         if not has_git():  # Only then does a survey rely on the trash.
+            (store.folder / _EDITION).unlink(missing_ok=True)
             survey.discard_saved(store)
         store.trash.remove(blobs)
 

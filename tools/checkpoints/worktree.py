@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Literal
 from tools.checkpoints.coverage import Coverage
 from tools.checkpoints.survey import entries_of
 from tools.errors import ToolError
-from tools.limits import ToolLimits
+from tools.limits import MIB, ToolLimits
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -26,8 +26,9 @@ _PREFIX = "talaria-worktree-"
 _LOCK = ".in-use"
 _DEPENDENCIES = frozenset({"node_modules", "bower_components", "vendor", "deps", "Pods", ".yarn", ".bundle"})
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_MAX_BYTES_OF_LARGE_FILES = 128 * MIB  # in one copy; further large files are lent
 
-How = Literal["file", "folder", "link", "lend", "relink"]
+How = Literal["file", "large", "folder", "link", "lend", "relink"]
 
 _locks: dict[str, "BaseFileLock"] = {}  # by worktree. The system frees them if this process dies.
 
@@ -80,6 +81,7 @@ def _walk(
     origin: Path, limits: ToolLimits, excluded: Collection[str], is_secret: Callable[[Path], bool]
 ) -> Iterator[tuple[Path, How]]:
     count, waiting = 0, [(str(origin), Coverage.above(origin, excluded))]
+    room_bytes = _MAX_BYTES_OF_LARGE_FILES
     while waiting:
         folder, coverage = waiting.pop()
         paths, stamps = entries_of(folder)
@@ -95,6 +97,9 @@ def _walk(
             elif stat.S_ISDIR(mode) and coverage.covers(name):
                 waiting.append((name, coverage))
                 yield source, "folder"
+            elif stat.S_ISREG(mode) and limits.checkpoint_file_bytes < size <= room_bytes:
+                room_bytes -= size
+                yield source, "large"
             elif _is_dependency(source) if stat.S_ISDIR(mode) else size > limits.checkpoint_file_bytes:
                 yield source, "lend"
             elif stat.S_ISREG(mode) and source.name != ".git":
@@ -125,6 +130,9 @@ def _copy(source: Path, how: How, origin: Path, copies: list[Path]) -> None:
                 file.write(data)
             os.chmod(target, stat.S_IMODE(status.st_mode))
             os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))  # so that no build starts afresh
+        elif how == "large":
+            with suppress(FileNotFoundError, PermissionError):
+                shutil.copy2(source, target)
         elif how == "folder":
             os.mkdir(target)
         else:

@@ -122,8 +122,9 @@ class Watch:
     def _as_write(self, access: Access) -> Write | None:
         if access.kind == "read" or access.kind == "link" or not self._is_inside(access.path):
             return None
-        stays_inside = access.moves_to is not None and self._is_inside(access.moves_to)
-        return Write(access.path, access.kind, access.moves_to if stays_inside else None)
+        if access.moves_to is not None and not self._is_inside(access.moves_to):
+            return Write(access.path, access.kind, moves_out=True)
+        return Write(access.path, access.kind, access.moves_to)
 
     def _is_inside(self, path: str) -> bool:
         return f"{path}/".startswith(self._roots)
