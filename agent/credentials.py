@@ -91,14 +91,23 @@ class Credentials:
         return "the system keyring" if in_keyring else f"{self._path}, which only you can read"
 
     def forget_all(self) -> None:
-        """Raises ConfigError for the keys that the keyring keeps, once all the others are gone."""
-        in_keyring = {provider: None for provider, key in self._stored().items() if key is None}
-        self._keep_only(in_keyring)  # first, since a keyring may wait for the user for ever
+        """Remove the providers' keys. The secrets of webhooks and chat apps are no part of a sign-in.
+
+        Raises ConfigError for the keys that the keyring keeps, once all the others are gone.
+        """
+        stored = self._stored()
+        kept = {
+            entry: secret for entry, secret in stored.items() if entry.startswith(("webhook:", "gateway:"))
+        }
+        in_keyring = {
+            provider: None for provider, key in stored.items() if key is None and provider not in kept
+        }
+        self._keep_only({**kept, **in_keyring})  # first, since a keyring may wait for the user for ever
 
         faults = {
             provider: fault for provider in in_keyring if (fault := self._delete_from_keyring(provider))
         }
-        self._keep_only(dict.fromkeys(faults))
+        self._keep_only({**kept, **dict.fromkeys(faults)})
         if faults:
             raise ConfigError(
                 f"The system keyring still has the keys for {', '.join(faults)}, since it did not open "
@@ -106,7 +115,7 @@ class Credentials:
                 "again."
             )
 
-    def _keep_only(self, entries: Mapping[str, None]) -> None:
+    def _keep_only(self, entries: Mapping[str, str | None]) -> None:
         if entries:
             write_privately(self._path, json.dumps(entries))
         else:

@@ -114,6 +114,18 @@ def test_a_key_goes_to_the_keyring_where_there_is_one(home, monkeypatch):
     assert (ring.keys, credentials.has("openai", [])) == ({}, False)
 
 
+def test_logging_out_keeps_the_secrets_of_webhooks_and_chat_apps(home, monkeypatch):
+    monkeypatch.setattr(keyring.core, "_keyring_backend", ring := MemoryKeyring())
+    credentials = Credentials(Home(home, home), {})
+    for entry in ("openai", "webhook:ci", "gateway:slack"):
+        credentials.store_secret(entry, "secret")
+
+    credentials.forget_all()
+
+    assert len(ring.keys) == 2
+    assert credentials.secret("webhook:ci", "") == credentials.secret("gateway:slack", "") == "secret"
+
+
 class LockedKeyring(MemoryKeyring):
     def get_password(self, service, username):
         raise keyring.errors.KeyringLocked("it is locked")

@@ -42,7 +42,7 @@ def test_a_message_that_waited_behind_another_process_runs_after_a_restart(loft,
     loft.gateway.start()
 
     chat.hear("Done then.")
-    assert not any("not run" in text for text in chat.settle())
+    assert not any("Cancelled while" in text for text in chat.settle())
     assert [body.count(b"and then this") for body in model.bodies] == [0, 1]
 
 
