@@ -11,7 +11,12 @@ from pathlib import Path
 from tools.shell.environment import find_program
 
 _TIMEOUT_S = 120
-_FIXED_SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "log.showSignature": "false"}
+_FIXED_SETTINGS = {
+    "core.fsync": "all",
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",
+    "log.showSignature": "false",
+}
 _FIXED_VARIABLES = {
     "GIT_ALLOW_PROTOCOL": "",  # a partial clone would fetch what it lacks
     "GIT_NO_LAZY_FETCH": "1",
