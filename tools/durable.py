@@ -5,9 +5,9 @@ import os
 import stat
 import sys
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # Syncs that wait together share one commit of the file system's journal.
@@ -67,38 +67,40 @@ def sync_tree(folder: Path) -> None:
     sync_all([folder, *folder.rglob("*")])
 
 
+def sync_with_folders(paths: Iterable[Path]) -> None:
+    """For paths that have been written, made or removed."""
+    sync_all(each for path in paths for each in (path, path.parent))
+
+
 def sync_all(paths: Iterable[Path]) -> None:
     """As `sync` for each path, but much faster for many."""
     distinct = list(dict.fromkeys(paths))
+    one_on_each_drive: dict[int, Path] = {}
+
+    def send_to_drives(share: list[Path]) -> None:
+        for path in share:
+            with _opened(path) as descriptor:
+                if descriptor is not None:
+                    _fsync(descriptor)
+                    one_on_each_drive[os.fstat(descriptor).st_dev] = path
+
     if len(distinct) < _PARALLEL_SYNCS:
-        for path in distinct:
-            sync(path)
-        return
+        send_to_drives(distinct)
+    else:
+        shares = [distinct[start::_PARALLEL_SYNCS] for start in range(_PARALLEL_SYNCS)]
+        with ThreadPoolExecutor(_PARALLEL_SYNCS) as pool:
+            list(pool.map(send_to_drives, shares))
 
-    def sync_share(start: int) -> None:
-        for path in distinct[start::_PARALLEL_SYNCS]:
+    if sys.platform == "darwin":  # Emptying a drive's cache is slow, and once is enough.
+        for path in one_on_each_drive.values():
             sync(path)
-
-    with ThreadPoolExecutor(_PARALLEL_SYNCS) as pool:
-        list(pool.map(sync_share, range(_PARALLEL_SYNCS)))
 
 
 def sync(path: Path) -> None:
-    """Sync a file's contents, or the names in a folder. Whatever is gone or closed to us is passed over.
-
-    So is a link to a file, which could be the ledger: closing any descriptor of that drops its locks.
-    """
-    try:
-        if not (stat.S_ISREG(os.lstat(path).st_mode) or path.is_dir()):
-            return
-        # Windows syncs only what is open for writing. It refuses to open a folder, whose changes NTFS logs.
-        descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
-    except OSError:
-        return
-    try:
-        sync_descriptor(descriptor)
-    finally:
-        os.close(descriptor)
+    """Sync a file's contents, or the names in a folder. Whatever is gone or closed to us is passed over."""
+    with _opened(path) as descriptor:
+        if descriptor is not None:
+            sync_descriptor(descriptor)
 
 
 def sync_descriptor(descriptor: int) -> None:
@@ -110,8 +112,27 @@ def sync_descriptor(descriptor: int) -> None:
         with suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
+    _fsync(descriptor)
+
+
+def _fsync(descriptor: int) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
         if error.errno not in _UNSUPPORTED:
             raise
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int | None]:
+    """A link to a file is not followed. It could lead to the ledger, whose locks a close would drop."""
+    descriptor = None
+    with suppress(OSError):
+        if stat.S_ISREG(os.lstat(path).st_mode) or path.is_dir():
+            # Windows syncs only what is open for writing. It opens no folder, but NTFS logs their changes.
+            descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)

@@ -78,7 +78,9 @@ def test_each_record_is_synced_before_what_rests_on_it_and_reads_do_not_wait(tra
     calls = traced("run", call("run_command", command="echo made > other"), say("Done."))
     launched = r"execve\(.*echo made > other"
     assert_in_order(calls, synced(r"/tmp_obj_\w+"), synced("/objects/.."), LEDGER_SYNCED, launched)
-    assert_in_order(calls, launched, synced("/project/other"), LEDGER_SYNCED, TURN_REPORTED)
+    assert_in_order(
+        calls, launched, synced("/project/other"), stored("changed"), LEDGER_SYNCED, TURN_REPORTED
+    )
 
     assert_in_order(traced("/undo"), stored("undone"), LEDGER_SYNCED, r'rename.*/project/other"')
 

@@ -75,6 +75,11 @@ async def test_a_turn_goes_on_when_the_home_is_deleted_in_the_middle_of_it(agent
     assert list(project.iterdir()) == []
 
 
+async def test_a_command_keeps_its_result_when_the_home_is_deleted_while_it_runs(agent, home):
+    assert "still here" in await agent.run(f"rm -r {home}; echo still here | tee made")
+    assert prompts_in(home, agent.session.id) == ["go"]
+
+
 @pytest.mark.thorough
 def test_processes_that_had_it_open_and_one_that_made_a_new_one_lose_nothing(
     launch, cli, model, project, home

@@ -71,10 +71,11 @@ def read(path: Path, start: int, size: int) -> bytes:
         return file.read(size)
 
 
-def write(path: Path, data: bytes, *, new_mode: int = 0o666) -> None:
+def write(path: Path, data: bytes, *, new_mode: int = 0o666, sync_folder: bool = True) -> None:
     """Replace the contents in one step where that keeps the file's identity, else in place.
 
-    Like `remove` and `move`, it returns once the change would survive a power cut.
+    Like `remove` and `move`, it returns once the change would survive a power cut. Whoever changes many files
+    can turn `sync_folder` off, and sync each folder once afterwards.
     """
     durable.make_folder(path.parent)
     try:
@@ -101,7 +102,8 @@ def write(path: Path, data: bytes, *, new_mode: int = 0o666) -> None:
     finally:
         with suppress(FileNotFoundError):
             draft.unlink()
-    durable.sync(path.parent)
+    if sync_folder:
+        durable.sync(path.parent)
 
 
 def remove_drafts(path: Path) -> None:
@@ -111,12 +113,13 @@ def remove_drafts(path: Path) -> None:
             draft.unlink()
 
 
-def remove(path: Path) -> None:
+def remove(path: Path, *, sync_folder: bool = True) -> None:
     if path.is_dir() and not path.is_symlink():
         path.rmdir()
     else:
         path.unlink()
-    durable.sync(path.parent)
+    if sync_folder:
+        durable.sync(path.parent)
 
 
 def move(source: Path, target: Path) -> None:

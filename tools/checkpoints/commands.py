@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools import durable
 from tools.cancellation import in_thread, uninterrupted
 from tools.checkpoints import survey
 from tools.checkpoints.attribution import Attribution
@@ -199,9 +200,20 @@ class CommandCheckpoints:
             for outer in outer_trackers:
                 outer.nested_commands -= 1
 
+    async def _sync_files(self, findings: Findings) -> None:
+        """Otherwise a power cut could empty a file, which undo would then take for the user's change."""
+        changes = [*(change for _, change in findings.changes), *findings.unsure]
+        try:
+            if changes:
+                await asyncio.to_thread(durable.sync_with_folders, [Path(change.path) for change in changes])
+        except OSError as error:
+            detail = f"The disk reported an error: {error.strerror}. Check what the command changed."
+            self._notices.tell("Some changes may not be saved", detail)
+
     async def _end(self, call: CommandCall, run: _Run, store: Store, limits: ToolLimits) -> None:
         try:
             findings = await asyncio.to_thread(self._finish, run, store, limits)
+            await self._sync_files(findings)
             if call.stop is not None:
                 with suppress(OSError):  # They will be worked out again, as after a kill.
                     await asyncio.to_thread(run.record.save_findings, findings)
