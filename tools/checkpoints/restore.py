@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from tools import durable
 from tools.backends import disk
 from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import (
@@ -130,6 +131,7 @@ class Restoration:
                 except (_SparedError, OSError) as error:
                     self._spare(change.path, error)
             self._spare_only_copies()
+        durable.sync_all(Path(change.path).parent for change in changes)
 
     @cached_property
     def _displaced(self) -> Displaced:
@@ -279,7 +281,7 @@ class Restoration:
             self._require_untouched(path)
         elif any(path.iterdir()):
             raise _SparedError("other files are in it")
-        disk.remove(path)
+        disk.remove(path, sync_folder=False)
         self._found[change.path] = None
         self._done.update([] if after else [change.path])
 
@@ -306,7 +308,7 @@ class Restoration:
         if before and before.kind == "file" and before.mode is not None and not before.mode & 0o200:
             with suppress(OSError):  # `_set_mode` follows
                 path.chmod(before.mode | 0o200)
-        disk.write(path, data, new_mode=0o666 if after.mode is None else after.mode)
+        disk.write(path, data, new_mode=0o666 if after.mode is None else after.mode, sync_folder=False)
         self._done.add(change.path)
 
     def _restore_from_trash(self, path: Path, version: Version) -> bool:
