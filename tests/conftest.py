@@ -23,6 +23,14 @@ def default_signals():
             signal.signal(number, lambda *_: None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_files():
+    """This saves time in the tests' own process. test_power_cuts.py checks the syncs in a real one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def model_server():
     server = ModelServer()
