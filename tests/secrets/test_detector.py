@@ -23,6 +23,7 @@ from tools.secrets.detector import Detector
         (f"1\t{BEGIN}\n2\tProc-Type: 4,ENCRYPTED\n3\t{{}}\n4\t{END}", LINE),
         (rf'"pem": "{BEGIN}\n{{}}\n{END}"', LINE),
         ("keys.py:7:{}", LINE),
+        ("use {}.", "sk-" + "test-1234567890abcdef"),
         ("aws_secret_access_key = {}", "/" + "aBcDeFgHiJ" * 3 + "kLmNoPqRs"),
         ("SECRET_KEY = '{}'", "django-insecure-#k$v(q=b^z!w)m&c@x_h*p"),
         ('DB_PASSWORD = "{}"', "SuperSecretPassword!"),

@@ -133,7 +133,7 @@ def _is_password(name: str, value: str) -> bool:
     """Whether plain words are one."""
     if not re.search(_PASSWORD_NAME, name) or is_stock(value) or re.fullmatch(_LABEL, value):
         return False
-    if re.search(r"(?i)api_?key$", name) and len(value) < 16:  # a provider's key is never so short
+    if re.search(r"api_?[Kk]ey$", name) and len(value) < 16:  # a stand-in for a server that needs none
         return False
     is_passphrase = name.isupper() and re.fullmatch(r"[a-z]+(?: [a-z]+){2,}", value)
     return bool(is_passphrase or re.fullmatch(r"[!-~]{4,}", value)) and holds_secret(name, value)

@@ -84,8 +84,8 @@ def _tokens(text: str) -> Iterator[Span]:
 def _is_token_body(body: str) -> bool:
     if re.search("[A-Za-z0-9]{20}", body) or has_random_run(body, 10):
         return True
-    has_words = re.search(r"(?:^|[_-])[A-Z]?[a-z]{4,}[_-]", body)
-    return len(body) >= 16 and not has_words and not _is_ordinary(body)
+    is_words = re.search(r"(?:^|[_-])[A-Z]?[a-z]{4,}[_-]", body) and not re.search(r"\d{3}|[^\W_]{14}", body)
+    return len(body) >= 16 and not is_words and not _is_ordinary(body)
 
 
 def _url_logins(text: str) -> Iterator[Span]:
@@ -120,7 +120,7 @@ def _key_lines(text: str, start: int, end: int, opened: str, closed: str) -> Ite
     label = opened or closed
     if not label:  # a search or a window of a file shows a key's lines without its edges
         for line in re.compile(_KEY_LINE).finditer(text, start, end):
-            if _is_base64(line["value"]):
+            if _is_base64(line["value"]) and not is_camel_case(line["value"]):
                 yield line.span("value")
     elif "PRIVATE KEY" in label:
         is_whole = bool(opened and closed and re.compile(_PEM_BODY).fullmatch(text, start, end))
