@@ -1,5 +1,6 @@
 """What `/undo`, `/rewind` and `/redo` do. Each returns its answer to the user."""
 
+import asyncio
 from pathlib import Path
 
 from agent.changes import changed_by, changes_in, gaps_in, unsure_changes_in
@@ -14,6 +15,7 @@ from agent.undo.git_changes import git_changes_of
 from agent.undo.git_restoration import GitInTheWayError
 from agent.undo.interrupted import answer_to_repeat
 from agent.undo.move import Move, make_move
+from agent.undo.new_repositories import with_new_repositories
 from agent.undo.turns import (
     NO_TURN,
     can_be_undone,
@@ -78,6 +80,8 @@ async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: 
     changed = changed_by(taken, history)
     own = [entry for seq, entry in changed.items() if seq in here]
     calls = [[*changes_in([entry]), *unsure_changes_in([entry])] for entry in own]
+    max_bytes = toolbox.checkpoints.limits.checkpoint_file_bytes
+    calls = await asyncio.to_thread(with_new_repositories, calls, taken, max_bytes)
     undone = Undone(tip=history.open_turn()[0].parent, changes=())
     move = Move(taken[0].parent, undone, calls, [*gaps_in(taken, changed.values()), *unstopped])
     if len(own) < len(changed):

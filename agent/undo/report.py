@@ -15,10 +15,11 @@ def describe_restoration(restoration: Restoration) -> list[str]:
     def name(path: str) -> str:
         return code(restoration.workspace.folders.name(Path(path)))
 
+    whole_repositories = {change.path for change in restoration.changes if Path(change.path).name == ".git"}
     restored, merged, partly, removed = list[str](), list[str](), list[str](), list[str]()
     for change in restoration.changes:
         path = change.path
-        if path in restoration.spared:
+        if path in restoration.spared or not whole_repositories.isdisjoint(map(str, Path(path).parents)):
             continue
         if path in restoration.partly:
             partly.append(f"{name(path)}: {restoration.partly[path]}")

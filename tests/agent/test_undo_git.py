@@ -161,6 +161,35 @@ async def test_a_nested_repository_and_its_tracked_files_in_an_ignored_folder_go
     assert view(nested) == before
 
 
+@pytest.mark.parametrize("is_used_since", [False, True])
+async def test_a_clone_is_removed_unless_the_user_has_committed_to_it(
+    agent, project, tmp_path, is_used_since
+):
+    await agent.run(f"git clone -q {make_repository(tmp_path / 'origin')} clone")
+    if is_used_since:
+        await asyncio.sleep(0.05)  # file times lag the clock
+        shell(project / "clone", "git -c user.name=U -c user.email=u@x commit -q --allow-empty -m mine")
+    after = view(project / "clone")
+
+    await agent.command("/undo")
+    assert (project / "clone").exists() == is_used_since
+    await agent.command("/redo")
+
+    assert view(project / "clone") == after
+    shell(project / "clone", "git fsck")
+
+
+async def test_a_subagents_branch_switch_is_undone_with_its_parents_turn(agent, repository):
+    before = view(repository)
+    switch = call("run_command", command="git checkout -q other")
+    await agent.prompt("go", call("delegate", tasks=[{"goal": "Switch"}]), switch, say("ok"), say("ok"))
+    assert view(repository) != before
+
+    await agent.command("/undo")
+
+    assert view(repository) == before
+
+
 async def test_a_linked_worktree_is_undone_without_its_siblings(agent, project, tmp_path):
     main = make_repository(tmp_path / "main")
     shell(main, f"git worktree add -q -b linked {project}")

@@ -1,0 +1,81 @@
+"""Lets undo remove a repository that `git init` or `git clone` made, if nobody has used it since.
+
+Checkpoints do not look into a `.git`, so its files are listed only when it is to go. Everything here blocks.
+"""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from sessions.chain import Stored
+from sessions.entries import Result, Started
+from tools.backends.disk import CLOCK_TICK_NS
+from tools.checkpoints.changes import Change
+from tools.checkpoints.restore import look
+
+_REWRITTEN_BY_EDITORS = ("index", "FETCH_HEAD")
+
+
+def with_new_repositories(
+    calls: list[list[Change]], turns: Sequence[Stored], max_bytes: int
+) -> list[list[Change]]:
+    """`calls`, in which each `.git` that `turns` alone have written is replaced by all that it holds."""
+    call_times = _call_times(turns)
+    contents: dict[str, list[Change]] = {}
+    for change in (change for call in calls for change in call):
+        is_new_folder = change.before is None and change.after is not None and change.after.kind == "ignored"
+        if is_new_folder and Path(change.path).name == ".git":
+            contents[change.path] = _contents(Path(change.path), call_times, max_bytes)
+
+    def expand(change: Change) -> list[Change]:
+        if not contents.get(change.path):
+            return [change]
+        return contents[change.path] if change.before is None else []
+
+    return [[each for change in call for each in expand(change)] for call in calls]
+
+
+def _contents(git_dir: Path, call_times: list[range], max_bytes: int) -> list[Change]:
+    """Empty unless the whole of it can go, and come back with a redo."""
+    changes = []
+    try:
+        if git_dir.is_symlink() or not git_dir.is_dir():
+            return []
+        for path in (git_dir, *git_dir.rglob("*")):
+            version = look(str(path), max_bytes)[0]
+            if version is None or not version.is_known:
+                return []
+            if version.kind != "folder" and not _is_from_calls(path, call_times):
+                return []
+            changes.append(Change(str(path), None, version))
+    except OSError:
+        return []
+    return changes
+
+
+def _is_from_calls(path: Path, call_times: list[range]) -> bool:
+    status = os.lstat(path)
+    is_shared = status.st_nlink > 1  # with the repository that it was cloned from
+    return (
+        is_shared
+        or path.name in _REWRITTEN_BY_EDITORS
+        or any(status.st_mtime_ns in times for times in call_times)
+    )
+
+
+def _call_times(turns: Sequence[Stored]) -> list[range]:
+    """When each call ran, in nanoseconds. The end of one that a crash cut short is not known."""
+    started: dict[str, int] = {}
+    times = []
+    for stored in turns:
+        match stored.entry:
+            case Started(call_id=call_id):
+                started[call_id] = _nanoseconds(stored) - CLOCK_TICK_NS
+            case Result(call_id=call_id, status=status) if call_id in started and status != "unknown":
+                times.append(range(started[call_id], _nanoseconds(stored)))
+    return times
+
+
+def _nanoseconds(stored: Stored) -> int:
+    return int(datetime.fromisoformat(stored.time).timestamp() * 1e9)
