@@ -4,6 +4,7 @@ import logging
 import os
 import select
 import threading
+import time
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _COPIED_BYTES_PER_FILE = 1024 * 1024
 _COPIED_BYTES_IN_ALL = 32 * 1024 * 1024
 _POLL_MS = 100
+_PAUSE_S = 0.002  # In a burst of writes, each takes the events of the one before, with no switch of threads.
 
 
 class WriteTracker:
@@ -180,6 +182,7 @@ class WriteTracker:
                     if self._has_finished:
                         return
                     self._catch_up()
+                time.sleep(_PAUSE_S)
         finally:
             events.close()  # This takes several milliseconds, for which the command's result need not wait.
 
