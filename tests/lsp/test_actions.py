@@ -91,7 +91,7 @@ async def test_new_tests_are_written_to_disk_and_shown(lsp, model, project):
 @pytest.mark.thorough
 @pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "cp1252", "utf-8"])
 async def test_a_saved_file_in_any_form_is_changed_in_the_editor(lsp, model, project, codec):
-    first = "# voilà un café\r\n" if codec == "utf-8" else "# voilà un café\n"
+    first = "# même le café est prêt" + ("\r\n" if codec == "utf-8" else "\n")
     (project / "a.py").write_bytes(data := f"{first}{CODE}".encode(codec))
     uri = lsp.open(project / "a.py", f"{first}{CODE}", saved=False)
     model.play(call("edit_file", path="a.py", old_text="é", new_text="è"), the_fix(), say("Done."))

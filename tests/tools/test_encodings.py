@@ -21,6 +21,11 @@ def test_one_comment_among_much_code_tells_the_encoding(codec):
     assert detect(text.encode(codec)).decode(text.encode(codec)) == text
 
 
+def test_a_lone_copyright_sign_is_read_as_one():
+    data = f"# © 2020 Foo\n{CODE}".encode("cp1252")
+    assert detect(data).decode(data).startswith("# ©")
+
+
 async def test_a_polish_file_is_read_named_and_written_as_cp1250(agent, project):
     (project / "a.py").write_bytes("# błąd\nx = 1\n".encode("cp1250"))
 

@@ -22,10 +22,11 @@ _DECLARATION = re.compile(rb"(?i)coding[:=]|charset=")
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][^\r\n]*")
 _LEAD_IN_BYTES = 80
 _WIDE_ENCODINGS = ("utf-16-le", "utf-16-be")
+# The code pages of DOS and the old Mac are left out, since a lone © or é too often passes for one of them.
 _LEGACY_ENCODINGS = (
     *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
-    *("iso8859-1", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-15", "koi8-r", "koi8-u", "cp866"),
-    *("cp850", "mac-roman", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
+    *("iso8859-1", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-15", "koi8-r", "koi8-u"),
+    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 
 
