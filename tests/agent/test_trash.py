@@ -227,6 +227,24 @@ async def test_a_workspace_with_too_many_files_for_a_checkpoint_is_undone(auto, 
     await assert_undone_and_redone(agent, project, before)
 
 
+async def test_with_neither_a_checkpoint_nor_a_watch_the_workspace_is_read_only(
+    auto, project, data, unwatched
+):
+    agent = await auto("limits.checkpoint_files = 2")
+
+    before, result = await run_script(agent, project, "rm a.txt")
+
+    assert (picture(project), "could not be undone" in result) == (before, True)
+
+
+async def test_a_command_that_makes_too_many_files_for_a_checkpoint_is_undone(auto, project, data):
+    agent = await auto("limits.checkpoint_files = 8")
+
+    before, _ = await run_script(agent, project, "rm a.txt data/notes.txt; touch 1 2 3 4 5 6 7")
+
+    await assert_undone_and_redone(agent, project, before)
+
+
 async def test_undo_needs_no_git(auto, project, data, monkeypatch):
     for module in ("store", "retention", "lookout"):
         monkeypatch.setattr(f"tools.checkpoints.{module}.has_git", lambda: False)

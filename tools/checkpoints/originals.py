@@ -34,6 +34,7 @@ class Originals:
         self._log = log
         self._unwritten: list[str] = []
         self._unsynced: list[str] = []
+        self._has_kept = False  # since the last sync
         self._syncs = 0
         self._last_sync_s = 0.0
         if log is not None and log.exists():
@@ -43,8 +44,11 @@ class Originals:
         self.versions[path] = version
         self._unwritten.append(json.dumps(["version", path, version and astuple(version)]))
 
-    def note_kept(self, blob: str) -> None:
-        self._unsynced.append(blob)
+    def note_kept(self, blob: str, *, is_link: bool = False) -> None:
+        """A hard link has no new contents to sync, but only its name."""
+        self._has_kept = True
+        if not is_link:
+            self._unsynced.append(blob)
 
     def flag(self, path: str, flag: Flag) -> None:
         if path not in self.flagged[flag]:
@@ -67,11 +71,13 @@ class Originals:
         self._unwritten.clear()
 
         is_due = self._syncs < _SYNCED_ONE_BY_ONE or time.monotonic() > self._last_sync_s + _SYNC_INTERVAL_S
-        if self._unsynced and (is_urgent or is_due):
+        if self._has_kept and (is_urgent or is_due):
             self._trash.sync(self._unsynced)
+            durable.sync(self._trash.folder)
             if self._log is not None:
                 durable.sync_all([self._log, self._log.parent])
             self._unsynced.clear()
+            self._has_kept = False
             self._syncs += 1
             self._last_sync_s = time.monotonic()
 

@@ -244,7 +244,7 @@ class Preserver:
             self._uncopied.discard(entry.inode)
             if os.path.samestat(entry.status, self._trash.path_of(blob).stat()):
                 self._linked[entry.inode] = blob
-        self.originals.note_kept(blob)
+        self.originals.note_kept(blob, is_link=entry.inode in self._linked)
         return blob
 
     def _detach(self, inode: tuple[int, int]) -> None:
