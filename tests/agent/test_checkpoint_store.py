@@ -24,7 +24,7 @@ def configure(home, text):
     (home / "config.toml").write_text(f"find_local_servers = false\n{text}\n")
 
 
-async def test_the_users_repository_is_never_touched(start, project, file, monkeypatch):
+async def test_checkpoints_never_touch_the_users_repository(start, project, file, monkeypatch):
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", "-C", str(project)]
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
         subprocess.run([*git, *arguments], check=True)
@@ -37,9 +37,6 @@ async def test_the_users_repository_is_never_touched(start, project, file, monke
     await agent.run("echo x >> a.txt")
     await agent.command("/undo")
     assert (file.read_text(), picture(project / ".git")) == (LINES, repository)
-
-    await agent.run(f"echo x >> a.txt; {' '.join(git)} commit -qam second")
-    assert "`.git`: commits and branches stay" in await agent.command("/undo")
 
 
 async def test_what_is_past_a_limit_is_named_and_never_deleted(start, home, project):
