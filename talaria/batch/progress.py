@@ -93,12 +93,15 @@ class Progress:
     def summary(self) -> Json:
         """Its sums are of all runs in the folder. This blocks."""
         tally, sums, reasons = self.tally, Counter[str](), Counter[str]()
+        finished_usd = 0.0
         for result in self._output.read(RESULTS):
+            finished_usd += result.get("cost_usd") or 0
             sums.update(
                 {name: result.get(name) or 0 for name in ("input_tokens", "output_tokens", "refused_calls")}
             )
             sums["unpriced"] += result.get("cost_usd") is None or bool(result.get("cost_is_partial"))
             reasons[result.get("stop_reason", "")] += 1
+        has_unfinished_tries = round(self.spent_usd - finished_usd, 6) > 0  # which a stop may have cut
         return {
             "tasks": tally.tasks,
             "finished": tally.finished,
@@ -112,5 +115,6 @@ class Progress:
             "input_tokens": sums["input_tokens"],
             "output_tokens": sums["output_tokens"],
             "cost_usd": round(self.spent_usd, 9) if self.spent_usd or not sums["unpriced"] else None,
+            "cost_is_partial": bool(sums["unpriced"]) or has_unfinished_tries,
             "unpriced_tasks": sums["unpriced"],
         }

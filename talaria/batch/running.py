@@ -208,7 +208,7 @@ def _described(summary: Json, out: Path) -> Iterator[str]:
     earlier = f" ({summary['finished_earlier']:,} in earlier runs)" * bool(summary["finished_earlier"])
     yield f"{summary['finished']:,} of {summary['tasks']:,} tasks finished{earlier}: {out / SHAREGPT}"
     cost = "unknown" if summary["cost_usd"] is None else f"${summary['cost_usd']:.4f}"
-    cost += " or more" * bool(summary["cost_usd"] and summary["unpriced_tasks"])
+    cost += " or more" * bool(summary["cost_usd"] and summary["cost_is_partial"])
     yield f"Tokens in, out: {summary['input_tokens']:,}, {summary['output_tokens']:,}. Cost: {cost}."
     if early := {reason: count for reason, count in summary["stop_reasons"].items() if reason != "end_turn"}:
         yield f"Ended early: {', '.join(f'{count:,} by {reason}' for reason, count in early.items())}."

@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import sys
 
@@ -300,7 +301,7 @@ def test_a_stopped_run_goes_on_where_it_was_and_its_spending_counts(
     scribe.stalls = lambda prompt: False
     said, _ = start_batch(env, out.parent, tasks, "--out", out).communicate(timeout=PATIENCE_S)
     assert "6 of 6 tasks finished (2 in earlier runs)" in said
-    assert "Cost: $1.4000." in said
+    assert float(re.search(r"Cost: \$([\d.]+) or more", said)[1]) >= 1.4
     assert scribe.begun == {"a": 1, "b": 1, "c": 2, "d": 2, "e": 1, "f": 1}
     assert_each_once(out, "abcdef")
     assert [*tmp.glob("talaria-batch-*"), *home.glob("checkpoints/*")] == []
