@@ -80,7 +80,7 @@ def test_a_command_cut_short_is_ended_reported_as_unknown_and_not_rerun(
     assert "outcome is unknown" in model.results()[0]
     assert pids_in(project / "pids", 2) == pids
     second.prompt("/rewind 2")
-    assert "Talaria stopped while it ran" in second.text()
+    assert not (project / "pids").exists()
 
 
 @pytest.mark.thorough

@@ -156,7 +156,7 @@ step("a model's text stays text, and a rejection carries its reason", async () =
     { text: "As you say." },
   ]);
   await send("Show me");
-  assert.equal(await chat.locator(".ask .whole").textContent(), "touch a\\u{202e}b");
+  assert.equal(await chat.locator(".ask .whole").textContent(), "touch a\\u202eb");
   await chat.getByLabel("Reason to reject").fill("Use a plain name");
   await chat.getByLabel("Reason to reject").press("Enter");
   await sees("As you say.");
