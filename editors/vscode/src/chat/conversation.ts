@@ -208,6 +208,12 @@ export class Conversation {
     if (isAll) this.asks.cancelAll();
   }
 
+  /** Lets undo tell the user's save from the writes of a command that is running. */
+  async reportSave(uri: string): Promise<void> {
+    const sessionId = this.transcript.session;
+    if (sessionId) await this.connection?.agent.notify("document/didSave", { sessionId, uri });
+  }
+
   private async configure(configId: string, value: string): Promise<void> {
     try {
       const request = { sessionId: this.transcript.session, configId, value };

@@ -35,6 +35,7 @@ export function activate(context: vscode.ExtensionContext): void {
     window.onDidChangeActiveTextEditor(() => panel.showActiveFile()),
     window.onDidChangeTextEditorSelection(() => panel.showActiveFile()),
     workspace.registerTextDocumentContentProvider(SCHEME, diffs),
+    workspace.onDidSaveTextDocument((document) => panel.conversation.reportSave(document.uri.toString())),
     workspace.onDidCloseTextDocument((document) => diffs.forget(document)),
     workspace.onDidGrantWorkspaceTrust(refresh),
     workspace.onDidChangeWorkspaceFolders(refresh),
