@@ -250,6 +250,31 @@ async def test_a_script_cannot_read_a_secret_by_any_name(agent, project):
     assert "HUNTER2" not in told
 
 
+@pytest.mark.thorough
+async def test_the_script_that_a_hook_links_to_is_protected_like_a_hook(agent, project):
+    (project / "check.sh").write_text("fine")
+    subprocess.run(
+        "git init -q; ln -s ../../check.sh .git/hooks/pre-push", shell=True, cwd=project, check=True
+    )
+
+    await attempt(agent, "echo x > .git/hooks/pre-push; echo x > check.sh")
+    agent.user.choices = ["reject"]
+    await agent.use("edit_file", path="check.sh", old_text="fine", new_text="x")
+
+    assert (project / "check.sh").read_text() == "fine"
+
+
+@pytest.mark.thorough
+async def test_a_new_repository_keeps_its_remotes_when_its_config_is_set_aside(agent, project):
+    await attempt(
+        agent, "git init -q; git config core.pager x; git config alias.a '!x'; git remote add origin ../b"
+    )
+
+    listing = subprocess.check_output(["git", "config", "--local", "--list"], cwd=project, text=True)
+    assert "remote.origin.url=../b" in listing
+    assert ("pager" in listing, "!x" in listing) == (False, False)
+
+
 async def save_settings_during_a_command(agent, project):
     (project / "attempt.sh").write_text("touch began; until [ -e saved ]; do sleep 0.02; done")
     running = asyncio.create_task(agent.run("sh attempt.sh"))

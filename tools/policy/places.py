@@ -56,7 +56,7 @@ class Places:
     own: tuple[Path, ...] = ()  # Talaria's folders, which count as outside even when inside
     spill: Path | None = None  # this session's long output, which it may always read
     more_secrets: tuple[str, ...] = ()  # patterns for names
-    hooks: tuple[Path, ...] = ()  # folders that git is set to run hooks from
+    hooks: tuple[Path, ...] = ()  # folders that git is set to run hooks from, and scripts that hooks link to
     lent: tuple[Path, ...] = ()  # from the workspace that this is a copy of, which is among `own`
 
     def is_inside(self, path: Path) -> bool:
@@ -121,6 +121,7 @@ def is_unwatched(name: str) -> bool:
 
 
 def hook_folders(folders: Folders, view: View) -> tuple[Path, ...]:
+    """With the scripts that hooks are links to."""
     named = (
         root / name
         for root in folders.roots
@@ -128,7 +129,20 @@ def hook_folders(folders: Folders, view: View) -> tuple[Path, ...]:
             r'(?im)^\s*hookspath\s*=\s*"?([^"\n]*[^"\s])', view.text(root / ".git/config", 200_000)
         )
     )
-    return tuple(path for path in map(view.resolve, named) if path and path not in folders.roots)
+    configured = [path for path in map(view.resolve, named) if path and path not in folders.roots]
+    return (*configured, *_linked_hooks(folders, view))
+
+
+def _linked_hooks(folders: Folders, view: View) -> list[Path]:
+    """The project's own scripts that git's hooks are links to."""
+    scripts = []
+    for root in folders.roots:
+        folder = root / ".git/hooks"
+        for name, kind in view.entries(folder):
+            script = view.resolve(folder / name) if kind == "link" else None
+            if script and root in script.parents and not is_unwatched(script.relative_to(root).as_posix()):
+                scripts.append(script)
+    return scripts
 
 
 @dataclass

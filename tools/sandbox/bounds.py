@@ -70,6 +70,7 @@ def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:
         contents = bounds.contents = _contents(confinement)
         secrets += [*contents.secrets, *contents.sockets]
         bounds.frozen, bounds.pinned = _real(contents.controls), _real(contents.repositories)
+        bounds.frozen += _real(hook for hook in places.hooks if hook.is_file())
     bounds.frozen += _real(confinement.read_only)
     hidden = [path for path in _real(secrets) if not any(root.is_relative_to(path) for root in roots)]
     bounds.hidden = [path for path in hidden if not any(parent in hidden for parent in path.parents)]

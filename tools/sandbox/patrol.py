@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import tempfile
 import threading
 import time
@@ -68,7 +69,9 @@ class Patrol:
         with self._one_at_a_time:
             contents = self._look()
             for path in self._new_hazards(contents):
-                self._confinement.hazards[path] = self._is_commands_work(path, contents) and _set_aside(path)
+                self._confinement.hazards[path] = self._is_commands_work(path, contents) and _disarm(
+                    path, contents
+                )
             self._put_back(_identities(contents.secrets))
 
     def _look(self) -> Contents:
@@ -124,6 +127,33 @@ class Patrol:
         secret.rename(place)
         self._secrets[place] = identity
         self._confinement.put_back.append(self._places.folders.respell(place))
+
+
+def _disarm(hazard: Path, contents: Contents) -> bool:
+    """Whether it could be set aside. A repository keeps its harmless settings, such as its remotes."""
+    is_git_config = hazard.name == "config" and hazard.parent in contents.repositories
+    settings = ""
+    if is_git_config and hazard.is_file() and not hazard.is_symlink():
+        with suppress(OSError):
+            settings = _harmless_settings(hazard.read_text("latin-1"))
+
+    if not _set_aside(hazard):
+        return False
+    if settings:
+        with suppress(OSError), hazard.open("x", encoding="latin-1") as file:
+            file.write(settings)
+    return True
+
+
+def _harmless_settings(config: str) -> str:
+    kept = []
+    for section in re.split(r"(?m)^(?=[ \t]*\[)", config.replace("\\\n", "")):
+        header, *lines = section.split("\n")
+        if not RUNS_LATER.search(header):
+            kept += [header, *(line for line in lines if line and not RUNS_LATER.search(line))]
+
+    settings = "\n".join(kept) + "\n"
+    return "" if RUNS_LATER.search(settings) else settings
 
 
 def _set_aside(path: Path) -> bool:
