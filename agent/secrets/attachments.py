@@ -24,4 +24,9 @@ def is_secret_attachment(resource: Resource, places: Places) -> bool:
     sources = [resource.name, *re.split(r"[?#&=:]", unquote(resource.uri[:_MAX_URI_CHARS]))]
     if selection := re.match(_SELECTION_SOURCE, resource.text or ""):
         sources.append(selection[1])
-    return any(places.is_secret_name(re.split(r"[/\\]", source)[-1]) for source in sources)
+    return any(_names_secret(source.replace("\\", "/"), places) for source in sources)
+
+
+def _names_secret(source: str, places: Places) -> bool:
+    """A file of another machine is known by its name, or by a folder such as `.aws`."""
+    return places.is_secret(Path("/", source))

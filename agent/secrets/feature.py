@@ -55,8 +55,8 @@ class Secrets(Feature):
             text = " ".join(str(effect.path) for effect in action.effects if isinstance(effect, Write))
         else:
             text = f"{call.arguments} {action.card.command} {action.card.code}"
-        mask = re.search(MASK_NAME, text)
-        return _OBJECTION.format(mask=mask_for(mask[1]), id=mask[1]) if mask else ""
+        mask_id = self.screen.masker.first_mask_in(text)
+        return _OBJECTION.format(mask=mask_for(mask_id), id=mask_id) if mask_id else ""
 
     async def _answer(self, invocation: Invocation) -> str:
         project = invocation.toolbox.project

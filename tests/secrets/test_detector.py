@@ -84,6 +84,43 @@ from tools.secrets.detector import Detector
                 "https://{}@example.org/a.git",
             )
         ),
+        *(
+            (text, password)
+            for password in ("swordfish", "Tr0ub4dor&3", "SuperSecret123", "correct-horse")
+            for text in ("7\t  password: {}\n8\t  host: db", "[db]\npassword = {}\n", "+db.password={}")
+        ),
+        *(
+            (text, "swordfish")
+            for text in (
+                "jdbc:postgresql://db/shop?user=jo&password={}&ssl=true",
+                "Server=db;User Id=jo;Password={};Encrypt=true",
+                "host=db user=jo password={} dbname=shop",
+                "https://jo@example.org:{}@example.org/a.git",
+                "jo:{}@tcp(db:3306)/shop",
+                "define('DB_PASSWORD', '{}');",
+                "mysql -u root -p{} shop",
+                "sshpass -p {} ssh db",
+                "IDENTIFIED BY '{}';",
+            )
+        ),
+        *(
+            (text, RANDOM)
+            for text in (
+                "stripe_key = '{}'",
+                '3\tAPI_KEY = (\n4\t    "{}"\n5\t)',
+                "const apiKey =\n  '{}';",
+                'API_KEYS = ["{}"]',
+                "process.env.API_KEY || '{}'",
+                "env('SECRET_KEY', default='{}')",
+                "ENV DB_PASSWORD {}",
+                "'Authorization': 'Basic {}'",
+                "extraheader = AUTHORIZATION: basic {}",
+            )
+        ),
+        ("AccountName=a;AccountKey={};Suffix=b", f"{RANDOM}/{RANDOM}=="),
+        ("_auth={}", "dXNlcjpwYXNzd29yZA=="),
+        ("postgres://shop:{}@db/shop", "ab/cd+Ef12"),
+        ("SECRET_KEY = '{}'", "$v(q=b^z!w)m&c@x_h*p7"),
         ("-H 'Cookie: {}'", f"id={RANDOM}; a=b"),
     ],
 )
@@ -122,6 +159,11 @@ def test_a_secret_is_told_by_its_shape_or_its_name(text, secret):
         f"-----BEGIN CERTIFICATE-----\n{LINE}\n-----END CERTIFICATE-----",
         "--hash=sha256:" + "9fceb02d0ae598e9" * 4,
         "PASSWORD=[masked-0123abcd] postgres://shop:[masked-0123abcd]@db",
+        "  token: Uint8Array\n  password: SecretStr\n  secret = base64decoded\n  password = password1\n",
+        "login({\n  password: entered\n})\n    password = entered\npassword = args.password\n",
+        '"jsonwebtoken": "9.0.2-beta1", "showPassword": "Show", "password": "required|min:8"',
+        "src/auth/token:12:import base64",
+        "docker://alpine:3.19@sha256:9fceb02d http://localhost:3000/src/@vite",
         "commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
     ],
 )
@@ -177,6 +219,36 @@ def test_the_values_of_a_secret_file_are_masked_wherever_they_stand(text):
     detector.add_file(text)
 
     assert detector.redact("It is plain-old-words.") == "It is [masked]."
+
+
+def test_a_variables_short_password_is_masked_wherever_it_stands():
+    assert Detector(environ={"DB_PW": "hunter2"}).redact("hunter2") == "[masked]"
+
+
+def test_a_plain_password_in_a_variables_url_is_masked_wherever_it_stands():
+    detector = Detector(
+        environ={"A": "postgres://shop:swordfish@db/shop", "B": "amqp://jo:rabbitmq@rabbitmq"}
+    )
+
+    assert detector.redact("swordfish rabbitmq") == "[masked] rabbitmq"
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("RABBITMQ_PASSWORD=rabbitmq", "image: rabbitmq"),
+        ("QUEUE=notifications\nCACHE_BACKEND=django_redis", "import notifications, django_redis"),
+        ("SECRET_KEY=secret_key", "app.secret_key"),
+        ("DB_PASSWORD=database", "database_url = open_database()"),
+        ("DB_PASSWORD=12345678", "0123456789"),
+        ("kind: SealedSecret\nnamespace: kube-system", "kubectl -n kube-system get SealedSecret"),
+    ],
+)
+def test_a_secret_file_does_not_get_ordinary_code_masked(text, code):
+    detector = Detector()
+    detector.add_file(text)
+
+    assert detector.redact(code) == code
 
 
 def test_the_ordinary_values_of_a_secret_file_are_masked_only_beside_their_names():

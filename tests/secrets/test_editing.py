@@ -45,6 +45,36 @@ async def test_a_moved_file_is_written_whole_with_its_values(agent, project, mas
     assert agent.user.approvals == []
 
 
+@pytest.mark.parametrize("replace_all", [True, False])
+async def test_an_edit_does_not_match_inside_a_secret(agent, settings, replace_all):
+    settings.write_text(f'{SETTINGS}MODE = "live"\n')
+    await agent.use("read_file", path="settings.py")
+
+    await agent.use(
+        "edit_file", path="settings.py", old_text="live", new_text="demo", replace_all=replace_all
+    )
+
+    assert settings.read_text() == f'{SETTINGS}MODE = "demo"\n'
+
+
+async def test_a_name_that_is_like_a_mask_is_written(agent, project):
+    name = "masked-20240101.csv"
+
+    await agent.use("write_file", path=name, content=name)
+
+    assert (project / name).read_text() == name
+
+
+async def test_typing_a_word_that_is_masked_elsewhere_does_not_ask(agent, project):
+    (project / ".env").write_text("DB_NAME=shop\n")
+    (project / ".env.example").write_text("DB_NAME=shop\n")
+    (mask,) = masks_in(await agent.use("read_file", path=".env.example"))
+
+    await agent.use("write_file", path=".env.example", content=f"# The shop's data\nDB_NAME={mask}\n")
+
+    assert agent.user.approvals == []
+
+
 async def test_copying_a_secret_asks_and_does_not_reveal_it(agent, model, project, masks):
     await agent.use("write_file", path="notes.txt", content=masks[1])
     await agent.use("read_file", path="notes.txt")

@@ -207,7 +207,7 @@ def test_what_is_piped_in_beside_a_task_is_masked(cli, model):
     assert leaked(model, TOKEN) == []
 
 
-@pytest.mark.parametrize("how", ["link", "embedded", "selection", "remote", "symlink"])
+@pytest.mark.parametrize("how", ["link", "embedded", "selection", "remote", "folder", "symlink"])
 async def test_an_attached_secret_file_is_withheld(agent, model, project, how):
     (path := project / ".env").write_text("SIZE=7531\n")
     (link := project / "notes.txt").symlink_to(path)
@@ -216,6 +216,7 @@ async def test_an_attached_secret_file_is_withheld(agent, model, project, how):
         "embedded": Resource(uri=path.as_uri(), name=".env", path=str(path), text="SIZE=7531"),
         "selection": Resource(uri="editor:selection", name="selection", text="From .env:1:\nSIZE=7531"),
         "remote": Resource(uri="zed:///selection?path=%2Fa%2F.env#L1", name="selection", text="SIZE=7531"),
+        "folder": Resource(uri="ssh://lab/home/jo/.kube/config", name="config", text="SIZE=7531"),
         "symlink": Resource(uri=link.as_uri(), name=link.name, path=str(link)),
     }[how]
     model.play(say("Seen."))

@@ -97,7 +97,7 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
         raise ToolError(f"{name} has changed since you read it. Read it again before using replace_all.")
 
     unmasked = await asyncio.to_thread(_unmasked, edits, document.raw, context.masker)
-    results = await asyncio.to_thread(_apply_all, document.raw, unmasked)
+    results = await asyncio.to_thread(_apply_all, document.raw, unmasked, context.masker)
     sent = "\n".join(edit.new_text for edit in edits)
     caution = await asyncio.to_thread(context.masker.caution, sent, document.raw, results[-1].text)
     count = sum(result.count for result in results)
@@ -131,12 +131,15 @@ def _unmasked(edits: list[Edit], raw: str, masker: Masker) -> list[Edit]:
     ]
 
 
-def _apply_all(raw: str, edits: list[Edit]) -> list[Edited]:
+def _apply_all(raw: str, edits: list[Edit], masker: Masker) -> list[Edited]:
     results = []
     for number, edit in enumerate(edits, 1):
         try:
             refuse_placeholders(edit.old_text, edit.new_text)
-            results.append(apply_edit(raw, edit.old_text, edit.new_text, replace_all=edit.replace_all))
+            edited = apply_edit(
+                raw, edit.old_text, edit.new_text, replace_all=edit.replace_all, find_hidden=masker.hidden_in
+            )
+            results.append(edited)
         except ToolError as error:
             if len(edits) == 1:
                 raise

@@ -18,6 +18,7 @@ from tools.files.diffs import LineMatcher
 from tools.files.text import line_ending, lines_of, with_newlines
 
 Reindent = Callable[[str], str]
+FindHidden = Callable[[str], list[tuple[int, int]]]
 
 _MOST_REPLACEMENTS = 100_000
 _MOST_NEW_CHARS = 64 * 1024 * 1024
@@ -41,15 +42,22 @@ class Edited:
     loose: bool  # whitespace differed from what was asked for
 
 
-def apply_edit(raw: str, old: str, new: str, *, replace_all: bool = False) -> Edited:
-    """Replace `old` in `raw`, which keeps its own line endings."""
+def apply_edit(
+    raw: str, old: str, new: str, *, replace_all: bool = False, find_hidden: FindHidden | None = None
+) -> Edited:
+    """Replace `old` in `raw`, which keeps its own line endings.
+
+    `find_hidden` says which stretches of a text the model cannot see. A part of one is not taken for a match.
+    """
     text, old, new = with_newlines(raw), old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
         raise ToolError("old_text is empty. Give the text to replace, or use write_file for a whole file.")
     if old == new:
         raise ToolError("old_text and new_text are the same, so there is nothing to change.")
 
-    spans = _exact(text, old, new, replace_all)
+    hidden = find_hidden(text) if find_hidden and (replace_all or text.count(old) > 1) else []
+    inside_hidden = {offset for start, end in hidden for offset in range(start + 1, end)}
+    spans = _exact(text, old, new, replace_all, inside_hidden)
     loose = not spans
     if loose:
         spans = _by_lines(text, old, new)
@@ -77,13 +85,14 @@ def _refuse_huge(replacements: int, chars: int) -> None:
         )
 
 
-def _exact(text: str, old: str, new: str, replace_all: bool) -> list[Span]:
+def _exact(text: str, old: str, new: str, replace_all: bool, inside_hidden: set[int]) -> list[Span]:
     if replace_all:
         _refuse_huge(count := text.count(old), count * len(new))
     spans: list[Span] = []
     start = text.find(old)
     while start >= 0 and (replace_all or len(spans) < 10):
-        spans.append(Span(start, start + len(old), new))
+        if inside_hidden.isdisjoint((start, start + len(old))):
+            spans.append(Span(start, start + len(old), new))
         start = text.find(old, start + (len(old) if replace_all else 1))  # overlaps are ambiguous too
     return spans
 
@@ -199,6 +208,8 @@ def _with_endings_of(raw: str, old: str, new: str, usual: str, count: int) -> st
 
 def _describe_miss(text: str, old: str) -> str:
     message = "old_text was not found. Nothing was changed."
+    if old in text:
+        return f"{message} It is only a part of masked secrets. Give a whole mask to replace one."
     if old.replace("\\n", "\n").replace("\\t", "\t").replace('\\"', '"') in text:
         return f"{message} It is escaped twice: send real newlines, tabs and quotes in old_text and new_text."
     if re.sub(r"(?m)^ *\d+\t", "", old) in text:

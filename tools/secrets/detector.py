@@ -5,9 +5,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 from tools.secrets.assignments import find_assignments
+from tools.secrets.bare_passwords import find_bare_passwords
 from tools.secrets.heuristics import holds_secret, is_key, is_random
 from tools.secrets.known import KnownValues
-from tools.secrets.secret_files import pairs_in, settings_in
+from tools.secrets.secret_files import common_words, is_common, pairs_in, settings_in
 from tools.secrets.shapes import find_shapes
 from tools.secrets.spans import Span, merged, replaced
 
@@ -50,6 +51,8 @@ class Detector:
             value = padded.strip()
             if holds_secret(name, value):
                 self.add([value])
+                if not value.isalpha() and not value.isdigit():  # so even a short one is no ordinary word
+                    self._declared.add(value)
                 self.add(filter(is_random, re.split(r"[,\s]+", value)))  # several keys, or "Basic KEY"
                 self._declared.add_setting(name, value)
             if "://" in value:
@@ -62,7 +65,7 @@ class Detector:
                 self._declared.add(setting.value)
             else:
                 self._declared.add_setting(setting.name, setting.value)
-        self._add_found(text)
+        self._add_found(text, ordinary_words)
 
     def add_config(self, text: str) -> None:
         """Takes only the secrets in a file that has ordinary settings too."""
@@ -105,9 +108,12 @@ class Detector:
         self.add([*keys, *map(unquote, keys)])  # a webhook's secret is stored quoted
         return _search(text, self._declared.find)
 
-    def _add_found(self, text: str) -> None:
-        found = [text[start:end] for start, end in _search(text, _guesses)]
-        self.add(each for value in found for each in (value, unquote(value)) if not each.isalpha())
+    def _add_found(self, text: str, ordinary_words: Collection[str] = ()) -> None:
+        common = common_words(text, ordinary_words)
+        for start, end in _search(text, _guesses):
+            value = text[start:end]
+            if not is_common(value, common):
+                self.add([value, unquote(value)])
 
 
 def redact(text: str, values: Iterable[str] = ()) -> str:
@@ -118,6 +124,7 @@ def redact(text: str, values: Iterable[str] = ()) -> str:
 def _guesses(text: str) -> Iterator[Span]:
     yield from find_shapes(text)
     yield from find_assignments(text)
+    yield from find_bare_passwords(text)
 
 
 def _search(text: str, find: Callable[[str], Iterable[Span]]) -> list[Span]:

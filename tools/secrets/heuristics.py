@@ -4,7 +4,7 @@ import re
 
 # The patterns in this package stay text, which `re` compiles at first use, since every start imports them.
 _SURE_NAME = (
-    r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credential|(?<=[_-])(?:pass|pwd|pat)|^(?-i:pass|Pwd)"
+    r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credential|(?<=[_-])(?:pass|pwd?|pat)|^(?-i:pass|Pwd)"
     r"|(?:api|secret|access|account|private|auth|signing|encryption|master|license)[_-]?key)"
     r"(?:_(?:base|prod|production|staging|dev|test)|s?_\d+)?$"
 )
@@ -17,8 +17,10 @@ _STOCK_WORD = (
     r"(?i)\d{1,5}|password|postgres|change_?me|required|optional|disabled|str|string|bytes|bool|boolean|text"
     r"|development|production|staging|dev|test|testing|local|localhost|127\.0\.0\.1|0\.0\.0\.0|debug|info"
     r"|secret|token|example|dummy|fake|foo|bar|baz|admin|root|user|pass|default|unknown|empty|value|string\?|x+|\W+"
+    r"|hashed|nullable|integer|varchar|undefined"
 )
 _PLACEHOLDER = r"(?i)(?<![a-z])(?:your|placeholder|redacted)|x{6}|\*{3}|\.{3}|…"
+_TECHNICAL_TERM = r"(?i)(?:big)?(?:u?int|float|bytes|base|sha|utf|md|oauth|ed|x)\d+[a-z]{3,}"
 _PATH_OR_REFERENCE = r"~?(?:/[\w.-]{1,20})+|\$\{.*"
 
 
@@ -53,6 +55,11 @@ def is_placeholder(value: str) -> bool:
 
 def is_camel_case(value: str) -> bool:
     return re.fullmatch(r"[a-z]*+(?:[A-Z][a-z]++)+", value) is not None
+
+
+def is_technical_term(value: str) -> bool:
+    """Whether its digits are those of a name such as `Uint8Array` or `sha256sum`."""
+    return re.fullmatch(_TECHNICAL_TERM, value) is not None
 
 
 def is_random(value: str) -> bool:

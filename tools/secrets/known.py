@@ -52,8 +52,10 @@ class KnownValues:
         for spelling in spellings:
             start = text.find(spelling)
             while start >= 0:
-                yield start, start + len(spelling)
-                start = text.find(spelling, start + len(spelling))
+                end = start + len(spelling)
+                if not _is_part_of_longer_word(text, start, end):
+                    yield start, end
+                start = text.find(spelling, end)
         yield from _cut_values(text, spellings)
         yield from self._settings_in(text)
         if self._pieces:
@@ -76,6 +78,16 @@ class KnownValues:
                 start, end = _shared_stretch(text, position, *owner)
                 if end - start >= _MIN_FRAGMENT_CHARS and _is_telling(text[start:end]):
                     yield start, end
+
+
+def _is_part_of_longer_word(text: str, start: int, end: int) -> bool:
+    """A plain word or a number occurs by chance in names and hashes. A letter before it may be an escape."""
+    value = text[start:end]
+    before = text[max(start - 1, 0) : start]
+    after = text[end : end + 1]
+    if value.isdigit():
+        return before.isdigit() or after.isalnum()
+    return bool(re.fullmatch("[a-z_]{1,20}", value)) and (before == "_" or after == "_" or after.isalpha())
 
 
 def _spellings(value: str) -> set[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tools.errors import ToolError
 from tools.secrets.detector import Detector
-from tools.secrets.spans import replaced
+from tools.secrets.spans import Span, replaced
 
 # Without its brackets, which a command or a URL may have escaped.
 MASK_NAME = r"masked-([0-9a-f]{8})(?![0-9a-f])"
@@ -43,6 +43,18 @@ class Masker:
     def mask(self, text: str) -> str:
         return replaced(text, self.detector.find(text, learns=True), self._mask_value)
 
+    def hidden_in(self, text: str) -> list[Span]:
+        """Where the model sees masks."""
+        spans = self.detector.find(text)
+        return [(start, end) for start, end in spans if not self._is_allowed(self.id_of(text[start:end]))]
+
+    def first_mask_in(self, text: str) -> str:
+        """Its id, or nothing. A name such as `masked-20240101.csv` is no mask."""
+        for match in re.finditer(rf"(\[|%5[Bb])?{MASK_NAME}", text):
+            if match[1] or match[2] in self.values:
+                return match[2]
+        return ""
+
     def unmask(self, text: str, file_text: str) -> str:
         """`text`, which is meant for a file that now has `file_text`, with the value for each mask.
 
@@ -55,6 +67,8 @@ class Masker:
         def value_of(match: re.Match[str]) -> str:
             mask_id = match[1]
             if f"masked-{mask_id}" in file_text:  # the file is about masks
+                return match[0]
+            if mask_id not in values and not match[0].startswith("["):  # an ordinary name
                 return match[0]
             if match[0] != mask_for(mask_id) or mask_id not in values:
                 raise ToolError(
@@ -82,7 +96,8 @@ class Masker:
         cautions = []
         for mask_id, value in guarded.items():
             added = new.count(value) - old.count(value)
-            if added > 0 and mask_id in named:
+            typed = re.sub(MASK_NAME, "", sent).count(value)  # a short value is an ordinary word too
+            if added > typed and mask_id in named:
                 cautions.append(f"It copies the secret {mask_for(mask_id)} to a new place.")
             elif new_rest.count(value) - old_rest.count(value) > max(added, 0):
                 cautions.append(f"It puts the secret {mask_for(mask_id)} where nothing marks it as one.")

@@ -26,9 +26,13 @@ _LONE_VALUE = r"(?m)^(?![#;\[{<-]|\w++ *[=:])(\S{8,}+)$"
 _ORDINARY_NAME = (
     r"(?i)(?:^|[_.-])(?:host(?:name)?s?|port|name|user(?:name)?|env|environment|mode|level|region|zone|type"
     r"|ur[il]|endpoint|domain|origins?|path|dir|file|bucket|model|provider|driver|connection|db|database"
-    r"|schema|version|locale|lang|tz|timezone|email|from|title|prefix|module|app|project|image|tag|id)$"
+    r"|schema|version|locale|lang|tz|timezone|email|from|title|prefix|module|app|project|image|tag|id"
+    r"|queue|topic|backend|engine|format|strategy|algorithm|class|kind|namespace|apiversion|branch|theme)$"
 )
 _PLACE = r"[~.]{0,2}/.*|\w+://.*"
+_DATE = r"\d{4}-\d\d-\d\d"
+_URL_WORDS = r"""(\w{1,20}+)://(\w{0,80}+):[^\s/]{0,200}@([^\s"']{0,200}+)"""  # all but its password
+_USUAL_IDENTIFIER = r"(?i)(?:api|secret|access|auth|client|private)_?(?:key|token|secret)"
 _MIN_SECRET_CHARS = 8
 _MIN_LONE_WORD_CHARS = 12
 
@@ -42,15 +46,30 @@ class Setting:
 
 def settings_in(text: str, ordinary_words: Collection[str] = ()) -> Iterator[Setting]:
     """All but switches and stock values. `ordinary_words`, such as the project's name, are common anyway."""
-    pairs = list(pairs_in(text))
-    common = {value.lower() for name, value in pairs if re.search(_ORDINARY_NAME, name)}
-    common.update(word.lower() for word in ordinary_words)
-
-    for name, value in pairs:
+    common = common_words(text, ordinary_words)
+    for name, value in pairs_in(text):
         if is_switch(value) or (is_stock(value) and not is_sure_name(name)):
             continue
-        is_common = value.lower() in common and not is_random(value)
-        yield Setting(name, value, not is_common and _is_distinctive(name, value))
+        yield Setting(name, value, not is_common(value, common) and _is_distinctive(name, value))
+
+
+def common_words(text: str, ordinary_words: Collection[str]) -> set[str]:
+    """The words that `text` uses for something that is no secret, as in `RABBITMQ_PASSWORD=rabbitmq`."""
+    words = set(ordinary_words)
+    for name, value in pairs_in(text):
+        if re.search(_ORDINARY_NAME, name):
+            words.add(value)
+        words.update([name, *name.split("_")])
+    for parts in re.findall(_URL_WORDS, text):
+        words.update(re.findall(r"\w+", " ".join(parts)))
+    return {word.lower() for word in words}
+
+
+def is_common(value: str, common: Collection[str]) -> bool:
+    """Whether ordinary code has it too, so that it must not be masked wherever it stands."""
+    if is_stock(value) or re.fullmatch(_USUAL_IDENTIFIER, value):
+        return True
+    return value.lower() in common and not is_random(value)
 
 
 def pairs_in(text: str) -> Iterator[tuple[str, str]]:
@@ -78,7 +97,7 @@ def _is_distinctive(name: str, value: str) -> bool:
         return True
     if holds_secret(name, value):
         return len(value) >= _MIN_SECRET_CHARS or not (value.isalpha() or value.isdigit())
-    if re.search(_ORDINARY_NAME, name) or re.fullmatch(_PLACE, value):
+    if re.search(_ORDINARY_NAME, name) or re.fullmatch(_PLACE, value) or re.fullmatch(_DATE, value):
         return False
     is_word = value.isalpha() or re.fullmatch(r"[\d.]+", value)
     return len(value) >= (_MIN_LONE_WORD_CHARS if is_word else _MIN_SECRET_CHARS)

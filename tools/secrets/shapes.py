@@ -14,6 +14,7 @@ _TOKEN = (
     r"|sbp_|sb_secret_|sntry[su]_|hv[sb]\.|dp\.(?:pt|st|sa)\.|PMAK-|NRAK-|ATATT3|figd_|pul-|r8_|lsv2_|tskey-"
     r"|xkeysib-|pscale_(?:tkn|pw)_|AGE-SECRET-KEY-1)(?P<body>[\w-]{10,}+)"
     r"|A[KS]IA[A-Z0-9]{16,}+|dapi[0-9a-f]{32}|SG\.[\w-]{22}\.[\w-]{43}"
+    r"|1//0[\w-]{40,}+"  # Google's refresh token
     r"|eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
 )
 # What may stand before a word in text that is escaped, in a URL or coloured.
@@ -26,12 +27,15 @@ _STOCK_PASSWORD = r"(?i)pass(?:word|wd)?|pwd|token|postgres|x-oauth-basic|x+|\W+
 
 _URL_LOGIN = (
     r"""://(?P<user>[^/\s:@"]{0,200}+)"""
-    r"""(?::(?!\d+[?#,'\[])(?P<password>[^/\s"]{1,2000}(?=@)|[^/\s"@\[]{1,200}+(?=\n?\[cut))|(?=@))"""
+    r"""(?::(?!\d+[?#,'\[])(?P<password>[^/\s"]{1,2000}(?=@(?!sha256:))|[^/\s"@\[]{1,200}+(?=\n?\[cut))|(?=@))"""
 )
 # Each begins with fixed text, which `re` finds many times faster than it tries a choice.
 _IN_CONTEXT = (
     r"earer (?<=[Bb]earer )(?P<value>[\w.~+/=-]{8,})",
-    r"uthorization: (?:[Tt]oken|Bot|Basic) (?P<value>[\w.+/=-]{8,})",
+    r"""uthorization["']?\]? ?[:=,] ?["']?(?i:token|bot|basic) (?P<value>[\w.+/=-]{8,})""",
+    r"AUTHORIZATION: (?i:basic) (?P<value>[\w.+/=-]{8,})",
+    r"Key=(?:(?<=AccountKey=)|(?<=SharedAccessKey=))(?P<value>[A-Za-z0-9+/]{40,}+=*)",  # Azure
+    r"_auth(?<![\w.(]_auth)(?:Token)?=(?P<value>[\w+/=.-]{8,}+)(?![,()\[])",  # .npmrc
     r"key=(?<=[?&]key=)(?P<value>[\w-]{8,})",
     r""" -(?:u|-user) [\w.@-]{1,200}:(?=[^\s"']{0,200}\d)(?P<value>[^\s"'$]{8,})""",
     r"""ookie: (?P<value>[\w.-]{1,80}=(?![A-Z]+_[A-Z]+_)[\w%.+/=-]{16}[^\n"'\\]*)""",
@@ -40,6 +44,15 @@ _IN_CONTEXT = (
     r"hooks\.slack\.com/services/(?P<value>[\w/]{20,})",
     r"discord\.com/api/webhooks/(?P<value>[\w/-]{20,})",
     r":AA(?<=\d{8}:AA)(?P<value>[\w-]{32,34})(?![\w-])",  # a Telegram bot's token
+)
+# Here even a plain word is a password.
+_PASSWORD_IN_CONTEXT = (
+    r"""://[\w.+-]{1,80}+@[\w.-]{1,80}+:(?P<value>[^/\s"'@,]{1,200}+)@""",  # the user is an email address
+    r"://[\w.-]{1,80}+:(?!\d+/|port/)(?P<value>[\w+=-]{1,80}+/[\w+/=-]{1,80}+)(?<!/)@\w",  # it has a slash
+    r""":(?<=\w:)(?P<value>[^\s"'@:]{4,80}+)@tcp\(""",  # Go's driver for MySQL
+    r"""mysql(?:dump|admin)?(?: [^\s;|&]{1,80}+){0,8}? -p["']?(?P<value>[^\s"'`]{6,80}+)""",
+    r"""sshpass -p ?["']?(?P<value>[^\s"'`]{4,80}+)""",
+    r"IDENTIFIED BY '(?P<value>[^\s']{4,80}+)'",
 )
 
 _PEM_EDGE = r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,40})-----"
@@ -57,6 +70,10 @@ def find_shapes(text: str) -> Iterator[Span]:
     for pattern in _IN_CONTEXT:
         for match in re.finditer(pattern, text):
             if not _is_ordinary(match["value"]):
+                yield match.span("value")
+    for pattern in _PASSWORD_IN_CONTEXT:
+        for match in re.finditer(pattern, text):
+            if _is_real_password(match["value"]):
                 yield match.span("value")
 
 
