@@ -130,6 +130,25 @@ async def test_a_save_in_a_folder_that_the_command_moves_or_deletes_survives_und
 
 @watched
 @pytest.mark.thorough
+async def test_a_write_that_failed_does_not_make_the_users_save_the_commands(agent, project, file):
+    def save():
+        replace_with_longer(file)
+        append(project / "d/old")
+        (project / "missing").mkdir()
+        append(project / "missing/new")
+
+    (project / "d").mkdir()
+    (project / "d/old").touch()
+    await run_while(agent, project, f"mv a.txt missing/new; mv d missing/d; {PAUSE}", save)
+
+    agent.user.choices = [NOBODY]
+    await agent.command("/undo")
+
+    assert texts(project) == {"a.txt": LINES + "mine\n", "d/old": "mine\n", "missing/new": "mine\n"}
+
+
+@watched
+@pytest.mark.thorough
 @pytest.mark.parametrize("choice", ["once", "reject", NOBODY])
 async def test_undo_asks_once_about_a_file_that_was_saved_while_the_command_had_it_open(
     agent, project, file, choice
@@ -154,6 +173,7 @@ async def test_the_everyday_undo_of_a_command_asks_nothing(start, project, file,
         "import os, shutil, sqlite3, time\n"
         "shutil.copytree('src', 'copy'); os.rename('copy', 'moved'); os.chmod('a.txt', 0o755)\n"
         "shutil.copytree('src', 'ignored'); shutil.copy2('large', 'larger')\n"
+        "os.system('mv $(mktemp) arrived; mv arrived missing/x')\n"
         "db = sqlite3.connect('data.db'); db.execute('create table t (x)'); db.commit()\n"
         "log = open('log.tmp', 'w'); os.rename('log.tmp', 'log'); log.write('text')\n"
         "for number in range(300): open(f'moved/{number % 100}', 'a').write('text')\n"

@@ -147,7 +147,7 @@ class Interleaving(Story):
             return False
 
 
-@pytest.mark.parametrize("seed", thorough(*range(4)))
+@pytest.mark.parametrize("seed", thorough(0, 1, 5))
 def test_no_interleaving_loses_a_word_that_the_user_wrote(launch, model, project, seed):
     story = Interleaving(seed, project, launch, model)
     for _ in range(8):

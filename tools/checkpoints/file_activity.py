@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from tools.checkpoints import inotify
-from tools.checkpoints.write_log import FileState
+from tools.checkpoints.write_log import NOTHING, FileState
 
 # A call that has caused no event for this long has failed, and a later event is not surely its own.
 CALL_DELAY_NS = 2_000_000_000
@@ -22,6 +22,7 @@ class FileActivity:
     """One step of a command on a path: from its first call until it has finished with the file."""
 
     announced: dict[str, int] = field(default_factory=dict)  # the kinds of write that are to come, and since
+    announced_state: FileState = NOTHING  # the file at the latest announcement
     writers: int = 0  # the command's open descriptors that can write
     handles: int = 0  # everyone's open descriptors
     was_opened: bool = False  # by the command, for writing
@@ -37,8 +38,10 @@ class FileActivity:
         """If the file is still open, the last writer to close it may not have been the command."""
         return self.is_shared or (self.has_finished and self.handles > 0)
 
-    def announce(self, kind: str) -> None:
-        self.announced[kind] = time.time_ns()
+    def announce(self, kind: str, state: FileState) -> None:
+        """An earlier call that has caused no event has failed."""
+        self.announced = {kind: time.time_ns()}
+        self.announced_state = state
 
     def take_event(self, mask: int) -> None:
         if mask & inotify.OPEN:
@@ -69,9 +72,13 @@ class FileActivity:
         self.handles = source.handles
         self.is_shared |= source.is_shared
 
-    def explains(self, state: FileState) -> bool:
-        """Where the events never came, only the time of the file's last change can tell."""
-        return not self.announced or state.changed_ns < max(self.announced.values()) + CALL_DELAY_NS
+    def explains(self, state: FileState, *, has_events: bool) -> bool:
+        """Whether the file's state at the command's end is as the command left it."""
+        if not self.announced:
+            return True
+        if has_events:  # The last call caused none, so it failed.
+            return state.is_same_as(self.announced_state)
+        return state.changed_ns < max(self.announced.values()) + CALL_DELAY_NS
 
     def _claim(self, kind: str) -> bool:
         """Whether the command has announced such a write."""

@@ -3,6 +3,7 @@
 watchfiles will not do here: it merges events, and leaves out those for opening and closing.
 """
 
+import errno
 import os
 import struct
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _READ_BYTES = 64 * 1024
 class Event(NamedTuple):
     path: str
     mask: int
+    cookie: int  # the same for both ends of a rename
 
 
 class Inotify:
@@ -28,6 +30,7 @@ class Inotify:
         import ctypes
 
         self._libc = ctypes.CDLL(None, use_errno=True)
+        self.misses_folders = False
         self._folders: dict[int, str] = {}
         self.descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self.descriptor < 0:
@@ -35,11 +38,15 @@ class Inotify:
 
     def watch(self, folder: str) -> None:
         """A folder that is missing, or past the system's limit, gives no events."""
+        import ctypes
+
         watch = self._libc.inotify_add_watch(
             self.descriptor, os.fsencode(folder), _WANTED | _EXCLUDE_UNLINKED
         )
         if watch >= 0:
             self._folders[watch] = folder
+        elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR):
+            self.misses_folders = True
 
     def read(self) -> Iterator[Event]:
         """The events so far. It does not wait for more."""
@@ -58,7 +65,7 @@ class Inotify:
     def _parse(self, data: bytes) -> Iterator[Event]:
         start = 0
         while start < len(data):
-            watch, mask, _, length = _HEADER.unpack_from(data, start)
+            watch, mask, cookie, length = _HEADER.unpack_from(data, start)
             start += _HEADER.size + length
             name = os.fsdecode(data[start - length : start].rstrip(b"\0"))
-            yield Event(os.path.join(self._folders.get(watch, ""), name), mask)
+            yield Event(os.path.join(self._folders.get(watch, ""), name), mask, cookie)

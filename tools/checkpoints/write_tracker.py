@@ -56,7 +56,7 @@ class WriteTracker:
         self._left: dict[str, FileState] = {}
         self._written_by_others: set[str] = set()  # since the command left them
         self._moving_with: dict[str, list[str]] = {}  # by the folder that is about to move
-        self._last_moved = FileActivity()
+        self._last_move = (0, FileActivity())  # its cookie, and the activity at its source
         self._skipped_folders: set[str] = set()
         self._copied_bytes: Counter[str] = Counter()
         self._room_bytes = _COPIED_BYTES_IN_ALL
@@ -82,9 +82,10 @@ class WriteTracker:
         with self._lock:
             self._catch_up()
             self._has_finished = True
+            has_events = self._events is not None and not self._events.misses_folders
             for path, activity in self._active.items():
                 state, data = self._copy(path)
-                if activity.is_shared or not activity.explains(state):
+                if activity.is_shared or not activity.explains(state, has_events=has_events):
                     self._log.add("shared", path)
                 else:
                     self._log.add("left", path, state, data)
@@ -113,7 +114,7 @@ class WriteTracker:
             self._log.add("found", path, *self._find(path))
             self._catch_up()  # Our own reading must not be taken for the command's call.
             self._active[path] = FileActivity()
-        self._active[path].announce(kind)
+        self._active[path].announce(kind, _state_of(path))
 
     def _announce_folder_move(self, source: str, target: str) -> None:
         """The files in a folder move with it, and no event names them."""
@@ -219,6 +220,8 @@ class WriteTracker:
         """Returns the paths of the unfinished steps that they concern."""
         stirred = set()
         for event in self._events.read() if self._events else ():
+            if event.mask & inotify.MOVED_FROM:
+                self._note_move(event)
             if event.mask & inotify.OVERFLOW:
                 stirred.update(self._take_overflow())
             elif event.path in self._active:
@@ -235,14 +238,19 @@ class WriteTracker:
         left = self._left.get(path)
         return left is not None and not left.is_known and path not in self._written_by_others
 
+    def _note_move(self, event: Event) -> None:
+        """A rename that the command did not announce, such as an atomic save, brings someone else's file."""
+        source = self._active.get(event.path)
+        if source is None or "entry" not in source.announced:
+            source = FileActivity(is_shared=True)
+        self._last_move = (event.cookie, replace(source))
+
     def _take_event(self, event: Event) -> list[str]:
         activity = self._active[event.path]
-        if event.mask & inotify.MOVED_FROM:
-            self._last_moved = replace(activity)
         activity.take_event(event.mask)
-        if event.mask & inotify.MOVED_TO:
-            activity.take_over(self._last_moved)
-            self._last_moved = FileActivity()
+        cookie, source = self._last_move
+        if event.mask & inotify.MOVED_TO and event.cookie == cookie:
+            activity.take_over(source)
 
         is_folder_move = event.mask & inotify.IS_FOLDER and event.mask & (
             inotify.MOVED_FROM | inotify.MOVED_TO
