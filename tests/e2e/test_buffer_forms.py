@@ -82,3 +82,16 @@ def test_a_search_names_the_files_whose_unsaved_text_it_did_not_see(use, editor,
     use("read_file", path="a.txt")
 
     assert use("search", pattern="needle").endswith("[Unsaved text was not searched. Read it in: a.txt]")
+
+
+@pytest.mark.thorough
+def test_undo_brings_back_unsaved_text_in_the_encoding_that_it_was_read_in(use, editor, project):
+    file = project / "a.txt"
+    file.write_bytes("błąd\n".encode("cp852"))
+    editor.buffers[file], editor.saves = "błąd\nunsaved\n", False
+    use("read_file", path="a.txt", encoding="cp852")
+    use("edit_file", path="a.txt", old_text="unsaved", new_text="replaced")
+
+    editor.prompt("/undo")
+
+    assert editor.buffers[file] == "błąd\nunsaved\n"

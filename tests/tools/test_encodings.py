@@ -26,6 +26,54 @@ def test_a_lone_copyright_sign_is_read_as_one():
     assert detect(data).decode(data).startswith("# ©")
 
 
+@pytest.mark.parametrize("text", ["café", "voilà", "déjà vu", "£5", "€ 10", "© 2020", "a \u2013 b"])
+def test_a_short_western_file_is_read_as_cp1252(text):
+    assert detect(f"{text}\n".encode("cp1252")).codec == "cp1252"
+
+
+@pytest.mark.parametrize(
+    "start", ['f = open(name, encoding="utf-8")', "# coding: utf-8", "import os\n\n# coding: cp1251 is gone"]
+)
+def test_what_only_looks_like_a_declaration_does_not_sway_the_guess(start):
+    assert detect(f"{start}\n# błąd\n".encode("cp1250")).codec == "cp1250"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "#!/bin/python\r\n# -*- coding: cp850 -*-\r",
+        '<?xml version="1.0" encoding="cp850"?>',
+        '<html>\n<head>\n<meta charset="cp850">',
+    ],
+)
+def test_a_declared_encoding_is_taken(start):
+    assert detect(f"{start}\ncafé\n".encode("cp850")).codec == "cp850"
+
+
+def test_a_declaration_that_does_not_fit_leaves_the_code_readable():
+    data = b"# coding: ascii\n\xda\xa3\x88\x93\xfb\x95\xb0\xff \nOLDOLD\n\xeb\x9b\xb8\\e*\xe8\xc1"
+    assert "OLDOLD" in detect(data).decode(data)
+
+
+async def test_a_named_encoding_outlasts_a_save_and_a_move_but_not_a_conversion(agent, project):
+    (project / "a").write_bytes("błąd\n".encode("cp852"))
+    await agent.use("read_file", path="a", encoding="cp852")
+
+    (project / "a").write_bytes("błąd\nx\n".encode("cp852"))
+    await agent.use("move_file", path="a", new_path="b")
+    await agent.use("edit_file", path="b", old_text="x", new_text="już")
+    assert (project / "b").read_bytes() == "błąd\njuż\n".encode("cp852")
+
+    (project / "b").write_bytes("błąd\n".encode())
+    assert await agent.use("read_file", path="b") == "1\tbłąd"
+
+
+async def test_a_read_says_that_the_named_encoding_does_not_fit(agent, project):
+    (project / "a").write_bytes(COMMENTS["cp1250"].encode("cp1250"))
+
+    assert "not valid. It looks like cp1250" in await agent.use("read_file", path="a", encoding="utf-8")
+
+
 async def test_a_polish_file_is_read_named_and_written_as_cp1250(agent, project):
     (project / "a.py").write_bytes("# błąd\nx = 1\n".encode("cp1250"))
 

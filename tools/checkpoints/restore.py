@@ -98,7 +98,7 @@ class Restoration:
             ):
                 try:
                     data = await asyncio.to_thread(self._content, change.after)
-                    raw = (detect(data) or document.encoding).decode(data)
+                    raw = (detect(data, earlier=document.encoding) or document.encoding).decode(data)
                     await self.documents.save_over_disk(document, raw)
                 except (_SparedError, ToolError, OSError) as error:
                     self._spare(change.path, error)

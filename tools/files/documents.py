@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tools import durable
 from tools.backends import disk
@@ -102,6 +103,7 @@ class Documents:
         self._sightings: dict[Path, Sighting] = {}
         self._seen: dict[Path, _Seen] = {}
         self._encodings: dict[Path, tuple[int, Encoding]] = {}  # and a hash of the bytes that each is for
+        self._named_encodings: dict[Path, Encoding] = {}
         self._touched: list[Path] = []
         self._command_times: list[range] = []
 
@@ -112,7 +114,7 @@ class Documents:
     async def open(self, path: Path, encoding: Encoding | None = None) -> Document:
         """Read `path` afresh. It need not exist, but if it does it must be text.
 
-        An `encoding` takes the place of the detected one until someone else changes the file.
+        An `encoding` takes the place of the detected one, and of later guesses about the file.
         """
         document = await self._read(path, encoding)
         for wait in _RELOAD_WAITS_S:
@@ -201,22 +203,25 @@ class Documents:
             data = await self._workspace.read(path)
         except OSError:
             return b""
-        encoding = self._known_encoding(path, data) or await asyncio.to_thread(detect, data)
+        encoding = await self._known_encoding(path, data) or await asyncio.to_thread(detect, data)
         if encoding is None:
             return b""
         return await asyncio.to_thread(lambda: _digest(with_newlines(encoding.decode(data))))
 
-    def _known_encoding(self, path: Path, data: bytes | None) -> Encoding | None:
+    async def _known_encoding(self, path: Path, data: bytes | None) -> Encoding | None:
         """Detecting it anew after each edit could give another answer, and so garble the file."""
         known = self._encodings.get(path)
-        return known[1] if known and known[0] == hash(data) else None
+        if known and known[0] == hash(data):
+            return known[1]
+        if data and path in self._named_encodings:
+            return await asyncio.to_thread(detect, data, earlier=self._named_encodings[path])
+        return None
 
     def moved(self, source: Path, target: Path | None) -> None:
         """By the model. With no `target` it is deleted."""
-        for path in [path for path in self._seen if path.is_relative_to(source)]:
-            seen = self._seen.pop(path)
-            if target:
-                self._seen[target / path.relative_to(source)] = seen
+        _move_keys(self._seen, source, target)
+        _move_keys(self._encodings, source, target)
+        _move_keys(self._named_encodings, source, target)
 
     def versions_seen(self) -> dict[Path, tuple[str, int | None]]:
         return {path: (seen.digest.hex(), seen.first_unread) for path, seen in self._seen.items()}
@@ -312,11 +317,12 @@ class Documents:
         data = await self._workspace.read(path) if info and data is None else data
         rewritten = info is not None and any(info.changed_ns in times for times in self._command_times)
         last = self._sightings.get(path)
-        encoding = self._known_encoding(path, data)
+        encoding = await self._known_encoding(path, data)
         if named and data is not None:
             encoding = await asyncio.to_thread(named.fitted_to, data)
             if encoding is None:
                 raise ToolError(f"{self._name(path)} is not valid {named.name}. Try another encoding.")
+            self._named_encodings[path] = named
             last = None if last and last.standing == "same" else last
 
         assemble = partial(_assemble, path, info, data, encoding, offered, last)
@@ -380,6 +386,13 @@ def _assemble(
     return Document(
         path, info, data, encoding, raw, sighting, in_editor, editor_alters_endings=alters_endings
     )
+
+
+def _move_keys(by_path: dict[Path, Any], source: Path, target: Path | None) -> None:
+    for path in [path for path in by_path if path.is_relative_to(source)]:
+        value = by_path.pop(path)
+        if target:
+            by_path[target / path.relative_to(source)] = value
 
 
 def _is_ascii_text(data: bytes) -> bool:

@@ -12,7 +12,7 @@ from tools.contract import Action, Card, Context, Location, Outcome, Parameters,
 from tools.errors import ToolError
 from tools.files import images
 from tools.files.stream_decoder import NotTextError, StreamDecoder
-from tools.files.text import Encoding, detect, named_encoding
+from tools.files.text import Encoding, detect, has_undecoded_bytes, named_encoding
 from tools.limits import MIB, ToolLimits
 from tools.policy.effects import Read
 from tools.workspace import Workspace
@@ -92,7 +92,10 @@ async def read_lines(
         raise ToolError(f"{workspace.folders.name(path)} does not exist. {remedy}")
     is_alike = document.sighting.standing == "same"
     caveat = document.caveat() if is_alike else await asyncio.to_thread(document.caveat)
-    caveat = f"{_describe_encoding(document.encoding)}\n{caveat}".strip()
+    remark = _describe_encoding(document.encoding)
+    if encoding and has_undecoded_bytes(document.text):
+        remark = _describe_misfit(document.encoding, await asyncio.to_thread(detect, document.data or b""))
+    caveat = f"{remark}\n{caveat}".strip()
     window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
     context.documents.mark_seen(document, range(first, first + count))
     return f"{window}\n\n{caveat}" if caveat else window
@@ -121,6 +124,13 @@ def _describe_encoding(encoding: Encoding | None) -> str:
     if encoding.is_guess:
         return f"[Read as {encoding.name}, by a guess. If letters look wrong, give another encoding.]"
     return f"[Read as {encoding.name}.]"
+
+
+def _describe_misfit(named: Encoding, detected: Encoding | None) -> str:
+    remark = f"Read as {named.name}, in which some of its bytes are not valid."
+    if detected and detected != named:
+        remark += f" It looks like {detected.codec}: give that encoding before you change it."
+    return f"[{remark}]"
 
 
 async def _read_large_file(

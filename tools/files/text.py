@@ -18,7 +18,10 @@ _BOMS = (
 SNIFFED_BYTES = 8_192  # a NUL among a file's first bytes marks it as binary, or as UTF-16
 
 _SAMPLE_BYTES = 16_384
-_DECLARATION = re.compile(rb"(?i)coding[:=]|charset=")
+_DECLARATION_BYTES = 2_048
+_DECLARATION = re.compile(
+    rb"(?i)\A(?:.*\n)?[ \t]*#.*coding[:=].*|<\?xml[^>]*encoding[^>]*>|<meta[^>]*charset[^>]*>|@charset[^;]*;"
+)
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff][^\r\n]*")
 _LEAD_IN_BYTES = 80
 _WIDE_ENCODINGS = ("utf-16-le", "utf-16-be")
@@ -28,6 +31,8 @@ _LEGACY_ENCODINGS = (
     *("iso8859-1", "iso8859-2", "iso8859-5", "iso8859-7", "iso8859-15", "koi8-r", "koi8-u"),
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
+# A few letters fit many code pages about equally well, and far more files are in this one than in the others.
+_WEIGHTS = {"cp1252": 2}
 
 
 @dataclass(frozen=True)
@@ -88,9 +93,14 @@ class Encoding:
         return spellings
 
 
-def detect(data: bytes, *, is_whole: bool = True) -> Encoding | None:
-    """The encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes."""
-    encoding = _unicode_encoding(data) or _guess_encoding(data)
+def detect(data: bytes, *, is_whole: bool = True, earlier: Encoding | None = None) -> Encoding | None:
+    """The encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes.
+
+    `earlier` is that of another version of the file. If it is a legacy encoding, it stands in for a guess.
+    """
+    if earlier and (earlier.codec.startswith("utf") or b"\0" in data[:SNIFFED_BYTES]):
+        earlier = None
+    encoding = _unicode_encoding(data) or earlier or _guess_encoding(data)
     if encoding and is_whole and encoding != Encoding():
         encoding = encoding.fitted_to(data)
     if encoding:
@@ -114,6 +124,10 @@ def plain_text(data: bytes) -> str | None:
     """The text of a file that is only to be read, whatever its encoding and line endings."""
     encoding = detect(data)
     return None if encoding is None else with_newlines(encoding.decode(data))
+
+
+def has_undecoded_bytes(text: str) -> bool:
+    return re.search("[\udc80-\udcff]", text) is not None
 
 
 def line_ending(text: str) -> str:
@@ -161,19 +175,30 @@ def _guess_encoding(data: bytes) -> Encoding | None:
     if b"\0\0\0" in data[:SNIFFED_BYTES]:  # not even UTF-16
         return None
 
+    if b"\0" in data[:SNIFFED_BYTES]:
+        return _ask_chardet(data[:SNIFFED_BYTES], _WIDE_ENCODINGS)
+
+    sample = _lines_beyond_ascii(data)
+    declaration = _DECLARATION.search(data[:_DECLARATION_BYTES])
+    if declaration and b"utf" not in declaration[0].lower():  # these bytes are not UTF-8, whatever they claim
+        return _ask_chardet(declaration[0] + b"\n" + sample, None)
+    return _ask_chardet(sample, _LEGACY_ENCODINGS)
+
+
+def _ask_chardet(sample: bytes, candidates: tuple[str, ...] | None) -> Encoding | None:
     import chardet  # slow to import, and rarely needed
 
-    candidates: tuple[str, ...] | None
-    if b"\0" in data[:SNIFFED_BYTES]:
-        sample, candidates = data[:SNIFFED_BYTES], _WIDE_ENCODINGS
-    else:
-        declaration = b"".join(line for line in data[:2_048].splitlines(True) if _DECLARATION.search(line))
-        sample = declaration + _lines_beyond_ascii(data)
-        candidates = None if declaration else _LEGACY_ENCODINGS
-
-    name = chardet.detect(
-        sample, include_encodings=candidates, prefer_superset=True, compat_names=False, no_match_encoding=None
-    )["encoding"]
+    results = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,  # EBCDIC garbles even ASCII
+        include_encodings=candidates,
+        prefer_superset=True,
+        compat_names=False,
+        no_match_encoding=None,
+    )
+    best = max(results, key=lambda result: result["confidence"] * _WEIGHTS.get(result["encoding"] or "", 1))
+    name = best["encoding"]
     return None if name is None else Encoding(codecs.lookup(name).name, is_guess=True)
 
 
