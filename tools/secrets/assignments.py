@@ -39,7 +39,8 @@ _CUT = r"\n?\[cut"
 _KEY_NAME = r"(?i)(?:^|[_-])(?:auth|authorization|sig|key-data)$|secret"
 _UPPER_KEY_NAME = r"(?:KEYS?|TOKENS?|AUTH|PASS\w*|CREDENTIALS?)(?:_|$)"
 _PUBLIC_NAME = (
-    r"(?i)pub(?:lic|lishable)?[_-]?key|(?:cache|gpg|sort|idempotency|object)_?key|on_pass"
+    r"(?i)pub(?:lic|lishable)?[_-]?key|(?:cache|commit|gpg|sort|idempotency|object)_?key"
+    r"|(?:on|render|shadow|first|second)_pass(?!w|ph)"
     r"|(?:page|next|continuation|input|output|per|request|change|idempotency)_?token"
 )
 _PASSWORD_NAME = r"(?i)(?:passw(?:or)?d|passphrase|[_-]pass|secret|(?:api|secret)[_-]?key)$"

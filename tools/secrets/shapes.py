@@ -14,6 +14,8 @@ _TOKEN = (
     r"|sbp_|sb_secret_|sntry[su]_|hv[sb]\.|dp\.(?:pt|st|sa)\.|PMAK-|NRAK-|ATATT3|figd_|pul-|r8_|lsv2_|tskey-"
     r"|xkeysib-|pscale_(?:tkn|pw)_|AGE-SECRET-KEY-1)(?P<body>[\w-]{10,}+)"
     r"|A[KS]IA[A-Z0-9]{16,}+|dapi[0-9a-f]{32}|SG\.[\w-]{22}\.[\w-]{43}"
+    # A Discord bot's token:
+    r"|[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.(?=[\w-]{0,37}\d)[\w-]{27,38}(?![\w-])"
     r"|1//0[\w-]{40,}+"  # Google's refresh token
     r"|eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
 )
@@ -52,6 +54,11 @@ _PASSWORD_IN_CONTEXT = (
     r""":(?<=\w:)(?P<value>[^\s"'@:]{4,80}+)@tcp\(""",  # Go's driver for MySQL
     r"""mysql(?:dump|admin)?(?: [^\s;|&]{1,80}+){0,8}? -p["']?(?P<value>[^\s"'`]{6,80}+)""",
     r"""sshpass -p ?["']?(?P<value>[^\s"'`]{4,80}+)""",
+    # Python's requests:
+    r"""[Aa]uth(?: ?= ?)?\(["'][\w.@+-]{1,80}+["'], ?["'](?P<value>[^\s"']{6,80}+)["']\)""",
+    r"""(?m:^|\t)(?:requirepass|masterauth) ["']?(?P<value>[^\s"']{6,200}+)["']?\r?(?m:$)""",  # Redis
+    # WordPress:
+    r"""define\( ?'(?:AUTH|SECURE_AUTH|LOGGED_IN|NONCE)_(?:KEY|SALT)', ++'(?P<value>[^'\n]{64})'""",
     r"IDENTIFIED BY '(?P<value>[^\s']{4,80}+)'",
 )
 
