@@ -13,8 +13,9 @@ from agent.journal import Journal
 from sessions.entries import Announced, Changed, Delegated, GitChanged, Result
 from sessions.values import GitChange, escape_path, unescape_path
 from tools.cancellation import uninterrupted
+from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import Change, blobs_of
-from tools.checkpoints.git.authorship import GitWrites, mentions_git
+from tools.checkpoints.git.authorship import GitWrites, may_change_repository, may_check_out_files
 from tools.checkpoints.git.repository import Repository, top_of
 from tools.checkpoints.git.sightings import Sighting, Sightings
 from tools.checkpoints.git.state import read_commit, read_head
@@ -154,7 +155,7 @@ class GitRecorder:
             if sighting := self._sightings.take(top, store):
                 max_bytes = self._checkpoints.limits.checkpoint_file_bytes
                 uncovered = UncoveredFiles(sighting.repository, is_covered, max_bytes)
-                if mentions_git(command.command):
+                if may_change_repository(command.command):
                     with suppress(OSError):  # then the command's own git fails too
                         uncovered.keep_uncommitted(store)
                 watched.append(_Watched(sighting, uncovered))
@@ -194,21 +195,27 @@ class GitRecorder:
     async def _record_changes(
         self, call_id: str, watched: list[_Watched], writes: GitWrites, store: Store
     ) -> None:
-        def compare() -> tuple[list[GitChange], list[Change]]:
-            changes, files = list[GitChange](), list[Change]()
+        def compare() -> tuple[list[GitChange], list[Change], list[Change]]:
+            changes, files, unsure = list[GitChange](), list[Change](), list[Change]()
             for each in watched:
                 before = each.before
                 after = self._sightings.take(before.repository.top, store)
                 change = after and _change_between(before, after, writes)
                 if change:
                     changes.append(change)
-                if after and (change or after.blob == before.blob):
-                    files += each.uncovered.changes(store, before.state, after.state)
-            store.hold(self._checkpoints.session_id, blobs_of(files))
-            return changes, files
+                if not after or (not change and after.blob != before.blob):
+                    continue
+
+                # `git commit -a` also records the user's saves, which are not its work.
+                if change and not change.is_certain:
+                    unsure += self._unseen_changes(each, after, writes, store)
+                elif may_check_out_files(writes.command) or writes.sees(before.repository):
+                    files += self._unseen_changes(each, after, writes, store)
+            store.hold(self._checkpoints.session_id, blobs_of([*files, *unsure]))
+            return changes, files, unsure
 
         try:
-            changes, files = await asyncio.to_thread(compare)
+            changes, files, unsure = await asyncio.to_thread(compare)
         except (CheckpointError, OSError) as error:  # the command has run, and its result stands
             log.warning("What a command did to git is not known: %r", error)
             gap = f"what it did to git is not known: {str(error).rstrip('.')}"
@@ -216,8 +223,26 @@ class GitRecorder:
             return
         if changes:
             await self._journal.record(GitChanged(call_id=call_id, changes=tuple(changes)))
-        if files:
-            await self._journal.record(Changed(call_id=call_id, changes=to_entries(files)))
+        if files or unsure:
+            changed = Changed(call_id=call_id, changes=to_entries(files), unsure=to_entries(unsure))
+            await self._journal.record(changed)
+
+    def _unseen_changes(
+        self, watched: _Watched, after: Sighting, writes: GitWrites, store: Store
+    ) -> list[Change]:
+        """Without those in ignored data folders, if the watch has seen who wrote them."""
+        changes = watched.uncovered.changes(store, watched.before.state, after.state)
+        if not writes.is_watched:
+            return changes
+
+        folders = self._workspace.folders
+        areas = Areas(folders)
+
+        def is_seen(change: Change) -> bool:
+            path = folders.respell(Path(change.path))
+            return folders.root_of(path) is not None and areas.of_path(str(path)).kind == "data"
+
+        return [change for change in changes if not is_seen(change)]
 
     async def _credit_background(self, before: Sighting, after: Sighting) -> None:
         for call_id, writes in list(self._background.items()):

@@ -2,6 +2,7 @@
 
 import asyncio
 import subprocess
+import sys
 
 import pytest
 
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.thorough
 
 COMMIT = "echo more >> a.txt && echo new > new.txt && git add a.txt new.txt && git commit -qm work"
 CONFLICT = "echo clash > a.txt && git commit -qam clash"
+PAUSE = "touch $TOP/../paused; until test -e $TOP/../go; do sleep .01; done"
 
 
 @pytest.fixture
@@ -216,6 +218,42 @@ async def test_a_commit_that_the_user_makes_during_a_command_stays(agent, model,
     await agent.command("/undo")
 
     assert shell(repository, "git log -1 --format=%s") == "mine\n"
+
+
+async def run_while(agent, repository, command, user_script):
+    """The user runs `user_script` where the command has `PAUSE`."""
+    running = asyncio.ensure_future(agent.run(f"TOP={repository}; {command}"))
+    await asyncio.to_thread(eventually, (repository / "../paused").exists)
+    shell(repository, f"{user_script}; touch ../go")
+    await running
+
+
+@pytest.mark.parametrize("command", [PAUSE, f"git --no-pager -C . status -s; {PAUSE}"])
+async def test_what_the_user_commits_outside_the_workspace_during_a_command_stays(agent, repository, command):
+    await agent.session.configure(cwd=str(repository / "sub"))
+    await run_while(agent, repository, command, "echo mine >> b.txt; git commit -qam mine")
+    before = view(repository)
+
+    agent.user.choices = ["reject"]
+    await agent.command("/undo")
+
+    assert view(repository) == before
+
+
+@pytest.mark.parametrize("is_ignored", [False, True])
+async def test_a_save_that_the_command_only_commits_stays(agent, repository, is_ignored):
+    if not is_ignored:
+        await agent.session.configure(cwd=str(repository / "sub"))
+    elif sys.platform != "linux":
+        pytest.skip("only Linux reports a command's writes")
+    shell(repository, "mkdir data; echo old > data/x; git add data; git commit -qm data")
+    shell(repository, "echo data/ > .git/info/exclude")
+    await run_while(agent, repository, f"{PAUSE}; git commit -qam work", "echo mine >> data/x")
+
+    await agent.command("/undo")
+
+    assert (repository / "data/x").read_text() == "old\nmine\n"
+    assert shell(repository, "git log -1 --format=%s") == "data\n"
 
 
 async def test_a_background_commands_commit_is_undone(agent, repository):

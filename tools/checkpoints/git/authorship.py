@@ -13,25 +13,36 @@ from tools.writes import Write
 
 Author = Literal["command", "user", "unknown", "nobody"]
 
-_GIT_WORD = re.compile(r"(?<![\w.-])(git|gh)(\.exe)?(?![\w./-])")
+_GIT_VERB = re.compile(r"(?<![\w.-])git(?:\.exe)?(?![\w./-])(?:\s+(?:-[cC]\s+\S+|-\S+))*\s*([\w-]*)")
+_GH_CHECKOUT = re.compile(r"(?<![\w.-])gh(\.exe)?\s+(co|pr\s+(co|checkout|merge|close)|repo\s+sync)\b")
+_READING_VERBS = {"blame", "describe", "diff", "grep", "log", "ls-files", "rev-parse", "show", "status"}
+_VERBS_THAT_LEAVE_FILES = _READING_VERBS | {"add", "branch", "commit", "fetch", "push", "tag"}
 
 
-def mentions_git(command: str) -> bool:
-    return bool(_GIT_WORD.search(command))
+def may_change_repository(command: str) -> bool:
+    return _has_verb_besides(command, _READING_VERBS)
+
+
+def may_check_out_files(command: str) -> bool:
+    return _has_verb_besides(command, _VERBS_THAT_LEAVE_FILES)
+
+
+def _has_verb_besides(command: str, verbs: set[str]) -> bool:
+    return bool(_GH_CHECKOUT.search(command)) or not verbs.issuperset(_GIT_VERB.findall(command))
 
 
 class GitWrites:
     """A WriteObserver that notes when one command last wrote to each file of a repository's own."""
 
     def __init__(self, command: str, repositories: Collection[Repository], roots: Collection[Path]) -> None:
-        self._command = command
+        self.command = command
         self._roots = roots
         self._prefixes = tuple(f"{each.common_dir}{os.sep}" for each in repositories)
-        self._is_watched = False
+        self.is_watched = False
         self._written_ns: dict[str, int] = {}
 
     def watch_started(self) -> None:
-        self._is_watched = True
+        self.is_watched = True
 
     def before_write(self, write: Write) -> None:
         if write.path.startswith(self._prefixes):
@@ -39,7 +50,7 @@ class GitWrites:
 
     def sees(self, repository: Repository) -> bool:
         """Only writes inside the workspace are reported, and only on some systems."""
-        return self._is_watched and any(repository.common_dir.is_relative_to(root) for root in self._roots)
+        return self.is_watched and any(repository.common_dir.is_relative_to(root) for root in self._roots)
 
     def forget(self, repository: Repository) -> None:
         for path in self._written_in(repository.common_dir):
@@ -50,7 +61,7 @@ class GitWrites:
         if not files:
             return "nobody"
         if not self.sees(repository):
-            return "command" if mentions_git(self._command) else "unknown"
+            return "command" if may_change_repository(self.command) else "unknown"
         if (repository.common_dir / "reftable").is_dir():  # where refs have no files of their own
             return "command" if self._written_in(repository.common_dir) else "user"
 
