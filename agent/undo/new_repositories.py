@@ -9,9 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 from sessions.chain import Stored
-from sessions.entries import Result, Started
+from sessions.entries import Announced, Changed, GitChanged, Result, Started
 from tools.backends.disk import CLOCK_TICK_NS
 from tools.checkpoints.changes import Change
+from tools.checkpoints.git.authorship import may_change_repository
 from tools.checkpoints.restore import look
 
 _REWRITTEN_BY_EDITORS = ("index", "FETCH_HEAD")
@@ -65,16 +66,33 @@ def _is_from_calls(path: Path, call_times: list[range]) -> bool:
 
 
 def _call_times(turns: Sequence[Stored]) -> list[range]:
-    """When each call ran, in nanoseconds. The end of one that a crash cut short is not known."""
+    """When each call that used git ran, in nanoseconds. The end of one that a crash cut short is unknown."""
+    using_git = _calls_that_used_git(turns)
     started: dict[str, int] = {}
     times = []
     for stored in turns:
         match stored.entry:
-            case Started(call_id=call_id):
+            case Started(call_id=call_id) if call_id in using_git:
                 started[call_id] = _nanoseconds(stored) - CLOCK_TICK_NS
             case Result(call_id=call_id, status=status) if call_id in started and status != "unknown":
                 times.append(range(started[call_id], _nanoseconds(stored)))
     return times
+
+
+def _calls_that_used_git(turns: Sequence[Stored]) -> set[str]:
+    """What was written to a repository during any other call is the user's."""
+    call_ids = set()
+    for stored in turns:
+        match stored.entry:
+            case Announced(call_id=call_id, card=card) if may_change_repository(card.command or ""):
+                call_ids.add(call_id)
+            case Changed(call_id=call_id, changes=changes):
+                if any(Path(change.path).name == ".git" for change in changes):
+                    call_ids.add(call_id)
+            case GitChanged(call_id=call_id, changes=git_changes):
+                if any(change.after and change.is_certain for change in git_changes):
+                    call_ids.add(call_id)
+    return call_ids
 
 
 def _nanoseconds(stored: Stored) -> int:

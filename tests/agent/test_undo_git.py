@@ -256,6 +256,25 @@ async def test_a_save_that_the_command_only_commits_stays(agent, repository, is_
     assert shell(repository, "git log -1 --format=%s") == "data\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports a command's writes")
+@pytest.mark.parametrize("user_commits", [False, True])
+async def test_a_new_repository_stays_if_the_user_commits_to_it_later_in_the_turn(
+    agent, project, user_commits
+):
+    commands = ["git init -q", "git config user.name U; git config user.email u@x", f"TOP=$PWD; {PAUSE}"]
+    steps = [call("run_command", command=command) for command in commands]
+    running = asyncio.ensure_future(agent.prompt("go", *steps, say("ok"), say("ok")))
+    await asyncio.to_thread(eventually, (project / "../paused").exists)
+    if user_commits:
+        shell(project, "git commit -q --allow-empty -m mine")
+    (project / "../go").touch()
+    await running
+
+    await agent.command("/undo")
+
+    assert (project / ".git").exists() == user_commits
+
+
 async def test_a_background_commands_commit_is_undone(agent, repository):
     before = view(repository)
     await agent.use("run_command", command=f"sleep .5; {COMMIT}; touch ../done", background=True)
