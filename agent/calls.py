@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from agent.command_calls import describe_command
+from agent.command_calls import ask_to_write, describe_command
 from agent.context.pictures import as_image
 from agent.door import Approval, Door
 from agent.errors import EXPECTED
@@ -151,8 +151,12 @@ class Calls:
             return None
         context.clearance.confinement = verdict.confinement
         if verdict.confinement and not self.shift:  # A job cannot wait for an answer in the middle of a call.
-            ask = partial(ask_to_keep, self._approver, call.id, context.workspace.folders)
-            context.clearance.confinement = replace(verdict.confinement, ask_to_keep=ask)
+            folders = context.workspace.folders
+            context.clearance.confinement = replace(
+                verdict.confinement,
+                ask_to_keep=partial(ask_to_keep, self._approver, call.id, folders),
+                ask_to_write=partial(ask_to_write, self._approver, call.id, card, folders),
+            )
         return _Cleared(call, action, context, verdict)
 
     async def _subcall(self, within: str, name: str, arguments: str) -> Outcome:

@@ -1,13 +1,18 @@
-"""Describes a command that is about to run, for its checkpoint."""
+"""Describes a command that is about to run, for its checkpoint, and asks about what that cannot hold."""
 
 import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
+from agent.door import Approval, Approver
 from agent.toolbox import Toolbox
+from sessions.values import Card
 from tools.checkpoints.command_call import CommandCall
 from tools.policy.effects import Execute
 from tools.policy.running import assess_command
-from tools.workspace import Confinement
+from tools.workspace import Confinement, Folders
+
+_MAX_NAMED = 20
 
 
 async def describe_command(
@@ -19,3 +24,17 @@ async def describe_command(
         gate = await toolbox.judging.with_shell(toolbox.gate())
         named = (await asyncio.to_thread(assess_command, effect, gate)).written
     return CommandCall(call_id, effect.code or effect.command, confinement, tuple(named))
+
+
+async def ask_to_write(
+    approver: Approver, call_id: str, card: Card, folders: Folders, paths: Sequence[Path]
+) -> bool:
+    names = ", ".join(map(folders.name, paths[:_MAX_NAMED]))
+    if len(paths) > _MAX_NAMED:
+        names += f" and {len(paths) - _MAX_NAMED} more"
+    reason = (
+        f"A write of this command's failed. These were read-only, as they are too large to keep: {names}. "
+        "Allow it to run again, in the sandbox, with them writable. What it changes there cannot be undone."
+    )
+    decision = await approver.approve(Approval(call_id, card, reason, always=""))
+    return decision.choice in ("once", "always")

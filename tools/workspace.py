@@ -91,6 +91,8 @@ class Confinement:
     approved: set[Path] = field(default_factory=set, compare=False)  # what those have been allowed to write
     # Data of which undo has no copy, where no watch can keep it as it is changed.
     read_only: list[Path] = field(default_factory=list, compare=False)
+    # Asks whether to run the command again with those writable, after they have stopped it.
+    ask_to_write: Callable[[Sequence[Path]], Awaitable[bool]] | None = field(default=None, compare=False)
     # Asks whether to keep new files that could run code later, where it is not known who made them.
     ask_to_keep: Callable[[Sequence[Path]], Awaitable[bool]] | None = field(default=None, compare=False)
     # Filled in as the command runs: new files that could run code later, and whether each was renamed.

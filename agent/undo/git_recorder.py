@@ -230,7 +230,7 @@ class GitRecorder:
     def _unseen_changes(
         self, watched: _Watched, after: Sighting, writes: GitWrites, store: Store
     ) -> list[Change]:
-        """Without those in ignored data folders, if the watch has seen who wrote them."""
+        """Without those in ignored folders, if the watch has seen who wrote them."""
         changes = watched.uncovered.changes(store, watched.before.state, after.state)
         if not writes.is_watched:
             return changes
@@ -240,7 +240,7 @@ class GitRecorder:
 
         def is_seen(change: Change) -> bool:
             path = folders.respell(Path(change.path))
-            return folders.root_of(path) is not None and areas.of_path(str(path)).kind == "data"
+            return folders.root_of(path) is not None and areas.of_path(str(path)).is_followed
 
         return [change for change in changes if not is_seen(change)]
 

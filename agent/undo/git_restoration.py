@@ -9,6 +9,7 @@ from agent.markdown import code, with_code
 from agent.undo.git_recorder import found_on
 from sessions.values import GitChange, escape_path, unescape_path
 from tools.checkpoints.changes import Change
+from tools.checkpoints.damage import is_pruned
 from tools.checkpoints.git.apply import apply_state
 from tools.checkpoints.git.index import lock_of, remove_own_lock
 from tools.checkpoints.git.plan import BuiltOnError, GitPlan, NotNowError
@@ -37,7 +38,7 @@ class GitRestoration:
 
     def plan(self, changes: Sequence[GitChange], calls: Sequence[Sequence[Change]]) -> None:
         """`changes` and `calls` are what is to be taken back, each in the order made."""
-        paths = _real_paths(change.path for call in calls for change in call)
+        paths = _real_paths(change.path for call in calls for change in call if not is_pruned(change))
         for folder in dict.fromkeys(change.folder for change in changes):
             top = Path(unescape_path(folder))
             steps = [change for change in changes if change.folder == folder]

@@ -19,6 +19,7 @@ from sessions.values import GitChange
 from tools.cancellation import uninterrupted
 from tools.checkpoints import unfinished
 from tools.checkpoints.changes import Change, blobs_of
+from tools.checkpoints.damage import pruned_objects
 from tools.checkpoints.restore import Restoration
 from tools.files.documents import Documents
 from tools.missing_folders import describe_missing_folder
@@ -91,12 +92,19 @@ async def plan_move(
     git_changes: Sequence[GitChange],
     spared: dict[str, str],
 ) -> MovePlan:
-    """It changes nothing but the store. A repository and its files go back together or not at all."""
+    """A repository and its files go back together or not at all.
+
+    It changes only the store, and puts back git's pruned objects: they do no harm, and the plan needs them.
+    """
+    max_bytes = toolbox.checkpoints.limits.checkpoint_file_bytes
+    if pruned := pruned_objects([change for call in calls for change in call]):
+        objects = Restoration(git.store, toolbox.workspace, documents, max_bytes, spared=dict(spared))
+        await objects.plan([pruned])
+        await objects.carry_out()
+
     await asyncio.to_thread(git.plan, git_changes, calls)
     while True:
-        files = Restoration(
-            git.store, toolbox.workspace, documents, toolbox.checkpoints.limits.checkpoint_file_bytes
-        )
+        files = Restoration(git.store, toolbox.workspace, documents, max_bytes)
         files.spared |= {path: reason for path, reason in spared.items() if not git.must_stay(path)}
         await files.plan(await asyncio.to_thread(git.files_to_take_back, calls))
         if git.is_resumed or not await asyncio.to_thread(git.spare_files, [*files.spared, *files.partly]):

@@ -1,10 +1,13 @@
 """Lets undo remove a repository that `git init` or `git clone` made, if nobody has used it since.
 
+The same goes for one that was moved, since its files come back at the old place.
+
 Checkpoints do not look into a `.git`, so its files are listed only when it is to go. Everything here blocks.
 """
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -12,10 +15,10 @@ from sessions.chain import Stored
 from sessions.entries import Announced, Changed, GitChanged, Result, Started
 from tools.backends.disk import CLOCK_TICK_NS
 from tools.checkpoints.changes import Change
+from tools.checkpoints.completion import REWRITTEN_BY_EDITORS
 from tools.checkpoints.git.authorship import may_change_repository
 from tools.checkpoints.restore import look
-
-_REWRITTEN_BY_EDITORS = ("index", "FETCH_HEAD")
+from tools.checkpoints.trash import hash_file
 
 
 def with_new_repositories(
@@ -23,11 +26,12 @@ def with_new_repositories(
 ) -> list[list[Change]]:
     """`calls`, in which each `.git` that `turns` alone have written is replaced by all that it holds."""
     call_times = _call_times(turns)
+    removed = _removed_from_repositories(calls)
     contents: dict[str, list[Change]] = {}
     for change in (change for call in calls for change in call):
         is_new_folder = change.before is None and change.after is not None and change.after.kind == "ignored"
         if is_new_folder and Path(change.path).name == ".git":
-            contents[change.path] = _contents(Path(change.path), call_times, max_bytes)
+            contents[change.path] = _contents(Path(change.path), call_times, removed, max_bytes)
 
     def expand(change: Change) -> list[Change]:
         if not contents.get(change.path):
@@ -37,7 +41,19 @@ def with_new_repositories(
     return [[each for change in call for each in expand(change)] for call in calls]
 
 
-def _contents(git_dir: Path, call_times: list[range], max_bytes: int) -> list[Change]:
+def _removed_from_repositories(calls: list[list[Change]]) -> dict[str, set[str]]:
+    """By their names in a `.git`, the contents of the files that undo is to bring back."""
+    removed: dict[str, set[str]] = {}
+    for change in (change for call in calls for change in call):
+        _, found, name = change.path.rpartition(f"{os.sep}.git{os.sep}")
+        if found and change.before and change.before.blob and not change.after:
+            removed.setdefault(name, set()).add(change.before.blob)
+    return removed
+
+
+def _contents(
+    git_dir: Path, call_times: list[range], removed: dict[str, set[str]], max_bytes: int
+) -> list[Change]:
     """Empty unless the whole of it can go, and come back with a redo."""
     changes = []
     try:
@@ -45,9 +61,13 @@ def _contents(git_dir: Path, call_times: list[range], max_bytes: int) -> list[Ch
             return []
         for path in (git_dir, *git_dir.rglob("*")):
             version = look(str(path), max_bytes)[0]
+            old_contents = removed.get(str(path.relative_to(git_dir)), set())
+            if version and old_contents and not version.is_known and path.is_file():
+                version = replace(version, blob=hash_file(path))
             if version is None or not version.is_known:
                 return []
-            if version.kind != "folder" and not _is_from_calls(path, call_times):
+            was_moved = version.blob in old_contents
+            if version.kind != "folder" and not was_moved and not _is_from_calls(path, call_times):
                 return []
             changes.append(Change(str(path), None, version))
     except OSError:
@@ -60,7 +80,7 @@ def _is_from_calls(path: Path, call_times: list[range]) -> bool:
     is_shared = status.st_nlink > 1  # with the repository that it was cloned from
     return (
         is_shared
-        or path.name in _REWRITTEN_BY_EDITORS
+        or path.name in REWRITTEN_BY_EDITORS
         or any(status.st_mtime_ns in times for times in call_times)
     )
 

@@ -11,6 +11,7 @@ from agent import events
 from tests.rig.host import Driver, User
 from tests.rig.machine import eventually, picture, require
 from tests.rig.model_server import call, calls, say
+from tests.rig.repositories import make_repository
 from tools.backends.local import LocalWorkspace
 
 pytestmark = pytest.mark.thorough
@@ -69,12 +70,14 @@ def unwatched(monkeypatch):
     monkeypatch.setattr(LocalWorkspace, "watches_writes", never)
 
 
-async def run_script(agent, project, script):
+async def run_script(agent, project, script, rejections=0):
     """From a file, so that the gate cannot tell what it does."""
     (project / "script.sh").write_text(script)
     before = picture(project)
+    agent.user.choices = ["reject"] * rejections
     result = await agent.run("sh script.sh")
-    assert agent.user.approvals == []
+    assert len(agent.user.approvals) == rejections
+    agent.user.approvals.clear()
     return before, result
 
 
@@ -158,6 +161,21 @@ async def test_the_file_tools_are_undone_for_large_files_and_ignored_folders(aut
     await assert_undone_and_redone(agent, project, before)
 
 
+@pytest.mark.parametrize("is_command", [True, False])
+async def test_a_moved_folder_goes_back_with_its_dependencies_and_repository(start, project, is_command):
+    make_repository(project / "app")
+    make(project, {"app/node_modules/a/index.js": "a", "app/sub/env/pyvenv.cfg": ""})
+    agent = await start("full")
+    before = picture(project)
+
+    if is_command:
+        await agent.run("mv app moved")
+    else:
+        await agent.use("move_file", path="app", new_path="moved")
+
+    await assert_undone_and_redone(agent, project, before)
+
+
 async def test_landlock_keeps_what_a_script_moves_out_of_the_workspace(auto, project, data):
     agent = await auto(f'sandbox = "landlock"\n{SMALL_LIMITS}')
 
@@ -232,9 +250,21 @@ async def test_with_neither_a_checkpoint_nor_a_watch_the_workspace_is_read_only(
 ):
     agent = await auto("limits.checkpoint_files = 2")
 
-    before, result = await run_script(agent, project, "rm a.txt")
+    before, result = await run_script(agent, project, "rm a.txt", rejections=1)
 
     assert (picture(project), "could not be undone" in result) == (before, True)
+
+
+@pytest.mark.parametrize("limit", ["checkpoint_files = 2", "trash_bytes = 3_000"])
+async def test_without_a_watch_a_build_into_what_cannot_be_kept_asks(auto, project, unwatched, limit):
+    make(project, {".gitignore": "out/\n", "out/page": "x" * 5_000, "build.sh": "echo new > out/page"})
+    agent = await auto(f"limits.{limit}")
+
+    result = await agent.run("sh build.sh")
+
+    assert ["cannot be undone" in approval.reason for approval in agent.user.approvals] == [True]
+    assert result.endswith("[exit code 0]")
+    assert (project / "out/page").read_text() == "new\n"
 
 
 async def test_a_command_that_makes_too_many_files_for_a_checkpoint_is_undone(auto, project, data):
@@ -284,6 +314,36 @@ async def test_ordinary_git_work_is_not_taken_back_file_by_file(auto, project):
     assert ".git/" not in await agent.command("/diff")
 
 
+@pytest.mark.parametrize(
+    ("prepare", "first", "is_watched"),
+    [("true", "true", True), ("git gc -q", "git gc -q", True), ("git gc -q", "true", False)],
+)
+async def test_commits_that_a_script_prunes_come_back(auto, project, request, prepare, first, is_watched):
+    shell(make_repository(project), prepare)
+    branches = shell(project, "git branch -v")
+    if not is_watched:
+        request.getfixturevalue("unwatched")
+    agent = await auto()
+    pruning = "git branch -D other; git reflog expire --expire=now --all; git gc -q --prune=now"
+
+    _, result = await run_script(agent, project, f"{first}; {pruning}")
+    assert result.endswith("[exit code 0]")
+    answer = await agent.command("/undo")
+
+    assert shell(project, "git branch -v") == branches, answer
+    shell(project, "git fsck")
+
+
+async def test_a_repository_that_is_packed_and_then_deleted_comes_back(auto, project):
+    make_repository(project)
+    agent = await auto()
+
+    await run_script(agent, project, "git gc -q; rm -rf .git/objects .git/packed-refs")
+    await agent.command("/undo")
+
+    shell(project, "git fsck; git show other")
+
+
 @pytest.mark.parametrize("is_watched", [True, False])
 async def test_what_does_not_fit_in_the_trash_is_safe_until_the_user_agrees(
     auto, project, data, request, is_watched
@@ -292,7 +352,8 @@ async def test_what_does_not_fit_in_the_trash_is_safe_until_the_user_agrees(
         request.getfixturevalue("unwatched")
     agent = await auto(f"{SMALL_LIMITS}\nlimits.trash_bytes = 3_000")
 
-    before, result = await run_script(agent, project, "rm big data/raw/deep/two.csv; : > big; mv big x")
+    script = "rm big data/raw/deep/two.csv; : > big; mv big x"
+    before, result = await run_script(agent, project, script, rejections=0 if is_watched else 1)
     assert picture(project) == before
     assert "could not be undone" in result
 
@@ -311,6 +372,17 @@ async def test_build_output_and_dependencies_are_never_refused(auto, project, da
     _, result = await run_script(agent, project, f"echo x > dist/large; rm -r {' '.join(rebuildable)}")
 
     assert result == "[exit code 0]"
+
+
+async def test_a_folder_among_data_is_not_build_output_by_its_name_alone(auto, project, data):
+    folders = ("data/target", "data/obj", "crate/target", "app/obj")
+    make(project, {f"{folder}/large": "x" * 5_000 for folder in folders})
+    make(project, {"crate/Cargo.toml": "", "app/App.csproj": ""})
+    agent = await auto(f"{SMALL_LIMITS}\nlimits.trash_bytes = 1")
+
+    await run_script(agent, project, f"rm -r {' '.join(folders)}")
+
+    assert [(project / folder).exists() for folder in folders] == [True, True, False, False]
 
 
 async def test_installing_dependencies_keeps_and_records_none_of_their_files(auto, project, home, data):

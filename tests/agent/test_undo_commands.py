@@ -262,17 +262,63 @@ def test_a_save_that_the_editor_reports_needs_no_question(editor, model, project
 
 @watched
 @pytest.mark.thorough
-async def test_a_save_in_an_ignored_folder_after_the_commands_write_survives_undo(agent, project):
-    (project / ".gitignore").write_text("out/\n")
-    (project / "out").mkdir()
-    await run_while(
-        agent, project, f"echo 1 > out/a; echo 2 > out/b; {PAUSE}", lambda: append(project / "out/a")
-    )
+@pytest.mark.parametrize("folder", ["out", "dist"])
+async def test_a_save_in_an_ignored_folder_after_the_commands_write_survives_undo(agent, project, folder):
+    (project / ".gitignore").write_text(f"{folder}/\n")
+    (project / folder).mkdir()
+    command = f"echo 1 > {folder}/a; echo 2 > {folder}/b; {PAUSE}"
+    await run_while(agent, project, command, lambda: append(project / folder / "a"))
 
     agent.user.choices = [NOBODY]
     await agent.command("/undo")
 
-    assert texts(project / "out") == {"a": "1\nmine\n"}
+    assert texts(project / folder) == {"a": "1\nmine\n"}
+
+
+@watched
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("name", "lines", "then"),
+    [("out/old", 1, "rm"), ("out/new", 1, "rm"), ("dist/old", 1, "echo 2 >"), ("large", 200_000, "rm")],
+)
+async def test_a_save_between_two_writes_to_an_ignored_or_large_file_comes_back(
+    agent, project, name, lines, then
+):
+    (project / ".gitignore").write_text("out/\ndist/\n")
+    for folder in ("out", "dist"):
+        (project / folder).mkdir()
+        (project / folder / "old").write_text("old")
+    command = f"seq {lines} > {name}; touch written; {PAUSE}; {then} {name}"
+    await run_while(agent, project, command, lambda: append(project / name))
+
+    await agent.command("/undo")
+
+    assert (project / name).read_text().endswith(f"{lines}\nmine\n")
+
+
+@watched
+@pytest.mark.thorough
+async def test_the_undo_of_a_build_asks_nothing(agent, project, file):
+    (project / ".gitignore").write_text("dist/\n")
+    (project / "dist/old").mkdir(parents=True)
+    (project / "dist/old/page").write_text("old")
+    before = picture(project)
+    pages = "for n in $(seq 1000); do echo $n > dist/new/$n; done"
+
+    await agent.run(f"rm -r dist; mkdir -p dist/new; {pages}; mv dist/new dist/site; cp -rp a.txt dist/site")
+    agent.user.approvals.clear()
+    await agent.command("/undo")
+
+    assert (picture(project), agent.user.approvals) == (before, [])
+
+
+@pytest.mark.thorough
+async def test_several_hard_links_to_one_file_are_all_removed(agent, project, file):
+    await agent.run("ln a.txt b; ln a.txt c")
+
+    answer = await agent.command("/undo")
+
+    assert texts(project) == {"a.txt": LINES}, answer
 
 
 @pytest.mark.thorough

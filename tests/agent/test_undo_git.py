@@ -275,6 +275,20 @@ async def test_a_new_repository_stays_if_the_user_commits_to_it_later_in_the_tur
     assert (project / ".git").exists() == user_commits
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports a command's writes")
+@pytest.mark.parametrize("user_commits", [False, True])
+async def test_a_new_repository_stays_if_the_user_commits_during_the_command_that_makes_it(
+    agent, project, user_commits
+):
+    commit = "git -c user.name=U -c user.email=u@x commit -q --allow-empty -m"
+    user_script = f"{commit} mine" if user_commits else "git status"
+    await run_while(agent, project, f"git init -q; {commit} first; {PAUSE}", user_script)
+
+    await agent.command("/undo")
+
+    assert (project / ".git").exists() == user_commits
+
+
 async def test_a_background_commands_commit_is_undone(agent, repository):
     before = view(repository)
     await agent.use("run_command", command=f"sleep .5; {COMMIT}; touch ../done", background=True)

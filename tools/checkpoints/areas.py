@@ -15,8 +15,15 @@ _CACHE = re.compile(
     | \.(next|nuxt|svelte-kit|angular|turbo|vite|tox|nox|gradle|dart_tool|pnpm-store)"""
 )
 _OUTPUT = re.compile(
-    r"""(?ix) dist | [._]?build | target | coverage | htmlcov | obj | _site | cmake-build-.+ | .+\.egg-info
-    | vendor | deps | Pods | \.(output|yarn|bundle|terraform|nyc_output|hypothesis)"""
+    r"""(?ix) [._]build | htmlcov | _site | cmake-build-.+ | .+\.egg-info
+    | \.(output|yarn|bundle|terraform|nyc_output|hypothesis)"""
+)
+# Data goes by these names too, so they count only at the top of the workspace or beside a project's file.
+_OUTPUT_OF_PROJECT = re.compile(r"(?ix) dist | build | target | coverage | obj | vendor | deps | Pods")
+_PROJECT_FILE = re.compile(
+    r"""(?x) (package|composer|deno)\.json | (Cargo|pyproject)\.toml | setup\.py | conf\.py | go\.mod
+    | build\.(gradle|gradle\.kts|sbt|xml) | CMakeLists\.txt | meson\.build | Makefile | Gemfile | Podfile
+    | pom\.xml | mix\.exs | pubspec\.yaml | project\.clj | .+\.(cs|fs|vb|vcx|xcode)proj"""
 )
 
 
@@ -37,6 +44,11 @@ class Area:
     @property
     def is_skipped(self) -> bool:
         return self.kind in ("cache", "private")
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether a watched command's writes here are told from the user's, and undone file by file."""
+        return self.kind in ("data", "output")
 
 
 _DATA = Area("data")
@@ -84,7 +96,7 @@ class Areas:
         if not folder.startswith(self._roots):
             return _DATA
         outer = self.of_folder(os.path.dirname(folder))
-        if outer.kind not in ("data", "output"):
+        if not outer.is_followed:
             return outer
 
         name = os.path.basename(folder)
@@ -94,6 +106,17 @@ class Areas:
             return Area("repository", folder)
         if _CACHE.fullmatch(name) or is_marked_as_rebuildable(folder):
             return Area("cache", folder)
-        if outer.kind == "data" and _OUTPUT.fullmatch(name):
+        if outer.kind == "data" and self._is_output(folder):
             return Area("output", folder)
         return outer
+
+    def _is_output(self, folder: str) -> bool:
+        parent, name = os.path.split(folder)
+        if not _OUTPUT_OF_PROJECT.fullmatch(name):
+            return bool(_OUTPUT.fullmatch(name))
+        try:
+            return os.path.join(parent, "") in self._roots or any(
+                map(_PROJECT_FILE.fullmatch, os.listdir(parent))
+            )
+        except OSError:
+            return False

@@ -1,7 +1,7 @@
 """Sorts what changed while a command ran: the command's work, someone else's, and what may be either."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -28,7 +28,9 @@ class Attribution:
     after: Survey
     accounted_for: Collection[str]  # the contents that other calls have replaced or written meanwhile
     ended_ns: int  # the command had certainly ended by then
-    kept: Collection[str]  # the paths that it was seen to write and no survey holds, with or without steps
+    kept: Mapping[
+        str, Version | None
+    ]  # what it was seen to replace and no survey holds, with or without steps
     _findings: Findings = field(default_factory=Findings)
 
     def sort(self, differences: Sequence[Change]) -> Findings:
@@ -84,13 +86,31 @@ class Attribution:
         else:
             self._findings.unsure.append(change)
 
+    def _add_around_saves(self, whole: Change, steps: list[Step]) -> None:
+        """Someone saved the file between the steps. Undo can go back to that, if to nothing before it."""
+        befores = [whole.before, *(step.found.version for step in steps[1:])]
+        afters = [*(step.left.version if step.left else None for step in steps[:-1]), whole.after]
+        changes = [Change(whole.path, *versions) for versions in zip(befores, afters, strict=True)]
+
+        now = self._state_of(whole.path)
+        left = self._left_by(steps[-1], now)
+        if left is not None and left.is_same_as(now):
+            self._findings.changes += zip((step.time_ns for step in steps), changes, strict=True)
+        else:
+            self._findings.unsure += changes
+
     def _add_written(self, path: str, steps: list[Step], difference: Change | None) -> None:
         """A path that the command was seen to write."""
         if difference and _is_ignored_folder(difference):
             self._add(difference)
             return
+
+        has_save = any(step.found.blob for step in steps[1:])
         if not self._is_surveyed(path):
-            if difference is not None:
+            if has_save:
+                unchanged = Change(path, self.kept.get(path), self.kept.get(path))
+                self._add_around_saves(difference or unchanged, steps)
+            elif difference is not None:
                 self._add_unsurveyed(difference, steps)
             return
 
@@ -101,6 +121,9 @@ class Attribution:
             if not first.is_known or difference.before == _MOVED_IN:
                 original = difference.before
             latest = difference.after
+        if has_save and any(step.left and not step.left.is_known for step in steps[:-1]):
+            self._add_around_saves(Change(path, original, latest), steps)
+            return
 
         changes = []
         for step in steps:

@@ -173,7 +173,7 @@ class CommandCheckpoints:
         safekeeping = self._safekeeping(record, store, limits)
         preserver = safekeeping.begin(before, call.confinement, in_advance=is_unwatched)
         max_bytes = limits.checkpoint_file_bytes
-        tracker = WriteTracker(write_log, before, roots, self._excluded, max_bytes, preserver.areas)
+        tracker = WriteTracker(write_log, before, roots, self._excluded, max_bytes, preserver)
         linked = LinkedFiles(self._linked, max_bytes)
         return _Run(record, start, before, write_log, tracker, safekeeping, preserver, linked)
 
@@ -260,7 +260,7 @@ class CommandCheckpoints:
             surveyed = survey.differences(before, after, start.surveyed_ns) if after else None
             differences = safekeeping.complete(surveyed, writes, start.surveyed_ns)
             accounted_for = store.edited_by_others("", start.surveyed_ns) if differences else set()
-            kept = safekeeping.paths if writes.is_watched else ()
+            kept = safekeeping.versions if writes.is_watched else {}
             ended_ns = ended_ns or time.time_ns()
             attribution = Attribution(start, writes, before, after, accounted_for, ended_ns, kept)
             findings = attribution.sort(differences)

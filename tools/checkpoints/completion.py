@@ -11,10 +11,13 @@ from tools.checkpoints import damage
 from tools.checkpoints.areas import Areas
 from tools.checkpoints.birth import born_before
 from tools.checkpoints.changes import Change, Version, version_of
+from tools.checkpoints.git.objects import ObjectFiles, files_of
 from tools.checkpoints.originals import Originals
 from tools.checkpoints.room import MAX_OUTPUT_FILES
 from tools.checkpoints.trash import Trash
 from tools.limits import ToolLimits
+
+REWRITTEN_BY_EDITORS = ("index", "FETCH_HEAD")  # in a repository
 
 _NOT_LOOKED_INTO = Version("ignored")
 
@@ -89,7 +92,7 @@ class Completion:
 
         for path, change in list(self._changes.items()):
             is_mark = _NOT_LOOKED_INTO in (change.before, change.after)
-            if is_mark and path in known and self.areas.of_folder(path).kind in ("data", "output"):
+            if is_mark and path in known and self.areas.of_folder(path).is_followed:
                 del self._changes[path]
 
     def _is_new_in_survey(self, path: str) -> bool:
@@ -113,19 +116,46 @@ class Completion:
         """New objects stay, since they do no harm and the user may come to build on them."""
         if repository in befores and befores[repository] is None:
             self._mark_if_new(repository, befores)
+            if self.was_watched and self._has_files_of_others(repository):
+                # Undo removes only a repository that is marked as new.
+                self._changes[repository] = Change(repository, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO)
             return
         is_flagged = repository in self.originals.flagged["damaged"]
         if self.was_watched and not is_flagged and os.path.isdir(repository):
+            for path in self.originals.flagged["pruned"].intersection(befores):
+                self._compare(path, befores[path])
             return
 
         compared = (Change(path, before, self._look(path, before)) for path, before in befores.items())
         changes = [change for change in compared if change.before != change.after]
         if not is_flagged and not damage.shows_damage(repository, changes):
+            self._add_pruned(repository, changes)
             return
         self._changes.pop(repository, None)
         for change in changes:
             if change.before or "objects" not in Path(change.path).relative_to(repository).parts:
                 self._changes[change.path] = change
+
+    def _has_files_of_others(self, repository: str) -> bool:
+        """Whether a new repository holds a file that the command did not make, as after the user's commit."""
+        return any(
+            path not in self.originals.versions and os.path.basename(path) not in REWRITTEN_BY_EDITORS
+            for path, status, _ in self.areas.walk(repository)
+            if stat.S_ISREG(status.st_mode)
+        )
+
+    def _add_pruned(self, repository: str, changes: list[Change]) -> None:
+        """Without a watch, all the object files were kept in advance. Most have only been packed anew."""
+        gone = {
+            change.path: change.before
+            for change in changes
+            if change.before and not change.after and damage.is_object(change.path, repository)
+        }
+        objects = ObjectFiles()
+        for path, before in gone.items():
+            index = gone.get(files_of(path)[-1], before)
+            if objects.holds_only_copy(path, self.trash.path_of(index.blob)):
+                self._changes[path] = Change(path, before, None)
 
     def _compare(self, path: str, before: Version | None) -> None:
         surveyed = self._changes.get(path)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ _UNLOCKED_FOLDERS = re.compile(r"(^|/)(logs|worktrees|rebase-merge)/")
 
 
 def is_repacked(path: str, repository: str, written: Container[str]) -> bool:
-    """Whether `path` is an object that a `git gc` of this command's is packing anew."""
+    """Whether `path` is an object that a `git gc` of this command's is packing anew, or pruning."""
     marker = os.path.join(repository, "gc.pid")
     return marker in written and os.path.exists(marker) and is_object(path, repository)
 
@@ -45,6 +46,21 @@ def shows_damage(repository: str, changes: Sequence[Change]) -> bool:
 
 def is_object(path: str, repository: str) -> bool:
     return bool(_OBJECT.search(_name_in(path, repository)))
+
+
+def pruned_objects(changes: Sequence[Change]) -> list[Change]:
+    """The deleted object files of those repositories in which `changes` hold nothing else."""
+    by_repository = defaultdict(list)
+    for change in changes:
+        repository, found, _ = change.path.rpartition(f"{os.sep}.git{os.sep}")
+        if found:
+            by_repository[repository].append(change)
+    return [change for within in by_repository.values() if all(map(is_pruned, within)) for change in within]
+
+
+def is_pruned(change: Change) -> bool:
+    _, found, name = change.path.replace(os.sep, "/").rpartition("/.git/")
+    return change.after is None and bool(found and _OBJECT.search(name))
 
 
 def _has_valid_head(repository: str) -> bool:

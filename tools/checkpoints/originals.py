@@ -21,7 +21,8 @@ _SYNC_INTERVAL_S = 0.5
 # listed: a folder of which every file is noted, so that any other is new.
 # moved_to: a path that a file of the workspace was moved to.
 # untouched: a file that could not be kept, and was opened for writing but not written.
-Flag = Literal["damaged", "abandoned", "listed", "moved_to", "untouched"]
+# pruned: a file that `git gc` deleted, with the only copy of an object.
+Flag = Literal["damaged", "abandoned", "listed", "moved_to", "untouched", "pruned"]
 
 
 class Originals:
@@ -30,6 +31,7 @@ class Originals:
     def __init__(self, trash: Trash, log: Path | None = None) -> None:
         self.versions: dict[str, Version | None] = {}
         self.flagged: dict[Flag, set[str]] = {flag: set() for flag in get_args(Flag)}
+        self._saves: set[str] = set()
         self._trash = trash
         self._log = log
         self._unwritten: list[str] = []
@@ -43,6 +45,11 @@ class Originals:
     def note(self, path: str, version: Version | None) -> None:
         self.versions[path] = version
         self._unwritten.append(json.dumps(["version", path, version and astuple(version)]))
+
+    def note_save(self, path: str, blob: str) -> None:
+        """Someone else has saved `path` between two of the command's writes."""
+        self._saves.add(blob)
+        self._unwritten.append(json.dumps(["save", path, blob]))
 
     def note_kept(self, blob: str, *, is_link: bool = False) -> None:
         """A hard link has no new contents to sync, but only its name."""
@@ -62,7 +69,7 @@ class Originals:
             self._write(is_urgent)
 
     def blobs(self) -> set[str]:
-        return {version.blob for version in self.versions.values() if version and version.blob}
+        return self._saves | {version.blob for version in self.versions.values() if version and version.blob}
 
     def _write(self, is_urgent: bool) -> None:
         if self._log is not None and self._unwritten:
@@ -87,5 +94,7 @@ class Originals:
                 what, path, fields = json.loads(line)
                 if what == "version":
                     self.versions[path] = Version(*fields) if fields else None
+                elif what == "save":
+                    self._saves.add(fields)
                 else:
                     self.flagged[what].add(path)

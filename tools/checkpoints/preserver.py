@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from tools.checkpoints import damage
 from tools.checkpoints.areas import Area, Areas
 from tools.checkpoints.changes import version_of
+from tools.checkpoints.git.objects import ObjectFiles, files_of
 from tools.checkpoints.originals import Originals
 from tools.checkpoints.room import Room
 from tools.checkpoints.store import Store
@@ -75,6 +76,8 @@ class Preserver:
         self._uncopied: set[tuple[int, int]] = set()  # inodes that have only been moved so far
         self._linked: dict[tuple[int, int], str] = {}  # inodes that the trash shares, and their ids
         self._unkept: dict[str, Stamp] = {}
+        self._objects = ObjectFiles()
+        self._repacked: set[str] = set()  # repositories whose old objects may now be in new files
 
     def watch_started(self) -> None:
         pass
@@ -93,10 +96,29 @@ class Preserver:
             if target is not None:
                 self._note_move(entries, path, target)
         except CannotKeepError as error:
-            name = self._folders.name(Path(path))
-            raise RefusedWriteError(_REFUSAL.format(name=name, why=error)) from error
+            raise self._refusal(path, error) from error
         finally:
             self.originals.save(is_urgent=any(entry.status.st_size > MIB for entry in entries))
+
+    def keep_save(self, path: str) -> str:
+        """Keep a file that someone else has saved since the command wrote it. Returns its id, or nothing."""
+        found = next(self.areas.walk(path), None)
+        if found is None or not (entry := Entry(*found)).is_file:
+            return ""
+        try:
+            if no_room := self._room.take(entry.status.st_size):
+                raise OSError(no_room)
+            blob = self._blob_of(entry, "overwritten")
+        except FileNotFoundError:
+            return ""
+        except OSError as error:
+            if self._may_refuse and entry.area.kind == "data":
+                raise self._refusal(path, error.strerror or error) from error
+            return ""
+
+        self.originals.note_save(path, blob)
+        self.originals.save(is_urgent=True)
+        return blob
 
     def keep(self, entries: Sequence[Entry], fate: Fate) -> None:
         """Raises CannotKeepError if it may refuse."""
@@ -139,6 +161,9 @@ class Preserver:
                 if stamp_of(os.lstat(path)) == stamp:
                     self.originals.flag(path, "untouched")
         self.originals.save(is_urgent=True)
+
+    def _refusal(self, path: str, why: object) -> RefusedWriteError:
+        return RefusedWriteError(_REFUSAL.format(name=self._folders.name(Path(path)), why=why))
 
     def _entries_at(self, path: str, write: Write) -> list[Entry]:
         found = self.areas.walk(path)
@@ -200,7 +225,13 @@ class Preserver:
         """All is kept, since damage may yet follow. Only damage is refused."""
         repository, versions = entry.area.top, self.originals.versions
         is_new = entry.path in versions and versions[entry.path] is None
-        if is_new or damage.is_repacked(entry.path, repository, versions):
+        if damage.is_repacked(entry.path, repository, versions):
+            self._repacked.add(repository)
+            self._keep_pruned(entry)
+            return
+        if is_new:
+            if repository in self._repacked and damage.is_object(entry.path, repository):
+                self._keep_pruned(entry)
             return
         if fate == "stays":
             fate = "overwritten"
@@ -212,6 +243,22 @@ class Preserver:
             self._keep(entry, fate, no_room, is_vital=is_vital)
         if is_damaging:
             self.originals.flag(repository, "damaged")
+
+    def _keep_pruned(self, entry: Entry) -> None:
+        """Keep an object file, even a new one, unless the repository has all of its objects elsewhere."""
+        paths = files_of(entry.path)
+        files = [Entry(*found) for path in paths for found in self.areas.walk(path)]
+        is_kept = self.originals.flagged["pruned"].issuperset(paths)
+        if is_kept or len(files) < len(paths) or not self._objects.holds_only_copy(entry.path):
+            return
+
+        no_room = self._room.take(sum(file.status.st_size for file in files), len(files))
+        for file in files:
+            if self.originals.versions.get(file.path) is None:
+                self.originals.versions.pop(file.path, None)
+                self._keep(file, "removed", no_room, is_vital=True)
+        for path in paths:
+            self.originals.flag(path, "pruned")
 
     def _keep(self, entry: Entry, fate: Fate, no_room: str, *, is_vital: bool) -> None:
         try:

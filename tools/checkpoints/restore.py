@@ -22,8 +22,10 @@ from tools.checkpoints.changes import (
     version_of,
 )
 from tools.checkpoints.large_files import Displaced, identified
+from tools.checkpoints.moved_caches import CACHE, moved_caches
 from tools.checkpoints.origins import Flow, flows_of, only_copies
 from tools.checkpoints.store import Store
+from tools.checkpoints.survey import CHANGED, INODE, Stamp, stamp_of
 from tools.errors import ToolError
 from tools.files.documents import Document, Documents
 from tools.files.text import detect
@@ -68,6 +70,8 @@ class Restoration:
     _done: set[str] = field(default_factory=set)
     _found: dict[str, FileInfo | None] = field(default_factory=dict)
     _unsaved: dict[str, Document] = field(default_factory=dict)
+    _hard_links: dict[str, Stamp] = field(default_factory=dict)  # as they were found
+    _moved_caches: dict[str, str] = field(default_factory=dict)  # by their old paths, where they are now
 
     async def plan(self, calls: Sequence[Sequence[Change]]) -> None:
         """`calls` holds each call's changes, in the order they were made."""
@@ -76,6 +80,8 @@ class Restoration:
         self._recased = {path for path in steps if spellings[path.casefold()] > 1}
         self._results = {each[-1].after.blob for each in steps.values() if each[-1].after}
         self._flows = await asyncio.to_thread(flows_of, calls)
+        for path in await asyncio.to_thread(self._plan_moves, steps):
+            del steps[path]
         for number, path in enumerate(steps):
             try:
                 document = await self._differing_document(path) if number < _MOST_BUFFERS else None
@@ -163,6 +169,17 @@ class Restoration:
             return None
         return document if document and document.sighting.standing in ("unsaved", "conflict") else None
 
+    def _plan_moves(self, steps: dict[str, list[Change]]) -> list[str]:
+        """Returns the paths that need no other plan."""
+        planned = list[str]()
+        for old, new in moved_caches(steps, Areas(self.workspace.folders)).items():
+            if self._is_real(new) and self.spared.keys().isdisjoint((old, new)):
+                self._moved_caches[old] = new
+                self._found |= {old: None, new: disk.describe(Path(new))}
+                self.changes += [Change(old, None, CACHE), Change(new, CACHE, None)]
+                planned += [old, new]
+        return planned
+
     def _plan(self, steps: list[Change], document: Document | None) -> None:
         path = steps[0].path
         folder, name = os.path.split(path)
@@ -171,6 +188,8 @@ class Restoration:
             path in self._recased and os.path.isdir(folder) and name not in os.listdir(folder)
         )
         self._found[path] = disk.describe(Path(path)) if is_there else None
+        if (found := self._found[path]) and found.kind == "file" and (status := os.lstat(path)).st_nlink > 1:
+            self._hard_links[path] = stamp_of(status)
         current, data = look(path, self.most_bytes) if is_there else (None, None)
         if any(version and version.blob for version in (steps[0].before, steps[-1].after)):
             current = identified(current, path, self.store)
@@ -275,6 +294,8 @@ class Restoration:
         path, before, after = Path(change.path), change.before, change.after
         if before is None or self._found[change.path] is None or change.path in self._done:
             return
+        if before == CACHE:
+            raise _SparedError("it could not be moved back")
         if after and after.kind == before.kind != "link":
             return
         if before.kind != "folder":
@@ -291,6 +312,12 @@ class Restoration:
             return
         if not self._is_real(str(path.parent)):
             raise _SparedError("its folder has become a link")
+        if after == CACHE:
+            source = self._moved_caches[change.path]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            os.rename(source, path)
+            self._done.update([source, change.path])
+            return
         if after.kind == "folder":
             path.mkdir(parents=True, exist_ok=True)
             self._done.add(change.path)
@@ -328,8 +355,16 @@ class Restoration:
         return True
 
     def _require_untouched(self, path: Path) -> None:
-        if disk.describe(path) != self._found[str(path)]:
+        if disk.describe(path) != self._found[str(path)] and not self._has_only_lost_a_link(path):
             raise _SparedError("it was changed a moment ago")
+
+    def _has_only_lost_a_link(self, path: Path) -> bool:
+        """To remove one name of a file sets the time of change for all its others."""
+        found = self._hard_links.get(str(path))
+        if found is None or not os.path.lexists(path):
+            return False
+        now = stamp_of(path.lstat())
+        return (now[:CHANGED], now[INODE]) == (found[:CHANGED], found[INODE])
 
 
 def _unlock_folder(change: Change) -> None:

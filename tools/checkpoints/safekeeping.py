@@ -1,12 +1,12 @@
 """One command's use of the trash, from before it starts until its changes are known. This blocks."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tools.checkpoints.areas import Areas
-from tools.checkpoints.changes import Change
+from tools.checkpoints.changes import Change, Version
 from tools.checkpoints.completion import Completion
 from tools.checkpoints.originals import LOG_NAME, Originals
 from tools.checkpoints.preserver import Preserver
@@ -67,9 +67,9 @@ class Safekeeping:
             return completion.complete(surveyed or ())
 
     @property
-    def paths(self) -> Collection[str]:
-        """Those whose earlier versions are noted here."""
-        return self._originals.versions.keys()
+    def versions(self) -> Mapping[str, Version | None]:
+        """What was at the paths that are noted here, before the command."""
+        return self._originals.versions
 
     @cached_property
     def _originals(self) -> Originals:

@@ -59,7 +59,7 @@ class Trash:
             return self._ids[fingerprint]
 
         is_settled = _is_settled(status)
-        blob = _hash_file(path)
+        blob = hash_file(path)
         if is_settled:
             if len(self._ids) >= _MAX_CACHED_IDS:
                 self._ids.clear()
@@ -80,7 +80,7 @@ class Trash:
 
             self._copy(path, draft)
             if _fingerprint(os.lstat(path)) != _fingerprint(status):
-                blob = _hash_file(draft)
+                blob = hash_file(draft)
             draft.replace(self.path_of(blob))
         return blob
 
@@ -192,7 +192,7 @@ def _link(source: str | Path, target: Path) -> bool:
     return True
 
 
-def _hash_file(path: str | Path) -> str:
+def hash_file(path: str | Path) -> str:
     with open(path, "rb") as file:
         header = b"blob %d\0" % os.fstat(file.fileno()).st_size
         return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()

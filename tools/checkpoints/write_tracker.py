@@ -10,10 +10,10 @@ from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 from tools.checkpoints import inotify
-from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import blob_id, read_content
 from tools.checkpoints.file_activity import CHANGE_EVENTS, FileActivity
 from tools.checkpoints.inotify import Event, Inotify
+from tools.checkpoints.preserver import Preserver
 from tools.checkpoints.survey import MODE, SIZE, Survey, entries_of, look_again
 from tools.checkpoints.survey_index import CoverageForecast, SurveyIndex
 from tools.checkpoints.write_log import NOTHING, FileState, WriteLog
@@ -38,7 +38,7 @@ class WriteTracker:
         roots: Sequence[str],
         excluded: Container[str],
         max_file_bytes: int,
-        areas: Areas,
+        preserver: Preserver,
     ) -> None:
         self.nested_commands = 0  # While one runs, the writes are its own, and it logs them itself.
         self._log = write_log
@@ -46,7 +46,8 @@ class WriteTracker:
         self._coverage = CoverageForecast(before, roots, excluded)
         self._roots = {os.path.join(os.path.realpath(root), ""): root for root in roots}
         self._excluded = excluded
-        self._areas = areas
+        self._preserver = preserver
+        self._areas = preserver.areas
         self._max_file_bytes = max_file_bytes
 
         self._lock = threading.Lock()
@@ -102,12 +103,12 @@ class WriteTracker:
         if skipped and skipped not in self._skipped_folders:
             self._skipped_folders.add(skipped)
             self._log.add("inside", skipped)
-        return not skipped or self._areas.of_path(path).kind == "data"
+        return not skipped or self._areas.of_path(path).is_followed
 
     def _is_covered_folder(self, path: str) -> bool:
         if not os.path.isdir(path) or os.path.islink(path):
             return False
-        return not self._coverage.skipped_folder(path) or self._areas.of_folder(path).kind == "data"
+        return not self._coverage.skipped_folder(path) or self._areas.of_folder(path).is_followed
 
     def _announce(self, path: str, kind: str) -> None:
         if path not in self._active:
@@ -144,6 +145,8 @@ class WriteTracker:
         if is_reliable and state.stamp == last.stamp:
             return last, None
         state, data = self._read(path, self._max_file_bytes)
+        if path in self._left and not state.is_known and not state.is_same_as(last):
+            return FileState(state.stamp, self._preserver.keep_save(path)), None
         return state, None if state.blob == last.blob else data
 
     def _copy(self, path: str) -> tuple[FileState, bytes | None]:

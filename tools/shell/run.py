@@ -19,6 +19,7 @@ _DENIED = re.compile(
     r"|resolve host|name resolution|failed to connect|connection refused"
     r"|\b(?:ENOTFOUND|EAI_AGAIN|EROFS|EACCES)\b"  # whole words: ModuleNotFoundError holds the first
 )
+_WRITE_DENIED = re.compile(r"(?i)read-only file ?system|operation not permitted|\b(?:EROFS|EPERM)\b")
 _NEEDS_PRIVILEGES = re.compile(r"no new privileges|snap-confine|newuidmap|fusermount|effective uid is not 0")
 
 
@@ -39,25 +40,40 @@ async def _prepare(call: RunCommand, context: Context) -> Action:
             raise ToolError("The command is too long for the system. Write it to a file, and run that.")
         if call.background:
             return await context.jobs.start(call.command, context, call.timeout_s)
-        spill, timeout_s = Spill(context.spill_file, context.limits), timeout_of(call.timeout_s, context)
 
-        async def sink(data: bytes) -> None:
-            context.output.add(data)
-            await spill.add(data)
-
-        try:
-            with context.documents.command_running():
-                ending = await context.workspace.run(
-                    call.command, sink, timeout_s, confinement=context.clearance.confinement
-                )
-        finally:
-            context.output.flush()
-        return outcome_of(
-            spill.text(), ending, timeout_s, context.clearance.confinement, context.workspace.folders
-        )
+        timeout_s = timeout_of(call.timeout_s, context)
+        confinement = context.clearance.confinement
+        spill = Spill(context.spill_file, context.limits)
+        ending = await _run_once(call.command, context, spill, timeout_s)
+        if confinement and await _may_run_again(confinement, spill.text()):
+            confinement.read_only.clear()
+            await spill.add(b"\n[The user let it write to what was read-only, and it ran again.]\n")
+            ending = await _run_once(call.command, context, spill, timeout_s)
+        return outcome_of(spill.text(), ending, timeout_s, confinement, context.workspace.folders)
 
     card = Card(call.command, "execute", command=call.command, cwd=str(cwd))
     return Action(card, (Execute(call.command, cwd, call.needs, in_background=call.background),), run)
+
+
+async def _run_once(command: str, context: Context, spill: Spill, timeout_s: float) -> Exit:
+    async def sink(data: bytes) -> None:
+        context.output.add(data)
+        await spill.add(data)
+
+    try:
+        with context.documents.command_running():
+            return await context.workspace.run(
+                command, sink, timeout_s, confinement=context.clearance.confinement
+            )
+    finally:
+        context.output.flush()
+
+
+async def _may_run_again(confinement: Confinement, output: str) -> bool:
+    """The exit code does not count, since a pipe hides a build's."""
+    if not confinement.read_only or confinement.ask_to_write is None or not _WRITE_DENIED.search(output):
+        return False
+    return await confinement.ask_to_write(confinement.read_only)
 
 
 def timeout_of(wanted: float | None, context: Context) -> float:
