@@ -288,7 +288,7 @@ async def test_an_approval_is_shown_whole_and_goes_when_answered_elsewhere(tab, 
     await expect(tab.page.get_by_role("dialog")).to_have_count(0)
 
     await tab.go("approvals")
-    await tab.sees("#\\u{202e}\\u{3164}")
+    await tab.sees("#\\u202e\\u3164")
     await tab.photograph("bidi")
     await expect(tab.page.locator(".card .whole")).to_have_css("unicode-bidi", "bidi-override")
     await tab.page.get_by_label("Reason to reject").last.fill("No")
