@@ -10,11 +10,10 @@ from agent.guided.options import Options
 from agent.guided.past_calls import is_repeat
 from agent.guided.schema import reply_schema
 from agent.guided.step_format import GUIDED, StepReader
-from agent.models.contract import Delta, Message, Model, Request, Tell
+from agent.models.contract import Delta, Message, Request
 from agent.models.encoding import Encoded
-from agent.models.facts import Facts
-from agent.models.providers import Provider
 from agent.models.text_calls.reply import MarkupFilter
+from agent.models.wrapper import ModelWrapper
 from sessions.entries import Reply
 
 _BLAMES_SCHEMA = re.compile(
@@ -41,29 +40,10 @@ class RepeatedCallError(ModelError):
 
 
 @dataclass(frozen=True)
-class GuidedModel:
-    model: Model
+class GuidedModel(ModelWrapper):
     system: str
     messages: Sequence[Message]
     options: Options
-
-    @property
-    def name(self) -> str:
-        return self.model.name
-
-    @property
-    def provider(self) -> Provider:
-        return self.model.provider
-
-    @property
-    def facts(self) -> Facts:
-        return self.model.facts
-
-    async def prepare(self, tell: Tell) -> None:
-        await self.model.prepare(tell)
-
-    async def ask_facts(self) -> Facts:
-        return await self.model.ask_facts()
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
         reader = StepReader()

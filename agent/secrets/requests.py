@@ -6,9 +6,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from agent.context.reduction import without_reasoning
-from agent.models.contract import Delta, Message, Model, Request, Tell, ToolMessage, UserMessage
-from agent.models.facts import Facts
-from agent.models.providers import Provider
+from agent.models.contract import Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.wrapper import ModelWrapper
 from agent.secrets.call_arguments import map_arguments
 from sessions.entries import Reply
 from sessions.values import Text
@@ -78,29 +77,10 @@ class RequestMasker:
 
 
 @dataclass(frozen=True)
-class MaskedModel:
+class MaskedModel(ModelWrapper):
     """A model that is sent no secret. Every model that a session uses is one."""
 
-    model: Model
     mask: MaskRequest
-
-    @property
-    def name(self) -> str:
-        return self.model.name
-
-    @property
-    def provider(self) -> Provider:
-        return self.model.provider
-
-    @property
-    def facts(self) -> Facts:
-        return self.model.facts
-
-    async def prepare(self, tell: Tell) -> None:
-        await self.model.prepare(tell)
-
-    async def ask_facts(self) -> Facts:
-        return await self.model.ask_facts()
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
         async with aclosing(self.model.stream(await self.mask(request))) as items:

@@ -1,0 +1,32 @@
+"""The base of a model that changes only what another model is sent, or what it streams."""
+
+from dataclasses import dataclass
+
+from agent.models.contract import Model, Tell
+from agent.models.facts import Facts
+from agent.models.providers import Provider
+
+
+@dataclass(frozen=True)
+class ModelWrapper:
+    """A subclass adds `stream`."""
+
+    model: Model
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def provider(self) -> Provider:
+        return self.model.provider
+
+    @property
+    def facts(self) -> Facts:
+        return self.model.facts
+
+    async def prepare(self, tell: Tell) -> None:
+        await self.model.prepare(tell)
+
+    async def ask_facts(self) -> Facts:
+        return await self.model.ask_facts()
