@@ -111,8 +111,9 @@ class LocalWorkspace:
             feed=feed,
             may_daemonise=True,
         )
-        may_write = confinement is None or confinement.writes
-        may_watch = may_write and await self.watches_writes(command, confinement)
+        # A confined command that may write always gets an observer, the patrol.
+        is_observed = confinement.writes if confinement else bool(write_observers())
+        may_watch = is_observed and await self.watches_writes(command, confinement)
         return await self._launch(run, argv, env, confinement, may_watch=may_watch)
 
     async def serve(
