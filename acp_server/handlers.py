@@ -101,6 +101,8 @@ class Handlers(CommonHandlers):
                 "stopReason": "max_turn_requests",
                 "_meta": {"talaria": {"stopReason": ending.reason}},
             }
+        if ending.is_withdrawn:
+            response["_meta"] = {"talaria": {"withdrawn": True}}
         if ending.usage:
             response["usage"] = usage_fields(ending.usage)
         if not isinstance(turn, Turn):  # the ledger, where the gateway reads answers, lacks this one

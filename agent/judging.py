@@ -48,7 +48,7 @@ class Judge:
         )
         if self.skills and workspace.is_local:
             places = replace(places, lent=(*lent, *self._skills_beyond(places)))
-        return Gate(mode, places, frozenset(grants), permissions, rejections)
+        return Gate(mode, places, frozenset(grants), permissions, rejections, why_no_undo=self._why_no_undo())
 
     async def with_shell(self, gate: Gate) -> Gate:
         workspace = self.workspace
@@ -66,6 +66,11 @@ class Judge:
             writes = any(isinstance(effect, Write) for effect in effects)
             return (await self._with_hooks(gate) if writes else gate).judge(effects)
         return await asyncio.to_thread((await self.with_shell(gate)).judge, effects)
+
+    def _why_no_undo(self) -> str:
+        if self.workspace.is_local or not self.settings.checkpoints:
+            return ""
+        return f"undo does not reach the {self.workspace.backend} backend"
 
     def _skills_beyond(self, places: Places) -> list[Path]:
         """Not those that are open anyway, since a sandbox makes what is lent read-only."""

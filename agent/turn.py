@@ -57,6 +57,7 @@ class Ending:
     reason: StopReason
     error: Exception | None = None
     entries: Sequence[Entry] = ()  # what the turn wrote
+    is_withdrawn: bool = False  # the prompt was stopped in the queue, so the model never sees it
 
     @property
     def answer(self) -> str:
@@ -152,7 +153,7 @@ class Turn(Submission):
     async def _withdraw(self, admission: Admission) -> Ending:
         if self._shutdown is None:
             await self._queue.withdraw(admission)
-            return Ending("cancelled")
+            return Ending("cancelled", is_withdrawn=True)
         await self._queue.withdraw(admission, by_shutdown=True)
         return Ending("interrupted", ShutdownError(f"{self._shutdown} This prompt was not run."))
 

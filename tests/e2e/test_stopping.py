@@ -98,3 +98,17 @@ def test_in_run_only_ctrl_c_is_a_cancel(env, home, model, project, number, reaso
         run.send_signal(number)
 
     assert query(home, ENDINGS) == [(reason,)]
+
+
+def test_the_answer_to_a_stopped_prompt_says_whether_it_was_withdrawn(editor, model, project):
+    editor.open(project)
+    model.play([STALL])
+    turns = [editor.start_prompt("running"), editor.start_prompt("queued")]
+    editor.wait_for(lambda: any("Queued" in card["title"] for card in editor.cards()))
+    eventually(lambda: model.bodies)
+
+    editor.cancel()
+
+    running, queued = (turn.result(PATIENCE_S) for turn in turns)
+    assert "_meta" not in running
+    assert queued["_meta"] == {"talaria": {"withdrawn": True}}

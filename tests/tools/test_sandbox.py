@@ -316,3 +316,35 @@ async def test_settings_that_a_command_moves_into_place_are_set_aside(agent, pro
     await attempt(agent, "mkdir v; echo {} > v/tasks.json; mv v .vscode")
 
     assert [path.name for path in (project / ".vscode").iterdir()] == ["tasks.json.unapproved"]
+
+
+@pytest.mark.thorough
+async def test_a_script_that_renames_a_branch_changes_nothing_and_the_model_is_told_why(agent, project):
+    commit = "git init -qb old; git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty"
+    subprocess.run(f"{commit}; git config branch.old.remote origin", shell=True, cwd=project, check=True)
+
+    told = await attempt(agent, "git branch -m new; git branch --list; git reflog old")
+
+    assert "* old" in told
+    assert "old@{0}" in told
+    assert "A branch cannot be renamed or copied in the sandbox" in told
+
+
+@pytest.mark.thorough
+async def test_a_script_can_rename_the_branch_of_a_repository_that_it_made(agent):
+    commit = "git init -qb old; git -c user.name=a -c user.email=a@example.org commit -qm a --allow-empty"
+
+    assert await attempt(agent, f"{commit}; git branch -m new && git branch") == "* new\n[exit code 0]"
+
+
+@pytest.mark.parametrize("kind", ["landlock"])
+@pytest.mark.thorough
+async def test_permissions_can_be_changed_only_where_files_can_be_written(agent, project, tmp_path):
+    notes = tmp_path / "user" / "notes"
+    notes.touch(mode=0o600)
+    (project / "link").symlink_to(notes)
+
+    told = await attempt(agent, f"chmod 666 {notes} link; touch own $TMPDIR/own; chmod 700 own $TMPDIR/own")
+
+    assert notes.stat().st_mode & 0o777 == 0o600
+    assert told.endswith("[exit code 0]")

@@ -46,6 +46,7 @@ class Gate:
     permissions: Permissions = field(default_factory=Permissions)
     rejections: Rejections = Rejections()
     shell: Shell | None = None
+    why_no_undo: str = ""  # set if no edit can be undone, and the user has not chosen that
 
     def judge(self, effects: Iterable[Effect]) -> Verdict:
         """The strictest verdict on any of `effects`. Judging a command looks at files, and so blocks."""
@@ -148,11 +149,19 @@ class Gate:
             reason = "You have just rejected something, and this could do the same."
         elif caution:
             reason = ""
+        else:
+            return self._ask_to_edit()
+        return Ask(f"{reason} {caution}".strip(), "changing this path in this session", (f"write {path}",))
+
+    def _ask_to_edit(self) -> Ask | None:
+        """For an ordinary file of the workspace."""
+        if self.why_no_undo:
+            reason = f"Changes the workspace. This cannot be undone, because {self.why_no_undo}."
         elif self.mode == "auto":
             return None
         else:
-            return Ask("Changes the workspace.", "all edits in this session", (_WORKSPACE_EDITS,))
-        return Ask(f"{reason} {caution}".strip(), "changing this path in this session", (f"write {path}",))
+            reason = "Changes the workspace."
+        return Ask(reason, "all edits in this session", (_WORKSPACE_EDITS,))
 
     def _ask_to_feed(self, feed: Feed) -> Ask | None:
         if self.mode == "auto" and feed.is_confined and not self._is_held(feed):

@@ -13,9 +13,10 @@ from tools.policy.places import RUNS_LATER, Contents, is_unwatched, look_into
 from tools.policy.view import LocalView
 from tools.sandbox.bounds import Bounds
 from tools.workspace import Confinement
-from tools.writes import Write
+from tools.writes import RefusedWriteError, Write
 
 _SET_ASIDE = ".unapproved"
+_BRANCH_RENAME_LOG = "/logs/refs/.tmp-renamed-log"  # the first thing that git makes to rename a branch
 _LEAST_PAUSE_S = 1
 _PAUSE_PER_SECOND_OF_WORK = 20
 
@@ -42,8 +43,19 @@ class Patrol:
         self._is_watched = True
 
     def before_write(self, write: Write) -> None:
+        if self._begins_doomed_rename(write):
+            raise RefusedWriteError(
+                "A branch cannot be renamed or copied in the sandbox, where git's config is read-only. "
+                'Run `git branch` itself, with needs="unconfined".'
+            )
         if write.kind != "attributes":
             self._written.add(write.path)
+
+    def _begins_doomed_rename(self, write: Write) -> bool:
+        """Git would rename the branch, fail to rename its settings, and so leave it without its upstream."""
+        if not write.path.endswith(_BRANCH_RENAME_LOG):
+            return False
+        return Path(write.path.removesuffix(_BRANCH_RENAME_LOG), "config") in self._bounds.frozen
 
     async def keep_watch(self) -> None:
         """A command that is waited for is left alone until it ends: a test may make and remove such files."""

@@ -43,7 +43,8 @@ async def run_watched(
 
     guard = None
     if bounds is not None and bounds.needs_guard:
-        guard = Guard(bounds.hidden_in_roots, bounds.frozen, bounds.pinned)
+        writable = [*bounds.roots, bounds.tmp, bounds.cache, Path("/dev/shm")]
+        guard = Guard(bounds.hidden_in_roots, bounds.frozen, bounds.pinned, writable)
 
     real_roots = [root.resolve() for root in roots]
     watch = Watch(real_roots, observers, is_confined=bounds is not None, guard=guard)

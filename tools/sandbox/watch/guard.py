@@ -1,4 +1,4 @@
-"""Hides and freezes paths inside the workspace for Landlock, whose rules can only allow whole folders."""
+"""Does what Landlock cannot: its rules only allow whole folders, and do not cover files' permissions."""
 
 import errno
 import os
@@ -11,11 +11,14 @@ from tools.sandbox.watch.accesses import Access
 class Guard:
     """It fails the calls that bubblewrap's mounts would fail, with the same errors."""
 
-    def __init__(self, hidden: Iterable[Path], frozen: Iterable[Path], pinned: Iterable[Path]) -> None:
+    def __init__(
+        self, hidden: Iterable[Path], frozen: Iterable[Path], pinned: Iterable[Path], writable: Iterable[Path]
+    ) -> None:
         hidden = list(hidden)
         frozen = list(frozen)
         self._hidden = tuple(f"{path}/" for path in hidden)
         self._frozen = tuple(f"{path}/" for path in frozen)
+        self._writable = tuple(os.path.join(os.path.realpath(path), "") for path in writable)
         # What is guarded by its path would lose that guard if a folder above it moved.
         above = {parent for path in (*hidden, *frozen) for parent in path.parents}
         self._pinned = {str(path) for path in (*pinned, *above)}
@@ -30,6 +33,13 @@ class Guard:
         if path.startswith(self._hidden):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         if access.kind != "read" and path.startswith(self._frozen):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+        # A pipe or a deleted file has a path too, at which nothing exists.
+        if (
+            access.kind == "attributes"
+            and not path.startswith(self._writable)
+            and os.path.exists(access.path)
+        ):
             raise OSError(errno.EROFS, os.strerror(errno.EROFS))
         if access.kind == "entry" and access.path in self._pinned:
             raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))

@@ -48,7 +48,7 @@ interface Prompt {
   resent?: number;
   text: string;
   blocks: acp.ContentBlock[];
-  state: "queued" | "shown" | "withdrawn";
+  state: "queued" | "shown" | "stopping";
 }
 
 export class Conversation {
@@ -56,7 +56,7 @@ export class Conversation {
   transcript = new Transcript("");
   private connection?: acp.ClientConnection;
   private state = fresh();
-  private isStale = false; // an undo has changed the history
+  private isStale = false; // the transcript differs from the history, as after an undo
   private prompts: Prompt[] = []; // the running one, then the queue
   private unheard: Prompt[] = []; // that a lost connection may have swallowed
   private isShared = false; // so the server says when a turn begins
@@ -135,7 +135,7 @@ export class Conversation {
     this.connection?.close();
     this.connection = undefined;
     if (this.around.isResident)
-      this.unheard.push(...this.prompts.filter((each) => !each.wasHeard && each.state !== "withdrawn"));
+      this.unheard.push(...this.prompts.filter((each) => !each.wasHeard && each.state !== "stopping"));
     [this.prompts, this.isWatching, this.isShared] = [[], false, Boolean(this.around.isResident)];
     this.asks.cancelAll();
     this.set({ phase: "starting", obstacle: undefined });
@@ -181,7 +181,7 @@ export class Conversation {
     this.prompts.push(prompt);
     this.set({ notice: undefined });
     let ending: string | undefined;
-    let isStopped = false;
+    let hasRun = true;
     try {
       const request = {
         sessionId: prompt.session,
@@ -190,20 +190,22 @@ export class Conversation {
       };
       const reply = await connection.agent.request<acp.PromptResponse>(agent.session.prompt, request);
       ending = ENDINGS[reply.stopReason];
-      isStopped = reply.stopReason === "cancelled";
+      hasRun = !(reply._meta?.talaria as { withdrawn?: boolean } | undefined)?.withdrawn;
     } catch (error) {
       ending = describe(error);
-      isStopped = error instanceof acp.RequestError && error.code === SHUTTING_DOWN;
+      hasRun = !(error instanceof acp.RequestError && error.code === SHUTTING_DOWN);
     }
     if (connection !== this.connection || connection.signal.aborted) return true; // the replay will show it
-    const isWithdrawn = prompt.state !== "shown" && isStopped;
+    const isWithdrawn = prompt.state !== "shown" && !hasRun;
+    // It began before Stop reached the server, and only a replay can put it in its place.
+    if (prompt.state === "stopping" && hasRun && transcript === this.transcript) this.isStale = true;
     if (transcript === this.transcript) await this.end(prompt, isWithdrawn ? undefined : ending);
     return !isWithdrawn;
   }
 
   async stop(sessionId = this.transcript.session): Promise<void> {
     const isAll = sessionId === this.transcript.session;
-    for (const prompt of this.prompts) if (isAll && prompt.state === "queued") prompt.state = "withdrawn";
+    for (const prompt of this.prompts) if (isAll && prompt.state === "queued") prompt.state = "stopping";
     await this.connection?.agent.notify(agent.session.cancel, { sessionId });
     if (isAll) this.asks.cancelAll();
   }
