@@ -9,6 +9,7 @@ from agent.projects import Project
 from agent.settings import Settings
 from sessions.values import Mode
 from tools.backends.remote import RemoteWorkspace
+from tools.checkpoints.git.forecast import files_replaced_by_git
 from tools.checkpoints.worktree import Worktree
 from tools.policy.effects import Effect, Execute, Write
 from tools.policy.gate import Gate, Rejections, Shell
@@ -58,6 +59,7 @@ class Judge:
             await workspace.sandboxing(),
             tuple(await asyncio.to_thread(self.project.grants, workspace.backend)),
             is_posix=workspace.shell_name in ("bash", "sh"),
+            git_forecast=files_replaced_by_git if workspace.is_local else None,
         )
         return replace(await self._with_hooks(gate), shell=shell)
 

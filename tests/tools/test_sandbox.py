@@ -348,3 +348,64 @@ async def test_permissions_can_be_changed_only_where_files_can_be_written(agent,
 
     assert notes.stat().st_mode & 0o777 == 0o600
     assert told.endswith("[exit code 0]")
+
+
+@pytest.fixture
+def branches(project):
+    """`ordinary`, `settings` and `secret` each differ from `main` in one file."""
+    files = {"ordinary": "app.py", "settings": ".vscode/settings.json", "secret": ".env"}
+    steps = ["git init -qb main", "git config user.name a", "git config user.email a@example.org"]
+    steps += ["mkdir .vscode", f"touch {' '.join(files.values())}", "git add -f .", "git commit -qm first"]
+    for branch, name in files.items():
+        steps += [
+            f"git checkout -qb {branch}",
+            f"echo 1 > {name}",
+            "git commit -qam a",
+            "git checkout -q main",
+        ]
+    subprocess.run(" && ".join(steps), shell=True, cwd=project, check=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "command", "name"),
+    [
+        ("", "git checkout settings", ".vscode/settings.json"),
+        ("", "git -C .vscode switch -c new secret", ".env"),
+        ("git checkout -q secret; git checkout -q main", "git switch -", ".env"),
+        ("git remote add o .; git fetch -q o; git branch -qD secret", "git switch secret", ".env"),
+        ("", "git merge -m merged settings", ".vscode/settings.json"),
+        ("", "git cherry-pick secret", ".env"),
+        ("", "git reset --hard secret", ".env"),
+        ("echo 2 > .env; git stash -q; git checkout -q settings", "git stash pop", ".env"),
+        ("git checkout -q secret; echo 2 > .env", "git stash", ".env"),
+    ],
+)
+@pytest.mark.parametrize("kind", ["bubblewrap"])
+@pytest.mark.thorough
+async def test_git_asks_to_leave_the_sandbox_to_replace_a_protected_file(
+    agent, project, branches, before, command, name
+):
+    subprocess.run(before, shell=True, cwd=project, check=True)
+
+    await agent.run(command)
+
+    assert (project / name).read_text() == ("2\n" if "pop" in command else "1\n")
+    (approval,) = agent.user.approvals
+    assert name in approval.reason
+    assert "outside the sandbox" in approval.reason
+
+
+@pytest.mark.parametrize("kind", ["landlock"])
+@pytest.mark.thorough
+async def test_git_does_not_ask_when_it_leaves_protected_files_alone(agent, project, branches):
+    subprocess.run(["git", "checkout", "-q", "settings"], cwd=project, check=True)
+
+    for command in (
+        "git checkout -b new",
+        "git merge -m main ordinary",
+        "git reset --soft main",
+        "git stash list",
+    ):
+        assert (await agent.run(command)).endswith("[exit code 0]")
+
+    assert agent.user.approvals == []

@@ -1,6 +1,6 @@
 """What stands between a command and running unasked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -20,6 +20,7 @@ Kind = Literal[
     "forbidden",
 ]
 Rule = tuple[str, ...]
+GitForecast = Callable[[Sequence[str], Path], set[Path]]  # the files that git would replace, by its arguments
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Surroundings:
     ask: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
     has_own_tmp: bool = False  # /tmp in the sandbox is not the host's
+    git_forecast: GitForecast | None = None  # set if the command would run where some files are protected
 
 
 @dataclass

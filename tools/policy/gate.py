@@ -14,6 +14,7 @@ from tools.workspace import Sandboxing
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from tools.policy.concerns import GitForecast
     from tools.policy.view import View
 
 _WORKSPACE_EDITS = "edits"
@@ -36,6 +37,7 @@ class Shell:
     sandboxing: Sandboxing
     rules: tuple[Grant, ...] = ()  # the project's
     is_posix: bool = True
+    git_forecast: "GitForecast | None" = None
 
 
 @dataclass(frozen=True)

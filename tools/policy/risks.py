@@ -72,8 +72,24 @@ def judge_unproven(words: list[Word], cwd: Path, paths: PathJudge, reason: str, 
         paths.wipe([*named, *_roots_by_mistake(words, source, paths)], cwd, deletes=name == "rm")
     if name == "git" and _checks_out_paths(words, cwd, paths):
         found.add("discards", "`git checkout` of a path discards the changes in it.")
+    if name == "git":
+        _judge_replaced_files(words, cwd, paths)
     if name == "kill" and words[2:] and words[-1].text == "-1":
         found.add("forbidden", "It would end every process of yours.")
+
+
+def _judge_replaced_files(words: list[Word], cwd: Path, paths: PathJudge) -> None:
+    """In the sandbox git would skip a protected file and report success, which mixes two branches' files."""
+    forecast, places = paths.around.git_forecast, paths.around.places
+    if forecast is None:
+        return
+    replaced = map(places.folders.respell, sorted(forecast([word.text for word in words[1:]], cwd)))
+    protected = next((path for path in replaced if places.is_control(path) or places.is_secret(path)), None)
+    if protected:
+        name = quote(places.folders.name(protected))
+        paths.found.add(
+            "escapes", f"{quote(subject(words))} would change {name}, which the sandbox protects."
+        )
 
 
 def _judge_writes(name: str, words: list[Word], named: list[Word], cwd: Path, paths: PathJudge) -> None:

@@ -31,6 +31,7 @@ def assess_command(effect: Execute, gate: Gate) -> Assessment:
         ask=tuple(map(parse_rule, permissions.ask)),
         deny=tuple(map(parse_rule, permissions.deny)),
         has_own_tmp=gate.mode == "auto" and shell.sandboxing.hides,
+        git_forecast=shell.git_forecast if gate.mode == "auto" and shell.sandboxing.name else None,
     )
     found = assess(effect.command, effect.cwd, around)
     if effect.code is not None:

@@ -1,0 +1,83 @@
+"""Which files a git command would replace, told before it runs. This blocks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tools.checkpoints.git.repository import GitError, Repository, split_fields, top_of
+
+_SUBCOMMANDS = ("checkout", "switch", "rebase", "reset", "merge", "cherry-pick", "revert", "stash")
+_OPTIONS_WITH_A_VALUE = ("-b", "-B", "-c", "-C", "-m", "--create", "--message", "--orphan")
+_RESETS_OF_FILES = frozenset({"--hard", "--merge", "--keep"})
+
+
+def files_replaced_by_git(arguments: Sequence[str], cwd: Path) -> set[Path]:
+    """Empty if that cannot be told, as for a branch that does not exist yet."""
+    while len(arguments) > 1 and arguments[0].startswith("-"):
+        if arguments[0] == "-C":
+            cwd /= arguments[1]
+        arguments = arguments[2:] if arguments[0] in ("-C", "-c") else arguments[1:]
+    if not arguments or arguments[0] not in _SUBCOMMANDS:
+        return set()
+
+    top = top_of(cwd)
+    if top is None:
+        return set()
+    try:
+        return _replaced(Repository.open(top), arguments[0], arguments[1:])
+    except GitError:
+        return set()
+
+
+def _replaced(repository: Repository, subcommand: str, arguments: Sequence[str]) -> set[Path]:
+    operands = _operands(arguments)
+    if subcommand == "stash":
+        return _replaced_by_stash(repository, operands)
+    if subcommand == "reset" and _RESETS_OF_FILES.isdisjoint(arguments):
+        return set()
+    if "--" in arguments[:-1]:  # It names its paths, and the gate judges those.
+        return set()
+
+    files: set[Path] = set()
+    for operand in operands:
+        target = _revision(repository, operand)
+        if subcommand == "merge":
+            base = repository.run("merge-base", "HEAD", target).strip()
+        elif subcommand in ("cherry-pick", "revert"):
+            base = f"{target}^"
+        else:
+            base = "HEAD"
+        files |= repository.paths_between(base, target)
+    return files
+
+
+def _replaced_by_stash(repository: Repository, operands: list[str]) -> set[Path]:
+    action, *rest = operands or ["push"]
+    if action in ("pop", "apply"):
+        stash = rest[0] if rest else "0"
+        if stash.isdigit():
+            stash = f"stash@{{{stash}}}"
+        return repository.paths_between(f"{stash}^", stash)
+    if action == "save" or (action == "push" and not rest):
+        names = repository.run(
+            "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules", "HEAD", "--"
+        )
+        return {repository.top / name for name in split_fields(names)}
+    return set()
+
+
+def _operands(arguments: Sequence[str]) -> list[str]:
+    operands = []
+    for previous, argument in zip(["", *arguments], arguments, strict=False):
+        if argument == "-":
+            operands.append("@{-1}")
+        elif not argument.startswith("-") and previous not in _OPTIONS_WITH_A_VALUE:
+            operands.append(argument)
+    return operands
+
+
+def _revision(repository: Repository, name: str) -> str:
+    """Git takes the name of a branch that only a remote has for that remote's branch."""
+    if not repository.missing_objects([name]):
+        return name
+    remote = repository.run("for-each-ref", "--count=1", "--format=%(refname)", f"refs/remotes/*/{name}")
+    return remote.strip() or name
