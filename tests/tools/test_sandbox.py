@@ -409,3 +409,11 @@ async def test_git_does_not_ask_when_it_leaves_protected_files_alone(agent, proj
         assert (await agent.run(command)).endswith("[exit code 0]")
 
     assert agent.user.approvals == []
+
+
+@pytest.mark.parametrize("kind", ["landlock"])
+@pytest.mark.thorough
+async def test_the_model_is_told_of_a_file_that_a_scripts_git_could_not_replace(agent, branches):
+    told = await attempt(agent, "git checkout -q settings")
+
+    assert "Git could not replace .vscode/settings.json" in told

@@ -20,6 +20,7 @@ _DENIED = re.compile(
     r"|\b(?:ENOTFOUND|EAI_AGAIN|EROFS|EACCES)\b"  # whole words: ModuleNotFoundError holds the first
 )
 _WRITE_DENIED = re.compile(r"(?i)read-only file ?system|operation not permitted|\b(?:EROFS|EPERM)\b")
+_SKIPPED_BY_GIT = re.compile(r"error: unable to unlink old '(.+)': ")
 _NEEDS_PRIVILEGES = re.compile(r"no new privileges|snap-confine|newuidmap|fusermount|effective uid is not 0")
 
 
@@ -97,6 +98,12 @@ def outcome_of(
         lines.append(
             f"[These were read-only, because a change to them could not be undone: {names}. If one is meant, "
             'tell the user what would be lost for good, and ask again with needs="unconfined".]'
+        )
+    if confinement and (skipped := _SKIPPED_BY_GIT.findall(output)):
+        lines.append(
+            f"[Git could not replace {', '.join(skipped[:_MAX_NAMED])} in the sandbox, whatever its exit code "
+            "says. What is there is the version from before: do not commit it. Finish the change with "
+            'needs="unconfined".]'
         )
     lines += [f"[{reason}]" for reason in ending.refusals]
     if ending.was_watched and not confinement and _NEEDS_PRIVILEGES.search(output):

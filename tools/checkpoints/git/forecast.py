@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.checkpoints.git.repository import GitError, Repository, split_fields, top_of
+from tools.checkpoints.git.repository import Repository, split_fields, top_of
 
 _SUBCOMMANDS = ("checkout", "switch", "rebase", "reset", "merge", "cherry-pick", "revert", "stash")
 _OPTIONS_WITH_A_VALUE = ("-b", "-B", "-c", "-C", "-m", "--create", "--message", "--orphan")
@@ -19,12 +19,10 @@ def files_replaced_by_git(arguments: Sequence[str], cwd: Path) -> set[Path]:
     if not arguments or arguments[0] not in _SUBCOMMANDS:
         return set()
 
-    top = top_of(cwd)
-    if top is None:
-        return set()
     try:
-        return _replaced(Repository.open(top), arguments[0], arguments[1:])
-    except GitError:
+        top = top_of(cwd)
+        return _replaced(Repository.open(top), arguments[0], arguments[1:]) if top else set()
+    except (OSError, ValueError):  # Git failed, or an argument is none that a program can be given.
         return set()
 
 
@@ -58,10 +56,8 @@ def _replaced_by_stash(repository: Repository, operands: list[str]) -> set[Path]
             stash = f"stash@{{{stash}}}"
         return repository.paths_between(f"{stash}^", stash)
     if action == "save" or (action == "push" and not rest):
-        names = repository.run(
-            "diff", "-z", "--name-only", "--no-renames", "--ignore-submodules", "HEAD", "--"
-        )
-        return {repository.top / name for name in split_fields(names)}
+        status = repository.run("status", "--porcelain", "-z", "-uno", "--no-renames", "--ignore-submodules")
+        return {repository.top / line[len("XY ") :] for line in split_fields(status)}
     return set()
 
 
