@@ -21,8 +21,8 @@ from tools.cancellation import uninterrupted
 from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
 from tools.errors import ToolError
 from tools.files.change import shown_diff
+from tools.files.line_endings import with_newlines
 from tools.files.placeholders import refuse_placeholders
-from tools.files.text import with_newlines
 from tools.policy.effects import Learn
 
 _DESCRIPTION = (

@@ -12,7 +12,9 @@ from agent.skills.shelves import real
 from agent.skills.versions import Version, Versions
 from sessions.proposals import Proposal
 from tools.backends import disk
-from tools.files.text import Encoding, detect, line_ending, plain_text, with_endings
+from tools.files.encoding import Encoding
+from tools.files.line_endings import line_ending, with_endings
+from tools.files.text import detect, plain_text
 
 
 @dataclass(frozen=True)

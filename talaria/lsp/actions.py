@@ -17,7 +17,7 @@ from talaria.lsp import findings
 from talaria.lsp.comments import comment_at
 from talaria.lsp.documents import OpenDocument, OpenDocuments, path_of
 from talaria.lsp.progress import one_line
-from tools.files.text import with_newlines
+from tools.files.line_endings import with_newlines
 from tools.workspace import is_within
 
 CANCEL = "talaria.cancel"

@@ -17,7 +17,7 @@ from talaria.lsp.edits import edits_between, is_same_text
 from tools.backends import disk
 from tools.cancellation import uninterrupted
 from tools.errors import ToolError
-from tools.files.text import with_newlines
+from tools.files.line_endings import with_newlines
 
 _FILE_URI = re.compile(r"(?is)file:(?://([^/]*+))?+(/.*)")
 _ECHO_S = 5

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lsprotocol import types
 
-from tools.files.text import line_ending, lines_of, with_endings, with_newlines
+from tools.files.line_endings import line_ending, lines_of, with_endings, with_newlines
 
 _MOST_LINES_COMPARED = 5_000  # difflib is slow on more, so such a stretch counts as one change
 _BOM = "\ufeff"

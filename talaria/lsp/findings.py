@@ -9,7 +9,7 @@ from talaria.lsp.client import Client
 from talaria.lsp.documents import OpenDocument
 from talaria.lsp.edits import changed_lines, width
 from talaria.terminal import escape_controls
-from tools.files.text import with_newlines
+from tools.files.line_endings import with_newlines
 
 FORMAT = """\
 Answer with one line for each finding, in this form, where the severity is error, warning or info:

@@ -16,7 +16,7 @@ from python_multipart.multipart import Field, File
 
 from talaria.serve import mime
 from talaria.serve.signatures import RefusedError
-from tools.files.text import with_newlines
+from tools.files.line_endings import with_newlines
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tools.files.text import detect
+from tools.files.text import detect, plain_text
 
 CODE = "def add(a, b):\n    return a + b\n\n" * 100
 COMMENTS = {
@@ -16,8 +16,9 @@ COMMENTS = {
 
 
 @pytest.mark.parametrize("codec", COMMENTS)
-def test_one_comment_among_much_code_tells_the_encoding(codec):
-    text = f"{CODE}# {COMMENTS[codec]}\n{CODE}"
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_one_comment_among_much_code_tells_the_encoding(codec, ending):
+    text = f"{CODE}# {COMMENTS[codec]}\n{CODE}".replace("\n", ending)
     assert detect(text.encode(codec)).decode(text.encode(codec)) == text
 
 
@@ -26,9 +27,30 @@ def test_a_lone_copyright_sign_is_read_as_one():
     assert detect(data).decode(data).startswith("# ©")
 
 
-@pytest.mark.parametrize("text", ["café", "voilà", "déjà vu", "£5", "€ 10", "© 2020", "a \u2013 b"])
-def test_a_short_western_file_is_read_as_cp1252(text):
-    assert detect(f"{text}\n".encode("cp1252")).codec == "cp1252"
+@pytest.mark.parametrize("text", ["café", "€ 10", "© 2020", "a \u2013 b"])
+def test_a_short_western_file_is_read_rightly(text):
+    assert plain_text(f"{text}\n".encode("cp1252")) == f"{text}\n"
+
+
+@pytest.mark.parametrize("text", ["voilà", "déjà vu", "£5"])
+async def test_a_word_too_short_to_guess_from_is_kept_and_can_be_read_by_name(agent, project, text):
+    (project / "a").write_bytes(f"{text}\nold\n".encode("cp1252"))
+
+    assert "by a guess" in await agent.use("read_file", path="a")
+    await agent.use("edit_file", path="a", old_text="old", new_text="new")
+
+    assert (project / "a").read_bytes() == f"{text}\nnew\n".encode("cp1252")
+    assert (await agent.use("read_file", path="a", encoding="cp1252")).startswith(f"1\t{text}\n")
+
+
+async def test_utf8_with_a_stray_byte_is_named_as_a_guess_and_can_be_edited_as_utf8(agent, project):
+    (project / "a").write_bytes("café\n".encode() + b"# \xff\n")
+
+    assert "by a guess" in await agent.use("read_file", path="a")
+    await agent.use("read_file", path="a", encoding="utf-8")
+    await agent.use("edit_file", path="a", old_text="café", new_text="thé")
+
+    assert (project / "a").read_bytes() == "thé\n".encode() + b"# \xff\n"
 
 
 @pytest.mark.parametrize(
@@ -122,3 +144,48 @@ async def test_a_large_file_is_decoded_though_it_begins_as_ascii(start, home, pr
     read = await agent.use("read_file", path="a", offset=200_001)
 
     assert read.startswith(f"200001\t{COMMENTS['cp1250']}\n\n[Read as cp1250")
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["", "# coding: cp1250\n", "GIF89a", "%PDF-1.4\n", "+/v8-", "\x1b[1m\x1b$B", "x" * 300_000],
+    ids=len,
+)
+@pytest.mark.parametrize("rest", ["plain\n", "błąd\n"])
+def test_valid_utf8_is_read_as_utf8_whatever_it_resembles(start, rest):
+    assert detect(f"{start}{rest}".encode()).name == "utf-8"
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("bom", ["", "\ufeff"])
+def test_each_form_of_unicode_is_read_and_written_back(codec, bom):
+    text = f"{CODE}# błąd\n"
+    data = f"{bom}{text}".encode(codec)
+    encoding = detect(data)
+
+    assert encoding.decode(data) == text
+    assert encoding.encode(f"{text}ż") == f"{bom}{text}ż".encode(codec)
+
+
+def test_a_very_long_line_is_read_wherever_the_sample_ends():
+    for start in ("", "x"):
+        text = start + COMMENTS["cp932"] * 3_000
+        assert detect(text.encode("cp932")).codec == "cp932"
+
+
+@pytest.mark.parametrize(
+    ("header", "codec"),
+    [
+        ("# coding: cp1250", "cp1250"),
+        ('<?xml version="1.0" encoding="ISO-8859-2"?>', "iso8859-2"),
+        ("# coding: utf-8", "utf-8"),
+        ("page = \"<meta charset='cp1250'>\"", "utf-8"),
+        ("\x1b[1m# nothing declared", "utf-8"),
+    ],
+)
+async def test_an_ascii_file_gains_letters_in_the_encoding_that_it_declares(agent, project, header, codec):
+    (project / "a").write_text(f"{header}\nold\n")
+
+    await agent.use("edit_file", path="a", old_text="old", new_text="już")
+
+    assert (project / "a").read_bytes() == f"{header}\njuż\n".encode(codec)

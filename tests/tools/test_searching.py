@@ -46,6 +46,16 @@ async def test_search_reads_files_as_read_file_does(searcher, agent, project):
 
 
 @pytest.mark.thorough
+async def test_search_finds_utf16_without_a_bom_beside_other_hits(searcher, agent, project):
+    for codec in ("utf-16-be", "utf-16-le", "utf-8"):
+        (project / codec).write_bytes("some hay\na needle\n".encode(codec))
+
+    found = await agent.use("search", pattern="needle")
+
+    assert found.splitlines() == ["utf-16-be:2:a needle", "utf-16-le:2:a needle", "utf-8:2:a needle"]
+
+
+@pytest.mark.thorough
 async def test_large_files_and_huge_lines_are_searched_to_their_end(searcher, agent, project):
     (project / "line").write_text(f"hay\nstart{'a' * (5 * MIB - 12)}needle{'a' * 2 * MIB}end\nneedle")
     (project / "rows").write_text(f"{'b' * 99}\n" * 50_000 + "needle\n")

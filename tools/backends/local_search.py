@@ -1,6 +1,7 @@
 """Searches this machine's files with ripgrep, and with `scan.py` where ripgrep is missing or unfit.
 
-Ripgrep holds each line whole in memory, reads no legacy encoding, and ends no line at a lone carriage return.
+Ripgrep holds each line whole in memory, reads no legacy encoding and no UTF-16 without a BOM, and ends no
+line at a lone carriage return.
 """
 
 import asyncio
@@ -15,14 +16,17 @@ from pathlib import Path
 from tools.backends import ripgrep
 from tools.cancellation import in_thread
 from tools.errors import ToolError
+from tools.files.text import detect, has_early_nul
 from tools.shell.processes import python_command
 from tools.workspace import Found, Query
 
 TIMEOUT_S = 60
 
+_START_BYTES = 8_192
 _BLOCK_BYTES = 1024 * 1024
 _PATHS_PER_COMMAND = 100
 _LIST_NOT_UTF8 = ("--files-with-matches", "--invert-match", "--regexp=^.*$")  # a dot matches only valid UTF-8
+_LIST_MAYBE_UTF16 = ("--files-with-matches", "--text", r"--regexp=(?:[ -~]\x00){4}")
 
 
 async def search(query: Query, program: str | None, run: ripgrep.Run) -> Found:
@@ -54,6 +58,8 @@ class _ContentSearch:
         may_have_missed = not self._found.hits or not (self._query.pattern or "").isascii()
         if has_small_files and may_have_missed:
             unfit += await self._list([*_LIST_NOT_UTF8, ripgrep.SKIP_LARGE_FILES], lambda _: True)
+        if has_small_files:
+            unfit += await self._list([*_LIST_MAYBE_UTF16, ripgrep.SKIP_LARGE_FILES], _is_text)
         try:
             await self._search(_scan_command(self._query), sorted(set(unfit)), is_second_look=True)
         except ToolError:
@@ -125,7 +131,7 @@ def _split_by_fitness(paths: list[Path], stop: Callable[[], bool]) -> tuple[list
     fit, unfit = [], []
     for path in paths:
         try:
-            if _is_binary(path):
+            if not _is_text(path):
                 continue
             is_fit = _is_utf8_with_short_lines(path, stop)
         except OSError:  # ripgrep will say why it cannot be read
@@ -137,16 +143,20 @@ def _split_by_fitness(paths: list[Path], stop: Callable[[], bool]) -> tuple[list
     return fit, unfit
 
 
-def _is_binary(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(8192)
-    return b"\0" in start and not start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _is_text(path: Path | bytes) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return detect(file.read(_START_BYTES), is_whole=False) is not None
+    except OSError:  # the search will say why it cannot be read
+        return True
 
 
 def _is_utf8_with_short_lines(path: Path, stop: Callable[[], bool]) -> bool:
     decoder = codecs.getincrementaldecoder("utf-8")()
     with path.open("rb") as file:
         while (block := file.read(_BLOCK_BYTES)) and not stop():
+            if has_early_nul(block):
+                return False
             if len(block) == _BLOCK_BYTES and b"\n" not in block:
                 return False
             try:

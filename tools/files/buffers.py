@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from tools.files.text import with_newlines
+from tools.files.line_endings import with_newlines
 
 Standing = Literal[
     "same",

@@ -12,9 +12,9 @@ from tools.contract import Action, Card, Context, Diff, Location, Outcome, Param
 from tools.errors import ToolError
 from tools.files.diffs import changed_region
 from tools.files.documents import Document
+from tools.files.line_endings import line_ending, with_endings, with_newlines
 from tools.files.matching import Edited, apply_edit
 from tools.files.placeholders import refuse_placeholders
-from tools.files.text import line_ending, with_endings, with_newlines
 from tools.policy.effects import Write
 from tools.secrets.masks import Masker
 
@@ -165,7 +165,7 @@ async def saving(
     caution: str = "",
 ) -> Action:
     """The action that writes `raw`. `known` says that the model has seen this version of the file."""
-    data = document.encoding.encode(raw)  # fail before the user is asked, not after
+    data = document.encoding_for(raw).encode(raw)  # fail before the user is asked, not after
 
     unread = line is not None and context.documents.first_unread_line(document)
     in_doubt = len(await asyncio.to_thread(document.sighting.lines_in_doubt))

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from itertools import count, islice
 
-from tools.files.text import lines_of
+from tools.files.line_endings import lines_of
 
 _CONTEXT = 3
 _MOST_LINES_FOR_DIFFLIB = 300  # it gives the best results, in up to cubic time

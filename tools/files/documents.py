@@ -17,7 +17,9 @@ from tools.errors import DeclinedError, ToolError
 from tools.files.buffers import Sighting, buffer_text, compare, plain_buffer
 from tools.files.committed import is_in_git
 from tools.files.diffs import unified
-from tools.files.text import Encoding, detect, line_ending, with_endings, with_newlines
+from tools.files.encoding import Encoding
+from tools.files.line_endings import line_ending, with_endings, with_newlines
+from tools.files.text import declared_encoding, detect
 from tools.workspace import Buffers, FileInfo, Workspace
 
 _RELOAD_WAITS_S = (0.05, 0.15)
@@ -52,6 +54,11 @@ class Document:
             return self.encoding.encode(self.raw)
         except ToolError:
             return self.raw.encode(errors="replace")
+
+    def encoding_for(self, raw: str) -> Encoding:
+        """The one to write `raw` in. A file that has only ASCII so far may declare which it is to have."""
+        is_undecided = self.data and self.data.isascii() and self.encoding == Encoding()
+        return declared_encoding(raw) if is_undecided and not raw.isascii() else self.encoding
 
     def as_typed(self) -> "Document":
         """With the editor's text taken for the newer, even in a conflict."""
@@ -255,6 +262,7 @@ class Documents:
                 f"{self._name(document.path)} changed while this call was waiting, so nothing was written. "
                 "Read it again and redo the change."
             )
+        current = replace(current, encoding=await asyncio.to_thread(current.encoding_for, raw))
         data = await asyncio.to_thread(current.encoding.encode, raw)
         editor = self._choose_route(current, raw)
         if editor:

@@ -15,7 +15,7 @@ from itertools import accumulate, islice
 
 from tools.errors import ToolError
 from tools.files.diffs import LineMatcher
-from tools.files.text import line_ending, lines_of, with_newlines
+from tools.files.line_endings import line_ending, lines_of, with_newlines
 
 Reindent = Callable[[str], str]
 FindHidden = Callable[[str], list[tuple[int, int]]]

@@ -11,8 +11,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from tools.contract import Action, Card, Context, Location, Outcome, Parameters, Tool
 from tools.errors import ToolError
 from tools.files import images
+from tools.files.encoding import Encoding, has_undecoded_bytes, named_encoding
 from tools.files.stream_decoder import NotTextError, StreamDecoder
-from tools.files.text import Encoding, detect, has_undecoded_bytes, named_encoding
+from tools.files.text import detect
 from tools.limits import MIB, ToolLimits
 from tools.policy.effects import Read
 from tools.workspace import Workspace

@@ -2,7 +2,8 @@
 
 import codecs
 
-from tools.files.text import SNIFFED_BYTES, Encoding, detect
+from tools.files.encoding import Encoding
+from tools.files.text import detect, has_early_nul
 
 _ASCII = bytes(range(128))
 _MIN_SAMPLE_BYTES = 4_096
@@ -35,15 +36,15 @@ class StreamDecoder:
         is_last = not data
         data = self._held_back + data
         self._held_back = b""
-        has_early_nul = self._is_at_start and b"\0" in data[:SNIFFED_BYTES]
+        is_wide_or_binary = self._is_at_start and has_early_nul(data)
         self._is_at_start = False
-        if self.encoding is None and data.isascii() and not has_early_nul:
+        if self.encoding is None and data.isascii() and not is_wide_or_binary:
             return data.decode()
-        if not is_last and not has_early_nul and len(data.lstrip(_ASCII)) < _MIN_SAMPLE_BYTES:
+        if not is_last and not is_wide_or_binary and len(data.lstrip(_ASCII)) < _MIN_SAMPLE_BYTES:
             self._held_back = data
             return ""
 
-        self.encoding = self.encoding or detect(data, is_whole=is_last)
+        self.encoding = self.encoding.with_bom_of(data) if self.encoding else detect(data, is_whole=is_last)
         if self.encoding is None:
             raise NotTextError
         self._decoder = codecs.getincrementaldecoder(self.encoding.codec)("replace")

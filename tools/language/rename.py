@@ -10,7 +10,7 @@ from tools.contract import Action, Card, Context, Outcome
 from tools.errors import CheckpointError, ToolError
 from tools.files.change import saving
 from tools.files.documents import Document
-from tools.files.text import line_ending, with_endings
+from tools.files.line_endings import line_ending, with_endings
 from tools.language.server import Server
 from tools.language.shapes import TextEdit, WorkspaceEdit, parse, path_of
 

@@ -9,7 +9,8 @@ from urllib.parse import urljoin
 
 from tools.contract import Outcome
 from tools.errors import ToolError
-from tools.files.text import plain_text, with_newlines
+from tools.files.line_endings import with_newlines
+from tools.files.text import plain_text
 from tools.network.addresses import Url, parse_url
 from tools.shell.processes import Processes, python_command
 from tools.web.guard import Guard
@@ -20,7 +21,6 @@ _MOST_REDIRECTS = 10
 _MOST_OF_AN_ERROR = 2_000
 _ACCEPT = {"Accept": "text/markdown, text/html;q=0.9, */*;q=0.8"}
 _CHARSET = re.compile(r"""(?i)charset\s*=\s*["']?([\w-]{1,40})""")
-_META = re.compile(r"(?i)<meta[^>]*>")
 _LOOKS_LIKE_HTML = re.compile(r"(?i)\s*<(!doctype html|html|head|body)\b")
 # Browsers read these labels as the wider encoding, and pages rely on it.
 _WIDER = {
@@ -86,11 +86,10 @@ async def _present(url: Url, response: Response, guard: Guard, processes: Proces
 
 
 def _decode(response: Response) -> str | None:
-    """By its byte order mark, its header, its own declaration or its looks. None if it is no text."""
+    """In its header's charset, unless it has a BOM. Otherwise as a file is read. None if it is no text."""
     body, kind = response.body, response.headers.get("content-type", "")
     if not body.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        own = _META.findall(body[:4096].decode("latin-1")) if "html" in kind.lower() else []
-        for label in _CHARSET.findall(" ".join([kind, *own])):
+        for label in _CHARSET.findall(kind):
             with suppress(LookupError, UnicodeError):
                 if (codec := codecs.lookup(label).name) not in _NO_CHARSETS:
                     text = body.decode(_WIDER.get(codec, codec), "replace")
