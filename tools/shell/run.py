@@ -101,8 +101,8 @@ def outcome_of(
         )
     if confinement and (skipped := _SKIPPED_BY_GIT.findall(output)):
         lines.append(
-            f"[Git could not replace {', '.join(skipped[:_MAX_NAMED])} in the sandbox, whatever its exit code "
-            "says. What is there is the version from before: do not commit it. Finish the change with "
+            f"[Git could not replace {', '.join(skipped[:_MAX_NAMED])} in the sandbox, whatever its exit "
+            "code says. What is there is the version from before: do not commit it. Finish the change with "
             'needs="unconfined".]'
         )
     lines += [f"[{reason}]" for reason in ending.refusals]
