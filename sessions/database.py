@@ -18,6 +18,7 @@ from typing import TypeVar
 
 from sessions import rescue, schema, space
 from sessions.errors import LedgerError
+from sessions.overwriting import OverwriteDetector, drop_foreign_log
 from sessions.rescue import Inodes
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,7 @@ class Database:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="ledger")
         self._connection: sqlite3.Connection | None = None
         self._opened = Inodes(None, None, None)
-        self._size = 0  # of the file, when it was last used
+        self._detector: OverwriteDetector  # comes with the connection
         self._overwritten: LedgerError | None = None
 
     def read(self, transaction: Transaction[T]) -> "asyncio.Future[T]":
@@ -73,7 +74,7 @@ class Database:
             result = work(self._current_connection())
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(_explain(self.path, error)) from error
-        self._size = rescue.size_of(self.path)
+        self._detector.note_use()
         return result
 
     def _current_connection(self) -> sqlite3.Connection:
@@ -81,19 +82,33 @@ class Database:
         if self._overwritten:
             raise self._overwritten
 
-        has_shrunk = rescue.size_of(self.path) < self._size
         if self._connection is None:
-            self._connection = _connect_with_reserve(self.path)
-            self._opened = Inodes.of(self.path)
-        elif Inodes.of(self.path) != self._opened:
-            self._connection = self._rescue(self._connection)
-        elif has_shrunk and not rescue.survives_shrinking(self._connection, self.path, self._opened):
+            return self._adopt(_connect_with_reserve(self.path))
+        if not self._has_lost_its_file():
+            return self._connection
+
+        if not self._detector.is_whole():
+            rescue.disown(self.path, self._opened)
             self._overwritten = LedgerError(
                 f"The ledger {self.path} was overwritten while Talaria had it open, and what it held is "
                 "gone. Restart Talaria to go on with what the file holds now."
             )
             raise self._overwritten
-        return self._connection
+        return self._adopt(self._rescue(self._connection))
+
+    def _adopt(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        self._connection = connection
+        self._opened = Inodes.of(self.path)
+        self._detector = OverwriteDetector(connection, self.path)
+        return connection
+
+    def _has_lost_its_file(self) -> bool:
+        """A file that was overwritten is first given up, and is then like one that was replaced."""
+        found = Inodes.of(self.path)
+        if found.main == self._opened.main and self._detector.is_overwritten():
+            rescue.disown(self.path, self._opened)
+            return True
+        return found != self._opened
 
     def _rescue(self, old: sqlite3.Connection) -> sqlite3.Connection:
         """A connection to the file that now has the ledger's name, with all that `old` holds added to it."""
@@ -119,7 +134,6 @@ class Database:
             new.close()
             raise
         old.close()
-        self._opened = Inodes.of(self.path)
 
         log.warning(lost)
         self.warnings.append(
@@ -129,9 +143,17 @@ class Database:
         return new
 
     def _disconnect(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        if self._connection is None:
+            return
+
+        try:
+            # The log must go into the file that it belongs to, and not into one that has taken its name.
+            if not self._overwritten and self.path.parent.is_dir() and self._has_lost_its_file():
+                rescue.detach(self._connection, self.path, self._opened)
+        except (sqlite3.Error, OSError) as error:
+            log.warning("The ledger's file was lost, and its log could not be saved: %s", error)
+        self._connection.close()
+        self._connection = None
 
 
 def transact(db: sqlite3.Connection, begin: str, transaction: Transaction[T]) -> T:
@@ -156,6 +178,7 @@ def _connect_with_reserve(path: Path) -> sqlite3.Connection:
 def _connect(path: Path) -> sqlite3.Connection:
     if not os.path.lexists(path):
         _create(path)
+    drop_foreign_log(path)
     db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None)
     db.text_factory = lambda data: data.decode(errors="surrogateescape")  # damage is then one entry's alone
     try:

@@ -32,13 +32,6 @@ class Inodes(NamedTuple):
         return cls(_inode(path), *map(_inode, side_files(path)))
 
 
-def size_of(path: Path) -> int:
-    try:
-        return path.stat().st_size
-    except OSError:
-        return 0
-
-
 def side_files(path: Path) -> tuple[str, str]:
     real = os.path.realpath(path) if path.is_symlink() else path
     return f"{real}-wal", f"{real}-shm"
@@ -69,25 +62,10 @@ def detach(old: sqlite3.Connection, path: Path, opened: Inodes) -> None:
         _free_names(path, opened)
 
 
-def survives_shrinking(db: sqlite3.Connection, path: Path, opened: Inodes) -> bool:
-    """A deletion makes the file smaller, but so does copying a backup over it, which no rescue can mend.
-
-    If the ledger is damaged, the file is put out of `db`'s reach, so that the backup stays sound.
-    """
-    db.execute("PRAGMA shrink_memory")  # cached pages would hide the damage
-    try:
-        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
-        size = db.execute(query).fetchone()[0]
-        if size == path.stat().st_size or db.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok":
-            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # SQLite discards an empty file's log
-            return True
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise
-
+def disown(path: Path, opened: Inodes) -> None:
+    """Put what was copied over the file out of its connections' reach, so that they cannot damage it."""
     with folder_locked(path.parent):
         _free_names(path, opened)
-    return False
 
 
 def merge(old: sqlite3.Connection, new: sqlite3.Connection, opened: Inodes) -> None:
