@@ -60,6 +60,8 @@ class Stub:
         return {"contents": [{"uri": params["uri"], "text": "Buy milk"}]}
 
     def tools_call(self, params):
+        if "answer" in self.plan:
+            return self.plan["answer"]
         match params["arguments"]:
             case {"result": result}:
                 return result

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 from tools.secrets.assignments import find_assignments
-from tools.secrets.bare_passwords import find_bare_passwords
 from tools.secrets.heuristics import holds_secret, is_key, is_random
 from tools.secrets.known import KnownValues
 from tools.secrets.secret_files import common_words, is_common, pairs_in, settings_in
@@ -124,7 +123,6 @@ def redact(text: str, values: Iterable[str] = ()) -> str:
 def _guesses(text: str) -> Iterator[Span]:
     yield from find_shapes(text)
     yield from find_assignments(text)
-    yield from find_bare_passwords(text)
 
 
 def _search(text: str, find: Callable[[str], Iterable[Span]]) -> list[Span]:

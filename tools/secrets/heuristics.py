@@ -3,8 +3,10 @@
 import re
 
 # The patterns in this package stay text, which `re` compiles at first use, since every start imports them.
+SHORT_PASSWORD_NAME = r"(?:db|store|key|smtp|mail|ftp|admin|root|sql|redis|require)(?:pass|pwd)"
 _SURE_NAME = (
     r"(?i)(?:secret|token|passw(?:or)?d|passphrase|credential|(?<=[_-])(?:pass|pwd?|pat)|^(?-i:pass|Pwd)"
+    rf"|{SHORT_PASSWORD_NAME}"
     r"|(?:api|secret|access|account|private|auth|signing|encryption|master|license)[_-]?key)"
     r"(?:_(?:base|prod|production|staging|dev|test)|s?_\d+)?$"
 )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tools.secrets.heuristics import has_random_run, is_camel_case, is_key, is_placeholder
+from tools.secrets.passwords import is_template
 from tools.secrets.spans import Span
 
 # The lengths are under the real ones, so that a token is still found where output was cut in it.
@@ -24,7 +25,7 @@ _ESCAPE = r"(?:\\[nrt]|%[0-9A-F]{2}|\[[\d;]*[mK])\Z"
 _HASH = r"sha\d+[=-][\w-]*\Z"  # in base64 for URLs, which has a token's prefix now and then
 _CHARS_BEFORE = 60
 _NAME = r"(?:[a-z]{1,14}\d{0,3}[_.-])*[a-z]{1,14}\d{0,3}[_.-]?|[A-Z]+(?:_[A-Z]+)+"
-_REFERENCE = r"\$\{?\w+\}?|\$?\{.*\}|\$\(.*|<.*|\[.*\]|\].*|%.*s|#\{.*|.*['`] ?\+.*"
+_REFERENCE = r"\$[A-Za-z_]+|\$?\{.*\}|<[A-Za-z_-]*|<.*>\]*|\[.*\]|\].*|%.*s|#\{.*|.*['`] ?\+.*"
 _STOCK_PASSWORD = r"(?i)pass(?:word|wd)?|pwd|token|postgres|x-oauth-basic|x+|\W+"
 
 _URL_LOGIN = (
@@ -59,7 +60,9 @@ _PASSWORD_IN_CONTEXT = (
     r"""(?m:^|\t)(?:requirepass|masterauth) ["']?(?P<value>[^\s"']{6,200}+)["']?\r?(?m:$)""",  # Redis
     # WordPress:
     r"""define\( ?'(?:AUTH|SECURE_AUTH|LOGGED_IN|NONCE)_(?:KEY|SALT)', ++'(?P<value>[^'\n]{64})'""",
-    r"IDENTIFIED BY '(?P<value>[^\s']{4,80}+)'",
+    r"IDENTIFIED (?:WITH \w{1,40} )?BY '(?P<value>[^\s'][^\n']{3,80}+)'",
+    r" PASSWORD '(?P<value>[^\s'][^\n']{3,80}+)'",
+    r"""jdbc:oracle:\w{1,8}:\w{1,80}+/(?P<value>[^\s"'@]{1,80}+)@""",
 )
 
 _PEM_EDGE = r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,40})-----"
@@ -122,9 +125,9 @@ def _url_logins(text: str) -> Iterator[Span]:
 
 
 def _is_real_password(value: str) -> bool:
-    return not (
-        is_placeholder(value) or re.fullmatch(_STOCK_PASSWORD, value) or re.fullmatch(_REFERENCE, value)
-    )
+    if is_placeholder(value) or re.fullmatch(_STOCK_PASSWORD, value) or re.fullmatch(_REFERENCE, value):
+        return False
+    return not (value.startswith("$") and is_template(value))
 
 
 def _private_keys(text: str) -> Iterator[Span]:

@@ -1,0 +1,81 @@
+"""Finds a password that follows its name in some other way than a plain assignment."""
+
+import re
+
+from tools.secrets.bare_passwords import bare_password_after
+from tools.secrets.passwords import is_password, is_password_name
+from tools.secrets.spans import Span
+
+_CHARS_BEFORE = 200
+_QUOTED = r"""(?P<quote>["'])(?P<value>(?:(?!(?P=quote))[^\n\\]){1,200}+)(?P=quote)"""
+_WORD = r"""(?P<value>(?:(?!\[cut)[^\s"'`\\{ends}]){{1,2000}}+)"""
+_ARGUMENT = r"(?![-$<\[({]|[A-Z]+\b)" + _WORD.format(ends=";|")
+_NEXT_LINE = r"\r?\n(?:\d++\t|[+-])?[ \t]{0,80}+"  # a listing or a diff puts something before it
+_IN_ODBC_STRING = r"(?i)\b(?:id|uid|user(?:name)?|server|database|catalog|source|dsn)=[^;=]+; ?\Z"
+
+# A form is what stands before the name on its line, and what follows the name.
+_ODBC_FORMS = (
+    (_IN_ODBC_STRING, r"=\{(?P<value>[^}\n;]{0,100}+;[^}\n]{0,100}+)\}"),
+    (_IN_ODBC_STRING, "=" + _WORD.format(ends=";")),
+)
+_FORMS = (
+    # Defaults, in a shell or Compose, Spring, Ruby, JavaScript and Terraform:
+    (r"\$\{[\w.]*\Z", r":(?:[-=]|(?![-=?+\d]\W|[?+]))" + _WORD.format(ends="{}")),
+    (r"""ENV\.fetch\(["']\Z""", rf"""["']\) ?\{{ ?{_QUOTED}"""),
+    (r"""(?i)env(?:iron)?(?:\.get)?[.(\[]["']?\Z""", rf"""["']?[)\]]? (?:\|\||\?\?|\?:|or) {_QUOTED}"""),
+    (r"""(?i)env(?:iron)?(?:\.get|\.fetch)?\(["']\Z""", rf"""["'], ?(?:default=)?{_QUOTED}"""),
+    (r'variable "\Z', rf'" \{{[^{{}}]{{0,400}}?\bdefault {{1,20}}+= {_QUOTED}'),
+    # YAML:
+    (r"""name: ["']?\Z""", rf"""["']?{_NEXT_LINE}value: """ + _WORD.format(ends="") + r"\r?(?m:$)"),
+    ("", rf": [>|]-?{_NEXT_LINE}(?![$!]|\w+: )(?P<value>[^\r\n]{{1,200}}+)"),
+    # XML and property lists:
+    (r"<\Z", r"><!\[CDATA\[(?P<value>[^\n]{1,200}?)\]\]>"),
+    (r"<key>\Z", rf"</key>(?:{_NEXT_LINE})?<string>(?P<value>[^<\n]{{1,200}}+)<"),
+    # Connection strings: a URL's query, ODBC and .NET, Redis in .NET, and libpq:
+    (r"[?&]\Z", "=" + _WORD.format(ends="&")),
+    *_ODBC_FORMS,
+    (r"[a-z\d]:\d{2,5},(?:\w+=\w+,)*\Z", "=" + _WORD.format(ends=",")),
+    (r"\b(?:host|port|user|dbname)=[^\s,]+ \Z", "=" + _WORD.format(ends="")),
+    # Command lines and Dockerfiles:
+    (r"(?:--from-literal[= ]|--set(?:-string)? [\w.]*)\Z", "=" + _WORD.format(ends=",")),
+    (r"(?m)^(?:\d+\t)?ENV \Z", " " + _ARGUMENT),
+    # Gradle, and setters:
+    (r"(?:^|\t) *\Z", rf"(?<=[a-z]Password) {_QUOTED}"),
+    (r"\.\Z", rf"(?:(?<=setPassword)|(?<=withPassword)|(?<=\.password))\({_QUOTED}\)"),
+)
+_OPTION_FORMS = (
+    ("", rf"[ =]{_QUOTED}"),
+    (r'"\Z', rf'", ?(?!"-){_QUOTED}'),
+    ("", "=" + _ARGUMENT),
+    # Without the start of a command or another option before it, this may be prose.
+    (r"(?:-server|\blogin| -\w \S+| --[\w-]+[ =](?!and |or )\w\S*) \Z", r" (?![a-z]{1,5}\s)" + _ARGUMENT),
+)
+# The names that mean a password only in these forms.
+_SHORT_NAME_FORMS = (
+    *_ODBC_FORMS,
+    (r"""\buser["']?: [^,]+, ["']?\Z""", rf"""["']?: {_QUOTED}"""),
+    (r"(?:^|\t) +\Z", rf": (?!.[A-Z][a-z]*(?:ed| )){_QUOTED}"),  # but not a test's verdict
+)
+
+
+def password_after(text: str, name_span: Span) -> Span | None:
+    """Where the password is that belongs to the name at `name_span`, if there is one."""
+    start, end = name_span
+    before = text[max(start - _CHARS_BEFORE, 0) : start].rpartition("\n")[2]
+
+    for lead, rest in _forms_for(text[start:end]):
+        match = re.compile(rest).match(text, end)
+        if match and re.search(lead, before) and is_password(match["value"]):
+            return match.span("value")
+    return bare_password_after(text, name_span, before)
+
+
+def _forms_for(name: str) -> tuple[tuple[str, str], ...]:
+    if name.lower() in ("pass", "pwd"):
+        return _SHORT_NAME_FORMS
+    if not is_password_name(name):
+        return ()
+    if name.startswith("--"):
+        is_secrets_name = name.endswith("-secret") and not name.endswith("client-secret")  # as in Docker
+        return () if is_secrets_name else _OPTION_FORMS
+    return _FORMS
