@@ -95,3 +95,14 @@ def test_undo_brings_back_unsaved_text_in_the_encoding_that_it_was_read_in(use, 
     editor.prompt("/undo")
 
     assert editor.buffers[file] == "błąd\nunsaved\n"
+
+
+@pytest.mark.thorough
+def test_a_new_file_that_the_editor_has_not_saved_keeps_its_last_newline(use, editor, project):
+    editor.serves = without_last_newline
+    editor.saves = False
+
+    assert "reformatted" not in use("write_file", path="a.txt", content="one\ntwo\n")
+    use("edit_file", path="a.txt", old_text="one", new_text="1")
+
+    assert editor.buffers[project / "a.txt"] == "1\ntwo\n"

@@ -271,7 +271,7 @@ class Documents:
             await uninterrupted(self._workspace.write(document.path, data))
         if document.path in self._encodings:
             self._encodings[document.path] = (hash(data), current.encoding)
-        if current.in_editor and editor:
+        if editor and (current.in_editor or await self._editor_serves(document.path)):
             text = with_newlines(raw)
             self._sightings[document.path] = Sighting(current.sighting.disk, text, "unsaved")
         saved = await self.open(document.path)
@@ -344,6 +344,10 @@ class Documents:
         if named or path in self._encodings or document.encoding != Encoding():
             self._encodings[path] = (hash(data), document.encoding)
         return replace(document, editor_failed=editor_failed and info is not None)
+
+    async def _editor_serves(self, path: Path) -> bool:
+        offered, _ = await self._ask_editor(path)
+        return offered is not None
 
     async def _ask_editor(self, path: Path) -> tuple[str | None, bool]:
         """The editor's text, and whether it failed to give any."""
