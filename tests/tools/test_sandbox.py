@@ -398,7 +398,9 @@ async def test_git_asks_to_leave_the_sandbox_to_replace_a_protected_file(
 @pytest.mark.parametrize("kind", ["landlock"])
 @pytest.mark.thorough
 async def test_git_does_not_ask_when_it_leaves_protected_files_alone(agent, project, branches):
-    subprocess.run(["git", "checkout", "-q", "settings"], cwd=project, check=True)
+    # Git reads a file again if it is as new as the index, and the sandbox hides this one.
+    before = "git checkout -q settings && touch -t 202001010000 .env && git update-index --refresh"
+    subprocess.run(before, shell=True, cwd=project, check=True)
 
     for command in (
         "git checkout -b new",
