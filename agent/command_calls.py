@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from agent.door import Approval, Approver
@@ -13,17 +14,36 @@ from tools.policy.running import assess_command
 from tools.workspace import Confinement, Folders
 
 _MAX_NAMED = 20
+_FILE_COMMANDS = {
+    "cat",
+    "cd",
+    "chmod",
+    "cp",
+    "echo",
+    "ln",
+    "mkdir",
+    "mv",
+    "printf",
+    "rm",
+    "rmdir",
+    "sed",
+    "tee",
+    "touch",
+}
 
 
 async def describe_command(
     call_id: str, effect: Execute, confinement: Confinement | None, toolbox: Toolbox
 ) -> CommandCall:
     workspace = toolbox.workspace
-    named: list[Path] = []
-    if workspace.is_local and not await workspace.watches_writes(effect.command, confinement):
-        gate = await toolbox.judging.with_shell(toolbox.gate())
-        named = (await asyncio.to_thread(assess_command, effect, gate)).written
-    return CommandCall(call_id, effect.code or effect.command, confinement, tuple(named))
+    call = CommandCall(call_id, effect.code or effect.command, confinement)
+    if not workspace.is_local or await workspace.watches_writes(effect.command, confinement):
+        return call
+
+    gate = await toolbox.judging.with_shell(toolbox.gate())
+    assessment = await asyncio.to_thread(assess_command, effect, gate)
+    programs = {part.partition(" ")[0] for part in assessment.parts}
+    return replace(call, named=tuple(assessment.written), may_wait=not programs <= _FILE_COMMANDS)
 
 
 async def ask_to_write(

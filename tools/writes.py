@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class WriteObserver(Protocol):
 
     def before_write(self, write: Write) -> None:
         """Raise RefusedWriteError to make the write fail."""
+
+
+@runtime_checkable
+class OutsideObserver(WriteObserver, Protocol):
+    def before_write_outside(self, write: Write) -> None:
+        """Like `before_write`, for a path that is not in the workspace."""
 
 
 _observers: ContextVar[tuple[WriteObserver, ...]] = ContextVar("write_observers", default=())

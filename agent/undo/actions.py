@@ -79,7 +79,7 @@ async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: 
     here = entries_made_here(history, folders.roots)
     changed = changed_by(taken, history)
     own = [entry for seq, entry in changed.items() if seq in here]
-    calls = [[*changes_in([entry]), *unsure_changes_in([entry])] for entry in own]
+    calls = [[*unsure_changes_in([entry]), *changes_in([entry])] for entry in own]
     max_bytes = toolbox.checkpoints.limits.checkpoint_file_bytes
     calls = await asyncio.to_thread(with_new_repositories, calls, taken, max_bytes)
     undone = Undone(tip=history.open_turn()[0].parent, changes=())

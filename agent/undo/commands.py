@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent.changes import unsure_changes_in
+from agent.changes import changes_in, unsure_changes_in
 from agent.door import Approval, Approver
 from agent.events import CallEnded, CallShown
 from agent.journal import Journal
@@ -55,11 +55,26 @@ async def ask_about_doubts(
     is_allowed = bool(lines) and await _confirm(Card(title=title, code="\n".join(lines)), journal, approver)
 
     if not is_allowed:
-        move.spared = dict.fromkeys(paths, _MAY_BE_YOURS)
+        _leave_doubts(move, entries, toolbox.workspace.folders)
     if not (is_allowed and git_lines):
         move.git_changes = [change for change in move.git_changes if change.is_certain]
     if git_lines and not is_allowed:
         move.gaps.append("What became of branches and commits while a command ran, since it may be your work")
+
+
+def _leave_doubts(move: Move, entries: Sequence[Changed], folders: Folders) -> None:
+    """Where a command certainly changed a file after the part in doubt, that much is still taken back."""
+    before_saves = []
+    for entry in entries:
+        certain = {change.path for change in changes_in([entry])}
+        for change in unsure_changes_in([entry]):
+            if change.path in certain:
+                before_saves.append(change)
+                name = code(folders.name(Path(change.path)))
+                move.gaps.append(f"{name} goes back only to what was saved while a command had it open")
+            else:
+                move.spared[change.path] = _MAY_BE_YOURS
+    move.calls = [[change for change in call if change not in before_saves] for call in move.calls]
 
 
 async def _confirm(card: Card, journal: Journal, approver: Approver) -> bool:

@@ -32,7 +32,7 @@ async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[Sto
 
 async def describe_unsure(changes: Sequence[GitChange], checkpoints: Checkpoints) -> list[str]:
     """What taking back the changes that may be the user's would do."""
-    unsure = [change for change in changes if not change.is_certain]
+    unsure = [change for change in changes if change.after and not change.is_certain]
     if not unsure or await checkpoints.obstacle():
         return []
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import shlex
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -10,16 +11,19 @@ from pathlib import Path
 
 from agent.changes import to_entries
 from agent.journal import Journal
+from agent.markdown import code
 from sessions.entries import Announced, Changed, Delegated, GitChanged, Result
 from sessions.values import GitChange, escape_path, unescape_path
 from tools.cancellation import uninterrupted
 from tools.checkpoints.areas import Areas
 from tools.checkpoints.changes import Change, blobs_of
-from tools.checkpoints.git.authorship import GitWrites, may_change_repository, may_check_out_files
+from tools.checkpoints.git.authorship import GitWrites
+from tools.checkpoints.git.command_line import may_change_repository
 from tools.checkpoints.git.repository import Repository, top_of
 from tools.checkpoints.git.sightings import Sighting, Sightings
-from tools.checkpoints.git.state import read_commit, read_head
+from tools.checkpoints.git.state import changed_refs, read_commit, read_head
 from tools.checkpoints.git.uncovered import UncoveredFiles
+from tools.checkpoints.git.worktrees import linked_worktrees
 from tools.checkpoints.keeper import Checkpoints
 from tools.checkpoints.store import Store
 from tools.errors import CheckpointError
@@ -36,6 +40,7 @@ class _Watched:
 
     before: Sighting
     uncovered: UncoveredFiles
+    worktrees: dict[Path, Path]
 
 
 class GitRecorder:
@@ -127,8 +132,7 @@ class GitRecorder:
         async with self._checkpoints.using() as store:
             watched = await asyncio.to_thread(self._look_before, tops, command, store)
             self._note_states(call_id, [each.before for each in watched])
-            roots = await asyncio.to_thread(self._real_roots)
-            writes = GitWrites(command.command, [each.before.repository for each in watched], roots)
+            writes = GitWrites(command.command, [each.before.repository for each in watched])
             try:
                 with observing_writes(writes):
                     yield
@@ -158,7 +162,7 @@ class GitRecorder:
                 if may_change_repository(command.command):
                     with suppress(OSError):  # then the command's own git fails too
                         uncovered.keep_uncommitted(store)
-                watched.append(_Watched(sighting, uncovered))
+                watched.append(_Watched(sighting, uncovered, linked_worktrees(sighting.repository)))
         return watched
 
     def _coverage(self) -> Callable[[Path], bool]:
@@ -200,17 +204,20 @@ class GitRecorder:
             for each in watched:
                 before = each.before
                 after = self._sightings.take(before.repository.top, store)
-                change = after and _change_between(before, after, writes)
-                if change:
-                    changes.append(change)
-                if not after or (not change and after.blob != before.blob):
+                if after is None:
                     continue
 
-                # `git commit -a` also records the user's saves, which are not its work.
+                change = _change_between(before, after, writes)
+                if change:
+                    changes.append(change)
+                elif changed_refs(before.state, after.state) or before.state.stash != after.state.stash:
+                    changes.append(_as_the_user_left_it(after))
+
                 if change and not change.is_certain:
                     unsure += self._unseen_changes(each, after, writes, store)
-                elif may_check_out_files(writes.command) or writes.sees(before.repository):
-                    files += self._unseen_changes(each, after, writes, store)
+                elif change or after.blob == before.blob:
+                    unseen = self._unseen_changes(each, after, writes, store)
+                    files += [file for file in unseen if self._may_be_commands(file, writes)]
             store.hold(self._checkpoints.session_id, blobs_of([*files, *unsure]))
             return changes, files, unsure
 
@@ -226,6 +233,13 @@ class GitRecorder:
         if files or unsure:
             changed = Changed(call_id=call_id, changes=to_entries(files), unsure=to_entries(unsure))
             await self._journal.record(changed)
+        if gap := await asyncio.to_thread(_describe_new_worktrees, watched, writes):
+            await self._journal.record(Changed(call_id=call_id, changes=(), gap=gap))
+
+    def _may_be_commands(self, change: Change, writes: GitWrites) -> bool:
+        folders = self._workspace.folders
+        is_inside = folders.root_of(folders.respell(Path(change.path))) is not None
+        return (is_inside and writes.is_watched) or writes.may_have_written(change.path)
 
     def _unseen_changes(
         self, watched: _Watched, after: Sighting, writes: GitWrites, store: Store
@@ -246,10 +260,10 @@ class GitRecorder:
 
     async def _credit_background(self, before: Sighting, after: Sighting) -> None:
         for call_id, writes in list(self._background.items()):
-            change = _change_between(before, after, writes)
-            if not writes.sees(before.repository):
-                del self._background[call_id]  # or it would be blamed for all that the user does later
-                is_suspect = change and change.is_certain
+            change = await asyncio.to_thread(_change_between, before, after, writes)
+            if not writes.is_watched:
+                self._background.pop(call_id, None)  # or it would be blamed for all that the user does later
+                is_suspect = may_change_repository(writes.command)
                 change = change.model_copy(update={"is_certain": False}) if change and is_suspect else None
             writes.forget(before.repository)
             if change:
@@ -270,6 +284,26 @@ def _change_between(before: Sighting, after: Sighting, writes: GitWrites) -> Git
     return GitChange(
         folder=_folder_of(before), before=before.blob, after=after.blob, is_certain=author == "command"
     )
+
+
+def _as_the_user_left_it(sighting: Sighting) -> GitChange:
+    """It tells undo that the user has worked in the repository during this call."""
+    found = found_on(sighting.repository.top, sighting.state.head, sighting.state.commit, sighting.blob)
+    return found.model_copy(update={"is_certain": False})
+
+
+def _describe_new_worktrees(watched: list[_Watched], writes: GitWrites) -> str:
+    """Empty if the command added none."""
+    added = {
+        top
+        for each in watched
+        for folder, top in linked_worktrees(each.before.repository).items()
+        if folder not in each.worktrees and writes.added_worktree(folder)
+    }
+    removals = ", ".join(
+        code(f"git worktree remove {shlex.quote(escape_path(str(top)))}") for top in sorted(added)
+    )
+    return f"it added a worktree, which stays with its branch until you run {removals}" if added else ""
 
 
 def _folder_of(sighting: Sighting) -> str:

@@ -16,7 +16,7 @@ from sessions.entries import Announced, Changed, GitChanged, Result, Started
 from tools.backends.disk import CLOCK_TICK_NS
 from tools.checkpoints.changes import Change
 from tools.checkpoints.completion import REWRITTEN_BY_EDITORS
-from tools.checkpoints.git.authorship import may_change_repository
+from tools.checkpoints.git.command_line import may_change_repository
 from tools.checkpoints.restore import look
 from tools.checkpoints.trash import hash_file
 
@@ -100,8 +100,8 @@ def _call_times(turns: Sequence[Stored]) -> list[range]:
 
 
 def _calls_that_used_git(turns: Sequence[Stored]) -> set[str]:
-    """What was written to a repository during any other call is the user's."""
-    call_ids = set()
+    """Without those during which the user may have used it too. What any other wrote may be the user's."""
+    call_ids, shared = set(), set()
     for stored in turns:
         match stored.entry:
             case Announced(call_id=call_id, card=card) if may_change_repository(card.command or ""):
@@ -112,7 +112,9 @@ def _calls_that_used_git(turns: Sequence[Stored]) -> set[str]:
             case GitChanged(call_id=call_id, changes=git_changes):
                 if any(change.after and change.is_certain for change in git_changes):
                     call_ids.add(call_id)
-    return call_ids
+                if not all(change.is_certain for change in git_changes):
+                    shared.add(call_id)
+    return call_ids - shared
 
 
 def _nanoseconds(stored: Stored) -> int:

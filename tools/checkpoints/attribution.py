@@ -28,6 +28,7 @@ class Attribution:
     after: Survey
     accounted_for: Collection[str]  # the contents that other calls have replaced or written meanwhile
     ended_ns: int  # the command had certainly ended by then
+    ran_ns: int
     kept: Mapping[
         str, Version | None
     ]  # what it was seen to replace and no survey holds, with or without steps
@@ -99,10 +100,28 @@ class Attribution:
         else:
             self._findings.unsure += changes
 
+    def _add_around_kept_save(self, path: str, step: Step, difference: Change | None) -> None:
+        """The file was kept in the middle of the step. Only what came before that is in doubt."""
+        now = self._state_of(path)
+        whole = difference or Change(
+            path, self.kept.get(path), now.version if now.is_known else self.kept.get(path)
+        )
+        before = step.found.version if step.found.is_known else whole.before
+        if now.stamp is None or (step.left is not None and step.left.is_same_as(now)):
+            self._findings.unsure.append(Change(path, before, step.save.version))
+            # With this time it is stored in the same entry as the part in doubt.
+            self._findings.changes.append((self.ended_ns, Change(path, step.save.version, whole.after)))
+        else:
+            self._findings.unsure.append(Change(path, before, whole.after))
+
     def _add_written(self, path: str, steps: list[Step], difference: Change | None) -> None:
         """A path that the command was seen to write."""
         if difference and _is_ignored_folder(difference):
             self._add(difference)
+            return
+
+        if steps[-1].is_shared and steps[-1].save.blob:
+            self._add_around_kept_save(path, steps[-1], difference)
             return
 
         has_save = any(step.found.blob for step in steps[1:])
@@ -185,13 +204,20 @@ class Attribution:
         if change.path in self.writes.saved:
             return "unsure" if is_named else "probably_other"
         if is_named and changed_ns < self.start.began_ns + _NAMED_WRITES_NS:
-            return "command"
+            return "unsure" if self._may_hold_early_save(change) else "command"
         blobs = blobs_of([change])
         if blobs and blobs.issubset(self.accounted_for):
             return "other"
         if unseen == "its":
             return "command"
         return "unsure" if unseen == "unsure" else "probably_other"
+
+    def _may_hold_early_save(self, change: Change) -> bool:
+        """New text in a file that the user could have had open is the command's only if it ended at once."""
+        before, after = change.before, change.after
+        if before is None or after is None or after.kind != "file" or after.blob == before.blob:
+            return False
+        return self.start.may_wait or self.ran_ns > _NAMED_WRITES_NS
 
     def _is_named(self, change: Change, places: list[str]) -> bool:
         if change.path in self.start.named:

@@ -23,6 +23,7 @@ class CommandCall:
     confinement: Confinement | None = None
     named: tuple[Path, ...] = ()  # the paths that it says it will write
     stop: Callable[[], None] | None = None  # ends a background command; None for any other
+    may_wait: bool = False  # Its line runs more than plain file commands, which end at once.
 
     @property
     def unseen(self) -> Unseen:

@@ -165,21 +165,22 @@ class CommandCheckpoints:
     ) -> _Run:
         roots = tuple(map(str, self._workspace.folders.roots))
         unseen = "its" if self._is_copy else call.unseen  # The user does not work in a subagent's copy.
-        start = Start(call.call_id, roots, surveyed_ns, time.time_ns(), tuple(map(str, call.named)), unseen)
+        named = tuple(map(str, call.named))
+        start = Start(call.call_id, roots, surveyed_ns, time.time_ns(), named, unseen, call.may_wait)
 
         with store.explained():
             record = Record.create(store, self._session_id, start, before)
             write_log = WriteLog(record.log)
-        safekeeping = self._safekeeping(record, store, limits)
+        safekeeping = self._safekeeping(record, store, limits, call.line)
         preserver = safekeeping.begin(before, call.confinement, in_advance=is_unwatched)
         max_bytes = limits.checkpoint_file_bytes
         tracker = WriteTracker(write_log, before, roots, self._excluded, max_bytes, preserver)
         linked = LinkedFiles(self._linked, max_bytes)
         return _Run(record, start, before, write_log, tracker, safekeeping, preserver, linked)
 
-    def _safekeeping(self, record: Record, store: Store, limits: ToolLimits) -> Safekeeping:
+    def _safekeeping(self, record: Record, store: Store, limits: ToolLimits, line: str = "") -> Safekeeping:
         return Safekeeping(
-            store, limits, self._workspace.folders, self._excluded, record.folder, self._is_copy
+            store, limits, self._workspace.folders, self._excluded, record.folder, self._is_copy, line
         )
 
     @contextmanager
@@ -252,6 +253,7 @@ class CommandCheckpoints:
         linked: LinkedFiles | None = None,
     ) -> Findings:
         """Compare the workspace with `before`, and have the store keep what the changes need."""
+        ran_ns = (ended_ns or time.time_ns()) - start.began_ns
         try:
             after = self._survey_after(store, start, limits, before)
             if not after and not writes.is_watched:
@@ -262,7 +264,7 @@ class CommandCheckpoints:
             accounted_for = store.edited_by_others("", start.surveyed_ns) if differences else set()
             kept = safekeeping.versions if writes.is_watched else {}
             ended_ns = ended_ns or time.time_ns()
-            attribution = Attribution(start, writes, before, after, accounted_for, ended_ns, kept)
+            attribution = Attribution(start, writes, before, after, accounted_for, ended_ns, ran_ns, kept)
             findings = attribution.sort(differences)
             if linked is not None:
                 findings.changes += [(start.began_ns, change) for change in linked.changes(store)]

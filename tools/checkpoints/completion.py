@@ -12,6 +12,7 @@ from tools.checkpoints.areas import Areas
 from tools.checkpoints.birth import born_before
 from tools.checkpoints.changes import Change, Version, version_of
 from tools.checkpoints.git.objects import ObjectFiles, files_of
+from tools.checkpoints.git.reflog import explains_new_repository
 from tools.checkpoints.originals import Originals
 from tools.checkpoints.room import MAX_OUTPUT_FILES
 from tools.checkpoints.trash import Trash
@@ -30,6 +31,7 @@ class Completion:
     limits: ToolLimits
     started_ns: int
     was_watched: bool
+    command: str = ""  # its text, if that is known
     copies_results: bool = False  # The workspace is a copy, and will be gone when its changes are merged.
     _changes: dict[str, Change] = field(default_factory=dict)
     _copied: list[str] = field(default_factory=list)
@@ -116,7 +118,7 @@ class Completion:
         """New objects stay, since they do no harm and the user may come to build on them."""
         if repository in befores and befores[repository] is None:
             self._mark_if_new(repository, befores)
-            if self.was_watched and self._has_files_of_others(repository):
+            if self._holds_work_of_others(repository):
                 # Undo removes only a repository that is marked as new.
                 self._changes[repository] = Change(repository, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO)
             return
@@ -136,13 +138,18 @@ class Completion:
             if change.before or "objects" not in Path(change.path).relative_to(repository).parts:
                 self._changes[change.path] = change
 
-    def _has_files_of_others(self, repository: str) -> bool:
-        """Whether a new repository holds a file that the command did not make, as after the user's commit."""
-        return any(
-            path not in self.originals.versions and os.path.basename(path) not in REWRITTEN_BY_EDITORS
+    def _holds_work_of_others(self, repository: str) -> bool:
+        """Whether a new repository may hold something that the command did not make, such as a commit."""
+        files = {
+            path: status
             for path, status, _ in self.areas.walk(repository)
-            if stat.S_ISREG(status.st_mode)
-        )
+            if stat.S_ISREG(status.st_mode) and os.path.basename(path) not in REWRITTEN_BY_EDITORS
+        }
+        if self.was_watched:
+            return any(path not in self.originals.versions for path in files)
+        if all(status.st_mtime_ns < self.started_ns for status in files.values()):  # It was only moved.
+            return False
+        return not explains_new_repository(self.command, self.started_ns, Path(repository).parent)
 
     def _add_pruned(self, repository: str, changes: list[Change]) -> None:
         """Without a watch, all the object files were kept in advance. Most have only been packed anew."""

@@ -25,9 +25,12 @@ class FileActivity:
     announced_state: FileState = NOTHING  # the file at the latest announcement
     writers: int = 0  # the command's open descriptors that can write
     handles: int = 0  # everyone's open descriptors
+    other_handles: int = 0  # those that the command did not open for writing
     was_opened: bool = False  # by the command, for writing
     is_shared: bool = False
     is_doubt_logged: bool = False
+    may_hold_save: bool = False  # of someone else's, of which there is no copy yet
+    has_kept_save: bool = False
 
     @property
     def has_finished(self) -> bool:
@@ -37,6 +40,11 @@ class FileActivity:
     def is_in_doubt(self) -> bool:
         """If the file is still open, the last writer to close it may not have been the command."""
         return self.is_shared or (self.has_finished and self.handles > 0)
+
+    @property
+    def ends_in_doubt(self) -> bool:
+        """At the command's end. inotify reports two closes in a row as one, which can hide another writer."""
+        return self.is_shared or (self.is_in_doubt and (self.may_hold_save or self.has_kept_save))
 
     def announce(self, kind: str, state: FileState) -> None:
         """An earlier call that has caused no event has failed."""
@@ -49,12 +57,17 @@ class FileActivity:
             if self._claim("contents"):
                 self.writers += 1
                 self.was_opened = True
+            else:
+                self.other_handles += 1
         elif mask & inotify.CLOSE_NOWRITE:
             self.handles = max(self.handles - 1, self.writers)
+            self.other_handles = max(self.other_handles - 1, 0)
         elif mask & inotify.CLOSE_WRITE:
             self.is_shared |= self.writers == 0
             self.writers = max(self.writers - 1, 0)
             self.handles = max(self.handles - 1, 0)
+            self.may_hold_save |= self.other_handles > 0
+            self.other_handles = max(self.other_handles - 1, 0)
         elif mask & inotify.ATTRIB:
             self._claim("attributes")
         elif mask & (inotify.MODIFY | inotify.CREATE) and "contents" in self.announced:
@@ -63,8 +76,11 @@ class FileActivity:
             # To set the time of a new folder or link counts as modifying it.
             self.is_shared |= self.writers == 0 and self.was_opened
         elif mask & _ENTRY_EVENTS:
-            self.is_shared |= not self._claim("entry")
-            self.writers = self.handles = 0  # They belong to the file that had this name.
+            self.may_hold_save = not self._claim("entry")
+            self.is_shared |= self.may_hold_save
+            self.writers = self.handles = self.other_handles = (
+                0  # They belong to the file that had this name.
+            )
 
     def take_over(self, source: "FileActivity") -> None:
         """The file of `source` has been renamed to this path."""

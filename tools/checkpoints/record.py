@@ -32,6 +32,7 @@ class Start:
     began_ns: int
     named: tuple[str, ...]  # the paths that it says it will write
     unseen: Unseen
+    may_wait: bool = True  # It runs more than plain file commands.
 
 
 @dataclass

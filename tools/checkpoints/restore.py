@@ -81,7 +81,7 @@ class Restoration:
         self._results = {each[-1].after.blob for each in steps.values() if each[-1].after}
         self._flows = await asyncio.to_thread(flows_of, calls)
         for path in await asyncio.to_thread(self._plan_moves, steps):
-            del steps[path]
+            steps.pop(path, None)
         for number, path in enumerate(steps):
             try:
                 document = await self._differing_document(path) if number < _MOST_BUFFERS else None

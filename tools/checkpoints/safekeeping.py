@@ -29,6 +29,7 @@ class Safekeeping:
     private: PrivatePaths
     record_folder: Path
     is_copy: bool  # The workspace is a subagent's, and will be gone when its changes are merged.
+    command: str = ""  # its text, which is not known after a kill
 
     def begin(self, before: Survey, confinement: Confinement | None, *, in_advance: bool) -> Preserver:
         """Returns the command's observer. One that cannot be watched has its files kept `in_advance`."""
@@ -61,6 +62,7 @@ class Safekeeping:
             self.limits,
             started_ns,
             was_watched=writes.is_watched,
+            command=self.command,
             copies_results=self.is_copy,
         )
         with self.store.explained():

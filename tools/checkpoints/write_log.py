@@ -15,10 +15,11 @@ from tools.checkpoints.survey import CHANGED, MODE, Stamp
 # found:   the command is about to write the path. This begins a step.
 # left:    the command has finished with the path, and nobody else has written it since the step began.
 # shared:  someone else may have written the path since the step began.
+# kept:    the path as someone else may have saved it in the middle of the step.
 # moved:   the command has moved a folder here or away, and the files in it have no steps.
 # inside:  the command writes somewhere in this folder, which surveys do not look into.
 # saved:   the editor says that the user has saved the path.
-Kind = Literal["watched", "found", "left", "shared", "moved", "inside", "saved"]
+Kind = Literal["watched", "found", "left", "shared", "kept", "moved", "inside", "saved"]
 
 
 class FileState(NamedTuple):
@@ -59,6 +60,7 @@ class Step:
     time_ns: int
     left: FileState | None = None
     is_shared: bool = False
+    save: FileState = NOTHING  # what someone else may have saved while the command had the file open
 
 
 @dataclass
@@ -116,6 +118,8 @@ def read_writes(log: Path) -> Writes:
                 writes.steps[path][-1].is_shared = False
             case "shared":
                 writes.steps[path][-1].is_shared = True
+            case "kept":
+                writes.steps[path][-1].save = state
             case "moved":
                 writes.moved[path] = time_ns
             case "inside":

@@ -75,6 +75,8 @@ class WriteTracker:
 
             self._watch(os.path.dirname(path))
             self._catch_up()
+            if write.kind != "attributes" and write.moves_to is None:
+                self._keep_save(path, is_removal=write.kind == "entry")
             self._announce(path, write.kind)
             if write.moves_to is not None and self._is_covered_folder(path):
                 self._announce_folder_move(path, self._in_workspace(write.moves_to))
@@ -86,10 +88,12 @@ class WriteTracker:
             has_events = self._events is not None and not self._events.misses_folders
             for path, activity in self._active.items():
                 state, data = self._copy(path)
-                if activity.is_shared or not activity.explains(state, has_events=has_events):
-                    self._log.add("shared", path)
-                else:
+                is_explained = activity.explains(state, has_events=has_events)
+                is_own_since_save = activity.has_kept_save and not activity.may_hold_save
+                if is_explained and (is_own_since_save or not activity.ends_in_doubt):
                     self._log.add("left", path, state, data)
+                if activity.ends_in_doubt or not is_explained:
+                    self._log.add("shared", path)
 
     def _in_workspace(self, real_path: str) -> str:
         """The path as surveys spell it, where a root lies behind a link."""
@@ -109,6 +113,21 @@ class WriteTracker:
         if not os.path.isdir(path) or os.path.islink(path):
             return False
         return not self._coverage.skipped_folder(path) or self._areas.of_folder(path).is_followed
+
+    def _keep_save(self, path: str, *, is_removal: bool) -> None:
+        """Keep what someone else may have saved while the command had the file open."""
+        activity = self._active.get(path)
+        if activity is None or not activity.may_hold_save:
+            return
+
+        state, data = self._read(path, self._max_file_bytes)
+        if not state.is_known:
+            state = FileState(state.stamp, self._preserver.keep_save(path))
+        self._log.add("kept", path, state, data)
+        activity.may_hold_save = False
+        activity.has_kept_save = True
+        activity.is_shared |= is_removal  # No later event could show that the other program only read it.
+        self._catch_up()  # Our own reading must not be taken for the command's call.
 
     def _announce(self, path: str, kind: str) -> None:
         if path not in self._active:

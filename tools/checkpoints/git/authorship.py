@@ -1,86 +1,104 @@
 """Tells a command's changes to a repository from those that the user made while it ran."""
 
 import os
-import re
 import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
+from tools.checkpoints.git.command_line import git_verbs, may_change_repository, may_check_out_files
+from tools.checkpoints.git.reflog import explains_change
 from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import GitState, changed_keys, changed_refs
 from tools.writes import Write
 
 Author = Literal["command", "user", "unknown", "nobody"]
 
-_GIT_VERB = re.compile(r"(?<![\w.-])git(?:\.exe)?(?![\w./-])(?:\s+(?:-[cC]\s+\S+|-\S+))*\s*([\w-]*)")
-_GH_CHECKOUT = re.compile(r"(?<![\w.-])gh(\.exe)?\s+(co|pr\s+(co|checkout|merge|close)|repo\s+sync)\b")
-_READING_VERBS = {"blame", "describe", "diff", "grep", "log", "ls-files", "rev-parse", "show", "status"}
-_VERBS_THAT_LEAVE_FILES = _READING_VERBS | {"add", "branch", "commit", "fetch", "push", "tag"}
-
-
-def may_change_repository(command: str) -> bool:
-    return _has_verb_besides(command, _READING_VERBS)
-
-
-def may_check_out_files(command: str) -> bool:
-    return _has_verb_besides(command, _VERBS_THAT_LEAVE_FILES)
-
-
-def _has_verb_besides(command: str, verbs: set[str]) -> bool:
-    return bool(_GH_CHECKOUT.search(command)) or not verbs.issuperset(_GIT_VERB.findall(command))
-
 
 class GitWrites:
-    """A WriteObserver that notes when one command last wrote to each file of a repository's own."""
+    """An OutsideObserver that notes when one command last wrote to each file of a repository's own."""
 
-    def __init__(self, command: str, repositories: Collection[Repository], roots: Collection[Path]) -> None:
+    def __init__(self, command: str, repositories: Collection[Repository]) -> None:
         self.command = command
-        self._roots = roots
-        self._prefixes = tuple(f"{each.common_dir}{os.sep}" for each in repositories)
         self.is_watched = False
+        self._prefixes = tuple(f"{each.common_dir}{os.sep}" for each in repositories)
+        self._ref_folders = tuple(f"{prefix}refs{os.sep}" for prefix in self._prefixes)
+        self._tops = tuple(os.path.join(each.top, "") for each in repositories)
+        self._since_ns = time.time_ns()
         self._written_ns: dict[str, int] = {}
+        self._shared: set[str] = set()  # files that someone else wrote before the command did
+        self._written_outside: set[str] = set()  # in the working trees, but not in the workspace
 
     def watch_started(self) -> None:
         self.is_watched = True
 
     def before_write(self, write: Write) -> None:
-        if write.path.startswith(self._prefixes):
-            self._written_ns[write.path.removesuffix(".lock")] = time.time_ns()
+        if not write.path.startswith(self._prefixes):
+            return
 
-    def sees(self, repository: Repository) -> bool:
-        """Only writes inside the workspace are reported, and only on some systems."""
-        return self.is_watched and any(repository.common_dir.is_relative_to(root) for root in self._roots)
+        path = write.path.removesuffix(".lock")
+        if self._is_ref(path) and _was_written_after(path, self._written_ns.get(path, self._since_ns)):
+            self._shared.add(path)
+        self._written_ns[path] = time.time_ns()
+
+    def before_write_outside(self, write: Write) -> None:
+        self.before_write(write)
+        if write.path.startswith(self._tops):
+            self._written_outside.add(write.path)
+
+    def may_have_written(self, path: str) -> bool:
+        """For a tracked file outside the workspace. `git commit -a` also records the user's saves."""
+        return path in self._written_outside if self.is_watched else may_check_out_files(self.command)
+
+    def added_worktree(self, folder: Path) -> bool:
+        """`folder` is git's own for a new linked worktree."""
+        return bool(self._written_in(folder)) if self.is_watched else "worktree" in git_verbs(self.command)
 
     def forget(self, repository: Repository) -> None:
+        self._since_ns = time.time_ns()
         for path in self._written_in(repository.common_dir):
             del self._written_ns[path]
+            self._shared.discard(path)
 
     def author_of(self, repository: Repository, before: GitState, after: GitState) -> Author:
         files = _changed_files(repository, before, after)
         if not files:
             return "nobody"
-        if not self.sees(repository):
-            return "command" if may_change_repository(self.command) else "unknown"
+        if not self.is_watched:
+            return self._author_by_reflog(repository, before, after)
         if (repository.common_dir / "reftable").is_dir():  # where refs have no files of their own
-            return "command" if self._written_in(repository.common_dir) else "user"
+            is_written = self._written_in(repository.common_dir)
+            return self._author_by_reflog(repository, before, after) if is_written else "user"
 
-        authors = {self._author_of_file(repository, path) for path in files}
+        authors = {self._author_of_file(str(path)) for path in files}
         return authors.pop() if len(authors) == 1 else "unknown"
 
     def _written_in(self, folder: Path) -> list[str]:
         return [path for path in list(self._written_ns) if Path(path).is_relative_to(folder)]
 
-    def _author_of_file(self, repository: Repository, path: Path) -> Author:
-        if str(path) not in self._written_ns:
+    def _author_by_reflog(self, repository: Repository, before: GitState, after: GitState) -> Author:
+        if not may_change_repository(self.command):
+            return "unknown"
+        is_explained = explains_change(self.command, self._since_ns, repository, before, after)
+        return "command" if is_explained else "unknown"
+
+    def _author_of_file(self, path: str) -> Author:
+        if path not in self._written_ns:
             return "user"
         # Git writes a lock file and then renames it, so a file that is newer than the rename is another's.
-        is_renamed = path.name in ("HEAD", "index") or path.is_relative_to(repository.common_dir / "refs")
-        try:
-            is_newer = path.is_file() and path.lstat().st_mtime_ns > self._written_ns[str(path)]
-        except OSError:
-            is_newer = False
-        return "unknown" if is_renamed and is_newer else "command"
+        is_renamed = self._is_ref(path) or os.path.basename(path) == "index"
+        is_newer = is_renamed and _was_written_after(path, self._written_ns[path])
+        return "unknown" if is_newer or path in self._shared else "command"
+
+    def _is_ref(self, path: str) -> bool:
+        return os.path.basename(path) == "HEAD" or path.startswith(self._ref_folders)
+
+
+def _was_written_after(path: str, time_ns: int) -> bool:
+    try:
+        return os.path.isfile(path) and os.lstat(path).st_mtime_ns > time_ns
+    except OSError:
+        return False
 
 
 def _changed_files(repository: Repository, before: GitState, after: GitState) -> list[Path]:

@@ -17,7 +17,7 @@ from tools.sandbox.watch.caller import Caller
 from tools.sandbox.watch.guard import Guard
 from tools.sandbox.watch.listener import Listener, SystemCall
 from tools.sandbox.watch.syscalls import MACHINES, build_filter
-from tools.writes import RefusedWriteError, Write, WriteObserver
+from tools.writes import OutsideObserver, RefusedWriteError, Write, WriteObserver
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,7 @@ class Watch:
         self._machine = MACHINES[os.uname().machine]
         self._roots = tuple(os.path.join(root, "") for root in roots)
         self._observers = observers
+        self._outside_observers = [each for each in observers if isinstance(each, OutsideObserver)]
         self._is_confined = is_confined
         self._guard = guard
         self._observing = threading.Lock()
@@ -62,6 +63,7 @@ class Watch:
         self._their_end.close()
         with self._observing:
             self._observers = ()
+            self._outside_observers = []
 
     def _serve(self) -> None:
         with self._our_end:
@@ -110,6 +112,7 @@ class Watch:
                 for write in writes:
                     for observer in self._observers:
                         observer.before_write(write)
+                self._report_outside(accesses)
         except RefusedWriteError as error:
             self._note_refusal(str(error))
             return False
@@ -118,6 +121,12 @@ class Watch:
             self._note_refusal(f"Talaria could not record a write, and so refused it: {error}")
             return False
         return True
+
+    def _report_outside(self, accesses: list[Access]) -> None:
+        for access in accesses:
+            if access.kind != "read" and access.kind != "link" and not self._is_inside(access.path):
+                for observer in self._outside_observers:
+                    observer.before_write_outside(Write(access.path, access.kind))
 
     def _as_write(self, access: Access) -> Write | None:
         if access.kind == "read" or access.kind == "link" or not self._is_inside(access.path):
