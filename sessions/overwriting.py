@@ -42,7 +42,11 @@ class OverwriteDetector:
     def is_overwritten(self) -> bool:
         if not self._has_unexplained_change():
             return False
-        if not self.is_whole() or _log_is_anothers(self._db, self._path):
+        if not _is_sound(self._db) or _log_is_anothers(self._db, self._path):
+            return True
+
+        if not _has_stored(self._db, self._newest):
+            _apply_copied_log(self._db, self._path)
             return True
 
         self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # SQLite discards an empty file's log
@@ -82,12 +86,23 @@ def _log_is_anothers(db: sqlite3.Connection, path: Path) -> bool:
     """Whether the file is a sound ledger by itself, and the log damages it or hides its entries."""
     if not _has_log(path):
         return False
-    uri = f"{path.resolve().as_uri()}?immutable=1"  # which reads the file without the log
-    with closing(sqlite3.connect(uri, uri=True)) as file:
+    with _without_log(path) as file:
         if not _is_sound(file):
             return False
         newest = _newest_entry(file)
     return not (_is_sound(db) and _has_stored(db, newest))
+
+
+def _apply_copied_log(db: sqlite3.Connection, path: Path) -> None:
+    """A log that has entries, but not our newest, is not ours: it was copied along with the file."""
+    with _without_log(path) as file:
+        log_has_entries = not _is_sound(file) or _newest_entry(file) != _newest_entry(db)
+    if log_has_entries:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+
+def _without_log(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True))
 
 
 def _has_log(path: Path) -> bool:

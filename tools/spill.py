@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shutil
+import uuid
 from pathlib import Path
 
 from tools.limits import ToolLimits
@@ -114,6 +115,8 @@ async def bounded(text: str, path: Path, limits: ToolLimits) -> str:
     data = text.encode(errors="replace")
     if len(data) <= limits.result_bytes and data.count(b"\n") < limits.result_lines:
         return text
+    if await asyncio.to_thread(path.exists):  # It holds other output of the same call.
+        path = path.with_stem(uuid.uuid4().hex[:12])
     spill = Spill(path, limits)
     await spill.add(data)
     return spill.text()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -121,3 +122,16 @@ async def test_the_log_of_a_killed_process_is_not_laid_over_a_restored_backup(tm
         new = await add_session(ledger, "new")
         await ledger.close()
         assert sessions_in(home) == {*sessions, new}
+
+
+async def test_a_backup_that_is_copied_along_with_its_log_keeps_what_that_holds(tmp_path):
+    path, first = await closed_ledger(tmp_path / "ours", 50)
+    ledger = Ledger(path)
+    second = await add_session(ledger, "in the log")
+    subprocess.run("cp -r ours backup", shell=True, cwd=tmp_path, check=True)
+    await add_session(ledger, "later")
+
+    subprocess.run("cp backup/* ours", shell=True, cwd=tmp_path, check=True)
+    await ledger.close()
+
+    assert sessions_in(path.parent) == {first, second}

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from tools.limits import ToolLimits
 from tools.spill import Spill
 
@@ -35,3 +37,11 @@ async def test_output_that_was_cut_while_it_grew_is_not_said_to_be_whole(tmp_pat
 
     assert "only its beginning is in" in first.text()
     assert "all of it is in" in second.text()
+
+
+@pytest.mark.thorough
+async def test_a_result_that_is_cut_again_does_not_overwrite_the_commands_output(agent):
+    result = await agent.use("run_command", command="seq 30000", background=True)
+
+    whole = Path(re.search(r"all is in (.*)\]", result)[1])
+    assert whole.read_text().split() == [str(number) for number in range(1, 30_001)]
