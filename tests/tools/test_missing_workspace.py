@@ -1,4 +1,8 @@
+import asyncio
+
 import pytest
+
+from tests.rig.machine import eventually
 
 CALLS = {
     "write_file": {"path": "new/b.txt", "content": "b"},
@@ -50,3 +54,23 @@ async def test_undo_makes_nothing_in_a_renamed_workspace_and_works_once_it_is_ba
     renamed.rename(project)
     await agent.command("/undo")
     assert (project / "a.txt").read_text() == "a"
+
+
+@pytest.mark.thorough
+async def test_a_command_during_which_the_workspace_was_renamed_is_undone_once_it_is_back(agent, project):
+    (project / "a.txt").write_text("a")
+    (project / "untouched.txt").write_text("untouched")
+    renamed = project.with_name("renamed")
+    command = "echo b > a.txt; touch new; until [ -e moved ]; do sleep 0.02; done"
+    running = asyncio.create_task(agent.run(command))
+    await asyncio.to_thread(eventually, (project / "new").exists)
+    project.rename(renamed)
+    (renamed / "moved").touch()
+    await running
+    await agent.prompt("/diff")
+
+    renamed.rename(project)
+    await agent.command("/undo")
+
+    left = {path.name: path.read_text() for path in project.iterdir() if path.name != "moved"}
+    assert left == {"a.txt": "a", "untouched.txt": "untouched"}

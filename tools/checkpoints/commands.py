@@ -214,6 +214,8 @@ class CommandCheckpoints:
     async def _end(self, call: CommandCall, run: _Run, store: Store, limits: ToolLimits) -> None:
         try:
             findings = await asyncio.to_thread(self._finish, run, store, limits)
+            if findings is None:  # The record waits, as after a kill, until the workspace is back.
+                return
             await self._sync_files(findings)
             if call.stop is not None:
                 with suppress(OSError):  # They will be worked out again, as after a kill.
@@ -227,10 +229,14 @@ class CommandCheckpoints:
         finally:
             run.record.unlock()
 
-    def _finish(self, run: _Run, store: Store, limits: ToolLimits) -> Findings:
+    def _finish(self, run: _Run, store: Store, limits: ToolLimits) -> Findings | None:
+        """None if the workspace has been renamed or deleted, so that every file would seem to be gone."""
         run.tracker.finish()
         run.preserver.finish()
         run.write_log.close()
+        if not self._is_copy and not self._workspace.folders.cwd.is_dir():
+            return None
+
         writes = Writes()
         if run.write_log.is_complete:
             with suppress(OSError):

@@ -27,6 +27,8 @@ class LeftoverCommands:
 
     async def collect(self) -> None:
         """Store the changes of those that have ended. A turn must be open."""
+        if not await asyncio.to_thread(Path(self._cwd).is_dir):  # Every file would seem to be gone.
+            return
         for record, start in await asyncio.to_thread(self._find):
             if not await asyncio.to_thread(record.try_to_lock):
                 continue
