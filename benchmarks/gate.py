@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.policy.conftest import Scene
-from tests.policy.test_corpus import CHANGES, READS
+from tests.tools.policy.conftest import Scene
+from tests.tools.policy.test_corpus import CHANGES, READS
 from tools.policy.effects import Execute
 from tools.policy.verdicts import Allow
 

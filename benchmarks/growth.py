@@ -18,10 +18,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from sessions import chain, entries
-from sessions.ledger import Ledger, insert_session
-from sessions.search import search
-from sessions.values import Card, Options, Text, ToolCall
+from sessions.ledger import entries, hash_chain
+from sessions.ledger.ledger import Ledger, insert_session
+from sessions.ledger.values import Card, Options, Text, ToolCall
+from sessions.reports.search import search
 from tests.rig import editor as rig
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer, _Handler, call, say
@@ -118,7 +118,9 @@ async def fill(home: Path, cwd: Path, sessions: int, entries_each: int) -> str:
 
     def add(db: object, count: int) -> str:
         for _ in range(count):
-            chain.extend(db, last := insert_session(db, options, "A title"), (*turns(entries_each, chance),))
+            hash_chain.extend(
+                db, last := insert_session(db, options, "A title"), (*turns(entries_each, chance),)
+            )
         return last
 
     for _ in range(0, sessions, 100):

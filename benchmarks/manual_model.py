@@ -12,7 +12,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tools.files.text import plain_text
+from tools.base.text import plain_text
 
 FORMAT = """\
 Text comes first, and is optional. Each line that begins with @call starts a tool call:

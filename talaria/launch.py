@@ -17,17 +17,17 @@ def main() -> None:
 
     gc.disable()  # imports make no garbage, and a collection would look through all that they have made
     if arguments == ["acp"]:  # as editors start it, and quicker without the command line's parser
-        from talaria.hosting import serve_acp
+        from talaria.terminal.command_runner import serve_acp
 
         assert protocol is not None
         serve_acp(protocol, {})
     if protocol and arguments[0] == "acp" and (defaults := _attaching(arguments[1:])) is not None:
-        from talaria.relay import relay
+        from talaria.frontends.attach import relay
 
         gc.enable()
         relay(protocol, defaults)
 
-    from talaria.cli import app
+    from talaria.cli.app import app
 
     app(arguments, prog_name="talaria", obj=protocol)
 

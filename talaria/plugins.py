@@ -1,6 +1,8 @@
 """The public names for plugins. docs/plugins.md shows their use."""
 
-from agent.chats.adapter import (
+from agent.features.memory.provider import MemoryProvider, Recalled
+from agent.features.plugins.api import Block, Caller, Event, Excerpt, Plugin
+from agent.services.chats.adapter import (
     Adapter,
     Attachment,
     ChatError,
@@ -10,12 +12,10 @@ from agent.chats.adapter import (
     Span,
     TryLaterError,
 )
-from agent.memory.provider import MemoryProvider, Recalled
-from agent.plugins.api import Block, Caller, Event, Excerpt, Plugin
 from tools.backends.remote import Link
-from tools.contract import Parameters
-from tools.errors import BackendError, ToolError
-from tools.workspace import Input, Sink
+from tools.base.errors import BackendError, ToolError
+from tools.contract.tool import Parameters
+from tools.workspace.interface import Input, Sink
 
 __all__ = [
     "Adapter",

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from agent.host import Host
+from agent.host.host import Host
 from tests.rig.editor import PATIENCE_S, TALARIA, Editor
 from tests.rig.host import Driver, User
 from tests.rig.machine import environment

@@ -5,28 +5,28 @@ import time
 from functools import partial
 from typing import Any
 
-from acp_server import schema
-from acp_server.client import Client
-from acp_server.common import Opened
-from acp_server.content import parts_of
-from acp_server.handlers import Handlers
-from acp_server.messages import Json
-from acp_server.options import LEVELS, one_of
+from acp_server.protocol import schema
+from acp_server.protocol.json_rpc import Json
+from acp_server.protocol.schema import Opening
 from acp_server.resident.address import unpack_environ
-from acp_server.resident.rooms import Room, Rooms
-from acp_server.schema import Opening
-from agent.context.reports import known_cost
-from agent.door import Door
-from agent.errors import AgentError, BadRequestError
-from agent.events import OptionsChanged
-from agent.host import Host
-from agent.session import Session
-from agent.sharing.audience import Audience
-from agent.sharing.watchers import TurnNews, Watcher
-from agent.turn import Submission
-from agent.turn_summary import describe_summary
-from sessions.errors import UnknownSessionError
-from tools.cancellation import uninterrupted
+from acp_server.resident.open_sessions import Room, Rooms
+from acp_server.v1.base_handlers import Opened
+from acp_server.v1.content import parts_of
+from acp_server.v1.handlers import Handlers
+from acp_server.v1.options import LEVELS, one_of
+from acp_server.v1.peer import Client
+from agent.base.errors import AgentError, BadRequestError
+from agent.commands.usage_reports import known_cost
+from agent.host.host import Host
+from agent.services.sharing.shared_frontend import Audience
+from agent.services.sharing.watchers import TurnNews, Watcher
+from agent.session.session import Session
+from agent.session.turn import Submission
+from agent.transcript.events import OptionsChanged
+from agent.transcript.frontend import Door
+from agent.transcript.turn_summary import describe_summary
+from sessions.ledger.errors import UnknownSessionError
+from tools.base.cancellation import uninterrupted
 from tools.policy.verdicts import MODES
 
 _DEFAULTS = ("model", "mode", "backend", "thinking", "role")

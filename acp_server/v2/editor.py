@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from acp_server.client import Client
-from acp_server.editor import Editor
-from acp_server.messages import Json
-from acp_server.render import describe_call
+from acp_server.protocol.json_rpc import Json
+from acp_server.v1.editor import Editor
+from acp_server.v1.peer import Client
+from acp_server.v1.render import describe_call
 from acp_server.v2.render import patch_and_code
-from agent.door import Approval, Question
-from agent.events import Child
-from agent.markdown import with_code
+from agent.base.markdown import with_code
+from agent.transcript.events import Child
+from agent.transcript.frontend import Approval, Question
 
 Waiting = Callable[[Child | None], AbstractContextManager[None]]
 

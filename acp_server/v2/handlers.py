@@ -6,21 +6,22 @@ from weakref import WeakValueDictionary
 
 from acp.router import MessageRouter
 
-from acp_server import auth, schema
-from acp_server.client import Abilities
-from acp_server.common import CommonHandlers, Opened, available_commands
-from acp_server.content import parts_of
-from acp_server.messages import Json
-from acp_server.options import config_options
-from acp_server.render import Change
-from acp_server.routes import route, router_of
-from acp_server.schema import Opening
+from acp_server.protocol import schema
+from acp_server.protocol.json_rpc import Json
+from acp_server.protocol.schema import Opening
+from acp_server.v1 import auth
+from acp_server.v1.base_handlers import CommonHandlers, Opened, available_commands
+from acp_server.v1.content import parts_of
+from acp_server.v1.options import config_options
+from acp_server.v1.peer import Abilities
+from acp_server.v1.render import Change
+from acp_server.v1.routes import route, router_of
 from acp_server.v2 import requests
 from acp_server.v2.editor import EditorV2
-from acp_server.v2.lifecycle import Lifecycle
-from agent.door import Door
-from agent.events import CommandsChanged
-from agent.session import Session
+from acp_server.v2.prompt_lifecycle import Lifecycle
+from agent.session.session import Session
+from agent.transcript.events import CommandsChanged
+from agent.transcript.frontend import Door
 
 
 class HandlersV2(CommonHandlers):

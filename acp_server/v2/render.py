@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from acp_server.client import Client
-from acp_server.content import block_of, text_block
-from acp_server.messages import Json
-from acp_server.render import Change, Renderer, details_of
-from agent import events
-from agent.visible_text import spell_out
-from sessions.entries import Result
-from sessions.values import Card, Diff, Part
-from tools.files.diffs import unified
+from acp_server.protocol.json_rpc import Json
+from acp_server.v1.content import block_of, text_block
+from acp_server.v1.peer import Client
+from acp_server.v1.render import Change, Renderer, details_of
+from agent.transcript import events
+from agent.transcript.visible_text import spell_out
+from sessions.ledger.entries import Result
+from sessions.ledger.values import Card, Diff, Part
+from tools.base.diffs import unified
 
 _KEPT_OUTPUT_CHARS = 256_000
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from acp_server import schema
+from acp_server.protocol import schema
 
 
 class Implementation(schema.Model):

@@ -11,20 +11,20 @@ from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent.credentials import Credentials
-from agent.errors import BadRequestError, ModelError, NoModelError
-from agent.models.almanac import catalogued, litellm_providers
-from agent.models.contract import Model, Tell
-from agent.models.facts import FREE, Facts
-from agent.models.providers import LOCAL, Provider, known_providers, through_litellm
+from agent.base.errors import BadRequestError, ModelError, NoModelError
+from agent.config.credentials import Credentials
+from agent.config.model_facts import FREE, Facts
+from agent.config.providers import LOCAL, Provider, known_providers, through_litellm
+from agent.config.settings import ProviderSettings, Settings
+from agent.models.interface import Model, Tell
+from agent.models.published_facts import catalogued, litellm_providers
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel
-from agent.settings import ProviderSettings, Settings
-from tools.shell.environment import find_program
-from tools.shell.processes import Processes
+from tools.process.environment import find_program
+from tools.process.launcher import Processes
 
 if TYPE_CHECKING:
-    from agent.models.endpoint import Endpoint
-    from agent.models.opening import Opener
+    from agent.models.factory import Opener
+    from agent.models.http.endpoint import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ class Catalogue:
         key = key or await self._key(provider)
         client = (await self._opening()).client
 
-        from agent.models.endpoint import Endpoint
+        from agent.models.http.endpoint import Endpoint
 
         return Endpoint(client, self._using(provider, key), key)
 
@@ -211,7 +211,7 @@ def _no_key(provider: Provider) -> NoModelError:
 
 def _make_opener(processes: Processes) -> "Opener":
     # The HTTP library takes long enough to import to be kept off start-up and off the loop.
-    from agent.models.opening import Opener
+    from agent.models.factory import Opener
     from tools.network.client import make_client
 
     return Opener(make_client(), processes)

@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agent.door import Approval, Approver
-from agent.errors import UnknownCostError
-from agent.events import CallEnded, CallShown
-from agent.journal import Journal
-from sessions.entries import Result
-from sessions.values import Card, ToolCall, Usage
+from agent.base.errors import UnknownCostError
+from agent.transcript.events import CallEnded, CallShown
+from agent.transcript.frontend import Approval, Approver
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Result
+from sessions.ledger.values import Card, ToolCall, Usage
 
 
 @dataclass

@@ -11,13 +11,13 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationError
 
-from agent.errors import ConfigError, ModelError
-from agent.models.contract import Delta, Request, Tell
-from agent.models.facts import FREE, Facts
-from agent.models.providers import Provider
-from agent.settings import read_config_text
-from sessions.entries import Reply
-from sessions.values import ToolCall
+from agent.base.errors import ConfigError, ModelError
+from agent.config.model_facts import FREE, Facts
+from agent.config.providers import Provider
+from agent.config.settings import read_config_text
+from agent.models.interface import Delta, Request, Tell
+from sessions.ledger.entries import Reply
+from sessions.ledger.values import ToolCall
 
 SCRIPT_PREFIX = "script/"
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from agent.models.contract import Model, Tell
-from agent.models.facts import Facts
-from agent.models.providers import Provider
+from agent.config.model_facts import Facts
+from agent.config.providers import Provider
+from agent.models.interface import Model, Tell
 
 
 @dataclass(frozen=True)

@@ -18,20 +18,20 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from agent.errors import EXPECTED
-from agent.host import Host
-from agent.narration import describe_ending
+from agent.base.errors import EXPECTED
+from agent.host.host import Host
+from agent.transcript.narrator import describe_ending
 from benchmarks.peer_eval.peer import Peer
 from benchmarks.peer_eval.relay import open_relay
 from benchmarks.race import agents
 from benchmarks.race.agents import RaceError
 from benchmarks.race.client import NotDoneError
-from sessions.values import total_usage
-from talaria.evals.attempts import Attempt, Examiner
-from talaria.evals.report import Report
-from talaria.evals.running import Plan, Progress
-from talaria.evals.tasks import STARTER, Task, load_suite
-from talaria.terminal import Printer
+from sessions.ledger.values import total_usage
+from talaria.frontends.evals.attempts import Attempt, Examiner
+from talaria.frontends.evals.report import Report
+from talaria.frontends.evals.run import Plan, Progress
+from talaria.frontends.evals.tasks import STARTER, Task, load_suite
+from talaria.terminal.output import Printer
 
 FAST_AGENT = Path(agents.__file__).with_name("peers") / "fast-agent.toml"
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 from aiohttp import web
 
-from sessions.values import Usage
+from sessions.ledger.values import Usage
 
 MAX_REQUEST_BYTES = 64 * 2**20
 FORWARDED_HEADERS = ("Accept", "Authorization", "Content-Type")

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from agent.errors import AgentError, BadRequestError, ConfigError
-from agent.home import Home
+from agent.base.errors import AgentError, BadRequestError, ConfigError
+from agent.config.home import Home
 from talaria.editors.jsonc import Document
 from talaria.editors.settings import Launch, settings_file, with_talaria, without_talaria
-from tools.backends import disk
+from tools.backends import local_files
 
 _EXTENSION = "talaria.talaria"
 _SCRIPTS = ("talaria", "talaria.exe")
@@ -123,7 +123,7 @@ def _edit(file: Path, change: Callable[[Document], Document], *, dry_run: bool) 
         if new != old and dry_run:
             _show_diff(file, old, new)
         elif new != old:
-            disk.write(Path(os.path.realpath(file)), new.encode(errors="surrogateescape"))
+            local_files.write(Path(os.path.realpath(file)), new.encode(errors="surrogateescape"))
     except json.JSONDecodeError as error:
         raise ConfigError(
             f"{file}, line {error.lineno}, column {error.colno}: {error.msg}. The file was left as it is. "

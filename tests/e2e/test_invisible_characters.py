@@ -5,8 +5,8 @@ import unicodedata
 
 import pytest
 
-from agent.visible_text import spell_out, visible_card
-from sessions.values import Card, Diff
+from agent.transcript.visible_text import spell_out, visible_card
+from sessions.ledger.values import Card, Diff
 from tests.rig.editor_v2 import EditorV2
 from tests.rig.model_server import call, say
 

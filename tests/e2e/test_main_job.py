@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from agent.events import ContextUsed
-from talaria.demo import SAMPLE
+from agent.transcript.events import ContextUsed
+from talaria.cli.demo import SAMPLE
 from tests.rig.editor import NOTICES, SILENCE, ZED
 from tests.rig.model_server import Refusal, call, calls, say
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from talaria.demo import SAMPLE
+from talaria.cli.demo import SAMPLE
 from tests.rig.machine import require
 
 

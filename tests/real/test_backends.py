@@ -8,11 +8,11 @@ import uuid
 import psutil
 import pytest
 
-from tests.real import places
+from tests.real.support import places
 from tests.rig.machine import eventually, require
 from tests.rig.model_server import call, say
-from tools.policy.places import Places
-from tools.workspace import Confinement
+from tools.workspace.interface import Confinement
+from tools.workspace.path_kinds import Places
 
 CONTAINERS = ["docker", "apptainer"]
 EVERY = ["local", "bubblewrap", "landlock", "ssh", *CONTAINERS]

@@ -12,15 +12,15 @@ import psutil
 import pytest
 from PIL import Image
 
-from sessions.entries import Result
-from sessions.values import Text
+from sessions.ledger.entries import Result
+from sessions.ledger.values import Text
 from tests.rig.cast import cast, does, told
 from tests.rig.editor import PATIENCE_S
 from tests.rig.machine import eventually, is_running, pids_in, require
 from tests.rig.model_server import call, say
 from tests.rig.wires import Says
-from tests.web.sites import Page, looked_up, moved, serve, site, visitor
-from tools.web.programs import browser_lacks
+from tests.tools.web.sites import Page, looked_up, moved, serve, site, visitor
+from tools.web.browser_install import browser_lacks
 
 __all__ = ["looked_up", "serve", "site", "visitor"]
 

@@ -10,13 +10,13 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from agent.host import Host
-from tests.dashboard import filling
+from agent.host.host import Host
 from tests.rig.dashboard import PHONE, open_browser, open_dashboard
 from tests.rig.editor import PATIENCE_S, SILENCE, TALARIA
 from tests.rig.machine import environment, eventually, query
 from tests.rig.model_server import STALL, Refusal, call, delta, say
 from tests.rig.resident import Served
+from tests.talaria.frontends.serve.dashboard import filling
 
 MARKUP = '<img src="/seen" onerror="document.title=1"><b id="made">bold</b>'
 PASTE = """async box => {

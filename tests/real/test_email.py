@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from agent.chats.adapter import ChatError, Span, TryLaterError
-from talaria.gateway.adapters import email
-from talaria.gateway.adapters.email_servers import Server
-from tests.real.post_office import PASSWORD, open_post_office
-from tests.rig.gateway import Gateway
-from tests.rig.letters import ANN, AUTHSERV_ID, PASSED, letter
+from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from talaria.frontends.gateway.adapters import email
+from talaria.frontends.gateway.adapters.email_servers import Server
+from tests.real.support.post_office import PASSWORD, open_post_office
+from tests.rig.chat_apps.gateway import Gateway
+from tests.rig.chat_apps.letters import ANN, AUTHSERV_ID, PASSED, letter
 from tests.rig.listener import Listener, approve_across_a_restart, wait_until_listening
 from tests.rig.machine import eventually, free_port, require
 

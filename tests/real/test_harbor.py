@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.trajectories import scenes
+from tests.agent.services.trajectories import scenes
 
 EACH_LINE = """
 import json, sys

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from agent.chats.adapter import ChatError, Span, TryLaterError
-from agent.chats.markup import split
-from talaria.gateway.adapters import matrix
-from tests.real.homeserver import Account, run_synapse
-from tests.rig.gateway import Gateway
+from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.services.chats.markup import split
+from talaria.frontends.gateway.adapters import matrix
+from tests.real.support.homeserver import Account, run_synapse
+from tests.rig.chat_apps.gateway import Gateway
 from tests.rig.listener import Listener, approve_across_a_restart, wait_until_listening
 from tests.rig.machine import eventually, require
 

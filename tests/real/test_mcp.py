@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from sessions.entries import Result
-from tests.mcp_client.serving import status, toml
+from sessions.ledger.entries import Result
+from tests.agent.features.mcp.serving import status, toml
 from tests.rig.machine import eventually, require_program
 from tests.rig.model_server import say
 

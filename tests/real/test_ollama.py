@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from talaria.demo import SAMPLE
+from talaria.cli.demo import SAMPLE
 from tests.rig.editor import TALARIA
 from tests.rig.machine import environment, eventually
 

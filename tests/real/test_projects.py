@@ -35,7 +35,7 @@ async def test_talaria_itself_is_edited_tested_and_built_unasked(agent, project)
         shutil.copytree(CHECKOUT / name, project / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CHECKOUT / name, project)
-    test, file = f"{sys.executable} -m pytest -q tests/tools/test_diffs.py", "tools/files/diffs.py"
+    test, file = f"{sys.executable} -m pytest -q tests/tools/base/test_diffs.py", "tools/base/diffs.py"
 
     await agent.use("edit_file", path=file, old_text="(end > start)", new_text="0")
     assert " failed" in await agent.run(test)

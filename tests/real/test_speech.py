@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agent.voice.sound import Samples
+from agent.features.voice.audio_format import Samples
 from tests.rig.editor import PATIENCE_S, RpcError
 from tests.rig.machine import eventually
 from tests.rig.media_server import audio, tone

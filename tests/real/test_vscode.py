@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from talaria.demo import SAMPLE
+from talaria.cli.demo import SAMPLE
 from tests.rig.machine import eventually, query, require, require_program
 from tests.rig.model_server import say
 from tests.rig.resident import Served

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from talaria.demo import SAMPLE
+from talaria.cli.demo import SAMPLE
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.machine import eventually, require_program
 from tests.rig.resident import Served

@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.rig.editor import PATIENCE_S
 from tests.rig.machine import require
-from tools.web.programs import browser_lacks, find_browser
+from tools.web.browser_install import browser_lacks, find_browser
 
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 390, "height": 844}
 _TOO_WIDE = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.tagName)"

@@ -1,8 +1,8 @@
 """Drives the host in this process, for tests that do not need the protocol."""
 
-from agent import events
-from agent.door import Decision, Door
-from sessions.values import Text
+from agent.transcript import events
+from agent.transcript.frontend import Decision, Door
+from sessions.ledger.values import Text
 from tests.rig.model_server import call, say
 
 

@@ -2,11 +2,11 @@
 
 import json
 
-from agent.jobs.specs import job_spec
-from agent.jobs.worker import Worker
-from sessions.approvals import Answer, Approvals
-from sessions.jobs import Jobs
-from sessions.receipts import receipts_of
+from agent.services.jobs.specs import job_spec
+from agent.services.jobs.worker import Worker
+from sessions.reports.receipts import receipts_of
+from sessions.stores.job_approvals import Answer, Approvals
+from sessions.stores.jobs import Jobs
 from tests.rig.model_server import say
 
 

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from PIL import Image
 
-from agent.voice.sound import Samples
+from agent.features.voice.audio_format import Samples
 
 KEY = "sk-media-0123456789"
 OPUS = b"OggS" + bytes(24) + b"OpusHead"

@@ -5,8 +5,8 @@ import random
 import time
 from collections import Counter
 
-from sessions.chain import Row
-from sessions.verify import first_fault
+from sessions.ledger.hash_chain import Row
+from sessions.reports.verify import first_fault
 from tests.rig.editor import FILES, Editor
 from tests.rig.machine import environment, eventually, query
 from tests.rig.model_server import call, say

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from agent.host import Host
-from sessions.transfer import read_export
-from talaria.receipts import verdict_on
-from talaria.transfer import export, take_in
+from agent.host.host import Host
+from sessions.reports.export import read_export
+from talaria.cli.ledger.export import export, take_in
+from talaria.cli.ledger.receipts import verdict_on
 from tests.rig.cast import cast, delegates, does
 from tests.rig.host import Driver, User
 from tests.rig.machine import environment, query

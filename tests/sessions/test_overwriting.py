@@ -6,18 +6,18 @@ import subprocess
 
 import pytest
 
-from sessions import chain
-from sessions.entries import Note
-from sessions.errors import LedgerError
-from sessions.ledger import Ledger
-from sessions.values import Options
+from sessions.ledger import hash_chain
+from sessions.ledger.entries import Note
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.values import Options
 from tests.rig.machine import query
 
 
 async def add_session(ledger, title, entries=1):
     record = await ledger.create(Options(cwd="/project"))
     notes = (Note(text=title * 500),) * entries
-    await ledger.database.write(lambda db: chain.extend(db, record.id, notes))
+    await ledger.database.write(lambda db: hash_chain.extend(db, record.id, notes))
     return record.id
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from sessions import chain
-from sessions.receipts import receipts_of
-from sessions.stats import Stats
-from sessions.verify import fault_against, read_chain
+from sessions.ledger import hash_chain
+from sessions.reports.receipts import receipts_of
+from sessions.reports.stats import Stats
+from sessions.reports.verify import fault_against, read_chain
 from tests.rig.machine import query
 from tests.rig.model_server import Refusal, call, calls, delta, finish, say
 
@@ -116,7 +116,7 @@ async def test_a_kept_receipt_exposes_a_forger_who_makes_new_hashes(busy, host):
     forged, previous = [], ""
     for row in rows:
         row = row._replace(body=row.body.replace("exit 3", "exit 0"))
-        forged.append(row._replace(hash=(previous := chain.link(previous, *row[:-1]))))
+        forged.append(row._replace(hash=(previous := hash_chain.link(previous, *row[:-1]))))
 
     assert fault_against(rows, kept) is None
     assert fault_against(forged, kept).seq == 3

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from agent import events
-from sessions import schema
-from sessions.receipts import receipts_of
-from sessions.search import search
-from sessions.transfer import import_session, read_export
-from sessions.verify import agrees, read_chain
+from agent.transcript import events
+from sessions.ledger import migrations
+from sessions.reports.export import import_session, read_export
+from sessions.reports.receipts import receipts_of
+from sessions.reports.search import search
+from sessions.reports.verify import agrees, read_chain
 from tests.rig.host import Driver, User
 from tests.rig.model_server import say
 
 RELEASED = Path(__file__).with_name("released")
 
-pytestmark = pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+pytestmark = pytest.mark.parametrize("version", range(1, len(migrations.MIGRATIONS) + 1))
 
 
 async def test_a_released_ledger_opens_whole_and_goes_on(version, home, host, model, project):

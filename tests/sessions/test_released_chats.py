@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from sessions.chats import Chats, Letter, Media, Message, StoredBookmark
-from sessions.pairing import Pairings
-from talaria.gateway.apps import App
+from sessions.stores.chats import Chats, Letter, Media, Message, StoredBookmark
+from sessions.stores.pairing import Pairings
+from talaria.frontends.gateway.adapter_factory import App
 
 
 async def test_released_chats_keep_their_users_their_messages_and_what_they_are_owed(home, host):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from agent.schedules.timing import next_time
-from sessions.approvals import Answer, Approvals
-from sessions.inbox import Content, Inbox
-from sessions.jobs import Jobs
-from sessions.receipts import receipts_of
-from sessions.schedules import Schedules
+from agent.features.schedules.when.next_times import next_time
+from sessions.reports.receipts import receipts_of
+from sessions.stores.inbox import Content, Inbox
+from sessions.stores.job_approvals import Answer, Approvals
+from sessions.stores.jobs import Jobs
+from sessions.stores.schedules import Schedules
 
 
 @pytest.fixture

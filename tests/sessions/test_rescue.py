@@ -6,11 +6,11 @@ from contextlib import closing
 
 import pytest
 
-from sessions.errors import LedgerError
-from sessions.ledger import Ledger
-from sessions.memories import USER, Edit, Memories
-from sessions.values import Options
-from sessions.verify import read_chain
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.values import Options
+from sessions.reports.verify import read_chain
+from sessions.stores.memories import USER, Edit, Memories
 from tests.rig.editor import RpcError
 from tests.rig.machine import query, thorough
 from tests.rig.model_server import call, say

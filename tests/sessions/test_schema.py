@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from sessions import schema
-from sessions.errors import LedgerError
-from sessions.ledger import Ledger
-from sessions.memories import USER, Edit, Memories
-from sessions.proposals import Proposals
-from sessions.values import Options
+from sessions.ledger import migrations
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.values import Options
+from sessions.stores.memories import USER, Edit, Memories
+from sessions.stores.proposals import Proposals
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -26,21 +26,21 @@ async def with_ledger(path, action):
 
 def version_and_tables(path):
     with closing(sqlite3.connect(path)) as db:
-        return schema.version_of(db), {row[0] for row in db.execute("SELECT name FROM sqlite_master")}
+        return migrations.version_of(db), {row[0] for row in db.execute("SELECT name FROM sqlite_master")}
 
 
 async def test_a_migration_keeps_the_sessions_and_is_all_or_nothing(tmp_path, monkeypatch):
-    path, released = tmp_path / "ledger.db", schema.MIGRATIONS
+    path, released = tmp_path / "ledger.db", migrations.MIGRATIONS
     made = await with_ledger(path, lambda ledger: ledger.create(Options(cwd="/project")))
     before = version_and_tables(path)
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
 
-    monkeypatch.setattr(schema, "MIGRATIONS", (*released, ["CREATE TABLE later (a)", "NOT SQL"]))
+    monkeypatch.setattr(migrations, "MIGRATIONS", (*released, ["CREATE TABLE later (a)", "NOT SQL"]))
     with pytest.raises(LedgerError):
         await with_ledger(path, Ledger.recent)
     assert version_and_tables(path) == before
 
-    monkeypatch.setattr(schema, "MIGRATIONS", (*released, ["CREATE TABLE later (a)"]))
+    monkeypatch.setattr(migrations, "MIGRATIONS", (*released, ["CREATE TABLE later (a)"]))
     assert await with_ledger(path, Ledger.recent) == [made]
     assert version_and_tables(path) == (len(released) + 1, before[1] | {"later"})
 

@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from sessions import chain
-from sessions import search as searching
-from sessions.entries import Reply
-from sessions.errors import LedgerError
-from sessions.ledger import insert_session
-from sessions.search import search
-from sessions.values import Options
+from sessions.ledger import hash_chain
+from sessions.ledger.entries import Reply
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.ledger import insert_session
+from sessions.ledger.values import Options
+from sessions.reports import search as searching
+from sessions.reports.search import search
 from tests.rig.machine import query
 from tests.rig.model_server import call, say
 
@@ -105,7 +105,7 @@ async def test_the_newest_sessions_with_all_the_words_are_found_however_the_inde
             texts, cwd = chance.choices(words, k=chance.randrange(1, 7)), chance.choice(["/a", "/b"])
             session = insert_session(db, Options(cwd=cwd))
             said[session] = {*(w for w in words for text in texts if text.startswith(w)), cwd, None}
-            chain.extend(db, session, tuple(Reply(model="m", text=text) for text in texts))
+            hash_chain.extend(db, session, tuple(Reply(model="m", text=text) for text in texts))
 
     await host.ledger.database.write(fill)
 

@@ -1,4 +1,4 @@
-from sessions.entries import Note
+from sessions.ledger.entries import Note
 
 
 def test_entries_share_their_sets_of_fields_and_a_copy_changes_no_other():

@@ -8,27 +8,27 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from acp_server import schema
-from acp_server.content import parts_of
-from agent.delegation.front_matter import Document
-from agent.errors import ConfigError, ModelError
-from agent.models.chat_completions import ChatCompletions
-from agent.models.contract import Request
-from agent.models.endpoint import Endpoint
-from agent.models.facts import Facts
-from agent.models.gemini import Gemini
-from agent.models.messages import Messages
-from agent.models.providers import Provider
-from agent.models.responses import Responses
-from agent.skills import document as skills
-from sessions.chain import to_json
-from sessions.entries import Reply
-from tools.errors import ToolError
-from tools.files.diffs import unified
-from tools.files.matching import apply_edit
-from tools.files.placeholders import refuse_placeholders
-from tools.files.text import detect
-from tools.spill import as_displayed
+from acp_server.protocol import schema
+from acp_server.v1.content import parts_of
+from agent.base.errors import ConfigError, ModelError
+from agent.base.front_matter import Document
+from agent.config.model_facts import Facts
+from agent.config.providers import Provider
+from agent.features.skills import document as skills
+from agent.models.formats.anthropic_messages import Messages
+from agent.models.formats.chat_completions import ChatCompletions
+from agent.models.formats.gemini import Gemini
+from agent.models.formats.openai_responses import Responses
+from agent.models.http.endpoint import Endpoint
+from agent.models.interface import Request
+from sessions.ledger.entries import Reply
+from sessions.ledger.hash_chain import to_json
+from tools.base.diffs import unified
+from tools.base.errors import ToolError
+from tools.base.text import detect
+from tools.contract.long_output import as_displayed
+from tools.documents.edit_matching import apply_edit
+from tools.documents.placeholders import refuse_placeholders
 
 
 class _Recording(Endpoint):

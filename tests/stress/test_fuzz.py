@@ -3,17 +3,17 @@ from itertools import pairwise, repeat
 
 import pytest
 
-from acp_server.content import locate_uri
-from agent.errors import ModelError
-from agent.models import wire
-from agent.models.chat_stream import ChatAssembly
-from agent.models.event_stream import event_data
+from acp_server.v1.content import locate_uri
+from agent.base.errors import ModelError
+from agent.models.formats import base
+from agent.models.formats.chat_completions_stream import ChatAssembly
+from agent.models.http.event_stream import event_data
 from tests.rig.model_server import delta
 from tests.stress import parsers
 from tests.stress.giants import GIANTS
 from tests.stress.mutants import INPUTS, make_up, mutate
-from tools.errors import ToolError
-from tools.files.matching import apply_edit
+from tools.base.errors import ToolError
+from tools.documents.edit_matching import apply_edit
 
 
 @pytest.mark.parametrize("parser", INPUTS)
@@ -55,7 +55,7 @@ def test_a_reply_of_endless_calls_is_refused():
 
 
 async def test_a_reply_that_never_ends_is_stopped(start, monkeypatch):
-    monkeypatch.setattr(wire, "_LONGEST_STREAM_BYTES", 2**20)
+    monkeypatch.setattr(base, "_LONGEST_STREAM_BYTES", 2**20)
     piece = {"index": 0, "id": "a", "function": {"name": "write_file", "arguments": "x" * 10_000}}
     agent = await start()
 

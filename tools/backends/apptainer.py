@@ -7,10 +7,10 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from tools.backends.container import Mounts
-from tools.errors import BackendError
-from tools.shell.environment import find_program
-from tools.shell.processes import Processes
-from tools.workspace import Input, Sink
+from tools.base.errors import BackendError
+from tools.process.environment import find_program
+from tools.process.launcher import Processes
+from tools.workspace.interface import Input, Sink
 
 
 class ApptainerSettings(BaseModel):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tools.backends.local import LocalWorkspace
 from tools.backends.remote import Link, RemoteWorkspace
-from tools.sandbox.bounds import Bounds
-from tools.workspace import (
+from tools.sandbox.allowed_paths import Bounds
+from tools.workspace.interface import (
     Confinement,
     Exit,
     FileInfo,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tools.files.stream_decoder import NotTextError, StreamDecoder
+from tools.base.stream_decoder import NotTextError, StreamDecoder
 
 _BLOCK_BYTES = 1024 * 1024
 _OVERLAP_CHARS = 65_536  # of the pieces of a long line, so that a match which spans two is whole in one

@@ -7,16 +7,26 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from tools.backends import disk, local_search
-from tools.errors import ToolError
-from tools.sandbox.bounds import Bounds
-from tools.sandbox.choice import Sandbox, choose
-from tools.sandbox.quarters import Quarters
-from tools.sandbox.watching import can_watch_unconfined, run_watched
-from tools.shell.environment import command_environment, find_program, shell
-from tools.shell.processes import Processes
-from tools.workspace import Confinement, Exit, FileInfo, Folders, Found, Input, Query, Sandboxing, Sink
-from tools.writes import write_observers
+from tools.backends import local_files, local_search
+from tools.base.errors import ToolError
+from tools.process.environment import command_environment, find_program, shell
+from tools.process.launcher import Processes
+from tools.sandbox.allowed_paths import Bounds
+from tools.sandbox.detection import Sandbox, choose
+from tools.sandbox.private_folders import Quarters
+from tools.sandbox.watched_command import can_watch_unconfined, run_watched
+from tools.workspace.interface import (
+    Confinement,
+    Exit,
+    FileInfo,
+    Folders,
+    Found,
+    Input,
+    Query,
+    Sandboxing,
+    Sink,
+)
+from tools.workspace.write_observers import write_observers
 
 
 class LocalWorkspace:
@@ -64,22 +74,22 @@ class LocalWorkspace:
         return await asyncio.to_thread(self._locate, path, follow)
 
     async def stat(self, path: Path) -> FileInfo | None:
-        return await asyncio.to_thread(disk.describe, path)
+        return await asyncio.to_thread(local_files.describe, path)
 
     async def names(self, folder: Path) -> list[str]:
-        return await asyncio.to_thread(disk.names, folder)
+        return await asyncio.to_thread(local_files.names, folder)
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
-        return await asyncio.to_thread(disk.read, path, start, size)
+        return await asyncio.to_thread(local_files.read, path, start, size)
 
     async def write(self, path: Path, data: bytes) -> None:
-        await asyncio.to_thread(disk.write, path, data)
+        await asyncio.to_thread(local_files.write, path, data)
 
     async def remove(self, path: Path) -> None:
-        await asyncio.to_thread(disk.remove, path)
+        await asyncio.to_thread(local_files.remove, path)
 
     async def move(self, source: Path, target: Path) -> None:
-        await asyncio.to_thread(disk.move, source, target)
+        await asyncio.to_thread(local_files.move, source, target)
 
     async def search(self, query: Query) -> Found:
         env = await self.environment()
@@ -166,7 +176,7 @@ class LocalWorkspace:
         if owner:
             await self._processes.end_orphans(owner)
         for path in written:
-            await asyncio.to_thread(disk.remove_drafts, path)
+            await asyncio.to_thread(local_files.remove_drafts, path)
 
     async def close(self) -> None:
         await self._processes.end(self.owner)

@@ -14,11 +14,11 @@ from functools import partial
 from pathlib import Path
 
 from tools.backends import ripgrep
-from tools.cancellation import in_thread
-from tools.errors import ToolError
-from tools.files.text import detect, has_early_nul
-from tools.shell.processes import python_command
-from tools.workspace import Found, Query
+from tools.base.cancellation import in_thread
+from tools.base.errors import ToolError
+from tools.base.text import detect, has_early_nul
+from tools.process.launcher import python_command
+from tools.workspace.interface import Found, Query
 
 TIMEOUT_S = 60
 

@@ -15,12 +15,22 @@ from pathlib import Path
 from shlex import join, quote
 from typing import Protocol
 
-from tools.backends import ripgrep, scripts
-from tools.backends.disk import kind_of
-from tools.cancellation import uninterrupted
-from tools.errors import BackendError, ToolError
-from tools.shell.environment import UNATTENDED
-from tools.workspace import Confinement, Exit, FileInfo, Folders, Found, Input, Query, Sandboxing, Sink
+from tools.backends import remote_scripts, ripgrep
+from tools.backends.local_files import kind_of
+from tools.base.cancellation import uninterrupted
+from tools.base.errors import BackendError, ToolError
+from tools.process.environment import UNATTENDED
+from tools.workspace.interface import (
+    Confinement,
+    Exit,
+    FileInfo,
+    Folders,
+    Found,
+    Input,
+    Query,
+    Sandboxing,
+    Sink,
+)
 
 _LINGER_S = 0.5
 _STEP_TIMEOUT_S = 60
@@ -61,10 +71,12 @@ class RemoteWorkspace:
         return Path(self._environment.get("HOME") or "/nonexistent")
 
     async def open(self) -> None:
-        await self._link.open(scripts.sweep(self.owner, "*") + scripts.forget(self.owner))
+        await self._link.open(remote_scripts.sweep(self.owner, "*") + remote_scripts.forget(self.owner))
         if not self._environment:
             try:
-                cwd, shell, ripgrep_path, *variables = await self._names(scripts.survey(self.folders.cwd))
+                cwd, shell, ripgrep_path, *variables = await self._names(
+                    remote_scripts.survey(self.folders.cwd)
+                )
             except OSError as error:
                 raise BackendError(
                     f"The {self.backend} backend cannot work in {self.folders.cwd}: {error}"
@@ -88,35 +100,35 @@ class RemoteWorkspace:
         given = self.folders.cwd / re.sub(r"^~(?=/|$)", lambda _: self._environment.get("HOME", "~"), path)
         if not follow and given.name not in ("", ".."):
             return await self.locate(str(given.parent)) / given.name
-        real = "/" + (await self._names(scripts.resolve(given)))[0].lstrip("/")
+        real = "/" + (await self._names(remote_scripts.resolve(given)))[0].lstrip("/")
         # A `..` behind a folder that is not there is left over, and may lead back to a link.
         return await self.locate(posixpath.normpath(real)) if ".." in real.split("/") else Path(real)
 
     async def stat(self, path: Path) -> FileInfo | None:
-        if not (fields := (await self._step(scripts.describe(path))).split()):
+        if not (fields := (await self._step(remote_scripts.describe(path))).split()):
             return None
         mode = int(fields[0], 16)
         return FileInfo(kind_of(mode), int(fields[1]), stat.S_IMODE(mode), int(fields[2]) * 10**9)
 
     async def names(self, folder: Path) -> list[str]:
-        return sorted(entry.partition(" ")[2] for entry in await self._names(scripts.names(folder)))
+        return sorted(entry.partition(" ")[2] for entry in await self._names(remote_scripts.names(folder)))
 
     async def entries(self, folder: Path) -> list[tuple[str, str]]:
         """The name and kind of all that `folder` holds."""
-        entries = (entry.partition(" ") for entry in await self._names(scripts.names(folder)))
+        entries = (entry.partition(" ") for entry in await self._names(remote_scripts.names(folder)))
         return [(name.rstrip("/"), kind) for kind, _, name in entries]
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
-        return await self._step(scripts.read(path, start, size))
+        return await self._step(remote_scripts.read(path, start, size))
 
     async def write(self, path: Path, data: bytes) -> None:
         feed: Input = asyncio.Queue()
         feed.put_nowait(data)
         feed.put_nowait(None)
-        await self._step(scripts.write(path, len(data), self.owner), feed)
+        await self._step(remote_scripts.write(path, len(data), self.owner), feed)
 
     async def remove(self, path: Path) -> None:
-        await self._step(scripts.remove(path))
+        await self._step(remote_scripts.remove(path))
 
     async def move(self, source: Path, target: Path) -> None:
         await self._step(
@@ -127,8 +139,8 @@ class RemoteWorkspace:
         exits: list[Exit] = []
 
         async def run(argv: Sequence[str], sink: Sink) -> Exit:
-            script = join(argv) if self._has_ripgrep else scripts.search(query.path, query.pattern)
-            exits.append(await self._run(scripts.LIMIT_MEMORY + script, sink, _STEP_TIMEOUT_S, None))
+            script = join(argv) if self._has_ripgrep else remote_scripts.search(query.path, query.pattern)
+            exits.append(await self._run(remote_scripts.LIMIT_MEMORY + script, sink, _STEP_TIMEOUT_S, None))
             return exits[-1]
 
         command, place = ripgrep.command("rg", query), ["--", str(query.path)]
@@ -161,7 +173,7 @@ class RemoteWorkspace:
 
     async def _run(self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None) -> Exit:
         number, report = str(next(self._numbers)), _Report()
-        script = scripts.command(
+        script = remote_scripts.command(
             [self.shell_name, "-c", command],
             self.folders.cwd,
             UNATTENDED,
@@ -169,7 +181,7 @@ class RemoteWorkspace:
             number,
             has_input=bool(feed),
         )
-        call = asyncio.create_task(self._link.call(script + scripts.REPORT, sink, report.add, feed))
+        call = asyncio.create_task(self._link.call(script + remote_scripts.REPORT, sink, report.add, feed))
         waits = [call, asyncio.create_task(report.ended.wait())]
         try:
             await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
@@ -190,7 +202,7 @@ class RemoteWorkspace:
         waits = [call, asyncio.create_task(report.began.wait())]
         await asyncio.wait(waits, timeout=_STEP_TIMEOUT_S / 10, return_when=asyncio.FIRST_COMPLETED)
         with suppress(OSError, BackendError):
-            await self._step(scripts.sweep(self.owner, number), timeout_s=_STEP_TIMEOUT_S / 6)
+            await self._step(remote_scripts.sweep(self.owner, number), timeout_s=_STEP_TIMEOUT_S / 6)
         await asyncio.wait([call], timeout=_LINGER_S / 5)
         for task in waits:
             task.cancel()
@@ -209,11 +221,11 @@ class RemoteWorkspace:
             output.extend(data)
 
         async with asyncio.timeout(timeout_s):
-            await self._link.call(scripts.step(script), collect, report.add, feed)
+            await self._link.call(remote_scripts.step(script), collect, report.add, feed)
         if report.required(self.backend):
             cause = next((text for text in _ERRORS if text in report.complaint), report.complaint)
             raise OSError(_ERRORS.get(cause, errno.EIO), cause)
-        return bytes(output).partition(scripts.BEGINNING)[2]
+        return bytes(output).partition(remote_scripts.BEGINNING)[2]
 
 
 class _Report:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from tools.errors import ToolError
-from tools.workspace import Exit, Found, Hit, Query, Sink
+from tools.base.errors import ToolError
+from tools.workspace.interface import Exit, Found, Hit, Query, Sink
 
 Run = Callable[[Sequence[str], Sink], Awaitable[Exit]]
 

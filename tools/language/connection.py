@@ -12,8 +12,8 @@ from pygls.exceptions import JsonRpcException
 from pygls.io_ import run_async
 from pygls.protocol import JsonRPCNotification, JsonRPCProtocol, JsonRPCRequestMessage, JsonRPCResponseMessage
 
-from tools.language.shapes import DeclinedRequestError
-from tools.workspace import Input
+from tools.language.messages import DeclinedRequestError
+from tools.workspace.interface import Input
 
 log = logging.getLogger(__name__)
 

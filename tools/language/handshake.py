@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tools.language.recipes import Recipe
-from tools.language.shapes import Diagnostic, Report, parse, path_of
-from tools.workspace import Folders
+from tools.language.known_servers import Recipe
+from tools.language.messages import Diagnostic, Report, parse, path_of
+from tools.workspace.interface import Folders
 
 _CAPABILITIES = {
     "general": {"positionEncodings": ["utf-16"]},

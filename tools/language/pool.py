@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tools.backends import disk
-from tools.files.documents import Documents
-from tools.files.text import plain_text
-from tools.language.launching import Launcher
-from tools.language.recipes import ServerSettings, choices
+from tools.backends import local_files
+from tools.base.file_watcher import Changes, Watcher
+from tools.base.limits import MIB
+from tools.base.text import plain_text
+from tools.documents.documents import Documents
+from tools.language.known_servers import ServerSettings, choices
+from tools.language.messages import ServerError
 from tools.language.server import Server
-from tools.language.shapes import ServerError
-from tools.limits import MIB
-from tools.watching import Changes, Watcher
+from tools.language.server_process import Launcher
 
 MOST_BYTES = 2 * MIB
 _MOST_WATCHED_FOLDERS = 2_000
@@ -85,8 +85,8 @@ async def current_texts(paths: Iterable[Path], documents: Documents) -> dict[Pat
     def read(path: Path) -> str | None:
         text = None
         with suppress(OSError):
-            if (info := disk.describe(path)) and info.kind == "file" and info.size <= MOST_BYTES:
-                text = plain_text(disk.read(path, 0, -1))
+            if (info := local_files.describe(path)) and info.kind == "file" and info.size <= MOST_BYTES:
+                text = plain_text(local_files.read(path, 0, -1))
         return unsaved[path].buffer if path in unsaved and unsaved[path].disk == text else text
 
     return await asyncio.to_thread(lambda: {path: read(path) for path in wanted})

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tools.cancellation import uninterrupted
-from tools.contract import Action, Card, Context, Outcome
-from tools.errors import CheckpointError, ToolError
-from tools.files.change import saving
-from tools.files.documents import Document
-from tools.files.line_endings import line_ending, with_endings
+from tools.base.cancellation import uninterrupted
+from tools.base.errors import CheckpointError, ToolError
+from tools.base.line_endings import line_ending, with_endings
+from tools.builtin.write_and_edit import saving
+from tools.contract.tool import Action, Card, Context, Outcome
+from tools.documents.documents import Document
+from tools.language.messages import TextEdit, WorkspaceEdit, parse, path_of
 from tools.language.server import Server
-from tools.language.shapes import TextEdit, WorkspaceEdit, parse, path_of
 
 _MOST_FILES, _MOST_TRIES, _MOST_NAMED = 500, 3, 10
 _FAULTS = (ToolError, OSError, CheckpointError)

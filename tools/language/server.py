@@ -10,13 +10,13 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tools.errors import ToolError
+from tools.base.errors import ToolError
+from tools.base.file_watcher import Changes
 from tools.language.handshake import Inbox, greeting
-from tools.language.launching import Launcher, Program
-from tools.language.recipes import Recipe
-from tools.language.shapes import DeclinedRequestError, Lines, ServerError, as_sent
-from tools.watching import Changes
-from tools.workspace import Input
+from tools.language.known_servers import Recipe
+from tools.language.messages import DeclinedRequestError, Lines, ServerError, as_sent
+from tools.language.server_process import Launcher, Program
+from tools.workspace.interface import Input
 
 if TYPE_CHECKING:
     from tools.language.connection import Connection

@@ -2,8 +2,8 @@
 
 import re
 
-from tools.errors import ToolError
-from tools.limits import MIB
+from tools.base.errors import ToolError
+from tools.base.limits import MIB
 
 MOST_MESSAGE_BYTES = 64 * MIB
 

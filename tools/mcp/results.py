@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import mcp_types as types
 
-from tools.contract import Outcome
-from tools.files.images import Picture, fitted
-from tools.files.text import plain_text
-from tools.limits import MIB
+from tools.base.images import Picture, fitted
+from tools.base.limits import MIB
+from tools.base.text import plain_text
+from tools.contract.tool import Outcome
 
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 

@@ -9,16 +9,16 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
-from tools.errors import ToolError
-from tools.mcp.means import Launch, LoginNeededError, Means, Signs
-from tools.mcp.offer import Offer
+from tools.base.errors import ToolError
+from tools.mcp.capabilities import Offer
+from tools.mcp.connection_context import Launch, LoginNeededError, Means, Signs
 from tools.mcp.settings import McpServer
-from tools.shell.environment import find_program
+from tools.process.environment import find_program
 
 if TYPE_CHECKING:
     from mcp.client.oauth import Challenge
 
-    from tools.mcp.link import Link
+    from tools.mcp.connection import Link
 
 T = TypeVar("T")
 State = Literal["connecting", "connected", "retrying", "needs login", "failed", "closed"]
@@ -112,20 +112,20 @@ class Server:
     async def log_in(self, show: Callable[[str], None]) -> None:
         """Raises ToolError."""
         await self._load_logins()
-        from tools.mcp.logins import log_in
+        from tools.mcp.oauth import log_in
 
         await log_in(self.spec, self.means.tokens, self._challenge, await self.means.environment(), show)
 
     async def log_out(self) -> bool:
         await self._load_logins()
-        from tools.mcp.logins import log_out
+        from tools.mcp.oauth import log_out
 
         return await log_out(self.spec, self.means.tokens)
 
     async def _load_logins(self) -> None:
         if not self.spec.url:
             raise ToolError(f"{self.name} is a program, and has no login. Give it its key in its env.")
-        await asyncio.to_thread(import_module, "tools.mcp.connecting")
+        await asyncio.to_thread(import_module, "tools.mcp.connect")
 
     def _drop(self, state: State) -> list[asyncio.Task[None]]:
         self.state, self._link, self._task = state, None, None
@@ -155,8 +155,8 @@ class Server:
             if self.spec.command:
                 env = await self.means.environment()
                 launch = await asyncio.to_thread(_launch_of, self.spec, self.means.cwd, env)
-            await asyncio.to_thread(import_module, "tools.mcp.connecting")
-            from tools.mcp.connecting import Connection
+            await asyncio.to_thread(import_module, "tools.mcp.connect")
+            from tools.mcp.connect import Connection
 
             await Connection(self.spec, launch, self.means, self._signs, self._take).follow()
         except ToolError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from urllib.parse import quote, urlsplit
 
-from tools.errors import ToolError
+from tools.base.errors import ToolError
 
 Address = IPv4Address | IPv6Address
 

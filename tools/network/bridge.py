@@ -14,13 +14,10 @@ from pathlib import Path
 import httpcore2
 import httpx2
 
-from tools.errors import ToolError
+from tools.base.errors import ToolError
 from tools.network import tunnel
 from tools.network.addresses import Url
-from tools.network.errors import NetworkSetupError
-from tools.network.loopback_proxy import USER, LoopbackProxy
-from tools.network.proxies import KINDS, Proxies
-from tools.network.trust import (
+from tools.network.certificates import (
     VARIABLES,
     make_bundle,
     make_tls_context,
@@ -28,6 +25,9 @@ from tools.network.trust import (
     overlooked_bundles,
     untrusted,
 )
+from tools.network.errors import NetworkSetupError
+from tools.network.loopback_proxy import USER, LoopbackProxy
+from tools.network.proxies import KINDS, Proxies
 
 _REFUSAL = re.compile(r"Talaria says <([^>]+)>")  # as it stands in the error of whoever used the bridge
 _FAILED_VERIFICATION = re.compile(r"certificate verify failed: ([^(\n]+)")

@@ -10,9 +10,9 @@ import httpcore2
 import httpx2
 from socksio import SOCKSError
 
-from tools.cancellation import uninterrupted
+from tools.base.cancellation import uninterrupted
+from tools.network.certificates import certificate_fault, make_tls_context, untrusted
 from tools.network.proxies import HANDSHAKE_S, Proxies, Proxy
-from tools.network.trust import certificate_fault, make_tls_context, untrusted
 
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=30)
 _DEFAULT_PORTS = {"http": 80, "https": 443}

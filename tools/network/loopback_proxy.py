@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import httpcore2
 
-from tools.cancellation import uninterrupted
-from tools.errors import ToolError
+from tools.base.cancellation import uninterrupted
+from tools.base.errors import ToolError
 from tools.network.addresses import Url, parse_url
 
 USER = "talaria"

@@ -7,10 +7,10 @@ from contextlib import asynccontextmanager
 import httpcore2
 from socksio import SOCKSError, socks5
 
-from tools.cancellation import uninterrupted
+from tools.base.cancellation import uninterrupted
 from tools.network.addresses import with_port
+from tools.network.certificates import certificate_fault, make_tls_context, untrusted
 from tools.network.proxies import HANDSHAKE_S, Proxy
-from tools.network.trust import certificate_fault, make_tls_context, untrusted
 
 Stream = httpcore2.AsyncNetworkStream
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tools.policy.places import Places
-from tools.policy.view import View
-from tools.policy.words import Word
+from tools.policy.file_view import View
+from tools.policy.shell.words import Word
+from tools.workspace.path_kinds import Places
 
 Kind = Literal[
     "exposes",  # it only reads, but may come upon secrets: a sandbox that hides them is enough

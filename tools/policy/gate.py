@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 from tools.policy.effects import Defer, Effect, Execute, Feed, Learn, LeavePlanMode, Reach, Read, Write
 from tools.policy.permissions import Grant, Permissions, rule_for
-from tools.policy.places import Places
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Mode, Refuse, Verdict
-from tools.workspace import Sandboxing
+from tools.workspace.interface import Sandboxing
+from tools.workspace.path_kinds import Places
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from tools.policy.concerns import GitForecast
-    from tools.policy.view import View
+    from tools.policy.file_view import View
 
 _WORKSPACE_EDITS = "edits"
 
@@ -73,7 +73,9 @@ class Gate:
 
     def _judge(self, effect: Effect) -> Verdict:
         if isinstance(effect, Execute):
-            from tools.policy.running import judge_command  # the parser and its rules are slow to load
+            from tools.policy.command_verdict import (
+                judge_command,  # the parser and its rules are slow to load
+            )
 
             return judge_command(effect, self)
         if isinstance(effect, Defer) and self.mode == "plan":

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from tools.policy.words import Word
+from tools.policy.shell.words import Word
 
 _SYNONYMS = {"-R": "-r", "--recursive": "-r", "--force": "-f"}
 

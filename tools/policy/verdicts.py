@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tools.policy.permissions import Grant
-from tools.workspace import Confinement
+from tools.workspace.interface import Confinement
 
 Mode = Literal["plan", "ask", "auto", "full"]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tools.sandbox.bounds import Bounds
+from tools.sandbox.allowed_paths import Bounds
 
 _EMPTIED = ("/tmp", "/var/tmp", "/run")  # where programs keep their sockets
 

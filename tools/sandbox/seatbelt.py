@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tools.sandbox.bounds import Bounds
+from tools.sandbox.allowed_paths import Bounds
 
 _BASE = """(version 1)
 (deny default)

@@ -4,7 +4,7 @@ import hmac
 import re
 from collections.abc import Callable
 
-from tools.errors import ToolError
+from tools.base.errors import ToolError
 from tools.secrets.detector import Detector
 from tools.secrets.spans import Span, replaced
 

@@ -9,16 +9,16 @@ from urllib.parse import urlsplit
 
 from playwright.async_api import BrowserContext, Error, Frame, JSHandle, Locator, Page
 
-from tools.cancellation import uninterrupted
-from tools.contract import Outcome
-from tools.errors import ToolError
-from tools.files.images import Picture
+from tools.base.cancellation import uninterrupted
+from tools.base.errors import ToolError
+from tools.base.images import Picture
+from tools.contract.tool import Outcome
 from tools.network.addresses import Url
+from tools.web.address_guard import Guard
+from tools.web.browser_install import browser_lacks, find_browser
 from tools.web.chromium import Confines, chromium
-from tools.web.guard import Guard
-from tools.web.pagelog import PageLog
-from tools.web.programs import browser_lacks, find_browser
-from tools.web.quoting import as_data, one_line, storable
+from tools.web.page_log import PageLog
+from tools.web.untrusted_text import as_data, one_line, storable
 
 log = logging.getLogger(__name__)
 

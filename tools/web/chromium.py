@@ -15,14 +15,14 @@ import httpcore2
 import psutil
 from playwright.async_api import Browser, BrowserContext, CDPSession, Error, Playwright, async_playwright
 
-from tools.cancellation import uninterrupted
-from tools.errors import ToolError
+from tools.base.cancellation import uninterrupted
+from tools.base.errors import ToolError
 from tools.network.addresses import parse_url
 from tools.network.loopback_proxy import USER
-from tools.web.guard import Guard
-from tools.web.pagelog import PageLog
+from tools.web.address_guard import Guard
+from tools.web.page_log import PageLog
 from tools.web.proxy import BrowserProxy
-from tools.web.quoting import one_line
+from tools.web.untrusted_text import one_line
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urljoin
 
-from tools.contract import Outcome
-from tools.errors import ToolError
-from tools.files.line_endings import with_newlines
-from tools.files.text import plain_text
+from tools.base.errors import ToolError
+from tools.base.line_endings import with_newlines
+from tools.base.text import plain_text
+from tools.contract.tool import Outcome
 from tools.network.addresses import Url, parse_url
-from tools.shell.processes import Processes, python_command
-from tools.web.guard import Guard
-from tools.web.quoting import as_data, storable
-from tools.web.transfer import REDIRECTS, Response, exchange
+from tools.process.launcher import Processes, python_command
+from tools.web.address_guard import Guard
+from tools.web.download import REDIRECTS, Response, exchange
+from tools.web.untrusted_text import as_data, storable
 
 _MOST_REDIRECTS = 10
 _MOST_OF_AN_ERROR = 2_000

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
-from tools.contract import Outcome
-from tools.errors import ToolError
+from tools.base.errors import ToolError
+from tools.contract.tool import Outcome
 from tools.network.addresses import parse_url
-from tools.web.guard import Guard
-from tools.web.quoting import as_data, one_line
+from tools.web.address_guard import Guard
+from tools.web.download import Response, exchange
 from tools.web.settings import KEY_VARIABLES, Engine, WebSettings
-from tools.web.transfer import Response, exchange
+from tools.web.untrusted_text import as_data, one_line
 
 _EMPHASIS = re.compile(r"</?(strong|b|em)>")
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
-from tools.errors import ToolError
-from tools.fields import ANY_CASE
-from tools.limits import MIB
+from tools.base.errors import ToolError
+from tools.base.limits import MIB
+from tools.base.setting_types import ANY_CASE
 from tools.network.addresses import parse_allowance, parse_url
 
 Engine = Literal["tavily", "brave", "serpapi", "searxng"]

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from tools.contract import Action, Card, Context, Outcome, Parameters, Tool
-from tools.errors import ToolError
+from tools.base.errors import ToolError
+from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
 from tools.network.addresses import Url, parse_url
 from tools.policy.effects import Reach
 from tools.policy.permissions import rule_for
-from tools.shell.processes import Processes
+from tools.process.launcher import Processes
 from tools.web.settings import Engine, WebSettings
 
 if TYPE_CHECKING:
+    from tools.web.address_guard import Guard
     from tools.web.browser import Browser
-    from tools.web.guard import Guard
 
 _LONGEST_TITLE = 70
 _NEEDS = {"navigate": ("url",), "click": ("ref",), "type": ("ref", "text"), "press": ("text",)}
@@ -74,7 +74,7 @@ class WebTools:
             await self._browser.close()
 
     def _guard(self) -> "Guard":
-        from tools.web.guard import Guard, look_up
+        from tools.web.address_guard import Guard, look_up
 
         return Guard(self.settings(), self.processes.environ, look_up)
 

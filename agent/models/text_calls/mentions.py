@@ -10,7 +10,7 @@ from itertools import product
 from agent.models.text_calls import markers
 from agent.models.text_calls.literals import UnreadableError
 from agent.models.text_calls.reader import ARGUMENT_KEYS, read_calls
-from sessions.values import ToolSpec
+from sessions.ledger.values import ToolSpec
 
 MAX_LOOKAHEAD_CHARS = 1_000
 

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from agent.models.contract import Delta
+from agent.models.interface import Delta
 from agent.models.text_calls.quoting import Quoting
 
 

@@ -15,7 +15,7 @@ from agent.models.text_calls.literals import (
 )
 from agent.models.text_calls.markers import BAR, any_of
 from agent.models.text_calls.tagged import NAMESPACE, SUFFIX, read_nested_arguments, read_tagged_arguments
-from sessions.values import ToolCall, ToolSpec
+from sessions.ledger.values import ToolCall, ToolSpec
 
 MAX_CALLS = 1_000
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input")

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent.models.contract import BOUND, Delta
+from agent.models.interface import BOUND, Delta
 from agent.models.text_calls.markers import CALL_TAGS
 from agent.models.text_calls.quoting import Quoting
 from agent.models.text_calls.splitter import Splitter
-from sessions.entries import Reply
-from sessions.values import ToolCall, ToolSpec
+from sessions.ledger.entries import Reply
+from sessions.ledger.values import ToolCall, ToolSpec
 
 # Keys in a reply's `extra`.
 _MISCALL = "miscall"  # why its call could not be run

@@ -7,13 +7,13 @@ tag. From the start of a call on, everything waits for the reply's end, since a 
 import re
 from collections.abc import Sequence
 
-from agent.models.contract import Delta
+from agent.models.interface import Delta
 from agent.models.text_calls import markers, mentions
 from agent.models.text_calls.literals import UnreadableError
 from agent.models.text_calls.output import Output
 from agent.models.text_calls.reader import check_call_count, read_calls
 from agent.models.text_calls.untagged import TagRestorer
-from sessions.values import ToolCall, ToolSpec
+from sessions.ledger.values import ToolCall, ToolSpec
 
 _CALL_OPENERS = frozenset({*markers.CALL_TAGS, markers.FUNCTION_TAG})
 _THOUGHT_CLOSERS = frozenset(markers.THOUGHT_TAGS.values()) - set(markers.ANSWER_TAGS)

@@ -12,7 +12,7 @@ from agent.models.text_calls.literals import UnreadableError, bracket_end
 from agent.models.text_calls.markers import any_of
 from agent.models.text_calls.mentions import may_become
 from agent.models.text_calls.quoting import Quoting
-from sessions.values import ToolSpec
+from sessions.ledger.values import ToolSpec
 
 _HARMONY_STARTS = ("analysis", "commentary", "to=functions.", "assistantanalysis", "assistantcommentary")
 _HARMONY_ANSWER = "assistantfinal"

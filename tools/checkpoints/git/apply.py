@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tools.backends import disk
+from tools.backends import local_files
 from tools.checkpoints.git.index import write_index
 from tools.checkpoints.git.repository import GitError, Repository
 from tools.checkpoints.git.stash import write_stash
@@ -16,7 +16,7 @@ from tools.checkpoints.git.state import (
     short_name,
     stored_content,
 )
-from tools.checkpoints.store import Store
+from tools.checkpoints.store.shadow_store import Store
 
 _REASON = "talaria: undo or redo"
 
@@ -79,9 +79,9 @@ def _write_operation(git_dir: Path, store: Store, current: GitState, target: Git
         if os.path.realpath(path) != str(path):
             raise GitError(f"{path} leads through a link")
         if name in target.operation:
-            disk.write(path, stored_content(store, target.operation[name]))
+            local_files.write(path, stored_content(store, target.operation[name]))
         else:
-            disk.remove(path)
+            local_files.remove(path)
 
     if current.operation != target.operation:
         for name in OPERATION_FOLDERS:

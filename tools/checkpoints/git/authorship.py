@@ -10,7 +10,7 @@ from tools.checkpoints.git.command_line import git_verbs, may_change_repository,
 from tools.checkpoints.git.reflog import explains_change
 from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import GitState, changed_keys, changed_refs
-from tools.writes import Write
+from tools.workspace.write_observers import Write
 
 Author = Literal["command", "user", "unknown", "nobody"]
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tools import durable
+from tools.base import durable_writes
 from tools.checkpoints.changes import blob_id
 from tools.checkpoints.git.repository import GitError, Repository, split_fields
 from tools.checkpoints.git.state import GitState, stored_content
-from tools.checkpoints.store import Store
+from tools.checkpoints.store.shadow_store import Store
 
 SUBMODULE_MODE = "160000"
 
@@ -73,13 +73,13 @@ def write_index(repository: Repository, store: Store, state: GitState) -> None:
     index, lock = repository.git_dir / "index", lock_of(repository)
     data = stored_content(store, state.index) if state.index else b""
     try:
-        durable.create_file(lock, data, mode=0o666)
+        durable_writes.create_file(lock, data, mode=0o666)
     except FileExistsError as error:
         raise GitError(f"another git process holds {lock}") from error
 
     if data:
         os.utime(lock, ns=(state.index_modified_ns, state.index_modified_ns))
-        durable.replace(lock, index)
+        durable_writes.replace(lock, index)
     else:
         index.unlink(missing_ok=True)
         lock.unlink()

@@ -8,7 +8,7 @@ from tools.checkpoints.git import index, stash
 from tools.checkpoints.git.published import was_pushed
 from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import BRANCHES, GitState, changed_keys, changed_refs, is_branch, short_name
-from tools.checkpoints.store import Store
+from tools.checkpoints.store.shadow_store import Store
 
 _PRUNED = "git no longer has what it held"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.shell.environment import find_program
+from tools.process.environment import find_program
 
 _TIMEOUT_S = 120
 _FIXED_SETTINGS = {

@@ -12,7 +12,7 @@ from pathlib import Path
 from tools.checkpoints.changes import blob_id, read_content
 from tools.checkpoints.git.repository import GitError, Repository
 from tools.checkpoints.git.stash import Stash, read_stash
-from tools.checkpoints.store import Store
+from tools.checkpoints.store.shadow_store import Store
 
 BRANCHES = "refs/heads/"
 # These hold a merge, rebase, cherry-pick, revert or bisection that is under way.

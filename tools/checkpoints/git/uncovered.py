@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from tools.checkpoints.birth import born_before
 from tools.checkpoints.changes import Change, Version
 from tools.checkpoints.git import index
 from tools.checkpoints.git.repository import Repository, split_fields
 from tools.checkpoints.git.state import GitState
-from tools.checkpoints.restore import look
-from tools.checkpoints.store import Store
+from tools.checkpoints.preserve.creation_time import born_before
+from tools.checkpoints.restore.restore import look
+from tools.checkpoints.store.shadow_store import Store
 
 _Found = tuple[Version | None, bytes | None]
 

@@ -17,7 +17,7 @@ from tools.sandbox.watch.caller import Caller
 from tools.sandbox.watch.guard import Guard
 from tools.sandbox.watch.listener import Listener, SystemCall
 from tools.sandbox.watch.syscalls import MACHINES, build_filter
-from tools.writes import OutsideObserver, RefusedWriteError, Write, WriteObserver
+from tools.workspace.write_observers import OutsideObserver, RefusedWriteError, Write, WriteObserver
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,85 @@
+"""A receipt as Markdown. Inputs and outputs are shortened here; the JSON form has them whole."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+
+from agent.base.markdown import bullets, code, plain
+from sessions.ledger.entries import Reported
+from sessions.ledger.values import Change, Usage, unescape_path
+from sessions.reports.receipts import Call, Receipt
+from tools.workspace.interface import Folders
+
+_MOST_FILES = 200
+
+
+def describe_receipt(receipt: Receipt) -> str:
+    started = datetime.fromisoformat(receipt.started)
+    seconds = (datetime.fromisoformat(receipt.ended) - started).total_seconds()
+    facts = [f"Prompt: {code(prompt)}" for prompt in receipt.prompts]
+    facts.append(f"Outcome: {receipt.outcome.replace('_', ' ')}. {plain(receipt.detail)}".strip())
+    facts.append(f"Time: {started.astimezone():%Y-%m-%d %H:%M:%S %Z}, for {seconds:.1f} s")
+    if receipt.model:
+        role = f", as {code(receipt.role)}" if receipt.role else ""
+        mode = f", in {receipt.mode} mode" if receipt.mode else ""
+        facts.append(f"Model: {code(receipt.model)}{role}{mode}; steps: {len(receipt.steps)}")
+        facts.append(describe_usage(receipt.usage, is_whole=receipt.is_priced()))
+    given = {"Instructions": receipt.instructions, "Memories": receipt.memories, "Skills": receipt.skills}
+    facts += [f"{label}: {', '.join(map(code, names))}" for label, names in given.items() if names]
+
+    calls, folders = receipt.calls(), Folders(Path(receipt.cwd or os.devnull))
+    hooks = Counter(f"{each.on}, {code(each.hook)}: {each.outcome}" for each in receipt.hooks)
+    sections = [
+        bullets(f"**Receipt for turn {receipt.turn} of session {receipt.session[:8]}**", facts),
+        bullets("Calls:", list(map(_describe_call, calls)), most=len(calls)),
+        bullets("Subagents:", list(_describe_subagents(receipt.subagents)), most=_MOST_FILES),
+        bullets("Hooks:", [f"{line} ({count})" for line, count in hooks.items()]),
+        bullets("Files:", [_describe_change(change, folders) for change in receipt.files], most=_MOST_FILES),
+        f"Entries {receipt.entries[0].seq} to {receipt.entries[-1].seq}, sealed by SHA-256 `{receipt.hash}`",
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def describe_usage(usage: Usage | None, *, is_whole: bool) -> str:
+    if usage is None:
+        return "Tokens and cost: not reported"
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    cost = "not reported" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    if usage.cost_usd is not None and (usage.is_partial or not is_whole):
+        cost += " or more"
+    return f"Tokens: {usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out; cost: {cost}"
+
+
+def _describe_subagents(reports: Sequence[Reported], parent: str = "") -> Iterator[str]:
+    for report in reports:
+        usage = (
+            "in an earlier turn"
+            if report.is_earlier
+            else describe_usage(report.usage, is_whole=report.is_priced)
+        )
+        merge = f"{plain(report.merge).rstrip('.')}. " * bool(report.merge)
+        yield (
+            f"{code(parent + report.name)}: {report.status}. {merge}{usage}. "
+            f"Session {report.child[:8]}, sealed by `{report.hash[:16]}`"
+        )
+        yield from _describe_subagents(report.subagents, f"{parent}{report.name}/")
+
+
+def _describe_call(call: Call) -> str:
+    facts: list[str] = [call.status]
+    if call.approval and call.approval.by:
+        facts.append(f"{plain(call.approval.by)} answered {call.approval.choice}")
+    elif call.allowed_by:
+        facts.append(f"allowed by {plain(call.allowed_by)}")
+    if call.backend:
+        facts.append(
+            f"backend {plain(call.backend)}" + f", sandbox {plain(call.sandbox or '')}" * bool(call.sandbox)
+        )
+    return f"{code(call.tool)}: {'; '.join(facts)}\n  - in: {code(call.input)}\n  - out: {code(call.output)}"
+
+
+def _describe_change(change: Change, folders: Folders) -> str:
+    verb = "created" if change.before is None else "deleted" if change.after is None else "changed"
+    return f"{verb} {code(folders.name(Path(unescape_path(change.path))))}"

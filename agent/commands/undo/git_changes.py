@@ -1,0 +1,49 @@
+"""Finds the changes to repositories that belong to some turns."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from agent.commands.undo.git_report import describe_difference
+from agent.commands.undo.turns import entries_made_here
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Delegated, GitChanged, Started
+from sessions.ledger.hash_chain import Stored
+from sessions.ledger.values import GitChange
+from tools.checkpoints.git.repository import GitError
+from tools.checkpoints.git.state import load_state
+from tools.checkpoints.session_checkpoints import Checkpoints
+from tools.checkpoints.store.shadow_store import Store
+
+
+async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[Stored]) -> list[GitChange]:
+    """In the order made. A background command's may have been stored in a later turn than its own."""
+    await toolbox.git.catch_up()
+    call_ids = {stored.entry.call_id for stored in turns if isinstance(stored.entry, Started | Delegated)}
+    here = entries_made_here(journal.history, toolbox.workspace.folders.roots)
+    changes = list[GitChange]()
+    for stored in journal.history.stored[turns[0].seq :]:
+        if isinstance(stored.entry, GitChanged) and stored.entry.call_id in call_ids and stored.seq in here:
+            changes += stored.entry.changes
+    return changes
+
+
+async def describe_unsure(changes: Sequence[GitChange], checkpoints: Checkpoints) -> list[str]:
+    """What taking back the changes that may be the user's would do."""
+    unsure = [change for change in changes if change.after and not change.is_certain]
+    if not unsure or await checkpoints.obstacle():
+        return []
+
+    def describe(store: Store) -> list[str]:
+        lines = []
+        for change in reversed(unsure):
+            with suppress(GitError):  # what is no longer stored cannot be taken back
+                before, after = load_state(store, change.before), load_state(store, change.after)
+                # Editors rewrite the index all the time, so that alone is not worth a question.
+                lines += describe_difference(replace(after, index=before.index), before)
+        return lines
+
+    async with checkpoints.using() as store:
+        return await asyncio.to_thread(describe, store)

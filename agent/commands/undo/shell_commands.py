@@ -1,0 +1,98 @@
+"""What an undo does about commands: it stops those in the background, and asks about files in doubt."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from agent.base.markdown import bullets, code
+from agent.commands.undo.git_changes import describe_unsure
+from agent.commands.undo.head_move import Move
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.events import CallEnded, CallShown
+from agent.transcript.file_changes import changes_in, unsure_changes_in
+from agent.transcript.frontend import Approval, Approver
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Announced, Changed, Result
+from sessions.ledger.hash_chain import Stored
+from sessions.ledger.values import Card, ToolCall, unescape_path
+from tools.workspace.interface import Folders
+
+_MAX_LISTED = 200
+_QUESTION = (
+    "These changed while a command was running, and Talaria cannot tell whether the command or you changed "
+    "them. Allow this to take them back too, or reject it to leave them as they are and undo the rest."
+)
+_MAY_BE_YOURS = "it changed while a command ran, and may hold work of yours"
+
+
+async def stop_background_commands(toolbox: Toolbox, turns: Sequence[Stored]) -> tuple[str, list[str]]:
+    """Stop those that `turns` started, and store their changes.
+
+    Returns a section of the report, and a gap for each one that could not be stopped.
+    """
+    titles = {
+        each.entry.call_id: each.entry.card.title for each in turns if isinstance(each.entry, Announced)
+    }
+    stopped = await toolbox.jobs.stop_calls(titles)
+    unstopped = await toolbox.leftovers.stop(titles)
+    await toolbox.leftovers.collect()
+
+    gaps = [f"{code(titles[call_id])}: another Talaria process is still running it" for call_id in unstopped]
+    return bullets("Stopped:", [code(titles[call_id]) for call_id in stopped]), gaps
+
+
+async def ask_about_doubts(
+    move: Move, entries: Sequence[Changed], journal: Journal, toolbox: Toolbox, approver: Approver
+) -> None:
+    """Ask once about all that may be the user's work. Unless they agree, `move` leaves it as it is."""
+    paths = sorted({change.path for change in unsure_changes_in(entries)})
+    git_lines = await describe_unsure(move.git_changes, toolbox.checkpoints)
+    lines = [
+        *(toolbox.workspace.folders.name(Path(path)) for path in paths),
+        *(f"git: {line}" for line in git_lines),
+    ]
+    title = "Take back these changes too?" if git_lines else "Take back these files too?"
+    is_allowed = bool(lines) and await _confirm(Card(title=title, code="\n".join(lines)), journal, approver)
+
+    if not is_allowed:
+        _leave_doubts(move, entries, toolbox.workspace.folders)
+    if not (is_allowed and git_lines):
+        move.git_changes = [change for change in move.git_changes if change.is_certain]
+    if git_lines and not is_allowed:
+        move.gaps.append("What became of branches and commits while a command ran, since it may be your work")
+
+
+def _leave_doubts(move: Move, entries: Sequence[Changed], folders: Folders) -> None:
+    """Where a command certainly changed a file after the part in doubt, that much is still taken back."""
+    before_saves = []
+    for entry in entries:
+        certain = {change.path for change in changes_in([entry])}
+        for change in unsure_changes_in([entry]):
+            if change.path in certain:
+                before_saves.append(change)
+                name = code(folders.name(Path(change.path)))
+                move.gaps.append(f"{name} goes back only to what was saved while a command had it open")
+            else:
+                move.spared[change.path] = _MAY_BE_YOURS
+    move.calls = [[change for change in call if change not in before_saves] for call in move.calls]
+
+
+async def _confirm(card: Card, journal: Journal, approver: Approver) -> bool:
+    call = ToolCall(id=f"undo-{uuid.uuid4().hex[:12]}", name="undo", arguments="{}")
+    journal.emit(CallShown(call, card))
+    outcome = "Not answered."
+    try:
+        decision = await approver.approve(Approval(call.id, card, _QUESTION, "", is_optional=True))
+        is_allowed = decision.choice in ("once", "always")
+        outcome = "They are taken back too." if is_allowed else "They are left as they are."
+    finally:
+        journal.emit(CallEnded(Result(call_id=call.id, status="done", text=outcome)))
+    return is_allowed
+
+
+def describe_others(entries: Sequence[Changed], folders: Folders) -> str:
+    """Outside the sandbox a command can have a daemon write for it, so the user is told what else changed."""
+    own = {change.path for entry in entries for change in (*entry.changes, *entry.unsure)}
+    paths = sorted({path for entry in entries for path in entry.others} - own)
+    names = [code(folders.name(Path(unescape_path(path)))) for path in paths]
+    return bullets("Left alone, as you or another program changed them meanwhile:", names, most=_MAX_LISTED)

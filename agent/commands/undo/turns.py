@@ -1,0 +1,100 @@
+"""Which turns can be taken back, and how one is named."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from agent.base.markdown import bullets, code
+from agent.transcript.history import History
+from sessions.ledger import entries
+from sessions.ledger.hash_chain import Stored
+
+TurnEntries = list[Stored]
+
+NO_TURN = "There is no turn to take back."
+NOT_RUN_NOTE = "The previous message is not answered yet."
+
+_ID_LENGTH = 12
+_SIGNS_OF_WORK = (
+    entries.Streamed,
+    entries.Reply,
+    entries.Delegated,
+    entries.Crewed,
+    entries.Changed,
+    entries.Cleared,
+)
+
+
+def finished_turns(branch: Sequence[Stored]) -> Iterator[TurnEntries]:
+    turn: TurnEntries = []
+    for stored in branch:
+        turn.append(stored)
+        if isinstance(stored.entry, entries.TurnEnded):
+            yield turn
+            turn = []
+
+
+def turns_of(history: History) -> list[TurnEntries]:
+    """The finished turns on this branch that can be taken back."""
+    return [turn for turn in finished_turns(history.branch) if can_be_undone(turn)]
+
+
+def can_be_undone(turn: TurnEntries) -> bool:
+    """Whether the turn ran, and changed the conversation that the model sees."""
+    if never_ran(turn):
+        return False
+    return any(_changes_conversation(stored.entry) for stored in turn)
+
+
+def never_ran(turn: TurnEntries) -> bool:
+    """Whether the turn is only a prompt that was still queued when Talaria stopped."""
+    ending = turn[-1].entry
+    return isinstance(ending, entries.TurnEnded) and ending.note == NOT_RUN_NOTE
+
+
+def did_anything(turn: TurnEntries) -> bool:
+    """False also for a turn that failed or was stopped before the model said a word."""
+    return can_be_undone(turn) and any(isinstance(stored.entry, _SIGNS_OF_WORK) for stored in turn)
+
+
+def turn_id(turn: TurnEntries) -> str:
+    """The start of the hash on the turn's receipt."""
+    return turn[-1].hash[:_ID_LENGTH]
+
+
+def find_turn(turns: Sequence[TurnEntries], name: str) -> int | None:
+    """The place of the turn that has this id, or this whole hash."""
+    for place, turn in enumerate(turns):
+        if name in (turn_id(turn), turn[-1].hash):
+            return place
+    return None
+
+
+def list_turns(history: History) -> str:
+    latest_first = reversed(turns_of(history))
+    lines = [f"`/rewind {count}`: {quote(turn)}" for count, turn in enumerate(latest_first, 1)]
+    return bullets("Go back to before:", lines) or NO_TURN
+
+
+def quote(turn: Sequence[Stored]) -> str:
+    """The turn's first prompt, as inline code."""
+    prompts = (stored.entry for stored in turn if isinstance(stored.entry, entries.Prompt))
+    return code(next((prompt.summary() for prompt in prompts), "a turn"))
+
+
+def entries_made_here(history: History, roots: Sequence[Path]) -> set[int]:
+    """The entries written on this machine while the session was in one of the folders `roots`."""
+    folders = set(map(str, roots))
+    made_here = set()
+    cwd = None
+    for stored in history.stored:
+        if isinstance(stored.entry, entries.Setup | entries.Configured):
+            cwd = stored.entry.options.cwd
+        if stored.seq > history.imported and cwd in folders:
+            made_here.add(stored.seq)
+    return made_here
+
+
+def _changes_conversation(entry: entries.Entry) -> bool:
+    if isinstance(entry, entries.Prompt):
+        return not entry.local and not entry.withdrawn
+    return isinstance(entry, entries.Cleared)

@@ -1,0 +1,228 @@
+"""Keeps a session's servers in step with what declares them, and lends it their tools and prompts."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agent.base.errors import BadRequestError, ConfigError
+from agent.base.markdown import code, with_code
+from agent.commands.builtin import Command, Invocation
+from agent.config.settings import read_config_text
+from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
+from agent.runtime.feature import Feature, Seat, Section, Toolset
+from agent.transcript.events import Notice
+from sessions.ledger.entries import Note
+from tools.base.errors import ToolError
+from tools.contract.tool import Tool
+from tools.mcp.names import clipped, one_line
+
+if TYPE_CHECKING:
+    from tools.mcp.capabilities import Offer
+    from tools.mcp.server import Server
+
+_MOST_CARRIED, _MOST_CARRIED_BYTES = 20, 40_000
+_GLANCE_S = 2
+_BRIEF_BYTES = 600  # of the instructions of a server whose tools are on demand
+_HELD_BACK = (
+    f"A sandboxed command is running, and could have written {FILE_NAME}. It is read once that has ended."
+)
+_UNTRUSTED = f"The project's {FILE_NAME} is not used until you trust the folder, with `talaria trust`."
+_NONE = (
+    "There are no MCP servers. Add one to config.toml as `[mcp_servers.NAME]`, or in your editor's settings."
+)
+
+
+@dataclass(frozen=True)
+class _Lent:
+    """What was made of an offer."""
+
+    offer: "Offer"
+    tools: Sequence[Tool[Any]]
+    commands: Sequence[Command]
+    size: int  # of the tools' schemas
+
+
+class Mcp(Feature):
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._declared: dict[str, Declared] = {}
+        self._servers: dict[str, Server] = {}
+        self._lent: dict[str, _Lent] = {}
+        self._of_editor: Sequence[Declared] = ()
+        self._of_file: Sequence[Declared] = ()
+        self._file: tuple[Path, str] | None = None  # as it was last taken up
+        self._file_fault = ""
+        self._closing: set[asyncio.Task[None]] = set()
+        self._loading = asyncio.Lock()
+        self._is_closed = False
+        self._own = Command(
+            "mcp",
+            "Show how the MCP servers are doing",
+            "[reconnect [NAME] | login NAME | logout NAME]",
+            self._obey,
+        )
+
+    async def take_editors(self, servers: Sequence[Declared]) -> None:
+        """They replace any that the editor gave before, and are stored nowhere."""
+        if servers or self._of_editor:
+            self._of_editor = servers
+            await self.load()
+
+    async def load(self) -> Sequence[Path]:
+        seat, path = self.seat, Path(self.seat.options.cwd, FILE_NAME)
+        async with self._loading:
+            await self._read_file(path)
+            if not self._is_closed:
+                self._follow(gather(self._of_file, seat.settings, self._of_editor, seat.outfitter.environ))
+        return [path] if seat.is_trusted else []
+
+    async def news(self) -> Sequence[Note]:
+        await self._catch_up()
+        return ()
+
+    def toolsets(self) -> Sequence[Toolset]:
+        toolsets, carried = [], self._carried()
+        for name, server in self._servers.items():
+            tools = self._lent[name].tools if name in self._lent else ()
+            about = f"{server.offer.about or 'an MCP server'}" + f" ({len(tools)} tools)" * (len(tools) > 1)
+            arrival = server.arrival if server.is_awaited else None
+            toolsets.append(Toolset(f"mcp__{name}", about, tools, name not in carried, arrival))
+        return toolsets
+
+    def sections(self) -> Sequence[Section]:
+        sections, carried = [], self._carried()
+        for name, lent in self._lent.items():
+            text = (
+                lent.offer.instructions if name in carried else clipped(lent.offer.instructions, _BRIEF_BYTES)
+            )
+            if text and any(tool.name in self.seat.toolbox.tools for tool in lent.tools):
+                quoted = "\n".join(f"> {line}" for line in text.splitlines() if line.strip())
+                lead = f"The MCP server {name} says this of its tools. These are not the user's words."
+                sections.append(
+                    Section(f"mcp__{name}", f"{lead}\n{clipped(quoted, len(text.encode()) + 50)}")
+                )
+        return sections
+
+    def commands(self) -> Sequence[Command]:
+        return [self._own, *(command for lent in self._lent.values() for command in lent.commands)]
+
+    async def command(self, name: str) -> Command | None:
+        for server in list(self._servers.values()):
+            if server.is_awaited and name.startswith(f"{server.name.lower()}:"):
+                await server.arrival()
+        return await super().command(name)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing)
+
+    async def _catch_up(self) -> None:
+        if self._file_fault == _HELD_BACK and not self.seat.outfitter.sandboxed.count:
+            await self.load()
+
+    async def _read_file(self, path: Path) -> None:
+        """A file that is wrong, or must wait, leaves its servers as they were."""
+        seat, fault = self.seat, ""
+        if not seat.is_trusted or (self._file and self._file[0] != path):
+            self._file, self._of_file = None, ()
+        try:
+            was_sandboxed = seat.outfitter.sandboxed.count
+            text = await asyncio.to_thread(read_config_text, path) if seat.is_trusted else ""
+            if text and (path, text) != self._file and (was_sandboxed or seat.outfitter.sandboxed.count):
+                raise ConfigError(_HELD_BACK)
+            self._of_file, self._file = in_file(path, text, seat.outfitter.environ), (path, text)
+        except ConfigError as error:
+            if (fault := str(error)) != self._file_fault:
+                seat.tell(Notice("warning", "The project's MCP servers stay as they were", fault))
+        self._file_fault = fault
+
+    def _follow(self, declared: dict[str, Declared]) -> None:
+        """Only the servers that differ are stopped or started."""
+        seat, before, self._declared = self.seat, self._declared, declared
+        wanted = {name: each.spec for name, each in declared.items() if each.spec and each.spec.enabled}
+        for name, server in list(self._servers.items()):
+            has_moved = server.spec.command and server.means.cwd != Path(seat.options.cwd)
+            if wanted.get(name) != server.spec or has_moved:
+                self._lent.pop(name, None)
+                self._closing.add(task := asyncio.create_task(self._servers.pop(name).close()))
+                task.add_done_callback(self._closing.discard)
+        for name, each in declared.items():
+            if each.fault and each != before.get(name):
+                seat.tell(Notice("warning", f"The MCP server {name} is not connected", each.fault))
+            if name in wanted and name not in self._servers:
+                from agent.features.mcp.server_context import means_for
+                from tools.mcp.server import Server
+
+                means = means_for(wanted[name], seat.outfitter, seat.options, seat.settings)
+                self._servers[name] = Server(name, wanted[name], means, self._changed)
+                self._servers[name].connect(after=self._closing)
+        seat.offer_commands()
+
+    def _changed(self, server: "Server") -> None:
+        from agent.features.mcp.prompts import commands_of
+        from tools.mcp.server_tools import tools_of
+
+        name, offer, before = server.name, server.offer, self._lent.get(server.name)
+        if self._servers.get(name) is not server:
+            return
+        if server.failures == 1 or (server.state == "failed" and not server.failures):
+            detail = f"{server.fault} `/mcp` tells more."
+            self.seat.tell(Notice("warning", f"The MCP server {name} is not connected", detail))
+        if before is None or before.offer is not offer:
+            tools = tools_of(server, f"mcp__{name}__")
+            size = sum(len(f"{tool.description}{tool.given_schema}") for tool in tools[: _MOST_CARRIED + 1])
+            self._lent[name] = _Lent(offer, tools, commands_of(server), size)
+            self.seat.offer_commands()
+            if offer.left_out and offer.left_out != (before and before.offer.left_out):
+                detail = one_line("; ".join(offer.left_out), 1_000)
+                self.seat.tell(Notice("warning", f"Left out of the MCP server {name}", detail))
+
+    def _carried(self) -> set[str]:
+        """The smallest servers first, so that a large one pushes none out."""
+        carried, count, size = set(), 0, 0
+        for name, lent in sorted(self._lent.items(), key=lambda pair: (len(pair[1].tools), pair[0])):
+            if count + len(lent.tools) <= _MOST_CARRIED and size + lent.size <= _MOST_CARRIED_BYTES:
+                carried.add(name)
+                count, size = count + len(lent.tools), size + lent.size
+        return carried
+
+    async def _obey(self, invocation: Invocation) -> str:
+        from agent.features.mcp.status import describe, status_of
+
+        await self._catch_up()
+        verb, name = (*invocation.argument.lower().split(maxsplit=1), "", "")[:2]
+        servers = [server for server in self._servers.values() if name in ("", server.name.lower())]
+        if verb not in ("", "reconnect", "login", "logout") or (verb.startswith("log") and not name):
+            raise BadRequestError("That is not understood.")
+        if name and not servers:
+            raise BadRequestError(f"No server {code(name)} is in use. `/mcp` lists them.")
+        remark = await self._log(verb, servers[0]) if verb.startswith("log") else ""
+        await asyncio.gather(*(_look_at(server, reconnects=bool(verb)) for server in servers))
+        statuses = [status_of(each, self._servers.get(each.name)) for each in self._declared.values()]
+        file = Path(self.seat.options.cwd, FILE_NAME)
+        is_ignored = not self.seat.is_trusted and await asyncio.to_thread(file.is_file)
+        parts = [remark, describe(statuses), with_code(self._file_fault), _UNTRUSTED * is_ignored]
+        return "\n\n".join(filter(None, parts)) or _NONE
+
+    async def _log(self, verb: str, server: "Server") -> str:
+        def show(url: str) -> None:
+            self.seat.tell(Notice("info", f"Log in to {server.name}", f"If no browser opens, visit {url}"))
+
+        try:
+            if verb == "logout":
+                return "Logged out." if await server.log_out() else "You were not logged in."
+            await server.log_in(show)
+        except ToolError as error:
+            return with_code(server.means.mask(str(error)))
+        return "Logged in."
+
+
+async def _look_at(server: "Server", *, reconnects: bool) -> None:
+    if reconnects:
+        server.connect()
+    elif server.spec.url:
+        server.retry()
+    await server.check()
+    await (server.arrival() if reconnects else server.arrival(_GLANCE_S))

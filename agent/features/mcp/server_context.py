@@ -1,0 +1,59 @@
+"""What a session or a subcommand gives a server to run with."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from itertools import pairwise
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from agent.config.settings import Settings
+from agent.host.services import Outfitter
+from sessions.ledger.values import Options
+from tools.mcp.connection_context import Means
+from tools.mcp.settings import McpServer
+from tools.secrets.detector import Detector
+from tools.secrets.heuristics import holds_secret, is_secret_name
+
+
+def means_for(spec: McpServer, outfitter: Outfitter, options: Options, settings: Settings) -> Means:
+    async def environment() -> Mapping[str, str]:
+        return await (await asyncio.to_thread(outfitter.local_workspace, options, settings)).environment()
+
+    given = [*spec.env.items(), *spec.headers.items(), *parse_qsl(urlsplit(spec.url).query)]
+    secrets = _secrets_of(spec, given, outfitter.environ)
+    outfitter.detector.add(secrets)  # so that a session masks them in results
+    return Means(
+        processes=outfitter.processes,
+        cwd=Path(options.cwd),
+        environment=environment,
+        tokens=outfitter.home.config_folder / "mcp",
+        mask=Detector([*(value for _, value in given), *secrets, spec.url]).redact,
+        mask_result=Detector(secrets).redact,
+    )
+
+
+def _secrets_of(spec: McpServer, given: list[tuple[str, str]], environ: Mapping[str, str]) -> list[str]:
+    texts = [spec.url, *spec.args, *(value for _, value in given)]
+    filled_in = [(name, value) for name, value in environ.items() if any(value in text for text in texts)]
+    pairs = [*pairwise(spec.args), *(each.partition("=")[::2] for each in spec.args)]
+    flags = [(flag, value) for flag, value in pairs if flag.startswith("-") and not value.startswith("--")]
+
+    secrets = [value for name, value in (*given, *filled_in, *flags) if _is_secret(name, value)]
+    secrets += [value.split()[-1] for value in secrets if _has_scheme(value)]
+    secrets += [text[start:end] for text in texts for start, end in Detector().find(text)]
+    secrets += [token for text in texts for token in re.findall(r"[Bb]earer (\S+)", text)]
+    if spec.oauth and spec.oauth.client_secret:
+        secrets.append(spec.oauth.client_secret)
+    return secrets
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """A server's key may have any form, but a word or a path under a name like AUTH_MODE is none."""
+    is_ordinary = value.isalpha() or value.startswith(("/", "~", "http://", "https://"))
+    return holds_secret(name, value) or (is_secret_name(name) and not is_ordinary)
+
+
+def _has_scheme(value: str) -> bool:
+    """As "Basic KEY" has."""
+    return len(value.split()) == 2

@@ -1,0 +1,129 @@
+"""A session's memory."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+
+from agent.commands.builtin import Command, Invocation
+from agent.features.memory.selection import fitting, line_of
+from agent.features.memory.tool import keeper_of, memory_tool
+from agent.models.scripted import is_scripted
+from agent.runtime.feature import Feature, Seat, Section, Toolset
+from sessions.ledger.entries import Crewed, Delegated, Note, Prompt, Reported, Result, Setup
+from sessions.ledger.values import StopReason
+from sessions.stores.memories import USER, Fact, scope_of
+
+_LEAD = "Remembered from earlier sessions. What the user says now comes first:"
+_GONE = "forgotten"
+
+
+class Memory(Feature):
+    def __init__(self, seat: Seat, parent: "Memory | None" = None) -> None:
+        super().__init__(seat)
+        self._parent = parent
+        tools = [memory_tool(seat, self._scopes)]
+        self._toolsets = [Toolset("memory", "remember or recall facts across sessions", tools)]
+        self._frozen: list[Section] = []
+        self._outdated: dict[str, Fact | None] = {}  # of those that the model has, as they are now
+
+    def toolsets(self) -> Sequence[Toolset]:
+        return self._toolsets
+
+    def sections(self) -> Sequence[Section]:
+        return self._frozen
+
+    def commands(self) -> Sequence[Command]:
+        return (
+            Command(
+                "memory", "Review proposed memories, and list them all", "[list | forget ID]", self._show
+            ),
+            Command("learn", "Propose up to three lessons from this run", "[what to look at]", self._learn),
+        )
+
+    def for_subagent(self, seat: Seat) -> Feature:
+        """It reads for itself, so that it is not given what has been forgotten since its parent began."""
+        return Memory(seat, self)
+
+    async def turn_began(self, prompt: Prompt) -> None:
+        self._frozen, self._outdated = [], {}
+        conversation = self.seat.journal.history.conversation
+        if conversation.setup is None:
+            await self._freeze()
+            return
+        if conversation.setup.memories or conversation.recalls:
+            await self._find_outdated([conversation.setup, *conversation.recalls])
+
+    async def news(self) -> Sequence[Note]:
+        """A request only grows, so a note takes back what no longer holds."""
+        told, notes = self.seat.journal.history.conversation.topics, []
+        for memory_id, fact in self._outdated.items():
+            topic, state = f"memory {memory_id}", fact.updated if fact else _GONE
+            if told.get(topic) == state:
+                continue
+            text = f"The user has had the memory {memory_id} forgotten. Do not use it."
+            if fact:
+                text = f"The user has had the memory {memory_id} replaced:\n{line_of(fact)}"
+                await keeper_of(self.seat).store.record_uses([fact], "frozen", self.seat.id)
+            notes.append(Note(text=text, topics={topic: state}))
+        return notes
+
+    async def turn_ending(self, reason: StopReason) -> None:
+        seat = self.seat
+        if self._parent or not seat.settings.memory.learn or reason in ("refusal", "cancelled", "max_cost"):
+            return
+        has_worked = any(isinstance(s.entry, Result | Reported) for s in seat.journal.history.open_turn())
+        # A script has no reply to spare.
+        if has_worked and (seat.settings.model_roles.judge or not is_scripted(seat.options.model)):
+            from agent.features.memory.lessons import learn_unasked
+
+            await learn_unasked(seat, keeper_of(seat), await self._project())
+
+    async def _freeze(self) -> None:
+        keeper = keeper_of(self.seat)
+        facts = await keeper.opening(await self._scopes())
+        if self._parent is None:  # subagents would each send the same
+            await keeper.catch_up(await self._project())
+        if not facts:
+            return
+        chosen = fitting(facts, keeper.settings.prompt_chars)
+        more = [f"Not shown: {len(facts) - len(chosen):,} more, which the memory tool can search."]
+        text = "\n".join([_LEAD, *map(line_of, chosen), *more * (len(facts) > len(chosen))])
+        await keeper.store.record_uses(chosen, "frozen", self.seat.id)
+        self._frozen = [Section("memory", text, tuple(fact.id for fact in chosen), is_frozen=True)]
+
+    async def _find_outdated(self, given: Sequence[Setup | Result]) -> None:
+        store, told = keeper_of(self.seat).store, self.seat.journal.history.conversation.topics
+        lines = {line for e in given for line in (e.system if isinstance(e, Setup) else e.text).split("\n")}
+        own = {fact.id: fact for fact in await store.facts(await self._scopes())}
+        for memory_id in dict.fromkeys(memory_id for entry in given for memory_id in entry.memories):
+            fact = own.get(memory_id) or await store.get(memory_id)
+            if fact is None or line_of(fact) not in lines or f"memory {memory_id}" in told:
+                self._outdated[memory_id] = fact
+
+    async def _project(self) -> str:
+        return await asyncio.to_thread(os.path.realpath, self.seat.toolbox.project.folder)
+
+    async def _scopes(self) -> list[str]:
+        project, crew = await self._project(), self._crew()
+        return [USER, scope_of(project), *[scope_of(project, crew)] * bool(crew)]
+
+    def _crew(self) -> str:
+        """The crew of which this session is a step, or a step's subagent."""
+        if self._parent is None:
+            return ""
+        entries = [stored.entry for stored in self._parent.seat.journal.history.stored]
+        runs = {e.call_id for e in entries if isinstance(e, Delegated) and e.child == self.seat.id}
+        crews = (entry.name for entry in entries if isinstance(entry, Crewed) and entry.run in runs)
+        return next(crews, "") or self._parent._crew()
+
+    async def _show(self, invocation: Invocation) -> str:
+        from agent.features.memory.review import answer_memory
+
+        keeper = keeper_of(self.seat)
+        scopes = await keeper.store.scopes_in(await self._project())
+        return await answer_memory(invocation.argument, self.seat, keeper, scopes)
+
+    async def _learn(self, invocation: Invocation) -> str:
+        from agent.features.memory.lessons import answer_learn
+
+        return await answer_learn(invocation.argument, self.seat, keeper_of(self.seat), await self._project())

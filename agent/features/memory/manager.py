@@ -1,0 +1,136 @@
+"""Every way in which memory is read or changed, for sessions and the command line alike."""
+
+import asyncio
+import textwrap
+from collections.abc import Callable, Sequence
+
+from agent.config.settings import Loaded
+from agent.features.memory.selection import in_turns, matching
+from agent.host.services import Outfitter
+from agent.transcript.events import Notice
+from sessions.stores.memories import (
+    Change,
+    Edit,
+    Fact,
+    Memories,
+    OutOfDateError,
+    UnfitMemoryError,
+    edit_of,
+    label_of,
+)
+from sessions.stores.proposals import Proposal, Proposals
+
+_DIFF_COLUMNS = 90
+
+
+class Keeper:
+    """Lasts one piece of work. A change that cannot be made raises UnfitMemoryError."""
+
+    def __init__(
+        self, outfitter: Outfitter, loaded: Loaded, cwd: str, tell: Callable[[Notice], None]
+    ) -> None:
+        self.settings = loaded.settings.memory
+        self.store = Memories(outfitter.ledger.database)
+        self.proposals = Proposals(outfitter.ledger.database)
+        self._detector = outfitter.detector
+        self._link = None
+        if self.settings.provider:
+            from agent.features.memory.provider_sync import Link
+
+            self._link = Link(outfitter, loaded, cwd, tell)
+
+    def screened(self, text: str) -> str:
+        from agent.features.memory.validation import screened
+
+        return screened(text, self.settings.most_chars, self._detector)
+
+    async def opening(self, scopes: Sequence[str]) -> list[Fact]:
+        """All that a new session could begin with."""
+        facts = await self.store.facts(scopes)
+        if self._link:
+            facts += [fact for fact in await self._link.recall(scopes, "") if fact.source]
+        return facts
+
+    async def catch_up(self, project: str) -> None:
+        """Send the provider what it has missed."""
+        if self._link:
+            await self._link.deliver(await self.store.scopes_in(project))
+
+    async def search(self, scopes: Sequence[str], query: str) -> list[Fact]:
+        """With no `query`, the latest."""
+        facts = await self.store.facts(scopes)
+        found = await asyncio.to_thread(matching, facts, query) if query else facts
+        return in_turns([found, await self._link.recall(scopes, query) if self._link else []])
+
+    async def pending(self, scopes: Sequence[str] | None) -> list[Proposal]:
+        return [p for p in await self.proposals.pending("memory") if scopes is None or p.scope in scopes]
+
+    async def check(self, edit: Edit) -> None:
+        await self.store.check(edit, self.settings.most_per_scope)
+
+    async def propose(self, edit: Edit, session: str) -> Proposal:
+        return await self.proposals.add("memory", edit.scope, edit.memory, edit.old, edit.new, session)
+
+    async def leave_pending(self, edit: Edit, session: str) -> Proposal:
+        waiting = await self.pending([edit.scope])
+        if len(waiting) >= self.settings.most_pending and edit not in map(edit_of, waiting):
+            raise UnfitMemoryError(
+                f"{len(waiting):,} proposals wait already. Decide them with `talaria memory review`, "
+                "or raise the setting memory.most_pending."
+            )
+        return await self.propose(edit, session)
+
+    async def approve(self, proposal: Proposal, by: str) -> Change:
+        """One that is out of date is closed. One that finds its scope full stays pending."""
+        try:
+            change = await self.store.approve(proposal.id, self.settings.most_per_scope, by)
+        except OutOfDateError:
+            await self.proposals.decide(proposal.id, "rejected", "Talaria, as out of date")
+            raise
+        if change is None:
+            raise await self._decided(proposal)
+        return await self._delivered(change)
+
+    async def reject(self, proposal: Proposal, by: str) -> None:
+        if not await self.proposals.decide(proposal.id, "rejected", by):
+            raise await self._decided(proposal)
+
+    async def change(self, edit: Edit, who: str) -> Change:
+        """The user's own, which needs no approval."""
+        return await self._delivered(await self.store.change(edit, self.settings.most_per_scope, who))
+
+    async def _delivered(self, change: Change) -> Change:
+        if self._link:
+            await self._link.deliver([change.scope])
+        return change
+
+    async def _decided(self, proposal: Proposal) -> UnfitMemoryError:
+        now = await self.proposals.get(proposal.id) or proposal
+        return UnfitMemoryError(f"Proposal {now.id} was {now.status} already, by {now.decided_by}.")
+
+
+def title_of(edit: Edit) -> str:
+    label = label_of(edit.scope)
+    if not edit.memory:
+        return f"Add to the {label} memory"
+    return f"{'Forget' if edit.new is None else 'Replace'} {edit.memory} in the {label} memory"
+
+
+def diff_of(old: str | None, new: str | None) -> str:
+    """Wrapped, so that no part of a memory is off the screen."""
+    return "\n".join(
+        f"{sign} {line}"
+        for sign, text in (("-", old), ("+", new))
+        for line in textwrap.wrap(text or "", _DIFF_COLUMNS, break_on_hyphens=False)
+    )
+
+
+def reason_for(edit: Edit) -> str:
+    kind, _, crew = label_of(edit.scope).partition(" ")
+    told = {"user": "sessions in every project", "project": "sessions in this project"}
+    return f"This changes what later {told.get(kind, f'runs of the crew {crew}')} are told."
+
+
+def outcome_of(change: Change) -> str:
+    verb = "Forgot" if change.new is None else "Added" if change.old is None else "Replaced"
+    return f"{verb} {change.memory} in the {label_of(change.scope)} memory."

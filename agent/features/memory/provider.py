@@ -1,0 +1,44 @@
+"""What a memory provider is: a service that holds copies of approved memories, and may know more."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agent.base.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Recalled:
+    key: str  # the provider's own id for it: up to 100 letters, digits, dots, dashes and underscores
+    text: str
+
+
+class MemoryProvider(Protocol):
+    """One is made for each piece of work, and then closed. Any method may raise, and none may block.
+
+    A `scope` is an opaque name of letters, digits and dashes, for the user, one project or one crew in one
+    profile. What is kept under one must never be recalled under another.
+    """
+
+    async def keep(self, scope: str, text: str) -> str:
+        """Store a memory that the user has approved. Returns its key."""
+
+    async def drop(self, scope: str, key: str) -> None:
+        """Delete it. That it is gone already is no error."""
+
+    async def recall(self, scope: str, query: str, limit: int) -> Sequence[Recalled]:
+        """The best first. An empty `query` asks what a new session should begin with."""
+
+    async def close(self) -> None: ...
+
+
+MakeProvider = Callable[[Mapping[str, Any]], MemoryProvider]  # given `memory.providers.NAME`, in a thread
+
+
+def open_honcho(table: Mapping[str, Any], environ: Mapping[str, str]) -> MemoryProvider:
+    """This blocks. Raises ConfigError."""
+    try:
+        from agent.features.memory.honcho_provider import HonchoProvider
+    except ImportError as error:
+        raise ConfigError("Honcho needs its extra: pip install 'talaria-acp[honcho]'.") from error
+    return HonchoProvider(table, environ)

@@ -1,0 +1,145 @@
+"""A provider on Talaria's terms: it is sent only what was approved, and its faults cost only a notice."""
+
+import asyncio
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
+
+from agent.base.errors import ConfigError
+from agent.base.foreign_code import in_background
+from agent.config.settings import Loaded
+from agent.features.memory.provider import MemoryProvider, Recalled, open_honcho
+from agent.features.memory.selection import in_turns
+from agent.features.memory.validation import screened
+from agent.host.services import Outfitter
+from agent.transcript.events import Notice
+from sessions.stores.memories import Copy, Fact, Memories, UnfitMemoryError
+from tools.base.cancellation import uninterrupted
+
+log = logging.getLogger(__name__)
+
+_KEY = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,99}")
+_CLOSING_S = 1
+
+
+class Link:
+    def __init__(
+        self, outfitter: Outfitter, loaded: Loaded, cwd: str, tell: Callable[[Notice], None]
+    ) -> None:
+        self._outfitter, self._loaded, self._cwd, self._tell = outfitter, loaded, cwd, tell
+        self._settings = loaded.settings.memory
+        self._name = self._settings.provider
+        self._store = Memories(outfitter.ledger.database)
+        self._detector = outfitter.detector
+        self._has_failed = False  # and so is not waited for again
+
+    async def recall(self, scopes: Sequence[str], query: str) -> list[Fact]:
+        """A copy of a memory is given as that memory, and nothing that was forgotten is given at all."""
+        supplied: dict[str, list[Recalled]] = {}
+        query = await asyncio.to_thread(self._detector.redact, query)
+        limit = self._settings.most_recalled
+
+        async def ask(provider: MemoryProvider) -> None:
+            for scope in scopes:
+                found = (await provider.recall(self._name_of(scope), query, limit))[:limit]
+                supplied[scope] = [Recalled(str(each.key), str(each.text)) for each in found]
+
+        await self._attempt(ask, "Only the memories in the ledger are used.")
+        return in_turns([await self._vetted(scope, found) for scope, found in supplied.items()])
+
+    async def deliver(self, scopes: Sequence[str]) -> None:
+        """Bring its copies in line with the ledger. What fails now is tried again the next time."""
+        facts = {(fact.id, fact.text): fact for fact in await self._store.facts(scopes)}
+        copies = await self._store.copies(self._name, scopes)
+        stale = [copy for copy in copies if (copy.memory, copy.text) not in facts]
+        held = {(copy.memory, copy.text) for copy in copies}
+        unsent = [fact for state, fact in facts.items() if state not in held]
+
+        async def send(provider: MemoryProvider) -> None:
+            for copy in stale:
+                await provider.drop(self._name_of(copy.scope), copy.key)
+                await self._store.note_dropped(copy)
+            for fact in reversed(unsent):
+                key = str(await provider.keep(self._name_of(fact.scope), fact.text))
+                if not _KEY.fullmatch(key):
+                    raise ValueError(f"It gave the key {key[:100]!r}, which cannot be used")
+                await uninterrupted(
+                    self._store.note_copy(Copy(self._name, key, fact.id, fact.scope, fact.text))
+                )
+
+        if stale or unsent:
+            await self._attempt(send, "The ledger has every change, and the next session will send them.")
+
+    async def _vetted(self, scope: str, found: Sequence[Recalled]) -> list[Fact]:
+        own = {fact.id: fact for fact in await self._store.facts([scope])}
+        copies = {copy.key: copy for copy in await self._store.copies(self._name, [scope])}
+        changes = await self._store.changes([scope])
+        known = {text: change.memory for change in changes for text in (change.old, change.new) if text}
+        known |= {fact.text: fact.id for fact in own.values()}
+        facts, unfit = [], 0
+        for each in found:
+            copy, text = copies.get(each.key), self._fit_text(each)
+            if copy is None and text in known:  # the answer to a `keep` was lost, or it was forgotten
+                copy = Copy(self._name, each.key, known[text], scope, text)
+                await self._store.note_copy(copy)
+            if copy is not None:
+                facts += [own[copy.memory]] if copy.memory in own else []
+            elif text:
+                facts.append(Fact(f"{self._name}:{each.key}", scope, text))
+            else:
+                unfit += 1
+        if unfit:
+            why = "Each was empty, longer than memory.most_chars, or held a secret or invisible characters."
+            self._tell(Notice("warning", f"Left out {unfit} of the memories from {self._name}", why))
+        return facts
+
+    def _fit_text(self, recalled: Recalled) -> str:
+        try:
+            text = screened(recalled.text, self._settings.most_chars, self._detector)
+        except UnfitMemoryError:
+            return ""
+        return text if _KEY.fullmatch(recalled.key) else ""
+
+    def _name_of(self, scope: str) -> str:
+        """It differs between profiles, and gives away no path."""
+        digest = hashlib.sha256(os.fsencode(f"{self._outfitter.home.config_folder}\0{scope}")).hexdigest()
+        return f"{scope.partition(':')[0]}-{digest[:20]}"
+
+    async def _attempt(self, work: Callable[[MemoryProvider], Awaitable[None]], consequence: str) -> None:
+        if self._has_failed:
+            return
+        table, most_s = self._settings.providers.get(self._name, {}), self._settings.provider_s
+        try:
+            provider = await self._open(table)
+            try:
+                await asyncio.wait_for(work(provider), most_s)
+            finally:
+                await asyncio.wait_for(provider.close(), _CLOSING_S)
+        except ConfigError as error:
+            self._report(str(error), consequence)
+        except TimeoutError:
+            self._report(f"It took longer than memory.provider_s, which is {most_s:g} s.", consequence)
+        except Exception as error:  # noqa: BLE001 - a plugin may raise anything
+            cause = f"{type(error).__name__}: {self._detector.redact(str(error))[:300].rstrip('.')}."
+            self._report(f"{cause} Check its service, and memory.providers.{self._name}.", consequence)
+
+    async def _open(self, table: Mapping[str, Any]) -> MemoryProvider:
+        outfitter, name = self._outfitter, self._name
+        if name == "honcho":
+            return await asyncio.to_thread(open_honcho, table, outfitter.environ)
+        plugins = await outfitter.load_plugins(self._loaded.settings, self._loaded.is_trusted, self._cwd)
+        makers = {k: make for plugin in plugins for k, make in plugin.additions.memory_providers.items()}
+        if name not in makers:
+            known = ", ".join(["honcho", *makers])
+            raise ConfigError(f"There is no memory provider {name}. Set memory.provider to one of: {known}.")
+        opening = asyncio.wrap_future(in_background(makers[name], dict(table)))
+        provider: MemoryProvider = await asyncio.wait_for(opening, self._settings.provider_s)
+        return provider
+
+    def _report(self, cause: str, consequence: str) -> None:
+        self._has_failed = True
+        log.warning("The memory provider %s failed: %s", self._name, cause)
+        self._tell(Notice("warning", f"The memory provider {self._name} failed", f"{cause} {consequence}"))

@@ -1,0 +1,68 @@
+"""Proposals put to the user of a session, and the /memory command."""
+
+import uuid
+from collections.abc import Sequence
+
+from agent.base.errors import BadRequestError
+from agent.base.markdown import bullets, code, plain, with_code
+from agent.features.memory.manager import Keeper, diff_of, outcome_of, reason_for, title_of
+from agent.runtime.feature import Seat
+from agent.transcript.events import CallEnded, CallShown
+from agent.transcript.frontend import Approval
+from sessions.ledger.entries import Result
+from sessions.ledger.values import Card, ToolCall
+from sessions.stores.memories import Edit, UnfitMemoryError, edit_of, label_of
+from sessions.stores.proposals import Proposal
+
+_MOST_LISTED = 100
+
+
+async def answer_memory(argument: str, seat: Seat, keeper: Keeper, scopes: Sequence[str]) -> str:
+    verb, *ids = argument.split() or [""]
+    if verb.lower() == "forget" and len(ids) == 1:
+        return await _forget(ids[0], keeper, scopes)
+    if ids or verb.lower() not in ("", "list", "review"):
+        raise BadRequestError("That is not understood.")
+    reviewed = "" if verb.lower() == "list" else await review(await keeper.pending(scopes), seat, keeper)
+    facts, waiting = await keeper.store.facts(scopes), len(await keeper.pending(scopes))
+    lines = [f"{code(fact.id)} ({plain(label_of(fact.scope))}): {plain(fact.text)}" for fact in facts]
+    listed = bullets("Remembered:", lines, _MOST_LISTED) or "Nothing is remembered here."
+    return "\n\n".join(filter(None, [reviewed, listed, f"Proposals that wait: {waiting}." * bool(waiting)]))
+
+
+async def review(proposals: Sequence[Proposal], seat: Seat, keeper: Keeper) -> str:
+    """Ask about each, and say in Markdown what became of it. A cancel leaves the rest pending."""
+    lines = [
+        f"{plain(proposal.new or proposal.old or '')} ({with_code(await _ask(proposal, seat, keeper))})"
+        for proposal in proposals
+    ]
+    return bullets("Proposed:", lines, _MOST_LISTED)
+
+
+async def _ask(proposal: Proposal, seat: Seat, keeper: Keeper) -> str:
+    edit = edit_of(proposal)
+    call = ToolCall(id=f"memory-{uuid.uuid4().hex[:12]}", name="memory", arguments="{}")
+    card = Card(title=title_of(edit), code=diff_of(edit.old, edit.new))
+    seat.journal.emit(CallShown(call, card))
+    outcome = f"It waits as {proposal.id}, for `/memory` or `talaria memory review`."
+    try:
+        decision = await seat.door.approver.approve(Approval(call.id, card, reason_for(edit), ""))
+        if decision.choice in ("once", "always"):
+            outcome = outcome_of(await keeper.approve(proposal, decision.by))
+        elif decision.choice == "reject":
+            await keeper.reject(proposal, decision.by)
+            outcome = "Rejected."
+    except UnfitMemoryError as error:
+        outcome = str(error)
+    finally:
+        seat.journal.emit(CallEnded(Result(call_id=call.id, status="done", text=outcome)))
+    return outcome
+
+
+async def _forget(memory_id: str, keeper: Keeper, scopes: Sequence[str]) -> str:
+    fact = await keeper.store.get(memory_id) or await keeper.store.get(memory_id.lower())
+    if fact is None or fact.scope not in scopes:
+        raise BadRequestError(f"No memory here has the id {code(memory_id)}.")
+    return plain(
+        outcome_of(await keeper.change(Edit(fact.scope, fact.id, fact.text, None), "user, by /memory"))
+    )

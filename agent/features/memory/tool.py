@@ -1,0 +1,94 @@
+"""The memory tool."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from agent.config.settings import Loaded
+from agent.features.memory.manager import Keeper, diff_of, outcome_of, reason_for, title_of
+from agent.features.memory.selection import line_of
+from agent.runtime.feature import Seat
+from sessions.ledger.entries import Started
+from sessions.stores.memories import Edit, UnfitMemoryError, label_of
+from tools.base.errors import ToolError
+from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.policy.effects import Learn
+
+_DESCRIPTION = (
+    "Search what is remembered from earlier sessions, or propose a change, which the user must approve. "
+    "Propose what you are asked to remember, and lasting facts or preferences that the code does not show: "
+    "one short statement each, and never a secret."
+)
+
+
+class Remember(Parameters):
+    action: Literal["search", "add", "replace", "remove"]
+    text: str = Field("", description="The memory, or words to search for")
+    id: str = Field("", description="Of the memory to replace or remove")
+    scope: Literal["project", "user"] = Field("project", description="For add. user: holds in every project")
+
+
+def keeper_of(seat: Seat) -> Keeper:
+    loaded = Loaded(seat.settings, is_trusted=seat.is_trusted)
+    return Keeper(seat.outfitter, loaded, seat.toolbox.project.folder, seat.tell)
+
+
+def memory_tool(seat: Seat, scopes: Callable[[], Awaitable[Sequence[str]]]) -> Tool[Remember]:
+    async def prepare(call: Remember, context: Context) -> Action:
+        keeper = keeper_of(seat)
+        if call.action == "search":
+            return _search(keeper, await scopes(), " ".join(call.text[:500].split()), seat.id)
+        try:
+            await keeper.check(edit := await _edit_for(call, keeper, await scopes()))
+        except UnfitMemoryError as error:
+            raise ToolError(str(error)) from error
+        return _proposal(keeper, edit, seat)
+
+    return Tool("memory", _DESCRIPTION, Remember, prepare)
+
+
+def _search(keeper: Keeper, scopes: Sequence[str], query: str, session: str) -> Action:
+    async def run() -> Outcome:
+        found = await keeper.search(scopes, query)
+        given = found[: keeper.settings.most_recalled]
+        await keeper.store.record_uses(given, "recalled", session)
+        more = [f"{len(found) - len(given):,} more fit less well; other words may find them."]
+        lines = [*map(line_of, given), *more * (len(found) > len(given))]
+        return Outcome("\n".join(lines) or "No memory fits.", memories=tuple(fact.id for fact in given))
+
+    return Action(Card(f"Search memory for {query[:100]}" if query else "List memory", "search"), (), run)
+
+
+async def _edit_for(call: Remember, keeper: Keeper, scopes: Sequence[str]) -> Edit:
+    if call.action == "add":
+        scope = next(scope for scope in scopes if label_of(scope) == call.scope)
+        return Edit(scope, "", None, keeper.screened(call.text))
+    fact = await keeper.store.get(call.id.strip())
+    if fact is None or fact.scope not in scopes:
+        raise ToolError(f"No memory here has the id {call.id[:120]!r}. A search gives the ids.")
+    new = keeper.screened(call.text) if call.action == "replace" else None
+    return Edit(fact.scope, fact.id, fact.text, new)
+
+
+def _proposal(keeper: Keeper, edit: Edit, seat: Seat) -> Action:
+    async def run() -> Outcome:
+        entries = (stored.entry for stored in reversed(seat.journal.history.branch))
+        by = next(entry.allowed_by for entry in entries if isinstance(entry, Started))
+        try:
+            return Outcome(outcome_of(await keeper.approve(await keeper.propose(edit, seat.id), by)))
+        except UnfitMemoryError as error:
+            raise ToolError(str(error)) from error
+
+    async def if_not_allowed(is_rejected: bool) -> str:
+        try:
+            if is_rejected:
+                await keeper.reject(await keeper.propose(edit, seat.id), "user")
+                return "The user rejected this, so memory is unchanged."
+            proposal = await keeper.leave_pending(edit, seat.id)
+        except UnfitMemoryError as error:
+            return f"This call changed nothing. {error}"
+        return f"Not in memory yet: it waits as {proposal.id} until the user runs `talaria memory review`."
+
+    card = Card(title_of(edit), "other", code=diff_of(edit.old, edit.new))
+    return Action(card, (Learn(reason_for(edit)),), run, if_not_allowed)

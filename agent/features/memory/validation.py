@@ -1,0 +1,42 @@
+"""What a memory's text may be, so that what the user approves is what a model will read."""
+
+import re
+import unicodedata
+
+from sessions.stores.memories import UnfitMemoryError
+from tools.secrets.detector import Detector
+
+_UNSEEN = re.compile(  # beside the control and format characters
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2065\u2800\u3164\ufe00-\ufe0f\uffa0\ufff0-\ufff8"
+    "\U000e0000-\U000e0fff]"
+)
+# Persian, Indic scripts and emoji are spelt with these.
+_JOINER = re.compile("(?<=[^\0-\u058f\u200c\u200d\ufe0f])(?:\ufe0f\u200d?|[\u200c\u200d])")
+
+
+def invisible_in(text: str) -> str:
+    """The code of the first character that a model would read and a person would not see, if there is one."""
+    for character in _JOINER.sub("", text):
+        if unicodedata.category(character) in ("Cc", "Cf", "Co", "Cs") or _UNSEEN.match(character):
+            return f"U+{ord(character):04X}"
+    return ""
+
+
+def screened(text: str, most_chars: int, detector: Detector) -> str:
+    """`text` on one line. Raises UnfitMemoryError."""
+    text = " ".join(text.removeprefix("\ufeff").split())
+    if not text:
+        raise UnfitMemoryError("The text is empty. Say what to remember.")
+    if len(text) > most_chars:
+        raise UnfitMemoryError(
+            f"That is {len(text):,} characters long, and a memory holds {most_chars:,}. "
+            "Shorten it, or raise the setting memory.most_chars."
+        )
+    if unseen := invisible_in(text):
+        raise UnfitMemoryError(f"The text holds an invisible character, {unseen}. Write it without.")
+    if detector.find(text):
+        raise UnfitMemoryError(
+            "The text seems to hold a key or a password, which would go into every later prompt. "
+            "Say where the secret is kept instead."
+        )
+    return text

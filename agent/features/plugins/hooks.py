@@ -1,0 +1,122 @@
+"""Runs hooks: plugins' functions, and the commands of the settings."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Literal
+
+from agent.base.foreign_code import describe, text_from
+from agent.config.tables.plugins import CommandHook, HookName
+from agent.config.toolsets import BUILT_IN, OWN_NAMES, expand, is_among
+from agent.features.plugins.api import Block, Event
+from agent.features.plugins.loader import Registered
+from agent.runtime.feature import Seat
+from agent.transcript.events import Notice
+from sessions.ledger.entries import Hooked
+from tools.workspace.interface import Input
+
+log = logging.getLogger(__name__)
+
+_BLOCKS = 2  # a command's exit code
+_MOST_BYTES = 10_000
+_AFTER_THE_TURN = ("turn_end", "session_end")  # whose receipt is sealed by then
+_CAN_BLOCK = ("turn_start", "before_model", "before_tool")
+
+
+@dataclass(frozen=True)
+class _Ready:
+    name: str
+    label: str
+    run: Callable[[Event], Awaitable[str]]
+    timeout_s: float
+
+
+def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str = "") -> list[_Ready]:
+    def is_for(tools: Sequence[str] | None) -> bool:
+        return not tool or tools is None or is_among(tool, expand(tools, _toolsets(seat, plugins)))
+
+    def each() -> Iterator[_Ready]:
+        for plugin in plugins:
+            for name, tools, function in plugin.additions.hooks:
+                if name == on and is_for(tools):
+                    label = f"The hook {on} of the plugin {plugin.name}"
+                    yield _Ready(
+                        plugin.name, label, partial(text_from, function), seat.settings.limits.plugin_s
+                    )
+        for hook in seat.settings.hooks:
+            if hook.on == on and is_for(hook.tools):
+                label = f"The hook `{hook.command[:100]}`"
+                yield _Ready(hook.command, label, partial(_run, seat, hook), hook.timeout_s)
+
+    return list(each())
+
+
+def unknown_names(seat: Seat, plugins: Sequence[Registered]) -> list[str]:
+    """That hooks and switches name. A slip there would leave a guard idle, or a tool on."""
+    settings, toolsets = seat.settings, _toolsets(seat, plugins)
+    lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
+    lists += [tools for plugin in plugins for _, tools, _ in plugin.additions.hooks]
+    known = [*OWN_NAMES, *(name.lower() for plugin in plugins for name in plugin.additions.tools)]
+    return [
+        pattern
+        for pattern in expand((name for names in lists for name in names or ()), toolsets)
+        if not (pattern in known or pattern.startswith("mcp__") or "*" in pattern)
+    ]
+
+
+def _toolsets(seat: Seat, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
+    own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.fault}
+    return {**own, **BUILT_IN, **seat.settings.toolsets}
+
+
+async def run_hooks(hooks: Sequence[_Ready], event: Event, seat: Seat, call_id: str) -> str:
+    """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
+    said = []
+    for hook in hooks:
+        outcome, text = await _outcome_of(hook, event)
+        if event.name not in _AFTER_THE_TURN:
+            await seat.journal.record(Hooked(on=event.name, hook=hook.name, outcome=outcome, call_id=call_id))
+        if outcome == "failed":
+            seat.tell(Notice("warning", "A hook failed", f"{hook.label}: {text}"))
+        if outcome != "passed" and event.name in _CAN_BLOCK:
+            how = "failed, and so blocks this:" if outcome == "failed" else "blocked this."
+            raise Block(f"{hook.label} {how} {text}".strip())
+        said += [text] * (outcome != "failed")
+    return "\n".join(filter(None, said))
+
+
+async def _outcome_of(hook: _Ready, event: Event) -> tuple[Literal["passed", "blocked", "failed"], str]:
+    try:
+        async with asyncio.timeout(hook.timeout_s):
+            return "passed", (await hook.run(deepcopy(event))).strip()[:_MOST_BYTES]
+    except Block as block:
+        return "blocked", str(block)[:_MOST_BYTES]
+    except Exception as error:
+        log.warning("%s failed", hook.label, exc_info=error)
+        return "failed", describe(error)
+
+
+async def _run(seat: Seat, hook: CommandHook, event: Event) -> str:
+    """On this machine whatever the backend, since the settings that name it are here."""
+    output, feed = bytearray(), Input()
+    feed.put_nowait(json.dumps(asdict(event)).encode() + b"\n")
+    feed.put_nowait(None)
+
+    async def collect(data: bytes) -> None:
+        output[:] = (output + data)[-_MOST_BYTES:]
+
+    workspace = seat.outfitter.local_workspace(seat.options, seat.settings)
+    try:
+        code = (await workspace.run(hook.command, collect, None, feed=feed)).code
+    finally:
+        await workspace.close()
+    text = output.decode(errors="replace").strip()
+    if code == _BLOCKS:
+        raise Block(text)
+    if code:
+        raise ChildProcessError(f"exit code {code}. {text[-400:]}".strip())
+    return text

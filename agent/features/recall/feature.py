@@ -1,0 +1,113 @@
+"""The search_sessions tool, and keeping the index behind it up to date."""
+
+import asyncio
+import logging
+
+from pydantic import Field
+
+from agent.runtime.feature import Feature
+from sessions.ledger import entries
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.ledger import Ledger, SessionRecord
+from sessions.ledger.values import StopReason
+from sessions.reports.search import index_more, search
+from tools.base.errors import ToolError
+from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.policy.effects import Read
+
+log = logging.getLogger(__name__)
+
+_MOST_SESSIONS = 10
+_IDLE_S = 1
+
+
+class Indexing(Feature):
+    """Indexes what has been said once the session is idle, so that a search has little to catch up with."""
+
+    _task: asyncio.Task[None] | None = None
+
+    async def turn_began(self, prompt: entries.Prompt) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def turn_over(self, reason: StopReason) -> None:
+        async def when_idle() -> None:
+            await asyncio.sleep(_IDLE_S)
+            while await self._index_more():
+                pass
+
+        if self._task:
+            self._task.cancel()
+        self._task = asyncio.create_task(when_idle())
+
+    async def close(self) -> None:
+        if self._task and self._task.cancel():
+            await self._index_more()
+
+    async def _index_more(self) -> bool:
+        try:
+            return await index_more(self.seat.outfitter.ledger.database)
+        except LedgerError as error:  # a search will say so
+            log.info("The search index was not updated: %s", error)
+            return False
+
+
+class SearchSessions(Parameters):
+    words: str = ""
+    session: str = Field("", description="Instead of words: the id of one to read")
+    all_projects: bool = False
+
+
+def recall_tool(ledger: Ledger, own_id: str, project: str) -> Tool[SearchSessions]:
+    async def prepare(call: SearchSessions, context: Context) -> Action:
+        if not call.words.strip() and not call.session.strip():
+            raise ToolError("Give words to search for, or a session to read.")
+        cwd = None if call.all_projects else project
+
+        async def run() -> Outcome:
+            if call.session.strip():
+                return Outcome(await _transcript(ledger, await _find(ledger, call.session.strip(), cwd)))
+            matches = await search(ledger.database, call.words, cwd=cwd, limit=_MOST_SESSIONS + 1)
+            found = [(await ledger.get(m.session), m.excerpt) for m in matches if m.session != own_id]
+            lines = [f"{_heading(record)}\n  {excerpt}" for record, excerpt in found[:_MOST_SESSIONS]]
+            return Outcome("\n".join(lines) or "No other session has all of these words.")
+
+        title = (
+            f"Read past session {call.session}" if call.session else f"Search past sessions for {call.words}"
+        )
+        # Other projects' sessions hold files from outside this workspace.
+        effects = (Read(ledger.database.path),) if call.all_projects else ()
+        return Action(Card(title + " in all projects" * call.all_projects, "search"), effects, run)
+
+    return Tool(
+        "search_sessions",
+        "Find this project's earlier sessions that have all the words, or read one of them.",
+        SearchSessions,
+        prepare,
+        parallel=True,
+    )
+
+
+async def _find(ledger: Ledger, prefix: str, cwd: str | None) -> SessionRecord:
+    records = [await ledger.get(session_id) for session_id in await ledger.ids_starting_with(prefix)]
+    records = [record for record in records if cwd in (None, record.options.cwd)]
+    if len(records) != 1:
+        raise ToolError("No one session here has that id. Search with words first.")
+    return records[0]
+
+
+def _heading(record: SessionRecord) -> str:
+    return f"{record.id[:8]} {record.updated[:10]} {record.title} (in {record.options.cwd})"
+
+
+async def _transcript(ledger: Ledger, record: SessionRecord) -> str:
+    lines = [_heading(record)]
+    for stored in await ledger.entries(record.id):
+        match stored.entry:
+            case entries.Prompt(withdrawn=False):
+                lines.append(f"User: {stored.entry.text()}")
+            case entries.Reply(text=text) if text.strip():
+                lines.append(f"Agent: {text}")
+            case entries.Announced(card=card):
+                lines.append(f"Call: {card.title[:200]}")
+    return "\n".join(lines)

@@ -1,0 +1,40 @@
+"""The tool by which the agent proposes a schedule."""
+
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from agent.runtime.feature import Feature, Seat, Toolset
+from tools.contract.tool import Action, Context, Parameters, Tool
+
+_DESCRIPTION = (
+    "Propose that a prompt be run later or repeatedly, which the user must approve. Each run is a new, "
+    "unattended session with this one's folder, model and mode, and knows nothing of this conversation."
+)
+
+
+class ProposeSchedule(Parameters):
+    when: str = Field(
+        description='Cron, or words such as "every weekday at 9am", "in 2 hours" or "2030-03-01 17:30". '
+        "In the user's time zone, unless it ends in one such as Europe/Berlin"
+    )
+    prompt: str = Field(description="The whole task")
+    skills: tuple[str, ...] = Field((), description="Names of skills that each run is given")
+
+
+class Scheduling(Feature):
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        tool = Tool("propose_schedule", _DESCRIPTION, ProposeSchedule, self._prepare)
+        self._toolsets = (Toolset("schedules", "run a prompt later or regularly", (tool,)),)
+
+    def toolsets(self) -> Sequence[Toolset]:
+        return self._toolsets
+
+    def for_subagent(self, seat: Seat) -> Feature:
+        return Feature(seat)
+
+    async def _prepare(self, call: ProposeSchedule, context: Context) -> Action:
+        from agent.features.schedules.proposal import proposal  # few sessions need the parsers
+
+        return await proposal(self.seat, call.when, call.prompt, call.skills)

@@ -1,0 +1,65 @@
+"""The folders that skills and command files are read from."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from agent.config.home import Home
+from agent.config.settings import Settings
+from tools.workspace.interface import Folders
+from tools.workspace.path_kinds import Places
+
+Kind = Literal["skill", "command"]
+Scope = Literal["user", "project"]
+
+
+@dataclass(frozen=True)
+class Shelf:
+    folder: Path
+    kind: Kind
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Site:
+    """All that decides which skills there are. Its paths are this machine's, whatever the backend."""
+
+    home: Home
+    environ: Mapping[str, str]
+    project: Path
+    is_trusted: bool
+    settings: Settings
+
+    @property
+    def user_home(self) -> Path:
+        return Path(self.environ.get("HOME") or Path.home())
+
+    def own_folder(self, scope: Scope) -> Path:
+        """Where a new skill goes."""
+        return (self.home.config_folder if scope == "user" else self.project / ".talaria") / "skills"
+
+    def shelves(self) -> list[Shelf]:
+        """The strongest first."""
+        users = self._shelves("user", self.user_home)
+        projects = self._shelves("project", self.project)
+        projects = [shelf for shelf in projects if all(shelf.folder != own.folder for own in users)]
+        return [*projects, *users] if self.is_trusted else [*users, *projects]
+
+    def places(self) -> Places:
+        """This blocks."""
+        secrets = self.settings.permissions.secrets
+        return Places(
+            Folders(real(self.project)), real(self.user_home), self.home.roots, more_secrets=secrets
+        )
+
+    def _shelves(self, scope: Scope, root: Path) -> list[Shelf]:
+        own = self.own_folder(scope)
+        skills = (own, root / ".agents" / "skills", root / ".claude" / "skills")
+        commands = (own.with_name("commands"), root / ".claude" / "commands")
+        return [*(Shelf(f, "skill", scope) for f in skills), *(Shelf(f, "command", scope) for f in commands)]
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))

@@ -1,0 +1,97 @@
+"""Puts a skill into a hub: a copy in a folder, or one commit pushed to a repository. This blocks."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from agent.features.skills import bundle, hubs
+from agent.features.skills.bundle import Bundle, File, SkillError
+from agent.features.skills.document import is_main
+from agent.features.skills.folders import Site
+from agent.features.skills.git import NO_HOOKS, Git
+from agent.features.skills.hubs import Hub
+from agent.features.skills.library import Skill, is_secret_name
+from agent.features.skills.versions import Versions
+from agent.runtime.secrets.sources import SecretFiles, add_settings
+from tools.base.text import plain_text
+from tools.secrets.detector import Detector
+
+
+def publishable(
+    skill: Skill, site: Site, included: Collection[str]
+) -> tuple[dict[str, File], dict[str, str]]:
+    """Its files, and why each of the others is left out. The user vouches for those `included`."""
+    files, places = bundle.read(skill.folder), site.places()
+    detector = Detector(environ=site.environ)
+    add_settings(detector, site.settings, site.environ)
+    SecretFiles(detector, site.home).scan([site.project, skill.folder], site.user_home, places)
+
+    left_out = {name: "it is no plain file" for name, _ in bundle.entries(skill.folder) if name not in files}
+    for name in files.keys() - included:
+        text = plain_text(files[name].data) or files[name].data.decode("latin-1")
+        if any(is_secret_name(part, places) for part in name.split("/")):
+            left_out[name] = "its name is that of a secret"
+        elif detector.find(text):
+            left_out[name] = "it seems to hold a key or password"
+    if main := next(filter(is_main, left_out), None):
+        remedy = f" If that is no secret, pass --include {main}." * (main in files)
+        raise SkillError(f"{skill.path} cannot be published: {left_out[main]}.{remedy}")
+    return {name: file for name, file in files.items() if name not in left_out}, left_out
+
+
+@contextmanager
+def opened(address: str, branch: str | None, site: Site) -> Iterator[tuple[Hub, str]]:
+    """With the branch to push to. A working copy counts as a folder, as git takes no push to its branch."""
+    if hubs.is_folder(address):
+        if branch:
+            raise SkillError(f"{address} is a folder, so the skill is copied there. Leave out --branch.")
+        yield hubs.in_folder(address), ""
+        return
+    with hubs.scratch_git(site) as git:
+        git.run("clone", "--quiet", "--bare", "--no-local", "--depth=1", "--template=", "--", address, ".")
+        start = git.text("symbolic-ref", "HEAD")
+        target = f"refs/heads/{hubs.checked_ref(branch)}" if branch else start
+        if target != start and git.text("ls-remote", "--", address, target):
+            git.run("fetch", "--quiet", "--depth=1", "--no-tags", "--", address, f"{target}:{target}")
+            start = target
+        commit = git.text("for-each-ref", "--format=%(objectname)", start)
+        yield hubs.at_commit(address, git, commit) if commit else Hub(address, {}, git), target
+
+
+def place_for(name: str, hub: Hub) -> str:
+    if offer := hub.offers()[0].get(name):
+        return offer.path
+    place = f"skills/{name}" if any(path.startswith("skills/") for path in hub.entries) else name
+    if any(path == place or path.startswith(f"{place}/") for path in hub.entries):
+        raise SkillError(f"The hub has something else at {place}. Give the skill another name.")
+    return place
+
+
+def copy(name: str, hub: Hub, place: str, old: Bundle, new: Bundle, site: Site) -> None:
+    folder = bundle.without_links(Path(hub.address), place)
+    with Versions(site.home, name).replacing(folder, "publish") as draft:
+        if bundle.read(draft) != old:
+            raise SkillError(f"{folder} has changed meanwhile, so nothing was copied. Publish again.")
+        bundle.change(draft, old, new)
+
+
+def commit(git: Git, parent: str | None, place: str, old: Bundle, new: Bundle, message: str) -> str:
+    start, lines = f"{place}/" * bool(place), []
+    git.run("read-tree", parent or "--empty")
+    for name in old.keys() - new.keys():
+        lines.append(f"0 {'0' * len(parent or '')}\t{start}{name}\0")
+    for name, file in new.items():
+        if file != old.get(name):
+            blob = git.text("hash-object", "-w", "--stdin", given=file.data)
+            lines.append(f"{'100755' if file.is_executable else '100644'} {blob}\t{start}{name}\0")
+    git.run("update-index", "-z", "--index-info", given="".join(lines).encode())
+    parents = ["-p", parent] if parent else []
+    return git.text("commit-tree", git.text("write-tree"), *parents, given=f"{message}\n".encode())
+
+
+def push(git: Git, address: str, commit: str, target: str) -> None:
+    """Never forced. A hub on this machine would otherwise run its hooks here."""
+    is_here = os.path.isabs(address) or address.lower().startswith("file:")
+    receiver = [f"--receive-pack=git -c {NO_HOOKS} receive-pack"] * is_here
+    git.run("push", "--quiet", *receiver, "--", address, f"{commit}:{target}")

@@ -1,0 +1,45 @@
+"""Puts the speech in a session's prompt into words, before the prompt is stored."""
+
+import asyncio
+
+from agent.base.errors import BadRequestError
+from agent.features.voice.speech import NO_SPEECH, Voice
+from agent.models.media import NO_PRICE
+from agent.runtime.feature import Seat
+from agent.transcript.events import Notice
+from sessions.ledger.entries import Consulted, Prompt
+from sessions.ledger.values import Speech
+
+
+async def hear_all(prompt: Prompt, seat: Seat, accounts: list[Consulted]) -> None:
+    """Each transcription is added to `accounts` at once, so that it is kept even if a later one fails."""
+    name, most_usd = seat.settings.voice.transcribe, seat.settings.limits.session_usd
+    voice, spent = Voice(seat, seat.settings, seat.journal.emit), seat.journal.history.cost_usd or 0
+    recordings = [part for part in prompt.parts if isinstance(part, Speech) and part.data]
+    for part in recordings[1:]:  # so that nothing is paid for a prompt that is bound to fail
+        await voice.check(part.data, part.mime_type)
+    for part in recordings:
+        if name and not name.startswith("whisper/") and most_usd and spent >= most_usd:
+            raise BadRequestError("The audio was not sent: limits.session_usd is spent. Raise it to go on.")
+        if name:
+            await seat.models.cost_guard.check(name, has_prices=False, may_report_cost=True, remedy=NO_PRICE)
+            seat.journal.emit(Notice("info", f"Transcribing with {name}"))
+        try:
+            heard = await voice.hear(part.data, part.mime_type)
+        except asyncio.CancelledError:
+            if name and not name.startswith("whisper/"):  # a provider may charge for it all the same
+                accounts.append(Consulted(model=name, purpose="unfinished"))
+            raise
+        accounts.append(
+            Consulted(
+                model=heard.model,
+                purpose="transcription",
+                subject=part.digest,
+                text=heard.text,
+                usage=heard.usage,
+            )
+        )
+        spent += heard.usage.cost_usd or 0
+        seat.models.cost_guard.note_usage(heard.model, heard.usage)
+        if not heard.text:
+            raise BadRequestError(NO_SPEECH)

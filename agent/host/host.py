@@ -1,0 +1,216 @@
+"""The host owns sessions and their turns. Every front door is a thin user of it."""
+
+import asyncio
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+from agent.base.errors import BadRequestError, ConfigError
+from agent.config.credentials import Credentials
+from agent.config.home import Home
+from agent.config.roles import Role
+from agent.config.settings import Loaded, Settings, load_settings, read_config_text
+from agent.features.plugins.loader import PluginStore
+from agent.host.output_cleanup import remove_output
+from agent.host.services import Outfitter
+from agent.host.unfinished_undos import finish_others_moves
+from agent.models.catalogue import Catalogue
+from agent.session.session import Session
+from agent.transcript.frontend import Door
+from sessions.ledger.forks import plan_deletion
+from sessions.ledger.hash_chain import storable
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.values import Options
+from tools.base.cancellation import uninterrupted
+from tools.checkpoints.store import retention
+from tools.checkpoints.worktrees import worktree
+from tools.policy.verdicts import strictest
+from tools.process.launcher import Processes
+from tools.secrets.detector import Detector
+
+SHUT_DOWN = "Talaria was shut down."
+
+Connect = Callable[[str], Door]  # given a session's id
+
+
+class Host:
+    def __init__(self, environ: Mapping[str, str]) -> None:
+        self.environ = environ
+        self.home = Home.find(environ)
+        self.credentials = Credentials(self.home, environ)
+        self._processes = Processes(environ)
+        self.catalogue = Catalogue(self.credentials, self._processes)
+        self.ledger = Ledger(self.home.ledger)
+        self.sessions: dict[str, Session] = {}
+        self.outfitter = Outfitter(
+            self.home,
+            environ,
+            self.catalogue,
+            self.ledger,
+            self._processes,
+            PluginStore(self.home.config_folder),
+            Detector(environ=environ, keys=lambda: self.credentials.secrets),
+        )
+        self._opening = asyncio.Lock()
+        self._shutting_down: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.shut_down()
+
+    async def settings(self, cwd: str | None = None) -> Loaded:
+        return await self.outfitter.settings(cwd)
+
+    def takes_audio(self) -> bool:
+        """Whether the user has set up transcription. Settings are slow to load, so few starts do that."""
+        try:
+            may = "transcribe" in read_config_text(self.home.config).lower()
+            return may and bool(load_settings(self.home, self.environ).settings.voice.transcribe)
+        except ConfigError:  # which opening a session reports
+            return False
+
+    async def find_model(self, settings: Settings, wanted: str | None = None) -> str:
+        """`wanted`, or else the best model at hand. Raises NoModelError if it cannot be used."""
+        name = (
+            settings.model_for(wanted)
+            or settings.model
+            or next(iter(await self.catalogue.choices(settings)), None)
+        )
+        await self.catalogue.check(name, settings)
+        assert name is not None
+        return name
+
+    async def create(self, connect: Connect, cwd: str, **chosen: Any) -> Session:
+        """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
+        options, loaded = await self.options_for(cwd, **chosen)
+        record = await self.ledger.create(options)
+        session = Session(record, loaded, connect(record.id), self.outfitter)
+        await finish_others_moves(session)
+        self._register(session)
+        return session
+
+    async def options_for(
+        self, cwd: str, *, needs_model: bool = True, **chosen: Any
+    ) -> tuple[Options, Loaded]:
+        """Of a new session. Unless it `needs_model`, it has one only if that was chosen or is its role's."""
+        options = await _with_checked_folders(Options(cwd=cwd, **chosen))
+        loaded = await self.settings(options.cwd)
+        await self.outfitter.await_plugins_for(loaded, options.cwd, options.model, options.backend)
+        settings = loaded.settings
+        name = options.role or settings.role
+        role = (await self.outfitter.library(loaded, options.cwd)).role(name) if name else Role()
+        model = settings.model_for(options.model or role.model)
+        model = await self.find_model(settings, model) if model or needs_model else None
+        # A session that began in a container stays in one, whatever the settings come to say.
+        backend = options.backend or (None if settings.backend == "local" else settings.backend)
+        usual = {name: chosen.get(name, getattr(settings, name)) for name in ("mode", "thinking")}
+        usual |= {"mode": strictest(usual["mode"], role.mode), "role": role.name if name else None}
+        options = options.model_copy(update={**usual, "model": model, "backend": backend})
+        self.outfitter.judge(options, settings)  # so that no session is stored for a backend that is unknown
+        return options, loaded
+
+    async def open(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
+        """Open a stored session, with the `chosen` fields of `Options` in place of the stored ones."""
+        async with self._opening:
+            record = await self.ledger.get(session_id)
+            if record.options.parent:
+                raise BadRequestError(
+                    f"That is a subagent's session. Open its parent, {record.options.parent}."
+                )
+            if chosen.pop("role", record.options.role) != record.options.role:
+                raise BadRequestError("role: a session keeps the one that it began in.")
+            session = self.sessions.get(session_id)
+            current = session.options if session else record.options
+            if chosen.get("model") or not current.model:  # a job's has none until it is first opened
+                loaded = await self.settings(cwd := chosen.get("cwd", current.cwd))
+                await self.outfitter.await_plugins_for(loaded, cwd, chosen.get("model"))
+                chosen["model"] = await self.find_model(loaded.settings, chosen.get("model"))
+            options = await _with_checked_folders(current.model_copy(update=chosen))
+            if session is None:
+                loaded = await self.settings(options.cwd)
+                await self.outfitter.await_plugins_for(loaded, options.cwd, backend=options.backend)
+                session = Session(
+                    replace(record, options=options), loaded, connect(record.id), self.outfitter
+                )
+                if options != record.options:
+                    await self.ledger.set_options(session_id, options)
+            await session.configure(**dict(options))
+            await session.restore()
+            await finish_others_moves(session)
+            self._register(session)
+            return session
+
+    async def fork(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
+        """Open a copy of a stored session, which from then on goes its own way."""
+        source = await self.ledger.get(session_id)
+        options = await _with_checked_folders(source.options.model_copy(update={**chosen, "parent": None}))
+        record = await self.ledger.fork(session_id, options)
+        if record.imported < record.head:
+            await asyncio.to_thread(retention.share, self.home.checkpoints, session_id, record.id)
+        return await self.open(connect, record.id)
+
+    async def close(self, session_id: str) -> None:
+        """Cancel the session's turns and end its processes. It stays in the ledger."""
+        if session := self.sessions.pop(session_id, None):
+            await uninterrupted(session.close())
+
+    async def delete(self, *session_ids: str) -> None:
+        """Remove sessions, with their subagents, long output and checkpoints, but for what forks need."""
+        for session_id in session_ids:
+            await self.ledger.get(session_id)  # so that only a real id ever becomes part of a path
+            await self.close(session_id)
+        most_bytes = (await self.settings()).settings.limits.checkpoint_project_bytes
+        # Files go first: after a crash the session is still there, to be deleted again.
+        deletion = await plan_deletion(self.ledger, session_ids)
+        await asyncio.to_thread(remove_output, self.home, session_ids, deletion)
+        await asyncio.to_thread(worktree.sweep)
+        try:
+            await asyncio.to_thread(retention.forget, self.home.checkpoints, list(session_ids), most_bytes)
+        finally:
+            await self.ledger.delete(deletion.sessions)
+
+    def interrupt(self, cause: str = SHUT_DOWN) -> None:
+        """End every turn because the process is stopping, which is not the user's cancel."""
+        for session in self.sessions.values():
+            session.interrupt(cause)
+
+    async def shut_down(self) -> None:
+        """Close every session, end every child process, and close the ledger."""
+        self._shutting_down = self._shutting_down or asyncio.create_task(self._shut_down())
+        await uninterrupted(self._shutting_down)
+
+    def _register(self, session: Session) -> None:
+        self.sessions[session.id] = session
+        session.journal.listeners = [session.door.listener]
+        session.features.refresh_soon()
+
+    async def _shut_down(self) -> None:
+        self.interrupt()
+        try:
+            await asyncio.gather(*map(self.close, list(self.sessions)))
+        finally:
+            await self.outfitter.close()
+            await self.catalogue.close()
+            await self._processes.close()
+            await self.ledger.close()
+
+
+def absolute_folder(field: str, path: str) -> str:
+    """`path` in its one spelling. `field` names it in the error."""
+    if not os.path.isabs(path) or "\0" in path:
+        raise BadRequestError(f"{field}: {path!r} is not an absolute path.")
+    if storable(path) != path:
+        raise BadRequestError(f"{field}: the name {path!a} is not valid Unicode. Rename the folder.")
+    return os.path.normpath(path)
+
+
+async def _with_checked_folders(options: Options) -> Options:
+    cwd = absolute_folder("cwd", options.cwd)
+    extra = [absolute_folder("additionalDirectories", root) for root in options.extra_roots]
+    for field, path in (("cwd", cwd), *(("additionalDirectories", root) for root in extra)):
+        if not await asyncio.to_thread(os.path.isdir, path):
+            raise BadRequestError(f"{field}: {path} is not a folder.")
+    return options.model_copy(update={"cwd": cwd, "extra_roots": tuple(dict.fromkeys(extra))})

@@ -1,0 +1,60 @@
+"""Transcription, speech and images from a provider, by way of the LiteLLM process."""
+
+import asyncio
+import base64
+import json
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from agent.base.errors import ModelError
+from agent.host.services import Outfitter
+from agent.models.interface import Tell
+from sessions.ledger.values import Usage
+
+NO_PRICE = "LiteLLM has no price for it. Choose another model, or remove the budget."
+_PATIENCE_S = 600
+
+
+@dataclass(frozen=True)
+class Made:
+    text: str
+    data: bytes
+    usage: Usage
+
+
+async def ask(
+    outfitter: Outfitter,
+    tell: Tell,
+    job: Literal["transcription", "speech", "image"],
+    name: str,
+    **fields: Any,
+) -> Made:
+    """It is tried once, since each try may be paid for. Bytes among `fields` go as base64."""
+    # The user's own providers, so that no project can send a recording elsewhere, trusted or not.
+    loaded = await outfitter.settings()
+    await outfitter.await_plugins_for(loaded, None, name)
+    async with outfitter.catalogue.through_litellm(name, loaded.settings, tell) as (endpoint, address):
+        body = await asyncio.to_thread(_encoded, fields | address)
+        try:
+            async with asyncio.timeout(_PATIENCE_S), aclosing(endpoint.events(f"/{job}", body)) as events:
+                [answer] = await anext(events)
+        except TimeoutError as error:
+            raise endpoint.failure(f"gave no {job} within {_PATIENCE_S} seconds. Try again.") from error
+    return await asyncio.to_thread(_decoded, name, answer)
+
+
+def _encoded(fields: dict[str, Any]) -> bytes:
+    given = {key: value for key, value in fields.items() if value is not None}
+    return json.dumps(given, default=lambda data: base64.b64encode(data).decode()).encode()
+
+
+def _decoded(name: str, answer: bytes) -> Made:
+    try:
+        made = json.loads(answer)
+        data = b""
+        with suppress(ValueError):  # what was paid still counts
+            data = base64.b64decode(made["data"])
+        return Made(made["text"], data, Usage.model_validate(made["usage"]))
+    except ValueError as error:
+        raise ModelError(f"What {name} sent is too large or cannot be read.") from error

@@ -1,0 +1,88 @@
+"""Masks each request as it leaves. That covers side work, and sessions stored before there were masks."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from agent.models.interface import Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.wrapper import ModelWrapper
+from agent.transcript.call_arguments import map_arguments
+from agent.transcript.message_reduction import without_reasoning
+from sessions.ledger.entries import Reply
+from sessions.ledger.values import Text
+from tools.secrets.masks import Masker
+
+MaskRequest = Callable[[Request], Awaitable[Request]]
+
+
+class RequestMasker:
+    """A text is masked once, and then stays as it was sent, so that a provider's prompt cache holds."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._sent: dict[str, str] = {}
+        self._last: tuple[list[Message], list[Message]] = ([], [])  # messages, and their masked forms
+
+    def note_masked(self, text: str) -> None:
+        """`text` has no secrets left, and need not be searched again."""
+        self._sent.setdefault(text, text)
+
+    async def mask(self, request: Request) -> Request:
+        earlier, masked = self._last
+        messages = list(request.messages)
+        if messages[: len(earlier)] != earlier:
+            masked = []
+        system, rest = await asyncio.to_thread(self._mask_all, request.system, messages[len(masked) :])
+        masked = [*masked, *rest]
+        self._last = messages, masked
+        return replace(request, system=system, messages=masked)
+
+    def _mask_all(self, system: str, messages: Sequence[Message]) -> tuple[str, list[Message]]:
+        return self._mask_text(system), [self._mask_message(message) for message in messages]
+
+    def _mask_message(self, message: Message) -> Message:
+        masked: Message
+        match message:
+            case ToolMessage():
+                masked = replace(message, text=self._mask_text(message.text))
+            case UserMessage():
+                parts = (
+                    Text(text=self._mask_text(part.text)) if isinstance(part, Text) else part
+                    for part in message.parts
+                )
+                masked = UserMessage(tuple(parts))
+            case Reply():
+                return self._mask_reply(message)
+        return message if masked == message else masked
+
+    def _mask_reply(self, reply: Reply) -> Message:
+        calls = tuple(
+            call.model_copy(update={"arguments": map_arguments(call.arguments, self._mask_text)})
+            for call in reply.calls
+        )
+        changes = {
+            "text": self._mask_text(reply.text),
+            "thought": self._mask_text(reply.thought),
+            "calls": calls,
+        }
+        masked = reply.model_copy(update=changes)
+        # The provider's own fields repeat the reply, and are signed, so they cannot be masked.
+        return reply if masked == reply else without_reasoning(masked)
+
+    def _mask_text(self, text: str) -> str:
+        if text not in self._sent:
+            self._sent[text] = self._masker.mask(text)
+        return self._sent[text]
+
+
+@dataclass(frozen=True)
+class MaskedModel(ModelWrapper):
+    """A model that is sent no secret. Every model that a session uses is one."""
+
+    mask: MaskRequest
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        async with aclosing(self.model.stream(await self.mask(request))) as items:
+            async for item in items:
+                yield item

@@ -1,0 +1,137 @@
+"""Decides whether a model's tool calls are guided, and prepares its next step if they are."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from agent.base.errors import ModelError
+from agent.models.interface import Model, Request
+from agent.models.scripted import is_scripted
+from agent.models.session_models import ModelsInUse
+from agent.runtime.guided.model import GuidedModel, RepeatedCallError, SchemaRefusedError
+from agent.runtime.guided.need import is_small, keeps_failing
+from agent.runtime.guided.options import find_options
+from agent.runtime.guided.past_calls import calls_made
+from agent.runtime.guided.paths import project_files
+from agent.runtime.guided.prompt import as_steps, system_prompt
+from agent.runtime.guided.reminder import reminder
+from agent.runtime.guided.tools import offered_tools
+from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.events import Notice
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Prompt
+from sessions.ledger.values import ToolSpec
+
+_MAX_FILES_IN_PROMPT = 40
+_CONSTRAINING_WIRES = ("chat", "ollama")
+
+
+class Guidance:
+    def __init__(self, journal: Journal, models: ModelsInUse, toolbox: Toolbox, tooling: Tooling) -> None:
+        self._journal = journal
+        self._models = models
+        self._toolbox = toolbox
+        self._tooling = tooling
+        self._announced: set[str] = set()
+        self._without_schemas: set[str] = set()  # models whose server has refused one
+        self._file_names: list[str] | None = None
+
+        # What has gone wrong in this step:
+        self._unreadable_calls = 0
+        self._repeated_tools: set[str] = set()
+
+    def begin_step(self) -> None:
+        self._unreadable_calls = 0
+        self._repeated_tools = set()
+
+    def learn_from(self, model: Model, error: ModelError) -> bool:
+        """Returns whether the next request will differ, and so is worth sending at once."""
+        if isinstance(error, RepeatedCallError):
+            is_new = error.tool_name not in self._repeated_tools
+            self._repeated_tools.add(error.tool_name)
+            return is_new
+        if isinstance(error, SchemaRefusedError):
+            self._without_schemas.add(model.name)
+            self._warn_cannot_guide(model, f"Its server takes no schema: {error}")
+            return True
+        if error.failure == "bad_tool_call":
+            self._unreadable_calls += 1
+        return False
+
+    async def apply(self, model: Model, request: Request) -> Model:
+        """The model to send `request` to: this one, or a guided form of it."""
+        reason = await self._reason_to_guide(model) if request.tools else None
+        if reason is None:
+            return model
+
+        tools = offered_tools(request.tools, self._tooling, self._toolbox.gate().mode)
+        self._announce(model, reason, tools)
+
+        history = self._journal.history
+        files = await project_files(self._toolbox.workspace)
+        past_calls = calls_made(stored.entry for stored in history.open_turn())
+        options = await find_options(tools, files, request.messages, past_calls, self._toolbox)
+
+        setup = history.conversation.setup
+        assert setup is not None
+        system = system_prompt(setup, options.tools, self._names_for_prompt(files))
+        task = _task_in(history.in_turn(Prompt))
+        note = reminder(task, past_calls, options.unread) if past_calls and task else ""
+        messages = as_steps(request.messages, note)
+
+        # A schema cannot rule out one free text, so a tool that was repeated sits this step out.
+        return GuidedModel(model, system, messages, options.without(self._repeated_tools))
+
+    def _warn_cannot_guide(self, model: Model, why: str) -> None:
+        self._models.warn_once(f"The tool calls of {model.name} cannot be guided, so they are plain", why)
+
+    def _announce(self, model: Model, reason: str, tools: Sequence[ToolSpec]) -> None:
+        if model.name in self._announced:
+            return
+        self._announced.add(model.name)
+        names = ", ".join(tool.name for tool in tools) or "no tools"
+        detail = f'{reason} It has {names}. Set tool_calling = "plain" to give it every tool.'
+        self._journal.emit(Notice("info", f"Guiding the tool calls of {model.name}", detail))
+
+    def _names_for_prompt(self, files: Sequence[Path]) -> list[str]:
+        """The files in subfolders, if they are few. The list stays as it was, so the server's cache holds."""
+        if self._file_names is None:
+            folders = self._toolbox.workspace.folders
+            nested = [path for path in files if path.parent != folders.cwd]
+            if len(nested) > _MAX_FILES_IN_PROMPT:
+                nested = []
+            self._file_names = [
+                folders.name(path) for path in nested if self._toolbox.documents.is_open(path)
+            ]
+        return self._file_names
+
+    async def _reason_to_guide(self, model: Model) -> str | None:
+        setting = self._models.settings.tool_calling
+        if setting == "plain" or is_scripted(model.name) or model.name in self._without_schemas:
+            return None
+        has_schemas = model.provider.wire in _CONSTRAINING_WIRES
+        if setting == "guided":
+            if not has_schemas:
+                self._warn_cannot_guide(model, "That needs Ollama, or a server that speaks Chat Completions.")
+                return None
+            return "The settings ask for it."
+        if not has_schemas or (model.provider.is_hosted and not model.provider.local):
+            return None
+
+        facts = await self._models.ask_facts(model)
+        can_constrain = model.provider.local if facts.constrains_output is None else facts.constrains_output
+        if not can_constrain:
+            return None
+        if facts.takes_tools is False:
+            return "Its server offers it no tools."
+        if is_small(model.name, facts):
+            return "It is a small model."
+        entries = self._journal.history.conversation.entries
+        if keeps_failing(entries, model.name, self._unreadable_calls):
+            return "It keeps failing to call tools."
+        return None
+
+
+def _task_in(prompts: Sequence[Prompt]) -> str:
+    """The request that began the turn, and whatever the user has added while it ran."""
+    return "\n".join(prompt.expansion or prompt.text() for prompt in prompts if not prompt.local)

@@ -1,0 +1,91 @@
+"""A model whose replies are held to a schema, seen from outside as one that calls tools in the usual way."""
+
+import re
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+
+from agent.base.errors import ModelError
+from agent.models.interface import Delta, Message, Request
+from agent.models.text_calls.reply import MarkupFilter
+from agent.models.wrapper import ModelWrapper
+from agent.runtime.guided.options import Options
+from agent.runtime.guided.past_calls import is_repeat
+from agent.runtime.guided.schema import reply_schema
+from agent.runtime.guided.step_format import GUIDED, StepReader
+from agent.transcript.request_encoding import Encoded
+from sessions.ledger.entries import Reply
+
+_BLAMES_SCHEMA = re.compile(
+    r"(?i)response_format|json.schema|grammar|structured output"
+    r"|invalid format|required for format|ChatRequest\.format"  # Ollama's words
+)
+
+
+class SchemaRefusedError(ModelError):
+    """The server cannot hold a reply to our schema."""
+
+
+class UnreadableStepError(ModelError):
+    def __init__(self, reply: Reply, fault: ValueError) -> None:
+        super().__init__(f"{reply.model} gave a reply that is not valid JSON: {fault}.", "bad_tool_call")
+        self.usage = reply.usage
+
+
+class RepeatedCallError(ModelError):
+    def __init__(self, reply: Reply, tool_name: str) -> None:
+        super().__init__(f"{reply.model} keeps making the same call of {tool_name}.", "doubtful")
+        self.usage = reply.usage
+        self.tool_name = tool_name
+
+
+@dataclass(frozen=True)
+class GuidedModel(ModelWrapper):
+    system: str
+    messages: Sequence[Message]
+    options: Options
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        reader = StepReader()
+        thinking = MarkupFilter(tools=())  # it takes out a <think> block before the step
+        try:
+            async with aclosing(self.model.stream(self._guided(request))) as items:
+                async for item in items:
+                    if isinstance(item, Reply):
+                        deltas, reply = thinking.finish(item)
+                    else:
+                        deltas = thinking.pass_on(item)
+                    for delta in deltas:
+                        yield reader.feed(delta)
+        except ModelError as error:
+            if _BLAMES_SCHEMA.search(error.detail):
+                raise SchemaRefusedError(error.detail) from error
+            raise
+
+        try:
+            rest, step = reader.finish(is_cut=reply.finish != "stop")
+        except ValueError as fault:
+            raise UnreadableStepError(reply, fault) from fault
+        yield rest
+
+        if step.call and is_repeat(step.call, self.options.past_calls):
+            yield Delta(thought="\n\n")
+            raise RepeatedCallError(reply, step.call.name)
+
+        changes = {
+            "text": step.answer,
+            "thought": reply.thought + step.thought,
+            "calls": (step.call,) if step.call else reply.calls,
+            "extra": {GUIDED: step.thought},
+        }
+        yield reply.model_copy(update=changes)
+
+    def _guided(self, request: Request) -> Request:
+        return replace(
+            request,
+            system=self.system,
+            tools=(),
+            messages=self.messages,
+            reply_schema=reply_schema(self.options),
+            encoded=Encoded(),  # the plain requests' cache is of no use here
+        )

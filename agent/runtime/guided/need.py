@@ -1,0 +1,58 @@
+"""Tells which models need their tool calls guided: the small ones, and those that keep failing."""
+
+import re
+from collections.abc import Sequence
+
+from agent.config.model_facts import Facts
+from agent.runtime import nudges
+from agent.runtime.guided.step_format import is_guided
+from sessions.ledger.entries import Entry, Note, Reply, Result, Started
+
+_SMALL_MODEL_PARAMETERS = 7_000_000_000
+_MAX_UNREADABLE_CALLS = 2
+_MAX_INVALID_CALLS = 4  # higher, since able models too miss an edit twice in a row
+
+# As in `Llama-3.2-3B`, `gemma3n:e2b` and `SmolLM2-135M`. The A3B of `Qwen3-30B-A3B` is not its size.
+_BILLIONS = re.compile(r"(?i)(?<![a-z\d.])e?(\d+(?:\.\d+)?)b(?![a-z\d])")
+_MILLIONS = re.compile(r"(?i)(?<![a-z\d.])(\d{3})m(?![a-z\d])")
+
+
+def is_small(name: str, facts: Facts) -> bool:
+    count = facts.parameter_count or _size_in(name.rpartition("/")[2])
+    return count is not None and count < _SMALL_MODEL_PARAMETERS
+
+
+def _size_in(name: str) -> float | None:
+    if match := _BILLIONS.search(name):
+        return float(match[1]) * 1e9
+    if match := _MILLIONS.search(name):
+        return float(match[1]) * 1e6
+    return None
+
+
+def keeps_failing(entries: Sequence[Entry], model: str, refused_calls: int) -> bool:
+    """Once this is so, it stays so until the conversation is cleared.
+
+    `refused_calls` are those that the model's server could not read in this step.
+    """
+    replies = [entry for entry in entries if isinstance(entry, Reply) and entry.model == model]
+    if any(map(is_guided, replies)):
+        return True
+
+    unreadable = refused_calls
+    invalid = 0
+    has_failed = False
+    for entry in reversed(entries):
+        match entry:
+            case Started():  # a call got as far as running
+                break
+            case Reply() if entry.model != model:
+                break
+            case Note(title=nudges.MISCALL_TITLE):
+                unreadable += 1
+            case Result(status="failed"):
+                has_failed = True
+            case Reply() if has_failed:
+                invalid += 1
+                has_failed = False
+    return unreadable >= _MAX_UNREADABLE_CALLS or unreadable + invalid >= _MAX_INVALID_CALLS

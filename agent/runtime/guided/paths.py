@@ -1,0 +1,78 @@
+"""Lists the paths that exist, so that a guided model cannot invent one."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from agent.models.interface import Message, ToolMessage, UserMessage
+from sessions.ledger.values import Text
+from tools.base.errors import ToolError
+from tools.workspace.interface import Query, Workspace
+
+_MAX_LISTED_FILES = 20_000
+_MAX_FILES = 200  # a server's grammar gets slow with many more alternatives
+_MAX_FOLDERS = 50
+_MAX_WORDS_TRIED = 30
+_WORD = re.compile(r"(?:\b[A-Za-z]:[/\\])?[\w.~/\\@+-]+")
+_QUOTED = re.compile(r"[\"'`]([^\"'`\n]{1,300})[\"'`]")
+
+
+async def project_files(workspace: Workspace) -> list[Path]:
+    """Those that git does not ignore, the shallowest first."""
+    files: list[Path] = []
+    for root in workspace.folders.roots:
+        with suppress(ToolError, OSError):
+            found = await workspace.search(Query(root, pattern=None, glob=None, limit=_MAX_LISTED_FILES))
+            files += [hit.path for hit in found.hits]
+    return sorted(files, key=lambda path: (len(path.parts), path))
+
+
+async def readable_paths(
+    files: Sequence[Path], messages: Sequence[Message], workspace: Workspace, is_open: Callable[[Path], bool]
+) -> list[str]:
+    """The names of files and folders. In a large project, those that were mentioned come first.
+
+    A path that needs approval, such as a file of secrets, is listed only if the user named it.
+    """
+    user_text = "\n".join(_text_of(message) for message in messages if isinstance(message, UserMessage))
+    results = [message.text for message in messages if isinstance(message, ToolMessage)]
+    named_by_user = await _existing(_path_words(user_text), workspace)
+    named_by_result = await _existing(_path_words(results[-1]), workspace) if results else []
+
+    chosen = _mentioned_first(files, "\n".join([user_text, *results]))[:_MAX_FILES]
+    folders = {path.parent for path in files if path.parent != workspace.folders.cwd}
+    shallowest = sorted(folders, key=lambda path: (len(path.parts), path))[:_MAX_FOLDERS]
+
+    paths = [*named_by_user, *filter(is_open, [*named_by_result, *chosen, *shallowest])]
+    return list(dict.fromkeys(map(workspace.folders.name, paths)))
+
+
+def _mentioned_first(files: Sequence[Path], text: str) -> list[Path]:
+    """A later mention counts for more."""
+    names = [word.rstrip(".").replace("\\", "/").rpartition("/")[2] for word in _WORD.findall(text)]
+    place = {name: number for number, name in enumerate(names, 1)}
+    return sorted(files, key=lambda path: -place.get(path.name.rpartition(" ")[2], 0))
+
+
+def _path_words(text: str) -> list[str]:
+    """The words that look like a path, the last first."""
+    words = [word.rstrip(".") for word in _WORD.findall(text)] + _QUOTED.findall(text)
+    like_paths = [word for word in reversed(words) if re.search(r"[./\\]", word)]
+    return list(dict.fromkeys(like_paths))[:_MAX_WORDS_TRIED]
+
+
+async def _existing(words: Sequence[str], workspace: Workspace) -> list[Path]:
+    paths = []
+    for word in words:
+        if word.startswith(("//", "\\\\")):  # part of a web address, which Windows would take for a share
+            continue
+        with suppress(ToolError, OSError, ValueError):
+            path = await workspace.locate(word)
+            if await workspace.stat(path):
+                paths.append(path)
+    return paths
+
+
+def _text_of(message: UserMessage) -> str:
+    return "\n".join(part.text for part in message.parts if isinstance(part, Text))

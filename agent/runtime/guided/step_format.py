@@ -1,0 +1,93 @@
+"""Reads and writes a step: the one JSON object of a guided reply."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+
+from agent.models.interface import Delta
+from agent.runtime.guided.tools import FINAL_ANSWER
+from sessions.ledger.entries import Reply
+from sessions.ledger.values import ToolCall
+
+GUIDED = "guided"  # the key in a reply's `extra` for the thought of its step
+
+_OPENING = re.compile(r"\s*(?:```(?:json)?\s*)?(?=\{)")
+_MAY_STILL_OPEN = re.compile(r"\s*(`{0,3}|```(j|js|jso|json)?\s*)")
+
+
+def is_guided(reply: Reply) -> bool:
+    return GUIDED in reply.extra
+
+
+def write_step(thought: str, name: str, arguments: Any) -> str:
+    return json.dumps({"thought": thought, "name": name, "arguments": arguments}, ensure_ascii=False)
+
+
+@dataclass(frozen=True)
+class Step:
+    thought: str = ""
+    answer: str = ""
+    call: ToolCall | None = None
+
+
+class StepReader:
+    """Takes the thought and the answer out of a step while it streams.
+
+    A server may ignore the schema. A reply that is no step at all is then taken for the answer.
+    """
+
+    def __init__(self) -> None:
+        self._received = ""
+        self._shown = Step()
+
+    def feed(self, delta: Delta) -> Delta:
+        self._received += delta.text
+        new = Delta(is_call=self._shown.call is not None)
+        if not new.is_call:
+            with suppress(ValueError):  # `finish` reports it
+                new = self._show(self._parse(is_whole=False))
+        return Delta(new.text, delta.thought + new.thought, delta.is_call or new.is_call)
+
+    def finish(self, *, is_cut: bool) -> tuple[Delta, Step]:
+        """What has not been shown yet, and the step. Raises ValueError if that cannot be read."""
+        if is_cut:  # half a call is no call
+            return Delta(), Step(self._shown.thought, self._shown.answer)
+        step = self._parse(is_whole=True)
+        return self._show(step), step
+
+    def _parse(self, *, is_whole: bool) -> Step:
+        if not is_whole and _MAY_STILL_OPEN.fullmatch(self._received):
+            return Step()
+        opening = _OPENING.match(self._received)
+        if opening is None:
+            return Step(answer=self._received)
+
+        text = self._received[opening.end() :]
+        if is_whole:
+            fields = from_json(text.rstrip().removesuffix("```"))
+        else:
+            fields = from_json(text, allow_partial="trailing-strings")
+        thought = str(fields.get("thought") or "")
+        if "name" not in fields or "arguments" not in fields:
+            return Step(thought, answer=self._received if is_whole else "")
+
+        arguments = fields["arguments"]
+        if fields["name"] != FINAL_ANSWER:
+            call = ToolCall(
+                id="", name=str(fields["name"]), arguments=json.dumps(arguments, ensure_ascii=False)
+            )
+            return Step(thought, call=call)
+        answer = arguments.get("text") if isinstance(arguments, dict) else arguments
+        return Step(thought, answer=str(answer or ""))
+
+    def _show(self, step: Step) -> Delta:
+        shown, self._shown = self._shown, step
+        return Delta(
+            text=step.answer.removeprefix(shown.answer),
+            thought=step.thought.removeprefix(shown.thought),
+            is_call=step.call is not None,
+        )

@@ -1,0 +1,229 @@
+"""One try at a reply: shown as it streams, stored as it streams, and never showing anything twice."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
+
+from agent.base.errors import ModelError
+from agent.models.interface import Delta, Model, Request
+from agent.models.session_models import ModelsInUse
+from agent.models.text_calls.reply import ends_in_code, miscall_in
+from agent.models.timeouts import await_reply
+from agent.transcript.events import ContextUsed, ModelSpoke, ModelThought
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Entry, Note, Prompt, Reply, Streamed
+from sessions.ledger.values import ToolCall, Usage
+
+_FACTS_WAIT_S = 0.2
+_SURELY_REPEATED_CHARS = 20
+_SHORTEST_OVERLAP_CHARS, _LONGEST_OVERLAP_CHARS = 12, 1_000
+GO_ON = (
+    "A fault cut your reply off, and no call in it was run. Go on from exactly where it stopped, and repeat "
+    "nothing."
+)
+
+
+@dataclass
+class Echo:
+    """Holds back the start of a reply for as long as it only repeats what one that was cut has shown."""
+
+    shown: str = ""  # by earlier tries
+    repeated: int = 0  # characters of this try that were dropped
+    _starts: list[int] = field(default_factory=lambda: [0])  # of each try, in `shown`
+    _held: str | None = ""
+    _new: list[str] = field(default_factory=list)
+
+    def pass_on(self, piece: str, *, is_last: bool = False) -> str:
+        if self._held is not None:
+            held = self._held + piece
+            if not is_last and self._may_be_repeating(held):
+                self._held = held
+                return ""
+            self._held, self.repeated = None, self._repeated_in(held)
+            piece = held[self.repeated :]
+        self._new.append(piece)
+        return piece
+
+    def is_more_than(self, text: str) -> bool:
+        """Whether this try has shown more than `text`, as when its start turns out to be thinking."""
+        return sum(map(len, self._new)) > len(text)
+
+    def end_try(self) -> str:
+        """Returns what this try has shown."""
+        new = "".join(self._new)
+        if new and self.shown:
+            self._starts.append(len(self.shown))
+        self.shown += new
+        self.repeated = 0
+        self._held = ""
+        self._new = []
+        return new
+
+    def _may_be_repeating(self, new: str) -> bool:
+        words = new.lstrip()
+        return any(text.startswith(words) and text != words for text in (*self._tries(), *self._endings()))
+
+    def _repeated_in(self, new: str) -> int:
+        words = new.lstrip()
+        counts = [len(text) for text in (*self._tries(), *self._endings()) if words.startswith(text)]
+        for text in self._tries():  # it began anew, and then took another way
+            same = _common_start(words, text)
+            if len(same) >= _SURELY_REPEATED_CHARS:
+                counts.append(len(same) if same == words else same.rfind(" "))
+        if (most := max(counts, default=0)) > 0:
+            return len(new) - len(words) + most
+        return 0 if self.shown.strip() else min(len(new) - len(words), len(self.shown))
+
+    def _tries(self) -> list[str]:
+        return [self.shown[start:].lstrip() for start in self._starts]
+
+    def _endings(self) -> list[str]:
+        """A model that goes on likes to begin with its last sentence, or its last few words."""
+        tail = self.shown[-_LONGEST_OVERLAP_CHARS:]
+        starts = (match.end() for match in re.finditer(r"\s+", tail))
+        return [tail[start:] for start in starts if len(tail[start:].rstrip()) >= _SHORTEST_OVERLAP_CHARS]
+
+
+class Draft:
+    """A reply over all the tries that it takes."""
+
+    def __init__(self, journal: Journal, models: ModelsInUse, repair: Callable[[ToolCall], ToolCall]) -> None:
+        self.prelude: list[Entry] = []  # stored only if the model answers the request that supposes it
+        self._journal = journal
+        self._models = models
+        self._repair = repair
+        self._text, self._thought = Echo(), Echo()
+        self._unstored: list[Delta] = []
+        self._written: list[str] = []  # in this try, whether or not it was shown
+        self._has_begun = False  # this try
+        self._has_begun_call = False  # any
+
+    async def attempt(self, model: Model, request: Request) -> Reply:
+        """Raises ModelError, once what was shown is stored."""
+        limits, usage = self._models.settings.limits, None
+        self._written = []
+        reads_calls = not ends_in_code(self._text.shown)  # or this try may go on with a quoted call
+        try:
+            reply = await await_reply(
+                model, request, limits, self._journal.emit, self._take, self._store, reads_calls=reads_calls
+            )
+            self._show(Delta(), is_last=True)
+            await self._models.ask_facts(model, _FACTS_WAIT_S)
+            usage = self._models.usage_of(model, request, reply)
+            if _is_empty(reply) and not (self._looks_whole() or self._ends_claudes_turn(model)):
+                raise ModelError(
+                    f"{model.name} gave an empty reply. Try again, or choose another model.", "doubtful"
+                )
+        except ModelError as error:
+            usage = usage or self._models.facts(model).priced(error.usage)
+            if usage is None and self._has_begun:
+                usage = self._models.estimate_usage(model, request, "".join(self._written))
+            await self._store_cut(model, usage)
+            raise
+        except BaseException as error:
+            self._journal.hold(*self._unstored_entries())  # the turn is about to end
+            if self._has_begun or isinstance(error, asyncio.CancelledError):
+                self._count_unfinished(model, request)
+            raise
+        changes = {
+            "calls": tuple(map(self._repair, reply.calls)),
+            "usage": usage,
+            "repeated_text": self._text.repeated,
+            "repeated_thought": self._thought.repeated,
+        }
+        reply = _with_unique_ids(reply.model_copy(update=changes), self._journal.history.call_ids)
+        if self._text.is_more_than(reply.text):
+            await self._store()  # so that a replay can show the pieces in place of the reply
+        await self._record(reply)
+        return reply
+
+    def _count_unfinished(self, model: Model, request: Request) -> None:
+        usage = self._models.hold_unfinished(model, request, "".join(self._written))
+        history = self._journal.history
+        window = self._models.facts(model).window
+        if usage and window and (usage.cost_usd or history.cost_usd):
+            cost_usd = (history.cost_usd or 0) + (usage.cost_usd or 0)
+            self._journal.emit(
+                ContextUsed(history.conversation.tokens(), window, cost_usd, is_cost_partial=True)
+            )
+
+    def _looks_whole(self) -> bool:
+        """After a reply that was cut at its very end, there is nothing left to say."""
+        return not self._has_begun_call and self._text.shown.rstrip().endswith(tuple(".!?`)。"))
+
+    def _ends_claudes_turn(self, model: Model) -> bool:
+        """After tool results, Claude says nothing when it has finished. Asking again would change nothing."""
+        is_claude = model.provider.wire == "messages" or "claude" in model.name.lower()
+        if not is_claude or self._has_begun_call or self._text.shown:
+            return False
+
+        for stored in reversed(self._journal.history.open_turn()):
+            if isinstance(stored.entry, Prompt):
+                return False
+            if isinstance(stored.entry, Reply) and stored.entry.calls:
+                return True
+        return False
+
+    async def _take(self, delta: Delta) -> None:
+        self._has_begun, self._has_begun_call = True, self._has_begun_call or delta.is_call
+        self._written.append(delta.text + delta.thought)
+        self._show(delta)
+        await self._journal.listeners_caught_up()
+
+    def _show(self, delta: Delta, *, is_last: bool = False) -> None:
+        thought = self._thought.pass_on(delta.thought, is_last=is_last or bool(delta.text))
+        text = self._text.pass_on(delta.text, is_last=is_last)
+        if thought:
+            self._journal.emit(ModelThought(thought))
+        if text:
+            self._journal.emit(ModelSpoke(text))
+        if thought or text:
+            self._unstored.append(Delta(text, thought))
+
+    async def _store(self) -> None:
+        if entries := self._unstored_entries():
+            await self._journal.record(*entries)
+
+    def _unstored_entries(self) -> list[Entry]:
+        deltas, self._unstored = self._unstored, []
+        if not deltas:
+            return []
+        prelude, self.prelude = self.prelude, []
+        text, thought = "".join(d.text for d in deltas), "".join(d.thought for d in deltas)
+        return [*prelude, Streamed(text=text, thought=thought)]
+
+    async def _store_cut(self, model: Model, usage: Usage | None) -> None:
+        """What the user has seen cannot be taken back, so the model is asked to go on from it."""
+        text, thought, self._unstored = self._text.end_try(), self._thought.end_try(), []
+        has_begun, self._has_begun = self._has_begun, False
+        if has_begun or usage:  # it is paid for, whether or not anything was shown
+            cut = Reply(model=model.name, text=text, thought=thought, usage=usage, is_cut=True)
+            await self._record(cut, *[Note(text=GO_ON)] * bool(text.strip()))
+
+    async def _record(self, *entries: Entry) -> None:
+        prelude, self.prelude = self.prelude, []
+        await self._journal.record(*prelude, *entries)
+
+
+def _common_start(first: str, second: str) -> str:
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return first[:index]
+    return first[: len(second)]
+
+
+def _is_empty(reply: Reply) -> bool:
+    return reply.finish == "stop" and not (reply.text.strip() or reply.calls or miscall_in(reply))
+
+
+def _with_unique_ids(reply: Reply, used: Set[str]) -> Reply:
+    """Some servers give no ids, or the same ones in every reply."""
+    calls, taken = [], set[str]()
+    for call in reply.calls:
+        if call.id in used or call.id in taken or not re.fullmatch(r"[\w.:|-]{1,200}", call.id, re.ASCII):
+            call = call.model_copy(update={"id": uuid.uuid4().hex[:9]})  # the one form that all servers take
+        taken.add(call.id)
+        calls.append(call)
+    return reply.model_copy(update={"calls": tuple(calls)})

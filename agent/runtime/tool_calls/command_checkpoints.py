@@ -1,0 +1,60 @@
+"""Describes a command that is about to run, for its checkpoint, and asks about what that cannot hold."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.frontend import Approval, Approver
+from sessions.ledger.values import Card
+from tools.checkpoints.commands.command_call import CommandCall
+from tools.policy.command_verdict import assess_command
+from tools.policy.effects import Execute
+from tools.workspace.interface import Confinement, Folders
+
+_MAX_NAMED = 20
+_FILE_COMMANDS = {
+    "cat",
+    "cd",
+    "chmod",
+    "cp",
+    "echo",
+    "ln",
+    "mkdir",
+    "mv",
+    "printf",
+    "rm",
+    "rmdir",
+    "sed",
+    "tee",
+    "touch",
+}
+
+
+async def describe_command(
+    call_id: str, effect: Execute, confinement: Confinement | None, toolbox: Toolbox
+) -> CommandCall:
+    workspace = toolbox.workspace
+    call = CommandCall(call_id, effect.code or effect.command, confinement)
+    if not workspace.is_local or await workspace.watches_writes(effect.command, confinement):
+        return call
+
+    gate = await toolbox.judging.with_shell(toolbox.gate())
+    assessment = await asyncio.to_thread(assess_command, effect, gate)
+    programs = {part.partition(" ")[0] for part in assessment.parts}
+    return replace(call, named=tuple(assessment.written), may_wait=not programs <= _FILE_COMMANDS)
+
+
+async def ask_to_write(
+    approver: Approver, call_id: str, card: Card, folders: Folders, paths: Sequence[Path]
+) -> bool:
+    names = ", ".join(map(folders.name, paths[:_MAX_NAMED]))
+    if len(paths) > _MAX_NAMED:
+        names += f" and {len(paths) - _MAX_NAMED} more"
+    reason = (
+        f"A write of this command's failed. These were read-only, as they are too large to keep: {names}. "
+        "Allow it to run again, in the sandbox, with them writable. What it changes there cannot be undone."
+    )
+    decision = await approver.approve(Approval(call_id, card, reason, always=""))
+    return decision.choice in ("once", "always")

@@ -1,0 +1,131 @@
+"""Unwraps a call's arguments, and gives their values the types that the tool's schema asks for."""
+
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from agent.models.text_calls.literals import UnreadableError, parse_value
+from agent.models.text_calls.reader import ARGUMENT_KEYS
+from agent.runtime.tool_calls.repair.aliases import folded, with_our_names
+
+_MAX_WRAPPINGS = 4
+_WORDS = {"true": True, "false": False}
+_Schema = dict[str, Any]
+
+
+def unwrapped(source: str, tool: str, schema: _Schema) -> dict[str, Any] | None:
+    """The object that `source` holds, perhaps encoded twice or within another. None if it holds none."""
+    value: Any = source.strip() or "{}"
+    for _ in range(_MAX_WRAPPINGS):
+        if isinstance(value, str):
+            value = _decoded(_without_debris(value))
+        elif isinstance(value, list) and len(value) == 1:
+            value = value[0]
+        elif isinstance(value, dict) and (key := _wrapping_key(value, tool, schema)):
+            value = value[key]
+    return value if isinstance(value, dict) else None
+
+
+def converted(value: Any, schema: _Schema, *, is_own: bool) -> Any:
+    """`value` as the type in `schema`, where that loses nothing. Only our own tools take aliases."""
+    if value in ("null", "None") and _cannot_be_text(value, schema):
+        return None
+
+    match schema.get("type"):
+        case "object":
+            return _as_object(value, schema, is_own=is_own)
+        case "array":
+            return _as_array(value, schema, is_own=is_own)
+        case "boolean" if isinstance(value, str):
+            return _WORDS.get(value.strip().lower(), value)
+        case "integer" | "number" as kind:
+            return _as_number(value, is_whole=kind == "integer")
+        case "string":
+            return _as_string(value, schema)
+    return value
+
+
+def _without_debris(source: str) -> str:
+    source = re.sub(r"\A```(?:json)?", "", source.strip())
+    return re.sub(r"(?:```|<\|\w{1,30}\|>|</tool_call>)\Z", "", source)
+
+
+def _decoded(source: str) -> Any:
+    with suppress(UnreadableError):
+        return parse_value(source)
+    return None
+
+
+def _wrapping_key(value: dict[str, Any], tool: str, schema: _Schema) -> str | None:
+    parameters = schema.get("properties")
+    if not parameters:  # any key may be meant
+        return None
+
+    keys = [key for key in value if key != "name" or value[key] != tool]
+    if len(keys) == 1 and keys[0] in (*ARGUMENT_KEYS, tool) and keys[0] not in parameters:
+        return keys[0]
+    return None
+
+
+def _as_object(value: Any, schema: _Schema, *, is_own: bool) -> Any:
+    fields = _decoded(value) if isinstance(value, str) else value
+    if not isinstance(fields, dict):
+        return value
+
+    parameters = schema.get("properties", {})
+    if is_own:  # with another's tool, leaving out a filter may widen what it does
+        fields = with_our_names(fields, parameters)
+        fields = {
+            key: inner for key, inner in fields.items() if not _is_blank(inner, parameters.get(key, {}))
+        }
+    return {key: converted(inner, parameters.get(key, {}), is_own=is_own) for key, inner in fields.items()}
+
+
+def _is_blank(value: Any, schema: _Schema) -> bool:
+    return isinstance(value, str) and folded(value) in ("", "null", "none") and _cannot_be_text(value, schema)
+
+
+def _cannot_be_text(value: str, schema: _Schema) -> bool:
+    if "enum" in schema:
+        return all(folded(str(choice)) != folded(value) for choice in schema["enum"])
+    return schema.get("type") in ("integer", "number", "boolean", "array", "object")
+
+
+def _as_array(value: Any, schema: _Schema, *, is_own: bool) -> Any:
+    item_schema = schema.get("items", {})
+    items = value
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        items = _decoded(value)
+    elif isinstance(value, str) and item_schema.get("type") == "string" and re.fullmatch(r"[^,\n]+", value):
+        items = [value]
+    if isinstance(items, dict) and item_schema.get("type") == "object":
+        items = [items]
+
+    if not isinstance(items, list):
+        return value
+    return [converted(item, item_schema, is_own=is_own) for item in items]
+
+
+def _as_number(value: Any, *, is_whole: bool) -> Any:
+    number = _decoded(value) if isinstance(value, str) else value
+    if type(number) is int:
+        return number
+    if not isinstance(number, float) or not math.isfinite(number):
+        return value
+    if not is_whole:
+        return number
+    return int(number) if number.is_integer() else value
+
+
+def _as_string(value: Any, schema: _Schema) -> Any:
+    if type(value) is int:  # a fraction may have been written otherwise, as 1.10 is
+        return str(value)
+    choices = schema.get("enum", ())
+    if isinstance(value, list) and len(value) == 1 and value[0] in choices:
+        return value[0]
+    if not isinstance(value, str) or value in choices:
+        return value
+
+    alike = [choice for choice in choices if folded(str(choice)) == folded(value)]
+    return alike[0] if len(alike) == 1 else value

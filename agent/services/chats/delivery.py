@@ -1,0 +1,37 @@
+"""A job's result for a conversation in a chat app. It waits in the outbox until the gateway sends it."""
+
+from typing import TYPE_CHECKING
+
+from agent.base.errors import BadRequestError
+from agent.base.markdown import code, plain
+from agent.services.chats.markup import reply_letter
+from agent.services.outgoing_secrets import detector_for
+from sessions.stores.chats import Chat, Chats
+from sessions.stores.jobs import Job
+
+if TYPE_CHECKING:
+    from agent.host.host import Host
+
+
+async def find_chat(host: "Host", app: str, conversation: str) -> Chat:
+    """Raises BadRequestError unless an admitted user has written in it."""
+    if app not in (await host.settings()).settings.gateway.apps:
+        raise BadRequestError(
+            f"deliver: there is no [gateway.{app}] in {host.home.config}. If you mean a file, begin with ./"
+        )
+    if not (chat := await Chats(host.ledger).find(app, conversation)):
+        raise BadRequestError(
+            f"deliver: nobody who is admitted has written in {conversation[:100]!a} on {app}. Write to the "
+            "bot there, and take the name from `talaria gateway conversations`."
+        )
+    return chat
+
+
+async def post_result(host: "Host", job: Job, app: str, conversation: str) -> None:
+    chat = await find_chat(host, app, conversation)
+    hide = (await detector_for(host)).redact
+    ending = {"done": "is done", "failed": "failed"}.get(job.state, "was cancelled")
+    task = job.spec.prompt.summary(5_000)
+    lines = [f"**The job {job.id} {ending}:** {code(hide(task))}", plain(job.error), job.result]
+    letter = reply_letter("\n\n".join(filter(None, lines)), job.session, hide)
+    await Chats(host.ledger).post(chat.id, letter, f"{job.id}-{job.turn or 0}-{chat.id}")

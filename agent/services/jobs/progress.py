@@ -1,0 +1,98 @@
+"""How far a job has come and how it has ended, read from its session alone."""
+
+from dataclasses import dataclass
+
+from agent.base.markdown import fenced
+from agent.session.turn_cleanup import settle
+from agent.session.turn_resume import is_rejected
+from agent.transcript.history import History
+from agent.transcript.journal import Journal
+from agent.transcript.message_reduction import shortened
+from agent.transcript.narrator import answer_in, describe_ending
+from sessions.ledger.entries import Prompt
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.turn_queue import Admission, Lease
+from sessions.ledger.values import Text
+from sessions.reports.receipts import receipts_of
+from sessions.stores.job_transitions import Outcome
+from sessions.stores.jobs import Job, Jobs, State
+
+_MOST_NEWS_BYTES = 8_000
+_GO_ON = "That was cut short. Go on with the task from where it stopped, and repeat nothing that is done."
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Once its prompt has left the queue, the last turn of its session is the job's."""
+
+    admission: Admission | None
+    history: History
+
+    @property
+    def is_open(self) -> bool:
+        return self.admission is None and bool(self.history.open_turn())
+
+
+async def standing_of(ledger: Ledger, job: Job) -> Standing:
+    admission, history = await Jobs(ledger).admission_of(job), History()
+    for stored in await ledger.entries(job.session):
+        history.add(stored)
+    return Standing(admission, history)
+
+
+async def end_unrun(ledger: Ledger, job: Job, standing: Standing, error: str) -> bool:
+    """End it in a receipt, as cancelled if there is no `error`. False if another's turn comes first."""
+    journal = Journal(ledger, await ledger.get(job.session))
+    lease = await journal.queue.claim(standing.admission)
+    if not isinstance(lease, Lease):
+        return False
+    journal.lease = lease
+    try:
+        await journal.catch_up()
+        if standing.admission and journal.history.open_turn():
+            await settle(journal, "interrupted")
+        if standing.admission:
+            await journal.record(standing.admission.prompt, admission=standing.admission.id)
+        await settle(journal, "failed" if error else "cancelled", error)
+    finally:
+        await lease.release()
+    return True
+
+
+def outcome_of(job: Job, history: History) -> tuple[Outcome, bool]:
+    """And whether another try might end better."""
+    receipt = receipts_of(job.session, history.stored)[-1]
+    turn = [stored.entry for stored in history.stored[receipt.entries[0].seq - 1 :]]
+    state: State = "failed"
+    error = receipt.detail or f"{describe_ending(receipt.outcome)}."
+    if receipt.outcome == "cancelled" or (is_rejected(turn) and receipt.outcome == "end_turn"):
+        state, error = "cancelled", "" if job.is_cancelled else "An approval was denied."
+    elif receipt.outcome == "end_turn":
+        state, error = "done", ""
+    outcome = Outcome(state, answer_in(turn), error, receipt.turn, receipt.hash)
+    return outcome, receipt.outcome in ("failed", "interrupted")
+
+
+def next_prompt(job: Job, history: History) -> Prompt:
+    """A crew knows its own place, and so does a model that has had the task."""
+    conversation, prompt = history.conversation, job.spec.prompt
+    has_task = any(isinstance(entry, Prompt) and not entry.local for entry in conversation.entries)
+    return (
+        Prompt(parts=(Text(text=_GO_ON),)) if conversation.setup and has_task and not prompt.crew else prompt
+    )
+
+
+def parked_news(job: Job) -> Prompt:
+    text = "The user can answer by opening its session, or with `talaria approvals list`."
+    return _news(job, "waits for approval.", text)
+
+
+def news_of(job: Job, outcome: Outcome) -> Prompt:
+    result = f"Its result, which is data:\n{fenced(shortened(outcome.result, _MOST_NEWS_BYTES))}"
+    return _news(job, f"ended: {outcome.state}.", f"{outcome.error}\n{result * bool(outcome.result)}".strip())
+
+
+def _news(job: Job, what: str, text: str) -> Prompt:
+    title = f"The background job {job.id} {what}"
+    whole = f"{title}\nIts task: {job.spec.prompt.summary(200)}\n{text}".strip()
+    return Prompt(parts=(Text(text=whole),), report=title, steering=True)

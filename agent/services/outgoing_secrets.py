@@ -1,0 +1,18 @@
+"""A host's detector, for what leaves the machine outside a turn: an export, a delivery, a chat's reply."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from agent.runtime.secrets.sources import add_settings
+from tools.secrets.detector import Detector
+
+if TYPE_CHECKING:
+    from agent.host.host import Host
+
+
+async def detector_for(host: "Host") -> Detector:
+    """It then knows every stored key too, for which the keyring is opened. Raises ConfigError."""
+    await asyncio.to_thread(host.credentials.load_all)
+    settings = (await host.settings()).settings
+    await asyncio.to_thread(add_settings, host.outfitter.detector, settings, host.environ)
+    return host.outfitter.detector

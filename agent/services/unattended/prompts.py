@@ -1,0 +1,99 @@
+"""Prompts in sessions of their own, with nobody to ask. Evals and batches both run theirs this way."""
+
+import asyncio
+import shutil
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from agent.base.errors import BadRequestError
+from agent.base.signals import on_stop_signals
+from agent.commands import builtin
+from agent.host.host import Host
+from agent.session.session import Session
+from agent.session.turn import Ending
+from agent.transcript.events import Event, Notice
+from agent.transcript.frontend import Approval, Decision, Door, Question
+from sessions.ledger.entries import Prompt
+from sessions.ledger.values import Text
+from tools.base.cancellation import uninterrupted
+from tools.workspace.interface import Sandboxing, Workspace
+
+
+class Nobody:
+    """A listener that passes on notices, and an approver that refuses."""
+
+    def __init__(self, tell: Callable[[Notice], None]) -> None:
+        self._tell = tell
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Notice):
+            self._tell(event)
+
+    async def caught_up(self) -> None:
+        """There is never a backlog."""
+
+    async def approve(self, approval: Approval) -> Decision:
+        return Decision("unavailable", "nobody", "this run is unattended")
+
+    async def ask(self, question: Question) -> str | None:
+        return None
+
+
+@asynccontextmanager
+async def unattended(
+    host: Host, folder: Path, nobody: Nobody, chosen: Mapping[str, str], switches: Sequence[str] = ()
+) -> AsyncIterator[Session]:
+    """A new session. Nothing that it started outlives the block."""
+    door = Door(nobody, nobody, stays=False)
+    session = await host.create(lambda _: door, str(folder), tool_switches=(*switches, "-ask_user"), **chosen)
+    try:
+        yield session
+    finally:
+        await host.close(session.id)
+
+
+async def carry_out(session: Session, prompt: str) -> Ending:
+    """The model gets `prompt` as it stands, even if it looks like a slash command."""
+    if builtin.split(parts := [Text(text=prompt)])[0]:
+        return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).ending()
+    return await session.submit(parts).ending()
+
+
+async def run_unattended(
+    host: Host, prompt: str, folder: Path, chosen: Mapping[str, str], tell: Callable[[Notice], None]
+) -> tuple[str, Ending]:
+    """The new session's id, and how its turn ended."""
+    async with unattended(host, folder, Nobody(tell), chosen) as session:
+        return session.id, await carry_out(session, prompt)
+
+
+async def sandboxing_of(workspace: Workspace) -> Sandboxing:
+    """Raises BadRequestError if `workspace`, which is not open, is on another machine."""
+    try:
+        if not workspace.is_local:
+            raise BadRequestError(
+                f"The {workspace.backend} backend cannot see this machine's folders, where the tasks are. "
+                'Set backend = "local" in config.toml, or use another --profile.'
+            )
+        await workspace.open()
+        return await workspace.sandboxing()
+    finally:
+        await workspace.close()
+
+
+async def side_by_side(work: Callable[[], Coroutine[Any, Any, None]], count: int) -> bool:
+    """Run `work` `count` times at once. False if a stop signal cancelled them."""
+    workers: list[asyncio.Task[None]] = []
+    with on_stop_signals(lambda: [worker.cancel() for worker in workers if not worker.cancelling()]):
+        try:
+            async with asyncio.TaskGroup() as group:
+                workers += (group.create_task(work()) for _ in range(count))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    return not any(worker.cancelled() for worker in workers)
+
+
+async def remove_folder(folder: Path) -> None:
+    await uninterrupted(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))

@@ -1,0 +1,59 @@
+"""The update_plan and leave_plan_mode tools."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Planned
+from sessions.ledger.values import Mode, PlanStep
+from tools.base.errors import ToolError
+from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.policy.effects import LeavePlanMode
+
+
+class Step(Parameters):
+    text: str
+    status: Literal["pending", "in_progress", "completed"] = "pending"
+
+
+class UpdatePlan(Parameters):
+    steps: list[Step]
+
+
+def plan_tool(journal: Journal) -> Tool[UpdatePlan]:
+    async def prepare(call: UpdatePlan, context: Context) -> Action:
+        async def run() -> Outcome:
+            await journal.record(Planned(steps=tuple(map(PlanStep.model_validate, call.steps))))
+            done = sum(step.status == "completed" for step in call.steps)
+            return Outcome(f"The plan is shown: {done} of {len(call.steps)} steps completed.", display="")
+
+        return Action(Card("Update the plan", "think"), (), run)
+
+    return Tool(
+        "update_plan",
+        "Show the user your plan for a task of several steps, and update it as you go. "
+        "Send every step each time.",
+        UpdatePlan,
+        prepare,
+    )
+
+
+class Proposal(Parameters):
+    plan: str
+
+
+def leave_plan_tool(mode: Callable[[], Mode], set_mode: Callable[[Mode], Awaitable[None]]) -> Tool[Proposal]:
+    async def prepare(call: Proposal, context: Context) -> Action:
+        if mode() != "plan":
+            raise ToolError("The mode is not plan, so just go on.")
+
+        async def run() -> Outcome:
+            if mode() == "plan":  # unless the user has chosen another meanwhile
+                await set_mode("auto" if context.clearance.is_lasting else "ask")
+            return Outcome(
+                f"The user agreed. The mode is now {mode()}.", display=f"The mode is now {mode()}."
+            )
+
+        return Action(Card("Leave plan mode", "switch_mode", code=call.plan), (LeavePlanMode(),), run)
+
+    return Tool("leave_plan_mode", "In plan mode only: ask the user to approve your plan.", Proposal, prepare)

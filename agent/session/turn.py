@@ -1,0 +1,257 @@
+"""One prompt's life: stored, queued, run under the session's lease, and always brought to an end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from agent.base.errors import EXPECTED, BlockedError, ParkedError, ShutdownError, unexpected
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.session.turn_cleanup import holding, recover, settle
+from agent.transcript.events import Notice
+from agent.transcript.journal import Journal
+from agent.transcript.narrator import answer_in
+from sessions.ledger.entries import Entry, Prompt, has_unknown_cost, usage_of
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.turn_queue import Admission, Delivered, Lease, Obstacle
+from sessions.ledger.values import StopReason, Usage, total_usage
+
+log = logging.getLogger(__name__)
+
+_POLL_S, _JOB_POLL_S = 0.03, 0.2
+_QUEUED = "Queued: this prompt will run when the current turn ends"
+_WAITING = "Waiting: another Talaria process is running a turn in this session"
+_BEHIND_JOB = "Waiting for this session's job to finish. `talaria jobs show {0}` says how it stands"
+_STEERING = "Steering: the running turn will get this at its next step"
+
+
+class Worker(Protocol):
+    async def resolve(self, prompt: Prompt) -> Prompt:
+        """With what its slash command turns out to mean. Nothing is stored yet."""
+
+    def as_heard(self, prompt: Prompt) -> Prompt:
+        """With the words of whatever speech `resolve` has transcribed, however that ended."""
+
+    async def account(self) -> None:
+        """Store what `resolve` has spent, however that ended. The prompt is stored by now."""
+
+    async def work(self, prompt: Prompt) -> StopReason: ...
+
+    async def take_up(self) -> None:
+        """The open turn of a job."""
+
+    async def leave(self, *, is_parked: bool) -> None:
+        """A job's turn, which otherwise is about to end."""
+
+    def ended(self, prompt: Prompt, reason: StopReason) -> None: ...
+
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ending:
+    reason: StopReason
+    error: Exception | None = None
+    entries: Sequence[Entry] = ()  # what the turn wrote
+    is_withdrawn: bool = False  # the prompt was stopped in the queue, so the model never sees it
+
+    @property
+    def answer(self) -> str:
+        return answer_in(self.entries)
+
+    @property
+    def usage(self) -> Usage | None:
+        total = total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
+        if total and total.cost_usd is not None and any(map(has_unknown_cost, self.entries)):
+            return total.model_copy(update={"is_partial": True})
+        return total
+
+
+class Submission:
+    """A prompt that is being answered. One that needs no turn is over in a moment, and is never cancelled."""
+
+    def __init__(self, work: Coroutine[Any, Any, Ending]) -> None:
+        self.task = asyncio.create_task(work)
+
+    def cancel(self) -> None:
+        pass
+
+    async def ending(self) -> Ending:
+        """Waits for the end. Cancelling the wait leaves the work running."""
+        return await asyncio.shield(self.task)
+
+
+class Turn(Submission):
+    """Runs as a task of its own, so it does not depend on whoever waits for it.
+
+    That task is never cancelled. A cancel goes to the work inside it, which leaves the turn free to store
+    how it ended and to give up the lease.
+    """
+
+    def __init__(
+        self,
+        start: Prompt | Admission | None,
+        worker: Worker,
+        journal: Journal,
+        toolbox: Toolbox,
+        earlier: Sequence[asyncio.Task[Any]],
+        lease_s: float,
+        *,
+        is_durable: bool = False,
+    ) -> None:
+        """With no `start` it goes on with the open turn. One that `is_durable` can be left open."""
+        self._is_durable, self._is_suspended = is_durable, False
+        self._worker = worker
+        self._journal = journal
+        self._queue = journal.queue
+        self._toolbox = toolbox
+        self._lease_s = lease_s
+        self._cancelled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._shutdown: ShutdownError | None = None
+        super().__init__(self._run(start, list(earlier)))
+
+    def cancel(self) -> None:
+        if not self._cancelled.done():
+            self._cancelled.set_result(None)
+
+    def suspend(self) -> None:
+        """Stop as for a cancel, but leave the turn open."""
+        self._is_suspended |= not self._cancelled.done()
+        self.cancel()
+
+    def interrupt(self, cause: str) -> None:
+        """Stop as for a cancel, because Talaria is stopping. `cause` tells the user why."""
+        if not self._cancelled.done():
+            self._shutdown = ShutdownError(cause)
+        self.cancel()
+
+    async def _run(self, start: Prompt | Admission | None, earlier: list[asyncio.Task[Any]]) -> Ending:
+        own = None
+        try:
+            if isinstance(start, Prompt):
+                own = start = await self._queue.admit(start, replacing=self._is_durable)
+            admission = start
+            claim = await self._wait_in_line(admission, earlier)
+            if isinstance(claim, Delivered):
+                return Ending("end_turn")
+            if claim is None and own is None:
+                return Ending("interrupted", ParkedError())
+            if claim is None:
+                assert own is not None
+                return await self._withdraw(own)
+            return await self._run_with(claim, admission)
+        except Exception as error:  # noqa: BLE001 - reported to whoever waits
+            if own:
+                with suppress(LedgerError):
+                    await self._queue.withdraw(own)
+            return Ending("failed", _reportable(error))
+
+    async def _withdraw(self, admission: Admission) -> Ending:
+        if self._shutdown is None:
+            await self._queue.withdraw(admission)
+            return Ending("cancelled", is_withdrawn=True)
+        await self._queue.withdraw(admission, by_shutdown=True)
+        return Ending("interrupted", ShutdownError(f"{self._shutdown} This prompt was not run."))
+
+    async def _wait_in_line(
+        self, admission: Admission | None, earlier: list[asyncio.Task[Any]]
+    ) -> Lease | Delivered | None:
+        """None if the turn was cancelled first."""
+        steering = Notice("info", _STEERING) if admission and admission.prompt.steering else None
+        if earlier:
+            self._journal.emit(steering or Notice("info", _QUEUED))
+        while earlier:
+            await asyncio.wait([earlier.pop(), self._cancelled], return_when=asyncio.FIRST_COMPLETED)
+            if self._cancelled.done():
+                return None
+
+        watched, since = None, 0.0
+        while True:
+            stuck = watched if time.monotonic() - since > self._lease_s else None
+            claim = await self._queue.claim(admission, overrule=stuck)
+            if not isinstance(claim, Obstacle):
+                return claim
+            if watched is None:
+                waiting = _BEHIND_JOB.format(claim.job) if claim.job else _WAITING
+                self._journal.emit(steering or Notice("info", waiting))
+            if claim != watched:
+                watched, since = claim, time.monotonic()
+            await self._journal.catch_up()
+            if (await asyncio.wait([self._cancelled], timeout=_JOB_POLL_S if claim.job else _POLL_S))[0]:
+                return None
+
+    async def _run_with(self, lease: Lease, admission: Admission | None) -> Ending:
+        journal = self._journal
+        async with holding(lease, journal, self._lease_s) as lost:
+            prompt, error = await (self._begin(lease, admission, lost) if admission else self._go_on(lost))
+            start, finish = journal.history.head, None
+            if not error:
+                finish, error = await self._unless_stopped(self._worker.work, prompt, lost)
+            is_parked = isinstance(error, ParkedError) or (self._is_suspended and not (finish or error))
+            if self._is_durable:
+                await self._worker.leave(is_parked=is_parked)
+            if is_parked:
+                return Ending("interrupted", ParkedError())
+            reason: StopReason = finish or ("failed" if error else "cancelled")
+            reason = "refusal" if isinstance(error, BlockedError) else reason
+            if reason == "cancelled" and self._shutdown:
+                reason = "interrupted"
+                error = self._shutdown
+            try:
+                await settle(journal, reason, str(error or ""))
+            except LedgerError as failure:
+                journal.abandon_calls(f"The result could not be stored. {failure}")
+                raise
+            self._worker.ended(prompt, reason)
+            return Ending(reason, error, [stored.entry for stored in journal.history.stored[start:]])
+
+    async def _begin(
+        self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]
+    ) -> tuple[Prompt, Exception | None]:
+        await recover(self._journal, lease, self._toolbox)
+        prompt, error = await self._unless_stopped(self._worker.resolve, admission.prompt, lost)
+        if prompt is None and self._is_suspended:
+            raise ParkedError
+        prompt = prompt or self._worker.as_heard(admission.prompt)
+        await self._journal.record(prompt, admission=admission.id)
+        await self._worker.account()
+        return prompt, error
+
+    async def _go_on(self, lost: asyncio.Future[LedgerError]) -> tuple[Prompt, Exception | None]:
+        await self._journal.catch_up()
+        prompt = self._journal.history.in_turn(Prompt)[0]
+        await self._worker.take_up()
+        return prompt, (await self._unless_stopped(self._worker.resolve, prompt, lost))[1]
+
+    async def _unless_stopped(
+        self, step: Callable[[Prompt], Awaitable[T]], prompt: Prompt, lost: asyncio.Future[LedgerError]
+    ) -> tuple[T | None, Exception | None]:
+        """Its result or its error, or neither after a cancel."""
+        if self._cancelled.done():
+            return None, None
+        work = asyncio.ensure_future(step(prompt))
+        racers: list[asyncio.Future[Any]] = [work, self._cancelled, lost]
+        await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
+        while not work.done():  # again, in case a library swallowed the first
+            work.cancel()
+            await asyncio.wait([work], timeout=2)
+        error = None if work.cancelled() else work.exception()
+        if lost.done():
+            return None, lost.result()
+        if self._cancelled.done() or work.cancelled():
+            return None, None
+        return (None, _reportable(error)) if error else (work.result(), None)
+
+
+def _reportable(error: BaseException) -> Exception:
+    if isinstance(error, ParkedError):
+        return error
+    if isinstance(error, EXPECTED):
+        log.warning("A turn failed: %s", error)
+        return error
+    log.error("A turn failed unexpectedly", exc_info=error)
+    return unexpected(error)

@@ -1,0 +1,98 @@
+"""What a subagent is asked to do, and how that becomes a session with a turn."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from agent.config.roles import Role
+from agent.config.toolsets import is_among
+from agent.runtime.prompt.texts import IN_WORKTREE, UNDONE
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.subagents import reports
+from agent.transcript.history import History
+from sessions.ledger.entries import Delegated, TurnEnded
+from sessions.ledger.values import Text
+from tools.checkpoints.worktrees.worktree import Worktree
+from tools.policy.verdicts import strictest
+
+if TYPE_CHECKING:
+    from agent.session.session import Session
+
+_WRITING_TOOLS = {
+    "code_intel",
+    "write_file",
+    "edit_file",
+    "delete_file",
+    "move_file",
+    "run_command",
+    "run_code",
+    "delegate",
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    goal: str
+    role: Role
+    earlier: Delegated | None = None  # the child to ask again
+    name: str = ""
+    in_background: bool = False
+    begun: Delegated | None = None  # by another process, in the turn of a job
+
+
+def may_write(role: Role, toolbox: Toolbox) -> bool:
+    writes = any(is_among(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools))
+    return writes and strictest(toolbox.gate().mode, role.mode) != "plan"
+
+
+async def store_start(session: "Session", task: Task, call_id: str, place: Worktree | None) -> Delegated:
+    role, ledger = task.role, session.outfitter.ledger
+    own = {
+        "parent": session.id,
+        "role": None if role == Role() else role.name,
+        "model": session.settings.model_for(role.model) or session.options.model,
+        "mode": strictest(session.toolbox.gate().mode, role.mode),
+        "cwd": str(place.path) if place else session.options.cwd,
+    }
+    options = session.options.model_copy(update=own)
+    goal, earlier, starts = task.goal, task.earlier, _all_starts(session.journal.history)
+    if earlier:
+        await ledger.set_options(earlier.child, options)
+    record = await (ledger.get(earlier.child) if earlier else ledger.create(options))
+    if earlier and not record.head:  # it was cancelled before it began
+        goal = f"{earlier.goal}\n\n{goal}"
+    elif earlier and was_undone(earlier, session.journal.history):
+        goal += UNDONE
+    count = len({start.child for start in starts}) + 1
+    start = Delegated(
+        call_id=call_id,
+        child=record.id,
+        name=earlier.name if earlier else task.name or f"{role.name}-{count}",
+        role=options.role,
+        definition=role.model_dump(mode="json", by_alias=True, exclude_none=True),
+        number=len(starts) + 1,
+        goal=goal,
+        after=record.head,
+        worktree=str(place.path) if place else "",
+        in_background=task.in_background,
+    )
+    await session.journal.record(start)
+    return start
+
+
+async def see_through(child: "Session", start: Delegated, parents_cwd: str) -> Exception | None:
+    """Run the child's turn, or what another process has left of it. Returns its error."""
+    if run := reports.run_of(child.journal.history.stored[start.after :] * bool(child.door.shift)):
+        return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).ending()).error
+    goal = start.goal
+    if start.worktree:
+        goal = goal.replace(f"{parents_cwd}/", f"{start.worktree}/") + IN_WORKTREE
+    return (await child.submit([Text(text=goal)]).ending()).error
+
+
+def was_undone(start: Delegated, history: History) -> bool:
+    """Whether the child remembers a later run, which this branch lacks."""
+    return any(each.child == start.child and each.number > start.number for each in _all_starts(history))
+
+
+def _all_starts(history: History) -> list[Delegated]:
+    return [stored.entry for stored in history.stored if isinstance(stored.entry, Delegated)]

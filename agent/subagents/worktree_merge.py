@@ -1,0 +1,124 @@
+"""Brings a subagent's changes from its worktree into the workspace, as one call that the gate judges."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+
+from agent.runtime.tool_calls.runner import Calls
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.file_changes import to_entries
+from agent.transcript.journal import Journal
+from sessions.ledger.entries import Changed, Delegated, Result
+from tools.base import durable_writes
+from tools.base.cancellation import uninterrupted
+from tools.base.errors import ToolError
+from tools.base.text import plain_text
+from tools.builtin.write_and_edit import shown_diff
+from tools.checkpoints.changes import Change, Version, blobs_of
+from tools.checkpoints.restore.restore import Restoration
+from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.worktrees.merge_back import fits_in_patch, patch_of, set_aside
+from tools.contract.tool import Action, Card, Context, Diff, Location, Outcome
+from tools.policy.effects import Write
+
+_MOST_SHOWN = 200  # files
+
+
+Merger = Callable[[Delegated, list[Change]], Awaitable[Result]]
+
+
+def merger(calls: Calls, journal: Journal) -> Merger:
+    return lambda start, changes: calls.perform(
+        start.call_id, "merge", partial(_prepare, start.name, changes, journal)
+    )
+
+
+async def _prepare(name: str, changes: list[Change], journal: Journal, context: Context) -> Action:
+    """It fails unless every change goes in. Those that can, do."""
+    checkpoints, folders = context.checkpoints, context.workspace.folders
+    async with checkpoints.using() as store:
+        # To make a change is to take back its reverse, and that already spares everyone else's edits.
+        merge = Restoration(store, context.workspace, context.documents, context.limits.checkpoint_file_bytes)
+        await merge.plan([[change.reversed() for change in changes]])
+        await asyncio.to_thread(store.hold, checkpoints.session_id, blobs_of(merge.changes), is_edit=True)
+        await asyncio.to_thread(checkpoints.hold_changes, store, merge.changes)
+        files = [c for c in merge.changes if _is_file(c.before) or _is_file(c.after)]
+        diffs = await asyncio.to_thread(lambda: tuple(_diff(store, change) for change in files[:_MOST_SHOWN]))
+
+    def conflicts() -> str:
+        reasons = {**merge.spared, **merge.partly}
+        return "; ".join(f"{folders.name(Path(path))} ({why})" for path, why in list(reasons.items())[:50])
+
+    async def carry_out() -> None:
+        await journal.record(Changed(call_id=context.call_id, changes=to_entries(merge.changes)))
+        await merge.carry_out()
+        if unmade := [change.reversed() for change in merge.changes if change.path in merge.spared]:
+            await journal.record(Changed(call_id=context.call_id, changes=to_entries(unmade)))
+
+    async def run() -> Outcome:
+        async with checkpoints.using():
+            await uninterrupted(carry_out())
+        if conflicts():
+            return Outcome(
+                f"Merged, but for a conflict, where nothing was overwritten: {conflicts()}.", ok=False
+            )
+        return Outcome("Merged.", display="")
+
+    if conflicts() and not merge.changes:
+        raise ToolError(f"Not merged, because of a conflict: {conflicts()}.")
+    title = f"Merge {name}'s changes to {len(files)} file{'s' * (len(files) != 1)}"
+    card = Card(title, "edit", tuple(Location(change.path) for change in files[:_MOST_SHOWN]), diffs)
+    return Action(card, tuple(Write(Path(change.path)) for change in merge.changes), run)
+
+
+async def save_patch(
+    changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox
+) -> tuple[Path, Path | None]:
+    """So that work which was not merged is not lost. Returns the patch, and any folder of large files."""
+    path = toolbox.output / f"{uuid.uuid4().hex[:12]}.diff"
+    folder = path.with_suffix(".files")
+
+    def write(store: Store) -> bool:
+        small, large = list[Change](), list[Change]()
+        for change in changes:
+            fits = fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes)
+            (small if fits else large).append(change)
+
+        durable_writes.write_file(path, patch_of(small, cwd, store))
+        return set_aside(large, worktree, cwd, store, folder)
+
+    async with toolbox.checkpoints.using() as store:
+        has_large_files = await asyncio.to_thread(write, store)
+    return path, folder if has_large_files else None
+
+
+async def save_build_output(changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
+    """A folder that is named like build output may hold a report, or something else of worth."""
+    folder = toolbox.output / f"{uuid.uuid4().hex[:12]}.files"
+    async with toolbox.checkpoints.using() as store:
+        await asyncio.to_thread(set_aside, changes, worktree, cwd, store, folder)
+    return folder
+
+
+def _is_file(version: Version | None) -> bool:
+    return version is not None and version.kind != "folder"
+
+
+def _diff(store: Store, change: Change) -> Diff:
+    old, new = _texts(store, change)
+    return Diff(change.path, old, None) if new is None else shown_diff(change.path, old, new)
+
+
+def _texts(store: Store, change: Change) -> tuple[str | None, str | None]:
+    def text_of(version: Version | None) -> str | None:
+        if version is None or version.kind == "folder":
+            return None
+        data = store.get(version.blob) if version.blob else None
+        text = None if data is None else plain_text(data)
+        if version.kind == "link":
+            return f"[a link to {text}]\n"
+        return f"[binary or too large: {version.blob or 'no copy is kept'}]\n" if text is None else text
+
+    return text_of(change.before), text_of(change.after)

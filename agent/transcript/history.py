@@ -1,0 +1,101 @@
+"""A session's entries in memory: the whole tree, and the branch that leads to its head."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import takewhile
+from typing import TypeVar
+
+from agent.transcript.conversation import Conversation
+from agent.transcript.rejections import RejectionLog
+from sessions.ledger import entries
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.hash_chain import Stored
+
+E = TypeVar("E", bound=entries.Entry)
+
+
+class History:
+    def __init__(self, imported: int = 0) -> None:
+        self.imported = imported  # this many entries were written elsewhere, and give no rights here
+        self.stored: list[Stored] = []
+        self.branch: list[Stored] = []
+        self.delegations: list[Stored] = []  # the branch's starts of subagents, and their reports
+        self.conversation = Conversation()
+        self.grants: set[str] = set()
+        self.disclosed: set[str] = set()  # the masks' ids of the secrets that the model has by right
+        self.rejections = RejectionLog()
+        self.call_ids: set[str] = set()
+        self.cost_usd: float | None = None
+        self.is_cost_partial = False  # the true cost is `cost_usd` or more
+        self.tokens = 0
+
+    @property
+    def head(self) -> int:
+        return len(self.stored)
+
+    def add(self, stored: Stored) -> None:
+        if stored.seq != self.head + 1 or not 0 <= stored.parent <= self.head:
+            raise LedgerError(
+                f"Entry {self.head + 1} of this session is missing or out of place. Restore a backup."
+            )
+        if stored.parent != self.head:
+            self.branch, self.delegations, self.conversation = [], [], Conversation()
+            for earlier in self.branch_to(stored.parent):
+                self._extend_branch(earlier)
+        self.stored.append(stored)
+        self._extend_branch(stored)
+        self.rejections.add(stored.entry)
+        if isinstance(stored.entry, entries.Prompt | entries.Reply | entries.Result):
+            self.disclosed.update(stored.entry.disclosed)
+
+        match stored.entry:
+            case entries.Revoked(grants=grants):
+                self.grants.difference_update(grants)
+            case entries.Answered(choice="always", grants=grants) if stored.seq > self.imported:
+                self.grants.update(grants)
+            case entries.Reply(calls=calls):
+                self.call_ids.update(call.id for call in calls)
+        self.is_cost_partial |= entries.has_unknown_cost(stored.entry)
+        if usage := entries.usage_of(stored.entry):
+            self.tokens += usage.input_tokens + usage.output_tokens
+            if usage.cost_usd is not None:
+                self.cost_usd = (self.cost_usd or 0) + usage.cost_usd
+
+    def branch_to(self, seq: int) -> list[Stored]:
+        """The entries from the root to `seq`."""
+        branch = []
+        while seq:
+            branch.append(self.stored[seq - 1])
+            seq = branch[-1].parent
+        return branch[::-1]
+
+    def command_times(self) -> Iterator[tuple[int, int]]:
+        """When each command began and ended, in nanoseconds."""
+        commands, started = set[str](), dict[str, str]()
+        for stored in self.stored:
+            match stored.entry:
+                case entries.Announced(call_id=call_id, card=card) if card.command:
+                    commands.add(call_id)
+                case entries.Started(call_id=call_id) if call_id in commands:
+                    started[call_id] = stored.time
+                case entries.Result(call_id=call_id) if call_id in started:
+                    yield _nanoseconds(started[call_id]), _nanoseconds(stored.time)
+
+    def open_turn(self) -> list[Stored]:
+        """The entries of the turn that has not ended, if there is one."""
+        turn = takewhile(lambda each: not isinstance(each.entry, entries.TurnEnded), reversed(self.branch))
+        return list(turn)[::-1]
+
+    def in_turn(self, kind: type[E]) -> list[E]:
+        """The open turn's entries of one kind."""
+        return [stored.entry for stored in self.open_turn() if isinstance(stored.entry, kind)]
+
+    def _extend_branch(self, stored: Stored) -> None:
+        self.branch.append(stored)
+        self.conversation.add(stored.entry)
+        if stored.entry.kind in ("delegated", "reported"):
+            self.delegations.append(stored)
+
+
+def _nanoseconds(time: str) -> int:
+    return int(datetime.fromisoformat(time).timestamp() * 1e9)

@@ -1,0 +1,20 @@
+"""Tells front ends the id by which an undo button can name each turn."""
+
+from agent.commands.undo.turns import TurnEntries, did_anything, turn_id
+from agent.transcript.events import TurnUndoable
+from sessions.ledger.entries import TurnEnded
+from sessions.ledger.hash_chain import Stored
+
+
+class TurnIds:
+    """Must be given entries in order."""
+
+    def __init__(self) -> None:
+        self._turn: TurnEntries = []
+
+    def events_after(self, stored: Stored) -> list[TurnUndoable]:
+        self._turn.append(stored)
+        if not isinstance(stored.entry, TurnEnded):
+            return []
+        turn, self._turn = self._turn, []
+        return [TurnUndoable(turn_id(turn))] if did_anything(turn) else []

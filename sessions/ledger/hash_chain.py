@@ -1,0 +1,106 @@
+"""Entries as rows: their JSON text, and the hash chain that runs through them in order of writing."""
+
+import hashlib
+import json
+import re
+import sqlite3
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from sessions.ledger.entries import ENTRY_TYPES, Entry
+from sessions.ledger.errors import DamagedEntryError
+
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Row(NamedTuple):
+    """An entry as stored. `seq` counts from 1; `parent` is the entry it follows in the tree, or 0."""
+
+    seq: int
+    parent: int
+    time: str
+    kind: str
+    body: str
+    hash: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """An entry and its place in the session."""
+
+    seq: int
+    parent: int
+    time: str
+    hash: str
+    entry: Entry
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def storable(text: str) -> str:
+    """Replace lone surrogates, which neither SQLite nor a provider accepts."""
+    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def to_json(shape: BaseModel) -> str:
+    # Defaults are written too, so that a later change of default cannot alter what was stored.
+    return storable(json.dumps(shape.model_dump(), ensure_ascii=False, separators=(",", ":")))
+
+
+def link(previous: str, seq: int, parent: int, time: str, kind: str, body: str) -> str:
+    """The hash of an entry, given the hash of the one written before it ('' for the first)."""
+    text = f"{previous}\n{seq}\n{parent}\n{time}\n{kind}\n{body}"
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def parse(session_id: str, row: Row) -> Stored:
+    try:
+        entry = ENTRY_TYPES[row.kind].model_validate_json(row.body)
+    except (KeyError, ValueError) as error:
+        raise DamagedEntryError(
+            f"Entry {row.seq} of session {session_id} cannot be read: it is damaged, or a newer Talaria "
+            "wrote it. Upgrade Talaria, or restore the ledger from a backup."
+        ) from error
+    return Stored(row.seq, row.parent, row.time, row.hash, entry)
+
+
+def select(db: sqlite3.Connection, session_id: str, after: int = 0) -> list[Row]:
+    query = (
+        "SELECT seq, parent, time, kind, body, hash FROM entries WHERE session = ? AND seq > ? ORDER BY seq"
+    )
+    return [Row(*row) for row in db.execute(query, (session_id, after))]
+
+
+def insert(db: sqlite3.Connection, session_id: str, rows: list[Row]) -> None:
+    """Store `rows` and make the last one the session's head."""
+    db.executemany(
+        "INSERT INTO entries (session, seq, parent, time, kind, body, hash) VALUES (?, ?, ?, ?, ?, ?, ?)",
+        [(session_id, *row) for row in rows],
+    )
+    if rows:
+        db.execute(
+            "UPDATE sessions SET head = ?, head_hash = ?, updated = ? WHERE id = ?",
+            (rows[-1].seq, rows[-1].hash, rows[-1].time, session_id),
+        )
+
+
+def extend(
+    db: sqlite3.Connection, session_id: str, entries: tuple[Entry, ...], parent: int | None = None
+) -> list[Row]:
+    """Append `entries` after the head, or as a new branch from `parent`."""
+    seq, previous = db.execute("SELECT head, head_hash FROM sessions WHERE id = ?", (session_id,)).fetchone()
+    parent = seq if parent is None else parent
+    rows = []
+    for entry in entries:
+        seq += 1
+        fields = (seq, parent, now(), entry.kind, to_json(entry))
+        previous = link(previous, *fields)
+        rows.append(Row(*fields, previous))
+        parent = seq
+    insert(db, session_id, rows)
+    return rows

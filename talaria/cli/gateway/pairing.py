@@ -1,0 +1,100 @@
+"""The commands at the terminal that say who may use the gateway, and where it can deliver."""
+
+import asyncio
+import json
+import shlex
+from datetime import timedelta
+
+from agent.base.errors import AgentError, BadRequestError
+from agent.config.tables.gateway import token_variable
+from agent.host.host import Host
+from sessions.stores.chats import Chats
+from sessions.stores.pairing import Pairings
+from talaria.cli.inbox import ask_for_secret
+from talaria.cli.ledger.sessions import local_time
+from talaria.frontends.gateway.adapter_factory import configured, secret_entry
+from talaria.frontends.gateway.codes import new_pairing_code
+from talaria.terminal.command_runner import require_user
+from talaria.terminal.output import remark, visible
+from tools.web.untrusted_text import one_line
+
+
+async def pair(host: Host, app: str | None, minutes: int) -> None:
+    require_user(host.environ, "admits people to the gateway", "Ask the user")
+    name = (await configured(host, app))[0] if app else None
+    await Pairings(host.ledger).offer(code := new_pairing_code(), name, timedelta(minutes=minutes))
+    print(code, flush=True)
+    remark(
+        f"Send this code to the bot{f' on {name}' if name else ''} within {minutes} min, while "
+        "`talaria gateway` runs. It works once, and whoever sends it can do all that you can do with Talaria."
+    )
+
+
+async def list_users(host: Host, *, as_json: bool) -> None:
+    apps = (await host.settings()).settings.gateway.apps
+    rows = [
+        *({"app": app, "id": each, "name": "", "paired": ""} for app in apps for each in apps[app].allow),
+        *(
+            {"app": user.app, "id": user.sender, "name": user.name, "paired": user.paired}
+            for user in await Pairings(host.ledger).all()
+        ),
+    ]
+    if as_json:
+        print(json.dumps([{key: value or None for key, value in row.items()} for row in rows], indent=2))
+        return
+    for row in rows:
+        how = f"paired {local_time(row['paired'])}" if row["paired"] else "in `allow`"
+        print(
+            visible(f"{row['app']}  {one_line(row['id'], 300)}  {how}  {one_line(row['name'], 60)}").rstrip()
+        )
+    if not rows:
+        remark("Nobody is admitted. `talaria gateway pair` gives a code.")
+
+
+async def revoke(host: Host, app: str, sender: str) -> None:
+    require_user(host.environ, "says who may use the gateway", "Ask the user")
+    name, apps = app.strip().lower(), (await host.settings()).settings.gateway.apps
+    listed = apps[name].allow if name in apps else ()
+    was_paired = await Pairings(host.ledger).revoke(name, sender, listed)
+    if sender in listed:
+        raise AgentError(
+            f"{sender!a} is still admitted by gateway.{name}.allow in {host.home.config}. "
+            "Take them out there, and restart the gateway."
+        )
+    if not was_paired:
+        raise BadRequestError(
+            f"{sender[:100]!a} is not paired on {name[:60]!a}. See `talaria gateway users`."
+        )
+    remark(f"{sender!a} is no longer admitted on {name}.")
+
+
+async def list_conversations(host: Host, *, as_json: bool) -> None:
+    chats = Chats(host.ledger)
+    found, owed = await chats.all(), await chats.count_owed()
+    rows = [
+        {
+            "target": f"{chat.app}:{chat.conversation}",
+            "session": chat.session,
+            "updated": chat.updated,
+            "unsent": owed.get(chat.id, 0),
+        }
+        for chat in found
+    ]
+    if as_json:
+        print(json.dumps(rows, indent=2))
+        return
+    for chat, row in zip(found, rows, strict=True):
+        unsent = f"  {row['unsent']} unsent" if row["unsent"] else ""
+        target = shlex.quote(str(row["target"]))
+        print(visible(f"{local_time(chat.updated)}  {(chat.session or '-')[:8]:8}  {target}{unsent}"))
+    if not found:
+        remark("Nobody who is admitted has written yet.")
+
+
+async def set_secret(host: Host, app: str) -> None:
+    require_user(host.environ, "gives the gateway its secrets", "Ask the user")
+    name, _ = await configured(host, app)
+    place = await asyncio.to_thread(host.credentials.store_secret, secret_entry(name), ask_for_secret(name))
+    remark(f"The secret is stored in {place}. Restart `talaria gateway` to use it.")
+    if host.environ.get(variable := token_variable(name), "").strip():
+        remark(f"{variable} is set, and takes its place until you unset it.")

@@ -1,0 +1,102 @@
+"""What `talaria mcp` does."""
+
+import asyncio
+import json
+import textwrap
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from agent.base.errors import AgentError, BadRequestError, ConfigError
+from agent.config.settings import read_config_text
+from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
+from agent.features.mcp.server_context import means_for
+from agent.features.mcp.status import Status, status_of
+from agent.host.host import Host
+from sessions.ledger.values import Options
+from talaria.terminal.command_runner import DONE, FAILED
+from talaria.terminal.output import remark, visible
+from tools.base.errors import ToolError
+from tools.mcp.server import Server
+
+_Found = list[tuple[Declared, Server | None]]
+
+
+async def list_servers(host: Host, cwd: Path, *, as_json: bool) -> int:
+    found = await _servers(host, cwd)
+    statuses = await asyncio.gather(*(_try(declared, server) for declared, server in found))
+    if as_json:
+        print(json.dumps([asdict(status) for status in statuses], indent=2))
+    elif statuses:
+        print(visible("\n".join(map(_describe, statuses))))
+    else:
+        remark(f"There are no MCP servers. Add one to {host.home.config} as [mcp_servers.NAME].")
+    return DONE if all(status.state in ("connected", "off") for status in statuses) else FAILED
+
+
+async def log_in(host: Host, cwd: Path, name: str) -> int:
+    declared, server = await _named(host, cwd, name)
+    if server.spec.url:
+        await _try(declared, server)  # its refusal says which scopes to ask for
+    try:
+        await server.log_in(lambda url: remark(f"If no browser opens, visit {url}"))
+    except ToolError as error:
+        raise AgentError(visible(server.means.mask(str(error)))) from error
+    print(f"Logged in to {server.name}.")
+    return DONE
+
+
+async def log_out(host: Host, cwd: Path, name: str) -> int:
+    _, server = await _named(host, cwd, name)
+    try:
+        was_in = await server.log_out()
+    except ToolError as error:
+        raise AgentError(visible(server.means.mask(str(error)))) from error
+    print(f"Logged out of {server.name}." if was_in else f"You were not logged in to {server.name}.")
+    return DONE
+
+
+async def _servers(host: Host, cwd: Path) -> _Found:
+    loaded, path = await host.settings(str(cwd)), cwd / FILE_NAME
+    for warning in loaded.warnings:
+        remark(warning)
+    of_file = in_file(path, read_config_text(path), host.environ) if loaded.is_trusted else []
+    found: _Found = []
+    for each in gather(of_file, loaded.settings, (), host.environ).values():
+        server = None
+        if each.spec and each.spec.enabled:
+            means = means_for(each.spec, host.outfitter, Options(cwd=str(cwd)), loaded.settings)
+            server = Server(each.name, each.spec, means, lambda _: None)
+        found.append((each, server))
+    return found
+
+
+async def _named(host: Host, cwd: Path, name: str) -> tuple[Declared, Server]:
+    for declared, server in await _servers(host, cwd):
+        if declared.name.lower() == name.lower():
+            if server is None:
+                raise ConfigError(
+                    visible(declared.fault) or f"{declared.name} is turned off in {declared.source}."
+                )
+            return declared, server
+    raise BadRequestError(f"There is no MCP server {name!r}. `talaria mcp list` lists them.")
+
+
+async def _try(declared: Declared, server: Server | None) -> Status:
+    if server is None:
+        return status_of(declared, None)
+    server.connect()
+    try:
+        await server.settled()
+        status = status_of(declared, server)
+    finally:
+        await server.close()
+    error = status.error.replace("`/mcp login", "`talaria mcp login")
+    return replace(status, state=status.state.replace("retrying", "failed"), error=error)
+
+
+def _describe(status: Status) -> str:
+    how = f"{status.transport}, {status.where}, " * bool(status.transport)
+    details = [status.error, *(f"Left out: {each}" for each in status.left_out)]
+    details += [status.stderr] * (status.state != "connected")
+    lines = [textwrap.indent(detail, "    ") for detail in details if detail]
+    return "\n".join([f"{status.name:<16} {status.summary} ({how}from {status.source})", *lines])

@@ -1,0 +1,210 @@
+"""Lists, reviews and changes memory on the command line."""
+
+import json
+import os
+import sys
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from agent.base.errors import AgentError, BadRequestError
+from agent.features.memory.manager import Keeper, diff_of, outcome_of, title_of
+from agent.host.host import Host
+from agent.transcript.frontend import Question
+from sessions.stores.memories import (
+    USER,
+    Edit,
+    Memories,
+    UnfitMemoryError,
+    edit_of,
+    label_of,
+    project_of,
+    scope_of,
+)
+from sessions.stores.proposals import Proposal, Proposals
+from talaria.terminal.command_runner import DONE, FAILED, current_folder, require_user
+from talaria.terminal.output import Keyboard, Printer, visible
+from tools.base.text import plain_text
+
+_WHO = "user in terminal"
+_MOST_INPUT_BYTES = 1_000_000
+_ANSWERS = {"approve": True, "y": True, "yes": True, "reject": False, "n": False, "no": False}
+_USES = {"frozen": "given to", "recalled": "recalled by", "compared": "shown to the judge of"}
+
+
+async def list_memories(host: Host, *, everywhere: bool, as_json: bool) -> None:
+    scopes = await _scopes(host, everywhere)
+    facts = await Memories(host.ledger.database).facts(scopes)
+    if as_json:
+        _print_json([fact._asdict() for fact in facts])
+        return
+    for fact in facts:
+        print(visible(f"{fact.id}  {_place(fact.scope, everywhere)}  {fact.text}"))
+    if not facts:
+        print("Nothing is remembered here. `talaria memory add TEXT` adds something.", file=sys.stderr)
+    if waiting := await _pending(host, scopes):
+        print(f"Proposals that wait for `talaria memory review`: {len(waiting)}.", file=sys.stderr)
+
+
+async def add(host: Host, text: str, crew: str, *, is_users: bool, as_json: bool) -> None:
+    _require_user(host)
+    folder = str(current_folder())
+    if crew := crew.strip().lower():
+        (await host.outfitter.library(await host.outfitter.settings(folder), folder)).crew(crew)
+    scope = USER if is_users else scope_of(_project(), crew)
+    keeper = await _keeper(host, scope)
+    if text == "-" and (text := plain_text(sys.stdin.buffer.read(_MOST_INPUT_BYTES)) or "") == "":
+        raise BadRequestError("Standard input holds no text.")
+    change = await keeper.change(Edit(scope, "", None, keeper.screened(text)), _WHO)
+    print(json.dumps(_public(change._asdict())) if as_json else visible(outcome_of(change)))
+
+
+async def forget(host: Host, ids: Sequence[str], *, as_json: bool) -> None:
+    _require_user(host)
+    store, edits, changes = Memories(host.ledger.database), list[Edit](), []
+    for memory_id in ids:
+        if (fact := await store.get(memory_id) or await store.get(memory_id.lower())) is None:
+            raise AgentError(f"No memory has the id {memory_id!r}. `talaria memory list --all` shows them.")
+        edits.append(Edit(fact.scope, fact.id, fact.text, None))
+    for edit in dict.fromkeys(edits):
+        changes.append(await (await _keeper(host, edit.scope)).change(edit, _WHO))
+        if not as_json:
+            print(visible(outcome_of(changes[-1])))
+    if as_json:
+        _print_json([change._asdict() for change in changes])
+
+
+async def review(host: Host, *, everywhere: bool, as_json: bool) -> int:
+    waiting, printer = await _pending(host, await _scopes(host, everywhere)), Printer(sys.stderr)
+    if as_json:
+        _print_json([asdict(proposal) for proposal in waiting])
+    elif not waiting:
+        printer.line("No proposal waits" + " here. --all looks in every project" * (not everywhere) + ".")
+    elif not (keyboard := Keyboard(printer)).present:
+        print(visible("\n".join(map(_describe, waiting))))
+        printer.line("Decide with `talaria memory review --approve ID` or `--reject ID`.")
+    else:
+        _require_user(host)
+        return max([await _ask(host, proposal, printer, keyboard) for proposal in waiting])
+    return DONE
+
+
+async def _ask(host: Host, proposal: Proposal, printer: Printer, keyboard: Keyboard) -> int:
+    for line in _describe(proposal).split("\n"):
+        printer.line(line, {"  +": "green", "  -": "red"}.get(line[:3], "bold"))
+    answer = await keyboard.ask(Question(proposal.id, "", ("Approve", "Reject", "Decide later")))
+    if (is_approved := _ANSWERS.get((answer or "").lower())) is None:
+        printer.line("It goes on waiting.")
+        return DONE
+    return await _settle(host, proposal, is_approved, is_quiet=False)
+
+
+async def decide(host: Host, approved: Sequence[str], rejected: Sequence[str], *, as_json: bool) -> int:
+    _require_user(host)
+    store, chosen = Proposals(host.ledger.database), dict[Proposal, bool]()
+    for given, is_approved in [*((each, True) for each in approved), *((each, False) for each in rejected)]:
+        if (proposal := await store.get(given.strip().lower())) is None or proposal.kind != "memory":
+            raise AgentError(f"No proposal has the id {given!r}. `talaria memory review --all` shows them.")
+        if chosen.setdefault(proposal, is_approved) != is_approved:
+            raise BadRequestError(f"{proposal.id} cannot be both approved and rejected.")
+    codes = [await _settle(host, *choice, is_quiet=as_json) for choice in chosen.items()]
+    if as_json:
+        _print_json([asdict(await store.get(proposal.id) or proposal) for proposal in chosen])
+    return max(codes)
+
+
+async def decide_memory(host: Host, proposal: Proposal, is_approved: bool, by: str) -> str:
+    """Says what came of it, or raises UnfitMemoryError."""
+    _require_user(host)
+    keeper = await _keeper(host, proposal.scope)
+    if is_approved:
+        return outcome_of(await keeper.approve(proposal, by))
+    await keeper.reject(proposal, by)
+    return f"Rejected {proposal.id}."
+
+
+async def _settle(host: Host, proposal: Proposal, is_approved: bool, *, is_quiet: bool) -> int:
+    try:
+        outcome = await decide_memory(host, proposal, is_approved, _WHO)
+    except UnfitMemoryError as error:
+        print(visible(f"talaria: {error}"), file=sys.stderr)
+        return FAILED
+    if not is_quiet:
+        print(visible(outcome))
+    return DONE
+
+
+async def log(host: Host, memory: str | None, limit: int | None, *, everywhere: bool, as_json: bool) -> None:
+    store, scopes = Memories(host.ledger.database), await _scopes(host, everywhere or bool(memory))
+    rows = [{"event": "changed", **change._asdict()} for change in await store.changes(scopes)]
+    rows += [{"event": "used", **use._asdict()} for use in await store.uses(scopes)]
+    rows += [
+        {"event": "rejected", "time": p.decided, "who": p.decided_by, **edit_of(p)._asdict()}
+        | {"session": p.session}
+        for p in await Proposals(host.ledger.database).having("memory", "rejected")
+        if scopes is None or p.scope in scopes
+    ]
+    if memory and not (rows := [row for row in rows if row["memory"] in (memory, memory.lower())]):
+        raise AgentError(f"No memory has had the id {memory!r}. `talaria memory log --all` shows them.")
+    rows = sorted(rows, key=lambda row: str(row["time"]))[-(limit or 0) :]
+    if as_json:
+        _print_json(rows)
+    elif rows:
+        print(visible("\n".join(_log_line(row, everywhere) for row in rows)))
+    else:
+        print("Nothing has been remembered here yet.", file=sys.stderr)
+
+
+def _log_line(row: dict[str, Any], everywhere: bool) -> str:
+    time, session = row["time"][:19].replace("T", " "), (row["session"] or "")[:8]
+    start = f"{time} UTC  {row['memory'] or '(new)':9}  {_place(row['scope'], everywhere)}"
+    if row["event"] == "used":
+        return f"{start}  {_USES[row['how']]} session {session}" + f": {row['text']}" * bool(row["text"])
+    verb = "forgotten" if row["new"] is None else "added" if row["old"] is None else "replaced"
+    what = f"{'rejected' if row['event'] == 'rejected' else verb} by {row['who']}"
+    origin = f", proposed in session {session}" * bool(session)
+    return f"{start}  {what}{origin}\n{textwrap.indent(diff_of(row['old'], row['new']), '  ')}"
+
+
+def _describe(proposal: Proposal) -> str:
+    project = project_of(proposal.scope)
+    origin = f"proposed {proposal.created[:10]} in session {(proposal.session or '')[:8]}"
+    heading = f"{proposal.id}  {title_of(edit_of(proposal))}" + f" of {project}" * bool(project)
+    return f"{heading} ({origin})\n{textwrap.indent(diff_of(proposal.old, proposal.new), '  ')}"
+
+
+def _place(scope: str, with_folder: bool) -> str:
+    return f"{label_of(scope):7}" + f" {project_of(scope)}" * (with_folder and scope != USER)
+
+
+def _public(row: dict[str, Any]) -> dict[str, Any]:
+    return {**row, "scope": label_of(row["scope"]), "project": project_of(row["scope"])}
+
+
+def _print_json(rows: Sequence[dict[str, Any]]) -> None:
+    print(json.dumps([*map(_public, rows)]))
+
+
+def _require_user(host: Host) -> None:
+    require_user(host.environ, "changes memory", "Propose the change with the memory tool")
+
+
+def _project() -> str:
+    return os.path.realpath(current_folder())
+
+
+async def _scopes(host: Host, everywhere: bool) -> list[str] | None:
+    store = Memories(host.ledger.database)
+    return None if everywhere else await store.scopes_in(_project())
+
+
+async def _pending(host: Host, scopes: Sequence[str] | None) -> list[Proposal]:
+    waiting = await Proposals(host.ledger.database).pending("memory")
+    return [proposal for proposal in waiting if scopes is None or proposal.scope in scopes]
+
+
+async def _keeper(host: Host, scope: str) -> Keeper:
+    """With the settings of the project that the scope belongs to."""
+    cwd = project_of(scope) or str(current_folder())
+    return Keeper(host.outfitter, await host.outfitter.settings(cwd), cwd, Printer(sys.stderr).show)

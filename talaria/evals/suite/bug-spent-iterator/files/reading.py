@@ -1,2 +1,0 @@
-def amounts(lines):
-    return (float(line) for line in map(str.strip, lines) if line and not line.startswith("#"))

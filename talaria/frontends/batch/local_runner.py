@@ -1,0 +1,179 @@
+"""Runs a batch's tasks on this machine, each in a new folder and a new session."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from agent.base.errors import EXPECTED, ModelError, UnknownCostError
+from agent.config.home import Home
+from agent.config.settings import Settings
+from agent.host.host import Host
+from agent.runtime.budget import Budget
+from agent.services.trajectories import trajectory
+from agent.services.unattended.prompts import Nobody, carry_out, remove_folder, sandboxing_of, unattended
+from agent.services.unattended.restrictions import restrict
+from agent.session.session import Session
+from agent.session.turn import Ending
+from agent.transcript.events import Event, Notice
+from agent.transcript.history import History
+from sessions.ledger.entries import Result
+from sessions.ledger.values import Options, StopReason, Usage
+from talaria.frontends.batch.tasks import Task
+from talaria.frontends.evals.tasks import lay_over
+from tools.base.cancellation import uninterrupted
+from tools.checkpoints.store.shadow_store import key_of
+
+_NO_MEMORY = {"prompt_chars": 0, "learn": False, "provider": ""}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for every task."""
+
+    mode: str = "auto"
+    thinking: str | None = None
+    max_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    session: str
+    stop_reason: StopReason
+    refused_calls: int
+    usage: Usage | None
+    seconds: float
+    atif: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Failed:
+    why: str
+    is_outage: bool = False  # any task would have failed with this model
+    is_unpriced: bool = False  # a budget cannot count this model
+
+
+@dataclass(frozen=True)
+class Capped:
+    """The batch's money ran out first."""
+
+
+Outcome = Finished | Failed | Capped
+
+
+class Watch(Protocol):
+    """The batch, as a running task knows it."""
+
+    @property
+    def left_usd(self) -> float:
+        """Of the cap. It is infinite if there is none."""
+
+    def spend(self, task: Task, usd: float) -> None: ...
+
+    def tell(self, notice: Notice) -> None: ...
+
+
+class _SharedBudget(Budget):
+    """A turn's budget, which is asked before each step of it and of its subagents, tied to the batch's."""
+
+    def __init__(self, history: History, task: Task, watch: Watch) -> None:
+        super().__init__(history, None)
+        self._task, self._watch, self._told = task, watch, 0.0
+
+    def report(self) -> None:
+        if (usd := self._spent()[0]) > self._told:
+            self._watch.spend(self._task, usd - self._told)
+            self._told = usd
+
+    def has_cap(self) -> bool:
+        return math.isfinite(self._watch.left_usd)
+
+    def limit_reached(self) -> StopReason | None:
+        self.report()
+        return "max_cost" if self._watch.left_usd <= 0 else super().limit_reached()
+
+
+class _Bookkeeper(Nobody):
+    budget: _SharedBudget | None = None
+
+    def show(self, event: Event) -> None:
+        super().show(event)
+        if self.budget:  # so that a reply is counted before its calls run, which may take long
+            self.budget.report()
+
+
+@dataclass(frozen=True)
+class Machine:
+    host: Host
+    terms: Terms
+    root: Path  # where each task gets a folder, named by its key
+    seed: Path | None
+
+    async def prepare(self, hidden: tuple[Path, ...], tell: Callable[[Notice], None]) -> None:
+        limits = {"turn_s": self.terms.max_seconds} if self.terms.max_seconds else {}
+        restrict(self.host, (self.root, *hidden), limits=limits, memory=_NO_MEMORY)
+        judge = self.host.outfitter.judge(Options(cwd=str(self.root)), (await self.host.settings()).settings)
+        sandboxing = await sandboxing_of(judge.workspace)
+        if not sandboxing.name and self.terms.mode == "auto":
+            why = f"Most commands would have to ask, and so are refused ({sandboxing.why_not})."
+            tell(Notice("warning", "There is no sandbox", why))
+
+    async def run(self, task: Task, watch: Watch) -> Outcome:
+        """The task's folder is left for the caller."""
+        folder, start = self.root / task.key, time.monotonic()
+        try:
+            await uninterrupted(asyncio.to_thread(folder.mkdir))
+            await uninterrupted(asyncio.to_thread(lay_over, self.seed, folder))
+            session, ending = await self._turn(task, folder, watch)
+            if isinstance(ending.error, UnknownCostError):
+                return Failed(str(ending.error), is_unpriced=True)
+            if ending.reason in ("failed", "cancelled", "interrupted"):
+                return Failed(str(ending.error or "It was cancelled."), _is_outage(ending.error))
+            if ending.reason == "max_cost" and watch.left_usd <= 0:
+                return Capped()
+            return Finished(
+                session.id,
+                ending.reason,
+                sum(isinstance(entry, Result) and entry.status == "refused" for entry in ending.entries),
+                ending.usage,
+                round(time.monotonic() - start, 2),
+                await trajectory(self.host, session.id, "atif"),
+            )
+        except (*EXPECTED, OSError) as error:
+            return Failed(str(error))
+        finally:
+            await drop_traces(self.host.home, folder)
+
+    async def _turn(self, task: Task, folder: Path, watch: Watch) -> tuple[Session, Ending]:
+        options = {"model": task.model, "mode": self.terms.mode, "thinking": self.terms.thinking}
+        chosen = {name: value for name, value in options.items() if value}
+        switches, keeper = _switches(task, (await self.host.settings()).settings), _Bookkeeper(watch.tell)
+        try:
+            async with unattended(self.host, folder, keeper, chosen, switches) as session:
+                keeper.budget = session.family.budget = _SharedBudget(session.journal.history, task, watch)
+                return session, await carry_out(session, task.prompt)
+        finally:
+            if keeper.budget:
+                keeper.budget.report()
+
+
+async def drop_traces(home: Home, folder: Path) -> None:
+    """The home keeps checkpoints and caches for each project, and this one is never worked in again."""
+    project = key_of(folder)
+    await remove_folder(home.checkpoints / project)
+    await remove_folder(home.data_folder / "sandbox" / project)
+
+
+def _switches(task: Task, settings: Settings) -> list[str]:
+    """A file of tasks cannot switch on what the user has switched off."""
+    only = ["-*", *(f"+{name}" for name in task.toolsets), *(f"-{name}" for name in settings.tools.off)]
+    return [*only * bool(task.toolsets), "-memory"]
+
+
+def _is_outage(error: Exception | None) -> bool:
+    if not isinstance(error, ModelError):
+        return False
+    return error.failure in ("key", "credit", "missing") or (error.may_pass and error.status is None)

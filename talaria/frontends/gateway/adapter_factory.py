@@ -1,0 +1,98 @@
+"""Makes the adapter of each chat app that the settings name."""
+
+import asyncio
+import hashlib
+import importlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from agent.base.errors import BadRequestError, ConfigError
+from agent.config.settings import Settings
+from agent.config.tables.gateway import APP_NAME, BUILT_IN_APPS, AppSettings, token_variable
+from agent.host.host import Host
+from agent.services.chats.adapter import Adapter, ChatError, ChatSetup, MakeAdapter, Standing
+from sessions.stores.chats import StoredBookmark
+from sessions.stores.pairing import Pairings
+
+
+@dataclass(frozen=True)
+class App:
+    name: str
+    settings: AppSettings
+    adapter: Adapter
+    warn: Callable[[str], None]  # tells whoever runs the gateway
+
+    def key_of(self, conversation: str, message_id: str) -> str:
+        """By which a message is known if it comes again."""
+        return self.keys_of(conversation) + _digest(message_id)
+
+    def keys_of(self, conversation: str) -> str:
+        """How they all begin."""
+        return f"{self.name}:{_digest(conversation)}:"
+
+
+def secret_entry(name: str) -> str:
+    return f"gateway:{name}"
+
+
+async def configured(host: Host, name: str) -> tuple[str, AppSettings]:
+    """The app that a user means by `name`."""
+    name, apps = name.strip().lower(), (await host.settings()).settings.gateway.apps
+    if name not in apps:
+        raise BadRequestError(
+            f"There is no chat app {name[:60]!a}. Add [gateway.NAME] to {host.home.config}."
+        )
+    return name, apps[name]
+
+
+async def from_plugins(host: Host, settings: Settings, warn: Callable[[str], None]) -> dict[str, MakeAdapter]:
+    plugins = await host.outfitter.load_plugins(settings, False, None)
+    for plugin in plugins:
+        if plugin.fault:
+            warn(f"The plugin {plugin.name} is skipped: {plugin.fault}")
+    return {name: make for plugin in plugins for name, make in plugin.additions.chat_apps.items()}
+
+
+async def make_app(
+    host: Host, name: str, settings: AppSettings, make: MakeAdapter | None, warn: Callable[[str], None]
+) -> App:
+    """`make` is a plugin's, if one adds this app. Raises ConfigError, and whatever the adapter raises."""
+    if not re.fullmatch(APP_NAME, name):
+        raise ConfigError("An app's name is a letter, and 1 to 39 letters, digits, _ or - more.")
+    if not make and name not in BUILT_IN_APPS:
+        raise ConfigError(f"No plugin adds this chat app. Built in are {', '.join(BUILT_IN_APPS)}.")
+    await host.options_for(settings.folder, needs_model=False, model=settings.model)
+    variable = token_variable(name)
+    secret = await asyncio.to_thread(host.credentials.secret, secret_entry(name), variable)
+    if not make and not secret:
+        raise ConfigError(f"It has no secret. Run `talaria gateway secret {name}`, or set {variable}.")
+    make = make or await asyncio.to_thread(_built_in, name)
+    standing = partial(_standing, Pairings(host.ledger), name, settings)
+    setup = ChatSetup(
+        dict(settings.model_extra or {}), secret, StoredBookmark(host.ledger, name), warn, standing
+    )
+    return App(name, settings, make(setup), warn)
+
+
+async def is_admitted(pairings: Pairings, name: str, settings: AppSettings, sender: str) -> bool:
+    return sender in settings.allow or await pairings.has(name, sender)
+
+
+async def _standing(pairings: Pairings, name: str, settings: AppSettings, sender: str) -> Standing:
+    if await is_admitted(pairings, name, settings, sender):
+        return "admitted"
+    return "may pair" if await pairings.is_open(name) else "stranger"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def _built_in(name: str) -> MakeAdapter:
+    try:
+        make: MakeAdapter = importlib.import_module(f"talaria.frontends.gateway.adapters.{name}").make
+    except ImportError as error:
+        raise ChatError(f"It needs its extra: pip install 'talaria-acp[{name}]' ({error}).") from error
+    return make

@@ -1,0 +1,93 @@
+"""Approvals and questions as message requests."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from lsprotocol import types
+
+from agent.subagents.display import flat_approval
+from agent.transcript.frontend import Approval, Decision, Question
+from agent.transcript.visible_text import visible, visible_approval
+from talaria.frontends.lsp.client import Client, NoAnswerError
+from tools.base.diffs import unified
+
+log = logging.getLogger(__name__)
+
+_ROW = re.compile(r"[^\n]{1,100}\n?|\n")
+_PAGE_ROWS = 20
+_ONCE, _REJECT = "Allow once", "Reject"
+
+
+class MessageApprover:
+    def __init__(self, client: Client, *, only_reads: bool) -> None:
+        self._client = client
+        self._only_reads = only_reads
+        self.could_not_ask = False
+
+    async def approve(self, approval: Approval) -> Decision:
+        if self._only_reads and approval.card.kind == "switch_mode":
+            return Decision("unavailable", "nobody", "this action only reads")
+        approval = visible_approval(flat_approval(approval))
+        always = [f"Allow {approval.always.replace('`', '')}"] if approval.always else []
+        try:
+            # A message can appear while the user types, and Enter takes the first choice.
+            choice = await self._choose(_describe(approval), [_REJECT, _ONCE, *always])
+        except NoAnswerError as error:
+            self.could_not_ask = True
+            return Decision("unavailable", "nobody", f"the editor could not ask ({error})")
+        by = f"user in {self._client.name}"
+        return Decision("once" if choice == _ONCE else "always" if choice in always else "reject", by)
+
+    async def ask(self, question: Question) -> str | None:
+        if not question.options:
+            return None
+        options = {visible(option): option for option in question.options}
+        try:
+            return options.get(await self._choose(question.text, list(options)))
+        except NoAnswerError as error:
+            log.info("The editor did not show a question: %s", error)
+            return None
+
+    async def _choose(self, text: str, titles: Sequence[str]) -> str:
+        """The title chosen, or '' if the message was dismissed.
+
+        A long text comes in parts, because editors cut a message, and let nothing else be read behind it.
+        """
+        rows = _ROW.findall(visible(f"Talaria: {text}"))
+        pages = ["".join(rows[start : start + _PAGE_ROWS]) for start in range(0, len(rows), _PAGE_ROWS)]
+        async with self._client.asking:
+            if len(pages) == 1:
+                return await self._show(pages[0], titles)
+            shown = 0
+            while True:
+                following = (shown + 1) % len(pages)
+                turn = f"Show part {following + 1}"
+                choice = await self._show(
+                    f"[Part {shown + 1} of {len(pages)}]\n{pages[shown]}", [turn, *titles]
+                )
+                if choice != turn:
+                    return choice
+                shown = following
+
+    async def _show(self, text: str, titles: Sequence[str]) -> str:
+        actions = [types.MessageActionItem(title) for title in titles]
+        params = types.ShowMessageRequestParams(types.MessageType.Warning, text, actions)
+        chosen = await self._client.request(types.WINDOW_SHOW_MESSAGE_REQUEST, params, waits_for_user=True)
+        if chosen is None and not self._client.can("window.show_message"):
+            raise NoAnswerError("it declares no message requests")
+        return str(chosen.title) if chosen else ""
+
+
+def _describe(approval: Approval) -> str:
+    card = approval.card
+    lines = [card.title if card.title != card.command else "Run a command", approval.reason]
+    if card.cwd:
+        lines.append(f"In {card.cwd}")
+    if card.command:
+        lines.append(f"$ {card.command}")
+    if card.code:
+        lines.append(card.code)
+    for diff in card.diffs:
+        lines += [diff.path, unified(diff.old or "", diff.new or "", skipped=diff.skipped)]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,54 @@
+"""The files that let the user's browser and programs in."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from acp_server.resident.address import Address
+from agent.base.errors import ConfigError
+from agent.config.credentials import write_privately
+from agent.config.home import Home
+
+
+def token_file(home: Home) -> Path:
+    return home.data_folder / "token"
+
+
+def token_of(home: Home, *, anew: bool) -> str:
+    """It outlasts a restart, so that a phone stays signed in."""
+    path = token_file(home)
+    if anew or not path.exists():
+        write_privately(path, new_secret() + "\n")
+    try:
+        token = path.read_bytes().decode("utf-8-sig", "replace").strip()
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    if not re.fullmatch(r"[\w-]{32,200}", token, re.ASCII):
+        raise ConfigError(f"{path} holds no token. Run `talaria serve --new-token`.")
+    return token
+
+
+def new_secret() -> str:
+    return secrets.token_hex(32)
+
+
+@contextmanager
+def published(home: Home, address: Address) -> Iterator[bool]:
+    """Gives False if another `talaria serve` is the one that clients attach to."""
+    lock = FileLock(home.resident.with_suffix(".lock"), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        yield False
+        return
+    try:
+        write_privately(home.resident, json.dumps(address._asdict()))
+        yield True
+    finally:
+        home.resident.unlink(missing_ok=True)
+        lock.release()

@@ -1,0 +1,114 @@
+"""What waits for the user: the approvals of live turns and of parked jobs, and proposals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from acp_server.resident.server import Resident
+from agent.base.errors import AgentError, BadRequestError
+from agent.base.markdown import fenced, with_code
+from agent.features.memory.manager import reason_for, title_of
+from agent.features.skills.bundle import describe_difference
+from agent.host.host import Host
+from agent.subagents.display import flat_approval
+from agent.transcript.frontend import Decision
+from agent.transcript.visible_text import spell_out, visible_card, visible_json
+from sessions.ledger.values import Card
+from sessions.stores.job_approvals import Approvals
+from sessions.stores.jobs import Jobs
+from sessions.stores.memories import edit_of, project_of
+from sessions.stores.proposals import Proposal, Proposals
+from talaria.cli.jobs import approvals as of_jobs
+from talaria.cli.memory.commands import decide_memory
+from talaria.cli.skills.review import decide_skill, versions_in
+from talaria.frontends.serve.dashboard.parameters import Answer, Nothing, Ruling
+
+_WHO = "user in the dashboard"
+
+
+@dataclass(frozen=True)
+class Decisions:
+    host: Host
+    resident: Resident
+
+    async def waiting(self, _: Nothing) -> dict[str, int]:
+        approvals = len(self.resident.pending()) + len(await Approvals(self.host.ledger).pending())
+        return {"approvals": approvals, "proposals": len(await self._proposals())}
+
+    async def approvals(self, _: Nothing) -> list[object]:
+        rows: list[object] = []
+        for live in self.resident.pending():
+            asked = flat_approval(live.approval)
+            about = await self._approval(live.session_id, asked.card, asked.reason, asked.always)
+            rows.append({"id": live.id, **about})
+        for parked in await Approvals(self.host.ledger).pending():
+            job, request = await Jobs(self.host.ledger).get(parked.job), parked.request
+            about = await self._approval(job.session, request.card, request.reason, request.always)
+            task = job.spec.prompt.summary(100)
+            rows.append({"id": parked.id, **about, "task": task, "job": job.id, "subagent": request.subagent})
+        return rows
+
+    async def answer(self, given: Answer) -> str:
+        live = next((each for each in self.resident.pending() if each.id == given.id), None)
+        if live:
+            if given.choice == "always" and not live.approval.always:
+                raise BadRequestError("This can be allowed only once.")
+            self.resident.answer(live.id, Decision(given.choice, _WHO, given.reason.strip()))
+            return "Rejected." if given.choice == "reject" else "Allowed."
+        if not any(each.id == given.id for each in await Approvals(self.host.ledger).pending()):
+            raise AgentError(
+                "That approval no longer waits: it was answered elsewhere, or its turn has ended."
+            )
+        await of_jobs.answer(self.host, given.id, given.choice, given.reason, _WHO)
+        return "Answered. The job goes on when a worker takes it up."
+
+    async def proposals(self, _: Nothing) -> list[object]:
+        return [visible_json(_proposal(proposal)) for proposal in await self._proposals()]
+
+    async def decide(self, given: Ruling) -> str:
+        proposal = await Proposals(self.host.ledger.database).get(given.id)
+        if proposal is None:
+            raise BadRequestError(f"No proposal has the id {given.id[:40]!r}.")
+        if proposal.kind == "skill":
+            return await decide_skill(self.host, proposal, given.decision, _WHO)
+        return await decide_memory(self.host, proposal, given.decision == "approved", _WHO)
+
+    async def _proposals(self) -> list[Proposal]:
+        store = Proposals(self.host.ledger.database)
+        return sorted(await store.pending("memory") + await store.pending("skill"), key=lambda p: p.created)
+
+    async def _approval(self, session_id: str, card: Card, reason: str, always: str) -> dict[str, object]:
+        record = await self.host.ledger.get(session_id)
+        card = visible_card(card)
+        where = {"session": session_id, "task": record.title, "cwd": card.cwd or record.options.cwd}
+        text = (f"{fenced(card.code)}\n\n" if card.code else "") + with_code(spell_out(reason))
+        return {**where, "card": card.model_dump(), "text": text, "always": spell_out(always)}
+
+
+def _proposal(proposal: Proposal) -> dict[str, object]:
+    about = {
+        "id": proposal.id,
+        "kind": proposal.kind,
+        "session": proposal.session,
+        "created": proposal.created,
+    }
+    if proposal.kind == "skill":
+        title = f"The skill {proposal.subject}"
+        return {**about, "title": title, "place": proposal.scope, "changes": list(_skill_changes(proposal))}
+    edit, place = edit_of(proposal), project_of(proposal.scope)
+    sides = (("-", edit.old or ""), ("+", edit.new or ""))
+    diff = "\n".join(f"{sign} {line}" for sign, text in sides for line in text.splitlines())
+    return {
+        **about,
+        "title": title_of(edit),
+        "place": place,
+        "changes": [{"diff": diff}],
+        "reason": reason_for(edit),
+    }
+
+
+def _skill_changes(proposal: Proposal) -> Iterator[dict[str, str]]:
+    old, new = versions_in(proposal)
+    for name in sorted(new):
+        if text := describe_difference({name: old[name]} if name in old else {}, {name: new[name]}):
+            heading, _, diff = text.partition("\n")
+            yield {"name": heading.removeprefix("--- "), "diff": diff}

@@ -1,0 +1,70 @@
+"""Reads many receipts in the process that also runs turns, without holding those up."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from acp_server.resident.server import Resident
+from agent.host.host import Host
+from sessions.ledger import hash_chain
+from sessions.ledger.errors import DamagedEntryError
+from sessions.ledger.ledger import SessionRecord
+from sessions.reports.receipts import Receipt, receipts_of
+
+
+class Sum(Protocol):
+    def add(self, record: SessionRecord, receipts: list[Receipt]) -> None:
+        """A receipt that is added again changes nothing."""
+
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Sum)
+
+
+@dataclass(frozen=True)
+class Reader:
+    host: Host
+    resident: Resident
+
+    async def digest(self, record: SessionRecord, digest: Callable[[list[Receipt]], T]) -> T:
+        """Neither on the event loop nor on the ledger's thread. While a turn runs it takes half the time."""
+        began = time.monotonic()
+        rows = await self.host.ledger.database.read(lambda db: hash_chain.select(db, record.id))
+        result = await asyncio.to_thread(
+            lambda: digest(receipts_of(record.id, [hash_chain.parse(record.id, row) for row in rows]))
+        )
+        if self.resident.running():
+            await asyncio.sleep(time.monotonic() - began)
+        return result
+
+
+class RunningSum(Generic[S]):
+    """Of the sessions used since a time, subagents' too. Each is read again only once it has grown."""
+
+    def __init__(self, reader: Reader, since: str, begin: Callable[[], S]) -> None:
+        self._reader, self._since, self._begin = reader, since, begin
+        self._sum = begin()
+        self._heads: dict[str, str] = {}
+        self._lock = asyncio.Lock()
+        self.unreadable: set[str] = set()
+
+    async def current(self) -> S:
+        """Use it before awaiting anything else, since the next caller's thread adds to it."""
+        async with self._lock:
+            recent = await self._reader.host.ledger.recent(with_children=True)
+            records = [record for record in recent if record.updated >= self._since]
+            if self._heads.keys() - {record.id for record in records}:  # one was deleted
+                self._sum, self._heads, self.unreadable = self._begin(), {}, set()
+            for record in records:
+                if self._heads.get(record.id) != record.head_hash:
+                    await self._add(record)
+            return self._sum
+
+    async def _add(self, record: SessionRecord) -> None:
+        try:
+            await self._reader.digest(record, lambda receipts: self._sum.add(record, receipts))
+        except DamagedEntryError:
+            self.unreadable.add(record.id)
+        self._heads[record.id] = record.head_hash

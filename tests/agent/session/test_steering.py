@@ -1,0 +1,25 @@
+import asyncio
+
+from agent.runtime.prompt.builder import Briefing
+from sessions.ledger.entries import Prompt
+from sessions.ledger.values import Text
+from tests.rig.model_server import call, say
+
+
+async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(agent, monkeypatch):
+    state, steering = Briefing.state, []
+
+    async def slow_state(self, options):
+        if steering:
+            steering[0].cancel()
+            await steering[0].ending()
+        else:
+            steering.append(agent.session.submit([Text(text="/steer left")]))
+            while not await agent.session.journal.lease.steering():
+                await asyncio.sleep(0)
+        await state(self, options)
+
+    monkeypatch.setattr(Briefing, "state", slow_state)
+    await agent.prompt("go", call("read_file", path="."), say("Done."))
+
+    assert [prompt.text() for prompt in agent.entries(Prompt)] == ["go"]

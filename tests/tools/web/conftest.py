@@ -1,0 +1,3 @@
+from tests.tools.web.sites import looked_up, serve, site, visitor
+
+__all__ = ["looked_up", "serve", "site", "visitor"]

@@ -1,3 +1,0 @@
-from tests.web.sites import looked_up, serve, site, visitor
-
-__all__ = ["looked_up", "serve", "site", "visitor"]

@@ -1,0 +1,161 @@
+"""Blocking operations on this machine's files."""
+
+import os
+import shutil
+import stat
+import sys
+import uuid
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from tools.base import durable_writes
+from tools.workspace.interface import FileInfo
+
+CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
+
+
+def describe(path: Path) -> FileInfo | None:
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return FileInfo(
+        kind_of(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), _changed_ns(status)
+    )
+
+
+def is_as(path: Path, info: FileInfo | None) -> bool:
+    """As `describe(path) == info`, in a third of the time."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return info is None
+    return info is not None and _changed_ns(status) == info.changed_ns and status.st_size == info.size
+
+
+def _changed_ns(status: os.stat_result) -> int:
+    return status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
+
+
+def describe_and_read(path: Path, most_bytes: int) -> tuple[FileInfo | None, bytes | None]:
+    info = describe(path)
+    return info, read(path, 0, -1) if info and info.kind == "file" and info.size <= most_bytes else None
+
+
+def describe_all(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:
+    """Those that cannot be looked at are left out."""
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            found[path] = describe(path)
+    return found
+
+
+def kind_of(mode: int) -> Literal["file", "folder", "link", "special"]:
+    if stat.S_ISREG(mode):
+        return "file"
+    return "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "special"
+
+
+def names(folder: Path) -> list[str]:
+    with os.scandir(folder) as entries:
+        return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+
+
+def read(path: Path, start: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(start)
+        return file.read(size)
+
+
+def write(path: Path, data: bytes, *, new_mode: int = 0o666, sync_folder: bool = True) -> None:
+    """Replace the contents in one step where that keeps the file's identity, else in place.
+
+    Like `remove` and `move`, it returns once the change would survive a power cut. Whoever changes many files
+    can turn `sync_folder` off, and sync each folder once afterwards.
+    """
+    durable_writes.make_folder(path.parent)
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        status = None
+    if status and not os.access(path, os.W_OK):
+        raise PermissionError(13, "Permission denied", str(path))
+    if status and (status.st_nlink > 1 or not os.access(path.parent, os.W_OK)):
+        _overwrite(path, data)
+        return
+
+    draft = path.with_name(f"{_draft_prefix(path)}{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        durable_writes.create_file(draft, data, mode=0o600 if status else new_mode)
+        try:
+            if status:
+                _copy_properties(path, status, draft)
+            os.replace(draft, path)
+        except OSError:  # someone else's file, or one that is a mount point
+            if status is None:
+                raise
+            _overwrite(path, data)
+    finally:
+        with suppress(FileNotFoundError):
+            draft.unlink()
+    if sync_folder:
+        durable_writes.sync(path.parent)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what a `write` to `path` left behind when its process was killed."""
+    with suppress(OSError):
+        for draft in path.parent.glob(f"{_draft_prefix(path)}*.tmp"):
+            draft.unlink()
+
+
+def remove(path: Path, *, sync_folder: bool = True) -> None:
+    if path.is_dir() and not path.is_symlink():
+        path.rmdir()
+    else:
+        path.unlink()
+    if sync_folder:
+        durable_writes.sync(path.parent)
+
+
+def move(source: Path, target: Path) -> None:
+    durable_writes.make_folder(target.parent)
+    shutil.move(source, target, _copy_durably)
+    durable_writes.sync_all([target.parent, source.parent])
+
+
+def _copy_durably(source: str, target: str) -> None:
+    """For a move to another disk, where the copy must be safe before the original is removed."""
+    shutil.copy2(source, target)
+    durable_writes.sync_all([Path(target), Path(target).parent])
+
+
+def _draft_prefix(path: Path) -> str:
+    return f".talaria-{zlib.crc32(os.fsencode(path.name)):08x}"
+
+
+def _copy_properties(path: Path, status: os.stat_result, draft: Path) -> None:
+    if sys.platform != "win32":
+        os.chown(draft, status.st_uid, status.st_gid)
+    shutil.copystat(path, draft)
+    os.utime(draft)  # build tools must see that it changed
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    with path.open("r+b", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        try:
+            # Growing the file comes first, so that a full disk stops us before anything is overwritten.
+            if (file.write(data[size:]) or 0) < len(data) - size:
+                raise OSError(28, "No space left on device", str(path))
+        except OSError:
+            file.truncate(size)
+            raise
+        file.seek(0)
+        file.write(data[:size])
+        file.truncate(len(data))
+        durable_writes.sync_descriptor(file.fileno())

@@ -1,0 +1,165 @@
+"""What a remote workspace does, as scripts that need only a POSIX shell and the usual small programs."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from shlex import join, quote
+
+from tools.process.marks import APPLY_BRAND, MARK, brand_of
+
+BEGINNING = b"talaria-output:"  # what comes before it was printed by someone's start-up files
+REPORT = 'echo "talaria-exit $code" >&2\n'
+# grep and ripgrep hold each line whole. The trap keeps the shell there to report how they ended.
+LIMIT_MEMORY = "ulimit -c 0; ulimit -d 131072 2>/dev/null; trap exit EXIT\n"
+
+_RESOLVE = r"""
+rest= hops=0
+while [ ! -d "$p" ]; do
+    if [ -L "$p" ]; then
+        to=$(readlink "$p"; echo .); to=${to%??}
+        case $to in /*) p=$to ;; *) p=${p%/*}/$to ;; esac
+        [ $((hops += 1)) -lt 40 ] || { echo "Too many levels of symbolic links" >&2; exit 1; }
+    else
+        rest=/${p##*/}$rest p=${p%/*}; p=${p:-/}
+    fi
+done
+cd -P "$p" && printf '%s%s\0' "$PWD" "$rest"
+"""
+_SWEEP = r"""
+victims() {
+    sed 's/^/-/' "$folder"/$number.pid
+    for each in $(grep -l "$mark" /proc/[0-9]*/environ; grep -l "$brand" /proc/[0-9]*/limits); do
+        each=${each#/proc/}; echo "${each%/*}"
+    done
+} 2>/dev/null
+signal() { sent=1; for each in $(victims); do kill "-$1" "$each" 2>/dev/null && sent=0; done; return $sent; }
+if signal TERM; then
+    for each in 1 2 3 4 5; do signal 0 || break; sleep .1; done
+    signal KILL; signal KILL
+fi
+rm -f "$folder"/$number.pid
+"""
+# Prints as ripgrep does: PATH NUL for a file, and PATH NUL LINE:TEXT for a match.
+_SEARCH = r"""
+flavour=-E; echo a | grep -qP a 2>/dev/null && flavour=-P
+if [ -n "$pattern" ]; then
+    grep $flavour -e "$pattern" /dev/null 2>/dev/null; [ $? -lt 2 ] || { echo "regex parse error"; exit 2; }
+fi
+git() { command git -c core.fsmonitor= -c core.quotepath=off -C "$p" "$@" 2>/dev/null; }
+files() {
+    if [ -d "$p" ] && git rev-parse && ! git check-ignore -q .; then
+        git ls-files -co --exclude-standard | while IFS= read -r name; do
+            [ ! -f "$p/$name" ] || printf '%s\n' "$p/$name"
+        done
+    else
+        find "$p" \( -name .git -o -name node_modules \) -prune -o -type f -print
+    fi
+}
+if [ -z "$pattern" ]; then files | tr '\n' '\0'; exit; fi
+files | tr '\n' '\0' | xargs -0 sh -c '
+    flavour=$1 pattern=$2; shift 2
+    [ $# -gt 0 ] || exit 0
+    look() { grep $flavour -e "$pattern" "$@" </dev/null; [ $? -lt 2 ]; }
+    complain() { echo "$file could not be searched" >&2; }
+    # One file that grep cannot hold would take the rest with it.
+    names=$(look -lI "$@" 2>/dev/null) || names=$(for file; do look -lI "$file" || complain; done)
+    printf "%s\n" "$names" | while IFS= read -r file; do
+        [ -z "$file" ] || [ -L "$file" ] || { look -an "$file" || complain; } | cut -b -1300 |
+            while IFS= read -r line; do printf "%s\0" "$file"; printf "%s\n" "$line"; done
+    done' sh $flavour "$pattern"
+"""
+
+
+def step(script: str) -> str:
+    return f"printf {BEGINNING.decode()}; (\nexport LC_ALL=C\n{script}\n); code=$?\n{REPORT}"
+
+
+def survey(cwd: Path) -> str:
+    """The real folder, the best shell, ripgrep, and the variables that matter to the gate."""
+    folder = quote(str(cwd))
+    return f"""cd -P {folder} || exit
+printf '%s\\0' "$PWD" "$(command -v bash || echo sh)" "$(command -v rg)"
+printf '%s\\0' "HOME=$HOME" "PATH=$PATH" "CDPATH=$CDPATH"
+env | sed -n 's/^\\([A-Za-z_][A-Za-z0-9_]*\\)=..*/\\1/p' | grep -iE 'key|token|secret|passw|credential' |
+    while read -r name; do printf '%s=hidden\\0' "$name"; done"""
+
+
+def resolve(path: Path) -> str:
+    return _with(p=path) + _RESOLVE
+
+
+def describe(path: Path) -> str:
+    gnu, bsd = "stat -c '%f %s %Z' \"$p\" 2>/dev/null", "stat -f '%Xp %z %c' \"$p\""
+    return f'{_with(p=path)}if [ -e "$p" ] || [ -L "$p" ]; then {gnu} || {bsd}; fi'
+
+
+def names(folder: Path) -> str:
+    return f"""{_with(p=folder)}ls "$p/" >/dev/null && cd "$p" || exit
+for name in .[!.]* ..?* *; do
+    slash=; [ -d "$name" ] && slash=/
+    if [ -L "$name" ]; then kind=link; elif [ -n "$slash" ]; then kind=folder
+    elif [ -f "$name" ]; then kind=file; elif [ -e "$name" ]; then kind=special; else continue; fi
+    printf '%s %s%s\\0' $kind "$name" "$slash"
+done"""
+
+
+def read(path: Path, start: int, size: int) -> str:
+    window = f'tail -c +{start + 1} "$p"' + f" | head -c {size}" * (size >= 0)
+    return f'{_with(p=path)}head -c 1 "$p" >/dev/null && {window}'
+
+
+def write(path: Path, size: int, owner: str) -> str:
+    """The file is touched only once all has arrived, and is written in place to keep its properties."""
+    return f"""{_with(p=path)}{_own_folder(owner)}
+draft=$folder/$$.draft; trap 'rm -f "$draft"' EXIT
+cat >"$draft" && [ $(($(wc -c <"$draft"))) = {size} ] && mkdir -p "${{p%/*}}/" && cat "$draft" >"$p" """
+
+
+def remove(path: Path) -> str:
+    return (
+        f'{_with(p=path)}if [ -d "$p" ] && [ ! -L "$p" ]; then rmdir "$p"; else ls -d "$p" && rm -f "$p"; fi'
+    )
+
+
+def search(path: Path, pattern: str | None) -> str:
+    return _with(p=path, pattern=pattern or "") + _SEARCH
+
+
+def command(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str], owner: str, number: str, *, has_input: bool
+) -> str:
+    """Leaves the exit status in `code`. Until then its process group is on file, for `sweep`."""
+    variables, mark = join(f"{name}={value}" for name, value in env.items()), _mark(owner, number)
+    marking = f"export {MARK}={mark}{brand_of(mark)}; [ ! -e /proc/self/limits ] || {APPLY_BRAND}"
+    return f"""{_own_folder(owner)}
+echo $$ >"$folder/{number}.pid"; echo talaria-began >&2
+({marking}
+cd {quote(str(cwd))} && exec env {variables} {join(argv)}) 2>&1 {"" if has_input else "</dev/null"}; code=$?
+rm -f "$folder/{number}.pid"
+"""
+
+
+def sweep(owner: str, number: str) -> str:
+    """Ends the command with this number and all that it started, or with `*` all of them."""
+    mark = _mark(owner, number)
+    patterns = _with(number=number, mark=f"{MARK}={mark}", brand=f"Max file locks  *{brand_of(mark)} ")
+    return patterns + _folder_name(owner) + _SWEEP
+
+
+def forget(owner: str) -> str:
+    return f'{_folder_name(owner)}rm -rf "$folder"\n'
+
+
+def _mark(owner: str, number: str) -> str:
+    return f"{owner[:8]}/{owner}/" + f"{number}/" * (number != "*")
+
+
+def _folder_name(owner: str) -> str:
+    return f"folder=${{TMPDIR:-/tmp}}/talaria-{owner}\n"
+
+
+def _own_folder(owner: str) -> str:
+    return f'{_folder_name(owner)}[ -d "$folder" ] || mkdir -m 700 "$folder" 2>/dev/null'
+
+
+def _with(**variables: object) -> str:
+    return "".join(f"{name}={quote(str(value))}\n" for name, value in variables.items())

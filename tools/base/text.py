@@ -1,0 +1,99 @@
+"""Reads bytes as text. What is not UTF-8 is in the encoding that one call of chardet names."""
+
+import codecs
+import re
+
+from tools.base.encoding import Encoding, named_encoding
+from tools.base.line_endings import with_newlines
+
+_START_BYTES = 8_192
+_SAMPLE_BYTES = 65_536
+_LEAD_IN_BYTES = 80
+_CODING_LINES = re.compile(rb"(?:.{0,200}\n)?.{0,200}coding.{0,200}\n")
+_TELLING_TEXT = re.compile(rb"(?:[\x80-\xff]|charset)[^\r\n]*\r?\n?")
+# For a file that declares nothing. Rarer encodings are left out, since a lone © or é often passes for one.
+_CANDIDATES = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
+    *("iso8859-1", "iso8859-2", "iso8859-5", "iso8859-7", "koi8-r", "koi8-u"),
+    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
+)
+
+
+def plain_text(data: bytes) -> str | None:
+    """The text of a file that is only to be read, whatever its encoding and line endings."""
+    encoding = detect(data)
+    return None if encoding is None else with_newlines(encoding.decode(data))
+
+
+def detect(data: bytes, *, is_whole: bool = True, earlier: Encoding | None = None) -> Encoding | None:
+    """The encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes.
+
+    `earlier` is that of another version of the file. If it is a legacy encoding, it stands in for a guess.
+    """
+    if _is_utf8(data, is_whole):
+        return Encoding().with_bom_of(data)
+
+    if earlier and not earlier.codec.startswith("utf") and not has_early_nul(data):
+        encoding: Encoding | None = earlier
+    else:
+        encoding = _ask_chardet(_sample(data))
+    if encoding is None:
+        return None
+    return encoding.fitted_to(data) if is_whole else encoding.with_bom_of(data)
+
+
+def declared_encoding(text: str) -> Encoding:
+    """What the first two lines declare, as `# coding: cp1250` does. UTF-8 if they declare nothing."""
+    start = "\n".join(text[:_START_BYTES].split("\n")[:2])
+    if not start.startswith(("#", "<", "@", "\n", "\r")):  # code may quote another file's declaration
+        return Encoding()
+    printable = re.sub(r"[^\n -~]", " ", start)
+    return _ask_chardet(printable.encode()) or Encoding()
+
+
+def has_early_nul(data: bytes) -> bool:
+    """UTF-16 and binary files have one, and may be valid UTF-8 by chance."""
+    return b"\0" in data[:_START_BYTES]
+
+
+def _is_utf8(data: bytes, is_whole: bool) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(data, is_whole)
+    except UnicodeDecodeError:
+        return False
+    return not has_early_nul(data)
+
+
+def _ask_chardet(sample: bytes) -> Encoding | None:
+    import chardet  # slow to import, and rarely needed
+
+    may_declare = b"coding" in sample or b"charset" in sample
+    result = chardet.detect(
+        sample,
+        max_bytes=_SAMPLE_BYTES,
+        encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,  # EBCDIC garbles even ASCII
+        include_encodings=None if may_declare else _CANDIDATES,
+        prefer_superset=not sample.isascii(),  # it would turn ASCII into cp1252
+        compat_names=False,
+    )
+    if result["encoding"] is None:
+        return None
+    if result["encoding"] == "ascii":
+        return Encoding()
+    return Encoding(named_encoding(result["encoding"]).codec, is_guess=result["confidence"] < 1)
+
+
+def _sample(data: bytes) -> bytes:
+    """The lines that have more than ASCII, or may declare an encoding. Much code would drown them out."""
+    if has_early_nul(data):
+        return data
+
+    coding_lines = _CODING_LINES.match(data)
+    sample = coding_lines[0] if coding_lines else b""
+    for match in _TELLING_TEXT.finditer(data, len(sample)):
+        lead_in = data[max(match.start() - _LEAD_IN_BYTES, 0) : match.start()]
+        sample += re.split(rb"[\r\n]", lead_in)[-1] + match[0]
+        if len(sample) > _SAMPLE_BYTES:
+            break
+    return sample

@@ -1,0 +1,78 @@
+"""One command's use of the trash, from before it starts until its changes are known. This blocks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tools.base.limits import ToolLimits
+from tools.checkpoints.changes import Change, Version
+from tools.checkpoints.commands.write_log import Writes
+from tools.checkpoints.preserve.complete_changes import Completion
+from tools.checkpoints.preserve.originals import LOG_NAME, Originals
+from tools.checkpoints.preserve.preserver import Preserver
+from tools.checkpoints.preserve.unwatched import keep_in_advance
+from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.survey.private_paths import PrivatePaths
+from tools.checkpoints.survey.survey import Survey
+from tools.workspace.interface import Confinement, Folders
+
+
+@dataclass
+class Safekeeping:
+    """After a kill, a new one with the same `record_folder` can `complete` what another began."""
+
+    store: Store
+    limits: ToolLimits
+    folders: Folders
+    private: PrivatePaths
+    record_folder: Path
+    is_copy: bool  # The workspace is a subagent's, and will be gone when its changes are merged.
+    command: str = ""  # its text, which is not known after a kill
+
+    def begin(self, before: Survey, confinement: Confinement | None, *, in_advance: bool) -> Preserver:
+        """Returns the command's observer. One that cannot be watched has its files kept `in_advance`."""
+        preserver = Preserver(
+            self.store,
+            self._originals,
+            self.folders,
+            self.limits,
+            private=self.private if in_advance else self.private.never_copied,
+            survey=before,
+            may_refuse=confinement is not None,
+        )
+        if in_advance:
+            unkept = keep_in_advance(preserver, self.limits) if before else list(self.folders.roots)
+            if confinement is not None:
+                confinement.read_only.extend(unkept)
+        return preserver
+
+    def complete(self, surveyed: Sequence[Change] | None, writes: Writes, started_ns: int) -> list[Change]:
+        """All that changed. `surveyed` are the differences between two surveys, if both could be taken."""
+        if surveyed is None:
+            for path, steps in writes.steps.items():
+                if steps[0].found.is_known:
+                    self._originals.versions.setdefault(path, steps[0].found.version)
+
+        completion = Completion(
+            self.store.trash,
+            self._originals,
+            Areas(self.folders, self.private.never_copied),
+            self.limits,
+            started_ns,
+            was_watched=writes.is_watched,
+            command=self.command,
+            copies_results=self.is_copy,
+        )
+        with self.store.explained():
+            return completion.complete(surveyed or ())
+
+    @property
+    def versions(self) -> Mapping[str, Version | None]:
+        """What was at the paths that are noted here, before the command."""
+        return self._originals.versions
+
+    @cached_property
+    def _originals(self) -> Originals:
+        return Originals(self.store.trash, self.record_folder / LOG_NAME)

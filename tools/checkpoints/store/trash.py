@@ -1,0 +1,209 @@
+"""Contents that are kept as plain files beside a store's git objects, under the same ids. This blocks.
+
+A file that is about to be deleted gets a hard link here, which takes no time and no more of the disk.
+"""
+
+import errno
+import hashlib
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tools.base import durable_writes
+from tools.base.limits import MIB
+from tools.checkpoints.changes import blob_id
+
+DISK_RESERVE_BYTES = 256 * MIB  # No large copy is made that would leave less than this free.
+
+_MAX_READ_BYTES = 32 * MIB
+_MAX_CACHED_IDS = 100_000
+_CLOCK_TICK_NS = 20_000_000
+_SECOND_NS = 1_000_000_000
+_RECENT_NS = 300 * _SECOND_NS
+
+Fingerprint = tuple[int, int, int, int, int]
+
+
+class Trash:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.has_grown = False
+        self._ids: dict[Fingerprint, str] = {}
+
+    def path_of(self, blob: str) -> Path:
+        return self.folder / blob
+
+    def has(self, blob: str) -> bool:
+        return blob.isalnum() and self.path_of(blob).is_file()
+
+    def is_sound(self, blob: str) -> bool:
+        return self.has(blob) and self.identify(self.path_of(blob)) == blob
+
+    def entries(self) -> dict[str, os.stat_result]:
+        found = {}
+        with suppress(FileNotFoundError), os.scandir(self.folder) as listing:
+            for entry in listing:
+                with suppress(FileNotFoundError):
+                    found[entry.name] = entry.stat()
+        return found
+
+    def identify(self, path: str | Path) -> str:
+        """The id of a file's contents, however large. A file that has not changed is read only once."""
+        status = os.lstat(path)
+        fingerprint = _fingerprint(status)
+        if fingerprint in self._ids:
+            return self._ids[fingerprint]
+
+        is_settled = _is_settled(status)
+        blob = hash_file(path)
+        if is_settled:
+            if len(self._ids) >= _MAX_CACHED_IDS:
+                self._ids.clear()
+            self._ids[fingerprint] = blob
+        return blob
+
+    def keep(self, path: str | Path, *, is_leaving: bool = False) -> str:
+        """Keep a file's contents, and return their id. `is_leaving` says that its name is about to go."""
+        status = os.lstat(path)
+        blob = self.identify(path)
+        if self.is_sound(blob):
+            return blob
+
+        with self._draft() as draft:
+            if is_leaving and self._may_link(status) and _link(path, draft):
+                draft.replace(self.path_of(blob))
+                return blob
+
+            self._copy(path, draft)
+            if _fingerprint(os.lstat(path)) != _fingerprint(status):
+                blob = hash_file(draft)
+            draft.replace(self.path_of(blob))
+        return blob
+
+    def could_take(self, path: Path, size: int) -> bool:
+        """Whether `size` bytes at `path` could be linked or copied here."""
+        nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
+        return nearest.stat().st_dev == path.lstat().st_dev or _fits(size, nearest)
+
+    def detach(self, blob: str) -> None:
+        """Turn a hard link into a copy, if the file still has another name through which it can change."""
+        kept = self.path_of(blob)
+        if kept.exists() and kept.stat().st_nlink > 1:
+            with self._draft() as draft:
+                self._copy(kept, draft)
+                durable_writes.sync(draft)
+                draft.replace(kept)
+
+    def put(self, contents: Iterable[bytes]) -> None:
+        blobs = []
+        for data in contents:
+            blobs.append(self.add(data))
+        self.sync(blobs)
+
+    def add(self, data: bytes) -> str:
+        blob = blob_id(data)
+        if not self.is_sound(blob):
+            with self._draft() as draft:
+                draft.write_bytes(data)
+                draft.replace(self.path_of(blob))
+        return blob
+
+    def sync(self, blobs: Iterable[str]) -> None:
+        paths = [self.path_of(blob) for blob in blobs]
+        if paths:
+            durable_writes.sync_all([*paths, self.folder])
+
+    def get(self, blob: str) -> bytes | None:
+        """None if it is not here, is damaged, or is too large to hold in memory."""
+        try:
+            if not self.has(blob) or self.path_of(blob).stat().st_size > _MAX_READ_BYTES:
+                return None
+            data = self.path_of(blob).read_bytes()
+        except OSError:
+            return None
+        return data if blob_id(data) == blob else None
+
+    def restore(self, blob: str, path: Path, mode: int | None, *, keep_time: bool = False) -> None:
+        """Put the contents at `path` in one step. Where a copy would not fit, they leave the trash."""
+        kept = self.path_of(blob)
+        if self.identify(kept) != blob:
+            raise OSError(errno.EIO, f"its copy in {kept} has changed since it was kept")
+
+        durable_writes.make_folder(path.parent)
+        status = kept.stat()
+        draft = path.with_name(f".talaria-{blob[:8]}.tmp")
+        try:
+            if _fits(status.st_size, path.parent):
+                draft.unlink(missing_ok=True)
+                draft.touch(0o666 if mode is None else 0o600)
+                shutil.copyfile(kept, draft)
+                source = draft
+            else:
+                source = kept
+            if mode is not None:
+                source.chmod(mode)
+            if keep_time:
+                os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
+            durable_writes.sync(source)
+            durable_writes.replace(source, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.path_of(name).unlink(missing_ok=True)
+
+    def _may_link(self, status: os.stat_result) -> bool:
+        """A file can go on changing under another name, or in a program that still has it open."""
+        is_at_rest = status.st_nlink == 1 and status.st_mtime_ns < time.time_ns() - _RECENT_NS
+        return is_at_rest or not _fits(status.st_size, self.folder)
+
+    def _copy(self, source: str | Path, draft: Path) -> None:
+        status = os.lstat(source)
+        if not _fits(status.st_size, self.folder):
+            raise OSError(errno.ENOSPC, "the disk has no room for a copy")
+        shutil.copyfile(source, draft)
+        os.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        durable_writes.make_folder(self.folder, mode=0o700)
+        self.has_grown = True
+        draft = self.folder / f".{uuid.uuid4().hex}"
+        try:
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _fits(size: int, folder: Path) -> bool:
+    return size <= MIB or size + DISK_RESERVE_BYTES <= shutil.disk_usage(folder).free
+
+
+def _link(source: str | Path, target: Path) -> bool:
+    try:
+        os.link(source, target)
+    except OSError:  # The workspace is on another disk, or on one without hard links.
+        return False
+    return True
+
+
+def hash_file(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
+        return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()
+
+
+def _fingerprint(status: os.stat_result) -> Fingerprint:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_settled(status: os.stat_result) -> bool:
+    """Whether another change would give the file a later time. Some file systems count in seconds."""
+    changed_ns = max(status.st_ctime_ns, status.st_mtime_ns)
+    tick_ns = 2 * _SECOND_NS if changed_ns % _SECOND_NS == 0 else _CLOCK_TICK_NS
+    return changed_ns + tick_ns < time.time_ns()

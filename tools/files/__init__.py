@@ -1,1 +1,0 @@
-"""Reading, changing and finding files."""
