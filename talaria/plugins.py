@@ -1,8 +1,7 @@
 """The public names for plugins. docs/plugins.md shows their use."""
 
-from agent.features.memory.provider import MemoryProvider, Recalled
-from agent.features.plugins.api import Block, Caller, Event, Excerpt, Plugin
-from agent.services.chats.adapter import (
+from agent.features.plugins.api import Block, Caller, Event, Plugin
+from agent.runtime.plugin_interfaces.chat_adapter import (
     Adapter,
     Attachment,
     ChatError,
@@ -12,6 +11,8 @@ from agent.services.chats.adapter import (
     Span,
     TryLaterError,
 )
+from agent.runtime.plugin_interfaces.context_engine import Excerpt
+from agent.runtime.plugin_interfaces.memory_provider import MemoryProvider, Recalled
 from tools.backends.remote import Link
 from tools.base.errors import BackendError, ToolError
 from tools.contract.tool import Parameters

@@ -23,7 +23,7 @@ from agent.services.sharing.watchers import TurnNews, Watcher
 from agent.session.session import Session
 from agent.session.turn import Submission
 from agent.transcript.events import OptionsChanged
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from agent.transcript.turn_summary import describe_summary
 from sessions.ledger.errors import UnknownSessionError
 from tools.base.cancellation import uninterrupted
@@ -103,7 +103,7 @@ class SharedHandlers(Handlers):
         if not turn.task.done():
             raise AgentError("This client has left. The turn goes on in `talaria serve`.")
 
-    def _connect(self, session_id: str) -> Door:
+    def _connect(self, session_id: str) -> Frontend:
         return Audience(session_id).door
 
     async def _open(self, session_id: str, request: Opening, *, replays: bool) -> Session:
@@ -135,7 +135,7 @@ class SharedHandlers(Handlers):
 
     def _room_of(self, session: Session) -> Room:
         if session.id not in self._rooms.open:
-            audience = session.door.listener
+            audience = session.frontend.listener
             assert isinstance(audience, Audience)
             audience.seat(session)
             self._rooms.open[session.id] = Room(self._host, audience)

@@ -15,12 +15,12 @@ from acp_server.v1.content import client_prompt, locate_uri
 from acp_server.v1.options import LEVELS, one_of
 from acp_server.v1.peer import Client
 from agent.base.errors import BadRequestError
-from agent.features.jobs.feature import Background
-from agent.features.mcp import Mcp
+from agent.features.jobs.feature import JobsFeature
+from agent.features.mcp import McpFeature
 from agent.features.mcp.declared_servers import Declared, declare
 from agent.host.host import Host, absolute_folder
 from agent.session.session import Session
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.ledger import SessionRecord
 from sessions.ledger.values import Usage
@@ -92,7 +92,7 @@ class CommonHandlers(ABC):
             opened.session.cancel()
         else:
             for each in self._opened.values():
-                each.session.family.tree.cancel(request.session_id)
+                each.session.subagents.tree.cancel(request.session_id)
 
     async def saved(self, request: schema.DidSaveDocumentNotification) -> None:
         path, _ = locate_uri(request.uri)
@@ -101,7 +101,7 @@ class CommonHandlers(ABC):
             opened.session.toolbox.checkpoints.commands.note_save(path)
 
     @abstractmethod
-    def _connect(self, session_id: str) -> Door: ...
+    def _connect(self, session_id: str) -> Frontend: ...
 
     @abstractmethod
     async def _adopt(self, session: Session, request: Opening) -> Json:
@@ -112,11 +112,11 @@ class CommonHandlers(ABC):
         opened = self._opened[session.id] = Opened(session, models)
         await self._take_servers(session, request)
         if session.title:  # which a job's has from the start
-            session.features.get(Background).follow(session)
+            session.features.get(JobsFeature).follow(session)
         return opened
 
     async def _take_servers(self, session: Session, request: Opening) -> None:
-        await session.features.get(Mcp).take_editors([*map(_declared, request.mcp_servers or ())])
+        await session.features.get(McpFeature).take_editors([*map(_declared, request.mcp_servers or ())])
 
     async def _set_option(self, session: Session, config_id: str, value: str) -> None:
         if config_id == "mode":

@@ -20,7 +20,7 @@ from agent.models.scripted import is_scripted
 from agent.session.session import Session
 from agent.session.turn import Submission, Turn
 from agent.transcript.events import CommandsChanged
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import OWN_REASONS
 from tools.policy.verdicts import MODES
 
@@ -124,9 +124,9 @@ class Handlers(CommonHandlers):
     async def _wait_for(self, turn: Submission) -> None:
         await turn.ending()
 
-    def _connect(self, session_id: str) -> Door:
+    def _connect(self, session_id: str) -> Frontend:
         editor = Editor(self._client, session_id)
-        return Door(
+        return Frontend(
             Renderer(self._client, session_id, partial(self._show_change, session_id)),
             editor,
             editor,

@@ -21,7 +21,7 @@ from acp_server.v2.editor import EditorV2
 from acp_server.v2.prompt_lifecycle import Lifecycle
 from agent.session.session import Session
 from agent.transcript.events import CommandsChanged
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 
 
 class HandlersV2(CommonHandlers):
@@ -89,9 +89,9 @@ class HandlersV2(CommonHandlers):
         """A session is resumed, closed and deleted in the order asked."""
         return self._locks.setdefault(session_id, asyncio.Lock())
 
-    def _connect(self, session_id: str) -> Door:
+    def _connect(self, session_id: str) -> Frontend:
         lifecycle = Lifecycle(self._client, session_id, partial(self._show_change, session_id))
-        return Door(lifecycle, EditorV2(self._client, session_id, lifecycle.waiting), shows_children=True)
+        return Frontend(lifecycle, EditorV2(self._client, session_id, lifecycle.waiting), shows_children=True)
 
     def _show_change(self, session_id: str, change: Change) -> None:
         if (opened := self._opened.get(session_id)) and isinstance(change, CommandsChanged):
@@ -128,8 +128,8 @@ def build_router(handlers: HandlersV2) -> MessageRouter:
 
 
 def _lifecycle(session: Session) -> Lifecycle:
-    assert isinstance(session.door.listener, Lifecycle)
-    return session.door.listener
+    assert isinstance(session.frontend.listener, Lifecycle)
+    return session.frontend.listener
 
 
 def _options(opened: Opened) -> list[Json]:

@@ -17,7 +17,7 @@ from acp_server.v1.routes import code_of
 from acp_server.v2.render import RendererV2
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.session.turn import Ending, Submission, Turn
+from agent.session.turn import Submission, Turn, TurnResult
 from agent.transcript import events
 from agent.transcript.narrator import OWN_REASONS
 from sessions.ledger.entries import Entry, Prompt
@@ -105,7 +105,7 @@ class Lifecycle:
 
     async def replay(self) -> None:
         """One at a time. What happens meanwhile is held back until the history is told."""
-        running = {child.id for child in self.session.family.tree.running}
+        running = {child.id for child in self.session.subagents.tree.running}
         progress = self._renderer.progress(running) if self._running or running else None
         self._replayer = asyncio.current_task()
         try:
@@ -195,7 +195,7 @@ def _as_sent(parts: Sequence[Part]) -> tuple[Part | str, ...]:
     return tuple(part.digest if isinstance(part, Speech) else part for part in parts)
 
 
-def _idle(ending: Ending, *, scripted: bool) -> Json:
+def _idle(ending: TurnResult, *, scripted: bool) -> Json:
     state: Json = {"state": "idle", "stopReason": "_" * (ending.reason in OWN_REASONS) + ending.reason}
     if error := ending.error:
         state |= {"stopReason": "error", "error": {"code": code_of(error), "message": str(error)}}

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
-from agent.config.settings import read_config_text
 
 M = TypeVar("M", bound=BaseModel)
 Keys = Sequence[str | int]

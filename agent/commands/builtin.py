@@ -14,24 +14,25 @@ from agent.commands.permissions import answer_permissions
 from agent.commands.receipt import describe_receipt
 from agent.commands.toolsets import answer_tools
 from agent.commands.undo.actions import redo, redo_files, undo_last, undo_named
-from agent.commands.undo.turns import find_turn, list_turns, turns_of
 from agent.commands.usage_reports import describe_context, describe_cost
 from agent.runtime.context.compaction import Compactor
-from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.slash_command import Command, Expansion
+from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents.crew_run import RESUME, unfinished
-from agent.subagents.manager import Family
+from agent.subagents.manager import SubagentManager
 from agent.transcript.conversation import first_text_index
 from agent.transcript.file_changes import describe_changes
 from agent.transcript.frontend import Approver
 from agent.transcript.journal import Journal
+from agent.transcript.undoable_turns import find_turn, list_turns, turns_of
 from sessions.ledger.entries import Cleared, Planned, Prompt, Said
 from sessions.ledger.values import Options, Part, Resource, Speech, Text
 from sessions.reports.receipts import receipts_of
 from tools.policy.verdicts import MODES
 
 if TYPE_CHECKING:
-    from agent.subagents.role_library import Library
+    from agent.subagents.role_library import RoleLibrary
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +53,9 @@ class Means:
     toolbox: Toolbox
     compactor: Compactor
     options: Options
-    family: Family
-    library: Callable[[], Awaitable["Library"]]
-    tooling: Tooling
+    family: SubagentManager
+    library: Callable[[], Awaitable["RoleLibrary"]]
+    tooling: ToolSelector
     commands: Sequence["Command"]
     configure: Callable[..., Awaitable[None]]
     approver: Approver
@@ -68,30 +69,6 @@ class Means:
 @dataclass(frozen=True)
 class Invocation(Means):
     argument: str
-
-
-@dataclass(frozen=True)
-class Expansion:
-    text: str
-    skills: tuple[str, ...] = ()  # that the text holds
-
-
-@dataclass(frozen=True)
-class Command:
-    """Either `run` answers it, with no turn of the model, or the model is given what `expand` makes of it.
-
-    Both may raise BadRequestError, which the user is shown along with the usage.
-    """
-
-    name: str
-    description: str
-    hint: str = ""  # what may follow the name
-    run: Callable[[Invocation], Awaitable[str]] | None = None
-    expand: Callable[[str], Awaitable[Expansion]] | None = None  # given what follows the name
-
-    @property
-    def usage(self) -> str:
-        return f"/{self.name} {self.hint}".strip()
 
 
 async def _help(invocation: Invocation) -> str:
@@ -222,7 +199,7 @@ async def _subagents(invocation: Invocation) -> str:
 
 
 def child_to_cancel(prompt: Prompt) -> str:
-    name, argument = split(prompt.parts)
+    name, argument = split_command(prompt.parts)
     match = re.fullmatch(_CANCEL, argument) if name == "subagents" else None
     return match[1].lower() if match else ""
 
@@ -275,7 +252,7 @@ COMMANDS = {
 
 def read_prompt(parts: Sequence[Part]) -> Prompt:
     """What the user sent, marked with what a slash command at its start means, as far as is known yet."""
-    name, argument = split(parts)
+    name, argument = split_command(parts)
     if name in COMMANDS and COMMANDS[name].run and any(isinstance(part, Speech) for part in parts):
         raise BadRequestError(f"/{name} takes no audio. Type it, or send the audio by itself.")
     if name == "steer" and argument:
@@ -292,7 +269,7 @@ def read_prompt(parts: Sequence[Part]) -> Prompt:
 
 def intended_command(parts: Sequence[Part], known: Sequence[Command]) -> str:
     """What an unknown command was probably meant to be, as `/mode` for "/mdoe plan". Empty if nothing."""
-    name, argument = split(parts)
+    name, argument = split_command(parts)
     if name in MODES:
         return f"/mode {name}"
 
@@ -307,7 +284,7 @@ async def resolve(prompt: Prompt, command: Command) -> tuple[Prompt, Command]:
     if command.expand is None:
         return prompt.model_copy(update={"local": True}), command
     try:
-        expansion = await command.expand(split(prompt.parts)[1])
+        expansion = await command.expand(split_command(prompt.parts)[1])
     except BadRequestError as error:
         fault = error
 
@@ -320,7 +297,7 @@ async def resolve(prompt: Prompt, command: Command) -> tuple[Prompt, Command]:
 
 
 async def run_command(prompt: Prompt, command: Command | None, means: Means) -> None:
-    name, argument = split(prompt.parts)
+    name, argument = split_command(prompt.parts)
     if command and command.run:
         try:
             text = await command.run(Invocation(**vars(means), argument=argument))
@@ -333,7 +310,7 @@ async def run_command(prompt: Prompt, command: Command | None, means: Means) -> 
     await means.journal.record(Said(text=text))
 
 
-def split(parts: Sequence[Part]) -> tuple[str, str]:
+def split_command(parts: Sequence[Part]) -> tuple[str, str]:
     """A slash command's name, in lower case, and what follows it. Attachments may come before it."""
     first = parts[first_text_index(parts)] if parts else None
     match = _COMMAND.fullmatch(first.text.rstrip()) if isinstance(first, Text) else None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, get_args
 
 from agent.base.errors import EXPECTED, BadRequestError
 from agent.base.markdown import code, plain
-from agent.session.turn import Ending, Submission
+from agent.session.turn import Submission, TurnResult
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Said
 from sessions.ledger.values import Mode, Thinking
@@ -33,7 +33,7 @@ async def answer_option(session: "Session", name: str, argument: str) -> str:
 
 async def answer_option_during_turn(
     session: "Session", name: str, argument: str, previous: Submission | None
-) -> Ending:
+) -> TurnResult:
     """The running turn holds the ledger, so the answer is only shown. `previous` is the last such command."""
     if previous:
         await previous.ending()
@@ -47,7 +47,7 @@ async def answer_option_during_turn(
         title, _, detail = answer.replace("`", "").partition("\n\n")
         notice = Notice("info", title, detail, lasting=True)
     session.journal.emit(notice)
-    return Ending("end_turn", entries=[Said(text=answer)])
+    return TurnResult("end_turn", entries=[Said(text=answer)])
 
 
 async def _choices(session: "Session", name: str) -> Collection[str]:

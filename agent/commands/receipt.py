@@ -7,8 +7,9 @@ from datetime import datetime
 from pathlib import Path
 
 from agent.base.markdown import bullets, code, plain
+from agent.transcript.usage_text import describe_usage
 from sessions.ledger.entries import Reported
-from sessions.ledger.values import Change, Usage, unescape_path
+from sessions.ledger.values import Change, unescape_path
 from sessions.reports.receipts import Call, Receipt
 from tools.workspace.interface import Folders
 
@@ -40,16 +41,6 @@ def describe_receipt(receipt: Receipt) -> str:
         f"Entries {receipt.entries[0].seq} to {receipt.entries[-1].seq}, sealed by SHA-256 `{receipt.hash}`",
     ]
     return "\n\n".join(filter(None, sections))
-
-
-def describe_usage(usage: Usage | None, *, is_whole: bool) -> str:
-    if usage is None:
-        return "Tokens and cost: not reported"
-    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
-    cost = "not reported" if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
-    if usage.cost_usd is not None and (usage.is_partial or not is_whole):
-        cost += " or more"
-    return f"Tokens: {usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out; cost: {cost}"
 
 
 def _describe_subagents(reports: Sequence[Reported], parent: str = "") -> Iterator[str]:

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullets, code, plain
 from agent.config.toolsets import expand, is_among
-from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.tool_calls.tool_selection import ToolSelector
 from sessions.ledger.values import Options
 
 _MOST_NAMED = 12
 
 
 async def answer_tools(
-    argument: str, tooling: Tooling, options: Options, configure: Callable[..., Awaitable[None]]
+    argument: str, tooling: ToolSelector, options: Options, configure: Callable[..., Awaitable[None]]
 ) -> str:
     match re.findall(r"[^\s,;]+", argument.lower()):
         case [] | ["list"]:
@@ -34,11 +34,11 @@ async def answer_tools(
     return bullets("Toolsets. The model loads a tool that is on demand when it needs it.", lines, most=200)
 
 
-def _toolsets(tooling: Tooling) -> list[str]:
+def _toolsets(tooling: ToolSelector) -> list[str]:
     return list(dict.fromkeys([*tooling.named_toolsets(), *(s.name.lower() for s in tooling.offered())]))
 
 
-def _describe(toolset: str, tooling: Tooling) -> str:
+def _describe(toolset: str, tooling: ToolSelector) -> str:
     patterns, states = expand([toolset], tooling.named_toolsets()), dict[str, list[str]]()
     for name in tooling.every():
         if is_among(name, patterns):

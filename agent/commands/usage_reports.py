@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from agent.base.markdown import bullets, code, plain
 from agent.config.model_facts import Facts
-from agent.models.interface import ToolMessage, UserMessage
 from agent.runtime.context.compaction import threshold
 from agent.transcript.history import History
 from agent.transcript.message_reduction import size_of
+from agent.transcript.messages import ToolMessage, UserMessage
 from agent.transcript.narrator import describe_compaction
 from sessions.ledger import entries
 from sessions.ledger.values import Usage, is_priced, total_usage

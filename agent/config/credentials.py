@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
 from agent.config.home import Home
-from agent.config.settings import read_config_text
 from tools.base import durable_writes
 
 log = logging.getLogger(__name__)

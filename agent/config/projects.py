@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
 from agent.config.credentials import write_privately
 from agent.config.home import Home
-from agent.config.settings import read_config_text
 from tools.policy.permissions import Grant
 
 
@@ -87,3 +87,7 @@ class Project:
                 write_privately(self.path, _File(projects).model_dump_json(indent=2))
         except OSError as error:
             raise ConfigError(f"Cannot write {self.path}: {error}.") from error
+
+
+def project_plugins(project: str) -> Path:
+    return Path(project, ".talaria", "plugins")

@@ -20,11 +20,13 @@ from pydantic import (
     model_validator,
 )
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
 from agent.config.home import Home
+from agent.config.litellm_data import litellm_providers
 from agent.config.model_facts import Facts, ModelSettings
 from agent.config.providers import BUILT_IN_NAMES, Quirk, Wire
-from agent.config.source_files import Sources
+from agent.config.source_files import SourceFiles
 from agent.config.tables.gateway import GatewaySettings
 from agent.config.tables.jobs import JobSettings
 from agent.config.tables.memory import MemorySettings
@@ -32,12 +34,10 @@ from agent.config.tables.plugins import CommandHook, PluginSettings
 from agent.config.tables.skills import SkillSettings
 from agent.config.tables.voice import ImageSettings, VoiceSettings
 from agent.config.tables.webhooks import Webhooks
-from agent.models.published_facts import litellm_providers
 from sessions.ledger.values import Mode, Thinking
 from tools.backends.factory import Backends
 from tools.base.limits import MIB, ToolLimits
 from tools.base.setting_types import ANY_CASE
-from tools.base.text import plain_text
 from tools.language.known_servers import ServerSettings
 from tools.mcp.settings import McpServer
 from tools.policy.permissions import Permissions
@@ -201,12 +201,12 @@ class Settings(BaseModel):
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedSettings:
     settings: Settings
     warnings: tuple[str, ...] = ()
     undecided: tuple[str, ...] = ()  # the project's settings that wait for the user's trust
     is_trusted: bool = False
-    sources: Sources | None = None
+    sources: SourceFiles | None = None
 
 
 def project_config(cwd: str | Path) -> Path:
@@ -215,7 +215,7 @@ def project_config(cwd: str | Path) -> Path:
 
 def load_settings(
     home: Home, environ: Mapping[str, str], cwd: Path | None = None, *, trusted: bool | None = None
-) -> Loaded:
+) -> LoadedSettings:
     """Raises ConfigError, naming the file, key and line. `trusted` is None until the user has said."""
     table, warnings, ignored = _read(home.config), list[str](), list[str]()
     if cwd is not None and (path := project_config(cwd)) != home.config:
@@ -232,7 +232,7 @@ def load_settings(
         if value := environ.get(variable, "").strip():
             table[key] = value
     try:
-        return Loaded(
+        return LoadedSettings(
             Settings.model_validate(table),
             tuple(warnings),
             tuple(ignored if trusted is None else ()),
@@ -244,17 +244,6 @@ def load_settings(
         raise ConfigError(
             f"{variable}={environ[variable]}: {fault['msg'].removeprefix('Value error, ')}."
         ) from error
-
-
-def read_config_text(path: Path) -> str:
-    """The file's text, however it was saved, or '' if there is no such file."""
-    try:
-        text = plain_text(path.read_bytes()) if path.is_file() else ""
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    if text is None:
-        raise ConfigError(f"{path} is not a text file.")
-    return text
 
 
 def _merged(weaker: Table, stronger: Table, *, joins_lists: bool = False) -> Table:

@@ -10,7 +10,7 @@ from tools.backends.local_files import CLOCK_TICK_NS
 _Stamp = tuple[int, int, int] | None
 
 
-class Sources:
+class SourceFiles:
     """Files and folders, present or not. Make one before reading them. Its methods block."""
 
     def __init__(self) -> None:
@@ -25,7 +25,7 @@ class Sources:
             is_doubtful = stamp and self._began_ns - CLOCK_TICK_NS <= stamp[0] <= time.time_ns()
             self._stamps[path] = (0, 0, 0) if is_doubtful else stamp
 
-    def look(self) -> None:
+    def check(self) -> None:
         self.changed = [path for path, stamp in self._stamps.items() if _stamp(path) != stamp]
 
     def folders(self) -> list[Path]:

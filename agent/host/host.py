@@ -6,18 +6,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
 from agent.config.credentials import Credentials
 from agent.config.home import Home
 from agent.config.roles import Role
-from agent.config.settings import Loaded, Settings, load_settings, read_config_text
-from agent.features.plugins.loader import PluginStore
+from agent.config.settings import LoadedSettings, Settings, load_settings
+from agent.features.plugins.loader import PluginLoader
 from agent.host.output_cleanup import remove_output
 from agent.host.services import Outfitter
 from agent.host.unfinished_undos import finish_others_moves
 from agent.models.catalogue import Catalogue
 from agent.session.session import Session
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from sessions.ledger.forks import plan_deletion
 from sessions.ledger.hash_chain import storable
 from sessions.ledger.ledger import Ledger
@@ -31,7 +32,7 @@ from tools.secrets.detector import Detector
 
 SHUT_DOWN = "Talaria was shut down."
 
-Connect = Callable[[str], Door]  # given a session's id
+Connect = Callable[[str], Frontend]  # given a session's id
 
 
 class Host:
@@ -49,7 +50,7 @@ class Host:
             self.catalogue,
             self.ledger,
             self._processes,
-            PluginStore(self.home.config_folder),
+            PluginLoader(self.home.config_folder),
             Detector(environ=environ, keys=lambda: self.credentials.secrets),
         )
         self._opening = asyncio.Lock()
@@ -61,7 +62,7 @@ class Host:
     async def __aexit__(self, *_: object) -> None:
         await self.shut_down()
 
-    async def settings(self, cwd: str | None = None) -> Loaded:
+    async def settings(self, cwd: str | None = None) -> LoadedSettings:
         return await self.outfitter.settings(cwd)
 
     def takes_audio(self) -> bool:
@@ -94,7 +95,7 @@ class Host:
 
     async def options_for(
         self, cwd: str, *, needs_model: bool = True, **chosen: Any
-    ) -> tuple[Options, Loaded]:
+    ) -> tuple[Options, LoadedSettings]:
         """Of a new session. Unless it `needs_model`, it has one only if that was chosen or is its role's."""
         options = await _with_checked_folders(Options(cwd=cwd, **chosen))
         loaded = await self.settings(options.cwd)
@@ -184,7 +185,7 @@ class Host:
 
     def _register(self, session: Session) -> None:
         self.sessions[session.id] = session
-        session.journal.listeners = [session.door.listener]
+        session.journal.listeners = [session.frontend.listener]
         session.features.refresh_soon()
 
     async def _shut_down(self) -> None:

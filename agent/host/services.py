@@ -10,32 +10,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.config.home import Home
+from agent.config.project_programs import programs_of, withholding_programs
 from agent.config.projects import Project
 from agent.config.providers import through_litellm
-from agent.config.settings import Loaded, ModelRoles, Settings, load_settings, project_config
-from agent.config.source_files import Sources
+from agent.config.settings import LoadedSettings, ModelRoles, Settings, load_settings, project_config
+from agent.config.source_files import SourceFiles
 from agent.config.tables.gateway import holds_token
 from agent.config.tables.jobs import DELIVERY_SECRET
 from agent.config.toolsets import BUILT_IN
-from agent.features.plugins.loader import PluginStore, Registered
+from agent.features.plugins.loader import PluginLoader, Registered
 from agent.models.catalogue import Catalogue
-from agent.runtime.toolbox.gate_context import Judge
-from agent.session.project_trust import programs_of, withholding_programs
+from agent.runtime.toolbox.gate_context import GateContext
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Options
-from tools.backends.factory import Backends, MakeLink, Means, make_workspace
+from tools.backends.factory import BackendContext, Backends, MakeLink, make_workspace
 from tools.backends.local import LocalWorkspace
 from tools.checkpoints.store.shadow_store import key_of
 from tools.checkpoints.worktrees.worktree import Worktree
 from tools.process.launcher import Processes
-from tools.sandbox.private_folders import Quarters, Sandboxed
+from tools.sandbox.private_folders import PrivateFolders, SandboxedCommands
 from tools.secrets.detector import Detector
 from tools.web.settings import KEY_VARIABLES
 from tools.workspace.interface import Folders
 
 if TYPE_CHECKING:
-    from agent.features.voice.process_pool import Standby
-    from agent.subagents.role_library import Library
+    from agent.features.voice.process_pool import SpeechProcessPool
+    from agent.subagents.role_library import RoleLibrary
 
 
 @dataclass(frozen=True)
@@ -45,28 +45,28 @@ class Outfitter:
     catalogue: Catalogue
     ledger: Ledger
     processes: Processes
-    plugins: PluginStore
+    plugins: PluginLoader
     detector: Detector
-    sandboxed: Sandboxed = field(default_factory=Sandboxed)
+    sandboxed: SandboxedCommands = field(default_factory=SandboxedCommands)
     backends: dict[str, MakeLink] = field(default_factory=dict)  # that plugins have added
 
     @cached_property
-    def standby(self) -> "Standby":
-        from agent.features.voice.process_pool import Standby
+    def standby(self) -> "SpeechProcessPool":
+        from agent.features.voice.process_pool import SpeechProcessPool
 
-        return Standby()
+        return SpeechProcessPool()
 
     async def close(self) -> None:
         if "standby" in vars(self):
             await self.standby.close()
 
-    async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
+    async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> LoadedSettings:
         """`trusting` trusts the folder, whatever is on record."""
 
-        def load() -> Loaded:
+        def load() -> LoadedSettings:
             if not cwd:
                 return load_settings(self.home, self.environ)
-            sources, project = Sources(), Project(self.home, cwd)
+            sources, project = SourceFiles(), Project(self.home, cwd)
             trusted = trusting or project.decisions().trusted
             loaded = load_settings(self.home, self.environ, Path(cwd), trusted=trusted)
             sources.add([self.home.config, project_config(cwd), project.path, *programs_of(cwd)])
@@ -77,7 +77,7 @@ class Outfitter:
         return loaded
 
     async def await_plugins_for(
-        self, loaded: Loaded, cwd: str | None, model: str | None = None, backend: str | None = None
+        self, loaded: LoadedSettings, cwd: str | None, model: str | None = None, backend: str | None = None
     ) -> None:
         """Only if a provider or backend is named that one must add, so that a slow one delays no other."""
         settings = loaded.settings
@@ -96,16 +96,16 @@ class Outfitter:
             self.backends.update(plugin.additions.backends)
         return found
 
-    async def library(self, loaded: Loaded, cwd: str) -> "Library":
+    async def library(self, loaded: LoadedSettings, cwd: str) -> "RoleLibrary":
         plugins = await self.load_plugins(loaded.settings, loaded.is_trusted, cwd)
 
-        def load() -> "Library":
-            from agent.subagents.role_library import Loader  # YAML is slow to import
+        def load() -> "RoleLibrary":
+            from agent.subagents.role_library import RoleLoader  # YAML is slow to import
 
             knows = partial(self.catalogue.knows, settings=loaded.settings)
             theirs = {plugin.name: list(plugin.additions.tools) for plugin in plugins}
             toolsets = {**BUILT_IN, **theirs, **loaded.settings.toolsets}
-            return Loader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows).load()
+            return RoleLoader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows).load()
 
         return await asyncio.to_thread(load)
 
@@ -118,7 +118,7 @@ class Outfitter:
                     return True
         return False
 
-    def judge_in(self, worktree: Worktree, options: Options, parent: Judge) -> Judge:
+    def judge_in(self, worktree: Worktree, options: Options, parent: GateContext) -> GateContext:
         workspace = self.local_workspace(options, parent.settings, parent.project.folder)
         return replace(parent, workspace=workspace, worktrees=(*parent.worktrees, worktree))
 
@@ -127,19 +127,19 @@ class Outfitter:
         return LocalWorkspace(
             Folders(Path(options.cwd), tuple(map(Path, options.extra_roots))),
             self.processes,
-            Quarters(self.home.data_folder / "sandbox" / project, self.sandboxed),
+            PrivateFolders(self.home.data_folder / "sandbox" / project, self.sandboxed),
             sandbox=settings.sandbox,
             withheld=self._key_variables(options, settings),
             sealed=self.ledger.own_paths,
         )
 
-    def judge(self, options: Options, settings: Settings, session_id: str = "") -> Judge:
+    def judge(self, options: Options, settings: Settings, session_id: str = "") -> GateContext:
         """With the workspace that it judges for, which is not opened yet."""
         local = self.local_workspace(options, settings)
         env = {name: value for name, value in self.environ.items() if name not in local.withheld}
-        means = Means(local, self.processes, env, session_id, self.backends)
+        means = BackendContext(local, self.processes, env, session_id, self.backends)
         workspace = make_workspace(options.backend or settings.backend, settings.backends, means)
-        return Judge(workspace, settings, Project(self.home, options.cwd))
+        return GateContext(workspace, settings, Project(self.home, options.cwd))
 
     def _key_variables(self, options: Options, settings: Settings) -> list[str]:
         """Also a built-in provider's usual one, where the settings name another; and LiteLLM's in use."""

@@ -38,7 +38,7 @@ async def _finish(session: "Session", other_id: str) -> bool:
     except UnknownSessionError:
         return True
 
-    other = type(session)(record, session.config.loaded, session.door, session.outfitter)
+    other = type(session)(record, session.config.loaded, session.frontend, session.outfitter)
     try:
         await other.journal.catch_up()
         start = other.journal.history.head

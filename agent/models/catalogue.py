@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING
 
 from agent.base.errors import BadRequestError, ModelError, NoModelError
 from agent.config.credentials import Credentials
+from agent.config.litellm_data import litellm_providers
 from agent.config.model_facts import FREE, Facts
 from agent.config.providers import LOCAL, Provider, known_providers, through_litellm
 from agent.config.settings import ProviderSettings, Settings
 from agent.models.interface import Model, Tell
-from agent.models.published_facts import catalogued, litellm_providers
+from agent.models.published_facts import catalogued
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel
 from tools.process.environment import find_program
 from tools.process.launcher import Processes

@@ -1,15 +1,13 @@
 """Facts from the files that come with LiteLLM, read without importing it, and from a server's own list."""
 
-import importlib.util
 import json
 import logging
 import math
 import re
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+from agent.config.litellm_data import read_litellm_file
 from agent.config.model_facts import EFFORTS, Facts, Rates
 
 log = logging.getLogger(__name__)
@@ -40,7 +38,7 @@ _OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit"
 def catalogued(provider: str, model: str) -> Facts:
     """`provider` is LiteLLM's name for it. This blocks."""
     # Parsing all 5 MB would hold the interpreter for a tenth of a second, so only one entry is cut out.
-    data = _bundled("model_prices_and_context_window_backup.json")
+    data = read_litellm_file("model_prices_and_context_window_backup.json")
     bare = re.sub(r"^(responses|converse|invoke)/", "", model)
     for name in (f"{provider}/{bare}", bare):
         for match in re.finditer(re.escape(json.dumps(name)).encode() + rb"\s*:\s*(?=\{)", data):
@@ -50,15 +48,6 @@ def catalogued(provider: str, model: str) -> Facts:
                 if name != bare or str(entry.get("litellm_provider")).startswith(provider):
                     return _from_entry(entry, model)
     return Facts()
-
-
-@cache
-def litellm_providers() -> frozenset[str]:
-    """Those that can chat."""
-    providers = json.loads(_bundled("provider_endpoints_support_backup.json") or "{}").get("providers", {})
-    return frozenset(
-        name for name, about in providers.items() if about.get("endpoints", {}).get("chat_completions")
-    )
 
 
 def from_listing(listed: Json) -> Facts:
@@ -113,15 +102,6 @@ def _supports(capabilities: Json, *path: str) -> bool | None:
 
 def _first_count(about: Json, keys: tuple[str, ...]) -> int | None:
     return next(filter(None, (_count(about.get(key)) for key in keys)), None)
-
-
-def _bundled(name: str) -> bytes:
-    spec = importlib.util.find_spec("litellm")
-    try:
-        return Path(spec.origin).with_name(name).read_bytes() if spec and spec.origin else b""
-    except OSError as error:
-        log.warning("LiteLLM's catalogue cannot be read: %s", error)
-        return b""
 
 
 def _from_entry(entry: Json, model: str) -> Facts:

@@ -5,10 +5,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 
-from agent.models.interface import Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.interface import Delta
 from agent.models.wrapper import ModelWrapper
 from agent.transcript.call_arguments import map_arguments
 from agent.transcript.message_reduction import without_reasoning
+from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Text
 from tools.secrets.masks import Masker

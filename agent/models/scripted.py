@@ -11,11 +11,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationError
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError, ModelError
 from agent.config.model_facts import FREE, Facts
 from agent.config.providers import Provider
-from agent.config.settings import read_config_text
-from agent.models.interface import Delta, Request, Tell
+from agent.models.interface import Delta, Tell
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall
 

@@ -12,12 +12,13 @@ from agent.models.catalogue import Catalogue
 from agent.models.cost_guard import CostGuard
 from agent.models.formats.output_limit import output_limit
 from agent.models.http.request_corrections import correction_for
-from agent.models.interface import Delta, Model, Request
+from agent.models.interface import Delta, Model
 from agent.models.request_masking import MaskedModel, MaskRequest
 from agent.models.timeouts import await_reply
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
 from agent.transcript.message_reduction import size_of, text_size
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Consulted, Reply
 from sessions.ledger.values import Purpose, Usage
 
@@ -29,7 +30,7 @@ _MAX_BYTES_PER_TOKEN = 5  # so that an estimate of a cost is low
 _MOST_ASKS = 2  # a server may know a model's window only once it has loaded it
 
 
-class ModelsInUse:
+class SessionModels:
     def __init__(
         self,
         catalogue: Catalogue,
@@ -38,7 +39,7 @@ class ModelsInUse:
         cwd: Path,
         cost_guard: CostGuard,
         mask_request: MaskRequest,
-        parent: "ModelsInUse | None" = None,
+        parent: "SessionModels | None" = None,
     ) -> None:
         self.catalogue = catalogue
         self.settings = settings

@@ -8,9 +8,10 @@ from contextlib import aclosing, suppress
 
 from agent.base.errors import ModelError
 from agent.config.settings import Limits
-from agent.models.interface import Delta, Model, Request, Tell
+from agent.models.interface import Delta, Model, Tell
 from agent.models.text_calls.reply import MarkupFilter
 from agent.transcript.events import Notice
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Reply
 from tools.base.cancellation import uninterrupted
 

@@ -8,30 +8,30 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from agent.config.settings import Settings
 from agent.transcript.events import Notice
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Note, Prompt, Reply
 from sessions.ledger.values import Options, StopReason, ToolCall
 from tools.contract.tool import Action, Context, Outcome, Tool
 
 if TYPE_CHECKING:
-    from agent.commands.builtin import Command
     from agent.host.services import Outfitter
-    from agent.models.session_models import ModelsInUse
+    from agent.models.session_models import SessionModels
+    from agent.runtime.slash_command import Command
     from agent.runtime.toolbox.toolbox import Toolbox
-    from agent.subagents.manager import Family
+    from agent.subagents.manager import SubagentManager
 
 
-class Seat(Protocol):
+class FeatureContext(Protocol):
     """A session as a feature sees it. Its settings, toolbox and models can change, so keep none of them."""
 
     id: str
     options: Options
-    door: Door
+    door: Frontend
     journal: Journal  # which can record only during a turn
     outfitter: "Outfitter"
     toolbox: "Toolbox"
-    family: "Family"
+    family: "SubagentManager"
 
     @property
     def settings(self) -> Settings: ...
@@ -41,7 +41,7 @@ class Seat(Protocol):
         """The project is."""
 
     @property
-    def models(self) -> "ModelsInUse": ...
+    def models(self) -> "SessionModels": ...
 
     def tell(self, notice: Notice) -> None:
         """Show it now, or between turns at the start of the next."""
@@ -53,16 +53,16 @@ class Seat(Protocol):
 @dataclass(frozen=True)
 class Toolset:
     name: str
-    about: str  # a few words, by which the model decides whether to look into it
+    description: str  # a few words, by which the model decides whether to look into it
     tools: Sequence[Tool[Any]]
     is_on_demand: bool = True  # the model gets its schemas only once it asks for them
-    arrival: Callable[[], Awaitable[None]] | None = (
+    wait_for_tools: Callable[[], Awaitable[None]] | None = (
         None  # its tools are on their way, and this waits for them
     )
 
 
 @dataclass(frozen=True)
-class Section:
+class PromptSection:
     """A part of the system prompt. If it changes in the course of a session, a note gives the new text."""
 
     topic: str  # as in "This replaces what you were told of TOPIC"
@@ -74,7 +74,7 @@ class Section:
 class Feature:
     """A subclass overrides what it needs. One that is not in use must cost nothing, imports included."""
 
-    def __init__(self, seat: Seat) -> None:
+    def __init__(self, seat: FeatureContext) -> None:
         self.seat = seat
 
     async def load(self) -> Sequence[Path]:
@@ -89,34 +89,34 @@ class Feature:
         """Asked before each step. A tool that is given as the same object is taken to be unchanged."""
         return ()
 
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[PromptSection]:
         return ()
 
     def commands(self) -> Sequence["Command"]:
         return ()
 
-    async def command(self, name: str) -> "Command | None":
+    async def find_command(self, name: str) -> "Command | None":
         """The one that the user has just sent. `name` is in lower case."""
         return next((command for command in self.commands() if command.name.lower() == name), None)
 
-    def for_subagent(self, seat: Seat) -> "Feature":
-        return Lent(seat, self)
+    def for_subagent(self, seat: FeatureContext) -> "Feature":
+        return BorrowedFeature(seat, self)
 
     async def turn_began(self, prompt: Prompt) -> None:
         """Not for a slash command that needs no model, and nor are `turn_ending` and `turn_over`."""
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         """For the model, before each of its steps."""
         return ()
 
-    async def last_word(self) -> Sequence[Note]:
+    async def notes_after_last_reply(self) -> Sequence[Note]:
         """What the model must hear although it has just finished. The turn then goes on."""
         return ()
 
     async def after_reply(self, reply: Reply) -> None:
         pass
 
-    async def objection(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
         """Why the call must not run, if that is so. The gate judges what nothing objects to."""
         return ""
 
@@ -129,27 +129,27 @@ class Feature:
     async def turn_ending(self, reason: StopReason) -> None:
         """Unless it was cancelled or failed."""
 
-    def turn_over(self, reason: StopReason) -> None:
+    def turn_ended(self, reason: StopReason) -> None:
         """However it ended. Nothing more can be recorded."""
 
     async def close(self) -> None:
         pass
 
 
-class Lent(Feature):
+class BorrowedFeature(Feature):
     """A subagent uses its parent's tools, and has what the parent's prompt says of them."""
 
-    def __init__(self, seat: Seat, lender: Feature) -> None:
+    def __init__(self, seat: FeatureContext, lender: Feature) -> None:
         super().__init__(seat)
         self.lender = lender
 
     def toolsets(self) -> Sequence[Toolset]:
         return self.lender.toolsets()
 
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[PromptSection]:
         return self.lender.sections()
 
-    def for_subagent(self, seat: Seat) -> Feature:
+    def for_subagent(self, seat: FeatureContext) -> Feature:
         return self.lender.for_subagent(seat)
 
 

@@ -7,16 +7,17 @@ import re
 from dataclasses import dataclass, field
 
 from agent.base.errors import BadRequestError, ModelError, NoModelError
-from agent.models.interface import Model, UserMessage
-from agent.models.session_models import ModelsInUse
+from agent.models.interface import Model
+from agent.models.session_models import SessionModels
 from agent.runtime.context.compaction import Compactor
-from agent.runtime.context.image_fitting import Pictures
+from agent.runtime.context.image_fitting import ImageFitter
 from agent.runtime.context.window_usage import report_usage
 from agent.runtime.guided.guidance import Guidance
 from agent.runtime.reply_attempt import Draft
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
 from agent.transcript.message_reduction import images_in, without_reasoning
+from agent.transcript.messages import UserMessage
 from agent.transcript.narrator import describe_compaction
 from sessions.ledger.entries import Compacted, Reply, Rerouted
 
@@ -43,11 +44,11 @@ class _Tries:
 
 
 @dataclass(frozen=True)
-class Recovery:
+class ModelRetry:
     journal: Journal
-    models: ModelsInUse
+    models: SessionModels
     compactor: Compactor
-    pictures: Pictures
+    pictures: ImageFitter
     guidance: Guidance
 
     async def end_detour(self) -> None:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
 from agent.base.errors import ModelError
-from agent.models.interface import Delta, Model, Request
-from agent.models.session_models import ModelsInUse
-from agent.models.text_calls.reply import ends_in_code, miscall_in
+from agent.models.interface import Delta, Model
+from agent.models.session_models import SessionModels
+from agent.models.text_calls.reply import ends_in_code
 from agent.models.timeouts import await_reply
 from agent.transcript.events import ContextUsed, ModelSpoke, ModelThought
 from agent.transcript.journal import Journal
+from agent.transcript.messages import Request
+from agent.transcript.reply_faults import miscall_in
 from sessions.ledger.entries import Entry, Note, Prompt, Reply, Streamed
 from sessions.ledger.values import ToolCall, Usage
 
@@ -89,7 +91,9 @@ class Echo:
 class Draft:
     """A reply over all the tries that it takes."""
 
-    def __init__(self, journal: Journal, models: ModelsInUse, repair: Callable[[ToolCall], ToolCall]) -> None:
+    def __init__(
+        self, journal: Journal, models: SessionModels, repair: Callable[[ToolCall], ToolCall]
+    ) -> None:
         self.prelude: list[Entry] = []  # stored only if the model answers the request that supposes it
         self._journal = journal
         self._models = models

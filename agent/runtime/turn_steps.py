@@ -6,18 +6,19 @@ from itertools import takewhile
 
 from agent.base.errors import AgentError, ParkedError
 from agent.config.roles import Role
-from agent.models.interface import Request, UserMessage
 from agent.models.scripted import is_scripted
-from agent.models.text_calls.reply import is_quoted_call, miscall_in
+from agent.models.text_calls.reply import is_quoted_call
 from agent.runtime import nudges
 from agent.runtime.feature import Feature
-from agent.runtime.model_retry import Recovery
-from agent.runtime.prompt.builder import Briefing
+from agent.runtime.model_retry import ModelRetry
+from agent.runtime.open_turn import calls_left
+from agent.runtime.prompt.builder import PromptBuilder
 from agent.runtime.reply_attempt import Draft
-from agent.runtime.tool_calls.runner import Calls
-from agent.session.turn_resume import calls_left
-from agent.subagents.manager import Family
+from agent.runtime.tool_calls.runner import ToolCallRunner
+from agent.subagents.manager import SubagentManager
+from agent.transcript.messages import Request, UserMessage
 from agent.transcript.narrator import answer_in
+from agent.transcript.reply_faults import miscall_in
 from sessions.ledger.entries import Note, Prompt, Reply, Result
 from sessions.ledger.values import Options, StopReason, Text, ToolCall
 
@@ -33,10 +34,10 @@ class TurnSteps:
         prompt: Prompt,
         refresh: Callable[[], Awaitable[Options]],
         role: Role,
-        briefing: Briefing,
-        calls: Calls,
-        recovery: Recovery,
-        family: Family,
+        briefing: PromptBuilder,
+        calls: ToolCallRunner,
+        recovery: ModelRetry,
+        family: SubagentManager,
         features: Iterable[Feature],
     ) -> None:
         """`refresh` takes up what the user has changed meanwhile."""
@@ -81,7 +82,7 @@ class TurnSteps:
         while self._unread:
             touched += await self._briefing.attachments(self._unread.pop(0))
         await self._briefing.instructions_for(touched)
-        if notes := [note for feature in self._features for note in await feature.news()]:
+        if notes := [note for feature in self._features for note in await feature.notes_for_model()]:
             await journal.record(*notes)
 
     async def reply(self) -> Reply:
@@ -168,7 +169,7 @@ class TurnSteps:
         if is_quoted and self._miscalls_in_a_row() < _MOST_RETURNS:
             await self._journal.record(Note(text=nudges.QUOTED_CALL, title=nudges.MISCALL_TITLE))
             return True
-        if late := [note for feature in self._features for note in await feature.last_word()]:
+        if late := [note for feature in self._features for note in await feature.notes_after_last_reply()]:
             await self._journal.record(*late)
             return True
         turn = [stored.entry for stored in self._journal.history.open_turn()]

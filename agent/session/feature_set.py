@@ -7,21 +7,22 @@ from pathlib import Path
 from typing import TypeVar
 
 from agent.base.errors import EXPECTED
-from agent.commands.builtin import COMMANDS, Command
-from agent.config.source_files import Sources
-from agent.features.images.feature import Images
-from agent.features.jobs.feature import Background
-from agent.features.language.feature import LanguageServers
-from agent.features.mcp import Mcp
-from agent.features.memory.feature import Memory
-from agent.features.outside_changes.feature import OutsideChanges
-from agent.features.plugins.feature import Plugins
-from agent.features.recall.feature import Indexing
-from agent.features.schedules.feature import Scheduling
-from agent.features.secrets.feature import Secrets
-from agent.features.skills.feature import Skills
-from agent.features.web.feature import Web
-from agent.runtime.feature import Feature, Seat
+from agent.commands.builtin import COMMANDS
+from agent.config.source_files import SourceFiles
+from agent.features.images.feature import ImagesFeature
+from agent.features.jobs.feature import JobsFeature
+from agent.features.language.feature import LanguageServersFeature
+from agent.features.mcp import McpFeature
+from agent.features.memory.feature import MemoryFeature
+from agent.features.outside_changes.feature import OutsideChangesFeature
+from agent.features.plugins.feature import PluginsFeature
+from agent.features.schedules.feature import SchedulesFeature
+from agent.features.search_index.feature import SearchIndexFeature
+from agent.features.secrets.feature import SecretsFeature
+from agent.features.skills.feature import SkillsFeature
+from agent.features.web.feature import WebFeature
+from agent.runtime.feature import Feature, FeatureContext
+from agent.runtime.slash_command import Command
 from agent.transcript.events import Notice
 from tools.base.file_watcher import Watcher
 
@@ -30,26 +31,26 @@ log = logging.getLogger(__name__)
 F = TypeVar("F", bound=Feature)
 
 _KINDS: tuple[type[Feature], ...] = (
-    Secrets,
-    OutsideChanges,
-    Indexing,
-    LanguageServers,
-    Web,
-    Images,
-    Memory,
-    Scheduling,
-    Background,
-    Plugins,
-    Mcp,
-    Skills,
+    SecretsFeature,
+    OutsideChangesFeature,
+    SearchIndexFeature,
+    LanguageServersFeature,
+    WebFeature,
+    ImagesFeature,
+    MemoryFeature,
+    SchedulesFeature,
+    JobsFeature,
+    PluginsFeature,
+    McpFeature,
+    SkillsFeature,
 )
 
 
-class Features:
-    def __init__(self, seat: Seat, parent: "Features | None" = None) -> None:
+class FeatureSet:
+    def __init__(self, seat: FeatureContext, parent: "FeatureSet | None" = None) -> None:
         self._seat = seat
         self._all = [each.for_subagent(seat) for each in parent] if parent else [k(seat) for k in _KINDS]
-        self._sources: dict[Feature, Sources] = {}
+        self._sources: dict[Feature, SourceFiles] = {}
         self._basis: tuple[object, ...] = ()  # what they were loaded under
         self._refreshing = asyncio.Lock()
         self._watched: Sequence[Path] = ()
@@ -73,14 +74,14 @@ class Features:
         if name in COMMANDS:
             return COMMANDS[name]
         for feature in self:
-            if command := await feature.command(name):
+            if command := await feature.find_command(name):
                 return command
         return None
 
     def look(self) -> None:
         """At the files that they were read from. This blocks."""
         for sources in list(self._sources.values()):
-            sources.look()
+            sources.check()
 
     def refresh_soon(self) -> None:
         async def look_and_refresh() -> None:
@@ -115,7 +116,7 @@ class Features:
         return [each for each in self if each not in self._sources or self._sources[each].changed]
 
     async def _load(self, feature: Feature) -> None:
-        sources = Sources()
+        sources = SourceFiles()
         try:
             if paths := await feature.load():
                 await asyncio.to_thread(sources.add, paths)

@@ -3,13 +3,13 @@
 import asyncio
 import os
 import uuid
-from dataclasses import replace
 from pathlib import Path
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
+from agent.config.project_programs import programs_of
 from agent.config.projects import Project
-from agent.config.settings import Loaded, project_config, read_config_text
-from agent.features.plugins.loader import project_plugins
+from agent.config.settings import project_config
 from agent.transcript.events import CallEnded, CallShown
 from agent.transcript.frontend import Approval, Approver
 from agent.transcript.journal import Journal
@@ -17,22 +17,6 @@ from sessions.ledger.entries import Result
 from sessions.ledger.values import Card, ToolCall
 
 _MOST_SHOWN_CHARS = 20_000
-
-
-def programs_of(folder: str) -> list[Path]:
-    """Where a project can name programs to start, besides its settings."""
-    return [Path(folder, ".mcp.json"), project_plugins(folder)]
-
-
-def withholding_programs(loaded: Loaded, folder: str, trusted: bool | None) -> Loaded:
-    """For a project that is not trusted. This blocks."""
-    names = [path.relative_to(folder).as_posix() for path in programs_of(folder) if os.path.exists(path)]
-    warning = f"Not started until you trust {folder} with `talaria trust`: {', '.join(names)}."
-    return replace(
-        loaded,
-        warnings=(*loaded.warnings, *[warning] * bool(names)),
-        undecided=(*loaded.undecided, *names * (trusted is None)),
-    )
 
 
 def _to_review(folder: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from agent.base.errors import ConfigError
-from agent.config.settings import Loaded, project_config
+from agent.config.settings import LoadedSettings, project_config
 from agent.host.services import Outfitter
 from agent.transcript.events import Notice
 
@@ -14,13 +14,13 @@ _HELD_BACK = (
 
 
 class Reloader:
-    def __init__(self, outfitter: Outfitter, loaded: Loaded, tell: Callable[[Notice], None]) -> None:
+    def __init__(self, outfitter: Outfitter, loaded: LoadedSettings, tell: Callable[[Notice], None]) -> None:
         self.loaded = loaded
         self.trusted_once = ""  # a folder that is trusted in this session, whatever is on record
         self._outfitter, self._tell = outfitter, tell
         self._fault = ""  # that the user has been told of
 
-    async def read(self, cwd: str) -> Loaded:
+    async def read(self, cwd: str) -> LoadedSettings:
         """Raises ConfigError."""
         self.loaded = await self._outfitter.settings(cwd, trusting=cwd == self.trusted_once)
         return self.loaded
@@ -28,7 +28,7 @@ class Reloader:
     def look(self) -> None:
         """This blocks."""
         if self.loaded.sources:
-            self.loaded.sources.look()
+            self.loaded.sources.check()
 
     async def refresh(self, cwd: str) -> None:
         """After a look. A file that is wrong leaves the settings as they were."""

@@ -53,7 +53,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Ending:
+class TurnResult:
     reason: StopReason
     error: Exception | None = None
     entries: Sequence[Entry] = ()  # what the turn wrote
@@ -74,13 +74,13 @@ class Ending:
 class Submission:
     """A prompt that is being answered. One that needs no turn is over in a moment, and is never cancelled."""
 
-    def __init__(self, work: Coroutine[Any, Any, Ending]) -> None:
+    def __init__(self, work: Coroutine[Any, Any, TurnResult]) -> None:
         self.task = asyncio.create_task(work)
 
     def cancel(self) -> None:
         pass
 
-    async def ending(self) -> Ending:
+    async def ending(self) -> TurnResult:
         """Waits for the end. Cancelling the wait leaves the work running."""
         return await asyncio.shield(self.task)
 
@@ -129,7 +129,7 @@ class Turn(Submission):
             self._shutdown = ShutdownError(cause)
         self.cancel()
 
-    async def _run(self, start: Prompt | Admission | None, earlier: list[asyncio.Task[Any]]) -> Ending:
+    async def _run(self, start: Prompt | Admission | None, earlier: list[asyncio.Task[Any]]) -> TurnResult:
         own = None
         try:
             if isinstance(start, Prompt):
@@ -137,9 +137,9 @@ class Turn(Submission):
             admission = start
             claim = await self._wait_in_line(admission, earlier)
             if isinstance(claim, Delivered):
-                return Ending("end_turn")
+                return TurnResult("end_turn")
             if claim is None and own is None:
-                return Ending("interrupted", ParkedError())
+                return TurnResult("interrupted", ParkedError())
             if claim is None:
                 assert own is not None
                 return await self._withdraw(own)
@@ -148,14 +148,14 @@ class Turn(Submission):
             if own:
                 with suppress(LedgerError):
                     await self._queue.withdraw(own)
-            return Ending("failed", _reportable(error))
+            return TurnResult("failed", _reportable(error))
 
-    async def _withdraw(self, admission: Admission) -> Ending:
+    async def _withdraw(self, admission: Admission) -> TurnResult:
         if self._shutdown is None:
             await self._queue.withdraw(admission)
-            return Ending("cancelled", is_withdrawn=True)
+            return TurnResult("cancelled", is_withdrawn=True)
         await self._queue.withdraw(admission, by_shutdown=True)
-        return Ending("interrupted", ShutdownError(f"{self._shutdown} This prompt was not run."))
+        return TurnResult("interrupted", ShutdownError(f"{self._shutdown} This prompt was not run."))
 
     async def _wait_in_line(
         self, admission: Admission | None, earlier: list[asyncio.Task[Any]]
@@ -184,7 +184,7 @@ class Turn(Submission):
             if (await asyncio.wait([self._cancelled], timeout=_JOB_POLL_S if claim.job else _POLL_S))[0]:
                 return None
 
-    async def _run_with(self, lease: Lease, admission: Admission | None) -> Ending:
+    async def _run_with(self, lease: Lease, admission: Admission | None) -> TurnResult:
         journal = self._journal
         async with holding(lease, journal, self._lease_s) as lost:
             prompt, error = await (self._begin(lease, admission, lost) if admission else self._go_on(lost))
@@ -195,7 +195,7 @@ class Turn(Submission):
             if self._is_durable:
                 await self._worker.leave(is_parked=is_parked)
             if is_parked:
-                return Ending("interrupted", ParkedError())
+                return TurnResult("interrupted", ParkedError())
             reason: StopReason = finish or ("failed" if error else "cancelled")
             reason = "refusal" if isinstance(error, BlockedError) else reason
             if reason == "cancelled" and self._shutdown:
@@ -207,7 +207,7 @@ class Turn(Submission):
                 journal.abandon_calls(f"The result could not be stored. {failure}")
                 raise
             self._worker.ended(prompt, reason)
-            return Ending(reason, error, [stored.entry for stored in journal.history.stored[start:]])
+            return TurnResult(reason, error, [stored.entry for stored in journal.history.stored[start:]])
 
     async def _begin(
         self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]

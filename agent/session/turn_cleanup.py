@@ -7,13 +7,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from agent.commands.undo.interrupted import finish_interrupted_move
-from agent.commands.undo.turns import NOT_RUN_NOTE
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.disk_sync import sync_changed_files
 from agent.subagents.reports import describe_report
 from agent.transcript.file_changes import changes_in
 from agent.transcript.journal import Journal
 from agent.transcript.message_reduction import shortened
+from agent.transcript.undoable_turns import NOT_RUN_NOTE
 from sessions.ledger.entries import (
     Changed,
     Consulted,

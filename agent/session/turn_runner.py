@@ -9,15 +9,17 @@ from agent.base.errors import AgentError
 from agent.commands import builtin
 from agent.commands.options import answer_option
 from agent.config.roles import Role
-from agent.features.skills.feature import Skills
+from agent.features.skills.feature import SkillsFeature
 from agent.models.scripted import is_scripted
-from agent.runtime.feature import Section
+from agent.runtime.feature import PromptSection
 from agent.runtime.loop import run_loop
-from agent.runtime.prompt.builder import Briefing
-from agent.runtime.tool_calls.runner import Calls
+from agent.runtime.open_turn import unfinished_reply
+from agent.runtime.prompt.builder import PromptBuilder
+from agent.runtime.slash_command import Command
+from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.runtime.turn_steps import TurnSteps
 from agent.session.project_trust import ask_to_trust
-from agent.session.turn_resume import park, take_up, unfinished_reply
+from agent.session.turn_resume import park, take_up
 from agent.subagents.crew_run import CrewRun, crew_wanted
 from agent.transcript.events import Notice, Titled
 from sessions.ledger.entries import Consulted, Crewed, Prompt
@@ -29,11 +31,11 @@ if TYPE_CHECKING:
 
 
 class Work:
-    calls: Calls  # of the running turn
+    calls: ToolCallRunner  # of the running turn
 
     def __init__(self, session: "Session") -> None:
         self._session = session
-        self._command: builtin.Command | None = None  # that the running turn's prompt names
+        self._command: Command | None = None  # that the running turn's prompt names
         self._warnings: tuple[str, ...] = ()  # about the settings, that the user has had
         self._asked_about: set[str] = set()  # folders, for trust
         self._has_just_looked = False
@@ -54,7 +56,7 @@ class Work:
 
             await hear_all(prompt, session, self._transcriptions)
             prompt = self.as_heard(prompt)
-        name, self._command = builtin.split(prompt.parts)[0], None
+        name, self._command = builtin.split_command(prompt.parts)[0], None
         if session.lineage or prompt.expansion or prompt.crew or not (name or prompt.skills):
             return prompt
         await self._refresh()
@@ -63,7 +65,7 @@ class Work:
             prompt, self._command = await builtin.resolve(prompt, command)
         elif name and builtin.intended_command(prompt.parts, session.features.commands()):
             prompt = prompt.model_copy(update={"local": True})
-        return await session.features.get(Skills).carrying(prompt, carried) if carried else prompt
+        return await session.features.get(SkillsFeature).carrying(prompt, carried) if carried else prompt
 
     def as_heard(self, prompt: Prompt) -> Prompt:
         words = {each.subject: each.text for each in self._transcriptions}
@@ -93,31 +95,33 @@ class Work:
 
     async def leave(self, *, is_parked: bool) -> None:
         session = self._session
-        await (park(session.journal, session.toolbox) if is_parked else session.family.collect_left())
+        await (park(session.journal, session.toolbox) if is_parked else session.subagents.collect_left())
 
     def ended(self, prompt: Prompt, reason: StopReason) -> None:
         for feature in () if prompt.local else self._session.features:
-            feature.turn_over(reason)
+            feature.turn_ended(reason)
 
     async def _obey(self, prompt: Prompt) -> StopReason:
         session = self._session
-        if session.door.shift:  # a command keeps no place in the ledger, from which it could be taken up
-            name = builtin.split(prompt.parts)[0]
+        if (
+            session.frontend.job_attempt
+        ):  # a command keeps no place in the ledger, from which it could be taken up
+            name = builtin.split_command(prompt.parts)[0]
             raise AgentError(f"/{name} gives no prompt here, so it cannot be a job. Name a skill, or a task.")
         means = builtin.Means(
             session.toolbox,
             session.recovery.compactor,
             session.options,
-            session.family,
+            session.subagents,
             session.casting.library,
-            session.tooling,
+            session.tool_selector,
             session.features.commands(),
             session.configure,
-            session.door.approver,
+            session.frontend.approver,
             partial(answer_option, session),
         )
         await builtin.run_command(prompt, self._command, means)
-        await session.family.drop_undone()
+        await session.subagents.drop_undone()
         return "end_turn"
 
     async def _answer(self, prompt: Prompt) -> StopReason:
@@ -131,7 +135,7 @@ class Work:
         await session.workspace.open()
         await session.recovery.end_detour()
         try:
-            async with asyncio.timeout(session.settings.limits.turn_s) as budget, session.family.in_turn():
+            async with asyncio.timeout(session.settings.limits.turn_s) as budget, session.subagents.in_turn():
                 return await self._think(prompt)
         except TimeoutError:
             if not budget.expired():
@@ -147,19 +151,21 @@ class Work:
             await feature.turn_began(prompt)
         of_role = await session.casting.sections(role)
 
-        def sections() -> list[Section]:
+        def sections() -> list[PromptSection]:
             return [*of_role, *(section for feature in session.features for section in feature.sections())]
 
-        briefing = Briefing(journal, session.toolbox, session.tooling, sections)
-        self.calls = calls = Calls(session.toolbox, journal, session.door, session.tooling, session.features)
+        briefing = PromptBuilder(journal, session.toolbox, session.tool_selector, sections)
+        self.calls = calls = ToolCallRunner(
+            session.toolbox, journal, session.frontend, session.tool_selector, session.features
+        )
         if any(crew.is_done for crew in journal.history.in_turn(Crewed)):  # and then its process died
             return "end_turn"
         if not session.lineage and (begun := crew_wanted(prompt, journal.history)):
             crew = (await session.casting.library()).crew(begun.name)
             await briefing.state(session.options)
-            reason = await CrewRun(crew, begun, journal, session.family, calls, prompt).run()
+            reason = await CrewRun(crew, begun, journal, session.subagents, calls, prompt).run()
         else:
-            recovery, family, features = session.recovery, session.family, session.features
+            recovery, family, features = session.recovery, session.subagents, session.features
             steps = TurnSteps(prompt, self._before_step, role, briefing, calls, recovery, family, features)
             reason = await run_loop(steps, unfinished_reply([s.entry for s in journal.history.open_turn()]))
         for feature in session.features:
@@ -169,9 +175,9 @@ class Work:
     async def _play(self, role: Role) -> None:
         session = self._session
         limits, session.loosest = session.settings.limits, role.mode
-        session.family.budget.begin_turn(limits.turn_usd, limits.session_usd, role.max_tokens)
-        session.tooling.of_role = role.tools
-        session.tooling.barred = ("leave_plan_mode",) * (role.mode == "plan")
+        session.subagents.budget.begin_turn(limits.turn_usd, limits.session_usd, role.max_tokens)
+        session.tool_selector.allowed_by_role = role.tools
+        session.tool_selector.barred = ("leave_plan_mode",) * (role.mode == "plan")
         if (mode := strictest(session.options.mode, role.mode)) != session.options.mode:
             await session.reconfigure(mode=mode)
             session.journal.emit(
@@ -185,7 +191,7 @@ class Work:
         asks = bool(undecided) and session.options.cwd not in self._asked_about
         self._asked_about.update([session.options.cwd] * asks)
         if asks and await ask_to_trust(
-            session.toolbox.project, undecided, session.journal, session.door.approver
+            session.toolbox.project, undecided, session.journal, session.frontend.approver
         ):
             session.config.trusted_once = session.options.cwd
             await session.config.read(session.options.cwd)
@@ -221,10 +227,10 @@ class Work:
         session = self._session
         await session.config.refresh(session.options.cwd)
         if session.settings is not session.toolbox.settings:
-            session.toolbox.resettle(session.settings)
+            session.toolbox.apply_settings(session.settings)
             session.models.settings = session.settings
         await session.features.refresh()
-        session.tooling.update()
+        session.tool_selector.update()
 
     async def _name_after(self, prompt: Prompt) -> None:
         session = self._session

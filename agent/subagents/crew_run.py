@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from agent.base.errors import AgentError
 from agent.config.roles import Crew, Role
-from agent.runtime.tool_calls.runner import Calls
-from agent.subagents.manager import Family
+from agent.runtime.tool_calls.runner import ToolCallRunner
+from agent.subagents.manager import SubagentManager
 from agent.subagents.reports import as_earlier, role_of
 from agent.subagents.tasks import Task
 from agent.transcript.conversation import parts_for_model
@@ -63,8 +63,8 @@ class CrewRun:
     crew: Crew
     begun: Crewed
     journal: Journal
-    family: Family
-    calls: Calls
+    family: SubagentManager
+    calls: ToolCallRunner
     prompt: Prompt
     _results: dict[str, Reported] = field(default_factory=dict)  # of the steps that are done, in order
     _past: dict[str, tuple[Delegated, Reported | None]] = field(default_factory=dict)  # each one's last run

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from agent.base.errors import BadRequestError
-from agent.runtime.tool_calls.runner import Calls
-from agent.subagents.manager import Family
+from agent.runtime.tool_calls.runner import ToolCallRunner
+from agent.subagents.manager import SubagentManager
 from agent.subagents.reports import describe_report, role_of
 from agent.subagents.tasks import Task
 from sessions.ledger.entries import Delegated, Reported
@@ -16,7 +16,7 @@ from tools.base.errors import ToolError
 from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
 
 if TYPE_CHECKING:
-    from agent.subagents.role_library import Library
+    from agent.subagents.role_library import RoleLibrary
 
 _MOST_TASKS = 32
 
@@ -33,7 +33,9 @@ class Delegate(Parameters):
 
 
 def delegate_tool(
-    family: Family, library: Callable[[], Awaitable["Library"]], calls: Callable[[], Calls]
+    family: SubagentManager,
+    library: Callable[[], Awaitable["RoleLibrary"]],
+    calls: Callable[[], ToolCallRunner],
 ) -> Tool[Delegate]:
     async def prepare(call: Delegate, context: Context) -> Action:
         found = await library() if any(task.role for task in call.tasks) else None
@@ -67,7 +69,7 @@ def delegate_tool(
     )
 
 
-async def _task(given: Assignment, family: Family, library: "Library | None") -> Task:
+async def _task(given: Assignment, family: SubagentManager, library: "RoleLibrary | None") -> Task:
     earlier = await family.find(given.child.strip()) if given.child.strip() else None
     name = "" if earlier else given.role.strip()
     try:

@@ -18,7 +18,7 @@ from sessions.ledger.values import Card, Text, ToolCall
 _DEEPEST = 10  # an imported session could name itself as its child
 
 
-async def retold(
+async def replay_events(
     ledger: Ledger,
     stored: Sequence[Stored],
     session_id: str,
@@ -45,7 +45,7 @@ async def retold(
             if child.run in running:
                 run = [step for step in run if step.seq <= running[child.run]]
             yield events.ChildStarted(child)
-            async for event in retold(ledger, run, child.id, running, child):
+            async for event in replay_events(ledger, run, child.id, running, child):
                 yield event
             if child.run not in running:
                 report = report_of(start, run, Path(start.worktree or "/"), otherwise="interrupted")

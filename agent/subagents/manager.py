@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 from agent.base.errors import EXPECTED, ParkedError
 from agent.config.roles import Role
-from agent.models.session_models import ModelsInUse
+from agent.models.session_models import SessionModels
 from agent.runtime.budget import Budget
-from agent.runtime.tool_calls.runner import Calls
+from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents import reports, worktree_merge
-from agent.subagents.parent_link import Lineage, Slot, Tree, passed_up
+from agent.subagents.parent_link import ParentLink, Slot, SubagentTree, passed_up
 from agent.subagents.results import Collector
 from agent.subagents.tasks import Task, may_write, see_through, store_start, was_undone
 from agent.transcript import events
@@ -51,21 +51,23 @@ class Parent:
     """The parts of a session that are replaced when it moves or its settings change."""
 
     toolbox: Toolbox
-    models: ModelsInUse
+    models: SessionModels
 
 
-class Family:
+class SubagentManager:
     def __init__(
         self,
         session: "Session",
         ledger: Ledger,
         parts: Callable[[], Parent],
-        make_child: Callable[[SessionRecord, Lineage], "Session"],
+        make_child: Callable[[SessionRecord, ParentLink], "Session"],
     ) -> None:
         self._session, self._journal, self._lineage = session, session.journal, session.lineage
         self._ledger, self._parts, self._make_child = ledger, parts, make_child
         at_once = session.settings.limits.subagents
-        self.tree = self._lineage.tree if self._lineage else Tree(session.journal, session.door, at_once)
+        self.tree = (
+            self._lineage.tree if self._lineage else SubagentTree(session.journal, session.frontend, at_once)
+        )
         self._runs: dict[str, _Run] = {}  # until they are collected
         self.budget = Budget(session.journal.history, self._lineage.budget if self._lineage else None)
 
@@ -88,7 +90,7 @@ class Family:
     @property
     def has_background(self) -> bool:
         """A child's own would be ended with its turn."""
-        return self._lineage is None and self._session.door.stays
+        return self._lineage is None and self._session.frontend.stays_between_turns
 
     async def find(self, name: str) -> Delegated:
         """The latest start of a child that can be asked a follow-up. Raises ToolError."""
@@ -119,12 +121,14 @@ class Family:
             ).status
         return states | {child.name: "running" for child in self.tree.running}
 
-    async def run(self, tasks: Sequence[Task], call_id: str, calls: Calls) -> list[Reported | Delegated]:
+    async def run(
+        self, tasks: Sequence[Task], call_id: str, calls: ToolCallRunner
+    ) -> list[Reported | Delegated]:
         """A report for each task, in order; or for one that is left running, its start."""
         writers = [task for task in tasks if may_write(task.role, self._parts().toolbox)]
         is_crowded = len(writers) > 1 or any(task.in_background for task in writers)
         obstacle = await self._parts().toolbox.obstacle_to_worktrees() if is_crowded else ""
-        if is_crowded and self._session.door.shift:
+        if is_crowded and self._session.frontend.job_attempt:
             obstacle = "a job can outlast its process"
         if obstacle:
             detail = f"They cannot have worktrees, because {obstacle}."
@@ -149,7 +153,7 @@ class Family:
         outcomes = (done.get(run.start.child, run.start) for run in runs)
         return [report or next(outcomes) for report in reported]
 
-    async def collect_late(self, calls: Calls, besides: Sequence[Delegated] = ()) -> None:
+    async def collect_late(self, calls: ToolCallRunner, besides: Sequence[Delegated] = ()) -> None:
         """Tell the model of those that ended in the background, or in a process that died."""
         history = self._journal.history
         starts = reports.outstanding(s for s in history.delegations if s.seq > history.imported)
@@ -165,7 +169,7 @@ class Family:
             if await self._settle_orphan(start):
                 await self._collect(start, None)
 
-    async def merge_again(self, start: Delegated, calls: Calls) -> Reported:
+    async def merge_again(self, start: Delegated, calls: ToolCallRunner) -> Reported:
         return await self._collect(start, calls)
 
     async def drop_undone(self) -> None:
@@ -188,7 +192,7 @@ class Family:
         )
         parts, child = self._parts(), self._child_of(start)
         depth, slot = self._lineage.depth + 1 if self._lineage else 1, Slot(self.tree.slots)
-        lineage = Lineage(
+        lineage = ParentLink(
             self.tree, child, role, parts.toolbox, parts.models, depth, place, self.budget, slot=slot
         )
         self.tree.show(events.ChildStarted(child))
@@ -199,7 +203,7 @@ class Family:
         return self._runs[start.child]
 
     async def _live(
-        self, start: Delegated, record: SessionRecord, lineage: Lineage, lock: asyncio.Lock | None
+        self, start: Delegated, record: SessionRecord, lineage: ParentLink, lock: asyncio.Lock | None
     ) -> None:
         run = self._runs[start.child]
         try:
@@ -213,10 +217,10 @@ class Family:
                 try:
                     await child.restore()
                     child.journal.history.grants.clear()  # it has its parent's, as they stand
-                    child.journal.listeners = [child.door.listener]
+                    child.journal.listeners = [child.frontend.listener]
                     child.journal.mirror = partial(self._mirror, start)
-                    child.family.budget.begin_turn(None, None, None)
-                    self.budget.below[start.child] = child.family.budget
+                    child.subagents.budget.begin_turn(None, None, None)
+                    self.budget.below[start.child] = child.subagents.budget
                     error = await see_through(child, start, str(self._cwd))
                     run.fault, run.is_parked = str(error or ""), isinstance(error, ParkedError)
                 finally:
@@ -245,7 +249,7 @@ class Family:
             del self.tree.running[child]
             self.tree.heads.pop(child.run, None)
 
-    async def _await_all(self, runs: list[_Run], calls: Calls) -> dict[str, Reported]:
+    async def _await_all(self, runs: list[_Run], calls: ToolCallRunner) -> dict[str, Reported]:
         done: dict[str, Reported] = {}
         if self._lineage:
             self._lineage.slot.give_back()
@@ -276,7 +280,9 @@ class Family:
                 del self._runs[run.start.child]  # so that it is reported as an orphan, with those below it
             await self._collect(run.start, None)
 
-    async def _collect(self, start: Delegated, calls: Calls | None, *, is_late: bool = False) -> Reported:
+    async def _collect(
+        self, start: Delegated, calls: ToolCallRunner | None, *, is_late: bool = False
+    ) -> Reported:
         """With no `calls`, nothing is merged."""
         report, run = await self._report(start)
         if reports.report_after(start, self._journal.history.stored):
@@ -314,14 +320,16 @@ class Family:
         record = await self._ledger.get(start.child)
         parts, child = self._parts(), self._child_of(start)
         tree, slot = self.tree, Slot(self.tree.slots)
-        lineage = Lineage(tree, child, Role(), parts.toolbox, parts.models, 1, None, self.budget, slot=slot)
+        lineage = ParentLink(
+            tree, child, Role(), parts.toolbox, parts.models, 1, None, self.budget, slot=slot
+        )
         orphan = self._make_child(record, lineage)
         try:
             await orphan.restore(closes_jobs_turn=True)
             if orphan.journal.history.open_turn():
                 return False
             for grandchild in reports.outstanding(orphan.journal.history.branch):
-                await orphan.family._settle_orphan(grandchild)
+                await orphan.subagents._settle_orphan(grandchild)
         finally:
             await orphan.close()
         await asyncio.to_thread(worktrees.sweep)

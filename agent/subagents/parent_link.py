@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent.config.roles import Role
-from agent.models.session_models import ModelsInUse
+from agent.models.session_models import SessionModels
 from agent.runtime.budget import Budget
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript import events
-from agent.transcript.frontend import Approval, Decision, Door, Question
+from agent.transcript.frontend import Approval, Decision, Frontend, Question
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Answered, Changed, Delegated, Entry, GitChanged
 from sessions.ledger.hash_chain import Stored
@@ -17,10 +17,10 @@ from sessions.ledger.values import escape_path
 from tools.checkpoints.worktrees.worktree import Worktree
 
 
-class Tree:
+class SubagentTree:
     """What all the subagents of one session share."""
 
-    def __init__(self, journal: Journal, door: Door, at_once: int) -> None:
+    def __init__(self, journal: Journal, door: Frontend, at_once: int) -> None:
         self.door = door
         self.slots = asyncio.Semaphore(at_once)
         self.running: dict[events.Child, asyncio.Task[None]] = {}
@@ -85,19 +85,21 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Lineage:
-    tree: Tree
+class ParentLink:
+    tree: SubagentTree
     child: events.Child
     role: Role
     parent: Toolbox
-    models: ModelsInUse
+    models: SessionModels
     depth: int
     worktree: Worktree | None
     budget: Budget  # its parent's
     slot: Slot = field(kw_only=True)
 
-    def door(self) -> Door:
-        return Door(self, self, None if self.worktree else self.parent.buffers, shift=self.tree.door.shift)
+    def frontend(self) -> Frontend:
+        return Frontend(
+            self, self, None if self.worktree else self.parent.buffers, job_attempt=self.tree.door.job_attempt
+        )
 
     def show(self, event: events.Event) -> None:
         self.tree.show(events.FromChild(self.child, event))

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
-from agent.commands.receipt import describe_usage
 from agent.config.roles import Role
 from agent.transcript.events import Child
 from agent.transcript.file_changes import changes_in
 from agent.transcript.narrator import answer_in, describe_ending
+from agent.transcript.usage_text import describe_usage
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Delegated, Reported, usage_of
 from sessions.ledger.hash_chain import Stored

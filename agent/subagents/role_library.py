@@ -25,7 +25,7 @@ _SYNTHESIS = Step(name="synthesis", tools=())
 
 
 @dataclass
-class Library:
+class RoleLibrary:
     roles: dict[str, Role] = field(default_factory=dict)
     crews: dict[str, Crew] = field(default_factory=dict)
     paths: dict[tuple[str, str], Path] = field(default_factory=dict)  # by kind and name
@@ -52,16 +52,16 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Loader:
+class RoleLoader:
     home: Path
     project: Path
     is_trusted: bool  # the project
     toolsets: Mapping[str, Sequence[str]]
     knows_model: Callable[[str], bool]
 
-    def load(self) -> Library:
+    def load(self) -> RoleLibrary:
         """A file that is wrong is left out, and so is what it was meant to replace, if it may do that."""
-        library = Library()
+        library = RoleLibrary()
         for kind, found in (("role", library.roles), ("crew", library.crews)):
             owned: set[str] = set()  # the names that an untrusted project may not take
             for path in self._files(f"{kind}s"):
@@ -105,7 +105,7 @@ class Loader:
                 if not is_hidden and not leads_out:
                     yield path
 
-    def _add(self, kind: str, document: Document, library: Library) -> None:
+    def _add(self, kind: str, document: Document, library: RoleLibrary) -> None:
         given = {"name": document.path.stem, "prompt": document.body}
         if kind == "role":
             role = self._checked(document.parse(Role, **given), document, ())
@@ -115,7 +115,7 @@ class Loader:
             name, library.crews[crew.name] = crew.name, crew
         library.paths[kind, name] = document.path
 
-    def _crew(self, file: CrewFile, document: Document, library: Library) -> Crew:
+    def _crew(self, file: CrewFile, document: Document, library: RoleLibrary) -> Crew:
         if file.name == RESUME:
             why = f"a crew cannot be named {RESUME}, as `/crew {RESUME}` goes on with an unfinished one"
             raise document.fault(("name",), why)

@@ -81,7 +81,7 @@ async def store_start(session: "Session", task: Task, call_id: str, place: Workt
 
 async def see_through(child: "Session", start: Delegated, parents_cwd: str) -> Exception | None:
     """Run the child's turn, or what another process has left of it. Returns its error."""
-    if run := reports.run_of(child.journal.history.stored[start.after :] * bool(child.door.shift)):
+    if run := reports.run_of(child.journal.history.stored[start.after :] * bool(child.frontend.job_attempt)):
         return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).ending()).error
     goal = start.goal
     if start.worktree:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from agent.runtime.tool_calls.runner import Calls
+from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.file_changes import to_entries
 from agent.transcript.journal import Journal
@@ -29,7 +29,7 @@ _MOST_SHOWN = 200  # files
 Merger = Callable[[Delegated, list[Change]], Awaitable[Result]]
 
 
-def merger(calls: Calls, journal: Journal) -> Merger:
+def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
     return lambda start, changes: calls.perform(
         start.call_id, "merge", partial(_prepare, start.name, changes, journal)
     )

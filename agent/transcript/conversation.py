@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from agent.base.markdown import fenced
-from agent.models.interface import Message, Request, ToolMessage, UserMessage
 from agent.transcript.message_reduction import (
     ATTACHED,
     as_note,
@@ -17,6 +16,7 @@ from agent.transcript.message_reduction import (
     unbound,
     without_reasoning,
 )
+from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
 from agent.transcript.request_encoding import Encoded
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry, Prompt, Reply, Setup

@@ -53,17 +53,17 @@ class Approver(Protocol):
 
 
 @dataclass
-class Shift:
+class JobAttempt:
     """One process's time on a job, whose turn another may have begun and another may finish."""
 
     is_over: bool = False  # the turn parks before it next asks the model
 
 
 @dataclass(frozen=True)
-class Door:
+class Frontend:
     listener: Listener
     approver: Approver
     buffers: Buffers | None = None
     shows_children: bool = False  # as sessions of their own, and so between turns too
-    stays: bool = True  # after a turn, so that a subagent can go on in the background
-    shift: Shift | None = None
+    stays_between_turns: bool = True  # after a turn, so that a subagent can go on in the background
+    job_attempt: JobAttempt | None = None

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from agent.models.interface import BOUND, Message, ToolMessage, UserMessage
+from agent.transcript.messages import BOUND, Message, ToolMessage, UserMessage
 from sessions.ledger.entries import Compacted, Reply
 from sessions.ledger.values import Image, Text
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from agent.models.text_calls.reply import miscall_in, omission_in
 from agent.transcript import events
 from agent.transcript.events import Event
+from agent.transcript.reply_faults import miscall_in, omission_in
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Entry
 from sessions.ledger.values import ToolCall

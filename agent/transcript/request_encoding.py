@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sessions.ledger.entries import Reply
 
 if TYPE_CHECKING:
-    from agent.models.interface import Message
+    from agent.transcript.messages import Message
 
 
 class Encoded:

@@ -1,7 +1,7 @@
 """Tells front ends the id by which an undo button can name each turn."""
 
-from agent.commands.undo.turns import TurnEntries, did_anything, turn_id
 from agent.transcript.events import TurnUndoable
+from agent.transcript.undoable_turns import TurnEntries, did_anything, turn_id
 from sessions.ledger.entries import TurnEnded
 from sessions.ledger.hash_chain import Stored
 

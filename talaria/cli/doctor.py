@@ -16,9 +16,10 @@ from agent.features.voice.audio_format import Samples
 from agent.features.voice.speech import Voice
 from agent.host.host import Host
 from agent.models.formats.output_limit import output_limit
-from agent.models.interface import Model, Request, UserMessage
+from agent.models.interface import Model
 from agent.models.scripted import is_scripted
 from agent.models.timeouts import await_reply
+from agent.transcript.messages import Request, UserMessage
 from sessions.ledger.values import Options, Text, ToolSpec
 from talaria.terminal.command_runner import DONE, FAILED, current_folder
 from talaria.terminal.output import Printer

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import tomlkit
 import typer
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ModelError
 from agent.config.credentials import SHARED_VARIABLES, write_privately
 from agent.config.providers import LOCAL, Provider
-from agent.config.settings import Settings, read_config_text
+from agent.config.settings import Settings
 from agent.host.host import Host
 from talaria.terminal.command_runner import current_folder
 from talaria.terminal.output import Printer, visible

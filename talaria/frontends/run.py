@@ -17,9 +17,9 @@ from agent.commands.options import OPTION_COMMANDS
 from agent.host.host import Host
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.session.turn import Ending
+from agent.session.turn import TurnResult
 from agent.subagents.crew_run import unfinished
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from agent.transcript.history import History
 from agent.transcript.narrator import OWN_REASONS, describe_ending
 from agent.transcript.turn_summary import TurnSummary, describe_summary, summarize_turn
@@ -66,7 +66,7 @@ def read_task(words: list[str], command: str = "talaria run") -> str:
 
 async def run_task(host: Host, task: Task) -> int:
     printer = Printer(sys.stderr)
-    door = Door(printer, Keyboard(printer), stays=False)
+    door = Frontend(printer, Keyboard(printer), stays_between_turns=False)
     try:
         with redirect_stdout(sys.stderr):  # where what a plugin prints belongs
             session = await _session_for(host, task, door)
@@ -109,7 +109,7 @@ async def run_task(host: Host, task: Task) -> int:
     return DONE if ending.reason == "end_turn" and not stopped and not is_blocked else FAILED
 
 
-async def _session_for(host: Host, task: Task, door: Door) -> Session:
+async def _session_for(host: Host, task: Task, door: Frontend) -> Session:
     cwd = str(task.cwd)
     if task.session:
         record = await find_session(host, task.session)
@@ -141,11 +141,11 @@ async def _last_session(host: Host, task: Task) -> SessionRecord:
 async def _has_chosen_options(host: Host, record: SessionRecord) -> bool:
     """As after `talaria run "/mode plan"`, which gives a session no title."""
     entries = (stored.entry for stored in await host.ledger.entries(record.id))
-    typed = (builtin.split(entry.parts) for entry in entries if isinstance(entry, Prompt))
+    typed = (builtin.split_command(entry.parts) for entry in entries if isinstance(entry, Prompt))
     return any(name in OPTION_COMMANDS and argument for name, argument in typed)
 
 
-def _report(session: Session, ending: Ending, summary: TurnSummary | None) -> dict[str, object]:
+def _report(session: Session, ending: TurnResult, summary: TurnSummary | None) -> dict[str, object]:
     titles = {entry.call_id: entry.card.title for entry in ending.entries if isinstance(entry, Announced)}
     return {
         "session": session.id,

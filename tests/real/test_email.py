@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from talaria.frontends.gateway.adapters import email
 from talaria.frontends.gateway.adapters.email_servers import Server
 from tests.real.support.post_office import PASSWORD, open_post_office

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from agent.services.chats.markup import split
 from talaria.frontends.gateway.adapters import matrix
 from tests.real.support.homeserver import Account, run_synapse

@@ -1,7 +1,7 @@
 """Drives the host in this process, for tests that do not need the protocol."""
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision, Door
+from agent.transcript.frontend import Decision, Frontend
 from sessions.ledger.values import Text
 from tests.rig.model_server import call, say
 
@@ -15,7 +15,7 @@ class User:
         self.choices = []  # in order; then `once`
 
     def door(self, session_id):
-        return Door(self, self)
+        return Frontend(self, self)
 
     def show(self, event):
         self.events.append(event)

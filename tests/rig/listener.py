@@ -5,7 +5,7 @@ import queue
 import threading
 from contextlib import suppress
 
-from agent.services.chats.adapter import ChatError, ChatSetup, Outgoing, Span
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, ChatSetup, Outgoing, Span
 from tests.rig.editor import PATIENCE_S
 from tests.rig.machine import eventually, query
 from tests.rig.model_server import call, say

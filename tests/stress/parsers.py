@@ -20,7 +20,7 @@ from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.gemini import Gemini
 from agent.models.formats.openai_responses import Responses
 from agent.models.http.endpoint import Endpoint
-from agent.models.interface import Request
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Reply
 from sessions.ledger.hash_chain import to_json
 from tools.base.diffs import unified

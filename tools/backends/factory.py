@@ -36,7 +36,7 @@ class Backends(BaseModel):
 
 
 @dataclass(frozen=True)
-class Means:
+class BackendContext:
     local: LocalWorkspace
     processes: Processes
     env: Mapping[str, str]  # without the providers' keys
@@ -44,7 +44,7 @@ class Means:
     from_plugins: Mapping[str, MakeLink]
 
 
-def make_workspace(name: str, backends: Backends, means: Means) -> Workspace:
+def make_workspace(name: str, backends: Backends, means: BackendContext) -> Workspace:
     """Nothing is connected to yet. Raises BackendError: the host never stands in for a backend."""
     local = means.local
     if name == "local":

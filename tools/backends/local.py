@@ -13,7 +13,7 @@ from tools.process.environment import command_environment, find_program, shell
 from tools.process.launcher import Processes
 from tools.sandbox.allowed_paths import Bounds
 from tools.sandbox.detection import Sandbox, choose
-from tools.sandbox.private_folders import Quarters
+from tools.sandbox.private_folders import PrivateFolders
 from tools.sandbox.watched_command import can_watch_unconfined, run_watched
 from tools.workspace.interface import (
     Confinement,
@@ -37,7 +37,7 @@ class LocalWorkspace:
         self,
         folders: Folders,
         processes: Processes,
-        quarters: Quarters,
+        quarters: PrivateFolders,
         *,
         sandbox: str = "auto",
         withheld: Sequence[str] = (),

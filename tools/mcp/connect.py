@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import Offer
 from tools.mcp.connection import DECLARED, Link
-from tools.mcp.connection_context import Launch, Means, Signs
+from tools.mcp.connection_context import ConnectionContext, Launch, Signs
 from tools.mcp.error_messages import explained, innermost
 from tools.mcp.http_transport import over_http
 from tools.mcp.settings import McpServer
@@ -33,7 +33,7 @@ class Connection:
         self,
         spec: McpServer,
         launch: Launch | None,
-        means: Means,
+        means: ConnectionContext,
         signs: Signs,
         take: Callable[[Link, Offer], None],
     ) -> None:

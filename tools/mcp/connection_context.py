@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Means:
+class ConnectionContext:
     processes: Processes
     cwd: Path
     environment: Callable[[], Awaitable[Mapping[str, str]]]  # what commands get

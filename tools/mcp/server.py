@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import Offer
-from tools.mcp.connection_context import Launch, LoginNeededError, Means, Signs
+from tools.mcp.connection_context import ConnectionContext, Launch, LoginNeededError, Signs
 from tools.mcp.settings import McpServer
 from tools.process.environment import find_program
 
@@ -33,7 +33,9 @@ _STDERR_CHARS = 1_500
 class Server:
     """`changed` is called when its state or its offer has."""
 
-    def __init__(self, name: str, spec: McpServer, means: Means, changed: Callable[["Server"], None]) -> None:
+    def __init__(
+        self, name: str, spec: McpServer, means: ConnectionContext, changed: Callable[["Server"], None]
+    ) -> None:
         self.name, self.spec, self.means = name, spec, means
         self.state: State = "connecting"
         self.offer = Offer()  # which stays while it reconnects

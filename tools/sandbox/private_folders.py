@@ -15,17 +15,17 @@ from tools.workspace.write_observers import observing_writes
 
 
 @dataclass
-class Sandboxed:
+class SandboxedCommands:
     """Counts the confined commands that are running and can write, whose files are not vetted yet."""
 
     count: int = 0
 
 
-class Quarters:
+class PrivateFolders:
     """The cache is the project's and stays. The temporary folder goes with the session."""
 
-    def __init__(self, cache: Path, sandboxed: Sandboxed | None = None) -> None:
-        self._sandboxed = sandboxed or Sandboxed()
+    def __init__(self, cache: Path, sandboxed: SandboxedCommands | None = None) -> None:
+        self._sandboxed = sandboxed or SandboxedCommands()
         self._cache = cache
         self._tmp: Path | None = None
 

@@ -11,7 +11,12 @@ from agent.commands.undo.head_move import Move, make_move
 from agent.commands.undo.interrupted import answer_to_repeat
 from agent.commands.undo.new_repositories import with_new_repositories
 from agent.commands.undo.shell_commands import ask_about_doubts, describe_others, stop_background_commands
-from agent.commands.undo.turns import (
+from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.file_changes import changed_by, changes_in, gaps_in, unsure_changes_in
+from agent.transcript.frontend import Approver
+from agent.transcript.history import History
+from agent.transcript.journal import Journal
+from agent.transcript.undoable_turns import (
     NO_TURN,
     can_be_undone,
     did_anything,
@@ -22,11 +27,6 @@ from agent.commands.undo.turns import (
     quote,
     turns_of,
 )
-from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.file_changes import changed_by, changes_in, gaps_in, unsure_changes_in
-from agent.transcript.frontend import Approver
-from agent.transcript.history import History
-from agent.transcript.journal import Journal
 from sessions.ledger.entries import Note, Redone, Undone
 from sessions.ledger.hash_chain import Stored
 

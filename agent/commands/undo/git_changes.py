@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from agent.commands.undo.git_report import describe_difference
-from agent.commands.undo.turns import entries_made_here
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.journal import Journal
+from agent.transcript.undoable_turns import entries_made_here
 from sessions.ledger.entries import Delegated, GitChanged, Started
 from sessions.ledger.hash_chain import Stored
 from sessions.ledger.values import GitChange

@@ -4,12 +4,12 @@ import asyncio
 
 from agent.commands.undo.git_restoration import GitRestoration
 from agent.commands.undo.head_move import conclude, plan_move
-from agent.commands.undo.turns import can_be_undone, entries_made_here, finished_turns
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.file_changes import changes_in, to_entries
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
 from agent.transcript.narrator import answer_in
+from agent.transcript.undoable_turns import can_be_undone, entries_made_here, finished_turns
 from sessions.ledger.entries import Changed, Redone, Said, TurnEnded, Undone
 from tools.base.errors import CheckpointError
 from tools.checkpoints.restore.partial_states import as_left_by_crash

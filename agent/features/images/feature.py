@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from agent.base.errors import AgentError
-from agent.runtime.feature import Feature, Seat, Toolset
+from agent.runtime.feature import Feature, FeatureContext, Toolset
 from sessions.ledger.entries import Consulted
 from tools.base import durable_writes
 from tools.base.cancellation import uninterrupted
@@ -29,8 +29,8 @@ class GenerateImage(Parameters):
     size: str | None = Field(None, pattern=r"^\d{2,4}x\d{2,4}$", description="As in 1024x1024")
 
 
-class Images(Feature):
-    def __init__(self, seat: Seat) -> None:
+class ImagesFeature(Feature):
+    def __init__(self, seat: FeatureContext) -> None:
         super().__init__(seat)
         description = "Make an image from a description, and save it. Each call costs the user money."
         tool = Tool(_NAME, description, GenerateImage, self._prepare)
@@ -39,8 +39,8 @@ class Images(Feature):
     def toolsets(self) -> Sequence[Toolset]:
         return self._toolsets if self.seat.settings.images.model else ()
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return Images(seat)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return ImagesFeature(seat)
 
     async def _prepare(self, call: GenerateImage, context: Context) -> Action:
         workspace, model = context.workspace, self.seat.settings.images.model or ""

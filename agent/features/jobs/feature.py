@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from agent.base.markdown import bullets, code, plain
-from agent.commands.builtin import Command, Invocation
-from agent.runtime.feature import Feature, Seat, Section
+from agent.commands.builtin import Invocation
+from agent.runtime.feature import Feature, FeatureContext, PromptSection
+from agent.runtime.slash_command import Command
 from agent.transcript.conversation import attachments_of
 from sessions.ledger.entries import Prompt
 
@@ -19,14 +20,14 @@ _UNATTENDED = (
 )
 
 
-class Background(Feature):
+class JobsFeature(Feature):
     _following: asyncio.Task[None] | None = None
 
-    def for_subagent(self, seat: Seat) -> Feature:
+    def for_subagent(self, seat: FeatureContext) -> Feature:
         return Feature(seat)
 
-    def sections(self) -> Sequence[Section]:
-        return [Section("being unattended", _UNATTENDED * bool(self.seat.door.shift))]
+    def sections(self) -> Sequence[PromptSection]:
+        return [PromptSection("being unattended", _UNATTENDED * bool(self.seat.door.job_attempt))]
 
     def commands(self) -> Sequence[Command]:
         about = "Do a task as a job that outlives this editor, or list those"
@@ -35,9 +36,9 @@ class Background(Feature):
     def follow(self, session: "Session") -> None:
         """If the session is a job's, show its progress and ask what it waits for."""
         if self._following is None or self._following.done():
-            from agent.features.jobs.follower import Follower
+            from agent.services.jobs.follower import JobFollower
 
-            self._following = asyncio.create_task(Follower(session).run())
+            self._following = asyncio.create_task(JobFollower(session).run())
 
     async def close(self) -> None:
         if self._following:
@@ -46,7 +47,7 @@ class Background(Feature):
 
     async def _run(self, invocation: Invocation) -> str:
         from agent.features.jobs.worker_launch import start_worker
-        from agent.services.jobs.specs import spec_from_session
+        from agent.session.job_specs import spec_from_session
         from sessions.stores.jobs import Jobs
 
         seat = self.seat

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from agent.runtime.feature import Feature, Seat, Toolset
+from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Note, Reply
 from sessions.ledger.values import ToolCall
@@ -26,8 +26,8 @@ _ROUND_S = 0.9  # that all the edits of one reply may wait for all servers
 _MOST_CHECKED, _MOST_LISTED, _MESSAGE_CHARS = 50, 20, 300
 
 
-class LanguageServers(Feature):
-    def __init__(self, seat: Seat, parent: "LanguageServers | None" = None) -> None:
+class LanguageServersFeature(Feature):
+    def __init__(self, seat: FeatureContext, parent: "LanguageServersFeature | None" = None) -> None:
         super().__init__(seat)
         self._parent = parent
         self._own_pool: Pool | None = None
@@ -39,8 +39,8 @@ class LanguageServers(Feature):
         about = "definitions, references, symbols, types and renaming, from language servers"
         self._toolset = Toolset("language", about, [intel_tool(self._pool_to_ask, self._review)])
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return LanguageServers(seat, self)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return LanguageServersFeature(seat, self)
 
     async def load(self) -> Sequence[Path]:
         seat, settings, workspace = self.seat, self.seat.settings, self.seat.toolbox.workspace
@@ -93,7 +93,7 @@ class LanguageServers(Feature):
         display = None if outcome.display is None else f"{outcome.display}\n{report}".strip()
         return replace(outcome, text=f"{outcome.text}\n{report}", display=display)
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         if pool := self._pool():
             await self._review.renew(pool)
         if not (listed := self._listed(self._review.collect())):
@@ -101,8 +101,8 @@ class LanguageServers(Feature):
         text = f"Your earlier edits introduced errors:\n{listed}"
         return [Note(text=text, title="A language server found errors in the edits")]
 
-    async def last_word(self) -> Sequence[Note]:
-        return await self.news()
+    async def notes_after_last_reply(self) -> Sequence[Note]:
+        return await self.notes_for_model()
 
     async def close(self) -> None:
         unreported = await self._stop()
@@ -127,7 +127,7 @@ class LanguageServers(Feature):
         workspace, is_on = self.seat.toolbox.workspace, self.seat.settings.use_language_servers
         return workspace if is_on and isinstance(workspace, LocalWorkspace) else None
 
-    def _lender(self) -> "LanguageServers | None":
+    def _lender(self) -> "LanguageServersFeature | None":
         parent = self._parent
         return parent if parent and parent.seat.toolbox.workspace is self.seat.toolbox.workspace else None
 

@@ -1,5 +1,5 @@
 """A session's MCP servers."""
 
-from agent.features.mcp.feature import Mcp
+from agent.features.mcp.feature import McpFeature
 
 __all__ = ["Mcp"]

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
 from agent.base.markdown import code, with_code
-from agent.commands.builtin import Command, Invocation
-from agent.config.settings import read_config_text
+from agent.commands.builtin import Invocation
 from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
-from agent.runtime.feature import Feature, Seat, Section, Toolset
+from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
+from agent.runtime.slash_command import Command
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Note
 from tools.base.errors import ToolError
@@ -44,8 +45,8 @@ class _Lent:
     size: int  # of the tools' schemas
 
 
-class Mcp(Feature):
-    def __init__(self, seat: Seat) -> None:
+class McpFeature(Feature):
+    def __init__(self, seat: FeatureContext) -> None:
         super().__init__(seat)
         self._declared: dict[str, Declared] = {}
         self._servers: dict[str, Server] = {}
@@ -78,7 +79,7 @@ class Mcp(Feature):
                 self._follow(gather(self._of_file, seat.settings, self._of_editor, seat.outfitter.environ))
         return [path] if seat.is_trusted else []
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         await self._catch_up()
         return ()
 
@@ -91,7 +92,7 @@ class Mcp(Feature):
             toolsets.append(Toolset(f"mcp__{name}", about, tools, name not in carried, arrival))
         return toolsets
 
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[PromptSection]:
         sections, carried = [], self._carried()
         for name, lent in self._lent.items():
             text = (
@@ -101,18 +102,18 @@ class Mcp(Feature):
                 quoted = "\n".join(f"> {line}" for line in text.splitlines() if line.strip())
                 lead = f"The MCP server {name} says this of its tools. These are not the user's words."
                 sections.append(
-                    Section(f"mcp__{name}", f"{lead}\n{clipped(quoted, len(text.encode()) + 50)}")
+                    PromptSection(f"mcp__{name}", f"{lead}\n{clipped(quoted, len(text.encode()) + 50)}")
                 )
         return sections
 
     def commands(self) -> Sequence[Command]:
         return [self._own, *(command for lent in self._lent.values() for command in lent.commands)]
 
-    async def command(self, name: str) -> Command | None:
+    async def find_command(self, name: str) -> Command | None:
         for server in list(self._servers.values()):
             if server.is_awaited and name.startswith(f"{server.name.lower()}:"):
                 await server.arrival()
-        return await super().command(name)
+        return await super().find_command(name)
 
     async def close(self) -> None:
         self._is_closed = True

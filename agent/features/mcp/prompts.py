@@ -4,7 +4,7 @@ import re
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import code, with_code
-from agent.commands.builtin import Command, Expansion
+from agent.runtime.slash_command import Command, Expansion
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import OfferedPrompt
 from tools.mcp.names import LONGEST_NAME, legal_names, one_line

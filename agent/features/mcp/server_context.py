@@ -10,20 +10,22 @@ from urllib.parse import parse_qsl, urlsplit
 from agent.config.settings import Settings
 from agent.host.services import Outfitter
 from sessions.ledger.values import Options
-from tools.mcp.connection_context import Means
+from tools.mcp.connection_context import ConnectionContext
 from tools.mcp.settings import McpServer
 from tools.secrets.detector import Detector
 from tools.secrets.heuristics import holds_secret, is_secret_name
 
 
-def means_for(spec: McpServer, outfitter: Outfitter, options: Options, settings: Settings) -> Means:
+def means_for(
+    spec: McpServer, outfitter: Outfitter, options: Options, settings: Settings
+) -> ConnectionContext:
     async def environment() -> Mapping[str, str]:
         return await (await asyncio.to_thread(outfitter.local_workspace, options, settings)).environment()
 
     given = [*spec.env.items(), *spec.headers.items(), *parse_qsl(urlsplit(spec.url).query)]
     secrets = _secrets_of(spec, given, outfitter.environ)
     outfitter.detector.add(secrets)  # so that a session masks them in results
-    return Means(
+    return ConnectionContext(
         processes=outfitter.processes,
         cwd=Path(options.cwd),
         environment=environment,

@@ -4,11 +4,12 @@ import asyncio
 import os
 from collections.abc import Sequence
 
-from agent.commands.builtin import Command, Invocation
+from agent.commands.builtin import Invocation
 from agent.features.memory.selection import fitting, line_of
 from agent.features.memory.tool import keeper_of, memory_tool
 from agent.models.scripted import is_scripted
-from agent.runtime.feature import Feature, Seat, Section, Toolset
+from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
+from agent.runtime.slash_command import Command
 from sessions.ledger.entries import Crewed, Delegated, Note, Prompt, Reported, Result, Setup
 from sessions.ledger.values import StopReason
 from sessions.stores.memories import USER, Fact, scope_of
@@ -17,19 +18,19 @@ _LEAD = "Remembered from earlier sessions. What the user says now comes first:"
 _GONE = "forgotten"
 
 
-class Memory(Feature):
-    def __init__(self, seat: Seat, parent: "Memory | None" = None) -> None:
+class MemoryFeature(Feature):
+    def __init__(self, seat: FeatureContext, parent: "MemoryFeature | None" = None) -> None:
         super().__init__(seat)
         self._parent = parent
         tools = [memory_tool(seat, self._scopes)]
         self._toolsets = [Toolset("memory", "remember or recall facts across sessions", tools)]
-        self._frozen: list[Section] = []
+        self._frozen: list[PromptSection] = []
         self._outdated: dict[str, Fact | None] = {}  # of those that the model has, as they are now
 
     def toolsets(self) -> Sequence[Toolset]:
         return self._toolsets
 
-    def sections(self) -> Sequence[Section]:
+    def sections(self) -> Sequence[PromptSection]:
         return self._frozen
 
     def commands(self) -> Sequence[Command]:
@@ -40,9 +41,9 @@ class Memory(Feature):
             Command("learn", "Propose up to three lessons from this run", "[what to look at]", self._learn),
         )
 
-    def for_subagent(self, seat: Seat) -> Feature:
+    def for_subagent(self, seat: FeatureContext) -> Feature:
         """It reads for itself, so that it is not given what has been forgotten since its parent began."""
-        return Memory(seat, self)
+        return MemoryFeature(seat, self)
 
     async def turn_began(self, prompt: Prompt) -> None:
         self._frozen, self._outdated = [], {}
@@ -53,7 +54,7 @@ class Memory(Feature):
         if conversation.setup.memories or conversation.recalls:
             await self._find_outdated([conversation.setup, *conversation.recalls])
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         """A request only grows, so a note takes back what no longer holds."""
         told, notes = self.seat.journal.history.conversation.topics, []
         for memory_id, fact in self._outdated.items():
@@ -89,7 +90,7 @@ class Memory(Feature):
         more = [f"Not shown: {len(facts) - len(chosen):,} more, which the memory tool can search."]
         text = "\n".join([_LEAD, *map(line_of, chosen), *more * (len(facts) > len(chosen))])
         await keeper.store.record_uses(chosen, "frozen", self.seat.id)
-        self._frozen = [Section("memory", text, tuple(fact.id for fact in chosen), is_frozen=True)]
+        self._frozen = [PromptSection("memory", text, tuple(fact.id for fact in chosen), is_frozen=True)]
 
     async def _find_outdated(self, given: Sequence[Setup | Result]) -> None:
         store, told = keeper_of(self.seat).store, self.seat.journal.history.conversation.topics

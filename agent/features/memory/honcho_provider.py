@@ -12,7 +12,7 @@ from honcho.http import AsyncHonchoHTTPClient, NotFoundError  # type: ignore[imp
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from agent.base.errors import ConfigError
-from agent.features.memory.provider import Recalled
+from agent.runtime.plugin_interfaces.memory_provider import Recalled
 from tools.network.client import make_client
 
 _HOSTED = "https://api.honcho.dev"

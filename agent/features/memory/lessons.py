@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 
 from agent.base.markdown import fenced
-from agent.features.memory.manager import Keeper
+from agent.features.memory.manager import MemoryManager
 from agent.features.memory.review import review
 from agent.features.memory.selection import fitting, terms_of
-from agent.models.interface import Request, UserMessage
-from agent.runtime.feature import Seat
+from agent.runtime.feature import FeatureContext
 from agent.transcript.events import Notice
+from agent.transcript.messages import Request, UserMessage
 from sessions.ledger import entries
 from sessions.ledger.entries import Crewed, Entry, Prompt
 from sessions.ledger.values import Text
@@ -32,7 +32,7 @@ _SYSTEM = (
 )
 
 
-async def answer_learn(stress: str, seat: Seat, keeper: Keeper, project: str) -> str:
+async def answer_learn(stress: str, seat: FeatureContext, keeper: MemoryManager, project: str) -> str:
     run = _last_run(seat.journal.history.conversation.entries)
     if not any(isinstance(entry, entries.Reply | entries.Reported) for entry in run):
         return "There is no finished run to learn from yet."
@@ -40,7 +40,7 @@ async def answer_learn(stress: str, seat: Seat, keeper: Keeper, project: str) ->
     return await review(proposals, seat, keeper) or "No new lesson came of this run."
 
 
-async def learn_unasked(seat: Seat, keeper: Keeper, project: str) -> None:
+async def learn_unasked(seat: FeatureContext, keeper: MemoryManager, project: str) -> None:
     """From the turn that is ending. Nobody is kept waiting for an answer."""
     run = [stored.entry for stored in seat.journal.history.open_turn()]
     if proposals := await _distil(run, seat, keeper, project, ""):
@@ -61,7 +61,7 @@ def _last_run(every: Sequence[Entry]) -> Sequence[Entry]:
 
 
 async def _distil(
-    run: Sequence[Entry], seat: Seat, keeper: Keeper, project: str, stress: str
+    run: Sequence[Entry], seat: FeatureContext, keeper: MemoryManager, project: str, stress: str
 ) -> list[Proposal]:
     scope = scope_of(project, next((entry.name for entry in run if isinstance(entry, Crewed)), ""))
     scopes = [USER, scope_of(project), scope]
@@ -94,7 +94,7 @@ async def _distil(
     return proposals
 
 
-async def _is_new(lesson: str, keeper: Keeper, scopes: Sequence[str]) -> bool:
+async def _is_new(lesson: str, keeper: MemoryManager, scopes: Sequence[str]) -> bool:
     """A near match to a memory may be its correction, but one to what was turned down only nags."""
     held = [f.text for f in await keeper.store.facts(scopes)] + [p.new for p in await keeper.pending(scopes)]
     unwanted = [p.new for p in await keeper.proposals.having("memory", "rejected") if p.scope in scopes]

@@ -4,7 +4,7 @@ import asyncio
 import textwrap
 from collections.abc import Callable, Sequence
 
-from agent.config.settings import Loaded
+from agent.config.settings import LoadedSettings
 from agent.features.memory.selection import in_turns, matching
 from agent.host.services import Outfitter
 from agent.transcript.events import Notice
@@ -23,11 +23,11 @@ from sessions.stores.proposals import Proposal, Proposals
 _DIFF_COLUMNS = 90
 
 
-class Keeper:
+class MemoryManager:
     """Lasts one piece of work. A change that cannot be made raises UnfitMemoryError."""
 
     def __init__(
-        self, outfitter: Outfitter, loaded: Loaded, cwd: str, tell: Callable[[Notice], None]
+        self, outfitter: Outfitter, loaded: LoadedSettings, cwd: str, tell: Callable[[Notice], None]
     ) -> None:
         self.settings = loaded.settings.memory
         self.store = Memories(outfitter.ledger.database)
@@ -35,9 +35,9 @@ class Keeper:
         self._detector = outfitter.detector
         self._link = None
         if self.settings.provider:
-            from agent.features.memory.provider_sync import Link
+            from agent.features.memory.provider_sync import ProviderSync
 
-            self._link = Link(outfitter, loaded, cwd, tell)
+            self._link = ProviderSync(outfitter, loaded, cwd, tell)
 
     def screened(self, text: str) -> str:
         from agent.features.memory.validation import screened

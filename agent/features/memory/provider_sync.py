@@ -10,11 +10,11 @@ from typing import Any
 
 from agent.base.errors import ConfigError
 from agent.base.foreign_code import in_background
-from agent.config.settings import Loaded
-from agent.features.memory.provider import MemoryProvider, Recalled, open_honcho
+from agent.config.settings import LoadedSettings
 from agent.features.memory.selection import in_turns
 from agent.features.memory.validation import screened
 from agent.host.services import Outfitter
+from agent.runtime.plugin_interfaces.memory_provider import MemoryProvider, Recalled
 from agent.transcript.events import Notice
 from sessions.stores.memories import Copy, Fact, Memories, UnfitMemoryError
 from tools.base.cancellation import uninterrupted
@@ -25,9 +25,9 @@ _KEY = re.compile(r"[A-Za-z0-9_-][A-Za-z0-9_.-]{0,99}")
 _CLOSING_S = 1
 
 
-class Link:
+class ProviderSync:
     def __init__(
-        self, outfitter: Outfitter, loaded: Loaded, cwd: str, tell: Callable[[Notice], None]
+        self, outfitter: Outfitter, loaded: LoadedSettings, cwd: str, tell: Callable[[Notice], None]
     ) -> None:
         self._outfitter, self._loaded, self._cwd, self._tell = outfitter, loaded, cwd, tell
         self._settings = loaded.settings.memory
@@ -143,3 +143,12 @@ class Link:
         self._has_failed = True
         log.warning("The memory provider %s failed: %s", self._name, cause)
         self._tell(Notice("warning", f"The memory provider {self._name} failed", f"{cause} {consequence}"))
+
+
+def open_honcho(table: Mapping[str, Any], environ: Mapping[str, str]) -> MemoryProvider:
+    """This blocks. Raises ConfigError."""
+    try:
+        from agent.features.memory.honcho_provider import HonchoProvider
+    except ImportError as error:
+        raise ConfigError("Honcho needs its extra: pip install 'talaria-acp[honcho]'.") from error
+    return HonchoProvider(table, environ)

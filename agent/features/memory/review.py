@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullets, code, plain, with_code
-from agent.features.memory.manager import Keeper, diff_of, outcome_of, reason_for, title_of
-from agent.runtime.feature import Seat
+from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, reason_for, title_of
+from agent.runtime.feature import FeatureContext
 from agent.transcript.events import CallEnded, CallShown
 from agent.transcript.frontend import Approval
 from sessions.ledger.entries import Result
@@ -17,7 +17,9 @@ from sessions.stores.proposals import Proposal
 _MOST_LISTED = 100
 
 
-async def answer_memory(argument: str, seat: Seat, keeper: Keeper, scopes: Sequence[str]) -> str:
+async def answer_memory(
+    argument: str, seat: FeatureContext, keeper: MemoryManager, scopes: Sequence[str]
+) -> str:
     verb, *ids = argument.split() or [""]
     if verb.lower() == "forget" and len(ids) == 1:
         return await _forget(ids[0], keeper, scopes)
@@ -30,7 +32,7 @@ async def answer_memory(argument: str, seat: Seat, keeper: Keeper, scopes: Seque
     return "\n\n".join(filter(None, [reviewed, listed, f"Proposals that wait: {waiting}." * bool(waiting)]))
 
 
-async def review(proposals: Sequence[Proposal], seat: Seat, keeper: Keeper) -> str:
+async def review(proposals: Sequence[Proposal], seat: FeatureContext, keeper: MemoryManager) -> str:
     """Ask about each, and say in Markdown what became of it. A cancel leaves the rest pending."""
     lines = [
         f"{plain(proposal.new or proposal.old or '')} ({with_code(await _ask(proposal, seat, keeper))})"
@@ -39,7 +41,7 @@ async def review(proposals: Sequence[Proposal], seat: Seat, keeper: Keeper) -> s
     return bullets("Proposed:", lines, _MOST_LISTED)
 
 
-async def _ask(proposal: Proposal, seat: Seat, keeper: Keeper) -> str:
+async def _ask(proposal: Proposal, seat: FeatureContext, keeper: MemoryManager) -> str:
     edit = edit_of(proposal)
     call = ToolCall(id=f"memory-{uuid.uuid4().hex[:12]}", name="memory", arguments="{}")
     card = Card(title=title_of(edit), code=diff_of(edit.old, edit.new))
@@ -59,7 +61,7 @@ async def _ask(proposal: Proposal, seat: Seat, keeper: Keeper) -> str:
     return outcome
 
 
-async def _forget(memory_id: str, keeper: Keeper, scopes: Sequence[str]) -> str:
+async def _forget(memory_id: str, keeper: MemoryManager, scopes: Sequence[str]) -> str:
     fact = await keeper.store.get(memory_id) or await keeper.store.get(memory_id.lower())
     if fact is None or fact.scope not in scopes:
         raise BadRequestError(f"No memory here has the id {code(memory_id)}.")

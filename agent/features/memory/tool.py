@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from agent.config.settings import Loaded
-from agent.features.memory.manager import Keeper, diff_of, outcome_of, reason_for, title_of
+from agent.config.settings import LoadedSettings
+from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, reason_for, title_of
 from agent.features.memory.selection import line_of
-from agent.runtime.feature import Seat
+from agent.runtime.feature import FeatureContext
 from sessions.ledger.entries import Started
 from sessions.stores.memories import Edit, UnfitMemoryError, label_of
 from tools.base.errors import ToolError
@@ -29,12 +29,12 @@ class Remember(Parameters):
     scope: Literal["project", "user"] = Field("project", description="For add. user: holds in every project")
 
 
-def keeper_of(seat: Seat) -> Keeper:
-    loaded = Loaded(seat.settings, is_trusted=seat.is_trusted)
-    return Keeper(seat.outfitter, loaded, seat.toolbox.project.folder, seat.tell)
+def keeper_of(seat: FeatureContext) -> MemoryManager:
+    loaded = LoadedSettings(seat.settings, is_trusted=seat.is_trusted)
+    return MemoryManager(seat.outfitter, loaded, seat.toolbox.project.folder, seat.tell)
 
 
-def memory_tool(seat: Seat, scopes: Callable[[], Awaitable[Sequence[str]]]) -> Tool[Remember]:
+def memory_tool(seat: FeatureContext, scopes: Callable[[], Awaitable[Sequence[str]]]) -> Tool[Remember]:
     async def prepare(call: Remember, context: Context) -> Action:
         keeper = keeper_of(seat)
         if call.action == "search":
@@ -48,7 +48,7 @@ def memory_tool(seat: Seat, scopes: Callable[[], Awaitable[Sequence[str]]]) -> T
     return Tool("memory", _DESCRIPTION, Remember, prepare)
 
 
-def _search(keeper: Keeper, scopes: Sequence[str], query: str, session: str) -> Action:
+def _search(keeper: MemoryManager, scopes: Sequence[str], query: str, session: str) -> Action:
     async def run() -> Outcome:
         found = await keeper.search(scopes, query)
         given = found[: keeper.settings.most_recalled]
@@ -60,7 +60,7 @@ def _search(keeper: Keeper, scopes: Sequence[str], query: str, session: str) -> 
     return Action(Card(f"Search memory for {query[:100]}" if query else "List memory", "search"), (), run)
 
 
-async def _edit_for(call: Remember, keeper: Keeper, scopes: Sequence[str]) -> Edit:
+async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]) -> Edit:
     if call.action == "add":
         scope = next(scope for scope in scopes if label_of(scope) == call.scope)
         return Edit(scope, "", None, keeper.screened(call.text))
@@ -71,7 +71,7 @@ async def _edit_for(call: Remember, keeper: Keeper, scopes: Sequence[str]) -> Ed
     return Edit(fact.scope, fact.id, fact.text, new)
 
 
-def _proposal(keeper: Keeper, edit: Edit, seat: Seat) -> Action:
+def _proposal(keeper: MemoryManager, edit: Edit, seat: FeatureContext) -> Action:
     async def run() -> Outcome:
         entries = (stored.entry for stored in reversed(seat.journal.history.branch))
         by = next(entry.allowed_by for entry in entries if isinstance(entry, Started))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from agent.runtime.feature import Feature, Seat
+from agent.runtime.feature import Feature, FeatureContext
 from sessions.ledger.entries import Announced, Changed, Cleared, Note, Prompt, Result
 from sessions.ledger.values import Card, ToolCall, unescape_path
 from tools.backends import local_files
@@ -18,14 +18,14 @@ _LEAD = "These files have changed since you read them. Read one again before you
 _DELETED = " (deleted)"
 
 
-class OutsideChanges(Feature):
-    def __init__(self, seat: Seat) -> None:
+class OutsideChangesFeature(Feature):
+    def __init__(self, seat: FeatureContext) -> None:
         super().__init__(seat)
         self._earlier: dict[Path, float] | None = None  # read before the session was opened, and when in ns
         self._is_first_step = False
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return OutsideChanges(seat)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return OutsideChangesFeature(seat)
 
     async def turn_began(self, prompt: Prompt) -> None:
         self._is_first_step = True
@@ -37,7 +37,7 @@ class OutsideChanges(Feature):
             self._earlier = {p: ns for p, ns in self._earlier.items() if not any(is_met(p, o) for o in own)}
         return outcome
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         toolbox, lines = self.seat.toolbox, list[str]()
         is_due = toolbox.workspace.is_local or self._is_first_step  # a remote look takes a round trip a file
         changes = await toolbox.documents.changes_since_seen() if is_due else {}

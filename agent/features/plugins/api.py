@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from agent.config.settings import ProviderSettings
 from agent.config.tables.plugins import HookName
 from agent.config.toolsets import OWN_NAMES
-from agent.features.memory.provider import MakeProvider
+from agent.runtime.plugin_interfaces.context_engine import Excerpt
+from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from tools.backends.remote import Link
 from tools.base.errors import ToolError
 from tools.contract.tool import CallTool, Parameters
 
 if TYPE_CHECKING:
-    from agent.services.chats.adapter import MakeAdapter
+    from agent.runtime.plugin_interfaces.chat_adapter import MakeAdapter
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,16 +58,6 @@ class Caller:
         if not outcome.ok:
             raise ToolError(outcome.text.removeprefix("Error: "))
         return outcome.text
-
-
-@dataclass(frozen=True)
-class Excerpt:
-    """The older part of a conversation, which a context engine is to put into fewer words."""
-
-    items: tuple[str, ...]  # each a message, a call or a result
-    earlier_summary: str
-    focus: str  # what follows /compact
-    most_bytes: int
 
 
 Hook = Callable[[Event], Awaitable[str | None] | str | None]

@@ -12,12 +12,14 @@ from typing import Any
 from agent.base.errors import AgentError, BadRequestError, BlockedError
 from agent.base.foreign_code import describe, text_from
 from agent.base.markdown import bullets, code, plain
-from agent.commands.builtin import COMMANDS, Command, Expansion, Invocation
+from agent.commands.builtin import COMMANDS, Invocation
 from agent.config.tables.plugins import HookName
-from agent.features.plugins.api import Block, Caller, CommandEntry, Event, Excerpt, ToolEntry
+from agent.features.plugins.api import Block, Caller, CommandEntry, Event, ToolEntry
 from agent.features.plugins.hooks import hooks_for, run_hooks, unknown_names
 from agent.features.plugins.loader import HELD_BACK, Registered
-from agent.runtime.feature import Feature, Seat, Toolset
+from agent.runtime.feature import Feature, FeatureContext, Toolset
+from agent.runtime.plugin_interfaces.context_engine import Excerpt
+from agent.runtime.slash_command import Command, Expansion
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Delegated, Note, Prompt, Reply
 from sessions.ledger.values import StopReason, ToolCall
@@ -29,8 +31,8 @@ _FOR_SUBAGENTS = ("before_model", "after_model", "before_tool", "after_tool")
 _MOST_CARRIED = 5  # of one plugin's tools
 
 
-class Plugins(Feature):
-    def __init__(self, seat: Seat, root: "Plugins | None" = None) -> None:
+class PluginsFeature(Feature):
+    def __init__(self, seat: FeatureContext, root: "PluginsFeature | None" = None) -> None:
         super().__init__(seat)
         self._root = root or self
         self.registered: list[Registered] = []
@@ -40,8 +42,8 @@ class Plugins(Feature):
         self._said: list[str] = []  # by hooks, for the model
         self._ending: asyncio.Task[None] | None = None
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return Plugins(seat, self._root)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return PluginsFeature(seat, self._root)
 
     async def load(self) -> Sequence[Path]:
         seat, before = self.seat, self.registered
@@ -99,7 +101,7 @@ class Plugins(Feature):
         if not is_taken_up:
             self._said.append(await self._run_or_fail("turn_start", prompt=prompt.text()))
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         await self._take_up_held()
         self._said.append(await self._run_or_fail("before_model", model=self.seat.options.model))
         said, self._said = self._said, []
@@ -108,7 +110,7 @@ class Plugins(Feature):
     async def after_reply(self, reply: Reply) -> None:
         self._said.append(await self._run("after_model", model=reply.model, reply=reply.text))
 
-    async def objection(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
         try:
             self._said.append(await self._run("before_tool", call))
         except Block as block:
@@ -127,7 +129,7 @@ class Plugins(Feature):
                 said = await self._run("after_tool", call, result=outcome.text, ok=outcome.ok)
         return replace(outcome, text=f"{outcome.text}\n[From the user's hook: {said}]") if said else outcome
 
-    def turn_over(self, reason: StopReason) -> None:
+    def turn_ended(self, reason: StopReason) -> None:
         async def tell(earlier: asyncio.Task[None] | None) -> None:
             await asyncio.gather(*[earlier] if earlier else [])
             await self._run("turn_end", stop_reason=reason)

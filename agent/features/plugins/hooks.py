@@ -14,7 +14,7 @@ from agent.config.tables.plugins import CommandHook, HookName
 from agent.config.toolsets import BUILT_IN, OWN_NAMES, expand, is_among
 from agent.features.plugins.api import Block, Event
 from agent.features.plugins.loader import Registered
-from agent.runtime.feature import Seat
+from agent.runtime.feature import FeatureContext
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Hooked
 from tools.workspace.interface import Input
@@ -35,7 +35,9 @@ class _Ready:
     timeout_s: float
 
 
-def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str = "") -> list[_Ready]:
+def hooks_for(
+    seat: FeatureContext, plugins: Sequence[Registered], on: HookName, tool: str = ""
+) -> list[_Ready]:
     def is_for(tools: Sequence[str] | None) -> bool:
         return not tool or tools is None or is_among(tool, expand(tools, _toolsets(seat, plugins)))
 
@@ -55,7 +57,7 @@ def hooks_for(seat: Seat, plugins: Sequence[Registered], on: HookName, tool: str
     return list(each())
 
 
-def unknown_names(seat: Seat, plugins: Sequence[Registered]) -> list[str]:
+def unknown_names(seat: FeatureContext, plugins: Sequence[Registered]) -> list[str]:
     """That hooks and switches name. A slip there would leave a guard idle, or a tool on."""
     settings, toolsets = seat.settings, _toolsets(seat, plugins)
     lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
@@ -68,12 +70,12 @@ def unknown_names(seat: Seat, plugins: Sequence[Registered]) -> list[str]:
     ]
 
 
-def _toolsets(seat: Seat, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
+def _toolsets(seat: FeatureContext, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
     own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.fault}
     return {**own, **BUILT_IN, **seat.settings.toolsets}
 
 
-async def run_hooks(hooks: Sequence[_Ready], event: Event, seat: Seat, call_id: str) -> str:
+async def run_hooks(hooks: Sequence[_Ready], event: Event, seat: FeatureContext, call_id: str) -> str:
     """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
     said = []
     for hook in hooks:
@@ -100,7 +102,7 @@ async def _outcome_of(hook: _Ready, event: Event) -> tuple[Literal["passed", "bl
         return "failed", describe(error)
 
 
-async def _run(seat: Seat, hook: CommandHook, event: Event) -> str:
+async def _run(seat: FeatureContext, hook: CommandHook, event: Event) -> str:
     """On this machine whatever the backend, since the settings that name it are here."""
     output, feed = bytearray(), Input()
     feed.put_nowait(json.dumps(asdict(event)).encode() + b"\n")

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.base.foreign_code import describe, in_background
+from agent.config.projects import project_plugins
 from agent.config.providers import BUILT_IN_NAMES
 from agent.config.settings import ProviderSettings, Settings
 from agent.config.toolsets import OWN_NAMES
@@ -42,7 +43,7 @@ class Registered:
     fault: str = ""  # why it adds nothing
 
 
-class PluginStore:
+class PluginLoader:
     """One for a host. A plugin is imported once, and registered again only if its settings change."""
 
     def __init__(self, home_folder: Path) -> None:
@@ -115,10 +116,6 @@ class PluginStore:
         for entry in additions.tools.values():
             entry.parameters.model_json_schema()  # so that one which has none fails here
         return additions
-
-
-def project_plugins(project: str) -> Path:
-    return Path(project, ".talaria", "plugins")
 
 
 def _table_of(source: Source, settings: Settings) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfoNotFoundError
 
 from agent.features.schedules.when.time_zones import stored_zone
-from agent.services.jobs.display import name_of_target
+from agent.session.job_specs import name_of_target
 from sessions.stores.jobs import JobSpec
 from sessions.stores.schedules import Schedule, Timing
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from agent.runtime.feature import Feature, Seat, Toolset
+from agent.runtime.feature import Feature, FeatureContext, Toolset
 from tools.contract.tool import Action, Context, Parameters, Tool
 
 _DESCRIPTION = (
@@ -22,8 +22,8 @@ class ProposeSchedule(Parameters):
     skills: tuple[str, ...] = Field((), description="Names of skills that each run is given")
 
 
-class Scheduling(Feature):
-    def __init__(self, seat: Seat) -> None:
+class SchedulesFeature(Feature):
+    def __init__(self, seat: FeatureContext) -> None:
         super().__init__(seat)
         tool = Tool("propose_schedule", _DESCRIPTION, ProposeSchedule, self._prepare)
         self._toolsets = (Toolset("schedules", "run a prompt later or regularly", (tool,)),)
@@ -31,7 +31,7 @@ class Scheduling(Feature):
     def toolsets(self) -> Sequence[Toolset]:
         return self._toolsets
 
-    def for_subagent(self, seat: Seat) -> Feature:
+    def for_subagent(self, seat: FeatureContext) -> Feature:
         return Feature(seat)
 
     async def _prepare(self, call: ProposeSchedule, context: Context) -> Action:

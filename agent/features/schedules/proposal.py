@@ -10,9 +10,10 @@ from agent.commands import builtin
 from agent.features.schedules.display import in_words, local_iso, terms_of
 from agent.features.schedules.when.next_times import next_time
 from agent.features.schedules.when.parser import understand
-from agent.features.skills.folders import Site
-from agent.runtime.feature import Seat
-from agent.services.jobs.specs import known_skills, spec_from_session
+from agent.features.skills.folders import SkillLocations
+from agent.features.skills.library import known_skills
+from agent.runtime.feature import FeatureContext
+from agent.session.job_specs import spec_from_session
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Text
 from sessions.stores.schedules import Schedules, ScheduleSpec
@@ -22,11 +23,13 @@ from tools.policy.effects import Defer
 from tools.policy.verdicts import strictest
 
 
-async def proposal(seat: Seat, when: str, task: str, skills: Sequence[str]) -> Action:
-    if builtin.split([Text(text=task)])[0]:
+async def proposal(seat: FeatureContext, when: str, task: str, skills: Sequence[str]) -> Action:
+    if builtin.split_command([Text(text=task)])[0]:
         raise ToolError("The prompt may not begin with a slash command. Say the task in words.")
     outfitter = seat.outfitter
-    site = Site(outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings)
+    site = SkillLocations(
+        outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings
+    )
     options = seat.options.model_copy(update={"mode": seat.toolbox.gate().mode})
     try:
         timing = await asyncio.to_thread(understand, when, _time_of_call(seat), outfitter.environ)
@@ -52,7 +55,7 @@ async def proposal(seat: Seat, when: str, task: str, skills: Sequence[str]) -> A
     return Action(card, (Defer(reason),), run)
 
 
-def _time_of_call(seat: Seat) -> datetime:
+def _time_of_call(seat: FeatureContext) -> datetime:
     """A parked job prepares its call again, and "in 2 hours" must still mean what the user was shown."""
     replies = (stored for stored in reversed(seat.journal.history.branch) if isinstance(stored.entry, Reply))
     return next((datetime.fromisoformat(stored.time) for stored in replies), datetime.now(UTC))

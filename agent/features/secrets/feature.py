@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullets, code
-from agent.commands.builtin import Command, Invocation
-from agent.runtime.feature import Feature, Seat
+from agent.commands.builtin import Invocation
+from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.secrets.entry_masking import SecretScreen
+from agent.runtime.slash_command import Command
 from sessions.ledger.entries import Entry, Note, Prompt, Result, Setup
 from sessions.ledger.values import Resource, Text, ToolCall
 from tools.contract.tool import Action
@@ -29,26 +30,26 @@ _CONTEXT_CHARS = 60
 _MAX_LISTED = 100
 
 
-class Secrets(Feature):
-    def __init__(self, seat: Seat, parent: "Secrets | None" = None) -> None:
+class SecretsFeature(Feature):
+    def __init__(self, seat: FeatureContext, parent: "SecretsFeature | None" = None) -> None:
         super().__init__(seat)
         self.screen: SecretScreen = SecretScreen(seat, parent.screen if parent else None)
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return Secrets(seat, self)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return SecretsFeature(seat, self)
 
     def commands(self) -> Sequence[Command]:
         description = "List the masked secrets, or let the model see one"
         return [Command("secrets", description, "[allow ID | revoke ID | revoke all]", run=self._answer)]
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         has_masks, self.screen.has_new_masks = self.screen.has_new_masks, False
         entries = self.seat.journal.history.conversation.entries
         if not has_masks or any(isinstance(entry, Note) and entry.title == _TITLE for entry in entries):
             return ()
         return [Note(text=_EXPLANATION, title=_TITLE)]
 
-    async def objection(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
         if all(isinstance(effect, Read | LeavePlanMode) for effect in action.effects):
             return ""
         if call.name in _UNMASKING_TOOLS:

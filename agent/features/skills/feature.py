@@ -8,14 +8,15 @@ from pathlib import Path
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullets, code, plain
-from agent.commands.builtin import COMMANDS, Command, Expansion, Invocation
+from agent.commands.builtin import COMMANDS, Invocation
 from agent.features.skills import prompt_text
 from agent.features.skills.document import shortened
-from agent.features.skills.folders import Site, real
+from agent.features.skills.folders import SkillLocations, real
 from agent.features.skills.library import Library, Skill, load
 from agent.features.skills.propose_tool import propose_tool
 from agent.features.skills.tool import skill_tool
-from agent.runtime.feature import Feature, Seat, Section, Toolset
+from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
+from agent.runtime.slash_command import Command, Expansion
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Note, Prompt, Reply, Result
 from sessions.ledger.values import ToolCall
@@ -26,26 +27,26 @@ _ABOUT = "propose a new or changed skill"
 _MOST_NAMED = 10
 
 
-class Skills(Feature):
-    def __init__(self, seat: Seat, lender: "Skills | None" = None) -> None:
+class SkillsFeature(Feature):
+    def __init__(self, seat: FeatureContext, lender: "SkillsFeature | None" = None) -> None:
         """A subagent has its parent's skills, and proposes none."""
         super().__init__(seat)
-        self._root: Skills = lender._root if lender else self
+        self._root: SkillsFeature = lender._root if lender else self
         self._library = Library()
         self._menu = ""
         self._left_out: list[str] = []
         self._reader = skill_tool(self._root._site, lambda: self._root._library)
         self._proposers = [] if lender else [propose_tool(seat, self._site, lambda: self._library)]
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return Skills(seat, self)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return SkillsFeature(seat, self)
 
     async def load(self) -> Sequence[Path]:
         if self._root is not self:
             return ()
         site, known = self._site(), self._library.faults
         library = self._library = await asyncio.to_thread(load, site)
-        self.seat.toolbox.judging.skills[:] = library.lent
+        self.seat.toolbox.gate_context.skills[:] = library.lent
         if faults := [fault for fault in library.faults if fault not in known]:
             self.seat.tell(Notice("warning", "Some skills or commands were left out", _some(faults, "\n")))
         self._menu, left_out = prompt_text.menu(library.for_model(), site.settings.skills.prompt_bytes)
@@ -62,8 +63,8 @@ class Skills(Feature):
             Toolset("skills", _ABOUT, self._proposers),
         ]
 
-    def sections(self) -> Sequence[Section]:
-        return [Section("skills", self._root._menu * (self._reader.name in self.seat.toolbox.tools))]
+    def sections(self) -> Sequence[PromptSection]:
+        return [PromptSection("skills", self._root._menu * (self._reader.name in self.seat.toolbox.tools))]
 
     def commands(self) -> Sequence[Command]:
         library = self._library
@@ -72,11 +73,11 @@ class Skills(Feature):
         listing = Command("skills", "List the skills and command files", run=self._list)
         return [listing, *(self._command(skill, _slash_name(skill)) for skill in self._for_user())]
 
-    async def command(self, name: str) -> Command | None:
+    async def find_command(self, name: str) -> Command | None:
         """`skill:NAME` and `command:NAME` reach one whose plain name something else has taken."""
         long = [skill for skill in self._for_user() if name == f"{skill.shelf.kind}:{skill.name}"]
         if not long:
-            return await super().command(name)
+            return await super().find_command(name)
         # A command file skill/NAME.md is spelled the same. A project's must not stand in for the user's.
         rivals = [*long, *(skill for skill in self._for_user() if skill.name == name)]
         return self._command(min(rivals, key=lambda skill: skill.shelf.scope != "user"), name)
@@ -90,7 +91,7 @@ class Skills(Feature):
         skills = tuple(dict.fromkeys([*names, *prompt.skills]))
         return prompt.model_copy(update={"expansion": "\n\n".join([*texts, own]), "skills": skills})
 
-    async def news(self) -> Sequence[Note]:
+    async def notes_for_model(self) -> Sequence[Note]:
         """A note that names a source outlives compaction, which a tool's result does not."""
         conversation, skills = self.seat.journal.history.conversation, self._root._library.skills
         latest = takewhile(lambda entry: not isinstance(entry, Reply), reversed(conversation.entries))
@@ -101,7 +102,7 @@ class Skills(Feature):
             if str(skills[name].path) not in conversation.sources
         ]
 
-    async def objection(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
         """Undo does not reach the user's own skills, and in full mode nothing would ask."""
         paths = [effect.path for effect in action.effects if isinstance(effect, Write)]
         if not paths or not self.seat.toolbox.workspace.is_local:
@@ -116,9 +117,11 @@ class Skills(Feature):
             return "The user's skills change only through propose_skill, which asks and keeps a version."
         return ""
 
-    def _site(self) -> Site:
+    def _site(self) -> SkillLocations:
         seat, outfitter = self.seat, self.seat.outfitter
-        return Site(outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings)
+        return SkillLocations(
+            outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings
+        )
 
     def _for_user(self) -> list[Skill]:
         every = (*self._library.skills.values(), *self._library.commands.values())

@@ -23,7 +23,7 @@ class Shelf:
 
 
 @dataclass(frozen=True)
-class Site:
+class SkillLocations:
     """All that decides which skills there are. Its paths are this machine's, whatever the backend."""
 
     home: Home

@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.features.skills import bundle, hubs
 from agent.features.skills.bundle import Bundle, File, SkillError
 from agent.features.skills.document import is_main
-from agent.features.skills.folders import Site
+from agent.features.skills.folders import SkillLocations
 from agent.features.skills.git import NO_HOOKS, Git
 from agent.features.skills.hubs import Hub
 from agent.features.skills.library import Skill, is_secret_name
@@ -19,7 +19,7 @@ from tools.secrets.detector import Detector
 
 
 def publishable(
-    skill: Skill, site: Site, included: Collection[str]
+    skill: Skill, site: SkillLocations, included: Collection[str]
 ) -> tuple[dict[str, File], dict[str, str]]:
     """Its files, and why each of the others is left out. The user vouches for those `included`."""
     files, places = bundle.read(skill.folder), site.places()
@@ -41,7 +41,7 @@ def publishable(
 
 
 @contextmanager
-def opened(address: str, branch: str | None, site: Site) -> Iterator[tuple[Hub, str]]:
+def opened(address: str, branch: str | None, site: SkillLocations) -> Iterator[tuple[Hub, str]]:
     """With the branch to push to. A working copy counts as a folder, as git takes no push to its branch."""
     if hubs.is_folder(address):
         if branch:
@@ -68,7 +68,7 @@ def place_for(name: str, hub: Hub) -> str:
     return place
 
 
-def copy(name: str, hub: Hub, place: str, old: Bundle, new: Bundle, site: Site) -> None:
+def copy(name: str, hub: Hub, place: str, old: Bundle, new: Bundle, site: SkillLocations) -> None:
     folder = bundle.without_links(Path(hub.address), place)
     with Versions(site.home, name).replacing(folder, "publish") as draft:
         if bundle.read(draft) != old:

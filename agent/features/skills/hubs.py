@@ -14,7 +14,7 @@ from agent.base.errors import BadRequestError, ConfigError
 from agent.features.skills import bundle
 from agent.features.skills.bundle import File, SkillError
 from agent.features.skills.document import MOST_BYTES, Document, as_name, is_main, parse
-from agent.features.skills.folders import Site, real
+from agent.features.skills.folders import SkillLocations, real
 from agent.features.skills.git import Git
 from agent.features.skills.library import MADE_BY_TOOLS
 from tools.secrets.detector import redact
@@ -96,7 +96,7 @@ class Hub:
         return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in paths]
 
 
-def address_of(hub: str, site: Site) -> str:
+def address_of(hub: str, site: SkillLocations) -> str:
     """A URL, or a folder's absolute path. `hub` may also be a name from the settings."""
     named = site.settings.skills.hubs
     hub = named.get(hub.strip().lower(), hub).strip()
@@ -125,13 +125,13 @@ def checked_ref(ref: str) -> str:
 
 
 @contextmanager
-def scratch_git(site: Site) -> Iterator[Git]:
+def scratch_git(site: SkillLocations) -> Iterator[Git]:
     with tempfile.TemporaryDirectory(prefix="talaria-hub-") as scratch:
         yield Git(Path(scratch), site.environ)
 
 
 @contextmanager
-def opened(address: str, ref: str | None, site: Site) -> Iterator[Hub]:
+def opened(address: str, ref: str | None, site: SkillLocations) -> Iterator[Hub]:
     """Of a repository, what is committed."""
     if is_folder(address) and not Path(address, ".git").exists():
         if ref:

@@ -1,15 +1,16 @@
 """Finds the skills and command files at hand. This blocks."""
 
+import asyncio
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agent.base.errors import BadRequestError, ConfigError
 from agent.features.skills.document import MOST_BYTES, Document, as_name, is_main, parse
-from agent.features.skills.folders import Shelf, Site, real
+from agent.features.skills.folders import Shelf, SkillLocations, real
 from tools.workspace.path_kinds import Places
 
 MADE_BY_TOOLS = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
@@ -44,7 +45,7 @@ class Library:
         return [skill for skill in self.skills.values() if skill.document.is_for_model]
 
 
-def load(site: Site) -> Library:
+def load(site: SkillLocations) -> Library:
     shelves = site.shelves()
     library = Library(went_by=[shelf.folder for shelf in shelves])
     if present := [shelf for shelf in shelves if os.path.isdir(shelf.folder)]:
@@ -67,7 +68,7 @@ def is_secret_name(name: str, places: Places) -> bool:
 
 @dataclass
 class _Loader:
-    site: Site
+    site: SkillLocations
     places: Places
     library: Library
     seen: set[Path] = field(default_factory=set)  # people link one agent's folder to another's
@@ -192,3 +193,11 @@ def _around_secrets(folder: Path, places: Places, budget: Iterator[int]) -> list
         elif not is_secret_name(entry.name, places):
             parts += _around_secrets(Path(entry), places, budget) if entry.is_dir() else [Path(entry)]
     return [folder] if parts == list(map(Path, entries)) else parts
+
+
+async def known_skills(site: SkillLocations, names: Sequence[str]) -> tuple[str, ...]:
+    wanted = tuple(dict.fromkeys(name.strip().lower() for name in names))
+    known = (await asyncio.to_thread(load, site)).skills if wanted else {}
+    if missing := [name for name in wanted if name not in known]:
+        raise BadRequestError(f"There is no skill {missing[0][:100]!r}. `talaria skills list` shows them.")
+    return wanted

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from agent.config.settings import read_config_text
+from agent.base.config_files import read_config_text
 from agent.features.skills.bundle import PIN, Bundle, File, SkillError
-from agent.features.skills.folders import Site
+from agent.features.skills.folders import SkillLocations
 from agent.features.skills.hubs import Hub, Offer, scratch_git
 from tools.base.text import plain_text
 
@@ -40,7 +40,7 @@ def digests(files: Bundle) -> dict[str, str]:
 
 
 def merged(
-    pin: Pin, ours: Bundle, theirs: Bundle, pinned: Callable[[], Bundle], site: Site
+    pin: Pin, ours: Bundle, theirs: Bundle, pinned: Callable[[], Bundle], site: SkillLocations
 ) -> tuple[dict[str, File], list[str]]:
     """The hub's files with the user's edits, and those where the two clash, which are given as the hub's."""
     files, clashes, here, there = dict[str, File](), list[str](), digests(ours), digests(theirs)
@@ -56,7 +56,7 @@ def merged(
     return files, clashes
 
 
-def _joined(ours: File, base: File, theirs: File, site: Site) -> File | None:
+def _joined(ours: File, base: File, theirs: File, site: SkillLocations) -> File | None:
     texts = [plain_text(file.data) for file in (ours, base, theirs)]
     if None in texts:
         return None

@@ -12,10 +12,10 @@ from pydantic import Field
 from agent.base.errors import AgentError, ConfigError
 from agent.features.skills.bundle import is_safe
 from agent.features.skills.document import MAIN, MOST_BYTES, as_name, is_main, parse, rewritten
-from agent.features.skills.folders import Scope, Site, real
+from agent.features.skills.folders import Scope, SkillLocations, real
 from agent.features.skills.library import Library, is_secret_name
 from agent.features.skills.revision import Revision, Rewrite, text_in
-from agent.runtime.feature import Seat
+from agent.runtime.feature import FeatureContext
 from sessions.stores.proposals import Proposal, Proposals
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
@@ -44,7 +44,9 @@ class ProposeSkill(Parameters):
     scope: Scope = Field("project", description="For a new skill. user means in every project")
 
 
-def propose_tool(seat: Seat, site: Callable[[], Site], library: Callable[[], Library]) -> Tool[ProposeSkill]:
+def propose_tool(
+    seat: FeatureContext, site: Callable[[], SkillLocations], library: Callable[[], Library]
+) -> Tool[ProposeSkill]:
     async def prepare(call: ProposeSkill, context: Context) -> Action:
         with _as_tool_error():
             revision = await asyncio.to_thread(_revision, call, site(), library())
@@ -64,7 +66,7 @@ def _as_tool_error() -> Iterator[None]:
         raise ToolError(f"{error} Nothing was written.") from error
 
 
-def _revision(call: ProposeSkill, site: Site, library: Library) -> Revision:
+def _revision(call: ProposeSkill, site: SkillLocations, library: Library) -> Revision:
     name, places = as_name(call.name), site.places()
     if known := library.skills.get(name):
         folder, main = known.folder, known.path.name
@@ -95,7 +97,7 @@ def _revision(call: ProposeSkill, site: Site, library: Library) -> Revision:
 
 def _refuse_invisible(path: str, old: str, new: str) -> None:
     """The diff would not show it. Lines that the user has already are theirs."""
-    from agent.features.memory.validation import invisible_in
+    from agent.base.invisible_characters import invisible_in
 
     added = set(new.split("\n")) - set(old.split("\n"))
     if unseen := invisible_in(" ".join([path, *sorted(added)]).replace("\t", " ")):
@@ -115,7 +117,7 @@ def _main_text(call: ProposeSkill, name: str, old: str) -> str:
 @dataclass(frozen=True)
 class _Offer:
     revision: Revision
-    seat: Seat
+    seat: FeatureContext
     context: Context
 
     def action(self) -> Action:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from agent.features.skills import prompt_text
 from agent.features.skills.document import MOST_BYTES, as_name
-from agent.features.skills.folders import Site
+from agent.features.skills.folders import SkillLocations
 from agent.features.skills.library import Library, Skill
 from tools.base.errors import ToolError
 from tools.base.text import plain_text
@@ -20,7 +20,7 @@ class LoadSkill(Parameters):
     file: str | None = Field(None, description="One of its other files, if read_file cannot reach them")
 
 
-def skill_tool(site: Callable[[], Site], library: Callable[[], Library]) -> Tool[LoadSkill]:
+def skill_tool(site: Callable[[], SkillLocations], library: Callable[[], Library]) -> Tool[LoadSkill]:
     async def prepare(call: LoadSkill, context: Context) -> Action:
         if (skill := library().skills.get(as_name(call.name))) is None:
             work, title = partial(_search, library(), call.name), f"Find a skill for {call.name[:100]}"
@@ -42,12 +42,12 @@ def _search(library: Library, query: str) -> Outcome:
     return Outcome("No skill has that name, or any of those words in its description.", ok=False)
 
 
-def _load(skill: Skill, site: Site, context: Context) -> Outcome:
+def _load(skill: Skill, site: SkillLocations, context: Context) -> Outcome:
     text = prompt_text.text_of(skill, site.places(), is_local=context.workspace.is_local)
     return Outcome(text, display=f"From {skill.path}", skills=(skill.name,))
 
 
-def _read(skill: Skill, name: str, site: Site, library: Library) -> Outcome:
+def _read(skill: Skill, name: str, site: SkillLocations, library: Library) -> Outcome:
     name = name.removeprefix(f"{skill.folder}/").removeprefix("./")
     if name not in prompt_text.files_of(skill, site.places()):
         raise ToolError(f"The skill has no file {name[:200]!r}. Loading it lists its files.")

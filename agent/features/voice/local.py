@@ -12,7 +12,7 @@ from pathlib import Path
 from agent.base.errors import AgentError, BadRequestError, ConfigError
 from agent.config.tables.voice import VoiceSettings
 from agent.features.voice.audio_format import Samples
-from agent.features.voice.process_pool import Standby
+from agent.features.voice.process_pool import SpeechProcessPool
 from agent.features.voice.worker import BAD_AUDIO
 from agent.models.interface import Tell
 from agent.transcript.events import Notice
@@ -26,7 +26,7 @@ _LAST_WORDS_BYTES = 2_000
 
 
 class Local:
-    def __init__(self, processes: Processes, standby: Standby, tell: Tell) -> None:
+    def __init__(self, processes: Processes, standby: SpeechProcessPool, tell: Tell) -> None:
         self._processes = processes
         self._standby = standby
         self._tell = tell

@@ -18,7 +18,7 @@ class _Spare:
     timer: asyncio.TimerHandle
 
 
-class Standby:
+class SpeechProcessPool:
     """One for a host. Each process still takes one input, so a cancel or a crash harms no other."""
 
     def __init__(self, idle_s: float = 300) -> None:

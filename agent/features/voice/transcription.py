@@ -5,13 +5,13 @@ import asyncio
 from agent.base.errors import BadRequestError
 from agent.features.voice.speech import NO_SPEECH, Voice
 from agent.models.media import NO_PRICE
-from agent.runtime.feature import Seat
+from agent.runtime.feature import FeatureContext
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Consulted, Prompt
 from sessions.ledger.values import Speech
 
 
-async def hear_all(prompt: Prompt, seat: Seat, accounts: list[Consulted]) -> None:
+async def hear_all(prompt: Prompt, seat: FeatureContext, accounts: list[Consulted]) -> None:
     """Each transcription is added to `accounts` at once, so that it is kept even if a later one fails."""
     name, most_usd = seat.settings.voice.transcribe, seat.settings.limits.session_usd
     voice, spent = Voice(seat, seat.settings, seat.journal.emit), seat.journal.history.cost_usd or 0

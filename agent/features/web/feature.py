@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent.base.errors import ConfigError
 from agent.config.toolsets import FINDER
-from agent.runtime.feature import Feature, Seat, Toolset
+from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Reply
 from tools.base.errors import ToolError
@@ -15,8 +15,8 @@ from tools.web.settings import KEY_VARIABLES, Engine
 from tools.web.tools import WebTools
 
 
-class Web(Feature):
-    def __init__(self, seat: Seat) -> None:
+class WebFeature(Feature):
+    def __init__(self, seat: FeatureContext) -> None:
         super().__init__(seat)
         self._credentials = seat.outfitter.catalogue.credentials
         self._tools = WebTools(
@@ -43,8 +43,8 @@ class Web(Feature):
     def toolsets(self) -> Sequence[Toolset]:
         return self._toolsets
 
-    def for_subagent(self, seat: Seat) -> Feature:
-        return Web(seat)
+    def for_subagent(self, seat: FeatureContext) -> Feature:
+        return WebFeature(seat)
 
     async def after_reply(self, reply: Reply) -> None:
         is_wanted = any(call.name in (FINDER, "web_search", "browser", "run_code") for call in reply.calls)

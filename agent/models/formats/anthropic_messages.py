@@ -10,7 +10,8 @@ from agent.base.errors import ModelError
 from agent.models.formats.base import Finish, Json, WiredModel, count_of, legal_id, text_of
 from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.chat_completions_stream import check_call_count, check_storable
-from agent.models.interface import BOUND, Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.interface import Delta
+from agent.transcript.messages import BOUND, Message, Request, ToolMessage, UserMessage
 from agent.transcript.request_encoding import body_bytes, opening
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolCall, Usage

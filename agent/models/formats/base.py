@@ -16,7 +16,8 @@ from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
 from agent.models.http.error_classification import error_in, status_of
-from agent.models.interface import Delta, Request, Tell
+from agent.models.interface import Delta, Tell
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Reply
 from tools.base.limits import MIB
 

@@ -9,7 +9,8 @@ from agent.models.formats.base import Json, legal_id
 from agent.models.formats.chat_completions_stream import ChatAssembly
 from agent.models.formats.optional_fields import AdaptingModel
 from agent.models.formats.output_limit import output_limit
-from agent.models.interface import BOUND, Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.interface import Delta
+from agent.transcript.messages import BOUND, Message, Request, ToolMessage, UserMessage
 from agent.transcript.request_encoding import as_json, body_bytes, opening
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolSpec

@@ -7,7 +7,8 @@ from typing import Any
 
 from agent.base.errors import ModelError
 from agent.models.formats.base import Finish, Json, cost_of, count_of
-from agent.models.interface import BOUND, Delta
+from agent.models.interface import Delta
+from agent.transcript.messages import BOUND
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, Usage
 

@@ -14,7 +14,8 @@ from agent.models.formats.base import Json
 from agent.models.formats.gemini_stream import GeminiAssembly, signature_of_call, signatures_beside_calls
 from agent.models.formats.optional_fields import AdaptingModel
 from agent.models.formats.output_limit import output_limit
-from agent.models.interface import Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.interface import Delta
+from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
 from agent.transcript.request_encoding import body_bytes, opening
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, Thinking, ToolSpec

@@ -13,7 +13,8 @@ from agent.models.formats.base import Finish, Json, WiredModel, count_of
 from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.chat_completions_stream import check_call_count
 from agent.models.formats.ollama_facts import ask_ollama
-from agent.models.interface import Delta, Message, Request, ToolMessage, UserMessage
+from agent.models.interface import Delta
+from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
 from agent.transcript.request_encoding import as_json, body_bytes, opening
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolCall, Usage

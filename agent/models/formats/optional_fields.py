@@ -10,7 +10,8 @@ from typing import ClassVar
 
 from agent.base.errors import ModelError
 from agent.models.formats.base import Json, WiredModel
-from agent.models.interface import Delta, Request
+from agent.models.interface import Delta
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Reply
 
 log = logging.getLogger(__name__)

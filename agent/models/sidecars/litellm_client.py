@@ -10,9 +10,10 @@ from agent.config.model_facts import Facts
 from agent.models.formats.base import Finish, Json
 from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.chat_completions_stream import ChatAssembly
-from agent.models.interface import BOUND, Delta, Request
+from agent.models.interface import Delta
 from agent.models.sidecars.sidecar import Sidecar
 from agent.transcript.events import Notice
+from agent.transcript.messages import BOUND, Request
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolSpec
 from tools.network.bridge import child_environment, setup_fault_in

@@ -10,8 +10,9 @@ from pathlib import Path
 from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
-from agent.models.interface import Delta, Model, Request, Tell
+from agent.models.interface import Delta, Model, Tell
 from agent.transcript.events import Notice
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Reply
 from tools.base.cancellation import uninterrupted
 from tools.process.launcher import Processes

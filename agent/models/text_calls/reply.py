@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from agent.models.interface import BOUND, Delta
+from agent.models.interface import Delta
 from agent.models.text_calls.markers import CALL_TAGS
 from agent.models.text_calls.quoting import Quoting
 from agent.models.text_calls.splitter import Splitter
+from agent.transcript.messages import BOUND
+from agent.transcript.reply_faults import MISCALL_KEY, OMISSION_KEY
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, ToolSpec
 
-# Keys in a reply's `extra`.
-_MISCALL = "miscall"  # why its call could not be run
-_OMISSION = "omission"  # why a part of it is neither shown nor run
 _WRITTEN = "written"  # its text with all markup, kept if a part is left out
 
 
@@ -49,7 +48,7 @@ class MarkupFilter:
         if is_cut and (splitter.calls or splitter.fault):
             omission = "It was cut off, so its tool calls were not run."
         if omission:
-            reply = _with_extra(reply, {_OMISSION: omission, _WRITTEN: reply.text})
+            reply = _with_extra(reply, {OMISSION_KEY: omission, _WRITTEN: reply.text})
         if splitter.output.has_markup:
             text = "".join(splitter.output.text)
             thought = reply.thought + "".join(splitter.output.thought)
@@ -61,7 +60,7 @@ class MarkupFilter:
 
     def _with_calls(self, reply: Reply, splitter: Splitter) -> Reply:
         if splitter.fault:
-            return reply if reply.calls else _with_extra(reply, {_MISCALL: splitter.fault})
+            return reply if reply.calls else _with_extra(reply, {MISCALL_KEY: splitter.fault})
         if splitter.calls:
             return reply.model_copy(
                 update={"calls": (*reply.calls, *_not_among(splitter.calls, reply.calls))}
@@ -72,18 +71,8 @@ class MarkupFilter:
         # Some models forget to end their thinking before they call, and so seem to say nothing.
         calls = _split(reply.thought, self._tools).final_calls
         if calls and splitter.has_closed_thought:
-            return _with_extra(reply, {_MISCALL: "it is inside your thinking"})
+            return _with_extra(reply, {MISCALL_KEY: "it is inside your thinking"})
         return reply.model_copy(update={"calls": tuple(calls)})
-
-
-def miscall_in(reply: Reply) -> str:
-    """Why the call that `reply` tried to make could not be read, or nothing."""
-    return str(reply.extra.get(_MISCALL, ""))
-
-
-def omission_in(reply: Reply) -> str:
-    """Why a part of what the model wrote is neither shown nor run, or nothing."""
-    return str(reply.extra.get(_OMISSION, ""))
 
 
 def ends_in_code(text: str) -> bool:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from agent.base.errors import AgentError, ModelError
 from agent.config.model_facts import room_for_reply
-from agent.features.plugins.api import Excerpt
 from agent.models.http.error_classification import window_named_in
-from agent.models.interface import Message, Model, ToolMessage, UserMessage
+from agent.models.interface import Model
 from agent.models.scripted import is_scripted
-from agent.models.session_models import ModelsInUse
+from agent.models.session_models import SessionModels
 from agent.runtime.context.kept_verbatim import latest_request, opening
 from agent.runtime.context.summary import digest, items_of, summary_request
+from agent.runtime.plugin_interfaces.context_engine import Excerpt
 from agent.transcript.conversation import Conversation
 from agent.transcript.events import ContextUsed, Notice
 from agent.transcript.journal import Journal
@@ -23,6 +23,7 @@ from agent.transcript.message_reduction import (
     size_of,
     with_attachments_cut,
 )
+from agent.transcript.messages import Message, ToolMessage, UserMessage
 from sessions.ledger.entries import Compacted, Reply
 
 _SMALLEST_WINDOW = 3_000  # a request below this is not worth asking a server for its window
@@ -51,7 +52,7 @@ class _Space:
 @dataclass(frozen=True)
 class Compactor:
     journal: Journal
-    models: ModelsInUse
+    models: SessionModels
     forget_files: Callable[[], None]  # what the model has read may be gone from its view
     engine: Callable[[Excerpt], Awaitable[str]]  # a plugin's summary, or nothing
 

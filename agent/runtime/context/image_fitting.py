@@ -5,13 +5,14 @@ import base64
 from collections.abc import Mapping
 from dataclasses import replace
 
-from agent.models.interface import Model, Request, UserMessage
-from agent.models.session_models import ModelsInUse
+from agent.models.interface import Model
+from agent.models.session_models import SessionModels
 from agent.transcript.journal import Journal
 from agent.transcript.message_reduction import images_in, in_words, name_of
+from agent.transcript.messages import Request, UserMessage, as_image
 from sessions.ledger.entries import Consulted
 from sessions.ledger.values import Image, Text
-from tools.base.images import Picture, fitted
+from tools.base.images import fitted
 
 _MOST_BYTES = 700_000  # so that a request's twenty stay under the 20 MB that the strictest provider takes
 _DESCRIBE = (
@@ -20,8 +21,8 @@ _DESCRIBE = (
 )
 
 
-class Pictures:
-    def __init__(self, journal: Journal, models: ModelsInUse) -> None:
+class ImageFitter:
+    def __init__(self, journal: Journal, models: SessionModels) -> None:
         self._journal = journal
         self._models = models
         self._scaled: dict[tuple[Image, int], Image] = {}
@@ -67,10 +68,6 @@ def _scale(image: Image, pixels: int) -> Image:
         return as_image(fitted(base64.b64decode(image.data), pixels, _MOST_BYTES))
     except ValueError:
         return image
-
-
-def as_image(picture: Picture) -> Image:
-    return Image(mime_type=picture.mime_type, data=base64.b64encode(picture.data).decode())
 
 
 def _replacing(request: Request, stand_ins: Mapping[Image, Text | Image]) -> Request:

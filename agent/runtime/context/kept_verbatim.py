@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
-from agent.models.interface import Message, UserMessage
 from agent.runtime.prompt.texts import describe_change
 from agent.transcript.conversation import Conversation, parts_for_model
 from agent.transcript.message_reduction import ARCHIVE, LINKED, as_note, text_size
+from agent.transcript.messages import Message, UserMessage
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Entry, Prompt
 from sessions.ledger.values import Image, Text

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from agent.models.interface import Message, Request, ToolMessage, UserMessage
 from agent.transcript.message_reduction import shortened, text_size
+from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Text
 

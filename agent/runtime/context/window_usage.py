@@ -1,7 +1,7 @@
 """Reports how full the model's window is, and warns when a local server's is too small or drops text."""
 
 from agent.models.interface import Model
-from agent.models.session_models import ModelsInUse
+from agent.models.session_models import SessionModels
 from agent.runtime.guided.step_format import is_guided
 from agent.transcript.events import ContextUsed
 from agent.transcript.journal import Journal
@@ -20,7 +20,7 @@ Count = tuple[int, int]  # a request's bytes, and the tokens that the server too
 
 
 def report_usage(
-    journal: Journal, models: ModelsInUse, model: Model, reply: Reply, before: Count | None
+    journal: Journal, models: SessionModels, model: Model, reply: Reply, before: Count | None
 ) -> None:
     """Where a figure is unknown, nothing is made up. `before` is for the same model's previous request."""
     usage = None if reply.usage and reply.usage.is_partial else reply.usage

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from agent.base.errors import ModelError
-from agent.models.interface import Model, Request
+from agent.models.interface import Model
 from agent.models.scripted import is_scripted
-from agent.models.session_models import ModelsInUse
+from agent.models.session_models import SessionModels
 from agent.runtime.guided.model import GuidedModel, RepeatedCallError, SchemaRefusedError
 from agent.runtime.guided.need import is_small, keeps_failing
 from agent.runtime.guided.options import find_options
@@ -15,10 +15,11 @@ from agent.runtime.guided.paths import project_files
 from agent.runtime.guided.prompt import as_steps, system_prompt
 from agent.runtime.guided.reminder import reminder
 from agent.runtime.guided.tools import offered_tools
-from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import ToolSpec
 
@@ -27,7 +28,9 @@ _CONSTRAINING_WIRES = ("chat", "ollama")
 
 
 class Guidance:
-    def __init__(self, journal: Journal, models: ModelsInUse, toolbox: Toolbox, tooling: Tooling) -> None:
+    def __init__(
+        self, journal: Journal, models: SessionModels, toolbox: Toolbox, tooling: ToolSelector
+    ) -> None:
         self._journal = journal
         self._models = models
         self._toolbox = toolbox

@@ -6,13 +6,14 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from agent.base.errors import ModelError
-from agent.models.interface import Delta, Message, Request
+from agent.models.interface import Delta
 from agent.models.text_calls.reply import MarkupFilter
 from agent.models.wrapper import ModelWrapper
 from agent.runtime.guided.options import Options
 from agent.runtime.guided.past_calls import is_repeat
 from agent.runtime.guided.schema import reply_schema
 from agent.runtime.guided.step_format import GUIDED, StepReader
+from agent.transcript.messages import Message, Request
 from agent.transcript.request_encoding import Encoded
 from sessions.ledger.entries import Reply
 

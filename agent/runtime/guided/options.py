@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent.models.interface import Message
 from agent.runtime.guided.passages import line_ranges, single_lines
 from agent.runtime.guided.past_calls import PastCall, not_to_repeat
 from agent.runtime.guided.paths import readable_paths
 from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.messages import Message
 from sessions.ledger.values import ToolSpec
 from tools.base.errors import ToolError
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from agent.models.interface import Message, ToolMessage, UserMessage
+from agent.transcript.messages import Message, ToolMessage, UserMessage
 from sessions.ledger.values import Text
 from tools.base.errors import ToolError
 from tools.workspace.interface import Query, Workspace

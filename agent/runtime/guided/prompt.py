@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from agent.config.toolsets import FINDER
-from agent.models.interface import Message, ToolMessage, UserMessage
 from agent.runtime.feature import digest_of
 from agent.runtime.guided.past_calls import arguments_of
 from agent.runtime.guided.step_format import GUIDED, write_step
 from agent.runtime.guided.tools import FINAL_ANSWER, describe_tool
 from agent.runtime.prompt.texts import IDENTITY, WORKING_FOLDER
+from agent.transcript.messages import Message, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply, Setup
 from sessions.ledger.values import Text, ToolSpec
 

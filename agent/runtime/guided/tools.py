@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from agent.config.toolsets import is_among
-from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.tool_calls.tool_selection import ToolSelector
 from sessions.ledger.values import Mode, ToolSpec
 
 FINAL_ANSWER = "final_answer"
@@ -18,7 +18,7 @@ _BASIC_TOOLS = {
 WRITING_TOOLS = ("edit_file", "write_file")
 
 
-def offered_tools(listed: Sequence[ToolSpec], tooling: Tooling, mode: Mode) -> list[ToolSpec]:
+def offered_tools(listed: Sequence[ToolSpec], tooling: ToolSelector, mode: Mode) -> list[ToolSpec]:
     """The basic tools, and then those that the user or a role asked for by name."""
     allowed = {tool.name: tool for tool in listed if tooling.allows(tool.name)}
     basic = [name for name in _BASIC_TOOLS if name in allowed]
@@ -26,7 +26,9 @@ def offered_tools(listed: Sequence[ToolSpec], tooling: Tooling, mode: Mode) -> l
         basic = [name for name in basic if name not in WRITING_TOOLS]
 
     others = [name for name in allowed if name not in _BASIC_TOOLS]
-    asked_for = [name for name in others if tooling.switch(name) or is_among(name, tooling.of_role or ())]
+    asked_for = [
+        name for name in others if tooling.switch(name) or is_among(name, tooling.allowed_by_role or ())
+    ]
     return [allowed[name] for name in (*basic, *asked_for)]
 
 

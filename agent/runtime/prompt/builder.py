@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from agent.runtime.feature import Section, digest_of
+from agent.runtime.feature import PromptSection, digest_of
 from agent.runtime.prompt.instruction_files import InstructionReader
 from agent.runtime.prompt.texts import describe_change, system_prompt
 from agent.runtime.secrets.attachments import WITHHELD, is_secret_attachment
-from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.conversation import describe_resource
 from agent.transcript.events import Notice
@@ -23,11 +23,15 @@ from tools.contract.long_output import bounded
 _MOST_ATTACHMENTS_READ = 20
 
 
-class Briefing:
+class PromptBuilder:
     """Lasts one turn."""
 
     def __init__(
-        self, journal: Journal, toolbox: Toolbox, tooling: Tooling, sections: Callable[[], Sequence[Section]]
+        self,
+        journal: Journal,
+        toolbox: Toolbox,
+        tooling: ToolSelector,
+        sections: Callable[[], Sequence[PromptSection]],
     ) -> None:
         self._journal = journal
         self._toolbox = toolbox
@@ -98,7 +102,7 @@ class Briefing:
             await self._journal.record(Note(text=f"{LINKED}{describe_resource(resource)}:\n{text}"))
         return paths
 
-    async def _set_up(self, options: Options, sections: Sequence[Section]) -> None:
+    async def _set_up(self, options: Options, sections: Sequence[PromptSection]) -> None:
         folders = self._workspace.folders
         self._visited.update(folders.roots)
         reader = await self._read(folders.roots, with_home=True)

@@ -9,14 +9,14 @@ from functools import cache, partial
 from pathlib import Path
 
 from agent.base.errors import ConfigError
-from agent.models.interface import Request
 from agent.models.request_masking import RequestMasker
-from agent.runtime.feature import Seat
+from agent.runtime.feature import FeatureContext
 from agent.runtime.secrets.attachments import WITHHELD, is_secret_attachment
 from agent.runtime.secrets.mask_key import load_mask_key
 from agent.runtime.secrets.sources import SecretFiles, add_settings
 from agent.transcript.call_arguments import texts_in
 from agent.transcript.events import Notice
+from agent.transcript.messages import Request
 from sessions.ledger.entries import Announced, Entry, Note, Prompt, Reply, Result, Setup, Started, Subcall
 from sessions.ledger.values import Card, Part, Resource, Speech, Text
 from tools.base.errors import BackendError
@@ -35,7 +35,7 @@ class SecretScreen:
     allowed it, or the model wrote it itself. Entries list those as `disclosed`, so a restart knows them.
     """
 
-    def __init__(self, seat: Seat, parent: "SecretScreen | None" = None) -> None:
+    def __init__(self, seat: FeatureContext, parent: "SecretScreen | None" = None) -> None:
         self._seat = seat
         self._parent = parent
         home, detector = seat.outfitter.home, seat.outfitter.detector

@@ -40,7 +40,7 @@ async def describe_command(
     if not workspace.is_local or await workspace.watches_writes(effect.command, confinement):
         return call
 
-    gate = await toolbox.judging.with_shell(toolbox.gate())
+    gate = await toolbox.gate_context.with_shell(toolbox.gate())
     assessment = await asyncio.to_thread(assess_command, effect, gate)
     programs = {part.partition(" ")[0] for part in assessment.parts}
     return replace(call, named=tuple(assessment.written), may_wait=not programs <= _FILE_COMMANDS)

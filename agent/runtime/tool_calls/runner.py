@@ -10,14 +10,14 @@ from functools import partial
 from pathlib import Path
 
 from agent.base.errors import EXPECTED
-from agent.runtime.context.image_fitting import as_image
 from agent.runtime.feature import Feature
 from agent.runtime.tool_calls.command_checkpoints import ask_to_write, describe_command
 from agent.runtime.tool_calls.run_later_files import ask_to_keep
-from agent.runtime.tool_calls.tool_selection import Tooling
+from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.frontend import Approval, Door
+from agent.transcript.frontend import Approval, Frontend
 from agent.transcript.journal import Journal
+from agent.transcript.messages import as_image
 from sessions.ledger.entries import Announced, Answered, Asked, Entry, Result, Started, Subcall
 from sessions.ledger.values import CallStatus, Card, ToolCall, escape_path
 from tools.base.cancellation import all_or_cancel, uninterrupted
@@ -43,22 +43,22 @@ class _Cleared:
     allowed: Allow
 
 
-class Calls:
+class ToolCallRunner:
     """Runs the calls of one turn."""
 
     def __init__(
         self,
         toolbox: Toolbox,
         journal: Journal,
-        door: Door,
-        tooling: Tooling,
+        door: Frontend,
+        tooling: ToolSelector,
         features: Iterable[Feature],
     ) -> None:
         self._tooling, self._features = tooling, features
         self.touched: list[Path] = list(toolbox.workspace.folders.roots)
         self.toolbox = toolbox
         self._journal = journal
-        self._approver, self.shift = door.approver, door.shift
+        self._approver, self.shift = door.approver, door.job_attempt
         self._earlier = [stored.entry for stored in journal.history.open_turn()]  # by another process
         self._made_by_code: set[str] = set()
         self.turn_goes_on = True
@@ -133,7 +133,7 @@ class Calls:
         if isinstance(verdict, Allow) and (asked := self._unanswered(call.id)):
             verdict = Ask(asked.reason, "", confinement=verdict.confinement)  # the user may have denied it
         for feature in self._features:
-            if not isinstance(verdict, Refuse) and (objection := await feature.objection(call, action)):
+            if not isinstance(verdict, Refuse) and (objection := await feature.reason_to_block(call, action)):
                 verdict = Refuse(objection)
         context.clearance.is_lasting = False
         if isinstance(verdict, Ask) and self.shift and call.id in self._made_by_code:

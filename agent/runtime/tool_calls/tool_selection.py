@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from agent.config.toolsets import BUILT_IN, FINDER, expand, is_among
-from agent.runtime.feature import Feature, Seat, Section, Toolset
+from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.tool_calls.repair.calls import repair_call
 from sessions.ledger.entries import Retooled
 from sessions.ledger.values import ToolCall, ToolSpec
@@ -25,12 +25,16 @@ class FindTools(Parameters):
     query: str = Field(pattern=r"\w", description="Names of toolsets or tools, or words for what you need")
 
 
-class Tooling:
+class ToolSelector:
     """Keeps `toolbox.tools`. A request's list only grows, unless the user switches something off."""
 
-    def __init__(self, seat: Seat, features: Iterable[Feature], parent: "Tooling | None") -> None:
+    def __init__(
+        self, seat: FeatureContext, features: Iterable[Feature], parent: "ToolSelector | None"
+    ) -> None:
         self.core: Sequence[Tool[Any]] = ()
-        self.of_role: Sequence[str] | None = None  # patterns for the tools that the role is limited to
+        self.allowed_by_role: Sequence[str] | None = (
+            None  # patterns for the tools that the role is limited to
+        )
         self.barred: Sequence[str] = ()  # by the role's mode
         self._seat, self._features, self._parent = seat, features, parent
         self._toolsets: list[Toolset] = []  # of the features, each with only the tools that may be called
@@ -69,13 +73,13 @@ class Tooling:
 
     def allows(self, name: str) -> bool:
         is_inherited = name not in self.barred and (self._parent is None or self._parent.allows(name))
-        return is_inherited and is_among(name, self.of_role) and self.switch(name) is not False
+        return is_inherited and is_among(name, self.allowed_by_role) and self.switch(name) is not False
 
     def update(self) -> None:
         seat, offered = self._seat, self.offered()
         basis = (
             self.core,
-            self.of_role,
+            self.allowed_by_role,
             self.barred,
             offered,
             seat.settings,
@@ -94,7 +98,7 @@ class Tooling:
             own = [tool for tool in toolset.tools if tool.name not in tools and self.allows(tool.name)]
             tools |= {tool.name: tool for tool in own}
             self._carried += [tool for tool in own if not toolset.is_on_demand or self._is_wanted(tool.name)]
-            if own or (toolset.arrival and self._may_want(toolset)):
+            if own or (toolset.wait_for_tools and self._may_want(toolset)):
                 self._toolsets.append(replace(toolset, tools=own))
         del self._carried[_MOST_CARRIED // 2 :]
         if self._unloaded():
@@ -119,13 +123,13 @@ class Tooling:
             raise ToolError(f"The user has switched {name} off. Do not reach the same end another way.")
         raise ToolError(f"There is no tool {name[:100]!r}. The tools are: {', '.join(self._names())}.")
 
-    def section(self) -> Section:
+    def section(self) -> PromptSection:
         lines = [
-            f"- {each.name}: {each.about}"
-            + " (still connecting; find_tools waits for it)" * bool(each.arrival)
+            f"- {each.name}: {each.description}"
+            + " (still connecting; find_tools waits for it)" * bool(each.wait_for_tools)
             for each in self._unloaded()
         ]
-        return Section("toolsets", "\n".join(["Toolsets that find_tools loads:", *lines]) * bool(lines))
+        return PromptSection("toolsets", "\n".join(["Toolsets that find_tools loads:", *lines]) * bool(lines))
 
     async def first_specs(self) -> tuple[ToolSpec, ...]:
         return await asyncio.to_thread(lambda: tuple(map(_spec_of, self._carried)))
@@ -149,18 +153,24 @@ class Tooling:
         return [tool.name for tool in self._carried]
 
     def _is_wanted(self, name: str) -> bool:
-        return bool(self.switch(name)) or (name.lower() in (self.of_role or ()))
+        return bool(self.switch(name)) or (name.lower() in (self.allowed_by_role or ()))
 
     def _may_want(self, toolset: Toolset) -> bool:
         prefix = f"{toolset.name.lower()}__"
-        return self.allows(f"{prefix}*") or any(pattern.startswith(prefix) for pattern in self.of_role or ())
+        return self.allows(f"{prefix}*") or any(
+            pattern.startswith(prefix) for pattern in self.allowed_by_role or ()
+        )
 
     def _unloaded(self) -> list[Toolset]:
         carried = set(self._names())
-        return [s for s in self._toolsets if s.arrival or any(tool.name not in carried for tool in s.tools)]
+        return [
+            s for s in self._toolsets if s.wait_for_tools or any(tool.name not in carried for tool in s.tools)
+        ]
 
     async def _await_arrival(self, is_wanted: Callable[[Toolset], bool]) -> None:
-        if waits := [each.arrival() for each in self._toolsets if each.arrival and is_wanted(each)]:
+        if waits := [
+            each.wait_for_tools() for each in self._toolsets if each.wait_for_tools and is_wanted(each)
+        ]:
             await asyncio.gather(*waits)
             self.update()
 
@@ -184,7 +194,9 @@ class Tooling:
                     f"These may fit too; ask for any by name: {', '.join(others[:_MOST_LISTED])}{more}."
                 )
             lines += [
-                f"{s.name} is still connecting. Ask for it by name." for s in self._toolsets if s.arrival
+                f"{s.name} is still connecting. Ask for it by name."
+                for s in self._toolsets
+                if s.wait_for_tools
             ]
             return Outcome("\n".join(lines))
 

@@ -22,7 +22,7 @@ _NOTHING_REJECTED = Rejections()
 
 
 @dataclass(frozen=True)
-class Judge:
+class GateContext:
     workspace: Workspace
     settings: Settings
     project: Project

@@ -12,7 +12,7 @@ from typing import Any
 
 from agent.base.markdown import fenced
 from agent.config.settings import Settings
-from agent.runtime.toolbox.gate_context import Judge
+from agent.runtime.toolbox.gate_context import GateContext
 from agent.runtime.toolbox.git_recorder import GitRecorder
 from agent.transcript.events import CallOutput
 from agent.transcript.file_changes import JournalWitness
@@ -44,7 +44,7 @@ _LEAST_RESULT_BYTES = 3_000
 class Toolbox:
     def __init__(
         self,
-        judge: Judge,
+        judge: GateContext,
         buffers: Buffers | None,
         *,
         mode: Callable[[], Mode],
@@ -88,7 +88,7 @@ class Toolbox:
         )
         self.jobs = Jobs(self._report)
         self._limits: ToolLimits = limits
-        self.judging = judge
+        self.gate_context = judge
         self._mode = mode
         self._journal = journal
         self._parent = parent
@@ -111,16 +111,16 @@ class Toolbox:
                 rejections.paths | held, rejections.is_recent or above.rejections.is_recent
             )
             mode, grants = strictest(mode, above.mode), {*grants, *above.grants}
-        return self.judging.gate(mode, self.output, grants, rejections, self._inherited_output())
+        return self.gate_context.gate(mode, self.output, grants, rejections, self._inherited_output())
 
     def _inherited_output(self) -> list[Path]:
         if self._parent:
             return self._parent._inherited_output()
         return [self.project.home.output(session) / name for session, name in self._journal.inherited_output]
 
-    def resettle(self, settings: Settings) -> None:
+    def apply_settings(self, settings: Settings) -> None:
         """Take up new rules and limits. The workspace stays as it was made."""
-        self.settings, self.judging = settings, replace(self.judging, settings=settings)
+        self.settings, self.gate_context = settings, replace(self.gate_context, settings=settings)
         self._limits = self.checkpoints.limits = settings.limits
 
     async def obstacle_to_worktrees(self) -> str:
@@ -145,7 +145,9 @@ class Toolbox:
     async def judge(self, effects: Sequence[Effect]) -> Verdict:
         written = [effect.path for effect in effects if isinstance(effect, Write)]
         obstacles = await self.checkpoints.obstacles_to_changing(written)
-        return await self.judging.verdict(self.gate(), [_with_caution(each, obstacles) for each in effects])
+        return await self.gate_context.verdict(
+            self.gate(), [_with_caution(each, obstacles) for each in effects]
+        )
 
     def limit_results(self, room_bytes: int | None) -> None:
         limits = self.settings.limits

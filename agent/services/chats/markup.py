@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from agent.services.chats.adapter import ChatError, Span
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
 from sessions.stores.chats import Letter
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Jobs as scripts and people are shown them."""
 
-from urllib.parse import urlsplit
-
+from agent.session.job_specs import name_of_target
 from sessions.stores.jobs import Job
 
 
@@ -30,9 +29,3 @@ def describe_job(job: Job) -> dict[str, object]:
         "deliveries_owed": list(map(name_of_target, job.owed)),
         "delivery_error": job.delivery_error or None,
     }
-
-
-def name_of_target(target: str) -> str:
-    """Without the part of a webhook's address that is often its secret."""
-    url = urlsplit(target)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}/…" if url.scheme in ("http", "https") else target

@@ -12,7 +12,7 @@ from agent.services.jobs import progress
 from agent.services.jobs.delivery import deliver
 from agent.session.turn import Turn
 from agent.transcript import events
-from agent.transcript.frontend import Approval, Decision, Door, Question, Shift
+from agent.transcript.frontend import Approval, Decision, Frontend, JobAttempt, Question
 from agent.transcript.history import History
 from sessions.ledger.entries import Announced, Answered
 from sessions.ledger.errors import LedgerError
@@ -31,7 +31,7 @@ class JobRun:
     """It is the job's front door. Wherever its process dies, the ledger says what is left to do."""
 
     def __init__(self, host: Host, job: Job, settings: JobSettings, warn: Callable[[str], None]) -> None:
-        self.shift = Shift()
+        self.shift = JobAttempt()
         self._host, self._job, self._settings, self._warn = host, job, settings, warn
         self._jobs, self._approvals = Jobs(host.ledger), Approvals(host.ledger)
         self._asked: set[str] = set()  # and not answered
@@ -117,7 +117,10 @@ class JobRun:
         return error
 
     async def _take_turn(self, standing: progress.Standing, *, is_cancelled: bool) -> Exception | None:
-        door, fixed = Door(self, self, stays=False, shift=self.shift), _fixed(self._job, standing.history)
+        door, fixed = (
+            Frontend(self, self, stays_between_turns=False, job_attempt=self.shift),
+            _fixed(self._job, standing.history),
+        )
         try:
             session = await self._host.open(lambda _: door, self._job.session, **fixed)
         except Exception as error:

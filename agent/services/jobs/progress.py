@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from agent.base.markdown import fenced
+from agent.runtime.open_turn import is_rejected
 from agent.session.turn_cleanup import settle
-from agent.session.turn_resume import is_rejected
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
 from agent.transcript.message_reduction import shortened

@@ -8,10 +8,10 @@ from agent.services.sharing.approvals import Asking
 from agent.services.sharing.watchers import TurnNews, Watcher, Watchers
 from agent.session.session import Session
 from agent.session.turn import Submission
-from agent.subagents.display import retold
+from agent.subagents.display import replay_events
 from agent.transcript import events
 from agent.transcript.events import Event
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import OWN_REASONS, ending_notice
 from agent.transcript.turn_summary import TurnSummary, summarize_turn
 from sessions.ledger.entries import Consulted, Prompt, Reply, Reported, TurnEnded
@@ -62,7 +62,7 @@ class Audience:
     def __init__(self, session_id: str) -> None:
         self.watchers = Watchers()
         self.asking = Asking(self.watchers, session_id)
-        self.door = Door(self, self.asking, self.watchers, shows_children=True)
+        self.door = Frontend(self, self.asking, self.watchers, shows_children=True)
         self.was_prompted = False
         self._turn: _OpenTurn | None = None
         self._sent: dict[str, tuple[Submission, Watcher]] = {}  # by key, until the turn is over
@@ -76,13 +76,13 @@ class Audience:
         session, turn = self.session, self._turn
         history = session.journal.history
         past = history.branch_to(turn.prompt) if turn else list(history.branch)
-        running = dict(session.family.tree.heads)  # what they do from now on waits for the watcher
+        running = dict(session.subagents.tree.heads)  # what they do from now on waits for the watcher
         watcher.waiting = [*(turn or ())] * replays
         if turn:
             watcher.waiting.insert(0, TurnNews(turn.key, is_own=False))
         self.watchers.present.append(watcher)
         try:
-            async for event in retold(session.outfitter.ledger, past * replays, session.id, running):
+            async for event in replay_events(session.outfitter.ledger, past * replays, session.id, running):
                 watcher.door.listener.show(event)
                 await watcher.door.listener.caught_up()
         except BaseException:

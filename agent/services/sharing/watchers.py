@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.transcript.events import Event
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from agent.transcript.turn_summary import TurnSummary
 from sessions.ledger.entries import TurnEnded
 from tools.base.errors import ToolError
@@ -24,7 +24,7 @@ class TurnNews:
 
 @dataclass(eq=False)
 class Watcher:
-    door: Door
+    door: Frontend
     hear: Callable[[TurnNews], None]
     takes_open_questions: bool  # and not only those with options
     count_cost: Callable[[], None]  # called when the session's cost may have changed

@@ -12,9 +12,9 @@ from agent.base.signals import on_stop_signals
 from agent.commands import builtin
 from agent.host.host import Host
 from agent.session.session import Session
-from agent.session.turn import Ending
+from agent.session.turn import TurnResult
 from agent.transcript.events import Event, Notice
-from agent.transcript.frontend import Approval, Decision, Door, Question
+from agent.transcript.frontend import Approval, Decision, Frontend, Question
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Text
 from tools.base.cancellation import uninterrupted
@@ -46,7 +46,7 @@ async def unattended(
     host: Host, folder: Path, nobody: Nobody, chosen: Mapping[str, str], switches: Sequence[str] = ()
 ) -> AsyncIterator[Session]:
     """A new session. Nothing that it started outlives the block."""
-    door = Door(nobody, nobody, stays=False)
+    door = Frontend(nobody, nobody, stays_between_turns=False)
     session = await host.create(lambda _: door, str(folder), tool_switches=(*switches, "-ask_user"), **chosen)
     try:
         yield session
@@ -54,16 +54,16 @@ async def unattended(
         await host.close(session.id)
 
 
-async def carry_out(session: Session, prompt: str) -> Ending:
+async def carry_out(session: Session, prompt: str) -> TurnResult:
     """The model gets `prompt` as it stands, even if it looks like a slash command."""
-    if builtin.split(parts := [Text(text=prompt)])[0]:
+    if builtin.split_command(parts := [Text(text=prompt)])[0]:
         return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).ending()
     return await session.submit(parts).ending()
 
 
 async def run_unattended(
     host: Host, prompt: str, folder: Path, chosen: Mapping[str, str], tell: Callable[[Notice], None]
-) -> tuple[str, Ending]:
+) -> tuple[str, TurnResult]:
     """The new session's id, and how its turn ended."""
     async with unattended(host, folder, Nobody(tell), chosen) as session:
         return session.id, await carry_out(session, prompt)

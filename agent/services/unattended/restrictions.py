@@ -5,16 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from agent.config.settings import Loaded, Settings
+from agent.config.settings import LoadedSettings, Settings
 from agent.host.host import Host
 from agent.host.services import Outfitter
-from agent.runtime.toolbox.gate_context import Judge
+from agent.runtime.toolbox.gate_context import GateContext
 from sessions.ledger.values import Options
 from tools.policy.gate import Gate
 
 
 @dataclass(frozen=True)
-class _HidingJudge(Judge):
+class _HidingJudge(GateContext):
     hidden: tuple[Path, ...] = ()
 
     def gate(self, *args: Any, **kwargs: Any) -> Gate:
@@ -27,7 +27,7 @@ class _RestrictingOutfitter(Outfitter):
     overrides: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     hidden: tuple[Path, ...] = ()
 
-    async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> Loaded:
+    async def settings(self, cwd: str | None = None, *, trusting: bool = False) -> LoadedSettings:
         loaded = await super().settings(cwd, trusting=trusting)
         tables = {
             name: getattr(loaded.settings, name).model_copy(update=values)
@@ -35,7 +35,7 @@ class _RestrictingOutfitter(Outfitter):
         }
         return replace(loaded, settings=loaded.settings.model_copy(update=tables))
 
-    def judge(self, options: Options, settings: Settings, session_id: str = "") -> Judge:
+    def judge(self, options: Options, settings: Settings, session_id: str = "") -> GateContext:
         return _HidingJudge(**vars(super().judge(options, settings, session_id)), hidden=self.hidden)
 
 

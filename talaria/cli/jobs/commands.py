@@ -8,9 +8,10 @@ from typing import Any
 from agent.features.jobs.worker_launch import start_worker
 from agent.host.host import Host
 from agent.services.jobs import progress
-from agent.services.jobs.display import describe_job, name_of_target
+from agent.services.jobs.display import describe_job
 from agent.services.jobs.specs import job_spec
 from agent.services.jobs.worker import Worker
+from agent.session.job_specs import name_of_target
 from sessions.stores import job_transitions
 from sessions.stores.job_approvals import Approvals
 from sessions.stores.jobs import Job, Jobs

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent.base.errors import AgentError, BadRequestError
 from agent.host.host import Host
-from agent.subagents.display import retold
+from agent.subagents.display import replay_events
 from agent.transcript.history import History
 from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.ledger import SessionRecord
@@ -122,6 +122,6 @@ async def show_session(host: Host, prefix: str, *, as_json: bool) -> None:
     printer = Printer(sys.stdout)
     printer.line(record.title or "(no prompt yet)", "bold")
     printer.line(f"{record.id}  {record.options.model}  {record.options.mode}  {record.options.cwd}", "dim")
-    async for event in retold(host.ledger, history.branch, record.id, {}):
+    async for event in replay_events(host.ledger, history.branch, record.id, {}):
         printer.show(event)
     printer.end_line()

@@ -6,8 +6,8 @@ import textwrap
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import AgentError, BadRequestError, ConfigError
-from agent.config.settings import read_config_text
 from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
 from agent.features.mcp.server_context import means_for
 from agent.features.mcp.status import Status, status_of

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from typing import Any
 
 from agent.base.errors import AgentError, BadRequestError
-from agent.features.memory.manager import Keeper, diff_of, outcome_of, title_of
+from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, title_of
 from agent.host.host import Host
 from agent.transcript.frontend import Question
 from sessions.stores.memories import (
@@ -204,7 +204,7 @@ async def _pending(host: Host, scopes: Sequence[str] | None) -> list[Proposal]:
     return [proposal for proposal in waiting if scopes is None or proposal.scope in scopes]
 
 
-async def _keeper(host: Host, scope: str) -> Keeper:
+async def _keeper(host: Host, scope: str) -> MemoryManager:
     """With the settings of the project that the scope belongs to."""
     cwd = project_of(scope) or str(current_folder())
-    return Keeper(host.outfitter, await host.outfitter.settings(cwd), cwd, Printer(sys.stderr).show)
+    return MemoryManager(host.outfitter, await host.outfitter.settings(cwd), cwd, Printer(sys.stderr).show)

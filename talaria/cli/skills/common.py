@@ -11,13 +11,13 @@ from agent.config.home import Home
 from agent.config.projects import Project
 from agent.config.settings import load_settings
 from agent.features.skills.bundle import SkillError
-from agent.features.skills.folders import Site
+from agent.features.skills.folders import SkillLocations
 from talaria.terminal import command_runner
 from talaria.terminal.command_runner import BAD_USAGE, FAILED, current_folder
 from talaria.terminal.output import visible
 
 
-def at_site(command: Callable[[Site], int]) -> NoReturn:
+def at_site(command: Callable[[SkillLocations], int]) -> NoReturn:
     """These need no host, and without an event loop Ctrl-C stops them at once."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -25,7 +25,7 @@ def at_site(command: Callable[[Site], int]) -> NoReturn:
     try:
         home, cwd = Home.find(os.environ), current_folder()
         loaded = load_settings(home, os.environ, cwd, trusted=Project(home, str(cwd)).decisions().trusted)
-        code = command(Site(home, os.environ, cwd, loaded.is_trusted, loaded.settings))
+        code = command(SkillLocations(home, os.environ, cwd, loaded.is_trusted, loaded.settings))
     except (*EXPECTED, OSError) as error:
         warn(str(error))
         code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED

@@ -11,7 +11,7 @@ from agent.base.errors import AgentError, BadRequestError
 from agent.features.skills import bundle, hubs
 from agent.features.skills.bundle import PIN, Bundle, SkillError
 from agent.features.skills.document import as_name, shortened
-from agent.features.skills.folders import Site, real
+from agent.features.skills.folders import SkillLocations, real
 from agent.features.skills.hubs import Hub, Offer
 from agent.features.skills.library import Skill, load
 from agent.features.skills.pins import Pin, merged
@@ -30,7 +30,7 @@ class Wish:
     yes: bool
 
 
-def list_hub(site: Site, given: str, ref: str | None, *, as_json: bool) -> int:
+def list_hub(site: SkillLocations, given: str, ref: str | None, *, as_json: bool) -> int:
     with ExitStack() as stack:
         hub = _opener(site, stack)(given, ref)
         offers = sorted(_offers(hub).items())
@@ -44,7 +44,7 @@ def list_hub(site: Site, given: str, ref: str | None, *, as_json: bool) -> int:
     return DONE
 
 
-def install(site: Site, given: str, wish: Wish, *, every: bool, in_project: bool) -> int:
+def install(site: SkillLocations, given: str, wish: Wish, *, every: bool, in_project: bool) -> int:
     require_user(site.environ)
     shelf = real(site.own_folder("project" if in_project else "user"))
     if in_project and not site.is_trusted and not shelf.is_relative_to(real(site.project)):
@@ -73,7 +73,7 @@ def install(site: Site, given: str, wish: Wish, *, every: bool, in_project: bool
     return DONE
 
 
-def update(site: Site, wish: Wish) -> int:
+def update(site: SkillLocations, wish: Wish) -> int:
     require_user(site.environ)
     library, code = load(site), DONE
     if wish.ref and not wish.names:
@@ -97,7 +97,7 @@ def update(site: Site, wish: Wish) -> int:
     return code
 
 
-def _update(site: Site, skill: Skill, wish: Wish, opener: Opener) -> None:
+def _update(site: SkillLocations, skill: Skill, wish: Wish, opener: Opener) -> None:
     if not (pin := Pin.read(skill.folder)):
         raise SkillError("It was not installed from a hub.")
     hub = opener(pin.hub, ref := wish.ref or pin.ref)
@@ -135,7 +135,7 @@ def _as_pinned(pin: Pin, opener: Opener) -> Bundle:
         return {}
 
 
-def _opener(site: Site, stack: ExitStack) -> Opener:
+def _opener(site: SkillLocations, stack: ExitStack) -> Opener:
     @cache
     def open_hub(given: str, ref: str | None) -> Hub:
         address = hubs.address_of(given, site)

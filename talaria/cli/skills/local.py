@@ -4,7 +4,7 @@ from agent.base.errors import BadRequestError
 from agent.features.skills import bundle
 from agent.features.skills.bundle import SkillError
 from agent.features.skills.document import as_name, is_main, shortened
-from agent.features.skills.folders import Site, real
+from agent.features.skills.folders import SkillLocations, real
 from agent.features.skills.library import Skill, listing, load
 from agent.features.skills.pins import Pin, digests
 from agent.features.skills.versions import Versions
@@ -12,7 +12,7 @@ from talaria.cli.skills.common import confirm, require_user, show, show_rows, wa
 from talaria.terminal.command_runner import DONE, FAILED
 
 
-def list_skills(site: Site, *, as_json: bool) -> int:
+def list_skills(site: SkillLocations, *, as_json: bool) -> int:
     library, rows, lines = load(site), [], []
     found = {**library.skills, **library.commands}
     width = max(map(len, found), default=0)
@@ -44,7 +44,7 @@ def _origin(skill: Skill) -> dict[str, object]:
     return {"hub": pin.hub, "commit": pin.commit, "edited": digests(bundle.read(skill.folder)) != pin.files}
 
 
-def remove(site: Site, name: str, *, yes: bool) -> int:
+def remove(site: SkillLocations, name: str, *, yes: bool) -> int:
     require_user(site.environ)
     library, name = load(site), as_name(name)
     unloaded = [site.own_folder(scope) / name for scope in ("user", "project") if name]
@@ -61,7 +61,7 @@ def remove(site: Site, name: str, *, yes: bool) -> int:
     return DONE
 
 
-def list_versions(site: Site, name: str, *, as_json: bool) -> int:
+def list_versions(site: SkillLocations, name: str, *, as_json: bool) -> int:
     versions = Versions(site.home, as_name(name))
     found = versions.all()
     rows = [{**each.model_dump(mode="json"), "kept_in": str(versions.files_of(each))} for each in found]
@@ -70,7 +70,7 @@ def list_versions(site: Site, name: str, *, as_json: bool) -> int:
     return DONE
 
 
-def restore(site: Site, name: str, number: int | None, *, yes: bool) -> int:
+def restore(site: SkillLocations, name: str, number: int | None, *, yes: bool) -> int:
     require_user(site.environ)
     versions = Versions(site.home, name := as_name(name))
     if number is None:  # and not one of another project's skill, or of a hub's copy

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agent.base.errors import BadRequestError
 from agent.features.skills import bundle, hub_publish, hubs
-from agent.features.skills.folders import Site
+from agent.features.skills.folders import SkillLocations
 from agent.features.skills.library import load
 from talaria.cli.skills.common import confirm, show, warn
 from talaria.terminal.command_runner import DONE
@@ -20,7 +20,7 @@ class Terms:
     yes: bool
 
 
-def publish(site: Site, name: str, given: str, terms: Terms) -> int:
+def publish(site: SkillLocations, name: str, given: str, terms: Terms) -> int:
     skill, address = load(site).skill(name), hubs.address_of(given, site)
     if Path(address).is_relative_to(skill.folder):
         raise BadRequestError("That folder is the skill's own. Give a hub.")

@@ -17,7 +17,7 @@ from agent.services.trajectories import trajectory
 from agent.services.unattended.prompts import Nobody, carry_out, remove_folder, sandboxing_of, unattended
 from agent.services.unattended.restrictions import restrict
 from agent.session.session import Session
-from agent.session.turn import Ending
+from agent.session.turn import TurnResult
 from agent.transcript.events import Event, Notice
 from agent.transcript.history import History
 from sessions.ledger.entries import Result
@@ -147,13 +147,13 @@ class Machine:
         finally:
             await drop_traces(self.host.home, folder)
 
-    async def _turn(self, task: Task, folder: Path, watch: Watch) -> tuple[Session, Ending]:
+    async def _turn(self, task: Task, folder: Path, watch: Watch) -> tuple[Session, TurnResult]:
         options = {"model": task.model, "mode": self.terms.mode, "thinking": self.terms.thinking}
         chosen = {name: value for name, value in options.items() if value}
         switches, keeper = _switches(task, (await self.host.settings()).settings), _Bookkeeper(watch.tell)
         try:
             async with unattended(self.host, folder, keeper, chosen, switches) as session:
-                keeper.budget = session.family.budget = _SharedBudget(session.journal.history, task, watch)
+                keeper.budget = session.subagents.budget = _SharedBudget(session.journal.history, task, watch)
                 return session, await carry_out(session, task.prompt)
         finally:
             if keeper.budget:

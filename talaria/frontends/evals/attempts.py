@@ -9,9 +9,9 @@ from typing import Literal
 from agent.base.errors import AgentError
 from agent.config.settings import Settings
 from agent.host.host import Host
-from agent.runtime.toolbox.gate_context import Judge
+from agent.runtime.toolbox.gate_context import GateContext
 from agent.services.unattended.prompts import run_unattended
-from agent.session.turn import Ending
+from agent.session.turn import TurnResult
 from agent.transcript.events import Notice
 from agent.transcript.narrator import describe_ending
 from sessions.ledger.entries import Result, has_unknown_cost
@@ -48,7 +48,7 @@ class Examiner:
     chosen: Mapping[str, str]  # session options
     tell: Callable[[Notice], None]
 
-    def judge_in(self, folder: Path) -> Judge:
+    def judge_in(self, folder: Path) -> GateContext:
         return self.host.outfitter.judge(Options(cwd=str(folder)), self.settings)
 
     async def attempt(self, task: Task, folder: Path) -> Attempt:
@@ -114,7 +114,7 @@ async def _lay_over(source: Path | None, folder: Path) -> None:
     await uninterrupted(asyncio.to_thread(lay_over, source, folder))  # or it would race the tidying up
 
 
-def _with_turn(attempt: Attempt, session: str, ending: Ending) -> Attempt:
+def _with_turn(attempt: Attempt, session: str, ending: TurnResult) -> Attempt:
     return replace(
         attempt,
         session=session,

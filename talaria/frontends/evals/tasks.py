@@ -12,8 +12,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, StringConstraints, ValidationError
 
+from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
-from agent.config.settings import read_config_text
 
 SHIPPED = Path(__file__).with_name("suite")
 STARTER = Path(__file__).with_name("starter")

@@ -12,7 +12,7 @@ from agent.base.errors import BadRequestError, ConfigError
 from agent.config.settings import Settings
 from agent.config.tables.gateway import APP_NAME, BUILT_IN_APPS, AppSettings, token_variable
 from agent.host.host import Host
-from agent.services.chats.adapter import Adapter, ChatError, ChatSetup, MakeAdapter, Standing
+from agent.runtime.plugin_interfaces.chat_adapter import Adapter, ChatError, ChatSetup, MakeAdapter, Standing
 from sessions.stores.chats import StoredBookmark
 from sessions.stores.pairing import Pairings
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from agent.services.chats.adapter import Span
+from agent.runtime.plugin_interfaces.chat_adapter import Span
 from agent.services.chats.markup import cut, letter_of, spans_of
 from sessions.stores.chats import Letter
 from talaria.frontends.gateway.codes import short_code

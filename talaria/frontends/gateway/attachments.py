@@ -5,7 +5,7 @@ import base64
 import logging
 from collections.abc import Sequence
 
-from agent.services.chats.adapter import Attachment, ChatError, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import Attachment, ChatError, TryLaterError
 from sessions.stores.chats import Media
 from tools.base.limits import MIB
 

@@ -11,7 +11,7 @@ from acp_server.client.connection import LinkLostError, RemoteError
 from agent.base.errors import EXPECTED, BadRequestError, unexpected
 from agent.base.markdown import plain
 from agent.host.host import Host
-from agent.services.chats.adapter import Attachment, ChatError, Span
+from agent.runtime.plugin_interfaces.chat_adapter import Attachment, ChatError, Span
 from agent.services.chats.markup import letter_of, masked_spans
 from sessions.ledger.entries import Entry, Prompt, Started, TurnEnded
 from sessions.ledger.errors import LedgerError

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from acp_server.client.connection import LinkLostError, RemoteError
 from agent.base.errors import EXPECTED
 from agent.base.markdown import plain
-from agent.services.chats.adapter import Incoming
+from agent.runtime.plugin_interfaces.chat_adapter import Incoming
 from sessions.stores.chats import Chat, Message, Received
 from sessions.stores.pairing import Pairings
 from talaria.frontends.gateway import commands

@@ -8,7 +8,7 @@ from agent.base.errors import AgentError
 from agent.base.foreign_code import describe
 from agent.features.voice.speech import Voice
 from agent.host.host import Host
-from agent.services.chats.adapter import ChatError, Outgoing, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span, TryLaterError
 from agent.services.chats.markup import split
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, Chats, Letter, Owed

@@ -7,7 +7,7 @@ down, or by a process that it has no link to, comes the same way as any other.
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from agent.services.chats.adapter import Span
+from agent.runtime.plugin_interfaces.chat_adapter import Span
 from agent.services.chats.markup import letter_of, reply_letter
 from agent.transcript.narrator import describe_ending, describe_fallback
 from sessions.ledger.entries import Entry, Prompt, Reply, Rerouted, Said, TurnEnded

@@ -14,7 +14,7 @@ from agent.base.foreign_code import describe
 from agent.base.signals import on_stop_signals
 from agent.config.settings import Settings
 from agent.host.host import Host
-from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from agent.services.chats.markup import letter_of
 from agent.services.outgoing_secrets import detector_for
 from sessions.ledger.errors import DamagedEntryError, LedgerError

@@ -13,8 +13,8 @@ from agent.commands import builtin
 from agent.commands.options import OPTION_COMMANDS
 from agent.host.host import Host
 from agent.session.session import Session
-from agent.session.turn import Ending
-from agent.transcript.frontend import Door
+from agent.session.turn import TurnResult
+from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import describe_ending
 from sessions.ledger.entries import Announced, Reported, Result
 from talaria.frontends.lsp.actions import Action, Job
@@ -63,7 +63,7 @@ class Run:
         try:
             async with self._progress.shown(self.job.title):
                 session, ending = await self._work(host, defaults)
-            name, argument = builtin.split(self.job.prompt)
+            name, argument = builtin.split_command(self.job.prompt)
             if name in OPTION_COMMANDS and argument:  # each action is a session, so it holds for later ones
                 defaults[name] = getattr(session.options, name)
             await self._conclude(ending, session.id[:8], host.home.output(session.id))
@@ -73,8 +73,8 @@ class Run:
             log.exception("An action failed unexpectedly")
             self._client.tell(str(unexpected(error)), MessageType.Error)
 
-    async def _work(self, host: Host, defaults: Mapping[str, str]) -> tuple[Session, Ending]:
-        door = Door(self._progress, self._approver, self._buffers, stays=False)
+    async def _work(self, host: Host, defaults: Mapping[str, str]) -> tuple[Session, TurnResult]:
+        door = Frontend(self._progress, self._approver, self._buffers, stays_between_turns=False)
         cwd, *others = map(str, self.job.folders)
         chosen = {**defaults, "mode": "plan"} if self.job.action.only_reads else defaults
         self._session = session = await host.create(lambda _: door, cwd, extra_roots=others, **chosen)
@@ -87,7 +87,7 @@ class Run:
             await asyncio.gather(*self._corrections, return_exceptions=True)
             await host.close(session.id)
 
-    async def _conclude(self, ending: Ending, session: str, folder: Path) -> None:
+    async def _conclude(self, ending: TurnResult, session: str, folder: Path) -> None:
         """In one message, since each replaces the last in a status line."""
         kind, lead = self._trouble(ending, session) or (MessageType.Info, "")
         answer = ending.answer.strip() if ending.reason != "cancelled" else ""
@@ -100,7 +100,7 @@ class Run:
         said = " ".join(filter(None, [lead, answer, *self._describe_changes()])) or "The model said nothing."
         self._client.tell(f"{said} (session {session})", kind)
 
-    def _trouble(self, ending: Ending, session: str) -> tuple[MessageType, str] | None:
+    def _trouble(self, ending: TurnResult, session: str) -> tuple[MessageType, str] | None:
         if ending.reason != "end_turn":
             kind = MessageType.Error if ending.error else MessageType.Warning
             return kind, f"{describe_ending(ending.reason)}. {ending.error or ''}".strip()
@@ -139,7 +139,7 @@ class Run:
             return "Explained."
         return f"{one_line(answer, _STATUS_CHARS)} The whole answer is in {path}"
 
-    async def _show_tests(self, ending: Ending) -> None:
+    async def _show_tests(self, ending: TurnResult) -> None:
         cards = (entry.card for entry in ending.entries if isinstance(entry, Announced))
         written = (Path(diff.path) for card in cards for diff in card.diffs if diff.new)
         if path := next(

@@ -107,7 +107,7 @@ def _option_command_at(lines: list[str], number: int) -> Text | None:
     """An editor has no prompt to type `/mode plan` in, so it is given as a comment."""
     comment = comment_at(lines, number)
     typed = Text(text=comment[1] if comment else "")
-    return typed if builtin.split([typed])[0] in OPTION_COMMANDS else None
+    return typed if builtin.split_command([typed])[0] in OPTION_COMMANDS else None
 
 
 def _wording(action: Action, name: str, lines: list[str], span: range, problem: str) -> tuple[str, str]:

@@ -109,7 +109,7 @@ async def test_when_a_plain_editor_reloads_it(host, project, model, monkeypatch,
     cast(model, Go=first_turn, A=[command, does("read_file", path="made"), command])
     door = replace(gate.door(""), shows_children=shows_children)
     session = await host.create(lambda session_id: door, str(project), mode="ask")
-    monkeypatch.setattr(session.family.tree, "approve", gate.approve)  # which may wait for the next turn
+    monkeypatch.setattr(session.subagents.tree, "approve", gate.approve)  # which may wait for the next turn
     await session.submit([Text(text="Go")]).ending()
     held, read = await gate.next(), host.ledger.entries
 

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.models.interface import BOUND, Delta
+from agent.models.interface import Delta
 from agent.models.text_calls import markers
-from agent.models.text_calls.reply import MarkupFilter, miscall_in
+from agent.models.text_calls.reply import MarkupFilter
+from agent.transcript.messages import BOUND
+from agent.transcript.reply_faults import miscall_in
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, ToolSpec
 

@@ -13,8 +13,8 @@ import pytest_asyncio
 from agent.base.errors import ModelError
 from agent.host.host import Host
 from agent.models.formats.base import WiredModel
-from agent.models.interface import Request, ToolMessage, UserMessage
 from agent.transcript.conversation import legal_call
+from agent.transcript.messages import Request, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
 from sessions.ledger.hash_chain import to_json
 from sessions.ledger.values import Text

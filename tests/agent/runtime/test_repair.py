@@ -85,7 +85,7 @@ def made(name, arguments):
 @pytest.fixture
 async def repair(agent):
     await agent.prompt("go", say("done"))
-    return agent.session.tooling.repair
+    return agent.session.tool_selector.repair
 
 
 async def test_a_call_whose_meaning_is_plain_is_repaired(repair):

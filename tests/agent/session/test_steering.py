@@ -1,13 +1,13 @@
 import asyncio
 
-from agent.runtime.prompt.builder import Briefing
+from agent.runtime.prompt.builder import PromptBuilder
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Text
 from tests.rig.model_server import call, say
 
 
 async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(agent, monkeypatch):
-    state, steering = Briefing.state, []
+    state, steering = PromptBuilder.state, []
 
     async def slow_state(self, options):
         if steering:
@@ -19,7 +19,7 @@ async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(
                 await asyncio.sleep(0)
         await state(self, options)
 
-    monkeypatch.setattr(Briefing, "state", slow_state)
+    monkeypatch.setattr(PromptBuilder, "state", slow_state)
     await agent.prompt("go", call("read_file", path="."), say("Done."))
 
     assert [prompt.text() for prompt in agent.entries(Prompt)] == ["go"]

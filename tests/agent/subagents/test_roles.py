@@ -5,7 +5,7 @@ from agent.config.projects import Project
 from agent.config.roles import Role
 from agent.config.toolsets import BUILT_IN, CORE_TOOLS
 from agent.runtime import result_schema
-from agent.subagents.role_library import Loader
+from agent.subagents.role_library import RoleLoader
 from tests.rig.cast import cast, delegates, does, requests_of, told
 from tests.rig.machine import require
 from tests.rig.wires import Says
@@ -170,7 +170,7 @@ async def test_a_link_to_itself_and_a_title_above_the_front_matter_are_faults(wr
 def test_any_exception_from_one_file_is_its_fault(write, home, project):
     write("roles/bad.md", "---\nmodel: a/b\n---\n")
 
-    found = Loader(home, project, False, BUILT_IN, lambda name: {}[name]).load()
+    found = RoleLoader(home, project, False, BUILT_IN, lambda name: {}[name]).load()
 
     assert found.faults == {("role", "bad"): f"{home}/roles/bad.md: it cannot be loaded: KeyError('a/b')."}
     assert set(found.crews) == {"build-repair", "qa", "review"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from agent.services.chats.adapter import ChatSetup, Outgoing, Span
+from agent.runtime.plugin_interfaces.chat_adapter import ChatSetup, Outgoing, Span
 from tests.rig.editor import PATIENCE_S
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.services.chats.adapter import TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import TryLaterError
 from talaria.frontends.gateway.adapters.matrix_server import Homeserver
 from tests.rig.chat_apps.discord_api import DiscordApi
 from tests.rig.chat_apps.platforms import running

@@ -4,7 +4,7 @@ import pytest
 
 from agent.config.home import Home
 from agent.config.settings import Settings
-from agent.features.skills.folders import Site
+from agent.features.skills.folders import SkillLocations
 from agent.features.skills.hub_publish import publishable
 from agent.features.skills.library import load
 from tests.rig.model_server import Refusal
@@ -32,7 +32,7 @@ def test_a_skills_files_with_secrets_are_not_published(env, home, project):
     (project / ".env").write_text("MOTTO=plain-old-words\n")
     for number, text in enumerate([*SECRETS, "Say plain-old-words."]):
         (folder / f"{number}.md").write_text(text)
-    site = Site(Home.find(env), env, project, False, Settings())
+    site = SkillLocations(Home.find(env), env, project, False, Settings())
 
     files, _ = publishable(load(site).skill("mine"), site, ())
 

@@ -15,7 +15,13 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
-from agent.services.chats.adapter import Attachment, ChatError, ChatSetup, Incoming, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import (
+    Attachment,
+    ChatError,
+    ChatSetup,
+    Incoming,
+    TryLaterError,
+)
 from tools.base.errors import ToolError
 from tools.network.addresses import parse_url
 from tools.network.bridge import bridge_url, setup_fault_in

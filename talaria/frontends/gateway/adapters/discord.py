@@ -12,7 +12,7 @@ from functools import partial
 
 import aiohttp
 
-from agent.services.chats.adapter import (
+from agent.runtime.plugin_interfaces.chat_adapter import (
     ChatError,
     ChatSetup,
     Incoming,

@@ -11,7 +11,15 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from agent.services.chats.adapter import Attachment, ChatError, ChatSetup, Incoming, Outgoing, Receive, Span
+from agent.runtime.plugin_interfaces.chat_adapter import (
+    Attachment,
+    ChatError,
+    ChatSetup,
+    Incoming,
+    Outgoing,
+    Receive,
+    Span,
+)
 from talaria.frontends.gateway.adapters.common import attachment, check_size, settings_of
 from talaria.frontends.gateway.adapters.email_body import read_body
 from talaria.frontends.gateway.adapters.email_headers import ADDRESS, Heading, Thread, compose, read_heading

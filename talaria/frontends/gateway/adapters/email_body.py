@@ -7,8 +7,8 @@ import faulthandler
 import json
 import sys
 
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError
 from agent.services.chats import mime
-from agent.services.chats.adapter import ChatError
 
 _TIMEOUT_S = 30
 

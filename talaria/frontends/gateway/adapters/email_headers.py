@@ -10,8 +10,8 @@ from email.utils import formatdate
 
 from pydantic import BaseModel
 
+from agent.runtime.plugin_interfaces.chat_adapter import Outgoing
 from agent.services.chats import mime
-from agent.services.chats.adapter import Outgoing
 from talaria.frontends.gateway.adapters.common import well_formed
 from talaria.frontends.gateway.adapters.email_trust import raw_headers
 

@@ -17,7 +17,7 @@ import aiosmtplib
 from imapclient.exceptions import CapabilityError, IMAPClientAbortError, IMAPClientError, LoginError
 from imapclient.imapclient import IMAPClient, SocketTimeout
 
-from agent.services.chats.adapter import ChatError, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
 from tools.network.certificates import certificate_fault, make_tls_context, untrusted
 from tools.network.errors import NetworkSetupError
 

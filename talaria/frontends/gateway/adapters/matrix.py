@@ -10,7 +10,7 @@ from functools import partial
 from nio.api import Api
 from pydantic import BaseModel, ValidationError
 
-from agent.services.chats.adapter import (
+from agent.runtime.plugin_interfaces.chat_adapter import (
     Attachment,
     ChatError,
     ChatSetup,

@@ -7,7 +7,7 @@ from itertools import dropwhile
 from typing import Any
 from urllib.parse import unquote
 
-from agent.services.chats.adapter import Span
+from agent.runtime.plugin_interfaces.chat_adapter import Span
 from talaria.frontends.gateway.adapters.common import well_formed
 
 Json = dict[str, Any]

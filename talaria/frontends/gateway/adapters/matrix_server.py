@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 import httpx2
 from nio.api import Api
 
-from agent.services.chats.adapter import ChatError, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
 from talaria.frontends.gateway.adapters.common import capped, check_size
 from talaria.frontends.gateway.adapters.matrix_events import Json, text_in
 from tools.network.client import make_client

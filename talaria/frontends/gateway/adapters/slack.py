@@ -16,7 +16,7 @@ from slack_sdk.socket_mode.aiohttp import SocketModeClient
 from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
-from agent.services.chats.adapter import (
+from agent.runtime.plugin_interfaces.chat_adapter import (
     Attachment,
     ChatError,
     ChatSetup,

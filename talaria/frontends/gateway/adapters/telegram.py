@@ -21,7 +21,7 @@ from telegram.error import (
     TelegramError,
 )
 
-from agent.services.chats.adapter import (
+from agent.runtime.plugin_interfaces.chat_adapter import (
     Attachment,
     ChatError,
     ChatSetup,

@@ -9,7 +9,7 @@ from typing import Literal
 from agent.base.errors import EXPECTED, BadRequestError, ModelError
 from agent.config.providers import Provider
 from agent.config.settings import Settings
-from agent.services.jobs.display import name_of_target
+from agent.session.job_specs import name_of_target
 from sessions.ledger import hash_chain
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt

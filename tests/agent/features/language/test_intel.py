@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from agent.transcript.frontend import Door
+from agent.transcript.frontend import Frontend
 from tests.rig.host import Driver, User
 from tests.rig.machine import picture, thorough
 from tools.base.errors import ToolError
@@ -39,7 +39,7 @@ class Buffers:
 async def in_editor(host, project, model, buffers):
     user = User()
     return Driver(
-        await host.create(lambda _: Door(user, user, buffers), str(project), mode="full"), user, model
+        await host.create(lambda _: Frontend(user, user, buffers), str(project), mode="full"), user, model
     )
 
 

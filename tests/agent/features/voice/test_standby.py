@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from agent.features.voice.process_pool import Standby
+from agent.features.voice.process_pool import SpeechProcessPool
 
 
 class Engine:
@@ -27,7 +27,7 @@ class Engine:
 
 
 async def test_the_next_input_goes_to_a_job_that_has_started_already():
-    standby, engine = Standby(), Engine()
+    standby, engine = SpeechProcessPool(), Engine()
     assert await standby.run("a", engine.job, b"") == 1
     await engine.spare()
     assert await asyncio.gather(*(standby.run("a", engine.job, b"") for _ in range(2))) == [2, 3]
@@ -37,7 +37,7 @@ async def test_the_next_input_goes_to_a_job_that_has_started_already():
 
 
 async def test_a_spare_ends_when_idle_and_is_not_used_after():
-    standby, engine = Standby(idle_s=0), Engine()
+    standby, engine = SpeechProcessPool(idle_s=0), Engine()
     await standby.run("a", engine.job, b"")
     await asyncio.wait([await engine.spare()])
     assert await standby.run("a", engine.job, b"") == 3
@@ -45,7 +45,7 @@ async def test_a_spare_ends_when_idle_and_is_not_used_after():
 
 
 async def test_a_failure_or_a_cancel_leaves_nothing_running():
-    standby, engine, before = Standby(), Engine(), asyncio.all_tasks()
+    standby, engine, before = SpeechProcessPool(), Engine(), asyncio.all_tasks()
     with pytest.raises(ValueError, match="bad"):
         await standby.run("a", engine.job, b"bad")
     running = asyncio.create_task(standby.run("a", engine.job, b"endless"))

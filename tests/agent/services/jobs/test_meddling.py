@@ -6,9 +6,9 @@ import json
 import pytest
 
 from agent.base.errors import BadRequestError
-from agent.features.jobs.feature import Background
+from agent.features.jobs.feature import JobsFeature
 from agent.host.host import Host
-from agent.services.jobs.specs import spec_from_session
+from agent.session.job_specs import spec_from_session
 from sessions.ledger.values import Text
 from sessions.stores import job_transitions
 from sessions.stores.job_approvals import Answer
@@ -120,7 +120,7 @@ async def test_an_editor_follows_a_job_that_is_retried_and_can_undo_it(office, m
     await cancel_job(office.host, job.id)
     async with Host(env) as editor:
         session = await editor.open(user.door, job.session)
-        session.features.get(Background).follow(session)
+        session.features.get(JobsFeature).follow(session)
         await Driver(session, user, model).command("/help")
         await retry_job(office.host, job.id)
         model.play(write("a")(), say("Done."))

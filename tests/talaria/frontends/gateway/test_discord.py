@@ -4,7 +4,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from agent.services.chats.markup import joined
 from talaria.frontends.gateway.adapters.discord import content_of
 from tests.rig.chat_apps.discord_api import CHANNEL, ME, THREAD, DiscordApi, rendered

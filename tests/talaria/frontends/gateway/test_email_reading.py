@@ -5,7 +5,7 @@ from email.header import Header
 
 import pytest
 
-from agent.services.chats.adapter import ChatError, Outgoing, Span
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span
 from agent.services.chats.mime import read_parts
 from talaria.frontends.gateway.adapters.email import make
 from talaria.frontends.gateway.adapters.email_headers import compose, read_heading

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from agent.base.markdown import plain
 from agent.config.tables.gateway import chat_target
-from agent.services.chats.adapter import ChatError, Span
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
 from agent.services.chats.markup import MOST_REPLY_CHARS, masked_spans, reply_letter, spans_of, split
 from talaria.frontends.gateway.commands import for_session, read_command
 from tools.secrets.detector import Detector

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.services.chats.adapter import ChatError, Span
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
 from talaria.frontends.gateway.adapters import matrix
 from talaria.frontends.gateway.adapters import matrix_events as events
 from tests.rig.listener import Listener

@@ -9,7 +9,7 @@ from aiohttp import web
 from PIL import Image
 
 from agent.config.tables.gateway import token_variable
-from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from agent.services.chats.markup import split
 from tests.rig.chat_apps.discord_api import DiscordApi
 from tests.rig.chat_apps.gateway import Gateway

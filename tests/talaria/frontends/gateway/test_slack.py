@@ -1,6 +1,6 @@
 import pytest
 
-from agent.services.chats.adapter import ChatError, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
 from talaria.frontends.gateway.adapters.common import is_at
 from tests.rig.chat_apps.platforms import running, until
 from tests.rig.chat_apps.slack_api import APP_TOKEN, BOT_TOKEN, CHANNEL, SlackApi

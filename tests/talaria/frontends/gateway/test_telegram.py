@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from agent.services.chats.adapter import ChatError, Span, TryLaterError
+from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from tests.rig.chat_apps.platforms import running, until
 from tests.rig.chat_apps.telegram_api import GROUP, TelegramApi
 

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _POLL_S, _ENDED_POLL_S = 0.3, 1
 
 
-class Follower:
+class JobFollower:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._jobs, self._approvals = Jobs(session.outfitter.ledger), Approvals(session.outfitter.ledger)
@@ -55,7 +55,7 @@ class Follower:
         request, session = pending.request, self._session
         reason = f"The subagent {request.subagent} asks. " * bool(request.subagent) + request.reason
         approval = Approval(request.call_id, request.card, reason, request.always, is_parked=True)
-        decision = await session.door.approver.approve(approval)
+        decision = await session.frontend.approver.approve(approval)
         if decision.choice == "unavailable":
             return
 

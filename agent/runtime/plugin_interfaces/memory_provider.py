@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from agent.base.errors import ConfigError
-
 
 @dataclass(frozen=True)
 class Recalled:
@@ -33,12 +31,3 @@ class MemoryProvider(Protocol):
 
 
 MakeProvider = Callable[[Mapping[str, Any]], MemoryProvider]  # given `memory.providers.NAME`, in a thread
-
-
-def open_honcho(table: Mapping[str, Any], environ: Mapping[str, str]) -> MemoryProvider:
-    """This blocks. Raises ConfigError."""
-    try:
-        from agent.features.memory.honcho_provider import HonchoProvider
-    except ImportError as error:
-        raise ConfigError("Honcho needs its extra: pip install 'talaria-acp[honcho]'.") from error
-    return HonchoProvider(table, environ)

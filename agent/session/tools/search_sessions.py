@@ -1,55 +1,15 @@
-"""The search_sessions tool, and keeping the index behind it up to date."""
-
-import asyncio
-import logging
+"""The search_sessions tool, with which the model finds and reads earlier sessions."""
 
 from pydantic import Field
 
-from agent.runtime.feature import Feature
 from sessions.ledger import entries
-from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger, SessionRecord
-from sessions.ledger.values import StopReason
-from sessions.reports.search import index_more, search
+from sessions.reports.search import search
 from tools.base.errors import ToolError
 from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
 from tools.policy.effects import Read
 
-log = logging.getLogger(__name__)
-
 _MOST_SESSIONS = 10
-_IDLE_S = 1
-
-
-class Indexing(Feature):
-    """Indexes what has been said once the session is idle, so that a search has little to catch up with."""
-
-    _task: asyncio.Task[None] | None = None
-
-    async def turn_began(self, prompt: entries.Prompt) -> None:
-        if self._task:
-            self._task.cancel()
-
-    def turn_over(self, reason: StopReason) -> None:
-        async def when_idle() -> None:
-            await asyncio.sleep(_IDLE_S)
-            while await self._index_more():
-                pass
-
-        if self._task:
-            self._task.cancel()
-        self._task = asyncio.create_task(when_idle())
-
-    async def close(self) -> None:
-        if self._task and self._task.cancel():
-            await self._index_more()
-
-    async def _index_more(self) -> bool:
-        try:
-            return await index_more(self.seat.outfitter.ledger.database)
-        except LedgerError as error:  # a search will say so
-            log.info("The search index was not updated: %s", error)
-            return False
 
 
 class SearchSessions(Parameters):
@@ -58,7 +18,7 @@ class SearchSessions(Parameters):
     all_projects: bool = False
 
 
-def recall_tool(ledger: Ledger, own_id: str, project: str) -> Tool[SearchSessions]:
+def search_sessions_tool(ledger: Ledger, own_id: str, project: str) -> Tool[SearchSessions]:
     async def prepare(call: SearchSessions, context: Context) -> Action:
         if not call.words.strip() and not call.session.strip():
             raise ToolError("Give words to search for, or a session to read.")

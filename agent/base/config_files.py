@@ -1,0 +1,17 @@
+"""Reads the text of a file that the user has written, such as settings or a role."""
+
+from pathlib import Path
+
+from agent.base.errors import ConfigError
+from tools.base.text import plain_text
+
+
+def read_config_text(path: Path) -> str:
+    """The file's text, however it was saved, or '' if there is no such file."""
+    try:
+        text = plain_text(path.read_bytes()) if path.is_file() else ""
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    if text is None:
+        raise ConfigError(f"{path} is not a text file.")
+    return text

@@ -1,0 +1,45 @@
+"""The search_sessions tool, and keeping the index behind it up to date."""
+
+import asyncio
+import logging
+
+from agent.runtime.feature import Feature
+from sessions.ledger import entries
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.values import StopReason
+from sessions.reports.search import index_more
+
+log = logging.getLogger(__name__)
+
+_IDLE_S = 1
+
+
+class SearchIndexFeature(Feature):
+    """Indexes what has been said once the session is idle, so that a search has little to catch up with."""
+
+    _task: asyncio.Task[None] | None = None
+
+    async def turn_began(self, prompt: entries.Prompt) -> None:
+        if self._task:
+            self._task.cancel()
+
+    def turn_ended(self, reason: StopReason) -> None:
+        async def when_idle() -> None:
+            await asyncio.sleep(_IDLE_S)
+            while await self._index_more():
+                pass
+
+        if self._task:
+            self._task.cancel()
+        self._task = asyncio.create_task(when_idle())
+
+    async def close(self) -> None:
+        if self._task and self._task.cancel():
+            await self._index_more()
+
+    async def _index_more(self) -> bool:
+        try:
+            return await index_more(self.seat.outfitter.ledger.database)
+        except LedgerError as error:  # a search will say so
+            log.info("The search index was not updated: %s", error)
+            return False
