@@ -57,5 +57,5 @@ def test_a_shadowed_annotation_is_found(body):
 @pytest.mark.thorough
 def test_no_class_shadows_a_name_that_its_annotations_use():
     files = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
-    sources = [path for path in files if not path.is_relative_to(ROOT / "talaria/evals/suite")]
+    sources = [path for path in files if not path.is_relative_to(ROOT / "talaria/frontends/evals/suite")]
     assert [name for path in sources for name in shadowed_names(path.read_bytes())] == []

@@ -21,9 +21,9 @@ from agent.host.host import Host
 from agent.services.sharing.shared_frontend import Audience
 from agent.services.sharing.watchers import TurnNews, Watcher
 from agent.session.session import Session
-from agent.session.turn import Submission
 from agent.transcript.events import OptionsChanged
 from agent.transcript.frontend import Frontend
+from agent.transcript.submission import Submission
 from agent.transcript.turn_summary import describe_summary
 from sessions.ledger.errors import UnknownSessionError
 from tools.base.cancellation import uninterrupted
@@ -118,7 +118,7 @@ class SharedHandlers(Handlers):
         room, backend = self._rooms.open.get(session_id), self._defaults.get("backend")
         record = await self._host.ledger.get(session_id)  # which another process may have changed, or deleted
         if room and room.is_vacant:
-            room.audience.session.options, room.audience.session.title = record.options, record.title
+            room.audience.session.adopt(record)
         if room and not (self._lends and room.is_vacant):
             session = room.audience.session
             if backend not in (None, session.options.backend or session.settings.backend):

@@ -47,7 +47,7 @@ class Rooms:
         if host is None:
             self._lent.append(host := Host(environ))
             host.credentials.secrets = self._own.credentials.secrets  # each masks the keys of all
-            mask_in_logs(host.outfitter.detector)
+            mask_in_logs(host.detector)
         self._clients[host] += 1
         return host
 

@@ -15,9 +15,8 @@ from acp_server.v1.content import client_prompt, locate_uri
 from acp_server.v1.options import LEVELS, one_of
 from acp_server.v1.peer import Client
 from agent.base.errors import BadRequestError
-from agent.features.jobs.feature import JobsFeature
-from agent.features.mcp import McpFeature
 from agent.features.mcp.declared_servers import Declared, declare
+from agent.features.mcp.feature import McpFeature
 from agent.host.host import Host, absolute_folder
 from agent.session.session import Session
 from agent.transcript.frontend import Frontend
@@ -108,11 +107,13 @@ class CommonHandlers(ABC):
         """Take a session that was just opened, and describe it for the reply."""
 
     async def _keep(self, session: Session, request: Opening) -> Opened:
-        models = await session.outfitter.catalogue.choices(session.settings, in_use=session.options.model)
+        models = await session.model_choices()
         opened = self._opened[session.id] = Opened(session, models)
         await self._take_servers(session, request)
         if session.title:  # which a job's has from the start
-            session.features.get(JobsFeature).follow(session)
+            from agent.services.jobs.follower import follow_job  # Few sessions need it.
+
+            follow_job(session)
         return opened
 
     async def _take_servers(self, session: Session, request: Opening) -> None:
@@ -123,7 +124,7 @@ class CommonHandlers(ABC):
             await session.configure(mode=one_of(MODES, "value", value))
         elif config_id == "model":
             try:
-                await session.outfitter.catalogue.check(value, session.settings)
+                await session.check_model(value)
             except BadRequestError as error:
                 raise BadRequestError(f"value: {error}") from error
             await session.configure(model=value)
@@ -145,7 +146,7 @@ class CommonHandlers(ABC):
 def available_commands(session: Session) -> list[Json]:
     return [
         {"name": c.name, "description": c.description, **({"input": {"hint": c.hint}} if c.hint else {})}
-        for c in session.features.commands()
+        for c in session.commands.all()
     ]
 
 

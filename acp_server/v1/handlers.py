@@ -18,10 +18,11 @@ from acp_server.v1.render import Change, Renderer
 from agent.base.errors import BadRequestError
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.session.turn import Submission, Turn
+from agent.session.turn import Turn
 from agent.transcript.events import CommandsChanged
 from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import OWN_REASONS
+from agent.transcript.submission import Submission
 from tools.policy.verdicts import MODES
 
 _COMMANDS_DELAY_S = 0.1  # Zed drops updates for a session until it has dealt with the reply

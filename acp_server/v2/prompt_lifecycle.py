@@ -17,9 +17,10 @@ from acp_server.v1.routes import code_of
 from acp_server.v2.render import RendererV2
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.session.turn import Submission, Turn, TurnResult
+from agent.session.turn import Turn
 from agent.transcript import events
 from agent.transcript.narrator import OWN_REASONS
+from agent.transcript.submission import Submission, TurnResult
 from sessions.ledger.entries import Entry, Prompt
 from sessions.ledger.values import Part, Speech
 

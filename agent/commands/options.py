@@ -1,83 +1,86 @@
-"""`/mode`, `/model` and `/thinking`, which show or change what an editor's pickers do."""
+"""`/mode`, `/model` and `/thinking`, which show or change the same options as an editor's pickers."""
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING, get_args
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import get_args
 
 from agent.base.errors import EXPECTED, BadRequestError
 from agent.base.markdown import code, plain
-from agent.session.turn import Submission, TurnResult
+from agent.config.settings import Settings
+from agent.models.catalogue import Catalogue
 from agent.transcript.events import Notice
-from sessions.ledger.entries import Said
-from sessions.ledger.values import Mode, Thinking
+from agent.transcript.journal import Journal
+from agent.transcript.session_options import SessionOptions
+from sessions.ledger.values import Thinking
 from tools.policy.verdicts import MODES, strictest
 
-if TYPE_CHECKING:
-    from agent.session.session import Session
-
-OPTION_COMMANDS = ("mode", "model", "thinking")  # each is named as its field of `Options`
+OPTION_COMMANDS = ("mode", "model", "thinking")  # Each has the name of the field of `Options` that it sets.
 
 _MAX_LISTED_MODELS = 20
 
 
-async def answer_option(session: "Session", name: str, argument: str) -> str:
-    """Change the option to `argument`, or show it if that is empty. Raises BadRequestError."""
-    if not argument:
-        choices = ", ".join(map(code, await _choices(session, name)))
-        current = code(getattr(session.options, name) or "none")
-        return f"{name.title()}: {current}\n\nChoose from: {choices}"
+@dataclass(frozen=True)
+class OptionCommands:
+    options: SessionOptions
+    catalogue: Catalogue
+    journal: Journal
+    get_settings: Callable[[], Settings]
 
-    value = await _checked_value(session, name, argument)
-    await session.reconfigure(**{name: value})
-    return f"{name.title()}: {code(value)}"
+    async def answer(self, name: str, argument: str) -> str:
+        """Change the option `name` to `argument`, or show it if that is empty. Raises BadRequestError."""
+        if not argument:
+            choices = ", ".join(map(code, await self._choices(name)))
+            current = code(getattr(self.options.current, name) or "none")
+            return f"{name.title()}: {current}\n\nChoose from: {choices}"
 
+        value = await self._checked_value(name, argument)
+        await self.options.save_and_announce(**{name: value})
+        return f"{name.title()}: {code(value)}"
 
-async def answer_option_during_turn(
-    session: "Session", name: str, argument: str, previous: Submission | None
-) -> TurnResult:
-    """The running turn holds the ledger, so the answer is only shown. `previous` is the last such command."""
-    if previous:
-        await previous.ending()
+    async def answer_during_turn(self, name: str, argument: str) -> str:
+        """As `answer`. Only the running turn may write to the ledger, so the answer is shown as a notice."""
+        try:
+            answer = await self.answer(name, argument)
+        except EXPECTED as error:
+            self.journal.emit(Notice("warning", f"/{name} changed nothing", str(error), lasting=True))
+            return plain(str(error))
 
-    try:
-        answer = await answer_option(session, name, argument)
-    except EXPECTED as error:
-        answer = plain(str(error))
-        notice = Notice("warning", f"/{name} changed nothing", str(error), lasting=True)
-    else:
         title, _, detail = answer.replace("`", "").partition("\n\n")
-        notice = Notice("info", title, detail, lasting=True)
-    session.journal.emit(notice)
-    return TurnResult("end_turn", entries=[Said(text=answer)])
+        self.journal.emit(Notice("info", title, detail, lasting=True))
+        return answer
 
+    async def _choices(self, name: str) -> Collection[str]:
+        if name == "mode":
+            return MODES
+        if name == "thinking":
+            return get_args(Thinking)
+        models = await self.catalogue.choices(self.get_settings(), in_use=self.options.current.model)
+        return models[:_MAX_LISTED_MODELS]
 
-async def _choices(session: "Session", name: str) -> Collection[str]:
-    if name == "mode":
-        return MODES
-    if name == "thinking":
-        return get_args(Thinking)
-    models = await session.outfitter.catalogue.choices(session.settings, in_use=session.options.model)
-    return models[:_MAX_LISTED_MODELS]
+    async def _checked_value(self, name: str, argument: str) -> str:
+        # The path of a script or a GGUF file may contain spaces.
+        is_path = name == "model" and argument.startswith(("script/", "local/")) and "\n" not in argument
+        if len(argument.split()) > 1 and not is_path:
+            raise BadRequestError(
+                "Nothing was changed or sent. Give one name, and then your message by itself."
+            )
 
+        if name == "model":
+            settings = self.get_settings()
+            model = settings.model_for(argument) or argument
+            await self.catalogue.check(model, settings)
+            return model
 
-async def _checked_value(session: "Session", name: str, argument: str) -> str:
-    is_path = name == "model" and argument.startswith(("script/", "local/")) and "\n" not in argument
-    if len(argument.split()) > 1 and not is_path:
-        raise BadRequestError("Nothing was changed or sent. Give one name, and then your message by itself.")
+        value = argument.lower()
+        choices = await self._choices(name)
+        if value not in choices:
+            raise BadRequestError(f"{argument[:100]!r} is not one of {', '.join(choices)}.")
+        if name == "mode":
+            self._require_allowed_by_role(value)
+        return value
 
-    if name == "model":
-        model = session.settings.model_for(argument) or argument
-        await session.outfitter.catalogue.check(model, session.settings)
-        return model
-
-    value = argument.lower()
-    choices = await _choices(session, name)
-    if value not in choices:
-        raise BadRequestError(f"{argument[:100]!r} is not one of {', '.join(choices)}.")
-    if name == "mode":
-        _require_allowed_by_role(value, session.loosest)
-    return value
-
-
-def _require_allowed_by_role(value: str, loosest: Mode | None) -> None:
-    if any(mode == value and strictest(mode, loosest) != mode for mode in MODES):
-        raise BadRequestError(f"This session's role allows no more than {loosest} mode.")
+    def _require_allowed_by_role(self, wanted: str) -> None:
+        role_mode = self.options.role_mode
+        allowed = [mode for mode in MODES if strictest(mode, role_mode) == mode]
+        if wanted not in allowed:
+            raise BadRequestError(f"This session's role allows no more than {role_mode} mode.")

@@ -2,24 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from agent.config.ollama_host import ollama_url
+from agent.config.tables.providers import Quirk, Wire
 
 if TYPE_CHECKING:
-    from agent.config.settings import ProviderSettings
-
-Wire = Literal["chat", "messages", "responses", "gemini", "ollama", "litellm"]
-Quirk = Literal[
-    "no_stream_options",  # it reports usage unasked, and rejects being asked
-    "cache_key",  # it takes OpenAI's prompt_cache_key
-    "openrouter",  # it takes `reasoning`, `session_id`, and `cache_control` for Claude
-    "thinking_switch",  # thinking is turned on and off apart from its effort
-    "template_thinking",  # thinking is set through the chat template
-    "reasoning_always",  # each past reply must carry reasoning, even one of another model
-    "alternating",  # a user's message may only follow the model's
-    "short_call_ids",  # of nine letters and digits
-]
+    from agent.config.tables.providers import ProviderSettings
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -25,12 +24,13 @@ from agent.base.errors import ConfigError
 from agent.config.home import Home
 from agent.config.litellm_data import litellm_providers
 from agent.config.model_facts import Facts, ModelSettings
-from agent.config.providers import BUILT_IN_NAMES, Quirk, Wire
+from agent.config.providers import BUILT_IN_NAMES
 from agent.config.source_files import SourceFiles
 from agent.config.tables.gateway import GatewaySettings
 from agent.config.tables.jobs import JobSettings
 from agent.config.tables.memory import MemorySettings
 from agent.config.tables.plugins import CommandHook, PluginSettings
+from agent.config.tables.providers import ProviderSettings
 from agent.config.tables.skills import SkillSettings
 from agent.config.tables.voice import ImageSettings, VoiceSettings
 from agent.config.tables.webhooks import Webhooks
@@ -94,23 +94,7 @@ def _model_name(name: str) -> str:
     return name
 
 
-def _address(url: str) -> str:
-    if not urlsplit(url).hostname or urlsplit(url).port == 0:  # `port` raises if it is out of range
-        raise ValueError("that is not a server's address")
-    return url
-
-
 ModelName = Annotated[str, AfterValidator(_model_name)]
-
-
-class ProviderSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    base_url: Annotated[str, Field(pattern=r"^(?i)https?://\S+$"), AfterValidator(_address)] | None = None
-    key_variable: str | None = None
-    wire: Annotated[Wire, ANY_CASE] | None = None
-    quirks: tuple[Annotated[Quirk, ANY_CASE], ...] | None = None
-    aliases: tuple[str, ...] = ()
 
 
 class ModelRoles(BaseModel):

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 from agent.base.config_files import read_config_text
@@ -12,22 +13,33 @@ from agent.config.credentials import Credentials
 from agent.config.home import Home
 from agent.config.roles import Role
 from agent.config.settings import LoadedSettings, Settings, load_settings
+from agent.features.mcp.server_context import ServerContexts
+from agent.features.memory.manager import MemoryManagers
 from agent.features.plugins.loader import PluginLoader
+from agent.features.plugins.registry import PluginRegistry
+from agent.features.voice.services import SpeechServices
+from agent.host.feature_list import FeatureFactory
 from agent.host.output_cleanup import remove_output
-from agent.host.services import Outfitter
-from agent.host.unfinished_undos import finish_others_moves
+from agent.host.settings_loader import SettingsLoader
+from agent.host.unfinished_undos import finish_undos_of_other_sessions
 from agent.models.catalogue import Catalogue
-from agent.session.session import Session
+from agent.models.media import MediaClient
+from agent.runtime.feature import FeatureContext
+from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
+from agent.session.session import Session, SessionDependencies
+from agent.subagents.role_finder import RoleFinder
 from agent.transcript.frontend import Frontend
+from sessions.ledger.entries import Consulted, Prompt
 from sessions.ledger.forks import plan_deletion
 from sessions.ledger.hash_chain import storable
-from sessions.ledger.ledger import Ledger
+from sessions.ledger.ledger import Ledger, SessionRecord
 from sessions.ledger.values import Options
 from tools.base.cancellation import uninterrupted
 from tools.checkpoints.store import retention
 from tools.checkpoints.worktrees import worktree
 from tools.policy.verdicts import strictest
 from tools.process.launcher import Processes
+from tools.sandbox.private_folders import SandboxedCommands
 from tools.secrets.detector import Detector
 
 SHUT_DOWN = "Talaria was shut down."
@@ -39,20 +51,39 @@ class Host:
     def __init__(self, environ: Mapping[str, str]) -> None:
         self.environ = environ
         self.home = Home.find(environ)
-        self.credentials = Credentials(self.home, environ)
-        self._processes = Processes(environ)
-        self.catalogue = Catalogue(self.credentials, self._processes)
         self.ledger = Ledger(self.home.ledger)
-        self.sessions: dict[str, Session] = {}
-        self.outfitter = Outfitter(
+        self.credentials = Credentials(self.home, environ)
+        self.detector = Detector(environ=environ, keys=lambda: self.credentials.secrets)
+        self.sandboxed_commands = SandboxedCommands()
+        self._processes = Processes(environ)
+
+        self.catalogue = Catalogue(self.credentials, self._processes)
+        self.plugins = PluginRegistry(
+            PluginLoader(self.home.config_folder), self.catalogue, self.sandboxed_commands
+        )
+        self._settings_loader = SettingsLoader(self.home, environ, self.plugins)
+        self.roles = RoleFinder(self.home, self.catalogue, self.plugins.toolsets)
+        self.workspaces = WorkspaceFactory(
             self.home,
             environ,
+            self._processes,
             self.catalogue,
             self.ledger,
-            self._processes,
-            PluginLoader(self.home.config_folder),
-            Detector(environ=environ, keys=lambda: self.credentials.secrets),
+            self.sandboxed_commands,
+            self.plugins.backends,
         )
+
+        self._media = MediaClient(self.catalogue, self._settings_loader.user_settings_for)
+        self.speech = SpeechServices(self._processes, self._media, self.ledger, self.home.config)
+        self.memory = MemoryManagers(
+            self.home, environ, self.ledger.database, self.detector, self.plugins.memory_providers
+        )
+        self.mcp_contexts = ServerContexts(
+            self.home, environ, self._processes, self.workspaces, self.detector
+        )
+
+        self.sessions: dict[str, Session] = {}
+        self._session_dependencies = self._create_session_dependencies()
         self._opening = asyncio.Lock()
         self._shutting_down: asyncio.Task[None] | None = None
 
@@ -63,7 +94,13 @@ class Host:
         await self.shut_down()
 
     async def settings(self, cwd: str | None = None) -> LoadedSettings:
-        return await self.outfitter.settings(cwd)
+        """The user's settings, joined with those of the project in `cwd`."""
+        return await self._settings_loader.load(cwd)
+
+    def restrict(self, hidden: tuple[Path, ...], **overrides: Mapping[str, object]) -> None:
+        """Keep the `hidden` paths from every later session, and override values in tables of its settings."""
+        self.workspaces.hidden_paths = hidden
+        self._settings_loader.overrides = overrides
 
     def takes_audio(self) -> bool:
         """Whether the user has set up transcription. Settings are slow to load, so few starts do that."""
@@ -88,8 +125,8 @@ class Host:
         """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
         options, loaded = await self.options_for(cwd, **chosen)
         record = await self.ledger.create(options)
-        session = Session(record, loaded, connect(record.id), self.outfitter)
-        await finish_others_moves(session)
+        session = Session(record, loaded, connect(record.id), self._session_dependencies)
+        await self._finish_other_undos(session)
         self._register(session)
         return session
 
@@ -99,10 +136,10 @@ class Host:
         """Of a new session. Unless it `needs_model`, it has one only if that was chosen or is its role's."""
         options = await _with_checked_folders(Options(cwd=cwd, **chosen))
         loaded = await self.settings(options.cwd)
-        await self.outfitter.await_plugins_for(loaded, options.cwd, options.model, options.backend)
+        await self.plugins.load_if_needed(loaded, options.cwd, options.model, options.backend)
         settings = loaded.settings
         name = options.role or settings.role
-        role = (await self.outfitter.library(loaded, options.cwd)).role(name) if name else Role()
+        role = (await self.roles.library(loaded, options.cwd)).role(name) if name else Role()
         model = settings.model_for(options.model or role.model)
         model = await self.find_model(settings, model) if model or needs_model else None
         # A session that began in a container stays in one, whatever the settings come to say.
@@ -110,7 +147,9 @@ class Host:
         usual = {name: chosen.get(name, getattr(settings, name)) for name in ("mode", "thinking")}
         usual |= {"mode": strictest(usual["mode"], role.mode), "role": role.name if name else None}
         options = options.model_copy(update={**usual, "model": model, "backend": backend})
-        self.outfitter.judge(options, settings)  # so that no session is stored for a backend that is unknown
+        self.workspaces.gate_context(
+            options, settings
+        )  # so that no session is stored for a backend that is unknown
         return options, loaded
 
     async def open(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
@@ -127,20 +166,20 @@ class Host:
             current = session.options if session else record.options
             if chosen.get("model") or not current.model:  # a job's has none until it is first opened
                 loaded = await self.settings(cwd := chosen.get("cwd", current.cwd))
-                await self.outfitter.await_plugins_for(loaded, cwd, chosen.get("model"))
+                await self.plugins.load_if_needed(loaded, cwd, chosen.get("model"))
                 chosen["model"] = await self.find_model(loaded.settings, chosen.get("model"))
             options = await _with_checked_folders(current.model_copy(update=chosen))
             if session is None:
                 loaded = await self.settings(options.cwd)
-                await self.outfitter.await_plugins_for(loaded, options.cwd, backend=options.backend)
+                await self.plugins.load_if_needed(loaded, options.cwd, backend=options.backend)
                 session = Session(
-                    replace(record, options=options), loaded, connect(record.id), self.outfitter
+                    replace(record, options=options), loaded, connect(record.id), self._session_dependencies
                 )
                 if options != record.options:
                     await self.ledger.set_options(session_id, options)
             await session.configure(**dict(options))
             await session.restore()
-            await finish_others_moves(session)
+            await self._finish_other_undos(session)
             self._register(session)
             return session
 
@@ -183,6 +222,47 @@ class Host:
         self._shutting_down = self._shutting_down or asyncio.create_task(self._shut_down())
         await uninterrupted(self._shutting_down)
 
+    def _create_session_dependencies(self) -> SessionDependencies:
+        features = FeatureFactory(
+            self.home,
+            self.environ,
+            self.ledger,
+            self.credentials,
+            self._processes,
+            self.sandboxed_commands,
+            self.workspaces,
+            self.plugins,
+            self._media,
+            self.memory,
+            self.mcp_contexts,
+        )
+        return SessionDependencies(
+            home=self.home,
+            environ=self.environ,
+            ledger=self.ledger,
+            catalogue=self.catalogue,
+            detector=self.detector,
+            sandboxed_commands=self.sandboxed_commands,
+            workspaces=self.workspaces,
+            roles=self.roles,
+            load_settings=self._settings_loader.load,
+            make_features=features.features_for,
+            transcribe=self._transcribe,
+        )
+
+    async def _transcribe(self, session: FeatureContext, prompt: Prompt, entries: list[Consulted]) -> None:
+        from agent.features.voice.transcription import transcribe_prompt  # Few prompts have audio.
+
+        await transcribe_prompt(self.speech, session, prompt, entries)
+
+    async def _finish_other_undos(self, session: Session) -> None:
+        def make_session(record: SessionRecord) -> Session:
+            return Session(
+                record, LoadedSettings(session.settings), session.frontend, self._session_dependencies
+            )
+
+        await finish_undos_of_other_sessions(session, self.ledger, self.home.checkpoints, make_session)
+
     def _register(self, session: Session) -> None:
         self.sessions[session.id] = session
         session.journal.listeners = [session.frontend.listener]
@@ -193,7 +273,7 @@ class Host:
         try:
             await asyncio.gather(*map(self.close, list(self.sessions)))
         finally:
-            await self.outfitter.close()
+            await self.speech.pool.close()
             await self.catalogue.close()
             await self._processes.close()
             await self.ledger.close()

@@ -1,56 +1,64 @@
-"""Finishes the undo of a session that nobody has opened again, before another works on its files."""
+"""Finishes the undo of a session that was killed in the middle of one, before another works on its files."""
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from pathlib import Path
 
 from agent.base.errors import EXPECTED
+from agent.session.session import Session
 from agent.transcript.events import Notice
 from agent.transcript.narrator import answer_in
 from sessions.ledger.errors import UnknownSessionError
+from sessions.ledger.ledger import Ledger, SessionRecord
 from tools.checkpoints.store import unfinished_undos
-
-if TYPE_CHECKING:
-    from agent.session.session import Session
 
 log = logging.getLogger(__name__)
 
 
-async def finish_others_moves(session: "Session") -> None:
-    """`session` has just been made or opened, and is told what was done."""
-    stores = session.toolbox.project.home.checkpoints
-    store, session_ids = await asyncio.to_thread(
-        unfinished_undos.marked_sessions, stores, session.options.cwd
+async def finish_undos_of_other_sessions(
+    session: Session, ledger: Ledger, stores_folder: Path, make_session: Callable[[SessionRecord], Session]
+) -> None:
+    """`session` has just been made or opened. Its user is told what was done."""
+    store, marked_ids = await asyncio.to_thread(
+        unfinished_undos.marked_sessions, stores_folder, session.options.cwd
     )
-    for session_id in session_ids:
+    for other_id in marked_ids:
+        if other_id == session.id:
+            continue
         try:
-            if session_id != session.id and await _finish(session, session_id):
-                await asyncio.to_thread(unfinished_undos.unmark, store, session_id)
-        except EXPECTED as error:  # the other session's trouble must not keep this one from opening
-            log.warning("The undo in session %s was not finished: %s", session_id, error)
-            session.tell(Notice("warning", f"An undo in session {session_id} is unfinished", str(error)))
+            if await _finish_undo(other_id, ledger, make_session, session.notify):
+                await asyncio.to_thread(unfinished_undos.unmark, store, other_id)
+        except EXPECTED as error:  # The other session's trouble must not keep this one from opening.
+            log.warning("The undo in session %s was not finished: %s", other_id, error)
+            session.notify(Notice("warning", f"An undo in session {other_id} is unfinished", str(error)))
 
 
-async def _finish(session: "Session", other_id: str) -> bool:
-    """False if a living process is still at it."""
+async def _finish_undo(
+    session_id: str,
+    ledger: Ledger,
+    make_session: Callable[[SessionRecord], Session],
+    notify: Callable[[Notice], None],
+) -> bool:
+    """Returns False if a living process is still working on that undo."""
     try:
-        record = await session.outfitter.ledger.get(other_id)
+        record = await ledger.get(session_id)
     except UnknownSessionError:
         return True
 
-    other = type(session)(record, session.config.loaded, session.frontend, session.outfitter)
+    session = make_session(record)
+    history = session.journal.history
     try:
-        await other.journal.catch_up()
-        start = other.journal.history.head
-        if not other.journal.history.open_turn():
+        await session.journal.catch_up()
+        head_before = history.head
+        if not history.open_turn():
             return True
-        await other.restore()
+        await session.restore()
     finally:
-        await other.close()
+        await session.close()
 
-    history = other.journal.history
     if history.open_turn():
         return False
-    answer = answer_in(stored.entry for stored in history.stored[start:])
-    session.tell(Notice("warning", f"Session {other_id} had stopped while it restored files here", answer))
+    answer = answer_in(stored.entry for stored in history.stored[head_before:])
+    notify(Notice("warning", f"Session {session_id} had stopped while it restored files here", answer))
     return True

@@ -16,7 +16,8 @@ from agent.config.credentials import Credentials
 from agent.config.litellm_data import litellm_providers
 from agent.config.model_facts import FREE, Facts
 from agent.config.providers import LOCAL, Provider, known_providers, through_litellm
-from agent.config.settings import ProviderSettings, Settings
+from agent.config.settings import Settings
+from agent.config.tables.providers import ProviderSettings
 from agent.models.interface import Model, Tell
 from agent.models.published_facts import catalogued
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel

@@ -3,12 +3,14 @@
 import asyncio
 import base64
 import json
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from agent.base.errors import ModelError
-from agent.host.services import Outfitter
+from agent.config.settings import Settings
+from agent.models.catalogue import Catalogue
 from agent.models.interface import Tell
 from sessions.ledger.values import Usage
 
@@ -23,25 +25,25 @@ class Made:
     usage: Usage
 
 
-async def ask(
-    outfitter: Outfitter,
-    tell: Tell,
-    job: Literal["transcription", "speech", "image"],
-    name: str,
-    **fields: Any,
-) -> Made:
-    """It is tried once, since each try may be paid for. Bytes among `fields` go as base64."""
-    # The user's own providers, so that no project can send a recording elsewhere, trusted or not.
-    loaded = await outfitter.settings()
-    await outfitter.await_plugins_for(loaded, None, name)
-    async with outfitter.catalogue.through_litellm(name, loaded.settings, tell) as (endpoint, address):
-        body = await asyncio.to_thread(_encoded, fields | address)
-        try:
-            async with asyncio.timeout(_PATIENCE_S), aclosing(endpoint.events(f"/{job}", body)) as events:
-                [answer] = await anext(events)
-        except TimeoutError as error:
-            raise endpoint.failure(f"gave no {job} within {_PATIENCE_S} seconds. Try again.") from error
-    return await asyncio.to_thread(_decoded, name, answer)
+@dataclass(frozen=True)
+class MediaClient:
+    catalogue: Catalogue
+    # These are never a project's settings, so that no project can send a recording elsewhere, trusted or not.
+    user_settings_for: Callable[[str], Awaitable[Settings]]
+
+    async def ask(
+        self, tell: Tell, job: Literal["transcription", "speech", "image"], name: str, **fields: Any
+    ) -> Made:
+        """Send one request to the model `name`. It is never retried, since each try may be paid for."""
+        settings = await self.user_settings_for(name)
+        async with self.catalogue.through_litellm(name, settings, tell) as (endpoint, address):
+            body = await asyncio.to_thread(_encoded, fields | address)
+            try:
+                async with asyncio.timeout(_PATIENCE_S), aclosing(endpoint.events(f"/{job}", body)) as events:
+                    [answer] = await anext(events)
+            except TimeoutError as error:
+                raise endpoint.failure(f"gave no {job} within {_PATIENCE_S} seconds. Try again.") from error
+        return await asyncio.to_thread(_decoded, name, answer)
 
 
 def _encoded(fields: dict[str, Any]) -> bytes:

@@ -1,12 +1,21 @@
-"""What a session has beyond its core, such as language servers or skills, and how that is joined to it."""
+"""The interface of a feature: an optional ability of a session, such as language servers or skills.
+
+Each feature is a folder in agent/features. agent/host/feature_list.py lists them all.
+"""
 
 import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from agent.config.settings import Settings
+from agent.models.session_models import SessionModels
+from agent.runtime.budget import Budget
+from agent.runtime.plugin_interfaces.context_engine import Excerpt
+from agent.runtime.secrets.entry_masking import SecretScreen
+from agent.runtime.slash_command import Command
+from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.events import Notice
 from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
@@ -14,145 +23,162 @@ from sessions.ledger.entries import Note, Prompt, Reply
 from sessions.ledger.values import Options, StopReason, ToolCall
 from tools.contract.tool import Action, Context, Outcome, Tool
 
-if TYPE_CHECKING:
-    from agent.host.services import Outfitter
-    from agent.models.session_models import SessionModels
-    from agent.runtime.slash_command import Command
-    from agent.runtime.toolbox.toolbox import Toolbox
-    from agent.subagents.manager import SubagentManager
-
 
 class FeatureContext(Protocol):
-    """A session as a feature sees it. Its settings, toolbox and models can change, so keep none of them."""
+    """The part of a session that a feature may use.
+
+    The options, settings, toolbox and models are replaced while the session runs, so read them at each use.
+    """
 
     id: str
-    options: Options
-    door: Frontend
-    journal: Journal  # which can record only during a turn
-    outfitter: "Outfitter"
-    toolbox: "Toolbox"
-    family: "SubagentManager"
+    frontend: Frontend
+    journal: Journal  # It can record entries only during a turn.
+    secret_screen: SecretScreen
+
+    @property
+    def options(self) -> Options: ...
 
     @property
     def settings(self) -> Settings: ...
 
     @property
     def is_trusted(self) -> bool:
-        """The project is."""
+        """Whether the user trusts the project."""
 
     @property
-    def models(self) -> "SessionModels": ...
+    def toolbox(self) -> Toolbox: ...
 
-    def tell(self, notice: Notice) -> None:
-        """Show it now, or between turns at the start of the next."""
+    @property
+    def models(self) -> SessionModels: ...
 
-    def offer_commands(self) -> None:
-        """Have the front door take up the slash commands, if they have changed."""
+    @property
+    def budget(self) -> Budget: ...
+
+    def notify(self, notice: Notice) -> None:
+        """Show a notice to the user. Between turns it waits for the start of the next."""
+
+    def announce_commands(self) -> None:
+        """Tell the front end about the slash commands, if they have changed."""
 
 
 @dataclass(frozen=True)
 class Toolset:
     name: str
-    description: str  # a few words, by which the model decides whether to look into it
+    # A few words, by which the model decides whether to load the toolset.
+    description: str
     tools: Sequence[Tool[Any]]
-    is_on_demand: bool = True  # the model gets its schemas only once it asks for them
-    wait_for_tools: Callable[[], Awaitable[None]] | None = (
-        None  # its tools are on their way, and this waits for them
-    )
+    # If true, the model is sent the tools' schemas only after it asks for them.
+    is_on_demand: bool = True
+    # Set while the tools are not known yet, as when an MCP server is still connecting.
+    wait_for_tools: Callable[[], Awaitable[None]] | None = None
 
 
 @dataclass(frozen=True)
 class PromptSection:
     """A part of the system prompt. If it changes in the course of a session, a note gives the new text."""
 
-    topic: str  # as in "This replaces what you were told of TOPIC"
+    topic: str  # It completes the sentence "This replaces what you were told of ...".
     text: str
-    memories: tuple[str, ...] = ()  # that the text holds
-    is_frozen: bool = False  # the session keeps the text that it began with
+    memories: tuple[str, ...] = ()  # The ids of the memories that the text includes.
+    is_frozen: bool = False  # If true, the session keeps the text that it began with.
 
 
 class Feature:
-    """A subclass overrides what it needs. One that is not in use must cost nothing, imports included."""
+    """A subclass overrides what it needs. An unused feature must cost nothing, imports included."""
 
-    def __init__(self, seat: FeatureContext) -> None:
-        self.seat = seat
+    def __init__(self, session: FeatureContext) -> None:
+        self.session = session
 
     async def load(self) -> Sequence[Path]:
-        """Take up the settings and files, quickly. Returns the files and folders that it went by.
+        """Read the feature's settings and files, and return the files and folders that it looked at.
 
-        It runs when the session opens, and again once any of those has changed, or the session's settings,
-        trust or folder. Slow work belongs in a task.
+        This runs when the session opens. It runs again when one of those paths changes, or the session's
+        settings, trust or folder do. It must be quick: slow work belongs in a task.
         """
         return ()
 
     def toolsets(self) -> Sequence[Toolset]:
-        """Asked before each step. A tool that is given as the same object is taken to be unchanged."""
+        """Called before each step. A tool that is returned as the same object is taken to be unchanged."""
         return ()
 
     def sections(self) -> Sequence[PromptSection]:
+        """The feature's parts of the system prompt."""
         return ()
 
-    def commands(self) -> Sequence["Command"]:
+    def commands(self) -> Sequence[Command]:
+        """The feature's slash commands."""
         return ()
 
-    async def find_command(self, name: str) -> "Command | None":
-        """The one that the user has just sent. `name` is in lower case."""
+    async def find_command(self, name: str) -> Command | None:
+        """The slash command that the user has just sent, if it is this feature's. `name` is in lower case."""
         return next((command for command in self.commands() if command.name.lower() == name), None)
 
-    def for_subagent(self, seat: FeatureContext) -> "Feature":
-        return BorrowedFeature(seat, self)
+    def for_subagent(self, session: FeatureContext) -> "Feature":
+        """What a subagent has of this feature. By default it borrows the tools and prompt sections."""
+        return BorrowedFeature(session, self)
+
+    async def add_skills(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
+        """Put the text of the named skills before the prompt's words. Raises BadRequestError."""
+        return prompt
+
+    async def summarise(self, excerpt: Excerpt) -> str:
+        """Summarise the older part of the conversation, or return "" to leave that to the model."""
+        return ""
 
     async def turn_began(self, prompt: Prompt) -> None:
-        """Not for a slash command that needs no model, and nor are `turn_ending` and `turn_over`."""
+        """A slash command that needs no model calls neither this, nor `turn_ending`, nor `turn_ended`."""
 
     async def notes_for_model(self) -> Sequence[Note]:
-        """For the model, before each of its steps."""
+        """What the model should be told before its next step."""
         return ()
 
     async def notes_after_last_reply(self) -> Sequence[Note]:
-        """What the model must hear although it has just finished. The turn then goes on."""
+        """What the model must be told although it has just finished. If there is any, the turn goes on."""
         return ()
 
     async def after_reply(self, reply: Reply) -> None:
-        pass
+        """Called after each reply of the model, before its tool calls run."""
 
     async def reason_to_block(self, call: ToolCall, action: Action) -> str:
-        """Why the call must not run, if that is so. The gate judges what nothing objects to."""
+        """Why the call must not run, or "". The gate judges only the calls that no feature blocks."""
         return ""
 
     async def before_call(self, action: Action, context: Context) -> None:
-        """It is allowed, and about to run."""
+        """Called when a tool call is allowed and about to run."""
 
     async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
+        """Called after a tool call has run. The model is given the outcome that this returns."""
         return outcome
 
     async def turn_ending(self, reason: StopReason) -> None:
-        """Unless it was cancelled or failed."""
+        """Called before a turn ends, unless it was cancelled or failed. Entries can still be recorded."""
 
     def turn_ended(self, reason: StopReason) -> None:
-        """However it ended. Nothing more can be recorded."""
+        """Called after every turn, however it ended. Nothing more can be recorded."""
 
     async def close(self) -> None:
-        pass
+        """Called when the session closes."""
 
 
 class BorrowedFeature(Feature):
-    """A subagent uses its parent's tools, and has what the parent's prompt says of them."""
+    """Gives a subagent the tools and the prompt sections of one of its parent's features."""
 
-    def __init__(self, seat: FeatureContext, lender: Feature) -> None:
-        super().__init__(seat)
-        self.lender = lender
+    def __init__(self, session: FeatureContext, original: Feature) -> None:
+        super().__init__(session)
+        self._original = original
 
     def toolsets(self) -> Sequence[Toolset]:
-        return self.lender.toolsets()
+        return self._original.toolsets()
 
     def sections(self) -> Sequence[PromptSection]:
-        return self.lender.sections()
+        return self._original.sections()
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return self.lender.for_subagent(seat)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return self._original.for_subagent(session)
 
 
 def digest_of(section_text: str) -> str:
-    """By which a conversation remembers what it was told of a section's topic."""
-    return section_text and hashlib.sha256(section_text.encode(errors="replace")).hexdigest()[:16]
+    """A short hash, by which a conversation remembers which text of a prompt section the model has seen."""
+    if not section_text:
+        return ""
+    return hashlib.sha256(section_text.encode(errors="replace")).hexdigest()[:16]

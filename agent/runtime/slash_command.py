@@ -3,27 +3,28 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from agent.commands.builtin import Invocation
-
 
 @dataclass(frozen=True)
 class Expansion:
+    """The prompt that the model is given in place of a slash command."""
+
     text: str
-    skills: tuple[str, ...] = ()  # that the text holds
+    skills: tuple[str, ...] = ()  # The names of the skills that the text includes.
 
 
 @dataclass(frozen=True)
 class Command:
-    """Either `run` answers it, with no turn of the model, or the model is given what `expand` makes of it.
+    """A slash command has either `run` or `expand`. Each is given the text after the command's name.
 
-    Both may raise BadRequestError, which the user is shown along with the usage.
+    `run` returns Markdown for the user, and the model is not asked. `expand` returns a prompt for the model.
+    Both may raise BadRequestError, which the user is shown along with the command's usage.
     """
 
     name: str
     description: str
-    hint: str = ""  # what may follow the name
-    run: Callable[[Invocation], Awaitable[str]] | None = None
-    expand: Callable[[str], Awaitable[Expansion]] | None = None  # given what follows the name
+    hint: str = ""  # What may follow the name, such as "[NAME]".
+    run: Callable[[str], Awaitable[str]] | None = None
+    expand: Callable[[str], Awaitable[Expansion]] | None = None
 
     @property
     def usage(self) -> str:

@@ -3,19 +3,20 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import takewhile
+from typing import Protocol
 
 from agent.base.errors import AgentError, ParkedError
 from agent.config.roles import Role
 from agent.models.scripted import is_scripted
 from agent.models.text_calls.reply import is_quoted_call
 from agent.runtime import nudges
+from agent.runtime.budget import Budget
 from agent.runtime.feature import Feature
 from agent.runtime.model_retry import ModelRetry
 from agent.runtime.open_turn import calls_left
 from agent.runtime.prompt.builder import PromptBuilder
 from agent.runtime.reply_attempt import Draft
 from agent.runtime.tool_calls.runner import ToolCallRunner
-from agent.subagents.manager import SubagentManager
 from agent.transcript.messages import Request, UserMessage
 from agent.transcript.narrator import answer_in
 from agent.transcript.reply_faults import miscall_in
@@ -28,6 +29,15 @@ _UNFIT = "The result does not fit its schema"
 _UNCHECKED = "Asking the model to check its change"
 
 
+class Subagents(Protocol):
+    """What the loop needs of a session's subagents."""
+
+    budget: Budget
+
+    async def collect_late(self, calls: ToolCallRunner) -> None:
+        """Tell the model of the subagents that have ended in the background."""
+
+
 class TurnSteps:
     def __init__(
         self,
@@ -37,13 +47,13 @@ class TurnSteps:
         briefing: PromptBuilder,
         calls: ToolCallRunner,
         recovery: ModelRetry,
-        family: SubagentManager,
+        subagents: Subagents,
         features: Iterable[Feature],
     ) -> None:
         """`refresh` takes up what the user has changed meanwhile."""
         self._features = features
         self._refresh, self._role, self._briefing = refresh, role, briefing
-        self._calls, self._recovery, self._family = calls, recovery, family
+        self._calls, self._recovery, self._subagents = calls, recovery, subagents
         self._journal, self._models, self._toolbox = recovery.journal, recovery.models, calls.toolbox
         self._model_calls = self._earlier_calls = len(self._journal.history.in_turn(Reply))
         self._unread = [prompt] * (not self._model_calls)  # whose attachments the model has not been given
@@ -53,7 +63,7 @@ class TurnSteps:
         limits, role = self._toolbox.settings.limits, self._role
         if self._model_calls >= min(limits.model_calls, role.max_iterations or limits.model_calls):
             return "max_turn_requests"
-        if reason := self._family.budget.limit_reached():
+        if reason := self._subagents.budget.limit_reached():
             return reason
         if self._repeats.count >= limits.repeats and not await self._is_rightly_waiting():
             return "repeating"
@@ -70,7 +80,7 @@ class TurnSteps:
         if self._model_calls == self._earlier_calls or any(
             admission.prompt.child for admission in admissions
         ):
-            await self._family.collect_late(self._calls)
+            await self._subagents.collect_late(self._calls)
         for admission in admissions:
             if (prompt := admission.prompt).child:
                 await journal.record(admission=admission.id)

@@ -14,5 +14,5 @@ async def detector_for(host: "Host") -> Detector:
     """It then knows every stored key too, for which the keyring is opened. Raises ConfigError."""
     await asyncio.to_thread(host.credentials.load_all)
     settings = (await host.settings()).settings
-    await asyncio.to_thread(add_settings, host.outfitter.detector, settings, host.environ)
-    return host.outfitter.detector
+    await asyncio.to_thread(add_settings, host.detector, settings, host.environ)
+    return host.detector

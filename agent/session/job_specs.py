@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from agent.base.errors import BadRequestError
 from agent.commands import builtin
+from agent.commands.parsing import read_prompt, split_command
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Options, Part, Text
 from sessions.stores.jobs import JobSpec
@@ -21,8 +22,8 @@ def spec_from_session(
 def prompt_for(task: str, data: Sequence[Part] = ()) -> Prompt:
     if not task.strip():
         raise BadRequestError("Say what the job is to do.")
-    prompt = builtin.read_prompt([Text(text=task)])
-    name = builtin.split_command(prompt.parts)[0]
+    prompt = read_prompt([Text(text=task)])
+    name = split_command(prompt.parts)[0]
     if prompt.steering or (prompt.local and name in builtin.COMMANDS) or name == "background":
         raise BadRequestError(f"/{name} is of no use as a job, which has a new session to itself.")
     return prompt.model_copy(update={"parts": (*prompt.parts, *data)})

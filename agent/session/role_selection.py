@@ -1,4 +1,4 @@
-"""The role that a session plays in a turn, and what its prompt says of that and of other roles."""
+"""The role that a session plays in a turn, and what its system prompt says about roles."""
 
 from typing import TYPE_CHECKING
 
@@ -6,43 +6,58 @@ from agent.config.roles import Role
 from agent.config.settings import LoadedSettings
 from agent.runtime.feature import FeatureContext, PromptSection
 from agent.runtime.prompt.texts import SUBAGENT
+from agent.subagents.role_finder import RoleFinder
 from agent.transcript.events import Notice
 
 if TYPE_CHECKING:
     from agent.subagents.role_library import RoleLibrary
 
 
-class Casting:
+class RoleSelector:
     """Roles are read afresh at each use, so that an edit counts at once."""
 
-    def __init__(self, seat: FeatureContext, given: Role | None) -> None:
-        """A subagent is `given` its role."""
-        self._seat, self._given = seat, given
-        self._faults_told: set[str] = set()
-        self._has_own = False  # roles or crews
+    def __init__(self, session: FeatureContext, finder: RoleFinder, subagent_role: Role | None) -> None:
+        """A subagent is given its role by its parent. Any other session names one in its options."""
+        self._session = session
+        self._finder = finder
+        self._subagent_role = subagent_role
+        self._reported_faults: set[str] = set()
+        self._has_custom_roles = False
 
-    def look(self) -> None:
-        """Before each turn. This blocks."""
-        self._has_own = self._seat.outfitter.has_own_roles(
-            self._seat.toolbox.project.folder if self._given else self._seat.options.cwd
-        )
+    def check_files(self) -> None:
+        """Find out whether the user or the project has roles or crews of their own. This blocks."""
+        session = self._session
+        folder = session.toolbox.project.folder if self._subagent_role else session.options.cwd
+        self._has_custom_roles = self._finder.has_custom_roles(folder)
 
     async def library(self) -> "RoleLibrary":
-        loaded = LoadedSettings(self._seat.settings, is_trusted=self._seat.is_trusted)
-        return await self._seat.outfitter.library(loaded, self._seat.toolbox.project.folder)
+        loaded = LoadedSettings(self._session.settings, is_trusted=self._session.is_trusted)
+        return await self._finder.library(loaded, self._session.toolbox.project.folder)
 
-    async def role(self) -> Role:
-        name = self._seat.options.role
-        return self._given or ((await self.library()).role(name) if name else Role())
+    async def current_role(self) -> Role:
+        if self._subagent_role:
+            return self._subagent_role
+        name = self._session.options.role
+        if not name:
+            return Role()
+        return (await self.library()).role(name)
 
-    async def sections(self, role: Role) -> list[PromptSection]:
-        seat, menu = self._seat, ""
-        if "delegate" in seat.toolbox.tools and self._has_own:
+    async def prompt_sections(self, role: Role) -> list[PromptSection]:
+        """One section describes `role`, and one lists the custom roles that the model can delegate to."""
+        menu = ""
+        if "delegate" in self._session.toolbox.tools and self._has_custom_roles:
             library = await self.library()
             menu = library.menu()
-            for fault in () if self._given else library.faults.values():
-                if fault not in self._faults_told:
-                    self._faults_told.add(fault)
-                    seat.tell(Notice("warning", "A role or crew was left out", fault))
-        part = "\n\n".join(filter(None, [SUBAGENT * bool(self._given), role.briefing()]))
-        return [PromptSection("your role", part), PromptSection("other roles", menu)]
+            if not self._subagent_role:
+                self._report_faults(library)
+
+        paragraphs = [SUBAGENT] if self._subagent_role else []
+        if briefing := role.briefing():
+            paragraphs.append(briefing)
+        return [PromptSection("your role", "\n\n".join(paragraphs)), PromptSection("other roles", menu)]
+
+    def _report_faults(self, library: "RoleLibrary") -> None:
+        for fault in library.faults.values():
+            if fault not in self._reported_faults:
+                self._reported_faults.add(fault)
+                self._session.notify(Notice("warning", "A role or crew was left out", fault))

@@ -1,52 +1,90 @@
-"""An open session: its options, its workspace, and the turns that this process runs in it."""
+"""An open session. It joins the session's parts together, and queues its turns in this process."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from agent.base.errors import BadRequestError
-from agent.commands import builtin
-from agent.commands.options import OPTION_COMMANDS, answer_option_during_turn
+from agent.commands.context import CommandContext
+from agent.commands.options import OPTION_COMMANDS, OptionCommands
+from agent.commands.parsing import read_prompt, split_command, subagent_to_cancel
+from agent.config.home import Home
 from agent.config.settings import LoadedSettings, Settings
-from agent.features.plugins.feature import PluginsFeature
-from agent.features.secrets.feature import SecretsFeature
-from agent.host.services import Outfitter
+from agent.models.catalogue import Catalogue
 from agent.models.cost_guard import CostGuard
 from agent.models.session_models import SessionModels
 from agent.runtime.context.archive import with_archive
 from agent.runtime.context.compaction import Compactor
 from agent.runtime.context.image_fitting import ImageFitter
+from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.guided.guidance import Guidance
 from agent.runtime.model_retry import ModelRetry
+from agent.runtime.secrets.entry_masking import SecretScreen
 from agent.runtime.tool_calls.tool_selection import ToolSelector
+from agent.runtime.toolbox.gate_context import GateContext
 from agent.runtime.toolbox.toolbox import Toolbox
+from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
+from agent.session.feature_context import SessionFeatureContext
 from agent.session.feature_set import FeatureSet
-from agent.session.role_selection import Casting
-from agent.session.settings_reloader import Reloader
+from agent.session.model_turn import ModelTurn
+from agent.session.notices import Notices
+from agent.session.project_trust import ProjectTrust
+from agent.session.prompt_resolver import PromptResolver
+from agent.session.refresh import Refresher
+from agent.session.role_selection import RoleSelector
+from agent.session.runtime_parts import Runtime, RuntimeParts
+from agent.session.settings_reloader import LoadSettings, SettingsReloader
+from agent.session.slash_commands import SlashCommands
+from agent.session.title import SessionTitle
 from agent.session.tools.ask_user import question_tool
 from agent.session.tools.plan import leave_plan_tool, plan_tool
 from agent.session.tools.search_sessions import search_sessions_tool
-from agent.session.turn import Submission, Turn
+from agent.session.turn import Turn
 from agent.session.turn_cleanup import holding, recover
-from agent.session.turn_runner import Work
+from agent.session.turn_runner import TurnRunner
 from agent.subagents.delegate_tool import delegate_tool
 from agent.subagents.display import replay_events
-from agent.subagents.manager import Parent, SubagentManager
+from agent.subagents.manager import SubagentManager
 from agent.subagents.parent_link import ParentLink
-from agent.transcript.events import CommandsChanged, Notice, OptionsChanged, Titled
+from agent.subagents.role_finder import RoleFinder
+from agent.subagents.tasks import ParentState
+from agent.transcript.events import Notice, Titled
 from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
-from sessions.ledger.entries import Prompt
-from sessions.ledger.ledger import SessionRecord
+from agent.transcript.session_options import SessionOptions
+from agent.transcript.submission import Submission, TurnResult
+from sessions.ledger.entries import Consulted, Prompt, Said
+from sessions.ledger.ledger import Ledger, SessionRecord
 from sessions.ledger.turn_queue import Admission, Lease
-from sessions.ledger.values import Mode, Options, Part, Text
+from sessions.ledger.values import Options, Part, Text
 from tools.base.cancellation import uninterrupted
 from tools.builtin.read_file import READ_FILE
 from tools.builtin.registry import WORKSPACE_TOOLS
-from tools.policy.verdicts import strictest
+from tools.contract.tool import Tool
+from tools.sandbox.private_folders import SandboxedCommands
+from tools.secrets.detector import Detector
 from tools.workspace.interface import Workspace
+
+
+@dataclass(frozen=True)
+class SessionDependencies:
+    """What a host gives to each of its sessions. Only `Session` sees this: its parts get what they need."""
+
+    home: Home
+    environ: Mapping[str, str]
+    ledger: Ledger
+    catalogue: Catalogue
+    detector: Detector
+    sandboxed_commands: SandboxedCommands
+    workspaces: WorkspaceFactory
+    roles: RoleFinder
+    load_settings: LoadSettings
+    make_features: Callable[[FeatureContext], Sequence[Feature]]
+    transcribe: Callable[[FeatureContext, Prompt, list[Consulted]], Awaitable[None]]
 
 
 class Session:
@@ -54,78 +92,82 @@ class Session:
         self,
         record: SessionRecord,
         loaded: LoadedSettings,
-        door: Frontend,
-        outfitter: Outfitter,
-        lineage: ParentLink | None = None,
+        frontend: Frontend,
+        dependencies: SessionDependencies,
         parent: "Session | None" = None,
+        parent_link: ParentLink | None = None,
     ) -> None:
-        self.lineage = lineage  # if it is a subagent's
+        """A subagent's session has a `parent` and a `parent_link`. Any other has neither."""
         self.id = record.id
-        self.title = record.title
-        self.options = record.options
-        self.frontend = door
-        self.journal = Journal(outfitter.ledger, record)
-        self.outfitter = outfitter
-        self._parent = parent
-        self._notices: list[Notice] | None = []  # kept between turns, when editors show nothing
-        self._ledger = outfitter.ledger
+        self.frontend = frontend
+        self.environ = dependencies.environ
+        self.ledger = dependencies.ledger
+        self.journal = Journal(self.ledger, record)
+        self._dependencies = dependencies
+        self._parent_link = parent_link
+
         self._turns: list[Turn] = []
         self._last_option_command: Submission | None = None
-        self._line: list[asyncio.Task[Any]] = []  # what holds or awaits the lease in this process, in order
-        self.config = Reloader(outfitter, loaded, self.tell)
-        self._work = Work(self)
-        self.loosest: Mode | None = None  # that its role allows
-        self.subagents = SubagentManager(
-            self, self._ledger, lambda: Parent(self.toolbox, self.recovery.models), self._make_child
-        )
-        self.features: FeatureSet = FeatureSet(self, parent.features if parent else None)
-        self._secret_screen = self.features.get(SecretsFeature).screen
-        self.journal.screen = self._secret_screen.screen
-        self.casting = Casting(self, lineage.role if lineage else None)
-        self.tool_selector: ToolSelector = ToolSelector(
-            self, self.features, parent.tool_selector if parent else None
-        )
-        parents_guard = parent.cost_guard if parent else None
-        self.cost_guard: CostGuard = CostGuard(self.journal, door.approver, self._has_budget, parents_guard)
-        self._equip()
-        self._offered = self._describe_commands()
+        # The tasks that hold or wait for the session's lease in this process, in order.
+        self._lease_queue: list[asyncio.Task[Any]] = []
+
+        self._create_state(record, loaded, parent)
+        self._create_features(parent)
+        self._create_turn_runner()
+        self._runtime.build(self.options, self.settings)
+
+    @property
+    def title(self) -> str | None:
+        return self._title.text
+
+    @property
+    def options(self) -> Options:
+        return self._options.current
 
     @property
     def settings(self) -> Settings:
-        return self._parent.settings if self._parent else self.config.loaded.settings
+        return self._settings.settings
 
     @property
-    def is_trusted(self) -> bool:
-        return self._parent.is_trusted if self._parent else self.config.loaded.is_trusted
+    def toolbox(self) -> Toolbox:
+        return self._runtime.toolbox
 
     @property
     def models(self) -> SessionModels:
-        return self.recovery.models
+        return self._runtime.parts.models
 
     @property
     def workspace(self) -> Workspace:
         return self.toolbox.workspace
 
-    def tell(self, notice: Notice) -> None:
-        if self._notices is None:
-            self.journal.emit(notice)
-        elif notice not in self._notices:
-            self._notices.append(notice)
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.subagents.tree.running) or self._has_unfinished_turn()
 
-    @contextmanager
-    def showing_notices(self) -> Iterator[None]:
-        waiting, self._notices = self._notices or [], None
-        try:
-            for notice in waiting:
-                self.journal.emit(notice)
-            yield
-        finally:
-            self._notices = []
+    @property
+    def latest_turn(self) -> Turn | None:
+        return self._turns[-1] if self._turns else None
 
-    def offer_commands(self) -> None:
-        before, self._offered = self._offered, self._describe_commands()
-        if before != self._offered:
-            self.journal.emit(CommandsChanged())
+    def notify(self, notice: Notice) -> None:
+        """Show a notice to the user. Between turns it waits for the start of the next."""
+        self._notices.notify(notice)
+
+    def adopt(self, record: SessionRecord) -> None:
+        """Take the options and the title from `record`, which another process may have changed."""
+        self._options.current = record.options
+        self._title.text = record.title
+
+    async def model_choices(self) -> list[str]:
+        """The models that can be chosen, with the keys of this session's environment."""
+        return await self._dependencies.catalogue.choices(self.settings, in_use=self.options.model)
+
+    async def check_model(self, name: str) -> None:
+        """Raises an error that says why, if this session cannot use the model."""
+        await self._dependencies.catalogue.check(name, self.settings)
+
+    async def configure(self, **changes: Any) -> None:
+        """Change fields of `options`. A running turn uses the new mode and model from its next step."""
+        await self._options.save(**changes)
 
     def submit(self, parts: Sequence[Part], key: str = "") -> Submission:
         """Queue a prompt. It runs after those already submitted, here or in another process.
@@ -134,38 +176,43 @@ class Session:
         """
         if all(isinstance(part, Text) and not part.text.strip() for part in parts):
             raise BadRequestError("prompt: it is empty.")
+
         # A subagent's prompt is a model's words, and so never a command.
-        prompt = Prompt(parts=tuple(parts)) if self.lineage else builtin.read_prompt(parts)
-        if prompt.local and (name := builtin.child_to_cancel(prompt)):  # its turn would come too late
-            self.subagents.tree.cancel(name)
+        prompt = Prompt(parts=tuple(parts)) if self._parent_link else read_prompt(parts)
         if key:
             prompt = prompt.model_copy(update={"key": key})
-        if prompt.local and builtin.split_command(parts)[0] in OPTION_COMMANDS:
+        if not prompt.local:
+            return self.run(prompt)
+
+        if subagent := subagent_to_cancel(prompt):  # The command's own turn would come too late for this.
+            self.subagents.tree.cancel(subagent)
+        name, _ = split_command(parts)
+        if name in OPTION_COMMANDS:
             self._last_option_command = self._submit_option_command(prompt)
             return self._last_option_command
         return self.run(prompt)
 
-    def _submit_option_command(self, prompt: Prompt) -> Submission:
-        if all(turn.task.done() for turn in self._turns):
-            return self.run(prompt)
-
-        name, argument = builtin.split_command(prompt.parts)
-        submission = Submission(answer_option_during_turn(self, name, argument, self._last_option_command))
-        self._line.append(submission.task)
-        return submission
-
     def run(self, start: Prompt | Admission | None) -> Turn:
-        """A prompt, or one that is in the queue already. With neither, the open turn of a job goes on."""
-        earlier = [task for task in self._line if not task.done()]
-        lease_s, is_durable = self.settings.limits.lease_s, self.frontend.job_attempt is not None
-        turn = Turn(start, self._work, self.journal, self.toolbox, earlier, lease_s, is_durable=is_durable)
-        self._turns = [*(turn for turn in self._turns if not turn.task.done()), turn]
-        self._line = [*earlier, turn.task]
+        """Start a turn for a new prompt, or for a queued one. None resumes a job's open turn."""
+        earlier = [task for task in self._lease_queue if not task.done()]
+        turn = Turn(
+            start,
+            self._prompt_resolver,
+            self._turn_runner,
+            self.journal,
+            self.toolbox,
+            earlier,
+            self.settings.limits.lease_s,
+            is_durable=self._is_job,
+        )
+        self._turns = [each for each in self._turns if not each.task.done()]
+        self._turns.append(turn)
+        self._lease_queue = [*earlier, turn.task]
         return turn
 
     def cancel(self) -> None:
         """Cancel the running turn and those queued behind it, and all subagents."""
-        if self.lineage is None:
+        if self._parent_link is None:
             self.subagents.tree.cancel()
         for turn in self._turns:
             turn.cancel()
@@ -178,52 +225,34 @@ class Session:
             turn.interrupt(tree.interruption)
         self.cancel()
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self.subagents.tree.running) or not all(turn.task.done() for turn in self._turns)
-
-    @property
-    def latest_turn(self) -> Turn | None:
-        return self._turns[-1] if self._turns else None
-
-    async def configure(self, **changes: Any) -> None:
-        """Change fields of `options`. A running turn takes up the mode and model at its next step."""
-        options = self.options.model_copy(update=changes)
-        if options != self.options:
-            self.options = options
-            await self._ledger.set_options(self.id, options)
-
     async def restore(self, *, closes_jobs_turn: bool = False) -> None:
-        """Read the session from the ledger, closing any turn whose process has died."""
-        if all(task.done() for task in self._line):
-            self._line = [
-                asyncio.create_task(self._restore(closes_jobs_turn or not self.frontend.job_attempt))
-            ]
-            await uninterrupted(self._line[0])
+        """Read the session from the ledger, and close any turn whose process has died.
 
-    async def _restore(self, closes: bool) -> None:
-        await self.journal.catch_up()
-        self._recall_commands()
-        claim = await self.journal.queue.claim(None) if closes else None
-        if isinstance(claim, Lease):
-            async with holding(claim, self.journal, self.settings.limits.lease_s):
-                await recover(self.journal, claim, self.toolbox)
+        A job's turn is left open for its next worker, unless `closes_jobs_turn` is set.
+        """
+        if not all(task.done() for task in self._lease_queue):
+            return
+        task = asyncio.create_task(self._restore(closes_open_turn=closes_jobs_turn or not self._is_job))
+        self._lease_queue = [task]
+        await uninterrupted(task)
 
     async def replay(self, *, pauses: bool = True) -> None:
-        """Show the past. What happens meanwhile waits, unless the listener sees to that itself."""
-        tree, listener = self.subagents.tree, self.frontend.listener
-        running, tree.unseen = dict(tree.heads), []
+        """Show the front end the session's past. New events wait meanwhile, unless `pauses` is false."""
+        tree = self.subagents.tree
+        listener = self.frontend.listener
+        running_subagents = dict(tree.heads)
+        tree.unseen = []
+
         with self.journal.pause() if pauses else nullcontext():
-            async for event in replay_events(
-                self._ledger, list(self.journal.history.branch), self.id, running
-            ):
+            branch = list(self.journal.history.branch)
+            async for event in replay_events(self.ledger, branch, self.id, running_subagents):
                 listener.show(event)
         await listener.caught_up()
         if self.title:
-            self.frontend.listener.show(Titled(self.title))
+            listener.show(Titled(self.title))
 
     async def close(self) -> None:
-        if cause := self.subagents.tree.interruption:  # a subagent's session learns of it here
+        if cause := self.subagents.tree.interruption:  # A subagent's session learns of a shutdown here.
             self.interrupt(cause)
         self.cancel()
         await asyncio.gather(*(turn.ending() for turn in self._turns))
@@ -232,80 +261,241 @@ class Session:
         await self.models.close()
         await self.toolbox.close()
 
-    def _equip(self) -> None:
-        journal, options, lineage, settings = self.journal, self.options, self.lineage, self.settings
-        tools = [with_archive(READ_FILE, journal.history) if t is READ_FILE else t for t in WORKSPACE_TOOLS]
-        tools.append(plan_tool(journal))
-        if lineage is None:
-            judge = self.outfitter.judge(options, settings, self.id)
-            tools += [] if self.frontend.job_attempt else [question_tool(journal, self.frontend.approver)]
-            tools.append(leave_plan_tool(lambda: self.options.mode, lambda mode: self.reconfigure(mode=mode)))
+    @property
+    def _is_job(self) -> bool:
+        return self.frontend.job_attempt is not None
+
+    def _has_unfinished_turn(self) -> bool:
+        return not all(turn.task.done() for turn in self._turns)
+
+    def _submit_option_command(self, prompt: Prompt) -> Submission:
+        if not self._has_unfinished_turn():
+            return self.run(prompt)
+
+        previous = self._last_option_command
+
+        async def answer() -> TurnResult:
+            if previous:
+                await previous.ending()
+            text = await self._option_commands.answer_during_turn(*split_command(prompt.parts))
+            return TurnResult("end_turn", entries=[Said(text=text)])
+
+        submission = Submission(answer())
+        self._lease_queue.append(submission.task)
+        return submission
+
+    async def _restore(self, *, closes_open_turn: bool) -> None:
+        await self.journal.catch_up()
+        self._runtime.note_past_commands()
+        if not closes_open_turn:
+            return
+        claim = await self.journal.queue.claim(None)
+        if isinstance(claim, Lease):
+            async with holding(claim, self.journal, self.settings.limits.lease_s):
+                await recover(self.journal, claim, self.toolbox)
+
+    # The rest of the class makes the session's parts, and gives each what it needs.
+
+    def _create_state(self, record: SessionRecord, loaded: LoadedSettings, parent: "Session | None") -> None:
+        dependencies = self._dependencies
+        self._title = SessionTitle(record.title, dependencies.ledger, self.journal)
+        self._notices = Notices(self.journal)
+        self._options = SessionOptions(record.options, dependencies.ledger, self.journal)
+        self._settings: SettingsReloader = SettingsReloader(
+            loaded,
+            dependencies.load_settings,
+            dependencies.sandboxed_commands,
+            self.notify,
+            parent._settings if parent else None,
+        )
+        self._runtime = Runtime(self._create_runtime_parts, self.journal.history)
+        self._secret_screen: SecretScreen = SecretScreen(
+            self.journal.history,
+            dependencies.home,
+            dependencies.environ,
+            dependencies.detector,
+            get_toolbox=lambda: self.toolbox,
+            get_settings=lambda: self.settings,
+            notify=self.notify,
+            parent=parent._secret_screen if parent else None,
+        )
+        self.journal.screen = self._secret_screen.screen
+        self.subagents: SubagentManager = SubagentManager(
+            dependencies.ledger,
+            self.journal,
+            self.frontend,
+            self._parent_link,
+            self.settings.limits.subagents,
+            get_parent=lambda: ParentState(self.options, self.settings, self.toolbox, self.models),
+            make_child=self._create_child,
+        )
+        self._cost_guard: CostGuard = CostGuard(
+            self.journal, self.frontend.approver, self._has_budget, parent._cost_guard if parent else None
+        )
+
+    def _create_features(self, parent: "Session | None") -> None:
+        self._context = SessionFeatureContext(
+            self.id,
+            self.frontend,
+            self.journal,
+            self._secret_screen,
+            self._options,
+            self._settings,
+            self._runtime,
+            self._notices,
+            lambda: self.subagents.budget,
+            lambda: self.commands.announce_if_changed(),
+        )
+        if parent:
+            features = [feature.for_subagent(self._context) for feature in parent.features]
         else:
-            judge = lineage.parent.gate_context
-            judge = self.outfitter.judge_in(lineage.worktree, options, judge) if lineage.worktree else judge
-        tools.append(search_sessions_tool(self._ledger, self.id, judge.project.folder))
-        if (lineage.depth if lineage else 0) < settings.limits.subagent_depth:
-            tools.append(delegate_tool(self.subagents, self.casting.library, lambda: self._work.calls))
-        self.tool_selector.core = tools
-        self.toolbox: Toolbox = Toolbox(
-            judge,
+            features = list(self._dependencies.make_features(self._context))
+        self.features: FeatureSet = FeatureSet(self._context, features)
+        self.commands: SlashCommands = SlashCommands(self.features, self.journal, self._command_context)
+        self.tool_selector: ToolSelector = ToolSelector(
+            self._context, self.features, parent.tool_selector if parent else None
+        )
+        subagent_role = self._parent_link.role if self._parent_link else None
+        self._roles = RoleSelector(self._context, self._dependencies.roles, subagent_role)
+        self._option_commands = OptionCommands(
+            self._options, self._dependencies.catalogue, self.journal, lambda: self.settings
+        )
+
+    def _create_turn_runner(self) -> None:
+        is_subagent = self._parent_link is not None
+        refresher = Refresher(
+            self._options,
+            self._settings,
+            self._runtime,
+            self.features,
+            self._roles,
+            self.tool_selector,
+            is_subagent,
+        )
+        self._prompt_resolver = PromptResolver(
+            self.journal,
+            refresher,
+            self.commands,
+            self.features,
+            self._cost_guard,
+            partial(self._dependencies.transcribe, self._context),
+            is_subagent,
+        )
+        self._model_turn = ModelTurn(
+            self.journal,
+            self.frontend,
+            self._options,
+            self._settings,
+            self._runtime,
+            self.features,
+            self._roles,
+            self.tool_selector,
+            self.subagents,
+            refresher,
+            is_subagent,
+        )
+        trust = ProjectTrust(
+            self.journal,
+            self.frontend.approver,
+            self._options,
+            self._settings,
+            self._runtime,
+            refresher,
+            self._notices,
+        )
+        self._turn_runner = TurnRunner(
+            self.journal,
+            self._options,
+            self._runtime,
+            self._notices,
+            self._title,
+            trust,
+            self.commands,
+            self._model_turn,
+            self.subagents,
+            self.features,
+            self._is_job,
+        )
+
+    def _create_runtime_parts(self) -> RuntimeParts:
+        link = self._parent_link
+        gate_context = self._create_gate_context()
+        self.tool_selector.core = self._core_tools(gate_context.project.folder)
+        toolbox = Toolbox(
+            gate_context,
             self.frontend.buffers,
-            mode=lambda: strictest(self.options.mode, self.loosest),
-            journal=journal,
+            mode=self._options.mode_in_force,
+            journal=self.journal,
             masker=self._secret_screen.masker,
-            parent=lineage.parent if lineage else None,
+            parent=link.parent if link else None,
         )
         models = SessionModels(
-            self.outfitter.catalogue,
-            settings,
-            journal,
-            Path(options.cwd),
-            self.cost_guard,
+            self._dependencies.catalogue,
+            self.settings,
+            self.journal,
+            Path(self.options.cwd),
+            self._cost_guard,
             self._secret_screen.mask_request,
-            lineage.models if lineage else None,
+            link.models if link else None,
         )
-        compactor = Compactor(
-            journal, models, self.toolbox.documents.forget_seen, self.features.get(PluginsFeature).summarise
-        )
-        guidance = Guidance(journal, models, self.toolbox, self.tool_selector)
-        self.recovery = ModelRetry(journal, models, compactor, ImageFitter(journal, models), guidance)
-        self._place = _place_of(options, settings)
+        compactor = Compactor(self.journal, models, toolbox.documents.forget_seen, self.features.summarise)
+        guidance = Guidance(self.journal, models, toolbox, self.tool_selector)
+        model_retry = ModelRetry(self.journal, models, compactor, ImageFitter(self.journal, models), guidance)
+        return RuntimeParts(toolbox, models, compactor, model_retry)
 
-    async def refit(self) -> None:
-        """If the toolbox no longer fits. That ends its background commands."""
-        if self._parent or self._place == _place_of(self.options, self.settings):
-            return
-        toolbox, models = self.toolbox, self.models
-        self._equip()
-        self._recall_commands()
-        await uninterrupted(asyncio.gather(toolbox.close(), models.close()))
+    def _create_gate_context(self) -> GateContext:
+        link = self._parent_link
+        workspaces = self._dependencies.workspaces
+        if link is None:
+            return workspaces.gate_context(self.options, self.settings, self.id)
+        if link.worktree:
+            return workspaces.gate_context_in(link.worktree, self.options, link.parent.gate_context)
+        return link.parent.gate_context
+
+    def _core_tools(self, project_folder: str) -> list[Tool[Any]]:
+        """The tools that come from no feature, in the order in which the model is given them."""
+        link = self._parent_link
+        read_file = with_archive(READ_FILE, self.journal.history)
+        tools = [read_file if tool is READ_FILE else tool for tool in WORKSPACE_TOOLS]
+        tools.append(plan_tool(self.journal))
+
+        if link is None:
+            if not self._is_job:
+                tools.append(question_tool(self.journal, self.frontend.approver))
+            tools.append(
+                leave_plan_tool(
+                    lambda: self.options.mode, lambda mode: self._options.save_and_announce(mode=mode)
+                )
+            )
+        tools.append(search_sessions_tool(self.ledger, self.id, project_folder))
+
+        depth = link.depth if link else 0
+        if depth < self.settings.limits.subagent_depth:
+            tools.append(
+                delegate_tool(self.subagents, self._roles.library, lambda: self._model_turn.call_runner)
+            )
+        return tools
+
+    def _command_context(self) -> CommandContext:
+        return CommandContext(
+            journal=self.journal,
+            approver=self.frontend.approver,
+            options=self._options,
+            option_commands=self._option_commands,
+            toolbox=self.toolbox,
+            tool_selector=self.tool_selector,
+            compactor=self._runtime.parts.compactor,
+            subagents=self.subagents,
+            load_roles=self._roles.library,
+            all_commands=self.commands.all(),
+        )
+
+    def _create_child(self, record: SessionRecord, link: ParentLink) -> "Session":
+        return Session(record, LoadedSettings(self.settings), link.frontend(), self._dependencies, self, link)
 
     def _has_budget(self) -> bool:
+        """Whether anything limits the money that the session may spend."""
         limits = self.settings.limits
-        return (
-            limits.turn_usd is not None or limits.session_usd is not None or self.subagents.budget.has_cap()
-        )
-
-    def _describe_commands(self) -> list[tuple[str, str]]:
-        return [(command.usage, command.description) for command in self.features.commands()]
-
-    async def reconfigure(self, **changes: Any) -> None:
-        await self.configure(**changes)
-        self.journal.emit(OptionsChanged())
-
-    def _recall_commands(self) -> None:
-        for start, end in self.journal.history.command_times():
-            self.toolbox.documents.command_ran(start, end)
-
-    def _make_child(self, record: SessionRecord, lineage: ParentLink) -> "Session":
-        return Session(
-            record, LoadedSettings(self.settings), lineage.frontend(), self.outfitter, lineage, self
-        )
-
-
-def _place_of(options: Options, settings: Settings) -> tuple[object, ...]:
-    """What a toolbox is made from, and cannot take up later."""
-    backend = options.backend or settings.backend
-    fixed = settings.sandbox, settings.checkpoints, settings.limits.subagent_depth
-    keys = {provider.key_variable for provider in settings.providers.values()} - {None}  # commands lack them
-    return options.cwd, options.extra_roots, backend, keys, dict(settings.backends).get(backend), *fixed
+        if limits.turn_usd is not None or limits.session_usd is not None:
+            return True
+        return self.subagents.budget.has_cap()

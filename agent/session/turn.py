@@ -3,21 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from agent.base.errors import EXPECTED, BlockedError, ParkedError, ShutdownError, unexpected
 from agent.runtime.toolbox.toolbox import Toolbox
+from agent.session.prompt_resolver import PromptResolver
 from agent.session.turn_cleanup import holding, recover, settle
+from agent.session.turn_runner import TurnRunner
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
-from agent.transcript.narrator import answer_in
-from sessions.ledger.entries import Entry, Prompt, has_unknown_cost, usage_of
+from agent.transcript.submission import Submission, TurnResult
+from sessions.ledger.entries import Prompt
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.turn_queue import Admission, Delivered, Lease, Obstacle
-from sessions.ledger.values import StopReason, Usage, total_usage
+from sessions.ledger.values import StopReason
 
 log = logging.getLogger(__name__)
 
@@ -28,61 +29,7 @@ _BEHIND_JOB = "Waiting for this session's job to finish. `talaria jobs show {0}`
 _STEERING = "Steering: the running turn will get this at its next step"
 
 
-class Worker(Protocol):
-    async def resolve(self, prompt: Prompt) -> Prompt:
-        """With what its slash command turns out to mean. Nothing is stored yet."""
-
-    def as_heard(self, prompt: Prompt) -> Prompt:
-        """With the words of whatever speech `resolve` has transcribed, however that ended."""
-
-    async def account(self) -> None:
-        """Store what `resolve` has spent, however that ended. The prompt is stored by now."""
-
-    async def work(self, prompt: Prompt) -> StopReason: ...
-
-    async def take_up(self) -> None:
-        """The open turn of a job."""
-
-    async def leave(self, *, is_parked: bool) -> None:
-        """A job's turn, which otherwise is about to end."""
-
-    def ended(self, prompt: Prompt, reason: StopReason) -> None: ...
-
-
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class TurnResult:
-    reason: StopReason
-    error: Exception | None = None
-    entries: Sequence[Entry] = ()  # what the turn wrote
-    is_withdrawn: bool = False  # the prompt was stopped in the queue, so the model never sees it
-
-    @property
-    def answer(self) -> str:
-        return answer_in(self.entries)
-
-    @property
-    def usage(self) -> Usage | None:
-        total = total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
-        if total and total.cost_usd is not None and any(map(has_unknown_cost, self.entries)):
-            return total.model_copy(update={"is_partial": True})
-        return total
-
-
-class Submission:
-    """A prompt that is being answered. One that needs no turn is over in a moment, and is never cancelled."""
-
-    def __init__(self, work: Coroutine[Any, Any, TurnResult]) -> None:
-        self.task = asyncio.create_task(work)
-
-    def cancel(self) -> None:
-        pass
-
-    async def ending(self) -> TurnResult:
-        """Waits for the end. Cancelling the wait leaves the work running."""
-        return await asyncio.shield(self.task)
 
 
 class Turn(Submission):
@@ -95,7 +42,8 @@ class Turn(Submission):
     def __init__(
         self,
         start: Prompt | Admission | None,
-        worker: Worker,
+        resolver: PromptResolver,
+        runner: TurnRunner,
         journal: Journal,
         toolbox: Toolbox,
         earlier: Sequence[asyncio.Task[Any]],
@@ -105,7 +53,8 @@ class Turn(Submission):
     ) -> None:
         """With no `start` it goes on with the open turn. One that `is_durable` can be left open."""
         self._is_durable, self._is_suspended = is_durable, False
-        self._worker = worker
+        self._resolver = resolver
+        self._runner = runner
         self._journal = journal
         self._queue = journal.queue
         self._toolbox = toolbox
@@ -190,10 +139,10 @@ class Turn(Submission):
             prompt, error = await (self._begin(lease, admission, lost) if admission else self._go_on(lost))
             start, finish = journal.history.head, None
             if not error:
-                finish, error = await self._unless_stopped(self._worker.work, prompt, lost)
+                finish, error = await self._unless_stopped(self._runner.run_turn, prompt, lost)
             is_parked = isinstance(error, ParkedError) or (self._is_suspended and not (finish or error))
             if self._is_durable:
-                await self._worker.leave(is_parked=is_parked)
+                await self._runner.leave_job(is_parked=is_parked)
             if is_parked:
                 return TurnResult("interrupted", ParkedError())
             reason: StopReason = finish or ("failed" if error else "cancelled")
@@ -206,26 +155,26 @@ class Turn(Submission):
             except LedgerError as failure:
                 journal.abandon_calls(f"The result could not be stored. {failure}")
                 raise
-            self._worker.ended(prompt, reason)
+            self._runner.turn_ended(prompt, reason)
             return TurnResult(reason, error, [stored.entry for stored in journal.history.stored[start:]])
 
     async def _begin(
         self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]
     ) -> tuple[Prompt, Exception | None]:
         await recover(self._journal, lease, self._toolbox)
-        prompt, error = await self._unless_stopped(self._worker.resolve, admission.prompt, lost)
+        prompt, error = await self._unless_stopped(self._resolver.resolve, admission.prompt, lost)
         if prompt is None and self._is_suspended:
             raise ParkedError
-        prompt = prompt or self._worker.as_heard(admission.prompt)
+        prompt = prompt or self._resolver.with_transcriptions(admission.prompt)
         await self._journal.record(prompt, admission=admission.id)
-        await self._worker.account()
+        await self._resolver.record_transcriptions()
         return prompt, error
 
     async def _go_on(self, lost: asyncio.Future[LedgerError]) -> tuple[Prompt, Exception | None]:
         await self._journal.catch_up()
         prompt = self._journal.history.in_turn(Prompt)[0]
-        await self._worker.take_up()
-        return prompt, (await self._unless_stopped(self._worker.resolve, prompt, lost))[1]
+        await self._runner.resume_job()
+        return prompt, (await self._unless_stopped(self._resolver.resolve, prompt, lost))[1]
 
     async def _unless_stopped(
         self, step: Callable[[Prompt], Awaitable[T]], prompt: Prompt, lost: asyncio.Future[LedgerError]

@@ -7,19 +7,27 @@ from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from agent.base.errors import EXPECTED, ParkedError
 from agent.config.roles import Role
-from agent.models.session_models import SessionModels
 from agent.runtime.budget import Budget
 from agent.runtime.tool_calls.runner import ToolCallRunner
-from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents import reports, worktree_merge
 from agent.subagents.parent_link import ParentLink, Slot, SubagentTree, passed_up
 from agent.subagents.results import Collector
-from agent.subagents.tasks import Task, may_write, see_through, store_start, was_undone
+from agent.subagents.tasks import (
+    ChildTurns,
+    ParentState,
+    Task,
+    may_write,
+    see_through,
+    store_start,
+    was_undone,
+)
 from agent.transcript import events
+from agent.transcript.frontend import Frontend
+from agent.transcript.journal import Journal
 from sessions.ledger.entries import Delegated, Entry, Note, Prompt, Reported
 from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.hash_chain import Stored
@@ -30,9 +38,6 @@ from tools.base.errors import ToolError
 from tools.checkpoints.worktrees import worktree as worktrees
 from tools.checkpoints.worktrees.worktree import Worktree
 from tools.contract.long_output import bounded
-
-if TYPE_CHECKING:
-    from agent.session.session import Session
 
 log = logging.getLogger(__name__)
 
@@ -46,30 +51,38 @@ class _Run:
     is_parked: bool = False
 
 
-@dataclass(frozen=True)
-class Parent:
-    """The parts of a session that are replaced when it moves or its settings change."""
+class ChildSession(ChildTurns, Protocol):
+    """What a parent needs of a subagent's session."""
 
-    toolbox: Toolbox
-    models: SessionModels
+    subagents: "SubagentManager"
+
+    async def restore(self, *, closes_jobs_turn: bool = False) -> None: ...
+
+    async def close(self) -> None: ...
 
 
 class SubagentManager:
     def __init__(
         self,
-        session: "Session",
         ledger: Ledger,
-        parts: Callable[[], Parent],
-        make_child: Callable[[SessionRecord, ParentLink], "Session"],
+        journal: Journal,
+        frontend: Frontend,
+        parent_link: ParentLink | None,
+        max_running: int,
+        *,
+        get_parent: Callable[[], ParentState],
+        make_child: Callable[[SessionRecord, ParentLink], ChildSession],
     ) -> None:
-        self._session, self._journal, self._lineage = session, session.journal, session.lineage
-        self._ledger, self._parts, self._make_child = ledger, parts, make_child
-        at_once = session.settings.limits.subagents
-        self.tree = (
-            self._lineage.tree if self._lineage else SubagentTree(session.journal, session.frontend, at_once)
-        )
-        self._runs: dict[str, _Run] = {}  # until they are collected
-        self.budget = Budget(session.journal.history, self._lineage.budget if self._lineage else None)
+        """`parent_link` is given if the session that owns this manager is itself a subagent."""
+        self._ledger = ledger
+        self._journal = journal
+        self._frontend = frontend
+        self._lineage = parent_link
+        self._parts = get_parent
+        self._make_child = make_child
+        self._runs: dict[str, _Run] = {}  # A run stays here until its report is collected.
+        self.tree = parent_link.tree if parent_link else SubagentTree(journal, frontend, max_running)
+        self.budget = Budget(journal.history, parent_link.budget if parent_link else None)
 
     @asynccontextmanager
     async def in_turn(self) -> AsyncIterator[None]:
@@ -90,7 +103,7 @@ class SubagentManager:
     @property
     def has_background(self) -> bool:
         """A child's own would be ended with its turn."""
-        return self._lineage is None and self._session.frontend.stays_between_turns
+        return self._lineage is None and self._frontend.stays_between_turns
 
     async def find(self, name: str) -> Delegated:
         """The latest start of a child that can be asked a follow-up. Raises ToolError."""
@@ -128,7 +141,7 @@ class SubagentManager:
         writers = [task for task in tasks if may_write(task.role, self._parts().toolbox)]
         is_crowded = len(writers) > 1 or any(task.in_background for task in writers)
         obstacle = await self._parts().toolbox.obstacle_to_worktrees() if is_crowded else ""
-        if is_crowded and self._session.frontend.job_attempt:
+        if is_crowded and self._frontend.job_attempt:
             obstacle = "a job can outlast its process"
         if obstacle:
             detail = f"They cannot have worktrees, because {obstacle}."
@@ -185,7 +198,9 @@ class SubagentManager:
     async def _begin(
         self, task: Task, call_id: str, place: Worktree | None, lock: asyncio.Lock | None
     ) -> _Run:
-        start = task.begun or await store_start(self._session, task, call_id, place)
+        start = task.begun or await store_start(
+            self._ledger, self._journal, self._parts(), task, call_id, place
+        )
         record, role = (
             await self._ledger.get(start.child),
             reports.role_of(start) if task.begun else task.role,
@@ -341,7 +356,7 @@ class SubagentManager:
             child = await self._ledger.get(start.child)
         except UnknownSessionError:
             return False
-        return child.options.parent == self._session.id and not child.imported
+        return child.options.parent == self._journal.session_id and not child.imported
 
     async def _mirror(self, start: Delegated, entry: Entry) -> None:
         mirrored = passed_up(entry, start, self._cwd)
@@ -351,7 +366,9 @@ class SubagentManager:
             self._journal.history.rejections.add(mirrored)
 
     def _child_of(self, start: Delegated) -> events.Child:
-        return reports.child_of(start, self._session.id, self._lineage.child.name if self._lineage else "")
+        return reports.child_of(
+            start, self._journal.session_id, self._lineage.child.name if self._lineage else ""
+        )
 
     @property
     def _collector(self) -> Collector:

@@ -1,21 +1,25 @@
 """What a subagent is asked to do, and how that becomes a session with a turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from agent.config.roles import Role
+from agent.config.settings import Settings
 from agent.config.toolsets import is_among
+from agent.models.session_models import SessionModels
 from agent.runtime.prompt.texts import IN_WORKTREE, UNDONE
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents import reports
+from agent.transcript.frontend import Frontend
 from agent.transcript.history import History
+from agent.transcript.journal import Journal
+from agent.transcript.submission import Submission
 from sessions.ledger.entries import Delegated, TurnEnded
-from sessions.ledger.values import Text
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.values import Options, Part, Text
 from tools.checkpoints.worktrees.worktree import Worktree
 from tools.policy.verdicts import strictest
-
-if TYPE_CHECKING:
-    from agent.session.session import Session
 
 _WRITING_TOOLS = {
     "code_intel",
@@ -39,28 +43,51 @@ class Task:
     begun: Delegated | None = None  # by another process, in the turn of a job
 
 
+@dataclass(frozen=True)
+class ParentState:
+    """The parts of a parent's session that can change, as they are at one moment."""
+
+    options: Options
+    settings: Settings
+    toolbox: Toolbox
+    models: SessionModels
+
+
+class ChildTurns(Protocol):
+    """The part of a subagent's session that runs its turn."""
+
+    journal: Journal
+    frontend: Frontend
+
+    def submit(self, parts: Sequence[Part]) -> Submission: ...
+
+    def run(self, start: None) -> Submission: ...
+
+
 def may_write(role: Role, toolbox: Toolbox) -> bool:
     writes = any(is_among(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools))
     return writes and strictest(toolbox.gate().mode, role.mode) != "plan"
 
 
-async def store_start(session: "Session", task: Task, call_id: str, place: Worktree | None) -> Delegated:
-    role, ledger = task.role, session.outfitter.ledger
+async def store_start(
+    ledger: Ledger, journal: Journal, parent: ParentState, task: Task, call_id: str, place: Worktree | None
+) -> Delegated:
+    role = task.role
     own = {
-        "parent": session.id,
+        "parent": journal.session_id,
         "role": None if role == Role() else role.name,
-        "model": session.settings.model_for(role.model) or session.options.model,
-        "mode": strictest(session.toolbox.gate().mode, role.mode),
-        "cwd": str(place.path) if place else session.options.cwd,
+        "model": parent.settings.model_for(role.model) or parent.options.model,
+        "mode": strictest(parent.toolbox.gate().mode, role.mode),
+        "cwd": str(place.path) if place else parent.options.cwd,
     }
-    options = session.options.model_copy(update=own)
-    goal, earlier, starts = task.goal, task.earlier, _all_starts(session.journal.history)
+    options = parent.options.model_copy(update=own)
+    goal, earlier, starts = task.goal, task.earlier, _all_starts(journal.history)
     if earlier:
         await ledger.set_options(earlier.child, options)
     record = await (ledger.get(earlier.child) if earlier else ledger.create(options))
     if earlier and not record.head:  # it was cancelled before it began
         goal = f"{earlier.goal}\n\n{goal}"
-    elif earlier and was_undone(earlier, session.journal.history):
+    elif earlier and was_undone(earlier, journal.history):
         goal += UNDONE
     count = len({start.child for start in starts}) + 1
     start = Delegated(
@@ -75,11 +102,11 @@ async def store_start(session: "Session", task: Task, call_id: str, place: Workt
         worktree=str(place.path) if place else "",
         in_background=task.in_background,
     )
-    await session.journal.record(start)
+    await journal.record(start)
     return start
 
 
-async def see_through(child: "Session", start: Delegated, parents_cwd: str) -> Exception | None:
+async def see_through(child: ChildTurns, start: Delegated, parents_cwd: str) -> Exception | None:
     """Run the child's turn, or what another process has left of it. Returns its error."""
     if run := reports.run_of(child.journal.history.stored[start.after :] * bool(child.frontend.job_attempt)):
         return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).ending()).error

@@ -16,8 +16,7 @@ from agent.transcript.message_reduction import (
     unbound,
     without_reasoning,
 )
-from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
-from agent.transcript.request_encoding import Encoded
+from agent.transcript.messages import Encoded, Message, Request, ToolMessage, UserMessage
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry, Prompt, Reply, Setup
 from sessions.ledger.values import Image, Options, Part, Resource, Speech, Text, ToolCall, ToolSpec

@@ -1,12 +1,12 @@
 """The messages of a conversation, and the request that carries them to a model."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from agent.config.model_facts import Facts
-from agent.transcript.request_encoding import Encoded
+from agent.transcript.request_encoding import as_json
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, Thinking, ToolSpec
 from tools.base.images import Picture
@@ -27,6 +27,37 @@ class ToolMessage:
 
 
 Message = UserMessage | Reply | ToolMessage
+
+
+class Encoded:
+    """A conversation's messages up to its last reply, as one wire format has them."""
+
+    def __init__(self) -> None:
+        self._form: object = None
+        self._messages: list[Message] = []
+        self._pieces: list[bytes] = []
+        self._start: tuple[object, bytes] = (None, b"")
+
+    def start(self, basis: object, make: Callable[[], bytes]) -> bytes:
+        """All that comes before the messages, which is made again only if its `basis` has changed."""
+        if basis != self._start[0]:
+            self._start = basis, make()
+        return self._start[1]
+
+    def of(
+        self,
+        messages: Sequence[Message],
+        form: object,
+        convert: Callable[[Sequence[Message]], Iterable[object]],
+    ) -> list[bytes]:
+        """`form` stands for all that `convert` goes by. It is given runs that begin after a reply."""
+        if form != self._form or list(messages[: len(self._messages)]) != self._messages:
+            self._form, self._messages, self._pieces = form, [], []
+        new = messages[len(self._messages) :]
+        settled = max((place + 1 for place, each in enumerate(new) if isinstance(each, Reply)), default=0)
+        self._pieces += list(map(as_json, convert(new[:settled])))
+        self._messages += new[:settled]
+        return [*self._pieces, *map(as_json, convert(new[settled:]))]
 
 
 @dataclass(frozen=True)

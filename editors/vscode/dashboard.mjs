@@ -4,7 +4,7 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 
 import { join } from "node:path";
 import { build } from "esbuild";
 
-const outdir = "../../talaria/dashboard/static";
+const outdir = "../../talaria/frontends/serve/dashboard/static";
 const { outputFiles, metafile } = await build({
   entryPoints: { app: "src/dashboard/main.tsx" },
   outdir,

@@ -13,7 +13,7 @@ from talaria.terminal.output import visible
 
 
 async def list_definitions(host: Host, kind: Literal["role", "crew"], cwd: Path, *, as_json: bool) -> int:
-    library = await host.outfitter.library(await host.settings(str(cwd)), str(cwd))
+    library = await host.roles.library(await host.settings(str(cwd)), str(cwd))
     rows: list[dict[str, object]] = []
     for name, each in sorted((library.roles if kind == "role" else library.crews).items()):
         rows.append({"name": name, "description": each.description, "path": str(library.paths[kind, name])})
@@ -30,6 +30,6 @@ async def list_definitions(host: Host, kind: Literal["role", "crew"], cwd: Path,
 
 
 async def run_crew(host: Host, name: str, objective: str, task: Task) -> int:
-    library = await host.outfitter.library(await host.settings(str(task.cwd)), str(task.cwd))
+    library = await host.roles.library(await host.settings(str(task.cwd)), str(task.cwd))
     crew = library.crew(name)  # so that a slip leaves no session behind
     return await run_task(host, replace(task, crew=crew.name, objective=objective.strip()))

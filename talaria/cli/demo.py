@@ -10,7 +10,7 @@ from agent.host.host import Host
 from talaria.frontends.run import Task, run_task
 from talaria.terminal.output import Keyboard, Printer
 
-SAMPLE = Path(__file__).with_name("sample")
+SAMPLE = Path(__file__).parents[1] / "sample"
 
 _TASK = "A test fails in this project. Find out why, fix the code, and run the tests again."
 

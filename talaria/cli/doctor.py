@@ -58,7 +58,7 @@ async def run_doctor(host: Host, model: str | None, backend: str | None, *, as_j
 
     await check("config", _config(host, cwd))
     settings = Settings() if checks[0].status == "failed" else (await host.settings(cwd)).settings
-    workspace = host.outfitter.local_workspace(Options(cwd=cwd), settings)
+    workspace = host.workspaces.local_workspace(Options(cwd=cwd), settings)
     await check("ledger", _ledger(host))
     await check("log", _writable(host.home.log.parent, str(host.home.log)))
     await check("folder", _writable(Path(cwd), cwd))
@@ -127,7 +127,7 @@ async def _sandbox(workspace: LocalWorkspace) -> tuple[Status, str]:
 
 
 async def _backend(host: Host, options: Options, settings: Settings) -> tuple[Status, str]:
-    workspace = host.outfitter.judge(options, settings).workspace
+    workspace = host.workspaces.gate_context(options, settings).workspace
     try:
         await workspace.open()
         return await _program(workspace, f"echo {workspace.backend}: $(uname -sn)", "failed", "")
@@ -142,7 +142,7 @@ async def _search_path(workspace: LocalWorkspace) -> tuple[Status, str]:
 async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
     """Models on this machine are tried, which downloads them. A provider's would cost money."""
     tell, chosen = Printer(sys.stderr).show, settings.voice
-    voice, found = Voice(host, settings, tell), []
+    voice, found = Voice(host.speech, settings, tell), []
     for name in filter(None, (chosen.transcribe, chosen.speak, settings.images.model)):
         if name == chosen.transcribe and name.startswith("whisper/"):
             await voice.hear(_HUM, "audio/wav")
@@ -150,7 +150,7 @@ async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
             await voice.speak("Hello", "ogg")
         else:
             loaded = await host.settings()
-            await host.outfitter.await_plugins_for(loaded, None, name)
+            await host.plugins.load_if_needed(loaded, None, name)
             async with host.catalogue.through_litellm(name, loaded.settings, tell):
                 found.append(f"{name} is set up, but was not asked.")
             continue

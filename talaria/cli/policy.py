@@ -21,7 +21,7 @@ async def check_command(
     """Nothing is run."""
     loaded = await host.settings(str(cwd))
     options = Options.model_validate({"cwd": str(cwd), "mode": loaded.settings.mode, **chosen})
-    judge = host.outfitter.judge(options, loaded.settings)
+    judge = host.workspaces.gate_context(options, loaded.settings)
     try:
         await judge.workspace.open()
         effect, gate = (

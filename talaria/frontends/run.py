@@ -12,16 +12,16 @@ from pathlib import Path
 from agent.base.errors import EXPECTED, BadRequestError
 from agent.base.markdown import fenced
 from agent.base.signals import on_stop_signals
-from agent.commands import builtin
 from agent.commands.options import OPTION_COMMANDS
+from agent.commands.parsing import split_command
 from agent.host.host import Host
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.session.turn import TurnResult
 from agent.subagents.crew_run import unfinished
 from agent.transcript.frontend import Frontend
 from agent.transcript.history import History
 from agent.transcript.narrator import OWN_REASONS, describe_ending
+from agent.transcript.submission import TurnResult
 from agent.transcript.turn_summary import TurnSummary, describe_summary, summarize_turn
 from sessions.ledger.entries import Announced, Prompt, Reported, Result
 from sessions.ledger.ledger import SessionRecord
@@ -141,7 +141,7 @@ async def _last_session(host: Host, task: Task) -> SessionRecord:
 async def _has_chosen_options(host: Host, record: SessionRecord) -> bool:
     """As after `talaria run "/mode plan"`, which gives a session no title."""
     entries = (stored.entry for stored in await host.ledger.entries(record.id))
-    typed = (builtin.split_command(entry.parts) for entry in entries if isinstance(entry, Prompt))
+    typed = (split_command(entry.parts) for entry in entries if isinstance(entry, Prompt))
     return any(name in OPTION_COMMANDS and argument for name, argument in typed)
 
 

@@ -41,7 +41,7 @@ def require_user(environ: Mapping[str, str], does: str, instead: str) -> None:
 def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:
     async def main() -> int:
         async with Host(dict(os.environ)) as host:
-            start_logging(host.home.log, host.outfitter.detector)
+            start_logging(host.home.log, host.detector)
             return await command(host) or DONE
 
     gc.freeze()  # what is imported by now stays for good

@@ -171,7 +171,7 @@ def test_the_meter_follows_commands_that_change_the_conversation(editor, model, 
 @pytest.mark.parametrize("name", ["anthropic/no-key", "unknown/x", "script/gone", "script/~no-such-user/x"])
 async def test_those_commands_need_no_model(agent, model, name):
     await agent.prompt("one", say("Done."))
-    agent.session.options = agent.session.options.model_copy(update={"model": name})
+    await agent.session.configure(model=name)
     agent.user.events.clear()
 
     answers = [await agent.command(command) for command in ("/undo", "/redo", "/clear")]

@@ -80,7 +80,7 @@ def test_the_wheel_works_on_python(
     assert len(json.loads(run("talaria", "eval", "starter", "--list", "--json"))) == 10
 
     subprocess.run([*install, f"{wheel}[{LIGHT_EXTRAS}]"], check=True)
-    models_built = run("python", "-I", Path(__file__).with_name("import_everything.py"))
+    models_built = run("python", "-I", Path(__file__).with_name("support") / "import_everything.py")
     assert int(models_built) > 100
 
 

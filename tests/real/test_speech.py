@@ -31,7 +31,11 @@ class Booth:
         Path(self.env["TALARIA_HOME"], "config.toml").write_text("\n".join(lines))
 
     def run(self, *arguments):
-        command = [self.folder / "bin/python", Path(__file__).with_name("speech_client.py"), *arguments]
+        command = [
+            self.folder / "bin/python",
+            Path(__file__).with_name("support") / "speech_client.py",
+            *arguments,
+        ]
         done = subprocess.run(command, env=self.env, capture_output=True, timeout=PATIENCE_S)
         if done.returncode:
             raise RpcError(done.returncode, done.stderr.decode())

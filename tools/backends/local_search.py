@@ -117,7 +117,7 @@ class _ContentSearch:
 
 
 def _scan_command(query: Query) -> list[str]:
-    return [*python_command(str(Path(__file__).with_name("scan.py"))), query.pattern or ""]
+    return [*python_command(str(Path(__file__).with_name("search_script.py"))), query.pattern or ""]
 
 
 def _is_large_file(path: Path | bytes) -> bool:

@@ -75,7 +75,7 @@ async def _run(call: RunCode, context: Context) -> Outcome:
         await spill.add(data)
 
     if call.language == "python":
-        guest = await asyncio.to_thread(Path(__file__).with_name("guest.py").read_text)
+        guest = await asyncio.to_thread(Path(__file__).with_name("run_code_guest.py").read_text)
         command = f"exec python3 -u -c {shlex.quote(guest)}"
         feed.put_nowait(json.dumps({"mark": mark, "code": call.code}).encode() + b"\n")
     else:

@@ -176,7 +176,10 @@ class Processes:
         if sys.platform == "win32":
             return
         if self._watchdog is None or self._watchdog.poll() is not None:
-            sweep, mark = python_command(str(Path(__file__).with_name("sweep.py"))), f"{self._token}/"
+            sweep, mark = (
+                python_command(str(Path(__file__).with_name("kill_descendants.py"))),
+                f"{self._token}/",
+            )
             self._watchdog = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHDOG, "talaria-watchdog", *sweep, mark, brand_of(mark)],
                 bufsize=0,

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from agent.base.errors import AgentError
+from agent.models.media import NO_PRICE, MediaClient
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from sessions.ledger.entries import Consulted
 from tools.base import durable_writes
@@ -30,20 +31,21 @@ class GenerateImage(Parameters):
 
 
 class ImagesFeature(Feature):
-    def __init__(self, seat: FeatureContext) -> None:
-        super().__init__(seat)
+    def __init__(self, session: FeatureContext, media: MediaClient) -> None:
+        super().__init__(session)
+        self._media = media
         description = "Make an image from a description, and save it. Each call costs the user money."
         tool = Tool(_NAME, description, GenerateImage, self._prepare)
         self._toolsets = (Toolset("images", "generate pictures", (tool,)),)
 
     def toolsets(self) -> Sequence[Toolset]:
-        return self._toolsets if self.seat.settings.images.model else ()
+        return self._toolsets if self.session.settings.images.model else ()
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return ImagesFeature(seat)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return ImagesFeature(session, self._media)
 
     async def _prepare(self, call: GenerateImage, context: Context) -> Action:
-        workspace, model = context.workspace, self.seat.settings.images.model or ""
+        workspace, model = context.workspace, self.session.settings.images.model or ""
         path = await workspace.locate(call.path)
         name = workspace.folders.name(path)
         if path.suffix.lower() not in _FORMATS:
@@ -67,16 +69,15 @@ class ImagesFeature(Feature):
         return Action(card, (sending, Write(path)), run)
 
     async def _generate(self, model: str, call: GenerateImage, form: str) -> tuple[bytes, Picture]:
-        from agent.models.media import NO_PRICE, ask
-
-        seat = self.seat
-        if seat.family.budget.limit_reached() == "max_cost":  # one reply may hold many calls
+        session = self.session
+        if session.budget.limit_reached() == "max_cost":  # one reply may hold many calls
             raise ToolError("No image was made: the budget is spent.")
         try:
-            await seat.models.cost_guard.check(model, has_prices=False, may_report_cost=True, remedy=NO_PRICE)
-            made = await ask(
-                seat.outfitter,
-                seat.tell,
+            await session.models.cost_guard.check(
+                model, has_prices=False, may_report_cost=True, remedy=NO_PRICE
+            )
+            made = await self._media.ask(
+                session.notify,
                 "image",
                 model,
                 prompt=call.prompt,
@@ -84,12 +85,14 @@ class ImagesFeature(Feature):
                 response_format="b64_json",
             )
         except asyncio.CancelledError:
-            seat.journal.hold(Consulted(model=model, purpose="unfinished"))  # it may be charged all the same
+            session.journal.hold(
+                Consulted(model=model, purpose="unfinished")
+            )  # it may be charged all the same
             raise
         except AgentError as error:
             raise ToolError(str(error)) from error
-        await seat.journal.record(Consulted(model=model, purpose="image", usage=made.usage))
-        seat.models.cost_guard.note_usage(model, made.usage)
+        await session.journal.record(Consulted(model=model, purpose="image", usage=made.usage))
+        session.models.cost_guard.note_usage(model, made.usage)
         if not made.data:
             link = made.text[:_LONGEST_LINK]
             raise ToolError(f"{model} sent no image{f', only the link {link}' * bool(link)}.")

@@ -1,18 +1,15 @@
 """What a session has to do with jobs: it can start them, it can be one, and it can watch its own."""
 
 import asyncio
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any
 
 from agent.base.markdown import bullets, code, plain
-from agent.commands.builtin import Invocation
 from agent.runtime.feature import Feature, FeatureContext, PromptSection
 from agent.runtime.slash_command import Command
 from agent.transcript.conversation import attachments_of
 from sessions.ledger.entries import Prompt
-
-if TYPE_CHECKING:
-    from agent.session.session import Session
+from sessions.ledger.ledger import Ledger
 
 _UNATTENDED = (
     "This is a job, and nobody is watching: decide for yourself, and ask no questions. A call that needs "
@@ -21,38 +18,40 @@ _UNATTENDED = (
 
 
 class JobsFeature(Feature):
-    _following: asyncio.Task[None] | None = None
+    def __init__(self, session: FeatureContext, ledger: Ledger, environ: Mapping[str, str]) -> None:
+        super().__init__(session)
+        self._ledger = ledger
+        self._environ = environ
+        self._following: asyncio.Task[None] | None = None
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return Feature(seat)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return Feature(session)
 
     def sections(self) -> Sequence[PromptSection]:
-        return [PromptSection("being unattended", _UNATTENDED * bool(self.seat.door.job_attempt))]
+        return [PromptSection("being unattended", _UNATTENDED * bool(self.session.frontend.job_attempt))]
 
     def commands(self) -> Sequence[Command]:
         about = "Do a task as a job that outlives this editor, or list those"
         return [Command("background", about, "[task]", run=self._run)]
 
-    def follow(self, session: "Session") -> None:
-        """If the session is a job's, show its progress and ask what it waits for."""
+    def follow(self, follower: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run `follower` until the session closes, unless an earlier one is still running."""
         if self._following is None or self._following.done():
-            from agent.services.jobs.follower import JobFollower
-
-            self._following = asyncio.create_task(JobFollower(session).run())
+            self._following = asyncio.create_task(follower())
 
     async def close(self) -> None:
         if self._following:
             self._following.cancel()
             await asyncio.gather(self._following, return_exceptions=True)
 
-    async def _run(self, invocation: Invocation) -> str:
+    async def _run(self, argument: str) -> str:
         from agent.features.jobs.worker_launch import start_worker
         from agent.session.job_specs import spec_from_session
         from sessions.stores.jobs import Jobs
 
-        seat = self.seat
-        jobs, source = Jobs(seat.outfitter.ledger), f"session:{seat.id}"
-        if not invocation.argument:
+        session = self.session
+        jobs, source = Jobs(self._ledger), f"session:{session.id}"
+        if not argument:
             lines = []
             for job in await jobs.where(source=source):
                 has_died = await jobs.is_abandoned(job)
@@ -61,10 +60,10 @@ class JobsFeature(Feature):
             return (
                 bullets("Background jobs:", lines) or "There are none yet. Start one with /background TASK."
             )
-        options = seat.options.model_copy(update={"mode": seat.toolbox.gate().mode})
-        attached = attachments_of(seat.journal.history.in_turn(Prompt)[0].parts)
-        job = await jobs.add(spec_from_session(options, invocation.argument, data=attached), source)
-        await start_worker(job.id, seat.outfitter.environ)
+        options = session.options.model_copy(update={"mode": session.toolbox.gate().mode})
+        attached = attachments_of(session.journal.history.in_turn(Prompt)[0].parts)
+        job = await jobs.add(spec_from_session(options, argument, data=attached), source)
+        await start_worker(job.id, self._environ)
         return (
             f"Started the job {code(job.id)} in {options.mode} mode, in a session of its own. Open that to "
             "watch it or to answer its approvals. Its result comes here with your next prompt after it ends."

@@ -27,24 +27,24 @@ _MOST_CHECKED, _MOST_LISTED, _MESSAGE_CHARS = 50, 20, 300
 
 
 class LanguageServersFeature(Feature):
-    def __init__(self, seat: FeatureContext, parent: "LanguageServersFeature | None" = None) -> None:
-        super().__init__(seat)
+    def __init__(self, session: FeatureContext, parent: "LanguageServersFeature | None" = None) -> None:
+        super().__init__(session)
         self._parent = parent
         self._own_pool: Pool | None = None
         self._basis: tuple[object, ...] = ()
-        self._review = Review(lambda: seat.toolbox.documents)
+        self._review = Review(lambda: session.toolbox.documents)
         self._before: dict[str, Texts] = {}  # by call
         self._patience_s = _ROUND_S
         self._told: set[str] = set()
         about = "definitions, references, symbols, types and renaming, from language servers"
         self._toolset = Toolset("language", about, [intel_tool(self._pool_to_ask, self._review)])
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return LanguageServersFeature(seat, self)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return LanguageServersFeature(session, self)
 
     async def load(self) -> Sequence[Path]:
-        seat, settings, workspace = self.seat, self.seat.settings, self.seat.toolbox.workspace
-        basis = (settings.use_language_servers, settings.language_servers, seat.is_trusted, workspace)
+        session, settings, workspace = self.session, self.session.settings, self.session.toolbox.workspace
+        basis = (settings.use_language_servers, settings.language_servers, session.is_trusted, workspace)
         if basis == self._basis:
             return ()
         is_same_place = self._basis[-1:] == (workspace,)
@@ -80,7 +80,7 @@ class LanguageServersFeature(Feature):
         if not paths or not (pool := self._pool()):
             return outcome
         self._review.saw(served := [path for path in paths[:_MOST_CHECKED] if self._is_served(pool, path)])
-        if self.seat.options.mode != "plan":  # a start takes longer than an edit may wait
+        if self.session.options.mode != "plan":  # a start takes longer than an edit may wait
             for server in (server for path in served for server in pool.servers_for(path)):
                 server.start()
         after = await current_texts(before, context.documents) if before else {}
@@ -124,26 +124,32 @@ class LanguageServersFeature(Feature):
 
     def _workspace(self) -> LocalWorkspace | None:
         """Where servers would run, if they can."""
-        workspace, is_on = self.seat.toolbox.workspace, self.seat.settings.use_language_servers
+        workspace, is_on = self.session.toolbox.workspace, self.session.settings.use_language_servers
         return workspace if is_on and isinstance(workspace, LocalWorkspace) else None
 
     def _lender(self) -> "LanguageServersFeature | None":
         parent = self._parent
-        return parent if parent and parent.seat.toolbox.workspace is self.seat.toolbox.workspace else None
+        return (
+            parent if parent and parent.session.toolbox.workspace is self.session.toolbox.workspace else None
+        )
 
     def _pool(self) -> Pool | None:
         if lender := self._lender():
             return lender._pool()
         if self._own_pool is None and (workspace := self._workspace()):
-            seat, toolbox = self.seat, self.seat.toolbox
+            session, toolbox = self.session, self.session.toolbox
             project = Path(toolbox.project.folder)
 
             def tell(title: str, detail: str) -> None:
-                if seat.toolbox.workspace is workspace:  # one that is replaced ends its servers as it closes
+                if (
+                    session.toolbox.workspace is workspace
+                ):  # one that is replaced ends its servers as it closes
                     self._tell(title, detail)
 
-            launcher = Launcher(workspace, toolbox.gate().places, project, seat.is_trusted, tell)
-            self._own_pool = Pool(seat.settings.language_servers, launcher, lambda: seat.toolbox.documents)
+            launcher = Launcher(workspace, toolbox.gate().places, project, session.is_trusted, tell)
+            self._own_pool = Pool(
+                session.settings.language_servers, launcher, lambda: session.toolbox.documents
+            )
         return self._own_pool
 
     def _pool_to_ask(self) -> Pool:
@@ -152,11 +158,11 @@ class LanguageServersFeature(Feature):
         raise ToolError("Language servers are off. Use search instead.")
 
     def _is_served(self, pool: Pool, path: Path) -> bool:
-        is_inside = self.seat.toolbox.workspace.folders.root_of(path) is not None
+        is_inside = self.session.toolbox.workspace.folders.root_of(path) is not None
         return is_inside and any(not server.fault for server in pool.servers_for(path))
 
     def _listed(self, problems: list[Problem]) -> str:
-        toolbox = self.seat.toolbox
+        toolbox = self.session.toolbox
         shown = set(filter(toolbox.documents.is_open, {problem.path for problem in problems}))
         alike: dict[tuple[Path, str], list[int]] = {}
         for each in sorted(problems, key=lambda problem: (problem.path, problem.line)):
@@ -172,7 +178,7 @@ class LanguageServersFeature(Feature):
         return "\n".join(lines[:_MOST_LISTED] + more)
 
     def _check_settings(self) -> None:
-        settings = self.seat.settings
+        settings = self.session.settings
         if not settings.use_language_servers:
             return
         for name in incomplete(settings.language_servers):
@@ -180,7 +186,7 @@ class LanguageServersFeature(Feature):
             self._tell(f"The language server {name} cannot be used", detail)
         if not self._workspace() and any(each.enabled for each in settings.language_servers.values()):
             detail = (
-                f"They run only with the local backend, and this is {self.seat.toolbox.workspace.backend}."
+                f"They run only with the local backend, and this is {self.session.toolbox.workspace.backend}."
             )
             self._tell("Language servers are off", detail)
 
@@ -189,4 +195,4 @@ class LanguageServersFeature(Feature):
             self._parent._tell(title, detail)
         elif title not in self._told:
             self._told.add(title)
-            self.seat.tell(Notice("warning", title, detail))
+            self.session.notify(Notice("warning", title, detail))

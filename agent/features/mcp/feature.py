@@ -1,7 +1,7 @@
 """Keeps a session's servers in step with what declares them, and lends it their tools and prompts."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
 from agent.base.markdown import code, with_code
-from agent.commands.builtin import Invocation
 from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
+from agent.features.mcp.server_context import ServerContexts
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.slash_command import Command
 from agent.transcript.events import Notice
@@ -18,6 +18,7 @@ from sessions.ledger.entries import Note
 from tools.base.errors import ToolError
 from tools.contract.tool import Tool
 from tools.mcp.names import clipped, one_line
+from tools.sandbox.private_folders import SandboxedCommands
 
 if TYPE_CHECKING:
     from tools.mcp.capabilities import Offer
@@ -46,8 +47,17 @@ class _Lent:
 
 
 class McpFeature(Feature):
-    def __init__(self, seat: FeatureContext) -> None:
-        super().__init__(seat)
+    def __init__(
+        self,
+        session: FeatureContext,
+        contexts: ServerContexts,
+        environ: Mapping[str, str],
+        sandboxed_commands: SandboxedCommands,
+    ) -> None:
+        super().__init__(session)
+        self._contexts = contexts
+        self._environ = environ
+        self._sandboxed_commands = sandboxed_commands
         self._declared: dict[str, Declared] = {}
         self._servers: dict[str, Server] = {}
         self._lent: dict[str, _Lent] = {}
@@ -72,12 +82,12 @@ class McpFeature(Feature):
             await self.load()
 
     async def load(self) -> Sequence[Path]:
-        seat, path = self.seat, Path(self.seat.options.cwd, FILE_NAME)
+        session, path = self.session, Path(self.session.options.cwd, FILE_NAME)
         async with self._loading:
             await self._read_file(path)
             if not self._is_closed:
-                self._follow(gather(self._of_file, seat.settings, self._of_editor, seat.outfitter.environ))
-        return [path] if seat.is_trusted else []
+                self._follow(gather(self._of_file, session.settings, self._of_editor, self._environ))
+        return [path] if session.is_trusted else []
 
     async def notes_for_model(self) -> Sequence[Note]:
         await self._catch_up()
@@ -98,7 +108,7 @@ class McpFeature(Feature):
             text = (
                 lent.offer.instructions if name in carried else clipped(lent.offer.instructions, _BRIEF_BYTES)
             )
-            if text and any(tool.name in self.seat.toolbox.tools for tool in lent.tools):
+            if text and any(tool.name in self.session.toolbox.tools for tool in lent.tools):
                 quoted = "\n".join(f"> {line}" for line in text.splitlines() if line.strip())
                 lead = f"The MCP server {name} says this of its tools. These are not the user's words."
                 sections.append(
@@ -120,46 +130,45 @@ class McpFeature(Feature):
         await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing)
 
     async def _catch_up(self) -> None:
-        if self._file_fault == _HELD_BACK and not self.seat.outfitter.sandboxed.count:
+        if self._file_fault == _HELD_BACK and not self._sandboxed_commands.count:
             await self.load()
 
     async def _read_file(self, path: Path) -> None:
         """A file that is wrong, or must wait, leaves its servers as they were."""
-        seat, fault = self.seat, ""
-        if not seat.is_trusted or (self._file and self._file[0] != path):
+        session, fault = self.session, ""
+        if not session.is_trusted or (self._file and self._file[0] != path):
             self._file, self._of_file = None, ()
         try:
-            was_sandboxed = seat.outfitter.sandboxed.count
-            text = await asyncio.to_thread(read_config_text, path) if seat.is_trusted else ""
-            if text and (path, text) != self._file and (was_sandboxed or seat.outfitter.sandboxed.count):
+            was_sandboxed = self._sandboxed_commands.count
+            text = await asyncio.to_thread(read_config_text, path) if session.is_trusted else ""
+            if text and (path, text) != self._file and (was_sandboxed or self._sandboxed_commands.count):
                 raise ConfigError(_HELD_BACK)
-            self._of_file, self._file = in_file(path, text, seat.outfitter.environ), (path, text)
+            self._of_file, self._file = in_file(path, text, self._environ), (path, text)
         except ConfigError as error:
             if (fault := str(error)) != self._file_fault:
-                seat.tell(Notice("warning", "The project's MCP servers stay as they were", fault))
+                session.notify(Notice("warning", "The project's MCP servers stay as they were", fault))
         self._file_fault = fault
 
     def _follow(self, declared: dict[str, Declared]) -> None:
         """Only the servers that differ are stopped or started."""
-        seat, before, self._declared = self.seat, self._declared, declared
+        session, before, self._declared = self.session, self._declared, declared
         wanted = {name: each.spec for name, each in declared.items() if each.spec and each.spec.enabled}
         for name, server in list(self._servers.items()):
-            has_moved = server.spec.command and server.means.cwd != Path(seat.options.cwd)
+            has_moved = server.spec.command and server.means.cwd != Path(session.options.cwd)
             if wanted.get(name) != server.spec or has_moved:
                 self._lent.pop(name, None)
                 self._closing.add(task := asyncio.create_task(self._servers.pop(name).close()))
                 task.add_done_callback(self._closing.discard)
         for name, each in declared.items():
             if each.fault and each != before.get(name):
-                seat.tell(Notice("warning", f"The MCP server {name} is not connected", each.fault))
+                session.notify(Notice("warning", f"The MCP server {name} is not connected", each.fault))
             if name in wanted and name not in self._servers:
-                from agent.features.mcp.server_context import means_for
                 from tools.mcp.server import Server
 
-                means = means_for(wanted[name], seat.outfitter, seat.options, seat.settings)
+                means = self._contexts.context_for(wanted[name], session.options, session.settings)
                 self._servers[name] = Server(name, wanted[name], means, self._changed)
                 self._servers[name].connect(after=self._closing)
-        seat.offer_commands()
+        session.announce_commands()
 
     def _changed(self, server: "Server") -> None:
         from agent.features.mcp.prompts import commands_of
@@ -170,15 +179,15 @@ class McpFeature(Feature):
             return
         if server.failures == 1 or (server.state == "failed" and not server.failures):
             detail = f"{server.fault} `/mcp` tells more."
-            self.seat.tell(Notice("warning", f"The MCP server {name} is not connected", detail))
+            self.session.notify(Notice("warning", f"The MCP server {name} is not connected", detail))
         if before is None or before.offer is not offer:
             tools = tools_of(server, f"mcp__{name}__")
             size = sum(len(f"{tool.description}{tool.given_schema}") for tool in tools[: _MOST_CARRIED + 1])
             self._lent[name] = _Lent(offer, tools, commands_of(server), size)
-            self.seat.offer_commands()
+            self.session.announce_commands()
             if offer.left_out and offer.left_out != (before and before.offer.left_out):
                 detail = one_line("; ".join(offer.left_out), 1_000)
-                self.seat.tell(Notice("warning", f"Left out of the MCP server {name}", detail))
+                self.session.notify(Notice("warning", f"Left out of the MCP server {name}", detail))
 
     def _carried(self) -> set[str]:
         """The smallest servers first, so that a large one pushes none out."""
@@ -189,11 +198,11 @@ class McpFeature(Feature):
                 count, size = count + len(lent.tools), size + lent.size
         return carried
 
-    async def _obey(self, invocation: Invocation) -> str:
+    async def _obey(self, argument: str) -> str:
         from agent.features.mcp.status import describe, status_of
 
         await self._catch_up()
-        verb, name = (*invocation.argument.lower().split(maxsplit=1), "", "")[:2]
+        verb, name = (*argument.lower().split(maxsplit=1), "", "")[:2]
         servers = [server for server in self._servers.values() if name in ("", server.name.lower())]
         if verb not in ("", "reconnect", "login", "logout") or (verb.startswith("log") and not name):
             raise BadRequestError("That is not understood.")
@@ -202,14 +211,16 @@ class McpFeature(Feature):
         remark = await self._log(verb, servers[0]) if verb.startswith("log") else ""
         await asyncio.gather(*(_look_at(server, reconnects=bool(verb)) for server in servers))
         statuses = [status_of(each, self._servers.get(each.name)) for each in self._declared.values()]
-        file = Path(self.seat.options.cwd, FILE_NAME)
-        is_ignored = not self.seat.is_trusted and await asyncio.to_thread(file.is_file)
+        file = Path(self.session.options.cwd, FILE_NAME)
+        is_ignored = not self.session.is_trusted and await asyncio.to_thread(file.is_file)
         parts = [remark, describe(statuses), with_code(self._file_fault), _UNTRUSTED * is_ignored]
         return "\n\n".join(filter(None, parts)) or _NONE
 
     async def _log(self, verb: str, server: "Server") -> str:
         def show(url: str) -> None:
-            self.seat.tell(Notice("info", f"Log in to {server.name}", f"If no browser opens, visit {url}"))
+            self.session.notify(
+                Notice("info", f"Log in to {server.name}", f"If no browser opens, visit {url}")
+            )
 
         try:
             if verb == "logout":

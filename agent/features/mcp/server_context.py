@@ -3,36 +3,51 @@
 import asyncio
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
 
+from agent.config.home import Home
 from agent.config.settings import Settings
-from agent.host.services import Outfitter
+from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from sessions.ledger.values import Options
-from tools.mcp.connection_context import ConnectionContext
 from tools.mcp.settings import McpServer
+from tools.process.launcher import Processes
 from tools.secrets.detector import Detector
 from tools.secrets.heuristics import holds_secret, is_secret_name
 
+if TYPE_CHECKING:
+    from tools.mcp.connection_context import ConnectionContext
 
-def means_for(
-    spec: McpServer, outfitter: Outfitter, options: Options, settings: Settings
-) -> ConnectionContext:
-    async def environment() -> Mapping[str, str]:
-        return await (await asyncio.to_thread(outfitter.local_workspace, options, settings)).environment()
 
-    given = [*spec.env.items(), *spec.headers.items(), *parse_qsl(urlsplit(spec.url).query)]
-    secrets = _secrets_of(spec, given, outfitter.environ)
-    outfitter.detector.add(secrets)  # so that a session masks them in results
-    return ConnectionContext(
-        processes=outfitter.processes,
-        cwd=Path(options.cwd),
-        environment=environment,
-        tokens=outfitter.home.config_folder / "mcp",
-        mask=Detector([*(value for _, value in given), *secrets, spec.url]).redact,
-        mask_result=Detector(secrets).redact,
-    )
+@dataclass(frozen=True)
+class ServerContexts:
+    home: Home
+    environ: Mapping[str, str]
+    processes: Processes
+    workspaces: WorkspaceFactory
+    detector: Detector
+
+    def context_for(self, spec: McpServer, options: Options, settings: Settings) -> "ConnectionContext":
+        from tools.mcp.connection_context import ConnectionContext  # Most sessions have no MCP server.
+
+        async def environment() -> Mapping[str, str]:
+            workspace = await asyncio.to_thread(self.workspaces.local_workspace, options, settings)
+            return await workspace.environment()
+
+        given = [*spec.env.items(), *spec.headers.items(), *parse_qsl(urlsplit(spec.url).query)]
+        secrets = _secrets_of(spec, given, self.environ)
+        self.detector.add(secrets)  # Sessions then mask them in the results of any tool.
+        return ConnectionContext(
+            processes=self.processes,
+            cwd=Path(options.cwd),
+            environment=environment,
+            tokens=self.home.config_folder / "mcp",
+            mask=Detector([*(value for _, value in given), *secrets, spec.url]).redact,
+            mask_result=Detector(secrets).redact,
+        )
 
 
 def _secrets_of(spec: McpServer, given: list[tuple[str, str]], environ: Mapping[str, str]) -> list[str]:

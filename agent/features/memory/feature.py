@@ -4,9 +4,10 @@ import asyncio
 import os
 from collections.abc import Sequence
 
-from agent.commands.builtin import Invocation
+from agent.config.settings import LoadedSettings
+from agent.features.memory.manager import MemoryManager, MemoryManagers
 from agent.features.memory.selection import fitting, line_of
-from agent.features.memory.tool import keeper_of, memory_tool
+from agent.features.memory.tool import memory_tool
 from agent.models.scripted import is_scripted
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.slash_command import Command
@@ -19,10 +20,13 @@ _GONE = "forgotten"
 
 
 class MemoryFeature(Feature):
-    def __init__(self, seat: FeatureContext, parent: "MemoryFeature | None" = None) -> None:
-        super().__init__(seat)
+    def __init__(
+        self, session: FeatureContext, managers: MemoryManagers, parent: "MemoryFeature | None" = None
+    ) -> None:
+        super().__init__(session)
+        self._managers = managers
         self._parent = parent
-        tools = [memory_tool(seat, self._scopes)]
+        tools = [memory_tool(session, self._open_manager, self._scopes)]
         self._toolsets = [Toolset("memory", "remember or recall facts across sessions", tools)]
         self._frozen: list[PromptSection] = []
         self._outdated: dict[str, Fact | None] = {}  # of those that the model has, as they are now
@@ -41,13 +45,13 @@ class MemoryFeature(Feature):
             Command("learn", "Propose up to three lessons from this run", "[what to look at]", self._learn),
         )
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
+    def for_subagent(self, session: FeatureContext) -> Feature:
         """It reads for itself, so that it is not given what has been forgotten since its parent began."""
-        return MemoryFeature(seat, self)
+        return MemoryFeature(session, self._managers, self)
 
     async def turn_began(self, prompt: Prompt) -> None:
         self._frozen, self._outdated = [], {}
-        conversation = self.seat.journal.history.conversation
+        conversation = self.session.journal.history.conversation
         if conversation.setup is None:
             await self._freeze()
             return
@@ -56,7 +60,7 @@ class MemoryFeature(Feature):
 
     async def notes_for_model(self) -> Sequence[Note]:
         """A request only grows, so a note takes back what no longer holds."""
-        told, notes = self.seat.journal.history.conversation.topics, []
+        told, notes = self.session.journal.history.conversation.topics, []
         for memory_id, fact in self._outdated.items():
             topic, state = f"memory {memory_id}", fact.updated if fact else _GONE
             if told.get(topic) == state:
@@ -64,23 +68,32 @@ class MemoryFeature(Feature):
             text = f"The user has had the memory {memory_id} forgotten. Do not use it."
             if fact:
                 text = f"The user has had the memory {memory_id} replaced:\n{line_of(fact)}"
-                await keeper_of(self.seat).store.record_uses([fact], "frozen", self.seat.id)
+                await self._open_manager().store.record_uses([fact], "frozen", self.session.id)
             notes.append(Note(text=text, topics={topic: state}))
         return notes
 
     async def turn_ending(self, reason: StopReason) -> None:
-        seat = self.seat
-        if self._parent or not seat.settings.memory.learn or reason in ("refusal", "cancelled", "max_cost"):
+        session = self.session
+        if (
+            self._parent
+            or not session.settings.memory.learn
+            or reason in ("refusal", "cancelled", "max_cost")
+        ):
             return
-        has_worked = any(isinstance(s.entry, Result | Reported) for s in seat.journal.history.open_turn())
+        has_worked = any(isinstance(s.entry, Result | Reported) for s in session.journal.history.open_turn())
         # A script has no reply to spare.
-        if has_worked and (seat.settings.model_roles.judge or not is_scripted(seat.options.model)):
+        if has_worked and (session.settings.model_roles.judge or not is_scripted(session.options.model)):
             from agent.features.memory.lessons import learn_unasked
 
-            await learn_unasked(seat, keeper_of(seat), await self._project())
+            await learn_unasked(session, self._open_manager(), await self._project())
+
+    def _open_manager(self) -> MemoryManager:
+        session = self.session
+        loaded = LoadedSettings(session.settings, is_trusted=session.is_trusted)
+        return self._managers.open(loaded, session.toolbox.project.folder, session.notify)
 
     async def _freeze(self) -> None:
-        keeper = keeper_of(self.seat)
+        keeper = self._open_manager()
         facts = await keeper.opening(await self._scopes())
         if self._parent is None:  # subagents would each send the same
             await keeper.catch_up(await self._project())
@@ -89,11 +102,11 @@ class MemoryFeature(Feature):
         chosen = fitting(facts, keeper.settings.prompt_chars)
         more = [f"Not shown: {len(facts) - len(chosen):,} more, which the memory tool can search."]
         text = "\n".join([_LEAD, *map(line_of, chosen), *more * (len(facts) > len(chosen))])
-        await keeper.store.record_uses(chosen, "frozen", self.seat.id)
+        await keeper.store.record_uses(chosen, "frozen", self.session.id)
         self._frozen = [PromptSection("memory", text, tuple(fact.id for fact in chosen), is_frozen=True)]
 
     async def _find_outdated(self, given: Sequence[Setup | Result]) -> None:
-        store, told = keeper_of(self.seat).store, self.seat.journal.history.conversation.topics
+        store, told = self._open_manager().store, self.session.journal.history.conversation.topics
         lines = {line for e in given for line in (e.system if isinstance(e, Setup) else e.text).split("\n")}
         own = {fact.id: fact for fact in await store.facts(await self._scopes())}
         for memory_id in dict.fromkeys(memory_id for entry in given for memory_id in entry.memories):
@@ -102,7 +115,7 @@ class MemoryFeature(Feature):
                 self._outdated[memory_id] = fact
 
     async def _project(self) -> str:
-        return await asyncio.to_thread(os.path.realpath, self.seat.toolbox.project.folder)
+        return await asyncio.to_thread(os.path.realpath, self.session.toolbox.project.folder)
 
     async def _scopes(self) -> list[str]:
         project, crew = await self._project(), self._crew()
@@ -112,19 +125,19 @@ class MemoryFeature(Feature):
         """The crew of which this session is a step, or a step's subagent."""
         if self._parent is None:
             return ""
-        entries = [stored.entry for stored in self._parent.seat.journal.history.stored]
-        runs = {e.call_id for e in entries if isinstance(e, Delegated) and e.child == self.seat.id}
+        entries = [stored.entry for stored in self._parent.session.journal.history.stored]
+        runs = {e.call_id for e in entries if isinstance(e, Delegated) and e.child == self.session.id}
         crews = (entry.name for entry in entries if isinstance(entry, Crewed) and entry.run in runs)
         return next(crews, "") or self._parent._crew()
 
-    async def _show(self, invocation: Invocation) -> str:
+    async def _show(self, argument: str) -> str:
         from agent.features.memory.review import answer_memory
 
-        keeper = keeper_of(self.seat)
+        keeper = self._open_manager()
         scopes = await keeper.store.scopes_in(await self._project())
-        return await answer_memory(invocation.argument, self.seat, keeper, scopes)
+        return await answer_memory(argument, self.session, keeper, scopes)
 
-    async def _learn(self, invocation: Invocation) -> str:
+    async def _learn(self, argument: str) -> str:
         from agent.features.memory.lessons import answer_learn
 
-        return await answer_learn(invocation.argument, self.seat, keeper_of(self.seat), await self._project())
+        return await answer_learn(argument, self.session, self._open_manager(), await self._project())

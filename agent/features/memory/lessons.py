@@ -32,20 +32,20 @@ _SYSTEM = (
 )
 
 
-async def answer_learn(stress: str, seat: FeatureContext, keeper: MemoryManager, project: str) -> str:
-    run = _last_run(seat.journal.history.conversation.entries)
+async def answer_learn(stress: str, session: FeatureContext, keeper: MemoryManager, project: str) -> str:
+    run = _last_run(session.journal.history.conversation.entries)
     if not any(isinstance(entry, entries.Reply | entries.Reported) for entry in run):
         return "There is no finished run to learn from yet."
-    proposals = await _distil(run, seat, keeper, project, stress)
-    return await review(proposals, seat, keeper) or "No new lesson came of this run."
+    proposals = await _distil(run, session, keeper, project, stress)
+    return await review(proposals, session, keeper) or "No new lesson came of this run."
 
 
-async def learn_unasked(seat: FeatureContext, keeper: MemoryManager, project: str) -> None:
+async def learn_unasked(session: FeatureContext, keeper: MemoryManager, project: str) -> None:
     """From the turn that is ending. Nobody is kept waiting for an answer."""
-    run = [stored.entry for stored in seat.journal.history.open_turn()]
-    if proposals := await _distil(run, seat, keeper, project, ""):
+    run = [stored.entry for stored in session.journal.history.open_turn()]
+    if proposals := await _distil(run, session, keeper, project, ""):
         title = f"Lessons proposed: {len(proposals)}"
-        seat.tell(Notice("info", title, "None is used until you approve it with /memory."))
+        session.notify(Notice("info", title, "None is used until you approve it with /memory."))
 
 
 def _last_run(every: Sequence[Entry]) -> Sequence[Entry]:
@@ -61,26 +61,26 @@ def _last_run(every: Sequence[Entry]) -> Sequence[Entry]:
 
 
 async def _distil(
-    run: Sequence[Entry], seat: FeatureContext, keeper: MemoryManager, project: str, stress: str
+    run: Sequence[Entry], session: FeatureContext, keeper: MemoryManager, project: str, stress: str
 ) -> list[Proposal]:
     scope = scope_of(project, next((entry.name for entry in run if isinstance(entry, Crewed)), ""))
     scopes = [USER, scope_of(project), scope]
     known = fitting(await keeper.store.facts(scopes), keeper.settings.prompt_chars)
     parts = [
         f"Known already:\n{fenced(chr(10).join(fact.text for fact in known))}" * bool(known),
-        f"The transcript:\n{fenced(await asyncio.to_thread(_transcript, run, seat.outfitter.detector))}",
+        f"The transcript:\n{fenced(await asyncio.to_thread(_transcript, run, keeper.detector))}",
         f"The user asks you to look at: {stress[:_ENTRY_CHARS]}" * bool(stress),
     ]
     message = UserMessage((Text(text="\n\n".join(filter(None, parts))),))
     request = Request(_SYSTEM.format(most=min(keeper.settings.most_chars, 300)), (), [message])
-    if (judge := seat.settings.model_roles.judge) is None:
-        judge = (await seat.models.get(seat.options.model, ready=False)).name
-        seat.tell(Notice("info", f"Asking {judge} for lessons", "No model_roles.judge is set."))
-    await keeper.store.record_uses(known, "compared", seat.id)
-    answer = await seat.models.consult(judge, "lessons", request)
+    if (judge := session.settings.model_roles.judge) is None:
+        judge = (await session.models.get(session.options.model, ready=False)).name
+        session.notify(Notice("info", f"Asking {judge} for lessons", "No model_roles.judge is set."))
+    await keeper.store.record_uses(known, "compared", session.id)
+    answer = await session.models.consult(judge, "lessons", request)
     lessons = await asyncio.to_thread(read_lessons, answer) if answer else []
     if lessons is None:
-        seat.tell(
+        session.notify(
             Notice("warning", f"{judge} gave no lessons", "Its reply was not a list. Try /learn again.")
         )
     proposals = []
@@ -88,9 +88,9 @@ async def _distil(
         try:
             edit = Edit(scope, "", None, text := keeper.screened(lesson))
             if await _is_new(text, keeper, scopes):
-                proposals.append(await keeper.leave_pending(edit, seat.id))
+                proposals.append(await keeper.leave_pending(edit, session.id))
         except UnfitMemoryError as error:
-            seat.tell(Notice("warning", "A lesson was left out", str(error)))
+            session.notify(Notice("warning", "A lesson was left out", str(error)))
     return proposals
 
 

@@ -2,12 +2,18 @@
 
 import asyncio
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
+from agent.config.home import Home
 from agent.config.settings import LoadedSettings
+from agent.config.tables.memory import MemorySettings
 from agent.features.memory.selection import in_turns, matching
-from agent.host.services import Outfitter
+from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from agent.transcript.events import Notice
+from sessions.ledger.database import Database
 from sessions.stores.memories import (
     Change,
     Edit,
@@ -19,30 +25,35 @@ from sessions.stores.memories import (
     label_of,
 )
 from sessions.stores.proposals import Proposal, Proposals
+from tools.secrets.detector import Detector
 
 _DIFF_COLUMNS = 90
 
 
+if TYPE_CHECKING:
+    from agent.features.memory.provider_sync import ProviderSync
+
+
 class MemoryManager:
-    """Lasts one piece of work. A change that cannot be made raises UnfitMemoryError."""
+    """Lasts for one piece of work. A change that cannot be made raises UnfitMemoryError."""
 
     def __init__(
-        self, outfitter: Outfitter, loaded: LoadedSettings, cwd: str, tell: Callable[[Notice], None]
+        self,
+        settings: MemorySettings,
+        database: Database,
+        detector: Detector,
+        provider: "ProviderSync | None",
     ) -> None:
-        self.settings = loaded.settings.memory
-        self.store = Memories(outfitter.ledger.database)
-        self.proposals = Proposals(outfitter.ledger.database)
-        self._detector = outfitter.detector
-        self._link = None
-        if self.settings.provider:
-            from agent.features.memory.provider_sync import ProviderSync
-
-            self._link = ProviderSync(outfitter, loaded, cwd, tell)
+        self.settings = settings
+        self.store = Memories(database)
+        self.proposals = Proposals(database)
+        self.detector = detector
+        self._link = provider
 
     def screened(self, text: str) -> str:
         from agent.features.memory.validation import screened
 
-        return screened(text, self.settings.most_chars, self._detector)
+        return screened(text, self.settings.most_chars, self.detector)
 
     async def opening(self, scopes: Sequence[str]) -> list[Fact]:
         """All that a new session could begin with."""
@@ -134,3 +145,32 @@ def reason_for(edit: Edit) -> str:
 def outcome_of(change: Change) -> str:
     verb = "Forgot" if change.new is None else "Added" if change.old is None else "Replaced"
     return f"{verb} {change.memory} in the {label_of(change.scope)} memory."
+
+
+@dataclass(frozen=True)
+class MemoryManagers:
+    """Makes a host's memory managers."""
+
+    home: Home
+    environ: Mapping[str, str]
+    database: Database
+    detector: Detector
+    plugin_providers: Callable[[LoadedSettings, str], Awaitable[Mapping[str, MakeProvider]]]
+
+    def open(self, loaded: LoadedSettings, cwd: str, notify: Callable[[Notice], None]) -> MemoryManager:
+        settings = loaded.settings.memory
+        if not settings.provider:
+            return MemoryManager(settings, self.database, self.detector, None)
+
+        from agent.features.memory.provider_sync import ProviderSync  # Few users have a provider.
+
+        provider = ProviderSync(
+            settings,
+            Memories(self.database),
+            self.detector,
+            profile_folder=self.home.config_folder,
+            environ=self.environ,
+            load_plugin_providers=partial(self.plugin_providers, loaded, cwd),
+            notify=notify,
+        )
+        return MemoryManager(settings, self.database, self.detector, provider)

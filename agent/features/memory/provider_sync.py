@@ -6,18 +6,19 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from agent.base.errors import ConfigError
 from agent.base.foreign_code import in_background
-from agent.config.settings import LoadedSettings
+from agent.config.tables.memory import MemorySettings
 from agent.features.memory.selection import in_turns
 from agent.features.memory.validation import screened
-from agent.host.services import Outfitter
-from agent.runtime.plugin_interfaces.memory_provider import MemoryProvider, Recalled
+from agent.runtime.plugin_interfaces.memory_provider import MakeProvider, MemoryProvider, Recalled
 from agent.transcript.events import Notice
 from sessions.stores.memories import Copy, Fact, Memories, UnfitMemoryError
 from tools.base.cancellation import uninterrupted
+from tools.secrets.detector import Detector
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,24 @@ _CLOSING_S = 1
 
 class ProviderSync:
     def __init__(
-        self, outfitter: Outfitter, loaded: LoadedSettings, cwd: str, tell: Callable[[Notice], None]
+        self,
+        settings: MemorySettings,
+        store: Memories,
+        detector: Detector,
+        *,
+        profile_folder: Path,
+        environ: Mapping[str, str],
+        load_plugin_providers: Callable[[], Awaitable[Mapping[str, MakeProvider]]],
+        notify: Callable[[Notice], None],
     ) -> None:
-        self._outfitter, self._loaded, self._cwd, self._tell = outfitter, loaded, cwd, tell
-        self._settings = loaded.settings.memory
-        self._name = self._settings.provider
-        self._store = Memories(outfitter.ledger.database)
-        self._detector = outfitter.detector
+        self._settings = settings
+        self._name = settings.provider
+        self._store = store
+        self._detector = detector
+        self._profile_folder = profile_folder
+        self._environ = environ
+        self._load_plugin_providers = load_plugin_providers
+        self._notify = notify
         self._has_failed = False  # and so is not waited for again
 
     async def recall(self, scopes: Sequence[str], query: str) -> list[Fact]:
@@ -93,7 +105,7 @@ class ProviderSync:
                 unfit += 1
         if unfit:
             why = "Each was empty, longer than memory.most_chars, or held a secret or invisible characters."
-            self._tell(Notice("warning", f"Left out {unfit} of the memories from {self._name}", why))
+            self._notify(Notice("warning", f"Left out {unfit} of the memories from {self._name}", why))
         return facts
 
     def _fit_text(self, recalled: Recalled) -> str:
@@ -105,7 +117,7 @@ class ProviderSync:
 
     def _name_of(self, scope: str) -> str:
         """It differs between profiles, and gives away no path."""
-        digest = hashlib.sha256(os.fsencode(f"{self._outfitter.home.config_folder}\0{scope}")).hexdigest()
+        digest = hashlib.sha256(os.fsencode(f"{self._profile_folder}\0{scope}")).hexdigest()
         return f"{scope.partition(':')[0]}-{digest[:20]}"
 
     async def _attempt(self, work: Callable[[MemoryProvider], Awaitable[None]], consequence: str) -> None:
@@ -127,11 +139,10 @@ class ProviderSync:
             self._report(f"{cause} Check its service, and memory.providers.{self._name}.", consequence)
 
     async def _open(self, table: Mapping[str, Any]) -> MemoryProvider:
-        outfitter, name = self._outfitter, self._name
+        name = self._name
         if name == "honcho":
-            return await asyncio.to_thread(open_honcho, table, outfitter.environ)
-        plugins = await outfitter.load_plugins(self._loaded.settings, self._loaded.is_trusted, self._cwd)
-        makers = {k: make for plugin in plugins for k, make in plugin.additions.memory_providers.items()}
+            return await asyncio.to_thread(open_honcho, table, self._environ)
+        makers = await self._load_plugin_providers()
         if name not in makers:
             known = ", ".join(["honcho", *makers])
             raise ConfigError(f"There is no memory provider {name}. Set memory.provider to one of: {known}.")
@@ -142,7 +153,7 @@ class ProviderSync:
     def _report(self, cause: str, consequence: str) -> None:
         self._has_failed = True
         log.warning("The memory provider %s failed: %s", self._name, cause)
-        self._tell(Notice("warning", f"The memory provider {self._name} failed", f"{cause} {consequence}"))
+        self._notify(Notice("warning", f"The memory provider {self._name} failed", f"{cause} {consequence}"))
 
 
 def open_honcho(table: Mapping[str, Any], environ: Mapping[str, str]) -> MemoryProvider:

@@ -18,37 +18,37 @@ _MOST_LISTED = 100
 
 
 async def answer_memory(
-    argument: str, seat: FeatureContext, keeper: MemoryManager, scopes: Sequence[str]
+    argument: str, session: FeatureContext, keeper: MemoryManager, scopes: Sequence[str]
 ) -> str:
     verb, *ids = argument.split() or [""]
     if verb.lower() == "forget" and len(ids) == 1:
         return await _forget(ids[0], keeper, scopes)
     if ids or verb.lower() not in ("", "list", "review"):
         raise BadRequestError("That is not understood.")
-    reviewed = "" if verb.lower() == "list" else await review(await keeper.pending(scopes), seat, keeper)
+    reviewed = "" if verb.lower() == "list" else await review(await keeper.pending(scopes), session, keeper)
     facts, waiting = await keeper.store.facts(scopes), len(await keeper.pending(scopes))
     lines = [f"{code(fact.id)} ({plain(label_of(fact.scope))}): {plain(fact.text)}" for fact in facts]
     listed = bullets("Remembered:", lines, _MOST_LISTED) or "Nothing is remembered here."
     return "\n\n".join(filter(None, [reviewed, listed, f"Proposals that wait: {waiting}." * bool(waiting)]))
 
 
-async def review(proposals: Sequence[Proposal], seat: FeatureContext, keeper: MemoryManager) -> str:
+async def review(proposals: Sequence[Proposal], session: FeatureContext, keeper: MemoryManager) -> str:
     """Ask about each, and say in Markdown what became of it. A cancel leaves the rest pending."""
     lines = [
-        f"{plain(proposal.new or proposal.old or '')} ({with_code(await _ask(proposal, seat, keeper))})"
+        f"{plain(proposal.new or proposal.old or '')} ({with_code(await _ask(proposal, session, keeper))})"
         for proposal in proposals
     ]
     return bullets("Proposed:", lines, _MOST_LISTED)
 
 
-async def _ask(proposal: Proposal, seat: FeatureContext, keeper: MemoryManager) -> str:
+async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManager) -> str:
     edit = edit_of(proposal)
     call = ToolCall(id=f"memory-{uuid.uuid4().hex[:12]}", name="memory", arguments="{}")
     card = Card(title=title_of(edit), code=diff_of(edit.old, edit.new))
-    seat.journal.emit(CallShown(call, card))
+    session.journal.emit(CallShown(call, card))
     outcome = f"It waits as {proposal.id}, for `/memory` or `talaria memory review`."
     try:
-        decision = await seat.door.approver.approve(Approval(call.id, card, reason_for(edit), ""))
+        decision = await session.frontend.approver.approve(Approval(call.id, card, reason_for(edit), ""))
         if decision.choice in ("once", "always"):
             outcome = outcome_of(await keeper.approve(proposal, decision.by))
         elif decision.choice == "reject":
@@ -57,7 +57,7 @@ async def _ask(proposal: Proposal, seat: FeatureContext, keeper: MemoryManager) 
     except UnfitMemoryError as error:
         outcome = str(error)
     finally:
-        seat.journal.emit(CallEnded(Result(call_id=call.id, status="done", text=outcome)))
+        session.journal.emit(CallEnded(Result(call_id=call.id, status="done", text=outcome)))
     return outcome
 
 

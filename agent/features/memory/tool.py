@@ -5,7 +5,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from agent.config.settings import LoadedSettings
 from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, reason_for, title_of
 from agent.features.memory.selection import line_of
 from agent.runtime.feature import FeatureContext
@@ -29,21 +28,20 @@ class Remember(Parameters):
     scope: Literal["project", "user"] = Field("project", description="For add. user: holds in every project")
 
 
-def keeper_of(seat: FeatureContext) -> MemoryManager:
-    loaded = LoadedSettings(seat.settings, is_trusted=seat.is_trusted)
-    return MemoryManager(seat.outfitter, loaded, seat.toolbox.project.folder, seat.tell)
-
-
-def memory_tool(seat: FeatureContext, scopes: Callable[[], Awaitable[Sequence[str]]]) -> Tool[Remember]:
+def memory_tool(
+    session: FeatureContext,
+    open_manager: Callable[[], MemoryManager],
+    scopes: Callable[[], Awaitable[Sequence[str]]],
+) -> Tool[Remember]:
     async def prepare(call: Remember, context: Context) -> Action:
-        keeper = keeper_of(seat)
+        keeper = open_manager()
         if call.action == "search":
-            return _search(keeper, await scopes(), " ".join(call.text[:500].split()), seat.id)
+            return _search(keeper, await scopes(), " ".join(call.text[:500].split()), session.id)
         try:
             await keeper.check(edit := await _edit_for(call, keeper, await scopes()))
         except UnfitMemoryError as error:
             raise ToolError(str(error)) from error
-        return _proposal(keeper, edit, seat)
+        return _proposal(keeper, edit, session)
 
     return Tool("memory", _DESCRIPTION, Remember, prepare)
 
@@ -71,21 +69,21 @@ async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]
     return Edit(fact.scope, fact.id, fact.text, new)
 
 
-def _proposal(keeper: MemoryManager, edit: Edit, seat: FeatureContext) -> Action:
+def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> Action:
     async def run() -> Outcome:
-        entries = (stored.entry for stored in reversed(seat.journal.history.branch))
+        entries = (stored.entry for stored in reversed(session.journal.history.branch))
         by = next(entry.allowed_by for entry in entries if isinstance(entry, Started))
         try:
-            return Outcome(outcome_of(await keeper.approve(await keeper.propose(edit, seat.id), by)))
+            return Outcome(outcome_of(await keeper.approve(await keeper.propose(edit, session.id), by)))
         except UnfitMemoryError as error:
             raise ToolError(str(error)) from error
 
     async def if_not_allowed(is_rejected: bool) -> str:
         try:
             if is_rejected:
-                await keeper.reject(await keeper.propose(edit, seat.id), "user")
+                await keeper.reject(await keeper.propose(edit, session.id), "user")
                 return "The user rejected this, so memory is unchanged."
-            proposal = await keeper.leave_pending(edit, seat.id)
+            proposal = await keeper.leave_pending(edit, session.id)
         except UnfitMemoryError as error:
             return f"This call changed nothing. {error}"
         return f"Not in memory yet: it waits as {proposal.id} until the user runs `talaria memory review`."

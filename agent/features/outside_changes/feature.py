@@ -19,13 +19,13 @@ _DELETED = " (deleted)"
 
 
 class OutsideChangesFeature(Feature):
-    def __init__(self, seat: FeatureContext) -> None:
-        super().__init__(seat)
+    def __init__(self, session: FeatureContext) -> None:
+        super().__init__(session)
         self._earlier: dict[Path, float] | None = None  # read before the session was opened, and when in ns
         self._is_first_step = False
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return OutsideChangesFeature(seat)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return OutsideChangesFeature(session)
 
     async def turn_began(self, prompt: Prompt) -> None:
         self._is_first_step = True
@@ -38,7 +38,7 @@ class OutsideChangesFeature(Feature):
         return outcome
 
     async def notes_for_model(self) -> Sequence[Note]:
-        toolbox, lines = self.seat.toolbox, list[str]()
+        toolbox, lines = self.session.toolbox, list[str]()
         is_due = toolbox.workspace.is_local or self._is_first_step  # a remote look takes a round trip a file
         changes = await toolbox.documents.changes_since_seen() if is_due else {}
         if toolbox.workspace.is_local:
@@ -62,8 +62,8 @@ class OutsideChangesFeature(Feature):
         return changes
 
     def _recall(self) -> dict[Path, float]:
-        known, cards, cwd = dict[Path, float](), dict[str, Card](), self.seat.toolbox.workspace.folders.cwd
-        for stored in self.seat.journal.history.branch:
+        known, cards, cwd = dict[Path, float](), dict[str, Card](), self.session.toolbox.workspace.folders.cwd
+        for stored in self.session.journal.history.branch:
             gone: list[Path] = []
             match entry := stored.entry:
                 case Announced():

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from agent.config.settings import ProviderSettings
 from agent.config.tables.plugins import HookName
+from agent.config.tables.providers import ProviderSettings
 from agent.config.toolsets import OWN_NAMES
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider

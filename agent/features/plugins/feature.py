@@ -12,14 +12,16 @@ from typing import Any
 from agent.base.errors import AgentError, BadRequestError, BlockedError
 from agent.base.foreign_code import describe, text_from
 from agent.base.markdown import bullets, code, plain
-from agent.commands.builtin import COMMANDS, Invocation
+from agent.commands.builtin import COMMANDS
 from agent.config.tables.plugins import HookName
 from agent.features.plugins.api import Block, Caller, CommandEntry, Event, ToolEntry
 from agent.features.plugins.hooks import hooks_for, run_hooks, unknown_names
 from agent.features.plugins.loader import HELD_BACK, Registered
+from agent.features.plugins.registry import PluginRegistry
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
 from agent.runtime.slash_command import Command, Expansion
+from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Delegated, Note, Prompt, Reply
 from sessions.ledger.values import StopReason, ToolCall
@@ -32,8 +34,16 @@ _MOST_CARRIED = 5  # of one plugin's tools
 
 
 class PluginsFeature(Feature):
-    def __init__(self, seat: FeatureContext, root: "PluginsFeature | None" = None) -> None:
-        super().__init__(seat)
+    def __init__(
+        self,
+        session: FeatureContext,
+        registry: PluginRegistry,
+        workspaces: WorkspaceFactory,
+        root: "PluginsFeature | None" = None,
+    ) -> None:
+        super().__init__(session)
+        self._registry = registry
+        self._workspaces = workspaces
         self._root = root or self
         self.registered: list[Registered] = []
         self._toolsets: list[Toolset] = []
@@ -42,24 +52,24 @@ class PluginsFeature(Feature):
         self._said: list[str] = []  # by hooks, for the model
         self._ending: asyncio.Task[None] | None = None
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return PluginsFeature(seat, self._root)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return PluginsFeature(session, self._registry, self._workspaces, self._root)
 
     async def load(self) -> Sequence[Path]:
-        seat, before = self.seat, self.registered
+        session, before = self.session, self.registered
         if self._root is not self:
             return ()
-        self.registered = await seat.outfitter.load_plugins(seat.settings, seat.is_trusted, seat.options.cwd)
+        self.registered = await self._registry.load(session.settings, session.is_trusted, session.options.cwd)
         if self.registered != before:
             self._toolsets = [_toolset(plugin) for plugin in self.registered if plugin.additions.tools]
         for plugin in self.registered:
             if plugin not in before and plugin.fault:
                 detail = f"{plugin.origin}: {plugin.fault}"
-                seat.tell(Notice("warning", f"The plugin {plugin.name} is skipped", detail))
-        told, self._unknown = self._unknown, unknown_names(seat, self.registered)
+                session.notify(Notice("warning", f"The plugin {plugin.name} is skipped", detail))
+        told, self._unknown = self._unknown, unknown_names(session, self.registered)
         if names := [name[:100] for name in self._unknown if name not in told]:
             detail = f"A hook or the table [tools] names {', '.join(names[:20])}. /tools lists what there is."
-            seat.tell(Notice("warning", "There is no such tool", detail))
+            session.notify(Notice("warning", "There is no such tool", detail))
         return ()
 
     def toolsets(self) -> Sequence[Toolset]:
@@ -75,7 +85,7 @@ class PluginsFeature(Feature):
 
     async def summarise(self, excerpt: Excerpt) -> str:
         """By the context engine of the settings. Nothing, if there is none or it gives nothing."""
-        if not (name := self.seat.settings.context_engine):
+        if not (name := self.session.settings.context_engine):
             return ""
         engines = {
             k: v for plugin in self._root.registered for k, v in plugin.additions.context_engines.items()
@@ -83,10 +93,12 @@ class PluginsFeature(Feature):
         try:
             if name not in engines:
                 raise LookupError("no plugin adds it")
-            async with asyncio.timeout(self.seat.settings.limits.model_first_token_s):
+            async with asyncio.timeout(self.session.settings.limits.model_first_token_s):
                 return (await text_from(engines[name], excerpt)).strip()
         except Exception as error:  # noqa: BLE001 - the model summarises instead
-            self.seat.tell(Notice("warning", f"The context engine {name} gave no summary", describe(error)))
+            self.session.notify(
+                Notice("warning", f"The context engine {name} gave no summary", describe(error))
+            )
             return ""
 
     async def turn_began(self, prompt: Prompt) -> None:
@@ -96,14 +108,14 @@ class PluginsFeature(Feature):
         if not self._has_started:
             self._has_started = True
             self._said.append(await self._run("session_start"))
-        history = self.seat.journal.history
+        history = self.session.journal.history
         is_taken_up = any(isinstance(stored.entry, Reply | Delegated) for stored in history.open_turn())
         if not is_taken_up:
             self._said.append(await self._run_or_fail("turn_start", prompt=prompt.text()))
 
     async def notes_for_model(self) -> Sequence[Note]:
         await self._take_up_held()
-        self._said.append(await self._run_or_fail("before_model", model=self.seat.options.model))
+        self._said.append(await self._run_or_fail("before_model", model=self.session.options.model))
         said, self._said = self._said, []
         return [Note(text=f"From the user's hook:\n{text}") for text in said if text]
 
@@ -118,7 +130,7 @@ class PluginsFeature(Feature):
         return ""
 
     async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
-        if not hooks_for(self.seat, self._root.registered, "after_tool", call.name):
+        if not hooks_for(self.session, self._workspaces, self._root.registered, "after_tool", call.name):
             return outcome
         # What a formatter makes of an edit is part of that edit, for undo.
         changes = any(isinstance(effect, Write | Execute) for effect in action.effects)
@@ -134,7 +146,7 @@ class PluginsFeature(Feature):
             await asyncio.gather(*[earlier] if earlier else [])
             await self._run("turn_end", stop_reason=reason)
 
-        if self._has_started and hooks_for(self.seat, self._root.registered, "turn_end"):
+        if self._has_started and hooks_for(self.session, self._workspaces, self._root.registered, "turn_end"):
             self._ending = asyncio.create_task(tell(self._ending))
 
     async def close(self) -> None:
@@ -144,19 +156,19 @@ class PluginsFeature(Feature):
             await self._run("session_end")
 
     async def _take_up_held(self) -> None:
-        if not self.seat.outfitter.sandboxed.count and any(p.fault == HELD_BACK for p in self.registered):
+        if self._registry.accepts_new_plugins and any(p.fault == HELD_BACK for p in self.registered):
             await self.load()
-            self.seat.offer_commands()
+            self.session.announce_commands()
 
     async def _run(self, on: HookName, call: ToolCall | None = None, **facts: Any) -> str:
-        seat, is_subagent = self.seat, self._root is not self
-        hooks = hooks_for(seat, self._root.registered, on, call.name if call else "")
+        session, is_subagent = self.session, self._root is not self
+        hooks = hooks_for(session, self._workspaces, self._root.registered, on, call.name if call else "")
         if not hooks or (is_subagent and on not in _FOR_SUBAGENTS):
             return ""
         if call:
             facts |= {"tool": call.name, "arguments": _arguments_of(call)}
-        event = Event(name=on, session=seat.id, cwd=seat.options.cwd, is_subagent=is_subagent, **facts)
-        return await run_hooks(hooks, event, seat, call.id if call else "")
+        event = Event(name=on, session=session.id, cwd=session.options.cwd, is_subagent=is_subagent, **facts)
+        return await run_hooks(hooks, event, session, call.id if call else "")
 
     async def _run_or_fail(self, on: HookName, **facts: Any) -> str:
         try:
@@ -171,8 +183,8 @@ class PluginsFeature(Feature):
             except Exception as error:
                 raise BadRequestError(f"The plugin's command failed: {plain(describe(error))}.") from error
 
-        async def run(invocation: Invocation) -> str:
-            return await text(invocation.argument) or "Done."
+        async def run(argument: str) -> str:
+            return await text(argument) or "Done."
 
         async def expand(argument: str) -> Expansion:
             return Expansion(await text(argument))
@@ -180,7 +192,7 @@ class PluginsFeature(Feature):
         command = Command(name, entry.description.partition("\n")[0], entry.hint)
         return replace(command, expand=expand) if entry.is_prompt else replace(command, run=run)
 
-    async def _list(self, invocation: Invocation) -> str:
+    async def _list(self, argument: str) -> str:
         return bullets("Plugins:", list(map(_describe, self.registered)), most=200)
 
 

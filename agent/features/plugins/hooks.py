@@ -15,6 +15,7 @@ from agent.config.toolsets import BUILT_IN, OWN_NAMES, expand, is_among
 from agent.features.plugins.api import Block, Event
 from agent.features.plugins.loader import Registered
 from agent.runtime.feature import FeatureContext
+from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Hooked
 from tools.workspace.interface import Input
@@ -36,10 +37,14 @@ class _Ready:
 
 
 def hooks_for(
-    seat: FeatureContext, plugins: Sequence[Registered], on: HookName, tool: str = ""
+    session: FeatureContext,
+    workspaces: WorkspaceFactory,
+    plugins: Sequence[Registered],
+    on: HookName,
+    tool: str = "",
 ) -> list[_Ready]:
     def is_for(tools: Sequence[str] | None) -> bool:
-        return not tool or tools is None or is_among(tool, expand(tools, _toolsets(seat, plugins)))
+        return not tool or tools is None or is_among(tool, expand(tools, _toolsets(session, plugins)))
 
     def each() -> Iterator[_Ready]:
         for plugin in plugins:
@@ -47,19 +52,19 @@ def hooks_for(
                 if name == on and is_for(tools):
                     label = f"The hook {on} of the plugin {plugin.name}"
                     yield _Ready(
-                        plugin.name, label, partial(text_from, function), seat.settings.limits.plugin_s
+                        plugin.name, label, partial(text_from, function), session.settings.limits.plugin_s
                     )
-        for hook in seat.settings.hooks:
+        for hook in session.settings.hooks:
             if hook.on == on and is_for(hook.tools):
                 label = f"The hook `{hook.command[:100]}`"
-                yield _Ready(hook.command, label, partial(_run, seat, hook), hook.timeout_s)
+                yield _Ready(hook.command, label, partial(_run, session, workspaces, hook), hook.timeout_s)
 
     return list(each())
 
 
-def unknown_names(seat: FeatureContext, plugins: Sequence[Registered]) -> list[str]:
+def unknown_names(session: FeatureContext, plugins: Sequence[Registered]) -> list[str]:
     """That hooks and switches name. A slip there would leave a guard idle, or a tool on."""
-    settings, toolsets = seat.settings, _toolsets(seat, plugins)
+    settings, toolsets = session.settings, _toolsets(session, plugins)
     lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
     lists += [tools for plugin in plugins for _, tools, _ in plugin.additions.hooks]
     known = [*OWN_NAMES, *(name.lower() for plugin in plugins for name in plugin.additions.tools)]
@@ -70,20 +75,22 @@ def unknown_names(seat: FeatureContext, plugins: Sequence[Registered]) -> list[s
     ]
 
 
-def _toolsets(seat: FeatureContext, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
+def _toolsets(session: FeatureContext, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
     own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.fault}
-    return {**own, **BUILT_IN, **seat.settings.toolsets}
+    return {**own, **BUILT_IN, **session.settings.toolsets}
 
 
-async def run_hooks(hooks: Sequence[_Ready], event: Event, seat: FeatureContext, call_id: str) -> str:
+async def run_hooks(hooks: Sequence[_Ready], event: Event, session: FeatureContext, call_id: str) -> str:
     """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
     said = []
     for hook in hooks:
         outcome, text = await _outcome_of(hook, event)
         if event.name not in _AFTER_THE_TURN:
-            await seat.journal.record(Hooked(on=event.name, hook=hook.name, outcome=outcome, call_id=call_id))
+            await session.journal.record(
+                Hooked(on=event.name, hook=hook.name, outcome=outcome, call_id=call_id)
+            )
         if outcome == "failed":
-            seat.tell(Notice("warning", "A hook failed", f"{hook.label}: {text}"))
+            session.notify(Notice("warning", "A hook failed", f"{hook.label}: {text}"))
         if outcome != "passed" and event.name in _CAN_BLOCK:
             how = "failed, and so blocks this:" if outcome == "failed" else "blocked this."
             raise Block(f"{hook.label} {how} {text}".strip())
@@ -102,7 +109,7 @@ async def _outcome_of(hook: _Ready, event: Event) -> tuple[Literal["passed", "bl
         return "failed", describe(error)
 
 
-async def _run(seat: FeatureContext, hook: CommandHook, event: Event) -> str:
+async def _run(session: FeatureContext, workspaces: WorkspaceFactory, hook: CommandHook, event: Event) -> str:
     """On this machine whatever the backend, since the settings that name it are here."""
     output, feed = bytearray(), Input()
     feed.put_nowait(json.dumps(asdict(event)).encode() + b"\n")
@@ -111,7 +118,7 @@ async def _run(seat: FeatureContext, hook: CommandHook, event: Event) -> str:
     async def collect(data: bytes) -> None:
         output[:] = (output + data)[-_MOST_BYTES:]
 
-    workspace = seat.outfitter.local_workspace(seat.options, seat.settings)
+    workspace = workspaces.local_workspace(session.options, session.settings)
     try:
         code = (await workspace.run(hook.command, collect, None, feed=feed)).code
     finally:

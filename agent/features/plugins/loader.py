@@ -18,7 +18,8 @@ from typing import Any
 from agent.base.foreign_code import describe, in_background
 from agent.config.projects import project_plugins
 from agent.config.providers import BUILT_IN_NAMES
-from agent.config.settings import ProviderSettings, Settings
+from agent.config.settings import Settings
+from agent.config.tables.providers import ProviderSettings
 from agent.config.toolsets import OWN_NAMES
 from agent.features.plugins.api import Additions, Plugin
 

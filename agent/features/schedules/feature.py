@@ -1,10 +1,11 @@
 """The tool by which the agent proposes a schedule."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from pydantic import Field
 
 from agent.runtime.feature import Feature, FeatureContext, Toolset
+from sessions.ledger.ledger import Ledger
 from tools.contract.tool import Action, Context, Parameters, Tool
 
 _DESCRIPTION = (
@@ -23,18 +24,28 @@ class ProposeSchedule(Parameters):
 
 
 class SchedulesFeature(Feature):
-    def __init__(self, seat: FeatureContext) -> None:
-        super().__init__(seat)
+    def __init__(
+        self,
+        session: FeatureContext,
+        ledger: Ledger,
+        environ: Mapping[str, str],
+        check_skills: Callable[[Sequence[str]], Awaitable[tuple[str, ...]]],
+    ) -> None:
+        super().__init__(session)
+        self._ledger = ledger
+        self._environ = environ
+        self._check_skills = check_skills
         tool = Tool("propose_schedule", _DESCRIPTION, ProposeSchedule, self._prepare)
         self._toolsets = (Toolset("schedules", "run a prompt later or regularly", (tool,)),)
 
     def toolsets(self) -> Sequence[Toolset]:
         return self._toolsets
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return Feature(seat)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return Feature(session)
 
     async def _prepare(self, call: ProposeSchedule, context: Context) -> Action:
-        from agent.features.schedules.proposal import proposal  # few sessions need the parsers
+        from agent.features.schedules.proposal import ScheduleProposer  # few sessions need the parsers
 
-        return await proposal(self.seat, call.when, call.prompt, call.skills)
+        proposer = ScheduleProposer(self.session, self._ledger, self._environ, self._check_skills)
+        return await proposer.propose(call.when, call.prompt, call.skills)

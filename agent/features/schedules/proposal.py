@@ -1,20 +1,19 @@
 """Makes a schedule that the agent has thought of into a question for the user."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from agent.base.errors import BadRequestError
-from agent.commands import builtin
+from agent.commands.parsing import split_command
 from agent.features.schedules.display import in_words, local_iso, terms_of
 from agent.features.schedules.when.next_times import next_time
 from agent.features.schedules.when.parser import understand
-from agent.features.skills.folders import SkillLocations
-from agent.features.skills.library import known_skills
 from agent.runtime.feature import FeatureContext
 from agent.session.job_specs import spec_from_session
 from sessions.ledger.entries import Reply
+from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Text
 from sessions.stores.schedules import Schedules, ScheduleSpec
 from tools.base.errors import ToolError
@@ -23,39 +22,48 @@ from tools.policy.effects import Defer
 from tools.policy.verdicts import strictest
 
 
-async def proposal(seat: FeatureContext, when: str, task: str, skills: Sequence[str]) -> Action:
-    if builtin.split_command([Text(text=task)])[0]:
-        raise ToolError("The prompt may not begin with a slash command. Say the task in words.")
-    outfitter = seat.outfitter
-    site = SkillLocations(
-        outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings
-    )
-    options = seat.options.model_copy(update={"mode": seat.toolbox.gate().mode})
-    try:
-        timing = await asyncio.to_thread(understand, when, _time_of_call(seat), outfitter.environ)
-        job = spec_from_session(options, task, await known_skills(site, skills))
-    except BadRequestError as error:
-        raise ToolError(str(error)) from error
+@dataclass(frozen=True)
+class ScheduleProposer:
+    session: FeatureContext
+    ledger: Ledger
+    environ: Mapping[str, str]
+    check_skills: Callable[[Sequence[str]], Awaitable[tuple[str, ...]]]
 
-    async def run() -> Outcome:
-        if (due := next_time(timing, datetime.now(UTC))) is None:
-            raise ToolError("Its time passed while it waited for approval, so nothing was scheduled.")
-        mode = strictest(options.mode, seat.toolbox.gate().mode)  # the user may have changed it meanwhile
-        held = job.model_copy(update={"options": job.options.model_copy(update={"mode": mode})})
-        added = await Schedules(outfitter.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
-        return Outcome(
-            f"Scheduled as {added.id}: {in_words(timing)}. It first runs at {local_iso(due, timing.zone)}, "
-            f"if `talaria worker` is running. `talaria schedules remove {added.id}` ends it."
-        )
+    async def propose(self, when: str, task: str, skills: Sequence[str]) -> Action:
+        session = self.session
+        if split_command([Text(text=task)])[0]:
+            raise ToolError("The prompt may not begin with a slash command. Say the task in words.")
+        options = session.options.model_copy(update={"mode": session.toolbox.gate().mode})
+        try:
+            timing = await asyncio.to_thread(understand, when, _time_of_call(session), self.environ)
+            job = spec_from_session(options, task, await self.check_skills(skills))
+        except BadRequestError as error:
+            raise ToolError(str(error)) from error
 
-    # The prompt comes last, so that no line of it can pass for one of the terms.
-    terms = [f"{label}: {value}" for label, value in {"When": in_words(timing), **terms_of(job)}.items()]
-    card = Card(f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task]))
-    reason = f"This will run with nobody watching, in {options.mode} mode, and outlasts this session."
-    return Action(card, (Defer(reason),), run)
+        async def run() -> Outcome:
+            if (due := next_time(timing, datetime.now(UTC))) is None:
+                raise ToolError("Its time passed while it waited for approval, so nothing was scheduled.")
+            mode = strictest(
+                options.mode, session.toolbox.gate().mode
+            )  # the user may have changed it meanwhile
+            held = job.model_copy(update={"options": job.options.model_copy(update={"mode": mode})})
+            added = await Schedules(self.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
+            return Outcome(
+                f"Scheduled as {added.id}: {in_words(timing)}. "
+                f"It first runs at {local_iso(due, timing.zone)}, "
+                f"if `talaria worker` is running. `talaria schedules remove {added.id}` ends it."
+            )
+
+        # The prompt comes last, so that no line of it can pass for one of the terms.
+        terms = [f"{label}: {value}" for label, value in {"When": in_words(timing), **terms_of(job)}.items()]
+        card = Card(f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task]))
+        reason = f"This will run with nobody watching, in {options.mode} mode, and outlasts this session."
+        return Action(card, (Defer(reason),), run)
 
 
-def _time_of_call(seat: FeatureContext) -> datetime:
+def _time_of_call(session: FeatureContext) -> datetime:
     """A parked job prepares its call again, and "in 2 hours" must still mean what the user was shown."""
-    replies = (stored for stored in reversed(seat.journal.history.branch) if isinstance(stored.entry, Reply))
+    replies = (
+        stored for stored in reversed(session.journal.history.branch) if isinstance(stored.entry, Reply)
+    )
     return next((datetime.fromisoformat(stored.time) for stored in replies), datetime.now(UTC))

@@ -1,11 +1,12 @@
-"""The search_sessions tool, and keeping the index behind it up to date."""
+"""Keeps the full-text index of sessions up to date."""
 
 import asyncio
 import logging
 
-from agent.runtime.feature import Feature
+from agent.runtime.feature import Feature, FeatureContext
 from sessions.ledger import entries
 from sessions.ledger.errors import LedgerError
+from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import StopReason
 from sessions.reports.search import index_more
 
@@ -17,7 +18,10 @@ _IDLE_S = 1
 class SearchIndexFeature(Feature):
     """Indexes what has been said once the session is idle, so that a search has little to catch up with."""
 
-    _task: asyncio.Task[None] | None = None
+    def __init__(self, session: FeatureContext, ledger: Ledger) -> None:
+        super().__init__(session)
+        self._ledger = ledger
+        self._task: asyncio.Task[None] | None = None
 
     async def turn_began(self, prompt: entries.Prompt) -> None:
         if self._task:
@@ -39,7 +43,7 @@ class SearchIndexFeature(Feature):
 
     async def _index_more(self) -> bool:
         try:
-            return await index_more(self.seat.outfitter.ledger.database)
+            return await index_more(self._ledger.database)
         except LedgerError as error:  # a search will say so
             log.info("The search index was not updated: %s", error)
             return False

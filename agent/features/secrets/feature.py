@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullets, code
-from agent.commands.builtin import Invocation
 from agent.runtime.feature import Feature, FeatureContext
-from agent.runtime.secrets.entry_masking import SecretScreen
 from agent.runtime.slash_command import Command
 from sessions.ledger.entries import Entry, Note, Prompt, Result, Setup
 from sessions.ledger.values import Resource, Text, ToolCall
@@ -31,20 +29,20 @@ _MAX_LISTED = 100
 
 
 class SecretsFeature(Feature):
-    def __init__(self, seat: FeatureContext, parent: "SecretsFeature | None" = None) -> None:
-        super().__init__(seat)
-        self.screen: SecretScreen = SecretScreen(seat, parent.screen if parent else None)
+    def __init__(self, session: FeatureContext) -> None:
+        super().__init__(session)
+        self._screen = session.secret_screen
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return SecretsFeature(seat, self)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return SecretsFeature(session)
 
     def commands(self) -> Sequence[Command]:
         description = "List the masked secrets, or let the model see one"
         return [Command("secrets", description, "[allow ID | revoke ID | revoke all]", run=self._answer)]
 
     async def notes_for_model(self) -> Sequence[Note]:
-        has_masks, self.screen.has_new_masks = self.screen.has_new_masks, False
-        entries = self.seat.journal.history.conversation.entries
+        has_masks, self._screen.has_new_masks = self._screen.has_new_masks, False
+        entries = self.session.journal.history.conversation.entries
         if not has_masks or any(isinstance(entry, Note) and entry.title == _TITLE for entry in entries):
             return ()
         return [Note(text=_EXPLANATION, title=_TITLE)]
@@ -56,13 +54,13 @@ class SecretsFeature(Feature):
             text = " ".join(str(effect.path) for effect in action.effects if isinstance(effect, Write))
         else:
             text = f"{call.arguments} {action.card.command} {action.card.code}"
-        mask_id = self.screen.masker.first_mask_in(text)
+        mask_id = self._screen.masker.first_mask_in(text)
         return _OBJECTION.format(mask=mask_for(mask_id), id=mask_id) if mask_id else ""
 
-    async def _answer(self, invocation: Invocation) -> str:
-        project = invocation.toolbox.project
+    async def _answer(self, argument: str) -> str:
+        project = self.session.toolbox.project
         allowed = set((await asyncio.to_thread(project.decisions)).allowed_secrets)
-        match invocation.argument.split():
+        match argument.split():
             case []:
                 return await asyncio.to_thread(self._listing, allowed)
             case ["allow", *words] if words:
@@ -80,12 +78,12 @@ class SecretsFeature(Feature):
         ids = set()
         for word in words:
             mask = re.fullmatch(r"`?\[?(?:masked-)?([0-9a-f]{8})\]?`?", word)
-            ids.add(mask[1] if mask else self.screen.masker.id_of(word))
+            ids.add(mask[1] if mask else self._screen.masker.id_of(word))
         return ids
 
     def _listing(self, allowed: set[str]) -> str:
         places: dict[str, str] = {}
-        for stored in self.seat.journal.history.branch:
+        for stored in self.session.journal.history.branch:
             for text in _texts_for_model(stored.entry):
                 for mask in re.finditer(rf"\[{MASK_NAME}\]", text):
                     before = text[max(mask.start() - _CONTEXT_CHARS, 0) : mask.start()]

@@ -1,24 +1,26 @@
 """A session's skills and command files."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullets, code, plain
-from agent.commands.builtin import COMMANDS, Invocation
+from agent.commands.builtin import COMMANDS
+from agent.config.home import Home
 from agent.features.skills import prompt_text
 from agent.features.skills.document import shortened
 from agent.features.skills.folders import SkillLocations, real
-from agent.features.skills.library import Library, Skill, load
+from agent.features.skills.library import Library, Skill, known_skills, load
 from agent.features.skills.propose_tool import propose_tool
 from agent.features.skills.tool import skill_tool
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.slash_command import Command, Expansion
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Note, Prompt, Reply, Result
+from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import ToolCall
 from tools.contract.tool import Action
 from tools.policy.effects import Write
@@ -28,31 +30,45 @@ _MOST_NAMED = 10
 
 
 class SkillsFeature(Feature):
-    def __init__(self, seat: FeatureContext, lender: "SkillsFeature | None" = None) -> None:
+    def __init__(
+        self,
+        session: FeatureContext,
+        home: Home,
+        environ: Mapping[str, str],
+        ledger: Ledger,
+        lender: "SkillsFeature | None" = None,
+    ) -> None:
         """A subagent has its parent's skills, and proposes none."""
-        super().__init__(seat)
+        super().__init__(session)
+        self._home = home
+        self._environ = environ
+        self._ledger = ledger
         self._root: SkillsFeature = lender._root if lender else self
         self._library = Library()
         self._menu = ""
         self._left_out: list[str] = []
         self._reader = skill_tool(self._root._site, lambda: self._root._library)
-        self._proposers = [] if lender else [propose_tool(seat, self._site, lambda: self._library)]
+        self._proposers = (
+            [] if lender else [propose_tool(session, home, ledger, self._site, lambda: self._library)]
+        )
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return SkillsFeature(seat, self)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return SkillsFeature(session, self._home, self._environ, self._ledger, self)
 
     async def load(self) -> Sequence[Path]:
         if self._root is not self:
             return ()
         site, known = self._site(), self._library.faults
         library = self._library = await asyncio.to_thread(load, site)
-        self.seat.toolbox.gate_context.skills[:] = library.lent
+        self.session.toolbox.gate_context.skills[:] = library.lent
         if faults := [fault for fault in library.faults if fault not in known]:
-            self.seat.tell(Notice("warning", "Some skills or commands were left out", _some(faults, "\n")))
+            self.session.notify(
+                Notice("warning", "Some skills or commands were left out", _some(faults, "\n"))
+            )
         self._menu, left_out = prompt_text.menu(library.for_model(), site.settings.skills.prompt_bytes)
         if left_out and not self._left_out:
             detail = f"The model must search for {_some(left_out, ', ')}. Raise skills.prompt_bytes."
-            self.seat.tell(Notice("info", "Not every skill is listed in the prompt", detail))
+            self.session.notify(Notice("info", "Not every skill is listed in the prompt", detail))
         self._left_out = left_out
         return library.went_by
 
@@ -64,7 +80,7 @@ class SkillsFeature(Feature):
         ]
 
     def sections(self) -> Sequence[PromptSection]:
-        return [PromptSection("skills", self._root._menu * (self._reader.name in self.seat.toolbox.tools))]
+        return [PromptSection("skills", self._root._menu * (self._reader.name in self.session.toolbox.tools))]
 
     def commands(self) -> Sequence[Command]:
         library = self._library
@@ -82,7 +98,11 @@ class SkillsFeature(Feature):
         rivals = [*long, *(skill for skill in self._for_user() if skill.name == name)]
         return self._command(min(rivals, key=lambda skill: skill.shelf.scope != "user"), name)
 
-    async def carrying(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
+    async def checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
+        """`names` in their usual spelling. Raises BadRequestError if one is no skill."""
+        return await known_skills(self._site(), names)
+
+    async def add_skills(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
         """`prompt` with these skills before its words. Raises BadRequestError."""
         if missing := [name for name in names if name not in self._library.skills]:
             raise BadRequestError(f"The skill {missing[0]} is gone. `talaria skills list` shows the others.")
@@ -93,7 +113,7 @@ class SkillsFeature(Feature):
 
     async def notes_for_model(self) -> Sequence[Note]:
         """A note that names a source outlives compaction, which a tool's result does not."""
-        conversation, skills = self.seat.journal.history.conversation, self._root._library.skills
+        conversation, skills = self.session.journal.history.conversation, self._root._library.skills
         latest = takewhile(lambda entry: not isinstance(entry, Reply), reversed(conversation.entries))
         names = {name for entry in latest if isinstance(entry, Prompt | Result) for name in entry.skills}
         return [
@@ -105,9 +125,9 @@ class SkillsFeature(Feature):
     async def reason_to_block(self, call: ToolCall, action: Action) -> str:
         """Undo does not reach the user's own skills, and in full mode nothing would ask."""
         paths = [effect.path for effect in action.effects if isinstance(effect, Write)]
-        if not paths or not self.seat.toolbox.workspace.is_local:
+        if not paths or not self.session.toolbox.workspace.is_local:
             return ""
-        places, root = self.seat.toolbox.gate().places, self._root
+        places, root = self.session.toolbox.gate().places, self._root
         if not (outside := [path for path in paths if not places.is_inside(path)]):
             return ""
         shelves = [s.folder for s in root._site().shelves() if (s.kind, s.scope) == ("skill", "user")]
@@ -118,9 +138,9 @@ class SkillsFeature(Feature):
         return ""
 
     def _site(self) -> SkillLocations:
-        seat, outfitter = self.seat, self.seat.outfitter
+        session = self.session
         return SkillLocations(
-            outfitter.home, outfitter.environ, Path(seat.options.cwd), seat.is_trusted, seat.settings
+            self._home, self._environ, Path(session.options.cwd), session.is_trusted, session.settings
         )
 
     def _for_user(self) -> list[Skill]:
@@ -132,7 +152,7 @@ class SkillsFeature(Feature):
         return Command(name, description, hint, expand=partial(self._expand, skill))
 
     async def _expand(self, skill: Skill, argument: str) -> Expansion:
-        site, is_local = self._site(), self.seat.toolbox.workspace.is_local
+        site, is_local = self._site(), self.session.toolbox.workspace.is_local
         try:
             text = await asyncio.to_thread(
                 lambda: prompt_text.text_of(skill, site.places(), is_local=is_local, argument=argument)
@@ -143,7 +163,7 @@ class SkillsFeature(Feature):
             raise BadRequestError("It needs some text after its name.")
         return Expansion(text, (skill.name,) * (skill.shelf.kind == "skill"))
 
-    async def _list(self, invocation: Invocation) -> str:
+    async def _list(self, argument: str) -> str:
         def lines(skills: dict[str, Skill]) -> list[str]:
             return [
                 f"{code(name)} ({skill.shelf.scope}): {plain(shortened(skill.document.description, 200))}"

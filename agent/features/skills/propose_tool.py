@@ -10,12 +10,14 @@ from typing import Literal
 from pydantic import Field
 
 from agent.base.errors import AgentError, ConfigError
+from agent.config.home import Home
 from agent.features.skills.bundle import is_safe
 from agent.features.skills.document import MAIN, MOST_BYTES, as_name, is_main, parse, rewritten
 from agent.features.skills.folders import Scope, SkillLocations, real
 from agent.features.skills.library import Library, is_secret_name
 from agent.features.skills.revision import Revision, Rewrite, text_in
 from agent.runtime.feature import FeatureContext
+from sessions.ledger.ledger import Ledger
 from sessions.stores.proposals import Proposal, Proposals
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
@@ -45,13 +47,17 @@ class ProposeSkill(Parameters):
 
 
 def propose_tool(
-    seat: FeatureContext, site: Callable[[], SkillLocations], library: Callable[[], Library]
+    session: FeatureContext,
+    home: Home,
+    ledger: Ledger,
+    site: Callable[[], SkillLocations],
+    library: Callable[[], Library],
 ) -> Tool[ProposeSkill]:
     async def prepare(call: ProposeSkill, context: Context) -> Action:
         with _as_tool_error():
             revision = await asyncio.to_thread(_revision, call, site(), library())
             await asyncio.to_thread(revision.rewrites)  # fail before the user is asked, not after
-        offer = _Offer(revision, seat, context)
+        offer = _Offer(revision, session, context, home, ledger)
         await offer.refuse_if_unsaved()
         return await asyncio.to_thread(offer.action)
 
@@ -117,8 +123,10 @@ def _main_text(call: ProposeSkill, name: str, old: str) -> str:
 @dataclass(frozen=True)
 class _Offer:
     revision: Revision
-    seat: FeatureContext
+    session: FeatureContext
     context: Context
+    home: Home
+    ledger: Ledger
 
     def action(self) -> Action:
         revision, is_new = self.revision, not self.revision.folder.exists()
@@ -142,7 +150,7 @@ class _Offer:
         await self.refuse_if_unsaved()
         with _as_tool_error():
             rewrites = await asyncio.to_thread(self.revision.rewrites)
-            version = await asyncio.to_thread(self.revision.keep_version, self.seat.outfitter.home)
+            version = await asyncio.to_thread(self.revision.keep_version, self.home)
         await uninterrupted(self._write(rewrites))
         kept = f" What it was before is kept as version {version.number}." if version else ""
         return Outcome(f"The skill {self.revision.name} is saved in {self.revision.folder}.{kept}")
@@ -163,8 +171,8 @@ class _Offer:
         return f"Nobody could be asked, so this waits for `talaria skills review` as {proposal.id}."
 
     async def _store(self, status: Literal["approved", "rejected"] | None) -> Proposal:
-        proposals = Proposals(self.seat.outfitter.ledger.database)
-        proposal = await proposals.add("skill", *self.revision.as_stored(), self.seat.id)
+        proposals = Proposals(self.ledger.database)
+        proposal = await proposals.add("skill", *self.revision.as_stored(), self.session.id)
         if status:
             await proposals.decide(proposal.id, status, "user in session")
         return proposal
@@ -174,4 +182,4 @@ class _Offer:
         return workspace.folders.respell(path) if workspace.is_local else path
 
     def _is_in_workspace(self, path: Path) -> bool:
-        return self.context.workspace.is_local and self.seat.toolbox.gate().places.is_inside(path)
+        return self.context.workspace.is_local and self.session.toolbox.gate().places.is_inside(path)

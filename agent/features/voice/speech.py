@@ -3,14 +3,13 @@
 import asyncio
 from collections.abc import Coroutine
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 from agent.base.errors import BadRequestError, ConfigError, ModelError
 from agent.config.settings import Settings
 from agent.features.voice.audio_format import FORMS, Samples, form_of
 from agent.features.voice.local import Local
-from agent.host.services import Outfitter
-from agent.models import media
+from agent.features.voice.services import SpeechServices
 from agent.models.interface import Tell
 from agent.transcript.events import Notice
 from sessions.ledger.errors import LedgerError
@@ -25,13 +24,6 @@ _MOST_BYTES = 25_000_000  # which is OpenAI's limit too
 _FREE = Usage(input_tokens=0, output_tokens=0, cost_usd=0)
 
 
-class Outfitted(Protocol):
-    """A host or a session."""
-
-    @property
-    def outfitter(self) -> Outfitter: ...
-
-
 @dataclass(frozen=True)
 class Heard:
     model: str
@@ -42,12 +34,14 @@ class Heard:
 class Voice:
     """Every failure is an AgentError. A cancel ends the work, in whichever process it runs."""
 
-    def __init__(self, host: Outfitted, settings: Settings, tell: Tell = lambda notice: None) -> None:
+    def __init__(
+        self, services: SpeechServices, settings: Settings, tell: Tell = lambda notice: None
+    ) -> None:
         """`tell` hears of waits, such as for a download."""
-        self._outfitter = host.outfitter
+        self._services = services
         self._settings = settings.voice
         self._tell = tell
-        self._local = Local(self._outfitter.processes, self._outfitter.standby, tell)
+        self._local = Local(services.processes, services.pool, tell)
         self._running: set[asyncio.Task[Any]] = set()
 
     async def transcribe(self, data: bytes, mime_type: str) -> str:
@@ -91,7 +85,7 @@ class Voice:
             text, usage = await self._local.transcribe(model, data, form, settings), _FREE
         else:
             fields = {"file": data, "form": form, "language": settings.language}
-            made = await media.ask(self._outfitter, self._tell, "transcription", name, **fields)
+            made = await self._services.media.ask(self._tell, "transcription", name, **fields)
             text, usage = made.text, made.usage
         return Heard(name, text.strip() if any(map(str.isalnum, text)) else "", usage)
 
@@ -106,7 +100,7 @@ class Voice:
         else:
             wanted = "opus" if form == "ogg" else "wav"
             fields = {"input": words, "voice": self._settings.speaker, "response_format": wanted}
-            made = await media.ask(self._outfitter, self._tell, "speech", name, **fields)
+            made = await self._services.media.ask(self._tell, "speech", name, **fields)
             await self._charge(name, "speech", made.usage)
             data = made.data
         given = form_of(data)
@@ -120,13 +114,13 @@ class Voice:
 
     async def _charge(self, name: str, purpose: str, usage: Usage) -> None:
         try:
-            await uninterrupted(add_charge(self._outfitter.ledger, name, purpose, usage))
+            await uninterrupted(add_charge(self._services.ledger, name, purpose, usage))
         except LedgerError as error:  # what was paid for is still given
             self._tell(Notice("warning", f"The cost of the {purpose} was not recorded", str(error)))
 
     def _not_set_up(self, what: str, example: str) -> ConfigError:
         return ConfigError(
-            f"{what} is not set up. In {self._outfitter.home.config}, under [voice], put {example} to do it "
+            f"{what} is not set up. In {self._services.config_file}, under [voice], put {example} to do it "
             "on this machine, or name a provider's model there."
         )
 

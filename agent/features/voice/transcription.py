@@ -3,6 +3,7 @@
 import asyncio
 
 from agent.base.errors import BadRequestError
+from agent.features.voice.services import SpeechServices
 from agent.features.voice.speech import NO_SPEECH, Voice
 from agent.models.media import NO_PRICE
 from agent.runtime.feature import FeatureContext
@@ -11,10 +12,15 @@ from sessions.ledger.entries import Consulted, Prompt
 from sessions.ledger.values import Speech
 
 
-async def hear_all(prompt: Prompt, seat: FeatureContext, accounts: list[Consulted]) -> None:
+async def transcribe_prompt(
+    services: SpeechServices, session: FeatureContext, prompt: Prompt, accounts: list[Consulted]
+) -> None:
     """Each transcription is added to `accounts` at once, so that it is kept even if a later one fails."""
-    name, most_usd = seat.settings.voice.transcribe, seat.settings.limits.session_usd
-    voice, spent = Voice(seat, seat.settings, seat.journal.emit), seat.journal.history.cost_usd or 0
+    name, most_usd = session.settings.voice.transcribe, session.settings.limits.session_usd
+    voice, spent = (
+        Voice(services, session.settings, session.journal.emit),
+        session.journal.history.cost_usd or 0,
+    )
     recordings = [part for part in prompt.parts if isinstance(part, Speech) and part.data]
     for part in recordings[1:]:  # so that nothing is paid for a prompt that is bound to fail
         await voice.check(part.data, part.mime_type)
@@ -22,8 +28,10 @@ async def hear_all(prompt: Prompt, seat: FeatureContext, accounts: list[Consulte
         if name and not name.startswith("whisper/") and most_usd and spent >= most_usd:
             raise BadRequestError("The audio was not sent: limits.session_usd is spent. Raise it to go on.")
         if name:
-            await seat.models.cost_guard.check(name, has_prices=False, may_report_cost=True, remedy=NO_PRICE)
-            seat.journal.emit(Notice("info", f"Transcribing with {name}"))
+            await session.models.cost_guard.check(
+                name, has_prices=False, may_report_cost=True, remedy=NO_PRICE
+            )
+            session.journal.emit(Notice("info", f"Transcribing with {name}"))
         try:
             heard = await voice.hear(part.data, part.mime_type)
         except asyncio.CancelledError:
@@ -40,6 +48,6 @@ async def hear_all(prompt: Prompt, seat: FeatureContext, accounts: list[Consulte
             )
         )
         spent += heard.usage.cost_usd or 0
-        seat.models.cost_guard.note_usage(heard.model, heard.usage)
+        session.models.cost_guard.note_usage(heard.model, heard.usage)
         if not heard.text:
             raise BadRequestError(NO_SPEECH)

@@ -1,30 +1,40 @@
 """The web and browser toolsets."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from agent.base.errors import ConfigError
+from agent.config.credentials import Credentials
 from agent.config.toolsets import FINDER
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Reply
 from tools.base.errors import ToolError
+from tools.process.launcher import Processes
 from tools.web.browser_install import browser_lacks
 from tools.web.settings import KEY_VARIABLES, Engine
 from tools.web.tools import WebTools
 
 
 class WebFeature(Feature):
-    def __init__(self, seat: FeatureContext) -> None:
-        super().__init__(seat)
-        self._credentials = seat.outfitter.catalogue.credentials
+    def __init__(
+        self,
+        session: FeatureContext,
+        credentials: Credentials,
+        processes: Processes,
+        environ: Mapping[str, str],
+    ) -> None:
+        super().__init__(session)
+        self._credentials = credentials
+        self._processes = processes
+        self._environ = environ
         self._tools = WebTools(
-            lambda: seat.settings.web,
-            lambda: seat.settings.permissions.deny_tools,
+            lambda: session.settings.web,
+            lambda: session.settings.permissions.deny_tools,
             self._chain,
-            seat.outfitter.processes,
-            lambda why: seat.tell(Notice("warning", "The browser runs without its sandbox", why)),
+            processes,
+            lambda why: session.notify(Notice("warning", "The browser runs without its sandbox", why)),
         )
         self._lacks: tuple[str, str] | None = None
         self._toolsets: Sequence[Toolset] = ()
@@ -43,8 +53,8 @@ class WebFeature(Feature):
     def toolsets(self) -> Sequence[Toolset]:
         return self._toolsets
 
-    def for_subagent(self, seat: FeatureContext) -> Feature:
-        return WebFeature(seat)
+    def for_subagent(self, session: FeatureContext) -> Feature:
+        return WebFeature(session, self._credentials, self._processes, self._environ)
 
     async def after_reply(self, reply: Reply) -> None:
         is_wanted = any(call.name in (FINDER, "web_search", "browser", "run_code") for call in reply.calls)
@@ -55,12 +65,10 @@ class WebFeature(Feature):
         await self._tools.close()
 
     def _find_lacks(self) -> tuple[str, str]:
-        return self._search_lacks(), browser_lacks(
-            self.seat.settings.web.browser, self.seat.outfitter.environ
-        )
+        return self._search_lacks(), browser_lacks(self.session.settings.web.browser, self._environ)
 
     def _search_lacks(self) -> str:
-        engines = self.seat.settings.web.search
+        engines = self.session.settings.web.search
         try:
             if any(map(self._is_set_up, engines)):
                 return ""
@@ -73,14 +81,14 @@ class WebFeature(Feature):
 
     def _is_set_up(self, engine: Engine) -> bool:
         if engine not in KEY_VARIABLES:
-            return bool(self.seat.settings.web.searxng_url)
+            return bool(self.session.settings.web.searxng_url)
         return self._credentials.has(engine, KEY_VARIABLES[engine])
 
     def _chain(self) -> list[tuple[Engine, str]]:
         try:
             return [
                 (engine, key)
-                for engine in filter(self._is_set_up, dict.fromkeys(self.seat.settings.web.search))
+                for engine in filter(self._is_set_up, dict.fromkeys(self.session.settings.web.search))
                 for key in (
                     self._credentials.keys(engine, KEY_VARIABLES[engine]) if engine in KEY_VARIABLES else [""]
                 )

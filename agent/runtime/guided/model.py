@@ -13,8 +13,7 @@ from agent.runtime.guided.options import Options
 from agent.runtime.guided.past_calls import is_repeat
 from agent.runtime.guided.schema import reply_schema
 from agent.runtime.guided.step_format import GUIDED, StepReader
-from agent.transcript.messages import Message, Request
-from agent.transcript.request_encoding import Encoded
+from agent.transcript.messages import Encoded, Message, Request
 from sessions.ledger.entries import Reply
 
 _BLAMES_SCHEMA = re.compile(

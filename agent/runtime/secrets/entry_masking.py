@@ -4,22 +4,26 @@ import asyncio
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from pathlib import Path
 
 from agent.base.errors import ConfigError
+from agent.config.home import Home
+from agent.config.settings import Settings
 from agent.models.request_masking import RequestMasker
-from agent.runtime.feature import FeatureContext
 from agent.runtime.secrets.attachments import WITHHELD, is_secret_attachment
 from agent.runtime.secrets.mask_key import load_mask_key
 from agent.runtime.secrets.sources import SecretFiles, add_settings
+from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.call_arguments import texts_in
 from agent.transcript.events import Notice
+from agent.transcript.history import History
 from agent.transcript.messages import Request
 from sessions.ledger.entries import Announced, Entry, Note, Prompt, Reply, Result, Setup, Started, Subcall
 from sessions.ledger.values import Card, Part, Resource, Speech, Text
 from tools.base.errors import BackendError
+from tools.secrets.detector import Detector
 from tools.secrets.masks import MASK_NAME, Masker
 from tools.workspace.path_kinds import Places
 
@@ -35,10 +39,24 @@ class SecretScreen:
     allowed it, or the model wrote it itself. Entries list those as `disclosed`, so a restart knows them.
     """
 
-    def __init__(self, seat: FeatureContext, parent: "SecretScreen | None" = None) -> None:
-        self._seat = seat
+    def __init__(
+        self,
+        history: History,
+        home: Home,
+        environ: Mapping[str, str],
+        detector: Detector,
+        *,
+        get_toolbox: Callable[[], Toolbox],
+        get_settings: Callable[[], Settings],
+        notify: Callable[[Notice], None],
+        parent: "SecretScreen | None",
+    ) -> None:
+        self._history = history
+        self._environ = environ
+        self._get_toolbox = get_toolbox
+        self._get_settings = get_settings
+        self._notify = notify
         self._parent = parent
-        home, detector = seat.outfitter.home, seat.outfitter.detector
         self.masker: Masker = Masker(detector, cache(partial(load_mask_key, home.mask_key)), self._is_allowed)
         if parent:
             self.masker.values = parent.masker.values
@@ -80,18 +98,17 @@ class SecretScreen:
         return await self._requests.mask(request)
 
     def _is_allowed(self, mask_id: str) -> bool:
-        if mask_id in self._allowed or mask_id in self._seat.journal.history.disclosed:
+        if mask_id in self._allowed or mask_id in self._history.disclosed:
             return True
         return self._parent is not None and self._parent._is_allowed(mask_id)
 
     def _places(self) -> Places:
-        return self._seat.toolbox.gate().places
+        return self._get_toolbox().gate().places
 
     def _look(self, places: Places) -> None:
         """At the settings, what the user has allowed, and the files of secrets. This blocks."""
-        seat = self._seat
-        toolbox, environ = seat.toolbox, seat.outfitter.environ
-        add_settings(self.masker.detector, seat.settings, environ)
+        toolbox = self._get_toolbox()
+        add_settings(self.masker.detector, self._get_settings(), self._environ)
         try:
             self._allowed = set(toolbox.project.decisions().allowed_secrets)
         except ConfigError as error:  # which the gate tells the user
@@ -101,9 +118,9 @@ class SecretScreen:
         self._has_looked = True
 
     def _scan_files(self, places: Places) -> None:
-        toolbox = self._seat.toolbox
+        toolbox = self._get_toolbox()
         roots = places.folders.roots if toolbox.workspace.is_local else [Path(toolbox.project.folder)]
-        user_home = self._seat.outfitter.environ.get("HOME") or os.path.expanduser("~")
+        user_home = self._environ.get("HOME") or os.path.expanduser("~")
         self._files.scan(roots, Path(user_home), places)
 
     def _mask(self, text: str) -> str:
@@ -115,7 +132,7 @@ class SecretScreen:
 
     def _disclose(self, texts: Iterable[str]) -> tuple[str, ...]:
         found = {mask_id for text in texts for mask_id in self.masker.secrets_in(text)}
-        new = sorted(mask_id for mask_id in found if mask_id not in self._seat.journal.history.disclosed)
+        new = sorted(mask_id for mask_id in found if mask_id not in self._history.disclosed)
         self._allowed.update(new)
         return tuple(new)
 
@@ -124,7 +141,7 @@ class SecretScreen:
         screened, withheld = await asyncio.to_thread(self._masked_prompt, prompt, self._places())
         for name in withheld:
             detail = "It may hold secrets. If the model needs it, it can ask to read it."
-            self._seat.tell(Notice("warning", f"{name} was not attached", detail))
+            self._notify(Notice("warning", f"{name} was not attached", detail))
         return screened
 
     def _masked_prompt(self, prompt: Prompt, places: Places) -> tuple[Prompt, list[str]]:
@@ -173,7 +190,7 @@ class SecretScreen:
         return await asyncio.to_thread(self._masked_result, result, card, is_approved, places)
 
     async def _look_remotely(self, places: Places) -> None:
-        workspace = self._seat.toolbox.workspace
+        workspace = self._get_toolbox().workspace
         if workspace.is_local or self._has_looked_remotely:
             return
         self._has_looked_remotely = True

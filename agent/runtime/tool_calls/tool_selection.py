@@ -29,14 +29,14 @@ class ToolSelector:
     """Keeps `toolbox.tools`. A request's list only grows, unless the user switches something off."""
 
     def __init__(
-        self, seat: FeatureContext, features: Iterable[Feature], parent: "ToolSelector | None"
+        self, session: FeatureContext, features: Iterable[Feature], parent: "ToolSelector | None"
     ) -> None:
         self.core: Sequence[Tool[Any]] = ()
         self.allowed_by_role: Sequence[str] | None = (
             None  # patterns for the tools that the role is limited to
         )
         self.barred: Sequence[str] = ()  # by the role's mode
-        self._seat, self._features, self._parent = seat, features, parent
+        self._session, self._features, self._parent = session, features, parent
         self._toolsets: list[Toolset] = []  # of the features, each with only the tools that may be called
         self._finder = Tool(
             FINDER,
@@ -57,15 +57,15 @@ class ToolSelector:
         return [tool.name for tools in (self.core, *(s.tools for s in self.offered())) for tool in tools]
 
     def state_of(self, name: str) -> str:
-        if (tool := self._seat.toolbox.tools.get(name)) is None:
+        if (tool := self._session.toolbox.tools.get(name)) is None:
             return "off" if self.switch(name) is False else "not in this role"
-        listed = {*self._names(), *(spec.name for spec in self._seat.journal.history.conversation.tools)}
+        listed = {*self._names(), *(spec.name for spec in self._session.journal.history.conversation.tools)}
         return f"needs {tool.lacks}" if tool.lacks else "on" if name in listed else "on demand"
 
     def named_toolsets(self) -> dict[str, Sequence[str]]:
         own = (each for each in self.offered() if not each.name.startswith("mcp__"))
         theirs = {each.name.lower(): [tool.name for tool in each.tools] for each in own}
-        return {**theirs, **BUILT_IN, **self._seat.settings.toolsets}
+        return {**theirs, **BUILT_IN, **self._session.settings.toolsets}
 
     def switch(self, name: str) -> bool | None:
         """Whether the user has turned this tool on or off. The latest word counts."""
@@ -76,21 +76,21 @@ class ToolSelector:
         return is_inherited and is_among(name, self.allowed_by_role) and self.switch(name) is not False
 
     def update(self) -> None:
-        seat, offered = self._seat, self.offered()
+        session, offered = self._session, self.offered()
         basis = (
             self.core,
             self.allowed_by_role,
             self.barred,
             offered,
-            seat.settings,
-            seat.options.tool_switches,
-            seat.toolbox,
+            session.settings,
+            session.options.tool_switches,
+            session.toolbox,
         )
         if (self._parent and self._parent._basis, *basis) == self._basis:
             return
         self._basis = (self._parent and self._parent._basis, *basis)
         self._listed, named = None, self.named_toolsets()
-        switches = [*seat.settings.tools.switches(), *seat.options.tool_switches]
+        switches = [*session.settings.tools.switches(), *session.options.tool_switches]
         self._switches = [(word[0] == "+", expand([word[1:]], named)) for word in reversed(switches)]
         tools = {tool.name: tool for tool in self.core if self.allows(tool.name)}
         self._carried, self._toolsets = list(tools.values()), []
@@ -104,18 +104,18 @@ class ToolSelector:
         if self._unloaded():
             tools[FINDER] = self._finder
             self._carried.append(self._finder)
-        seat.toolbox.tools = tools
+        session.toolbox.tools = tools
 
     def repair(self, call: ToolCall) -> ToolCall:
         """`call` under our own names and types, where its meaning is plain."""
         self.update()
-        return repair_call(call, self._seat.toolbox.tools, {FINDER, *self.every()})
+        return repair_call(call, self._session.toolbox.tools, {FINDER, *self.every()})
 
     async def tool(self, name: str) -> Tool[Any]:
         """A model that knows a tool's name need not load it first. Raises ToolError."""
         self.update()
         await self._await_arrival(lambda toolset: name.lower().startswith(f"{toolset.name.lower()}__"))
-        if tool := self._seat.toolbox.tools.get(name):
+        if tool := self._session.toolbox.tools.get(name):
             if tool.lacks:
                 raise ToolError(f"{name} cannot be used yet. Tell the user that it needs {tool.lacks}")
             return tool
@@ -136,7 +136,7 @@ class ToolSelector:
 
     async def offer(self, loaded: Sequence[Tool[Any]] = ()) -> None:
         """Record a new list for the requests to come, if the one that they have will not do."""
-        journal, tools = self._seat.journal, self._seat.toolbox.tools
+        journal, tools = self._session.journal, self._session.toolbox.tools
         if (known := journal.history.conversation.tools) is self._listed and not loaded:
             return
         specs = {spec.name: spec for spec in known if self.switch(spec.name) is not False}

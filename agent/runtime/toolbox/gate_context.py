@@ -29,6 +29,7 @@ class GateContext:
     worktrees: tuple[Worktree, ...] = ()  # the workspace is the last, a copy of the one before
     # The skills folders on this machine. The session fills it in, and every copy of the judge shares it.
     skills: list[Path] = field(default_factory=list, compare=False)
+    hidden: tuple[Path, ...] = ()  # These are guarded like Talaria's own folders.
 
     def gate(
         self,
@@ -49,6 +50,8 @@ class GateContext:
         )
         if self.skills and workspace.is_local:
             places = replace(places, lent=(*lent, *self._skills_beyond(places)))
+        if self.hidden:
+            places = replace(places, own=(*places.own, *self.hidden))
         return Gate(mode, places, frozenset(grants), permissions, rejections, why_no_undo=self._why_no_undo())
 
     async def with_shell(self, gate: Gate) -> Gate:

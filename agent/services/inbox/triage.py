@@ -20,7 +20,7 @@ async def triage_spec(host: "Host", rules: Mapping[str, Rule], data: Resource) -
     """It runs in an empty folder, so that no project's roles, instructions or hooks have a say."""
     folder = host.home.data_folder / "triage"
     await asyncio.to_thread(folder.mkdir, mode=0o700, exist_ok=True)
-    library = await host.outfitter.library(await host.settings(str(folder)), str(folder))
+    library = await host.roles.library(await host.settings(str(folder)), str(folder))
     if library.role(_ROLE).tools != ():
         raise AgentError(f"Triage may have no tools. Put `tools: []` in {library.paths['role', _ROLE]}.")
     menu = (f"- {name}: {' '.join(rule.when.split()) or 'anything else'}" for name, rule in rules.items())

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 
 from agent.base.errors import EXPECTED
+from agent.features.jobs.feature import JobsFeature
 from agent.features.jobs.worker_launch import start_worker
 from agent.session.session import Session
 from agent.transcript.events import Notice
@@ -18,10 +19,16 @@ log = logging.getLogger(__name__)
 _POLL_S, _ENDED_POLL_S = 0.3, 1
 
 
+def follow_job(session: Session) -> None:
+    """If the session is a job's, show its progress and ask for the approvals that it waits for."""
+    session.features.get(JobsFeature).follow(JobFollower(session).run)
+
+
 class JobFollower:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._jobs, self._approvals = Jobs(session.outfitter.ledger), Approvals(session.outfitter.ledger)
+        self._jobs = Jobs(session.ledger)
+        self._approvals = Approvals(session.ledger)
         self._asking: dict[str, tuple[asyncio.Task[None], object]] = {}  # and the latest turn at the time
 
     async def run(self) -> None:
@@ -62,7 +69,7 @@ class JobFollower:
         async def store(answer: Answer) -> None:
             try:
                 job = await self._approvals.answer(pending.id, answer)
-                await start_worker(job.id, session.outfitter.environ)
+                await start_worker(job.id, session.environ)
             except EXPECTED as error:
                 session.journal.emit(Notice("warning", "The job did not go on", str(error)))
 

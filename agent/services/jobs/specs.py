@@ -35,7 +35,7 @@ async def job_spec(
         raise BadRequestError("A crew's steps have their own roles and skills. Give the crew alone.")
     options, loaded = await host.options_for(cwd, needs_model=False, **chosen)
     if crew:
-        crew = (await host.outfitter.library(loaded, options.cwd)).crew(crew.strip().lower()).name
+        crew = (await host.roles.library(loaded, options.cwd)).crew(crew.strip().lower()).name
     site = SkillLocations(host.home, host.environ, Path(options.cwd), loaded.is_trusted, loaded.settings)
     prompt = prompt_for(f"/crew {crew} {task}" if crew and task.strip() else task, data)
     prompt = prompt.model_copy(update={"skills": await known_skills(site, skills)})

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from agent.services.sharing.approvals import Asking
 from agent.services.sharing.watchers import TurnNews, Watcher, Watchers
 from agent.session.session import Session
-from agent.session.turn import Submission
 from agent.subagents.display import replay_events
 from agent.transcript import events
 from agent.transcript.events import Event
 from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import OWN_REASONS, ending_notice
+from agent.transcript.submission import Submission
 from agent.transcript.turn_summary import TurnSummary, summarize_turn
 from sessions.ledger.entries import Consulted, Prompt, Reply, Reported, TurnEnded
 from sessions.ledger.hash_chain import Stored
@@ -82,7 +82,7 @@ class Audience:
             watcher.waiting.insert(0, TurnNews(turn.key, is_own=False))
         self.watchers.present.append(watcher)
         try:
-            async for event in replay_events(session.outfitter.ledger, past * replays, session.id, running):
+            async for event in replay_events(session.ledger, past * replays, session.id, running):
                 watcher.door.listener.show(event)
                 await watcher.door.listener.caught_up()
         except BaseException:

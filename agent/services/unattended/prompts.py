@@ -9,12 +9,12 @@ from typing import Any
 
 from agent.base.errors import BadRequestError
 from agent.base.signals import on_stop_signals
-from agent.commands import builtin
+from agent.commands.parsing import split_command
 from agent.host.host import Host
 from agent.session.session import Session
-from agent.session.turn import TurnResult
 from agent.transcript.events import Event, Notice
 from agent.transcript.frontend import Approval, Decision, Frontend, Question
+from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Text
 from tools.base.cancellation import uninterrupted
@@ -56,7 +56,7 @@ async def unattended(
 
 async def carry_out(session: Session, prompt: str) -> TurnResult:
     """The model gets `prompt` as it stands, even if it looks like a slash command."""
-    if builtin.split_command(parts := [Text(text=prompt)])[0]:
+    if split_command(parts := [Text(text=prompt)])[0]:
         return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).ending()
     return await session.submit(parts).ending()
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from agent.base.config_files import read_config_text
 from agent.base.errors import AgentError, BadRequestError, ConfigError
 from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
-from agent.features.mcp.server_context import means_for
 from agent.features.mcp.status import Status, status_of
 from agent.host.host import Host
 from sessions.ledger.values import Options
@@ -64,7 +63,7 @@ async def _servers(host: Host, cwd: Path) -> _Found:
     for each in gather(of_file, loaded.settings, (), host.environ).values():
         server = None
         if each.spec and each.spec.enabled:
-            means = means_for(each.spec, host.outfitter, Options(cwd=str(cwd)), loaded.settings)
+            means = host.mcp_contexts.context_for(each.spec, Options(cwd=str(cwd)), loaded.settings)
             server = Server(each.name, each.spec, means, lambda _: None)
         found.append((each, server))
     return found

@@ -51,7 +51,7 @@ async def add(host: Host, text: str, crew: str, *, is_users: bool, as_json: bool
     _require_user(host)
     folder = str(current_folder())
     if crew := crew.strip().lower():
-        (await host.outfitter.library(await host.outfitter.settings(folder), folder)).crew(crew)
+        (await host.roles.library(await host.settings(folder), folder)).crew(crew)
     scope = USER if is_users else scope_of(_project(), crew)
     keeper = await _keeper(host, scope)
     if text == "-" and (text := plain_text(sys.stdin.buffer.read(_MOST_INPUT_BYTES)) or "") == "":
@@ -207,4 +207,4 @@ async def _pending(host: Host, scopes: Sequence[str] | None) -> list[Proposal]:
 async def _keeper(host: Host, scope: str) -> MemoryManager:
     """With the settings of the project that the scope belongs to."""
     cwd = project_of(scope) or str(current_folder())
-    return MemoryManager(host.outfitter, await host.outfitter.settings(cwd), cwd, Printer(sys.stderr).show)
+    return host.memory.open(await host.settings(cwd), cwd, Printer(sys.stderr).show)

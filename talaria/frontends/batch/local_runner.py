@@ -15,11 +15,10 @@ from agent.host.host import Host
 from agent.runtime.budget import Budget
 from agent.services.trajectories import trajectory
 from agent.services.unattended.prompts import Nobody, carry_out, remove_folder, sandboxing_of, unattended
-from agent.services.unattended.restrictions import restrict
 from agent.session.session import Session
-from agent.session.turn import TurnResult
 from agent.transcript.events import Event, Notice
 from agent.transcript.history import History
+from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Options, StopReason, Usage
 from talaria.frontends.batch.tasks import Task
@@ -114,8 +113,10 @@ class Machine:
 
     async def prepare(self, hidden: tuple[Path, ...], tell: Callable[[Notice], None]) -> None:
         limits = {"turn_s": self.terms.max_seconds} if self.terms.max_seconds else {}
-        restrict(self.host, (self.root, *hidden), limits=limits, memory=_NO_MEMORY)
-        judge = self.host.outfitter.judge(Options(cwd=str(self.root)), (await self.host.settings()).settings)
+        self.host.restrict((self.root, *hidden), limits=limits, memory=_NO_MEMORY)
+        judge = self.host.workspaces.gate_context(
+            Options(cwd=str(self.root)), (await self.host.settings()).settings
+        )
         sandboxing = await sandboxing_of(judge.workspace)
         if not sandboxing.name and self.terms.mode == "auto":
             why = f"Most commands would have to ask, and so are refused ({sandboxing.why_not})."

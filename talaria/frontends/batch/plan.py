@@ -86,14 +86,14 @@ class Planner:
 
     async def _model(self, name: str | None) -> str:
         if name not in self._models:
-            await self._host.outfitter.await_plugins_for(await self._host.settings(), None, name)
+            await self._host.plugins.load_if_needed(await self._host.settings(), None, name)
             self._models[name] = await self._host.find_model(self._settings, name)
         return self._models[name]
 
     async def _check_toolsets(self, names: Sequence[str]) -> None:
         known = {*OWN_NAMES, *self._settings.toolsets, "none"}
         if unknown := [name for name in names if name not in known and not self._is_of_server(name)]:
-            plugins = await self._host.outfitter.load_plugins(self._settings, False, None)
+            plugins = await self._host.plugins.load(self._settings, False, None)
             theirs = {name.lower() for each in plugins for name in (each.name, *each.additions.tools)}
             if wrong := next((name for name in unknown if name not in theirs), None):
                 added = [*self._settings.toolsets, *self._servers, *(each.name for each in plugins)]

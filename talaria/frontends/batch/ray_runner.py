@@ -166,7 +166,7 @@ def _connect(address: str) -> None:
         if place:  # Ray itself would try for many minutes
             socket.create_connection((place[1], int(place[2])), _CONNECT_S).close()
         # Ray puts the current folder first on its workers' path, where a project's `agent/` would hide ours.
-        with chdir(Path(__file__).parents[2]):
+        with chdir(Path(__file__).parents[3]):
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RayError, RuntimeError, ValueError, ImportError) as error:
         raise AgentError(

@@ -87,7 +87,7 @@ class Talk:
     async def _fresh_voice(self) -> Voice:
         """With the settings as they are now, since an error may just have sent the user to change them."""
         settings = (await self._host.settings(self._client.transcript.cwd)).settings
-        before, self._voice = self._voice, Voice(self._host, settings, self._tell)
+        before, self._voice = self._voice, Voice(self._host.speech, settings, self._tell)
         if before:
             await before.close()
         return self._voice

@@ -11,9 +11,9 @@ from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.runtime.toolbox.gate_context import GateContext
 from agent.services.unattended.prompts import run_unattended
-from agent.session.turn import TurnResult
 from agent.transcript.events import Notice
 from agent.transcript.narrator import describe_ending
+from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Result, has_unknown_cost
 from sessions.ledger.values import Options, StopReason, Usage
 from talaria.frontends.evals.tasks import Task, lay_over
@@ -49,7 +49,7 @@ class Examiner:
     tell: Callable[[Notice], None]
 
     def judge_in(self, folder: Path) -> GateContext:
-        return self.host.outfitter.judge(Options(cwd=str(folder)), self.settings)
+        return self.host.workspaces.gate_context(Options(cwd=str(folder)), self.settings)
 
     async def attempt(self, task: Task, folder: Path) -> Attempt:
         await self.set_up(task, folder)

@@ -14,7 +14,6 @@ from agent.base.errors import EXPECTED, BadRequestError
 from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.services.unattended.prompts import remove_folder, sandboxing_of, side_by_side
-from agent.services.unattended.restrictions import restrict
 from agent.transcript.events import Notice
 from talaria.frontends.evals.attempts import Attempt, Examiner
 from talaria.frontends.evals.report import Report
@@ -88,7 +87,7 @@ async def run_eval(host: Host, plan: Plan) -> int:
     root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix="talaria-eval-")).resolve())
     try:
         max_usd = plan.max_usd or await _default_usd(host, settings, model)
-        restrict(host, (suite, root), limits={"turn_s": plan.max_seconds, "turn_usd": max_usd})
+        host.restrict((suite, root), limits={"turn_s": plan.max_seconds, "turn_usd": max_usd})
         sandbox = await _sandbox_of(examiner, plan, root)
         if model:
             money = f" and ${max_usd:g}" if max_usd else ". Its price is unknown, so its cost has no limit"

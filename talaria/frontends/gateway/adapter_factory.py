@@ -48,7 +48,7 @@ async def configured(host: Host, name: str) -> tuple[str, AppSettings]:
 
 
 async def from_plugins(host: Host, settings: Settings, warn: Callable[[str], None]) -> dict[str, MakeAdapter]:
-    plugins = await host.outfitter.load_plugins(settings, False, None)
+    plugins = await host.plugins.load(settings, False, None)
     for plugin in plugins:
         if plugin.fault:
             warn(f"The plugin {plugin.name} is skipped: {plugin.fault}")

@@ -63,7 +63,9 @@ class Sender:
         letter, to = owed.letter, self._chat.conversation
         if letter.speech:
             try:
-                voice = Voice(self._host, (await self._host.settings()).settings)  # which may have changed
+                voice = Voice(
+                    self._host.speech, (await self._host.settings()).settings
+                )  # which may have changed
                 speech = await voice.speak(letter.speech, "ogg")
                 return [Outgoing(id=f"{owed.key}-0", conversation=to, speech=speech)]
             except AgentError as error:

@@ -160,4 +160,4 @@ async def _make_apps(host: Host, settings: Settings) -> dict[str, App]:
 
 def _say(host: Host, lead: str, text: str) -> None:
     log.info("%s%s", lead, text)
-    remark(lead + host.outfitter.detector.redact(text))
+    remark(lead + host.detector.redact(text))

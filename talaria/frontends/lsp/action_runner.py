@@ -9,13 +9,13 @@ from pathlib import Path
 from lsprotocol.types import MessageType
 
 from agent.base.errors import EXPECTED, unexpected
-from agent.commands import builtin
 from agent.commands.options import OPTION_COMMANDS
+from agent.commands.parsing import split_command
 from agent.host.host import Host
 from agent.session.session import Session
-from agent.session.turn import TurnResult
 from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import describe_ending
+from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Announced, Reported, Result
 from talaria.frontends.lsp.actions import Action, Job
 from talaria.frontends.lsp.answers import save_answer
@@ -63,7 +63,7 @@ class Run:
         try:
             async with self._progress.shown(self.job.title):
                 session, ending = await self._work(host, defaults)
-            name, argument = builtin.split_command(self.job.prompt)
+            name, argument = split_command(self.job.prompt)
             if name in OPTION_COMMANDS and argument:  # each action is a session, so it holds for later ones
                 defaults[name] = getattr(session.options, name)
             await self._conclude(ending, session.id[:8], host.home.output(session.id))

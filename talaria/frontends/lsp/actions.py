@@ -10,8 +10,8 @@ from pydantic import BaseModel, NonNegativeInt
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import fenced
-from agent.commands import builtin
 from agent.commands.options import OPTION_COMMANDS
+from agent.commands.parsing import split_command
 from sessions.ledger.values import Part, Resource, Text
 from talaria.frontends.lsp import findings
 from talaria.frontends.lsp.comments import comment_at
@@ -107,7 +107,7 @@ def _option_command_at(lines: list[str], number: int) -> Text | None:
     """An editor has no prompt to type `/mode plan` in, so it is given as a comment."""
     comment = comment_at(lines, number)
     typed = Text(text=comment[1] if comment else "")
-    return typed if builtin.split_command([typed])[0] in OPTION_COMMANDS else None
+    return typed if split_command([typed])[0] in OPTION_COMMANDS else None
 
 
 def _wording(action: Action, name: str, lines: list[str], span: range, problem: str) -> tuple[str, str]:

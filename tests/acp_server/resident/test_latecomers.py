@@ -48,7 +48,7 @@ async def room(host, project, model):
     first_turn = [delegates({"goal": "A", "background": True}), Says("It runs.")]
     cast(model, Go=[*first_turn, command], A=[command, delegates("B")], B=[command])
     session = await host.create(lambda session_id: Audience(session_id).door, str(project), mode="ask")
-    audience, gate = session.door.listener, Gate()
+    audience, gate = session.frontend.listener, Gate()
     audience.seat(session)
     await audience.join(gate.watcher, replays=False)
     await audience.submit(gate.watcher, [Text(text="Go")]).ending()

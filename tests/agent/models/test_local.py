@@ -4,7 +4,6 @@ import asyncio
 import os
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -12,10 +11,11 @@ from agent.models.sidecars.fetch_gguf import choose
 from sessions.ledger.values import Text
 from tests.rig.hub import REPOSITORY, hub
 from tests.rig.machine import eventually, is_running, pids_in
+from tests.rig.paths import ROOT
 
 STAND_IN = f"""#!{sys.executable}
 import os, sys, time
-sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+sys.path.insert(0, {str(ROOT)!r})
 from tests.rig.model_server import ModelServer, Says
 given = dict(zip(sys.argv, sys.argv[1:]))
 weights = open(given["--model"]).read(20)

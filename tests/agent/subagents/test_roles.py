@@ -36,7 +36,7 @@ def write(home):
 @pytest.fixture
 def library(host, project):
     async def library():
-        return await host.outfitter.library(await host.settings(str(project)), str(project))
+        return await host.roles.library(await host.settings(str(project)), str(project))
 
     return library
 

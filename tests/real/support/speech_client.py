@@ -15,7 +15,7 @@ from agent.host.host import Host
 
 async def speak(text, form):
     async with Host(os.environ) as host:
-        return await Voice(host, (await host.settings()).settings).speak(text, form)
+        return await Voice(host.speech, (await host.settings()).settings).speak(text, form)
 
 
 async def convert(source, container, codec, rate):

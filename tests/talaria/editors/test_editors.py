@@ -18,9 +18,10 @@ from talaria.editors import installer
 from talaria.editors.jsonc import Document
 from talaria.editors.settings import Launch, settings_file, with_talaria, without_talaria
 from tests.rig.machine import picture
+from tests.rig.paths import ROOT
 
 EDITORS = ("zed", "jetbrains", "vscode")
-SHIPPED = Path(__file__).parents[2] / "editors"
+SHIPPED = ROOT / "editors"
 LAUNCH = Launch("/path/to/talaria")
 MINE = """\
 // Mine. A "quote, and a }.

@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.agent.features.mcp.conftest import (
-    web,  # noqa: F401 - fixtures
-)
+from tests.agent.features.mcp.conftest import connect, web  # noqa: F401 - fixtures
 from tests.agent.features.mcp.serving import status
 
 

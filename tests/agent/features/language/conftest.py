@@ -50,7 +50,7 @@ def env(env):
 
 @pytest.fixture
 def trust(host, project):
-    return Project(host.outfitter.home, str(project)).set_trust
+    return Project(host.home, str(project)).set_trust
 
 
 @pytest.fixture

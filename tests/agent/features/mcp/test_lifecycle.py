@@ -168,11 +168,11 @@ async def test_a_projects_file_counts_once_it_is_trusted_however_it_is_saved(age
 async def test_a_projects_file_waits_while_a_sandboxed_command_runs(start, host, project, trust):
     trust()
     agent = await start()
-    host.outfitter.sandboxed.count += 1
+    host.sandboxed_commands.count += 1
     (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"s": stub()}}))
     assert "`s`" not in await status(agent, "A sandboxed command is running")
 
-    host.outfitter.sandboxed.count -= 1
+    host.sandboxed_commands.count -= 1
     assert "sandboxed" not in await status(agent, "`s`: connected")
 
 

@@ -47,7 +47,7 @@ async def test_a_plugin_that_hangs_is_waited_for_only_once(host, home, configure
     configure("limits.plugin_s = 0.5")
     install(home, "    import time; time.sleep(20)")
     settings = (await host.settings()).settings
-    await host.outfitter.load_plugins(settings, False, None)
+    await host.plugins.load(settings, False, None)
     waits = []
     loop, call_at = asyncio.get_running_loop(), asyncio.get_running_loop().call_at
 
@@ -55,16 +55,16 @@ async def test_a_plugin_that_hangs_is_waited_for_only_once(host, home, configure
         patch.setattr(
             loop, "call_at", lambda when, *a, **k: waits.append(when > loop.time()) or call_at(when, *a, **k)
         )
-        (plugin,) = await host.outfitter.load_plugins(settings, False, None)
+        (plugin,) = await host.plugins.load(settings, False, None)
 
     assert ("too long" in plugin.fault, any(waits)) == (True, False)
 
 
 async def test_a_projects_plugin_that_must_wait_is_named_and_loaded_later(host, in_project):
-    host.outfitter.sandboxed.count += 1
+    host.sandboxed_commands.count += 1
     agent = await in_project("one", GUARD)
     assert "sandboxed command" in agent.user.saw(events.Notice)[0].detail
-    host.outfitter.sandboxed.count -= 1
+    host.sandboxed_commands.count -= 1
 
     assert "Not today" in await agent.use("read_file", path=".")
 

@@ -2,14 +2,14 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from agent.transcript import events
 from tests.rig.model_server import call, say
+from tests.rig.paths import ROOT
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "plugins.md").read_text()
+MANUAL = (ROOT / "docs" / "plugins.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 HEAD = "from talaria.plugins import *\n\ndef register(plugin):\n"
 

@@ -14,7 +14,7 @@ NEW = {"name": "Release notes", "description": "When: releasing", "body": "List 
 
 
 async def statuses(host):
-    proposals = Proposals(host.outfitter.ledger.database)
+    proposals = Proposals(host.ledger.database)
     return [s for s in ("pending", "approved", "rejected") for _ in await proposals.having("skill", s)]
 
 

@@ -69,7 +69,7 @@ def test_a_streamed_wav_with_no_length_in_its_header_is_read_whole():
 )
 async def test_what_is_missing_is_named(host, monkeypatch, chosen, remedy):
     monkeypatch.setattr("agent.features.voice.local.find_spec", lambda name: None)
-    voice = Voice(host, Settings(voice=chosen))
+    voice = Voice(host.speech, Settings(voice=chosen))
     with pytest.raises(AgentError, match=remedy):
         await voice.speak("Hello")
     with pytest.raises(AgentError, match=remedy):
@@ -77,7 +77,7 @@ async def test_what_is_missing_is_named(host, monkeypatch, chosen, remedy):
 
 
 async def test_a_huge_recording_and_a_reply_with_no_words_are_refused(host):
-    voice = Voice(host, Settings(voice={"transcribe": "openai/whisper-1", "speak": "openai/tts-1"}))
+    voice = Voice(host.speech, Settings(voice={"transcribe": "openai/whisper-1", "speak": "openai/tts-1"}))
     with pytest.raises(AgentError, match="the most is 25,000,000"):
         await voice.transcribe(OPUS + bytes(25_000_000), "audio/ogg")
     with pytest.raises(AgentError, match="no words"):
@@ -97,7 +97,7 @@ async def test_a_provider_speaks_with_the_stored_key_which_no_error_shows(set_up
     set_up(voice_speaker="nova")
     del env["STUDIO_KEY"]
     async with Host(env) as host:
-        voice = Voice(host, (await host.settings()).settings)
+        voice = Voice(host.speech, (await host.settings()).settings)
         host.credentials.store("studio", "sk-wrong-0123456789")
         with pytest.raises(AgentError, match="HTTP 401") as error:
             await voice.speak("Hello")
@@ -119,7 +119,7 @@ async def test_what_is_paid_for_outside_a_turn_is_in_the_stats(set_up, env, medi
     set_up()
     media.words += ["Hello", ""]
     async with Host(env) as host:
-        voice = Voice(host, (await host.settings()).settings)
+        voice = Voice(host.speech, (await host.settings()).settings)
         await voice.speak("a" * 999 + ".")
         assert await voice.transcribe(tone(), "audio/wav") == "Hello"
         with pytest.raises(AgentError, match="No speech"):

@@ -6,8 +6,8 @@ import json
 import pytest
 
 from agent.base.errors import BadRequestError
-from agent.features.jobs.feature import JobsFeature
 from agent.host.host import Host
+from agent.services.jobs.follower import follow_job
 from agent.session.job_specs import spec_from_session
 from sessions.ledger.values import Text
 from sessions.stores import job_transitions
@@ -120,7 +120,7 @@ async def test_an_editor_follows_a_job_that_is_retried_and_can_undo_it(office, m
     await cancel_job(office.host, job.id)
     async with Host(env) as editor:
         session = await editor.open(user.door, job.session)
-        session.features.get(JobsFeature).follow(session)
+        follow_job(session)
         await Driver(session, user, model).command("/help")
         await retry_job(office.host, job.id)
         model.play(write("a")(), say("Done."))

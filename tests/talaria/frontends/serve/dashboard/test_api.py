@@ -4,7 +4,6 @@ import json
 import re
 import threading
 import zipfile
-from pathlib import Path
 
 import httpx
 import pytest
@@ -20,6 +19,7 @@ from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_p
 from tests.rig.jobs import Office
 from tests.rig.machine import query
 from tests.rig.model_server import Refusal, call, say
+from tests.rig.paths import ROOT
 from tests.talaria.frontends.serve.dashboard import filling
 from tools.process.marks import MARK
 
@@ -59,11 +59,11 @@ def test_the_sign_in_page_runs_only_its_own_script_and_cannot_be_framed():
 
 @pytest.mark.thorough
 def test_a_wheel_holds_the_whole_dashboard_and_its_licences(tmp_path):
-    root = Path(__file__).parents[2]
+    root = ROOT
     (wheel,) = WheelBuilder(str(root)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         for name in ("sign_in.html", "static/app.js", "static/app.css", "static/THIRD-PARTY.txt"):
-            path = f"talaria/dashboard/{name}"
+            path = f"talaria/frontends/serve/dashboard/{name}"
             assert archive.read(path) == (root / path).read_bytes()
 
 

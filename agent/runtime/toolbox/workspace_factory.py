@@ -1,0 +1,91 @@
+"""Makes a session's workspace on the backend that it names, and the gate's context for that workspace."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from agent.config.home import Home
+from agent.config.projects import Project
+from agent.config.providers import through_litellm
+from agent.config.settings import Settings
+from agent.config.tables.gateway import holds_token
+from agent.config.tables.jobs import DELIVERY_SECRET
+from agent.models.catalogue import Catalogue
+from agent.runtime.toolbox.gate_context import GateContext
+from sessions.ledger.ledger import Ledger
+from sessions.ledger.values import Options
+from tools.backends.factory import BackendContext, MakeLink, make_workspace
+from tools.backends.local import LocalWorkspace
+from tools.checkpoints.store.shadow_store import key_of
+from tools.checkpoints.worktrees.worktree import Worktree
+from tools.process.launcher import Processes
+from tools.sandbox.private_folders import PrivateFolders, SandboxedCommands
+from tools.web.settings import KEY_VARIABLES as SEARCH_KEY_VARIABLES
+from tools.workspace.interface import Folders
+
+
+@dataclass
+class WorkspaceFactory:
+    home: Home
+    environ: Mapping[str, str]
+    processes: Processes
+    catalogue: Catalogue
+    ledger: Ledger
+    sandboxed_commands: SandboxedCommands
+    plugin_backends: Mapping[str, MakeLink]
+    # These are guarded like Talaria's own folders, apart from a session's workspace inside one.
+    hidden_paths: tuple[Path, ...] = ()
+
+    def gate_context(self, options: Options, settings: Settings, session_id: str = "") -> GateContext:
+        """The result holds a new workspace, which is not opened yet."""
+        local = self.local_workspace(options, settings)
+        environ = {name: value for name, value in self.environ.items() if name not in local.withheld}
+        context = BackendContext(local, self.processes, environ, session_id, self.plugin_backends)
+        workspace = make_workspace(options.backend or settings.backend, settings.backends, context)
+        return GateContext(workspace, settings, Project(self.home, options.cwd), hidden=self.hidden_paths)
+
+    def gate_context_in(self, worktree: Worktree, options: Options, parent: GateContext) -> GateContext:
+        """For a subagent that works in `worktree`, a private copy of its parent's workspace."""
+        workspace = self.local_workspace(options, parent.settings, caches_of=parent.project.folder)
+        return replace(parent, workspace=workspace, worktrees=(*parent.worktrees, worktree))
+
+    def local_workspace(self, options: Options, settings: Settings, caches_of: str = "") -> LocalWorkspace:
+        """A workspace on this machine. Its sandbox shares the caches of the project `caches_of`, if given."""
+        sandbox_folder = self.home.data_folder / "sandbox" / key_of(caches_of or options.cwd)
+        return LocalWorkspace(
+            Folders(Path(options.cwd), tuple(map(Path, options.extra_roots))),
+            self.processes,
+            PrivateFolders(sandbox_folder, self.sandboxed_commands),
+            sandbox=settings.sandbox,
+            withheld=self._secret_variables(options, settings),
+            sealed=self.ledger.own_paths,
+        )
+
+    def _secret_variables(self, options: Options, settings: Settings) -> list[str]:
+        """The environment variables that hold Talaria's own keys. Commands do not get them."""
+        names = self._provider_key_variables(options, settings)
+        for variables in SEARCH_KEY_VARIABLES.values():
+            names.extend(variables)
+
+        honcho = settings.memory.providers.get("honcho", {})
+        names.append(str(honcho.get("key_variable", "HONCHO_API_KEY")))
+
+        names.append(DELIVERY_SECRET)
+        names.extend(webhook.variable(name) for name, webhook in settings.webhooks.items())
+        names.extend(filter(holds_token, self.environ))
+        return names
+
+    def _provider_key_variables(self, options: Options, settings: Settings) -> list[str]:
+        # The defaults count too: a provider's usual variable may be set although the settings name another.
+        providers = [
+            *self.catalogue.providers(Settings()).values(),
+            *self.catalogue.providers(settings).values(),
+        ]
+
+        # LiteLLM has too many providers to list, so only those that are named count.
+        models = (*settings.named_models(), options.model or "script")
+        named = {model.removeprefix("litellm/").partition("/")[0] for model in models}
+        for name in named - {"script"}:
+            providers.append(self.catalogue.provider(name, settings) or through_litellm(name))
+
+        return [variable for provider in providers for variable in provider.key_variables]

@@ -1,0 +1,46 @@
+"""Gives the library of roles and crews that can be used in a folder."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent.config.home import Home
+from agent.config.settings import LoadedSettings
+from agent.config.toolsets import BUILT_IN
+from agent.models.catalogue import Catalogue
+
+if TYPE_CHECKING:
+    from agent.subagents.role_library import RoleLibrary
+
+
+@dataclass(frozen=True)
+class RoleFinder:
+    home: Home
+    catalogue: Catalogue
+    plugin_toolsets: Callable[[LoadedSettings, str], Awaitable[Mapping[str, Sequence[str]]]]
+
+    async def library(self, loaded: LoadedSettings, cwd: str) -> "RoleLibrary":
+        """The files are read at each call, so that an edit counts at once."""
+        toolsets = {**BUILT_IN, **await self.plugin_toolsets(loaded, cwd), **loaded.settings.toolsets}
+
+        def load() -> "RoleLibrary":
+            from agent.subagents.role_library import RoleLoader  # YAML is slow to import.
+
+            knows_model = partial(self.catalogue.knows, settings=loaded.settings)
+            loader = RoleLoader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows_model)
+            return loader.load()
+
+        return await asyncio.to_thread(load)
+
+    def has_custom_roles(self, cwd: str) -> bool:
+        """Whether the user or the project has a folder of roles or crews. This blocks."""
+        for folder in (self.home.config_folder, Path(cwd, ".talaria")):
+            with suppress(OSError):
+                if any(name.lower() in ("roles", "crews") for name in os.listdir(folder)):
+                    return True
+        return False

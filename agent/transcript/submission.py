@@ -1,0 +1,43 @@
+"""A submitted prompt, and how its turn ended."""
+
+import asyncio
+from collections.abc import Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from agent.transcript.narrator import answer_in
+from sessions.ledger.entries import Entry, has_unknown_cost, usage_of
+from sessions.ledger.values import StopReason, Usage, total_usage
+
+
+@dataclass(frozen=True)
+class TurnResult:
+    reason: StopReason
+    error: Exception | None = None
+    entries: Sequence[Entry] = ()  # what the turn wrote
+    is_withdrawn: bool = False  # the prompt was stopped in the queue, so the model never sees it
+
+    @property
+    def answer(self) -> str:
+        return answer_in(self.entries)
+
+    @property
+    def usage(self) -> Usage | None:
+        total = total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
+        if total and total.cost_usd is not None and any(map(has_unknown_cost, self.entries)):
+            return total.model_copy(update={"is_partial": True})
+        return total
+
+
+class Submission:
+    """A prompt that is being answered. One that needs no turn is over in a moment, and is never cancelled."""
+
+    def __init__(self, work: Coroutine[Any, Any, TurnResult]) -> None:
+        self.task = asyncio.create_task(work)
+
+    def cancel(self) -> None:
+        pass
+
+    async def ending(self) -> TurnResult:
+        """Waits for the end. Cancelling the wait leaves the work running."""
+        return await asyncio.shield(self.task)
