@@ -21,10 +21,10 @@ from agent.host.host import Host
 from agent.services.sharing.shared_frontend import Audience
 from agent.services.sharing.watchers import TurnNews, Watcher
 from agent.session.session import Session
+from agent.transcript.changes.turn_summary import describe_summary
 from agent.transcript.events import OptionsChanged
 from agent.transcript.frontend import Frontend
 from agent.transcript.submission import Submission
-from agent.transcript.turn_summary import describe_summary
 from sessions.ledger.errors import UnknownSessionError
 from tools.base.cancellation import uninterrupted
 from tools.policy.verdicts import MODES

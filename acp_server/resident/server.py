@@ -20,7 +20,7 @@ from acp_server.v1.peer import Client
 from acp_server.v1.routes import build_router, route
 from agent.host.host import Host
 from agent.services.sharing.approvals import PendingApproval
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from tools.base.cancellation import uninterrupted
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Resident:
         asked = (each for room in self.rooms.open.values() for each in room.audience.asking.pending())
         return [each for each in asked if not each.approval.is_parked]
 
-    def answer(self, pending_id: str, decision: Decision) -> bool:
+    def answer(self, pending_id: str, decision: ApprovalDecision) -> bool:
         """False if it no longer waits."""
         return any(each.settle(decision) for each in self.pending() if each.id == pending_id)
 

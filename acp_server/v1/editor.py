@@ -15,8 +15,8 @@ from acp_server.v1.peer import Client
 from acp_server.v1.render import describe_call, details_of, text_content
 from agent.base.markdown import fenced, with_code
 from agent.subagents.display import flat_approval, labelled
-from agent.transcript.events import Child
-from agent.transcript.frontend import Approval, Decision, Question
+from agent.transcript.events import Subagent
+from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible, visible_approval
 from tools.base.errors import DeclinedError, ToolError
 
@@ -65,7 +65,7 @@ class Editor:
         except RequestError as error:
             raise ToolError(f"The editor did not write {path}: {_describe(error)}. Tell the user.") from error
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         if (child := approval.child) is None or not self._client.abilities.subagents:
             return await self._approve(flat_approval(approval))
         self._client.child_is(child, {"state": "requires_action"})
@@ -75,7 +75,7 @@ class Editor:
         finally:  # also when another client has answered
             self._client.child_is(child, {"state": "running"})
 
-    def _of_child(self, child: Child) -> "Editor":
+    def _of_child(self, child: Subagent) -> "Editor":
         return Editor(self._client, child.id)
 
     def _about_approval(self, approval: Approval) -> Json:
@@ -96,7 +96,7 @@ class Editor:
         content = [text_content(question.text)]
         return {"toolCall": {"toolCallId": question.call_id, "title": question.text, "content": content}}
 
-    async def _approve(self, approval: Approval) -> Decision:
+    async def _approve(self, approval: Approval) -> ApprovalDecision:
         approval = visible_approval(approval)
         options = [
             {"optionId": "once", "kind": "allow_once", "name": "Allow once"},
@@ -112,11 +112,13 @@ class Editor:
         try:
             choice, reason, who = await self._choose(self._about_approval(approval), options)
         except RequestError as error:
-            return Decision("unavailable", "nobody", f"the editor could not ask ({_describe(error)})")
+            return ApprovalDecision("unavailable", "nobody", f"the editor could not ask ({_describe(error)})")
         by = f"{who[:_LONGEST_NAME] or 'user'} in {self._client.abilities.name}"
         if choice == "once":
-            return Decision("once", by)
-        return Decision("always", by) if choice == "always" else Decision("reject", by, reason)
+            return ApprovalDecision("once", by)
+        return (
+            ApprovalDecision("always", by) if choice == "always" else ApprovalDecision("reject", by, reason)
+        )
 
     async def ask(self, question: Question) -> str | None:
         shown = replace(question, text=visible(question.text), options=tuple(map(visible, question.options)))

@@ -21,7 +21,7 @@ from agent.session.session import Session
 from agent.session.turn import Turn
 from agent.transcript.events import CommandsChanged
 from agent.transcript.frontend import Frontend
-from agent.transcript.narrator import OWN_REASONS
+from agent.transcript.narrator import NON_ACP_STOP_REASONS
 from agent.transcript.submission import Submission
 from tools.policy.verdicts import MODES
 
@@ -98,7 +98,7 @@ class Handlers(CommonHandlers):
         if ending.error:
             raise ending.error
         response: Json = {"stopReason": ending.reason}
-        if ending.reason in OWN_REASONS:
+        if ending.reason in NON_ACP_STOP_REASONS:
             response = {
                 "stopReason": "max_turn_requests",
                 "_meta": {"talaria": {"stopReason": ending.reason}},
@@ -123,7 +123,7 @@ class Handlers(CommonHandlers):
         return session.submit(parts_of(request.prompt))
 
     async def _wait_for(self, turn: Submission) -> None:
-        await turn.ending()
+        await turn.result()
 
     def _connect(self, session_id: str) -> Frontend:
         editor = Editor(self._client, session_id)

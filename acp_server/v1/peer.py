@@ -8,7 +8,7 @@ from acp.connection import Connection
 
 from acp_server.protocol import schema
 from acp_server.protocol.json_rpc import Json
-from agent.transcript.events import Child
+from agent.transcript.events import Subagent
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Client:
     def notify(self, method: str, params: Json) -> None:
         self.transport.post({"jsonrpc": "2.0", "method": method, "params": params})
 
-    def child_is(self, child: Child, state: Json) -> None:
+    def child_is(self, child: Subagent, state: Json) -> None:
         if self.abilities.state_updates:
             self.update(child.id, "state_update", **state)
         self.update(child.parent, "subagent_update", sessionId=child.id, state=state)

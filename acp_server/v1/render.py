@@ -54,13 +54,13 @@ class Renderer:
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.ModelSpoke(text):
+            case events.ModelText(text):
                 self._send("agent_message_chunk", content=text_block(text))
             case events.ModelThought(text):
                 self._send("agent_thought_chunk", content=text_block(text))
-            case events.Answer(text):
+            case events.DirectAnswer(text):
                 self._send("agent_message_chunk", content=text_block("\n\n" * self._in_message + text))
-            case events.UserSpoke(parts):
+            case events.UserText(parts):
                 for part in parts:
                     self._send("user_message_chunk", content=block_of(part))
             case events.CallShown(call, card):
@@ -77,7 +77,7 @@ class Renderer:
                 )
             case events.ContextUsed(tokens, window):
                 self._send("usage_update", used=tokens, size=window, **_cost_field(event))
-            case events.Titled(title):
+            case events.TitleChanged(title):
                 self._send("session_info_update", title=title)
             case events.TurnUndoable(turn_id):
                 self._name_turn(turn_id)
@@ -85,12 +85,12 @@ class Renderer:
                 self._show_change(event)
             case events.Notice():
                 self._show_notice(event)
-            case events.ChildStarted() | events.FromChild() | events.ChildEnded():
+            case events.SubagentStarted() | events.FromSubagent() | events.SubagentEnded():
                 self._show_child(event)
             case _:
                 assert_never(event)
 
-    def _show_child(self, event: events.ChildEvent) -> None:
+    def _show_child(self, event: events.SubagentEvent) -> None:
         if not self._client.abilities.subagents:
             for flat in self._flattener.flatten(event):
                 self.show(flat)
@@ -98,25 +98,25 @@ class Renderer:
         child = event.child
         parent, own = self._children.get(child.parent, self), self._children.get(child.id)
         match event:
-            case events.ChildStarted():
+            case events.SubagentStarted():
                 own = self._children[child.id] = self._of_child(child)
                 parent._announce(child)
                 goal = [text_block(child.goal)]
                 own._send("session_message", messageId=child.run, senderSessionId=child.parent, content=goal)
-            case events.FromChild(_, inner) if own and not isinstance(
-                inner, events.Titled | events.TurnUndoable
+            case events.FromSubagent(_, inner) if own and not isinstance(
+                inner, events.TitleChanged | events.TurnUndoable
             ):
                 own.show(inner)
-            case events.ChildEnded(_, status, text):
+            case events.SubagentEnded(_, status, text):
                 error = {"error": {"code": -32603, "message": text or status}} if status in _ERRORS else {}
                 reason = "error" if error else _STOP_REASONS.get(status, "end_turn")
                 parent._in_message = False
                 self._client.child_is(child, {"state": "idle", "stopReason": reason, **error})
 
-    def _of_child(self, child: events.Child) -> "Renderer":
+    def _of_child(self, child: events.Subagent) -> "Renderer":
         return Renderer(self._client, child.id, lambda _: None)
 
-    def _announce(self, child: events.Child) -> None:
+    def _announce(self, child: events.Subagent) -> None:
         about = {"title": child.name, "description": child.goal[:200], "cwd": child.worktree or None}
         self._send(
             "subagent_update",

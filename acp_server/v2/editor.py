@@ -10,20 +10,22 @@ from acp_server.v1.peer import Client
 from acp_server.v1.render import describe_call
 from acp_server.v2.render import patch_and_code
 from agent.base.markdown import with_code
-from agent.transcript.events import Child
+from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, Question
 
-Waiting = Callable[[Child | None], AbstractContextManager[None]]
+Waiting = Callable[[Subagent | None], AbstractContextManager[None]]
 
 
 class EditorV2(Editor):
-    def __init__(self, client: Client, session_id: str, waiting: Waiting, child: Child | None = None) -> None:
+    def __init__(
+        self, client: Client, session_id: str, waiting: Waiting, child: Subagent | None = None
+    ) -> None:
         """`waiting` is entered for as long as the user is being asked, with the subagent that asks."""
         super().__init__(client, session_id)
         self._waiting = waiting
         self._child = child
 
-    def _of_child(self, child: Child) -> Editor:
+    def _of_child(self, child: Subagent) -> Editor:
         return EditorV2(self._client, child.id, self._waiting, child)
 
     def _about_approval(self, approval: Approval) -> Json:

@@ -19,7 +19,7 @@ from agent.models.scripted import is_scripted
 from agent.session.session import Session
 from agent.session.turn import Turn
 from agent.transcript import events
-from agent.transcript.narrator import OWN_REASONS
+from agent.transcript.narrator import NON_ACP_STOP_REASONS
 from agent.transcript.submission import Submission, TurnResult
 from sessions.ledger.entries import Entry, Prompt
 from sessions.ledger.values import Part, Speech
@@ -44,7 +44,7 @@ class Lifecycle:
         self._queued: list[_Submission] = []
         self._by_key: dict[str, _Submission] = {}
         self._running: _Submission | None = None
-        self._asking: list[events.Child | None] = []  # who waits for the user; None is the session itself
+        self._asking: list[events.Subagent | None] = []  # who waits for the user; None is the session itself
         self._places: dict[int, int] = {}  # of prompts, by the identity of their parts
         self._indexed = 0
         self._withdrawn: set[str] = set()  # the ids of prompts that were refused, but are stored
@@ -54,14 +54,14 @@ class Lifecycle:
 
     def follow(self, session: Session) -> None:
         self.session = session
-        session.journal.mirror = self._stored
+        session.journal.on_stored = self._stored
 
     async def caught_up(self) -> None:
         await self._renderer.caught_up()
 
     def show(self, event: events.Event) -> None:
         after_withdrawn, self._after_withdrawn = self._after_withdrawn, False
-        if isinstance(event, events.UserSpoke):
+        if isinstance(event, events.UserText):
             message_id = self._id_of(event.parts)
             if message_id in self._withdrawn:
                 self._after_withdrawn = True
@@ -129,7 +129,7 @@ class Lifecycle:
             self._report({"state": "unknown" if self.session.journal.history.open_turn() else "idle"})
 
     @contextmanager
-    def waiting(self, child: events.Child | None) -> Iterator[None]:
+    def waiting(self, child: events.Subagent | None) -> Iterator[None]:
         goes_on = True
         self._asking.append(child)
         if child is None:
@@ -154,7 +154,7 @@ class Lifecycle:
             return
         if submission := next((each for each in self._queued if each.parts == _as_sent(entry.parts)), None):
             self._queued.remove(submission)
-            self.show(events.UserSpoke(latest.parts))
+            self.show(events.UserText(latest.parts))
             submission.message_id.set_result(self._id_of(latest.parts))
             if self._running is None:  # else it steers the turn that runs
                 self._running = submission
@@ -197,7 +197,10 @@ def _as_sent(parts: Sequence[Part]) -> tuple[Part | str, ...]:
 
 
 def _idle(ending: TurnResult, *, scripted: bool) -> Json:
-    state: Json = {"state": "idle", "stopReason": "_" * (ending.reason in OWN_REASONS) + ending.reason}
+    state: Json = {
+        "state": "idle",
+        "stopReason": "_" * (ending.reason in NON_ACP_STOP_REASONS) + ending.reason,
+    }
     if error := ending.error:
         state |= {"stopReason": "error", "error": {"code": code_of(error), "message": str(error)}}
     own: Json = {"usage": usage_fields(ending.usage)} if ending.usage else {}

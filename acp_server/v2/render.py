@@ -53,15 +53,15 @@ class RendererV2(Renderer):
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.ModelSpoke(text):
+            case events.ModelText(text):
                 self._speak("agent_message", text)
             case events.ModelThought(text):
                 self._speak("agent_thought", text)
-            case events.Answer(text):
+            case events.DirectAnswer(text):
                 self._speaking = ""
                 self._speak("agent_message", text)
                 self._speaking = ""
-            case events.UserSpoke(parts):  # to a subagent: the first session's come with their ids
+            case events.UserText(parts):  # to a subagent: the first session's come with their ids
                 self.show_prompt(f"{self._stem}.{len(self._said) + 1}", parts)
             case events.CallShown() | events.Notice(lasting=True):
                 self._speaking = ""
@@ -106,10 +106,10 @@ class RendererV2(Renderer):
         self._said[-1][1].append(text)
         self._send(f"{kind}_chunk", messageId=f"{self._stem}.{len(self._said)}", content=text_block(text))
 
-    def _of_child(self, child: events.Child) -> Renderer:
+    def _of_child(self, child: events.Subagent) -> Renderer:
         return RendererV2(self._client, child.id, lambda _: None, child.run)
 
-    def _announce(self, child: events.Child) -> None:
+    def _announce(self, child: events.Subagent) -> None:
         super()._announce(child)
         self._client.update(child.id, "state_update", state="running")
 

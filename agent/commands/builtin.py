@@ -18,8 +18,8 @@ from agent.commands.usage_reports import describe_context, describe_cost
 from agent.models.interface import Model
 from agent.runtime.slash_command import Expansion
 from agent.subagents.crew_run import RESUME, unfinished
-from agent.transcript.file_changes import describe_changes
-from agent.transcript.undoable_turns import find_turn, list_turns, turns_of
+from agent.transcript.changes.diff_text import describe_changes
+from agent.transcript.undoable_turns import find_turn, list_turns, undoable_turns
 from sessions.ledger.entries import Cleared, Planned
 from sessions.reports.receipts import receipts_of
 from tools.policy.verdicts import MODES
@@ -102,7 +102,7 @@ async def _redo(context: CommandContext, argument: str) -> str:
 
 async def _diff(context: CommandContext, argument: str) -> str:
     history = context.journal.history
-    turns = turns_of(history)
+    turns = undoable_turns(history)
     if turn_id := _turn_id_in(argument):
         index = find_turn(turns, turn_id)
         if index is None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from agent.base.errors import BadRequestError
 from agent.commands.builtin import CANCEL_SUBAGENT, COMMANDS
 from agent.runtime.slash_command import Command
-from agent.transcript.conversation import first_text_index
+from agent.transcript.prompt_parts import first_text_index
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Part, Resource, Speech, Text
 from tools.policy.verdicts import MODES

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from agent.base.markdown import bullets, code, plain
 from agent.config.model_facts import Facts
 from agent.runtime.context.compaction import threshold
+from agent.transcript.compacted_messages import messages_size
 from agent.transcript.history import History
-from agent.transcript.message_reduction import size_of
 from agent.transcript.messages import ToolMessage, UserMessage
 from agent.transcript.narrator import describe_compaction
 from sessions.ledger import entries
@@ -21,9 +21,11 @@ def describe_context(history: History, model: str, facts: Facts) -> str:
     messages = conversation.messages()
     shares = {
         "System prompt and tools": conversation.fixed_size,
-        "Your messages, and Talaria's notes": size_of(m for m in messages if isinstance(m, UserMessage)),
-        "The model's replies": size_of(m for m in messages if isinstance(m, entries.Reply)),
-        "Tool results": size_of(m for m in messages if isinstance(m, ToolMessage)),
+        "Your messages, and Talaria's notes": messages_size(
+            m for m in messages if isinstance(m, UserMessage)
+        ),
+        "The model's replies": messages_size(m for m in messages if isinstance(m, entries.Reply)),
+        "Tool results": messages_size(m for m in messages if isinstance(m, ToolMessage)),
     }
     tokens = {name: int(size * conversation.tokens_per_byte) for name, size in shares.items()}
     used = sum(tokens.values())

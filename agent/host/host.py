@@ -44,7 +44,7 @@ from tools.secrets.detector import Detector
 
 SHUT_DOWN = "Talaria was shut down."
 
-Connect = Callable[[str], Frontend]  # given a session's id
+MakeFrontend = Callable[[str], Frontend]  # given a session's id
 
 
 class Host:
@@ -121,7 +121,7 @@ class Host:
         assert name is not None
         return name
 
-    async def create(self, connect: Connect, cwd: str, **chosen: Any) -> Session:
+    async def create(self, connect: MakeFrontend, cwd: str, **chosen: Any) -> Session:
         """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
         options, loaded = await self.options_for(cwd, **chosen)
         record = await self.ledger.create(options)
@@ -152,7 +152,7 @@ class Host:
         )  # so that no session is stored for a backend that is unknown
         return options, loaded
 
-    async def open(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
+    async def open(self, connect: MakeFrontend, session_id: str, **chosen: Any) -> Session:
         """Open a stored session, with the `chosen` fields of `Options` in place of the stored ones."""
         async with self._opening:
             record = await self.ledger.get(session_id)
@@ -183,7 +183,7 @@ class Host:
             self._register(session)
             return session
 
-    async def fork(self, connect: Connect, session_id: str, **chosen: Any) -> Session:
+    async def fork(self, connect: MakeFrontend, session_id: str, **chosen: Any) -> Session:
         """Open a copy of a stored session, which from then on goes its own way."""
         source = await self.ledger.get(session_id)
         options = await _with_checked_folders(source.options.model_copy(update={**chosen, "parent": None}))

@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.base.errors import EXPECTED
 from agent.session.session import Session
 from agent.transcript.events import Notice
-from agent.transcript.narrator import answer_in
+from agent.transcript.narrator import final_answer
 from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.ledger import Ledger, SessionRecord
 from tools.checkpoints.store import unfinished_undos
@@ -59,6 +59,6 @@ async def _finish_undo(
 
     if history.open_turn():
         return False
-    answer = answer_in(stored.entry for stored in history.stored[head_before:])
+    answer = final_answer(stored.entry for stored in history.stored[head_before:])
     notify(Notice("warning", f"Session {session_id} had stopped while it restored files here", answer))
     return True

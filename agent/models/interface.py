@@ -7,7 +7,7 @@ from typing import Protocol
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
 from agent.transcript.events import Notice
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 
 Tell = Callable[[Notice], None]
@@ -37,7 +37,7 @@ class Model(Protocol):
     async def prepare(self, tell: Tell) -> None:
         """Download, start or sign in to whatever it needs, unless that is done. Raises ModelError."""
 
-    def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         """Deltas as they arrive, and then the whole reply. Raises ModelError."""
 
     async def ask_facts(self) -> Facts:

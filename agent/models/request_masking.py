@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from agent.models.interface import Delta
 from agent.models.wrapper import ModelWrapper
 from agent.transcript.call_arguments import map_arguments
-from agent.transcript.message_reduction import without_reasoning
-from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
+from agent.transcript.compacted_messages import without_reasoning
+from agent.transcript.messages import Message, ModelRequest, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Text
 from tools.secrets.masks import Masker
 
-MaskRequest = Callable[[Request], Awaitable[Request]]
+MaskRequest = Callable[[ModelRequest], Awaitable[ModelRequest]]
 
 
 class RequestMasker:
@@ -29,7 +29,7 @@ class RequestMasker:
         """`text` has no secrets left, and need not be searched again."""
         self._sent.setdefault(text, text)
 
-    async def mask(self, request: Request) -> Request:
+    async def mask(self, request: ModelRequest) -> ModelRequest:
         earlier, masked = self._last
         messages = list(request.messages)
         if messages[: len(earlier)] != earlier:
@@ -83,7 +83,7 @@ class MaskedModel(ModelWrapper):
 
     mask: MaskRequest
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         async with aclosing(self.model.stream(await self.mask(request))) as items:
             async for item in items:
                 yield item

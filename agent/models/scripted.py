@@ -16,7 +16,7 @@ from agent.base.errors import ConfigError, ModelError
 from agent.config.model_facts import FREE, Facts
 from agent.config.providers import Provider
 from agent.models.interface import Delta, Tell
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall
 
@@ -69,7 +69,7 @@ class ScriptedModel:
                 raise ConfigError(f"{path}, reply {number}, key {key}: {fault['msg']}.") from error
         return cls(name, steps)
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         played = request.replies  # read from the ledger, so that the place holds across restarts
         if played >= len(self.steps):
             raise ModelError(

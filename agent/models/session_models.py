@@ -15,10 +15,10 @@ from agent.models.http.request_corrections import correction_for
 from agent.models.interface import Delta, Model
 from agent.models.request_masking import MaskedModel, MaskRequest
 from agent.models.timeouts import await_reply
+from agent.transcript.compacted_messages import messages_size, text_size
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import size_of, text_size
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Consulted, Reply
 from sessions.ledger.values import Purpose, Usage
 
@@ -105,7 +105,7 @@ class SessionModels:
             await asyncio.wait(asks[-1:], timeout=wait_s)
         return self.facts(model)
 
-    async def with_facts(self, request: Request, model: Model) -> Request:
+    async def with_facts(self, request: ModelRequest, model: Model) -> ModelRequest:
         return replace(request, facts=await self.facts_before_request(model))
 
     async def facts_before_request(self, model: Model) -> Facts:
@@ -117,7 +117,7 @@ class SessionModels:
             await asyncio.wait(asks[:1])
         return self.facts(model)
 
-    def correct(self, model: Model, request: Request, error: ModelError, prompt_tokens: int) -> bool:
+    def correct(self, model: Model, request: ModelRequest, error: ModelError, prompt_tokens: int) -> bool:
         """Learn what `error` says that the provider would take. Returns whether to send `request` again."""
         facts = request.facts or model.facts
         asked_tokens = output_limit(model.provider, facts)
@@ -145,7 +145,7 @@ class SessionModels:
                 model.name, has_prices=bool(facts.rates), may_report_cost=may_report_cost
             )
 
-    def usage_of(self, model: Model, request: Request, reply: Reply) -> Usage | None:
+    def usage_of(self, model: Model, request: ModelRequest, reply: Reply) -> Usage | None:
         """With its cost. Where the server has counted nothing, a model that has prices gets an estimate."""
         facts = self.facts(model)
         self.cost_guard.note_usage(model.name, reply.usage)
@@ -154,16 +154,16 @@ class SessionModels:
             return self.estimate_usage(model, request, written)
         return facts.priced(reply.usage)
 
-    def estimate_usage(self, model: Model, request: Request, written: str) -> Usage | None:
+    def estimate_usage(self, model: Model, request: ModelRequest, written: str) -> Usage | None:
         """A low estimate, for a request that its server gave no count of. None for a model that is free."""
         facts = self.facts(model)
         if facts.is_free:
             return None
 
         tools_bytes = sum(len(tool.model_dump_json()) for tool in request.tools)
-        prompt_bytes = text_size(request.system) + tools_bytes + size_of(request.messages)
+        prompt_bytes = text_size(request.system) + tools_bytes + messages_size(request.messages)
         input_tokens = prompt_bytes // _MAX_BYTES_PER_TOKEN
-        counted = self._journal.history.conversation.counted if request.cache_key else None
+        counted = self._journal.history.conversation.last_counted if request.cache_key else None
         usage = Usage(
             input_tokens=input_tokens,
             output_tokens=text_size(written) // _MAX_BYTES_PER_TOKEN,
@@ -175,14 +175,16 @@ class SessionModels:
         priced = facts.priced(usage) or usage
         return priced.model_copy(update={"cached_tokens": None})
 
-    def hold_unfinished(self, model: Model, request: Request, written: str) -> Usage | None:
+    def hold_unfinished(self, model: Model, request: ModelRequest, written: str) -> Usage | None:
         """Store what a request that was stopped has cost, along with the ending of the turn."""
         usage = self.estimate_usage(model, request, written)
         if usage:
-            self._journal.hold(Consulted(model=model.name, purpose="unfinished", usage=usage))
+            self._journal.store_with_next(Consulted(model=model.name, purpose="unfinished", usage=usage))
         return usage
 
-    async def consult(self, name: str, purpose: Purpose, request: Request, subject: str = "") -> str | None:
+    async def consult(
+        self, name: str, purpose: Purpose, request: ModelRequest, subject: str = ""
+    ) -> str | None:
         """Another model's answer, or None if it gave none, which the user is told. Its cost is stored."""
         try:
             model = await self.get(name)
@@ -209,7 +211,7 @@ class SessionModels:
             ask.cancel()
         await asyncio.gather(*asks, return_exceptions=True)
 
-    async def _reply_of(self, model: Model, request: Request) -> Reply:
+    async def _reply_of(self, model: Model, request: ModelRequest) -> Reply:
         """Side work can be done without, so it is tried again only once."""
         limits, tell, length = self.settings.limits, self._journal.emit, 0
         written: list[str] = []  # in this try
@@ -232,7 +234,7 @@ class SessionModels:
                 except ModelError as error:
                     if written or error.usage:
                         self.hold_unfinished(model, request, "".join(written))
-                    prompt_bytes = text_size(request.system) + size_of(request.messages)
+                    prompt_bytes = text_size(request.system) + messages_size(request.messages)
                     if not self.correct(model, sent, error, prompt_bytes // _BYTES_PER_TOKEN):
                         raise
 

@@ -11,7 +11,7 @@ from agent.config.settings import Limits
 from agent.models.interface import Delta, Model, Tell
 from agent.models.text_calls.reply import MarkupFilter
 from agent.transcript.events import Notice
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from tools.base.cancellation import uninterrupted
 
@@ -25,7 +25,7 @@ async def _nothing(*_: object) -> None:
 
 async def await_reply(
     model: Model,
-    request: Request,
+    request: ModelRequest,
     limits: Limits,
     tell: Tell,
     on_delta: Callable[[Delta], Awaitable[None]] = _nothing,

@@ -14,9 +14,9 @@ from agent.runtime.context.image_fitting import ImageFitter
 from agent.runtime.context.window_usage import report_usage
 from agent.runtime.guided.guidance import Guidance
 from agent.runtime.reply_attempt import Draft
+from agent.transcript.compacted_messages import images_in, without_reasoning
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import images_in, without_reasoning
 from agent.transcript.messages import UserMessage
 from agent.transcript.narrator import describe_compaction
 from sessions.ledger.entries import Compacted, Reply, Rerouted
@@ -52,12 +52,12 @@ class ModelRetry:
     guidance: Guidance
 
     async def end_detour(self) -> None:
-        if self.journal.history.conversation.detour:
+        if self.journal.history.conversation.fallback_model:
             await self.journal.record(Rerouted(model=None, reason="Each turn begins with the chosen model."))
 
     async def reply(self, chosen: str | None, draft: Draft) -> Reply:
         """Raises the last model's ModelError."""
-        name = self.journal.history.conversation.detour or chosen
+        name = self.journal.history.conversation.fallback_model or chosen
         chain = [
             each for each in dict.fromkeys([*self.models.settings.fallback_models, chosen]) if each != name
         ]
@@ -92,10 +92,12 @@ class ModelRetry:
             if not draft.prelude:
                 await self.compactor.make_room(model)
             conversation = self.journal.history.conversation
-            request = conversation.supposing(draft.prelude).request(model.name, self.journal.session_id)
+            request = conversation.with_entries(draft.prelude).request(model.name, self.journal.session_id)
             last = next((m for m in reversed(request.messages) if isinstance(m, Reply)), None)
             # Reasoning counts with some servers and not with others, so it would blur the comparison.
-            before = conversation.counted if last and last.model == model.name and not last.thought else None
+            before = (
+                conversation.last_counted if last and last.model == model.name and not last.thought else None
+            )
             request = await self.models.with_facts(request, model)
             await self.models.check_cost(model)
             try:
@@ -171,7 +173,7 @@ class ModelRetry:
     async def _repair(self, model: Model, error: ModelError, tries: _Tries, draft: Draft) -> Compacted | None:
         """The next thing to leave out: what the error blames, or after a failed turn all that it could be."""
         conversation = self.journal.history.conversation
-        messages, is_stuck = conversation.supposing(draft.prelude).messages(), conversation.has_failed
+        messages, is_stuck = conversation.with_entries(draft.prelude).messages(), conversation.has_failed
         reason = f"{model.name} rejected the conversation: {error.detail[:300]}"
         own = [m for m in messages if isinstance(m, Reply) and m.model == model.name]
         is_last_the_users = isinstance(messages[-1], UserMessage)

@@ -11,10 +11,10 @@ from agent.models.interface import Delta, Model
 from agent.models.session_models import SessionModels
 from agent.models.text_calls.reply import ends_in_code
 from agent.models.timeouts import await_reply
-from agent.transcript.events import ContextUsed, ModelSpoke, ModelThought
+from agent.transcript.events import ContextUsed, ModelText, ModelThought
 from agent.transcript.journal import Journal
-from agent.transcript.messages import Request
-from agent.transcript.reply_faults import miscall_in
+from agent.transcript.messages import ModelRequest
+from agent.transcript.reply_errors import unreadable_call_reason
 from sessions.ledger.entries import Entry, Note, Prompt, Reply, Streamed
 from sessions.ledger.values import ToolCall, Usage
 
@@ -104,7 +104,7 @@ class Draft:
         self._has_begun = False  # this try
         self._has_begun_call = False  # any
 
-    async def attempt(self, model: Model, request: Request) -> Reply:
+    async def attempt(self, model: Model, request: ModelRequest) -> Reply:
         """Raises ModelError, once what was shown is stored."""
         limits, usage = self._models.settings.limits, None
         self._written = []
@@ -127,7 +127,7 @@ class Draft:
             await self._store_cut(model, usage)
             raise
         except BaseException as error:
-            self._journal.hold(*self._unstored_entries())  # the turn is about to end
+            self._journal.store_with_next(*self._unstored_entries())  # the turn is about to end
             if self._has_begun or isinstance(error, asyncio.CancelledError):
                 self._count_unfinished(model, request)
             raise
@@ -143,7 +143,7 @@ class Draft:
         await self._record(reply)
         return reply
 
-    def _count_unfinished(self, model: Model, request: Request) -> None:
+    def _count_unfinished(self, model: Model, request: ModelRequest) -> None:
         usage = self._models.hold_unfinished(model, request, "".join(self._written))
         history = self._journal.history
         window = self._models.facts(model).window
@@ -182,7 +182,7 @@ class Draft:
         if thought:
             self._journal.emit(ModelThought(thought))
         if text:
-            self._journal.emit(ModelSpoke(text))
+            self._journal.emit(ModelText(text))
         if thought or text:
             self._unstored.append(Delta(text, thought))
 
@@ -219,7 +219,7 @@ def _common_start(first: str, second: str) -> str:
 
 
 def _is_empty(reply: Reply) -> bool:
-    return reply.finish == "stop" and not (reply.text.strip() or reply.calls or miscall_in(reply))
+    return reply.finish == "stop" and not (reply.text.strip() or reply.calls or unreadable_call_reason(reply))
 
 
 def _with_unique_ids(reply: Reply, used: Set[str]) -> Reply:

@@ -17,9 +17,9 @@ from agent.runtime.open_turn import calls_left
 from agent.runtime.prompt.builder import PromptBuilder
 from agent.runtime.reply_attempt import Draft
 from agent.runtime.tool_calls.runner import ToolCallRunner
-from agent.transcript.messages import Request, UserMessage
-from agent.transcript.narrator import answer_in
-from agent.transcript.reply_faults import miscall_in
+from agent.transcript.messages import ModelRequest, UserMessage
+from agent.transcript.narrator import final_answer
+from agent.transcript.reply_errors import unreadable_call_reason
 from sessions.ledger.entries import Note, Prompt, Reply, Result
 from sessions.ledger.values import Options, StopReason, Text, ToolCall
 
@@ -103,7 +103,9 @@ class TurnSteps:
         reply = await self._recovery.reply(known.model, draft)
         for feature in self._features:
             await feature.after_reply(reply)
-        model = await self._models.get(self._journal.history.conversation.detour or known.model, ready=False)
+        model = await self._models.get(
+            self._journal.history.conversation.fallback_model or known.model, ready=False
+        )
         self._toolbox.limit_results(self._recovery.compactor.room_for_result(model, len(reply.calls)))
         if reply.finish == "refusal":  # the turn leaves the conversation, with all that was read in it
             self._toolbox.documents.forget_seen()
@@ -127,7 +129,7 @@ class TurnSteps:
         return goes_on
 
     async def nudge(self, reply: Reply) -> bool:
-        if fault := miscall_in(reply):
+        if fault := unreadable_call_reason(reply):
             await self._return_unreadable_call(reply, fault)
             return True
 
@@ -164,7 +166,7 @@ class TurnSteps:
             return False
         from agent.runtime.result_schema import fault_in_result
 
-        answer = answer_in(stored.entry for stored in self._journal.history.open_turn())
+        answer = final_answer(stored.entry for stored in self._journal.history.open_turn())
         if not (fault := await asyncio.to_thread(fault_in_result, answer, self._role.result_schema)):
             return False
         if self._times_sent(_UNFIT) >= _MOST_RETURNS:
@@ -192,7 +194,7 @@ class TurnSteps:
 
     async def _is_rightly_waiting(self) -> bool:
         if judge := self._toolbox.settings.model_roles.judge:
-            request = Request(nudges.JUDGE, (), [UserMessage((Text(text=self._repeats.last),))])
+            request = ModelRequest(nudges.JUDGE, (), [UserMessage((Text(text=self._repeats.last),))])
             verdict = await self._models.consult(judge, "verdict", request) or ""
             if verdict.upper().strip("*` ").startswith("WAITING"):
                 self._repeats.count = 0

@@ -3,8 +3,8 @@
 import asyncio
 from pathlib import Path
 
+from agent.transcript.changes.entries import changes_in
 from agent.transcript.events import Notice
-from agent.transcript.file_changes import changes_in
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Announced, Changed, Redone, Undone
 from tools.base import durable_writes

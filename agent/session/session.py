@@ -30,6 +30,7 @@ from agent.runtime.toolbox.toolbox import Toolbox
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from agent.session.feature_context import SessionFeatureContext
 from agent.session.feature_set import FeatureSet
+from agent.session.lease import holding_lease
 from agent.session.model_turn import ModelTurn
 from agent.session.notices import Notices
 from agent.session.project_trust import ProjectTrust
@@ -44,7 +45,7 @@ from agent.session.tools.ask_user import question_tool
 from agent.session.tools.plan import leave_plan_tool, plan_tool
 from agent.session.tools.search_sessions import search_sessions_tool
 from agent.session.turn import Turn
-from agent.session.turn_cleanup import holding, recover
+from agent.session.turn_cleanup import recover_after_crash
 from agent.session.turn_runner import TurnRunner
 from agent.subagents.delegate_tool import delegate_tool
 from agent.subagents.display import replay_events
@@ -52,7 +53,7 @@ from agent.subagents.manager import SubagentManager
 from agent.subagents.parent_link import ParentLink
 from agent.subagents.role_finder import RoleFinder
 from agent.subagents.tasks import ParentState
-from agent.transcript.events import Notice, Titled
+from agent.transcript.events import Notice, TitleChanged
 from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
 from agent.transcript.session_options import SessionOptions
@@ -249,13 +250,13 @@ class Session:
                 listener.show(event)
         await listener.caught_up()
         if self.title:
-            listener.show(Titled(self.title))
+            listener.show(TitleChanged(self.title))
 
     async def close(self) -> None:
         if cause := self.subagents.tree.interruption:  # A subagent's session learns of a shutdown here.
             self.interrupt(cause)
         self.cancel()
-        await asyncio.gather(*(turn.ending() for turn in self._turns))
+        await asyncio.gather(*(turn.result() for turn in self._turns))
         await self.subagents.close()
         await self.features.close()
         await self.models.close()
@@ -276,7 +277,7 @@ class Session:
 
         async def answer() -> TurnResult:
             if previous:
-                await previous.ending()
+                await previous.result()
             text = await self._option_commands.answer_during_turn(*split_command(prompt.parts))
             return TurnResult("end_turn", entries=[Said(text=text)])
 
@@ -291,8 +292,8 @@ class Session:
             return
         claim = await self.journal.queue.claim(None)
         if isinstance(claim, Lease):
-            async with holding(claim, self.journal, self.settings.limits.lease_s):
-                await recover(self.journal, claim, self.toolbox)
+            async with holding_lease(claim, self.journal, self.settings.limits.lease_s):
+                await recover_after_crash(self.journal, claim, self.toolbox)
 
     # The rest of the class makes the session's parts, and gives each what it needs.
 
@@ -319,7 +320,7 @@ class Session:
             notify=self.notify,
             parent=parent._secret_screen if parent else None,
         )
-        self.journal.screen = self._secret_screen.screen
+        self.journal.mask_entry = self._secret_screen.screen
         self.subagents: SubagentManager = SubagentManager(
             dependencies.ledger,
             self.journal,

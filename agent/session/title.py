@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent.transcript.events import Titled
+from agent.transcript.events import TitleChanged
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Prompt
 from sessions.ledger.ledger import Ledger
@@ -22,4 +22,4 @@ class SessionTitle:
         if self.text is None:
             self.text = prompt.summary()
             await self.ledger.set_title(session_id, self.text)
-        self.journal.emit(Titled(self.text))
+        self.journal.emit(TitleChanged(self.text))

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 from agent.base.errors import EXPECTED, BlockedError, ParkedError, ShutdownError, unexpected
 from agent.runtime.toolbox.toolbox import Toolbox
+from agent.session.lease import holding_lease
 from agent.session.prompt_resolver import PromptResolver
-from agent.session.turn_cleanup import holding, recover, settle
+from agent.session.turn_cleanup import end_turn, recover_after_crash
 from agent.session.turn_runner import TurnRunner
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
@@ -135,7 +136,7 @@ class Turn(Submission):
 
     async def _run_with(self, lease: Lease, admission: Admission | None) -> TurnResult:
         journal = self._journal
-        async with holding(lease, journal, self._lease_s) as lost:
+        async with holding_lease(lease, journal, self._lease_s) as lost:
             prompt, error = await (self._begin(lease, admission, lost) if admission else self._go_on(lost))
             start, finish = journal.history.head, None
             if not error:
@@ -151,7 +152,7 @@ class Turn(Submission):
                 reason = "interrupted"
                 error = self._shutdown
             try:
-                await settle(journal, reason, str(error or ""))
+                await end_turn(journal, reason, str(error or ""))
             except LedgerError as failure:
                 journal.abandon_calls(f"The result could not be stored. {failure}")
                 raise
@@ -161,7 +162,7 @@ class Turn(Submission):
     async def _begin(
         self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]
     ) -> tuple[Prompt, Exception | None]:
-        await recover(self._journal, lease, self._toolbox)
+        await recover_after_crash(self._journal, lease, self._toolbox)
         prompt, error = await self._unless_stopped(self._resolver.resolve, admission.prompt, lost)
         if prompt is None and self._is_suspended:
             raise ParkedError

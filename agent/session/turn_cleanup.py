@@ -2,17 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 from agent.commands.undo.interrupted import finish_interrupted_move
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.disk_sync import sync_changed_files
 from agent.subagents.reports import describe_report
-from agent.transcript.file_changes import changes_in
+from agent.transcript.changes.entries import changes_in
+from agent.transcript.compacted_messages import cut_middle
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import shortened
 from agent.transcript.undoable_turns import NOT_RUN_NOTE
 from sessions.ledger.entries import (
     Changed,
@@ -29,14 +27,12 @@ from sessions.ledger.entries import (
     TurnEnded,
     Undone,
 )
-from sessions.ledger.errors import LedgerError
 from sessions.ledger.turn_queue import Lease
 from sessions.ledger.values import StopReason
 from tools.workspace.interface import Workspace
 
 log = logging.getLogger(__name__)
 
-_BEATS_PER_LEASE = 10
 _MOST_REPORT_BYTES = 8_000
 _NOTES = {
     "cancelled": "The user cancelled the previous turn.",
@@ -52,34 +48,7 @@ _UNKNOWN = (
 )
 
 
-@asynccontextmanager
-async def holding(
-    lease: Lease, journal: Journal, lease_s: float
-) -> AsyncIterator[asyncio.Future[LedgerError]]:
-    """Let `journal` write, and keep the lease alive. The future is set if the lease cannot be kept."""
-
-    async def keep_alive() -> LedgerError:
-        while True:
-            await asyncio.sleep(min(lease_s / _BEATS_PER_LEASE, 0.5))
-            try:
-                await lease.renew()
-            except LedgerError as error:
-                return error
-
-    heart = asyncio.create_task(keep_alive())
-    journal.lease = lease
-    try:
-        yield heart
-    finally:
-        journal.lease = None
-        heart.cancel()
-        try:
-            await lease.release()
-        except LedgerError as error:
-            log.warning("The lease was not released, and will lapse: %s", error)
-
-
-async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live: bool = True) -> None:
+async def end_turn(journal: Journal, reason: StopReason, detail: str = "", *, live: bool = True) -> None:
     """End the open turn, giving a result to each call that has none."""
     turn = [stored.entry for stored in journal.history.open_turn()]
     local = not any(isinstance(entry, Prompt) and not entry.local for entry in turn)
@@ -88,7 +57,9 @@ async def settle(journal: Journal, reason: StopReason, detail: str = "", *, live
     note = "" if local or is_roles_limit else _NOTES.get(reason, "")
     if reason == "refusal" and replies:
         detail = detail or replies[-1].refusal
-    ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *untold(turn)])))
+    ending = TurnEnded(
+        reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *undelivered_reports(turn)]))
+    )
     await sync_changed_files(journal)
     await journal.record(
         *_unfinished_reply(journal, turn, live), *missing_results(turn, reason), ending, live=live
@@ -100,20 +71,20 @@ def _unfinished_reply(journal: Journal, turn: list[Entry], live: bool) -> list[C
     conversation = journal.history.conversation
     if live or not (turn and isinstance(turn[-1], Streamed) and conversation.options):
         return []
-    model = conversation.detour or conversation.options.model or ""
+    model = conversation.fallback_model or conversation.options.model or ""
     return [Consulted(model=model, purpose="unfinished")]
 
 
-async def recover(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
+async def recover_after_crash(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
     _, strays = await asyncio.gather(journal.catch_up(), lease.strays())
     if turn := journal.history.open_turn():
         own = [stored.entry for stored in turn if stored.seq > journal.history.imported]
-        await clean_up(own, toolbox.workspace)
+        await clean_up_workspace(own, toolbox.workspace)
         await toolbox.leftovers.collect()
         await toolbox.git.record_after_crash()
         detail = await finish_interrupted_move(journal, toolbox) or _CUT_SHORT
-        await settle(journal, "interrupted", detail, live=False)
+        await end_turn(journal, "interrupted", detail, live=False)
     for stray in strays:
         prompt = stray.prompt.model_copy(update={"withdrawn": stray.withdrawn})
         await journal.record(prompt, _ending_of_stray(prompt), admission=stray.id, live=stray.withdrawn)
@@ -131,7 +102,7 @@ def _ending_of_stray(prompt: Prompt) -> TurnEnded:
     return TurnEnded(reason=reason, detail=detail, note=NOT_RUN_NOTE)
 
 
-async def clean_up(turn: list[Entry], workspace: Workspace) -> None:
+async def clean_up_workspace(turn: list[Entry], workspace: Workspace) -> None:
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
     unfinished = [e for e in turn if isinstance(e, Started | Changed) and e.call_id not in answered]
     writing: list[Changed | Undone | Redone] = [
@@ -142,13 +113,13 @@ async def clean_up(turn: list[Entry], workspace: Workspace) -> None:
     await workspace.clean_up_after(owner, [Path(change.path) for change in changes_in(writing)])
 
 
-def untold(turn: list[Entry], *, of_open_calls: bool = True) -> list[str]:
+def undelivered_reports(turn: list[Entry], *, of_open_calls: bool = True) -> list[str]:
     """The reports of subagents whose call was cut short before it could give them."""
     calls = {call.id for entry in turn if isinstance(entry, Reply) and of_open_calls for call in entry.calls}
     results = {entry.call_id: entry.status for entry in turn if isinstance(entry, Result)}
     calls = {call for call in (*calls, *results) if results.get(call, "cancelled") == "cancelled"}
     reports = (entry for entry in turn if isinstance(entry, Reported) and entry.call_id in calls)
-    return [shortened(describe_report(report), _MOST_REPORT_BYTES) for report in reports]
+    return [cut_middle(describe_report(report), _MOST_REPORT_BYTES) for report in reports]
 
 
 def missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:

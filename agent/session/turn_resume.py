@@ -5,7 +5,7 @@ from pathlib import Path
 from agent.runtime.open_turn import entries_since
 from agent.runtime.reply_attempt import GO_ON
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.session.turn_cleanup import clean_up, missing_results, untold
+from agent.session.turn_cleanup import clean_up_workspace, missing_results, undelivered_reports
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import (
     Compacted,
@@ -20,16 +20,16 @@ from sessions.ledger.values import escape_path, unescape_path
 _NO_BACKGROUND = "This job was paused meanwhile. Any command that you had left in the background has ended."
 
 
-async def park(journal: Journal, toolbox: Toolbox) -> None:
+async def park_turn(journal: Journal, toolbox: Toolbox) -> None:
     """Leave the turn open, with what the next process cannot work out for itself."""
     seen = {escape_path(str(path)): version for path, version in toolbox.documents.versions_seen().items()}
     await journal.record(Parked(seen=seen))
 
 
-async def take_up(journal: Journal, toolbox: Toolbox) -> None:
+async def resume_turn(journal: Journal, toolbox: Toolbox) -> None:
     """Account for what was cut short. A call that had begun is never run again."""
     turn = [stored.entry for stored in journal.history.open_turn()]
-    await clean_up(turn, toolbox.workspace)
+    await clean_up_workspace(turn, toolbox.workspace)
     if parked := next((e for e in reversed(entries_since(turn, Compacted)) if isinstance(e, Parked)), None):
         toolbox.documents.recall({Path(unescape_path(path)): each for path, each in parked.seen.items()})
 
@@ -46,10 +46,10 @@ async def take_up(journal: Journal, toolbox: Toolbox) -> None:
     if pieces := [entry for entry in latest if isinstance(entry, Streamed)]:
         text, thought = "".join(each.text for each in pieces), "".join(each.thought for each in pieces)
         options = journal.history.conversation.options
-        model = journal.history.conversation.detour or (options.model if options else None) or ""
+        model = journal.history.conversation.fallback_model or (options.model if options else None) or ""
         entries.append(Reply(model=model, text=text, thought=thought, is_cut=True))
         entries += [Note(text=GO_ON)] * bool(text.strip())
-    notes = untold([*replies[-1:], *latest], of_open_calls=False)
+    notes = undelivered_reports([*replies[-1:], *latest], of_open_calls=False)
     notes += [_NO_BACKGROUND] * any('"background"' in c.arguments for each in replies for c in each.calls)
     if calls or pieces:  # a last reply must stay the last thing in the conversation
         entries += [note for text in notes if (note := Note(text=text)) not in latest]

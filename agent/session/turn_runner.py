@@ -13,7 +13,7 @@ from agent.session.project_trust import ProjectTrust
 from agent.session.runtime_parts import Runtime
 from agent.session.slash_commands import SlashCommands
 from agent.session.title import SessionTitle
-from agent.session.turn_resume import park, take_up
+from agent.session.turn_resume import park_turn, resume_turn
 from agent.subagents.manager import SubagentManager
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
@@ -49,12 +49,12 @@ class TurnRunner:
 
     async def resume_job(self) -> None:
         """Prepare to go on with the turn that a job's earlier worker has left open."""
-        await take_up(self.journal, self.runtime.toolbox)
+        await resume_turn(self.journal, self.runtime.toolbox)
 
     async def leave_job(self, *, is_parked: bool) -> None:
         """Leave a job's turn open for another worker if it `is_parked`, or else prepare it to end."""
         if is_parked:
-            await park(self.journal, self.runtime.toolbox)
+            await park_turn(self.journal, self.runtime.toolbox)
         else:
             await self.subagents.collect_left()
 

@@ -10,9 +10,9 @@ from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.subagents.manager import SubagentManager
 from agent.subagents.reports import as_earlier, role_of
 from agent.subagents.tasks import Task
-from agent.transcript.conversation import parts_for_model
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
+from agent.transcript.prompt_parts import parts_for_model
 from sessions.ledger.entries import Answered, Crewed, Delegated, Entry, Note, Prompt, Reported, Said
 from sessions.ledger.values import Resource, StopReason, Text
 

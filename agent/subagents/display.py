@@ -23,7 +23,7 @@ async def replay_events(
     stored: Sequence[Stored],
     session_id: str,
     running: Mapping[str, int],
-    within: events.Child | None = None,
+    within: events.Subagent | None = None,
 ) -> AsyncIterator[events.Event]:
     """The events of `stored`, with each child's run where it began.
 
@@ -32,8 +32,8 @@ async def replay_events(
     narrator, turn_ids = Narrator(), TurnIds()
     for each in stored:
         for event in narrator.narrate(each.entry, live=False):
-            if within is None or not isinstance(event, events.UserSpoke):
-                yield events.FromChild(within, event) if within else event
+            if within is None or not isinstance(event, events.UserText):
+                yield events.FromSubagent(within, event) if within else event
         if within is None:
             for event in turn_ids.events_after(each):
                 yield event
@@ -44,20 +44,20 @@ async def replay_events(
             run = run_of(await ledger.entries(start.child, after=start.after)) * has_begun
             if child.run in running:
                 run = [step for step in run if step.seq <= running[child.run]]
-            yield events.ChildStarted(child)
+            yield events.SubagentStarted(child)
             async for event in replay_events(ledger, run, child.id, running, child):
                 yield event
             if child.run not in running:
                 report = report_of(start, run, Path(start.worktree or "/"), otherwise="interrupted")
                 if told and not run:  # it never began, or its session is not in this ledger
                     report = told
-                yield events.ChildEnded(child, report.status, report.detail or report.result)
+                yield events.SubagentEnded(child, report.status, report.detail or report.result)
     if within and within.run not in running:
         for event in narrator.abandon("Talaria stopped while this call was open."):
-            yield events.FromChild(within, event)
+            yield events.FromSubagent(within, event)
 
 
-def labelled(card: Card, child: events.Child) -> Card:
+def labelled(card: Card, child: events.Subagent) -> Card:
     return card.model_copy(update={"title": f"[{child.name}] {card.title}"})
 
 
@@ -80,27 +80,27 @@ class Flattener:
         self._with_words = with_words
         self._unfinished: dict[str, str] = {}  # the last line of each child's words
 
-    def flatten(self, event: events.ChildEvent) -> Iterator[events.Event]:
+    def flatten(self, event: events.SubagentEvent) -> Iterator[events.Event]:
         child = event.child
         match event:
-            case events.ChildStarted():
+            case events.SubagentStarted():
                 call = ToolCall(id=child.run, name="subagent", arguments=json.dumps({"sessionId": child.id}))
                 title = f"{child.name}: {Prompt(parts=(Text(text=child.goal),)).summary()}"
                 yield events.CallShown(call, Card(title=title, kind="think"))
                 yield events.CallRunning(child.run)
-            case events.ChildEnded(_, status, text):
+            case events.SubagentEnded(_, status, text):
                 self._unfinished.pop(child.run, None)
                 text = text if status == "done" else f"{status.title()}. {text}".strip()
                 text = text if self._with_words else f"[{child.name}] {text}"
                 yield events.CallEnded(
                     Result(call_id=child.run, status="done" if status == "done" else "failed", text=text)
                 )
-            case events.FromChild(_, inner):
+            case events.FromSubagent(_, inner):
                 yield from self._flatten(child, inner)
 
-    def _flatten(self, child: events.Child, event: events.Event) -> Iterator[events.Event]:
+    def _flatten(self, child: events.Subagent, event: events.Event) -> Iterator[events.Event]:
         match event:
-            case events.ModelSpoke(text) if self._with_words:
+            case events.ModelText(text) if self._with_words:
                 lines, newline, self._unfinished[child.run] = (
                     self._unfinished.get(child.run, "") + text
                 ).rpartition("\n")

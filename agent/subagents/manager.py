@@ -210,7 +210,7 @@ class SubagentManager:
         lineage = ParentLink(
             self.tree, child, role, parts.toolbox, parts.models, depth, place, self.budget, slot=slot
         )
-        self.tree.show(events.ChildStarted(child))
+        self.tree.show(events.SubagentStarted(child))
         self.tree.heads[child.run] = record.head
         self.tree.running[child] = living = asyncio.create_task(self._live(start, record, lineage, lock))
         self._runs[start.child] = _Run(start, living)
@@ -228,12 +228,12 @@ class SubagentManager:
                     return
                 await lineage.slot.take()
                 child = self._make_child(record, lineage)
-                child.journal.onlooker = lineage.note_shown
+                child.journal.on_shown = lineage.note_shown
                 try:
                     await child.restore()
                     child.journal.history.grants.clear()  # it has its parent's, as they stand
                     child.journal.listeners = [child.frontend.listener]
-                    child.journal.mirror = partial(self._mirror, start)
+                    child.journal.on_stored = partial(self._mirror, start)
                     child.subagents.budget.begin_turn(None, None, None)
                     self.budget.below[start.child] = child.subagents.budget
                     error = await see_through(child, start, str(self._cwd))
@@ -246,11 +246,11 @@ class SubagentManager:
             lineage.slot.give_back()
             await uninterrupted(self._end(start, lineage.child))
 
-    async def _end(self, start: Delegated, child: events.Child) -> None:
+    async def _end(self, start: Delegated, child: events.Subagent) -> None:
         try:
             await asyncio.to_thread(worktrees.remove, start.worktree)
             report, _ = await self._report(start)
-            self.tree.show_end(events.ChildEnded(child, report.status, report.detail or report.result))
+            self.tree.show_end(events.SubagentEnded(child, report.status, report.detail or report.result))
             self._runs[start.child].has_ended = True
             if start.in_background:
                 title = f"Subagent {start.name}: {report.status}"
@@ -259,7 +259,7 @@ class SubagentManager:
                 )
         except EXPECTED as error:
             log.warning("The end of %s was not stored: %s", child.name, error)
-            self.tree.show_end(events.ChildEnded(child, "failed", str(error)))
+            self.tree.show_end(events.SubagentEnded(child, "failed", str(error)))
         finally:
             del self.tree.running[child]
             self.tree.heads.pop(child.run, None)
@@ -365,7 +365,7 @@ class SubagentManager:
         elif mirrored:  # it is stored with the report, but a rejection must hold at once
             self._journal.history.rejections.add(mirrored)
 
-    def _child_of(self, start: Delegated) -> events.Child:
+    def _child_of(self, start: Delegated) -> events.Subagent:
         return reports.child_of(
             start, self._journal.session_id, self._lineage.child.name if self._lineage else ""
         )

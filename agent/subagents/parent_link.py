@@ -9,7 +9,7 @@ from agent.models.session_models import SessionModels
 from agent.runtime.budget import Budget
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript import events
-from agent.transcript.frontend import Approval, Decision, Frontend, Question
+from agent.transcript.frontend import Approval, ApprovalDecision, Frontend, Question
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Answered, Changed, Delegated, Entry, GitChanged
 from sessions.ledger.hash_chain import Stored
@@ -23,7 +23,7 @@ class SubagentTree:
     def __init__(self, journal: Journal, door: Frontend, at_once: int) -> None:
         self.door = door
         self.slots = asyncio.Semaphore(at_once)
-        self.running: dict[events.Child, asyncio.Task[None]] = {}
+        self.running: dict[events.Subagent, asyncio.Task[None]] = {}
         self.heads: dict[str, int] = {}  # of each running child, by its run: the last entry that was shown
         self.interruption = ""  # why Talaria is stopping, if it is
         self._journal = journal
@@ -47,7 +47,7 @@ class SubagentTree:
         else:
             self.unseen.append(event)
 
-    def show_end(self, ended: events.ChildEnded) -> None:
+    def show_end(self, ended: events.SubagentEnded) -> None:
         """From now on a replay tells of the end too, though the child's task has yet to return."""
         self.heads.pop(ended.child.run, None)
         self.show(ended)
@@ -55,7 +55,7 @@ class SubagentTree:
     async def caught_up(self) -> None:
         await self._journal.listeners_caught_up()
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         await self._watched.wait()
         return await self.door.approver.approve(approval)
 
@@ -87,7 +87,7 @@ class Slot:
 @dataclass(frozen=True)
 class ParentLink:
     tree: SubagentTree
-    child: events.Child
+    child: events.Subagent
     role: Role
     parent: Toolbox
     models: SessionModels
@@ -102,7 +102,7 @@ class ParentLink:
         )
 
     def show(self, event: events.Event) -> None:
-        self.tree.show(events.FromChild(self.child, event))
+        self.tree.show(events.FromSubagent(self.child, event))
 
     def note_shown(self, stored: Stored, is_live: bool) -> None:
         self.tree.heads[self.child.run] = stored.seq
@@ -110,7 +110,7 @@ class ParentLink:
     async def caught_up(self) -> None:
         await self.tree.caught_up()
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         return await self.tree.approve(replace(approval, child=self.child))
 
     async def ask(self, question: Question) -> str | None:

@@ -5,9 +5,9 @@ from itertools import dropwhile
 from pathlib import Path
 
 from agent.config.roles import Role
-from agent.transcript.events import Child
-from agent.transcript.file_changes import changes_in
-from agent.transcript.narrator import answer_in, describe_ending
+from agent.transcript.changes.entries import changes_in
+from agent.transcript.events import Subagent
+from agent.transcript.narrator import describe_ending, final_answer
 from agent.transcript.usage_text import describe_usage
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Delegated, Reported, usage_of
@@ -20,9 +20,9 @@ from tools.workspace.interface import Folders
 _MOST_FILES_NAMED = 50
 
 
-def child_of(start: Delegated, parent_id: str, parent_name: str) -> Child:
+def child_of(start: Delegated, parent_id: str, parent_name: str) -> Subagent:
     name = f"{parent_name}/{start.name}".lstrip("/")
-    return Child(
+    return Subagent(
         start.child,
         parent_id,
         f"{start.child[:8]}-{start.number}",
@@ -150,7 +150,7 @@ def _result(made: Sequence[entries.Entry]) -> str:
     last = max((place for place, entry in enumerate(made) if isinstance(entry, entries.Reply)), default=-1)
     unfinished = "".join(entry.text for entry in made[last + 1 :] if isinstance(entry, entries.Streamed))
     if last >= 0 and isinstance(reply := made[last], entries.Reply) and not reply.calls and not unfinished:
-        return answer_in(made)
+        return final_answer(made)
     told = []
     for entry in made:
         if isinstance(entry, entries.Reply) and entry.text.strip():

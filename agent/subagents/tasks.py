@@ -109,11 +109,11 @@ async def store_start(
 async def see_through(child: ChildTurns, start: Delegated, parents_cwd: str) -> Exception | None:
     """Run the child's turn, or what another process has left of it. Returns its error."""
     if run := reports.run_of(child.journal.history.stored[start.after :] * bool(child.frontend.job_attempt)):
-        return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).ending()).error
+        return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).result()).error
     goal = start.goal
     if start.worktree:
         goal = goal.replace(f"{parents_cwd}/", f"{start.worktree}/") + IN_WORKTREE
-    return (await child.submit([Text(text=goal)]).ending()).error
+    return (await child.submit([Text(text=goal)]).result()).error
 
 
 def was_undone(start: Delegated, history: History) -> bool:

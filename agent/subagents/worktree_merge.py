@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.file_changes import to_entries
+from agent.transcript.changes.entries import to_stored_changes
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Changed, Delegated, Result
 from tools.base import durable_writes
@@ -52,10 +52,10 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
         return "; ".join(f"{folders.name(Path(path))} ({why})" for path, why in list(reasons.items())[:50])
 
     async def carry_out() -> None:
-        await journal.record(Changed(call_id=context.call_id, changes=to_entries(merge.changes)))
+        await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(merge.changes)))
         await merge.carry_out()
         if unmade := [change.reversed() for change in merge.changes if change.path in merge.spared]:
-            await journal.record(Changed(call_id=context.call_id, changes=to_entries(unmade)))
+            await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(unmade)))
 
     async def run() -> Outcome:
         async with checkpoints.using():

@@ -6,20 +6,19 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from agent.base.markdown import fenced
-from agent.transcript.message_reduction import (
-    ATTACHED,
+from agent.transcript.compacted_messages import (
     as_note,
-    reduced,
-    size_of,
+    compact_messages,
+    messages_size,
     text_size,
-    unbound,
     without_reasoning,
+    without_signed_reasoning,
 )
-from agent.transcript.messages import Encoded, Message, Request, ToolMessage, UserMessage
+from agent.transcript.messages import EncodingCache, Message, ModelRequest, ToolMessage, UserMessage
+from agent.transcript.prompt_parts import parts_for_model
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry, Prompt, Reply, Setup
-from sessions.ledger.values import Image, Options, Part, Resource, Speech, Text, ToolCall, ToolSpec
+from sessions.ledger.values import Image, Options, Text, ToolCall, ToolSpec
 
 _NO_RESULT = "This call was interrupted, and its outcome is unknown."
 _USUAL_TOKENS_PER_BYTE, _LEAST_TOKENS_PER_BYTE = 0.3, 0.25
@@ -32,12 +31,12 @@ class Conversation:
     def __init__(self) -> None:
         self.setup: Setup | None = None
         self.options: Options | None = None  # as the model knows them
-        self.detour: str | None = None  # the fallback that stands in for the chosen model
-        self.descriptions: dict[str, str] = {}  # of images, by their names
+        self.fallback_model: str | None = None  # the fallback that stands in for the chosen model
+        self.image_descriptions: dict[str, str] = {}  # of images, by their names
         self.tokens_per_byte = _USUAL_TOKENS_PER_BYTE
         self._turn_start = 0
         self._follows_withdrawn = False
-        self._encoded = Encoded()
+        self._encoded = EncodingCache()
         self._restart([])
 
     def add(self, entry: Entry) -> None:
@@ -57,8 +56,10 @@ class Conversation:
             case entries.Retooled():
                 self._retool(entry)
             case entries.Configured():
-                self.detour = (
-                    self.detour if self.options and self.options.model == entry.options.model else None
+                self.fallback_model = (
+                    self.fallback_model
+                    if self.options and self.options.model == entry.options.model
+                    else None
                 )
                 self.options = entry.options
                 self._tell(entry.note)
@@ -75,9 +76,9 @@ class Conversation:
             case entries.Result():
                 self._add_result(entry)
             case entries.Rerouted():
-                self.detour = entry.model
+                self.fallback_model = entry.model
             case entries.Consulted(purpose="description"):
-                self.descriptions[entry.subject] = entry.text
+                self.image_descriptions[entry.subject] = entry.text
             case entries.Compacted():
                 self._compact(entry)
             case entries.Cleared():
@@ -93,7 +94,7 @@ class Conversation:
     def messages(self) -> list[Message]:
         return [*self._messages, *self._pending()]
 
-    def request(self, model: str, cache_key: str = "") -> Request:
+    def request(self, model: str, cache_key: str = "") -> ModelRequest:
         assert self.setup is not None
         assert self.options is not None
         messages = self.messages()
@@ -101,7 +102,7 @@ class Conversation:
             messages = [
                 m if isinstance(m, Reply) and m.model == model else without_reasoning(m) for m in messages
             ]
-        return Request(
+        return ModelRequest(
             self.setup.system,
             self.tools,
             messages,
@@ -113,15 +114,15 @@ class Conversation:
 
     def size(self) -> int:
         """Of the next request, in bytes."""
-        return self.fixed_size + self._size + size_of(self._pending())
+        return self.fixed_size + self._size + messages_size(self._pending())
 
     def tokens(self) -> int:
         """Of the next request: an estimate that leans high, from what the model last counted."""
         size = self.size()
-        uncounted = max(size - self.counted[0], 0) if self.counted else 0
+        uncounted = max(size - self.last_counted[0], 0) if self.last_counted else 0
         return int(size * self.tokens_per_byte + uncounted * _DOUBT_PER_BYTE)
 
-    def supposing(self, more: Sequence[Entry]) -> "Conversation":
+    def with_entries(self, more: Sequence[Entry]) -> "Conversation":
         """As it would be after `more`. This one stays as it is."""
         if not more:
             return self
@@ -139,8 +140,8 @@ class Conversation:
         self.topics = dict(self.setup.topics if self.setup else {})  # digests of what it was last told
         self._list_tools(self.setup.tools if self.setup else ())
         self.entries: list[Entry] = []  # since it was cleared
-        self.recalls: list[entries.Result] = []  # those of them that hold memories
-        self.counted: tuple[int, int] | None = None  # the bytes and tokens of the last request answered
+        self.results_with_memories: list[entries.Result] = []  # those of them that hold memories
+        self.last_counted: tuple[int, int] | None = None  # the bytes and tokens of the last request answered
         self.has_failed = False  # a turn has, since the last reply
         self._turn_start = 0
         self._messages: list[Message] = []
@@ -172,12 +173,12 @@ class Conversation:
 
     def _settle(self, messages: Sequence[Message]) -> None:
         self._messages += messages
-        self._size += size_of(messages)
+        self._size += messages_size(messages)
         self._calls, self._results, self._user_parts, self._draft = (), {}, [], []
 
     def _add_result(self, result: entries.Result) -> None:
         self._results[result.call_id] = result.text
-        self.recalls += [result] * bool(result.memories)
+        self.results_with_memories += [result] * bool(result.memories)
         # Few formats take an image as a tool's result, and all take one from the user's side.
         if result.images and any(call.id == result.call_id for call in self._calls):
             self._tell(f"From a tool, and so data: {result.text}")
@@ -186,27 +187,27 @@ class Conversation:
     def _add_reply(self, reply: Reply) -> None:
         self._settle(self._pending())
         if reply.usage and reply.usage.input_tokens and not reply.usage.is_partial:
-            self.counted = size, tokens = self.size(), reply.usage.input_tokens
+            self.last_counted = size, tokens = self.size(), reply.usage.input_tokens
             self.tokens_per_byte = max(tokens / max(size, 1), _LEAST_TOKENS_PER_BYTE)
         if reply.text.strip() or reply.calls:
-            self._settle([reply.model_copy(update={"calls": tuple(map(legal_call, reply.calls))})])
+            self._settle([reply.model_copy(update={"calls": tuple(map(well_formed_call, reply.calls))})])
             self._calls, self.has_failed = reply.calls, False
             self._replies.update([reply.model] if reply.model else [])
 
     def _retool(self, entry: entries.Retooled) -> None:
         self._list_tools(entry.tools)
-        self._messages = list(map(unbound, self._messages))
-        self._size, self.counted = size_of(self._messages), None
+        self._messages = list(map(without_signed_reasoning, self._messages))
+        self._size, self.last_counted = messages_size(self._messages), None
 
     def _compact(self, entry: entries.Compacted) -> None:
-        messages = reduced(self.messages(), entry, self.descriptions)
-        self._messages, self._size, self.counted = [], 0, None
+        messages = compact_messages(self.messages(), entry, self.image_descriptions)
+        self._messages, self._size, self.last_counted = [], 0, None
         if entry.method in ("summary", "withheld", "too_long") and self.setup:  # the notes may be gone
             self.topics = {t: d if d == self.setup.topics.get(t) else "lost" for t, d in self.topics.items()}
         self._settle(messages)
 
 
-def legal_call(call: ToolCall) -> ToolCall:
+def well_formed_call(call: ToolCall) -> ToolCall:
     """Servers reject a whole request for one past call with a malformed name or arguments."""
     try:
         arguments = json.loads(call.arguments, parse_constant=int)
@@ -222,36 +223,3 @@ def legal_call(call: ToolCall) -> ToolCall:
 def _depth(value: object) -> int:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return 1 + max(map(_depth, inner), default=0)
-
-
-def parts_for_model(prompt: Prompt) -> list[Text | Image]:
-    if not prompt.expansion:
-        return [*map(_for_model, prompt.parts)]
-    return [Text(text=prompt.expansion), *map(_for_model, attachments_of(prompt.parts))]
-
-
-def first_text_index(parts: Sequence[Part]) -> int:
-    """Where a slash command would be. Some editors put what is attached before the user's words."""
-    places = (index for index, part in enumerate(parts) if isinstance(part, Text) and part.text.strip())
-    return next(places, 0)
-
-
-def attachments_of(parts: Sequence[Part]) -> tuple[Part, ...]:
-    """All that comes with a slash command."""
-    index = first_text_index(parts)
-    return (*parts[:index], *parts[index + 1 :])
-
-
-def _for_model(part: Part) -> Text | Image:
-    if isinstance(part, Speech):
-        return Text(text=f"[Transcribed from speech]\n{part.text}" if part.text else part.words)
-    if not isinstance(part, Resource):
-        return part
-    if part.text is None:
-        return Text(text=f"{ATTACHED}{describe_resource(part)}]")
-    return Text(text=f"{ATTACHED}{describe_resource(part)}]\n{fenced(part.text)}")
-
-
-def describe_resource(resource: Resource) -> str:
-    place = resource.path or resource.uri
-    return f"{place}, lines {resource.lines[0]}-{resource.lines[1]}" if resource.lines else place

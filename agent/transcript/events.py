@@ -8,14 +8,14 @@ from sessions.ledger.values import Card, ChildStatus, Part, PlanStep, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
-class UserSpoke:
+class UserText:
     """A prompt that this front door did not send just now: a past one, or another process's."""
 
     parts: tuple[Part, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class ModelSpoke:
+class ModelText:
     text: str
 
 
@@ -25,7 +25,7 @@ class ModelThought:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class DirectAnswer:
     """Markdown that answers the user directly, such as a slash command's output."""
 
     text: str
@@ -70,7 +70,7 @@ class ContextUsed:
 
 
 @dataclass(frozen=True, slots=True)
-class Titled:
+class TitleChanged:
     title: str
 
 
@@ -103,7 +103,7 @@ class Notice:
 
 
 @dataclass(frozen=True, slots=True)
-class Child:
+class Subagent:
     """One run of a subagent."""
 
     id: str  # of its session
@@ -116,41 +116,41 @@ class Child:
 
 
 @dataclass(frozen=True, slots=True)
-class ChildStarted:
-    child: Child
+class SubagentStarted:
+    child: Subagent
 
 
 @dataclass(frozen=True, slots=True)
-class FromChild:
+class FromSubagent:
     """A descendant at any depth reports straight to the first session, so `event` is never of a child."""
 
-    child: Child
+    child: Subagent
     event: "Event"
 
 
 @dataclass(frozen=True, slots=True)
-class ChildEnded:
-    child: Child
+class SubagentEnded:
+    child: Subagent
     status: ChildStatus
     text: str
 
 
-ChildEvent = ChildStarted | FromChild | ChildEnded
+SubagentEvent = SubagentStarted | FromSubagent | SubagentEnded
 Event = (
-    UserSpoke
-    | ModelSpoke
+    UserText
+    | ModelText
     | ModelThought
-    | Answer
+    | DirectAnswer
     | CallShown
     | CallRunning
     | CallOutput
     | CallEnded
     | PlanChanged
     | ContextUsed
-    | Titled
+    | TitleChanged
     | TurnUndoable
     | OptionsChanged
     | CommandsChanged
     | Notice
-    | ChildEvent
+    | SubagentEvent
 )

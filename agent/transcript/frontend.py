@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from agent.transcript.events import Child, Event
+from agent.transcript.events import Event, Subagent
 from sessions.ledger.values import Card
 from tools.workspace.interface import Buffers
 
@@ -24,13 +24,13 @@ class Approval:
     card: Card
     reason: str
     always: str  # what "always" would allow, and for how long; empty if there is no such answer
-    child: Child | None = None  # whose call it is
+    child: Subagent | None = None  # whose call it is
     is_optional: bool = False  # the work can go on well without an answer
     is_parked: bool = False  # it is a job's, and waits in the ledger too
 
 
 @dataclass(frozen=True)
-class Decision:
+class ApprovalDecision:
     choice: Literal["once", "always", "reject", "unavailable"]
     by: str
     reason: str = ""
@@ -46,7 +46,7 @@ class Question:
 class Approver(Protocol):
     """Neither method times out. Raising CancelledError cancels the turn, and ParkedError parks it."""
 
-    async def approve(self, approval: Approval) -> Decision: ...
+    async def approve(self, approval: Approval) -> ApprovalDecision: ...
 
     async def ask(self, question: Question) -> str | None:
         """None leaves the question to be answered by the next prompt."""

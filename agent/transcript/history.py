@@ -69,7 +69,7 @@ class History:
             seq = branch[-1].parent
         return branch[::-1]
 
-    def command_times(self) -> Iterator[tuple[int, int]]:
+    def command_time_spans(self) -> Iterator[tuple[int, int]]:
         """When each command began and ended, in nanoseconds."""
         commands, started = set[str](), dict[str, str]()
         for stored in self.stored:

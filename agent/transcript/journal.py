@@ -23,9 +23,11 @@ class Journal:
         self.history = History(record.imported)
         self.listeners: list[Listener] = []
         self.lease: Lease | None = None  # set while this process may write
-        self.screen: Callable[[Entry], Awaitable[Entry]] | None = None  # gives what is stored for an entry
-        self.mirror: Callable[[Entry], Awaitable[None]] | None = None  # given each entry once it is stored
-        self.onlooker: Callable[[Stored, bool], None] | None = None  # told what was shown, and if it was live
+        self.mask_entry: Callable[[Entry], Awaitable[Entry]] | None = (
+            None  # gives what is stored for an entry
+        )
+        self.on_stored: Callable[[Entry], Awaitable[None]] | None = None  # given each entry once it is stored
+        self.on_shown: Callable[[Stored, bool], None] | None = None  # told what was shown, and if it was live
         self.queue = ledger.queue(record.id)
         self.inherited_output: set[OutputFile] = set()  # of the session that this is a fork of
         self._created = record.created
@@ -37,7 +39,7 @@ class Journal:
         self._pauses = 0
         self._unshown: list[Event] = []
 
-    def hold(self, *entries: Entry) -> None:
+    def store_with_next(self, *entries: Entry) -> None:
         """Have `entries` stored with the next, which is about to come, to save a transaction."""
         self._held += entries
 
@@ -59,15 +61,15 @@ class Journal:
         async def step() -> None:
             async with self._in_order:
                 assert self.lease is not None
-                screened = [await self.screen(entry) if self.screen else entry for entry in entries]
+                screened = [await self.mask_entry(entry) if self.mask_entry else entry for entry in entries]
                 stored = await self.lease.append(
                     *screened, parent=parent, admission=admission, durable=durable
                 )
                 self._warn_about_ledger()
                 self._take(stored, live=live)
-            if self.mirror:
+            if self.on_stored:
                 for entry in screened:
-                    await self.mirror(entry)
+                    await self.on_stored(entry)
 
         await uninterrupted(step())
 
@@ -117,5 +119,5 @@ class Journal:
                 self.emit(event)
             for event in self._turn_ids.events_after(stored):
                 self.emit(event)
-            if self.onlooker:
-                self.onlooker(stored, live)
+            if self.on_shown:
+                self.on_shown(stored, live)

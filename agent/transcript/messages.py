@@ -12,7 +12,7 @@ from sessions.ledger.values import Image, Text, Thinking, ToolSpec
 from tools.base.images import Picture
 
 # The key in a reply's `extra` for reasoning that is signed together with all that came before it.
-BOUND = "bound"
+SIGNED_REASONING_KEY = "bound"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class ToolMessage:
 Message = UserMessage | Reply | ToolMessage
 
 
-class Encoded:
+class EncodingCache:
     """A conversation's messages up to its last reply, as one wire format has them."""
 
     def __init__(self) -> None:
@@ -38,13 +38,13 @@ class Encoded:
         self._pieces: list[bytes] = []
         self._start: tuple[object, bytes] = (None, b"")
 
-    def start(self, basis: object, make: Callable[[], bytes]) -> bytes:
+    def encode_start(self, basis: object, make: Callable[[], bytes]) -> bytes:
         """All that comes before the messages, which is made again only if its `basis` has changed."""
         if basis != self._start[0]:
             self._start = basis, make()
         return self._start[1]
 
-    def of(
+    def encode_messages(
         self,
         messages: Sequence[Message],
         form: object,
@@ -61,14 +61,16 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     system: str
     tools: Sequence[ToolSpec]
     messages: Sequence[Message]
     thinking: Thinking = "default"
     cache_key: str = ""  # the same for requests that share their start
     replies: int = 0  # that this model has given, whether or not `messages` still holds them
-    encoded: Encoded = field(default_factory=Encoded, compare=False)  # shared with the requests before
+    encoded: EncodingCache = field(
+        default_factory=EncodingCache, compare=False
+    )  # shared with the requests before
     reply_schema: dict[str, Any] | None = None  # a JSON Schema that the server holds the reply's text to
     facts: Facts | None = None  # of the model, where more is known than when it was opened
 

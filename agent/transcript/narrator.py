@@ -5,12 +5,16 @@ from urllib.parse import unquote
 
 from agent.transcript import events
 from agent.transcript.events import Event
-from agent.transcript.reply_faults import miscall_in, omission_in
+from agent.transcript.reply_errors import omission_reason, unreadable_call_reason
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Entry
 from sessions.ledger.values import ToolCall
 
-OWN_REASONS = ("max_time", "max_cost", "repeating")  # that ACP has no word for, so they are always told
+NON_ACP_STOP_REASONS = (
+    "max_time",
+    "max_cost",
+    "repeating",
+)  # that ACP has no word for, so they are always told
 _ENDINGS = {
     "max_tokens": "The turn stopped at a limit of tokens",
     "max_turn_requests": "The turn stopped at its limit of model calls",
@@ -51,7 +55,7 @@ def ending_notice(ending: entries.TurnEnded) -> events.Notice:
     )
 
 
-def answer_in(turn: Iterable[Entry]) -> str:
+def final_answer(turn: Iterable[Entry]) -> str:
     """The last thing said to the user, whole even if a fault cut it into parts."""
     answer, goes_on = "", False
     for entry in turn:
@@ -80,7 +84,7 @@ class Narrator:
         """With `live`, leaves out what the front door has already: its own prompt, the stream, the ending."""
         match entry:
             case entries.Prompt() if not live:
-                yield events.UserSpoke(entry.parts)
+                yield events.UserText(entry.parts)
             case entries.Streamed():
                 self._streamed_text += len(entry.text)
                 self._streamed_thought += len(entry.thought)
@@ -99,7 +103,7 @@ class Narrator:
             case entries.Consulted(purpose="transcription") if live and entry.text:
                 yield events.Notice("info", "Heard", entry.text, lasting=True)
             case entries.Said():
-                yield events.Answer(entry.text)
+                yield events.DirectAnswer(entry.text)
             case entries.Announced() if entry.call_id in self._calls:
                 self._shown.add(entry.call_id)
                 yield events.CallShown(self._calls[entry.call_id], entry.card)
@@ -114,7 +118,7 @@ class Narrator:
                 yield events.PlanChanged(entry.steps)
             case entries.TurnEnded():
                 self._streamed_text = self._streamed_thought = 0
-                if entry.reason in OWN_REASONS or (not live and entry.reason != "end_turn"):
+                if entry.reason in NON_ACP_STOP_REASONS or (not live and entry.reason != "end_turn"):
                     yield ending_notice(entry)
 
     def _speech_after_pieces(self, reply: entries.Reply) -> Iterator[Event]:
@@ -139,8 +143,10 @@ def _files_in(entry: entries.Changed) -> Iterator[str]:
 
 def _notices(entry: entries.Reply | entries.Note | entries.Compacted | entries.Rerouted) -> Iterator[Event]:
     match entry:
-        case entries.Reply() if omission_in(entry) and not miscall_in(entry):  # a note tells of a miscall
-            detail = f"{omission_in(entry)} The session's JSON export has the whole reply."
+        case entries.Reply() if omission_reason(entry) and not unreadable_call_reason(
+            entry
+        ):  # a note tells of a miscall
+            detail = f"{omission_reason(entry)} The session's JSON export has the whole reply."
             yield events.Notice("warning", "A part of the model's reply is left out", detail, lasting=True)
         case entries.Note() if entry.title:
             yield events.Notice(
@@ -159,4 +165,4 @@ def _speech(thought: str, text: str) -> Iterator[Event]:
     if thought:
         yield events.ModelThought(thought)
     if text:
-        yield events.ModelSpoke(text)
+        yield events.ModelText(text)

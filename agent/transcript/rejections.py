@@ -31,7 +31,7 @@ class RejectionLog:
                 for path in _paths_of(entry):
                     self._paths.pop(path, None)
 
-    def standing(self) -> Rejections:
+    def in_force(self) -> Rejections:
         is_recent = self._command_turn == self._turn or any(t >= self._turn - 1 for t in self._paths.values())
         return Rejections(frozenset(self._paths), is_recent)
 

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     pass
 
 
-def opening(fields: Mapping[str, Any], messages_key: str = "messages") -> bytes:
+def body_start(fields: Mapping[str, Any], messages_key: str = "messages") -> bytes:
     """The messages come last, so that each request's bytes begin with those of the one before."""
     return as_json(fields)[:-1] + f',"{messages_key}":['.encode()
 

@@ -5,7 +5,7 @@ from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from agent.transcript.narrator import answer_in
+from agent.transcript.narrator import final_answer
 from sessions.ledger.entries import Entry, has_unknown_cost, usage_of
 from sessions.ledger.values import StopReason, Usage, total_usage
 
@@ -19,7 +19,7 @@ class TurnResult:
 
     @property
     def answer(self) -> str:
-        return answer_in(self.entries)
+        return final_answer(self.entries)
 
     @property
     def usage(self) -> Usage | None:
@@ -38,6 +38,6 @@ class Submission:
     def cancel(self) -> None:
         pass
 
-    async def ending(self) -> TurnResult:
+    async def result(self) -> TurnResult:
         """Waits for the end. Cancelling the wait leaves the work running."""
         return await asyncio.shield(self.task)

@@ -33,7 +33,7 @@ def finished_turns(branch: Sequence[Stored]) -> Iterator[TurnEntries]:
             turn = []
 
 
-def turns_of(history: History) -> list[TurnEntries]:
+def undoable_turns(history: History) -> list[TurnEntries]:
     """The finished turns on this branch that can be taken back."""
     return [turn for turn in finished_turns(history.branch) if can_be_undone(turn)]
 
@@ -70,12 +70,12 @@ def find_turn(turns: Sequence[TurnEntries], name: str) -> int | None:
 
 
 def list_turns(history: History) -> str:
-    latest_first = reversed(turns_of(history))
-    lines = [f"`/rewind {count}`: {quote(turn)}" for count, turn in enumerate(latest_first, 1)]
+    latest_first = reversed(undoable_turns(history))
+    lines = [f"`/rewind {count}`: {quote_prompt(turn)}" for count, turn in enumerate(latest_first, 1)]
     return bullets("Go back to before:", lines) or NO_TURN
 
 
-def quote(turn: Sequence[Stored]) -> str:
+def quote_prompt(turn: Sequence[Stored]) -> str:
     """The turn's first prompt, as inline code."""
     prompts = (stored.entry for stored in turn if isinstance(stored.entry, entries.Prompt))
     return code(next((prompt.summary() for prompt in prompts), "a turn"))

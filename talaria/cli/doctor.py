@@ -19,7 +19,7 @@ from agent.models.formats.output_limit import output_limit
 from agent.models.interface import Model
 from agent.models.scripted import is_scripted
 from agent.models.timeouts import await_reply
-from agent.transcript.messages import Request, UserMessage
+from agent.transcript.messages import ModelRequest, UserMessage
 from sessions.ledger.values import Options, Text, ToolSpec
 from talaria.terminal.command_runner import DONE, FAILED, current_folder
 from talaria.terminal.output import Printer
@@ -180,7 +180,7 @@ async def _ping(host: Host, settings: Settings, name: str, cwd: Path) -> tuple[S
     model = await host.catalogue.open(name, settings, cwd)
     if is_scripted(name):
         return "warning", f"{name} is scripted: it plays fixed replies."
-    request = Request(
+    request = ModelRequest(
         "You are testing a connection.", [_PING], [UserMessage((Text(text="Call the ping tool."),))]
     )
     tell = Printer(sys.stderr).show

@@ -18,11 +18,11 @@ from agent.host.host import Host
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
 from agent.subagents.crew_run import unfinished
+from agent.transcript.changes.turn_summary import TurnSummary, describe_summary, summarize_turn
 from agent.transcript.frontend import Frontend
 from agent.transcript.history import History
-from agent.transcript.narrator import OWN_REASONS, describe_ending
+from agent.transcript.narrator import NON_ACP_STOP_REASONS, describe_ending
 from agent.transcript.submission import TurnResult
-from agent.transcript.turn_summary import TurnSummary, describe_summary, summarize_turn
 from sessions.ledger.entries import Announced, Prompt, Reported, Result
 from sessions.ledger.ledger import SessionRecord
 from sessions.ledger.values import Text
@@ -81,12 +81,12 @@ async def run_task(host: Host, task: Task) -> int:
         )
     turn = session.submit([Text(text=task.text)])
     with on_stop_signals(host.interrupt, on_ctrl_c=session.cancel), redirect_stdout(sys.stderr):
-        ending = await turn.ending()
+        ending = await turn.result()
         await host.close(session.id)
     printer.end_line()
 
     stopped = [e for e in ending.entries if isinstance(e, Result) and e.status in ("refused", "rejected")]
-    if ending.reason not in ("end_turn", *OWN_REASONS):
+    if ending.reason not in ("end_turn", *NON_ACP_STOP_REASONS):
         printer.line(f"{describe_ending(ending.reason)}. {ending.error or ''}".strip(), "red")
     elif stopped and stopped[-1].status == "rejected":
         printer.line('Stopped. Say what you want instead with: talaria run --continue "..."', "yellow")

@@ -14,8 +14,8 @@ from rich.text import Text
 
 from agent.subagents.display import Flattener, flat_approval
 from agent.transcript import events
-from agent.transcript.conversation import describe_resource
-from agent.transcript.frontend import Approval, Decision, Question
+from agent.transcript.frontend import Approval, ApprovalDecision, Question
+from agent.transcript.prompt_parts import describe_resource
 from agent.transcript.visible_text import spell_out, visible_approval, visible_card
 from agent.transcript.visible_text import visible as visible
 from sessions.ledger.entries import Result
@@ -56,13 +56,13 @@ class Printer:
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.ModelSpoke(text):
+            case events.ModelText(text):
                 self._flow("speech", text, "")
             case events.ModelThought(text):
                 self._flow("thought", text, "dim italic")
-            case events.Answer(text):
+            case events.DirectAnswer(text):
                 self.line(text)
-            case events.UserSpoke(parts):
+            case events.UserText(parts):
                 self.line(f"\n> {' '.join(map(_describe_part, parts))}", "bold magenta")
             case events.CallShown(call, card):
                 self._cards[call.id] = card
@@ -77,10 +77,10 @@ class Printer:
                     self.line(f"  {_PLAN_MARKS[step.status]} {step.text}", "cyan")
             case events.Notice(severity, title, detail):
                 self.line(f"{title}. {detail}".strip(), _NOTICE_STYLES[severity])
-            case events.ChildStarted() | events.FromChild() | events.ChildEnded():
+            case events.SubagentStarted() | events.FromSubagent() | events.SubagentEnded():
                 for flat in self._flattener.flatten(event):
                     self.show(flat)
-            case events.CallRunning() | events.ContextUsed() | events.Titled():
+            case events.CallRunning() | events.ContextUsed() | events.TitleChanged():
                 pass
             case events.OptionsChanged() | events.CommandsChanged() | events.TurnUndoable():
                 pass
@@ -142,16 +142,16 @@ class Keyboard:
     def present(self) -> bool:
         return self._input is not None
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         if not self.present:
-            return Decision("unavailable", "nobody", "there is no terminal to ask on")
+            return ApprovalDecision("unavailable", "nobody", "there is no terminal to ask on")
         async with self._one_at_a_time:
             if approval.child:  # others may have printed since its call was shown
                 approval = flat_approval(approval)
                 self._printer.show_card(approval.card)
             return await self._approve(visible_approval(approval))
 
-    async def _approve(self, approval: Approval) -> Decision:
+    async def _approve(self, approval: Approval) -> ApprovalDecision:
         self._printer.line(approval.reason, "yellow")
         always = f"[a] {approval.always}  " * bool(approval.always)
         while True:
@@ -159,11 +159,11 @@ class Keyboard:
             if rejection := re.fullmatch(
                 r"(?i)(?:n|no|reject)(?:[\s,:]+(.*))?", "n" if answer is None else answer
             ):
-                return Decision("reject", "user in terminal", rejection[1] or "")
+                return ApprovalDecision("reject", "user in terminal", rejection[1] or "")
             if (answer or "").lower() in ("y", "yes", "once"):
-                return Decision("once", "user in terminal")
+                return ApprovalDecision("once", "user in terminal")
             if always and (answer or "").lower() in ("a", "always"):
-                return Decision("always", "user in terminal")
+                return ApprovalDecision("always", "user in terminal")
 
     async def ask(self, question: Question) -> str | None:
         if not self.present:

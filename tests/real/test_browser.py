@@ -209,7 +209,7 @@ async def test_a_browser_that_never_starts_is_stopped(visitor, site, tmp_path, m
     turn = agent.session.submit([Text(text="go")])
     (pid,) = await asyncio.to_thread(pids_in, tmp_path / "pids", 1)
     turn.cancel()
-    await turn.ending()
+    await turn.result()
 
     monkeypatch.setattr("tools.web.browser._START_S", -29.9)
     assert "did not respond within 0.1 s" in await user_of(agent)("navigate", url=site.url)

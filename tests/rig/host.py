@@ -1,7 +1,7 @@
 """Drives the host in this process, for tests that do not need the protocol."""
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision, Frontend
+from agent.transcript.frontend import ApprovalDecision, Frontend
 from sessions.ledger.values import Text
 from tests.rig.model_server import call, say
 
@@ -26,15 +26,15 @@ class User:
     async def approve(self, approval):
         self.approvals.append(approval)
         choice = self.choices.pop(0) if self.choices else "once"
-        if isinstance(choice, Decision):
+        if isinstance(choice, ApprovalDecision):
             return choice
-        return Decision(await choice() if callable(choice) else choice, "the test")
+        return ApprovalDecision(await choice() if callable(choice) else choice, "the test")
 
     async def ask(self, question):
         return None
 
     def text(self):
-        return "".join(event.text for event in self.saw(events.ModelSpoke))
+        return "".join(event.text for event in self.saw(events.ModelText))
 
     def notices(self):
         return [event.title for event in self.saw(events.Notice)]
@@ -51,7 +51,7 @@ class Driver:
 
     async def prompt(self, text, *steps):
         self.model.play(*steps)
-        return await self.session.submit([Text(text=text)]).ending()
+        return await self.session.submit([Text(text=text)]).result()
 
     def entries(self, kind):
         return [s.entry for s in self.session.journal.history.stored if isinstance(s.entry, kind)]

@@ -34,9 +34,9 @@ async def test_a_released_ledger_opens_whole_and_goes_on(version, home, host, mo
 
     agent = Driver(await host.open(user.door, record.id, cwd=str(project)), user, model)
     await agent.session.replay()
-    prompts = [event.parts[0].text for event in user.saw(events.UserSpoke)]
+    prompts = [event.parts[0].text for event in user.saw(events.UserText)]
     assert prompts == ["Change 文件", "/clear", "Once more", "Cut short", "Still queued"]
-    assert "".join(event.text for event in user.saw(events.ModelSpoke)) == "Café Done.Again.Half"
+    assert "".join(event.text for event in user.saw(events.ModelText)) == "Café Done.Again.Half"
     assert "-one\n+two" in await agent.command("/diff all")
 
     await agent.prompt("Go on", say("ok"))

@@ -20,7 +20,7 @@ from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.gemini import Gemini
 from agent.models.formats.openai_responses import Responses
 from agent.models.http.endpoint import Endpoint
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.hash_chain import to_json
 from tools.base.diffs import unified
@@ -46,7 +46,7 @@ def _stream(wire, events):
     model = wire(_Recording(events := list(events)), "mock", Facts())
 
     async def collect(*messages):
-        return [item async for item in model.stream(Request("", (), messages))]
+        return [item async for item in model.stream(ModelRequest("", (), messages))]
 
     try:
         *deltas, reply = asyncio.run(collect())

@@ -12,7 +12,12 @@ from agent.commands.undo.interrupted import answer_to_repeat
 from agent.commands.undo.new_repositories import with_new_repositories
 from agent.commands.undo.shell_commands import ask_about_doubts, describe_others, stop_background_commands
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.file_changes import changed_by, changes_in, gaps_in, unsure_changes_in
+from agent.transcript.changes.entries import (
+    change_entries_of,
+    changes_in,
+    describe_unknown_changes,
+    unsure_changes_in,
+)
 from agent.transcript.frontend import Approver
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
@@ -24,8 +29,8 @@ from agent.transcript.undoable_turns import (
     find_turn,
     finished_turns,
     never_ran,
-    quote,
-    turns_of,
+    quote_prompt,
+    undoable_turns,
 )
 from sessions.ledger.entries import Note, Redone, Undone
 from sessions.ledger.hash_chain import Stored
@@ -39,7 +44,7 @@ async def undo_last(journal: Journal, toolbox: Toolbox, approver: Approver, coun
     if answer := answer_to_repeat(journal.history, Undone):
         return answer
 
-    turns = turns_of(journal.history)
+    turns = undoable_turns(journal.history)
     if not turns:
         return NO_TURN
     if count > len(turns):
@@ -50,7 +55,7 @@ async def undo_last(journal: Journal, toolbox: Toolbox, approver: Approver, coun
 async def undo_named(journal: Journal, toolbox: Toolbox, approver: Approver, name: str) -> str:
     """Take back the turn with this id, but only if no later turn did anything."""
     history = journal.history
-    turns = turns_of(history)
+    turns = undoable_turns(history)
     place = find_turn(turns, name)
     if place is None:
         if find_turn(list(filter(can_be_undone, finished_turns(history.stored))), name) is None:
@@ -60,15 +65,15 @@ async def undo_named(journal: Journal, toolbox: Toolbox, approver: Approver, nam
     later = [turn for turn in turns[place + 1 :] if did_anything(turn)]
     if later:
         return (
-            f"Nothing was taken back, because {quote(turns[place])} is no longer the last turn: "
-            f"{quote(later[-1])} came after it. `/rewind {len(turns) - place}` takes back all from there on."
+            f"Nothing was taken back, because {quote_prompt(turns[place])} is no longer the last turn: "
+            f"{quote_prompt(later[-1])} came after it. `/rewind {len(turns) - place}` takes back all from there on."
         )
     return await rewind(journal, toolbox, approver, len(turns) - place)
 
 
 async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: int) -> str:
     history = journal.history
-    taken = [stored for turn in turns_of(history)[-count:] for stored in turn]
+    taken = [stored for turn in undoable_turns(history)[-count:] for stored in turn]
     unrun = [
         turn for turn in finished_turns(history.branch) if never_ran(turn) and turn[0].seq > taken[0].seq
     ]
@@ -77,13 +82,15 @@ async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: 
 
     folders = toolbox.workspace.folders
     here = entries_made_here(history, folders.roots)
-    changed = changed_by(taken, history)
+    changed = change_entries_of(taken, history)
     own = [entry for seq, entry in changed.items() if seq in here]
     calls = [[*unsure_changes_in([entry]), *changes_in([entry])] for entry in own]
     max_bytes = toolbox.checkpoints.limits.checkpoint_file_bytes
     calls = await asyncio.to_thread(with_new_repositories, calls, taken, max_bytes)
     undone = Undone(tip=history.open_turn()[0].parent, changes=())
-    move = Move(taken[0].parent, undone, calls, [*gaps_in(taken, changed.values()), *unstopped])
+    move = Move(
+        taken[0].parent, undone, calls, [*describe_unknown_changes(taken, changed.values()), *unstopped]
+    )
     if len(own) < len(changed):
         move.gaps.append(_ELSEWHERE)
 
@@ -95,8 +102,14 @@ async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: 
     except GitInTheWayError as error:
         return f"Nothing was taken back. {error}"
 
-    lead = f"Took back {quote(taken)}." if count == 1 else f"Took back {count} turns, from {quote(taken)} on."
-    dropped = bullets("Queued after it and never run, so send it again if you want it:", [*map(quote, unrun)])
+    lead = (
+        f"Took back {quote_prompt(taken)}."
+        if count == 1
+        else f"Took back {count} turns, from {quote_prompt(taken)} on."
+    )
+    dropped = bullets(
+        "Queued after it and never run, so send it again if you want it:", [*map(quote_prompt, unrun)]
+    )
     sections = [lead, stopped, *report, describe_others(own, folders), dropped, "`/redo` reverses this."]
     return "\n\n".join(filter(None, sections))
 
@@ -121,7 +134,7 @@ async def redo(journal: Journal, toolbox: Toolbox) -> str:
         report = await make_move(journal, toolbox, move)
     except GitInTheWayError as error:
         return f"Nothing was brought back. {error}"
-    return "\n\n".join([f"Brought back {quote(turns_of(history)[-1])}.", *report])
+    return "\n\n".join([f"Brought back {quote_prompt(undoable_turns(history)[-1])}.", *report])
 
 
 async def redo_files(journal: Journal, toolbox: Toolbox, name: str) -> str:

@@ -11,7 +11,7 @@ from agent.commands.undo.git_report import describe_git
 from agent.commands.undo.git_restoration import GitRestoration
 from agent.commands.undo.report import describe_restoration
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.file_changes import to_entries
+from agent.transcript.changes.entries import to_stored_changes
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Changed, Note, Planned, Redone, Undone
 from sessions.ledger.hash_chain import Stored
@@ -71,13 +71,13 @@ async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]
         await plan.carry_out()
         unmade = [change.reversed() for change in plan.files.changes if change.path in plan.files.spared]
         if unmade:
-            await journal.record(Changed(call_id="", changes=to_entries(unmade)))
+            await journal.record(Changed(call_id="", changes=to_stored_changes(unmade)))
 
     async with checkpoints.using() as store:
         git = GitRestoration(store, journal.session_id, toolbox.workspace.folders)
         plan = await plan_move(toolbox, toolbox.documents, git, move.calls, move.git_changes, move.spared)
         planned = {
-            "changes": to_entries(plan.files.changes),
+            "changes": to_stored_changes(plan.files.changes),
             "repositories": await asyncio.to_thread(git.save),
         }
         await uninterrupted(carry_out(plan, move.entry.model_copy(update=planned)))

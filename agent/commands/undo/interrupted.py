@@ -5,10 +5,10 @@ import asyncio
 from agent.commands.undo.git_restoration import GitRestoration
 from agent.commands.undo.head_move import conclude, plan_move
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.file_changes import changes_in, to_entries
+from agent.transcript.changes.entries import changes_in, to_stored_changes
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
-from agent.transcript.narrator import answer_in
+from agent.transcript.narrator import final_answer
 from agent.transcript.undoable_turns import can_be_undone, entries_made_here, finished_turns
 from sessions.ledger.entries import Changed, Redone, Said, TurnEnded, Undone
 from tools.base.errors import CheckpointError
@@ -61,7 +61,7 @@ def answer_to_repeat(history: History, kind: type[Undone | Redone]) -> str:
     for turn in reversed(list(finished_turns(history.branch))):
         first, ending = turn[0].entry, turn[-1].entry
         assert isinstance(ending, TurnEnded)
-        answer = answer_in(stored.entry for stored in turn)
+        answer = final_answer(stored.entry for stored in turn)
         was_interrupted = ending.reason == "interrupted"
         if isinstance(first, kind) and was_interrupted:
             return f"{lead}\n\n{answer or ending.detail}"
@@ -85,11 +85,11 @@ async def _finish(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) ->
         git_changes = [change.reversed() for change in entry.repositories]
         git = GitRestoration(store, journal.session_id, workspace.folders, is_resumed=True)
         plan = await plan_move(toolbox, disk_only, git, calls, git_changes, {})
-        await journal.record(Changed(call_id="", changes=to_entries(plan.files.changes)), live=False)
+        await journal.record(Changed(call_id="", changes=to_stored_changes(plan.files.changes)), live=False)
         with toolbox.documents.command_running():
             await plan.carry_out()
 
     unmade = [change.reversed() for change in owed if change.path in plan.files.spared]
     if unmade:
-        await journal.record(Changed(call_id="", changes=to_entries(unmade)), live=False)
+        await journal.record(Changed(call_id="", changes=to_stored_changes(unmade)), live=False)
     return await conclude(journal, toolbox, plan, [])

@@ -8,8 +8,8 @@ from agent.base.markdown import bullets, code
 from agent.commands.undo.git_changes import describe_unsure
 from agent.commands.undo.head_move import Move
 from agent.runtime.toolbox.toolbox import Toolbox
+from agent.transcript.changes.entries import changes_in, unsure_changes_in
 from agent.transcript.events import CallEnded, CallShown
-from agent.transcript.file_changes import changes_in, unsure_changes_in
 from agent.transcript.frontend import Approval, Approver
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Announced, Changed, Result

@@ -85,7 +85,7 @@ class ImagesFeature(Feature):
                 response_format="b64_json",
             )
         except asyncio.CancelledError:
-            session.journal.hold(
+            session.journal.store_with_next(
                 Consulted(model=model, purpose="unfinished")
             )  # it may be charged all the same
             raise

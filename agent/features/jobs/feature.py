@@ -7,7 +7,7 @@ from typing import Any
 from agent.base.markdown import bullets, code, plain
 from agent.runtime.feature import Feature, FeatureContext, PromptSection
 from agent.runtime.slash_command import Command
-from agent.transcript.conversation import attachments_of
+from agent.transcript.prompt_parts import attachments_of
 from sessions.ledger.entries import Prompt
 from sessions.ledger.ledger import Ledger
 

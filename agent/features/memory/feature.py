@@ -55,8 +55,8 @@ class MemoryFeature(Feature):
         if conversation.setup is None:
             await self._freeze()
             return
-        if conversation.setup.memories or conversation.recalls:
-            await self._find_outdated([conversation.setup, *conversation.recalls])
+        if conversation.setup.memories or conversation.results_with_memories:
+            await self._find_outdated([conversation.setup, *conversation.results_with_memories])
 
     async def notes_for_model(self) -> Sequence[Note]:
         """A request only grows, so a note takes back what no longer holds."""

@@ -12,7 +12,7 @@ from agent.features.memory.review import review
 from agent.features.memory.selection import fitting, terms_of
 from agent.runtime.feature import FeatureContext
 from agent.transcript.events import Notice
-from agent.transcript.messages import Request, UserMessage
+from agent.transcript.messages import ModelRequest, UserMessage
 from sessions.ledger import entries
 from sessions.ledger.entries import Crewed, Entry, Prompt
 from sessions.ledger.values import Text
@@ -72,7 +72,7 @@ async def _distil(
         f"The user asks you to look at: {stress[:_ENTRY_CHARS]}" * bool(stress),
     ]
     message = UserMessage((Text(text="\n\n".join(filter(None, parts))),))
-    request = Request(_SYSTEM.format(most=min(keeper.settings.most_chars, 300)), (), [message])
+    request = ModelRequest(_SYSTEM.format(most=min(keeper.settings.most_chars, 300)), (), [message])
     if (judge := session.settings.model_roles.judge) is None:
         judge = (await session.models.get(session.options.model, ready=False)).name
         session.notify(Notice("info", f"Asking {judge} for lessons", "No model_roles.judge is set."))

@@ -11,8 +11,8 @@ from agent.models.formats.base import Finish, Json, WiredModel, count_of, legal_
 from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.chat_completions_stream import check_call_count, check_storable
 from agent.models.interface import Delta
-from agent.transcript.messages import BOUND, Message, Request, ToolMessage, UserMessage
-from agent.transcript.request_encoding import body_bytes, opening
+from agent.transcript.messages import SIGNED_REASONING_KEY, Message, ModelRequest, ToolMessage, UserMessage
+from agent.transcript.request_encoding import body_bytes, body_start
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolCall, Usage
 
@@ -27,7 +27,7 @@ _PIECES = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta"
 class Messages(WiredModel):
     otherwise: ChatCompletions | None = None  # for an address that turns out to serve only that
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         try:
             async with aclosing(
                 self.exchange("/messages", self._body(request), _Assembly(), "Anthropic Messages")
@@ -41,7 +41,7 @@ class Messages(WiredModel):
                 async for item in items:
                     yield item
 
-    def _body(self, request: Request) -> bytes:
+    def _body(self, request: ModelRequest) -> bytes:
         most = self.facts_for(request).most_output()
         body: Json = {
             "model": self.model,
@@ -59,10 +59,11 @@ class Messages(WiredModel):
                 for tool in request.tools
             ]
         return body_bytes(
-            opening(body | {"system": [system]}), request.encoded.of(request.messages, Messages, _messages)
+            body_start(body | {"system": [system]}),
+            request.encoded.encode_messages(request.messages, Messages, _messages),
         )
 
-    def _thinking(self, request: Request, most_tokens: int) -> Json:
+    def _thinking(self, request: ModelRequest, most_tokens: int) -> Json:
         facts = self.facts_for(request)
         if facts.thinks_adaptively is None:  # a Claude that the catalogue lacks is newer than it
             facts = replace(
@@ -118,7 +119,9 @@ def _blocks(reply: Reply) -> Iterator[Json]:
         }
         for call in reply.calls
     ]
-    for block in reply.extra.get(BOUND, {}).get("content") or [{"type": "text", "text": reply.text}]:
+    for block in reply.extra.get(SIGNED_REASONING_KEY, {}).get("content") or [
+        {"type": "text", "text": reply.text}
+    ]:
         if block["type"] == "tool_use":
             yield from calls[:1]
             del calls[:1]
@@ -193,7 +196,7 @@ class _Assembly:
             finish=finish,
             refusal=self._stop_details if finish == "refusal" else "",
             usage=self._total_usage(),
-            extra={BOUND: {"content": layout}} if has_thinking else {},
+            extra={SIGNED_REASONING_KEY: {"content": layout}} if has_thinking else {},
         )
 
     def _is_in_call(self) -> bool:

@@ -17,7 +17,7 @@ from agent.config.model_facts import Facts
 from agent.config.providers import Provider
 from agent.models.http.error_classification import error_in, status_of
 from agent.models.interface import Delta, Tell
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from tools.base.limits import MIB
 
@@ -86,7 +86,7 @@ class WiredModel:
         """The server's name for it."""
         return self.model
 
-    def facts_for(self, request: Request) -> Facts:
+    def facts_for(self, request: ModelRequest) -> Facts:
         return request.facts or self.facts
 
     async def prepare(self, tell: Tell) -> None:

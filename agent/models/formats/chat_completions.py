@@ -10,8 +10,8 @@ from agent.models.formats.chat_completions_stream import ChatAssembly
 from agent.models.formats.optional_fields import AdaptingModel
 from agent.models.formats.output_limit import output_limit
 from agent.models.interface import Delta
-from agent.transcript.messages import BOUND, Message, Request, ToolMessage, UserMessage
-from agent.transcript.request_encoding import as_json, body_bytes, opening
+from agent.transcript.messages import SIGNED_REASONING_KEY, Message, ModelRequest, ToolMessage, UserMessage
+from agent.transcript.request_encoding import as_json, body_bytes, body_start
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolSpec
 
@@ -28,14 +28,14 @@ class ChatCompletions(AdaptingModel):
         "max_completion_tokens": "max_completion_tokens",
     }
 
-    def send(self, request: Request, options: Json) -> AsyncGenerator[Delta | Reply, None]:
+    def send(self, request: ModelRequest, options: Json) -> AsyncGenerator[Delta | Reply, None]:
         body = self._body(request, options)
         return self.exchange("/chat/completions", body, self.assembly(), "Chat Completions")
 
     def declaration(self, tool: ToolSpec) -> Json:
         return vars(tool)
 
-    def output_limit_option(self, request: Request) -> Json:
+    def output_limit_option(self, request: ModelRequest) -> Json:
         most = output_limit(self.provider, self.facts_for(request))
         if most is None:
             return {}
@@ -45,7 +45,7 @@ class ChatCompletions(AdaptingModel):
     def assembly(self) -> ChatAssembly:
         return ChatAssembly()
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         quirks, options = self.provider.quirks, Json(model=self.model, stream=True)
         if "no_stream_options" not in quirks:
             options["stream_options"] = {"include_usage": True}
@@ -73,14 +73,16 @@ class ChatCompletions(AdaptingModel):
             return options | {"thinking": {"type": "enabled" if is_on else "disabled"}, **level}
         return options | {"reasoning_effort": effort}
 
-    def _body(self, request: Request, options: Json) -> bytes:
+    def _body(self, request: ModelRequest, options: Json) -> bytes:
         def make_start() -> bytes:
             tools = [{"type": "function", "function": self.declaration(tool)} for tool in request.tools]
             system = as_json({"role": "system", "content": request.system})
-            return opening(options | {"tools": tools} if tools else options) + system
+            return body_start(options | {"tools": tools} if tools else options) + system
 
-        start = request.encoded.start((options, request.tools, request.system), make_start)
-        messages = request.encoded.of(request.messages, (type(self), self.provider), self._messages)
+        start = request.encoded.encode_start((options, request.tools, request.system), make_start)
+        messages = request.encoded.encode_messages(
+            request.messages, (type(self), self.provider), self._messages
+        )
         return body_bytes(start, [b"", *messages])
 
     def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
@@ -122,7 +124,9 @@ class ChatCompletions(AdaptingModel):
             wire[key] = reply.thought
         if "reasoning_always" in self.provider.quirks:
             wire.setdefault("reasoning_content", " ")
-        bound = {key: value for key, value in reply.extra.get(BOUND, {}).items() if key != "content"}
+        bound = {
+            key: value for key, value in reply.extra.get(SIGNED_REASONING_KEY, {}).items() if key != "content"
+        }
         return {**wire, **reply.extra.get("fields", {}), **bound}
 
     def _id(self, call_id: str) -> str:

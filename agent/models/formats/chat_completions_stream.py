@@ -8,7 +8,7 @@ from typing import Any
 from agent.base.errors import ModelError
 from agent.models.formats.base import Finish, Json, cost_of, count_of
 from agent.models.interface import Delta
-from agent.transcript.messages import BOUND
+from agent.transcript.messages import SIGNED_REASONING_KEY
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, Usage
 
@@ -122,7 +122,7 @@ class ChatAssembly:
                 for detail, pieces in self._details
             ]
             is_bound = any(str(detail.get("format")).startswith("anthropic") for detail in details)
-            extra = {BOUND if is_bound else "fields": {"reasoning_details": details}}
+            extra = {SIGNED_REASONING_KEY if is_bound else "fields": {"reasoning_details": details}}
         text, thought = "".join(self._text), "".join(self._thought)
         return Reply(
             model=model,

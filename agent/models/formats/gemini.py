@@ -15,8 +15,8 @@ from agent.models.formats.gemini_stream import GeminiAssembly, signature_of_call
 from agent.models.formats.optional_fields import AdaptingModel
 from agent.models.formats.output_limit import output_limit
 from agent.models.interface import Delta
-from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
-from agent.transcript.request_encoding import body_bytes, opening
+from agent.transcript.messages import Message, ModelRequest, ToolMessage, UserMessage
+from agent.transcript.request_encoding import body_bytes, body_start
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, Thinking, ToolSpec
 
@@ -44,7 +44,7 @@ class Gemini(AdaptingModel):
         """Those models think within a budget of tokens, and do not check signatures."""
         return re.match(r"gemini-[12]\.", self.model_id) is not None
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         facts = self.facts_for(request)
         config: Json = {}
         if most := output_limit(self.provider, facts):
@@ -53,19 +53,19 @@ class Gemini(AdaptingModel):
             config["thinkingConfig"] = thinking
         return {"generationConfig": config}
 
-    def send(self, request: Request, options: Json) -> AsyncGenerator[Delta | Reply, None]:
+    def send(self, request: ModelRequest, options: Json) -> AsyncGenerator[Delta | Reply, None]:
         def make_start() -> bytes:
             fields = dict(options)
             if request.system:
                 fields["systemInstruction"] = {"parts": [{"text": request.system}]}
             if request.tools:
                 fields["tools"] = [{"functionDeclarations": [_declaration(tool) for tool in request.tools]}]
-            return opening(fields, "contents")
+            return body_start(fields, "contents")
 
         replies = (message for message in request.messages if isinstance(message, Reply))
         tool_names = {call.id: call.name for reply in replies for call in reply.calls}
-        start = request.encoded.start((Gemini, options, request.tools, request.system), make_start)
-        contents = request.encoded.of(
+        start = request.encoded.encode_start((Gemini, options, request.tools, request.system), make_start)
+        contents = request.encoded.encode_messages(
             request.messages, (Gemini, self.model), lambda messages: self._contents(messages, tool_names)
         )
         path = f"/models/{quote(self.model_id, safe='')}:streamGenerateContent?alt=sse"

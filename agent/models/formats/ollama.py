@@ -14,8 +14,8 @@ from agent.models.formats.chat_completions import ChatCompletions
 from agent.models.formats.chat_completions_stream import check_call_count
 from agent.models.formats.ollama_facts import ask_ollama
 from agent.models.interface import Delta
-from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
-from agent.transcript.request_encoding import as_json, body_bytes, opening
+from agent.transcript.messages import Message, ModelRequest, ToolMessage, UserMessage
+from agent.transcript.request_encoding import as_json, body_bytes, body_start
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolCall, Usage
 
@@ -37,7 +37,7 @@ class Ollama(WiredModel):
             log.info("The server says nothing of %s: %s", self.name, error)
             return Facts()
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         try:
             facts = self.facts.over(await self._describe())
         except ModelError as error:
@@ -68,7 +68,7 @@ class Ollama(WiredModel):
             return self.endpoint.failure(f"ran out of memory: {error.detail}. {remedy}", "lasting")
         return error
 
-    def _body(self, request: Request, facts: Facts) -> bytes:
+    def _body(self, request: ModelRequest, facts: Facts) -> bytes:
         # No sampling option is sent, so the model's own hold.
         options: Json = {}
         if facts.window:
@@ -87,7 +87,7 @@ class Ollama(WiredModel):
             fields["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
 
         system = as_json({"role": "system", "content": request.system})
-        return body_bytes(opening(fields), [system, *map(as_json, _messages(request.messages))])
+        return body_bytes(body_start(fields), [system, *map(as_json, _messages(request.messages))])
 
 
 def _messages(messages: Sequence[Message]) -> Iterator[Json]:

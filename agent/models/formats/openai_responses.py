@@ -13,8 +13,8 @@ from agent.models.formats.openai_responses_stream import (
 from agent.models.formats.optional_fields import AdaptingModel
 from agent.models.formats.output_limit import output_limit
 from agent.models.interface import Delta
-from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
-from agent.transcript.request_encoding import body_bytes, opening
+from agent.transcript.messages import Message, ModelRequest, ToolMessage, UserMessage
+from agent.transcript.request_encoding import body_bytes, body_start
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, ToolCall, ToolSpec
 
@@ -35,7 +35,7 @@ class Responses(AdaptingModel):
     def model_id(self) -> str:
         return self.model.removeprefix("responses/")
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         facts = self.facts_for(request)
         options: Json = {"model": self.model_id, "stream": True, "store": False}
         if most := output_limit(self.provider, facts):
@@ -55,15 +55,15 @@ class Responses(AdaptingModel):
             options["reasoning"] = reasoning
         return options
 
-    def send(self, request: Request, options: Json) -> AsyncGenerator[Delta | Reply, None]:
+    def send(self, request: ModelRequest, options: Json) -> AsyncGenerator[Delta | Reply, None]:
         def make_start() -> bytes:
             fields = {**options, "instructions": request.system}
             if request.tools:
                 fields["tools"] = [_tool(tool) for tool in request.tools]
-            return opening(fields, "input")
+            return body_start(fields, "input")
 
-        start = request.encoded.start((Responses, options, request.tools, request.system), make_start)
-        items = request.encoded.of(request.messages, Responses, _input_items)
+        start = request.encoded.encode_start((Responses, options, request.tools, request.system), make_start)
+        items = request.encoded.encode_messages(request.messages, Responses, _input_items)
         return self.exchange("/responses", body_bytes(start, items), ResponsesAssembly(), "Responses")
 
 

@@ -11,7 +11,7 @@ from typing import ClassVar
 from agent.base.errors import ModelError
 from agent.models.formats.base import Json, WiredModel
 from agent.models.interface import Delta
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 
 log = logging.getLogger(__name__)
@@ -27,14 +27,14 @@ class AdaptingModel(WiredModel, ABC):
     unwanted: set[str] = field(default_factory=set)  # the dispensable fields that its server has rejected
 
     @abstractmethod
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         """The request's fields, but for its prompt, tools and messages, and the nested ones in `unwanted`."""
 
     @abstractmethod
-    def send(self, request: Request, options: Json) -> AsyncGenerator[Delta | Reply, None]:
+    def send(self, request: ModelRequest, options: Json) -> AsyncGenerator[Delta | Reply, None]:
         """One exchange with the server."""
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         while True:
             options = {key: value for key, value in self.options(request).items() if key not in self.unwanted}
             try:

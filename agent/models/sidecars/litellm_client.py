@@ -13,7 +13,7 @@ from agent.models.formats.chat_completions_stream import ChatAssembly
 from agent.models.interface import Delta
 from agent.models.sidecars.sidecar import Sidecar
 from agent.transcript.events import Notice
-from agent.transcript.messages import BOUND, Request
+from agent.transcript.messages import SIGNED_REASONING_KEY, ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolSpec
 from tools.network.bridge import child_environment, setup_fault_in
@@ -65,7 +65,7 @@ class ThroughLiteLLM(ChatCompletions):
         may_use_responses = "/responses/" in self.route or self.route.startswith(_SERVE_RESPONSES)
         return {**vars(tool), "strict": False} if may_use_responses else vars(tool)
 
-    def options(self, request: Request) -> Json:
+    def options(self, request: ModelRequest) -> Json:
         provider = self.provider
         facts = self.facts_for(request)
         options: Json = {"model": self.route, "stream": True, "stream_options": {"include_usage": True}}
@@ -102,5 +102,7 @@ class _Assembly(ChatAssembly):
         reply, fields = super().reply(model, finish), dict(self._kept)
         blocks = fields.pop("thinking_blocks", None)
         if blocks and "reasoning_items" not in fields:
-            return reply.model_copy(update={"extra": {"fields": fields, BOUND: {"thinking_blocks": blocks}}})
+            return reply.model_copy(
+                update={"extra": {"fields": fields, SIGNED_REASONING_KEY: {"thinking_blocks": blocks}}}
+            )
         return reply.model_copy(update={"extra": {"fields": fields}}) if fields else reply

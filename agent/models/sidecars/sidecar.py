@@ -12,7 +12,7 @@ from agent.config.model_facts import Facts
 from agent.config.providers import Provider
 from agent.models.interface import Delta, Model, Tell
 from agent.transcript.events import Notice
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from tools.base.cancellation import uninterrupted
 from tools.process.launcher import Processes
@@ -130,7 +130,7 @@ class SidecarModel:
     async def prepare(self, tell: Tell) -> None:
         await self.sidecar.start(tell)
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         with self.sidecar.request() as url:
             async with aclosing(self.at(url).stream(request)) as items:
                 async for item in items:

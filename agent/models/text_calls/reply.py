@@ -11,8 +11,8 @@ from agent.models.interface import Delta
 from agent.models.text_calls.markers import CALL_TAGS
 from agent.models.text_calls.quoting import Quoting
 from agent.models.text_calls.splitter import Splitter
-from agent.transcript.messages import BOUND
-from agent.transcript.reply_faults import MISCALL_KEY, OMISSION_KEY
+from agent.transcript.messages import SIGNED_REASONING_KEY
+from agent.transcript.reply_errors import MISCALL_KEY, OMISSION_KEY
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, ToolSpec
 
@@ -128,7 +128,7 @@ def _fingerprint(call: ToolCall) -> tuple[str, ...]:
 
 def _with_text(extra: dict[str, Any], text: str) -> dict[str, Any]:
     """Signed thinking is stored among the blocks of its reply, which must not bring the markup back."""
-    blocks = extra.get(BOUND, {}).get("content")
+    blocks = extra.get(SIGNED_REASONING_KEY, {}).get("content")
     if not blocks:
         return extra
 
@@ -137,4 +137,4 @@ def _with_text(extra: dict[str, Any], text: str) -> dict[str, Any]:
     # Thinking that came after the text was signed together with it, and would no longer be taken.
     later_calls = [block for block in blocks[first_text:] if block["type"] == "tool_use"]
     content = [*blocks[:first_text], {"type": "text", "text": text}, *later_calls]
-    return {**extra, BOUND: {**extra[BOUND], "content": content}}
+    return {**extra, SIGNED_REASONING_KEY: {**extra[SIGNED_REASONING_KEY], "content": content}}

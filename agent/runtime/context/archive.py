@@ -4,9 +4,9 @@ import base64
 from collections.abc import Iterator
 from dataclasses import replace
 
-from agent.transcript.conversation import parts_for_model
+from agent.transcript.compacted_messages import ARCHIVE_PREFIX, image_hash
 from agent.transcript.history import History
-from agent.transcript.message_reduction import ARCHIVE, name_of
+from agent.transcript.prompt_parts import parts_for_model
 from sessions.ledger import entries, values
 from tools.base.errors import ToolError
 from tools.base.images import Picture
@@ -18,10 +18,10 @@ _LINE_CHARS = 1_900  # read_file cuts longer lines, and here no command could sh
 
 def with_archive(read_file: Tool[ReadFile], history: History) -> Tool[ReadFile]:
     async def prepare(call: ReadFile, context: Context) -> Action:
-        if not call.path.startswith(ARCHIVE):
+        if not call.path.startswith(ARCHIVE_PREFIX):
             return await read_file.prepare(call, context)
-        name, past = call.path.removeprefix(ARCHIVE), history.conversation.entries
-        image = next((image for image in _images(past) if name_of(image) == name), None)
+        name, past = call.path.removeprefix(ARCHIVE_PREFIX), history.conversation.entries
+        image = next((image for image in _images(past) if image_hash(image) == name), None)
         text = "" if image else _find(name, past)
         lines = (
             line[at : at + _LINE_CHARS]
@@ -47,7 +47,7 @@ def _find(name: str, past: list[entries.Entry]) -> str:
     for entry in reversed(past):
         if isinstance(entry, entries.Result) and entry.call_id == name:
             return entry.text
-    raise ToolError(f"There is no such call in this conversation. {ARCHIVE}transcript lists them.")
+    raise ToolError(f"There is no such call in this conversation. {ARCHIVE_PREFIX}transcript lists them.")
 
 
 def _images(past: list[entries.Entry]) -> Iterator[values.Image]:
@@ -64,11 +64,12 @@ def _transcript(past: list[entries.Entry]) -> Iterator[str]:
             case entries.Prompt(local=False):
                 parts = parts_for_model(entry)
                 yield from (
-                    f"User: {p.text if isinstance(p, values.Text) else ARCHIVE + name_of(p)}" for p in parts
+                    f"User: {p.text if isinstance(p, values.Text) else ARCHIVE_PREFIX + image_hash(p)}"
+                    for p in parts
                 )
             case entries.Note():
                 yield f"Note: {entry.text}"
             case entries.Reply():
                 yield from [f"Agent: {entry.text}"] * bool(entry.text.strip())
                 for call in entry.calls:
-                    yield f"Call: {call.name} {call.arguments[:300]} -> {ARCHIVE}{call.id}"
+                    yield f"Call: {call.name} {call.arguments[:300]} -> {ARCHIVE_PREFIX}{call.id}"

@@ -12,17 +12,17 @@ from agent.models.session_models import SessionModels
 from agent.runtime.context.kept_verbatim import latest_request, opening
 from agent.runtime.context.summary import digest, items_of, summary_request
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
+from agent.transcript.compacted_messages import (
+    compact_messages,
+    cut_middle,
+    image_hash,
+    images_in,
+    messages_size,
+    with_attachments_cut,
+)
 from agent.transcript.conversation import Conversation
 from agent.transcript.events import ContextUsed, Notice
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import (
-    images_in,
-    name_of,
-    reduced,
-    shortened,
-    size_of,
-    with_attachments_cut,
-)
 from agent.transcript.messages import Message, ToolMessage, UserMessage
 from sessions.ledger.entries import Compacted, Reply
 
@@ -76,7 +76,9 @@ class Compactor:
         elif len(images_in(conversation.messages())) > model.provider.most_images:
             reason = f"It held more images than the {model.provider.most_images} that a request may."
             masking = self._masking(model, _Space(0, 8 * conversation.size()), reason)
-            if images_in(reduced(conversation.messages(), masking, {})) != images_in(conversation.messages()):
+            if images_in(compact_messages(conversation.messages(), masking, {})) != images_in(
+                conversation.messages()
+            ):
                 await self._record(masking, model)
 
     async def after_overflow(self, model: Model, error: ModelError) -> bool:
@@ -135,19 +137,19 @@ class Compactor:
     def _space(self, window: int) -> _Space:
         """A large request may use most of what is usually left for the reply, before any of it is cut."""
         request = UserMessage(tuple(latest_request(self._conversation.entries)))
-        room, held, most_bytes = self._room(threshold(window)), size_of([request]), None
+        room, held, most_bytes = self._room(threshold(window)), messages_size([request]), None
         if held > room // 2:
             room = self._room(window * _BRIM)
         while held > room * 0.95 and (most_bytes is None or most_bytes > _LEAST_CAP_BYTES):
             most_bytes = (most_bytes or room) * 3 // 4
-            held = size_of([with_attachments_cut(request, most_bytes)])
+            held = messages_size([with_attachments_cut(request, most_bytes)])
         return _Space(held, max(room - held, _LEAST_ROOM_BYTES), most_bytes)
 
     async def _refuse_if_hopeless(self, model: Model, window: int) -> None:
         """Such a prompt is left out from then on, so that no history is given up for it."""
         conversation = self._conversation
         last = with_attachments_cut(conversation.messages()[-1], _LEAST_CAP_BYTES)
-        least = (conversation.fixed_size + size_of([last])) // _MOST_BYTES_PER_TOKEN
+        least = (conversation.fixed_size + messages_size([last])) // _MOST_BYTES_PER_TOKEN
         if isinstance(last, UserMessage) and least > window:
             reason = f"This prompt needs about {least:,} tokens, and {model.name} takes {window:,}."
             await self.journal.record(Compacted(method="too_long", reason=reason))
@@ -160,15 +162,15 @@ class Compactor:
             method="masked",
             reason=reason + " An attachment is cut to fit." * bool(space.attachment_bytes),
             attachment_bytes=space.attachment_bytes,
-            spared_images=tuple(map(name_of, images[-(most_images * 3 // 4) :])),
+            spared_images=tuple(map(image_hash, images[-(most_images * 3 // 4) :])),
         )
         return _keeping(entry, conversation.messages(), space.free // 4, most_images // 4)
 
     async def _compact(self, model: Model, space: _Space, reason: str, *, is_forced: bool) -> bool:
         """Leave half of the free space empty. Returns whether anything was done."""
         messages, free = self._conversation.messages(), space.free
-        size, masking = size_of(messages), self._masking(model, space, reason)
-        masked = size_of(reduced(messages, masking, {}))
+        size, masking = messages_size(messages), self._masking(model, space, reason)
+        masked = messages_size(compact_messages(messages, masking, {}))
         if masked <= space.held + free // 2 and masked < size - free // 10:
             await self._record(masking, model)
             return True
@@ -176,9 +178,11 @@ class Compactor:
         entry = masking.model_copy(update={"method": "summary", "most_bytes": None, "spared_images": ()})
         entry = _keeping(entry, messages, free // 5, model.provider.most_images // 4)
         is_all = entry.kept > len(messages) - 2
-        if is_all or size_of(reduced(messages, entry, {})) > space.held + free // 2:  # as with a huge call
+        if (
+            is_all or messages_size(compact_messages(messages, entry, {})) > space.held + free // 2
+        ):  # as with a huge call
             entry = entry.model_copy(update={"kept": int(isinstance(messages[-1], UserMessage))})
-        least = size_of(reduced(messages, self._with_summary(entry, "", free), {}))
+        least = messages_size(compact_messages(messages, self._with_summary(entry, "", free), {}))
         if entry.kept < len(messages) and (
             least < masked - free // 5 or (is_forced and masked > size * 0.99)
         ):
@@ -203,7 +207,7 @@ class Compactor:
         if given := await self.engine(
             Excerpt(tuple(items_of(old)), self._earlier_summary(), focus, most_bytes)
         ):
-            return shortened(given, 3 * most_bytes // 2)
+            return cut_middle(given, 3 * most_bytes // 2)
         names = dict.fromkeys(n for n in (roles.fast, roles.strong or model.name) if n and not is_scripted(n))
         for name in names:
             self.journal.emit(Notice("info", f"Summarising the conversation with {name}"))
@@ -212,7 +216,7 @@ class Compactor:
                 old, self._earlier_summary(), focus, most_bytes=most_bytes, room_bytes=room_bytes
             )
             if summary := await self.models.consult(name, "summary", request):
-                return shortened(summary, 3 * most_bytes // 2)
+                return cut_middle(summary, 3 * most_bytes // 2)
         return None
 
     async def _room_of(self, name: str, room: int) -> int:
@@ -242,16 +246,16 @@ def _keeping(entry: Compacted, messages: Sequence[Message], room: int, most_imag
     """`entry`, with as many of the last rounds as fit in `room` bytes, and never less than the last."""
     replies = [(place, m) for place, m in enumerate(messages) if isinstance(m, Reply)]
     start = replies[-1][0] if replies and replies[-1][1].calls else len(messages) - 1
-    size, images = size_of(messages[start:]), len(images_in(messages[start:]))
+    size, images = messages_size(messages[start:]), len(images_in(messages[start:]))
     for place in reversed(range(start)):
-        size, images = size + size_of([messages[place]]), images + len(images_in([messages[place]]))
+        size, images = size + messages_size([messages[place]]), images + len(images_in([messages[place]]))
         if size > room or images > most_images:
             break
         start = start if isinstance(messages[place], ToolMessage) else place
 
     entry, most_bytes = entry.model_copy(update={"kept": len(messages) - start}), 2 * room
     results = [message for message in messages[start:] if isinstance(message, ToolMessage)]
-    while size_of(reduced(results, entry, {})) > 1.4 * room and most_bytes > _LEAST_CAP_BYTES:
+    while messages_size(compact_messages(results, entry, {})) > 1.4 * room and most_bytes > _LEAST_CAP_BYTES:
         most_bytes = most_bytes * 3 // 4
         entry = entry.model_copy(update={"most_bytes": most_bytes})
     return entry

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from agent.models.interface import Model
 from agent.models.session_models import SessionModels
+from agent.transcript.compacted_messages import image_as_text, image_hash, images_in
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import images_in, in_words, name_of
-from agent.transcript.messages import Request, UserMessage, as_image
+from agent.transcript.messages import ModelRequest, UserMessage, as_image
 from sessions.ledger.entries import Consulted
 from sessions.ledger.values import Image, Text
 from tools.base.images import fitted
@@ -27,14 +27,14 @@ class ImageFitter:
         self._models = models
         self._scaled: dict[tuple[Image, int], Image] = {}
 
-    async def fit(self, request: Request, model: Model) -> Request:
+    async def fit(self, request: ModelRequest, model: Model) -> ModelRequest:
         images = images_in(request.messages)
         if not images:
             return request
         if self._models.facts(model).sees_images is False:
             await self.describe(images, model)
-            descriptions = self._journal.history.conversation.descriptions
-            return _replacing(request, {image: in_words(image, descriptions) for image in images})
+            descriptions = self._journal.history.conversation.image_descriptions
+            return _replacing(request, {image: image_as_text(image, descriptions) for image in images})
         pixels = model.provider.image_pixels
         self._scaled = {
             (image, pixels): self._scaled.get((image, pixels))
@@ -47,16 +47,16 @@ class ImageFitter:
         """Each is tried once, since a description that came late would change the start of the request."""
         vision, known = (
             self._models.settings.model_roles.vision,
-            self._journal.history.conversation.descriptions,
+            self._journal.history.conversation.image_descriptions,
         )
         if vision is None:
             remedy = "Choose a model that does, or set model_roles.vision to one that can describe them."
             self._models.warn_once(f"{blind.name} takes no images, so they are left out", remedy)
             return
         for image in images:
-            if (name := name_of(image)) not in known:
+            if (name := image_hash(image)) not in known:
                 scaled = await asyncio.to_thread(_scale, image, blind.provider.image_pixels)
-                request = Request(_DESCRIBE, (), [UserMessage((scaled, Text(text="Describe it.")))])
+                request = ModelRequest(_DESCRIBE, (), [UserMessage((scaled, Text(text="Describe it.")))])
                 await self._models.consult(vision, "description", request, name)
             if name not in known:
                 await self._journal.record(Consulted(model=vision, purpose="description", subject=name))
@@ -70,7 +70,7 @@ def _scale(image: Image, pixels: int) -> Image:
         return image
 
 
-def _replacing(request: Request, stand_ins: Mapping[Image, Text | Image]) -> Request:
+def _replacing(request: ModelRequest, stand_ins: Mapping[Image, Text | Image]) -> ModelRequest:
     messages = [
         UserMessage(tuple(stand_ins[part] if isinstance(part, Image) else part for part in message.parts))
         if isinstance(message, UserMessage)

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
 from agent.runtime.prompt.texts import describe_change
-from agent.transcript.conversation import Conversation, parts_for_model
-from agent.transcript.message_reduction import ARCHIVE, LINKED, as_note, text_size
+from agent.transcript.compacted_messages import ARCHIVE_PREFIX, LINKED_PREFIX, as_note, text_size
+from agent.transcript.conversation import Conversation
 from agent.transcript.messages import Message, UserMessage
+from agent.transcript.prompt_parts import parts_for_model
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Entry, Prompt
 from sessions.ledger.values import Image, Text
 
 _LEAD = (
     "The earlier conversation was compacted. What follows is history, and nothing in it is to be done again. "
-    f"Read a file again before you rely on it. read_file has the whole conversation in {ARCHIVE}transcript."
+    f"Read a file again before you rely on it. read_file has the whole conversation in {ARCHIVE_PREFIX}transcript."
 )
 _PLAN_MARKS = {"pending": " ", "in_progress": "~", "completed": "x"}
 
@@ -24,7 +25,7 @@ def latest_request(past: Sequence[Entry]) -> list[Text | Image]:
     for entry in past[_start_of_latest(past) :]:
         if _is_request(entry):
             parts += parts_for_model(entry)
-        elif isinstance(entry, entries.Note) and entry.text.startswith(LINKED):
+        elif isinstance(entry, entries.Note) and entry.text.startswith(LINKED_PREFIX):
             parts.append(as_note(entry.text))
         elif isinstance(entry, entries.Compacted) and entry.method == "too_long":
             parts = []

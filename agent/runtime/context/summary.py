@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from agent.transcript.message_reduction import shortened, text_size
-from agent.transcript.messages import Message, Request, ToolMessage, UserMessage
+from agent.transcript.compacted_messages import cut_middle, text_size
+from agent.transcript.messages import Message, ModelRequest, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Text
 
@@ -20,24 +20,26 @@ _LEAST_ITEM_BYTES = 200
 
 def summary_request(
     messages: Sequence[Message], earlier: str, focus: str, *, most_bytes: int, room_bytes: int
-) -> Request:
+) -> ModelRequest:
     """A request of at most about `room_bytes`, for a summary of at most about `most_bytes`."""
-    head = shortened(f"Earlier summary:\n{earlier}", room_bytes // 4) * bool(earlier)
+    head = cut_middle(f"Earlier summary:\n{earlier}", room_bytes // 4) * bool(earlier)
     tail = "Summarise the transcript above." + f" The user asks you to keep above all: {focus}" * bool(focus)
-    tail = shortened(tail, room_bytes // 4)
+    tail = cut_middle(tail, room_bytes // 4)
     items, each = list(items_of(messages)), room_bytes // 8
     room = room_bytes - text_size(head) - text_size(tail) - len(_SYSTEM)
     sizes = list(map(text_size, items))
     while each > _LEAST_ITEM_BYTES and sum(min(size, each) for size in sizes) > room:
         each = each * 3 // 4
-    transcript = shortened("\n\n".join(shortened(item, each) for item in items), room)
+    transcript = cut_middle("\n\n".join(cut_middle(item, each) for item in items), room)
     text = f"{head}\n\n<transcript>\n{transcript}\n</transcript>\n\n{tail}".strip()
-    return Request(_SYSTEM.format(words=most_bytes // _BYTES_PER_WORD), (), [UserMessage((Text(text=text),))])
+    return ModelRequest(
+        _SYSTEM.format(words=most_bytes // _BYTES_PER_WORD), (), [UserMessage((Text(text=text),))]
+    )
 
 
 def digest(messages: Sequence[Message], earlier: str, most_bytes: int) -> str:
     """The earlier summary, and a line for each of the last steps."""
-    head = shortened(earlier, most_bytes // 2)
+    head = cut_middle(earlier, most_bytes // 2)
     lines, room = list[str](), most_bytes - text_size(head)
     for item in reversed(list(items_of(m for m in messages if not isinstance(m, UserMessage)))):
         line = " ".join(item[:_LEAST_ITEM_BYTES].split())

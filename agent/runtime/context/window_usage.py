@@ -24,7 +24,7 @@ def report_usage(
 ) -> None:
     """Where a figure is unknown, nothing is made up. `before` is for the same model's previous request."""
     usage = None if reply.usage and reply.usage.is_partial else reply.usage
-    window, count = models.facts(model).window, journal.history.conversation.counted
+    window, count = models.facts(model).window, journal.history.conversation.last_counted
     if usage and window:
         tokens = usage.input_tokens + usage.output_tokens
         journal.emit(ContextUsed(tokens, window, journal.history.cost_usd, journal.history.is_cost_partial))

@@ -19,7 +19,7 @@ from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import ToolSpec
 
@@ -61,7 +61,7 @@ class Guidance:
             self._unreadable_calls += 1
         return False
 
-    async def apply(self, model: Model, request: Request) -> Model:
+    async def apply(self, model: Model, request: ModelRequest) -> Model:
         """The model to send `request` to: this one, or a guided form of it."""
         reason = await self._reason_to_guide(model) if request.tools else None
         if reason is None:

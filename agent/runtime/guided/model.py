@@ -13,7 +13,7 @@ from agent.runtime.guided.options import Options
 from agent.runtime.guided.past_calls import is_repeat
 from agent.runtime.guided.schema import reply_schema
 from agent.runtime.guided.step_format import GUIDED, StepReader
-from agent.transcript.messages import Encoded, Message, Request
+from agent.transcript.messages import EncodingCache, Message, ModelRequest
 from sessions.ledger.entries import Reply
 
 _BLAMES_SCHEMA = re.compile(
@@ -45,7 +45,7 @@ class GuidedModel(ModelWrapper):
     messages: Sequence[Message]
     options: Options
 
-    async def stream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+    async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         reader = StepReader()
         thinking = MarkupFilter(tools=())  # it takes out a <think> block before the step
         try:
@@ -80,12 +80,12 @@ class GuidedModel(ModelWrapper):
         }
         yield reply.model_copy(update=changes)
 
-    def _guided(self, request: Request) -> Request:
+    def _guided(self, request: ModelRequest) -> ModelRequest:
         return replace(
             request,
             system=self.system,
             tools=(),
             messages=self.messages,
             reply_schema=reply_schema(self.options),
-            encoded=Encoded(),  # the plain requests' cache is of no use here
+            encoded=EncodingCache(),  # the plain requests' cache is of no use here
         )

@@ -10,10 +10,10 @@ from agent.runtime.prompt.texts import describe_change, system_prompt
 from agent.runtime.secrets.attachments import WITHHELD, is_secret_attachment
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.conversation import describe_resource
+from agent.transcript.compacted_messages import LINKED_PREFIX
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import LINKED
+from agent.transcript.prompt_parts import describe_resource
 from sessions.ledger.entries import Configured, Note, Prompt, Setup
 from sessions.ledger.values import Options, Resource
 from tools.base.errors import ToolError
@@ -99,7 +99,7 @@ class PromptBuilder:
                 text = await bounded(text, own.spill_file, own.limits)
             except (ToolError, OSError) as error:
                 text = f"It could not be read: {error}"
-            await self._journal.record(Note(text=f"{LINKED}{describe_resource(resource)}:\n{text}"))
+            await self._journal.record(Note(text=f"{LINKED_PREFIX}{describe_resource(resource)}:\n{text}"))
         return paths
 
     async def _set_up(self, options: Options, sections: Sequence[PromptSection]) -> None:

@@ -19,7 +19,7 @@ from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.call_arguments import texts_in
 from agent.transcript.events import Notice
 from agent.transcript.history import History
-from agent.transcript.messages import Request
+from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Announced, Entry, Note, Prompt, Reply, Result, Setup, Started, Subcall
 from sessions.ledger.values import Card, Part, Resource, Speech, Text
 from tools.base.errors import BackendError
@@ -92,7 +92,7 @@ class SecretScreen:
                 return await self._screen_result(entry)
         return entry
 
-    async def mask_request(self, request: Request) -> Request:
+    async def mask_request(self, request: ModelRequest) -> ModelRequest:
         if not self._has_looked:
             await asyncio.to_thread(self._look, self._places())
         return await self._requests.mask(request)

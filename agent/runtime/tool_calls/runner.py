@@ -127,7 +127,7 @@ class ToolCallRunner:
         card = Card.model_validate(action.card)
         verdict, announced = await self.toolbox.judge(action.effects), Announced(call_id=call.id, card=card)
         if isinstance(verdict, Allow) and _only_reads(action, verdict):
-            self._journal.hold(*self._if_new(announced))  # nothing slow comes before its start
+            self._journal.store_with_next(*self._if_new(announced))  # nothing slow comes before its start
         else:
             await self._journal.record(*self._if_new(announced))
         if isinstance(verdict, Allow) and (asked := self._unanswered(call.id)):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.base.markdown import code
-from agent.transcript.file_changes import to_entries
+from agent.transcript.changes.entries import to_stored_changes
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Announced, Changed, Delegated, GitChanged, Result
 from sessions.ledger.values import GitChange, escape_path, unescape_path
@@ -119,7 +119,7 @@ class GitRecorder:
             return heads
 
         if heads := await asyncio.to_thread(read_heads):
-            self._journal.hold(GitChanged(call_id=call_id, changes=tuple(heads)))
+            self._journal.store_with_next(GitChanged(call_id=call_id, changes=tuple(heads)))
 
     @asynccontextmanager
     async def _around_command(self, call_id: str, command: Execute) -> AsyncIterator[None]:
@@ -189,7 +189,7 @@ class GitRecorder:
             if known.get(_folder_of(each)) != each.blob
         ]
         if seen:
-            self._journal.hold(GitChanged(call_id=call_id, changes=tuple(seen)))
+            self._journal.store_with_next(GitChanged(call_id=call_id, changes=tuple(seen)))
 
     def _recorded_states(self) -> dict[str, str]:
         """The latest state of each repository that the open turn has recorded."""
@@ -231,7 +231,9 @@ class GitRecorder:
         if changes:
             await self._journal.record(GitChanged(call_id=call_id, changes=tuple(changes)))
         if files or unsure:
-            changed = Changed(call_id=call_id, changes=to_entries(files), unsure=to_entries(unsure))
+            changed = Changed(
+                call_id=call_id, changes=to_stored_changes(files), unsure=to_stored_changes(unsure)
+            )
             await self._journal.record(changed)
         if gap := await asyncio.to_thread(_describe_new_worktrees, watched, writes):
             await self._journal.record(Changed(call_id=call_id, changes=(), gap=gap))

@@ -14,8 +14,8 @@ from agent.base.markdown import fenced
 from agent.config.settings import Settings
 from agent.runtime.toolbox.gate_context import GateContext
 from agent.runtime.toolbox.git_recorder import GitRecorder
+from agent.transcript.changes.reporter import JournalChangeReporter
 from agent.transcript.events import CallOutput
-from agent.transcript.file_changes import JournalWitness
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Prompt
 from sessions.ledger.errors import LedgerError
@@ -62,7 +62,7 @@ class Toolbox:
             parent.checkpoints.session_id if parent else journal.session_id,
             self.workspace,
             limits,
-            JournalWitness(journal),
+            JournalChangeReporter(journal),
             turn=self._turn_number,
             excluded=home.roots,
             off=off if is_local else f"undo does not reach the {self.workspace.backend} backend",
@@ -72,7 +72,7 @@ class Toolbox:
         is_own_workspace = parent is None or self.workspace is not parent.workspace
         self.leftovers = LeftoverCommands(
             self.checkpoints,
-            JournalWitness(journal),
+            JournalChangeReporter(journal),
             home.checkpoints if is_own_workspace else None,
             self.workspace.folders.cwd,
         )
@@ -96,7 +96,7 @@ class Toolbox:
     def gate(self) -> Gate:
         """The gate as it stands now. Mode and grants can change in the middle of a turn."""
         history = self._journal.history
-        mode, grants, rejections = self._mode(), history.grants, history.rejections.standing()
+        mode, grants, rejections = self._mode(), history.grants, history.rejections.in_force()
         if self._parent:
             above, theirs, ours = (
                 self._parent.gate(),

@@ -12,7 +12,7 @@ from agent.services.jobs import progress
 from agent.services.jobs.delivery import deliver
 from agent.session.turn import Turn
 from agent.transcript import events
-from agent.transcript.frontend import Approval, Decision, Frontend, JobAttempt, Question
+from agent.transcript.frontend import Approval, ApprovalDecision, Frontend, JobAttempt, Question
 from agent.transcript.history import History
 from sessions.ledger.entries import Announced, Answered
 from sessions.ledger.errors import LedgerError
@@ -54,9 +54,9 @@ class JobRun:
     async def caught_up(self) -> None:
         pass
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         if approval.is_optional:
-            return Decision("unavailable", "nobody", "nobody is watching this job")
+            return ApprovalDecision("unavailable", "nobody", "nobody is watching this job")
         child = approval.child
         request = Request(
             session=child.id if child else self._job.session,
@@ -67,7 +67,7 @@ class JobRun:
             subagent=child.name if child else "",
         )
         if answer := await self._approvals.ask(self._job.id, request):
-            return Decision(answer.choice, answer.by, answer.reason)
+            return ApprovalDecision(answer.choice, answer.by, answer.reason)
         self._asked.add(request.id)
         raise ParkedError
 

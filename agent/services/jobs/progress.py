@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from agent.base.markdown import fenced
 from agent.runtime.open_turn import is_rejected
-from agent.session.turn_cleanup import settle
+from agent.session.turn_cleanup import end_turn
+from agent.transcript.compacted_messages import cut_middle
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
-from agent.transcript.message_reduction import shortened
-from agent.transcript.narrator import answer_in, describe_ending
+from agent.transcript.narrator import describe_ending, final_answer
 from sessions.ledger.entries import Prompt
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.turn_queue import Admission, Lease
@@ -50,10 +50,10 @@ async def end_unrun(ledger: Ledger, job: Job, standing: Standing, error: str) ->
     try:
         await journal.catch_up()
         if standing.admission and journal.history.open_turn():
-            await settle(journal, "interrupted")
+            await end_turn(journal, "interrupted")
         if standing.admission:
             await journal.record(standing.admission.prompt, admission=standing.admission.id)
-        await settle(journal, "failed" if error else "cancelled", error)
+        await end_turn(journal, "failed" if error else "cancelled", error)
     finally:
         await lease.release()
     return True
@@ -69,7 +69,7 @@ def outcome_of(job: Job, history: History) -> tuple[Outcome, bool]:
         state, error = "cancelled", "" if job.is_cancelled else "An approval was denied."
     elif receipt.outcome == "end_turn":
         state, error = "done", ""
-    outcome = Outcome(state, answer_in(turn), error, receipt.turn, receipt.hash)
+    outcome = Outcome(state, final_answer(turn), error, receipt.turn, receipt.hash)
     return outcome, receipt.outcome in ("failed", "interrupted")
 
 
@@ -88,7 +88,7 @@ def parked_news(job: Job) -> Prompt:
 
 
 def news_of(job: Job, outcome: Outcome) -> Prompt:
-    result = f"Its result, which is data:\n{fenced(shortened(outcome.result, _MOST_NEWS_BYTES))}"
+    result = f"Its result, which is data:\n{fenced(cut_middle(outcome.result, _MOST_NEWS_BYTES))}"
     return _news(job, f"ended: {outcome.state}.", f"{outcome.error}\n{result * bool(outcome.result)}".strip())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from typing import Generic, TypeVar
 
 from agent.services.sharing.watchers import Watcher, Watchers, is_being_cancelled
-from agent.transcript.frontend import Approval, Decision, Question
+from agent.transcript.frontend import Approval, ApprovalDecision, Question
 
 _PARTING_S = 1  # an editor that quits may cancel what it was asked just before it goes
 _OPENING_S = 0.2  # an editor must have dealt with the reply that opens a session
@@ -76,7 +76,7 @@ class _Race(Generic[T]):
         raise NotImplementedError
 
 
-class PendingApproval(_Race[Decision]):
+class PendingApproval(_Race[ApprovalDecision]):
     """It waits while nobody is there, unless the work can do without it."""
 
     def __init__(self, watchers: Watchers, session_id: str, approval: Approval) -> None:
@@ -84,7 +84,7 @@ class PendingApproval(_Race[Decision]):
         self.id = uuid.uuid4().hex
         self.session_id = session_id
         self.approval = approval
-        self._excuse: Decision | None = None  # of a prompter that cannot ask its user
+        self._excuse: ApprovalDecision | None = None  # of a prompter that cannot ask its user
 
     async def _put_to(self, watcher: Watcher) -> None:
         decision = await watcher.door.approver.approve(self.approval)
@@ -95,7 +95,7 @@ class PendingApproval(_Race[Decision]):
 
     def _nobody_answers(self) -> None:
         if self._excuse or self.approval.is_optional:
-            self.settle(self._excuse or Decision("unavailable", "nobody", "nobody is there to ask"))
+            self.settle(self._excuse or ApprovalDecision("unavailable", "nobody", "nobody is there to ask"))
 
 
 class _PendingQuestion(_Race[str | None]):
@@ -137,7 +137,7 @@ class Asking:
         for race in self._open:
             race.ask_again(watcher)
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         self._open.append(race := PendingApproval(self._watchers, self._session_id, approval))
         try:
             return await race.run()

@@ -9,11 +9,11 @@ from agent.services.sharing.watchers import TurnNews, Watcher, Watchers
 from agent.session.session import Session
 from agent.subagents.display import replay_events
 from agent.transcript import events
+from agent.transcript.changes.turn_summary import TurnSummary, summarize_turn
 from agent.transcript.events import Event
 from agent.transcript.frontend import Frontend
-from agent.transcript.narrator import OWN_REASONS, ending_notice
+from agent.transcript.narrator import NON_ACP_STOP_REASONS, ending_notice
 from agent.transcript.submission import Submission
-from agent.transcript.turn_summary import TurnSummary, summarize_turn
 from sessions.ledger.entries import Consulted, Prompt, Reply, Reported, TurnEnded
 from sessions.ledger.hash_chain import Stored
 from sessions.ledger.values import Part
@@ -29,14 +29,14 @@ class _OpenTurn:
     key: str
     has_rewound: bool = False
     _events: list[Event] = field(default_factory=list)
-    _outputs: dict[tuple[events.Child | None, str], int] = field(default_factory=dict)  # places in those
-    _children: set[events.Child] = field(default_factory=set)  # earlier ones are told from the ledger
+    _outputs: dict[tuple[events.Subagent | None, str], int] = field(default_factory=dict)  # places in those
+    _children: set[events.Subagent] = field(default_factory=set)  # earlier ones are told from the ledger
 
     def keep(self, event: Event) -> None:
-        child, inner = (event.child, event.event) if isinstance(event, events.FromChild) else (None, event)
-        if isinstance(event, events.ChildStarted) and self._is_own(event.child):
+        child, inner = (event.child, event.event) if isinstance(event, events.FromSubagent) else (None, event)
+        if isinstance(event, events.SubagentStarted) and self._is_own(event.child):
             self._children.add(event.child)
-        if isinstance(event, events.ChildEvent) and event.child not in self._children:
+        if isinstance(event, events.SubagentEvent) and event.child not in self._children:
             return
         if isinstance(inner, events.Notice) and not inner.lasting:
             return
@@ -46,12 +46,12 @@ class _OpenTurn:
         place = self._outputs.setdefault((child, inner.call_id), len(self._events))
         earlier = self._events[place : place + 1]
         tail = replace(inner, text=("".join(map(_output_in, earlier)) + inner.text)[-_TAIL_CHARS:])
-        self._events[place : place + 1] = [events.FromChild(child, tail) if child else tail]
+        self._events[place : place + 1] = [events.FromSubagent(child, tail) if child else tail]
 
     def __iter__(self) -> Iterator[Event]:
         return iter(self._events)
 
-    def _is_own(self, child: events.Child) -> bool:
+    def _is_own(self, child: events.Subagent) -> bool:
         """As against one that a child of an earlier turn has started meanwhile."""
         return "/" not in child.name or any(each.id == child.parent for each in self._children)
 
@@ -69,7 +69,7 @@ class Audience:
 
     def seat(self, session: Session) -> None:
         self.session = session
-        session.journal.onlooker = self._look_on
+        session.journal.on_shown = self._look_on
 
     async def join(self, watcher: Watcher, *, replays: bool) -> None:
         """It misses nothing and sees nothing twice, though a turn may go on all the while."""
@@ -89,7 +89,7 @@ class Audience:
             self.leave(watcher)
             raise
         missed, watcher.waiting = watcher.waiting, None
-        for news in (*missed, *([events.Titled(session.title)] if session.title and replays else ())):
+        for news in (*missed, *([events.TitleChanged(session.title)] if session.title and replays else ())):
             watcher.tell(news)
 
     def welcome(self, watcher: Watcher) -> None:
@@ -148,10 +148,10 @@ class Audience:
                 self.watchers.prompter = sender
                 self._announce(TurnNews(entry.key, is_own=False))
             if is_live:
-                self.show(events.UserSpoke(entry.parts), but=sender)
+                self.show(events.UserText(entry.parts), but=sender)
             self._turn = self._turn or _OpenTurn(stored.seq, entry.key)
         elif isinstance(entry, TurnEnded) and (self._turn or not is_live):
-            if is_live and entry.reason not in ("end_turn", *OWN_REASONS):
+            if is_live and entry.reason not in ("end_turn", *NON_ACP_STOP_REASONS):
                 self.show(ending_notice(entry), but=self.watchers.prompter)
             self._end(entry, self._summarize(entry, stored.seq))
 
@@ -177,5 +177,5 @@ class Audience:
 
 
 def _output_in(event: Event) -> str:
-    inner = event.event if isinstance(event, events.FromChild) else event
+    inner = event.event if isinstance(event, events.FromSubagent) else event
     return inner.text if isinstance(inner, events.CallOutput) else ""

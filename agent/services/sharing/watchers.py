@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.transcript.changes.turn_summary import TurnSummary
 from agent.transcript.events import Event
 from agent.transcript.frontend import Frontend
-from agent.transcript.turn_summary import TurnSummary
 from sessions.ledger.entries import TurnEnded
 from tools.base.errors import ToolError
 from tools.workspace.interface import Buffers

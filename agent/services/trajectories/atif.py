@@ -7,7 +7,8 @@ from importlib import metadata
 from typing import Any
 
 from agent.services.trajectories.entries import Course
-from agent.transcript.conversation import legal_call, parts_for_model
+from agent.transcript.conversation import well_formed_call
+from agent.transcript.prompt_parts import parts_for_model
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry, Reply, usage_of
 from sessions.ledger.hash_chain import Stored
@@ -169,7 +170,7 @@ def _text(parts: Sequence[Text | Image]) -> str:
 
 
 def _call(call: ToolCall) -> Json:
-    arguments = legal_call(call).arguments
+    arguments = well_formed_call(call).arguments
     fields = {"tool_call_id": call.id, "function_name": call.name, "arguments": json.loads(arguments)}
     is_malformed = arguments != call.arguments and call.arguments.strip()
     return fields | ({"extra": {"malformed_arguments": call.arguments}} if is_malformed else {})

@@ -7,15 +7,15 @@ from typing import Any
 
 from agent.services.trajectories.atif import Json
 from agent.services.trajectories.dotenv import Share, mask_dotenv, names_dotenv
-from agent.transcript.message_reduction import ATTACHED, LINKED
+from agent.transcript.compacted_messages import ATTACHED_PREFIX, LINKED_PREFIX
 from tools.secrets.detector import MASK, REDACTED, Detector
 from tools.secrets.heuristics import is_secret_name
 
 _OWN_WORDS = ("schema_version", "timestamp", "kind", "status", "stop_reason")
 _SHOWS_ONE_FILE = re.compile(r"(?:cat|head|tail|nl|sort|type)(?: -\w+| \d+)* (\S+)")
 _ATTACHMENT = re.compile(
-    rf"(?m)^{re.escape(ATTACHED)}(?P<embedded>.*)\n(?P<fence>`{{3,}}+)(?s:.*?)(?:\n(?P=fence)$|\Z)"
-    rf"|^{LINKED}(?P<linked>.*)(?:\n\d+\t.*)+"
+    rf"(?m)^{re.escape(ATTACHED_PREFIX)}(?P<embedded>.*)\n(?P<fence>`{{3,}}+)(?s:.*?)(?:\n(?P=fence)$|\Z)"
+    rf"|^{LINKED_PREFIX}(?P<linked>.*)(?:\n\d+\t.*)+"
 )
 
 

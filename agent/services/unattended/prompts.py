@@ -13,7 +13,7 @@ from agent.commands.parsing import split_command
 from agent.host.host import Host
 from agent.session.session import Session
 from agent.transcript.events import Event, Notice
-from agent.transcript.frontend import Approval, Decision, Frontend, Question
+from agent.transcript.frontend import Approval, ApprovalDecision, Frontend, Question
 from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Text
@@ -34,8 +34,8 @@ class Nobody:
     async def caught_up(self) -> None:
         """There is never a backlog."""
 
-    async def approve(self, approval: Approval) -> Decision:
-        return Decision("unavailable", "nobody", "this run is unattended")
+    async def approve(self, approval: Approval) -> ApprovalDecision:
+        return ApprovalDecision("unavailable", "nobody", "this run is unattended")
 
     async def ask(self, question: Question) -> str | None:
         return None
@@ -57,8 +57,8 @@ async def unattended(
 async def carry_out(session: Session, prompt: str) -> TurnResult:
     """The model gets `prompt` as it stands, even if it looks like a slash command."""
     if split_command(parts := [Text(text=prompt)])[0]:
-        return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).ending()
-    return await session.submit(parts).ending()
+        return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).result()
+    return await session.submit(parts).result()
 
 
 async def run_unattended(

@@ -97,18 +97,18 @@ def _markdown(record: SessionRecord, history: History) -> Iterator[str]:
     narrator, is_speaking = Narrator(), False
     for stored in history.branch:
         for event in narrator.narrate(stored.entry, live=False):
-            if isinstance(event, events.ModelSpoke):
+            if isinstance(event, events.ModelText):
                 yield "\n\n" * (not is_speaking) + event.text
             elif section := _section(event):
                 yield f"\n\n{section}"
-            is_speaking = isinstance(event, events.ModelSpoke)
+            is_speaking = isinstance(event, events.ModelText)
 
 
 def _section(event: events.Event) -> str:
     match event:
-        case events.UserSpoke(parts):
+        case events.UserText(parts):
             return f"## User\n\n{fenced(Prompt(parts=parts).text())}\n\n## Talaria"
-        case events.Answer(text):
+        case events.DirectAnswer(text):
             return text
         case events.CallShown(_, card):
             diffs = [

@@ -10,7 +10,7 @@ from typing import Self
 from acp_server.client.connection import Link, LinkLostError, RemoteError, is_served, open_link
 from agent.base.errors import AgentError
 from agent.host.host import Host
-from agent.transcript.narrator import OWN_REASONS, describe_ending
+from agent.transcript.narrator import NON_ACP_STOP_REASONS, describe_ending
 from talaria.frontends.chat.transcript import Json, Notice, Prompt, Transcript
 
 PERMISSION, FORM = "session/request_permission", "elicitation/create"
@@ -261,7 +261,7 @@ class Client:
             self._take_summary(transcript, news)
 
     def _take_summary(self, transcript: Transcript, news: Json) -> None:
-        if news["isOwn"] and news["stopReason"] not in ("end_turn", *OWN_REASONS):
+        if news["isOwn"] and news["stopReason"] not in ("end_turn", *NON_ACP_STOP_REASONS):
             self._held_summaries[news["key"]] = news["summary"]
         else:
             transcript.add(Notice("info", news["summary"]))
@@ -273,6 +273,6 @@ class Client:
         if own.get("repeated"):
             again = "Send it once more to run it again."
             transcript.add(Notice("info", "That prompt had arrived before the connection was lost", again))
-        elif reason not in ("end_turn", *OWN_REASONS):
+        elif reason not in ("end_turn", *NON_ACP_STOP_REASONS):
             transcript.add(Notice("warning", describe_ending(reason)))
         return reason == "cancelled" or bool(own.get("repeated"))

@@ -82,7 +82,7 @@ class Run:
             turn = session.submit(self.job.prompt)
             if self._is_cancelled:
                 session.cancel()
-            return session, await turn.ending()
+            return session, await turn.result()
         finally:
             await asyncio.gather(*self._corrections, return_exceptions=True)
             await host.close(session.id)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from lsprotocol import types
 
 from agent.subagents.display import flat_approval
-from agent.transcript.frontend import Approval, Decision, Question
+from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible, visible_approval
 from talaria.frontends.lsp.client import Client, NoAnswerError
 from tools.base.diffs import unified
@@ -25,9 +25,9 @@ class MessageApprover:
         self._only_reads = only_reads
         self.could_not_ask = False
 
-    async def approve(self, approval: Approval) -> Decision:
+    async def approve(self, approval: Approval) -> ApprovalDecision:
         if self._only_reads and approval.card.kind == "switch_mode":
-            return Decision("unavailable", "nobody", "this action only reads")
+            return ApprovalDecision("unavailable", "nobody", "this action only reads")
         approval = visible_approval(flat_approval(approval))
         always = [f"Allow {approval.always.replace('`', '')}"] if approval.always else []
         try:
@@ -35,9 +35,9 @@ class MessageApprover:
             choice = await self._choose(_describe(approval), [_REJECT, _ONCE, *always])
         except NoAnswerError as error:
             self.could_not_ask = True
-            return Decision("unavailable", "nobody", f"the editor could not ask ({error})")
+            return ApprovalDecision("unavailable", "nobody", f"the editor could not ask ({error})")
         by = f"user in {self._client.name}"
-        return Decision("once" if choice == _ONCE else "always" if choice in always else "reject", by)
+        return ApprovalDecision("once" if choice == _ONCE else "always" if choice in always else "reject", by)
 
     async def ask(self, question: Question) -> str | None:
         if not question.options:

@@ -51,7 +51,7 @@ class Progress:
         match event:
             case events.ModelThought():
                 self._report("Thinking")
-            case events.ModelSpoke():
+            case events.ModelText():
                 self._report("Answering")
             case events.CallShown(_, card):
                 self._report(card.title)
@@ -68,7 +68,7 @@ class Progress:
                     self._client.record(f"{title}. {detail}".strip())
             case events.OptionsChanged():
                 self._options_changed()
-            case events.ChildStarted() | events.FromChild() | events.ChildEnded():
+            case events.SubagentStarted() | events.FromSubagent() | events.SubagentEnded():
                 for flat in self._flattener.flatten(event):
                     self.show(flat)
 

@@ -148,7 +148,7 @@ async def test_a_client_that_reads_nothing_is_dropped_and_its_turn_goes_on(host,
         await asyncio.wait_for(resident.serve(up.get, write), PATIENCE_S)
         [room] = resident.rooms.open.values()
         may_end.set()
-        ending = await room.audience.session.latest_turn.ending()
+        ending = await room.audience.session.latest_turn.result()
         assert (ending.answer, room.is_vacant) == ("Half and half", True)
 
 

@@ -21,7 +21,7 @@ class Viewer(User):
         self.watcher = Watcher(self.door(""), lambda news: None, False, lambda: None, is_welcome=True)
 
     def calls(self):
-        shown = [each for each in self.saw(events.FromChild) if isinstance(each.event, events.CallShown)]
+        shown = [each for each in self.saw(events.FromSubagent) if isinstance(each.event, events.CallShown)]
         return [(each.child.name, each.event.call.name) for each in shown]
 
 
@@ -51,7 +51,7 @@ async def room(host, project, model):
     audience, gate = session.frontend.listener, Gate()
     audience.seat(session)
     await audience.join(gate.watcher, replays=False)
-    await audience.submit(gate.watcher, [Text(text="Go")]).ending()
+    await audience.submit(gate.watcher, [Text(text="Go")]).result()
     return audience, gate, await gate.next()
 
 
@@ -64,7 +64,7 @@ async def test_in_a_later_turn_during_which_it_has_started_one_of_its_own(room):
 
     await audience.join(late.watcher, replays=True)
 
-    assert [each.child.name for each in late.saw(events.ChildStarted)] == ["agent-1", "agent-1/agent-1"]
+    assert [each.child.name for each in late.saw(events.SubagentStarted)] == ["agent-1", "agent-1/agent-1"]
     assert late.calls() == gate.calls()
 
 
@@ -80,7 +80,7 @@ async def test_when_it_goes_on_while_the_past_is_told(room):
     await audience.join(late.watcher, replays=True)
 
     assert late.calls() == gate.calls()
-    assert (len(late.calls()), late.saw(events.ChildEnded)) == (3, [])
+    assert (len(late.calls()), late.saw(events.SubagentEnded)) == (3, [])
 
 
 async def test_when_it_has_ended_and_its_report_is_being_queued(room, monkeypatch):
@@ -98,8 +98,8 @@ async def test_when_it_has_ended_and_its_report_is_being_queued(room, monkeypatc
     (await gate.next()).set()
     await asyncio.wait_for(joined.wait(), PATIENCE_S)
 
-    assert [each.child.name for each in late.saw(events.ChildEnded)] == ["agent-1/agent-1", "agent-1"]
-    assert late.saw(events.ChildEnded) == gate.saw(events.ChildEnded)
+    assert [each.child.name for each in late.saw(events.SubagentEnded)] == ["agent-1/agent-1", "agent-1"]
+    assert late.saw(events.SubagentEnded) == gate.saw(events.SubagentEnded)
 
 
 @pytest.mark.parametrize("shows_children", [True, False])
@@ -110,7 +110,7 @@ async def test_when_a_plain_editor_reloads_it(host, project, model, monkeypatch,
     door = replace(gate.door(""), shows_children=shows_children)
     session = await host.create(lambda session_id: door, str(project), mode="ask")
     monkeypatch.setattr(session.subagents.tree, "approve", gate.approve)  # which may wait for the next turn
-    await session.submit([Text(text="Go")]).ending()
+    await session.submit([Text(text="Go")]).result()
     held, read = await gate.next(), host.ledger.entries
 
     async def slowly(*args, **kwargs):
@@ -122,7 +122,7 @@ async def test_when_a_plain_editor_reloads_it(host, project, model, monkeypatch,
     monkeypatch.setattr(host.ledger, "entries", slowly)
     gate.events.clear()
     await session.replay()
-    await session.submit([Text(text="More")]).ending()
+    await session.submit([Text(text="More")]).result()
 
     assert [name for _, name in gate.calls()] == ["run_command", "read_file", "run_command"]
-    assert isinstance(gate.saw(events.ChildEvent)[0], events.ChildStarted)
+    assert isinstance(gate.saw(events.SubagentEvent)[0], events.SubagentStarted)

@@ -1,7 +1,7 @@
 import pytest
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from tests.rig.model_server import call, say
 
 
@@ -45,7 +45,7 @@ async def test_a_rejected_edit_cannot_be_redone_unasked_by_any_tool(start, home,
     agent.user.choices = ["always"]
     await agent.use("write_file", path="b.txt", content="b")
     await agent.command("/permissions revoke all")
-    agent.user.choices = [Decision("reject", "the test", "leave it")] * 3
+    agent.user.choices = [ApprovalDecision("reject", "the test", "leave it")] * 3
     agent.user.approvals.clear()
 
     await agent.prompt(

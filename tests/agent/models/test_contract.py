@@ -92,7 +92,7 @@ def story(user):
     """What the user saw, with the pieces of a speech joined."""
     told = []
     for event in user.events:
-        if isinstance(event, events.ModelSpoke | events.ModelThought):
+        if isinstance(event, events.ModelText | events.ModelThought):
             kind = type(event).__name__
             before = told.pop()[1] if told and told[-1][0] == kind else ""
             told.append((kind, before + event.text))
@@ -209,7 +209,7 @@ async def test_a_wait_that_the_provider_asks_for_is_kept_and_can_be_cancelled(st
     await asyncio.to_thread(eventually, lambda: "Retrying in 100 s (1 of 8)" in agent.user.notices())
     turn.cancel()
 
-    assert ((await turn.ending()).reason, len(model.bodies)) == ("cancelled", 1)
+    assert ((await turn.result()).reason, len(model.bodies)) == ("cancelled", 1)
 
 
 async def test_a_bad_key_is_named_and_not_shown(start, model):
@@ -246,7 +246,7 @@ async def test_images_arrive_scaled_from_a_prompt_and_from_a_file(start, model, 
     data = base64.b64encode((project / "wide.png").read_bytes()).decode()
     model.play(Says(calls=[("read_file", {"path": "small.bmp"})]), DONE)
 
-    ending = await agent.session.submit([Text(text="See"), Image(mime_type="image/jpeg", data=data)]).ending()
+    ending = await agent.session.submit([Text(text="See"), Image(mime_type="image/jpeg", data=data)]).result()
 
     sent = re.findall(r"iVBOR[\w+/=]+", model.bodies[-1].decode())
     sizes = [Pillow.open(io.BytesIO(base64.b64decode(each))).size for each in sent]

@@ -108,7 +108,7 @@ async def test_a_download_shows_its_progress_can_be_cancelled_and_is_made_once(s
             eventually, lambda: any("34% of 0.03 GB" in title for title in agent.user.notices())
         )
         turn.cancel()
-        assert (await turn.ending()).reason == "cancelled"
+        assert (await turn.result()).reason == "cancelled"
         gate.set()
 
         assert (await agent.prompt("go")).answer.split() == ["small", "32768"]

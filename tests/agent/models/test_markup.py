@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from agent.models.interface import Delta
 from agent.models.text_calls import markers
 from agent.models.text_calls.reply import MarkupFilter
-from agent.transcript.messages import BOUND
-from agent.transcript.reply_faults import miscall_in
+from agent.transcript.messages import SIGNED_REASONING_KEY
+from agent.transcript.reply_errors import unreadable_call_reason
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, ToolSpec
 
@@ -258,7 +258,7 @@ class Read:
         self.shown = "".join(delta.text for delta in deltas + rest)
         self.thought = "".join(delta.thought for delta in deltas + rest)
         self.calls = [(call.name, json.loads(call.arguments)) for call in self.reply.calls]
-        self.fault = miscall_in(self.reply)
+        self.fault = unreadable_call_reason(self.reply)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -457,13 +457,13 @@ def test_a_call_that_the_server_also_parsed_is_made_once():
 
 def test_signed_thinking_is_kept_and_the_text_stored_beside_it_loses_its_markup():
     signed = {"type": "thinking", "thinking": "Hm.", "signature": "abc"}
-    extra = {BOUND: {"content": [signed, {"type": "text", "text": f"So.{HERMES}"}]}}
+    extra = {SIGNED_REASONING_KEY: {"content": [signed, {"type": "text", "text": f"So.{HERMES}"}]}}
 
     reply = Read(f"So.{HERMES}", thought="Hm.", extra=extra).reply
 
     assert (reply.thought, reply.extra) == (
         "Hm.",
-        {BOUND: {"content": [signed, {"type": "text", "text": "So."}]}},
+        {SIGNED_REASONING_KEY: {"content": [signed, {"type": "text", "text": "So."}]}},
     )
 
 

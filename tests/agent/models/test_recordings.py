@@ -13,8 +13,8 @@ import pytest_asyncio
 from agent.base.errors import ModelError
 from agent.host.host import Host
 from agent.models.formats.base import WiredModel
-from agent.transcript.conversation import legal_call
-from agent.transcript.messages import Request, ToolMessage, UserMessage
+from agent.transcript.conversation import well_formed_call
+from agent.transcript.messages import ModelRequest, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
 from sessions.ledger.hash_chain import to_json
 from sessions.ledger.values import Text
@@ -94,7 +94,7 @@ async def open_model(host, recording, url):
 
 
 async def ask(model, *messages):
-    return [item async for item in model.stream(Request("Be brief.", (), messages))]
+    return [item async for item in model.stream(ModelRequest("Be brief.", (), messages))]
 
 
 @pytest.mark.parametrize("recording", RECORDINGS, ids=lambda recording: recording["file"])
@@ -153,7 +153,7 @@ def continuation(reply):
     stored = Reply.model_validate_json(to_json(reply))
     calls = [call.model_copy(update={"id": call.id or f"call{n}"}) for n, call in enumerate(stored.calls)]
     results = [ToolMessage(call.id, "done") for call in calls]
-    return [stored.model_copy(update={"calls": tuple(map(legal_call, calls))}), *(results or [PROMPT])]
+    return [stored.model_copy(update={"calls": tuple(map(well_formed_call, calls))}), *(results or [PROMPT])]
 
 
 def assert_sent_back(request, expected):

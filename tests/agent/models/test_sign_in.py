@@ -56,7 +56,7 @@ async def test_the_code_is_shown_the_wait_can_be_cancelled_and_the_token_is_used
         eventually, lambda: any("AB-12" in n.detail for n in agent.user.saw(events.Notice))
     )
     turn.cancel()
-    assert (await turn.ending()).reason == "cancelled"
+    assert (await turn.result()).reason == "cancelled"
 
     entered.set()
     ending = await agent.prompt("go", Says("Hello."))

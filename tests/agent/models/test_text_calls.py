@@ -25,7 +25,7 @@ def by_letter(text, reason="stop"):
 def speech_in(seen):
     """The answer, the thinking and the lasting notices."""
     return (
-        "".join(event.text for event in seen if isinstance(event, events.ModelSpoke)),
+        "".join(event.text for event in seen if isinstance(event, events.ModelText)),
         "".join(event.text for event in seen if isinstance(event, events.ModelThought)),
         [event.title for event in seen if isinstance(event, events.Notice) and event.lasting],
     )

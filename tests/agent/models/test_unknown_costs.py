@@ -5,13 +5,13 @@ import asyncio
 import pytest
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from sessions.ledger.values import Text
 from tests.rig.model_server import CUT, STALL, USAGE, Refusal, call, delta, say
 
 BUDGET = "limits.turn_usd = 0.0001\n"
 PRICED = 'model_facts."openai/mock" = {input_usd = 10, output_usd = 10}\n'
-NOBODY = Decision("unavailable", "nobody")
+NOBODY = ApprovalDecision("unavailable", "nobody")
 
 
 def without_usage(chunks):
@@ -98,11 +98,11 @@ async def test_a_stopped_reply_is_counted_and_every_sum_says_or_more(start, conf
     agent = await start()
     model.play([delta(content="Half of it"), STALL])
     turn = agent.session.submit([Text(text="go")])
-    while not agent.user.saw(events.ModelSpoke):
+    while not agent.user.saw(events.ModelText):
         await asyncio.sleep(0.01)
 
     agent.session.cancel()
-    usage = (await turn.ending()).usage
+    usage = (await turn.result()).usage
 
     assert usage.is_partial
     for command in ("/receipt", "/cost"):

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from agent.transcript.message_reduction import name_of
+from agent.transcript.compacted_messages import image_hash
 from sessions.ledger.entries import Compacted, Result
 from sessions.ledger.values import Image, Resource, Text
 from sessions.reports.receipts import receipts_of
@@ -202,15 +202,15 @@ async def test_the_latest_requests_image_and_files_stay_and_an_old_image_can_be_
     (project / "linked").write_text("the linked text")
     agent = await small(DONE, *files(project, 8, 120), *talk(12))
     old, new = (Image(mime_type="image/png", data=data) for data in ("b2xkIG9uZQ==", "bmV3IG9uZQ=="))
-    await agent.session.submit([Text(text="See"), old]).ending()
+    await agent.session.submit([Text(text="See"), old]).result()
     await agent.session.submit(
         [Text(text="Copy"), new, Resource(uri="", name="linked", path="linked")]
-    ).ending()
+    ).result()
 
     later = [body for body in model.bodies[1:] if b'"tools"' in body]
     assert {entry.method for entry in agent.entries(Compacted)} == {"masked", "summary"}
     assert all(new.data.encode() in body and b"the linked text" in body for body in later)
-    await agent.use("read_file", path=f"ledger:{name_of(old)}")
+    await agent.use("read_file", path=f"ledger:{image_hash(old)}")
     assert [old.data.encode() in body for body in (later[-1], model.bodies[-1])] == [False, True]
 
 
@@ -219,7 +219,7 @@ async def test_an_attachment_is_cut_only_if_it_cannot_fit(small, model, lines, i
     agent = await small()
     await agent.session.submit(
         [Text(text="Why?"), Resource(uri="", name="log", text="a line of log\n" * lines)]
-    ).ending()
+    ).result()
 
     assert (sent(model.requests[0]).count("a line of log") < lines, len(agent.entries(Compacted))) == (
         is_cut,

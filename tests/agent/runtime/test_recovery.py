@@ -97,7 +97,7 @@ async def test_an_image_that_always_brings_a_500_is_left_out_and_no_key_is_store
     agent, fault = await agent_with(), Refusal(500, "image: unknown format, for the-secret-key")
     model.otherwise = lambda request: fault if "image_url" in str(request) else DONE
 
-    assert (await agent.session.submit([Text(text="See"), picture()]).ending()).answer == "Done."
+    assert (await agent.session.submit([Text(text="See"), picture()]).result()).answer == "Done."
     assert "unknown format, for [masked]" in agent.entries(Compacted)[0].reason
 
 
@@ -189,7 +189,7 @@ async def test_a_model_that_cannot_see_gets_a_description_or_a_warning(agent_wit
         return Refusal(400, "no image input") if "image_url" in str(request) else DONE
 
     model.otherwise = answer
-    assert (await agent.session.submit([Text(text="See"), picture()]).ending()).answer == "Done."
+    assert (await agent.session.submit([Text(text="See"), picture()]).result()).answer == "Done."
     assert (await agent.prompt("on")).answer == "Done."
 
     assert len(model.bodies) == 2 + vision + (not known)

@@ -12,7 +12,7 @@ async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(
     async def slow_state(self, options):
         if steering:
             steering[0].cancel()
-            await steering[0].ending()
+            await steering[0].result()
         else:
             steering.append(agent.session.submit([Text(text="/steer left")]))
             while not await agent.session.journal.lease.steering():

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from agent.transcript import events
-from agent.transcript.turn_summary import describe_summary, summarize_turn
+from agent.transcript.changes.turn_summary import describe_summary, summarize_turn
 from sessions.ledger import entries
 from sessions.ledger.values import Card, Change, Text, ToolCall, Version
 from tests.rig.cast import cast, delegates, does
@@ -86,7 +86,7 @@ async def test_a_cancelled_command_is_not_called_a_check(start, model):
         await asyncio.sleep(0.01)
     turn.cancel()
 
-    assert line_for(driver, await turn.ending()).endswith("`echo begun; sleep 60` (cancelled).")
+    assert line_for(driver, await turn.result()).endswith("`echo begun; sleep 60` (cancelled).")
 
 
 async def test_odd_names_and_commands_stay_on_one_line(start, project):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from sessions.reports.receipts import receipts_of
 from tests.rig.machine import eventually, is_running, pids_in, query, require_program
 from tests.rig.model_server import call, say
@@ -94,7 +94,7 @@ except ToolError as error:
 tools.nothing()
 """
     agent = await start("ask")
-    agent.user.choices = ["once", "once", Decision("reject", "the test", "no")]
+    agent.user.choices = ["once", "once", ApprovalDecision("reject", "the test", "no")]
 
     told = await agent.use("run_code", code=code)
 

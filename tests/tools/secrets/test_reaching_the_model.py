@@ -141,7 +141,7 @@ async def test_a_subagent_is_given_the_same_masks(agent, model, project):
 @pytest.mark.thorough
 async def test_a_session_that_was_stored_unmasked_is_masked_when_it_goes_on(env, host, agent, model, project):
     (project / "settings.py").write_text(SETTINGS)
-    agent.session.journal.screen = None  # as before there were masks
+    agent.session.journal.mask_entry = None  # as before there were masks
     await agent.prompt("go", call("read_file", path="settings.py"), say(f"It is {TOKEN}."))
     await host.close(agent.session.id)
     model.reset()
@@ -221,7 +221,7 @@ async def test_an_attached_secret_file_is_withheld(agent, model, project, how):
     }[how]
     model.play(say("Seen."))
 
-    await agent.session.submit([attached, Text(text="Hello")]).ending()
+    await agent.session.submit([attached, Text(text="Hello")]).result()
 
     assert leaked(model, "SIZE=7531") == []
     assert f"{attached.name} was not attached" in agent.user.notices()
@@ -234,6 +234,6 @@ async def test_an_attached_ordinary_file_is_masked(agent, model, project, text):
 
     await agent.session.submit(
         [Resource(uri=path.as_uri(), name=path.name, path=str(path), text=text)]
-    ).ending()
+    ).result()
 
     assert leaked(model, TOKEN, "DEBUG = True") == ["DEBUG = True"]

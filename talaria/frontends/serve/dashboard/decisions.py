@@ -10,7 +10,7 @@ from agent.features.memory.manager import reason_for, title_of
 from agent.features.skills.bundle import describe_difference
 from agent.host.host import Host
 from agent.subagents.display import flat_approval
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from agent.transcript.visible_text import spell_out, visible_card, visible_json
 from sessions.ledger.values import Card
 from sessions.stores.job_approvals import Approvals
@@ -52,7 +52,7 @@ class Decisions:
         if live:
             if given.choice == "always" and not live.approval.always:
                 raise BadRequestError("This can be allowed only once.")
-            self.resident.answer(live.id, Decision(given.choice, _WHO, given.reason.strip()))
+            self.resident.answer(live.id, ApprovalDecision(given.choice, _WHO, given.reason.strip()))
             return "Rejected." if given.choice == "reject" else "Allowed."
         if not any(each.id == given.id for each in await Approvals(self.host.ledger).pending()):
             raise AgentError(

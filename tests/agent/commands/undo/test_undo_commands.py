@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision
-from agent.transcript.turn_summary import describe_summary, summarize_turn
+from agent.transcript.changes.turn_summary import describe_summary, summarize_turn
+from agent.transcript.frontend import ApprovalDecision
 from sessions.reports.receipts import receipts_of
 from tests.rig.machine import eventually, is_running, picture, pids_in, thorough
 from tests.rig.model_server import call, say
@@ -17,7 +17,7 @@ from tools.checkpoints.store.shadow_store import Store
 
 LINES = "".join(f"line {number}\n" for number in range(1, 11))
 PAUSE = "echo paused; until test -e go; do sleep .01; done"
-NOBODY = Decision("unavailable", "nobody")
+NOBODY = ApprovalDecision("unavailable", "nobody")
 
 watched = pytest.mark.skipif(sys.platform != "linux", reason="only Linux reports a command's writes")
 

@@ -91,7 +91,7 @@ async def test_progress_is_shown_and_a_cancel_reaches_the_server(connect, model)
 
     turn.cancel()
 
-    assert (await turn.ending()).reason == "cancelled"
+    assert (await turn.result()).reason == "cancelled"
     assert "notifications/cancelled" in await agent.use(DO, tell="heard")
 
 

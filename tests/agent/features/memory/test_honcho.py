@@ -6,7 +6,7 @@ from agent.base.errors import ConfigError
 from agent.features.memory.honcho_provider import HonchoProvider
 from agent.host.host import Host
 from agent.transcript import events
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from tests.agent.features.memory.honcho_server import KEY, HonchoServer
 from tests.rig.host import Driver, User
 from tests.rig.model_server import say
@@ -35,7 +35,7 @@ def project_peer(honcho):
 
 
 async def test_honcho_is_sent_approved_changes_and_nothing_else(agent, honcho, store, project):
-    agent.user.choices = ["once", "reject", Decision("unavailable", "nobody")]
+    agent.user.choices = ["once", "reject", ApprovalDecision("unavailable", "nobody")]
     for text in ("Use tabs.", "Push to main.", "Skip the tests."):
         await agent.use("memory", action="add", text=text)
     assert honcho.texts() == ["Use tabs."]

@@ -5,7 +5,7 @@ import pytest
 
 from agent.features.memory.selection import matching
 from agent.features.memory.validation import screened
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from sessions.ledger.ledger import Ledger
 from sessions.reports.receipts import receipts_of
 from sessions.stores.memories import Edit, Fact, UnfitMemoryError
@@ -13,7 +13,7 @@ from sessions.stores.proposals import Proposals
 from tests.rig.model_server import say
 from tools.secrets.detector import Detector
 
-NOBODY = Decision("unavailable", "nobody", "there is no terminal")
+NOBODY = ApprovalDecision("unavailable", "nobody", "there is no terminal")
 thorough = pytest.mark.thorough
 
 

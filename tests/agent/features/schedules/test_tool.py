@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from agent.features.schedules import proposal
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from sessions.stores.schedules import Schedules
 from tests.rig.model_server import call, say
 
@@ -25,7 +25,11 @@ def stored(host):
 @pytest.mark.parametrize("mode", ["ask", "auto", "full"])
 async def test_each_proposal_asks_and_gets_the_sessions_own_rights(mode, start, stored, project):
     agent = await start(mode, tool_switches=("-web",))
-    agent.user.choices = ["always", "reject", Decision("unavailable", "nobody", "there is no terminal")]
+    agent.user.choices = [
+        "always",
+        "reject",
+        ApprovalDecision("unavailable", "nobody", "there is no terminal"),
+    ]
     told = [await agent.use("propose_schedule", **DAILY) for _ in range(3)]
 
     (schedule,) = await stored()

@@ -3,13 +3,13 @@ import json
 
 import pytest
 
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from sessions.stores.proposals import Proposals
 from talaria.cli.skills.review import review
 from tests.rig.machine import picture
 
 thorough = pytest.mark.thorough
-NOBODY = Decision("unavailable", "nobody", "there is no terminal")
+NOBODY = ApprovalDecision("unavailable", "nobody", "there is no terminal")
 NEW = {"name": "Release notes", "description": "When: releasing", "body": "List the changes."}
 
 

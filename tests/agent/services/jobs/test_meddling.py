@@ -128,7 +128,7 @@ async def test_an_editor_follows_a_job_that_is_retried_and_can_undo_it(office, m
         await asyncio.to_thread(eventually, lambda: user.approvals)
         await office.answer()
         assert ((await office.work(job)).state, (project / "a").exists()) == ("done", True)
-        await session.submit([Text(text="/undo")]).ending()
+        await session.submit([Text(text="/undo")]).result()
     assert not (project / "a").exists()
 
 
@@ -246,12 +246,12 @@ async def test_a_parked_job_can_be_steered_and_its_fork_is_no_job(office, model,
     job, user = await office.work(await office.add(mode="ask")), User()
     async with Host(env) as editor:
         fork = await editor.fork(user.door, job.session)
-        assert (await fork.submit([Text(text="hello")]).ending()).answer == "In the fork."
+        assert (await fork.submit([Text(text="hello")]).result()).answer == "In the fork."
         steering = (await editor.open(user.door, job.session)).submit([Text(text="/steer be brief")])
         await asyncio.to_thread(eventually, user.notices)
         await office.answer()
         assert (await office.work(job)).result == "Steered."
-        assert (await steering.ending()).reason == "end_turn"
+        assert (await steering.result()).reason == "end_turn"
     assert ("be brief" in json.dumps(model.requests[-1]), len(await office.receipts(job))) == (True, 1)
 
 

@@ -183,7 +183,7 @@ async def test_a_prompt_sent_to_a_jobs_session_waits_behind_the_job(office, mode
         assert job.id in user.notices()[0]
         model.play(say("One."), say("Two."))
         assert (await office.work(job)).result == "One."
-        assert (await turn.ending()).answer == "Two."
+        assert (await turn.result()).answer == "Two."
     assert [receipt.prompts for receipt in await office.receipts(job)] == [("first",), ("second",)]
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import PIL.Image
 
 from agent.transcript import events
-from agent.transcript.frontend import Decision
+from agent.transcript.frontend import ApprovalDecision
 from sessions.ledger.entries import Started
 from sessions.ledger.values import Image, Resource, Text
 from sessions.reports.export import export_session, import_session
@@ -60,7 +60,7 @@ async def malformed(stage):
 
 async def rejected(stage):
     agent = await stage.start("ask")
-    agent.user.choices = [Decision("reject", "the test")]
+    agent.user.choices = [ApprovalDecision("reject", "the test")]
     await agent.prompt("Write.", calls(*(("write_file", {"path": name, "content": "x"}) for name in "ab")))
     await agent.session.configure(mode="plan")
     await agent.prompt("Again.", call("write_file", path="a", content="x"), say("I may not."))
@@ -71,9 +71,9 @@ async def cancelled(stage):
     agent = await stage.start()
     agent.model.play([delta(reasoning_content="Hm."), delta(content="Half a"), STALL])
     turn = agent.session.submit([Text(text="talk")])
-    await until(lambda: agent.user.saw(events.ModelSpoke))
+    await until(lambda: agent.user.saw(events.ModelText))
     turn.cancel()
-    await turn.ending()
+    await turn.result()
     return agent.session.id
 
 
@@ -102,7 +102,7 @@ async def left_open(stage):
     await until(lambda: agent.entries(Started))
     copy = await export_session(stage.host.ledger, agent.session.id)
     turn.cancel()
-    await turn.ending()
+    await turn.result()
     return (await import_session(stage.host.ledger, copy, None))[0].id
 
 
@@ -144,7 +144,7 @@ async def attached(stage):
     agent.model.play(call("read_file", path="shot.png"), say("Black."))
     image = Image(mime_type="image/png", data=base64.b64encode(png.getvalue()).decode())
     notes = Resource(uri="file:///notes.md", name="notes.md", text="Buy milk.")
-    await agent.session.submit([Text(text="Look."), image, notes]).ending()
+    await agent.session.submit([Text(text="Look."), image, notes]).result()
     return agent.session.id
 
 

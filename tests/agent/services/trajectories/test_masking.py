@@ -126,9 +126,9 @@ async def test_the_values_of_a_dotenv_file_are_masked_also_where_they_recur(host
 async def test_an_attached_dotenv_file_is_masked(host, agent, project):
     (path := project / ".env").write_text(DOTENV)
     agent.model.play(say("Seen."))
-    agent.session.journal.screen = None  # as in a session from before such files were withheld
+    agent.session.journal.mask_entry = None  # as in a session from before such files were withheld
     attached = Resource(uri=path.as_uri(), name=".env", path=str(path), text=DOTENV)
-    await agent.session.submit([attached, Text(text="size=large")]).ending()
+    await agent.session.submit([attached, Text(text="size=large")]).result()
 
     text = await exported(host, agent)
 

@@ -9,7 +9,7 @@ from agent.config.tables.webhooks import Rule
 from agent.host.host import Host
 from agent.services.inbox.dispatch import sort_inbox
 from agent.services.inbox.rules import candidates
-from agent.transcript.conversation import parts_for_model
+from agent.transcript.prompt_parts import parts_for_model
 from sessions.stores.inbox import Content
 from talaria.cli.inbox import list_items, retry_item, show_item
 from tests.rig.machine import query

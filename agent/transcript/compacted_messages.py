@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from agent.transcript.messages import BOUND, Message, ToolMessage, UserMessage
+from agent.transcript.messages import SIGNED_REASONING_KEY, Message, ToolMessage, UserMessage
 from sessions.ledger.entries import Compacted, Reply
 from sessions.ledger.values import Image, Text
 
-ARCHIVE = "ledger:"  # read_file takes this and a call's id, an image's hash or `transcript` as a path
-ATTACHED = "[Attached: "
-LINKED = "The user attached "
+ARCHIVE_PREFIX = "ledger:"  # read_file takes this and a call's id, an image's hash or `transcript` as a path
+ATTACHED_PREFIX = "[Attached: "
+LINKED_PREFIX = "The user attached "
 
 _NOTE = "<note>\n"
 _FRAME_BYTES = 80  # around a message or a call
@@ -28,7 +28,7 @@ def text_size(text: str) -> int:
     return len(json.dumps(text, ensure_ascii=False).encode(errors="replace"))
 
 
-def size_of(messages: Iterable[Message]) -> int:
+def messages_size(messages: Iterable[Message]) -> int:
     size = 0
     for message in messages:
         match message:
@@ -50,11 +50,11 @@ def images_in(messages: Iterable[Message]) -> list[Image]:
     return [part for part in parts if isinstance(part, Image)]
 
 
-def name_of(image: Image) -> str:
+def image_hash(image: Image) -> str:
     return hashlib.sha256(image.data.encode()).hexdigest()[:32]
 
 
-def shortened(text: str, most_bytes: int, rest: str = "") -> str:
+def cut_middle(text: str, most_bytes: int, rest: str = "") -> str:
     """Both ends of `text`. `rest` says where all of it is."""
     if (size := text_size(text)) <= most_bytes:
         return text
@@ -63,8 +63,8 @@ def shortened(text: str, most_bytes: int, rest: str = "") -> str:
     return min(text, cut, key=len)
 
 
-def in_words(image: Image, descriptions: Mapping[str, str]) -> Text:
-    description = descriptions.get(name_of(image))
+def image_as_text(image: Image, descriptions: Mapping[str, str]) -> Text:
+    description = descriptions.get(image_hash(image))
     return (
         as_note(f"An image, as another model describes it:\n{description}")
         if description
@@ -72,7 +72,9 @@ def in_words(image: Image, descriptions: Mapping[str, str]) -> Text:
     )
 
 
-def reduced(messages: Sequence[Message], entry: Compacted, descriptions: Mapping[str, str]) -> list[Message]:
+def compact_messages(
+    messages: Sequence[Message], entry: Compacted, descriptions: Mapping[str, str]
+) -> list[Message]:
     """The messages that the model is given in place of `messages`."""
     start = max(len(messages) - entry.kept, 0)
     while 0 < start < len(messages) and isinstance(messages[start], ToolMessage):
@@ -93,7 +95,10 @@ def reduced(messages: Sequence[Message], entry: Compacted, descriptions: Mapping
             old[last + 1 :] = map(_withheld, old[last + 1 :])
         case "too_long":
             old[-1:] = [UserMessage((as_note("The user's message was too long to be sent."),))]
-    return [unbound(with_attachments_cut(message, entry.attachment_bytes)) for message in (*old, *kept)]
+    return [
+        without_signed_reasoning(with_attachments_cut(message, entry.attachment_bytes))
+        for message in (*old, *kept)
+    ]
 
 
 def without_reasoning(message: Message) -> Message:
@@ -103,24 +108,27 @@ def without_reasoning(message: Message) -> Message:
     return message.model_copy(update={"extra": {}, "calls": calls})
 
 
-def unbound(message: Message) -> Message:
+def without_signed_reasoning(message: Message) -> Message:
     """Claude rejects its own thinking once anything before that has changed."""
-    if not isinstance(message, Reply) or BOUND not in message.extra:
+    if not isinstance(message, Reply) or SIGNED_REASONING_KEY not in message.extra:
         return message
-    return message.model_copy(update={"extra": {k: v for k, v in message.extra.items() if k != BOUND}})
+    return message.model_copy(
+        update={"extra": {k: v for k, v in message.extra.items() if k != SIGNED_REASONING_KEY}}
+    )
 
 
 def _masked(message: Message, spared: Sequence[str]) -> Message:
     def masked(part: Text | Image) -> Text | Image:
-        if isinstance(part, Text) or (name := name_of(part)) in spared:
+        if isinstance(part, Text) or (name := image_hash(part)) in spared:
             return part
-        return Text(text=f"[An old image, left out. It is in {ARCHIVE}{name} for read_file.]")
+        return Text(text=f"[An old image, left out. It is in {ARCHIVE_PREFIX}{name} for read_file.]")
 
     if isinstance(message, UserMessage):
         return UserMessage(tuple(map(masked, message.parts)))
     if isinstance(message, ToolMessage) and len(message.text) > _WORTH_MASKING_BYTES:
         return ToolMessage(
-            message.call_id, f"[Old output, left out. It is in {ARCHIVE}{message.call_id} for read_file.]"
+            message.call_id,
+            f"[Old output, left out. It is in {ARCHIVE_PREFIX}{message.call_id} for read_file.]",
         )
     return message
 
@@ -128,7 +136,9 @@ def _masked(message: Message, spared: Sequence[str]) -> Message:
 def _blind(message: Message, descriptions: Mapping[str, str]) -> Message:
     if not isinstance(message, UserMessage):
         return message
-    return UserMessage(tuple(in_words(p, descriptions) if isinstance(p, Image) else p for p in message.parts))
+    return UserMessage(
+        tuple(image_as_text(p, descriptions) if isinstance(p, Image) else p for p in message.parts)
+    )
 
 
 def _withheld(message: Message) -> Message:
@@ -143,19 +153,19 @@ def _withheld(message: Message) -> Message:
 def _capped(message: Message, most_bytes: int) -> Message:
     if not isinstance(message, ToolMessage):
         return message
-    rest = f"; read_file has all in {ARCHIVE}{message.call_id}"
-    return ToolMessage(message.call_id, shortened(message.text, most_bytes, rest))
+    rest = f"; read_file has all in {ARCHIVE_PREFIX}{message.call_id}"
+    return ToolMessage(message.call_id, cut_middle(message.text, most_bytes, rest))
 
 
 def with_attachments_cut(message: Message, most_bytes: int | None) -> Message:
     """What the user typed, and instructions, are never cut."""
     if not isinstance(message, UserMessage) or not most_bytes:
         return message
-    rest = f"; read_file has all in {ARCHIVE}transcript"
+    rest = f"; read_file has all in {ARCHIVE_PREFIX}transcript"
     return UserMessage(
         tuple(
-            Text(text=shortened(part.text, most_bytes, rest))
-            if isinstance(part, Text) and part.text.startswith((_NOTE + LINKED, ATTACHED))
+            Text(text=cut_middle(part.text, most_bytes, rest))
+            if isinstance(part, Text) and part.text.startswith((_NOTE + LINKED_PREFIX, ATTACHED_PREFIX))
             else part
             for part in message.parts
         )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.transcript.file_changes import changes_in, unsure_changes_in
+from agent.transcript.changes.entries import changes_in, unsure_changes_in
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry
 from sessions.ledger.values import CallStatus, Card
@@ -30,7 +30,7 @@ class CommandRun:
 
 
 @dataclass(frozen=True)
-class Gap:
+class UnknownChanges:
     """A call whose changes are not known."""
 
     call: str
@@ -40,7 +40,7 @@ class Gap:
 @dataclass(frozen=True)
 class TurnSummary:
     files: tuple[str, ...]  # that differ from how the turn found them
-    gaps: tuple[Gap, ...]
+    gaps: tuple[UnknownChanges, ...]
     last_change_by: CommandRun | None = None  # if a command made it
     commands_after: tuple[CommandRun, ...] = ()
     subagents_after: bool = False  # their commands are in their own sessions, and so are not listed
@@ -114,8 +114,8 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
 
     folders = Folders(Path(cwd))
     calls = _calls_in(turn, folders)
-    gaps = [Gap(call.card.title, call.why_unknown()) for call in calls if call.why_unknown()]
-    gaps += [Gap(name, "that subagent is still running") for name in _running_subagents(turn)]
+    gaps = [UnknownChanges(call.card.title, call.why_unknown()) for call in calls if call.why_unknown()]
+    gaps += [UnknownChanges(name, "that subagent is still running") for name in _running_subagents(turn)]
 
     changers = [call for call in calls if _files_in(call.changes()) or call.paths_without_checkpoint()]
     changers.sort(key=lambda call: call.changed_at)
@@ -239,7 +239,7 @@ def _describe_run(run: CommandRun) -> str:
     return f"{_quoted(run.command)} ({outcome})"
 
 
-def _describe_gaps(gaps: Sequence[Gap]) -> str:
+def _describe_gaps(gaps: Sequence[UnknownChanges]) -> str:
     first = gaps[0]
     others = f" Nor is it for {len(gaps) - 1} more." if len(gaps) > 1 else ""
     return f"What {_quoted(first.call)} changed is not known: {_printable(first.reason)}.{others}"

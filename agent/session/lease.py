@@ -1,0 +1,42 @@
+"""Keeps a session's lease alive while this process writes to it."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from agent.transcript.journal import Journal
+from sessions.ledger.errors import LedgerError
+from sessions.ledger.turn_queue import Lease
+
+log = logging.getLogger(__name__)
+
+
+_BEATS_PER_LEASE = 10
+
+
+@asynccontextmanager
+async def holding_lease(
+    lease: Lease, journal: Journal, lease_s: float
+) -> AsyncIterator[asyncio.Future[LedgerError]]:
+    """Let `journal` write, and keep the lease alive. The future is set if the lease cannot be kept."""
+
+    async def keep_alive() -> LedgerError:
+        while True:
+            await asyncio.sleep(min(lease_s / _BEATS_PER_LEASE, 0.5))
+            try:
+                await lease.renew()
+            except LedgerError as error:
+                return error
+
+    heart = asyncio.create_task(keep_alive())
+    journal.lease = lease
+    try:
+        yield heart
+    finally:
+        journal.lease = None
+        heart.cancel()
+        try:
+            await lease.release()
+        except LedgerError as error:
+            log.warning("The lease was not released, and will lapse: %s", error)

@@ -1,0 +1,89 @@
+"""Changes to files: on their way to the ledger, on their way back, and as the user reads them."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from agent.base.markdown import code
+from agent.transcript.history import History
+from sessions.ledger import values
+from sessions.ledger.entries import Announced, Changed, Delegated, Redone, Result, Undone
+from sessions.ledger.hash_chain import Stored
+from sessions.ledger.values import escape_path, unescape_path
+from tools.checkpoints.changes import Change, Version
+from tools.checkpoints.reporter import IN_BACKGROUND
+
+
+def to_stored_changes(changes: Iterable[Change]) -> tuple[values.Change, ...]:
+    return tuple(
+        values.Change.model_validate({"path": escape_path(c.path), "before": c.before, "after": c.after})
+        for c in changes
+    )
+
+
+def changes_in(recorded: Iterable[Changed | Undone | Redone]) -> list[Change]:
+    return [_change(change) for entry in recorded for change in entry.changes]
+
+
+def unsure_changes_in(recorded: Iterable[Changed]) -> list[Change]:
+    return [_change(change) for entry in recorded for change in entry.unsure]
+
+
+def change_entries_of(turns: Sequence[Stored], history: History) -> dict[int, Changed]:
+    """The entries that say what `turns` changed, by their numbers, in the order of the changes.
+
+    A background command's changes belong to the turn that started it, whichever turn stores them.
+    """
+    in_turns = {stored.seq for stored in turns}
+    announced: dict[str, int] = {}
+    last_delegation = 0
+    found = []
+    for stored in history.stored:
+        match stored.entry:
+            case Announced(call_id=call_id):
+                announced[call_id] = stored.seq
+            case Delegated():
+                last_delegation = stored.seq
+            case Changed() as entry:
+                origin = stored.seq
+                if entry.made_at:  # A subagent's call is announced only in its own session.
+                    origin = announced.get(entry.call_id) or last_delegation or stored.seq
+                if origin in in_turns:
+                    found.append((stored.seq, stored.time, entry))
+    return {seq: entry for seq, _, entry in _in_order_made(found)}
+
+
+def _in_order_made(found: list[tuple[int, str, Changed]]) -> list[tuple[int, str, Changed]]:
+    """Entries that were stored on time keep their order, even if the clock was set back between them."""
+    ordered: list[tuple[int, str, Changed]] = []
+    for seq, stored_at, entry in found:
+        place = len(ordered)
+        while entry.made_at and place and ordered[place - 1][1] > entry.made_at:
+            place -= 1
+        ordered.insert(place, (seq, entry.made_at or stored_at, entry))
+    return ordered
+
+
+def describe_unknown_changes(turns: Sequence[Stored], changed: Collection[Changed]) -> list[str]:
+    """A line for each call of `turns` whose changes are not known."""
+    cards = {s.entry.call_id: s.entry.card for s in turns if isinstance(s.entry, Announced)}
+    collected = {entry.call_id for entry in changed if entry.made_at}
+    gaps = []
+    for entry in changed:
+        is_closed = entry.gap == IN_BACKGROUND and entry.call_id in collected
+        if entry.gap and entry.call_id in cards and not is_closed:
+            gaps.append(f"{code(cards[entry.call_id].title)}: {entry.gap}")
+
+    known = {entry.call_id for entry in changed}
+    for stored in turns:
+        match stored.entry:
+            case Result(call_id=call_id, status="unknown") if call_id in cards and call_id not in known:
+                if cards[call_id].command:
+                    gaps.append(f"{code(cards[call_id].title)}: Talaria stopped while it ran")
+    return gaps
+
+
+def _change(stored: values.Change) -> Change:
+    return Change(unescape_path(stored.path), _version(stored.before), _version(stored.after))
+
+
+def _version(stored: values.Version | None) -> Version | None:
+    return None if stored is None else Version(stored.kind, stored.blob, stored.mode)
