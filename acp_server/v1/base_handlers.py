@@ -15,7 +15,7 @@ from acp_server.v1.content import client_prompt, locate_uri
 from acp_server.v1.options import LEVELS, one_of
 from acp_server.v1.peer import Client
 from agent.base.errors import BadRequestError
-from agent.features.mcp.declared_servers import Declared, declare
+from agent.features.mcp.declared_servers import DeclaredServer, declare_server
 from agent.features.mcp.feature import McpFeature
 from agent.host.host import Host, absolute_folder
 from agent.session.session import Session
@@ -117,7 +117,9 @@ class CommonHandlers(ABC):
         return opened
 
     async def _take_servers(self, session: Session, request: Opening) -> None:
-        await session.features.get(McpFeature).take_editors([*map(_declared, request.mcp_servers or ())])
+        await session.features.get(McpFeature).set_editor_servers(
+            [*map(_declared, request.mcp_servers or ())]
+        )
 
     async def _set_option(self, session: Session, config_id: str, value: str) -> None:
         if config_id == "mode":
@@ -165,12 +167,12 @@ def _chosen(request: Opening) -> Json:
     return {"cwd": request.cwd, "extra_roots": extra_roots, **client_prompt(request.system_prompt)}
 
 
-def _declared(server: schema.McpServer) -> Declared:
+def _declared(server: schema.McpServer) -> DeclaredServer:
     given = server.model_dump()
     fields = {key: given[key] for key in ("type", "command", "args", "url") if given.get(key)}
     for key in ("env", "headers"):
         fields[key] = {pair["name"]: pair["value"] for pair in given.get(key) or ()}
-    return declare(server.name, "the editor", fields)
+    return declare_server(server.name, "the editor", fields)
 
 
 def _session_info(record: SessionRecord) -> Json:

@@ -38,8 +38,8 @@ from sessions.ledger.values import Mode, Thinking
 from tools.backends.factory import Backends
 from tools.base.limits import MIB, ToolLimits
 from tools.base.setting_types import ANY_CASE
-from tools.language.known_servers import ServerSettings
-from tools.mcp.settings import McpServer
+from tools.language.known_servers import LanguageServerSettings
+from tools.mcp.settings import McpServerSettings
 from tools.policy.permissions import Permissions
 from tools.policy.verdicts import MODES
 from tools.web.settings import WebSettings
@@ -154,7 +154,7 @@ class Settings(BaseModel):
     providers: dict[str, ProviderSettings] = {}
     tools: ToolSwitches = Field(default_factory=ToolSwitches)
     toolsets: dict[str, tuple[str, ...]] = {}
-    mcp_servers: dict[str, McpServer] = {}
+    mcp_servers: dict[str, McpServerSettings] = {}
     web: WebSettings = Field(default_factory=WebSettings)
     memory: MemorySettings = Field(default_factory=MemorySettings)
     skills: SkillSettings = Field(default_factory=SkillSettings)
@@ -167,7 +167,7 @@ class Settings(BaseModel):
     hooks: tuple[CommandHook, ...] = ()
     context_engine: Annotated[str, ANY_CASE] | None = None
     use_language_servers: bool = True
-    language_servers: dict[str, ServerSettings] = {}
+    language_servers: dict[str, LanguageServerSettings] = {}
     limits: Limits = Field(default_factory=Limits)
 
     def facts_of(self, model: str) -> Facts:

@@ -20,7 +20,7 @@ from tests.rig.machine import eventually, is_running, pids_in, require
 from tests.rig.model_server import call, say
 from tests.rig.wires import Says
 from tests.tools.web.sites import Page, looked_up, moved, serve, site, visitor
-from tools.web.browser_install import browser_lacks
+from tools.web.browser_install import missing_browser_requirements
 
 __all__ = ["looked_up", "serve", "site", "visitor"]
 
@@ -35,7 +35,7 @@ SHOP = """<!doctype html><title>Shop</title><body style="background: rgb(0, 128,
 
 @pytest.fixture(autouse=True)
 def shop(site):
-    lacks = browser_lacks(None, os.environ)
+    lacks = missing_browser_requirements(None, os.environ)
     require(not lacks, lacks)
     site.pages |= {
         "/": Page(SHOP, headers={"Set-Cookie": "seen=1"}),

@@ -8,7 +8,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.rig.editor import PATIENCE_S
 from tests.rig.machine import require
-from tools.web.browser_install import browser_lacks, find_browser
+from tools.web.browser_install import find_browser, missing_browser_requirements
 
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 390, "height": 844}
 _TOO_WIDE = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.tagName)"
@@ -16,7 +16,7 @@ _TOO_WIDE = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(
 
 @asynccontextmanager
 async def open_browser():
-    lacks = browser_lacks(None, os.environ)
+    lacks = missing_browser_requirements(None, os.environ)
     require(not lacks, lacks)
     expect.set_options(timeout=PATIENCE_S * 500)
     async with async_playwright() as playwright:

@@ -19,7 +19,7 @@ _LANGUAGES = {**_PYTHON, **_SCRIPTS, **_C, ".rs": "rust", ".go": "go"}
 _Extension = Annotated[str, AfterValidator(lambda text: f".{text.lstrip('*.').lower()}")]
 
 
-class ServerSettings(BaseModel):
+class LanguageServerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     command: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...] = ()
@@ -60,7 +60,7 @@ _BUILT_IN = (
 )
 
 
-def choices(settings: Mapping[str, ServerSettings]) -> list[list[Recipe]]:
+def choices(settings: Mapping[str, LanguageServerSettings]) -> list[list[Recipe]]:
     """For each server that may run, the recipes that could be it. Those in `settings` come first."""
     known = {recipe.name: recipe for recipe in _BUILT_IN}
     recipes = [_configured(name, own, known.get(name)) for name, own in settings.items() if own.enabled]
@@ -71,7 +71,7 @@ def choices(settings: Mapping[str, ServerSettings]) -> list[list[Recipe]]:
     return [[recipe for recipe in job if recipe.languages] for job in jobs.values()]
 
 
-def incomplete(settings: Mapping[str, ServerSettings]) -> list[str]:
+def incomplete(settings: Mapping[str, LanguageServerSettings]) -> list[str]:
     """The servers of the user's own that lack a command or extensions."""
     known = {recipe.name for recipe in _BUILT_IN}
     return [
@@ -81,7 +81,7 @@ def incomplete(settings: Mapping[str, ServerSettings]) -> list[str]:
     ]
 
 
-def _configured(name: str, own: ServerSettings, known: Recipe | None) -> Recipe:
+def _configured(name: str, own: LanguageServerSettings, known: Recipe | None) -> Recipe:
     recipe = known or Recipe(name, (), {})
     command, extensions = own.command or recipe.command, own.extensions or tuple(recipe.languages)
     return replace(

@@ -10,7 +10,7 @@ from tools.base.file_watcher import Changes, Watcher
 from tools.base.limits import MIB
 from tools.base.text import plain_text
 from tools.documents.documents import Documents
-from tools.language.known_servers import ServerSettings, choices
+from tools.language.known_servers import LanguageServerSettings, choices
 from tools.language.messages import ServerError
 from tools.language.server import Server
 from tools.language.server_process import Launcher
@@ -21,7 +21,10 @@ _MOST_WATCHED_FOLDERS = 2_000
 
 class Pool:
     def __init__(
-        self, settings: Mapping[str, ServerSettings], launcher: Launcher, documents: Callable[[], Documents]
+        self,
+        settings: Mapping[str, LanguageServerSettings],
+        launcher: Launcher,
+        documents: Callable[[], Documents],
     ) -> None:
         self.launcher, self._documents = launcher, documents
         self._servers = [Server(recipes, launcher, self._watch) for recipes in choices(settings) if recipes]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tools.mcp.names import clipped, one_line
-from tools.mcp.schemas import Shape, UnusableError, shape_of
+from tools.mcp.schemas import Shape, UnusableToolError, rewrite_schema
 
 MOST_LISTED = 2_000
 _DESCRIPTION_BYTES = 1_000  # some providers take 1,024 characters
@@ -45,13 +45,13 @@ def read_tools(declared: Sequence[Any]) -> tuple[tuple[OfferedTool, ...], list[s
             continue
         try:
             if name in tools:
-                raise UnusableError("it is listed twice, and only the first counts")
+                raise UnusableToolError("it is listed twice, and only the first counts")
             if isinstance(how := each.get("execution"), dict) and how.get("taskSupport") == "required":
-                raise UnusableError("it runs only as an MCP task, which Talaria does not support")
+                raise UnusableToolError("it runs only as an MCP task, which Talaria does not support")
             description = clipped(each.get("description") or each.get("title"), _DESCRIPTION_BYTES)
-            shape = shape_of(each.get("inputSchema"))
+            shape = rewrite_schema(each.get("inputSchema"))
             tools[name] = OfferedTool(name, description or one_line(name, 100) or "A tool", shape)
-        except UnusableError as error:
+        except UnusableToolError as error:
             left_out.append(f"{one_line(name, 100)} ({error})")
     if len(declared) > MOST_LISTED:
         left_out.append(f"all tools after the first {MOST_LISTED:,}")

@@ -18,7 +18,7 @@ from tools.mcp.connection_context import LoginNeededError, Signs
 from tools.mcp.error_messages import explained
 from tools.mcp.names import clipped, one_line
 from tools.mcp.results import outcome_of, prompt_text
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 
 R = TypeVar("R", bound=types.PaginatedResult)
 
@@ -32,7 +32,7 @@ _UNKNOWN = "Whether it took effect is not known, and it was not sent again. Chec
 
 
 class Link:
-    def __init__(self, client: Client, spec: McpServer, signs: Signs) -> None:
+    def __init__(self, client: Client, spec: McpServerSettings, signs: Signs) -> None:
         self._client, self._spec, self._signs = client, spec, signs
         self.is_modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
 

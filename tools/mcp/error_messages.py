@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from tools.base.errors import ToolError
 from tools.mcp.connection_context import LoginNeededError, Signs
 from tools.mcp.names import one_line
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 from tools.network.errors import setup_error_behind
 
 _REMEDIES = {
@@ -25,7 +25,7 @@ def innermost(error: BaseException) -> BaseException:
     return error
 
 
-def explained(error: BaseException, spec: McpServer, signs: Signs) -> ToolError:
+def explained(error: BaseException, spec: McpServerSettings, signs: Signs) -> ToolError:
     error = innermost(error)
     if isinstance(error, AuthorizationRequiredError):
         return LoginNeededError(error.challenge)

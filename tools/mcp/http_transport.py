@@ -12,9 +12,9 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tools.base.errors import ToolError
 from tools.mcp.connection_context import Signs
-from tools.mcp.lines import MOST_MESSAGE_BYTES, Lines, check_size
+from tools.mcp.line_buffer import MOST_MESSAGE_BYTES, Lines, check_size
 from tools.mcp.oauth import has_own_key, login_of
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 from tools.network.client import make_client
 
 _CONNECT_S = 30
@@ -48,7 +48,7 @@ class _Mended(httpx2.AsyncByteStream):
 
 
 @asynccontextmanager
-async def over_http(spec: McpServer, tokens: Path, signs: Signs) -> AsyncIterator[Any]:
+async def over_http(spec: McpServerSettings, tokens: Path, signs: Signs) -> AsyncIterator[Any]:
     client = _client(spec, tokens, signs)
     if spec.transport == "sse":
         async with sse_client(
@@ -65,7 +65,7 @@ async def over_http(spec: McpServer, tokens: Path, signs: Signs) -> AsyncIterato
             yield streams
 
 
-def _client(spec: McpServer, tokens: Path, signs: Signs) -> httpx2.AsyncClient:
+def _client(spec: McpServerSettings, tokens: Path, signs: Signs) -> httpx2.AsyncClient:
     async def hasten(request: httpx2.Request) -> None:
         if request.method == "DELETE":
             request.extensions["timeout"] = httpx2.Timeout(_GOODBYE_S).as_dict()

@@ -12,16 +12,16 @@ from mcp.client import oauth
 
 from tools.base.errors import ToolError
 from tools.mcp.names import one_line
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 from tools.network.client import make_client
 from tools.network.errors import setup_error_behind
 
 
-def has_own_key(spec: McpServer) -> bool:
+def has_own_key(spec: McpServerSettings) -> bool:
     return "authorization" in map(str.lower, spec.headers) or "@" in urlsplit(spec.url).netloc
 
 
-def login_of(spec: McpServer, tokens: Path) -> oauth.UserAuth:
+def login_of(spec: McpServerSettings, tokens: Path) -> oauth.UserAuth:
     """Tokens are kept by address, so another project's server of the same name never gets them."""
     settings = {}
     if own := spec.oauth:
@@ -37,7 +37,7 @@ def login_of(spec: McpServer, tokens: Path) -> oauth.UserAuth:
 
 
 async def log_in(
-    spec: McpServer,
+    spec: McpServerSettings,
     tokens: Path,
     challenge: oauth.Challenge | None,
     env: Mapping[str, str],
@@ -67,7 +67,7 @@ async def log_in(
         raise ToolError(f"The login failed: {one_line(str(error), 300)}.") from error
 
 
-async def log_out(spec: McpServer, tokens: Path) -> bool:
+async def log_out(spec: McpServerSettings, tokens: Path) -> bool:
     """Whether there was a login. Raises ToolError."""
     try:
         login = login_of(spec, tokens)

@@ -27,7 +27,7 @@ _MOST_STEPS = 5_000
 _MOST_CHOICES = 100
 
 
-class UnusableError(Exception):
+class UnusableToolError(Exception):
     """The message ends a sentence about the tool."""
 
 
@@ -37,7 +37,7 @@ class Shape:
     originals: dict[str, str]  # the server's names for the properties that had to be renamed
     nullable: frozenset[str]  # the parameters for which null is a value, and not a way to leave them out
 
-    def arguments(self, given: Json) -> Json:
+    def restore_arguments(self, given: Json) -> Json:
         """What the model gave, as the server wants it."""
         restored: Json = self._restored(given)
         return {name: value for name, value in restored.items() if value is not None or name in self.nullable}
@@ -48,16 +48,16 @@ class Shape:
         return [self._restored(each) for each in value] if isinstance(value, list) else value
 
 
-def shape_of(declared: object) -> Shape:
+def rewrite_schema(declared: object) -> Shape:
     """Raises UnusableError."""
     if not isinstance(declared, dict | None):
-        raise UnusableError("its parameters are not a JSON Schema")
+        raise UnusableToolError("its parameters are not a JSON Schema")
     for depth, most_bytes in _TRIES:
         with suppress(_TooLargeError, RecursionError):
             shape = _Rewriter(declared or {}, depth, most_bytes).shape()
             if len(json.dumps(shape.schema)) <= _MOST_BYTES:
                 return shape
-    raise UnusableError("its parameters are too large to describe")
+    raise UnusableToolError("its parameters are too large to describe")
 
 
 class _TooLargeError(Exception):
@@ -78,7 +78,7 @@ class _Rewriter:
             common = [name for name in needs[0] if all(name in need for need in needs)]
             top = _joined([top, {"properties": _united(options), "required": common}])
         if "object" not in (_types(top) or ["object"]) and not _properties(top):
-            raise UnusableError("its parameters are not an object")
+            raise UnusableToolError("its parameters are not an object")
         nullable = [name for name, part in _properties(top).items() if self._takes_null(part)]
         schema = {"type": "object", "properties": {}, **self._object(top, within, 0)}
         return Shape(schema, self._originals, frozenset(nullable))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import Offer
 from tools.mcp.connection_context import ConnectionContext, Launch, LoginNeededError, Signs
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 from tools.process.environment import find_program
 
 if TYPE_CHECKING:
@@ -30,13 +30,17 @@ _STEADY_S = 30
 _STDERR_CHARS = 1_500
 
 
-class Server:
+class ManagedServer:
     """`changed` is called when its state or its offer has."""
 
     def __init__(
-        self, name: str, spec: McpServer, means: ConnectionContext, changed: Callable[["Server"], None]
+        self,
+        name: str,
+        spec: McpServerSettings,
+        means: ConnectionContext,
+        changed: Callable[["ManagedServer"], None],
     ) -> None:
-        self.name, self.spec, self.means = name, spec, means
+        self.name, self.spec, self.context = name, spec, means
         self.state: State = "connecting"
         self.offer = Offer()  # which stays while it reconnects
         self.fault = ""  # the latest
@@ -53,7 +57,7 @@ class Server:
 
     @property
     def stderr(self) -> str:
-        text = self.means.mask((self._failed_stderr or self._signs.stderr).decode(errors="replace")).strip()
+        text = self.context.mask((self._failed_stderr or self._signs.stderr).decode(errors="replace")).strip()
         return "…" * (len(text) > _STDERR_CHARS) + text[-_STDERR_CHARS:]
 
     def connect(self, after: Iterable[asyncio.Task[None]] = ()) -> None:
@@ -75,12 +79,12 @@ class Server:
         self._settled.set()
         await asyncio.gather(*self._drop("closed"), return_exceptions=True)
 
-    async def settled(self) -> None:
+    async def wait_for_attempt(self) -> None:
         await self._settled.wait()
 
     async def arrival(self, most_s: float = _WAIT_S) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.settled(), most_s)
+            await asyncio.wait_for(self.wait_for_attempt(), most_s)
 
     async def check(self) -> None:
         """Find out whether it is still connected, and if not begin to connect again."""
@@ -90,7 +94,7 @@ class Server:
         if link is self._link:
             self.is_silent = is_silent
             if self._signs.lost:
-                self.fault = self.means.mask(self._signs.lost)
+                self.fault = self.context.mask(self._signs.lost)
                 self.connect()
 
     async def use(self, request: Callable[["Link"], Awaitable[T]]) -> T:
@@ -116,18 +120,18 @@ class Server:
         await self._load_logins()
         from tools.mcp.oauth import log_in
 
-        await log_in(self.spec, self.means.tokens, self._challenge, await self.means.environment(), show)
+        await log_in(self.spec, self.context.tokens, self._challenge, await self.context.environment(), show)
 
     async def log_out(self) -> bool:
         await self._load_logins()
         from tools.mcp.oauth import log_out
 
-        return await log_out(self.spec, self.means.tokens)
+        return await log_out(self.spec, self.context.tokens)
 
     async def _load_logins(self) -> None:
         if not self.spec.url:
             raise ToolError(f"{self.name} is a program, and has no login. Give it its key in its env.")
-        await asyncio.to_thread(import_module, "tools.mcp.connect")
+        await asyncio.to_thread(import_module, "tools.mcp.connector")
 
     def _drop(self, state: State) -> list[asyncio.Task[None]]:
         self.state, self._link, self._task = state, None, None
@@ -155,12 +159,12 @@ class Server:
         try:
             launch = None
             if self.spec.command:
-                env = await self.means.environment()
-                launch = await asyncio.to_thread(_launch_of, self.spec, self.means.cwd, env)
-            await asyncio.to_thread(import_module, "tools.mcp.connect")
-            from tools.mcp.connect import Connection
+                env = await self.context.environment()
+                launch = await asyncio.to_thread(_launch_of, self.spec, self.context.cwd, env)
+            await asyncio.to_thread(import_module, "tools.mcp.connector")
+            from tools.mcp.connector import Connection
 
-            await Connection(self.spec, launch, self.means, self._signs, self._take).follow()
+            await Connection(self.spec, launch, self.context, self._signs, self._take).follow()
         except ToolError as error:
             return error
         except (ImportError, OSError) as error:
@@ -187,10 +191,10 @@ class Server:
         if isinstance(error, LoginNeededError):
             self._challenge = error.challenge or self._challenge
             return f"{error} The user must run `/mcp login {self.name}`."
-        return self.means.mask(str(error))
+        return self.context.mask(str(error))
 
 
-def _launch_of(spec: McpServer, folder: Path, given: Mapping[str, str]) -> Launch:
+def _launch_of(spec: McpServerSettings, folder: Path, given: Mapping[str, str]) -> Launch:
     cwd = folder / os.path.expanduser(spec.cwd)
     if not os.path.isdir(cwd):
         raise ToolError(f"Its cwd, {cwd}, is not a folder.")

@@ -12,7 +12,7 @@ from tools.checkpoints.commands.command_call import CommandCall, paths_among
 from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
 from tools.mcp.capabilities import OfferedTool
 from tools.mcp.names import LONGEST_NAME, legal_names, one_line
-from tools.mcp.server import Server
+from tools.mcp.server import ManagedServer
 from tools.policy.effects import Reach
 
 _RESOURCES = "resources\0"  # it yields its name to a tool of the server's own
@@ -35,7 +35,7 @@ class _PassedOn(Tool[Arguments]):
         return Arguments.model_validate(json.loads(arguments.strip() or "{}"))
 
 
-def tools_of(server: Server, prefix: str) -> tuple[Tool[Any], ...]:
+def tools_of(server: ManagedServer, prefix: str) -> tuple[Tool[Any], ...]:
     offer = server.offer
     wanted = [tool.name for tool in offer.tools] + [_RESOURCES] * offer.has_resources
     names = legal_names(wanted, LONGEST_NAME - len(prefix))
@@ -45,16 +45,16 @@ def tools_of(server: Server, prefix: str) -> tuple[Tool[Any], ...]:
     return tuple(tools)
 
 
-def _tool(server: Server, name: str, offered: OfferedTool) -> Tool[Arguments]:
+def _tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[Arguments]:
     async def prepare(call: Arguments, context: Context) -> Action:
-        arguments = offered.shape.arguments(call.model_extra or {})
+        arguments = offered.shape.restore_arguments(call.model_extra or {})
         try:
             shown = json.dumps(arguments, indent=2, ensure_ascii=False, allow_nan=False)
         except ValueError as error:
             raise ToolError("The arguments hold a number that JSON does not have.") from error
 
         def show(progress: str) -> None:
-            context.output.add(server.means.mask_result(progress).encode())
+            context.output.add(server.context.mask_result(progress).encode())
 
         async def run() -> Outcome:
             async with AsyncExitStack() as stack:
@@ -80,7 +80,7 @@ def _tool(server: Server, name: str, offered: OfferedTool) -> Tool[Arguments]:
     return _PassedOn(name, offered.description, Arguments, prepare, given_schema=offered.shape.schema)
 
 
-def _resources_tool(server: Server, name: str) -> Tool[Resources]:
+def _resources_tool(server: ManagedServer, name: str) -> Tool[Resources]:
     async def prepare(call: Resources, context: Context) -> Action:
         async def run() -> Outcome:
             return await server.use(lambda link: link.resources(call.uri))

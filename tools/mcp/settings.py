@@ -41,7 +41,7 @@ class OAuthClient(BaseModel):
     redirect_uri: str
 
 
-class McpServer(BaseModel):
+class McpServerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     type: Annotated[Transport, BeforeValidator(_transport)] | None = None

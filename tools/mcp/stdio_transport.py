@@ -16,7 +16,7 @@ from pydantic import ValidationError
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.mcp.connection_context import Launch, Signs
-from tools.mcp.lines import Lines
+from tools.mcp.line_buffer import Lines
 from tools.process.launcher import Processes
 from tools.workspace.interface import Input
 

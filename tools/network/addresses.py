@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from tools.base.errors import ToolError
 
-Address = IPv4Address | IPv6Address
+IpAddress = IPv4Address | IPv6Address
 
 _PORTS = {"http": 80, "https": 443}
 _LONGEST_URL = 8_000
@@ -37,13 +37,13 @@ class Url:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class AllowedAddress:
     """An entry of `web.allow_private`."""
 
     place: str | IPv4Network | IPv6Network
     port: int | None = None
 
-    def covers(self, host: str, port: int, address: Address) -> bool:
+    def covers(self, host: str, port: int, address: IpAddress) -> bool:
         if self.port not in (None, port):
             return False
         if isinstance(self.place, str):
@@ -55,14 +55,14 @@ def with_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def literal(host: str) -> Address | None:
+def parse_ip(host: str) -> IpAddress | None:
     try:
         return ip_address(host)
     except ValueError:
         return None
 
 
-def is_public(address: Address) -> bool:
+def is_public(address: IpAddress) -> bool:
     # Mapped, NAT64 and site-local addresses all lie outside the range that IPv6 gives to the internet.
     if address.version == 6 and address not in ip_network("2000::/3"):
         return False
@@ -70,14 +70,14 @@ def is_public(address: Address) -> bool:
     return address.is_global and not is_special
 
 
-def host_of(text: str) -> str:
+def normalize_host(text: str) -> str:
     """The one spelling by which rules know a host. Raises ValueError."""
     if not text.isascii():
         import idna
 
         text = idna.encode(text, uts46=True).decode()
     host = text.lower().removesuffix(".")
-    if "%" not in host and (address := literal(host)):
+    if "%" not in host and (address := parse_ip(host)):
         return str(address)
     if len(host) > 253 or not _NAME.fullmatch(host):
         raise ValueError("that is not a host's name")
@@ -101,7 +101,7 @@ def parse_url(text: str) -> Url:
         target = (parts.path or "/") + f"?{parts.query}" * bool(parts.query)
         return Url(
             parts.scheme,
-            host_of(parts.hostname or ""),
+            normalize_host(parts.hostname or ""),
             parts.port or _PORTS[parts.scheme],
             quote(target, _KEPT_AS_WRITTEN, errors="surrogateescape"),
             quote(parts.fragment, _KEPT_AS_WRITTEN, errors="surrogateescape"),
@@ -110,14 +110,14 @@ def parse_url(text: str) -> Url:
         raise ToolError(f"The URL {text[:200]!r} cannot be opened: {error}.") from error
 
 
-def parse_allowance(text: str) -> Allowance:
+def parse_allowed_address(text: str) -> AllowedAddress:
     """Raises ValueError."""
     with suppress(ValueError):
-        return Allowance(ip_network(text.strip(), strict=False))
+        return AllowedAddress(ip_network(text.strip(), strict=False))
     if found := _ALLOWANCE.fullmatch(text.strip().lower()):
         place, port = found[1] or found[2], int(found[3]) if found[3] else None
         with suppress(ValueError):
-            return Allowance(ip_network(place, strict=False), port)
+            return AllowedAddress(ip_network(place, strict=False), port)
         with suppress(ValueError):
-            return Allowance(host_of(place), port)
+            return AllowedAddress(normalize_host(place), port)
     raise ValueError(f"{text!r} is no host or network; write one like localhost:3000 or 10.0.0.0/8")

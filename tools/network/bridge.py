@@ -18,16 +18,16 @@ from tools.base.errors import ToolError
 from tools.network import tunnel
 from tools.network.addresses import Url
 from tools.network.certificates import (
-    VARIABLES,
+    CERTIFICATE_VARIABLES,
     make_bundle,
     make_tls_context,
     named_paths,
     overlooked_bundles,
-    untrusted,
+    untrusted_certificate_error,
 )
 from tools.network.errors import NetworkSetupError
-from tools.network.loopback_proxy import USER, LoopbackProxy
-from tools.network.proxies import KINDS, Proxies
+from tools.network.loopback_proxy import PROXY_USER, LoopbackProxy
+from tools.network.proxies import PROXY_KINDS, Proxies
 
 _REFUSAL = re.compile(r"Talaria says <([^>]+)>")  # as it stands in the error of whoever used the bridge
 _FAILED_VERIFICATION = re.compile(r"certificate verify failed: ([^(\n]+)")
@@ -43,7 +43,7 @@ async def bridge_url(environ: Mapping[str, str]) -> AsyncIterator[str | None]:
     bridge = _Bridge(proxies, environ)
     try:
         url = await bridge.start()
-        yield url.replace("://", f"://{USER}:{bridge.password}@")
+        yield url.replace("://", f"://{PROXY_USER}:{bridge.password}@")
     finally:
         await bridge.close()
 
@@ -51,11 +51,11 @@ async def bridge_url(environ: Mapping[str, str]) -> AsyncIterator[str | None]:
 @asynccontextmanager
 async def child_environment(environ: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
     """The variables for a process of our own, which hold until the block ends."""
-    proxy_variables = [f"{kind}_proxy" for kind in (*KINDS, "no")]
+    proxy_variables = [f"{kind}_proxy" for kind in (*PROXY_KINDS, "no")]
     child = {
         name: value
         for name, value in environ.items()
-        if name.lower() not in proxy_variables and name not in VARIABLES
+        if name.lower() not in proxy_variables and name not in CERTIFICATE_VARIABLES
     }
     async with AsyncExitStack() as stack:
         if url := await stack.enter_async_context(bridge_url(environ)):
@@ -69,7 +69,7 @@ async def child_environment(environ: Mapping[str, str]) -> AsyncIterator[dict[st
         yield child
 
 
-def setup_fault_in(said: str, environ: Mapping[str, str]) -> str | None:
+def explain_setup_failure(said: str, environ: Mapping[str, str]) -> str | None:
     """What to tell the user if a library's error, as text, comes of a bad proxy or certificate."""
     if refusal := _REFUSAL.search(said):
         return refusal[1].replace("\\'", "'")  # the library may have quoted it
@@ -80,7 +80,7 @@ def setup_fault_in(said: str, environ: Mapping[str, str]) -> str | None:
         make_tls_context(environ)
     except NetworkSetupError as error:
         return str(error)
-    return str(untrusted("the server", failed[1].strip(), environ))
+    return str(untrusted_certificate_error("the server", failed[1].strip(), environ))
 
 
 class _Bridge(LoopbackProxy):

@@ -11,7 +11,13 @@ import httpx2
 
 from tools.network.errors import NetworkSetupError, causes_of
 
-VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+)
 # OpenSSL and Node pass over a missing path in these, so people leave such paths in them.
 _MAY_BE_STALE = ("SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
 
@@ -28,7 +34,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN (?:TRUSTED )?CERTIFICATE-----[^-]+-----EN
 def named_paths(environ: Mapping[str, str]) -> dict[str, list[Path]]:
     """The files and folders of each variable that is set."""
     paths = {}
-    for variable in VARIABLES:
+    for variable in CERTIFICATE_VARIABLES:
         if value := environ.get(variable, "").strip():
             names = value.split(os.pathsep) if variable == "SSL_CERT_DIR" else [value]
             paths[variable] = [Path(os.path.expanduser(name)) for name in names if name]
@@ -82,7 +88,7 @@ def make_bundle(environ: Mapping[str, str]) -> str:
     return "".join(f"{certificate}\n" for certificate in dict.fromkeys(certificates))
 
 
-def certificate_fault(error: BaseException) -> str | None:
+def verification_failure(error: BaseException) -> str | None:
     """Why a certificate failed verification, if that is what led to the error."""
     for cause in causes_of(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -90,7 +96,7 @@ def certificate_fault(error: BaseException) -> str | None:
     return None
 
 
-def untrusted(whose: str, why: str, environ: Mapping[str, str]) -> NetworkSetupError:
+def untrusted_certificate_error(whose: str, why: str, environ: Mapping[str, str]) -> NetworkSetupError:
     """For a certificate that failed verification."""
     sources = ", ".join(["the system's store", *named_paths(environ)])
     return NetworkSetupError(

@@ -11,7 +11,7 @@ import httpx2
 from socksio import SOCKSError
 
 from tools.base.cancellation import uninterrupted
-from tools.network.certificates import certificate_fault, make_tls_context, untrusted
+from tools.network.certificates import make_tls_context, untrusted_certificate_error, verification_failure
 from tools.network.proxies import HANDSHAKE_S, Proxies, Proxy
 
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=20, keepalive_expiry=30)
@@ -47,8 +47,8 @@ class _Router(httpx2.AsyncBaseTransport):
                 return await transport.handle_async_request(request)
             return await _ProxiedRequest(proxy, self._environ).send(request, transport)
         except httpx2.ConnectError as error:
-            if why := certificate_fault(error):
-                raise untrusted(url.host, why, self._environ) from error
+            if why := verification_failure(error):
+                raise untrusted_certificate_error(url.host, why, self._environ) from error
             raise
 
     async def aclose(self) -> None:
@@ -94,8 +94,10 @@ class _ProxiedRequest:
         except (httpx2.TransportError, SOCKSError, TimeoutError) as error:
             if self._is_past_proxy:
                 raise
-            if why := certificate_fault(error):
-                raise untrusted(f"the proxy in {self._proxy.variable}", why, self._environ) from None
+            if why := verification_failure(error):
+                raise untrusted_certificate_error(
+                    f"the proxy in {self._proxy.variable}", why, self._environ
+                ) from None
             raise self._proxy.unusable(error) from error
         finally:
             if self._socks_stream and not self._is_past_proxy:  # which the library leaves open

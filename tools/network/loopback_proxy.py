@@ -12,7 +12,7 @@ from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.network.addresses import Url, parse_url
 
-USER = "talaria"
+PROXY_USER = "talaria"
 
 _CHUNK_BYTES = 65_536
 _LONGEST_HEAD = 256 * 1024
@@ -65,7 +65,7 @@ class LoopbackProxy(ABC):
         with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError, httpcore2.NetworkError):
             first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
             headers = {k.lower(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
-            login = b"Basic " + base64.b64encode(f"{USER}:{self.password}".encode())
+            login = b"Basic " + base64.b64encode(f"{PROXY_USER}:{self.password}".encode())
             if not secrets.compare_digest(headers.get("proxy-authorization", "").encode(), login):
                 writer.write(_CHALLENGE)
                 return

@@ -12,10 +12,10 @@ from urllib.request import getproxies
 
 import httpx2
 
-from tools.network.addresses import host_of, literal, with_port
+from tools.network.addresses import normalize_host, parse_ip, with_port
 from tools.network.errors import NetworkSetupError
 
-KINDS = ("http", "https", "all")  # as in HTTP_PROXY, HTTPS_PROXY and ALL_PROXY
+PROXY_KINDS = ("http", "https", "all")  # as in HTTP_PROXY, HTTPS_PROXY and ALL_PROXY
 HANDSHAKE_S = 15  # for a proxy to open the way to a server
 
 _SYSTEM = "the system's settings"
@@ -80,11 +80,11 @@ class Proxies:
     """The proxies of an environment. A malformed one is an error only for a request that would use it."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
-        self._settings = {kind: found for kind in KINDS if (found := _setting(environ, kind))}
+        self._settings = {kind: found for kind in PROXY_KINDS if (found := _setting(environ, kind))}
         exceptions = [environ.get("no_proxy", ""), environ.get("NO_PROXY", "")]
         if not self._settings:
             system = getproxies()  # macOS and Windows keep proxies outside the environment too
-            self._settings = {kind: (_SYSTEM, system[kind]) for kind in KINDS if kind in system}
+            self._settings = {kind: (_SYSTEM, system[kind]) for kind in PROXY_KINDS if kind in system}
             exceptions.append(system.get("no", ""))
         self._exceptions = _NO_PROXY_ENTRY.findall(",".join(exceptions).lower())
 
@@ -126,7 +126,9 @@ def _parse(variable: str, text: str) -> Proxy:
     try:
         parts = urlsplit(f"//{place}")
         default_port = _DEFAULT_PORTS[scheme]
-        return Proxy(variable, scheme, host_of(parts.hostname or ""), parts.port or default_port, login)
+        return Proxy(
+            variable, scheme, normalize_host(parts.hostname or ""), parts.port or default_port, login
+        )
     except (ValueError, KeyError):
         # Neither the text nor the cause is repeated, since any part of it may be a password.
         raise NetworkSetupError(
@@ -136,7 +138,7 @@ def _parse(variable: str, text: str) -> Proxy:
 
 
 def _is_this_machine(host: str) -> bool:
-    address = literal(host)
+    address = parse_ip(host)
     if address is None:
         return host.rpartition(".")[2] == "localhost" or host == socket.gethostname().lower()
     if isinstance(address, IPv6Address) and address.ipv4_mapped:
@@ -163,5 +165,5 @@ def _covers(entry: str, host: str, port: int) -> bool:
     except ValueError:
         name = pattern.removeprefix("*.").strip(".")
         return fnmatchcase(host, name) or fnmatchcase(host, f"*.{name}")
-    address = literal(host)
+    address = parse_ip(host)
     return address is not None and address in network

@@ -9,7 +9,7 @@ from socksio import SOCKSError, socks5
 
 from tools.base.cancellation import uninterrupted
 from tools.network.addresses import with_port
-from tools.network.certificates import certificate_fault, make_tls_context, untrusted
+from tools.network.certificates import make_tls_context, untrusted_certificate_error, verification_failure
 from tools.network.proxies import HANDSHAKE_S, Proxy
 
 Stream = httpcore2.AsyncNetworkStream
@@ -53,8 +53,8 @@ async def _blaming(proxy: Proxy, environ: Mapping[str, str]) -> AsyncIterator[No
         async with asyncio.timeout(HANDSHAKE_S):
             yield
     except (httpcore2.NetworkError, httpcore2.ProtocolError, SOCKSError, OSError) as error:
-        if why := certificate_fault(error):
-            raise untrusted(f"the proxy in {proxy.variable}", why, environ) from error
+        if why := verification_failure(error):
+            raise untrusted_certificate_error(f"the proxy in {proxy.variable}", why, environ) from error
         raise proxy.unusable(error) from error
 
 

@@ -12,7 +12,7 @@ import httpx2
 
 from tools.base.errors import ToolError
 from tools.network import tunnel
-from tools.network.addresses import Address, is_public, literal, parse_allowance, with_port
+from tools.network.addresses import IpAddress, is_public, parse_allowed_address, parse_ip, with_port
 from tools.network.proxies import Proxies, Proxy
 from tools.web.settings import WebSettings
 
@@ -27,7 +27,7 @@ async def look_up(host: str) -> Sequence[str]:
 
 
 @dataclass(frozen=True)
-class Guard(httpcore2.AsyncNetworkBackend):
+class AddressGuard(httpcore2.AsyncNetworkBackend):
     """Its methods raise ToolError."""
 
     settings: WebSettings
@@ -39,7 +39,7 @@ class Guard(httpcore2.AsyncNetworkBackend):
         if known := _known(host):
             self._permitted(host, port, known)
 
-    async def addresses(self, host: str, port: int) -> list[Address]:
+    async def addresses(self, host: str, port: int) -> list[IpAddress]:
         try:
             found = _known(host) or [ip_address(each) for each in await self.resolve(host)]
         except OSError as error:
@@ -58,7 +58,7 @@ class Guard(httpcore2.AsyncNetworkBackend):
         socket_options: Iterable[Any] | None = None,
     ) -> httpcore2.AsyncNetworkStream:
         proxy = self._proxy_for(host, port)
-        if proxy and self.settings.trust_proxy and not literal(host):
+        if proxy and self.settings.trust_proxy and not parse_ip(host):
             return await self._connect(host, port, proxy)
         *others, last = await self.addresses(host, port)
         try:
@@ -72,8 +72,8 @@ class Guard(httpcore2.AsyncNetworkBackend):
         except httpcore2.ConnectError as error:
             raise ToolError(f"Cannot connect to {with_port(host, port)}: {error}.") from error
 
-    def _permitted(self, host: str, port: int, found: Sequence[Address]) -> list[Address]:
-        allowances = [parse_allowance(text) for text in self.settings.allow_private]
+    def _permitted(self, host: str, port: int, found: Sequence[IpAddress]) -> list[IpAddress]:
+        allowances = [parse_allowed_address(text) for text in self.settings.allow_private]
         if permitted := [
             address
             for address in found
@@ -101,7 +101,7 @@ class Guard(httpcore2.AsyncNetworkBackend):
             raise ToolError(f"{str(error).rstrip('.')}.{hint}") from error
 
 
-def _known(host: str) -> list[Address]:
+def _known(host: str) -> list[IpAddress]:
     if host.rpartition(".")[2] == "localhost":
         return [ip_address("127.0.0.1"), ip_address("::1")]
-    return [address] if (address := literal(host)) else []
+    return [address] if (address := parse_ip(host)) else []

@@ -14,8 +14,8 @@ from tools.base.errors import ToolError
 from tools.base.images import Picture
 from tools.contract.tool import Outcome
 from tools.network.addresses import Url
-from tools.web.address_guard import Guard
-from tools.web.browser_install import browser_lacks, find_browser
+from tools.web.address_guard import AddressGuard
+from tools.web.browser_install import find_browser, missing_browser_requirements
 from tools.web.chromium import Confines, chromium
 from tools.web.page_log import PageLog
 from tools.web.untrusted_text import as_data, one_line, storable
@@ -34,7 +34,7 @@ class Browser:
     """Its methods raise ToolError."""
 
     def __init__(
-        self, guard: Callable[[], Guard], denial: Callable[[str], str], warn: Callable[[str], None]
+        self, guard: Callable[[], AddressGuard], denial: Callable[[str], str], warn: Callable[[str], None]
     ) -> None:
         self._log, self._hosts = PageLog(), set[str]()
         self._confines = Confines(guard, denial, self._hosts, self._log, warn)
@@ -145,7 +145,9 @@ class Browser:
     async def _start(self) -> BrowserContext:
         guard = self._confines.guard()
         if not (program := await asyncio.to_thread(find_browser, guard.settings.browser, guard.environ)):
-            lacks = await asyncio.to_thread(browser_lacks, guard.settings.browser, guard.environ)
+            lacks = await asyncio.to_thread(
+                missing_browser_requirements, guard.settings.browser, guard.environ
+            )
             raise ToolError(f"The browser needs {lacks}")
         context = await self._running.enter_async_context(chromium(program, self._confines))
         self._log.watch(context)

@@ -22,7 +22,7 @@ def find_browser(setting: str | None, environ: Mapping[str, str]) -> str | None:
     return None
 
 
-def browser_lacks(setting: str | None, environ: Mapping[str, str]) -> str:
+def missing_browser_requirements(setting: str | None, environ: Mapping[str, str]) -> str:
     needs = []
     if find_spec("playwright") is None:
         needs.append("the browser extra (pip install 'talaria-acp[browser]')")

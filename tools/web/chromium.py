@@ -18,10 +18,10 @@ from playwright.async_api import Browser, BrowserContext, CDPSession, Error, Pla
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.network.addresses import parse_url
-from tools.network.loopback_proxy import USER
-from tools.web.address_guard import Guard
+from tools.network.loopback_proxy import PROXY_USER
+from tools.web.address_guard import AddressGuard
+from tools.web.browser_proxy import BrowserProxy
 from tools.web.page_log import PageLog
-from tools.web.proxy import BrowserProxy
 from tools.web.untrusted_text import one_line
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ _ARGUMENTS = (
 
 @dataclass(frozen=True)
 class Confines:
-    guard: Callable[[], Guard]  # under the settings as they are now
+    guard: Callable[[], AddressGuard]  # under the settings as they are now
     denial: Callable[[str], str]  # why the user's rules forbid a host, if they do
     hosts: Set[str]  # whose pages the gate has allowed
     log: PageLog  # tells the model what was stopped
@@ -68,7 +68,12 @@ async def chromium(program: str, confines: Confines) -> AsyncIterator[BrowserCon
         # Playwright's own routing is not asked about redirects.
         await session.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
         yield await browser.new_context(
-            proxy={"server": server, "bypass": "<-loopback>", "username": USER, "password": proxy.password},
+            proxy={
+                "server": server,
+                "bypass": "<-loopback>",
+                "username": PROXY_USER,
+                "password": proxy.password,
+            },
             accept_downloads=False,
             viewport={"width": 1280, "height": 800},
         )

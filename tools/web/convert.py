@@ -24,7 +24,7 @@ _FURNITURE = (
 )
 
 
-def from_html(html: str, url: str) -> str:
+def html_to_markdown(html: str, url: str) -> str:
     from bs4 import BeautifulSoup
     from markdownify import MarkdownConverter
 
@@ -85,7 +85,7 @@ def main(kind: str, url: str, seconds: str) -> None:
             resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
     data = sys.stdin.buffer.read()
     try:
-        text = from_pdf(data) if kind == "pdf" else from_html(data.decode(), url)
+        text = from_pdf(data) if kind == "pdf" else html_to_markdown(data.decode(), url)
     except Exception as error:  # noqa: BLE001 - the parsers raise errors of every kind
         sys.exit(str(error)[:200] or type(error).__name__)
     sys.stdout.buffer.write(text.encode(errors="replace"))

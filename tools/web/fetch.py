@@ -13,8 +13,8 @@ from tools.base.text import plain_text
 from tools.contract.tool import Outcome
 from tools.network.addresses import Url, parse_url
 from tools.process.launcher import Processes, python_command
-from tools.web.address_guard import Guard
-from tools.web.download import REDIRECTS, Response, exchange
+from tools.web.address_guard import AddressGuard
+from tools.web.guarded_request import REDIRECTS, Response, send_request
 from tools.web.untrusted_text import as_data, storable
 
 _MOST_REDIRECTS = 10
@@ -34,7 +34,7 @@ _WIDER = {
 _NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7")
 
 
-async def fetch(url: Url, guard: Guard, processes: Processes) -> Outcome:
+async def fetch(url: Url, guard: AddressGuard, processes: Processes) -> Outcome:
     """Raises ToolError."""
     seconds = guard.settings.timeout_s
     try:
@@ -46,9 +46,9 @@ async def fetch(url: Url, guard: Guard, processes: Processes) -> Outcome:
         ) from error
 
 
-async def _follow(url: Url, guard: Guard, processes: Processes) -> Outcome:
+async def _follow(url: Url, guard: AddressGuard, processes: Processes) -> Outcome:
     for _ in range(_MOST_REDIRECTS + 1):
-        response = await exchange(guard, url, _ACCEPT)
+        response = await send_request(guard, url, _ACCEPT)
         if response.status not in REDIRECTS or "location" not in response.headers:
             return await _present(url, response, guard, processes)
         try:
@@ -62,7 +62,7 @@ async def _follow(url: Url, guard: Guard, processes: Processes) -> Outcome:
     raise ToolError(f"{url.host} redirected more than {_MOST_REDIRECTS} times.")
 
 
-async def _present(url: Url, response: Response, guard: Guard, processes: Processes) -> Outcome:
+async def _present(url: Url, response: Response, guard: AddressGuard, processes: Processes) -> Outcome:
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     limit = f"{guard.settings.fetch_bytes:,} bytes (web.fetch_bytes)"
     if response.body[:1024].lstrip().startswith(b"%PDF-"):
@@ -97,7 +97,7 @@ def _decode(response: Response) -> str | None:
     return (guessed := plain_text(body)) and storable(guessed)
 
 
-async def _convert(kind: str, data: bytes, url: Url, guard: Guard, processes: Processes) -> str:
+async def _convert(kind: str, data: bytes, url: Url, guard: AddressGuard, processes: Processes) -> str:
     text, complaint, feed = bytearray(), bytearray(), asyncio.Queue[bytes | None]()
     feed.put_nowait(data)
     feed.put_nowait(None)

@@ -12,8 +12,8 @@ from urllib.parse import quote_plus, urlencode
 from tools.base.errors import ToolError
 from tools.contract.tool import Outcome
 from tools.network.addresses import parse_url
-from tools.web.address_guard import Guard
-from tools.web.download import Response, exchange
+from tools.web.address_guard import AddressGuard
+from tools.web.guarded_request import Response, send_request
 from tools.web.settings import KEY_VARIABLES, Engine, WebSettings
 from tools.web.untrusted_text import as_data, one_line
 
@@ -27,7 +27,7 @@ class _Request:
     body: bytes | None = None
 
 
-async def search(query: str, count: int, chain: Sequence[tuple[Engine, str]], guard: Guard) -> Outcome:
+async def search(query: str, count: int, chain: Sequence[tuple[Engine, str]], guard: AddressGuard) -> Outcome:
     """`chain` has each service with a key for it. One that finds nothing gives way to the next, too."""
     passed, has_answer = list[str](), False
     for engine, key in chain:
@@ -63,7 +63,7 @@ def _request(engine: Engine, key: str, query: str, count: int, settings: WebSett
             return _Request(f"{base}/search?{urlencode({'q': query, 'format': 'json'})}")
 
 
-async def _ask(engine: Engine, key: str, query: str, count: int, guard: Guard) -> list[str]:
+async def _ask(engine: Engine, key: str, query: str, count: int, guard: AddressGuard) -> list[str]:
     if not re.fullmatch(r"[!-~]*", key):
         raise ToolError("its key holds a space or a character that no key has.")
     settings = guard.settings
@@ -74,7 +74,7 @@ async def _ask(engine: Engine, key: str, query: str, count: int, guard: Guard) -
     headers = {"Accept": "application/json", **request.headers}
     try:
         async with asyncio.timeout(settings.timeout_s):
-            response = await exchange(replace(guard, settings=own), url, headers, request.body)
+            response = await send_request(replace(guard, settings=own), url, headers, request.body)
     except TimeoutError as error:
         raise ToolError(f"no answer within {settings.timeout_s:g} s.") from error
     if response.status != 200:

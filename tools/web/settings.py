@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, PositiveFloat, Posit
 from tools.base.errors import ToolError
 from tools.base.limits import MIB
 from tools.base.setting_types import ANY_CASE
-from tools.network.addresses import parse_allowance, parse_url
+from tools.network.addresses import parse_allowed_address, parse_url
 
 Engine = Literal["tavily", "brave", "serpapi", "searxng"]
 
@@ -20,7 +20,7 @@ KEY_VARIABLES: Mapping[Engine, tuple[str, ...]] = {
 
 
 def _allowance(text: str) -> str:
-    parse_allowance(text)
+    parse_allowed_address(text)
     return text
 
 

@@ -18,7 +18,7 @@ from tools.process.launcher import Processes
 from tools.web.settings import Engine, WebSettings
 
 if TYPE_CHECKING:
-    from tools.web.address_guard import Guard
+    from tools.web.address_guard import AddressGuard
     from tools.web.browser import Browser
 
 _LONGEST_TITLE = 70
@@ -73,10 +73,10 @@ class WebTools:
         if self._browser:
             await self._browser.close()
 
-    def _guard(self) -> "Guard":
-        from tools.web.address_guard import Guard, look_up
+    def _guard(self) -> "AddressGuard":
+        from tools.web.address_guard import AddressGuard, look_up
 
-        return Guard(self.settings(), self.processes.environ, look_up)
+        return AddressGuard(self.settings(), self.processes.environ, look_up)
 
     def _denial(self, host: str) -> str:
         rule = rule_for(f"browser {host}", self.deny_rules())

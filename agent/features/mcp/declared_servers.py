@@ -12,39 +12,41 @@ from pydantic import ValidationError
 from agent.base.errors import ConfigError
 from agent.config.settings import Settings
 from tools.mcp.names import LONGEST_LABEL, legal_names
-from tools.mcp.settings import VARIABLE, McpServer
+from tools.mcp.settings import VARIABLE, McpServerSettings
 
-FILE_NAME = ".mcp.json"
+PROJECT_FILE_NAME = ".mcp.json"
 
-_KEYS_IN_FILE = McpServer.model_fields.keys() - {"oauth"}  # other agents give that one another shape
+_KEYS_IN_FILE = McpServerSettings.model_fields.keys() - {"oauth"}  # other agents give that one another shape
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredServer:
     name: str
     source: str
-    spec: McpServer | None
-    fault: str = ""  # why it has no spec
+    spec: McpServerSettings | None
+    error: str = ""  # why it has no spec
 
 
-def declare(name: str, source: str, fields: object, environ: Mapping[str, str] | None = None) -> Declared:
+def declare_server(
+    name: str, source: str, fields: object, environ: Mapping[str, str] | None = None
+) -> DeclaredServer:
     """With `environ`, variables are filled in."""
     try:
-        spec = McpServer.model_validate(fields)
+        spec = McpServerSettings.model_validate(fields)
         if environ is not None and spec.enabled:
-            spec = McpServer.model_validate(_filled(spec.model_dump(), environ))
-        return Declared(name, source, spec)
+            spec = McpServerSettings.model_validate(_filled(spec.model_dump(), environ))
+        return DeclaredServer(name, source, spec)
     except ValidationError as error:
         fault = error.errors()[0]
         key = "".join(f"{part}: " for part in fault["loc"][:1])
-        return Declared(
+        return DeclaredServer(
             name, source, None, f"In {source}: {key}{fault['msg'].removeprefix('Value error, ')}."
         )
     except ConfigError as error:
-        return Declared(name, source, None, f"In {source}: {error}")
+        return DeclaredServer(name, source, None, f"In {source}: {error}")
 
 
-def in_file(path: Path, text: str, environ: Mapping[str, str]) -> list[Declared]:
+def servers_in_file(path: Path, text: str, environ: Mapping[str, str]) -> list[DeclaredServer]:
     """Keys that only other agents know are passed over. Raises ConfigError."""
     try:
         table = _lowered(json.loads(text.strip() or "{}"))
@@ -53,14 +55,20 @@ def in_file(path: Path, text: str, environ: Mapping[str, str]) -> list[Declared]
     servers = table.get("mcpservers", table.get("servers")) if isinstance(table, dict) else None
     if table != {} and not isinstance(servers, dict):
         raise ConfigError(f'{path} must hold an object with the servers under "mcpServers".')
-    return [declare(name, FILE_NAME, _known(fields), environ) for name, fields in (servers or {}).items()]
+    return [
+        declare_server(name, PROJECT_FILE_NAME, _known(fields), environ)
+        for name, fields in (servers or {}).items()
+    ]
 
 
-def gather(
-    of_file: Iterable[Declared], settings: Settings, of_editor: Iterable[Declared], environ: Mapping[str, str]
-) -> dict[str, Declared]:
+def merge_servers(
+    of_file: Iterable[DeclaredServer],
+    settings: Settings,
+    of_editor: Iterable[DeclaredServer],
+    environ: Mapping[str, str],
+) -> dict[str, DeclaredServer]:
     """By their legal names. Of two with one name the later counts, unless the settings turn it off."""
-    own = [declare(name, "config.toml", spec, environ) for name, spec in settings.mcp_servers.items()]
+    own = [declare_server(name, "config.toml", spec, environ) for name, spec in settings.mcp_servers.items()]
     off = [each for each in own if each.spec and not each.spec.enabled]
     chosen = {each.name.lower(): each for each in (*of_file, *own, *of_editor, *off)}.values()
     labels = legal_names([each.name for each in chosen], LONGEST_LABEL)

@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any
 from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
 from agent.base.markdown import code, with_code
-from agent.features.mcp.declared_servers import FILE_NAME, Declared, gather, in_file
+from agent.features.mcp.declared_servers import (
+    PROJECT_FILE_NAME,
+    DeclaredServer,
+    merge_servers,
+    servers_in_file,
+)
 from agent.features.mcp.server_context import ServerContexts
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.slash_command import Command
@@ -22,15 +27,15 @@ from tools.sandbox.private_folders import SandboxedCommands
 
 if TYPE_CHECKING:
     from tools.mcp.capabilities import Offer
-    from tools.mcp.server import Server
+    from tools.mcp.server import ManagedServer
 
 _MOST_CARRIED, _MOST_CARRIED_BYTES = 20, 40_000
 _GLANCE_S = 2
 _BRIEF_BYTES = 600  # of the instructions of a server whose tools are on demand
-_HELD_BACK = (
-    f"A sandboxed command is running, and could have written {FILE_NAME}. It is read once that has ended."
+_HELD_BACK = f"A sandboxed command is running, and could have written {PROJECT_FILE_NAME}. It is read once that has ended."
+_UNTRUSTED = (
+    f"The project's {PROJECT_FILE_NAME} is not used until you trust the folder, with `talaria trust`."
 )
-_UNTRUSTED = f"The project's {FILE_NAME} is not used until you trust the folder, with `talaria trust`."
 _NONE = (
     "There are no MCP servers. Add one to config.toml as `[mcp_servers.NAME]`, or in your editor's settings."
 )
@@ -58,11 +63,11 @@ class McpFeature(Feature):
         self._contexts = contexts
         self._environ = environ
         self._sandboxed_commands = sandboxed_commands
-        self._declared: dict[str, Declared] = {}
-        self._servers: dict[str, Server] = {}
+        self._declared: dict[str, DeclaredServer] = {}
+        self._servers: dict[str, ManagedServer] = {}
         self._lent: dict[str, _Lent] = {}
-        self._of_editor: Sequence[Declared] = ()
-        self._of_file: Sequence[Declared] = ()
+        self._of_editor: Sequence[DeclaredServer] = ()
+        self._of_file: Sequence[DeclaredServer] = ()
         self._file: tuple[Path, str] | None = None  # as it was last taken up
         self._file_fault = ""
         self._closing: set[asyncio.Task[None]] = set()
@@ -75,18 +80,18 @@ class McpFeature(Feature):
             self._obey,
         )
 
-    async def take_editors(self, servers: Sequence[Declared]) -> None:
+    async def set_editor_servers(self, servers: Sequence[DeclaredServer]) -> None:
         """They replace any that the editor gave before, and are stored nowhere."""
         if servers or self._of_editor:
             self._of_editor = servers
             await self.load()
 
     async def load(self) -> Sequence[Path]:
-        session, path = self.session, Path(self.session.options.cwd, FILE_NAME)
+        session, path = self.session, Path(self.session.options.cwd, PROJECT_FILE_NAME)
         async with self._loading:
             await self._read_file(path)
             if not self._is_closed:
-                self._follow(gather(self._of_file, session.settings, self._of_editor, self._environ))
+                self._follow(merge_servers(self._of_file, session.settings, self._of_editor, self._environ))
         return [path] if session.is_trusted else []
 
     async def notes_for_model(self) -> Sequence[Note]:
@@ -143,34 +148,34 @@ class McpFeature(Feature):
             text = await asyncio.to_thread(read_config_text, path) if session.is_trusted else ""
             if text and (path, text) != self._file and (was_sandboxed or self._sandboxed_commands.count):
                 raise ConfigError(_HELD_BACK)
-            self._of_file, self._file = in_file(path, text, self._environ), (path, text)
+            self._of_file, self._file = servers_in_file(path, text, self._environ), (path, text)
         except ConfigError as error:
             if (fault := str(error)) != self._file_fault:
                 session.notify(Notice("warning", "The project's MCP servers stay as they were", fault))
         self._file_fault = fault
 
-    def _follow(self, declared: dict[str, Declared]) -> None:
+    def _follow(self, declared: dict[str, DeclaredServer]) -> None:
         """Only the servers that differ are stopped or started."""
         session, before, self._declared = self.session, self._declared, declared
         wanted = {name: each.spec for name, each in declared.items() if each.spec and each.spec.enabled}
         for name, server in list(self._servers.items()):
-            has_moved = server.spec.command and server.means.cwd != Path(session.options.cwd)
+            has_moved = server.spec.command and server.context.cwd != Path(session.options.cwd)
             if wanted.get(name) != server.spec or has_moved:
                 self._lent.pop(name, None)
                 self._closing.add(task := asyncio.create_task(self._servers.pop(name).close()))
                 task.add_done_callback(self._closing.discard)
         for name, each in declared.items():
-            if each.fault and each != before.get(name):
-                session.notify(Notice("warning", f"The MCP server {name} is not connected", each.fault))
+            if each.error and each != before.get(name):
+                session.notify(Notice("warning", f"The MCP server {name} is not connected", each.error))
             if name in wanted and name not in self._servers:
-                from tools.mcp.server import Server
+                from tools.mcp.server import ManagedServer
 
                 means = self._contexts.context_for(wanted[name], session.options, session.settings)
-                self._servers[name] = Server(name, wanted[name], means, self._changed)
+                self._servers[name] = ManagedServer(name, wanted[name], means, self._changed)
                 self._servers[name].connect(after=self._closing)
         session.announce_commands()
 
-    def _changed(self, server: "Server") -> None:
+    def _changed(self, server: "ManagedServer") -> None:
         from agent.features.mcp.prompts import commands_of
         from tools.mcp.server_tools import tools_of
 
@@ -199,7 +204,7 @@ class McpFeature(Feature):
         return carried
 
     async def _obey(self, argument: str) -> str:
-        from agent.features.mcp.status import describe, status_of
+        from agent.features.mcp.status import describe, server_status
 
         await self._catch_up()
         verb, name = (*argument.lower().split(maxsplit=1), "", "")[:2]
@@ -210,13 +215,13 @@ class McpFeature(Feature):
             raise BadRequestError(f"No server {code(name)} is in use. `/mcp` lists them.")
         remark = await self._log(verb, servers[0]) if verb.startswith("log") else ""
         await asyncio.gather(*(_look_at(server, reconnects=bool(verb)) for server in servers))
-        statuses = [status_of(each, self._servers.get(each.name)) for each in self._declared.values()]
-        file = Path(self.session.options.cwd, FILE_NAME)
+        statuses = [server_status(each, self._servers.get(each.name)) for each in self._declared.values()]
+        file = Path(self.session.options.cwd, PROJECT_FILE_NAME)
         is_ignored = not self.session.is_trusted and await asyncio.to_thread(file.is_file)
         parts = [remark, describe(statuses), with_code(self._file_fault), _UNTRUSTED * is_ignored]
         return "\n\n".join(filter(None, parts)) or _NONE
 
-    async def _log(self, verb: str, server: "Server") -> str:
+    async def _log(self, verb: str, server: "ManagedServer") -> str:
         def show(url: str) -> None:
             self.session.notify(
                 Notice("info", f"Log in to {server.name}", f"If no browser opens, visit {url}")
@@ -227,11 +232,11 @@ class McpFeature(Feature):
                 return "Logged out." if await server.log_out() else "You were not logged in."
             await server.log_in(show)
         except ToolError as error:
-            return with_code(server.means.mask(str(error)))
+            return with_code(server.context.mask(str(error)))
         return "Logged in."
 
 
-async def _look_at(server: "Server", *, reconnects: bool) -> None:
+async def _look_at(server: "ManagedServer", *, reconnects: bool) -> None:
     if reconnects:
         server.connect()
     elif server.spec.url:

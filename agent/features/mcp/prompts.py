@@ -8,19 +8,19 @@ from agent.runtime.slash_command import Command, Expansion
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import OfferedPrompt
 from tools.mcp.names import LONGEST_NAME, legal_names, one_line
-from tools.mcp.server import Server
+from tools.mcp.server import ManagedServer
 
 _WORD = re.compile(r"""(?:([\w.-]+)=)?(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))""")
 _MOST_CHARS = 200_000
 
 
-def commands_of(server: Server) -> list[Command]:
+def commands_of(server: ManagedServer) -> list[Command]:
     prompts = {prompt.name: prompt for prompt in server.offer.prompts}
     names = legal_names(prompts, LONGEST_NAME)
     return [_command(server, f"{server.name}:{names[name]}", prompt) for name, prompt in prompts.items()]
 
 
-def _command(server: Server, name: str, prompt: OfferedPrompt) -> Command:
+def _command(server: ManagedServer, name: str, prompt: OfferedPrompt) -> Command:
     async def expand(argument: str) -> Expansion:
         arguments = _arguments(argument, prompt.arguments)
         try:
@@ -30,7 +30,7 @@ def _command(server: Server, name: str, prompt: OfferedPrompt) -> Command:
         if not text.strip() or len(text) > _MOST_CHARS:
             raise BadRequestError(f"The server's prompt is empty, or longer than {_MOST_CHARS:,} characters.")
         extra = "" if prompt.arguments else argument
-        return Expansion(f"{server.means.mask_result(text)}\n\n{extra}".strip())
+        return Expansion(f"{server.context.mask_result(text)}\n\n{extra}".strip())
 
     hint = " ".join(each if is_needed else f"[{each}]" for each, is_needed in prompt.arguments.items())
     return Command(

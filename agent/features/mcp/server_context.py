@@ -13,7 +13,7 @@ from agent.config.home import Home
 from agent.config.settings import Settings
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from sessions.ledger.values import Options
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 from tools.process.launcher import Processes
 from tools.secrets.detector import Detector
 from tools.secrets.heuristics import holds_secret, is_secret_name
@@ -30,7 +30,9 @@ class ServerContexts:
     workspaces: WorkspaceFactory
     detector: Detector
 
-    def context_for(self, spec: McpServer, options: Options, settings: Settings) -> "ConnectionContext":
+    def context_for(
+        self, spec: McpServerSettings, options: Options, settings: Settings
+    ) -> "ConnectionContext":
         from tools.mcp.connection_context import ConnectionContext  # Most sessions have no MCP server.
 
         async def environment() -> Mapping[str, str]:
@@ -50,7 +52,9 @@ class ServerContexts:
         )
 
 
-def _secrets_of(spec: McpServer, given: list[tuple[str, str]], environ: Mapping[str, str]) -> list[str]:
+def _secrets_of(
+    spec: McpServerSettings, given: list[tuple[str, str]], environ: Mapping[str, str]
+) -> list[str]:
     texts = [spec.url, *spec.args, *(value for _, value in given)]
     filled_in = [(name, value) for name, value in environ.items() if any(value in text for text in texts)]
     pairs = [*pairwise(spec.args), *(each.partition("=")[::2] for each in spec.args)]

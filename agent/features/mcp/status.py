@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent.base.markdown import bullets, code, fenced, plain, with_code
-from agent.features.mcp.declared_servers import Declared
-from tools.mcp.server import Server
+from agent.features.mcp.declared_servers import DeclaredServer
+from tools.mcp.server import ManagedServer
 
 
 @dataclass(frozen=True)
-class Status:
+class ServerStatus:
     name: str
     source: str
     state: str
@@ -29,13 +29,13 @@ class Status:
         return ", ".join([self.state, *has, *["resources"] * self.resources])
 
 
-def status_of(declared: Declared, server: Server | None) -> Status:
+def server_status(declared: DeclaredServer, server: ManagedServer | None) -> ServerStatus:
     if server is None:
-        return Status(
-            declared.name, declared.source, "off" if declared.spec else "invalid", error=declared.fault
+        return ServerStatus(
+            declared.name, declared.source, "off" if declared.spec else "invalid", error=declared.error
         )
     offer, is_silent = server.offer, server.is_silent and server.state == "connected"
-    return Status(
+    return ServerStatus(
         name=declared.name,
         source=declared.source,
         state=f"{server.state} but not answering" if is_silent else server.state,
@@ -50,7 +50,7 @@ def status_of(declared: Declared, server: Server | None) -> Status:
     )
 
 
-def describe(statuses: Sequence[Status]) -> str:
+def describe(statuses: Sequence[ServerStatus]) -> str:
     parts = []
     for each in statuses:
         how = f"{each.transport}, {code(each.where)}, " * bool(each.transport)

@@ -59,7 +59,10 @@ class Local:
         return Samples(await self._run(name, piper, feed), rate).as_wav()
 
     async def _run(self, name: str, argv: Sequence[str], feed: Input | None) -> bytes:
-        from tools.network.bridge import child_environment, setup_fault_in  # too slow to import at start-up
+        from tools.network.bridge import (  # too slow to import at start-up
+            child_environment,
+            explain_setup_failure,
+        )
 
         output, said = bytearray(), bytearray()
 
@@ -80,7 +83,7 @@ class Local:
         if ending.code == BAD_AUDIO:
             raise BadRequestError(f"The audio cannot be used. {why}")
         if ending.code != 0:
-            raise AgentError(f"{name} failed. {setup_fault_in(why, environ) or why}")
+            raise AgentError(f"{name} failed. {explain_setup_failure(why, environ) or why}")
         return bytes(output)
 
 

@@ -12,7 +12,7 @@ from agent.transcript.events import Notice
 from sessions.ledger.entries import Reply
 from tools.base.errors import ToolError
 from tools.process.launcher import Processes
-from tools.web.browser_install import browser_lacks
+from tools.web.browser_install import missing_browser_requirements
 from tools.web.settings import KEY_VARIABLES, Engine
 from tools.web.tools import WebTools
 
@@ -65,7 +65,9 @@ class WebFeature(Feature):
         await self._tools.close()
 
     def _find_lacks(self) -> tuple[str, str]:
-        return self._search_lacks(), browser_lacks(self.session.settings.web.browser, self._environ)
+        return self._search_lacks(), missing_browser_requirements(
+            self.session.settings.web.browser, self._environ
+        )
 
     def _search_lacks(self) -> str:
         engines = self.session.settings.web.search

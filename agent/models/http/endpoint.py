@@ -17,7 +17,7 @@ from agent.models.http.event_stream import LONGEST_EVENT_BYTES, event_data
 from agent.models.http.read_ahead import read_ahead
 from agent.models.published_facts import from_listing
 from tools.base.limits import MIB
-from tools.network.bridge import setup_fault_in
+from tools.network.bridge import explain_setup_failure
 from tools.secrets.detector import redact
 
 _LISTING_TIMEOUT_S = 3
@@ -99,7 +99,7 @@ class Endpoint:
     def refusal(self, lead: str, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         """For an error that the server gave in place of a reply, or in the middle of one."""
         detail = error_classification.describe_error(body)
-        if self._relay_environ and (why := setup_fault_in(detail, self._relay_environ)):
+        if self._relay_environ and (why := explain_setup_failure(detail, self._relay_environ)):
             return self.failure(f"cannot be reached. {why}", "lasting")
 
         whole = str(body)[:5_000]

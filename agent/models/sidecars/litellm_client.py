@@ -16,7 +16,7 @@ from agent.transcript.events import Notice
 from agent.transcript.messages import SIGNED_REASONING_KEY, ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolSpec
-from tools.network.bridge import child_environment, setup_fault_in
+from tools.network.bridge import child_environment, explain_setup_failure
 from tools.process.launcher import python_command
 
 _SAME_MESSAGE_S = 0.1  # between its lines
@@ -43,7 +43,7 @@ async def serve_litellm(provider: str, environ: Mapping[str, str], sidecar: Side
     argv = [*python_command(str(Path(__file__).with_name("litellm_relay.py"))), provider]
     async with child_environment(environ) as child:
         fault = await sidecar.run(argv, {**child, "TALARIA_RELAY_KEY": sidecar.key}, read)
-    if why := setup_fault_in(fault, environ):
+    if why := explain_setup_failure(fault, environ):
         raise ModelError(f"{provider} cannot be reached. {why}")
     raise ModelError(
         f"LiteLLM could not serve {provider}. Try again, or choose another model. It said: {fault}"

@@ -16,7 +16,7 @@ from agent.base.errors import ModelError
 from agent.config.settings import LocalSettings
 from agent.models.sidecars.sidecar import Sidecar
 from agent.transcript.events import Notice
-from tools.network.bridge import child_environment, setup_fault_in
+from tools.network.bridge import child_environment, explain_setup_failure
 from tools.process.launcher import python_command
 
 USUAL_WINDOW = 32_768
@@ -88,6 +88,6 @@ class LlamaServer:
         async with child_environment(self.environ) as environ:
             fault = await sidecar.run([*script, *repository.split(":")], environ, read)
         if fault or not files:
-            why = setup_fault_in(fault, self.environ) or fault.rpartition("\n")[2]
+            why = explain_setup_failure(fault, self.environ) or fault.rpartition("\n")[2]
             raise ModelError(f"{repository} could not be downloaded. {why}")
         return files[0]

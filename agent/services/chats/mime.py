@@ -12,7 +12,7 @@ from email.message import Message
 from typing import Any
 
 from tools.base.text import plain_text
-from tools.web.convert import from_html
+from tools.web.convert import html_to_markdown
 
 MOST_HEADER_CHARS = 4_000
 
@@ -61,7 +61,9 @@ def _text_of(part: Message) -> str:
         text = guessed(data)
     if part.get_content_subtype() != "html":
         return text
-    words = from_html(text[:_MOST_HTML_CHARS], "")  # longer than the HTML, where that is deeply indented
+    words = html_to_markdown(
+        text[:_MOST_HTML_CHARS], ""
+    )  # longer than the HTML, where that is deeply indented
     return words[:_MOST_HTML_CHARS] + "\n[Cut here.]" * (max(len(text), len(words)) > _MOST_HTML_CHARS)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.base.errors import AgentError, BadRequestError
 from agent.config.settings import Settings
 from agent.config.toolsets import BUILT_IN, OWN_NAMES
-from agent.features.mcp.declared_servers import gather
+from agent.features.mcp.declared_servers import merge_servers
 from agent.host.host import Host
 from agent.transcript.events import Notice
 from talaria.frontends.batch.local_runner import Terms
@@ -38,7 +38,7 @@ class Planner:
         self._toolsets = names_in(plan.toolsets)
         self._wanted = [name.strip() for each in plan.models for name in each.split(",") if name.strip()]
         self._models: dict[str | None, str] = {}  # by the name that was given
-        self._servers = [f"mcp__{name.lower()}" for name in gather((), settings, (), host.environ)]
+        self._servers = [f"mcp__{name.lower()}" for name in merge_servers((), settings, (), host.environ)]
 
     async def check(self) -> None:
         """Raises if the command line names what does not exist."""

@@ -8,13 +8,13 @@ from tests.tools.web.sites import (
     Page,
     serve,  # noqa: F401 - a fixture
 )
-from tools.network.certificates import VARIABLES
+from tools.network.certificates import CERTIFICATE_VARIABLES
 
 
 @pytest.fixture(autouse=True)
 def plain_machine(monkeypatch):
     for name in list(os.environ):
-        if name.lower().endswith("_proxy") or name in VARIABLES:
+        if name.lower().endswith("_proxy") or name in CERTIFICATE_VARIABLES:
             monkeypatch.delenv(name)
 
 

@@ -16,12 +16,12 @@ from tests.rig.machine import free_port
 from tests.rig.proxies import company_proxy
 from tools.base.errors import ToolError
 from tools.network.addresses import parse_url
-from tools.network.bridge import bridge_url, child_environment, setup_fault_in
-from tools.network.certificates import VARIABLES, make_tls_context
+from tools.network.bridge import bridge_url, child_environment, explain_setup_failure
+from tools.network.certificates import CERTIFICATE_VARIABLES, make_tls_context
 from tools.network.client import make_client
 from tools.network.errors import NetworkSetupError
-from tools.web.address_guard import Guard
-from tools.web.download import exchange
+from tools.web.address_guard import AddressGuard
+from tools.web.guarded_request import send_request
 from tools.web.settings import WebSettings
 
 
@@ -32,9 +32,9 @@ async def by_client(url, environ):
 
 
 async def by_web_tool(url, environ):
-    guard = Guard(WebSettings(trust_proxy=True), environ, resolve=None)
+    guard = AddressGuard(WebSettings(trust_proxy=True), environ, resolve=None)
     try:
-        return (await exchange(guard, parse_url(url), {})).body.decode()
+        return (await send_request(guard, parse_url(url), {})).body.decode()
     except ToolError as error:
         raise NetworkSetupError(str(error)) from None
 
@@ -46,7 +46,7 @@ async def by_other_library(url, environ):
             async with session.get(url, proxy=bridge, ssl=tls, raise_for_status=True) as response:
                 return await response.text()
         except aiohttp.ClientError as error:
-            raise NetworkSetupError(setup_fault_in(str(error), environ)) from None
+            raise NetworkSetupError(explain_setup_failure(str(error), environ)) from None
 
 
 every_way = pytest.mark.parametrize("fetch", [by_client, by_web_tool, by_other_library])
@@ -145,7 +145,7 @@ async def test_a_certificate_for_another_name_is_refused(secure_site, authority)
         await by_client(f"https://127.0.0.1:{secure_site.port}", {"SSL_CERT_FILE": authority})
 
 
-@pytest.mark.parametrize("variable", VARIABLES)
+@pytest.mark.parametrize("variable", CERTIFICATE_VARIABLES)
 async def test_each_variable_adds_an_authority(variable, secure_site, authority):
     path = os.path.dirname(authority) if variable == "SSL_CERT_DIR" else authority
 

@@ -9,7 +9,7 @@ from sessions.ledger.entries import Started
 from tests.rig.machine import eventually
 from tests.rig.model_server import call
 from tests.tools.web.sites import Page, moved
-from tools.web.convert import from_html
+from tools.web.convert import html_to_markdown
 
 ARTICLE = """<!doctype html><title>Guide</title><base href="/docs/"><style>p {color: red}</style>
 <header>Site name</header><nav><a href="/">Home</a></nav><script>alert(1)</script>
@@ -46,12 +46,12 @@ def parsers():
 
 @pytest.mark.thorough
 def test_html_becomes_markdown_with_whole_links_and_no_furniture():
-    assert from_html(ARTICLE, "http://a.test/x") == (
+    assert html_to_markdown(ARTICLE, "http://a.test/x") == (
         "# Guide\n\n## Café\n\nSee [next](http://a.test/docs/next%20%281%29.html) or this.\n\n"
         "```python\nmy_name = 1 * 2\n```\n\n![dot]()\n\nA note"
     )
-    assert from_html("<nav>Only this</nav>", "http://a.test/") == "Only this"
-    assert from_html("<div>" * 1_000 + "Deep", "http://a.test/").endswith("Deep")
+    assert html_to_markdown("<nav>Only this</nav>", "http://a.test/") == "Only this"
+    assert html_to_markdown("<div>" * 1_000 + "Deep", "http://a.test/").endswith("Deep")
 
 
 async def test_the_user_sees_the_whole_url_before_any_look_up_even_in_plan_mode(visitor, site, looked_up):

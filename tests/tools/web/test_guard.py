@@ -13,11 +13,11 @@ from pydantic import ValidationError
 from tests.rig.certificates import certificate
 from tests.tools.web.sites import Page
 from tools.base.errors import ToolError
-from tools.network.addresses import is_public, parse_allowance, parse_url
-from tools.network.loopback_proxy import USER
-from tools.web.address_guard import Guard
-from tools.web.download import exchange
-from tools.web.proxy import BrowserProxy
+from tools.network.addresses import is_public, parse_allowed_address, parse_url
+from tools.network.loopback_proxy import PROXY_USER
+from tools.web.address_guard import AddressGuard
+from tools.web.browser_proxy import BrowserProxy
+from tools.web.guarded_request import send_request
 from tools.web.settings import WebSettings
 
 NOT_PUBLIC = """
@@ -38,7 +38,7 @@ def guard(*answers, environ=None, **settings):
     async def resolve(host):
         return waiting.pop(0)
 
-    return Guard(WebSettings(**settings), environ or {}, resolve)
+    return AddressGuard(WebSettings(**settings), environ or {}, resolve)
 
 
 def test_only_the_internets_own_addresses_are_public():
@@ -62,7 +62,7 @@ def test_a_url_has_one_spelling():
 
 def test_an_allowance_is_a_host_or_a_network_perhaps_with_a_port():
     def covers(entry, host, address):
-        return parse_allowance(entry).covers(host, 3000, ip_address(address))
+        return parse_allowed_address(entry).covers(host, 3000, ip_address(address))
 
     for entry in ("NAS.test", "nas.test:3000", "http://nas.test:3000/", "10.0.0.0/8", "10.0.0.0/8:3000"):
         assert covers(entry, "nas.test", "10.1.2.3"), entry
@@ -87,9 +87,9 @@ async def test_each_connection_goes_to_the_address_that_was_checked_for_it(site)
     rebinding = guard(["127.0.0.1"], ["127.0.0.2"], allow_private=["127.0.0.1"])
     url = parse_url(f"http://a.test:{site.port}/")
 
-    assert (await exchange(rebinding, url, {})).body == b"here"
+    assert (await send_request(rebinding, url, {})).body == b"here"
     with pytest.raises(ToolError, match="private or local"):
-        await exchange(rebinding, url, {})
+        await send_request(rebinding, url, {})
     assert [visit.headers["Host"] for visit in site.visits] == [url.authority]
 
 
@@ -99,10 +99,10 @@ async def test_a_proxy_is_given_the_checked_address_unless_it_is_trusted_with_na
     url = parse_url(f"http://a.test:{site.port}/")
 
     with pytest.raises(ToolError, match="private or local"):
-        await exchange(guard(["127.0.0.1"], environ=environ), url, {})
-    await exchange(guard(["127.0.0.1"], environ=environ, allow_private=[place]), url, {})
-    await exchange(guard(environ=environ, trust_proxy=True), url, {})
-    await exchange(
+        await send_request(guard(["127.0.0.1"], environ=environ), url, {})
+    await send_request(guard(["127.0.0.1"], environ=environ, allow_private=[place]), url, {})
+    await send_request(guard(environ=environ, trust_proxy=True), url, {})
+    await send_request(
         guard(["127.0.0.1"], environ={**environ, "no_proxy": ".test"}, allow_private=[place]), url, {}
     )
 
@@ -120,11 +120,11 @@ async def test_the_certificate_is_verified_for_the_name(serve, tmp_path):
     site, local = serve(tls), guard(*[["127.0.0.1"]] * 3, allow_private=["127.0.0.1"])
 
     with pytest.raises(ToolError, match=r"self-signed.*SSL_CERT_FILE"):
-        await exchange(local, parse_url(f"https://a.test:{site.port}/"), {})
+        await send_request(local, parse_url(f"https://a.test:{site.port}/"), {})
     local = replace(local, environ={"SSL_CERT_FILE": str(pem)})
     with pytest.raises(ToolError, match="Hostname mismatch"):
-        await exchange(local, parse_url(f"https://b.test:{site.port}/"), {})
-    await exchange(local, parse_url(f"https://a.test:{site.port}/"), {})
+        await send_request(local, parse_url(f"https://b.test:{site.port}/"), {})
+    await send_request(local, parse_url(f"https://a.test:{site.port}/"), {})
     assert site.paths() == ["/"]
 
 
@@ -134,7 +134,7 @@ async def test_the_browsers_proxy_serves_nobody_without_its_password(site):
 
     async def ask(password):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
-        login = base64.b64encode(f"{USER}:{password}".encode()).decode()
+        login = base64.b64encode(f"{PROXY_USER}:{password}".encode()).decode()
         writer.write(f"GET {site.url}/ HTTP/1.1\r\nProxy-Authorization: Basic {login}\r\n\r\n".encode())
         with closing(writer):
             return await reader.read()

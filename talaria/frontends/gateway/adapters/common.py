@@ -24,7 +24,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import (
 )
 from tools.base.errors import ToolError
 from tools.network.addresses import parse_url
-from tools.network.bridge import bridge_url, setup_fault_in
+from tools.network.bridge import bridge_url, explain_setup_failure
 from tools.network.certificates import make_tls_context
 from tools.network.client import make_client
 from tools.network.errors import NetworkSetupError
@@ -151,7 +151,7 @@ async def route_to(server: str) -> AsyncIterator[tuple[str | None, ssl.SSLContex
 
 def out_of_reach(platform: str, error: Exception) -> TryLaterError:
     """For a library that was given `route_to`. Its own words are left out, since they may hold a token."""
-    if why := setup_fault_in(str(error), os.environ):
+    if why := explain_setup_failure(str(error), os.environ):
         return TryLaterError(f"{platform} is out of reach. {why}")
     return TryLaterError(f"{platform} is out of reach ({type(error).__name__}).")
 

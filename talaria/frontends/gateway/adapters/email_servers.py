@@ -18,7 +18,7 @@ from imapclient.exceptions import CapabilityError, IMAPClientAbortError, IMAPCli
 from imapclient.imapclient import IMAPClient, SocketTimeout
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
-from tools.network.certificates import certificate_fault, make_tls_context, untrusted
+from tools.network.certificates import make_tls_context, untrusted_certificate_error, verification_failure
 from tools.network.errors import NetworkSetupError
 
 Result = TypeVar("Result")
@@ -69,8 +69,8 @@ class Login:
         return not self.server.scheme.endswith("s") and not self.server.is_loopback
 
     def told(self, what: str, error: Exception) -> str:
-        if fault := certificate_fault(error):
-            return str(untrusted(self.server.host, fault, os.environ))
+        if fault := verification_failure(error):
+            return str(untrusted_certificate_error(self.server.host, fault, os.environ))
         why = (str(error) or type(error).__name__).replace(self.password, "…")[:300]
         return f"The {self.server.scheme[:4].upper()} server {self.server.host} {what}: {why.rstrip('.')}."
 

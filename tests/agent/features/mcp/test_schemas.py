@@ -9,7 +9,7 @@ from tests.agent.features.mcp.serving import status, stub, toml
 from tests.rig.wires import Says
 from tools.mcp.capabilities import read_tools
 from tools.mcp.names import legal_names
-from tools.mcp.schemas import UnusableError, shape_of
+from tools.mcp.schemas import UnusableToolError, rewrite_schema
 
 STRING = {"type": "string"}
 KEYS = {"string": {"enum"}, "object": {"properties", "required"}, "array": {"items"}}
@@ -31,7 +31,7 @@ def assert_legal(schema):
 
 
 def rewritten(part, **more):
-    schema = shape_of({"properties": {"x": part}, **more}).schema
+    schema = rewrite_schema({"properties": {"x": part}, **more}).schema
     assert_legal(schema)
     return schema["properties"]["x"]
 
@@ -75,7 +75,7 @@ def test_alternatives_at_the_top_become_one_object():
         {"properties": {"do": {"const": "list"}}, "required": ["do"]},
     ]
     properties = {"do": {**STRING, "enum": ["get", "list"]}, "id": STRING}
-    assert shape_of({"anyOf": options}).schema == {
+    assert rewrite_schema({"anyOf": options}).schema == {
         "type": "object",
         "properties": properties,
         "required": ["do"],
@@ -90,12 +90,14 @@ def test_huge_enums_and_descriptions_are_cut():
 
 def test_the_server_gets_its_own_property_names_and_only_the_nulls_that_it_takes():
     inner = {"properties": {"a b": STRING}}
-    shape = shape_of({"properties": {"$filter": inner, "due": {"type": ["string", "null"]}, "note": STRING}})
+    shape = rewrite_schema(
+        {"properties": {"$filter": inner, "due": {"type": ["string", "null"]}, "note": STRING}}
+    )
     outer, *_ = shape.schema["properties"]
     (name,) = shape.schema["properties"][outer]["properties"]
 
     given = {outer: {name: "x"}, "due": None, "note": None}
-    assert shape.arguments(given) == {"$filter": {"a b": "x"}, "due": None}
+    assert shape.restore_arguments(given) == {"$filter": {"a b": "x"}, "due": None}
 
 
 @pytest.mark.thorough
@@ -131,8 +133,8 @@ ANY = st.recursive(
 @given(ANY, st.booleans())
 def test_anything_at_all_is_made_legal_or_refused(declared, is_inner):
     try:
-        schema = shape_of({"properties": {"x": declared}} if is_inner else declared).schema
-    except UnusableError:
+        schema = rewrite_schema({"properties": {"x": declared}} if is_inner else declared).schema
+    except UnusableToolError:
         return
     assert schema["type"] == "object"
     assert_legal(schema)

@@ -19,7 +19,7 @@ from tools.mcp.connection import DECLARED, Link
 from tools.mcp.connection_context import ConnectionContext, Launch, Signs
 from tools.mcp.error_messages import explained, innermost
 from tools.mcp.http_transport import over_http
-from tools.mcp.settings import McpServer
+from tools.mcp.settings import McpServerSettings
 from tools.mcp.stdio_transport import Streams, over_pipes
 
 _CHANGES = ("notifications/tools/list_changed", "notifications/prompts/list_changed")
@@ -31,7 +31,7 @@ class Connection:
 
     def __init__(
         self,
-        spec: McpServer,
+        spec: McpServerSettings,
         launch: Launch | None,
         means: ConnectionContext,
         signs: Signs,

@@ -9,9 +9,9 @@ import httpcore2
 
 from tools.base.errors import ToolError
 from tools.network.addresses import Url
-from tools.network.certificates import certificate_fault, make_tls_context, untrusted
+from tools.network.certificates import make_tls_context, untrusted_certificate_error, verification_failure
 from tools.network.errors import NetworkSetupError
-from tools.web.address_guard import Guard
+from tools.web.address_guard import AddressGuard
 
 REDIRECTS = (301, 302, 303, 307, 308)
 
@@ -26,7 +26,9 @@ class Response:
     is_cut: bool = False
 
 
-async def exchange(guard: Guard, url: Url, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+async def send_request(
+    guard: AddressGuard, url: Url, headers: Mapping[str, str], body: bytes | None = None
+) -> Response:
     """A POST if there is a `body`. Raises ToolError."""
     place = httpcore2.URL(scheme=url.scheme, host=url.host, port=url.port, target=url.target)
     sent = [*{"Host": url.authority, **_HEADERS, **headers}.items()]
@@ -44,8 +46,8 @@ async def exchange(guard: Guard, url: Url, headers: Mapping[str, str], body: byt
     except NetworkSetupError as error:
         raise ToolError(str(error)) from error
     except (httpcore2.NetworkError, httpcore2.ProtocolError, zlib.error, OSError) as error:
-        if why := certificate_fault(error):
-            raise ToolError(str(untrusted(url.host, why, guard.environ))) from error
+        if why := verification_failure(error):
+            raise ToolError(str(untrusted_certificate_error(url.host, why, guard.environ))) from error
         cause = str(error)[:300] or type(error).__name__
         raise ToolError(f"The exchange with {url.authority} failed: {cause}.") from error
 
