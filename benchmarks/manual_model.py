@@ -12,7 +12,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 FORMAT = """\
 Text comes first, and is optional. Each line that begins with @call starts a tool call:
@@ -146,7 +146,7 @@ class ManualModel(ThreadingHTTPServer):
                 seen = path.read_bytes()
             if seen and seen == before and seen != refused:
                 try:
-                    reply = parse_reply(plain_text(seen) or "")
+                    reply = parse_reply(decode_text(seen) or "")
                 except ValueError as error:
                     refused = seen
                     self.write(number, "error", f"{path.name}: {error}. Save it again; the request waits.\n")

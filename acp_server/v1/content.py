@@ -11,7 +11,7 @@ from acp_server.protocol import schema
 from acp_server.protocol.json_rpc import Json
 from agent.base.errors import BadRequestError
 from sessions.ledger.values import Image, Part, Resource, Speech, Text
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 _LONGEST_URI = 100_000  # no system has a path that long, even with its characters escaped
 _LINES = re.compile(r"L?(\d{1,9})(?:C\d+)?(?:[-:,]L?(\d{1,9})(?:C\d+)?)?")
@@ -92,7 +92,7 @@ def _part(block: object, field: str) -> Part:
             if (resource.mime_type or "").lower().startswith("image/"):
                 return _image(resource.mime_type or "", resource.blob, f"{field}.resource.blob")
             data = _base64(resource.blob, f"{field}.resource.blob")
-            text = None if data.startswith(b"%PDF") else plain_text(data)
+            text = None if data.startswith(b"%PDF") else decode_text(data)
             return _resource(
                 resource.uri, None, f"[{len(data):,} bytes of binary data]" if text is None else text
             )

@@ -18,7 +18,7 @@ from agent.subagents.display import flat_approval, labelled
 from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible, visible_approval
-from tools.base.errors import DeclinedError, ToolError
+from tools.base.errors import EditorDeclinedError, ToolError
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Editor:
             if error.code == _NOT_FOUND:
                 return None
             log.info("The editor did not serve %s: %s", path, _describe(error))
-            raise DeclinedError(_describe(error)) from error
+            raise EditorDeclinedError(_describe(error)) from error
         except TimeoutError:
             raise ToolError(f"The editor did not answer within {_READ_TIMEOUT_S} s. Try again.") from None
         return content if isinstance(content, str) else None

@@ -17,7 +17,7 @@ from agent.transcript import events
 from agent.transcript.visible_text import spell_out, visible_json
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Card, ToolCall
-from tools.contract.long_output import as_displayed
+from tools.contract.long_output import strip_terminal_codes
 
 Change = events.OptionsChanged | events.CommandsChanged
 
@@ -188,7 +188,7 @@ class Renderer:
             if call.terminal:
                 self._write_terminal(call_id, text)
             else:  # each update replaces the card's content
-                self._update_call(call_id, content=[text_content(fenced(as_displayed(call.output)))])
+                self._update_call(call_id, content=[text_content(fenced(strip_terminal_codes(call.output)))])
 
     def _end_call(self, result: Result, changed: tuple[str, ...]) -> None:
         call_id, call = result.call_id, self._open.get(result.call_id)

@@ -15,7 +15,7 @@ from agent.transcript import events
 from agent.transcript.visible_text import spell_out
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Card, Diff, Part
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
 
 _KEPT_OUTPUT_CHARS = 256_000
 
@@ -168,7 +168,7 @@ def _patch(diff: Diff) -> str:
     lines = [f"diff --git {name} {name}"]
     if operation != "modify":
         lines.append(f"{'new' if operation == 'add' else 'deleted'} file mode 100644")
-    if hunks := unified(diff.old or "", diff.new or "", skipped=diff.skipped):
+    if hunks := unified_diff(diff.old or "", diff.new or "", skipped=diff.skipped):
         old, new = ("/dev/null" if text is None else name for text in (diff.old, diff.new))
         lines += [f"--- {old}", f"+++ {new}", hunks]
     return "\n".join(lines) + "\n"

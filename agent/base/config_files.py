@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from agent.base.errors import ConfigError
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 
 def read_config_text(path: Path) -> str:
     """The file's text, however it was saved, or '' if there is no such file."""
     try:
-        text = plain_text(path.read_bytes()) if path.is_file() else ""
+        text = decode_text(path.read_bytes()) if path.is_file() else ""
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     if text is None:

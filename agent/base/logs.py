@@ -5,13 +5,13 @@ import sys
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 _FORMAT = "%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s"
 
 
 class _MaskingFormatter(logging.Formatter):
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, detector: SecretDetector) -> None:
         super().__init__(_FORMAT)
         self.detectors = [detector]
 
@@ -22,14 +22,14 @@ class _MaskingFormatter(logging.Formatter):
         return text
 
 
-def mask_in_logs(detector: Detector) -> None:
+def mask_in_logs(detector: SecretDetector) -> None:
     """Mask what another host's detector finds too."""
     for handler in logging.getLogger().handlers:
         if isinstance(handler.formatter, _MaskingFormatter):
             handler.formatter.detectors.append(detector)
 
 
-def start_logging(path: Path, detector: Detector) -> None:
+def start_logging(path: Path, detector: SecretDetector) -> None:
     """Send all logs and warnings to `path`."""
     handler: logging.Handler
     try:

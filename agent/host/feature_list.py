@@ -24,7 +24,7 @@ from agent.models.media import MediaClient
 from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from sessions.ledger.ledger import Ledger
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import SandboxedCommands
 
 
@@ -34,7 +34,7 @@ class FeatureFactory:
     environ: Mapping[str, str]
     ledger: Ledger
     credentials: Credentials
-    processes: Processes
+    processes: ProcessSupervisor
     sandboxed_commands: SandboxedCommands
     workspaces: WorkspaceFactory
     plugins: PluginRegistry

@@ -38,9 +38,9 @@ from tools.base.cancellation import uninterrupted
 from tools.checkpoints.store import retention
 from tools.checkpoints.worktrees import worktree
 from tools.policy.verdicts import strictest
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import SandboxedCommands
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 SHUT_DOWN = "Talaria was shut down."
 
@@ -53,9 +53,9 @@ class Host:
         self.home = Home.find(environ)
         self.ledger = Ledger(self.home.ledger)
         self.credentials = Credentials(self.home, environ)
-        self.detector = Detector(environ=environ, keys=lambda: self.credentials.secrets)
+        self.detector = SecretDetector(environ=environ, keys=lambda: self.credentials.secrets)
         self.sandboxed_commands = SandboxedCommands()
-        self._processes = Processes(environ)
+        self._processes = ProcessSupervisor(environ)
 
         self.catalogue = Catalogue(self.credentials, self._processes)
         self.plugins = PluginRegistry(

@@ -22,7 +22,7 @@ from agent.models.interface import Model, Tell
 from agent.models.published_facts import catalogued
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel
 from tools.process.environment import find_program
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 
 if TYPE_CHECKING:
     from agent.models.factory import Opener
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class Catalogue:
-    def __init__(self, credentials: Credentials, processes: Processes) -> None:
+    def __init__(self, credentials: Credentials, processes: ProcessSupervisor) -> None:
         self.credentials = credentials
         self._processes = processes
         self._served: list[str] = []  # what servers listed when last asked
@@ -211,7 +211,7 @@ def _no_key(provider: Provider) -> NoModelError:
     return NoModelError(f"There is no key for {provider.name}. Run `talaria setup`, or set {variable}.")
 
 
-def _make_opener(processes: Processes) -> "Opener":
+def _make_opener(processes: ProcessSupervisor) -> "Opener":
     # The HTTP library takes long enough to import to be kept off start-up and off the loop.
     from agent.models.factory import Opener
     from tools.network.client import make_client

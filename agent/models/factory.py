@@ -24,7 +24,7 @@ from agent.models.interface import Model, Tell
 from agent.models.sidecars.litellm_client import ThroughLiteLLM, serve_litellm
 from agent.models.sidecars.llama_server import USUAL_WINDOW, LlamaServer, locate_weights
 from agent.models.sidecars.sidecar import Sidecar, SidecarModel
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 
 _LITELLM_IDLE_S = 3_600
 
@@ -32,7 +32,7 @@ _LITELLM_IDLE_S = 3_600
 class Opener:
     """One for a host, whose sessions share its connections and sidecars."""
 
-    def __init__(self, client: Client, processes: Processes) -> None:
+    def __init__(self, client: Client, processes: ProcessSupervisor) -> None:
         self.client = client
         self._processes = processes
         self._environ: Mapping[str, str] = processes.environ

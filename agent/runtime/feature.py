@@ -21,7 +21,8 @@ from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Note, Prompt, Reply
 from sessions.ledger.values import Options, StopReason, ToolCall
-from tools.contract.tool import Action, Context, Outcome, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Tool, ToolAction, ToolContext
 
 
 class FeatureContext(Protocol):
@@ -139,14 +140,16 @@ class Feature:
     async def after_reply(self, reply: Reply) -> None:
         """Called after each reply of the model, before its tool calls run."""
 
-    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: ToolAction) -> str:
         """Why the call must not run, or "". The gate judges only the calls that no feature blocks."""
         return ""
 
-    async def before_call(self, action: Action, context: Context) -> None:
+    async def before_call(self, action: ToolAction, context: ToolContext) -> None:
         """Called when a tool call is allowed and about to run."""
 
-    async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
+    async def after_call(
+        self, call: ToolCall, action: ToolAction, outcome: ToolOutcome, context: ToolContext
+    ) -> ToolOutcome:
         """Called after a tool call has run. The model is given the outcome that this returns."""
         return outcome
 

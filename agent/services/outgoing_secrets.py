@@ -4,13 +4,13 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from agent.runtime.secrets.sources import add_settings
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 if TYPE_CHECKING:
     from agent.host.host import Host
 
 
-async def detector_for(host: "Host") -> Detector:
+async def detector_for(host: "Host") -> SecretDetector:
     """It then knows every stored key too, for which the keyring is opened. Raises ConfigError."""
     await asyncio.to_thread(host.credentials.load_all)
     settings = (await host.settings()).settings

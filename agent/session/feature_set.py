@@ -11,7 +11,7 @@ from agent.config.source_files import SourceFiles
 from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
 from agent.transcript.events import Notice
-from tools.base.file_watcher import Watcher
+from tools.base.file_watcher import FileWatcher
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class FeatureSet:
         self._refresh_lock = asyncio.Lock()
         self._refresh_tasks: set[asyncio.Task[None]] = set()
         self._watched_folders: Sequence[Path] = ()
-        self._watcher: Watcher | None = None
+        self._watcher: FileWatcher | None = None
 
     def __iter__(self) -> Iterator[Feature]:
         return iter(self._features)
@@ -112,7 +112,9 @@ class FeatureSet:
 
         old_watcher = self._watcher
         self._watched_folders = folders
-        self._watcher = Watcher(folders, lambda _: self.refresh_soon(), lambda _: None) if folders else None
+        self._watcher = (
+            FileWatcher(folders, lambda _: self.refresh_soon(), lambda _: None) if folders else None
+        )
         if old_watcher:
             await old_watcher.close()
 

@@ -65,7 +65,7 @@ class Refresher:
     async def _check_files(self, *more_checks: Callable[[], None]) -> None:
         """All the checks share one trip to a thread, which costs more than they do."""
         documents = self.runtime.toolbox.documents
-        checks = (self.settings.check_files, self.features.check_files, documents.look, *more_checks)
+        checks = (self.settings.check_files, self.features.check_files, documents.check_files, *more_checks)
 
         def run_checks() -> None:
             for check in checks:

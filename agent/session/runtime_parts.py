@@ -52,7 +52,7 @@ class Runtime:
     def note_past_commands(self) -> None:
         """Tell the toolbox when earlier commands ran, so that it can tell their writes from the user's."""
         for start, end in self._history.command_time_spans():
-            self.toolbox.documents.command_ran(start, end)
+            self.toolbox.documents.record_command_time(start, end)
 
 
 def _fixed_inputs(options: Options, settings: Settings) -> tuple[object, ...]:

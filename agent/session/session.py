@@ -67,7 +67,7 @@ from tools.builtin.read_file import READ_FILE
 from tools.builtin.registry import WORKSPACE_TOOLS
 from tools.contract.tool import Tool
 from tools.sandbox.private_folders import SandboxedCommands
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 from tools.workspace.interface import Workspace
 
 
@@ -79,7 +79,7 @@ class SessionDependencies:
     environ: Mapping[str, str]
     ledger: Ledger
     catalogue: Catalogue
-    detector: Detector
+    detector: SecretDetector
     sandboxed_commands: SandboxedCommands
     workspaces: WorkspaceFactory
     roles: RoleFinder

@@ -31,7 +31,9 @@ async def resume_turn(journal: Journal, toolbox: Toolbox) -> None:
     turn = [stored.entry for stored in journal.history.open_turn()]
     await clean_up_workspace(turn, toolbox.workspace)
     if parked := next((e for e in reversed(entries_since(turn, Compacted)) if isinstance(e, Parked)), None):
-        toolbox.documents.recall({Path(unescape_path(path)): each for path, each in parked.seen.items()})
+        toolbox.documents.restore_seen(
+            {Path(unescape_path(path)): each for path, each in parked.seen.items()}
+        )
 
     replies, latest = [entry for entry in turn if isinstance(entry, Reply)], entries_since(turn, Reply)
     calls = replies[-1].calls if replies else ()

@@ -13,7 +13,8 @@ from agent.subagents.reports import describe_report, role_of
 from agent.subagents.tasks import Task
 from sessions.ledger.entries import Delegated, Reported
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 
 if TYPE_CHECKING:
     from agent.subagents.role_library import RoleLibrary
@@ -37,26 +38,26 @@ def delegate_tool(
     library: Callable[[], Awaitable["RoleLibrary"]],
     calls: Callable[[], ToolCallRunner],
 ) -> Tool[Delegate]:
-    async def prepare(call: Delegate, context: Context) -> Action:
+    async def prepare(call: Delegate, context: ToolContext) -> ToolAction:
         found = await library() if any(task.role for task in call.tasks) else None
         tasks = [await _task(assignment, family, found) for assignment in call.tasks]
         asked_again = [task.earlier.child for task in tasks if task.earlier]
         if len(set(asked_again)) < len(asked_again):
             raise ToolError("A subagent can be given only one task at a time.")
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             begun = iter([start for start in family.starts() if start.call_id == context.call_id])
             own = [replace(task, begun=next(begun, None)) for task in tasks]
             outcomes = await family.run(own, context.call_id, calls())
             statuses = [each.status if isinstance(each, Reported) else "running" for each in outcomes]
-            return Outcome(
+            return ToolOutcome(
                 "\n\n".join(map(_describe, outcomes)),
                 display="\n".join(f"{each.name}: {s}" for each, s in zip(outcomes, statuses, strict=True)),
                 ok=not {"done", "running"}.isdisjoint(statuses),
                 ends_turn="rejected" in statuses,
             )
 
-        return Action(Card(f"Delegate {len(tasks)} task{'s' * (len(tasks) > 1)}", "think"), (), run)
+        return ToolAction(ToolCard(f"Delegate {len(tasks)} task{'s' * (len(tasks) > 1)}", "think"), (), run)
 
     return Tool(
         "delegate",

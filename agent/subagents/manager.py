@@ -37,7 +37,7 @@ from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.checkpoints.worktrees import worktree as worktrees
 from tools.checkpoints.worktrees.worktree import Worktree
-from tools.contract.long_output import bounded
+from tools.contract.long_output import fit_to_result_limits
 
 log = logging.getLogger(__name__)
 
@@ -310,7 +310,9 @@ class SubagentManager:
         entries: list[Entry] = [report]
         if is_late:
             context = self._parts().toolbox.context()
-            text = await bounded(reports.describe_report(report), context.spill_file, context.limits)
+            text = await fit_to_result_limits(
+                reports.describe_report(report), context.long_output_file, context.limits
+            )
             entries.append(Note(text=text, title=f"Subagent {start.name}: {report.status}."))
         try:
             await self._journal.record(*entries)

@@ -13,14 +13,15 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Changed, Delegated, Result
 from tools.base import durable_writes
 from tools.base.cancellation import uninterrupted
+from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
-from tools.base.text import plain_text
-from tools.builtin.write_and_edit import shown_diff
+from tools.builtin.save_action import diff_for_card
 from tools.checkpoints.changes import Change, Version, blobs_of
 from tools.checkpoints.restore.restore import Restoration
 from tools.checkpoints.store.shadow_store import Store
 from tools.checkpoints.worktrees.merge_back import fits_in_patch, patch_of, set_aside
-from tools.contract.tool import Action, Card, Context, Diff, Location, Outcome
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import FileDiff, FileLocation, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Write
 
 _MOST_SHOWN = 200  # files
@@ -35,7 +36,7 @@ def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
     )
 
 
-async def _prepare(name: str, changes: list[Change], journal: Journal, context: Context) -> Action:
+async def _prepare(name: str, changes: list[Change], journal: Journal, context: ToolContext) -> ToolAction:
     """It fails unless every change goes in. Those that can, do."""
     checkpoints, folders = context.checkpoints, context.workspace.folders
     async with checkpoints.using() as store:
@@ -57,20 +58,20 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
         if unmade := [change.reversed() for change in merge.changes if change.path in merge.spared]:
             await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(unmade)))
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         async with checkpoints.using():
             await uninterrupted(carry_out())
         if conflicts():
-            return Outcome(
+            return ToolOutcome(
                 f"Merged, but for a conflict, where nothing was overwritten: {conflicts()}.", ok=False
             )
-        return Outcome("Merged.", display="")
+        return ToolOutcome("Merged.", display="")
 
     if conflicts() and not merge.changes:
         raise ToolError(f"Not merged, because of a conflict: {conflicts()}.")
     title = f"Merge {name}'s changes to {len(files)} file{'s' * (len(files) != 1)}"
-    card = Card(title, "edit", tuple(Location(change.path) for change in files[:_MOST_SHOWN]), diffs)
-    return Action(card, tuple(Write(Path(change.path)) for change in merge.changes), run)
+    card = ToolCard(title, "edit", tuple(FileLocation(change.path) for change in files[:_MOST_SHOWN]), diffs)
+    return ToolAction(card, tuple(Write(Path(change.path)) for change in merge.changes), run)
 
 
 async def save_patch(
@@ -106,9 +107,9 @@ def _is_file(version: Version | None) -> bool:
     return version is not None and version.kind != "folder"
 
 
-def _diff(store: Store, change: Change) -> Diff:
+def _diff(store: Store, change: Change) -> FileDiff:
     old, new = _texts(store, change)
-    return Diff(change.path, old, None) if new is None else shown_diff(change.path, old, new)
+    return FileDiff(change.path, old, None) if new is None else diff_for_card(change.path, old, new)
 
 
 def _texts(store: Store, change: Change) -> tuple[str | None, str | None]:
@@ -116,7 +117,7 @@ def _texts(store: Store, change: Change) -> tuple[str | None, str | None]:
         if version is None or version.kind == "folder":
             return None
         data = store.get(version.blob) if version.blob else None
-        text = None if data is None else plain_text(data)
+        text = None if data is None else decode_text(data)
         if version.kind == "link":
             return f"[a link to {text}]\n"
         return f"[binary or too large: {version.blob or 'no copy is kept'}]\n" if text is None else text

@@ -29,8 +29,8 @@ from sessions.ledger.values import Text
 from talaria.cli.ledger.sessions import find_session
 from talaria.terminal.command_runner import DONE, FAILED
 from talaria.terminal.output import Keyboard, Printer, escape_controls
-from tools.base.text import plain_text
-from tools.secrets.detector import Detector
+from tools.base.encoding_detection import decode_text
+from tools.secrets.detector import SecretDetector
 
 _STDIN_WAIT_S = 3
 
@@ -53,11 +53,11 @@ def read_task(words: list[str], command: str = "talaria run") -> str:
     argument = " ".join(words[:-1] if waits else words)
     piped = ""
     if sys.stdin and not sys.stdin.isatty() and (waits or _input_is_coming()):
-        text = plain_text(sys.stdin.buffer.read())
+        text = decode_text(sys.stdin.buffer.read())
         if text is None:
             raise ValueError("Standard input is not text.")
         # Beside a task it is data. A session masks the secrets in a code block, but not those that are typed.
-        piped = fenced(text) if argument and Detector().find(text) else text
+        piped = fenced(text) if argument and SecretDetector().find(text) else text
     task = "\n\n".join(part for part in (argument, piped) if part.strip())
     if not task:
         raise ValueError(f'Give a task, as in: {command} "fix the failing test"')

@@ -12,7 +12,7 @@ from agent.base.errors import EXPECTED, AgentError, BadRequestError
 from agent.base.logs import start_logging
 from agent.host.host import Host
 from talaria import __version__
-from tools.process.marks import MARK
+from tools.process.marks import COMMAND_MARK_VARIABLE
 
 DONE, FAILED, BAD_USAGE = 0, 1, 2
 
@@ -31,7 +31,7 @@ def given_folder(given: Path | None) -> str:
 
 def require_user(environ: Mapping[str, str], does: str, instead: str) -> None:
     """Else a model could give itself leave, in a mode where commands run unasked."""
-    if environ.get(MARK):
+    if environ.get(COMMAND_MARK_VARIABLE):
         raise AgentError(
             f"Only the user {does}, and this command was started by the agent. "
             f"{instead}, or run this in your own terminal."

@@ -21,8 +21,8 @@ from agent.transcript.visible_text import visible as visible
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Card, Image, Part, Resource, Speech
 from talaria.terminal.choices import answer_in, labels_for
-from tools.base.diffs import unified
-from tools.contract.long_output import as_displayed
+from tools.base.diffs import unified_diff
+from tools.contract.long_output import strip_terminal_codes
 
 _HIDDEN = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\U000e0000-\U000e007f]")
 _PLAN_MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
@@ -69,7 +69,7 @@ class Printer:
                 self.show_card(card)
             case events.CallOutput(call_id, text):
                 self._streamed.add(call_id)
-                self._flow("output", as_displayed(text), "dim")
+                self._flow("output", strip_terminal_codes(text), "dim")
             case events.CallEnded(result):
                 self._show_result(result)
             case events.PlanChanged(steps):
@@ -113,7 +113,7 @@ class Printer:
         if card.code:
             self.line(textwrap.indent(card.code.rstrip(), "  "))
         for diff in card.diffs:
-            for line in unified(diff.old or "", diff.new or "", skipped=diff.skipped).split("\n"):
+            for line in unified_diff(diff.old or "", diff.new or "", skipped=diff.skipped).split("\n"):
                 self.line(f"  {line}", _DIFF_STYLES.get(line[:1], ""))
 
     def _show_result(self, result: Result) -> None:

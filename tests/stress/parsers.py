@@ -23,10 +23,10 @@ from agent.models.http.endpoint import Endpoint
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.hash_chain import to_json
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
+from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
-from tools.base.text import detect
-from tools.contract.long_output import as_displayed
+from tools.contract.long_output import strip_terminal_codes
 from tools.documents.edit_matching import apply_edit
 from tools.documents.placeholders import refuse_placeholders
 
@@ -87,14 +87,14 @@ def edit(raw, old, new, replace_all=False):
         elif edited.count == 1:  # whatever became of the whitespace, the words are as asked
             words, gone, come = ("".join(text.split()) for text in (raw, old, new))
             assert len("".join(edited.text.split())) == len(words) - len(gone) + len(come)
-        unified(raw, edited.text, most_lines=80)
+        unified_diff(raw, edited.text, most_lines=80)
 
 
 def file_bytes(data):
-    if encoding := detect(data):
+    if encoding := detect_encoding(data):
         text = encoding.decode(data)
         assert encoding.encode(text) == data
-        as_displayed(text)
+        strip_terminal_codes(text)
 
 
 def file_uri(uri):

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from tools.backends.container import Mounts
 from tools.base.errors import BackendError
 from tools.process.environment import find_program
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Input, Sink
 
 
@@ -22,7 +22,11 @@ class ApptainerSettings(BaseModel):
 
 class ApptainerLink:
     def __init__(
-        self, settings: ApptainerSettings, processes: Processes, env: Mapping[str, str], mounts: Mounts
+        self,
+        settings: ApptainerSettings,
+        processes: ProcessSupervisor,
+        env: Mapping[str, str],
+        mounts: Mounts,
     ) -> None:
         self._mounts = mounts
         self._settings = settings

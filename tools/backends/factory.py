@@ -15,7 +15,7 @@ from tools.backends.local import LocalWorkspace
 from tools.backends.remote import Link, RemoteWorkspace
 from tools.backends.ssh import SshLink, SshSettings
 from tools.base.errors import BackendError
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Folders, Workspace
 
 PLUGIN_GROUP = "talaria.backends"
@@ -38,7 +38,7 @@ class Backends(BaseModel):
 @dataclass(frozen=True)
 class BackendContext:
     local: LocalWorkspace
-    processes: Processes
+    processes: ProcessSupervisor
     env: Mapping[str, str]  # without the providers' keys
     session_id: str
     from_plugins: Mapping[str, MakeLink]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tools.backends import local_files, local_search
 from tools.base.errors import ToolError
-from tools.process.environment import command_environment, find_program, shell
-from tools.process.launcher import Processes
+from tools.process.environment import command_environment, find_program, shell_arguments
+from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.allowed_paths import Bounds
 from tools.sandbox.detection import Sandbox, choose
 from tools.sandbox.private_folders import PrivateFolders
@@ -36,7 +36,7 @@ class LocalWorkspace:
     def __init__(
         self,
         folders: Folders,
-        processes: Processes,
+        processes: ProcessSupervisor,
         quarters: PrivateFolders,
         *,
         sandbox: str = "auto",
@@ -45,7 +45,7 @@ class LocalWorkspace:
     ) -> None:
         """Commands do not get the `withheld` variables. Paths that begin as a `sealed` one are refused."""
         self.folders = folders
-        self.shell_name = Path(shell(processes.environ.get("PATH", os.defpath))[0]).stem
+        self.shell_name = Path(shell_arguments(processes.environ.get("PATH", os.defpath))[0]).stem
         self.quarters = quarters
         self.user_home = Path(os.path.realpath(processes.environ.get("HOME") or Path.home()))
         self._wanted_sandbox = sandbox
@@ -111,7 +111,7 @@ class LocalWorkspace:
         feed: Input | None = None,
     ) -> Exit:
         env = await self.environment()
-        argv = [*shell(self._outside_project(env["PATH"])), command]
+        argv = [*shell_arguments(self._outside_project(env["PATH"])), command]
         run = partial(
             self._processes.run,
             sink=sink,

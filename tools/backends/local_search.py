@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 
 from tools.backends import ripgrep
-from tools.base.cancellation import in_thread
+from tools.base.cancellation import run_stoppable_in_thread
+from tools.base.encoding_detection import detect_encoding, has_early_nul
 from tools.base.errors import ToolError
-from tools.base.text import detect, has_early_nul
-from tools.process.launcher import python_command
+from tools.process.python_command import python_command
 from tools.workspace.interface import Found, Query
 
 TIMEOUT_S = 60
@@ -89,7 +89,7 @@ class _ContentSearch:
             return [], []
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                return await in_thread(partial(_split_by_fitness, paths))
+                return await run_stoppable_in_thread(partial(_split_by_fitness, paths))
         except TimeoutError:
             self._add_trouble(ripgrep.TOO_SLOW)
             return [], []
@@ -146,7 +146,7 @@ def _split_by_fitness(paths: list[Path], stop: Callable[[], bool]) -> tuple[list
 def _is_text(path: Path | bytes) -> bool:
     try:
         with open(path, "rb") as file:
-            return detect(file.read(_START_BYTES), is_whole=False) is not None
+            return detect_encoding(file.read(_START_BYTES), is_whole=False) is not None
     except OSError:  # the search will say why it cannot be read
         return True
 

@@ -19,7 +19,7 @@ from tools.backends import remote_scripts, ripgrep
 from tools.backends.local_files import kind_of
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import BackendError, ToolError
-from tools.process.environment import UNATTENDED
+from tools.process.environment import NON_INTERACTIVE_VARIABLES
 from tools.workspace.interface import (
     Confinement,
     Exit,
@@ -176,7 +176,7 @@ class RemoteWorkspace:
         script = remote_scripts.command(
             [self.shell_name, "-c", command],
             self.folders.cwd,
-            UNATTENDED,
+            NON_INTERACTIVE_VARIABLES,
             self.owner,
             number,
             has_input=bool(feed),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from shlex import join, quote
 
-from tools.process.marks import APPLY_BRAND, MARK, brand_of
+from tools.process.marks import APPLY_NUMERIC_MARK, COMMAND_MARK_VARIABLE, numeric_mark
 
 BEGINNING = b"talaria-output:"  # what comes before it was printed by someone's start-up files
 REPORT = 'echo "talaria-exit $code" >&2\n'
@@ -129,7 +129,7 @@ def command(
 ) -> str:
     """Leaves the exit status in `code`. Until then its process group is on file, for `sweep`."""
     variables, mark = join(f"{name}={value}" for name, value in env.items()), _mark(owner, number)
-    marking = f"export {MARK}={mark}{brand_of(mark)}; [ ! -e /proc/self/limits ] || {APPLY_BRAND}"
+    marking = f"export {COMMAND_MARK_VARIABLE}={mark}{numeric_mark(mark)}; [ ! -e /proc/self/limits ] || {APPLY_NUMERIC_MARK}"
     return f"""{_own_folder(owner)}
 echo $$ >"$folder/{number}.pid"; echo talaria-began >&2
 ({marking}
@@ -141,7 +141,9 @@ rm -f "$folder/{number}.pid"
 def sweep(owner: str, number: str) -> str:
     """Ends the command with this number and all that it started, or with `*` all of them."""
     mark = _mark(owner, number)
-    patterns = _with(number=number, mark=f"{MARK}={mark}", brand=f"Max file locks  *{brand_of(mark)} ")
+    patterns = _with(
+        number=number, mark=f"{COMMAND_MARK_VARIABLE}={mark}", brand=f"Max file locks  *{numeric_mark(mark)} "
+    )
     return patterns + _folder_name(owner) + _SWEEP
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tools.base.errors import BackendError
 from tools.process.environment import find_program
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Input, Sink
 
 _CONNECT_TIMEOUT_S = 30
@@ -25,7 +25,7 @@ class SshSettings(BaseModel):
 
 
 class SshLink:
-    def __init__(self, settings: SshSettings, processes: Processes, env: Mapping[str, str]) -> None:
+    def __init__(self, settings: SshSettings, processes: ProcessSupervisor, env: Mapping[str, str]) -> None:
         self._settings = settings
         self._processes = processes
         self._env = env

@@ -22,7 +22,7 @@ async def uninterrupted(step: Awaitable[T]) -> T:
     return task.result()
 
 
-async def in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
+async def run_stoppable_in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
     """Run blocking `work`, which is given a way to ask if it should stop. A cancel waits until it has."""
     stop = threading.Event()
     task = asyncio.ensure_future(asyncio.to_thread(work, stop.is_set))
@@ -35,7 +35,7 @@ async def in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
     return task.result()
 
 
-async def all_or_cancel(steps: Sequence[Coroutine[Any, Any, None]]) -> None:
+async def run_all_or_cancel(steps: Sequence[Coroutine[Any, Any, None]]) -> None:
     """Run `steps` side by side. If one fails, the others are cancelled and its error is raised as it is."""
     try:
         async with asyncio.TaskGroup() as group:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterator
 from itertools import count, islice
 
-from tools.base.line_endings import lines_of
+from tools.base.line_endings import split_lines
 
 _CONTEXT = 3
 _MOST_LINES_FOR_DIFFLIB = 300  # it gives the best results, in up to cubic time
@@ -54,7 +54,7 @@ def _next_in_step(before: list[str], after: list[str], i: int, j: int) -> tuple[
 
 def changed_region(old: str, new: str) -> tuple[int, list[str], list[str]]:
     """How many lines the texts share at the start, and each one's lines from there to the last change."""
-    before, after = lines_of(old), lines_of(new)
+    before, after = split_lines(old), split_lines(new)
     shared = min(len(before), len(after))
     head = next((i for i in range(shared) if before[i] != after[i]), shared)
     tail = next((i for i in range(shared - head) if before[-1 - i] != after[-1 - i]), shared - head)
@@ -62,7 +62,7 @@ def changed_region(old: str, new: str) -> tuple[int, list[str], list[str]]:
     return head, before[head : len(before) - tail], after[head : len(after) - tail]
 
 
-def unified(old: str, new: str, *, most_lines: int | None = None, skipped: int = 0) -> str:
+def unified_diff(old: str, new: str, *, most_lines: int | None = None, skipped: int = 0) -> str:
     """The hunks of a unified diff, without the file header. `skipped` lines come before both texts."""
     shared, before, after = changed_region(old, new)
     lines = _hunks(before, after, skipped + shared)

@@ -9,7 +9,7 @@ class CheckpointError(Exception):
     """What a call would replace could not be kept. The message, for the user, names cause and remedy."""
 
 
-class DeclinedError(Exception):
+class EditorDeclinedError(Exception):
     """The editor answered a read with an error, other than that there is no such file."""
 
 

@@ -13,14 +13,14 @@ from typing import Any, Literal
 
 log = logging.getLogger(__name__)
 
-Changes = dict[Path, Literal["created", "changed", "deleted"]]
+WatchedChanges = dict[Path, Literal["created", "changed", "deleted"]]
 _Batches = Iterator[set[tuple[Any, str]]]
 
 _SKIPPED = frozenset({"node_modules", "__pycache__", "site-packages", "venv", "target"})
 _STEP_MS, _LONGEST_BATCH_MS = 50, 500
 
 
-class Watcher:
+class FileWatcher:
     """Watches `folders` from a thread. With `most_folders`, also those below them, the nearest first.
 
     Hidden folders and those of dependencies are left out, which the system's own recursive watch cannot do.
@@ -30,7 +30,7 @@ class Watcher:
     def __init__(
         self,
         folders: Sequence[Path],
-        changed: Callable[[Changes], None],
+        changed: Callable[[WatchedChanges], None],
         failed: Callable[[str], None],
         *,
         most_folders: int = 0,
@@ -82,7 +82,7 @@ class Watcher:
             added.update(
                 path for f in folders if any(map(f.is_relative_to, new)) for path in _listing(f, False)
             )
-            new, changes = [], Changes()
+            new, changes = [], WatchedChanges()
             for path in {*added, *(Path(name) for _, name in batch)}:
                 exists = os.path.lexists(path)
                 changes[path] = "deleted" if not exists else "created" if path in added else "changed"

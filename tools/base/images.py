@@ -18,7 +18,7 @@ class Picture:
     size: tuple[int, int] = (0, 0)  # of the original
 
 
-def fitted(data: bytes, most_pixels: int, most_bytes: int) -> Picture:
+def shrink_to_fit(data: bytes, most_pixels: int, most_bytes: int) -> Picture:
     """The same bytes always give the same picture. Raises ValueError if they are no image."""
     from PIL import Image, ImageOps  # slow to import
 

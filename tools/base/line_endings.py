@@ -3,7 +3,7 @@
 import re
 
 
-def line_ending(text: str) -> str:
+def dominant_line_ending(text: str) -> str:
     """The ending that most of the lines have."""
     if "\n" not in text:
         return "\r" if "\r" in text else "\n"
@@ -19,6 +19,6 @@ def with_endings(text: str, ending: str) -> str:
     return text.replace("\r\n", "\n").replace("\n", ending)
 
 
-def lines_of(text: str) -> list[str]:
+def split_lines(text: str) -> list[str]:
     """The lines with their newlines. Unlike `str.splitlines`, a form feed and its like end no line."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)

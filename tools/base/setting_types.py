@@ -12,4 +12,4 @@ def _whole_path(path: str) -> str:
 
 
 ANY_CASE = BeforeValidator(lambda value: str(value).strip().lower())
-WHOLE_PATH = AfterValidator(_whole_path)
+ABSOLUTE_PATH = AfterValidator(_whole_path)

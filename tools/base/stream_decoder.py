@@ -3,7 +3,7 @@
 import codecs
 
 from tools.base.encoding import Encoding
-from tools.base.text import detect, has_early_nul
+from tools.base.encoding_detection import detect_encoding, has_early_nul
 
 _ASCII = bytes(range(128))
 _MIN_SAMPLE_BYTES = 4_096
@@ -44,7 +44,9 @@ class StreamDecoder:
             self._held_back = data
             return ""
 
-        self.encoding = self.encoding.with_bom_of(data) if self.encoding else detect(data, is_whole=is_last)
+        self.encoding = (
+            self.encoding.with_bom_of(data) if self.encoding else detect_encoding(data, is_whole=is_last)
+        )
         if self.encoding is None:
             raise NotTextError
         self._decoder = codecs.getincrementaldecoder(self.encoding.codec)("replace")

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Diff, Location, Outcome, Parameters, Tool
-from tools.documents.documents import Document
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import FileDiff, FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
+from tools.documents.text_document import TextDocument
 from tools.policy.effects import Write
 from tools.workspace.interface import FileInfo
 from tools.workspace.path_kinds import is_unwatched
@@ -23,7 +24,7 @@ class MoveFile(Parameters):
     new_path: str
 
 
-async def _prepare_delete(call: DeleteFile, context: Context) -> Action:
+async def _prepare_delete(call: DeleteFile, context: ToolContext) -> ToolAction:
     workspace = context.workspace
     path = await workspace.locate(call.path, follow=False)
     name = workspace.folders.name(path)
@@ -37,20 +38,22 @@ async def _prepare_delete(call: DeleteFile, context: Context) -> Action:
         if (await _inspect(context, path))[0] != info:
             raise ToolError(f"{name} changed while this call was waiting, so it was not deleted.")
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         await require_unchanged()
         async with context.checkpoints.moving(context.call_id, path, None):
             if info.size <= context.limits.checkpoint_file_bytes:  # Linking a larger one changes its time.
                 await require_unchanged()
             await uninterrupted(workspace.remove(path))
-        context.documents.moved(path, None)
-        return Outcome(f"Deleted {name}.", display="")
+        context.documents.record_move(path, None)
+        return ToolOutcome(f"Deleted {name}.", display="")
 
-    diffs = (Diff(str(path), document.text, None),) if document and info.size <= _SHOWN_BYTES else ()
-    return Action(Card(f"Delete {name}", "delete", (Location(str(path)),), diffs), (Write(path),), run)
+    diffs = (FileDiff(str(path), document.text, None),) if document and info.size <= _SHOWN_BYTES else ()
+    return ToolAction(
+        ToolCard(f"Delete {name}", "delete", (FileLocation(str(path)),), diffs), (Write(path),), run
+    )
 
 
-async def _prepare_move(call: MoveFile, context: Context) -> Action:
+async def _prepare_move(call: MoveFile, context: ToolContext) -> ToolAction:
     workspace = context.workspace
     source = await workspace.locate(call.path, follow=False)
     new_path = call.new_path + source.name * call.new_path.endswith(("/", os.sep))
@@ -69,24 +72,24 @@ async def _prepare_move(call: MoveFile, context: Context) -> Action:
         if target.is_relative_to(source):
             raise ToolError("A folder cannot be moved into itself.")
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         async with context.checkpoints.moving(context.call_id, source, target):
             await check()
             await uninterrupted(workspace.move(source, target))
-        context.documents.moved(source, target)
-        return Outcome(f"Moved {names}.", display="")
+        context.documents.record_move(source, target)
+        return ToolOutcome(f"Moved {names}.", display="")
 
     await check()
     hides = is_unwatched(workspace.folders.name(target)) and not is_unwatched(workspace.folders.name(source))
     effects = (Write(source), Write(target, "Secrets that are moved there are no longer masked." * hides))
-    return Action(Card(f"Move {names}", "move", (Location(str(target)),)), effects, run)
+    return ToolAction(ToolCard(f"Move {names}", "move", (FileLocation(str(target)),)), effects, run)
 
 
-async def _inspect(context: Context, path: Path) -> tuple[FileInfo, Document | None]:
+async def _inspect(context: ToolContext, path: Path) -> tuple[FileInfo, TextDocument | None]:
     """What is at `path`, with its text if it has any. Raises if taking it away would lose unsaved work."""
     name = context.workspace.folders.name(path)
     info = await context.workspace.stat(path)
-    if unsaved := await context.documents.unsaved_within(path):
+    if unsaved := await context.documents.find_unsaved_within(path):
         raise _unsaved(context.workspace.folders.name(unsaved))
     if info is None:
         raise ToolError(f"{name} does not exist. Use search with a glob to find files.")
@@ -94,7 +97,7 @@ async def _inspect(context: Context, path: Path) -> tuple[FileInfo, Document | N
         document = await context.documents.open(path)
     except ToolError:  # a folder, a link, or a binary or huge file
         return info, None
-    if document.sighting.standing in ("unsaved", "conflict"):
+    if document.comparison.state in ("unsaved", "conflict"):
         raise _unsaved(name)
     return info, document
 

@@ -10,11 +10,12 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from tools.base import images
 from tools.base.encoding import Encoding, has_undecoded_bytes, named_encoding
+from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
 from tools.base.limits import MIB, ToolLimits
 from tools.base.stream_decoder import NotTextError, StreamDecoder
-from tools.base.text import detect
-from tools.contract.tool import Action, Card, Context, Location, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Read
 from tools.workspace.interface import Workspace
 
@@ -31,37 +32,39 @@ class ReadFile(Parameters):
     encoding: str | None = Field(None, description="Only to correct a wrong guess")
 
 
-async def _prepare(call: ReadFile, context: Context) -> Action:
+async def _prepare(call: ReadFile, context: ToolContext) -> ToolAction:
     path = await context.workspace.locate(call.path)
     first = max(call.offset, 1)
     encoding = named_encoding(call.encoding) if call.encoding else None
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         if picture := await read_picture(context, path):
             name, (width, height) = context.workspace.folders.name(path), picture.size
-            return Outcome(f"{name} is an image of {width}x{height} pixels.", display="", pictures=(picture,))
-        return Outcome(await read_lines(context, path, first, call.limit, encoding), display="")
+            return ToolOutcome(
+                f"{name} is an image of {width}x{height} pixels.", display="", pictures=(picture,)
+            )
+        return ToolOutcome(await read_lines(context, path, first, call.limit, encoding), display="")
 
     title = f"Read {context.workspace.folders.name(path)}" + (f" from line {first}" if first > 1 else "")
     effects = [Read(path)]
     if Path(call.path).name != path.name:  # a link called .env is a secret, wherever it leads
         effects.append(Read(await context.workspace.locate(call.path, follow=False)))
-    return Action(
-        Card(title, "read", (Location(str(path), first if first > 1 else None),)), tuple(effects), run
+    return ToolAction(
+        ToolCard(title, "read", (FileLocation(str(path), first if first > 1 else None),)), tuple(effects), run
     )
 
 
-async def read_picture(context: Context, path: Path) -> images.Picture | None:
+async def read_picture(context: ToolContext, path: Path) -> images.Picture | None:
     """None if `path` is not an image file. The gate must have allowed reading it."""
     info = await context.workspace.stat(path) if path.suffix.lower() in images.SUFFIXES else None
     if info is None or info.kind != "file" or info.size > context.limits.editable_bytes:
         return None
     data = await context.workspace.read(path)
     try:
-        return await asyncio.to_thread(images.fitted, data, _IMAGE_PIXELS, _IMAGE_BYTES)
+        return await asyncio.to_thread(images.shrink_to_fit, data, _IMAGE_PIXELS, _IMAGE_BYTES)
     except ValueError as error:
         if await asyncio.to_thread(
-            detect, data[:65_536], is_whole=False
+            detect_encoding, data[:65_536], is_whole=False
         ):  # text, such as what Git LFS leaves in an image's place
             return None
         raise ToolError(
@@ -74,7 +77,7 @@ async def numbered_lines(text: str, first: int, limit: int | None, limits: ToolL
 
 
 async def read_lines(
-    context: Context, path: Path, first: int, limit: int | None, encoding: Encoding | None = None
+    context: ToolContext, path: Path, first: int, limit: int | None, encoding: Encoding | None = None
 ) -> str:
     """Numbered lines of a file, or the names in a folder. The gate must have allowed reading `path`."""
     workspace, limits = context.workspace, context.limits
@@ -91,20 +94,26 @@ async def read_lines(
         alike = ", ".join(map(workspace.folders.name, await _named_alike(context, path)))
         remedy = f"Similar names: {alike}" if alike else "Use search with a glob to find files."
         raise ToolError(f"{workspace.folders.name(path)} does not exist. {remedy}")
-    is_alike = document.sighting.standing == "same"
-    caveat = document.caveat() if is_alike else await asyncio.to_thread(document.caveat)
+    is_alike = document.comparison.state == "same"
+    caveat = (
+        document.describe_other_version()
+        if is_alike
+        else await asyncio.to_thread(document.describe_other_version)
+    )
     remark = _describe_encoding(document.encoding)
     if encoding and has_undecoded_bytes(document.text):
-        remark = _describe_misfit(document.encoding, await asyncio.to_thread(detect, document.data or b""))
+        remark = _describe_misfit(
+            document.encoding, await asyncio.to_thread(detect_encoding, document.data or b"")
+        )
     caveat = f"{remark}\n{caveat}".strip()
     window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
     context.documents.mark_seen(document, range(first, first + count))
     return f"{window}\n\n{caveat}" if caveat else window
 
 
-async def _named_alike(context: Context, path: Path) -> list[Path]:
+async def _named_alike(context: ToolContext, path: Path) -> list[Path]:
     """Its neighbours, of those that may be read unasked."""
-    is_open = context.documents.is_open
+    is_open = context.documents.may_read_unasked
     try:
         names = await context.workspace.names(path.parent) if is_open(path.parent) else []
     except OSError:  # the folder is missing too
@@ -135,7 +144,7 @@ def _describe_misfit(named: Encoding, detected: Encoding | None) -> str:
 
 
 async def _read_large_file(
-    context: Context, path: Path, first: int, limit: int | None, encoding: Encoding | None
+    context: ToolContext, path: Path, first: int, limit: int | None, encoding: Encoding | None
 ) -> str:
     decoder = StreamDecoder(encoding)
     try:

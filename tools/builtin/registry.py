@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tools.builtin.jobs import JOBS
+from tools.builtin.background_jobs import JOBS
 from tools.builtin.move_and_delete import DELETE_FILE, MOVE_FILE
 from tools.builtin.read_file import READ_FILE
 from tools.builtin.run_code import RUN_CODE

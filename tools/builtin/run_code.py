@@ -13,9 +13,11 @@ from pydantic import PositiveFloat
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
-from tools.builtin.run_command import RUN_COMMAND, RunCommand, outcome_of, timeout_of
-from tools.contract.long_output import Spill
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.builtin.run_command import RUN_COMMAND, RunCommand, effective_timeout
+from tools.contract.command_outcome import command_outcome
+from tools.contract.long_output import OutputCollector
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Execute, Need
 from tools.workspace.interface import Exit, Input
 
@@ -54,20 +56,20 @@ class _Splitter:
             await self._output(data)
 
 
-async def _prepare(call: RunCode, context: Context) -> Action:
+async def _prepare(call: RunCode, context: ToolContext) -> ToolAction:
     if call.language == "shell":
         command = RunCommand(command=call.code, timeout_s=call.timeout_s, needs=call.needs)
         return await RUN_COMMAND.prepare(command, context)
     if not call.code.strip():
         raise ToolError("code must not be empty.")
     cwd, program = context.workspace.folders.cwd, _PROGRAMS[call.language]
-    card = Card(f"Run {call.language}", "execute", command=program, cwd=str(cwd), code=call.code)
-    return Action(card, (Execute(program, cwd, call.needs, code=call.code),), lambda: _run(call, context))
+    card = ToolCard(f"Run {call.language}", "execute", command=program, cwd=str(cwd), code=call.code)
+    return ToolAction(card, (Execute(program, cwd, call.needs, code=call.code),), lambda: _run(call, context))
 
 
-async def _run(call: RunCode, context: Context) -> Outcome:
-    spill, mark = Spill(context.spill_file, context.limits), f"\x1e{uuid.uuid4().hex}"
-    timeout_s, confinement = timeout_of(call.timeout_s, context), context.clearance.confinement
+async def _run(call: RunCode, context: ToolContext) -> ToolOutcome:
+    spill, mark = OutputCollector(context.long_output_file, context.limits), f"\x1e{uuid.uuid4().hex}"
+    timeout_s, confinement = effective_timeout(call.timeout_s, context), context.clearance.confinement
     feed: Input = asyncio.Queue()
 
     async def sink(data: bytes) -> None:
@@ -95,12 +97,18 @@ async def _run(call: RunCode, context: Context) -> Outcome:
         await splitter.flush()
         context.output.flush()
     if ending is None:
-        return Outcome(f"{spill.text()}\n[Stopped, as one of its calls ended the turn.]".lstrip(), ok=False)
-    return outcome_of(spill.text(), ending, timeout_s, confinement, context.workspace.folders)
+        return ToolOutcome(
+            f"{spill.text()}\n[Stopped, as one of its calls ended the turn.]".lstrip(), ok=False
+        )
+    return command_outcome(spill.text(), ending, timeout_s, confinement, context.workspace.folders)
 
 
 async def _serve(
-    running: asyncio.Task[Exit], requests: asyncio.Queue[bytes], feed: Input, context: Context, seconds: float
+    running: asyncio.Task[Exit],
+    requests: asyncio.Queue[bytes],
+    feed: Input,
+    context: ToolContext,
+    seconds: float,
 ) -> Exit | None:
     """Answer the code's calls until it ends. Their time, and the user's, does not count against it."""
     for _count in range(context.limits.code_calls + 1):

@@ -2,27 +2,17 @@
 
 import asyncio
 import os
-from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from tools.base import durable_writes
-from tools.base.diffs import changed_region
 from tools.base.errors import ToolError
-from tools.base.line_endings import line_ending, with_endings, with_newlines
-from tools.contract.tool import Action, Card, Context, Diff, Location, Outcome, Parameters, Tool
-from tools.documents.documents import Document
-from tools.documents.edit_matching import Edited, apply_edit
+from tools.base.line_endings import dominant_line_ending, with_endings
+from tools.builtin.save_action import prepare_save
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolContext
+from tools.documents.edit_matching import EditResult, apply_edit
 from tools.documents.placeholders import refuse_placeholders
-from tools.policy.effects import Write
 from tools.secrets.masks import Masker
-
-_WHOLE_DIFF_CHARS = 200_000
-_IN_DOUBT = (
-    "The editor's text lacks {lines} of the file on disk, so the diff is against the disk. If that is not "
-    "your own unsaved work, reject this and reload the file."
-)
 
 
 class WriteFile(Parameters):
@@ -30,7 +20,7 @@ class WriteFile(Parameters):
     content: str
 
 
-class Edit(Parameters):
+class SingleEdit(Parameters):
     old_text: str
     new_text: str
     replace_all: bool = False
@@ -41,7 +31,7 @@ class EditFile(Parameters):
     old_text: str | None = None
     new_text: str | None = None
     replace_all: bool = False
-    edits: list[Edit] = Field([], description="Several edits, applied in order, all or none")
+    edits: list[SingleEdit] = Field([], description="Several edits, applied in order, all or none")
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
@@ -50,13 +40,15 @@ class EditFile(Parameters):
             raise ValueError("give either old_text and new_text, or edits")
         return self
 
-    def as_list(self) -> list[Edit]:
+    def as_list(self) -> list[SingleEdit]:
         return self.edits or [
-            Edit(old_text=self.old_text or "", new_text=self.new_text or "", replace_all=self.replace_all)
+            SingleEdit(
+                old_text=self.old_text or "", new_text=self.new_text or "", replace_all=self.replace_all
+            )
         ]
 
 
-async def _prepare_write(call: WriteFile, context: Context) -> Action:
+async def _prepare_write(call: WriteFile, context: ToolContext) -> ToolAction:
     if call.path.endswith(("/", os.sep)):
         raise ToolError("path names a folder. Give a file's path: missing folders are made for it.")
     path = await context.workspace.locate(call.path)
@@ -64,7 +56,7 @@ async def _prepare_write(call: WriteFile, context: Context) -> Action:
     document = await context.documents.open_to_change(path)
     old = document.text or ""
     raw = await asyncio.to_thread(context.masker.unmask, call.content, old)
-    caution = await asyncio.to_thread(context.masker.caution, call.content, old, raw)
+    caution = await asyncio.to_thread(context.masker.reason_to_ask, call.content, old, raw)
     if document.raw and document.text:
         changed = context.documents.changed_since_seen(document)
         if changed is not False:
@@ -76,14 +68,14 @@ async def _prepare_write(call: WriteFile, context: Context) -> Action:
                 f"the rest first, from offset={unread}."
             )
         await asyncio.to_thread(refuse_placeholders, document.text, raw)
-        raw = with_endings(raw.removeprefix("\ufeff"), line_ending(document.raw))
+        raw = with_endings(raw.removeprefix("\ufeff"), dominant_line_ending(document.raw))
     verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
-    return await saving(
+    return await prepare_save(
         context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True, caution=caution
     )
 
 
-async def _prepare_edit(call: EditFile, context: Context) -> Action:
+async def _prepare_edit(call: EditFile, context: ToolContext) -> ToolAction:
     path = await context.workspace.locate(call.path)
     name = context.workspace.folders.name(path)
     document = await context.documents.open_to_change(path)
@@ -99,7 +91,7 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
     unmasked = await asyncio.to_thread(_unmasked, edits, document.raw, context.masker)
     results = await asyncio.to_thread(_apply_all, document.raw, unmasked, context.masker)
     sent = "\n".join(edit.new_text for edit in edits)
-    caution = await asyncio.to_thread(context.masker.caution, sent, document.raw, results[-1].text)
+    caution = await asyncio.to_thread(context.masker.reason_to_ask, sent, document.raw, results[-1].text)
     count = sum(result.count for result in results)
     summary = f"Edited {name}: {count} replacement{'s' * (count > 1)}, from line {results[0].line}."
     if any(result.loose for result in results):
@@ -108,7 +100,7 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
         summary += (
             " The file had changed since you read it. Those changes were kept; read it again to see them."
         )
-    return await saving(
+    return await prepare_save(
         context,
         document,
         results[-1].text,
@@ -120,9 +112,9 @@ async def _prepare_edit(call: EditFile, context: Context) -> Action:
     )
 
 
-def _unmasked(edits: list[Edit], raw: str, masker: Masker) -> list[Edit]:
+def _unmasked(edits: list[SingleEdit], raw: str, masker: Masker) -> list[SingleEdit]:
     return [
-        Edit(
+        SingleEdit(
             old_text=masker.unmask(edit.old_text, raw),
             new_text=masker.unmask(edit.new_text, raw),
             replace_all=edit.replace_all,
@@ -131,13 +123,17 @@ def _unmasked(edits: list[Edit], raw: str, masker: Masker) -> list[Edit]:
     ]
 
 
-def _apply_all(raw: str, edits: list[Edit], masker: Masker) -> list[Edited]:
+def _apply_all(raw: str, edits: list[SingleEdit], masker: Masker) -> list[EditResult]:
     results = []
     for number, edit in enumerate(edits, 1):
         try:
             refuse_placeholders(edit.old_text, edit.new_text)
             edited = apply_edit(
-                raw, edit.old_text, edit.new_text, replace_all=edit.replace_all, find_hidden=masker.hidden_in
+                raw,
+                edit.old_text,
+                edit.new_text,
+                replace_all=edit.replace_all,
+                find_hidden=masker.masked_spans,
             )
             results.append(edited)
         except ToolError as error:
@@ -151,56 +147,6 @@ def _apply_all(raw: str, edits: list[Edit], masker: Masker) -> list[Edited]:
             ) from error
         raw = results[-1].text
     return results
-
-
-async def saving(
-    context: Context,
-    document: Document,
-    raw: str,
-    title: str,
-    summary: str,
-    *,
-    line: int | None,
-    known: bool,
-    caution: str = "",
-) -> Action:
-    """The action that writes `raw`. `known` says that the model has seen this version of the file."""
-    data = document.encoding_for(raw).encode(raw)  # fail before the user is asked, not after
-
-    unread = line is not None and context.documents.first_unread_line(document)
-    in_doubt = len(await asyncio.to_thread(document.sighting.lines_in_doubt))
-
-    async def run() -> Outcome:
-        kept = await asyncio.to_thread(_keep_disk_text, document, context.spill_file) if in_doubt else ""
-        async with context.checkpoints.replacing(context.call_id, document.path, document.content, data):
-            saved, remarks = await context.documents.save(document, raw)
-        if saved.content is not None and saved.content != data:
-            await context.checkpoints.replaced(context.call_id, document.path, data, saved.content)
-        if known:
-            context.documents.mark_seen(saved, range(0) if unread else None)
-        remarks = f"{kept}\n{remarks}".strip()
-        return Outcome(f"{summary}\n{remarks}".strip(), display=remarks.partition("\n")[0].rstrip(":"))
-
-    old = document.sighting.disk if in_doubt else document.text
-    diff = await asyncio.to_thread(shown_diff, str(document.path), old, with_newlines(raw))
-    card = Card(title, "edit", (Location(str(document.path), line),), (diff,))
-    if in_doubt:
-        doubt = _IN_DOUBT.format(lines=f"{in_doubt} line{'s' * (in_doubt > 1)}")
-        caution = f"{doubt} {caution}".strip()
-    return Action(card, (Write(document.path, caution),), run)
-
-
-def _keep_disk_text(document: Document, spill_file: Path) -> str:
-    copy = spill_file.with_suffix(".disk")
-    durable_writes.write_file(copy, document.data or b"")
-    return f"The editor's text lacked lines that were on disk. The disk's version is kept in {copy}."
-
-
-def shown_diff(path: str, old: str | None, new: str) -> Diff:
-    if old is None or len(old) + len(new) <= _WHOLE_DIFF_CHARS:
-        return Diff(path, old, new)
-    skipped, before, after = changed_region(old, new)  # every change, without the bulk around them
-    return Diff(path, "".join(before), "".join(after), skipped)
 
 
 WRITE_FILE = Tool(

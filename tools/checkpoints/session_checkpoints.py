@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
-from tools.base.cancellation import in_thread, uninterrupted
+from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
 from tools.base.limits import ToolLimits
 from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
@@ -91,7 +91,7 @@ class Checkpoints:
         """The store, from which nothing is removed meanwhile."""
         store = self._store = self._store or await asyncio.to_thread(self._find_store)
         with ExitStack() as leaving:
-            await in_thread(lambda stop: store.enter(self.session_id, leaving, stop))
+            await run_stoppable_in_thread(lambda stop: store.enter(self.session_id, leaving, stop))
             yield store
 
     async def tidy(self) -> None:
@@ -173,7 +173,7 @@ class Checkpoints:
         changes = []
         if not (gap := await self.obstacle()):
             async with self.using() as store:
-                changes = await in_thread(lambda stop: plan(store, stop))
+                changes = await run_stoppable_in_thread(lambda stop: plan(store, stop))
                 await asyncio.to_thread(self.hold_changes, store, changes)
                 await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes), is_edit=True)
         await (self._report_gap(call_id, gap) if gap else self._witness.changed(call_id, changes))

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import BackendError, CheckpointError, ToolError
-from tools.builtin.run_command import describe_hazards, outcome_of
-from tools.contract.long_output import Spill, as_displayed
-from tools.contract.tool import Context, Outcome
-from tools.secrets.cuts import tail_of
+from tools.contract.command_outcome import command_outcome, describe_hazards
+from tools.contract.long_output import OutputCollector, strip_terminal_codes
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import ToolContext
+from tools.secrets.safe_truncation import safe_tail
 from tools.workspace.interface import Confinement, Input
 
 _FIRST_OUTPUT_S = 0.3
@@ -19,15 +20,15 @@ _REPORTED_CHARS = 4_000
 
 
 @dataclass
-class Job:
+class BackgroundCommand:
     number: int
     call_id: str  # of the call that started it
     command: str
     confinement: Confinement | None
-    output: Spill
+    output: OutputCollector
     feed: Input = field(default_factory=asyncio.Queue)
     task: asyncio.Task[None] = field(init=False)
-    ending: Outcome | None = None
+    ending: ToolOutcome | None = None
     watchers: int = 0  # calls that will tell the model if it ends now
     is_starting: asyncio.Event = field(default_factory=asyncio.Event)  # set once it has its checkpoint
     is_undone: bool = False  # The model no longer knows of it.
@@ -36,41 +37,41 @@ class Job:
         state = self.ending.text.partition("\n")[0].strip("[]") if self.ending else "running"
         return f"Job {self.number} ({state}): {self.command[:200]}"
 
-    def news(self) -> Outcome:
+    def read_new_output(self) -> ToolOutcome:
         """What it has printed since the last news, and how it stands."""
         state = self.ending.text if self.ending else f"[Job {self.number} is running.]"
-        text = f"{as_displayed(self.output.take()).rstrip()}\n{state}".lstrip("\n")
-        return Outcome(
+        text = f"{strip_terminal_codes(self.output.read_new()).rstrip()}\n{state}".lstrip("\n")
+        return ToolOutcome(
             text,
             ok=self.ending is None or self.ending.ok,
             exit_code=self.ending.exit_code if self.ending else None,
         )
 
-    async def watch(self, seconds: float | None) -> Outcome:
+    async def wait_and_read(self, seconds: float | None) -> ToolOutcome:
         self.watchers += 1
         try:
             await asyncio.wait([self.task], timeout=seconds)
         finally:
             self.watchers -= 1
-        return self.news()
+        return self.read_new_output()
 
-    async def stop(self) -> Outcome:
+    async def stop(self) -> ToolOutcome:
         self.task.cancel()
-        return await self.watch(None)
+        return await self.wait_and_read(None)
 
     def stop_for_undo(self) -> None:
         self.is_undone = True
         self.task.cancel()
 
 
-class Jobs:
+class BackgroundCommands:
     """`report` is given a title and the end of the output when one ends with nobody watching."""
 
     def __init__(self, report: Callable[[str, str], Awaitable[None]]) -> None:
-        self.all: list[Job] = []
+        self.all: list[BackgroundCommand] = []
         self._report = report
 
-    def find(self, number: int | None) -> Job:
+    def find(self, number: int | None) -> BackgroundCommand:
         """The number may be left out while there is only one."""
         if number is None and len(self.all) > 1:
             raise ToolError("There are several jobs, so give id. Action list shows them.")
@@ -81,28 +82,28 @@ class Jobs:
             )
         return self.all[number - 1]
 
-    def expect_write(self, path: Path) -> None:
+    def approve_write(self, path: Path) -> None:
         """The gate has allowed it, so it is not to be taken for a job's doing."""
         for job in self.all:
             if job.confinement and job.ending is None:
                 job.confinement.approved.add(path)
 
-    async def start(self, command: str, context: Context, timeout_s: float | None) -> Outcome:
+    async def start(self, command: str, context: ToolContext, timeout_s: float | None) -> ToolOutcome:
         if sum(job.ending is None for job in self.all) >= context.limits.background_commands:
             raise ToolError(f"{context.limits.background_commands} jobs are running already. Stop one first.")
-        job = Job(
+        job = BackgroundCommand(
             len(self.all) + 1,
             context.call_id,
             command,
             context.clearance.confinement,
-            Spill(context.spill_file, context.limits),
+            OutputCollector(context.long_output_file, context.limits),
         )
         job.task = asyncio.create_task(self._run(job, context, timeout_s))
         self.all.append(job)
         job.watchers += 1
         try:
             await job.is_starting.wait()
-            return await job.watch(_FIRST_OUTPUT_S)
+            return await job.wait_and_read(_FIRST_OUTPUT_S)
         except asyncio.CancelledError:
             await uninterrupted(job.stop())
             raise
@@ -124,7 +125,7 @@ class Jobs:
                 job.task.cancel()
         await asyncio.gather(*(job.task for job in self.all), return_exceptions=True)
 
-    async def _run(self, job: Job, context: Context, timeout_s: float | None) -> None:
+    async def _run(self, job: BackgroundCommand, context: ToolContext, timeout_s: float | None) -> None:
         workspace = context.workspace
         try:
             async with _checkpoint_for(job, context):
@@ -132,22 +133,24 @@ class Jobs:
                 ending = await workspace.run(
                     job.command, job.output.add, timeout_s, confinement=job.confinement, feed=job.feed
                 )
-            told = outcome_of(job.output.text(), ending, timeout_s, job.confinement, workspace.folders)
-            output = as_displayed(job.output.text()).rstrip()
+            told = command_outcome(job.output.text(), ending, timeout_s, job.confinement, workspace.folders)
+            output = strip_terminal_codes(job.output.text()).rstrip()
             job.ending = replace(told, text=told.text.removeprefix(output).lstrip("\n"))
         except asyncio.CancelledError:
-            job.ending = Outcome(f"[stopped]\n{describe_hazards(job.confinement, workspace.folders)}".strip())
+            job.ending = ToolOutcome(
+                f"[stopped]\n{describe_hazards(job.confinement, workspace.folders)}".strip()
+            )
         except (OSError, ToolError, BackendError, CheckpointError) as error:
-            job.ending = Outcome(f"[failed: {error}]", ok=False)
+            job.ending = ToolOutcome(f"[failed: {error}]", ok=False)
         finally:
             job.is_starting.set()
         if not job.watchers and not job.is_undone:
-            tail = tail_of(as_displayed(job.output.text()), _REPORTED_CHARS).rstrip()
+            tail = safe_tail(strip_terminal_codes(job.output.text()), _REPORTED_CHARS).rstrip()
             remarks = job.ending.text.partition("\n")[2]
             await self._report(job.describe(), f"{tail}\n{remarks}".strip())
 
 
-def _checkpoint_for(job: Job, context: Context) -> AbstractAsyncContextManager[None]:
+def _checkpoint_for(job: BackgroundCommand, context: ToolContext) -> AbstractAsyncContextManager[None]:
     call = context.clearance.background
     if call is None:
         return nullcontext()

@@ -5,7 +5,7 @@ import codecs
 from collections.abc import Callable
 
 from tools.base.limits import MIB
-from tools.secrets.cuts import tail_of
+from tools.secrets.safe_truncation import safe_tail
 
 _SHOW_EVERY_S = 0.05
 _SHOW_AT_ONCE_CHARS = 64_000
@@ -36,6 +36,6 @@ class LiveOutput:
             self._timer.cancel()
         if self._pending:
             self._show("\n[output skipped]\n" * self._skipped + self._pending)
-            self.tail = tail_of(self.tail + self._pending, _TAIL_CHARS)
+            self.tail = safe_tail(self.tail + self._pending, _TAIL_CHARS)
         self._shown += len(self._pending)
         self._pending, self._skipped, self._timer = "", False, None

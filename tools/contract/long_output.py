@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tools.base.limits import ToolLimits
 from tools.contract.long_output_quota import make_room
-from tools.secrets.cuts import without_cut_start
+from tools.secrets.safe_truncation import drop_partial_start
 
 _ROOM_FOR_REMARKS = 1_000
 _MAX_REPEATED_BYTES = 500
@@ -19,7 +19,7 @@ _ESCAPES = re.compile(
 )
 
 
-class Spill:
+class OutputCollector:
     """Collects output of any length in bounded memory."""
 
     def __init__(self, path: Path, limits: ToolLimits) -> None:
@@ -57,7 +57,7 @@ class Spill:
             f"{head}\n[cut: the output has {self._newlines:,} lines, {self._size:,} bytes; {whole}]\n{tail}"
         )
 
-    def take(self) -> str:
+    def read_new(self) -> str:
         """What has come since the last time, or the end of that.
 
         A line that was unfinished then is given again from its start, so that a secret in it is whole.
@@ -71,12 +71,12 @@ class Spill:
             return f"[cut: {count - room:,} earlier bytes; {whole}]\n{self._last_bytes(room)}"
         unfinished = self._tail[:-count].rpartition(b"\n")[2]
         if len(unfinished) > _MAX_REPEATED_BYTES:
-            unfinished = without_cut_start(_decode(unfinished[-_MAX_REPEATED_BYTES:])).encode()
+            unfinished = drop_partial_start(_decode(unfinished[-_MAX_REPEATED_BYTES:])).encode()
         return _decode(unfinished + self._tail[-count:])
 
     def _last_bytes(self, count: int) -> str:
         text = _decode(self._tail).encode()[-count:].decode(errors="ignore")
-        return without_cut_start(text) if self._size > count else text
+        return drop_partial_start(text) if self._size > count else text
 
     def _is_long(self) -> bool:
         limits = self._limits
@@ -110,19 +110,19 @@ class Spill:
         return max(size - self._saved, 0)
 
 
-async def bounded(text: str, path: Path, limits: ToolLimits) -> str:
+async def fit_to_result_limits(text: str, path: Path, limits: ToolLimits) -> str:
     """`text`, cut to the limits for a tool result if it is over them."""
     data = text.encode(errors="replace")
     if len(data) <= limits.result_bytes and data.count(b"\n") < limits.result_lines:
         return text
     if await asyncio.to_thread(path.exists):  # It holds other output of the same call.
         path = path.with_stem(uuid.uuid4().hex[:12])
-    spill = Spill(path, limits)
+    spill = OutputCollector(path, limits)
     await spill.add(data)
     return spill.text()
 
 
-def as_displayed(output: str) -> str:
+def strip_terminal_codes(output: str) -> str:
     """`output` as a terminal would leave it: no escape codes, and only the last state of a progress line."""
     lines = _ESCAPES.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

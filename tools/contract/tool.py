@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tools.base.errors import ToolError
-from tools.base.images import Picture
 from tools.base.limits import ToolLimits
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.contract.live_output import LiveOutput
+from tools.contract.outcome import ToolOutcome
 from tools.documents.documents import Documents
 from tools.policy.effects import Effect
 from tools.secrets.masks import Masker
 from tools.workspace.interface import Confinement, Workspace
 
 if TYPE_CHECKING:
-    from tools.contract.background_commands import Jobs
+    from tools.contract.background_commands import BackgroundCommands
 
-Kind = Literal[
+ToolKind = Literal[
     "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
 ]
 
@@ -36,11 +36,13 @@ class Parameters(BaseModel):
 P = TypeVar("P", bound=Parameters)
 
 
-CallTool = Callable[[str, str], Awaitable["Outcome"]]  # given a name and JSON arguments; it passes the gate
+CallTool = Callable[
+    [str, str], Awaitable["ToolOutcome"]
+]  # given a name and JSON arguments; it passes the gate
 
 
-async def no_tools(name: str, arguments: str) -> "Outcome":
-    return Outcome("Error: no tool can be called from here.", ok=False)
+async def refuse_tool_calls(name: str, arguments: str) -> "ToolOutcome":
+    return ToolOutcome("Error: no tool can be called from here.", ok=False)
 
 
 @dataclass
@@ -48,21 +50,21 @@ class Clearance:
     """The terms on which a call was allowed. They are set just before its action runs."""
 
     confinement: Confinement | None = field(init=False)
-    is_lasting: bool = field(init=False)  # the user answered "always"
+    is_always_allowed: bool = field(init=False)  # the user answered "always"
     background: CommandCall | None = None  # set for a background command that may change files
 
 
 @dataclass(frozen=True)
-class Context:
+class ToolContext:
     """What one call may use."""
 
     call_id: str
     workspace: Workspace
     documents: Documents
     checkpoints: Checkpoints
-    jobs: "Jobs"
+    background_commands: "BackgroundCommands"
     limits: ToolLimits
-    spill_file: Path  # where output goes that is too long for the model
+    long_output_file: Path  # where output goes that is too long for the model
     output: LiveOutput
     call_tool: CallTool
     masker: Masker
@@ -70,7 +72,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Diff:
+class FileDiff:
     path: str
     old: str | None
     new: str | None
@@ -78,43 +80,31 @@ class Diff:
 
 
 @dataclass(frozen=True)
-class Location:
+class FileLocation:
     path: str
     line: int | None = None
 
 
 @dataclass(frozen=True)
-class Card:
+class ToolCard:
     """How a call is shown to the user."""
 
     title: str
-    kind: Kind
-    locations: tuple[Location, ...] = ()
-    diffs: tuple[Diff, ...] = ()
+    kind: ToolKind
+    locations: tuple[FileLocation, ...] = ()
+    diffs: tuple[FileDiff, ...] = ()
     command: str | None = None
     cwd: str | None = None
     code: str | None = None  # or any other text that the user must see whole
 
 
 @dataclass(frozen=True)
-class Outcome:
-    text: str  # for the model
-    display: str | None = None  # for the user; None shows `text`
-    ok: bool = True
-    exit_code: int | None = None
-    ends_turn: bool = False
-    pictures: tuple[Picture, ...] = ()
-    memories: tuple[str, ...] = ()  # that `text` holds, for the receipt
-    skills: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Action:
+class ToolAction:
     """A call made ready. Nothing changes until `run`, which is called only once the gate allows `effects`."""
 
-    card: Card
+    card: ToolCard
     effects: tuple[Effect, ...]
-    run: Callable[[], Awaitable[Outcome]]
+    run: Callable[[], Awaitable[ToolOutcome]]
     # Takes the place of `run` if the user said no (True) or could not be asked. The turn then goes on.
     if_not_allowed: Callable[[bool], Awaitable[str]] | None = None
 
@@ -124,9 +114,11 @@ class Tool(Generic[P]):
     name: str
     description: str
     parameters: type[P]
-    prepare: Callable[[P, Context], Awaitable[Action]]
+    prepare: Callable[[P, ToolContext], Awaitable[ToolAction]]
     parallel: bool = False  # it only reads, so it may run beside others that only read
-    lacks: str = ""  # a key or program without which it cannot run, and how to get that; a sentence's end
+    missing_requirement: str = (
+        ""  # a key or program without which it cannot run, and how to get that; a sentence's end
+    )
     given_schema: dict[str, Any] | None = None  # where `parameters` only passes the arguments on
 
     def schema(self) -> dict[str, Any]:

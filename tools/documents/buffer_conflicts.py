@@ -10,7 +10,7 @@ from typing import Literal
 
 from tools.base.line_endings import with_newlines
 
-Standing = Literal[
+BufferState = Literal[
     "same",
     "unsaved",  # the editor is ahead
     "stale",  # the disk is ahead
@@ -19,15 +19,15 @@ Standing = Literal[
 
 
 @dataclass(frozen=True)
-class Sighting:
+class BufferComparison:
     """Both versions of a file at one moment, with plain newlines. None means no such file."""
 
     disk: str | None
     buffer: str | None
-    standing: Standing
+    state: BufferState
     is_guess: bool = False  # the two have differed ever since the first look
 
-    def lines_in_doubt(self) -> list[str]:
+    def lines_only_on_disk(self) -> list[str]:
         """Lines that are only on disk: either the user removed them, or the editor has not caught up."""
         if not self.is_guess:
             return []
@@ -35,18 +35,20 @@ class Sighting:
         return [line for line in (on_disk - in_editor).elements() if line.strip()]
 
 
-def compare(disk: str | None, buffer: str | None, last: Sighting | None, *, rewritten: bool) -> Sighting:
+def compare_with_disk(
+    disk: str | None, buffer: str | None, last: BufferComparison | None, *, rewritten: bool
+) -> BufferComparison:
     """`rewritten` says that the disk has moved on from the buffer, which counts if there is no `last`."""
     standing = _standing(disk, buffer, last, rewritten)
-    return Sighting(disk, buffer, standing, standing == "unsaved" and (last is None or last.is_guess))
+    return BufferComparison(disk, buffer, standing, standing == "unsaved" and (last is None or last.is_guess))
 
 
-def plain_buffer(offered: str) -> str:
+def normalise_buffer(offered: str) -> str:
     return with_newlines(offered.removeprefix("\ufeff"))
 
 
-def buffer_text(
-    offered: str | None, data: bytes | None, disk: str | None, last: Sighting | None
+def comparable_buffer_text(
+    offered: str | None, data: bytes | None, disk: str | None, last: BufferComparison | None
 ) -> str | None:
     """The editor's text in a form that can be compared with `disk`, the text of `data`.
 
@@ -54,7 +56,7 @@ def buffer_text(
     """
     if offered is None or (data is None and not offered):  # some editors open a missing file as empty
         return disk
-    text = plain_buffer(offered)
+    text = normalise_buffer(offered)
     versions = (disk, last.buffer, last.disk) if last else (disk,)
     known = [version for version in versions if version is not None]
     for version in known:
@@ -85,19 +87,21 @@ def _is_another_decoding(text: str, data: bytes, disk: str) -> bool:
     return any(_differs_only_in_line_endings(skeleton, _skeleton(reading)) for reading in readings)
 
 
-def _standing(disk: str | None, buffer: str | None, last: Sighting | None, rewritten: bool) -> Standing:
+def _standing(
+    disk: str | None, buffer: str | None, last: BufferComparison | None, rewritten: bool
+) -> BufferState:
     if disk == buffer:
         return "same"
     if last is None:
         return "conflict" if rewritten else "unsaved"
     if disk == last.disk and buffer == last.buffer:
-        return last.standing
+        return last.state
     if buffer == last.buffer:
-        return "stale" if last.standing in ("same", "stale") else "conflict"
+        return "stale" if last.state in ("same", "stale") else "conflict"
     if buffer == last.disk:  # the editor caught up, and then the disk moved on again
         return "stale"
     if disk == last.disk:
-        return "unsaved" if last.standing in ("same", "unsaved") else "conflict"
+        return "unsaved" if last.state in ("same", "unsaved") else "conflict"
     saved_then_typed = disk == last.buffer or _holds_change(last.disk or "", disk or "", buffer or "")
     return "unsaved" if saved_then_typed else "conflict"
 

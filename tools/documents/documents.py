@@ -13,79 +13,24 @@ from typing import Any
 from tools.backends import local_files as disk
 from tools.base import durable_writes
 from tools.base.cancellation import uninterrupted
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
 from tools.base.encoding import Encoding
-from tools.base.errors import DeclinedError, ToolError
-from tools.base.line_endings import line_ending, with_endings, with_newlines
-from tools.base.text import declared_encoding, detect
-from tools.documents.buffer_conflicts import Sighting, buffer_text, compare, plain_buffer
+from tools.base.encoding_detection import detect_encoding
+from tools.base.errors import EditorDeclinedError, ToolError
+from tools.base.line_endings import dominant_line_ending, with_endings, with_newlines
+from tools.documents.buffer_conflicts import (
+    BufferComparison,
+    comparable_buffer_text,
+    compare_with_disk,
+    normalise_buffer,
+)
 from tools.documents.git_history import is_in_git
+from tools.documents.text_document import TextDocument
 from tools.workspace.interface import Buffers, FileInfo, Workspace
 
 _RELOAD_WAITS_S = (0.05, 0.15)
 _MOST_REMOTE_LOOKS = 20
 _QUICK_BYTES = 32_000  # take less time to compare than to hand to a thread
-
-
-@dataclass(frozen=True)
-class Document:
-    """One reading of a file."""
-
-    path: Path
-    info: FileInfo | None
-    data: bytes | None  # on disk
-    encoding: Encoding
-    raw: str | None  # the newest text, with the file's own line endings; None if there is no such file
-    sighting: Sighting
-    in_editor: bool  # the editor can serve this file
-    editor_failed: bool = False  # it may hold unsaved text that it did not show
-    editor_alters_endings: bool = False  # its text differs from the file's in line endings that nobody typed
-
-    @property
-    def text(self) -> str | None:
-        return self.sighting.buffer if self.sighting.standing == "unsaved" else self.sighting.disk
-
-    @property
-    def content(self) -> bytes | None:
-        """The bytes of the newest text, whether or not they are on disk."""
-        if self.raw is None or self.sighting.standing != "unsaved":
-            return self.data
-        try:
-            return self.encoding.encode(self.raw)
-        except ToolError:
-            return self.raw.encode(errors="replace")
-
-    def encoding_for(self, raw: str) -> Encoding:
-        """The one to write `raw` in. A file that has only ASCII so far may declare which it is to have."""
-        is_undecided = self.data and self.data.isascii() and self.encoding == Encoding()
-        return declared_encoding(raw) if is_undecided and not raw.isascii() else self.encoding
-
-    def as_typed(self) -> "Document":
-        """With the editor's text taken for the newer, even in a conflict."""
-        if self.sighting.standing != "conflict":
-            return self
-        raw = with_endings(self.sighting.buffer or "", line_ending(self.raw or ""))
-        return replace(self, raw=raw, sighting=replace(self.sighting, standing="unsaved"))
-
-    def caveat(self) -> str:
-        """What the model should know about the version that it is not shown."""
-        if self.editor_failed:
-            return "[This is the disk's text. The editor did not show its own.]"
-        if self.sighting.standing in ("same", "stale"):
-            return ""
-        difference = unified(self.sighting.disk or "", self.sighting.buffer or "", most_lines=40)
-        if self.sighting.lines_in_doubt():
-            lead = (
-                "This is the editor's text, which is either unsaved or behind the disk. Commands see the disk"
-            )
-        elif self.sighting.standing == "unsaved":
-            lead = "This is the editor's unsaved text. Commands and search see the disk, which differs"
-        else:
-            lead = (
-                "This is the disk's text. The editor holds a different version, so the file cannot be "
-                "changed until the user saves or reloads it"
-            )
-        return f"[{lead} (- disk, + editor):\n{difference}]"
 
 
 @dataclass(frozen=True)
@@ -106,8 +51,8 @@ class Documents:
         self._workspace = workspace
         self._buffers = buffers
         self._most_bytes = most_bytes
-        self.is_open = is_open
-        self._sightings: dict[Path, Sighting] = {}
+        self.may_read_unasked = is_open
+        self._sightings: dict[Path, BufferComparison] = {}
         self._seen: dict[Path, _Seen] = {}
         self._encodings: dict[Path, tuple[int, Encoding]] = {}  # and a hash of the bytes that each is for
         self._named_encodings: dict[Path, Encoding] = {}
@@ -118,7 +63,7 @@ class Documents:
     def has_editor(self) -> bool:
         return self._buffers is not None and self._buffers.can_read
 
-    async def open(self, path: Path, encoding: Encoding | None = None) -> Document:
+    async def open(self, path: Path, encoding: Encoding | None = None) -> TextDocument:
         """Read `path` afresh. It need not exist, but if it does it must be text.
 
         An `encoding` takes the place of the detected one, and of later guesses about the file.
@@ -126,21 +71,21 @@ class Documents:
         document = await self._read(path, encoding)
         for wait in _RELOAD_WAITS_S:
             last = self._sightings.get(path)
-            if document.sighting.standing in ("same", "unsaved") or document.sighting == last:
+            if document.comparison.state in ("same", "unsaved") or document.comparison == last:
                 break
             await asyncio.sleep(wait)  # editors reload a changed file within moments
             document = await self._read(path)
         if document.in_editor:
-            self._sightings[path] = document.sighting
+            self._sightings[path] = document.comparison
         return document
 
-    async def open_to_change(self, path: Path) -> Document:
-        if path not in self._seen and not self.is_open(path) and await self._workspace.stat(path):
+    async def open_to_change(self, path: Path) -> TextDocument:
+        if path not in self._seen and not self.may_read_unasked(path) and await self._workspace.stat(path):
             # Otherwise the error for a missed edit would quote a file that the user never let us read.
             raise ToolError(f"Read {self._name(path)} with read_file before changing it.")
         document = await self.open(path)
         self._choose_route(document, document.raw or "")
-        in_doubt = await asyncio.to_thread(document.sighting.lines_in_doubt)
+        in_doubt = await asyncio.to_thread(document.comparison.lines_only_on_disk)
         if in_doubt and path not in self._seen:
             raise ToolError(
                 f"{self._name(path)} has lines on disk that the editor's text lacks, so nothing was written. "
@@ -149,22 +94,22 @@ class Documents:
             )
         return document
 
-    def unsaved(self) -> dict[Path, Sighting]:
+    def unsaved_files(self) -> dict[Path, BufferComparison]:
         """The files that had unsaved text when they were last looked at."""
-        return {path: last for path, last in self._sightings.items() if last.standing == "unsaved"}
+        return {path: last for path, last in self._sightings.items() if last.state == "unsaved"}
 
-    async def unsaved_within(self, folder: Path) -> Path | None:
+    async def find_unsaved_within(self, folder: Path) -> Path | None:
         """A file in `folder` that has unsaved text, among those that have been looked at."""
         for path in [path for path in self._sightings if path.is_relative_to(folder)]:
             with suppress(ToolError):
-                if (await self.open(path)).sighting.standing in ("unsaved", "conflict"):
+                if (await self.open(path)).comparison.state in ("unsaved", "conflict"):
                     return path
         return None
 
     def has_seen(self, path: Path) -> bool:
         return path in self._seen
 
-    def mark_seen(self, document: Document, lines: range | None = None) -> None:
+    def mark_seen(self, document: TextDocument, lines: range | None = None) -> None:
         """The model knows this version of the file: all of it, or the `lines` with these numbers."""
         unread = self.first_unread_line(document) if lines is not None else None
         if unread is not None and lines is not None and unread in lines:
@@ -172,15 +117,15 @@ class Documents:
             unread = lines.stop if lines.stop <= text.count("\n", 0, len(text) - 1) + 1 else None
         self._seen[document.path] = _Seen(_digest(document.text), unread, document.info)
 
-    def first_unread_line(self, document: Document) -> int | None:
+    def first_unread_line(self, document: TextDocument) -> int | None:
         return self._seen[document.path].first_unread if self.changed_since_seen(document) is False else 1
 
-    def changed_since_seen(self, document: Document) -> bool | None:
+    def changed_since_seen(self, document: TextDocument) -> bool | None:
         """None if the model has not seen the file at all."""
         seen = self._seen.get(document.path)
         return None if seen is None else seen.digest != _digest(document.text)
 
-    def look(self) -> None:
+    def check_files(self) -> None:
         """Find which local files have been touched, for `changes_since_seen`. This blocks."""
         if self._workspace.is_local:
             seen = list(self._seen.items())
@@ -210,7 +155,7 @@ class Documents:
             data = await self._workspace.read(path)
         except OSError:
             return b""
-        encoding = await self._known_encoding(path, data) or await asyncio.to_thread(detect, data)
+        encoding = await self._known_encoding(path, data) or await asyncio.to_thread(detect_encoding, data)
         if encoding is None:
             return b""
         return await asyncio.to_thread(lambda: _digest(with_newlines(encoding.decode(data))))
@@ -221,10 +166,10 @@ class Documents:
         if known and known[0] == hash(data):
             return known[1]
         if data and path in self._named_encodings:
-            return await asyncio.to_thread(detect, data, earlier=self._named_encodings[path])
+            return await asyncio.to_thread(detect_encoding, data, earlier=self._named_encodings[path])
         return None
 
-    def moved(self, source: Path, target: Path | None) -> None:
+    def record_move(self, source: Path, target: Path | None) -> None:
         """By the model. With no `target` it is deleted."""
         _move_keys(self._seen, source, target)
         _move_keys(self._encodings, source, target)
@@ -233,7 +178,7 @@ class Documents:
     def versions_seen(self) -> dict[Path, tuple[str, int | None]]:
         return {path: (seen.digest.hex(), seen.first_unread) for path, seen in self._seen.items()}
 
-    def recall(self, versions: dict[Path, tuple[str, int | None]]) -> None:
+    def restore_seen(self, versions: dict[Path, tuple[str, int | None]]) -> None:
         """What `versions_seen` gave in another process."""
         for path, (digest, first_unread) in versions.items():
             self._seen[path] = _Seen(bytes.fromhex(digest), first_unread, None)
@@ -249,15 +194,15 @@ class Documents:
         try:
             yield
         finally:
-            self.command_ran(start, time.time_ns())
+            self.record_command_time(start, time.time_ns())
 
-    def command_ran(self, start_ns: int, end_ns: int) -> None:
+    def record_command_time(self, start_ns: int, end_ns: int) -> None:
         self._command_times.append(range(start_ns - disk.CLOCK_TICK_NS, end_ns))
 
-    async def save(self, document: Document, raw: str) -> tuple[Document, str]:
+    async def save(self, document: TextDocument, raw: str) -> tuple[TextDocument, str]:
         """Write `raw` in place of `document`. Returns the file as it is then, and remarks for the model."""
         current = await self.open(document.path)
-        if current.text != document.text or (current.sighting.is_guess and current.data != document.data):
+        if current.text != document.text or (current.comparison.is_guess and current.data != document.data):
             raise ToolError(
                 f"{self._name(document.path)} changed while this call was waiting, so nothing was written. "
                 "Read it again and redo the change."
@@ -273,18 +218,18 @@ class Documents:
             self._encodings[document.path] = (hash(data), current.encoding)
         if editor and (current.in_editor or await self._editor_serves(document.path)):
             text = with_newlines(raw)
-            self._sightings[document.path] = Sighting(current.sighting.disk, text, "unsaved")
+            self._sightings[document.path] = BufferComparison(current.comparison.disk, text, "unsaved")
         saved = await self.open(document.path)
         return saved, await asyncio.to_thread(_remarks, saved, raw, data)
 
-    async def save_over_disk(self, document: Document, raw: str) -> None:
+    async def save_over_disk(self, document: TextDocument, raw: str) -> None:
         """Like `save`, for one who knows that the disk holds nothing of value."""
-        self._sightings[document.path] = document.sighting
+        self._sightings[document.path] = document.comparison
         await self.save(document, raw)
 
-    def _choose_route(self, document: Document, raw: str) -> Buffers | None:
+    def _choose_route(self, document: TextDocument, raw: str) -> Buffers | None:
         """The editor if the write goes through it, or None for the disk. Raises if neither is safe."""
-        name, standing = self._name(document.path), document.sighting.standing
+        name, standing = self._name(document.path), document.comparison.state
         if document.info and not document.info.mode & 0o222:
             raise ToolError(f"{name} is read-only. Ask the user whether it is meant to be changed.")
         if standing == "conflict":
@@ -308,7 +253,7 @@ class Documents:
         fits = _fits_a_string(document.encoding, raw) or editor.keeps_form(document.path, document.text or "")
         return editor if fits else None
 
-    async def _read(self, path: Path, named: Encoding | None = None) -> Document:
+    async def _read(self, path: Path, named: Encoding | None = None) -> TextDocument:
         if self._workspace.backend == "local" and not self.has_editor:
             info, data = await asyncio.to_thread(disk.describe_and_read, path, self._most_bytes)
         else:
@@ -331,12 +276,12 @@ class Documents:
             if encoding is None:
                 raise ToolError(f"{self._name(path)} is not valid {named.name}. Try another encoding.")
             self._named_encodings[path] = named
-            last = None if last and last.standing == "same" else last
+            last = None if last and last.state == "same" else last
 
         assemble = partial(_assemble, path, info, data, encoding, offered, last)
         is_quick = data is not None and len(data) + len(offered or "") < _QUICK_BYTES and _is_ascii_text(data)
         document = assemble(rewritten) if is_quick else await asyncio.to_thread(assemble, rewritten)
-        is_first_guess = document is not None and last is None and document.sighting.is_guess
+        is_first_guess = document is not None and last is None and document.comparison.is_guess
         if document and is_first_guess and await asyncio.to_thread(_buffer_is_an_earlier_version, document):
             document = await asyncio.to_thread(assemble, True)
         if document is None:
@@ -355,9 +300,9 @@ class Documents:
             return None, False
         try:
             return await self._buffers.read(path), False
-        except DeclinedError as error:  # editors decline binary and excluded files
+        except EditorDeclinedError as error:  # editors decline binary and excluded files
             last = self._sightings.get(path)
-            if last and last.standing in ("unsaved", "conflict"):
+            if last and last.state in ("unsaved", "conflict"):
                 raise ToolError(
                     f"{self._name(path)} had unsaved text, and now the editor does not show it ({error}). "
                     "Try again, or tell the user."
@@ -374,28 +319,28 @@ def _assemble(
     data: bytes | None,
     encoding: Encoding | None,
     offered: str | None,
-    last: Sighting | None,
+    last: BufferComparison | None,
     rewritten: bool,
-) -> Document | None:
-    encoding = encoding or detect(data or b"")
+) -> TextDocument | None:
+    encoding = encoding or detect_encoding(data or b"")
     if encoding is None:
         return None
     raw = None if data is None else encoding.decode(data)
     disk = None if raw is None else with_newlines(raw)
     # Text that is known to be unsaved may differ from the disk in nothing but letters beyond ASCII.
-    as_given = None if offered is None else plain_buffer(offered)
-    if as_given and last and (last.disk, last.buffer, last.standing) == (disk, as_given, "unsaved"):
+    as_given = None if offered is None else normalise_buffer(offered)
+    if as_given and last and (last.disk, last.buffer, last.state) == (disk, as_given, "unsaved"):
         buffer: str | None = as_given
     else:
-        buffer = buffer_text(offered, data, disk, last)
-    sighting = compare(disk, buffer, last, rewritten=rewritten)
-    if sighting.standing == "unsaved":
-        raw = with_endings(sighting.buffer or "", line_ending(raw or offered or ""))
+        buffer = comparable_buffer_text(offered, data, disk, last)
+    sighting = compare_with_disk(disk, buffer, last, rewritten=rewritten)
+    if sighting.state == "unsaved":
+        raw = with_endings(sighting.buffer or "", dominant_line_ending(raw or offered or ""))
     alters_endings = (
         buffer is not None and as_given is not None and as_given.count("\n") != buffer.count("\n")
     )
     in_editor = offered is not None
-    return Document(
+    return TextDocument(
         path, info, data, encoding, raw, sighting, in_editor, editor_alters_endings=alters_endings
     )
 
@@ -411,7 +356,7 @@ def _is_ascii_text(data: bytes) -> bool:
     return data.isascii() and b"\0" not in data
 
 
-def _buffer_is_an_earlier_version(document: Document) -> bool:
+def _buffer_is_an_earlier_version(document: TextDocument) -> bool:
     """As after a checkout, a pull or a formatter's run that the editor has not caught up with."""
     if not document.text or document.data is None:
         return False
@@ -446,13 +391,13 @@ def _digest(text: str | None) -> bytes:
     return b"" if text is None else hashlib.sha256(text.encode(errors="surrogatepass")).digest()
 
 
-def _remarks(saved: Document, raw: str, data: bytes) -> str:
+def _remarks(saved: TextDocument, raw: str, data: bytes) -> str:
     remarks = []
     if (saved.text or "") not in (with_newlines(raw), f"{with_newlines(raw)}\n"):
-        difference = unified(with_newlines(raw), saved.text or "", most_lines=80)
+        difference = unified_diff(with_newlines(raw), saved.text or "", most_lines=80)
         remarks.append(f"The editor reformatted the file as it was written:\n{difference}")
-    elif saved.text == with_newlines(raw) and saved.sighting.standing == "same" and saved.data != data:
+    elif saved.text == with_newlines(raw) and saved.comparison.state == "same" and saved.data != data:
         remarks.append("The editor saved the file with other line endings or another encoding.")
-    if saved.sighting.standing == "unsaved":
+    if saved.comparison.state == "unsaved":
         remarks.append("The editor has not saved it, so commands still see the old text.")
     return "\n".join(remarks)

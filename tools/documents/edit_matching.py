@@ -15,7 +15,7 @@ from itertools import accumulate, islice
 
 from tools.base.diffs import LineMatcher
 from tools.base.errors import ToolError
-from tools.base.line_endings import line_ending, lines_of, with_newlines
+from tools.base.line_endings import dominant_line_ending, split_lines, with_newlines
 
 Reindent = Callable[[str], str]
 FindHidden = Callable[[str], list[tuple[int, int]]]
@@ -26,7 +26,7 @@ _MOST_LINES_COMPARED = 1_000_000
 
 
 @dataclass(frozen=True)
-class Span:
+class Replacement:
     """A replacement, placed in the text as it reads with plain newlines."""
 
     start: int
@@ -35,7 +35,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Edited:
+class EditResult:
     text: str
     line: int  # of the first replacement
     count: int
@@ -44,7 +44,7 @@ class Edited:
 
 def apply_edit(
     raw: str, old: str, new: str, *, replace_all: bool = False, find_hidden: FindHidden | None = None
-) -> Edited:
+) -> EditResult:
     """Replace `old` in `raw`, which keeps its own line endings.
 
     `find_hidden` says which stretches of a text the model cannot see. A part of one is not taken for a match.
@@ -70,7 +70,7 @@ def apply_edit(
             f"old_text matches more than one place (lines {lines}). Nothing was changed. "
             f"Add surrounding lines to make it unique{remedy}."
         )
-    return Edited(_splice(raw, text, spans), _line_at(text, spans[0].start), len(spans), loose)
+    return EditResult(_splice(raw, text, spans), _line_at(text, spans[0].start), len(spans), loose)
 
 
 def _line_at(text: str, offset: int) -> int:
@@ -85,19 +85,19 @@ def _refuse_huge(replacements: int, chars: int) -> None:
         )
 
 
-def _exact(text: str, old: str, new: str, replace_all: bool, inside_hidden: set[int]) -> list[Span]:
+def _exact(text: str, old: str, new: str, replace_all: bool, inside_hidden: set[int]) -> list[Replacement]:
     if replace_all:
         _refuse_huge(count := text.count(old), count * len(new))
-    spans: list[Span] = []
+    spans: list[Replacement] = []
     start = text.find(old)
     while start >= 0 and (replace_all or len(spans) < 10):
         if inside_hidden.isdisjoint((start, start + len(old))):
-            spans.append(Span(start, start + len(old), new))
+            spans.append(Replacement(start, start + len(old), new))
         start = text.find(old, start + (len(old) if replace_all else 1))  # overlaps are ambiguous too
     return spans
 
 
-def _by_lines(text: str, old: str, new: str) -> list[Span]:
+def _by_lines(text: str, old: str, new: str) -> list[Replacement]:
     lines, old_lines = text.split("\n"), old.removesuffix("\n").split("\n")
     if not old.strip():
         return []
@@ -131,7 +131,7 @@ def _by_lines(text: str, old: str, new: str) -> list[Span]:
             end += 1
         elif old.endswith("\n"):  # the file has no final newline, and does not gain one
             replacement = replacement.removesuffix("\n")
-        spans.append(Span(start, end, replacement))
+        spans.append(Replacement(start, end, replacement))
     return spans
 
 
@@ -178,10 +178,10 @@ def _rewritten(old_lines: list[str], new: str, found: list[str], reindent: Reind
     return "\n".join(result)
 
 
-def _splice(raw: str, text: str, spans: list[Span]) -> str:
+def _splice(raw: str, text: str, spans: list[Replacement]) -> str:
     # Where each CRLF stands in `text`: `raw` is one character longer from there on.
     shifts = [match.start() - count for count, match in enumerate(re.finditer("\r\n", raw))]
-    usual = line_ending(raw)
+    usual = dominant_line_ending(raw)
     pieces, done = [], 0
     for span in spans:
         start, end = (offset + bisect_left(shifts, offset) for offset in (span.start, span.end))
@@ -198,7 +198,7 @@ def _with_endings_of(raw: str, old: str, new: str, usual: str, count: int) -> st
     endings = re.findall("\r" if usual == "\r" else "\r?\n", raw)
     if len(set(endings)) <= 1:
         return new.replace("\n", endings[0] if endings else usual)
-    old_lines, new_lines = lines_of(old), lines_of(new)
+    old_lines, new_lines = split_lines(old), split_lines(new)
     chosen = [usual] * len(new_lines)
     for _, a, a_end, b, b_end in LineMatcher(old_lines, new_lines, is_hasty=count > 10).get_opcodes():
         kept = endings[a:a_end][: b_end - b]

@@ -10,7 +10,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Location, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.language.edit_review import Review
 from tools.language.messages import Lines, Place, ServerError, Symbol, parse, path_of
 from tools.language.new_diagnostics import until_settled
@@ -49,7 +50,7 @@ class CodeIntel(Parameters):
 
 
 def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
-    async def prepare(call: CodeIntel, context: Context) -> Action:
+    async def prepare(call: CodeIntel, context: ToolContext) -> ToolAction:
         path = await context.workspace.locate(call.path)
         inquiry = _Inquiry(call, path, context, pool(), review.in_view())
         name = context.workspace.folders.name(path)
@@ -59,7 +60,9 @@ def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
         title = (
             f"Look up {call.action} of {call.symbol[:100]}" if call.symbol else f"List the symbols of {name}"
         )
-        return Action(Card(title, "search", (Location(str(path), call.line),)), (Read(path),), inquiry.answer)
+        return ToolAction(
+            ToolCard(title, "search", (FileLocation(str(path), call.line),)), (Read(path),), inquiry.answer
+        )
 
     return Tool(
         "code_intel",
@@ -75,18 +78,18 @@ def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
 class _Inquiry:
     call: CodeIntel
     path: Path
-    context: Context
+    context: ToolContext
     pool: Pool
     in_view: Sequence[Path]
 
-    async def rename(self) -> Action:
+    async def rename(self) -> ToolAction:
         raw = (await self.context.documents.open_to_change(self.path)).raw
         async with self._asking(raw) as (server, where):
             mentions = await self._show_mentions(server)
             old, new = self.call.symbol or "", self.call.new_name or ""
             return await renaming(server, where, old, new, mentions, self.context)
 
-    async def answer(self) -> Outcome:
+    async def answer(self) -> ToolOutcome:
         async with self._asking((await self.context.documents.open(self.path)).text) as (server, where):
             if self.call.action == "symbols":
                 lines = await self._symbols(server, where)
@@ -99,7 +102,7 @@ class _Inquiry:
                 answer = await server.ask(f"textDocument/{self.call.action}", where)
                 lines = await self._quoted(parse(Place, answer))
         cut = [f"[and {len(lines) - _MOST_SHOWN:,} more]"] * (len(lines) > _MOST_SHOWN)
-        return Outcome("\n".join(lines[:_MOST_SHOWN] + cut) or f"{server.recipe.name} found nothing.")
+        return ToolOutcome("\n".join(lines[:_MOST_SHOWN] + cut) or f"{server.recipe.name} found nothing.")
 
     @asynccontextmanager
     async def _asking(self, text: str | None) -> AsyncIterator[tuple[Server, dict[str, Any]]]:
@@ -191,7 +194,7 @@ class _Inquiry:
         return await self.context.workspace.locate(str(path)) if (path := path_of(place.uri)) else None
 
     def _may_show(self, path: Path) -> bool:
-        return path == self.path or self.context.documents.is_open(path)
+        return path == self.path or self.context.documents.may_read_unasked(path)
 
     def _name(self, path: Path) -> str:
         return self.context.workspace.folders.name(path)

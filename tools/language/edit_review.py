@@ -39,7 +39,9 @@ class Review:
     def in_view(self) -> list[Path]:
         documents = self._documents()
         return [
-            path for path in dict.fromkeys((*self._recent, *documents.unsaved())) if documents.is_open(path)
+            path
+            for path in dict.fromkeys((*self._recent, *documents.unsaved_files()))
+            if documents.may_read_unasked(path)
         ]
 
     async def look_before(self, pool: Pool, before: Texts, timeout_s: float) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tools.base.file_watcher import Changes
+from tools.base.file_watcher import WatchedChanges
 from tools.language.messages import DeclinedRequestError, Diagnostic, Report, parse
 from tools.language.server import Server
 
@@ -55,7 +55,7 @@ async def introduced(
     texts = {**after, **before}
     if earlier is None or any(earlier.texts.get(path) != text for path, text in texts.items()):
         earlier = await judge(server, texts)
-    old, changes = earlier.problems, Changes()
+    old, changes = earlier.problems, WatchedChanges()
     for path, text in before.items():
         changes[path] = "deleted" if after[path] is None else "created" if text is None else "changed"
     if not _can_pull(server) and any(after[p] is None or p.suffix.lower() in _HEADERS for p in before):

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from tools.backends import local_files
-from tools.base.file_watcher import Changes, Watcher
+from tools.base.encoding_detection import decode_text
+from tools.base.file_watcher import FileWatcher, WatchedChanges
 from tools.base.limits import MIB
-from tools.base.text import plain_text
 from tools.documents.documents import Documents
 from tools.language.known_servers import LanguageServerSettings, choices
 from tools.language.messages import ServerError
@@ -28,8 +28,8 @@ class Pool:
     ) -> None:
         self.launcher, self._documents = launcher, documents
         self._servers = [Server(recipes, launcher, self._watch) for recipes in choices(settings) if recipes]
-        self._watcher: Watcher | None = None
-        self._untold: dict[Server, Changes] = {}
+        self._watcher: FileWatcher | None = None
+        self._untold: dict[Server, WatchedChanges] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     def servers_for(self, path: Path) -> list[Server]:
@@ -60,11 +60,11 @@ class Pool:
             )
 
         roots = self.launcher.workspace.folders.roots
-        self._watcher = self._watcher or Watcher(
+        self._watcher = self._watcher or FileWatcher(
             roots, self._changed, failed, most_folders=_MOST_WATCHED_FOLDERS
         )
 
-    def _changed(self, changes: Changes) -> None:
+    def _changed(self, changes: WatchedChanges) -> None:
         for server in (server for server in self._servers if server.is_up):
             if server not in self._untold:
                 self._tasks.add(task := asyncio.create_task(self._update(server)))
@@ -83,13 +83,13 @@ class Pool:
 
 async def current_texts(paths: Iterable[Path], documents: Documents) -> dict[Path, str | None]:
     """From the disk, or the editor's unsaved text as last seen. None for what is missing, huge or no text."""
-    wanted, unsaved = list(paths), documents.unsaved()
+    wanted, unsaved = list(paths), documents.unsaved_files()
 
     def read(path: Path) -> str | None:
         text = None
         with suppress(OSError):
             if (info := local_files.describe(path)) and info.kind == "file" and info.size <= MOST_BYTES:
-                text = plain_text(local_files.read(path, 0, -1))
+                text = decode_text(local_files.read(path, 0, -1))
         return unsaved[path].buffer if path in unsaved and unsaved[path].disk == text else text
 
     return await asyncio.to_thread(lambda: {path: read(path) for path in wanted})

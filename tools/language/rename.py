@@ -7,10 +7,11 @@ from typing import Any
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import CheckpointError, ToolError
-from tools.base.line_endings import line_ending, with_endings
-from tools.builtin.write_and_edit import saving
-from tools.contract.tool import Action, Card, Context, Outcome
-from tools.documents.documents import Document
+from tools.base.line_endings import dominant_line_ending, with_endings
+from tools.builtin.save_action import prepare_save
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import ToolAction, ToolCard, ToolContext
+from tools.documents.text_document import TextDocument
 from tools.language.messages import TextEdit, WorkspaceEdit, parse, path_of
 from tools.language.server import Server
 
@@ -21,8 +22,8 @@ Edits = dict[Path, list[TextEdit]]
 
 
 async def renaming(
-    server: Server, where: dict[str, Any], old: str, new: str, mentions: Sequence[Path], context: Context
-) -> Action:
+    server: Server, where: dict[str, Any], old: str, new: str, mentions: Sequence[Path], context: ToolContext
+) -> ToolAction:
     """`mentions` are the files that have the name. The caller must be using `server`."""
     edits, documents = await _settled_edits(server, where | {"newName": new}, context)
     steps = []
@@ -32,7 +33,7 @@ async def renaming(
         steps.append(await _writing(context, document, raw, line))
     names = [context.workspace.folders.name(document.path) for document in documents]
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         for name, document in zip(names, documents, strict=True):
             if (await context.documents.open_to_change(document.path)).raw != document.raw:
                 raise ToolError(f"{name} changed while this call was waiting, so nothing was renamed.")
@@ -43,20 +44,20 @@ async def renaming(
             more = f" and {len(left) - _MOST_NAMED:,} more" * (len(left) > _MOST_NAMED)
             lines.append(f"Not changed, though the name occurs there: {', '.join(left[:_MOST_NAMED])}{more}.")
         lines.append("Comments and strings may still have the old name.")
-        return Outcome("\n".join([f"Renamed {old} to {new} in {counts}.", *lines]), display="")
+        return ToolOutcome("\n".join([f"Renamed {old} to {new} in {counts}.", *lines]), display="")
 
-    card = Card(
+    card = ToolCard(
         f"Rename {old} to {new} in {len(steps)} file{'s' * (len(steps) > 1)}",
         "edit",
         tuple(location for step in steps for location in step.card.locations),
         tuple(diff for step in steps for diff in step.card.diffs),
     )
-    return Action(card, tuple(effect for step in steps for effect in step.effects), run)
+    return ToolAction(card, tuple(effect for step in steps for effect in step.effects), run)
 
 
 async def _settled_edits(
-    server: Server, request: dict[str, Any], context: Context
-) -> tuple[Edits, list[Document]]:
+    server: Server, request: dict[str, Any], context: ToolContext
+) -> tuple[Edits, list[TextDocument]]:
     """Positions hold only in the very text that the server has, so it is given each file and asked again."""
     for _ in range(_MOST_TRIES):
         edits = await _edits_in(await server.ask("textDocument/rename", request), context)
@@ -68,7 +69,7 @@ async def _settled_edits(
     raise ToolError("The files keep changing, or some are of another language. Nothing was renamed.")
 
 
-async def _edits_in(answer: Any, context: Context) -> Edits:
+async def _edits_in(answer: Any, context: ToolContext) -> Edits:
     edits = Edits()
     for whole in parse(WorkspaceEdit, answer):
         parts = [(part.document.uri if part.document else "", part.edits) for part in whole.documents or ()]
@@ -84,20 +85,20 @@ async def _edits_in(answer: Any, context: Context) -> Edits:
     return {path: edits[path] for path in sorted(edits) if edits[path]}
 
 
-async def _open(path: Path, context: Context) -> Document:
+async def _open(path: Path, context: ToolContext) -> TextDocument:
     folders = context.workspace.folders
     if folders.root_of(path) is None:
         raise ToolError(f"This rename would change {path}, outside the workspace. Nothing was renamed.")
     document = await context.documents.open_to_change(path)
     if document.raw is None:
         raise ToolError(f"This rename would change {folders.name(path)}, which is gone. Try again.")
-    if await asyncio.to_thread(document.sighting.lines_in_doubt):
+    if await asyncio.to_thread(document.comparison.lines_only_on_disk):
         raise ToolError(f"The editor's text of {folders.name(path)} lacks lines. Ask the user to save it.")
     return document
 
 
 def _applied(server: Server, raw: str, edits: list[TextEdit]) -> str:
-    lines, ending, parts, done = server.lines(raw), line_ending(raw), list[str](), 0
+    lines, ending, parts, done = server.lines(raw), dominant_line_ending(raw), list[str](), 0
     for edit in sorted(
         edits, key=lambda edit: (lines.offset(edit.range.start), lines.offset(edit.range.end))
     ):
@@ -109,12 +110,14 @@ def _applied(server: Server, raw: str, edits: list[TextEdit]) -> str:
     return "".join([*parts, raw[done:]])
 
 
-async def _writing(context: Context, document: Document, raw: str, line: int) -> Action:
+async def _writing(context: ToolContext, document: TextDocument, raw: str, line: int) -> ToolAction:
     is_known = context.documents.changed_since_seen(document) is False
-    return await saving(context, document, raw, "", "", line=line, known=is_known)
+    return await prepare_save(context, document, raw, "", "", line=line, known=is_known)
 
 
-async def _all_or_none(steps: Sequence[Action], documents: Sequence[Document], context: Context) -> list[str]:
+async def _all_or_none(
+    steps: Sequence[ToolAction], documents: Sequence[TextDocument], context: ToolContext
+) -> list[str]:
     """Returns each step's remarks."""
     remarks: list[str] = []
     try:
@@ -130,7 +133,7 @@ async def _all_or_none(steps: Sequence[Action], documents: Sequence[Document], c
     return remarks
 
 
-async def _put_back(document: Document, context: Context) -> bool:
+async def _put_back(document: TextDocument, context: ToolContext) -> bool:
     try:
         renamed = await context.documents.open(document.path)
         await (await _writing(context, renamed, document.raw or "", 1)).run()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tools.base.errors import ToolError
-from tools.base.file_watcher import Changes
+from tools.base.file_watcher import WatchedChanges
 from tools.language.handshake import Inbox, greeting
 from tools.language.known_servers import Recipe
 from tools.language.messages import DeclinedRequestError, Lines, ServerError, as_sent
@@ -89,7 +89,7 @@ class Server:
                 self._notify("textDocument/didOpen", {"textDocument": document})
         self.texts = wanted
 
-    def tell_of(self, changes: Changes) -> None:
+    def tell_of(self, changes: WatchedChanges) -> None:
         events = [{"uri": path.as_uri(), "type": _CHANGE_KINDS[kind]} for path, kind in changes.items()]
         if events:
             self._notify("workspace/didChangeWatchedFiles", {"changes": events})

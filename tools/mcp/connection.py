@@ -12,7 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from tools.base.errors import ToolError
-from tools.contract.tool import Outcome
+from tools.contract.outcome import ToolOutcome
 from tools.mcp.capabilities import MOST_LISTED, Offer, OfferedPrompt, read_tools
 from tools.mcp.connection_context import LoginNeededError, Signs
 from tools.mcp.error_messages import explained
@@ -72,7 +72,7 @@ class Link:
                 signs.lose(str(explained(error, self._spec, signs)))
         return True
 
-    async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None]) -> Outcome:
+    async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None]) -> ToolOutcome:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             with suppress(RuntimeError):  # the call has just ended
                 deadline.reschedule(asyncio.get_running_loop().time() + self._spec.timeout_s)
@@ -86,7 +86,7 @@ class Link:
         blocks, structured = result.content, result.structured_content
         return await asyncio.to_thread(outcome_of, blocks, structured, ok=not result.is_error)
 
-    async def resources(self, uri: str | None) -> Outcome:
+    async def resources(self, uri: str | None) -> ToolOutcome:
         """One of them, or else a list."""
         client = self._client
         async with self._request():
@@ -98,7 +98,7 @@ class Link:
         rows += [(each.uri_template, f"(a template) {each.description or each.name}") for each in templates]
         lines = [f"{address}  {one_line(about, 200)}" for address, about in rows]
         lines += ["[There may be more.]"] * (len(resources) > MOST_LISTED)
-        return Outcome("\n".join(lines) or "It lists no resources.")
+        return ToolOutcome("\n".join(lines) or "It lists no resources.")
 
     async def prompt(self, name: str, arguments: dict[str, str]) -> str:
         async with self._request():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tools.base.errors import ToolError
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 
 if TYPE_CHECKING:
     from mcp.client.oauth import Challenge
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ConnectionContext:
-    processes: Processes
+    processes: ProcessSupervisor
     cwd: Path
     environment: Callable[[], Awaitable[Mapping[str, str]]]  # what commands get
     tokens: Path  # the folder for logins

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import mcp_types as types
 
-from tools.base.images import Picture, fitted
+from tools.base.encoding_detection import decode_text
+from tools.base.images import Picture, shrink_to_fit
 from tools.base.limits import MIB
-from tools.base.text import plain_text
-from tools.contract.tool import Outcome
+from tools.contract.outcome import ToolOutcome
 
 Content = types.ContentBlock | types.TextResourceContents | types.BlobResourceContents
 
@@ -18,13 +18,15 @@ _MOST_PICTURES = 8
 _IMAGE_PIXELS, _IMAGE_BYTES = 2_048, 2 * MIB
 
 
-def outcome_of(blocks: Sequence[Content], structured: object = None, *, ok: bool = True) -> Outcome:
+def outcome_of(blocks: Sequence[Content], structured: object = None, *, ok: bool = True) -> ToolOutcome:
     pictures: list[Picture] = []
     texts = [_text_of(block, pictures) for block in blocks]
     if structured is not None and not _is_told(structured, texts):
         texts.append(json.dumps(structured, ensure_ascii=False))
     text = "\n".join(texts).strip("\n") or "[The server returned nothing.]"
-    return Outcome(text if ok else f"The server reports an error: {text}", ok=ok, pictures=tuple(pictures))
+    return ToolOutcome(
+        text if ok else f"The server reports an error: {text}", ok=ok, pictures=tuple(pictures)
+    )
 
 
 def prompt_text(messages: Sequence[types.PromptMessage]) -> str:
@@ -69,12 +71,12 @@ def _binary(encoded: str, mime_type: str, pictures: list[Picture] | None) -> str
         if mime_type.startswith("image/") and "svg" not in mime_type:
             if pictures is None or len(pictures) >= _MOST_PICTURES:
                 return "[An image, left out.]"
-            pictures.append(fitted(_mended(data), _IMAGE_PIXELS, _IMAGE_BYTES))
+            pictures.append(shrink_to_fit(_mended(data), _IMAGE_PIXELS, _IMAGE_BYTES))
             return "[An image of {} by {} pixels.]".format(*pictures[-1].size)
     except ValueError as error:
         return f"[Content of type {mime_type} that cannot be read: {error}.]"
     is_text = mime_type.startswith("text/") or mime_type.endswith(("json", "xml", "yaml"))
-    if is_text and (text := plain_text(data)) is not None:
+    if is_text and (text := decode_text(data)) is not None:
         return text
     return f"[{len(data):,} bytes of {mime_type or 'binary data'}, which cannot be shown.]"
 

@@ -9,7 +9,8 @@ from pydantic import ConfigDict, Field
 
 from tools.base.errors import ToolError
 from tools.checkpoints.commands.command_call import CommandCall, paths_among
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.mcp.capabilities import OfferedTool
 from tools.mcp.names import LONGEST_NAME, legal_names, one_line
 from tools.mcp.server import ManagedServer
@@ -46,7 +47,7 @@ def tools_of(server: ManagedServer, prefix: str) -> tuple[Tool[Any], ...]:
 
 
 def _tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[Arguments]:
-    async def prepare(call: Arguments, context: Context) -> Action:
+    async def prepare(call: Arguments, context: ToolContext) -> ToolAction:
         arguments = offered.shape.restore_arguments(call.model_extra or {})
         try:
             shown = json.dumps(arguments, indent=2, ensure_ascii=False, allow_nan=False)
@@ -56,7 +57,7 @@ def _tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[Argume
         def show(progress: str) -> None:
             context.output.add(server.context.mask_result(progress).encode())
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             async with AsyncExitStack() as stack:
                 stack.callback(context.output.flush)
                 if server.spec.is_local:  # it can change the workspace, as a command can
@@ -71,23 +72,25 @@ def _tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[Argume
                     raise ToolError(f"It was cancelled after {longest_s:g} s. Check what it did.") from error
             return outcome
 
-        card = Card(
+        card = ToolCard(
             f"{server.name}: {one_line(offered.name, 100)}", "other", code=shown if arguments else None
         )
         reason = f"Calls a tool of the MCP server {server.name}, which may do anything that the server can."
-        return Action(card, (Reach(name, reason),), run)
+        return ToolAction(card, (Reach(name, reason),), run)
 
     return _PassedOn(name, offered.description, Arguments, prepare, given_schema=offered.shape.schema)
 
 
 def _resources_tool(server: ManagedServer, name: str) -> Tool[Resources]:
-    async def prepare(call: Resources, context: Context) -> Action:
-        async def run() -> Outcome:
+    async def prepare(call: Resources, context: ToolContext) -> ToolAction:
+        async def run() -> ToolOutcome:
             return await server.use(lambda link: link.resources(call.uri))
 
-        card = Card(
+        card = ToolCard(
             f"{server.name}: {'read a resource' if call.uri else 'list resources'}", "read", code=call.uri
         )
-        return Action(card, (Reach(name, f"Reads from the MCP server {server.name}.", only_reads=True),), run)
+        return ToolAction(
+            card, (Reach(name, f"Reads from the MCP server {server.name}.", only_reads=True),), run
+        )
 
     return Tool(name, f"List the resources of {server.name}, or read one.", Resources, prepare, parallel=True)

@@ -17,7 +17,7 @@ from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.mcp.connection_context import Launch, Signs
 from tools.mcp.line_buffer import Lines
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Input
 
 Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]]
@@ -26,7 +26,7 @@ _GRACE_S = 0.5  # between the end of its input and being stopped
 
 
 @asynccontextmanager
-async def over_pipes(launch: Launch, processes: Processes, signs: Signs) -> AsyncIterator[Streams]:
+async def over_pipes(launch: Launch, processes: ProcessSupervisor, signs: Signs) -> AsyncIterator[Streams]:
     inward, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, outward = anyio.create_memory_object_stream[SessionMessage](math.inf)
     feed, lines, owner = Input(), Lines(), uuid.uuid4().hex

@@ -9,7 +9,7 @@ from pathlib import Path
 from tools.workspace.interface import Folders
 
 _NO_EDITOR = "sh -c 'echo \"No editor can be opened here: pass the text as an argument.\" >&2; exit 1' --"
-UNATTENDED = {
+NON_INTERACTIVE_VARIABLES = {
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GH_PAGER": "cat",
@@ -31,7 +31,7 @@ def command_environment(
     environ: Mapping[str, str], folders: Folders, *, login_path: str, withheld: Iterable[str]
 ) -> dict[str, str]:
     """`environ` without the `withheld` variables or Talaria's own virtual environment."""
-    env = {**environ, **UNATTENDED, "PWD": str(folders.cwd)}
+    env = {**environ, **NON_INTERACTIVE_VARIABLES, "PWD": str(folders.cwd)}
     for name in withheld:
         env.pop(name, None)
     search_path = [*env.get("PATH", os.defpath).split(os.pathsep), *login_path.split(os.pathsep)]
@@ -52,7 +52,7 @@ def find_program(name: str, search_path: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(absolute))
 
 
-def shell(search_path: str) -> list[str]:
+def shell_arguments(search_path: str) -> list[str]:
     """The arguments that run the command line which follows them."""
     if sys.platform != "win32":
         return [find_program("bash", search_path) or "/bin/sh", "-c"]

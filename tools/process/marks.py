@@ -10,15 +10,15 @@ from functools import cache
 
 from tools.process.environment import find_program
 
-MARK = "TALARIA_COMMAND"
+COMMAND_MARK_VARIABLE = "TALARIA_COMMAND"
 # bash calls that limit -x, and dash -w.
-APPLY_BRAND = f'{{ ulimit -Sx "${{{MARK}##*/}}" || ulimit -Sw "${{{MARK}##*/}}"; }} 2>/dev/null'
+APPLY_NUMERIC_MARK = f'{{ ulimit -Sx "${{{COMMAND_MARK_VARIABLE}##*/}}" || ulimit -Sw "${{{COMMAND_MARK_VARIABLE}##*/}}"; }} 2>/dev/null'
 
 _DIGITS = (7, 7, 4)
 _RLIMIT_LOCKS = 10
 
 
-def brand_of(mark: str) -> str:
+def numeric_mark(mark: str) -> str:
     """`mark` is HOST/OWNER/NUMBER/. Where it leaves parts out, this is a pattern for all that fit."""
     host, owner, number = (*mark.split("/"), "", "")[:3]
     values = (zlib.crc32(host.encode()), zlib.crc32(owner.encode()), int(number or 0))
@@ -28,13 +28,13 @@ def brand_of(mark: str) -> str:
     )
 
 
-def branding(mark: str) -> list[str]:
+def numeric_mark_prefix(mark: str) -> list[str]:
     """The arguments to put before a program's, to give it the brand of `mark`."""
     if sys.platform != "linux":
         return []
     if prlimit := _prlimit():  # a shell in between would drop or change some variables
-        return [prlimit, f"--locks={brand_of(mark)}:", "--"]
-    return ["/bin/sh", "-c", f'{APPLY_BRAND}; exec "$@"', "talaria"]
+        return [prlimit, f"--locks={numeric_mark(mark)}:", "--"]
+    return ["/bin/sh", "-c", f'{APPLY_NUMERIC_MARK}; exec "$@"', "talaria"]
 
 
 @cache

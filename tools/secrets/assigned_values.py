@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from tools.secrets.heuristics import (
     holds_secret,
     is_camel_case,
-    is_key,
+    is_certain_secret_name,
     is_placeholder,
-    is_random,
-    is_sure_name,
     is_technical_term,
+    looks_like_key,
+    looks_random,
 )
 from tools.secrets.passwords import is_field_name, is_label, is_password, is_password_name, is_template
 
@@ -42,7 +42,7 @@ _MIN_API_KEY_CHARS = 16
 
 
 @dataclass(frozen=True)
-class Assignment:
+class ValueAssignment:
     name: str
     sign: str  # all that stands between the name and the value, such as " = " or ": "
     value: str
@@ -55,14 +55,14 @@ class Assignment:
         return self.name.lstrip("-n").isupper()  # the n is that of an escaped newline
 
 
-def assigns_secret(assignment: Assignment) -> bool:
+def assigns_secret(assignment: ValueAssignment) -> bool:
     if _is_harmless(assignment):
         return False
     if _looks_like_key(assignment):
         return _is_named_as_key(assignment)
     if _is_key_without_random_look(assignment):
         return True
-    if not is_sure_name(assignment.name) or _is_computed(assignment):
+    if not is_certain_secret_name(assignment.name) or _is_computed(assignment):
         return False
 
     if assignment.has_upper_name and assignment.sign == "=":  # as in a shell
@@ -76,17 +76,19 @@ def assigns_secret(assignment: Assignment) -> bool:
 
 def is_key_of(name: str, value: str) -> bool:
     """The stricter test for a value that only stands near its name."""
-    if not is_key(value) or re.search(_PUBLIC_NAME, name) or re.match(_NO_SECRET, value):
+    if not looks_like_key(value) or re.search(_PUBLIC_NAME, name) or re.match(_NO_SECRET, value):
         return False
     has_key_digits = len(re.findall(r"\d+", value)) >= 3  # unlike a class such as Ed25519Sha512Key
-    return has_key_digits and is_sure_name(name.removesuffix("S").removesuffix("s"))
+    return has_key_digits and is_certain_secret_name(name.removesuffix("S").removesuffix("s"))
 
 
-def _is_harmless(assignment: Assignment) -> bool:
+def _is_harmless(assignment: ValueAssignment) -> bool:
     name, value = assignment.name, assignment.value
     if is_placeholder(value) or re.search(_PUBLIC_NAME, name) or re.match(_NO_SECRET, value):
         return True
-    if name.lower().endswith("_pat") and not is_key(value):  # more often a pattern than an access token
+    if name.lower().endswith("_pat") and not looks_like_key(
+        value
+    ):  # more often a pattern than an access token
         return True
     if assignment.sign == ":" and assignment.before.endswith(":"):  # a part of an ARN
         return True
@@ -95,15 +97,15 @@ def _is_harmless(assignment: Assignment) -> bool:
     return may_be_code and bool(re.search(_CODE, value.rstrip(")]}")))
 
 
-def _looks_like_key(assignment: Assignment) -> bool:
+def _looks_like_key(assignment: ValueAssignment) -> bool:
     is_expression = not assignment.quote and re.fullmatch(_LONG_EXPRESSION, assignment.value)
-    return is_key(assignment.value) and not is_expression
+    return looks_like_key(assignment.value) and not is_expression
 
 
-def _is_named_as_key(assignment: Assignment) -> bool:
+def _is_named_as_key(assignment: ValueAssignment) -> bool:
     """Hashes and ids look like keys too, so the name decides."""
     name = assignment.name
-    if is_sure_name(name) or re.search(_KEY_NAME, name):
+    if is_certain_secret_name(name) or re.search(_KEY_NAME, name):
         return True
 
     is_constant = assignment.has_upper_name and (assignment.quote or assignment.sign == "=")
@@ -117,13 +119,13 @@ def _is_mixed_case_word(value: str) -> bool:
     return bool(re.fullmatch(r"[\w+=-]+", value)) and not value.islower() and not value.isupper()
 
 
-def _is_key_without_random_look(assignment: Assignment) -> bool:
+def _is_key_without_random_look(assignment: ValueAssignment) -> bool:
     if assignment.name.lower().endswith("secret_access_key") and re.fullmatch(_AWS_KEY, assignment.value):
         return True
     return assignment.name.endswith("_KEY") and bool(re.fullmatch(_UUID, assignment.value))
 
 
-def _is_computed(assignment: Assignment) -> bool:
+def _is_computed(assignment: ValueAssignment) -> bool:
     """Whether the value is code or a template, so that the secret itself is somewhere else."""
     if not assignment.quote:
         return bool(re.fullmatch(_EXPRESSION, assignment.value))
@@ -134,23 +136,23 @@ def _is_computed(assignment: Assignment) -> bool:
     return is_template(assignment.value)
 
 
-def _may_be_prose_or_list(assignment: Assignment) -> bool:
+def _may_be_prose_or_list(assignment: ValueAssignment) -> bool:
     if assignment.sign == ">":
         return not assignment.quote
     return not assignment.sign.strip(" ,")
 
 
-def _is_secret_argument(assignment: Assignment) -> bool:
+def _is_secret_argument(assignment: ValueAssignment) -> bool:
     """As in `define('DB_PASSWORD', '…')`, `--token …` and `ENV TOKEN …`."""
     if assignment.has_upper_name and assignment.quote:
         is_plain_password = assignment.value.islower() and _is_plain_password(assignment)
-        return is_plain_password or is_random(assignment.value)
+        return is_plain_password or looks_random(assignment.value)
 
     is_option = assignment.name.startswith("--") or assignment.before.endswith("ENV ")
-    return is_option and is_random(assignment.value)
+    return is_option and looks_random(assignment.value)
 
 
-def _is_secret_string(assignment: Assignment) -> bool:
+def _is_secret_string(assignment: ValueAssignment) -> bool:
     value = assignment.value
     if _is_plain_password(assignment):
         return True
@@ -158,27 +160,27 @@ def _is_secret_string(assignment: Assignment) -> bool:
         return False
 
     has_long_word = re.fullmatch(r"[\w+/=-]*[A-Za-z]{20}[\w+/=-]*", value) and not is_camel_case(value)
-    return bool(has_long_word) or is_random(value.removeprefix("$"))
+    return bool(has_long_word) or looks_random(value.removeprefix("$"))
 
 
-def _is_secret_word(assignment: Assignment) -> bool:
+def _is_secret_word(assignment: ValueAssignment) -> bool:
     value = assignment.value
     if not re.fullmatch(r"[A-Za-z_][\w.]*;?", value):
-        return is_random(value)
+        return looks_random(value)
 
     # It may be a variable. It is taken for a value where it ends a line of YAML or INI.
     if not assignment.ends_line or not re.fullmatch("[A-Za-z][A-Za-z0-9]*", value):
         return False
     if is_technical_term(value) or re.fullmatch(r"[a-z]*(?:password|secret|key|token)\d", value):
         return False
-    if is_random(value):
+    if looks_random(value):
         return value.islower() or not re.search(r"(?i)pass|secret|key|token|credential", value)
 
     is_variable_in_yaml = assignment.has_upper_name and assignment.sign.strip() == ":"
     return is_variable_in_yaml and value.islower() and _is_plain_password(assignment)
 
 
-def _is_plain_password(assignment: Assignment) -> bool:
+def _is_plain_password(assignment: ValueAssignment) -> bool:
     """Whether it is one, though it need not look random."""
     is_api_key = re.search(r"api_?[Kk]ey$", assignment.name)
     if is_api_key and len(assignment.value) < _MIN_API_KEY_CHARS:  # a stand-in for a server that needs none

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tools.secrets.assigned_values import Assignment, assigns_secret, is_key_of
+from tools.secrets.assigned_values import ValueAssignment, assigns_secret, is_key_of
 from tools.secrets.password_forms import password_after
 from tools.secrets.spans import Span
 
@@ -59,7 +59,7 @@ def find_assignments(text: str) -> Iterator[Span]:
             yield nearby.span("value")
 
 
-def _assignment_in(match: re.Match[str]) -> Assignment | None:
+def _assignment_in(match: re.Match[str]) -> ValueAssignment | None:
     name, sign, value = match.group("name", "sign", "value")
     if not value:
         return None
@@ -73,7 +73,7 @@ def _assignment_in(match: re.Match[str]) -> Assignment | None:
     if element := _element_text(match):
         value = element[0]
         quote = ">"
-    return Assignment(name, sign, value, quote, before, ends_line=after[:1] in "\r\n")
+    return ValueAssignment(name, sign, value, quote, before, ends_line=after[:1] in "\r\n")
 
 
 def _element_text(match: re.Match[str]) -> re.Match[str] | None:

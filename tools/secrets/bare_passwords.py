@@ -2,8 +2,8 @@
 
 import re
 
-from tools.secrets.heuristics import is_camel_case, is_random, is_technical_term
-from tools.secrets.passwords import is_boast, is_password, is_password_name
+from tools.secrets.heuristics import is_camel_case, is_technical_term, looks_random
+from tools.secrets.passwords import calls_itself_secret, is_password, is_password_name
 from tools.secrets.spans import Span
 
 # A listing, a search or a diff may have put something before the line.
@@ -56,7 +56,7 @@ def _is_literal(value: str) -> bool:
         return bool(re.fullmatch(_PASSPHRASE, value)) and not re.search(_PROSE_OR_KEYWORD, value)
     if re.fullmatch(_CODE, value):
         return _is_scrambled(value)
-    if value.isalpha() and value.islower() and is_boast(value):
+    if value.isalpha() and value.islower() and calls_itself_secret(value):
         return True
     if re.fullmatch(_VARIABLE, value) or re.fullmatch(_TYPE, value) or is_technical_term(value):
         return False
@@ -65,7 +65,7 @@ def _is_literal(value: str) -> bool:
 
 def _is_scrambled(value: str) -> bool:
     """Whether its punctuation is such as no code has."""
-    if not is_random(value.lstrip("$")) or not value[-1].isalnum():
+    if not looks_random(value.lstrip("$")) or not value[-1].isalnum():
         return False
     has_lone_bracket = any(value.count(left) != value.count(right) for left, right in ("()", "[]", "{}"))
     return has_lone_bracket or bool(re.search(r"\w[!#@^]\w", value))

@@ -5,14 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from urllib.parse import unquote
 
 from tools.secrets.assignments import find_assignments
-from tools.secrets.heuristics import holds_secret, is_key, is_random
-from tools.secrets.known import KnownValues
+from tools.secrets.heuristics import holds_secret, looks_like_key, looks_random
+from tools.secrets.known_formats import find_known_formats
+from tools.secrets.known_values import KnownValues
 from tools.secrets.secret_files import common_words, is_common, pairs_in, settings_in
-from tools.secrets.shapes import find_shapes
-from tools.secrets.spans import Span, merged, replaced
+from tools.secrets.spans import Span, merge_spans, replace_spans
 
 REDACTED = "[masked]"
-MASK = r"\[masked(?:-[0-9a-f]{8})?\]"
+MASK_PATTERN = r"\[masked(?:-[0-9a-f]{8})?\]"
 
 # A search holds the interpreter's lock even in a thread, so long text is searched a window at a time.
 _WINDOW_CHARS = 65_536
@@ -21,7 +21,7 @@ _MAX_LEARNED = 2_000
 _MIN_SECRET_CHARS = 8
 
 
-class Detector:
+class SecretDetector:
     """It goes by a secret's shape, by the name that it is given to, and by the values that it knows."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Detector:
                 self.add([value])
                 if not value.isalpha() and not value.isdigit():  # so even a short one is no ordinary word
                     self._declared.add(value)
-                self.add(filter(is_random, re.split(r"[,\s]+", value)))  # several keys, or "Basic KEY"
+                self.add(filter(looks_random, re.split(r"[,\s]+", value)))  # several keys, or "Basic KEY"
                 self._declared.add_setting(name, value)
             if "://" in value:
                 self._add_found(value)
@@ -76,19 +76,19 @@ class Detector:
         guessed = _search(text, _guesses)
         if learns:
             self._learn(text[start:end] for start, end in guessed)
-        return merged([*guessed, *self._find_declared(text), *_search(text, self._learned.find)])
+        return merge_spans([*guessed, *self._find_declared(text), *_search(text, self._learned.find)])
 
-    def find_afresh(self, text: str) -> list[Span]:
+    def find_without_learned(self, text: str) -> list[Span]:
         """What a new process would find, which has learned nothing yet."""
-        return merged([*_search(text, _guesses), *self._find_declared(text)])
+        return merge_spans([*_search(text, _guesses), *self._find_declared(text)])
 
     def redact(self, text: str) -> str:
         """`text` with `[masked]` for each secret."""
-        return replaced(text, self.find(text), lambda _: REDACTED)
+        return replace_spans(text, self.find(text), lambda _: REDACTED)
 
-    def fork(self) -> "Detector":
+    def fork(self) -> "SecretDetector":
         """One that finds all that this does, and keeps to itself what it is told."""
-        other = Detector(environ=self._environ, keys=self._keys)
+        other = SecretDetector(environ=self._environ, keys=self._keys)
         other._declared.update(self._declared)
         other._learned.update(self._learned)
         return other
@@ -96,7 +96,7 @@ class Detector:
     def _learn(self, values: Iterable[str]) -> None:
         """Only those that could be nothing else where they recur."""
         for value in values:
-            if len(self._learned) < _MAX_LEARNED and (is_random(value) or is_key(value)):
+            if len(self._learned) < _MAX_LEARNED and (looks_random(value) or looks_like_key(value)):
                 self._learned.add(value)
 
     def _find_declared(self, text: str) -> list[Span]:
@@ -117,11 +117,11 @@ class Detector:
 
 def redact(text: str, values: Iterable[str] = ()) -> str:
     """For a message that may hold one of `values`, or anything else that looks like a secret."""
-    return Detector(values).redact(text)
+    return SecretDetector(values).redact(text)
 
 
 def _guesses(text: str) -> Iterator[Span]:
-    yield from find_shapes(text)
+    yield from find_known_formats(text)
     yield from find_assignments(text)
 
 
@@ -129,11 +129,11 @@ def _search(text: str, find: Callable[[str], Iterable[Span]]) -> list[Span]:
     """What `find` finds, apart from the masks that `text` has already."""
     spans: list[Span] = []
     for offset, window in _windows(text):
-        masked = {place for mask in re.finditer(MASK, window) for place in range(*mask.span())}
+        masked = {place for mask in re.finditer(MASK_PATTERN, window) for place in range(*mask.span())}
         for start, end in find(window):
             if not masked or masked.isdisjoint(range(start, end)):
                 spans.append((offset + start, offset + end))
-    return merged(spans)
+    return merge_spans(spans)
 
 
 def _windows(text: str) -> Iterator[tuple[int, str]]:

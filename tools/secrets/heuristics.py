@@ -26,14 +26,14 @@ _TECHNICAL_TERM = r"(?i)(?:big)?(?:u?int|float|bytes|base|sha|utf|md|oauth|ed|x)
 _PATH_OR_REFERENCE = r"~?(?:/[\w.-]{1,20})+|\$\{.*"
 
 
-def is_sure_name(name: str) -> bool:
+def is_certain_secret_name(name: str) -> bool:
     """Whether a value under this name is a secret, whatever it looks like."""
     return re.search(_SURE_NAME, name) is not None
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a value under this name may be a secret."""
-    return is_sure_name(name) or re.search(_LIKELY_NAME, name) is not None
+    return is_certain_secret_name(name) or re.search(_LIKELY_NAME, name) is not None
 
 
 def is_secret_variable(name: str) -> bool:
@@ -45,14 +45,14 @@ def is_switch(value: str) -> bool:
     return re.fullmatch(_SWITCH, value) is not None
 
 
-def is_stock(value: str) -> bool:
+def is_stock_value(value: str) -> bool:
     """Whether it is a switch, a small number, or one of the words that every project uses."""
     return is_switch(value) or re.fullmatch(_STOCK_WORD, value) is not None
 
 
 def is_placeholder(value: str) -> bool:
     """Whether it shows where a secret would go, as `your-key-here` does."""
-    return re.search(_PLACEHOLDER, value) is not None and not is_key(value)
+    return re.search(_PLACEHOLDER, value) is not None and not looks_like_key(value)
 
 
 def is_camel_case(value: str) -> bool:
@@ -64,7 +64,7 @@ def is_technical_term(value: str) -> bool:
     return re.fullmatch(_TECHNICAL_TERM, value) is not None
 
 
-def is_random(value: str) -> bool:
+def looks_random(value: str) -> bool:
     """Whether it has letters and digits, and is neither a sentence nor a place."""
     return bool(re.fullmatch(r"(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])(?![/~.$]|\w+://|\w:\\)\S{8,}", value))
 
@@ -75,12 +75,12 @@ def has_random_run(value: str, length: int = 16) -> bool:
     return any(re.search(r"\d[A-Za-z]++\d", run) for run in runs)
 
 
-def is_key(value: str) -> bool:
+def looks_like_key(value: str) -> bool:
     return has_random_run(value) and not re.search(r"\s|://", value)
 
 
 def holds_secret(name: str, value: str) -> bool:
     """Whether a variable or a setting does."""
-    if is_sure_name(name):
-        return not is_stock(value) and not re.fullmatch(_PATH_OR_REFERENCE, value)
-    return is_secret_name(name) and is_random(value)
+    if is_certain_secret_name(name):
+        return not is_stock_value(value) and not re.fullmatch(_PATH_OR_REFERENCE, value)
+    return is_secret_name(name) and looks_random(value)

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 
 from tools.base.errors import ToolError
-from tools.secrets.detector import Detector
-from tools.secrets.spans import Span, replaced
+from tools.secrets.detector import SecretDetector
+from tools.secrets.spans import Span, replace_spans
 
 # Without its brackets, which a command or a URL may have escaped.
-MASK_NAME = r"masked-([0-9a-f]{8})(?![0-9a-f])"
+MASK_NAME_PATTERN = r"masked-([0-9a-f]{8})(?![0-9a-f])"
 
 
 def mask_for(mask_id: str) -> str:
@@ -24,7 +24,7 @@ class Masker:
     """
 
     def __init__(
-        self, detector: Detector, key: Callable[[], bytes], is_allowed: Callable[[str], bool]
+        self, detector: SecretDetector, key: Callable[[], bytes], is_allowed: Callable[[str], bool]
     ) -> None:
         """`is_allowed` is given a mask's id, and says whether the model may see its value."""
         self.detector = detector
@@ -32,25 +32,25 @@ class Masker:
         self._key = key
         self._is_allowed = is_allowed
 
-    def id_of(self, value: str) -> str:
+    def mask_id(self, value: str) -> str:
         return hmac.digest(self._key(), value.encode(errors="replace"), "sha256").hex()[:8]
 
     def secrets_in(self, text: str) -> dict[str, str]:
         """The values, by their masks' ids."""
         values = [text[start:end] for start, end in self.detector.find(text, learns=True)]
-        return {self.id_of(value): value for value in values}
+        return {self.mask_id(value): value for value in values}
 
     def mask(self, text: str) -> str:
-        return replaced(text, self.detector.find(text, learns=True), self._mask_value)
+        return replace_spans(text, self.detector.find(text, learns=True), self._mask_value)
 
-    def hidden_in(self, text: str) -> list[Span]:
+    def masked_spans(self, text: str) -> list[Span]:
         """Where the model sees masks."""
         spans = self.detector.find(text)
-        return [(start, end) for start, end in spans if not self._is_allowed(self.id_of(text[start:end]))]
+        return [(start, end) for start, end in spans if not self._is_allowed(self.mask_id(text[start:end]))]
 
     def first_mask_in(self, text: str) -> str:
         """Its id, or nothing. A name such as `masked-20240101.csv` is no mask."""
-        for match in re.finditer(rf"(\[|%5[Bb])?{MASK_NAME}", text):
+        for match in re.finditer(rf"(\[|%5[Bb])?{MASK_NAME_PATTERN}", text):
             if match[1] or match[2] in self.values:
                 return match[2]
         return ""
@@ -60,7 +60,7 @@ class Masker:
 
         Raises ToolError for a mask that stands for nothing known.
         """
-        if not re.search(MASK_NAME, text):
+        if not re.search(MASK_NAME_PATTERN, text):
             return text
         values = self.values | self.secrets_in(file_text)
 
@@ -78,11 +78,11 @@ class Masker:
             self.values[mask_id] = values[mask_id]
             return values[mask_id]
 
-        return re.sub(rf"\[?{MASK_NAME}\]?", value_of, text)
+        return re.sub(rf"\[?{MASK_NAME_PATTERN}\]?", value_of, text)
 
-    def caution(self, sent: str, old: str, new: str) -> str:
+    def reason_to_ask(self, sent: str, old: str, new: str) -> str:
         """Why the user must be asked, if text with masks, `sent`, takes a file from `old` to `new`."""
-        named = set(re.findall(MASK_NAME, sent))
+        named = set(re.findall(MASK_NAME_PATTERN, sent))
         guarded = {
             mask_id: value
             for mask_id, value in self.values.copy().items()
@@ -96,7 +96,7 @@ class Masker:
         cautions = []
         for mask_id, value in guarded.items():
             added = new.count(value) - old.count(value)
-            typed = re.sub(MASK_NAME, "", sent).count(value)  # a short value is an ordinary word too
+            typed = re.sub(MASK_NAME_PATTERN, "", sent).count(value)  # a short value is an ordinary word too
             if added > typed and mask_id in named:
                 cautions.append(f"It copies the secret {mask_for(mask_id)} to a new place.")
             elif new_rest.count(value) - old_rest.count(value) > max(added, 0):
@@ -107,10 +107,10 @@ class Masker:
         return cautions[0] if cautions else ""
 
     def _unfound(self, text: str) -> str:
-        return replaced(text, self.detector.find_afresh(text), lambda _: "\0")
+        return replace_spans(text, self.detector.find_without_learned(text), lambda _: "\0")
 
     def _mask_value(self, value: str) -> str:
-        mask_id = self.id_of(value)
+        mask_id = self.mask_id(value)
         if self._is_allowed(mask_id):
             return value
         self.values[mask_id] = value

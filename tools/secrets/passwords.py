@@ -84,10 +84,10 @@ def is_template(value: str) -> bool:
 
 
 def is_field_name(value: str) -> bool:
-    return re.fullmatch(_FIELD_NAME, value) is not None and not is_boast(value)
+    return re.fullmatch(_FIELD_NAME, value) is not None and not calls_itself_secret(value)
 
 
-def is_boast(value: str) -> bool:
+def calls_itself_secret(value: str) -> bool:
     """Whether it is a password that calls itself one, as `mysecretpassword` does."""
     return re.match(_BOAST, value) is not None
 
@@ -96,7 +96,7 @@ def is_label(value: str) -> bool:
     """Whether it is text for people, such as "Neues Passwort" or "Must be 8 characters"."""
     if " " in value and (re.search(_MESSAGE_WORD, value) or re.search(_DESCRIPTION, value)):
         return True
-    if re.search(r"[\d!@#$%^&_]", value) or is_boast(value):
+    if re.search(r"[\d!@#$%^&_]", value) or calls_itself_secret(value):
         return False
     if re.fullmatch(_SENTENCE, value):
         return True

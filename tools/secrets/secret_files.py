@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from tools.secrets.heuristics import (
     has_random_run,
     holds_secret,
+    is_certain_secret_name,
     is_placeholder,
-    is_random,
-    is_stock,
-    is_sure_name,
+    is_stock_value,
     is_switch,
+    looks_random,
 )
 
 # A line of .env, INI, TOML or YAML, which may be commented out.
@@ -38,19 +38,19 @@ _MIN_LONE_WORD_CHARS = 12
 
 
 @dataclass(frozen=True)
-class Setting:
+class SecretFileSetting:
     name: str
     value: str
     is_distinctive: bool  # so that it can be masked wherever it stands, and not only beside its name
 
 
-def settings_in(text: str, ordinary_words: Collection[str] = ()) -> Iterator[Setting]:
+def settings_in(text: str, ordinary_words: Collection[str] = ()) -> Iterator[SecretFileSetting]:
     """All but switches and stock values. `ordinary_words`, such as the project's name, are common anyway."""
     common = common_words(text, ordinary_words)
     for name, value in pairs_in(text):
-        if is_switch(value) or (is_stock(value) and not is_sure_name(name)):
+        if is_switch(value) or (is_stock_value(value) and not is_certain_secret_name(name)):
             continue
-        yield Setting(name, value, not is_common(value, common) and _is_distinctive(name, value))
+        yield SecretFileSetting(name, value, not is_common(value, common) and _is_distinctive(name, value))
 
 
 def common_words(text: str, ordinary_words: Collection[str]) -> set[str]:
@@ -67,9 +67,9 @@ def common_words(text: str, ordinary_words: Collection[str]) -> set[str]:
 
 def is_common(value: str, common: Collection[str]) -> bool:
     """Whether ordinary code has it too, so that it must not be masked wherever it stands."""
-    if is_stock(value) or re.fullmatch(_USUAL_IDENTIFIER, value):
+    if is_stock_value(value) or re.fullmatch(_USUAL_IDENTIFIER, value):
         return True
-    return value.lower() in common and not is_random(value)
+    return value.lower() in common and not looks_random(value)
 
 
 def pairs_in(text: str) -> Iterator[tuple[str, str]]:
@@ -91,7 +91,7 @@ def pairs_in(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _is_distinctive(name: str, value: str) -> bool:
-    if is_stock(value) or is_placeholder(value) or value.startswith("${"):
+    if is_stock_value(value) or is_placeholder(value) or value.startswith("${"):
         return False
     if has_random_run(value):
         return True

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 Span = tuple[int, int]
 
 
-def merged(spans: Iterable[Span]) -> list[Span]:
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
     """In order, with those that overlap joined."""
     result: list[Span] = []
     for start, end in sorted(spans):
@@ -16,7 +16,7 @@ def merged(spans: Iterable[Span]) -> list[Span]:
     return result
 
 
-def replaced(text: str, spans: Iterable[Span], replacement: Callable[[str], str]) -> str:
+def replace_spans(text: str, spans: Iterable[Span], replacement: Callable[[str], str]) -> str:
     """`spans` are in order and do not overlap. `replacement` is given the text of each."""
     pieces = []
     position = 0

@@ -12,7 +12,7 @@ from playwright.async_api import BrowserContext, Error, Frame, JSHandle, Locator
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.base.images import Picture
-from tools.contract.tool import Outcome
+from tools.contract.outcome import ToolOutcome
 from tools.network.addresses import Url
 from tools.web.address_guard import AddressGuard
 from tools.web.browser_install import find_browser, missing_browser_requirements
@@ -56,7 +56,7 @@ class Browser:
             raise ToolError(f"The latest snapshot has no ref {ref[:40]!r}. Take one, and use a ref from it.")
         return one_line(found[1] + found[2].replace("[cursor=pointer]", "").rstrip(": "), 200)
 
-    async def navigate(self, url: Url) -> Outcome:
+    async def navigate(self, url: Url) -> ToolOutcome:
         try:
             async with asyncio.timeout(seconds := self._seconds + _START_S):
                 context = await self._context()
@@ -78,7 +78,7 @@ class Browser:
 
         return await self._attempt((self._open_tabs() or self._tabs)[-1], go)
 
-    async def act(self, action: str, ref: str | None, text: str, accepts_dialogs: bool) -> Outcome:
+    async def act(self, action: str, ref: str | None, text: str, accepts_dialogs: bool) -> ToolOutcome:
         async def act(page: Page) -> str:
             element = page.locator(f"aria-ref={ref}")
             if ref and not await element.count():
@@ -97,13 +97,13 @@ class Browser:
         finally:
             self._log.accepts_dialogs = False
 
-    async def snapshot(self) -> Outcome:
+    async def snapshot(self) -> ToolOutcome:
         return await self._attempt(self._page(), self._read)
 
-    async def console(self) -> Outcome:
+    async def console(self) -> ToolOutcome:
         return self._outcome(self._log.take_console())
 
-    async def screenshot(self, ref: str | None) -> Outcome:
+    async def screenshot(self, ref: str | None) -> ToolOutcome:
         pictures: list[Picture] = []
 
         async def take(page: Page) -> str:
@@ -113,7 +113,7 @@ class Browser:
             return f"A screenshot of {one_line(page.url, 500)}"
 
         outcome = await self._attempt(self._page(), take)
-        return Outcome(outcome.text, outcome.display, outcome.ok, pictures=tuple(pictures))
+        return ToolOutcome(outcome.text, outcome.display, outcome.ok, pictures=tuple(pictures))
 
     async def close(self) -> None:
         starting, self._starting = self._starting, None
@@ -178,7 +178,7 @@ class Browser:
             raise ToolError(_NO_PAGE)
         return tabs[-1]
 
-    async def _attempt(self, page: Page, step: Callable[[Page], Awaitable[str]]) -> Outcome:
+    async def _attempt(self, page: Page, step: Callable[[Page], Awaitable[str]]) -> ToolOutcome:
         try:
             async with asyncio.timeout(self._seconds + _GRACE_S):
                 return self._outcome(await step(page))
@@ -214,11 +214,11 @@ class Browser:
             self._tree = await page.aria_snapshot(mode="ai", timeout=0)
         return f"URL: {one_line(page.url, 500)}\nTitle: {one_line(await page.title(), 200)}\n{self._tree}"
 
-    def _outcome(self, text: str, *, ok: bool = True) -> Outcome:
+    def _outcome(self, text: str, *, ok: bool = True) -> ToolOutcome:
         notes = self._log.take_notes()
         whole = "\n".join([*["Error: the action failed."] * (not ok), *notes, as_data(text)])
         shown = "\n".join([*notes, text.partition("\n- ")[0]])  # all but the tree
-        return Outcome(whole, storable(shown), ok)
+        return ToolOutcome(whole, storable(shown), ok)
 
 
 async def _hide(frame: Frame, stack: AsyncExitStack) -> None:

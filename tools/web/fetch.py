@@ -7,12 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urljoin
 
+from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
 from tools.base.line_endings import with_newlines
-from tools.base.text import plain_text
-from tools.contract.tool import Outcome
+from tools.contract.outcome import ToolOutcome
 from tools.network.addresses import Url, parse_url
-from tools.process.launcher import Processes, python_command
+from tools.process.python_command import python_command
+from tools.process.supervisor import ProcessSupervisor
 from tools.web.address_guard import AddressGuard
 from tools.web.guarded_request import REDIRECTS, Response, send_request
 from tools.web.untrusted_text import as_data, storable
@@ -34,7 +35,7 @@ _WIDER = {
 _NO_CHARSETS = ("punycode", "idna", "unicode-escape", "raw-unicode-escape", "utf-7")
 
 
-async def fetch(url: Url, guard: AddressGuard, processes: Processes) -> Outcome:
+async def fetch(url: Url, guard: AddressGuard, processes: ProcessSupervisor) -> ToolOutcome:
     """Raises ToolError."""
     seconds = guard.settings.timeout_s
     try:
@@ -46,7 +47,7 @@ async def fetch(url: Url, guard: AddressGuard, processes: Processes) -> Outcome:
         ) from error
 
 
-async def _follow(url: Url, guard: AddressGuard, processes: Processes) -> Outcome:
+async def _follow(url: Url, guard: AddressGuard, processes: ProcessSupervisor) -> ToolOutcome:
     for _ in range(_MOST_REDIRECTS + 1):
         response = await send_request(guard, url, _ACCEPT)
         if response.status not in REDIRECTS or "location" not in response.headers:
@@ -57,12 +58,14 @@ async def _follow(url: Url, guard: AddressGuard, processes: Processes) -> Outcom
         except (ToolError, ValueError) as error:
             raise ToolError(f"{url} redirects, and that was not followed. {error}") from error
         if onward.host != url.host:
-            return Outcome(f"{url} redirects to another host. To follow it, fetch {onward}")
+            return ToolOutcome(f"{url} redirects to another host. To follow it, fetch {onward}")
         url = onward
     raise ToolError(f"{url.host} redirected more than {_MOST_REDIRECTS} times.")
 
 
-async def _present(url: Url, response: Response, guard: AddressGuard, processes: Processes) -> Outcome:
+async def _present(
+    url: Url, response: Response, guard: AddressGuard, processes: ProcessSupervisor
+) -> ToolOutcome:
     kind = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     limit = f"{guard.settings.fetch_bytes:,} bytes (web.fetch_bytes)"
     if response.body[:1024].lstrip().startswith(b"%PDF-"):
@@ -80,9 +83,9 @@ async def _present(url: Url, response: Response, guard: AddressGuard, processes:
         text = decoded
     if not 200 <= response.status < 300:
         lead = f"Error: {url} answered HTTP {response.status}."
-        return Outcome(f"{lead}\n{as_data(text[:_MOST_OF_AN_ERROR])}", lead, ok=False)
+        return ToolOutcome(f"{lead}\n{as_data(text[:_MOST_OF_AN_ERROR])}", lead, ok=False)
     lead = f"Fetched {url}" + f"\nIt was cut at {limit}." * response.is_cut
-    return Outcome(f"{lead}\n{as_data(text)}", f"{lead}\n{len(text):,} characters")
+    return ToolOutcome(f"{lead}\n{as_data(text)}", f"{lead}\n{len(text):,} characters")
 
 
 def _decode(response: Response) -> str | None:
@@ -94,10 +97,12 @@ def _decode(response: Response) -> str | None:
                 if (codec := codecs.lookup(label).name) not in _NO_CHARSETS:
                     text = body.decode(_WIDER.get(codec, codec), "replace")
                     return None if "\0" in text[:8192] else with_newlines(text)
-    return (guessed := plain_text(body)) and storable(guessed)
+    return (guessed := decode_text(body)) and storable(guessed)
 
 
-async def _convert(kind: str, data: bytes, url: Url, guard: AddressGuard, processes: Processes) -> str:
+async def _convert(
+    kind: str, data: bytes, url: Url, guard: AddressGuard, processes: ProcessSupervisor
+) -> str:
     text, complaint, feed = bytearray(), bytearray(), asyncio.Queue[bytes | None]()
     feed.put_nowait(data)
     feed.put_nowait(None)

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote_plus, urlencode
 
 from tools.base.errors import ToolError
-from tools.contract.tool import Outcome
+from tools.contract.outcome import ToolOutcome
 from tools.network.addresses import parse_url
 from tools.web.address_guard import AddressGuard
 from tools.web.guarded_request import Response, send_request
@@ -27,7 +27,9 @@ class _Request:
     body: bytes | None = None
 
 
-async def search(query: str, count: int, chain: Sequence[tuple[Engine, str]], guard: AddressGuard) -> Outcome:
+async def search(
+    query: str, count: int, chain: Sequence[tuple[Engine, str]], guard: AddressGuard
+) -> ToolOutcome:
     """`chain` has each service with a key for it. One that finds nothing gives way to the next, too."""
     passed, has_answer = list[str](), False
     for engine, key in chain:
@@ -38,10 +40,10 @@ async def search(query: str, count: int, chain: Sequence[tuple[Engine, str]], gu
             continue
         if hits:
             listed = "\n\n".join(f"{number}. {hit}" for number, hit in enumerate(hits[:count], 1))
-            return Outcome("\n".join([*passed, f"Results from {engine}.", as_data(_masked(listed, key))]))
+            return ToolOutcome("\n".join([*passed, f"Results from {engine}.", as_data(_masked(listed, key))]))
         passed.append(f"{engine} found nothing.")
         has_answer = True
-    return Outcome(
+    return ToolOutcome(
         "\n".join(["Error: no search service answered."] * (not has_answer) + passed), ok=has_answer
     )
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import Field
 
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.network.addresses import Url, parse_url
 from tools.policy.effects import Reach
 from tools.policy.permissions import rule_for
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.web.settings import Engine, WebSettings
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class WebTools:
     settings: Callable[[], WebSettings]
     deny_rules: Callable[[], Sequence[str]]
     chain: Callable[[], Sequence[tuple[Engine, str]]]  # the search services with their keys; it blocks
-    processes: Processes
+    processes: ProcessSupervisor
     warn_of_no_sandbox: Callable[[str], None]
     _browser: "Browser | None" = field(default=None, init=False)
 
@@ -59,7 +60,9 @@ class WebTools:
 
     def search_tool(self, lacks: str) -> Tool[Search]:
         about = "Search the web. Gives titles, URLs and excerpts."
-        return Tool("web_search", about, Search, self._prepare_search, parallel=True, lacks=lacks)
+        return Tool(
+            "web_search", about, Search, self._prepare_search, parallel=True, missing_requirement=lacks
+        )
 
     def browser_tool(self, lacks: str) -> Tool[Browse]:
         about = (
@@ -67,7 +70,7 @@ class WebTools:
             "accessibility tree, with refs. type replaces a field's text. console gives new messages, "
             "errors and failed requests. screenshot shows the window, scrolled to ref if given."
         )
-        return Tool("browser", about, Browse, self._prepare_browse, lacks=lacks)
+        return Tool("browser", about, Browse, self._prepare_browse, missing_requirement=lacks)
 
     async def close(self) -> None:
         if self._browser:
@@ -87,27 +90,27 @@ class WebTools:
         self._guard().check(url.host, url.port)
         return url
 
-    async def _prepare_fetch(self, call: Fetch, context: Context) -> Action:
+    async def _prepare_fetch(self, call: Fetch, context: ToolContext) -> ToolAction:
         await asyncio.to_thread(import_module, "tools.web.fetch")
         from tools.web.fetch import fetch
 
         url = await self._checked(call.url)
         reach = Reach(f"web_fetch {url.host}", f"Sends this URL to {url.host}.", only_reads=True)
-        return Action(_card(f"Fetch {url}"), (reach,), lambda: fetch(url, self._guard(), self.processes))
+        return ToolAction(_card(f"Fetch {url}"), (reach,), lambda: fetch(url, self._guard(), self.processes))
 
-    async def _prepare_search(self, call: Search, context: Context) -> Action:
+    async def _prepare_search(self, call: Search, context: ToolContext) -> ToolAction:
         await asyncio.to_thread(import_module, "tools.web.search")
         from tools.web.search import search
 
         query = " ".join(call.query.split())
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             return await search(query, call.count, await asyncio.to_thread(self.chain), self._guard())
 
         reach = Reach("web_search", "Sends this query to a search service.", only_reads=True)
-        return Action(_card(f"Search the web for {query}"), (reach,), run)
+        return ToolAction(_card(f"Search the web for {query}"), (reach,), run)
 
-    async def _prepare_browse(self, call: Browse, context: Context) -> Action:
+    async def _prepare_browse(self, call: Browse, context: ToolContext) -> ToolAction:
         needs = _NEEDS.get(call.action, ())
         if any(getattr(call, name) is None for name in needs):
             raise ToolError(f"The action {call.action} needs {' and '.join(needs)}.")
@@ -120,33 +123,33 @@ class WebTools:
         if call.action == "navigate":
             url = await self._checked(call.url or "")
             reach = Reach(f"browser {url.host}", f"Opens {url.host} and runs its scripts.", only_reads=True)
-            return Action(_card(f"Open {url}"), (reach,), partial(browser.navigate, url))
+            return ToolAction(_card(f"Open {url}"), (reach,), partial(browser.navigate, url))
         element = browser.describe(call.ref) if call.ref else "the page"
         match call.action:
             case "snapshot":
-                return Action(_card("Read the page"), (), browser.snapshot)
+                return ToolAction(_card("Read the page"), (), browser.snapshot)
             case "console":
-                return Action(_card("Read the browser's console"), (), browser.console)
+                return ToolAction(_card("Read the browser's console"), (), browser.console)
             case "screenshot":
-                return Action(_card("Take a screenshot"), (), partial(browser.screenshot, call.ref))
+                return ToolAction(_card("Take a screenshot"), (), partial(browser.screenshot, call.ref))
         return _acting(call, element, browser)
 
 
-def _acting(call: Browse, element: str, browser: "Browser") -> Action:
+def _acting(call: Browse, element: str, browser: "Browser") -> ToolAction:
     host = browser.host()
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         if browser.host() != host:
             raise ToolError("The page has moved to another host meanwhile, so nothing was done.")
         return await browser.act(call.action, call.ref, call.text or "", call.accept_dialog)
 
     what = "Click" if call.action == "click" else f"{call.action.capitalize()} {call.text!r} in"
     card = _card(f"{what} {element} at {browser.address()}" + ", and accept its dialog" * call.accept_dialog)
-    return Action(card, (Reach(f"browser {host}", f"Acts on a page of {host}."),), run)
+    return ToolAction(card, (Reach(f"browser {host}", f"Acts on a page of {host}."),), run)
 
 
-def _card(text: str) -> Card:
+def _card(text: str) -> ToolCard:
     """A URL or a query can carry data out, so the user sees all of it."""
     if len(text) <= _LONGEST_TITLE:
-        return Card(text, "fetch")
-    return Card(f"{text[:_LONGEST_TITLE]}…", "fetch", code=text)
+        return ToolCard(text, "fetch")
+    return ToolCard(f"{text[:_LONGEST_TITLE]}…", "fetch", code=text)

@@ -76,7 +76,9 @@ async def _finish(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) ->
     checkpoints, workspace = toolbox.checkpoints, toolbox.workspace
     max_bytes = checkpoints.limits.checkpoint_file_bytes
     # An editor cannot be asked about a session that it is still opening. It keeps its unsaved text itself.
-    disk_only = Documents(workspace, None, checkpoints.limits.editable_bytes, toolbox.documents.is_open)
+    disk_only = Documents(
+        workspace, None, checkpoints.limits.editable_bytes, toolbox.documents.may_read_unasked
+    )
 
     async with checkpoints.using() as store:
         owed = await asyncio.to_thread(as_left_by_crash, changes_in([entry]), store, max_bytes)

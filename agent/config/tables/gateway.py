@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from sessions.ledger.values import Mode
-from tools.base.setting_types import ANY_CASE, WHOLE_PATH
+from tools.base.setting_types import ABSOLUTE_PATH, ANY_CASE
 
 BUILT_IN_APPS = ("telegram", "discord", "slack", "matrix", "email")
 APP_NAME = r"[a-z][a-z0-9_-]{1,39}"  # one letter and a colon would be a drive
@@ -23,7 +23,7 @@ class AppSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
-    folder: Annotated[str, WHOLE_PATH]
+    folder: Annotated[str, ABSOLUTE_PATH]
     allow: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_ids)] = ()
     mode: Annotated[Mode, ANY_CASE] | None = None
     model: str | None = None

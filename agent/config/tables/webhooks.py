@@ -19,7 +19,7 @@ from pydantic import (
 from agent.config.tables.gateway import chat_target
 from sessions.ledger.values import Mode
 from tools.base.limits import MIB
-from tools.base.setting_types import ANY_CASE, WHOLE_PATH
+from tools.base.setting_types import ABSOLUTE_PATH, ANY_CASE
 
 Kind = Literal["hmac", "github", "slack", "discord", "email", "mailgun"]
 
@@ -55,7 +55,7 @@ class Rule(BaseModel):
     when: str = ""  # in plain words, for triage to judge
     ignore: bool = False
     prompt: str = ""
-    cwd: Annotated[str, WHOLE_PATH] = ""
+    cwd: Annotated[str, ABSOLUTE_PATH] = ""
     mode: Annotated[Mode, ANY_CASE] | None = None
     model: str | None = None
     backend: Annotated[str, ANY_CASE] | None = None

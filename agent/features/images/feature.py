@@ -14,8 +14,9 @@ from sessions.ledger.entries import Consulted
 from tools.base import durable_writes
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
-from tools.base.images import Picture, fitted
-from tools.contract.tool import Action, Card, Context, Location, Outcome, Parameters, Tool
+from tools.base.images import Picture, shrink_to_fit
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Reach, Write
 
 _NAME = "generate_image"
@@ -44,7 +45,7 @@ class ImagesFeature(Feature):
     def for_subagent(self, session: FeatureContext) -> Feature:
         return ImagesFeature(session, self._media)
 
-    async def _prepare(self, call: GenerateImage, context: Context) -> Action:
+    async def _prepare(self, call: GenerateImage, context: ToolContext) -> ToolAction:
         workspace, model = context.workspace, self.session.settings.images.model or ""
         path = await workspace.locate(call.path)
         name = workspace.folders.name(path)
@@ -52,7 +53,7 @@ class ImagesFeature(Feature):
             raise ToolError(f"path must end in one of {', '.join(_FORMATS)}.")
         await _require_free(path, context)
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             await _require_free(path, context)
             data, preview = await self._generate(model, call, _FORMATS[path.suffix.lower()])
             try:
@@ -60,13 +61,13 @@ class ImagesFeature(Feature):
                 async with context.checkpoints.replacing(context.call_id, path, None, data):
                     await uninterrupted(workspace.write(path, data))
             except (ToolError, OSError) as error:
-                kept = await asyncio.to_thread(_keep, data, context.spill_file.with_suffix(path.suffix))
+                kept = await asyncio.to_thread(_keep, data, context.long_output_file.with_suffix(path.suffix))
                 raise ToolError(f"{name} was not written: {error} The image is kept in {kept}.") from error
-            return Outcome(f"Created {name}, {preview.size[0]}x{preview.size[1]}.", pictures=(preview,))
+            return ToolOutcome(f"Created {name}, {preview.size[0]}x{preview.size[1]}.", pictures=(preview,))
 
-        card = Card(f"Generate {name}", "edit", (Location(str(path)),), code=call.prompt)
+        card = ToolCard(f"Generate {name}", "edit", (FileLocation(str(path)),), code=call.prompt)
         sending = Reach(_NAME, f"Sends this description to {model}, which may charge for it.")
-        return Action(card, (sending, Write(path)), run)
+        return ToolAction(card, (sending, Write(path)), run)
 
     async def _generate(self, model: str, call: GenerateImage, form: str) -> tuple[bytes, Picture]:
         session = self.session
@@ -102,7 +103,7 @@ class ImagesFeature(Feature):
             raise ToolError(f"What {model} sent is no image: {error}") from error
 
 
-async def _require_free(path: Path, context: Context) -> None:
+async def _require_free(path: Path, context: ToolContext) -> None:
     if await context.workspace.stat(path):
         raise ToolError(f"{context.workspace.folders.name(path)} already exists. Give an unused path.")
     for folder in path.parents:
@@ -116,7 +117,7 @@ def _as_file(data: bytes, form: str) -> tuple[bytes, Picture]:
     """In the format that the file's name promises, and as a preview."""
     from PIL import Image  # slow to import
 
-    preview = fitted(data, _PREVIEW_PIXELS, _PREVIEW_BYTES)
+    preview = shrink_to_fit(data, _PREVIEW_PIXELS, _PREVIEW_BYTES)
     with Image.open(io.BytesIO(data)) as image:
         if image.format == form:
             return data, preview

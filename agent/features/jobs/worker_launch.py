@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from agent.base.errors import AgentError
-from tools.process.marks import MARK
+from tools.process.marks import COMMAND_MARK_VARIABLE
 
 
 async def start_worker(job_id: str, environ: Mapping[str, str]) -> None:
@@ -17,7 +17,7 @@ async def start_worker(job_id: str, environ: Mapping[str, str]) -> None:
     start = partial(
         subprocess.Popen,
         [sys.executable, "-E", "-P", "-m", "talaria", "worker", "--job", job_id],
-        env={name: value for name, value in environ.items() if name != MARK},
+        env={name: value for name, value in environ.items() if name != COMMAND_MARK_VARIABLE},
         stdin=nowhere,
         stdout=nowhere,
         stderr=nowhere,

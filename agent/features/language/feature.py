@@ -13,7 +13,8 @@ from sessions.ledger.entries import Note, Reply
 from sessions.ledger.values import ToolCall
 from tools.backends.local import LocalWorkspace
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Context, Outcome
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import ToolAction, ToolContext
 from tools.language.code_intel_tool import intel_tool
 from tools.language.edit_review import Review
 from tools.language.known_servers import incomplete
@@ -62,19 +63,21 @@ class LanguageServersFeature(Feature):
     async def after_reply(self, reply: Reply) -> None:
         self._patience_s = _ROUND_S
 
-    async def before_call(self, action: Action, context: Context) -> None:
+    async def before_call(self, action: ToolAction, context: ToolContext) -> None:
         written = [effect.path for effect in action.effects if isinstance(effect, Write)]
         if not written or not (pool := self._pool()):
             return
         if action.card.kind == "move":  # perhaps of a folder
             written += [path for path in self._review.in_view() if path.is_relative_to(written[0])]
         paths = [path for path in written if self._is_served(pool, path)][:_MOST_CHECKED]
-        if paths := list(filter(context.documents.is_open, paths)):
+        if paths := list(filter(context.documents.may_read_unasked, paths)):
             before = self._before[context.call_id] = await current_texts(paths, context.documents)
             with self._waiting() as left_s:
                 await self._review.look_before(pool, before, left_s)
 
-    async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
+    async def after_call(
+        self, call: ToolCall, action: ToolAction, outcome: ToolOutcome, context: ToolContext
+    ) -> ToolOutcome:
         before = self._before.pop(context.call_id, {})
         paths = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
         if not paths or not (pool := self._pool()):
@@ -163,7 +166,7 @@ class LanguageServersFeature(Feature):
 
     def _listed(self, problems: list[Problem]) -> str:
         toolbox = self.session.toolbox
-        shown = set(filter(toolbox.documents.is_open, {problem.path for problem in problems}))
+        shown = set(filter(toolbox.documents.may_read_unasked, {problem.path for problem in problems}))
         alike: dict[tuple[Path, str], list[int]] = {}
         for each in sorted(problems, key=lambda problem: (problem.path, problem.line)):
             said = f"{each.message[:_MESSAGE_CHARS]} [{each.origin}]"

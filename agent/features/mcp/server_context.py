@@ -14,8 +14,8 @@ from agent.config.settings import Settings
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from sessions.ledger.values import Options
 from tools.mcp.settings import McpServerSettings
-from tools.process.launcher import Processes
-from tools.secrets.detector import Detector
+from tools.process.supervisor import ProcessSupervisor
+from tools.secrets.detector import SecretDetector
 from tools.secrets.heuristics import holds_secret, is_secret_name
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 class ServerContexts:
     home: Home
     environ: Mapping[str, str]
-    processes: Processes
+    processes: ProcessSupervisor
     workspaces: WorkspaceFactory
-    detector: Detector
+    detector: SecretDetector
 
     def context_for(
         self, spec: McpServerSettings, options: Options, settings: Settings
@@ -47,8 +47,8 @@ class ServerContexts:
             cwd=Path(options.cwd),
             environment=environment,
             tokens=self.home.config_folder / "mcp",
-            mask=Detector([*(value for _, value in given), *secrets, spec.url]).redact,
-            mask_result=Detector(secrets).redact,
+            mask=SecretDetector([*(value for _, value in given), *secrets, spec.url]).redact,
+            mask_result=SecretDetector(secrets).redact,
         )
 
 
@@ -62,7 +62,7 @@ def _secrets_of(
 
     secrets = [value for name, value in (*given, *filled_in, *flags) if _is_secret(name, value)]
     secrets += [value.split()[-1] for value in secrets if _has_scheme(value)]
-    secrets += [text[start:end] for text in texts for start, end in Detector().find(text)]
+    secrets += [text[start:end] for text in texts for start, end in SecretDetector().find(text)]
     secrets += [token for text in texts for token in re.findall(r"[Bb]earer (\S+)", text)]
     if spec.oauth and spec.oauth.client_secret:
         secrets.append(spec.oauth.client_secret)

@@ -18,7 +18,7 @@ from sessions.ledger.entries import Crewed, Entry, Prompt
 from sessions.ledger.values import Text
 from sessions.stores.memories import USER, Edit, UnfitMemoryError, scope_of
 from sessions.stores.proposals import Proposal
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 _MOST_LESSONS = 3
 _TRANSCRIPT_CHARS, _ENTRY_CHARS, _RESULT_CHARS = 20_000, 2_000, 600
@@ -131,7 +131,7 @@ def _text_in(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _transcript(run: Sequence[Entry], detector: Detector) -> str:
+def _transcript(run: Sequence[Entry], detector: SecretDetector) -> str:
     lines = [_ends_of(detector.redact(line), most) for line, most in _lines(run)]
     return _ends_of("\n".join(lines), _TRANSCRIPT_CHARS)
 

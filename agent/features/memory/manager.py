@@ -25,7 +25,7 @@ from sessions.stores.memories import (
     label_of,
 )
 from sessions.stores.proposals import Proposal, Proposals
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 _DIFF_COLUMNS = 90
 
@@ -41,7 +41,7 @@ class MemoryManager:
         self,
         settings: MemorySettings,
         database: Database,
-        detector: Detector,
+        detector: SecretDetector,
         provider: "ProviderSync | None",
     ) -> None:
         self.settings = settings
@@ -154,7 +154,7 @@ class MemoryManagers:
     home: Home
     environ: Mapping[str, str]
     database: Database
-    detector: Detector
+    detector: SecretDetector
     plugin_providers: Callable[[LoadedSettings, str], Awaitable[Mapping[str, MakeProvider]]]
 
     def open(self, loaded: LoadedSettings, cwd: str, notify: Callable[[Notice], None]) -> MemoryManager:

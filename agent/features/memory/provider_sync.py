@@ -18,7 +18,7 @@ from agent.runtime.plugin_interfaces.memory_provider import MakeProvider, Memory
 from agent.transcript.events import Notice
 from sessions.stores.memories import Copy, Fact, Memories, UnfitMemoryError
 from tools.base.cancellation import uninterrupted
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ class ProviderSync:
         self,
         settings: MemorySettings,
         store: Memories,
-        detector: Detector,
+        detector: SecretDetector,
         *,
         profile_folder: Path,
         environ: Mapping[str, str],

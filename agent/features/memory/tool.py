@@ -11,7 +11,8 @@ from agent.runtime.feature import FeatureContext
 from sessions.ledger.entries import Started
 from sessions.stores.memories import Edit, UnfitMemoryError, label_of
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Learn
 
 _DESCRIPTION = (
@@ -33,7 +34,7 @@ def memory_tool(
     open_manager: Callable[[], MemoryManager],
     scopes: Callable[[], Awaitable[Sequence[str]]],
 ) -> Tool[Remember]:
-    async def prepare(call: Remember, context: Context) -> Action:
+    async def prepare(call: Remember, context: ToolContext) -> ToolAction:
         keeper = open_manager()
         if call.action == "search":
             return _search(keeper, await scopes(), " ".join(call.text[:500].split()), session.id)
@@ -46,16 +47,18 @@ def memory_tool(
     return Tool("memory", _DESCRIPTION, Remember, prepare)
 
 
-def _search(keeper: MemoryManager, scopes: Sequence[str], query: str, session: str) -> Action:
-    async def run() -> Outcome:
+def _search(keeper: MemoryManager, scopes: Sequence[str], query: str, session: str) -> ToolAction:
+    async def run() -> ToolOutcome:
         found = await keeper.search(scopes, query)
         given = found[: keeper.settings.most_recalled]
         await keeper.store.record_uses(given, "recalled", session)
         more = [f"{len(found) - len(given):,} more fit less well; other words may find them."]
         lines = [*map(line_of, given), *more * (len(found) > len(given))]
-        return Outcome("\n".join(lines) or "No memory fits.", memories=tuple(fact.id for fact in given))
+        return ToolOutcome("\n".join(lines) or "No memory fits.", memories=tuple(fact.id for fact in given))
 
-    return Action(Card(f"Search memory for {query[:100]}" if query else "List memory", "search"), (), run)
+    return ToolAction(
+        ToolCard(f"Search memory for {query[:100]}" if query else "List memory", "search"), (), run
+    )
 
 
 async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]) -> Edit:
@@ -69,12 +72,12 @@ async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]
     return Edit(fact.scope, fact.id, fact.text, new)
 
 
-def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> Action:
-    async def run() -> Outcome:
+def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> ToolAction:
+    async def run() -> ToolOutcome:
         entries = (stored.entry for stored in reversed(session.journal.history.branch))
         by = next(entry.allowed_by for entry in entries if isinstance(entry, Started))
         try:
-            return Outcome(outcome_of(await keeper.approve(await keeper.propose(edit, session.id), by)))
+            return ToolOutcome(outcome_of(await keeper.approve(await keeper.propose(edit, session.id), by)))
         except UnfitMemoryError as error:
             raise ToolError(str(error)) from error
 
@@ -88,5 +91,5 @@ def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> Act
             return f"This call changed nothing. {error}"
         return f"Not in memory yet: it waits as {proposal.id} until the user runs `talaria memory review`."
 
-    card = Card(title_of(edit), "other", code=diff_of(edit.old, edit.new))
-    return Action(card, (Learn(reason_for(edit)),), run, if_not_allowed)
+    card = ToolCard(title_of(edit), "other", code=diff_of(edit.old, edit.new))
+    return ToolAction(card, (Learn(reason_for(edit)),), run, if_not_allowed)

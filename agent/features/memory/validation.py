@@ -2,10 +2,10 @@
 
 from agent.base.invisible_characters import invisible_in
 from sessions.stores.memories import UnfitMemoryError
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 
-def screened(text: str, most_chars: int, detector: Detector) -> str:
+def screened(text: str, most_chars: int, detector: SecretDetector) -> str:
     """`text` on one line. Raises UnfitMemoryError."""
     text = " ".join(text.removeprefix("\ufeff").split())
     if not text:

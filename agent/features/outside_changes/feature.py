@@ -9,7 +9,8 @@ from agent.runtime.feature import Feature, FeatureContext
 from sessions.ledger.entries import Announced, Changed, Cleared, Note, Prompt, Result
 from sessions.ledger.values import Card, ToolCall, unescape_path
 from tools.backends import local_files
-from tools.contract.tool import Action, Context, Outcome
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import ToolAction, ToolContext
 from tools.policy.effects import Read, Write
 from tools.workspace.interface import is_within
 
@@ -30,7 +31,9 @@ class OutsideChangesFeature(Feature):
     async def turn_began(self, prompt: Prompt) -> None:
         self._is_first_step = True
 
-    async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
+    async def after_call(
+        self, call: ToolCall, action: ToolAction, outcome: ToolOutcome, context: ToolContext
+    ) -> ToolOutcome:
         if self._earlier and action.card.kind in ("read", "edit", "move", "delete"):
             own = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
             is_met = Path.__eq__ if action.card.kind == "read" else is_within

@@ -26,7 +26,8 @@ from agent.transcript.events import Notice
 from sessions.ledger.entries import Delegated, Note, Prompt, Reply
 from sessions.ledger.values import StopReason, ToolCall
 from tools.checkpoints.commands.command_call import CommandCall, paths_among
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Execute, Reach, Write
 
 _FOR_SUBAGENTS = ("before_model", "after_model", "before_tool", "after_tool")
@@ -122,14 +123,16 @@ class PluginsFeature(Feature):
     async def after_reply(self, reply: Reply) -> None:
         self._said.append(await self._run("after_model", model=reply.model, reply=reply.text))
 
-    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: ToolAction) -> str:
         try:
             self._said.append(await self._run("before_tool", call))
         except Block as block:
             return str(block)
         return ""
 
-    async def after_call(self, call: ToolCall, action: Action, outcome: Outcome, context: Context) -> Outcome:
+    async def after_call(
+        self, call: ToolCall, action: ToolAction, outcome: ToolOutcome, context: ToolContext
+    ) -> ToolOutcome:
         if not hooks_for(self.session, self._workspaces, self._root.registered, "after_tool", call.name):
             return outcome
         # What a formatter makes of an edit is part of that edit, for undo.
@@ -222,16 +225,18 @@ def _toolset(plugin: Registered) -> Toolset:
     return Toolset(plugin.name, about, tools, is_on_demand=len(tools) > _MOST_CARRIED)
 
 
-async def _prepare(plugin: str, name: str, entry: ToolEntry, call: Parameters, context: Context) -> Action:
+async def _prepare(
+    plugin: str, name: str, entry: ToolEntry, call: Parameters, context: ToolContext
+) -> ToolAction:
     caller = Caller(str(context.workspace.folders.cwd), context.call_tool)
     arguments = (call, caller) if entry.takes_caller else () if entry.parameters is Parameters else (call,)
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         named = paths_among(call.model_dump().values(), context.workspace.folders.cwd)
         command = CommandCall(context.call_id, named=named)
         async with nullcontext() if entry.only_reads else context.checkpoints.around_command(command):
             with context.documents.command_running():
-                return Outcome(await text_from(entry.function, *arguments) or "Done.")
+                return ToolOutcome(await text_from(entry.function, *arguments) or "Done.")
 
     reach = Reach(name, f"Runs code of the plugin {plugin}, with your rights.", entry.only_reads)
-    return Action(Card(name, "other", code=call.model_dump_json(indent=2)), (reach,), run)
+    return ToolAction(ToolCard(name, "other", code=call.model_dump_json(indent=2)), (reach,), run)

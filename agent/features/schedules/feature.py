@@ -6,7 +6,7 @@ from pydantic import Field
 
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from sessions.ledger.ledger import Ledger
-from tools.contract.tool import Action, Context, Parameters, Tool
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolContext
 
 _DESCRIPTION = (
     "Propose that a prompt be run later or repeatedly, which the user must approve. Each run is a new, "
@@ -44,7 +44,7 @@ class SchedulesFeature(Feature):
     def for_subagent(self, session: FeatureContext) -> Feature:
         return Feature(session)
 
-    async def _prepare(self, call: ProposeSchedule, context: Context) -> Action:
+    async def _prepare(self, call: ProposeSchedule, context: ToolContext) -> ToolAction:
         from agent.features.schedules.proposal import ScheduleProposer  # few sessions need the parsers
 
         proposer = ScheduleProposer(self.session, self._ledger, self._environ, self._check_skills)

@@ -17,7 +17,8 @@ from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Text
 from sessions.stores.schedules import Schedules, ScheduleSpec
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Outcome
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import ToolAction, ToolCard
 from tools.policy.effects import Defer
 from tools.policy.verdicts import strictest
 
@@ -29,7 +30,7 @@ class ScheduleProposer:
     environ: Mapping[str, str]
     check_skills: Callable[[Sequence[str]], Awaitable[tuple[str, ...]]]
 
-    async def propose(self, when: str, task: str, skills: Sequence[str]) -> Action:
+    async def propose(self, when: str, task: str, skills: Sequence[str]) -> ToolAction:
         session = self.session
         if split_command([Text(text=task)])[0]:
             raise ToolError("The prompt may not begin with a slash command. Say the task in words.")
@@ -40,7 +41,7 @@ class ScheduleProposer:
         except BadRequestError as error:
             raise ToolError(str(error)) from error
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             if (due := next_time(timing, datetime.now(UTC))) is None:
                 raise ToolError("Its time passed while it waited for approval, so nothing was scheduled.")
             mode = strictest(
@@ -48,7 +49,7 @@ class ScheduleProposer:
             )  # the user may have changed it meanwhile
             held = job.model_copy(update={"options": job.options.model_copy(update={"mode": mode})})
             added = await Schedules(self.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
-            return Outcome(
+            return ToolOutcome(
                 f"Scheduled as {added.id}: {in_words(timing)}. "
                 f"It first runs at {local_iso(due, timing.zone)}, "
                 f"if `talaria worker` is running. `talaria schedules remove {added.id}` ends it."
@@ -56,9 +57,11 @@ class ScheduleProposer:
 
         # The prompt comes last, so that no line of it can pass for one of the terms.
         terms = [f"{label}: {value}" for label, value in {"When": in_words(timing), **terms_of(job)}.items()]
-        card = Card(f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task]))
+        card = ToolCard(
+            f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task])
+        )
         reason = f"This will run with nobody watching, in {options.mode} mode, and outlasts this session."
-        return Action(card, (Defer(reason),), run)
+        return ToolAction(card, (Defer(reason),), run)
 
 
 def _time_of_call(session: FeatureContext) -> datetime:

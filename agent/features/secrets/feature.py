@@ -10,9 +10,9 @@ from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.slash_command import Command
 from sessions.ledger.entries import Entry, Note, Prompt, Result, Setup
 from sessions.ledger.values import Resource, Text, ToolCall
-from tools.contract.tool import Action
+from tools.contract.tool import ToolAction
 from tools.policy.effects import LeavePlanMode, Read, Write
-from tools.secrets.masks import MASK_NAME, mask_for
+from tools.secrets.masks import MASK_NAME_PATTERN, mask_for
 
 _TITLE = "Secrets are masked for the model. /secrets lists them"
 _EXPLANATION = (
@@ -47,7 +47,7 @@ class SecretsFeature(Feature):
             return ()
         return [Note(text=_EXPLANATION, title=_TITLE)]
 
-    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: ToolAction) -> str:
         if all(isinstance(effect, Read | LeavePlanMode) for effect in action.effects):
             return ""
         if call.name in _UNMASKING_TOOLS:
@@ -78,14 +78,14 @@ class SecretsFeature(Feature):
         ids = set()
         for word in words:
             mask = re.fullmatch(r"`?\[?(?:masked-)?([0-9a-f]{8})\]?`?", word)
-            ids.add(mask[1] if mask else self._screen.masker.id_of(word))
+            ids.add(mask[1] if mask else self._screen.masker.mask_id(word))
         return ids
 
     def _listing(self, allowed: set[str]) -> str:
         places: dict[str, str] = {}
         for stored in self.session.journal.history.branch:
             for text in _texts_for_model(stored.entry):
-                for mask in re.finditer(rf"\[{MASK_NAME}\]", text):
+                for mask in re.finditer(rf"\[{MASK_NAME_PATTERN}\]", text):
                     before = text[max(mask.start() - _CONTEXT_CHARS, 0) : mask.start()]
                     places.setdefault(mask[1], before.rpartition("\n")[2].lstrip() + mask[0])
         masked = [f"{code(each)} in {code(place)}" for each, place in places.items() if each not in allowed]

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from agent.base.errors import AgentError
 from agent.features.skills.library import MADE_BY_TOOLS, listing
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
+from tools.base.encoding_detection import decode_text
 from tools.base.limits import MIB
-from tools.base.text import plain_text
 
 PIN = ".talaria-pin.json"
 MOST_FILES, MOST_BYTES = 2_000, 50 * MIB
@@ -115,9 +115,9 @@ def describe_difference(old: Bundle, new: Bundle) -> str:
             continue
         state = "new" if before is None else "deleted" if after is None else "changed"
         lines.append(f"--- {name} ({state}{', script' * bool(after and is_script(name, after))})")
-        was, now = (plain_text(file.data) if file else "" for file in (before, after))
+        was, now = (decode_text(file.data) if file else "" for file in (before, after))
         if was is None or now is None:
             lines.append(f"Binary, {len(after.data) if after else 0:,} bytes.")
         else:
-            lines.append(unified(was, now) or "The text is the same.")
+            lines.append(unified_diff(was, now) or "The text is the same.")
     return "\n".join(lines)

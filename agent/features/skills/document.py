@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import dataclass
 
 from agent.base.errors import ConfigError
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 MAIN = "SKILL.md"
 MOST_BYTES = 256_000
@@ -33,7 +33,7 @@ def parse(data: bytes) -> Document:
     """Raises ConfigError, to which the caller adds the file's name."""
     if len(data) > MOST_BYTES:
         raise ConfigError(f"it has over {MOST_BYTES:,} bytes; move some of it to other files")
-    if (text := plain_text(data)) is None:
+    if (text := decode_text(data)) is None:
         raise ConfigError("it is not a text file")
     front, body = _split(text.encode(errors="replace").decode())
     fields = {key: _KEY.sub("", lines, count=1) for key, lines in _blocks(front)}

@@ -22,7 +22,7 @@ from agent.transcript.events import Notice
 from sessions.ledger.entries import Note, Prompt, Reply, Result
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import ToolCall
-from tools.contract.tool import Action
+from tools.contract.tool import ToolAction
 from tools.policy.effects import Write
 
 _ABOUT = "propose a new or changed skill"
@@ -122,7 +122,7 @@ class SkillsFeature(Feature):
             if str(skills[name].path) not in conversation.sources
         ]
 
-    async def reason_to_block(self, call: ToolCall, action: Action) -> str:
+    async def reason_to_block(self, call: ToolCall, action: ToolAction) -> str:
         """Undo does not reach the user's own skills, and in full mode nothing would ask."""
         paths = [effect.path for effect in action.effects if isinstance(effect, Write)]
         if not paths or not self.session.toolbox.workspace.is_local:

@@ -14,8 +14,8 @@ from agent.features.skills.hubs import Hub
 from agent.features.skills.library import Skill, is_secret_name
 from agent.features.skills.versions import Versions
 from agent.runtime.secrets.sources import SecretFiles, add_settings
-from tools.base.text import plain_text
-from tools.secrets.detector import Detector
+from tools.base.encoding_detection import decode_text
+from tools.secrets.detector import SecretDetector
 
 
 def publishable(
@@ -23,13 +23,13 @@ def publishable(
 ) -> tuple[dict[str, File], dict[str, str]]:
     """Its files, and why each of the others is left out. The user vouches for those `included`."""
     files, places = bundle.read(skill.folder), site.places()
-    detector = Detector(environ=site.environ)
+    detector = SecretDetector(environ=site.environ)
     add_settings(detector, site.settings, site.environ)
     SecretFiles(detector, site.home).scan([site.project, skill.folder], site.user_home, places)
 
     left_out = {name: "it is no plain file" for name, _ in bundle.entries(skill.folder) if name not in files}
     for name in files.keys() - included:
-        text = plain_text(files[name].data) or files[name].data.decode("latin-1")
+        text = decode_text(files[name].data) or files[name].data.decode("latin-1")
         if any(is_secret_name(part, places) for part in name.split("/")):
             left_out[name] = "its name is that of a secret"
         elif detector.find(text):

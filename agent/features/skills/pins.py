@@ -9,7 +9,7 @@ from agent.base.config_files import read_config_text
 from agent.features.skills.bundle import PIN, Bundle, File, SkillError
 from agent.features.skills.folders import SkillLocations
 from agent.features.skills.hubs import Hub, Offer, scratch_git
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 
 class Pin(BaseModel):
@@ -57,7 +57,7 @@ def merged(
 
 
 def _joined(ours: File, base: File, theirs: File, site: SkillLocations) -> File | None:
-    texts = [plain_text(file.data) for file in (ours, base, theirs)]
+    texts = [decode_text(file.data) for file in (ours, base, theirs)]
     if None in texts:
         return None
     with scratch_git(site) as git:

@@ -22,8 +22,9 @@ from sessions.stores.proposals import Proposal, Proposals
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.base.line_endings import with_newlines
-from tools.builtin.write_and_edit import shown_diff
-from tools.contract.tool import Action, Card, Context, Location, Outcome, Parameters, Tool
+from tools.builtin.save_action import diff_for_card
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.documents.placeholders import refuse_placeholders
 from tools.policy.effects import Learn
 
@@ -53,7 +54,7 @@ def propose_tool(
     site: Callable[[], SkillLocations],
     library: Callable[[], Library],
 ) -> Tool[ProposeSkill]:
-    async def prepare(call: ProposeSkill, context: Context) -> Action:
+    async def prepare(call: ProposeSkill, context: ToolContext) -> ToolAction:
         with _as_tool_error():
             revision = await asyncio.to_thread(_revision, call, site(), library())
             await asyncio.to_thread(revision.rewrites)  # fail before the user is asked, not after
@@ -124,36 +125,36 @@ def _main_text(call: ProposeSkill, name: str, old: str) -> str:
 class _Offer:
     revision: Revision
     session: FeatureContext
-    context: Context
+    context: ToolContext
     home: Home
     ledger: Ledger
 
-    def action(self) -> Action:
+    def action(self) -> ToolAction:
         revision, is_new = self.revision, not self.revision.folder.exists()
         diffs = tuple(
-            shown_diff(str(self._spelled(revision.folder / name)), revision.old[name], text)
+            diff_for_card(str(self._spelled(revision.folder / name)), revision.old[name], text)
             for name, text in revision.new.items()
         )
         title = f"{'Add' if is_new else 'Change'} the skill {revision.name}"
-        card = Card(title, "edit", tuple(Location(diff.path) for diff in diffs), diffs)
+        card = ToolCard(title, "edit", tuple(FileLocation(diff.path) for diff in diffs), diffs)
         reason = f"Later sessions will follow this skill, which is kept in {revision.folder}."
-        return Action(card, (Learn(reason),), self._run, self._set_aside)
+        return ToolAction(card, (Learn(reason),), self._run, self._set_aside)
 
     async def refuse_if_unsaved(self) -> None:
         for path in (self._spelled(self.revision.folder / name) for name in self.revision.new):
             if self._is_in_workspace(path):
                 document = await self.context.documents.open(path)
-                if document.sighting.standing in ("unsaved", "conflict"):
+                if document.comparison.state in ("unsaved", "conflict"):
                     raise ToolError(f"{path} has unsaved text in the editor. Ask the user to save it.")
 
-    async def _run(self) -> Outcome:
+    async def _run(self) -> ToolOutcome:
         await self.refuse_if_unsaved()
         with _as_tool_error():
             rewrites = await asyncio.to_thread(self.revision.rewrites)
             version = await asyncio.to_thread(self.revision.keep_version, self.home)
         await uninterrupted(self._write(rewrites))
         kept = f" What it was before is kept as version {version.number}." if version else ""
-        return Outcome(f"The skill {self.revision.name} is saved in {self.revision.folder}.{kept}")
+        return ToolOutcome(f"The skill {self.revision.name} is saved in {self.revision.folder}.{kept}")
 
     async def _write(self, rewrites: list[Rewrite]) -> None:
         context = self.context

@@ -13,8 +13,8 @@ from agent.features.skills.versions import Version, Versions
 from sessions.stores.proposals import Proposal
 from tools.backends import local_files
 from tools.base.encoding import Encoding
-from tools.base.line_endings import line_ending, with_endings
-from tools.base.text import detect, plain_text
+from tools.base.encoding_detection import decode_text, detect_encoding
+from tools.base.line_endings import dominant_line_ending, with_endings
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class Revision:
             if real(self.folder) != self.folder or text_in(self.folder, name) != self.old[name]:
                 raise SkillError(f"{self.folder / name} has changed since this was proposed.")
             old = None if self.old[name] is None else (self.folder / name).read_bytes()
-            encoding = detect(old or b"") or Encoding()
-            raw = with_endings(text, line_ending(encoding.decode(old or b"")))
+            encoding = detect_encoding(old or b"") or Encoding()
+            raw = with_endings(text, dominant_line_ending(encoding.decode(old or b"")))
             found.append(Rewrite(self.folder / name, old, encoding.encode(raw)))
         return found
 
@@ -64,6 +64,6 @@ def text_in(folder: Path, name: str) -> str | None:
     if not (path := without_links(folder, name)).exists():
         return None
     is_fit = path.is_file() and path.stat().st_size <= MOST_BYTES
-    if not is_fit or (text := plain_text(path.read_bytes())) is None:
+    if not is_fit or (text := decode_text(path.read_bytes())) is None:
         raise SkillError(f"{path} is not a text file of up to {MOST_BYTES:,} bytes.")
     return text

@@ -10,9 +10,10 @@ from agent.features.skills import prompt_text
 from agent.features.skills.document import MOST_BYTES, as_name
 from agent.features.skills.folders import SkillLocations
 from agent.features.skills.library import Library, Skill
+from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
-from tools.base.text import plain_text
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 
 
 class LoadSkill(Parameters):
@@ -21,7 +22,7 @@ class LoadSkill(Parameters):
 
 
 def skill_tool(site: Callable[[], SkillLocations], library: Callable[[], Library]) -> Tool[LoadSkill]:
-    async def prepare(call: LoadSkill, context: Context) -> Action:
+    async def prepare(call: LoadSkill, context: ToolContext) -> ToolAction:
         if (skill := library().skills.get(as_name(call.name))) is None:
             work, title = partial(_search, library(), call.name), f"Find a skill for {call.name[:100]}"
         elif not skill.document.is_for_model:
@@ -31,28 +32,28 @@ def skill_tool(site: Callable[[], SkillLocations], library: Callable[[], Library
             title = f"Read {call.file[:100]} of the skill {skill.name}"
         else:
             work, title = partial(_load, skill, site(), context), f"Load the skill {skill.name}"
-        return Action(Card(title, "read"), (), partial(asyncio.to_thread, work))
+        return ToolAction(ToolCard(title, "read"), (), partial(asyncio.to_thread, work))
 
     return Tool("skill", "Load a skill's instructions.", LoadSkill, prepare, parallel=True)
 
 
-def _search(library: Library, query: str) -> Outcome:
+def _search(library: Library, query: str) -> ToolOutcome:
     if found := prompt_text.matches(library.for_model(), query):
-        return Outcome("\n".join(["No skill has that name. These may fit:", *found]))
-    return Outcome("No skill has that name, or any of those words in its description.", ok=False)
+        return ToolOutcome("\n".join(["No skill has that name. These may fit:", *found]))
+    return ToolOutcome("No skill has that name, or any of those words in its description.", ok=False)
 
 
-def _load(skill: Skill, site: SkillLocations, context: Context) -> Outcome:
+def _load(skill: Skill, site: SkillLocations, context: ToolContext) -> ToolOutcome:
     text = prompt_text.text_of(skill, site.places(), is_local=context.workspace.is_local)
-    return Outcome(text, display=f"From {skill.path}", skills=(skill.name,))
+    return ToolOutcome(text, display=f"From {skill.path}", skills=(skill.name,))
 
 
-def _read(skill: Skill, name: str, site: SkillLocations, library: Library) -> Outcome:
+def _read(skill: Skill, name: str, site: SkillLocations, library: Library) -> ToolOutcome:
     name = name.removeprefix(f"{skill.folder}/").removeprefix("./")
     if name not in prompt_text.files_of(skill, site.places()):
         raise ToolError(f"The skill has no file {name[:200]!r}. Loading it lists its files.")
     if not any(map((path := skill.folder / name).is_relative_to, library.lent)):
         raise ToolError(f"{path} lies outside the skills folders. Use read_file, which asks the user.")
-    if path.stat().st_size > MOST_BYTES or (text := plain_text(path.read_bytes())) is None:
+    if path.stat().st_size > MOST_BYTES or (text := decode_text(path.read_bytes())) is None:
         raise ToolError(f"{name} is not a text file of up to {MOST_BYTES:,} bytes.")
-    return Outcome(text.encode(errors="replace").decode(), display=f"From {path}", skills=(skill.name,))
+    return ToolOutcome(text.encode(errors="replace").decode(), display=f"From {path}", skills=(skill.name,))

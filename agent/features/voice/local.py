@@ -16,7 +16,8 @@ from agent.features.voice.process_pool import SpeechProcessPool
 from agent.features.voice.worker import BAD_AUDIO
 from agent.models.interface import Tell
 from agent.transcript.events import Notice
-from tools.process.launcher import Processes, python_command
+from tools.process.python_command import python_command
+from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Input
 
 _WORKER = python_command(str(Path(__file__).with_name("worker.py")))
@@ -26,7 +27,7 @@ _LAST_WORDS_BYTES = 2_000
 
 
 class Local:
-    def __init__(self, processes: Processes, standby: SpeechProcessPool, tell: Tell) -> None:
+    def __init__(self, processes: ProcessSupervisor, standby: SpeechProcessPool, tell: Tell) -> None:
         self._processes = processes
         self._standby = standby
         self._tell = tell

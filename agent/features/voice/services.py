@@ -6,12 +6,12 @@ from pathlib import Path
 from agent.features.voice.process_pool import SpeechProcessPool
 from agent.models.media import MediaClient
 from sessions.ledger.ledger import Ledger
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 
 
 @dataclass(frozen=True)
 class SpeechServices:
-    processes: Processes
+    processes: ProcessSupervisor
     media: MediaClient
     ledger: Ledger
     config_file: Path

@@ -11,7 +11,7 @@ from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Reply
 from tools.base.errors import ToolError
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.web.browser_install import missing_browser_requirements
 from tools.web.settings import KEY_VARIABLES, Engine
 from tools.web.tools import WebTools
@@ -22,7 +22,7 @@ class WebFeature(Feature):
         self,
         session: FeatureContext,
         credentials: Credentials,
-        processes: Processes,
+        processes: ProcessSupervisor,
         environ: Mapping[str, str],
     ) -> None:
         super().__init__(session)

@@ -17,7 +17,7 @@ from agent.transcript.messages import SIGNED_REASONING_KEY, ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolSpec
 from tools.network.bridge import child_environment, explain_setup_failure
-from tools.process.launcher import python_command
+from tools.process.python_command import python_command
 
 _SAME_MESSAGE_S = 0.1  # between its lines
 _SERVE_RESPONSES = ("openai/", "azure/", "github_copilot/", "chatgpt/")

@@ -17,7 +17,7 @@ from agent.config.settings import LocalSettings
 from agent.models.sidecars.sidecar import Sidecar
 from agent.transcript.events import Notice
 from tools.network.bridge import child_environment, explain_setup_failure
-from tools.process.launcher import python_command
+from tools.process.python_command import python_command
 
 USUAL_WINDOW = 32_768
 _HEALTH_POLL_S = 0.1

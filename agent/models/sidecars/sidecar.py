@@ -15,7 +15,7 @@ from agent.transcript.events import Notice
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from tools.base.cancellation import uninterrupted
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.secrets.detector import redact
 
 _LAST_WORDS_BYTES = 800
@@ -25,7 +25,7 @@ class Sidecar:
     """`serve` runs for as long as the server does, and calls `opened` once that takes requests."""
 
     def __init__(
-        self, serve: Callable[["Sidecar"], Awaitable[None]], processes: Processes, idle_s: float
+        self, serve: Callable[["Sidecar"], Awaitable[None]], processes: ProcessSupervisor, idle_s: float
     ) -> None:
         self.key = secrets.token_urlsafe()  # so that no other program on this machine can use it
         self._serve = serve

@@ -11,13 +11,14 @@ from sessions.ledger import entries, values
 from tools.base.errors import ToolError
 from tools.base.images import Picture
 from tools.builtin.read_file import ReadFile, numbered_lines
-from tools.contract.tool import Action, Card, Context, Outcome, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Tool, ToolAction, ToolCard, ToolContext
 
 _LINE_CHARS = 1_900  # read_file cuts longer lines, and here no command could show their rest
 
 
 def with_archive(read_file: Tool[ReadFile], history: History) -> Tool[ReadFile]:
-    async def prepare(call: ReadFile, context: Context) -> Action:
+    async def prepare(call: ReadFile, context: ToolContext) -> ToolAction:
         if not call.path.startswith(ARCHIVE_PREFIX):
             return await read_file.prepare(call, context)
         name, past = call.path.removeprefix(ARCHIVE_PREFIX), history.conversation.entries
@@ -30,13 +31,15 @@ def with_archive(read_file: Tool[ReadFile], history: History) -> Tool[ReadFile]:
         )
         wrapped = "\n".join(lines)
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             if image:
                 picture = Picture(image.mime_type, base64.b64decode(image.data))
-                return Outcome("It is an image from earlier.", "", pictures=(picture,))
-            return Outcome(await numbered_lines(wrapped, max(call.offset, 1), call.limit, context.limits), "")
+                return ToolOutcome("It is an image from earlier.", "", pictures=(picture,))
+            return ToolOutcome(
+                await numbered_lines(wrapped, max(call.offset, 1), call.limit, context.limits), ""
+            )
 
-        return Action(Card("Read an earlier part of this session", "read"), (), run)
+        return ToolAction(ToolCard("Read an earlier part of this session", "read"), (), run)
 
     return replace(read_file, prepare=prepare)
 

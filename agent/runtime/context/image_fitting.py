@@ -12,7 +12,7 @@ from agent.transcript.journal import Journal
 from agent.transcript.messages import ModelRequest, UserMessage, as_image
 from sessions.ledger.entries import Consulted
 from sessions.ledger.values import Image, Text
-from tools.base.images import fitted
+from tools.base.images import shrink_to_fit
 
 _MOST_BYTES = 700_000  # so that a request's twenty stay under the 20 MB that the strictest provider takes
 _DESCRIBE = (
@@ -65,7 +65,7 @@ class ImageFitter:
 def _scale(image: Image, pixels: int) -> Image:
     """One that cannot be decoded here goes as it is: the provider may know its format."""
     try:
-        return as_image(fitted(base64.b64decode(image.data), pixels, _MOST_BYTES))
+        return as_image(shrink_to_fit(base64.b64decode(image.data), pixels, _MOST_BYTES))
     except ValueError:
         return image
 

@@ -61,7 +61,7 @@ async def find_options(
     recent = not_to_repeat(past_calls)
     just_read = {call.path for call in recent if call.name == "read_file"}
     failed_edits = {call.path for call in recent if call.name == "edit_file" and call.has_failed}
-    paths = await readable_paths(files, messages, toolbox.workspace, toolbox.documents.is_open)
+    paths = await readable_paths(files, messages, toolbox.workspace, toolbox.documents.may_read_unasked)
     readable = [path for path in paths if path not in just_read]
 
     is_small_project = len(files) <= _MAX_FILES_IN_SMALL_PROJECT
@@ -95,7 +95,7 @@ async def _is_stale(name: str, toolbox: Toolbox) -> bool:
     documents = toolbox.documents
     try:
         path = await toolbox.workspace.locate(name)
-        if not documents.has_seen(path) and not documents.is_open(path):
+        if not documents.has_seen(path) and not documents.may_read_unasked(path):
             return True  # only the user may allow a look at it
         document = await documents.open(path)
     except (ToolError, OSError):  # as for a folder or an image
@@ -139,7 +139,7 @@ async def _unseen_files(files: Sequence[Path], toolbox: Toolbox) -> list[str]:
     documents = toolbox.documents
     names = []
     for path in files:
-        if documents.is_open(path) and not documents.has_seen(path):
+        if documents.may_read_unasked(path) and not documents.has_seen(path):
             with suppress(OSError):
                 info = await toolbox.workspace.stat(path)
                 if info and info.size:

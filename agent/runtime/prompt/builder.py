@@ -18,7 +18,7 @@ from sessions.ledger.entries import Configured, Note, Prompt, Setup
 from sessions.ledger.values import Options, Resource
 from tools.base.errors import ToolError
 from tools.builtin.read_file import read_lines, read_picture
-from tools.contract.long_output import bounded
+from tools.contract.long_output import fit_to_result_limits
 
 _MOST_ATTACHMENTS_READ = 20
 
@@ -96,7 +96,7 @@ class PromptBuilder:
                     text = "It is an image. Look at it with read_file."
                 else:
                     text = await read_lines(own, path, first, last and last - first + 1)
-                text = await bounded(text, own.spill_file, own.limits)
+                text = await fit_to_result_limits(text, own.long_output_file, own.limits)
             except (ToolError, OSError) as error:
                 text = f"It could not be read: {error}"
             await self._journal.record(Note(text=f"{LINKED_PREFIX}{describe_resource(resource)}:\n{text}"))

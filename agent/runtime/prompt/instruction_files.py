@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 _IMPORT_DEPTH = 5
 _MOST_FILES = 50
@@ -79,7 +79,7 @@ class InstructionReader:
     def _text_of(self, path: Path) -> str:
         try:
             with path.open("rb") as file:
-                text = plain_text(file.read(4 * self._most_bytes + 8))
+                text = decode_text(file.read(4 * self._most_bytes + 8))
         except OSError as error:
             self.warnings.append(f"{path} cannot be read: {error.strerror}.")
             return ""

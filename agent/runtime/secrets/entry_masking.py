@@ -23,8 +23,8 @@ from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Announced, Entry, Note, Prompt, Reply, Result, Setup, Started, Subcall
 from sessions.ledger.values import Card, Part, Resource, Speech, Text
 from tools.base.errors import BackendError
-from tools.secrets.detector import Detector
-from tools.secrets.masks import MASK_NAME, Masker
+from tools.secrets.detector import SecretDetector
+from tools.secrets.masks import MASK_NAME_PATTERN, Masker
 from tools.workspace.path_kinds import Places
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class SecretScreen:
         history: History,
         home: Home,
         environ: Mapping[str, str],
-        detector: Detector,
+        detector: SecretDetector,
         *,
         get_toolbox: Callable[[], Toolbox],
         get_settings: Callable[[], Settings],
@@ -126,7 +126,7 @@ class SecretScreen:
     def _mask(self, text: str) -> str:
         masked = self.masker.mask(text)
         self._requests.note_masked(masked)
-        if re.search(MASK_NAME, masked):
+        if re.search(MASK_NAME_PATTERN, masked):
             self.has_new_masks = True
         return masked
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from agent.config.home import Home
 from agent.config.settings import Settings
+from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
-from tools.base.text import plain_text
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 from tools.workspace.interface import Workspace
 from tools.workspace.path_kinds import Places, is_unwatched
 
@@ -37,7 +37,7 @@ _AT_HOME = (
 _MIXED_FILES = (".tfstate", ".npmrc", ".pypirc", "config.json", "hosts.yml", "credentials")
 
 
-def add_settings(detector: Detector, settings: Settings, environ: Mapping[str, str]) -> None:
+def add_settings(detector: SecretDetector, settings: Settings, environ: Mapping[str, str]) -> None:
     variables = [provider.key_variable or "" for provider in settings.providers.values()]
     variables += [hook.variable(name) for name, hook in settings.webhooks.items()]
     detector.add_variables(("secret", environ.get(name, "")) for name in variables)
@@ -57,7 +57,7 @@ class _Listing:
 class SecretFiles:
     """Finds files of secrets and reads them, each again only once it has changed."""
 
-    def __init__(self, detector: Detector, home: Home) -> None:
+    def __init__(self, detector: SecretDetector, home: Home) -> None:
         self._detector = detector
         self._home = home
         self._listings: dict[Path, _Listing] = {}
@@ -87,7 +87,7 @@ class SecretFiles:
                 data = await workspace.read(folder / name, 0, MAX_FILE_BYTES)
             except (OSError, ToolError):  # a folder, or not the user's to read
                 continue
-            self.add(name, plain_text(data) or "")
+            self.add(name, decode_text(data) or "")
 
     def add(self, name: str, text: str) -> None:
         if name.endswith(_MIXED_FILES):
@@ -133,7 +133,7 @@ class SecretFiles:
                 data = file.read(MAX_FILE_BYTES)
         except OSError:  # it is not there, or a command could not read it either
             return
-        self.add(path.name, plain_text(data) or "")
+        self.add(path.name, decode_text(data) or "")
         self._versions_read[path] = _if_settled(status.st_ctime_ns)
 
 

@@ -20,17 +20,18 @@ from agent.transcript.journal import Journal
 from agent.transcript.messages import as_image
 from sessions.ledger.entries import Announced, Answered, Asked, Entry, Result, Started, Subcall
 from sessions.ledger.values import CallStatus, Card, ToolCall, escape_path
-from tools.base.cancellation import all_or_cancel, uninterrupted
+from tools.base.cancellation import run_all_or_cancel, uninterrupted
 from tools.base.errors import CheckpointError, ToolError
-from tools.contract.long_output import as_displayed, bounded
-from tools.contract.tool import Action, Context, Outcome
+from tools.contract.long_output import fit_to_result_limits, strip_terminal_codes
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import ToolAction, ToolContext
 from tools.policy.effects import Execute, Read, Write
 from tools.policy.verdicts import Allow, Ask, Refuse
 from tools.workspace.missing_folders import require_folders
 
 log = logging.getLogger(__name__)
 
-Prepare = Callable[[Context], Awaitable[Action]]
+Prepare = Callable[[ToolContext], Awaitable[ToolAction]]
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class _Cleared:
     """A call that the gate has let through."""
 
     call: ToolCall
-    action: Action
-    context: Context
+    action: ToolAction
+    context: ToolContext
     allowed: Allow
 
 
@@ -71,7 +72,7 @@ class ToolCallRunner:
         """Reads run side by side, and everything else alone and in order. False ends the turn."""
         for batch in self._batches(calls):
             cleared = [await self._clear(call) for call in batch if self.turn_goes_on]
-            await all_or_cancel([self._execute(call) for call in cleared if call])
+            await run_all_or_cancel([self._execute(call) for call in cleared if call])
         return self.turn_goes_on
 
     def _batches(self, calls: tuple[ToolCall, ...]) -> Iterator[list[ToolCall]]:
@@ -92,7 +93,7 @@ class ToolCallRunner:
             await self._execute(cleared)
         return self._result_of(call)
 
-    async def _prepare(self, call: ToolCall, context: Context) -> Action:
+    async def _prepare(self, call: ToolCall, context: ToolContext) -> ToolAction:
         tool = await self._tooling.tool(call.name)
         return await tool.prepare(tool.parse(call.arguments), context)
 
@@ -117,7 +118,7 @@ class ToolCallRunner:
         except EXPECTED:
             raise
         except Exception as error:  # noqa: BLE001 - reported to the model
-            text = await bounded(_describe(error), context.spill_file, context.limits)
+            text = await fit_to_result_limits(_describe(error), context.long_output_file, context.limits)
             card = Card(title=call.name[:100] or "Unnamed tool")
             is_shown = any(isinstance(e, Announced) and e.call_id == call.id for e in self._earlier)
             shown = [Announced(call_id=call.id, card=card)] * (not is_shown)
@@ -135,7 +136,7 @@ class ToolCallRunner:
         for feature in self._features:
             if not isinstance(verdict, Refuse) and (objection := await feature.reason_to_block(call, action)):
                 verdict = Refuse(objection)
-        context.clearance.is_lasting = False
+        context.clearance.is_always_allowed = False
         if isinstance(verdict, Ask) and self.shift and call.id in self._made_by_code:
             verdict = Refuse("In a job, running code cannot wait for approval. Call the tool directly.")
         if isinstance(verdict, Ask):
@@ -159,22 +160,24 @@ class ToolCallRunner:
             )
         return _Cleared(call, action, context, verdict)
 
-    async def _subcall(self, within: str, name: str, arguments: str) -> Outcome:
+    async def _subcall(self, within: str, name: str, arguments: str) -> ToolOutcome:
         """A call made by running code. It goes the same way as any other."""
         call = self.repair(ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments=arguments))
         if call.name in ("run_code", "delegate"):  # a child's changes would count twice: as the code's too
-            return Outcome(f"Error: run_code cannot call {call.name}.", ok=False)
+            return ToolOutcome(f"Error: run_code cannot call {call.name}.", ok=False)
         await self._journal.record(Subcall(within=within, call=call))
         self._made_by_code.add(call.id)
         goes_on = await self.run((call,))
         result = self._result_of(call)
-        return Outcome(result.text, ok=result.status == "done", ends_turn=not goes_on)
+        return ToolOutcome(result.text, ok=result.status == "done", ends_turn=not goes_on)
 
-    async def _ask(self, approval: Approval, verdict: Ask, action: Action, context: Context) -> Allow | None:
+    async def _ask(
+        self, approval: Approval, verdict: Ask, action: ToolAction, context: ToolContext
+    ) -> Allow | None:
         call_id = approval.call_id
         await self._journal.record(*self._if_new(Asked(call_id=call_id, reason=approval.reason)))
         decision = await self._approver.approve(approval)
-        is_lasting = context.clearance.is_lasting = decision.choice == "always"
+        is_lasting = context.clearance.is_always_allowed = decision.choice == "always"
         answer = Answered(
             call_id=call_id,
             choice=decision.choice,
@@ -226,7 +229,7 @@ class ToolCallRunner:
         )
         for effect in action.effects:
             if isinstance(effect, Write):
-                context.jobs.expect_write(effect.path)
+                context.background_commands.approve_write(effect.path)
         checkpoint = await self._checkpoint_for(command, context)
         started = False
         try:
@@ -242,7 +245,7 @@ class ToolCallRunner:
                 outcome = await action.run()
         except asyncio.CancelledError:
             if started:
-                so_far = as_displayed(context.output.tail).rstrip()
+                so_far = strip_terminal_codes(context.output.tail).rstrip()
                 text = f"{so_far}\n[Cancelled while running. Check what it did before relying on it.]"
                 await self._journal.record(_result(call_id, "cancelled", text.lstrip()))
             raise
@@ -252,7 +255,7 @@ class ToolCallRunner:
         except EXPECTED:
             raise
         except Exception as error:  # noqa: BLE001 - reported to the model
-            outcome = Outcome(_describe(error), ok=False)
+            outcome = ToolOutcome(_describe(error), ok=False)
 
         self.touched += _paths_of(action)
         try:
@@ -263,7 +266,7 @@ class ToolCallRunner:
             await uninterrupted(self._store(outcome, context))
 
     async def _checkpoint_for(
-        self, command: Execute | None, context: Context
+        self, command: Execute | None, context: ToolContext
     ) -> AbstractAsyncContextManager[None]:
         if command is None:
             return nullcontext()
@@ -275,12 +278,12 @@ class ToolCallRunner:
         await context.checkpoints.not_around(context.call_id)
         return nullcontext()
 
-    async def _store(self, outcome: Outcome, context: Context) -> None:
+    async def _store(self, outcome: ToolOutcome, context: ToolContext) -> None:
         await self._journal.record(
             Result(
                 call_id=context.call_id,
                 status="done" if outcome.ok else "failed",
-                text=await bounded(outcome.text, context.spill_file, context.limits),
+                text=await fit_to_result_limits(outcome.text, context.long_output_file, context.limits),
                 display=outcome.display,
                 exit_code=outcome.exit_code,
                 images=tuple(map(as_image, outcome.pictures)),
@@ -290,11 +293,11 @@ class ToolCallRunner:
         )
 
 
-def _only_reads(action: Action, allowed: Allow) -> bool:
+def _only_reads(action: ToolAction, allowed: Allow) -> bool:
     return allowed.only_reads or all(isinstance(effect, Read) for effect in action.effects)
 
 
-def _paths_of(action: Action) -> list[Path]:
+def _paths_of(action: ToolAction) -> list[Path]:
     return [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
 
 

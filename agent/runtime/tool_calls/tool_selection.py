@@ -14,7 +14,8 @@ from agent.runtime.tool_calls.repair.calls import repair_call
 from sessions.ledger.entries import Retooled
 from sessions.ledger.values import ToolCall, ToolSpec
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 
 _MOST_CARRIED = 120  # OpenAI takes 128
 _MOST_LOADED_AT_ONCE, _WHOLE_TOOLSET = 5, 12
@@ -60,7 +61,13 @@ class ToolSelector:
         if (tool := self._session.toolbox.tools.get(name)) is None:
             return "off" if self.switch(name) is False else "not in this role"
         listed = {*self._names(), *(spec.name for spec in self._session.journal.history.conversation.tools)}
-        return f"needs {tool.lacks}" if tool.lacks else "on" if name in listed else "on demand"
+        return (
+            f"needs {tool.missing_requirement}"
+            if tool.missing_requirement
+            else "on"
+            if name in listed
+            else "on demand"
+        )
 
     def named_toolsets(self) -> dict[str, Sequence[str]]:
         own = (each for each in self.offered() if not each.name.startswith("mcp__"))
@@ -116,8 +123,10 @@ class ToolSelector:
         self.update()
         await self._await_arrival(lambda toolset: name.lower().startswith(f"{toolset.name.lower()}__"))
         if tool := self._session.toolbox.tools.get(name):
-            if tool.lacks:
-                raise ToolError(f"{name} cannot be used yet. Tell the user that it needs {tool.lacks}")
+            if tool.missing_requirement:
+                raise ToolError(
+                    f"{name} cannot be used yet. Tell the user that it needs {tool.missing_requirement}"
+                )
             return tool
         if self.switch(name) is False:
             raise ToolError(f"The user has switched {name} off. Do not reach the same end another way.")
@@ -174,20 +183,24 @@ class ToolSelector:
             await asyncio.gather(*waits)
             self.update()
 
-    async def _prepare_find(self, call: FindTools, context: Context) -> Action:
-        async def run() -> Outcome:
+    async def _prepare_find(self, call: FindTools, context: ToolContext) -> ToolAction:
+        async def run() -> ToolOutcome:
             asked = set(re.findall(r"[\w-]+", call.query.lower()))
             await self._await_arrival(lambda toolset: not asked.isdisjoint(_spellings(toolset.name)))
             if not (found := _search(call.query, self._toolsets)):
                 await self._await_arrival(lambda _: True)
                 found = _search(call.query, self._toolsets)
             if not found:
-                return Outcome(f"No tool fits. {self.section().text}".strip(), ok=False)
+                return ToolOutcome(f"No tool fits. {self.section().text}".strip(), ok=False)
             count = len(found) if len(found) <= _WHOLE_TOOLSET else _MOST_LOADED_AT_ONCE
-            usable = [tool for tool in found[:count] if not tool.lacks]
+            usable = [tool for tool in found[:count] if not tool.missing_requirement]
             await self.offer(usable)
             lines = [f"Loaded: {', '.join(tool.name for tool in usable)}."] * bool(usable)
-            lines += [f"{tool.name} needs {tool.lacks}" for tool in found[:count] if tool.lacks]
+            lines += [
+                f"{tool.name} needs {tool.missing_requirement}"
+                for tool in found[:count]
+                if tool.missing_requirement
+            ]
             if others := [tool.name for tool in found[count:]]:
                 more = f", and {len(others) - _MOST_LISTED} more" * (len(others) > _MOST_LISTED)
                 lines.append(
@@ -198,9 +211,9 @@ class ToolSelector:
                 for s in self._toolsets
                 if s.wait_for_tools
             ]
-            return Outcome("\n".join(lines))
+            return ToolOutcome("\n".join(lines))
 
-        return Action(Card(f"Find tools for {call.query[:100]}", "search"), (), run)
+        return ToolAction(ToolCard(f"Find tools for {call.query[:100]}", "search"), (), run)
 
 
 def _spec_of(tool: Tool[Any]) -> ToolSpec:

@@ -20,15 +20,15 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Prompt
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.values import Mode, Text
-from tools.base.cancellation import in_thread
+from tools.base.cancellation import run_stoppable_in_thread
 from tools.base.limits import ToolLimits
 from tools.checkpoints.commands.uncollected import LeftoverCommands
 from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.checkpoints.worktrees import worktree
 from tools.checkpoints.worktrees.worktree import Worktree
-from tools.contract.background_commands import Jobs
+from tools.contract.background_commands import BackgroundCommands
 from tools.contract.live_output import LiveOutput
-from tools.contract.tool import CallTool, Context, Tool, no_tools
+from tools.contract.tool import CallTool, Tool, ToolContext, refuse_tool_calls
 from tools.documents.documents import Documents
 from tools.policy.effects import Effect, Write
 from tools.policy.gate import Gate, Rejections
@@ -86,7 +86,7 @@ class Toolbox:
             limits.editable_bytes,
             lambda p: self.gate().may_read(p),
         )
-        self.jobs = Jobs(self._report)
+        self.jobs = BackgroundCommands(self._report)
         self._limits: ToolLimits = limits
         self.gate_context = judge
         self._mode = mode
@@ -140,7 +140,7 @@ class Toolbox:
         make = partial(
             worktree.make, count, places.folders.cwd, self.settings.limits, excluded, places.is_secret
         )
-        return await in_thread(make) if count else []
+        return await run_stoppable_in_thread(make) if count else []
 
     async def judge(self, effects: Sequence[Effect]) -> Verdict:
         written = [effect.path for effect in effects if isinstance(effect, Write)]
@@ -155,8 +155,8 @@ class Toolbox:
         if most_bytes != self._limits.result_bytes:
             self._limits = limits.model_copy(update={"result_bytes": most_bytes})
 
-    def context(self, call_id: str = "", call_tool: CallTool = no_tools) -> Context:
-        return Context(
+    def context(self, call_id: str = "", call_tool: CallTool = refuse_tool_calls) -> ToolContext:
+        return ToolContext(
             call_id,
             self.workspace,
             self.documents,

@@ -18,7 +18,7 @@ from tools.backends.factory import BackendContext, MakeLink, make_workspace
 from tools.backends.local import LocalWorkspace
 from tools.checkpoints.store.shadow_store import key_of
 from tools.checkpoints.worktrees.worktree import Worktree
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import PrivateFolders, SandboxedCommands
 from tools.web.settings import KEY_VARIABLES as SEARCH_KEY_VARIABLES
 from tools.workspace.interface import Folders
@@ -28,7 +28,7 @@ from tools.workspace.interface import Folders
 class WorkspaceFactory:
     home: Home
     environ: Mapping[str, str]
-    processes: Processes
+    processes: ProcessSupervisor
     catalogue: Catalogue
     ledger: Ledger
     sandboxed_commands: SandboxedCommands

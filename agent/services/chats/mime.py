@@ -11,7 +11,7 @@ import sys
 from email.message import Message
 from typing import Any
 
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 from tools.web.convert import html_to_markdown
 
 MOST_HEADER_CHARS = 4_000
@@ -34,7 +34,7 @@ def read_parts(raw: bytes) -> tuple[str, list[str]]:
 
 
 def guessed(data: bytes) -> str:
-    return plain_text(data) or data.decode(errors="replace")
+    return decode_text(data) or data.decode(errors="replace")
 
 
 def _words(part: Message) -> str:

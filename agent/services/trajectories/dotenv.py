@@ -3,8 +3,8 @@
 import re
 from typing import Literal
 
-from tools.secrets.detector import MASK, REDACTED, Detector
-from tools.secrets.heuristics import is_stock
+from tools.secrets.detector import MASK_PATTERN, REDACTED, SecretDetector
+from tools.secrets.heuristics import is_stock_value
 
 # How much of a text is from a .env file, beside the lines that begin with its name, as in a search.
 Share = Literal["all", "some", "none"]
@@ -25,7 +25,7 @@ def names_dotenv(text: str) -> bool:
     return re.search(_DOTENV_NAME, text) is not None
 
 
-def mask_dotenv(text: str, detector: Detector, share: Share) -> str:
+def mask_dotenv(text: str, detector: SecretDetector, share: Share) -> str:
     """`text` without the values of a .env file, whatever their names. `detector` is told of them."""
 
     def is_of_dotenv(line: re.Match[str]) -> bool:
@@ -35,9 +35,9 @@ def mask_dotenv(text: str, detector: Detector, share: Share) -> str:
 
     def masked(line: re.Match[str]) -> str:
         value = re.sub(r"""(?s)(["'])(.*)\1$|(.*?)(?:\s#.*)?$""", r"\2\3", line["value"], count=1).strip()
-        if not is_of_dotenv(line) or is_stock(value):
+        if not is_of_dotenv(line) or is_stock_value(value):
             return line[0]
-        if not re.search(MASK, value):
+        if not re.search(MASK_PATTERN, value):
             detector.add_file(f"{line['name']}={line['value']}")
         return text[line.start() : line.start("value")] + REDACTED
 

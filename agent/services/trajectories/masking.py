@@ -8,7 +8,7 @@ from typing import Any
 from agent.services.trajectories.atif import Json
 from agent.services.trajectories.dotenv import Share, mask_dotenv, names_dotenv
 from agent.transcript.compacted_messages import ATTACHED_PREFIX, LINKED_PREFIX
-from tools.secrets.detector import MASK, REDACTED, Detector
+from tools.secrets.detector import MASK_PATTERN, REDACTED, SecretDetector
 from tools.secrets.heuristics import is_secret_name
 
 _OWN_WORDS = ("schema_version", "timestamp", "kind", "status", "stop_reason")
@@ -19,7 +19,7 @@ _ATTACHMENT = re.compile(
 )
 
 
-def scrubbed(document: Json, shared: Detector) -> Json:
+def scrubbed(document: Json, shared: SecretDetector) -> Json:
     detector = shared.fork()
     for call, result in _calls(document):
         _mask_dotenv_call(call, result, detector)
@@ -33,13 +33,13 @@ def scrubbed(document: Json, shared: Detector) -> Json:
     def mask(text: str, key: str) -> str:
         if _is_secret_field(key, text, detector):
             return REDACTED
-        return re.sub(MASK, REDACTED, detector.redact(text))  # a mask's id means nothing elsewhere
+        return re.sub(MASK_PATTERN, REDACTED, detector.redact(text))  # a mask's id means nothing elsewhere
 
     masked: Json = _mapped(_mapped(document, learn), mask)
     return masked
 
 
-def _is_secret_field(key: str, text: str, detector: Detector) -> bool:
+def _is_secret_field(key: str, text: str, detector: SecretDetector) -> bool:
     field = f"{key}: {json.dumps(text[:100])}"
     return is_secret_name(key) and (len(key) + 3, len(field) - 1) in detector.find(field)
 
@@ -54,7 +54,7 @@ def _calls(document: Json) -> Iterator[tuple[Json, Json]]:
         yield from _calls(child)
 
 
-def _mask_dotenv_call(call: Json, result: Json, detector: Detector) -> None:
+def _mask_dotenv_call(call: Json, result: Json, detector: SecretDetector) -> None:
     arguments = call["arguments"]
     share: Share
     shown = _SHOWS_ONE_FILE.fullmatch(str(arguments.get("command", "")))
@@ -69,7 +69,7 @@ def _mask_dotenv_call(call: Json, result: Json, detector: Detector) -> None:
         result["content"] = mask_dotenv(result["content"], detector, share)
 
 
-def _mask_attached_dotenv(text: str, detector: Detector) -> str:
+def _mask_attached_dotenv(text: str, detector: SecretDetector) -> str:
     def masked(attachment: re.Match[str]) -> str:
         is_dotenv = names_dotenv(attachment["embedded"] or attachment["linked"] or "")
         return mask_dotenv(attachment[0], detector, "all") if is_dotenv else attachment[0]

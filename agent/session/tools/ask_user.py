@@ -5,7 +5,8 @@ from pydantic import Field
 from agent.transcript.frontend import Approver, Question
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Said
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 
 
 class AskUser(Parameters):
@@ -14,21 +15,21 @@ class AskUser(Parameters):
 
 
 def question_tool(journal: Journal, approver: Approver) -> Tool[AskUser]:
-    async def prepare(call: AskUser, context: Context) -> Action:
+    async def prepare(call: AskUser, context: ToolContext) -> ToolAction:
         options = tuple(dict.fromkeys(option for option in call.options if option.strip()))
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             answer = await approver.ask(Question(context.call_id, call.question, options))
             if answer is not None:
-                return Outcome(f"The user answered: {answer}", display=answer)
+                return ToolOutcome(f"The user answered: {answer}", display=answer)
             await journal.record(
                 Said(text="\n".join([call.question, "", *(f"- {o}" for o in options)]).strip())
             )
-            return Outcome(
+            return ToolOutcome(
                 "The question was shown. The user's next message answers it.", display="", ends_turn=True
             )
 
-        return Action(Card(call.question, "other"), (), run)
+        return ToolAction(ToolCard(call.question, "other"), (), run)
 
     return Tool(
         "ask_user",

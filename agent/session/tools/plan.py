@@ -7,7 +7,8 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Planned
 from sessions.ledger.values import Mode, PlanStep
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import LeavePlanMode
 
 
@@ -21,13 +22,13 @@ class UpdatePlan(Parameters):
 
 
 def plan_tool(journal: Journal) -> Tool[UpdatePlan]:
-    async def prepare(call: UpdatePlan, context: Context) -> Action:
-        async def run() -> Outcome:
+    async def prepare(call: UpdatePlan, context: ToolContext) -> ToolAction:
+        async def run() -> ToolOutcome:
             await journal.record(Planned(steps=tuple(map(PlanStep.model_validate, call.steps))))
             done = sum(step.status == "completed" for step in call.steps)
-            return Outcome(f"The plan is shown: {done} of {len(call.steps)} steps completed.", display="")
+            return ToolOutcome(f"The plan is shown: {done} of {len(call.steps)} steps completed.", display="")
 
-        return Action(Card("Update the plan", "think"), (), run)
+        return ToolAction(ToolCard("Update the plan", "think"), (), run)
 
     return Tool(
         "update_plan",
@@ -43,17 +44,17 @@ class Proposal(Parameters):
 
 
 def leave_plan_tool(mode: Callable[[], Mode], set_mode: Callable[[Mode], Awaitable[None]]) -> Tool[Proposal]:
-    async def prepare(call: Proposal, context: Context) -> Action:
+    async def prepare(call: Proposal, context: ToolContext) -> ToolAction:
         if mode() != "plan":
             raise ToolError("The mode is not plan, so just go on.")
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             if mode() == "plan":  # unless the user has chosen another meanwhile
-                await set_mode("auto" if context.clearance.is_lasting else "ask")
-            return Outcome(
+                await set_mode("auto" if context.clearance.is_always_allowed else "ask")
+            return ToolOutcome(
                 f"The user agreed. The mode is now {mode()}.", display=f"The mode is now {mode()}."
             )
 
-        return Action(Card("Leave plan mode", "switch_mode", code=call.plan), (LeavePlanMode(),), run)
+        return ToolAction(ToolCard("Leave plan mode", "switch_mode", code=call.plan), (LeavePlanMode(),), run)
 
     return Tool("leave_plan_mode", "In plan mode only: ask the user to approve your plan.", Proposal, prepare)

@@ -6,7 +6,8 @@ from sessions.ledger import entries
 from sessions.ledger.ledger import Ledger, SessionRecord
 from sessions.reports.search import search
 from tools.base.errors import ToolError
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Read
 
 _MOST_SESSIONS = 10
@@ -19,25 +20,25 @@ class SearchSessions(Parameters):
 
 
 def search_sessions_tool(ledger: Ledger, own_id: str, project: str) -> Tool[SearchSessions]:
-    async def prepare(call: SearchSessions, context: Context) -> Action:
+    async def prepare(call: SearchSessions, context: ToolContext) -> ToolAction:
         if not call.words.strip() and not call.session.strip():
             raise ToolError("Give words to search for, or a session to read.")
         cwd = None if call.all_projects else project
 
-        async def run() -> Outcome:
+        async def run() -> ToolOutcome:
             if call.session.strip():
-                return Outcome(await _transcript(ledger, await _find(ledger, call.session.strip(), cwd)))
+                return ToolOutcome(await _transcript(ledger, await _find(ledger, call.session.strip(), cwd)))
             matches = await search(ledger.database, call.words, cwd=cwd, limit=_MOST_SESSIONS + 1)
             found = [(await ledger.get(m.session), m.excerpt) for m in matches if m.session != own_id]
             lines = [f"{_heading(record)}\n  {excerpt}" for record, excerpt in found[:_MOST_SESSIONS]]
-            return Outcome("\n".join(lines) or "No other session has all of these words.")
+            return ToolOutcome("\n".join(lines) or "No other session has all of these words.")
 
         title = (
             f"Read past session {call.session}" if call.session else f"Search past sessions for {call.words}"
         )
         # Other projects' sessions hold files from outside this workspace.
         effects = (Read(ledger.database.path),) if call.all_projects else ()
-        return Action(Card(title + " in all projects" * call.all_projects, "search"), effects, run)
+        return ToolAction(ToolCard(title + " in all projects" * call.all_projects, "search"), effects, run)
 
     return Tool(
         "search_sessions",

@@ -13,8 +13,8 @@ from agent.transcript.changes.entries import (
 )
 from agent.transcript.history import History
 from sessions.ledger.hash_chain import Stored
-from tools.base.diffs import unified
-from tools.base.text import plain_text
+from tools.base.diffs import unified_diff
+from tools.base.encoding_detection import decode_text
 from tools.checkpoints.changes import Change, Version, by_path
 from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.checkpoints.store.shadow_store import Store
@@ -77,9 +77,9 @@ def _difference(change: Change, store: Store) -> str:
     )
     if old is None or new is None:
         return " (no copy is kept)"
-    old_text, new_text = plain_text(old), plain_text(new)
+    old_text, new_text = decode_text(old), decode_text(new)
     if old_text is None or new_text is None:
         return " (binary)"
     if old_text == new_text:
         return " (encoding or line endings)" if before and after else ""
-    return "\n" + fenced(unified(old_text, new_text, most_lines=_MOST_DIFF_LINES), "diff")
+    return "\n" + fenced(unified_diff(old_text, new_text, most_lines=_MOST_DIFF_LINES), "diff")

@@ -22,7 +22,7 @@ from sessions.reports.export import Export, export_session, import_session, lack
 from talaria.cli.ledger.sessions import describe_session, find_session, local_time, read_history, read_text
 from talaria.terminal.output import escape_controls, visible
 from tools.base import durable_writes
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
 
 
 async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool) -> None:
@@ -112,7 +112,7 @@ def _section(event: events.Event) -> str:
             return text
         case events.CallShown(_, card):
             diffs = [
-                fenced(unified(diff.old or "", diff.new or "", skipped=diff.skipped), "diff")
+                fenced(unified_diff(diff.old or "", diff.new or "", skipped=diff.skipped), "diff")
                 for diff in card.diffs
             ]
             return "\n\n".join([fenced(card.command, "sh") if card.command else code(card.title), *diffs])

@@ -13,7 +13,7 @@ from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.search import Match, search
 from talaria.terminal.output import Printer, visible
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 
 async def find_session(host: Host, prefix: str) -> SessionRecord:
@@ -47,7 +47,7 @@ def describe_session(record: SessionRecord) -> dict[str, object]:
 def read_text(path: Path) -> str:
     """A file that the user names, however it was saved. A lone - is standard input."""
     try:
-        text = plain_text(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
+        text = decode_text(sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes())
     except OSError as error:
         raise AgentError(f"Cannot read {path}: {error.strerror}.") from error
     if text is None:

@@ -25,7 +25,7 @@ from sessions.stores.memories import (
 from sessions.stores.proposals import Proposal, Proposals
 from talaria.terminal.command_runner import DONE, FAILED, current_folder, require_user
 from talaria.terminal.output import Keyboard, Printer, visible
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 _WHO = "user in terminal"
 _MOST_INPUT_BYTES = 1_000_000
@@ -54,7 +54,7 @@ async def add(host: Host, text: str, crew: str, *, is_users: bool, as_json: bool
         (await host.roles.library(await host.settings(folder), folder)).crew(crew)
     scope = USER if is_users else scope_of(_project(), crew)
     keeper = await _keeper(host, scope)
-    if text == "-" and (text := plain_text(sys.stdin.buffer.read(_MOST_INPUT_BYTES)) or "") == "":
+    if text == "-" and (text := decode_text(sys.stdin.buffer.read(_MOST_INPUT_BYTES)) or "") == "":
         raise BadRequestError("Standard input holds no text.")
     change = await keeper.change(Edit(scope, "", None, keeper.screened(text)), _WHO)
     print(json.dumps(_public(change._asdict())) if as_json else visible(outcome_of(change)))

@@ -25,7 +25,7 @@ from talaria.frontends.batch.cluster_node import Ended, Kit, Node, pack_kit, unp
 from talaria.frontends.batch.local_runner import Failed, Finished, Machine, Outcome, Watch
 from talaria.frontends.batch.tasks import Task
 from tools.base.cancellation import uninterrupted
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class _Post:
 
 
 class Cluster:
-    def __init__(self, driver: Machine, kit: Kit, detector: Detector) -> None:
+    def __init__(self, driver: Machine, kit: Kit, detector: SecretDetector) -> None:
         self._driver, self._kit, self._detector = driver, kit, detector
         self._posts: dict[str, _Post] = {}  # by node
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from agent.base.errors import BadRequestError
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 _HEADER_WITHIN = 50  # lines
 _SEPARATORS = ",;\t|"
@@ -50,7 +50,7 @@ def _open(path: Path) -> IO[str]:
     """UTF-8 is read as it is needed. Any other encoding can only be told from the whole file."""
     if path.is_file() and _is_utf8(path):
         return path.open(encoding="utf-8")
-    if (text := plain_text(path.read_bytes())) is None:
+    if (text := decode_text(path.read_bytes())) is None:
         raise BadRequestError(f"{path} is not a text file. Save it as CSV or JSONL.")
     return io.StringIO(text, newline=None)
 

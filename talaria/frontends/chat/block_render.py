@@ -32,8 +32,8 @@ from talaria.frontends.chat.transcript import (
     Thought,
     unfenced,
 )
-from tools.base.diffs import unified
-from tools.contract.long_output import as_displayed
+from tools.base.diffs import unified_diff
+from tools.contract.long_output import strip_terminal_codes
 
 _FOLDED_LINES = 6
 _FOLDED_DIFF_LINES = 24
@@ -131,8 +131,8 @@ def _output(call: Call, width: int) -> list[Strip]:
     """Its end, which is where a command says how it went."""
     if call.is_unfolded:
         cut = _note("Earlier output is not kept here.", width) * call.is_cut
-        return cut + verbatim(as_displayed(call.output).strip("\n"), width, MUTED)
-    end = as_displayed(call.output[-_FOLDED_CHARS:]).strip("\n").split("\n")
+        return cut + verbatim(strip_terminal_codes(call.output).strip("\n"), width, MUTED)
+    end = strip_terminal_codes(call.output[-_FOLDED_CHARS:]).strip("\n").split("\n")
     drawn = verbatim("\n".join(end[-_FOLDED_LINES:]), width, MUTED)
     is_more = max(len(end), len(drawn)) > _FOLDED_LINES or len(call.output) > _FOLDED_CHARS
     return _note("▸ earlier output", width) * is_more + drawn[-_FOLDED_LINES:]
@@ -185,7 +185,7 @@ def _name(path: str, cwd: str) -> str:
 
 def _unified(diff: Json) -> str:
     """Without the numbers of lines: of a long file, ACP carries a part and does not say which."""
-    hunks = unified(diff.get("oldText") or "", diff["newText"]).replace("\r\n", "\n").split("\n")[1:]
+    hunks = unified_diff(diff.get("oldText") or "", diff["newText"]).replace("\r\n", "\n").split("\n")[1:]
     return "\n".join(" ⋯" if line.startswith("@@") else line for line in hunks)
 
 

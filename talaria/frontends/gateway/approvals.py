@@ -11,7 +11,7 @@ from sessions.stores.chats import Letter
 from talaria.frontends.gateway.codes import short_code
 from talaria.terminal.choices import labels_for, place_of
 from talaria.terminal.output import visible
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
 
 Json = dict[str, Any]
 
@@ -79,7 +79,7 @@ class Ask:
         for content in (reason,) if command else (reason, *shown):
             yield Span("\n\n")
             if content["type"] == "diff":
-                diff = unified(content.get("oldText") or "", content["newText"])
+                diff = unified_diff(content.get("oldText") or "", content["newText"])
                 yield Span(f"{content['path']}\n{diff}".rstrip("\n"), "block")
             else:
                 yield from spans_of(visible(content["content"]["text"]))

@@ -10,7 +10,7 @@ from agent.subagents.display import flat_approval
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible, visible_approval
 from talaria.frontends.lsp.client import Client, NoAnswerError
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
 
 log = logging.getLogger(__name__)
 
@@ -89,5 +89,5 @@ def _describe(approval: Approval) -> str:
     if card.code:
         lines.append(card.code)
     for diff in card.diffs:
-        lines += [diff.path, unified(diff.old or "", diff.new or "", skipped=diff.skipped)]
+        lines += [diff.path, unified_diff(diff.old or "", diff.new or "", skipped=diff.skipped)]
     return "\n".join(filter(None, lines))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lsprotocol import types
 
-from tools.base.line_endings import line_ending, lines_of, with_endings, with_newlines
+from tools.base.line_endings import dominant_line_ending, split_lines, with_endings, with_newlines
 
 _MOST_LINES_COMPARED = 5_000  # difflib is slow on more, so such a stretch counts as one change
 _BOM = "\ufeff"
@@ -38,7 +38,7 @@ def edits_between(held: str, wanted: str, encoding: str) -> list[types.TextEdit]
     old, new = with_newlines(held), _BOM * held.startswith(_BOM) + with_newlines(wanted).removeprefix(_BOM)
     if old.endswith("\n") and new.endswith("\n"):  # Neovim has no position after the last line break
         old, new = old[:-1], new[:-1]
-    before, after, ending = lines_of(old), lines_of(new), line_ending(held)
+    before, after, ending = split_lines(old), split_lines(new), dominant_line_ending(held)
     edits = []
     for old_lines, new_lines in changed_lines(before, after):
         gone = "".join(before[old_lines.start : old_lines.stop])

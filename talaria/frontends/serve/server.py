@@ -26,7 +26,7 @@ from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_p
 from talaria.frontends.serve.webhooks.routes import webhook_routes
 from talaria.frontends.serve.websocket import acp_route
 from talaria.terminal.output import visible
-from tools.process.marks import MARK
+from tools.process.marks import COMMAND_MARK_VARIABLE
 
 _GRACE_S = 5
 _NO_JOBS = "This runs no jobs: `talaria worker` sorts the inbox and runs them."
@@ -94,7 +94,7 @@ def _server_of(app: Guard, most_bytes: int) -> uvicorn.Server:
 
 def _tell_way_in(host: Host, sites: Sequence[str], token: str, is_published: bool) -> None:
     """The token is shown only to a person: not to a service's log, nor to a command that the agent ran."""
-    is_shown = sys.stderr and sys.stderr.isatty() and not host.environ.get(MARK)
+    is_shown = sys.stderr and sys.stderr.isatty() and not host.environ.get(COMMAND_MARK_VARIABLE)
     for site in sites:
         _tell(f"Dashboard: {site}/" + (f"#token={token}" if is_shown else ""))
     if not is_shown:

@@ -14,7 +14,7 @@ from talaria.launch import _attaching
 from tests.rig.editor import PATIENCE_S, TALARIA, RpcError
 from tests.rig.model_server import say
 from tests.rig.resident import Served
-from tools.process.marks import MARK
+from tools.process.marks import COMMAND_MARK_VARIABLE
 
 ATTACH = (*TALARIA, "acp", "--attach")
 
@@ -40,7 +40,7 @@ def test_only_plain_options_skip_the_parser():
     assert _attaching(["--model=a/b=c", "--attach", "--role", "x"]) == {"model": "a/b=c", "role": "x"}
     for words in ("", "--attach --model", "--attach --acp-v2", "--attach --mode --role", "--attach x y"):
         assert _attaching(words.split()) is None
-    assert relay._MARK == MARK
+    assert relay._MARK == COMMAND_MARK_VARIABLE
 
 
 @pytest.mark.parametrize("size", [100, 1_000, 200_000])
@@ -69,7 +69,7 @@ def test_a_refusal_reaches_the_editor(attach, launch):
     for editor, cause in [
         (launch(command=ATTACH), "`talaria serve` is not running"),
         (attach("--mode", "reckless"), "--mode"),
-        (attach(**{MARK: "1"}), "Only the user"),
+        (attach(**{COMMAND_MARK_VARIABLE: "1"}), "Only the user"),
     ]:
         with pytest.raises(RpcError, match=cause):
             editor.initialize()

@@ -8,7 +8,7 @@ from agent.transcript import events
 from tests.rig.editor import PATIENCE_S
 from tests.rig.host import Driver, User
 from tests.rig.model_server import call, say
-from tools.base.file_watcher import Watcher
+from tools.base.file_watcher import FileWatcher
 
 CHANGED = "have changed since you read them"
 
@@ -165,7 +165,7 @@ async def test_project_settings_wait_while_a_sandboxed_command_could_have_writte
 async def seen(folder, act, wanted, **options):
     """Repeats `act`, since nothing says when a watch has begun."""
     changes, failures = {}, []
-    watcher = Watcher([folder], changes.update, failures.append, **options)
+    watcher = FileWatcher([folder], changes.update, failures.append, **options)
     try:
         while not wanted(changes, failures):
             act()
@@ -195,16 +195,16 @@ async def test_the_watcher_follows_new_folders_and_skips_dependencies(project):
 
 @pytest.mark.thorough
 async def test_a_change_made_while_a_new_folder_gets_its_watch_is_not_lost(project, monkeypatch):
-    listing = Watcher._folders
+    listing = FileWatcher._folders
 
     def meanwhile(watcher):
         if (project / "new").exists() and not (project / "a.py").exists():
             (project / "a.py").touch()
         return listing(watcher)
 
-    monkeypatch.setattr(Watcher, "_folders", meanwhile)
+    monkeypatch.setattr(FileWatcher, "_folders", meanwhile)
     changes = {}
-    watcher = Watcher([project], changes.update, print, most_folders=9)
+    watcher = FileWatcher([project], changes.update, print, most_folders=9)
     try:
         async with asyncio.timeout(PATIENCE_S):
             while not changes:

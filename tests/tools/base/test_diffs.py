@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from tools.base.diffs import unified
+from tools.base.diffs import unified_diff
 
 
 def patched(old, diff):
@@ -26,10 +26,10 @@ def test_a_diff_turns_the_old_text_into_the_new_however_long_or_repetitive(size,
     old = [f"{chance.randrange(variety)}\n" for _ in range(size)]
     new = "".join(chance.choices([line, "", f"{line}new\n"], [20, 1, 1])[0] for line in old) + "end\n"
 
-    assert patched("".join(old), unified("".join(old), new)) == new
+    assert patched("".join(old), unified_diff("".join(old), new)) == new
 
 
 def test_a_diff_shows_true_line_numbers_and_a_lost_final_newline():
-    assert unified("a\nb\n", "a\nb", skipped=100) == (
+    assert unified_diff("a\nb\n", "a\nb", skipped=100) == (
         "@@ -101,2 +101,2 @@\n a\n-b\n+b\n\\ No newline at end of file"
     )

@@ -1,6 +1,6 @@
 import pytest
 
-from tools.base.text import detect, plain_text
+from tools.base.encoding_detection import decode_text, detect_encoding
 
 CODE = "def add(a, b):\n    return a + b\n\n" * 100
 COMMENTS = {
@@ -19,17 +19,17 @@ COMMENTS = {
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_one_comment_among_much_code_tells_the_encoding(codec, ending):
     text = f"{CODE}# {COMMENTS[codec]}\n{CODE}".replace("\n", ending)
-    assert detect(text.encode(codec)).decode(text.encode(codec)) == text
+    assert detect_encoding(text.encode(codec)).decode(text.encode(codec)) == text
 
 
 def test_a_lone_copyright_sign_is_read_as_one():
     data = f"# © 2020 Foo\n{CODE}".encode("cp1252")
-    assert detect(data).decode(data).startswith("# ©")
+    assert detect_encoding(data).decode(data).startswith("# ©")
 
 
 @pytest.mark.parametrize("text", ["café", "€ 10", "© 2020", "a \u2013 b"])
 def test_a_short_western_file_is_read_rightly(text):
-    assert plain_text(f"{text}\n".encode("cp1252")) == f"{text}\n"
+    assert decode_text(f"{text}\n".encode("cp1252")) == f"{text}\n"
 
 
 @pytest.mark.parametrize("text", ["voilà", "déjà vu", "£5"])
@@ -57,7 +57,7 @@ async def test_utf8_with_a_stray_byte_is_named_as_a_guess_and_can_be_edited_as_u
     "start", ['f = open(name, encoding="utf-8")', "# coding: utf-8", "import os\n\n# coding: cp1251 is gone"]
 )
 def test_what_only_looks_like_a_declaration_does_not_sway_the_guess(start):
-    assert detect(f"{start}\n# błąd\n".encode("cp1250")).codec == "cp1250"
+    assert detect_encoding(f"{start}\n# błąd\n".encode("cp1250")).codec == "cp1250"
 
 
 @pytest.mark.parametrize(
@@ -69,12 +69,12 @@ def test_what_only_looks_like_a_declaration_does_not_sway_the_guess(start):
     ],
 )
 def test_a_declared_encoding_is_taken(start):
-    assert detect(f"{start}\ncafé\n".encode("cp850")).codec == "cp850"
+    assert detect_encoding(f"{start}\ncafé\n".encode("cp850")).codec == "cp850"
 
 
 def test_a_declaration_that_does_not_fit_leaves_the_code_readable():
     data = b"# coding: ascii\n\xda\xa3\x88\x93\xfb\x95\xb0\xff \nOLDOLD\n\xeb\x9b\xb8\\e*\xe8\xc1"
-    assert "OLDOLD" in detect(data).decode(data)
+    assert "OLDOLD" in detect_encoding(data).decode(data)
 
 
 async def test_a_named_encoding_outlasts_a_save_and_a_move_but_not_a_conversion(agent, project):
@@ -153,7 +153,7 @@ async def test_a_large_file_is_decoded_though_it_begins_as_ascii(start, home, pr
 )
 @pytest.mark.parametrize("rest", ["plain\n", "błąd\n"])
 def test_valid_utf8_is_read_as_utf8_whatever_it_resembles(start, rest):
-    assert detect(f"{start}{rest}".encode()).name == "utf-8"
+    assert detect_encoding(f"{start}{rest}".encode()).name == "utf-8"
 
 
 @pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
@@ -161,7 +161,7 @@ def test_valid_utf8_is_read_as_utf8_whatever_it_resembles(start, rest):
 def test_each_form_of_unicode_is_read_and_written_back(codec, bom):
     text = f"{CODE}# błąd\n"
     data = f"{bom}{text}".encode(codec)
-    encoding = detect(data)
+    encoding = detect_encoding(data)
 
     assert encoding.decode(data) == text
     assert encoding.encode(f"{text}ż") == f"{bom}{text}ż".encode(codec)
@@ -170,7 +170,7 @@ def test_each_form_of_unicode_is_read_and_written_back(codec, bom):
 def test_a_very_long_line_is_read_wherever_the_sample_ends():
     for start in ("", "x"):
         text = start + COMMENTS["cp932"] * 3_000
-        assert detect(text.encode("cp932")).codec == "cp932"
+        assert detect_encoding(text.encode("cp932")).codec == "cp932"
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
-from tools.base.text import detect
 from tools.documents.edit_matching import apply_edit
 
 SOURCE = "first = 'café'\nsecond = 2\nthird = 3"
@@ -48,12 +48,12 @@ async def test_an_edit_changes_its_span_and_no_other_byte(agent, project, form):
     ],
 )
 def test_legacy_encodings_are_recognised(text, codec):
-    assert detect(text.encode(codec)).decode(text.encode(codec)) == text
+    assert detect_encoding(text.encode(codec)).decode(text.encode(codec)) == text
 
 
 @given(st.sampled_from([b"", b"\xff\xfe", b"\xef\xbb\xbf", b"# coding: hex\n"]), st.binary(max_size=60))
 def test_whatever_is_taken_for_text_turns_back_into_the_same_bytes(start, rest):
-    encoding = detect(start + rest)
+    encoding = detect_encoding(start + rest)
     if encoding:
         assert encoding.encode(encoding.decode(start + rest)) == start + rest
 

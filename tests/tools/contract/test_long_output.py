@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tools.base.limits import ToolLimits
-from tools.contract.long_output import Spill
+from tools.contract.long_output import OutputCollector
 
 TOTAL = 1_000_000
 
@@ -30,7 +30,7 @@ async def test_earlier_output_is_cut_with_a_mark_to_keep_within_the_total(start,
 
 async def test_output_that_was_cut_while_it_grew_is_not_said_to_be_whole(tmp_path):
     limits = ToolLimits(total_output_bytes=TOTAL)
-    first, second = (Spill(tmp_path / "session" / f"{digit * 12}.txt", limits) for digit in "12")
+    first, second = (OutputCollector(tmp_path / "session" / f"{digit * 12}.txt", limits) for digit in "12")
 
     for spill in (first, second, first):
         await spill.add(b"x" * 600_000)

@@ -8,7 +8,7 @@ import pytest
 
 from tests.rig.machine import eventually, require
 from tools.backends.local import LocalWorkspace
-from tools.process.launcher import Processes
+from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import PrivateFolders
 from tools.sandbox.watched_command import can_watch_unconfined, why_no_watch
 from tools.workspace.interface import Confinement, Folders
@@ -51,7 +51,7 @@ def recorder(project):
 
 @pytest.fixture
 async def run(sandbox, project, tmp_path, recorder):
-    processes = Processes({"PATH": os.defpath, "HOME": str(tmp_path)})
+    processes = ProcessSupervisor({"PATH": os.defpath, "HOME": str(tmp_path)})
     folders = Folders(project)
     workspace = LocalWorkspace(folders, processes, PrivateFolders(tmp_path / "cache"), sandbox=sandbox)
     require(sandbox == "off" or (await workspace.sandboxing()).name, sandbox)

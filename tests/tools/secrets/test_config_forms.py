@@ -3,7 +3,7 @@
 import pytest
 
 from tests.tools.secrets.fakes import RANDOM
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 QUOTED = (
     'password = "VALUE"',
@@ -71,7 +71,7 @@ SETTINGS = (
 
 
 def assert_only_the_value_is_masked(form, value):
-    assert Detector().redact(form.replace("VALUE", value)) == form.replace("VALUE", "[masked]")
+    assert SecretDetector().redact(form.replace("VALUE", value)) == form.replace("VALUE", "[masked]")
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_a_quoted_password_is_masked_whatever_it_is_made_of(password):
 def test_a_template_in_a_passwords_place_stays(template):
     for form in QUOTED:
         text = form.replace("VALUE", template)
-        assert Detector().redact(text) == text
+        assert SecretDetector().redact(text) == text
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_a_label_in_a_file_of_translations_stays(label):
         '<string name="password">VALUE</string>',
     ):
         text = form.replace("VALUE", label)
-        assert Detector().redact(text) == text
+        assert SecretDetector().redact(text) == text
 
 
 @pytest.mark.parametrize("form", SETTINGS)
@@ -205,4 +205,4 @@ def test_an_unusual_password_is_masked_outside_assignments_too(form, password):
     ],
 )
 def test_what_only_looks_like_such_settings_stays(code):
-    assert Detector().redact(code) == code
+    assert SecretDetector().redact(code) == code

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.tools.secrets.fakes import BEGIN, END, LINE, RANDOM, TOKEN
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ from tools.secrets.detector import Detector
     ],
 )
 def test_a_secret_is_told_by_its_shape_or_its_name(text, secret):
-    assert Detector().redact(text.format(secret)) == text.format("[masked]")
+    assert SecretDetector().redact(text.format(secret)) == text.format("[masked]")
 
 
 @pytest.mark.parametrize(
@@ -176,28 +176,28 @@ def test_a_secret_is_told_by_its_shape_or_its_name(text, secret):
     ],
 )
 def test_ordinary_code_stays_as_it_is(code):
-    assert Detector().redact(code) == code
+    assert SecretDetector().redact(code) == code
 
 
 def test_a_known_secret_is_masked_however_it_is_escaped():
     secret = 'pä"ss\\wo/rd'
     once = json.dumps(secret)
 
-    assert Detector([secret]).redact(f"{secret} {quote(secret, safe='')} {once} {json.dumps(once)}") == (
-        r'[masked] [masked] "[masked]" "\"[masked]\""'
-    )
+    assert SecretDetector([secret]).redact(
+        f"{secret} {quote(secret, safe='')} {once} {json.dumps(once)}"
+    ) == (r'[masked] [masked] "[masked]" "\"[masked]\""')
 
 
 def test_each_line_of_a_private_key_is_masked_by_itself():
     lines = [LINE, LINE[::-1], "Ab=="]
 
-    masked = Detector().redact("\n".join(f"+{line}" for line in [BEGIN, *lines, END]))
+    masked = SecretDetector().redact("\n".join(f"+{line}" for line in [BEGIN, *lines, END]))
 
     assert masked.split("\n") == [f"+{line}" for line in [BEGIN, *["[masked]"] * 3, END]]
 
 
 def test_a_part_of_a_known_key_is_masked_but_not_its_public_prefix():
-    detector = Detector([f"sk-ant-api03-{RANDOM}{RANDOM[::-1]}"])
+    detector = SecretDetector([f"sk-ant-api03-{RANDOM}{RANDOM[::-1]}"])
 
     assert detector.redact(f"{RANDOM[3:18]} sk-ant-api03-") == "[masked] sk-ant-api03-"
 
@@ -206,7 +206,7 @@ def test_a_secret_is_found_wherever_it_lies_in_long_text():
     for filler in ("a line of output\n", "no,line,ends,"):
         text = (filler * 100 + f'password = "hunter2024" {TOKEN} ') * 200
 
-        masked = Detector().redact(text)
+        masked = SecretDetector().redact(text)
 
         assert masked == text.replace("hunter2024", "[masked]").replace(TOKEN, "[masked]")
 
@@ -223,18 +223,18 @@ def test_a_secret_is_found_wherever_it_lies_in_long_text():
     ],
 )
 def test_the_values_of_a_secret_file_are_masked_wherever_they_stand(text):
-    detector = Detector()
+    detector = SecretDetector()
     detector.add_file(text)
 
     assert detector.redact("It is plain-old-words.") == "It is [masked]."
 
 
 def test_a_variables_short_password_is_masked_wherever_it_stands():
-    assert Detector(environ={"DB_PW": "hunter2"}).redact("hunter2") == "[masked]"
+    assert SecretDetector(environ={"DB_PW": "hunter2"}).redact("hunter2") == "[masked]"
 
 
 def test_a_plain_password_in_a_variables_url_is_masked_wherever_it_stands():
-    detector = Detector(
+    detector = SecretDetector(
         environ={"A": "postgres://shop:swordfish@db/shop", "B": "amqp://jo:rabbitmq@rabbitmq"}
     )
 
@@ -253,14 +253,14 @@ def test_a_plain_password_in_a_variables_url_is_masked_wherever_it_stands():
     ],
 )
 def test_a_secret_file_does_not_get_ordinary_code_masked(text, code):
-    detector = Detector()
+    detector = SecretDetector()
     detector.add_file(text)
 
     assert detector.redact(code) == code
 
 
 def test_the_ordinary_values_of_a_secret_file_are_masked_only_beside_their_names():
-    detector = Detector()
+    detector = SecretDetector()
     detector.add_file("DEBUG=true\nDB_NAME=inventory\nDB_PASSWORD=inventory\nPIN=zebra\n")
 
     assert detector.redact("DEBUG=true DB_NAME=inventory {'PIN': 'zebra'} import inventory, zebra") == (

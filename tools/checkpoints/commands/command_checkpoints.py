@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.base import durable_writes
-from tools.base.cancellation import in_thread, uninterrupted
+from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
 from tools.base.limits import ToolLimits
 from tools.checkpoints.changes import Change, blobs_of
@@ -146,7 +146,9 @@ class CommandCheckpoints:
         slow = loop.call_later(_SLOW_S, self._notices.tell, "Taking a checkpoint", detail)
         try:
             if roots != self._too_large:
-                return await in_thread(lambda stop: self.surveys.take_first(store, roots, limits, stop))
+                return await run_stoppable_in_thread(
+                    lambda stop: self.surveys.take_first(store, roots, limits, stop)
+                )
         except TooManyFilesError:
             self._too_large = roots
         finally:

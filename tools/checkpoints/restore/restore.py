@@ -11,8 +11,8 @@ from pathlib import Path
 
 from tools.backends import local_files
 from tools.base import durable_writes
+from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
-from tools.base.text import detect
 from tools.checkpoints.changes import (
     Change,
     Version,
@@ -28,7 +28,8 @@ from tools.checkpoints.restore.large_files import Displaced, identified
 from tools.checkpoints.store.shadow_store import Store
 from tools.checkpoints.survey.folder_kinds import Areas
 from tools.checkpoints.survey.survey import CHANGED, INODE, Stamp, stamp_of
-from tools.documents.documents import Document, Documents
+from tools.documents.documents import Documents
+from tools.documents.text_document import TextDocument
 from tools.workspace.interface import FileInfo, Workspace
 
 _MOST_BUFFERS = 300  # past this many files the editor is not asked; it keeps unsaved text of its own accord
@@ -69,7 +70,7 @@ class Restoration:
     _results: set[str] = field(default_factory=set)  # the contents that the calls left in the workspace
     _done: set[str] = field(default_factory=set)
     _found: dict[str, FileInfo | None] = field(default_factory=dict)
-    _unsaved: dict[str, Document] = field(default_factory=dict)
+    _unsaved: dict[str, TextDocument] = field(default_factory=dict)
     _hard_links: dict[str, Stamp] = field(default_factory=dict)  # as they were found
     _moved_caches: dict[str, str] = field(default_factory=dict)  # by their old paths, where they are now
 
@@ -104,7 +105,7 @@ class Restoration:
             ):
                 try:
                     data = await asyncio.to_thread(self._content, change.after)
-                    raw = (detect(data, earlier=document.encoding) or document.encoding).decode(data)
+                    raw = (detect_encoding(data, earlier=document.encoding) or document.encoding).decode(data)
                     await self.documents.save_over_disk(document, raw)
                 except (_SparedError, ToolError, OSError) as error:
                     self._spare(change.path, error)
@@ -162,12 +163,12 @@ class Restoration:
     def _spare(self, path: str, error: Exception) -> None:
         self.spared[path] = (isinstance(error, OSError) and error.strerror) or str(error)
 
-    async def _differing_document(self, path: str) -> Document | None:
+    async def _differing_document(self, path: str) -> TextDocument | None:
         try:
             document = await self.documents.open(Path(path)) if self.documents.has_editor else None
         except ToolError:  # not a text file
             return None
-        return document if document and document.sighting.standing in ("unsaved", "conflict") else None
+        return document if document and document.comparison.state in ("unsaved", "conflict") else None
 
     def _plan_moves(self, steps: dict[str, list[Change]]) -> list[str]:
         """Returns the paths that need no other plan."""
@@ -180,7 +181,7 @@ class Restoration:
                 planned += [old, new]
         return planned
 
-    def _plan(self, steps: list[Change], document: Document | None) -> None:
+    def _plan(self, steps: list[Change], document: TextDocument | None) -> None:
         path = steps[0].path
         folder, name = os.path.split(path)
         # What is found through a link, or under another letter case, is another file.
@@ -194,15 +195,15 @@ class Restoration:
         if any(version and version.blob for version in (steps[0].before, steps[-1].after)):
             current = identified(current, path, self.store)
         is_contested = document and (
-            document.sighting.standing == "conflict" or document.sighting.lines_in_doubt()
+            document.comparison.state == "conflict" or document.comparison.lines_only_on_disk()
         )
         if is_contested and not same_content(current, steps[-1].after):
             raise _SparedError("it differs between the disk and the editor")
-        if document and (typed := document.as_typed().content) is not None:
+        if document and (typed := document.preferring_editor_text().content) is not None:
             buffer = Version("file", blob_id(typed), current.mode if current else None)
             if not (same_content(buffer, steps[0].before) and same_content(current, steps[-1].after)):
                 current, data = buffer, typed  # else the editor has not caught up with the disk
-                self._unsaved[path] = document.as_typed()
+                self._unsaved[path] = document.preferring_editor_text()
 
         target = current
         for step in reversed(steps):
@@ -251,8 +252,10 @@ class Restoration:
         return target, data
 
     def _merge(self, base: bytes, ours: bytes, theirs: bytes) -> bytes:
-        encoding = detect(base)
-        if encoding and b"\0" in base and encoding == detect(ours) == detect(theirs):  # git reads no UTF-16
+        encoding = detect_encoding(base)
+        if (
+            encoding and b"\0" in base and encoding == detect_encoding(ours) == detect_encoding(theirs)
+        ):  # git reads no UTF-16
             texts = (encoding.decode(data).encode(errors="surrogatepass") for data in (base, ours, theirs))
             merged = self.store.merge(*texts)
             merged = None if merged is None else encoding.encode(merged.decode(errors="surrogatepass"))

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from talaria.frontends.serve.webhooks.signatures import RefusedError
-from tools.base.text import plain_text
+from tools.base.encoding_detection import decode_text
 
 _FORM = re.compile(r"[\w.%\[\]+-]+=\S*")
 _MOST_DEPTH = 64
@@ -16,7 +16,7 @@ _MOST_DEPTH = 64
 
 def read_body(body: bytes) -> Any:
     """A form of nothing but JSON in `payload`, as GitHub and Slack send, gives that JSON."""
-    if (text := plain_text(body)) is None:
+    if (text := decode_text(body)) is None:
         raise RefusedError(415, "The body is not text. Send JSON, a form or plain text, uncompressed.")
     with suppress(ValueError):
         return _json(text)

@@ -11,7 +11,7 @@ from sessions.reports.receipts import receipts_of
 from sessions.stores.memories import Edit, Fact, UnfitMemoryError
 from sessions.stores.proposals import Proposals
 from tests.rig.model_server import say
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 NOBODY = ApprovalDecision("unavailable", "nobody", "there is no terminal")
 thorough = pytest.mark.thorough
@@ -212,7 +212,7 @@ async def test_a_cancelled_review_leaves_the_proposal_waiting(agent, proposals):
 )
 def test_a_secret_or_hidden_text_is_refused(text):
     with pytest.raises(UnfitMemoryError):
-        screened(text, 100, Detector(["own-secret-1"]))
+        screened(text, 100, SecretDetector(["own-secret-1"]))
 
 
 @pytest.mark.parametrize(
@@ -226,4 +226,4 @@ def test_a_secret_or_hidden_text_is_refused(text):
     ],
 )
 def test_ordinary_text_is_kept_as_written(text):
-    assert screened(f"\ufeff{text}\r\n", 100, Detector()) == text
+    assert screened(f"\ufeff{text}\r\n", 100, SecretDetector()) == text

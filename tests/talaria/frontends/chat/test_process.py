@@ -8,7 +8,7 @@ import pytest
 from tests.rig.machine import environment, is_running, pids_in, query
 from tests.rig.model_server import STALL, call, calls, say
 from tests.rig.terminal import Terminal
-from tools.process.marks import MARK
+from tools.process.marks import COMMAND_MARK_VARIABLE
 
 PRICED = '[model_facts."openai/mock"]\ncontext_tokens = 32000\ninput_usd = 30\noutput_usd = 150\n'
 NOISY_LIBRARY = """import os, sys, types
@@ -88,7 +88,7 @@ def test_without_a_terminal_it_names_the_command_for_scripts(cli):
 
 @pytest.mark.thorough
 def test_a_command_of_the_agents_cannot_open_it(env, project):
-    with Terminal({**env, MARK: "1"}, project, "chat") as terminal:
+    with Terminal({**env, COMMAND_MARK_VARIABLE: "1"}, project, "chat") as terminal:
         assert terminal.wait() == 1
     assert "Only the user chats" in terminal.text
 

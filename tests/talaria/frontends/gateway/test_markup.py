@@ -7,7 +7,7 @@ from agent.config.tables.gateway import chat_target
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
 from agent.services.chats.markup import MOST_REPLY_CHARS, masked_spans, reply_letter, spans_of, split
 from talaria.frontends.gateway.commands import for_session, read_command
-from tools.secrets.detector import Detector
+from tools.secrets.detector import SecretDetector
 
 
 def text_of(spans):
@@ -63,7 +63,9 @@ def test_a_name_with_underscores_keeps_them():
 def test_a_secret_is_masked_whether_or_not_it_is_escaped():
     secret = "pass_*word*_1"
 
-    assert masked_spans(f"{secret} {plain(secret)}", Detector([secret]).redact) == [Span("[masked] [masked]")]
+    assert masked_spans(f"{secret} {plain(secret)}", SecretDetector([secret]).redact) == [
+        Span("[masked] [masked]")
+    ]
 
 
 def test_an_endless_reply_is_cut_and_says_where_the_rest_is():

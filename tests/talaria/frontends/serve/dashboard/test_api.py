@@ -21,7 +21,7 @@ from tests.rig.machine import query
 from tests.rig.model_server import Refusal, call, say
 from tests.rig.paths import ROOT
 from tests.talaria.frontends.serve.dashboard import filling
-from tools.process.marks import MARK
+from tools.process.marks import COMMAND_MARK_VARIABLE
 
 
 class Api:
@@ -212,7 +212,7 @@ async def test_a_skill_that_was_edited_meanwhile_is_kept(api, host, home):
 async def test_a_server_that_the_agent_started_decides_nothing(api, host, project, home, model, env):
     await filling.park_job(host, project, model)
     proposals = [await filling.propose_memory(host, project), await filling.propose_skill(host, home)]
-    env[MARK] = "1"
+    env[COMMAND_MARK_VARIABLE] = "1"
     for proposal in proposals:
         assert "Only the user" in await api.post("proposals", 409, id=proposal.id, decision="approved")
     (asked,) = await api.get("approvals")

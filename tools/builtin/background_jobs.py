@@ -5,8 +5,9 @@ from typing import Literal
 from pydantic import Field, PositiveFloat
 
 from tools.base.errors import ToolError
-from tools.builtin.run_command import timeout_of
-from tools.contract.tool import Action, Card, Context, Outcome, Parameters, Tool
+from tools.builtin.run_command import effective_timeout
+from tools.contract.outcome import ToolOutcome
+from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Feed
 
 _ANSWER_S = 0.5
@@ -19,34 +20,36 @@ class ManageJobs(Parameters):
     timeout_s: PositiveFloat | None = Field(None, description="For wait")
 
 
-async def _prepare(call: ManageJobs, context: Context) -> Action:
+async def _prepare(call: ManageJobs, context: ToolContext) -> ToolAction:
     if call.action == "list":
 
-        async def list_all() -> Outcome:
-            return Outcome("\n".join(job.describe() for job in context.jobs.all) or "There are no jobs.")
+        async def list_all() -> ToolOutcome:
+            return ToolOutcome(
+                "\n".join(job.describe() for job in context.background_commands.all) or "There are no jobs."
+            )
 
-        return Action(Card("List the background jobs", "other"), (), list_all)
+        return ToolAction(ToolCard("List the background jobs", "other"), (), list_all)
 
-    job = context.jobs.find(call.id)
+    job = context.background_commands.find(call.id)
 
-    async def run() -> Outcome:
+    async def run() -> ToolOutcome:
         if call.action == "stop" and job.ending is None:
             return await job.stop()
         if call.action == "write":
             if job.ending:
                 raise ToolError(f"{job.describe()} takes no more input.")
             job.feed.put_nowait(call.input.encode() or None)
-        return await job.watch(
-            {"wait": timeout_of(call.timeout_s, context), "write": _ANSWER_S}.get(call.action, 0)
+        return await job.wait_and_read(
+            {"wait": effective_timeout(call.timeout_s, context), "write": _ANSWER_S}.get(call.action, 0)
         )
 
     verb = {"wait": "Wait for", "write": "Write to"}.get(call.action, call.action.capitalize())
     title = f"{verb} job {job.number}"
     if call.action != "write":
-        return Action(Card(f"{title}: {job.command[:100]}", "other"), (), run)
+        return ToolAction(ToolCard(f"{title}: {job.command[:100]}", "other"), (), run)
     is_confined = job.confinement is not None and not job.confinement.network
-    card = Card(f"{title}: {job.command[:100]}", "other", code=call.input)
-    return Action(card, (Feed(job.command, call.input, is_confined),), run)
+    card = ToolCard(f"{title}: {job.command[:100]}", "other", code=call.input)
+    return ToolAction(card, (Feed(job.command, call.input, is_confined),), run)
 
 
 JOBS = Tool(

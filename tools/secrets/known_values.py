@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
-from tools.secrets.heuristics import has_random_run, is_key
+from tools.secrets.heuristics import has_random_run, looks_like_key
 from tools.secrets.spans import Span
 
 MIN_VALUE_CHARS = 6  # a shorter one would be found all over ordinary text
@@ -34,7 +34,7 @@ class KnownValues:
             return
         self._values.add(value)
         self._spellings.update(_spellings(value))
-        if is_key(value) and len(value) <= _MAX_KEY_CHARS:
+        if looks_like_key(value) and len(value) <= _MAX_KEY_CHARS:
             for offset in range(len(value) - _PIECE_CHARS + 1):
                 self._pieces.setdefault(value[offset : offset + _PIECE_CHARS], (value, offset))
 

@@ -20,13 +20,15 @@ _CANDIDATES = (
 )
 
 
-def plain_text(data: bytes) -> str | None:
+def decode_text(data: bytes) -> str | None:
     """The text of a file that is only to be read, whatever its encoding and line endings."""
-    encoding = detect(data)
+    encoding = detect_encoding(data)
     return None if encoding is None else with_newlines(encoding.decode(data))
 
 
-def detect(data: bytes, *, is_whole: bool = True, earlier: Encoding | None = None) -> Encoding | None:
+def detect_encoding(
+    data: bytes, *, is_whole: bool = True, earlier: Encoding | None = None
+) -> Encoding | None:
     """The encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes.
 
     `earlier` is that of another version of the file. If it is a legacy encoding, it stands in for a guess.

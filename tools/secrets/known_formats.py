@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tools.secrets.heuristics import has_random_run, is_camel_case, is_key, is_placeholder
+from tools.secrets.heuristics import has_random_run, is_camel_case, is_placeholder, looks_like_key
 from tools.secrets.passwords import is_template
 from tools.secrets.spans import Span
 
@@ -73,7 +73,7 @@ _KEY_LINE = (
 )
 
 
-def find_shapes(text: str) -> Iterator[Span]:
+def find_known_formats(text: str) -> Iterator[Span]:
     yield from _tokens(text)
     yield from _url_logins(text)
     yield from _private_keys(text)
@@ -118,7 +118,9 @@ def _is_token_body(body: str) -> bool:
 def _url_logins(text: str) -> Iterator[Span]:
     for match in re.finditer(_URL_LOGIN, text):
         user, password = match.group("user", "password")
-        if is_key(user) or (not password and re.fullmatch(r"[\w-]{20,}", user) and not _is_ordinary(user)):
+        if looks_like_key(user) or (
+            not password and re.fullmatch(r"[\w-]{20,}", user) and not _is_ordinary(user)
+        ):
             yield match.span("user")
         if password and _is_real_password(password):
             yield match.span("password")

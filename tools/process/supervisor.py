@@ -11,8 +11,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tools.base.cancellation import all_or_cancel, uninterrupted
-from tools.process.marks import MARK, brand_of, branding
+from tools.base.cancellation import run_all_or_cancel, uninterrupted
+from tools.process.marks import COMMAND_MARK_VARIABLE, numeric_mark, numeric_mark_prefix
+from tools.process.python_command import python_command
 from tools.workspace.interface import Exit, Input, Sink
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ class _Child(asyncio.subprocess.SubprocessStreamProtocol):
             while stream and to and (data := await stream.read(_CHUNK_BYTES)):
                 await to(data)
 
-        await all_or_cancel([pass_on(self.stdout, sink), pass_on(self.stderr, self._errors)])
+        await run_all_or_cancel([pass_on(self.stdout, sink), pass_on(self.stderr, self._errors)])
 
     async def feed(self, feed: Input) -> None:
         assert self.stdin is not None
@@ -58,7 +59,7 @@ class _Child(asyncio.subprocess.SubprocessStreamProtocol):
         self.stdin.close()
 
 
-class Processes:
+class ProcessSupervisor:
     """All the child processes of one host. An `owner` is any name that groups some of them."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -94,10 +95,10 @@ class Processes:
         async def start() -> None:
             transport, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: child,
-                *(branding(mark) if may_daemonise else ()),
+                *(numeric_mark_prefix(mark) if may_daemonise else ()),
                 *argv,
                 cwd=cwd,
-                env={**env, MARK: mark + brand_of(mark)},
+                env={**env, COMMAND_MARK_VARIABLE: mark + numeric_mark(mark)},
                 stdin=subprocess.PIPE if feed else subprocess.DEVNULL,
                 stderr=subprocess.PIPE if errors else subprocess.STDOUT,
                 start_new_session=True,
@@ -181,10 +182,10 @@ class Processes:
                 f"{self._token}/",
             )
             self._watchdog = subprocess.Popen(
-                ["/bin/sh", "-c", _WATCHDOG, "talaria-watchdog", *sweep, mark, brand_of(mark)],
+                ["/bin/sh", "-c", _WATCHDOG, "talaria-watchdog", *sweep, mark, numeric_mark(mark)],
                 bufsize=0,
                 cwd="/",
-                env={name: value for name, value in self.environ.items() if name != MARK},
+                env={name: value for name, value in self.environ.items() if name != COMMAND_MARK_VARIABLE},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -193,11 +194,6 @@ class Processes:
         assert self._watchdog.stdin is not None
         with suppress(BrokenPipeError):  # it is started again for the next command
             self._watchdog.stdin.write(f"{' '.join(map(str, self._leaders))}\n".encode())
-
-
-def python_command(script: str) -> list[str]:
-    """The arguments that run one of our own scripts, out of reach of the user's modules."""
-    return [sys.executable, "-E", "-P", script]
 
 
 async def _follow(
@@ -234,4 +230,4 @@ async def _end(child: _Child, transport: asyncio.SubprocessTransport, mark: str)
 def _sweep(mark: str, leaders: list[int]) -> bool:
     from tools.process.kill_descendants import sweep  # which needs psutil, slow to import, on some systems
 
-    return sweep(mark, brand_of(mark), leaders)
+    return sweep(mark, numeric_mark(mark), leaders)

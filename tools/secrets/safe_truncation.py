@@ -5,11 +5,11 @@ import re
 _MAX_DROPPED_CHARS = 500
 
 
-def tail_of(text: str, max_chars: int) -> str:
-    return text if len(text) <= max_chars else without_cut_start(text[-max_chars:])
+def safe_tail(text: str, max_chars: int) -> str:
+    return text if len(text) <= max_chars else drop_partial_start(text[-max_chars:])
 
 
-def without_cut_start(tail: str) -> str:
+def drop_partial_start(tail: str) -> str:
     """`tail` from its first whole line, or in a long line from its first whole word."""
     reach = min(_MAX_DROPPED_CHARS, len(tail) // 2)
     boundary = re.search(r"\n", tail[:reach]) or re.search(r"[\s,]", tail[:reach])
