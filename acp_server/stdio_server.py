@@ -10,13 +10,12 @@ from typing import Any
 from acp.connection import Connection, MethodHandler
 
 from acp_server.protocol.json_rpc import Json
+from acp_server.protocol.limits import load_limits
 from acp_server.protocol.stdio_transport import LineTransport
 from acp_server.v1.handlers import Handlers
 from acp_server.v1.peer import Client
 from acp_server.v1.routes import build_router
-from agent.base.errors import ConfigError
 from agent.base.signals import on_stop_signals
-from agent.config.settings import Limits
 from agent.host.host import Host
 
 log = logging.getLogger(__name__)
@@ -54,18 +53,11 @@ def _v2_router(host: Host, client: Client, version: str, defaults: Json) -> Meth
     return handlers.build_router(handlers.HandlersV2(host, client, version, defaults))
 
 
-async def limits_of(host: Host) -> Limits:
-    try:
-        return (await host.settings()).settings.limits
-    except ConfigError:  # session/new reports it: some editors never show an error from initialize
-        return Limits()
-
-
 async def serve(
     host: Host, input_fd: int, output_fd: int, *, version: str, defaults: Json, offers_v2: bool = False
 ) -> None:
     """`defaults` holds options for new sessions."""
-    limits = await limits_of(host)
+    limits = await load_limits(host)
     transport = LineTransport(input_fd, output_fd, limits.message_bytes, limits.message_depth)
     client = Client(transport)
     router: MethodHandler = build_router(Handlers(host, client, version, defaults))

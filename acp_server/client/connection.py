@@ -11,9 +11,9 @@ from acp.exceptions import RequestError
 
 from acp_server.protocol.frame_transport import FrameTransport, Read, Write
 from acp_server.protocol.json_rpc import Json
-from acp_server.resident.address import PATH, PROOF_HEADER, Address, address_of, pack_environ
-from acp_server.resident.server import Resident
-from acp_server.stdio_server import limits_of
+from acp_server.protocol.limits import load_limits
+from acp_server.resident.address import ACP_PATH, PROOF_HEADER, ResidentAddress, pack_environ, read_address
+from acp_server.resident.server import ResidentServer
 from acp_server.v1.routes import SHUTTING_DOWN
 from agent.base.errors import AgentError
 from agent.host.host import Host
@@ -28,7 +28,7 @@ class RemoteError(AgentError):
         self.code = code
 
 
-class LinkLostError(AgentError):
+class ConnectionLostError(AgentError):
     def __init__(self) -> None:
         super().__init__("The connection to `talaria serve` was lost.")
 
@@ -40,7 +40,7 @@ class Peer(Protocol):
         """May raise RemoteError. It is cancelled if another client answers first."""
 
 
-class Link:
+class AcpClient:
     def __init__(self, peer: Peer, transport: FrameTransport, address: str | None) -> None:
         self.address = address
         self._peer = peer
@@ -56,16 +56,16 @@ class Link:
         except RequestError as error:
             if error.code == SHUTTING_DOWN:
                 await self.lost()
-                raise LinkLostError from None
+                raise ConnectionLostError from None
             raise RemoteError(error.code, str(error)) from None
         except ConnectionError:
-            raise LinkLostError from None
+            raise ConnectionLostError from None
 
     async def notify(self, method: str, params: Mapping[str, Any]) -> None:
         try:
             await self._connection.send_notification(method, dict(params))
         except ConnectionError:
-            raise LinkLostError from None
+            raise ConnectionLostError from None
 
     async def lost(self) -> None:
         await asyncio.wait([self._listening])
@@ -87,7 +87,7 @@ class Link:
 
 
 @asynccontextmanager
-async def open_link(
+async def connect_to_host(
     host: Host,
     peer: Peer,
     *,
@@ -96,15 +96,15 @@ async def open_link(
     defaults: Mapping[str, str] | None = None,
     attach: bool = True,
     lends_environment: bool = True,
-) -> AsyncIterator[Link]:
+) -> AsyncIterator[AcpClient]:
     """Turns in this process end with the link. Those in `talaria serve` go on."""
-    limits = await limits_of(host)
+    limits = await load_limits(host)
     async with AsyncExitStack() as stack:
-        address = await asyncio.to_thread(address_of, host.home.resident) if attach else None
+        address = await asyncio.to_thread(read_address, host.home.resident) if attach else None
         remote = await _remote_ends(stack, address) if address else None
         ends = remote or await _local_ends(stack, host)
         transport = FrameTransport(*ends, limits.model_copy(update={"message_bytes": sys.maxsize}))
-        link = Link(peer, transport, f"http://{address.authority}" if address and remote else None)
+        link = AcpClient(peer, transport, f"http://{address.authority}" if address and remote else None)
         try:
             await link.request(
                 "initialize",
@@ -121,19 +121,19 @@ async def open_link(
             await uninterrupted(_part(transport, link))
 
 
-async def is_served(host: Host) -> bool:
+async def is_resident_running(host: Host) -> bool:
     async with AsyncExitStack() as stack:
-        address = await asyncio.to_thread(address_of, host.home.resident)
+        address = await asyncio.to_thread(read_address, host.home.resident)
         return bool(address and await _remote_ends(stack, address))
 
 
-async def _part(transport: FrameTransport, link: Link) -> None:
+async def _part(transport: FrameTransport, link: AcpClient) -> None:
     await transport.written()  # a last session/cancel, say
     transport.end_input()
     await link.lost()
 
 
-async def _remote_ends(stack: AsyncExitStack, address: Address) -> tuple[Read, Write] | None:
+async def _remote_ends(stack: AsyncExitStack, address: ResidentAddress) -> tuple[Read, Write] | None:
     import aiohttp
 
     proofs: list[str | None] = []
@@ -149,7 +149,7 @@ async def _remote_ends(stack: AsyncExitStack, address: Address) -> tuple[Read, W
             async with asyncio.timeout(_HANDSHAKE_S):
                 socket = await own.enter_async_context(
                     http.ws_connect(
-                        f"ws://{address.authority}{PATH}",
+                        f"ws://{address.authority}{ACP_PATH}",
                         headers={"authorization": f"Bearer {address.key}"},
                         max_msg_size=0,
                     )
@@ -169,7 +169,7 @@ async def _remote_ends(stack: AsyncExitStack, address: Address) -> tuple[Read, W
 
 async def _local_ends(stack: AsyncExitStack, host: Host) -> tuple[Read, Write]:
     up, down = asyncio.Queue[bytes | None](), asyncio.Queue[bytes | None]()
-    resident = await stack.enter_async_context(Resident(host, ""))
+    resident = await stack.enter_async_context(ResidentServer(host, ""))
     serving = asyncio.create_task(resident.serve(up.get, down.put))
     serving.add_done_callback(lambda _: down.put_nowait(None))
 

@@ -6,11 +6,11 @@ import socket
 from collections import namedtuple
 from collections.abc import Mapping
 
-PATH = "/acp"
+ACP_PATH = "/acp"
 PROOF_HEADER = "talaria-proof"
 
 
-class Address(namedtuple("Address", "authority key proof message_bytes")):
+class ResidentAddress(namedtuple("Address", "authority key proof message_bytes")):
     """A client shows `key`, and says nothing more until it is shown `proof`.
 
     Both are new at each start, so that whoever takes the port after a crash learns nothing of use.
@@ -28,11 +28,11 @@ class Address(namedtuple("Address", "authority key proof message_bytes")):
         return connection
 
 
-def address_of(file: str | os.PathLike[str]) -> Address | None:
+def read_address(file: str | os.PathLike[str]) -> ResidentAddress | None:
     """It may have been left by a crash."""
     try:
         with open(file, "rb") as stream:
-            return Address(**json.load(stream))
+            return ResidentAddress(**json.load(stream))
     except (OSError, ValueError, TypeError):
         return None
 

@@ -11,7 +11,7 @@ from acp_server.protocol.schema import Opening
 from acp_server.resident.address import unpack_environ
 from acp_server.resident.open_sessions import Room, Rooms
 from acp_server.v1.base_handlers import Opened
-from acp_server.v1.content import parts_of
+from acp_server.v1.content import prompt_parts
 from acp_server.v1.handlers import Handlers
 from acp_server.v1.options import LEVELS, one_of
 from acp_server.v1.peer import Client
@@ -94,7 +94,9 @@ class SharedHandlers(Handlers):
 
     def _submit(self, session: Session, request: schema.PromptRequest) -> Submission:
         audience, watcher = self._seat(session.id)
-        return audience.submit(watcher, parts_of(request.prompt), schema.own_meta(request.field_meta, "key"))
+        return audience.submit(
+            watcher, prompt_parts(request.prompt), schema.own_meta(request.field_meta, "key")
+        )
 
     async def _wait_for(self, turn: Submission) -> None:
         either: list[asyncio.Future[Any]] = [turn.task, self._gone]

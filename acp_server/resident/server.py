@@ -13,9 +13,9 @@ from acp.router import Route
 from acp_server.protocol import schema
 from acp_server.protocol.frame_transport import FrameTransport, Read, Write
 from acp_server.protocol.json_rpc import Json
+from acp_server.protocol.limits import load_limits
 from acp_server.resident.handlers import AttachRequest, SharedHandlers
 from acp_server.resident.open_sessions import Rooms
-from acp_server.stdio_server import limits_of
 from acp_server.v1.peer import Client
 from acp_server.v1.routes import build_router, route
 from agent.host.host import Host
@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 _SWEEP_S = 2
 
 
-class Resident:
+class ResidentServer:
     def __init__(self, host: Host, version: str) -> None:
-        self.rooms = Rooms(host)
+        self.open_sessions = Rooms(host)
         self._host = host
         self._version = version
 
@@ -41,25 +41,29 @@ class Resident:
     async def __aexit__(self, *_: object) -> None:
         self._sweeping.cancel()
         await asyncio.wait([self._sweeping])
-        await self.rooms.shut_down()
+        await self.open_sessions.shut_down()
 
-    def pending(self) -> list[PendingApproval]:
+    def pending_approvals(self) -> list[PendingApproval]:
         """Those that the ledger does not list."""
-        asked = (each for room in self.rooms.open.values() for each in room.audience.asking.pending())
+        asked = (each for room in self.open_sessions.open.values() for each in room.audience.asking.pending())
         return [each for each in asked if not each.approval.is_parked]
 
-    def answer(self, pending_id: str, decision: ApprovalDecision) -> bool:
+    def answer_approval(self, pending_id: str, decision: ApprovalDecision) -> bool:
         """False if it no longer waits."""
-        return any(each.settle(decision) for each in self.pending() if each.id == pending_id)
+        return any(each.settle(decision) for each in self.pending_approvals() if each.id == pending_id)
 
-    def running(self) -> set[str]:
-        return {session_id for session_id, room in self.rooms.open.items() if room.audience.session.is_busy}
+    def busy_session_ids(self) -> set[str]:
+        return {
+            session_id
+            for session_id, room in self.open_sessions.open.items()
+            if room.audience.session.is_busy
+        }
 
     async def serve(self, read: Read, write: Write) -> None:
         """One client, until it has gone."""
-        transport = FrameTransport(read, write, await limits_of(self._host))
+        transport = FrameTransport(read, write, await load_limits(self._host))
         client = Client(transport)
-        handlers = SharedHandlers(self.rooms, self._host, client, self._version)
+        handlers = SharedHandlers(self.open_sessions, self._host, client, self._version)
 
         async def detach(_: schema.Model) -> None:
             """As closing the connection, but what was asked is still answered."""
@@ -85,8 +89,8 @@ class Resident:
         while True:
             await asyncio.sleep(_SWEEP_S)
             try:
-                await self.rooms.sweep(time.monotonic())
-                await self.rooms.follow()
+                await self.open_sessions.sweep(time.monotonic())
+                await self.open_sessions.follow()
             except Exception:
                 log.exception("The open sessions were not looked after")
 

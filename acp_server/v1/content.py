@@ -17,7 +17,7 @@ _LONGEST_URI = 100_000  # no system has a path that long, even with its characte
 _LINES = re.compile(r"L?(\d{1,9})(?:C\d+)?(?:[-:,]L?(\d{1,9})(?:C\d+)?)?")
 
 
-def parts_of(blocks: Sequence[object]) -> list[Part]:
+def prompt_parts(blocks: Sequence[object]) -> list[Part]:
     return [_part(block, f"prompt.{index}") for index, block in enumerate(blocks)]
 
 

@@ -10,7 +10,7 @@ from acp_server.protocol.json_rpc import Json
 from acp_server.protocol.schema import Opening
 from acp_server.v1 import auth
 from acp_server.v1.base_handlers import CommonHandlers, available_commands, usage_fields
-from acp_server.v1.content import parts_of
+from acp_server.v1.content import prompt_parts
 from acp_server.v1.editor import Editor
 from acp_server.v1.options import config_options, mode_state, one_of
 from acp_server.v1.peer import Abilities
@@ -120,7 +120,7 @@ class Handlers(CommonHandlers):
         return session
 
     def _submit(self, session: Session, request: schema.PromptRequest) -> Submission:
-        return session.submit(parts_of(request.prompt))
+        return session.submit(prompt_parts(request.prompt))
 
     async def _wait_for(self, turn: Submission) -> None:
         await turn.result()

@@ -11,7 +11,7 @@ from acp_server.protocol.json_rpc import Json
 from acp_server.protocol.schema import Opening
 from acp_server.v1 import auth
 from acp_server.v1.base_handlers import CommonHandlers, Opened, available_commands
-from acp_server.v1.content import parts_of
+from acp_server.v1.content import prompt_parts
 from acp_server.v1.options import config_options
 from acp_server.v1.peer import Abilities
 from acp_server.v1.render import Change
@@ -79,7 +79,7 @@ class HandlersV2(CommonHandlers):
 
     async def prompt(self, request: requests.Prompt) -> Json:
         lifecycle = _lifecycle(self._find(request.session_id).session)
-        return {"messageId": await lifecycle.prompt(parts_of(request.prompt), request.idempotency_key)}
+        return {"messageId": await lifecycle.prompt(prompt_parts(request.prompt), request.idempotency_key)}
 
     @cached_property
     def _locks(self) -> WeakValueDictionary[str, asyncio.Lock]:

@@ -24,7 +24,9 @@ def chat(
     ] = False,
 ) -> None:
     """Chat in this terminal. A bare `talaria` does the same."""
-    from talaria.frontends.chat.start import Wish, run_chat
+    from talaria.frontends.chat.start import ChatOptions, run_chat
 
     chosen = chosen_options(model, mode, backend, thinking, role)
-    with_host(lambda host: run_chat(host, Wish(current_folder(), chosen, resume, session, not no_attach)))
+    with_host(
+        lambda host: run_chat(host, ChatOptions(current_folder(), chosen, resume, session, not no_attach))
+    )

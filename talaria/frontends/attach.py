@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BufferedReader
 
-from acp_server.resident.address import PATH, PROOF_HEADER, Address, address_of, pack_environ
+from acp_server.resident.address import ACP_PATH, PROOF_HEADER, ResidentAddress, pack_environ, read_address
 
 _MARK = "TALARIA_COMMAND"  # as in tools/process/marks.py
 _BINARY, _CLOSE, _PING, _PONG = 0x2, 0x8, 0x9, 0xA
@@ -26,12 +26,12 @@ class _NoHostError(Exception):
 
 
 class _Socket:
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: ResidentAddress) -> None:
         self._connection = address.connect()
         self._reader = self._connection.makefile("rb")
         self._sending = threading.Lock()
         self._connection.sendall(
-            f"GET {PATH} HTTP/1.1\r\nHost: {address.authority}\r\nAuthorization: Bearer {address.key}\r\n"
+            f"GET {ACP_PATH} HTTP/1.1\r\nHost: {address.authority}\r\nAuthorization: Bearer {address.key}\r\n"
             "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
             f"Sec-WebSocket-Key: {os.urandom(11).hex()[:21]}A==\r\n\r\n".encode()
         )
@@ -105,7 +105,7 @@ def _attach(defaults: dict[str, str]) -> tuple[_Socket, Iterator[bytes], int]:
     file = _address_file()
     lent = pack_environ(os.environ)
     try:
-        if (address := address_of(file)) is None:
+        if (address := read_address(file)) is None:
             raise ConnectionError
         socket = _Socket(address)
         socket.send(_message(id=0, method="_talaria/attach", params={"environ": lent, "defaults": defaults}))

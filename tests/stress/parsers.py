@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from acp_server.protocol import schema
-from acp_server.v1.content import parts_of
+from acp_server.v1.content import prompt_parts
 from agent.base.errors import ConfigError, ModelError
 from agent.base.front_matter import Document
 from agent.config.model_facts import Facts
@@ -98,7 +98,7 @@ def file_bytes(data):
 
 
 def file_uri(uri):
-    (part,) = parts_of([schema.ResourceContentBlock(type="resource_link", uri=uri, name="")])
+    (part,) = prompt_parts([schema.ResourceContentBlock(type="resource_link", uri=uri, name="")])
     assert part.lines is None or 1 <= part.lines[0] <= part.lines[1]
     with suppress(OSError):
         Path(part.path or ".").stat()

@@ -7,7 +7,13 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from acp_server.client.connection import Link, LinkLostError, RemoteError, is_served, open_link
+from acp_server.client.connection import (
+    AcpClient,
+    ConnectionLostError,
+    RemoteError,
+    connect_to_host,
+    is_resident_running,
+)
 from agent.base.errors import AgentError
 from agent.host.host import Host
 from agent.transcript.narrator import NON_ACP_STOP_REASONS, describe_ending
@@ -128,7 +134,7 @@ class Client:
                 {"sessionId": transcript.id, "prompt": blocks, "_meta": {"talaria": {"key": key}}},
             )
             never_ran = self._take_reply(transcript, reply)
-        except LinkLostError:
+        except ConnectionLostError:
             never_ran = True
             self._in_doubt |= {text: key} if key in self.sent else {}
         except RemoteError as error:
@@ -150,7 +156,7 @@ class Client:
             self.is_linked = self.transcript.is_running = False
             self.tell(
                 "warning",
-                str(LinkLostError()),
+                str(ConnectionLostError()),
                 "Waiting for it to come back. Press Enter to go on without it.",
             )
             self._goes_alone.clear()
@@ -163,7 +169,7 @@ class Client:
         while True:
             await self._is_stale.wait()
             self._is_stale.clear()
-            with suppress(LinkLostError):  # which ends in a reload too
+            with suppress(ConnectionLostError):  # which ends in a reload too
                 await self._reload()
 
     def notified(self, method: str, params: Json) -> None:
@@ -187,9 +193,9 @@ class Client:
             self.asks.remove(ask)
             self.changed.set()
 
-    async def _connect(self) -> Link:
+    async def _connect(self) -> AcpClient:
         return await self._stack.enter_async_context(
-            open_link(
+            connect_to_host(
                 self._host,
                 self,
                 name="terminal",
@@ -204,7 +210,7 @@ class Client:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._goes_alone.wait(), _RETRY_S)
         try:
-            if self._goes_alone.is_set() or await is_served(self._host):
+            if self._goes_alone.is_set() or await is_resident_running(self._host):
                 self._link = await self._connect()
                 await self._reload()
                 self.is_linked = True

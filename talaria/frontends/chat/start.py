@@ -23,7 +23,7 @@ _NO_MODEL = -32000
 
 
 @dataclass(frozen=True)
-class Wish:
+class ChatOptions:
     cwd: Path
     chosen: dict[str, str] = field(default_factory=dict)  # session options
     continues: bool = False
@@ -31,7 +31,7 @@ class Wish:
     attaches: bool = True
 
 
-async def run_chat(host: Host, wish: Wish) -> None:
+async def run_chat(host: Host, wish: ChatOptions) -> None:
     require_user(host.environ, "chats with Talaria", "Use the delegate tool")
     if not (os.isatty(0) and os.isatty(1) and os.isatty(2)) or host.environ.get("TERM") == "dumb":
         raise BadRequestError('The chat needs a terminal. In a script or a pipe, use: talaria run "TASK"')
@@ -45,7 +45,7 @@ async def run_chat(host: Host, wish: Wish) -> None:
 
 
 @asynccontextmanager
-async def open_chat(host: Host, wish: Wish) -> AsyncIterator[ChatApp]:
+async def open_chat(host: Host, wish: ChatOptions) -> AsyncIterator[ChatApp]:
     """The app with its session open, ready to run."""
     async with Client(host, wish.chosen, attaches=wish.attaches) as client:
         try:
@@ -61,7 +61,7 @@ async def open_chat(host: Host, wish: Wish) -> AsyncIterator[ChatApp]:
             await talk.close()
 
 
-async def _open_session(host: Host, client: Client, wish: Wish) -> None:
+async def _open_session(host: Host, client: Client, wish: ChatOptions) -> None:
     if wish.session is not None:
         record = await find_session(host, wish.session)
         await client.load(record.id, record.options.cwd, record.options.extra_roots)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from acp_server.client.connection import LinkLostError, RemoteError
+from acp_server.client.connection import ConnectionLostError, RemoteError
 from agent.base.errors import EXPECTED, BadRequestError, unexpected
 from agent.base.markdown import plain
 from agent.host.host import Host
@@ -137,7 +137,7 @@ class Conversation:
     async def abandon(self) -> None:
         """Nobody in it is admitted any more, so its own turn is cancelled."""
         if self._session and self._is_prompting:
-            with suppress(LinkLostError):
+            with suppress(ConnectionLostError):
                 await self._line.cancel(self._session)
         await self.close()
         await self._leave(self._session)
@@ -146,7 +146,7 @@ class Conversation:
         async def run() -> None:
             try:
                 await work()
-            except LinkLostError:
+            except ConnectionLostError:
                 log.info("The link was lost, so this is tried again on the next")
             except Exception as error:  # a fault in one conversation must not stop the others
                 log.warning("A conversation's %s failed", name, exc_info=error)
@@ -199,7 +199,7 @@ class Conversation:
                 return
             try:
                 await self._run(chat, received, stops)
-            except LinkLostError:
+            except ConnectionLostError:
                 raise
             except (RemoteError, *EXPECTED) as error:
                 await self.say(plain(str(error)))

@@ -5,7 +5,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from acp_server.client.connection import Link, LinkLostError, RemoteError, is_served, open_link
+from acp_server.client.connection import (
+    AcpClient,
+    ConnectionLostError,
+    RemoteError,
+    connect_to_host,
+    is_resident_running,
+)
 from agent.config.tables.gateway import AppSettings
 from agent.host.host import Host
 from talaria.frontends.gateway.approvals import Ask, Json
@@ -27,7 +33,7 @@ class Line:
         self._host = host
         self._wake = wake
         self._say = say
-        self._link: Link | None = None
+        self._link: AcpClient | None = None
         self._open: dict[str, float] = {}  # sessions, and when each was last heard of
         self._opening = asyncio.Lock()
         self._resumed = 0.0  # when a session last was
@@ -45,11 +51,11 @@ class Line:
         """Until it is cancelled."""
         while True:
             try:
-                async with open_link(
+                async with connect_to_host(
                     self._host, self, name="gateway", capabilities=_CAPABILITIES, lends_environment=False
                 ) as link:
                     await self._use(link)
-            except LinkLostError:  # while it was being opened
+            except ConnectionLostError:  # while it was being opened
                 await asyncio.sleep(_LOOK_S)
 
     def notified(self, method: str, params: Json) -> None:
@@ -108,7 +114,7 @@ class Line:
         async with self._opening:
             self.warnings.forget(session)
             if self._open.pop(session, None) is not None:
-                with suppress(RemoteError, LinkLostError):
+                with suppress(RemoteError, ConnectionLostError):
                     await self._request("session/close", sessionId=session)
 
     async def prompt(self, session: str, blocks: list[Json], key: str) -> str:
@@ -124,7 +130,7 @@ class Line:
     async def cancel(self, session: str) -> None:
         await (await self._current()).notify("session/cancel", {"sessionId": session})
 
-    async def _current(self) -> Link:
+    async def _current(self) -> AcpClient:
         while self._link is None:
             await self.is_up.wait()
         return self._link
@@ -137,7 +143,7 @@ class Line:
         finally:
             self._requests -= 1
 
-    async def _use(self, link: Link) -> None:
+    async def _use(self, link: AcpClient) -> None:
         place = f"`talaria serve` at {link.address}" if link.address else "this process"
         self._say(f"Turns run in {place}.")
         self._link = link
@@ -149,13 +155,13 @@ class Line:
             self.is_up.clear()
             self._link, self._open, self.asks = None, {}, []
 
-    async def _hold(self, link: Link) -> None:
+    async def _hold(self, link: AcpClient) -> None:
         """Until it is lost, or there is a resident host to change to and nothing would be cut short."""
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_S):
                     return await link.lost()
-            can_change = not link.address and await is_served(self._host)
+            can_change = not link.address and await is_resident_running(self._host)
             if self._requests or self.asks:
                 continue
             if can_change:

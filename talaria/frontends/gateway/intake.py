@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from acp_server.client.connection import LinkLostError, RemoteError
+from acp_server.client.connection import ConnectionLostError, RemoteError
 from agent.base.errors import EXPECTED
 from agent.base.markdown import plain
 from agent.runtime.plugin_interfaces.chat_adapter import Incoming
@@ -42,7 +42,7 @@ class Intake:
             elif chat := await self._store(incoming, key, _OWN_HELP if name == "help" else None):
                 try:
                     await self._obey(chat, incoming, name, argument)
-                except (RemoteError, LinkLostError, *EXPECTED) as error:
+                except (RemoteError, ConnectionLostError, *EXPECTED) as error:
                     await self._say(chat, f"That did not work. {plain(str(error))}")
 
     async def _is_admitted(self, incoming: Incoming) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from acp_server.resident.address import Address
+from acp_server.resident.address import ResidentAddress
 from agent.base.errors import ConfigError
 from agent.config.credentials import write_privately
 from agent.config.home import Home
@@ -38,7 +38,7 @@ def new_secret() -> str:
 
 
 @contextmanager
-def published(home: Home, address: Address) -> Iterator[bool]:
+def published(home: Home, address: ResidentAddress) -> Iterator[bool]:
     """Gives False if another `talaria serve` is the one that clients attach to."""
     lock = FileLock(home.resident.with_suffix(".lock"), blocking=False)
     try:

@@ -12,9 +12,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from acp_server.resident.address import Address
-from acp_server.resident.server import Resident
-from acp_server.stdio_server import limits_of
+from acp_server.protocol.limits import load_limits
+from acp_server.resident.address import ResidentAddress
+from acp_server.resident.server import ResidentServer
 from agent.base.errors import AgentError
 from agent.base.signals import on_stop_signals
 from agent.host.host import Host
@@ -41,14 +41,14 @@ async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *
     origins = [origin_of(each) for each in origins]
     await Inbox(host.ledger).recent(limit=1)  # a ledger that cannot be used fails now, and not at a sender
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it logs each malformed form
-    most_bytes = (await limits_of(host)).message_bytes
+    most_bytes = (await load_limits(host)).message_bytes
     with _listen(interface, port) as listener:
         bound, port = listener.getsockname()[:2]
         url, own = f"http://{_authority(bound, port)}", _LOOPBACK_OF.get(bound, bound)
         token = token_of(host.home, anew=new_token)
-        address = Address(_authority(own, port), new_secret(), new_secret(), most_bytes)
+        address = ResidentAddress(_authority(own, port), new_secret(), new_secret(), most_bytes)
         host.credentials.secrets.update((token, address.key))
-        async with Resident(host, __version__) as resident:
+        async with ResidentServer(host, __version__) as resident:
             routes = [
                 *await webhook_routes(host, url, _tell),
                 acp_route(resident, address),
@@ -66,7 +66,7 @@ async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *
                     _tell_way_in(host, [f"http://{address.authority}", *origins], token, is_published)
                 _tell(f"Listening on {url}. {_NO_JOBS}")
                 await server.serve([listener])
-                await resident.rooms.shut_down()  # while a second signal still does no harm
+                await resident.open_sessions.shut_down()  # while a second signal still does no harm
 
 
 async def _sign_in(_: Request) -> Response:

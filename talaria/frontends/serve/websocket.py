@@ -7,13 +7,13 @@ from contextlib import suppress
 from starlette.routing import WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from acp_server.resident.address import PATH, PROOF_HEADER, Address
-from acp_server.resident.server import Resident
+from acp_server.resident.address import ACP_PATH, PROOF_HEADER, ResidentAddress
+from acp_server.resident.server import ResidentServer
 
 _CLOSING_S = 1
 
 
-def acp_route(resident: Resident, address: Address) -> WebSocketRoute:
+def acp_route(resident: ResidentServer, address: ResidentAddress) -> WebSocketRoute:
     async def serve(socket: WebSocket) -> None:
         async def read() -> bytes | None:
             event = await socket.receive()
@@ -37,4 +37,4 @@ def acp_route(resident: Resident, address: Address) -> WebSocketRoute:
             async with asyncio.timeout(_CLOSING_S):  # which one that reads nothing would hold up for ever
                 await socket.close()
 
-    return WebSocketRoute(PATH, serve)
+    return WebSocketRoute(ACP_PATH, serve)

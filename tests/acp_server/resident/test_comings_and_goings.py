@@ -11,7 +11,7 @@ import pytest
 from websockets.sync.client import connect
 
 from acp_server.protocol import frame_transport
-from acp_server.resident.server import Resident
+from acp_server.resident.server import ResidentServer
 from agent.host.host import Host
 from tests.acp_server.resident.test_sharing import TURNS, WRITE, is_idle, join, states
 from tests.agent.features.mcp.serving import stub
@@ -143,10 +143,10 @@ async def test_a_client_that_reads_nothing_is_dropped_and_its_turn_goes_on(host,
             await asyncio.Future()
 
     model.play([delta(content="Half"), lambda: may_end.wait(PATIENCE_S), *say(" and half")])
-    async with Resident(host, "1") as resident:
+    async with ResidentServer(host, "1") as resident:
         request("session/new", cwd=str(project), mcpServers=[])
         await asyncio.wait_for(resident.serve(up.get, write), PATIENCE_S)
-        [room] = resident.rooms.open.values()
+        [room] = resident.open_sessions.open.values()
         may_end.set()
         ending = await room.audience.session.latest_turn.result()
         assert (ending.answer, room.is_vacant) == ("Half and half", True)

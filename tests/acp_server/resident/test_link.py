@@ -6,8 +6,13 @@ import time
 
 import pytest
 
-from acp_server.client.connection import LinkLostError, RemoteError, is_served, open_link
-from acp_server.resident.server import Resident
+from acp_server.client.connection import (
+    ConnectionLostError,
+    RemoteError,
+    connect_to_host,
+    is_resident_running,
+)
+from acp_server.resident.server import ResidentServer
 from agent.host.host import Host
 from tests.rig.model_server import STALL, call, delta, say
 from tests.rig.resident import Served
@@ -37,9 +42,9 @@ async def test_a_turn_is_the_same_in_either_place(served, model, project, attach
     model.play(call("run_command", command="printenv WHOSE > whose"), say("Done."))
     async with (
         Host(served.env | {"WHOSE": "mine"}) as host,
-        open_link(host, peer := Peer(), name="door", attach=attach) as link,
+        connect_to_host(host, peer := Peer(), name="door", attach=attach) as link,
     ):
-        assert (link.address, await is_served(host)) == (served.address if attach else None, True)
+        assert (link.address, await is_resident_running(host)) == (served.address if attach else None, True)
         session = await new(link, project)
         await link.request("session/prompt", {"sessionId": session, "prompt": GO})
         assert (peer.text, (project / "whose").read_text()) == ("Done.", "mine\n")
@@ -54,11 +59,11 @@ async def test_a_turn_is_the_same_in_either_place(served, model, project, attach
 
 async def test_a_turn_in_this_process_ends_with_the_link(host, model, project):
     model.play([delta(content="Half"), STALL])
-    async with open_link(host, peer := Peer(), name="door") as link:
+    async with connect_to_host(host, peer := Peer(), name="door") as link:
         session = await new(link, project)
         turn = asyncio.create_task(link.request("session/prompt", {"sessionId": session, "prompt": GO}))
         await peer.has_heard.wait()
-    with pytest.raises(LinkLostError):
+    with pytest.raises(ConnectionLostError):
         await turn
     assert (await host.ledger.entries(session))[-1].entry.reason == "interrupted"
 
@@ -66,18 +71,18 @@ async def test_a_turn_in_this_process_ends_with_the_link(host, model, project):
 @pytest.mark.thorough
 async def test_a_host_that_stops_ends_its_turns_and_its_links(host, env, model, project):
     model.play([delta(content="Half"), STALL])
-    async with Served(env, project) as served, open_link(host, peer := Peer(), name="door") as link:
+    async with Served(env, project) as served, connect_to_host(host, peer := Peer(), name="door") as link:
         session = await new(link, project)
         turn = asyncio.create_task(link.request("session/prompt", {"sessionId": session, "prompt": GO}))
         await peer.has_heard.wait()
         served.process.terminate()
         await link.lost()
-        with pytest.raises(LinkLostError):
+        with pytest.raises(ConnectionLostError):
             await turn
         assert await asyncio.to_thread(served.process.wait) == 0
     assert "Traceback" not in "".join(served.told)
     assert (await host.ledger.entries(session))[-1].entry.reason == "interrupted"
-    assert not await is_served(host)
+    assert not await is_resident_running(host)
 
 
 async def test_only_what_nobody_uses_is_closed(host, env, model, project):
@@ -89,8 +94,8 @@ async def test_only_what_nobody_uses_is_closed(host, env, model, project):
             pass
         return message.get("result")
 
-    async with Resident(host, "1") as resident:
-        serving, rooms = asyncio.create_task(resident.serve(up.get, down.put)), resident.rooms
+    async with ResidentServer(host, "1") as resident:
+        serving, rooms = asyncio.create_task(resident.serve(up.get, down.put)), resident.open_sessions
         await request("_talaria/attach", environ=env | {"MORE": "1"})
         seen, used, waiting = [(await request("session/new", cwd=str(project), mcpServers=[])) for _ in "abc"]
         model.play(say("Hi."), call("write_file", path="a", content="a"))
@@ -102,7 +107,7 @@ async def test_only_what_nobody_uses_is_closed(host, env, model, project):
         for later, left in [(1, (seen, used, waiting)), (60, (used, waiting)), (4_000, (waiting,))]:
             await rooms.sweep(now + later)
             assert list(rooms.open) == [each["sessionId"] for each in left]
-        assert [each.session_id for each in resident.pending()] == [waiting["sessionId"]]
+        assert [each.session_id for each in resident.pending_approvals()] == [waiting["sessionId"]]
 
 
 def test_the_model_is_not_shown_the_token_unasked(attach, served, model, project):

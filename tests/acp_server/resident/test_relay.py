@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from acp_server.client.connection import is_served
+from acp_server.client.connection import is_resident_running
 from agent.config.home import Home
 from talaria.frontends import attach as relay
 from talaria.launch import _attaching
@@ -93,7 +93,7 @@ async def test_whatever_took_the_port_after_a_crash_is_told_nothing(launch, host
         (thread := threading.Thread(target=lambda: [server.handle_request() for _ in "ab"])).start()
         with pytest.raises(RpcError, match="is not running"):
             launch(command=ATTACH).initialize()
-        assert not await is_served(host)
+        assert not await is_resident_running(host)
         thread.join(PATIENCE_S)
     assert heard == [b"", b""]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from acp_server.resident.server import Resident
+from acp_server.resident.server import ResidentServer
 from agent.base.errors import AgentError, BadRequestError
 from agent.base.markdown import fenced, with_code
 from agent.features.memory.manager import reason_for, title_of
@@ -28,15 +28,15 @@ _WHO = "user in the dashboard"
 @dataclass(frozen=True)
 class Decisions:
     host: Host
-    resident: Resident
+    resident: ResidentServer
 
     async def waiting(self, _: Nothing) -> dict[str, int]:
-        approvals = len(self.resident.pending()) + len(await Approvals(self.host.ledger).pending())
+        approvals = len(self.resident.pending_approvals()) + len(await Approvals(self.host.ledger).pending())
         return {"approvals": approvals, "proposals": len(await self._proposals())}
 
     async def approvals(self, _: Nothing) -> list[object]:
         rows: list[object] = []
-        for live in self.resident.pending():
+        for live in self.resident.pending_approvals():
             asked = flat_approval(live.approval)
             about = await self._approval(live.session_id, asked.card, asked.reason, asked.always)
             rows.append({"id": live.id, **about})
@@ -48,11 +48,11 @@ class Decisions:
         return rows
 
     async def answer(self, given: Answer) -> str:
-        live = next((each for each in self.resident.pending() if each.id == given.id), None)
+        live = next((each for each in self.resident.pending_approvals() if each.id == given.id), None)
         if live:
             if given.choice == "always" and not live.approval.always:
                 raise BadRequestError("This can be allowed only once.")
-            self.resident.answer(live.id, ApprovalDecision(given.choice, _WHO, given.reason.strip()))
+            self.resident.answer_approval(live.id, ApprovalDecision(given.choice, _WHO, given.reason.strip()))
             return "Rejected." if given.choice == "reject" else "Allowed."
         if not any(each.id == given.id for each in await Approvals(self.host.ledger).pending()):
             raise AgentError(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
-from acp_server.resident.server import Resident
+from acp_server.resident.server import ResidentServer
 from agent.host.host import Host
 from sessions.ledger import hash_chain
 from sessions.ledger.errors import DamagedEntryError
@@ -26,7 +26,7 @@ S = TypeVar("S", bound=Sum)
 @dataclass(frozen=True)
 class Reader:
     host: Host
-    resident: Resident
+    resident: ResidentServer
 
     async def digest(self, record: SessionRecord, digest: Callable[[list[Receipt]], T]) -> T:
         """Neither on the event loop nor on the ledger's thread. While a turn runs it takes half the time."""
@@ -35,7 +35,7 @@ class Reader:
         result = await asyncio.to_thread(
             lambda: digest(receipts_of(record.id, [hash_chain.parse(record.id, row) for row in rows]))
         )
-        if self.resident.running():
+        if self.resident.busy_session_ids():
             await asyncio.sleep(time.monotonic() - began)
         return result
 

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 
-from acp_server.resident.server import Resident
+from acp_server.resident.server import ResidentServer
 from agent.base.errors import BadRequestError
 from agent.commands.receipt import describe_receipt
 from agent.features.schedules.display import describe_schedule
@@ -28,7 +28,7 @@ _SESSIONS_FOR_FOLDERS = 200
 @dataclass(frozen=True)
 class Records:
     host: Host
-    resident: Resident
+    resident: ResidentServer
 
     async def folders(self, _: Nothing) -> list[str]:
         """Where a new session might be wanted, likeliest first."""
@@ -76,6 +76,8 @@ class Records:
         return json.dumps(content.payload if content else None, indent=2, ensure_ascii=False)
 
     def _session(self, record: SessionRecord) -> dict[str, object]:
-        is_waiting = any(each.session_id == record.id for each in self.resident.pending())
-        state = "waiting" if is_waiting else "running" if record.id in self.resident.running() else None
+        is_waiting = any(each.session_id == record.id for each in self.resident.pending_approvals())
+        state = (
+            "waiting" if is_waiting else "running" if record.id in self.resident.busy_session_ids() else None
+        )
         return describe_session(record) | {"parent": record.options.parent, "state": state}

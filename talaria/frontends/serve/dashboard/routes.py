@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from acp_server.resident.server import Resident
+from acp_server.resident.server import ResidentServer
 from agent.base.errors import EXPECTED, BadRequestError, unexpected
 from agent.host.host import Host
 from sessions.ledger.errors import UnknownSessionError
@@ -52,7 +52,7 @@ def sign_in_page() -> Response:
     return HTMLResponse(page, headers={**_HEADERS, "Content-Security-Policy": _POLICY.format(nonce=nonce)})
 
 
-def dashboard_routes(host: Host, resident: Resident) -> list[BaseRoute]:
+def dashboard_routes(host: Host, resident: ResidentServer) -> list[BaseRoute]:
     records, decisions, reader = Records(host, resident), Decisions(host, resident), Reader(host, resident)
     providers = Providers(reader)
     api = [

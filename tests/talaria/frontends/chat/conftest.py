@@ -6,7 +6,7 @@ import pytest
 from textual import events
 
 from talaria.frontends.chat import approval_panel
-from talaria.frontends.chat.start import Wish, open_chat
+from talaria.frontends.chat.start import ChatOptions, open_chat
 from tests.rig.editor import PATIENCE_S
 from tests.rig.model_server import say
 
@@ -76,7 +76,7 @@ def chat(host, project, model, monkeypatch):
 
     @asynccontextmanager
     async def start(size=(80, 24), continues=False, session=None, attaches=True, **chosen):
-        wish = Wish(project, chosen, continues, session, attaches)
+        wish = ChatOptions(project, chosen, continues, session, attaches)
         async with open_chat(host, wish) as app, app.run_test(size=size) as pilot:
             await (seat := Seat(pilot)).see("Your message")
             yield seat

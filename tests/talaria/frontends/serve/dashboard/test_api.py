@@ -10,7 +10,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 from starlette.applications import Starlette
 
-from acp_server.resident.server import Resident
+from acp_server.resident.server import ResidentServer
 from sessions.reports.receipts import receipts_of
 from sessions.stores.memories import Memories
 from sessions.stores.proposals import Proposals
@@ -42,7 +42,7 @@ class Api:
 
 @pytest.fixture
 async def api(host):
-    async with Resident(host, "1") as resident:
+    async with ResidentServer(host, "1") as resident:
         transport = httpx.ASGITransport(Starlette(routes=dashboard_routes(host, resident)))
         async with httpx.AsyncClient(transport=transport, base_url="http://test/dashboard/api/") as client:
             yield Api(client)
