@@ -1,6 +1,5 @@
 """What became of a path: its version before and after."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterable
@@ -31,10 +30,6 @@ class Change:
 
     def reversed(self) -> "Change":
         return Change(self.path, self.after, self.before)
-
-
-def blob_id(data: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0%s" % (len(data), data), usedforsecurity=False).hexdigest()
 
 
 def blobs_of(changes: Iterable[Change]) -> set[str]:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
+from tools.base.git_blob import blob_id
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, same_content
+from tools.checkpoints.changes import Change, Version, blobs_of, same_content
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.checkpoints.commands.command_checkpoints import CommandCheckpoints
 from tools.checkpoints.file_moves import Relocation, new_folders, why_not_undoable

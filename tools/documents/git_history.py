@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from tools.checkpoints.changes import blob_id
+from tools.base.git_blob import blob_id
 
 _TIMEOUT_S = 5
 

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
-from tools.checkpoints.changes import blob_id, read_content
+from tools.base.git_blob import blob_id
+from tools.checkpoints.changes import read_content
 from tools.checkpoints.commands import inotify
 from tools.checkpoints.commands.file_activity import CHANGE_EVENTS, FileActivity
 from tools.checkpoints.commands.inotify import Event, Inotify

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import blob_id
+from tools.base.git_blob import blob_id
 from tools.checkpoints.git.repository import GitError, Repository, split_fields
 from tools.checkpoints.git.state import GitState, stored_content
 from tools.checkpoints.store.shadow_store import Store

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from tools.checkpoints.changes import blob_id, read_content
+from tools.base.git_blob import blob_id
+from tools.checkpoints.changes import read_content
 from tools.checkpoints.git.repository import GitError, Repository
 from tools.checkpoints.git.stash import Stash, read_stash
 from tools.checkpoints.store.shadow_store import Store

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Collection, Sequence
 
-from tools.checkpoints.changes import Change, blob_id
+from tools.base.git_blob import blob_id
+from tools.checkpoints.changes import Change
 from tools.checkpoints.survey.coverage import MADE_BY_TOOLS
 
 Flow = tuple[set[str], set[str]]  # from these paths, content may have gone to those

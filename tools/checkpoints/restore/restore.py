@@ -13,15 +13,8 @@ from tools.backends import local_files
 from tools.base import durable_writes
 from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
-from tools.checkpoints.changes import (
-    Change,
-    Version,
-    blob_id,
-    by_path,
-    read_content,
-    same_content,
-    version_of,
-)
+from tools.base.git_blob import blob_id
+from tools.checkpoints.changes import Change, Version, by_path, read_content, same_content, version_of
 from tools.checkpoints.preserve.moved_caches import CACHE, moved_caches
 from tools.checkpoints.preserve.moved_files import Flow, flows_of, only_copies
 from tools.checkpoints.restore.large_files import Displaced, identified

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from tools.base import durable_writes
 from tools.base.errors import CheckpointError
-from tools.checkpoints.changes import blob_id
+from tools.base.git_blob import blob_id
 from tools.checkpoints.store.trash import Trash
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tools.base import durable_writes
+from tools.base.git_blob import blob_id
 from tools.base.limits import MIB
-from tools.checkpoints.changes import blob_id
 
 DISK_RESERVE_BYTES = 256 * MIB  # No large copy is made that would leave less than this free.
 

@@ -15,8 +15,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from tools.base.git_blob import blob_id
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, Version, blob_id, read_content, version_of
+from tools.checkpoints.changes import Change, Version, read_content, version_of
 from tools.checkpoints.preserve.creation_time import born_before
 from tools.checkpoints.store.shadow_store import Store, replace_file
 from tools.checkpoints.survey.coverage import MADE_BY_TOOLS, Coverage

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import Change, Version, blob_id, blobs_of, by_path
+from tools.base.git_blob import blob_id
+from tools.checkpoints.changes import Change, Version, blobs_of, by_path
 from tools.checkpoints.store.shadow_store import Store
 from tools.checkpoints.survey.folder_kinds import Areas
 from tools.checkpoints.worktrees.worktree import is_ignored_folder
