@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tools.sandbox.watch.watch import Watch
+from tools.sandbox.watch.watch import SyscallWatch
 
 FILES = 5_000
 RUNS = 7
@@ -19,7 +19,7 @@ def seconds_of(command: str, *, is_watched: bool) -> float:
         argv = ["/bin/sh", "-c", command]
         started = time.perf_counter()
         if is_watched:
-            watch = Watch([folder], [], is_confined=False)
+            watch = SyscallWatch([folder], [], is_confined=False)
             subprocess.run([*watch.prefix, *argv], cwd=folder, pass_fds=[watch.descriptor], check=True)
             watch.finish()
         else:

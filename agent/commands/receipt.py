@@ -11,7 +11,7 @@ from agent.transcript.usage_text import describe_usage
 from sessions.ledger.entries import Reported
 from sessions.ledger.values import Change, unescape_path
 from sessions.reports.receipts import Call, Receipt
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _MOST_FILES = 200
 
@@ -73,4 +73,4 @@ def _describe_call(call: Call) -> str:
 
 def _describe_change(change: Change, folders: Folders) -> str:
     verb = "created" if change.before is None else "deleted" if change.after is None else "changed"
-    return f"{verb} {code(folders.name(Path(unescape_path(change.path))))}"
+    return f"{verb} {code(folders.display_name(Path(unescape_path(change.path))))}"

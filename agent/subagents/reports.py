@@ -15,7 +15,7 @@ from sessions.ledger.hash_chain import Stored
 from sessions.ledger.values import ChildStatus, total_usage
 from tools.checkpoints.changes import Change
 from tools.checkpoints.worktrees.merge_back import net_of
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _MOST_FILES_NAMED = 50
 
@@ -102,7 +102,8 @@ def report_of(
         detail=detail,
         result=_result(made).replace(start.worktree, str(cwd)) if start.worktree else _result(made),
         files=tuple(
-            values.escape_path(folders.name(Path(p))) for p in sorted({c.path for c in files} | edited)
+            values.escape_path(folders.display_name(Path(p)))
+            for p in sorted({c.path for c in files} | edited)
         ),
         usage=total_usage([usage for entry in paid if (usage := usage_of(entry))]),
         is_priced=not any(map(entries.has_unknown_cost, paid)),

@@ -50,7 +50,9 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
 
     def conflicts() -> str:
         reasons = {**merge.spared, **merge.partly}
-        return "; ".join(f"{folders.name(Path(path))} ({why})" for path, why in list(reasons.items())[:50])
+        return "; ".join(
+            f"{folders.display_name(Path(path))} ({why})" for path, why in list(reasons.items())[:50]
+        )
 
     async def carry_out() -> None:
         await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(merge.changes)))

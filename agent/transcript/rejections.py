@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sessions.ledger.entries import Answered, Entry, Prompt
 from sessions.ledger.values import unescape_path
-from tools.policy.gate import Rejections
+from tools.policy.gate_state import Rejections
 
 
 class RejectionLog:

@@ -121,7 +121,7 @@ async def _sandbox(workspace: LocalWorkspace) -> tuple[Status, str]:
         return "warning", f"None, so auto mode asks before commands ({found.why_not})."
     return (
         ("ok", found.name)
-        if found.hides
+        if found.hides_secrets
         else ("warning", f"{found.name}, which protects less ({found.why_not}).")
     )
 

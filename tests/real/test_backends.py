@@ -12,7 +12,7 @@ from tests.real.support import places
 from tests.rig.machine import eventually, require
 from tests.rig.model_server import call, say
 from tools.workspace.interface import Confinement
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 CONTAINERS = ["docker", "apptainer"]
 EVERY = ["local", "bubblewrap", "landlock", "ssh", *CONTAINERS]
@@ -208,7 +208,9 @@ async def test_a_masked_read_is_read_only_and_works_beside_a_job(agent, folder):
     async def collect(data):
         output.extend(data)
 
-    confinement = Confinement(Places(agent.session.workspace.folders, folder / "home"), writes=False)
+    confinement = Confinement(
+        PathClassifier(agent.session.workspace.folders, folder / "home"), can_write=False
+    )
     await agent.session.workspace.run("touch made", collect, 30, confinement=confinement)
     assert b"Read-only" in output
     assert "running" in await agent.use("jobs", action="list")

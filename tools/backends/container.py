@@ -8,15 +8,15 @@ from pathlib import Path
 
 from tools.backends.local import LocalWorkspace
 from tools.backends.remote import Link, RemoteWorkspace
-from tools.sandbox.allowed_paths import Bounds
+from tools.sandbox.allowed_paths import AllowedPaths
 from tools.workspace.interface import (
+    CommandExit,
     Confinement,
-    Exit,
     FileInfo,
-    Found,
     Input,
-    Query,
-    Sandboxing,
+    SandboxSupport,
+    SearchQuery,
+    SearchResult,
     Sink,
     Workspace,
 )
@@ -60,8 +60,8 @@ class ContainerWorkspace:
     async def open(self) -> None:
         self.shell_name = (await self._container(None)).inside.shell_name
 
-    async def sandboxing(self) -> Sandboxing:
-        return Sandboxing(self.backend, hides=True, is_container=True)
+    async def sandboxing(self) -> SandboxSupport:
+        return SandboxSupport(self.backend, hides_secrets=True, is_container=True)
 
     async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
         return False
@@ -80,8 +80,8 @@ class ContainerWorkspace:
     async def stat(self, path: Path) -> FileInfo | None:
         return await self._way_to(path).stat(path)
 
-    async def names(self, folder: Path) -> list[str]:
-        return await self._way_to(folder).names(folder)
+    async def list_folder(self, folder: Path) -> list[str]:
+        return await self._way_to(folder).list_folder(folder)
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
         return await self._way_to(path).read(path, start, size)
@@ -95,7 +95,7 @@ class ContainerWorkspace:
     async def move(self, source: Path, target: Path) -> None:
         await self._way_to(source, target).move(source, target)
 
-    async def search(self, query: Query) -> Found:
+    async def search(self, query: SearchQuery) -> SearchResult:
         return await self._way_to(query.path).search(query)
 
     async def run(
@@ -106,9 +106,9 @@ class ContainerWorkspace:
         *,
         confinement: Confinement | None = None,
         feed: Input | None = None,
-    ) -> Exit:
-        async def launch(bounds: Bounds | None) -> Exit:
-            if confinement and not confinement.hides:  # it only reads what it names, so any will do
+    ) -> CommandExit:
+        async def launch(bounds: AllowedPaths | None) -> CommandExit:
+            if confinement and not confinement.hides_secrets:  # it only reads what it names, so any will do
                 container = await self._container(None)
             else:
                 container = await self._container(await asyncio.to_thread(self._mounts, bounds))
@@ -118,7 +118,7 @@ class ContainerWorkspace:
             finally:
                 container.running -= 1
 
-        return await (self._local.quarters.run(confinement, launch) if confinement else launch(None))
+        return await (self._local.private_folders.run(confinement, launch) if confinement else launch(None))
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
         await self._local.clean_up_after(owner, written)
@@ -150,18 +150,23 @@ class ContainerWorkspace:
             await wanted.inside.open()
             return wanted
 
-    def _mounts(self, bounds: Bounds | None) -> Mounts:
-        tmp, respell, writes = self._local.quarters.tmp(), self.folders.respell, not bounds or bounds.writes
+    def _mounts(self, bounds: AllowedPaths | None) -> Mounts:
+        tmp, respell, writes = (
+            self._local.private_folders.tmp(),
+            self.folders.to_user_spelling,
+            not bounds or bounds.writes,
+        )
         mounts = [Mount(root, root.resolve(), writes) for root in self.folders.roots]
         for root in self.folders.roots:  # or the engine would make these, and we could not remove them
             if Path("/tmp") in root.parents:
                 (tmp / root.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
         if bounds:
             (empty := bounds.cache / "empty").mkdir(exist_ok=True)
-            mounts += [Mount(respell(path), path, writes) for path in bounds.pinned]
-            mounts += [Mount(respell(path), path, False) for path in bounds.frozen]
+            mounts += [Mount(to_user_spelling(path), path, writes) for path in bounds.pinned]
+            mounts += [Mount(to_user_spelling(path), path, False) for path in bounds.frozen]
             mounts += [
-                Mount(respell(p), empty if p.is_dir() else Path(os.devnull), False) for p in bounds.hidden
+                Mount(to_user_spelling(p), empty if p.is_dir() else Path(os.devnull), False)
+                for p in bounds.hidden
             ]
         by_target = {mount.target: mount for mount in mounts if self.folders.root_of(mount.target)}
         return tuple(sorted({Path("/tmp"): Mount(Path("/tmp"), tmp, True), **by_target}.values()))

@@ -16,7 +16,8 @@ from tools.backends.remote import Link, RemoteWorkspace
 from tools.backends.ssh import SshLink, SshSettings
 from tools.base.errors import BackendError
 from tools.process.supervisor import ProcessSupervisor
-from tools.workspace.interface import Folders, Workspace
+from tools.workspace.folders import Folders
+from tools.workspace.interface import Workspace
 
 PLUGIN_GROUP = "talaria.backends"
 

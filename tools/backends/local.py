@@ -11,19 +11,19 @@ from tools.backends import local_files, local_search
 from tools.base.errors import ToolError
 from tools.process.environment import command_environment, find_program, shell_arguments
 from tools.process.supervisor import ProcessSupervisor
-from tools.sandbox.allowed_paths import Bounds
-from tools.sandbox.detection import Sandbox, choose
+from tools.sandbox.allowed_paths import AllowedPaths
+from tools.sandbox.detection import Sandbox, detect_sandbox
 from tools.sandbox.private_folders import PrivateFolders
 from tools.sandbox.watched_command import can_watch_unconfined, run_watched
+from tools.workspace.folders import Folders
 from tools.workspace.interface import (
+    CommandExit,
     Confinement,
-    Exit,
     FileInfo,
-    Folders,
-    Found,
     Input,
-    Query,
-    Sandboxing,
+    SandboxSupport,
+    SearchQuery,
+    SearchResult,
     Sink,
 )
 from tools.workspace.write_observers import write_observers
@@ -46,7 +46,7 @@ class LocalWorkspace:
         """Commands do not get the `withheld` variables. Paths that begin as a `sealed` one are refused."""
         self.folders = folders
         self.shell_name = Path(shell_arguments(processes.environ.get("PATH", os.defpath))[0]).stem
-        self.quarters = quarters
+        self.private_folders = quarters
         self.user_home = Path(os.path.realpath(processes.environ.get("HOME") or Path.home()))
         self._wanted_sandbox = sandbox
         self._processes = processes
@@ -54,17 +54,17 @@ class LocalWorkspace:
         self._sealed = tuple(os.path.realpath(path) for path in sealed)
         self.owner = uuid.uuid4().hex
         self._environment: dict[str, str] | None = None
-        self._sandbox: tuple[Sandbox | None, Sandboxing] | None = None
+        self._sandbox: tuple[Sandbox | None, SandboxSupport] | None = None
 
     async def open(self) -> None:
         """It is always there."""
 
-    async def sandboxing(self) -> Sandboxing:
+    async def sandboxing(self) -> SandboxSupport:
         return (await self._choose_sandbox())[1]
 
     async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
         if confinement is not None:
-            return (await self.sandboxing()).watches
+            return (await self.sandboxing()).watches_writes
         search_path = (await self.environment())["PATH"]
         return await asyncio.to_thread(can_watch_unconfined, command, search_path)
 
@@ -74,10 +74,10 @@ class LocalWorkspace:
         return await asyncio.to_thread(self._locate, path, follow)
 
     async def stat(self, path: Path) -> FileInfo | None:
-        return await asyncio.to_thread(local_files.describe, path)
+        return await asyncio.to_thread(local_files.file_info, path)
 
-    async def names(self, folder: Path) -> list[str]:
-        return await asyncio.to_thread(local_files.names, folder)
+    async def list_folder(self, folder: Path) -> list[str]:
+        return await asyncio.to_thread(local_files.list_folder, folder)
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
         return await asyncio.to_thread(local_files.read, path, start, size)
@@ -91,7 +91,7 @@ class LocalWorkspace:
     async def move(self, source: Path, target: Path) -> None:
         await asyncio.to_thread(local_files.move, source, target)
 
-    async def search(self, query: Query) -> Found:
+    async def search(self, query: SearchQuery) -> SearchResult:
         env = await self.environment()
         return await local_search.search(
             query,
@@ -109,7 +109,7 @@ class LocalWorkspace:
         *,
         confinement: Confinement | None = None,
         feed: Input | None = None,
-    ) -> Exit:
+    ) -> CommandExit:
         env = await self.environment()
         argv = [*shell_arguments(self._outside_project(env["PATH"])), command]
         run = partial(
@@ -122,7 +122,7 @@ class LocalWorkspace:
             may_daemonise=True,
         )
         # A confined command that may write always gets an observer, the patrol.
-        is_observed = confinement.writes if confinement else bool(write_observers())
+        is_observed = confinement.can_write if confinement else bool(write_observers())
         may_watch = is_observed and await self.watches_writes(command, confinement)
         return await self._launch(run, argv, env, confinement, may_watch=may_watch)
 
@@ -134,7 +134,7 @@ class LocalWorkspace:
         errors: Sink,
         feed: Input,
         confinement: Confinement | None,
-    ) -> Exit:
+    ) -> CommandExit:
         """Run a program that speaks a protocol on its standard streams, until it ends or is cancelled."""
         run = partial(
             self._processes.run, sink=sink, owner=self.owner, cwd=self.folders.cwd, feed=feed, errors=errors
@@ -143,14 +143,16 @@ class LocalWorkspace:
 
     async def _launch(
         self,
-        run: Callable[..., Awaitable[Exit]],
+        run: Callable[..., Awaitable[CommandExit]],
         argv: Sequence[str],
         env: Mapping[str, str],
         confinement: Confinement | None,
         *,
         may_watch: bool,
-    ) -> Exit:
-        async def run_in(bounds: Bounds | None, argv: Sequence[str], env: Mapping[str, str]) -> Exit:
+    ) -> CommandExit:
+        async def run_in(
+            bounds: AllowedPaths | None, argv: Sequence[str], env: Mapping[str, str]
+        ) -> CommandExit:
             observers = write_observers() if may_watch else ()
             if not observers and not (bounds and bounds.needs_guard):
                 return await run(argv, env=env)
@@ -166,11 +168,11 @@ class LocalWorkspace:
         sandbox, _ = await self._choose_sandbox()
         assert sandbox is not None  # the gate confines nothing where there is none
 
-        async def launch(bounds: Bounds) -> Exit:
+        async def launch(bounds: AllowedPaths) -> CommandExit:
             prefix, confined = await asyncio.to_thread(sandbox.launch, bounds, env, self.folders.roots)
             return await run_in(bounds, [*prefix, *argv], confined)
 
-        return await self.quarters.run(confinement, launch)
+        return await self.private_folders.run(confinement, launch)
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
         if owner:
@@ -180,7 +182,7 @@ class LocalWorkspace:
 
     async def close(self) -> None:
         await self._processes.end(self.owner)
-        await self.quarters.close()
+        await self.private_folders.close()
 
     async def environment(self) -> dict[str, str]:
         """The variables that commands get."""
@@ -194,10 +196,10 @@ class LocalWorkspace:
             )
         return self._environment
 
-    async def _choose_sandbox(self) -> tuple[Sandbox | None, Sandboxing]:
+    async def _choose_sandbox(self) -> tuple[Sandbox | None, SandboxSupport]:
         if self._sandbox is None:
             search_path = self._outside_project((await self.environment())["PATH"])
-            self._sandbox = await asyncio.to_thread(choose, self._wanted_sandbox, search_path)
+            self._sandbox = await asyncio.to_thread(detect_sandbox, self._wanted_sandbox, search_path)
         return self._sandbox
 
     def _outside_project(self, search_path: str) -> str:
@@ -214,4 +216,4 @@ class LocalWorkspace:
         if str(real).startswith(self._sealed):
             # Closing any descriptor of a database drops this process's locks on it.
             raise ToolError(f"{text} is part of Talaria's ledger, which the file tools never open.")
-        return self.folders.respell(real)
+        return self.folders.to_user_spelling(real)

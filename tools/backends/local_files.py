@@ -17,17 +17,17 @@ from tools.workspace.interface import FileInfo
 CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
 
 
-def describe(path: Path) -> FileInfo | None:
+def file_info(path: Path) -> FileInfo | None:
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
         return None
     return FileInfo(
-        kind_of(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), _changed_ns(status)
+        kind_from_mode(status.st_mode), status.st_size, stat.S_IMODE(status.st_mode), _changed_ns(status)
     )
 
 
-def is_as(path: Path, info: FileInfo | None) -> bool:
+def is_unchanged(path: Path, info: FileInfo | None) -> bool:
     """As `describe(path) == info`, in a third of the time."""
     try:
         status = os.lstat(path)
@@ -40,27 +40,27 @@ def _changed_ns(status: os.stat_result) -> int:
     return status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
 
 
-def describe_and_read(path: Path, most_bytes: int) -> tuple[FileInfo | None, bytes | None]:
-    info = describe(path)
+def info_and_contents(path: Path, most_bytes: int) -> tuple[FileInfo | None, bytes | None]:
+    info = file_info(path)
     return info, read(path, 0, -1) if info and info.kind == "file" and info.size <= most_bytes else None
 
 
-def describe_all(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:
+def file_infos(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:
     """Those that cannot be looked at are left out."""
     found = {}
     for path in paths:
         with suppress(OSError):
-            found[path] = describe(path)
+            found[path] = file_info(path)
     return found
 
 
-def kind_of(mode: int) -> Literal["file", "folder", "link", "special"]:
+def kind_from_mode(mode: int) -> Literal["file", "folder", "link", "special"]:
     if stat.S_ISREG(mode):
         return "file"
     return "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "special"
 
 
-def names(folder: Path) -> list[str]:
+def list_folder(folder: Path) -> list[str]:
     with os.scandir(folder) as entries:
         return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
 

@@ -18,7 +18,7 @@ from tools.base.cancellation import run_stoppable_in_thread
 from tools.base.encoding_detection import detect_encoding, has_early_nul
 from tools.base.errors import ToolError
 from tools.process.python_command import python_command
-from tools.workspace.interface import Found, Query
+from tools.workspace.interface import SearchQuery, SearchResult
 
 TIMEOUT_S = 60
 
@@ -29,7 +29,7 @@ _LIST_NOT_UTF8 = ("--files-with-matches", "--invert-match", "--regexp=^.*$")  # 
 _LIST_MAYBE_UTF16 = ("--files-with-matches", "--text", r"--regexp=(?:[ -~]\x00){4}")
 
 
-async def search(query: Query, program: str | None, run: ripgrep.Run) -> Found:
+async def search(query: SearchQuery, program: str | None, run: ripgrep.Run) -> SearchResult:
     """`program` is ripgrep, if it is installed."""
     if program is None:
         return await ripgrep.collect(query, [*_scan_command(query), str(query.path)], run)
@@ -39,13 +39,13 @@ async def search(query: Query, program: str | None, run: ripgrep.Run) -> Found:
 
 
 class _ContentSearch:
-    def __init__(self, query: Query, program: str, run: ripgrep.Run) -> None:
+    def __init__(self, query: SearchQuery, program: str, run: ripgrep.Run) -> None:
         self._query = query
         self._program = program
         self._run = run
-        self._found = Found([], cut=False)
+        self._found = SearchResult([], is_truncated=False)
 
-    async def run(self) -> Found:
+    async def run(self) -> SearchResult:
         path, command = self._query.path, ripgrep.command(self._program, self._query)
         has_small_files = not await asyncio.to_thread(_is_large_file, path)
         if has_small_files:
@@ -71,16 +71,16 @@ class _ContentSearch:
     ) -> None:
         """A file's new hits replace any that it had."""
         for start in range(0, len(paths), _PATHS_PER_COMMAND):
-            if self._found.cut and not is_second_look:
+            if self._found.is_truncated and not is_second_look:
                 return
             names = map(str, paths[start : start + _PATHS_PER_COMMAND])
             new = await ripgrep.collect(self._query, [*command, *names], self._run)
 
             renewed = {hit.path for hit in new.hits}
             hits = sorted([*(hit for hit in self._found.hits if hit.path not in renewed), *new.hits])
-            is_cut = self._found.cut or new.cut or len(hits) > self._query.limit
+            is_cut = self._found.is_truncated or new.is_truncated or len(hits) > self._query.limit
             self._found = replace(self._found, hits=hits[: self._query.limit], cut=is_cut)
-            self._add_trouble(new.trouble)
+            self._add_trouble(new.problem)
 
     async def _large_files(self) -> tuple[list[Path], list[Path]]:
         """Those that ripgrep is fit to search, and the others."""
@@ -96,7 +96,7 @@ class _ContentSearch:
 
     async def _list(self, options: Sequence[str], keep: Callable[[bytes], bool]) -> list[Path]:
         """The query's files that ripgrep lists with these options, and that pass the blocking `keep`."""
-        if self._found.cut:
+        if self._found.is_truncated:
             return []
         kept: list[bytes] = []
         rest = b""
@@ -112,11 +112,11 @@ class _ContentSearch:
         return list(filter(ripgrep.path_filter(self._query), (Path(os.fsdecode(name)) for name in kept)))
 
     def _add_trouble(self, trouble: str) -> None:
-        if trouble not in self._found.trouble:
-            self._found = replace(self._found, trouble=f"{self._found.trouble}\n{trouble}".strip())
+        if trouble not in self._found.problem:
+            self._found = replace(self._found, trouble=f"{self._found.problem}\n{trouble}".strip())
 
 
-def _scan_command(query: Query) -> list[str]:
+def _scan_command(query: SearchQuery) -> list[str]:
     return [*python_command(str(Path(__file__).with_name("search_script.py"))), query.pattern or ""]
 
 

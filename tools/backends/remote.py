@@ -16,19 +16,19 @@ from shlex import join, quote
 from typing import Protocol
 
 from tools.backends import remote_scripts, ripgrep
-from tools.backends.local_files import kind_of
+from tools.backends.local_files import kind_from_mode
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import BackendError, ToolError
 from tools.process.environment import NON_INTERACTIVE_VARIABLES
+from tools.workspace.folders import Folders
 from tools.workspace.interface import (
+    CommandExit,
     Confinement,
-    Exit,
     FileInfo,
-    Folders,
-    Found,
     Input,
-    Query,
-    Sandboxing,
+    SandboxSupport,
+    SearchQuery,
+    SearchResult,
     Sink,
 )
 
@@ -85,8 +85,8 @@ class RemoteWorkspace:
             self.shell_name, self._has_ripgrep = posixpath.basename(shell), bool(ripgrep_path)
             self._environment = dict(each.partition("=")[::2] for each in variables)
 
-    async def sandboxing(self) -> Sandboxing:
-        return Sandboxing(why_not=f"the {self.backend} backend has none")
+    async def sandboxing(self) -> SandboxSupport:
+        return SandboxSupport(why_not=f"the {self.backend} backend has none")
 
     async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
         return False
@@ -108,9 +108,9 @@ class RemoteWorkspace:
         if not (fields := (await self._step(remote_scripts.describe(path))).split()):
             return None
         mode = int(fields[0], 16)
-        return FileInfo(kind_of(mode), int(fields[1]), stat.S_IMODE(mode), int(fields[2]) * 10**9)
+        return FileInfo(kind_from_mode(mode), int(fields[1]), stat.S_IMODE(mode), int(fields[2]) * 10**9)
 
-    async def names(self, folder: Path) -> list[str]:
+    async def list_folder(self, folder: Path) -> list[str]:
         return sorted(entry.partition(" ")[2] for entry in await self._names(remote_scripts.names(folder)))
 
     async def entries(self, folder: Path) -> list[tuple[str, str]]:
@@ -135,10 +135,10 @@ class RemoteWorkspace:
             f"mkdir -p {quote(str(target.parent))} && mv {quote(str(source))} {quote(str(target))}"
         )
 
-    async def search(self, query: Query) -> Found:
-        exits: list[Exit] = []
+    async def search(self, query: SearchQuery) -> SearchResult:
+        exits: list[CommandExit] = []
 
-        async def run(argv: Sequence[str], sink: Sink) -> Exit:
+        async def run(argv: Sequence[str], sink: Sink) -> CommandExit:
             script = join(argv) if self._has_ripgrep else remote_scripts.search(query.path, query.pattern)
             exits.append(await self._run(remote_scripts.LIMIT_MEMORY + script, sink, _STEP_TIMEOUT_S, None))
             return exits[-1]
@@ -152,7 +152,7 @@ class RemoteWorkspace:
         skipped = (
             f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
         )
-        return replace(found, trouble=f"{skipped} {found.trouble}".strip())
+        return replace(found, trouble=f"{skipped} {found.problem}".strip())
 
     async def run(
         self,
@@ -162,7 +162,7 @@ class RemoteWorkspace:
         *,
         confinement: Confinement | None = None,
         feed: Input | None = None,
-    ) -> Exit:
+    ) -> CommandExit:
         return await self._run(command, sink, timeout_s, feed)
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
@@ -171,7 +171,9 @@ class RemoteWorkspace:
     async def close(self) -> None:
         await self._link.close()
 
-    async def _run(self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None) -> Exit:
+    async def _run(
+        self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None
+    ) -> CommandExit:
         number, report = str(next(self._numbers)), _Report()
         script = remote_scripts.command(
             [self.shell_name, "-c", command],
@@ -190,8 +192,8 @@ class RemoteWorkspace:
                 await asyncio.wait([call], timeout=_LINGER_S)
             if call.done():
                 call.result()
-                return Exit(report.required(self.backend))
-            return Exit(code, ended_leftovers=code is not None)
+                return CommandExit(report.required(self.backend))
+            return CommandExit(code, ended_leftovers=code is not None)
         finally:
             waits[1].cancel()
             if report.code is None or not call.done() or call.exception():

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from tools.base.errors import ToolError
-from tools.workspace.interface import Exit, Found, Hit, Query, Sink
+from tools.workspace.interface import CommandExit, SearchHit, SearchQuery, SearchResult, Sink
 
-Run = Callable[[Sequence[str], Sink], Awaitable[Exit]]
+Run = Callable[[Sequence[str], Sink], Awaitable[CommandExit]]
 
 LARGE_FILE_BYTES = 4 * 1024 * 1024  # each of ripgrep's threads may need three times a file's longest line
 SKIP_LARGE_FILES = f"--max-filesize={LARGE_FILE_BYTES}"
@@ -27,8 +27,8 @@ class _EnoughError(Exception):
 class _Collector:
     """Reads `PATH NUL` for a file and `PATH NUL LINE:TEXT newline` for a match. The rest is complaints."""
 
-    def __init__(self, query: Query) -> None:
-        self.hits: list[Hit] = []
+    def __init__(self, query: SearchQuery) -> None:
+        self.hits: list[SearchHit] = []
         self.complaints: list[str] = []
         self._query = query
         self._is_wanted = path_filter(query)
@@ -60,10 +60,10 @@ class _Collector:
             shown = text.decode(errors="replace").removesuffix("\r")
             if len(shown) > _LINE_CHARS:
                 shown = f"{shown[:_LINE_CHARS]}[cut: the line goes on]"
-            self.hits.append(Hit(path, int(line), shown))
+            self.hits.append(SearchHit(path, int(line), shown))
 
 
-async def collect(query: Query, argv: Sequence[str], run: Run) -> Found:
+async def collect(query: SearchQuery, argv: Sequence[str], run: Run) -> SearchResult:
     """Run a command that prints as ripgrep does, until it ends or has found enough."""
     if query.pattern and ("\0" in query.pattern or "\n" in query.pattern):
         raise ToolError("pattern matches one line at a time, so it cannot hold a newline or NUL.")
@@ -71,7 +71,7 @@ async def collect(query: Query, argv: Sequence[str], run: Run) -> Found:
     try:
         ending = await run(argv, collector.add)
     except _EnoughError:
-        return Found(sorted(collector.hits[: query.limit]), cut=True)
+        return SearchResult(sorted(collector.hits[: query.limit]), is_truncated=True)
 
     said = collector.trouble()
     failure = describe_failure(ending)
@@ -79,10 +79,10 @@ async def collect(query: Query, argv: Sequence[str], run: Run) -> Found:
         raise ToolError(f"{said}\nPut a backslash before ( ) [ ] {{ }} . * + ? | to match one literally.")
     if ending.code == 2 and not said:
         failure = "it ended with an error, and gave no reason."
-    return Found(sorted(collector.hits), cut=False, trouble=f"{failure} {said}".strip())
+    return SearchResult(sorted(collector.hits), is_truncated=False, problem=f"{failure} {said}".strip())
 
 
-def describe_failure(ending: Exit) -> str:
+def describe_failure(ending: CommandExit) -> str:
     """Empty if the search ran to its end: with hits (0), with none (1), or with complaints (2)."""
     if ending.code is None:
         return TOO_SLOW
@@ -91,7 +91,7 @@ def describe_failure(ending: Exit) -> str:
     return f"it stopped with exit code {ending.code}." if ending.code > 2 else ""
 
 
-def command(program: str, query: Query) -> list[str]:
+def command(program: str, query: SearchQuery) -> list[str]:
     """All but the paths to search."""
     argv = walk_command(program, query)
     if query.pattern is None:
@@ -101,7 +101,7 @@ def command(program: str, query: Query) -> list[str]:
     return [*argv, f"--regexp={query.pattern}"]
 
 
-def walk_command(program: str, query: Query) -> list[str]:
+def walk_command(program: str, query: SearchQuery) -> list[str]:
     """The part that says which files to visit."""
     argv = [program, "--no-config", "--hidden", "--no-require-git", "--glob=!.git", "--null", "--color=never"]
     argv.append("--no-mmap")  # a mapped file counts whole against the process's memory
@@ -113,7 +113,7 @@ def walk_command(program: str, query: Query) -> list[str]:
     return argv
 
 
-def path_filter(query: Query) -> Callable[[Path], bool]:
+def path_filter(query: SearchQuery) -> Callable[[Path], bool]:
     """Tells whether a file is within the query's path and glob."""
     matches = _matcher(_globs_of(query))
 
@@ -125,7 +125,7 @@ def path_filter(query: Query) -> Callable[[Path], bool]:
     return is_wanted
 
 
-def _globs_of(query: Query) -> list[str]:
+def _globs_of(query: SearchQuery) -> list[str]:
     return _expand_braces(query.glob.removeprefix("./")) if query.glob else []
 
 

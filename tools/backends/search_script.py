@@ -11,12 +11,12 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-Rules = list[tuple[Path, GitIgnoreSpec]]
+IgnoreRules = list[tuple[Path, GitIgnoreSpec]]
 
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore", ".rgignore")  # weakest first
 
 
-def rules_in(folder: Path, names: tuple[str, ...] = _IGNORE_FILES) -> Rules:
+def ignore_rules_in(folder: Path, names: tuple[str, ...] = _IGNORE_FILES) -> IgnoreRules:
     lines = []
     for name in names:
         if os.path.isfile(folder / name):
@@ -32,7 +32,7 @@ def _is_valid(rule: str) -> bool:
     return True
 
 
-def is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
+def is_ignored(path: Path, is_folder: bool, rules: IgnoreRules) -> bool:
     for folder, spec in reversed(rules):
         verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
         if verdict is not None:
@@ -40,9 +40,9 @@ def is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
     return False
 
 
-def _walk(folder: Path, rules: Rules) -> Iterator[Path]:
+def _walk(folder: Path, rules: IgnoreRules) -> Iterator[Path]:
     try:
-        rules = rules + rules_in(folder)
+        rules = rules + ignore_rules_in(folder)
         with os.scandir(folder) as listing:
             entries = sorted(listing, key=lambda entry: entry.name)
     except OSError as error:
@@ -61,9 +61,9 @@ def _walk(folder: Path, rules: Rules) -> Iterator[Path]:
 def files_under(start: Path) -> Iterator[Path]:
     if not start.is_dir():
         return iter([start])
-    rules: Rules = []
+    rules: IgnoreRules = []
     for parent in reversed(start.parents):
-        rules += rules_in(parent)
+        rules += ignore_rules_in(parent)
     # A folder that was asked for by name is searched even if it is ignored.
     return _walk(start, [rule for rule in rules if not is_ignored(start, True, [rule])])
 

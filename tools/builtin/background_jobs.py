@@ -8,7 +8,7 @@ from tools.base.errors import ToolError
 from tools.builtin.run_command import effective_timeout
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
-from tools.policy.effects import Feed
+from tools.policy.effects import SendInput
 
 _ANSWER_S = 0.5
 
@@ -49,7 +49,7 @@ async def _prepare(call: ManageJobs, context: ToolContext) -> ToolAction:
         return ToolAction(ToolCard(f"{title}: {job.command[:100]}", "other"), (), run)
     is_confined = job.confinement is not None and not job.confinement.network
     card = ToolCard(f"{title}: {job.command[:100]}", "other", code=call.input)
-    return ToolAction(card, (Feed(job.command, call.input, is_confined),), run)
+    return ToolAction(card, (SendInput(job.command, call.input, is_confined),), run)
 
 
 JOBS = Tool(

@@ -9,8 +9,8 @@ from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileDiff, FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.documents.text_document import TextDocument
 from tools.policy.effects import Write
+from tools.workspace.folder_scan import is_skipped_by_scan
 from tools.workspace.interface import FileInfo
-from tools.workspace.path_kinds import is_unwatched
 
 _SHOWN_BYTES = 200_000
 
@@ -27,9 +27,9 @@ class MoveFile(Parameters):
 async def _prepare_delete(call: DeleteFile, context: ToolContext) -> ToolAction:
     workspace = context.workspace
     path = await workspace.locate(call.path, follow=False)
-    name = workspace.folders.name(path)
+    name = workspace.folders.display_name(path)
     info, document = await _inspect(context, path)
-    if info.kind == "folder" and await workspace.names(path):
+    if info.kind == "folder" and await workspace.list_folder(path):
         raise ToolError(f"{name} is a folder that is not empty. Delete its files first, or use a command.")
     if document and context.documents.changed_since_seen(document):
         raise ToolError(f"{name} has changed since you read it, so it was not deleted. Read it again first.")
@@ -58,16 +58,16 @@ async def _prepare_move(call: MoveFile, context: ToolContext) -> ToolAction:
     source = await workspace.locate(call.path, follow=False)
     new_path = call.new_path + source.name * call.new_path.endswith(("/", os.sep))
     target = await workspace.locate(new_path, follow=False)
-    names = f"{workspace.folders.name(source)} to {workspace.folders.name(target)}"
+    names = f"{workspace.folders.display_name(source)} to {workspace.folders.display_name(target)}"
 
     async def check() -> None:
         info, _ = await _inspect(context, source)
         existing = await workspace.stat(target)
         # Where letter case is ignored, a file that only changes case is found at its new name too.
         recased = source != target and str(source).casefold() == str(target).casefold() and existing == info
-        if existing and not (recased and target.name not in await workspace.names(target.parent)):
+        if existing and not (recased and target.name not in await workspace.list_folder(target.parent)):
             raise ToolError(
-                f"{workspace.folders.name(target)} already exists. Give the full, unused new path."
+                f"{workspace.folders.display_name(target)} already exists. Give the full, unused new path."
             )
         if target.is_relative_to(source):
             raise ToolError("A folder cannot be moved into itself.")
@@ -80,17 +80,19 @@ async def _prepare_move(call: MoveFile, context: ToolContext) -> ToolAction:
         return ToolOutcome(f"Moved {names}.", display="")
 
     await check()
-    hides = is_unwatched(workspace.folders.name(target)) and not is_unwatched(workspace.folders.name(source))
+    hides = is_skipped_by_scan(workspace.folders.display_name(target)) and not is_skipped_by_scan(
+        workspace.folders.display_name(source)
+    )
     effects = (Write(source), Write(target, "Secrets that are moved there are no longer masked." * hides))
     return ToolAction(ToolCard(f"Move {names}", "move", (FileLocation(str(target)),)), effects, run)
 
 
 async def _inspect(context: ToolContext, path: Path) -> tuple[FileInfo, TextDocument | None]:
     """What is at `path`, with its text if it has any. Raises if taking it away would lose unsaved work."""
-    name = context.workspace.folders.name(path)
+    name = context.workspace.folders.display_name(path)
     info = await context.workspace.stat(path)
     if unsaved := await context.documents.find_unsaved_within(path):
-        raise _unsaved(context.workspace.folders.name(unsaved))
+        raise _unsaved(context.workspace.folders.display_name(unsaved))
     if info is None:
         raise ToolError(f"{name} does not exist. Use search with a glob to find files.")
     try:

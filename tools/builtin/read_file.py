@@ -39,13 +39,15 @@ async def _prepare(call: ReadFile, context: ToolContext) -> ToolAction:
 
     async def run() -> ToolOutcome:
         if picture := await read_picture(context, path):
-            name, (width, height) = context.workspace.folders.name(path), picture.size
+            name, (width, height) = context.workspace.folders.display_name(path), picture.size
             return ToolOutcome(
                 f"{name} is an image of {width}x{height} pixels.", display="", pictures=(picture,)
             )
         return ToolOutcome(await read_lines(context, path, first, call.limit, encoding), display="")
 
-    title = f"Read {context.workspace.folders.name(path)}" + (f" from line {first}" if first > 1 else "")
+    title = f"Read {context.workspace.folders.display_name(path)}" + (
+        f" from line {first}" if first > 1 else ""
+    )
     effects = [Read(path)]
     if Path(call.path).name != path.name:  # a link called .env is a secret, wherever it leads
         effects.append(Read(await context.workspace.locate(call.path, follow=False)))
@@ -68,7 +70,7 @@ async def read_picture(context: ToolContext, path: Path) -> images.Picture | Non
         ):  # text, such as what Git LFS leaves in an image's place
             return None
         raise ToolError(
-            f"{context.workspace.folders.name(path)} cannot be read as an image: {error}."
+            f"{context.workspace.folders.display_name(path)} cannot be read as an image: {error}."
         ) from error
 
 
@@ -86,14 +88,14 @@ async def read_lines(
     except ToolError:
         info = await workspace.stat(path)
         if info and info.kind == "folder":
-            return "\n".join(await workspace.names(path)) or "[The folder is empty.]"
+            return "\n".join(await workspace.list_folder(path)) or "[The folder is empty.]"
         if info and info.kind == "file" and info.size > limits.editable_bytes:
             return await _read_large_file(context, path, first, limit, encoding)
         raise
     if document.text is None:
-        alike = ", ".join(map(workspace.folders.name, await _named_alike(context, path)))
+        alike = ", ".join(map(workspace.folders.display_name, await _named_alike(context, path)))
         remedy = f"Similar names: {alike}" if alike else "Use search with a glob to find files."
-        raise ToolError(f"{workspace.folders.name(path)} does not exist. {remedy}")
+        raise ToolError(f"{workspace.folders.display_name(path)} does not exist. {remedy}")
     is_alike = document.comparison.state == "same"
     caveat = (
         document.describe_other_version()
@@ -115,7 +117,7 @@ async def _named_alike(context: ToolContext, path: Path) -> list[Path]:
     """Its neighbours, of those that may be read unasked."""
     is_open = context.documents.may_read_unasked
     try:
-        names = await context.workspace.names(path.parent) if is_open(path.parent) else []
+        names = await context.workspace.list_folder(path.parent) if is_open(path.parent) else []
     except OSError:  # the folder is missing too
         return []
     close = await asyncio.to_thread(difflib.get_close_matches, path.name, names[:_MOST_COMPARED], cutoff=0.8)
@@ -151,7 +153,7 @@ async def _read_large_file(
         async with aclosing(_large_file_chunks(context.workspace, path, decoder)) as chunks:
             window, _ = await _window(chunks, first, limit, context.limits)
     except NotTextError:
-        name = context.workspace.folders.name(path)
+        name = context.workspace.folders.display_name(path)
         raise ToolError(f"{name} is a binary file. Inspect it with a command instead.") from None
     remark = _describe_encoding(decoder.encoding)
     return f"{window}\n\n{remark}" if remark else window

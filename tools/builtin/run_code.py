@@ -19,7 +19,7 @@ from tools.contract.long_output import OutputCollector
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Execute, Need
-from tools.workspace.interface import Exit, Input
+from tools.workspace.interface import CommandExit, Input
 
 _PROGRAMS = {"python": "python3", "javascript": "node"}
 
@@ -104,12 +104,12 @@ async def _run(call: RunCode, context: ToolContext) -> ToolOutcome:
 
 
 async def _serve(
-    running: asyncio.Task[Exit],
+    running: asyncio.Task[CommandExit],
     requests: asyncio.Queue[bytes],
     feed: Input,
     context: ToolContext,
     seconds: float,
-) -> Exit | None:
+) -> CommandExit | None:
     """Answer the code's calls until it ends. Their time, and the user's, does not count against it."""
     for _count in range(context.limits.code_calls + 1):
         request, began = asyncio.create_task(requests.get()), time.monotonic()
@@ -118,7 +118,7 @@ async def _serve(
         finally:
             request.cancel()
         if running.done() or not request.done():
-            return running.result() if running.done() else Exit(None)
+            return running.result() if running.done() else CommandExit(None)
         seconds -= time.monotonic() - began
         name, _, arguments = request.result().decode(errors="replace").partition(" ")
         outcome = await context.call_tool(name, arguments)

@@ -10,7 +10,7 @@ from tools.contract.long_output import OutputCollector
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Execute, Need
-from tools.workspace.interface import Confinement, Exit
+from tools.workspace.interface import CommandExit, Confinement
 
 _LONGEST_COMMAND_BYTES = 120_000  # a system takes 128 KiB in one argument
 _WRITE_DENIED = re.compile(r"(?i)read-only file ?system|operation not permitted|\b(?:EROFS|EPERM)\b")
@@ -48,7 +48,9 @@ async def _prepare(call: RunCommand, context: ToolContext) -> ToolAction:
     return ToolAction(card, (Execute(call.command, cwd, call.needs, in_background=call.background),), run)
 
 
-async def _run_once(command: str, context: ToolContext, spill: OutputCollector, timeout_s: float) -> Exit:
+async def _run_once(
+    command: str, context: ToolContext, spill: OutputCollector, timeout_s: float
+) -> CommandExit:
     async def sink(data: bytes) -> None:
         context.output.add(data)
         await spill.add(data)

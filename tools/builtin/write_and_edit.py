@@ -52,7 +52,7 @@ async def _prepare_write(call: WriteFile, context: ToolContext) -> ToolAction:
     if call.path.endswith(("/", os.sep)):
         raise ToolError("path names a folder. Give a file's path: missing folders are made for it.")
     path = await context.workspace.locate(call.path)
-    name = context.workspace.folders.name(path)
+    name = context.workspace.folders.display_name(path)
     document = await context.documents.open_to_change(path)
     old = document.text or ""
     raw = await asyncio.to_thread(context.masker.unmask, call.content, old)
@@ -77,7 +77,7 @@ async def _prepare_write(call: WriteFile, context: ToolContext) -> ToolAction:
 
 async def _prepare_edit(call: EditFile, context: ToolContext) -> ToolAction:
     path = await context.workspace.locate(call.path)
-    name = context.workspace.folders.name(path)
+    name = context.workspace.folders.display_name(path)
     document = await context.documents.open_to_change(path)
     if document.raw is None:
         raise ToolError(

@@ -18,8 +18,8 @@ from tools.checkpoints.survey import survey
 from tools.checkpoints.survey.folder_kinds import Areas
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.checkpoints.survey.survey import Survey, Surveyor, TooManyFilesError
-from tools.workspace.interface import Folders
-from tools.workspace.write_observers import Write
+from tools.workspace.folders import Folders
+from tools.workspace.write_observers import WriteAttempt
 
 
 def why_not_undoable(store: Store, path: Path, areas: Areas, limits: ToolLimits) -> str:
@@ -85,7 +85,7 @@ class Relocation:
             may_refuse=False,  # The gate has asked about whatever does not fit.
         )
         moves_to = None if self.target is None else str(self.target)
-        self._preserver.before_write(Write(str(self.source), "entry", moves_to))
+        self._preserver.before_write(WriteAttempt(str(self.source), "entry", moves_to))
 
         surveyed = {change.path: change.before for change in survey.differences(within, {}, 0)}
         return surveyed | {path: version for path, version in originals.versions.items() if version}

@@ -5,7 +5,8 @@ import signal
 
 from tools.contract.long_output import strip_terminal_codes
 from tools.contract.outcome import ToolOutcome
-from tools.workspace.interface import Confinement, Exit, Folders
+from tools.workspace.folders import Folders
+from tools.workspace.interface import CommandExit, Confinement
 
 _MAX_NAMED = 20
 
@@ -25,7 +26,11 @@ _NEEDS_PRIVILEGES = re.compile(r"no new privileges|snap-confine|newuidmap|fuserm
 
 
 def command_outcome(
-    output: str, ending: Exit, timeout_s: float | None, confinement: Confinement | None, folders: Folders
+    output: str,
+    ending: CommandExit,
+    timeout_s: float | None,
+    confinement: Confinement | None,
+    folders: Folders,
 ) -> ToolOutcome:
     lines = [strip_terminal_codes(output).rstrip(), _describe(ending, timeout_s)]
     if confinement and ending.code != 0 and _DENIED.search(output):
@@ -34,10 +39,10 @@ def command_outcome(
             f"{'' if confinement.network else ', with no network'}. If that stopped it, ask again with "
             'needs="network" or "unconfined". A server needs the network too, to be reached.]'
         )
-    elif confinement and not confinement.writes and confinement.hides:
+    elif confinement and not confinement.can_write and confinement.hides_secrets:
         lines.append("[Files that may hold secrets were hidden from it.]")
     if confinement and confinement.read_only and _DENIED.search(output):
-        names = ", ".join(map(folders.name, confinement.read_only[:_MAX_NAMED]))
+        names = ", ".join(map(folders.display_name, confinement.read_only[:_MAX_NAMED]))
         lines.append(
             f"[These were read-only, because a change to them could not be undone: {names}. If one is meant, "
             'tell the user what would be lost for good, and ask again with needs="unconfined".]'
@@ -61,8 +66,11 @@ def command_outcome(
 
 def describe_hazards(confinement: Confinement | None, folders: Folders) -> str:
     hazards = list(confinement.hazards.items())[:20] if confinement else []
-    names = [folders.name(path) + " (now ending in .unapproved)" * is_renamed for path, is_renamed in hazards]
-    put_back = ", ".join(map(folders.name, confinement.put_back[:20])) if confinement else ""
+    names = [
+        folders.display_name(path) + " (now ending in .unapproved)" * is_renamed
+        for path, is_renamed in hazards
+    ]
+    put_back = ", ".join(map(folders.display_name, confinement.restored_secrets[:20])) if confinement else ""
     secrets = (
         f"[These may hold secrets, which are not masked where it moved them, so they are back: {put_back}]"
     )
@@ -72,7 +80,7 @@ def describe_hazards(confinement: Confinement | None, folders: Folders) -> str:
     ) * bool(names)
 
 
-def _describe(ending: Exit, timeout_s: float | None) -> str:
+def _describe(ending: CommandExit, timeout_s: float | None) -> str:
     if ending.code is None:
         return (
             f"[Timed out after {timeout_s:g} s, and stopped with all it had started. If it needs longer, "

@@ -129,13 +129,15 @@ class Documents:
         """Find which local files have been touched, for `changes_since_seen`. This blocks."""
         if self._workspace.is_local:
             seen = list(self._seen.items())
-            self._touched = [p for p, each in seen if not (each.is_outdated or disk.is_as(p, each.info))]
+            self._touched = [
+                p for p, each in seen if not (each.is_outdated or disk.is_unchanged(p, each.info))
+            ]
 
     async def changes_since_seen(self) -> dict[Path, bool]:
         """The files that are no longer as the model knows them, each once, and whether they still exist."""
         if self._workspace.is_local:
             paths, self._touched = self._touched, []
-            found = await asyncio.to_thread(disk.describe_all, paths) if paths else {}
+            found = await asyncio.to_thread(disk.file_infos, paths) if paths else {}
         else:
             found, paths = {}, [path for path, seen in self._seen.items() if not seen.is_outdated]
             with suppress(OSError):
@@ -255,7 +257,7 @@ class Documents:
 
     async def _read(self, path: Path, named: Encoding | None = None) -> TextDocument:
         if self._workspace.backend == "local" and not self.has_editor:
-            info, data = await asyncio.to_thread(disk.describe_and_read, path, self._most_bytes)
+            info, data = await asyncio.to_thread(disk.info_and_contents, path, self._most_bytes)
         else:
             info, data = await self._workspace.stat(path), None
         if info and info.kind != "file":
@@ -310,7 +312,7 @@ class Documents:
             return None, True
 
     def _name(self, path: Path) -> str:
-        return self._workspace.folders.name(path)
+        return self._workspace.folders.display_name(path)
 
 
 def _assemble(

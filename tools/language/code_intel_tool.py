@@ -19,7 +19,7 @@ from tools.language.pool import MOST_BYTES, Pool, current_texts
 from tools.language.rename import renaming
 from tools.language.server import Server
 from tools.policy.effects import Read
-from tools.workspace.interface import Query
+from tools.workspace.interface import SearchQuery
 
 _MOST_SHOWN, _LINE_CHARS = 200, 200
 _MOST_HITS, _MOST_OPENED = 5_000, 50
@@ -53,7 +53,7 @@ def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
     async def prepare(call: CodeIntel, context: ToolContext) -> ToolAction:
         path = await context.workspace.locate(call.path)
         inquiry = _Inquiry(call, path, context, pool(), review.in_view())
-        name = context.workspace.folders.name(path)
+        name = context.workspace.folders.display_name(path)
         if call.new_name:
             review.old_names[call.new_name] = _own_name(call)
             return await inquiry.rename()
@@ -127,7 +127,7 @@ class _Inquiry:
         workspace, name = self.context.workspace, _own_name(self.call)
         pattern = rf"\b{name}\b" if name.isidentifier() else re.escape(name)
         glob = f"*{{{','.join(server.recipe.languages)}}}"
-        hits = (await workspace.search(Query(workspace.folders.cwd, pattern, glob, _MOST_HITS))).hits
+        hits = (await workspace.search(SearchQuery(workspace.folders.cwd, pattern, glob, _MOST_HITS))).hits
         paths = list(filter(self._may_show, dict.fromkeys(hit.path for hit in hits)))
         server.show(await current_texts(paths[:_MOST_OPENED], self.context.documents) | server.texts)
         await until_settled(server)
@@ -197,7 +197,7 @@ class _Inquiry:
         return path == self.path or self.context.documents.may_read_unasked(path)
 
     def _name(self, path: Path) -> str:
-        return self.context.workspace.folders.name(path)
+        return self.context.workspace.folders.display_name(path)
 
 
 def _column(call: CodeIntel, line: str) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tools.language.known_servers import Recipe
 from tools.language.messages import Diagnostic, Report, parse, path_of
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _CAPABILITIES = {
     "general": {"positionEncodings": ["utf-16"]},
@@ -100,7 +100,7 @@ class Inbox:
 
     def _publish(self, report: Report) -> None:
         if (path := path_of(report.uri)) and path not in self._versions:
-            path = self._folders.respell(path)
+            path = self._folders.to_user_spelling(path)
         # From a server that names versions, a report with none is about a file that was closed.
         self._names_versions |= bool(report.version)
         if (

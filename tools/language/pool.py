@@ -88,7 +88,7 @@ async def current_texts(paths: Iterable[Path], documents: Documents) -> dict[Pat
     def read(path: Path) -> str | None:
         text = None
         with suppress(OSError):
-            if (info := local_files.describe(path)) and info.kind == "file" and info.size <= MOST_BYTES:
+            if (info := local_files.file_info(path)) and info.kind == "file" and info.size <= MOST_BYTES:
                 text = decode_text(local_files.read(path, 0, -1))
         return unsaved[path].buffer if path in unsaved and unsaved[path].disk == text else text
 

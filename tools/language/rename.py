@@ -31,7 +31,7 @@ async def renaming(
         raw = await asyncio.to_thread(_applied, server, document.raw or "", edits[document.path])
         line = min(edit.range.start.line for edit in edits[document.path]) + 1
         steps.append(await _writing(context, document, raw, line))
-    names = [context.workspace.folders.name(document.path) for document in documents]
+    names = [context.workspace.folders.display_name(document.path) for document in documents]
 
     async def run() -> ToolOutcome:
         for name, document in zip(names, documents, strict=True):
@@ -40,7 +40,7 @@ async def renaming(
         remarks = await uninterrupted(_all_or_none(steps, documents, context))
         counts = ", ".join(f"{name} ({len(each)})" for name, each in zip(names, edits.values(), strict=True))
         lines = [f"{name}: {text}" for name, text in zip(names, remarks, strict=True) if text]
-        if left := [context.workspace.folders.name(path) for path in mentions if path not in edits]:
+        if left := [context.workspace.folders.display_name(path) for path in mentions if path not in edits]:
             more = f" and {len(left) - _MOST_NAMED:,} more" * (len(left) > _MOST_NAMED)
             lines.append(f"Not changed, though the name occurs there: {', '.join(left[:_MOST_NAMED])}{more}.")
         lines.append("Comments and strings may still have the old name.")
@@ -91,9 +91,11 @@ async def _open(path: Path, context: ToolContext) -> TextDocument:
         raise ToolError(f"This rename would change {path}, outside the workspace. Nothing was renamed.")
     document = await context.documents.open_to_change(path)
     if document.raw is None:
-        raise ToolError(f"This rename would change {folders.name(path)}, which is gone. Try again.")
+        raise ToolError(f"This rename would change {folders.display_name(path)}, which is gone. Try again.")
     if await asyncio.to_thread(document.comparison.lines_only_on_disk):
-        raise ToolError(f"The editor's text of {folders.name(path)} lacks lines. Ask the user to save it.")
+        raise ToolError(
+            f"The editor's text of {folders.display_name(path)} lacks lines. Ask the user to save it."
+        )
     return document
 
 
@@ -124,11 +126,15 @@ async def _all_or_none(
         for step in steps:
             remarks.append((await step.run()).text)
     except _FAULTS as error:
-        name = context.workspace.folders.name
-        stuck = [name(done.path) for done in documents[: len(remarks)] if not await _put_back(done, context)]
+        name = context.workspace.folders.display_name
+        stuck = [
+            display_name(done.path)
+            for done in documents[: len(remarks)]
+            if not await _put_back(done, context)
+        ]
         state = f"These could not be changed back: {', '.join(stuck)}." if stuck else "Nothing was renamed."
         raise ToolError(
-            f"{name(documents[len(remarks)].path)} could not be written: {error} {state}"
+            f"{display_name(documents[len(remarks)].path)} could not be written: {error} {state}"
         ) from error
     return remarks
 

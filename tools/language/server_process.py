@@ -11,8 +11,8 @@ from tools.backends.local import LocalWorkspace
 from tools.base.errors import ToolError
 from tools.language.known_servers import Recipe
 from tools.process.environment import find_program
-from tools.workspace.interface import Confinement, Exit, Input, Sink
-from tools.workspace.path_kinds import Places
+from tools.workspace.interface import CommandExit, Confinement, Input, Sink
+from tools.workspace.path_kinds import PathClassifier
 
 _PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "venv/bin", "node_modules/.bin")
 _MOST_LINKS = 40
@@ -29,7 +29,7 @@ class Program:
 @dataclass(frozen=True)
 class Launcher:
     workspace: LocalWorkspace
-    places: Places
+    places: PathClassifier
     project: Path  # which a worktree is a copy of
     is_trusted: bool
     tell: Callable[[str, str], None]  # a title and its detail
@@ -54,12 +54,14 @@ class Launcher:
                 )
         return None
 
-    async def run(self, program: Program, sink: Sink, errors: Sink, feed: Input) -> Exit:
+    async def run(self, program: Program, sink: Sink, errors: Sink, feed: Input) -> CommandExit:
         sandboxing, recipe = await self.workspace.sandboxing(), program.recipe
         serve = partial(self.workspace.serve, program.argv, program.env, sink, errors, feed)
         if not sandboxing.name:
             return await serve(None)
-        confinement = Confinement(self.places, writes=False, hides=sandboxing.hides, lasts=True)
+        confinement = Confinement(
+            self.places, can_write=False, hides_secrets=sandboxing.hides_secrets, is_long_running=True
+        )
         try:
             return await serve(confinement)
         except ToolError as error:

@@ -14,7 +14,7 @@ from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolCont
 from tools.mcp.capabilities import OfferedTool
 from tools.mcp.names import LONGEST_NAME, legal_names, one_line
 from tools.mcp.server import ManagedServer
-from tools.policy.effects import Reach
+from tools.policy.effects import UseExternal
 
 _RESOURCES = "resources\0"  # it yields its name to a tool of the server's own
 
@@ -76,7 +76,7 @@ def _tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[Argume
             f"{server.name}: {one_line(offered.name, 100)}", "other", code=shown if arguments else None
         )
         reason = f"Calls a tool of the MCP server {server.name}, which may do anything that the server can."
-        return ToolAction(card, (Reach(name, reason),), run)
+        return ToolAction(card, (UseExternal(name, reason),), run)
 
     return _PassedOn(name, offered.description, Arguments, prepare, given_schema=offered.shape.schema)
 
@@ -90,7 +90,7 @@ def _resources_tool(server: ManagedServer, name: str) -> Tool[Resources]:
             f"{server.name}: {'read a resource' if call.uri else 'list resources'}", "read", code=call.uri
         )
         return ToolAction(
-            card, (Reach(name, f"Reads from the MCP server {server.name}.", only_reads=True),), run
+            card, (UseExternal(name, f"Reads from the MCP server {server.name}.", only_reads=True),), run
         )
 
     return Tool(name, f"List the resources of {server.name}, or read one.", Resources, prepare, parallel=True)

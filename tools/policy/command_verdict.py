@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tools.policy.concerns import Assessment, Concern, Surroundings
 from tools.policy.effects import Execute
-from tools.policy.gate import Gate, Shell
+from tools.policy.gate import Gate
+from tools.policy.gate_state import ShellContext
 from tools.policy.permissions import Grant, exact_text, parse_rule
 from tools.policy.rules import begins_with
 from tools.policy.shell.assessment import assess
+from tools.policy.shell.concerns import Assessment, Concern, Surroundings
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Refuse, Verdict
 from tools.workspace.interface import Confinement
 
@@ -25,12 +26,12 @@ def assess_command(effect: Execute, gate: Gate) -> Assessment:
     shell, permissions = gate.shell, gate.permissions
     assert shell is not None
     around = Surroundings(
-        gate.places,
+        gate.classifier,
         shell.view,
         shell.environment,
         ask=tuple(map(parse_rule, permissions.ask)),
         deny=tuple(map(parse_rule, permissions.deny)),
-        has_own_tmp=gate.mode == "auto" and shell.sandboxing.hides,
+        has_own_tmp=gate.mode == "auto" and shell.sandboxing.hides_secrets,
         git_forecast=shell.git_forecast if gate.mode == "auto" and shell.sandboxing.name else None,
     )
     found = assess(effect.command, effect.cwd, around)
@@ -51,8 +52,8 @@ def assess_command(effect: Execute, gate: Gate) -> Assessment:
     return found
 
 
-def _is_home_exposed(gate: Gate, shell: Shell) -> bool:
-    return bool(shell.sandboxing.name and gate.places.folders.root_of(gate.places.user_home))
+def _is_home_exposed(gate: Gate, shell: ShellContext) -> bool:
+    return bool(shell.sandboxing.name and gate.classifier.folders.root_of(gate.classifier.user_home))
 
 
 def judge_command(effect: Execute, gate: Gate) -> Verdict:
@@ -63,9 +64,11 @@ def judge_command(effect: Execute, gate: Gate) -> Verdict:
         return Refuse(f"{concerns[0].reason} Do not try another way.")
     if gate.mode == "full" and not ("unclear" in kinds and gate.permissions.deny):
         return Allow(by, only_reads=kinds <= {"exposes"})
-    if kinds <= {"exposes"} and (shell.sandboxing.hides or not kinds):
+    if kinds <= {"exposes"} and (shell.sandboxing.hides_secrets or not kinds):
         is_guarded = kinds or (found.uses_git and shell.sandboxing.name) or shell.sandboxing.is_container
-        confinement = Confinement(gate.places, writes=False, hides=bool(kinds)) if is_guarded else None
+        confinement = (
+            Confinement(gate.classifier, can_write=False, hides_secrets=bool(kinds)) if is_guarded else None
+        )
         return Allow("read-only", confinement, only_reads=True)
     if gate.mode == "plan":
         return Refuse(f"{concerns[0].reason} {IN_PLAN_MODE}")
@@ -77,7 +80,7 @@ def judge_command(effect: Execute, gate: Gate) -> Verdict:
     ]
     confinement = _confinement(effect, gate, shell, concerns, grants)
     usable = [grant for grant in grants if confinement or not grant.network_only]
-    unsettled, used = _settle(effect, concerns, confinement, usable, shell.sandboxing.hides)
+    unsettled, used = _settle(effect, concerns, confinement, usable, shell.sandboxing.hides_secrets)
     if rejection := _rejection(effect, gate, found):
         unsettled = [rejection, *unsettled]
     if unsettled:
@@ -86,18 +89,18 @@ def judge_command(effect: Execute, gate: Gate) -> Verdict:
 
 
 def _confinement(
-    effect: Execute, gate: Gate, shell: Shell, concerns: list[Concern], grants: list[Grant]
+    effect: Execute, gate: Gate, shell: ShellContext, concerns: list[Concern], grants: list[Grant]
 ) -> Confinement | None:
     """The least that the command can work with."""
     kinds = {concern.kind for concern in concerns}
     if gate.mode != "auto" or not shell.sandboxing.name or "escapes" in kinds or effect.needs == "unconfined":
         return None
-    online = Confinement(gate.places, network=True, lasts=effect.in_background)
+    online = Confinement(gate.classifier, network=True, is_long_running=effect.in_background)
     if "network" in kinds or effect.needs == "network":
         return online
     # A rule gives its command the network unasked, unless that would bring another along.
     for_network = [grant for grant in grants if grant.network_only]
-    unsettled, used = _settle(effect, concerns, online, for_network, shell.sandboxing.hides)
+    unsettled, used = _settle(effect, concerns, online, for_network, shell.sandboxing.hides_secrets)
     return online if used and not unsettled else replace(online, network=False)
 
 
@@ -131,7 +134,8 @@ def _rejection(effect: Execute, gate: Gate, found: Assessment) -> Concern | None
     for path in sorted(gate.rejections.paths):
         if path.name in text or any(path.is_relative_to(written) for written in found.written):
             return Concern(
-                "cautioned", f"You rejected a call on {gate.places.folders.name(path)}, and this names it."
+                "cautioned",
+                f"You rejected a call on {gate.classifier.folders.display_name(path)}, and this names it.",
             )
     if gate.rejections.is_recent:
         return Concern("cautioned", "You have just rejected something, and this could do the same.")
@@ -139,7 +143,11 @@ def _rejection(effect: Execute, gate: Gate, found: Assessment) -> Concern | None
 
 
 def _ask(
-    effect: Execute, gate: Gate, concerns: Sequence[Concern], confinement: Confinement | None, shell: Shell
+    effect: Execute,
+    gate: Gate,
+    concerns: Sequence[Concern],
+    confinement: Confinement | None,
+    shell: ShellContext,
 ) -> Ask:
     is_sandboxing = gate.mode == "auto" and bool(shell.sandboxing.name)
     telling = [_NEEDS[effect.needs]] if effect.needs and is_sandboxing else []

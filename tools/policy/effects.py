@@ -30,7 +30,7 @@ class Execute:
 
 
 @dataclass(frozen=True)
-class Feed:
+class SendInput:
     """Input for a running command, which may make it do anything that it is free to."""
 
     command: str
@@ -44,7 +44,7 @@ class LeavePlanMode:
 
 
 @dataclass(frozen=True)
-class Reach:
+class UseExternal:
     """Something beyond the workspace that the gate cannot look into, such as a web site or an MCP server."""
 
     name: str  # as rules and grants know it: a tool's name, perhaps with a space and a host
@@ -53,17 +53,17 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Learn:
+class Remember:
     """A change to what later sessions are told. Only the user can allow this, whatever the mode."""
 
     reason: str
 
 
 @dataclass(frozen=True)
-class Defer:
+class ScheduleWork:
     """Work that is to run later, with nobody watching. Only the user can allow this, and not in plan mode."""
 
     reason: str
 
 
-Effect = Read | Write | Execute | Feed | LeavePlanMode | Reach | Learn | Defer
+Effect = Read | Write | Execute | SendInput | LeavePlanMode | UseExternal | Remember | ScheduleWork

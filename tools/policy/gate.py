@@ -5,49 +5,36 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tools.policy.effects import Defer, Effect, Execute, Feed, Learn, LeavePlanMode, Reach, Read, Write
-from tools.policy.permissions import Grant, Permissions, rule_for
+from tools.policy.effects import (
+    Effect,
+    Execute,
+    LeavePlanMode,
+    Read,
+    Remember,
+    ScheduleWork,
+    SendInput,
+    UseExternal,
+    Write,
+)
+from tools.policy.gate_state import Rejections, ShellContext
+from tools.policy.permissions import Permissions, matching_tool_rule
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Mode, Refuse, Verdict
-from tools.workspace.interface import Sandboxing
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from tools.policy.concerns import GitForecast
-    from tools.policy.file_view import View
+    pass
 
 _WORKSPACE_EDITS = "edits"
 
 
 @dataclass(frozen=True)
-class Rejections:
-    """What the user has said no to, which another tool must not bring about unasked."""
-
-    paths: frozenset[Path] = frozenset()
-    is_recent: bool = False  # so recent that any change at all asks
-
-
-@dataclass(frozen=True)
-class Shell:
-    """Where commands run. Only judging a command needs this."""
-
-    view: "View"
-    environment: "Mapping[str, str]"
-    sandboxing: Sandboxing
-    rules: tuple[Grant, ...] = ()  # the project's
-    is_posix: bool = True
-    git_forecast: "GitForecast | None" = None
-
-
-@dataclass(frozen=True)
 class Gate:
     mode: Mode
-    places: Places
+    classifier: PathClassifier
     grants: Set[str] = frozenset()  # the session's
     permissions: Permissions = field(default_factory=Permissions)
     rejections: Rejections = Rejections()
-    shell: Shell | None = None
+    shell: ShellContext | None = None
     why_no_undo: str = ""  # set if no edit can be undone, and the user has not chosen that
 
     def judge(self, effects: Iterable[Effect]) -> Verdict:
@@ -78,11 +65,11 @@ class Gate:
             )
 
             return judge_command(effect, self)
-        if isinstance(effect, Defer) and self.mode == "plan":
+        if isinstance(effect, ScheduleWork) and self.mode == "plan":
             return Refuse(IN_PLAN_MODE)
-        if isinstance(effect, Learn | Defer):
+        if isinstance(effect, Remember | ScheduleWork):
             return Ask(effect.reason, always="")
-        if isinstance(effect, Reach):
+        if isinstance(effect, UseExternal):
             return self._judge_reach(effect)
         if self.mode == "full":
             return self._by_mode
@@ -91,7 +78,7 @@ class Gate:
                 ask = self._ask_to_read(path)
             case Write(path, caution):
                 ask = self._ask_to_write(path, caution)
-            case Feed():
+            case SendInput():
                 ask = self._ask_to_feed(effect)
             case LeavePlanMode():
                 reason = "The agent asks to leave plan mode and carry this out. Once means ask mode."
@@ -103,8 +90,8 @@ class Gate:
         is_granted = ask.grants and self.grants >= set(ask.grants) and not self._is_held(effect)
         return Allow(f"grant {ask.grants[0]}") if is_granted else ask
 
-    def _judge_reach(self, reach: Reach) -> Verdict:
-        if rule := rule_for(reach.name, self.permissions.deny_tools):
+    def _judge_reach(self, reach: UseExternal) -> Verdict:
+        if rule := matching_tool_rule(reach.name, self.permissions.deny_tools):
             return Refuse(f"The user's rule deny_tools = {rule!r} forbids this.")
         if self.mode == "full":
             return self._by_mode
@@ -112,7 +99,7 @@ class Gate:
             return Refuse(f"{reach.reason} {IN_PLAN_MODE}")
         grant = f"use {reach.name}"
         if reach.only_reads or not self.rejections.is_recent:
-            if rule := rule_for(reach.name, self.permissions.allow_tools):
+            if rule := matching_tool_rule(reach.name, self.permissions.allow_tools):
                 return Allow(f"rule {rule}")
             if grant in self.grants:
                 return Allow(f"grant {grant}")
@@ -120,7 +107,7 @@ class Gate:
 
     def _is_held(self, effect: Effect) -> bool:
         """A rejection comes before any grant."""
-        if isinstance(effect, Feed):
+        if isinstance(effect, SendInput):
             return self.rejections.is_recent or any(
                 path.name in effect.text for path in self.rejections.paths
             )
@@ -129,23 +116,23 @@ class Gate:
         )
 
     def _ask_to_read(self, path: Path) -> Ask | None:
-        if self.places.is_secret(path):
-            reason = f"{self.places.folders.name(path)} may hold secrets."
-        elif self.places.is_inside(path) or self.places.is_lent(path):
+        if self.classifier.is_secret(path):
+            reason = f"{self.classifier.folders.display_name(path)} may hold secrets."
+        elif self.classifier.is_inside(path) or self.classifier.is_readable_outside(path):
             return None
         else:
             reason = f"{path} is outside the workspace."
         return Ask(reason, "reading this path in this session", (f"read {path}",))
 
     def _ask_to_write(self, path: Path, caution: str) -> Ask | None:
-        places, name = self.places, self.places.folders.name(path)
+        places, name = self.classifier, self.classifier.folders.display_name(path)
         if not places.is_inside(path):
             reason = f"{path} is outside the workspace."
         elif path in places.folders.roots:
             reason = f"{path} is the workspace itself."
         elif places.is_secret(path) or places.holds_secrets(path):
             reason = f"{name} may hold secrets."
-        elif places.is_control(path) or places.may_hold_control(path):
+        elif places.is_control_file(path) or places.may_hold_control_files(path):
             reason = f"{name} can control what runs later."
         elif any(rejected.is_relative_to(path) for rejected in self.rejections.paths):
             reason = f"You rejected a change to {name} earlier."
@@ -167,7 +154,7 @@ class Gate:
             reason = "Changes the workspace."
         return Ask(reason, "all edits in this session", (_WORKSPACE_EDITS,))
 
-    def _ask_to_feed(self, feed: Feed) -> Ask | None:
+    def _ask_to_feed(self, feed: SendInput) -> Ask | None:
         if self.mode == "auto" and feed.is_confined and not self._is_held(feed):
             return None
         reason = "Sends input to a running command, which may act on it."

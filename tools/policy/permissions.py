@@ -56,7 +56,7 @@ class Grant:
         return f"`{self.text[:200]}`" + " with the network" * self.network_only
 
 
-def rule_for(name: str, rules: Sequence[str]) -> str | None:
+def matching_tool_rule(name: str, rules: Sequence[str]) -> str | None:
     """The first of `rules` that covers a `Reach` of this name: all of it, or its tool."""
     names = (name.lower(), name.lower().partition(" ")[0])
     return next((r for r in rules if any(fnmatchcase(n, " ".join(r.lower().split())) for n in names)), None)

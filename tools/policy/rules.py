@@ -115,15 +115,15 @@ class Rules:
     grant_words: dict[str, int]
 
 
-def read_data(name: str) -> dict[str, Any]:
+def read_rule_file(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text(encoding="utf-8"))
 
 
 @cache
 def built_in() -> Rules:
-    programs = read_data("programs")
+    programs = read_rule_file("programs")
     rules = Rules({}, {}, {}, frozenset(programs["writers"]["programs"]), {})
-    for table in read_data("readers")["reader"]:
+    for table in read_rule_file("readers")["reader"]:
         sets = {
             key: _flag_set(table[key])
             for key in ("script_flags", "recursive", "only", "needs")

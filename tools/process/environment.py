@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _NO_EDITOR = "sh -c 'echo \"No editor can be opened here: pass the text as an argument.\" >&2; exit 1' --"
 NON_INTERACTIVE_VARIABLES = {

@@ -14,7 +14,7 @@ from pathlib import Path
 from tools.base.cancellation import run_all_or_cancel, uninterrupted
 from tools.process.marks import COMMAND_MARK_VARIABLE, numeric_mark, numeric_mark_prefix
 from tools.process.python_command import python_command
-from tools.workspace.interface import Exit, Input, Sink
+from tools.workspace.interface import CommandExit, Input, Sink
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class ProcessSupervisor:
         errors: Sink | None = None,
         may_daemonise: bool = False,
         pass_fds: Sequence[int] = (),
-    ) -> Exit:
+    ) -> CommandExit:
         """Run `argv` with no terminal. Both its outputs go to `sink`, in order, unless there is `errors`."""
         mark = f"{self._token}/{owner}/{next(self._numbers)}/"
         self._owners.add(owner)
@@ -198,7 +198,7 @@ class ProcessSupervisor:
 
 async def _follow(
     child: _Child, transport: asyncio.SubprocessTransport, sink: Sink, mark: str, timeout_s: float | None
-) -> Exit:
+) -> CommandExit:
     pump = asyncio.create_task(child.pump(sink))
     exited = asyncio.create_task(child.exited.wait())
     # A sink that raises has seen enough, and the command is ended for it.
@@ -214,7 +214,7 @@ async def _follow(
             await asyncio.wait([pump], timeout=1)
         if pump.done():
             pump.result()
-        return Exit(code, ended_leftovers=code is not None and ended_some)
+        return CommandExit(code, ended_leftovers=code is not None and ended_some)
     finally:
         pump.cancel()
         exited.cancel()

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tools.base.errors import ToolError
-from tools.policy.file_view import LocalView
+from tools.workspace.file_view import LocalFileView
 from tools.workspace.interface import Confinement
-from tools.workspace.path_kinds import Contents, look_into
+from tools.workspace.path_kinds import FolderScan, scan_folders
 
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",
@@ -38,7 +38,7 @@ _AGENTS = (
 
 
 @dataclass
-class Bounds:
+class AllowedPaths:
     """Every path is real and exists."""
 
     cwd: Path
@@ -52,21 +52,23 @@ class Bounds:
     frozen: list[Path] = field(default_factory=list)  # in the roots, but read-only
     pinned: list[Path] = field(default_factory=list)  # in the roots, but not to be moved away and replaced
     needs_guard: bool = False  # the sandbox leaves `hidden`, `frozen` and `pinned` in the roots to a watch
-    contents: Contents | None = None  # of the roots, if they were looked into
+    contents: FolderScan | None = None  # of the roots, if they were looked into
 
     @property
     def hidden_in_roots(self) -> list[Path]:
         return [path for path in self.hidden if any(map(path.is_relative_to, self.roots))]
 
 
-def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:
-    places = confinement.places
+def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> AllowedPaths:
+    places = confinement.classifier
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     roots = _real(places.folders.roots)
-    bounds = Bounds(places.folders.cwd.resolve(), roots, confinement.writes, confinement.network, tmp, cache)
-    bounds.readable = _real(filter(None, (places.spill, *places.lent)))
-    secrets = places.secrets_elsewhere()
-    if confinement.hides:
+    bounds = AllowedPaths(
+        places.folders.cwd.resolve(), roots, confinement.can_write, confinement.network, tmp, cache
+    )
+    bounds.readable = _real(filter(None, (places.output_folder, *places.readable_outside)))
+    secrets = places.usual_secret_paths()
+    if confinement.hides_secrets:
         contents = bounds.contents = _contents(confinement)
         secrets += [*contents.secrets, *contents.sockets]
         bounds.frozen, bounds.pinned = _real(contents.controls), _real(contents.repositories)
@@ -82,7 +84,7 @@ def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> Bounds:
     return bounds
 
 
-def confined_environment(env: Mapping[str, str], bounds: Bounds, tmp: str) -> dict[str, str]:
+def confined_environment(env: Mapping[str, str], bounds: AllowedPaths, tmp: str) -> dict[str, str]:
     users_cache = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME", "/"), ".cache"))
     installed = {
         name: str(users_cache / part) for name, part in _INSTALLED.items() if (users_cache / part).is_dir()
@@ -93,9 +95,9 @@ def confined_environment(env: Mapping[str, str], bounds: Bounds, tmp: str) -> di
     return {**installed, **kept, **caches, "TMPDIR": tmp, "TMP": tmp, "TEMP": tmp}
 
 
-def _contents(confinement: Confinement) -> Contents:
-    places = confinement.places
-    contents = look_into(places.folders.roots, places, LocalView(places.folders))
+def _contents(confinement: Confinement) -> FolderScan:
+    places = confinement.classifier
+    contents = scan_folders(places.folders.roots, places, LocalFileView(places.folders))
     if not contents.is_whole:
         raise ToolError('The workspace is too large to hide its secrets. Ask again with needs="unconfined".')
     return contents

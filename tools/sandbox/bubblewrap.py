@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tools.sandbox.allowed_paths import Bounds
+from tools.sandbox.allowed_paths import AllowedPaths
 
 _EMPTIED = ("/tmp", "/var/tmp", "/run")  # where programs keep their sockets
 
 
-def arguments(program: str, bounds: Bounds, env: Mapping[str, str], spelled: tuple[Path, ...]) -> list[str]:
+def arguments(
+    program: str, bounds: AllowedPaths, env: Mapping[str, str], spelled: tuple[Path, ...]
+) -> list[str]:
     """`spelled` are the roots as the user gave them, which may be by way of links."""
     emptied = [Path(os.path.realpath(folder)) for folder in _EMPTIED if os.path.isdir(folder)]
 
@@ -56,7 +58,7 @@ def _within(path: Path, folders: list[Path]) -> bool:
     return any(map(path.is_relative_to, folders))
 
 
-def _needed(bounds: Bounds, env: Mapping[str, str]) -> list[Path]:
+def _needed(bounds: AllowedPaths, env: Mapping[str, str]) -> list[Path]:
     """What commands rely on, should it lie in a folder that is emptied."""
     paths = [Path("/run/current-system"), *[Path("/etc/resolv.conf").resolve()] * bounds.network]
     for entry in filter(os.path.isabs, env.get("PATH", "").split(os.pathsep)):

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tools.process.environment import find_program
 from tools.sandbox import bubblewrap, seatbelt
-from tools.sandbox.allowed_paths import Bounds, confined_environment
+from tools.sandbox.allowed_paths import AllowedPaths, confined_environment
 from tools.sandbox.watched_command import why_no_watch
-from tools.workspace.interface import Sandboxing
+from tools.workspace.interface import SandboxSupport
 
 _TRIAL_TIMEOUT_S = 10
 _FOR_PLATFORM = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}
@@ -26,7 +26,7 @@ class Sandbox:
     program: str
 
     def launch(
-        self, bounds: Bounds, env: Mapping[str, str], spelled: tuple[Path, ...]
+        self, bounds: AllowedPaths, env: Mapping[str, str], spelled: tuple[Path, ...]
     ) -> tuple[list[str], dict[str, str]]:
         """The arguments to put before a program's, and its environment."""
         if self.name == "bubblewrap":
@@ -38,7 +38,7 @@ class Sandbox:
 
 
 @cache
-def choose(wanted: str, search_path: str) -> tuple[Sandbox | None, Sandboxing]:
+def detect_sandbox(wanted: str, search_path: str) -> tuple[Sandbox | None, SandboxSupport]:
     """`wanted` is a sandbox's name, auto or off."""
     faults = ["it is turned off in config.toml"] if wanted == "off" else []
     for name in _FOR_PLATFORM.get(sys.platform, ()):
@@ -48,9 +48,13 @@ def choose(wanted: str, search_path: str) -> tuple[Sandbox | None, Sandboxing]:
             fault = _fault_of(sandbox)
             if not fault:
                 hides = name != "landlock"
-                return sandbox, Sandboxing(name, hides, why_not="; ".join(faults), watches=not why_no_watch())
+                return sandbox, SandboxSupport(
+                    name, hides, why_not="; ".join(faults), watches_writes=not why_no_watch()
+                )
             faults.append(f"{name}: {fault}")
-    return None, Sandboxing(why_not="; ".join(faults) or f"Talaria has none of that kind for {sys.platform}")
+    return None, SandboxSupport(
+        why_not="; ".join(faults) or f"Talaria has none of that kind for {sys.platform}"
+    )
 
 
 def _fault_of(sandbox: Sandbox) -> str:
@@ -63,7 +67,7 @@ def _fault_of(sandbox: Sandbox) -> str:
         with tempfile.TemporaryDirectory() as name:
             inside, outside = Path(name).resolve() / "inside", Path(name).resolve() / "outside"
             (inside / "tmp").mkdir(parents=True)
-            bounds = Bounds(inside, [inside], True, False, inside / "tmp", inside / "tmp")
+            bounds = AllowedPaths(inside, [inside], True, False, inside / "tmp", inside / "tmp")
             argv, env = sandbox.launch(bounds, {"PATH": os.defpath}, (inside,))
             trial = subprocess.run(
                 [*argv, "/bin/sh", "-c", "echo > made; echo > ../outside"],
@@ -80,7 +84,7 @@ def _fault_of(sandbox: Sandbox) -> str:
         return str(error)
 
 
-def _landlock(bounds: Bounds) -> list[str]:
+def _landlock(bounds: AllowedPaths) -> list[str]:
     given = {
         "readable": [*bounds.roots, *bounds.readable],
         "writable": [*bounds.roots * bounds.writes, bounds.tmp, bounds.cache],

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.base.cancellation import uninterrupted
-from tools.sandbox.allowed_paths import Bounds, bounds_of
-from tools.sandbox.quarantine import Patrol
-from tools.workspace.interface import Confinement, Exit
+from tools.sandbox.allowed_paths import AllowedPaths, bounds_of
+from tools.sandbox.quarantine import Quarantine
+from tools.workspace.interface import CommandExit, Confinement
 from tools.workspace.write_observers import observing_writes
 
 
@@ -34,11 +34,13 @@ class PrivateFolders:
             self._tmp = Path(tempfile.mkdtemp(prefix="talaria-")).resolve()
         return self._tmp
 
-    async def run(self, confinement: Confinement, launch: Callable[[Bounds], Awaitable[Exit]]) -> Exit:
+    async def run(
+        self, confinement: Confinement, launch: Callable[[AllowedPaths], Awaitable[CommandExit]]
+    ) -> CommandExit:
         bounds = await asyncio.to_thread(bounds_of, confinement, self.tmp(), self._cache)
         if bounds.contents is None or not bounds.writes:
             return await launch(bounds)
-        patrol = await asyncio.to_thread(Patrol, confinement, bounds)
+        patrol = await asyncio.to_thread(Quarantine, confinement, bounds)
         rounds = asyncio.create_task(patrol.keep_watch())
         self._sandboxed.count += 1
         try:

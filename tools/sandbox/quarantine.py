@@ -9,11 +9,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tools.policy.file_view import LocalView
-from tools.sandbox.allowed_paths import Bounds
+from tools.sandbox.allowed_paths import AllowedPaths
+from tools.workspace.file_view import LocalFileView
+from tools.workspace.folder_scan import is_skipped_by_scan
 from tools.workspace.interface import Confinement
-from tools.workspace.path_kinds import RUNS_LATER, Contents, is_unwatched, look_into
-from tools.workspace.write_observers import RefusedWriteError, Write
+from tools.workspace.path_kinds import RUNS_LATER, FolderScan, scan_folders
+from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
 _SET_ASIDE = ".unapproved"
 _BRANCH_RENAME_LOG = "/logs/refs/.tmp-renamed-log"  # the first thing that git makes to rename a branch
@@ -23,14 +24,14 @@ _PAUSE_PER_SECOND_OF_WORK = 20
 Identity = tuple[int, int]  # follows a file that is moved: its inode, and its time, since inodes are reused
 
 
-class Patrol:
+class Quarantine:
     """Watches the workspace for one confined command, and tells `confinement` what it finds."""
 
-    def __init__(self, confinement: Confinement, bounds: Bounds) -> None:
+    def __init__(self, confinement: Confinement, bounds: AllowedPaths) -> None:
         """This blocks, and must come before the command."""
         assert bounds.contents is not None
         self._confinement = confinement
-        self._places = confinement.places
+        self._places = confinement.classifier
         self._bounds = bounds
         self._hazards = _hazards(bounds.contents)
         self._secrets = _identities(bounds.contents.secrets)
@@ -42,7 +43,7 @@ class Patrol:
     def watch_started(self) -> None:
         self._is_watched = True
 
-    def before_write(self, write: Write) -> None:
+    def before_write(self, write: WriteAttempt) -> None:
         if self._begins_doomed_rename(write):
             raise RefusedWriteError(
                 "A branch cannot be renamed or copied in the sandbox, where git's config is read-only. "
@@ -51,7 +52,7 @@ class Patrol:
         if write.kind != "attributes":
             self._written.add(write.path)
 
-    def _begins_doomed_rename(self, write: Write) -> bool:
+    def _begins_doomed_rename(self, write: WriteAttempt) -> bool:
         """Git would rename the branch, fail to rename its settings, and so leave it without its upstream."""
         if not write.path.endswith(_BRANCH_RENAME_LOG):
             return False
@@ -60,7 +61,7 @@ class Patrol:
     async def keep_watch(self) -> None:
         """A command that is waited for is left alone until it ends: a test may make and remove such files."""
         took = 0.0
-        while self._confinement.lasts:
+        while self._confinement.is_long_running:
             await asyncio.sleep(max(_LEAST_PAUSE_S, took * _PAUSE_PER_SECOND_OF_WORK))
             start = time.monotonic()
             await asyncio.to_thread(self.make_round)
@@ -69,7 +70,7 @@ class Patrol:
     async def ask_about_doubtful_files(self) -> None:
         """Without a watch, a new file of the kinds that people write may be one that the user saved."""
         confinement = self._confinement
-        if self._is_watched or confinement.lasts or confinement.ask_to_keep is None:
+        if self._is_watched or confinement.is_long_running or confinement.ask_to_keep is None:
             return
         contents = await asyncio.to_thread(self._look)
         hazards = await asyncio.to_thread(self._new_hazards, contents)
@@ -86,13 +87,13 @@ class Patrol:
                 )
             self._put_back(_identities(contents.secrets))
 
-    def _look(self) -> Contents:
+    def _look(self) -> FolderScan:
         folders = self._places.folders
-        return look_into(folders.roots, self._places, LocalView(folders))
+        return scan_folders(folders.roots, self._places, LocalFileView(folders))
 
-    def _new_hazards(self, contents: Contents) -> list[Path]:
+    def _new_hazards(self, contents: FolderScan) -> list[Path]:
         known = set(self._hazards.values())
-        frozen = [self._places.folders.respell(path) for path in self._bounds.frozen]
+        frozen = [self._places.folders.to_user_spelling(path) for path in self._bounds.frozen]
         approved = list(self._confinement.approved)
 
         new = []
@@ -103,10 +104,12 @@ class Patrol:
                 new.append(path)
         return new
 
-    def _is_commands_work(self, hazard: Path, contents: Contents) -> bool:
+    def _is_commands_work(self, hazard: Path, contents: FolderScan) -> bool:
         if not self._is_watched:
             # Over a long time, a new file of the kinds that people write may well be the user's.
-            return not self._confinement.lasts or bool({".git", ".talaria"}.intersection(hazard.parts))
+            return not self._confinement.is_long_running or bool(
+                {".git", ".talaria"}.intersection(hazard.parts)
+            )
 
         real = hazard.parent.resolve() / hazard.name
         suspects = [real, *real.parents]
@@ -126,22 +129,22 @@ class Patrol:
                     if (
                         identity in lost
                         and path != lost[identity]
-                        and is_unwatched(path.relative_to(root).as_posix())
+                        and is_skipped_by_scan(path.relative_to(root).as_posix())
                     ):
                         with suppress(OSError):
                             self._move(path, lost[identity], identity)
 
     def _move(self, secret: Path, place: Path, identity: Identity) -> None:
-        is_diverted = self._places.folders.respell(place.resolve()) != place
+        is_diverted = self._places.folders.to_user_spelling(place.resolve()) != place
         if is_diverted or os.path.lexists(place) or any(map(Path.is_file, place.parents)):
             place = Path(tempfile.mkdtemp(prefix="put-back-", dir=self._bounds.cwd), place.name)
         place.parent.mkdir(parents=True, exist_ok=True)
         secret.rename(place)
         self._secrets[place] = identity
-        self._confinement.put_back.append(self._places.folders.respell(place))
+        self._confinement.restored_secrets.append(self._places.folders.to_user_spelling(place))
 
 
-def _disarm(hazard: Path, contents: Contents) -> bool:
+def _disarm(hazard: Path, contents: FolderScan) -> bool:
     """Whether it could be set aside. A repository keeps its harmless settings, such as its remotes."""
     is_git_config = hazard.name == "config" and hazard.parent in contents.repositories
     settings = ""
@@ -178,7 +181,7 @@ def _set_aside(path: Path) -> bool:
     return True
 
 
-def _hazards(contents: Contents) -> dict[Path, Identity]:
+def _hazards(contents: FolderScan) -> dict[Path, Identity]:
     found = []
     for path in contents.controls:
         with suppress(OSError):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tools.sandbox.allowed_paths import Bounds
+from tools.sandbox.allowed_paths import AllowedPaths
 
 _BASE = """(version 1)
 (deny default)
@@ -19,7 +19,7 @@ _NETWORK = """(allow network* (local ip) (remote ip))
 """
 
 
-def arguments(program: str, bounds: Bounds) -> list[str]:
+def arguments(program: str, bounds: AllowedPaths) -> list[str]:
     """Paths go in as parameters, so that no name can be read as part of the profile."""
     paths: list[Path] = []
 

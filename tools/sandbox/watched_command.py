@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tools.base.cancellation import uninterrupted
-from tools.sandbox.allowed_paths import Bounds
-from tools.workspace.interface import Exit
+from tools.sandbox.allowed_paths import AllowedPaths
+from tools.workspace.interface import CommandExit
 from tools.workspace.write_observers import WriteObserver
 
 # Runs the program after the given arguments, and lets it inherit the given descriptors.
-Launch = Callable[[Sequence[str], Sequence[int]], Awaitable[Exit]]
+Launch = Callable[[Sequence[str], Sequence[int]], Awaitable[CommandExit]]
 
 
 def why_no_watch() -> str:
@@ -35,19 +35,19 @@ def can_watch_unconfined(command: str, search_path: str) -> bool:
 
 
 async def run_watched(
-    launch: Launch, roots: Sequence[Path], observers: Sequence[WriteObserver], bounds: Bounds | None
-) -> Exit:
+    launch: Launch, roots: Sequence[Path], observers: Sequence[WriteObserver], bounds: AllowedPaths | None
+) -> CommandExit:
     """`bounds` are those of a confined command."""
-    from tools.sandbox.watch.guard import Guard
-    from tools.sandbox.watch.watch import Watch
+    from tools.sandbox.watch.guard import AccessGuard
+    from tools.sandbox.watch.watch import SyscallWatch
 
     guard = None
     if bounds is not None and bounds.needs_guard:
         writable = [*bounds.roots, bounds.tmp, bounds.cache, Path("/dev/shm")]
-        guard = Guard(bounds.hidden_in_roots, bounds.frozen, bounds.pinned, writable)
+        guard = AccessGuard(bounds.hidden_in_roots, bounds.frozen, bounds.pinned, writable)
 
     real_roots = [root.resolve() for root in roots]
-    watch = Watch(real_roots, observers, is_confined=bounds is not None, guard=guard)
+    watch = SyscallWatch(real_roots, observers, is_confined=bounds is not None, guard=guard)
     try:
         ending = await launch(watch.prefix, [watch.descriptor])
     finally:

@@ -13,8 +13,8 @@ from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.network.addresses import Url, parse_url
-from tools.policy.effects import Reach
-from tools.policy.permissions import rule_for
+from tools.policy.effects import UseExternal
+from tools.policy.permissions import matching_tool_rule
 from tools.process.supervisor import ProcessSupervisor
 from tools.web.settings import Engine, WebSettings
 
@@ -82,7 +82,7 @@ class WebTools:
         return AddressGuard(self.settings(), self.processes.environ, look_up)
 
     def _denial(self, host: str) -> str:
-        rule = rule_for(f"browser {host}", self.deny_rules())
+        rule = matching_tool_rule(f"browser {host}", self.deny_rules())
         return f"The user's rule deny_tools = {rule!r} forbids {host}." if rule else ""
 
     async def _checked(self, text: str) -> Url:
@@ -95,7 +95,7 @@ class WebTools:
         from tools.web.fetch import fetch
 
         url = await self._checked(call.url)
-        reach = Reach(f"web_fetch {url.host}", f"Sends this URL to {url.host}.", only_reads=True)
+        reach = UseExternal(f"web_fetch {url.host}", f"Sends this URL to {url.host}.", only_reads=True)
         return ToolAction(_card(f"Fetch {url}"), (reach,), lambda: fetch(url, self._guard(), self.processes))
 
     async def _prepare_search(self, call: Search, context: ToolContext) -> ToolAction:
@@ -107,7 +107,7 @@ class WebTools:
         async def run() -> ToolOutcome:
             return await search(query, call.count, await asyncio.to_thread(self.chain), self._guard())
 
-        reach = Reach("web_search", "Sends this query to a search service.", only_reads=True)
+        reach = UseExternal("web_search", "Sends this query to a search service.", only_reads=True)
         return ToolAction(_card(f"Search the web for {query}"), (reach,), run)
 
     async def _prepare_browse(self, call: Browse, context: ToolContext) -> ToolAction:
@@ -122,7 +122,9 @@ class WebTools:
         browser = self._browser = self._browser or Browser(self._guard, self._denial, self.warn_of_no_sandbox)
         if call.action == "navigate":
             url = await self._checked(call.url or "")
-            reach = Reach(f"browser {url.host}", f"Opens {url.host} and runs its scripts.", only_reads=True)
+            reach = UseExternal(
+                f"browser {url.host}", f"Opens {url.host} and runs its scripts.", only_reads=True
+            )
             return ToolAction(_card(f"Open {url}"), (reach,), partial(browser.navigate, url))
         element = browser.describe(call.ref) if call.ref else "the page"
         match call.action:
@@ -145,7 +147,7 @@ def _acting(call: Browse, element: str, browser: "Browser") -> ToolAction:
 
     what = "Click" if call.action == "click" else f"{call.action.capitalize()} {call.text!r} in"
     card = _card(f"{what} {element} at {browser.address()}" + ", and accept its dialog" * call.accept_dialog)
-    return ToolAction(card, (Reach(f"browser {host}", f"Acts on a page of {host}."),), run)
+    return ToolAction(card, (UseExternal(f"browser {host}", f"Acts on a page of {host}."),), run)
 
 
 def _card(text: str) -> ToolCard:

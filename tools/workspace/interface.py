@@ -1,55 +1,18 @@
 """The one interface through which tools reach files and run commands."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from tools.workspace.folders import Folders
+
 if TYPE_CHECKING:
-    from tools.workspace.path_kinds import Places
+    from tools.workspace.path_kinds import PathClassifier
 
 Sink = Callable[[bytes], Awaitable[None]]
 Input = asyncio.Queue[bytes | None]  # None ends it
-
-
-def is_within(path: Path, folder: Path) -> bool:
-    """As `path.is_relative_to(folder)`, which is too slow for the gate."""
-    text, start = os.path.normcase(path), os.path.normcase(folder)
-    return text == start or text.startswith(start.rstrip(os.sep) + os.sep)
-
-
-@dataclass(frozen=True)
-class Folders:
-    """The folders that a session works in, spelled as the user gave them."""
-
-    cwd: Path
-    extra: tuple[Path, ...] = ()
-
-    @property
-    def roots(self) -> tuple[Path, ...]:
-        return (self.cwd, *self.extra)
-
-    def root_of(self, path: Path) -> Path | None:
-        """The folder that holds `path`, which must come from `Workspace.locate`."""
-        return next((root for root in self.roots if is_within(path, root)), None)
-
-    def respell(self, real: Path) -> Path:
-        """Editors know a file by the folder that they opened, which may itself lie behind a link."""
-        for root, real_root in self._real_roots:
-            if is_within(real, real_root):
-                return real if root == real_root else root / real.relative_to(real_root)
-        return real
-
-    @cached_property
-    def _real_roots(self) -> list[tuple[Path, Path]]:
-        return [(root, Path(os.path.realpath(root))) for root in self.roots]
-
-    def name(self, path: Path) -> str:
-        """The short way to write `path` for the model or the user."""
-        return path.relative_to(self.cwd).as_posix() if path.is_relative_to(self.cwd) else str(path)
 
 
 @dataclass(frozen=True)
@@ -61,7 +24,7 @@ class FileInfo:
 
 
 @dataclass(frozen=True)
-class Exit:
+class CommandExit:
     """How a command ended. `code` is negative for a signal, and None after a timeout."""
 
     code: int | None
@@ -71,23 +34,23 @@ class Exit:
 
 
 @dataclass(frozen=True)
-class Sandboxing:
+class SandboxSupport:
     """How a workspace can confine commands."""
 
     name: str = ""  # empty if it cannot
-    hides: bool = False  # secrets inside the workspace, too
+    hides_secrets: bool = False  # secrets inside the workspace, too
     why_not: str = ""  # there is none, or no better one
     is_container: bool = False  # which no command leaves, confined or not
-    watches: bool = False  # observers hear of every write of a confined command
+    watches_writes: bool = False  # observers hear of every write of a confined command
 
 
 @dataclass(frozen=True)
 class Confinement:
-    places: "Places"
-    writes: bool = True  # to the workspace
+    classifier: "PathClassifier"
+    can_write: bool = True  # to the workspace
     network: bool = False
-    hides: bool = True  # the workspace's own secrets; those elsewhere are always hidden
-    lasts: bool = False  # the user and other calls go on working meanwhile
+    hides_secrets: bool = True  # the workspace's own secrets; those elsewhere are always hidden
+    is_long_running: bool = False  # the user and other calls go on working meanwhile
     approved: set[Path] = field(default_factory=set, compare=False)  # what those have been allowed to write
     # Data of which undo has no copy, where no watch can keep it as it is changed.
     read_only: list[Path] = field(default_factory=list, compare=False)
@@ -97,11 +60,13 @@ class Confinement:
     ask_to_keep: Callable[[Sequence[Path]], Awaitable[bool]] | None = field(default=None, compare=False)
     # Filled in as the command runs: new files that could run code later, and whether each was renamed.
     hazards: dict[Path, bool] = field(default_factory=dict, compare=False)
-    put_back: list[Path] = field(default_factory=list, compare=False)  # secrets that it moved out of sight
+    restored_secrets: list[Path] = field(
+        default_factory=list, compare=False
+    )  # secrets that it moved out of sight
 
 
 @dataclass(frozen=True)
-class Query:
+class SearchQuery:
     path: Path
     pattern: str | None  # None lists files
     glob: str | None
@@ -109,17 +74,17 @@ class Query:
 
 
 @dataclass(frozen=True, order=True)
-class Hit:
+class SearchHit:
     path: Path
     line: int = 0
     text: str = ""
 
 
 @dataclass(frozen=True)
-class Found:
-    hits: list[Hit]
-    cut: bool  # there are more
-    trouble: str = ""  # what could not be searched
+class SearchResult:
+    hits: list[SearchHit]
+    is_truncated: bool  # there are more
+    problem: str = ""  # what could not be searched
 
 
 class Workspace(Protocol):
@@ -137,7 +102,7 @@ class Workspace(Protocol):
     async def open(self) -> None:
         """Make it ready, unless it is. Raises BackendError."""
 
-    async def sandboxing(self) -> Sandboxing: ...
+    async def sandboxing(self) -> SandboxSupport: ...
 
     async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
         """Whether `run` would report this command to the observers of `tools.writes`."""
@@ -150,7 +115,7 @@ class Workspace(Protocol):
 
     async def stat(self, path: Path) -> FileInfo | None: ...
 
-    async def names(self, folder: Path) -> list[str]:
+    async def list_folder(self, folder: Path) -> list[str]:
         """What `folder` holds, sorted, with a slash after each folder."""
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes: ...
@@ -163,7 +128,7 @@ class Workspace(Protocol):
 
     async def move(self, source: Path, target: Path) -> None: ...
 
-    async def search(self, query: Query) -> Found: ...
+    async def search(self, query: SearchQuery) -> SearchResult: ...
 
     async def run(
         self,
@@ -173,7 +138,7 @@ class Workspace(Protocol):
         *,
         confinement: Confinement | None = None,
         feed: Input | None = None,
-    ) -> Exit:
+    ) -> CommandExit:
         """Run a shell command in `folders.cwd`. A timeout or a cancel ends all that it started."""
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:

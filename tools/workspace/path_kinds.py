@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from tools.policy.file_view import View
-from tools.workspace.interface import Folders, is_within
+from tools.workspace.file_view import FileView
+from tools.workspace.folders import Folders, is_within
 
 _SECRET_FILE = re.compile(
     r"""(?ix) (?!.*\.(example|sample|template|dist|defaults|pub)$)
@@ -48,63 +48,65 @@ RUNS_LATER = re.compile(
 
 
 @dataclass(frozen=True)
-class Places:
+class PathClassifier:
     """Paths given to it are absolute, with links resolved."""
 
     folders: Folders
     user_home: Path
-    own: tuple[Path, ...] = ()  # Talaria's folders, which count as outside even when inside
-    spill: Path | None = None  # this session's long output, which it may always read
-    more_secrets: tuple[str, ...] = ()  # patterns for names
+    guarded_folders: tuple[Path, ...] = ()  # Talaria's folders, which count as outside even when inside
+    output_folder: Path | None = None  # this session's long output, which it may always read
+    secret_patterns: tuple[str, ...] = ()  # patterns for names
     hooks: tuple[Path, ...] = ()  # folders that git is set to run hooks from, and scripts that hooks link to
-    lent: tuple[Path, ...] = ()  # from the workspace that this is a copy of, which is among `own`
+    readable_outside: tuple[Path, ...] = ()  # from the workspace that this is a copy of, which is among `own`
 
     def is_inside(self, path: Path) -> bool:
         root = self.folders.root_of(path)
         return root is not None and not any(
-            is_within(path, folder) and is_within(folder, root) for folder in self.own
+            is_within(path, folder) and is_within(folder, root) for folder in self.guarded_folders
         )
 
-    def is_lent(self, path: Path) -> bool:
+    def is_readable_outside(self, path: Path) -> bool:
         """It lies outside, but may be read."""
-        return any(is_within(path, folder) for folder in (self.spill, *self.lent) if folder)
+        return any(
+            is_within(path, folder) for folder in (self.output_folder, *self.readable_outside) if folder
+        )
 
     def is_secret_name(self, name: str) -> bool:
         return bool(_SECRET_FILE.fullmatch(name)) or any(
-            fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in self.more_secrets
+            fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in self.secret_patterns
         )
 
     def is_secret(self, path: Path) -> bool:
         if self.is_secret_name(path.name) or _SECRET_FOLDERS.intersection(str(path).lower().split("/")):
             return True
-        if self.is_lent(path):
+        if self.is_readable_outside(path):
             return False
         is_at_home = is_within(path, self.user_home) and _AT_HOME.match(
             path.as_posix()[len(self.user_home.as_posix()) :].lstrip("/")
         )
         return bool(is_at_home) or (
-            not self.is_inside(path) and any(is_within(path, each) for each in self.own)
+            not self.is_inside(path) and any(is_within(path, each) for each in self.guarded_folders)
         )
 
-    def secrets_elsewhere(self) -> list[Path]:
+    def usual_secret_paths(self) -> list[Path]:
         """Where secrets usually are, besides the workspace."""
-        return [*_secrets_of(self.user_home), *self.own]
+        return [*_secrets_of(self.user_home), *self.guarded_folders]
 
-    def is_control(self, path: Path) -> bool:
+    def is_control_file(self, path: Path) -> bool:
         """Whether what is written at `path` can run later, or change what Talaria is allowed."""
         root = self.folders.root_of(path)
         name = (path.relative_to(root) if root else path).as_posix()
         is_hook = any(is_within(path, folder) for folder in self.hooks)
         return is_hook or bool(_CONTROL.search(name)) or ".git" in name.lower().split("/")
 
-    def may_hold_control(self, folder: Path) -> bool:
+    def may_hold_control_files(self, folder: Path) -> bool:
         """Whether moving a folder to this place could bring files that run later."""
         names = (".vscode", ".zed", ".config", *["library"] * (folder.parent == self.user_home))
         return folder.name.lower() in names or any(is_within(hooks, folder) for hooks in self.hooks)
 
     def holds_secrets(self, folder: Path) -> bool:
         """Whether moving `folder` would take secrets to a place where they are not known as such."""
-        return any(str(secret).startswith(f"{folder}{os.sep}") for secret in self.secrets_elsewhere())
+        return any(str(secret).startswith(f"{folder}{os.sep}") for secret in self.usual_secret_paths())
 
 
 @cache
@@ -115,38 +117,8 @@ def _secrets_of(home: Path) -> list[Path]:
 _AT_HOME = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, _SECRETS_AT_HOME.split()))})(?:/|$)")
 
 
-def is_unwatched(name: str) -> bool:
-    """Whether the path `name`, within the workspace, lies where no secrets are looked for."""
-    return any(part in _MADE_BY_TOOLS or part.lower() == ".git" for part in name.split("/"))
-
-
-def hook_folders(folders: Folders, view: View) -> tuple[Path, ...]:
-    """With the scripts that hooks are links to."""
-    named = (
-        root / name
-        for root in folders.roots
-        for name in re.findall(
-            r'(?im)^\s*hookspath\s*=\s*"?([^"\n]*[^"\s])', view.text(root / ".git/config", 200_000)
-        )
-    )
-    configured = [path for path in map(view.resolve, named) if path and path not in folders.roots]
-    return (*configured, *_linked_hooks(folders, view))
-
-
-def _linked_hooks(folders: Folders, view: View) -> list[Path]:
-    """The project's own scripts that git's hooks are links to."""
-    scripts = []
-    for root in folders.roots:
-        folder = root / ".git/hooks"
-        for name, kind in view.entries(folder):
-            script = view.resolve(folder / name) if kind == "link" else None
-            if script and root in script.parents and not is_unwatched(script.relative_to(root).as_posix()):
-                scripts.append(script)
-    return scripts
-
-
 @dataclass
-class Contents:
+class FolderScan:
     """What folders hold that a command must not see or change."""
 
     secrets: list[Path] = field(default_factory=list)
@@ -158,10 +130,12 @@ class Contents:
     is_whole: bool = True
 
 
-def look_into(folders: Iterable[Path], places: Places, view: View, *, everywhere: bool = False) -> Contents:
+def scan_folders(
+    folders: Iterable[Path], places: PathClassifier, view: FileView, *, everywhere: bool = False
+) -> FolderScan:
     """Installed packages are skipped unless `everywhere`: their keys are published test data."""
-    found, waiting, seen = Contents(), list(folders), set[Path]()
-    elsewhere = set(places.secrets_elsewhere())
+    found, waiting, seen = FolderScan(), list(folders), set[Path]()
+    elsewhere = set(places.usual_secret_paths())
     known_names = {path.name for path in elsewhere}
     while waiting:
         if (folder := waiting.pop()) in seen:
@@ -204,7 +178,7 @@ _ODD = re.compile(r"""^-|[\s'"\\]""")  # would be split, or taken for a flag, on
 _NOTABLE = re.compile(rf"(?i)^\.|\.(?:json|fish)$|{_ODD.pattern}")
 
 
-def _add_repository(folder: Path, view: View, found: Contents) -> None:
+def _add_repository(folder: Path, view: FileView, found: FolderScan) -> None:
     found.repositories.append(folder)
     found.controls += [folder / name for name in _IN_GIT_FOLDER if view.kind(folder / name)]
     waiting = [folder / "modules", folder / "worktrees"]

@@ -8,7 +8,7 @@ from typing import Literal, Protocol, runtime_checkable
 
 
 @dataclass(frozen=True)
-class Write:
+class WriteAttempt:
     """An attempt to change `path`, which is real, absolute and inside the workspace. It may still fail.
 
     contents: the file is opened for writing, or truncated. It may not exist yet.
@@ -32,13 +32,13 @@ class WriteObserver(Protocol):
     def watch_started(self) -> None:
         """Not called for a command that cannot be watched."""
 
-    def before_write(self, write: Write) -> None:
+    def before_write(self, write: WriteAttempt) -> None:
         """Raise RefusedWriteError to make the write fail."""
 
 
 @runtime_checkable
 class OutsideObserver(WriteObserver, Protocol):
-    def before_write_outside(self, write: Write) -> None:
+    def before_write_outside(self, write: WriteAttempt) -> None:
         """Like `before_write`, for a path that is not in the workspace."""
 
 

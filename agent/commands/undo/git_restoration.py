@@ -16,7 +16,7 @@ from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import GitState, load_state, read_state, save_state
 from tools.checkpoints.preserve.repository_damage import is_pruned
 from tools.checkpoints.store.shadow_store import Store
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 
 class GitInTheWayError(Exception):
@@ -102,7 +102,9 @@ class GitRestoration:
     def name(self, top: Path) -> str:
         cwd = Path(os.path.realpath(self.folders.cwd))
         return (
-            "the repository" if cwd.is_relative_to(top) else f"the repository {code(self.folders.name(top))}"
+            "the repository"
+            if cwd.is_relative_to(top)
+            else f"the repository {code(self.folders.display_name(top))}"
         )
 
     def _plan(self, top: Path, steps: list[GitChange], paths: set[Path]) -> None:

@@ -123,7 +123,7 @@ async def conclude(journal: Journal, toolbox: Toolbox, plan: MovePlan | None, ga
 
     if spared or gaps:
         folders = toolbox.workspace.folders
-        names = ", ".join(folders.name(Path(path)) for path in spared[:_MAX_NAMED_TO_MODEL])
+        names = ", ".join(folders.display_name(Path(path)) for path in spared[:_MAX_NAMED_TO_MODEL])
         text = "The user moved this conversation to another point, and not every file could follow."
         await journal.record(Note(text=f"{text} These may differ from what you expect: {names or 'any'}"))
 

@@ -13,7 +13,7 @@ def describe_restoration(restoration: Restoration) -> list[str]:
     """Sections of Markdown, some of which may be empty. This blocks."""
 
     def name(path: str) -> str:
-        return code(restoration.workspace.folders.name(Path(path)))
+        return code(restoration.workspace.folders.display_name(Path(path)))
 
     whole_repositories = {change.path for change in restoration.changes if Path(change.path).name == ".git"}
     restored, merged, partly, removed = list[str](), list[str](), list[str](), list[str]()

@@ -15,7 +15,7 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Announced, Changed, Result
 from sessions.ledger.hash_chain import Stored
 from sessions.ledger.values import Card, ToolCall, unescape_path
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _MAX_LISTED = 200
 _QUESTION = (
@@ -48,7 +48,7 @@ async def ask_about_doubts(
     paths = sorted({change.path for change in unsure_changes_in(entries)})
     git_lines = await describe_unsure(move.git_changes, toolbox.checkpoints)
     lines = [
-        *(toolbox.workspace.folders.name(Path(path)) for path in paths),
+        *(toolbox.workspace.folders.display_name(Path(path)) for path in paths),
         *(f"git: {line}" for line in git_lines),
     ]
     title = "Take back these changes too?" if git_lines else "Take back these files too?"
@@ -70,7 +70,7 @@ def _leave_doubts(move: Move, entries: Sequence[Changed], folders: Folders) -> N
         for change in unsure_changes_in([entry]):
             if change.path in certain:
                 before_saves.append(change)
-                name = code(folders.name(Path(change.path)))
+                name = code(folders.display_name(Path(change.path)))
                 move.gaps.append(f"{name} goes back only to what was saved while a command had it open")
             else:
                 move.spared[change.path] = _MAY_BE_YOURS
@@ -94,5 +94,5 @@ def describe_others(entries: Sequence[Changed], folders: Folders) -> str:
     """Outside the sandbox a command can have a daemon write for it, so the user is told what else changed."""
     own = {change.path for entry in entries for change in (*entry.changes, *entry.unsure)}
     paths = sorted({path for entry in entries for path in entry.others} - own)
-    names = [code(folders.name(Path(unescape_path(path)))) for path in paths]
+    names = [code(folders.display_name(Path(unescape_path(path)))) for path in paths]
     return bullets("Left alone, as you or another program changed them meanwhile:", names, most=_MAX_LISTED)

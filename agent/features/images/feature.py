@@ -17,7 +17,7 @@ from tools.base.errors import ToolError
 from tools.base.images import Picture, shrink_to_fit
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
-from tools.policy.effects import Reach, Write
+from tools.policy.effects import UseExternal, Write
 
 _NAME = "generate_image"
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
@@ -48,7 +48,7 @@ class ImagesFeature(Feature):
     async def _prepare(self, call: GenerateImage, context: ToolContext) -> ToolAction:
         workspace, model = context.workspace, self.session.settings.images.model or ""
         path = await workspace.locate(call.path)
-        name = workspace.folders.name(path)
+        name = workspace.folders.display_name(path)
         if path.suffix.lower() not in _FORMATS:
             raise ToolError(f"path must end in one of {', '.join(_FORMATS)}.")
         await _require_free(path, context)
@@ -66,7 +66,7 @@ class ImagesFeature(Feature):
             return ToolOutcome(f"Created {name}, {preview.size[0]}x{preview.size[1]}.", pictures=(preview,))
 
         card = ToolCard(f"Generate {name}", "edit", (FileLocation(str(path)),), code=call.prompt)
-        sending = Reach(_NAME, f"Sends this description to {model}, which may charge for it.")
+        sending = UseExternal(_NAME, f"Sends this description to {model}, which may charge for it.")
         return ToolAction(card, (sending, Write(path)), run)
 
     async def _generate(self, model: str, call: GenerateImage, form: str) -> tuple[bytes, Picture]:
@@ -105,11 +105,13 @@ class ImagesFeature(Feature):
 
 async def _require_free(path: Path, context: ToolContext) -> None:
     if await context.workspace.stat(path):
-        raise ToolError(f"{context.workspace.folders.name(path)} already exists. Give an unused path.")
+        raise ToolError(
+            f"{context.workspace.folders.display_name(path)} already exists. Give an unused path."
+        )
     for folder in path.parents:
         if info := await context.workspace.stat(folder):
             if info.kind == "file":
-                raise ToolError(f"{context.workspace.folders.name(folder)} is a file, and no folder.")
+                raise ToolError(f"{context.workspace.folders.display_name(folder)} is a file, and no folder.")
             return
 
 

@@ -149,7 +149,7 @@ class LanguageServersFeature(Feature):
                 ):  # one that is replaced ends its servers as it closes
                     self._tell(title, detail)
 
-            launcher = Launcher(workspace, toolbox.gate().places, project, session.is_trusted, tell)
+            launcher = Launcher(workspace, toolbox.gate().classifier, project, session.is_trusted, tell)
             self._own_pool = Pool(
                 session.settings.language_servers, launcher, lambda: session.toolbox.documents
             )
@@ -172,7 +172,7 @@ class LanguageServersFeature(Feature):
             said = f"{each.message[:_MESSAGE_CHARS]} [{each.origin}]"
             alike.setdefault((each.path, said), []).append(each.line)
         lines = [
-            f"{toolbox.workspace.folders.name(path)}:{first}: {said}"
+            f"{toolbox.workspace.folders.display_name(path)}:{first}: {said}"
             + f" (and {len(others):,} more like it)" * bool(others)
             for (path, said), (first, *others) in alike.items()
             if path in shown

@@ -12,7 +12,7 @@ from tools.backends import local_files
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import ToolAction, ToolContext
 from tools.policy.effects import Read, Write
-from tools.workspace.interface import is_within
+from tools.workspace.folders import is_within
 
 _MOST_NAMED = 30
 _LEAD = "These files have changed since you read them. Read one again before you rely on it:"
@@ -48,7 +48,7 @@ class OutsideChangesFeature(Feature):
             changes = await self._of_earlier() | changes
         self._is_first_step = False
         for path, exists in list(changes.items())[:_MOST_NAMED]:
-            lines.append(f"- {toolbox.workspace.folders.name(path)}" + _DELETED * (not exists))
+            lines.append(f"- {toolbox.workspace.folders.display_name(path)}" + _DELETED * (not exists))
         lines += [f"and {len(changes) - _MOST_NAMED:,} more"] * (len(changes) > _MOST_NAMED)
         return [Note(text="\n".join([_LEAD, *lines]))] if lines else []
 
@@ -57,7 +57,7 @@ class OutsideChangesFeature(Feature):
         if self._earlier is None:
             self._earlier = self._recall()
         earlier, changes = self._earlier, {}
-        found = await asyncio.to_thread(local_files.describe_all, list(earlier)) if earlier else {}
+        found = await asyncio.to_thread(local_files.file_infos, list(earlier)) if earlier else {}
         for path, info in found.items():
             if info is None or (info.kind == "file" and info.changed_ns > earlier[path]):
                 changes[path] = info is not None

@@ -28,7 +28,7 @@ from sessions.ledger.values import StopReason, ToolCall
 from tools.checkpoints.commands.command_call import CommandCall, paths_among
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
-from tools.policy.effects import Execute, Reach, Write
+from tools.policy.effects import Execute, UseExternal, Write
 
 _FOR_SUBAGENTS = ("before_model", "after_model", "before_tool", "after_tool")
 _MOST_CARRIED = 5  # of one plugin's tools
@@ -238,5 +238,5 @@ async def _prepare(
             with context.documents.command_running():
                 return ToolOutcome(await text_from(entry.function, *arguments) or "Done.")
 
-    reach = Reach(name, f"Runs code of the plugin {plugin}, with your rights.", entry.only_reads)
+    reach = UseExternal(name, f"Runs code of the plugin {plugin}, with your rights.", entry.only_reads)
     return ToolAction(ToolCard(name, "other", code=call.model_dump_json(indent=2)), (reach,), run)

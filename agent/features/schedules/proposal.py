@@ -19,7 +19,7 @@ from sessions.stores.schedules import Schedules, ScheduleSpec
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import ToolAction, ToolCard
-from tools.policy.effects import Defer
+from tools.policy.effects import ScheduleWork
 from tools.policy.verdicts import strictest
 
 
@@ -61,7 +61,7 @@ class ScheduleProposer:
             f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task])
         )
         reason = f"This will run with nobody watching, in {options.mode} mode, and outlasts this session."
-        return ToolAction(card, (Defer(reason),), run)
+        return ToolAction(card, (ScheduleWork(reason),), run)
 
 
 def _time_of_call(session: FeatureContext) -> datetime:

@@ -127,7 +127,7 @@ class SkillsFeature(Feature):
         paths = [effect.path for effect in action.effects if isinstance(effect, Write)]
         if not paths or not self.session.toolbox.workspace.is_local:
             return ""
-        places, root = self.session.toolbox.gate().places, self._root
+        places, root = self.session.toolbox.gate().classifier, self._root
         if not (outside := [path for path in paths if not places.is_inside(path)]):
             return ""
         shelves = [s.folder for s in root._site().shelves() if (s.kind, s.scope) == ("skill", "user")]

@@ -8,8 +8,8 @@ from typing import Literal
 
 from agent.config.home import Home
 from agent.config.settings import Settings
-from tools.workspace.interface import Folders
-from tools.workspace.path_kinds import Places
+from tools.workspace.folders import Folders
+from tools.workspace.path_kinds import PathClassifier
 
 Kind = Literal["skill", "command"]
 Scope = Literal["user", "project"]
@@ -47,11 +47,11 @@ class SkillLocations:
         projects = [shelf for shelf in projects if all(shelf.folder != own.folder for own in users)]
         return [*projects, *users] if self.is_trusted else [*users, *projects]
 
-    def places(self) -> Places:
+    def places(self) -> PathClassifier:
         """This blocks."""
         secrets = self.settings.permissions.secrets
-        return Places(
-            Folders(real(self.project)), real(self.user_home), self.home.roots, more_secrets=secrets
+        return PathClassifier(
+            Folders(real(self.project)), real(self.user_home), self.home.roots, secret_patterns=secrets
         )
 
     def _shelves(self, scope: Scope, root: Path) -> list[Shelf]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from agent.base.errors import BadRequestError, ConfigError
 from agent.features.skills.document import MOST_BYTES, Document, as_name, is_main, parse
 from agent.features.skills.folders import Shelf, SkillLocations, real
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 MADE_BY_TOOLS = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
 _MOST_FILES, _MOST_FOLDERS, _MOST_DEPTH = 500, 1_000, 4  # on one shelf
@@ -60,7 +60,7 @@ def listing(folder: Path) -> list[os.DirEntry[str]]:
         return sorted(entries, key=lambda entry: entry.name)
 
 
-def is_secret_name(name: str, places: Places) -> bool:
+def is_secret_name(name: str, places: PathClassifier) -> bool:
     """Of a file or a folder, wherever that lies."""
     anywhere = Path(os.sep, name)
     return replace(places, lent=(anywhere,)).is_secret(anywhere)
@@ -69,7 +69,7 @@ def is_secret_name(name: str, places: Places) -> bool:
 @dataclass
 class _Loader:
     site: SkillLocations
-    places: Places
+    places: PathClassifier
     library: Library
     seen: set[Path] = field(default_factory=set)  # people link one agent's folder to another's
     taken: dict[str, tuple[Shelf, Path]] = field(default_factory=dict)
@@ -157,7 +157,7 @@ class _Loader:
 
     def _lend(self, shelf: Shelf) -> None:
         folder, places = real(shelf.folder), self.places
-        is_too_much = folder in places.secrets_elsewhere() or places.holds_secrets(folder)
+        is_too_much = folder in places.usual_secret_paths() or places.holds_secrets(folder)
         is_too_much |= folder == folder.parent or replace(places, lent=(folder,)).is_secret(folder / "file")
         if not is_too_much and (shelf.scope == "user" or places.is_inside(folder)):
             self.library.lent += _around_secrets(folder, places, iter(range(10 * _MOST_FOLDERS)))
@@ -178,7 +178,7 @@ def _read(path: Path) -> Document:
         raise ConfigError(f"it cannot be read: {error.strerror}") from error
 
 
-def _around_secrets(folder: Path, places: Places, budget: Iterator[int]) -> list[Path]:
+def _around_secrets(folder: Path, places: PathClassifier, budget: Iterator[int]) -> list[Path]:
     """`folder`, or its other parts if it holds a secret: a sandbox shows all that is lent to it."""
     try:
         entries = [entry for entry in listing(folder) if not entry.is_symlink()]

@@ -7,7 +7,7 @@ from itertools import islice
 from agent.features.skills.bundle import entries
 from agent.features.skills.document import shortened
 from agent.features.skills.library import Skill, is_secret_name
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 _LEAD = "Skills. When a task fits one, load it with the skill tool first, and follow it:"
 _LEFT_OUT = "{:,} more are not listed. To find one, call skill with words for the task."
@@ -42,7 +42,7 @@ def matches(skills: Sequence[Skill], query: str) -> list[str]:
     return [_line(skills[place], 250) for place in best if scores[place]]
 
 
-def files_of(skill: Skill, places: Places) -> list[str]:
+def files_of(skill: Skill, places: PathClassifier) -> list[str]:
     """This blocks."""
     return [
         name.encode(errors="replace").decode()
@@ -53,7 +53,7 @@ def files_of(skill: Skill, places: Places) -> list[str]:
     ]
 
 
-def text_of(skill: Skill, places: Places, *, is_local: bool, argument: str | None = None) -> str:
+def text_of(skill: Skill, places: PathClassifier, *, is_local: bool, argument: str | None = None) -> str:
     """`argument` is what followed its slash command. This blocks."""
     document, is_skill = skill.document, skill.shelf.kind == "skill"
     body = re.sub(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}", lambda _: str(skill.folder), document.body)

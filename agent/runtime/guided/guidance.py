@@ -104,7 +104,9 @@ class Guidance:
             if len(nested) > _MAX_FILES_IN_PROMPT:
                 nested = []
             self._file_names = [
-                folders.name(path) for path in nested if self._toolbox.documents.may_read_unasked(path)
+                folders.display_name(path)
+                for path in nested
+                if self._toolbox.documents.may_read_unasked(path)
             ]
         return self._file_names
 

@@ -110,7 +110,7 @@ async def _known_files(past_calls: Sequence[PastCall], toolbox: Toolbox) -> list
     documents = toolbox.documents
     folders = toolbox.workspace.folders
     last_use = {call.path: number for number, call in enumerate(past_calls, 1)}
-    seen = sorted(documents.versions_seen(), key=lambda path: last_use.get(folders.name(path), 0))
+    seen = sorted(documents.versions_seen(), key=lambda path: last_use.get(folders.display_name(path), 0))
 
     known = []
     for path in reversed(seen[-_MAX_EDITABLE_FILES:]):
@@ -123,7 +123,7 @@ async def _known_files(past_calls: Sequence[PastCall], toolbox: Toolbox) -> list
             text = document.text
             if len(text) <= _MAX_PASSAGE_CHARS:  # a longer one is offered no passages
                 text = await asyncio.to_thread(toolbox.masker.mask, text)
-            known.append(_KnownFile(folders.name(path), text, is_whole))
+            known.append(_KnownFile(folders.display_name(path), text, is_whole))
     return known
 
 
@@ -143,7 +143,7 @@ async def _unseen_files(files: Sequence[Path], toolbox: Toolbox) -> list[str]:
             with suppress(OSError):
                 info = await toolbox.workspace.stat(path)
                 if info and info.size:
-                    names.append(toolbox.workspace.folders.name(path))
+                    names.append(toolbox.workspace.folders.display_name(path))
     return names
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.transcript.messages import Message, ToolMessage, UserMessage
 from sessions.ledger.values import Text
 from tools.base.errors import ToolError
-from tools.workspace.interface import Query, Workspace
+from tools.workspace.interface import SearchQuery, Workspace
 
 _MAX_LISTED_FILES = 20_000
 _MAX_FILES = 200  # a server's grammar gets slow with many more alternatives
@@ -23,7 +23,9 @@ async def project_files(workspace: Workspace) -> list[Path]:
     files: list[Path] = []
     for root in workspace.folders.roots:
         with suppress(ToolError, OSError):
-            found = await workspace.search(Query(root, pattern=None, glob=None, limit=_MAX_LISTED_FILES))
+            found = await workspace.search(
+                SearchQuery(root, pattern=None, glob=None, limit=_MAX_LISTED_FILES)
+            )
             files += [hit.path for hit in found.hits]
     return sorted(files, key=lambda path: (len(path.parts), path))
 
@@ -45,7 +47,7 @@ async def readable_paths(
     shallowest = sorted(folders, key=lambda path: (len(path.parts), path))[:_MAX_FOLDERS]
 
     paths = [*named_by_user, *filter(is_open, [*named_by_result, *chosen, *shallowest])]
-    return list(dict.fromkeys(map(workspace.folders.name, paths)))
+    return list(dict.fromkeys(map(workspace.folders.display_name, paths)))
 
 
 def _mentioned_first(files: Sequence[Path], text: str) -> list[Path]:

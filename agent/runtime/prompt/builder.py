@@ -84,13 +84,13 @@ class PromptBuilder:
             try:
                 path = await self._workspace.locate(resource.path or "")
                 paths.append(path)
-                if resource.text is not None or not self._toolbox.gate().places.is_inside(
+                if resource.text is not None or not self._toolbox.gate().classifier.is_inside(
                     path
                 ):  # the model can ask to read it
                     continue
                 first, last = resource.lines or (1, None)
                 own = self._toolbox.context()
-                if await asyncio.to_thread(is_secret_attachment, resource, self._toolbox.gate().places):
+                if await asyncio.to_thread(is_secret_attachment, resource, self._toolbox.gate().classifier):
                     text = WITHHELD
                 elif await read_picture(own, path):
                     text = "It is an image. Look at it with read_file."
@@ -107,7 +107,7 @@ class PromptBuilder:
         self._visited.update(folders.roots)
         reader = await self._read(folders.roots, with_home=True)
         try:
-            names = await self._workspace.names(folders.cwd)
+            names = await self._workspace.list_folder(folders.cwd)
         except OSError as error:
             names = [f"(unknown: {error.strerror})"]
         parts = "\n\n".join(section.text for section in sections)
@@ -128,7 +128,7 @@ class PromptBuilder:
         reader = InstructionReader(
             self._journal.history.conversation.sources,
             self._most_bytes,
-            self._toolbox.gate().places.is_secret,
+            self._toolbox.gate().classifier.is_secret,
         )
 
         def read() -> None:

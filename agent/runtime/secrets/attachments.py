@@ -6,7 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from sessions.ledger.values import Resource
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 WITHHELD = "It may hold secrets, so its text was left out. If you need it, use read_file."
 
@@ -14,7 +14,7 @@ _MAX_URI_CHARS = 4_000
 _SELECTION_SOURCE = r"From (.{1,1000}):\d+:\n"  # as the VS Code extension begins a selection
 
 
-def is_secret_attachment(resource: Resource, places: Places) -> bool:
+def is_secret_attachment(resource: Resource, places: PathClassifier) -> bool:
     """This blocks."""
     if resource.path:
         path = Path(resource.path)
@@ -27,6 +27,6 @@ def is_secret_attachment(resource: Resource, places: Places) -> bool:
     return any(_names_secret(source.replace("\\", "/"), places) for source in sources)
 
 
-def _names_secret(source: str, places: Places) -> bool:
+def _names_secret(source: str, places: PathClassifier) -> bool:
     """A file of another machine is known by its name, or by a folder such as `.aws`."""
     return places.is_secret(Path("/", source))

@@ -25,7 +25,7 @@ from sessions.ledger.values import Card, Part, Resource, Speech, Text
 from tools.base.errors import BackendError
 from tools.secrets.detector import SecretDetector
 from tools.secrets.masks import MASK_NAME_PATTERN, Masker
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 log = logging.getLogger(__name__)
 
@@ -102,10 +102,10 @@ class SecretScreen:
             return True
         return self._parent is not None and self._parent._is_allowed(mask_id)
 
-    def _places(self) -> Places:
-        return self._get_toolbox().gate().places
+    def _places(self) -> PathClassifier:
+        return self._get_toolbox().gate().classifier
 
-    def _look(self, places: Places) -> None:
+    def _look(self, places: PathClassifier) -> None:
         """At the settings, what the user has allowed, and the files of secrets. This blocks."""
         toolbox = self._get_toolbox()
         add_settings(self.masker.detector, self._get_settings(), self._environ)
@@ -117,7 +117,7 @@ class SecretScreen:
         self._scan_files(places)
         self._has_looked = True
 
-    def _scan_files(self, places: Places) -> None:
+    def _scan_files(self, places: PathClassifier) -> None:
         toolbox = self._get_toolbox()
         roots = places.folders.roots if toolbox.workspace.is_local else [Path(toolbox.project.folder)]
         user_home = self._environ.get("HOME") or os.path.expanduser("~")
@@ -144,7 +144,7 @@ class SecretScreen:
             self._notify(Notice("warning", f"{name} was not attached", detail))
         return screened
 
-    def _masked_prompt(self, prompt: Prompt, places: Places) -> tuple[Prompt, list[str]]:
+    def _masked_prompt(self, prompt: Prompt, places: PathClassifier) -> tuple[Prompt, list[str]]:
         """With the names of the attachments that are withheld."""
         self._look(places)
         is_the_users = self._parent is None and not prompt.report and not prompt.withdrawn
@@ -189,7 +189,7 @@ class SecretScreen:
             await self._look_remotely(places)
         return await asyncio.to_thread(self._masked_result, result, card, is_approved, places)
 
-    async def _look_remotely(self, places: Places) -> None:
+    async def _look_remotely(self, places: PathClassifier) -> None:
         workspace = self._get_toolbox().workspace
         if workspace.is_local or self._has_looked_remotely:
             return
@@ -199,7 +199,9 @@ class SecretScreen:
         except BackendError as error:  # which the next call reports
             log.warning("The backend's files of secrets were not read: %s", error)
 
-    def _masked_result(self, result: Result, card: Card | None, is_approved: bool, places: Places) -> Result:
+    def _masked_result(
+        self, result: Result, card: Card | None, is_approved: bool, places: PathClassifier
+    ) -> Result:
         if not self._has_looked:
             self._look(places)
         elif card and card.kind not in _FILE_TOOL_KINDS:  # it may have made a file of secrets

@@ -13,8 +13,9 @@ from agent.config.settings import Settings
 from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
 from tools.secrets.detector import SecretDetector
+from tools.workspace.folder_scan import is_skipped_by_scan
 from tools.workspace.interface import Workspace
-from tools.workspace.path_kinds import Places, is_unwatched
+from tools.workspace.path_kinds import PathClassifier
 
 MAX_FILE_BYTES = 128 * 1024
 _MAX_FOLDERS = 2_000
@@ -65,10 +66,10 @@ class SecretFiles:
         self._patterns: tuple[str, ...] = ()
         self._ordinary_words: set[str] = set()
 
-    def scan(self, roots: Iterable[Path], user_home: Path, places: Places) -> None:
+    def scan(self, roots: Iterable[Path], user_home: Path, places: PathClassifier) -> None:
         """This blocks."""
-        if places.more_secrets != self._patterns:
-            self._patterns = places.more_secrets
+        if places.secret_patterns != self._patterns:
+            self._patterns = places.secret_patterns
             self._listings = {}
         roots = list(roots)
         found = list(self._find(roots, places))
@@ -79,7 +80,7 @@ class SecretFiles:
         for path in (*found, self._home.credentials, *(user_home / name for name in _AT_HOME)):
             self._read_if_changed(path)
 
-    async def scan_remote(self, workspace: Workspace, places: Places) -> None:
+    async def scan_remote(self, workspace: Workspace, places: PathClassifier) -> None:
         """Only the working folder itself, since each look is a round trip."""
         folder = workspace.folders.cwd
         for name in filter(places.is_secret_name, await _names_in(workspace, folder)):
@@ -95,7 +96,7 @@ class SecretFiles:
         else:
             self._detector.add_file(text, self._ordinary_words)
 
-    def _find(self, roots: list[Path], places: Places) -> Iterator[Path]:
+    def _find(self, roots: list[Path], places: PathClassifier) -> Iterator[Path]:
         """The nearest first."""
         waiting = deque(roots)
         for _ in range(_MAX_FOLDERS):
@@ -105,7 +106,7 @@ class SecretFiles:
                 waiting += listing.folders
                 yield from listing.secret_files
 
-    def _list(self, folder: Path, places: Places) -> _Listing | None:
+    def _list(self, folder: Path, places: PathClassifier) -> _Listing | None:
         try:
             changed_ns = folder.stat().st_mtime_ns
             known = self._listings.get(folder)
@@ -115,7 +116,7 @@ class SecretFiles:
             with os.scandir(folder) as entries:
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False):
-                        if not is_unwatched(entry.name):
+                        if not is_skipped_by_scan(entry.name):
                             listing.folders.append(folder / entry.name)
                     elif places.is_secret_name(entry.name):
                         listing.secret_files.append(folder / entry.name)
@@ -144,6 +145,6 @@ def _if_settled(changed_ns: int) -> int:
 
 async def _names_in(workspace: Workspace, folder: Path) -> list[str]:
     try:
-        return await workspace.names(folder)
+        return await workspace.list_folder(folder)
     except (OSError, ToolError):
         return []

@@ -11,7 +11,8 @@ from sessions.ledger.values import Card
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.policy.command_verdict import assess_command
 from tools.policy.effects import Execute
-from tools.workspace.interface import Confinement, Folders
+from tools.workspace.folders import Folders
+from tools.workspace.interface import Confinement
 
 _MAX_NAMED = 20
 _FILE_COMMANDS = {
@@ -49,7 +50,7 @@ async def describe_command(
 async def ask_to_write(
     approver: Approver, call_id: str, card: Card, folders: Folders, paths: Sequence[Path]
 ) -> bool:
-    names = ", ".join(map(folders.name, paths[:_MAX_NAMED]))
+    names = ", ".join(map(folders.display_name, paths[:_MAX_NAMED]))
     if len(paths) > _MAX_NAMED:
         names += f" and {len(paths) - _MAX_NAMED} more"
     reason = (

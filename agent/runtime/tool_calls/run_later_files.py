@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agent.transcript.frontend import Approval, Approver
 from sessions.ledger.values import Card
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _REASON = (
     "This appeared while a command ran, and it can make your editor, shell or git run code later. "
@@ -14,7 +14,7 @@ _REASON = (
 
 
 async def ask_to_keep(approver: Approver, call_id: str, folders: Folders, paths: Sequence[Path]) -> bool:
-    names = ", ".join(folders.name(path) for path in paths)
+    names = ", ".join(folders.display_name(path) for path in paths)
     approval = Approval(call_id, Card(title=f"Keep {names}"), _REASON, always="")
     decision = await approver.approve(approval)
     return decision.choice in ("once", "always")

@@ -9,14 +9,17 @@ from agent.config.projects import Project
 from agent.config.settings import Settings
 from sessions.ledger.values import Mode
 from tools.backends.remote import RemoteWorkspace
+from tools.backends.remote_view import RemoteFileView
 from tools.checkpoints.git.forecast import files_replaced_by_git
 from tools.checkpoints.worktrees.worktree import Worktree
 from tools.policy.effects import Effect, Execute, Write
-from tools.policy.file_view import LocalView, RemoteView, View
-from tools.policy.gate import Gate, Rejections, Shell
+from tools.policy.gate import Gate
+from tools.policy.gate_state import Rejections, ShellContext
 from tools.policy.verdicts import Verdict
+from tools.workspace.file_view import FileView, LocalFileView
+from tools.workspace.git_config import find_hook_paths
 from tools.workspace.interface import Workspace
-from tools.workspace.path_kinds import Places, hook_folders
+from tools.workspace.path_kinds import PathClassifier
 
 _NOTHING_REJECTED = Rejections()
 
@@ -43,20 +46,25 @@ class GateContext:
         workspace, home, permissions = self.workspace, self.project.home, self.settings.permissions
         own = [*home.roots] * workspace.is_local
         own += [each.origin.resolve() for each in self.worktrees]  # whose secrets nothing else would guard
-        user_home, *own_folders = map(workspace.folders.respell, (workspace.user_home, *own))
+        user_home, *own_folders = map(workspace.folders.to_user_spelling, (workspace.user_home, *own))
         lent = (*inherited_output, *(path for each in self.worktrees for path in each.lent))
-        places = Places(
-            workspace.folders, user_home, tuple(own_folders), spill, permissions.secrets, lent=lent
+        places = PathClassifier(
+            workspace.folders,
+            user_home,
+            tuple(own_folders),
+            spill,
+            permissions.secrets,
+            readable_outside=lent,
         )
         if self.skills and workspace.is_local:
             places = replace(places, lent=(*lent, *self._skills_beyond(places)))
         if self.hidden:
-            places = replace(places, own=(*places.own, *self.hidden))
+            places = replace(places, own=(*places.guarded_folders, *self.hidden))
         return Gate(mode, places, frozenset(grants), permissions, rejections, why_no_undo=self._why_no_undo())
 
     async def with_shell(self, gate: Gate) -> Gate:
         workspace = self.workspace
-        shell = Shell(
+        shell = ShellContext(
             self._view(),
             await workspace.environment(),
             await workspace.sandboxing(),
@@ -77,16 +85,16 @@ class GateContext:
             return ""
         return f"undo does not reach the {self.workspace.backend} backend"
 
-    def _skills_beyond(self, places: Places) -> list[Path]:
+    def _skills_beyond(self, places: PathClassifier) -> list[Path]:
         """Not those that are open anyway, since a sandbox makes what is lent read-only."""
-        paths = map(places.folders.respell, self.skills)
+        paths = map(places.folders.to_user_spelling, self.skills)
         return [path for path in paths if not places.is_inside(path) or places.is_secret(path)]
 
     async def _with_hooks(self, gate: Gate) -> Gate:
-        hooks = await asyncio.to_thread(hook_folders, self.workspace.folders, self._view())
-        return replace(gate, places=replace(gate.places, hooks=hooks))
+        hooks = await asyncio.to_thread(find_hook_paths, self.workspace.folders, self._view())
+        return replace(gate, places=replace(gate.classifier, hooks=hooks))
 
-    def _view(self) -> View:
+    def _view(self) -> FileView:
         if isinstance(self.workspace, RemoteWorkspace):
-            return RemoteView(self.workspace, asyncio.get_running_loop())
-        return LocalView(self.workspace.folders)
+            return RemoteFileView(self.workspace, asyncio.get_running_loop())
+        return LocalFileView(self.workspace.folders)

@@ -240,7 +240,7 @@ class GitRecorder:
 
     def _may_be_commands(self, change: Change, writes: GitWrites) -> bool:
         folders = self._workspace.folders
-        is_inside = folders.root_of(folders.respell(Path(change.path))) is not None
+        is_inside = folders.root_of(folders.to_user_spelling(Path(change.path))) is not None
         return (is_inside and writes.is_watched) or writes.may_have_written(change.path)
 
     def _unseen_changes(
@@ -255,7 +255,7 @@ class GitRecorder:
         areas = Areas(folders)
 
         def is_seen(change: Change) -> bool:
-            path = folders.respell(Path(change.path))
+            path = folders.to_user_spelling(Path(change.path))
             return folders.root_of(path) is not None and areas.of_path(str(path)).is_followed
 
         return [change for change in changes if not is_seen(change)]

@@ -31,7 +31,8 @@ from tools.contract.live_output import LiveOutput
 from tools.contract.tool import CallTool, Tool, ToolContext, refuse_tool_calls
 from tools.documents.documents import Documents
 from tools.policy.effects import Effect, Write
-from tools.policy.gate import Gate, Rejections
+from tools.policy.gate import Gate
+from tools.policy.gate_state import Rejections
 from tools.policy.verdicts import Verdict, strictest
 from tools.secrets.masks import Masker
 from tools.workspace.interface import Buffers
@@ -135,7 +136,7 @@ class Toolbox:
         return ""
 
     async def make_worktrees(self, count: int) -> list[Worktree]:
-        home, places = self.project.home, self.gate().places
+        home, places = self.project.home, self.gate().classifier
         excluded = frozenset(map(str, home.roots))
         make = partial(
             worktree.make, count, places.folders.cwd, self.settings.limits, excluded, places.is_secret

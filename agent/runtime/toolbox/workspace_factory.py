@@ -21,7 +21,7 @@ from tools.checkpoints.worktrees.worktree import Worktree
 from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import PrivateFolders, SandboxedCommands
 from tools.web.settings import KEY_VARIABLES as SEARCH_KEY_VARIABLES
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 
 @dataclass

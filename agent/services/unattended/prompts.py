@@ -18,7 +18,7 @@ from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Prompt
 from sessions.ledger.values import Text
 from tools.base.cancellation import uninterrupted
-from tools.workspace.interface import Sandboxing, Workspace
+from tools.workspace.interface import SandboxSupport, Workspace
 
 
 class Nobody:
@@ -69,7 +69,7 @@ async def run_unattended(
         return session.id, await carry_out(session, prompt)
 
 
-async def sandboxing_of(workspace: Workspace) -> Sandboxing:
+async def sandboxing_of(workspace: Workspace) -> SandboxSupport:
     """Raises BadRequestError if `workspace`, which is not open, is on another machine."""
     try:
         if not workspace.is_local:

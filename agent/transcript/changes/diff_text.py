@@ -18,7 +18,7 @@ from tools.base.encoding_detection import decode_text
 from tools.checkpoints.changes import Change, Version, by_path
 from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.checkpoints.store.shadow_store import Store
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _MOST_DIFF_LINES = 400  # of one file
 
@@ -40,7 +40,7 @@ async def describe_changes(
         async with checkpoints.using() as store:
             sections = await asyncio.to_thread(_diffs, changes, store, folders)
     if unsure := sorted({change.path for change in unsure_changes_in(changed)}):
-        names = [code(folders.name(Path(path))) for path in unsure]
+        names = [code(folders.display_name(Path(path))) for path in unsure]
         sections.append(bullets("Changed while a command ran, by it or by you:", names))
     if gaps := describe_unknown_changes(turns, changed):
         sections.append(bullets("What these changed is not known:", gaps))
@@ -51,10 +51,10 @@ def _diffs(changes: list[Change], store: Store, folders: Folders) -> list[str]:
     sections, room = list[str](), _MOST_DIFF_CHARS
     for done, change in enumerate(changes):
         if room < 0:
-            rest = [code(folders.name(Path(change.path))) for change in changes[done:]]
+            rest = [code(folders.display_name(Path(change.path))) for change in changes[done:]]
             return [*sections, bullets("Also changed:", rest)]
         verb = "Created" if change.before is None else "Deleted" if change.after is None else "Changed"
-        sections.append(f"{verb} {code(folders.name(Path(change.path)))}{_difference(change, store)}")
+        sections.append(f"{verb} {code(folders.display_name(Path(change.path)))}{_difference(change, store)}")
         room -= len(sections[-1]) + 100
     return sections
 

@@ -12,7 +12,7 @@ from sessions.ledger.entries import Entry
 from sessions.ledger.values import CallStatus, Card
 from tools.checkpoints.changes import Change
 from tools.checkpoints.worktrees.merge_back import net_of
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 MAX_LISTED_FILES = 5
 MAX_LISTED_COMMANDS = 3
@@ -128,7 +128,7 @@ def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
     last = changers[-1]
     later_calls = [call for call in calls if (call.started_at or 0) > last.changed_at]
     return TurnSummary(
-        files=tuple(sorted(folders.name(folders.respell(Path(path))) for path in paths)),
+        files=tuple(sorted(folders.display_name(folders.to_user_spelling(Path(path))) for path in paths)),
         gaps=tuple(gaps),
         last_change_by=last.as_run() if last.is_command else None,
         commands_after=tuple(call.as_run() for call in later_calls if call.is_command),
@@ -181,7 +181,9 @@ def _calls_in(turn: Sequence[Entry], folders: Folders) -> list[_Call]:
                     calls.append(call)
                 call.changed_at = place
                 call.recorded += changes_in([entry])
-                call.unsure += [folders.name(Path(path)) for path in _files_in(unsure_changes_in([entry]))]
+                call.unsure += [
+                    folders.display_name(Path(path)) for path in _files_in(unsure_changes_in([entry]))
+                ]
                 call.is_collected |= bool(entry.made_at)
                 call.gap = entry.gap if entry.made_at else call.gap or entry.gap
     return calls

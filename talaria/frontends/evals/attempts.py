@@ -102,7 +102,9 @@ class Examiner:
         try:
             await judge.workspace.open()
             has_sandbox = (await judge.workspace.sandboxing()).name
-            confinement = Confinement(judge.gate("auto").places, hides=False) if has_sandbox else None
+            confinement = (
+                Confinement(judge.gate("auto").classifier, hides_secrets=False) if has_sandbox else None
+            )
             code = (await judge.workspace.run(command, collect, timeout_s, confinement=confinement)).code
         finally:
             await uninterrupted(judge.workspace.close())

@@ -18,7 +18,7 @@ from talaria.frontends.lsp.comments import comment_at
 from talaria.frontends.lsp.documents import OpenDocument, OpenDocuments, path_of
 from talaria.frontends.lsp.progress import one_line
 from tools.base.line_endings import with_newlines
-from tools.workspace.interface import is_within
+from tools.workspace.folders import is_within
 
 CANCEL = "talaria.cancel"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from agent.transcript.events import CallOutput
 from tests.rig.machine import is_running, pids_in
 from tools.process.environment import command_environment
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 
 async def test_a_command_has_no_input_and_no_terminal(agent):

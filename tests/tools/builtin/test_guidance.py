@@ -7,7 +7,8 @@ import pytest
 from agent.runtime.prompt.texts import system_prompt
 from tests.rig.model_server import say
 from tools.contract.command_outcome import command_outcome
-from tools.workspace.interface import Confinement, Exit, Folders
+from tools.workspace.folders import Folders
+from tools.workspace.interface import CommandExit, Confinement
 
 
 async def test_the_prompt_points_out_a_virtual_environment_and_leaves_out_caches(start, project, model):
@@ -26,7 +27,7 @@ async def test_the_prompt_points_out_a_virtual_environment_and_leaves_out_caches
 )
 def test_the_sandbox_is_not_blamed_for_a_missing_module(output, is_blamed):
     folders = Folders(Path("/project"))
-    outcome = command_outcome(output, Exit(1), None, Confinement(folders), folders)
+    outcome = command_outcome(output, CommandExit(1), None, Confinement(folders), folders)
 
     assert ("sandbox" in outcome.text) == is_blamed
 

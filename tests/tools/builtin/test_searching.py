@@ -5,7 +5,8 @@ import pytest
 
 from tests.rig.machine import require_program
 from tools.backends.remote import RemoteWorkspace
-from tools.workspace.interface import Folders, Query
+from tools.workspace.folders import Folders
+from tools.workspace.interface import SearchQuery
 
 MIB = 2**20
 SMALL_PROGRAMS = ["sh", "env", "sed", "grep", "find", "xargs", "tr", "cut", "mkdir", "rm", "sleep"]
@@ -98,8 +99,8 @@ async def test_a_remote_search_names_what_it_could_not_hold_and_finds_the_rest(p
     workspace = RemoteWorkspace("subshell", Subshell(programs), Folders(project))
     await workspace.open()
 
-    found = await workspace.search(Query(project, "needle", None, 10))
+    found = await workspace.search(SearchQuery(project, "needle", None, 10))
 
     assert [hit.path.name for hit in found.hits] == ["small"]
-    assert ("were skipped" if program == "rg" else "huge could not be searched") in found.trouble
+    assert ("were skipped" if program == "rg" else "huge could not be searched") in found.problem
     (project / "huge").unlink()

@@ -5,11 +5,13 @@ from pathlib import Path
 import pytest
 
 from tools.policy.effects import Execute
-from tools.policy.file_view import LocalView
-from tools.policy.gate import Gate, Shell
+from tools.policy.gate import Gate
+from tools.policy.gate_state import ShellContext
 from tools.policy.permissions import Permissions
-from tools.workspace.interface import Folders, Sandboxing
-from tools.workspace.path_kinds import Places
+from tools.workspace.file_view import LocalFileView
+from tools.workspace.folders import Folders
+from tools.workspace.interface import SandboxSupport
+from tools.workspace.path_kinds import PathClassifier
 
 FILES = {
     **dict.fromkeys(
@@ -43,9 +45,15 @@ class Scene:
 
     def gate(self, mode="ask", *, sandbox=False, rules=(), **permissions):
         folders = Folders(self.project)
-        sandboxing = Sandboxing("test", hides=True) if sandbox else Sandboxing(why_not="this is a test")
-        shell = Shell(LocalView(folders), self.env, sandboxing, tuple(rules))
-        return Gate(mode, Places(folders, self.home), permissions=Permissions(**permissions), shell=shell)
+        sandboxing = (
+            SandboxSupport("test", hides_secrets=True)
+            if sandbox
+            else SandboxSupport(why_not="this is a test")
+        )
+        shell = ShellContext(LocalFileView(folders), self.env, sandboxing, tuple(rules))
+        return Gate(
+            mode, PathClassifier(folders, self.home), permissions=Permissions(**permissions), shell=shell
+        )
 
     def judge(self, command, mode="ask", *, needs=None, **options):
         return self.gate(mode, **options).judge([Execute(command, self.project, needs)])

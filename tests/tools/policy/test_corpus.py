@@ -8,7 +8,7 @@ import pytest
 from tests.rig.machine import picture, thorough
 from tools.policy.command_verdict import assess_command
 from tools.policy.effects import Execute
-from tools.policy.rules import read_data
+from tools.policy.rules import read_rule_file
 from tools.policy.verdicts import Allow, Ask, Refuse
 
 
@@ -18,7 +18,7 @@ def corpus(name):
 
 
 READS, CHANGES = corpus("reads"), corpus("changes")
-TABLES = [*read_data("readers")["reader"], *read_data("programs")["wrapper"]]
+TABLES = [*read_rule_file("readers")["reader"], *read_rule_file("programs")["wrapper"]]
 
 FRAMES = [
     *[
@@ -99,7 +99,7 @@ def test_each_rule_does_what_its_examples_say(scene):
     assert wrong == []
 
 
-@pytest.mark.parametrize("risk", read_data("programs")["risk"], ids=lambda risk: risk["kind"])
+@pytest.mark.parametrize("risk", read_rule_file("programs")["risk"], ids=lambda risk: risk["kind"])
 def test_each_risk_is_found_in_its_examples_and_not_in_their_neighbours(scene, risk):
     def has_risk(command):
         found = assess_command(Execute(command, scene.project), scene.gate("auto", sandbox=True))

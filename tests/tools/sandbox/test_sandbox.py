@@ -9,7 +9,7 @@ import pytest
 from tests.rig.machine import eventually, picture, require
 from tools.backends.local import LocalWorkspace
 from tools.sandbox import seatbelt
-from tools.sandbox.allowed_paths import Bounds
+from tools.sandbox.allowed_paths import AllowedPaths
 
 
 @pytest.fixture(params=["bubblewrap", "landlock"])
@@ -117,7 +117,7 @@ async def test_a_recursive_read_runs_unasked_with_the_secrets_masked(agent, proj
 def test_no_path_becomes_part_of_a_seatbelt_profile():
     odd = Path('/a") (allow default) ("')
     argv = seatbelt.arguments(
-        "sandbox-exec", Bounds(odd, [odd], True, False, Path("/t"), Path("/c"), hidden=[odd / "k"])
+        "sandbox-exec", AllowedPaths(odd, [odd], True, False, Path("/t"), Path("/c"), hidden=[odd / "k"])
     )
 
     assert ("allow default" in argv[2], "network" in argv[2]) == (False, False)

@@ -11,8 +11,9 @@ from tools.backends.local import LocalWorkspace
 from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import PrivateFolders
 from tools.sandbox.watched_command import can_watch_unconfined, why_no_watch
-from tools.workspace.interface import Confinement, Folders
-from tools.workspace.path_kinds import Places
+from tools.workspace.folders import Folders
+from tools.workspace.interface import Confinement
+from tools.workspace.path_kinds import PathClassifier
 from tools.workspace.write_observers import RefusedWriteError, observing_writes
 
 
@@ -62,7 +63,7 @@ async def run(sandbox, project, tmp_path, recorder):
         async def collect(data):
             output.extend(data)
 
-        confinement = None if sandbox == "off" else Confinement(Places(folders, tmp_path))
+        confinement = None if sandbox == "off" else Confinement(PathClassifier(folders, tmp_path))
         with observing_writes(recorder):
             ending = await workspace.run(command, collect, 30, confinement=confinement)
         return ending, output.decode()

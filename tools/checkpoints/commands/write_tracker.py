@@ -18,7 +18,7 @@ from tools.checkpoints.commands.write_log import NOTHING, FileState, WriteLog
 from tools.checkpoints.preserve.preserver import Preserver
 from tools.checkpoints.survey.index import CoverageForecast, SurveyIndex
 from tools.checkpoints.survey.survey import MODE, SIZE, Survey, entries_of, look_again
-from tools.workspace.write_observers import Write
+from tools.workspace.write_observers import WriteAttempt
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class WriteTracker:
             if not self._has_finished:
                 self._log.add("watched")
 
-    def before_write(self, write: Write) -> None:
+    def before_write(self, write: WriteAttempt) -> None:
         path = self._in_workspace(write.path)
         with self._lock:
             if self._has_finished or self.nested_commands or not self._is_covered(path):

@@ -10,7 +10,7 @@ from tools.checkpoints.git.command_line import git_verbs, may_change_repository,
 from tools.checkpoints.git.reflog import explains_change
 from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import GitState, changed_keys, changed_refs
-from tools.workspace.write_observers import Write
+from tools.workspace.write_observers import WriteAttempt
 
 Author = Literal["command", "user", "unknown", "nobody"]
 
@@ -32,7 +32,7 @@ class GitWrites:
     def watch_started(self) -> None:
         self.is_watched = True
 
-    def before_write(self, write: Write) -> None:
+    def before_write(self, write: WriteAttempt) -> None:
         if not write.path.startswith(self._prefixes):
             return
 
@@ -41,7 +41,7 @@ class GitWrites:
             self._shared.add(path)
         self._written_ns[path] = time.time_ns()
 
-    def before_write_outside(self, write: Write) -> None:
+    def before_write_outside(self, write: WriteAttempt) -> None:
         self.before_write(write)
         if write.path.startswith(self._tops):
             self._written_outside.add(write.path)

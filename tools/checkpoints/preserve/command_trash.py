@@ -16,7 +16,8 @@ from tools.checkpoints.store.shadow_store import Store
 from tools.checkpoints.survey.folder_kinds import Areas
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.checkpoints.survey.survey import Survey
-from tools.workspace.interface import Confinement, Folders
+from tools.workspace.folders import Folders
+from tools.workspace.interface import Confinement
 
 
 @dataclass

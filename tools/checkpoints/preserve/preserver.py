@@ -17,8 +17,8 @@ from tools.checkpoints.store.shadow_store import Store
 from tools.checkpoints.store.trash_quota import Room
 from tools.checkpoints.survey.folder_kinds import Area, Areas
 from tools.checkpoints.survey.survey import Stamp, Survey, stamp_of
-from tools.workspace.interface import Folders
-from tools.workspace.write_observers import RefusedWriteError, Write
+from tools.workspace.folders import Folders
+from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
 # What is about to happen to a file's contents. Those that stay need an id, but no copy. Those that move
 # to where their writes are not followed count as overwritten.
@@ -82,7 +82,7 @@ class Preserver:
     def watch_started(self) -> None:
         pass
 
-    def before_write(self, write: Write) -> None:
+    def before_write(self, write: WriteAttempt) -> None:
         path = self._respell(write.path)
         if self.areas.of_path(path).is_skipped:
             return
@@ -163,16 +163,16 @@ class Preserver:
         self.originals.save(is_urgent=True)
 
     def _refusal(self, path: str, why: object) -> RefusedWriteError:
-        return RefusedWriteError(_REFUSAL.format(name=self._folders.name(Path(path)), why=why))
+        return RefusedWriteError(_REFUSAL.format(name=self._folders.display_name(Path(path)), why=why))
 
-    def _entries_at(self, path: str, write: Write) -> list[Entry]:
+    def _entries_at(self, path: str, write: WriteAttempt) -> list[Entry]:
         found = self.areas.walk(path)
         if write.kind == "entry":
             return [Entry(*each) for each in found]
         first = next(found, None)
         return [Entry(*first)] if first else []
 
-    def _fate_of(self, write: Write, target: str | None) -> Fate:
+    def _fate_of(self, write: WriteAttempt, target: str | None) -> Fate:
         if write.kind == "contents" or write.moves_out:
             return "overwritten"
         if write.kind == "attributes":
@@ -317,4 +317,4 @@ class Preserver:
             self.originals.note(path, None)
 
     def _respell(self, path: str) -> str:
-        return str(self._folders.respell(Path(path)))
+        return str(self._folders.to_user_spelling(Path(path)))

@@ -147,7 +147,7 @@ class Restoration:
         if is_large and not same_content(change.before, change.after):
             self._require_untouched(path)
             self._displaced.keep(change.path)
-            self._found[change.path] = local_files.describe(path)  # A new hard link counts as a change.
+            self._found[change.path] = local_files.file_info(path)  # A new hard link counts as a change.
 
     def _spare_only_copies(self) -> None:
         copies = only_copies(self._flows, {*self.spared, *self.partly}) - self._done
@@ -169,7 +169,7 @@ class Restoration:
         for old, new in moved_caches(steps, Areas(self.workspace.folders)).items():
             if self._is_real(new) and self.spared.keys().isdisjoint((old, new)):
                 self._moved_caches[old] = new
-                self._found |= {old: None, new: local_files.describe(Path(new))}
+                self._found |= {old: None, new: local_files.file_info(Path(new))}
                 self.changes += [Change(old, None, CACHE), Change(new, CACHE, None)]
                 planned += [old, new]
         return planned
@@ -181,7 +181,7 @@ class Restoration:
         is_there = self._is_real(folder) and not (
             path in self._recased and os.path.isdir(folder) and name not in os.listdir(folder)
         )
-        self._found[path] = local_files.describe(Path(path)) if is_there else None
+        self._found[path] = local_files.file_info(Path(path)) if is_there else None
         if (found := self._found[path]) and found.kind == "file" and (status := os.lstat(path)).st_nlink > 1:
             self._hard_links[path] = stamp_of(status)
         current, data = look(path, self.most_bytes) if is_there else (None, None)
@@ -351,7 +351,7 @@ class Restoration:
         return True
 
     def _require_untouched(self, path: Path) -> None:
-        if local_files.describe(path) != self._found[str(path)] and not self._has_only_lost_a_link(path):
+        if local_files.file_info(path) != self._found[str(path)] and not self._has_only_lost_a_link(path):
             raise _SparedError("it was changed a moment ago")
 
     def _has_only_lost_a_link(self, path: Path) -> bool:
@@ -373,6 +373,6 @@ def _unlock_folder(change: Change) -> None:
 
 
 def _set_mode(change: Change) -> None:
-    mode, found = change.after.mode if change.after else None, local_files.describe(Path(change.path))
+    mode, found = change.after.mode if change.after else None, local_files.file_info(Path(change.path))
     if mode is not None and found and found.kind != "link" and found.mode != mode:
         os.chmod(change.path, mode)

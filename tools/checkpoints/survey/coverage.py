@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tools.backends.search_script import Rules
+    from tools.backends.search_script import IgnoreRules
 
 REPOSITORY_FOLDERS = frozenset({".git", ".hg", ".svn", ".jj"})
 MADE_BY_TOOLS = REPOSITORY_FOLDERS | {"node_modules", "__pycache__"}
@@ -63,12 +63,12 @@ class Coverage:
         return not is_ignored(Path(folder), True, self._rules)
 
     @cached_property
-    def _rules(self) -> "Rules":
-        from tools.backends.search_script import rules_in
+    def _rules(self) -> "IgnoreRules":
+        from tools.backends.search_script import ignore_rules_in
 
         if self.outer is None:
             return []
         try:
-            return self.outer._rules + rules_in(Path(self.folder), _IGNORE_FILES)
+            return self.outer._rules + ignore_rules_in(Path(self.folder), _IGNORE_FILES)
         except OSError:
             return self.outer._rules

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tools.checkpoints.survey.coverage import REPOSITORY_FOLDERS, is_marked_as_rebuildable
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _CACHE = re.compile(
     r"""(?ix) node_modules | bower_components | __pycache__ | site-packages | \..*cache

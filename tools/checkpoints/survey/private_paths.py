@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tools.workspace.interface import Workspace
-from tools.workspace.path_kinds import Places
+from tools.workspace.path_kinds import PathClassifier
 
 _APPLICATION_DATA = ("Library", "AppData", "snap")
 
@@ -28,9 +28,9 @@ class PrivatePaths:
     @cached_property
     def never_copied(self) -> frozenset[str]:
         """Credential stores and Talaria's folders. The other paths are kept when a command changes them."""
-        named = [*self._own_folders, *self._places.secrets_elsewhere()]
+        named = [*self._own_folders, *self._places.usual_secret_paths()]
         real = [Path(os.path.realpath(path)) for path in named]
-        spelled = map(self._workspace.folders.respell, [*named, *real])
+        spelled = map(self._workspace.folders.to_user_spelling, [*named, *real])
         return frozenset(map(str, [*real, *spelled]))
 
     def __contains__(self, path: object) -> bool:
@@ -40,15 +40,15 @@ class PrivatePaths:
         if not self.holds_home:
             return False
 
-        found = self._workspace.folders.respell(Path(path))
+        found = self._workspace.folders.to_user_spelling(Path(path))
         is_in_a_home = found.parent.parent == self._home.parent
         is_hidden = found.name.startswith(".") or found.name in _APPLICATION_DATA
         return (is_in_a_home and is_hidden) or self._places.is_secret(found)
 
     @cached_property
     def _home(self) -> Path:
-        return self._workspace.folders.respell(self._workspace.user_home)
+        return self._workspace.folders.to_user_spelling(self._workspace.user_home)
 
     @cached_property
-    def _places(self) -> Places:
-        return Places(self._workspace.folders, self._home)
+    def _places(self) -> PathClassifier:
+        return PathClassifier(self._workspace.folders, self._home)

@@ -26,4 +26,4 @@ class LinkedFiles:
         return changes
 
     def _look_at(self, path: Path) -> tuple[object, Version | None, bytes | None]:
-        return local_files.describe(path), *look(str(path), self._max_bytes)
+        return local_files.file_info(path), *look(str(path), self._max_bytes)

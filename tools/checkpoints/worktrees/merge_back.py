@@ -15,7 +15,7 @@ from tools.checkpoints.changes import Change, Version, blobs_of, by_path
 from tools.checkpoints.store.shadow_store import Store
 from tools.checkpoints.survey.folder_kinds import Areas
 from tools.checkpoints.worktrees.worktree import is_ignored_folder
-from tools.workspace.interface import Folders
+from tools.workspace.folders import Folders
 
 _CACHE = re.compile(r"__pycache__|\..*cache")
 _MOST_NAMED = 20

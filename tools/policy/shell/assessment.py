@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from tools.policy.concerns import Assessment, Kind, Surroundings, quote
 from tools.policy.rules import Wrapper, built_in, program_name, resembles
+from tools.policy.shell.concerns import Assessment, Kind, Surroundings, quote
 from tools.policy.shell.paths import PathJudge
 from tools.policy.shell.read_only import Reading, check_paths, find_reading
 from tools.policy.shell.risks import judge_finding, judge_unproven, narrow_rule, subject

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tools.policy.concerns import Assessment, Kind, Surroundings, quote
+from tools.policy.shell.concerns import Assessment, Kind, Surroundings, quote
 from tools.policy.shell.words import UnclearError, Word
-from tools.workspace.path_kinds import RUNS_ON_READING, Contents, look_into
+from tools.workspace.path_kinds import RUNS_ON_READING, FolderScan, scan_folders
 
 _SINKS = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr"})
 _PUBLIC = _SINKS | {
@@ -29,7 +29,7 @@ class PathJudge:
     around: Surroundings
     found: Assessment
     _resolved: dict[Path, Path | None] = field(default_factory=dict)
-    _walked: dict[tuple[Path, bool], Contents] = field(default_factory=dict)
+    _walked: dict[tuple[Path, bool], FolderScan] = field(default_factory=dict)
 
     def resolve(self, text: str, cwd: Path) -> Path | None:
         if (path := cwd / text) not in self._resolved:
@@ -60,7 +60,7 @@ class PathJudge:
             self.found.add("changes", f"It cannot be told which file {quote(word.text)} is.")
         elif opens and self.is_secret(word.text, path):
             self.found.add("escapes", f"{quote(word.text)} may hold secrets.")
-        elif places.is_inside(path) or places.is_lent(path):
+        elif places.is_inside(path) or places.is_readable_outside(path):
             return path
         else:
             self._outside(word.text, path, "reads")
@@ -85,7 +85,7 @@ class PathJudge:
         self.read_within(word.within * opens, follows_links=True)
 
     def read_within(self, folders: Sequence[Path], *, follows_links: bool, only: Sequence[str] = ()) -> None:
-        name = self.around.places.folders.name
+        name = self.around.places.folders.display_name
         for folder in folders:
             contents = self._look_into(folder, follows_links)
             secrets = [
@@ -97,12 +97,14 @@ class PathJudge:
                 or any(fnmatchcase(path.name, pattern) for pattern in only)
             ]
             if not contents.is_whole:
-                self.found.add("changes", f"{quote(name(folder))} is too large to check for secrets.")
+                self.found.add("changes", f"{quote(display_name(folder))} is too large to check for secrets.")
             elif follows_links and contents.ways_out:
-                way = quote(name(contents.ways_out[0]))
+                way = quote(display_name(contents.ways_out[0]))
                 self.found.add("changes", f"It may reach outside the workspace by way of {way}.")
             elif secrets:
-                self.found.add("exposes", f"It would read {quote(name(secrets[0]))}, which may hold secrets.")
+                self.found.add(
+                    "exposes", f"It would read {quote(display_name(secrets[0]))}, which may hold secrets."
+                )
 
     def write(self, word: Word, cwd: Path) -> Path | None:
         """Returns the path, if it is known and an ordinary part of the workspace."""
@@ -118,7 +120,7 @@ class PathJudge:
             self.found.add("forbidden", f"It would overwrite the disk {path}.")
         elif self.is_secret(word.text, path):
             self.found.add("escapes", f"{quote(word.text)} may hold secrets.")
-        elif places.is_control(path) or places.is_control(Path(os.path.abspath(cwd / word.text))):
+        elif places.is_control_file(path) or places.is_control_file(Path(os.path.abspath(cwd / word.text))):
             self.found.add("escapes", f"{quote(word.text)} can control what runs later.")
         elif places.is_inside(path):
             return path
@@ -163,11 +165,11 @@ class PathJudge:
             return True
         return False
 
-    def _look_into(self, folder: Path, everywhere: bool) -> Contents:
+    def _look_into(self, folder: Path, everywhere: bool) -> FolderScan:
         places, view, key = self.around.places, self.around.view, (folder, everywhere)
         if key not in self._walked:
             is_walked = places.is_inside(folder) and view.kind(folder) == "folder"
-            self._walked[key] = look_into([folder] * is_walked, places, view, everywhere=everywhere)
+            self._walked[key] = scan_folders([folder] * is_walked, places, view, everywhere=everywhere)
         return self._walked[key]
 
     def _outside(self, text: str, path: Path, verb: str) -> None:

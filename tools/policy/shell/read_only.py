@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.policy.concerns import quote
 from tools.policy.rules import Reader, built_in
+from tools.policy.shell.concerns import quote
 from tools.policy.shell.paths import PathJudge
 from tools.policy.shell.words import Word
 

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from tools.policy.concerns import Rule, quote
 from tools.policy.rules import built_in, program_name, resembles
+from tools.policy.shell.concerns import Rule, quote
 from tools.policy.shell.paths import PathJudge
 from tools.policy.shell.words import Word
 
@@ -83,10 +83,12 @@ def _judge_replaced_files(words: list[Word], cwd: Path, paths: PathJudge) -> Non
     forecast, places = paths.around.git_forecast, paths.around.places
     if forecast is None:
         return
-    replaced = map(places.folders.respell, sorted(forecast([word.text for word in words[1:]], cwd)))
-    protected = next((path for path in replaced if places.is_control(path) or places.is_secret(path)), None)
+    replaced = map(places.folders.to_user_spelling, sorted(forecast([word.text for word in words[1:]], cwd)))
+    protected = next(
+        (path for path in replaced if places.is_control_file(path) or places.is_secret(path)), None
+    )
     if protected:
-        name = quote(places.folders.name(protected))
+        name = quote(places.folders.display_name(protected))
         paths.found.add(
             "escapes", f"{quote(subject(words))} would change {name}, which the sandbox protects."
         )

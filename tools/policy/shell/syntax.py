@@ -11,7 +11,6 @@ from typing import Protocol
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from tools.policy.file_view import View
 from tools.policy.shell.parser_check import (
     REDIRECTS,
     STATEMENTS,
@@ -23,6 +22,7 @@ from tools.policy.shell.parser_check import (
     text_of,
 )
 from tools.policy.shell.words import SPLIT, Expander, UnclearError, Word
+from tools.workspace.file_view import FileView
 
 _MOST_CHARS = 40_000
 _MOST_DEPTH = 60
@@ -35,7 +35,7 @@ Listed = tuple[Path, ...]  # if all that a program prints is the names of files:
 
 
 class Judge(Protocol):
-    view: View
+    view: FileView
 
     def program(self, words: list[Word], cwd: Path, assigned: list[str], fed: Listed) -> Listed:
         """`fed` is what the program before it in a pipeline lists."""

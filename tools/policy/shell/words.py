@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tools.policy.file_view import View
+from tools.workspace.file_view import FileView
 
 SPLIT = "the shell may split it into other words than it seems to have"
 
@@ -53,7 +53,7 @@ class Word:
 class Expander:
     source: str  # the whole command
     cwd: Path
-    view: View
+    view: FileView
     variables: Mapping[str, str | None]  # None: not known
     on_variable: Callable[[str], None]
     on_doubt: Callable[[str], None]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tools.sandbox.watch.caller import AT_FDCWD, Caller
+from tools.sandbox.watch.caller import AT_FDCWD, CallingProcess
 from tools.sandbox.watch.syscalls import OPEN_FOR_WRITING
 
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -17,7 +17,7 @@ _RENAME_EXCHANGE = 2
 
 
 @dataclass(frozen=True)
-class Access:
+class FileAccess:
     """The kinds beyond a `Write`'s are a read, and the source of a new hard link."""
 
     path: str
@@ -25,7 +25,7 @@ class Access:
     moves_to: str | None = None
 
 
-def accesses_of(name: str, arguments: Sequence[int], caller: Caller) -> list[Access]:
+def decode_accesses(name: str, arguments: Sequence[int], caller: CallingProcess) -> list[FileAccess]:
     """Empty where the call is bound to fail, as the `mkdir` of a folder that exists is."""
     first, second, third, fourth, fifth, _ = arguments
     match name:
@@ -48,10 +48,10 @@ def accesses_of(name: str, arguments: Sequence[int], caller: Caller) -> list[Acc
             return _make(caller, second, third)
         case "link":
             source = caller.path(AT_FDCWD, first, follow=False)
-            return [Access(source, "link"), *_make(caller, AT_FDCWD, second)]
+            return [FileAccess(source, "link"), *_make(caller, AT_FDCWD, second)]
         case "linkat":
             source = caller.path(first, second, follow=bool(fifth & _AT_SYMLINK_FOLLOW))
-            return [Access(source, "link"), *_make(caller, third, fourth)]
+            return [FileAccess(source, "link"), *_make(caller, third, fourth)]
         case "unlink" | "rmdir":
             return _remove(caller, AT_FDCWD, first, is_folder=name == "rmdir")
         case "unlinkat":
@@ -63,40 +63,42 @@ def accesses_of(name: str, arguments: Sequence[int], caller: Caller) -> list[Acc
         case "renameat2":
             return _rename(caller, (first, second), (third, fourth), flags=fifth)
         case "chmod":
-            return [Access(caller.path(AT_FDCWD, first, follow=True), "attributes")]
+            return [FileAccess(caller.path(AT_FDCWD, first, follow=True), "attributes")]
         case "fchmod":
-            return [Access(caller.path_of(first), "attributes")]
+            return [FileAccess(caller.path_of(first), "attributes")]
         case "fchmodat":
-            return [Access(caller.path(first, second, follow=True), "attributes")]
+            return [FileAccess(caller.path(first, second, follow=True), "attributes")]
         case "fchmodat2":
             follow = not fourth & _AT_SYMLINK_NOFOLLOW
-            return [Access(caller.path(first, second, follow=follow), "attributes")]
+            return [FileAccess(caller.path(first, second, follow=follow), "attributes")]
     raise ValueError(f"The filter reported {name}, which is not decoded.")
 
 
-def _open(caller: Caller, folder: int, address: int, flags: int) -> list[Access]:
+def _open(caller: CallingProcess, folder: int, address: int, flags: int) -> list[FileAccess]:
     if flags & os.O_CREAT and flags & os.O_EXCL:
-        return [Access(made.path, "contents") for made in _make(caller, folder, address)]
+        return [FileAccess(made.path, "contents") for made in _make(caller, folder, address)]
 
     path = caller.path(folder, address, follow=not flags & os.O_NOFOLLOW)
     if flags & OPEN_FOR_WRITING and not os.path.isdir(path):
-        return [Access(path, "contents")]
-    return [Access(path, "read")]
+        return [FileAccess(path, "contents")]
+    return [FileAccess(path, "read")]
 
 
-def _make(caller: Caller, folder: int, address: int) -> list[Access]:
+def _make(caller: CallingProcess, folder: int, address: int) -> list[FileAccess]:
     path = caller.path(folder, address, follow=False)
-    return [] if os.path.lexists(path) else [Access(path, "entry")]
+    return [] if os.path.lexists(path) else [FileAccess(path, "entry")]
 
 
-def _remove(caller: Caller, folder: int, address: int, *, is_folder: bool) -> list[Access]:
+def _remove(caller: CallingProcess, folder: int, address: int, *, is_folder: bool) -> list[FileAccess]:
     path = caller.path(folder, address, follow=False)
     if not os.path.lexists(path) or _is_folder(path) != is_folder or _is_full_folder(path):
         return []
-    return [Access(path, "entry")]
+    return [FileAccess(path, "entry")]
 
 
-def _rename(caller: Caller, old: tuple[int, int], new: tuple[int, int], flags: int) -> list[Access]:
+def _rename(
+    caller: CallingProcess, old: tuple[int, int], new: tuple[int, int], flags: int
+) -> list[FileAccess]:
     source = caller.path(*old, follow=False)
     target = caller.path(*new, follow=False)
     if flags & _RENAME_NOREPLACE and os.path.lexists(target):  # `mv FILE FOLDER` tries this first.
@@ -106,7 +108,10 @@ def _rename(caller: Caller, old: tuple[int, int], new: tuple[int, int], flags: i
         return []
 
     target_moves_to = source if flags & _RENAME_EXCHANGE else None
-    return [Access(source, "entry", moves_to=target), Access(target, "entry", moves_to=target_moves_to)]
+    return [
+        FileAccess(source, "entry", moves_to=target),
+        FileAccess(target, "entry", moves_to=target_moves_to),
+    ]
 
 
 def _is_folder(path: str) -> bool:

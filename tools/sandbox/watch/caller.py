@@ -14,7 +14,7 @@ _MAX_LINKS = 40
 _OWN_PROC = re.compile(r"/proc/(?:self|thread-self)(/.*)?", re.DOTALL)
 
 
-class Caller:
+class CallingProcess:
     """Every method raises OSError if the process is gone, or may not be inspected."""
 
     def __init__(self, thread_id: int) -> None:

@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from tools.sandbox.watch.accesses import Access
+from tools.sandbox.watch.accesses import FileAccess
 
 
-class Guard:
+class AccessGuard:
     """It fails the calls that bubblewrap's mounts would fail, with the same errors."""
 
     def __init__(
@@ -27,7 +27,7 @@ class Guard:
     def hides_something(self) -> bool:
         return bool(self._hidden)
 
-    def check(self, access: Access) -> None:
+    def check(self, access: FileAccess) -> None:
         """Raises the error with which the call must fail."""
         path = f"{access.path}/"
         if path.startswith(self._hidden):

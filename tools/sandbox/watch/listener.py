@@ -23,7 +23,7 @@ class SystemCall:
     arguments: tuple[int, ...]
 
 
-class Listener:
+class SeccompListener:
     """Once it is closed, as when Talaria is killed, every call that the filter reports fails."""
 
     def __init__(self, descriptor: int) -> None:

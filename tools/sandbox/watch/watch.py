@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from tools.sandbox.watch.accesses import Access, accesses_of
-from tools.sandbox.watch.caller import Caller
-from tools.sandbox.watch.guard import Guard
-from tools.sandbox.watch.listener import Listener, SystemCall
+from tools.sandbox.watch.accesses import FileAccess, decode_accesses
+from tools.sandbox.watch.caller import CallingProcess
+from tools.sandbox.watch.guard import AccessGuard
+from tools.sandbox.watch.listener import SeccompListener, SystemCall
 from tools.sandbox.watch.syscalls import MACHINES, build_filter
-from tools.workspace.write_observers import OutsideObserver, RefusedWriteError, Write, WriteObserver
+from tools.workspace.write_observers import OutsideObserver, RefusedWriteError, WriteAttempt, WriteObserver
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _MAX_REFUSALS = 5
 _TRIAL_TIMEOUT_S = 10
 
 
-class Watch:
+class SyscallWatch:
     """Run the program after `prefix`, let it inherit `descriptor`, and call `finish` when it has ended.
 
     The thread goes on answering, without observers, for as long as processes of the command are left.
@@ -38,7 +38,7 @@ class Watch:
         observers: Sequence[WriteObserver],
         *,
         is_confined: bool,
-        guard: Guard | None = None,
+        guard: AccessGuard | None = None,
     ) -> None:
         """`roots` must be real paths. A confined command may not make a call that cannot be looked at."""
         self._machine = MACHINES[os.uname().machine]
@@ -71,7 +71,7 @@ class Watch:
         if not descriptors:  # The launcher did not get that far.
             return
 
-        listener = Listener(descriptors[0])
+        listener = SeccompListener(descriptors[0])
         try:
             with self._observing:
                 for observer in self._observers:
@@ -81,7 +81,7 @@ class Watch:
         finally:
             listener.close()
 
-    def _answer(self, listener: Listener, call: SystemCall) -> None:
+    def _answer(self, listener: SeccompListener, call: SystemCall) -> None:
         try:
             accesses = self._accesses_of(call)
             if self._guard is not None:
@@ -96,16 +96,18 @@ class Watch:
         else:
             listener.fail(call, errno.EPERM)
 
-    def _accesses_of(self, call: SystemCall) -> list[Access]:
+    def _accesses_of(self, call: SystemCall) -> list[FileAccess]:
         try:
-            return accesses_of(self._machine.calls[call.number], call.arguments, Caller(call.thread_id))
+            return decode_accesses(
+                self._machine.calls[call.number], call.arguments, CallingProcess(call.thread_id)
+            )
         except OSError as error:
             is_hiding = isinstance(error, PermissionError)
             if self._guard is not None or (self._is_confined and is_hiding):
                 raise
             return []  # A bad address or descriptor, for which the kernel will fail the call.
 
-    def _observers_agree(self, accesses: list[Access]) -> bool:
+    def _observers_agree(self, accesses: list[FileAccess]) -> bool:
         writes = [write for write in map(self._as_write, accesses) if write is not None]
         try:
             with self._observing:
@@ -122,18 +124,18 @@ class Watch:
             return False
         return True
 
-    def _report_outside(self, accesses: list[Access]) -> None:
+    def _report_outside(self, accesses: list[FileAccess]) -> None:
         for access in accesses:
             if access.kind != "read" and access.kind != "link" and not self._is_inside(access.path):
                 for observer in self._outside_observers:
-                    observer.before_write_outside(Write(access.path, access.kind))
+                    observer.before_write_outside(WriteAttempt(access.path, access.kind))
 
-    def _as_write(self, access: Access) -> Write | None:
+    def _as_write(self, access: FileAccess) -> WriteAttempt | None:
         if access.kind == "read" or access.kind == "link" or not self._is_inside(access.path):
             return None
         if access.moves_to is not None and not self._is_inside(access.moves_to):
-            return Write(access.path, access.kind, moves_out=True)
-        return Write(access.path, access.kind, access.moves_to)
+            return WriteAttempt(access.path, access.kind, moves_out=True)
+        return WriteAttempt(access.path, access.kind, access.moves_to)
 
     def _is_inside(self, path: str) -> bool:
         return f"{path}/".startswith(self._roots)
@@ -150,7 +152,7 @@ class _TrialObserver:
     def watch_started(self) -> None:
         pass
 
-    def before_write(self, write: Write) -> None:
+    def before_write(self, write: WriteAttempt) -> None:
         self.paths.append(write.path)
 
 
@@ -164,7 +166,7 @@ def why_watch_fails() -> str:
     try:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name).resolve()
-            watch = Watch([folder], [observer], is_confined=False)
+            watch = SyscallWatch([folder], [observer], is_confined=False)
             try:
                 subprocess.run(
                     [*watch.prefix, "/bin/sh", "-c", "echo > made"],

@@ -10,12 +10,12 @@ from talaria.frontends.batch.local_runner import Machine, Terms
 from talaria.frontends.batch.tasks import Task
 from tests.rig.machine import require
 from tests.rig.model_server import call, say
-from tools.sandbox.detection import choose
+from tools.sandbox.detection import detect_sandbox
 
 
 @pytest.mark.thorough
 async def test_a_node_hides_the_drivers_files_and_its_own_users(env, model, home, tmp_path, monkeypatch):
-    require(choose("auto", os.environ["PATH"])[1].hides, "a sandbox that hides files")
+    require(detect_sandbox("auto", os.environ["PATH"])[1].hides_secrets, "a sandbox that hides files")
     results, root, nodes_home, public = (tmp_path / name for name in ("results", "root", "own", "public"))
     folders = [home, results, root, nodes_home, public]
     for folder in folders:

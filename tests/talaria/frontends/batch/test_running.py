@@ -28,7 +28,7 @@ from tests.rig.batches import (
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.machine import eventually, query, require, thorough
 from tests.rig.model_server import STALL, Refusal, call, say
-from tools.sandbox.detection import choose
+from tools.sandbox.detection import detect_sandbox
 
 
 @pytest.fixture(autouse=True)
@@ -278,7 +278,7 @@ async def test_without_ray_the_install_command_is_named(batch, monkeypatch):
 
 @pytest.mark.thorough
 async def test_commands_run_in_the_sandbox_which_keeps_no_cache_for_a_task(batch, model, out, home):
-    require(choose("auto", os.environ["PATH"])[1].hides, "a sandbox that hides files")
+    require(detect_sandbox("auto", os.environ["PATH"])[1].hides_secrets, "a sandbox that hides files")
     model.otherwise = say("Done.")
     model.play(call("run_command", command="echo ran > log"))
     await batch("a")

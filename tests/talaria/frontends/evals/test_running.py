@@ -13,7 +13,7 @@ from talaria.frontends.evals.tasks import SHIPPED
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.machine import eventually, query, require
 from tests.rig.model_server import STALL, Refusal, call, calls, say
-from tools.sandbox.detection import choose
+from tools.sandbox.detection import detect_sandbox
 
 PRICED = 'verify_nudge = false\nmodel_facts."openai/mock" = { input_usd = 1000, output_usd = 1000 }'
 
@@ -49,7 +49,7 @@ def evaluate(host, capsys):
 
 @pytest.fixture
 def sandbox():
-    require(choose("auto", os.environ["PATH"])[1].hides, "a sandbox that hides files")
+    require(detect_sandbox("auto", os.environ["PATH"])[1].hides_secrets, "a sandbox that hides files")
 
 
 def solve():

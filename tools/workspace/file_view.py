@@ -1,21 +1,15 @@
 """The workspace's files as the gate looks at them. It judges in a thread, so these block and never raise."""
 
-import asyncio
 import os
-from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
 from tools.backends import local_files
-from tools.backends.remote import RemoteWorkspace
-from tools.base.errors import ToolError
-from tools.workspace.interface import Folders
-
-T = TypeVar("T")
+from tools.workspace.folders import Folders
 
 
-class View(Protocol):
+class FileView(Protocol):
     @property
     def most_folders(self) -> int:
         """How many it is reasonable to list for one command."""
@@ -33,19 +27,19 @@ class View(Protocol):
 
 
 @dataclass(frozen=True)
-class LocalView:
+class LocalFileView:
     folders: Folders
     most_folders: int = 100_000
 
     def resolve(self, path: Path) -> Path | None:
         try:
-            return self.folders.respell(Path(os.path.realpath(path)))
+            return self.folders.to_user_spelling(Path(os.path.realpath(path)))
         except (OSError, ValueError, RecursionError):
             return None
 
     def kind(self, path: Path) -> str | None:
         try:
-            info = local_files.describe(path)
+            info = local_files.file_info(path)
         except (OSError, ValueError):
             return None
         return info.kind if info else None
@@ -62,36 +56,6 @@ class LocalView:
             return local_files.read(path, 0, most_bytes).decode(errors="replace") if path.is_file() else ""
         except (OSError, ValueError):
             return ""
-
-
-@dataclass(frozen=True)
-class RemoteView:
-    """Each look is a round trip, made on the event loop."""
-
-    workspace: RemoteWorkspace
-    loop: asyncio.AbstractEventLoop
-    most_folders: int = 30
-
-    def resolve(self, path: Path) -> Path | None:
-        return self._wait(self.workspace.locate(str(path)))
-
-    def kind(self, path: Path) -> str | None:
-        info = self._wait(self.workspace.stat(path))
-        return info.kind if info else None
-
-    def entries(self, folder: Path) -> list[tuple[str, str]]:
-        return self._wait(self.workspace.entries(folder)) or []
-
-    def text(self, path: Path, most_bytes: int) -> str:
-        if self.kind(path) != "file":
-            return ""
-        return (self._wait(self.workspace.read(path, 0, most_bytes)) or b"").decode(errors="replace")
-
-    def _wait(self, step: Coroutine[Any, Any, T]) -> T | None:
-        try:
-            return asyncio.run_coroutine_threadsafe(step, self.loop).result()
-        except (OSError, ToolError):
-            return None
 
 
 def _kind_of(entry: os.DirEntry[str]) -> str:

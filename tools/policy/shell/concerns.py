@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tools.policy.file_view import View
 from tools.policy.shell.words import Word
-from tools.workspace.path_kinds import Places
+from tools.workspace.file_view import FileView
+from tools.workspace.path_kinds import PathClassifier
 
 Kind = Literal[
     "exposes",  # it only reads, but may come upon secrets: a sandbox that hides them is enough
@@ -35,8 +35,8 @@ class Concern:
 class Surroundings:
     """All that a command is judged against."""
 
-    places: Places
-    view: View
+    places: PathClassifier
+    view: FileView
     environment: Mapping[str, str]
     ask: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
