@@ -162,11 +162,10 @@ class ContainerWorkspace:
                 (tmp / root.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
         if bounds:
             (empty := bounds.cache / "empty").mkdir(exist_ok=True)
-            mounts += [Mount(to_user_spelling(path), path, writes) for path in bounds.pinned]
-            mounts += [Mount(to_user_spelling(path), path, False) for path in bounds.frozen]
+            mounts += [Mount(respell(path), path, writes) for path in bounds.pinned]
+            mounts += [Mount(respell(path), path, False) for path in bounds.frozen]
             mounts += [
-                Mount(to_user_spelling(p), empty if p.is_dir() else Path(os.devnull), False)
-                for p in bounds.hidden
+                Mount(respell(p), empty if p.is_dir() else Path(os.devnull), False) for p in bounds.hidden
             ]
         by_target = {mount.target: mount for mount in mounts if self.folders.root_of(mount.target)}
         return tuple(sorted({Path("/tmp"): Mount(Path("/tmp"), tmp, True), **by_target}.values()))

@@ -79,7 +79,7 @@ class _ContentSearch:
             renewed = {hit.path for hit in new.hits}
             hits = sorted([*(hit for hit in self._found.hits if hit.path not in renewed), *new.hits])
             is_cut = self._found.is_truncated or new.is_truncated or len(hits) > self._query.limit
-            self._found = replace(self._found, hits=hits[: self._query.limit], cut=is_cut)
+            self._found = replace(self._found, hits=hits[: self._query.limit], is_truncated=is_cut)
             self._add_trouble(new.problem)
 
     async def _large_files(self) -> tuple[list[Path], list[Path]]:
@@ -113,7 +113,7 @@ class _ContentSearch:
 
     def _add_trouble(self, trouble: str) -> None:
         if trouble not in self._found.problem:
-            self._found = replace(self._found, trouble=f"{self._found.problem}\n{trouble}".strip())
+            self._found = replace(self._found, problem=f"{self._found.problem}\n{trouble}".strip())
 
 
 def _scan_command(query: SearchQuery) -> list[str]:

@@ -152,7 +152,7 @@ class RemoteWorkspace:
         skipped = (
             f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
         )
-        return replace(found, trouble=f"{skipped} {found.problem}".strip())
+        return replace(found, problem=f"{skipped} {found.problem}".strip())
 
     async def run(
         self,

@@ -25,19 +25,14 @@ async def _prepare(call: SearchFiles, context: ToolContext) -> ToolAction:
     async def run() -> ToolOutcome:
         info = await workspace.stat(path)
         if info is None or info.kind == "special":
-            raise ToolError(
-                f"{display_name(path)} is not a file or folder. Leave out path to search the workspace."
-            )
+            raise ToolError(f"{name(path)} is not a file or folder. Leave out path to search the workspace.")
         limit = context.limits.search_results
         query = SearchQuery(path, call.pattern or None, call.glob or None, limit)
         found = await workspace.search(query)
         # A search that ran unasked must not bring back what could not be read unasked.
         is_open = context.documents.may_read_unasked
         hits = [hit for hit in found.hits if is_open(hit.path)] if is_open(path) else found.hits
-        lines = [
-            f"{display_name(hit.path)}:{hit.line}:{hit.text}" if hit.line else display_name(hit.path)
-            for hit in hits
-        ]
+        lines = [f"{name(hit.path)}:{hit.line}:{hit.text}" if hit.line else name(hit.path) for hit in hits]
         if not lines and found.problem:
             raise ToolError(f"The search failed, so there may be matches that it missed: {found.problem}")
         if not lines:
@@ -46,15 +41,13 @@ async def _prepare(call: SearchFiles, context: ToolContext) -> ToolAction:
             lines.append(f"[cut: only {limit} results are shown; narrow the pattern, path or glob]")
         if found.problem:
             lines.append(f"[Not everything could be searched: {found.problem}]")
-        unsaved = [
-            display_name(each) for each in context.documents.unsaved_files() if each.is_relative_to(path)
-        ]
+        unsaved = [name(each) for each in context.documents.unsaved_files() if each.is_relative_to(path)]
         if call.pattern and unsaved:
             lines.append(f"[Unsaved text was not searched. Read it in: {', '.join(unsaved)}]")
         return ToolOutcome("\n".join(lines))
 
     title = f"Search for {call.pattern}" if call.pattern else "List files"
-    scope = " ".join(part for part in (display_name(path), call.glob) if part not in ("", "."))
+    scope = " ".join(part for part in (name(path), call.glob) if part not in ("", "."))
     card = ToolCard(f"{title} in {scope}" if scope else title, "search", (FileLocation(str(path)),))
     return ToolAction(card, (Read(path),), run)
 

@@ -127,14 +127,10 @@ async def _all_or_none(
             remarks.append((await step.run()).text)
     except _FAULTS as error:
         name = context.workspace.folders.display_name
-        stuck = [
-            display_name(done.path)
-            for done in documents[: len(remarks)]
-            if not await _put_back(done, context)
-        ]
+        stuck = [name(done.path) for done in documents[: len(remarks)] if not await _put_back(done, context)]
         state = f"These could not be changed back: {', '.join(stuck)}." if stuck else "Nothing was renamed."
         raise ToolError(
-            f"{display_name(documents[len(remarks)].path)} could not be written: {error} {state}"
+            f"{name(documents[len(remarks)].path)} could not be written: {error} {state}"
         ) from error
     return remarks
 

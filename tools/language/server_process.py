@@ -69,7 +69,7 @@ class Launcher:
             if not (self.is_trusted or recipe.is_inert):
                 raise ToolError(f"{why} {_TRUST}") from error
             self.tell("Language servers can read the whole workspace", f"{why} They still have no network.")
-            return await serve(replace(confinement, hides=False))
+            return await serve(replace(confinement, hides_secrets=False))
 
     def _find(self, recipe: Recipe, env: Mapping[str, str]) -> Program | None:
         cwd = self.workspace.folders.cwd

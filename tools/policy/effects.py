@@ -53,7 +53,7 @@ class UseExternal:
 
 
 @dataclass(frozen=True)
-class Remember:
+class SaveKnowledge:
     """A change to what later sessions are told. Only the user can allow this, whatever the mode."""
 
     reason: str
@@ -66,4 +66,4 @@ class ScheduleWork:
     reason: str
 
 
-Effect = Read | Write | Execute | SendInput | LeavePlanMode | UseExternal | Remember | ScheduleWork
+Effect = Read | Write | Execute | SendInput | LeavePlanMode | UseExternal | SaveKnowledge | ScheduleWork

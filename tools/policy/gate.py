@@ -10,7 +10,7 @@ from tools.policy.effects import (
     Execute,
     LeavePlanMode,
     Read,
-    Remember,
+    SaveKnowledge,
     ScheduleWork,
     SendInput,
     UseExternal,
@@ -33,7 +33,7 @@ class Gate:
     classifier: PathClassifier
     grants: Set[str] = frozenset()  # the session's
     permissions: Permissions = field(default_factory=Permissions)
-    rejections: Rejections = Rejections()
+    rejections: Rejections = field(default_factory=Rejections)
     shell: ShellContext | None = None
     why_no_undo: str = ""  # set if no edit can be undone, and the user has not chosen that
 
@@ -67,7 +67,7 @@ class Gate:
             return judge_command(effect, self)
         if isinstance(effect, ScheduleWork) and self.mode == "plan":
             return Refuse(IN_PLAN_MODE)
-        if isinstance(effect, Remember | ScheduleWork):
+        if isinstance(effect, SaveKnowledge | ScheduleWork):
             return Ask(effect.reason, always="")
         if isinstance(effect, UseExternal):
             return self._judge_reach(effect)

@@ -13,7 +13,7 @@ from sessions.stores.memories import Edit, UnfitMemoryError, label_of
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
-from tools.policy.effects import Remember
+from tools.policy.effects import SaveKnowledge
 
 _DESCRIPTION = (
     "Search what is remembered from earlier sessions, or propose a change, which the user must approve. "
@@ -92,4 +92,4 @@ def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> Too
         return f"Not in memory yet: it waits as {proposal.id} until the user runs `talaria memory review`."
 
     card = ToolCard(title_of(edit), "other", code=diff_of(edit.old, edit.new))
-    return ToolAction(card, (Remember(reason_for(edit)),), run, if_not_allowed)
+    return ToolAction(card, (SaveKnowledge(reason_for(edit)),), run, if_not_allowed)

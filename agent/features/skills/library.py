@@ -63,7 +63,7 @@ def listing(folder: Path) -> list[os.DirEntry[str]]:
 def is_secret_name(name: str, places: PathClassifier) -> bool:
     """Of a file or a folder, wherever that lies."""
     anywhere = Path(os.sep, name)
-    return replace(places, lent=(anywhere,)).is_secret(anywhere)
+    return replace(places, readable_outside=(anywhere,)).is_secret(anywhere)
 
 
 @dataclass
@@ -158,7 +158,9 @@ class _Loader:
     def _lend(self, shelf: Shelf) -> None:
         folder, places = real(shelf.folder), self.places
         is_too_much = folder in places.usual_secret_paths() or places.holds_secrets(folder)
-        is_too_much |= folder == folder.parent or replace(places, lent=(folder,)).is_secret(folder / "file")
+        is_too_much |= folder == folder.parent or replace(places, readable_outside=(folder,)).is_secret(
+            folder / "file"
+        )
         if not is_too_much and (shelf.scope == "user" or places.is_inside(folder)):
             self.library.lent += _around_secrets(folder, places, iter(range(10 * _MOST_FOLDERS)))
 

@@ -26,7 +26,7 @@ from tools.builtin.save_action import diff_for_card
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.documents.placeholders import refuse_placeholders
-from tools.policy.effects import Remember
+from tools.policy.effects import SaveKnowledge
 
 _DESCRIPTION = (
     "Propose a new skill, or a change to one: instructions for a kind of task, which later sessions load. "
@@ -138,7 +138,7 @@ class _Offer:
         title = f"{'Add' if is_new else 'Change'} the skill {revision.name}"
         card = ToolCard(title, "edit", tuple(FileLocation(diff.path) for diff in diffs), diffs)
         reason = f"Later sessions will follow this skill, which is kept in {revision.folder}."
-        return ToolAction(card, (Remember(reason),), self._run, self._set_aside)
+        return ToolAction(card, (SaveKnowledge(reason),), self._run, self._set_aside)
 
     async def refuse_if_unsaved(self) -> None:
         for path in (self._spelled(self.revision.folder / name) for name in self.revision.new):

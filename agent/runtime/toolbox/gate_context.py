@@ -57,9 +57,9 @@ class GateContext:
             readable_outside=lent,
         )
         if self.skills and workspace.is_local:
-            places = replace(places, lent=(*lent, *self._skills_beyond(places)))
+            places = replace(places, readable_outside=(*lent, *self._skills_beyond(places)))
         if self.hidden:
-            places = replace(places, own=(*places.guarded_folders, *self.hidden))
+            places = replace(places, guarded_folders=(*places.guarded_folders, *self.hidden))
         return Gate(mode, places, frozenset(grants), permissions, rejections, why_no_undo=self._why_no_undo())
 
     async def with_shell(self, gate: Gate) -> Gate:
@@ -92,7 +92,7 @@ class GateContext:
 
     async def _with_hooks(self, gate: Gate) -> Gate:
         hooks = await asyncio.to_thread(find_hook_paths, self.workspace.folders, self._view())
-        return replace(gate, places=replace(gate.classifier, hooks=hooks))
+        return replace(gate, classifier=replace(gate.classifier, hooks=hooks))
 
     def _view(self) -> FileView:
         if isinstance(self.workspace, RemoteWorkspace):

@@ -54,7 +54,7 @@ def auto(start, configure):
         configure(settings)
         agent = await start("auto")
         sandboxing = await agent.session.workspace.sandboxing()
-        require(sandboxing.watches, f"a sandbox that watches writes ({sandboxing.why_not})")
+        require(sandboxing.watches_writes, f"a sandbox that watches writes ({sandboxing.why_not})")
         return agent
 
     return auto

@@ -94,7 +94,11 @@ def test_each_rule_does_what_its_examples_say(scene):
     wrong += [c for table in TABLES for c in table["asks"] if not isinstance(scene.judge(c), Ask)]
     for command in (command for table in TABLES for command in table.get("confined", ())):
         confinement = scene.judge(command, "plan", sandbox=True).confinement
-        assert (confinement.writes, confinement.hides, type(scene.judge(command))) == (False, True, Ask)
+        assert (confinement.can_write, confinement.hides_secrets, type(scene.judge(command))) == (
+            False,
+            True,
+            Ask,
+        )
 
     assert wrong == []
 

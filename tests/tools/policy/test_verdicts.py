@@ -146,7 +146,7 @@ def test_a_repository_whose_settings_run_programs_is_not_read_freely(own_scene):
 
     assert "settings can make git run" in own_scene.judge("git status").reason
     confinement = own_scene.judge("git status", sandbox=True).confinement
-    assert (confinement.writes, confinement.hides) == (False, True)
+    assert (confinement.can_write, confinement.hides_secrets) == (False, True)
 
 
 def test_a_secret_in_the_environment_is_not_printed_unasked(own_scene):

@@ -97,14 +97,12 @@ class PathJudge:
                 or any(fnmatchcase(path.name, pattern) for pattern in only)
             ]
             if not contents.is_whole:
-                self.found.add("changes", f"{quote(display_name(folder))} is too large to check for secrets.")
+                self.found.add("changes", f"{quote(name(folder))} is too large to check for secrets.")
             elif follows_links and contents.ways_out:
-                way = quote(display_name(contents.ways_out[0]))
+                way = quote(name(contents.ways_out[0]))
                 self.found.add("changes", f"It may reach outside the workspace by way of {way}.")
             elif secrets:
-                self.found.add(
-                    "exposes", f"It would read {quote(display_name(secrets[0]))}, which may hold secrets."
-                )
+                self.found.add("exposes", f"It would read {quote(name(secrets[0]))}, which may hold secrets.")
 
     def write(self, word: Word, cwd: Path) -> Path | None:
         """Returns the path, if it is known and an ordinary part of the workspace."""

@@ -175,7 +175,7 @@ async def test_a_skills_folder_that_links_to_the_home_is_not_lent(start, put, ho
     put(user_home, "one")
     agent = await start("ask")
     await agent.prompt("hi", say("ok"))
-    assert agent.session.toolbox.gate().places.lent == ()
+    assert agent.session.toolbox.gate().classifier.readable_outside == ()
 
 
 @thorough
@@ -202,7 +202,7 @@ async def test_a_remote_backend_is_lent_nothing_and_is_told_why(use, start, put,
     agent = await start()
     await agent.prompt("hi", say("ok"))
     monkeypatch.setattr(agent.session.workspace, "is_local", False)
-    assert agent.session.toolbox.gate().places.lent == ()
+    assert agent.session.toolbox.gate().classifier.readable_outside == ()
     assert "not where your tools work" in await use(agent, "skill", name="pdf")
 
 
