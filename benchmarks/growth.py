@@ -118,7 +118,7 @@ async def fill(home: Path, cwd: Path, sessions: int, entries_each: int) -> str:
 
     def add(db: object, count: int) -> str:
         for _ in range(count):
-            hash_chain.extend(
+            hash_chain.append_entries(
                 db, last := insert_session(db, options, "A title"), (*turns(entries_each, chance),)
             )
         return last

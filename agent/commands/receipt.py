@@ -9,8 +9,10 @@ from pathlib import Path
 from agent.base.markdown import bullets, code, plain
 from agent.transcript.usage_text import describe_usage
 from sessions.ledger.entries import Reported
-from sessions.ledger.values import Change, unescape_path
-from sessions.reports.receipts import Call, Receipt
+from sessions.ledger.values import PathChange
+from sessions.ledger.values import unescape_path
+from sessions.reports.receipts import Receipt
+from sessions.reports.receipts import ReceiptCall
 from tools.workspace.folders import Folders
 
 _MOST_FILES = 200
@@ -58,7 +60,7 @@ def _describe_subagents(reports: Sequence[Reported], parent: str = "") -> Iterat
         yield from _describe_subagents(report.subagents, f"{parent}{report.name}/")
 
 
-def _describe_call(call: Call) -> str:
+def _describe_call(call: ReceiptCall) -> str:
     facts: list[str] = [call.status]
     if call.approval and call.approval.by:
         facts.append(f"{plain(call.approval.by)} answered {call.approval.choice}")
@@ -71,6 +73,6 @@ def _describe_call(call: Call) -> str:
     return f"{code(call.tool)}: {'; '.join(facts)}\n  - in: {code(call.input)}\n  - out: {code(call.output)}"
 
 
-def _describe_change(change: Change, folders: Folders) -> str:
+def _describe_change(change: PathChange, folders: Folders) -> str:
     verb = "created" if change.before is None else "deleted" if change.after is None else "changed"
     return f"{verb} {code(folders.display_name(Path(unescape_path(change.path))))}"

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from agent.config.home import Home
-from sessions.ledger.forks import Deletion, OutputFile
+from sessions.ledger.forks import DeletionPlan, OutputFile
 
 
-def remove_output(home: Home, session_ids: Collection[str], deletion: Deletion) -> None:
+def remove_output(home: Home, session_ids: Collection[str], deletion: DeletionPlan) -> None:
     files = set(deletion.freed_output)
     for session_id in session_ids:
         files.update(OutputFile(session_id, path.name) for path in home.output(session_id).glob("*"))

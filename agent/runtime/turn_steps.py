@@ -74,9 +74,11 @@ class TurnSteps:
         assert journal.lease is not None
         if self._calls.shift and self._calls.shift.is_over:
             raise ParkedError
-        asking = journal.lease.steering()  # which the ledger's thread answers meanwhile
+        asking = journal.lease.steering_admissions()  # which the ledger's thread answers meanwhile
         await self._briefing.state(await self._refresh())
-        admissions = await asking and await journal.lease.steering()  # one may have been withdrawn since
+        admissions = (
+            await asking and await journal.lease.steering_admissions()
+        )  # one may have been withdrawn since
         if self._model_calls == self._earlier_calls or any(
             admission.prompt.child for admission in admissions
         ):

@@ -77,7 +77,7 @@ def _unfinished_reply(journal: Journal, turn: list[Entry], live: bool) -> list[C
 
 async def recover_after_crash(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
-    _, strays = await asyncio.gather(journal.catch_up(), lease.strays())
+    _, strays = await asyncio.gather(journal.catch_up(), lease.abandoned_admissions())
     if turn := journal.history.open_turn():
         own = [stored.entry for stored in turn if stored.seq > journal.history.imported]
         await clean_up_workspace(own, toolbox.workspace)

@@ -11,7 +11,7 @@ from agent.transcript.frontend import Approval
 from agent.transcript.narrator import Narrator
 from agent.transcript.turn_ids import TurnIds
 from sessions.ledger.entries import Delegated, Prompt, Result
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Card, Text, ToolCall
 
@@ -20,7 +20,7 @@ _DEEPEST = 10  # an imported session could name itself as its child
 
 async def replay_events(
     ledger: Ledger,
-    stored: Sequence[Stored],
+    stored: Sequence[StoredEntry],
     session_id: str,
     running: Mapping[str, int],
     within: events.Subagent | None = None,

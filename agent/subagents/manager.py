@@ -30,7 +30,7 @@ from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Delegated, Entry, Note, Prompt, Reported
 from sessions.ledger.errors import UnknownSessionError
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.ledger import Ledger, SessionRecord
 from sessions.ledger.values import ChildStatus
 from tools.base.cancellation import uninterrupted
@@ -321,7 +321,7 @@ class SubagentManager:
             self.budget.below.pop(start.child, None)
         return report
 
-    async def _report(self, start: Delegated) -> tuple[Reported, list[Stored]]:
+    async def _report(self, start: Delegated) -> tuple[Reported, list[StoredEntry]]:
         run, live = await self._collector.run_of(start), self._runs.get(start.child)
         if not live:
             return await self._collector.report(start, run, self._cwd, "interrupted"), run

@@ -12,7 +12,7 @@ from agent.transcript import events
 from agent.transcript.frontend import Approval, ApprovalDecision, Frontend, Question
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Answered, Changed, Delegated, Entry, GitChanged
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import escape_path
 from tools.checkpoints.worktrees.worktree import Worktree
 
@@ -104,7 +104,7 @@ class ParentLink:
     def show(self, event: events.Event) -> None:
         self.tree.show(events.FromSubagent(self.child, event))
 
-    def note_shown(self, stored: Stored, is_live: bool) -> None:
+    def note_shown(self, stored: StoredEntry, is_live: bool) -> None:
         self.tree.heads[self.child.run] = stored.seq
 
     async def caught_up(self) -> None:

@@ -11,7 +11,7 @@ from agent.transcript.narrator import describe_ending, final_answer
 from agent.transcript.usage_text import describe_usage
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Delegated, Reported, usage_of
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import ChildStatus, total_usage
 from tools.checkpoints.changes import Change
 from tools.checkpoints.worktrees.merge_back import net_of
@@ -38,7 +38,7 @@ def role_of(start: Delegated | None) -> Role:
     return Role.model_validate(start.definition) if start and start.definition else Role()
 
 
-def run_of(stored: Sequence[Stored]) -> list[Stored]:
+def run_of(stored: Sequence[StoredEntry]) -> list[StoredEntry]:
     """Of a child's entries after a run's start, those of that run."""
     end = next(
         (place for place, each in enumerate(stored) if isinstance(each.entry, entries.TurnEnded)), None
@@ -46,7 +46,7 @@ def run_of(stored: Sequence[Stored]) -> list[Stored]:
     return list(stored if end is None else stored[: end + 1])
 
 
-def outstanding(stored: Iterable[Stored]) -> list[Delegated]:
+def outstanding(stored: Iterable[StoredEntry]) -> list[Delegated]:
     """The runs that have begun and have no report."""
     starts: dict[str, Delegated] = {}
     for entry in (each.entry for each in stored):
@@ -57,7 +57,7 @@ def outstanding(stored: Iterable[Stored]) -> list[Delegated]:
     return list(starts.values())
 
 
-def report_after(start: Delegated, stored: Iterable[Stored]) -> Reported | None:
+def report_after(start: Delegated, stored: Iterable[StoredEntry]) -> Reported | None:
     """The first report of that run, which is the one that carries its cost."""
     since = dropwhile(lambda entry: entry != start, (each.entry for each in stored))
     return next((e for e in since if isinstance(e, Reported) and e.child == start.child), None)
@@ -67,13 +67,13 @@ def as_earlier(report: Reported) -> Reported:
     return report.model_copy(update={"usage": None, "is_earlier": True})
 
 
-def changes_by_call(run: Sequence[Stored]) -> list[list[Change]]:
+def changes_by_call(run: Sequence[StoredEntry]) -> list[list[Change]]:
     return [changes_in([each.entry]) for each in run if isinstance(each.entry, entries.Changed)]
 
 
 def report_of(
     start: Delegated,
-    run: Sequence[Stored],
+    run: Sequence[StoredEntry],
     cwd: Path,
     *,
     otherwise: ChildStatus,

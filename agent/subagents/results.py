@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents import reports, worktree_merge
 from sessions.ledger.entries import Delegated, Reported
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import ChildStatus
 from tools.checkpoints.changes import blobs_of
@@ -21,11 +21,11 @@ class Collector:
     ledger: Ledger
     toolbox: Toolbox
 
-    async def run_of(self, start: Delegated) -> list[Stored]:
+    async def run_of(self, start: Delegated) -> list[StoredEntry]:
         return reports.run_of(await self.ledger.entries(start.child, after=start.after))
 
     async def report(
-        self, start: Delegated, run: list[Stored], cwd: Path, otherwise: ChildStatus
+        self, start: Delegated, run: list[StoredEntry], cwd: Path, otherwise: ChildStatus
     ) -> Reported:
         """With those of its own children that a crash kept it from collecting."""
         orphans = []
@@ -38,7 +38,7 @@ class Collector:
     async def merge(
         self,
         start: Delegated,
-        run: list[Stored],
+        run: list[StoredEntry],
         report: Reported,
         cwd: Path,
         merger: worktree_merge.Merger | None,

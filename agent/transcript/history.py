@@ -9,7 +9,7 @@ from agent.transcript.conversation import Conversation
 from agent.transcript.rejections import RejectionLog
 from sessions.ledger import entries
 from sessions.ledger.errors import LedgerError
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 
 E = TypeVar("E", bound=entries.Entry)
 
@@ -17,9 +17,9 @@ E = TypeVar("E", bound=entries.Entry)
 class History:
     def __init__(self, imported: int = 0) -> None:
         self.imported = imported  # this many entries were written elsewhere, and give no rights here
-        self.stored: list[Stored] = []
-        self.branch: list[Stored] = []
-        self.delegations: list[Stored] = []  # the branch's starts of subagents, and their reports
+        self.stored: list[StoredEntry] = []
+        self.branch: list[StoredEntry] = []
+        self.delegations: list[StoredEntry] = []  # the branch's starts of subagents, and their reports
         self.conversation = Conversation()
         self.grants: set[str] = set()
         self.disclosed: set[str] = set()  # the masks' ids of the secrets that the model has by right
@@ -33,7 +33,7 @@ class History:
     def head(self) -> int:
         return len(self.stored)
 
-    def add(self, stored: Stored) -> None:
+    def add(self, stored: StoredEntry) -> None:
         if stored.seq != self.head + 1 or not 0 <= stored.parent <= self.head:
             raise LedgerError(
                 f"Entry {self.head + 1} of this session is missing or out of place. Restore a backup."
@@ -61,7 +61,7 @@ class History:
             if usage.cost_usd is not None:
                 self.cost_usd = (self.cost_usd or 0) + usage.cost_usd
 
-    def branch_to(self, seq: int) -> list[Stored]:
+    def branch_to(self, seq: int) -> list[StoredEntry]:
         """The entries from the root to `seq`."""
         branch = []
         while seq:
@@ -81,7 +81,7 @@ class History:
                 case entries.Result(call_id=call_id) if call_id in started:
                     yield _nanoseconds(started[call_id]), _nanoseconds(stored.time)
 
-    def open_turn(self) -> list[Stored]:
+    def open_turn(self) -> list[StoredEntry]:
         """The entries of the turn that has not ended, if there is one."""
         turn = takewhile(lambda each: not isinstance(each.entry, entries.TurnEnded), reversed(self.branch))
         return list(turn)[::-1]
@@ -90,7 +90,7 @@ class History:
         """The open turn's entries of one kind."""
         return [stored.entry for stored in self.open_turn() if isinstance(stored.entry, kind)]
 
-    def _extend_branch(self, stored: Stored) -> None:
+    def _extend_branch(self, stored: StoredEntry) -> None:
         self.branch.append(stored)
         self.conversation.add(stored.entry)
         if stored.entry.kind in ("delegated", "reported"):

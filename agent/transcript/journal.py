@@ -11,7 +11,7 @@ from agent.transcript.narrator import Narrator
 from agent.transcript.turn_ids import TurnIds
 from sessions.ledger.entries import Entry
 from sessions.ledger.forks import OutputFile, output_named_in
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.ledger import Ledger, SessionRecord
 from sessions.ledger.turn_queue import Lease
 from tools.base.cancellation import uninterrupted
@@ -27,7 +27,9 @@ class Journal:
             None  # gives what is stored for an entry
         )
         self.on_stored: Callable[[Entry], Awaitable[None]] | None = None  # given each entry once it is stored
-        self.on_shown: Callable[[Stored, bool], None] | None = None  # told what was shown, and if it was live
+        self.on_shown: Callable[[StoredEntry, bool], None] | None = (
+            None  # told what was shown, and if it was live
+        )
         self.queue = ledger.queue(record.id)
         self.inherited_output: set[OutputFile] = set()  # of the session that this is a fork of
         self._created = record.created
@@ -110,7 +112,7 @@ class Journal:
         while warnings and self.listeners:
             self.emit(Notice("warning", "The ledger was restored", warnings.popleft()))
 
-    def _take(self, new: list[Stored], *, live: bool) -> None:
+    def _take(self, new: list[StoredEntry], *, live: bool) -> None:
         for stored in new:
             self.history.add(stored)
             if stored.time < self._created and stored.seq > self.history.imported:

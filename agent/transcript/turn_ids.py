@@ -3,7 +3,7 @@
 from agent.transcript.events import TurnUndoable
 from agent.transcript.undoable_turns import TurnEntries, did_anything, turn_id
 from sessions.ledger.entries import TurnEnded
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 
 
 class TurnIds:
@@ -12,7 +12,7 @@ class TurnIds:
     def __init__(self) -> None:
         self._turn: TurnEntries = []
 
-    def events_after(self, stored: Stored) -> list[TurnUndoable]:
+    def events_after(self, stored: StoredEntry) -> list[TurnUndoable]:
         self._turn.append(stored)
         if not isinstance(stored.entry, TurnEnded):
             return []

@@ -6,9 +6,9 @@ from pathlib import Path
 from agent.base.markdown import bullets, code
 from agent.transcript.history import History
 from sessions.ledger import entries
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 
-TurnEntries = list[Stored]
+TurnEntries = list[StoredEntry]
 
 NO_TURN = "There is no turn to take back."
 NOT_RUN_NOTE = "The previous message is not answered yet."
@@ -24,7 +24,7 @@ _SIGNS_OF_WORK = (
 )
 
 
-def finished_turns(branch: Sequence[Stored]) -> Iterator[TurnEntries]:
+def finished_turns(branch: Sequence[StoredEntry]) -> Iterator[TurnEntries]:
     turn: TurnEntries = []
     for stored in branch:
         turn.append(stored)
@@ -75,7 +75,7 @@ def list_turns(history: History) -> str:
     return bullets("Go back to before:", lines) or NO_TURN
 
 
-def quote_prompt(turn: Sequence[Stored]) -> str:
+def quote_prompt(turn: Sequence[StoredEntry]) -> str:
     """The turn's first prompt, as inline code."""
     prompts = (stored.entry for stored in turn if isinstance(stored.entry, entries.Prompt))
     return code(next((prompt.summary() for prompt in prompts), "a turn"))

@@ -9,18 +9,18 @@ from typing import Any, Literal, get_args
 from sessions.ledger.values import (
     CallStatus,
     Card,
-    Change,
     ChildStatus,
     GitChange,
     Image,
     Options,
     Part,
+    PathChange,
     PlanStep,
     Purpose,
     Resource,
-    Shape,
     Speech,
     StopReason,
+    StoredModel,
     Text,
     ToolCall,
     ToolSpec,
@@ -31,7 +31,7 @@ from sessions.ledger.values import (
 _MENTION = re.compile(r'(?<!\S)@("[^"\n]+"|\S+)')
 
 
-class Setup(Shape):
+class Setup(StoredModel):
     """The start of every request, frozen before the first one."""
 
     kind: Literal["setup"] = "setup"
@@ -44,14 +44,14 @@ class Setup(Shape):
     topics: dict[str, str] = {}  # noqa: RUF012 (digests of the parts of `system` that a note may replace)
 
 
-class Retooled(Shape):
+class Retooled(StoredModel):
     """From here on, requests list these tools."""
 
     kind: Literal["retooled"] = "retooled"
     tools: tuple[ToolSpec, ...]
 
 
-class Configured(Shape):
+class Configured(StoredModel):
     """The options changed; `note` tells the model how."""
 
     kind: Literal["configured"] = "configured"
@@ -59,7 +59,7 @@ class Configured(Shape):
     note: str = ""
 
 
-class Prompt(Shape):
+class Prompt(StoredModel):
     """What the user sent."""
 
     kind: Literal["prompt"] = "prompt"
@@ -95,7 +95,7 @@ def _words_of(part: Part) -> str:
     return part.text if isinstance(part, Text) else part.name if isinstance(part, Resource) else "[image]"
 
 
-class Note(Shape):
+class Note(StoredModel):
     """Talaria's words to the model."""
 
     kind: Literal["note"] = "note"
@@ -107,14 +107,14 @@ class Note(Shape):
     topics: dict[str, str] = {}  # noqa: RUF012 (the parts of the system prompt that it replaces, as in Setup)
 
 
-class Said(Shape):
+class Said(StoredModel):
     """An answer shown to the user and kept from the model, such as a slash command's."""
 
     kind: Literal["said"] = "said"
     text: str
 
 
-class Streamed(Shape):
+class Streamed(StoredModel):
     """A piece of a reply that is still arriving."""
 
     kind: Literal["streamed"] = "streamed"
@@ -122,7 +122,7 @@ class Streamed(Shape):
     thought: str = ""
 
 
-class Reply(Shape):
+class Reply(StoredModel):
     """A whole reply from the model. It supersedes the pieces streamed before it."""
 
     kind: Literal["reply"] = "reply"
@@ -142,7 +142,7 @@ class Reply(Shape):
     disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets that the model itself wrote in it
 
 
-class Consulted(Shape):
+class Consulted(StoredModel):
     """A model's answer to side work, which is no part of the conversation."""
 
     kind: Literal["consulted"] = "consulted"
@@ -153,7 +153,7 @@ class Consulted(Shape):
     usage: Usage | None = None
 
 
-class Hooked(Shape):
+class Hooked(StoredModel):
     """One of the user's hooks has run."""
 
     kind: Literal["hooked"] = "hooked"
@@ -163,7 +163,7 @@ class Hooked(Shape):
     call_id: str = ""
 
 
-class Rerouted(Shape):
+class Rerouted(StoredModel):
     """Requests go to a fallback from here on, or with no `model` back to the chosen one."""
 
     kind: Literal["rerouted"] = "rerouted"
@@ -171,7 +171,7 @@ class Rerouted(Shape):
     reason: str
 
 
-class Compacted(Shape):
+class Compacted(StoredModel):
     """From here on the model is given less of what came before, all of which stays in the ledger."""
 
     kind: Literal["compacted"] = "compacted"
@@ -185,7 +185,7 @@ class Compacted(Shape):
     parts: tuple[Text | Image, ...] = ()  # in place of the messages before those, where they are summarised
 
 
-class Delegated(Shape):
+class Delegated(StoredModel):
     """A subagent is given a goal. What it does is in its own session, `child`, past the entry `after`."""
 
     kind: Literal["delegated"] = "delegated"
@@ -201,7 +201,7 @@ class Delegated(Shape):
     in_background: bool = False
 
 
-class Reported(Shape):
+class Reported(StoredModel):
     """How a subagent's run ended."""
 
     kind: Literal["reported"] = "reported"
@@ -223,7 +223,7 @@ class Reported(Shape):
     is_earlier: bool = False  # a past turn paid for it
 
 
-class Crewed(Shape):
+class Crewed(StoredModel):
     """A crew begins, goes on, or is done."""
 
     kind: Literal["crewed"] = "crewed"
@@ -233,7 +233,7 @@ class Crewed(Shape):
     is_done: bool = False
 
 
-class Subcall(Shape):
+class Subcall(StoredModel):
     """A call made by running code or a merge, and not by the model, which does not see it."""
 
     kind: Literal["subcall"] = "subcall"
@@ -241,7 +241,7 @@ class Subcall(Shape):
     call: ToolCall
 
 
-class Announced(Shape):
+class Announced(StoredModel):
     """A tool call is understood and shown. Nothing has been done yet."""
 
     kind: Literal["announced"] = "announced"
@@ -249,13 +249,13 @@ class Announced(Shape):
     card: Card
 
 
-class Asked(Shape):
+class Asked(StoredModel):
     kind: Literal["asked"] = "asked"
     call_id: str
     reason: str
 
 
-class Answered(Shape):
+class Answered(StoredModel):
     kind: Literal["answered"] = "answered"
     call_id: str
     choice: Literal["once", "always", "reject", "unavailable"]
@@ -266,12 +266,12 @@ class Answered(Shape):
     paths: tuple[str, ...] = ()  # that the call was to read or change, escaped
 
 
-class Revoked(Shape):
+class Revoked(StoredModel):
     kind: Literal["revoked"] = "revoked"
     grants: tuple[str, ...]
 
 
-class Started(Shape):
+class Started(StoredModel):
     """The intent to run a call, stored before its effect."""
 
     kind: Literal["started"] = "started"
@@ -282,19 +282,19 @@ class Started(Shape):
     owner: str = ""  # marks the processes that it starts, so that they can be found after a crash
 
 
-class Changed(Shape):
+class Changed(StoredModel):
     """What a call does to files: stored before an edit, and after a command."""
 
     kind: Literal["changed"] = "changed"
     call_id: str
-    changes: tuple[Change, ...]
+    changes: tuple[PathChange, ...]
     gap: str = ""  # why they are not known
-    unsure: tuple[Change, ...] = ()  # made while a command ran: by it, by the user, or by both
+    unsure: tuple[PathChange, ...] = ()  # made while a command ran: by it, by the user, or by both
     others: tuple[str, ...] = ()  # escaped paths that changed while an unsandboxed command ran, but not by it
     made_at: str = ""  # set where other entries came between the changes and this one
 
 
-class GitChanged(Shape):
+class GitChanged(StoredModel):
     """How repositories stood before a call, or what a command did to them."""
 
     kind: Literal["git_changed"] = "git_changed"
@@ -302,7 +302,7 @@ class GitChanged(Shape):
     changes: tuple[GitChange, ...]
 
 
-class Result(Shape):
+class Result(StoredModel):
     kind: Literal["result"] = "result"
     call_id: str
     status: CallStatus
@@ -315,35 +315,35 @@ class Result(Shape):
     disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets in it, whose reading the user approved
 
 
-class Planned(Shape):
+class Planned(StoredModel):
     kind: Literal["planned"] = "planned"
     steps: tuple[PlanStep, ...]
 
 
-class Cleared(Shape):
+class Cleared(StoredModel):
     """The model forgets the conversation before this entry."""
 
     kind: Literal["cleared"] = "cleared"
 
 
-class Undone(Shape):
+class Undone(StoredModel):
     """Begins a branch from before the turns taken back. It is stored before its `changes` are made."""
 
     kind: Literal["undone"] = "undone"
     tip: int  # the end of the branch that is left
-    changes: tuple[Change, ...]
+    changes: tuple[PathChange, ...]
     repositories: tuple[GitChange, ...] = ()
 
 
-class Redone(Shape):
+class Redone(StoredModel):
     """Goes on from the `tip` of an undo, and takes that undo's changes back; or takes back only some."""
 
     kind: Literal["redone"] = "redone"
-    changes: tuple[Change, ...]
+    changes: tuple[PathChange, ...]
     repositories: tuple[GitChange, ...] = ()
 
 
-class Parked(Shape):
+class Parked(StoredModel):
     """A job's turn is left open, for any process to go on with."""
 
     kind: Literal["parked"] = "parked"
@@ -351,7 +351,7 @@ class Parked(Shape):
     seen: dict[str, tuple[str, int | None]] = {}  # noqa: RUF012 (pydantic copies it)
 
 
-class TurnEnded(Shape):
+class TurnEnded(StoredModel):
     kind: Literal["turn_ended"] = "turn_ended"
     reason: StopReason
     detail: str = ""  # for the user

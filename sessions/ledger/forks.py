@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sessions.ledger import hash_chain
 from sessions.ledger.entries import Delegated, Entry, Note, Reported, Result
 from sessions.ledger.errors import DamagedEntryError, UnknownSessionError
-from sessions.ledger.ledger import PARENT, Ledger, SessionRecord, select_session
+from sessions.ledger.ledger import PARENT_ID_SQL, Ledger, SessionRecord, select_session
 
 _OUTPUT_PATH = re.compile(r"output[/\\]+([0-9a-f-]{36})[/\\]+([0-9a-f]{12}\.\w+)")
 
@@ -23,7 +23,7 @@ class OutputFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Deletion:
+class DeletionPlan:
     sessions: list[str]
     kept_output: set[OutputFile]  # which forks still need
     freed_output: set[OutputFile]  # of sessions that were deleted earlier
@@ -47,17 +47,17 @@ def subagents_of(db: sqlite3.Connection, record: SessionRecord) -> dict[str, Ses
     return found
 
 
-async def plan_deletion(ledger: Ledger, session_ids: Collection[str]) -> Deletion:
+async def plan_deletion(ledger: Ledger, session_ids: Collection[str]) -> DeletionPlan:
     """All that goes with these sessions."""
 
-    def transaction(db: sqlite3.Connection) -> Deletion:
+    def transaction(db: sqlite3.Connection) -> DeletionPlan:
         inherited = _with_subagents(db, _forks_among(db, session_ids))
         doomed = _with_dependants(db, session_ids, inherited)
         needed = _with_subagents(db, _copies_of(db, doomed) - doomed) - set(session_ids)
 
         kept = _output_of(db, needed)
         freed = {file for file in _output_of(db, inherited) - kept if not _exists(db, file.session)}
-        return Deletion(sorted(doomed - needed), kept, freed)
+        return DeletionPlan(sorted(doomed - needed), kept, freed)
 
     return await ledger.database.read(transaction)
 
@@ -68,7 +68,7 @@ def _children_of(db: sqlite3.Connection, record: SessionRecord) -> dict[str, Ses
         WHERE session = ? AND kind IN ('delegated', 'reported') ORDER BY seq"""
     for row in db.execute(query, (record.id,)).fetchall():
         try:
-            stored = hash_chain.parse(record.id, hash_chain.Row(*row))
+            stored = hash_chain.parse_row(record.id, hash_chain.EntryRow(*row))
         except DamagedEntryError:  # a damaged session can still be deleted
             continue
         match stored.entry:
@@ -98,7 +98,9 @@ def _with_subagents(db: sqlite3.Connection, session_ids: Iterable[str]) -> set[s
 
 def _with_dependants(db: sqlite3.Connection, session_ids: Iterable[str], inherited: set[str]) -> set[str]:
     """With their own subagents, and those that they `inherited` from a session that is gone."""
-    parents = dict(db.execute(f"SELECT id, {PARENT} FROM sessions WHERE {PARENT} IS NOT NULL").fetchall())
+    parents = dict(
+        db.execute(f"SELECT id, {PARENT_ID_SQL} FROM sessions WHERE {PARENT_ID_SQL} IS NOT NULL").fetchall()
+    )
     found = set(session_ids)
     found.update(child for child in inherited & parents.keys() if not _exists(db, parents[child]))
     while children := {child for child, parent in parents.items() if parent in found} - found:

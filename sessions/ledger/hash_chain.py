@@ -16,7 +16,7 @@ from sessions.ledger.errors import DamagedEntryError
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-class Row(NamedTuple):
+class EntryRow(NamedTuple):
     """An entry as stored. `seq` counts from 1; `parent` is the entry it follows in the tree, or 0."""
 
     seq: int
@@ -28,7 +28,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class StoredEntry:
     """An entry and its place in the session."""
 
     seq: int
@@ -52,13 +52,13 @@ def to_json(shape: BaseModel) -> str:
     return storable(json.dumps(shape.model_dump(), ensure_ascii=False, separators=(",", ":")))
 
 
-def link(previous: str, seq: int, parent: int, time: str, kind: str, body: str) -> str:
+def entry_hash(previous: str, seq: int, parent: int, time: str, kind: str, body: str) -> str:
     """The hash of an entry, given the hash of the one written before it ('' for the first)."""
     text = f"{previous}\n{seq}\n{parent}\n{time}\n{kind}\n{body}"
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-def parse(session_id: str, row: Row) -> Stored:
+def parse_row(session_id: str, row: EntryRow) -> StoredEntry:
     try:
         entry = ENTRY_TYPES[row.kind].model_validate_json(row.body)
     except (KeyError, ValueError) as error:
@@ -66,17 +66,17 @@ def parse(session_id: str, row: Row) -> Stored:
             f"Entry {row.seq} of session {session_id} cannot be read: it is damaged, or a newer Talaria "
             "wrote it. Upgrade Talaria, or restore the ledger from a backup."
         ) from error
-    return Stored(row.seq, row.parent, row.time, row.hash, entry)
+    return StoredEntry(row.seq, row.parent, row.time, row.hash, entry)
 
 
-def select(db: sqlite3.Connection, session_id: str, after: int = 0) -> list[Row]:
+def select_rows(db: sqlite3.Connection, session_id: str, after: int = 0) -> list[EntryRow]:
     query = (
         "SELECT seq, parent, time, kind, body, hash FROM entries WHERE session = ? AND seq > ? ORDER BY seq"
     )
-    return [Row(*row) for row in db.execute(query, (session_id, after))]
+    return [EntryRow(*row) for row in db.execute(query, (session_id, after))]
 
 
-def insert(db: sqlite3.Connection, session_id: str, rows: list[Row]) -> None:
+def insert_rows(db: sqlite3.Connection, session_id: str, rows: list[EntryRow]) -> None:
     """Store `rows` and make the last one the session's head."""
     db.executemany(
         "INSERT INTO entries (session, seq, parent, time, kind, body, hash) VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -89,9 +89,9 @@ def insert(db: sqlite3.Connection, session_id: str, rows: list[Row]) -> None:
         )
 
 
-def extend(
+def append_entries(
     db: sqlite3.Connection, session_id: str, entries: tuple[Entry, ...], parent: int | None = None
-) -> list[Row]:
+) -> list[EntryRow]:
     """Append `entries` after the head, or as a new branch from `parent`."""
     seq, previous = db.execute("SELECT head, head_hash FROM sessions WHERE id = ?", (session_id,)).fetchone()
     parent = seq if parent is None else parent
@@ -99,8 +99,8 @@ def extend(
     for entry in entries:
         seq += 1
         fields = (seq, parent, now(), entry.kind, to_json(entry))
-        previous = link(previous, *fields)
-        rows.append(Row(*fields, previous))
+        previous = entry_hash(previous, *fields)
+        rows.append(EntryRow(*fields, previous))
         parent = seq
-    insert(db, session_id, rows)
+    insert_rows(db, session_id, rows)
     return rows

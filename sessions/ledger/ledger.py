@@ -10,13 +10,13 @@ from sessions.ledger import hash_chain
 from sessions.ledger.database import Database
 from sessions.ledger.deletion import delete_sessions
 from sessions.ledger.errors import LedgerError, UnknownSessionError
-from sessions.ledger.hash_chain import Stored
-from sessions.ledger.process_liveness import Presence
-from sessions.ledger.turn_queue import Queue
+from sessions.ledger.hash_chain import StoredEntry
+from sessions.ledger.process_liveness import ProcessLiveness
+from sessions.ledger.turn_queue import TurnQueue
 from sessions.ledger.values import Options
 
 _SELECT = "SELECT id, options, title, created, updated, head, head_hash, imported FROM sessions"
-PARENT = "CASE WHEN json_valid(options) THEN json_extract(options, '$.parent') END"
+PARENT_ID_SQL = "CASE WHEN json_valid(options) THEN json_extract(options, '$.parent') END"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Ledger:
         self.database = Database(path)
         # Only SQLite may open these, or the files whose names extend theirs: closing one drops its locks.
         self.own_paths = (path, path.parent / "ledger.alive")
-        self.presence = Presence(self.own_paths[1])
+        self.liveness = ProcessLiveness(self.own_paths[1])
 
     async def create(self, options: Options) -> SessionRecord:
         return await self.database.write(lambda db: select_session(db, insert_session(db, options)))
@@ -53,7 +53,7 @@ class Ledger:
         with_children: bool = False,
     ) -> list[SessionRecord]:
         """Sessions, latest first. `before` is the (updated, id) at which an earlier page ended."""
-        conditions, values = ["1" if with_children else f"{PARENT} IS NULL"], list[object]()
+        conditions, values = ["1" if with_children else f"{PARENT_ID_SQL} IS NULL"], list[object]()
         if cwd is not None:
             conditions.append("cwd = ?")
             values.append(hash_chain.storable(cwd))
@@ -71,10 +71,12 @@ class Ledger:
             lambda db: [row[0] for row in db.execute(query, (hash_chain.storable(prefix),))]
         )
 
-    async def entries(self, session_id: str, *, after: int = 0) -> list[Stored]:
+    async def entries(self, session_id: str, *, after: int = 0) -> list[StoredEntry]:
         """Entries on every branch, in the order they were written."""
         return await self.database.read(
-            lambda db: [hash_chain.parse(session_id, row) for row in hash_chain.select(db, session_id, after)]
+            lambda db: [
+                hash_chain.parse_row(session_id, row) for row in hash_chain.select_rows(db, session_id, after)
+            ]
         )
 
     async def set_options(self, session_id: str, options: Options) -> None:
@@ -91,11 +93,11 @@ class Ledger:
         """A new session with the same entries, up to the end of the last finished turn."""
 
         def transaction(db: sqlite3.Connection) -> SessionRecord:
-            source, rows = select_session(db, session_id), hash_chain.select(db, session_id)
+            source, rows = select_session(db, session_id), hash_chain.select_rows(db, session_id)
             while rows and rows[-1].kind != "turn_ended":
                 rows.pop()
             fork_id = insert_session(db, options, source.title)
-            hash_chain.insert(db, fork_id, rows)
+            hash_chain.insert_rows(db, fork_id, rows)
             # What was allowed and changed in one folder says nothing about another.
             imported = source.imported if options.cwd == source.options.cwd else len(rows)
             query = "UPDATE sessions SET updated = created, imported = ? WHERE id = ?"
@@ -109,11 +111,13 @@ class Ledger:
 
         def transaction(db: sqlite3.Connection) -> list[SessionRecord]:
             query = "SELECT session, owner FROM leases UNION SELECT session, owner FROM admissions"
-            busy = {session for session, owner in db.execute(query) if self.presence.is_alive(owner)}
+            busy = {session for session, owner in db.execute(query) if self.liveness.is_alive(owner)}
             busy.update(
                 row[0] for row in db.execute("SELECT session FROM jobs WHERE due NOTNULL OR state = 'parked'")
             )
-            rows = db.execute(f"{_SELECT} WHERE updated < ? AND {PARENT} IS NULL ORDER BY updated", (time,))
+            rows = db.execute(
+                f"{_SELECT} WHERE updated < ? AND {PARENT_ID_SQL} IS NULL ORDER BY updated", (time,)
+            )
             return [_record(*row) for row in rows if row[0] not in busy]
 
         return await self.database.write(transaction)
@@ -121,8 +125,8 @@ class Ledger:
     async def delete(self, session_ids: list[str]) -> None:
         await self.database.run(lambda db: delete_sessions(db, self.database.path, session_ids))
 
-    def queue(self, session_id: str) -> Queue:
-        return Queue(self.database, self.presence, session_id)
+    def queue(self, session_id: str) -> TurnQueue:
+        return TurnQueue(self.database, self.liveness, session_id)
 
     async def check(self) -> None:
         """Raise unless the file is sound and can be written."""
@@ -138,7 +142,7 @@ class Ledger:
 
     async def close(self) -> None:
         await self.database.close()
-        self.presence.close()
+        self.liveness.close()
 
     async def _update(self, query: str, *values: str, session_id: str) -> None:
         if not await self.database.write(lambda db: db.execute(query, (*values, session_id)).rowcount):

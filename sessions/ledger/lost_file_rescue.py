@@ -124,7 +124,7 @@ def _merge_session(old: sqlite3.Connection, new: sqlite3.Connection, session: tu
 
     for table in ("admissions", "leases"):  # a backup's prompts have been run since
         new.execute(f"DELETE FROM {table} WHERE session = ?", (session_id,))
-    hash_chain.insert(new, session_id, hash_chain.select(old, session_id, their_head))
+    hash_chain.insert_rows(new, session_id, hash_chain.select_rows(old, session_id, their_head))
     _merge_row(new, "sessions", session)
 
 

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 
-class Presence:
+class ProcessLiveness:
     """Use from the ledger's thread, inside a write transaction, so that no two probes overlap."""
 
     def __init__(self, folder: Path) -> None:
@@ -18,7 +18,7 @@ class Presence:
         self._name = uuid.uuid4().hex
         self._lock: sqlite3.Connection | None = None
 
-    def name(self) -> str:
+    def register(self) -> str:
         """This process's name. The call makes it known as alive, also after its file has been deleted."""
         if self._lock is None or not (self._folder / self._name).exists():
             self.close()

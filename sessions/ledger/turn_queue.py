@@ -10,8 +10,8 @@ from sessions.ledger.database import Database
 from sessions.ledger.durability import must_be_durable
 from sessions.ledger.entries import Entry, Prompt
 from sessions.ledger.errors import LeaseLostError, UnknownSessionError
-from sessions.ledger.hash_chain import Stored
-from sessions.ledger.process_liveness import Presence
+from sessions.ledger.hash_chain import StoredEntry
+from sessions.ledger.process_liveness import ProcessLiveness
 
 _UNFINISHED_JOB = "SELECT id, owner FROM jobs WHERE session = ? AND state IN ('queued', 'running', 'parked')"
 
@@ -43,7 +43,7 @@ class Delivered:
 class Lease:
     """The right to write to a session. Every write checks it, in the same transaction."""
 
-    def __init__(self, database: Database, presence: Presence, session_id: str, token: str) -> None:
+    def __init__(self, database: Database, presence: ProcessLiveness, session_id: str, token: str) -> None:
         self._database = database
         self._presence = presence
         self._session_id = session_id
@@ -51,19 +51,19 @@ class Lease:
 
     async def append(
         self, *entries: Entry, parent: int | None = None, admission: int | None = None, durable: bool = True
-    ) -> list[Stored]:
+    ) -> list[StoredEntry]:
         """Store `entries` all or none, taking `admission` off the queue with them.
 
         It waits for the disk if they are of a kind that needs that, unless `durable` is false.
         """
 
-        def transaction(db: sqlite3.Connection) -> list[Stored]:
+        def transaction(db: sqlite3.Connection) -> list[StoredEntry]:
             self._check(db)
             if admission is not None:
                 db.execute("DELETE FROM admissions WHERE id = ?", (admission,))
-            rows = hash_chain.extend(db, self._session_id, entries, parent)
+            rows = hash_chain.append_entries(db, self._session_id, entries, parent)
             # Read back from the text, so that memory holds just what a later process would load.
-            return [hash_chain.parse(self._session_id, row) for row in rows]
+            return [hash_chain.parse_row(self._session_id, row) for row in rows]
 
         return await self._database.write(transaction, durable=durable and must_be_durable(entries))
 
@@ -75,7 +75,7 @@ class Lease:
         values = (self._session_id, self._token)
         await self._database.write(lambda db: db.execute(query, values).close(), durable=False)
 
-    async def strays(self) -> list[Admission]:
+    async def abandoned_admissions(self) -> list[Admission]:
         """Admissions that nobody will run: their sender withdrew them or died."""
 
         def transaction(db: sqlite3.Connection) -> list[Admission]:
@@ -87,7 +87,7 @@ class Lease:
 
         return await self._database.write(transaction)
 
-    def steering(self) -> Awaitable[list[Admission]]:
+    def steering_admissions(self) -> Awaitable[list[Admission]]:
         """Admissions that ask to join the running turn."""
         query = """SELECT id, prompt, owner FROM admissions
             WHERE session = ? AND steering AND owner NOTNULL ORDER BY id"""
@@ -96,12 +96,12 @@ class Lease:
         )
 
     def _admission(self, admission_id: int, prompt: str, owner: str | None) -> Admission:
-        is_ours = owner == self._presence.name()
+        is_ours = owner == self._presence.register()
         return Admission(admission_id, Prompt.model_validate_json(prompt), owner is None, is_ours)
 
     def _beat(self, db: sqlite3.Connection) -> None:
         self._check(db)
-        self._presence.name()  # which shows this process as alive again if its file was deleted
+        self._presence.register()  # which shows this process as alive again if its file was deleted
         db.execute("UPDATE leases SET beat = beat + 1 WHERE session = ?", (self._session_id,))
 
     def _check(self, db: sqlite3.Connection) -> None:
@@ -111,10 +111,10 @@ class Lease:
             raise LeaseLostError
 
 
-class Queue:
+class TurnQueue:
     """One session's queue, as this process sees it. The process makes one claim at a time, in order."""
 
-    def __init__(self, database: Database, presence: Presence, session_id: str) -> None:
+    def __init__(self, database: Database, presence: ProcessLiveness, session_id: str) -> None:
         self._database = database
         self._presence = presence
         self._session_id = session_id
@@ -130,7 +130,9 @@ class Queue:
             if replacing:
                 query = "DELETE FROM admissions WHERE session = ? AND prompt = ?"
                 db.execute(query, (self._session_id, hash_chain.to_json(prompt)))
-            return Admission(insert_admission(db, self._session_id, self._presence.name(), prompt), prompt)
+            return Admission(
+                insert_admission(db, self._session_id, self._presence.register(), prompt), prompt
+            )
 
         return await self._database.write(transaction)
 
@@ -155,7 +157,7 @@ class Queue:
             if admission and not db.execute(query, (admission.id,)).fetchone():
                 return Delivered()
             job, owner = db.execute(_UNFINISHED_JOB, (self._session_id,)).fetchone() or (None, None)
-            is_ours = owner == self._presence.name()
+            is_ours = owner == self._presence.register()
             if job and not is_ours:
                 return Obstacle(job=job)
             if (holder := self._holder(db)) and holder != overrule:
@@ -169,7 +171,7 @@ class Queue:
             token = uuid.uuid4().hex
             db.execute(
                 "INSERT OR REPLACE INTO leases (session, owner, token) VALUES (?, ?, ?)",
-                (self._session_id, self._presence.name(), token),
+                (self._session_id, self._presence.register(), token),
             )
             return Lease(self._database, self._presence, self._session_id, token)
 
@@ -177,7 +179,7 @@ class Queue:
 
     def _holder(self, db: sqlite3.Connection) -> Obstacle | None:
         query = "SELECT owner, token, beat FROM leases WHERE session = ? AND owner != ?"
-        for owner, token, beat in db.execute(query, (self._session_id, self._presence.name())).fetchall():
+        for owner, token, beat in db.execute(query, (self._session_id, self._presence.register())).fetchall():
             if self._presence.is_alive(owner):
                 return Obstacle(lease=(token, beat))
         return None
@@ -186,7 +188,9 @@ class Queue:
         query = (
             "SELECT id, owner FROM admissions WHERE session = ? AND owner != ? AND NOT overtaken ORDER BY id"
         )
-        for admission_id, owner in db.execute(query, (self._session_id, self._presence.name())).fetchall():
+        for admission_id, owner in db.execute(
+            query, (self._session_id, self._presence.register())
+        ).fetchall():
             if admission and admission_id > admission.id:
                 break
             if self._presence.is_alive(owner):

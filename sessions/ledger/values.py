@@ -31,7 +31,7 @@ CallStatus = Literal["done", "failed", "refused", "rejected", "skipped", "cancel
 _SHARED_NAMES: dict[frozenset[str], set[str]] = {}
 
 
-class Shape(BaseModel):
+class StoredModel(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True)
 
     def model_post_init(self, _context: object) -> None:
@@ -40,7 +40,7 @@ class Shape(BaseModel):
         object.__setattr__(self, "__pydantic_fields_set__", _SHARED_NAMES.setdefault(frozenset(names), names))
 
 
-class Options(Shape):
+class Options(StoredModel):
     """What the user has chosen for a session."""
 
     cwd: str
@@ -56,18 +56,18 @@ class Options(Shape):
     tool_switches: tuple[str, ...] = ()  # each "+" or "-" and a toolset or tool, in the order given
 
 
-class Text(Shape):
+class Text(StoredModel):
     type: Literal["text"] = "text"
     text: str
 
 
-class Image(Shape):
+class Image(StoredModel):
     type: Literal["image"] = "image"
     mime_type: str
     data: str  # base64
 
 
-class Resource(Shape):
+class Resource(StoredModel):
     """Something attached to a prompt: embedded when `text` is set, else a link."""
 
     type: Literal["resource"] = "resource"
@@ -78,7 +78,7 @@ class Resource(Shape):
     lines: tuple[int, int] | None = None
 
 
-class Speech(Shape):
+class Speech(StoredModel):
     """A recording. Its words are a part of their own, and no Text, so that they are never a slash command."""
 
     type: Literal["speech"] = "speech"
@@ -95,20 +95,20 @@ class Speech(Shape):
 Part = Text | Image | Resource | Speech
 
 
-class ToolSpec(Shape):
+class ToolSpec(StoredModel):
     name: str
     description: str
     parameters: dict[str, Any]
 
 
-class ToolCall(Shape):
+class ToolCall(StoredModel):
     id: str
     name: str
     arguments: str  # as the model wrote them, so not always JSON
     extra: dict[str, Any] = {}  # provider fields that must go back untouched
 
 
-class Usage(Shape):
+class Usage(StoredModel):
     input_tokens: int  # cached ones included
     output_tokens: int
     cached_tokens: int | None = None
@@ -139,19 +139,19 @@ def total_usage(usages: Sequence[Usage]) -> Usage | None:
     )
 
 
-class Diff(Shape):
+class Diff(StoredModel):
     path: str
     old: str | None  # None: the file did not exist
     new: str | None  # None: the file is deleted
     skipped: int = 0  # lines that come before these texts, in a file too long to show whole
 
 
-class Location(Shape):
+class Location(StoredModel):
     path: str
     line: int | None = None
 
 
-class Card(Shape):
+class Card(StoredModel):
     """How a tool call is shown to the user."""
 
     title: str
@@ -163,12 +163,12 @@ class Card(Shape):
     code: str | None = None
 
 
-class PlanStep(Shape):
+class PlanStep(StoredModel):
     text: str
     status: Literal["pending", "in_progress", "completed"]
 
 
-class Version(Shape):
+class PathVersion(StoredModel):
     """What was at a path."""
 
     kind: Literal["file", "link", "folder", "ignored"]
@@ -176,13 +176,13 @@ class Version(Shape):
     mode: int | None = None
 
 
-class Change(Shape):
+class PathChange(StoredModel):
     path: str  # escaped
-    before: Version | None
-    after: Version | None
+    before: PathVersion | None
+    after: PathVersion | None
 
 
-class GitChange(Shape):
+class GitChange(StoredModel):
     """What became of a git repository. With no `after`, it is only how the repository was found."""
 
     folder: str  # the top of its working tree, escaped

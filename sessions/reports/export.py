@@ -11,13 +11,13 @@ from sessions.ledger import hash_chain
 from sessions.ledger.entries import Delegated, Entry, Reported
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.forks import subagents_of
-from sessions.ledger.hash_chain import Row
+from sessions.ledger.hash_chain import EntryRow
 from sessions.ledger.ledger import Ledger, SessionRecord, insert_session, select_session
-from sessions.ledger.values import Options, Shape
-from sessions.reports.verify import first_fault
+from sessions.ledger.values import Options, StoredModel
+from sessions.reports.verify import first_chain_problem
 
 
-class ExportedEntry(Shape):
+class ExportedEntry(StoredModel):
     seq: int
     parent: int
     time: str
@@ -26,7 +26,7 @@ class ExportedEntry(Shape):
     hash: str
 
 
-class ExportedSession(Shape):
+class ExportedSession(StoredModel):
     id: uuid.UUID
     title: str | None
     options: Options
@@ -36,18 +36,18 @@ class ExportedSession(Shape):
     entries: tuple[ExportedEntry, ...]
 
 
-class Export(ExportedSession):
+class SessionExport(ExportedSession):
     # The second must account for every subagent. A session that has none is still written as the first.
     format: Literal["talaria-session-1", "talaria-session-2"]
     subagents: tuple[ExportedSession, ...] = ()  # of every depth
     absent_subagents: tuple[str, ...] = ()  # the ids of those that the exporting ledger lacked
 
 
-async def export_session(ledger: Ledger, session_id: str) -> Export:
-    def transaction(db: sqlite3.Connection) -> Export:
+async def export_session(ledger: Ledger, session_id: str) -> SessionExport:
+    def transaction(db: sqlite3.Connection) -> SessionExport:
         record = select_session(db, session_id)
         subagents = subagents_of(db, record)
-        return Export.model_validate(
+        return SessionExport.model_validate(
             {
                 **_fields_of(db, record),
                 "format": "talaria-session-2" if subagents else "talaria-session-1",
@@ -59,10 +59,10 @@ async def export_session(ledger: Ledger, session_id: str) -> Export:
     return await ledger.database.read(transaction)
 
 
-def read_export(text: str) -> Export:
+def read_export(text: str) -> SessionExport:
     """Raises ValueError, with the reason, unless `text` is a whole and unaltered export."""
     try:
-        export = Export.model_validate_json(text)
+        export = SessionExport.model_validate_json(text)
     except ValidationError as error:
         fault = next((each for each in error.errors() if each["loc"] == ("format",)), error.errors()[0])
         place = ".".join(map(str, fault["loc"]))
@@ -81,7 +81,7 @@ def read_export(text: str) -> Export:
     return export
 
 
-def lacking_subagents(export: Export) -> list[str]:
+def missing_subagent_names(export: SessionExport) -> list[str]:
     """The names of the subagents whose own sessions `export` does not hold."""
     held = {str(child.id) for child in export.subagents}
     names = {
@@ -94,7 +94,7 @@ def lacking_subagents(export: Export) -> list[str]:
 
 
 async def import_session(
-    ledger: Ledger, export: Export, cwd: str | None = None
+    ledger: Ledger, export: SessionExport, cwd: str | None = None
 ) -> tuple[SessionRecord, bool]:
     """The session, and whether it is new here. One that has the same id and has changed is left as it is.
 
@@ -131,7 +131,7 @@ def _import_subagent(db: sqlite3.Connection, child: ExportedSession, cwd: str, p
 
     head, head_hash, imported = known
     if 0 < head == imported < child.head and child.entries[head - 1].hash == head_hash:
-        hash_chain.insert(db, str(child.id), _rows(child)[head:])
+        hash_chain.insert_rows(db, str(child.id), _rows(child)[head:])
         db.execute("UPDATE sessions SET imported = head WHERE id = ?", (str(child.id),))
 
 
@@ -143,18 +143,18 @@ def _insert(
         update={"cwd": cwd, "mode": mode, "extra_roots": (), "backend": None, "parent": parent}
     )
     insert_session(db, options, session.title, session_id)
-    hash_chain.insert(db, session_id, _rows(session))
+    hash_chain.insert_rows(db, session_id, _rows(session))
     query = "UPDATE sessions SET imported = head, updated = created, created = ? WHERE id = ?"
     db.execute(query, (session.created.isoformat(timespec="microseconds"), session_id))
 
 
 def _check_chain(session: ExportedSession) -> None:
     rows = _rows(session)
-    if broken := first_fault(rows, session.head, session.head_hash):
+    if broken := first_chain_problem(rows, session.head, session.head_hash):
         raise ValueError(f"It has been changed since it was exported. {broken}")
     for row in rows:
         try:
-            hash_chain.parse(str(session.id), row)
+            hash_chain.parse_row(str(session.id), row)
             is_sound = 0 <= row.parent < row.seq and datetime.fromisoformat(row.time).tzinfo is not None
         except (LedgerError, ValueError):
             is_sound = False
@@ -162,7 +162,7 @@ def _check_chain(session: ExportedSession) -> None:
             raise ValueError(f"Entry {row.seq} is malformed, or a newer Talaria wrote it.")
 
 
-def _check_subagents(export: Export) -> None:
+def _check_subagents(export: SessionExport) -> None:
     """Each must be there, as its parent sealed it, and nothing else may be."""
     changed = "It has been changed since it was exported."
     hashes = {str(child.id): {entry.hash for entry in child.entries} for child in export.subagents}
@@ -178,7 +178,7 @@ def _check_subagents(export: Export) -> None:
                 raise ValueError(f"{changed} The entries of the subagent {entry.name} were cut or replaced.")
 
 
-def _parents_in(export: Export) -> dict[str, str]:
+def _parents_in(export: SessionExport) -> dict[str, str]:
     """The id of each subagent that the session leads to, and of its parent."""
     unvisited = {str(child.id): child for child in export.subagents if child.id != export.id}
     parents: dict[str, str] = {}
@@ -194,14 +194,14 @@ def _parents_in(export: Export) -> dict[str, str]:
 
 def _delegations_in(session: ExportedSession) -> list[Delegated | Reported]:
     rows = (row for row in _rows(session) if row.kind in ("delegated", "reported"))
-    entries: list[Entry] = [hash_chain.parse(str(session.id), row).entry for row in rows]
+    entries: list[Entry] = [hash_chain.parse_row(str(session.id), row).entry for row in rows]
     started = {entry.child for entry in entries if isinstance(entry, Delegated)}
     return [each for each in entries if isinstance(each, Delegated | Reported) and each.child in started]
 
 
 def _fields_of(db: sqlite3.Connection, record: SessionRecord) -> dict[str, object]:
-    return {**vars(record), "entries": hash_chain.select(db, record.id)}
+    return {**vars(record), "entries": hash_chain.select_rows(db, record.id)}
 
 
-def _rows(session: ExportedSession) -> list[Row]:
-    return [Row(**dict(entry)) for entry in session.entries]
+def _rows(session: ExportedSession) -> list[EntryRow]:
+    return [EntryRow(**dict(entry)) for entry in session.entries]

@@ -7,21 +7,30 @@ from pydantic import Field, PositiveInt
 
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Hooked, Reported
-from sessions.ledger.hash_chain import Stored
-from sessions.ledger.values import CallStatus, Change, Mode, Options, Shape, StopReason, Usage, total_usage
+from sessions.ledger.hash_chain import StoredEntry
+from sessions.ledger.values import (
+    CallStatus,
+    Mode,
+    Options,
+    PathChange,
+    StopReason,
+    StoredModel,
+    Usage,
+    total_usage,
+)
 
 _Brief = entries.Setup | entries.Note | entries.Prompt | entries.Result  # what can name a memory or a skill
 
-E = TypeVar("E", bound=Shape)
+E = TypeVar("E", bound=StoredModel)
 
 
-class Approval(Shape):
+class ReceiptApproval(StoredModel):
     reason: str  # why the user was asked
     choice: str | None  # None: the turn ended first
     by: str | None
 
 
-class Call(Shape):
+class ReceiptCall(StoredModel):
     id: str
     tool: str
     title: str
@@ -29,31 +38,31 @@ class Call(Shape):
     output: str
     status: CallStatus
     exit_code: int | None
-    approval: Approval | None
+    approval: ReceiptApproval | None
     allowed_by: str | None  # None: it never started
     backend: str | None
     sandbox: str | None = None
     within: str | None = None  # the call whose code made this one
 
 
-class Step(Shape):
+class ReceiptStep(StoredModel):
     """One reply of the model."""
 
     time: str
     model: str
     text: str
     usage: Usage | None
-    calls: tuple[Call, ...]
+    calls: tuple[ReceiptCall, ...]
     purpose: str | None = None  # of side work, such as a summary
 
 
-class Seal(Shape):
+class EntrySeal(StoredModel):
     seq: PositiveInt
     kind: str
     hash: str
 
 
-class Receipt(Shape):
+class Receipt(StoredModel):
     format: Literal["talaria-receipt-1"] = "talaria-receipt-1"
     session: str
     turn: int
@@ -66,15 +75,15 @@ class Receipt(Shape):
     role: str | None
     mode: Mode | None
     cwd: str | None
-    steps: tuple[Step, ...]
+    steps: tuple[ReceiptStep, ...]
     subagents: tuple[Reported, ...] = ()
     hooks: tuple[Hooked, ...] = ()
-    files: tuple[Change, ...]
+    files: tuple[PathChange, ...]
     instructions: tuple[str, ...]
     memories: tuple[str, ...]
     skills: tuple[str, ...]
     usage: Usage | None
-    entries: tuple[Seal, ...] = Field(min_length=1)
+    entries: tuple[EntrySeal, ...] = Field(min_length=1)
     previous_hash: str
     hash: str
 
@@ -83,11 +92,11 @@ class Receipt(Shape):
         steps_are = all(values.is_priced(step.usage) for step in self.steps)
         return steps_are and not any(map(entries.has_unknown_cost, self.subagents))
 
-    def calls(self) -> list[Call]:
+    def calls(self) -> list[ReceiptCall]:
         return [call for step in self.steps for call in step.calls]
 
 
-def receipts_of(session_id: str, stored: Sequence[Stored]) -> list[Receipt]:
+def receipts_of(session_id: str, stored: Sequence[StoredEntry]) -> list[Receipt]:
     """One for each finished turn, in the order they happened. A turn that was undone keeps its receipt."""
     receipts, start = list[Receipt](), 0
     briefs: dict[int, tuple[Options | None, tuple[_Brief, ...]]] = {0: (None, ())}
@@ -115,7 +124,7 @@ def receipts_of(session_id: str, stored: Sequence[Stored]) -> list[Receipt]:
 def _receipt(
     session_id: str,
     number: int,
-    turn: Sequence[Stored],
+    turn: Sequence[StoredEntry],
     previous_hash: str,
     options: Options | None,
     given: tuple[_Brief, ...],
@@ -144,7 +153,7 @@ def _receipt(
         memories=named["memories"],
         skills=named["skills"],
         usage=total_usage([usage for each in turn if (usage := entries.usage_of(each.entry))]),
-        entries=tuple(Seal(seq=each.seq, kind=each.entry.kind, hash=each.hash) for each in turn),
+        entries=tuple(EntrySeal(seq=each.seq, kind=each.entry.kind, hash=each.hash) for each in turn),
         previous_hash=previous_hash,
         hash=turn[-1].hash,
     )
@@ -157,7 +166,7 @@ def _named_in(given: Sequence[_Brief]) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
+def _steps(turn: Sequence[StoredEntry]) -> Iterator[ReceiptStep]:
     titles = {entry.call_id: entry.card.title for entry in _all(turn, entries.Announced)}
     asks = {entry.call_id: entry for entry in _all(turn, entries.Asked)}
     answers = {entry.call_id: entry for entry in _all(turn, entries.Answered)}
@@ -165,11 +174,11 @@ def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
     subcalls = _all(turn, entries.Subcall)
     results = {entry.call_id: entry for entry in _all(turn, entries.Result)}
 
-    def describe(call: values.ToolCall, within: str | None = None) -> Call:
+    def describe(call: values.ToolCall, within: str | None = None) -> ReceiptCall:
         ask, answer, start = asks.get(call.id), answers.get(call.id), starts.get(call.id)
         result = results.get(call.id) or entries.Result(call_id=call.id, status="unknown", text="")
         choice, by = (answer.choice, answer.by) if answer else (None, None)
-        return Call(
+        return ReceiptCall(
             id=call.id,
             tool=call.name,
             title=titles.get(call.id, call.name),
@@ -177,7 +186,7 @@ def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
             output=result.text,
             status=result.status,
             exit_code=result.exit_code,
-            approval=Approval(reason=ask.reason, choice=choice, by=by) if ask else None,
+            approval=ReceiptApproval(reason=ask.reason, choice=choice, by=by) if ask else None,
             allowed_by=start.allowed_by if start else None,
             backend=start.backend if start else None,
             sandbox=(start.sandbox or None) if start else None,
@@ -189,9 +198,11 @@ def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
             ids = {call.id for call in reply.calls}
             inner = (describe(sub.call, sub.within) for sub in subcalls if sub.within in ids)
             calls = (*map(describe, reply.calls), *inner)
-            yield Step(time=each.time, model=reply.model, text=reply.text, usage=reply.usage, calls=calls)
+            yield ReceiptStep(
+                time=each.time, model=reply.model, text=reply.text, usage=reply.usage, calls=calls
+            )
         elif isinstance(side := each.entry, entries.Consulted):
-            yield Step(
+            yield ReceiptStep(
                 time=each.time,
                 model=side.model,
                 text=side.text,
@@ -201,13 +212,13 @@ def _steps(turn: Sequence[Stored]) -> Iterator[Step]:
             )
 
 
-def _net_changes(turn: Sequence[Stored]) -> tuple[Change, ...]:
-    net: dict[str, Change] = {}
+def _net_changes(turn: Sequence[StoredEntry]) -> tuple[PathChange, ...]:
+    net: dict[str, PathChange] = {}
     for each in turn:
         if isinstance(each.entry, entries.Changed | entries.Undone | entries.Redone):
             for change in each.entry.changes:
                 before = net.get(change.path, change).before
-                net[change.path] = Change(path=change.path, before=before, after=change.after)
+                net[change.path] = PathChange(path=change.path, before=before, after=change.after)
     # Two versions of which no copy was kept look the same, yet are recorded only because they differ.
     return tuple(
         change
@@ -217,5 +228,5 @@ def _net_changes(turn: Sequence[Stored]) -> tuple[Change, ...]:
     )
 
 
-def _all(turn: Sequence[Stored], shape: type[E]) -> list[E]:
+def _all(turn: Sequence[StoredEntry], shape: type[E]) -> list[E]:
     return [each.entry for each in turn if isinstance(each.entry, shape)]

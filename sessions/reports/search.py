@@ -42,7 +42,7 @@ _GAP = "\x1f"
 
 
 @dataclass(frozen=True)
-class Match:
+class SearchMatch:
     session: str
     seq: int
     kind: str
@@ -116,19 +116,21 @@ class _Finder:
         return [row for (row,) in found]
 
 
-async def search(database: Database, words: str, *, cwd: str | None = None, limit: int = 20) -> list[Match]:
+async def search(
+    database: Database, words: str, *, cwd: str | None = None, limit: int = 20
+) -> list[SearchMatch]:
     """The best match in each of the newest sessions that have all the `words`, best first.
 
     No character is special.
     """
-    while await index_more(database):
+    while await index_next_batch(database):
         pass
     spelled = list(dict.fromkeys(_prepared(words).replace(_GAP, "\0").split()))[:_MOST_WORDS]
     terms = [_Term.of(word.replace("\0", _GAP)) for word in spelled]
     return await database.read(lambda db: _search(db, terms, cwd, limit)) if terms else []
 
 
-async def index_more(database: Database) -> bool:
+async def index_next_batch(database: Database) -> bool:
     """One short step. Says whether more are needed."""
     return await database.write(_index_more, durable=False)
 
@@ -213,7 +215,7 @@ def _prepared(text: str) -> str:
     return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", text)
 
 
-def _search(db: sqlite3.Connection, terms: list[_Term], cwd: str | None, limit: int) -> list[Match]:
+def _search(db: sqlite3.Connection, terms: list[_Term], cwd: str | None, limit: int) -> list[SearchMatch]:
     query = """SELECT number FROM search_sessions
         WHERE ?1 IS NULL OR session IN (SELECT id FROM sessions WHERE cwd = ?1) ORDER BY number DESC"""
     found: list[list[int]] = []
@@ -250,10 +252,10 @@ def _index_of(texts: Iterable[tuple[int, str]]) -> Iterator[sqlite3.Connection]:
         yield few
 
 
-def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list[Match]:
+def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list[SearchMatch]:
     """In an index of those rows alone, since ranking in the whole one would read all that has each word."""
     query = "SELECT rowid, text FROM search_words WHERE rowid IN (SELECT value FROM json_each(?))"
-    phrases, best = " OR ".join(term.value for term in terms if not term.is_sign), dict[int, Match]()
+    phrases, best = " OR ".join(term.value for term in terms if not term.is_sign), dict[int, SearchMatch]()
     condition, value = ("text MATCH ?1", phrases) if phrases else (terms[0].condition, terms[0].value)
     excerpt = (
         "snippet(few, 0, '', '', '…', 24)" if phrases else "substr(text, max(instr(text, ?1) - 60, 1), 160)"
@@ -273,5 +275,5 @@ def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list
             ).fetchone()
             if place:
                 session, seq, kind = place
-                best[number] = Match(session, seq, kind, " ".join(text.replace(_GAP, "").split())[:400])
+                best[number] = SearchMatch(session, seq, kind, " ".join(text.replace(_GAP, "").split())[:400])
     return list(best.values())

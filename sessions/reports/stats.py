@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from sessions.ledger.values import Usage, is_priced, total_usage
-from sessions.reports.receipts import Receipt, Step
+from sessions.reports.receipts import Receipt, ReceiptStep
 
 Grouping = Literal["model", "role", "project"]
 GROUPINGS: tuple[Grouping, ...] = ("model", "role", "project")
@@ -14,7 +14,7 @@ _NONE = "(none)"
 
 
 @dataclass
-class Tally:
+class UsageTally:
     outcomes: Counter[str] = field(default_factory=Counter)
     statuses: dict[str, Counter[str]] = field(default_factory=dict)  # of each tool's calls
     usage: Usage | None = None
@@ -25,7 +25,7 @@ class Tally:
         for step in receipt.steps:
             self.add_step(step)
 
-    def add_step(self, step: Step) -> None:
+    def add_step(self, step: ReceiptStep) -> None:
         self.usage = total_usage([usage for usage in (self.usage, step.usage) if usage])
         self.unpriced_steps += not is_priced(step.usage)
         for call in step.calls:
@@ -45,16 +45,18 @@ class Tally:
 
 @dataclass
 class Stats:
-    groups: dict[Grouping, dict[str, Tally]] = field(default_factory=lambda: {by: {} for by in GROUPINGS})
-    total: Tally = field(default_factory=Tally)
+    groups: dict[Grouping, dict[str, UsageTally]] = field(
+        default_factory=lambda: {by: {} for by in GROUPINGS}
+    )
+    total: UsageTally = field(default_factory=UsageTally)
     _seen: set[str] = field(default_factory=set)
 
-    def counts(self, receipt: Receipt) -> bool:
+    def should_count(self, receipt: Receipt) -> bool:
         """A turn counts once, however many forks hold it, and only if a model was asked."""
         return receipt.model is not None and receipt.hash not in self._seen
 
     def add(self, receipts: Iterable[Receipt]) -> None:
-        for receipt in filter(self.counts, receipts):
+        for receipt in filter(self.should_count, receipts):
             self._seen.add(receipt.hash)
             self.total.add_turn(receipt)
             for by in GROUPINGS:
@@ -62,18 +64,18 @@ class Stats:
                 for step in receipt.steps:
                     self._tally(by, receipt, step.model).add_step(step)
 
-    def add_charge(self, step: Step) -> None:
+    def add_charge(self, step: ReceiptStep) -> None:
         """One that belongs to no turn, and so to no role or project."""
         self.total.add_step(step)
         for by in GROUPINGS:
-            self.groups[by].setdefault(step.model if by == "model" else _NONE, Tally()).add_step(step)
+            self.groups[by].setdefault(step.model if by == "model" else _NONE, UsageTally()).add_step(step)
 
     def report(self, by: Grouping) -> dict[str, dict[str, object]]:
         return {name: tally.report() for name, tally in sorted(self.groups[by].items())}
 
-    def _tally(self, by: Grouping, receipt: Receipt, model: str | None) -> Tally:
+    def _tally(self, by: Grouping, receipt: Receipt, model: str | None) -> UsageTally:
         name = {"model": model, "role": receipt.role, "project": receipt.cwd}[by]
-        return self.groups[by].setdefault(name or _NONE, Tally())
+        return self.groups[by].setdefault(name or _NONE, UsageTally())
 
 
 def _call_figures(statuses: Counter[str]) -> dict[str, object]:

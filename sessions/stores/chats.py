@@ -14,9 +14,9 @@ from sessions.ledger import hash_chain
 from sessions.ledger.entries import Entry
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger, select_session
-from sessions.ledger.values import Shape
+from sessions.ledger.values import StoredModel
 
-S = TypeVar("S", bound=Shape)
+S = TypeVar("S", bound=StoredModel)
 
 KEYS_KEPT = 100_000  # each way
 MOST_REFUSALS = 3
@@ -25,21 +25,21 @@ _SELECT = "SELECT id, app, conversation, session, told, updated FROM chats"
 _PAUSES = ("prompt", "asked", "turn_ended")  # the entries at which a chat is told what came before
 
 
-class Media(Shape):
+class ChatMedia(StoredModel):
     kind: Literal["image", "audio"]
     mime_type: str
     data: str  # base64
 
 
-class Message(Shape):
+class IncomingMessage(StoredModel):
     """What a user sent. This is a file format, like an entry."""
 
     text: str = ""
-    media: tuple[Media, ...] = ()
+    media: tuple[ChatMedia, ...] = ()
     lacks_media: bool = False  # it keeps its place in line while they are downloaded
 
 
-class Letter(Shape):
+class OutgoingMessage(StoredModel):
     """What is to be sent, in as many messages as it takes. This is a file format too."""
 
     spans: tuple[tuple[str, Literal["plain", "bold", "code", "block"]], ...] = ()
@@ -57,19 +57,19 @@ class Chat:
 
 
 @dataclass(frozen=True)
-class Received:
+class InboxMessage:
     key: str
-    message: Message
+    message: IncomingMessage
 
 
 @dataclass(frozen=True)
-class Owed:
+class OutboxMessage:
     key: str
-    letter: Letter
+    letter: OutgoingMessage
     sent: int  # this many of its messages
 
 
-class Chats:
+class ChatStore:
     def __init__(self, ledger: Ledger) -> None:
         self._database = ledger.database
 
@@ -88,7 +88,7 @@ class Chats:
     async def attached_to(self, session: str) -> list[Chat]:
         return await self._where("WHERE session = ?", session)
 
-    async def with_work(self) -> list[Chat]:
+    async def with_pending_work(self) -> list[Chat]:
         """Those with a message to deal with or to send, or whose session is in a turn or has gone on."""
         return await self._where(
             f"""WHERE (SELECT seq > told OR kind != 'turn_ended' FROM entries
@@ -111,19 +111,19 @@ class Chats:
             lambda db: _last(db, session, "prompt") > _last(db, session, "turn_ended")
         )
 
-    async def news(self, chat: Chat, *, is_waiting: bool) -> tuple[list[Entry], int]:
+    async def unreported_entries(self, chat: Chat, *, is_waiting: bool) -> tuple[list[Entry], int]:
         """What it has not been told of, up to a pause in the work, and the last entry's number."""
 
         def transaction(db: sqlite3.Connection) -> tuple[list[Entry], int]:
             session = chat.session or ""
             if (last := _last(db, session, *_PAUSES, *["started"] * is_waiting)) <= chat.told:
                 return [], chat.told
-            rows = hash_chain.select(db, session, chat.told)
-            return [hash_chain.parse(session, row).entry for row in rows if row.seq <= last], last
+            rows = hash_chain.select_rows(db, session, chat.told)
+            return [hash_chain.parse_row(session, row).entry for row in rows if row.seq <= last], last
 
         return await self._database.read(transaction)
 
-    async def tell(self, chat: Chat, told: int, letters: Sequence[Letter]) -> None:
+    async def post_report(self, chat: Chat, told: int, letters: Sequence[OutgoingMessage]) -> None:
         """Post the `letters` that cover its `news`, unless that has been done since `chat` was read."""
 
         def transaction(db: sqlite3.Connection) -> None:
@@ -134,15 +134,15 @@ class Chats:
 
         await self._database.write(transaction)
 
-    async def turn_with(self, session: str, key: str) -> list[Entry]:
+    async def entries_from_prompt(self, session: str, key: str) -> list[Entry]:
         """The entries from the prompt that has this key to the session's end, if there is one."""
 
         def transaction(db: sqlite3.Connection) -> list[Entry]:
             query = """SELECT seq FROM entries WHERE session = ? AND kind = 'prompt'
                 AND json_extract(body, '$.key') = ? ORDER BY seq DESC"""
             found = db.execute(query, (session, key)).fetchone()
-            rows = hash_chain.select(db, session, found[0] - 1) if found else []
-            return [hash_chain.parse(session, row).entry for row in rows]
+            rows = hash_chain.select_rows(db, session, found[0] - 1) if found else []
+            return [hash_chain.parse_row(session, row).entry for row in rows]
 
         return await self._database.read(transaction)
 
@@ -151,26 +151,26 @@ class Chats:
         return await self._database.read(lambda db: bool(db.execute(query, (key,)).fetchone()))
 
     async def receive(
-        self, app: str, conversation: str, sender: str, key: str, message: Message | None
+        self, app: str, conversation: str, sender: str, key: str, message: IncomingMessage | None
     ) -> Chat | None:
         """None if it has come before. With no `message` there is only its key to remember."""
         return await self._database.write(
             lambda db: insert_received(db, app, conversation, sender, key, message)
         )
 
-    async def next_received(self, chat: int) -> Received | None:
+    async def next_received(self, chat: int) -> InboxMessage | None:
         """The first in line, once it can run."""
         query = "SELECT key, body FROM chat_inbox WHERE chat = ? AND body NOTNULL ORDER BY id"
         row = await self._database.read(lambda db: db.execute(f"{query} LIMIT 1", (chat,)).fetchone())
-        message = _parse(Message, row[1]) if row else None
-        return Received(row[0], message) if message and not message.lacks_media else None
+        message = _parse(IncomingMessage, row[1]) if row else None
+        return InboxMessage(row[0], message) if message and not message.lacks_media else None
 
-    async def complete(self, key: str, message: Message) -> bool:
+    async def complete_media(self, key: str, message: IncomingMessage) -> bool:
         """Put it in the place of one that lacked its media. Says whether that was still in line."""
         query = "UPDATE chat_inbox SET body = ? WHERE key = ? AND body NOTNULL"
         return bool(await self._change(query, hash_chain.to_json(message), key))
 
-    async def drop_incomplete(self, letter: Letter, key: str | None = None) -> None:
+    async def drop_incomplete(self, letter: OutgoingMessage, key: str | None = None) -> None:
         """Answer with `letter` each message that lacks its media, or only the one with this `key`."""
 
         def transaction(db: sqlite3.Connection) -> None:
@@ -182,33 +182,33 @@ class Chats:
 
         await self._database.write(transaction)
 
-    async def dealt_with(self, key: str) -> None:
+    async def mark_handled(self, key: str) -> None:
         await self._change("UPDATE chat_inbox SET body = NULL WHERE key = ?", key)
 
     async def drop_received(self, chat: int) -> int:
         """Says how many were waiting or running."""
         return await self._change("UPDATE chat_inbox SET body = NULL WHERE chat = ? AND body NOTNULL", chat)
 
-    async def post(self, chat: int, letter: Letter, key: str = "") -> None:
+    async def post(self, chat: int, letter: OutgoingMessage, key: str = "") -> None:
         """Nothing happens if the chat is gone, or if `key` has been posted before."""
         await self._database.write(lambda db: _post(db, chat, letter, key))
 
-    async def next_owed(self, chat: int) -> Owed | None:
+    async def next_outgoing(self, chat: int) -> OutboxMessage | None:
         query = "SELECT key, body, sent FROM chat_outbox WHERE chat = ? AND body NOTNULL AND NOT is_held"
         row = await self._database.read(
             lambda db: db.execute(f"{query} ORDER BY id LIMIT 1", (chat,)).fetchone()
         )
-        return Owed(row[0], _parse(Letter, row[1]), row[2]) if row else None
+        return OutboxMessage(row[0], _parse(OutgoingMessage, row[1]), row[2]) if row else None
 
-    async def count_owed(self) -> dict[int, int]:
+    async def count_outgoing(self) -> dict[int, int]:
         query = "SELECT chat, count(*) FROM chat_outbox WHERE body NOTNULL GROUP BY chat"
         return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
 
-    async def sent(self, key: str, count: int, *, is_all: bool) -> None:
+    async def mark_sent(self, key: str, count: int, *, is_all: bool) -> None:
         query = "UPDATE chat_outbox SET sent = ?, body = CASE WHEN NOT ? THEN body END WHERE key = ?"
         await self._change(query, count, is_all, key)
 
-    async def refused(self, key: str) -> bool:
+    async def mark_refused(self, key: str) -> bool:
         """Whether it is held until `release`. One that has been refused too often is given up."""
         query = (
             "UPDATE chat_outbox SET is_held = 1, refusals = refusals + 1 WHERE key = ? AND refusals + 1 < ?"
@@ -218,7 +218,7 @@ class Chats:
         await self._change("UPDATE chat_outbox SET body = NULL WHERE key = ?", key)
         return False
 
-    async def release(self) -> None:
+    async def release_held(self) -> None:
         await self._change("UPDATE chat_outbox SET is_held = 0 WHERE body NOTNULL")
 
     async def _where(self, conditions: str, *values: object) -> list[Chat]:
@@ -249,7 +249,12 @@ class StoredBookmark:
 
 
 def insert_received(
-    db: sqlite3.Connection, app: str, conversation: str, sender: str, key: str, message: Message | None
+    db: sqlite3.Connection,
+    app: str,
+    conversation: str,
+    sender: str,
+    key: str,
+    message: IncomingMessage | None,
 ) -> Chat | None:
     if db.execute("SELECT 1 FROM chat_inbox WHERE key = ?", (key,)).fetchone():
         return None
@@ -269,7 +274,7 @@ def insert_received(
     return chat
 
 
-def _post(db: sqlite3.Connection, chat: int, letter: Letter, key: str = "") -> None:
+def _post(db: sqlite3.Connection, chat: int, letter: OutgoingMessage, key: str = "") -> None:
     db.execute(
         "INSERT OR IGNORE INTO chat_outbox (key, chat, body) SELECT ?, id, ? FROM chats WHERE id = ?",
         (key or uuid.uuid4().hex, hash_chain.to_json(letter), chat),

@@ -11,11 +11,11 @@ from typing import Any, Literal, TypeVar
 from sessions.ledger import hash_chain
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger
-from sessions.ledger.values import Shape
+from sessions.ledger.values import StoredModel
 from sessions.stores.jobs import UNFINISHED, JobSpec, insert_job
 
-S = TypeVar("S", bound=Shape)
-State = Literal["new", "triage", "job", "ignored", "failed"]
+S = TypeVar("S", bound=StoredModel)
+InboxState = Literal["new", "triage", "job", "ignored", "failed"]
 Refusal = Literal["replay", "too_fast", "full"]
 
 KEYS_KEPT = 100_000  # for each route, and far longer than its items
@@ -23,14 +23,14 @@ KEYS_KEPT = 100_000  # for each route, and far longer than its items
 _SELECT = "SELECT inbox.id, route, received, inbox.state, job, outcome FROM inbox"
 
 
-class Content(Shape):
+class InboxContent(StoredModel):
     """This is a file format, like an entry. All of it comes from outside."""
 
     event: str = ""
     payload: Any = None
 
 
-class Outcome(Shape):
+class InboxOutcome(StoredModel):
     """This is a file format too."""
 
     rule: str | None = None
@@ -40,13 +40,13 @@ class Outcome(Shape):
 
 
 @dataclass(frozen=True)
-class Item:
+class InboxItem:
     id: str
     route: str
     received: str
-    state: State
+    state: InboxState
     job: str | None
-    outcome: Outcome
+    outcome: InboxOutcome
 
 
 class UnknownItemError(LedgerError):
@@ -54,21 +54,21 @@ class UnknownItemError(LedgerError):
         super().__init__(f"Item not found: {item_id[:100]!a}. `talaria inbox list` shows the stored ones.")
 
 
-class Inbox:
+class InboxStore:
     def __init__(self, ledger: Ledger) -> None:
         self._database = ledger.database
 
     async def add(
-        self, route: str, keys: Sequence[str], content: Content, *, per_minute: int, keep: int
-    ) -> Item | Refusal:
+        self, route: str, keys: Sequence[str], content: InboxContent, *, per_minute: int, keep: int
+    ) -> InboxItem | Refusal:
         """It is a replay if any of `keys` has been seen. What is refused does not count for the rate.
 
         Only the first key need be signed. It is remembered of a replay too, which may come back without
         the others.
         """
 
-        def transaction(db: sqlite3.Connection) -> Item | Refusal:
-            item = Item(f"i{secrets.token_hex(5)}", route, hash_chain.now(), "new", None, Outcome())
+        def transaction(db: sqlite3.Connection) -> InboxItem | Refusal:
+            item = InboxItem(f"i{secrets.token_hex(5)}", route, hash_chain.now(), "new", None, InboxOutcome())
             if _is_replay(db, route, keys):
                 return "replay"
             if refusal := _refusal(db, item, per_minute, keep):
@@ -93,17 +93,17 @@ class Inbox:
 
     async def recent(
         self, *, route: str | None = None, state: str | None = None, limit: int = -1
-    ) -> list[Item]:
+    ) -> list[InboxItem]:
         """Latest first."""
         conditions = "route = coalesce(?, route) AND state = coalesce(?, state) ORDER BY rowid DESC LIMIT ?"
         return await self._where(f"WHERE {conditions}", route and hash_chain.storable(route), state, limit)
 
-    async def starting_with(self, prefix: str) -> list[Item]:
+    async def starting_with(self, prefix: str) -> list[InboxItem]:
         return await self._where(
             "WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT 10", hash_chain.storable(prefix)
         )
 
-    async def unsorted(self, limit: int) -> list[Item]:
+    async def unsorted(self, limit: int) -> list[InboxItem]:
         """The new items, and those whose triage has ended or been deleted. Earliest first."""
         return await self._where(
             "LEFT JOIN jobs ON jobs.id = job WHERE inbox.state IN ('new', 'triage') "
@@ -112,13 +112,15 @@ class Inbox:
             limit,
         )
 
-    async def content(self, item_id: str) -> Content | None:
+    async def content(self, item_id: str) -> InboxContent | None:
         """None if it is damaged or gone."""
         query = "SELECT item FROM inbox WHERE id = ?"
         row = await self._database.read(lambda db: db.execute(query, (item_id,)).fetchone())
-        return _parsed(Content, row[0]) if row else None
+        return _parsed(InboxContent, row[0]) if row else None
 
-    async def move(self, item: Item, state: State, outcome: Outcome, spec: JobSpec | None = None) -> bool:
+    async def set_state(
+        self, item: InboxItem, state: InboxState, outcome: InboxOutcome, spec: JobSpec | None = None
+    ) -> bool:
         """With a job for `spec`, all or nothing. False if another process has moved the item since."""
 
         def transaction(db: sqlite3.Connection) -> bool:
@@ -132,7 +134,7 @@ class Inbox:
 
         return await self._database.write(transaction)
 
-    async def _where(self, clauses: str, *values: object) -> list[Item]:
+    async def _where(self, clauses: str, *values: object) -> list[InboxItem]:
         query = f"{_SELECT} {clauses}"
         return await self._database.read(lambda db: [_item(row) for row in db.execute(query, values)])
 
@@ -147,7 +149,7 @@ def _is_replay(db: sqlite3.Connection, route: str, keys: Sequence[str]) -> bool:
     return False
 
 
-def _refusal(db: sqlite3.Connection, item: Item, per_minute: int, keep: int) -> Refusal | None:
+def _refusal(db: sqlite3.Connection, item: InboxItem, per_minute: int, keep: int) -> Refusal | None:
     since = (datetime.fromisoformat(item.received) - timedelta(minutes=1)).isoformat(timespec="microseconds")
     query = "SELECT count(DISTINCT received) FROM inbox_seen WHERE route = ? AND received BETWEEN ? AND ?"
     if db.execute(query, (item.route, since, item.received)).fetchone()[0] >= per_minute:
@@ -168,9 +170,9 @@ def _trim(db: sqlite3.Connection, route: str, keep: int) -> None:
         db.execute(f"DELETE FROM inbox_seen WHERE route = ?1 AND key IN ({oldest})", (route, KEYS_KEPT))
 
 
-def _item(row: tuple[Any, ...]) -> Item:
+def _item(row: tuple[Any, ...]) -> InboxItem:
     item_id, route, received, state, job, outcome = row
-    return Item(item_id, route, received, state, job, _parsed(Outcome, outcome) or Outcome())
+    return InboxItem(item_id, route, received, state, job, _parsed(InboxOutcome, outcome) or InboxOutcome())
 
 
 def _parsed(shape: type[S], text: str) -> S | None:

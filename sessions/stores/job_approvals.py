@@ -9,11 +9,11 @@ from typing import Literal
 from sessions.ledger import hash_chain
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger
-from sessions.ledger.values import Card, Shape
+from sessions.ledger.values import Card, StoredModel
 from sessions.stores.jobs import Job, select_job, store_job
 
 
-class Request(Shape):
+class JobApprovalRequest(StoredModel):
     """This is a file format, like an entry."""
 
     session: str  # the job's, or a subagent's
@@ -29,34 +29,34 @@ class Request(Shape):
         return "a" + hashlib.sha256(hash_chain.to_json(self).encode()).hexdigest()[:15]
 
 
-class Answer(Shape):
+class JobApprovalAnswer(StoredModel):
     choice: Literal["once", "always", "reject"]
     by: str
     reason: str = ""
 
 
 @dataclass(frozen=True)
-class Pending:
+class PendingJobApproval:
     id: str
     job: str
-    request: Request
+    request: JobApprovalRequest
     created: str
 
 
-class Approvals:
+class JobApprovalStore:
     def __init__(self, ledger: Ledger) -> None:
         self._database = ledger.database
 
-    async def ask(self, job_id: str, request: Request) -> Answer | None:
+    async def ask(self, job_id: str, request: JobApprovalRequest) -> JobApprovalAnswer | None:
         """The answer, if there is one yet."""
 
-        def transaction(db: sqlite3.Connection) -> Answer | None:
+        def transaction(db: sqlite3.Connection) -> JobApprovalAnswer | None:
             query = """SELECT request, answer FROM approvals WHERE job = ? AND answer NOTNULL
                 AND json_extract(request, '$.session') = ? AND json_extract(request, '$.call_id') = ?
                 ORDER BY rowid DESC"""
             for shown, given in db.execute(query, (job_id, request.session, request.call_id)).fetchall():
-                answer = Answer.model_validate_json(given)
-                if holding := _holding_for(request, Request.model_validate_json(shown), answer):
+                answer = JobApprovalAnswer.model_validate_json(given)
+                if holding := _holding_for(request, JobApprovalRequest.model_validate_json(shown), answer):
                     return holding
             query = "INSERT OR IGNORE INTO approvals (id, job, request, created) VALUES (?, ?, ?, ?)"
             db.execute(query, (request.id, job_id, hash_chain.to_json(request), hash_chain.now()))
@@ -70,13 +70,16 @@ class Approvals:
             AND json_extract(answer, '$.choice') = 'reject' AND json_extract(answer, '$.reason') = '' """
         return await self._database.read(lambda db: bool(db.execute(query, (job_id,)).fetchall()))
 
-    async def pending(self, job_id: str | None = None) -> list[Pending]:
+    async def pending(self, job_id: str | None = None) -> list[PendingJobApproval]:
         query = """SELECT id, job, request, created FROM approvals
             WHERE answer ISNULL AND job = coalesce(?, job) ORDER BY rowid"""
         rows = await self._database.read(lambda db: db.execute(query, (job_id,)).fetchall())
-        return [Pending(name, job, Request.model_validate_json(text), at) for name, job, text, at in rows]
+        return [
+            PendingJobApproval(name, job, JobApprovalRequest.model_validate_json(text), at)
+            for name, job, text, at in rows
+        ]
 
-    async def answer(self, approval_id: str, answer: Answer) -> Job:
+    async def answer(self, approval_id: str, answer: JobApprovalAnswer) -> Job:
         """The first answer counts. It makes the job due."""
 
         def transaction(db: sqlite3.Connection) -> Job:
@@ -95,7 +98,9 @@ class Approvals:
         return await self._database.write(transaction)
 
 
-def _holding_for(request: Request, shown: Request, answer: Answer) -> Answer | None:
+def _holding_for(
+    request: JobApprovalRequest, shown: JobApprovalRequest, answer: JobApprovalAnswer
+) -> JobApprovalAnswer | None:
     """A denial holds for the call, whatever has changed. An approval holds for just what was shown."""
     if answer.choice == "reject" or shown.id == request.id:
         return answer

@@ -10,21 +10,21 @@ from sessions.ledger.entries import Prompt
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.turn_queue import insert_admission
 from sessions.stores.job_approvals import keep_only
-from sessions.stores.jobs import UNFINISHED, Change, Job, State
+from sessions.stores.jobs import UNFINISHED, Job, JobState, JobTransition
 
 _LONGEST_WAIT_S = 365 * 86_400
 
 
 @dataclass(frozen=True)
-class Outcome:
-    state: State
+class JobOutcome:
+    state: JobState
     result: str
     error: str
     turn: int
     receipt: str
 
 
-def park(asked: Collection[str], news: Prompt) -> Change:
+def park(asked: Collection[str], news: Prompt) -> JobTransition:
     """Until one of the `asked` approvals is answered. With none, it goes back in line."""
 
     def change(db: sqlite3.Connection, job: Job) -> Job:
@@ -36,7 +36,7 @@ def park(asked: Collection[str], news: Prompt) -> Change:
     return change
 
 
-def back_off(error: str, wait_s: float, prompt: Prompt | None) -> Change:
+def back_off(error: str, wait_s: float, prompt: Prompt | None) -> JobTransition:
     """`prompt` begins the next try, unless this one could not begin."""
 
     def change(db: sqlite3.Connection, job: Job) -> Job:
@@ -47,11 +47,11 @@ def back_off(error: str, wait_s: float, prompt: Prompt | None) -> Change:
     return change
 
 
-def postpone(wait_s: float) -> Change:
+def postpone(wait_s: float) -> JobTransition:
     return lambda _, job: replace(job, state="queued", owner=None, due=_after(wait_s))
 
 
-def finish(outcome: Outcome, news: Prompt) -> Change:
+def finish(outcome: JobOutcome, news: Prompt) -> JobTransition:
     """The worker keeps it for as long as deliveries are owed."""
 
     def change(db: sqlite3.Connection, job: Job) -> Job:
@@ -64,11 +64,11 @@ def finish(outcome: Outcome, news: Prompt) -> Change:
     return change
 
 
-def delivered(target: str) -> Change:
+def mark_delivered(target: str) -> JobTransition:
     return lambda _, job: replace(job, owed=tuple(each for each in job.owed if each != target))
 
 
-def end_deliveries(error: str, wait_s: float | None) -> Change:
+def end_deliveries(error: str, wait_s: float | None) -> JobTransition:
     """With no `wait_s`, those that are still owed are given up."""
 
     def change(_: sqlite3.Connection, job: Job) -> Job:
@@ -89,7 +89,7 @@ def cancel(db: sqlite3.Connection, job: Job) -> Job:
     return replace(job, state=state, is_cancelled=True, due=hash_chain.now())
 
 
-def retry(prompt: Prompt) -> Change:
+def retry(prompt: Prompt) -> JobTransition:
     def change(db: sqlite3.Connection, job: Job) -> Job:
         if job.state in ("failed", "cancelled"):
             query = "SELECT id FROM jobs WHERE source = ? AND state IN (?, ?, ?)"

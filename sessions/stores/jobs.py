@@ -15,14 +15,14 @@ from sessions.ledger.entries import Prompt
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger, insert_session
 from sessions.ledger.turn_queue import Admission, insert_admission
-from sessions.ledger.values import Options, Shape
+from sessions.ledger.values import Options, StoredModel
 
-State = Literal["queued", "running", "parked", "done", "failed", "cancelled"]
+JobState = Literal["queued", "running", "parked", "done", "failed", "cancelled"]
 
-UNFINISHED: tuple[State, ...] = ("queued", "running", "parked")
+UNFINISHED: tuple[JobState, ...] = ("queued", "running", "parked")
 
 
-class JobSpec(Shape):
+class JobSpec(StoredModel):
     """This is a file format, like an entry."""
 
     options: Options  # with no model, it takes the usual one when it first runs
@@ -38,7 +38,7 @@ class Job:
     source: str  # "user", or "session", "schedule" or "inbox" with a colon and an id
     created: str
     updated: str
-    state: State = "queued"
+    state: JobState = "queued"
     due: str | None = None  # when a worker next has something to do for it
     owner: str | None = None
     admission: int | None = None  # of the prompt that its current try begins with
@@ -58,7 +58,7 @@ class Job:
         return self.state not in UNFINISHED
 
 
-Change = Callable[[sqlite3.Connection, Job], Job]
+JobTransition = Callable[[sqlite3.Connection, Job], Job]
 
 _COLUMNS = [field.name for field in fields(Job)]
 _SELECT = f"SELECT {', '.join(_COLUMNS)} FROM jobs"
@@ -69,9 +69,9 @@ class UnknownJobError(LedgerError):
         super().__init__(f"Job not found: {job_id[:100]}. `talaria jobs list` shows the stored ones.")
 
 
-class Jobs:
+class JobStore:
     def __init__(self, ledger: Ledger) -> None:
-        self._database, self._presence = ledger.database, ledger.presence
+        self._database, self._presence = ledger.database, ledger.liveness
 
     async def add(self, spec: JobSpec, source: str = "user", due: str | None = None) -> Job:
         return await self._database.write(lambda db: insert_job(db, spec, source, due))
@@ -91,7 +91,7 @@ class Jobs:
         values = (hash_chain.storable(prefix),)
         return await self._database.read(lambda db: [row[0] for row in db.execute(query, values)])
 
-    async def change(self, job_id: str, change: Change) -> Job:
+    async def apply_transition(self, job_id: str, change: JobTransition) -> Job:
         """Store what `change` makes of the job as it is now, in one transaction."""
         return await self._database.write(lambda db: store_job(db, change(db, select_job(db, job_id))))
 
@@ -105,7 +105,7 @@ class Jobs:
             if (job_id := next(free, None)) is None:
                 return None
             rows.close()
-            job, owner = select_job(db, job_id), self._presence.name()
+            job, owner = select_job(db, job_id), self._presence.register()
             db.execute("UPDATE approvals SET is_new = 0 WHERE job = ?", (job_id,))
             takeovers = job.takeovers + (job.state == "running")
             state = job.state if job.is_finished else "running"
@@ -126,7 +126,7 @@ class Jobs:
 
     def _is_held(self, owner: str | None) -> bool:
         """This process's own are in `besides`, or else it has failed to give them back."""
-        return owner != self._presence.name() and self._presence.is_alive(owner)
+        return owner != self._presence.register() and self._presence.is_alive(owner)
 
 
 def insert_job(db: sqlite3.Connection, spec: JobSpec, source: str, due: str | None = None) -> Job:

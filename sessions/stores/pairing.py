@@ -12,18 +12,18 @@ from sessions.stores.chats import Chat, insert_received
 
 
 @dataclass(frozen=True)
-class Paired:
+class PairedUser:
     app: str
     sender: str
     name: str
     paired: str
 
 
-class Pairings:
+class PairingStore:
     def __init__(self, ledger: Ledger) -> None:
         self._database = ledger.database
 
-    async def offer(self, code: str, app: str | None, lifetime: timedelta) -> None:
+    async def add_code(self, code: str, app: str | None, lifetime: timedelta) -> None:
         """Only its digest is stored. With no `app` it is good in any."""
         expires = (datetime.now(UTC) + lifetime).isoformat(timespec="microseconds")
 
@@ -51,19 +51,19 @@ class Pairings:
 
         return await self._database.write(transaction)
 
-    async def has(self, app: str, sender: str) -> bool:
+    async def is_paired(self, app: str, sender: str) -> bool:
         return await self._database.read(lambda db: _has(db, app, sender))
 
-    async def is_open(self, app: str) -> bool:
+    async def has_valid_code(self, app: str) -> bool:
         """Whether a code is good in it."""
         query = "SELECT 1 FROM chat_codes WHERE coalesce(app, ?) = ? AND expires > ?"
         return await self._database.read(
             lambda db: bool(db.execute(query, (app, app, hash_chain.now())).fetchone())
         )
 
-    async def all(self) -> list[Paired]:
+    async def all(self) -> list[PairedUser]:
         query = "SELECT app, sender, name, paired FROM chat_users ORDER BY app, paired"
-        return await self._database.read(lambda db: [Paired(*row) for row in db.execute(query)])
+        return await self._database.read(lambda db: [PairedUser(*row) for row in db.execute(query)])
 
     async def revoke(self, app: str, sender: str, listed: Collection[str]) -> bool:
         """Whether they were paired. `listed` are those whom the settings admit."""

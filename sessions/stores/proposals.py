@@ -32,7 +32,7 @@ class Proposal:
     decided_by: str | None = None
 
 
-class Proposals:
+class ProposalStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -56,9 +56,9 @@ class Proposals:
         return await self._database.read(lambda db: _select(db, proposal_id))
 
     async def pending(self, kind: Kind) -> list[Proposal]:
-        return await self.having(kind, "pending")
+        return await self.with_status(kind, "pending")
 
-    async def having(self, kind: Kind, status: Status) -> list[Proposal]:
+    async def with_status(self, kind: Kind, status: Status) -> list[Proposal]:
         """Oldest first."""
         query = f"{_SELECT} WHERE kind = ? AND status = ? ORDER BY rowid"
         return await self._database.read(

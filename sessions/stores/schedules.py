@@ -12,19 +12,19 @@ from pydantic import Field
 from sessions.ledger import hash_chain
 from sessions.ledger.database import Database
 from sessions.ledger.errors import LedgerError
-from sessions.ledger.values import Shape
+from sessions.ledger.values import StoredModel
 from sessions.stores.jobs import UNFINISHED, JobSpec, insert_job
 
 State = Literal["active", "paused", "done"]
 Period = Literal["day", "week", "month"]
 
 
-class Once(Shape):
+class Once(StoredModel):
     kind: Literal["once"] = "once"
     at: str  # with its offset
 
 
-class Interval(Shape):
+class Interval(StoredModel):
     """Of time that passes, whatever the clocks say."""
 
     kind: Literal["interval"] = "interval"
@@ -32,7 +32,7 @@ class Interval(Shape):
     start: str  # of the first interval, with its offset
 
 
-class Calendar(Shape):
+class Calendar(StoredModel):
     """The local times that any of `crons` matches, in one `period` of every `stride`."""
 
     kind: Literal["calendar"] = "calendar"
@@ -42,24 +42,24 @@ class Calendar(Shape):
     start: str = ""  # a local date in a period that counts, if not all do
 
 
-Rule = Once | Interval | Calendar
+TimingRule = Once | Interval | Calendar
 
 
-class Timing(Shape):
+class Timing(StoredModel):
     """The phrase is never read again, so a later release cannot take it to mean something else."""
 
     phrase: str
     meaning: str
     zone: str  # its IANA name
-    rule: Rule = Field(discriminator="kind")
+    rule: TimingRule = Field(discriminator="kind")
 
 
-class ScheduleSpec(Shape):
+class ScheduleSpec(StoredModel):
     timing: Timing
     job: JobSpec
 
 
-class Progress(Shape):
+class ScheduleProgress(StoredModel):
     runs: int = 0
     last_run: str | None = None
     last_job: str | None = None
@@ -73,7 +73,7 @@ class Schedule:
     created: str
     state: State
     due: datetime | None
-    progress: Progress
+    progress: ScheduleProgress
 
 
 # The first time after the given one, if there is one. Raises ValueError.
@@ -93,12 +93,14 @@ class UnknownScheduleError(LedgerError):
         )
 
 
-class Schedules:
+class ScheduleStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def add(self, spec: ScheduleSpec, due: datetime) -> Schedule:
-        added = Schedule(f"s{secrets.token_hex(4)}", spec, hash_chain.now(), "active", due, Progress())
+        added = Schedule(
+            f"s{secrets.token_hex(4)}", spec, hash_chain.now(), "active", due, ScheduleProgress()
+        )
         row = (added.id, hash_chain.to_json(spec), added.created, *_changing(added))
         query = "INSERT INTO schedules (id, spec, created, state, due, progress) VALUES (?, ?, ?, ?, ?, ?)"
         await self._database.write(lambda db: db.execute(query, row).close())
@@ -140,7 +142,7 @@ class Schedules:
         return await self._database.write(transaction)
 
 
-def source_of(schedule_id: str) -> str:
+def job_source(schedule_id: str) -> str:
     """As its jobs name it."""
     return f"schedule:{schedule_id}"
 
@@ -153,8 +155,8 @@ def _fired(db: sqlite3.Connection, schedule: Schedule, now: datetime, next_time:
     except ValueError as error:
         progress = schedule.progress.model_copy(update={"error": str(error)})
         return replace(schedule, state="paused", due=None, progress=progress)
-    job = insert_job(db, schedule.spec.job, source_of(schedule.id))
-    progress = Progress(runs=schedule.progress.runs + 1, last_run=_stamp(now), last_job=job.id)
+    job = insert_job(db, schedule.spec.job, job_source(schedule.id))
+    progress = ScheduleProgress(runs=schedule.progress.runs + 1, last_run=_stamp(now), last_job=job.id)
     return replace(schedule, state="active" if due else "done", due=due, progress=progress)
 
 
@@ -187,7 +189,7 @@ def _schedule(row: tuple[Any, ...]) -> Schedule:
             created,
             state,
             datetime.fromisoformat(due) if due else None,
-            Progress.model_validate_json(progress),
+            ScheduleProgress.model_validate_json(progress),
         )
     except (ValueError, TypeError):
-        return Schedule(schedule_id, None, created, "paused", None, Progress(error=_DAMAGED))
+        return Schedule(schedule_id, None, created, "paused", None, ScheduleProgress(error=_DAMAGED))

@@ -9,13 +9,13 @@ from pathlib import Path
 from agent.base.errors import AgentError, BadRequestError
 from agent.host.host import Host
 from agent.services.inbox.secrets import store_secret
-from sessions.stores.inbox import Content, Inbox, Item, Outcome, UnknownItemError
+from sessions.stores.inbox import InboxContent, InboxItem, InboxOutcome, InboxStore, UnknownItemError
 from talaria.cli.ledger.sessions import local_time, read_text
 from talaria.terminal.output import visible
 from tools.web.untrusted_text import one_line
 
 
-def describe_item(item: Item, content: Content | None) -> dict[str, object]:
+def describe_item(item: InboxItem, content: InboxContent | None) -> dict[str, object]:
     return {
         "id": item.id,
         "route": item.route,
@@ -32,7 +32,7 @@ def describe_item(item: Item, content: Content | None) -> dict[str, object]:
 async def list_items(
     host: Host, route: str | None, state: str | None, limit: int | None, *, as_json: bool
 ) -> None:
-    inbox = Inbox(host.ledger)
+    inbox = InboxStore(host.ledger)
     items = await inbox.recent(route=route and route.strip().lower(), state=state, limit=limit or -1)
     rows = [describe_item(item, await inbox.content(item.id)) for item in items]
     if as_json:
@@ -54,7 +54,7 @@ async def list_items(
 
 async def show_item(host: Host, prefix: str, *, as_json: bool) -> None:
     item = await find_item(host, prefix)
-    content = await Inbox(host.ledger).content(item.id)
+    content = await InboxStore(host.ledger).content(item.id)
     row, payload = describe_item(item, content), content.payload if content else None
     if as_json:
         print(json.dumps({**row, "payload": payload}, indent=2))
@@ -69,7 +69,9 @@ async def retry_item(host: Host, prefix: str) -> None:
     item = await find_item(host, prefix)
     if item.state == "job":
         raise AgentError(f"{item.id} is a job already. See it with: talaria jobs show {item.job}")
-    if item.state not in ("failed", "ignored") or not await Inbox(host.ledger).move(item, "new", Outcome()):
+    if item.state not in ("failed", "ignored") or not await InboxStore(host.ledger).set_state(
+        item, "new", InboxOutcome()
+    ):
         raise AgentError(f"{item.id} is still to be sorted, which `talaria worker` does.")
     print(f"{item.id} will be sorted again, by the rules as they are then.", file=sys.stderr)
 
@@ -96,8 +98,8 @@ def ask_for_secret(name: str) -> str:
     return secret.strip()
 
 
-async def find_item(host: Host, prefix: str) -> Item:
-    items = await Inbox(host.ledger).starting_with(prefix.strip().lower()) if prefix.strip() else []
+async def find_item(host: Host, prefix: str) -> InboxItem:
+    items = await InboxStore(host.ledger).starting_with(prefix.strip().lower()) if prefix.strip() else []
     if not items:
         raise UnknownItemError(prefix)
     if len(items) > 1:

@@ -7,8 +7,8 @@ import re
 import time
 from collections import Counter
 
-from sessions.ledger.hash_chain import Row
-from sessions.reports.verify import first_fault
+from sessions.ledger.hash_chain import EntryRow
+from sessions.reports.verify import first_chain_problem
 from tests.rig.editor import FILES, Editor
 from tests.rig.machine import environment, eventually, is_running, query
 from tests.rig.model_server import call, delta, finish
@@ -82,7 +82,8 @@ class Crashes:
         self.faults["invalid requests"] += len(self._model.faults) + shrank
 
         rows = [
-            Row(*row) for row in query(self._home, "SELECT seq, parent, time, kind, body, hash FROM entries")
+            EntryRow(*row)
+            for row in query(self._home, "SELECT seq, parent, time, kind, body, hash FROM entries")
         ]
         started = {json.loads(row.body)["call_id"] for row in rows if row.kind == "started"}
         done = {r["call_id"] for r in (json.loads(row.body) for row in rows) if r.get("status") == "done"}
@@ -95,7 +96,7 @@ class Crashes:
             list(self._project.glob(".talaria-*"))
         )
         self.faults["other damage"] += bool(
-            first_fault(rows, *query(self._home, "SELECT head, head_hash FROM sessions")[0])
+            first_chain_problem(rows, *query(self._home, "SELECT head, head_hash FROM sessions")[0])
         )
 
     def _start(self):

@@ -5,15 +5,15 @@ import json
 from agent.services.jobs.specs import job_spec
 from agent.services.jobs.worker import Worker
 from sessions.reports.receipts import receipts_of
-from sessions.stores.job_approvals import Answer, Approvals
-from sessions.stores.jobs import Jobs
+from sessions.stores.job_approvals import JobApprovalAnswer, JobApprovalStore
+from sessions.stores.jobs import JobStore
 from tests.rig.model_server import say
 
 
 class Office:
     def __init__(self, host, project):
         self.host, self.project = host, project
-        self.jobs, self.approvals = Jobs(host.ledger), Approvals(host.ledger)
+        self.jobs, self.approvals = JobStore(host.ledger), JobApprovalStore(host.ledger)
         self.warnings = []
 
     def began(self, job):
@@ -35,7 +35,9 @@ class Office:
 
     async def answer(self, choice="once", reason=""):
         (pending,) = await self.approvals.pending()
-        await self.approvals.answer(pending.id, Answer(choice=choice, by="the test", reason=reason))
+        await self.approvals.answer(
+            pending.id, JobApprovalAnswer(choice=choice, by="the test", reason=reason)
+        )
         return pending.request
 
     async def receipts(self, job):

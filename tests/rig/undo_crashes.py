@@ -5,8 +5,8 @@ import random
 import time
 from collections import Counter
 
-from sessions.ledger.hash_chain import Row
-from sessions.reports.verify import first_fault
+from sessions.ledger.hash_chain import EntryRow
+from sessions.reports.verify import first_chain_problem
 from tests.rig.editor import FILES, Editor
 from tests.rig.machine import environment, eventually, query
 from tests.rig.model_server import call, say
@@ -77,7 +77,7 @@ class UndoCrashes:
         self.faults["other damage"] += editor.stop() != 0
         rows = query(self._home, "SELECT seq, parent, time, kind, body, hash FROM entries")
         head = query(self._home, "SELECT head, head_hash FROM sessions")[0]
-        self.faults["other damage"] += bool(first_fault([Row(*row) for row in rows], *head))
+        self.faults["other damage"] += bool(first_chain_problem([EntryRow(*row) for row in rows], *head))
 
     def _begin_move(self, editor):
         count, is_undone = len(self._moves()), self._is_undone()

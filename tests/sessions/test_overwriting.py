@@ -17,7 +17,7 @@ from tests.rig.machine import query
 async def add_session(ledger, title, entries=1):
     record = await ledger.create(Options(cwd="/project"))
     notes = (Note(text=title * 500),) * entries
-    await ledger.database.write(lambda db: hash_chain.extend(db, record.id, notes))
+    await ledger.database.write(lambda db: hash_chain.append_entries(db, record.id, notes))
     return record.id
 
 

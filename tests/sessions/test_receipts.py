@@ -3,7 +3,7 @@ import pytest
 from sessions.ledger import hash_chain
 from sessions.reports.receipts import receipts_of
 from sessions.reports.stats import Stats
-from sessions.reports.verify import fault_against, read_chain
+from sessions.reports.verify import problem_against_receipts, read_chain
 from tests.rig.machine import query
 from tests.rig.model_server import Refusal, call, calls, delta, finish, say
 
@@ -116,12 +116,12 @@ async def test_a_kept_receipt_exposes_a_forger_who_makes_new_hashes(busy, host):
     forged, previous = [], ""
     for row in rows:
         row = row._replace(body=row.body.replace("exit 3", "exit 0"))
-        forged.append(row._replace(hash=(previous := hash_chain.link(previous, *row[:-1]))))
+        forged.append(row._replace(hash=(previous := hash_chain.entry_hash(previous, *row[:-1]))))
 
-    assert fault_against(rows, kept) is None
-    assert fault_against(forged, kept).seq == 3
-    assert fault_against(forged, kept[-1:]).seq == kept[-2].entries[-1].seq
-    assert fault_against(rows[: len(kept[0].entries)], kept).what == "removed"
+    assert problem_against_receipts(rows, kept) is None
+    assert problem_against_receipts(forged, kept).seq == 3
+    assert problem_against_receipts(forged, kept[-1:]).seq == kept[-2].entries[-1].seq
+    assert problem_against_receipts(rows[: len(kept[0].entries)], kept).what == "removed"
 
 
 async def test_text_in_a_receipt_stays_text(agent):

@@ -11,7 +11,7 @@ from sessions.ledger import migrations
 from sessions.reports.export import import_session, read_export
 from sessions.reports.receipts import receipts_of
 from sessions.reports.search import search
-from sessions.reports.verify import agrees, read_chain
+from sessions.reports.verify import is_contained_in, read_chain
 from tests.rig.host import Driver, User
 from tests.rig.model_server import say
 
@@ -27,7 +27,7 @@ async def test_a_released_ledger_opens_whole_and_goes_on(version, home, host, mo
     (record,) = await host.ledger.recent()
 
     receipts = receipts_of(record.id, await host.ledger.entries(record.id))
-    assert agrees(
+    assert is_contained_in(
         json.loads((folder / "receipts.json").read_bytes()), [r.model_dump(mode="json") for r in receipts]
     )
     assert [match.session for match in await search(host.ledger.database, "文件")] == [record.id]

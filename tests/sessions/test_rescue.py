@@ -10,7 +10,7 @@ from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Options
 from sessions.reports.verify import read_chain
-from sessions.stores.memories import USER, Edit, Memories
+from sessions.stores.memories import USER_SCOPE, MemoryEdit, MemoryStore
 from tests.rig.editor import RpcError
 from tests.rig.machine import query, thorough
 from tests.rig.model_server import call, say
@@ -120,7 +120,7 @@ def test_a_backup_copied_over_the_file_stops_the_turn_and_stays_sound(launch, cl
 
 async def test_memories_are_saved_too_and_a_moved_file_is_whole(tmp_path):
     ledger = Ledger(tmp_path / "ledger.db")
-    await Memories(ledger.database).change(Edit(USER, "", None, "Use tabs."), 100, "the test")
+    await MemoryStore(ledger.database).change(MemoryEdit(USER_SCOPE, "", None, "Use tabs."), 100, "the test")
 
     (tmp_path / "moved").mkdir()
     (tmp_path / "ledger.db").rename(tmp_path / "moved" / "ledger.db")

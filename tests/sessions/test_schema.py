@@ -10,8 +10,8 @@ from sessions.ledger import migrations
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Options
-from sessions.stores.memories import USER, Edit, Memories
-from sessions.stores.proposals import Proposals
+from sessions.stores.memories import USER_SCOPE, MemoryEdit, MemoryStore
+from sessions.stores.proposals import ProposalStore
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -47,8 +47,10 @@ async def test_a_migration_keeps_the_sessions_and_is_all_or_nothing(tmp_path, mo
 
 async def test_a_ledger_of_the_first_format_takes_memories(tmp_path):
     async def remember(ledger):
-        await Memories(ledger.database).change(Edit(USER, "", None, "Use tabs."), 1, "the test")
-        return await Memories(ledger.database).facts(), await ledger.recent()
+        await MemoryStore(ledger.database).change(
+            MemoryEdit(USER_SCOPE, "", None, "Use tabs."), 1, "the test"
+        )
+        return await MemoryStore(ledger.database).facts(), await ledger.recent()
 
     facts, sessions = await with_ledger(Path(shutil.copy(RELEASED / "1" / "ledger.db", tmp_path)), remember)
     assert ([fact.text for fact in facts], len(sessions)) == (["Use tabs."], 1)
@@ -56,11 +58,11 @@ async def test_a_ledger_of_the_first_format_takes_memories(tmp_path):
 
 async def test_released_memories_and_their_record_are_read_whole(tmp_path):
     async def read(ledger):
-        store = Memories(ledger.database)
-        (fact,), (proposal,) = await store.facts(), await Proposals(ledger.database).pending("memory")
+        store = MemoryStore(ledger.database)
+        (fact,), (proposal,) = await store.facts(), await ProposalStore(ledger.database).pending("memory")
         assert (fact.text, proposal.old, proposal.subject) == ("Answer in 日本語.", fact.text, fact.id)
         assert [change.new for change in await store.changes()] == [fact.text, "Use spaces.", None]
         assert [use.memory for use in await store.uses()] == [fact.id]
-        assert [copy.memory for copy in await store.copies("honcho", [USER])] == [fact.id]
+        assert [copy.memory for copy in await store.copies("honcho", [USER_SCOPE])] == [fact.id]
 
     await with_ledger(Path(shutil.copy(RELEASED / "2" / "ledger.db", tmp_path)), read)

@@ -105,7 +105,7 @@ async def test_the_newest_sessions_with_all_the_words_are_found_however_the_inde
             texts, cwd = chance.choices(words, k=chance.randrange(1, 7)), chance.choice(["/a", "/b"])
             session = insert_session(db, Options(cwd=cwd))
             said[session] = {*(w for w in words for text in texts if text.startswith(w)), cwd, None}
-            hash_chain.extend(db, session, tuple(Reply(model="m", text=text) for text in texts))
+            hash_chain.append_entries(db, session, tuple(Reply(model="m", text=text) for text in texts))
 
     await host.ledger.database.write(fill)
 

@@ -33,7 +33,7 @@ from agent.transcript.undoable_turns import (
     undoable_turns,
 )
 from sessions.ledger.entries import Note, Redone, Undone
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 
 _ELSEWHERE = "Changes made before this session came to this folder: for those no file was touched"
 _NOTHING_TO_REDO = "There is nothing to redo. After a new prompt only files can come back, with `/redo PATH`."
@@ -155,7 +155,7 @@ async def redo_files(journal: Journal, toolbox: Toolbox, name: str) -> str:
     raise BadRequestError(f"No undo has changed {code(name)}.")
 
 
-def _last_undo(history: History) -> Stored | None:
+def _last_undo(history: History) -> StoredEntry | None:
     """The latest undo on this branch, unless the conversation has gone on since."""
     for turn in reversed(list(finished_turns(history.branch))):
         if can_be_undone(turn):

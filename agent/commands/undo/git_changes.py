@@ -10,7 +10,7 @@ from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.journal import Journal
 from agent.transcript.undoable_turns import entries_made_here
 from sessions.ledger.entries import Delegated, GitChanged, Started
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import GitChange
 from tools.checkpoints.git.repository import GitError
 from tools.checkpoints.git.state import load_state
@@ -18,7 +18,7 @@ from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.checkpoints.store.shadow_store import Store
 
 
-async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[Stored]) -> list[GitChange]:
+async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[StoredEntry]) -> list[GitChange]:
     """In the order made. A background command's may have been stored in a later turn than its own."""
     await toolbox.git.catch_up()
     call_ids = {stored.entry.call_id for stored in turns if isinstance(stored.entry, Started | Delegated)}

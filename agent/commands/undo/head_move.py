@@ -14,7 +14,7 @@ from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.changes.entries import to_stored_changes
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Changed, Note, Planned, Redone, Undone
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import GitChange
 from tools.base.cancellation import uninterrupted
 from tools.checkpoints.changes import Change, blobs_of
@@ -138,6 +138,6 @@ async def _record(journal: Journal, move: Move, entry: Undone | Redone) -> None:
     await journal.record(entry, *replanned, parent=move.parent)
 
 
-def _plan_in(branch: Sequence[Stored]) -> Planned:
+def _plan_in(branch: Sequence[StoredEntry]) -> Planned:
     plans = (stored.entry for stored in reversed(branch) if isinstance(stored.entry, Planned))
     return next(plans, Planned(steps=()))

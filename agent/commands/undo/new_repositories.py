@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 
 from sessions.ledger.entries import Announced, Changed, GitChanged, Result, Started
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from tools.backends.local_files import CLOCK_TICK_NS
 from tools.checkpoints.changes import Change
 from tools.checkpoints.git.command_line import may_change_repository
@@ -22,7 +22,7 @@ from tools.checkpoints.store.trash import hash_file
 
 
 def with_new_repositories(
-    calls: list[list[Change]], turns: Sequence[Stored], max_bytes: int
+    calls: list[list[Change]], turns: Sequence[StoredEntry], max_bytes: int
 ) -> list[list[Change]]:
     """`calls`, in which each `.git` that `turns` alone have written is replaced by all that it holds."""
     call_times = _call_times(turns)
@@ -85,7 +85,7 @@ def _is_from_calls(path: Path, call_times: list[range]) -> bool:
     )
 
 
-def _call_times(turns: Sequence[Stored]) -> list[range]:
+def _call_times(turns: Sequence[StoredEntry]) -> list[range]:
     """When each call that used git ran, in nanoseconds. The end of one that a crash cut short is unknown."""
     using_git = _calls_that_used_git(turns)
     started: dict[str, int] = {}
@@ -99,7 +99,7 @@ def _call_times(turns: Sequence[Stored]) -> list[range]:
     return times
 
 
-def _calls_that_used_git(turns: Sequence[Stored]) -> set[str]:
+def _calls_that_used_git(turns: Sequence[StoredEntry]) -> set[str]:
     """Without those during which the user may have used it too. What any other wrote may be the user's."""
     call_ids, shared = set(), set()
     for stored in turns:
@@ -117,5 +117,5 @@ def _calls_that_used_git(turns: Sequence[Stored]) -> set[str]:
     return call_ids - shared
 
 
-def _nanoseconds(stored: Stored) -> int:
+def _nanoseconds(stored: StoredEntry) -> int:
     return int(datetime.fromisoformat(stored.time).timestamp() * 1e9)

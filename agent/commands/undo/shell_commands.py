@@ -13,7 +13,7 @@ from agent.transcript.events import CallEnded, CallShown
 from agent.transcript.frontend import Approval, Approver
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Announced, Changed, Result
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import Card, ToolCall, unescape_path
 from tools.workspace.folders import Folders
 
@@ -25,7 +25,7 @@ _QUESTION = (
 _MAY_BE_YOURS = "it changed while a command ran, and may hold work of yours"
 
 
-async def stop_background_commands(toolbox: Toolbox, turns: Sequence[Stored]) -> tuple[str, list[str]]:
+async def stop_background_commands(toolbox: Toolbox, turns: Sequence[StoredEntry]) -> tuple[str, list[str]]:
     """Stop those that `turns` started, and store their changes.
 
     Returns a section of the report, and a gap for each one that could not be stopped.

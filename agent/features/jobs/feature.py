@@ -47,10 +47,10 @@ class JobsFeature(Feature):
     async def _run(self, argument: str) -> str:
         from agent.features.jobs.worker_launch import start_worker
         from agent.session.job_specs import spec_from_session
-        from sessions.stores.jobs import Jobs
+        from sessions.stores.jobs import JobStore
 
         session = self.session
-        jobs, source = Jobs(self._ledger), f"session:{session.id}"
+        jobs, source = JobStore(self._ledger), f"session:{session.id}"
         if not argument:
             lines = []
             for job in await jobs.where(source=source):

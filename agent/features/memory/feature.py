@@ -13,7 +13,7 @@ from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolse
 from agent.runtime.slash_command import Command
 from sessions.ledger.entries import Crewed, Delegated, Note, Prompt, Reported, Result, Setup
 from sessions.ledger.values import StopReason
-from sessions.stores.memories import USER, Fact, scope_of
+from sessions.stores.memories import USER_SCOPE, Fact, project_scope
 
 _LEAD = "Remembered from earlier sessions. What the user says now comes first:"
 _GONE = "forgotten"
@@ -119,7 +119,7 @@ class MemoryFeature(Feature):
 
     async def _scopes(self) -> list[str]:
         project, crew = await self._project(), self._crew()
-        return [USER, scope_of(project), *[scope_of(project, crew)] * bool(crew)]
+        return [USER_SCOPE, project_scope(project), *[project_scope(project, crew)] * bool(crew)]
 
     def _crew(self) -> str:
         """The crew of which this session is a step, or a step's subagent."""

@@ -16,7 +16,7 @@ from agent.transcript.messages import ModelRequest, UserMessage
 from sessions.ledger import entries
 from sessions.ledger.entries import Crewed, Entry, Prompt
 from sessions.ledger.values import Text
-from sessions.stores.memories import USER, Edit, UnfitMemoryError, scope_of
+from sessions.stores.memories import USER_SCOPE, MemoryEdit, MemoryEditError, project_scope
 from sessions.stores.proposals import Proposal
 from tools.secrets.detector import SecretDetector
 
@@ -63,8 +63,8 @@ def _last_run(every: Sequence[Entry]) -> Sequence[Entry]:
 async def _distil(
     run: Sequence[Entry], session: FeatureContext, keeper: MemoryManager, project: str, stress: str
 ) -> list[Proposal]:
-    scope = scope_of(project, next((entry.name for entry in run if isinstance(entry, Crewed)), ""))
-    scopes = [USER, scope_of(project), scope]
+    scope = project_scope(project, next((entry.name for entry in run if isinstance(entry, Crewed)), ""))
+    scopes = [USER_SCOPE, project_scope(project), scope]
     known = fitting(await keeper.store.facts(scopes), keeper.settings.prompt_chars)
     parts = [
         f"Known already:\n{fenced(chr(10).join(fact.text for fact in known))}" * bool(known),
@@ -86,10 +86,10 @@ async def _distil(
     proposals = []
     for lesson in (lessons or [])[:_MOST_LESSONS]:
         try:
-            edit = Edit(scope, "", None, text := keeper.screened(lesson))
+            edit = MemoryEdit(scope, "", None, text := keeper.screened(lesson))
             if await _is_new(text, keeper, scopes):
                 proposals.append(await keeper.leave_pending(edit, session.id))
-        except UnfitMemoryError as error:
+        except MemoryEditError as error:
             session.notify(Notice("warning", "A lesson was left out", str(error)))
     return proposals
 
@@ -97,7 +97,7 @@ async def _distil(
 async def _is_new(lesson: str, keeper: MemoryManager, scopes: Sequence[str]) -> bool:
     """A near match to a memory may be its correction, but one to what was turned down only nags."""
     held = [f.text for f in await keeper.store.facts(scopes)] + [p.new for p in await keeper.pending(scopes)]
-    unwanted = [p.new for p in await keeper.proposals.having("memory", "rejected") if p.scope in scopes]
+    unwanted = [p.new for p in await keeper.proposals.with_status("memory", "rejected") if p.scope in scopes]
     unwanted += [change.old for change in await keeper.store.changes(scopes) if change.new is None]
 
     def compare() -> bool:

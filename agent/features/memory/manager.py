@@ -15,16 +15,16 @@ from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from agent.transcript.events import Notice
 from sessions.ledger.database import Database
 from sessions.stores.memories import (
-    Change,
-    Edit,
     Fact,
-    Memories,
-    OutOfDateError,
-    UnfitMemoryError,
-    edit_of,
-    label_of,
+    MemoryChange,
+    MemoryEdit,
+    MemoryEditError,
+    MemoryStore,
+    StaleMemoryEditError,
+    edit_from_proposal,
+    scope_label,
 )
-from sessions.stores.proposals import Proposal, Proposals
+from sessions.stores.proposals import Proposal, ProposalStore
 from tools.secrets.detector import SecretDetector
 
 _DIFF_COLUMNS = 90
@@ -45,8 +45,8 @@ class MemoryManager:
         provider: "ProviderSync | None",
     ) -> None:
         self.settings = settings
-        self.store = Memories(database)
-        self.proposals = Proposals(database)
+        self.store = MemoryStore(database)
+        self.proposals = ProposalStore(database)
         self.detector = detector
         self._link = provider
 
@@ -76,26 +76,26 @@ class MemoryManager:
     async def pending(self, scopes: Sequence[str] | None) -> list[Proposal]:
         return [p for p in await self.proposals.pending("memory") if scopes is None or p.scope in scopes]
 
-    async def check(self, edit: Edit) -> None:
+    async def check(self, edit: MemoryEdit) -> None:
         await self.store.check(edit, self.settings.most_per_scope)
 
-    async def propose(self, edit: Edit, session: str) -> Proposal:
+    async def propose(self, edit: MemoryEdit, session: str) -> Proposal:
         return await self.proposals.add("memory", edit.scope, edit.memory, edit.old, edit.new, session)
 
-    async def leave_pending(self, edit: Edit, session: str) -> Proposal:
+    async def leave_pending(self, edit: MemoryEdit, session: str) -> Proposal:
         waiting = await self.pending([edit.scope])
-        if len(waiting) >= self.settings.most_pending and edit not in map(edit_of, waiting):
-            raise UnfitMemoryError(
+        if len(waiting) >= self.settings.most_pending and edit not in map(edit_from_proposal, waiting):
+            raise MemoryEditError(
                 f"{len(waiting):,} proposals wait already. Decide them with `talaria memory review`, "
                 "or raise the setting memory.most_pending."
             )
         return await self.propose(edit, session)
 
-    async def approve(self, proposal: Proposal, by: str) -> Change:
+    async def approve(self, proposal: Proposal, by: str) -> MemoryChange:
         """One that is out of date is closed. One that finds its scope full stays pending."""
         try:
             change = await self.store.approve(proposal.id, self.settings.most_per_scope, by)
-        except OutOfDateError:
+        except StaleMemoryEditError:
             await self.proposals.decide(proposal.id, "rejected", "Talaria, as out of date")
             raise
         if change is None:
@@ -106,22 +106,22 @@ class MemoryManager:
         if not await self.proposals.decide(proposal.id, "rejected", by):
             raise await self._decided(proposal)
 
-    async def change(self, edit: Edit, who: str) -> Change:
+    async def change(self, edit: MemoryEdit, who: str) -> MemoryChange:
         """The user's own, which needs no approval."""
         return await self._delivered(await self.store.change(edit, self.settings.most_per_scope, who))
 
-    async def _delivered(self, change: Change) -> Change:
+    async def _delivered(self, change: MemoryChange) -> MemoryChange:
         if self._link:
             await self._link.deliver([change.scope])
         return change
 
-    async def _decided(self, proposal: Proposal) -> UnfitMemoryError:
+    async def _decided(self, proposal: Proposal) -> MemoryEditError:
         now = await self.proposals.get(proposal.id) or proposal
-        return UnfitMemoryError(f"Proposal {now.id} was {now.status} already, by {now.decided_by}.")
+        return MemoryEditError(f"Proposal {now.id} was {now.status} already, by {now.decided_by}.")
 
 
-def title_of(edit: Edit) -> str:
-    label = label_of(edit.scope)
+def title_of(edit: MemoryEdit) -> str:
+    label = scope_label(edit.scope)
     if not edit.memory:
         return f"Add to the {label} memory"
     return f"{'Forget' if edit.new is None else 'Replace'} {edit.memory} in the {label} memory"
@@ -136,15 +136,15 @@ def diff_of(old: str | None, new: str | None) -> str:
     )
 
 
-def reason_for(edit: Edit) -> str:
-    kind, _, crew = label_of(edit.scope).partition(" ")
+def reason_for(edit: MemoryEdit) -> str:
+    kind, _, crew = scope_label(edit.scope).partition(" ")
     told = {"user": "sessions in every project", "project": "sessions in this project"}
     return f"This changes what later {told.get(kind, f'runs of the crew {crew}')} are told."
 
 
-def outcome_of(change: Change) -> str:
+def outcome_of(change: MemoryChange) -> str:
     verb = "Forgot" if change.new is None else "Added" if change.old is None else "Replaced"
-    return f"{verb} {change.memory} in the {label_of(change.scope)} memory."
+    return f"{verb} {change.memory} in the {scope_label(change.scope)} memory."
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ class MemoryManagers:
 
         provider = ProviderSync(
             settings,
-            Memories(self.database),
+            MemoryStore(self.database),
             self.detector,
             profile_folder=self.home.config_folder,
             environ=self.environ,

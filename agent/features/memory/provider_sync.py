@@ -16,7 +16,7 @@ from agent.features.memory.selection import in_turns
 from agent.features.memory.validation import screened
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider, MemoryProvider, Recalled
 from agent.transcript.events import Notice
-from sessions.stores.memories import Copy, Fact, Memories, UnfitMemoryError
+from sessions.stores.memories import Fact, MemoryEditError, MemoryStore, ProviderCopy
 from tools.base.cancellation import uninterrupted
 from tools.secrets.detector import SecretDetector
 
@@ -30,7 +30,7 @@ class ProviderSync:
     def __init__(
         self,
         settings: MemorySettings,
-        store: Memories,
+        store: MemoryStore,
         detector: SecretDetector,
         *,
         profile_folder: Path,
@@ -73,13 +73,13 @@ class ProviderSync:
         async def send(provider: MemoryProvider) -> None:
             for copy in stale:
                 await provider.drop(self._name_of(copy.scope), copy.key)
-                await self._store.note_dropped(copy)
+                await self._store.remove_copy(copy)
             for fact in reversed(unsent):
                 key = str(await provider.keep(self._name_of(fact.scope), fact.text))
                 if not _KEY.fullmatch(key):
                     raise ValueError(f"It gave the key {key[:100]!r}, which cannot be used")
                 await uninterrupted(
-                    self._store.note_copy(Copy(self._name, key, fact.id, fact.scope, fact.text))
+                    self._store.record_copy(ProviderCopy(self._name, key, fact.id, fact.scope, fact.text))
                 )
 
         if stale or unsent:
@@ -95,8 +95,8 @@ class ProviderSync:
         for each in found:
             copy, text = copies.get(each.key), self._fit_text(each)
             if copy is None and text in known:  # the answer to a `keep` was lost, or it was forgotten
-                copy = Copy(self._name, each.key, known[text], scope, text)
-                await self._store.note_copy(copy)
+                copy = ProviderCopy(self._name, each.key, known[text], scope, text)
+                await self._store.record_copy(copy)
             if copy is not None:
                 facts += [own[copy.memory]] if copy.memory in own else []
             elif text:
@@ -111,7 +111,7 @@ class ProviderSync:
     def _fit_text(self, recalled: Recalled) -> str:
         try:
             text = screened(recalled.text, self._settings.most_chars, self._detector)
-        except UnfitMemoryError:
+        except MemoryEditError:
             return ""
         return text if _KEY.fullmatch(recalled.key) else ""
 

@@ -11,7 +11,7 @@ from agent.transcript.events import CallEnded, CallShown
 from agent.transcript.frontend import Approval
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Card, ToolCall
-from sessions.stores.memories import Edit, UnfitMemoryError, edit_of, label_of
+from sessions.stores.memories import MemoryEdit, MemoryEditError, edit_from_proposal, scope_label
 from sessions.stores.proposals import Proposal
 
 _MOST_LISTED = 100
@@ -27,7 +27,7 @@ async def answer_memory(
         raise BadRequestError("That is not understood.")
     reviewed = "" if verb.lower() == "list" else await review(await keeper.pending(scopes), session, keeper)
     facts, waiting = await keeper.store.facts(scopes), len(await keeper.pending(scopes))
-    lines = [f"{code(fact.id)} ({plain(label_of(fact.scope))}): {plain(fact.text)}" for fact in facts]
+    lines = [f"{code(fact.id)} ({plain(scope_label(fact.scope))}): {plain(fact.text)}" for fact in facts]
     listed = bullets("Remembered:", lines, _MOST_LISTED) or "Nothing is remembered here."
     return "\n\n".join(filter(None, [reviewed, listed, f"Proposals that wait: {waiting}." * bool(waiting)]))
 
@@ -42,7 +42,7 @@ async def review(proposals: Sequence[Proposal], session: FeatureContext, keeper:
 
 
 async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManager) -> str:
-    edit = edit_of(proposal)
+    edit = edit_from_proposal(proposal)
     call = ToolCall(id=f"memory-{uuid.uuid4().hex[:12]}", name="memory", arguments="{}")
     card = Card(title=title_of(edit), code=diff_of(edit.old, edit.new))
     session.journal.emit(CallShown(call, card))
@@ -54,7 +54,7 @@ async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManage
         elif decision.choice == "reject":
             await keeper.reject(proposal, decision.by)
             outcome = "Rejected."
-    except UnfitMemoryError as error:
+    except MemoryEditError as error:
         outcome = str(error)
     finally:
         session.journal.emit(CallEnded(Result(call_id=call.id, status="done", text=outcome)))
@@ -66,5 +66,5 @@ async def _forget(memory_id: str, keeper: MemoryManager, scopes: Sequence[str]) 
     if fact is None or fact.scope not in scopes:
         raise BadRequestError(f"No memory here has the id {code(memory_id)}.")
     return plain(
-        outcome_of(await keeper.change(Edit(fact.scope, fact.id, fact.text, None), "user, by /memory"))
+        outcome_of(await keeper.change(MemoryEdit(fact.scope, fact.id, fact.text, None), "user, by /memory"))
     )

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from sessions.stores.memories import Fact, label_of
+from sessions.stores.memories import Fact, scope_label
 
 _MOST_TERMS = 50
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, where a space does not end every word.
@@ -17,7 +17,7 @@ _PUNCTUATION = "\"'`.,;:!?()[]{}\u3001\u3002"
 
 def line_of(fact: Fact) -> str:
     source = f", supplied by {fact.source} and not approved by the user" * bool(fact.source)
-    return f"- [{fact.id}, {label_of(fact.scope)}{source}] {fact.text}"
+    return f"- [{fact.id}, {scope_label(fact.scope)}{source}] {fact.text}"
 
 
 def in_turns(queues: Sequence[Sequence[Fact]]) -> list[Fact]:

@@ -9,7 +9,7 @@ from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, re
 from agent.features.memory.selection import line_of
 from agent.runtime.feature import FeatureContext
 from sessions.ledger.entries import Started
-from sessions.stores.memories import Edit, UnfitMemoryError, label_of
+from sessions.stores.memories import MemoryEdit, MemoryEditError, scope_label
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
@@ -40,7 +40,7 @@ def memory_tool(
             return _search(keeper, await scopes(), " ".join(call.text[:500].split()), session.id)
         try:
             await keeper.check(edit := await _edit_for(call, keeper, await scopes()))
-        except UnfitMemoryError as error:
+        except MemoryEditError as error:
             raise ToolError(str(error)) from error
         return _proposal(keeper, edit, session)
 
@@ -61,24 +61,24 @@ def _search(keeper: MemoryManager, scopes: Sequence[str], query: str, session: s
     )
 
 
-async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]) -> Edit:
+async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]) -> MemoryEdit:
     if call.action == "add":
-        scope = next(scope for scope in scopes if label_of(scope) == call.scope)
-        return Edit(scope, "", None, keeper.screened(call.text))
+        scope = next(scope for scope in scopes if scope_label(scope) == call.scope)
+        return MemoryEdit(scope, "", None, keeper.screened(call.text))
     fact = await keeper.store.get(call.id.strip())
     if fact is None or fact.scope not in scopes:
         raise ToolError(f"No memory here has the id {call.id[:120]!r}. A search gives the ids.")
     new = keeper.screened(call.text) if call.action == "replace" else None
-    return Edit(fact.scope, fact.id, fact.text, new)
+    return MemoryEdit(fact.scope, fact.id, fact.text, new)
 
 
-def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> ToolAction:
+def _proposal(keeper: MemoryManager, edit: MemoryEdit, session: FeatureContext) -> ToolAction:
     async def run() -> ToolOutcome:
         entries = (stored.entry for stored in reversed(session.journal.history.branch))
         by = next(entry.allowed_by for entry in entries if isinstance(entry, Started))
         try:
             return ToolOutcome(outcome_of(await keeper.approve(await keeper.propose(edit, session.id), by)))
-        except UnfitMemoryError as error:
+        except MemoryEditError as error:
             raise ToolError(str(error)) from error
 
     async def if_not_allowed(is_rejected: bool) -> str:
@@ -87,7 +87,7 @@ def _proposal(keeper: MemoryManager, edit: Edit, session: FeatureContext) -> Too
                 await keeper.reject(await keeper.propose(edit, session.id), "user")
                 return "The user rejected this, so memory is unchanged."
             proposal = await keeper.leave_pending(edit, session.id)
-        except UnfitMemoryError as error:
+        except MemoryEditError as error:
             return f"This call changed nothing. {error}"
         return f"Not in memory yet: it waits as {proposal.id} until the user runs `talaria memory review`."
 

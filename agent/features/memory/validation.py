@@ -1,7 +1,7 @@
 """What a memory's text may be, so that what the user approves is what a model will read."""
 
 from agent.base.invisible_characters import invisible_in
-from sessions.stores.memories import UnfitMemoryError
+from sessions.stores.memories import MemoryEditError
 from tools.secrets.detector import SecretDetector
 
 
@@ -9,16 +9,16 @@ def screened(text: str, most_chars: int, detector: SecretDetector) -> str:
     """`text` on one line. Raises UnfitMemoryError."""
     text = " ".join(text.removeprefix("\ufeff").split())
     if not text:
-        raise UnfitMemoryError("The text is empty. Say what to remember.")
+        raise MemoryEditError("The text is empty. Say what to remember.")
     if len(text) > most_chars:
-        raise UnfitMemoryError(
+        raise MemoryEditError(
             f"That is {len(text):,} characters long, and a memory holds {most_chars:,}. "
             "Shorten it, or raise the setting memory.most_chars."
         )
     if unseen := invisible_in(text):
-        raise UnfitMemoryError(f"The text holds an invisible character, {unseen}. Write it without.")
+        raise MemoryEditError(f"The text holds an invisible character, {unseen}. Write it without.")
     if detector.find(text):
-        raise UnfitMemoryError(
+        raise MemoryEditError(
             "The text seems to hold a key or a password, which would go into every later prompt. "
             "Say where the secret is kept instead."
         )

@@ -15,7 +15,7 @@ from agent.session.job_specs import spec_from_session
 from sessions.ledger.entries import Reply
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Text
-from sessions.stores.schedules import Schedules, ScheduleSpec
+from sessions.stores.schedules import ScheduleSpec, ScheduleStore
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import ToolAction, ToolCard
@@ -48,7 +48,7 @@ class ScheduleProposer:
                 options.mode, session.toolbox.gate().mode
             )  # the user may have changed it meanwhile
             held = job.model_copy(update={"options": job.options.model_copy(update={"mode": mode})})
-            added = await Schedules(self.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
+            added = await ScheduleStore(self.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
             return ToolOutcome(
                 f"Scheduled as {added.id}: {in_words(timing)}. "
                 f"It first runs at {local_iso(due, timing.zone)}, "

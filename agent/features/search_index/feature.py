@@ -8,7 +8,7 @@ from sessions.ledger import entries
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import StopReason
-from sessions.reports.search import index_more
+from sessions.reports.search import index_next_batch
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class SearchIndexFeature(Feature):
 
     async def _index_more(self) -> bool:
         try:
-            return await index_more(self._ledger.database)
+            return await index_next_batch(self._ledger.database)
         except LedgerError as error:  # a search will say so
             log.info("The search index was not updated: %s", error)
             return False

@@ -18,7 +18,7 @@ from agent.features.skills.library import Library, is_secret_name
 from agent.features.skills.revision import Revision, Rewrite, text_in
 from agent.runtime.feature import FeatureContext
 from sessions.ledger.ledger import Ledger
-from sessions.stores.proposals import Proposal, Proposals
+from sessions.stores.proposals import Proposal, ProposalStore
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.base.line_endings import with_newlines
@@ -172,7 +172,7 @@ class _Offer:
         return f"Nobody could be asked, so this waits for `talaria skills review` as {proposal.id}."
 
     async def _store(self, status: Literal["approved", "rejected"] | None) -> Proposal:
-        proposals = Proposals(self.ledger.database)
+        proposals = ProposalStore(self.ledger.database)
         proposal = await proposals.add("skill", *self.revision.as_stored(), self.session.id)
         if status:
             await proposals.decide(proposal.id, status, "user in session")

@@ -6,7 +6,7 @@ from agent.base.errors import BadRequestError
 from agent.base.markdown import code, plain
 from agent.services.chats.markup import reply_letter
 from agent.services.outgoing_secrets import detector_for
-from sessions.stores.chats import Chat, Chats
+from sessions.stores.chats import Chat, ChatStore
 from sessions.stores.jobs import Job
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ async def find_chat(host: "Host", app: str, conversation: str) -> Chat:
         raise BadRequestError(
             f"deliver: there is no [gateway.{app}] in {host.home.config}. If you mean a file, begin with ./"
         )
-    if not (chat := await Chats(host.ledger).find(app, conversation)):
+    if not (chat := await ChatStore(host.ledger).find(app, conversation)):
         raise BadRequestError(
             f"deliver: nobody who is admitted has written in {conversation[:100]!a} on {app}. Write to the "
             "bot there, and take the name from `talaria gateway conversations`."
@@ -34,4 +34,4 @@ async def post_result(host: "Host", job: Job, app: str, conversation: str) -> No
     task = job.spec.prompt.summary(5_000)
     lines = [f"**The job {job.id} {ending}:** {code(hide(task))}", plain(job.error), job.result]
     letter = reply_letter("\n\n".join(filter(None, lines)), job.session, hide)
-    await Chats(host.ledger).post(chat.id, letter, f"{job.id}-{job.turn or 0}-{chat.id}")
+    await ChatStore(host.ledger).post(chat.id, letter, f"{job.id}-{job.turn or 0}-{chat.id}")

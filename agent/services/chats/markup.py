@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
-from sessions.stores.chats import Letter
+from sessions.stores.chats import OutgoingMessage
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
@@ -46,11 +46,11 @@ def cut(spans: Sequence[Span], most_chars: int) -> tuple[list[Span], int]:
     return head, sum(len(span.text) for span in rest)
 
 
-def letter_of(spans: Iterable[Span]) -> Letter:
-    return Letter(spans=tuple((span.text, span.style) for span in joined(spans)))
+def letter_of(spans: Iterable[Span]) -> OutgoingMessage:
+    return OutgoingMessage(spans=tuple((span.text, span.style) for span in joined(spans)))
 
 
-def reply_letter(markdown: str, session: str, hide: Callable[[str], str]) -> Letter:
+def reply_letter(markdown: str, session: str, hide: Callable[[str], str]) -> OutgoingMessage:
     """It says so if it is cut."""
     markdown = hide(markdown)  # or the cut could leave half a secret
     spans = masked_spans(markdown[:MOST_REPLY_CHARS], hide)

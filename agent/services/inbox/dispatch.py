@@ -8,8 +8,8 @@ from agent.base.errors import EXPECTED, AgentError, unexpected
 from agent.config.tables.webhooks import Webhook, Webhooks
 from agent.services.inbox.rules import as_data, candidates, spec_for
 from agent.services.inbox.triage import choice_of, triage_spec
-from sessions.stores.inbox import Inbox, Item, Outcome, State
-from sessions.stores.jobs import Jobs, JobSpec, UnknownJobError
+from sessions.stores.inbox import InboxItem, InboxOutcome, InboxState, InboxStore
+from sessions.stores.jobs import JobSpec, JobStore, UnknownJobError
 
 if TYPE_CHECKING:
     from agent.host.host import Host
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 _AT_ONCE = 100
 
-Move = tuple[State, Outcome, JobSpec | None]
+Move = tuple[InboxState, InboxOutcome, JobSpec | None]
 
 
 async def sort_inbox(host: "Host") -> None:
@@ -26,14 +26,14 @@ async def sort_inbox(host: "Host") -> None:
 
     Raises ConfigError while the user's settings are wrong, and LedgerError. The items then wait.
     """
-    inbox = Inbox(host.ledger)
+    inbox = InboxStore(host.ledger)
     while items := await inbox.unsorted(_AT_ONCE):
         webhooks = (await host.settings()).settings.webhooks
         for item in items:
-            await inbox.move(item, *await _decide_or_fail(host, item, webhooks))
+            await inbox.set_state(item, *await _decide_or_fail(host, item, webhooks))
 
 
-async def _decide_or_fail(host: "Host", item: Item, webhooks: Webhooks) -> Move:
+async def _decide_or_fail(host: "Host", item: InboxItem, webhooks: Webhooks) -> Move:
     try:
         if item.route not in webhooks:
             raise AgentError(f"There is no [webhooks.{item.route}] in {host.home.config} any more.")
@@ -45,23 +45,27 @@ async def _decide_or_fail(host: "Host", item: Item, webhooks: Webhooks) -> Move:
     except Exception as error:  # no item may hold up the rest
         log.exception("Sorting %s failed", item.id)
         reason = str(unexpected(error))
-    return "failed", Outcome(reason=reason, triage=item.job), None
+    return "failed", InboxOutcome(reason=reason, triage=item.job), None
 
 
-async def _decide(host: "Host", item: Item, webhook: Webhook) -> Move:
-    if (content := await Inbox(host.ledger).content(item.id)) is None:
+async def _decide(host: "Host", item: InboxItem, webhook: Webhook) -> Move:
+    if (content := await InboxStore(host.ledger).content(item.id)) is None:
         raise AgentError("The stored item is damaged.")
     rules = await asyncio.to_thread(candidates, webhook.rules, content)
     if item.job:
-        job = await Jobs(host.ledger).get(item.job)
+        job = await JobStore(host.ledger).get(item.job)
         name, reason = await asyncio.to_thread(choice_of, job, item.outcome.offered)
         if name and name not in rules:
             raise AgentError(f"Triage chose the rule {name}, which has been changed since.")
     elif any(rule.when for rule in rules.values()):
-        return "triage", Outcome(offered=tuple(rules)), await triage_spec(host, rules, as_data(item, content))
+        return (
+            "triage",
+            InboxOutcome(offered=tuple(rules)),
+            await triage_spec(host, rules, as_data(item, content)),
+        )
     else:
         name, reason = next(iter(rules), None), "" if rules else "No rule fits."
-    outcome = Outcome(rule=name, reason=reason, triage=item.job)
+    outcome = InboxOutcome(rule=name, reason=reason, triage=item.job)
     if name is None or rules[name].ignore:
         return "ignored", outcome, None
     try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from agent.config.tables.webhooks import Rule
 from agent.services.jobs.specs import job_spec
 from sessions.ledger.values import Resource
-from sessions.stores.inbox import Content, Item
+from sessions.stores.inbox import InboxContent, InboxItem
 from sessions.stores.jobs import JobSpec
 from tools.policy.verdicts import strictest
 
@@ -20,7 +20,7 @@ _MOST_CHARS = 50_000
 _MARKUP = re.compile(r"(?i)<(?=\||[ /]*note)")  # Talaria's own notes, and the tokens of chat templates
 
 
-def candidates(rules: Mapping[str, Rule], content: Content) -> dict[str, Rule]:
+def candidates(rules: Mapping[str, Rule], content: InboxContent) -> dict[str, Rule]:
     """The rules that fit, up to the first that needs no triage."""
     found = {}
     for name, rule in rules.items():
@@ -51,7 +51,7 @@ def _fits(values: Iterator[str], patterns: Sequence[str]) -> bool:
     return any(re.match(glob, value, re.IGNORECASE | re.ASCII) for value in values for glob in globs)
 
 
-def as_data(item: Item, content: Content) -> Resource:
+def as_data(item: InboxItem, content: InboxContent) -> Resource:
     """One line of JSON, so that no line of the payload can pass for a fence, a command or a speaker."""
     line = json.dumps(content.model_dump(), ensure_ascii=False, separators=(",", ":"))
     line = _MARKUP.sub(r"\\u003c", line)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from agent.features.schedules.when.next_times import next_time
-from sessions.stores.schedules import Schedules
+from sessions.stores.schedules import ScheduleStore
 
 if TYPE_CHECKING:
     from agent.host.host import Host
@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 async def fire_due(host: "Host", now: datetime | None = None) -> None:
     """Any number of processes may call this at once. When nothing is due it costs one read."""
-    schedules, now = Schedules(host.ledger.database), now or datetime.now(UTC)
+    schedules, now = ScheduleStore(host.ledger.database), now or datetime.now(UTC)
     for schedule_id in await schedules.ready(now):
         fired = await schedules.fire(schedule_id, now, next_time)
         if fired and fired.progress.error:

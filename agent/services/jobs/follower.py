@@ -10,8 +10,8 @@ from agent.features.jobs.worker_launch import start_worker
 from agent.session.session import Session
 from agent.transcript.events import Notice
 from agent.transcript.frontend import Approval
-from sessions.stores.job_approvals import Answer, Approvals, Pending
-from sessions.stores.jobs import Jobs
+from sessions.stores.job_approvals import JobApprovalAnswer, JobApprovalStore, PendingJobApproval
+from sessions.stores.jobs import JobStore
 from tools.base.cancellation import uninterrupted
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,8 @@ def follow_job(session: Session) -> None:
 class JobFollower:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._jobs = Jobs(session.ledger)
-        self._approvals = Approvals(session.ledger)
+        self._jobs = JobStore(session.ledger)
+        self._approvals = JobApprovalStore(session.ledger)
         self._asking: dict[str, tuple[asyncio.Task[None], object]] = {}  # and the latest turn at the time
 
     async def run(self) -> None:
@@ -48,7 +48,7 @@ class JobFollower:
             for task, _ in self._asking.values():
                 task.cancel()
 
-    def _ask(self, pending: Sequence[Pending]) -> None:
+    def _ask(self, pending: Sequence[PendingJobApproval]) -> None:
         """Some editors ask nothing between turns, so what was not answered comes again with a prompt."""
         wanted, turn = {each.id: each for each in pending}, self._session.latest_turn
         for name, (task, then) in list(self._asking.items()):
@@ -58,7 +58,7 @@ class JobFollower:
             if name not in self._asking:
                 self._asking[name] = asyncio.create_task(self._pass_on(each)), turn
 
-    async def _pass_on(self, pending: Pending) -> None:
+    async def _pass_on(self, pending: PendingJobApproval) -> None:
         request, session = pending.request, self._session
         reason = f"The subagent {request.subagent} asks. " * bool(request.subagent) + request.reason
         approval = Approval(request.call_id, request.card, reason, request.always, is_parked=True)
@@ -66,11 +66,13 @@ class JobFollower:
         if decision.choice == "unavailable":
             return
 
-        async def store(answer: Answer) -> None:
+        async def store(answer: JobApprovalAnswer) -> None:
             try:
                 job = await self._approvals.answer(pending.id, answer)
                 await start_worker(job.id, session.environ)
             except EXPECTED as error:
                 session.journal.emit(Notice("warning", "The job did not go on", str(error)))
 
-        await uninterrupted(store(Answer(choice=decision.choice, by=decision.by, reason=decision.reason)))
+        await uninterrupted(
+            store(JobApprovalAnswer(choice=decision.choice, by=decision.by, reason=decision.reason))
+        )

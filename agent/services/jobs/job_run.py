@@ -17,8 +17,8 @@ from agent.transcript.history import History
 from sessions.ledger.entries import Announced, Answered
 from sessions.ledger.errors import LedgerError
 from sessions.stores import job_transitions
-from sessions.stores.job_approvals import Approvals, Request
-from sessions.stores.jobs import Job, Jobs
+from sessions.stores.job_approvals import JobApprovalRequest, JobApprovalStore
+from sessions.stores.jobs import Job, JobStore
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class JobRun:
     def __init__(self, host: Host, job: Job, settings: JobSettings, warn: Callable[[str], None]) -> None:
         self.shift = JobAttempt()
         self._host, self._job, self._settings, self._warn = host, job, settings, warn
-        self._jobs, self._approvals = Jobs(host.ledger), Approvals(host.ledger)
+        self._jobs, self._approvals = JobStore(host.ledger), JobApprovalStore(host.ledger)
         self._asked: set[str] = set()  # and not answered
         self._turn: Turn | None = None
         self._is_suspended = False
@@ -58,7 +58,7 @@ class JobRun:
         if approval.is_optional:
             return ApprovalDecision("unavailable", "nobody", "nobody is watching this job")
         child = approval.child
-        request = Request(
+        request = JobApprovalRequest(
             session=child.id if child else self._job.session,
             call_id=f"{child.run}-{approval.call_id}" if child else approval.call_id,
             card=approval.card,
@@ -85,7 +85,7 @@ class JobRun:
         ):
             error = await self._see_through(standing)
         if isinstance(error, ParkedError):
-            return await self._jobs.change(
+            return await self._jobs.apply_transition(
                 job.id, job_transitions.park(self._asked, progress.parked_news(job))
             )
 
@@ -94,15 +94,19 @@ class JobRun:
         wait_s = settings.wait_s(job.failures + 1)
         if standing.is_open or standing.admission:  # its session could not be opened, or written
             if may_retry:
-                return await self._jobs.change(job.id, job_transitions.back_off(str(error), wait_s, None))
+                return await self._jobs.apply_transition(
+                    job.id, job_transitions.back_off(str(error), wait_s, None)
+                )
             if not await progress.end_unrun(ledger, job, standing, "" if job.is_cancelled else str(error)):
-                return await self._jobs.change(job.id, job_transitions.postpone(_POSTPONE_S))
+                return await self._jobs.apply_transition(job.id, job_transitions.postpone(_POSTPONE_S))
             standing = await progress.standing_of(ledger, job)
         outcome, may_pass = progress.outcome_of(job, standing.history)
         if may_pass and may_retry:
             prompt = progress.next_prompt(job, standing.history)
-            return await self._jobs.change(job.id, job_transitions.back_off(outcome.error, wait_s, prompt))
-        return await self._jobs.change(
+            return await self._jobs.apply_transition(
+                job.id, job_transitions.back_off(outcome.error, wait_s, prompt)
+            )
+        return await self._jobs.apply_transition(
             job.id, job_transitions.finish(outcome, progress.news_of(job, outcome))
         )
 
@@ -149,10 +153,12 @@ class JobRun:
                 log.warning("%s was not delivered", job.id, exc_info=not isinstance(error, EXPECTED))
                 faults.append(str(error if isinstance(error, EXPECTED) else unexpected(error)))
             else:
-                await self._jobs.change(job.id, job_transitions.delivered(target))
+                await self._jobs.apply_transition(job.id, job_transitions.mark_delivered(target))
         failures = job.delivery_failures + 1
         wait_s = self._settings.wait_s(failures) if failures < self._settings.tries else None
-        return await self._jobs.change(job.id, job_transitions.end_deliveries(" ".join(faults), wait_s))
+        return await self._jobs.apply_transition(
+            job.id, job_transitions.end_deliveries(" ".join(faults), wait_s)
+        )
 
 
 def _fixed(job: Job, history: History) -> dict[str, object]:

@@ -14,8 +14,8 @@ from sessions.ledger.ledger import Ledger
 from sessions.ledger.turn_queue import Admission, Lease
 from sessions.ledger.values import Text
 from sessions.reports.receipts import receipts_of
-from sessions.stores.job_transitions import Outcome
-from sessions.stores.jobs import Job, Jobs, State
+from sessions.stores.job_transitions import JobOutcome
+from sessions.stores.jobs import Job, JobState, JobStore
 
 _MOST_NEWS_BYTES = 8_000
 _GO_ON = "That was cut short. Go on with the task from where it stopped, and repeat nothing that is done."
@@ -34,7 +34,7 @@ class Standing:
 
 
 async def standing_of(ledger: Ledger, job: Job) -> Standing:
-    admission, history = await Jobs(ledger).admission_of(job), History()
+    admission, history = await JobStore(ledger).admission_of(job), History()
     for stored in await ledger.entries(job.session):
         history.add(stored)
     return Standing(admission, history)
@@ -59,17 +59,17 @@ async def end_unrun(ledger: Ledger, job: Job, standing: Standing, error: str) ->
     return True
 
 
-def outcome_of(job: Job, history: History) -> tuple[Outcome, bool]:
+def outcome_of(job: Job, history: History) -> tuple[JobOutcome, bool]:
     """And whether another try might end better."""
     receipt = receipts_of(job.session, history.stored)[-1]
     turn = [stored.entry for stored in history.stored[receipt.entries[0].seq - 1 :]]
-    state: State = "failed"
+    state: JobState = "failed"
     error = receipt.detail or f"{describe_ending(receipt.outcome)}."
     if receipt.outcome == "cancelled" or (is_rejected(turn) and receipt.outcome == "end_turn"):
         state, error = "cancelled", "" if job.is_cancelled else "An approval was denied."
     elif receipt.outcome == "end_turn":
         state, error = "done", ""
-    outcome = Outcome(state, final_answer(turn), error, receipt.turn, receipt.hash)
+    outcome = JobOutcome(state, final_answer(turn), error, receipt.turn, receipt.hash)
     return outcome, receipt.outcome in ("failed", "interrupted")
 
 
@@ -87,7 +87,7 @@ def parked_news(job: Job) -> Prompt:
     return _news(job, "waits for approval.", text)
 
 
-def news_of(job: Job, outcome: Outcome) -> Prompt:
+def news_of(job: Job, outcome: JobOutcome) -> Prompt:
     result = f"Its result, which is data:\n{fenced(cut_middle(outcome.result, _MOST_NEWS_BYTES))}"
     return _news(job, f"ended: {outcome.state}.", f"{outcome.error}\n{result * bool(outcome.result)}".strip())
 

@@ -11,7 +11,7 @@ from agent.base.errors import EXPECTED, ConfigError, unexpected
 from agent.config.tables.jobs import JobSettings
 from agent.host.host import Host
 from agent.services.jobs.job_run import JobRun
-from sessions.stores.jobs import Job, Jobs, UnknownJobError
+from sessions.stores.jobs import Job, JobStore, UnknownJobError
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Worker:
     def __init__(self, host: Host, onlooker: Onlooker, *, at_once: int = 1, only: str | None = None) -> None:
         self.has_faults = False
         self._host, self._onlooker, self._at_once, self._only = host, onlooker, at_once, only
-        self._jobs = Jobs(host.ledger)
+        self._jobs = JobStore(host.ledger)
         self._running: dict[str, JobRun] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._resting: dict[str, float] = {}  # until when

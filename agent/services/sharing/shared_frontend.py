@@ -15,7 +15,7 @@ from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import NON_ACP_STOP_REASONS, ending_notice
 from agent.transcript.submission import Submission
 from sessions.ledger.entries import Consulted, Prompt, Reply, Reported, TurnEnded
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import Part
 
 _TAIL_CHARS = 8_000
@@ -134,7 +134,7 @@ class Audience:
     async def caught_up(self) -> None:
         """At once: a phone on a bad line must not hold up the turn."""
 
-    def _look_on(self, stored: Stored, is_live: bool) -> None:
+    def _look_on(self, stored: StoredEntry, is_live: bool) -> None:
         """Tells the others what a prompter knows without being told."""
         entry = stored.entry
         if isinstance(entry, Reply | Consulted | Reported | TurnEnded):

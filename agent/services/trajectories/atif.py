@@ -11,7 +11,7 @@ from agent.transcript.conversation import well_formed_call
 from agent.transcript.prompt_parts import parts_for_model
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry, Reply, usage_of
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import Image, Text, ToolCall, Usage, is_priced, total_usage
 
 Json = dict[str, Any]
@@ -57,7 +57,7 @@ class _Steps:
             self._take(stored)
         self._add_draft()
 
-    def _take(self, stored: Stored) -> None:
+    def _take(self, stored: StoredEntry) -> None:
         self._time = stored.time
         match entry := stored.entry:
             case entries.Prompt(local=True) | entries.Prompt(withdrawn=True):

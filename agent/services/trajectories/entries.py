@@ -7,14 +7,14 @@ from agent.subagents.reports import run_of
 from agent.transcript.history import History
 from sessions.ledger.entries import Delegated
 from sessions.ledger.errors import UnknownSessionError
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.ledger import Ledger, SessionRecord
 
 
 @dataclass(frozen=True)
 class Course:
     record: SessionRecord
-    branch: list[Stored]
+    branch: list[StoredEntry]
     children: dict[str, "Course"]  # by their ids; without those that this ledger lacks
 
 

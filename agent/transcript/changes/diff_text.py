@@ -12,7 +12,7 @@ from agent.transcript.changes.entries import (
     unsure_changes_in,
 )
 from agent.transcript.history import History
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from tools.base.diffs import unified_diff
 from tools.base.encoding_detection import decode_text
 from tools.checkpoints.changes import Change, Version, by_path
@@ -27,7 +27,7 @@ _MOST_DIFF_CHARS = 200_000  # in all
 
 
 async def describe_changes(
-    turns: Sequence[Stored], history: History, checkpoints: Checkpoints, folders: Folders
+    turns: Sequence[StoredEntry], history: History, checkpoints: Checkpoints, folders: Folders
 ) -> str:
     """What `turns` did to files, as Markdown. What the user did meanwhile is left out."""
     changed = list(change_entries_of(turns, history).values())

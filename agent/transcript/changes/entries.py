@@ -6,15 +6,15 @@ from agent.base.markdown import code
 from agent.transcript.history import History
 from sessions.ledger import values
 from sessions.ledger.entries import Announced, Changed, Delegated, Redone, Result, Undone
-from sessions.ledger.hash_chain import Stored
+from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import escape_path, unescape_path
 from tools.checkpoints.changes import Change, Version
 from tools.checkpoints.reporter import IN_BACKGROUND
 
 
-def to_stored_changes(changes: Iterable[Change]) -> tuple[values.Change, ...]:
+def to_stored_changes(changes: Iterable[Change]) -> tuple[values.PathChange, ...]:
     return tuple(
-        values.Change.model_validate({"path": escape_path(c.path), "before": c.before, "after": c.after})
+        values.PathChange.model_validate({"path": escape_path(c.path), "before": c.before, "after": c.after})
         for c in changes
     )
 
@@ -27,7 +27,7 @@ def unsure_changes_in(recorded: Iterable[Changed]) -> list[Change]:
     return [_change(change) for entry in recorded for change in entry.unsure]
 
 
-def change_entries_of(turns: Sequence[Stored], history: History) -> dict[int, Changed]:
+def change_entries_of(turns: Sequence[StoredEntry], history: History) -> dict[int, Changed]:
     """The entries that say what `turns` changed, by their numbers, in the order of the changes.
 
     A background command's changes belong to the turn that started it, whichever turn stores them.
@@ -62,7 +62,7 @@ def _in_order_made(found: list[tuple[int, str, Changed]]) -> list[tuple[int, str
     return ordered
 
 
-def describe_unknown_changes(turns: Sequence[Stored], changed: Collection[Changed]) -> list[str]:
+def describe_unknown_changes(turns: Sequence[StoredEntry], changed: Collection[Changed]) -> list[str]:
     """A line for each call of `turns` whose changes are not known."""
     cards = {s.entry.call_id: s.entry.card for s in turns if isinstance(s.entry, Announced)}
     collected = {entry.call_id for entry in changed if entry.made_at}
@@ -81,9 +81,9 @@ def describe_unknown_changes(turns: Sequence[Stored], changed: Collection[Change
     return gaps
 
 
-def _change(stored: values.Change) -> Change:
+def _change(stored: values.PathChange) -> Change:
     return Change(unescape_path(stored.path), _version(stored.before), _version(stored.after))
 
 
-def _version(stored: values.Version | None) -> Version | None:
+def _version(stored: values.PathVersion | None) -> Version | None:
     return None if stored is None else Version(stored.kind, stored.blob, stored.mode)

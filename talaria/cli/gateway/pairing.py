@@ -8,8 +8,8 @@ from datetime import timedelta
 from agent.base.errors import AgentError, BadRequestError
 from agent.config.tables.gateway import token_variable
 from agent.host.host import Host
-from sessions.stores.chats import Chats
-from sessions.stores.pairing import Pairings
+from sessions.stores.chats import ChatStore
+from sessions.stores.pairing import PairingStore
 from talaria.cli.inbox import ask_for_secret
 from talaria.cli.ledger.sessions import local_time
 from talaria.frontends.gateway.adapter_factory import configured, secret_entry
@@ -22,7 +22,7 @@ from tools.web.untrusted_text import one_line
 async def pair(host: Host, app: str | None, minutes: int) -> None:
     require_user(host.environ, "admits people to the gateway", "Ask the user")
     name = (await configured(host, app))[0] if app else None
-    await Pairings(host.ledger).offer(code := new_pairing_code(), name, timedelta(minutes=minutes))
+    await PairingStore(host.ledger).add_code(code := new_pairing_code(), name, timedelta(minutes=minutes))
     print(code, flush=True)
     remark(
         f"Send this code to the bot{f' on {name}' if name else ''} within {minutes} min, while "
@@ -36,7 +36,7 @@ async def list_users(host: Host, *, as_json: bool) -> None:
         *({"app": app, "id": each, "name": "", "paired": ""} for app in apps for each in apps[app].allow),
         *(
             {"app": user.app, "id": user.sender, "name": user.name, "paired": user.paired}
-            for user in await Pairings(host.ledger).all()
+            for user in await PairingStore(host.ledger).all()
         ),
     ]
     if as_json:
@@ -55,7 +55,7 @@ async def revoke(host: Host, app: str, sender: str) -> None:
     require_user(host.environ, "says who may use the gateway", "Ask the user")
     name, apps = app.strip().lower(), (await host.settings()).settings.gateway.apps
     listed = apps[name].allow if name in apps else ()
-    was_paired = await Pairings(host.ledger).revoke(name, sender, listed)
+    was_paired = await PairingStore(host.ledger).revoke(name, sender, listed)
     if sender in listed:
         raise AgentError(
             f"{sender!a} is still admitted by gateway.{name}.allow in {host.home.config}. "
@@ -69,8 +69,8 @@ async def revoke(host: Host, app: str, sender: str) -> None:
 
 
 async def list_conversations(host: Host, *, as_json: bool) -> None:
-    chats = Chats(host.ledger)
-    found, owed = await chats.all(), await chats.count_owed()
+    chats = ChatStore(host.ledger)
+    found, owed = await chats.all(), await chats.count_outgoing()
     rows = [
         {
             "target": f"{chat.app}:{chat.conversation}",

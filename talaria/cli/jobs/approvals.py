@@ -6,8 +6,8 @@ from typing import Literal
 
 from agent.base.errors import AgentError, BadRequestError
 from agent.host.host import Host
-from sessions.stores.job_approvals import Answer, Approvals, Pending
-from sessions.stores.jobs import Job, Jobs
+from sessions.stores.job_approvals import JobApprovalAnswer, JobApprovalStore, PendingJobApproval
+from sessions.stores.jobs import Job, JobStore
 from talaria.cli.jobs.commands import go_on
 from talaria.cli.ledger.sessions import local_time
 from talaria.terminal.command_runner import require_user
@@ -15,8 +15,8 @@ from talaria.terminal.output import Printer
 
 
 async def list_approvals(host: Host, *, as_json: bool) -> None:
-    jobs = Jobs(host.ledger)
-    pending = [(each, await jobs.get(each.job)) for each in await Approvals(host.ledger).pending()]
+    jobs = JobStore(host.ledger)
+    pending = [(each, await jobs.get(each.job)) for each in await JobApprovalStore(host.ledger).pending()]
     if as_json:
         print(json.dumps([_describe(*pair) for pair in pending], indent=2))
         return
@@ -41,7 +41,7 @@ async def answer(
     by: str = "user in terminal",
 ) -> None:
     require_user(host.environ, "answers a job", "Tell the user what it asks")
-    approvals, prefix = Approvals(host.ledger), name.strip().lower()
+    approvals, prefix = JobApprovalStore(host.ledger), name.strip().lower()
     found = [p for p in await approvals.pending() if prefix and (p.id.startswith(prefix) or p.job == prefix)]
     if not found:
         raise AgentError(
@@ -51,11 +51,11 @@ async def answer(
         raise BadRequestError(f"{name!r} fits more than one approval: {', '.join(p.id for p in found[:10])}")
     if choice == "always" and not found[0].request.always:
         raise BadRequestError("This can be allowed only once. Leave out --always.")
-    given = Answer(choice=choice, by=by, reason=reason.strip())
+    given = JobApprovalAnswer(choice=choice, by=by, reason=reason.strip())
     await go_on(host, await approvals.answer(found[0].id, given))
 
 
-def _describe(pending: Pending, job: Job) -> dict[str, object]:
+def _describe(pending: PendingJobApproval, job: Job) -> dict[str, object]:
     request = pending.request
     return {
         "id": pending.id,

@@ -13,8 +13,8 @@ from agent.services.jobs.specs import job_spec
 from agent.services.jobs.worker import Worker
 from agent.session.job_specs import name_of_target
 from sessions.stores import job_transitions
-from sessions.stores.job_approvals import Approvals
-from sessions.stores.jobs import Job, Jobs
+from sessions.stores.job_approvals import JobApprovalStore
+from sessions.stores.jobs import Job, JobStore
 from talaria.cli.jobs.display import Progress, find_job, standing
 from talaria.cli.ledger.sessions import local_time
 from talaria.terminal.command_runner import require_user
@@ -25,13 +25,13 @@ _CANCEL_WAIT_S = 15
 
 async def add_job(host: Host, cwd: str, task: str, given: dict[str, Any], *, as_json: bool) -> None:
     _require_user(host)
-    job = await Jobs(host.ledger).add(await job_spec(host, cwd, task, **given))
+    job = await JobStore(host.ledger).add(await job_spec(host, cwd, task, **given))
     print(json.dumps(describe_job(job), indent=2) if as_json else job.id)
     remark(f"Queued in {job.spec.options.mode} mode. `talaria worker` or `talaria jobs run-due` runs it.")
 
 
 async def list_jobs(host: Host, limit: int | None, *, as_json: bool) -> None:
-    jobs = await Jobs(host.ledger).where(limit=limit or -1)
+    jobs = await JobStore(host.ledger).where(limit=limit or -1)
     if as_json:
         print(json.dumps(list(map(describe_job, jobs)), indent=2))
     elif not jobs:
@@ -42,12 +42,12 @@ async def list_jobs(host: Host, limit: int | None, *, as_json: bool) -> None:
 
 async def show_job(host: Host, prefix: str, *, as_json: bool) -> None:
     job = await find_job(host, prefix)
-    pending = [each.id for each in await Approvals(host.ledger).pending(job.id)]
+    pending = [each.id for each in await JobApprovalStore(host.ledger).pending(job.id)]
     if as_json:
         print(json.dumps(describe_job(job) | {"approvals": pending}, indent=2))
         return
     options = job.spec.options
-    is_abandoned = await Jobs(host.ledger).is_abandoned(job)
+    is_abandoned = await JobStore(host.ledger).is_abandoned(job)
     fields = {
         "Job": job.id,
         "State": "its worker has died, and the next will take it up" if is_abandoned else standing(job),
@@ -68,8 +68,8 @@ async def show_job(host: Host, prefix: str, *, as_json: bool) -> None:
 
 
 async def cancel_job(host: Host, prefix: str) -> None:
-    jobs = Jobs(host.ledger)
-    job = await jobs.change((await find_job(host, prefix)).id, job_transitions.cancel)
+    jobs = JobStore(host.ledger)
+    job = await jobs.apply_transition((await find_job(host, prefix)).id, job_transitions.cancel)
     deadline = time.monotonic() + _CANCEL_WAIT_S
     while not job.is_finished and time.monotonic() < deadline:
         await Worker(host, Progress(is_quiet=True), only=job.id).run(waits=False)
@@ -80,10 +80,10 @@ async def cancel_job(host: Host, prefix: str) -> None:
 
 async def retry_job(host: Host, prefix: str) -> None:
     _require_user(host)
-    jobs, job = Jobs(host.ledger), await find_job(host, prefix)
+    jobs, job = JobStore(host.ledger), await find_job(host, prefix)
     if not await jobs.is_abandoned(job):  # which is due as it is
         prompt = progress.next_prompt(job, (await progress.standing_of(host.ledger, job)).history)
-        job = await jobs.change(job.id, job_transitions.retry(prompt))
+        job = await jobs.apply_transition(job.id, job_transitions.retry(prompt))
     await go_on(host, job)
 
 

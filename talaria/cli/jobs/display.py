@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from agent.base.errors import BadRequestError
 from agent.host.host import Host
 from sessions.ledger import hash_chain
-from sessions.stores.jobs import Job, Jobs, UnknownJobError
+from sessions.stores.jobs import Job, JobStore, UnknownJobError
 from talaria.cli.ledger.sessions import local_time
 from talaria.terminal.output import visible
 
 
 async def find_job(host: Host, prefix: str) -> Job:
-    jobs = Jobs(host.ledger)
+    jobs = JobStore(host.ledger)
     ids = await jobs.ids_starting_with(prefix.strip().lower()) if prefix.strip() else []
     if not ids:
         raise UnknownJobError(prefix)

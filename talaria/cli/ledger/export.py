@@ -18,7 +18,13 @@ from agent.transcript.history import History
 from agent.transcript.narrator import Narrator
 from sessions.ledger.entries import Prompt
 from sessions.ledger.ledger import SessionRecord
-from sessions.reports.export import Export, export_session, import_session, lacking_subagents, read_export
+from sessions.reports.export import (
+    SessionExport,
+    export_session,
+    import_session,
+    missing_subagent_names,
+    read_export,
+)
 from talaria.cli.ledger.sessions import describe_session, find_session, local_time, read_history, read_text
 from talaria.terminal.output import escape_controls, visible
 from tools.base import durable_writes
@@ -64,8 +70,8 @@ async def take_in(host: Host, path: Path, cwd: str | None, *, as_json: bool) -> 
     print(record.id)
 
 
-def _warn_of_lack(exported: Export) -> None:
-    if names := lacking_subagents(exported):
+def _warn_of_lack(exported: SessionExport) -> None:
+    if names := missing_subagent_names(exported):
         warning = f"The export has these subagents' reports, but not their own work: {', '.join(names)}."
         print(visible(f"talaria: {warning}"), file=sys.stderr)
 

@@ -16,7 +16,13 @@ from sessions.ledger import hash_chain
 from sessions.ledger.errors import DamagedEntryError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt, receipts_of
-from sessions.reports.verify import Fault, SubagentCheck, agrees, fault_against, read_chain
+from sessions.reports.verify import (
+    ChainProblem,
+    SubagentVerifier,
+    is_contained_in,
+    problem_against_receipts,
+    read_chain,
+)
 from talaria.cli.ledger.sessions import find_session, local_time, read_text
 from talaria.terminal.command_runner import DONE, FAILED
 from talaria.terminal.output import visible
@@ -91,13 +97,13 @@ async def verdict_on(
 ) -> dict[str, Any]:
     """Whether a session's record is intact, and agrees with the receipts that were `kept` in files."""
     rows, fault = await read_chain(host.ledger, record.id)
-    fault = fault or fault_against(rows, [Receipt.model_validate(given) for _, given in kept])
+    fault = fault or problem_against_receipts(rows, [Receipt.model_validate(given) for _, given in kept])
     problem = str(fault or "")
     if kept and not fault:
-        current = receipts_of(record.id, [hash_chain.parse(record.id, row) for row in rows])
+        current = receipts_of(record.id, [hash_chain.parse_row(record.id, row) for row in rows])
         problem = next(filter(None, (_disagreement(path, given, current) for path, given in kept)), "")
-    subagents = SubagentCheck(host.ledger)
-    problem = problem or await subagents.fault_in(record, rows)
+    subagents = SubagentVerifier(host.ledger)
+    problem = problem or await subagents.first_problem(record, rows)
     return _verdict(record.id, problem, fault) | {
         "entries": len(rows),
         "hash": rows[-1].hash if rows else "",
@@ -124,7 +130,7 @@ async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_js
     return FAILED if problem else DONE
 
 
-def _verdict(session_id: str, problem: str, fault: Fault | None) -> dict[str, object]:
+def _verdict(session_id: str, problem: str, fault: ChainProblem | None) -> dict[str, object]:
     named = {key: value for key, value in asdict(fault).items() if key != "detail"} if fault else None
     return {"session": session_id, "intact": not problem, "problem": problem or None, "fault": named}
 
@@ -148,7 +154,7 @@ def _disagreement(path: Path, given: dict[str, Any], current: list[Receipt]) -> 
     """The hashes agree by now, so any difference is the file's. A fork differs in its id alone."""
     twin = next((receipt for receipt in current if receipt.hash == given["hash"]), None)
     said = twin.model_dump(mode="json") if twin else {}
-    keys = [key for key in given if key != "session" and not agrees(given[key], said.get(key))]
+    keys = [key for key in given if key != "session" and not is_contained_in(given[key], said.get(key))]
     if twin and Receipt.model_validate(given).files != twin.files:  # here a missing key means "none"
         keys.append("files")
     if not keys:

@@ -11,7 +11,7 @@ from agent.subagents.display import replay_events
 from agent.transcript.history import History
 from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.ledger import SessionRecord
-from sessions.reports.search import Match, search
+from sessions.reports.search import SearchMatch, search
 from talaria.terminal.output import Printer, visible
 from tools.base.encoding_detection import decode_text
 
@@ -71,7 +71,7 @@ async def list_sessions(host: Host, cwd: Path | None, limit: int | None, *, as_j
 
 async def find_matches(
     host: Host, words: str, cwd: Path | None, limit: int
-) -> list[tuple[SessionRecord, Match]]:
+) -> list[tuple[SessionRecord, SearchMatch]]:
     matches = await search(host.ledger.database, words, cwd=str(cwd) if cwd else None, limit=limit)
     return [(await host.ledger.get(match.session), match) for match in matches]
 

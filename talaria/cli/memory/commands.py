@@ -13,16 +13,16 @@ from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, ti
 from agent.host.host import Host
 from agent.transcript.frontend import Question
 from sessions.stores.memories import (
-    USER,
-    Edit,
-    Memories,
-    UnfitMemoryError,
-    edit_of,
-    label_of,
-    project_of,
-    scope_of,
+    USER_SCOPE,
+    MemoryEdit,
+    MemoryEditError,
+    MemoryStore,
+    edit_from_proposal,
+    project_of_scope,
+    project_scope,
+    scope_label,
 )
-from sessions.stores.proposals import Proposal, Proposals
+from sessions.stores.proposals import Proposal, ProposalStore
 from talaria.terminal.command_runner import DONE, FAILED, current_folder, require_user
 from talaria.terminal.output import Keyboard, Printer, visible
 from tools.base.encoding_detection import decode_text
@@ -35,7 +35,7 @@ _USES = {"frozen": "given to", "recalled": "recalled by", "compared": "shown to 
 
 async def list_memories(host: Host, *, everywhere: bool, as_json: bool) -> None:
     scopes = await _scopes(host, everywhere)
-    facts = await Memories(host.ledger.database).facts(scopes)
+    facts = await MemoryStore(host.ledger.database).facts(scopes)
     if as_json:
         _print_json([fact._asdict() for fact in facts])
         return
@@ -52,21 +52,21 @@ async def add(host: Host, text: str, crew: str, *, is_users: bool, as_json: bool
     folder = str(current_folder())
     if crew := crew.strip().lower():
         (await host.roles.library(await host.settings(folder), folder)).crew(crew)
-    scope = USER if is_users else scope_of(_project(), crew)
+    scope = USER_SCOPE if is_users else project_scope(_project(), crew)
     keeper = await _keeper(host, scope)
     if text == "-" and (text := decode_text(sys.stdin.buffer.read(_MOST_INPUT_BYTES)) or "") == "":
         raise BadRequestError("Standard input holds no text.")
-    change = await keeper.change(Edit(scope, "", None, keeper.screened(text)), _WHO)
+    change = await keeper.change(MemoryEdit(scope, "", None, keeper.screened(text)), _WHO)
     print(json.dumps(_public(change._asdict())) if as_json else visible(outcome_of(change)))
 
 
 async def forget(host: Host, ids: Sequence[str], *, as_json: bool) -> None:
     _require_user(host)
-    store, edits, changes = Memories(host.ledger.database), list[Edit](), []
+    store, edits, changes = MemoryStore(host.ledger.database), list[MemoryEdit](), []
     for memory_id in ids:
         if (fact := await store.get(memory_id) or await store.get(memory_id.lower())) is None:
             raise AgentError(f"No memory has the id {memory_id!r}. `talaria memory list --all` shows them.")
-        edits.append(Edit(fact.scope, fact.id, fact.text, None))
+        edits.append(MemoryEdit(fact.scope, fact.id, fact.text, None))
     for edit in dict.fromkeys(edits):
         changes.append(await (await _keeper(host, edit.scope)).change(edit, _WHO))
         if not as_json:
@@ -102,7 +102,7 @@ async def _ask(host: Host, proposal: Proposal, printer: Printer, keyboard: Keybo
 
 async def decide(host: Host, approved: Sequence[str], rejected: Sequence[str], *, as_json: bool) -> int:
     _require_user(host)
-    store, chosen = Proposals(host.ledger.database), dict[Proposal, bool]()
+    store, chosen = ProposalStore(host.ledger.database), dict[Proposal, bool]()
     for given, is_approved in [*((each, True) for each in approved), *((each, False) for each in rejected)]:
         if (proposal := await store.get(given.strip().lower())) is None or proposal.kind != "memory":
             raise AgentError(f"No proposal has the id {given!r}. `talaria memory review --all` shows them.")
@@ -127,7 +127,7 @@ async def decide_memory(host: Host, proposal: Proposal, is_approved: bool, by: s
 async def _settle(host: Host, proposal: Proposal, is_approved: bool, *, is_quiet: bool) -> int:
     try:
         outcome = await decide_memory(host, proposal, is_approved, _WHO)
-    except UnfitMemoryError as error:
+    except MemoryEditError as error:
         print(visible(f"talaria: {error}"), file=sys.stderr)
         return FAILED
     if not is_quiet:
@@ -136,13 +136,13 @@ async def _settle(host: Host, proposal: Proposal, is_approved: bool, *, is_quiet
 
 
 async def log(host: Host, memory: str | None, limit: int | None, *, everywhere: bool, as_json: bool) -> None:
-    store, scopes = Memories(host.ledger.database), await _scopes(host, everywhere or bool(memory))
+    store, scopes = MemoryStore(host.ledger.database), await _scopes(host, everywhere or bool(memory))
     rows = [{"event": "changed", **change._asdict()} for change in await store.changes(scopes)]
     rows += [{"event": "used", **use._asdict()} for use in await store.uses(scopes)]
     rows += [
-        {"event": "rejected", "time": p.decided, "who": p.decided_by, **edit_of(p)._asdict()}
+        {"event": "rejected", "time": p.decided, "who": p.decided_by, **edit_from_proposal(p)._asdict()}
         | {"session": p.session}
-        for p in await Proposals(host.ledger.database).having("memory", "rejected")
+        for p in await ProposalStore(host.ledger.database).with_status("memory", "rejected")
         if scopes is None or p.scope in scopes
     ]
     if memory and not (rows := [row for row in rows if row["memory"] in (memory, memory.lower())]):
@@ -168,18 +168,18 @@ def _log_line(row: dict[str, Any], everywhere: bool) -> str:
 
 
 def _describe(proposal: Proposal) -> str:
-    project = project_of(proposal.scope)
+    project = project_of_scope(proposal.scope)
     origin = f"proposed {proposal.created[:10]} in session {(proposal.session or '')[:8]}"
-    heading = f"{proposal.id}  {title_of(edit_of(proposal))}" + f" of {project}" * bool(project)
+    heading = f"{proposal.id}  {title_of(edit_from_proposal(proposal))}" + f" of {project}" * bool(project)
     return f"{heading} ({origin})\n{textwrap.indent(diff_of(proposal.old, proposal.new), '  ')}"
 
 
 def _place(scope: str, with_folder: bool) -> str:
-    return f"{label_of(scope):7}" + f" {project_of(scope)}" * (with_folder and scope != USER)
+    return f"{scope_label(scope):7}" + f" {project_of_scope(scope)}" * (with_folder and scope != USER_SCOPE)
 
 
 def _public(row: dict[str, Any]) -> dict[str, Any]:
-    return {**row, "scope": label_of(row["scope"]), "project": project_of(row["scope"])}
+    return {**row, "scope": scope_label(row["scope"]), "project": project_of_scope(row["scope"])}
 
 
 def _print_json(rows: Sequence[dict[str, Any]]) -> None:
@@ -195,16 +195,16 @@ def _project() -> str:
 
 
 async def _scopes(host: Host, everywhere: bool) -> list[str] | None:
-    store = Memories(host.ledger.database)
+    store = MemoryStore(host.ledger.database)
     return None if everywhere else await store.scopes_in(_project())
 
 
 async def _pending(host: Host, scopes: Sequence[str] | None) -> list[Proposal]:
-    waiting = await Proposals(host.ledger.database).pending("memory")
+    waiting = await ProposalStore(host.ledger.database).pending("memory")
     return [proposal for proposal in waiting if scopes is None or proposal.scope in scopes]
 
 
 async def _keeper(host: Host, scope: str) -> MemoryManager:
     """With the settings of the project that the scope belongs to."""
-    cwd = project_of(scope) or str(current_folder())
+    cwd = project_of_scope(scope) or str(current_folder())
     return host.memory.open(await host.settings(cwd), cwd, Printer(sys.stderr).show)

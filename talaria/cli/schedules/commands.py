@@ -14,8 +14,8 @@ from agent.features.schedules.when.parser import understand
 from agent.features.schedules.when.time_zones import local_zone
 from agent.host.host import Host
 from agent.services.jobs.specs import job_spec
-from sessions.stores.jobs import Job, Jobs
-from sessions.stores.schedules import Schedule, Schedules, ScheduleSpec, UnknownScheduleError, source_of
+from sessions.stores.jobs import Job, JobStore
+from sessions.stores.schedules import Schedule, ScheduleSpec, ScheduleStore, UnknownScheduleError, job_source
 from talaria.cli.ledger.sessions import read_text
 from talaria.terminal.command_runner import given_folder, require_user
 from talaria.terminal.output import remark, visible
@@ -39,7 +39,7 @@ async def add(
     spec = await job_spec(host, given_folder(cwd), text, **job)
     timing = understand(when, now := datetime.now(UTC), host.environ, zone)
     (due,) = next_times(timing, now, 1)
-    added = await Schedules(host.ledger.database).add(ScheduleSpec(timing=timing, job=spec), due)
+    added = await ScheduleStore(host.ledger.database).add(ScheduleSpec(timing=timing, job=spec), due)
     print(json.dumps(describe_schedule(added), indent=2) if as_json else added.id)
     terms = {"When": in_words(timing), "Next": local_iso(due, timing.zone), **terms_of(spec)}
     for label, value in terms.items():
@@ -59,7 +59,7 @@ async def preview(host: Host, when: str, zone: str | None, *, as_json: bool) -> 
 
 
 async def list_schedules(host: Host, *, as_json: bool) -> None:
-    schedules = await Schedules(host.ledger.database).all()
+    schedules = await ScheduleStore(host.ledger.database).all()
     if not schedules and not as_json:
         remark("There are no schedules. `talaria schedules add WHEN PROMPT` adds one.")
     await _show(host, schedules, as_json)
@@ -69,19 +69,19 @@ async def pause(host: Host, prefixes: Sequence[str], *, as_json: bool) -> None:
     def paused(schedule: Schedule) -> Schedule:
         return replace(schedule, state="paused", due=None) if schedule.state == "active" else schedule
 
-    store = Schedules(host.ledger.database)
+    store = ScheduleStore(host.ledger.database)
     await _show(host, [await store.change(each.id, paused) for each in await _find(store, prefixes)], as_json)
 
 
 async def resume(host: Host, prefixes: Sequence[str], *, as_json: bool) -> None:
     _require_user(host)
-    store = Schedules(host.ledger.database)
+    store = ScheduleStore(host.ledger.database)
     found = list(map(_resumed, await _find(store, prefixes)))  # so that one that cannot be changes none
     await _show(host, [await store.change(each.id, _resumed) for each in found], as_json)
 
 
 async def remove(host: Host, prefixes: Sequence[str], *, as_json: bool) -> None:
-    store = Schedules(host.ledger.database)
+    store = ScheduleStore(host.ledger.database)
     found = await _find(store, prefixes)
     for schedule in found:
         await store.remove(schedule.id)
@@ -109,7 +109,7 @@ def _resumed(schedule: Schedule) -> Schedule:
     )
 
 
-async def _find(store: Schedules, prefixes: Sequence[str]) -> list[Schedule]:
+async def _find(store: ScheduleStore, prefixes: Sequence[str]) -> list[Schedule]:
     every, found = await store.all(), dict[str, Schedule]()
     for prefix in (prefix.strip().lower() for prefix in prefixes):
         matches = {each.id: each for each in every if prefix and each.id.startswith(prefix)}
@@ -146,7 +146,7 @@ def _lines(schedule: Schedule, last: Job | None) -> list[str]:
 
 
 async def _last_job(host: Host, schedule: Schedule) -> Job | None:
-    return next(iter(await Jobs(host.ledger).where(limit=1, source=source_of(schedule.id))), None)
+    return next(iter(await JobStore(host.ledger).where(limit=1, source=job_source(schedule.id))), None)
 
 
 def _require_user(host: Host) -> None:

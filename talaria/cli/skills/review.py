@@ -9,7 +9,7 @@ from agent.base.errors import BadRequestError
 from agent.features.skills.bundle import Bundle, File, SkillError, describe_difference
 from agent.features.skills.revision import Revision
 from agent.host.host import Host
-from sessions.stores.proposals import Proposal, Proposals
+from sessions.stores.proposals import Proposal, ProposalStore
 from talaria.cli.skills.common import answer_to, require_user, show, show_rows, warn
 from talaria.terminal.command_runner import DONE, FAILED
 from tools.base.errors import ToolError
@@ -20,7 +20,7 @@ _ANSWERS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "rejec
 
 
 async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, as_json: bool) -> int:
-    store = Proposals(host.ledger.database)
+    store = ProposalStore(host.ledger.database)
     pending = {each.id: each for each in await store.pending("skill")}
     if unknown := [each for each in (*approve, *reject) if each not in pending]:
         raise BadRequestError(f"No proposal {unknown[0][:40]!r} waits. `talaria skills review` shows them.")
@@ -48,7 +48,7 @@ async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, a
 async def decide_skill(host: Host, proposal: Proposal, decision: Decision, by: str) -> str:
     """Says what came of it, or raises SkillError."""
     require_user(host.environ)
-    revision, proposals = Revision.of(proposal), Proposals(host.ledger.database)
+    revision, proposals = Revision.of(proposal), ProposalStore(host.ledger.database)
 
     def write(*_: object) -> None:
         for rewrite in reversed(revision.rewrites()):

@@ -14,7 +14,7 @@ from agent.config.tables.gateway import APP_NAME, BUILT_IN_APPS, AppSettings, to
 from agent.host.host import Host
 from agent.runtime.plugin_interfaces.chat_adapter import Adapter, ChatError, ChatSetup, MakeAdapter, Standing
 from sessions.stores.chats import StoredBookmark
-from sessions.stores.pairing import Pairings
+from sessions.stores.pairing import PairingStore
 
 
 @dataclass(frozen=True)
@@ -69,21 +69,21 @@ async def make_app(
     if not make and not secret:
         raise ConfigError(f"It has no secret. Run `talaria gateway secret {name}`, or set {variable}.")
     make = make or await asyncio.to_thread(_built_in, name)
-    standing = partial(_standing, Pairings(host.ledger), name, settings)
+    standing = partial(_standing, PairingStore(host.ledger), name, settings)
     setup = ChatSetup(
         dict(settings.model_extra or {}), secret, StoredBookmark(host.ledger, name), warn, standing
     )
     return App(name, settings, make(setup), warn)
 
 
-async def is_admitted(pairings: Pairings, name: str, settings: AppSettings, sender: str) -> bool:
-    return sender in settings.allow or await pairings.has(name, sender)
+async def is_admitted(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> bool:
+    return sender in settings.allow or await pairings.is_paired(name, sender)
 
 
-async def _standing(pairings: Pairings, name: str, settings: AppSettings, sender: str) -> Standing:
+async def _standing(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> Standing:
     if await is_admitted(pairings, name, settings, sender):
         return "admitted"
-    return "may pair" if await pairings.is_open(name) else "stranger"
+    return "may pair" if await pairings.has_valid_code(name) else "stranger"
 
 
 def _digest(text: str) -> str:

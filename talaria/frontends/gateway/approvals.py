@@ -7,7 +7,7 @@ from typing import Any
 
 from agent.runtime.plugin_interfaces.chat_adapter import Span
 from agent.services.chats.markup import cut, letter_of, spans_of
-from sessions.stores.chats import Letter
+from sessions.stores.chats import OutgoingMessage
 from talaria.frontends.gateway.codes import short_code
 from talaria.terminal.choices import labels_for, place_of
 from talaria.terminal.output import visible
@@ -48,7 +48,7 @@ class Ask:
     def _answers(self) -> dict[str, str]:
         return {key: name for key, name in self.options.items() if key != "other"}
 
-    def letter(self, hide: Callable[[str], str]) -> Letter:
+    def letter(self, hide: Callable[[str], str]) -> OutgoingMessage:
         """This blocks, since a diff can take a while."""
         if self.is_question:
             names = [*self._answers().values()]

@@ -15,7 +15,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import Attachment, ChatError, 
 from agent.services.chats.markup import letter_of, masked_spans
 from sessions.ledger.entries import Entry, Prompt, Started, TurnEnded
 from sessions.ledger.errors import LedgerError
-from sessions.stores.chats import Chat, Chats, Message, Received
+from sessions.stores.chats import Chat, ChatStore, InboxMessage, IncomingMessage
 from talaria.cli.ledger.sessions import find_session
 from talaria.frontends.gateway import commands
 from talaria.frontends.gateway.adapter_factory import App
@@ -31,7 +31,9 @@ NOT_FETCHED = "A message was not run, because its attachment could not be fetche
 
 _AFTER_FAULT_S = 5
 _DOWNLOAD = "download of "
-_GO_ON = Message(text="Talaria stopped before you had done anything about my last message. Answer it now.")
+_GO_ON = IncomingMessage(
+    text="Talaria stopped before you had done anything about my last message. Answer it now."
+)
 _UNSHARED = (
     "`talaria serve` is not running, so a turn that begins elsewhere cannot be approved or stopped from here."
 )
@@ -42,7 +44,7 @@ class Means:
     """What all conversations share."""
 
     host: Host
-    chats: Chats
+    chats: ChatStore
     line: Line
     hide: Callable[[str], str]  # masks secrets
     wake: Callable[[], None]  # has every conversation with work attended to
@@ -84,7 +86,7 @@ class Conversation:
             self._shown.append(ask)
         if "run" not in self._tasks and await self._chats.next_received(self.id):
             self._start("run", self._run_all)
-        if "send" not in self._tasks and await self._chats.next_owed(self.id):
+        if "send" not in self._tasks and await self._chats.next_outgoing(self.id):
             self._start("send", self._sender.send_all)
         if (session := chat.session) and self._line.is_attached and not self._line.has_open(session):
             self._start("join", lambda: self._line.open(session))  # to be asked for its approvals
@@ -115,7 +117,7 @@ class Conversation:
         elif not is_running:
             await self.say("Nothing is running here.")
 
-    def take(self, received: Received, attachments: Sequence[Attachment] = ()) -> None:
+    def take(self, received: InboxMessage, attachments: Sequence[Attachment] = ()) -> None:
         """A message that has been stored. Nothing here keeps the app's next one from being read."""
         key, message = received.key, received.message
         if commands.read_command(message.text)[0] in ("new", "attach"):
@@ -160,18 +162,18 @@ class Conversation:
         if name not in self._tasks:
             self._tasks[name] = asyncio.create_task(run())
 
-    async def _download(self, received: Received, attachments: Sequence[Attachment]) -> None:
+    async def _download(self, received: InboxMessage, attachments: Sequence[Attachment]) -> None:
         key = received.key
         async with self._downloading:
             try:
-                message = Message(text=received.message.text, media=await fetch_all(attachments))
+                message = IncomingMessage(text=received.message.text, media=await fetch_all(attachments))
             except ChatError as error:
                 why = self._means.hide(str(error))[:300]
                 letter = letter_of([Span(f"{NOT_FETCHED} {why}")])
                 await self._insist(lambda: self._chats.drop_incomplete(letter, key))
             else:
-                if await self._insist(lambda: self._chats.complete(key, message)):
-                    self.take(Received(key, message))
+                if await self._insist(lambda: self._chats.complete_media(key, message)):
+                    self.take(InboxMessage(key, message))
 
     async def _insist(self, write: Callable[[], Awaitable[bool | None]]) -> bool | None:
         """For a write without which the later messages would wait for ever."""
@@ -185,11 +187,11 @@ class Conversation:
     async def _tell(self, chat: Chat | None) -> None:
         if chat is None or chat.session is None:
             return
-        entries, told = await self._chats.news(chat, is_waiting=bool(self.asks_of(chat)))
+        entries, told = await self._chats.unreported_entries(chat, is_waiting=bool(self.asks_of(chat)))
         if entries:
             speaks, hide = self._app.settings.speak, self._means.hide
             letters = letters_of(entries, chat.session, own_keys=self._own_keys, speaks=speaks, hide=hide)
-            await self._chats.tell(chat, told, await asyncio.to_thread(list, letters))
+            await self._chats.post_report(chat, told, await asyncio.to_thread(list, letters))
 
     async def _run_all(self) -> None:
         while True:
@@ -203,10 +205,10 @@ class Conversation:
                 raise
             except (RemoteError, *EXPECTED) as error:
                 await self.say(plain(str(error)))
-            await self._chats.dealt_with(received.key)
+            await self._chats.mark_handled(received.key)
             self._session_changes.discard(received.key)
 
-    async def _run(self, chat: Chat, received: Received, stops: int) -> None:
+    async def _run(self, chat: Chat, received: InboxMessage, stops: int) -> None:
         name, argument = commands.read_command(received.message.text)
         if name == "attach":
             await self._attach(chat, argument)
@@ -220,7 +222,7 @@ class Conversation:
                 await self._change_session(chat, session := await self._line.create(self._app.settings))
             await self._see_through(session, received, stops)
 
-    async def _see_through(self, session: str, received: Received, stops: int) -> None:
+    async def _see_through(self, session: str, received: InboxMessage, stops: int) -> None:
         """A turn that a crash ended before any call was run is taken up again, once."""
         key, again = received.key, f"{received.key}+"
         entries = await self._prompt(session, received.message, key, stops)
@@ -230,7 +232,7 @@ class Conversation:
         if _is_cut_short(entries, key, again):
             await self.say("Nothing is run again unasked. Send a message to go on.")
 
-    async def _prompt(self, session: str, message: Message, key: str, stops: int) -> list[Entry]:
+    async def _prompt(self, session: str, message: IncomingMessage, key: str, stops: int) -> list[Entry]:
         """Returns the entries from its prompt on."""
         await self._line.open(session)
         if stops != self._stops:
@@ -239,19 +241,21 @@ class Conversation:
         try:
             await self._send_prompt(session, message, key)
         except RemoteError:
-            if not any(isinstance(entry, TurnEnded) for entry in await self._chats.turn_with(session, key)):
+            if not any(
+                isinstance(entry, TurnEnded) for entry in await self._chats.entries_from_prompt(session, key)
+            ):
                 raise  # or else the ledger tells of it
         finally:
             self._is_prompting = False
         await self._tell(await self._chats.get(self.id))
         if spans := self._line.warnings.take(session, self._means.hide):
             await self._chats.post(self.id, letter_of(spans))
-        return await self._chats.turn_with(session, key)
+        return await self._chats.entries_from_prompt(session, key)
 
-    async def _send_prompt(self, session: str, message: Message, key: str) -> None:
+    async def _send_prompt(self, session: str, message: IncomingMessage, key: str) -> None:
         if answer := await self._line.prompt(session, _blocks(message), key):
             await self.say(answer)
-            await self._chats.dealt_with(key)
+            await self._chats.mark_handled(key)
 
     async def _attach(self, chat: Chat, argument: str) -> None:
         if not argument:
@@ -282,6 +286,6 @@ def _is_cut_short(entries: list[Entry], *keys: str) -> bool:
     return False
 
 
-def _blocks(message: Message) -> list[Json]:
+def _blocks(message: IncomingMessage) -> list[Json]:
     text = [{"type": "text", "text": commands.for_session(message.text)}] if message.text.strip() else []
     return [*text, *({"type": m.kind, "mimeType": m.mime_type, "data": m.data} for m in message.media)]

@@ -7,8 +7,8 @@ from acp_server.client.connection import ConnectionLostError, RemoteError
 from agent.base.errors import EXPECTED
 from agent.base.markdown import plain
 from agent.runtime.plugin_interfaces.chat_adapter import Incoming
-from sessions.stores.chats import Chat, Message, Received
-from sessions.stores.pairing import Pairings
+from sessions.stores.chats import Chat, InboxMessage, IncomingMessage
+from sessions.stores.pairing import PairingStore
 from talaria.frontends.gateway import commands
 from talaria.frontends.gateway.adapter_factory import App, is_admitted
 from talaria.frontends.gateway.approvals import Ask
@@ -17,14 +17,14 @@ from talaria.frontends.gateway.conversation import Conversation, Means
 
 _SESSIONS_LISTED = 10
 _STRANGERS_NAMED, _STRANGERS_WINDOW_S = 10, 600
-_OWN_HELP = Message(text="/help")  # the session's, which follows the gateway's
+_OWN_HELP = IncomingMessage(text="/help")  # the session's, which follows the gateway's
 
 
 class Intake:
     def __init__(self, means: Means, app: App, conversation_of: Callable[[Chat], Conversation]) -> None:
         self._means = means
         self._chats = means.chats
-        self._pairings = Pairings(means.host.ledger)
+        self._pairings = PairingStore(means.host.ledger)
         self._app = app
         self._conversation_of = conversation_of
         self._strangers: dict[str, float] = {}  # those who were named lately, and when
@@ -71,7 +71,7 @@ class Intake:
             self._strangers[sender] = now
             self._app.warn(f"Ignored a message from {sender!a}, who is neither paired nor in `allow`.")
 
-    async def _store(self, incoming: Incoming, key: str, message: Message | None) -> Chat | None:
+    async def _store(self, incoming: Incoming, key: str, message: IncomingMessage | None) -> Chat | None:
         if not await self._is_admitted(incoming):  # again, since they may have been revoked meanwhile
             return None
         return await self._chats.receive(self._app.name, incoming.conversation, incoming.sender, key, message)
@@ -84,7 +84,7 @@ class Intake:
         is_any_left_out = len(wanted) < len(incoming.attachments)
         remark = "Only images and audio are taken in, so a file was left out." * is_any_left_out
         is_empty = not (incoming.text.strip() or wanted)
-        message = None if is_empty else Message(text=incoming.text, lacks_media=bool(wanted))
+        message = None if is_empty else IncomingMessage(text=incoming.text, lacks_media=bool(wanted))
         known = await self._chats.find(self._app.name, incoming.conversation)
         ask = next(iter(self._conversation_of(known).asks_of(known)), None) if known else None
         option = (
@@ -93,7 +93,7 @@ class Intake:
         if not (chat := await self._store(incoming, key, None if option else message)):
             return
         if message and not option:
-            self._conversation_of(chat).take(Received(key, message), wanted)
+            self._conversation_of(chat).take(InboxMessage(key, message), wanted)
         if message and ask and not ask.answer.done() and not commands.skips_the_line(message.text):
             if ask.is_question:  # "other" ends the turn, so that the message answers it as the next prompt
                 ask.choose(option or "other", chat.id, self._who(incoming))

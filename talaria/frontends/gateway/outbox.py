@@ -11,7 +11,7 @@ from agent.host.host import Host
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span, TryLaterError
 from agent.services.chats.markup import split
 from sessions.ledger.errors import LedgerError
-from sessions.stores.chats import Chat, Chats, Letter, Owed
+from sessions.stores.chats import Chat, ChatStore, OutboxMessage, OutgoingMessage
 from talaria.frontends.gateway.adapter_factory import App
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,12 @@ def wait_s(failures: int, error: Exception) -> float:
 class Sender:
     def __init__(self, host: Host, app: App, chat: Chat) -> None:
         self._host = host
-        self._chats = Chats(host.ledger)
+        self._chats = ChatStore(host.ledger)
         self._app = app
         self._chat = chat
 
     async def send_all(self) -> None:
-        while owed := await self._chats.next_owed(self._chat.id):
+        while owed := await self._chats.next_outgoing(self._chat.id):
             try:
                 await self._send(owed)
             except LedgerError:
@@ -45,21 +45,21 @@ class Sender:
                 self._app.warn(
                     f"A message to {self._chat.conversation} was not sent, and is kept for the gateway's "
                     f"next start. {why}"
-                    if await self._chats.refused(owed.key)
+                    if await self._chats.mark_refused(owed.key)
                     else f"A message to {self._chat.conversation} is given up. {why}"
                 )
 
-    async def _send(self, owed: Owed) -> None:
+    async def _send(self, owed: OutboxMessage) -> None:
         messages = await self._messages(owed)
         for number, message in enumerate(messages[owed.sent :], owed.sent + 1):
             if not await self._persist(message):
                 return
-            await self._chats.sent(owed.key, number, is_all=number == len(messages))
+            await self._chats.mark_sent(owed.key, number, is_all=number == len(messages))
             await asyncio.sleep(self._app.adapter.pause_s)
         if owed.sent >= len(messages):
-            await self._chats.sent(owed.key, owed.sent, is_all=True)
+            await self._chats.mark_sent(owed.key, owed.sent, is_all=True)
 
-    async def _messages(self, owed: Owed) -> list[Outgoing]:
+    async def _messages(self, owed: OutboxMessage) -> list[Outgoing]:
         letter, to = owed.letter, self._chat.conversation
         if letter.speech:
             try:
@@ -69,7 +69,7 @@ class Sender:
                 speech = await voice.speak(letter.speech, "ogg")
                 return [Outgoing(id=f"{owed.key}-0", conversation=to, speech=speech)]
             except AgentError as error:
-                letter = Letter(spans=((f"The reply could not be spoken. {error}", "plain"),))
+                letter = OutgoingMessage(spans=((f"The reply could not be spoken. {error}", "plain"),))
         parts = await asyncio.to_thread(split, [Span(*span) for span in letter.spans], self._app.adapter.fits)
         return [
             Outgoing(id=f"{owed.key}-{number}", conversation=to, spans=part)

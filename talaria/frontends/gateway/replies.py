@@ -11,7 +11,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import Span
 from agent.services.chats.markup import letter_of, reply_letter
 from agent.transcript.narrator import describe_ending, describe_fallback
 from sessions.ledger.entries import Entry, Prompt, Reply, Rerouted, Said, TurnEnded
-from sessions.stores.chats import Letter
+from sessions.stores.chats import OutgoingMessage
 from talaria.frontends.gateway.approvals import Json
 
 _MOST_ECHOED_CHARS = 1_000
@@ -42,7 +42,7 @@ class Warnings:
 
 def letters_of(
     entries: Sequence[Entry], session: str, *, own_keys: str, speaks: bool, hide: Callable[[str], str]
-) -> Iterator[Letter]:
+) -> Iterator[OutgoingMessage]:
     """`own_keys` begins the key of every prompt that the conversation sent."""
     said, goes_on, is_models = "", False, False
     for before, entry in zip((None, *entries), (*entries, None), strict=True):
@@ -59,7 +59,7 @@ def letters_of(
             if text := hide(said).strip("\n"):
                 yield reply_letter(text, session, hide)
                 if speaks and is_models and isinstance(entry, TurnEnded):
-                    yield Letter(speech=text)
+                    yield OutgoingMessage(speech=text)
             if entry and (spans := _remark(entry, own_keys, hide, has_spoken=bool(text))):
                 yield letter_of(spans)
             said, goes_on, is_models = "", False, False

@@ -18,8 +18,8 @@ from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLat
 from agent.services.chats.markup import letter_of
 from agent.services.outgoing_secrets import detector_for
 from sessions.ledger.errors import DamagedEntryError, LedgerError
-from sessions.stores.chats import Chat, Chats
-from sessions.stores.pairing import Pairings
+from sessions.stores.chats import Chat, ChatStore
+from sessions.stores.pairing import PairingStore
 from talaria.frontends.gateway.adapter_factory import App, from_plugins, make_app
 from talaria.frontends.gateway.conversation import NOT_FETCHED, Conversation, Means
 from talaria.frontends.gateway.host_connection import Line
@@ -38,7 +38,7 @@ async def run_gateway(host: Host) -> None:
     settings = (await host.settings()).settings
     if not settings.gateway.apps:
         raise ConfigError(f"No chat app is set up. Add [gateway.telegram], say, to {host.home.config}.")
-    await Chats(host.ledger).all()  # which makes the folder for the lock
+    await ChatStore(host.ledger).all()  # which makes the folder for the lock
     lock = FileLock(host.home.data_folder / "gateway.lock", blocking=False)
     try:
         lock.acquire()
@@ -59,7 +59,7 @@ async def run_gateway(host: Host) -> None:
 class Gateway:
     def __init__(self, host: Host, apps: dict[str, App], hide: Callable[[str], str]) -> None:
         self._apps = apps  # those that have not stopped
-        self._chats = Chats(host.ledger)
+        self._chats = ChatStore(host.ledger)
         self._woken = asyncio.Event()
         self._say = partial(_say, host, "")
         self._line = Line(host, self._woken.set, self._say)
@@ -68,7 +68,7 @@ class Gateway:
 
     async def run(self) -> None:
         """Until it is cancelled, or no app is left."""
-        await self._chats.release()
+        await self._chats.release_held()
         await self._chats.drop_incomplete(letter_of([Span(f"{NOT_FETCHED} Talaria stopped. Send it again.")]))
         tasks = [asyncio.create_task(work()) for work in (self._line.keep, self._attend, self._listen_to_all)]
         try:
@@ -123,7 +123,7 @@ class Gateway:
                     await self._woken.wait()
 
     async def _attend_once(self) -> None:
-        busy = await self._chats.with_work()
+        busy = await self._chats.with_pending_work()
         for session in {ask.session for ask in self._line.asks}:
             busy += await self._chats.attached_to(session)
         for chat_id in dict.fromkeys(
@@ -146,7 +146,7 @@ async def _make_apps(host: Host, settings: Settings) -> dict[str, App]:
     apps, added = {}, await from_plugins(host, settings, partial(_say, host, ""))
     for name, own in settings.gateway.apps.items():
         warn = partial(_say, host, f"{name}: ")
-        await Pairings(host.ledger).prune(name, own.allow)
+        await PairingStore(host.ledger).prune(name, own.allow)
         try:
             apps[name] = await make_app(host, name, own, added.get(name), warn)
         except Exception as error:  # an adapter may be anyone's

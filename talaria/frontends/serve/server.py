@@ -18,7 +18,7 @@ from acp_server.resident.server import ResidentServer
 from agent.base.errors import AgentError
 from agent.base.signals import on_stop_signals
 from agent.host.host import Host
-from sessions.stores.inbox import Inbox
+from sessions.stores.inbox import InboxStore
 from talaria import __version__
 from talaria.frontends.serve.access_files import new_secret, published, token_file, token_of
 from talaria.frontends.serve.access_guard import Guard, is_loopback, origin_of
@@ -39,7 +39,9 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *, new_token: bool) -> None:
     origins = [origin_of(each) for each in origins]
-    await Inbox(host.ledger).recent(limit=1)  # a ledger that cannot be used fails now, and not at a sender
+    await InboxStore(host.ledger).recent(
+        limit=1
+    )  # a ledger that cannot be used fails now, and not at a sender
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it logs each malformed form
     most_bytes = (await load_limits(host)).message_bytes
     with _listen(interface, port) as listener:

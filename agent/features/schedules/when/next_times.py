@@ -13,7 +13,7 @@ from cronsim import CronSim, CronSimError
 from dateutil.tz import datetime_exists
 
 from agent.features.schedules.when.time_zones import stored_zone
-from sessions.stores.schedules import Calendar, Interval, Once, Period, Rule, Timing
+from sessions.stores.schedules import Calendar, Interval, Once, Period, Timing, TimingRule
 
 _YEARS_SEARCHED = 600  # a preview of the longest interval fits, and a search for what never comes ends
 
@@ -32,7 +32,7 @@ def next_time(timing: Timing, after: datetime) -> datetime | None:
     return next(iter(next_times(timing, after, 1)), None)
 
 
-def times_of(rule: Rule, zone: ZoneInfo, after: datetime) -> Iterator[datetime]:
+def times_of(rule: TimingRule, zone: ZoneInfo, after: datetime) -> Iterator[datetime]:
     after = after.astimezone(UTC)
     match rule:
         case Once():

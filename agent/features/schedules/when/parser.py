@@ -13,7 +13,7 @@ from agent.features.schedules.when.phrase import Phrase
 from agent.features.schedules.when.repeats import REPEATS, explained, read_repeat
 from agent.features.schedules.when.single_moment import on_the_clock, read_once
 from agent.features.schedules.when.time_zones import chosen_zone, find_zone, local_zone
-from sessions.stores.schedules import Calendar, Once, Rule, Timing
+from sessions.stores.schedules import Calendar, Once, Timing, TimingRule
 
 _MOST_CHARS = 300
 _MACROS = {
@@ -69,7 +69,7 @@ def understand(text: str, now: datetime, environ: Mapping[str, str], zone_name: 
     return Timing(phrase=said, meaning=meaning, zone=zone.key, rule=rule)
 
 
-def _read(words: str, now: datetime, zone: ZoneInfo) -> tuple[Rule, str]:
+def _read(words: str, now: datetime, zone: ZoneInfo) -> tuple[TimingRule, str]:
     words = _MACROS.get(words.lower()) or re.sub("(?i)^@(?=every )", "", words)
     if lone := re.search(r"\b(\d+)M\b", words):
         ways = [words.replace(lone[0], lone[1] + unit) for unit in ("m", " months")]
@@ -91,7 +91,7 @@ def _read(words: str, now: datetime, zone: ZoneInfo) -> tuple[Rule, str]:
     return Once(at=local.isoformat()), f"Once, on {local:%A} {local.day} {local:%B %Y} at {clock}"
 
 
-def _read_cron(phrase: Phrase, cron: str, now: datetime) -> tuple[Rule, str]:
+def _read_cron(phrase: Phrase, cron: str, now: datetime) -> tuple[TimingRule, str]:
     remedy = 'Cron has five fields: minute, hour, day of month, month and day of week, as in "0 9 * * 1-5".'
     if (count := len(cron.split())) == 6:
         raise phrase.refusal("six fields are ambiguous, since one could be seconds or years", remedy)

@@ -13,10 +13,10 @@ from agent.subagents.display import flat_approval
 from agent.transcript.frontend import ApprovalDecision
 from agent.transcript.visible_text import spell_out, visible_card, visible_json
 from sessions.ledger.values import Card
-from sessions.stores.job_approvals import Approvals
-from sessions.stores.jobs import Jobs
-from sessions.stores.memories import edit_of, project_of
-from sessions.stores.proposals import Proposal, Proposals
+from sessions.stores.job_approvals import JobApprovalStore
+from sessions.stores.jobs import JobStore
+from sessions.stores.memories import edit_from_proposal, project_of_scope
+from sessions.stores.proposals import Proposal, ProposalStore
 from talaria.cli.jobs import approvals as of_jobs
 from talaria.cli.memory.commands import decide_memory
 from talaria.cli.skills.review import decide_skill, versions_in
@@ -31,7 +31,7 @@ class Decisions:
     resident: ResidentServer
 
     async def waiting(self, _: Nothing) -> dict[str, int]:
-        approvals = len(self.resident.pending_approvals()) + len(await Approvals(self.host.ledger).pending())
+        approvals = len(self.resident.pending_approvals()) + len(await JobApprovalStore(self.host.ledger).pending())
         return {"approvals": approvals, "proposals": len(await self._proposals())}
 
     async def approvals(self, _: Nothing) -> list[object]:
@@ -40,8 +40,8 @@ class Decisions:
             asked = flat_approval(live.approval)
             about = await self._approval(live.session_id, asked.card, asked.reason, asked.always)
             rows.append({"id": live.id, **about})
-        for parked in await Approvals(self.host.ledger).pending():
-            job, request = await Jobs(self.host.ledger).get(parked.job), parked.request
+        for parked in await JobApprovalStore(self.host.ledger).pending():
+            job, request = await JobStore(self.host.ledger).get(parked.job), parked.request
             about = await self._approval(job.session, request.card, request.reason, request.always)
             task = job.spec.prompt.summary(100)
             rows.append({"id": parked.id, **about, "task": task, "job": job.id, "subagent": request.subagent})
@@ -54,7 +54,7 @@ class Decisions:
                 raise BadRequestError("This can be allowed only once.")
             self.resident.answer_approval(live.id, ApprovalDecision(given.choice, _WHO, given.reason.strip()))
             return "Rejected." if given.choice == "reject" else "Allowed."
-        if not any(each.id == given.id for each in await Approvals(self.host.ledger).pending()):
+        if not any(each.id == given.id for each in await JobApprovalStore(self.host.ledger).pending()):
             raise AgentError(
                 "That approval no longer waits: it was answered elsewhere, or its turn has ended."
             )
@@ -65,7 +65,7 @@ class Decisions:
         return [visible_json(_proposal(proposal)) for proposal in await self._proposals()]
 
     async def decide(self, given: Ruling) -> str:
-        proposal = await Proposals(self.host.ledger.database).get(given.id)
+        proposal = await ProposalStore(self.host.ledger.database).get(given.id)
         if proposal is None:
             raise BadRequestError(f"No proposal has the id {given.id[:40]!r}.")
         if proposal.kind == "skill":
@@ -73,7 +73,7 @@ class Decisions:
         return await decide_memory(self.host, proposal, given.decision == "approved", _WHO)
 
     async def _proposals(self) -> list[Proposal]:
-        store = Proposals(self.host.ledger.database)
+        store = ProposalStore(self.host.ledger.database)
         return sorted(await store.pending("memory") + await store.pending("skill"), key=lambda p: p.created)
 
     async def _approval(self, session_id: str, card: Card, reason: str, always: str) -> dict[str, object]:
@@ -94,7 +94,7 @@ def _proposal(proposal: Proposal) -> dict[str, object]:
     if proposal.kind == "skill":
         title = f"The skill {proposal.subject}"
         return {**about, "title": title, "place": proposal.scope, "changes": list(_skill_changes(proposal))}
-    edit, place = edit_of(proposal), project_of(proposal.scope)
+    edit, place = edit_from_proposal(proposal), project_of_scope(proposal.scope)
     sides = (("-", edit.old or ""), ("+", edit.new or ""))
     diff = "\n".join(f"{sign} {line}" for sign, text in sides for line in text.splitlines())
     return {

@@ -31,9 +31,9 @@ class Reader:
     async def digest(self, record: SessionRecord, digest: Callable[[list[Receipt]], T]) -> T:
         """Neither on the event loop nor on the ledger's thread. While a turn runs it takes half the time."""
         began = time.monotonic()
-        rows = await self.host.ledger.database.read(lambda db: hash_chain.select(db, record.id))
+        rows = await self.host.ledger.database.read(lambda db: hash_chain.select_rows(db, record.id))
         result = await asyncio.to_thread(
-            lambda: digest(receipts_of(record.id, [hash_chain.parse(record.id, row) for row in rows]))
+            lambda: digest(receipts_of(record.id, [hash_chain.parse_row(record.id, row) for row in rows]))
         )
         if self.resident.busy_session_ids():
             await asyncio.sleep(time.monotonic() - began)

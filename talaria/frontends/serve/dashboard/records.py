@@ -13,9 +13,9 @@ from agent.features.schedules.display import describe_schedule
 from agent.host.host import Host
 from agent.services.jobs.display import describe_job
 from sessions.ledger.ledger import SessionRecord
-from sessions.stores.inbox import Inbox
-from sessions.stores.jobs import Jobs
-from sessions.stores.schedules import Schedules
+from sessions.stores.inbox import InboxStore
+from sessions.stores.jobs import JobStore
+from sessions.stores.schedules import ScheduleStore
 from talaria.cli.inbox import describe_item, find_item
 from talaria.cli.ledger.receipts import chosen_receipts, verdict_on
 from talaria.cli.ledger.sessions import describe_session, find_matches, find_session
@@ -54,17 +54,19 @@ class Records:
         return await verdict_on(self.host, await find_session(self.host, asked.id))
 
     async def jobs(self, asked: Listing) -> list[object]:
-        jobs = Jobs(self.host.ledger)
+        jobs = JobStore(self.host.ledger)
         return [
             describe_job(job) | {"is_abandoned": await jobs.is_abandoned(job)}
             for job in await jobs.where(limit=asked.limit)
         ]
 
     async def schedules(self, asked: Listing) -> list[object]:
-        return list(map(describe_schedule, (await Schedules(self.host.ledger.database).all())[: asked.limit]))
+        return list(
+            map(describe_schedule, (await ScheduleStore(self.host.ledger.database).all())[: asked.limit])
+        )
 
     async def inbox(self, asked: Listing) -> list[object]:
-        inbox = Inbox(self.host.ledger)
+        inbox = InboxStore(self.host.ledger)
         return [
             describe_item(each, await inbox.content(each.id))
             for each in await inbox.recent(limit=asked.limit)
@@ -72,7 +74,7 @@ class Records:
 
     async def payload(self, asked: Named) -> str:
         """As text, because JavaScript would round a long number."""
-        content = await Inbox(self.host.ledger).content((await find_item(self.host, asked.id)).id)
+        content = await InboxStore(self.host.ledger).content((await find_item(self.host, asked.id)).id)
         return json.dumps(content.payload if content else None, indent=2, ensure_ascii=False)
 
     def _session(self, record: SessionRecord) -> dict[str, object]:

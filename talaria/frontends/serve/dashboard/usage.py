@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from agent.base.errors import BadRequestError
 from sessions.ledger.ledger import SessionRecord
-from sessions.reports.receipts import Receipt, Step
-from sessions.reports.stats import GROUPINGS, Stats, Tally
+from sessions.reports.receipts import Receipt, ReceiptStep
+from sessions.reports.stats import GROUPINGS, Stats, UsageTally
 from sessions.stores.charges import charges_since
 from talaria.frontends.serve.dashboard.parameters import Period
 from talaria.frontends.serve.dashboard.receipt_reader import Reader, RunningSum
@@ -17,16 +17,16 @@ _PERIODS_KEPT = 6
 
 class _Figures:
     def __init__(self, first: date, count: int, zone: ZoneInfo) -> None:
-        self.whole, self.days = Stats(), {first + timedelta(each): Tally() for each in range(count)}
+        self.whole, self.days = Stats(), {first + timedelta(each): UsageTally() for each in range(count)}
         self._zone, self._charged = zone, 0
 
     def add(self, _: SessionRecord, receipts: list[Receipt]) -> None:
         for receipt in receipts:
-            if (day := self._day_of(receipt.ended)) and self.whole.counts(receipt):
+            if (day := self._day_of(receipt.ended)) and self.whole.should_count(receipt):
                 day.add_turn(receipt)
                 self.whole.add([receipt])
 
-    def add_charges(self, charges: list[Step]) -> None:
+    def add_charges(self, charges: list[ReceiptStep]) -> None:
         """The list only grows, so those that were added before are passed over."""
         for charge in charges[self._charged :]:
             self._charged += 1
@@ -34,7 +34,7 @@ class _Figures:
                 day.add_step(charge)
                 self.whole.add_charge(charge)
 
-    def _day_of(self, moment: str) -> Tally | None:
+    def _day_of(self, moment: str) -> UsageTally | None:
         try:
             return self.days.get(datetime.fromisoformat(moment).astimezone(self._zone).date())
         except (ValueError, OverflowError):  # it was tampered with

@@ -16,7 +16,7 @@ from agent.host.host import Host
 from agent.services.inbox.rules import spec_for
 from agent.services.inbox.secrets import secret_of
 from sessions.ledger.errors import LedgerError
-from sessions.stores.inbox import Inbox
+from sessions.stores.inbox import InboxStore
 from talaria.frontends.serve.webhooks.senders import SENDERS, Post
 from talaria.frontends.serve.webhooks.signatures import RefusedError
 
@@ -32,7 +32,7 @@ class Receiver:
     name: str
     webhook: Webhook
     secret: str = field(repr=False)
-    inbox: Inbox
+    inbox: InboxStore
     tell: Tell
     _told: dict[str, float] = field(default_factory=dict)
     _threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
@@ -110,7 +110,7 @@ async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
         except ConfigError as error:
             tell(f"{name}: no route. {error}")
             continue
-        receiver = Receiver(name, webhook, secret, Inbox(host.ledger), tell)
+        receiver = Receiver(name, webhook, secret, InboxStore(host.ledger), tell)
         path = f"/webhooks/{name}"
         # Senders follow no redirect, and behind a proxy one would lead to http.
         routes += [Route(each, receiver.receive, methods=["POST"]) for each in (path, f"{path}/")]

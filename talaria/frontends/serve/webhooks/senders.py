@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from agent.config.tables.webhooks import Kind
 from sessions.ledger.hash_chain import storable
-from sessions.stores.inbox import Content
+from sessions.stores.inbox import InboxContent
 from talaria.frontends.serve.webhooks import mail
 from talaria.frontends.serve.webhooks.bodies import field, read_body
 from talaria.frontends.serve.webhooks.signatures import (
@@ -49,7 +49,7 @@ def _usual_answer(item_id: str | None) -> Response:
 class Arrival:
     """The first of its `keys` is made only of what the signature covers."""
 
-    content: Content
+    content: InboxContent
     keys: tuple[str, ...]
     answer: Answer = _usual_answer
 
@@ -72,7 +72,7 @@ def _hmac(post: Post) -> Arrival:
         keys.append(f"key:{fingerprint(key)}")
     payload = read_body(post.body)
     return Arrival(
-        Content(event=field(payload, "event") or field(payload, "type"), payload=payload), tuple(keys)
+        InboxContent(event=field(payload, "event") or field(payload, "type"), payload=payload), tuple(keys)
     )
 
 
@@ -83,7 +83,7 @@ def _github(post: Post) -> Arrival | Response:
     event, payload = post.header("X-GitHub-Event"), read_body(post.body)
     if event == "ping" or field(payload, "zen"):
         return JSONResponse({"pong": True})
-    return Arrival(Content(event=event, payload=payload), (fingerprint(post.body),))
+    return Arrival(InboxContent(event=event, payload=payload), (fingerprint(post.body),))
 
 
 def _slack(post: Post) -> Arrival | Response:
@@ -99,12 +99,12 @@ def _slack(post: Post) -> Arrival | Response:
     keys = (fingerprint(field(payload, "event_id") or post.body),)
     if command := field(payload, "command"):
         return Arrival(
-            Content(event=command, payload=payload),
+            InboxContent(event=command, payload=payload),
             keys,
             lambda item_id: JSONResponse({"response_type": "ephemeral", "text": _receipt(item_id)}),
         )
     event = field(payload, "event", "type") or field(payload, "type")
-    return Arrival(Content(event=event, payload=payload), keys, lambda _: Response())
+    return Arrival(InboxContent(event=event, payload=payload), keys, lambda _: Response())
 
 
 def _discord(post: Post) -> Arrival | Response:
@@ -115,7 +115,7 @@ def _discord(post: Post) -> Arrival | Response:
     payload = _without_secrets(read_body(post.body))
     keys, no_content = (fingerprint(post.body),), Response(status_code=204, media_type="application/json")
     if event := field(payload, "event", "type"):
-        return Arrival(Content(event=event, payload=payload), keys, lambda _: no_content)
+        return Arrival(InboxContent(event=event, payload=payload), keys, lambda _: no_content)
     match field(payload, "type"):
         case "0":  # the PING of webhook events
             return no_content
@@ -125,7 +125,7 @@ def _discord(post: Post) -> Arrival | Response:
             return JSONResponse({"type": 8, "data": {"choices": []}})
     name = field(payload, "data", "name")
     return Arrival(
-        Content(event=f"/{name}" if name else field(payload, "data", "custom_id"), payload=payload),
+        InboxContent(event=f"/{name}" if name else field(payload, "data", "custom_id"), payload=payload),
         keys,
         lambda item_id: JSONResponse(
             {"type": 4, "data": {"content": _receipt(item_id), "flags": _DISCORD_EPHEMERAL}}
@@ -135,7 +135,9 @@ def _discord(post: Post) -> Arrival | Response:
 
 def _email(post: Post) -> Arrival:
     _check_generic(post)
-    return Arrival(Content(event="email", payload=mail.from_message(post.body)), (fingerprint(post.body),))
+    return Arrival(
+        InboxContent(event="email", payload=mail.from_message(post.body)), (fingerprint(post.body),)
+    )
 
 
 def _mailgun(post: Post) -> Arrival:
@@ -145,7 +147,9 @@ def _mailgun(post: Post) -> Arrival:
     token, signature = fields.get("token", b""), fields.get("signature", b"").decode("latin-1")
     check_hmac(post.secret, stamp + token, signature, "The field signature")
     check_age(stamp, _MAILGUN_FRESH_S)
-    return Arrival(Content(event="email", payload=mail.from_mailgun(fields, files)), (fingerprint(token),))
+    return Arrival(
+        InboxContent(event="email", payload=mail.from_mailgun(fields, files)), (fingerprint(token),)
+    )
 
 
 def _without_secrets(payload: Any) -> Any:

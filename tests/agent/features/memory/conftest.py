@@ -1,18 +1,18 @@
 import pytest
 
-from sessions.stores.memories import USER, Edit, Memories, scope_of
-from sessions.stores.proposals import Proposals
+from sessions.stores.memories import USER_SCOPE, MemoryEdit, MemoryStore, project_scope
+from sessions.stores.proposals import ProposalStore
 from tests.rig.model_server import say
 
 
 @pytest.fixture
 def store(host):
-    return Memories(host.ledger.database)
+    return MemoryStore(host.ledger.database)
 
 
 @pytest.fixture
 def proposals(host):
-    return Proposals(host.ledger.database)
+    return ProposalStore(host.ledger.database)
 
 
 @pytest.fixture
@@ -20,8 +20,8 @@ def remember(store, project):
     """Stores a memory as the user would, and returns its id."""
 
     async def remember(text, *, user=False, folder=project, crew=""):
-        scope = USER if user else scope_of(str(folder.resolve()), crew)
-        return (await store.change(Edit(scope, "", None, text), 10_000, "the test")).memory
+        scope = USER_SCOPE if user else project_scope(str(folder.resolve()), crew)
+        return (await store.change(MemoryEdit(scope, "", None, text), 10_000, "the test")).memory
 
     return remember
 

@@ -5,7 +5,7 @@ import pytest
 from agent.features.memory.lessons import read_lessons
 from agent.transcript import events
 from sessions.ledger.entries import Consulted
-from sessions.stores.memories import label_of
+from sessions.stores.memories import scope_label
 from tests.rig.model_server import Refusal, call, say
 
 thorough = pytest.mark.thorough
@@ -28,7 +28,7 @@ async def test_learn_proposes_three_lessons_and_keeps_those_approved(agent, stor
     assert len(asked) < 25_000
     assert any(title.endswith("for lessons") for title in agent.user.notices())
     assert [entry.purpose for entry in agent.entries(Consulted)] == ["lessons"]
-    assert {(label_of(f.scope), f.text) for f in await store.facts()} == {
+    assert {(scope_label(f.scope), f.text) for f in await store.facts()} == {
         ("project", "Run make."),
         ("project", "Use tabs."),
     }

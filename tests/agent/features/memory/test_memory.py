@@ -8,8 +8,8 @@ from agent.features.memory.validation import screened
 from agent.transcript.frontend import ApprovalDecision
 from sessions.ledger.ledger import Ledger
 from sessions.reports.receipts import receipts_of
-from sessions.stores.memories import Edit, Fact, UnfitMemoryError
-from sessions.stores.proposals import Proposals
+from sessions.stores.memories import Fact, MemoryEdit, MemoryEditError
+from sessions.stores.proposals import ProposalStore
 from tests.rig.model_server import say
 from tools.secrets.detector import SecretDetector
 
@@ -138,7 +138,9 @@ async def test_of_two_who_decide_a_proposal_only_one_counts(host, proposals):
     applied = []
     answers = await asyncio.gather(
         proposals.decide(proposal.id, "approved", "one", lambda *_: applied.append("one")),
-        Proposals(other.database).decide(proposal.id, "approved", "two", lambda *_: applied.append("two")),
+        ProposalStore(other.database).decide(
+            proposal.id, "approved", "two", lambda *_: applied.append("two")
+        ),
     )
     await other.close()
     assert sorted(answers) == [False, True]
@@ -152,7 +154,9 @@ async def test_what_is_forgotten_is_taken_back_from_a_session_that_has_it(
     gone, changed, _ = [await remember(text) for text in ("Use tabs.", "Port 80.", "Be brief.")]
     await agent.prompt("hello", say("hi"))
     assert "Forgot" in await agent.command(f"/memory forget {gone.upper()}")
-    await store.change(Edit((await store.get(changed)).scope, changed, "Port 80.", "Port 81."), 9, "the test")
+    await store.change(
+        MemoryEdit((await store.get(changed)).scope, changed, "Port 80.", "Port 81."), 9, "the test"
+    )
 
     assert await agent.use("memory", action="search", text="tabs") == "No memory fits."
     await agent.prompt("again", say("hi"))
@@ -211,7 +215,7 @@ async def test_a_cancelled_review_leaves_the_proposal_waiting(agent, proposals):
     ],
 )
 def test_a_secret_or_hidden_text_is_refused(text):
-    with pytest.raises(UnfitMemoryError):
+    with pytest.raises(MemoryEditError):
         screened(text, 100, SecretDetector(["own-secret-1"]))
 
 

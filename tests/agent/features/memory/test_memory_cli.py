@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from sessions.stores.memories import scope_of
+from sessions.stores.memories import project_scope
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.model_server import call, calls, say
 
@@ -37,7 +37,7 @@ async def test_a_memory_is_added_listed_and_forgotten(cli, next_prompt, tmp_path
 async def test_review_asks_on_a_terminal(env, project, proposals, store):
     pexpect = pytest.importorskip("pexpect")
     for text in ("Yes.", "No.", "Later."):
-        await proposals.add("memory", scope_of(str(project.resolve())), "", None, text, "session")
+        await proposals.add("memory", project_scope(str(project.resolve())), "", None, text, "session")
     arguments = [*TALARIA[1:], "memory", "review"]
     with pexpect.spawn(TALARIA[0], arguments, env=env, cwd=project, timeout=PATIENCE_S) as terminal:
         for shown, answer in (("+ Yes.", "1"), ("+ No.", "n"), ("+ Later.", "")):

@@ -5,8 +5,8 @@ import pytest
 
 from agent.base.errors import AgentError
 from agent.services.jobs.due_schedules import fire_due
-from sessions.stores.jobs import Jobs
-from sessions.stores.schedules import Schedules
+from sessions.stores.jobs import JobStore
+from sessions.stores.schedules import ScheduleStore
 from talaria.cli.schedules import commands
 from tests.rig.machine import query
 from tests.rig.model_server import say
@@ -40,9 +40,9 @@ async def test_a_paused_schedule_makes_no_job_and_does_not_catch_up(host, home, 
     await fire_due(host)
     await commands.resume(host, [schedule], as_json=False)
     await fire_due(host)
-    assert await Jobs(host.ledger).where() == []
+    assert await JobStore(host.ledger).where() == []
     await fire_due(host, datetime.now(UTC) + timedelta(hours=1))
-    assert len(await Jobs(host.ledger).where()) == 1
+    assert len(await JobStore(host.ledger).where()) == 1
 
 
 async def test_a_single_run_that_is_over_cannot_be_resumed(host, add):
@@ -61,7 +61,7 @@ async def test_a_damaged_schedule_is_listed_and_can_be_removed(host, home, add, 
     assert f"{damaged}  paused\n    It is damaged" in listed
     assert f"{sound}  active  At 00:00 every day (UTC)\n    Say \\x1b[2J." in listed
     await commands.remove(host, [damaged], as_json=False)
-    assert [each.id for each in await Schedules(host.ledger.database).all()] == [sound]
+    assert [each.id for each in await ScheduleStore(host.ledger.database).all()] == [sound]
 
 
 async def test_the_agent_cannot_start_a_schedule_with_a_command(host, add, env):

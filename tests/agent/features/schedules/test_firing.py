@@ -11,8 +11,8 @@ from agent.host.host import Host
 from agent.services.jobs.due_schedules import fire_due
 from agent.services.jobs.specs import job_spec
 from sessions.ledger.errors import LedgerError
-from sessions.stores.jobs import Jobs
-from sessions.stores.schedules import Schedules, ScheduleSpec
+from sessions.stores.jobs import JobStore
+from sessions.stores.schedules import ScheduleSpec, ScheduleStore
 from tests.rig.machine import query
 
 START = datetime(2027, 1, 13, tzinfo=UTC)
@@ -24,12 +24,12 @@ def hours(count):
 
 @pytest.fixture
 def store(host):
-    return Schedules(host.ledger.database)
+    return ScheduleStore(host.ledger.database)
 
 
 @pytest.fixture
 def jobs(host):
-    return Jobs(host.ledger)
+    return JobStore(host.ledger)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from agent.features.schedules import proposal
 from agent.transcript.frontend import ApprovalDecision
-from sessions.stores.schedules import Schedules
+from sessions.stores.schedules import ScheduleStore
 from tests.rig.model_server import call, say
 
 DAILY = {"when": "every weekday at 9am Europe/Berlin", "prompt": "Run the tests.\nReport failures."}
@@ -19,7 +19,7 @@ class Tomorrow(datetime):
 
 @pytest.fixture
 def stored(host):
-    return Schedules(host.ledger.database).all
+    return ScheduleStore(host.ledger.database).all
 
 
 @pytest.mark.parametrize("mode", ["ask", "auto", "full"])

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from agent.transcript.frontend import ApprovalDecision
-from sessions.stores.proposals import Proposals
+from sessions.stores.proposals import ProposalStore
 from talaria.cli.skills.review import review
 from tests.rig.machine import picture
 
@@ -14,8 +14,8 @@ NEW = {"name": "Release notes", "description": "When: releasing", "body": "List 
 
 
 async def statuses(host):
-    proposals = Proposals(host.ledger.database)
-    return [s for s in ("pending", "approved", "rejected") for _ in await proposals.having("skill", s)]
+    proposals = ProposalStore(host.ledger.database)
+    return [s for s in ("pending", "approved", "rejected") for _ in await proposals.with_status("skill", s)]
 
 
 async def test_a_change_asks_even_in_full_mode_and_keeps_a_version(use, start, host, home, put, skills):

@@ -11,7 +11,7 @@ from agent.services.jobs.follower import follow_job
 from agent.session.job_specs import spec_from_session
 from sessions.ledger.values import Text
 from sessions.stores import job_transitions
-from sessions.stores.job_approvals import Answer
+from sessions.stores.job_approvals import JobApprovalAnswer
 from talaria.cli.jobs.commands import cancel_job, retry_job
 from talaria.cli.jobs.display import standing
 from tests.agent.features.mcp.serving import stub, toml
@@ -32,7 +32,7 @@ async def test_an_answer_stands_when_a_rule_has_come_to_allow_the_call(office, m
     model.otherwise = by_task({"do it": [lambda: calls(MARK)]})
     first, second = [await office.work(await office.add(mode="ask")) for _ in range(2)]
     for pending, given in zip(await office.approvals.pending(), ("always", choice), strict=True):
-        await office.approvals.answer(pending.id, Answer(choice=given, by="the test"))
+        await office.approvals.answer(pending.id, JobApprovalAnswer(choice=given, by="the test"))
     assert (await office.work(first)).state == "done"
     assert ((await office.jobs.get(second.id)).is_finished, (project / "log").read_text()) == (True, log)
 

@@ -4,7 +4,7 @@ import pytest
 
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.values import Resource
-from sessions.stores.job_approvals import Answer
+from sessions.stores.job_approvals import JobApprovalAnswer
 from talaria.cli.jobs.commands import cancel_job
 from tests.rig.jobs import by_task
 from tests.rig.model_server import call, calls, say
@@ -51,7 +51,7 @@ async def test_the_first_answer_counts(office, model):
     await office.work(await office.add(mode="ask"))
     request = await office.answer("reject")
     with pytest.raises(LedgerError, match="has been answered"):
-        await office.approvals.answer(request.id, Answer(choice="once", by="another"))
+        await office.approvals.answer(request.id, JobApprovalAnswer(choice="once", by="another"))
 
 
 @pytest.mark.parametrize(("reason", "state"), [("", "cancelled"), ("Use b.", "done")])

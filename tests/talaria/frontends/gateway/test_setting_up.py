@@ -9,8 +9,8 @@ import pytest
 
 from agent.base.errors import AgentError, BadRequestError, ConfigError
 from agent.config.tables.gateway import GatewaySettings
-from sessions.stores.chats import Chats, Letter
-from sessions.stores.pairing import Pairings
+from sessions.stores.chats import ChatStore, OutgoingMessage
+from sessions.stores.pairing import PairingStore
 from talaria.cli.gateway import pairing
 from talaria.frontends.gateway.run import run_gateway
 from tests.rig.chat_apps.gateway import Gateway
@@ -22,17 +22,17 @@ from tests.rig.model_server import Refusal, say
 
 
 async def test_a_code_is_good_once_in_its_own_app_and_until_it_expires(host):
-    pairings, keys = Pairings(host.ledger), map(str, itertools.count())
-    await pairings.offer("fresh", "slack", timedelta(minutes=1))
-    await pairings.offer("old", None, timedelta(seconds=-1))
+    pairings, keys = PairingStore(host.ledger), map(str, itertools.count())
+    await pairings.add_code("fresh", "slack", timedelta(minutes=1))
+    await pairings.add_code("old", None, timedelta(seconds=-1))
 
     async def admits(code, app, sender):
         await pairings.redeem(code, app, sender, "", conversation="c", key=next(keys))
-        return await pairings.has(app, sender)
+        return await pairings.is_paired(app, sender)
 
     tries = [("old", "slack", "a"), ("fresh", "email", "a"), ("fresh", "slack", "a"), ("fresh", "slack", "b")]
     assert [await admits(*each) for each in tries] == [False, False, True, False]
-    assert not await pairings.has("email", "a")
+    assert not await pairings.is_paired("email", "a")
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ async def test_revoking_says_when_it_changes_nothing(env, host):
 
 async def test_a_job_delivers_only_where_someone_admitted_has_written(env, host, project, model):
     Loft(env, "[jobs]\ntries = 1")
-    office, chats = Office(host, project), Chats(host.ledger)
+    office, chats = Office(host, project), ChatStore(host.ledger)
     for target, why in (("pigeon:Room:1", "nobody who is admitted"), ("telex:1", r"no \[gateway\.telex\]")):
         with pytest.raises(BadRequestError, match=why):
             await office.add(deliver=[target])
@@ -104,14 +104,14 @@ async def test_a_job_delivers_only_where_someone_admitted_has_written(env, host,
     model.play(Refusal(400, f"no such key: {KEY}{KEY}"), say("Secret plans"))
 
     await office.work(await office.add("tidy *up*", deliver=["Pigeon:Room:1"]))
-    text = "".join(text for text, _ in (await chats.next_owed(chat.id)).letter.spans)
+    text = "".join(text for text, _ in (await chats.next_outgoing(chat.id)).letter.spans)
     assert "failed: tidy *up*" in text
     assert "no such key: [masked]" in text
 
     job = await office.add(deliver=["pigeon:Room:1"])
-    await Pairings(host.ledger).revoke("pigeon", "carol", ())
+    await PairingStore(host.ledger).revoke("pigeon", "carol", ())
     assert "nobody who is admitted" in str(await office.work(job))
-    assert await chats.count_owed() == {}
+    assert await chats.count_outgoing() == {}
 
 
 @pytest.mark.thorough
@@ -219,12 +219,12 @@ async def test_not_even_a_trusted_project_admits_anyone(env, host, project, cli)
 
 
 async def test_a_message_that_is_refused_three_times_is_given_up(host):
-    chats = Chats(host.ledger)
+    chats = ChatStore(host.ledger)
     chat = await chats.receive("pigeon", "room", "ann", "in", None)
-    await chats.post(chat.id, Letter(speech="Hello"), "out")
+    await chats.post(chat.id, OutgoingMessage(speech="Hello"), "out")
 
-    assert [await chats.refused("out") for _ in range(3)] == [True, True, False]
+    assert [await chats.mark_refused("out") for _ in range(3)] == [True, True, False]
 
-    await chats.release()
-    await chats.post(chat.id, Letter(speech="Hello"), "out")
-    assert await chats.next_owed(chat.id) is None
+    await chats.release_held()
+    await chats.post(chat.id, OutgoingMessage(speech="Hello"), "out")
+    assert await chats.next_outgoing(chat.id) is None

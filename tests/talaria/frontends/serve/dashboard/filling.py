@@ -8,10 +8,10 @@ from agent.features.schedules.when.parser import understand
 from agent.features.skills.revision import Revision
 from agent.services.jobs.specs import job_spec
 from sessions.ledger import hash_chain
-from sessions.stores.inbox import Content, Inbox
-from sessions.stores.memories import scope_of
-from sessions.stores.proposals import Proposals
-from sessions.stores.schedules import Schedules, ScheduleSpec
+from sessions.stores.inbox import InboxContent, InboxStore
+from sessions.stores.memories import project_scope
+from sessions.stores.proposals import ProposalStore
+from sessions.stores.schedules import ScheduleSpec, ScheduleStore
 from tests.rig.jobs import Office
 from tests.rig.model_server import Refusal, call, say
 
@@ -22,14 +22,16 @@ PRICED = 'find_local_servers = false\n[model_facts."openai/mock"]\ninput_usd = 3
 
 
 async def propose_memory(host, project, text="Prices are kept in whole cents, never as floats."):
-    return await Proposals(host.ledger.database).add("memory", scope_of(str(project)), "", None, text, None)
+    return await ProposalStore(host.ledger.database).add(
+        "memory", project_scope(str(project)), "", None, text, None
+    )
 
 
 async def propose_skill(host, home):
     (folder := home / "skills" / "release").mkdir(parents=True)
     (folder / "SKILL.md").write_text(SKILL)
     revision = Revision("release", folder, {"SKILL.md": SKILL}, {"SKILL.md": BETTER_SKILL})
-    return await Proposals(host.ledger.database).add("skill", *revision.as_stored(), None)
+    return await ProposalStore(host.ledger.database).add("skill", *revision.as_stored(), None)
 
 
 async def park_job(host, project, model, task="Write the release notes", content="# 1.4\n\nRounds totals.\n"):
@@ -43,12 +45,12 @@ async def park_job(host, project, model, task="Write the release notes", content
 async def add_schedule(host, project, task="Check for outdated dependencies"):
     timing = understand("every weekday at 9am", now := datetime.now(UTC), host.environ, "Europe/Berlin")
     spec = ScheduleSpec(timing=timing, job=await job_spec(host, str(project), task))
-    return await Schedules(host.ledger.database).add(spec, next_time(timing, now))
+    return await ScheduleStore(host.ledger.database).add(spec, next_time(timing, now))
 
 
 async def receive(host, event, payload):
-    content = Content(event=event, payload=payload)
-    return await Inbox(host.ledger).add("github", [event], content, per_minute=100, keep=100)
+    content = InboxContent(event=event, payload=payload)
+    return await InboxStore(host.ledger).add("github", [event], content, per_minute=100, keep=100)
 
 
 async def work_for_weeks(host, start, project, home, model):

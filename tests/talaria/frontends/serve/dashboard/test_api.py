@@ -12,8 +12,8 @@ from starlette.applications import Starlette
 
 from acp_server.resident.server import ResidentServer
 from sessions.reports.receipts import receipts_of
-from sessions.stores.memories import Memories
-from sessions.stores.proposals import Proposals
+from sessions.stores.memories import MemoryStore
+from sessions.stores.proposals import ProposalStore
 from talaria.frontends.serve.dashboard import receipt_reader
 from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_page
 from tests.rig.jobs import Office
@@ -197,8 +197,10 @@ async def test_proposals_are_shown_as_diffs_and_decided_once(api, host, project,
     for proposal in (memory, skill):
         await api.post("proposals", id=proposal.id, decision="approved")
         await api.post("proposals", 409, id=proposal.id, decision="rejected")
-        assert (await Proposals(host.ledger.database).get(proposal.id)).decided_by == "user in the dashboard"
-    assert [fact.text for fact in await Memories(host.ledger.database).facts(None)] == [memory.new]
+        assert (
+            await ProposalStore(host.ledger.database).get(proposal.id)
+        ).decided_by == "user in the dashboard"
+    assert [fact.text for fact in await MemoryStore(host.ledger.database).facts(None)] == [memory.new]
     assert (home / "skills/release/SKILL.md").read_text() == filling.BETTER_SKILL
 
 

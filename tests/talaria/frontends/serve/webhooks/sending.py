@@ -8,8 +8,8 @@ import httpx
 from starlette.applications import Starlette
 
 from agent.services.inbox.dispatch import sort_inbox
-from sessions.stores.inbox import Inbox
-from sessions.stores.jobs import Jobs
+from sessions.stores.inbox import InboxStore
+from sessions.stores.jobs import JobStore
 from talaria.frontends.serve.webhooks.routes import webhook_routes
 
 SECRET = "a secret, with a comma"
@@ -32,7 +32,7 @@ def signed(body, secret=SECRET, age_s=0):
 class Site:
     def __init__(self, host, home, project):
         self.host, self.home, self.project = host, home, project
-        self.inbox, self.jobs, self.told = Inbox(host.ledger), Jobs(host.ledger), []
+        self.inbox, self.jobs, self.told = InboxStore(host.ledger), JobStore(host.ledger), []
 
     def configure(self, settings, kind="hmac"):
         """In `settings`, [rule.NAME] begins a rule that works in the project."""

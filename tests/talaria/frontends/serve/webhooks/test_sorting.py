@@ -10,7 +10,7 @@ from agent.host.host import Host
 from agent.services.inbox.dispatch import sort_inbox
 from agent.services.inbox.rules import candidates
 from agent.transcript.prompt_parts import parts_for_model
-from sessions.stores.inbox import Content
+from sessions.stores.inbox import InboxContent
 from talaria.cli.inbox import list_items, retry_item, show_item
 from tests.rig.machine import query
 
@@ -52,7 +52,7 @@ ISSUE = {
 )
 def test_a_rule_fits_by_event_and_fields(rule, fits):
     rules = {"it": Rule(ignore=True, **rule)}
-    assert bool(candidates(rules, Content(event="issues", payload=ISSUE))) == fits
+    assert bool(candidates(rules, InboxContent(event="issues", payload=ISSUE))) == fits
 
 
 async def test_the_first_rule_that_fits_makes_the_job(site, project):
