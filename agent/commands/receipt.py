@@ -9,10 +9,8 @@ from pathlib import Path
 from agent.base.markdown import bullets, code, plain
 from agent.transcript.usage_text import describe_usage
 from sessions.ledger.entries import Reported
-from sessions.ledger.values import PathChange
-from sessions.ledger.values import unescape_path
-from sessions.reports.receipts import Receipt
-from sessions.reports.receipts import ReceiptCall
+from sessions.ledger.values import PathChange, unescape_path
+from sessions.reports.receipts import Receipt, ReceiptCall
 from tools.workspace.folders import Folders
 
 _MOST_FILES = 200

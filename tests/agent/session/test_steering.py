@@ -15,7 +15,7 @@ async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(
             await steering[0].result()
         else:
             steering.append(agent.session.submit([Text(text="/steer left")]))
-            while not await agent.session.journal.lease.steering():
+            while not await agent.session.journal.lease.steering_admissions():
                 await asyncio.sleep(0)
         await state(self, options)
 

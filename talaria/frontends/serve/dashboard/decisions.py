@@ -31,7 +31,9 @@ class Decisions:
     resident: ResidentServer
 
     async def waiting(self, _: Nothing) -> dict[str, int]:
-        approvals = len(self.resident.pending_approvals()) + len(await JobApprovalStore(self.host.ledger).pending())
+        approvals = len(self.resident.pending_approvals()) + len(
+            await JobApprovalStore(self.host.ledger).pending()
+        )
         return {"approvals": approvals, "proposals": len(await self._proposals())}
 
     async def approvals(self, _: Nothing) -> list[object]:

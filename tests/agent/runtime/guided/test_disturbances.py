@@ -64,7 +64,7 @@ async def test_a_prompt_sent_during_the_turn_adds_to_the_task(small, model):
 
     async def steer():
         agent.session.submit([Text(text="/steer Use tabs.")])
-        while not await agent.session.journal.lease.steering():
+        while not await agent.session.journal.lease.steering_admissions():
             await asyncio.sleep(0)
         return "once"
 

@@ -69,7 +69,7 @@ async def test_a_subagent_that_was_parked_at_a_cancel_can_be_asked_again(office,
     job = await office.add("lead", mode="ask")
     working = asyncio.create_task(office.work(job))
     await asyncio.to_thread(eventually, lambda: query(home, "SELECT 1 FROM entries WHERE kind = 'parked'"))
-    await office.jobs.change(job.id, job_transitions.cancel)
+    await office.jobs.apply_transition(job.id, job_transitions.cancel)
     await working
     await retry_job(office.host, job.id)
     await office.work(job)
@@ -190,7 +190,7 @@ async def test_a_delivery_that_fails_oddly_is_given_up_like_any_other(office, co
     for name in ("no_proxy", "NO_PROXY", "all_proxy", "http_proxy", "HTTP_PROXY"):
         monkeypatch.delenv(name, raising=False)
     job = await office.add(deliver=["http://hooks.test/"])
-    await office.jobs.change(job.id, job_transitions.cancel)
+    await office.jobs.apply_transition(job.id, job_transitions.cancel)
     job = await office.work(job)
     assert (job.state, job.due, job.owner) == ("cancelled", None, None)
     assert "ALL_PROXY" in job.delivery_error

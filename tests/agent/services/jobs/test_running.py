@@ -153,7 +153,7 @@ async def test_cancelling_ends_a_running_command(office, model, project):
     model.play(call("run_command", command="echo $$ > pid; exec sleep 600"))
     working = asyncio.create_task(office.work(job))
     (pid,) = await asyncio.to_thread(pids_in, project / "pid", 1)
-    await office.jobs.change(job.id, job_transitions.cancel)
+    await office.jobs.apply_transition(job.id, job_transitions.cancel)
     assert ((await working).state, is_running(pid)) == ("cancelled", False)
 
 

@@ -82,7 +82,7 @@ async def steered(stage):
 
     async def steer():
         agent.session.submit([Text(text="/steer use tabs")])
-        while not await agent.session.journal.lease.steering():
+        while not await agent.session.journal.lease.steering_admissions():
             await asyncio.sleep(0.005)
         return "once"
 
