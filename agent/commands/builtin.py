@@ -63,7 +63,7 @@ async def _clear(context: CommandContext, argument: str) -> str:
 
 
 async def _compact(context: CommandContext, argument: str) -> str:
-    return await context.compactor.on_request(await _current_model(context), argument)
+    return await context.compactor.compact_on_request(await _current_model(context), argument)
 
 
 async def _context(context: CommandContext, argument: str) -> str:
@@ -172,7 +172,7 @@ async def _update_context_meter(context: CommandContext) -> None:
     except Exception as error:  # noqa: BLE001 - The command has done its work, and needs no model.
         log.info("The context meter is left as it was: %s", error)
     else:
-        context.compactor.show_size(model)
+        context.compactor.show_context_usage(model)
 
 
 def _turn_id_in(argument: str) -> str:

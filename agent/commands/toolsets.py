@@ -23,7 +23,9 @@ async def answer_tools(
         case [("on" | "off") as verb, *names] if names:
             for name in names:
                 patterns = expand([name], tooling.named_toolsets())
-                if name not in _toolsets(tooling) and not any(is_among(n, patterns) for n in tooling.every()):
+                if name not in _toolsets(tooling) and not any(
+                    is_among(n, patterns) for n in tooling.all_tool_names()
+                ):
                     raise BadRequestError(f"There is no toolset or tool {code(name)}. `/tools` lists them.")
             kept = [switch for switch in options.tool_switches if switch[1:] not in names]
             await configure(tool_switches=(*kept, *(("+" if verb == "on" else "-") + n for n in names)))
@@ -35,14 +37,16 @@ async def answer_tools(
 
 
 def _toolsets(tooling: ToolSelector) -> list[str]:
-    return list(dict.fromkeys([*tooling.named_toolsets(), *(s.name.lower() for s in tooling.offered())]))
+    return list(
+        dict.fromkeys([*tooling.named_toolsets(), *(s.name.lower() for s in tooling.feature_toolsets())])
+    )
 
 
 def _describe(toolset: str, tooling: ToolSelector) -> str:
     patterns, states = expand([toolset], tooling.named_toolsets()), dict[str, list[str]]()
-    for name in tooling.every():
+    for name in tooling.all_tool_names():
         if is_among(name, patterns):
-            states.setdefault(tooling.state_of(name), []).append(name)
+            states.setdefault(tooling.describe_availability(name), []).append(name)
     parts = [
         f"{plain(state.rstrip('.'))}: "
         + (", ".join(map(code, names)) if len(names) <= _MOST_NAMED else f"{len(names)} tools")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agent.base.markdown import bullets, code, plain
 from agent.config.model_facts import Facts
-from agent.runtime.context.compaction import threshold
+from agent.runtime.context.compaction import compaction_threshold
 from agent.transcript.compacted_messages import messages_size
 from agent.transcript.history import History
 from agent.transcript.messages import ToolMessage, UserMessage
@@ -31,7 +31,7 @@ def describe_context(history: History, model: str, facts: Facts) -> str:
     used = sum(tokens.values())
     lead = f"About {used:,} tokens are in the window of {code(model)}"
     if window:
-        lead += f": {used / window:.0%} of {window:,}. It is compacted at {threshold(window):,}."
+        lead += f": {used / window:.0%} of {window:,}. It is compacted at {compaction_threshold(window):,}."
     else:
         lead += ", whose size is unknown. It is compacted when the provider says that it is too long."
     breaks = list(_breaks(history))

@@ -7,7 +7,7 @@ from sessions.ledger.values import StopReason
 
 class Budget:
     def __init__(self, history: History, above: "Budget | None") -> None:
-        self.below: dict[str, Budget] = {}  # of the children whose cost is not in `history` yet
+        self.running_children: dict[str, Budget] = {}  # of the children whose cost is not in `history` yet
         self._history, self._above = history, above
         self._usd_before, self._tokens_before = 0.0, 0
         self._most_usd: float | None = None
@@ -37,7 +37,7 @@ class Budget:
         return self._above.limit_reached() if self._above else None
 
     def _spent(self) -> tuple[float, int]:
-        below = [child._spent_in_turn() for child in self.below.values()]
+        below = [child._spent_in_turn() for child in self.running_children.values()]
         usd = (self._history.cost_usd or 0) + sum(usd for usd, _ in below)
         return usd, self._history.tokens + sum(tokens for _, tokens in below)
 

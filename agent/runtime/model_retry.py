@@ -10,10 +10,10 @@ from agent.base.errors import BadRequestError, ModelError, NoModelError
 from agent.models.interface import Model
 from agent.models.session_models import SessionModels
 from agent.runtime.context.compaction import Compactor
-from agent.runtime.context.image_fitting import ImageFitter
+from agent.runtime.context.image_fitter import ImageFitter
 from agent.runtime.context.window_usage import report_usage
 from agent.runtime.guided.guidance import Guidance
-from agent.runtime.reply_attempt import Draft
+from agent.runtime.reply_draft import ReplyDraft
 from agent.transcript.compacted_messages import images_in, without_reasoning
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
@@ -51,11 +51,11 @@ class ModelRetry:
     pictures: ImageFitter
     guidance: Guidance
 
-    async def end_detour(self) -> None:
+    async def return_to_chosen_model(self) -> None:
         if self.journal.history.conversation.fallback_model:
             await self.journal.record(Rerouted(model=None, reason="Each turn begins with the chosen model."))
 
-    async def reply(self, chosen: str | None, draft: Draft) -> Reply:
+    async def reply(self, chosen: str | None, draft: ReplyDraft) -> Reply:
         """Raises the last model's ModelError."""
         name = self.journal.history.conversation.fallback_model or chosen
         chain = [
@@ -84,7 +84,7 @@ class ModelRetry:
                 self.journal.emit(Notice("warning", f"Cannot fall back to {name}", str(error)))
         return None
 
-    async def _reply_of(self, name: str | None, draft: Draft) -> Reply:
+    async def _reply_of(self, name: str | None, draft: ReplyDraft) -> Reply:
         tries = _Tries()
         self.guidance.begin_step()
         while True:
@@ -117,7 +117,7 @@ class ModelRetry:
                     self.journal.emit(Notice("warning", f"{model.name} refused", reply.refusal, lasting=True))
                 return reply
 
-    async def _remedy(self, model: Model, error: ModelError, tries: _Tries, draft: Draft) -> None:
+    async def _remedy(self, model: Model, error: ModelError, tries: _Tries, draft: ReplyDraft) -> None:
         """Raises if there is none left."""
         if error.failure == "overflow":
             tries.overflows, draft.prelude = tries.overflows + 1, []
@@ -170,7 +170,9 @@ class ModelRetry:
         self.journal.emit(Notice("warning", title, str(error)))
         await asyncio.sleep(wait_s)
 
-    async def _repair(self, model: Model, error: ModelError, tries: _Tries, draft: Draft) -> Compacted | None:
+    async def _repair(
+        self, model: Model, error: ModelError, tries: _Tries, draft: ReplyDraft
+    ) -> Compacted | None:
         """The next thing to leave out: what the error blames, or after a failed turn all that it could be."""
         conversation = self.journal.history.conversation
         messages, is_stuck = conversation.with_entries(draft.prelude).messages(), conversation.has_failed

@@ -15,7 +15,7 @@ REPEATING = (
     "You are making the same calls and getting the same results. Try another way, or tell the user what is "
     "in the way. If you are waiting for something, wait longer in one call."
 )
-MISCALL_TITLE = "The model's tool call could not be run"
+BAD_CALL_TITLE = "The model's tool call could not be run"
 UNREADABLE_CALL = (
     "A tool call in your last reply could not be read, so no call was run: {fault}. Make it again."
 )

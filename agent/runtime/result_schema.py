@@ -26,7 +26,7 @@ _MOST_DEPTH = 50
 _MAY_RUN_LONG = re.compile(r'"(pattern|patternProperties|\$ref|\$dynamicRef|\$recursiveRef)":')
 
 
-def fault_in_schema(schema: Schema) -> tuple[Place, str] | None:
+def find_schema_problem(schema: Schema) -> tuple[Place, str] | None:
     """Where the schema is wrong, and how."""
     if any(len(place) > _MOST_DEPTH for place, _ in _parts(schema, [])):
         return [], f"it is nested more than {_MOST_DEPTH} deep"
@@ -70,7 +70,7 @@ def _fault_in_references(schema: Schema) -> tuple[Place, str] | None:
     return None
 
 
-def read_result(text: str) -> Any:
+def parse_result(text: str) -> Any:
     """Raises ValueError. Models like to put JSON in a fence, and a word before it."""
     fenced = re.findall(r"(?ms)^```(?:json)?[^\S\n]*$(.*?)^```", text)
     try:
@@ -79,7 +79,7 @@ def read_result(text: str) -> Any:
         raise ValueError("it is nested too deeply") from error
 
 
-def fault_in_result(text: str, schema: Schema) -> str:
+def find_result_problem(text: str, schema: Schema) -> str:
     """Empty if it fits. A match holds the GIL and cannot be stopped, so it gets a process of its own."""
     if not _MAY_RUN_LONG.search(json.dumps(schema)):
         return _fault_in_result(text, schema)
@@ -95,7 +95,7 @@ def fault_in_result(text: str, schema: Schema) -> str:
 
 def _fault_in_result(text: str, schema: Schema) -> str:
     try:
-        error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(read_result(text)))
+        error = best_match(validator_for(schema)(schema, registry=Registry()).iter_errors(parse_result(text)))
     except ValueError as trouble:
         return f"it is not JSON: {trouble}"
     except Exception as trouble:  # noqa: BLE001 - as from a $ref that leads to itself

@@ -15,7 +15,7 @@ from agent.runtime.feature import Feature
 from agent.runtime.model_retry import ModelRetry
 from agent.runtime.open_turn import calls_left
 from agent.runtime.prompt.builder import PromptBuilder
-from agent.runtime.reply_attempt import Draft
+from agent.runtime.reply_draft import ReplyDraft
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.transcript.messages import ModelRequest, UserMessage
 from agent.transcript.narrator import final_answer
@@ -75,7 +75,7 @@ class TurnSteps:
         if self._calls.shift and self._calls.shift.is_over:
             raise ParkedError
         asking = journal.lease.steering_admissions()  # which the ledger's thread answers meanwhile
-        await self._briefing.state(await self._refresh())
+        await self._briefing.record_setup_or_changes(await self._refresh())
         admissions = (
             await asking and await journal.lease.steering_admissions()
         )  # one may have been withdrawn since
@@ -101,7 +101,7 @@ class TurnSteps:
         self._model_calls += 1
         known = self._journal.history.conversation.options
         assert known is not None  # the ledger has these, and may lack a choice made a moment ago
-        draft = Draft(self._journal, self._models, self._calls.repair)
+        draft = ReplyDraft(self._journal, self._models, self._calls.repair)
         reply = await self._recovery.reply(known.model, draft)
         for feature in self._features:
             await feature.after_reply(reply)
@@ -146,7 +146,7 @@ class TurnSteps:
         count = 0
         for stored in self._journal.history.open_turn():
             match stored.entry:
-                case Note(title=nudges.MISCALL_TITLE):
+                case Note(title=nudges.BAD_CALL_TITLE):
                     count += 1
                 case Reply(calls=calls) if calls:
                     count = 0
@@ -160,16 +160,16 @@ class TurnSteps:
                 "Try again, or choose another model."
             )
         text = nudges.UNREADABLE_CALL.format(fault=fault)
-        await self._journal.record(Note(text=text, title=nudges.MISCALL_TITLE))
+        await self._journal.record(Note(text=text, title=nudges.BAD_CALL_TITLE))
 
     async def _insist_on_schema(self) -> bool:
         """Raises once it has been sent back often enough."""
         if self._role.result_schema is None:
             return False
-        from agent.runtime.result_schema import fault_in_result
+        from agent.runtime.result_schema import find_result_problem
 
         answer = final_answer(stored.entry for stored in self._journal.history.open_turn())
-        if not (fault := await asyncio.to_thread(fault_in_result, answer, self._role.result_schema)):
+        if not (fault := await asyncio.to_thread(find_result_problem, answer, self._role.result_schema)):
             return False
         if self._times_sent(_UNFIT) >= _MOST_RETURNS:
             raise AgentError(f"The result does not fit the schema of the role {self._role.name}: {fault}")
@@ -181,7 +181,7 @@ class TurnSteps:
         settings, tools = self._toolbox.settings, self._toolbox.tools
         is_quoted = is_quoted_call(reply.text, self._journal.history.conversation.tools)
         if is_quoted and self._miscalls_in_a_row() < _MOST_RETURNS:
-            await self._journal.record(Note(text=nudges.QUOTED_CALL, title=nudges.MISCALL_TITLE))
+            await self._journal.record(Note(text=nudges.QUOTED_CALL, title=nudges.BAD_CALL_TITLE))
             return True
         if late := [note for feature in self._features for note in await feature.notes_after_last_reply()]:
             await self._journal.record(*late)

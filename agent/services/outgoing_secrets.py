@@ -3,7 +3,7 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from agent.runtime.secrets.sources import add_settings
+from agent.runtime.secrets.sources import add_secrets_from_settings
 from tools.secrets.detector import SecretDetector
 
 if TYPE_CHECKING:
@@ -14,5 +14,5 @@ async def detector_for(host: "Host") -> SecretDetector:
     """It then knows every stored key too, for which the keyring is opened. Raises ConfigError."""
     await asyncio.to_thread(host.credentials.load_all)
     settings = (await host.settings()).settings
-    await asyncio.to_thread(add_settings, host.detector, settings, host.environ)
+    await asyncio.to_thread(add_secrets_from_settings, host.detector, settings, host.environ)
     return host.detector

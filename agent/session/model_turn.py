@@ -49,7 +49,7 @@ class ModelTurn:
 
     async def run(self, prompt: Prompt) -> StopReason:
         await self.runtime.toolbox.workspace.open()
-        await self.runtime.parts.model_retry.end_detour()
+        await self.runtime.parts.model_retry.return_to_chosen_model()
 
         time_limit = asyncio.timeout(self.settings.settings.limits.turn_s)
         try:
@@ -88,7 +88,7 @@ class ModelTurn:
 
     async def _run_crew(self, start: Crewed, prompt: Prompt, prompt_builder: PromptBuilder) -> StopReason:
         crew = (await self.roles.library()).crew(start.name)
-        await prompt_builder.state(self.options.current)
+        await prompt_builder.record_setup_or_changes(self.options.current)
         return await CrewRun(crew, start, self.journal, self.subagents, self.call_runner, prompt).run()
 
     async def _run_loop(self, role: Role, prompt: Prompt, prompt_builder: PromptBuilder) -> StopReason:
@@ -120,7 +120,7 @@ class ModelTurn:
         self.subagents.budget.begin_turn(limits.turn_usd, limits.session_usd, role.max_tokens)
 
         self.tool_selector.allowed_by_role = role.tools
-        self.tool_selector.barred = ("leave_plan_mode",) if role.mode == "plan" else ()
+        self.tool_selector.barred_by_role = ("leave_plan_mode",) if role.mode == "plan" else ()
 
         self.options.role_mode = role.mode
         mode = self.options.mode_in_force()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from agent.config.roles import Role
 from agent.config.settings import LoadedSettings
 from agent.runtime.feature import FeatureContext, PromptSection
-from agent.runtime.prompt.texts import SUBAGENT
+from agent.runtime.prompt.texts import SUBAGENT_INSTRUCTIONS
 from agent.subagents.role_finder import RoleFinder
 from agent.transcript.events import Notice
 
@@ -51,7 +51,7 @@ class RoleSelector:
             if not self._subagent_role:
                 self._report_faults(library)
 
-        paragraphs = [SUBAGENT] if self._subagent_role else []
+        paragraphs = [SUBAGENT_INSTRUCTIONS] if self._subagent_role else []
         if briefing := role.briefing():
             paragraphs.append(briefing)
         return [PromptSection("your role", "\n\n".join(paragraphs)), PromptSection("other roles", menu)]

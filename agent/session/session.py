@@ -19,7 +19,7 @@ from agent.models.cost_guard import CostGuard
 from agent.models.session_models import SessionModels
 from agent.runtime.context.archive import with_archive
 from agent.runtime.context.compaction import Compactor
-from agent.runtime.context.image_fitting import ImageFitter
+from agent.runtime.context.image_fitter import ImageFitter
 from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.guided.guidance import Guidance
 from agent.runtime.model_retry import ModelRetry
@@ -421,7 +421,7 @@ class Session:
     def _create_runtime_parts(self) -> RuntimeParts:
         link = self._parent_link
         gate_context = self._create_gate_context()
-        self.tool_selector.core = self._core_tools(gate_context.project.folder)
+        self.tool_selector.core_tools = self._core_tools(gate_context.project.folder)
         toolbox = Toolbox(
             gate_context,
             self.frontend.buffers,

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from agent.runtime.open_turn import entries_since
-from agent.runtime.reply_attempt import GO_ON
+from agent.runtime.open_turn import entries_after_last
+from agent.runtime.reply_draft import CONTINUE_REPLY_NOTE
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.turn_cleanup import clean_up_workspace, missing_results, undelivered_reports
 from agent.transcript.journal import Journal
@@ -30,12 +30,14 @@ async def resume_turn(journal: Journal, toolbox: Toolbox) -> None:
     """Account for what was cut short. A call that had begun is never run again."""
     turn = [stored.entry for stored in journal.history.open_turn()]
     await clean_up_workspace(turn, toolbox.workspace)
-    if parked := next((e for e in reversed(entries_since(turn, Compacted)) if isinstance(e, Parked)), None):
+    if parked := next(
+        (e for e in reversed(entries_after_last(turn, Compacted)) if isinstance(e, Parked)), None
+    ):
         toolbox.documents.restore_seen(
             {Path(unescape_path(path)): each for path, each in parked.seen.items()}
         )
 
-    replies, latest = [entry for entry in turn if isinstance(entry, Reply)], entries_since(turn, Reply)
+    replies, latest = [entry for entry in turn if isinstance(entry, Reply)], entries_after_last(turn, Reply)
     calls = replies[-1].calls if replies else ()
     # A delegation does nothing of its own, and its subagents are taken up in the same way.
     go_on = {call.id for call in calls if call.name == "delegate"}
@@ -50,7 +52,7 @@ async def resume_turn(journal: Journal, toolbox: Toolbox) -> None:
         options = journal.history.conversation.options
         model = journal.history.conversation.fallback_model or (options.model if options else None) or ""
         entries.append(Reply(model=model, text=text, thought=thought, is_cut=True))
-        entries += [Note(text=GO_ON)] * bool(text.strip())
+        entries += [Note(text=CONTINUE_REPLY_NOTE)] * bool(text.strip())
     notes = undelivered_reports([*replies[-1:], *latest], of_open_calls=False)
     notes += [_NO_BACKGROUND] * any('"background"' in c.arguments for each in replies for c in each.calls)
     if calls or pieces:  # a last reply must stay the last thing in the conversation

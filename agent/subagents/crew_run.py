@@ -95,7 +95,7 @@ class CrewRun:
         return self._results[self.crew.steps[-1].name]
 
     async def _route(self) -> Reported:
-        from agent.runtime.result_schema import read_result
+        from agent.runtime.result_schema import parse_result
 
         (router, synthesis), specialists = self.crew.steps, self.crew.specialists
         choice = {"type": "array", "minItems": 1, "items": {"enum": [each.name for each in specialists]}}
@@ -104,7 +104,7 @@ class CrewRun:
         await self._stage(
             [router.model_copy(update={"prompt": "\n".join(menu).strip(), "result_schema": schema})]
         )
-        chosen = read_result(self._results[router.name].result)["specialists"]
+        chosen = parse_result(self._results[router.name].result)["specialists"]
         await self._stage([each for each in specialists if each.name in chosen])
         await self._stage([synthesis.model_copy(update={"prompt": synthesis.prompt or _SYNTHESISE})])
         return self._results[synthesis.name]

@@ -235,7 +235,7 @@ class SubagentManager:
                     child.journal.listeners = [child.frontend.listener]
                     child.journal.on_stored = partial(self._mirror, start)
                     child.subagents.budget.begin_turn(None, None, None)
-                    self.budget.below[start.child] = child.subagents.budget
+                    self.budget.running_children[start.child] = child.subagents.budget
                     error = await see_through(child, start, str(self._cwd))
                     run.fault, run.is_parked = str(error or ""), isinstance(error, ParkedError)
                 finally:
@@ -309,7 +309,7 @@ class SubagentManager:
         report = await self._collector.merge(start, run, report, self._cwd, merger)
         entries: list[Entry] = [report]
         if is_late:
-            context = self._parts().toolbox.context()
+            context = self._parts().toolbox.call_context()
             text = await fit_to_result_limits(
                 reports.describe_report(report), context.long_output_file, context.limits
             )
@@ -318,7 +318,7 @@ class SubagentManager:
             await self._journal.record(*entries)
         finally:
             self._runs.pop(start.child, None)
-            self.budget.below.pop(start.child, None)
+            self.budget.running_children.pop(start.child, None)
         return report
 
     async def _report(self, start: Delegated) -> tuple[Reported, list[StoredEntry]]:

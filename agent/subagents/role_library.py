@@ -173,9 +173,9 @@ class RoleLoader:
                 except ConfigError as error:
                     raise document.fault((*keys, "model"), str(error)) from error
         if role.result_schema is not None:
-            from agent.runtime.result_schema import fault_in_schema
+            from agent.runtime.result_schema import find_schema_problem
 
-            if fault := fault_in_schema(role.result_schema):
+            if fault := find_schema_problem(role.result_schema):
                 raise document.fault((*keys, "schema", *fault[0]), f"it is no JSON Schema: {fault[1]}")
         return role.model_copy(update={"tools": expand(role.tools, self.toolsets)}) if role.tools else role
 

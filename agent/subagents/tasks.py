@@ -8,7 +8,7 @@ from agent.config.roles import Role
 from agent.config.settings import Settings
 from agent.config.toolsets import is_among
 from agent.models.session_models import SessionModels
-from agent.runtime.prompt.texts import IN_WORKTREE, UNDONE
+from agent.runtime.prompt.texts import UNDONE_NOTE, WORKTREE_NOTE
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents import reports
 from agent.transcript.frontend import Frontend
@@ -88,7 +88,7 @@ async def store_start(
     if earlier and not record.head:  # it was cancelled before it began
         goal = f"{earlier.goal}\n\n{goal}"
     elif earlier and was_undone(earlier, journal.history):
-        goal += UNDONE
+        goal += UNDONE_NOTE
     count = len({start.child for start in starts}) + 1
     start = Delegated(
         call_id=call_id,
@@ -112,7 +112,7 @@ async def see_through(child: ChildTurns, start: Delegated, parents_cwd: str) -> 
         return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).result()).error
     goal = start.goal
     if start.worktree:
-        goal = goal.replace(f"{parents_cwd}/", f"{start.worktree}/") + IN_WORKTREE
+        goal = goal.replace(f"{parents_cwd}/", f"{start.worktree}/") + WORKTREE_NOTE
     return (await child.submit([Text(text=goal)]).result()).error
 
 

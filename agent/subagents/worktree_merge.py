@@ -31,7 +31,7 @@ Merger = Callable[[Delegated, list[Change]], Awaitable[Result]]
 
 
 def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
-    return lambda start, changes: calls.perform(
+    return lambda start, changes: calls.run_internal_call(
         start.call_id, "merge", partial(_prepare, start.name, changes, journal)
     )
 
@@ -80,7 +80,7 @@ async def save_patch(
     changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox
 ) -> tuple[Path, Path | None]:
     """So that work which was not merged is not lost. Returns the patch, and any folder of large files."""
-    path = toolbox.output / f"{uuid.uuid4().hex[:12]}.diff"
+    path = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.diff"
     folder = path.with_suffix(".files")
 
     def write(store: Store) -> bool:
@@ -99,7 +99,7 @@ async def save_patch(
 
 async def save_build_output(changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
     """A folder that is named like build output may hold a report, or something else of worth."""
-    folder = toolbox.output / f"{uuid.uuid4().hex[:12]}.files"
+    folder = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.files"
     async with toolbox.checkpoints.using() as store:
         await asyncio.to_thread(set_aside, changes, worktree, cwd, store, folder)
     return folder

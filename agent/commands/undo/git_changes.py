@@ -20,7 +20,7 @@ from tools.checkpoints.store.shadow_store import Store
 
 async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[StoredEntry]) -> list[GitChange]:
     """In the order made. A background command's may have been stored in a later turn than its own."""
-    await toolbox.git.catch_up()
+    await toolbox.git.record_background_changes()
     call_ids = {stored.entry.call_id for stored in turns if isinstance(stored.entry, Started | Delegated)}
     here = entries_made_here(journal.history, toolbox.workspace.folders.roots)
     changes = list[GitChange]()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.base.markdown import code, with_code
-from agent.runtime.toolbox.git_recorder import found_on
+from agent.runtime.toolbox.git_recorder import position_record
 from sessions.ledger.values import GitChange, escape_path, unescape_path
 from tools.checkpoints.changes import Change
 from tools.checkpoints.git.apply import apply_state
@@ -84,7 +84,7 @@ class GitRestoration:
         changes = []
         for top, plan in self.plans.items():
             if plan.target == plan.current:
-                changes.append(found_on(top, plan.current.head, plan.current.commit))
+                changes.append(position_record(top, plan.current.head, plan.current.commit))
                 continue
             before = save_state(self.store, self.session_id, plan.current, self._contents[top])
             after = save_state(self.store, self.session_id, plan.target, [])

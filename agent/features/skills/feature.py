@@ -60,7 +60,7 @@ class SkillsFeature(Feature):
             return ()
         site, known = self._site(), self._library.faults
         library = self._library = await asyncio.to_thread(load, site)
-        self.session.toolbox.gate_context.skills[:] = library.lent
+        self.session.toolbox.gate_context.skill_folders[:] = library.lent
         if faults := [fault for fault in library.faults if fault not in known]:
             self.session.notify(
                 Notice("warning", "Some skills or commands were left out", _some(faults, "\n"))

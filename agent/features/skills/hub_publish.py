@@ -13,7 +13,7 @@ from agent.features.skills.git import NO_HOOKS, Git
 from agent.features.skills.hubs import Hub
 from agent.features.skills.library import Skill, is_secret_name
 from agent.features.skills.versions import Versions
-from agent.runtime.secrets.sources import SecretFiles, add_settings
+from agent.runtime.secrets.sources import SecretFiles, add_secrets_from_settings
 from tools.base.encoding_detection import decode_text
 from tools.secrets.detector import SecretDetector
 
@@ -24,7 +24,7 @@ def publishable(
     """Its files, and why each of the others is left out. The user vouches for those `included`."""
     files, places = bundle.read(skill.folder), site.places()
     detector = SecretDetector(environ=site.environ)
-    add_settings(detector, site.settings, site.environ)
+    add_secrets_from_settings(detector, site.settings, site.environ)
     SecretFiles(detector, site.home).scan([site.project, skill.folder], site.user_home, places)
 
     left_out = {name: "it is no plain file" for name, _ in bundle.entries(skill.folder) if name not in files}

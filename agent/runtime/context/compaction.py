@@ -35,7 +35,7 @@ _BRIM = 0.95  # of the window
 _LEAST_ROUNDS = 4  # that fit in the room
 
 
-def threshold(window: int) -> int:
+def compaction_threshold(window: int) -> int:
     """The tokens at which a conversation is compacted. The rest is left for the reply."""
     return window - room_for_reply(window)
 
@@ -67,7 +67,7 @@ class Compactor:
             self.models.warn_once(f"The system prompt takes most of the window of {model.name}", detail)
         if window and window <= fixed_tokens:  # so it cannot be the real one
             return
-        if window and tokens > threshold(window):
+        if window and tokens > compaction_threshold(window):
             await self._refuse_if_hopeless(model, window)
             space = self._space(window)
             if conversation.size() - conversation.fixed_size > space.held + space.free:
@@ -93,13 +93,13 @@ class Compactor:
         space = replace(space, free=max(min(there_is, space.free), _LEAST_ROOM_BYTES))
         return await self._compact(model, space, f"{model.name} said that it was too long.", is_forced=True)
 
-    async def on_request(self, model: Model, focus: str) -> str:
+    async def compact_on_request(self, model: Model, focus: str) -> str:
         conversation = self._conversation
         before, messages = conversation.tokens(), conversation.messages()
         if not any(isinstance(message, Reply) for message in messages):
             return "There is nothing to compact."
         window = (await self.models.ask_facts(model)).window
-        room = self._room(threshold(window)) if window else 8 * _MOST_SUMMARY_BYTES
+        room = self._room(compaction_threshold(window)) if window else 8 * _MOST_SUMMARY_BYTES
         entry = Compacted(method="summary", reason="You asked for it.", attachment_bytes=room // 8)
         summary = await self._summary(entry, model, room, focus)
         masking = entry.model_copy(update={"method": "masked"})
@@ -107,7 +107,7 @@ class Compactor:
         lead = "" if summary else "No summary was to be had, so only tool output is left out. "
         return f"{lead}The conversation went from about {before:,} to {conversation.tokens():,} tokens."
 
-    def show_size(self, model: Model) -> None:
+    def show_context_usage(self, model: Model) -> None:
         """An estimate, for when the conversation has changed since the model last counted it."""
         if window := self.models.facts(model).window:
             history = self.journal.history
@@ -117,7 +117,7 @@ class Compactor:
     def room_for_result(self, model: Model, calls: int) -> int | None:
         """A round that took more than its share would set off a compaction each time."""
         window = self.models.facts(model).window
-        return self._room(threshold(window)) // _LEAST_ROUNDS // max(calls, 1) if window else None
+        return self._room(compaction_threshold(window)) // _LEAST_ROUNDS // max(calls, 1) if window else None
 
     def bare_summary(self, reason: str) -> Compacted:
         """All that can be left out left out, and with no model's help."""
@@ -137,7 +137,7 @@ class Compactor:
     def _space(self, window: int) -> _Space:
         """A large request may use most of what is usually left for the reply, before any of it is cut."""
         request = UserMessage(tuple(latest_request(self._conversation.entries)))
-        room, held, most_bytes = self._room(threshold(window)), messages_size([request]), None
+        room, held, most_bytes = self._room(compaction_threshold(window)), messages_size([request]), None
         if held > room // 2:
             room = self._room(window * _BRIM)
         while held > room * 0.95 and (most_bytes is None or most_bytes > _LEAST_CAP_BYTES):
@@ -235,7 +235,7 @@ class Compactor:
     async def _record(self, entry: Compacted, model: Model) -> None:
         await self.journal.record(entry)
         self.forget_files()
-        self.show_size(model)
+        self.show_context_usage(model)
 
 
 def _summary_bytes(room: int) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
-from agent.runtime.prompt.texts import describe_change
+from agent.runtime.prompt.texts import describe_option_changes
 from agent.transcript.compacted_messages import ARCHIVE_PREFIX, LINKED_PREFIX, as_note, text_size
 from agent.transcript.conversation import Conversation
 from agent.transcript.messages import Message, UserMessage
@@ -89,7 +89,7 @@ def _instructions(conversation: Conversation, room: int) -> list[str]:
     fitting = _fitting((note.text for note in reversed(notes)), room)
     unread = ", ".join(source for note in notes if note.text not in fitting for source in note.sources)
     return [
-        describe_change(conversation.setup.options, conversation.options),
+        describe_option_changes(conversation.setup.options, conversation.options),
         *reversed(fitting),
         f"These instructions hold too. Read each before you work in its folder: {unread}" * bool(unread),
     ]

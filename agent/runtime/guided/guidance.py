@@ -8,12 +8,12 @@ from agent.models.interface import Model
 from agent.models.scripted import is_scripted
 from agent.models.session_models import SessionModels
 from agent.runtime.guided.model import GuidedModel, RepeatedCallError, SchemaRefusedError
-from agent.runtime.guided.need import is_small, keeps_failing
-from agent.runtime.guided.options import find_options
+from agent.runtime.guided.model_criteria import is_small_model, keeps_failing
 from agent.runtime.guided.past_calls import calls_made
 from agent.runtime.guided.paths import project_files
 from agent.runtime.guided.prompt import as_steps, system_prompt
-from agent.runtime.guided.reminder import reminder
+from agent.runtime.guided.reminder import task_reminder
+from agent.runtime.guided.step_options import find_step_options
 from agent.runtime.guided.tools import offered_tools
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
@@ -73,13 +73,13 @@ class Guidance:
         history = self._journal.history
         files = await project_files(self._toolbox.workspace)
         past_calls = calls_made(stored.entry for stored in history.open_turn())
-        options = await find_options(tools, files, request.messages, past_calls, self._toolbox)
+        options = await find_step_options(tools, files, request.messages, past_calls, self._toolbox)
 
         setup = history.conversation.setup
         assert setup is not None
         system = system_prompt(setup, options.tools, self._names_for_prompt(files))
         task = _task_in(history.in_turn(Prompt))
-        note = reminder(task, past_calls, options.unread) if past_calls and task else ""
+        note = task_reminder(task, past_calls, options.unread) if past_calls and task else ""
         messages = as_steps(request.messages, note)
 
         # A schema cannot rule out one free text, so a tool that was repeated sits this step out.
@@ -129,7 +129,7 @@ class Guidance:
             return None
         if facts.takes_tools is False:
             return "Its server offers it no tools."
-        if is_small(model.name, facts):
+        if is_small_model(model.name, facts):
             return "It is a small model."
         entries = self._journal.history.conversation.entries
         if keeps_failing(entries, model.name, self._unreadable_calls):

@@ -9,10 +9,10 @@ from agent.base.errors import ModelError
 from agent.models.interface import Delta
 from agent.models.text_calls.reply import MarkupFilter
 from agent.models.wrapper import ModelWrapper
-from agent.runtime.guided.options import Options
 from agent.runtime.guided.past_calls import is_repeat
 from agent.runtime.guided.schema import reply_schema
-from agent.runtime.guided.step_format import GUIDED, StepReader
+from agent.runtime.guided.step_format import GUIDED_THOUGHT_KEY, StepReader
+from agent.runtime.guided.step_options import StepOptions
 from agent.transcript.messages import EncodingCache, Message, ModelRequest
 from sessions.ledger.entries import Reply
 
@@ -43,7 +43,7 @@ class RepeatedCallError(ModelError):
 class GuidedModel(ModelWrapper):
     system: str
     messages: Sequence[Message]
-    options: Options
+    options: StepOptions
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         reader = StepReader()
@@ -76,7 +76,7 @@ class GuidedModel(ModelWrapper):
             "text": step.answer,
             "thought": reply.thought + step.thought,
             "calls": (step.call,) if step.call else reply.calls,
-            "extra": {GUIDED: step.thought},
+            "extra": {GUIDED_THOUGHT_KEY: step.thought},
         }
         yield reply.model_copy(update=changes)
 

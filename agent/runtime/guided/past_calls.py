@@ -41,7 +41,7 @@ def calls_made(turn: Iterable[Entry]) -> list[PastCall]:
                 calls = {call.id: call for call in entry.calls}
             case Result() if entry.call_id in calls:
                 call = calls[entry.call_id]
-                made = PastCall(call.name, arguments_of(call), entry.status, entry.text)
+                made = PastCall(call.name, parse_arguments(call), entry.status, entry.text)
                 if _shows_outside_change(made, past):
                     past = _repeatable(past)
                 past.append(made)
@@ -56,11 +56,11 @@ def _shows_outside_change(call: PastCall, earlier: Sequence[PastCall]) -> bool:
     """Whether a file now reads otherwise, although no call is known to have changed it."""
     return call.name == "read_file" and any(
         each.name == call.name and each.arguments == call.arguments and each.result != call.result
-        for each in not_to_repeat(earlier)
+        for each in calls_not_to_repeat(earlier)
     )
 
 
-def not_to_repeat(calls: Sequence[PastCall]) -> list[PastCall]:
+def calls_not_to_repeat(calls: Sequence[PastCall]) -> list[PastCall]:
     """The calls that would only give the same result again."""
     return [call for call in _since_last_change(calls) if not call.may_repeat]
 
@@ -75,11 +75,11 @@ def _since_last_change(calls: Sequence[PastCall]) -> Sequence[PastCall]:
 
 def is_repeat(call: ToolCall, past: Sequence[PastCall]) -> bool:
     """Whether `call` was made already, and nothing has changed since."""
-    arguments = arguments_of(call)
-    return any(each.name == call.name and each.arguments == arguments for each in not_to_repeat(past))
+    arguments = parse_arguments(call)
+    return any(each.name == call.name and each.arguments == arguments for each in calls_not_to_repeat(past))
 
 
-def arguments_of(call: ToolCall) -> Any:
+def parse_arguments(call: ToolCall) -> Any:
     """Arguments that are not JSON, as an unguided model may have sent, stay text."""
     try:
         return json.loads(call.arguments)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from agent.config.toolsets import FINDER
 from agent.runtime.feature import digest_of
-from agent.runtime.guided.past_calls import arguments_of
-from agent.runtime.guided.step_format import GUIDED, write_step
+from agent.runtime.guided.past_calls import parse_arguments
+from agent.runtime.guided.step_format import GUIDED_THOUGHT_KEY, write_step
 from agent.runtime.guided.tools import FINAL_ANSWER, describe_tool
 from agent.runtime.prompt.texts import IDENTITY, WORKING_FOLDER
 from agent.transcript.messages import Message, ToolMessage, UserMessage
@@ -79,10 +79,12 @@ def _without_calls(messages: Sequence[Message]) -> Iterator[Message]:
 
 
 def _steps_of(reply: Reply) -> str:
-    thought = str(reply.extra.get(GUIDED, ""))
+    thought = str(reply.extra.get(GUIDED_THOUGHT_KEY, ""))
     if not reply.calls:
         return write_step(thought, FINAL_ANSWER, {"text": reply.text})
-    return "\n".join(write_step(thought or reply.text, call.name, arguments_of(call)) for call in reply.calls)
+    return "\n".join(
+        write_step(thought or reply.text, call.name, parse_arguments(call)) for call in reply.calls
+    )
 
 
 def _result_message(tool_name: str, text: str) -> UserMessage:

@@ -11,7 +11,7 @@ from agent.runtime.guided.tools import FINAL_ANSWER, WRITING_TOOLS
 _MAX_REQUEST_CHARS = 600
 
 
-def reminder(request: str, calls: Sequence[PastCall], unread: Sequence[str]) -> str:
+def task_reminder(request: str, calls: Sequence[PastCall], unread: Sequence[str]) -> str:
     if len(request) > _MAX_REQUEST_CHARS:
         half = _MAX_REQUEST_CHARS // 2
         request = f"{request[:half]} … {request[-half:]}"

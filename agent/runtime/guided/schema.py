@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from agent.models.formats.base import Json
-from agent.runtime.guided.options import Options
+from agent.runtime.guided.step_options import StepOptions
 from agent.runtime.guided.tools import FINAL_ANSWER
 from sessions.ledger.values import ToolSpec
 from tools.policy.effects import Need
@@ -14,12 +14,12 @@ _MAX_THOUGHT_CHARS = 400
 _TEXT = {"type": "string"}
 
 
-def reply_schema(options: Options) -> Json:
+def reply_schema(options: StepOptions) -> Json:
     steps = [_step(tool.name, arguments) for tool in options.tools for arguments in _arguments(tool, options)]
     return {"anyOf": [*steps, _step(FINAL_ANSWER, _object(text=_TEXT))]}
 
 
-def _arguments(tool: ToolSpec, options: Options) -> Iterator[Json]:
+def _arguments(tool: ToolSpec, options: StepOptions) -> Iterator[Json]:
     """A schema for each way in which the tool may be called now."""
     match tool.name:
         case "read_file":

@@ -13,14 +13,14 @@ from agent.runtime.guided.tools import FINAL_ANSWER
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall
 
-GUIDED = "guided"  # the key in a reply's `extra` for the thought of its step
+GUIDED_THOUGHT_KEY = "guided"  # the key in a reply's `extra` for the thought of its step
 
 _OPENING = re.compile(r"\s*(?:```(?:json)?\s*)?(?=\{)")
 _MAY_STILL_OPEN = re.compile(r"\s*(`{0,3}|```(j|js|jso|json)?\s*)")
 
 
 def is_guided(reply: Reply) -> bool:
-    return GUIDED in reply.extra
+    return GUIDED_THOUGHT_KEY in reply.extra
 
 
 def write_step(thought: str, name: str, arguments: Any) -> str:
@@ -28,7 +28,7 @@ def write_step(thought: str, name: str, arguments: Any) -> str:
 
 
 @dataclass(frozen=True)
-class Step:
+class GuidedStep:
     thought: str = ""
     answer: str = ""
     call: ToolCall | None = None
@@ -42,7 +42,7 @@ class StepReader:
 
     def __init__(self) -> None:
         self._received = ""
-        self._shown = Step()
+        self._shown = GuidedStep()
 
     def feed(self, delta: Delta) -> Delta:
         self._received += delta.text
@@ -52,19 +52,19 @@ class StepReader:
                 new = self._show(self._parse(is_whole=False))
         return Delta(new.text, delta.thought + new.thought, delta.is_call or new.is_call)
 
-    def finish(self, *, is_cut: bool) -> tuple[Delta, Step]:
+    def finish(self, *, is_cut: bool) -> tuple[Delta, GuidedStep]:
         """What has not been shown yet, and the step. Raises ValueError if that cannot be read."""
         if is_cut:  # half a call is no call
-            return Delta(), Step(self._shown.thought, self._shown.answer)
+            return Delta(), GuidedStep(self._shown.thought, self._shown.answer)
         step = self._parse(is_whole=True)
         return self._show(step), step
 
-    def _parse(self, *, is_whole: bool) -> Step:
+    def _parse(self, *, is_whole: bool) -> GuidedStep:
         if not is_whole and _MAY_STILL_OPEN.fullmatch(self._received):
-            return Step()
+            return GuidedStep()
         opening = _OPENING.match(self._received)
         if opening is None:
-            return Step(answer=self._received)
+            return GuidedStep(answer=self._received)
 
         text = self._received[opening.end() :]
         if is_whole:
@@ -73,18 +73,18 @@ class StepReader:
             fields = from_json(text, allow_partial="trailing-strings")
         thought = str(fields.get("thought") or "")
         if "name" not in fields or "arguments" not in fields:
-            return Step(thought, answer=self._received if is_whole else "")
+            return GuidedStep(thought, answer=self._received if is_whole else "")
 
         arguments = fields["arguments"]
         if fields["name"] != FINAL_ANSWER:
             call = ToolCall(
                 id="", name=str(fields["name"]), arguments=json.dumps(arguments, ensure_ascii=False)
             )
-            return Step(thought, call=call)
+            return GuidedStep(thought, call=call)
         answer = arguments.get("text") if isinstance(arguments, dict) else arguments
-        return Step(thought, answer=str(answer or ""))
+        return GuidedStep(thought, answer=str(answer or ""))
 
-    def _show(self, step: Step) -> Delta:
+    def _show(self, step: GuidedStep) -> Delta:
         shown, self._shown = self._shown, step
         return Delta(
             text=step.answer.removeprefix(shown.answer),

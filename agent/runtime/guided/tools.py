@@ -27,7 +27,7 @@ def offered_tools(listed: Sequence[ToolSpec], tooling: ToolSelector, mode: Mode)
 
     others = [name for name in allowed if name not in _BASIC_TOOLS]
     asked_for = [
-        name for name in others if tooling.switch(name) or is_among(name, tooling.allowed_by_role or ())
+        name for name in others if tooling.user_switch(name) or is_among(name, tooling.allowed_by_role or ())
     ]
     return [allowed[name] for name in (*basic, *asked_for)]
 

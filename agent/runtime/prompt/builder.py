@@ -6,8 +6,8 @@ from pathlib import Path
 
 from agent.runtime.feature import PromptSection, digest_of
 from agent.runtime.prompt.instruction_files import InstructionReader
-from agent.runtime.prompt.texts import describe_change, system_prompt
-from agent.runtime.secrets.attachments import WITHHELD, is_secret_attachment
+from agent.runtime.prompt.texts import describe_option_changes, system_prompt
+from agent.runtime.secrets.attachments import WITHHELD_TEXT, is_secret_attachment
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.compacted_messages import LINKED_PREFIX
@@ -41,7 +41,7 @@ class PromptBuilder:
         self._tooling, self._sections = tooling, sections
         self._visited: set[Path] = set()
 
-    async def state(self, options: Options) -> None:
+    async def record_setup_or_changes(self, options: Options) -> None:
         """Freeze the start of every request if this is the first, else say what has changed."""
         known, workspace = self._journal.history.conversation.options, self._workspace
         where = {
@@ -55,7 +55,9 @@ class PromptBuilder:
             await self._set_up(options, [section for section in sections if section.text])
             return
         if known != options:
-            await self._journal.record(Configured(options=options, note=describe_change(known, options)))
+            await self._journal.record(
+                Configured(options=options, note=describe_option_changes(known, options))
+            )
         await self._tooling.offer()
         told = self._journal.history.conversation.topics
         for section in sections:
@@ -89,9 +91,9 @@ class PromptBuilder:
                 ):  # the model can ask to read it
                     continue
                 first, last = resource.lines or (1, None)
-                own = self._toolbox.context()
+                own = self._toolbox.call_context()
                 if await asyncio.to_thread(is_secret_attachment, resource, self._toolbox.gate().classifier):
-                    text = WITHHELD
+                    text = WITHHELD_TEXT
                 elif await read_picture(own, path):
                     text = "It is an image. Look at it with read_file."
                 else:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from sessions.ledger.values import Resource
 from tools.workspace.path_kinds import PathClassifier
 
-WITHHELD = "It may hold secrets, so its text was left out. If you need it, use read_file."
+WITHHELD_TEXT = "It may hold secrets, so its text was left out. If you need it, use read_file."
 
 _MAX_URI_CHARS = 4_000
 _SELECTION_SOURCE = r"From (.{1,1000}):\d+:\n"  # as the VS Code extension begins a selection

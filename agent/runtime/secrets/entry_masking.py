@@ -12,9 +12,9 @@ from agent.base.errors import ConfigError
 from agent.config.home import Home
 from agent.config.settings import Settings
 from agent.models.request_masking import RequestMasker
-from agent.runtime.secrets.attachments import WITHHELD, is_secret_attachment
+from agent.runtime.secrets.attachments import WITHHELD_TEXT, is_secret_attachment
 from agent.runtime.secrets.mask_key import load_mask_key
-from agent.runtime.secrets.sources import SecretFiles, add_settings
+from agent.runtime.secrets.sources import SecretFiles, add_secrets_from_settings
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.call_arguments import texts_in
 from agent.transcript.events import Notice
@@ -108,7 +108,7 @@ class SecretScreen:
     def _look(self, places: PathClassifier) -> None:
         """At the settings, what the user has allowed, and the files of secrets. This blocks."""
         toolbox = self._get_toolbox()
-        add_settings(self.masker.detector, self._get_settings(), self._environ)
+        add_secrets_from_settings(self.masker.detector, self._get_settings(), self._environ)
         try:
             self._allowed = set(toolbox.project.decisions().allowed_secrets)
         except ConfigError as error:  # which the gate tells the user
@@ -156,7 +156,7 @@ class SecretScreen:
         for part in prompt.parts:
             if isinstance(part, Resource) and is_secret_attachment(part, places):
                 withheld.append(part.name)
-                parts.append(part.model_copy(update={"text": part.text and WITHHELD}))
+                parts.append(part.model_copy(update={"text": part.text and WITHHELD_TEXT}))
             elif isinstance(part, Text | Resource) and part.text:
                 parts.append(part.model_copy(update={"text": self._mask(part.text)}))
             else:

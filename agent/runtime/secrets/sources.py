@@ -38,7 +38,9 @@ _AT_HOME = (
 _MIXED_FILES = (".tfstate", ".npmrc", ".pypirc", "config.json", "hosts.yml", "credentials")
 
 
-def add_settings(detector: SecretDetector, settings: Settings, environ: Mapping[str, str]) -> None:
+def add_secrets_from_settings(
+    detector: SecretDetector, settings: Settings, environ: Mapping[str, str]
+) -> None:
     variables = [provider.key_variable or "" for provider in settings.providers.values()]
     variables += [hook.variable(name) for name, hook in settings.webhooks.items()]
     detector.add_variables(("secret", environ.get(name, "")) for name in variables)

@@ -85,7 +85,7 @@ class ToolCallRunner:
                 reads = []
         yield reads
 
-    async def perform(self, within: str, name: str, prepare: Prepare) -> Result:
+    async def run_internal_call(self, within: str, name: str, prepare: Prepare) -> Result:
         """A call of Talaria's own making. It goes the same way as any other."""
         call = ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments="{}")
         await self._journal.record(Subcall(within=within, call=call))
@@ -111,7 +111,7 @@ class ToolCallRunner:
 
     async def _clear(self, call: ToolCall, prepare: Prepare | None = None) -> _Cleared | None:
         """Show `call` and take it through the gate. If it stops there, its result is stored."""
-        context = self.toolbox.context(call.id, partial(self._subcall, call.id))
+        context = self.toolbox.call_context(call.id, partial(self._subcall, call.id))
         try:
             await require_folders(context.workspace)
             action = await (prepare(context) if prepare else self._prepare(call, context))

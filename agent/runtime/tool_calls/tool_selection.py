@@ -32,11 +32,11 @@ class ToolSelector:
     def __init__(
         self, session: FeatureContext, features: Iterable[Feature], parent: "ToolSelector | None"
     ) -> None:
-        self.core: Sequence[Tool[Any]] = ()
+        self.core_tools: Sequence[Tool[Any]] = ()
         self.allowed_by_role: Sequence[str] | None = (
             None  # patterns for the tools that the role is limited to
         )
-        self.barred: Sequence[str] = ()  # by the role's mode
+        self.barred_by_role: Sequence[str] = ()  # by the role's mode
         self._session, self._features, self._parent = session, features, parent
         self._toolsets: list[Toolset] = []  # of the features, each with only the tools that may be called
         self._finder = Tool(
@@ -50,16 +50,20 @@ class ToolSelector:
         self._carried: list[Tool[Any]] = []
         self._listed: object = None  # the conversation's list when it last matched `_basis`
 
-    def offered(self) -> list[Toolset]:
+    def feature_toolsets(self) -> list[Toolset]:
         return [toolset for feature in self._features for toolset in feature.toolsets()]
 
-    def every(self) -> list[str]:
+    def all_tool_names(self) -> list[str]:
         """The names of the tools, whether or not they may be called."""
-        return [tool.name for tools in (self.core, *(s.tools for s in self.offered())) for tool in tools]
+        return [
+            tool.name
+            for tools in (self.core_tools, *(s.tools for s in self.feature_toolsets()))
+            for tool in tools
+        ]
 
-    def state_of(self, name: str) -> str:
+    def describe_availability(self, name: str) -> str:
         if (tool := self._session.toolbox.tools.get(name)) is None:
-            return "off" if self.switch(name) is False else "not in this role"
+            return "off" if self.user_switch(name) is False else "not in this role"
         listed = {*self._names(), *(spec.name for spec in self._session.journal.history.conversation.tools)}
         return (
             f"needs {tool.missing_requirement}"
@@ -70,24 +74,24 @@ class ToolSelector:
         )
 
     def named_toolsets(self) -> dict[str, Sequence[str]]:
-        own = (each for each in self.offered() if not each.name.startswith("mcp__"))
+        own = (each for each in self.feature_toolsets() if not each.name.startswith("mcp__"))
         theirs = {each.name.lower(): [tool.name for tool in each.tools] for each in own}
         return {**theirs, **BUILT_IN, **self._session.settings.toolsets}
 
-    def switch(self, name: str) -> bool | None:
+    def user_switch(self, name: str) -> bool | None:
         """Whether the user has turned this tool on or off. The latest word counts."""
         return next((is_on for is_on, patterns in self._switches if is_among(name, patterns)), None)
 
     def allows(self, name: str) -> bool:
-        is_inherited = name not in self.barred and (self._parent is None or self._parent.allows(name))
-        return is_inherited and is_among(name, self.allowed_by_role) and self.switch(name) is not False
+        is_inherited = name not in self.barred_by_role and (self._parent is None or self._parent.allows(name))
+        return is_inherited and is_among(name, self.allowed_by_role) and self.user_switch(name) is not False
 
     def update(self) -> None:
-        session, offered = self._session, self.offered()
+        session, offered = self._session, self.feature_toolsets()
         basis = (
-            self.core,
+            self.core_tools,
             self.allowed_by_role,
-            self.barred,
+            self.barred_by_role,
             offered,
             session.settings,
             session.options.tool_switches,
@@ -99,7 +103,7 @@ class ToolSelector:
         self._listed, named = None, self.named_toolsets()
         switches = [*session.settings.tools.switches(), *session.options.tool_switches]
         self._switches = [(word[0] == "+", expand([word[1:]], named)) for word in reversed(switches)]
-        tools = {tool.name: tool for tool in self.core if self.allows(tool.name)}
+        tools = {tool.name: tool for tool in self.core_tools if self.allows(tool.name)}
         self._carried, self._toolsets = list(tools.values()), []
         for toolset in offered:
             own = [tool for tool in toolset.tools if tool.name not in tools and self.allows(tool.name)]
@@ -116,7 +120,7 @@ class ToolSelector:
     def repair(self, call: ToolCall) -> ToolCall:
         """`call` under our own names and types, where its meaning is plain."""
         self.update()
-        return repair_call(call, self._session.toolbox.tools, {FINDER, *self.every()})
+        return repair_call(call, self._session.toolbox.tools, {FINDER, *self.all_tool_names()})
 
     async def tool(self, name: str) -> Tool[Any]:
         """A model that knows a tool's name need not load it first. Raises ToolError."""
@@ -128,7 +132,7 @@ class ToolSelector:
                     f"{name} cannot be used yet. Tell the user that it needs {tool.missing_requirement}"
                 )
             return tool
-        if self.switch(name) is False:
+        if self.user_switch(name) is False:
             raise ToolError(f"The user has switched {name} off. Do not reach the same end another way.")
         raise ToolError(f"There is no tool {name[:100]!r}. The tools are: {', '.join(self._names())}.")
 
@@ -148,7 +152,7 @@ class ToolSelector:
         journal, tools = self._session.journal, self._session.toolbox.tools
         if (known := journal.history.conversation.tools) is self._listed and not loaded:
             return
-        specs = {spec.name: spec for spec in known if self.switch(spec.name) is not False}
+        specs = {spec.name: spec for spec in known if self.user_switch(spec.name) is not False}
         wanted = [*(tools[name] for name in specs if name in tools), *self._carried, *loaded]
         specs |= await asyncio.to_thread(lambda: {tool.name: _spec_of(tool) for tool in wanted})
         needed = {tool.name for tool in (*self._carried, *loaded)}
@@ -162,7 +166,7 @@ class ToolSelector:
         return [tool.name for tool in self._carried]
 
     def _is_wanted(self, name: str) -> bool:
-        return bool(self.switch(name)) or (name.lower() in (self.allowed_by_role or ()))
+        return bool(self.user_switch(name)) or (name.lower() in (self.allowed_by_role or ()))
 
     def _may_want(self, toolset: Toolset) -> bool:
         prefix = f"{toolset.name.lower()}__"

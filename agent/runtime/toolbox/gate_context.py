@@ -31,8 +31,8 @@ class GateContext:
     project: Project
     worktrees: tuple[Worktree, ...] = ()  # the workspace is the last, a copy of the one before
     # The skills folders on this machine. The session fills it in, and every copy of the judge shares it.
-    skills: list[Path] = field(default_factory=list, compare=False)
-    hidden: tuple[Path, ...] = ()  # These are guarded like Talaria's own folders.
+    skill_folders: list[Path] = field(default_factory=list, compare=False)
+    hidden_paths: tuple[Path, ...] = ()  # These are guarded like Talaria's own folders.
 
     def gate(
         self,
@@ -56,10 +56,10 @@ class GateContext:
             permissions.secrets,
             readable_outside=lent,
         )
-        if self.skills and workspace.is_local:
+        if self.skill_folders and workspace.is_local:
             places = replace(places, readable_outside=(*lent, *self._skills_beyond(places)))
-        if self.hidden:
-            places = replace(places, guarded_folders=(*places.guarded_folders, *self.hidden))
+        if self.hidden_paths:
+            places = replace(places, guarded_folders=(*places.guarded_folders, *self.hidden_paths))
         return Gate(mode, places, frozenset(grants), permissions, rejections, why_no_undo=self._why_no_undo())
 
     async def with_shell(self, gate: Gate) -> Gate:
@@ -87,7 +87,7 @@ class GateContext:
 
     def _skills_beyond(self, places: PathClassifier) -> list[Path]:
         """Not those that are open anyway, since a sandbox makes what is lent read-only."""
-        paths = map(places.folders.to_user_spelling, self.skills)
+        paths = map(places.folders.to_user_spelling, self.skill_folders)
         return [path for path in paths if not places.is_inside(path) or places.is_secret(path)]
 
     async def _with_hooks(self, gate: Gate) -> Gate:

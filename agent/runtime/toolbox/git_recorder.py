@@ -66,7 +66,7 @@ class GitRecorder:
             await self._note_heads(call_id, written)
             yield
 
-    async def catch_up(self) -> None:
+    async def record_background_changes(self) -> None:
         """Record what background commands have done to the repositories since the last look."""
         if not self._background or not self._sightings.latest:
             return
@@ -115,7 +115,7 @@ class GitRecorder:
                     continue
                 with suppress(OSError):  # git cannot read it, so the user cannot switch branch in it
                     repository = Repository.open(top)
-                    heads.append(found_on(top, read_head(repository), read_commit(repository)))
+                    heads.append(position_record(top, read_head(repository), read_commit(repository)))
             return heads
 
         if heads := await asyncio.to_thread(read_heads):
@@ -128,7 +128,7 @@ class GitRecorder:
             yield
             return
 
-        await self.catch_up()
+        await self.record_background_changes()
         async with self._checkpoints.using() as store:
             watched = await asyncio.to_thread(self._look_before, tops, command, store)
             self._note_states(call_id, [each.before for each in watched])
@@ -184,7 +184,7 @@ class GitRecorder:
         """They are stored with the call's intent, so that they are known after a crash."""
         known = self._recorded_states()
         seen = [
-            found_on(each.repository.top, each.state.head, each.state.commit, each.blob)
+            position_record(each.repository.top, each.state.head, each.state.commit, each.blob)
             for each in sightings
             if known.get(_folder_of(each)) != each.blob
         ]
@@ -273,7 +273,7 @@ class GitRecorder:
                 return
 
 
-def found_on(top: Path, head: str, commit: str | None, state: str = "") -> GitChange:
+def position_record(top: Path, head: str, commit: str | None, state: str = "") -> GitChange:
     """A record of where a repository stood. `state` is the blob of the rest, if that is kept."""
     return GitChange(folder=escape_path(str(top)), head=escape_path(head), commit=commit or "", before=state)
 
@@ -290,7 +290,9 @@ def _change_between(before: Sighting, after: Sighting, writes: GitWrites) -> Git
 
 def _as_the_user_left_it(sighting: Sighting) -> GitChange:
     """It tells undo that the user has worked in the repository during this call."""
-    found = found_on(sighting.repository.top, sighting.state.head, sighting.state.commit, sighting.blob)
+    found = position_record(
+        sighting.repository.top, sighting.state.head, sighting.state.commit, sighting.blob
+    )
     return found.model_copy(update={"is_certain": False})
 
 

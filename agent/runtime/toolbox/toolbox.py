@@ -80,7 +80,7 @@ class Toolbox:
         self.git = GitRecorder(journal, self.workspace, self.checkpoints)
         self.buffers = buffers
         self.masker = masker
-        self.output: Path = parent.output if parent else home.output(journal.session_id)
+        self.output_folder: Path = parent.output_folder if parent else home.output(journal.session_id)
         self.documents = Documents(
             self.workspace,
             buffers if is_local else None,
@@ -112,7 +112,7 @@ class Toolbox:
                 rejections.paths | held, rejections.is_recent or above.rejections.is_recent
             )
             mode, grants = strictest(mode, above.mode), {*grants, *above.grants}
-        return self.gate_context.gate(mode, self.output, grants, rejections, self._inherited_output())
+        return self.gate_context.gate(mode, self.output_folder, grants, rejections, self._inherited_output())
 
     def _inherited_output(self) -> list[Path]:
         if self._parent:
@@ -156,7 +156,7 @@ class Toolbox:
         if most_bytes != self._limits.result_bytes:
             self._limits = limits.model_copy(update={"result_bytes": most_bytes})
 
-    def context(self, call_id: str = "", call_tool: CallTool = refuse_tool_calls) -> ToolContext:
+    def call_context(self, call_id: str = "", call_tool: CallTool = refuse_tool_calls) -> ToolContext:
         return ToolContext(
             call_id,
             self.workspace,
@@ -164,7 +164,7 @@ class Toolbox:
             self.checkpoints,
             self.jobs,
             self._limits,
-            self.output / f"{uuid.uuid4().hex[:12]}.txt",
+            self.output_folder / f"{uuid.uuid4().hex[:12]}.txt",
             LiveOutput(lambda text: self._journal.emit(CallOutput(call_id, text))),
             call_tool,
             self.masker,

@@ -42,7 +42,9 @@ class WorkspaceFactory:
         environ = {name: value for name, value in self.environ.items() if name not in local.withheld}
         context = BackendContext(local, self.processes, environ, session_id, self.plugin_backends)
         workspace = make_workspace(options.backend or settings.backend, settings.backends, context)
-        return GateContext(workspace, settings, Project(self.home, options.cwd), hidden=self.hidden_paths)
+        return GateContext(
+            workspace, settings, Project(self.home, options.cwd), hidden_paths=self.hidden_paths
+        )
 
     def gate_context_in(self, worktree: Worktree, options: Options, parent: GateContext) -> GateContext:
         """For a subagent that works in `worktree`, a private copy of its parent's workspace."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from agent.base.markdown import fenced
-from agent.runtime.open_turn import is_rejected
+from agent.runtime.open_turn import is_ended_by_rejection
 from agent.session.turn_cleanup import end_turn
 from agent.transcript.compacted_messages import cut_middle
 from agent.transcript.history import History
@@ -65,7 +65,7 @@ def outcome_of(job: Job, history: History) -> tuple[JobOutcome, bool]:
     turn = [stored.entry for stored in history.stored[receipt.entries[0].seq - 1 :]]
     state: JobState = "failed"
     error = receipt.detail or f"{describe_ending(receipt.outcome)}."
-    if receipt.outcome == "cancelled" or (is_rejected(turn) and receipt.outcome == "end_turn"):
+    if receipt.outcome == "cancelled" or (is_ended_by_rejection(turn) and receipt.outcome == "end_turn"):
         state, error = "cancelled", "" if job.is_cancelled else "An approval was denied."
     elif receipt.outcome == "end_turn":
         state, error = "done", ""

@@ -68,7 +68,7 @@ async def test_a_written_call_passes_the_gate_and_goes_back_as_a_real_call(start
         (f"<think>\nHm.</think>\n\nNow.\n{WRITE}\n", "Now.\nDone.", "Hm.", []),
         ("Hm.\n</think>\n\nYes.", "Hm.\n\n\nYes.", "", []),
         (f"So:\n```\n{WRITE}\n```", f"So:\n```\n{WRITE}\n```", "", []),
-        (f"Now.\n{BROKEN}", "Now.\nDone.", "", [nudges.MISCALL_TITLE]),
+        (f"Now.\n{BROKEN}", "Now.\nDone.", "", [nudges.BAD_CALL_TITLE]),
         (f"{WRITE}<tool_response>ok</tool_response>It works.", "Done.", "", [LEFT_OUT]),
     ],
 )
@@ -86,7 +86,7 @@ async def test_a_replay_shows_what_was_shown(agent, text, answer, thought, notic
 async def test_what_is_left_out_of_a_reply_is_announced_and_can_be_exported(agent, cli, text, reason):
     await agent.prompt("go", by_letter(text, reason), DONE)
 
-    assert {LEFT_OUT, nudges.MISCALL_TITLE} & set(agent.user.notices())
+    assert {LEFT_OUT, nudges.BAD_CALL_TITLE} & set(agent.user.notices())
     exported = json.loads(cli("sessions", "export", "--json", agent.session.id).stdout)
     assert any(json.dumps(text) in entry["body"] for entry in exported["entries"])
 

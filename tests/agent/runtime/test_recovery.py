@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image as Pillow
 
-from agent.runtime.reply_attempt import Echo
+from agent.runtime.repeat_filter import RepeatFilter
 from sessions.ledger.entries import Compacted, Consulted, Note, Rerouted
 from sessions.ledger.values import Image, Text
 from tests.rig.machine import is_running, pids_in
@@ -47,11 +47,11 @@ async def test_a_reply_that_was_cut_is_continued_and_its_answer_is_whole(agent_w
 
 @given(st.text("ab ", min_size=1), st.lists(st.integers(0, 60)), st.integers(1, 7))
 def test_a_reply_that_begins_anew_after_each_cut_is_shown_once(text, cuts, step):
-    echo = Echo()
+    echo = RepeatFilter()
     for end in (*cuts, len(text)):
         for start in range(0, end, step):
-            echo.pass_on(text[start : min(start + step, end)])
-        echo.end_try()
+            echo.feed(text[start : min(start + step, end)])
+        echo.end_attempt()
 
     assert echo.shown == text
 
@@ -69,11 +69,11 @@ def test_a_reply_that_begins_anew_after_each_cut_is_shown_once(text, cuts, step)
     ],
 )
 def test_what_a_continuation_repeats_is_shown_once(tries, shown):
-    echo = Echo()
+    echo = RepeatFilter()
     for text in tries:
         for piece in text:
-            echo.pass_on(piece)
-        echo.end_try()
+            echo.feed(piece)
+        echo.end_attempt()
 
     assert echo.shown == shown
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.runtime.tool_calls.repair.arguments import converted
+from agent.runtime.tool_calls.repair.arguments import convert_to_schema
 from sessions.ledger.values import ToolCall
 from tests.rig.model_server import call, say
 
@@ -134,7 +134,7 @@ def test_anothers_tool_gets_its_types_but_no_aliases_and_loses_no_argument():
     schema = {"type": "object", "properties": {name: {"type": kind} for name, kind in kinds.items()}}
     kept = {"file_path": "a", "description": "b", "ids": "", "dry_run": "none"}
 
-    repaired = converted(kept | {"count": "5", "limit": "null"}, schema, is_own=False)
+    repaired = convert_to_schema(kept | {"count": "5", "limit": "null"}, schema, is_own=False)
 
     assert repaired == kept | {"count": 5, "limit": None}
 
@@ -142,4 +142,4 @@ def test_anothers_tool_gets_its_types_but_no_aliases_and_loses_no_argument():
 @given(st.lists(st.sampled_from(["null", "None", "true", "1", " ", "\n", "[", "]", '"'])).map("".join))
 def test_text_is_never_changed(text):
     schema = {"type": "object", "properties": {"content": {"type": "string"}}}
-    assert converted({"contents": text}, schema, is_own=True) == {"content": text}
+    assert convert_to_schema({"contents": text}, schema, is_own=True) == {"content": text}

@@ -7,7 +7,7 @@ from tests.rig.model_server import call, say
 
 
 async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(agent, monkeypatch):
-    state, steering = PromptBuilder.state, []
+    state, steering = PromptBuilder.record_setup_or_changes, []
 
     async def slow_state(self, options):
         if steering:
@@ -17,7 +17,7 @@ async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(
             steering.append(agent.session.submit([Text(text="/steer left")]))
             while not await agent.session.journal.lease.steering_admissions():
                 await asyncio.sleep(0)
-        await state(self, options)
+        await record_setup_or_changes(self, options)
 
     monkeypatch.setattr(PromptBuilder, "state", slow_state)
     await agent.prompt("go", call("read_file", path="."), say("Done."))

@@ -194,10 +194,12 @@ def test_a_pattern_is_checked_apart_from_the_folders_modules_and_within_a_deadli
     monkeypatch.setenv("PYTHONPATH", ".")
     schema = {"type": "string", "pattern": "^(a+)+$"}
 
-    assert result_schema.fault_in_result('"aa"', schema) == ""
-    assert result_schema.fault_in_result('"é"', schema) == "at $: 'é' does not match '^(a+)+$'"
+    assert result_schema.find_result_problem('"aa"', schema) == ""
+    assert result_schema.find_result_problem('"é"', schema) == "at $: 'é' does not match '^(a+)+$'"
     monkeypatch.setattr(result_schema, "_DEADLINE_S", 0.5)
-    assert result_schema.fault_in_result(f'"{"a" * 60}!"', schema).startswith("checking it took over 0.5 s")
+    assert result_schema.find_result_problem(f'"{"a" * 60}!"', schema).startswith(
+        "checking it took over 0.5 s"
+    )
 
 
 async def test_a_cloned_project_names_no_model_and_links_no_file_until_it_is_trusted(

@@ -80,11 +80,11 @@ _SECONDS_PER_MINUTE = 60
 _SHELLS = ("bash", "sh", "/bin/bash", "/bin/sh")
 
 
-def folded(name: str) -> str:
+def normalize_name(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-def tool_for(alias: str) -> str | None:
+def tool_for_alias(alias: str) -> str | None:
     return next((name for name, aliases in _TOOLS.items() if _is_among(alias, aliases)), None)
 
 
@@ -95,7 +95,7 @@ def as_glob_search(arguments: dict[str, Any]) -> dict[str, Any]:
     return {"glob" if key == "pattern" else key: value for key, value in arguments.items()}
 
 
-def with_our_names(arguments: dict[str, Any], parameters: Collection[str]) -> dict[str, Any]:
+def resolve_parameter_aliases(arguments: dict[str, Any], parameters: Collection[str]) -> dict[str, Any]:
     """An alias that conflicts with another value stays, so that the tool refuses the call and names it."""
     ours = {key: value for key, value in arguments.items() if key in parameters}
     for key, value in arguments.items():
@@ -115,7 +115,7 @@ def with_our_names(arguments: dict[str, Any], parameters: Collection[str]) -> di
 
 
 def _is_among(name: str, names: Collection[str]) -> bool:
-    return folded(name) in map(folded, names)
+    return normalize_name(name) in map(normalize_name, names)
 
 
 def _changes_nothing(key: str, value: Any, parameters: Collection[str]) -> bool:

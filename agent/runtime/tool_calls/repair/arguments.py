@@ -7,14 +7,14 @@ from typing import Any
 
 from agent.models.text_calls.literals import UnreadableError, parse_value
 from agent.models.text_calls.reader import ARGUMENT_KEYS
-from agent.runtime.tool_calls.repair.aliases import folded, with_our_names
+from agent.runtime.tool_calls.repair.aliases import normalize_name, resolve_parameter_aliases
 
 _MAX_WRAPPINGS = 4
 _WORDS = {"true": True, "false": False}
 _Schema = dict[str, Any]
 
 
-def unwrapped(source: str, tool: str, schema: _Schema) -> dict[str, Any] | None:
+def unwrap_arguments(source: str, tool: str, schema: _Schema) -> dict[str, Any] | None:
     """The object that `source` holds, perhaps encoded twice or within another. None if it holds none."""
     value: Any = source.strip() or "{}"
     for _ in range(_MAX_WRAPPINGS):
@@ -27,7 +27,7 @@ def unwrapped(source: str, tool: str, schema: _Schema) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def converted(value: Any, schema: _Schema, *, is_own: bool) -> Any:
+def convert_to_schema(value: Any, schema: _Schema, *, is_own: bool) -> Any:
     """`value` as the type in `schema`, where that loses nothing. Only our own tools take aliases."""
     if value in ("null", "None") and _cannot_be_text(value, schema):
         return None
@@ -75,20 +75,26 @@ def _as_object(value: Any, schema: _Schema, *, is_own: bool) -> Any:
 
     parameters = schema.get("properties", {})
     if is_own:  # with another's tool, leaving out a filter may widen what it does
-        fields = with_our_names(fields, parameters)
+        fields = resolve_parameter_aliases(fields, parameters)
         fields = {
             key: inner for key, inner in fields.items() if not _is_blank(inner, parameters.get(key, {}))
         }
-    return {key: converted(inner, parameters.get(key, {}), is_own=is_own) for key, inner in fields.items()}
+    return {
+        key: convert_to_schema(inner, parameters.get(key, {}), is_own=is_own) for key, inner in fields.items()
+    }
 
 
 def _is_blank(value: Any, schema: _Schema) -> bool:
-    return isinstance(value, str) and folded(value) in ("", "null", "none") and _cannot_be_text(value, schema)
+    return (
+        isinstance(value, str)
+        and normalize_name(value) in ("", "null", "none")
+        and _cannot_be_text(value, schema)
+    )
 
 
 def _cannot_be_text(value: str, schema: _Schema) -> bool:
     if "enum" in schema:
-        return all(folded(str(choice)) != folded(value) for choice in schema["enum"])
+        return all(normalize_name(str(choice)) != normalize_name(value) for choice in schema["enum"])
     return schema.get("type") in ("integer", "number", "boolean", "array", "object")
 
 
@@ -104,7 +110,7 @@ def _as_array(value: Any, schema: _Schema, *, is_own: bool) -> Any:
 
     if not isinstance(items, list):
         return value
-    return [converted(item, item_schema, is_own=is_own) for item in items]
+    return [convert_to_schema(item, item_schema, is_own=is_own) for item in items]
 
 
 def _as_number(value: Any, *, is_whole: bool) -> Any:
@@ -127,5 +133,5 @@ def _as_string(value: Any, schema: _Schema) -> Any:
     if not isinstance(value, str) or value in choices:
         return value
 
-    alike = [choice for choice in choices if folded(str(choice)) == folded(value)]
+    alike = [choice for choice in choices if normalize_name(str(choice)) == normalize_name(value)]
     return alike[0] if len(alike) == 1 else value

@@ -9,8 +9,8 @@ from typing import Any
 
 from agent.config.toolsets import OWN_NAMES
 from agent.models.text_calls.literals import dump_arguments
-from agent.runtime.tool_calls.repair.aliases import as_glob_search, folded, tool_for
-from agent.runtime.tool_calls.repair.arguments import converted, unwrapped
+from agent.runtime.tool_calls.repair.aliases import as_glob_search, normalize_name, tool_for_alias
+from agent.runtime.tool_calls.repair.arguments import convert_to_schema, unwrap_arguments
 from sessions.ledger.values import ToolCall
 from tools.base.errors import ToolError
 from tools.contract.tool import Tool
@@ -29,7 +29,7 @@ def repair_call(call: ToolCall, tools: Mapping[str, Tool[Any]], known_names: Col
 
     arguments = call.arguments
     if tool := tools.get(name):
-        is_glob = name == "search" and folded(written) == "glob"
+        is_glob = name == "search" and normalize_name(written) == "glob"
         try:
             arguments = _repaired_arguments(arguments, tool, is_glob=is_glob)
         except Exception:  # a plugin's parameters may raise anything; running the call reports it
@@ -49,12 +49,12 @@ def _without_debris(name: str) -> str:
 def _tool_named(name: str, known_names: Collection[str]) -> str | None:
     if name in known_names:
         return name
-    if alike := {known for known in known_names if folded(known) == folded(name)}:
+    if alike := {known for known in known_names if normalize_name(known) == normalize_name(name)}:
         return alike.pop() if len(alike) == 1 else None
     if name.startswith("mcp__"):  # its server may still be connecting
         return name
 
-    meant = tool_for(name)
+    meant = tool_for_alias(name)
     return meant if meant in known_names else None
 
 
@@ -66,12 +66,12 @@ def _repaired_arguments(source: str, tool: Tool[Any], *, is_glob: bool) -> str:
         return source
 
     schema = {**tool.schema(), "type": "object"}
-    given = unwrapped(source, tool.name, schema)
+    given = unwrap_arguments(source, tool.name, schema)
     if given is None:
         return source
     if is_glob:
         given = as_glob_search(given)
-    repaired = converted(given, schema, is_own=is_own)
+    repaired = convert_to_schema(given, schema, is_own=is_own)
 
     with suppress(ValueError):
         if json.loads(source.strip() or "{}") == repaired:

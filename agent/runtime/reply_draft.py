@@ -4,13 +4,13 @@ import asyncio
 import re
 import uuid
 from collections.abc import Callable, Set
-from dataclasses import dataclass, field
 
 from agent.base.errors import ModelError
 from agent.models.interface import Delta, Model
 from agent.models.session_models import SessionModels
 from agent.models.text_calls.reply import ends_in_code
 from agent.models.timeouts import await_reply
+from agent.runtime.repeat_filter import RepeatFilter
 from agent.transcript.events import ContextUsed, ModelText, ModelThought
 from agent.transcript.journal import Journal
 from agent.transcript.messages import ModelRequest
@@ -19,76 +19,14 @@ from sessions.ledger.entries import Entry, Note, Prompt, Reply, Streamed
 from sessions.ledger.values import ToolCall, Usage
 
 _FACTS_WAIT_S = 0.2
-_SURELY_REPEATED_CHARS = 20
 _SHORTEST_OVERLAP_CHARS, _LONGEST_OVERLAP_CHARS = 12, 1_000
-GO_ON = (
+CONTINUE_REPLY_NOTE = (
     "A fault cut your reply off, and no call in it was run. Go on from exactly where it stopped, and repeat "
     "nothing."
 )
 
 
-@dataclass
-class Echo:
-    """Holds back the start of a reply for as long as it only repeats what one that was cut has shown."""
-
-    shown: str = ""  # by earlier tries
-    repeated: int = 0  # characters of this try that were dropped
-    _starts: list[int] = field(default_factory=lambda: [0])  # of each try, in `shown`
-    _held: str | None = ""
-    _new: list[str] = field(default_factory=list)
-
-    def pass_on(self, piece: str, *, is_last: bool = False) -> str:
-        if self._held is not None:
-            held = self._held + piece
-            if not is_last and self._may_be_repeating(held):
-                self._held = held
-                return ""
-            self._held, self.repeated = None, self._repeated_in(held)
-            piece = held[self.repeated :]
-        self._new.append(piece)
-        return piece
-
-    def is_more_than(self, text: str) -> bool:
-        """Whether this try has shown more than `text`, as when its start turns out to be thinking."""
-        return sum(map(len, self._new)) > len(text)
-
-    def end_try(self) -> str:
-        """Returns what this try has shown."""
-        new = "".join(self._new)
-        if new and self.shown:
-            self._starts.append(len(self.shown))
-        self.shown += new
-        self.repeated = 0
-        self._held = ""
-        self._new = []
-        return new
-
-    def _may_be_repeating(self, new: str) -> bool:
-        words = new.lstrip()
-        return any(text.startswith(words) and text != words for text in (*self._tries(), *self._endings()))
-
-    def _repeated_in(self, new: str) -> int:
-        words = new.lstrip()
-        counts = [len(text) for text in (*self._tries(), *self._endings()) if words.startswith(text)]
-        for text in self._tries():  # it began anew, and then took another way
-            same = _common_start(words, text)
-            if len(same) >= _SURELY_REPEATED_CHARS:
-                counts.append(len(same) if same == words else same.rfind(" "))
-        if (most := max(counts, default=0)) > 0:
-            return len(new) - len(words) + most
-        return 0 if self.shown.strip() else min(len(new) - len(words), len(self.shown))
-
-    def _tries(self) -> list[str]:
-        return [self.shown[start:].lstrip() for start in self._starts]
-
-    def _endings(self) -> list[str]:
-        """A model that goes on likes to begin with its last sentence, or its last few words."""
-        tail = self.shown[-_LONGEST_OVERLAP_CHARS:]
-        starts = (match.end() for match in re.finditer(r"\s+", tail))
-        return [tail[start:] for start in starts if len(tail[start:].rstrip()) >= _SHORTEST_OVERLAP_CHARS]
-
-
-class Draft:
+class ReplyDraft:
     """A reply over all the tries that it takes."""
 
     def __init__(
@@ -98,7 +36,7 @@ class Draft:
         self._journal = journal
         self._models = models
         self._repair = repair
-        self._text, self._thought = Echo(), Echo()
+        self._text, self._thought = RepeatFilter(), RepeatFilter()
         self._unstored: list[Delta] = []
         self._written: list[str] = []  # in this try, whether or not it was shown
         self._has_begun = False  # this try
@@ -177,8 +115,8 @@ class Draft:
         await self._journal.listeners_caught_up()
 
     def _show(self, delta: Delta, *, is_last: bool = False) -> None:
-        thought = self._thought.pass_on(delta.thought, is_last=is_last or bool(delta.text))
-        text = self._text.pass_on(delta.text, is_last=is_last)
+        thought = self._thought.feed(delta.thought, is_last=is_last or bool(delta.text))
+        text = self._text.feed(delta.text, is_last=is_last)
         if thought:
             self._journal.emit(ModelThought(thought))
         if text:
@@ -200,22 +138,15 @@ class Draft:
 
     async def _store_cut(self, model: Model, usage: Usage | None) -> None:
         """What the user has seen cannot be taken back, so the model is asked to go on from it."""
-        text, thought, self._unstored = self._text.end_try(), self._thought.end_try(), []
+        text, thought, self._unstored = self._text.end_attempt(), self._thought.end_attempt(), []
         has_begun, self._has_begun = self._has_begun, False
         if has_begun or usage:  # it is paid for, whether or not anything was shown
             cut = Reply(model=model.name, text=text, thought=thought, usage=usage, is_cut=True)
-            await self._record(cut, *[Note(text=GO_ON)] * bool(text.strip()))
+            await self._record(cut, *[Note(text=CONTINUE_REPLY_NOTE)] * bool(text.strip()))
 
     async def _record(self, *entries: Entry) -> None:
         prelude, self.prelude = self.prelude, []
         await self._journal.record(*prelude, *entries)
-
-
-def _common_start(first: str, second: str) -> str:
-    for index, (one, other) in enumerate(zip(first, second, strict=False)):
-        if one != other:
-            return first[:index]
-    return first[: len(second)]
 
 
 def _is_empty(reply: Reply) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agent.runtime.guided.passages import line_ranges, single_lines
-from agent.runtime.guided.past_calls import PastCall, not_to_repeat
+from agent.runtime.guided.past_calls import PastCall, calls_not_to_repeat
 from agent.runtime.guided.paths import readable_paths
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.messages import Message
@@ -21,7 +21,7 @@ _FILE_GOES_ON = "[The file goes on. Continue with offset="  # as read_file says 
 
 
 @dataclass(frozen=True)
-class Options:
+class StepOptions:
     tools: Sequence[ToolSpec]
     readable: Sequence[str]
     unread: Sequence[str]  # the files of a small project that the model has not seen
@@ -34,7 +34,7 @@ class Options:
         """As for any model, only after a command's result has said that the sandbox may have stopped it."""
         return any(call.name == "run_command" and 'needs="' in call.result for call in self.past_calls)
 
-    def without(self, tool_names: Collection[str]) -> "Options":
+    def without(self, tool_names: Collection[str]) -> "StepOptions":
         return replace(self, tools=[tool for tool in self.tools if tool.name not in tool_names])
 
 
@@ -47,18 +47,18 @@ class _KnownFile:
     is_whole: bool
 
 
-async def find_options(
+async def find_step_options(
     tools: Sequence[ToolSpec],
     files: Sequence[Path],
     messages: Sequence[Message],
     past_calls: Sequence[PastCall],
     toolbox: Toolbox,
-) -> Options:
+) -> StepOptions:
     past_calls = await _with_stale_reads_repeatable(past_calls, toolbox)
     known = await _known_files(past_calls, toolbox)
     partly_read = _partly_read(known, past_calls)
 
-    recent = not_to_repeat(past_calls)
+    recent = calls_not_to_repeat(past_calls)
     just_read = {call.path for call in recent if call.name == "read_file"}
     failed_edits = {call.path for call in recent if call.name == "edit_file" and call.has_failed}
     paths = await readable_paths(files, messages, toolbox.workspace, toolbox.documents.may_read_unasked)
@@ -68,7 +68,7 @@ async def find_options(
     unseen = await _unseen_files(files, toolbox) if is_small_project else []
     # An image or a binary file never counts as seen, however often it is read.
     tried = {call.path for call in past_calls if call.name == "read_file" and not call.may_repeat}
-    options = Options(
+    options = StepOptions(
         tools=tools,
         readable=readable,
         unread=[name for name in unseen if name not in tried],
@@ -83,7 +83,9 @@ async def find_options(
 
 async def _with_stale_reads_repeatable(calls: Sequence[PastCall], toolbox: Toolbox) -> list[PastCall]:
     """A file that has changed, or that a restart has forgotten, must be read again before it is edited."""
-    read = {call.path for call in not_to_repeat(calls) if call.name == "read_file" and not call.has_failed}
+    read = {
+        call.path for call in calls_not_to_repeat(calls) if call.name == "read_file" and not call.has_failed
+    }
     stale = {name for name in read if await _is_stale(name, toolbox)}
     return [
         replace(call, may_repeat=True) if call.name == "read_file" and call.path in stale else call

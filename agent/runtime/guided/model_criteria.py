@@ -17,7 +17,7 @@ _BILLIONS = re.compile(r"(?i)(?<![a-z\d.])e?(\d+(?:\.\d+)?)b(?![a-z\d])")
 _MILLIONS = re.compile(r"(?i)(?<![a-z\d.])(\d{3})m(?![a-z\d])")
 
 
-def is_small(name: str, facts: Facts) -> bool:
+def is_small_model(name: str, facts: Facts) -> bool:
     count = facts.parameter_count or _size_in(name.rpartition("/")[2])
     return count is not None and count < _SMALL_MODEL_PARAMETERS
 
@@ -48,7 +48,7 @@ def keeps_failing(entries: Sequence[Entry], model: str, refused_calls: int) -> b
                 break
             case Reply() if entry.model != model:
                 break
-            case Note(title=nudges.MISCALL_TITLE):
+            case Note(title=nudges.BAD_CALL_TITLE):
                 unreadable += 1
             case Result(status="failed"):
                 has_failed = True
