@@ -19,7 +19,6 @@ from sessions.ledger.entries import Entry, Note, Prompt, Reply, Streamed
 from sessions.ledger.values import ToolCall, Usage
 
 _FACTS_WAIT_S = 0.2
-_SHORTEST_OVERLAP_CHARS, _LONGEST_OVERLAP_CHARS = 12, 1_000
 CONTINUE_REPLY_NOTE = (
     "A fault cut your reply off, and no call in it was run. Go on from exactly where it stopped, and repeat "
     "nothing."
@@ -72,11 +71,11 @@ class ReplyDraft:
         changes = {
             "calls": tuple(map(self._repair, reply.calls)),
             "usage": usage,
-            "repeated_text": self._text.repeated,
-            "repeated_thought": self._thought.repeated,
+            "repeated_text": self._text.dropped_chars,
+            "repeated_thought": self._thought.dropped_chars,
         }
         reply = _with_unique_ids(reply.model_copy(update=changes), self._journal.history.call_ids)
-        if self._text.is_more_than(reply.text):
+        if self._text.has_shown_more_than(reply.text):
             await self._store()  # so that a replay can show the pieces in place of the reply
         await self._record(reply)
         return reply

@@ -17,9 +17,9 @@ async def test_steering_that_is_withdrawn_while_a_step_is_prepared_is_not_given(
             steering.append(agent.session.submit([Text(text="/steer left")]))
             while not await agent.session.journal.lease.steering_admissions():
                 await asyncio.sleep(0)
-        await record_setup_or_changes(self, options)
+        await state(self, options)
 
-    monkeypatch.setattr(PromptBuilder, "state", slow_state)
+    monkeypatch.setattr(PromptBuilder, "record_setup_or_changes", slow_state)
     await agent.prompt("go", call("read_file", path="."), say("Done."))
 
     assert [prompt.text() for prompt in agent.entries(Prompt)] == ["go"]
