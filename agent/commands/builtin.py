@@ -68,7 +68,7 @@ async def _compact(context: CommandContext, argument: str) -> str:
 
 async def _context(context: CommandContext, argument: str) -> str:
     model = await _current_model(context)
-    facts = await context.compactor.models.ask_facts(model)
+    facts = await context.compactor.models.fetch_facts(model)
     return describe_context(context.journal.history, model.name, facts)
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 from agent.base.errors import EXPECTED, BadRequestError
 from agent.base.markdown import code, plain
 from agent.config.settings import Settings
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 from agent.transcript.events import Notice
 from agent.transcript.journal import Journal
 from agent.transcript.session_options import SessionOptions
@@ -22,7 +22,7 @@ _MAX_LISTED_MODELS = 20
 @dataclass(frozen=True)
 class OptionCommands:
     options: SessionOptions
-    catalogue: Catalogue
+    catalogue: ModelCatalogue
     journal: Journal
     get_settings: Callable[[], Settings]
 
@@ -54,7 +54,7 @@ class OptionCommands:
             return MODES
         if name == "thinking":
             return get_args(Thinking)
-        models = await self.catalogue.choices(self.get_settings(), in_use=self.options.current.model)
+        models = await self.catalogue.models_to_offer(self.get_settings(), in_use=self.options.current.model)
         return models[:_MAX_LISTED_MODELS]
 
     async def _checked_value(self, name: str, argument: str) -> str:
@@ -68,7 +68,7 @@ class OptionCommands:
         if name == "model":
             settings = self.get_settings()
             model = settings.model_for(argument) or argument
-            await self.catalogue.check(model, settings)
+            await self.catalogue.check_usable(model, settings)
             return model
 
         value = argument.lower()

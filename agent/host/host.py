@@ -22,7 +22,7 @@ from agent.host.feature_list import FeatureFactory
 from agent.host.output_cleanup import remove_output
 from agent.host.settings_loader import SettingsLoader
 from agent.host.unfinished_undos import finish_undos_of_other_sessions
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 from agent.models.media import MediaClient
 from agent.runtime.feature import FeatureContext
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
@@ -57,7 +57,7 @@ class Host:
         self.sandboxed_commands = SandboxedCommands()
         self._processes = ProcessSupervisor(environ)
 
-        self.catalogue = Catalogue(self.credentials, self._processes)
+        self.catalogue = ModelCatalogue(self.credentials, self._processes)
         self.plugins = PluginRegistry(
             PluginLoader(self.home.config_folder), self.catalogue, self.sandboxed_commands
         )
@@ -115,9 +115,9 @@ class Host:
         name = (
             settings.model_for(wanted)
             or settings.model
-            or next(iter(await self.catalogue.choices(settings)), None)
+            or next(iter(await self.catalogue.models_to_offer(settings)), None)
         )
-        await self.catalogue.check(name, settings)
+        await self.catalogue.check_usable(name, settings)
         assert name is not None
         return name
 

@@ -18,8 +18,8 @@ from agent.config.model_facts import FREE, Facts
 from agent.config.providers import LOCAL, Provider, known_providers, through_litellm
 from agent.config.settings import Settings
 from agent.config.tables.providers import ProviderSettings
-from agent.models.interface import Model, Tell
-from agent.models.published_facts import catalogued
+from agent.models.interface import Model, Notify
+from agent.models.published_facts import facts_from_litellm
 from agent.models.scripted import SCRIPT_PREFIX, ScriptedModel
 from tools.process.environment import find_program
 from tools.process.supervisor import ProcessSupervisor
@@ -31,20 +31,20 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Catalogue:
+class ModelCatalogue:
     def __init__(self, credentials: Credentials, processes: ProcessSupervisor) -> None:
         self.credentials = credentials
         self._processes = processes
         self._served: list[str] = []  # what servers listed when last asked
         self.key_numbers: Counter[str] = Counter()  # which of each provider's keys to begin with
-        self.from_plugins: dict[str, ProviderSettings] = {}
+        self.plugin_providers: dict[str, ProviderSettings] = {}
         self._catalogued: dict[str, Facts] = {}
         self._opener: asyncio.Future[Opener] | None = None
 
     def providers(self, settings: Settings) -> dict[str, Provider]:
-        return known_providers({**self.from_plugins, **settings.providers}, self._processes.environ)
+        return known_providers({**self.plugin_providers, **settings.providers}, self._processes.environ)
 
-    def provider(self, name: str, settings: Settings) -> Provider | None:
+    def find_provider(self, name: str, settings: Settings) -> Provider | None:
         """By its name or an alias, among the known ones and then among LiteLLM's."""
         providers, name = self.providers(settings), name.lower()
         found = providers.get(name) or next((p for p in providers.values() if name in p.aliases), None)
@@ -52,11 +52,13 @@ class Catalogue:
             return through_litellm(name)
         return found
 
-    def knows(self, name: str, settings: Settings) -> bool:
+    def has_provider_for(self, name: str, settings: Settings) -> bool:
         prefix, _, model = name.partition("/")
-        return bool(model) and (name.startswith(SCRIPT_PREFIX) or self.provider(prefix, settings) is not None)
+        return bool(model) and (
+            name.startswith(SCRIPT_PREFIX) or self.find_provider(prefix, settings) is not None
+        )
 
-    async def choices(self, settings: Settings, in_use: str | None = None) -> list[str]:
+    async def models_to_offer(self, settings: Settings, in_use: str | None = None) -> list[str]:
         """Models to offer, best first. Servers are asked only when nothing else names a model."""
         providers = [provider for provider in self.providers(settings).values() if provider.is_offered]
         usable = await asyncio.to_thread(self._usable_of, providers)
@@ -74,13 +76,13 @@ class Catalogue:
     async def served_by(self, provider: Provider) -> list[str]:
         """The chat models that a provider's server lists, or none if it does not answer."""
         try:
-            listed = await (await self.endpoint(provider)).models()
+            listed = await (await self.endpoint(provider)).list_models()
         except (ModelError, NoModelError) as error:
             log.info("No models from %s: %s", provider.name, error)
             return []
         return [f"{provider.name}/{name}" for name in listed if "embed" not in name.lower()]
 
-    async def check(self, name: str | None, settings: Settings) -> None:
+    async def check_usable(self, name: str | None, settings: Settings) -> None:
         """Raise unless `name` could be opened. It uses neither the network nor the keyring."""
         if name is None or not name.startswith(SCRIPT_PREFIX):
             provider, _ = self._split(name, settings)
@@ -97,14 +99,16 @@ class Catalogue:
         if provider.local:
             facts = facts.over(Facts(rates=FREE))
         if provider == LOCAL:
-            program = await self.llama_server(settings, cwd)
+            program = await self.find_llama_server(settings, cwd)
             return await (await self._opening()).local(model, facts, settings, cwd, program)
         if not provider.local:  # whose window is set when the model is loaded, whatever a catalogue says
             route = (
                 model if provider.name == "litellm" else f"{provider.litellm_name or provider.name}/{model}"
             )
             if route not in self._catalogued:
-                self._catalogued[route] = await asyncio.to_thread(catalogued, *route.partition("/")[::2])
+                self._catalogued[route] = await asyncio.to_thread(
+                    facts_from_litellm, *route.partition("/")[::2]
+                )
             facts = facts.over(self._catalogued[route])
         key = await self._key(
             provider, (self.key_numbers if key_numbers is None else key_numbers)[provider.name]
@@ -133,8 +137,8 @@ class Catalogue:
         return Endpoint(client, self._using(provider, key), key)
 
     @asynccontextmanager
-    async def through_litellm(
-        self, name: str, settings: Settings, tell: Tell
+    async def media_endpoint(
+        self, name: str, settings: Settings, tell: Notify
     ) -> AsyncIterator[tuple["Endpoint", dict[str, str]]]:
         """For a model that does not chat: LiteLLM's process, and the fields that lead it to that model."""
         provider, model = self._split(name, settings)
@@ -142,7 +146,7 @@ class Catalogue:
         async with (await self._opening()).relay(provider, model, key, tell) as found:
             yield found
 
-    async def llama_server(self, settings: Settings, cwd: Path) -> str | None:
+    async def find_llama_server(self, settings: Settings, cwd: Path) -> str | None:
         """Never one that merely lies in the project."""
         paths = (self._processes.environ.get("PATH", ""), await self._processes.login_path())
         folders = [f for path in paths for f in path.split(os.pathsep) if not _is_the_projects(Path(f), cwd)]
@@ -194,7 +198,7 @@ class Catalogue:
                 "ANTHROPIC_API_KEY, or start a local server such as Ollama."
             )
         prefix, _, model = name.partition("/")
-        if not model or (provider := self.provider(prefix, settings)) is None:
+        if not model or (provider := self.find_provider(prefix, settings)) is None:
             raise BadRequestError(
                 f"The model {name!r} is not of the form provider/name. "
                 f"The providers are {', '.join(self.providers(settings))}, script, and LiteLLM's."

@@ -13,14 +13,14 @@ from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import GEMINI_URL, LOCAL, Provider
 from agent.config.settings import Settings
-from agent.models.formats.anthropic_messages import Messages
-from agent.models.formats.chat_completions import ChatCompletions
-from agent.models.formats.gemini import Gemini
+from agent.models.formats.anthropic_messages import AnthropicMessagesModel
+from agent.models.formats.chat_completions import ChatCompletionsModel
+from agent.models.formats.gemini import GeminiModel
 from agent.models.formats.ollama import Ollama
-from agent.models.formats.openai_responses import Responses
+from agent.models.formats.openai_responses import OpenAIResponsesModel
 from agent.models.http.connection import Client
 from agent.models.http.endpoint import Endpoint, Relay
-from agent.models.interface import Model, Tell
+from agent.models.interface import Model, Notify
 from agent.models.sidecars.litellm_client import ThroughLiteLLM, serve_litellm
 from agent.models.sidecars.llama_server import USUAL_WINDOW, LlamaServer, locate_weights
 from agent.models.sidecars.sidecar import Sidecar, SidecarModel
@@ -47,10 +47,10 @@ class Opener:
             return self._through_litellm(provider, model, key, facts)
         unwanted = self._unwanted[provider.base_url, model]
         if provider.wire == "responses":
-            return Responses(Endpoint(self.client, provider, key), model, facts, unwanted)
+            return OpenAIResponsesModel(Endpoint(self.client, provider, key), model, facts, unwanted)
         if provider.wire == "gemini":
-            return Gemini(Endpoint(self.client, provider, key), model, facts, unwanted)
-        chat = ChatCompletions(
+            return GeminiModel(Endpoint(self.client, provider, key), model, facts, unwanted)
+        chat = ChatCompletionsModel(
             Endpoint(self.client, replace(provider, wire="chat"), key), model, facts, unwanted
         )
         if provider.wire == "chat":
@@ -58,7 +58,7 @@ class Opener:
         if provider.wire == "ollama":
             endpoint = Endpoint(self.client, provider, key)
             return Ollama(endpoint, model, facts, self._environ, chat if provider.may_be_chat else None)
-        return Messages(
+        return AnthropicMessagesModel(
             Endpoint(self.client, provider, key), model, facts, chat if provider.may_be_chat else None
         )
 
@@ -81,13 +81,13 @@ class Opener:
 
         def at(url: str) -> Model:
             relay = Relay(url, sidecar.key, "llama-server")
-            return ChatCompletions(Endpoint(self.client, LOCAL, None, relay), model, facts)
+            return ChatCompletionsModel(Endpoint(self.client, LOCAL, None, relay), model, facts)
 
         return SidecarModel(f"{LOCAL.name}/{model}", LOCAL, facts, sidecar, at)
 
     @asynccontextmanager
     async def relay(
-        self, provider: Provider, model: str, key: str | None, tell: Tell
+        self, provider: Provider, model: str, key: str | None, tell: Notify
     ) -> AsyncIterator[tuple[Endpoint, dict[str, str]]]:
         fields = {"model": _route(provider, model), **({"api_key": key} if key else {})}
         if provider.wire == "gemini":

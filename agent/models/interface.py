@@ -10,7 +10,7 @@ from agent.transcript.events import Notice
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 
-Tell = Callable[[Notice], None]
+Notify = Callable[[Notice], None]
 
 
 @dataclass(slots=True)  # one is made for each chunk, and a frozen one takes several times as long
@@ -34,11 +34,11 @@ class Model(Protocol):
     def facts(self) -> Facts:
         """What is known without asking its server."""
 
-    async def prepare(self, tell: Tell) -> None:
+    async def prepare(self, tell: Notify) -> None:
         """Download, start or sign in to whatever it needs, unless that is done. Raises ModelError."""
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         """Deltas as they arrive, and then the whole reply. Raises ModelError."""
 
-    async def ask_facts(self) -> Facts:
+    async def fetch_facts(self) -> Facts:
         """What its server says of it."""

@@ -10,16 +10,16 @@ from typing import Any, Literal
 
 from agent.base.errors import ModelError
 from agent.config.settings import Settings
-from agent.models.catalogue import Catalogue
-from agent.models.interface import Tell
+from agent.models.catalogue import ModelCatalogue
+from agent.models.interface import Notify
 from sessions.ledger.values import Usage
 
-NO_PRICE = "LiteLLM has no price for it. Choose another model, or remove the budget."
+NO_PRICE_REMEDY = "LiteLLM has no price for it. Choose another model, or remove the budget."
 _PATIENCE_S = 600
 
 
 @dataclass(frozen=True)
-class Made:
+class MediaResult:
     text: str
     data: bytes
     usage: Usage
@@ -27,19 +27,22 @@ class Made:
 
 @dataclass(frozen=True)
 class MediaClient:
-    catalogue: Catalogue
+    catalogue: ModelCatalogue
     # These are never a project's settings, so that no project can send a recording elsewhere, trusted or not.
     user_settings_for: Callable[[str], Awaitable[Settings]]
 
-    async def ask(
-        self, tell: Tell, job: Literal["transcription", "speech", "image"], name: str, **fields: Any
-    ) -> Made:
+    async def request(
+        self, tell: Notify, job: Literal["transcription", "speech", "image"], name: str, **fields: Any
+    ) -> MediaResult:
         """Send one request to the model `name`. It is never retried, since each try may be paid for."""
         settings = await self.user_settings_for(name)
-        async with self.catalogue.through_litellm(name, settings, tell) as (endpoint, address):
+        async with self.catalogue.media_endpoint(name, settings, tell) as (endpoint, address):
             body = await asyncio.to_thread(_encoded, fields | address)
             try:
-                async with asyncio.timeout(_PATIENCE_S), aclosing(endpoint.events(f"/{job}", body)) as events:
+                async with (
+                    asyncio.timeout(_PATIENCE_S),
+                    aclosing(endpoint.stream_events(f"/{job}", body)) as events,
+                ):
                     [answer] = await anext(events)
             except TimeoutError as error:
                 raise endpoint.failure(f"gave no {job} within {_PATIENCE_S} seconds. Try again.") from error
@@ -51,12 +54,12 @@ def _encoded(fields: dict[str, Any]) -> bytes:
     return json.dumps(given, default=lambda data: base64.b64encode(data).decode()).encode()
 
 
-def _decoded(name: str, answer: bytes) -> Made:
+def _decoded(name: str, answer: bytes) -> MediaResult:
     try:
         made = json.loads(answer)
         data = b""
         with suppress(ValueError):  # what was paid still counts
             data = base64.b64decode(made["data"])
-        return Made(made["text"], data, Usage.model_validate(made["usage"]))
+        return MediaResult(made["text"], data, Usage.model_validate(made["usage"]))
     except ValueError as error:
         raise ModelError(f"What {name} sent is too large or cannot be read.") from error

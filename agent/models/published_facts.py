@@ -35,7 +35,7 @@ _WINDOW_KEYS = (
 _OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens", "outputTokenLimit", "max_tokens")
 
 
-def catalogued(provider: str, model: str) -> Facts:
+def facts_from_litellm(provider: str, model: str) -> Facts:
     """`provider` is LiteLLM's name for it. This blocks."""
     # Parsing all 5 MB would hold the interpreter for a tenth of a second, so only one entry is cut out.
     data = read_litellm_file("model_prices_and_context_window_backup.json")
@@ -50,7 +50,7 @@ def catalogued(provider: str, model: str) -> Facts:
     return Facts()
 
 
-def from_listing(listed: Json) -> Facts:
+def facts_from_listing(listed: Json) -> Facts:
     """One item of a server's list of models, in any of the shapes that servers give it."""
     about = {**listed, **_table(listed, "meta")}
     limits = {**about, **_table(listed, "top_provider")}

@@ -15,7 +15,7 @@ from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError, ModelError
 from agent.config.model_facts import FREE, Facts
 from agent.config.providers import Provider
-from agent.models.interface import Delta, Tell
+from agent.models.interface import Delta, Notify
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall
@@ -86,7 +86,7 @@ class ScriptedModel:
         )
         yield Reply(model=self.name, text=step.text, thought=step.thought, calls=tuple(calls))
 
-    async def prepare(self, tell: Tell) -> None:
+    async def prepare(self, tell: Notify) -> None:
         """It needs nothing."""
 
     async def ask_facts(self) -> Facts:

@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.base.errors import BadRequestError, ModelError, NoModelError, UnknownCostError
 from agent.config.model_facts import Facts
 from agent.config.settings import Settings
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 from agent.models.cost_guard import CostGuard
 from agent.models.formats.output_limit import output_limit
 from agent.models.http.request_corrections import correction_for
@@ -33,7 +33,7 @@ _MOST_ASKS = 2  # a server may know a model's window only once it has loaded it
 class SessionModels:
     def __init__(
         self,
-        catalogue: Catalogue,
+        catalogue: ModelCatalogue,
         settings: Settings,
         journal: Journal,
         cwd: Path,
@@ -65,7 +65,7 @@ class SessionModels:
             await model.prepare(self._journal.emit)
         return model
 
-    def forget(self) -> None:
+    def forget_open_models(self) -> None:
         """Open each model anew at its next use, with the key or the script as it is then."""
         self._open.clear()
         self._key_numbers = self.catalogue.key_numbers.copy()
@@ -99,7 +99,7 @@ class SessionModels:
         if model.provider.local and asks and asks[-1].done() and asks[-1].result() == Facts():
             asks.pop()  # the server may not have been running yet
         if not asks or (len(asks) < _MOST_ASKS and asks[-1].done() and not self.facts(model).window):
-            asks.append(asyncio.create_task(model.ask_facts()))
+            asks.append(asyncio.create_task(model.fetch_facts()))
             await asyncio.wait(asks[-1:], timeout=wait_s)
         elif self._is_a_childs:  # a sibling may have asked a moment ago
             await asyncio.wait(asks[-1:], timeout=wait_s)
@@ -112,12 +112,14 @@ class SessionModels:
         """All that is known of `model`, whose server is asked before the first request."""
         asks = self._asks.get(model.name)
         if not asks:
-            await self.ask_facts(model)
+            await self.fetch_facts(model)
         elif not asks[0].done():
             await asyncio.wait(asks[:1])
         return self.facts(model)
 
-    def correct(self, model: Model, request: ModelRequest, error: ModelError, prompt_tokens: int) -> bool:
+    def learn_correction(
+        self, model: Model, request: ModelRequest, error: ModelError, prompt_tokens: int
+    ) -> bool:
         """Learn what `error` says that the provider would take. Returns whether to send `request` again."""
         facts = request.facts or model.facts
         asked_tokens = output_limit(model.provider, facts)
@@ -145,7 +147,7 @@ class SessionModels:
                 model.name, has_prices=bool(facts.rates), may_report_cost=may_report_cost
             )
 
-    def usage_of(self, model: Model, request: ModelRequest, reply: Reply) -> Usage | None:
+    def priced_usage(self, model: Model, request: ModelRequest, reply: Reply) -> Usage | None:
         """With its cost. Where the server has counted nothing, a model that has prices gets an estimate."""
         facts = self.facts(model)
         self.cost_guard.note_usage(model.name, reply.usage)
@@ -175,7 +177,7 @@ class SessionModels:
         priced = facts.priced(usage) or usage
         return priced.model_copy(update={"cached_tokens": None})
 
-    def hold_unfinished(self, model: Model, request: ModelRequest, written: str) -> Usage | None:
+    def hold_unfinished_cost(self, model: Model, request: ModelRequest, written: str) -> Usage | None:
         """Store what a request that was stopped has cost, along with the ending of the turn."""
         usage = self.estimate_usage(model, request, written)
         if usage:
@@ -195,7 +197,7 @@ class SessionModels:
             self._journal.emit(Notice("warning", f"{name} gave no {purpose}", str(error)))
             return None
         text = reply.text.strip() if reply.finish == "stop" and not reply.calls else ""
-        usage = self.usage_of(model, request, reply)
+        usage = self.priced_usage(model, request, reply)
         await self._journal.record(
             Consulted(model=model.name, purpose=purpose, subject=subject, text=text, usage=usage)
         )
@@ -229,13 +231,13 @@ class SessionModels:
                 try:
                     return await await_reply(model, sent, limits, tell, measure)
                 except asyncio.CancelledError:
-                    self.hold_unfinished(model, request, "".join(written))
+                    self.hold_unfinished_cost(model, request, "".join(written))
                     raise
                 except ModelError as error:
                     if written or error.usage:
-                        self.hold_unfinished(model, request, "".join(written))
+                        self.hold_unfinished_cost(model, request, "".join(written))
                     prompt_bytes = text_size(request.system) + messages_size(request.messages)
-                    if not self.correct(model, sent, error, prompt_bytes // _BYTES_PER_TOKEN):
+                    if not self.learn_correction(model, sent, error, prompt_bytes // _BYTES_PER_TOKEN):
                         raise
 
         try:

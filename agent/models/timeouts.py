@@ -8,8 +8,8 @@ from contextlib import aclosing, suppress
 
 from agent.base.errors import ModelError
 from agent.config.settings import Limits
-from agent.models.interface import Delta, Model, Tell
-from agent.models.text_calls.reply import MarkupFilter
+from agent.models.interface import Delta, Model, Notify
+from agent.models.text_calls.markup_filter import MarkupFilter
 from agent.transcript.events import Notice
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
@@ -27,7 +27,7 @@ async def await_reply(
     model: Model,
     request: ModelRequest,
     limits: Limits,
-    tell: Tell,
+    tell: Notify,
     on_delta: Callable[[Delta], Awaitable[None]] = _nothing,
     on_tick: Callable[[], Awaitable[None]] = _nothing,
     *,
@@ -52,7 +52,7 @@ async def await_reply(
                         await on_delta(delta)
                     return reply
 
-                for delta in markup.pass_on(item):
+                for delta in markup.feed(item):
                     await on_delta(delta)
                 heard = time.monotonic()
         raise ModelError(f"{model.name} gave no reply. Try again.", "passing")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
-from agent.models.interface import Model, Tell
+from agent.models.interface import Model, Notify
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class ModelWrapper:
     def facts(self) -> Facts:
         return self.model.facts
 
-    async def prepare(self, tell: Tell) -> None:
+    async def prepare(self, tell: Notify) -> None:
         await self.model.prepare(tell)
 
-    async def ask_facts(self) -> Facts:
-        return await self.model.ask_facts()
+    async def fetch_facts(self) -> Facts:
+        return await self.model.fetch_facts()

@@ -78,7 +78,7 @@ class ModelRetry:
     async def _next_usable(self, chain: list[str | None]) -> str | None:
         while chain:
             try:
-                await self.models.catalogue.check(name := chain.pop(0), self.models.settings)
+                await self.models.catalogue.check_usable(name := chain.pop(0), self.models.settings)
                 return name
             except (NoModelError, BadRequestError) as error:
                 self.journal.emit(Notice("warning", f"Cannot fall back to {name}", str(error)))
@@ -107,7 +107,7 @@ class ModelRetry:
                 log.warning("%s failed: %s", model.name, error)
                 if self.guidance.learn_from(model, error):
                     continue
-                if not self.models.correct(model, request, error, conversation.tokens()):
+                if not self.models.learn_correction(model, request, error, conversation.tokens()):
                     await self._remedy(model, error, tries, draft)
             else:
                 if tries.repairs:

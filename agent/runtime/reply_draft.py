@@ -8,7 +8,7 @@ from collections.abc import Callable, Set
 from agent.base.errors import ModelError
 from agent.models.interface import Delta, Model
 from agent.models.session_models import SessionModels
-from agent.models.text_calls.reply import ends_in_code
+from agent.models.text_calls.markup_filter import ends_in_code
 from agent.models.timeouts import await_reply
 from agent.runtime.repeat_filter import RepeatFilter
 from agent.transcript.events import ContextUsed, ModelText, ModelThought
@@ -51,8 +51,8 @@ class ReplyDraft:
                 model, request, limits, self._journal.emit, self._take, self._store, reads_calls=reads_calls
             )
             self._show(Delta(), is_last=True)
-            await self._models.ask_facts(model, _FACTS_WAIT_S)
-            usage = self._models.usage_of(model, request, reply)
+            await self._models.fetch_facts(model, _FACTS_WAIT_S)
+            usage = self._models.priced_usage(model, request, reply)
             if _is_empty(reply) and not (self._looks_whole() or self._ends_claudes_turn(model)):
                 raise ModelError(
                     f"{model.name} gave an empty reply. Try again, or choose another model.", "doubtful"
@@ -81,7 +81,7 @@ class ReplyDraft:
         return reply
 
     def _count_unfinished(self, model: Model, request: ModelRequest) -> None:
-        usage = self._models.hold_unfinished(model, request, "".join(self._written))
+        usage = self._models.hold_unfinished_cost(model, request, "".join(self._written))
         history = self._journal.history
         window = self._models.facts(model).window
         if usage and window and (usage.cost_usd or history.cost_usd):

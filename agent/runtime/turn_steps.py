@@ -8,7 +8,7 @@ from typing import Protocol
 from agent.base.errors import AgentError, ParkedError
 from agent.config.roles import Role
 from agent.models.scripted import is_scripted
-from agent.models.text_calls.reply import is_quoted_call
+from agent.models.text_calls.markup_filter import is_quoted_call
 from agent.runtime import nudges
 from agent.runtime.budget import Budget
 from agent.runtime.feature import Feature

@@ -14,7 +14,7 @@ from agent.commands.options import OPTION_COMMANDS, OptionCommands
 from agent.commands.parsing import read_prompt, split_command, subagent_to_cancel
 from agent.config.home import Home
 from agent.config.settings import LoadedSettings, Settings
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 from agent.models.cost_guard import CostGuard
 from agent.models.session_models import SessionModels
 from agent.runtime.context.archive import with_archive
@@ -78,7 +78,7 @@ class SessionDependencies:
     home: Home
     environ: Mapping[str, str]
     ledger: Ledger
-    catalogue: Catalogue
+    catalogue: ModelCatalogue
     detector: SecretDetector
     sandboxed_commands: SandboxedCommands
     workspaces: WorkspaceFactory
@@ -160,11 +160,11 @@ class Session:
 
     async def model_choices(self) -> list[str]:
         """The models that can be chosen, with the keys of this session's environment."""
-        return await self._dependencies.catalogue.choices(self.settings, in_use=self.options.model)
+        return await self._dependencies.catalogue.models_to_offer(self.settings, in_use=self.options.model)
 
     async def check_model(self, name: str) -> None:
         """Raises an error that says why, if this session cannot use the model."""
-        await self._dependencies.catalogue.check(name, self.settings)
+        await self._dependencies.catalogue.check_usable(name, self.settings)
 
     async def configure(self, **changes: Any) -> None:
         """Change fields of `options`. A running turn uses the new mode and model from its next step."""

@@ -38,7 +38,7 @@ class TurnRunner:
 
     async def run_turn(self, prompt: Prompt) -> StopReason:
         with self.notices.in_turn():
-            self.runtime.parts.models.forget()
+            self.runtime.parts.models.forget_open_models()
             await self.runtime.toolbox.leftovers.collect()
             if prompt.local:
                 reason = await self._run_slash_command(prompt)

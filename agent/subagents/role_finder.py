@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from agent.config.home import Home
 from agent.config.settings import LoadedSettings
 from agent.config.toolsets import BUILT_IN
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 
 if TYPE_CHECKING:
     from agent.subagents.role_library import RoleLibrary
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class RoleFinder:
     home: Home
-    catalogue: Catalogue
+    catalogue: ModelCatalogue
     plugin_toolsets: Callable[[LoadedSettings, str], Awaitable[Mapping[str, Sequence[str]]]]
 
     async def library(self, loaded: LoadedSettings, cwd: str) -> "RoleLibrary":
@@ -31,7 +31,7 @@ class RoleFinder:
         def load() -> "RoleLibrary":
             from agent.subagents.role_library import RoleLoader  # YAML is slow to import.
 
-            knows_model = partial(self.catalogue.knows, settings=loaded.settings)
+            knows_model = partial(self.catalogue.has_provider_for, settings=loaded.settings)
             loader = RoleLoader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows_model)
             return loader.load()
 

@@ -151,7 +151,7 @@ async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
         else:
             loaded = await host.settings()
             await host.plugins.load_if_needed(loaded, None, name)
-            async with host.catalogue.through_litellm(name, loaded.settings, tell):
+            async with host.catalogue.media_endpoint(name, loaded.settings, tell):
                 found.append(f"{name} is set up, but was not asked.")
             continue
         found.append(f"{name} works.")
@@ -159,7 +159,7 @@ async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
 
 
 async def _facts_of(model: Model, settings: Settings) -> Facts:
-    listed = await model.ask_facts()
+    listed = await model.fetch_facts()
     return settings.facts_of(model.name).over(listed.over(model.facts))
 
 

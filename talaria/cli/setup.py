@@ -37,7 +37,7 @@ async def run_setup(host: Host, given: Answers) -> None:
     settings = (await host.settings()).settings
     known = host.catalogue.providers(settings)
     name = (given.provider or (_OTHER if given.base_url else _pick_provider(known))).strip().lower()
-    provider, base_url = host.catalogue.provider(name, settings), given.base_url
+    provider, base_url = host.catalogue.find_provider(name, settings), given.base_url
     if provider and base_url and not provider.is_offered:
         provider = None  # the address is that of an OpenAI-compatible server
     name = provider.name if provider else name
@@ -77,7 +77,7 @@ async def _list_models(host: Host, provider: Provider, key: str | None) -> list[
     """Raises if the key is refused."""
     try:
         endpoint = await host.catalogue.endpoint(provider, key and key.partition(",")[0].strip())
-        return list(await endpoint.models())
+        return list(await endpoint.list_models())
     except ModelError as error:
         if error.failure == "key" and error.status in (400, 401):  # Google answers 400
             raise
@@ -102,7 +102,7 @@ async def _choose_local(host: Host, settings: Settings, model: str | None) -> st
     weights = locate_weights(model.strip(), current_folder())
     if isinstance(weights, str):
         print("It is downloaded when it is first used.", file=sys.stderr)
-    if await host.catalogue.llama_server(settings, current_folder()) is None:
+    if await host.catalogue.find_llama_server(settings, current_folder()) is None:
         print(settings.local.how_to_install(), file=sys.stderr)
     return str(weights)
 

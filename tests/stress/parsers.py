@@ -15,10 +15,10 @@ from agent.base.front_matter import Document
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
 from agent.features.skills import document as skills
-from agent.models.formats.anthropic_messages import Messages
-from agent.models.formats.chat_completions import ChatCompletions
-from agent.models.formats.gemini import Gemini
-from agent.models.formats.openai_responses import Responses
+from agent.models.formats.anthropic_messages import AnthropicMessagesModel
+from agent.models.formats.chat_completions import ChatCompletionsModel
+from agent.models.formats.gemini import GeminiModel
+from agent.models.formats.openai_responses import OpenAIResponsesModel
 from agent.models.http.endpoint import Endpoint
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
@@ -36,7 +36,7 @@ class _Recording(Endpoint):
         super().__init__(None, Provider("mock", "http://127.0.0.1/v1"), None)
         self._recorded = events
 
-    async def events(self, *_, **__):
+    async def stream_events(self, *_, **__):
         for event in self._recorded:
             yield [(event if isinstance(event, str) else json.dumps(event)).encode(errors="replace")]
 
@@ -61,19 +61,19 @@ def _stream(wire, events):
 
 
 def chat_stream(events):
-    _stream(ChatCompletions, events)
+    _stream(ChatCompletionsModel, events)
 
 
 def messages_stream(events):
-    _stream(Messages, events)
+    _stream(AnthropicMessagesModel, events)
 
 
 def responses_stream(events):
-    _stream(Responses, events)
+    _stream(OpenAIResponsesModel, events)
 
 
 def gemini_stream(events):
-    _stream(Gemini, events)
+    _stream(GeminiModel, events)
 
 
 def edit(raw, old, new, replace_all=False):

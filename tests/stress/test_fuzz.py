@@ -6,7 +6,7 @@ import pytest
 from acp_server.v1.content import locate_uri
 from agent.base.errors import ModelError
 from agent.models.formats import base
-from agent.models.formats.chat_completions_stream import ChatAssembly
+from agent.models.formats.chat_completions_stream import ChatReplyBuilder
 from agent.models.http.event_stream import event_data
 from tests.rig.model_server import delta
 from tests.stress import parsers
@@ -51,7 +51,7 @@ def test_a_uri_that_no_file_can_have_names_none(uri):
 def test_a_reply_of_endless_calls_is_refused():
     pieces = [{"index": number, "function": {"name": "n"}} for number in range(1_001)]
     with pytest.raises(ModelError, match="over 1,000 calls"):
-        ChatAssembly().add({"choices": [{"delta": {"tool_calls": pieces}}]})
+        ChatReplyBuilder().add({"choices": [{"delta": {"tool_calls": pieces}}]})
 
 
 async def test_a_reply_that_never_ends_is_stopped(start, monkeypatch):

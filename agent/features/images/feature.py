@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from agent.base.errors import AgentError
-from agent.models.media import NO_PRICE, MediaClient
+from agent.models.media import NO_PRICE_REMEDY, MediaClient
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from sessions.ledger.entries import Consulted
 from tools.base import durable_writes
@@ -75,9 +75,9 @@ class ImagesFeature(Feature):
             raise ToolError("No image was made: the budget is spent.")
         try:
             await session.models.cost_guard.check(
-                model, has_prices=False, may_report_cost=True, remedy=NO_PRICE
+                model, has_prices=False, may_report_cost=True, remedy=NO_PRICE_REMEDY
             )
-            made = await self._media.ask(
+            made = await self._media.request(
                 session.notify,
                 "image",
                 model,

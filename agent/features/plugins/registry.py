@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from agent.config.settings import LoadedSettings, ModelRoles, Settings
 from agent.features.plugins.loader import PluginLoader, Registered
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from tools.backends.factory import Backends, MakeLink
 from tools.sandbox.private_folders import SandboxedCommands
@@ -12,7 +12,7 @@ from tools.sandbox.private_folders import SandboxedCommands
 
 class PluginRegistry:
     def __init__(
-        self, loader: PluginLoader, catalogue: Catalogue, sandboxed_commands: SandboxedCommands
+        self, loader: PluginLoader, catalogue: ModelCatalogue, sandboxed_commands: SandboxedCommands
     ) -> None:
         self.backends: dict[str, MakeLink] = {}
         self._loader = loader
@@ -29,7 +29,7 @@ class PluginRegistry:
         project = cwd if is_trusted else None
         plugins = await self._loader.load(settings, project, takes_new=self.accepts_new_plugins)
         for plugin in plugins:
-            self._catalogue.from_plugins.update(plugin.additions.providers)
+            self._catalogue.plugin_providers.update(plugin.additions.providers)
             self.backends.update(plugin.additions.backends)
         return plugins
 

@@ -14,7 +14,7 @@ from agent.config.tables.voice import VoiceSettings
 from agent.features.voice.audio_format import Samples
 from agent.features.voice.process_pool import SpeechProcessPool
 from agent.features.voice.worker import BAD_AUDIO
-from agent.models.interface import Tell
+from agent.models.interface import Notify
 from agent.transcript.events import Notice
 from tools.process.python_command import python_command
 from tools.process.supervisor import ProcessSupervisor
@@ -27,7 +27,7 @@ _LAST_WORDS_BYTES = 2_000
 
 
 class Local:
-    def __init__(self, processes: ProcessSupervisor, standby: SpeechProcessPool, tell: Tell) -> None:
+    def __init__(self, processes: ProcessSupervisor, standby: SpeechProcessPool, tell: Notify) -> None:
         self._processes = processes
         self._standby = standby
         self._tell = tell

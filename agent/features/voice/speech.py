@@ -10,7 +10,7 @@ from agent.config.settings import Settings
 from agent.features.voice.audio_format import FORMS, Samples, form_of
 from agent.features.voice.local import Local
 from agent.features.voice.services import SpeechServices
-from agent.models.interface import Tell
+from agent.models.interface import Notify
 from agent.transcript.events import Notice
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.values import Usage
@@ -35,7 +35,7 @@ class Voice:
     """Every failure is an AgentError. A cancel ends the work, in whichever process it runs."""
 
     def __init__(
-        self, services: SpeechServices, settings: Settings, tell: Tell = lambda notice: None
+        self, services: SpeechServices, settings: Settings, tell: Notify = lambda notice: None
     ) -> None:
         """`tell` hears of waits, such as for a download."""
         self._services = services
@@ -85,7 +85,7 @@ class Voice:
             text, usage = await self._local.transcribe(model, data, form, settings), _FREE
         else:
             fields = {"file": data, "form": form, "language": settings.language}
-            made = await self._services.media.ask(self._tell, "transcription", name, **fields)
+            made = await self._services.media.request(self._tell, "transcription", name, **fields)
             text, usage = made.text, made.usage
         return Heard(name, text.strip() if any(map(str.isalnum, text)) else "", usage)
 
@@ -100,7 +100,7 @@ class Voice:
         else:
             wanted = "opus" if form == "ogg" else "wav"
             fields = {"input": words, "voice": self._settings.speaker, "response_format": wanted}
-            made = await self._services.media.ask(self._tell, "speech", name, **fields)
+            made = await self._services.media.request(self._tell, "speech", name, **fields)
             await self._charge(name, "speech", made.usage)
             data = made.data
         given = form_of(data)

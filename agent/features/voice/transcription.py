@@ -5,7 +5,7 @@ import asyncio
 from agent.base.errors import BadRequestError
 from agent.features.voice.services import SpeechServices
 from agent.features.voice.speech import NO_SPEECH, Voice
-from agent.models.media import NO_PRICE
+from agent.models.media import NO_PRICE_REMEDY
 from agent.runtime.feature import FeatureContext
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Consulted, Prompt
@@ -29,7 +29,7 @@ async def transcribe_prompt(
             raise BadRequestError("The audio was not sent: limits.session_usd is spent. Raise it to go on.")
         if name:
             await session.models.cost_guard.check(
-                name, has_prices=False, may_report_cost=True, remedy=NO_PRICE
+                name, has_prices=False, may_report_cost=True, remedy=NO_PRICE_REMEDY
             )
             session.journal.emit(Notice("info", f"Transcribing with {name}"))
         try:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from agent.base.errors import ModelError
-from agent.models.formats.base import Finish, Json, WiredModel, count_of, legal_id, text_of
-from agent.models.formats.chat_completions import ChatCompletions
+from agent.models.formats.base import Finish, HttpModel, Json, count_of, legal_id, text_of
+from agent.models.formats.chat_completions import ChatCompletionsModel
 from agent.models.formats.chat_completions_stream import check_call_count, check_storable
 from agent.models.interface import Delta
 from agent.transcript.messages import SIGNED_REASONING_KEY, Message, ModelRequest, ToolMessage, UserMessage
@@ -24,8 +24,8 @@ _PIECES = {"text_delta": "text", "thinking_delta": "thinking", "signature_delta"
 
 
 @dataclass(frozen=True)
-class Messages(WiredModel):
-    otherwise: ChatCompletions | None = None  # for an address that turns out to serve only that
+class AnthropicMessagesModel(HttpModel):
+    otherwise: ChatCompletionsModel | None = None  # for an address that turns out to serve only that
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         try:
@@ -60,7 +60,7 @@ class Messages(WiredModel):
             ]
         return body_bytes(
             body_start(body | {"system": [system]}),
-            request.encoded.encode_messages(request.messages, Messages, _messages),
+            request.encoded.encode_messages(request.messages, AnthropicMessagesModel, _messages),
         )
 
     def _thinking(self, request: ModelRequest, most_tokens: int) -> Json:

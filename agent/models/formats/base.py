@@ -15,8 +15,8 @@ from pydantic_core import from_json
 from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
-from agent.models.http.error_classification import error_in, status_of
-from agent.models.interface import Delta, Tell
+from agent.models.http.error_bodies import error_in_event, status_of_stream_error
+from agent.models.interface import Delta, Notify
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 from tools.base.limits import MIB
@@ -68,7 +68,7 @@ class Assembly(Protocol):
 
 
 @dataclass(frozen=True)
-class WiredModel:
+class HttpModel:
     endpoint: "Endpoint"
     model: str
     facts: Facts
@@ -89,12 +89,12 @@ class WiredModel:
     def facts_for(self, request: ModelRequest) -> Facts:
         return request.facts or self.facts
 
-    async def prepare(self, tell: Tell) -> None:
+    async def prepare(self, tell: Notify) -> None:
         """The server is not ours to start."""
 
     async def ask_facts(self) -> Facts:
         try:
-            listed = await self.endpoint.models(self.provider.windows_path)
+            listed = await self.endpoint.list_models(self.provider.windows_path)
         except ModelError as error:
             log.info("The server says nothing of %s: %s", self.name, error)
             return Facts()
@@ -109,7 +109,7 @@ class WiredModel:
         self, path: str, body: bytes, assembly: Assembly, format_name: str
     ) -> AsyncGenerator[Delta | Reply, None]:
         received = 0
-        async with aclosing(self.endpoint.events(path, body)) as events:
+        async with aclosing(self.endpoint.stream_events(path, body)) as events:
             async for batch in events:
                 if (received := received + sum(map(len, batch))) > _LONGEST_STREAM_BYTES:
                     raise self.endpoint.failure(
@@ -148,14 +148,14 @@ class WiredModel:
     def _take(self, assembly: Assembly, data: bytes, format_name: str) -> Delta | None:
         try:
             event = _decode(data)
-            reported = error_in(event)
+            reported = error_in_event(event)
             if reported is None:
                 return assembly.add(event)
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             raise self.endpoint.failure(
                 f"sent something that is not {format_name}: {data[:200]!r}. Check the address."
             ) from error
-        raise self.endpoint.refusal("failed while answering", status_of(reported), reported, {})
+        raise self.endpoint.refusal("failed while answering", status_of_stream_error(reported), reported, {})
 
 
 def _decode(data: bytes) -> Any:

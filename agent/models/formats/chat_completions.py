@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from agent.models.formats.base import Json, legal_id
-from agent.models.formats.chat_completions_stream import ChatAssembly
+from agent.models.formats.chat_completions_stream import ChatReplyBuilder
 from agent.models.formats.optional_fields import AdaptingModel
 from agent.models.formats.output_limit import output_limit
 from agent.models.interface import Delta
@@ -20,7 +20,7 @@ _MAY_BE_CLAUDE = re.compile(r"claude|^(openrouter/|auto\b|@preset/)")
 
 
 @dataclass(frozen=True)
-class ChatCompletions(AdaptingModel):
+class ChatCompletionsModel(AdaptingModel):
     dispensable: ClassVar[Mapping[str, str]] = {
         "prompt_cache_key": "prompt_cache_key",
         "stream_options": "stream_options",
@@ -42,8 +42,8 @@ class ChatCompletions(AdaptingModel):
         is_openai = self.provider.base_url.startswith("https://api.openai.com/")
         return {"max_completion_tokens" if is_openai or "max_tokens" in self.unwanted else "max_tokens": most}
 
-    def assembly(self) -> ChatAssembly:
-        return ChatAssembly()
+    def assembly(self) -> ChatReplyBuilder:
+        return ChatReplyBuilder()
 
     def options(self, request: ModelRequest) -> Json:
         quirks, options = self.provider.quirks, Json(model=self.model, stream=True)

@@ -60,7 +60,7 @@ def check_storable(value: Any, depth: int = 0) -> None:
             check_storable(inner, depth + 1)
 
 
-class ChatAssembly:
+class ChatReplyBuilder:
     """In `extra`, `thought_field` names where the thought goes back, and `fields` go back as they are."""
 
     def __init__(self) -> None:

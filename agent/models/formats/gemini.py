@@ -30,7 +30,7 @@ _SHOW_THOUGHTS = "generationConfig.thinkingConfig.includeThoughts"
 
 
 @dataclass(frozen=True)
-class Gemini(AdaptingModel):
+class GeminiModel(AdaptingModel):
     dispensable: ClassVar[Mapping[str, str]] = {
         _SHOW_THOUGHTS: r"(?i)include_?thoughts|thinking is not (supported|enabled)|not support thinking\W*$"
     }
@@ -64,9 +64,11 @@ class Gemini(AdaptingModel):
 
         replies = (message for message in request.messages if isinstance(message, Reply))
         tool_names = {call.id: call.name for reply in replies for call in reply.calls}
-        start = request.encoded.encode_start((Gemini, options, request.tools, request.system), make_start)
+        start = request.encoded.encode_start(
+            (GeminiModel, options, request.tools, request.system), make_start
+        )
         contents = request.encoded.encode_messages(
-            request.messages, (Gemini, self.model), lambda messages: self._contents(messages, tool_names)
+            request.messages, (GeminiModel, self.model), lambda messages: self._contents(messages, tool_names)
         )
         path = f"/models/{quote(self.model_id, safe='')}:streamGenerateContent?alt=sse"
         return self.exchange(path, body_bytes(start, contents), GeminiAssembly(), "the Gemini API")

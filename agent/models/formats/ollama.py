@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
-from agent.models.formats.base import Finish, Json, WiredModel, count_of
-from agent.models.formats.chat_completions import ChatCompletions
+from agent.models.formats.base import Finish, HttpModel, Json, count_of
+from agent.models.formats.chat_completions import ChatCompletionsModel
 from agent.models.formats.chat_completions_stream import check_call_count
 from agent.models.formats.ollama_facts import ask_ollama
 from agent.models.interface import Delta
@@ -25,9 +25,9 @@ _OUT_OF_MEMORY = re.compile(r"(?i)requires more (system|gpu) memory|out of memor
 
 
 @dataclass(frozen=True)
-class Ollama(WiredModel):
+class Ollama(HttpModel):
     environ: Mapping[str, str] = field(default_factory=dict)
-    otherwise: ChatCompletions | None = None  # for an address that turns out to serve only that
+    otherwise: ChatCompletionsModel | None = None  # for an address that turns out to serve only that
     _described: dict[str, Facts] = field(default_factory=dict, compare=False)
 
     async def ask_facts(self) -> Facts:

@@ -63,7 +63,7 @@ def _configured_window(shown: Json, environ: Mapping[str, str]) -> int:
 async def _loaded_window(endpoint: Endpoint, model: str) -> int:
     """Asking for less than a running model has would load it again for nothing."""
     with suppress(ModelError):
-        running = await endpoint.models("/api/ps")
+        running = await endpoint.list_models("/api/ps")
         facts = running.get(model) or running.get(f"{model}:latest") or Facts()
         return facts.window or 0
     return 0

@@ -22,7 +22,7 @@ _CALL_ID = ".{1,64}"
 
 
 @dataclass(frozen=True)
-class Responses(AdaptingModel):
+class OpenAIResponsesModel(AdaptingModel):
     dispensable: ClassVar[Mapping[str, str]] = {
         "prompt_cache_key": "prompt_cache_key",
         # OpenAI gives summaries only to organisations that it has verified.
@@ -62,8 +62,10 @@ class Responses(AdaptingModel):
                 fields["tools"] = [_tool(tool) for tool in request.tools]
             return body_start(fields, "input")
 
-        start = request.encoded.encode_start((Responses, options, request.tools, request.system), make_start)
-        items = request.encoded.encode_messages(request.messages, Responses, _input_items)
+        start = request.encoded.encode_start(
+            (OpenAIResponsesModel, options, request.tools, request.system), make_start
+        )
+        items = request.encoded.encode_messages(request.messages, OpenAIResponsesModel, _input_items)
         return self.exchange("/responses", body_bytes(start, items), ResponsesAssembly(), "Responses")
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from agent.base.errors import ModelError
-from agent.models.formats.base import Json, WiredModel
+from agent.models.formats.base import HttpModel, Json
 from agent.models.interface import Delta
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class AdaptingModel(WiredModel, ABC):
+class AdaptingModel(HttpModel, ABC):
     """If the server rejects a field that a request can do without, the request is sent again without it."""
 
     # Each such field's dotted path, and a pattern for the errors that blame it.

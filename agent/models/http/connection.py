@@ -19,7 +19,7 @@ HTTPError = httpx2.HTTPError
 
 
 @dataclass(frozen=True)
-class Connection:
+class ModelConnection:
     client: Client
     failure: Callable[[str, Failure], ModelError]  # makes an error that names the server
     is_hosted: bool

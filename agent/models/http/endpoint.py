@@ -12,10 +12,12 @@ from agent.base.errors import Failure, ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
 from agent.models.http import error_classification
-from agent.models.http.connection import Client, Connection, HTTPError, Response
+from agent.models.http.connection import Client, HTTPError, ModelConnection, Response
+from agent.models.http.error_bodies import describe_error
 from agent.models.http.event_stream import LONGEST_EVENT_BYTES, event_data
 from agent.models.http.read_ahead import read_ahead
-from agent.models.published_facts import from_listing
+from agent.models.http.retryable_statuses import retry_delay_s
+from agent.models.published_facts import facts_from_listing
 from tools.base.limits import MIB
 from tools.network.bridge import explain_setup_failure
 from tools.secrets.detector import redact
@@ -53,7 +55,7 @@ class Endpoint:
         self._headers = {"Content-Type": "application/json", **_own_headers(provider, key, relay)}
         self._root = self._url.removesuffix("/v1")
 
-    async def events(self, path: str, content: bytes) -> AsyncGenerator[list[bytes], None]:
+    async def stream_events(self, path: str, content: bytes) -> AsyncGenerator[list[bytes], None]:
         """The events' data, as many at once as have arrived. An answer in plain JSON counts as one."""
         base = self._root if path.startswith("/api/") else self._url
         async with (
@@ -74,7 +76,7 @@ class Endpoint:
                 async with asyncio.timeout(0.1):
                     await _gather(chunks, MIB)
 
-    async def models(self, path_from_root: str = "") -> dict[str, Facts]:
+    async def list_models(self, path_from_root: str = "") -> dict[str, Facts]:
         """The models that the server lists, each with what it says of them."""
         if self.provider.wire == "ollama" and not self._url.endswith("/v1"):
             path_from_root = path_from_root or "/v1/models"
@@ -84,7 +86,7 @@ class Endpoint:
             async with asyncio.timeout(_LISTING_TIMEOUT_S), self._request("GET", url, None) as response:
                 listing = json.loads(await _gather(response.aiter_bytes(), LONGEST_EVENT_BYTES))
             models = listing if isinstance(listing, list) else listing.get("data", listing.get("models"))
-            return {_listed_name(model): from_listing(model) for model in models if _can_chat(model)}
+            return {_listed_name(model): facts_from_listing(model) for model in models if _can_chat(model)}
         except (TimeoutError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             raise self.failure("gave no list of models.") from error
 
@@ -98,12 +100,12 @@ class Endpoint:
 
     def refusal(self, lead: str, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
         """For an error that the server gave in place of a reply, or in the middle of one."""
-        detail = error_classification.describe_error(body)
+        detail = describe_error(body)
         if self._relay_environ and (why := explain_setup_failure(detail, self._relay_environ)):
             return self.failure(f"cannot be reached. {why}", "lasting")
 
         whole = str(body)[:5_000]
-        failure = error_classification.classify(status, detail, whole)
+        failure = error_classification.classify_error(status, detail, whole)
         remedy = error_classification.remedy(failure, self.provider.key_variables)
         alternatives: tuple[str, ...] = ()
         if failure == "credit" and self.provider.free_models and error_classification.is_of_free_tier(whole):
@@ -115,12 +117,12 @@ class Endpoint:
         error = self.failure(f"{lead}: {detail.rstrip('.')}. {remedy}", failure)
         error.status, error.detail = status, redact(detail, [self.key or ""])
         error.alternatives = alternatives
-        error.retry_after_s = error_classification.retry_after(headers, whole)
+        error.retry_after_s = retry_delay_s(headers, whole)
         return error
 
     @asynccontextmanager
     async def _request(self, method: str, url: str, body: bytes | None) -> AsyncIterator[Response]:
-        connection = Connection(self._client, self.failure, self.provider.is_hosted)
+        connection = ModelConnection(self._client, self.failure, self.provider.is_hosted)
         async with connection.request(method, url, self._headers, body) as response:
             if not response.is_success:
                 status = response.status_code

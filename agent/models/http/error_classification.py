@@ -1,12 +1,6 @@
 """Sorts what a provider says went wrong by what can be done about it."""
 
-import math
 import re
-import time
-from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from typing import Any
 
 from agent.base.errors import Failure
 
@@ -53,18 +47,9 @@ _BAD_KEY = re.compile(r"(?i)(invalid|incorrect) api[ _-]?key|api[ _]key (is )?(n
 _TRANSIENT = re.compile(r"(?i)model(StreamError|Timeout|NotReady)Exception")  # Bedrock's
 # Some servers answer 500 or 403 to what they will never take.
 _UNACCEPTABLE = re.compile(r"(?i)image input|mmproj|jinja|chat template|flagged|moderation")
-# For an error in a stream, whose code or type is a word.
-_STATUSES = (
-    (r"rate_limit.*", 429),
-    (r"authentication_error|invalid_api_key", 401),
-    (r"permission_error", 403),
-    (r"request_too_large", 413),
-    (r"(model_)?not_found(_error)?", 404),
-    (r"invalid_.*|.*(image|policy).*", 400),
-)
 
 
-def classify(status: int, message: str, body: str = "") -> Failure:
+def classify_error(status: int, message: str, body: str = "") -> Failure:
     """`status` is 500 for an error in a stream that gives none. `body` has its codes and other details."""
     detail = f"{message} {body}"
     if _BAD_TOOL_CALL.search(detail):  # first, since such an error quotes the model, which may say anything
@@ -119,60 +104,6 @@ def remedy(failure: Failure, key_variables: tuple[str, ...]) -> str:
     }.get(failure, "Wait a little and try again, or choose another model.")
 
 
-def error_in(event: dict[str, Any]) -> Any:
-    """The error that an event of a stream reports, or None."""
-    if event.get("type") == "response.failed":  # whose other fields repeat the request
-        return event["response"].get("error") or "no reason was given"
-    if error := event.get("error"):
-        return error
-    if event.get("object") == "error" or event.get("type") in ("error", "response.error"):
-        return event
-    is_bare_error = isinstance(event.get("message"), str) and "choices" not in event
-    return event if is_bare_error and event.get("code") not in (None, 0, 200) else None
-
-
-def status_of(error: Any) -> int:
-    """The HTTP status that an error in a stream would have had by itself."""
-    if not isinstance(error, dict):
-        return 500
-    for field in ("code", "status_code", "status", "type"):
-        value = str(error.get(field))[:100]  # gateways write a status as a string too
-        if re.fullmatch(r"[45]\d\d", value):
-            return int(value)
-        for pattern, status in _STATUSES:
-            if re.fullmatch(pattern, value):
-                return status
-    return 500
-
-
 def window_named_in(detail: str) -> int | None:
     match = _WINDOW.search(detail)
     return int((match[1] or match[2]).replace(",", "")) if match else None
-
-
-def retry_after(headers: Mapping[str, str], detail: str) -> float | None:
-    said = re.search(r"retryDelay\W+(\d{1,6}(?:\.\d+)?)s", detail)  # Google's way
-    for text, unit in (
-        (headers.get("retry-after-ms", ""), 0.001),
-        (headers.get("retry-after", ""), 1),
-        (said[1] if said else "", 1),
-    ):
-        with suppress(ValueError):
-            return max(float(text) * unit, 0) if math.isfinite(float(text)) else None
-        with suppress(ValueError, OverflowError):
-            return max(parsedate_to_datetime(text).timestamp() - time.time(), 0)
-    return None
-
-
-def describe_error(body: Any) -> str:
-    """The message in an error body, in any of the shapes that servers give it."""
-    while True:
-        match body:
-            case {"message": str(message), "metadata": {"raw": str(raw)}}:  # a router's, and its provider's
-                return f"{message}: {raw}"[:600]
-            case {"message": str(message), "metadata": {"reason": str(reason)}}:
-                return f"{message} ({reason})"[:600]
-            case [first, *_] | {"error": first} | {"message": first} | {"detail": first} if first:
-                body = first
-            case _:
-                return str(body)[:600]

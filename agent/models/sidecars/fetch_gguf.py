@@ -22,7 +22,7 @@ _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _REPORT_EVERY_S = 30
 
 
-def choose(names: list[str], wanted: str) -> list[str]:
+def choose_files(names: list[str], wanted: str) -> list[str]:
     """The files of one model, in order, or none."""
     models = sorted(
         (name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower()),
@@ -37,7 +37,7 @@ def choose(names: list[str], wanted: str) -> list[str]:
 def _cached(repository: str, wanted: str) -> str | None:
     snapshots = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
     for snapshot in snapshots.glob("*"):
-        names = choose([path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")], wanted)
+        names = choose_files([path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")], wanted)
         paths = [try_to_load_from_cache(repository, name, revision=snapshot.name) for name in names]
         if paths and all(isinstance(path, str) for path in paths):
             return str(paths[0])
@@ -69,7 +69,7 @@ def fetch(repository: str, wanted: str = "") -> str:
         if not wanted and (path := _cached(repository, "")):
             return path
         raise
-    names = choose(listed, wanted or _USUAL) or choose(listed, wanted)
+    names = choose_files(listed, wanted or _USUAL) or choose_files(listed, wanted)
     if not names:
         there = ", ".join(name for name in listed if name.lower().endswith(".gguf"))[:500]
         raise LookupError(f"No GGUF file there fits. It has: {there or 'none'}.")

@@ -8,8 +8,8 @@ from pathlib import Path
 from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
 from agent.models.formats.base import Finish, Json
-from agent.models.formats.chat_completions import ChatCompletions
-from agent.models.formats.chat_completions_stream import ChatAssembly
+from agent.models.formats.chat_completions import ChatCompletionsModel
+from agent.models.formats.chat_completions_stream import ChatReplyBuilder
 from agent.models.interface import Delta
 from agent.models.sidecars.sidecar import Sidecar
 from agent.transcript.events import Notice
@@ -51,13 +51,13 @@ async def serve_litellm(provider: str, environ: Mapping[str, str], sidecar: Side
 
 
 @dataclass(frozen=True)
-class ThroughLiteLLM(ChatCompletions):
+class ThroughLiteLLM(ChatCompletionsModel):
     route: str = ""  # LiteLLM's name for the model
 
     async def ask_facts(self) -> Facts:
         return Facts()
 
-    def assembly(self) -> ChatAssembly:
+    def assembly(self) -> ChatReplyBuilder:
         return _Assembly()
 
     def declaration(self, tool: ToolSpec) -> Json:
@@ -87,7 +87,7 @@ class ThroughLiteLLM(ChatCompletions):
         return options
 
 
-class _Assembly(ChatAssembly):
+class _Assembly(ChatReplyBuilder):
     def __init__(self) -> None:
         super().__init__()
         self._kept: Json | None = None

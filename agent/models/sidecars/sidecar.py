@@ -10,7 +10,7 @@ from pathlib import Path
 from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
-from agent.models.interface import Delta, Model, Tell
+from agent.models.interface import Delta, Model, Notify
 from agent.transcript.events import Notice
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
@@ -33,12 +33,12 @@ class Sidecar:
         self._idle_s = idle_s
         self._life: asyncio.Future[None] | None = None
         self._url: asyncio.Future[str] = asyncio.Future()
-        self._waiting: list[Tell] = []
+        self._waiting: list[Notify] = []
         self._requests = 0
         self._timer: asyncio.TimerHandle | None = None
         self._is_stopping = False
 
-    async def start(self, tell: Tell) -> None:
+    async def start(self, tell: Notify) -> None:
         """A cancel stops it, unless it is ready or someone else waits for it too."""
         if self._life and self._is_stopping:
             await asyncio.wait([self._life])
@@ -127,7 +127,7 @@ class SidecarModel:
     sidecar: Sidecar
     at: Callable[[str], Model]  # the same model, given the address that the server has now
 
-    async def prepare(self, tell: Tell) -> None:
+    async def prepare(self, tell: Notify) -> None:
         await self.sidecar.start(tell)
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
@@ -139,6 +139,6 @@ class SidecarModel:
     async def ask_facts(self) -> Facts:
         try:
             with self.sidecar.request() as url:
-                return await self.at(url).ask_facts()
+                return await self.at(url).fetch_facts()
         except ModelError:
             return Facts()

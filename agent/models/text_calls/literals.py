@@ -16,7 +16,7 @@ _JSON_SPELLINGS = {"True": "true", "False": "false", "None": "null", ",": ""}
 _STRING_OR_SLIP = rf'(?s)(?P<string>{_STRING}|".*)|\b(?:True|False|None)\b|,(?=\s*[\]}}])'
 
 
-class UnreadableError(ValueError):
+class UnreadableCallError(ValueError):
     """A call is malformed. The message says how, for the model, and quotes none of its markup."""
 
 
@@ -25,14 +25,14 @@ def bracket_end(text: str, start: int) -> int:
     depth = 0
     for token in re.compile(_TOKEN).finditer(text, start):
         if token["unclosed"]:
-            raise UnreadableError("a string is not closed")
+            raise UnreadableCallError("a string is not closed")
         if token[0] in ("(", "[", "{"):
             depth += 1
         elif token[0] in (")", "]", "}"):
             depth -= 1
         if depth == 0:
             return token.end()
-    raise UnreadableError("a bracket is not closed")
+    raise UnreadableCallError("a bracket is not closed")
 
 
 def parse_value(source: str) -> Any:
@@ -46,7 +46,7 @@ def parse_value(source: str) -> Any:
     try:
         return json.loads(re.sub(_STRING_OR_SLIP, as_json, source), strict=False)
     except (ValueError, RecursionError) as error:
-        raise UnreadableError(f"its JSON is not valid ({error})") from error
+        raise UnreadableCallError(f"its JSON is not valid ({error})") from error
 
 
 def parse_gemma_object(source: str) -> Any:
@@ -66,10 +66,10 @@ def parse_python_calls(source: str) -> list[tuple[str, dict[str, Any]]]:
     calls = []
     for node in tree.elts if isinstance(tree, ast.List) else [tree]:
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
-            raise UnreadableError("it is not a call of a tool")
+            raise UnreadableCallError("it is not a call of a tool")
         arguments = {keyword.arg: _python_value(keyword.value) for keyword in node.keywords if keyword.arg}
         if node.args or len(arguments) != len(node.keywords):
-            raise UnreadableError("each argument must be named, and only once")
+            raise UnreadableCallError("each argument must be named, and only once")
         calls.append((ast.unparse(node.func), arguments))
     return calls
 
@@ -84,7 +84,7 @@ def _python_tree(source: str) -> ast.expr:
         with warnings.catch_warnings(action="ignore"):  # about escapes such as the \d of a pattern
             return ast.parse(source.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise UnreadableError("its arguments are not valid") from error
+        raise UnreadableCallError("its arguments are not valid") from error
 
 
 def _python_value(node: ast.expr | None) -> Any:
@@ -100,4 +100,4 @@ def _python_value(node: ast.expr | None) -> Any:
         case ast.Dict(keys=keys, values=values):
             pairs = zip(keys, values, strict=True)
             return {str(_python_value(key)): _python_value(value) for key, value in pairs}
-    raise UnreadableError("an argument is an expression, and not a plain value")
+    raise UnreadableCallError("an argument is an expression, and not a plain value")

@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from agent.models.interface import Delta
-from agent.models.text_calls.quoting import Quoting
+from agent.models.text_calls.markdown_tracker import Quoting
 
 
 class Output:

@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 
 from agent.models.interface import Delta
-from agent.models.text_calls import markers, mentions
-from agent.models.text_calls.literals import UnreadableError
+from agent.models.text_calls import call_detection, markers
+from agent.models.text_calls.call_reader import check_call_count, read_calls
+from agent.models.text_calls.literals import UnreadableCallError
 from agent.models.text_calls.output import Output
-from agent.models.text_calls.reader import check_call_count, read_calls
-from agent.models.text_calls.untagged import TagRestorer
+from agent.models.text_calls.tag_restorer import TagRestorer
 from sessions.ledger.values import ToolCall, ToolSpec
 
 _CALL_OPENERS = frozenset({*markers.CALL_TAGS, markers.FUNCTION_TAG})
@@ -98,7 +98,9 @@ class Splitter:
             if text.startswith(tag, start):
                 return self._close_thought(text, start, tag)
 
-        if not self._is_final and mentions.may_become(text[start : start + _LONGEST_TAG], self._thought_ends):
+        if not self._is_final and call_detection.may_become(
+            text[start : start + _LONGEST_TAG], self._thought_ends
+        ):
             return None
         end = _next_possible_tag(text, start + 1)
         self.output.think(text[start:end])
@@ -126,7 +128,7 @@ class Splitter:
             if text.startswith(self._named_tags, start):
                 return self._drop(text.index(markers.INKLING_CALL_TAG, start))
             ahead, is_all = self._look_ahead(text, start)
-            if not is_all and mentions.may_become(ahead, self._named_tags):
+            if not is_all and call_detection.may_become(ahead, self._named_tags):
                 return None
 
         if not self.output.text:
@@ -134,7 +136,9 @@ class Splitter:
                 return self._read_header(text, start)
             if text.startswith(_BARE_CALL_WORDS, start):
                 return self._read_bare_call(text, start)
-            if not self._is_final and mentions.may_become(text[start : start + _LONGEST_TAG], _FIRST_WORDS):
+            if not self._is_final and call_detection.may_become(
+                text[start : start + _LONGEST_TAG], _FIRST_WORDS
+            ):
                 return None
 
         end = _next_possible_tag(text, start)
@@ -240,7 +244,9 @@ class Splitter:
     def _read_tagged_call(self, text: str, start: int, tag: str) -> int | None:
         ahead, is_all = self._look_ahead(text, start)
         is_in_sentence = not self._may_begin_markup()
-        is_call = mentions.begins_call(ahead, tag, self._tools, is_in_sentence=is_in_sentence, is_all=is_all)
+        is_call = call_detection.begins_call(
+            ahead, tag, self._tools, is_in_sentence=is_in_sentence, is_all=is_all
+        )
         if is_call is None:
             return None
         return self._read_calls(text, start) if is_call else self._say(text, start, start + len(tag))
@@ -252,12 +258,12 @@ class Splitter:
             return self._say(text, start, start + 1)
 
         ahead, is_all = self._look_ahead(text, start)
-        may_be_call = mentions.begins_bare_call(ahead, self._tools, is_all=is_all)
+        may_be_call = call_detection.begins_bare_call(ahead, self._tools, is_all=is_all)
         if may_be_call is None:
             return None
         if not may_be_call:
             return self._say(text, start, start + 1)
-        if not self._is_final or mentions.ends_in_bare_call(text[start:], self._tools):
+        if not self._is_final or call_detection.ends_in_bare_call(text[start:], self._tools):
             return self._read_calls(text, start)
 
         self._allows_bare_calls = False  # reading on to the end from each line would take too long
@@ -271,14 +277,14 @@ class Splitter:
         try:
             calls, end = read_calls(text, start, self._tools)
             check_call_count(len(self.calls) + len(calls))
-        except UnreadableError as error:
+        except UnreadableCallError as error:
             # Where it ends is unknown, so what follows may be one of its values.
             self.fault = str(error)
             if text[start:].strip() not in _CALL_OPENERS:  # some servers leave that of a call they have read
                 self.omission = f"A tool call in it could not be read: {error}."
             return self._drop(len(text))
 
-        if mentions.is_spoken_of(text, end):
+        if call_detection.is_spoken_of(text, end):
             return self._say(text, start, end)
 
         self.calls += calls
@@ -290,8 +296,8 @@ class Splitter:
 
     def _look_ahead(self, text: str, start: int) -> tuple[str, bool]:
         """The text by which a tag is judged, and whether all of that has arrived."""
-        ahead = text[start : start + mentions.MAX_LOOKAHEAD_CHARS]
-        return ahead, self._is_final or len(ahead) == mentions.MAX_LOOKAHEAD_CHARS
+        ahead = text[start : start + call_detection.MAX_LOOKAHEAD_CHARS]
+        return ahead, self._is_final or len(ahead) == call_detection.MAX_LOOKAHEAD_CHARS
 
     def _drop(self, end: int) -> int:
         self.output.pass_markup()

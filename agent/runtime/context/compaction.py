@@ -60,7 +60,9 @@ class Compactor:
         """Before each request. Raises ModelError if that cannot be made to fit."""
         conversation = self._conversation
         tokens = conversation.tokens()
-        facts = await self.models.ask_facts(model) if tokens > _SMALLEST_WINDOW else self.models.facts(model)
+        facts = (
+            await self.models.fetch_facts(model) if tokens > _SMALLEST_WINDOW else self.models.facts(model)
+        )
         window, fixed_tokens = facts.window, conversation.fixed_size // _MOST_BYTES_PER_TOKEN
         if window and window // 2 < fixed_tokens:
             detail = "Shorten AGENTS.md and its like, or choose a model with a larger window."
@@ -98,7 +100,7 @@ class Compactor:
         before, messages = conversation.tokens(), conversation.messages()
         if not any(isinstance(message, Reply) for message in messages):
             return "There is nothing to compact."
-        window = (await self.models.ask_facts(model)).window
+        window = (await self.models.fetch_facts(model)).window
         room = self._room(compaction_threshold(window)) if window else 8 * _MOST_SUMMARY_BYTES
         entry = Compacted(method="summary", reason="You asked for it.", attachment_bytes=room // 8)
         summary = await self._summary(entry, model, room, focus)

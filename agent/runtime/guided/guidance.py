@@ -123,7 +123,7 @@ class Guidance:
         if not has_schemas or (model.provider.is_hosted and not model.provider.local):
             return None
 
-        facts = await self._models.ask_facts(model)
+        facts = await self._models.fetch_facts(model)
         can_constrain = model.provider.local if facts.constrains_output is None else facts.constrains_output
         if not can_constrain:
             return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from agent.base.errors import ModelError
 from agent.models.interface import Delta
-from agent.models.text_calls.reply import MarkupFilter
+from agent.models.text_calls.markup_filter import MarkupFilter
 from agent.models.wrapper import ModelWrapper
 from agent.runtime.guided.past_calls import is_repeat
 from agent.runtime.guided.schema import reply_schema
@@ -54,7 +54,7 @@ class GuidedModel(ModelWrapper):
                     if isinstance(item, Reply):
                         deltas, reply = thinking.finish(item)
                     else:
-                        deltas = thinking.pass_on(item)
+                        deltas = thinking.feed(item)
                     for delta in deltas:
                         yield reader.feed(delta)
         except ModelError as error:

@@ -10,7 +10,7 @@ from agent.config.providers import through_litellm
 from agent.config.settings import Settings
 from agent.config.tables.gateway import holds_token
 from agent.config.tables.jobs import DELIVERY_SECRET
-from agent.models.catalogue import Catalogue
+from agent.models.catalogue import ModelCatalogue
 from agent.runtime.toolbox.gate_context import GateContext
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Options
@@ -29,7 +29,7 @@ class WorkspaceFactory:
     home: Home
     environ: Mapping[str, str]
     processes: ProcessSupervisor
-    catalogue: Catalogue
+    catalogue: ModelCatalogue
     ledger: Ledger
     sandboxed_commands: SandboxedCommands
     plugin_backends: Mapping[str, MakeLink]
@@ -88,6 +88,6 @@ class WorkspaceFactory:
         models = (*settings.named_models(), options.model or "script")
         named = {model.removeprefix("litellm/").partition("/")[0] for model in models}
         for name in named - {"script"}:
-            providers.append(self.catalogue.provider(name, settings) or through_litellm(name))
+            providers.append(self.catalogue.find_provider(name, settings) or through_litellm(name))
 
         return [variable for provider in providers for variable in provider.key_variables]

@@ -63,7 +63,9 @@ async def pack_kit(machine: Machine, models: Collection[str], hidden: tuple[Path
     settings = (await host.settings()).settings
     variables = {name: host.environ.get(name, "") for name in _VARIABLES}
     for model in {*models, *settings.named_models()}:
-        provider = None if is_scripted(model) else host.catalogue.provider(model.partition("/")[0], settings)
+        provider = (
+            None if is_scripted(model) else host.catalogue.find_provider(model.partition("/")[0], settings)
+        )
         if provider:
             variables |= await host.catalogue.key_environment(provider)
 

@@ -116,7 +116,7 @@ def default_jobs(host: Host, settings: Settings, model: str | None) -> int:
     """Attempts that share a local server wait for each other, and spend their time budgets waiting."""
     if model is None:
         return _DEFAULT_JOBS
-    provider = host.catalogue.provider(model.partition("/")[0], settings)
+    provider = host.catalogue.find_provider(model.partition("/")[0], settings)
     return 1 if provider and provider.local else _DEFAULT_JOBS
 
 
@@ -124,7 +124,7 @@ async def _default_usd(host: Host, settings: Settings, name: str | None) -> floa
     """A server of the user's own that has no prices is taken to be free, unless they ask for a budget."""
     if name is None:
         return _DEFAULT_USD
-    provider = host.catalogue.provider(name.partition("/")[0], settings)
+    provider = host.catalogue.find_provider(name.partition("/")[0], settings)
     if provider is None or provider.is_hosted or provider.local:
         return _DEFAULT_USD
     model = await host.catalogue.open(name, settings, Path.cwd())

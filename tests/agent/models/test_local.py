@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from agent.models.sidecars.fetch_gguf import choose
+from agent.models.sidecars.fetch_gguf import choose_files
 from sessions.ledger.values import Text
 from tests.rig.hub import REPOSITORY, hub
 from tests.rig.machine import eventually, is_running, pids_in
@@ -90,7 +90,7 @@ async def test_what_keeps_a_server_from_starting_is_named(
 def test_the_usual_size_is_chosen_with_all_its_parts():
     names = ["mmproj-Q4_K_M.gguf", "m-Q8_0.gguf", *(f"big/m-q4_k_m-0000{n}-of-00002.gguf" for n in (2, 1))]
 
-    assert (choose(names, "Q4_K_M"), choose(names, "q8"), choose(names, "Q2")) == (
+    assert (choose_files(names, "Q4_K_M"), choose_files(names, "q8"), choose_files(names, "Q2")) == (
         names[:1:-1],
         names[1:2],
         [],

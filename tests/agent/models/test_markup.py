@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from agent.models.interface import Delta
 from agent.models.text_calls import markers
-from agent.models.text_calls.reply import MarkupFilter
+from agent.models.text_calls.markup_filter import MarkupFilter
 from agent.transcript.messages import SIGNED_REASONING_KEY
 from agent.transcript.reply_errors import unreadable_call_reason
 from sessions.ledger.entries import Reply
@@ -251,7 +251,7 @@ class Read:
 
     def __init__(self, pieces, tools=TOOLS, **fields):
         markup = MarkupFilter(tools)
-        deltas = [delta for piece in pieces for delta in markup.pass_on(Delta(piece))]
+        deltas = [delta for piece in pieces for delta in markup.feed(Delta(piece))]
         self.shown_early = "".join(delta.text for delta in deltas)
         rest, self.reply = markup.finish(Reply(model="m", text="".join(pieces), **fields))
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from agent.models.http.error_classification import classify, error_in, status_of, window_named_in
+from agent.models.http.error_bodies import error_in_event, status_of_stream_error
+from agent.models.http.error_classification import classify_error, window_named_in
 from agent.transcript import events
 from sessions.ledger.entries import Compacted
 from tests.rig.model_server import Refusal, Verbatim, delta
@@ -69,7 +70,7 @@ async def test_an_error_ends_a_reply_however_the_stream_frames_it(agent, model, 
     ],
 )
 def test_other_servers_words_for_the_same_failures(status, message, failure, window):
-    assert (classify(status, message), window_named_in(message)) == (failure, window)
+    assert (classify_error(status, message), window_named_in(message)) == (failure, window)
 
 
 @pytest.mark.parametrize(
@@ -82,11 +83,11 @@ def test_other_servers_words_for_the_same_failures(status, message, failure, win
     ],
 )
 def test_an_error_in_a_stream_has_the_status_that_it_names(error, status):
-    assert status_of(error) == status
+    assert status_of_stream_error(error) == status
 
 
 def test_an_event_whose_code_means_success_is_no_error():
-    assert error_in({"code": 0, "message": "Success", "usage": {}}) is None
+    assert error_in_event({"code": 0, "message": "Success", "usage": {}}) is None
 
 
 @pytest.mark.parametrize(

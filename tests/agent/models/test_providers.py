@@ -10,10 +10,11 @@ from agent.base.errors import BadRequestError, ConfigError
 from agent.config.model_facts import Facts, Rates
 from agent.config.providers import known_providers
 from agent.host.host import Host
-from agent.models.formats.gemini import Gemini
-from agent.models.formats.openai_responses import Responses
-from agent.models.http.error_classification import classify, retry_after, window_named_in
-from agent.models.published_facts import catalogued, from_listing
+from agent.models.formats.gemini import GeminiModel
+from agent.models.formats.openai_responses import OpenAIResponsesModel
+from agent.models.http.error_classification import classify_error, window_named_in
+from agent.models.http.retryable_statuses import retry_delay_s
+from agent.models.published_facts import facts_from_listing, facts_from_litellm
 from agent.transcript import events
 from sessions.ledger.values import Usage
 from tests.rig.machine import environment
@@ -144,14 +145,14 @@ def catalogue_entry(provider, model):
 def test_the_catalogue_gives_what_its_whole_file_holds():
     whole = whole_catalogue()
     for provider, model, key in [("openai", "gpt-5.5", "gpt-5.5"), ("xai", "grok-4.7", "xai/grok-4.7")]:
-        facts = catalogued(provider, model)
+        facts = facts_from_litellm(provider, model)
         assert (facts.window, facts.rates[0].input) == (
             whole[key]["max_input_tokens"],
             whole[key]["input_cost_per_token"],
         )
         assert facts.rates[1].above >= 200_000
-    assert catalogued("groq", "gpt-5.5") == catalogued("openai", "metadata") == Facts()
-    assert catalogued("chatgpt", "gpt-5.5").rates is None
+    assert facts_from_litellm("groq", "gpt-5.5") == facts_from_litellm("openai", "metadata") == Facts()
+    assert facts_from_litellm("chatgpt", "gpt-5.5").rates is None
 
 
 def test_the_catalogue_says_that_each_default_model_calls_tools():
@@ -168,10 +169,10 @@ def test_the_catalogue_says_that_each_default_model_calls_tools():
 async def test_the_default_models_of_openai_and_gemini_need_no_litellm(tmp_path):
     async with Host(environment(tmp_path) | {"OPENAI_API_KEY": "key", "GEMINI_API_KEY": "key"}) as host:
         settings = (await host.settings()).settings
-        names = await host.catalogue.choices(settings)
+        names = await host.catalogue.models_to_offer(settings)
         opened = [await host.catalogue.open(name, settings, tmp_path) for name in names]
 
-    assert [type(model) for model in opened] == [Responses, Gemini]
+    assert [type(model) for model in opened] == [OpenAIResponsesModel, GeminiModel]
 
 
 def test_a_price_counts_the_cache_and_the_tier():
@@ -183,7 +184,7 @@ def test_a_price_counts_the_cache_and_the_tier():
     assert facts.priced(usage.model_copy(update={"cost_usd": 7})).cost_usd == 7
     assert (
         Facts().priced(usage).cost_usd
-        is from_listing({"pricing": {"prompt": "-1", "completion": "-1"}}).rates
+        is facts_from_listing({"pricing": {"prompt": "-1", "completion": "-1"}}).rates
         is None
     )
 
@@ -280,7 +281,7 @@ async def test_a_local_server_that_cuts_the_prompt_is_noticed(using, model):
     ],
 )
 def test_failures_are_told_apart(status, detail, failure, window):
-    assert (classify(status, detail), window_named_in(detail)) == (failure, window)
+    assert (classify_error(status, detail), window_named_in(detail)) == (failure, window)
 
 
 def test_a_wait_is_read_in_each_of_its_forms():
@@ -290,5 +291,5 @@ def test_a_wait_is_read_in_each_of_its_forms():
         {"retry-after": "Mon, 01 Jan 2001 00:00:00 GMT"},
         {"retry-after": "nan"},
     ]
-    assert [retry_after(each, "") for each in headers] == [2, 2, 0, None]
-    assert retry_after({}, "{'retryDelay': '41s'}") == 41
+    assert [retry_delay_s(each, "") for each in headers] == [2, 2, 0, None]
+    assert retry_delay_s({}, "{'retryDelay': '41s'}") == 41

@@ -12,7 +12,7 @@ import pytest_asyncio
 
 from agent.base.errors import ModelError
 from agent.host.host import Host
-from agent.models.formats.base import WiredModel
+from agent.models.formats.base import HttpModel
 from agent.transcript.conversation import well_formed_call
 from agent.transcript.messages import ModelRequest, ToolMessage, UserMessage
 from sessions.ledger.entries import Reply
@@ -68,13 +68,13 @@ async def shared_host(tmp_path_factory):
 def assemblies(monkeypatch):
     """A reply does not keep the provider's word for its ending, so that is read where it is put together."""
     seen = []
-    exchange = WiredModel.exchange
+    exchange = HttpModel.exchange
 
     def watched(self, path, body, assembly, format_name):
         seen.append(assembly)
         return exchange(self, path, body, assembly, format_name)
 
-    monkeypatch.setattr(WiredModel, "exchange", watched)
+    monkeypatch.setattr(HttpModel, "exchange", watched)
     return seen
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from agent.base.errors import ModelError
 from agent.host.host import Host
-from agent.models.http.connection import Connection
+from agent.models.http.connection import ModelConnection
 from tests.rig.host import Driver, User
 from tests.rig.machine import free_port
 from tests.rig.model_server import say
@@ -124,7 +124,7 @@ async def test_only_a_get_is_sent_again_when_the_server_hangs_up(plain_site):
         raise ConnectionAbortedError
 
     async with make_client() as client:
-        connection = Connection(client, ModelError, is_hosted=True)
+        connection = ModelConnection(client, ModelError, is_hosted=True)
         plain_site.pages["/"] = hang_up_once
         async with connection.request("GET", f"{plain_site.url}/", {}, None) as response:
             assert await response.aread() == b"here"
@@ -138,7 +138,9 @@ async def post(url, environ=None):
     with patch.dict(os.environ, environ or {}):
         async with (
             make_client() as client,
-            Connection(client, ModelError, is_hosted=True).request("POST", url, KEYS, b"code") as response,
+            ModelConnection(client, ModelError, is_hosted=True).request(
+                "POST", url, KEYS, b"code"
+            ) as response,
         ):
             return await response.aread()
 

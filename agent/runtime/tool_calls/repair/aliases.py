@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from agent.models.text_calls.literals import UnreadableError, parse_value
+from agent.models.text_calls.literals import UnreadableCallError, parse_value
 
 _TOOLS = {
     "read_file": ("read", "view_file", "open_file", "ls", "list_dir", "list_directory"),
@@ -171,7 +171,7 @@ def _command_line(command: Any) -> Any:
     """Codex takes a program and its arguments as a list."""
     words = command
     if isinstance(command, str) and re.match(r'\["[^"\s]+"\s*,', command):
-        with suppress(UnreadableError):
+        with suppress(UnreadableCallError):
             words = parse_value(command)
     if not isinstance(words, list) or not words or not all(isinstance(word, str) for word in words):
         return command

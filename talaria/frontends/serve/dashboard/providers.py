@@ -52,7 +52,7 @@ class Providers:
         offered = [name for name, each in catalogue.providers(settings).items() if each.is_offered]
         rows: list[object] = []
         for name in dict.fromkeys([*named, *latest, *settings.providers, *offered]):
-            if provider := catalogue.provider(name, settings):
+            if provider := catalogue.find_provider(name, settings):
                 has_key = await asyncio.to_thread(self.host.credentials.has, name, provider.key_variables)
                 rows.append(
                     {
@@ -74,7 +74,7 @@ class Providers:
     async def check(self, asked: Named) -> object:
         """The request that `talaria doctor` makes."""
         settings = (await self.host.settings()).settings
-        if (provider := self.host.catalogue.provider(asked.id, settings)) is None:
+        if (provider := self.host.catalogue.find_provider(asked.id, settings)) is None:
             raise BadRequestError(f"There is no provider {asked.id[:60]!r}.")
         model = _model_to_try(provider, self._named(settings), await self._latest(settings))
         try:
@@ -89,7 +89,7 @@ class Providers:
         return asdict(found)
 
     async def _first_served(self, provider: Provider) -> str:
-        listed = await (await self.host.catalogue.endpoint(provider)).models()
+        listed = await (await self.host.catalogue.endpoint(provider)).list_models()
         if name := next((name for name in listed if "embed" not in name.lower()), None):
             return f"{provider.name}/{name}"
         raise ModelError(f"{provider.name} lists no chat model. Load one there, and check again.")
@@ -111,7 +111,7 @@ class Providers:
         return latest
 
     def _provider_of(self, model: str, settings: Settings) -> str | None:
-        provider = self.host.catalogue.provider(model.partition("/")[0], settings)
+        provider = self.host.catalogue.find_provider(model.partition("/")[0], settings)
         return provider.name if provider else None
 
 

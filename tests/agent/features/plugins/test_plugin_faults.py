@@ -80,7 +80,7 @@ async def test_one_projects_provider_does_not_redirect_anothers(host, in_project
         assert (await in_project(name, provider(name, "/other"))).user.notices() == [
             "The plugin mine is skipped"
         ]
-        assert host.catalogue.provider(name, first.session.settings).base_url == model.url
+        assert host.catalogue.find_provider(name, first.session.settings).base_url == model.url
 
 
 async def test_a_projects_memory_provider_serves_no_other_project(

@@ -8,8 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from agent.models.interface import Delta
+from agent.models.text_calls.markdown_tracker import Quoting
 from agent.models.text_calls.markers import CALL_TAGS
-from agent.models.text_calls.quoting import Quoting
 from agent.models.text_calls.splitter import Splitter
 from agent.transcript.messages import SIGNED_REASONING_KEY
 from agent.transcript.reply_errors import MISCALL_KEY, OMISSION_KEY
@@ -25,7 +25,7 @@ class MarkupFilter:
         self._splitter = Splitter(tools)
         self._streamed: list[str] = []
 
-    def pass_on(self, delta: Delta) -> list[Delta]:
+    def feed(self, delta: Delta) -> list[Delta]:
         """Returns at least one, which is empty while all is held back."""
         if not delta.text:
             return [delta]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from agent.models.text_calls.literals import UnreadableError, parse_value
+from agent.models.text_calls.literals import UnreadableCallError, parse_value
 from agent.models.text_calls.markers import BAR, MINIMAX_PREFIX
 
 MAX_TAGS_IN_VALUE = 1_000
@@ -55,7 +55,7 @@ def read_tagged_arguments(text: str, start: int, parameters: Collection[str]) ->
     while not (end := _match(_CALL_END, text, position)):
         style, opener = _opener_at(text, position)
         if opener["key"] in arguments:
-            raise UnreadableError(f"it gives {opener['key']} twice")
+            raise UnreadableCallError(f"it gives {opener['key']} twice")
         missing = set(parameters) - {*arguments, opener["key"]}
         value_end, position = _find_value_end(text, opener.end(), style, missing)
         arguments[opener["key"]] = _value_of(text[opener.end() : value_end], opener, style)
@@ -75,11 +75,11 @@ def read_nested_arguments(text: str, start: int) -> tuple[Any, int]:
 
         name, children = open_elements.pop()
         if name != tag[2]:
-            raise UnreadableError(f"the value of {name[:100]} is not closed")
+            raise UnreadableCallError(f"the value of {name[:100]} is not closed")
         if not open_elements:
             return dict(children), position
         open_elements[-1][1].append((name, _nested_value(children) if children else content))
-    raise UnreadableError("it is not closed")
+    raise UnreadableCallError("it is not closed")
 
 
 def _nested_value(children: list[tuple[str, Any]]) -> Any:
@@ -96,7 +96,7 @@ def _opener_at(text: str, position: int) -> tuple[_Style, re.Match[str]]:
     for style in _STYLES:
         if opener := _match(style.opener, text, position):
             return style, opener
-    raise UnreadableError("a parameter or the end of the call is missing")
+    raise UnreadableCallError("a parameter or the end of the call is missing")
 
 
 def _find_value_end(text: str, start: int, style: _Style, missing: Collection[str]) -> tuple[int, int]:
@@ -119,7 +119,7 @@ def _find_value_end(text: str, start: int, style: _Style, missing: Collection[st
             end = tag
 
     if next(tags, None):
-        raise UnreadableError(f"a value holds over {MAX_TAGS_IN_VALUE:,} of the call's own tags")
+        raise UnreadableCallError(f"a value holds over {MAX_TAGS_IN_VALUE:,} of the call's own tags")
     return end.span() if end else _find_unbalanced_end(text, start, style, missing)
 
 
@@ -133,7 +133,7 @@ def _find_unbalanced_end(text: str, start: int, style: _Style, missing: Collecti
             break
         if tag["end"] or tag["key"] in missing:
             return tag.start(), tag.start()
-    raise UnreadableError("a value is not closed")
+    raise UnreadableCallError("a value is not closed")
 
 
 def _value_of(source: str, opener: re.Match[str], style: _Style) -> Any:

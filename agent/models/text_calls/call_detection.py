@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from itertools import product
 
 from agent.models.text_calls import markers
-from agent.models.text_calls.literals import UnreadableError
-from agent.models.text_calls.reader import ARGUMENT_KEYS, read_calls
+from agent.models.text_calls.call_reader import ARGUMENT_KEYS, read_calls
+from agent.models.text_calls.literals import UnreadableCallError
 from sessions.ledger.values import ToolSpec
 
 MAX_LOOKAHEAD_CHARS = 1_000
@@ -78,7 +78,7 @@ def ends_in_bare_call(rest: str, tools: Sequence[ToolSpec]) -> bool:
         return False
     try:
         _, end = read_calls(rest, 0, tools)
-    except UnreadableError:
+    except UnreadableCallError:
         return True
     return not rest[end:].strip()
 
@@ -103,7 +103,7 @@ def _sentence_goes_on(line: str, tools: Sequence[ToolSpec]) -> bool:
     """Whether words follow the markup on its line, as in "Qwen writes <tool_call>…</tool_call> for that"."""
     try:
         _, end = read_calls(line, 0, tools)
-    except UnreadableError:
+    except UnreadableCallError:
         markup, _, rest = line.rpartition(">")
         is_closed = f"{markup}>".endswith(("</function>", *markers.CALL_CLOSERS))
         names_tool = any(tool.name in line for tool in tools)

@@ -8,10 +8,10 @@ them is looked at, and only when it is whole.
 import re
 from collections.abc import Iterator, Sequence
 
-from agent.models.text_calls.literals import UnreadableError, bracket_end
+from agent.models.text_calls.call_detection import may_become
+from agent.models.text_calls.literals import UnreadableCallError, bracket_end
+from agent.models.text_calls.markdown_tracker import Quoting
 from agent.models.text_calls.markers import any_of
-from agent.models.text_calls.mentions import may_become
-from agent.models.text_calls.quoting import Quoting
 from sessions.ledger.values import ToolSpec
 
 _HARMONY_STARTS = ("analysis", "commentary", "to=functions.", "assistantanalysis", "assistantcommentary")
@@ -85,7 +85,7 @@ def _with_result_tag(arguments_and_rest: str) -> str:
     """In harmony a call ends the reply, so a model that goes on is making up the result."""
     try:
         end = bracket_end(arguments_and_rest, 0)
-    except UnreadableError:
+    except UnreadableCallError:
         return arguments_and_rest  # the reader reports it
 
     arguments, rest = arguments_and_rest[:end], arguments_and_rest[end:]
@@ -115,7 +115,7 @@ def _tag_functionary(text: str, names: Sequence[str]) -> str | None:
 def _has_words_after_json(text: str, start: int) -> bool:
     try:
         rest = text[bracket_end(text, start) :].lstrip()
-    except UnreadableError:
+    except UnreadableCallError:
         return False  # the reader reports it
     return bool(rest) and not rest.startswith(">>>")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.models.text_calls import markers
 from agent.models.text_calls.literals import (
-    UnreadableError,
+    UnreadableCallError,
     bracket_end,
     dump_arguments,
     parse_gemma_object,
@@ -14,7 +14,12 @@ from agent.models.text_calls.literals import (
     parse_value,
 )
 from agent.models.text_calls.markers import BAR, any_of
-from agent.models.text_calls.tagged import NAMESPACE, SUFFIX, read_nested_arguments, read_tagged_arguments
+from agent.models.text_calls.tagged_arguments import (
+    NAMESPACE,
+    SUFFIX,
+    read_nested_arguments,
+    read_tagged_arguments,
+)
 from sessions.ledger.values import ToolCall, ToolSpec
 
 MAX_CALLS = 1_000
@@ -57,16 +62,16 @@ def read_calls(text: str, start: int, tools: Sequence[ToolSpec]) -> tuple[list[T
     reader = _Reader(text, start, tools)
     try:
         calls = [ToolCall(id="", name=name, arguments=dump_arguments(given)) for name, given in reader.read()]
-    except UnreadableError:
+    except UnreadableCallError:
         raise
     except (ValueError, RecursionError) as error:
-        raise UnreadableError("a value is too large or nested too deeply") from error
+        raise UnreadableCallError("a value is too large or nested too deeply") from error
     return calls, reader.position
 
 
 def check_call_count(count: int) -> None:
     if count > MAX_CALLS:
-        raise UnreadableError(f"the reply makes over {MAX_CALLS:,} calls")
+        raise UnreadableCallError(f"the reply makes over {MAX_CALLS:,} calls")
 
 
 class _Reader:
@@ -94,7 +99,7 @@ class _Reader:
         if self._take(r"[,;]?\s*(?=\{|[\w.]+\()"):
             return True
         if self._sees(r'[]},"]') and not self._sees(re.escape(markers.MINIMAX_PREFIX)):
-            raise UnreadableError("its brackets or quotes do not match")
+            raise UnreadableCallError("its brackets or quotes do not match")
 
         while self._take(_CLOSER):
             pass
@@ -127,7 +132,7 @@ class _Reader:
 
         function = self._take(_NAME)
         if function is None:
-            raise UnreadableError("it names no tool")
+            raise UnreadableCallError("it names no tool")
         if self._sees(r"\("):
             return [*parse_python_calls(function["name"] + self._take_brackets())]
         self._take(_AFTER_NAME)
@@ -137,7 +142,7 @@ class _Reader:
     def _read_message(self, header: str) -> list[_NamedArguments]:
         recipient = markers.RECIPIENT.search(header)
         if recipient is None:
-            raise UnreadableError("it names no tool")
+            raise UnreadableCallError("it names no tool")
         name = recipient[1].removeprefix("functions.")
 
         if self._take(_OPENER) and (function := self._take(_FUNCTION)):  # Muse names the tool a second time
@@ -178,13 +183,13 @@ class _Reader:
 def _calls_in(value: Any) -> list[_NamedArguments]:
     items = value if isinstance(value, list) else [value]
     if not items:
-        raise UnreadableError("it names no tool")
+        raise UnreadableCallError("it names no tool")
     return [_call_in(item) for item in items]
 
 
 def _call_in(item: Any) -> _NamedArguments:
     if not isinstance(item, dict):
-        raise UnreadableError("it is not a JSON object")
+        raise UnreadableCallError("it is not a JSON object")
     if isinstance(item.get("function"), dict):  # as Chat Completions has it
         return _call_in(item["function"])
 
@@ -193,7 +198,7 @@ def _call_in(item: Any) -> _NamedArguments:
         match list(item.items()):
             case [(name, dict() as arguments)] if name not in ARGUMENT_KEYS:  # Apertus
                 return _name_in(name), arguments
-        raise UnreadableError("it names no tool")
+        raise UnreadableCallError("it names no tool")
 
     name = _name_in(item[name_key])
     others = {key: value for key, value in item.items() if key != name_key}
@@ -201,11 +206,11 @@ def _call_in(item: Any) -> _NamedArguments:
     if arguments_key is None:
         return name, others
     if others.keys() - {arguments_key, *_IDLE_KEYS}:
-        raise UnreadableError(f"some of its arguments are outside of {arguments_key!r}")
+        raise UnreadableCallError(f"some of its arguments are outside of {arguments_key!r}")
     return name, others[arguments_key] or {}
 
 
 def _name_in(written: str) -> str:
     if not written.strip():
-        raise UnreadableError("it names no tool")
+        raise UnreadableCallError("it names no tool")
     return written.encode(errors="replace").decode()
