@@ -89,7 +89,7 @@ class ScriptedModel:
     async def prepare(self, tell: Notify) -> None:
         """It needs nothing."""
 
-    async def ask_facts(self) -> Facts:
+    async def fetch_facts(self) -> Facts:
         return self.facts
 
 

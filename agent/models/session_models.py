@@ -91,7 +91,7 @@ class SessionModels:
             self._latest = (basis, corrected.over(facts) if corrected else facts)
         return self._latest[1]
 
-    async def ask_facts(self, model: Model, wait_s: float | None = None) -> Facts:
+    async def fetch_facts(self, model: Model, wait_s: float | None = None) -> Facts:
         """As `facts`, once the model's server has been asked, if that could tell anything new."""
         asks = self._asks.setdefault(model.name, [])
         if model.provider.is_hosted and model.facts.window and model.facts.rates:

@@ -92,7 +92,7 @@ class HttpModel:
     async def prepare(self, tell: Notify) -> None:
         """The server is not ours to start."""
 
-    async def ask_facts(self) -> Facts:
+    async def fetch_facts(self) -> Facts:
         try:
             listed = await self.endpoint.list_models(self.provider.windows_path)
         except ModelError as error:

@@ -30,7 +30,7 @@ class Ollama(HttpModel):
     otherwise: ChatCompletionsModel | None = None  # for an address that turns out to serve only that
     _described: dict[str, Facts] = field(default_factory=dict, compare=False)
 
-    async def ask_facts(self) -> Facts:
+    async def fetch_facts(self) -> Facts:
         try:
             return await self._describe()
         except ModelError as error:

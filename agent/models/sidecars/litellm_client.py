@@ -54,7 +54,7 @@ async def serve_litellm(provider: str, environ: Mapping[str, str], sidecar: Side
 class ThroughLiteLLM(ChatCompletionsModel):
     route: str = ""  # LiteLLM's name for the model
 
-    async def ask_facts(self) -> Facts:
+    async def fetch_facts(self) -> Facts:
         return Facts()
 
     def assembly(self) -> ChatReplyBuilder:

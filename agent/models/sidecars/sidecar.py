@@ -136,7 +136,7 @@ class SidecarModel:
                 async for item in items:
                     yield item
 
-    async def ask_facts(self) -> Facts:
+    async def fetch_facts(self) -> Facts:
         try:
             with self.sidecar.request() as url:
                 return await self.at(url).fetch_facts()

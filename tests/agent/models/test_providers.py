@@ -116,7 +116,7 @@ async def test_providers_go_by_their_aliases_and_models_by_their_roles(start, co
 
     assert (ending.entries[-2].model, "max_tokens" in model.requests[0]) == ("lab/big", True)
     settings = (await host.settings()).settings
-    assert [host.catalogue.provider(n, settings).name for n in ("copilot", "cerebras")] == [
+    assert [host.catalogue.find_provider(n, settings).name for n in ("copilot", "cerebras")] == [
         "github_copilot",
         "cerebras",
     ]

@@ -6,10 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from agent.models.text_calls.call_reader import ARGUMENT_KEYS
-from agent.models.text_calls.literals import UnreadableCallError
-from agent.models.text_calls.literals import parse_value
-from agent.runtime.tool_calls.repair.aliases import normalize_name
-from agent.runtime.tool_calls.repair.aliases import resolve_parameter_aliases
+from agent.models.text_calls.literals import UnreadableCallError, parse_value
+from agent.runtime.tool_calls.repair.aliases import normalize_name, resolve_parameter_aliases
 
 _MAX_WRAPPINGS = 4
 _WORDS = {"true": True, "false": False}
