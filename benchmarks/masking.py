@@ -46,7 +46,7 @@ def measure(roots: list[Path], lists: bool) -> None:
     seconds = 0.0
     for path, text in (each for root in roots for each in texts_in(root)):
         began = time.process_time()
-        spans = SecretDetector().find(text, learns=True)
+        spans = SecretDetector().find(text, remember=True)
         seconds += time.process_time() - began
 
         by_line = {text.rfind("\n", 0, start) + 1: (start, end) for start, end in spans}
@@ -69,7 +69,7 @@ def measure_hostile() -> None:
         times = []
         for size in (250_000, 1_000_000):
             began = time.process_time()
-            SecretDetector().find(piece * (size // len(piece)), learns=True)
+            SecretDetector().find(piece * (size // len(piece)), remember=True)
             times.append(time.process_time() - began)
         print(f"{piece!r} repeated: {times[0]:.2f} s for 250 kB, {times[1]:.2f} s for 1 MB")
 

@@ -87,7 +87,7 @@ def edit(raw, old, new, replace_all=False):
         elif edited.count == 1:  # whatever became of the whitespace, the words are as asked
             words, gone, come = ("".join(text.split()) for text in (raw, old, new))
             assert len("".join(edited.text.split())) == len(words) - len(gone) + len(come)
-        unified_diff(raw, edited.text, most_lines=80)
+        unified_diff(raw, edited.text, max_lines=80)
 
 
 def file_bytes(data):

@@ -62,13 +62,13 @@ def changed_region(old: str, new: str) -> tuple[int, list[str], list[str]]:
     return head, before[head : len(before) - tail], after[head : len(after) - tail]
 
 
-def unified_diff(old: str, new: str, *, most_lines: int | None = None, skipped: int = 0) -> str:
+def unified_diff(old: str, new: str, *, max_lines: int | None = None, skipped: int = 0) -> str:
     """The hunks of a unified diff, without the file header. `skipped` lines come before both texts."""
     shared, before, after = changed_region(old, new)
     lines = _hunks(before, after, skipped + shared)
-    if most_lines is None:
+    if max_lines is None:
         return "\n".join(lines)
-    shown = [line[:300] for line in islice(lines, most_lines)]
+    shown = [line[:300] for line in islice(lines, max_lines)]
     rest = sum(1 for _ in lines)
     return "\n".join(shown + [f"[cut: {rest} more lines of diff]"] * bool(rest))
 

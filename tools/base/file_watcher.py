@@ -21,7 +21,7 @@ _STEP_MS, _LONGEST_BATCH_MS = 50, 500
 
 
 class FileWatcher:
-    """Watches `folders` from a thread. With `most_folders`, also those below them, the nearest first.
+    """Watches `folders` from a thread. With `max_folders`, also those below them, the nearest first.
 
     Hidden folders and those of dependencies are left out, which the system's own recursive watch cannot do.
     `changed` and `failed` are called on the event loop. `failed` comes at most once, with what is missed.
@@ -33,9 +33,9 @@ class FileWatcher:
         changed: Callable[[WatchedChanges], None],
         failed: Callable[[str], None],
         *,
-        most_folders: int = 0,
+        max_folders: int = 0,
     ) -> None:
-        self._roots, self._most_folders = list(folders), most_folders
+        self._roots, self._max_folders = list(folders), max_folders
         self._changed, self._failed = changed, failed
         self._has_failed = False
         self._outgoing: _Batches = iter(())  # a watch goes on until its successor has begun
@@ -86,7 +86,7 @@ class FileWatcher:
             for path in {*added, *(Path(name) for _, name in batch)}:
                 exists = os.path.lexists(path)
                 changes[path] = "deleted" if not exists else "created" if path in added else "changed"
-                if self._most_folders and path in added and _is_worth_watching(path) and os.path.isdir(path):
+                if self._max_folders and path in added and _is_worth_watching(path) and os.path.isdir(path):
                     new.append(path)
             if changes:
                 self._call(partial(self._changed, changes))
@@ -98,12 +98,12 @@ class FileWatcher:
     def _folders(self) -> list[Path]:
         found, waiting = list[Path](), deque(filter(os.path.isdir, self._roots))
         while waiting and not self._stop.is_set():
-            if self._most_folders and len(found) >= self._most_folders:
-                self._fail(f"only the first {self._most_folders:,} folders are watched")
+            if self._max_folders and len(found) >= self._max_folders:
+                self._fail(f"only the first {self._max_folders:,} folders are watched")
                 break
             if os.access(folder := waiting.popleft(), os.R_OK):
                 found.append(folder)
-                waiting += filter(_is_worth_watching, _listing(folder, True) if self._most_folders else ())
+                waiting += filter(_is_worth_watching, _listing(folder, True) if self._max_folders else ())
         return found
 
     def _fail(self, why: str) -> None:

@@ -28,10 +28,10 @@ async def prepare_save(
     summary: str,
     *,
     line: int | None,
-    known: bool,
+    model_has_seen: bool,
     caution: str = "",
 ) -> ToolAction:
-    """The action that writes `raw`. `known` says that the model has seen this version of the file."""
+    """The action that writes `raw`. `model_has_seen` says that the model has seen this version of the file."""
     data = document.encoding_for(raw).encode(raw)  # fail before the user is asked, not after
 
     unread = line is not None and context.documents.first_unread_line(document)
@@ -45,7 +45,7 @@ async def prepare_save(
             saved, remarks = await context.documents.save(document, raw)
         if saved.content is not None and saved.content != data:
             await context.checkpoints.replaced(context.call_id, document.path, data, saved.content)
-        if known:
+        if model_has_seen:
             context.documents.mark_seen(saved, range(0) if unread else None)
         remarks = f"{kept}\n{remarks}".strip()
         return ToolOutcome(f"{summary}\n{remarks}".strip(), display=remarks.partition("\n")[0].rstrip(":"))

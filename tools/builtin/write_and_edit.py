@@ -71,7 +71,14 @@ async def _prepare_write(call: WriteFile, context: ToolContext) -> ToolAction:
         raw = with_endings(raw.removeprefix("\ufeff"), dominant_line_ending(document.raw))
     verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
     return await prepare_save(
-        context, document, raw, f"{verb} {name}", f"{done} {name}.", line=None, known=True, caution=caution
+        context,
+        document,
+        raw,
+        f"{verb} {name}",
+        f"{done} {name}.",
+        line=None,
+        model_has_seen=True,
+        caution=caution,
     )
 
 
@@ -107,7 +114,7 @@ async def _prepare_edit(call: EditFile, context: ToolContext) -> ToolAction:
         f"Edit {name}",
         summary,
         line=results[0].line,
-        known=changed is False,
+        model_has_seen=changed is False,
         caution=caution,
     )
 

@@ -396,7 +396,7 @@ def _digest(text: str | None) -> bytes:
 def _remarks(saved: TextDocument, raw: str, data: bytes) -> str:
     remarks = []
     if (saved.text or "") not in (with_newlines(raw), f"{with_newlines(raw)}\n"):
-        difference = unified_diff(with_newlines(raw), saved.text or "", most_lines=80)
+        difference = unified_diff(with_newlines(raw), saved.text or "", max_lines=80)
         remarks.append(f"The editor reformatted the file as it was written:\n{difference}")
     elif saved.text == with_newlines(raw) and saved.comparison.state == "same" and saved.data != data:
         remarks.append("The editor saved the file with other line endings or another encoding.")

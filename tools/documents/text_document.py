@@ -58,7 +58,7 @@ class TextDocument:
             return "[This is the disk's text. The editor did not show its own.]"
         if self.comparison.state in ("same", "stale"):
             return ""
-        difference = unified_diff(self.comparison.disk or "", self.comparison.buffer or "", most_lines=40)
+        difference = unified_diff(self.comparison.disk or "", self.comparison.buffer or "", max_lines=40)
         if self.comparison.lines_only_on_disk():
             lead = (
                 "This is the editor's text, which is either unsaved or behind the disk. Commands see the disk"

@@ -61,7 +61,7 @@ class Pool:
 
         roots = self.launcher.workspace.folders.roots
         self._watcher = self._watcher or FileWatcher(
-            roots, self._changed, failed, most_folders=_MOST_WATCHED_FOLDERS
+            roots, self._changed, failed, max_folders=_MOST_WATCHED_FOLDERS
         )
 
     def _changed(self, changes: WatchedChanges) -> None:

@@ -114,7 +114,7 @@ def _applied(server: Server, raw: str, edits: list[TextEdit]) -> str:
 
 async def _writing(context: ToolContext, document: TextDocument, raw: str, line: int) -> ToolAction:
     is_known = context.documents.changed_since_seen(document) is False
-    return await prepare_save(context, document, raw, "", "", line=line, known=is_known)
+    return await prepare_save(context, document, raw, "", "", line=line, model_has_seen=is_known)
 
 
 async def _all_or_none(

@@ -71,10 +71,10 @@ class SecretDetector:
         self.add_variables(pairs_in(text))
         self._add_found(text)
 
-    def find(self, text: str, *, learns: bool = False) -> list[Span]:
-        """Where the secrets are, in order. With `learns`, those that it finds are remembered."""
+    def find(self, text: str, *, remember: bool = False) -> list[Span]:
+        """Where the secrets are, in order. With `remember`, those that it finds are remembered."""
         guessed = _search(text, _guesses)
-        if learns:
+        if remember:
             self._learn(text[start:end] for start, end in guessed)
         return merge_spans([*guessed, *self._find_declared(text), *_search(text, self._learned.find)])
 

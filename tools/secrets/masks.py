@@ -37,11 +37,11 @@ class Masker:
 
     def secrets_in(self, text: str) -> dict[str, str]:
         """The values, by their masks' ids."""
-        values = [text[start:end] for start, end in self.detector.find(text, learns=True)]
+        values = [text[start:end] for start, end in self.detector.find(text, remember=True)]
         return {self.mask_id(value): value for value in values}
 
     def mask(self, text: str) -> str:
-        return replace_spans(text, self.detector.find(text, learns=True), self._mask_value)
+        return replace_spans(text, self.detector.find(text, remember=True), self._mask_value)
 
     def masked_spans(self, text: str) -> list[Span]:
         """Where the model sees masks."""

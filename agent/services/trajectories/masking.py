@@ -25,9 +25,9 @@ def scrubbed(document: Json, shared: SecretDetector) -> Json:
         _mask_dotenv_call(call, result, detector)
 
     def learn(text: str, key: str) -> str:
-        detector.find(text, learns=True)
+        detector.find(text, remember=True)
         if key and len(text) < 500:
-            detector.find(f'{key}: "{text}"', learns=True)
+            detector.find(f'{key}: "{text}"', remember=True)
         return _mask_attached_dotenv(mask_dotenv(text, detector, "none"), detector)
 
     def mask(text: str, key: str) -> str:

@@ -82,4 +82,4 @@ def _difference(change: Change, store: Store) -> str:
         return " (binary)"
     if old_text == new_text:
         return " (encoding or line endings)" if before and after else ""
-    return "\n" + fenced(unified_diff(old_text, new_text, most_lines=_MOST_DIFF_LINES), "diff")
+    return "\n" + fenced(unified_diff(old_text, new_text, max_lines=_MOST_DIFF_LINES), "diff")

@@ -186,7 +186,7 @@ async def test_the_watcher_follows_new_folders_and_skips_dependencies(project):
         (folder / "a.py").write_text("x")
 
     changes, failures = await seen(
-        project, act, lambda c, _: any(p.name == "a.py" for p in c), most_folders=999
+        project, act, lambda c, _: any(p.name == "a.py" for p in c), max_folders=999
     )
 
     assert project / "node_modules" / "x.js" not in changes
@@ -204,7 +204,7 @@ async def test_a_change_made_while_a_new_folder_gets_its_watch_is_not_lost(proje
 
     monkeypatch.setattr(FileWatcher, "_folders", meanwhile)
     changes = {}
-    watcher = FileWatcher([project], changes.update, print, most_folders=9)
+    watcher = FileWatcher([project], changes.update, print, max_folders=9)
     try:
         async with asyncio.timeout(PATIENCE_S):
             while not changes:
@@ -221,7 +221,7 @@ async def test_a_huge_tree_is_watched_in_part_and_that_is_said(project):
     for number in range(30):
         (project / str(number)).mkdir()
 
-    _, failures = await seen(project, (project / "a.py").touch, lambda changes, _: changes, most_folders=10)
+    _, failures = await seen(project, (project / "a.py").touch, lambda changes, _: changes, max_folders=10)
 
     assert failures == ["only the first 10 folders are watched"]
 
