@@ -27,7 +27,7 @@ PROGRAMS = {"pyright": "pyright-langserver", "typescript": "typescript-language-
 
 @pytest.fixture
 async def agent(server, env, configure, component, project, start, monkeypatch):
-    monkeypatch.setattr("agent.features.language.feature._ROUND_S", 60)
+    monkeypatch.setattr("agent.features.language.feature._WAIT_BUDGET_S", 60)
     del env["TALARIA_USE_LANGUAGE_SERVERS"]
     others = {"ruff", "ty", "basedpyright", "pyright"} - {server}
     lines = [f"language_servers.{name}.enabled = false" for name in others]

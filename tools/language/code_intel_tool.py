@@ -1,4 +1,4 @@
-"""The code_intel tool."""
+"""The code_intel tool, by which the model asks a language server about a symbol or has it renamed."""
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -12,24 +12,30 @@ from pydantic import Field, PositiveInt, model_validator
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
-from tools.language.edit_review import Review
-from tools.language.messages import Lines, Place, ServerError, Symbol, parse, path_of
-from tools.language.new_diagnostics import until_settled
-from tools.language.pool import MOST_BYTES, Pool, current_texts
-from tools.language.rename import renaming
-from tools.language.server import Server
+from tools.language.diagnostics import wait_for_analysis
+from tools.language.edit_review import EditReview
+from tools.language.file_texts import MAX_FILE_BYTES, current_texts
+from tools.language.messages import LanguageServerError, LspLocation, LspSymbol, parse_answer, path_from_uri
+from tools.language.pool import LanguageServerPool
+from tools.language.positions import LineIndex
+from tools.language.rename import prepare_rename
+from tools.language.server import LanguageServer
 from tools.policy.effects import Read
 from tools.workspace.interface import SearchQuery
 
-_MOST_SHOWN, _LINE_CHARS = 200, 200
-_MOST_HITS, _MOST_OPENED = 5_000, 50
-_ABILITIES = {
+_MAX_RESULT_LINES = 200
+_MAX_LINE_CHARS = 200
+_MAX_SEARCH_HITS = 5_000
+_MAX_OPENED_FILES = 50
+_CAPABILITY_BY_ACTION = {
     "definition": "definitionProvider",
     "references": "referencesProvider",
     "symbols": "documentSymbolProvider",
     "hover": "hoverProvider",
     "rename": "renameProvider",
 }
+
+_Target = dict[str, Any]  # The parameters of a request that name a document and a position in it.
 
 
 class CodeIntel(Parameters):
@@ -41,7 +47,7 @@ class CodeIntel(Parameters):
     new_name: str | None = Field(None, pattern=r"^\S+$")
 
     @model_validator(mode="after")
-    def _complete(self) -> Self:
+    def _check_required_fields(self) -> Self:
         if self.action != "symbols" and not (self.line and self.symbol):
             raise ValueError(f"{self.action} needs line and symbol")
         if (self.action == "rename") != bool(self.new_name):
@@ -49,20 +55,20 @@ class CodeIntel(Parameters):
         return self
 
 
-def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
+def code_intel_tool(get_pool: Callable[[], LanguageServerPool], review: EditReview) -> Tool[CodeIntel]:
     async def prepare(call: CodeIntel, context: ToolContext) -> ToolAction:
         path = await context.workspace.locate(call.path)
-        inquiry = _Inquiry(call, path, context, pool(), review.in_view())
-        name = context.workspace.folders.display_name(path)
+        query = _SymbolQuery(call, path, context, get_pool(), review.active_paths())
         if call.new_name:
-            review.old_names[call.new_name] = _own_name(call)
-            return await inquiry.rename()
-        title = (
-            f"Look up {call.action} of {call.symbol[:100]}" if call.symbol else f"List the symbols of {name}"
-        )
-        return ToolAction(
-            ToolCard(title, "search", (FileLocation(str(path), call.line),)), (Read(path),), inquiry.answer
-        )
+            review.old_names[call.new_name] = _unqualified_name(call)
+            return await query.prepare_rename()
+
+        if call.symbol:
+            title = f"Look up {call.action} of {call.symbol[:100]}"
+        else:
+            title = f"List the symbols of {context.workspace.folders.display_name(path)}"
+        card = ToolCard(title, "search", (FileLocation(str(path), call.line),))
+        return ToolAction(card, (Read(path),), query.answer)
 
     return Tool(
         "code_intel",
@@ -75,151 +81,221 @@ def intel_tool(pool: Callable[[], Pool], review: Review) -> Tool[CodeIntel]:
 
 
 @dataclass(frozen=True)
-class _Inquiry:
+class _SymbolQuery:
+    """Carries out one call of the tool."""
+
     call: CodeIntel
     path: Path
     context: ToolContext
-    pool: Pool
-    in_view: Sequence[Path]
+    pool: LanguageServerPool
+    active_paths: Sequence[Path]  # Recently used and unsaved files, which the server is sent too.
 
-    async def rename(self) -> ToolAction:
-        raw = (await self.context.documents.open_to_change(self.path)).raw
-        async with self._asking(raw) as (server, where):
-            mentions = await self._show_mentions(server)
-            old, new = self.call.symbol or "", self.call.new_name or ""
-            return await renaming(server, where, old, new, mentions, self.context)
+    async def prepare_rename(self) -> ToolAction:
+        document = await self.context.documents.open_to_change(self.path)
+        async with self._ready_server(document.raw) as (server, target):
+            mentioning_paths = await self._open_mentioning_files(server)
+            old_name = self.call.symbol or ""
+            new_name = self.call.new_name or ""
+            return await prepare_rename(server, target, old_name, new_name, mentioning_paths, self.context)
 
     async def answer(self) -> ToolOutcome:
-        async with self._asking((await self.context.documents.open(self.path)).text) as (server, where):
+        """Carry out any action but a rename."""
+        document = await self.context.documents.open(self.path)
+        async with self._ready_server(document.text) as (server, target):
             if self.call.action == "symbols":
-                lines = await self._symbols(server, where)
+                lines = await self._list_symbols(server, target)
             elif self.call.action == "hover":
-                lines = await self._hover(server, where)
+                lines = await self._hover(server, target)
             else:
-                if self.call.action == "references":
-                    await self._show_mentions(server)
-                    where["context"] = {"includeDeclaration": True}
-                answer = await server.ask(f"textDocument/{self.call.action}", where)
-                lines = await self._quoted(parse(Place, answer))
-        cut = [f"[and {len(lines) - _MOST_SHOWN:,} more]"] * (len(lines) > _MOST_SHOWN)
-        return ToolOutcome("\n".join(lines[:_MOST_SHOWN] + cut) or f"{server.recipe.name} found nothing.")
+                lines = await self._find_locations(server, target)
+
+        shown = lines[:_MAX_RESULT_LINES]
+        if len(lines) > _MAX_RESULT_LINES:
+            shown.append(f"[and {len(lines) - _MAX_RESULT_LINES:,} more]")
+        return ToolOutcome("\n".join(shown) or f"{server.spec.name} found nothing.")
 
     @asynccontextmanager
-    async def _asking(self, text: str | None) -> AsyncIterator[tuple[Server, dict[str, Any]]]:
-        """A server that has the latest texts, and the parameters that point it at the symbol."""
-        if text is None or len(text) > MOST_BYTES:
-            fault = "does not exist" if text is None else "is too large for a language server"
-            raise ToolError(f"{self._name(self.path)} {fault}. Use search instead.")
-        line = (self.call.line or 1) - 1
-        column = None if self.call.action == "symbols" else _column(self.call, Lines(text)[line])
-        server = await self._server()
-        async with server.using():
-            self.pool.catch_up(server)
-            others = await current_texts(filter(server.handles, self.in_view), self.context.documents)
-            server.show({**others, self.path: text})
-            await server.ping()  # by when it has said what it is busy with
-            await server.until_idle()
-            position = {} if column is None else {"position": server.lines(text).position(line, column)}
-            yield server, {"textDocument": {"uri": self.path.as_uri()}, **position}
+    async def _ready_server(self, text: str | None) -> AsyncIterator[tuple[LanguageServer, _Target]]:
+        """Lock a server, send it the latest texts, and yield it with the parameters that locate the symbol.
 
-    async def _show_mentions(self, server: Server) -> list[Path]:
-        """The files that have the name. Without a project file, a server knows only those that are open."""
-        workspace, name = self.context.workspace, _own_name(self.call)
+        `text` is that of the file that the call names.
+        """
+        if text is None or len(text) > MAX_FILE_BYTES:
+            problem = "does not exist" if text is None else "is too large for a language server"
+            raise ToolError(f"{self._display_name(self.path)} {problem}. Use search instead.")
+        line = (self.call.line or 1) - 1
+        column = None if self.call.action == "symbols" else _symbol_column(self.call, LineIndex(text)[line])
+
+        server = await self._choose_server()
+        async with server.locked():
+            self.pool.send_pending_changes(server)
+            others = await current_texts(filter(server.handles, self.active_paths), self.context.documents)
+            server.set_open_documents({**others, self.path: text})
+            await server.ping()  # By the time it answers, it has announced any work that it has begun.
+            await server.wait_until_idle()
+
+            target: _Target = {"textDocument": {"uri": self.path.as_uri()}}
+            if column is not None:
+                target["position"] = server.line_index(text).position(line, column)
+            yield server, target
+
+    async def _open_mentioning_files(self, server: LanguageServer) -> list[Path]:
+        """Send the server the files in which the symbol's name occurs, and return their paths.
+
+        Without a project file, a server knows only the files that are open.
+        """
+        workspace = self.context.workspace
+        name = _unqualified_name(self.call)
         pattern = rf"\b{name}\b" if name.isidentifier() else re.escape(name)
-        glob = f"*{{{','.join(server.recipe.languages)}}}"
-        hits = (await workspace.search(SearchQuery(workspace.folders.cwd, pattern, glob, _MOST_HITS))).hits
-        paths = list(filter(self._may_show, dict.fromkeys(hit.path for hit in hits)))
-        server.show(await current_texts(paths[:_MOST_OPENED], self.context.documents) | server.texts)
-        await until_settled(server)
+        glob = "*{" + ",".join(server.spec.languages) + "}"
+        found = await workspace.search(SearchQuery(workspace.folders.cwd, pattern, glob, _MAX_SEARCH_HITS))
+        distinct_paths = dict.fromkeys(hit.path for hit in found.hits)
+        paths = [path for path in distinct_paths if self._may_show(path)]
+
+        texts = await current_texts(paths[:_MAX_OPENED_FILES], self.context.documents)
+        server.set_open_documents(texts | server.open_documents)
+        await wait_for_analysis(server)
         return paths
 
-    async def _server(self) -> Server:
-        self.pool.look_again()
+    async def _choose_server(self) -> LanguageServer:
+        """Return the file's first server that starts and supports the action. Raises ToolError."""
+        self.pool.retry_missing_servers()
         servers = self.pool.servers_for(self.path)
         for server in servers:
-            with suppress(ServerError):
-                async with server.using():
-                    if server.inbox.abilities.get(_ABILITIES[self.call.action]) not in (None, False):
+            with suppress(LanguageServerError):
+                async with server.locked():
+                    if server.state.supports(_CAPABILITY_BY_ACTION[self.call.action]):
                         return server
-        if faults := [server.fault for server in servers if server.fault and not server.is_missing]:
-            raise ToolError(f"{faults[0]} Use search instead.")
-        kind = f"{self.path.suffix or self.path.name} files"
-        programs = [r.command[0] for server in servers if server.is_missing for r in server.recipes]
-        if not any(r.is_configured for server in servers if server.is_missing for r in server.recipes):
-            install = f"Install {programs[0]}, or name" if programs else "Name"
-            remedy = f"{install} one under [language_servers] in config.toml."
-            self.pool.launcher.tell(f"No language server can look into {kind}", remedy)
-        raise ToolError(f"No language server here offers {self.call.action} for {kind}. Use search instead.")
 
-    async def _symbols(self, server: Server, where: dict[str, Any]) -> list[str]:
-        from tools.language.connection import kind_of_symbol  # a running server has loaded it
+        for server in servers:
+            if server.stop_reason and not server.is_missing:
+                raise ToolError(f"{server.stop_reason} Use search instead.")
+        files = f"{self.path.suffix or self.path.name} files"
+        self._suggest_installing(servers, files)
+        raise ToolError(f"No language server here offers {self.call.action} for {files}. Use search instead.")
+
+    def _suggest_installing(self, servers: Sequence[LanguageServer], files: str) -> None:
+        """Tell the user how to get a server for `files`, which is a phrase such as ".go files"."""
+        missing = [spec for server in servers if server.is_missing for spec in server.candidates]
+        if any(spec.is_configured for spec in missing):
+            return  # The launcher has warned that a configured server was not found.
+        lead = f"Install {missing[0].command[0]}, or name" if missing else "Name"
+        remedy = f"{lead} one under [language_servers] in config.toml."
+        self.pool.launcher.warn(f"No language server can look into {files}", remedy)
+
+    async def _list_symbols(self, server: LanguageServer, target: _Target) -> list[str]:
+        """Outline the file, or search the project if the call names a symbol."""
+        from tools.language.connection import symbol_kind_name  # The running server has imported it already.
 
         if not self.call.symbol:
-            symbols = parse(Symbol, await server.ask("textDocument/documentSymbol", where))
-            return list(_outline(symbols, kind_of_symbol, ""))
+            answer = await server.request("textDocument/documentSymbol", target)
+            return list(_outline(parse_answer(LspSymbol, answer), symbol_kind_name))
+
         lines = []
-        for symbol in parse(Symbol, await server.ask("workspace/symbol", {"query": self.call.symbol})):
-            if symbol.location and (path := await self._path(symbol.location)) and self._may_show(path):
-                place = f"{self._name(path)}:{_line(symbol.location)}"
-                lines.append(f"{place}: {kind_of_symbol(symbol.kind)} {symbol.name}")
+        answer = await server.request("workspace/symbol", {"query": self.call.symbol})
+        for symbol in parse_answer(LspSymbol, answer):
+            if symbol.location is None:
+                continue
+            path = await self._resolve_uri(symbol.location.uri)
+            if path and self._may_show(path):
+                place = f"{self._display_name(path)}:{_line_number(symbol.location)}"
+                lines.append(f"{place}: {symbol_kind_name(symbol.kind)} {symbol.name}")
         return lines
 
-    async def _hover(self, server: Server, where: dict[str, Any]) -> list[str]:
-        """It quotes the definition, and so is shown only if that may be read."""
-        if server.inbox.abilities.get("definitionProvider") not in (None, False):
-            for place in parse(Place, await server.ask("textDocument/definition", where)):
-                if (path := await self._path(place)) and not self._may_show(path):
-                    return [f"It is defined at {self._name(path)}:{_line(place)}. Use read_file to see that."]
-        answer = await server.ask("textDocument/hover", where)
-        contents = answer.get("contents") if isinstance(answer, dict) else None
-        parts = filter(None, contents if isinstance(contents, list) else [contents])
-        return (
-            "\n".join(str(p.get("value") if isinstance(p, dict) else p) for p in parts).strip().splitlines()
-        )
+    async def _hover(self, server: LanguageServer, target: _Target) -> list[str]:
+        """Return the symbol's type and documentation.
 
-    async def _quoted(self, places: list[Place]) -> list[str]:
-        paths = {uri: await self._path(place) for uri, place in {p.uri: p for p in places}.items()}
-        found = sorted({(path, _line(place)) for place in places if (path := paths[place.uri])})
-        shown = filter(self._may_show, {path for path, _ in found[:_MOST_SHOWN]})
-        texts = {
-            p: Lines(text or "") for p, text in (await current_texts(shown, self.context.documents)).items()
-        }
-        return [
-            f"{self._name(path)}:{line}"
-            + (f": {texts[path][line - 1].strip()[:_LINE_CHARS]}" if path in texts else "")
-            for path, line in found
-        ]
+        That text quotes the definition, so it is given only if the agent may read the file that has it.
+        """
+        if server.state.supports("definitionProvider"):
+            answer = await server.request("textDocument/definition", target)
+            for location in parse_answer(LspLocation, answer):
+                path = await self._resolve_uri(location.uri)
+                if path and not self._may_show(path):
+                    place = f"{self._display_name(path)}:{_line_number(location)}"
+                    return [f"It is defined at {place}. Use read_file to see that."]
+        return _hover_text(await server.request("textDocument/hover", target)).splitlines()
 
-    async def _path(self, place: Place) -> Path | None:
-        return await self.context.workspace.locate(str(path)) if (path := path_of(place.uri)) else None
+    async def _find_locations(self, server: LanguageServer, target: _Target) -> list[str]:
+        """List the symbol's definitions or its references, as the call asks."""
+        if self.call.action == "references":
+            await self._open_mentioning_files(server)
+            target = {**target, "context": {"includeDeclaration": True}}
+        answer = await server.request(f"textDocument/{self.call.action}", target)
+        return await self._quote_locations(parse_answer(LspLocation, answer))
+
+    async def _quote_locations(self, locations: list[LspLocation]) -> list[str]:
+        """Return "path:line" for each location, with the text of that line if the agent may read it."""
+        uris = dict.fromkeys(location.uri for location in locations)
+        path_by_uri = {uri: await self._resolve_uri(uri) for uri in uris}
+        distinct_places = set()
+        for location in locations:
+            if path := path_by_uri[location.uri]:
+                distinct_places.add((path, _line_number(location)))
+        places = sorted(distinct_places)
+
+        listed_paths = {path for path, _ in places[:_MAX_RESULT_LINES]}
+        texts = await current_texts(filter(self._may_show, listed_paths), self.context.documents)
+        lines_by_path = {path: LineIndex(text or "") for path, text in texts.items()}
+
+        rows = []
+        for path, number in places:
+            row = f"{self._display_name(path)}:{number}"
+            if path in lines_by_path:
+                source_line = lines_by_path[path][number - 1].strip()
+                row += f": {source_line[:_MAX_LINE_CHARS]}"
+            rows.append(row)
+        return rows
+
+    async def _resolve_uri(self, uri: str) -> Path | None:
+        path = path_from_uri(uri)
+        return await self.context.workspace.locate(str(path)) if path else None
 
     def _may_show(self, path: Path) -> bool:
+        """Whether the model may see the file's text without a further decision by the gate."""
         return path == self.path or self.context.documents.may_read_unasked(path)
 
-    def _name(self, path: Path) -> str:
+    def _display_name(self, path: Path) -> str:
         return self.context.workspace.folders.display_name(path)
 
 
-def _column(call: CodeIntel, line: str) -> int:
-    """Of a name such as `a.b`, that of its last part."""
+def _symbol_column(call: CodeIntel, line: str) -> int:
+    """Find where in `line` the call's symbol begins. For a name such as `a.b`, find its last part."""
     name = call.symbol or ""
-    ends = [match.end() for match in re.finditer(rf"(?<![\w$]){re.escape(name)}(?![\w$])", line)]
-    if len(ends) < (call.occurrence or 1):
-        raise ToolError(f"Line {call.line} has {name} {len(ends)} times. It reads: {line[:_LINE_CHARS]}")
+    whole_name = rf"(?<![\w$]){re.escape(name)}(?![\w$])"  # It must not be part of a longer identifier.
+    ends = [match.end() for match in re.finditer(whole_name, line)]
+    occurrence = call.occurrence or 1
+    if len(ends) < occurrence:
+        raise ToolError(f"Line {call.line} has {name} {len(ends)} times. It reads: {line[:_MAX_LINE_CHARS]}")
     if len(ends) > 1 and call.action == "rename" and not call.occurrence:
         raise ToolError(f"Line {call.line} has {name} {len(ends)} times. Say which with occurrence.")
-    return ends[(call.occurrence or 1) - 1] - len(_own_name(call))
+    return ends[occurrence - 1] - len(_unqualified_name(call))
 
 
-def _own_name(call: CodeIntel) -> str:
+def _unqualified_name(call: CodeIntel) -> str:
+    """Return `b` for a symbol such as `a.b`, `a::b` or `a->b`."""
     return re.split(r"\.|::|->", call.symbol or "")[-1]
 
 
-def _line(place: Place | Symbol) -> int:
-    return place.range.start.line + 1 if place.range else 1
+def _line_number(item: LspLocation | LspSymbol) -> int:
+    """Return the line, counted from 1, on which the item begins."""
+    return item.range.start.line + 1 if item.range else 1
 
 
-def _outline(symbols: list[Symbol], kind_of: Callable[[int], str], indent: str) -> Iterator[str]:
-    for symbol in sorted(symbols, key=lambda symbol: _line(symbol.location or symbol)):
-        yield f"{indent}{_line(symbol.location or symbol)}: {kind_of(symbol.kind)} {symbol.name}"
-        yield from _outline(symbol.children or [], kind_of, f"{indent}  ")
+def _hover_text(answer: Any) -> str:
+    """Join the contents of a hover: a string, an object with a "value", or a list of those."""
+    contents = answer.get("contents") if isinstance(answer, dict) else None
+    parts = contents if isinstance(contents, list) else [contents]
+    texts = [str(part.get("value") if isinstance(part, dict) else part) for part in parts if part]
+    return "\n".join(texts).strip()
+
+
+def _outline(symbols: list[LspSymbol], kind_name: Callable[[int], str], indent: str = "") -> Iterator[str]:
+    """Yield a line for each symbol, in the order of the file, with its children indented below it."""
+
+    def line_of(symbol: LspSymbol) -> int:
+        return _line_number(symbol.location or symbol)
+
+    for symbol in sorted(symbols, key=line_of):
+        yield f"{indent}{line_of(symbol)}: {kind_name(symbol.kind)} {symbol.name}"
+        yield from _outline(symbol.children or [], kind_name, f"{indent}  ")

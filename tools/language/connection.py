@@ -1,4 +1,4 @@
-"""JSON-RPC with one server, by way of pygls. This is slow to import."""
+"""JSON-RPC with one language server, by way of pygls. This module is slow to import."""
 
 import asyncio
 import logging
@@ -17,61 +17,74 @@ from tools.workspace.interface import Input
 
 log = logging.getLogger(__name__)
 
-_WORTH_A_RETRY = (types.LSPErrorCodes.ContentModified, types.LSPErrorCodes.ServerCancelled)
+_RETRYABLE_CODES = (types.LSPErrorCodes.ContentModified, types.LSPErrorCodes.ServerCancelled)
 _RETRY_WAIT_S = 0.1
+_MAX_ERROR_CHARS = 500
 
-Listener = Callable[[str, Any], Any]  # given a method and its parameters, it returns any answer
+# It is given the method and parameters of a server's message, and returns the answer if that is a request.
+MessageHandler = Callable[[str, Any], Any]
 
 
-class _PlainProtocol(JsonRPCProtocol):
-    """Leaves the contents as JSON.
+class _PlainJsonProtocol(JsonRPCProtocol):
+    """Leaves the contents of messages as plain JSON, and sends them all to one handler.
 
     lsprotocol's types refuse what some servers send, such as ruff's capabilities. pygls then drops the
     message, and the request waits for ever.
     """
 
-    listener: Listener
+    handle_message: MessageHandler
 
     def structure_message(self, data: dict[str, Any]) -> Any:
-        if "jsonrpc" not in data:
+        if "jsonrpc" not in data:  # pygls calls this for every JSON object, the nested ones included.
             return data
         if "method" in data and "id" in data:
             return JsonRPCRequestMessage(data["id"], data["method"], self.VERSION, data.get("params"))
         if "method" in data:
             return JsonRPCNotification(data["method"], self.VERSION, data.get("params"))
         if error := data.get("error"):
-            fault = types.ResponseError(code=error.get("code", 0), message=str(error.get("message")))
-            return types.ResponseErrorMessage(id=data.get("id"), error=fault)
+            details = types.ResponseError(code=error.get("code", 0), message=str(error.get("message")))
+            return types.ResponseErrorMessage(id=data.get("id"), error=details)
         return JsonRPCResponseMessage(data["id"], self.VERSION, data.get("result"))
 
     def _get_handler(self, feature_name: str) -> Callable[[Any], Any]:
-        return lambda parameters: self.listener(feature_name, parameters or {})
+        """Override a private method, since pygls has no public way to handle every method.
+
+        For that reason pyproject.toml bounds the version of pygls.
+        """
+        return lambda parameters: self.handle_message(feature_name, parameters or {})
 
 
-class _Writer:
-    def __init__(self, feed: Input) -> None:
-        self._feed = feed
+class _StdinWriter:
+    """Lets pygls write to the queue that feeds a process's standard input."""
+
+    def __init__(self, stdin: Input) -> None:
+        self._stdin = stdin
 
     def write(self, data: bytes) -> None:
-        self._feed.put_nowait(data)
+        self._stdin.put_nowait(data)
 
     def close(self) -> None:
-        self._feed.put_nowait(None)
+        self._stdin.put_nowait(None)
 
 
-class Connection:
-    def __init__(self, listener: Listener, output: asyncio.StreamReader, feed: Input) -> None:
-        """Making one blocks for a while."""
-        logging.getLogger("pygls").setLevel(logging.WARNING)  # or the log holds every file that is sent
-        protocol = JsonRPCClient(_PlainProtocol).protocol
-        assert isinstance(protocol, _PlainProtocol)
-        protocol.listener = listener
-        protocol.set_writer(_Writer(feed))
-        self._protocol, self._output = protocol, output
+class LspConnection:
+    """A connection over a server's standard streams. Creating one blocks for a while."""
+
+    def __init__(self, handle_message: MessageHandler, stdout: asyncio.StreamReader, stdin: Input) -> None:
+        # At lower levels, pygls logs the text of every file that is sent.
+        logging.getLogger("pygls").setLevel(logging.WARNING)
+
+        protocol = JsonRPCClient(_PlainJsonProtocol).protocol
+        assert isinstance(protocol, _PlainJsonProtocol)
+        protocol.handle_message = handle_message
+        protocol.set_writer(_StdinWriter(stdin))
+        self._protocol = protocol
+        self._stdout = stdout
 
     async def listen(self) -> None:
+        """Handle the server's messages until its output ends or cannot be read."""
         try:
-            await run_async(threading.Event(), self._output, self._protocol, log)
+            await run_async(threading.Event(), self._stdout, self._protocol, log)
         except (ValueError, EOFError) as error:
             log.warning("A language server's output cannot be read: %s", error)
 
@@ -79,15 +92,17 @@ class Connection:
         self._protocol.notify(method, parameters)
 
     async def request(self, method: str, parameters: Any) -> Any:
-        """It has no time limit of its own."""
+        """Send a request, and send it again whenever the server says to. The caller must limit the time."""
         while True:
             try:
                 return await self._protocol.send_request_async(method, parameters)
             except JsonRpcException as error:
-                if error.code not in _WORTH_A_RETRY:
-                    raise DeclinedRequestError(f"The language server says: {error.message[:500]}") from error
+                if error.code not in _RETRYABLE_CODES:
+                    message = error.message[:_MAX_ERROR_CHARS]
+                    raise DeclinedRequestError(f"The language server says: {message}") from error
             await asyncio.sleep(_RETRY_WAIT_S)
 
 
-def kind_of_symbol(number: int) -> str:
+def symbol_kind_name(number: int) -> str:
+    """Return the name, such as "function", for one of the protocol's numbered kinds of symbol."""
     return next((kind.name.lower() for kind in types.SymbolKind if kind.value == number), "symbol")

@@ -1,116 +1,142 @@
-"""Has servers look at a session's edits in the background, and collects what they find."""
+"""Has language servers check a session's edits in the background, and collects the errors that they find."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tools.documents.documents import Documents
-from tools.language.messages import ServerError
-from tools.language.new_diagnostics import Problem, Texts, Verdict, introduced, judge
-from tools.language.pool import Pool, current_texts
-from tools.language.server import Server
+from tools.language.diagnostics import CodeProblem
+from tools.language.file_texts import FileTexts, current_texts
+from tools.language.messages import LanguageServerError
+from tools.language.new_diagnostics import ProblemBaseline, introduced_problems, take_baseline
+from tools.language.pool import LanguageServerPool
+from tools.language.server import LanguageServer
 
 log = logging.getLogger(__name__)
 
-_MOST_RECENT = 12
+CheckTask = asyncio.Task[list[CodeProblem]]
+
+_MAX_RECENT_PATHS = 12
 
 
 @dataclass
-class _Check:
-    before: Texts  # every file as it was before the first edit that has not been reported on
-    after: Texts = field(init=False)  # as they were judged
-    task: asyncio.Task[list[Problem]] = field(init=False)
+class _EditCheck:
+    """One server's check of the edits that have not been reported on yet."""
+
+    before: FileTexts  # Each file as it was before the first of those edits.
+    after: FileTexts = field(init=False)  # The files as the server checked them.
+    task: CheckTask = field(init=False)
 
 
-class Review:
-    def __init__(self, documents: Callable[[], Documents]) -> None:
-        self._documents = documents
-        self._recent: list[Path] = []  # the latest last; an edit elsewhere may break them
-        self._checks: dict[Server, _Check] = {}
-        self._verdicts: dict[Server, Verdict] = {}  # on the files just before an edit
-        self.old_names: dict[str, str] = {}  # by the new; an error that only follows a rename is old
+class EditReview:
+    def __init__(self, get_documents: Callable[[], Documents]) -> None:
+        # The earlier name of each renamed symbol. An old error that now has the new name is still old.
+        self.old_names: dict[str, str] = {}
+        self._get_documents = get_documents
+        self._recent_paths: list[Path] = []  # The latest comes last.
+        self._checks: dict[LanguageServer, _EditCheck] = {}
+        self._baselines: dict[LanguageServer, ProblemBaseline] = {}
 
-    def saw(self, paths: Sequence[Path]) -> None:
-        self._recent = [*(path for path in self._recent if path not in paths), *paths][-_MOST_RECENT:]
+    def note_recent_paths(self, paths: Sequence[Path]) -> None:
+        """Remember files that the agent has just read or written, since an edit elsewhere may break them."""
+        others = [path for path in self._recent_paths if path not in paths]
+        self._recent_paths = [*others, *paths][-_MAX_RECENT_PATHS:]
 
-    def in_view(self) -> list[Path]:
-        documents = self._documents()
-        return [
-            path
-            for path in dict.fromkeys((*self._recent, *documents.unsaved_files()))
-            if documents.may_read_unasked(path)
-        ]
+    def active_paths(self) -> list[Path]:
+        """Return the recently used and the unsaved files, as far as the agent may read them."""
+        documents = self._get_documents()
+        paths = dict.fromkeys((*self._recent_paths, *documents.unsaved_files()))
+        return [path for path in paths if documents.may_read_unasked(path)]
 
-    async def look_before(self, pool: Pool, before: Texts, timeout_s: float) -> None:
-        """As far as the servers manage in time. One that fails here fails again in the check."""
+    async def take_baselines(self, pool: LanguageServerPool, before: FileTexts, timeout_s: float) -> None:
+        """Record the errors of files that are about to be edited, as far as the servers manage in time.
 
-        async def look(server: Server) -> None:
-            async with server.using():
-                pool.catch_up(server)
-                texts = await current_texts(filter(server.handles, self.in_view()), self._documents())
-                self._verdicts[server] = await judge(server, {**texts, **before})
+        Failures are ignored here, since a server that fails will fail again in the check.
+        """
 
-        self._verdicts.clear()
-        looks = [look(server) for server in _servers(pool, before) if server not in self._checks]
+        async def take_one(server: LanguageServer) -> None:
+            async with server.locked():
+                pool.send_pending_changes(server)
+                paths = filter(server.handles, self.active_paths())
+                texts = await current_texts(paths, self._get_documents())
+                self._baselines[server] = await take_baseline(server, {**texts, **before})
+
+        self._baselines.clear()
+        jobs = [take_one(server) for server in _usable_servers(pool, before) if server not in self._checks]
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*looks, return_exceptions=True), timeout_s)
+            await asyncio.wait_for(asyncio.gather(*jobs, return_exceptions=True), timeout_s)
 
-    def begin(self, pool: Pool, before: Texts) -> list[asyncio.Task[list[Problem]]]:
-        """Returns the checks that are worth waiting for. One that is already late takes this edit in."""
-        begun = []
-        for server in _servers(pool, before):
-            check = self._checks.setdefault(server, _Check({}))
+    def start_checks(self, pool: LanguageServerPool, before: FileTexts) -> list[CheckTask]:
+        """Check the files that were edited from the texts in `before`, and return the new tasks.
+
+        A check that is still running takes this edit in. It is late already, so it is not worth waiting for.
+        """
+        started = []
+        for server in _usable_servers(pool, before):
+            check = self._checks.setdefault(server, _EditCheck({}))
             is_running = bool(check.before) and not check.task.done()
-            check.before = {**{p: text for p, text in before.items() if server.handles(p)}, **check.before}
+            handled = {path: text for path, text in before.items() if server.handles(path)}
+            check.before = {**handled, **check.before}
             if not is_running:
-                check.task = asyncio.create_task(self._run(pool, server, check))
-                begun.append(check.task)
-        return begun
+                check.task = asyncio.create_task(self._run_check(pool, server, check))
+                started.append(check.task)
+        return started
 
-    async def renew(self, pool: Pool) -> None:
-        """Check again where the files have changed since errors were found, as by an undo."""
-        for check in [check for check in self._checks.values() if check.task.done() and check.task.result()]:
-            if await current_texts(check.after, self._documents()) != check.after:
-                self.begin(pool, check.before)
+    async def restart_stale_checks(self, pool: LanguageServerPool) -> None:
+        """Check again where the files have changed since errors were found, as they do in an undo."""
+        with_errors = [check for check in self._checks.values() if check.task.done() and check.task.result()]
+        for check in with_errors:
+            if await current_texts(check.after, self._get_documents()) != check.after:
+                self.start_checks(pool, check.before)
 
-    def collect(self, among: Iterable[object] | None = None) -> list[Problem]:
-        """What the finished checks found, once."""
-        done = [s for s, c in self._checks.items() if c.task.done() and (among is None or c.task in among)]
-        found = [problem for server in done for problem in self._checks.pop(server).task.result()]
+    def collect_problems(self, only: Collection[CheckTask] | None = None) -> list[CodeProblem]:
+        """Return the errors of the finished checks, or of those among `only`, and forget those checks."""
+        problems = []
+        for server, check in list(self._checks.items()):
+            if check.task.done() and (only is None or check.task in only):
+                del self._checks[server]
+                problems += check.task.result()
         if not self._checks:
             self.old_names.clear()
-        return found
+        return problems
 
-    async def close(self) -> Texts:
-        """Returns the earlier texts of the edits that were never reported on."""
-        checks, self._checks = list(self._checks.values()), {}
+    async def cancel_checks(self) -> FileTexts:
+        """Drop all checks, and return the earlier texts of the edits that were never reported on."""
+        checks = list(self._checks.values())
+        self._checks = {}
         for check in checks:
             check.task.cancel()
         await asyncio.gather(*(check.task for check in checks), return_exceptions=True)
         return {path: text for check in checks for path, text in check.before.items()}
 
-    async def _run(self, pool: Pool, server: Server, check: _Check) -> list[Problem]:
+    async def _run_check(
+        self, pool: LanguageServerPool, server: LanguageServer, check: _EditCheck
+    ) -> list[CodeProblem]:
+        """Return the errors that the edits introduced. A server that fails is stopped, and finds none."""
         try:
             while True:
-                async with server.using():
-                    pool.catch_up(server)
+                async with server.locked():
+                    pool.send_pending_changes(server)
                     before = check.before
-                    paths = filter(server.handles, (*self.in_view(), *before))
-                    check.after = await current_texts(paths, self._documents())
-                    earlier = self._verdicts.pop(server, None)
-                    found = await introduced(server, before, check.after, earlier, self.old_names)
-                if before is check.before:  # or else a later edit may have mended them
+                    paths = filter(server.handles, (*self.active_paths(), *before))
+                    check.after = await current_texts(paths, self._get_documents())
+                    baseline = self._baselines.pop(server, None)
+                    found = await introduced_problems(server, before, check.after, baseline, self.old_names)
+                # An edit that came meanwhile has replaced `check.before`, and may have mended the errors.
+                if before is check.before:
                     return found
-        except ServerError as error:
+        except LanguageServerError as error:
             server.fail(str(error))
         except Exception as error:
-            log.exception("The language server %s failed", server.recipe.name)
+            log.exception("The language server %s failed", server.spec.name)
             server.fail(f"Its answer could not be used ({type(error).__name__}: {error}).")
         return []
 
 
-def _servers(pool: Pool, paths: Iterable[Path]) -> list[Server]:
-    return list(dict.fromkeys(s for path in paths for s in pool.servers_for(path) if not s.fault))
+def _usable_servers(pool: LanguageServerPool, paths: Iterable[Path]) -> list[LanguageServer]:
+    """Return the servers that handle any of the paths and have not stopped, each once."""
+    servers = dict.fromkeys(server for path in paths for server in pool.servers_for(path))
+    return [server for server in servers if not server.stop_reason]

@@ -1,4 +1,4 @@
-"""The language servers that Talaria knows, and what the settings make of them."""
+"""The language servers that Talaria knows, and how the user's settings change or add to them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -6,23 +6,33 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, PositiveFloat
 
+# Each table maps a file extension to the protocol's language id.
 _PYTHON = {".py": "python", ".pyi": "python"}
-_SCRIPTS = {
+_TYPESCRIPT = {
     **dict.fromkeys((".ts", ".mts", ".cts"), "typescript"),
     **dict.fromkeys((".js", ".mjs", ".cjs"), "javascript"),
     ".tsx": "typescriptreact",
     ".jsx": "javascriptreact",
 }
 _C = {".c": "c", ".h": "c", **dict.fromkeys((".cc", ".cpp", ".cxx", ".hh", ".hpp"), "cpp")}
-_LANGUAGES = {**_PYTHON, **_SCRIPTS, **_C, ".rs": "rust", ".go": "go"}
+_LANGUAGE_IDS = {**_PYTHON, **_TYPESCRIPT, **_C, ".rs": "rust", ".go": "go"}
 
-_Extension = Annotated[str, AfterValidator(lambda text: f".{text.lstrip('*.').lower()}")]
+
+def _normalize_extension(text: str) -> str:
+    """Turn "PY", ".py" or "*.py" into ".py"."""
+    return f".{text.lstrip('*.').lower()}"
+
+
+_Extension = Annotated[str, AfterValidator(_normalize_extension)]
+_CommandWord = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 
 
 class LanguageServerSettings(BaseModel):
+    """A `[language_servers.NAME]` table of the settings."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
-    command: tuple[Annotated[str, Field(pattern=r"^[^\x00]+$")], ...] = ()
+    command: tuple[_CommandWord, ...] = ()
     extensions: tuple[_Extension, ...] = ()
     language: str | None = None
     options: dict[str, JsonValue] = {}
@@ -31,65 +41,78 @@ class LanguageServerSettings(BaseModel):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class LanguageServerSpec:
+    """How to start one language server, and which files it is for."""
+
     name: str
     command: tuple[str, ...]
-    languages: Mapping[str, str]  # by extension
+    languages: Mapping[str, str]  # Language ids by file extension.
     options: Mapping[str, Any] = field(default_factory=dict)
-    job: str = ""  # of those with one job, only the first that is installed runs
-    is_inert: bool = False  # it runs none of the project's code
-    is_configured: bool = False
+    group: str = ""  # Servers in one group do the same job, so only the first that is installed runs.
+    runs_project_code: bool = True
+    is_configured: bool = False  # Whether the user's settings name it.
     timeout_s: float = 60
 
 
-_BUILT_IN = (
-    Recipe("ty", ("ty", "server"), _PYTHON, job="python", is_inert=True),
-    Recipe("basedpyright", ("basedpyright-langserver", "--stdio"), _PYTHON, job="python"),
-    Recipe("pyright", ("pyright-langserver", "--stdio"), _PYTHON, job="python"),
-    Recipe("ruff", ("ruff", "server"), _PYTHON, is_inert=True),
-    Recipe(
+_BUILT_IN_SPECS = (
+    LanguageServerSpec("ty", ("ty", "server"), _PYTHON, group="python", runs_project_code=False),
+    LanguageServerSpec("basedpyright", ("basedpyright-langserver", "--stdio"), _PYTHON, group="python"),
+    LanguageServerSpec("pyright", ("pyright-langserver", "--stdio"), _PYTHON, group="python"),
+    LanguageServerSpec("ruff", ("ruff", "server"), _PYTHON, runs_project_code=False),
+    LanguageServerSpec(
         "typescript",
         ("typescript-language-server", "--stdio"),
-        _SCRIPTS,
-        # Its syntax server answers while the project loads, with what it finds in the one file.
+        _TYPESCRIPT,
+        # Its syntax server would answer while the project loads, with only what it finds in the one file.
         {"disableAutomaticTypingAcquisition": True, "tsserver": {"useSyntaxServer": "never"}},
     ),
-    Recipe("rust-analyzer", ("rust-analyzer",), {".rs": "rust"}, {"checkOnSave": False}),
-    Recipe("gopls", ("gopls",), {".go": "go"}),
-    Recipe("clangd", ("clangd",), _C),
+    LanguageServerSpec("rust-analyzer", ("rust-analyzer",), {".rs": "rust"}, {"checkOnSave": False}),
+    LanguageServerSpec("gopls", ("gopls",), {".go": "go"}),
+    LanguageServerSpec("clangd", ("clangd",), _C),
 )
+_BUILT_IN = {spec.name: spec for spec in _BUILT_IN_SPECS}
 
 
-def choices(settings: Mapping[str, LanguageServerSettings]) -> list[list[Recipe]]:
-    """For each server that may run, the recipes that could be it. Those in `settings` come first."""
-    known = {recipe.name: recipe for recipe in _BUILT_IN}
-    recipes = [_configured(name, own, known.get(name)) for name, own in settings.items() if own.enabled]
-    recipes += [recipe for recipe in _BUILT_IN if recipe.name not in settings]
-    jobs: dict[tuple[str, str], list[Recipe]] = {}
-    for recipe in recipes:
-        jobs.setdefault((recipe.job, "" if recipe.job else recipe.name), []).append(recipe)
-    return [[recipe for recipe in job if recipe.languages] for job in jobs.values()]
+def candidate_groups(settings: Mapping[str, LanguageServerSettings]) -> list[list[LanguageServerSpec]]:
+    """Return a list of candidates for each server that may run. Those in `settings` are preferred."""
+    specs = [_configured_spec(name, table) for name, table in settings.items() if table.enabled]
+    specs += [spec for spec in _BUILT_IN_SPECS if spec.name not in settings]
+
+    groups: dict[tuple[str, str], list[LanguageServerSpec]] = {}
+    for spec in specs:
+        key = ("group", spec.group) if spec.group else ("alone", spec.name)
+        candidates = groups.setdefault(key, [])
+        if spec.languages:
+            candidates.append(spec)
+    return [candidates for candidates in groups.values() if candidates]
 
 
-def incomplete(settings: Mapping[str, LanguageServerSettings]) -> list[str]:
-    """The servers of the user's own that lack a command or extensions."""
-    known = {recipe.name for recipe in _BUILT_IN}
+def incomplete_servers(settings: Mapping[str, LanguageServerSettings]) -> list[str]:
+    """Name the servers that are not built in, and whose settings lack a command or extensions."""
     return [
         name
-        for name, own in settings.items()
-        if own.enabled and name not in known and not (own.command and own.extensions)
+        for name, table in settings.items()
+        if table.enabled and name not in _BUILT_IN and not (table.command and table.extensions)
     ]
 
 
-def _configured(name: str, own: LanguageServerSettings, known: Recipe | None) -> Recipe:
-    recipe = known or Recipe(name, (), {})
-    command, extensions = own.command or recipe.command, own.extensions or tuple(recipe.languages)
+def _configured_spec(name: str, table: LanguageServerSettings) -> LanguageServerSpec:
+    """Lay the user's settings over the built-in server of that name, if there is one."""
+    base = _BUILT_IN.get(name) or LanguageServerSpec(name, (), {})
+    command = table.command or base.command
+
+    languages = {}
+    if command:
+        for extension in table.extensions or base.languages:
+            languages[extension] = table.language or _LANGUAGE_IDS.get(extension, extension[1:])
+
+    has_other_arguments = command[1:] != base.command[1:]
     return replace(
-        recipe,
+        base,
         command=command,
-        languages={each: own.language or _LANGUAGES.get(each, each[1:]) for each in extensions if command},
-        options={**recipe.options, **own.options},
-        is_inert=recipe.is_inert and command[1:] == recipe.command[1:],
+        languages=languages,
+        options={**base.options, **table.options},
+        runs_project_code=base.runs_project_code or has_other_arguments,
         is_configured=True,
-        timeout_s=own.timeout_s,
+        timeout_s=table.timeout_s,
     )

@@ -1,8 +1,6 @@
-"""What is read from a server's messages, and how its positions map to places in a text."""
+"""The parts of a language server's messages that Talaria reads, and the errors of talking to a server."""
 
 import os
-import re
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
@@ -11,120 +9,95 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt,
 
 from tools.base.errors import ToolError
 
-_CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
+
+class LanguageServerError(ToolError):
+    """A language server is not running, or gave no usable answer."""
 
 
-class ServerError(ToolError):
-    """A server is not there, or gave no usable answer."""
+class DeclinedRequestError(LanguageServerError):
+    """The server is working, but answered this request with an error."""
 
 
-class DeclinedRequestError(ServerError):
-    """It is well, and answered with an error."""
-
-
-class Shape(BaseModel):
+class LspModel(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-S = TypeVar("S", bound=Shape)
+M = TypeVar("M", bound=LspModel)
 
 
-class Position(Shape):
+class LspPosition(LspModel):
     line: NonNegativeInt
     character: NonNegativeInt
 
 
-class Range(Shape):
-    start: Position
-    end: Position
+class LspRange(LspModel):
+    start: LspPosition
+    end: LspPosition
 
 
-class Diagnostic(Shape):
-    range: Range
+class LspDiagnostic(LspModel):
+    range: LspRange
     message: str
     severity: int | None = None
     code: int | str | None = None
     source: str | None = None
 
 
-class Report(Shape):
+class DiagnosticReport(LspModel):
+    """The diagnostics of one file, whether the server published them or was asked for them."""
+
     uri: str = ""
     version: int | None = None
-    diagnostics: list[Diagnostic] = Field([], validation_alias=AliasChoices("diagnostics", "items"))
+    diagnostics: list[LspDiagnostic] = Field([], validation_alias=AliasChoices("diagnostics", "items"))
 
 
-class Place(Shape):
+class LspLocation(LspModel):
+    """The protocol's `Location` or `LocationLink`."""
+
     uri: str = Field(validation_alias=AliasChoices("uri", "targetUri"))
-    range: Range | None = Field(None, validation_alias=AliasChoices("range", "targetSelectionRange"))
+    range: LspRange | None = Field(None, validation_alias=AliasChoices("range", "targetSelectionRange"))
 
 
-class Symbol(Shape):
+class LspSymbol(LspModel):
+    """The protocol's `SymbolInformation`, which has a location, or `DocumentSymbol`, which has a range."""
+
     name: str
     kind: int
-    location: Place | None = None
-    range: Range | None = Field(None, alias="selectionRange")
-    children: list["Symbol"] | None = None
+    location: LspLocation | None = None
+    range: LspRange | None = Field(None, alias="selectionRange")
+    children: list["LspSymbol"] | None = None
 
 
-class TextEdit(Shape):
-    range: Range
+class TextEdit(LspModel):
+    range: LspRange
     text: str = Field(alias="newText")
 
 
-class DocumentEdit(Shape):
-    document: Place | None = Field(None, alias="textDocument")  # None creates, moves or deletes a file
+class DocumentEdit(LspModel):
+    # There is no document if the edit creates, moves or deletes a file.
+    document: LspLocation | None = Field(None, alias="textDocument")
     edits: list[TextEdit] = []
 
 
-class WorkspaceEdit(Shape):
+class WorkspaceEdit(LspModel):
     changes: dict[str, list[TextEdit]] | None = None
     documents: list[DocumentEdit] | None = Field(None, alias="documentChanges")
 
 
-def parse(shape: type[S], answer: Any) -> list[S]:
-    """An answer may be null, one value or a list."""
+def parse_answer(model: type[M], answer: Any) -> list[M]:
+    """Read an answer that may be null, one value or a list of values. Raises LanguageServerError."""
+    values = answer if isinstance(answer, list) else [answer]
     try:
-        return [
-            shape.model_validate(one) for one in (answer if isinstance(answer, list) else [answer]) if one
-        ]
+        return [model.model_validate(value) for value in values if value]
     except ValidationError as error:
-        raise ServerError(f"The language server sent a malformed {shape.__name__}.") from error
+        kind = model.__name__.removeprefix("Lsp")
+        raise LanguageServerError(f"The language server sent a malformed {kind}.") from error
 
 
-def path_of(uri: str) -> Path | None:
+def path_from_uri(uri: str) -> Path | None:
+    """Return the path that a `file:` URI names, or None for any other URI."""
     parts = urlsplit(uri)
     name = unquote(parts.path, errors="surrogateescape")
     if parts.scheme != "file" or "\0" in name:
         return None
     return Path(name.lstrip("/") if os.name == "nt" else name)
-
-
-def as_sent(text: str) -> str:
-    """Bytes that could not be decoded are no JSON."""
-    return re.sub("[\ud800-\udfff]", "\ufffd", text)
-
-
-class Lines:
-    """A text as a server counts in it."""
-
-    def __init__(self, text: str, encoding: str = "utf-16") -> None:
-        self._text = text
-        self._codec, self._width = _CODECS.get(encoding, _CODECS["utf-16"])
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *(ending.end() for ending in re.finditer(r"\r\n?|\n", self._text))]
-
-    def __getitem__(self, number: int) -> str:
-        return self._text[self._start(number) : self._start(number + 1)].rstrip("\r\n")
-
-    def position(self, line: int, column: int) -> dict[str, int]:
-        units = len(as_sent(self[line][:column]).encode(self._codec)) // self._width
-        return {"line": line, "character": units}
-
-    def offset(self, position: Position) -> int:
-        before = as_sent(self[position.line]).encode(self._codec)[: position.character * self._width]
-        return self._start(position.line) + len(before.decode(self._codec, "ignore"))
-
-    def _start(self, number: int) -> int:
-        return self._starts[number] if number < len(self._starts) else len(self._text)

@@ -1,95 +1,88 @@
-"""The language servers of one workspace, kept abreast of its files."""
+"""The language servers of one workspace, which are told of changes to its files."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tools.backends import local_files
-from tools.base.encoding_detection import decode_text
 from tools.base.file_watcher import FileWatcher, WatchedChanges
-from tools.base.limits import MIB
 from tools.documents.documents import Documents
-from tools.language.known_servers import LanguageServerSettings, choices
-from tools.language.messages import ServerError
-from tools.language.server import Server
-from tools.language.server_process import Launcher
+from tools.language.file_texts import current_texts
+from tools.language.known_servers import LanguageServerSettings, LanguageServerSpec, candidate_groups
+from tools.language.messages import LanguageServerError
+from tools.language.server import LanguageServer
+from tools.language.server_process import LanguageServerLauncher
 
-MOST_BYTES = 2 * MIB
-_MOST_WATCHED_FOLDERS = 2_000
+_MAX_WATCHED_FOLDERS = 2_000
 
 
-class Pool:
+class LanguageServerPool:
     def __init__(
         self,
         settings: Mapping[str, LanguageServerSettings],
-        launcher: Launcher,
-        documents: Callable[[], Documents],
+        launcher: LanguageServerLauncher,
+        get_documents: Callable[[], Documents],
     ) -> None:
-        self.launcher, self._documents = launcher, documents
-        self._servers = [Server(recipes, launcher, self._watch) for recipes in choices(settings) if recipes]
+        self.launcher = launcher
+        self._get_documents = get_documents
+        self._servers = [self._new_server(candidates) for candidates in candidate_groups(settings)]
         self._watcher: FileWatcher | None = None
-        self._untold: dict[Server, WatchedChanges] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._pending_changes: dict[LanguageServer, WatchedChanges] = {}
+        self._update_tasks: set[asyncio.Task[None]] = set()
 
-    def servers_for(self, path: Path) -> list[Server]:
+    def servers_for(self, path: Path) -> list[LanguageServer]:
         return [server for server in self._servers if server.handles(path)]
 
-    def look_again(self) -> None:
-        """A server may have been installed meanwhile."""
+    def retry_missing_servers(self) -> None:
+        """Have the servers that were not found looked for again, since they may have been installed."""
         self._servers = [
-            Server(server.recipes, self.launcher, self._watch) if server.is_missing else server
-            for server in self._servers
+            self._new_server(server.candidates) if server.is_missing else server for server in self._servers
         ]
 
-    def catch_up(self, server: Server) -> None:
-        """Tell it of the changes so far. The caller must be using it."""
-        server.tell_of(self._untold.pop(server, {}))
+    def send_pending_changes(self, server: LanguageServer) -> None:
+        """Tell a server of the file changes that it has not heard of. The caller must hold its lock."""
+        server.notify_file_changes(self._pending_changes.pop(server, {}))
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers))
         if self._watcher:
             await self._watcher.close()
-        await asyncio.gather(*self._tasks)
+        await asyncio.gather(*self._update_tasks)
 
-    def _watch(self) -> None:
-        def failed(why: str) -> None:
-            self.launcher.tell(
-                "Language servers may miss some changes to files",
-                f"In this workspace {why}. Files that the agent works on are still kept up to date.",
+    def _new_server(self, candidates: Sequence[LanguageServerSpec]) -> LanguageServer:
+        return LanguageServer(candidates, self.launcher, on_started=self._start_watching)
+
+    def _start_watching(self) -> None:
+        if self._watcher is None:
+            roots = self.launcher.workspace.folders.roots
+            self._watcher = FileWatcher(
+                roots, self._on_files_changed, self._on_watch_failed, max_folders=_MAX_WATCHED_FOLDERS
             )
 
-        roots = self.launcher.workspace.folders.roots
-        self._watcher = self._watcher or FileWatcher(
-            roots, self._changed, failed, max_folders=_MOST_WATCHED_FOLDERS
+    def _on_watch_failed(self, reason: str) -> None:
+        self.launcher.warn(
+            "Language servers may miss some changes to files",
+            f"In this workspace {reason}. Files that the agent works on are still kept up to date.",
         )
 
-    def _changed(self, changes: WatchedChanges) -> None:
-        for server in (server for server in self._servers if server.is_up):
-            if server not in self._untold:
-                self._tasks.add(task := asyncio.create_task(self._update(server)))
-                task.add_done_callback(self._tasks.discard)
-            untold = self._untold.setdefault(server, {})
-            untold |= {
-                p: kind for p, kind in changes.items() if (untold.get(p), kind) != ("created", "changed")
-            }
+    def _on_files_changed(self, changes: WatchedChanges) -> None:
+        """Queue the changes for each running server, to be sent as soon as it is free."""
+        for server in self._servers:
+            if not server.is_running:
+                continue
+            if server not in self._pending_changes:
+                task = asyncio.create_task(self._update_server(server))
+                self._update_tasks.add(task)
+                task.add_done_callback(self._update_tasks.discard)
 
-    async def _update(self, server: Server) -> None:
-        with suppress(ServerError):  # the user has been told
-            async with server.using():
-                self.catch_up(server)
-                server.show(await current_texts(server.texts, self._documents()))
+            pending = self._pending_changes.setdefault(server, {})
+            for path, kind in changes.items():
+                is_still_new = pending.get(path) == "created" and kind == "changed"
+                if not is_still_new:
+                    pending[path] = kind
 
-
-async def current_texts(paths: Iterable[Path], documents: Documents) -> dict[Path, str | None]:
-    """From the disk, or the editor's unsaved text as last seen. None for what is missing, huge or no text."""
-    wanted, unsaved = list(paths), documents.unsaved_files()
-
-    def read(path: Path) -> str | None:
-        text = None
-        with suppress(OSError):
-            if (info := local_files.file_info(path)) and info.kind == "file" and info.size <= MOST_BYTES:
-                text = decode_text(local_files.read(path, 0, -1))
-        return unsaved[path].buffer if path in unsaved and unsaved[path].disk == text else text
-
-    return await asyncio.to_thread(lambda: {path: read(path) for path in wanted})
+    async def _update_server(self, server: LanguageServer) -> None:
+        with suppress(LanguageServerError):  # The user was warned when the server stopped.
+            async with server.locked():
+                self.send_pending_changes(server)
+                server.set_open_documents(await current_texts(server.open_documents, self._get_documents()))

@@ -1,4 +1,4 @@
-"""Finds a server's program, and runs it with no more rights than it needs."""
+"""Finds a language server's program, and runs it with no more rights than it needs."""
 
 import asyncio
 import os
@@ -9,94 +9,130 @@ from pathlib import Path
 
 from tools.backends.local import LocalWorkspace
 from tools.base.errors import ToolError
-from tools.language.known_servers import Recipe
+from tools.language.known_servers import LanguageServerSpec
 from tools.process.environment import find_program
 from tools.workspace.interface import CommandExit, Confinement, Input, Sink
 from tools.workspace.path_kinds import PathClassifier
 
-_PROJECT_FOLDERS = (".venv/bin", ".venv/Scripts", "venv/bin", "node_modules/.bin")
-_MOST_LINKS = 40
-_TRUST = "Run `talaria trust` if you trust the project's authors."
+_PROJECT_BIN_FOLDERS = (".venv/bin", ".venv/Scripts", "venv/bin", "node_modules/.bin")
+_MAX_SYMLINKS = 40
+_TRUST_HINT = "Run `talaria trust` if you trust the project's authors."
 
 
 @dataclass(frozen=True)
-class Program:
-    recipe: Recipe
+class ServerCommand:
+    """The command line and environment for a server that is installed."""
+
+    spec: LanguageServerSpec
     argv: tuple[str, ...]
     env: Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Launcher:
+class LanguageServerLauncher:
     workspace: LocalWorkspace
-    places: PathClassifier
-    project: Path  # which a worktree is a copy of
+    classifier: PathClassifier
+    project: Path  # If the workspace is a worktree, this is the folder that it is a copy of.
     is_trusted: bool
-    tell: Callable[[str, str], None]  # a title and its detail
+    warn: Callable[[str, str], None]  # It shows the user a title and its detail.
 
-    async def find(self, recipes: Sequence[Recipe]) -> Program | None:
-        """The first that is installed and may run."""
+    async def find_command(self, candidates: Sequence[LanguageServerSpec]) -> ServerCommand | None:
+        """Return the command of the first candidate that is installed and may run."""
         env = await self.workspace.environment()
-        for recipe in recipes:
-            if not (program := await asyncio.to_thread(self._find, recipe, env)):
-                if recipe.is_configured:
-                    trust = f" A program in the project needs its trust. {_TRUST}" * (not self.is_trusted)
-                    self.tell(
-                        f"The language server {recipe.name} was not found",
-                        f"Install {recipe.command[0]}, or set language_servers.{recipe.name}.command.{trust}",
-                    )
-            elif self.is_trusted or recipe.is_inert or (await self.workspace.sandboxing()).name:
-                return program
-            else:
-                self.tell(
-                    f"The language server {recipe.name} was not started",
-                    f"It could run the project's code, and there is no sandbox. {_TRUST}",
-                )
+        for spec in candidates:
+            command = await asyncio.to_thread(self._installed_command, spec, env)
+            if command is None:
+                if spec.is_configured:
+                    self._warn_not_found(spec)
+                continue
+            if self._may_run_without_sandbox(spec) or (await self.workspace.sandboxing()).name:
+                return command
+            self.warn(
+                f"The language server {spec.name} was not started",
+                f"It could run the project's code, and there is no sandbox. {_TRUST_HINT}",
+            )
         return None
 
-    async def run(self, program: Program, sink: Sink, errors: Sink, feed: Input) -> CommandExit:
-        sandboxing, recipe = await self.workspace.sandboxing(), program.recipe
-        serve = partial(self.workspace.serve, program.argv, program.env, sink, errors, feed)
+    async def run(
+        self, command: ServerCommand, on_stdout: Sink, on_stderr: Sink, stdin: Input
+    ) -> CommandExit:
+        """Run the server until it exits. If there is a sandbox, the server cannot write in it."""
+        sandboxing = await self.workspace.sandboxing()
+        serve = partial(self.workspace.serve, command.argv, command.env, on_stdout, on_stderr, stdin)
         if not sandboxing.name:
             return await serve(None)
+
         confinement = Confinement(
-            self.places, can_write=False, hides_secrets=sandboxing.hides_secrets, is_long_running=True
+            self.classifier, can_write=False, hides_secrets=sandboxing.hides_secrets, is_long_running=True
         )
         try:
             return await serve(confinement)
         except ToolError as error:
-            why = "The workspace is too large to hide its secrets."
-            if not (self.is_trusted or recipe.is_inert):
-                raise ToolError(f"{why} {_TRUST}") from error
-            self.tell("Language servers can read the whole workspace", f"{why} They still have no network.")
+            reason = "The workspace is too large to hide its secrets."
+            if not self._may_run_without_sandbox(command.spec):
+                raise ToolError(f"{reason} {_TRUST_HINT}") from error
+            detail = f"{reason} They still have no network."
+            self.warn("Language servers can read the whole workspace", detail)
             return await serve(replace(confinement, hides_secrets=False))
 
-    def _find(self, recipe: Recipe, env: Mapping[str, str]) -> Program | None:
-        cwd = self.workspace.folders.cwd
-        folders = [folder for folder in env["PATH"].split(os.pathsep) if os.path.isabs(folder)]
-        if self.is_trusted:
-            folders[:0] = [str(cwd / name) for name in _PROJECT_FOLDERS if (cwd / name).is_dir()]
-        else:  # the server gets this PATH too, in which a script looks for its interpreter
-            folders = [folder for folder in folders if not self._leads_inside(Path(folder))]
-        name, *arguments = recipe.command
-        name = str(cwd / os.path.expanduser(name)) if os.path.dirname(name) else name
-        for found in filter(None, (find_program(name, folder) for folder in folders)):
-            files = [Path(found), *(cwd / word for word in arguments if os.path.isfile(cwd / word))]
-            # A built-in server's arguments name no files, whatever the project may call its own.
-            if self.is_trusted or not any(map(self._leads_inside, files[: 1 if recipe.is_inert else None])):
-                # Of a temporary folder, the sandbox keeps only what is on PATH.
-                path = os.pathsep.join(dict.fromkeys([*folders, os.path.dirname(found)]))
-                return Program(recipe, (found, *arguments), {**env, "PATH": path})
+    def _may_run_without_sandbox(self, spec: LanguageServerSpec) -> bool:
+        return self.is_trusted or not spec.runs_project_code
+
+    def _warn_not_found(self, spec: LanguageServerSpec) -> None:
+        remedy = f"Install {spec.command[0]}, or set language_servers.{spec.name}.command."
+        if not self.is_trusted:
+            remedy += f" A program in the project needs its trust. {_TRUST_HINT}"
+        self.warn(f"The language server {spec.name} was not found", remedy)
+
+    def _installed_command(self, spec: LanguageServerSpec, env: Mapping[str, str]) -> ServerCommand | None:
+        """Look for the server's program. Files of an untrusted project are passed over. This blocks."""
+        name, *arguments = spec.command
+        if os.path.dirname(name):
+            name = str(self.workspace.folders.cwd / os.path.expanduser(name))
+
+        folders = self._search_folders(env)
+        for folder in folders:
+            program = find_program(name, folder)
+            if program and (self.is_trusted or not self._uses_project_files(spec, program)):
+                # The sandbox keeps a temporary folder's programs only if that folder is on PATH.
+                path = os.pathsep.join(dict.fromkeys([*folders, os.path.dirname(program)]))
+                return ServerCommand(spec, (program, *arguments), {**env, "PATH": path})
         return None
 
-    def _leads_inside(self, path: Path) -> bool:
-        """Even a link that only passes through the project leads wherever the project likes."""
+    def _search_folders(self, env: Mapping[str, str]) -> list[str]:
+        """Return the folders in which to look for a program.
+
+        They become the server's PATH too, in which a script looks for its interpreter.
+        """
+        on_path = [folder for folder in env["PATH"].split(os.pathsep) if os.path.isabs(folder)]
+        if not self.is_trusted:
+            return [folder for folder in on_path if not self._passes_through_project(Path(folder))]
+        cwd = self.workspace.folders.cwd
+        in_project = [str(cwd / name) for name in _PROJECT_BIN_FOLDERS if (cwd / name).is_dir()]
+        return in_project + on_path
+
+    def _uses_project_files(self, spec: LanguageServerSpec, program: str) -> bool:
+        """Whether the program, or a file that its arguments name, belongs to the project."""
+        files = [Path(program)]
+        # The arguments of ty and ruff name no files, even if the project has one called "server".
+        if spec.runs_project_code:
+            cwd = self.workspace.folders.cwd
+            files += [cwd / argument for argument in spec.command[1:] if os.path.isfile(cwd / argument)]
+        return any(self._passes_through_project(file) for file in files)
+
+    def _passes_through_project(self, path: Path) -> bool:
+        """Whether resolving `path`, link by link, ever enters the project.
+
+        A link that only passes through the project still leads wherever the project's authors like.
+        """
         roots = [os.path.realpath(root) for root in (*self.workspace.folders.roots, self.project)]
-        for _ in range(_MOST_LINKS):
+        for _ in range(_MAX_SYMLINKS):
             steps = [Path(os.path.realpath(step)) for step in (path, *path.parents)]
             if any(step.is_relative_to(root) for step in steps for root in roots):
                 return True
-            if not (link := next(filter(os.path.islink, (*reversed(path.parents), path)), None)):
+
+            first_link = next(filter(os.path.islink, (*reversed(path.parents), path)), None)
+            if first_link is None:
                 return False
-            path = link.parent / os.readlink(link) / path.relative_to(link)
+            path = first_link.parent / os.readlink(first_link) / path.relative_to(first_link)
         return True

@@ -1,4 +1,4 @@
-"""Tells the model of the errors that its edits bring in, and lets it ask language servers about the code."""
+"""Tells the model of the errors that its edits introduce, and lets it ask language servers about the code."""
 
 import asyncio
 import time
@@ -15,187 +15,247 @@ from tools.backends.local import LocalWorkspace
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import ToolAction, ToolContext
-from tools.language.code_intel_tool import intel_tool
-from tools.language.edit_review import Review
-from tools.language.known_servers import incomplete
-from tools.language.new_diagnostics import Problem, Texts
-from tools.language.pool import Pool, current_texts
-from tools.language.server_process import Launcher
+from tools.language.code_intel_tool import code_intel_tool
+from tools.language.diagnostics import CodeProblem
+from tools.language.edit_review import EditReview
+from tools.language.file_texts import FileTexts, current_texts
+from tools.language.known_servers import incomplete_servers
+from tools.language.pool import LanguageServerPool
+from tools.language.server_process import LanguageServerLauncher
 from tools.policy.effects import Read, Write
 
-_ROUND_S = 0.9  # that all the edits of one reply may wait for all servers
-_MOST_CHECKED, _MOST_LISTED, _MESSAGE_CHARS = 50, 20, 300
+_WAIT_BUDGET_S = 0.9  # How long all the edits of one reply, together, may wait for the servers.
+_MAX_CHECKED_FILES = 50
+_MAX_LISTED_PROBLEMS = 20
+_MAX_MESSAGE_CHARS = 300
 
 
 class LanguageServersFeature(Feature):
+    """A subagent has an instance of its own. In its parent's workspace, it uses the parent's servers."""
+
     def __init__(self, session: FeatureContext, parent: "LanguageServersFeature | None" = None) -> None:
         super().__init__(session)
         self._parent = parent
-        self._own_pool: Pool | None = None
-        self._basis: tuple[object, ...] = ()
-        self._review = Review(lambda: session.toolbox.documents)
-        self._before: dict[str, Texts] = {}  # by call
-        self._patience_s = _ROUND_S
-        self._told: set[str] = set()
-        about = "definitions, references, symbols, types and renaming, from language servers"
-        self._toolset = Toolset("language", about, [intel_tool(self._pool_to_ask, self._review)])
+        self._own_pool: LanguageServerPool | None = None
+        self._loaded_settings: tuple[object, ...] = ()
+        self._loaded_workspace: object = None
+        self._review = EditReview(lambda: session.toolbox.documents)
+        self._texts_before_call: dict[str, FileTexts] = {}  # The keys are the ids of running tool calls.
+        self._wait_left_s = _WAIT_BUDGET_S
+        self._shown_warnings: set[str] = set()
+        description = "definitions, references, symbols, types and renaming, from language servers"
+        self._toolset = Toolset("language", description, [code_intel_tool(self._require_pool, self._review)])
 
     def for_subagent(self, session: FeatureContext) -> Feature:
         return LanguageServersFeature(session, self)
 
     async def load(self) -> Sequence[Path]:
-        session, settings, workspace = self.session, self.session.settings, self.session.toolbox.workspace
-        basis = (settings.use_language_servers, settings.language_servers, session.is_trusted, workspace)
-        if basis == self._basis:
+        """Replace the servers if their settings, the project's trust or the workspace have changed."""
+        session = self.session
+        settings = (
+            session.settings.use_language_servers,
+            session.settings.language_servers,
+            session.is_trusted,
+        )
+        is_same_workspace = session.toolbox.workspace is self._loaded_workspace
+        if is_same_workspace and settings == self._loaded_settings:
             return ()
-        is_same_place = self._basis[-1:] == (workspace,)
-        self._basis, unreported = basis, await self._stop()
+        self._loaded_settings = settings
+        self._loaded_workspace = session.toolbox.workspace
+
+        unreported_edits = await self._stop_servers()
         if self._parent is None:
-            self._told.clear()
-            self._check_settings()
-        if (pool := self._pool()) and is_same_place:
-            self._review.begin(pool, unreported)
+            self._shown_warnings.clear()
+            self._warn_of_unusable_settings()
+        pool = self._pool()
+        if pool and is_same_workspace:
+            self._review.start_checks(pool, unreported_edits)
         return ()
 
     def toolsets(self) -> Sequence[Toolset]:
-        return [self._toolset] if self._workspace() else []
+        return [self._toolset] if self._server_workspace() else []
 
     async def after_reply(self, reply: Reply) -> None:
-        self._patience_s = _ROUND_S
+        self._wait_left_s = _WAIT_BUDGET_S
 
     async def before_call(self, action: ToolAction, context: ToolContext) -> None:
+        """Record the text and the errors of the files that the call is about to write."""
         written = [effect.path for effect in action.effects if isinstance(effect, Write)]
-        if not written or not (pool := self._pool()):
+        pool = self._pool() if written else None
+        if pool is None:
             return
-        if action.card.kind == "move":  # perhaps of a folder
-            written += [path for path in self._review.in_view() if path.is_relative_to(written[0])]
-        paths = [path for path in written if self._is_served(pool, path)][:_MOST_CHECKED]
-        if paths := list(filter(context.documents.may_read_unasked, paths)):
-            before = self._before[context.call_id] = await current_texts(paths, context.documents)
-            with self._waiting() as left_s:
-                await self._review.look_before(pool, before, left_s)
+        if action.card.kind == "move":  # If a folder is moved, so are the files in it.
+            written += [path for path in self._review.active_paths() if path.is_relative_to(written[0])]
+
+        served = [path for path in written if self._has_server(pool, path)][:_MAX_CHECKED_FILES]
+        readable = [path for path in served if context.documents.may_read_unasked(path)]
+        if not readable:
+            return
+        before = await current_texts(readable, context.documents)
+        self._texts_before_call[context.call_id] = before
+        with self._spend_wait_budget() as timeout_s:
+            await self._review.take_baselines(pool, before, timeout_s)
 
     async def after_call(
         self, call: ToolCall, action: ToolAction, outcome: ToolOutcome, context: ToolContext
     ) -> ToolOutcome:
-        before = self._before.pop(context.call_id, {})
+        """Add to the outcome the errors that the call introduced, as far as the servers find them in time."""
+        before = self._texts_before_call.pop(context.call_id, {})
         paths = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
-        if not paths or not (pool := self._pool()):
+        pool = self._pool() if paths else None
+        if pool is None:
             return outcome
-        self._review.saw(served := [path for path in paths[:_MOST_CHECKED] if self._is_served(pool, path)])
-        if self.session.options.mode != "plan":  # a start takes longer than an edit may wait
-            for server in (server for path in served for server in pool.servers_for(path)):
-                server.start()
+        self._note_used_files(pool, paths[:_MAX_CHECKED_FILES])
+
         after = await current_texts(before, context.documents) if before else {}
-        if checks := self._review.begin(pool, {p: text for p, text in before.items() if text != after[p]}):
-            with self._waiting() as left_s:
-                await asyncio.wait(checks, timeout=left_s)
-        if not (listed := self._listed(self._review.collect(checks))):
+        edited = {path: text for path, text in before.items() if text != after[path]}
+        checks = self._review.start_checks(pool, edited)
+        if checks:
+            with self._spend_wait_budget() as timeout_s:
+                await asyncio.wait(checks, timeout=timeout_s)
+
+        problems = self._format_problems(self._review.collect_problems(only=checks))
+        if not problems:
             return outcome
-        report = f"This change introduced errors:\n{listed}"
+        report = f"This change introduced errors:\n{problems}"
         display = None if outcome.display is None else f"{outcome.display}\n{report}".strip()
         return replace(outcome, text=f"{outcome.text}\n{report}", display=display)
 
     async def notes_for_model(self) -> Sequence[Note]:
+        """Report the errors that were found too late to go into the result of the edit."""
         if pool := self._pool():
-            await self._review.renew(pool)
-        if not (listed := self._listed(self._review.collect())):
+            await self._review.restart_stale_checks(pool)
+        problems = self._format_problems(self._review.collect_problems())
+        if not problems:
             return []
-        text = f"Your earlier edits introduced errors:\n{listed}"
+        text = f"Your earlier edits introduced errors:\n{problems}"
         return [Note(text=text, title="A language server found errors in the edits")]
 
     async def notes_after_last_reply(self) -> Sequence[Note]:
         return await self.notes_for_model()
 
     async def close(self) -> None:
-        unreported = await self._stop()
-        if (lender := self._lender()) and (pool := lender._pool()):
-            lender._review.begin(pool, unreported)
+        unreported_edits = await self._stop_servers()
+        if parent := self._parent_in_same_workspace():
+            parent.take_over_checks(unreported_edits)
+
+    def take_over_checks(self, before: FileTexts) -> None:
+        """Check the edits of a subagent that ended before they were reported on."""
+        if pool := self._pool():
+            self._review.start_checks(pool, before)
+
+    def _note_used_files(self, pool: LanguageServerPool, paths: Sequence[Path]) -> None:
+        """Remember the files, and start their servers now, since that takes longer than an edit may wait."""
+        served = [path for path in paths if self._has_server(pool, path)]
+        self._review.note_recent_paths(served)
+        if self.session.options.mode == "plan":
+            return
+        for path in served:
+            for server in pool.servers_for(path):
+                server.start()
 
     @contextmanager
-    def _waiting(self) -> Iterator[float]:
-        began = time.monotonic()
-        yield max(self._patience_s, 0)
-        self._patience_s -= time.monotonic() - began
+    def _spend_wait_budget(self) -> Iterator[float]:
+        """Yield the seconds that are left for waiting, and deduct the time that the block takes."""
+        started_at = time.monotonic()
+        yield max(self._wait_left_s, 0)
+        self._wait_left_s -= time.monotonic() - started_at
 
-    async def _stop(self) -> Texts:
-        pool, self._own_pool = self._own_pool, None
-        unreported = await self._review.close()
+    async def _stop_servers(self) -> FileTexts:
+        """Stop this session's own servers, and return the earlier texts of edits not yet reported on."""
+        pool = self._own_pool
+        self._own_pool = None
+        unreported_edits = await self._review.cancel_checks()
         if pool:
             await pool.close()
-        return unreported
+        return unreported_edits
 
-    def _workspace(self) -> LocalWorkspace | None:
-        """Where servers would run, if they can."""
-        workspace, is_on = self.session.toolbox.workspace, self.session.settings.use_language_servers
-        return workspace if is_on and isinstance(workspace, LocalWorkspace) else None
+    def _server_workspace(self) -> LocalWorkspace | None:
+        """Return the workspace, or None if language servers are off or cannot run in it."""
+        workspace = self.session.toolbox.workspace
+        if self.session.settings.use_language_servers and isinstance(workspace, LocalWorkspace):
+            return workspace
+        return None
 
-    def _lender(self) -> "LanguageServersFeature | None":
-        parent = self._parent
-        return (
-            parent if parent and parent.session.toolbox.workspace is self.session.toolbox.workspace else None
-        )
+    def _parent_in_same_workspace(self) -> "LanguageServersFeature | None":
+        if self._parent and self._parent.session.toolbox.workspace is self.session.toolbox.workspace:
+            return self._parent
+        return None
 
-    def _pool(self) -> Pool | None:
-        if lender := self._lender():
-            return lender._pool()
-        if self._own_pool is None and (workspace := self._workspace()):
-            session, toolbox = self.session, self.session.toolbox
-            project = Path(toolbox.project.folder)
-
-            def tell(title: str, detail: str) -> None:
-                if (
-                    session.toolbox.workspace is workspace
-                ):  # one that is replaced ends its servers as it closes
-                    self._tell(title, detail)
-
-            launcher = Launcher(workspace, toolbox.gate().classifier, project, session.is_trusted, tell)
-            self._own_pool = Pool(
-                session.settings.language_servers, launcher, lambda: session.toolbox.documents
-            )
+    def _pool(self) -> LanguageServerPool | None:
+        """Return the servers that this session uses, or None if it can have none."""
+        if parent := self._parent_in_same_workspace():
+            return parent._pool()
+        if self._own_pool is None:
+            workspace = self._server_workspace()
+            self._own_pool = self._create_pool(workspace) if workspace else None
         return self._own_pool
 
-    def _pool_to_ask(self) -> Pool:
+    def _create_pool(self, workspace: LocalWorkspace) -> LanguageServerPool:
+        session = self.session
+
+        def warn(title: str, detail: str) -> None:
+            # A workspace that has been replaced ends its servers as it closes, which is no failure.
+            if session.toolbox.workspace is workspace:
+                self._warn_once(title, detail)
+
+        project = Path(session.toolbox.project.folder)
+        classifier = session.toolbox.gate().classifier
+        launcher = LanguageServerLauncher(workspace, classifier, project, session.is_trusted, warn)
+        return LanguageServerPool(
+            session.settings.language_servers, launcher, lambda: session.toolbox.documents
+        )
+
+    def _require_pool(self) -> LanguageServerPool:
         if pool := self._pool():
             return pool
         raise ToolError("Language servers are off. Use search instead.")
 
-    def _is_served(self, pool: Pool, path: Path) -> bool:
+    def _has_server(self, pool: LanguageServerPool, path: Path) -> bool:
+        """Whether the file is in the workspace, and some server for it has not stopped."""
         is_inside = self.session.toolbox.workspace.folders.root_of(path) is not None
-        return is_inside and any(not server.fault for server in pool.servers_for(path))
+        return is_inside and any(not server.stop_reason for server in pool.servers_for(path))
 
-    def _listed(self, problems: list[Problem]) -> str:
+    def _format_problems(self, problems: list[CodeProblem]) -> str:
+        """List the errors in the files that the model may read. Those alike in one file share a line."""
         toolbox = self.session.toolbox
-        shown = set(filter(toolbox.documents.may_read_unasked, {problem.path for problem in problems}))
-        alike: dict[tuple[Path, str], list[int]] = {}
-        for each in sorted(problems, key=lambda problem: (problem.path, problem.line)):
-            said = f"{each.message[:_MESSAGE_CHARS]} [{each.origin}]"
-            alike.setdefault((each.path, said), []).append(each.line)
-        lines = [
-            f"{toolbox.workspace.folders.display_name(path)}:{first}: {said}"
-            + f" (and {len(others):,} more like it)" * bool(others)
-            for (path, said), (first, *others) in alike.items()
-            if path in shown
-        ]
-        more = [f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
-        return "\n".join(lines[:_MOST_LISTED] + more)
+        readable = set(filter(toolbox.documents.may_read_unasked, {problem.path for problem in problems}))
+        line_numbers: dict[tuple[Path, str], list[int]] = {}
+        for problem in sorted(problems, key=lambda problem: (problem.path, problem.line)):
+            if problem.path in readable:
+                message = f"{problem.message[:_MAX_MESSAGE_CHARS]} [{problem.origin}]"
+                line_numbers.setdefault((problem.path, message), []).append(problem.line)
 
-    def _check_settings(self) -> None:
+        rows = []
+        for (path, message), (first, *others) in line_numbers.items():
+            row = f"{toolbox.workspace.folders.display_name(path)}:{first}: {message}"
+            if others:
+                row += f" (and {len(others):,} more like it)"
+            rows.append(row)
+
+        shown = rows[:_MAX_LISTED_PROBLEMS]
+        if len(rows) > _MAX_LISTED_PROBLEMS:
+            shown.append(f"and {len(rows) - _MAX_LISTED_PROBLEMS:,} more")
+        return "\n".join(shown)
+
+    def _warn_of_unusable_settings(self) -> None:
         settings = self.session.settings
         if not settings.use_language_servers:
             return
-        for name in incomplete(settings.language_servers):
+        for name in incomplete_servers(settings.language_servers):
             detail = f"Give language_servers.{name} both a command and extensions."
-            self._tell(f"The language server {name} cannot be used", detail)
-        if not self._workspace() and any(each.enabled for each in settings.language_servers.values()):
-            detail = (
-                f"They run only with the local backend, and this is {self.session.toolbox.workspace.backend}."
-            )
-            self._tell("Language servers are off", detail)
+            self._warn_once(f"The language server {name} cannot be used", detail)
 
-    def _tell(self, title: str, detail: str) -> None:
+        has_configured_servers = any(table.enabled for table in settings.language_servers.values())
+        if has_configured_servers and not self._server_workspace():
+            backend = self.session.toolbox.workspace.backend
+            detail = f"They run only with the local backend, and this is {backend}."
+            self._warn_once("Language servers are off", detail)
+
+    def _warn_once(self, title: str, detail: str) -> None:
+        """Show a warning in the top session, unless one with that title has been shown there."""
         if self._parent:
-            self._parent._tell(title, detail)
-        elif title not in self._told:
-            self._told.add(title)
+            self._parent._warn_once(title, detail)
+        elif title not in self._shown_warnings:
+            self._shown_warnings.add(title)
             self.session.notify(Notice("warning", title, detail))

@@ -56,7 +56,7 @@ def trust(host, project):
 @pytest.fixture
 def toy(tmp_path, configure, trust, monkeypatch):
     """In a trusted folder, with rounds that wait as long as it takes."""
-    monkeypatch.setattr("agent.features.language.feature._ROUND_S", PATIENCE_S)
+    monkeypatch.setattr("agent.features.language.feature._WAIT_BUDGET_S", PATIENCE_S)
     trust(True)
     toy = Toy(tmp_path / "signals", configure)
     toy.set_up()

@@ -51,7 +51,7 @@ async def test_an_edit_or_deletion_that_breaks_another_file_says_so_and_a_move_d
 
 
 async def test_a_late_result_joins_a_later_step_without_what_was_mended(toy, start, project, monkeypatch):
-    monkeypatch.setattr("agent.features.language.feature._ROUND_S", 0.01)
+    monkeypatch.setattr("agent.features.language.feature._WAIT_BUDGET_S", 0.01)
     toy.hold.touch()
     (project / "a.toy").write_text("one\nbad egg\n")
     agent = await start()
@@ -65,7 +65,7 @@ async def test_a_late_result_joins_a_later_step_without_what_was_mended(toy, sta
 
 @pytest.mark.thorough
 async def test_the_edits_of_one_reply_share_one_allowance_for_waiting(toy, start, monkeypatch):
-    monkeypatch.setattr("agent.features.language.feature._ROUND_S", 0.01)
+    monkeypatch.setattr("agent.features.language.feature._WAIT_BUDGET_S", 0.01)
     toy.hold.touch()
     agent = await start()
     writes = [("write_file", {"path": f"{name}.toy", "content": f"bad {name}"}) for name in "abc"]
@@ -210,7 +210,7 @@ async def test_subagents_in_worktrees_have_their_own_and_the_merge_is_checked(to
 
 @pytest.mark.thorough
 async def test_a_late_result_is_dropped_once_its_edit_is_undone(toy, start, project, monkeypatch):
-    monkeypatch.setattr("agent.features.language.feature._ROUND_S", 0.01)
+    monkeypatch.setattr("agent.features.language.feature._WAIT_BUDGET_S", 0.01)
     toy.hold.touch()
     (project / "a.toy").write_text("one")
     agent = await start()

@@ -65,7 +65,7 @@ async def test_a_rename_reaches_files_that_are_not_open_and_brings_no_old_errors
 
 @pytest.mark.thorough
 async def test_a_rename_names_the_files_where_the_name_stays(toy, start, files, monkeypatch):
-    monkeypatch.setattr("tools.language.code_intel_tool._MOST_OPENED", 2)
+    monkeypatch.setattr("tools.language.code_intel_tool._MAX_OPENED_FILES", 2)
     toy.set_up("open")
     assert "though the name occurs there: c.toy." in await (await start()).use("code_intel", **RENAME)
 
