@@ -6,14 +6,20 @@ import re
 import warnings
 from typing import Any
 
-_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+_JSON_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _PYTHON_STRINGS = r"'''.*?'''|" + r'""".*?"""|' + r"'[^'\\]*(?:\\.[^'\\]*)*'"
 _GEMMA_STRING = r'<\|"\|>(.*?)<\|"\|>|<escape>(.*?)<escape>'
-_TOKEN = rf"""(?s){_GEMMA_STRING}|{_PYTHON_STRINGS}|{_STRING}|(?P<unclosed><escape>|["'])|[][(){{}}]"""
+# A whole string in any of the notations, a quote that opens a string which never ends, or a bracket.
+_STRING_OR_BRACKET = (
+    rf"""(?s){_GEMMA_STRING}|{_PYTHON_STRINGS}|{_JSON_STRING}|(?P<unclosed><escape>|["'])|[][(){{}}]"""
+)
 _JSON_WORDS = {"true": True, "false": False, "null": None}
 # The slips that are mended outside of strings: Python's words, and a comma before a closing bracket.
 _JSON_SPELLINGS = {"True": "true", "False": "false", "None": "null", ",": ""}
-_STRING_OR_SLIP = rf'(?s)(?P<string>{_STRING}|".*)|\b(?:True|False|None)\b|,(?=\s*[\]}}])'
+# Strings are matched too, so that what is inside them is left alone.
+_STRING_OR_SLIP = rf'(?s)(?P<string>{_JSON_STRING}|".*)|\b(?:True|False|None)\b|,(?=\s*[\]}}])'
+# A string, or a key that has no quotes. Only Gemma's strings and such keys are captured.
+_GEMMA_STRING_OR_KEY = rf"(?s){_GEMMA_STRING}|{_JSON_STRING}|(?<![\w-])([\w-]+)(?=\s*:)"
 
 
 class UnreadableCallError(ValueError):
@@ -23,7 +29,7 @@ class UnreadableCallError(ValueError):
 def bracket_end(text: str, start: int) -> int:
     """The position after the bracket that closes the one at `start`."""
     depth = 0
-    for token in re.compile(_TOKEN).finditer(text, start):
+    for token in re.compile(_STRING_OR_BRACKET).finditer(text, start):
         if token["unclosed"]:
             raise UnreadableCallError("a string is not closed")
         if token[0] in ("(", "[", "{"):
@@ -36,9 +42,10 @@ def bracket_end(text: str, start: int) -> int:
 
 
 def parse_value(source: str) -> Any:
-    """JSON, allowing for what has only one reading: raw line breaks, trailing commas and Python's forms."""
-    if re.match(r"[\s\[{]*'", source):
-        return _python_value(_python_tree(source))
+    """Parse JSON, allowing raw line breaks, trailing commas and Python's literals."""
+    starts_with_single_quote = re.match(r"[\s\[{]*'", source)
+    if starts_with_single_quote:
+        return _literal_value(_parse_python_expression(source))
 
     def as_json(match: re.Match[str]) -> str:
         return match["string"] or _JSON_SPELLINGS[match[0]]
@@ -50,24 +57,26 @@ def parse_value(source: str) -> Any:
 
 
 def parse_gemma_object(source: str) -> Any:
-    """As in `{path:<|"|>a.py<|"|>,limit:5}`."""
+    """Parse an object in Gemma's notation, such as `{path:<|"|>a.py<|"|>,limit:5}`."""
 
     def as_json(match: re.Match[str]) -> str:
         if match.lastindex is None:
             return match[0]
         return json.dumps(match[match.lastindex])
 
-    return parse_value(re.sub(rf"(?s){_GEMMA_STRING}|{_STRING}|(?<![\w-])([\w-]+)(?=\s*:)", as_json, source))
+    return parse_value(re.sub(_GEMMA_STRING_OR_KEY, as_json, source))
 
 
 def parse_python_calls(source: str) -> list[tuple[str, dict[str, Any]]]:
     """The names and arguments in `read_file(path="a.py")`, or in a list of such calls."""
-    tree = _python_tree(source)
+    tree = _parse_python_expression(source)
+    nodes = tree.elts if isinstance(tree, ast.List) else [tree]
+
     calls = []
-    for node in tree.elts if isinstance(tree, ast.List) else [tree]:
+    for node in nodes:
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
             raise UnreadableCallError("it is not a call of a tool")
-        arguments = {keyword.arg: _python_value(keyword.value) for keyword in node.keywords if keyword.arg}
+        arguments = {keyword.arg: _literal_value(keyword.value) for keyword in node.keywords if keyword.arg}
         if node.args or len(arguments) != len(node.keywords):
             raise UnreadableCallError("each argument must be named, and only once")
         calls.append((ast.unparse(node.func), arguments))
@@ -75,19 +84,21 @@ def parse_python_calls(source: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 def dump_arguments(arguments: Any) -> str:
-    # Half a surrogate pair stays an escape, since it could not be stored as text.
+    """The arguments as JSON. Half a surrogate pair stays an escape, since it cannot be stored as text."""
     return json.dumps(arguments, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
-def _python_tree(source: str) -> ast.expr:
+def _parse_python_expression(source: str) -> ast.expr:
     try:
-        with warnings.catch_warnings(action="ignore"):  # about escapes such as the \d of a pattern
+        # Python warns about unknown escapes, such as the \d of a regular expression.
+        with warnings.catch_warnings(action="ignore"):
             return ast.parse(source.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise UnreadableCallError("its arguments are not valid") from error
 
 
-def _python_value(node: ast.expr | None) -> Any:
+def _literal_value(node: ast.expr | None) -> Any:
+    """The value of a Python literal, in which JSON's true, false and null are allowed too."""
     match node:
         case ast.Constant(value=str() | int() | float() | None as value):
             return value
@@ -96,8 +107,8 @@ def _python_value(node: ast.expr | None) -> Any:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number
         case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [_python_value(item) for item in items]
+            return [_literal_value(item) for item in items]
         case ast.Dict(keys=keys, values=values):
             pairs = zip(keys, values, strict=True)
-            return {str(_python_value(key)): _python_value(value) for key, value in pairs}
+            return {str(_literal_value(key)): _literal_value(value) for key, value in pairs}
     raise UnreadableCallError("an argument is an expression, and not a plain value")

@@ -9,26 +9,27 @@ def any_of(literals: Iterable[str]) -> str:
     return "|".join(map(re.escape, sorted(literals, key=len, reverse=True)))
 
 
-def _pairs(*names: str) -> dict[str, str]:
+def _xml_tag_pairs(*names: str) -> dict[str, str]:
+    """Map `<name>` to `</name>`, for each name."""
     return {f"<{name}>": f"</{name}>" for name in names}
 
 
-def _plamo(name: str) -> dict[str, str]:
+def _plamo_tag_pair(name: str) -> dict[str, str]:
     return {f"<|plamo:begin_{name}:plamo|>": f"<|plamo:end_{name}:plamo|>"}
 
 
-def _hunyuan(name: str) -> dict[str, str]:
-    """From Hunyuan 3 on, the tags have a suffix that depends on the release."""
-    return _pairs(f"{name}:opensource", f"{name}:6124c78e")
+def _hunyuan_tag_pairs(name: str) -> dict[str, str]:
+    """The tag pairs for `name` from Hunyuan 3 on. They have a suffix that depends on the release."""
+    return _xml_tag_pairs(f"{name}:opensource", f"{name}:6124c78e")
 
 
 BAR = "\N{FULLWIDTH VERTICAL LINE}"  # DeepSeek and Step write their tokens with it
 MINIMAX_PREFIX = "]<]minimax[>["  # MiniMax M3 writes it before each tag
-INKLING_CALL_TAG = "<|content_invoke_tool_json|>"  # the tool's name stands before it, and again in the JSON
+INKLING_CALL_TAG = "<|content_invoke_tool_json|>"  # The tool's name stands before it.
 
 # Each tag that opens one or more calls, and the tag that closes them.
 CALL_TAGS = {
-    **_pairs(
+    **_xml_tag_pairs(
         "tool_call",  # Hermes, Qwen, GLM, Granite 4, SmolLM3 and many more
         "tools",  # small models copy this from the prompt's list of tools
         "tool_calls",  # Hunyuan, Jamba, Apriel, MiniMax M1
@@ -48,10 +49,10 @@ CALL_TAGS = {
         f"{BAR}DSML{BAR} calls",  # DeepSeek V4.1
         f"{BAR}GCML{BAR}tool_calls",  # GigaChat 3.5
     ),
-    **_hunyuan("tool_calls"),
-    **_hunyuan("tool_call"),
-    **_plamo("tool_requests"),
-    **_plamo("tool_request"),
+    **_hunyuan_tag_pairs("tool_calls"),
+    **_hunyuan_tag_pairs("tool_call"),
+    **_plamo_tag_pair("tool_requests"),
+    **_plamo_tag_pair("tool_request"),
     f"<{BAR}tool▁calls▁begin{BAR}>": f"<{BAR}tool▁calls▁end{BAR}>",  # DeepSeek R1, V3 and V3.1
     f"<{BAR}tool▁call▁begin{BAR}>": f"<{BAR}tool▁call▁end{BAR}>",
     f"<{BAR}tool_calls_begin{BAR}>": f"<{BAR}tool_calls_end{BAR}>",  # Step 3
@@ -82,9 +83,9 @@ JSON_PREFIXES = ("functools", "function call", "function call<|role_sep|>", "<to
 
 # Each tag that opens thinking, and the tag that closes it.
 THOUGHT_TAGS = {
-    **_pairs("think", "thinking", "thought", "seed:think", "mm:think", "ifm|think"),
-    **_hunyuan("think"),
-    **_plamo("think"),
+    **_xml_tag_pairs("think", "thinking", "thought", "seed:think", "mm:think", "ifm|think"),
+    **_hunyuan_tag_pairs("think"),
+    **_plamo_tag_pair("think"),
     "<|think|>": "<|end|>",  # Solar Open
     "[THINK]": "[/THINK]",  # Mistral
     "◁think▷": "◁/think▷",  # Kimi VL
@@ -97,8 +98,11 @@ THOUGHT_TAGS = {
 
 # In harmony, which gpt-oss and Muse write, a header says whether a message is thinking, a call or the answer.
 HEADER_STARTS = ("<|start|>", "<|channel|>")
+# A whole header, such as `<|start|>assistant<|channel|>commentary to=functions.read_file<|message|>`.
 HEADER = re.compile(r"(?:<\|(?:start|channel|constrain)\|>|[\w .:=/-]){1,200}?<\|message\|>")
+# The tool that a header addresses.
 RECIPIENT = re.compile(r"\bto=(?!self\b|user\b)([\w.-]+)")
+# The start of a header that addresses a tool, such as `<|channel|>commentary to=`.
 CALL_HEADER_START = re.compile(r"(?:<\|\w+\|>\w* ?){1,2}to=(?!self\b|user\b)")
 MESSAGE_ENDS = ("<|end|>", "<|return|>", "<|call|>", "<|eom|>", "<|eot|>")
 
@@ -120,11 +124,12 @@ ANSWER_TAGS = (
     "<|content|>",
 )
 
+# Every tag that may follow the end of a call.
 CALL_CLOSERS = frozenset(
     {
         *CALL_TAGS.values(),
         *MESSAGE_ENDS,
-        *_plamo("tool_arguments").values(),
+        *_plamo_tag_pair("tool_arguments").values(),
         "<|eot_id|>",
         "<|im_end|>",
         "<|endoftext|>",

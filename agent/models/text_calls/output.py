@@ -3,63 +3,70 @@
 from itertools import groupby
 
 from agent.models.interface import Delta
-from agent.models.text_calls.markdown_tracker import Quoting
+from agent.models.text_calls.markdown_tracker import MarkdownTracker
 
 
-class Output:
+class SplitterOutput:
     def __init__(self) -> None:
-        self.text: list[str] = []
+        self.answer: list[str] = []
         self.thought: list[str] = []
-        self.quoting = Quoting()
+        self.markdown = MarkdownTracker()
         self.has_markup = False
-        self.awaits_words = True  # at the start and after markup, where spaces alone are no answer
-        self._spaces: list[str] = []
-        self._deltas: list[Delta] = []
+        # True at the start of the reply and after markup, until more than whitespace has been added.
+        self.is_before_words = True
+        self._held_whitespace: list[str] = []
+        self._new_deltas: list[Delta] = []
 
-    def say(self, words: str) -> None:
-        self.quoting.add(words)
-        if self.text or not self.has_markup:
-            words = "".join(self._spaces) + words
-        self._spaces = []
-        self.awaits_words = False
+    def add_answer(self, text: str) -> None:
+        """Add `text` after the held whitespace. Whitespace between markup and the first words is dropped."""
+        self.markdown.add(text)
+        if self.answer or not self.has_markup:
+            text = "".join(self._held_whitespace) + text
+        self._held_whitespace = []
+        self.is_before_words = False
 
-        self.text.append(words)
-        self._deltas.append(Delta(words))
+        self.answer.append(text)
+        self._new_deltas.append(Delta(text))
 
-    def think(self, words: str) -> None:
+    def add_thought(self, text: str) -> None:
         if not self.thought:
-            words = words.lstrip()
-        if words:
-            self.thought.append(words)
-            self._deltas.append(Delta(thought=words))
+            text = text.lstrip()
+        if text:
+            self.thought.append(text)
+            self._new_deltas.append(Delta(thought=text))
 
-    def keep_spaces(self, spaces: str) -> None:
-        """They are shown only if words follow."""
-        self._spaces.append(spaces)
-        self.quoting.add(spaces)
+    def hold_whitespace(self, whitespace: str) -> None:
+        """Keep `whitespace` back, so that it is shown only if words follow."""
+        self._held_whitespace.append(whitespace)
+        self.markdown.add(whitespace)
 
-    def pass_markup(self) -> None:
+    def note_markup(self) -> None:
         self.has_markup = True
-        self.awaits_words = True
+        self.is_before_words = True
 
-    def count_text_as_thought(self) -> None:
-        """What has been shown stays on the screen, so the answer begins a new paragraph there."""
-        self.thought += self.text
-        self.text = []
-        self.quoting = Quoting()
-        self._deltas.append(Delta("\n\n"))
+    def move_answer_to_thought(self) -> None:
+        """Count the answer so far as thinking. It stays on the screen, so a new paragraph is begun there."""
+        self.thought += self.answer
+        self.answer = []
+        self.markdown = MarkdownTracker()
+        self._new_deltas.append(Delta("\n\n"))
 
-    def end(self) -> None:
-        """A text with no markup is passed on whole, even if it is only spaces."""
-        if self._spaces and not self.has_markup:
-            self.say("")
+    def finish(self) -> None:
+        """Release held whitespace if there was no markup, since such a text is passed on unchanged."""
+        if self._held_whitespace and not self.has_markup:
+            self.add_answer("")
 
     def take_deltas(self) -> list[Delta]:
-        """What has been added since they were last taken, joined into as few as keep its order."""
-        deltas = self._deltas
-        self._deltas = []
+        """Return what was added since the last call, joined into as few deltas as keep its order."""
+        deltas = self._new_deltas
+        self._new_deltas = []
         if len(deltas) < 2:
             return deltas
 
-        runs = [list(run) for _, run in groupby(deltas, lambda delta: bool(delta.text))]
-        return [Delta("".join(d.text for d in run), "".join(d.thought for d in run)) for run in runs]
+        joined = []
+        for _, group in groupby(deltas, lambda delta: bool(delta.text)):
+            run = list(group)
+            text = "".join(delta.text for delta in run)
+            thought = "".join(delta.thought for delta in run)
+            joined.append(Delta(text, thought))
+        return joined

@@ -1,4 +1,8 @@
-"""Splits a model's text, as it streams, into its answer, its thinking and its calls.
+"""Splits a model's text, as it streams, into its answer, its thinking and its tool calls.
+
+    <think>Hm.</think>I will look. <tool_call>{"name": "read_file", ...}</tool_call>
+
+gives the thought "Hm.", the answer "I will look. " and one call.
 
 The result is the same however the text is cut into pieces. Text waits only while it may be the start of a
 tag. From the start of a call on, everything waits for the reply's end, since a value may hold closing tags.
@@ -8,307 +12,370 @@ import re
 from collections.abc import Sequence
 
 from agent.models.interface import Delta
-from agent.models.text_calls import call_detection, markers
+from agent.models.text_calls import markers
+from agent.models.text_calls.call_detection import (
+    MAX_LOOKAHEAD_CHARS,
+    Detection,
+    Lookahead,
+    detect_bare_call,
+    detect_tagged_call,
+    is_example_call,
+    is_only_bare_calls,
+)
 from agent.models.text_calls.call_reader import check_call_count, read_calls
 from agent.models.text_calls.literals import UnreadableCallError
-from agent.models.text_calls.output import Output
+from agent.models.text_calls.output import SplitterOutput
 from agent.models.text_calls.tag_restorer import TagRestorer
+from agent.models.text_calls.tag_search import (
+    CALL_OPENERS,
+    MAX_TAG_CHARS,
+    THOUGHT_CLOSERS,
+    is_partial_tag,
+    is_prefix_of_any,
+    next_possible_markup,
+    tag_at,
+)
 from sessions.ledger.values import ToolCall, ToolSpec
 
-_CALL_OPENERS = frozenset({*markers.CALL_TAGS, markers.FUNCTION_TAG})
-_THOUGHT_CLOSERS = frozenset(markers.THOUGHT_TAGS.values()) - set(markers.ANSWER_TAGS)
-_TAGS = (
-    *_CALL_OPENERS,
-    *markers.CALL_TAGS.values(),
-    *markers.THOUGHT_TAGS,
-    *_THOUGHT_CLOSERS,
-    *markers.HEADER_STARTS,
-    *markers.ANSWER_TAGS,
-)
-_TAG = markers.any_of(_TAGS)
-_TAG_STARTS = frozenset(tag[:length] for tag in _TAGS for length in range(1, len(tag)))
-_LONGEST_TAG = max(map(len, _TAGS))
-_FIRST_CHARACTER = re.compile(r"[<\[\]{◁]")  # of any tag or bare call
-_RESULT_START = re.compile(rf"\s*(?:{markers.any_of(markers.RESULT_TAGS)})")
-_SPACES = re.compile(r"\s+")
-_HEADER_SO_FAR = r"(?:<\|\w{1,20}\|>|[\w .:=/-]){0,200}(?:<(?:\|\w{0,20}\|?)?)?"
+# Each `_read_...` method of Splitter consumes something at `start` in `text`. It returns the position after
+# that, or NEED_MORE_TEXT if it cannot decide until the next piece has arrived.
+NextPosition = int | None
+NEED_MORE_TEXT = None
+
+_WHITESPACE = re.compile(r"\s+")
+_TOOL_RESULT_START = re.compile(rf"\s*(?:{markers.any_of(markers.RESULT_TAGS)})")
+# The start of a harmony header: tokens such as <|channel|> and words, and then perhaps half a token.
+_PARTIAL_HEADER = r"(?:<\|\w{1,20}\|>|[\w .:=/-]){0,200}(?:<(?:\|\w{0,20}\|?)?)?"
+_THOUGHT_HEADER = r"<\|channel\|>analysis|to=self"
+# After a closing tag, a lower-case word or punctuation shows that a sentence is about the tag.
+_SENTENCE_GOES_ON = r" [a-z]|[.,;:]"
+
+# This markup begins like an ordinary word, and so counts only at the start of a reply.
+_HEADER_WORD = "to="
 _BARE_CALL_WORDS = ("functools[", "function call")
-_FIRST_WORDS = ("to=", *_BARE_CALL_WORDS)  # markup that begins like a word, and only ever begins a reply
+_MARKUP_WORDS = (_HEADER_WORD, *_BARE_CALL_WORDS)
 
 
 class Splitter:
-    """With no `tools`, it separates thinking and leaves calls in the text.
+    """Call `feed` with each piece of the text, then `finish`, and then read the public attributes.
 
-    Its methods that read return the position after what they have read, or None if they need more text.
+    With no `tools`, it separates the thinking and leaves calls in the answer.
     """
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
-        self.output = Output()
+        self.output = SplitterOutput()
         self.calls: list[ToolCall] = []
-        self.final_calls: list[ToolCall] = []  # those that no words follow
-        self.fault = ""  # why a call could not be read
-        self.omission = ""  # why words of the model's are neither shown nor run, for the user
+        self.trailing_calls: list[ToolCall] = []  # The last calls, if no words follow them.
+        self.call_error = ""  # Tells the model why a call could not be read.
+        self.omission = ""  # Tells the user why a part of the text is neither shown nor run.
         self.has_closed_thought = False
 
         self._tools = tools
-        self._named_tags = tuple(tool.name + markers.INKLING_CALL_TAG for tool in tools)
-        self._restorer = TagRestorer(tools)
-        self._undecided = ""
-        self._held: list[str] = []  # from the start of a call on
-        self._thought_ends: tuple[str, ...] = ()  # the tags that would end the thinking under way
+        self._inkling_call_starts = tuple(tool.name + markers.INKLING_CALL_TAG for tool in tools)
+        self._tag_restorer = TagRestorer(tools)
+        self._undecided_text = ""
+        self._held_call_text: list[str] = []  # Everything from the start of the first call on.
+        self._tags_ending_thought: tuple[str, ...] = ()  # Empty unless the text is within thinking.
         self._has_seen_thought_tag = False
-        self._is_answer_framed = False
+        self._is_answer_framed = False  # Whether tags such as <|START_RESPONSE|> surround the answer.
         self._allows_bare_calls = bool(tools)
-        self._is_final = False
-        self._is_cut = False
+        self._has_whole_reply = False
+        self._is_cut_short = False
 
     def feed(self, piece: str) -> list[Delta]:
-        """Returns what can be shown now."""
-        piece = self._restorer.feed(piece)
+        """Take the next piece of the text, and return what can be shown now."""
+        piece = self._tag_restorer.feed(piece)
         deltas = []
-        if self._held:
-            self._held.append(piece)
+        if self._held_call_text:
+            self._held_call_text.append(piece)
         else:
-            deltas = self._split(self._undecided + piece)
-        return [*deltas, Delta(is_call=True)] if self._held else deltas
+            deltas = self._split(self._undecided_text + piece)
 
-    def finish(self, *, is_cut: bool = False) -> list[Delta]:
-        """Returns all that was still waiting. If the reply `is_cut` short, half a tag is dropped."""
-        self._is_final = True
-        self._is_cut = is_cut
-        waiting = "".join(self._held) or self._undecided
-        deltas = self._split(waiting + self._restorer.finish())
-        self.output.end()
+        if self._held_call_text:
+            return [*deltas, Delta(is_call=True)]
+        return deltas
+
+    def finish(self, *, is_cut_short: bool = False) -> list[Delta]:
+        """Read all that was still waiting, and return what can be shown of it."""
+        self._has_whole_reply = True
+        self._is_cut_short = is_cut_short
+
+        waiting = "".join(self._held_call_text) or self._undecided_text
+        deltas = self._split(waiting + self._tag_restorer.finish())
+        self.output.finish()
         return deltas + self.output.take_deltas()
 
     def _split(self, text: str) -> list[Delta]:
+        """Read as much of `text` as can be decided, keep the rest, and return what there is to show."""
         position = 0
         while position < len(text):
-            read = self._read_thought if self._thought_ends else self._read_answer
-            end = read(text, position)
-            if end is None:
+            read = self._read_thought if self._tags_ending_thought else self._read_answer
+            next_position = read(text, position)
+            if next_position is NEED_MORE_TEXT:
                 break
-            position = end
+            position = next_position
 
-        self._undecided = text[position:]
+        self._undecided_text = text[position:]
         return self.output.take_deltas()
 
-    def _read_thought(self, text: str, start: int) -> int | None:
-        for tag in self._thought_ends:
-            if text.startswith(tag, start):
-                return self._close_thought(text, start, tag)
+    # The answer, and the tags in it
 
-        if not self._is_final and call_detection.may_become(
-            text[start : start + _LONGEST_TAG], self._thought_ends
-        ):
-            return None
-        end = _next_possible_tag(text, start + 1)
-        self.output.think(text[start:end])
-        return end
+    def _read_answer(self, text: str, start: int) -> NextPosition:
+        """Read the next run of plain text, or the next piece of markup, outside of any thinking."""
+        if self.output.is_before_words:
+            if whitespace := _WHITESPACE.match(text, start):
+                self.output.hold_whitespace(whitespace[0])
+                return whitespace.end()
 
-    def _close_thought(self, text: str, start: int, tag: str) -> int | None:
-        end = start + len(tag)
-        if self.output.thought and self.output.thought[-1].endswith("`"):
-            if end == len(text) and not self._is_final:
-                return None
-            if text.startswith("`", end):  # it is thinking about the tag
-                self.output.think(tag)
-                return end
+            # Inkling writes the tool's name before the tag of a call. The call's JSON repeats that name.
+            if text.startswith(self._inkling_call_starts, start):
+                return self._drop_markup_until(text.index(markers.INKLING_CALL_TAG, start))
+            ahead = self._look_ahead(text, start)
+            if not ahead.is_complete and is_prefix_of_any(ahead.text, self._inkling_call_starts):
+                return NEED_MORE_TEXT
 
-        self._thought_ends = ()
-        self.has_closed_thought = True
-        return start if tag in markers.HEADER_STARTS else end
-
-    def _read_answer(self, text: str, start: int) -> int | None:
-        if self.output.awaits_words and (spaces := _SPACES.match(text, start)):
-            self.output.keep_spaces(spaces[0])
-            return spaces.end()
-
-        if self.output.awaits_words:
-            if text.startswith(self._named_tags, start):
-                return self._drop(text.index(markers.INKLING_CALL_TAG, start))
-            ahead, is_all = self._look_ahead(text, start)
-            if not is_all and call_detection.may_become(ahead, self._named_tags):
-                return None
-
-        if not self.output.text:
-            if text.startswith("to=", start):
+        if not self.output.answer:
+            if text.startswith(_HEADER_WORD, start):
                 return self._read_header(text, start)
             if text.startswith(_BARE_CALL_WORDS, start):
-                return self._read_bare_call(text, start)
-            if not self._is_final and call_detection.may_become(
-                text[start : start + _LONGEST_TAG], _FIRST_WORDS
-            ):
-                return None
+                return self._read_possible_bare_call(text, start)
+            if self._may_grow_into(_MARKUP_WORDS, text, start):
+                return NEED_MORE_TEXT
 
-        end = _next_possible_tag(text, start)
-        return self._say(text, start, end) if end > start else self._read_possible_tag(text, start)
+        plain_text_end = next_possible_markup(text, start)
+        if plain_text_end > start:
+            return self._keep_as_answer(text, start, plain_text_end)
+        return self._read_possible_markup(text, start)
 
-    def _read_possible_tag(self, text: str, start: int) -> int | None:
-        ahead = text[start : start + _LONGEST_TAG]
-        if ahead in _TAG_STARTS and not self._is_final:
-            return None
-        if ahead in _TAG_STARTS and self._is_cut and (len(ahead) > 1 or self.final_calls):
-            return self._drop(len(text))
+    def _read_possible_markup(self, text: str, start: int) -> NextPosition:
+        """Read from a character, such as `<` or `{`, that may begin a tag or a call without one."""
+        if is_partial_tag(text, start):
+            if not self._has_whole_reply:
+                return NEED_MORE_TEXT
+            # Half a tag that ends a cut reply is dropped. One character alone is more likely to be text.
+            is_likely_tag = len(text) - start > 1 or self.trailing_calls
+            if self._is_cut_short and is_likely_tag:
+                return self._drop_markup_until(len(text))
 
-        tag = re.match(_TAG, ahead)
-        return self._read_tag(text, start, tag[0]) if tag else self._read_bare_call(text, start)
+        if tag := tag_at(text, start):
+            return self._read_tag(text, start, tag)
+        return self._read_possible_bare_call(text, start)
 
-    def _read_tag(self, text: str, start: int, tag: str) -> int | None:
+    def _read_tag(self, text: str, start: int, tag: str) -> NextPosition:
+        """Act on a known tag according to its kind. A tag that is quoted or out of place is plain text."""
         end = start + len(tag)
-        self._has_seen_thought_tag |= tag in markers.THOUGHT_TAGS
-        if self.output.quoting.quotes_tag():
-            return self._say(text, start, end)
-
-        if tag in _CALL_OPENERS and self._tools:
-            return self._read_tagged_call(text, start, tag)
         if tag in markers.THOUGHT_TAGS:
-            return self._open_thought(text, start, end)
-        if tag in _THOUGHT_CLOSERS:
-            return self._close_untagged_thought(text, start, end)
-        if tag in markers.HEADER_STARTS and (self._is_answer_framed or self._may_begin_markup()):
+            self._has_seen_thought_tag = True
+        if self.output.markdown.quotes_next_tag():
+            return self._keep_as_answer(text, start, end)
+
+        if tag in CALL_OPENERS and self._tools:
+            return self._read_possible_tagged_call(text, start, tag)
+        if tag in markers.THOUGHT_TAGS:
+            return self._read_thought_opener(text, start, end)
+        if tag in THOUGHT_CLOSERS:
+            return self._read_unmatched_thought_closer(text, start, end)
+        if tag in markers.HEADER_STARTS and (self._is_answer_framed or self._is_markup_expected()):
             return self._read_header(text, start)
         if tag in markers.HEADER_STARTS and self._tools:
-            return self._read_tagged_call(text, start, tag)
-        if tag in markers.ANSWER_TAGS and (self._is_answer_framed or not self.output.text):
+            return self._read_possible_tagged_call(text, start, tag)
+        if tag in markers.ANSWER_TAGS and (self._is_answer_framed or not self.output.answer):
             self._is_answer_framed = True
-            return self._drop(end)
-        if tag in markers.CALL_CLOSERS and self.calls and self._may_begin_markup():
-            return self._drop(end)
-        return self._say(text, start, end)
+            return self._drop_markup_until(end)
+        if tag in markers.CALL_CLOSERS and self.calls and self._is_markup_expected():
+            return self._drop_markup_until(end)
+        return self._keep_as_answer(text, start, end)
 
-    def _may_begin_markup(self) -> bool:
-        if self.output.awaits_words:
-            return True
-        return bool(self._tools) and not self.output.quoting.is_in_sentence()
+    # Thinking
 
-    def _open_thought(self, text: str, start: int, end: int) -> int | None:
-        if not self._may_begin_markup():
-            return self._say(text, start, end)
-        if not self.output.awaits_words:
-            if end == len(text) and not self._is_final:
-                return None
-            if text.startswith(tuple(" .,;:"), end):  # a sentence about the tag
-                return self._say(text, start, end)
+    def _read_thought_opener(self, text: str, start: int, end: int) -> NextPosition:
+        """Begin thinking at a tag such as <think>, unless a sentence is only about the tag."""
+        if not self._is_markup_expected():
+            return self._keep_as_answer(text, start, end)
+        if not self.output.is_before_words:
+            if end == len(text) and not self._has_whole_reply:
+                return NEED_MORE_TEXT
+            is_start_of_sentence = text.startswith((" ", ".", ",", ";", ":"), end)
+            if is_start_of_sentence:
+                return self._keep_as_answer(text, start, end)
 
-        self._thought_ends = (markers.THOUGHT_TAGS[text[start:end]],)
+        closer = markers.THOUGHT_TAGS[text[start:end]]
+        self._begin_thought(ending_tags=(closer,))
+        return self._drop_markup_until(end)
+
+    def _begin_thought(self, ending_tags: tuple[str, ...]) -> None:
+        self._tags_ending_thought = ending_tags
         self.has_closed_thought = False
-        return self._drop(end)
 
-    def _close_untagged_thought(self, text: str, start: int, end: int) -> int | None:
-        """Some chat templates open the thinking themselves, so that the reply has only the closing tag."""
-        if not self.output.text:
-            return self._drop(end)
-        if self._has_seen_thought_tag or self.output.quoting.is_in_sentence():
-            return self._say(text, start, end)
-        if text[end:] in ("", " ") and not self._is_final:
-            return None
-        if re.match(r" [a-z]|[.,;:]", text[end : end + 2]):  # a sentence about the tag
-            return self._say(text, start, end)
-        if not self._tools and not text.startswith("\n", end):  # it may be within a string of JSON
-            return self._say(text, start, end)
+    def _read_thought(self, text: str, start: int) -> NextPosition:
+        """Within thinking, read either the tag that ends it or the next run of its text."""
+        for tag in self._tags_ending_thought:
+            if text.startswith(tag, start):
+                return self._read_thought_closer(text, start, tag)
+        if self._may_grow_into(self._tags_ending_thought, text, start):
+            return NEED_MORE_TEXT
 
-        self.output.count_text_as_thought()
+        end = next_possible_markup(text, start + 1)
+        self.output.add_thought(text[start:end])
+        return end
+
+    def _read_thought_closer(self, text: str, start: int, tag: str) -> NextPosition:
+        """End the thinking at `tag`, unless the tag is between backticks, and so is being thought about."""
+        end = start + len(tag)
+        follows_backtick = self.output.thought and self.output.thought[-1].endswith("`")
+        if follows_backtick:
+            if end == len(text) and not self._has_whole_reply:
+                return NEED_MORE_TEXT
+            if text.startswith("`", end):
+                self.output.add_thought(tag)
+                return end
+
+        self._tags_ending_thought = ()
+        self.has_closed_thought = True
+        # A tag that begins the next message's header is left to be read again, as that header.
+        return start if tag in markers.HEADER_STARTS else end
+
+    def _read_unmatched_thought_closer(self, text: str, start: int, end: int) -> NextPosition:
+        """Read a tag such as </think> that nothing has opened. It may turn the text before it into thinking.
+
+        Some chat templates open the thinking themselves, so that the reply has only the closing tag.
+        """
+        if not self.output.answer:
+            return self._drop_markup_until(end)
+        if self._has_seen_thought_tag or self.output.markdown.is_in_sentence():
+            return self._keep_as_answer(text, start, end)
+        if text[end:] in ("", " ") and not self._has_whole_reply:
+            return NEED_MORE_TEXT
+        if re.match(_SENTENCE_GOES_ON, text[end : end + 2]):
+            return self._keep_as_answer(text, start, end)
+        may_be_in_json_string = not self._tools and not text.startswith("\n", end)
+        if may_be_in_json_string:
+            return self._keep_as_answer(text, start, end)
+
+        self.output.move_answer_to_thought()
         if self.calls:
             self.omission = "A tool call within its thinking was not run."
         self.calls = []
         self.has_closed_thought = True
         self._has_seen_thought_tag = True
-        return self._drop(end)
+        return self._drop_markup_until(end)
 
-    def _read_header(self, text: str, start: int) -> int | None:
-        ahead, is_all = self._look_ahead(text, start)
-        header = markers.HEADER.match(ahead)
+    # Message headers, in the harmony format of gpt-oss
+
+    def _read_header(self, text: str, start: int) -> NextPosition:
+        """Read a header such as `<|channel|>final<|message|>`, which begins thinking, a call or an answer."""
+        ahead = self._look_ahead(text, start)
+        header = markers.HEADER.match(ahead.text)
         if header is None:
-            is_unfinished = re.fullmatch(_HEADER_SO_FAR, ahead)
-            if is_unfinished and not is_all:
-                return None
-            if self._tools and markers.CALL_HEADER_START.match(ahead):
-                return self._read_calls(text, start)
-            if is_unfinished and (self._is_cut or self._is_answer_framed):
-                self.omission = "It ends within the header of a message."
-                return self._drop(len(text))
-            return self._say(text, start, start + 1)
+            return self._read_incomplete_header(text, start, ahead)
 
         end = start + header.end()
-        if markers.RECIPIENT.search(header[0]):
-            return self._read_calls(text, start) if self._tools else self._say(text, start, end)
-        if re.search(r"<\|channel\|>analysis|to=self", header[0]):
-            self._thought_ends = (*markers.MESSAGE_ENDS, *markers.HEADER_STARTS)
-            self.has_closed_thought = False
+        is_addressed_to_tool = markers.RECIPIENT.search(header[0])
+        if is_addressed_to_tool:
+            return self._read_calls(text, start) if self._tools else self._keep_as_answer(text, start, end)
+
+        if re.search(_THOUGHT_HEADER, header[0]):
+            self._begin_thought(ending_tags=(*markers.MESSAGE_ENDS, *markers.HEADER_STARTS))
         else:
-            self.output.keep_spaces("\n\n")
+            self.output.hold_whitespace("\n\n")
         self._is_answer_framed = True
-        return self._drop(end)
+        return self._drop_markup_until(end)
 
-    def _read_tagged_call(self, text: str, start: int, tag: str) -> int | None:
-        ahead, is_all = self._look_ahead(text, start)
-        is_in_sentence = not self._may_begin_markup()
-        is_call = call_detection.begins_call(
-            ahead, tag, self._tools, is_in_sentence=is_in_sentence, is_all=is_all
-        )
-        if is_call is None:
-            return None
-        return self._read_calls(text, start) if is_call else self._say(text, start, start + len(tag))
+    def _read_incomplete_header(self, text: str, start: int, ahead: Lookahead) -> NextPosition:
+        """Read text that begins like a header but lacks the `<|message|>` that would end it."""
+        is_partial = re.fullmatch(_PARTIAL_HEADER, ahead.text)
+        if is_partial and not ahead.is_complete:
+            return NEED_MORE_TEXT
+        if self._tools and markers.CALL_HEADER_START.match(ahead.text):
+            return self._read_calls(text, start)
+        if is_partial and (self._is_cut_short or self._is_answer_framed):
+            self.omission = "It ends within the header of a message."
+            return self._drop_markup_until(len(text))
+        return self._keep_as_answer(text, start, start + 1)
 
-    def _read_bare_call(self, text: str, start: int) -> int | None:
-        """With no tag to mark it, a call must have its own lines and end the reply."""
-        quoting = self.output.quoting
-        if not self._allows_bare_calls or not quoting.is_at_line_start() or quoting.quotes_tag():
-            return self._say(text, start, start + 1)
+    # Tool calls
 
-        ahead, is_all = self._look_ahead(text, start)
-        may_be_call = call_detection.begins_bare_call(ahead, self._tools, is_all=is_all)
-        if may_be_call is None:
-            return None
-        if not may_be_call:
-            return self._say(text, start, start + 1)
-        if not self._is_final or call_detection.ends_in_bare_call(text[start:], self._tools):
+    def _read_possible_tagged_call(self, text: str, start: int, tag: str) -> NextPosition:
+        """Read the calls that `tag` opens, or keep the tag as text if a sentence only mentions it."""
+        ahead = self._look_ahead(text, start)
+        detection = detect_tagged_call(ahead, tag, self._tools, is_in_sentence=not self._is_markup_expected())
+        if detection is Detection.UNDECIDED:
+            return NEED_MORE_TEXT
+        if detection is Detection.PROSE:
+            return self._keep_as_answer(text, start, start + len(tag))
+        return self._read_calls(text, start)
+
+    def _read_possible_bare_call(self, text: str, start: int) -> NextPosition:
+        """Read a call that has no tag around it, or else keep one character as text.
+
+        With no tag to mark it, a call must begin its own line and end the reply.
+        """
+        markdown = self.output.markdown
+        if not self._allows_bare_calls or not markdown.is_at_line_start() or markdown.quotes_next_tag():
+            return self._keep_as_answer(text, start, start + 1)
+
+        detection = detect_bare_call(self._look_ahead(text, start), self._tools)
+        if detection is Detection.UNDECIDED:
+            return NEED_MORE_TEXT
+        if detection is Detection.PROSE:
+            return self._keep_as_answer(text, start, start + 1)
+        if not self._has_whole_reply or is_only_bare_calls(text[start:], self._tools):
             return self._read_calls(text, start)
 
-        self._allows_bare_calls = False  # reading on to the end from each line would take too long
-        return self._say(text, start, start + 1)
+        # Stop looking for more, since reading on to the end from each line would take too long.
+        self._allows_bare_calls = False
+        return self._keep_as_answer(text, start, start + 1)
 
     def _read_calls(self, text: str, start: int) -> int:
-        if not self._is_final:
-            self._held = [text[start:]]
+        """Parse the calls at `start` into `self.calls`. Until the reply is whole, just hold the text back."""
+        if not self._has_whole_reply:
+            self._held_call_text = [text[start:]]
             return len(text)
 
         try:
             calls, end = read_calls(text, start, self._tools)
             check_call_count(len(self.calls) + len(calls))
         except UnreadableCallError as error:
-            # Where it ends is unknown, so what follows may be one of its values.
-            self.fault = str(error)
-            if text[start:].strip() not in _CALL_OPENERS:  # some servers leave that of a call they have read
+            self.call_error = str(error)
+            # Some servers parse a call themselves and leave only its opening tag, so that nothing is lost.
+            if text[start:].strip() not in CALL_OPENERS:
                 self.omission = f"A tool call in it could not be read: {error}."
-            return self._drop(len(text))
+            # Where the call ends is unknown, so all that follows may be one of its values.
+            return self._drop_markup_until(len(text))
 
-        if call_detection.is_spoken_of(text, end):
-            return self._say(text, start, end)
+        if is_example_call(text, end):
+            return self._keep_as_answer(text, start, end)
 
         self.calls += calls
-        self.final_calls = calls
-        if _RESULT_START.match(text, end):
+        self.trailing_calls = calls
+        if _TOOL_RESULT_START.match(text, end):
             self.omission = "After its tool call, the model made up the result."
-            return self._drop(len(text))
-        return self._drop(end)
+            return self._drop_markup_until(len(text))
+        return self._drop_markup_until(end)
 
-    def _look_ahead(self, text: str, start: int) -> tuple[str, bool]:
-        """The text by which a tag is judged, and whether all of that has arrived."""
-        ahead = text[start : start + call_detection.MAX_LOOKAHEAD_CHARS]
-        return ahead, self._is_final or len(ahead) == call_detection.MAX_LOOKAHEAD_CHARS
+    # Helpers
 
-    def _drop(self, end: int) -> int:
-        self.output.pass_markup()
+    def _is_markup_expected(self) -> bool:
+        """Whether a tag here is likely to be markup: before any words or, given tools, between sentences."""
+        if self.output.is_before_words:
+            return True
+        return bool(self._tools) and not self.output.markdown.is_in_sentence()
+
+    def _may_grow_into(self, candidates: Sequence[str], text: str, start: int) -> bool:
+        """Whether pieces that are yet to arrive could make the text at `start` one of `candidates`."""
+        return not self._has_whole_reply and is_prefix_of_any(text[start : start + MAX_TAG_CHARS], candidates)
+
+    def _look_ahead(self, text: str, start: int) -> Lookahead:
+        ahead = text[start : start + MAX_LOOKAHEAD_CHARS]
+        return Lookahead(ahead, is_complete=self._has_whole_reply or len(ahead) == MAX_LOOKAHEAD_CHARS)
+
+    def _drop_markup_until(self, end: int) -> int:
+        """Note that the text up to `end` is markup, which is not shown. Returns `end`, where to read on."""
+        self.output.note_markup()
         return end
 
-    def _say(self, text: str, start: int, end: int) -> int:
-        self.output.say(text[start:end])
-        self.final_calls = []
+    def _keep_as_answer(self, text: str, start: int, end: int) -> int:
+        """Add `text[start:end]` to the answer. Returns `end`, where to read on."""
+        self.output.add_answer(text[start:end])
+        self.trailing_calls = []
         return end
-
-
-def _next_possible_tag(text: str, start: int) -> int:
-    found = _FIRST_CHARACTER.search(text, start)
-    return found.start() if found else len(text)

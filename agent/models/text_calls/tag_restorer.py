@@ -8,14 +8,15 @@ them is looked at, and only when it is whole.
 import re
 from collections.abc import Iterator, Sequence
 
-from agent.models.text_calls.call_detection import may_become
 from agent.models.text_calls.literals import UnreadableCallError, bracket_end
-from agent.models.text_calls.markdown_tracker import Quoting
+from agent.models.text_calls.markdown_tracker import MarkdownTracker
 from agent.models.text_calls.markers import any_of
+from agent.models.text_calls.tag_search import is_prefix_of_any
 from sessions.ledger.values import ToolSpec
 
 _HARMONY_STARTS = ("analysis", "commentary", "to=functions.", "assistantanalysis", "assistantcommentary")
 _HARMONY_ANSWER = "assistantfinal"
+# A header without its tokens. It has either the `name` of the tool that it calls, or a `channel`.
 _HARMONY_HEADER = re.compile(
     # The first header of a reply may lack the role, which the chat template has written.
     r"(?:assistant|\A)(?:"
@@ -28,46 +29,49 @@ class TagRestorer:
     """Holds back a reply that begins like one of these formats, and passes on any other."""
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
-        self._names = [tool.name for tool in tools]
-        recipients = ("all\n", *(f"{name}\n{{" for name in self._names))
+        self._tool_names = [tool.name for tool in tools]
+        recipients = ("all\n", *(f"{name}\n{{" for name in self._tool_names))
         self._functionary_starts = (*recipients, *(f">>>{recipient}" for recipient in recipients))
-        self._starts = (*_HARMONY_STARTS, _HARMONY_ANSWER, *self._functionary_starts)
+        self._untagged_starts = (*_HARMONY_STARTS, _HARMONY_ANSWER, *self._functionary_starts)
         self._held: list[str] = []
-        self._is_untagged: bool | None = None  # None until its first words have arrived
+        self._is_untagged: bool | None = None  # None until the reply's first words have arrived.
 
     def feed(self, piece: str) -> str:
-        """Returns the text that need not wait."""
+        """Take the next piece of the reply, and return the text that need not wait."""
         self._held.append(piece)
         if self._is_untagged is None and piece.strip(" "):
             opening = "".join(self._held).lstrip(" ")
-            if opening.startswith(self._starts):
+            if opening.startswith(self._untagged_starts):
                 self._is_untagged = True
-            elif not may_become(opening, self._starts):
+            elif not is_prefix_of_any(opening, self._untagged_starts):
                 self._is_untagged = False
-        return self._take() if self._is_untagged is False else ""
+        return self._release_held_text() if self._is_untagged is False else ""
 
     def finish(self) -> str:
         """Returns what was held back, with tags if it has turned out to be in one of the formats."""
-        text = self._take()
+        text = self._release_held_text()
         if not self._is_untagged:
             return text
 
         words = text.lstrip(" ")
         if words.startswith(self._functionary_starts):
-            return _tag_functionary(words, self._names) or text
-        return _tag_harmony(words, has_tools=bool(self._names)) or text
+            return _tag_functionary(words, self._tool_names) or text
+        return _tag_harmony(words, has_tools=bool(self._tool_names)) or text
 
-    def _take(self) -> str:
+    def _release_held_text(self) -> str:
         text = "".join(self._held)
         self._held.clear()
         return text
 
 
 def _tag_harmony(text: str, *, has_tools: bool) -> str | None:
-    """None unless it comes to a call or to the answer. What follows either is no longer searched."""
+    """Put back the special tokens of harmony's headers, up to the first call or the final answer.
+
+    Returns None if `text` has neither, in which case it is taken for prose.
+    """
     tagged = []
     position = 0
-    for header in _outside_of_code(_HARMONY_HEADER, text):
+    for header in _matches_outside_of_code(_HARMONY_HEADER, text):
         tagged.append(text[position : header.start()])
         position = header.end()
         if header["name"] and not has_tools:
@@ -82,25 +86,32 @@ def _tag_harmony(text: str, *, has_tools: bool) -> str | None:
 
 
 def _with_result_tag(arguments_and_rest: str) -> str:
-    """In harmony a call ends the reply, so a model that goes on is making up the result."""
+    """Tag whatever follows a call's JSON arguments as a tool's result.
+
+    In harmony a call ends the reply, so a model that goes on is making up the result.
+    """
     try:
         end = bracket_end(arguments_and_rest, 0)
     except UnreadableCallError:
-        return arguments_and_rest  # the reader reports it
+        return arguments_and_rest  # The call reader reports the error.
 
-    arguments, rest = arguments_and_rest[:end], arguments_and_rest[end:]
+    arguments = arguments_and_rest[:end]
+    rest = arguments_and_rest[end:]
     return f"{arguments}<tool_response>{rest}" if rest.strip() else arguments
 
 
 def _tag_functionary(text: str, names: Sequence[str]) -> str | None:
-    """None unless it ends in calls or begins with `>>>all`, since an answer may begin with the line "all"."""
+    """Rewrite Functionary's `>>>read_file` and `>>>all` lines as harmony headers. `names` are the tools'.
+
+    Returns None unless `text` ends in calls or begins with `>>>all`, since prose may begin with "all" too.
+    """
     if not names:
         return None
 
     tagged = []
     position = 0
     call_start = re.compile(rf"(?:>>>|\A)(?P<name>{any_of(names)})\n(?=\{{)")
-    for call in _outside_of_code(call_start, text):
+    for call in _matches_outside_of_code(call_start, text):
         if _has_words_after_json(text, call.end()):
             return None
         tagged += [text[position : call.start()], _call_header(call["name"])]
@@ -116,7 +127,7 @@ def _has_words_after_json(text: str, start: int) -> bool:
     try:
         rest = text[bracket_end(text, start) :].lstrip()
     except UnreadableCallError:
-        return False  # the reader reports it
+        return False  # The call reader reports the error.
     return bool(rest) and not rest.startswith(">>>")
 
 
@@ -124,11 +135,12 @@ def _call_header(name: str) -> str:
     return f"<|start|>assistant to=functions.{name}<|message|>"
 
 
-def _outside_of_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    quoting = Quoting()
+def _matches_outside_of_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """Yield the matches of `pattern` that are not in Markdown code."""
+    markdown = MarkdownTracker()
     position = 0
     for match in pattern.finditer(text):
-        quoting.add(text[position : match.start()])
+        markdown.add(text[position : match.start()])
         position = match.start()
-        if not quoting.is_in_code():
+        if not markdown.is_in_code():
             yield match
