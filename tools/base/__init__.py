@@ -1,0 +1,1 @@
+"""What every other part of `tools` builds on: errors, limits, encodings, diffs and durable writes."""

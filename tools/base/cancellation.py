@@ -1,4 +1,4 @@
-"""Cancelling is task cancellation. These keep it orderly."""
+"""Helpers that keep work in a known state when its asyncio task is cancelled."""
 
 import asyncio
 import threading
@@ -9,21 +9,24 @@ T = TypeVar("T")
 
 
 async def uninterrupted(step: Awaitable[T]) -> T:
-    """Finish `step`, and only then let a cancellation that came meanwhile take effect."""
+    """Await `step` to its end. If the caller is cancelled meanwhile, raise CancelledError only then."""
     task = asyncio.ensure_future(step)
-    cancelled = False
+    was_cancelled = False
     while not task.done():
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
-            cancelled = True
-    if cancelled:
+            was_cancelled = True
+    if was_cancelled:
         raise asyncio.CancelledError from task.exception()
     return task.result()
 
 
 async def run_stoppable_in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
-    """Run blocking `work`, which is given a way to ask if it should stop. A cancel waits until it has."""
+    """Run the blocking `work(should_stop)` in a thread.
+
+    When the caller is cancelled, `should_stop()` turns true, and the cancellation waits for `work` to return.
+    """
     stop = threading.Event()
     task = asyncio.ensure_future(asyncio.to_thread(work, stop.is_set))
     try:
@@ -36,7 +39,7 @@ async def run_stoppable_in_thread(work: Callable[[Callable[[], bool]], T]) -> T:
 
 
 async def run_all_or_cancel(steps: Sequence[Coroutine[Any, Any, None]]) -> None:
-    """Run `steps` side by side. If one fails, the others are cancelled and its error is raised as it is."""
+    """Run `steps` concurrently. If one fails, the others are cancelled and its error is raised as it is."""
     try:
         async with asyncio.TaskGroup() as group:
             for step in steps:

@@ -13,23 +13,23 @@ from pathlib import Path
 # Syncs that wait together share one commit of the file system's journal.
 _PARALLEL_SYNCS = 16
 # Some network and virtual-machine mounts cannot sync, or cannot sync a folder.
-_UNSUPPORTED = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
+_SYNC_UNSUPPORTED_ERRORS = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF)
 
 
 def write_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
-    """Create or replace `path` in one step. Missing folders are made, for their owner alone."""
+    """Create or replace `path` atomically. A missing parent folder is made, with access for its owner only."""
     make_folder(path.parent, mode=0o700)
-    draft = path.with_name(f".{uuid.uuid4().hex}")
+    temporary = path.with_name(f".{uuid.uuid4().hex}")
     try:
-        create_file(draft, data, mode=mode)
-        replace(draft, path)
+        create_file(temporary, data, mode=mode)
+        replace(temporary, path)
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 def create_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
-    """Write a draft, which must not exist yet. Its name is not synced: `replace` does that."""
+    """Write a file that must not exist yet. This syncs its contents; a later `replace` syncs its name."""
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data)
         file.flush()
@@ -63,42 +63,45 @@ def make_folder(path: Path, *, mode: int = 0o777) -> None:
 
 
 def sync_tree(folder: Path) -> None:
-    """Sync `folder` and all that it holds."""
+    """Sync `folder` and everything below it."""
     sync_all([folder, *folder.rglob("*")])
 
 
 def sync_with_folders(paths: Iterable[Path]) -> None:
-    """For paths that have been written, made or removed."""
-    sync_all(each for path in paths for each in (path, path.parent))
+    """Sync paths that have been written, made or removed, along with the folders that list them."""
+    with_folders: list[Path] = []
+    for path in paths:
+        with_folders += [path, path.parent]
+    sync_all(with_folders)
 
 
 def sync_all(paths: Iterable[Path]) -> None:
-    """As `sync` for each path, but much faster for many."""
+    """Sync every path. For many paths this is much faster than calling `sync` on each."""
     distinct = list(dict.fromkeys(paths))
-    one_on_each_drive: dict[int, Path] = {}
+    one_path_per_drive: dict[int, Path] = {}
 
-    def send_to_drives(share: list[Path]) -> None:
-        for path in share:
-            with _opened(path) as descriptor:
+    def fsync_each(batch: list[Path]) -> None:
+        for path in batch:
+            with _open_for_sync(path) as descriptor:
                 if descriptor is not None:
                     _fsync(descriptor)
-                    one_on_each_drive[os.fstat(descriptor).st_dev] = path
+                    one_path_per_drive[os.fstat(descriptor).st_dev] = path
 
     if len(distinct) < _PARALLEL_SYNCS:
-        send_to_drives(distinct)
+        fsync_each(distinct)
     else:
-        shares = [distinct[start::_PARALLEL_SYNCS] for start in range(_PARALLEL_SYNCS)]
+        batches = [distinct[start::_PARALLEL_SYNCS] for start in range(_PARALLEL_SYNCS)]
         with ThreadPoolExecutor(_PARALLEL_SYNCS) as pool:
-            list(pool.map(send_to_drives, shares))
+            list(pool.map(fsync_each, batches))
 
     if sys.platform == "darwin":  # Emptying a drive's cache is slow, and once is enough.
-        for path in one_on_each_drive.values():
+        for path in one_path_per_drive.values():
             sync(path)
 
 
 def sync(path: Path) -> None:
-    """Sync a file's contents, or the names in a folder. Whatever is gone or closed to us is passed over."""
-    with _opened(path) as descriptor:
+    """Sync a file's contents, or the names in a folder. A path that cannot be opened is skipped."""
+    with _open_for_sync(path) as descriptor:
         if descriptor is not None:
             sync_descriptor(descriptor)
 
@@ -108,7 +111,7 @@ def sync_descriptor(descriptor: int) -> None:
     if sys.platform == "darwin":
         import fcntl
 
-        # On macOS fsync leaves the data in the drive's cache. It is all that some file systems offer.
+        # On macOS, fsync leaves the data in the drive's cache. But some file systems offer only fsync.
         with suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
@@ -119,13 +122,16 @@ def _fsync(descriptor: int) -> None:
     try:
         os.fsync(descriptor)
     except OSError as error:
-        if error.errno not in _UNSUPPORTED:
+        if error.errno not in _SYNC_UNSUPPORTED_ERRORS:
             raise
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[int | None]:
-    """A link to a file is not followed. It could lead to the ledger, whose locks a close would drop."""
+def _open_for_sync(path: Path) -> Iterator[int | None]:
+    """Yield a descriptor of a regular file or a folder, or None if `path` cannot be opened as one.
+
+    A link to a file is not followed: it could lead to the ledger, and closing that would drop its locks.
+    """
     descriptor = None
     with suppress(OSError):
         if stat.S_ISREG(os.lstat(path).st_mode) or path.is_dir():

@@ -11,6 +11,8 @@ from tools.base.errors import ToolError
 
 @dataclass(frozen=True)
 class Encoding:
+    """How one file's text is stored: its codec, and its byte order mark (BOM) if it has one."""
+
     codec: str = "utf-8"
     bom: bytes = b""
     is_guess: bool = field(default=False, compare=False)
@@ -30,7 +32,13 @@ class Encoding:
         return data[len(self.bom) :].decode(self.codec, self.errors)
 
     def encode(self, text: str) -> bytes:
-        parts = re.split(f"([{re.escape(''.join(self.spellings))}])", text) if self.spellings else [text]
+        """Raises ToolError if the codec cannot hold one of the characters."""
+        parts = [text]
+        if self.spellings:
+            # Make each character that has a spelling of its own a separate part.
+            characters = re.escape("".join(self.spellings))
+            parts = re.split(f"([{characters}])", text)
+
         try:
             encoded = [self.spellings.get(part) or part.encode(self.codec, self.errors) for part in parts]
         except UnicodeEncodeError as error:
@@ -44,19 +52,24 @@ class Encoding:
         return b"".join([self.bom, *encoded])
 
     def with_bom_of(self, data: bytes) -> "Encoding":
-        """Python's utf-16 and utf-32 would write this machine's byte order, so the file's is spelled out."""
+        """Return this encoding with the BOM and the byte order that `data` has.
+
+        The order is made explicit because Python's utf-16 and utf-32 would write that of this machine.
+        """
         if not self.codec.startswith("utf"):
             return self
-        orders = ("-le", "-be") if self.codec in ("utf-16", "utf-32") else ("",)
-        forms = [self.codec + order for order in orders]
-        for codec in forms:
+
+        candidates = [self.codec]
+        if self.codec in ("utf-16", "utf-32"):
+            candidates = [f"{self.codec}-le", f"{self.codec}-be"]
+        for codec in candidates:
             bom = "\ufeff".encode(codec)
             if data.startswith(bom):
                 return replace(self, codec=codec, bom=bom)
-        return replace(self, codec=forms[0], bom=b"")
+        return replace(self, codec=candidates[0], bom=b"")
 
     def fitted_to(self, data: bytes) -> "Encoding | None":
-        """This encoding in the form that turns the text of `data` back into `data`. None if there is none."""
+        """Return a variant of this encoding in which `data` survives decoding and encoding, or None."""
         fitted = self.with_bom_of(data)
         with suppress(UnicodeError, ToolError):
             text = fitted.decode(data)
@@ -68,6 +81,7 @@ class Encoding:
         return None
 
     def _unusual_spellings(self, text: str, data: bytes) -> dict[str, bytes]:
+        """Find the characters of `text` that `data` stores as other bytes than Python's codec would."""
         spellings = {}
         position = len(self.bom)
         for character in text:
@@ -79,10 +93,10 @@ class Encoding:
 
 
 def named_encoding(name: str) -> Encoding:
-    """Raises ToolError unless it is a character set."""
+    """Look up an encoding by its name. Raises ToolError if there is no such character set."""
     try:
         codec = codecs.lookup(name).name.removesuffix("-sig")
-        "".encode(codec)
+        "".encode(codec)  # This fails for a codec that is no character set, such as base64.
     except (LookupError, ValueError):
         raise ToolError(
             f"There is no encoding {name!r}. Give a name such as utf-8, cp1250 or cp932."
@@ -91,4 +105,5 @@ def named_encoding(name: str) -> Encoding:
 
 
 def has_undecoded_bytes(text: str) -> bool:
+    """Whether `text` has the lone surrogates that stand for bytes which could not be decoded."""
     return re.search("[\udc80-\udcff]", text) is not None

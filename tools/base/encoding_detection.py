@@ -1,4 +1,4 @@
-"""Reads bytes as text. What is not UTF-8 is in the encoding that one call of chardet names."""
+"""Detects the encoding of a file: UTF-8 if it is valid as that, and otherwise what chardet says."""
 
 import codecs
 import re
@@ -9,9 +9,12 @@ from tools.base.line_endings import with_newlines
 _START_BYTES = 8_192
 _SAMPLE_BYTES = 65_536
 _LEAD_IN_BYTES = 80
+# The start of a file, through a declaration such as `# coding: cp1250` on its first or second line.
 _CODING_LINES = re.compile(rb"(?:.{0,200}\n)?.{0,200}coding.{0,200}\n")
-_TELLING_TEXT = re.compile(rb"(?:[\x80-\xff]|charset)[^\r\n]*\r?\n?")
-# For a file that declares nothing. Rarer encodings are left out, since a lone © or é often passes for one.
+# A byte beyond ASCII or the word "charset", and the rest of its line.
+_ENCODING_EVIDENCE = re.compile(rb"(?:[\x80-\xff]|charset)[^\r\n]*\r?\n?")
+# The encodings to consider for a file that declares none. Rarer ones are left out, since a lone © or é
+# often passes for one of them.
 _CANDIDATES = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp874", "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp1258"),
@@ -21,7 +24,7 @@ _CANDIDATES = (
 
 
 def decode_text(data: bytes) -> str | None:
-    """The text of a file that is only to be read, whatever its encoding and line endings."""
+    """Return a file's text with plain newlines, or None if it is binary. It is not fit for writing back."""
     encoding = detect_encoding(data)
     return None if encoding is None else with_newlines(encoding.decode(data))
 
@@ -29,37 +32,39 @@ def decode_text(data: bytes) -> str | None:
 def detect_encoding(
     data: bytes, *, is_whole: bool = True, earlier: Encoding | None = None
 ) -> Encoding | None:
-    """The encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes.
+    """Return the encoding of `data`, or None if it is not text. Even a wrong guess encodes to the same bytes.
 
-    `earlier` is that of another version of the file. If it is a legacy encoding, it stands in for a guess.
+    `is_whole` is false if `data` is only a part of the file. `earlier` is the encoding of another version of
+    the file: if that is a legacy encoding, it is used in place of a new guess.
     """
-    if _is_utf8(data, is_whole):
+    if _is_utf8(data, is_whole=is_whole):
         return Encoding().with_bom_of(data)
 
     if earlier and not earlier.codec.startswith("utf") and not has_early_nul(data):
         encoding: Encoding | None = earlier
     else:
-        encoding = _ask_chardet(_sample(data))
+        encoding = _ask_chardet(_sample_for_detection(data))
     if encoding is None:
         return None
     return encoding.fitted_to(data) if is_whole else encoding.with_bom_of(data)
 
 
 def declared_encoding(text: str) -> Encoding:
-    """What the first two lines declare, as `# coding: cp1250` does. UTF-8 if they declare nothing."""
+    """Return the encoding that the first two lines declare, as `# coding: cp1250` does, or else UTF-8."""
     start = "\n".join(text[:_START_BYTES].split("\n")[:2])
-    if not start.startswith(("#", "<", "@", "\n", "\r")):  # code may quote another file's declaration
+    # Ordinary code may only be quoting another file's declaration.
+    if not start.startswith(("#", "<", "@", "\n", "\r")):
         return Encoding()
     printable = re.sub(r"[^\n -~]", " ", start)
     return _ask_chardet(printable.encode()) or Encoding()
 
 
 def has_early_nul(data: bytes) -> bool:
-    """UTF-16 and binary files have one, and may be valid UTF-8 by chance."""
+    """Whether there is a NUL near the start, as in UTF-16 and binary files, which may pass for UTF-8."""
     return b"\0" in data[:_START_BYTES]
 
 
-def _is_utf8(data: bytes, is_whole: bool) -> bool:
+def _is_utf8(data: bytes, *, is_whole: bool) -> bool:
     try:
         codecs.getincrementaldecoder("utf-8")().decode(data, is_whole)
     except UnicodeDecodeError:
@@ -68,15 +73,15 @@ def _is_utf8(data: bytes, is_whole: bool) -> bool:
 
 
 def _ask_chardet(sample: bytes) -> Encoding | None:
-    import chardet  # slow to import, and rarely needed
+    import chardet  # It is slow to import, and rarely needed.
 
     may_declare = b"coding" in sample or b"charset" in sample
     result = chardet.detect(
         sample,
         max_bytes=_SAMPLE_BYTES,
-        encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,  # EBCDIC garbles even ASCII
+        encoding_era=chardet.EncodingEra.ALL & ~chardet.EncodingEra.MAINFRAME,  # EBCDIC garbles even ASCII.
         include_encodings=None if may_declare else _CANDIDATES,
-        prefer_superset=not sample.isascii(),  # it would turn ASCII into cp1252
+        prefer_superset=not sample.isascii(),  # It would report ASCII as cp1252.
         compat_names=False,
     )
     if result["encoding"] is None:
@@ -86,16 +91,17 @@ def _ask_chardet(sample: bytes) -> Encoding | None:
     return Encoding(named_encoding(result["encoding"]).codec, is_guess=result["confidence"] < 1)
 
 
-def _sample(data: bytes) -> bytes:
-    """The lines that have more than ASCII, or may declare an encoding. Much code would drown them out."""
+def _sample_for_detection(data: bytes) -> bytes:
+    """Pick the lines that have more than ASCII or may declare an encoding. The rest would drown them out."""
     if has_early_nul(data):
         return data
 
     coding_lines = _CODING_LINES.match(data)
     sample = coding_lines[0] if coding_lines else b""
-    for match in _TELLING_TEXT.finditer(data, len(sample)):
+    for match in _ENCODING_EVIDENCE.finditer(data, len(sample)):
         lead_in = data[max(match.start() - _LEAD_IN_BYTES, 0) : match.start()]
-        sample += re.split(rb"[\r\n]", lead_in)[-1] + match[0]
+        start_of_line = re.split(rb"[\r\n]", lead_in)[-1]
+        sample += start_of_line + match[0]
         if len(sample) > _SAMPLE_BYTES:
             break
     return sample

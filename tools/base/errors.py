@@ -6,12 +6,12 @@ class ToolError(Exception):
 
 
 class CheckpointError(Exception):
-    """What a call would replace could not be kept. The message, for the user, names cause and remedy."""
+    """What a call would replace could not be saved for undo. The message tells the user what to do."""
 
 
 class EditorDeclinedError(Exception):
-    """The editor answered a read with an error, other than that there is no such file."""
+    """The editor answered a request to read a file with an error other than "no such file"."""
 
 
 class BackendError(Exception):
-    """The place where commands run cannot be reached. The message, for the user, names cause and remedy."""
+    """The place where commands run cannot be reached. The message tells the user what to do."""

@@ -1,4 +1,4 @@
-"""Tells of changes to the files in some folders, without ever holding up whoever asked."""
+"""Reports changes to the files in some folders. It watches from a thread, so it never blocks its caller."""
 
 import asyncio
 import logging
@@ -11,120 +11,165 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from tools.base.encoding import has_undecoded_bytes
+
 log = logging.getLogger(__name__)
 
 WatchedChanges = dict[Path, Literal["created", "changed", "deleted"]]
-_Batches = Iterator[set[tuple[Any, str]]]
+# A running `watchfiles.watch`. Each batch is a set of (kind of change, path).
+_EventBatches = Iterator[set[tuple[Any, str]]]
 
-_SKIPPED = frozenset({"node_modules", "__pycache__", "site-packages", "venv", "target"})
-_STEP_MS, _LONGEST_BATCH_MS = 50, 500
+_SKIPPED_FOLDERS = frozenset({"node_modules", "__pycache__", "site-packages", "venv", "target"})
+_QUIET_MS = 50  # A batch ends after this long without an event.
+_MAX_BATCH_MS = 500
 
 
 class FileWatcher:
-    """Watches `folders` from a thread. With `max_folders`, also those below them, the nearest first.
+    """Watches `folders`. With `max_folders`, it watches the folders below them too, the nearest first.
 
     Hidden folders and those of dependencies are left out, which the system's own recursive watch cannot do.
-    `changed` and `failed` are called on the event loop. `failed` comes at most once, with what is missed.
+    Both callbacks run on the event loop. `on_failure` is called at most once, with why changes are missed.
     """
 
     def __init__(
         self,
         folders: Sequence[Path],
-        changed: Callable[[WatchedChanges], None],
-        failed: Callable[[str], None],
+        on_changes: Callable[[WatchedChanges], None],
+        on_failure: Callable[[str], None],
         *,
         max_folders: int = 0,
     ) -> None:
-        self._roots, self._max_folders = list(folders), max_folders
-        self._changed, self._failed = changed, failed
+        self._roots = list(folders)
+        self._max_folders = max_folders
+        self._on_changes = on_changes
+        self._on_failure = on_failure
         self._has_failed = False
-        self._outgoing: _Batches = iter(())  # a watch goes on until its successor has begun
+        # A watch is kept until its successor has begun, so that no event falls between the two.
+        self._previous_watch: _EventBatches = iter(())
         self._loop = asyncio.get_running_loop()
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="watcher", daemon=True)
+        self._thread = threading.Thread(target=self._watch_until_stopped, name="watcher", daemon=True)
         self._thread.start()
 
     async def close(self) -> None:
         self._stop.set()
         await asyncio.to_thread(self._thread.join)
-        self._outgoing = iter(())
+        self._previous_watch = iter(())
 
-    def _run(self) -> None:
-        new: list[Path] = []
-        while not self._stop.is_set() and (folders := self._folders()):
+    def _watch_until_stopped(self) -> None:
+        new_folders: list[Path] = []
+        while not self._stop.is_set():
+            folders = self._find_folders()
+            if not folders:
+                return
             try:
-                new = self._watch(folders, new)
-            except FileNotFoundError:  # one went between the listing and the watch
-                self._stop.wait(_LONGEST_BATCH_MS / 1000)
+                new_folders = self._watch_until_folders_appear(folders, new_folders)
+            except FileNotFoundError:  # A folder was removed between the listing and the watch.
+                self._stop.wait(_MAX_BATCH_MS / 1000)
             except (OSError, RuntimeError, UnicodeError) as error:
-                self._fail(f"the system would not watch them ({error})")
+                self._report_failure(f"the system would not watch them ({error})")
                 return
 
-    def _watch(self, folders: list[Path], new: list[Path]) -> list[Path]:
-        """Until some folders appear, which it returns, as they need watches of their own."""
-        import watchfiles  # slow to import
+    def _watch_until_folders_appear(self, folders: list[Path], new_folders: list[Path]) -> list[Path]:
+        """Report changes in `folders`. Returns the folders that appeared, which need a new watch.
 
-        batches = watchfiles.watch(
+        `new_folders` is what the previous call returned.
+        """
+        import watchfiles  # It is slow to import.
+
+        watch = watchfiles.watch(
             *folders,
             watch_filter=None,
-            debounce=_LONGEST_BATCH_MS,
-            step=_STEP_MS,
+            debounce=_MAX_BATCH_MS,
+            step=_QUIET_MS,
             stop_event=self._stop,
-            rust_timeout=_LONGEST_BATCH_MS,
+            rust_timeout=_MAX_BATCH_MS,
             yield_on_timeout=True,
             recursive=False,
             ignore_permission_denied=False,
         )
-        for own in batches:
-            batch, self._outgoing = own | next(self._outgoing, set()), iter(())
-            added = {Path(name) for change, name in batch if change == watchfiles.Change.added}
-            # What was written into a new folder before its watch began has made no event.
-            added.update(
-                path for f in folders if any(map(f.is_relative_to, new)) for path in _listing(f, False)
-            )
-            new, changes = [], WatchedChanges()
-            for path in {*added, *(Path(name) for _, name in batch)}:
-                exists = os.path.lexists(path)
-                changes[path] = "deleted" if not exists else "created" if path in added else "changed"
-                if self._max_folders and path in added and _is_worth_watching(path) and os.path.isdir(path):
-                    new.append(path)
-            if changes:
-                self._call(partial(self._changed, changes))
-            if new:
-                self._outgoing = batches
-                break
-        return new
+        for batch in watch:
+            events = batch | next(self._previous_watch, set())
+            self._previous_watch = iter(())
 
-    def _folders(self) -> list[Path]:
-        found, waiting = list[Path](), deque(filter(os.path.isdir, self._roots))
+            added = {Path(name) for change, name in events if change == watchfiles.Change.added}
+            # What was written into a new folder before its watch began has made no event.
+            added.update(_files_in_new_folders(folders, new_folders))
+            changes = _classify_changes({Path(name) for _, name in events}, added)
+            new_folders = [path for path in added if self._needs_own_watch(path)]
+
+            if changes:
+                self._call_on_loop(partial(self._on_changes, changes))
+            if new_folders:
+                self._previous_watch = watch
+                break
+        return new_folders
+
+    def _needs_own_watch(self, path: Path) -> bool:
+        return bool(self._max_folders) and _is_worth_watching(path) and os.path.isdir(path)
+
+    def _find_folders(self) -> list[Path]:
+        """List the readable folders to watch, breadth first."""
+        found: list[Path] = []
+        waiting = deque(filter(os.path.isdir, self._roots))
         while waiting and not self._stop.is_set():
             if self._max_folders and len(found) >= self._max_folders:
-                self._fail(f"only the first {self._max_folders:,} folders are watched")
+                self._report_failure(f"only the first {self._max_folders:,} folders are watched")
                 break
-            if os.access(folder := waiting.popleft(), os.R_OK):
-                found.append(folder)
-                waiting += filter(_is_worth_watching, _listing(folder, True) if self._max_folders else ())
+            folder = waiting.popleft()
+            if not os.access(folder, os.R_OK):
+                continue
+            found.append(folder)
+            if self._max_folders:
+                waiting.extend(filter(_is_worth_watching, _list_children(folder, want_folders=True)))
         return found
 
-    def _fail(self, why: str) -> None:
-        if not self._has_failed:
-            self._has_failed = True
-            log.warning("Some changes in %s go unseen: %s", self._roots[0], why)
-            self._call(lambda: self._failed(why))
+    def _report_failure(self, reason: str) -> None:
+        if self._has_failed:
+            return
+        self._has_failed = True
+        log.warning("Some changes in %s go unseen: %s", self._roots[0], reason)
+        self._call_on_loop(partial(self._on_failure, reason))
 
-    def _call(self, callback: Callable[[], None]) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(lambda: None if self._stop.is_set() else callback())
+    def _call_on_loop(self, callback: Callable[[], None]) -> None:
+        def call_unless_stopped() -> None:
+            if not self._stop.is_set():
+                callback()
+
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(call_unless_stopped)
 
 
-def _listing(folder: Path, of_folders: bool) -> list[Path]:
+def _classify_changes(touched: set[Path], added: set[Path]) -> WatchedChanges:
+    changes: WatchedChanges = {}
+    for path in added | touched:
+        if not os.path.lexists(path):
+            changes[path] = "deleted"
+        elif path in added:
+            changes[path] = "created"
+        else:
+            changes[path] = "changed"
+    return changes
+
+
+def _files_in_new_folders(watched_folders: list[Path], new_folders: list[Path]) -> Iterator[Path]:
+    """Yield the files of each watched folder that is one of `new_folders`, or lies below one."""
+    for folder in watched_folders:
+        if any(map(folder.is_relative_to, new_folders)):
+            yield from _list_children(folder, want_folders=False)
+
+
+def _list_children(folder: Path, *, want_folders: bool) -> list[Path]:
+    """List either the subfolders of `folder`, or all its other entries."""
     try:
         with os.scandir(folder) as entries:
-            return sorted(Path(e.path) for e in entries if e.is_dir(follow_symlinks=False) == of_folders)
+            return sorted(
+                Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False) == want_folders
+            )
     except OSError:
         return []
 
 
 def _is_worth_watching(folder: Path) -> bool:
-    is_text = not any("\udc80" <= character <= "\udcff" for character in folder.name)
-    return is_text and not folder.name.startswith(".") and folder.name not in _SKIPPED
+    name = folder.name
+    return not has_undecoded_bytes(name) and not name.startswith(".") and name not in _SKIPPED_FOLDERS

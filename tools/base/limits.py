@@ -1,4 +1,4 @@
-"""The bounds that tools keep to."""
+"""The limits on size, time and number that tools obey: the `[limits]` table of the settings."""
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 

@@ -1,15 +1,16 @@
-"""How values are read, in whichever table of the settings they stand."""
+"""Pydantic validators that several tables of the settings share."""
 
 import os
 
 from pydantic import AfterValidator, BeforeValidator
 
 
-def _whole_path(path: str) -> str:
-    if not os.path.isabs(path := os.path.expanduser(path)):
+def _require_absolute_path(path: str) -> str:
+    expanded = os.path.expanduser(path)
+    if not os.path.isabs(expanded):
         raise ValueError("give the whole path, or one that begins with ~")
-    return path
+    return expanded
 
 
 ANY_CASE = BeforeValidator(lambda value: str(value).strip().lower())
-ABSOLUTE_PATH = AfterValidator(_whole_path)
+ABSOLUTE_PATH = AfterValidator(_require_absolute_path)

@@ -200,7 +200,7 @@ def _with_endings_of(raw: str, old: str, new: str, usual: str, count: int) -> st
         return new.replace("\n", endings[0] if endings else usual)
     old_lines, new_lines = split_lines(old), split_lines(new)
     chosen = [usual] * len(new_lines)
-    for _, a, a_end, b, b_end in LineMatcher(old_lines, new_lines, is_hasty=count > 10).get_opcodes():
+    for _, a, a_end, b, b_end in LineMatcher(old_lines, new_lines, always_linear=count > 10).get_opcodes():
         kept = endings[a:a_end][: b_end - b]
         chosen[b : b + len(kept)] = kept
     return "".join(line.replace("\n", ending) for line, ending in zip(new_lines, chosen, strict=True))

@@ -1,0 +1,1 @@
+"""Launches and ends processes. No other part of Talaria starts one."""

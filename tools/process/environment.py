@@ -1,4 +1,4 @@
-"""The shell and the environment that commands get: the user's own, with nothing left to wait on a person."""
+"""The shell and the environment that commands get: the user's own, with pagers and prompts turned off."""
 
 import os
 import shutil
@@ -18,9 +18,10 @@ NON_INTERACTIVE_VARIABLES = {
     "EDITOR": "false",
     "VISUAL": "false",
     "GIT_EDITOR": _NO_EDITOR,
-    "GIT_SEQUENCE_EDITOR": _NO_EDITOR,  # one that did nothing would let `rebase -i` run unreviewed
+    # An editor that succeeded without doing anything would let `rebase -i` run unreviewed.
+    "GIT_SEQUENCE_EDITOR": _NO_EDITOR,
     "GIT_TERMINAL_PROMPT": "0",
-    "GIT_OPTIONAL_LOCKS": "0",  # or even `git status` writes
+    "GIT_OPTIONAL_LOCKS": "0",  # Otherwise even `git status` writes.
     "GCM_INTERACTIVE": "never",
     "SSH_ASKPASS_REQUIRE": "never",
     "DEBIAN_FRONTEND": "noninteractive",
@@ -30,19 +31,27 @@ NON_INTERACTIVE_VARIABLES = {
 def command_environment(
     environ: Mapping[str, str], folders: Folders, *, login_path: str, withheld: Iterable[str]
 ) -> dict[str, str]:
-    """`environ` without the `withheld` variables or Talaria's own virtual environment."""
+    """Build a command's environment from `environ`, with `login_path` added to its PATH.
+
+    The `withheld` variables are left out. So is Talaria's virtual environment, unless it is the project's.
+    """
     env = {**environ, **NON_INTERACTIVE_VARIABLES, "PWD": str(folders.cwd)}
     for name in withheld:
         env.pop(name, None)
     search_path = [*env.get("PATH", os.defpath).split(os.pathsep), *login_path.split(os.pathsep)]
 
-    ours = Path(sys.prefix).resolve()
-    is_the_projects = any(ours.parent == root.resolve() for root in folders.roots)
-    if sys.prefix != sys.base_prefix and not is_the_projects:
-        search_path = [folder for folder in search_path if (folders.cwd / folder).resolve().parent != ours]
-        if "VIRTUAL_ENV" in env and (folders.cwd / env["VIRTUAL_ENV"]).resolve() == ours:
+    our_venv = Path(sys.prefix).resolve()
+    belongs_to_project = any(our_venv.parent == root.resolve() for root in folders.roots)
+    runs_in_venv = sys.prefix != sys.base_prefix
+    if runs_in_venv and not belongs_to_project:
+        search_path = [
+            folder for folder in search_path if (folders.cwd / folder).resolve().parent != our_venv
+        ]
+        if "VIRTUAL_ENV" in env and (folders.cwd / env["VIRTUAL_ENV"]).resolve() == our_venv:
             del env["VIRTUAL_ENV"]
-    env["PATH"] = os.pathsep.join(dict.fromkeys(folder for folder in search_path if folder))
+
+    distinct_folders = dict.fromkeys(folder for folder in search_path if folder)
+    env["PATH"] = os.pathsep.join(distinct_folders)
     return env
 
 
@@ -53,16 +62,15 @@ def find_program(name: str, search_path: str) -> str | None:
 
 
 def shell_arguments(search_path: str) -> list[str]:
-    """The arguments that run the command line which follows them."""
+    """Return the arguments that start a shell, such as `bash -c`. The command to run goes after them."""
     if sys.platform != "win32":
         return [find_program("bash", search_path) or "/bin/sh", "-c"]
+
     # A `bash` on Windows's PATH is often the launcher of WSL, which sees other files.
-    git = find_program("git", search_path)
-    if git and (bash := Path(git).parent.parent / "bin" / "bash.exe").exists():
-        return [str(bash), "-c"]
-    return [
-        find_program("pwsh", search_path) or "powershell.exe",
-        "-NoProfile",
-        "-NonInteractive",
-        "-Command",
-    ]
+    if git := find_program("git", search_path):
+        git_bash = Path(git).parent.parent / "bin" / "bash.exe"
+        if git_bash.exists():
+            return [str(git_bash), "-c"]
+
+    powershell = find_program("pwsh", search_path) or "powershell.exe"
+    return [powershell, "-NoProfile", "-NonInteractive", "-Command"]

@@ -1,6 +1,10 @@
 """Ends every process that a command started, even one that left its process group.
 
-It imports nothing of Talaria's, because it also runs as a script after Talaria has died.
+It imports nothing of Talaria's, because it also runs as a script after Talaria has died:
+
+    kill_descendants.py MARK NUMERIC_MARK [LEADER_PID...]
+
+marks.py explains the two marks.
 """
 
 import io
@@ -9,110 +13,159 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
-_MARK = "TALARIA_COMMAND"  # as in marks.py
+_COMMAND_MARK_VARIABLE = "TALARIA_COMMAND"  # It must be the same as in marks.py.
+_SLASHES_IN_COMMAND_MARK = 3  # With fewer, a mark stands for many commands.
 _GRACE_S = 0.5
-_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows either ends a process outright
+_MAX_ROUNDS = 10
+_MIN_POLL_S = 0.000_2
+_MAX_POLL_S = 0.005
+_KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # On Windows, SIGTERM ends a process outright.
 
 
-class _Process(NamedTuple):
+class _ProcessInfo(NamedTuple):
     pid: int
     parent: int
     session: int
-    started: float  # which tells it from a later one with its id
+    start_time: float  # This tells the process from a later one with the same id.
 
 
-def sweep(mark: str, brand: str, leaders: Collection[int], *, grace_s: float = _GRACE_S) -> bool:
-    """End the processes that bear `mark` or `brand`, those in the sessions of `leaders`, and theirs.
+def kill_descendants(
+    mark: str, numeric_mark: str, leaders: Collection[int], *, grace_s: float = _GRACE_S
+) -> bool:
+    """End the processes that have either mark or are in a session of `leaders`, and their descendants.
 
-    Returns whether there were any.
+    They get SIGTERM, and `grace_s` later SIGKILL. Returns whether there were any.
     """
-    # What began before a command is none of its own, and need not be looked into.
-    leader = _look_at(*leaders) if len(leaders) == 1 and mark.count("/") == 3 else None
-    since, older = leader.started if leader else 0, {os.getpid()}
-    for attempt in range(10):  # they may be forking as we go
-        running = [each for pid in _pids() if pid not in older and (each := _look_at(pid))]
-        older.update(each.pid for each in running if each.started < since)
-        found = _find(mark, brand, leaders, [each for each in running if each.pid not in older])
+    earliest_start = _earliest_start_time(mark, leaders)
+    unrelated = {os.getpid()}
+    for round_number in range(_MAX_ROUNDS):  # They may be forking meanwhile.
+        candidates = []
+        for pid in _all_pids():
+            process = None if pid in unrelated else _inspect_process(pid)
+            if process is None:
+                continue
+            if process.start_time < earliest_start:
+                unrelated.add(pid)
+            else:
+                candidates.append(process)
+
+        found = _select_with_descendants(candidates, mark, numeric_mark, leaders)
         if not found:
-            return attempt > 0
+            return round_number > 0
         if grace_s:
-            _signal(found, signal.SIGTERM, grace_s)
-        _signal(found, _KILL, _GRACE_S)
+            _signal_and_wait(found, signal.SIGTERM, grace_s)
+        _signal_and_wait(found, _KILL, _GRACE_S)
         grace_s = 0
     return True
 
 
-def _find(mark: str, brand: str, leaders: Collection[int], running: list[_Process]) -> list[_Process]:
-    found, children = list[_Process](), dict[int, list[_Process]]()
-    for process in running:
-        if process.session in leaders or _bears(process.pid, mark, brand):
-            found.append(process)
+def _earliest_start_time(mark: str, leaders: Collection[int]) -> float:
+    """Return when the command began, or 0 if that is unknown. Older processes need not be examined."""
+    if len(leaders) != 1 or mark.count("/") != _SLASHES_IN_COMMAND_MARK:
+        return 0
+    leader = _inspect_process(*leaders)
+    return leader.start_time if leader else 0
+
+
+def _select_with_descendants(
+    candidates: list[_ProcessInfo], mark: str, numeric_mark: str, leaders: Collection[int]
+) -> list[_ProcessInfo]:
+    """Return the candidates that have a mark or are in a session of `leaders`, and their descendants."""
+    selected: list[_ProcessInfo] = []
+    others_by_parent: dict[int, list[_ProcessInfo]] = {}
+    for process in candidates:
+        if process.session in leaders or _has_mark(process.pid, mark, numeric_mark):
+            selected.append(process)
         else:
-            children.setdefault(process.parent, []).append(process)
-    for process in found:  # grows as it is walked
-        found.extend(children.pop(process.pid, []))
-    return found
+            others_by_parent.setdefault(process.parent, []).append(process)
+
+    for process in selected:  # The list grows as it is walked.
+        selected.extend(others_by_parent.pop(process.pid, []))
+    return selected
 
 
-def _signal(processes: list[_Process], number: int, wait_s: float) -> None:
-    def running() -> Iterator[_Process]:
-        return (each for each in processes if (now := _look_at(each.pid)) and now.started == each.started)
+def _signal_and_wait(processes: list[_ProcessInfo], signal_number: int, timeout_s: float) -> None:
+    for process in processes:
+        if _is_running(process):
+            with suppress(OSError):
+                os.kill(process.pid, signal_number)
 
-    for process in running():
-        with suppress(OSError):
-            os.kill(process.pid, number)
-    # Waiting for them would reap our own children behind asyncio's back.
+    # This polls, because os.wait would reap our own children behind asyncio's back.
     began = time.monotonic()
-    while any(running()) and (waited_s := time.monotonic() - began) < wait_s:
-        time.sleep(min(max(waited_s / 4, 0.000_2), 0.005))
+    while any(map(_is_running, processes)):
+        waited_s = time.monotonic() - began
+        if waited_s >= timeout_s:
+            return
+        time.sleep(min(max(waited_s / 4, _MIN_POLL_S), _MAX_POLL_S))
 
 
-if sys.platform == "linux":  # psutil takes several times as long, and a cancel waits for this
+def _is_running(process: _ProcessInfo) -> bool:
+    current = _inspect_process(process.pid)
+    return current is not None and current.start_time == process.start_time
 
-    def _pids() -> list[int]:
+
+# On Linux, /proc is read directly: psutil takes several times as long, and a cancel waits for this.
+if sys.platform == "linux":
+    # The fields of /proc/PID/stat, counted from the one after the program's name.
+    _STATE = 0
+    _PARENT = 1
+    _SESSION = 3
+    _THREAD_COUNT = 17
+    _START_TIME = 19
+
+    def _all_pids() -> list[int]:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
-    def _look_at(pid: int) -> _Process | None:
-        """None if it has ended."""
-        fields = _read(pid, "stat", 1024).rpartition(b")")[2].split(None, 20)
-        if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):  # its other threads may run on
+    def _inspect_process(pid: int) -> _ProcessInfo | None:
+        """Return None if the process has ended."""
+        after_name = _read_proc_file(pid, "stat", 1024).rpartition(b")")[2]
+        fields = after_name.split(None, _START_TIME + 1)
+        if not fields:
             return None
-        return _Process(pid, int(fields[1]), int(fields[3]), int(fields[19]))
+        # A process counts as a zombie once its main thread has ended, though its other threads may run on.
+        if fields[_STATE] in b"ZX" and int(fields[_THREAD_COUNT]) <= 1:
+            return None
+        return _ProcessInfo(pid, int(fields[_PARENT]), int(fields[_SESSION]), int(fields[_START_TIME]))
 
-    def _bears(pid: int, mark: str, brand: str) -> bool:
-        marked = rf"(?:^|\0){_MARK}=[^\0]*{re.escape(mark)}".encode()
-        branded = rf"Max file locks +{brand} ".encode()
-        return bool(re.search(branded, _read(pid, "limits")) or re.search(marked, _read(pid, "environ")))
+    def _has_mark(pid: int, mark: str, numeric_mark: str) -> bool:
+        limit_line = rf"Max file locks +{numeric_mark} ".encode()
+        if re.search(limit_line, _read_proc_file(pid, "limits")):
+            return True
+        # The variables are separated by NULs.
+        variable = rf"(?:^|\0){_COMMAND_MARK_VARIABLE}=[^\0]*{re.escape(mark)}".encode()
+        return re.search(variable, _read_proc_file(pid, "environ")) is not None
 
-    def _read(pid: int, name: str, size: int = -1) -> bytes:
+    def _read_proc_file(pid: int, name: str, max_bytes: int = -1) -> bytes:
         try:
             with io.FileIO(f"/proc/{pid}/{name}") as file:
-                return file.read(size)
+                return file.read(max_bytes)
         except OSError:
             return b""
 
 else:
     import psutil
 
-    def _pids() -> list[int]:
+    def _all_pids() -> list[int]:
         return psutil.pids()
 
-    def _look_at(pid: int) -> _Process | None:
+    def _inspect_process(pid: int) -> _ProcessInfo | None:
+        """Return None if the process has ended."""
         with suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE:
                 session = pid if sys.platform == "win32" else os.getsid(pid)
-                return _Process(pid, process.ppid(), session, process.create_time())
+                return _ProcessInfo(pid, process.ppid(), session, process.create_time())
         return None
 
-    def _bears(pid: int, mark: str, brand: str) -> bool:
+    def _has_mark(pid: int, mark: str, numeric_mark: str) -> bool:
         with suppress(psutil.Error, OSError):
-            return mark in psutil.Process(pid).environ().get(_MARK, "")
+            return mark in psutil.Process(pid).environ().get(_COMMAND_MARK_VARIABLE, "")
         return False
 
 
 if __name__ == "__main__":
-    sweep(sys.argv[1], sys.argv[2], [int(pid) for pid in sys.argv[3:]], grace_s=0)
+    kill_descendants(sys.argv[1], sys.argv[2], [int(pid) for pid in sys.argv[3:]], grace_s=0)
