@@ -195,7 +195,7 @@ async def test_the_watcher_follows_new_folders_and_skips_dependencies(project):
 
 @pytest.mark.thorough
 async def test_a_change_made_while_a_new_folder_gets_its_watch_is_not_lost(project, monkeypatch):
-    listing = FileWatcher._folders
+    listing = FileWatcher._find_folders
 
     def meanwhile(watcher):
         if (project / "new").exists() and not (project / "a.py").exists():
