@@ -35,7 +35,7 @@ from sessions.ledger.hash_chain import storable
 from sessions.ledger.ledger import Ledger, SessionRecord
 from sessions.ledger.values import Options
 from tools.base.cancellation import uninterrupted
-from tools.checkpoints.store import retention
+from tools.checkpoints.retention import cleanup
 from tools.checkpoints.worktrees import worktree
 from tools.policy.verdicts import strictest
 from tools.process.supervisor import ProcessSupervisor
@@ -189,7 +189,7 @@ class Host:
         options = await _with_checked_folders(source.options.model_copy(update={**chosen, "parent": None}))
         record = await self.ledger.fork(session_id, options)
         if record.imported < record.head:
-            await asyncio.to_thread(retention.share, self.home.checkpoints, session_id, record.id)
+            await asyncio.to_thread(cleanup.share_checkpoints, self.home.checkpoints, session_id, record.id)
         return await self.open(connect, record.id)
 
     async def close(self, session_id: str) -> None:
@@ -206,9 +206,11 @@ class Host:
         # Files go first: after a crash the session is still there, to be deleted again.
         deletion = await plan_deletion(self.ledger, session_ids)
         await asyncio.to_thread(remove_output, self.home, session_ids, deletion)
-        await asyncio.to_thread(worktree.sweep)
+        await asyncio.to_thread(worktree.remove_abandoned)
         try:
-            await asyncio.to_thread(retention.forget, self.home.checkpoints, list(session_ids), most_bytes)
+            await asyncio.to_thread(
+                cleanup.remove_sessions, self.home.checkpoints, list(session_ids), most_bytes
+            )
         finally:
             await self.ledger.delete(deletion.sessions)
 

@@ -349,7 +349,7 @@ class SubagentManager:
                 await orphan.subagents._settle_orphan(grandchild)
         finally:
             await orphan.close()
-        await asyncio.to_thread(worktrees.sweep)
+        await asyncio.to_thread(worktrees.remove_abandoned)
         return True
 
     async def _is_own(self, start: Delegated) -> bool:

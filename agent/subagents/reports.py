@@ -13,8 +13,8 @@ from sessions.ledger import entries, values
 from sessions.ledger.entries import Delegated, Reported, usage_of
 from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import ChildStatus, total_usage
-from tools.checkpoints.changes import Change
-from tools.checkpoints.worktrees.merge_back import net_of
+from tools.checkpoints.changes import PathChange
+from tools.checkpoints.worktrees.merge_back import net_changes
 from tools.workspace.folders import Folders
 
 _MOST_FILES_NAMED = 50
@@ -67,7 +67,7 @@ def as_earlier(report: Reported) -> Reported:
     return report.model_copy(update={"usage": None, "is_earlier": True})
 
 
-def changes_by_call(run: Sequence[StoredEntry]) -> list[list[Change]]:
+def changes_by_call(run: Sequence[StoredEntry]) -> list[list[PathChange]]:
     return [changes_in([each.entry]) for each in run if isinstance(each.entry, entries.Changed)]
 
 
@@ -87,7 +87,9 @@ def report_of(
     paid = [e for e in made if isinstance(e, entries.Reply | entries.Consulted | Reported)]
     folders = Folders(Path(start.worktree or cwd))
     files = [
-        c for c in net_of(changes_by_call(run)) if "folder" not in {v.kind for v in (c.before, c.after) if v}
+        c
+        for c in net_changes(changes_by_call(run))
+        if "folder" not in {v.kind for v in (c.before, c.after) if v}
     ]
     # Where there are no checkpoints, only its cards say what it changed.
     unkept = {entry.call_id for entry in made if isinstance(entry, entries.Changed) and entry.gap}

@@ -47,8 +47,8 @@ class Collector:
         calls = reports.changes_by_call(run) if start.worktree else []
         if not any(calls):
             return report
-        async with self.toolbox.checkpoints.using() as store:
-            cargo = await asyncio.to_thread(merge_back.carry_over, calls, Path(start.worktree), cwd, store)
+        async with self.toolbox.checkpoints.use_store() as store:
+            cargo = await asyncio.to_thread(merge_back.map_to_origin, calls, Path(start.worktree), cwd, store)
             held = self.toolbox.checkpoints.session_id, blobs_of(cargo.changes)
             await asyncio.to_thread(store.hold, *held)
         status, said, patch = "skipped" if cargo.changes else "done", "Not merged." * bool(cargo.changes), ""

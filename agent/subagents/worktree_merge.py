@@ -16,10 +16,10 @@ from tools.base.cancellation import uninterrupted
 from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
 from tools.builtin.save_action import diff_for_card
-from tools.checkpoints.changes import Change, Version, blobs_of
+from tools.checkpoints.changes import PathChange, PathVersion, blobs_of
 from tools.checkpoints.restore.restore import Restoration
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.worktrees.merge_back import fits_in_patch, patch_of, set_aside
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.worktrees.merge_back import build_patch, export_files, fits_in_patch
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileDiff, FileLocation, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Write
@@ -27,7 +27,7 @@ from tools.policy.effects import Write
 _MOST_SHOWN = 200  # files
 
 
-Merger = Callable[[Delegated, list[Change]], Awaitable[Result]]
+Merger = Callable[[Delegated, list[PathChange]], Awaitable[Result]]
 
 
 def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
@@ -36,10 +36,12 @@ def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
     )
 
 
-async def _prepare(name: str, changes: list[Change], journal: Journal, context: ToolContext) -> ToolAction:
+async def _prepare(
+    name: str, changes: list[PathChange], journal: Journal, context: ToolContext
+) -> ToolAction:
     """It fails unless every change goes in. Those that can, do."""
     checkpoints, folders = context.checkpoints, context.workspace.folders
-    async with checkpoints.using() as store:
+    async with checkpoints.use_store() as store:
         # To make a change is to take back its reverse, and that already spares everyone else's edits.
         merge = Restoration(store, context.workspace, context.documents, context.limits.checkpoint_file_bytes)
         await merge.plan([[change.reversed() for change in changes]])
@@ -49,7 +51,7 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
         diffs = await asyncio.to_thread(lambda: tuple(_diff(store, change) for change in files[:_MOST_SHOWN]))
 
     def conflicts() -> str:
-        reasons = {**merge.spared, **merge.partly}
+        reasons = {**merge.spared, **merge.partly_restored}
         return "; ".join(
             f"{folders.display_name(Path(path))} ({why})" for path, why in list(reasons.items())[:50]
         )
@@ -61,7 +63,7 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
             await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(unmade)))
 
     async def run() -> ToolOutcome:
-        async with checkpoints.using():
+        async with checkpoints.use_store():
             await uninterrupted(carry_out())
         if conflicts():
             return ToolOutcome(
@@ -77,45 +79,45 @@ async def _prepare(name: str, changes: list[Change], journal: Journal, context: 
 
 
 async def save_patch(
-    changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox
+    changes: list[PathChange], worktree: Path, cwd: Path, toolbox: Toolbox
 ) -> tuple[Path, Path | None]:
     """So that work which was not merged is not lost. Returns the patch, and any folder of large files."""
     path = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.diff"
     folder = path.with_suffix(".files")
 
-    def write(store: Store) -> bool:
-        small, large = list[Change](), list[Change]()
+    def write(store: ShadowStore) -> bool:
+        small, large = list[PathChange](), list[PathChange]()
         for change in changes:
             fits = fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes)
             (small if fits else large).append(change)
 
-        durable_writes.write_file(path, patch_of(small, cwd, store))
-        return set_aside(large, worktree, cwd, store, folder)
+        durable_writes.write_file(path, build_patch(small, cwd, store))
+        return export_files(large, worktree, cwd, store, folder)
 
-    async with toolbox.checkpoints.using() as store:
+    async with toolbox.checkpoints.use_store() as store:
         has_large_files = await asyncio.to_thread(write, store)
     return path, folder if has_large_files else None
 
 
-async def save_build_output(changes: list[Change], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
+async def save_build_output(changes: list[PathChange], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
     """A folder that is named like build output may hold a report, or something else of worth."""
     folder = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.files"
-    async with toolbox.checkpoints.using() as store:
-        await asyncio.to_thread(set_aside, changes, worktree, cwd, store, folder)
+    async with toolbox.checkpoints.use_store() as store:
+        await asyncio.to_thread(export_files, changes, worktree, cwd, store, folder)
     return folder
 
 
-def _is_file(version: Version | None) -> bool:
+def _is_file(version: PathVersion | None) -> bool:
     return version is not None and version.kind != "folder"
 
 
-def _diff(store: Store, change: Change) -> FileDiff:
+def _diff(store: ShadowStore, change: PathChange) -> FileDiff:
     old, new = _texts(store, change)
     return FileDiff(change.path, old, None) if new is None else diff_for_card(change.path, old, new)
 
 
-def _texts(store: Store, change: Change) -> tuple[str | None, str | None]:
-    def text_of(version: Version | None) -> str | None:
+def _texts(store: ShadowStore, change: PathChange) -> tuple[str | None, str | None]:
+    def text_of(version: PathVersion | None) -> str | None:
         if version is None or version.kind == "folder":
             return None
         data = store.get(version.blob) if version.blob else None

@@ -40,7 +40,7 @@ async def _prepare_delete(call: DeleteFile, context: ToolContext) -> ToolAction:
 
     async def run() -> ToolOutcome:
         await require_unchanged()
-        async with context.checkpoints.moving(context.call_id, path, None):
+        async with context.checkpoints.around_move(context.call_id, path, None):
             if info.size <= context.limits.checkpoint_file_bytes:  # Linking a larger one changes its time.
                 await require_unchanged()
             await uninterrupted(workspace.remove(path))
@@ -73,7 +73,7 @@ async def _prepare_move(call: MoveFile, context: ToolContext) -> ToolAction:
             raise ToolError("A folder cannot be moved into itself.")
 
     async def run() -> ToolOutcome:
-        async with context.checkpoints.moving(context.call_id, source, target):
+        async with context.checkpoints.around_move(context.call_id, source, target):
             await check()
             await uninterrupted(workspace.move(source, target))
         context.documents.record_move(source, target)

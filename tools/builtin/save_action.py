@@ -41,10 +41,10 @@ async def prepare_save(
         kept = (
             await asyncio.to_thread(_keep_disk_text, document, context.long_output_file) if in_doubt else ""
         )
-        async with context.checkpoints.replacing(context.call_id, document.path, document.content, data):
+        async with context.checkpoints.around_write(context.call_id, document.path, document.content, data):
             saved, remarks = await context.documents.save(document, raw)
         if saved.content is not None and saved.content != data:
-            await context.checkpoints.replaced(context.call_id, document.path, data, saved.content)
+            await context.checkpoints.record_rewrite(context.call_id, document.path, data, saved.content)
         if model_has_seen:
             context.documents.mark_seen(saved, range(0) if unread else None)
         remarks = f"{kept}\n{remarks}".strip()

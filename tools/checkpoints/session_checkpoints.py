@@ -9,16 +9,15 @@ from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
 from tools.base.git_blob import blob_id
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, Version, blobs_of, same_content
+from tools.checkpoints.changes import PathChange, PathVersion, blobs_of, read_version, same_content
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.checkpoints.commands.command_checkpoints import CommandCheckpoints
-from tools.checkpoints.file_moves import Relocation, new_folders, why_not_undoable
-from tools.checkpoints.reporter import IN_BACKGROUND, Notices, Witness
-from tools.checkpoints.restore.large_files import identified
-from tools.checkpoints.restore.restore import look
-from tools.checkpoints.store import pins, retention
-from tools.checkpoints.store.shadow_store import Store, store_for
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.file_moves import Relocation, missing_parent_folders, why_not_undoable
+from tools.checkpoints.reporter import IN_BACKGROUND, CheckpointNotices, CheckpointReporter
+from tools.checkpoints.restore.large_files import with_blob_id
+from tools.checkpoints.retention import cleanup, pins
+from tools.checkpoints.store.shadow_store import ShadowStore, store_for
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.workspace.interface import Workspace
 
@@ -34,7 +33,7 @@ class Checkpoints:
         session_id: str,
         workspace: Workspace,
         limits: ToolLimits,
-        witness: Witness,
+        witness: CheckpointReporter,
         *,
         turn: Callable[[], int],
         excluded: Sequence[Path] = (),
@@ -54,9 +53,9 @@ class Checkpoints:
         self._off = off
         self._turn = turn
         self._project = project
-        self._store: Store | None = None
+        self._store: ShadowStore | None = None
         self._next_weighing = 0
-        self._notices = Notices(witness)
+        self._notices = CheckpointNotices(witness)
         self.commands = CommandCheckpoints(
             session_id,
             workspace,
@@ -68,81 +67,88 @@ class Checkpoints:
             linked=linked,
         )
 
-    async def obstacle(self) -> str:
+    async def unavailable_reason(self) -> str:
         """Why nothing can be kept, if that is so."""
         return self._off
 
-    async def obstacles_to_changing(self, paths: Sequence[Path]) -> dict[Path, str]:
+    async def find_irreversible_paths(self, paths: Sequence[Path]) -> dict[Path, str]:
         """For each path whose present contents undo could not bring back, the reason."""
 
         def check() -> dict[Path, str]:
             store = self._find_store()
-            areas = Areas(self._workspace.folders, self._private.never_copied)
+            areas = AreaClassifier(self._workspace.folders, self._private.never_copied)
             reasons = {path: why_not_undoable(store, path, areas, self.limits) for path in paths}
             return {path: reason for path, reason in reasons.items() if reason}
 
         return await asyncio.to_thread(check) if paths and not self._off else {}
 
-    def hold_changes(self, store: Store, changes: Sequence[Change]) -> None:
+    def hold_changes(self, store: ShadowStore, changes: Sequence[PathChange]) -> None:
         """Keep what it takes to undo and redo the present turn's `changes`. This blocks."""
-        pins.hold_changes(store, self.session_id, self._turn(), changes, Areas(self._workspace.folders))
+        pins.hold_changes(
+            store, self.session_id, self._turn(), changes, AreaClassifier(self._workspace.folders)
+        )
 
     @asynccontextmanager
-    async def using(self) -> AsyncIterator[Store]:
+    async def use_store(self) -> AsyncIterator[ShadowStore]:
         """The store, from which nothing is removed meanwhile."""
         store = self._store = self._store or await asyncio.to_thread(self._find_store)
         with ExitStack() as leaving:
-            await run_stoppable_in_thread(lambda stop: store.enter(self.session_id, leaving, stop))
+            await run_stoppable_in_thread(lambda stop: store.begin_use(self.session_id, leaving, stop))
             yield store
 
-    async def tidy(self) -> None:
+    async def trim_store(self) -> None:
         """Bring the store back within its limit, if it may have outgrown it."""
         store, most_bytes = self._store, self.limits.checkpoint_project_bytes
 
-        def work(store: Store) -> None:
+        def work(store: ShadowStore) -> None:
             is_due = store.bytes_put > self._next_weighing
             if is_due:
                 self._next_weighing = store.bytes_put + most_bytes // 20
-            if retention.is_owed(store) or (is_due and retention.is_over(store, most_bytes)):
-                retention.tidy(store, most_bytes)
+            if cleanup.is_trim_pending(store) or (is_due and cleanup.is_over_limit(store, most_bytes)):
+                cleanup.trim_store(store, most_bytes)
             if store.trash.has_grown:
-                retention.tidy_trash(store, self.limits.trash_bytes)
+                cleanup.trim_trash(store, self.limits.trash_bytes)
 
         try:
             if store:
                 await asyncio.to_thread(work, store)
         except CheckpointError as error:
-            self._notices.tell("Old checkpoints could not be removed", str(error))
+            self._notices.show_once("Old checkpoints could not be removed", str(error))
 
     @asynccontextmanager
-    async def replacing(self, call_id: str, path: Path, old: bytes | None, new: bytes) -> AsyncIterator[None]:
+    async def around_write(
+        self, call_id: str, path: Path, old: bytes | None, new: bytes
+    ) -> AsyncIterator[None]:
         """Around a write. `old` is the file as the user has it, which may not be what is on disk."""
 
-        def plan(store: Store, stop: Stop) -> list[Change]:
+        def plan(store: ShadowStore, stop: Stop) -> list[PathChange]:
             contents = [data for data in (old, new) if data is not None]
             max_bytes = self.limits.checkpoint_file_bytes
             store.put(data for data in contents if len(data) <= max_bytes)
-            with store.explained():
+            with store.explain_errors():
                 store.trash.put(data for data in contents if len(data) > max_bytes)
 
-            found = look(str(path), 0)[0]
+            found = read_version(str(path), 0)[0]
             mode = found.mode if found else None
-            before = None if old is None else Version("file", blob_id(old), mode)
-            return [*new_folders(path), Change(str(path), before, Version("file", blob_id(new), mode))]
+            before = None if old is None else PathVersion("file", blob_id(old), mode)
+            return [
+                *missing_parent_folders(path),
+                PathChange(str(path), before, PathVersion("file", blob_id(new), mode)),
+            ]
 
         async with self._intending(call_id, plan):
             yield
 
-    async def replaced(self, call_id: str, path: Path, old: bytes, new: bytes) -> None:
+    async def record_rewrite(self, call_id: str, path: Path, old: bytes, new: bytes) -> None:
         """A write came out otherwise than intended, as when the editor formats it."""
         try:
-            async with self.replacing(call_id, path, old, new):
+            async with self.around_write(call_id, path, old, new):
                 pass
         except CheckpointError as error:
             await self._report_gap(call_id, str(error).rstrip("."))
 
     @asynccontextmanager
-    async def moving(self, call_id: str, source: Path, target: Path | None) -> AsyncIterator[None]:
+    async def around_move(self, call_id: str, source: Path, target: Path | None) -> AsyncIterator[None]:
         """Around a move, or with no `target` a deletion."""
 
         relocation = Relocation(source, target, self._workspace.folders, self.limits, self._private)
@@ -152,28 +158,28 @@ class Checkpoints:
         finally:
             await uninterrupted(asyncio.to_thread(relocation.finish))
 
-    async def not_around(self, call_id: str) -> None:
+    async def record_background_start(self, call_id: str) -> None:
         """For a command that runs on in the background, until its changes are collected."""
         await self._witness.changed(call_id, (), IN_BACKGROUND)
 
     @asynccontextmanager
     async def around_command(self, call: CommandCall) -> AsyncIterator[None]:
-        if gap := await self.obstacle():
+        if gap := await self.unavailable_reason():
             await self._report_gap(call.call_id, gap)
             yield
             return
-        async with self.using() as store, self.commands.around(call, store, self.limits):
+        async with self.use_store() as store, self.commands.around(call, store, self.limits):
             yield
-        await self.tidy()
+        await self.trim_store()
 
     @asynccontextmanager
     async def _intending(
-        self, call_id: str, plan: Callable[[Store, Stop], list[Change]]
+        self, call_id: str, plan: Callable[[ShadowStore, Stop], list[PathChange]]
     ) -> AsyncIterator[None]:
         """The changes are stored before they are made, so that no crash can come between."""
         changes = []
-        if not (gap := await self.obstacle()):
-            async with self.using() as store:
+        if not (gap := await self.unavailable_reason()):
+            async with self.use_store() as store:
                 changes = await run_stoppable_in_thread(lambda stop: plan(store, stop))
                 await asyncio.to_thread(self.hold_changes, store, changes)
                 await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes), is_edit=True)
@@ -184,21 +190,21 @@ class Checkpoints:
             if unmade := await asyncio.to_thread(self._unmade, changes):
                 await self._witness.changed(call_id, unmade)
             raise
-        await self.tidy()
+        await self.trim_store()
 
-    def _unmade(self, changes: list[Change]) -> list[Change]:
+    def _unmade(self, changes: list[PathChange]) -> list[PathChange]:
         store, unmade = self._find_store(), []
         for change in changes:
-            found = look(change.path, self.limits.checkpoint_file_bytes)[0]
-            if not same_content(identified(found, change.path, store), change.after):
+            found = read_version(change.path, self.limits.checkpoint_file_bytes)[0]
+            if not same_content(with_blob_id(found, change.path, store), change.after):
                 unmade.append(change.reversed())
         return unmade
 
-    def _find_store(self) -> Store:
+    def _find_store(self) -> ShadowStore:
         project = self._project or self._workspace.folders.cwd
         return self._store or store_for(self._stores, self.session_id, project)
 
     async def _report_gap(self, call_id: str, gap: str) -> None:
         if gap != self._off:
-            self._notices.tell_of_gap(gap)
+            self._notices.show_gap(gap)
         await self._witness.changed(call_id, (), gap)

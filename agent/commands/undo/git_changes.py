@@ -15,7 +15,7 @@ from sessions.ledger.values import GitChange
 from tools.checkpoints.git.repository import GitError
 from tools.checkpoints.git.state import load_state
 from tools.checkpoints.session_checkpoints import Checkpoints
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 
 async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[StoredEntry]) -> list[GitChange]:
@@ -33,10 +33,10 @@ async def git_changes_of(journal: Journal, toolbox: Toolbox, turns: Sequence[Sto
 async def describe_unsure(changes: Sequence[GitChange], checkpoints: Checkpoints) -> list[str]:
     """What taking back the changes that may be the user's would do."""
     unsure = [change for change in changes if change.after and not change.is_certain]
-    if not unsure or await checkpoints.obstacle():
+    if not unsure or await checkpoints.unavailable_reason():
         return []
 
-    def describe(store: Store) -> list[str]:
+    def describe(store: ShadowStore) -> list[str]:
         lines = []
         for change in reversed(unsure):
             with suppress(GitError):  # what is no longer stored cannot be taken back
@@ -45,5 +45,5 @@ async def describe_unsure(changes: Sequence[GitChange], checkpoints: Checkpoints
                 lines += describe_difference(replace(after, index=before.index), before)
         return lines
 
-    async with checkpoints.using() as store:
+    async with checkpoints.use_store() as store:
         return await asyncio.to_thread(describe, store)

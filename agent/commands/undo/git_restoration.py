@@ -8,14 +8,14 @@ from pathlib import Path
 from agent.base.markdown import code, with_code
 from agent.runtime.toolbox.git_recorder import position_record
 from sessions.ledger.values import GitChange, escape_path, unescape_path
-from tools.checkpoints.changes import Change
+from tools.checkpoints.changes import PathChange
 from tools.checkpoints.git.apply import apply_state
-from tools.checkpoints.git.index import lock_of, remove_own_lock
-from tools.checkpoints.git.plan import BuiltOnError, GitPlan, NotNowError
+from tools.checkpoints.git.index import index_lock_path, remove_own_lock
+from tools.checkpoints.git.plan import CannotUndoError, GitPlan, UndoBlockedError
 from tools.checkpoints.git.repository import Repository
+from tools.checkpoints.git.repository_damage import is_pruned
 from tools.checkpoints.git.state import GitState, load_state, read_state, save_state
-from tools.checkpoints.preserve.repository_damage import is_pruned
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.workspace.folders import Folders
 
 
@@ -27,7 +27,7 @@ class GitInTheWayError(Exception):
 class GitRestoration:
     """Every method blocks. Only `carry_out` changes a repository."""
 
-    store: Store
+    store: ShadowStore
     session_id: str
     folders: Folders
     is_resumed: bool = False  # after a crash, when it is too late to refuse
@@ -36,7 +36,7 @@ class GitRestoration:
     failed: dict[Path, str] = field(default_factory=dict)  # those in which git gave up, and its complaint
     _contents: dict[Path, list[bytes]] = field(default_factory=dict)  # of each one's present state
 
-    def plan(self, changes: Sequence[GitChange], calls: Sequence[Sequence[Change]]) -> None:
+    def plan(self, changes: Sequence[GitChange], calls: Sequence[Sequence[PathChange]]) -> None:
         """`changes` and `calls` are what is to be taken back, each in the order made."""
         paths = _real_paths(change.path for call in calls for change in call if not is_pruned(change))
         for folder in dict.fromkeys(change.folder for change in changes):
@@ -44,13 +44,13 @@ class GitRestoration:
             steps = [change for change in changes if change.folder == folder]
             try:
                 self._plan(top, steps, {path for path in paths if path.is_relative_to(top)})
-            except NotNowError as error:
+            except UndoBlockedError as error:
                 if not self.is_resumed:
                     raise GitInTheWayError(
                         with_code(f"In {self.name(top)}, {error}, and try again.")
                     ) from error
                 self._leave(top, str(error).partition(". ")[0])
-            except (BuiltOnError, OSError) as error:
+            except (CannotUndoError, OSError) as error:
                 self._leave(top, str(error))
 
     def spare_files(self, spared: Collection[str]) -> bool:
@@ -61,17 +61,17 @@ class GitRestoration:
         for top, plan in list(self.plans.items()):
             try:
                 plan.spare_files(paths, roots)
-            except (BuiltOnError, OSError) as error:
+            except (CannotUndoError, OSError) as error:
                 self._leave(top, str(error))
         return len(self.untouched) > count
 
     def must_stay(self, path: str) -> bool:
         return any(_real_path(path).is_relative_to(top) for top in (*self.untouched, *self.failed))
 
-    def files_to_take_back(self, calls: Sequence[Sequence[Change]]) -> list[list[Change]]:
+    def files_to_take_back(self, calls: Sequence[Sequence[PathChange]]) -> list[list[PathChange]]:
         """`calls` without the files that must stay, and without the mere sign that a `.git` has changed."""
 
-        def is_wanted(change: Change) -> bool:
+        def is_wanted(change: PathChange) -> bool:
             is_sign = change.before and change.after and change.before.kind == "ignored"
             if is_sign and Path(change.path).name == ".git" and _real_path(change.path).parent in self.plans:
                 return False
@@ -133,9 +133,9 @@ class GitRestoration:
             else:
                 plan.take_back(before, after)
 
-        if plan.target != current and lock_of(repository).exists():
-            raise NotNowError(
-                f"git is at work. Wait for it, or remove `{lock_of(repository)}` if it has died"
+        if plan.target != current and index_lock_path(repository).exists():
+            raise UndoBlockedError(
+                f"git is at work. Wait for it, or remove `{index_lock_path(repository)}` if it has died"
             )
         self.plans[top] = plan
 
@@ -148,7 +148,7 @@ def _resume(plan: GitPlan, wanted: GitState, old: GitState) -> None:
     remove_own_lock(plan.repository, plan.store, wanted)
     try:
         plan.take_back(wanted, old)
-    except (BuiltOnError, NotNowError):
+    except (CannotUndoError, UndoBlockedError):
         if plan.current.head != wanted.head:
             raise
         plan.target = plan.current  # git goes first, so the user has gone on from its result

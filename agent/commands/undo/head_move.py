@@ -17,8 +17,8 @@ from sessions.ledger.entries import Changed, Note, Planned, Redone, Undone
 from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import GitChange
 from tools.base.cancellation import uninterrupted
-from tools.checkpoints.changes import Change, blobs_of
-from tools.checkpoints.preserve.repository_damage import pruned_objects
+from tools.checkpoints.changes import PathChange, blobs_of
+from tools.checkpoints.git.repository_damage import pruned_objects
 from tools.checkpoints.restore.restore import Restoration
 from tools.checkpoints.store import unfinished_undos
 from tools.documents.documents import Documents
@@ -31,7 +31,7 @@ _MAX_NAMED_TO_MODEL = 30
 class Move:
     parent: int  # the entry from which the session goes on
     entry: Undone | Redone  # its changes are filled in once they are planned
-    calls: list[list[Change]] = field(default_factory=list)  # to take back: each call's changes, in order
+    calls: list[list[PathChange]] = field(default_factory=list)  # to take back: each call's changes, in order
     gaps: list[str] = field(default_factory=list)  # what is known not to be covered
     spared: dict[str, str] = field(default_factory=dict)  # paths to leave as they are, and why
     git_changes: list[GitChange] = field(default_factory=list)  # to take back, in order
@@ -61,7 +61,7 @@ async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]
     paths = (Path(change.path) for call in move.calls for change in call)
     if missing := await describe_missing_folder(toolbox.workspace, paths):
         raise BadRequestError(f"Nothing was changed, since {missing}. Put it back, and try again.")
-    if obstacle := await checkpoints.obstacle():
+    if obstacle := await checkpoints.unavailable_reason():
         await _record(journal, move, move.entry)
         return await conclude(journal, toolbox, None, [*move.gaps, f"No file was touched: {obstacle}"])
 
@@ -73,7 +73,7 @@ async def make_move(journal: Journal, toolbox: Toolbox, move: Move) -> list[str]
         if unmade:
             await journal.record(Changed(call_id="", changes=to_stored_changes(unmade)))
 
-    async with checkpoints.using() as store:
+    async with checkpoints.use_store() as store:
         git = GitRestoration(store, journal.session_id, toolbox.workspace.folders)
         plan = await plan_move(toolbox, toolbox.documents, git, move.calls, move.git_changes, move.spared)
         planned = {
@@ -88,7 +88,7 @@ async def plan_move(
     toolbox: Toolbox,
     documents: Documents,
     git: GitRestoration,
-    calls: list[list[Change]],
+    calls: list[list[PathChange]],
     git_changes: Sequence[GitChange],
     spared: dict[str, str],
 ) -> MovePlan:
@@ -107,7 +107,9 @@ async def plan_move(
         files = Restoration(git.store, toolbox.workspace, documents, max_bytes)
         files.spared |= {path: reason for path, reason in spared.items() if not git.must_stay(path)}
         await files.plan(await asyncio.to_thread(git.files_to_take_back, calls))
-        if git.is_resumed or not await asyncio.to_thread(git.spare_files, [*files.spared, *files.partly]):
+        if git.is_resumed or not await asyncio.to_thread(
+            git.spare_files, [*files.spared, *files.partly_restored]
+        ):
             break
     await asyncio.to_thread(git.store.hold, git.session_id, blobs_of(files.changes))
     return MovePlan(files, git)
@@ -119,7 +121,7 @@ async def conclude(journal: Journal, toolbox: Toolbox, plan: MovePlan | None, ga
     sections, spared = list[str](), list[str]()
     if plan:
         sections = [*describe_git(plan.git), *await asyncio.to_thread(describe_restoration, plan.files)]
-        spared = [*plan.files.spared, *plan.files.partly, *map(str, plan.git.untouched)]
+        spared = [*plan.files.spared, *plan.files.partly_restored, *map(str, plan.git.untouched)]
 
     if spared or gaps:
         folders = toolbox.workspace.folders

@@ -36,7 +36,9 @@ async def finish_interrupted_move(journal: Journal, toolbox: Toolbox) -> str:
     if has_answered or not (stored.entry.changes or stored.entry.repositories):
         return finished
 
-    obstacle = await toolbox.checkpoints.obstacle() or await describe_missing_folder(toolbox.workspace)
+    obstacle = await toolbox.checkpoints.unavailable_reason() or await describe_missing_folder(
+        toolbox.workspace
+    )
     if stored.seq not in entries_made_here(journal.history, toolbox.workspace.folders.roots):
         obstacle = "the session has been opened in another folder"
     if not obstacle:
@@ -80,7 +82,7 @@ async def _finish(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) ->
         workspace, None, checkpoints.limits.editable_bytes, toolbox.documents.may_read_unasked
     )
 
-    async with checkpoints.using() as store:
+    async with checkpoints.use_store() as store:
         owed = await asyncio.to_thread(as_left_by_crash, changes_in([entry]), store, max_bytes)
         # To make a change is to take back its reverse, which spares whatever the user has edited since.
         calls = [[change.reversed() for change in owed]]

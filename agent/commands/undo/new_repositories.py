@@ -14,26 +14,25 @@ from pathlib import Path
 from sessions.ledger.entries import Announced, Changed, GitChanged, Result, Started
 from sessions.ledger.hash_chain import StoredEntry
 from tools.backends.local_files import CLOCK_TICK_NS
-from tools.checkpoints.changes import Change
+from tools.base.git_blob import hash_file
+from tools.checkpoints.changes import PathChange, read_version
 from tools.checkpoints.git.command_line import may_change_repository
 from tools.checkpoints.preserve.complete_changes import REWRITTEN_BY_EDITORS
-from tools.checkpoints.restore.restore import look
-from tools.checkpoints.store.trash import hash_file
 
 
 def with_new_repositories(
-    calls: list[list[Change]], turns: Sequence[StoredEntry], max_bytes: int
-) -> list[list[Change]]:
+    calls: list[list[PathChange]], turns: Sequence[StoredEntry], max_bytes: int
+) -> list[list[PathChange]]:
     """`calls`, in which each `.git` that `turns` alone have written is replaced by all that it holds."""
     call_times = _call_times(turns)
     removed = _removed_from_repositories(calls)
-    contents: dict[str, list[Change]] = {}
+    contents: dict[str, list[PathChange]] = {}
     for change in (change for call in calls for change in call):
         is_new_folder = change.before is None and change.after is not None and change.after.kind == "ignored"
         if is_new_folder and Path(change.path).name == ".git":
             contents[change.path] = _contents(Path(change.path), call_times, removed, max_bytes)
 
-    def expand(change: Change) -> list[Change]:
+    def expand(change: PathChange) -> list[PathChange]:
         if not contents.get(change.path):
             return [change]
         return contents[change.path] if change.before is None else []
@@ -41,7 +40,7 @@ def with_new_repositories(
     return [[each for change in call for each in expand(change)] for call in calls]
 
 
-def _removed_from_repositories(calls: list[list[Change]]) -> dict[str, set[str]]:
+def _removed_from_repositories(calls: list[list[PathChange]]) -> dict[str, set[str]]:
     """By their names in a `.git`, the contents of the files that undo is to bring back."""
     removed: dict[str, set[str]] = {}
     for change in (change for call in calls for change in call):
@@ -53,14 +52,14 @@ def _removed_from_repositories(calls: list[list[Change]]) -> dict[str, set[str]]
 
 def _contents(
     git_dir: Path, call_times: list[range], removed: dict[str, set[str]], max_bytes: int
-) -> list[Change]:
+) -> list[PathChange]:
     """Empty unless the whole of it can go, and come back with a redo."""
     changes = []
     try:
         if git_dir.is_symlink() or not git_dir.is_dir():
             return []
         for path in (git_dir, *git_dir.rglob("*")):
-            version = look(str(path), max_bytes)[0]
+            version = read_version(str(path), max_bytes)[0]
             old_contents = removed.get(str(path.relative_to(git_dir)), set())
             if version and old_contents and not version.is_known and path.is_file():
                 version = replace(version, blob=hash_file(path))
@@ -69,7 +68,7 @@ def _contents(
             was_moved = version.blob in old_contents
             if version.kind != "folder" and not was_moved and not _is_from_calls(path, call_times):
                 return []
-            changes.append(Change(str(path), None, version))
+            changes.append(PathChange(str(path), None, version))
     except OSError:
         return []
     return changes

@@ -21,8 +21,8 @@ def describe_restoration(restoration: Restoration) -> list[str]:
         path = change.path
         if path in restoration.spared or not whole_repositories.isdisjoint(map(str, Path(path).parents)):
             continue
-        if path in restoration.partly:
-            partly.append(f"{name(path)}: {restoration.partly[path]}")
+        if path in restoration.partly_restored:
+            partly.append(f"{name(path)}: {restoration.partly_restored[path]}")
         elif change.after is None:
             removed.append(name(path))
         elif path in restoration.merged:

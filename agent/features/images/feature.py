@@ -58,7 +58,7 @@ class ImagesFeature(Feature):
             data, preview = await self._generate(model, call, _FORMATS[path.suffix.lower()])
             try:
                 await _require_free(path, context)
-                async with context.checkpoints.replacing(context.call_id, path, None, data):
+                async with context.checkpoints.around_write(context.call_id, path, None, data):
                     await uninterrupted(workspace.write(path, data))
             except (ToolError, OSError) as error:
                 kept = await asyncio.to_thread(_keep, data, context.long_output_file.with_suffix(path.suffix))

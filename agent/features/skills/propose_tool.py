@@ -160,7 +160,7 @@ class _Offer:
         context = self.context
         for each in reversed(rewrites):  # SKILL.md last, so that no session loads half of a new skill
             path = self._spelled(each.path)
-            around = context.checkpoints.replacing(context.call_id, path, each.old, each.new)
+            around = context.checkpoints.around_write(context.call_id, path, each.old, each.new)
             async with around if self._is_in_workspace(path) else nullcontext():
                 await asyncio.to_thread(each.write)
         await self._store("approved")

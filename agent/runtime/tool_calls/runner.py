@@ -275,7 +275,7 @@ class ToolCallRunner:
             return context.checkpoints.around_command(call)
 
         context.clearance.background = call  # Its job takes the checkpoint, which outlasts this call.
-        await context.checkpoints.not_around(context.call_id)
+        await context.checkpoints.record_background_start(context.call_id)
         return nullcontext()
 
     async def _store(self, outcome: ToolOutcome, context: ToolContext) -> None:

@@ -16,17 +16,17 @@ from sessions.ledger.entries import Announced, Changed, Delegated, GitChanged, R
 from sessions.ledger.values import GitChange, escape_path, unescape_path
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import CheckpointError
-from tools.checkpoints.changes import Change, blobs_of
+from tools.checkpoints.changes import PathChange, blobs_of
 from tools.checkpoints.git.authorship import GitWrites
 from tools.checkpoints.git.command_line import may_change_repository
-from tools.checkpoints.git.repository import Repository, top_of
+from tools.checkpoints.git.repository import Repository, find_working_tree
 from tools.checkpoints.git.state import changed_refs, read_commit, read_head
-from tools.checkpoints.git.state_cache import Sighting, Sightings
+from tools.checkpoints.git.state_cache import GitStateCache, RepositorySnapshot
 from tools.checkpoints.git.uncovered import UncoveredFiles
 from tools.checkpoints.git.worktrees import linked_worktrees
 from tools.checkpoints.session_checkpoints import Checkpoints
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.policy.effects import Effect, Execute, Write
 from tools.workspace.interface import Workspace
 from tools.workspace.write_observers import observing_writes
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 class _Watched:
     """One repository, as it was before a command."""
 
-    before: Sighting
+    before: RepositorySnapshot
     uncovered: UncoveredFiles
     worktrees: dict[Path, Path]
 
@@ -48,7 +48,7 @@ class GitRecorder:
         self._journal = journal
         self._workspace = workspace
         self._checkpoints = checkpoints
-        self._sightings = Sightings(checkpoints.session_id)
+        self._sightings = GitStateCache(checkpoints.session_id)
         self._background: dict[str, GitWrites] = {}  # by call
 
     @asynccontextmanager
@@ -57,7 +57,7 @@ class GitRecorder:
     ) -> AsyncIterator[None]:
         """Around a call. `command` is the one among its effects that may change something."""
         written = [effect.path for effect in effects if isinstance(effect, Write)]
-        if not (command or written) or await self._checkpoints.obstacle():
+        if not (command or written) or await self._checkpoints.unavailable_reason():
             yield
         elif command:
             async with self._around_command(call_id, command):
@@ -70,9 +70,9 @@ class GitRecorder:
         """Record what background commands have done to the repositories since the last look."""
         if not self._background or not self._sightings.latest:
             return
-        async with self._checkpoints.using() as store:
+        async with self._checkpoints.use_store() as store:
             for top, before in list(self._sightings.latest.items()):
-                after = await asyncio.to_thread(self._sightings.take, top, store)
+                after = await asyncio.to_thread(self._sightings.take_snapshot, top, store)
                 if after and after.blob != before.blob:
                     await self._credit_background(before, after)
 
@@ -88,14 +88,16 @@ class GitRecorder:
             not unfinished
             or not known
             or history.head <= history.imported
-            or await self._checkpoints.obstacle()
+            or await self._checkpoints.unavailable_reason()
         ):
             return
 
         with suppress(CheckpointError):  # undo will find the store broken too, and say so
-            async with self._checkpoints.using() as store:
+            async with self._checkpoints.use_store() as store:
                 for folder, blob in known.items():
-                    now = await asyncio.to_thread(self._sightings.take, Path(unescape_path(folder)), store)
+                    now = await asyncio.to_thread(
+                        self._sightings.take_snapshot, Path(unescape_path(folder)), store
+                    )
                     if now and now.blob != blob:
                         change = GitChange(folder=folder, before=blob, after=now.blob, is_certain=False)
                         await self._journal.record(
@@ -129,7 +131,7 @@ class GitRecorder:
             return
 
         await self.record_background_changes()
-        async with self._checkpoints.using() as store:
+        async with self._checkpoints.use_store() as store:
             watched = await asyncio.to_thread(self._look_before, tops, command, store)
             self._note_states(call_id, [each.before for each in watched])
             writes = GitWrites(command.command, [each.before.repository for each in watched])
@@ -152,11 +154,11 @@ class GitRecorder:
         nested = [folder for folder, listing in survey.items() if f"{folder}{os.sep}.git" in listing.paths]
         return _tops_of([*self._workspace.folders.roots, *map(Path, nested)])
 
-    def _look_before(self, tops: list[Path], command: Execute, store: Store) -> list[_Watched]:
+    def _look_before(self, tops: list[Path], command: Execute, store: ShadowStore) -> list[_Watched]:
         is_covered = self._coverage()
         watched = []
         for top in tops:
-            if sighting := self._sightings.take(top, store):
+            if sighting := self._sightings.take_snapshot(top, store):
                 max_bytes = self._checkpoints.limits.checkpoint_file_bytes
                 uncovered = UncoveredFiles(sighting.repository, is_covered, max_bytes)
                 if may_change_repository(command.command):
@@ -180,7 +182,7 @@ class GitRecorder:
 
         return is_covered
 
-    def _note_states(self, call_id: str, sightings: list[Sighting]) -> None:
+    def _note_states(self, call_id: str, sightings: list[RepositorySnapshot]) -> None:
         """They are stored with the call's intent, so that they are known after a crash."""
         known = self._recorded_states()
         seen = [
@@ -197,13 +199,13 @@ class GitRecorder:
         return {change.folder: change.after or change.before for change in changes if change.before}
 
     async def _record_changes(
-        self, call_id: str, watched: list[_Watched], writes: GitWrites, store: Store
+        self, call_id: str, watched: list[_Watched], writes: GitWrites, store: ShadowStore
     ) -> None:
-        def compare() -> tuple[list[GitChange], list[Change], list[Change]]:
-            changes, files, unsure = list[GitChange](), list[Change](), list[Change]()
+        def compare() -> tuple[list[GitChange], list[PathChange], list[PathChange]]:
+            changes, files, unsure = list[GitChange](), list[PathChange](), list[PathChange]()
             for each in watched:
                 before = each.before
-                after = self._sightings.take(before.repository.top, store)
+                after = self._sightings.take_snapshot(before.repository.top, store)
                 if after is None:
                     continue
 
@@ -238,29 +240,29 @@ class GitRecorder:
         if gap := await asyncio.to_thread(_describe_new_worktrees, watched, writes):
             await self._journal.record(Changed(call_id=call_id, changes=(), gap=gap))
 
-    def _may_be_commands(self, change: Change, writes: GitWrites) -> bool:
+    def _may_be_commands(self, change: PathChange, writes: GitWrites) -> bool:
         folders = self._workspace.folders
         is_inside = folders.root_of(folders.to_user_spelling(Path(change.path))) is not None
         return (is_inside and writes.is_watched) or writes.may_have_written(change.path)
 
     def _unseen_changes(
-        self, watched: _Watched, after: Sighting, writes: GitWrites, store: Store
-    ) -> list[Change]:
+        self, watched: _Watched, after: RepositorySnapshot, writes: GitWrites, store: ShadowStore
+    ) -> list[PathChange]:
         """Without those in ignored folders, if the watch has seen who wrote them."""
         changes = watched.uncovered.changes(store, watched.before.state, after.state)
         if not writes.is_watched:
             return changes
 
         folders = self._workspace.folders
-        areas = Areas(folders)
+        areas = AreaClassifier(folders)
 
-        def is_seen(change: Change) -> bool:
+        def is_seen(change: PathChange) -> bool:
             path = folders.to_user_spelling(Path(change.path))
-            return folders.root_of(path) is not None and areas.of_path(str(path)).is_followed
+            return folders.root_of(path) is not None and areas.classify_path(str(path)).is_undoable
 
         return [change for change in changes if not is_seen(change)]
 
-    async def _credit_background(self, before: Sighting, after: Sighting) -> None:
+    async def _credit_background(self, before: RepositorySnapshot, after: RepositorySnapshot) -> None:
         for call_id, writes in list(self._background.items()):
             change = await asyncio.to_thread(_change_between, before, after, writes)
             if not writes.is_watched:
@@ -278,7 +280,9 @@ def position_record(top: Path, head: str, commit: str | None, state: str = "") -
     return GitChange(folder=escape_path(str(top)), head=escape_path(head), commit=commit or "", before=state)
 
 
-def _change_between(before: Sighting, after: Sighting, writes: GitWrites) -> GitChange | None:
+def _change_between(
+    before: RepositorySnapshot, after: RepositorySnapshot, writes: GitWrites
+) -> GitChange | None:
     """None if nothing changed, or if it was the user's doing."""
     author = writes.author_of(before.repository, before.state, after.state)
     if author in ("nobody", "user"):
@@ -288,7 +292,7 @@ def _change_between(before: Sighting, after: Sighting, writes: GitWrites) -> Git
     )
 
 
-def _as_the_user_left_it(sighting: Sighting) -> GitChange:
+def _as_the_user_left_it(sighting: RepositorySnapshot) -> GitChange:
     """It tells undo that the user has worked in the repository during this call."""
     found = position_record(
         sighting.repository.top, sighting.state.head, sighting.state.commit, sighting.blob
@@ -310,9 +314,9 @@ def _describe_new_worktrees(watched: list[_Watched], writes: GitWrites) -> str:
     return f"it added a worktree, which stays with its branch until you run {removals}" if added else ""
 
 
-def _folder_of(sighting: Sighting) -> str:
+def _folder_of(sighting: RepositorySnapshot) -> str:
     return escape_path(str(sighting.repository.top))
 
 
 def _tops_of(paths: Iterable[Path]) -> list[Path]:
-    return sorted({top for path in paths if (top := top_of(path))})
+    return sorted({top for path in paths if (top := find_working_tree(path))})

@@ -22,8 +22,8 @@ from sessions.ledger.errors import LedgerError
 from sessions.ledger.values import Mode, Text
 from tools.base.cancellation import run_stoppable_in_thread
 from tools.base.limits import ToolLimits
-from tools.checkpoints.commands.uncollected import LeftoverCommands
 from tools.checkpoints.session_checkpoints import Checkpoints
+from tools.checkpoints.uncollected_commands import UncollectedCommands
 from tools.checkpoints.worktrees import worktree
 from tools.checkpoints.worktrees.worktree import Worktree
 from tools.contract.background_commands import BackgroundCommands
@@ -71,7 +71,7 @@ class Toolbox:
             linked=[path for each in judge.worktrees for path in each.linked],
         )
         is_own_workspace = parent is None or self.workspace is not parent.workspace
-        self.leftovers = LeftoverCommands(
+        self.leftovers = UncollectedCommands(
             self.checkpoints,
             JournalChangeReporter(journal),
             home.checkpoints if is_own_workspace else None,
@@ -139,13 +139,18 @@ class Toolbox:
         home, places = self.project.home, self.gate().classifier
         excluded = frozenset(map(str, home.roots))
         make = partial(
-            worktree.make, count, places.folders.cwd, self.settings.limits, excluded, places.is_secret
+            worktree.create_worktrees,
+            count,
+            places.folders.cwd,
+            self.settings.limits,
+            excluded,
+            places.is_secret,
         )
         return await run_stoppable_in_thread(make) if count else []
 
     async def judge(self, effects: Sequence[Effect]) -> Verdict:
         written = [effect.path for effect in effects if isinstance(effect, Write)]
-        obstacles = await self.checkpoints.obstacles_to_changing(written)
+        obstacles = await self.checkpoints.find_irreversible_paths(written)
         return await self.gate_context.verdict(
             self.gate(), [_with_caution(each, obstacles) for each in effects]
         )

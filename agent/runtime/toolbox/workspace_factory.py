@@ -16,7 +16,7 @@ from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Options
 from tools.backends.factory import BackendContext, MakeLink, make_workspace
 from tools.backends.local import LocalWorkspace
-from tools.checkpoints.store.shadow_store import key_of
+from tools.checkpoints.store.shadow_store import project_key
 from tools.checkpoints.worktrees.worktree import Worktree
 from tools.process.supervisor import ProcessSupervisor
 from tools.sandbox.private_folders import PrivateFolders, SandboxedCommands
@@ -53,7 +53,7 @@ class WorkspaceFactory:
 
     def local_workspace(self, options: Options, settings: Settings, caches_of: str = "") -> LocalWorkspace:
         """A workspace on this machine. Its sandbox shares the caches of the project `caches_of`, if given."""
-        sandbox_folder = self.home.data_folder / "sandbox" / key_of(caches_of or options.cwd)
+        sandbox_folder = self.home.data_folder / "sandbox" / project_key(caches_of or options.cwd)
         return LocalWorkspace(
             Folders(Path(options.cwd), tuple(map(Path, options.extra_roots))),
             self.processes,

@@ -15,9 +15,9 @@ from agent.transcript.history import History
 from sessions.ledger.hash_chain import StoredEntry
 from tools.base.diffs import unified_diff
 from tools.base.encoding_detection import decode_text
-from tools.checkpoints.changes import Change, Version, by_path
+from tools.checkpoints.changes import PathChange, PathVersion, changes_by_path
 from tools.checkpoints.session_checkpoints import Checkpoints
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.workspace.folders import Folders
 
 _MOST_DIFF_LINES = 400  # of one file
@@ -31,13 +31,13 @@ async def describe_changes(
 ) -> str:
     """What `turns` did to files, as Markdown. What the user did meanwhile is left out."""
     changed = list(change_entries_of(turns, history).values())
-    steps = by_path(changes_in(changed))
+    steps = changes_by_path(changes_in(changed))
     changes = [change for each in steps.values() for change in each]
     sections = []
-    if changes and (obstacle := await checkpoints.obstacle()):
+    if changes and (obstacle := await checkpoints.unavailable_reason()):
         return f"The changes cannot be shown: {obstacle}."
     if changes:
-        async with checkpoints.using() as store:
+        async with checkpoints.use_store() as store:
             sections = await asyncio.to_thread(_diffs, changes, store, folders)
     if unsure := sorted({change.path for change in unsure_changes_in(changed)}):
         names = [code(folders.display_name(Path(path))) for path in unsure]
@@ -47,7 +47,7 @@ async def describe_changes(
     return "\n\n".join(sections) or "No file was changed."
 
 
-def _diffs(changes: list[Change], store: Store, folders: Folders) -> list[str]:
+def _diffs(changes: list[PathChange], store: ShadowStore, folders: Folders) -> list[str]:
     sections, room = list[str](), _MOST_DIFF_CHARS
     for done, change in enumerate(changes):
         if room < 0:
@@ -59,7 +59,7 @@ def _diffs(changes: list[Change], store: Store, folders: Folders) -> list[str]:
     return sections
 
 
-def _difference(change: Change, store: Store) -> str:
+def _difference(change: PathChange, store: ShadowStore) -> str:
     before, after = change.before, change.after
     versions = [version for version in (before, after) if version]
     if (
@@ -67,7 +67,7 @@ def _difference(change: Change, store: Store) -> str:
         and after
         and before.mode
         and after.mode
-        and before == Version(after.kind, after.blob, before.mode)
+        and before == PathVersion(after.kind, after.blob, before.mode)
     ):
         return f": permissions {before.mode:o} to {after.mode:o}"
     if kinds := {version.kind for version in versions} - {"file"}:

@@ -8,22 +8,22 @@ from sessions.ledger import values
 from sessions.ledger.entries import Announced, Changed, Delegated, Redone, Result, Undone
 from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import escape_path, unescape_path
-from tools.checkpoints.changes import Change, Version
+from tools.checkpoints.changes import PathChange, PathVersion
 from tools.checkpoints.reporter import IN_BACKGROUND
 
 
-def to_stored_changes(changes: Iterable[Change]) -> tuple[values.PathChange, ...]:
+def to_stored_changes(changes: Iterable[PathChange]) -> tuple[values.PathChange, ...]:
     return tuple(
         values.PathChange.model_validate({"path": escape_path(c.path), "before": c.before, "after": c.after})
         for c in changes
     )
 
 
-def changes_in(recorded: Iterable[Changed | Undone | Redone]) -> list[Change]:
+def changes_in(recorded: Iterable[Changed | Undone | Redone]) -> list[PathChange]:
     return [_change(change) for entry in recorded for change in entry.changes]
 
 
-def unsure_changes_in(recorded: Iterable[Changed]) -> list[Change]:
+def unsure_changes_in(recorded: Iterable[Changed]) -> list[PathChange]:
     return [_change(change) for entry in recorded for change in entry.unsure]
 
 
@@ -81,9 +81,9 @@ def describe_unknown_changes(turns: Sequence[StoredEntry], changed: Collection[C
     return gaps
 
 
-def _change(stored: values.PathChange) -> Change:
-    return Change(unescape_path(stored.path), _version(stored.before), _version(stored.after))
+def _change(stored: values.PathChange) -> PathChange:
+    return PathChange(unescape_path(stored.path), _version(stored.before), _version(stored.after))
 
 
-def _version(stored: values.PathVersion | None) -> Version | None:
-    return None if stored is None else Version(stored.kind, stored.blob, stored.mode)
+def _version(stored: values.PathVersion | None) -> PathVersion | None:
+    return None if stored is None else PathVersion(stored.kind, stored.blob, stored.mode)

@@ -12,19 +12,19 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Changed
 from sessions.ledger.hash_chain import now
 from sessions.ledger.values import escape_path
-from tools.checkpoints.changes import Change
-from tools.checkpoints.commands.record import Findings
+from tools.checkpoints.changes import PathChange
+from tools.checkpoints.records.command_record import CommandFindings
 
 
 @dataclass(frozen=True)
 class JournalChangeReporter:
     journal: Journal
 
-    async def changed(self, call_id: str, changes: Sequence[Change], gap: str = "") -> None:
+    async def changed(self, call_id: str, changes: Sequence[PathChange], gap: str = "") -> None:
         await self.journal.record(Changed(call_id=call_id, changes=to_stored_changes(changes), gap=gap))
 
-    async def command_ended(self, call_id: str, findings: Findings, *, is_late: bool = False) -> None:
-        if findings == Findings() and not is_late:
+    async def command_ended(self, call_id: str, findings: CommandFindings, *, is_late: bool = False) -> None:
+        if findings == CommandFindings() and not is_late:
             return
 
         timed = [(_ledger_time(time_ns), change) for time_ns, change in findings.changes]
@@ -33,7 +33,7 @@ class JournalChangeReporter:
         interruptions = sorted(stored.time for stored in recent if isinstance(stored.entry, Changed))
 
         # Undo goes back in the order of time, so each stretch between other calls' changes gets an entry.
-        stretches: dict[int, list[tuple[str, Change]]] = {}
+        stretches: dict[int, list[tuple[str, PathChange]]] = {}
         for time, change in timed:
             stretches.setdefault(bisect(interruptions, time), []).append((time, change))
 

@@ -10,8 +10,8 @@ from agent.transcript.changes.entries import changes_in, unsure_changes_in
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry
 from sessions.ledger.values import CallStatus, Card
-from tools.checkpoints.changes import Change
-from tools.checkpoints.worktrees.merge_back import net_of
+from tools.checkpoints.changes import PathChange
+from tools.checkpoints.worktrees.merge_back import net_changes
 from tools.workspace.folders import Folders
 
 MAX_LISTED_FILES = 5
@@ -55,7 +55,7 @@ class _Call:
     tool: str = ""
     started_at: int | None = None
     changed_at: int = 0
-    recorded: list[Change] = field(default_factory=list)
+    recorded: list[PathChange] = field(default_factory=list)
     unsure: list[str] = field(default_factory=list)  # names of files that it or the user changed
     gap: str = ""
     is_collected: bool = False  # Its changes were stored after its result, or in place of one.
@@ -75,7 +75,7 @@ class _Call:
         """An edit is recorded before it is made, so this one may or may not have been."""
         return self.is_edit and self.started_at is not None and self.status in ("cancelled", "unknown")
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[PathChange]:
         if self.is_unfinished_edit:
             return []
         if self.is_edit and self.status == "failed":
@@ -196,10 +196,10 @@ def _running_subagents(turn: Sequence[Entry]) -> list[str]:
     ]
 
 
-def _files_in(changes: Sequence[Change]) -> list[str]:
+def _files_in(changes: Sequence[PathChange]) -> list[str]:
     return [
         change.path
-        for change in net_of([changes])
+        for change in net_changes([changes])
         if any(version and version.kind != "folder" for version in (change.before, change.after))
     ]
 

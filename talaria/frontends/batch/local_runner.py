@@ -24,7 +24,7 @@ from sessions.ledger.values import Options, StopReason, Usage
 from talaria.frontends.batch.tasks import Task
 from talaria.frontends.evals.tasks import lay_over
 from tools.base.cancellation import uninterrupted
-from tools.checkpoints.store.shadow_store import key_of
+from tools.checkpoints.store.shadow_store import project_key
 
 _NO_MEMORY = {"prompt_chars": 0, "learn": False, "provider": ""}
 
@@ -163,7 +163,7 @@ class Machine:
 
 async def drop_traces(home: Home, folder: Path) -> None:
     """The home keeps checkpoints and caches for each project, and this one is never worked in again."""
-    project = key_of(folder)
+    project = project_key(folder)
     await remove_folder(home.checkpoints / project)
     await remove_folder(home.data_folder / "sandbox" / project)
 

@@ -195,10 +195,10 @@ async def test_no_change_escapes_the_shortcut_for_large_workspaces(agent, projec
         (project / "a" / name / "sub").mkdir(parents=True)
         for path in ("f", "sub/f"):
             (project / "a" / name / path).write_text("a\n")
-    before, answers, untouched = picture(project), [], untouched_folders.Lookout.untouched
+    before, answers, untouched = picture(project), [], untouched_folders.UntouchedFolderFinder.untouched
     monkeypatch.setattr(untouched_folders, "FEWEST_FOLDERS", 1)
     monkeypatch.setattr(
-        untouched_folders.Lookout,
+        untouched_folders.UntouchedFolderFinder,
         "untouched",
         lambda *given: answers.append(untouched(*given)) or answers[-1],
     )

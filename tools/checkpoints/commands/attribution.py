@@ -6,35 +6,36 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tools.checkpoints.changes import Change, Version, blobs_of
-from tools.checkpoints.commands.record import Findings, Start
-from tools.checkpoints.commands.write_log import FileState, Step, Writes
+from tools.checkpoints.changes import PathChange, PathVersion, blobs_of
+from tools.checkpoints.records.command_record import CommandFindings, CommandStart
+from tools.checkpoints.records.write_log import LoggedWrites, WriteStep
+from tools.checkpoints.survey.file_state import FileState
 from tools.checkpoints.survey.index import SurveyIndex, parents_of
-from tools.checkpoints.survey.survey import Survey, look_again
+from tools.checkpoints.survey.survey import Survey, read_stamps
 
 Author = Literal["command", "unsure", "probably_other", "other"]
 
 # `rm`, `mv` and `sed -i` do their work at once. What happens to their files later may be the user's doing.
 _NAMED_WRITES_NS = 1_000_000_000
 _MAX_OTHERS = 200
-_MOVED_IN = Version("file")  # how a survey marks a file that came from out of its sight
+_MOVED_IN = PathVersion("file")  # how a survey marks a file that came from out of its sight
 
 
 @dataclass
 class Attribution:
-    start: Start
-    writes: Writes
+    start: CommandStart
+    writes: LoggedWrites
     before: Survey
     after: Survey
     accounted_for: Collection[str]  # the contents that other calls have replaced or written meanwhile
     ended_ns: int  # the command had certainly ended by then
     ran_ns: int
     kept: Mapping[
-        str, Version | None
+        str, PathVersion | None
     ]  # what it was seen to replace and no survey holds, with or without steps
-    _findings: Findings = field(default_factory=Findings)
+    _findings: CommandFindings = field(default_factory=CommandFindings)
 
-    def sort(self, differences: Sequence[Change]) -> Findings:
+    def sort(self, differences: Sequence[PathChange]) -> CommandFindings:
         """`differences` are those between the two surveys."""
         by_path = {change.path: change for change in differences}
         for path, steps in sorted(self.writes.steps.items()):
@@ -63,7 +64,7 @@ class Attribution:
     def _blobs_before(self) -> set[str]:
         return {blob for listing in self.before.values() for blob in listing.blobs if blob}
 
-    def _add(self, change: Change) -> None:
+    def _add(self, change: PathChange) -> None:
         time_ns = self._state_of(change.path).changed_ns or self.start.began_ns
         self._findings.changes.append((max(time_ns, self.start.began_ns), change))
 
@@ -75,10 +76,10 @@ class Attribution:
     def _state_of(self, path: str) -> FileState:
         if self._is_surveyed(path):
             return self._now.state_of(path)
-        stamps = look_again([path])
+        stamps = read_stamps([path])
         return FileState(stamps[0] if stamps else None)
 
-    def _add_unsurveyed(self, change: Change, steps: list[Step]) -> None:
+    def _add_unsurveyed(self, change: PathChange, steps: list[WriteStep]) -> None:
         """Only its first and last versions are known, so it is in doubt if anyone else wrote it meanwhile."""
         now = self._state_of(change.path)
         left = self._left_by(steps[-1], now)
@@ -87,11 +88,11 @@ class Attribution:
         else:
             self._findings.unsure.append(change)
 
-    def _add_around_saves(self, whole: Change, steps: list[Step]) -> None:
+    def _add_around_saves(self, whole: PathChange, steps: list[WriteStep]) -> None:
         """Someone saved the file between the steps. Undo can go back to that, if to nothing before it."""
         befores = [whole.before, *(step.found.version for step in steps[1:])]
         afters = [*(step.left.version if step.left else None for step in steps[:-1]), whole.after]
-        changes = [Change(whole.path, *versions) for versions in zip(befores, afters, strict=True)]
+        changes = [PathChange(whole.path, *versions) for versions in zip(befores, afters, strict=True)]
 
         now = self._state_of(whole.path)
         left = self._left_by(steps[-1], now)
@@ -100,21 +101,21 @@ class Attribution:
         else:
             self._findings.unsure += changes
 
-    def _add_around_kept_save(self, path: str, step: Step, difference: Change | None) -> None:
+    def _add_around_kept_save(self, path: str, step: WriteStep, difference: PathChange | None) -> None:
         """The file was kept in the middle of the step. Only what came before that is in doubt."""
         now = self._state_of(path)
-        whole = difference or Change(
+        whole = difference or PathChange(
             path, self.kept.get(path), now.version if now.is_known else self.kept.get(path)
         )
         before = step.found.version if step.found.is_known else whole.before
         if now.stamp is None or (step.left is not None and step.left.is_same_as(now)):
-            self._findings.unsure.append(Change(path, before, step.save.version))
+            self._findings.unsure.append(PathChange(path, before, step.save.version))
             # With this time it is stored in the same entry as the part in doubt.
-            self._findings.changes.append((self.ended_ns, Change(path, step.save.version, whole.after)))
+            self._findings.changes.append((self.ended_ns, PathChange(path, step.save.version, whole.after)))
         else:
-            self._findings.unsure.append(Change(path, before, whole.after))
+            self._findings.unsure.append(PathChange(path, before, whole.after))
 
-    def _add_written(self, path: str, steps: list[Step], difference: Change | None) -> None:
+    def _add_written(self, path: str, steps: list[WriteStep], difference: PathChange | None) -> None:
         """A path that the command was seen to write."""
         if difference and _is_ignored_folder(difference):
             self._add(difference)
@@ -127,7 +128,7 @@ class Attribution:
         has_save = any(step.found.blob for step in steps[1:])
         if not self._is_surveyed(path):
             if has_save:
-                unchanged = Change(path, self.kept.get(path), self.kept.get(path))
+                unchanged = PathChange(path, self.kept.get(path), self.kept.get(path))
                 self._add_around_saves(difference or unchanged, steps)
             elif difference is not None:
                 self._add_unsurveyed(difference, steps)
@@ -141,7 +142,7 @@ class Attribution:
                 original = difference.before
             latest = difference.after
         if has_save and any(step.left and not step.left.is_known for step in steps[:-1]):
-            self._add_around_saves(Change(path, original, latest), steps)
+            self._add_around_saves(PathChange(path, original, latest), steps)
             return
 
         changes = []
@@ -149,15 +150,15 @@ class Attribution:
             left = self._left_by(step, now if step is steps[-1] else None)
             if left is None:
                 if not first.is_same_as(now):
-                    self._findings.unsure.append(Change(path, original, latest))
+                    self._findings.unsure.append(PathChange(path, original, latest))
                 return
             if not step.found.is_same_as(left):
                 before = original if step is steps[0] else step.found.version
                 after = latest if left is now else left.version
-                changes.append((step.time_ns, Change(path, before, after)))
+                changes.append((step.time_ns, PathChange(path, before, after)))
         self._findings.changes += changes
 
-    def _left_by(self, step: Step, now: FileState | None) -> FileState | None:
+    def _left_by(self, step: WriteStep, now: FileState | None) -> FileState | None:
         """The file as the step left it, if that is certain. `now` is given for the last step."""
         if step.is_shared:
             return None
@@ -170,13 +171,13 @@ class Attribution:
         # Talaria was killed in the middle of the step.
         return now if now.changed_ns <= self.writes.current_ns else None
 
-    def _author_of(self, change: Change) -> Author:
+    def _author_of(self, change: PathChange) -> Author:
         """For a path that the command was not seen to write."""
         changed_ns = self._state_of(change.path).changed_ns
         if change.path in self.kept and not _is_ignored_folder(change):
             return "unsure" if changed_ns > self.ended_ns or change.path in self.writes.saved else "command"
 
-        unseen = self.start.unseen
+        unseen = self.start.unseen_author
         if not self.writes.is_watched and unseen != "its":
             unseen = "unsure"
 
@@ -212,21 +213,21 @@ class Attribution:
             return "command"
         return "unsure" if unseen == "unsure" else "probably_other"
 
-    def _may_hold_early_save(self, change: Change) -> bool:
+    def _may_hold_early_save(self, change: PathChange) -> bool:
         """New text in a file that the user could have had open is the command's only if it ended at once."""
         before, after = change.before, change.after
         if before is None or after is None or after.kind != "file" or after.blob == before.blob:
             return False
         return self.start.may_wait or self.ran_ns > _NAMED_WRITES_NS
 
-    def _is_named(self, change: Change, places: list[str]) -> bool:
-        if change.path in self.start.named:
+    def _is_named(self, change: PathChange, places: list[str]) -> bool:
+        if change.path in self.start.named_paths:
             return True
         if change.before is None and change.after is not None and change.after.kind == "folder":
             inside = os.path.join(change.path, "")
-            if any(path.startswith(inside) for path in self.start.named):
+            if any(path.startswith(inside) for path in self.start.named_paths):
                 return True  # `mkdir -p` makes the folders on the way.
-        if not any(place in self.start.named for place in places):
+        if not any(place in self.start.named_paths for place in places):
             return False
 
         # To name a folder is to delete, move, copy or chmod what is in it, which writes no new text.
@@ -234,5 +235,5 @@ class Attribution:
         return after is None or after.kind == "folder" or after.blob in self._blobs_before
 
 
-def _is_ignored_folder(change: Change) -> bool:
+def _is_ignored_folder(change: PathChange) -> bool:
     return any(version and version.kind == "ignored" for version in (change.before, change.after))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.checkpoints.commands.record import Unseen
+from tools.checkpoints.records.command_record import UnseenAuthor
 from tools.workspace.interface import Confinement
 
 # These hand their work to a process that is not the command's, and whose writes are therefore not watched.
@@ -26,7 +26,7 @@ class CommandCall:
     may_wait: bool = False  # Its line runs more than plain file commands, which end at once.
 
     @property
-    def unseen(self) -> Unseen:
+    def unseen_author(self) -> UnseenAuthor:
         """Whose a change is, if the command was watched and not seen to make it."""
         if self.confinement is not None and not self.confinement.network:
             return "not_its"

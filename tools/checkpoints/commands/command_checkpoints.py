@@ -12,16 +12,16 @@ from tools.base import durable_writes
 from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, blobs_of
+from tools.checkpoints.changes import PathChange, blobs_of
 from tools.checkpoints.commands.attribution import Attribution
 from tools.checkpoints.commands.command_call import CommandCall
-from tools.checkpoints.commands.record import Findings, Record, Start
-from tools.checkpoints.commands.write_log import WriteLog, Writes, read_writes
 from tools.checkpoints.commands.write_tracker import WriteTracker
-from tools.checkpoints.preserve.command_trash import Safekeeping
+from tools.checkpoints.preserve.command_trash import CommandTrash
 from tools.checkpoints.preserve.preserver import Preserver
-from tools.checkpoints.reporter import TOO_MANY_FILES, Notices, Witness
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.records.command_record import CommandFindings, CommandRecord, CommandStart
+from tools.checkpoints.records.write_log import LoggedWrites, WriteLog, read_writes
+from tools.checkpoints.reporter import TOO_MANY_FILES, CheckpointNotices, CheckpointReporter
+from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.survey import survey
 from tools.checkpoints.survey.cache import SurveyCache
 from tools.checkpoints.survey.private_paths import PrivatePaths
@@ -42,12 +42,12 @@ _RECORD_LOST = "Talaria stopped while it ran, and its checkpoint is damaged"
 class _Run:
     """A command that this process is running."""
 
-    record: Record
-    start: Start
+    record: CommandRecord
+    start: CommandStart
     before: Survey  # empty if none could be taken
     write_log: WriteLog
     tracker: WriteTracker
-    safekeeping: Safekeeping
+    safekeeping: CommandTrash
     preserver: Preserver
     linked: LinkedFiles
 
@@ -57,11 +57,11 @@ class CommandCheckpoints:
         self,
         session_id: str,
         workspace: Workspace,
-        witness: Witness,
-        notices: Notices,
+        witness: CheckpointReporter,
+        notices: CheckpointNotices,
         *,
         excluded: PrivatePaths,
-        hold_changes: Callable[[Store, Sequence[Change]], None],
+        hold_changes: Callable[[ShadowStore, Sequence[PathChange]], None],
         is_copy: bool,
         linked: Sequence[Path],
     ) -> None:
@@ -80,7 +80,7 @@ class CommandCheckpoints:
         self._logs: list[WriteLog] = []  # of the running commands
 
     @asynccontextmanager
-    async def around(self, call: CommandCall, store: Store, limits: ToolLimits) -> AsyncIterator[None]:
+    async def around(self, call: CommandCall, store: ShadowStore, limits: ToolLimits) -> AsyncIterator[None]:
         """A background command's findings wait in its record, since it can end while no turn is open."""
         before, surveyed_ns = await self._survey_before(store, limits)
         is_unwatched = False  # An MCP tool or a plugin, which has no command line, is left to the survey.
@@ -116,38 +116,40 @@ class CommandCheckpoints:
         for write_log in self._logs:
             write_log.add("saved", path)
 
-    def findings_of(self, record: Record, start: Start, store: Store, limits: ToolLimits) -> Findings:
+    def findings_of(
+        self, record: CommandRecord, start: CommandStart, store: ShadowStore, limits: ToolLimits
+    ) -> CommandFindings:
         """For a record that nobody is running. This blocks."""
-        findings = record.findings()
+        findings = record.load_findings()
         if findings is not None:
             return findings
-        before = record.survey()
+        before = record.load_survey()
         if before is None:
-            return Findings(gap=_RECORD_LOST)
+            return CommandFindings(gap=_RECORD_LOST)
 
         import psutil
 
         try:
             # The log is not synced, so a power cut can take its end.
             is_log_complete = psutil.boot_time() * 1e9 < start.began_ns
-            writes = read_writes(record.log) if is_log_complete else Writes()
-            last_beat_ns = record.last_beat_ns()
+            writes = read_writes(record.log) if is_log_complete else LoggedWrites()
+            last_beat_ns = record.last_heartbeat_ns()
         except OSError:
-            return Findings(gap=_RECORD_LOST)
+            return CommandFindings(gap=_RECORD_LOST)
         ended_ns = last_beat_ns + _OUTLIVES_HEARTBEAT_NS if is_log_complete else time.time_ns()
         safekeeping = self._safekeeping(record, store, limits)
         return self._conclude(safekeeping, start, before, writes, store, limits, ended_ns)
 
-    async def _survey_before(self, store: Store, limits: ToolLimits) -> tuple[Survey, int]:
+    async def _survey_before(self, store: ShadowStore, limits: ToolLimits) -> tuple[Survey, int]:
         """The survey and its time. It is empty if the workspace has too many files."""
         roots = self._workspace.folders.roots
         detail = "The first in a large project takes a while. Later ones read only what has changed."
         loop = asyncio.get_running_loop()
-        slow = loop.call_later(_SLOW_S, self._notices.tell, "Taking a checkpoint", detail)
+        slow = loop.call_later(_SLOW_S, self._notices.show_once, "Taking a checkpoint", detail)
         try:
             if roots != self._too_large:
                 return await run_stoppable_in_thread(
-                    lambda stop: self.surveys.take_first(store, roots, limits, stop)
+                    lambda stop: self.surveys.take_before(store, roots, limits, stop)
                 )
         except TooManyFilesError:
             self._too_large = roots
@@ -159,19 +161,21 @@ class CommandCheckpoints:
     def _begin(
         self,
         call: CommandCall,
-        store: Store,
+        store: ShadowStore,
         limits: ToolLimits,
         before: Survey,
         surveyed_ns: int,
         is_unwatched: bool,
     ) -> _Run:
         roots = tuple(map(str, self._workspace.folders.roots))
-        unseen = "its" if self._is_copy else call.unseen  # The user does not work in a subagent's copy.
+        unseen = (
+            "its" if self._is_copy else call.unseen_author
+        )  # The user does not work in a subagent's copy.
         named = tuple(map(str, call.named))
-        start = Start(call.call_id, roots, surveyed_ns, time.time_ns(), named, unseen, call.may_wait)
+        start = CommandStart(call.call_id, roots, surveyed_ns, time.time_ns(), named, unseen, call.may_wait)
 
-        with store.explained():
-            record = Record.create(store, self._session_id, start, before)
+        with store.explain_errors():
+            record = CommandRecord.create(store, self._session_id, start, before)
             write_log = WriteLog(record.log)
         safekeeping = self._safekeeping(record, store, limits, call.line)
         preserver = safekeeping.begin(before, call.confinement, in_advance=is_unwatched)
@@ -180,8 +184,10 @@ class CommandCheckpoints:
         linked = LinkedFiles(self._linked, max_bytes)
         return _Run(record, start, before, write_log, tracker, safekeeping, preserver, linked)
 
-    def _safekeeping(self, record: Record, store: Store, limits: ToolLimits, line: str = "") -> Safekeeping:
-        return Safekeeping(
+    def _safekeeping(
+        self, record: CommandRecord, store: ShadowStore, limits: ToolLimits, line: str = ""
+    ) -> CommandTrash:
+        return CommandTrash(
             store, limits, self._workspace.folders, self._excluded, record.folder, self._is_copy, line
         )
 
@@ -203,7 +209,7 @@ class CommandCheckpoints:
             for outer in outer_trackers:
                 outer.nested_commands -= 1
 
-    async def _sync_files(self, findings: Findings) -> None:
+    async def _sync_files(self, findings: CommandFindings) -> None:
         """Otherwise a power cut could empty a file, which undo would then take for the user's change."""
         changes = [*(change for _, change in findings.changes), *findings.unsure]
         try:
@@ -213,9 +219,9 @@ class CommandCheckpoints:
                 )
         except OSError as error:
             detail = f"The disk reported an error: {error.strerror}. Check what the command changed."
-            self._notices.tell("Some changes may not be saved", detail)
+            self._notices.show_once("Some changes may not be saved", detail)
 
-    async def _end(self, call: CommandCall, run: _Run, store: Store, limits: ToolLimits) -> None:
+    async def _end(self, call: CommandCall, run: _Run, store: ShadowStore, limits: ToolLimits) -> None:
         try:
             findings = await asyncio.to_thread(self._finish, run, store, limits)
             if findings is None:  # The record waits, as after a kill, until the workspace is back.
@@ -227,13 +233,13 @@ class CommandCheckpoints:
                 return
 
             if findings.gap:
-                self._notices.tell_of_gap(findings.gap)
+                self._notices.show_gap(findings.gap)
             await self._witness.command_ended(call.call_id, findings)
             await asyncio.to_thread(run.record.remove)
         finally:
             run.record.unlock()
 
-    def _finish(self, run: _Run, store: Store, limits: ToolLimits) -> Findings | None:
+    def _finish(self, run: _Run, store: ShadowStore, limits: ToolLimits) -> CommandFindings | None:
         """None if the workspace has been renamed or deleted, so that every file would seem to be gone."""
         run.tracker.finish()
         run.preserver.finish()
@@ -241,7 +247,7 @@ class CommandCheckpoints:
         if not self._is_copy and not self._workspace.folders.cwd.is_dir():
             return None
 
-        writes = Writes()
+        writes = LoggedWrites()
         if run.write_log.is_complete:
             with suppress(OSError):
                 writes = read_writes(run.record.log)
@@ -252,22 +258,22 @@ class CommandCheckpoints:
 
     def _conclude(
         self,
-        safekeeping: Safekeeping,
-        start: Start,
+        safekeeping: CommandTrash,
+        start: CommandStart,
         before: Survey,
-        writes: Writes,
-        store: Store,
+        writes: LoggedWrites,
+        store: ShadowStore,
         limits: ToolLimits,
         ended_ns: int | None = None,
         *,
         linked: LinkedFiles | None = None,
-    ) -> Findings:
+    ) -> CommandFindings:
         """Compare the workspace with `before`, and have the store keep what the changes need."""
         ran_ns = (ended_ns or time.time_ns()) - start.began_ns
         try:
             after = self._survey_after(store, start, limits, before)
             if not after and not writes.is_watched:
-                return Findings(gap=TOO_MANY_FILES)
+                return CommandFindings(gap=TOO_MANY_FILES)
 
             surveyed = survey.differences(before, after, start.surveyed_ns) if after else None
             differences = safekeeping.complete(surveyed, writes, start.surveyed_ns)
@@ -281,17 +287,21 @@ class CommandCheckpoints:
             self._keep_contents(findings, writes, after, store)
         except CheckpointError as error:  # The command has run, and its result stands.
             log.warning("No checkpoint after a command: %r", error)
-            return Findings(gap=str(error).rstrip("."))
+            return CommandFindings(gap=str(error).rstrip("."))
         return findings
 
-    def _survey_after(self, store: Store, start: Start, limits: ToolLimits, before: Survey) -> Survey:
+    def _survey_after(
+        self, store: ShadowStore, start: CommandStart, limits: ToolLimits, before: Survey
+    ) -> Survey:
         """Empty if the workspace had too many files, or has now."""
         if before:
             with suppress(TooManyFilesError):
-                return self.surveys.take_second(store, list(map(Path, start.roots)), limits, before)
+                return self.surveys.take_after(store, list(map(Path, start.roots)), limits, before)
         return {}
 
-    def _keep_contents(self, findings: Findings, writes: Writes, after: Survey, store: Store) -> None:
+    def _keep_contents(
+        self, findings: CommandFindings, writes: LoggedWrites, after: Survey, store: ShadowStore
+    ) -> None:
         own = blobs_of(change for _, change in findings.changes)
         unsure = blobs_of(findings.unsure)
 
@@ -304,11 +314,11 @@ class CommandCheckpoints:
         self._hold_changes(store, [*(change for _, change in findings.changes), *findings.unsure])
 
 
-async def _beat(record: Record, call: CommandCall) -> None:
+async def _beat(record: CommandRecord, call: CommandCall) -> None:
     """Show that the command still runs, and stop it if another process is undoing its turn."""
     while True:
         await asyncio.sleep(_HEARTBEAT_S)
-        await asyncio.to_thread(record.beat)
+        await asyncio.to_thread(record.touch_heartbeat)
         if call.stop is not None and await asyncio.to_thread(record.is_asked_to_stop):
             call.stop()
             return

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from tools.checkpoints.commands import inotify
-from tools.checkpoints.commands.write_log import NOTHING, FileState
+from tools.checkpoints.survey.file_state import ABSENT, FileState
 
 # A call that has caused no event for this long has failed, and a later event is not surely its own.
 CALL_DELAY_NS = 2_000_000_000
@@ -22,7 +22,7 @@ class FileActivity:
     """One step of a command on a path: from its first call until it has finished with the file."""
 
     announced: dict[str, int] = field(default_factory=dict)  # the kinds of write that are to come, and since
-    announced_state: FileState = NOTHING  # the file at the latest announcement
+    announced_state: FileState = ABSENT  # the file at the latest announcement
     writers: int = 0  # the command's open descriptors that can write
     handles: int = 0  # everyone's open descriptors
     other_handles: int = 0  # those that the command did not open for writing

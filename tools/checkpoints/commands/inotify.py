@@ -19,7 +19,7 @@ _HEADER = struct.Struct("iIII")  # the watch, the mask, a cookie, and the length
 _READ_BYTES = 64 * 1024
 
 
-class Event(NamedTuple):
+class InotifyEvent(NamedTuple):
     path: str
     mask: int
     cookie: int  # the same for both ends of a rename
@@ -48,7 +48,7 @@ class Inotify:
         elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR):
             self.misses_folders = True
 
-    def read(self) -> Iterator[Event]:
+    def read(self) -> Iterator[InotifyEvent]:
         """The events so far. It does not wait for more."""
         while True:
             try:
@@ -62,10 +62,10 @@ class Inotify:
     def close(self) -> None:
         os.close(self.descriptor)
 
-    def _parse(self, data: bytes) -> Iterator[Event]:
+    def _parse(self, data: bytes) -> Iterator[InotifyEvent]:
         start = 0
         while start < len(data):
             watch, mask, cookie, length = _HEADER.unpack_from(data, start)
             start += _HEADER.size + length
             name = os.fsdecode(data[start - length : start].rstrip(b"\0"))
-            yield Event(os.path.join(self._folders.get(watch, ""), name), mask, cookie)
+            yield InotifyEvent(os.path.join(self._folders.get(watch, ""), name), mask, cookie)

@@ -13,11 +13,12 @@ from tools.base.git_blob import blob_id
 from tools.checkpoints.changes import read_content
 from tools.checkpoints.commands import inotify
 from tools.checkpoints.commands.file_activity import CHANGE_EVENTS, FileActivity
-from tools.checkpoints.commands.inotify import Event, Inotify
-from tools.checkpoints.commands.write_log import NOTHING, FileState, WriteLog
+from tools.checkpoints.commands.inotify import Inotify, InotifyEvent
 from tools.checkpoints.preserve.preserver import Preserver
+from tools.checkpoints.records.write_log import WriteLog
+from tools.checkpoints.survey.file_state import ABSENT, FileState
 from tools.checkpoints.survey.index import CoverageForecast, SurveyIndex
-from tools.checkpoints.survey.survey import MODE, SIZE, Survey, entries_of, look_again
+from tools.checkpoints.survey.survey import MODE, SIZE, Survey, list_folder, read_stamps
 from tools.workspace.write_observers import WriteAttempt
 
 log = logging.getLogger(__name__)
@@ -108,12 +109,12 @@ class WriteTracker:
         if skipped and skipped not in self._skipped_folders:
             self._skipped_folders.add(skipped)
             self._log.add("inside", skipped)
-        return not skipped or self._areas.of_path(path).is_followed
+        return not skipped or self._areas.classify_path(path).is_undoable
 
     def _is_covered_folder(self, path: str) -> bool:
         if not os.path.isdir(path) or os.path.islink(path):
             return False
-        return not self._coverage.skipped_folder(path) or self._areas.of_folder(path).is_followed
+        return not self._coverage.skipped_folder(path) or self._areas.classify_folder(path).is_undoable
 
     def _keep_save(self, path: str, *, is_removal: bool) -> None:
         """Keep what someone else may have saved while the command had the file open."""
@@ -147,7 +148,7 @@ class WriteTracker:
         self._moving_with[source] = self._moving_with[target] = paths
 
     def _paths_within(self, folder: str) -> Iterator[str]:
-        for path in entries_of(folder)[0]:
+        for path in list_folder(folder)[0]:
             yield path
             if self._is_covered_folder(path):
                 yield from self._paths_within(path)
@@ -261,14 +262,14 @@ class WriteTracker:
         left = self._left.get(path)
         return left is not None and not left.is_known and path not in self._written_by_others
 
-    def _note_move(self, event: Event) -> None:
+    def _note_move(self, event: InotifyEvent) -> None:
         """A rename that the command did not announce, such as an atomic save, brings someone else's file."""
         source = self._active.get(event.path)
         if source is None or "entry" not in source.announced:
             source = FileActivity(is_shared=True)
         self._last_move = (event.cookie, replace(source))
 
-    def _take_event(self, event: Event) -> list[str]:
+    def _take_event(self, event: InotifyEvent) -> list[str]:
         activity = self._active[event.path]
         activity.take_event(event.mask)
         cookie, source = self._last_move
@@ -295,5 +296,5 @@ class WriteTracker:
 
 
 def _state_of(path: str) -> FileState:
-    stamps = look_again([path])
-    return FileState(stamps[0]) if stamps else NOTHING
+    stamps = read_stamps([path])
+    return FileState(stamps[0]) if stamps else ABSENT

@@ -16,12 +16,12 @@ from tools.checkpoints.git.state import (
     short_name,
     stored_content,
 )
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 _REASON = "talaria: undo or redo"
 
 
-def apply_state(repository: Repository, store: Store, current: GitState, target: GitState) -> None:
+def apply_state(repository: Repository, store: ShadowStore, current: GitState, target: GitState) -> None:
     """Each part changes in one step, so that after a crash it is either as it was or as it should be."""
     _write_refs(repository, current, target)
     if current.head != target.head:
@@ -73,7 +73,7 @@ def _write_head(repository: Repository, current: str, target: str) -> None:
         repository.run("update-ref", "--no-deref", "-m", reason, "HEAD", target)
 
 
-def _write_operation(git_dir: Path, store: Store, current: GitState, target: GitState) -> None:
+def _write_operation(git_dir: Path, store: ShadowStore, current: GitState, target: GitState) -> None:
     for name in changed_keys(current.operation, target.operation):
         path = git_dir / name
         if os.path.realpath(path) != str(path):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools.checkpoints.git.repository import Repository, split_fields, top_of
+from tools.checkpoints.git.repository import Repository, find_working_tree, split_fields
 
 _SUBCOMMANDS = ("checkout", "switch", "rebase", "reset", "merge", "cherry-pick", "revert", "stash")
 _OPTIONS_WITH_A_VALUE = ("-b", "-B", "-c", "-C", "-m", "--create", "--message", "--orphan")
@@ -20,7 +20,7 @@ def files_replaced_by_git(arguments: Sequence[str], cwd: Path) -> set[Path]:
         return set()
 
     try:
-        top = top_of(cwd)
+        top = find_working_tree(cwd)
         return _replaced(Repository.open(top), arguments[0], arguments[1:]) if top else set()
     except (OSError, ValueError):  # Git failed, or an argument is none that a program can be given.
         return set()

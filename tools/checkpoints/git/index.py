@@ -12,7 +12,7 @@ from tools.base import durable_writes
 from tools.base.git_blob import blob_id
 from tools.checkpoints.git.repository import GitError, Repository, split_fields
 from tools.checkpoints.git.state import GitState, stored_content
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 SUBMODULE_MODE = "160000"
 
@@ -28,7 +28,7 @@ Entries = dict[str, list[IndexEntry]]  # by name. A file in conflict has several
 
 
 @contextmanager
-def index_file(store: Store, state: GitState) -> Iterator[Path]:
+def index_file(store: ShadowStore, state: GitState) -> Iterator[Path]:
     """A temporary copy of the state's index."""
     with tempfile.TemporaryDirectory(dir=store.folder) as folder:
         path = Path(folder, "index")
@@ -38,7 +38,7 @@ def index_file(store: Store, state: GitState) -> Iterator[Path]:
         yield path
 
 
-def read_entries(repository: Repository, store: Store, state: GitState) -> Entries:
+def read_entries(repository: Repository, store: ShadowStore, state: GitState) -> Entries:
     with index_file(store, state) as path:
         listed = repository.run("ls-files", "--stage", "-v", "-z", index=path)
     entries: Entries = {}
@@ -52,7 +52,7 @@ def changed_names(one: Entries, other: Entries) -> set[str]:
     return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
 
 
-def with_entries(repository: Repository, store: Store, state: GitState, entries: Entries) -> GitState:
+def with_entries(repository: Repository, store: ShadowStore, state: GitState, entries: Entries) -> GitState:
     """`state` with these entries in its index. A name with none is removed."""
     if not entries:
         return state
@@ -68,9 +68,9 @@ def with_entries(repository: Repository, store: Store, state: GitState, entries:
     return replace(state, index=blob_id(data), index_modified_ns=modified_ns)
 
 
-def write_index(repository: Repository, store: Store, state: GitState) -> None:
+def write_index(repository: Repository, store: ShadowStore, state: GitState) -> None:
     """Replace the index as git does: write its lock file, and rename that."""
-    index, lock = repository.git_dir / "index", lock_of(repository)
+    index, lock = repository.git_dir / "index", index_lock_path(repository)
     data = stored_content(store, state.index) if state.index else b""
     try:
         durable_writes.create_file(lock, data, mode=0o666)
@@ -85,13 +85,13 @@ def write_index(repository: Repository, store: Store, state: GitState) -> None:
         lock.unlink()
 
 
-def remove_own_lock(repository: Repository, store: Store, state: GitState) -> None:
+def remove_own_lock(repository: Repository, store: ShadowStore, state: GitState) -> None:
     """Remove what `write_index` left behind if it was killed while it wrote this state."""
-    lock = lock_of(repository)
+    lock = index_lock_path(repository)
     data = stored_content(store, state.index) if state.index else b""
     if lock.is_file() and data.startswith(lock.read_bytes()):
         lock.unlink()
 
 
-def lock_of(repository: Repository) -> Path:
+def index_lock_path(repository: Repository) -> Path:
     return repository.git_dir / "index.lock"

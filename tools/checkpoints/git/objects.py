@@ -33,7 +33,7 @@ class PackIndex:
             yield self._ids[start : start + self._id_bytes]
 
 
-def files_of(path: str) -> list[str]:
+def companion_files(path: str) -> list[str]:
     """A pack and its index are of use only together. A loose object stands alone."""
     file = Path(path)
     if file.parent.name != "pack":

@@ -8,16 +8,16 @@ from tools.checkpoints.git import index, stash
 from tools.checkpoints.git.published import was_pushed
 from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import BRANCHES, GitState, changed_keys, changed_refs, is_branch, short_name
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 _PRUNED = "git no longer has what it held"
 
 
-class BuiltOnError(Exception):
+class CannotUndoError(Exception):
     """The repository and its files must stay as they are, since other work rests on them."""
 
 
-class NotNowError(Exception):
+class UndoBlockedError(Exception):
     """The changes can be taken back once the user has done what the message says."""
 
 
@@ -26,7 +26,7 @@ class GitPlan:
     """Give it the changes latest first. `target` is the result so far."""
 
     repository: Repository
-    store: Store
+    store: ShadowStore
     current: GitState
     target: GitState
     left_alone: dict[str, str] = field(default_factory=dict)  # by the name of a ref, the reason
@@ -47,7 +47,7 @@ class GitPlan:
 
     def take_back(self, before: GitState, after: GitState) -> None:
         if not before.git_dir == after.git_dir == self.target.git_dir:
-            raise BuiltOnError("it is no longer the same repository")
+            raise CannotUndoError("it is no longer the same repository")
 
         moves_head = (before.head, before.commit, before.operation) != (
             after.head,
@@ -68,7 +68,7 @@ class GitPlan:
         """These files are not going back, and nor are untracked ones outside `roots`."""
         if stuck := sorted(self.tied_paths.intersection(spared)):
             name = stuck[0].relative_to(self.repository.top)
-            raise BuiltOnError(f"`{name}` cannot go back with it, or has been edited since")
+            raise CannotUndoError(f"`{name}` cannot go back with it, or has been edited since")
 
         for entry in self.current.stash:
             if entry in self.target.stash:
@@ -86,22 +86,24 @@ class GitPlan:
 
         for head in (after.head, before.head):
             if now.commit_of(head) not in (before.commit_of(head), after.commit_of(head)):
-                raise BuiltOnError(f"`{short_name(head)}` has moved since, as it does with a new commit")
+                raise CannotUndoError(f"`{short_name(head)}` has moved since, as it does with a new commit")
             if now.commit_of(head) != before.commit_of(head) or head == after.head:
                 self._require_unpushed(head, before, after)
         if before.commit and self.repository.missing_objects([before.commit]):
-            raise BuiltOnError(f"git no longer has the commit `{short_name(before.commit)}`")
+            raise CannotUndoError(f"git no longer has the commit `{short_name(before.commit)}`")
 
         for name in changed_keys(after.operation, now.operation):
             if now.operation.get(name) != before.operation.get(name):
-                raise NotNowError("a merge, rebase or the like is under way. Finish or abort it")
+                raise UndoBlockedError("a merge, rebase or the like is under way. Finish or abort it")
         if before.head in now.in_other_worktrees:
-            raise NotNowError(f"another worktree has `{short_name(before.head)}` checked out. Leave it there")
+            raise UndoBlockedError(
+                f"another worktree has `{short_name(before.head)}` checked out. Leave it there"
+            )
         self.target = replace(now, head=before.head, operation=before.operation)
 
     def _require_unpushed(self, head: str, before: GitState, after: GitState) -> None:
         if was_pushed(self.repository, head, before, after, self.current):
-            raise BuiltOnError(f"the commits on `{short_name(head)}` have been pushed")
+            raise CannotUndoError(f"the commits on `{short_name(head)}` have been pushed")
 
     def _take_back_index(self, before: GitState, after: GitState, *, moves_head: bool) -> None:
         """Start from the old index, and stage in it whatever the user has staged since."""
@@ -118,12 +120,12 @@ class GitPlan:
         staged_since = {name: stages for name, stages in staged_since.items() if stages != old.get(name, [])}
         if moves_head:
             if clashes := sorted(changed.intersection(staged_since)):
-                raise NotNowError(f"`{clashes[0]}` has been staged since. Commit it or unstage it")
+                raise UndoBlockedError(f"`{clashes[0]}` has been staged since. Commit it or unstage it")
             self.tied_paths |= {self.repository.top / name for name in changed}
 
         needed = {e.blob for name in changed for e in old.get(name, []) if e.mode != index.SUBMODULE_MODE}
         if self.repository.missing_objects(needed):
-            raise BuiltOnError("git no longer has all that was staged before")
+            raise CannotUndoError("git no longer has all that was staged before")
 
         merged = index.with_entries(self.repository, self.store, before, staged_since)
         self.target = replace(self.target, index=merged.index, index_modified_ns=merged.index_modified_ns)
@@ -165,10 +167,12 @@ class GitPlan:
 def _switched(head: str, now: GitState) -> Exception:
     """The changes were made on `head`, and the user has left it."""
     if not is_branch(head) and not is_branch(now.head):
-        return BuiltOnError("HEAD has moved since")
+        return CannotUndoError("HEAD has moved since")
     if now.commit_of(head) is None:
-        return BuiltOnError(f"it was on `{short_name(head)}`, and that branch is gone")
-    return NotNowError(f"it was on `{short_name(head)}`, and is now on `{short_name(now.head)}`. Switch back")
+        return CannotUndoError(f"it was on `{short_name(head)}`, and that branch is gone")
+    return UndoBlockedError(
+        f"it was on `{short_name(head)}`, and is now on `{short_name(now.head)}`. Switch back"
+    )
 
 
 def _with(values: dict[str, str], key: str, value: str | None) -> dict[str, str]:

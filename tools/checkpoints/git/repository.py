@@ -77,7 +77,7 @@ class Repository:
         return {self.top / name for name in split_fields(names)}
 
 
-def top_of(path: Path) -> Path | None:
+def find_working_tree(path: Path) -> Path | None:
     """The top of the innermost working tree that holds `path`."""
     real = Path(os.path.realpath(path))
     return next((folder for folder in (real, *real.parents) if os.path.lexists(folder / ".git")), None)

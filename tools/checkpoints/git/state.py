@@ -13,7 +13,7 @@ from tools.base.git_blob import blob_id
 from tools.checkpoints.changes import read_content
 from tools.checkpoints.git.repository import GitError, Repository
 from tools.checkpoints.git.stash import Stash, read_stash
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 BRANCHES = "refs/heads/"
 # These hold a merge, rebase, cherry-pick, revert or bisection that is under way.
@@ -118,7 +118,7 @@ def read_state(repository: Repository) -> tuple[GitState, list[bytes]]:
     return state, [*operation.values(), *([index] if index else [])]
 
 
-def save_state(store: Store, session_id: str, state: GitState, contents: list[bytes]) -> str:
+def save_state(store: ShadowStore, session_id: str, state: GitState, contents: list[bytes]) -> str:
     """Keep `state` and `contents`, and return the blob by which `load_state` finds it."""
     data = json.dumps(asdict(state)).encode()
     store.put([data, *contents])
@@ -126,18 +126,18 @@ def save_state(store: Store, session_id: str, state: GitState, contents: list[by
     return blob_id(data)
 
 
-def load_state(store: Store, blob: str) -> GitState:
+def load_state(store: ShadowStore, blob: str) -> GitState:
     return GitState(**json.loads(stored_content(store, blob)))
 
 
-def stored_content(store: Store, blob: str) -> bytes:
+def stored_content(store: ShadowStore, blob: str) -> bytes:
     data = store.get(blob)
     if data is None:
         raise GitError("its checkpoint is no longer in the store")
     return data
 
 
-def telltale_paths(repository: Repository) -> list[str]:
+def state_paths(repository: Repository) -> list[str]:
     """While none of these changes, neither does the state. Git renames a file into place to change it."""
     own, common = repository.git_dir, repository.common_dir
     paths = [repository.top / ".git", own, own / "HEAD", own / "index", *_operation_files(own)]

@@ -8,15 +8,14 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from tools.checkpoints.changes import Change, Version
+from tools.checkpoints.changes import PathChange, PathVersion, read_version
 from tools.checkpoints.git import index
 from tools.checkpoints.git.repository import Repository, split_fields
 from tools.checkpoints.git.state import GitState
-from tools.checkpoints.preserve.creation_time import born_before
-from tools.checkpoints.restore.restore import look
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.creation_time import was_created_before
 
-_Found = tuple[Version | None, bytes | None]
+_Found = tuple[PathVersion | None, bytes | None]
 
 
 class UncoveredFiles:
@@ -26,16 +25,16 @@ class UncoveredFiles:
         self._repository = repository
         self._is_covered = is_covered
         self._max_bytes = max_bytes
-        self._uncommitted: dict[str, Version | None] = {}
+        self._uncommitted: dict[str, PathVersion | None] = {}
         self._started_ns = time.time_ns()
 
-    def keep_uncommitted(self, store: Store) -> None:
+    def keep_uncommitted(self, store: ShadowStore) -> None:
         """Git has no copy of these, and `git stash` or `git reset --hard` would replace them."""
         found = {name: self._look(self._repository.top, name) for name in self._modified_names()}
         store.put(data for _, data in found.values() if data is not None)
         self._uncommitted = {name: version for name, (version, _) in found.items()}
 
-    def changes(self, store: Store, before: GitState, after: GitState) -> list[Change]:
+    def changes(self, store: ShadowStore, before: GitState, after: GitState) -> list[PathChange]:
         names = set(self._uncommitted) - self._modified_names() if self._uncommitted else set()
         entries: index.Entries = {}
         if before.index != after.index:
@@ -45,17 +44,17 @@ class UncoveredFiles:
 
         clean = [name for name in names if name not in self._uncommitted and _is_on_disk(entries.get(name))]
         old = {**self._checked_out(store, before, clean), **self._uncommitted}
-        changes, contents = list[Change](), list[bytes]()
+        changes, contents = list[PathChange](), list[bytes]()
         for name in sorted(names):
             path = str(self._repository.top / name)
             version, data = self._look(self._repository.top, name)
             if name not in old and version is None:
                 continue
             was = old.get(name)
-            if name not in old and (name in entries or born_before(path, self._started_ns)):
-                was = Version("file")  # something was there, of which no copy is kept
+            if name not in old and (name in entries or was_created_before(path, self._started_ns)):
+                was = PathVersion("file")  # something was there, of which no copy is kept
             if was != version and not (version and version.kind == "folder"):
-                changes.append(Change(path, was, version))
+                changes.append(PathChange(path, was, version))
                 contents += [] if data is None else [data]
         store.put(contents)
         return changes
@@ -73,7 +72,9 @@ class UncoveredFiles:
         except OSError:
             return True
 
-    def _checked_out(self, store: Store, state: GitState, names: list[str]) -> dict[str, Version | None]:
+    def _checked_out(
+        self, store: ShadowStore, state: GitState, names: list[str]
+    ) -> dict[str, PathVersion | None]:
         """The files as git writes them from the index of `state`, with their line endings."""
         if not names:
             return {}
@@ -88,7 +89,7 @@ class UncoveredFiles:
         return {name: version for name, (version, _) in found.items()}
 
     def _look(self, top: Path, name: str) -> _Found:
-        return look(str(top / name), self._max_bytes)
+        return read_version(str(top / name), self._max_bytes)
 
 
 def _is_on_disk(stages: list[index.IndexEntry] | None) -> bool:

@@ -6,14 +6,14 @@ from functools import cached_property
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, Version
-from tools.checkpoints.commands.write_log import Writes
-from tools.checkpoints.preserve.complete_changes import Completion
-from tools.checkpoints.preserve.originals import LOG_NAME, Originals
+from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.preserve.complete_changes import ChangeCompleter
 from tools.checkpoints.preserve.preserver import Preserver
 from tools.checkpoints.preserve.unwatched import keep_in_advance
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.records.originals import LOG_NAME, Originals
+from tools.checkpoints.records.write_log import LoggedWrites
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.checkpoints.survey.survey import Survey
 from tools.workspace.folders import Folders
@@ -21,10 +21,10 @@ from tools.workspace.interface import Confinement
 
 
 @dataclass
-class Safekeeping:
+class CommandTrash:
     """After a kill, a new one with the same `record_folder` can `complete` what another began."""
 
-    store: Store
+    store: ShadowStore
     limits: ToolLimits
     folders: Folders
     private: PrivatePaths
@@ -49,28 +49,30 @@ class Safekeeping:
                 confinement.read_only.extend(unkept)
         return preserver
 
-    def complete(self, surveyed: Sequence[Change] | None, writes: Writes, started_ns: int) -> list[Change]:
+    def complete(
+        self, surveyed: Sequence[PathChange] | None, writes: LoggedWrites, started_ns: int
+    ) -> list[PathChange]:
         """All that changed. `surveyed` are the differences between two surveys, if both could be taken."""
         if surveyed is None:
             for path, steps in writes.steps.items():
                 if steps[0].found.is_known:
                     self._originals.versions.setdefault(path, steps[0].found.version)
 
-        completion = Completion(
+        completion = ChangeCompleter(
             self.store.trash,
             self._originals,
-            Areas(self.folders, self.private.never_copied),
+            AreaClassifier(self.folders, self.private.never_copied),
             self.limits,
             started_ns,
             was_watched=writes.is_watched,
             command=self.command,
             copies_results=self.is_copy,
         )
-        with self.store.explained():
+        with self.store.explain_errors():
             return completion.complete(surveyed or ())
 
     @property
-    def versions(self) -> Mapping[str, Version | None]:
+    def versions(self) -> Mapping[str, PathVersion | None]:
         """What was at the paths that are noted here, before the command."""
         return self._originals.versions
 

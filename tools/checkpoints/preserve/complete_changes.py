@@ -8,36 +8,36 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, Version, version_of
-from tools.checkpoints.git.objects import ObjectFiles, files_of
+from tools.checkpoints.changes import PathChange, PathVersion, version_of
+from tools.checkpoints.git import repository_damage
+from tools.checkpoints.git.objects import ObjectFiles, companion_files
 from tools.checkpoints.git.reflog import explains_new_repository
-from tools.checkpoints.preserve import repository_damage
-from tools.checkpoints.preserve.creation_time import born_before
-from tools.checkpoints.preserve.originals import Originals
+from tools.checkpoints.records.originals import Originals
+from tools.checkpoints.retention.trash_quota import MAX_OUTPUT_FILES
 from tools.checkpoints.store.trash import Trash
-from tools.checkpoints.store.trash_quota import MAX_OUTPUT_FILES
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.survey.creation_time import was_created_before
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 
 REWRITTEN_BY_EDITORS = ("index", "FETCH_HEAD")  # in a repository
 
-_NOT_LOOKED_INTO = Version("ignored")
+_NOT_LOOKED_INTO = PathVersion("ignored")
 
 
 @dataclass
-class Completion:
+class ChangeCompleter:
     trash: Trash
     originals: Originals
-    areas: Areas  # not yet used, so that it judges folders as the command has left them
+    areas: AreaClassifier  # not yet used, so that it judges folders as the command has left them
     limits: ToolLimits
     started_ns: int
     was_watched: bool
     command: str = ""  # its text, if that is known
     copies_results: bool = False  # The workspace is a copy, and will be gone when its changes are merged.
-    _changes: dict[str, Change] = field(default_factory=dict)
+    _changes: dict[str, PathChange] = field(default_factory=dict)
     _copied: list[str] = field(default_factory=list)
     _new_bytes: int = 0
 
-    def complete(self, surveyed: Iterable[Change]) -> list[Change]:
+    def complete(self, surveyed: Iterable[PathChange]) -> list[PathChange]:
         """All that the command changed, given the differences between the surveys."""
         self._changes = {change.path: change for change in surveyed}
         untouched = self.originals.flagged["untouched"]
@@ -50,7 +50,7 @@ class Completion:
 
         in_repositories, created = defaultdict(list), defaultdict(list)
         for path, before in befores.items():
-            area = self.areas.of_path(path, is_folder=os.path.isdir(path) or _is_folder(before))
+            area = self.areas.classify_path(path, is_folder=os.path.isdir(path) or _is_folder(before))
             if area.kind == "repository":
                 in_repositories[area.top].append(path)
             elif before is not None:
@@ -65,7 +65,7 @@ class Completion:
         for repository, paths in in_repositories.items():
             self._add_damage(repository, {path: befores[path] for path in paths})
         for top in self.originals.flagged["abandoned"]:
-            self._changes[top] = Change(
+            self._changes[top] = PathChange(
                 top, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO if os.path.isdir(top) else None
             )
         self._identify_large_results(befores)
@@ -94,16 +94,16 @@ class Completion:
 
         for path, change in list(self._changes.items()):
             is_mark = _NOT_LOOKED_INTO in (change.before, change.after)
-            if is_mark and path in known and self.areas.of_folder(path).is_followed:
+            if is_mark and path in known and self.areas.classify_folder(path).is_undoable:
                 del self._changes[path]
 
     def _is_new_in_survey(self, path: str) -> bool:
         change = self._changes.get(path)
         return change is not None and change.before is None
 
-    def _mark_if_new(self, folder: str, befores: dict[str, Version | None]) -> None:
+    def _mark_if_new(self, folder: str, befores: dict[str, PathVersion | None]) -> None:
         if folder in befores and befores[folder] is None and os.path.isdir(folder):
-            self._changes[folder] = Change(folder, None, _NOT_LOOKED_INTO)
+            self._changes[folder] = PathChange(folder, None, _NOT_LOOKED_INTO)
 
     def _add_created(self, output_folder: str, paths: list[str]) -> None:
         """`output_folder` is empty for files that are not build output."""
@@ -112,15 +112,15 @@ class Completion:
                 self._compare(path, None)
         else:
             folder = output_folder or os.path.commonpath(paths)
-            self._changes[folder] = Change(folder, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO)
+            self._changes[folder] = PathChange(folder, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO)
 
-    def _add_damage(self, repository: str, befores: dict[str, Version | None]) -> None:
+    def _add_damage(self, repository: str, befores: dict[str, PathVersion | None]) -> None:
         """New objects stay, since they do no harm and the user may come to build on them."""
         if repository in befores and befores[repository] is None:
             self._mark_if_new(repository, befores)
             if self._holds_work_of_others(repository):
                 # Undo removes only a repository that is marked as new.
-                self._changes[repository] = Change(repository, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO)
+                self._changes[repository] = PathChange(repository, _NOT_LOOKED_INTO, _NOT_LOOKED_INTO)
             return
         is_flagged = repository in self.originals.flagged["damaged"]
         if self.was_watched and not is_flagged and os.path.isdir(repository):
@@ -128,7 +128,7 @@ class Completion:
                 self._compare(path, befores[path])
             return
 
-        compared = (Change(path, before, self._look(path, before)) for path, before in befores.items())
+        compared = (PathChange(path, before, self._look(path, before)) for path, before in befores.items())
         changes = [change for change in compared if change.before != change.after]
         if not is_flagged and not repository_damage.shows_damage(repository, changes):
             self._add_pruned(repository, changes)
@@ -151,7 +151,7 @@ class Completion:
             return False
         return not explains_new_repository(self.command, self.started_ns, Path(repository).parent)
 
-    def _add_pruned(self, repository: str, changes: list[Change]) -> None:
+    def _add_pruned(self, repository: str, changes: list[PathChange]) -> None:
         """Without a watch, all the object files were kept in advance. Most have only been packed anew."""
         gone = {
             change.path: change.before
@@ -160,28 +160,28 @@ class Completion:
         }
         objects = ObjectFiles()
         for path, before in gone.items():
-            index = gone.get(files_of(path)[-1], before)
+            index = gone.get(companion_files(path)[-1], before)
             if objects.holds_only_copy(path, self.trash.path_of(index.blob)):
-                self._changes[path] = Change(path, before, None)
+                self._changes[path] = PathChange(path, before, None)
 
-    def _compare(self, path: str, before: Version | None) -> None:
+    def _compare(self, path: str, before: PathVersion | None) -> None:
         surveyed = self._changes.get(path)
         if surveyed and surveyed.after and surveyed.after.blob:
-            after: Version | None = surveyed.after
+            after: PathVersion | None = surveyed.after
         else:
             after = self._look(path, before)
 
         if before == after and (before is None or before.is_known):
             self._changes.pop(path, None)
         else:
-            self._changes[path] = Change(path, before, after)
+            self._changes[path] = PathChange(path, before, after)
 
-    def _identify_large_results(self, done: dict[str, Version | None]) -> None:
+    def _identify_large_results(self, done: dict[str, PathVersion | None]) -> None:
         for path, change in self._changes.items():
             is_unknown = change.after is not None and change.after.kind == "file" and not change.after.blob
             is_unexamined = path not in done or change.before is None
-            if is_unknown and is_unexamined and self.areas.of_path(path).kind != "private":
-                self._changes[path] = Change(path, change.before, self._look(path, change.before))
+            if is_unknown and is_unexamined and self.areas.classify_path(path).kind != "private":
+                self._changes[path] = PathChange(path, change.before, self._look(path, change.before))
 
     def _spare_arrivals(self) -> None:
         """An old file that was moved here from out of sight may be the only copy."""
@@ -192,10 +192,10 @@ class Completion:
             if not is_noted or path in moved_within or change.before is not None or change.after is None:
                 continue
             is_foreign = change.after.kind == "file" and change.after.blob not in accounted_for
-            if is_foreign and born_before(path, self.started_ns):
-                self._changes[path] = Change(path, Version("file"), change.after)
+            if is_foreign and was_created_before(path, self.started_ns):
+                self._changes[path] = PathChange(path, PathVersion("file"), change.after)
 
-    def _look(self, path: str, before: Version | None) -> Version | None:
+    def _look(self, path: str, before: PathVersion | None) -> PathVersion | None:
         try:
             status = os.lstat(path)
         except OSError:
@@ -223,5 +223,5 @@ class Completion:
         return self._copied[-1]
 
 
-def _is_folder(version: Version | None) -> bool:
+def _is_folder(version: PathVersion | None) -> bool:
     return version is not None and version.kind == "folder"

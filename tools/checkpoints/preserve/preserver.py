@@ -10,12 +10,12 @@ from typing import Literal, NamedTuple
 
 from tools.base.limits import MIB, ToolLimits
 from tools.checkpoints.changes import version_of
-from tools.checkpoints.git.objects import ObjectFiles, files_of
-from tools.checkpoints.preserve import repository_damage
-from tools.checkpoints.preserve.originals import Originals
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.store.trash_quota import Room
-from tools.checkpoints.survey.folder_kinds import Area, Areas
+from tools.checkpoints.git import repository_damage
+from tools.checkpoints.git.objects import ObjectFiles, companion_files
+from tools.checkpoints.records.originals import Originals
+from tools.checkpoints.retention.trash_quota import TrashQuota
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.folder_kinds import Area, AreaClassifier
 from tools.checkpoints.survey.survey import Stamp, Survey, stamp_of
 from tools.workspace.folders import Folders
 from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
@@ -30,7 +30,7 @@ _REFUSAL = (
 )
 
 
-class Entry(NamedTuple):
+class DiskEntry(NamedTuple):
     path: str
     status: os.stat_result
     area: Area
@@ -53,7 +53,7 @@ class Preserver:
 
     def __init__(
         self,
-        store: Store,
+        store: ShadowStore,
         originals: Originals,
         folders: Folders,
         limits: ToolLimits,
@@ -64,13 +64,13 @@ class Preserver:
     ) -> None:
         """Unless it `may_refuse`, a write goes ahead even if what it replaces cannot be kept."""
         self.originals = originals
-        self.areas = Areas(folders, private)
+        self.areas = AreaClassifier(folders, private)
         self.survey = survey
         self._trash = store.trash
         self._folders = folders
         self._may_refuse = may_refuse
         self._started_ns = time.time_ns()
-        self._room = Room(store, limits)
+        self._room = TrashQuota(store, limits)
         self._surveyed: dict[str, dict[str, Stamp]] = {}  # by folder, the files that the survey holds
         self._held: set[str] = set()  # paths whose first change found them as the survey has them
         self._uncopied: set[tuple[int, int]] = set()  # inodes that have only been moved so far
@@ -84,7 +84,7 @@ class Preserver:
 
     def before_write(self, write: WriteAttempt) -> None:
         path = self._respell(write.path)
-        if self.areas.of_path(path).is_skipped:
+        if self.areas.classify_path(path).is_skipped:
             return
 
         entries = self._entries_at(path, write)
@@ -103,10 +103,10 @@ class Preserver:
     def keep_save(self, path: str) -> str:
         """Keep a file that someone else has saved since the command wrote it. Returns its id, or nothing."""
         found = next(self.areas.walk(path), None)
-        if found is None or not (entry := Entry(*found)).is_file:
+        if found is None or not (entry := DiskEntry(*found)).is_file:
             return ""
         try:
-            if no_room := self._room.take(entry.status.st_size):
+            if no_room := self._room.reserve(entry.status.st_size):
                 raise OSError(no_room)
             blob = self._blob_of(entry, "overwritten")
         except FileNotFoundError:
@@ -120,14 +120,16 @@ class Preserver:
         self.originals.save(is_urgent=True)
         return blob
 
-    def keep(self, entries: Sequence[Entry], fate: Fate) -> None:
+    def keep(self, entries: Sequence[DiskEntry], fate: Fate) -> None:
         """Raises CannotKeepError if it may refuse."""
         if fate == "overwritten" and self._may_refuse and any(map(self._is_new_link, entries)):
             raise CannotKeepError("it is a new hard link, through which another file would change")
 
         data = [entry for entry in entries if entry.area.kind == "data" and self._is_owed(entry, fate)]
         files = [entry for entry in data if entry.is_file]
-        no_room = self._room.take(sum(entry.status.st_size for entry in files), len(files)) if files else ""
+        no_room = (
+            self._room.reserve(sum(entry.status.st_size for entry in files), len(files)) if files else ""
+        )
         if no_room and self._may_refuse:
             raise CannotKeepError(no_room)
 
@@ -141,7 +143,7 @@ class Preserver:
             if fate == "overwritten" and entry.inode in self._linked:
                 self._detach(entry.inode)
 
-    def copy(self, entries: Sequence[Entry]) -> bool:
+    def copy(self, entries: Sequence[DiskEntry]) -> bool:
         """Keep `entries`, which may or may not be about to change. Returns whether all of them are kept."""
         try:
             for entry in entries:
@@ -165,12 +167,12 @@ class Preserver:
     def _refusal(self, path: str, why: object) -> RefusedWriteError:
         return RefusedWriteError(_REFUSAL.format(name=self._folders.display_name(Path(path)), why=why))
 
-    def _entries_at(self, path: str, write: WriteAttempt) -> list[Entry]:
+    def _entries_at(self, path: str, write: WriteAttempt) -> list[DiskEntry]:
         found = self.areas.walk(path)
         if write.kind == "entry":
-            return [Entry(*each) for each in found]
+            return [DiskEntry(*each) for each in found]
         first = next(found, None)
-        return [Entry(*first)] if first else []
+        return [DiskEntry(*first)] if first else []
 
     def _fate_of(self, write: WriteAttempt, target: str | None) -> Fate:
         if write.kind == "contents" or write.moves_out:
@@ -179,12 +181,12 @@ class Preserver:
             return "stays"
         if target is None:
             return "removed"
-        target_area = self.areas.of_path(target, is_folder=os.path.isdir(write.path))
+        target_area = self.areas.classify_path(target, is_folder=os.path.isdir(write.path))
         if target_area.is_skipped:
             return "overwritten"
         return "stays" if target_area.kind == "data" else "removed"
 
-    def _is_owed(self, entry: Entry, fate: Fate) -> bool:
+    def _is_owed(self, entry: DiskEntry, fate: Fate) -> bool:
         """Whether anything has yet to be noted or kept for `entry`."""
         if entry.inode in self._uncopied and fate != "stays":
             return True
@@ -195,7 +197,7 @@ class Preserver:
             return False
         return True
 
-    def _is_new_link(self, entry: Entry) -> bool:
+    def _is_new_link(self, entry: DiskEntry) -> bool:
         """Whether the command has given an older file this second name."""
         versions = self.originals.versions
         is_new = entry.path in versions and versions[entry.path] is None
@@ -203,7 +205,7 @@ class Preserver:
             return False
         return entry.is_file and entry.status.st_nlink > 1 and entry.status.st_mtime_ns < self._started_ns
 
-    def _is_surveyed(self, entry: Entry) -> bool:
+    def _is_surveyed(self, entry: DiskEntry) -> bool:
         folder = os.path.dirname(entry.path)
         listing = self.survey.get(folder)
         if listing is None:
@@ -213,15 +215,15 @@ class Preserver:
             self._surveyed[folder] = {path: stamp for path, stamp, blob in listed if blob}
         return self._surveyed[folder].get(entry.path) == stamp_of(entry.status)
 
-    def _keep_output(self, entry: Entry, fate: Fate) -> None:
+    def _keep_output(self, entry: DiskEntry, fate: Fate) -> None:
         if not self._is_owed(entry, fate):
             return
-        if not entry.is_file or self._room.take_for_output(entry.status.st_size):
+        if not entry.is_file or self._room.reserve_for_output(entry.status.st_size):
             self._keep(entry, fate, "", is_vital=False)
         else:
             self.originals.flag(entry.area.top, "abandoned")
 
-    def _keep_in_repository(self, entry: Entry, fate: Fate) -> None:
+    def _keep_in_repository(self, entry: DiskEntry, fate: Fate) -> None:
         """All is kept, since damage may yet follow. Only damage is refused."""
         repository, versions = entry.area.top, self.originals.versions
         is_new = entry.path in versions and versions[entry.path] is None
@@ -239,20 +241,20 @@ class Preserver:
         is_damaging = entry.is_file and repository_damage.is_damaging(entry.path, repository)
         if self._is_owed(entry, fate):
             is_vital = is_damaging or os.path.basename(repository) != ".git"
-            no_room = self._room.take(entry.status.st_size) if is_vital and entry.is_file else ""
+            no_room = self._room.reserve(entry.status.st_size) if is_vital and entry.is_file else ""
             self._keep(entry, fate, no_room, is_vital=is_vital)
         if is_damaging:
             self.originals.flag(repository, "damaged")
 
-    def _keep_pruned(self, entry: Entry) -> None:
+    def _keep_pruned(self, entry: DiskEntry) -> None:
         """Keep an object file, even a new one, unless the repository has all of its objects elsewhere."""
-        paths = files_of(entry.path)
-        files = [Entry(*found) for path in paths for found in self.areas.walk(path)]
+        paths = companion_files(entry.path)
+        files = [DiskEntry(*found) for path in paths for found in self.areas.walk(path)]
         is_kept = self.originals.flagged["pruned"].issuperset(paths)
         if is_kept or len(files) < len(paths) or not self._objects.holds_only_copy(entry.path):
             return
 
-        no_room = self._room.take(sum(file.status.st_size for file in files), len(files))
+        no_room = self._room.reserve(sum(file.status.st_size for file in files), len(files))
         for file in files:
             if self.originals.versions.get(file.path) is None:
                 self.originals.versions.pop(file.path, None)
@@ -260,7 +262,7 @@ class Preserver:
         for path in paths:
             self.originals.flag(path, "pruned")
 
-    def _keep(self, entry: Entry, fate: Fate, no_room: str, *, is_vital: bool) -> None:
+    def _keep(self, entry: DiskEntry, fate: Fate, no_room: str, *, is_vital: bool) -> None:
         try:
             if no_room and entry.is_file:
                 raise OSError(no_room)
@@ -277,7 +279,7 @@ class Preserver:
         if version and entry.path not in self.originals.versions:
             self.originals.note(entry.path, version)
 
-    def _blob_of(self, entry: Entry, fate: Fate) -> str:
+    def _blob_of(self, entry: DiskEntry, fate: Fate) -> str:
         if stat.S_ISLNK(entry.status.st_mode):
             blob = self._trash.add(os.fsencode(os.readlink(entry.path)))
         elif not entry.is_file:
@@ -302,7 +304,7 @@ class Preserver:
                 raise CannotKeepError(error.strerror or str(error)) from error
         del self._linked[inode]
 
-    def _note_move(self, entries: Sequence[Entry], source: str, target: str) -> None:
+    def _note_move(self, entries: Sequence[DiskEntry], source: str, target: str) -> None:
         originals = self.originals
         for entry in entries:
             destination = target + entry.path.removeprefix(source)

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from tools.base.limits import MIB, ToolLimits
-from tools.checkpoints.preserve.preserver import Entry, Preserver
+from tools.checkpoints.preserve.preserver import DiskEntry, Preserver
 from tools.checkpoints.survey.survey import MODE, SIZE, Survey
 
 _MAX_FILES = 5_000
@@ -22,7 +22,7 @@ def keep_in_advance(preserver: Preserver, limits: ToolLimits) -> list[Path]:
     areas = preserver.areas
     paths = list(_outside(preserver.survey))
     # Build output comes last, since nothing else can do without its share.
-    for path in sorted(paths, key=lambda path: areas.of_path(path, is_folder=True).kind == "output"):
+    for path in sorted(paths, key=lambda path: areas.classify_path(path, is_folder=True).kind == "output"):
         advance.keep(path)
     preserver.originals.save(is_urgent=True)
 
@@ -42,7 +42,7 @@ class _Advance:
 
     def keep(self, path: str) -> None:
         walk = self._preserver.areas.walk(path)
-        entries = [Entry(*each) for each in islice(walk, max(self._files_left, 0) + 1)]
+        entries = [DiskEntry(*each) for each in islice(walk, max(self._files_left, 0) + 1)]
         if not entries:
             return
 
@@ -58,7 +58,7 @@ class _Advance:
             for name in sorted(os.listdir(path), key=lambda name: name == "objects"):
                 self.keep(os.path.join(path, name))
 
-    def _copy(self, entries: list[Entry]) -> bool:
+    def _copy(self, entries: list[DiskEntry]) -> bool:
         if not self._preserver.copy(entries):
             return False
         if not entries[0].is_file:

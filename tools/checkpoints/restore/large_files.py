@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from tools.checkpoints.changes import Version
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.changes import PathVersion
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 
-def identified(version: Version | None, path: str, store: Store) -> Version | None:
+def with_blob_id(version: PathVersion | None, path: str, store: ShadowStore) -> PathVersion | None:
     """`version`, with its id even if the file at `path` was too large to read at once."""
     if version is None or version.kind != "file" or version.blob or version.mode is None:
         return version
@@ -17,10 +17,10 @@ def identified(version: Version | None, path: str, store: Store) -> Version | No
         return version
 
 
-class Displaced:
+class DisplacedFiles:
     """The large files that a restoration is about to replace or remove."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ShadowStore) -> None:
         self._trash = store.trash
         self._blobs: list[str] = []
 

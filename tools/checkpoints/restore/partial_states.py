@@ -6,26 +6,25 @@ Everything here blocks.
 import os
 from collections.abc import Sequence
 
-from tools.checkpoints.changes import Change, Version, same_content
-from tools.checkpoints.restore.large_files import identified
-from tools.checkpoints.restore.restore import look
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.changes import PathChange, PathVersion, read_version, same_content
+from tools.checkpoints.restore.large_files import with_blob_id
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 _OWNER_BITS = {"file": 0o200, "folder": 0o700}  # that a restoration sets while it works
 
 
-def as_left_by_crash(changes: Sequence[Change], store: Store, max_bytes: int) -> list[Change]:
+def as_left_by_crash(changes: Sequence[PathChange], store: ShadowStore, max_bytes: int) -> list[PathChange]:
     """`changes`, each starting from what is there now if a crash left it halfway."""
-    return [Change(change.path, _start_of(change, store, max_bytes), change.after) for change in changes]
+    return [PathChange(change.path, _start_of(change, store, max_bytes), change.after) for change in changes]
 
 
-def _start_of(change: Change, store: Store, max_bytes: int) -> Version | None:
+def _start_of(change: PathChange, store: ShadowStore, max_bytes: int) -> PathVersion | None:
     before, after = change.before, change.after
     try:
-        found, data = look(change.path, max_bytes)
+        found, data = read_version(change.path, max_bytes)
     except OSError:
         return before
-    found = identified(found, change.path, store)
+    found = with_blob_id(found, change.path, store)
 
     if found is None:
         is_replaced = before and after and (before.kind != after.kind or before.kind == "link")
@@ -45,7 +44,7 @@ def _start_of(change: Change, store: Store, max_bytes: int) -> Version | None:
     return before
 
 
-def _is_half_overwritten(change: Change, data: bytes, store: Store) -> bool:
+def _is_half_overwritten(change: PathChange, data: bytes, store: ShadowStore) -> bool:
     """A file that cannot be replaced in one step is first grown, then overwritten, and then cut to size."""
     before, after = change.before, change.after
     if not (before and after and before.kind == after.kind == "file" and before.blob and after.blob):

@@ -14,12 +14,18 @@ from tools.base import durable_writes
 from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import Change, Version, by_path, read_content, same_content, version_of
-from tools.checkpoints.preserve.moved_caches import CACHE, moved_caches
-from tools.checkpoints.preserve.moved_files import Flow, flows_of, only_copies
-from tools.checkpoints.restore.large_files import Displaced, identified
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.changes import (
+    PathChange,
+    PathVersion,
+    changes_by_path,
+    read_version,
+    same_content,
+)
+from tools.checkpoints.restore.large_files import DisplacedFiles, with_blob_id
+from tools.checkpoints.restore.moved_caches import CACHE, moved_caches
+from tools.checkpoints.restore.moved_files import Flow, flows_of, only_copies
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.survey import CHANGED, INODE, Stamp, stamp_of
 from tools.documents.documents import Documents
 from tools.documents.text_document import TextDocument
@@ -36,28 +42,18 @@ class _SparedError(Exception):
     """Says why a path is left as it is."""
 
 
-def look(path: str, most_bytes: int) -> tuple[Version | None, bytes | None]:
-    """What is on disk at `path`, and its content unless that is too large."""
-    try:
-        mode = os.lstat(path).st_mode
-    except (FileNotFoundError, NotADirectoryError):
-        return None, None
-    data = read_content(path, mode, most_bytes)
-    return version_of(mode, "" if data is None else blob_id(data)) or Version("file"), data
-
-
 @dataclass
 class Restoration:
     """`plan` changes nothing but the store. Once `changes` are recorded, `carry_out` makes them."""
 
-    store: Store
+    store: ShadowStore
     workspace: Workspace
     documents: Documents
-    most_bytes: int
-    changes: list[Change] = field(default_factory=list)
+    max_bytes: int
+    changes: list[PathChange] = field(default_factory=list)
     merged: set[str] = field(default_factory=set)
     spared: dict[str, str] = field(default_factory=dict)  # and why
-    partly: dict[str, str] = field(default_factory=dict)  # taken back only so far, and why
+    partly_restored: dict[str, str] = field(default_factory=dict)  # taken back only so far, and why
     _recased: set[str] = field(default_factory=set)  # paths that differ from another only in letter case
     _flows: list[Flow] = field(default_factory=list)
     _results: set[str] = field(default_factory=set)  # the contents that the calls left in the workspace
@@ -67,9 +63,9 @@ class Restoration:
     _hard_links: dict[str, Stamp] = field(default_factory=dict)  # as they were found
     _moved_caches: dict[str, str] = field(default_factory=dict)  # by their old paths, where they are now
 
-    async def plan(self, calls: Sequence[Sequence[Change]]) -> None:
+    async def plan(self, calls: Sequence[Sequence[PathChange]]) -> None:
         """`calls` holds each call's changes, in the order they were made."""
-        steps = by_path(change for call in calls for change in call)
+        steps = changes_by_path(change for call in calls for change in call)
         spellings = Counter(path.casefold() for path in steps)
         self._recased = {path for path in steps if spellings[path.casefold()] > 1}
         self._results = {each[-1].after.blob for each in steps.values() if each[-1].after}
@@ -134,23 +130,23 @@ class Restoration:
         durable_writes.sync_all(Path(change.path).parent for change in changes)
 
     @cached_property
-    def _displaced(self) -> Displaced:
-        return Displaced(self.store)
+    def _displaced(self) -> DisplacedFiles:
+        return DisplacedFiles(self.store)
 
     @cached_property
-    def _areas(self) -> Areas:
-        return Areas(self.workspace.folders)
+    def _areas(self) -> AreaClassifier:
+        return AreaClassifier(self.workspace.folders)
 
-    def _keep_if_large(self, change: Change) -> None:
+    def _keep_if_large(self, change: PathChange) -> None:
         path, found = Path(change.path), self._found[change.path]
-        is_large = found is not None and found.kind == "file" and found.size > self.most_bytes
+        is_large = found is not None and found.kind == "file" and found.size > self.max_bytes
         if is_large and not same_content(change.before, change.after):
             self._require_untouched(path)
             self._displaced.keep(change.path)
             self._found[change.path] = local_files.file_info(path)  # A new hard link counts as a change.
 
     def _spare_only_copies(self) -> None:
-        copies = only_copies(self._flows, {*self.spared, *self.partly}) - self._done
+        copies = only_copies(self._flows, {*self.spared, *self.partly_restored}) - self._done
         self.spared |= {c.path: _ONLY_COPY for c in self.changes if c.path in copies}
 
     def _spare(self, path: str, error: Exception) -> None:
@@ -163,18 +159,18 @@ class Restoration:
             return None
         return document if document and document.comparison.state in ("unsaved", "conflict") else None
 
-    def _plan_moves(self, steps: dict[str, list[Change]]) -> list[str]:
+    def _plan_moves(self, steps: dict[str, list[PathChange]]) -> list[str]:
         """Returns the paths that need no other plan."""
         planned = list[str]()
-        for old, new in moved_caches(steps, Areas(self.workspace.folders)).items():
+        for old, new in moved_caches(steps, AreaClassifier(self.workspace.folders)).items():
             if self._is_real(new) and self.spared.keys().isdisjoint((old, new)):
                 self._moved_caches[old] = new
                 self._found |= {old: None, new: local_files.file_info(Path(new))}
-                self.changes += [Change(old, None, CACHE), Change(new, CACHE, None)]
+                self.changes += [PathChange(old, None, CACHE), PathChange(new, CACHE, None)]
                 planned += [old, new]
         return planned
 
-    def _plan(self, steps: list[Change], document: TextDocument | None) -> None:
+    def _plan(self, steps: list[PathChange], document: TextDocument | None) -> None:
         path = steps[0].path
         folder, name = os.path.split(path)
         # What is found through a link, or under another letter case, is another file.
@@ -184,16 +180,16 @@ class Restoration:
         self._found[path] = local_files.file_info(Path(path)) if is_there else None
         if (found := self._found[path]) and found.kind == "file" and (status := os.lstat(path)).st_nlink > 1:
             self._hard_links[path] = stamp_of(status)
-        current, data = look(path, self.most_bytes) if is_there else (None, None)
+        current, data = read_version(path, self.max_bytes) if is_there else (None, None)
         if any(version and version.blob for version in (steps[0].before, steps[-1].after)):
-            current = identified(current, path, self.store)
+            current = with_blob_id(current, path, self.store)
         is_contested = document and (
             document.comparison.state == "conflict" or document.comparison.lines_only_on_disk()
         )
         if is_contested and not same_content(current, steps[-1].after):
             raise _SparedError("it differs between the disk and the editor")
         if document and (typed := document.preferring_editor_text().content) is not None:
-            buffer = Version("file", blob_id(typed), current.mode if current else None)
+            buffer = PathVersion("file", blob_id(typed), current.mode if current else None)
             if not (same_content(buffer, steps[0].before) and same_content(current, steps[-1].after)):
                 current, data = buffer, typed  # else the editor has not caught up with the disk
                 self._unsaved[path] = document.preferring_editor_text()
@@ -205,17 +201,19 @@ class Restoration:
             except _SparedError as error:
                 if target == current:
                     raise
-                self.partly[path] = str(error)  # this much brings back what the user saved in between
+                self.partly_restored[path] = str(
+                    error
+                )  # this much brings back what the user saved in between
                 break
         if target == current:
             return
         if target is None and path in self._unsaved:
             raise _SparedError("it has unsaved text in the editor")
-        self.changes.append(Change(path, current, target))
+        self.changes.append(PathChange(path, current, target))
 
     def _step_back(
-        self, step: Change, current: Version | None, data: bytes | None
-    ) -> tuple[Version | None, bytes | None]:
+        self, step: PathChange, current: PathVersion | None, data: bytes | None
+    ) -> tuple[PathVersion | None, bytes | None]:
         before, after = step.before, step.after
         if any(version and version.kind == "ignored" for version in (before, after)):
             is_git = os.path.basename(step.path) == ".git"
@@ -236,7 +234,7 @@ class Restoration:
             data = self._merge(self._content(after), data, self._content(before))
             self.store.put([data])
             self.merged.add(step.path)
-            target = Version("file", blob_id(data))
+            target = PathVersion("file", blob_id(data))
         else:
             raise _SparedError("someone else has changed it" if current else "someone else has deleted it")
         if target and current and target.kind == current.kind:
@@ -258,12 +256,12 @@ class Restoration:
             raise _SparedError("someone else has edited the same lines")
         return merged
 
-    def _content(self, version: Version) -> bytes:
+    def _content(self, version: PathVersion) -> bytes:
         if (data := self.store.get(version.blob)) is None:
             raise _SparedError(_DROPPED)
         return data
 
-    def _content_if_at_hand(self, version: Version) -> bytes | None:
+    def _content_if_at_hand(self, version: PathVersion) -> bytes | None:
         """None for contents that are too large to read, or that a move has left at another path."""
         data = self.store.get(version.blob)
         if data is None and not self.store.trash.has(version.blob) and version.blob not in self._results:
@@ -275,9 +273,9 @@ class Restoration:
         for change in self.changes:
             if document := self._unsaved.get(change.path):
                 yield document.content or b""
-            elif change.before is None or self.store.trash.is_sound(change.before.blob):
+            elif change.before is None or self.store.trash.has_intact(change.before.blob):
                 continue
-            elif (data := look(change.path, self.most_bytes)[1]) is not None:
+            elif (data := read_version(change.path, self.max_bytes)[1]) is not None:
                 yield data
 
     def _is_real(self, folder: str) -> bool:
@@ -286,7 +284,7 @@ class Restoration:
         expected = Path(os.path.realpath(root), Path(folder).relative_to(root)) if root else Path(folder)
         return Path(os.path.realpath(folder)) == expected
 
-    def _clear(self, change: Change) -> None:
+    def _clear(self, change: PathChange) -> None:
         path, before, after = Path(change.path), change.before, change.after
         if before is None or self._found[change.path] is None or change.path in self._done:
             return
@@ -302,7 +300,7 @@ class Restoration:
         self._found[change.path] = None
         self._done.update([] if after else [change.path])
 
-    def _make(self, change: Change) -> None:
+    def _make(self, change: PathChange) -> None:
         path, before, after = Path(change.path), change.before, change.after
         if after is None or same_content(before, after):
             return
@@ -334,14 +332,14 @@ class Restoration:
         local_files.write(path, data, new_mode=0o666 if after.mode is None else after.mode, sync_folder=False)
         self._done.add(change.path)
 
-    def _restore_from_trash(self, path: Path, version: Version) -> bool:
+    def _restore_from_trash(self, path: Path, version: PathVersion) -> bool:
         """False if the file is to be written in the usual way, which keeps more of its properties."""
         trash = self.store.trash
         if not trash.has(version.blob):
             return False
         # Build output gets its old time back, or a build would take it for newer than the restored sources.
-        is_output = self._areas.of_path(str(path)).kind == "output"
-        if not is_output and trash.path_of(version.blob).stat().st_size <= self.most_bytes:
+        is_output = self._areas.classify_path(str(path)).kind == "output"
+        if not is_output and trash.path_of(version.blob).stat().st_size <= self.max_bytes:
             return False
 
         self._require_untouched(path)
@@ -363,7 +361,7 @@ class Restoration:
         return (now[:CHANGED], now[INODE]) == (found[:CHANGED], found[INODE])
 
 
-def _unlock_folder(change: Change) -> None:
+def _unlock_folder(change: PathChange) -> None:
     if (
         change.before
         and change.before.kind == "folder"
@@ -372,7 +370,7 @@ def _unlock_folder(change: Change) -> None:
         os.chmod(change.path, mode | 0o700)
 
 
-def _set_mode(change: Change) -> None:
+def _set_mode(change: PathChange) -> None:
     mode, found = change.after.mode if change.after else None, local_files.file_info(Path(change.path))
     if mode is not None and found and found.kind != "link" and found.mode != mode:
         os.chmod(change.path, mode)

@@ -41,19 +41,19 @@ auto = 0
 _SYNCING = ("-c", "core.fsync=loose-object", "-c", "core.fsyncObjectFiles=true")
 
 
-def stores_of(stores: Path, session_id: str) -> list["Store"]:
-    return [Store(path.parent.parent) for path in stores.glob(f"*/held/{session_id}")]
+def stores_of(stores: Path, session_id: str) -> list["ShadowStore"]:
+    return [ShadowStore(path.parent.parent) for path in stores.glob(f"*/held/{session_id}")]
 
 
-def key_of(project: str | Path) -> str:
+def project_key(project: str | Path) -> str:
     """The name of whatever Talaria's home keeps for one project."""
     return hashlib.sha256(os.fsencode(project)).hexdigest()[:16]
 
 
-def store_for(stores: Path, session_id: str, project: Path) -> "Store":
+def store_for(stores: Path, session_id: str, project: Path) -> "ShadowStore":
     """The project's store. A session that moves to another folder keeps the store that it began with."""
-    name = key_of(os.path.realpath(project))
-    return next(iter(stores_of(stores, session_id)), Store(stores / name))
+    name = project_key(os.path.realpath(project))
+    return next(iter(stores_of(stores, session_id)), ShadowStore(stores / name))
 
 
 @cache
@@ -65,23 +65,23 @@ def has_git() -> bool:
     return True
 
 
-class Store:
+class ShadowStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.held = folder / "held"
+        self.held_folder = folder / "held"
         self.trash = Trash(folder / "trash")
         self.bytes_put = 0
 
     @contextmanager
     def locked(self, stop: Callable[[], bool] | None = None) -> Iterator[None]:
         """Nobody else can begin to use the store, or tidy it."""
-        with self.explained():
+        with self.explain_errors():
             durable_writes.make_folder(self.folder.parent, mode=0o700)
             durable_writes.make_folder(self.folder, mode=0o700)
             with _lock(self.folder / "lock").acquire(_LOCK_WAIT_S, 0.01, cancel_check=stop):
                 yield
 
-    def enter(self, session_id: str, leaving: ExitStack, stop: Callable[[], bool]) -> None:
+    def begin_use(self, session_id: str, leaving: ExitStack, stop: Callable[[], bool]) -> None:
         """Use the store until `leaving` closes. Nothing is removed from it meanwhile."""
         with self.locked(stop):
             for name in ("objects/pack", "refs", "held", "users"):
@@ -89,7 +89,7 @@ class Store:
             for name, text in (("config", _CONFIG), ("HEAD", "ref: refs/heads/unused\n")):
                 if not (self.folder / name).exists():
                     replace_file(self.folder / name, text.encode())
-            (self.held / session_id).touch()
+            (self.held_folder / session_id).touch()
             mark = self.folder / "users" / uuid.uuid4().hex
             leaving.callback(_remove, mark)
             leaving.enter_context(_lock(mark))
@@ -109,14 +109,14 @@ class Store:
     def put(self, contents: Iterable[bytes]) -> None:
         """They are on the disk when this returns."""
         if not has_git():
-            with self.explained():
+            with self.explain_errors():
                 self.trash.put(contents)
             return
 
         contents = iter(contents)
         if (first := next(contents, None)) is None:
             return
-        with self.explained():
+        with self.explain_errors():
             command = [self.git.GIT_PYTHON_GIT_EXECUTABLE, *_SYNCING, "fast-import", "--quiet", "--depth=0"]
             folders = {"", "pack"}  # within `objects`, which git itself does not sync
             start: Callable[..., Any] = self.git.execute  # whose overloads leave out Popen's arguments
@@ -154,14 +154,14 @@ class Store:
     def hold(self, session_id: str, blobs: Iterable[str], *, is_edit: bool = False) -> None:
         """Keep `blobs` for as long as the session lives and there is room."""
         if listed := " ".join(blobs):
-            with self.explained():
+            with self.explain_errors():
                 line = f"\n{time.time_ns()} {'edit ' * is_edit}{listed}"
-                durable_writes.append(self.held / session_id, line.encode())
+                durable_writes.append(self.held_folder / session_id, line.encode())
 
     def edited_by_others(self, session_id: str, since_ns: int) -> set[str]:
         """The contents that other sessions' edits have replaced or written since then."""
         blobs = set()
-        for path in self.held.glob("*"):
+        for path in self.held_folder.glob("*"):
             with suppress(OSError):
                 if path.name != session_id and path.stat().st_mtime_ns > since_ns - 2 * 10**9:
                     for words in map(str.split, path.read_text("latin-1").splitlines()):
@@ -173,18 +173,18 @@ class Store:
         """`base` with the changes of both, or None unless that is clean."""
         if not has_git():
             return None
-        with self.explained(), tempfile.TemporaryDirectory(dir=self.folder) as folder:
+        with self.explain_errors(), tempfile.TemporaryDirectory(dir=self.folder) as folder:
             paths = [Path(folder, name) for name in ("ours", "base", "theirs")]
             for path, data in zip(paths, (ours, base, theirs), strict=True):
                 path.write_bytes(data)
             status, _, _ = self.git.merge_file("-q", *paths, with_extended_output=True, with_exceptions=False)
             return None if status else paths[0].read_bytes()
 
-    def run(self, command: str, *arguments: str, lines: Iterable[str] = ()) -> str:
+    def run_git(self, command: str, *arguments: str, lines: Iterable[str] = ()) -> str:
         """The output of a git command that is given `lines` as its input."""
         from git import GitError
 
-        with self.explained(), tempfile.TemporaryFile(dir=self.folder) as given:
+        with self.explain_errors(), tempfile.TemporaryFile(dir=self.folder) as given:
             given.writelines(f"{line}\n".encode() for line in lines)
             given.seek(0)
             try:
@@ -212,7 +212,7 @@ class Store:
         return git
 
     @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explain_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -236,3 +236,14 @@ def _lock(path: Path) -> "BaseFileLock":
 def _remove(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
+
+
+EDITION_FILE = "edition"
+
+
+def read_edition(store: ShadowStore) -> bytes:
+    """Changes whenever contents are removed, which outdates every survey held in memory."""
+    with suppress(FileNotFoundError):
+        return (store.folder / EDITION_FILE).read_bytes()
+    replace_file(store.folder / EDITION_FILE, uuid.uuid4().bytes)
+    return read_edition(store)

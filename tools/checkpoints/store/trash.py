@@ -4,7 +4,6 @@ A file that is about to be deleted gets a hard link here, which takes no time an
 """
 
 import errno
-import hashlib
 import os
 import shutil
 import time
@@ -14,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tools.base import durable_writes
-from tools.base.git_blob import blob_id
+from tools.base.git_blob import blob_id, hash_file
 from tools.base.limits import MIB
 
 DISK_RESERVE_BYTES = 256 * MIB  # No large copy is made that would leave less than this free.
@@ -40,7 +39,7 @@ class Trash:
     def has(self, blob: str) -> bool:
         return blob.isalnum() and self.path_of(blob).is_file()
 
-    def is_sound(self, blob: str) -> bool:
+    def has_intact(self, blob: str) -> bool:
         return self.has(blob) and self.identify(self.path_of(blob)) == blob
 
     def entries(self) -> dict[str, os.stat_result]:
@@ -70,7 +69,7 @@ class Trash:
         """Keep a file's contents, and return their id. `is_leaving` says that its name is about to go."""
         status = os.lstat(path)
         blob = self.identify(path)
-        if self.is_sound(blob):
+        if self.has_intact(blob):
             return blob
 
         with self._draft() as draft:
@@ -84,7 +83,7 @@ class Trash:
             draft.replace(self.path_of(blob))
         return blob
 
-    def could_take(self, path: Path, size: int) -> bool:
+    def has_disk_space_for(self, path: Path, size: int) -> bool:
         """Whether `size` bytes at `path` could be linked or copied here."""
         nearest = next(folder for folder in (self.folder, *self.folder.parents) if folder.exists())
         return nearest.stat().st_dev == path.lstat().st_dev or _fits(size, nearest)
@@ -106,7 +105,7 @@ class Trash:
 
     def add(self, data: bytes) -> str:
         blob = blob_id(data)
-        if not self.is_sound(blob):
+        if not self.has_intact(blob):
             with self._draft() as draft:
                 draft.write_bytes(data)
                 draft.replace(self.path_of(blob))
@@ -190,12 +189,6 @@ def _link(source: str | Path, target: Path) -> bool:
     except OSError:  # The workspace is on another disk, or on one without hard links.
         return False
     return True
-
-
-def hash_file(path: str | Path) -> str:
-    with open(path, "rb") as file:
-        header = b"blob %d\0" % os.fstat(file.fileno()).st_size
-        return hashlib.file_digest(file, lambda: hashlib.sha1(header, usedforsecurity=False)).hexdigest()
 
 
 def _fingerprint(status: os.stat_result) -> Fingerprint:

@@ -7,21 +7,21 @@ import os
 from pathlib import Path
 
 from tools.base import durable_writes
-from tools.checkpoints.store.shadow_store import Store, key_of
+from tools.checkpoints.store.shadow_store import ShadowStore, project_key
 
 _FOLDER = "unfinished"
 
 
-def mark(store: Store, session_id: str) -> None:
-    with store.explained():
+def mark(store: ShadowStore, session_id: str) -> None:
+    with store.explain_errors():
         durable_writes.write_file(store.folder / _FOLDER / session_id, b"")
 
 
-def unmark(store: Store, session_id: str) -> None:
-    with store.explained():
+def unmark(store: ShadowStore, session_id: str) -> None:
+    with store.explain_errors():
         (store.folder / _FOLDER / session_id).unlink(missing_ok=True)
 
 
-def marked_sessions(stores: Path, project: str) -> tuple[Store, list[str]]:
-    store = Store(stores / key_of(os.path.realpath(project)))
+def marked_sessions(stores: Path, project: str) -> tuple[ShadowStore, list[str]]:
+    store = ShadowStore(stores / project_key(os.path.realpath(project)))
     return store, [path.name for path in store.folder.glob(f"{_FOLDER}/*")]

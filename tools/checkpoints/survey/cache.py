@@ -4,11 +4,10 @@ from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.store import retention
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore, read_edition
 from tools.checkpoints.survey import survey
 from tools.checkpoints.survey.survey import Survey, Surveyor
-from tools.checkpoints.survey.untouched_folders import Lookout
+from tools.checkpoints.survey.untouched_folders import UntouchedFolderFinder
 
 _FILES_READ_BETWEEN_SAVES = 100
 
@@ -22,18 +21,18 @@ class SurveyCache:
         self._excluded = excluded
         self._is_saved = is_saved
         self._edition = b""  # of the store, when `latest` was taken
-        self._lookout = Lookout()
+        self._lookout = UntouchedFolderFinder()
         self._files_read = 0
 
-    def take_first(
-        self, store: Store, roots: Sequence[Path], limits: ToolLimits, stop: Callable[[], bool]
+    def take_before(
+        self, store: ShadowStore, roots: Sequence[Path], limits: ToolLimits, stop: Callable[[], bool]
     ) -> tuple[Survey, int]:
         """The survey before a command, and its time."""
-        with store.explained():
-            edition = retention.edition(store)
+        with store.explain_errors():
+            edition = read_edition(store)
             known = self.latest
             if edition != self._edition:
-                known = survey.load(store) if self._is_saved else {}
+                known = survey.load_saved(store) if self._is_saved else {}
 
             surveyor = Surveyor(store, limits, self._excluded, known, stop)
             taken = self._take(surveyor, roots)
@@ -41,9 +40,11 @@ class SurveyCache:
                 self._edition = edition
             return taken, surveyor.started_ns
 
-    def take_second(self, store: Store, roots: Sequence[Path], limits: ToolLimits, first: Survey) -> Survey:
+    def take_after(
+        self, store: ShadowStore, roots: Sequence[Path], limits: ToolLimits, first: Survey
+    ) -> Survey:
         """The survey after a command. It looks into the same folders as `first`, so the two compare."""
-        with store.explained():
+        with store.explain_errors():
             surveyor = Surveyor(store, limits, self._excluded, first, lambda: False, same_coverage=True)
             taken = self._take(surveyor, roots)
             self._lookout.prepare(taken, surveyor.started_ns)  # while the model thinks

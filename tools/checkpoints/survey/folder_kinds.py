@@ -46,7 +46,7 @@ class Area:
         return self.kind in ("cache", "private")
 
     @property
-    def is_followed(self) -> bool:
+    def is_undoable(self) -> bool:
         """Whether a watched command's writes here are told from the user's, and undone file by file."""
         return self.kind in ("data", "output")
 
@@ -54,7 +54,7 @@ class Area:
 _DATA = Area("data")
 
 
-class Areas:
+class AreaClassifier:
     """Each folder is judged once, so a virtual environment is still one while it is being deleted."""
 
     def __init__(self, folders: Folders, private: Container[str] = ()) -> None:
@@ -62,17 +62,17 @@ class Areas:
         self._private = private
         self._known = {str(root): _DATA for root in folders.roots}
 
-    def of_folder(self, folder: str) -> Area:
+    def classify_folder(self, folder: str) -> Area:
         if folder not in self._known:
             self._known[folder] = self._judge(folder)
         return self._known[folder]
 
-    def of_path(self, path: str, *, is_folder: bool = False) -> Area:
+    def classify_path(self, path: str, *, is_folder: bool = False) -> Area:
         if is_folder:
-            return self.of_folder(path)
+            return self.classify_folder(path)
         if path in self._private:
             return Area("private", path)
-        return self.of_folder(os.path.dirname(path))
+        return self.classify_folder(os.path.dirname(path))
 
     def walk(self, path: str) -> Iterator[tuple[str, os.stat_result, Area]]:
         """`path` and all below it, outer ones first, without the areas that are skipped. This blocks."""
@@ -84,7 +84,7 @@ class Areas:
             except OSError:
                 continue
             is_folder = stat.S_ISDIR(status.st_mode)
-            area = self.of_path(current, is_folder=is_folder)
+            area = self.classify_path(current, is_folder=is_folder)
             if area.is_skipped:
                 continue
 
@@ -95,8 +95,8 @@ class Areas:
     def _judge(self, folder: str) -> Area:
         if not folder.startswith(self._roots):
             return _DATA
-        outer = self.of_folder(os.path.dirname(folder))
-        if not outer.is_followed:
+        outer = self.classify_folder(os.path.dirname(folder))
+        if not outer.is_undoable:
             return outer
 
         name = os.path.basename(folder)

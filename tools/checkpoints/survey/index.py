@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 
-from tools.checkpoints.commands.write_log import NOTHING, FileState
 from tools.checkpoints.survey.coverage import Coverage
-from tools.checkpoints.survey.survey import Survey, entries_of, is_settled
+from tools.checkpoints.survey.file_state import ABSENT, FileState
+from tools.checkpoints.survey.survey import Survey, is_settled, list_folder
 
 
 class SurveyIndex:
@@ -18,11 +18,11 @@ class SurveyIndex:
         folder = os.path.dirname(path)
         listing = self._survey.get(folder)
         if listing is None:
-            return NOTHING
+            return ABSENT
         if folder not in self._states:
             states = map(FileState, listing.stamps, listing.blobs)
             self._states[folder] = dict(zip(listing.paths, states, strict=True))
-        return self._states[folder].get(path, NOTHING)
+        return self._states[folder].get(path, ABSENT)
 
     def is_settled(self, path: str) -> bool:
         """Whether any change to `path` since the survey would show in its stamp."""
@@ -75,7 +75,7 @@ class CoverageForecast:
                 outer = Coverage.above(Path(folder), self._excluded)
             else:
                 outer = self._rules_in(parent)
-            self._rules[folder] = outer.within(folder, *entries_of(folder))
+            self._rules[folder] = outer.within(folder, *list_folder(folder))
         return self._rules[folder]
 
 

@@ -17,10 +17,10 @@ from typing import NamedTuple
 
 from tools.base.git_blob import blob_id
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import Change, Version, read_content, version_of
-from tools.checkpoints.preserve.creation_time import born_before
-from tools.checkpoints.store.shadow_store import Store, replace_file
+from tools.checkpoints.changes import PathChange, PathVersion, read_content, version_of
+from tools.checkpoints.store.shadow_store import ShadowStore, replace_file
 from tools.checkpoints.survey.coverage import MADE_BY_TOOLS, Coverage
+from tools.checkpoints.survey.creation_time import was_created_before
 
 Stamp = tuple[int, int, int, int, int]
 Sign = tuple[int, list[str]]  # of an ignored folder: a number that shows change, and its files if few
@@ -36,7 +36,7 @@ _SECOND_NS = 1_000_000_000
 _CLOCK_TICK_NS = 20_000_000
 
 
-class Listing(NamedTuple):
+class FolderListing(NamedTuple):
     """One folder. `paths`, `stamps` and `blobs` run side by side."""
 
     stamp: Stamp
@@ -50,7 +50,7 @@ class Listing(NamedTuple):
     settled: bool  # nothing here is so new that it could change again and keep its stamp
 
 
-Survey = dict[str, Listing]
+Survey = dict[str, FolderListing]
 
 
 class TooManyFilesError(Exception):
@@ -61,14 +61,14 @@ class TooManyFilesError(Exception):
 class Surveyor:
     """Takes one survey, and puts the contents that are new since `known` in the store."""
 
-    store: Store
+    store: ShadowStore
     limits: ToolLimits
     excluded: Container[str]
     known: Survey
     stop: Callable[[], bool]
     same_coverage: bool = False  # keep to the choice of folders in `known`, so that the two can be compared
     untouched: Collection[str] = ()  # folders of `known` whose files need no look
-    unread: list[tuple[Listing, int]] = field(default_factory=list)
+    unread: list[tuple[FolderListing, int]] = field(default_factory=list)
     started_ns: int = field(default_factory=time.time_ns)
 
     def take(self, roots: Iterable[Path]) -> Survey:
@@ -87,18 +87,18 @@ class Surveyor:
         self.store.put(self._read_new(survey))
         return survey
 
-    def _list(self, folder: str, stamp: Stamp, coverage: Coverage) -> tuple[Listing, Coverage]:
+    def _list(self, folder: str, stamp: Stamp, coverage: Coverage) -> tuple[FolderListing, Coverage]:
         old = self.known.get(folder)
         if old and old.settled and old.stamp == stamp and self._is_as_it_was(folder, old):
             inner = coverage.within(folder, old.paths, old.stamps)
             if old.rules == inner.key and all(_sign(path) == sign for path, sign in old.ignored.items()):
                 return old, inner
 
-        paths, stamps = entries_of(folder)
+        paths, stamps = list_folder(folder)
         coverage = coverage.within(folder, paths, stamps)
         settled = all(is_settled(each, self.started_ns) for each in (stamp, *stamps))
         rules = old.rules if old and self.same_coverage else coverage.key
-        new = Listing(stamp, paths, stamps, [""] * len(paths), [], {}, rules, self.started_ns, settled)
+        new = FolderListing(stamp, paths, stamps, [""] * len(paths), [], {}, rules, self.started_ns, settled)
         places = {path: place for place, path in enumerate(old.paths if old else ())}
         decided = old is not None and (self.same_coverage or old.rules == coverage.key)
         for place, (path, found) in enumerate(zip(paths, stamps, strict=True)):
@@ -118,10 +118,10 @@ class Surveyor:
                 self.unread.append((new, place))
         return new, coverage
 
-    def _is_as_it_was(self, folder: str, old: Listing) -> bool:
+    def _is_as_it_was(self, folder: str, old: FolderListing) -> bool:
         if folder not in self.untouched or old.ignored:
-            return look_again(old.paths) == old.stamps
-        return not old.covered or look_again([old.paths[i] for i in old.covered]) == [
+            return read_stamps(old.paths) == old.stamps
+        return not old.covered or read_stamps([old.paths[i] for i in old.covered]) == [
             old.stamps[i] for i in old.covered
         ]
 
@@ -144,7 +144,7 @@ class Surveyor:
                 yield data
 
 
-def differences(before: Survey, after: Survey, since_ns: int) -> list[Change]:
+def differences(before: Survey, after: Survey, since_ns: int) -> list[PathChange]:
     """`since_ns` is when `before` was taken."""
     folders = [
         folder for folder in before.keys() | after.keys() if before.get(folder) is not after.get(folder)
@@ -163,49 +163,49 @@ def differences(before: Survey, after: Survey, since_ns: int) -> list[Change]:
             and now.kind == "file"
             and new_stamp
             and new_stamp[INODE] not in inodes
-            and born_before(path, since_ns)
+            and was_created_before(path, since_ns)
         ):
-            was = Version("file")  # it was moved here from out of our sight, and may be the only copy
-        changes.append(Change(path, was, now))
+            was = PathVersion("file")  # it was moved here from out of our sight, and may be the only copy
+        changes.append(PathChange(path, was, now))
         if was and now and was.kind == now.kind == "ignored":
             held = before[os.path.dirname(path)].ignored[path][1]
-            changes += [Change(inner, was, None) for inner in held if not os.path.lexists(inner)]
+            changes += [PathChange(inner, was, None) for inner in held if not os.path.lexists(inner)]
     return changes
 
 
-def load(store: Store) -> Survey:
+def load_saved(store: ShadowStore) -> Survey:
     """The survey last saved, whose contents are all in the store."""
     try:
         saved = marshal.loads((store.folder / _CACHE).read_bytes())
-        return {folder: Listing(*fields) for folder, fields in saved}
+        return {folder: FolderListing(*fields) for folder, fields in saved}
     except (OSError, EOFError, ValueError, TypeError):  # it only saves time
         return {}
 
 
-def discard_saved(store: Store) -> None:
+def discard_saved(store: ShadowStore) -> None:
     for saved in store.folder.glob("survey-*"):
         saved.unlink(missing_ok=True)
 
 
-def save(store: Store, survey: Survey) -> None:
+def save(store: ShadowStore, survey: Survey) -> None:
     discard_saved(store)  # another Python's may name contents that have gone
     replace_file(store.folder / _CACHE, marshal.dumps([(name, tuple(each)) for name, each in survey.items()]))
 
 
-def look_again(paths: list[str]) -> list[Stamp] | None:
+def read_stamps(paths: list[str]) -> list[Stamp] | None:
     try:
         return list(map(stamp_of, map(os.lstat, paths)))
     except OSError:
         return None
 
 
-def entries_of(folder: str, most: int = sys.maxsize) -> tuple[list[str], list[Stamp]]:
+def list_folder(folder: str, most: int = sys.maxsize) -> tuple[list[str], list[Stamp]]:
     try:
         names = os.listdir(folder)
     except OSError:
         names = []
     paths = [os.path.join(folder, name) for name in names if len(names) <= most]
-    found = {path: stamps[0] for path in paths if (stamps := look_again([path]))}
+    found = {path: stamps[0] for path in paths if (stamps := read_stamps([path]))}
     return list(found), list(found.values())
 
 
@@ -217,17 +217,17 @@ def is_settled(stamp: Stamp, taken_ns: int) -> bool:
 def _sign(folder: str) -> Sign:
     name = os.path.basename(folder)
     # Merely looking at a repository touches its folder, but only a commit or a checkout touches this log.
-    stamps = look_again([os.path.join(folder, "logs", "HEAD") if name == ".git" else folder]) or []
-    paths, inner = ([], []) if name in MADE_BY_TOOLS else entries_of(folder, _MOST_IN_SIGN)
+    stamps = read_stamps([os.path.join(folder, "logs", "HEAD") if name == ".git" else folder]) or []
+    paths, inner = ([], []) if name in MADE_BY_TOOLS else list_folder(folder, _MOST_IN_SIGN)
     return hash(tuple(stamp[MODIFIED] for stamp in (*stamps, *inner))), paths
 
 
-def _versions(survey: Survey, folders: list[str]) -> dict[str, tuple[Stamp, Version]]:
+def _versions(survey: Survey, folders: list[str]) -> dict[str, tuple[Stamp, PathVersion]]:
     versions = {}
     for listing in filter(None, map(survey.get, folders)):
         for path, stamp, blob in zip(listing.paths, listing.stamps, listing.blobs, strict=True):
             if path in listing.ignored:
-                versions[path] = ((0, 0, listing.ignored[path][0], 0, 0), Version("ignored"))
+                versions[path] = ((0, 0, listing.ignored[path][0], 0, 0), PathVersion("ignored"))
             elif version := version_of(stamp[MODE], blob):
                 versions[path] = (stamp, version)
     return versions

@@ -13,23 +13,23 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-from tools.checkpoints.store.shadow_store import Store, has_git
-from tools.checkpoints.survey.survey import CHANGED, MODE, Listing, Survey
+from tools.checkpoints.store.shadow_store import ShadowStore, has_git
+from tools.checkpoints.survey.survey import CHANGED, MODE, FolderListing, Survey
 
-FEWEST_FOLDERS = 500  # below this, starting git takes longer than looking
+MIN_FOLDERS = 500  # below this, starting git takes longer than looking
 
 _ENTRY = struct.Struct(">10I20sH")
 _SECOND_NS = 1_000_000_000
 _WORD = 0xFFFFFFFF
 
 
-class Lookout:
+class UntouchedFolderFinder:
     def __init__(self) -> None:
         self._made: Future[tuple[Survey, bytes]] | None = None  # an index, and the listings that it has
 
     def prepare(self, survey: Survey, taken_ns: int) -> None:
         """Begin on a new index, if it would cover much more."""
-        if len(survey) < FEWEST_FOLDERS or sys.platform == "win32" or not has_git():
+        if len(survey) < MIN_FOLDERS or sys.platform == "win32" or not has_git():
             return
         indexed = self._made.result()[0] if self._made else {}
         missing = [listing for folder, listing in survey.items() if indexed.get(folder) is not listing]
@@ -38,12 +38,12 @@ class Lookout:
             self._made = thread.submit(_index_of, survey, taken_ns)
             thread.shutdown(wait=False)
 
-    def untouched(self, store: Store, known: Survey) -> set[str]:
+    def untouched(self, store: ShadowStore, known: Survey) -> set[str]:
         """Folders of `known` whose files are as it has them, whatever their subfolders. This blocks."""
         indexed, index = self._made.result() if self._made else ({}, b"")
         if not (current := {folder for folder, listing in indexed.items() if known.get(folder) is listing}):
             return current
-        with store.explained(), tempfile.TemporaryDirectory(dir=store.folder) as name:
+        with store.explain_errors(), tempfile.TemporaryDirectory(dir=store.folder) as name:
             Path(name, "index").write_bytes(index)
             env = {"GIT_INDEX_FILE": f"{name}/index", "GIT_WORK_TREE": "/"}
             status, listed, _ = store.git.diff_files(
@@ -61,7 +61,7 @@ class Lookout:
         )
 
 
-def _is_old(listing: Listing, taken_ns: int) -> bool:
+def _is_old(listing: FolderListing, taken_ns: int) -> bool:
     """Git counts in whole seconds, so it could miss a second change to a file that was new when listed."""
     return all(
         stat.S_ISDIR(stamp[MODE]) or stamp[CHANGED] + 3 * _SECOND_NS < taken_ns for stamp in listing.stamps
@@ -75,7 +75,7 @@ def _index_of(survey: Survey, taken_ns: int) -> tuple[Survey, bytes]:
     return survey, body + hashlib.sha1(body, usedforsecurity=False).digest()
 
 
-def _entries(folder: str, listing: Listing) -> Iterator[tuple[bytes, bytes]]:
+def _entries(folder: str, listing: FolderListing) -> Iterator[tuple[bytes, bytes]]:
     try:  # a file with another owner than its folder's merely counts as touched
         owner = os.stat(folder)[stat.ST_UID : stat.ST_GID + 1]
     except OSError:

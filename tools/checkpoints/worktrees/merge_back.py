@@ -11,9 +11,9 @@ from typing import Any
 
 from tools.base import durable_writes
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import Change, Version, blobs_of, by_path
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.changes import PathChange, PathVersion, blobs_of, changes_by_path
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.worktrees.worktree import is_ignored_folder
 from tools.workspace.folders import Folders
 
@@ -22,19 +22,21 @@ _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Cargo:
-    changes: list[Change]
-    rebuilt: list[Change]  # build output of which the original has a version already
+class WorktreeChanges:
+    changes: list[PathChange]
+    rebuilt: list[PathChange]  # build output of which the original has a version already
     remarks: list[str]  # on what is left behind
 
 
-def net_of(calls: Sequence[Sequence[Change]]) -> list[Change]:
-    steps = by_path(change for call in calls for change in call)
-    net = (Change(path, each[0].before, each[-1].after) for path, each in steps.items())
+def net_changes(calls: Sequence[Sequence[PathChange]]) -> list[PathChange]:
+    steps = changes_by_path(change for call in calls for change in call)
+    net = (PathChange(path, each[0].before, each[-1].after) for path, each in steps.items())
     return [change for change in net if not _is_ignored(change)]
 
 
-def carry_over(calls: Sequence[Sequence[Change]], worktree: Path, origin: Path, store: Store) -> Cargo:
+def map_to_origin(
+    calls: Sequence[Sequence[PathChange]], worktree: Path, origin: Path, store: ShadowStore
+) -> WorktreeChanges:
     """`calls` holds each call's changes. Those outside the worktree have been made already."""
     moved = [
         [
@@ -44,7 +46,7 @@ def carry_over(calls: Sequence[Sequence[Change]], worktree: Path, origin: Path, 
         ]
         for call in calls
     ]
-    net, ignored, doubted = net_of(moved), set[str](), set[str]()
+    net, ignored, doubted = net_changes(moved), set[str](), set[str]()
     for call in moved:
         made = {
             c.path for c in call if _is_ignored(c) and c.after and not _CACHE.fullmatch(Path(c.path).name)
@@ -67,10 +69,12 @@ def carry_over(calls: Sequence[Sequence[Change]], worktree: Path, origin: Path, 
         _remark("It may have moved these there, so they are not deleted", kept, origin),
         _remark("It had only links to these, so they are not moved or deleted", lent, origin),
     )
-    return Cargo(changes, [change for change in net if change.path in rebuilt], list(filter(None, remarks)))
+    return WorktreeChanges(
+        changes, [change for change in net if change.path in rebuilt], list(filter(None, remarks))
+    )
 
 
-def fits_in_patch(change: Change, store: Store, max_bytes: int) -> bool:
+def fits_in_patch(change: PathChange, store: ShadowStore, max_bytes: int) -> bool:
     for version in filter(None, (change.before, change.after)):
         if not version.is_known:
             return False
@@ -79,7 +83,9 @@ def fits_in_patch(change: Change, store: Store, max_bytes: int) -> bool:
     return True
 
 
-def set_aside(changes: Sequence[Change], worktree: Path, origin: Path, store: Store, folder: Path) -> bool:
+def export_files(
+    changes: Sequence[PathChange], worktree: Path, origin: Path, store: ShadowStore, folder: Path
+) -> bool:
     """Put the files that `changes` made in `folder`, by their own names. Returns whether there are any."""
     files = [
         (Path(c.path).relative_to(origin), c.after) for c in changes if c.after and c.after.kind == "file"
@@ -95,11 +101,11 @@ def set_aside(changes: Sequence[Change], worktree: Path, origin: Path, store: St
     return folder.exists()
 
 
-def patch_of(changes: Sequence[Change], origin: Path, store: Store) -> bytes:
+def build_patch(changes: Sequence[PathChange], origin: Path, store: ShadowStore) -> bytes:
     """For `git apply`, with bytes, links and modes as they are. Each change must pass `fits_in_patch`."""
     trashed = map(store.trash.get, blobs_of(changes))
     store.put(data for data in trashed if data is not None)
-    with store.explained(), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
+    with store.explain_errors(), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
         # git runs in the store's folder, and so reads its objects, but adds none to them.
         env = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
 
@@ -128,31 +134,35 @@ def patch_of(changes: Sequence[Change], origin: Path, store: Store) -> bytes:
         return git("diff-tree", "-p", "--binary", *trees)
 
 
-def _rebuilt(changes: Sequence[Change], origin: Path) -> set[str]:
+def _rebuilt(changes: Sequence[PathChange], origin: Path) -> set[str]:
     """Build output that was made afresh in the worktree, and that the original has too. It is no conflict."""
-    areas = Areas(Folders(origin))
+    areas = AreaClassifier(Folders(origin))
     made = [c.path for c in changes if c.before is None and c.after and c.after.kind != "folder"]
-    output = [path for path in made if areas.of_path(path).kind == "output" and os.path.lexists(path)]
-    ignored = {top for top in {areas.of_path(path).top for path in output} if is_ignored_folder(top, origin)}
-    return {path for path in output if areas.of_path(path).top in ignored}
+    output = [path for path in made if areas.classify_path(path).kind == "output" and os.path.lexists(path)]
+    ignored = {
+        top for top in {areas.classify_path(path).top for path in output} if is_ignored_folder(top, origin)
+    }
+    return {path for path in output if areas.classify_path(path).top in ignored}
 
 
-def _index_line(path: str, version: Version | None, origin: Path) -> bytes:
+def _index_line(path: str, version: PathVersion | None, origin: Path) -> bytes:
     if version is None or not version.blob:
         return b""
     mode = "120000" if version.kind == "link" else "100755" if (version.mode or 0) & 0o100 else "100644"
     return os.fsencode(f"{mode} {version.blob}\t{Path(path).relative_to(origin).as_posix()}\0")
 
 
-def _is_ignored(change: Change) -> bool:
+def _is_ignored(change: PathChange) -> bool:
     return any(version and version.kind == "ignored" for version in (change.before, change.after))
 
 
-def _link_to(path: str) -> Version:
-    return Version("link", blob_id(os.fsencode(path)))
+def _link_to(path: str) -> PathVersion:
+    return PathVersion("link", blob_id(os.fsencode(path)))
 
 
-def _relinked(version: Version | None, worktree: Path, origin: Path, store: Store) -> Version | None:
+def _relinked(
+    version: PathVersion | None, worktree: Path, origin: Path, store: ShadowStore
+) -> PathVersion | None:
     """A link into the worktree would lead nowhere."""
     data = store.get(version.blob) if version and version.kind == "link" and version.blob else None
     if not data or not (target := Path(os.fsdecode(data))).is_relative_to(worktree):

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Literal
 from tools.base.errors import ToolError
 from tools.base.limits import MIB, ToolLimits
 from tools.checkpoints.survey.coverage import Coverage
-from tools.checkpoints.survey.survey import entries_of
+from tools.checkpoints.survey.survey import list_folder
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -45,7 +45,7 @@ def can_copy(origin: Path) -> bool:
     return not Path(tempfile.gettempdir()).resolve().is_relative_to(origin.resolve())
 
 
-def make(
+def create_worktrees(
     count: int,
     origin: Path,
     limits: ToolLimits,
@@ -56,7 +56,7 @@ def make(
     """Each file is read once, so all begin the same. Secrets are linked, to stay where they are guarded."""
     from filelock import FileLock  # slow to import
 
-    sweep()
+    remove_abandoned()
     copies, lent, linked = list[Path](), list[Path](), list[Path]()
     try:
         for _ in range(count):
@@ -84,7 +84,7 @@ def _walk(
     room_bytes = _MAX_BYTES_OF_LARGE_FILES
     while waiting:
         folder, coverage = waiting.pop()
-        paths, stamps = entries_of(folder)
+        paths, stamps = list_folder(folder)
         if (count := count + len(paths)) > limits.checkpoint_files:
             raise ToolError("The workspace has too many files to copy. Give the tasks one at a time.")
         coverage = coverage.within(folder, paths, stamps)
@@ -110,7 +110,7 @@ def is_ignored_folder(folder: str, origin: Path) -> bool:
     """Whether a copy of `origin` is made without the contents of `folder`."""
     coverage, outer = Coverage.above(origin, ()), origin
     for name in Path(folder).relative_to(origin).parts:
-        coverage = coverage.within(str(outer), *entries_of(str(outer)))
+        coverage = coverage.within(str(outer), *list_folder(str(outer)))
         outer /= name
         if not coverage.covers(str(outer)):
             return True
@@ -147,7 +147,7 @@ def remove(path: str) -> None:
         shutil.rmtree(Path(path).parent, ignore_errors=True)
 
 
-def sweep() -> None:
+def remove_abandoned() -> None:
     """Remove the user's worktrees whose process has died."""
     from filelock import FileLock
 

@@ -12,8 +12,8 @@ from agent.transcript.frontend import ApprovalDecision
 from sessions.reports.receipts import receipts_of
 from tests.rig.machine import eventually, is_running, picture, pids_in, thorough
 from tests.rig.model_server import call, say
-from tools.checkpoints.store import retention
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.retention import cleanup
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 LINES = "".join(f"line {number}\n" for number in range(1, 11))
 PAUSE = "echo paused; until test -e go; do sleep .01; done"
@@ -396,7 +396,9 @@ def test_a_command_during_which_talaria_was_killed_is_undone_and_later_edits_sta
     editor.kill()
     append(file)
     (project / "mine").write_text("mine")
-    retention.tidy(Store(next(home.glob("checkpoints/*"))), 0)  # as another session may do meanwhile
+    cleanup.trim_store(
+        ShadowStore(next(home.glob("checkpoints/*"))), 0
+    )  # as another session may do meanwhile
 
     editor = launch()
     editor.initialize()

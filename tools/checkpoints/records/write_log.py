@@ -6,10 +6,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from tools.checkpoints.changes import Version, version_of
-from tools.checkpoints.survey.survey import CHANGED, MODE, Stamp
+from tools.checkpoints.survey.file_state import ABSENT, FileState
 
 # watched: the command's writes are reported, so the log has them all.
 # found:   the command is about to write the path. This begins a step.
@@ -19,56 +18,26 @@ from tools.checkpoints.survey.survey import CHANGED, MODE, Stamp
 # moved:   the command has moved a folder here or away, and the files in it have no steps.
 # inside:  the command writes somewhere in this folder, which surveys do not look into.
 # saved:   the editor says that the user has saved the path.
-Kind = Literal["watched", "found", "left", "shared", "kept", "moved", "inside", "saved"]
-
-
-class FileState(NamedTuple):
-    """What was at a path. With no stamp, nothing was."""
-
-    stamp: Stamp | None = None
-    blob: str = ""
-
-    @property
-    def version(self) -> Version | None:
-        return version_of(self.stamp[MODE], self.blob) if self.stamp else None
-
-    @property
-    def is_known(self) -> bool:
-        version = self.version
-        return version is None or version.is_known
-
-    @property
-    def changed_ns(self) -> int:
-        return self.stamp[CHANGED] if self.stamp else 0
-
-    def is_same_as(self, other: "FileState") -> bool:
-        if self.is_known and other.is_known:
-            return self.version == other.version
-        if self.stamp is None or other.stamp is None:
-            return False
-        return self.stamp[:CHANGED] == other.stamp[:CHANGED]
-
-
-NOTHING = FileState()
+LogEntryKind = Literal["watched", "found", "left", "shared", "kept", "moved", "inside", "saved"]
 
 
 @dataclass
-class Step:
+class WriteStep:
     """A run of the command's writes to one path, with nobody else's in between."""
 
     found: FileState
     time_ns: int
     left: FileState | None = None
     is_shared: bool = False
-    save: FileState = NOTHING  # what someone else may have saved while the command had the file open
+    save: FileState = ABSENT  # what someone else may have saved while the command had the file open
 
 
 @dataclass
-class Writes:
+class LoggedWrites:
     """What a log says."""
 
     is_watched: bool = False
-    steps: dict[str, list[Step]] = field(default_factory=dict)
+    steps: dict[str, list[WriteStep]] = field(default_factory=dict)
     moved: dict[str, int] = field(default_factory=dict)  # folders, and when
     inside: set[str] = field(default_factory=set)
     saved: set[str] = field(default_factory=set)
@@ -84,7 +53,9 @@ class WriteLog:
         self._path = path
         self._file = path.open("ab", buffering=0)
 
-    def add(self, kind: Kind, path: str = "", state: FileState = NOTHING, data: bytes | None = None) -> None:
+    def add(
+        self, kind: LogEntryKind, path: str = "", state: FileState = ABSENT, data: bytes | None = None
+    ) -> None:
         """A full disk must not stop the command, which may be the one that makes room."""
         line = marshal.dumps((kind, path, time.time_ns(), tuple(state), data))
         try:
@@ -103,8 +74,8 @@ class WriteLog:
         self._file.close()
 
 
-def read_writes(log: Path) -> Writes:
-    writes = Writes(current_ns=log.stat().st_mtime_ns)
+def read_writes(log: Path) -> LoggedWrites:
+    writes = LoggedWrites(current_ns=log.stat().st_mtime_ns)
     for kind, path, time_ns, state, data in _lines_of(log):
         if data is not None:
             writes.contents[state.blob] = data
@@ -129,13 +100,13 @@ def read_writes(log: Path) -> Writes:
     return writes
 
 
-def _begin_step(steps: list[Step], found: FileState, time_ns: int) -> None:
+def _begin_step(steps: list[WriteStep], found: FileState, time_ns: int) -> None:
     if steps and steps[-1].left is not None and steps[-1].left.is_same_as(found):
         found = steps.pop().found  # Nobody else came in between, so the two steps are one.
-    steps.append(Step(found, time_ns))
+    steps.append(WriteStep(found, time_ns))
 
 
-def _lines_of(log: Path) -> Iterator[tuple[Kind, str, int, FileState, bytes | None]]:
+def _lines_of(log: Path) -> Iterator[tuple[LogEntryKind, str, int, FileState, bytes | None]]:
     with log.open("rb") as file:
         while True:
             try:

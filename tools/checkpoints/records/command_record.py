@@ -13,54 +13,54 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import Change, Version
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.survey.survey import Listing, Survey
+from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.survey import FolderListing, Survey
 
 # Whose a change is, if the watch did not see the command make it. Outside a sandbox, the command may have
 # asked a daemon to.
-Unseen = Literal["not_its", "probably_not_its", "unsure", "its"]
+UnseenAuthor = Literal["not_its", "probably_not_its", "unsure", "its"]
 
 
 @dataclass(frozen=True)
-class Start:
+class CommandStart:
     """What is known before the command runs."""
 
     call_id: str
     roots: tuple[str, ...]
     surveyed_ns: int
     began_ns: int
-    named: tuple[str, ...]  # the paths that it says it will write
-    unseen: Unseen
+    named_paths: tuple[str, ...]  # the paths that it says it will write
+    unseen_author: UnseenAuthor
     may_wait: bool = True  # It runs more than plain file commands.
 
 
 @dataclass
-class Findings:
+class CommandFindings:
     """What changed while a command ran."""
 
-    changes: list[tuple[int, Change]] = field(default_factory=list)  # the command's, each with its time
-    unsure: list[Change] = field(default_factory=list)  # the command's, or the user's, or both
+    changes: list[tuple[int, PathChange]] = field(default_factory=list)  # the command's, each with its time
+    unsure: list[PathChange] = field(default_factory=list)  # the command's, or the user's, or both
     others: list[str] = field(default_factory=list)  # paths that probably someone else changed
     gap: str = ""  # why not all of it is known
 
 
-def records_in(stores: Path, session_id: str) -> list["Record"]:
+def records_in(stores: Path, session_id: str) -> list["CommandRecord"]:
     """One session's, oldest first."""
-    return [Record(path.parent) for path in sorted(stores.glob(f"*/running/{session_id}/*/start"))]
+    return [CommandRecord(path.parent) for path in sorted(stores.glob(f"*/running/{session_id}/*/start"))]
 
 
-def blobs_of_records(store: Store) -> set[str]:
+def blobs_of_records(store: ShadowStore) -> set[str]:
     """The contents from before the commands, which nothing else holds on to yet."""
-    surveys = (Record(path.parent).survey() for path in store.folder.glob("running/*/*/start"))
+    surveys = (CommandRecord(path.parent).load_survey() for path in store.folder.glob("running/*/*/start"))
     return {blob for survey in surveys if survey for listing in survey.values() for blob in listing.blobs}
 
 
-def remove_records(store: Store, session_id: str) -> None:
+def remove_records(store: ShadowStore, session_id: str) -> None:
     shutil.rmtree(store.folder / "running" / session_id, ignore_errors=True)
 
 
-class Record:
+class CommandRecord:
     def __init__(self, folder: Path) -> None:
         from filelock import FileLock  # slow to import
 
@@ -70,13 +70,15 @@ class Record:
         self._lock = FileLock(folder / "lock", thread_local=False)
 
     @classmethod
-    def create(cls, store: Store, session_id: str, start: Start, before: Survey) -> "Record":
+    def create(
+        cls, store: ShadowStore, session_id: str, start: CommandStart, before: Survey
+    ) -> "CommandRecord":
         """It is locked."""
         record = cls(store.folder / "running" / session_id / f"{start.began_ns}-{uuid.uuid4().hex[:8]}")
         try:
             durable_writes.make_folder(record.folder)
             record._lock.acquire()
-            record.beat()
+            record.touch_heartbeat()
             record.log.touch()
             listings = [(folder, tuple(listing)) for folder, listing in before.items()]
             durable_writes.create_file(record.folder / "survey", marshal.dumps(listings))
@@ -102,21 +104,21 @@ class Record:
         self.unlock()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def start(self) -> Start | None:
+    def load_start(self) -> CommandStart | None:
         """None if the record has been removed or damaged."""
         fields = self._load("start")
-        return None if fields is None else Start(*fields)
+        return None if fields is None else CommandStart(*fields)
 
-    def survey(self) -> Survey | None:
+    def load_survey(self) -> Survey | None:
         listings = self._load("survey")
-        return None if listings is None else {folder: Listing(*fields) for folder, fields in listings}
+        return None if listings is None else {folder: FolderListing(*fields) for folder, fields in listings}
 
-    def beat(self) -> None:
+    def touch_heartbeat(self) -> None:
         """The command is still running."""
         with suppress(OSError):
             self._heartbeat.touch()
 
-    def last_beat_ns(self) -> int:
+    def last_heartbeat_ns(self) -> int:
         return self._heartbeat.stat().st_mtime_ns
 
     def ask_to_stop(self) -> None:
@@ -126,17 +128,17 @@ class Record:
     def is_asked_to_stop(self) -> bool:
         return (self.folder / "stop").exists()
 
-    def save_findings(self, findings: Findings) -> None:
+    def save_findings(self, findings: CommandFindings) -> None:
         durable_writes.write_file(self.folder / "findings", marshal.dumps(astuple(findings)))
 
-    def findings(self) -> Findings | None:
+    def load_findings(self) -> CommandFindings | None:
         """None unless the command's end was seen."""
         fields = self._load("findings")
         if fields is None:
             return None
         changes, unsure, others, gap = fields
         timed = [(time_ns, _change(*change)) for time_ns, change in changes]
-        return Findings(timed, [_change(*change) for change in unsure], others, gap)
+        return CommandFindings(timed, [_change(*change) for change in unsure], others, gap)
 
     def _load(self, name: str) -> Any:
         try:
@@ -145,5 +147,5 @@ class Record:
             return None
 
 
-def _change(path: str, before: Any, after: Any) -> Change:
-    return Change(path, before and Version(*before), after and Version(*after))
+def _change(path: str, before: Any, after: Any) -> PathChange:
+    return PathChange(path, before and PathVersion(*before), after and PathVersion(*after))

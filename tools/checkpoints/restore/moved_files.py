@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Sequence
 
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import Change
+from tools.checkpoints.changes import PathChange
 from tools.checkpoints.survey.coverage import MADE_BY_TOOLS
 
 Flow = tuple[set[str], set[str]]  # from these paths, content may have gone to those
@@ -12,7 +12,7 @@ Flow = tuple[set[str], set[str]]  # from these paths, content may have gone to t
 _EMPTY = blob_id(b"")
 
 
-def flows_of(calls: Sequence[Sequence[Change]]) -> list[Flow]:
+def flows_of(calls: Sequence[Sequence[PathChange]]) -> list[Flow]:
     """A move shows as the same content at two paths. A file that a call packed, split or rewrote does not."""
     moves: dict[str, Flow] = {}
     for change in (change for call in calls for change in call):

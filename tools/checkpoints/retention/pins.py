@@ -8,18 +8,20 @@ import time
 from collections.abc import Iterable, Sequence
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import Change, Version
-from tools.checkpoints.commands.record import blobs_of_records
-from tools.checkpoints.preserve.originals import LOG_NAME, Originals
-from tools.checkpoints.store.shadow_store import Store
-from tools.checkpoints.survey.folder_kinds import Areas
+from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.records.command_record import blobs_of_records
+from tools.checkpoints.records.originals import LOG_NAME, Originals
+from tools.checkpoints.store.shadow_store import ShadowStore
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
 
 _PINNED_FOR_NS = 7 * 24 * 3600 * 10**9
 
 
-def hold_changes(store: Store, session_id: str, turn: int, changes: Sequence[Change], areas: Areas) -> None:
+def hold_changes(
+    store: ShadowStore, session_id: str, turn: int, changes: Sequence[PathChange], areas: AreaClassifier
+) -> None:
     """`turn` is any number that differs from one turn to the next."""
-    output = {change.path for change in changes if areas.of_path(change.path).kind == "output"}
+    output = {change.path for change in changes if areas.classify_path(change.path).kind == "output"}
     blobs_by_tag = {
         "replaced": _blobs(change.before for change in changes if change.path not in output),
         "rebuilt": _blobs(change.before for change in changes if change.path in output),
@@ -28,16 +30,16 @@ def hold_changes(store: Store, session_id: str, turn: int, changes: Sequence[Cha
     now = time.time_ns()
     lines = [f"\n{now} {tag} {turn} {' '.join(blobs)}" for tag, blobs in blobs_by_tag.items() if blobs]
     if lines:
-        with store.explained():
-            durable_writes.append(store.held / session_id, "".join(lines).encode())
+        with store.explain_errors():
+            durable_writes.append(store.held_folder / session_id, "".join(lines).encode())
 
 
-def pinned(store: Store) -> set[str]:
+def pinned_blobs(store: ShadowStore) -> set[str]:
     """With what has been kept for commands whose changes are not in the ledger yet."""
     blobs = blobs_of_records(store)
     for log in store.folder.glob(f"running/*/*/{LOG_NAME}"):
         blobs |= Originals(store.trash, log).blobs()
-    for path in store.held.glob("*"):
+    for path in store.held_folder.glob("*"):
         blobs |= _pinned_by(path.read_text("latin-1").splitlines())
     return blobs
 
@@ -66,5 +68,5 @@ def _pinned_by(lines: list[str]) -> set[str]:
     return originals | for_turn
 
 
-def _blobs(versions: Iterable[Version | None]) -> set[str]:
+def _blobs(versions: Iterable[PathVersion | None]) -> set[str]:
     return {version.blob for version in versions if version and version.blob}

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tools.base.errors import CheckpointError
-from tools.checkpoints.commands.record import Record, Start, records_in
-from tools.checkpoints.reporter import Witness
+from tools.checkpoints.records.command_record import CommandRecord, CommandStart, records_in
+from tools.checkpoints.reporter import CheckpointReporter
 from tools.checkpoints.session_checkpoints import Checkpoints
 
 log = logging.getLogger(__name__)
@@ -17,8 +17,10 @@ _STOP_WAIT_S = 10
 _POLL_S = 0.05
 
 
-class LeftoverCommands:
-    def __init__(self, checkpoints: Checkpoints, witness: Witness, stores: Path | None, cwd: Path) -> None:
+class UncollectedCommands:
+    def __init__(
+        self, checkpoints: Checkpoints, witness: CheckpointReporter, stores: Path | None, cwd: Path
+    ) -> None:
         """A subagent in its parent's workspace is given no `stores`, and leaves this to the parent."""
         self._checkpoints = checkpoints
         self._witness = witness
@@ -56,24 +58,24 @@ class LeftoverCommands:
                 await asyncio.sleep(_POLL_S)
         return list(running.values())
 
-    async def _collect(self, record: Record, start: Start) -> None:
+    async def _collect(self, record: CommandRecord, start: CommandStart) -> None:
         checkpoints = self._checkpoints
-        if await asyncio.to_thread(record.start) is None or await checkpoints.obstacle():
+        if await asyncio.to_thread(record.load_start) is None or await checkpoints.unavailable_reason():
             return
-        async with checkpoints.using() as store:
+        async with checkpoints.use_store() as store:
             findings = await asyncio.to_thread(
                 checkpoints.commands.findings_of, record, start, store, checkpoints.limits
             )
         await self._witness.command_ended(start.call_id, findings, is_late=True)
         await asyncio.to_thread(record.remove)
 
-    def _find(self) -> list[tuple[Record, Start]]:
+    def _find(self) -> list[tuple[CommandRecord, CommandStart]]:
         """A command that ran in another folder is not this workspace's to take back."""
         if self._stores is None:
             return []
         found = []
         for record in records_in(self._stores, self._checkpoints.session_id):
-            start = record.start()
+            start = record.load_start()
             if start is not None and start.roots[0] == self._cwd:
                 found.append((record, start))
         return found

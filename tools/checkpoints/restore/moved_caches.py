@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from tools.checkpoints.changes import Change, Version
-from tools.checkpoints.survey.folder_kinds import Areas
-from tools.checkpoints.survey.survey import entries_of
+from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.survey.folder_kinds import AreaClassifier
+from tools.checkpoints.survey.survey import list_folder
 
-CACHE = Version("ignored")
+CACHE = PathVersion("ignored")
 
 _Contents = set[tuple[str, str]]  # the name and the blob of each entry of a folder
 
 
-def moved_caches(steps: Mapping[str, Sequence[Change]], areas: Areas) -> dict[str, str]:
+def moved_caches(steps: Mapping[str, Sequence[PathChange]], areas: AreaClassifier) -> dict[str, str]:
     """By each one's old path, where it is now. `steps` are each path's changes. This blocks.
 
     It has moved if everything that went from its old folder has appeared beside it under the same names.
@@ -52,14 +52,14 @@ def moved_caches(steps: Mapping[str, Sequence[Change]], areas: Areas) -> dict[st
 
 
 def _inside_moved_folders(
-    steps: Mapping[str, Sequence[Change]], areas: Areas, taken: set[str]
+    steps: Mapping[str, Sequence[PathChange]], areas: AreaClassifier, taken: set[str]
 ) -> dict[str, str]:
     """A cache in an ignored folder has no change of its own, so it is looked for where that folder went."""
     new_folders = [path for path, changes in steps.items() if _is_new_folder(changes[0])]
     moves = {}
     for old, new in _moved_folders(steps).items():
         for folder in (path for path in new_folders if f"{path}{os.sep}".startswith(f"{new}{os.sep}")):
-            for target in entries_of(folder)[0]:
+            for target in list_folder(folder)[0]:
                 source = old + target.removeprefix(new)
                 is_free = taken.isdisjoint((source, target)) and not os.path.lexists(source)
                 if is_free and _is_cache(target, areas):
@@ -67,7 +67,7 @@ def _inside_moved_folders(
     return moves
 
 
-def _moved_folders(steps: Mapping[str, Sequence[Change]]) -> dict[str, str]:
+def _moved_folders(steps: Mapping[str, Sequence[PathChange]]) -> dict[str, str]:
     """By the old path of each outermost folder, the only new folder that began with the same contents."""
     gone, made = defaultdict[str, _Contents](set), defaultdict[str, _Contents](set)
     for path, changes in steps.items():
@@ -92,12 +92,12 @@ def _moved_folders(steps: Mapping[str, Sequence[Change]]) -> dict[str, str]:
     return moves
 
 
-def _is_new_folder(change: Change) -> bool:
+def _is_new_folder(change: PathChange) -> bool:
     return change.before is None and change.after is not None and change.after.kind == "folder"
 
 
-def _is_cache(path: str, areas: Areas) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path) and areas.of_folder(path).kind == "cache"
+def _is_cache(path: str, areas: AreaClassifier) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path) and areas.classify_folder(path).kind == "cache"
 
 
 def _names_shared_at_end(one: str, other: str) -> int:

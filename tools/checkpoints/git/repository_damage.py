@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from tools.checkpoints.changes import Change
+from tools.checkpoints.changes import PathChange
 
 _OBJECT = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f/]{38,}|pack/pack-\w+\.(pack|idx))$")
 # Git replaces or deletes these only while it holds a file of the same name with .lock added.
@@ -30,7 +30,7 @@ def is_damaging(path: str, repository: str) -> bool:
     return not os.path.exists(f"{path}.lock")
 
 
-def shows_damage(repository: str, changes: Sequence[Change]) -> bool:
+def shows_damage(repository: str, changes: Sequence[PathChange]) -> bool:
     """The same question after the fact, for a command that was not watched. `changes` are those within."""
     if not os.path.isdir(repository):
         return True
@@ -48,7 +48,7 @@ def is_object(path: str, repository: str) -> bool:
     return bool(_OBJECT.search(_name_in(path, repository)))
 
 
-def pruned_objects(changes: Sequence[Change]) -> list[Change]:
+def pruned_objects(changes: Sequence[PathChange]) -> list[PathChange]:
     """The deleted object files of those repositories in which `changes` hold nothing else."""
     by_repository = defaultdict(list)
     for change in changes:
@@ -58,7 +58,7 @@ def pruned_objects(changes: Sequence[Change]) -> list[Change]:
     return [change for within in by_repository.values() if all(map(is_pruned, within)) for change in within]
 
 
-def is_pruned(change: Change) -> bool:
+def is_pruned(change: PathChange) -> bool:
     _, found, name = change.path.replace(os.sep, "/").rpartition("/.git/")
     return change.after is None and bool(found and _OBJECT.search(name))
 

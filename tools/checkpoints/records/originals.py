@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import Version
+from tools.checkpoints.changes import PathVersion
 from tools.checkpoints.store.trash import Trash
 
 LOG_NAME = "originals"
@@ -29,7 +29,7 @@ class Originals:
     """Begins with what `log` already holds. Without a log, it is only in memory."""
 
     def __init__(self, trash: Trash, log: Path | None = None) -> None:
-        self.versions: dict[str, Version | None] = {}
+        self.versions: dict[str, PathVersion | None] = {}
         self.flagged: dict[Flag, set[str]] = {flag: set() for flag in get_args(Flag)}
         self._saves: set[str] = set()
         self._trash = trash
@@ -42,7 +42,7 @@ class Originals:
         if log is not None and log.exists():
             self._load(log)
 
-    def note(self, path: str, version: Version | None) -> None:
+    def note(self, path: str, version: PathVersion | None) -> None:
         self.versions[path] = version
         self._unwritten.append(json.dumps(["version", path, version and astuple(version)]))
 
@@ -93,7 +93,7 @@ class Originals:
             with suppress(ValueError):  # A power cut can tear the last line.
                 what, path, fields = json.loads(line)
                 if what == "version":
-                    self.versions[path] = Version(*fields) if fields else None
+                    self.versions[path] = PathVersion(*fields) if fields else None
                 elif what == "save":
                     self._saves.add(fields)
                 else:

@@ -2,17 +2,17 @@
 
 import shutil
 
-from tools.checkpoints.store.shadow_store import Store
+from tools.checkpoints.store.shadow_store import ShadowStore
 
 _SPARE_BYTES = 256 * 1024  # for the new pack's index
 
 
-def has_room_to_repack(store: Store) -> bool:
+def has_room_to_repack(store: ShadowStore) -> bool:
     stored_bytes = sum(path.stat().st_size for path in store.folder.glob("objects/*/*"))
     return shutil.disk_usage(store.folder).free > stored_bytes + _SPARE_BYTES
 
 
-def drop_in_place(store: Store, kept: set[str]) -> None:
+def drop_in_place(store: ShadowStore, kept: set[str]) -> None:
     """Remove each of git's files that holds none of the `kept` contents."""
     for loose in store.folder.glob("objects/??/*"):
         if loose.parent.name + loose.name not in kept:

@@ -12,7 +12,7 @@ _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _STATX_BTIME = -100, 0x100, 0x800
 _STATX = struct.Struct("=I76xqI164x")  # the mask, and the birth time's seconds and nanoseconds
 
 
-def born_before(path: str, time_ns: int) -> bool:
+def was_created_before(path: str, time_ns: int) -> bool:
     """Whether this is the only name of a file older than `time_ns`. False if the system cannot tell."""
     try:
         status = os.lstat(path)
