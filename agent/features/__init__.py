@@ -1,0 +1,1 @@
+"""A session's optional abilities. Each is one folder, and imports no other."""

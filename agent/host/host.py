@@ -1,4 +1,4 @@
-"""The host owns sessions and their turns. Every front door is a thin user of it."""
+"""The host owns sessions and their turns. Every front end is a thin user of it."""
 
 import asyncio
 import os
@@ -44,7 +44,7 @@ from tools.secrets.detector import SecretDetector
 
 SHUT_DOWN = "Talaria was shut down."
 
-MakeFrontend = Callable[[str], Frontend]  # given a session's id
+MakeFrontend = Callable[[str], Frontend]  # It is given the session's id.
 
 
 class Host:
@@ -103,11 +103,11 @@ class Host:
         self._settings_loader.overrides = overrides
 
     def takes_audio(self) -> bool:
-        """Whether the user has set up transcription. Settings are slow to load, so few starts do that."""
+        """Whether transcription is set up. Settings are slow to load, so their text is searched first."""
         try:
-            may = "transcribe" in read_config_text(self.home.config).lower()
-            return may and bool(load_settings(self.home, self.environ).settings.voice.transcribe)
-        except ConfigError:  # which opening a session reports
+            is_mentioned = "transcribe" in read_config_text(self.home.config).lower()
+            return is_mentioned and bool(load_settings(self.home, self.environ).settings.voice.transcribe)
+        except ConfigError:  # Opening a session will report it.
             return False
 
     async def find_model(self, settings: Settings, wanted: str | None = None) -> str:
@@ -121,11 +121,11 @@ class Host:
         assert name is not None
         return name
 
-    async def create(self, connect: MakeFrontend, cwd: str, **chosen: Any) -> Session:
+    async def create(self, make_frontend: MakeFrontend, cwd: str, **chosen: Any) -> Session:
         """Start a session. `chosen` holds fields of `Options`; the settings supply the rest."""
         options, loaded = await self.options_for(cwd, **chosen)
         record = await self.ledger.create(options)
-        session = Session(record, loaded, connect(record.id), self._session_dependencies)
+        session = Session(record, loaded, make_frontend(record.id), self._session_dependencies)
         await self._finish_other_undos(session)
         self._register(session)
         return session
@@ -133,26 +133,40 @@ class Host:
     async def options_for(
         self, cwd: str, *, needs_model: bool = True, **chosen: Any
     ) -> tuple[Options, LoadedSettings]:
-        """Of a new session. Unless it `needs_model`, it has one only if that was chosen or is its role's."""
+        """The options and settings of a new session. `chosen` holds fields of `Options`.
+
+        Without `needs_model`, the options name a model only if one was chosen or the role has one.
+        """
         options = await _with_checked_folders(Options(cwd=cwd, **chosen))
         loaded = await self.settings(options.cwd)
         await self.plugins.load_if_needed(loaded, options.cwd, options.model, options.backend)
         settings = loaded.settings
-        name = options.role or settings.role
-        role = (await self.roles.library(loaded, options.cwd)).role(name) if name else Role()
+
+        role_name = options.role or settings.role
+        role = Role()
+        if role_name:
+            role = (await self.roles.library(loaded, options.cwd)).role(role_name)
+
         model = settings.model_for(options.model or role.model)
-        model = await self.find_model(settings, model) if model or needs_model else None
-        # A session that began in a container stays in one, whatever the settings come to say.
-        backend = options.backend or (None if settings.backend == "local" else settings.backend)
-        usual = {name: chosen.get(name, getattr(settings, name)) for name in ("mode", "thinking")}
-        usual |= {"mode": strictest(usual["mode"], role.mode), "role": role.name if name else None}
-        options = options.model_copy(update={**usual, "model": model, "backend": backend})
-        self.workspaces.gate_context(
-            options, settings
-        )  # so that no session is stored for a backend that is unknown
+        if model or needs_model:
+            model = await self.find_model(settings, model)
+
+        # The backend is stored, so a session that began in a container stays in one if the settings change.
+        default_backend = None if settings.backend == "local" else settings.backend
+        options = options.model_copy(
+            update={
+                "mode": strictest(chosen.get("mode", settings.mode), role.mode),
+                "thinking": chosen.get("thinking", settings.thinking),
+                "role": role.name if role_name else None,
+                "model": model or None,
+                "backend": options.backend or default_backend,
+            }
+        )
+        # This raises for an unknown backend, before any session is stored.
+        self.workspaces.gate_context(options, settings)
         return options, loaded
 
-    async def open(self, connect: MakeFrontend, session_id: str, **chosen: Any) -> Session:
+    async def open(self, make_frontend: MakeFrontend, session_id: str, **chosen: Any) -> Session:
         """Open a stored session, with the `chosen` fields of `Options` in place of the stored ones."""
         async with self._opening:
             record = await self.ledger.get(session_id)
@@ -162,35 +176,25 @@ class Host:
                 )
             if chosen.pop("role", record.options.role) != record.options.role:
                 raise BadRequestError("role: a session keeps the one that it began in.")
+
             session = self.sessions.get(session_id)
-            current = session.options if session else record.options
-            if chosen.get("model") or not current.model:  # a job's has none until it is first opened
-                loaded = await self.settings(cwd := chosen.get("cwd", current.cwd))
-                await self.plugins.load_if_needed(loaded, cwd, chosen.get("model"))
-                chosen["model"] = await self.find_model(loaded.settings, chosen.get("model"))
-            options = await _with_checked_folders(current.model_copy(update=chosen))
+            options = await self._changed_options(session.options if session else record.options, chosen)
             if session is None:
-                loaded = await self.settings(options.cwd)
-                await self.plugins.load_if_needed(loaded, options.cwd, backend=options.backend)
-                session = Session(
-                    replace(record, options=options), loaded, connect(record.id), self._session_dependencies
-                )
-                if options != record.options:
-                    await self.ledger.set_options(session_id, options)
+                session = await self._load_session(record, options, make_frontend)
             await session.configure(**dict(options))
             await session.restore()
             await self._finish_other_undos(session)
             self._register(session)
             return session
 
-    async def fork(self, connect: MakeFrontend, session_id: str, **chosen: Any) -> Session:
+    async def fork(self, make_frontend: MakeFrontend, session_id: str, **chosen: Any) -> Session:
         """Open a copy of a stored session, which from then on goes its own way."""
         source = await self.ledger.get(session_id)
         options = await _with_checked_folders(source.options.model_copy(update={**chosen, "parent": None}))
         record = await self.ledger.fork(session_id, options)
         if record.imported < record.head:
             await asyncio.to_thread(cleanup.share_checkpoints, self.home.checkpoints, session_id, record.id)
-        return await self.open(connect, record.id)
+        return await self.open(make_frontend, record.id)
 
     async def close(self, session_id: str) -> None:
         """Cancel the session's turns and end its processes. It stays in the ledger."""
@@ -200,16 +204,16 @@ class Host:
     async def delete(self, *session_ids: str) -> None:
         """Remove sessions, with their subagents, long output and checkpoints, but for what forks need."""
         for session_id in session_ids:
-            await self.ledger.get(session_id)  # so that only a real id ever becomes part of a path
+            await self.ledger.get(session_id)  # Only a real id may become part of a path.
             await self.close(session_id)
-        most_bytes = (await self.settings()).settings.limits.checkpoint_project_bytes
+        max_bytes = (await self.settings()).settings.limits.checkpoint_project_bytes
         # Files go first: after a crash the session is still there, to be deleted again.
         deletion = await plan_deletion(self.ledger, session_ids)
         await asyncio.to_thread(remove_output, self.home, session_ids, deletion)
         await asyncio.to_thread(worktree.remove_abandoned)
         try:
             await asyncio.to_thread(
-                cleanup.remove_sessions, self.home.checkpoints, list(session_ids), most_bytes
+                cleanup.remove_sessions, self.home.checkpoints, list(session_ids), max_bytes
             )
         finally:
             await self.ledger.delete(deletion.sessions)
@@ -223,6 +227,26 @@ class Host:
         """Close every session, end every child process, and close the ledger."""
         self._shutting_down = self._shutting_down or asyncio.create_task(self._shut_down())
         await uninterrupted(self._shutting_down)
+
+    async def _changed_options(self, current: Options, chosen: dict[str, Any]) -> Options:
+        """`current` with the `chosen` fields, once the model and the folders are checked."""
+        if chosen.get("model") or not current.model:  # A job's session has no model until it is first opened.
+            cwd = chosen.get("cwd", current.cwd)
+            loaded = await self.settings(cwd)
+            await self.plugins.load_if_needed(loaded, cwd, chosen.get("model"))
+            chosen = {**chosen, "model": await self.find_model(loaded.settings, chosen.get("model"))}
+        return await _with_checked_folders(current.model_copy(update=chosen))
+
+    async def _load_session(
+        self, record: SessionRecord, options: Options, make_frontend: MakeFrontend
+    ) -> Session:
+        loaded = await self.settings(options.cwd)
+        await self.plugins.load_if_needed(loaded, options.cwd, backend=options.backend)
+        frontend = make_frontend(record.id)
+        session = Session(replace(record, options=options), loaded, frontend, self._session_dependencies)
+        if options != record.options:
+            await self.ledger.set_options(record.id, options)
+        return session
 
     def _create_session_dependencies(self) -> SessionDependencies:
         features = FeatureFactory(
@@ -282,7 +306,7 @@ class Host:
 
 
 def absolute_folder(field: str, path: str) -> str:
-    """`path` in its one spelling. `field` names it in the error."""
+    """Check that `path` is absolute, and normalise it. `field` names it in the error."""
     if not os.path.isabs(path) or "\0" in path:
         raise BadRequestError(f"{field}: {path!r} is not an absolute path.")
     if storable(path) != path:
@@ -291,9 +315,15 @@ def absolute_folder(field: str, path: str) -> str:
 
 
 async def _with_checked_folders(options: Options) -> Options:
+    """`options` with its folders normalised. Raises BadRequestError unless they all exist."""
     cwd = absolute_folder("cwd", options.cwd)
-    extra = [absolute_folder("additionalDirectories", root) for root in options.extra_roots]
-    for field, path in (("cwd", cwd), *(("additionalDirectories", root) for root in extra)):
-        if not await asyncio.to_thread(os.path.isdir, path):
-            raise BadRequestError(f"{field}: {path} is not a folder.")
-    return options.model_copy(update={"cwd": cwd, "extra_roots": tuple(dict.fromkeys(extra))})
+    extra_roots = [absolute_folder("additionalDirectories", root) for root in options.extra_roots]
+    await _require_folder("cwd", cwd)
+    for root in extra_roots:
+        await _require_folder("additionalDirectories", root)
+    return options.model_copy(update={"cwd": cwd, "extra_roots": tuple(dict.fromkeys(extra_roots))})
+
+
+async def _require_folder(field: str, path: str) -> None:
+    if not await asyncio.to_thread(os.path.isdir, path):
+        raise BadRequestError(f"{field}: {path} is not a folder.")

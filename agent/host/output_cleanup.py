@@ -16,11 +16,11 @@ def remove_output(home: Home, session_ids: Collection[str], deletion: DeletionPl
     for file in files - deletion.kept_output:
         path = home.output(file.session) / file.name
         with suppress(OSError):
-            if path.is_dir():  # a subagent's large files
+            if path.is_dir():  # It holds a subagent's large files.
                 shutil.rmtree(path)
             else:
                 path.unlink()
 
     for session_id in {*session_ids, *(file.session for file in files)}:
-        with suppress(OSError):  # it stays while a fork needs something in it
+        with suppress(OSError):  # The folder stays while a fork needs something in it.
             home.output(session_id).rmdir()

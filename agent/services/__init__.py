@@ -1,0 +1,1 @@
+"""What uses a host: jobs, the inbox, chat deliveries, shared sessions and trajectories."""

@@ -1,0 +1,1 @@
+"""One open session, and the life of its turns."""

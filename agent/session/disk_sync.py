@@ -11,7 +11,10 @@ from tools.base import durable_writes
 
 
 async def sync_changed_files(journal: Journal) -> None:
-    """An editor that saves for us may not wait for the disk. A command's files were synced when it ended."""
+    """Flush the files that the turn's edits and undos changed.
+
+    An editor's save may not wait for the disk. A command's files were synced when it ended.
+    """
     history = journal.history
     entries = [stored.entry for stored in history.open_turn() if stored.seq > history.imported]
     commands = {entry.call_id for entry in entries if isinstance(entry, Announced) and entry.card.command}

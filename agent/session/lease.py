@@ -12,7 +12,8 @@ from sessions.ledger.turn_queue import Lease
 log = logging.getLogger(__name__)
 
 
-_BEATS_PER_LEASE = 10
+_RENEWALS_PER_LEASE = 10
+_MAX_RENEWAL_INTERVAL_S = 0.5
 
 
 @asynccontextmanager
@@ -23,19 +24,19 @@ async def holding_lease(
 
     async def keep_alive() -> LedgerError:
         while True:
-            await asyncio.sleep(min(lease_s / _BEATS_PER_LEASE, 0.5))
+            await asyncio.sleep(min(lease_s / _RENEWALS_PER_LEASE, _MAX_RENEWAL_INTERVAL_S))
             try:
                 await lease.renew()
             except LedgerError as error:
                 return error
 
-    heart = asyncio.create_task(keep_alive())
+    renewal = asyncio.create_task(keep_alive())
     journal.lease = lease
     try:
-        yield heart
+        yield renewal
     finally:
         journal.lease = None
-        heart.cancel()
+        renewal.cancel()
         try:
             await lease.release()
         except LedgerError as error:

@@ -23,7 +23,9 @@ from sessions.ledger.values import StopReason
 
 log = logging.getLogger(__name__)
 
-_POLL_S, _JOB_POLL_S = 0.03, 0.2
+_POLL_S = 0.03
+_JOB_POLL_S = 0.2
+_CANCEL_AGAIN_S = 2
 _QUEUED = "Queued: this prompt will run when the current turn ends"
 _WAITING = "Waiting: another Talaria process is running a turn in this session"
 _BEHIND_JOB = "Waiting for this session's job to finish. `talaria jobs show {0}` says how it stands"
@@ -52,8 +54,12 @@ class Turn(Submission):
         *,
         is_durable: bool = False,
     ) -> None:
-        """With no `start` it goes on with the open turn. One that `is_durable` can be left open."""
-        self._is_durable, self._is_suspended = is_durable, False
+        """With no `start`, this resumes the open turn. A job's turn `is_durable`: it can be left open.
+
+        It waits for the `earlier` tasks of this process before it asks for the lease.
+        """
+        self._is_durable = is_durable
+        self._is_suspended = False
         self._resolver = resolver
         self._runner = runner
         self._journal = journal
@@ -70,7 +76,8 @@ class Turn(Submission):
 
     def suspend(self) -> None:
         """Stop as for a cancel, but leave the turn open."""
-        self._is_suspended |= not self._cancelled.done()
+        if not self._cancelled.done():
+            self._is_suspended = True
         self.cancel()
 
     def interrupt(self, cause: str) -> None:
@@ -80,24 +87,24 @@ class Turn(Submission):
         self.cancel()
 
     async def _run(self, start: Prompt | Admission | None, earlier: list[asyncio.Task[Any]]) -> TurnResult:
-        own = None
+        own_admission = None  # It is set if this turn queued the prompt itself, and so may withdraw it.
         try:
             if isinstance(start, Prompt):
-                own = start = await self._queue.admit(start, replacing=self._is_durable)
-            admission = start
-            claim = await self._wait_in_line(admission, earlier)
-            if isinstance(claim, Delivered):
+                own_admission = await self._queue.admit(start, replacing=self._is_durable)
+                start = own_admission
+
+            claim = await self._wait_in_line(start, earlier)
+            if isinstance(claim, Delivered):  # The running turn took the prompt as steering.
                 return TurnResult("end_turn")
-            if claim is None and own is None:
+            if claim is not None:
+                return await self._run_with_lease(claim, start)
+            if own_admission is None:
                 return TurnResult("interrupted", ParkedError())
-            if claim is None:
-                assert own is not None
-                return await self._withdraw(own)
-            return await self._run_with(claim, admission)
-        except Exception as error:  # noqa: BLE001 - reported to whoever waits
-            if own:
+            return await self._withdraw(own_admission)
+        except Exception as error:  # noqa: BLE001 - It is reported to whoever waits for the turn.
+            if own_admission:
                 with suppress(LedgerError):
-                    await self._queue.withdraw(own)
+                    await self._queue.withdraw(own_admission)
             return TurnResult("failed", _reportable(error))
 
     async def _withdraw(self, admission: Admission) -> TurnResult:
@@ -110,7 +117,7 @@ class Turn(Submission):
     async def _wait_in_line(
         self, admission: Admission | None, earlier: list[asyncio.Task[Any]]
     ) -> Lease | Delivered | None:
-        """None if the turn was cancelled first."""
+        """Wait for earlier turns, in this process and then in others. Returns None after a cancel."""
         steering = Notice("info", _STEERING) if admission and admission.prompt.steering else None
         if earlier:
             self._journal.emit(steering or Notice("info", _QUEUED))
@@ -119,49 +126,73 @@ class Turn(Submission):
             if self._cancelled.done():
                 return None
 
-        watched, since = None, 0.0
+        # An obstacle that stays the same for a whole lease belongs to a process that hangs, and is overruled.
+        obstacle = None
+        obstacle_since = 0.0
         while True:
-            stuck = watched if time.monotonic() - since > self._lease_s else None
-            claim = await self._queue.claim(admission, overrule=stuck)
+            is_stuck = time.monotonic() - obstacle_since > self._lease_s
+            claim = await self._queue.claim(admission, overrule=obstacle if is_stuck else None)
             if not isinstance(claim, Obstacle):
                 return claim
-            if watched is None:
-                waiting = _BEHIND_JOB.format(claim.job) if claim.job else _WAITING
-                self._journal.emit(steering or Notice("info", waiting))
-            if claim != watched:
-                watched, since = claim, time.monotonic()
+
+            if obstacle is None:
+                title = _BEHIND_JOB.format(claim.job) if claim.job else _WAITING
+                self._journal.emit(steering or Notice("info", title))
+            if claim != obstacle:
+                obstacle = claim
+                obstacle_since = time.monotonic()
+
             await self._journal.catch_up()
-            if (await asyncio.wait([self._cancelled], timeout=_JOB_POLL_S if claim.job else _POLL_S))[0]:
+            await asyncio.wait([self._cancelled], timeout=_JOB_POLL_S if claim.job else _POLL_S)
+            if self._cancelled.done():
                 return None
 
-    async def _run_with(self, lease: Lease, admission: Admission | None) -> TurnResult:
+    async def _run_with_lease(self, lease: Lease, admission: Admission | None) -> TurnResult:
         journal = self._journal
         async with holding_lease(lease, journal, self._lease_s) as lost:
-            prompt, error = await (self._begin(lease, admission, lost) if admission else self._go_on(lost))
-            start, finish = journal.history.head, None
+            if admission:
+                prompt, error = await self._begin(lease, admission, lost)
+            else:
+                prompt, error = await self._resume(lost)
+
+            head_at_start = journal.history.head
+            finish = None
             if not error:
                 finish, error = await self._unless_stopped(self._runner.run_turn, prompt, lost)
-            is_parked = isinstance(error, ParkedError) or (self._is_suspended and not (finish or error))
+
+            was_cancelled = not finish and not error
+            is_parked = isinstance(error, ParkedError) or (was_cancelled and self._is_suspended)
             if self._is_durable:
                 await self._runner.leave_job(is_parked=is_parked)
             if is_parked:
                 return TurnResult("interrupted", ParkedError())
-            reason: StopReason = finish or ("failed" if error else "cancelled")
-            reason = "refusal" if isinstance(error, BlockedError) else reason
-            if reason == "cancelled" and self._shutdown:
-                reason = "interrupted"
-                error = self._shutdown
+
+            reason, error = self._stop_reason(finish, error)
             try:
                 await end_turn(journal, reason, str(error or ""))
             except LedgerError as failure:
                 journal.abandon_calls(f"The result could not be stored. {failure}")
                 raise
             self._runner.turn_ended(prompt, reason)
-            return TurnResult(reason, error, [stored.entry for stored in journal.history.stored[start:]])
+            return TurnResult(
+                reason, error, [stored.entry for stored in journal.history.stored[head_at_start:]]
+            )
+
+    def _stop_reason(
+        self, finish: StopReason | None, error: Exception | None
+    ) -> tuple[StopReason, Exception | None]:
+        """Why the turn ended, and the error to report. With neither argument, it was cancelled."""
+        if isinstance(error, BlockedError):
+            return "refusal", error
+        reason = finish or ("failed" if error else "cancelled")
+        if reason == "cancelled" and self._shutdown:
+            return "interrupted", self._shutdown
+        return reason, error
 
     async def _begin(
         self, lease: Lease, admission: Admission, lost: asyncio.Future[LedgerError]
     ) -> tuple[Prompt, Exception | None]:
+        """Resolve the queued prompt and store it. It is stored even after an error or a cancel."""
         await recover_after_crash(self._journal, lease, self._toolbox)
         prompt, error = await self._unless_stopped(self._resolver.resolve, admission.prompt, lost)
         if prompt is None and self._is_suspended:
@@ -171,24 +202,29 @@ class Turn(Submission):
         await self._resolver.record_transcriptions()
         return prompt, error
 
-    async def _go_on(self, lost: asyncio.Future[LedgerError]) -> tuple[Prompt, Exception | None]:
+    async def _resume(self, lost: asyncio.Future[LedgerError]) -> tuple[Prompt, Exception | None]:
+        """Prepare to go on with a job's open turn. Returns that turn's prompt, and any error."""
         await self._journal.catch_up()
         prompt = self._journal.history.in_turn(Prompt)[0]
         await self._runner.resume_job()
-        return prompt, (await self._unless_stopped(self._resolver.resolve, prompt, lost))[1]
+        _, error = await self._unless_stopped(self._resolver.resolve, prompt, lost)
+        return prompt, error
 
     async def _unless_stopped(
         self, step: Callable[[Prompt], Awaitable[T]], prompt: Prompt, lost: asyncio.Future[LedgerError]
     ) -> tuple[T | None, Exception | None]:
-        """Its result or its error, or neither after a cancel."""
+        """Run `step` until it ends, the turn is cancelled or the lease is `lost`.
+
+        Returns its result or its error, and neither after a cancel.
+        """
         if self._cancelled.done():
             return None, None
         work = asyncio.ensure_future(step(prompt))
         racers: list[asyncio.Future[Any]] = [work, self._cancelled, lost]
         await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
-        while not work.done():  # again, in case a library swallowed the first
+        while not work.done():  # It cancels repeatedly, in case a library swallows the first.
             work.cancel()
-            await asyncio.wait([work], timeout=2)
+            await asyncio.wait([work], timeout=_CANCEL_AGAIN_S)
         error = None if work.cancelled() else work.exception()
         if lost.done():
             return None, lost.result()
@@ -198,6 +234,7 @@ class Turn(Submission):
 
 
 def _reportable(error: BaseException) -> Exception:
+    """Log `error`, and return it in a form that the user can be shown."""
     if isinstance(error, ParkedError):
         return error
     if isinstance(error, EXPECTED):

@@ -1,4 +1,4 @@
-"""Holding a session's lease, and closing turns: our own, and those that a dead process left open."""
+"""Ends turns: this process's own, and those that a dead process left open."""
 
 import asyncio
 import logging
@@ -33,8 +33,8 @@ from tools.workspace.interface import Workspace
 
 log = logging.getLogger(__name__)
 
-_MOST_REPORT_BYTES = 8_000
-_NOTES = {
+_MAX_REPORT_BYTES = 8_000
+_NOTES_FOR_MODEL = {
     "cancelled": "The user cancelled the previous turn.",
     "interrupted": "The previous turn was cut short because Talaria stopped.",
     "max_time": "The previous turn was stopped at its budget of time.",
@@ -49,27 +49,37 @@ _UNKNOWN = (
 
 
 async def end_turn(journal: Journal, reason: StopReason, detail: str = "", *, live: bool = True) -> None:
-    """End the open turn, giving a result to each call that has none."""
+    """End the open turn, giving a result to each call that has none. `live` is false after a crash."""
     turn = [stored.entry for stored in journal.history.open_turn()]
-    local = not any(isinstance(entry, Prompt) and not entry.local for entry in turn)
     replies = [entry for entry in turn if isinstance(entry, Reply)]
-    is_roles_limit = reason == "max_tokens" and not (replies and replies[-1].finish == "length")
-    note = "" if local or is_roles_limit else _NOTES.get(reason, "")
     if reason == "refusal" and replies:
         detail = detail or replies[-1].refusal
-    ending = TurnEnded(
-        reason=reason, detail=detail, note="\n\n".join(filter(None, [note, *undelivered_reports(turn)]))
-    )
+    notes = [_note_for_model(turn, reason), *undelivered_reports(turn)]
+    ending = TurnEnded(reason=reason, detail=detail, note="\n\n".join(filter(None, notes)))
+
     await sync_changed_files(journal)
-    await journal.record(
-        *_unfinished_reply(journal, turn, live), *missing_results(turn, reason), ending, live=live
-    )
+    lost_costs = [] if live else _cost_of_unfinished_reply(journal, turn)
+    await journal.record(*lost_costs, *missing_results(turn, reason), ending, live=live)
 
 
-def _unfinished_reply(journal: Journal, turn: list[Entry], live: bool) -> list[Consulted]:
+def _note_for_model(turn: list[Entry], reason: StopReason) -> str:
+    """What the model is told, with the next prompt, about how this turn ended."""
+    has_reached_model = any(isinstance(entry, Prompt) and not entry.local for entry in turn)
+    if not has_reached_model:
+        return ""
+
+    replies = [entry for entry in turn if isinstance(entry, Reply)]
+    was_reply_cut = bool(replies) and replies[-1].finish == "length"
+    if reason == "max_tokens" and not was_reply_cut:
+        return ""  # The turn hit its role's budget of tokens, which the note is not about.
+    return _NOTES_FOR_MODEL.get(reason, "")
+
+
+def _cost_of_unfinished_reply(journal: Journal, turn: list[Entry]) -> list[Consulted]:
     """A reply that was streaming when its process died has cost something, though nobody knows what."""
     conversation = journal.history.conversation
-    if live or not (turn and isinstance(turn[-1], Streamed) and conversation.options):
+    was_streaming = bool(turn) and isinstance(turn[-1], Streamed)
+    if not was_streaming or conversation.options is None:
         return []
     model = conversation.fallback_model or conversation.options.model or ""
     return [Consulted(model=model, purpose="unfinished")]
@@ -77,20 +87,22 @@ def _unfinished_reply(journal: Journal, turn: list[Entry], live: bool) -> list[C
 
 async def recover_after_crash(journal: Journal, lease: Lease, toolbox: Toolbox) -> None:
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
-    _, strays = await asyncio.gather(journal.catch_up(), lease.abandoned_admissions())
+    _, abandoned = await asyncio.gather(journal.catch_up(), lease.abandoned_admissions())
     if turn := journal.history.open_turn():
-        own = [stored.entry for stored in turn if stored.seq > journal.history.imported]
-        await clean_up_workspace(own, toolbox.workspace)
+        written_here = [stored.entry for stored in turn if stored.seq > journal.history.imported]
+        await clean_up_workspace(written_here, toolbox.workspace)
         await toolbox.leftovers.collect()
         await toolbox.git.record_after_crash()
         detail = await finish_interrupted_move(journal, toolbox) or _CUT_SHORT
         await end_turn(journal, "interrupted", detail, live=False)
-    for stray in strays:
-        prompt = stray.prompt.model_copy(update={"withdrawn": stray.withdrawn})
-        await journal.record(prompt, _ending_of_stray(prompt), admission=stray.id, live=stray.withdrawn)
+    for admission in abandoned:
+        prompt = admission.prompt.model_copy(update={"withdrawn": admission.withdrawn})
+        await journal.record(
+            prompt, _ending_of_unrun_prompt(prompt), admission=admission.id, live=admission.withdrawn
+        )
 
 
-def _ending_of_stray(prompt: Prompt) -> TurnEnded:
+def _ending_of_unrun_prompt(prompt: Prompt) -> TurnEnded:
     reason: StopReason = "cancelled" if prompt.withdrawn and not prompt.by_shutdown else "interrupted"
     if prompt.local:
         return TurnEnded(reason=reason, detail="This command was not run.")
@@ -103,8 +115,11 @@ def _ending_of_stray(prompt: Prompt) -> TurnEnded:
 
 
 async def clean_up_workspace(turn: list[Entry], workspace: Workspace) -> None:
+    """End the processes and remove the temporary files that a dead process's unfinished calls have left."""
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
-    unfinished = [e for e in turn if isinstance(e, Started | Changed) and e.call_id not in answered]
+    unfinished = [
+        entry for entry in turn if isinstance(entry, Started | Changed) and entry.call_id not in answered
+    ]
     writing: list[Changed | Undone | Redone] = [
         *(entry for entry in turn if isinstance(entry, Undone | Redone)),
         *(entry for entry in unfinished if isinstance(entry, Changed)),
@@ -114,15 +129,22 @@ async def clean_up_workspace(turn: list[Entry], workspace: Workspace) -> None:
 
 
 def undelivered_reports(turn: list[Entry], *, of_open_calls: bool = True) -> list[str]:
-    """The reports of subagents whose call was cut short before it could give them."""
-    calls = {call.id for entry in turn if isinstance(entry, Reply) and of_open_calls for call in entry.calls}
-    results = {entry.call_id: entry.status for entry in turn if isinstance(entry, Result)}
-    calls = {call for call in (*calls, *results) if results.get(call, "cancelled") == "cancelled"}
-    reports = (entry for entry in turn if isinstance(entry, Reported) and entry.call_id in calls)
-    return [cut_middle(describe_report(report), _MOST_REPORT_BYTES) for report in reports]
+    """The reports of subagents whose call was cancelled before it could give them to the model.
+
+    With `of_open_calls`, calls that have no result yet count as cancelled too.
+    """
+    statuses = {entry.call_id: entry.status for entry in turn if isinstance(entry, Result)}
+    cut_short = {call_id for call_id, status in statuses.items() if status == "cancelled"}
+    if of_open_calls:
+        call_ids = {call.id for entry in turn if isinstance(entry, Reply) for call in entry.calls}
+        cut_short |= call_ids - statuses.keys()
+
+    reports = (entry for entry in turn if isinstance(entry, Reported) and entry.call_id in cut_short)
+    return [cut_middle(describe_report(report), _MAX_REPORT_BYTES) for report in reports]
 
 
 def missing_results(turn: list[Entry], reason: StopReason) -> list[Result]:
+    """A result for each call of the turn that has none, which says whether it had begun."""
     started = {entry.call_id for entry in turn if isinstance(entry, Started)}
     answered = {entry.call_id for entry in turn if isinstance(entry, Result)}
     results = []

@@ -1,4 +1,4 @@
-"""Takes up a job's open turn from its entries: after it was parked, or after its worker died."""
+"""Parks a job's turn, and resumes it from its entries after it was parked or its worker died."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from agent.runtime.open_turn import entries_after_last
 from agent.runtime.reply_draft import CONTINUE_REPLY_NOTE
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.turn_cleanup import clean_up_workspace, missing_results, undelivered_reports
+from agent.transcript.conversation import Conversation
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import (
     Compacted,
@@ -13,9 +14,10 @@ from sessions.ledger.entries import (
     Note,
     Parked,
     Reply,
+    Result,
     Streamed,
 )
-from sessions.ledger.values import escape_path, unescape_path
+from sessions.ledger.values import ToolCall, escape_path, unescape_path
 
 _NO_BACKGROUND = "This job was paused meanwhile. Any command that you had left in the background has ended."
 
@@ -27,35 +29,59 @@ async def park_turn(journal: Journal, toolbox: Toolbox) -> None:
 
 
 async def resume_turn(journal: Journal, toolbox: Toolbox) -> None:
-    """Account for what was cut short. A call that had begun is never run again."""
+    """Record what was cut short, so that the loop can go on. A call that had begun is never run again."""
     turn = [stored.entry for stored in journal.history.open_turn()]
     await clean_up_workspace(turn, toolbox.workspace)
-    if parked := next(
-        (e for e in reversed(entries_after_last(turn, Compacted)) if isinstance(e, Parked)), None
-    ):
-        toolbox.documents.restore_seen(
-            {Path(unescape_path(path)): each for path, each in parked.seen.items()}
-        )
+    _restore_files_seen(turn, toolbox)
 
-    replies, latest = [entry for entry in turn if isinstance(entry, Reply)], entries_after_last(turn, Reply)
+    replies = [entry for entry in turn if isinstance(entry, Reply)]
     calls = replies[-1].calls if replies else ()
-    # A delegation does nothing of its own, and its subagents are taken up in the same way.
-    go_on = {call.id for call in calls if call.name == "delegate"}
-    asked = {call.id for call in calls}
-    entries: list[Entry] = [
-        result
-        for result in missing_results(turn, "interrupted")
-        if result.call_id not in go_on and (result.status == "unknown" or result.call_id not in asked)
-    ]
-    if pieces := [entry for entry in latest if isinstance(entry, Streamed)]:
-        text, thought = "".join(each.text for each in pieces), "".join(each.thought for each in pieces)
-        options = journal.history.conversation.options
-        model = journal.history.conversation.fallback_model or (options.model if options else None) or ""
-        entries.append(Reply(model=model, text=text, thought=thought, is_cut=True))
-        entries += [Note(text=CONTINUE_REPLY_NOTE)] * bool(text.strip())
-    notes = undelivered_reports([*replies[-1:], *latest], of_open_calls=False)
-    notes += [_NO_BACKGROUND] * any('"background"' in c.arguments for each in replies for c in each.calls)
-    if calls or pieces:  # a last reply must stay the last thing in the conversation
-        entries += [note for text in notes if (note := Note(text=text)) not in latest]
+    since_reply = entries_after_last(turn, Reply)
+    pieces = [entry for entry in since_reply if isinstance(entry, Streamed)]
+
+    entries: list[Entry] = [*_results_of_lost_calls(turn, calls)]
+    if pieces:
+        entries += _cut_reply(pieces, journal.history.conversation)
+    if calls or pieces:  # Otherwise the model had finished, and its reply must stay the last message.
+        entries += [note for note in _notes_for_model(replies, since_reply) if note not in since_reply]
     if entries:
         await journal.record(*entries, live=False)
+
+
+def _restore_files_seen(turn: list[Entry], toolbox: Toolbox) -> None:
+    """Tell the toolbox which files the model had read when the turn was last parked."""
+    parkings = [entry for entry in entries_after_last(turn, Compacted) if isinstance(entry, Parked)]
+    if parkings:
+        seen = {Path(unescape_path(path)): version for path, version in parkings[-1].seen.items()}
+        toolbox.documents.restore_seen(seen)
+
+
+def _results_of_lost_calls(turn: list[Entry], last_calls: tuple[ToolCall, ...]) -> list[Result]:
+    """Results for the unanswered calls, except those of `last_calls` that never began and so can run."""
+    # A delegation does nothing of its own, and its subagents are resumed in this same way.
+    delegations = {call.id for call in last_calls if call.name == "delegate"}
+    last_call_ids = {call.id for call in last_calls}
+    results = []
+    for result in missing_results(turn, "interrupted"):
+        can_still_run = result.call_id in last_call_ids and result.status != "unknown"
+        if not can_still_run and result.call_id not in delegations:
+            results.append(result)
+    return results
+
+
+def _cut_reply(pieces: list[Streamed], conversation: Conversation) -> list[Entry]:
+    """A reply made of the pieces that had streamed, and a note that asks the model to continue it."""
+    text = "".join(piece.text for piece in pieces)
+    thought = "".join(piece.thought for piece in pieces)
+    chosen_model = conversation.options.model if conversation.options else None
+    reply = Reply(
+        model=conversation.fallback_model or chosen_model or "", text=text, thought=thought, is_cut=True
+    )
+    return [reply, Note(text=CONTINUE_REPLY_NOTE)] if text.strip() else [reply]
+
+
+def _notes_for_model(replies: list[Reply], since_reply: list[Entry]) -> list[Note]:
+    texts = undelivered_reports([*replies[-1:], *since_reply], of_open_calls=False)
+    if any('"background"' in call.arguments for reply in replies for call in reply.calls):
+        texts.append(_NO_BACKGROUND)
+    return [Note(text=text) for text in texts]

@@ -6,16 +6,17 @@ from typing import Any
 
 
 def map_arguments(arguments: str, change: Callable[[str], str]) -> str:
-    """With `change` applied to each text. They keep their spelling if it changes none."""
+    """Apply `change` to each string in `arguments`. If it changes none, the JSON keeps its spelling."""
     try:
         values = json.loads(arguments)
-        changed = _mapped(values, change)
+        changed = _map_strings(values, change)
     except (ValueError, RecursionError):
         return change(arguments)
     return arguments if changed == values else json.dumps(changed, ensure_ascii=False)
 
 
 def texts_in(arguments: str) -> list[str]:
+    """Every string value in `arguments`, or all of it if it is not JSON."""
     texts = []
 
     def collect(text: str) -> str:
@@ -26,9 +27,9 @@ def texts_in(arguments: str) -> list[str]:
     return texts
 
 
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
-        return {name: _mapped(inner, change) for name, inner in value.items()}
+        return {name: _map_strings(inner, change) for name, inner in value.items()}
     if isinstance(value, list):
-        return [_mapped(each, change) for each in value]
+        return [_map_strings(item, change) for item in value]
     return change(value) if isinstance(value, str) else value

@@ -1,4 +1,4 @@
-"""What is happening in a session. Live turns and replays both reach a front door as these."""
+"""What is happening in a session. A front end is shown both live turns and replays as these events."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,7 +9,7 @@ from sessions.ledger.values import Card, ChildStatus, Part, PlanStep, ToolCall
 
 @dataclass(frozen=True, slots=True)
 class UserText:
-    """A prompt that this front door did not send just now: a past one, or another process's."""
+    """A prompt that this front end did not send just now: a past one, or another process's."""
 
     parts: tuple[Part, ...]
 
@@ -53,7 +53,7 @@ class CallEnded:
     """Comes exactly once for each call that was shown."""
 
     result: Result
-    changed: tuple[str, ...] = ()  # files, where a checkpoint saw it
+    changed: tuple[str, ...] = ()  # The files that it changed, as far as a checkpoint saw.
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,8 +65,8 @@ class PlanChanged:
 class ContextUsed:
     tokens: int
     window: int
-    cost_usd: float | None  # of the session so far
-    is_cost_partial: bool = False  # it is that or more
+    cost_usd: float | None  # The cost of the whole session so far.
+    is_cost_partial: bool = False  # If so, the true cost is `cost_usd` or more.
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,22 +83,22 @@ class TurnUndoable:
 
 @dataclass(frozen=True, slots=True)
 class OptionsChanged:
-    """By the session itself, and not at this front door's request."""
+    """The session has changed its own mode, model or thinking level. This front end did not ask for it."""
 
 
 @dataclass(frozen=True, slots=True)
 class CommandsChanged:
-    """The session's slash commands are no longer those that the front door was given."""
+    """The session's slash commands are no longer those that the front end was given."""
 
 
 @dataclass(frozen=True, slots=True)
 class Notice:
-    """Talaria's own word on a wait, a retry or a fault. Never to be shown as the model's."""
+    """A message from Talaria itself, as about a wait or a retry. It must never look like the model's text."""
 
     severity: Literal["info", "warning", "error"]
     title: str
     detail: str = ""
-    lasting: bool = False  # part of the session's history, not only of this moment
+    lasting: bool = False  # If so, it stays in the session's history, and a replay shows it again.
     is_compaction: bool = False
 
 
@@ -106,12 +106,12 @@ class Notice:
 class Subagent:
     """One run of a subagent."""
 
-    id: str  # of its session
-    parent: str
-    run: str
-    name: str  # with those of its ancestors
+    id: str  # The id of the subagent's own session.
+    parent: str  # The id of its parent's session.
+    run: str  # Tells this run from others of the same subagent.
+    name: str  # It includes the names of the subagent's ancestors.
     goal: str
-    call_id: str  # its parent's, that began the run
+    call_id: str  # The parent's call that began the run.
     worktree: str
 
 
@@ -122,7 +122,7 @@ class SubagentStarted:
 
 @dataclass(frozen=True, slots=True)
 class FromSubagent:
-    """A descendant at any depth reports straight to the first session, so `event` is never of a child."""
+    """An event in a subagent's session. Any depth reports straight to the top, so these never nest."""
 
     child: Subagent
     event: "Event"

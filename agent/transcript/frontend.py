@@ -1,4 +1,4 @@
-"""What a front door gives the host: somewhere to show events, and someone to ask."""
+"""What a front end gives a session: a listener for its events, and an approver for its questions."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -10,7 +10,7 @@ from tools.workspace.interface import Buffers
 
 class Listener(Protocol):
     def show(self, event: Event) -> None:
-        """Must not block or raise."""
+        """Show an event to the user. This must neither block nor raise."""
 
     async def caught_up(self) -> None:
         """Returns once few enough events are waiting to be read, so that a slow reader slows the turn."""
@@ -18,21 +18,21 @@ class Listener(Protocol):
 
 @dataclass(frozen=True)
 class Approval:
-    """A call that waits for the user."""
+    """A request for the user's approval of one tool call."""
 
     call_id: str
     card: Card
     reason: str
-    always: str  # what "always" would allow, and for how long; empty if there is no such answer
-    child: Subagent | None = None  # whose call it is
-    is_optional: bool = False  # the work can go on well without an answer
-    is_parked: bool = False  # it is a job's, and waits in the ledger too
+    always: str  # What "always" would allow, and for how long. Empty if that answer is not offered.
+    child: Subagent | None = None  # The subagent that made the call, if one did.
+    is_optional: bool = False  # If so, the work can go on well without an answer.
+    is_parked: bool = False  # If so, it is a job's, and also waits in the ledger.
 
 
 @dataclass(frozen=True)
 class ApprovalDecision:
     choice: Literal["once", "always", "reject", "unavailable"]
-    by: str
+    by: str  # Who or what answered, for the receipt.
     reason: str = ""
 
 
@@ -49,21 +49,23 @@ class Approver(Protocol):
     async def approve(self, approval: Approval) -> ApprovalDecision: ...
 
     async def ask(self, question: Question) -> str | None:
-        """None leaves the question to be answered by the next prompt."""
+        """The user's answer, or None if the next prompt is to answer the question."""
 
 
 @dataclass
 class JobAttempt:
-    """One process's time on a job, whose turn another may have begun and another may finish."""
+    """One worker's time on a job. Another worker may have begun the job's turn, or may finish it."""
 
-    is_over: bool = False  # the turn parks before it next asks the model
+    is_over: bool = False  # Once it is set, the turn is parked before it next asks the model.
 
 
 @dataclass(frozen=True)
 class Frontend:
     listener: Listener
     approver: Approver
-    buffers: Buffers | None = None
-    shows_children: bool = False  # as sessions of their own, and so between turns too
-    stays_between_turns: bool = True  # after a turn, so that a subagent can go on in the background
-    job_attempt: JobAttempt | None = None
+    buffers: Buffers | None = None  # The editor's open files, if the front end is an editor.
+    # Whether it shows subagents as sessions of their own, and so between turns too.
+    shows_children: bool = False
+    # Whether it is still there after a turn, so that a subagent can go on in the background.
+    stays_between_turns: bool = True
+    job_attempt: JobAttempt | None = None  # It is set if the front end is a job's worker.

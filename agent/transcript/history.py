@@ -16,50 +16,45 @@ E = TypeVar("E", bound=entries.Entry)
 
 class History:
     def __init__(self, imported: int = 0) -> None:
-        self.imported = imported  # this many entries were written elsewhere, and give no rights here
+        self.imported = (
+            imported  # The first this many entries were written elsewhere, and grant no rights here.
+        )
         self.stored: list[StoredEntry] = []
+
+        # These describe the current branch, and start again after an undo or a redo.
         self.branch: list[StoredEntry] = []
-        self.delegations: list[StoredEntry] = []  # the branch's starts of subagents, and their reports
+        self.delegations: list[StoredEntry] = []  # The starts of subagents, and their reports.
         self.conversation = Conversation()
-        self.grants: set[str] = set()
-        self.disclosed: set[str] = set()  # the masks' ids of the secrets that the model has by right
+
+        # These count every entry, on whichever branch it is.
+        self.grants: set[str] = set()  # What the user has answered "always" to.
+        self.disclosed: set[str] = set()  # The mask ids of the secrets that the model may see.
         self.rejections = RejectionLog()
         self.call_ids: set[str] = set()
-        self.cost_usd: float | None = None
-        self.is_cost_partial = False  # the true cost is `cost_usd` or more
         self.tokens = 0
+        self.cost_usd: float | None = None
+        self.is_cost_partial = False  # If so, the true cost is `cost_usd` or more.
 
     @property
     def head(self) -> int:
+        """The number of the latest entry. Entries are numbered from 1."""
         return len(self.stored)
 
     def add(self, stored: StoredEntry) -> None:
+        """Append the next entry. If its parent is not the head, it begins a new branch."""
         if stored.seq != self.head + 1 or not 0 <= stored.parent <= self.head:
             raise LedgerError(
                 f"Entry {self.head + 1} of this session is missing or out of place. Restore a backup."
             )
         if stored.parent != self.head:
-            self.branch, self.delegations, self.conversation = [], [], Conversation()
-            for earlier in self.branch_to(stored.parent):
-                self._extend_branch(earlier)
+            self._switch_branch(stored.parent)
+
         self.stored.append(stored)
         self._extend_branch(stored)
-        self.rejections.add(stored.entry)
-        if isinstance(stored.entry, entries.Prompt | entries.Reply | entries.Result):
-            self.disclosed.update(stored.entry.disclosed)
-
-        match stored.entry:
-            case entries.Revoked(grants=grants):
-                self.grants.difference_update(grants)
-            case entries.Answered(choice="always", grants=grants) if stored.seq > self.imported:
-                self.grants.update(grants)
-            case entries.Reply(calls=calls):
-                self.call_ids.update(call.id for call in calls)
-        self.is_cost_partial |= entries.has_unknown_cost(stored.entry)
-        if usage := entries.usage_of(stored.entry):
-            self.tokens += usage.input_tokens + usage.output_tokens
-            if usage.cost_usd is not None:
-                self.cost_usd = (self.cost_usd or 0) + usage.cost_usd
+        self._update_rights(stored)
+        self._count_usage(stored.entry)
+        if isinstance(stored.entry, entries.Reply):
+            self.call_ids.update(call.id for call in stored.entry.calls)
 
     def branch_to(self, seq: int) -> list[StoredEntry]:
         """The entries from the root to `seq`."""
@@ -71,7 +66,8 @@ class History:
 
     def command_time_spans(self) -> Iterator[tuple[int, int]]:
         """When each command began and ended, in nanoseconds."""
-        commands, started = set[str](), dict[str, str]()
+        commands: set[str] = set()
+        started: dict[str, str] = {}
         for stored in self.stored:
             match stored.entry:
                 case entries.Announced(call_id=call_id, card=card) if card.command:
@@ -83,18 +79,45 @@ class History:
 
     def open_turn(self) -> list[StoredEntry]:
         """The entries of the turn that has not ended, if there is one."""
-        turn = takewhile(lambda each: not isinstance(each.entry, entries.TurnEnded), reversed(self.branch))
+        turn = takewhile(
+            lambda stored: not isinstance(stored.entry, entries.TurnEnded), reversed(self.branch)
+        )
         return list(turn)[::-1]
 
     def in_turn(self, kind: type[E]) -> list[E]:
         """The open turn's entries of one kind."""
         return [stored.entry for stored in self.open_turn() if isinstance(stored.entry, kind)]
 
+    def _switch_branch(self, last_seq: int) -> None:
+        self.branch = []
+        self.delegations = []
+        self.conversation = Conversation()
+        for stored in self.branch_to(last_seq):
+            self._extend_branch(stored)
+
     def _extend_branch(self, stored: StoredEntry) -> None:
         self.branch.append(stored)
         self.conversation.add(stored.entry)
         if stored.entry.kind in ("delegated", "reported"):
             self.delegations.append(stored)
+
+    def _update_rights(self, stored: StoredEntry) -> None:
+        self.rejections.add(stored.entry)
+        match stored.entry:
+            case entries.Prompt() | entries.Reply() | entries.Result():
+                self.disclosed.update(stored.entry.disclosed)
+            case entries.Revoked(grants=grants):
+                self.grants.difference_update(grants)
+            case entries.Answered(choice="always", grants=grants) if stored.seq > self.imported:
+                self.grants.update(grants)
+
+    def _count_usage(self, entry: entries.Entry) -> None:
+        if entries.has_unknown_cost(entry):
+            self.is_cost_partial = True
+        if usage := entries.usage_of(entry):
+            self.tokens += usage.input_tokens + usage.output_tokens
+            if usage.cost_usd is not None:
+                self.cost_usd = (self.cost_usd or 0) + usage.cost_usd
 
 
 def _nanoseconds(time: str) -> int:

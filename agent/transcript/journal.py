@@ -1,4 +1,4 @@
-"""A session's one way to the ledger: an entry is stored, then known in memory, then shown."""
+"""A session's only way to write to the ledger. Each entry is stored, then kept in memory, then shown."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -21,29 +21,31 @@ class Journal:
     def __init__(self, ledger: Ledger, record: SessionRecord) -> None:
         self.session_id = record.id
         self.history = History(record.imported)
-        self.listeners: list[Listener] = []
-        self.lease: Lease | None = None  # set while this process may write
-        self.mask_entry: Callable[[Entry], Awaitable[Entry]] | None = (
-            None  # gives what is stored for an entry
-        )
-        self.on_stored: Callable[[Entry], Awaitable[None]] | None = None  # given each entry once it is stored
-        self.on_shown: Callable[[StoredEntry, bool], None] | None = (
-            None  # told what was shown, and if it was live
-        )
         self.queue = ledger.queue(record.id)
-        self.inherited_output: set[OutputFile] = set()  # of the session that this is a fork of
-        self._created = record.created
+        self.listeners: list[Listener] = []
+        self.lease: Lease | None = None  # It is set while this process may write.
+        # In a fork, these are the files of long output that still belong to the original session.
+        self.inherited_output: set[OutputFile] = set()
+
+        # Returns the entry to store in place of a given one, with its secrets masked.
+        self.mask_entry: Callable[[Entry], Awaitable[Entry]] | None = None
+        # Called with each entry that this journal has stored.
+        self.on_stored: Callable[[Entry], Awaitable[None]] | None = None
+        # Called with each entry that has been shown, and whether it was shown live.
+        self.on_shown: Callable[[StoredEntry, bool], None] | None = None
+
         self._ledger = ledger
+        self._created = record.created
         self._narrator = Narrator()
         self._turn_ids = TurnIds()
-        self._in_order = asyncio.Lock()
-        self._held: list[Entry] = []
-        self._pauses = 0
-        self._unshown: list[Event] = []
+        self._order_lock = asyncio.Lock()
+        self._waiting_entries: list[Entry] = []
+        self._pause_count = 0
+        self._paused_events: list[Event] = []
 
     def store_with_next(self, *entries: Entry) -> None:
-        """Have `entries` stored with the next, which is about to come, to save a transaction."""
-        self._held += entries
+        """Store `entries` with the next call of `record`, which must come soon. That saves a transaction."""
+        self._waiting_entries += entries
 
     async def record(
         self,
@@ -53,50 +55,54 @@ class Journal:
         live: bool = True,
         durable: bool = True,
     ) -> None:
-        """Store `entries`, all or none. A cancel waits, so memory never falls behind the ledger.
+        """Store `entries`, all or none, and show them. A cancel waits, so memory keeps up with the ledger.
 
-        Those that an effect or a promise rests on are on the disk afterwards, unless `durable` is false.
+        `parent` starts a new branch from that entry. `admission` is the queued prompt that they use up.
+        `live` says that the front end has seen the prompt and the stream already. Entries on which an effect
+        or a promise rests are on the disk when this returns, unless `durable` is false.
         """
+        entries = (*self._waiting_entries, *entries)
+        self._waiting_entries = []
 
-        entries, self._held = (*self._held, *entries), []
-
-        async def step() -> None:
-            async with self._in_order:
+        async def store_and_show() -> None:
+            async with self._order_lock:
                 assert self.lease is not None
-                screened = [await self.mask_entry(entry) if self.mask_entry else entry for entry in entries]
-                stored = await self.lease.append(
-                    *screened, parent=parent, admission=admission, durable=durable
-                )
+                masked = [await self.mask_entry(entry) if self.mask_entry else entry for entry in entries]
+                stored = await self.lease.append(*masked, parent=parent, admission=admission, durable=durable)
                 self._warn_about_ledger()
-                self._take(stored, live=live)
+                self._add_and_show(stored, live=live)
             if self.on_stored:
-                for entry in screened:
+                for entry in masked:
                     await self.on_stored(entry)
 
-        await uninterrupted(step())
+        await uninterrupted(store_and_show())
 
     async def catch_up(self) -> None:
-        """Take in, and show, what other processes have written."""
-        async with self._in_order:
-            self._take(await self._ledger.entries(self.session_id, after=self.history.head), live=False)
+        """Read and show what other processes have written."""
+        async with self._order_lock:
+            self._add_and_show(
+                await self._ledger.entries(self.session_id, after=self.history.head), live=False
+            )
 
     def emit(self, event: Event) -> None:
-        if self._pauses:
-            self._unshown.append(event)
+        """Show an event to the front end, without storing anything."""
+        if self._pause_count:
+            self._paused_events.append(event)
             return
         for listener in self.listeners:
             listener.show(event)
 
     @contextmanager
     def pause(self) -> Iterator[None]:
-        """What is emitted meanwhile is shown afterwards."""
-        self._pauses += 1
+        """Hold back the events that are emitted inside the block, and show them when it ends."""
+        self._pause_count += 1
         try:
             yield
         finally:
-            self._pauses -= 1
-            unshown, self._unshown = self._unshown, []
-            for event in unshown:
+            self._pause_count -= 1
+            events = self._paused_events
+            self._paused_events = []
+            for event in events:
                 self.emit(event)
 
     async def listeners_caught_up(self) -> None:
@@ -104,6 +110,7 @@ class Journal:
             await listener.caught_up()
 
     def abandon_calls(self, why: str) -> None:
+        """Show every open tool call as ended, when its result can no longer be stored."""
         for event in self._narrator.abandon(why):
             self.emit(event)
 
@@ -112,10 +119,11 @@ class Journal:
         while warnings and self.listeners:
             self.emit(Notice("warning", "The ledger was restored", warnings.popleft()))
 
-    def _take(self, new: list[StoredEntry], *, live: bool) -> None:
+    def _add_and_show(self, new: list[StoredEntry], *, live: bool) -> None:
         for stored in new:
             self.history.add(stored)
-            if stored.time < self._created and stored.seq > self.history.imported:
+            is_copied_by_fork = stored.time < self._created and stored.seq > self.history.imported
+            if is_copied_by_fork:
                 self.inherited_output |= output_named_in(stored.entry)
             for event in self._narrator.narrate(stored.entry, live=live):
                 self.emit(event)

@@ -30,34 +30,45 @@ Message = UserMessage | Reply | ToolMessage
 
 
 class EncodingCache:
-    """A conversation's messages up to its last reply, as one wire format has them."""
+    """Keeps the encoded bytes of a conversation up to its last reply, which every later request repeats."""
 
     def __init__(self) -> None:
-        self._form: object = None
+        self._format_key: object = None
         self._messages: list[Message] = []
-        self._pieces: list[bytes] = []
-        self._start: tuple[object, bytes] = (None, b"")
+        self._encoded_messages: list[bytes] = []
+        self._start_key: object = None
+        self._start = b""
 
-    def encode_start(self, basis: object, make: Callable[[], bytes]) -> bytes:
-        """All that comes before the messages, which is made again only if its `basis` has changed."""
-        if basis != self._start[0]:
-            self._start = basis, make()
-        return self._start[1]
+    def encode_start(self, key: object, encode: Callable[[], bytes]) -> bytes:
+        """The bytes before the messages. `encode` is called again only if `key` has changed."""
+        if key != self._start_key:
+            self._start = encode()
+            self._start_key = key
+        return self._start
 
     def encode_messages(
         self,
         messages: Sequence[Message],
-        form: object,
+        format_key: object,
         convert: Callable[[Sequence[Message]], Iterable[object]],
     ) -> list[bytes]:
-        """`form` stands for all that `convert` goes by. It is given runs that begin after a reply."""
-        if form != self._form or list(messages[: len(self._messages)]) != self._messages:
-            self._form, self._messages, self._pieces = form, [], []
+        """The JSON of `messages` in a wire format. Only those that are not cached are converted.
+
+        `convert` is given runs of messages that begin after a reply. `format_key` stands for everything else
+        that its result depends on.
+        """
+        cached_count = len(self._messages)
+        if format_key != self._format_key or list(messages[:cached_count]) != self._messages:
+            self._format_key = format_key
+            self._messages = []
+            self._encoded_messages = []
+
         new = messages[len(self._messages) :]
-        settled = max((place + 1 for place, each in enumerate(new) if isinstance(each, Reply)), default=0)
-        self._pieces += list(map(as_json, convert(new[:settled])))
-        self._messages += new[:settled]
-        return [*self._pieces, *map(as_json, convert(new[settled:]))]
+        reply_ends = (index + 1 for index, message in enumerate(new) if isinstance(message, Reply))
+        final_count = max(reply_ends, default=0)  # What follows the last reply can still change.
+        self._encoded_messages += list(map(as_json, convert(new[:final_count])))
+        self._messages += new[:final_count]
+        return [*self._encoded_messages, *map(as_json, convert(new[final_count:]))]
 
 
 @dataclass(frozen=True)
@@ -66,13 +77,11 @@ class ModelRequest:
     tools: Sequence[ToolSpec]
     messages: Sequence[Message]
     thinking: Thinking = "default"
-    cache_key: str = ""  # the same for requests that share their start
-    replies: int = 0  # that this model has given, whether or not `messages` still holds them
-    encoded: EncodingCache = field(
-        default_factory=EncodingCache, compare=False
-    )  # shared with the requests before
-    reply_schema: dict[str, Any] | None = None  # a JSON Schema that the server holds the reply's text to
-    facts: Facts | None = None  # of the model, where more is known than when it was opened
+    cache_key: str = ""  # It is the same for requests that share their start.
+    replies: int = 0  # How many replies this model has given, including any that were compacted away.
+    encoded: EncodingCache = field(default_factory=EncodingCache, compare=False)
+    reply_schema: dict[str, Any] | None = None  # A JSON Schema to which the server holds the reply's text.
+    facts: Facts | None = None  # It is set if more is known of the model than when it was opened.
 
 
 def as_image(picture: Picture) -> Image:

@@ -14,7 +14,7 @@ NON_ACP_STOP_REASONS = (
     "max_time",
     "max_cost",
     "repeating",
-)  # that ACP has no word for, so they are always told
+)  # A notice always explains these.
 _ENDINGS = {
     "max_tokens": "The turn stopped at a limit of tokens",
     "max_turn_requests": "The turn stopped at its limit of model calls",
@@ -56,96 +56,114 @@ def ending_notice(ending: entries.TurnEnded) -> events.Notice:
 
 
 def final_answer(turn: Iterable[Entry]) -> str:
-    """The last thing said to the user, whole even if a fault cut it into parts."""
-    answer, goes_on = "", False
+    """The last thing said to the user, whole even if an error cut it into parts."""
+    answer = ""
+    was_cut = False
     for entry in turn:
         if isinstance(entry, entries.Reply):
             if entry.finish == "stop" and not (entry.text.strip() or entry.calls or entry.is_cut):
-                continue  # it has nothing to add to what came with its last calls
-            earlier = answer if goes_on else ""
+                continue  # An empty last reply leaves the answer that came with the calls before it.
+            earlier = answer if was_cut else ""
             answer = earlier + entry.text[entry.repeated_text :]
-            goes_on = entry.is_cut
+            was_cut = entry.is_cut
         elif isinstance(entry, entries.Said):
             answer = entry.text
     return answer
 
 
 class Narrator:
-    """Must be given entries in order."""
+    """Follows a session's entries, in order, and gives the events that show each."""
 
     def __init__(self) -> None:
-        self._calls: dict[str, ToolCall] = {}
-        self._shown: set[str] = set()
-        self._changed: dict[str, list[str]] = {}
+        self._calls: dict[str, ToolCall] = {}  # Those of the last reply, by id.
+        self._open_call_ids: set[str] = set()
+        self._changed_files: dict[str, list[str]] = {}  # By the id of the call that changed them.
+        # How many characters of the current reply were stored while it streamed.
         self._streamed_text = 0
         self._streamed_thought = 0
 
     def narrate(self, entry: Entry, *, live: bool) -> Iterator[Event]:
-        """With `live`, leaves out what the front door has already: its own prompt, the stream, the ending."""
+        """`live` leaves out what the front end has already: its own prompt, the stream and the ending."""
         match entry:
             case entries.Prompt() if not live:
                 yield events.UserText(entry.parts)
-            case entries.Streamed():
-                self._streamed_text += len(entry.text)
-                self._streamed_thought += len(entry.thought)
-                if not live:
-                    yield from _speech(entry.thought, entry.text)
-            case entries.Reply():
-                if not live:
-                    yield from self._speech_after_pieces(entry)
-                yield from _notices(entry)
-                self._calls = {call.id: call for call in entry.calls}
-                self._streamed_text = self._streamed_thought = 0
-            case entries.Subcall():
-                self._calls[entry.call.id] = entry.call
+            case entries.Streamed() | entries.Reply() | entries.TurnEnded():
+                yield from self._narrate_reply(entry, live=live)
             case entries.Note() | entries.Compacted() | entries.Rerouted():
                 yield from _notices(entry)
             case entries.Consulted(purpose="transcription") if live and entry.text:
                 yield events.Notice("info", "Heard", entry.text, lasting=True)
             case entries.Said():
                 yield events.DirectAnswer(entry.text)
-            case entries.Announced() if entry.call_id in self._calls:
-                self._shown.add(entry.call_id)
-                yield events.CallShown(self._calls[entry.call_id], entry.card)
-            case entries.Started() if entry.call_id in self._shown:
-                yield events.CallRunning(entry.call_id)
-            case entries.Changed() if entry.call_id in self._shown:
-                self._changed.setdefault(entry.call_id, []).extend(_files_in(entry))
-            case entries.Result() if entry.call_id in self._shown:
-                self._shown.remove(entry.call_id)
-                yield events.CallEnded(entry, tuple(dict.fromkeys(self._changed.pop(entry.call_id, ()))))
             case entries.Planned():
                 yield events.PlanChanged(entry.steps)
-            case entries.TurnEnded():
-                self._streamed_text = self._streamed_thought = 0
-                if entry.reason in NON_ACP_STOP_REASONS or (not live and entry.reason != "end_turn"):
-                    yield ending_notice(entry)
+            case _:
+                yield from self._narrate_call(entry)
 
-    def _speech_after_pieces(self, reply: entries.Reply) -> Iterator[Event]:
-        if self._streamed_text > len(
-            reply.text
-        ):  # its thinking was shown as text, and the pieces hold it all
+    def _narrate_reply(
+        self, entry: entries.Streamed | entries.Reply | entries.TurnEnded, *, live: bool
+    ) -> Iterator[Event]:
+        """Show a piece of a reply, the whole reply, or the end of the turn, which may cut a reply short."""
+        if isinstance(entry, entries.Streamed):
+            self._streamed_text += len(entry.text)
+            self._streamed_thought += len(entry.thought)
+            if not live:
+                yield from _model_events(entry.thought, entry.text)
             return
+
+        if isinstance(entry, entries.Reply):
+            if not live:
+                yield from self._rest_of_reply(entry)
+            yield from _notices(entry)
+            self._calls = {call.id: call for call in entry.calls}
+        elif entry.reason in NON_ACP_STOP_REASONS or (not live and entry.reason != "end_turn"):
+            yield ending_notice(entry)
+        self._streamed_text = 0
+        self._streamed_thought = 0
+
+    def _narrate_call(self, entry: Entry) -> Iterator[Event]:
+        """Show the progress of a tool call. Any other kind of entry gives no event."""
+        match entry:
+            case entries.Subcall():
+                self._calls[entry.call.id] = entry.call
+            case entries.Announced() if entry.call_id in self._calls:
+                self._open_call_ids.add(entry.call_id)
+                yield events.CallShown(self._calls[entry.call_id], entry.card)
+            case entries.Started() if entry.call_id in self._open_call_ids:
+                yield events.CallRunning(entry.call_id)
+            case entries.Changed() if entry.call_id in self._open_call_ids:
+                self._changed_files.setdefault(entry.call_id, []).extend(_files_in(entry))
+            case entries.Result() if entry.call_id in self._open_call_ids:
+                self._open_call_ids.remove(entry.call_id)
+                files = self._changed_files.pop(entry.call_id, ())
+                yield events.CallEnded(entry, tuple(dict.fromkeys(files)))
+
+    def _rest_of_reply(self, reply: entries.Reply) -> Iterator[Event]:
+        """Show what the reply has beyond the pieces that were stored while it streamed."""
+        if self._streamed_text > len(reply.text):
+            return  # Its thinking was streamed as text, so the pieces hold all of it.
         thought = reply.thought[reply.repeated_thought + self._streamed_thought :]
-        yield from _speech(thought, reply.text[reply.repeated_text + self._streamed_text :])
+        text = reply.text[reply.repeated_text + self._streamed_text :]
+        yield from _model_events(thought, text)
 
     def abandon(self, why: str) -> Iterator[Event]:
         """End the calls that are still shown as open, when their results can no longer be stored."""
-        while self._shown:
-            yield events.CallEnded(entries.Result(call_id=self._shown.pop(), status="unknown", text=why))
+        while self._open_call_ids:
+            yield events.CallEnded(
+                entries.Result(call_id=self._open_call_ids.pop(), status="unknown", text=why)
+            )
 
 
 def _files_in(entry: entries.Changed) -> Iterator[str]:
     for change in entry.changes:
         if any(version and version.kind in ("file", "link") for version in (change.before, change.after)):
-            yield unquote(change.path)  # a byte that is not UTF-8 cannot be shown
+            yield unquote(change.path)  # Paths are stored escaped. A byte that is not UTF-8 is replaced.
 
 
 def _notices(entry: entries.Reply | entries.Note | entries.Compacted | entries.Rerouted) -> Iterator[Event]:
     match entry:
-        case entries.Reply() if omission_reason(entry) and not unreadable_call_reason(
-            entry
-        ):  # a note tells of a miscall
+        # An unreadable call needs no notice here, because a note reports it.
+        case entries.Reply() if omission_reason(entry) and not unreadable_call_reason(entry):
             detail = f"{omission_reason(entry)} The session's JSON export has the whole reply."
             yield events.Notice("warning", "A part of the model's reply is left out", detail, lasting=True)
         case entries.Note() if entry.title:
@@ -161,7 +179,7 @@ def _notices(entry: entries.Reply | entries.Note | entries.Compacted | entries.R
             yield events.Notice("warning", describe_fallback(entry), entry.reason, lasting=True)
 
 
-def _speech(thought: str, text: str) -> Iterator[Event]:
+def _model_events(thought: str, text: str) -> Iterator[Event]:
     if thought:
         yield events.ModelThought(thought)
     if text:

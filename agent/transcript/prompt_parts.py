@@ -9,19 +9,20 @@ from sessions.ledger.values import Image, Part, Resource, Speech, Text
 
 
 def parts_for_model(prompt: Prompt) -> list[Text | Image]:
+    """The prompt as the model is given it, with a slash command replaced by its expansion."""
     if not prompt.expansion:
         return [*map(_for_model, prompt.parts)]
     return [Text(text=prompt.expansion), *map(_for_model, attachments_of(prompt.parts))]
 
 
 def first_text_index(parts: Sequence[Part]) -> int:
-    """Where a slash command would be. Some editors put what is attached before the user's words."""
-    places = (index for index, part in enumerate(parts) if isinstance(part, Text) and part.text.strip())
-    return next(places, 0)
+    """The index of the user's first words, where a slash command would be. Attachments may come first."""
+    indexes = (index for index, part in enumerate(parts) if isinstance(part, Text) and part.text.strip())
+    return next(indexes, 0)
 
 
 def attachments_of(parts: Sequence[Part]) -> tuple[Part, ...]:
-    """All that comes with a slash command."""
+    """Every part but the user's first words."""
     index = first_text_index(parts)
     return (*parts[:index], *parts[index + 1 :])
 
@@ -37,5 +38,9 @@ def _for_model(part: Part) -> Text | Image:
 
 
 def describe_resource(resource: Resource) -> str:
-    place = resource.path or resource.uri
-    return f"{place}, lines {resource.lines[0]}-{resource.lines[1]}" if resource.lines else place
+    """An attachment's path or URI, with its range of lines if it has one."""
+    location = resource.path or resource.uri
+    if not resource.lines:
+        return location
+    first, last = resource.lines
+    return f"{location}, lines {first}-{last}"

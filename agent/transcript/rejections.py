@@ -8,16 +8,16 @@ from tools.policy.gate_state import Rejections
 
 
 class RejectionLog:
-    """A rejected path is held until the user allows a call on it.
+    """After a rejection, a change to its path needs approval until the user allows a call on that path.
 
-    Every change asks for the rest of the turn too, and after a rejected path for the next turn as well,
-    because a rejection usually ends its turn.
+    Every other change needs approval too for the rest of the turn. After a rejected path that holds for the
+    next turn as well, because a rejection usually ends its turn.
     """
 
     def __init__(self) -> None:
         self._turn = 0
-        self._paths: dict[Path, int] = {}  # and the turn of each
-        self._command_turn: int | None = None
+        self._paths: dict[Path, int] = {}  # The turn in which each path was rejected.
+        self._command_turn: int | None = None  # The last turn in which a command was rejected.
 
     def add(self, entry: Entry) -> None:
         match entry:
@@ -32,7 +32,8 @@ class RejectionLog:
                     self._paths.pop(path, None)
 
     def in_force(self) -> Rejections:
-        is_recent = self._command_turn == self._turn or any(t >= self._turn - 1 for t in self._paths.values())
+        has_recent_path = any(turn >= self._turn - 1 for turn in self._paths.values())
+        is_recent = has_recent_path or self._command_turn == self._turn
         return Rejections(frozenset(self._paths), is_recent)
 
 

@@ -1,4 +1,4 @@
-"""Requests as bytes. Each repeats the one before, so a message is encoded once and then kept."""
+"""Builds a request's JSON body from pieces that are encoded already."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def body_start(fields: Mapping[str, Any], messages_key: str = "messages") -> bytes:
-    """The messages come last, so that each request's bytes begin with those of the one before."""
+    """The body up to its list of messages. They come last, so each request begins like the one before."""
     return as_json(fields)[:-1] + f',"{messages_key}":['.encode()
 
 

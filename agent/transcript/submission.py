@@ -14,8 +14,8 @@ from sessions.ledger.values import StopReason, Usage, total_usage
 class TurnResult:
     reason: StopReason
     error: Exception | None = None
-    entries: Sequence[Entry] = ()  # what the turn wrote
-    is_withdrawn: bool = False  # the prompt was stopped in the queue, so the model never sees it
+    entries: Sequence[Entry] = ()  # The entries that the turn wrote.
+    is_withdrawn: bool = False  # If so, the prompt was stopped in the queue, and the model never sees it.
 
     @property
     def answer(self) -> str:
@@ -23,7 +23,8 @@ class TurnResult:
 
     @property
     def usage(self) -> Usage | None:
-        total = total_usage([usage for entry in self.entries if (usage := usage_of(entry))])
+        """The turn's tokens and cost. It is marked as partial if the cost of some request is unknown."""
+        total = total_usage(list(filter(None, map(usage_of, self.entries))))
         if total and total.cost_usd is not None and any(map(has_unknown_cost, self.entries)):
             return total.model_copy(update={"is_partial": True})
         return total
@@ -39,5 +40,5 @@ class Submission:
         pass
 
     async def result(self) -> TurnResult:
-        """Waits for the end. Cancelling the wait leaves the work running."""
+        """Wait until the prompt is answered. Cancelling the wait leaves the work running."""
         return await asyncio.shield(self.task)

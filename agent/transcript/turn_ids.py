@@ -7,7 +7,7 @@ from sessions.ledger.hash_chain import StoredEntry
 
 
 class TurnIds:
-    """Must be given entries in order."""
+    """Follows a session's entries, in order, and gives an event after each turn that can be undone."""
 
     def __init__(self) -> None:
         self._turn: TurnEntries = []
@@ -16,5 +16,6 @@ class TurnIds:
         self._turn.append(stored)
         if not isinstance(stored.entry, TurnEnded):
             return []
-        turn, self._turn = self._turn, []
+        turn = self._turn
+        self._turn = []
         return [TurnUndoable(turn_id(turn))] if did_anything(turn) else []

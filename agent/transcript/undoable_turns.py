@@ -52,7 +52,7 @@ def never_ran(turn: TurnEntries) -> bool:
 
 
 def did_anything(turn: TurnEntries) -> bool:
-    """False also for a turn that failed or was stopped before the model said a word."""
+    """As `can_be_undone`, but false for a turn that failed or was stopped before the model said a word."""
     return can_be_undone(turn) and any(isinstance(stored.entry, _SIGNS_OF_WORK) for stored in turn)
 
 
@@ -62,14 +62,15 @@ def turn_id(turn: TurnEntries) -> str:
 
 
 def find_turn(turns: Sequence[TurnEntries], name: str) -> int | None:
-    """The place of the turn that has this id, or this whole hash."""
-    for place, turn in enumerate(turns):
+    """The index of the turn that has this id, or this whole hash."""
+    for index, turn in enumerate(turns):
         if name in (turn_id(turn), turn[-1].hash):
-            return place
+            return index
     return None
 
 
 def list_turns(history: History) -> str:
+    """The answer to a bare `/rewind`: each turn with the command that goes back to before it."""
     latest_first = reversed(undoable_turns(history))
     lines = [f"`/rewind {count}`: {quote_prompt(turn)}" for count, turn in enumerate(latest_first, 1)]
     return bullets("Go back to before:", lines) or NO_TURN

@@ -33,9 +33,10 @@ _ORDINARY = (
     f"(?<={_IDEOGRAPH})[\ufe00-\ufe02\U000e0100-\U000e011f]",
     "(?<=[\u1820-\u18aa])[\u180b-\u180f]",
     f"(?<={_EAST_ASIAN})\u3000",
-    "[\u0600-\u0605\u06dd]",  # format characters that are drawn
-    "[\U0001f000-\U0001faff]",  # which may be newer than Python's tables
+    "[\u0600-\u0605\u06dd]",  # These format characters are drawn.
+    "[\U0001f000-\U0001faff]",  # These emoji may be newer than Python's tables.
 )
+# Any character beyond plain ASCII. The group matches if it is one of the ordinary cases above.
 _CANDIDATE = f"(?=[^ -~\t\n])(?:({'|'.join(_ORDINARY)})|.)"
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 
@@ -44,7 +45,7 @@ def spell_out(text: str) -> str:
     r"""`text` with each control, format or blank character written as an escape, such as `\u200b`."""
     if text.isascii() and text.isprintable():
         return text
-    return re.sub(_CANDIDATE, _spell_match, text)  # compiled at first use, to keep the start quick
+    return re.sub(_CANDIDATE, _spell_match, text)  # It is compiled at first use, for a quick start.
 
 
 def visible(text: str) -> str:
@@ -66,11 +67,13 @@ def visible_approval(approval: Approval) -> Approval:
 
 
 def visible_card(card: Card) -> Card:
-    """Only to be shown: its paths and its command are no longer the real ones."""
+    """A copy of `card` that is only to be shown: its paths and its command are no longer the real ones."""
     return Card(
         title=spell_out(card.title),
         kind=card.kind,
-        locations=tuple(each.model_copy(update={"path": spell_out(each.path)}) for each in card.locations),
+        locations=tuple(
+            location.model_copy(update={"path": spell_out(location.path)}) for location in card.locations
+        ),
         diffs=tuple(map(_visible_diff, card.diffs)),
         command=card.command and spell_out(card.command),
         cwd=card.cwd and spell_out(card.cwd),
@@ -79,22 +82,23 @@ def visible_card(card: Card) -> Card:
 
 
 def _visible_diff(diff: Diff) -> Diff:
-    """An escape that the file itself holds gets a second backslash, if it could pass for one of ours."""
-    both = f"{diff.old or ''}\n{diff.new or ''}"
-    ours = set(_ESCAPE.findall(spell_out(both.replace("\\", "")))) if "\\" in both else set()
+    """Spell out both sides. An escape in the file gets a second backslash if it could pass for ours."""
+    both_sides = f"{diff.old or ''}\n{diff.new or ''}"
+    added_escapes: set[str] = set()
+    if "\\" in both_sides:
+        added_escapes = set(_ESCAPE.findall(spell_out(both_sides.replace("\\", ""))))
+
+    def disambiguate(match: re.Match[str]) -> str:
+        return f"\\{match[0]}" if match[0] in added_escapes else match[0]
 
     def spell(text: str | None) -> str | None:
-        if text is None:
-            return None
-        return _spell_lines(
-            _ESCAPE.sub(lambda match: f"\\{match[0]}" if match[0] in ours else match[0], text)
-        )
+        return None if text is None else _spell_lines(_ESCAPE.sub(disambiguate, text))
 
     return Diff(path=spell_out(diff.path), old=spell(diff.old), new=spell(diff.new), skipped=diff.skipped)
 
 
 def _spell_lines(text: str) -> str:
-    """Keeps each line's ending, so that a diff still shows a change of those."""
+    """As `spell_out`, but CRLF stays as it is, so that a diff still shows changed line endings."""
     return "\r\n".join(map(spell_out, text.split("\r\n")))
 
 

@@ -1,0 +1,1 @@
+"""The tools that act on the session itself, and not on the workspace."""

@@ -22,9 +22,8 @@ def question_tool(journal: Journal, approver: Approver) -> Tool[AskUser]:
             answer = await approver.ask(Question(context.call_id, call.question, options))
             if answer is not None:
                 return ToolOutcome(f"The user answered: {answer}", display=answer)
-            await journal.record(
-                Said(text="\n".join([call.question, "", *(f"- {o}" for o in options)]).strip())
-            )
+            lines = [call.question, "", *(f"- {option}" for option in options)]
+            await journal.record(Said(text="\n".join(lines).strip()))
             return ToolOutcome(
                 "The question was shown. The user's next message answers it.", display="", ends_turn=True
             )

@@ -12,13 +12,13 @@ from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolCont
 from tools.policy.effects import LeavePlanMode
 
 
-class Step(Parameters):
+class UpdatePlanStep(Parameters):
     text: str
     status: Literal["pending", "in_progress", "completed"] = "pending"
 
 
 class UpdatePlan(Parameters):
-    steps: list[Step]
+    steps: list[UpdatePlanStep]
 
 
 def plan_tool(journal: Journal) -> Tool[UpdatePlan]:
@@ -39,17 +39,17 @@ def plan_tool(journal: Journal) -> Tool[UpdatePlan]:
     )
 
 
-class Proposal(Parameters):
+class LeavePlan(Parameters):
     plan: str
 
 
-def leave_plan_tool(mode: Callable[[], Mode], set_mode: Callable[[Mode], Awaitable[None]]) -> Tool[Proposal]:
-    async def prepare(call: Proposal, context: ToolContext) -> ToolAction:
+def leave_plan_tool(mode: Callable[[], Mode], set_mode: Callable[[Mode], Awaitable[None]]) -> Tool[LeavePlan]:
+    async def prepare(call: LeavePlan, context: ToolContext) -> ToolAction:
         if mode() != "plan":
             raise ToolError("The mode is not plan, so just go on.")
 
         async def run() -> ToolOutcome:
-            if mode() == "plan":  # unless the user has chosen another meanwhile
+            if mode() == "plan":  # The user may have chosen another mode meanwhile.
                 await set_mode("auto" if context.clearance.is_always_allowed else "ask")
             return ToolOutcome(
                 f"The user agreed. The mode is now {mode()}.", display=f"The mode is now {mode()}."
@@ -57,4 +57,6 @@ def leave_plan_tool(mode: Callable[[], Mode], set_mode: Callable[[Mode], Awaitab
 
         return ToolAction(ToolCard("Leave plan mode", "switch_mode", code=call.plan), (LeavePlanMode(),), run)
 
-    return Tool("leave_plan_mode", "In plan mode only: ask the user to approve your plan.", Proposal, prepare)
+    return Tool(
+        "leave_plan_mode", "In plan mode only: ask the user to approve your plan.", LeavePlan, prepare
+    )

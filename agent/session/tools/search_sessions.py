@@ -10,7 +10,7 @@ from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Read
 
-_MOST_SESSIONS = 10
+_MAX_SESSIONS = 10
 
 
 class SearchSessions(Parameters):
@@ -27,18 +27,22 @@ def search_sessions_tool(ledger: Ledger, own_id: str, project: str) -> Tool[Sear
 
         async def run() -> ToolOutcome:
             if call.session.strip():
-                return ToolOutcome(await _transcript(ledger, await _find(ledger, call.session.strip(), cwd)))
-            matches = await search(ledger.database, call.words, cwd=cwd, limit=_MOST_SESSIONS + 1)
+                return ToolOutcome(
+                    await _transcript(ledger, await _find_session(ledger, call.session.strip(), cwd))
+                )
+            matches = await search(ledger.database, call.words, cwd=cwd, limit=_MAX_SESSIONS + 1)
             found = [(await ledger.get(m.session), m.excerpt) for m in matches if m.session != own_id]
-            lines = [f"{_heading(record)}\n  {excerpt}" for record, excerpt in found[:_MOST_SESSIONS]]
+            lines = [f"{_heading(record)}\n  {excerpt}" for record, excerpt in found[:_MAX_SESSIONS]]
             return ToolOutcome("\n".join(lines) or "No other session has all of these words.")
 
         title = (
             f"Read past session {call.session}" if call.session else f"Search past sessions for {call.words}"
         )
+        if call.all_projects:
+            title += " in all projects"
         # Other projects' sessions hold files from outside this workspace.
         effects = (Read(ledger.database.path),) if call.all_projects else ()
-        return ToolAction(ToolCard(title + " in all projects" * call.all_projects, "search"), effects, run)
+        return ToolAction(ToolCard(title, "search"), effects, run)
 
     return Tool(
         "search_sessions",
@@ -49,7 +53,7 @@ def search_sessions_tool(ledger: Ledger, own_id: str, project: str) -> Tool[Sear
     )
 
 
-async def _find(ledger: Ledger, prefix: str, cwd: str | None) -> SessionRecord:
+async def _find_session(ledger: Ledger, prefix: str, cwd: str | None) -> SessionRecord:
     records = [await ledger.get(session_id) for session_id in await ledger.ids_starting_with(prefix)]
     records = [record for record in records if cwd in (None, record.options.cwd)]
     if len(records) != 1:

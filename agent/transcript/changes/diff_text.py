@@ -20,10 +20,11 @@ from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.workspace.folders import Folders
 
-_MOST_DIFF_LINES = 400  # of one file
+_MAX_LINES_PER_FILE = 400
 
 
-_MOST_DIFF_CHARS = 200_000  # in all
+_MAX_TOTAL_CHARS = 200_000
+_SECTION_OVERHEAD_CHARS = 100
 
 
 async def describe_changes(
@@ -31,12 +32,13 @@ async def describe_changes(
 ) -> str:
     """What `turns` did to files, as Markdown. What the user did meanwhile is left out."""
     changed = list(change_entries_of(turns, history).values())
-    steps = changes_by_path(changes_in(changed))
-    changes = [change for each in steps.values() for change in each]
+    by_path = changes_by_path(changes_in(changed))
+    changes = [change for path_changes in by_path.values() for change in path_changes]
+
     sections = []
-    if changes and (obstacle := await checkpoints.unavailable_reason()):
-        return f"The changes cannot be shown: {obstacle}."
     if changes:
+        if reason := await checkpoints.unavailable_reason():
+            return f"The changes cannot be shown: {reason}."
         async with checkpoints.use_store() as store:
             sections = await asyncio.to_thread(_diffs, changes, store, folders)
     if unsure := sorted({change.path for change in unsure_changes_in(changed)}):
@@ -48,38 +50,54 @@ async def describe_changes(
 
 
 def _diffs(changes: list[PathChange], store: ShadowStore, folders: Folders) -> list[str]:
-    sections, room = list[str](), _MOST_DIFF_CHARS
-    for done, change in enumerate(changes):
-        if room < 0:
-            rest = [code(folders.display_name(Path(change.path))) for change in changes[done:]]
-            return [*sections, bullets("Also changed:", rest)]
-        verb = "Created" if change.before is None else "Deleted" if change.after is None else "Changed"
-        sections.append(f"{verb} {code(folders.display_name(Path(change.path)))}{_difference(change, store)}")
-        room -= len(sections[-1]) + 100
+    """A section for each change. Once the text is too long, the other files are only named. This blocks."""
+    names = [code(folders.display_name(Path(change.path))) for change in changes]
+    sections: list[str] = []
+    chars_left = _MAX_TOTAL_CHARS
+    for index, change in enumerate(changes):
+        if chars_left < 0:
+            return [*sections, bullets("Also changed:", names[index:])]
+        section = f"{_verb(change)} {names[index]}{_difference(change, store)}"
+        sections.append(section)
+        chars_left -= len(section) + _SECTION_OVERHEAD_CHARS
     return sections
 
 
+def _verb(change: PathChange) -> str:
+    if change.before is None:
+        return "Created"
+    return "Deleted" if change.after is None else "Changed"
+
+
 def _difference(change: PathChange, store: ShadowStore) -> str:
-    before, after = change.before, change.after
-    versions = [version for version in (before, after) if version]
-    if (
-        before
-        and after
-        and before.mode
-        and after.mode
-        and before == PathVersion(after.kind, after.blob, before.mode)
-    ):
-        return f": permissions {before.mode:o} to {after.mode:o}"
-    if kinds := {version.kind for version in versions} - {"file"}:
-        return f" ({', '.join(sorted(kinds)).replace('ignored', 'ignored folder')})"
-    old, new = (
-        b"" if each is None else store.get(each.blob) if each.blob else None for each in (before, after)
-    )
-    if old is None or new is None:
+    """What follows a file's name: a diff, or a few words on why there is none."""
+    before = change.before
+    after = change.after
+    if before and after and before.mode and after.mode:
+        is_same_but_for_mode = before == PathVersion(after.kind, after.blob, before.mode)
+        if is_same_but_for_mode:
+            return f": permissions {before.mode:o} to {after.mode:o}"
+
+    other_kinds = {version.kind for version in (before, after) if version} - {"file"}
+    if other_kinds:
+        return f" ({', '.join(sorted(other_kinds)).replace('ignored', 'ignored folder')})"
+
+    old_bytes = _content(before, store)
+    new_bytes = _content(after, store)
+    if old_bytes is None or new_bytes is None:
         return " (no copy is kept)"
-    old_text, new_text = decode_text(old), decode_text(new)
+
+    old_text = decode_text(old_bytes)
+    new_text = decode_text(new_bytes)
     if old_text is None or new_text is None:
         return " (binary)"
     if old_text == new_text:
         return " (encoding or line endings)" if before and after else ""
-    return "\n" + fenced(unified_diff(old_text, new_text, max_lines=_MOST_DIFF_LINES), "diff")
+    return "\n" + fenced(unified_diff(old_text, new_text, max_lines=_MAX_LINES_PER_FILE), "diff")
+
+
+def _content(version: PathVersion | None, store: ShadowStore) -> bytes | None:
+    """A file that does not exist counts as empty. None means that the store has no copy."""
+    if version is None:
+        return b""
+    return store.get(version.blob) if version.blob else None

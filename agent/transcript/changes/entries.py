@@ -1,4 +1,4 @@
-"""Changes to files: on their way to the ledger, on their way back, and as the user reads them."""
+"""Converts changes to files to and from their form in the ledger, and finds those of some turns."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -14,17 +14,20 @@ from tools.checkpoints.reporter import IN_BACKGROUND
 
 def to_stored_changes(changes: Iterable[PathChange]) -> tuple[values.PathChange, ...]:
     return tuple(
-        values.PathChange.model_validate({"path": escape_path(c.path), "before": c.before, "after": c.after})
-        for c in changes
+        values.PathChange.model_validate(
+            {"path": escape_path(change.path), "before": change.before, "after": change.after}
+        )
+        for change in changes
     )
 
 
 def changes_in(recorded: Iterable[Changed | Undone | Redone]) -> list[PathChange]:
-    return [_change(change) for entry in recorded for change in entry.changes]
+    return [_from_stored_change(change) for entry in recorded for change in entry.changes]
 
 
 def unsure_changes_in(recorded: Iterable[Changed]) -> list[PathChange]:
-    return [_change(change) for entry in recorded for change in entry.unsure]
+    """The changes that may be either a command's or the user's."""
+    return [_from_stored_change(change) for entry in recorded for change in entry.unsure]
 
 
 def change_entries_of(turns: Sequence[StoredEntry], history: History) -> dict[int, Changed]:
@@ -52,38 +55,46 @@ def change_entries_of(turns: Sequence[StoredEntry], history: History) -> dict[in
 
 
 def _in_order_made(found: list[tuple[int, str, Changed]]) -> list[tuple[int, str, Changed]]:
-    """Entries that were stored on time keep their order, even if the clock was set back between them."""
+    """Move each entry that was stored late back to when its changes were made.
+
+    An item is an entry with its number and the time at which it was stored. Entries that were stored on time
+    keep their order, even if the clock was set back between them.
+    """
     ordered: list[tuple[int, str, Changed]] = []
     for seq, stored_at, entry in found:
-        place = len(ordered)
-        while entry.made_at and place and ordered[place - 1][1] > entry.made_at:
-            place -= 1
-        ordered.insert(place, (seq, entry.made_at or stored_at, entry))
+        index = len(ordered)
+        while entry.made_at and index and ordered[index - 1][1] > entry.made_at:
+            index -= 1
+        ordered.insert(index, (seq, entry.made_at or stored_at, entry))
     return ordered
 
 
 def describe_unknown_changes(turns: Sequence[StoredEntry], changed: Collection[Changed]) -> list[str]:
     """A line for each call of `turns` whose changes are not known."""
-    cards = {s.entry.call_id: s.entry.card for s in turns if isinstance(s.entry, Announced)}
+    cards = {
+        stored.entry.call_id: stored.entry.card for stored in turns if isinstance(stored.entry, Announced)
+    }
     collected = {entry.call_id for entry in changed if entry.made_at}
-    gaps = []
+    lines = []
     for entry in changed:
-        is_closed = entry.gap == IN_BACKGROUND and entry.call_id in collected
-        if entry.gap and entry.call_id in cards and not is_closed:
-            gaps.append(f"{code(cards[entry.call_id].title)}: {entry.gap}")
+        was_collected_later = entry.gap == IN_BACKGROUND and entry.call_id in collected
+        if entry.gap and entry.call_id in cards and not was_collected_later:
+            lines.append(f"{code(cards[entry.call_id].title)}: {entry.gap}")
 
     known = {entry.call_id for entry in changed}
     for stored in turns:
         match stored.entry:
             case Result(call_id=call_id, status="unknown") if call_id in cards and call_id not in known:
                 if cards[call_id].command:
-                    gaps.append(f"{code(cards[call_id].title)}: Talaria stopped while it ran")
-    return gaps
+                    lines.append(f"{code(cards[call_id].title)}: Talaria stopped while it ran")
+    return lines
 
 
-def _change(stored: values.PathChange) -> PathChange:
-    return PathChange(unescape_path(stored.path), _version(stored.before), _version(stored.after))
+def _from_stored_change(stored: values.PathChange) -> PathChange:
+    return PathChange(
+        unescape_path(stored.path), _from_stored_version(stored.before), _from_stored_version(stored.after)
+    )
 
 
-def _version(stored: values.PathVersion | None) -> PathVersion | None:
+def _from_stored_version(stored: values.PathVersion | None) -> PathVersion | None:
     return None if stored is None else PathVersion(stored.kind, stored.blob, stored.mode)

@@ -24,36 +24,43 @@ class JournalChangeReporter:
         await self.journal.record(Changed(call_id=call_id, changes=to_stored_changes(changes), gap=gap))
 
     async def command_ended(self, call_id: str, findings: CommandFindings, *, is_late: bool = False) -> None:
+        """Store what a command changed. It `is_late` if the command outlasted its call or process."""
         if findings == CommandFindings() and not is_late:
             return
 
-        timed = [(_ledger_time(time_ns), change) for time_ns, change in findings.changes]
-        began = min((time for time, _ in timed), default=now())
-        recent = takewhile(lambda stored: stored.time > began, reversed(self.journal.history.stored))
-        interruptions = sorted(stored.time for stored in recent if isinstance(stored.entry, Changed))
-
-        # Undo goes back in the order of time, so each stretch between other calls' changes gets an entry.
-        stretches: dict[int, list[tuple[str, PathChange]]] = {}
-        for time, change in timed:
-            stretches.setdefault(bisect(interruptions, time), []).append((time, change))
-
-        entries = []
-        for _, stretch in sorted(stretches.items()):
-            made_at = min(time for time, _ in stretch) if is_late or interruptions else ""
-            changes = to_stored_changes(change for _, change in stretch)
-            entries.append(Changed(call_id=call_id, changes=changes, made_at=made_at))
-
-        last = (
-            entries.pop()
-            if entries
-            else Changed(call_id=call_id, changes=(), made_at=began if is_late else "")
-        )
-        rest = {
+        entries = self._entries_for(call_id, findings, is_late=is_late)
+        # What belongs to the command as a whole goes into its last entry.
+        details = {
             "unsure": to_stored_changes(findings.unsure),
             "others": tuple(map(escape_path, findings.others)),
             "gap": findings.gap,
         }
-        await self.journal.record(*entries, last.model_copy(update=rest))
+        entries[-1] = entries[-1].model_copy(update=details)
+        await self.journal.record(*entries)
+
+    def _entries_for(self, call_id: str, findings: CommandFindings, *, is_late: bool) -> list[Changed]:
+        """An entry for each stretch of the command's changes between those of other calls. At least one.
+
+        Undo goes back in the order of time, so it must be able to put other calls' changes in between.
+        """
+        timed_changes = [(_ledger_time(time_ns), change) for time_ns, change in findings.changes]
+        if not timed_changes:
+            return [Changed(call_id=call_id, changes=(), made_at=now() if is_late else "")]
+
+        began = min(time for time, _ in timed_changes)
+        recent = takewhile(lambda stored: stored.time > began, reversed(self.journal.history.stored))
+        other_times = sorted(stored.time for stored in recent if isinstance(stored.entry, Changed))
+
+        stretches: dict[int, list[tuple[str, PathChange]]] = {}
+        for time, change in timed_changes:
+            stretches.setdefault(bisect(other_times, time), []).append((time, change))
+
+        entries = []
+        for _, stretch in sorted(stretches.items()):
+            made_at = min(time for time, _ in stretch) if is_late or other_times else ""
+            changes = to_stored_changes(change for _, change in stretch)
+            entries.append(Changed(call_id=call_id, changes=changes, made_at=made_at))
+        return entries
 
     def notice(self, title: str, detail: str) -> None:
         self.journal.emit(Notice("warning", title, detail))

@@ -39,24 +39,25 @@ class UnknownChanges:
 
 @dataclass(frozen=True)
 class TurnSummary:
-    files: tuple[str, ...]  # that differ from how the turn found them
+    files: tuple[str, ...]  # The files that differ from how the turn found them.
     gaps: tuple[UnknownChanges, ...]
-    last_change_by: CommandRun | None = None  # if a command made it
+    last_change_by: CommandRun | None = None  # It is set if a command made the last change.
     commands_after: tuple[CommandRun, ...] = ()
-    subagents_after: bool = False  # their commands are in their own sessions, and so are not listed
-    anything_ran: bool = False  # a command or a subagent, either of which may change files unseen
+    # Whether subagents ended after the last change. Their commands are in their own sessions, so not listed.
+    subagents_after: bool = False
+    anything_ran: bool = False  # Whether a command or a subagent ran, which may change files unseen.
 
 
 @dataclass
-class _Call:
-    """The places are indexes into the turn's entries."""
+class _SummarizedCall:
+    """One tool call of the turn. `started_at` and `changed_at` are indexes into the turn's entries."""
 
     card: Card
     tool: str = ""
     started_at: int | None = None
     changed_at: int = 0
     recorded: list[PathChange] = field(default_factory=list)
-    unsure: list[str] = field(default_factory=list)  # names of files that it or the user changed
+    unsure: list[str] = field(default_factory=list)  # Files that either it or the user changed.
     gap: str = ""
     is_collected: bool = False  # Its changes were stored after its result, or in place of one.
     status: CallStatus = "unknown"
@@ -90,6 +91,7 @@ class _Call:
         return []
 
     def why_unknown(self) -> str:
+        """Why it is not known what the call changed, or "" if it is known."""
         is_lost_command = self.is_command and self.status == "unknown" and not self.is_collected
         if self.is_unfinished_edit or is_lost_command:
             return "it was cut short"
@@ -106,7 +108,7 @@ class _Call:
 
 
 def summarize_turn(turn: Sequence[Entry], cwd: str) -> TurnSummary | None:
-    """None for a slash command that Talaria answered itself, and for a turn whose end was not stored."""
+    """Returns None for a slash command that Talaria answered itself, and for a turn with no stored end."""
     kinds = {entry.kind for entry in turn}
     is_slash_command = "said" in kinds and not kinds & {"reply", "delegated"}
     if is_slash_command or kinds & {"undone", "redone"} or "turn_ended" not in kinds:
@@ -152,23 +154,24 @@ def describe_summary(summary: TurnSummary) -> str:
     return f"Ledger: {' '.join(sentences)}"
 
 
-def _calls_in(turn: Sequence[Entry], folders: Folders) -> list[_Call]:
-    calls: list[_Call] = []
-    latest: dict[str, _Call] = {}  # some providers use an id again in a later reply
+def _calls_in(turn: Sequence[Entry], folders: Folders) -> list[_SummarizedCall]:
+    """Gather what the turn's entries say about each of its tool calls."""
+    calls: list[_SummarizedCall] = []
+    latest: dict[str, _SummarizedCall] = {}  # By id. Some providers use an id again in a later reply.
     tool_names: dict[str, str] = {}
     subagents: dict[str, str] = {}
 
-    for place, entry in enumerate(turn):
+    for index, entry in enumerate(turn):
         match entry:
             case entries.Reply():
-                tool_names.update((made.id, made.name) for made in entry.calls)
+                tool_names.update((call.id, call.name) for call in entry.calls)
             case entries.Announced():
-                latest[entry.call_id] = _Call(entry.card, tool_names.get(entry.call_id, ""))
+                latest[entry.call_id] = _SummarizedCall(entry.card, tool_names.get(entry.call_id, ""))
                 calls.append(latest[entry.call_id])
             case entries.Delegated():
                 subagents[entry.call_id] = entry.name
             case entries.Started() if entry.call_id in latest:
-                latest[entry.call_id].started_at = place
+                latest[entry.call_id].started_at = index
             case entries.Result() if entry.call_id in latest:
                 latest[entry.call_id].status = entry.status
                 latest[entry.call_id].exit_code = entry.exit_code
@@ -177,9 +180,9 @@ def _calls_in(turn: Sequence[Entry], folders: Folders) -> list[_Call]:
                 if call is None or entry.call_id in subagents:
                     # Each step of a subagent stands alone, since other calls can come between them.
                     unnamed = "an earlier command" if entry.made_at else "a subagent"
-                    call = _Call(Card(title=subagents.get(entry.call_id, unnamed)))
+                    call = _SummarizedCall(Card(title=subagents.get(entry.call_id, unnamed)))
                     calls.append(call)
-                call.changed_at = place
+                call.changed_at = index
                 call.recorded += changes_in([entry])
                 call.unsure += [
                     folders.display_name(Path(path)) for path in _files_in(unsure_changes_in([entry]))
@@ -197,6 +200,7 @@ def _running_subagents(turn: Sequence[Entry]) -> list[str]:
 
 
 def _files_in(changes: Sequence[PathChange]) -> list[str]:
+    """The paths, other than folders, that differ after all of `changes`."""
     return [
         change.path
         for change in net_changes([changes])
