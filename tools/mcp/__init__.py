@@ -1,1 +1,1 @@
-"""The client of MCP servers."""
+"""Talaria as a client of MCP (Model Context Protocol) servers. server.py is the place to start."""

@@ -1,4 +1,4 @@
-"""OAuth. A connection uses and refreshes stored tokens, but only `log_in` ever opens a browser."""
+"""OAuth for MCP servers. A connection uses and refreshes stored tokens, but only `log_in` opens a browser."""
 
 import subprocess
 import sys
@@ -11,68 +11,92 @@ from urllib.parse import urlsplit
 from mcp.client import oauth
 
 from tools.base.errors import ToolError
-from tools.mcp.names import one_line
 from tools.mcp.settings import McpServerSettings
+from tools.mcp.text import clip_to_line
 from tools.network.client import make_client
 from tools.network.errors import setup_error_behind
 
-
-def has_own_key(spec: McpServerSettings) -> bool:
-    return "authorization" in map(str.lower, spec.headers) or "@" in urlsplit(spec.url).netloc
+_MAX_ERROR_BYTES = 300
 
 
-def login_of(spec: McpServerSettings, tokens: Path) -> oauth.UserAuth:
-    """Tokens are kept by address, so another project's server of the same name never gets them."""
-    settings = {}
-    if own := spec.oauth:
+def has_static_credentials(spec: McpServerSettings) -> bool:
+    """Whether the settings have an Authorization header, or a login in the URL, which rules OAuth out."""
+    has_header = any(name.lower() == "authorization" for name in spec.headers)
+    return has_header or "@" in urlsplit(spec.url).netloc
+
+
+def oauth_for(spec: McpServerSettings, token_folder: Path) -> oauth.UserAuth:
+    """Return the SDK's object that authenticates requests with the server's stored tokens.
+
+    Tokens are stored by URL, so another project's server of the same name never gets them.
+    """
+    server_settings = {}
+    if spec.oauth:
         client = oauth.RegisteredClient(
-            issuer=own.issuer, client_id=own.client_id, client_secret=own.client_secret
+            issuer=spec.oauth.issuer, client_id=spec.oauth.client_id, client_secret=spec.oauth.client_secret
         )
-        settings[spec.url] = oauth.ServerSettings(
-            client=client, redirect_uri=own.redirect_uri, allow_fixed_redirect_uri=True
+        server_settings[spec.url] = oauth.ServerSettings(
+            client=client, redirect_uri=spec.oauth.redirect_uri, allow_fixed_redirect_uri=True
         )
-    store = oauth.FileOAuthStore(tokens, encryption_key=None)
-    app = oauth.OAuthApp("Talaria", store=store, server_settings=settings, http_client_factory=make_client)
+    store = oauth.FileOAuthStore(token_folder, encryption_key=None)
+    app = oauth.OAuthApp(
+        "Talaria", store=store, server_settings=server_settings, http_client_factory=make_client
+    )
     return app.auth(spec.url, user_id="local")
 
 
 async def log_in(
     spec: McpServerSettings,
-    tokens: Path,
+    token_folder: Path,
     challenge: oauth.Challenge | None,
     env: Mapping[str, str],
-    show: Callable[[str], None],
+    show_url: Callable[[str], None],
 ) -> None:
-    """`show` is given the address to visit. Raises ToolError."""
+    """Have the user authorize Talaria in a browser, and store the tokens. Raises ToolError."""
 
     async def open_url(url: str) -> None:
-        show(url)
-        # The browser is the user's: it must neither end with Talaria nor use its stdio.
-        nowhere, argv = subprocess.DEVNULL, [sys.executable, "-I", "-m", "webbrowser", "-t", url]
-        run = partial(subprocess.run, argv, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=env)
-        threading.Thread(target=lambda: run(start_new_session=True), daemon=True).start()
+        show_url(url)
+        _open_in_browser(url, env)
 
-    if has_own_key(spec):
+    if has_static_credentials(spec):
         raise ToolError("Its settings hold its credentials. Take those out to log in instead.")
     try:
-        await oauth.authorize_in_browser(login_of(spec, tokens), challenge, open_url=open_url)
+        await oauth.authorize_in_browser(oauth_for(spec, token_folder), challenge, open_url=open_url)
     except oauth.PreRegistrationRequiredError as error:
         raise ToolError(
-            f"{one_line(error.issuer, 200)} does not let Talaria register itself. Register a client there, "
-            "and give its issuer, client_id and redirect_uri in the server's oauth table in config.toml."
+            f"{clip_to_line(error.issuer, 200)} does not let Talaria register itself. Register a client "
+            "there, and give its issuer, client_id and redirect_uri in the server's oauth table in "
+            "config.toml."
         ) from error
     except (oauth.OAuthError, ValueError) as error:
         if cause := setup_error_behind(error):
             raise ToolError(f"The login failed. {cause}") from error
-        raise ToolError(f"The login failed: {one_line(str(error), 300)}.") from error
+        raise ToolError(f"The login failed: {clip_to_line(str(error), _MAX_ERROR_BYTES)}.") from error
 
 
-async def log_out(spec: McpServerSettings, tokens: Path) -> bool:
-    """Whether there was a login. Raises ToolError."""
+async def log_out(spec: McpServerSettings, token_folder: Path) -> bool:
+    """Delete the server's stored tokens, and return whether there were any. Raises ToolError."""
     try:
-        login = login_of(spec, tokens)
-        had_tokens = await login.get_tokens() is not None
-        await login.delete_tokens()
+        auth = oauth_for(spec, token_folder)
+        had_tokens = await auth.get_tokens() is not None
+        await auth.delete_tokens()
     except (oauth.OAuthError, ValueError) as error:
-        raise ToolError(f"The logout failed: {one_line(str(error), 300)}.") from error
+        raise ToolError(f"The logout failed: {clip_to_line(str(error), _MAX_ERROR_BYTES)}.") from error
     return had_tokens
+
+
+def _open_in_browser(url: str, env: Mapping[str, str]) -> None:
+    """Open the user's browser without waiting for it.
+
+    It is not started as Talaria's other processes are, since it must not end with Talaria or use its stdio.
+    """
+    run_browser = partial(
+        subprocess.run,
+        [sys.executable, "-I", "-m", "webbrowser", "-t", url],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env=env,
+        start_new_session=True,
+    )
+    threading.Thread(target=run_browser, daemon=True).start()

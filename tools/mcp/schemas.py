@@ -1,6 +1,7 @@
-"""Rewrites any JSON Schema in the subset that OpenAI, Anthropic and Gemini all take.
+"""Rewrites any JSON Schema in the subset that OpenAI, Anthropic and Gemini all accept.
 
-What the subset cannot say goes into descriptions. The server still checks each call against its own schema.
+What the subset cannot express goes into descriptions. The server still checks each call against its own
+schema.
 """
 
 import json
@@ -8,228 +9,267 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
 
-from tools.mcp.names import LONGEST_NAME, clipped, marked
+from tools.mcp.names import MAX_NAME_CHARS, with_hash_suffix
+from tools.mcp.schema_nodes import (
+    Schema,
+    allowed_values,
+    alternatives_of,
+    as_list,
+    may_be_object,
+    merge_nodes,
+    properties_of,
+    required_names,
+    resolve_reference,
+    types_of,
+    union_of_objects,
+)
+from tools.mcp.text import clip_text
 
-Json = dict[str, Any]
+_References = tuple[str, ...]  # The `$ref`s that were followed to reach a node. One seen again is a cycle.
 
-_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}
-_SCALARS = ("string", "number", "boolean")
-_HINTS = (
+_KEYWORDS_FOR_DESCRIPTION = (
     *("default", "format", "pattern", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
 )
-_STRIPPED = ("strict", "cache_control")  # LiteLLM deletes these keys at any depth, but leaves them required
-_TRIES = ((6, 1_000), (4, 300), (2, 150), (1, 60))  # how deep, and how many bytes of each description
-_MOST_BYTES = 20_000
-_MOST_STEPS = 5_000
-_MOST_CHOICES = 100
+_LEGAL_PROPERTY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+# LiteLLM deletes properties with these names at any depth, but leaves them in the list of required ones.
+_NAMES_THAT_LITELLM_DELETES = ("strict", "cache_control")
+# Pairs of the greatest depth and the most bytes in a description. The first that fits is used.
+_DETAIL_LEVELS = ((6, 1_000), (4, 300), (2, 150), (1, 60))
+_MAX_SCHEMA_BYTES = 20_000
+_MAX_VISITED_NODES = 5_000
+_MAX_ENUM_VALUES = 100
+_MAX_ENUM_VALUE_BYTES = 200
+_MAX_DESCRIBED_VALUES = 20
+_MAX_DESCRIBED_VALUE_BYTES = 100
 
 
 class UnusableToolError(Exception):
-    """The message ends a sentence about the tool."""
+    """A server's tool cannot be offered to the model. The message is a clause that gives the reason."""
 
 
-@dataclass(frozen=True)
-class Shape:
-    schema: Json
-    originals: dict[str, str]  # the server's names for the properties that had to be renamed
-    nullable: frozenset[str]  # the parameters for which null is a value, and not a way to leave them out
-
-    def restore_arguments(self, given: Json) -> Json:
-        """What the model gave, as the server wants it."""
-        restored: Json = self._restored(given)
-        return {name: value for name, value in restored.items() if value is not None or name in self.nullable}
-
-    def _restored(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {self.originals.get(key, key): self._restored(inner) for key, inner in value.items()}
-        return [self._restored(each) for each in value] if isinstance(value, list) else value
-
-
-def rewrite_schema(declared: object) -> Shape:
-    """Raises UnusableError."""
-    if not isinstance(declared, dict | None):
-        raise UnusableToolError("its parameters are not a JSON Schema")
-    for depth, most_bytes in _TRIES:
-        with suppress(_TooLargeError, RecursionError):
-            shape = _Rewriter(declared or {}, depth, most_bytes).shape()
-            if len(json.dumps(shape.schema)) <= _MOST_BYTES:
-                return shape
-    raise UnusableToolError("its parameters are too large to describe")
-
-
-class _TooLargeError(Exception):
+class _SchemaTooLargeError(Exception):
     pass
 
 
-class _Rewriter:
-    def __init__(self, root: Json, depth: int, most_bytes: int) -> None:
-        self._root, self._depth, self._most_bytes = root, depth, most_bytes
-        self._originals: dict[str, str] = {}
-        self._steps = 0
+@dataclass(frozen=True)
+class RewrittenSchema:
+    """A tool's parameters as the model sees them, and what is needed to translate a call back."""
 
-    def shape(self) -> Shape:
-        top, within = self._flat(self._root, ("#",))
-        if options := [self._flat(each, within)[0] for each in _options(top)]:  # which no provider takes here
-            options = [each for each in options if "object" in (_types(each) or ["object"])]
-            needs = [_required(each) for each in options] or [[]]
-            common = [name for name in needs[0] if all(name in need for need in needs)]
-            top = _joined([top, {"properties": _united(options), "required": common}])
-        if "object" not in (_types(top) or ["object"]) and not _properties(top):
+    schema: Schema
+    original_names: dict[str, str]  # The server's names for the properties that had to be renamed.
+    nullable: frozenset[str]  # The parameters for which null is a value, and not a way to leave them out.
+
+    def restore_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Give the model's arguments the server's names, and drop the nulls that the server does not take."""
+        restored: dict[str, Any] = self._restore_names(arguments)
+        return {name: value for name, value in restored.items() if value is not None or name in self.nullable}
+
+    def _restore_names(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                self.original_names.get(key, key): self._restore_names(item) for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self._restore_names(item) for item in value]
+        return value
+
+
+def rewrite_schema(declared: object) -> RewrittenSchema:
+    """Rewrite a tool's input schema, with as much detail as fits. Raises UnusableToolError."""
+    if not isinstance(declared, dict | None):
+        raise UnusableToolError("its parameters are not a JSON Schema")
+    for max_depth, max_description_bytes in _DETAIL_LEVELS:
+        with suppress(_SchemaTooLargeError, RecursionError):
+            rewritten = _SchemaRewriter(declared or {}, max_depth, max_description_bytes).rewrite()
+            if len(json.dumps(rewritten.schema)) <= _MAX_SCHEMA_BYTES:
+                return rewritten
+    raise UnusableToolError("its parameters are too large to describe")
+
+
+class _SchemaRewriter:
+    """Rewrites one schema at one level of detail."""
+
+    def __init__(self, root: Schema, max_depth: int, max_description_bytes: int) -> None:
+        self._root = root
+        self._max_depth = max_depth
+        self._max_description_bytes = max_description_bytes
+        self._original_names: dict[str, str] = {}
+        self._visited_nodes = 0
+
+    def rewrite(self) -> RewrittenSchema:
+        top, references = self._flatten(self._root, ("#",))
+        alternatives = self._flat_alternatives(top, references)
+        if alternatives:  # No provider takes alternatives at the top, so they become one object.
+            objects = [alternative for alternative in alternatives if may_be_object(alternative)]
+            top = merge_nodes([top, union_of_objects(objects)])
+        if not may_be_object(top) and not properties_of(top):
             raise UnusableToolError("its parameters are not an object")
-        nullable = [name for name, part in _properties(top).items() if self._takes_null(part)]
-        schema = {"type": "object", "properties": {}, **self._object(top, within, 0)}
-        return Shape(schema, self._originals, frozenset(nullable))
 
-    def _takes_null(self, part: object) -> bool:
-        node, within = self._flat(part, ())
-        kinds = [each.get("type") for each in (node, *(self._flat(o, within)[0] for o in _options(node)))]
-        return node.get("nullable") is True or any("null" in (kind, *_listed(kind)) for kind in kinds)
+        nullable = [name for name, declared in properties_of(top).items() if self._allows_null(declared)]
+        schema = {"type": "object", "properties": {}, **self._rewrite_properties(top, references, depth=0)}
+        return RewrittenSchema(schema, self._original_names, frozenset(nullable))
 
-    def _flat(self, node: object, within: tuple[str, ...]) -> tuple[Json, tuple[str, ...]]:
-        """`node` with its reference and its allOf worked in, and the references that led there."""
-        self._steps += 1
-        if self._steps > _MOST_STEPS:
-            raise _TooLargeError
+    def _allows_null(self, declared: object) -> bool:
+        node, references = self._flatten(declared, ())
+        types = [option.get("type") for option in (node, *self._flat_alternatives(node, references))]
+        has_null_type = any(type_name == "null" or "null" in as_list(type_name) for type_name in types)
+        return has_null_type or node.get("nullable") is True
+
+    def _flatten(self, node: object, references: _References) -> tuple[Schema, _References]:
+        """Merge a node's `$ref` and `allOf` into it. Return it, and `references` with those just followed."""
+        self._visited_nodes += 1
+        if self._visited_nodes > _MAX_VISITED_NODES:
+            raise _SchemaTooLargeError
         if not isinstance(node, dict):
-            return {}, within
-        parts = [self._flat(each, within) for each in _listed(node.get("allOf"))]
-        if isinstance(reference := node.get("$ref"), str) and reference in within:
-            kinds = _types(self._target(reference)) or ["object"]
-            parts.append(({"type": kinds, "description": "Nested, and of the same shape."}, within))
-        elif isinstance(reference, str):
-            parts.append(self._flat(self._target(reference), (*within, reference)))
-        followed = tuple(dict.fromkeys([*within, *(each for _, inner in parts for each in inner)]))
-        return _joined([*(part for part, _ in parts), node]), followed
+            return {}, references
 
-    def _target(self, reference: str) -> Json:
-        """One that is missing or lies elsewhere allows anything. It is never fetched."""
-        start, *keys = unquote(reference).split("/")
-        found: Any = self._root if start == "#" else None
-        for key in keys:
-            table = {str(n): each for n, each in enumerate(found)} if isinstance(found, list) else found
-            found = table.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(table, dict) else None
-        return found if isinstance(found, dict) else {}
+        flattened = [self._flatten(part, references) for part in as_list(node.get("allOf"))]
+        if isinstance(node.get("$ref"), str):
+            flattened.append(self._follow_reference(node["$ref"], references))
 
-    def _part(self, declared: object, within: tuple[str, ...], depth: int) -> Json:
-        node, within = self._flat(declared, within)
-        forms = self._forms(node, within, depth) or _anything()
-        forms = list({json.dumps(form): form for form in forms}.values())
-        hints = [f"{key}: {_brief(node[key])}" for key in _HINTS if node.get(key) is not None]
-        if isinstance(values := node.get("additionalProperties"), dict) and values:
-            hints.append(f"any other key: {'|'.join(_types(self._flat(values, within)[0])) or 'any value'}")
-        words = [clipped(node.get("description"), self._most_bytes), f"({', '.join(hints)})" * bool(hints)]
-        if text := " ".join(filter(None, [*words, forms[0].get("description")])):
-            forms[0] = {**forms[0], "description": text}  # Gemini takes nothing beside an anyOf
-        return forms[0] if len(forms) == 1 else {"anyOf": forms}
+        parts = []
+        followed = list(references)
+        for part, part_references in flattened:
+            parts.append(part)
+            followed += part_references
+        return merge_nodes([*parts, node]), tuple(dict.fromkeys(followed))
 
-    def _forms(self, node: Json, within: tuple[str, ...], depth: int) -> list[Json]:
-        """The alternatives for a value, each of one type."""
-        if not (options := _options(node)):
-            return [self._typed(kind, node, within, depth) for kind in _types(node)]
-        shared = {key: node[key] for key in ("type", "properties", "required", "items") if key in node}
-        parts = [
-            self._part({"allOf": [shared, each]}, within, depth)
-            for each in options
-            if not (isinstance(each, dict) and each.get("type") == "null")
+    def _follow_reference(self, reference: str, references: _References) -> tuple[Schema, _References]:
+        """Flatten the node that `reference` points at. A cycle is cut short with a description."""
+        target = resolve_reference(self._root, reference)
+        if reference in references:
+            stub = {"type": types_of(target) or ["object"], "description": "Nested, and of the same shape."}
+            return stub, references
+        return self._flatten(target, (*references, reference))
+
+    def _flat_alternatives(self, node: Schema, references: _References) -> list[Schema]:
+        return [self._flatten(alternative, references)[0] for alternative in alternatives_of(node)]
+
+    def _rewrite_value(self, declared: object, references: _References, depth: int) -> Schema:
+        """Rewrite the schema of one property, or of an array's items."""
+        node, references = self._flatten(declared, references)
+        variants = self._single_type_variants(node, references, depth) or _any_value_variants()
+        variants = list({json.dumps(variant): variant for variant in variants}.values())  # Drop duplicates.
+
+        # The description goes on the first variant, since Gemini accepts no keyword beside an anyOf.
+        phrases = [
+            clip_text(node.get("description"), self._max_description_bytes),
+            self._describe_constraints(node, references),
+            variants[0].get("description"),
         ]
-        forms = [form for part in parts for form in part.get("anyOf", [part])]
-        if len(forms) > 1 and all(form.keys() == {"type", "enum"} for form in forms):
-            return [{"type": "string", **_choices("string", [v for form in forms for v in form["enum"]])}]
-        return forms
+        if description := " ".join(filter(None, phrases)):
+            variants[0] = {**variants[0], "description": description}
+        return variants[0] if len(variants) == 1 else {"anyOf": variants}
 
-    def _typed(self, kind: str, node: Json, within: tuple[str, ...], depth: int) -> Json:
-        is_deepest = depth >= self._depth
-        if kind == "object":
-            return {"type": kind, **({} if is_deepest else self._object(node, within, depth))}
-        if kind == "array":
-            items = node.get("prefixItems") or node.get("items")
-            items = {"anyOf": items} if isinstance(items, list) else items
-            inner, followed = self._flat(items, within)
-            if is_deepest and (_options(inner) or "array" in _types(inner)):
-                inner = {}
-            return {"type": kind, "items": self._part(inner, followed, depth + 1)}
-        return {"type": kind, **_choices(kind, _values(node))}
+    def _describe_constraints(self, node: Schema, references: _References) -> str:
+        """Put the keywords that some provider refuses into words, such as "(default: 5, minimum: 1)"."""
+        hints = [
+            f"{key}: {_short_json(node[key])}"
+            for key in _KEYWORDS_FOR_DESCRIPTION
+            if node.get(key) is not None
+        ]
+        additional = node.get("additionalProperties")
+        if isinstance(additional, dict) and additional:
+            flat_additional, _ = self._flatten(additional, references)
+            hints.append(f"any other key: {'|'.join(types_of(flat_additional)) or 'any value'}")
+        return f"({', '.join(hints)})" if hints else ""
 
-    def _object(self, node: Json, within: tuple[str, ...], depth: int) -> Json:
-        declared = {name: part for name, part in _properties(node).items() if part is not False}
-        declared |= {name: {} for name in _required(node) if name not in declared}
-        properties = {self._legal(n): self._part(part, within, depth + 1) for n, part in declared.items()}
-        required = [self._legal(name) for name in _required(node)]
-        return {key: value for key, value in (("properties", properties), ("required", required)) if value}
+    def _single_type_variants(self, node: Schema, references: _References, depth: int) -> list[Schema]:
+        """Return the forms that a value may take, each with exactly one type. Null is left out."""
+        alternatives = alternatives_of(node)
+        if not alternatives:
+            return [self._rewrite_as(type_name, node, references, depth) for type_name in types_of(node)]
 
-    def _legal(self, name: str) -> str:
-        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name) and name not in _STRIPPED:
+        shared = {key: node[key] for key in ("type", "properties", "required", "items") if key in node}
+        variants = []
+        for alternative in alternatives:
+            if isinstance(alternative, dict) and alternative.get("type") == "null":
+                continue
+            rewritten = self._rewrite_value({"allOf": [shared, alternative]}, references, depth)
+            variants += rewritten.get("anyOf", [rewritten])
+
+        are_all_enums = all(variant.keys() == {"type", "enum"} for variant in variants)
+        if len(variants) > 1 and are_all_enums:
+            values = [value for variant in variants for value in variant["enum"]]
+            return [{"type": "string", **_enum_keywords("string", values)}]
+        return variants
+
+    def _rewrite_as(self, type_name: str, node: Schema, references: _References, depth: int) -> Schema:
+        """Rewrite a node as if `type_name` were its only type."""
+        if type_name == "array":
+            return {"type": type_name, "items": self._rewrite_items(node, references, depth)}
+        if type_name != "object":
+            return {"type": type_name, **_enum_keywords(type_name, allowed_values(node))}
+        if depth >= self._max_depth:
+            return {"type": type_name}
+        return {"type": type_name, **self._rewrite_properties(node, references, depth)}
+
+    def _rewrite_items(self, array: Schema, references: _References, depth: int) -> Schema:
+        declared = array.get("prefixItems") or array.get("items")
+        if isinstance(declared, list):  # The array is a tuple, with a schema for each position.
+            declared = {"anyOf": declared}
+        items, references = self._flatten(declared, references)
+
+        could_nest_further = alternatives_of(items) or "array" in types_of(items)
+        if depth >= self._max_depth and could_nest_further:
+            items = {}
+        return self._rewrite_value(items, references, depth + 1)
+
+    def _rewrite_properties(self, node: Schema, references: _References, depth: int) -> Schema:
+        """Return an object's `properties` and `required`. Either is left out if it is empty."""
+        declared = {name: schema for name, schema in properties_of(node).items() if schema is not False}
+        for name in required_names(node):
+            declared.setdefault(name, {})
+
+        keywords: Schema = {}
+        if declared:
+            keywords["properties"] = {
+                self._legal_name(name): self._rewrite_value(schema, references, depth + 1)
+                for name, schema in declared.items()
+            }
+        if required := required_names(node):
+            keywords["required"] = [self._legal_name(name) for name in required]
+        return keywords
+
+    def _legal_name(self, name: str) -> str:
+        """Return a name for a property that all providers accept, and remember the original."""
+        if _LEGAL_PROPERTY_NAME.fullmatch(name) and name not in _NAMES_THAT_LITELLM_DELETES:
             return name
-        legal = marked(re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789"), name, LONGEST_NAME)
-        self._originals[legal] = name
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", name).lstrip("_0123456789")
+        legal = with_hash_suffix(stem, name, MAX_NAME_CHARS)
+        self._original_names[legal] = name
         return legal
 
 
-def _listed(value: object) -> list[Any]:
-    return value if isinstance(value, list) else []
+def _enum_keywords(type_name: str, values: list[Any]) -> Schema:
+    """Express the allowed values of one type as an `enum` if possible, and otherwise as a description.
 
-
-def _options(node: Json) -> list[Any]:
-    return _listed(node.get("anyOf")) or _listed(node.get("oneOf"))
-
-
-def _properties(node: Json) -> Json:
-    return found if isinstance(found := node.get("properties"), dict) else {}
-
-
-def _required(node: Json) -> list[str]:
-    return list(dict.fromkeys(name for name in _listed(node.get("required")) if isinstance(name, str)))
-
-
-def _values(node: Json) -> list[Any]:
-    return [node["const"]] if "const" in node else _listed(node.get("enum"))
-
-
-def _types(node: Json) -> list[str]:
-    """As declared, or else as the rest of it suggests."""
-    named = [str(kind).lower() for kind in _listed(node.get("type")) or [node.get("type")]]
-    if kinds := [kind for kind in _TYPES.values() if kind in named]:
-        return kinds
-    if _properties(node) or "items" in node or "prefixItems" in node:
-        return ["object" if _properties(node) else "array"]
-    samples = {type(value) for value in _values(node)}
-    return [name for kind, name in _TYPES.items() if kind in samples]
-
-
-def _joined(nodes: list[Json]) -> Json:
-    """A later one's word counts, but properties and what is required add up."""
-    joined = {key: value for node in nodes for key, value in node.items() if key not in ("$ref", "allOf")}
-    properties: Json = {}
-    for name, part in (pair for node in nodes for pair in _properties(node).items()):
-        properties[name] = {"allOf": [properties[name], part]} if name in properties else part
-    return joined | {"properties": properties, "required": [n for node in nodes for n in _required(node)]}
-
-
-def _united(options: list[Json]) -> Json:
-    parts: dict[str, list[Any]] = {}
-    for name, part in (pair for option in options for pair in _properties(option).items()):
-        parts.setdefault(name, []).append(part)
-    return {name: {"anyOf": each} for name, each in parts.items()}
-
-
-def _choices(kind: str, values: list[Any]) -> Json:
-    """Gemini takes an enum only of strings, none of them empty."""
-    values = [value for value in values if isinstance(value, str) == (kind == "string") and value is not None]
+    Gemini accepts an enum only of strings, none of them empty.
+    """
+    wants_strings = type_name == "string"
+    values = [value for value in values if value is not None and isinstance(value, str) == wants_strings]
     if not values:
         return {}
-    if kind == "string" and len(values) <= _MOST_CHOICES and all(v and clipped(v, 200) == v for v in values):
+    if wants_strings and len(values) <= _MAX_ENUM_VALUES and all(map(_is_fit_for_enum, values)):
         return {"enum": list(dict.fromkeys(values))}
-    more = f", and {len(values) - 20:,} more" * (len(values) > 20)
-    return {"description": f"One of {', '.join(map(_brief, values[:20]))}{more}."}
+
+    listed = ", ".join(_short_json(value) for value in values[:_MAX_DESCRIBED_VALUES])
+    if len(values) > _MAX_DESCRIBED_VALUES:
+        listed += f", and {len(values) - _MAX_DESCRIBED_VALUES:,} more"
+    return {"description": f"One of {listed}."}
 
 
-def _brief(value: object) -> str:
-    return clipped(json.dumps(value, ensure_ascii=False), 100)
+def _is_fit_for_enum(value: str) -> bool:
+    return bool(value) and clip_text(value, _MAX_ENUM_VALUE_BYTES) == value
 
 
-def _anything() -> list[Json]:
-    kinds = [{"type": kind} for kind in (*_SCALARS, "object")]
-    return [*kinds, {"type": "array", "items": {"anyOf": kinds}}]
+def _short_json(value: object) -> str:
+    return clip_text(json.dumps(value, ensure_ascii=False), _MAX_DESCRIBED_VALUE_BYTES)
+
+
+def _any_value_variants() -> list[Schema]:
+    """Return variants that together allow any value, since providers refuse a schema without a type."""
+    variants = [{"type": type_name} for type_name in ("string", "number", "boolean", "object")]
+    return [*variants, {"type": "array", "items": {"anyOf": variants}}]

@@ -1,206 +1,245 @@
-"""Keeps one server connected, and knows how it is doing."""
+"""Keeps one MCP server connected, reconnecting after failures, and knows what state it is in."""
 
 import asyncio
-import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from tools.base.errors import ToolError
-from tools.mcp.capabilities import Offer
-from tools.mcp.connection_context import ConnectionContext, Launch, LoginNeededError, Signs
+from tools.mcp.capabilities import ServerOffer
+from tools.mcp.connection_context import ConnectionContext
+from tools.mcp.connection_status import ConnectionStatus
+from tools.mcp.errors import LoginNeededError
 from tools.mcp.settings import McpServerSettings
-from tools.process.environment import find_program
+from tools.mcp.stdio_command import resolve_command
 
 if TYPE_CHECKING:
     from mcp.client.oauth import Challenge
 
-    from tools.mcp.connection import Link
+    from tools.mcp.connection import McpConnection
 
 T = TypeVar("T")
-State = Literal["connecting", "connected", "retrying", "needs login", "failed", "closed"]
+ServerState = Literal["connecting", "connected", "retrying", "needs login", "failed", "closed"]
 
-_WAIT_S = 20  # for a server that is connecting
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 60
-_MOST_STARTS = 5  # of a program that keeps failing
-_STEADY_S = 30
-_STDERR_CHARS = 1_500
+_CONNECT_WAIT_S = 20  # How long a caller waits for a server that is connecting.
+_FIRST_PAUSE_S = 0.5
+_MAX_PAUSE_S = 60
+_MAX_DOUBLINGS = 10
+_MAX_STARTS = 5  # A program that fails this many times in a row is not started again.
+_STABLE_AFTER_S = 30  # A connection that lasted this long resets that count.
+_MAX_STDERR_CHARS = 1_500
 
 
 class ManagedServer:
-    """`changed` is called when its state or its offer has."""
+    """One MCP server across all its connections. `on_change` is called when its state or offer changes."""
 
     def __init__(
         self,
         name: str,
         spec: McpServerSettings,
-        means: ConnectionContext,
-        changed: Callable[["ManagedServer"], None],
+        context: ConnectionContext,
+        on_change: Callable[["ManagedServer"], None],
     ) -> None:
-        self.name, self.spec, self.context = name, spec, means
-        self.state: State = "connecting"
-        self.offer = Offer()  # which stays while it reconnects
-        self.fault = ""  # the latest
-        self.is_awaited = True  # its first try has not ended
-        self.is_silent = False  # at the latest check
-        self.failures = 0  # tries in a row that did not connect
-        self._changed = changed
-        self._link: Link | None = None
-        self._signs, self._failed_stderr = Signs(), b""
-        self._challenge: Challenge | None = None
-        self._settled = asyncio.Event()
-        self._task: asyncio.Task[None] | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self.name = name
+        self.spec = spec
+        self.context = context
+        self.state: ServerState = "connecting"
+        self.offer = ServerOffer()  # The last offer stays while the server reconnects.
+        self.last_error = ""
+        self.is_on_first_attempt = True
+        self.is_unresponsive = False  # Whether the latest ping timed out.
+        self.failed_attempts = 0  # The attempts in a row that did not connect.
+        self._on_change = on_change
+        self._connection: McpConnection | None = None
+        self._status = ConnectionStatus()
+        self._stderr_of_failure = b""
+        self._login_challenge: Challenge | None = None
+        self._attempt_ended = asyncio.Event()
+        self._current_task: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()  # It includes earlier tasks that are still ending.
 
     @property
     def stderr(self) -> str:
-        text = self.context.mask((self._failed_stderr or self._signs.stderr).decode(errors="replace")).strip()
-        return "…" * (len(text) > _STDERR_CHARS) + text[-_STDERR_CHARS:]
+        """The masked end of the server's stderr: from the last failure, unless it has connected since."""
+        data = self._stderr_of_failure or self._status.stderr_tail
+        text = self.context.mask(data.decode(errors="replace")).strip()
+        return f"…{text[-_MAX_STDERR_CHARS:]}" if len(text) > _MAX_STDERR_CHARS else text
 
     def connect(self, after: Iterable[asyncio.Task[None]] = ()) -> None:
-        """Afresh, once the earlier connection has ended, and the tasks `after` too."""
-        if self.state != "closed":
-            earlier = self._drop("connecting")
-            self._settled.clear()
-            self._task = asyncio.create_task(self._keep([*earlier, *after]))
-            self._tasks.add(self._task)
-            self._task.add_done_callback(self._tasks.discard)
+        """Connect afresh in the background, once any earlier connection and the tasks `after` have ended."""
+        if self.state == "closed":
+            return
+        earlier_tasks = self._disconnect("connecting")
+        self._attempt_ended.clear()
+        self._current_task = asyncio.create_task(self._stay_connected([*earlier_tasks, *after]))
+        self._tasks.add(self._current_task)
+        self._current_task.add_done_callback(self._tasks.discard)
 
-    def retry(self) -> None:
-        """Cut short the pause after a failure. Its state stands until that try has ended."""
-        if (state := self.state) in ("retrying", "needs login") and self._settled.is_set():
+    def retry_now(self) -> None:
+        """Cut short the pause after a failure. The state stays as it is until the new attempt has ended."""
+        state = self.state
+        if state in ("retrying", "needs login") and self._attempt_ended.is_set():
             self.connect()
             self.state = state
 
     async def close(self) -> None:
-        self._settled.set()
-        await asyncio.gather(*self._drop("closed"), return_exceptions=True)
+        self._attempt_ended.set()
+        await asyncio.gather(*self._disconnect("closed"), return_exceptions=True)
 
     async def wait_for_attempt(self) -> None:
-        await self._settled.wait()
+        """Wait until the attempt that `connect` began has succeeded or failed."""
+        await self._attempt_ended.wait()
 
-    async def arrival(self, most_s: float = _WAIT_S) -> None:
+    async def wait_while_connecting(self, max_s: float = _CONNECT_WAIT_S) -> None:
+        """Do as `wait_for_attempt` does, but return quietly after `max_s`."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.wait_for_attempt(), most_s)
+            await asyncio.wait_for(self.wait_for_attempt(), max_s)
 
-    async def check(self) -> None:
-        """Find out whether it is still connected, and if not begin to connect again."""
-        if (link := self._link) is None:
+    async def check_connection(self) -> None:
+        """Ping the server, and begin to connect again if the connection turns out to be lost."""
+        connection = self._connection
+        if connection is None:
             return
-        is_silent = not self._signs.lost and not await link.ping()
-        if link is self._link:
-            self.is_silent = is_silent
-            if self._signs.lost:
-                self.fault = self.context.mask(self._signs.lost)
-                self.connect()
+        is_unresponsive = not self._status.lost_reason and not await connection.ping()
+        if connection is not self._connection:  # It was replaced during the ping.
+            return
 
-    async def use(self, request: Callable[["Link"], Awaitable[T]]) -> T:
-        """`request` is made once at most. Raises ToolError."""
-        if self.spec.url or self._signs.lost:  # one on HTTP that has restarted says nothing until it is asked
-            await self.check()
-        if self._link is None and self._settled.is_set():
+        self.is_unresponsive = is_unresponsive
+        if self._status.lost_reason:
+            self.last_error = self.context.mask(self._status.lost_reason)
             self.connect()
-        await self.arrival()
-        if self._link is None:
-            why = {"connecting": "It is still connecting.", "closed": "It has been stopped."}
-            raise ToolError(
-                f"Nothing was sent: the MCP server {self.name} is not connected. "
-                f"{why.get(self.state, self.fault)}"
-            )
-        try:
-            return await request(self._link)
-        except ToolError as error:
-            raise ToolError(self._worded(error)) from None
 
-    async def log_in(self, show: Callable[[str], None]) -> None:
-        """Raises ToolError."""
-        await self._load_logins()
+    async def send(self, request: Callable[["McpConnection"], Awaitable[T]]) -> T:
+        """Connect if need be, and call `request` with the connection, once at most. Raises ToolError."""
+        # An HTTP server that has restarted gives no sign of it until it is asked something.
+        if self.spec.url or self._status.lost_reason:
+            await self.check_connection()
+        if self._connection is None and self._attempt_ended.is_set():
+            self.connect()
+        await self.wait_while_connecting()
+
+        if self._connection is None:
+            reasons = {"connecting": "It is still connecting.", "closed": "It has been stopped."}
+            reason = reasons.get(self.state, self.last_error)
+            raise ToolError(f"Nothing was sent: the MCP server {self.name} is not connected. {reason}")
+        try:
+            return await request(self._connection)
+        except ToolError as error:
+            self._keep_login_challenge(error)
+            raise ToolError(self._error_text(error)) from None
+
+    async def log_in(self, show_url: Callable[[str], None]) -> None:
+        """Log in with OAuth. `show_url` is given the address that the user must visit. Raises ToolError."""
+        self._require_url()
+        await _import_sdk()
         from tools.mcp.oauth import log_in
 
-        await log_in(self.spec, self.context.tokens, self._challenge, await self.context.environment(), show)
+        challenge = self._login_challenge
+        await log_in(
+            self.spec, self.context.token_folder, challenge, await self.context.environment(), show_url
+        )
 
     async def log_out(self) -> bool:
-        await self._load_logins()
+        """Delete the stored login, and return whether there was one. Raises ToolError."""
+        self._require_url()
+        await _import_sdk()
         from tools.mcp.oauth import log_out
 
-        return await log_out(self.spec, self.context.tokens)
+        return await log_out(self.spec, self.context.token_folder)
 
-    async def _load_logins(self) -> None:
+    def _require_url(self) -> None:
         if not self.spec.url:
             raise ToolError(f"{self.name} is a program, and has no login. Give it its key in its env.")
-        await asyncio.to_thread(import_module, "tools.mcp.connector")
 
-    def _drop(self, state: State) -> list[asyncio.Task[None]]:
-        self.state, self._link, self._task = state, None, None
+    def _disconnect(self, new_state: ServerState) -> list[asyncio.Task[None]]:
+        """Cancel the tasks that hold connections, and return them so that the caller can wait for them."""
+        self.state = new_state
+        self._connection = None
+        self._current_task = None
         for task in self._tasks:
             task.cancel()
         return list(self._tasks)
 
-    async def _keep(self, earlier: list[asyncio.Task[None]]) -> None:
-        if earlier:
-            await asyncio.wait(earlier)
-        tries = 0
+    async def _stay_connected(self, earlier_tasks: list[asyncio.Task[None]]) -> None:
+        """Connect again after each failure, with growing pauses. Only a failing program is given up."""
+        if earlier_tasks:
+            await asyncio.wait(earlier_tasks)
+        failures = 0
         while True:
-            began, self._signs = time.monotonic(), Signs()
-            error = await self._follow()
-            if self._task is not asyncio.current_task():  # a failure in tidying up hid its cancel
-                return
-            was_connected = self._link is not None
-            tries = 1 if was_connected and time.monotonic() - began > _STEADY_S else tries + 1
-            self._fail(error, gives_up=bool(self.spec.command) and tries >= _MOST_STARTS)
+            started_at = time.monotonic()
+            self._status = ConnectionStatus()
+            error = await self._run_connection()
+            if self._current_task is not asyncio.current_task():
+                return  # This task was cancelled, but a failure in cleaning up hid the cancellation.
+
+            was_stable = self._connection is not None and time.monotonic() - started_at > _STABLE_AFTER_S
+            failures = 1 if was_stable else failures + 1
+            self._record_failure(error, gives_up=bool(self.spec.command) and failures >= _MAX_STARTS)
             if self.state == "failed":
                 return
-            await asyncio.sleep(min(_FIRST_PAUSE_S * 2 ** min(tries - 1, 10), _LONGEST_PAUSE_S))
+            pause_s = _FIRST_PAUSE_S * 2 ** min(failures - 1, _MAX_DOUBLINGS)
+            await asyncio.sleep(min(pause_s, _MAX_PAUSE_S))
 
-    async def _follow(self) -> ToolError:
+    async def _run_connection(self) -> ToolError:
+        """Make one connection, hold it for as long as it lasts, and return the error that ended it."""
         try:
-            launch = None
+            command = None
             if self.spec.command:
                 env = await self.context.environment()
-                launch = await asyncio.to_thread(_launch_of, self.spec, self.context.cwd, env)
-            await asyncio.to_thread(import_module, "tools.mcp.connector")
-            from tools.mcp.connector import Connection
+                command = await asyncio.to_thread(resolve_command, self.spec, self.context.cwd, env)
+            await _import_sdk()
+            from tools.mcp.connector import McpConnector
 
-            await Connection(self.spec, launch, self.context, self._signs, self._take).follow()
+            await McpConnector(self.spec, command, self.context, self._status, self._record_offer).run()
         except ToolError as error:
             return error
         except (ImportError, OSError) as error:
             return ToolError(f"{error}.")
 
-    def _take(self, link: "Link", offer: Offer) -> None:
-        if self._task is asyncio.current_task():
-            self._link, self.failures, self._failed_stderr = link, 0, b""
-            self.offer = self.offer if offer == self.offer else offer
-            self._settle("connected")
+    def _record_offer(self, connection: "McpConnection", offer: ServerOffer) -> None:
+        if self._current_task is not asyncio.current_task():  # This connection is being replaced.
+            return
+        self._connection = connection
+        self.failed_attempts = 0
+        self._stderr_of_failure = b""
+        if offer != self.offer:  # Listeners tell by the object's identity whether the offer has changed.
+            self.offer = offer
+        self._end_attempt("connected")
 
-    def _fail(self, error: ToolError, *, gives_up: bool) -> None:
-        self.failures += self._link is None
-        self._link, self.fault, self._failed_stderr = None, self._worded(error), self._signs.stderr
-        needs_login = isinstance(error, LoginNeededError)
-        self._settle("needs login" if needs_login else "failed" if gives_up else "retrying")
+    def _record_failure(self, error: ToolError, *, gives_up: bool) -> None:
+        if self._connection is None:
+            self.failed_attempts += 1
+        self._connection = None
+        self._keep_login_challenge(error)
+        self.last_error = self._error_text(error)
+        self._stderr_of_failure = self._status.stderr_tail
 
-    def _settle(self, state: State) -> None:
-        self.state, self.is_awaited, self.is_silent = state, False, False
-        self._changed(self)
-        self._settled.set()
-
-    def _worded(self, error: ToolError) -> str:
         if isinstance(error, LoginNeededError):
-            self._challenge = error.challenge or self._challenge
+            self._end_attempt("needs login")
+        elif gives_up:
+            self._end_attempt("failed")
+        else:
+            self._end_attempt("retrying")
+
+    def _end_attempt(self, state: ServerState) -> None:
+        self.state = state
+        self.is_on_first_attempt = False
+        self.is_unresponsive = False
+        self._on_change(self)
+        self._attempt_ended.set()
+
+    def _keep_login_challenge(self, error: ToolError) -> None:
+        if isinstance(error, LoginNeededError) and error.challenge:
+            self._login_challenge = error.challenge
+
+    def _error_text(self, error: ToolError) -> str:
+        if isinstance(error, LoginNeededError):
             return f"{error} The user must run `/mcp login {self.name}`."
         return self.context.mask(str(error))
 
 
-def _launch_of(spec: McpServerSettings, folder: Path, given: Mapping[str, str]) -> Launch:
-    cwd = folder / os.path.expanduser(spec.cwd)
-    if not os.path.isdir(cwd):
-        raise ToolError(f"Its cwd, {cwd}, is not a folder.")
-    env, command = {**given, "PWD": str(cwd), **spec.env}, os.path.expanduser(spec.command)
-    program = find_program(str(cwd / command) if os.path.dirname(command) else command, env.get("PATH", ""))
-    if program is None:
-        remedy = "Put its arguments in args" if " " in command else "Install it, or give its full path"
-        raise ToolError(f"There is no program {command} that can be run. {remedy}.")
-    return Launch((program, *spec.args), cwd, env)
+async def _import_sdk() -> None:
+    """Import the modules that need the MCP SDK in a thread, since that is slow."""
+    await asyncio.to_thread(import_module, "tools.mcp.connector")

@@ -1,8 +1,9 @@
-"""A server's tools and resources as tools of Talaria's."""
+"""Wraps an MCP server's tools and resources as tools that the model can call."""
 
 import asyncio
 import json
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -12,85 +13,113 @@ from tools.checkpoints.commands.command_call import CommandCall, paths_among
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.mcp.capabilities import OfferedTool
-from tools.mcp.names import LONGEST_NAME, legal_names, one_line
+from tools.mcp.names import MAX_NAME_CHARS, legal_names
 from tools.mcp.server import ManagedServer
+from tools.mcp.text import clip_to_line
 from tools.policy.effects import UseExternal
 
-_RESOURCES = "resources\0"  # it yields its name to a tool of the server's own
+# `legal_names` turns this into "resources", unless one of the server's own tools has that name.
+_RESOURCES_TOOL = "resources\0"
 
 
-class Arguments(Parameters):
-    """Only the server can check them."""
+class McpToolArguments(Parameters):
+    """Any arguments are accepted, since only the server can check them."""
 
     model_config = ConfigDict(extra="allow")
 
 
-class Resources(Parameters):
+class McpResourceParameters(Parameters):
     uri: str | None = Field(None, description="Leave it out to list them")
 
 
-class _PassedOn(Tool[Arguments]):
-    def parse(self, arguments: str) -> Arguments:
-        """With its nulls, which may be values."""
+class _McpTool(Tool[McpToolArguments]):
+    def parse(self, arguments: str) -> McpToolArguments:
+        """Check the JSON as any tool does, but keep its nulls, which the server may take as values."""
         super().parse(arguments)
-        return Arguments.model_validate(json.loads(arguments.strip() or "{}"))
+        return McpToolArguments.model_validate(json.loads(arguments.strip() or "{}"))
 
 
-def tools_of(server: ManagedServer, prefix: str) -> tuple[Tool[Any], ...]:
+def make_tools(server: ManagedServer, prefix: str) -> tuple[Tool[Any], ...]:
+    """Make a tool for each that the server offers, and one for its resources. Names begin with `prefix`."""
     offer = server.offer
-    wanted = [tool.name for tool in offer.tools] + [_RESOURCES] * offer.has_resources
-    names = legal_names(wanted, LONGEST_NAME - len(prefix))
-    tools: list[Tool[Any]] = [_tool(server, prefix + names[each.name], each) for each in offer.tools]
+    wanted_names = [offered.name for offered in offer.tools]
     if offer.has_resources:
-        tools.append(_resources_tool(server, prefix + names[_RESOURCES]))
+        wanted_names.append(_RESOURCES_TOOL)
+    names = legal_names(wanted_names, MAX_NAME_CHARS - len(prefix))
+
+    tools: list[Tool[Any]] = [
+        _make_tool(server, prefix + names[offered.name], offered) for offered in offer.tools
+    ]
+    if offer.has_resources:
+        tools.append(_make_resources_tool(server, prefix + names[_RESOURCES_TOOL]))
     return tuple(tools)
 
 
-def _tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[Arguments]:
-    async def prepare(call: Arguments, context: ToolContext) -> ToolAction:
-        arguments = offered.shape.restore_arguments(call.model_extra or {})
+def _make_tool(server: ManagedServer, name: str, offered: OfferedTool) -> Tool[McpToolArguments]:
+    async def prepare(call: McpToolArguments, context: ToolContext) -> ToolAction:
+        arguments = offered.parameters.restore_arguments(call.model_extra or {})
         try:
             shown = json.dumps(arguments, indent=2, ensure_ascii=False, allow_nan=False)
         except ValueError as error:
             raise ToolError("The arguments hold a number that JSON does not have.") from error
 
-        def show(progress: str) -> None:
-            context.output.add(server.context.mask_result(progress).encode())
-
-        async def run() -> ToolOutcome:
-            async with AsyncExitStack() as stack:
-                stack.callback(context.output.flush)
-                if server.spec.is_local:  # it can change the workspace, as a command can
-                    named = paths_among(arguments.values(), context.workspace.folders.cwd)
-                    command = CommandCall(context.call_id, named=named)
-                    await stack.enter_async_context(context.checkpoints.around_command(command))
-                    stack.enter_context(context.documents.command_running())
-                try:
-                    async with asyncio.timeout(longest_s := context.limits.command_max_timeout_s):
-                        outcome = await server.use(lambda link: link.call(offered.name, arguments, show))
-                except TimeoutError as error:
-                    raise ToolError(f"It was cancelled after {longest_s:g} s. Check what it did.") from error
-            return outcome
-
-        card = ToolCard(
-            f"{server.name}: {one_line(offered.name, 100)}", "other", code=shown if arguments else None
-        )
+        title = f"{server.name}: {clip_to_line(offered.name, 100)}"
+        card = ToolCard(title, "other", code=shown if arguments else None)
         reason = f"Calls a tool of the MCP server {server.name}, which may do anything that the server can."
-        return ToolAction(card, (UseExternal(name, reason),), run)
+        effect = UseExternal(name, reason)
+        return ToolAction(card, (effect,), lambda: _call_tool(server, offered.name, arguments, context))
 
-    return _PassedOn(name, offered.description, Arguments, prepare, given_schema=offered.shape.schema)
+    return _McpTool(
+        name, offered.description, McpToolArguments, prepare, given_schema=offered.parameters.schema
+    )
 
 
-def _resources_tool(server: ManagedServer, name: str) -> Tool[Resources]:
-    async def prepare(call: Resources, context: ToolContext) -> ToolAction:
+async def _call_tool(
+    server: ManagedServer, name: str, arguments: dict[str, Any], context: ToolContext
+) -> ToolOutcome:
+    """Call the server's tool, for no longer than a command may run. Progress goes to the call's output."""
+
+    def show_progress(line: str) -> None:
+        context.output.add(server.context.mask_secrets(line).encode())
+
+    timeout_s = context.limits.command_max_timeout_s
+    async with AsyncExitStack() as stack:
+        stack.callback(context.output.flush)
+        if server.spec.is_local:
+            await stack.enter_async_context(_track_workspace_changes(arguments, context))
+        try:
+            async with asyncio.timeout(timeout_s):
+                outcome = await server.send(
+                    lambda connection: connection.call_tool(name, arguments, show_progress)
+                )
+        except TimeoutError as error:
+            raise ToolError(f"It was cancelled after {timeout_s:g} s. Check what it did.") from error
+    return outcome
+
+
+@asynccontextmanager
+async def _track_workspace_changes(arguments: dict[str, Any], context: ToolContext) -> AsyncIterator[None]:
+    """Treat the block as a command for undo, since a server on this machine can change the workspace."""
+    named_paths = paths_among(arguments.values(), context.workspace.folders.cwd)
+    command = CommandCall(context.call_id, named=named_paths)
+    async with context.checkpoints.around_command(command):
+        with context.documents.command_running():
+            yield
+
+
+def _make_resources_tool(server: ManagedServer, name: str) -> Tool[McpResourceParameters]:
+    async def prepare(call: McpResourceParameters, context: ToolContext) -> ToolAction:
+        uri = call.uri
+
         async def run() -> ToolOutcome:
-            return await server.use(lambda link: link.resources(call.uri))
+            if uri:
+                return await server.send(lambda connection: connection.read_resource(uri))
+            return await server.send(lambda connection: connection.list_resources())
 
-        card = ToolCard(
-            f"{server.name}: {'read a resource' if call.uri else 'list resources'}", "read", code=call.uri
-        )
-        return ToolAction(
-            card, (UseExternal(name, f"Reads from the MCP server {server.name}.", only_reads=True),), run
-        )
+        activity = "read a resource" if uri else "list resources"
+        card = ToolCard(f"{server.name}: {activity}", "read", code=uri)
+        effect = UseExternal(name, f"Reads from the MCP server {server.name}.", only_reads=True)
+        return ToolAction(card, (effect,), run)
 
-    return Tool(name, f"List the resources of {server.name}, or read one.", Resources, prepare, parallel=True)
+    description = f"List the resources of {server.name}, or read one."
+    return Tool(name, description, McpResourceParameters, prepare, parallel=True)

@@ -1,11 +1,11 @@
-"""The stdio transport. Unlike the SDK's own, its server cannot outlive Talaria."""
+"""The stdio transport. Unlike with the SDK's own, the server's process cannot outlive Talaria."""
 
 import asyncio
+import codecs
 import math
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
@@ -15,58 +15,90 @@ from pydantic import ValidationError
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
-from tools.mcp.connection_context import Launch, Signs
-from tools.mcp.line_buffer import Lines
+from tools.mcp.connection_status import ConnectionStatus
+from tools.mcp.line_buffer import LineBuffer
+from tools.mcp.stdio_command import StdioCommand
 from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Input
 
-Streams = tuple[MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]]
+# The incoming and the outgoing messages, as the SDK's client takes them.
+MessageStreams = tuple[
+    MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]
+]
 
-_GRACE_S = 0.5  # between the end of its input and being stopped
+_EXIT_GRACE_S = 0.5  # How long a server has to exit by itself once its input has ended.
+_MAX_STRAY_LINE_BYTES = 1_000
 
 
 @asynccontextmanager
-async def over_pipes(launch: Launch, processes: ProcessSupervisor, signs: Signs) -> AsyncIterator[Streams]:
-    inward, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-    outgoing, outward = anyio.create_memory_object_stream[SessionMessage](math.inf)
-    feed, lines, owner = Input(), Lines(), uuid.uuid4().hex
+async def open_stdio_transport(
+    command: StdioCommand, processes: ProcessSupervisor, status: ConnectionStatus
+) -> AsyncIterator[MessageStreams]:
+    """Run the server until the block ends, and yield the streams of its messages."""
+    process = _StdioProcess(command, processes, status)
+    try:
+        yield process.incoming, process.outgoing
+    finally:
+        await uninterrupted(process.stop())
 
-    async def hear(data: bytes) -> None:
-        for line in filter(bytes.strip, lines.add(data).splitlines()):
+
+class _StdioProcess:
+    """A server's process, with one message on each line of its input and output. Creating it starts it."""
+
+    def __init__(self, command: StdioCommand, processes: ProcessSupervisor, status: ConnectionStatus) -> None:
+        self._incoming_sender, self.incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        self.outgoing, self._outgoing_receiver = anyio.create_memory_object_stream[SessionMessage](math.inf)
+        self._processes = processes
+        self._status = status
+        self._stdin = Input()
+        self._lines = LineBuffer()
+        self._owner = uuid.uuid4().hex
+        self._tasks = [asyncio.create_task(self._run(command)), asyncio.create_task(self._write_messages())]
+
+    async def stop(self) -> None:
+        """End the server's input, give it a moment to exit, and then end all its processes."""
+        self.outgoing.close()
+        self.incoming.close()
+        await asyncio.wait(self._tasks, timeout=_EXIT_GRACE_S)
+
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        self._outgoing_receiver.close()
+        await self._processes.end(self._owner)
+
+    async def _run(self, command: StdioCommand) -> None:
+        with self._incoming_sender:
             try:
-                message = jsonrpc_message_adapter.validate_json(line.removeprefix(b"\xef\xbb\xbf"))
+                exit_status = await self._processes.run(
+                    command.argv,
+                    self._read_messages,
+                    owner=self._owner,
+                    cwd=command.cwd,
+                    env=command.env,
+                    may_daemonise=True,
+                    feed=self._stdin,
+                    errors=self._status.add_stderr,
+                )
+                self._status.mark_lost(f"It exited with code {exit_status.code}.")
+            except (OSError, ToolError) as error:
+                self._status.mark_lost(str(error))
+
+    async def _read_messages(self, data: bytes) -> None:
+        """Pass on the messages in a piece of the server's output. Other lines are treated as stderr."""
+        for line in self._lines.add(data).splitlines():
+            if not line.strip():
+                continue
+            try:
+                message = jsonrpc_message_adapter.validate_json(line.removeprefix(codecs.BOM_UTF8))
             except ValidationError:
-                await signs.overhear(line[:1_000] + b"\n")
+                await self._status.add_stderr(line[:_MAX_STRAY_LINE_BYTES] + b"\n")
                 continue
             with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                await inward.send(SessionMessage(message))
+                await self._incoming_sender.send(SessionMessage(message))
 
-    async def speak() -> None:
-        async for each in outward:
-            feed.put_nowait(each.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-        feed.put_nowait(None)
-
-    async def run() -> None:
-        start = partial(processes.run, owner=owner, cwd=launch.cwd, env=launch.env, may_daemonise=True)
-        with inward:
-            try:
-                ending = await start(launch.argv, hear, feed=feed, errors=signs.overhear)
-                signs.lose(f"It exited with code {ending.code}.")
-            except (OSError, ToolError) as error:
-                signs.lose(str(error))
-
-    async def stop() -> None:
-        outgoing.close()
-        incoming.close()
-        await asyncio.wait(tasks, timeout=_GRACE_S)
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        outward.close()
-        await processes.end(owner)
-
-    tasks = [asyncio.create_task(run()), asyncio.create_task(speak())]
-    try:
-        yield incoming, outgoing
-    finally:
-        await uninterrupted(stop())
+    async def _write_messages(self) -> None:
+        async for item in self._outgoing_receiver:
+            line = item.message.model_dump_json(by_alias=True, exclude_unset=True)
+            self._stdin.put_nowait(line.encode() + b"\n")
+        self._stdin.put_nowait(None)  # This closes the server's input.

@@ -1,1 +1,1 @@
-"""A session's MCP servers."""
+"""Connects a session to its MCP servers, and gives it their tools and prompts."""

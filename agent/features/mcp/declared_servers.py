@@ -1,4 +1,4 @@
-"""Which servers there are: those of a project's .mcp.json, of the settings and of the editor."""
+"""Works out which MCP servers there are, from a project's .mcp.json, the settings and the editor."""
 
 import json
 import re
@@ -11,90 +11,110 @@ from pydantic import ValidationError
 
 from agent.base.errors import ConfigError
 from agent.config.settings import Settings
-from tools.mcp.names import LONGEST_LABEL, legal_names
-from tools.mcp.settings import VARIABLE, McpServerSettings
+from tools.mcp.names import MAX_SERVER_NAME_CHARS, legal_names
+from tools.mcp.settings import VARIABLE_PATTERN, McpServerSettings
 
 PROJECT_FILE_NAME = ".mcp.json"
 
-_KEYS_IN_FILE = McpServerSettings.model_fields.keys() - {"oauth"}  # other agents give that one another shape
+# Other agents read the same file, and give "oauth" another shape.
+_KEYS_READ_FROM_FILE = McpServerSettings.model_fields.keys() - {"oauth"}
 
 
 @dataclass(frozen=True)
 class DeclaredServer:
     name: str
-    source: str
-    spec: McpServerSettings | None
-    error: str = ""  # why it has no spec
+    source: str  # Where it is declared, such as "config.toml" or "the editor".
+    spec: McpServerSettings | None  # It is None if the declaration is invalid, and then `error` says why.
+    error: str = ""
 
 
 def declare_server(
     name: str, source: str, fields: object, environ: Mapping[str, str] | None = None
 ) -> DeclaredServer:
-    """With `environ`, variables are filled in."""
+    """Validate one server's settings. If `environ` is given, each ${NAME} in them is filled in from it."""
     try:
         spec = McpServerSettings.model_validate(fields)
         if environ is not None and spec.enabled:
-            spec = McpServerSettings.model_validate(_filled(spec.model_dump(), environ))
+            spec = McpServerSettings.model_validate(_expand_variables(spec.model_dump(), environ))
         return DeclaredServer(name, source, spec)
     except ValidationError as error:
-        fault = error.errors()[0]
-        key = "".join(f"{part}: " for part in fault["loc"][:1])
-        return DeclaredServer(
-            name, source, None, f"In {source}: {key}{fault['msg'].removeprefix('Value error, ')}."
-        )
+        return DeclaredServer(name, source, None, f"In {source}: {_describe_first_problem(error)}.")
     except ConfigError as error:
         return DeclaredServer(name, source, None, f"In {source}: {error}")
 
 
 def servers_in_file(path: Path, text: str, environ: Mapping[str, str]) -> list[DeclaredServer]:
-    """Keys that only other agents know are passed over. Raises ConfigError."""
+    """Read the text of a .mcp.json. Keys that only other agents know are ignored. Raises ConfigError."""
     try:
-        table = _lowered(json.loads(text.strip() or "{}"))
+        table = _lowercase_keys(json.loads(text.strip() or "{}"))
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}.") from error
+    if table == {}:
+        return []
+
     servers = table.get("mcpservers", table.get("servers")) if isinstance(table, dict) else None
-    if table != {} and not isinstance(servers, dict):
+    if not isinstance(servers, dict):
         raise ConfigError(f'{path} must hold an object with the servers under "mcpServers".')
     return [
-        declare_server(name, PROJECT_FILE_NAME, _known(fields), environ)
-        for name, fields in (servers or {}).items()
+        declare_server(name, PROJECT_FILE_NAME, _known_fields(fields), environ)
+        for name, fields in servers.items()
     ]
 
 
 def merge_servers(
-    of_file: Iterable[DeclaredServer],
+    from_file: Iterable[DeclaredServer],
     settings: Settings,
-    of_editor: Iterable[DeclaredServer],
+    from_editor: Iterable[DeclaredServer],
     environ: Mapping[str, str],
 ) -> dict[str, DeclaredServer]:
-    """By their legal names. Of two with one name the later counts, unless the settings turn it off."""
-    own = [declare_server(name, "config.toml", spec, environ) for name, spec in settings.mcp_servers.items()]
-    off = [each for each in own if each.spec and not each.spec.enabled]
-    chosen = {each.name.lower(): each for each in (*of_file, *own, *of_editor, *off)}.values()
-    labels = legal_names([each.name for each in chosen], LONGEST_LABEL)
-    return {labels[each.name]: replace(each, name=labels[each.name]) for each in chosen}
+    """Return all the servers, renamed to and keyed by names that are legal in the name of a tool.
+
+    Of those with one name, the editor's wins over the settings', and that over the file's. But a server
+    that the settings turn off stays off.
+    """
+    from_settings = [
+        declare_server(name, "config.toml", spec, environ) for name, spec in settings.mcp_servers.items()
+    ]
+    turned_off = [server for server in from_settings if server.spec and not server.spec.enabled]
+    by_precedence = (*from_file, *from_settings, *from_editor, *turned_off)
+    winners = {server.name.lower(): server for server in by_precedence}.values()
+
+    names = legal_names([server.name for server in winners], MAX_SERVER_NAME_CHARS)
+    return {names[server.name]: replace(server, name=names[server.name]) for server in winners}
 
 
-def _lowered(table: Any) -> Any:
+def _describe_first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{problem['loc'][0]}: {message}" if problem["loc"] else message
+
+
+def _lowercase_keys(table: Any) -> Any:
     return {key.lower(): value for key, value in table.items()} if isinstance(table, dict) else table
 
 
-def _known(fields: object) -> object:
-    if not isinstance(table := _lowered(fields), dict):
+def _known_fields(fields: object) -> object:
+    """Keep the fields of a server in .mcp.json that Talaria knows, and translate `"disabled": true`."""
+    table = _lowercase_keys(fields)
+    if not isinstance(table, dict):
         return fields
-    known = {key: value for key, value in table.items() if key in _KEYS_IN_FILE and value is not None}
-    return known | ({"enabled": False} if table.get("disabled") is True else {})
+    known = {key: value for key, value in table.items() if key in _KEYS_READ_FROM_FILE and value is not None}
+    if table.get("disabled") is True:
+        known["enabled"] = False
+    return known
 
 
-def _filled(value: Any, environ: Mapping[str, str]) -> Any:
-    def fill(match: re.Match[str]) -> str:
+def _expand_variables(value: Any, environ: Mapping[str, str]) -> Any:
+    """Fill in ${NAME} and ${NAME:-default} in every string of `value`. Raises ConfigError."""
+
+    def look_up(match: re.Match[str]) -> str:
         name, default = match.groups()
         if name not in environ and default is None:
             raise ConfigError(f"the variable {name} is not set. Set it where Talaria starts.")
         return environ.get(name) or default or ""
 
     if isinstance(value, dict):
-        return {key: _filled(inner, environ) for key, inner in value.items()}
+        return {key: _expand_variables(item, environ) for key, item in value.items()}
     if isinstance(value, tuple):
-        return [_filled(each, environ) for each in value]
-    return re.sub(VARIABLE, fill, value) if isinstance(value, str) else value
+        return [_expand_variables(item, environ) for item in value]
+    return re.sub(VARIABLE_PATTERN, look_up, value) if isinstance(value, str) else value

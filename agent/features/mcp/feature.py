@@ -1,4 +1,4 @@
-"""Keeps a session's servers in step with what declares them, and lends it their tools and prompts."""
+"""Starts and stops a session's MCP servers as their declarations change, and offers their tools and prompts."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -6,49 +6,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agent.base.config_files import read_config_text
-from agent.base.errors import BadRequestError, ConfigError
-from agent.base.markdown import code, with_code
-from agent.features.mcp.declared_servers import (
-    PROJECT_FILE_NAME,
-    DeclaredServer,
-    merge_servers,
-    servers_in_file,
-)
+from agent.base.markdown import with_code
+from agent.features.mcp.declared_servers import PROJECT_FILE_NAME, DeclaredServer, merge_servers
+from agent.features.mcp.project_file import ProjectServerFile
 from agent.features.mcp.server_context import ServerContexts
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.slash_command import Command
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Note
-from tools.base.errors import ToolError
 from tools.contract.tool import Tool
-from tools.mcp.names import clipped, one_line
+from tools.mcp.settings import McpServerSettings
+from tools.mcp.text import clip_text, clip_to_line
 from tools.sandbox.private_folders import SandboxedCommands
 
+# Most sessions have no MCP server, so whatever needs `ManagedServer` is imported at first use.
 if TYPE_CHECKING:
-    from tools.mcp.capabilities import Offer
+    from tools.mcp.capabilities import ServerOffer
     from tools.mcp.server import ManagedServer
 
-_MOST_CARRIED, _MOST_CARRIED_BYTES = 20, 40_000
-_GLANCE_S = 2
-_BRIEF_BYTES = 600  # of the instructions of a server whose tools are on demand
-_HELD_BACK = f"A sandboxed command is running, and could have written {PROJECT_FILE_NAME}. It is read once that has ended."
+# Up to these limits, servers' tools are sent with every request. The others load on demand.
+_MAX_PRELOADED_TOOLS = 20
+_MAX_PRELOADED_BYTES = 40_000
+_MAX_ON_DEMAND_INSTRUCTIONS_BYTES = 600
+_MAX_QUOTE_MARK_BYTES = 50  # How much longer the "> " before each line may make a server's instructions.
 _UNTRUSTED = (
     f"The project's {PROJECT_FILE_NAME} is not used until you trust the folder, with `talaria trust`."
 )
-_NONE = (
+_NO_SERVERS = (
     "There are no MCP servers. Add one to config.toml as `[mcp_servers.NAME]`, or in your editor's settings."
 )
 
 
 @dataclass(frozen=True)
-class _Lent:
-    """What was made of an offer."""
+class _WrappedOffer:
+    """A server's offer, with the tools and slash commands that were made from it."""
 
-    offer: "Offer"
+    offer: "ServerOffer"
     tools: Sequence[Tool[Any]]
     commands: Sequence[Command]
-    size: int  # of the tools' schemas
+    schema_bytes: int  # Roughly what the tools add to a request.
 
 
 class McpFeature(Feature):
@@ -62,184 +58,206 @@ class McpFeature(Feature):
         super().__init__(session)
         self._contexts = contexts
         self._environ = environ
-        self._sandboxed_commands = sandboxed_commands
+        self._project_file = ProjectServerFile(environ, sandboxed_commands)
+        self._editor_servers: Sequence[DeclaredServer] = ()
         self._declared: dict[str, DeclaredServer] = {}
         self._servers: dict[str, ManagedServer] = {}
-        self._lent: dict[str, _Lent] = {}
-        self._of_editor: Sequence[DeclaredServer] = ()
-        self._of_file: Sequence[DeclaredServer] = ()
-        self._file: tuple[Path, str] | None = None  # as it was last taken up
-        self._file_fault = ""
-        self._closing: set[asyncio.Task[None]] = set()
-        self._loading = asyncio.Lock()
+        self._offers: dict[str, _WrappedOffer] = {}
+        self._closing_tasks: set[asyncio.Task[None]] = set()
+        self._load_lock = asyncio.Lock()
         self._is_closed = False
-        self._own = Command(
+        self._mcp_command = Command(
             "mcp",
             "Show how the MCP servers are doing",
             "[reconnect [NAME] | login NAME | logout NAME]",
-            self._obey,
+            self._run_mcp_command,
         )
 
     async def set_editor_servers(self, servers: Sequence[DeclaredServer]) -> None:
-        """They replace any that the editor gave before, and are stored nowhere."""
-        if servers or self._of_editor:
-            self._of_editor = servers
+        """Replace the servers that the editor gave before. They are not stored with the session."""
+        if servers or self._editor_servers:
+            self._editor_servers = servers
             await self.load()
 
     async def load(self) -> Sequence[Path]:
-        session, path = self.session, Path(self.session.options.cwd, PROJECT_FILE_NAME)
-        async with self._loading:
-            await self._read_file(path)
+        path = self._project_file_path()
+        async with self._load_lock:
+            await self._read_project_file(path)
             if not self._is_closed:
-                self._follow(merge_servers(self._of_file, session.settings, self._of_editor, self._environ))
-        return [path] if session.is_trusted else []
+                declared = merge_servers(
+                    self._project_file.servers, self.session.settings, self._editor_servers, self._environ
+                )
+                self._apply_declarations(declared)
+        return [path] if self.session.is_trusted else []
 
     async def notes_for_model(self) -> Sequence[Note]:
-        await self._catch_up()
+        """There are never any notes, but this runs before each step, which is the time to catch up."""
+        await self._load_if_due()
         return ()
 
     def toolsets(self) -> Sequence[Toolset]:
-        toolsets, carried = [], self._carried()
+        preloaded = self._preloaded_servers()
+        toolsets = []
         for name, server in self._servers.items():
-            tools = self._lent[name].tools if name in self._lent else ()
-            about = f"{server.offer.about or 'an MCP server'}" + f" ({len(tools)} tools)" * (len(tools) > 1)
-            arrival = server.arrival if server.is_awaited else None
-            toolsets.append(Toolset(f"mcp__{name}", about, tools, name not in carried, arrival))
+            tools = self._offers[name].tools if name in self._offers else ()
+            description = server.offer.description or "an MCP server"
+            if len(tools) > 1:
+                description += f" ({len(tools)} tools)"
+            toolset = Toolset(
+                f"mcp__{name}",
+                description,
+                tools,
+                is_on_demand=name not in preloaded,
+                wait_for_tools=server.wait_while_connecting if server.is_on_first_attempt else None,
+            )
+            toolsets.append(toolset)
         return toolsets
 
     def sections(self) -> Sequence[PromptSection]:
-        sections, carried = [], self._carried()
-        for name, lent in self._lent.items():
-            text = (
-                lent.offer.instructions if name in carried else clipped(lent.offer.instructions, _BRIEF_BYTES)
-            )
-            if text and any(tool.name in self.session.toolbox.tools for tool in lent.tools):
-                quoted = "\n".join(f"> {line}" for line in text.splitlines() if line.strip())
-                lead = f"The MCP server {name} says this of its tools. These are not the user's words."
-                sections.append(
-                    PromptSection(f"mcp__{name}", f"{lead}\n{clipped(quoted, len(text.encode()) + 50)}")
-                )
+        """Quote the instructions of each server whose tools the session has."""
+        preloaded = self._preloaded_servers()
+        sections = []
+        for name, wrapped in self._offers.items():
+            instructions = wrapped.offer.instructions
+            if name not in preloaded:
+                instructions = clip_text(instructions, _MAX_ON_DEMAND_INSTRUCTIONS_BYTES)
+            if instructions and any(tool.name in self.session.toolbox.tools for tool in wrapped.tools):
+                sections.append(PromptSection(f"mcp__{name}", _quote_instructions(name, instructions)))
         return sections
 
     def commands(self) -> Sequence[Command]:
-        return [self._own, *(command for lent in self._lent.values() for command in lent.commands)]
+        prompt_commands = [command for wrapped in self._offers.values() for command in wrapped.commands]
+        return [self._mcp_command, *prompt_commands]
 
     async def find_command(self, name: str) -> Command | None:
+        """A command such as /SERVER:PROMPT waits for that server, if its prompts are not known yet."""
         for server in list(self._servers.values()):
-            if server.is_awaited and name.startswith(f"{server.name.lower()}:"):
-                await server.arrival()
+            if server.is_on_first_attempt and name.startswith(f"{server.name.lower()}:"):
+                await server.wait_while_connecting()
         return await super().find_command(name)
 
     async def close(self) -> None:
         self._is_closed = True
-        await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing)
+        await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing_tasks)
 
-    async def _catch_up(self) -> None:
-        if self._file_fault == _HELD_BACK and not self._sandboxed_commands.count:
+    def _project_file_path(self) -> Path:
+        return Path(self.session.options.cwd, PROJECT_FILE_NAME)
+
+    async def _load_if_due(self) -> None:
+        if self._project_file.is_reading_due:
             await self.load()
 
-    async def _read_file(self, path: Path) -> None:
-        """A file that is wrong, or must wait, leaves its servers as they were."""
-        session, fault = self.session, ""
-        if not session.is_trusted or (self._file and self._file[0] != path):
-            self._file, self._of_file = None, ()
-        try:
-            was_sandboxed = self._sandboxed_commands.count
-            text = await asyncio.to_thread(read_config_text, path) if session.is_trusted else ""
-            if text and (path, text) != self._file and (was_sandboxed or self._sandboxed_commands.count):
-                raise ConfigError(_HELD_BACK)
-            self._of_file, self._file = servers_in_file(path, text, self._environ), (path, text)
-        except ConfigError as error:
-            if (fault := str(error)) != self._file_fault:
-                session.notify(Notice("warning", "The project's MCP servers stay as they were", fault))
-        self._file_fault = fault
+    async def _read_project_file(self, path: Path) -> None:
+        """Read the file, and warn of a problem with it unless that is the same one as before."""
+        earlier_error = self._project_file.error
+        await self._project_file.read(path, is_trusted=self.session.is_trusted)
+        error = self._project_file.error
+        if error and error != earlier_error:
+            self._warn("The project's MCP servers stay as they were", error)
 
-    def _follow(self, declared: dict[str, DeclaredServer]) -> None:
-        """Only the servers that differ are stopped or started."""
-        session, before, self._declared = self.session, self._declared, declared
-        wanted = {name: each.spec for name, each in declared.items() if each.spec and each.spec.enabled}
+    def _apply_declarations(self, declared: dict[str, DeclaredServer]) -> None:
+        """Stop and start servers to match `declared`. Those that have not changed keep running."""
+        earlier = self._declared
+        self._declared = declared
+        wanted = {name: entry.spec for name, entry in declared.items() if entry.spec and entry.spec.enabled}
+
         for name, server in list(self._servers.items()):
-            has_moved = server.spec.command and server.context.cwd != Path(session.options.cwd)
-            if wanted.get(name) != server.spec or has_moved:
-                self._lent.pop(name, None)
-                self._closing.add(task := asyncio.create_task(self._servers.pop(name).close()))
-                task.add_done_callback(self._closing.discard)
-        for name, each in declared.items():
-            if each.error and each != before.get(name):
-                session.notify(Notice("warning", f"The MCP server {name} is not connected", each.error))
+            is_in_old_folder = server.spec.command and server.context.cwd != Path(self.session.options.cwd)
+            if wanted.get(name) != server.spec or is_in_old_folder:
+                self._stop_server(name)
+
+        for name, entry in declared.items():
+            if entry.error and entry != earlier.get(name):
+                self._warn(f"The MCP server {name} is not connected", entry.error)
             if name in wanted and name not in self._servers:
-                from tools.mcp.server import ManagedServer
+                self._start_server(name, wanted[name])
+        self.session.announce_commands()
 
-                means = self._contexts.context_for(wanted[name], session.options, session.settings)
-                self._servers[name] = ManagedServer(name, wanted[name], means, self._changed)
-                self._servers[name].connect(after=self._closing)
-        session.announce_commands()
+    def _start_server(self, name: str, spec: McpServerSettings) -> None:
+        """Connect in the background, once the servers that are being stopped have ended."""
+        from tools.mcp.server import ManagedServer
 
-    def _changed(self, server: "ManagedServer") -> None:
-        from agent.features.mcp.prompts import commands_of
-        from tools.mcp.server_tools import tools_of
+        context = self._contexts.context_for(spec, self.session.options, self.session.settings)
+        server = ManagedServer(name, spec, context, self._on_server_change)
+        self._servers[name] = server
+        server.connect(after=self._closing_tasks)
 
-        name, offer, before = server.name, server.offer, self._lent.get(server.name)
-        if self._servers.get(name) is not server:
+    def _stop_server(self, name: str) -> None:
+        self._offers.pop(name, None)
+        task = asyncio.create_task(self._servers.pop(name).close())
+        self._closing_tasks.add(task)
+        task.add_done_callback(self._closing_tasks.discard)
+
+    def _on_server_change(self, server: "ManagedServer") -> None:
+        """Warn when a server starts to fail, and take up its offer if that is new."""
+        name = server.name
+        if self._servers.get(name) is not server:  # It has been stopped or replaced.
             return
-        if server.failures == 1 or (server.state == "failed" and not server.failures):
-            detail = f"{server.fault} `/mcp` tells more."
-            self.session.notify(Notice("warning", f"The MCP server {name} is not connected", detail))
-        if before is None or before.offer is not offer:
-            tools = tools_of(server, f"mcp__{name}__")
-            size = sum(len(f"{tool.description}{tool.given_schema}") for tool in tools[: _MOST_CARRIED + 1])
-            self._lent[name] = _Lent(offer, tools, commands_of(server), size)
-            self.session.announce_commands()
-            if offer.left_out and offer.left_out != (before and before.offer.left_out):
-                detail = one_line("; ".join(offer.left_out), 1_000)
-                self.session.notify(Notice("warning", f"Left out of the MCP server {name}", detail))
 
-    def _carried(self) -> set[str]:
-        """The smallest servers first, so that a large one pushes none out."""
-        carried, count, size = set(), 0, 0
-        for name, lent in sorted(self._lent.items(), key=lambda pair: (len(pair[1].tools), pair[0])):
-            if count + len(lent.tools) <= _MOST_CARRIED and size + lent.size <= _MOST_CARRIED_BYTES:
-                carried.add(name)
-                count, size = count + len(lent.tools), size + lent.size
-        return carried
+        is_first_failure = server.failed_attempts == 1
+        is_given_up_after_crashes = server.state == "failed" and server.failed_attempts == 0
+        if is_first_failure or is_given_up_after_crashes:
+            self._warn(f"The MCP server {name} is not connected", f"{server.last_error} `/mcp` tells more.")
 
-    async def _obey(self, argument: str) -> str:
-        from agent.features.mcp.status import describe, server_status
+        earlier_offer = self._offers[name].offer if name in self._offers else None
+        if server.offer is earlier_offer:
+            return
+        self._offers[name] = _wrap_offer(server)
+        self.session.announce_commands()
 
-        await self._catch_up()
-        verb, name = (*argument.lower().split(maxsplit=1), "", "")[:2]
-        servers = [server for server in self._servers.values() if name in ("", server.name.lower())]
-        if verb not in ("", "reconnect", "login", "logout") or (verb.startswith("log") and not name):
-            raise BadRequestError("That is not understood.")
-        if name and not servers:
-            raise BadRequestError(f"No server {code(name)} is in use. `/mcp` lists them.")
-        remark = await self._log(verb, servers[0]) if verb.startswith("log") else ""
-        await asyncio.gather(*(_look_at(server, reconnects=bool(verb)) for server in servers))
-        statuses = [server_status(each, self._servers.get(each.name)) for each in self._declared.values()]
-        file = Path(self.session.options.cwd, PROJECT_FILE_NAME)
-        is_ignored = not self.session.is_trusted and await asyncio.to_thread(file.is_file)
-        parts = [remark, describe(statuses), with_code(self._file_fault), _UNTRUSTED * is_ignored]
-        return "\n\n".join(filter(None, parts)) or _NONE
+        left_out = server.offer.left_out
+        left_out_earlier = earlier_offer.left_out if earlier_offer else ()
+        if left_out and left_out != left_out_earlier:
+            self._warn(f"Left out of the MCP server {name}", clip_to_line("; ".join(left_out), 1_000))
 
-    async def _log(self, verb: str, server: "ManagedServer") -> str:
-        def show(url: str) -> None:
-            self.session.notify(
-                Notice("info", f"Log in to {server.name}", f"If no browser opens, visit {url}")
-            )
+    def _preloaded_servers(self) -> set[str]:
+        """Name the servers whose tools are sent with every request.
 
-        try:
-            if verb == "logout":
-                return "Logged out." if await server.log_out() else "You were not logged in."
-            await server.log_in(show)
-        except ToolError as error:
-            return with_code(server.context.mask(str(error)))
-        return "Logged in."
+        The smallest are taken first, so that a large server pushes no others out.
+        """
+        preloaded = set()
+        tool_count = 0
+        schema_bytes = 0
+        for name in sorted(self._offers, key=lambda name: (len(self._offers[name].tools), name)):
+            wrapped = self._offers[name]
+            new_count = tool_count + len(wrapped.tools)
+            new_bytes = schema_bytes + wrapped.schema_bytes
+            if new_count <= _MAX_PRELOADED_TOOLS and new_bytes <= _MAX_PRELOADED_BYTES:
+                preloaded.add(name)
+                tool_count = new_count
+                schema_bytes = new_bytes
+        return preloaded
+
+    async def _run_mcp_command(self, argument: str) -> str:
+        """Run `/mcp`. Whatever its subcommand, it ends with a report on all the servers."""
+        from agent.features.mcp.mcp_command import run_subcommand
+        from agent.features.mcp.status import format_statuses, server_status
+
+        await self._load_if_due()
+        remark = await run_subcommand(argument, self._servers.values(), self.session.notify)
+
+        statuses = [server_status(entry, self._servers.get(entry.name)) for entry in self._declared.values()]
+        paragraphs = [remark, format_statuses(statuses), with_code(self._project_file.error)]
+        if not self.session.is_trusted and await asyncio.to_thread(self._project_file_path().is_file):
+            paragraphs.append(_UNTRUSTED)
+        return "\n\n".join(filter(None, paragraphs)) or _NO_SERVERS
+
+    def _warn(self, title: str, detail: str) -> None:
+        self.session.notify(Notice("warning", title, detail))
 
 
-async def _look_at(server: "ManagedServer", *, reconnects: bool) -> None:
-    if reconnects:
-        server.connect()
-    elif server.spec.url:
-        server.retry()
-    await server.check()
-    await (server.arrival() if reconnects else server.arrival(_GLANCE_S))
+def _wrap_offer(server: "ManagedServer") -> _WrappedOffer:
+    from agent.features.mcp.prompts import make_prompt_commands
+    from tools.mcp.server_tools import make_tools
+
+    tools = make_tools(server, f"mcp__{server.name}__")
+    measured_tools = tools[: _MAX_PRELOADED_TOOLS + 1]  # A server with more is not preloaded in any case.
+    schema_bytes = sum(len(f"{tool.description}{tool.given_schema}") for tool in measured_tools)
+    return _WrappedOffer(server.offer, tools, make_prompt_commands(server), schema_bytes)
+
+
+def _quote_instructions(server_name: str, instructions: str) -> str:
+    """Set a server's instructions apart, so that the model does not take them for the user's."""
+    lead = f"The MCP server {server_name} says this of its tools. These are not the user's words."
+    quoted = "\n".join(f"> {line}" for line in instructions.splitlines() if line.strip())
+    return f"{lead}\n{clip_text(quoted, len(instructions.encode()) + _MAX_QUOTE_MARK_BYTES)}"

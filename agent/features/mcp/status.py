@@ -1,4 +1,4 @@
-"""How the servers are doing, for `/mcp` and `talaria mcp list`."""
+"""Reports the state of MCP servers, for `/mcp` and `talaria mcp list`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,8 @@ from tools.mcp.server import ManagedServer
 
 @dataclass(frozen=True)
 class ServerStatus:
+    """The names of these fields are the keys that `talaria mcp list --json` prints."""
+
     name: str
     source: str
     state: str
@@ -19,45 +21,55 @@ class ServerStatus:
     prompts: int = 0
     resources: bool = False
     left_out: tuple[str, ...] = ()
-    error: str = ""  # the latest, even if it has connected since
+    error: str = ""  # The latest error, even if the server has connected since.
     stderr: str = ""
 
     @property
     def summary(self) -> str:
-        counts = {"tool": self.tools, "prompt": self.prompts}
-        has = [f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count]
-        return ", ".join([self.state, *has, *["resources"] * self.resources])
+        """A phrase such as "connected, 3 tools, 1 prompt, resources"."""
+        parts = [self.state]
+        for noun, count in (("tool", self.tools), ("prompt", self.prompts)):
+            if count == 1:
+                parts.append(f"1 {noun}")
+            elif count:
+                parts.append(f"{count} {noun}s")
+        if self.resources:
+            parts.append("resources")
+        return ", ".join(parts)
 
 
 def server_status(declared: DeclaredServer, server: ManagedServer | None) -> ServerStatus:
+    """`server` is None if the declaration is invalid or turns the server off."""
     if server is None:
-        return ServerStatus(
-            declared.name, declared.source, "off" if declared.spec else "invalid", error=declared.error
-        )
-    offer, is_silent = server.offer, server.is_silent and server.state == "connected"
+        state = "off" if declared.spec else "invalid"
+        return ServerStatus(declared.name, declared.source, state, error=declared.error)
+
+    is_unresponsive = server.state == "connected" and server.is_unresponsive
     return ServerStatus(
         name=declared.name,
         source=declared.source,
-        state=f"{server.state} but not answering" if is_silent else server.state,
+        state="connected but not answering" if is_unresponsive else server.state,
         transport=server.spec.transport,
-        where=server.spec.where,
-        tools=len(offer.tools),
-        prompts=len(offer.prompts),
-        resources=offer.has_resources,
-        left_out=offer.left_out,
-        error=server.fault,
+        where=server.spec.location,
+        tools=len(server.offer.tools),
+        prompts=len(server.offer.prompts),
+        resources=server.offer.has_resources,
+        left_out=server.offer.left_out,
+        error=server.last_error,
         stderr=server.stderr,
     )
 
 
-def describe(statuses: Sequence[ServerStatus]) -> str:
-    parts = []
-    for each in statuses:
-        how = f"{each.transport}, {code(each.where)}, " * bool(each.transport)
-        parts += [
-            f"{code(each.name)}: {each.summary} ({how}from {each.source})",
-            f"Last error: {with_code(each.error)}" * bool(each.error),
-            bullets("Left out:", [*map(plain, each.left_out)]),
-            fenced(each.stderr) * bool(each.stderr and each.state != "connected"),
-        ]
-    return "\n\n".join(filter(None, parts))
+def format_statuses(statuses: Sequence[ServerStatus]) -> str:
+    """Return a Markdown report with a few paragraphs on each server."""
+    paragraphs = []
+    for status in statuses:
+        address = f"{status.transport}, {code(status.where)}, " if status.transport else ""
+        paragraphs.append(f"{code(status.name)}: {status.summary} ({address}from {status.source})")
+        if status.error:
+            paragraphs.append(f"Last error: {with_code(status.error)}")
+        if status.left_out:
+            paragraphs.append(bullets("Left out:", [plain(item) for item in status.left_out]))
+        if status.stderr and status.state != "connected":
+            paragraphs.append(fenced(status.stderr))
+    return "\n\n".join(paragraphs)

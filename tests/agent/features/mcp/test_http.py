@@ -50,7 +50,7 @@ async def test_a_compressed_answer_is_read_and_bounded(connect, web, monkeypatch
     agent = await connect(s={"url": web.url})
     assert await agent.use(DO) == '{"do": {}}'
 
-    monkeypatch.setattr("tools.mcp.line_buffer.MOST_MESSAGE_BYTES", 5_000)
+    monkeypatch.setattr("tools.mcp.line_buffer.MAX_MESSAGE_BYTES", 5_000)
     assert "It sent a message of more than" in await agent.use(DO, a="x" * 6_000)
 
 

@@ -94,7 +94,7 @@ async def test_a_secret_argument_is_masked_in_all_that_a_server_says(env, connec
 @pytest.mark.thorough
 async def test_status_says_when_a_server_does_not_answer(connect, project, monkeypatch):
     agent = await connect(s=stub(pids="pids"))
-    monkeypatch.setattr("tools.mcp.connection._PING_S", 0.1)
+    monkeypatch.setattr("tools.mcp.connection._PING_TIMEOUT_S", 0.1)
     pid, _ = pids_in(project / "pids", 2)
 
     os.kill(pid, signal.SIGSTOP)
