@@ -1,4 +1,4 @@
-"""The public names for plugins. docs/plugins.md shows their use."""
+"""The public names for plugins. docs/guides/plugins.md shows their use."""
 
 from agent.features.plugins.api import Block, Caller, Event, Plugin
 from agent.runtime.plugin_interfaces.chat_adapter import (

@@ -18,7 +18,7 @@ from talaria.terminal.output import Printer, visible
 
 _OTHER = "custom"
 _MOST_MODELS_SHOWN = 15
-# With their sizes in GB at four bits, best first. See docs/models.md for why these.
+# With their sizes in GB at four bits, best first. See docs/start/models.md for why these.
 _LOCAL_MODELS = (("unsloth/Qwen3.6-35B-A3B-GGUF", 22), ("unsloth/Qwen3.5-9B-GGUF", 6))
 
 

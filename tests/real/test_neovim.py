@@ -11,7 +11,7 @@ import pytest
 from tests.rig.editor import PATIENCE_S
 from tests.rig.model_server import call, say
 
-MANUAL = Path(__file__).parents[2] / "docs" / "lsp.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "lsp.md"
 
 USER = """
 local function wait(condition) assert(vim.wait(50000, condition, 10), "the condition never held") end

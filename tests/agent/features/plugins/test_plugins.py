@@ -9,7 +9,7 @@ from agent.transcript import events
 from tests.rig.model_server import call, say
 from tests.rig.paths import ROOT
 
-MANUAL = (ROOT / "docs" / "plugins.md").read_text()
+MANUAL = (ROOT / "docs" / "guides" / "plugins.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 HEAD = "from talaria.plugins import *\n\ndef register(plugin):\n"
 
