@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from tools.base import durable_writes
+from tools.workspace.file_view import kind_from_mode
 from tools.workspace.interface import FileInfo
 
 CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
@@ -52,12 +53,6 @@ def file_infos(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:
         with suppress(OSError):
             found[path] = file_info(path)
     return found
-
-
-def kind_from_mode(mode: int) -> Literal["file", "folder", "link", "special"]:
-    if stat.S_ISREG(mode):
-        return "file"
-    return "folder" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "special"
 
 
 def list_folder(folder: Path) -> list[str]:

@@ -16,7 +16,7 @@ from shlex import join, quote
 from typing import Protocol
 
 from tools.backends import remote_scripts, ripgrep
-from tools.backends.local_files import kind_from_mode
+from tools.workspace.file_view import kind_from_mode
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import BackendError, ToolError
 from tools.process.environment import NON_INTERACTIVE_VARIABLES

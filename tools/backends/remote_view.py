@@ -14,29 +14,31 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class RemoteFileView:
-    """Each look is a round trip, made on the event loop."""
+    """A `FileView` for use in a thread. Each call is a round trip, which is made on the event loop."""
 
     workspace: RemoteWorkspace
     loop: asyncio.AbstractEventLoop
-    most_folders: int = 30
+    max_folders: int = 30
 
     def resolve(self, path: Path) -> Path | None:
-        return self._wait(self.workspace.locate(str(path)))
+        return self._run_on_loop(self.workspace.locate(str(path)))
 
     def kind(self, path: Path) -> str | None:
-        info = self._wait(self.workspace.stat(path))
+        info = self._run_on_loop(self.workspace.stat(path))
         return info.kind if info else None
 
     def entries(self, folder: Path) -> list[tuple[str, str]]:
-        return self._wait(self.workspace.entries(folder)) or []
+        return self._run_on_loop(self.workspace.entries(folder)) or []
 
-    def text(self, path: Path, most_bytes: int) -> str:
+    def text(self, path: Path, max_bytes: int) -> str:
         if self.kind(path) != "file":
             return ""
-        return (self._wait(self.workspace.read(path, 0, most_bytes)) or b"").decode(errors="replace")
+        data = self._run_on_loop(self.workspace.read(path, 0, max_bytes)) or b""
+        return data.decode(errors="replace")
 
-    def _wait(self, step: Coroutine[Any, Any, T]) -> T | None:
+    def _run_on_loop(self, operation: Coroutine[Any, Any, T]) -> T | None:
+        """Block until the event loop has run `operation`. Returns its result, or None if it failed."""
         try:
-            return asyncio.run_coroutine_threadsafe(step, self.loop).result()
+            return asyncio.run_coroutine_threadsafe(operation, self.loop).result()
         except (OSError, ToolError):
             return None

@@ -1,1 +1,1 @@
-"""Deciding what may run unasked."""
+"""The gate, which decides what may run unasked."""

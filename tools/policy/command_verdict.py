@@ -1,177 +1,226 @@
-"""The gate's verdict on a command: whether it runs, and how confined."""
+"""The gate's verdict on a command: whether it runs, and how it is confined.
+
+`assess_command` lists the command's concerns. `judge_command` then picks the least confinement that the
+command can work in, and asks about the concerns that neither the sandbox nor a rule covers.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from tools.policy.effects import Execute
-from tools.policy.gate import Gate
-from tools.policy.gate_state import ShellContext
+from tools.policy.gate_state import GateState, ShellContext
 from tools.policy.permissions import Grant, exact_text, parse_rule
-from tools.policy.rules import begins_with
-from tools.policy.shell.assessment import assess
-from tools.policy.shell.concerns import Assessment, Concern, Surroundings
+from tools.policy.shell.assessment import assess_script
+from tools.policy.shell.concerns import Assessment, AssessmentContext, Concern
+from tools.policy.shell.rule_matching import matches_strictly
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Refuse, Verdict
 from tools.workspace.interface import Confinement
 
-_MOST_REASONS = 4
-_MOST_RULES_AT_ONCE = 4
-_GRAVITY = ("forbidden", "discards", "escapes", "cautioned", "network", "unclear", "exposes", "changes")
-_NEEDS = {
-    "network": Concern("network", "The agent asks to give it the network."),
-    "unconfined": Concern("escapes", "The agent asks to run it outside the sandbox."),
+_MAX_REASONS = 4
+_MAX_OFFERED_RULES = 4
+_GRAVEST_FIRST = ("forbidden", "discards", "escapes", "cautioned", "network", "unclear", "exposes", "changes")
+_REASON_FOR_NEED = {
+    "network": "The agent asks to give it the network.",
+    "unconfined": "The agent asks to run it outside the sandbox.",
 }
 
 
-def assess_command(effect: Execute, gate: Gate) -> Assessment:
-    shell, permissions = gate.shell, gate.permissions
+def assess_command(effect: Execute, gate: GateState) -> Assessment:
+    """List the concerns about a command, the gravest first. This looks at files, and so blocks."""
+    shell = gate.shell
     assert shell is not None
-    around = Surroundings(
+    uses_sandbox = gate.mode == "auto" and bool(shell.sandboxing.name)
+    context = AssessmentContext(
         gate.classifier,
         shell.view,
         shell.environment,
-        ask=tuple(map(parse_rule, permissions.ask)),
-        deny=tuple(map(parse_rule, permissions.deny)),
-        has_own_tmp=gate.mode == "auto" and shell.sandboxing.hides_secrets,
-        git_forecast=shell.git_forecast if gate.mode == "auto" and shell.sandboxing.name else None,
+        ask_rules=tuple(map(parse_rule, gate.permissions.ask)),
+        deny_rules=tuple(map(parse_rule, gate.permissions.deny)),
+        has_private_tmp=gate.mode == "auto" and shell.sandboxing.hides_secrets,
+        git_forecast=shell.git_forecast if uses_sandbox else None,
     )
-    found = assess(effect.command, effect.cwd, around)
+    assessment = assess_script(effect.command, effect.cwd, context)
+
     if effect.code is not None:
-        found.concerns = [concern for concern in found.concerns if concern.kind in ("forbidden", "cautioned")]
-        found.add("changes", "What code does cannot be told in advance.")
+        kept_kinds = ("forbidden", "cautioned")
+        assessment.concerns = [concern for concern in assessment.concerns if concern.kind in kept_kinds]
+        assessment.add("changes", "What code does cannot be told in advance.")
     if not shell.is_posix:
-        found.add("changes", "Only the commands of a POSIX shell can be checked.")
-    if (
-        gate.mode == "auto"
-        and _is_home_exposed(gate, shell)
-        and any(c.kind == "changes" for c in found.concerns)
-    ):
-        found.add(
-            "unclear", "The workspace holds your home folder, whose start-up files no sandbox can guard."
-        )
-    found.concerns.sort(key=lambda concern: _GRAVITY.index(concern.kind))
-    return found
+        assessment.add("changes", "Only the commands of a POSIX shell can be checked.")
+    if uses_sandbox and "changes" in assessment.kinds and _workspace_holds_home(gate):
+        assessment.add("unclear", "The workspace holds your home folder, whose start-up files no sandbox can guard.")
+
+    assessment.concerns.sort(key=lambda concern: _GRAVEST_FIRST.index(concern.kind))
+    return assessment
 
 
-def _is_home_exposed(gate: Gate, shell: ShellContext) -> bool:
-    return bool(shell.sandboxing.name and gate.classifier.folders.root_of(gate.classifier.user_home))
+def _workspace_holds_home(gate: GateState) -> bool:
+    return gate.classifier.folders.root_of(gate.classifier.user_home) is not None
 
 
-def judge_command(effect: Execute, gate: Gate) -> Verdict:
-    shell, found, by = gate.shell, assess_command(effect, gate), f"mode {gate.mode}"
-    assert shell is not None
-    concerns, kinds = found.concerns, {concern.kind for concern in found.concerns}
-    if "forbidden" in kinds:
-        return Refuse(f"{concerns[0].reason} Do not try another way.")
-    if gate.mode == "full" and not ("unclear" in kinds and gate.permissions.deny):
-        return Allow(by, only_reads=kinds <= {"exposes"})
-    if kinds <= {"exposes"} and (shell.sandboxing.hides_secrets or not kinds):
-        is_guarded = kinds or (found.uses_git and shell.sandboxing.name) or shell.sandboxing.is_container
-        confinement = (
-            Confinement(gate.classifier, can_write=False, hides_secrets=bool(kinds)) if is_guarded else None
-        )
-        return Allow("read-only", confinement, only_reads=True)
-    if gate.mode == "plan":
-        return Refuse(f"{concerns[0].reason} {IN_PLAN_MODE}")
-
-    grants = [
-        *shell.rules,
-        *(Grant(parse_rule(text)) for text in gate.permissions.allow),
-        *(Grant(parse_rule(text), network_only=True) for text in gate.permissions.network),
-    ]
-    confinement = _confinement(effect, gate, shell, concerns, grants)
-    usable = [grant for grant in grants if confinement or not grant.network_only]
-    unsettled, used = _settle(effect, concerns, confinement, usable, shell.sandboxing.hides_secrets)
-    if rejection := _rejection(effect, gate, found):
-        unsettled = [rejection, *unsettled]
-    if unsettled:
-        return _ask(effect, gate, unsettled, confinement, shell)
-    return Allow(f"rule {used[0]}" if used else by, confinement)
+def judge_command(effect: Execute, gate: GateState) -> Verdict:
+    """Allow, ask about or refuse a command. This looks at files, and so blocks."""
+    assert gate.shell is not None
+    return _CommandJudge(effect, gate, gate.shell, assess_command(effect, gate)).verdict()
 
 
-def _confinement(
-    effect: Execute, gate: Gate, shell: ShellContext, concerns: list[Concern], grants: list[Grant]
-) -> Confinement | None:
-    """The least that the command can work with."""
-    kinds = {concern.kind for concern in concerns}
-    if gate.mode != "auto" or not shell.sandboxing.name or "escapes" in kinds or effect.needs == "unconfined":
+@dataclass
+class _ConcernCoverage:
+    """The concerns that neither the sandbox nor a rule covers, and the rules that covered the others."""
+
+    open_concerns: list[Concern] = field(default_factory=list)
+    used_grants: list[Grant] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _CommandJudge:
+    effect: Execute
+    gate: GateState
+    shell: ShellContext
+    assessment: Assessment
+
+    @property
+    def _uses_sandbox(self) -> bool:
+        return self.gate.mode == "auto" and bool(self.shell.sandboxing.name)
+
+    def verdict(self) -> Verdict:
+        concerns = self.assessment.concerns
+        kinds = self.assessment.kinds
+        if "forbidden" in kinds:
+            return Refuse(f"{concerns[0].reason} Do not try another way.")
+
+        only_reads = kinds <= {"exposes"}
+        may_break_deny_rule = "unclear" in kinds and bool(self.gate.permissions.deny)
+        if self.gate.mode == "full" and not may_break_deny_rule:
+            return Allow("mode full", only_reads=only_reads)
+        if only_reads and (not concerns or self.shell.sandboxing.hides_secrets):
+            return Allow("read-only", self._read_only_confinement(), only_reads=True)
+        if self.gate.mode == "plan":
+            return Refuse(f"{concerns[0].reason} {IN_PLAN_MODE}")
+        return self._allow_if_covered()
+
+    def _read_only_confinement(self) -> Confinement | None:
+        """Return the sandbox for a command that only reads, or None if it needs none."""
+        sandboxing = self.shell.sandboxing
+        may_see_secrets = bool(self.assessment.concerns)
+        if may_see_secrets or (self.assessment.uses_git and sandboxing.name) or sandboxing.is_container:
+            return Confinement(self.gate.classifier, can_write=False, hides_secrets=may_see_secrets)
         return None
-    online = Confinement(gate.classifier, network=True, is_long_running=effect.in_background)
-    if "network" in kinds or effect.needs == "network":
-        return online
-    # A rule gives its command the network unasked, unless that would bring another along.
-    for_network = [grant for grant in grants if grant.network_only]
-    unsettled, used = _settle(effect, concerns, online, for_network, shell.sandboxing.hides_secrets)
-    return online if used and not unsettled else replace(online, network=False)
 
-
-def _settle(
-    effect: Execute,
-    concerns: list[Concern],
-    confinement: Confinement | None,
-    grants: list[Grant],
-    hides: bool,
-) -> tuple[list[Concern], list[Grant]]:
-    """The concerns that neither the sandbox nor a rule settles, and the rules that were needed."""
-    exact = [grant for grant in grants if grant.exact == exact_text(effect.command, effect.code)]
-    unsettled, used = [], []
-    for concern in concerns:
-        if confinement and (
-            hides if concern.kind == "exposes" else concern.kind == "changes" and not confinement.network
-        ):
-            continue
-        fitting = exact or [
-            grant for grant in grants if grant.words and begins_with(grant.words, concern.part)
+    def _allow_if_covered(self) -> Allow | Ask:
+        """Allow the command if the sandbox and the user's rules cover all its concerns, and else ask."""
+        permissions = self.gate.permissions
+        grants = [
+            *self.shell.rules,
+            *(Grant(parse_rule(text)) for text in permissions.allow),
+            *(Grant(parse_rule(text), network_only=True) for text in permissions.network),
         ]
-        if fitting and concern.kind != "cautioned":
-            used.append(fitting[0])
+        confinement = self._choose_confinement(grants)
+        if confinement is None:
+            grants = [grant for grant in grants if not grant.network_only]
+
+        coverage = self._cover_concerns(confinement, grants)
+        if rejection := self._concern_from_rejections():
+            coverage.open_concerns.insert(0, rejection)
+
+        if coverage.open_concerns:
+            return self._ask_about(coverage.open_concerns, confinement)
+        if coverage.used_grants:
+            return Allow(f"rule {coverage.used_grants[0]}", confinement)
+        return Allow(f"mode {self.gate.mode}", confinement)
+
+    def _choose_confinement(self, grants: list[Grant]) -> Confinement | None:
+        """Return the tightest sandbox that the command can work in, or None if it runs in none."""
+        kinds = self.assessment.kinds
+        if not self._uses_sandbox or "escapes" in kinds or self.effect.needs == "unconfined":
+            return None
+
+        online = Confinement(self.gate.classifier, network=True, is_long_running=self.effect.in_background)
+        if "network" in kinds or self.effect.needs == "network":
+            return online
+
+        # A network rule gives its command the network unasked, unless another command would get it too.
+        network_grants = [grant for grant in grants if grant.network_only]
+        coverage = self._cover_concerns(online, network_grants)
+        if coverage.used_grants and not coverage.open_concerns:
+            return online
+        return replace(online, network=False)
+
+    def _cover_concerns(self, confinement: Confinement | None, grants: list[Grant]) -> _ConcernCoverage:
+        """Work out which concerns remain when the command runs in `confinement` and `grants` apply."""
+        command_text = exact_text(self.effect.command, self.effect.code)
+        exact_grants = [grant for grant in grants if grant.exact == command_text]
+
+        coverage = _ConcernCoverage()
+        for concern in self.assessment.concerns:
+            if confinement and self._is_covered_by_sandbox(concern, confinement):
+                continue
+            matching = exact_grants or [
+                grant for grant in grants if grant.words and matches_strictly(grant.words, concern.words)
+            ]
+            if matching and concern.kind != "cautioned":
+                coverage.used_grants.append(matching[0])
+            else:
+                coverage.open_concerns.append(concern)
+        return coverage
+
+    def _is_covered_by_sandbox(self, concern: Concern, confinement: Confinement) -> bool:
+        if concern.kind == "exposes":
+            return self.shell.sandboxing.hides_secrets
+        return concern.kind == "changes" and not confinement.network
+
+    def _concern_from_rejections(self) -> Concern | None:
+        """Return a concern if the command could do something that the user has rejected."""
+        text = f"{self.effect.command}\n{self.effect.code or ''}"
+        for path in sorted(self.gate.rejections.paths):
+            if path.name in text or any(path.is_relative_to(written) for written in self.assessment.written):
+                name = self.gate.classifier.folders.display_name(path)
+                return Concern("cautioned", f"You rejected a call on {name}, and this names it.")
+        if self.gate.rejections.is_recent:
+            return Concern("cautioned", "You have just rejected something, and this could do the same.")
+        return None
+
+    def _ask_about(self, concerns: Sequence[Concern], confinement: Confinement | None) -> Ask:
+        """Build the question for the user, with the rules that answering "always" would store."""
+        reason = " ".join([*self._reasons_to_show(concerns), self._describe_where_it_runs(confinement)])
+
+        network_only = bool(confinement and confinement.network)
+        prefixes = dict.fromkeys(concern.suggested_rule for concern in concerns if concern.kind != "cautioned")
+        if prefixes and all(prefixes) and len(prefixes) <= _MAX_OFFERED_RULES:
+            rules = tuple(Grant(words, network_only=network_only) for words in prefixes)
+            always = " and ".join(map(str, rules))
         else:
-            unsettled.append(concern)
-    return unsettled, used
+            command_text = exact_text(self.effect.command, self.effect.code)
+            rules = (Grant(exact=command_text, network_only=network_only),)
+            always = "this exact command" if self.effect.code is None else "this exact code"
+        return Ask(reason, f"{always} in this project", rules=rules, confinement=confinement)
 
+    def _reasons_to_show(self, concerns: Sequence[Concern]) -> list[str]:
+        """Return the first few reasons. With a sandbox, mere changes are named only if nothing else is."""
+        reasons = []
+        if self._uses_sandbox:
+            if self.effect.needs:
+                reasons.append(_REASON_FOR_NEED[self.effect.needs])
+            reasons += [concern.reason for concern in concerns if concern.kind != "changes"]
+        if not reasons:
+            reasons = [concern.reason for concern in concerns]
 
-def _rejection(effect: Execute, gate: Gate, found: Assessment) -> Concern | None:
-    text = f"{effect.command}\n{effect.code or ''}"
-    for path in sorted(gate.rejections.paths):
-        if path.name in text or any(path.is_relative_to(written) for written in found.written):
-            return Concern(
-                "cautioned",
-                f"You rejected a call on {gate.classifier.folders.display_name(path)}, and this names it.",
-            )
-    if gate.rejections.is_recent:
-        return Concern("cautioned", "You have just rejected something, and this could do the same.")
-    return None
+        reasons = list(dict.fromkeys(reasons))
+        if len(reasons) > _MAX_REASONS:
+            return [*reasons[:_MAX_REASONS], "And more."]
+        return reasons
 
-
-def _ask(
-    effect: Execute,
-    gate: Gate,
-    concerns: Sequence[Concern],
-    confinement: Confinement | None,
-    shell: ShellContext,
-) -> Ask:
-    is_sandboxing = gate.mode == "auto" and bool(shell.sandboxing.name)
-    telling = [_NEEDS[effect.needs]] if effect.needs and is_sandboxing else []
-    telling += [concern for concern in concerns if not (is_sandboxing and concern.kind == "changes")]
-    reasons = list(dict.fromkeys(concern.reason for concern in telling or concerns))
-    where = f"It will run in {effect.cwd}"
-    if shell.sandboxing.is_container:
-        where += f", in the {shell.sandboxing.name} container"
-    elif confinement:
-        where += ", in the sandbox" + ", with the network" * confinement.network
-    elif gate.mode == "auto":
-        where += (
-            ", outside the sandbox" if is_sandboxing else f". There is no sandbox: {shell.sandboxing.why_not}"
-        )
-    reason = " ".join(
-        [*reasons[:_MOST_REASONS], *["And more."] * (len(reasons) > _MOST_REASONS), f"{where}."]
-    )
-
-    narrow = dict.fromkeys(concern.rule for concern in concerns if concern.kind != "cautioned")
-    network_only = bool(confinement and confinement.network)
-    if narrow and all(narrow) and len(narrow) <= _MOST_RULES_AT_ONCE:
-        rules = tuple(Grant(words, network_only=network_only) for words in narrow)
-        always = " and ".join(map(str, rules))
-    else:
-        rules = (Grant(exact=exact_text(effect.command, effect.code), network_only=network_only),)
-        always = "this exact " + ("command" if effect.code is None else "code")
-    return Ask(reason, f"{always} in this project", rules=rules, confinement=confinement)
+    def _describe_where_it_runs(self, confinement: Confinement | None) -> str:
+        sandboxing = self.shell.sandboxing
+        start = f"It will run in {self.effect.cwd}"
+        if sandboxing.is_container:
+            return f"{start}, in the {sandboxing.name} container."
+        if confinement and confinement.network:
+            return f"{start}, in the sandbox, with the network."
+        if confinement:
+            return f"{start}, in the sandbox."
+        if self._uses_sandbox:
+            return f"{start}, outside the sandbox."
+        if self.gate.mode == "auto":
+            return f"{start}. There is no sandbox: {sandboxing.why_not}."
+        return f"{start}."

@@ -14,18 +14,18 @@ class Read:
 
 @dataclass(frozen=True)
 class Write:
-    """Create, change, move or delete."""
+    """Creating, changing, moving or deleting a path."""
 
     path: Path
-    caution: str = ""  # why it is no ordinary edit
+    caution: str = ""  # Why this is no ordinary edit. If it is set, even auto mode asks.
 
 
 @dataclass(frozen=True)
 class Execute:
     command: str
     cwd: Path
-    needs: Need | None = None  # more than the sandbox gives
-    code: str | None = None  # what the command is given to run, which cannot be judged
+    needs: Need | None = None  # What the agent asks for beyond what the sandbox gives.
+    code: str | None = None  # Source code that the command is given to run, which cannot be judged.
     in_background: bool = False
 
 
@@ -35,21 +35,21 @@ class SendInput:
 
     command: str
     text: str
-    is_confined: bool  # to the sandbox, with no network
+    is_confined: bool  # The command runs in the sandbox, with no network.
 
 
 @dataclass(frozen=True)
 class LeavePlanMode:
-    """Only the user can allow this."""
+    """A switch from plan mode to one that can make changes. Only the user can allow this."""
 
 
 @dataclass(frozen=True)
 class UseExternal:
-    """Something beyond the workspace that the gate cannot look into, such as a web site or an MCP server."""
+    """Using something that the gate cannot look into, such as a web site or an MCP server."""
 
-    name: str  # as rules and grants know it: a tool's name, perhaps with a space and a host
+    name: str  # What rules and grants know it by: a tool's name, perhaps with a space and a host.
     reason: str
-    only_reads: bool = False  # as far as Talaria itself can tell, so plan mode asks and does not refuse
+    only_reads: bool = False  # Talaria itself can tell that, so plan mode asks and does not refuse.
 
 
 @dataclass(frozen=True)

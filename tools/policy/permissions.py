@@ -9,23 +9,25 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 
+_MAX_SHOWN_CHARS = 200
+
 
 def parse_rule(text: str) -> tuple[str, ...]:
-    """Raises ValueError if there are no words."""
+    """Split a rule into its words, without a closing `*` or `...`. Raises ValueError if none is left."""
     words = shlex.split(text)
-    while words[-1:] in (["*"], ["…"], ["..."]):
+    while words and words[-1] in ("*", "…", "..."):
         words.pop()
     if not words:
         raise ValueError("a rule is the start of a command, such as 'npm test'")
     return tuple(words)
 
 
-def _checked(text: str) -> str:
+def _validate_rule(text: str) -> str:
     parse_rule(text)
     return text
 
 
-RuleText = Annotated[str, AfterValidator(_checked)]
+RuleText = Annotated[str, AfterValidator(_validate_rule)]
 
 
 class Permissions(BaseModel):
@@ -46,23 +48,30 @@ class Grant:
 
     words: tuple[str, ...] = ()
     exact: str = ""
-    network_only: bool = False  # in the sandbox, with the network
+    network_only: bool = False  # It allows only running in the sandbox, with the network.
 
     @property
     def text(self) -> str:
         return f"{shlex.join(self.words)} …" if self.words else self.exact
 
     def __str__(self) -> str:
-        return f"`{self.text[:200]}`" + " with the network" * self.network_only
+        suffix = " with the network" if self.network_only else ""
+        return f"`{self.text[:_MAX_SHOWN_CHARS]}`{suffix}"
 
 
 def matching_tool_rule(name: str, rules: Sequence[str]) -> str | None:
-    """The first of `rules` that covers a `Reach` of this name: all of it, or its tool."""
-    names = (name.lower(), name.lower().partition(" ")[0])
-    return next((r for r in rules if any(fnmatchcase(n, " ".join(r.lower().split())) for n in names)), None)
+    """Return the first rule that matches `name` or its first word. `name` is a tool, perhaps with a host."""
+    full_name = name.lower()
+    tool_name = full_name.partition(" ")[0]
+    for rule in rules:
+        pattern = " ".join(rule.lower().split())
+        if fnmatchcase(full_name, pattern) or fnmatchcase(tool_name, pattern):
+            return rule
+    return None
 
 
 def exact_text(command: str, code: str | None) -> str:
+    """Return the text by which an exact grant knows a command. Code that it runs is named by its hash."""
     if code is None:
         return command.strip()
     return f"{command} <code {hashlib.sha256(code.encode(errors='replace')).hexdigest()}>"

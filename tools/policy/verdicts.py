@@ -1,4 +1,4 @@
-"""What the gate can say."""
+"""The modes, and the gate's three verdicts: allow, ask and refuse."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,7 @@ from tools.workspace.interface import Confinement
 
 Mode = Literal["plan", "ask", "auto", "full"]
 
+# These are in order, the strictest first.
 MODES: dict[Mode, str] = {
     "plan": "Reads only: anything else is refused",
     "ask": "Asks before every change, and every command that is not plainly read-only",
@@ -17,23 +18,24 @@ MODES: dict[Mode, str] = {
 
 
 def strictest(mode: Mode, other: Mode | None) -> Mode:
+    """Return the mode that allows less."""
     return min(mode, other or mode, key=list(MODES).index)
 
 
 @dataclass(frozen=True)
 class Allow:
-    by: str
+    by: str  # What allowed it, such as "mode auto" or a rule.
     confinement: Confinement | None = None
-    only_reads: bool = False  # a command that is proven to
+    only_reads: bool = False  # The command is proven to be read-only.
 
 
 @dataclass(frozen=True)
 class Ask:
     reason: str
-    always: str  # what answering "always" allows, in words; empty if there is no such answer
-    grants: tuple[str, ...] = ()  # the same as the gate knows it: for the session,
-    rules: tuple[Grant, ...] = ()  # and for the project
-    confinement: Confinement | None = None  # once it is allowed
+    always: str  # What answering "always" allows, in words. It is empty if there is no such answer.
+    grants: tuple[str, ...] = ()  # What "always" grants for the session.
+    rules: tuple[Grant, ...] = ()  # What "always" stores for the project.
+    confinement: Confinement | None = None  # How the command is confined once it is allowed.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 from tools.base.errors import ToolError
 from tools.workspace.file_view import LocalFileView
 from tools.workspace.interface import Confinement
-from tools.workspace.path_kinds import FolderScan, scan_folders
+from tools.workspace.folder_scan import FolderScan, is_skipped_by_scan, scan_folders
+from tools.workspace.git_config import RUNS_LATER
 
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",
@@ -71,7 +72,7 @@ def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> AllowedPaths:
     if confinement.hides_secrets:
         contents = bounds.contents = _contents(confinement)
         secrets += [*contents.secrets, *contents.sockets]
-        bounds.frozen, bounds.pinned = _real(contents.controls), _real(contents.repositories)
+        bounds.frozen, bounds.pinned = _real(contents.control_files), _real(contents.repositories)
         bounds.frozen += _real(hook for hook in places.hooks if hook.is_file())
     bounds.frozen += _real(confinement.read_only)
     hidden = [path for path in _real(secrets) if not any(root.is_relative_to(path) for root in roots)]
@@ -98,7 +99,7 @@ def confined_environment(env: Mapping[str, str], bounds: AllowedPaths, tmp: str)
 def _contents(confinement: Confinement) -> FolderScan:
     places = confinement.classifier
     contents = scan_folders(places.folders.roots, places, LocalFileView(places.folders))
-    if not contents.is_whole:
+    if not contents.is_complete:
         raise ToolError('The workspace is too large to hide its secrets. Ask again with needs="unconfined".')
     return contents
 

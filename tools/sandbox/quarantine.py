@@ -13,7 +13,8 @@ from tools.sandbox.allowed_paths import AllowedPaths
 from tools.workspace.file_view import LocalFileView
 from tools.workspace.folder_scan import is_skipped_by_scan
 from tools.workspace.interface import Confinement
-from tools.workspace.path_kinds import RUNS_LATER, FolderScan, scan_folders
+from tools.workspace.folder_scan import FolderScan, is_skipped_by_scan, scan_folders
+from tools.workspace.git_config import RUNS_LATER
 from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
 _SET_ASIDE = ".unapproved"
@@ -183,7 +184,7 @@ def _set_aside(path: Path) -> bool:
 
 def _hazards(contents: FolderScan) -> dict[Path, Identity]:
     found = []
-    for path in contents.controls:
+    for path in contents.control_files:
         with suppress(OSError):
             is_gits = path.parent in contents.repositories
             if is_gits and path.name == "hooks" and not path.is_symlink():

@@ -1,35 +1,43 @@
-"""The workspace's files as the gate looks at them. It judges in a thread, so these block and never raise."""
+"""A read-only view of the workspace's files, for the gate and the sandbox.
+
+Both work in a thread, so the methods here block. They never raise: what cannot be read seems absent.
+"""
 
 import os
+import stat
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
-from tools.backends import local_files
 from tools.workspace.folders import Folders
+
+FileKind = Literal["file", "folder", "link", "special"]
 
 
 class FileView(Protocol):
     @property
-    def most_folders(self) -> int:
-        """How many it is reasonable to list for one command."""
+    def max_folders(self) -> int:
+        """How many folders it is reasonable to list for one command."""
 
     def resolve(self, path: Path) -> Path | None:
-        """As `Workspace.locate`, or None if that cannot be told."""
+        """Return the path that `path` really names, or None if that cannot be told."""
 
     def kind(self, path: Path) -> str | None:
-        """As in `FileInfo`, or None if nothing is there."""
+        """Return the `FileKind` of `path` without following a final link, or None if nothing is there."""
 
     def entries(self, folder: Path) -> list[tuple[str, str]]:
-        """The name and kind of all that `folder` holds."""
+        """Return the name and `FileKind` of everything in `folder`."""
 
-    def text(self, path: Path, most_bytes: int) -> str: ...
+    def text(self, path: Path, max_bytes: int) -> str:
+        """Return the start of a file, or an empty string if `path` is not a file."""
 
 
 @dataclass(frozen=True)
 class LocalFileView:
+    """The `FileView` of this machine's files."""
+
     folders: Folders
-    most_folders: int = 100_000
+    max_folders: int = 100_000
 
     def resolve(self, path: Path) -> Path | None:
         try:
@@ -39,26 +47,39 @@ class LocalFileView:
 
     def kind(self, path: Path) -> str | None:
         try:
-            info = local_files.file_info(path)
+            return kind_from_mode(path.lstat().st_mode)
         except (OSError, ValueError):
             return None
-        return info.kind if info else None
 
     def entries(self, folder: Path) -> list[tuple[str, str]]:
         try:
             with os.scandir(folder) as listing:
-                return [(entry.name, _kind_of(entry)) for entry in listing]
+                return [(entry.name, _entry_kind(entry)) for entry in listing]
         except (OSError, ValueError):
             return []
 
-    def text(self, path: Path, most_bytes: int) -> str:
+    def text(self, path: Path, max_bytes: int) -> str:
         try:
-            return local_files.read(path, 0, most_bytes).decode(errors="replace") if path.is_file() else ""
+            if not path.is_file():
+                return ""
+            with path.open("rb") as file:
+                return file.read(max_bytes).decode(errors="replace")
         except (OSError, ValueError):
             return ""
 
 
-def _kind_of(entry: os.DirEntry[str]) -> str:
+def kind_from_mode(mode: int) -> FileKind:
+    """Return the kind of file that an `st_mode` describes."""
+    if stat.S_ISREG(mode):
+        return "file"
+    if stat.S_ISDIR(mode):
+        return "folder"
+    return "link" if stat.S_ISLNK(mode) else "special"
+
+
+def _entry_kind(entry: os.DirEntry[str]) -> FileKind:
     if entry.is_file(follow_symlinks=False):
         return "file"
-    return "link" if entry.is_symlink() else "folder" if entry.is_dir() else "special"
+    if entry.is_symlink():
+        return "link"
+    return "folder" if entry.is_dir() else "special"

@@ -7,14 +7,15 @@ from pathlib import Path
 
 
 def is_within(path: Path, folder: Path) -> bool:
-    """As `path.is_relative_to(folder)`, which is too slow for the gate."""
-    text, start = os.path.normcase(path), os.path.normcase(folder)
-    return text == start or text.startswith(start.rstrip(os.sep) + os.sep)
+    """Whether `path` is `folder` or lies in it. `Path.is_relative_to` is too slow for the gate."""
+    path_text = os.path.normcase(path)
+    folder_text = os.path.normcase(folder)
+    return path_text == folder_text or path_text.startswith(folder_text.rstrip(os.sep) + os.sep)
 
 
 @dataclass(frozen=True)
 class Folders:
-    """The folders that a session works in, spelled as the user gave them."""
+    """The working folder and any further folders of a session, spelled as the user gave them."""
 
     cwd: Path
     extra: tuple[Path, ...] = ()
@@ -24,11 +25,14 @@ class Folders:
         return (self.cwd, *self.extra)
 
     def root_of(self, path: Path) -> Path | None:
-        """The folder that holds `path`, which must come from `Workspace.locate`."""
+        """Return the root that holds `path`, if one does. `path` must come from `Workspace.locate`."""
         return next((root for root in self.roots if is_within(path, root)), None)
 
     def to_user_spelling(self, real: Path) -> Path:
-        """Editors know a file by the folder that they opened, which may itself lie behind a link."""
+        """Rewrite a path whose links are resolved so that it begins with its root as the user gave it.
+
+        Editors know a file by the folder that they opened, which may itself lie behind a link.
+        """
         for root, real_root in self._real_roots:
             if is_within(real, real_root):
                 return real if root == real_root else root / real.relative_to(real_root)
@@ -36,8 +40,9 @@ class Folders:
 
     @cached_property
     def _real_roots(self) -> list[tuple[Path, Path]]:
+        """Each root, paired with the same path with its links resolved."""
         return [(root, Path(os.path.realpath(root))) for root in self.roots]
 
     def display_name(self, path: Path) -> str:
-        """The short way to write `path` for the model or the user."""
+        """Return the short way to write `path` for the model or the user."""
         return path.relative_to(self.cwd).as_posix() if path.is_relative_to(self.cwd) else str(path)

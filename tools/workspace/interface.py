@@ -4,20 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Protocol
 
+from tools.workspace.file_view import FileKind
 from tools.workspace.folders import Folders
+from tools.workspace.path_kinds import PathClassifier
 
-if TYPE_CHECKING:
-    from tools.workspace.path_kinds import PathClassifier
-
-Sink = Callable[[bytes], Awaitable[None]]
-Input = asyncio.Queue[bytes | None]  # None ends it
+Sink = Callable[[bytes], Awaitable[None]]  # Receives a command's output as it comes.
+Input = asyncio.Queue[bytes | None]  # Holds a command's input. None ends it.
+AskAboutPaths = Callable[[Sequence[Path]], Awaitable[bool]]  # Returns whether the user agreed.
 
 
 @dataclass(frozen=True)
 class FileInfo:
-    kind: Literal["file", "folder", "link", "special"]
+    kind: FileKind
     size: int
     mode: int
     changed_ns: int
@@ -28,53 +28,57 @@ class CommandExit:
     """How a command ended. `code` is negative for a signal, and None after a timeout."""
 
     code: int | None
-    ended_leftovers: bool = False  # processes that it left holding its output were stopped
-    was_watched: bool = False
-    refusals: tuple[str, ...] = ()  # why observers refused some of its writes
+    ended_leftovers: bool = False  # It left processes holding its output open, and they were stopped.
+    was_watched: bool = False  # Write observers heard of each of its writes.
+    refusals: tuple[str, ...] = ()  # Why observers refused some of its writes.
 
 
 @dataclass(frozen=True)
 class SandboxSupport:
     """How a workspace can confine commands."""
 
-    name: str = ""  # empty if it cannot
-    hides_secrets: bool = False  # secrets inside the workspace, too
-    why_not: str = ""  # there is none, or no better one
-    is_container: bool = False  # which no command leaves, confined or not
-    watches_writes: bool = False  # observers hear of every write of a confined command
+    name: str = ""  # The sandbox's name, which is empty if there is none.
+    hides_secrets: bool = False  # It can hide the secrets inside the workspace, too.
+    why_not: str = ""  # Why there is no sandbox, or no better one.
+    is_container: bool = False  # No command leaves a container, whether it is confined or not.
+    watches_writes: bool = False  # Observers hear of every write of a confined command.
 
 
 @dataclass(frozen=True)
 class Confinement:
-    classifier: "PathClassifier"
-    can_write: bool = True  # to the workspace
+    """What one command may do in the sandbox, and what the sandbox found while it ran."""
+
+    classifier: PathClassifier
+    can_write: bool = True  # It may change the workspace.
     network: bool = False
-    hides_secrets: bool = True  # the workspace's own secrets; those elsewhere are always hidden
-    is_long_running: bool = False  # the user and other calls go on working meanwhile
-    approved: set[Path] = field(default_factory=set, compare=False)  # what those have been allowed to write
+    hides_secrets: bool = True  # This is about the workspace's secrets. Those elsewhere are always hidden.
+    is_long_running: bool = False  # The user and other calls go on working while it runs.
+    # What the user has allowed to be written meanwhile, which is therefore not quarantined.
+    approved: set[Path] = field(default_factory=set, compare=False)
     # Data of which undo has no copy, where no watch can keep it as it is changed.
     read_only: list[Path] = field(default_factory=list, compare=False)
-    # Asks whether to run the command again with those writable, after they have stopped it.
-    ask_to_write: Callable[[Sequence[Path]], Awaitable[bool]] | None = field(default=None, compare=False)
+    # Asks whether to run the command again with read-only paths made writable, after they have stopped it.
+    ask_to_write: AskAboutPaths | None = field(default=None, compare=False)
     # Asks whether to keep new files that could run code later, where it is not known who made them.
-    ask_to_keep: Callable[[Sequence[Path]], Awaitable[bool]] | None = field(default=None, compare=False)
+    ask_to_keep: AskAboutPaths | None = field(default=None, compare=False)
     # Filled in as the command runs: new files that could run code later, and whether each was renamed.
     hazards: dict[Path, bool] = field(default_factory=dict, compare=False)
-    restored_secrets: list[Path] = field(
-        default_factory=list, compare=False
-    )  # secrets that it moved out of sight
+    # Filled in as the command runs: secrets that it moved out of sight, and that were put back.
+    restored_secrets: list[Path] = field(default_factory=list, compare=False)
 
 
 @dataclass(frozen=True)
 class SearchQuery:
     path: Path
-    pattern: str | None  # None lists files
+    pattern: str | None  # With None, the search lists files.
     glob: str | None
     limit: int
 
 
 @dataclass(frozen=True, order=True)
 class SearchHit:
+    """A matching line, or only a path if files were listed."""
+
     path: Path
     line: int = 0
     text: str = ""
@@ -83,40 +87,40 @@ class SearchHit:
 @dataclass(frozen=True)
 class SearchResult:
     hits: list[SearchHit]
-    is_truncated: bool  # there are more
-    problem: str = ""  # what could not be searched
+    is_truncated: bool
+    problem: str = ""  # What could not be searched, and why.
 
 
 class Workspace(Protocol):
-    """File methods raise OSError, as the standard library's do."""
+    """A session's files and shell, wherever they are. File methods raise OSError, as the standard library's do."""
 
     backend: str
     shell_name: str
-    owner: str  # marks the processes that it starts
+    owner: str  # The id with which it marks the processes that it starts.
     folders: Folders
-    is_local: bool  # its folders are this machine's, so checkpoints and the editor's buffers apply
+    is_local: bool  # Its folders are this machine's, so checkpoints and the editor's buffers apply.
 
     @property
     def user_home(self) -> Path: ...
 
     async def open(self) -> None:
-        """Make it ready, unless it is. Raises BackendError."""
+        """Make the workspace ready for use, unless it already is. Raises BackendError."""
 
     async def sandboxing(self) -> SandboxSupport: ...
 
     async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
-        """Whether `run` would report this command to the observers of `tools.writes`."""
+        """Whether `run` would report this command to the write observers."""
 
     async def environment(self) -> Mapping[str, str]:
-        """The variables that commands get, as far as the gate needs them."""
+        """Return the variables that commands get, as far as the gate needs them."""
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
-        """The absolute path that `path` really names. With `follow` off, a final link stands for itself."""
+        """Return the absolute path that `path` really names. With `follow` off, a final link is kept."""
 
     async def stat(self, path: Path) -> FileInfo | None: ...
 
     async def list_folder(self, folder: Path) -> list[str]:
-        """What `folder` holds, sorted, with a slash after each folder."""
+        """Return the names in `folder`, sorted, with a slash after each folder."""
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes: ...
 
@@ -161,7 +165,7 @@ class Buffers(Protocol):
         """Whether it has just read `path` as `text`, and a write keeps the encoding, BOM and line endings."""
 
     async def read(self, path: Path) -> str | None:
-        """The text as the editor has it, or None if it has no such file. May raise DeclinedError."""
+        """Return the text as the editor has it, or None if it has no such file. May raise DeclinedError."""
 
     async def write(self, path: Path, text: str) -> None:
-        """Raises ToolError if the editor refuses."""
+        """Set the document's text. Raises ToolError if the editor refuses."""

@@ -9,7 +9,7 @@ from tools.workspace.interface import Workspace
 
 
 async def require_folders(workspace: Workspace, paths: Iterable[Path] = ()) -> None:
-    """Raises ToolError if `describe_missing_folder` finds one."""
+    """Raise ToolError if the working folder is gone, or a further folder that holds one of `paths`."""
     if missing := await describe_missing_folder(workspace, paths):
         raise ToolError(
             f"Nothing was done, since {missing}. "
@@ -18,7 +18,7 @@ async def require_folders(workspace: Workspace, paths: Iterable[Path] = ()) -> N
 
 
 async def describe_missing_folder(workspace: Workspace, paths: Iterable[Path] = ()) -> str:
-    """Empty if the working folder is there, and each further folder that holds one of `paths`."""
+    """Say which is gone of the working folder and the folders that hold `paths`. Empty if none is."""
     folders = workspace.folders
     for root in dict.fromkeys([folders.cwd, *map(folders.root_of, paths)]):
         if root is not None and not await _is_folder(workspace, root):

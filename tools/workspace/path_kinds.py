@@ -1,27 +1,31 @@
-"""What a path is to the gate: workspace or not, a secret, or something that will run code later."""
+"""Classifies a path: inside the workspace or not, a secret, or a control file.
+
+A control file is one whose contents can run later or change what Talaria is allowed, such as a git hook, a
+shell's start-up file or a project's settings.
+"""
 
 import fnmatch
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from tools.workspace.file_view import FileView
 from tools.workspace.folders import Folders, is_within
 
-_SECRET_FILE = re.compile(
-    r"""(?ix) (?!.*\.(example|sample|template|dist|defaults|pub)$)
-    ( \.env(\..+|rc)? | .+\.env | id_(rsa|dsa|ecdsa|ed25519)[\w-]* | ssh_host_\w+_key
+_SECRET_FILE_NAME = re.compile(
+    r"""(?ix) (?!.*\.(example|sample|template|dist|defaults|pub)$)  # not a template or a public key
+    ( \.env(\..+|rc)? | .+\.env                                     # environment files
+    | id_(rsa|dsa|ecdsa|ed25519)[\w-]* | ssh_host_\w+_key           # SSH keys
     | .+\.(key|p12|pfx|jks|keystore|ppk|kdbx|tfstate)
+    # A .pem file, unless its name speaks of certificates and not of a key:
     | (?!(?!.*(key|priv))(.*(cert|chain|pub|bundle|roots)|ca\b)).+\.pem
     | [._]netrc | \.pgpass | \.pypirc | \.git-credentials | \.htpasswd
     | \.?(credentials|secrets?)\.(json|toml|ya?ml) )""",
     re.DOTALL,
 )
-_SECRET_FOLDERS = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store"})
-_SECRETS_AT_HOME = """
+SECRET_FOLDER_NAMES = frozenset({".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store"})
+_SECRETS_IN_HOME = """
     .npmrc .docker/config.json .cargo/credentials .cargo/credentials.toml .gem/credentials .m2/settings.xml
     .gradle/gradle.properties .vault-token .terraform.d .config/gh .config/gcloud .config/op .config/rclone
     .config/litellm .config/git/credentials
@@ -29,80 +33,87 @@ _SECRETS_AT_HOME = """
     .claude .claude.json .codex .gemini .mozilla .config/google-chrome .config/chromium Library/Keychains
     .bash_history .zsh_history .python_history .Xauthority .netrc .pgpass .pypirc .git-credentials .env
 """
+# Matches a path, relative to the home folder, that is one of those or lies in one.
+_SECRET_PATH_IN_HOME = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, _SECRETS_IN_HOME.split()))})(?:/|$)")
 
-_CONTROL = re.compile(
+# Finds the name of a control file, or of a folder of them, among the parts of a path.
+CONTROL_PATH = re.compile(
     r"""(?ix) (^|/) ( \.talaria | \.husky | \.githooks | \.gitconfig | \.mcp\.json | config\.fish
     | \.(bashrc|bash_profile|bash_login|bash_logout|bash_aliases|profile)
     | \.(zshrc|zshenv|zprofile|zlogin|kshrc|cshrc)
     | \.(vscode|zed)/(settings|tasks)\.json | \.config/(autostart|systemd|fish|git) | Library/LaunchAgents
     ) (/|$)"""
 )
-_IN_GIT_FOLDER = ("config", "config.worktree", "commondir", "hooks")
-_MADE_BY_TOOLS = frozenset({"node_modules", "site-packages", "__pycache__"})
-_GIT_READS_RUN = "fsmonitor|external|textconv|command|clean|smudge|process|program|include|worktree|promisor"
-RUNS_ON_READING = re.compile(rf"(?i)(?:^|[\s\[\]])(?:{_GIT_READS_RUN})\w*\s*(?:[=\]\"]|$)", re.MULTILINE)
-RUNS_LATER = re.compile(
-    rf"(?i)(?:^|[\s\[\]])(?:{_GIT_READS_RUN}|alias|hook|pager|editor|askpass|helper|driver|cmd|sshcommand"
-    r"|uploadpack|receivepack|gitproxy|difffilter)\w*\s*[=\]\"]"
-)
+_FOLDERS_WITH_CONTROL_FILES = (".vscode", ".zed", ".config")
 
 
 @dataclass(frozen=True)
 class PathClassifier:
-    """Paths given to it are absolute, with links resolved."""
+    """Answers questions about paths, which must be absolute and have their links resolved."""
 
     folders: Folders
     user_home: Path
-    guarded_folders: tuple[Path, ...] = ()  # Talaria's folders, which count as outside even when inside
-    output_folder: Path | None = None  # this session's long output, which it may always read
-    secret_patterns: tuple[str, ...] = ()  # patterns for names
-    hooks: tuple[Path, ...] = ()  # folders that git is set to run hooks from, and scripts that hooks link to
-    readable_outside: tuple[Path, ...] = ()  # from the workspace that this is a copy of, which is among `own`
+    # Talaria's own folders and the like. They count as secret and as outside, even inside the workspace.
+    guarded_folders: tuple[Path, ...] = ()
+    output_folder: Path | None = None  # Holds this session's long output, which it may always read.
+    secret_patterns: tuple[str, ...] = ()  # The user's patterns for the names of further secret files.
+    hooks: tuple[Path, ...] = ()  # Folders that git is set to run hooks from, and scripts that hooks link to.
+    # Paths outside that may be read, such as what a worktree borrows from the workspace that it is a copy of.
+    readable_outside: tuple[Path, ...] = ()
 
     def is_inside(self, path: Path) -> bool:
+        """Whether `path` is in the workspace, and not in a guarded folder that the workspace holds."""
         root = self.folders.root_of(path)
-        return root is not None and not any(
-            is_within(path, folder) and is_within(folder, root) for folder in self.guarded_folders
-        )
+        if root is None:
+            return False
+        return not any(is_within(path, folder) and is_within(folder, root) for folder in self.guarded_folders)
 
     def is_readable_outside(self, path: Path) -> bool:
-        """It lies outside, but may be read."""
-        return any(
-            is_within(path, folder) for folder in (self.output_folder, *self.readable_outside) if folder
-        )
+        """Whether `path` may be read although it is not part of the workspace."""
+        readable = (self.output_folder, *self.readable_outside)
+        return any(is_within(path, folder) for folder in readable if folder)
 
     def is_secret_name(self, name: str) -> bool:
-        return bool(_SECRET_FILE.fullmatch(name)) or any(
-            fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in self.secret_patterns
-        )
+        """Whether a file of this name may hold secrets, wherever it is."""
+        if _SECRET_FILE_NAME.fullmatch(name):
+            return True
+        return any(fnmatch.fnmatchcase(name.lower(), pattern.lower()) for pattern in self.secret_patterns)
 
     def is_secret(self, path: Path) -> bool:
-        if self.is_secret_name(path.name) or _SECRET_FOLDERS.intersection(str(path).lower().split("/")):
+        """Whether `path` may hold secrets, going by its name or its location."""
+        if self.is_secret_name(path.name) or SECRET_FOLDER_NAMES.intersection(str(path).lower().split("/")):
             return True
         if self.is_readable_outside(path):
             return False
-        is_at_home = is_within(path, self.user_home) and _AT_HOME.match(
-            path.as_posix()[len(self.user_home.as_posix()) :].lstrip("/")
-        )
-        return bool(is_at_home) or (
-            not self.is_inside(path) and any(is_within(path, each) for each in self.guarded_folders)
-        )
+        if self._is_secret_in_home(path):
+            return True
+        return not self.is_inside(path) and any(is_within(path, folder) for folder in self.guarded_folders)
+
+    def _is_secret_in_home(self, path: Path) -> bool:
+        if not is_within(path, self.user_home):
+            return False
+        relative = path.as_posix()[len(self.user_home.as_posix()) :].lstrip("/")
+        return bool(_SECRET_PATH_IN_HOME.match(relative))
 
     def usual_secret_paths(self) -> list[Path]:
-        """Where secrets usually are, besides the workspace."""
-        return [*_secrets_of(self.user_home), *self.guarded_folders]
+        """Return where secrets usually are, apart from the workspace. The paths may not exist."""
+        return [*_well_known_secret_paths(self.user_home), *self.guarded_folders]
 
     def is_control_file(self, path: Path) -> bool:
         """Whether what is written at `path` can run later, or change what Talaria is allowed."""
         root = self.folders.root_of(path)
         name = (path.relative_to(root) if root else path).as_posix()
         is_hook = any(is_within(path, folder) for folder in self.hooks)
-        return is_hook or bool(_CONTROL.search(name)) or ".git" in name.lower().split("/")
+        return is_hook or bool(CONTROL_PATH.search(name)) or ".git" in name.lower().split("/")
 
     def may_hold_control_files(self, folder: Path) -> bool:
         """Whether moving a folder to this place could bring files that run later."""
-        names = (".vscode", ".zed", ".config", *["library"] * (folder.parent == self.user_home))
-        return folder.name.lower() in names or any(is_within(hooks, folder) for hooks in self.hooks)
+        name = folder.name.lower()
+        if name in _FOLDERS_WITH_CONTROL_FILES:
+            return True
+        if name == "library" and folder.parent == self.user_home:  # On macOS it holds LaunchAgents.
+            return True
+        return any(is_within(hook, folder) for hook in self.hooks)
 
     def holds_secrets(self, folder: Path) -> bool:
         """Whether moving `folder` would take secrets to a place where they are not known as such."""
@@ -110,81 +121,6 @@ class PathClassifier:
 
 
 @cache
-def _secrets_of(home: Path) -> list[Path]:
-    return [*(home / name for name in (*_SECRET_FOLDERS, *_SECRETS_AT_HOME.split())), Path("/etc/shadow")]
-
-
-_AT_HOME = re.compile(rf"(?i)(?:{'|'.join(map(re.escape, _SECRETS_AT_HOME.split()))})(?:/|$)")
-
-
-@dataclass
-class FolderScan:
-    """What folders hold that a command must not see or change."""
-
-    secrets: list[Path] = field(default_factory=list)
-    controls: list[Path] = field(default_factory=list)
-    repositories: list[Path] = field(default_factory=list)  # git's own folders
-    sockets: list[Path] = field(default_factory=list)  # and pipes
-    ways_out: list[Path] = field(default_factory=list)  # links that leave the workspace
-    odd_names: list[Path] = field(default_factory=list)
-    is_whole: bool = True
-
-
-def scan_folders(
-    folders: Iterable[Path], places: PathClassifier, view: FileView, *, everywhere: bool = False
-) -> FolderScan:
-    """Installed packages are skipped unless `everywhere`: their keys are published test data."""
-    found, waiting, seen = FolderScan(), list(folders), set[Path]()
-    elsewhere = set(places.usual_secret_paths())
-    known_names = {path.name for path in elsewhere}
-    while waiting:
-        if (folder := waiting.pop()) in seen:
-            continue
-        seen.add(folder)
-        if len(seen) > view.most_folders:
-            found.is_whole = False
-            break
-        entries = view.entries(folder)
-        if {"HEAD", "objects", "refs"} <= {name for name, _ in entries} or folder.name.lower() == ".git":
-            _add_repository(folder, view, found)
-            entries *= folder.name.lower() != ".git"  # any folder can be made to look like one
-        for name, kind in entries:
-            is_secret = places.is_secret_name(name) or (name in known_names and folder / name in elsewhere)
-            if kind == "file" and not is_secret and not _NOTABLE.search(name):
-                continue
-            path = real = folder / name
-            if kind == "link":
-                real = view.resolve(path) or Path("/")
-                kind, is_secret = view.kind(real) or "", is_secret or places.is_secret(real)
-            if real != path and not (places.is_inside(real) or is_secret or real.name.startswith("python")):
-                found.ways_out.append(path)
-            found.odd_names += [path] * bool(_ODD.search(name))
-            if name.lower() in _SECRET_FOLDERS or real in elsewhere or (is_secret and kind == "file"):
-                found.secrets.append(real)
-            elif (
-                _CONTROL.search(f"{folder.name}/{name}")
-                or path in places.hooks
-                or (name.lower(), kind) == (".git", "file")
-            ):
-                found.controls.append(path)
-            elif kind == "special":
-                found.sockets.append(real)
-            if kind == "folder" and real == path and real not in found.secrets:
-                waiting += [path] * (everywhere or name not in _MADE_BY_TOOLS)
-    return found
-
-
-_ODD = re.compile(r"""^-|[\s'"\\]""")  # would be split, or taken for a flag, on the way through xargs
-_NOTABLE = re.compile(rf"(?i)^\.|\.(?:json|fish)$|{_ODD.pattern}")
-
-
-def _add_repository(folder: Path, view: FileView, found: FolderScan) -> None:
-    found.repositories.append(folder)
-    found.controls += [folder / name for name in _IN_GIT_FOLDER if view.kind(folder / name)]
-    waiting = [folder / "modules", folder / "worktrees"]
-    while waiting and len(found.repositories) < view.most_folders:
-        entries = view.entries(inner := waiting.pop())
-        if any(name == "HEAD" for name, _ in entries):
-            _add_repository(inner, view, found)
-        else:
-            waiting += [inner / name for name, kind in entries if kind == "folder"]
+def _well_known_secret_paths(home: Path) -> list[Path]:
+    names = (*SECRET_FOLDER_NAMES, *_SECRETS_IN_HOME.split())
+    return [*(home / name for name in names), Path("/etc/shadow")]

@@ -18,8 +18,8 @@ class WriteAttempt:
 
     path: str
     kind: Literal["contents", "entry", "attributes"]
-    moves_to: str | None = None  # set for the source of a rename whose target is in the workspace too
-    moves_out: bool = False  # the source of any other rename
+    moves_to: str | None = None  # Set for the source of a rename whose target is in the workspace too.
+    moves_out: bool = False  # Set for the source of a rename whose target is outside.
 
 
 class RefusedWriteError(Exception):
@@ -27,10 +27,10 @@ class RefusedWriteError(Exception):
 
 
 class WriteObserver(Protocol):
-    """Its methods are called in a thread of the command's own, while the command waits."""
+    """Hears of a command's writes. It is called in a thread of the command's own, while the command waits."""
 
     def watch_started(self) -> None:
-        """Not called for a command that cannot be watched."""
+        """Called before the first write, and not at all for a command that cannot be watched."""
 
     def before_write(self, write: WriteAttempt) -> None:
         """Raise RefusedWriteError to make the write fail."""
@@ -56,4 +56,5 @@ def observing_writes(observer: WriteObserver) -> Iterator[None]:
 
 
 def write_observers() -> tuple[WriteObserver, ...]:
+    """Return the observers of every enclosing `observing_writes` block."""
     return _observers.get()

@@ -8,7 +8,7 @@ import pytest
 from tests.rig.machine import picture, thorough
 from tools.policy.command_verdict import assess_command
 from tools.policy.effects import Execute
-from tools.policy.rules import read_rule_file
+from tools.policy.shell.rules import read_rule_file
 from tools.policy.verdicts import Allow, Ask, Refuse
 
 

@@ -7,292 +7,377 @@ from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
-from tools.policy.rules import Wrapper, built_in, program_name, resembles
-from tools.policy.shell.concerns import Assessment, Kind, Surroundings, quote
-from tools.policy.shell.paths import PathJudge
-from tools.policy.shell.read_only import Reading, check_paths, find_reading
-from tools.policy.shell.risks import judge_finding, judge_unproven, narrow_rule, subject
-from tools.policy.shell.syntax import Listed, Walk
+from tools.policy.shell.concerns import Assessment, AssessmentContext, ConcernKind, as_code
+from tools.policy.shell.flags import ParsedArguments
+from tools.policy.shell.paths import PathChecker
+from tools.policy.shell.read_only import ReadOnlyUse, check_read_paths, match_read_only_use
+from tools.policy.shell.risks import assess_risks, check_deleting_find, command_label
+from tools.policy.shell.rule_matching import matches_loosely
+from tools.policy.shell.rules import WrapperRule, find_wrapper, program_name
+from tools.policy.shell.suggested_rules import suggest_rule
+from tools.policy.shell.syntax import ListedFolders, SyntaxWalker
 from tools.policy.shell.words import UnclearError, Word
 from tools.secrets.heuristics import is_secret_variable
 
-_MOST_STEPS = 8_000
-_MOST_WRAPPERS = 12
-_SYSTEM_FOLDERS = ("/bin", "/usr/bin")
+_MAX_STEPS = 8_000
+_MAX_WRAPPER_DEPTH = 12
+_MAX_SHOWN_WORDS = 50
+_SCRIPT_CHARS_PER_STEP = 20  # What parsing a nested script counts against the steps.
+_SYSTEM_PROGRAM_FOLDERS = ("/bin", "/usr/bin")
 _HARMLESS_VARIABLE = re.compile(
-    r"LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|LINES|CI|(?:NO|FORCE)_COLOR|NODE_ENV|PYTHONUNBUFFERED|PYTHONDONTWRITEBYTECODE|RUST_BACKTRACE"
+    r"LANG|LC_[A-Z]+|TZ|TERM|COLUMNS|LINES|CI|(?:NO|FORCE)_COLOR|NODE_ENV"
+    r"|PYTHONUNBUFFERED|PYTHONDONTWRITEBYTECODE|RUST_BACKTRACE"
 )
-_SHELLS_OWN = ("_", "OLDPWD", "SHLVL", "IFS")  # whatever the environment says of them
+_VARIABLES_SET_BY_SHELL = ("_", "OLDPWD", "SHLVL", "IFS")  # Their values in the environment do not count.
+# A function that pipes itself into itself in the background, such as `:(){ :|:& }`.
 _FORK_BOMB = re.compile(r"(?<![\w:])([\w:]{1,20}) ?\(\) ?\{ ?\1 ?\| ?\1 ?& ?;? ?\}")
-_EXEC_FLAGS = ("-exec", "-execdir", "-ok", "-okdir")
+_FIND_EXEC_FLAGS = ("-exec", "-execdir", "-ok", "-okdir")
+_HARMLESS_GIT_OPTIONS = (Word("--no-pager"), Word("-P"), Word("--no-optional-locks"))
 
 
-def assess(command: str, cwd: Path, around: Surroundings) -> Assessment:
-    """It may look at files, and so blocks."""
-    judge = _Judge(command, around)
+def assess_script(command: str, cwd: Path, context: AssessmentContext) -> Assessment:
+    """List the concerns about a shell command. This may look at files, and so blocks."""
+    assessor = _CommandAssessor(command, context)
     try:
-        judge.script(command, cwd)
+        assessor.walk_script(command, cwd)
     except UnclearError as error:
-        judge.unclear(str(error))
+        assessor.on_unclear(str(error))
     except RecursionError:
-        judge.unclear("it is nested too deeply")
-    if any("function definition" in c.reason for c in judge.found.concerns) and _FORK_BOMB.search(command):
-        judge.found.add("forbidden", "It is a fork bomb.")
-    return judge.found
+        assessor.on_unclear("it is nested too deeply")
+
+    assessment = assessor.assessment
+    defines_function = any("function definition" in concern.reason for concern in assessment.concerns)
+    if defines_function and _FORK_BOMB.search(command):
+        assessment.add("forbidden", "It is a fork bomb.")
+    return assessment
 
 
-class _Judge:
-    def __init__(self, source: str, around: Surroundings) -> None:
+class _CommandAssessor:
+    """The `CommandVisitor` that turns what the syntax walker finds into concerns."""
+
+    def __init__(self, source: str, context: AssessmentContext) -> None:
+        self.view = context.view
+        self.assessment = Assessment()
         self._source = source
-        self.view = around.view
-        self.found = Assessment()
-        self._around = around
-        self._paths = PathJudge(around, self.found)
-        self._variables: dict[str, str | None] = {**around.environment, **dict.fromkeys(_SHELLS_OWN)}
+        self._context = context
+        self._paths = PathChecker(context, self.assessment)
+        # None stands for a value that is not known.
+        self._variables: dict[str, str | None] = {**context.environment, **dict.fromkeys(_VARIABLES_SET_BY_SHELL)}
         self._steps = 0
-        self._wrappers = 0
+        self._wrapper_depth = 0
 
-    def script(self, source: str, cwd: Path) -> None:
-        Walk(source, cwd, self._variables, self).run()
+    def walk_script(self, source: str, cwd: Path) -> None:
+        SyntaxWalker(source, cwd, self._variables, self).walk()
 
-    def spend(self) -> None:
+    def count_step(self) -> None:
         self._steps += 1
-        if self._steps > _MOST_STEPS:
+        if self._steps > _MAX_STEPS:
             raise UnclearError("it has too many parts")
 
-    def doubt(self, what: str) -> None:
-        self.found.add("changes", f"It has {what}, whose effect is not followed.")
+    def on_unfollowed(self, what: str) -> None:
+        self.assessment.add("changes", f"It has {what}, whose effect is not followed.")
 
-    def unclear(self, why: str) -> None:
-        self.found.add("unclear", f"The command cannot be checked: {why}.")
+    def on_unclear(self, why: str) -> None:
+        self.assessment.add("unclear", f"The command cannot be checked: {why}.")
 
-    def variable(self, name: str) -> None:
-        if is_secret_variable(name) and self._around.environment.get(name):
-            self.found.add("escapes", f"{quote('$' + name)} may hold a secret.")
+    def on_variable(self, name: str) -> None:
+        """Add a concern if the command uses a variable that holds a secret."""
+        if is_secret_variable(name) and self._context.environment.get(name):
+            self.assessment.add("escapes", f"{as_code('$' + name)} may hold a secret.")
 
-    def assignment(self, name: str) -> None:
+    def on_assignment(self, name: str) -> None:
         # Bash gives no meaning to a name in lower case, and no program sees one that is not exported.
         if not name.islower() or name in self._variables:
-            self._export(name)
+            self._note_exported_variable(name)
 
-    def redirection(self, target: Word, cwd: Path, *, writes: bool) -> None:
+    def on_redirection(self, target: Word, cwd: Path, *, writes: bool) -> None:
         if target.text.startswith(("/dev/tcp/", "/dev/udp/")):
-            self.found.add("network", f"It connects to {quote(target.text)}.")
+            self.assessment.add("network", f"It connects to {as_code(target.text)}.")
         elif not writes:
-            self._paths.read(target, cwd)
-        elif self._paths.write(target, cwd):
-            self.found.add("changes", f"It writes to {quote(target.text)}.")
+            self._paths.check_read(target, cwd)
+        elif self._paths.check_write(target, cwd):
+            self.assessment.add("changes", f"It writes to {as_code(target.text)}.")
 
-    def enter(self, target: Word, cwd: Path) -> Path | None:
+    def on_cd(self, target: Word, cwd: Path) -> Path | None:
+        """Return where a `cd` leads, if that is known, and add a concern if it may lead elsewhere or fail."""
+        description = f"a cd to {as_code(target.text)}"
         if target.kind != "plain" or target.text.startswith("-") or self._variables.get("CDPATH"):
-            self.doubt(f"a cd to {quote(target.text)}")
+            self.on_unfollowed(description)
             return None
-        folder = Path(os.path.normpath(cwd / target.text))  # bash drops `..` before it follows links
-        self._paths.read(Word(str(folder)), cwd, opens=False)
-        real = self._paths.resolve(str(folder), cwd)
-        if (
-            real is None
-            or self.view.kind(real) != "folder"
-            or ("." in target.text and real != self._paths.resolve(target.text, cwd))
-        ):
-            self.doubt(f"a cd to {quote(target.text)}")
+
+        folder = Path(os.path.normpath(cwd / target.text))  # Bash drops `..` before it follows links.
+        self._paths.check_read(Word(str(folder)), cwd, opens=False)
+        real_folder = self._paths.resolve(str(folder), cwd)
+        is_folder = real_folder is not None and self.view.kind(real_folder) == "folder"
+        # With `..` after a link, it matters which of the two is resolved first.
+        if not is_folder or ("." in target.text and real_folder != self._paths.resolve(target.text, cwd)):
+            self.on_unfollowed(description)
         return folder
 
-    def program(self, words: list[Word], cwd: Path, assigned: list[str], fed: Listed) -> Listed:
-        self.spend()
+    def on_program(self, words: list[Word], cwd: Path, assigned: list[str], piped: ListedFolders) -> ListedFolders:
+        """Assess one run of a program. If it prints only the names of files, return the folders of those."""
+        self.count_step()
         for name in assigned:
-            self._export(name)
+            self._note_exported_variable(name)
         if not words:
             return ()
-        self.found.parts.append(
-            " ".join(w.text if w.kind in ("unknown", "found") else shlex.quote(w.text) for w in words[:50])
-        )
+
+        self.assessment.parts.append(_format_command(words))
         if words[0].kind != "plain":
-            kind: Kind = "unclear" if self._around.deny or self._around.ask else "changes"
-            self.found.add(kind, f"It runs {quote(words[0].text)}, which cannot be told in advance.")
+            may_evade_rule = self._context.deny_rules or self._context.ask_rules
+            kind: ConcernKind = "unclear" if may_evade_rule else "changes"
+            self.assessment.add(kind, f"It runs {as_code(words[0].text)}, which cannot be told in advance.")
             return ()
-        self._apply_users_rules(words)
-        name, is_usual = program_name(words[0].text), self._is_usual(words[0].text, cwd)
-        arguments, inner_cwd = self._past_git_options(words[1:], cwd) if name == "git" else (words[1:], cwd)
-        if name == "find":
-            arguments = self._past_exec(arguments, cwd)
-        reading = find_reading(name, arguments)
-        if isinstance(reading, Reading) and is_usual:
-            return self._read(name, reading, inner_cwd, fed)
-        if name in ("env", "printenv") and is_usual and self._prints_environment(name, arguments):
+
+        self._apply_user_rules(words)
+        return self._assess_named_program(words, cwd, piped)
+
+    def _assess_named_program(self, words: list[Word], cwd: Path, piped: ListedFolders) -> ListedFolders:
+        """Assess a program as a reader if it is one, else as a wrapper, and else by its known risks."""
+        name = program_name(words[0].text)
+        is_standard = self._is_standard_program(words[0].text, cwd)
+        arguments = words[1:]
+        program_cwd = cwd
+        if name == "git":
+            arguments, program_cwd = self._skip_git_options(arguments, cwd)
+        elif name == "find":
+            arguments = self._assess_find_actions(arguments, cwd)
+
+        use = match_read_only_use(name, arguments)
+        if is_standard and isinstance(use, ReadOnlyUse):
+            return self._assess_read_only_use(name, use, program_cwd, piped)
+        if is_standard and _only_prints_environment(name, arguments):
+            for variable in [word.text for word in arguments] or self._context.environment:
+                self.on_variable(variable)
             return ()
-        if not self._unwrap(name, words, cwd, is_usual, fed):
-            fault = (
-                reading
-                if isinstance(reading, str)
-                else f"{quote(subject(words))} is not known to be read-only"
-            )
-            judge_unproven(words, cwd, self._paths, f"{fault}.", self._source)
+
+        is_harmless_wrapper = self._assess_wrapper(words, cwd, piped)
+        if not (is_standard and is_harmless_wrapper):
+            reason = use if isinstance(use, str) else f"{as_code(command_label(words))} is not known to be read-only"
+            assess_risks(words, cwd, self._paths, f"{reason}.", self._source)
         return ()
 
-    def _read(self, name: str, reading: Reading, cwd: Path, fed: Listed) -> Listed:
-        if reading.reader.runs_project_code:
-            self.found.add("exposes", f"{quote(name)} can run code that the project names.")
-        if name == "git":
-            self.found.uses_git = True
-            if not self._paths.enter_repository(cwd):  # then git diff compares any two folders
-                reading = replace(reading, is_recursive=reading.is_recursive or len(reading.paths) > 1)
-        folders = check_paths(reading, cwd, self._paths, is_git=name == "git")
-        if reading.reader.passes_names and not reading.paths:
-            return fed
-        # To git a path is a pattern, which can reach the top of the repository.
-        return (self._around.places.folders.roots if name == "git" else folders) * reading.reader.prints_names
+    def _assess_read_only_use(self, name: str, use: ReadOnlyUse, cwd: Path, piped: ListedFolders) -> ListedFolders:
+        """Check what a reader reads. If it prints only the names of files, return the folders of those."""
+        if use.rule.runs_project_code:
+            self.assessment.add("exposes", f"{as_code(name)} can run code that the project names.")
 
-    def _unwrap(self, name: str, words: list[Word], cwd: Path, is_usual: bool, fed: Listed) -> bool:
-        """Judge what a wrapper runs. False if the program must be judged as any other, too."""
-        two = f"{name} {words[1].text}" if len(words) > 1 else name
-        wrapper = built_in().wrappers.get(two) or built_in().wrappers.get(name)
+        is_git = name == "git"
+        if is_git:
+            self.assessment.uses_git = True
+            in_repository = self._paths.check_repository(cwd)
+            if not in_repository and len(use.paths) > 1:  # There, `git diff` compares any two folders.
+                use = replace(use, is_recursive=True)
+        folders = check_read_paths(use, cwd, self._paths, is_git=is_git)
+
+        if use.rule.passes_names and not use.paths:
+            return piped
+        if not use.rule.prints_names:
+            return ()
+        # To git a path is a pattern, which can reach the top of the repository.
+        return self._context.classifier.folders.roots if is_git else folders
+
+    def _assess_wrapper(self, words: list[Word], cwd: Path, piped: ListedFolders) -> bool:
+        """If the program is a wrapper, assess what it runs. Returns whether it is one that does nothing more."""
+        wrapper, arguments = find_wrapper(words)
         if wrapper is None:
             return False
-        given = wrapper.flags.split(
-            words[1 + (two != name and two in built_in().wrappers) :], to_first_operand=True
-        )
-        inner = given.operands[wrapper.skips :]
-        own = [*given.operands[: wrapper.skips], *(value for _, value in given.given)]
-        is_understood = is_usual and not given.unknown and all(word.kind == "plain" for word in own)
-        self._wrappers += 1
-        if self._wrappers > _MOST_WRAPPERS:
+        parsed = wrapper.flags.parse(arguments, stop_at_operand=True)
+        command = parsed.operands[wrapper.skips :]
+        wrapper_arguments = [*parsed.operands[: wrapper.skips], *parsed.flag_values]
+
+        self._wrapper_depth += 1
+        if self._wrapper_depth > _MAX_WRAPPER_DEPTH:
             raise UnclearError("it is nested too deeply")
-        for start in range(2, min(len(words), _MOST_WRAPPERS)) if given.unknown else ():
-            self._apply_users_rules(words[start:])  # there is no telling where the command begins
+        if parsed.unknown_flags:  # There is no telling where the command begins.
+            for start in range(2, min(len(words), _MAX_WRAPPER_DEPTH)):
+                self._apply_user_rules(words[start:])
+
         if wrapper.kind == "shell":
-            is_script = inner and not given.values_of(frozenset({"-c", "-s"}))
-            is_understood &= not is_script and self._run_text(inner[:1], cwd)
-            is_understood &= name in ("sh", "bash", "dash") and all(
-                word.text == "pipefail" for word in own if word.text
-            )
+            is_followed = self._assess_shell_command(parsed, command, cwd)
+            is_harmless = is_followed and _is_bash_like(words[0], wrapper_arguments)
         elif wrapper.kind == "xargs":
-            marks = [word.text for word in given.values_of(frozenset({"-I"}))]
-            is_exact = bool(given.values_of(frozenset({"-0", "--null"})))
-            name_word = Word("{}", "found" if fed else "unknown", fed, may_split=not is_exact)
-            self.program(_with_files(inner or [Word("echo")], marks, name_word), cwd, [], ())
+            self._assess_xargs_command(parsed, command, cwd, piped)
+            is_harmless = True
         else:
-            is_understood &= self._run_wrapped(wrapper, words, inner, cwd)
-        self._wrappers -= 1
-        return is_understood
+            is_harmless = self._assess_wrapped_command(wrapper, words, command, cwd)
+        self._wrapper_depth -= 1
 
-    def _run_wrapped(self, wrapper: Wrapper, words: list[Word], inner: list[Word], cwd: Path) -> bool:
-        assigned = []
-        while (
-            wrapper.kind in ("env", "privileged")
-            and inner
-            and inner[0].kind == "plain"
-            and "=" in inner[0].text
-        ):
-            assigned.append(inner.pop(0).text.partition("=")[0])
-        earlier = len(self.found.concerns)
-        if wrapper.kind == "eval":
-            self._run_text(inner, cwd)
-        else:
-            self.program(inner, cwd, assigned, ())
-        if wrapper.kind == "privileged":
-            self.found.add("escapes", f"{quote(words[0].text)} runs it as another user.")
-        if (
-            wrapper.kind == "launcher"
-        ):  # a rule for the whole, such as `python -m pytest`, settles what is inside
-            part, rule = tuple(words), narrow_rule(words, cwd, self._paths)
-            inside, self.found.concerns[earlier:] = self.found.concerns[earlier:], []
-            for concern in (each for each in inside if each.kind != "changes" or not each.part):
-                self.found.add(concern.kind, concern.reason, *((part, rule) if concern.part else ()))
-        return wrapper.kind in ("plain", "env") and bool(inner)
+        has_plain_arguments = all(word.kind == "plain" for word in wrapper_arguments)
+        return is_harmless and has_plain_arguments and not parsed.unknown_flags
 
-    def _run_text(self, words: list[Word], cwd: Path) -> bool:
-        if not words or any(word.kind != "plain" for word in words):
-            self.unclear("it gives a shell commands that cannot be told in advance")
+    def _assess_shell_command(self, parsed: ParsedArguments, operands: list[Word], cwd: Path) -> bool:
+        """Assess the script in `sh -c SCRIPT`. Returns False if the shell runs something that is not known."""
+        runs_file = operands and not parsed.values_of({"-c", "-s"})
+        if runs_file:
             return False
-        self._steps += sum(len(word.text) for word in words) // 20
-        self.script(" ".join(word.text for word in words), cwd)
+        return self._assess_script_words(operands[:1], cwd)
+
+    def _assess_xargs_command(self, parsed: ParsedArguments, command: list[Word], cwd: Path, piped: ListedFolders) -> None:
+        """Assess the command that xargs runs, with a word that stands for what it reads from its input."""
+        placeholders = [word.text for word in parsed.values_of({"-I"})]
+        splits_at_blanks = not parsed.values_of({"-0", "--null"})
+        input_word = Word("{}", "found" if piped else "unknown", piped, may_split=splits_at_blanks)
+        self.on_program(_insert_file_word(command or [Word("echo")], placeholders, input_word), cwd, [], ())
+
+    def _assess_wrapped_command(self, wrapper: WrapperRule, words: list[Word], command: list[Word], cwd: Path) -> bool:
+        """Assess `command`, which the wrapper in `words` runs. Returns whether the wrapper does nothing more."""
+        assigned: list[str] = []
+        if wrapper.kind in ("env", "privileged"):
+            assignments = takewhile(lambda word: word.kind == "plain" and "=" in word.text, command)
+            assigned = [word.text.partition("=")[0] for word in assignments]
+            command = command[len(assigned) :]
+
+        first_new_concern = len(self.assessment.concerns)
+        if wrapper.kind == "eval":
+            self._assess_script_words(command, cwd)
+        else:
+            self.on_program(command, cwd, assigned, ())
+
+        if wrapper.kind == "privileged":
+            self.assessment.add("escapes", f"{as_code(words[0].text)} runs it as another user.")
+        elif wrapper.kind == "launcher":
+            self._move_concerns_to_launcher(first_new_concern, words, cwd)
+        return wrapper.kind in ("plain", "env") and bool(command)
+
+    def _move_concerns_to_launcher(self, first_concern: int, words: list[Word], cwd: Path) -> None:
+        """Let a rule for a whole command, such as `python -m pytest`, cover the concerns about what it runs."""
+        suggested_rule = suggest_rule(words, cwd, self._paths)
+        inner_concerns = self.assessment.concerns[first_concern:]
+        del self.assessment.concerns[first_concern:]
+
+        for concern in inner_concerns:
+            if not concern.words:
+                self.assessment.add(concern.kind, concern.reason)
+            elif concern.kind != "changes":  # The launcher gets a concern of that kind itself.
+                self.assessment.add(concern.kind, concern.reason, tuple(words), suggested_rule)
+
+    def _assess_script_words(self, words: list[Word], cwd: Path) -> bool:
+        """Assess words that a shell runs as a script. Returns whether their text is known."""
+        if not words or any(word.kind != "plain" for word in words):
+            self.on_unclear("it gives a shell commands that cannot be told in advance")
+            return False
+        self._steps += sum(len(word.text) for word in words) // _SCRIPT_CHARS_PER_STEP
+        self.walk_script(" ".join(word.text for word in words), cwd)
         return True
 
-    def _past_git_options(self, words: list[Word], cwd: Path) -> tuple[list[Word], Path]:
-        while True:
-            if words[:1] in ([Word("--no-pager")], [Word("-P")], [Word("--no-optional-locks")]):
-                words = words[1:]
-            elif words[:1] == [Word("-C")] and words[1:] and words[1].kind == "plain":
-                self._paths.read(words[1], cwd, opens=False)
-                words, cwd = words[2:], cwd / words[1].text
+    def _skip_git_options(self, arguments: list[Word], cwd: Path) -> tuple[list[Word], Path]:
+        """Return git's arguments after its harmless options, and the folder that `-C` makes it work in."""
+        while arguments:
+            if arguments[0] in _HARMLESS_GIT_OPTIONS:
+                arguments = arguments[1:]
+            elif arguments[0] == Word("-C") and len(arguments) > 1 and arguments[1].kind == "plain":
+                self._paths.check_read(arguments[1], cwd, opens=False)
+                cwd = cwd / arguments[1].text
+                arguments = arguments[2:]
             else:
-                return words, cwd
+                break
+        return arguments, cwd
 
-    def _past_exec(self, words: list[Word], cwd: Path) -> list[Word]:
-        """Judge each command that `find` would run, and return its other arguments."""
-        kept, rest = list[Word](), list(words)
-        starts = list(takewhile(lambda word: not word.text.startswith(("-", "(", "!")), words))
-        judge_finding(starts, words, cwd, self._paths)
-        within = tuple(filter(None, (self._paths.resolve(word.text, cwd) for word in starts)))
-        found = Word("{}", "found", within or self._around.places.folders.roots)
-        while rest:
-            word = rest.pop(0)
-            # After a flag that takes a value, -exec is that value.
-            if word.text not in _EXEC_FLAGS or (
-                kept and isinstance(find_reading("find", [kept[-1], Word("-?")]), Reading)
-            ):
+    def _assess_find_actions(self, arguments: list[Word], cwd: Path) -> list[Word]:
+        """Assess each command that `find` would run, and return its arguments without those commands."""
+        start_words = list(takewhile(lambda word: not word.text.startswith(("-", "(", "!")), arguments))
+        check_deleting_find(start_words, arguments, cwd, self._paths)
+        resolved_starts = [self._paths.resolve(word.text, cwd) for word in start_words]
+        start_folders = tuple(path for path in resolved_starts if path)
+        found_file = Word("{}", "found", start_folders or self._context.classifier.folders.roots)
+
+        kept: list[Word] = []
+        remaining = list(arguments)
+        while remaining:
+            word = remaining.pop(0)
+            if word.text not in _FIND_EXEC_FLAGS or (kept and _find_flag_takes_value(kept[-1])):
                 kept.append(word)
                 continue
-            texts = [each.text for each in rest]
-            end = next(
-                (i for i, text in enumerate(texts) if text == ";" or texts[i - 1 : i + 1] == ["{}", "+"]),
-                None,
-            )
-            if end is None or word.text != "-exec" or any(each.kind != "plain" for each in rest[:end]):
-                kept.append(word)
-            self.program(_with_files(rest[:end], ["{}"], found), cwd, [], ())
-            kept, rest = [*kept, Word("-printf"), Word("")], rest[(end or len(rest)) + 1 :]
+
+            end = _end_of_exec_command(remaining)
+            command = remaining[:end]
+            if end is None or word.text != "-exec" or any(part.kind != "plain" for part in command):
+                kept.append(word)  # No read-only rule takes this flag, so `find` itself gets a concern.
+            self.on_program(_insert_file_word(command, ["{}"], found_file), cwd, [], ())
+            # With this in the command's place, `find` no longer counts as printing only names.
+            kept += [Word("-printf"), Word("")]
+            remaining = remaining[end + 1 :] if end else []
         return kept
 
-    def _prints_environment(self, name: str, words: list[Word]) -> bool:
-        if (name == "env" and words) or any(
-            word.kind != "plain" or word.text.startswith("-") for word in words
-        ):
-            return False
-        for variable in [word.text for word in words] or self._around.environment:
-            self.variable(variable)
-        return True
-
-    def _export(self, name: str) -> None:
+    def _note_exported_variable(self, name: str) -> None:
+        """Forget the value of a variable that programs will see, and add a concern unless it is harmless."""
         if not _HARMLESS_VARIABLE.fullmatch(name):
-            self.found.add("changes", f"Setting {quote(name)} can change what a program does.")
+            self.assessment.add("changes", f"Setting {as_code(name)} can change what a program does.")
         self._variables[name] = None
 
-    def _is_usual(self, program: str, cwd: Path) -> bool:
+    def _is_standard_program(self, program: str, cwd: Path) -> bool:
         """Whether this is the program that the rules know by its name, and not one of the project's."""
         folder, slash, name = program.rpartition("/")
-        if name != name.lower() or name.endswith(".exe") or slash:
-            return folder in _SYSTEM_FOLDERS and name == name.lower()
-        places = self._around.places
-        for entry in self._around.environment.get("PATH", "").split(os.pathsep):
-            is_ours = not os.path.isabs(entry) or any(
-                entry.startswith(str(root)) for root in places.folders.roots
-            )
-            if is_ours and self.view.kind(cwd / entry / name):
+        if name != name.lower():
+            return False
+        if slash or name.endswith(".exe"):
+            return folder in _SYSTEM_PROGRAM_FOLDERS
+
+        roots = tuple(str(root) for root in self._context.classifier.folders.roots)
+        for entry in self._context.environment.get("PATH", "").split(os.pathsep):
+            is_in_project = not os.path.isabs(entry) or entry.startswith(roots)
+            if is_in_project and self.view.kind(cwd / entry / name):
                 return False
         return True
 
-    def _apply_users_rules(self, words: list[Word]) -> None:
-        for rule in self._around.deny:
-            if resembles(rule, words):
-                self.found.add("forbidden", f"The deny rule {quote(shlex.join(rule))} forbids it.")
-            elif resembles(rule, words, guess=True):
-                self.unclear(f"it may come to what the deny rule {quote(shlex.join(rule))} forbids")
-        for rule in self._around.ask:
-            if resembles(rule, words, guess=True):
-                self.found.add("cautioned", f"The rule {quote(shlex.join(rule))} says to ask.")
+    def _apply_user_rules(self, words: list[Word]) -> None:
+        """Add a concern for each of the user's deny and ask rules that the command may match."""
+        for rule in self._context.deny_rules:
+            if matches_loosely(rule, words):
+                self.assessment.add("forbidden", f"The deny rule {as_code(shlex.join(rule))} forbids it.")
+            elif matches_loosely(rule, words, assume_worst=True):
+                self.on_unclear(f"it may come to what the deny rule {as_code(shlex.join(rule))} forbids")
+        for rule in self._context.ask_rules:
+            if matches_loosely(rule, words, assume_worst=True):
+                self.assessment.add("cautioned", f"The rule {as_code(shlex.join(rule))} says to ask.")
 
 
-def _with_files(words: list[Word], marks: list[str], name: Word) -> list[Word]:
-    """A command with the names that `find` or `xargs` will put in it: at a mark, or else at its end."""
-    if not marks:
-        return [*words, name]
-    return [
-        name
-        if word.text in marks
-        else Word(word.text, "unknown")
-        if any(m in word.text for m in marks)
-        else word
-        for word in words
-    ]
+def _format_command(words: list[Word]) -> str:
+    """Write a command for the user. Words that are not known stay as they were written."""
+    shown = words[:_MAX_SHOWN_WORDS]
+    return " ".join(word.text if word.is_placeholder else shlex.quote(word.text) for word in shown)
+
+
+def _only_prints_environment(name: str, arguments: list[Word]) -> bool:
+    """Whether the command is a bare `env`, or `printenv` with nothing but names."""
+    if name == "env":
+        return not arguments
+    return name == "printenv" and all(word.kind == "plain" and not word.text.startswith("-") for word in arguments)
+
+
+def _is_bash_like(shell: Word, option_values: list[Word]) -> bool:
+    """Whether a shell reads its script as bash does by default, with no `-o` option but pipefail."""
+    has_usual_options = all(word.text in ("", "pipefail") for word in option_values)
+    return program_name(shell.text) in ("sh", "bash", "dash") and has_usual_options
+
+
+def _find_flag_takes_value(flag: Word) -> bool:
+    """Whether `find` takes the word after `flag` as its value, as with `-name -exec`."""
+    # A flag that does not exist can pass only as a value.
+    return isinstance(match_read_only_use("find", [flag, Word("-?")]), ReadOnlyUse)
+
+
+def _end_of_exec_command(words: list[Word]) -> int | None:
+    """Return the index of the `;`, or of the `+` after `{}`, that ends the command of `find -exec`."""
+    for index, word in enumerate(words):
+        follows_braces = index > 0 and words[index - 1].text == "{}"
+        if word.text == ";" or (word.text == "+" and follows_braces):
+            return index
+    return None
+
+
+def _insert_file_word(command: list[Word], placeholders: list[str], file_word: Word) -> list[Word]:
+    """Put `file_word` where `find` or `xargs` will put names: at each placeholder, or else at the end."""
+    if not placeholders:
+        return [*command, file_word]
+
+    words = []
+    for word in command:
+        if word.text in placeholders:
+            words.append(file_word)
+        elif any(placeholder in word.text for placeholder in placeholders):
+            words.append(Word(word.text, "unknown"))
+        else:
+            words.append(word)
+    return words

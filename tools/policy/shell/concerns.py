@@ -1,60 +1,76 @@
-"""What stands between a command and running unasked."""
+"""The concerns about a command: whatever stands between it and running unasked."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from tools.policy.gate_state import GitForecast
 from tools.policy.shell.words import Word
 from tools.workspace.file_view import FileView
 from tools.workspace.path_kinds import PathClassifier
 
-Kind = Literal[
-    "exposes",  # it only reads, but may come upon secrets: a sandbox that hides them is enough
-    "changes",  # it may change things: a sandbox is enough
-    "network",
-    "escapes",  # it cannot work in a sandbox
-    "discards",
-    "cautioned",  # the user has a rule that asks
-    "unclear",
-    "forbidden",
+_MAX_QUOTED_CHARS = 80
+_DUPLICATE_WINDOW = 20  # Comparing a new concern with all earlier ones would take quadratic time.
+
+ConcernKind = Literal[
+    "exposes",  # It only reads, but may come upon secrets. A sandbox that hides them is enough.
+    "changes",  # It may change things. A sandbox is enough.
+    "network",  # It needs the network.
+    "escapes",  # It cannot work in a sandbox.
+    "discards",  # It can lose work that is not kept elsewhere.
+    "cautioned",  # The user has a rule that asks, or has rejected something like it.
+    "unclear",  # It may hold programs that the assessment did not see.
+    "forbidden",  # It is refused in every mode.
 ]
-Rule = tuple[str, ...]
-GitForecast = Callable[[Sequence[str], Path], set[Path]]  # the files that git would replace, by its arguments
+CommandPrefix = tuple[str, ...]  # The words of a rule, such as ("npm", "test").
 
 
 @dataclass(frozen=True)
 class Concern:
-    kind: Kind
+    kind: ConcernKind
     reason: str
-    part: tuple[Word, ...] = ()  # the program and its arguments, if a rule for them can settle this
-    rule: Rule = ()  # the narrow rule to offer
+    words: tuple[Word, ...] = ()  # The program and its arguments, if a rule for them can cover this concern.
+    suggested_rule: CommandPrefix = ()  # What answering "always" would allow.
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """All that a command is judged against."""
+class AssessmentContext:
+    """All that a command is assessed against."""
 
-    places: PathClassifier
+    classifier: PathClassifier
     view: FileView
     environment: Mapping[str, str]
-    ask: tuple[Rule, ...] = ()
-    deny: tuple[Rule, ...] = ()
-    has_own_tmp: bool = False  # /tmp in the sandbox is not the host's
-    git_forecast: GitForecast | None = None  # set if the command would run where some files are protected
+    ask_rules: tuple[CommandPrefix, ...] = ()
+    deny_rules: tuple[CommandPrefix, ...] = ()
+    has_private_tmp: bool = False  # /tmp in the sandbox is not the host's.
+    git_forecast: GitForecast | None = None  # Set if the command would run where some files are protected.
 
 
 @dataclass
 class Assessment:
-    concerns: list[Concern] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)  # each program found, with its arguments
-    written: list[Path] = field(default_factory=list)
-    uses_git: bool = False  # which may refresh its index, and obeys whatever repository it finds
+    """What has been found out about a command."""
 
-    def add(self, kind: Kind, reason: str, part: tuple[Word, ...] = (), rule: Rule = ()) -> None:
-        if (concern := Concern(kind, reason, part, rule)) not in self.concerns[-20:]:
+    concerns: list[Concern] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)  # Each program found, with its arguments.
+    written: list[Path] = field(default_factory=list)  # The paths that it is known to change.
+    uses_git: bool = False  # Even a reading git may refresh its index, and obeys any repository that it finds.
+
+    @property
+    def kinds(self) -> set[ConcernKind]:
+        return {concern.kind for concern in self.concerns}
+
+    def add(
+        self, kind: ConcernKind, reason: str, words: tuple[Word, ...] = (), suggested_rule: CommandPrefix = ()
+    ) -> None:
+        """Add a concern, unless the same one was added recently."""
+        concern = Concern(kind, reason, words, suggested_rule)
+        if concern not in self.concerns[-_DUPLICATE_WINDOW:]:
             self.concerns.append(concern)
 
 
-def quote(text: str) -> str:
-    return f"`{text[:80]}{'…' * (len(text) > 80)}`"
+def as_code(text: str) -> str:
+    """Put `text` in backticks for a message, shortened if it is long."""
+    if len(text) > _MAX_QUOTED_CHARS:
+        return f"`{text[:_MAX_QUOTED_CHARS]}…`"
+    return f"`{text}`"

@@ -1,4 +1,7 @@
-"""Checks that the parser has cut a command where bash would. It is known not to, in odd corners."""
+"""Checks that the parser has cut a command where bash would. It is known not to, in odd corners.
+
+In the tests of the form `char in "..."` here, an empty `char` is the start or end of the command, and passes.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,80 +14,117 @@ from tools.policy.shell.words import UnclearError
 REDIRECTS = {"file_redirect", "heredoc_redirect", "herestring_redirect"}
 STATEMENTS = {"command", "redirected_statement", "pipeline", "list", "subshell", "test_command"}
 
-_BLANK = re.compile(r"(?:[ \t]|\\\n)*")
-_DELIMITER = re.compile(r"""(\w{1,60})|'(\w{1,60})'|"(\w{1,60})"|\\(\w{1,60})""", re.ASCII)
-_ODD_HEREDOC = "its here-document is not understood"
+_LINE_CONTINUATION = "\\\n"
+_NEIGHBOURING_CHARS = 20
+_BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
+_UNESCAPED_NEWLINE = re.compile(r"(?<!\\)\n")
+_DESCRIPTOR = re.compile(r"\d+|\{.*\}")  # What names a file descriptor in `2>file` and `{name}>file`.
+# Captures a here-document's delimiter: in the first group if it is bare, and in another if it is quoted.
+_HEREDOC_DELIMITER = re.compile(r"""(\w{1,60})|'(\w{1,60})'|"(\w{1,60})"|\\(\w{1,60})""", re.ASCII)
+_UNCLEAR_HEREDOC = "its here-document is not understood"
 
 
 @dataclass(frozen=True)
 class Heredoc:
-    rest_of_line: list[Node]
-    expanded: range  # its text, unless that is quoted
+    rest_of_line: list[Node]  # The statements and redirections that follow the delimiter on its line.
+    expanded: range  # Where the text is that bash expands. It is empty if the delimiter is quoted.
 
 
-def text_of(source: str, node: Node) -> str:
+def node_text(source: str, node: Node) -> str:
     return source[node.start_byte : node.end_byte]
 
 
-def has_true_edges(source: str, word: Node) -> bool:
-    before = source[max(word.start_byte - 20, 0) : word.start_byte].replace("\\\n", "")[-1:]
-    after = source[word.end_byte : word.end_byte + 20].replace("\\\n", "")[:2]
-    is_descriptor = after[:1] in ("<", ">") and re.fullmatch(r"\d+|\{.*\}", text_of(source, word))
-    runs_on = after[:1] not in " \t\n;&|)<>`" or after in ("<(", ">(")
-    return before in " \t\n;&|()<>`" and not runs_on and not is_descriptor
+def is_whole_word(source: str, word: Node) -> bool:
+    """Whether bash too would begin and end a word where the parser has."""
+    text_before = source[max(word.start_byte - _NEIGHBOURING_CHARS, 0) : word.start_byte]
+    text_after = source[word.end_byte : word.end_byte + _NEIGHBOURING_CHARS]
+    before = text_before.replace(_LINE_CONTINUATION, "")[-1:]
+    after = text_after.replace(_LINE_CONTINUATION, "")[:2]
+
+    begins_here = before in " \t\n;&|()<>`"
+    ends_here = after[:1] in " \t\n;&|)<>`" and after not in ("<(", ">(")
+    is_descriptor = after[:1] in ("<", ">") and _DESCRIPTOR.fullmatch(node_text(source, word))
+    return begins_here and ends_here and not is_descriptor
 
 
 def has_blank_gaps(source: str, node: Node, *, across_lines: bool) -> bool:
-    """Whether the parser skipped nothing but blanks between the node's children."""
+    """Whether the parser skipped nothing but blanks between the node's children.
+
+    With `across_lines`, a line may also end after an operator or a comment, and before `do`.
+    """
     for left, right in pairwise(node.children):
         gap = source[left.end_byte : right.start_byte]
-        may_break = across_lines and (not left.is_named or left.type == "comment" or right.type == "do_group")
-        if not _BLANK.fullmatch(re.sub(r"(?<!\\)\n", " ", gap) if may_break else gap):
+        if across_lines and (not left.is_named or left.type == "comment" or right.type == "do_group"):
+            gap = _UNESCAPED_NEWLINE.sub(" ", gap)
+        if not _BLANKS.fullmatch(gap):
             return False
         if not gap and left.is_named and right.is_named and right.type not in REDIRECTS:
-            return False
+            return False  # To bash, two words with no gap are one.
     return True
 
 
-def are_apart(source: str, left: Node, right: Node) -> bool:
-    """Whether bash too sees two things of a sequence here, with nothing in between."""
-    gap = source[left.end_byte : right.start_byte].replace("\\\n", "")
-    needs_break = left.is_named and right.is_named and not right.type.endswith(("comment", "_clause"))
-    return not gap.strip(" \t\n") and ("\n" in gap or not needs_break)
+def are_separate_statements(source: str, left: Node, right: Node) -> bool:
+    """Whether bash too sees two neighbours in a sequence here, with nothing in between."""
+    gap = source[left.end_byte : right.start_byte].replace(_LINE_CONTINUATION, "")
+    if gap.strip(" \t\n"):
+        return False
+    needs_newline = left.is_named and right.is_named and not right.type.endswith(("comment", "_clause"))
+    return "\n" in gap or not needs_newline
+
+
+def is_real_comment(source: str, comment: Node) -> bool:
+    """Whether bash too takes this for a comment, which it does only where a word could begin."""
+    before = source[: comment.start_byte].removesuffix(_LINE_CONTINUATION)[-1:]
+    return before in " \t\n;"
 
 
 def read_heredoc(source: str, node: Node) -> Heredoc:
-    """Raises UnclearError unless it ends where bash ends it, and all of its first line is accounted for."""
-    parts = {child.type: child for child in node.children}
-    opening, closing = parts.get("heredoc_start"), parts.get("heredoc_end")
-    match = _DELIMITER.fullmatch(text_of(source, opening)) if opening else None
+    """Take a here-document apart. Raises UnclearError unless the parser ends it where bash does."""
+    children = {child.type: child for child in node.children}
+    opening = children.get("heredoc_start")
+    closing = children.get("heredoc_end")
+    match = _HEREDOC_DELIMITER.fullmatch(node_text(source, opening)) if opening else None
     if not (opening and closing and match):
-        raise UnclearError(_ODD_HEREDOC)
-    start, indent = source.find("\n", opening.end_byte) + 1, "\t*" if "<<-" in parts else ""
-    end = re.compile(rf"(?m)^{indent}{match[match.lastindex or 0]}$").search(source, start)
-    if not (start and end) or end.end() != closing.end_byte:
-        raise UnclearError(_ODD_HEREDOC)
+        raise UnclearError(_UNCLEAR_HEREDOC)
 
-    rest = [child for child in node.named_children if not child.type.startswith(("heredoc", "file_desc"))]
-    line = source[opening.end_byte : start - 1]
-    for child in rest:
-        text = text_of(source, child)
-        if child.end_byte >= start or child.type not in STATEMENTS | REDIRECTS or "<<" in text:
-            raise UnclearError(_ODD_HEREDOC)
-        line = line.replace(text, "", 1)
-    expanded = range(start, end.start() if match[1] else start)
-    # A backslash at the end of a line can join two into the delimiter.
-    if line.strip(" \t") not in ("", "&&", "||") or "\\\n" in source[expanded.start : expanded.stop]:
-        raise UnclearError(_ODD_HEREDOC)
-    return Heredoc(rest, expanded)
+    line_end = source.find("\n", opening.end_byte)
+    body_start = line_end + 1
+    delimiter = match[match.lastindex or 0]
+    indent = "\t*" if "<<-" in children else ""
+    closing_line = re.compile(rf"(?m)^{indent}{delimiter}$").search(source, body_start)
+    if line_end < 0 or closing_line is None or closing_line.end() != closing.end_byte:
+        raise UnclearError(_UNCLEAR_HEREDOC)
+
+    is_quoted = not match[1]
+    expanded = range(body_start, body_start if is_quoted else closing_line.start())
+    # A backslash at the end of a line can join two lines into the delimiter.
+    if _LINE_CONTINUATION in source[expanded.start : expanded.stop]:
+        raise UnclearError(_UNCLEAR_HEREDOC)
+    return Heredoc(_nodes_after_delimiter(source, node, opening.end_byte, line_end), expanded)
 
 
-def substitution_at(source: str, word: Node, at: int) -> Node:
-    """Raises UnclearError if the parser took the one that begins there for plain text."""
-    opening = word.descendant_for_byte_range(at, at + 1)
+def _nodes_after_delimiter(source: str, heredoc: Node, start: int, line_end: int) -> list[Node]:
+    """Return the nodes on the rest of a here-document's first line. Raises UnclearError if text is left."""
+    nodes = [child for child in heredoc.named_children if not child.type.startswith(("heredoc", "file_desc"))]
+    leftover = source[start:line_end]
+    for node in nodes:
+        text = node_text(source, node)
+        if node.end_byte > line_end or node.type not in STATEMENTS | REDIRECTS or "<<" in text:
+            raise UnclearError(_UNCLEAR_HEREDOC)
+        leftover = leftover.replace(text, "", 1)
+
+    if leftover.strip(" \t") not in ("", "&&", "||"):
+        raise UnclearError(_UNCLEAR_HEREDOC)
+    return nodes
+
+
+def substitution_at(source: str, word: Node, position: int) -> Node:
+    """Return the substitution that begins at `position`. Raises UnclearError if the parser saw plain text."""
+    opening = word.descendant_for_byte_range(position, position + 1)
     node = opening.parent if opening else None
-    if node and node.type.endswith("_substitution") and not source[node.start_byte : at].strip():
-        text = source[at : node.end_byte]
-        if text[0] != "`" or not re.search(r"[\\`#]", text[1:-1]):  # bash ends backticks by other rules
+    if node and node.type.endswith("_substitution") and not source[node.start_byte : position].strip():
+        text = source[position : node.end_byte]
+        # With one of these characters between backticks, bash may end them elsewhere than the parser.
+        if text[0] != "`" or not re.search(r"[\\`#]", text[1:-1]):
             return node
     raise UnclearError("it may hide a substitution")

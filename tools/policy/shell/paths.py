@@ -1,181 +1,222 @@
-"""Judges the paths in a command."""
+"""Checks the paths that a command reads and writes, and adds a concern for each that is not ordinary."""
 
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from tools.policy.shell.concerns import Assessment, Kind, Surroundings, quote
+from tools.policy.shell.concerns import Assessment, AssessmentContext, ConcernKind, as_code
 from tools.policy.shell.words import UnclearError, Word
-from tools.workspace.path_kinds import RUNS_ON_READING, FolderScan, scan_folders
+from tools.workspace.folder_scan import FolderScan, scan_folders
+from tools.workspace.git_config import MAX_CONFIG_BYTES, RUNS_ON_READING
 
-_SINKS = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr"})
-_PUBLIC = _SINKS | {
-    *("/dev/stdin", "/dev/zero", "/dev/urandom"),
-    *("/etc/os-release", "/proc/cpuinfo", "/proc/meminfo", "/proc/version"),
+_ALWAYS_WRITABLE = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr"})
+_ALWAYS_READABLE = _ALWAYS_WRITABLE | {
+    "/dev/stdin", "/dev/zero", "/dev/urandom", "/etc/os-release", "/proc/cpuinfo", "/proc/meminfo", "/proc/version",
 }
-_DISK = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|mapper/|md\d)")
-_VITAL = re.compile(
+# What these paths lead to depends on the process that opens them, so they cannot be resolved here.
+_PER_PROCESS_PATHS = ("proc/", "dev/fd", "dev/std", "dev/tcp", "dev/udp")
+_DISK_DEVICE = re.compile(r"/dev/(?:[shv]d[a-z]|xvd|nvme|mmcblk|r?disk|mapper/|md\d)")
+# The root folder, and those below it that a system cannot do without.
+_SYSTEM_FOLDER = re.compile(
     r"/(?:bin|boot|dev|etc|home|lib\w*|opt|root|s?bin|usr(?:/s?bin|/lib\w*)?|var|Users|System)?"
 )
-_MOST_CONFIG_BYTES = 200_000
-_LOOKS_PER_FOLDER = 10
+MAX_PATH_CHARS = 1_000
+_MAX_RESOLVED_PATHS = 6_000
+_RESOLVED_PATHS_PER_FOLDER = 10  # A view that can afford to list few folders can resolve few paths.
+_MAX_GIT_POINTER_BYTES = 4_000
+_MAX_BYTES_PER_CHAR = 4
 
 
-@dataclass
-class PathJudge:
-    around: Surroundings
-    found: Assessment
-    _resolved: dict[Path, Path | None] = field(default_factory=dict)
-    _walked: dict[tuple[Path, bool], FolderScan] = field(default_factory=dict)
+class PathChecker:
+    """Checks the paths of one command, and adds its concerns to `assessment`."""
+
+    def __init__(self, context: AssessmentContext, assessment: Assessment) -> None:
+        self.context = context
+        self.assessment = assessment
+        self._classifier = context.classifier
+        self._view = context.view
+        self._resolved: dict[Path, Path | None] = {}
+        self._scans: dict[tuple[Path, bool], FolderScan] = {}
 
     def resolve(self, text: str, cwd: Path) -> Path | None:
-        if (path := cwd / text) not in self._resolved:
-            if len(self._resolved) > min(self.around.view.most_folders * _LOOKS_PER_FOLDER, 6_000):
+        """Return the path that `text` really names, if that can be told. Raises UnclearError after too many."""
+        path = cwd / text
+        if path not in self._resolved:
+            limit = min(self._view.max_folders * _RESOLVED_PATHS_PER_FOLDER, _MAX_RESOLVED_PATHS)
+            if len(self._resolved) > limit:
                 raise UnclearError("it names too many paths")
-            # What these lead to depends on who looks.
-            is_personal = (
-                str(path).lstrip("/").startswith(("proc/", "dev/fd", "dev/std", "dev/tcp", "dev/udp"))
-            )
-            self._resolved[path] = (
-                Path(os.path.abspath(path)) if is_personal else self.around.view.resolve(path)
-            )
-            if is_personal and ".." in path.parts:
-                self._resolved[path] = None
+            self._resolved[path] = self._resolve_uncached(path)
         return self._resolved[path]
 
-    def exists(self, text: str, cwd: Path) -> bool:
-        path = self.resolve(text, cwd) if len(text) < 1_000 else None
-        return path is not None and self.around.view.kind(path) is not None
+    def _resolve_uncached(self, path: Path) -> Path | None:
+        if not str(path).lstrip("/").startswith(_PER_PROCESS_PATHS):
+            return self._view.resolve(path)
+        return None if ".." in path.parts else Path(os.path.abspath(path))
 
-    def read(self, word: Word, cwd: Path, *, opens: bool = True) -> Path | None:
-        """Returns the path, if it is known and in the workspace."""
-        places = self.around.places
-        if word.text in _PUBLIC:
-            return None
-        path = None if word.kind in ("unknown", "found") else self.resolve(word.text, cwd)
-        if path is None:
-            self.found.add("changes", f"It cannot be told which file {quote(word.text)} is.")
-        elif opens and self.is_secret(word.text, path):
-            self.found.add("escapes", f"{quote(word.text)} may hold secrets.")
-        elif places.is_inside(path) or places.is_readable_outside(path):
-            return path
-        else:
-            self._outside(word.text, path, "reads")
-        return None
+    def exists(self, text: str, cwd: Path) -> bool:
+        path = self.resolve(text, cwd) if len(text) < MAX_PATH_CHARS else None
+        return path is not None and self._view.kind(path) is not None
 
     def is_secret(self, text: str, path: Path) -> bool:
-        places = self.around.places
-        is_named = places.is_secret_name(Path(text).name) or places.is_secret_name(path.name)
-        if is_named and self.around.view.kind(path) == "folder":  # such as a virtual environment called .env
-            return places.is_secret(path / "file")
-        return is_named or places.is_secret(path)
+        """Whether a file may hold secrets, going by how it was written (`text`) or where that leads (`path`)."""
+        has_secret_name = self._classifier.is_secret_name(Path(text).name) or self._classifier.is_secret_name(path.name)
+        if has_secret_name and self._view.kind(path) == "folder":
+            # The name alone says nothing of a folder, such as a virtual environment called .env.
+            return self._classifier.is_secret(path / "file")
+        return has_secret_name or self._classifier.is_secret(path)
 
-    def read_found(self, word: Word, *, opens: bool) -> None:
-        """Whatever `find` or the like comes upon."""
-        for path in word.within:
-            if word.may_split and (
-                odd := [path] * (" " in path.name) + self._look_into(path, True).odd_names
-            ):
-                self.found.add("changes", f"xargs would take {quote(odd[0].name)} for something else.")
-            if opens:
-                self.read(Word(str(path)), path)
-        self.read_within(word.within * opens, follows_links=True)
-
-    def read_within(self, folders: Sequence[Path], *, follows_links: bool, only: Sequence[str] = ()) -> None:
-        name = self.around.places.folders.display_name
-        for folder in folders:
-            contents = self._look_into(folder, follows_links)
-            secrets = [
-                path
-                for path in contents.secrets
-                if follows_links
-                or not only
-                or self.around.view.kind(path) != "file"
-                or any(fnmatchcase(path.name, pattern) for pattern in only)
-            ]
-            if not contents.is_whole:
-                self.found.add("changes", f"{quote(name(folder))} is too large to check for secrets.")
-            elif follows_links and contents.ways_out:
-                way = quote(name(contents.ways_out[0]))
-                self.found.add("changes", f"It may reach outside the workspace by way of {way}.")
-            elif secrets:
-                self.found.add("exposes", f"It would read {quote(name(secrets[0]))}, which may hold secrets.")
-
-    def write(self, word: Word, cwd: Path) -> Path | None:
-        """Returns the path, if it is known and an ordinary part of the workspace."""
-        places = self.around.places
-        if word.text in _SINKS:
+    def check_read(self, word: Word, cwd: Path, *, opens: bool = True) -> Path | None:
+        """Check a path that is read, or only listed if `opens` is off. Returns it if it raises no concern."""
+        if word.text in _ALWAYS_READABLE:
             return None
-        path = None if word.kind in ("unknown", "found") else self.resolve(word.text, cwd)
+
+        path = None if word.is_placeholder else self.resolve(word.text, cwd)
         if path is None:
-            self.found.add("changes", f"It writes to {quote(word.text)}, which cannot be told in advance.")
-            return None
-        self.found.written.append(path)
-        if _DISK.match(str(path)):
-            self.found.add("forbidden", f"It would overwrite the disk {path}.")
-        elif self.is_secret(word.text, path):
-            self.found.add("escapes", f"{quote(word.text)} may hold secrets.")
-        elif places.is_control_file(path) or places.is_control_file(Path(os.path.abspath(cwd / word.text))):
-            self.found.add("escapes", f"{quote(word.text)} can control what runs later.")
-        elif places.is_inside(path):
+            self.assessment.add("changes", f"It cannot be told which file {as_code(word.text)} is.")
+        elif opens and self.is_secret(word.text, path):
+            self.assessment.add("escapes", f"{as_code(word.text)} may hold secrets.")
+        elif self._classifier.is_inside(path) or self._classifier.is_readable_outside(path):
             return path
         else:
-            self._outside(word.text, path, "may change")
+            self._add_outside_concern(word.text, path, "reads")
         return None
 
-    def wipe(self, words: Sequence[Word], cwd: Path, *, deletes: bool) -> None:
-        """These are changed with all that is in them."""
-        places = self.around.places
-        paths = {
-            self.resolve(word.text, cwd): word
-            for word in words
-            if word.text and word.kind in ("plain", "matched")
-        }
-        emptied = [path.parent for path, word in paths.items() if path and word.kind == "matched"]
-        for folder in set(emptied):
-            visible = [name for name, _ in self.around.view.entries(folder) if not name.startswith(".")]
-            if {Path(word.text).name for word in words} >= set(visible):
-                paths[folder] = Word(str(folder))
-        for path in filter(None, paths):
-            if _VITAL.fullmatch(path.as_posix()) or places.user_home.is_relative_to(path):
-                self.found.add("forbidden", f"It would wreck {path}.")
-            elif deletes and any(root.is_relative_to(path) for root in places.folders.roots):
-                self.found.add("discards", "It would delete the whole workspace.")
+    def check_found_files(self, word: Word, *, opens: bool) -> None:
+        """Check every file that a "found" word may stand for, such as `{}` in `find -exec`."""
+        for folder in word.within:
+            if word.may_split:
+                self._check_names_survive_xargs(folder)
+            if opens:
+                self.check_read(Word(str(folder)), folder)
+        if opens:
+            self.check_recursive_read(word.within, follows_links=True)
 
-    def enter_repository(self, cwd: Path) -> bool:
-        """Git runs programs that a repository's settings name, even for a status. False if there is none."""
-        view, start = self.around.view, self.resolve(".", cwd) or cwd
+    def _check_names_survive_xargs(self, folder: Path) -> None:
+        unsafe = self._scan(folder, include_generated=True).unsafe_for_xargs
+        if " " in folder.name:
+            unsafe = [folder]
+        if unsafe:
+            self.assessment.add("changes", f"xargs would take {as_code(unsafe[0].name)} for something else.")
+
+    def check_recursive_read(
+        self, folders: Sequence[Path], *, follows_links: bool, name_patterns: Sequence[str] = ()
+    ) -> None:
+        """Check a read of every file in `folders`, or only of those that match `name_patterns` if given."""
+        for folder in folders:
+            scan = self._scan(folder, include_generated=follows_links)
+            secrets = scan.secrets
+            if name_patterns and not follows_links:
+                secrets = [path for path in secrets if self._may_be_opened(path, name_patterns)]
+
+            if not scan.is_complete:
+                self.assessment.add("changes", f"{self._shown(folder)} is too large to check for secrets.")
+            elif follows_links and scan.links_to_outside:
+                link = self._shown(scan.links_to_outside[0])
+                self.assessment.add("changes", f"It may reach outside the workspace by way of {link}.")
+            elif secrets:
+                secret = self._shown(secrets[0])
+                self.assessment.add("exposes", f"It would read {secret}, which may hold secrets.")
+
+    def _may_be_opened(self, path: Path, name_patterns: Sequence[str]) -> bool:
+        """Whether a search for files that match `name_patterns` may open `path`, or something in it."""
+        if self._view.kind(path) != "file":
+            return True
+        return any(fnmatchcase(path.name, pattern) for pattern in name_patterns)
+
+    def check_write(self, word: Word, cwd: Path) -> Path | None:
+        """Check a path that is changed. Returns it if it is an ordinary part of the workspace."""
+        if word.text in _ALWAYS_WRITABLE:
+            return None
+        path = None if word.is_placeholder else self.resolve(word.text, cwd)
+        if path is None:
+            self.assessment.add("changes", f"It writes to {as_code(word.text)}, which cannot be told in advance.")
+            return None
+
+        self.assessment.written.append(path)
+        unresolved_path = Path(os.path.abspath(cwd / word.text))
+        if _DISK_DEVICE.match(str(path)):
+            self.assessment.add("forbidden", f"It would overwrite the disk {path}.")
+        elif self.is_secret(word.text, path):
+            self.assessment.add("escapes", f"{as_code(word.text)} may hold secrets.")
+        elif self._classifier.is_control_file(path) or self._classifier.is_control_file(unresolved_path):
+            self.assessment.add("escapes", f"{as_code(word.text)} can control what runs later.")
+        elif self._classifier.is_inside(path):
+            return path
+        else:
+            self._add_outside_concern(word.text, path, "may change")
+        return None
+
+    def check_recursive_change(self, words: Sequence[Word], cwd: Path, *, deletes: bool) -> None:
+        """Check that changing these paths, with all that is in them, spares the system, home and workspace."""
+        targets = {
+            self.resolve(word.text, cwd): word for word in words if word.text and not word.is_placeholder
+        }
+        paths = [path for path in targets if path]
+
+        # A glob that matches all that is visible in a folder, as in `rm -r /*`, counts as that folder.
+        globbed_folders = {path.parent for path in paths if targets[path].kind == "matched"}
+        given_names = {Path(word.text).name for word in words}
+        for folder in globbed_folders:
+            visible_names = {name for name, _ in self._view.entries(folder) if not name.startswith(".")}
+            if visible_names <= given_names and folder not in targets:
+                paths.append(folder)
+
+        for path in paths:
+            if _SYSTEM_FOLDER.fullmatch(path.as_posix()) or self._classifier.user_home.is_relative_to(path):
+                self.assessment.add("forbidden", f"It would wreck {path}.")
+            elif deletes and any(root.is_relative_to(path) for root in self._classifier.folders.roots):
+                self.assessment.add("discards", "It would delete the whole workspace.")
+
+    def check_repository(self, cwd: Path) -> bool:
+        """Check the settings of the repository that git would find from `cwd`. Returns whether there is one.
+
+        Git runs programs that a repository's settings name, even for a status.
+        """
+        view = self._view
+        start = self.resolve(".", cwd) or cwd
         for folder in (start, *start.parents):
             is_bare = view.kind(folder / "HEAD") is not None and view.kind(folder / "objects") is not None
-            if not (kind := view.kind(folder / ".git")) and not is_bare:
+            dot_git_kind = view.kind(folder / ".git")
+            if not is_bare and not dot_git_kind:
                 continue
-            own = folder / (".git" if kind else "")
-            own = folder / view.text(own, 4_000).removeprefix("gitdir:").strip() if kind == "file" else own
-            common = own / view.text(own / "commondir", 4_000).strip()
-            text = "\n".join(
-                view.text(path, _MOST_CONFIG_BYTES) for path in (common / "config", own / "config.worktree")
-            )
-            if is_bare or len(text) >= _MOST_CONFIG_BYTES // 4 or RUNS_ON_READING.search(text):
-                self.found.add("exposes", "This repository's settings can make git run other programs.")
+            if is_bare or self._git_config_may_run_programs(folder, is_linked=dot_git_kind == "file"):
+                self.assessment.add("exposes", "This repository's settings can make git run other programs.")
             return True
         return False
 
-    def _look_into(self, folder: Path, everywhere: bool) -> FolderScan:
-        places, view, key = self.around.places, self.around.view, (folder, everywhere)
-        if key not in self._walked:
-            is_walked = places.is_inside(folder) and view.kind(folder) == "folder"
-            self._walked[key] = scan_folders([folder] * is_walked, places, view, everywhere=everywhere)
-        return self._walked[key]
+    def _git_config_may_run_programs(self, work_tree: Path, *, is_linked: bool) -> bool:
+        """Read a repository's config. If it `is_linked`, its `.git` is a file that names the real folder."""
+        view = self._view
+        git_folder = work_tree / ".git"
+        if is_linked:
+            pointer = view.text(git_folder, _MAX_GIT_POINTER_BYTES)
+            git_folder = work_tree / pointer.removeprefix("gitdir:").strip()
+        common_folder = git_folder / view.text(git_folder / "commondir", _MAX_GIT_POINTER_BYTES).strip()
 
-    def _outside(self, text: str, path: Path, verb: str) -> None:
-        is_scratch = (
-            path.parts[1:2] == ("tmp",)
-            and len(path.parts) > 2
-            and not self.exists(path.parts[2], Path("/tmp"))
-        )
-        kind: Kind = "changes" if is_scratch and self.around.has_own_tmp else "escapes"
-        where = f" ({path})" if text != str(path) else ""
-        self.found.add(kind, f"It {verb} {quote(text)}{where}, outside the workspace.")
+        config_files = (common_folder / "config", git_folder / "config.worktree")
+        config = "\n".join(view.text(path, MAX_CONFIG_BYTES) for path in config_files)
+        may_be_cut_short = len(config) >= MAX_CONFIG_BYTES // _MAX_BYTES_PER_CHAR
+        return may_be_cut_short or bool(RUNS_ON_READING.search(config))
+
+    def _scan(self, folder: Path, *, include_generated: bool) -> FolderScan:
+        """Scan a folder of the workspace, once for each command. Any other path gives an empty scan."""
+        key = (folder, include_generated)
+        if key not in self._scans:
+            scan = FolderScan()
+            if self._classifier.is_inside(folder) and self._view.kind(folder) == "folder":
+                scan = scan_folders([folder], self._classifier, self._view, include_generated=include_generated)
+            self._scans[key] = scan
+        return self._scans[key]
+
+    def _add_outside_concern(self, text: str, path: Path, verb: str) -> None:
+        """Report a path outside the workspace. A new one in /tmp is harmless if the sandbox has its own."""
+        is_in_tmp = len(path.parts) > 2 and path.parts[1] == "tmp"
+        is_new_in_tmp = is_in_tmp and not self.exists(path.parts[2], Path("/tmp"))
+        kind: ConcernKind = "changes" if is_new_in_tmp and self.context.has_private_tmp else "escapes"
+        real_path = f" ({path})" if text != str(path) else ""
+        self.assessment.add(kind, f"It {verb} {as_code(text)}{real_path}, outside the workspace.")
+
+    def _shown(self, path: Path) -> str:
+        return as_code(self._classifier.folders.display_name(path))

@@ -1,141 +1,164 @@
-"""What is known against a program that is not proven read-only, and the rule to offer for it."""
+"""Adds the concerns about a program that is not proven to be read-only."""
 
 import re
 from pathlib import Path
 
-from tools.policy.rules import built_in, program_name, resembles
-from tools.policy.shell.concerns import Rule, quote
-from tools.policy.shell.paths import PathJudge
+from tools.policy.shell.concerns import as_code
+from tools.policy.shell.paths import MAX_PATH_CHARS, PathChecker
+from tools.policy.shell.rule_matching import matches_loosely
+from tools.policy.shell.rules import built_in_rules, name_with_subcommand, program_name
+from tools.policy.shell.suggested_rules import suggest_rule
 from tools.policy.shell.words import Word
 
-_LONGEST_PATH = 1_000
-_WIPERS = ("rm", "chmod", "chown", "chgrp")
+_PERMISSION_CHANGERS = ("chmod", "chown", "chgrp")
+_RECURSIVE_CHANGERS = ("rm", *_PERMISSION_CHANGERS)
+# What may stand before a path in an argument: `--flag=`, dd's `if=` and `of=`, or curl's `@`.
+_PATH_PREFIX = re.compile(r"^(?:--?[\w-]+|[io]f)=|^@")
+# The tests with which `find` picks only some of the files.
 _FIND_FILTER = re.compile(r"-(?:i?name|i?path|i?regex|[acm](?:time|min)|newer\w*|size|empty|user)")
-_UNSET_THEN_ROOT = re.compile(r'"?\$\{?(\w+)\}?"?/\*?"?')
+# Captures the name in `$NAME/` or `$NAME/*`, with or without braces and double quotes.
+_VARIABLE_THEN_SLASH = re.compile(r'"?\$\{?(\w+)\}?"?/\*?"?')
+# What marks an argument of git as a path and not a branch: a leading colon, a wildcard, or a file extension.
+_LOOKS_LIKE_PATHSPEC = re.compile(r"^:|[*?\[]|\.[a-z]+$")
 
 
-def subject(words: list[Word]) -> str:
-    """The program, with its subcommand if it has those."""
-    counts, name = built_in().grant_words, program_name(words[0].text)
-    count = counts.get(f"{name} {words[1].text}" if words[1:] else name) or counts.get(name) or 1
-    return " ".join(word.text for word in words[:count] if word.text == "-m" or not word.text.startswith("-"))
+def command_label(words: list[Word]) -> str:
+    """Return how messages name a command: by its program, with its subcommand if it has those."""
+    lengths = built_in_rules().grant_lengths
+    length = lengths.get(name_with_subcommand(words)) or lengths.get(program_name(words[0].text)) or 1
+    texts = [word.text for word in words[:length]]
+    return " ".join(text for text in texts if text == "-m" or not text.startswith("-"))
 
 
-def narrow_rule(words: list[Word], cwd: Path, paths: PathJudge) -> Rule:
-    """What "always" would allow: this program, or its subcommand or script, with any arguments."""
-    rules, texts, name = built_in(), [word.text for word in words], program_name(words[0].text)
-    two = " ".join([name, *texts[1:2]])
-    if (launcher := rules.wrappers.get(two) or rules.wrappers.get(name)) and launcher.kind == "launcher":
-        inner = words[1 + (two in rules.wrappers) :]
-        is_plain = inner and inner[0].kind == "plain" and not inner[0].text.startswith("-")
-        rest = narrow_rule(inner, cwd, paths) if is_plain else ()
-        return (*texts[: len(words) - len(inner)], *rest) if rest else ()
-    count = rules.grant_words.get(two, rules.grant_words.get(name))
-    if two in rules.readers and two not in rules.grant_words:  # all that such a rule adds is its unsafe uses
-        return ()
-    if count is None:
-        if name in rules.readers or name in rules.writers or name in rules.wrappers or not texts[1:]:
-            return ()
-        is_subcommand = re.fullmatch(r"[a-z][\w:-]*", texts[1]) and not paths.exists(texts[1], cwd)
-        count = 0 if texts[1].startswith("-") else 2 if is_subcommand else 1
-    kept = words[:count]
-    is_plain = all(word.kind == "plain" and not word.text.startswith("-") for word in kept)
-    return tuple(texts[:count]) if is_plain and len(kept) == count else ()
+def assess_risks(words: list[Word], cwd: Path, checker: PathChecker, reason: str, source: str) -> None:
+    """Add all concerns about one program. `reason` says why it is not read-only, in the command `source`."""
+    name = program_name(words[0].text)
+    _add_listed_risks(words, cwd, checker, reason)
 
+    path_words = _possible_paths(words[1:])
+    for word in path_words:
+        path = checker.resolve(word.text, cwd)
+        if path and checker.is_secret(word.text, path) and checker.context.view.kind(path):
+            checker.assessment.add("escapes", f"{as_code(word.text)} may hold secrets.")
 
-def judge_unproven(words: list[Word], cwd: Path, paths: PathJudge, reason: str, source: str) -> None:
-    """`source` is the whole command."""
-    name, found = program_name(words[0].text), paths.found
-    part, rule = tuple(words), narrow_rule(words, cwd, paths)
-    risks = dict.fromkeys(
-        risk for risk, pattern in built_in().risks.get(name, ()) if resembles(pattern, words)
-    )
-    for risk in risks:
-        settles = (part, rule) if risk.kind in ("network", "escapes") else ((), ())
-        found.add(risk.kind, f"{quote(subject(words))} {risk.reason}.", *settles)
-    if not any(risk.kind in ("network", "escapes") for risk in risks):
-        found.add("changes", reason, part, rule)
-
-    known = (
-        Word(re.sub(r"^(?:--?[\w-]+|[io]f)=|^@", "", w.text), w.kind)
-        for w in words[1:]
-        if w.kind != "unknown"
-    )
-    named = [word for word in known if not word.text.startswith("-") and 0 < len(word.text) < _LONGEST_PATH]
-    for word in named:
-        path = paths.resolve(word.text, cwd)
-        if path and paths.is_secret(word.text, path) and paths.around.view.kind(path):
-            found.add("escapes", f"{quote(word.text)} may hold secrets.")
-    if name in built_in().writers:
-        _judge_writes(name, words, named, cwd, paths)
-    if name in _WIPERS and resembles((name, "-r"), words):
-        paths.wipe([*named, *_roots_by_mistake(words, source, paths)], cwd, deletes=name == "rm")
-    if name == "git" and _checks_out_paths(words, cwd, paths):
-        found.add("discards", "`git checkout` of a path discards the changes in it.")
+    if name in built_in_rules().writers:
+        _check_written_paths(name, words, path_words, cwd, checker)
+    if name in _RECURSIVE_CHANGERS and matches_loosely((name, "-r"), words):
+        if _may_name_root_by_mistake(words, source, checker):
+            path_words.append(Word("/"))
+        checker.check_recursive_change(path_words, cwd, deletes=name == "rm")
     if name == "git":
-        _judge_replaced_files(words, cwd, paths)
-    if name == "kill" and words[2:] and words[-1].text == "-1":
-        found.add("forbidden", "It would end every process of yours.")
+        if _checks_out_paths(words, cwd, checker):
+            checker.assessment.add("discards", "`git checkout` of a path discards the changes in it.")
+        _check_files_git_replaces(words, cwd, checker)
+    if name == "kill" and len(words) > 2 and words[-1].text == "-1":
+        checker.assessment.add("forbidden", "It would end every process of yours.")
 
 
-def _judge_replaced_files(words: list[Word], cwd: Path, paths: PathJudge) -> None:
-    """In the sandbox git would skip a protected file and report success, which mixes two branches' files."""
-    forecast, places = paths.around.git_forecast, paths.around.places
+def check_deleting_find(start_folders: list[Word], words: list[Word], cwd: Path, checker: PathChecker) -> None:
+    """Treat a `find` that deletes, and has no filter to narrow it, as deleting the folders it starts from."""
+    texts = [word.text for word in words]
+    deletes = "-delete" in texts or "rm" in texts
+    if deletes and not any(_FIND_FILTER.fullmatch(text) for text in texts):
+        checker.check_recursive_change(start_folders or [Word(".")], cwd, deletes=True)
+
+
+def _add_listed_risks(words: list[Word], cwd: Path, checker: PathChecker, default_reason: str) -> None:
+    """Add the risks that programs.toml lists for a command, and a concern that a rule can cover in any case."""
+    suggested_rule = suggest_rule(words, cwd, checker)
+    has_coverable_concern = False
+    for risk in built_in_rules().risks.get(program_name(words[0].text), ()):
+        if not matches_loosely(risk.pattern, words):
+            continue
+        reason = f"{as_code(command_label(words))} {risk.reason}."
+        if risk.kind in ("network", "escapes"):
+            checker.assessment.add(risk.kind, reason, tuple(words), suggested_rule)
+            has_coverable_concern = True
+        else:
+            checker.assessment.add(risk.kind, reason)
+
+    if not has_coverable_concern:
+        checker.assessment.add("changes", default_reason, tuple(words), suggested_rule)
+
+
+def _possible_paths(arguments: list[Word]) -> list[Word]:
+    """Return the arguments that may be paths, without a prefix such as `--output=`."""
+    paths = []
+    for word in arguments:
+        text = _PATH_PREFIX.sub("", word.text)
+        if word.kind != "unknown" and not text.startswith("-") and 0 < len(text) < MAX_PATH_CHARS:
+            paths.append(Word(text, word.kind))
+    return paths
+
+
+def _check_written_paths(name: str, words: list[Word], path_words: list[Word], cwd: Path, checker: PathChecker) -> None:
+    """Check the paths given to a program that is known to change them, such as `rm` or `cp`."""
+    targets = path_words
+    if name in ("sed", "find"):  # Their scripts and patterns can look like paths.
+        targets = [word for word in path_words if checker.exists(word.text, cwd)]
+    elif name == "dd":
+        targets = [Word(word.text.removeprefix("of=")) for word in words if word.text.startswith("of=")]
+    elif name == "cp":
+        for source in path_words[:-1]:
+            checker.check_read(source, cwd)
+        targets = path_words[-1:]
+
+    for target in targets:
+        checker.check_write(target, cwd)
+    if name in _PERMISSION_CHANGERS:  # On the root folder, these do harm even without -R.
+        checker.check_recursive_change([word for word in targets if word.text == "/"], cwd, deletes=False)
+
+
+def _may_name_root_by_mistake(words: list[Word], source: str, checker: PathChecker) -> bool:
+    """Whether a word such as `$BUILD/*` comes to `/*`, since neither the environment nor `source` sets BUILD."""
+    for word in words:
+        match = _VARIABLE_THEN_SLASH.fullmatch(word.text) if word.kind == "unknown" else None
+        if match is None:
+            continue
+        name = match[1]
+        if not name.isidentifier() or name in checker.context.environment:
+            continue
+        # Where the name stands without `$` or `${` before it, the command may be setting it.
+        if not re.search(rf"(?<![\w${{]){name}\b", source):
+            return True
+    return False
+
+
+def _checks_out_paths(words: list[Word], cwd: Path, checker: PathChecker) -> bool:
+    """Whether a git command may be a `checkout` of files, and not of a branch."""
+    texts = [word.text for word in words]
+    if "checkout" not in texts or "-b" in texts or "-B" in texts:
+        return False
+
+    position = texts.index("checkout")
+    folder = cwd
+    for index in range(position - 1):
+        if texts[index] == "-C":
+            folder /= texts[index + 1]
+
+    targets = [word for word in words[position + 1 :] if not word.text.startswith("-")]
+    if len(targets) != 1:
+        return len(targets) > 1
+    target = targets[0]
+    if target.kind != "plain" or _LOOKS_LIKE_PATHSPEC.search(target.text):
+        return True
+    return checker.exists(target.text, folder)
+
+
+def _check_files_git_replaces(words: list[Word], cwd: Path, checker: PathChecker) -> None:
+    """Keep a git command out of the sandbox if it would replace a file that the sandbox protects.
+
+    In the sandbox git would skip that file and report success, which mixes two branches' files.
+    """
+    forecast = checker.context.git_forecast
     if forecast is None:
         return
-    replaced = map(places.folders.to_user_spelling, sorted(forecast([word.text for word in words[1:]], cwd)))
-    protected = next(
-        (path for path in replaced if places.is_control_file(path) or places.is_secret(path)), None
-    )
-    if protected:
-        name = quote(places.folders.display_name(protected))
-        paths.found.add(
-            "escapes", f"{quote(subject(words))} would change {name}, which the sandbox protects."
-        )
 
-
-def _judge_writes(name: str, words: list[Word], named: list[Word], cwd: Path, paths: PathJudge) -> None:
-    texts = [word.text for word in words]
-    if name in ("sed", "find"):  # whose scripts and patterns can look like paths
-        named = [word for word in named if paths.exists(word.text, cwd)]
-    if name == "dd":
-        named = [Word(text[3:]) for text in texts if text.startswith("of=")]
-    for word in named[:-1] if name == "cp" else ():
-        paths.read(word, cwd)
-    for word in named[-1:] if name == "cp" else named:
-        paths.write(word, cwd)
-    if name in _WIPERS[1:]:
-        paths.wipe([word for word in named if word.text == "/"], cwd, deletes=False)
-
-
-def judge_finding(starts: list[Word], words: list[Word], cwd: Path, paths: PathJudge) -> None:
-    """A `find` that deletes, and has nothing to narrow it, wipes the folders that it starts from."""
-    texts = [word.text for word in words]
-    if {"-delete", "rm"}.intersection(texts) and not any(map(_FIND_FILTER.fullmatch, texts)):
-        paths.wipe(starts or [Word(".")], cwd, deletes=True)
-
-
-def _roots_by_mistake(words: list[Word], source: str, paths: PathJudge) -> list[Word]:
-    """`$BUILD/*` is `/*` where nothing sets BUILD."""
-    names = [
-        match[1]
-        for word in words
-        if word.kind == "unknown" and (match := _UNSET_THEN_ROOT.fullmatch(word.text))
-    ]
-    unset = [name for name in names if name.isidentifier() and name not in paths.around.environment]
-    return [Word("/") for name in unset if not re.search(rf"(?<![\w${{]){name}\b", source)]
-
-
-def _checks_out_paths(words: list[Word], cwd: Path, paths: PathJudge) -> bool:
-    texts = [word.text for word in words]
-    if "checkout" not in texts or {"-b", "-B"}.intersection(texts):
-        return False
-    start = texts.index("checkout")
-    folder = cwd.joinpath(*(texts[at + 1] for at in range(start - 1) if texts[at] == "-C"))
-    targets = [word for word in words[start + 1 :] if not word.text.startswith("-")]
-    return len(targets) > 1 or any(
-        word.kind != "plain"
-        or re.search(r"^:|[*?\[]|\.[a-z]+$", word.text)
-        or paths.exists(word.text, folder)
-        for word in targets
-    )
+    classifier = checker.context.classifier
+    for real_path in sorted(forecast([word.text for word in words[1:]], cwd)):
+        path = classifier.folders.to_user_spelling(real_path)
+        if classifier.is_control_file(path) or classifier.is_secret(path):
+            command = as_code(command_label(words))
+            name = as_code(classifier.folders.display_name(path))
+            checker.assessment.add("escapes", f"{command} would change {name}, which the sandbox protects.")
+            return
