@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from tools.base import durable_writes
 from tools.workspace.file_view import kind_from_mode

@@ -16,10 +16,10 @@ from shlex import join, quote
 from typing import Protocol
 
 from tools.backends import remote_scripts, ripgrep
-from tools.workspace.file_view import kind_from_mode
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import BackendError, ToolError
 from tools.process.environment import NON_INTERACTIVE_VARIABLES
+from tools.workspace.file_view import kind_from_mode
 from tools.workspace.folders import Folders
 from tools.workspace.interface import (
     CommandExit,

@@ -48,7 +48,9 @@ def assess_command(effect: Execute, gate: GateState) -> Assessment:
     if not shell.is_posix:
         assessment.add("changes", "Only the commands of a POSIX shell can be checked.")
     if uses_sandbox and "changes" in assessment.kinds and _workspace_holds_home(gate):
-        assessment.add("unclear", "The workspace holds your home folder, whose start-up files no sandbox can guard.")
+        assessment.add(
+            "unclear", "The workspace holds your home folder, whose start-up files no sandbox can guard."
+        )
 
     assessment.concerns.sort(key=lambda concern: _GRAVEST_FIRST.index(concern.kind))
     return assessment
@@ -185,7 +187,9 @@ class _CommandJudge:
         reason = " ".join([*self._reasons_to_show(concerns), self._describe_where_it_runs(confinement)])
 
         network_only = bool(confinement and confinement.network)
-        prefixes = dict.fromkeys(concern.suggested_rule for concern in concerns if concern.kind != "cautioned")
+        prefixes = dict.fromkeys(
+            concern.suggested_rule for concern in concerns if concern.kind != "cautioned"
+        )
         if prefixes and all(prefixes) and len(prefixes) <= _MAX_OFFERED_RULES:
             rules = tuple(Grant(words, network_only=network_only) for words in prefixes)
             always = " and ".join(map(str, rules))

@@ -4,7 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tools.policy.effects import Effect, Execute, LeavePlanMode, Read, SaveKnowledge, ScheduleWork, SendInput, UseExternal, Write
+from tools.policy.effects import (
+    Effect,
+    Execute,
+    LeavePlanMode,
+    Read,
+    SaveKnowledge,
+    ScheduleWork,
+    SendInput,
+    UseExternal,
+    Write,
+)
 from tools.policy.gate_state import GateState
 from tools.policy.permissions import matching_tool_rule
 from tools.policy.verdicts import IN_PLAN_MODE, Allow, Ask, Refuse, Verdict
@@ -15,7 +25,7 @@ _ALL_EDITS_GRANT = "edits"
 @dataclass(frozen=True)
 class Gate(GateState):
     def judge(self, effects: Iterable[Effect]) -> Verdict:
-        """Return the strictest verdict on any of `effects`. Judging a command looks at files, and so blocks."""
+        """Return the strictest verdict on any of `effects`. For a command this reads files, and blocks."""
         verdicts = [self._judge_effect(effect) for effect in effects]
         for verdict in verdicts:
             if isinstance(verdict, Refuse):

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from tools.base.errors import ToolError
 from tools.workspace.file_view import LocalFileView
+from tools.workspace.folder_scan import FolderScan, scan_folders
 from tools.workspace.interface import Confinement
-from tools.workspace.folder_scan import FolderScan, is_skipped_by_scan, scan_folders
-from tools.workspace.git_config import RUNS_LATER
 
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from tools.sandbox.allowed_paths import AllowedPaths
 from tools.workspace.file_view import LocalFileView
-from tools.workspace.folder_scan import is_skipped_by_scan
-from tools.workspace.interface import Confinement
 from tools.workspace.folder_scan import FolderScan, is_skipped_by_scan, scan_folders
 from tools.workspace.git_config import RUNS_LATER
+from tools.workspace.interface import Confinement
 from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
 _SET_ASIDE = ".unapproved"

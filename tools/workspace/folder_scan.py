@@ -40,7 +40,7 @@ def scan_folders(
 ) -> FolderScan:
     """Scan `folders` and all that they hold. This blocks.
 
-    Installed packages are skipped unless `include_generated` is set, since their keys are published test data.
+    Installed packages are skipped unless `include_generated` is set: their keys are published test data.
     """
     return _FolderScanner(classifier, view, include_generated=include_generated).scan(folders)
 

@@ -92,7 +92,7 @@ class SearchResult:
 
 
 class Workspace(Protocol):
-    """A session's files and shell, wherever they are. File methods raise OSError, as the standard library's do."""
+    """A session's files and shell, wherever they are. File methods raise OSError."""
 
     backend: str
     shell_name: str

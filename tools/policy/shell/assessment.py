@@ -62,7 +62,10 @@ class _CommandAssessor:
         self._context = context
         self._paths = PathChecker(context, self.assessment)
         # None stands for a value that is not known.
-        self._variables: dict[str, str | None] = {**context.environment, **dict.fromkeys(_VARIABLES_SET_BY_SHELL)}
+        self._variables: dict[str, str | None] = {
+            **context.environment,
+            **dict.fromkeys(_VARIABLES_SET_BY_SHELL),
+        }
         self._steps = 0
         self._wrapper_depth = 0
 
@@ -114,7 +117,9 @@ class _CommandAssessor:
             self.on_unfollowed(description)
         return folder
 
-    def on_program(self, words: list[Word], cwd: Path, assigned: list[str], piped: ListedFolders) -> ListedFolders:
+    def on_program(
+        self, words: list[Word], cwd: Path, assigned: list[str], piped: ListedFolders
+    ) -> ListedFolders:
         """Assess one run of a program. If it prints only the names of files, return the folders of those."""
         self.count_step()
         for name in assigned:
@@ -153,11 +158,17 @@ class _CommandAssessor:
 
         is_harmless_wrapper = self._assess_wrapper(words, cwd, piped)
         if not (is_standard and is_harmless_wrapper):
-            reason = use if isinstance(use, str) else f"{as_code(command_label(words))} is not known to be read-only"
+            reason = (
+                use
+                if isinstance(use, str)
+                else f"{as_code(command_label(words))} is not known to be read-only"
+            )
             assess_risks(words, cwd, self._paths, f"{reason}.", self._source)
         return ()
 
-    def _assess_read_only_use(self, name: str, use: ReadOnlyUse, cwd: Path, piped: ListedFolders) -> ListedFolders:
+    def _assess_read_only_use(
+        self, name: str, use: ReadOnlyUse, cwd: Path, piped: ListedFolders
+    ) -> ListedFolders:
         """Check what a reader reads. If it prints only the names of files, return the folders of those."""
         if use.rule.runs_project_code:
             self.assessment.add("exposes", f"{as_code(name)} can run code that the project names.")
@@ -178,7 +189,7 @@ class _CommandAssessor:
         return self._context.classifier.folders.roots if is_git else folders
 
     def _assess_wrapper(self, words: list[Word], cwd: Path, piped: ListedFolders) -> bool:
-        """If the program is a wrapper, assess what it runs. Returns whether it is one that does nothing more."""
+        """If the program is a wrapper, assess what it runs. Returns whether it is a harmless one."""
         wrapper, arguments = find_wrapper(words)
         if wrapper is None:
             return False
@@ -207,21 +218,25 @@ class _CommandAssessor:
         return is_harmless and has_plain_arguments and not parsed.unknown_flags
 
     def _assess_shell_command(self, parsed: ParsedArguments, operands: list[Word], cwd: Path) -> bool:
-        """Assess the script in `sh -c SCRIPT`. Returns False if the shell runs something that is not known."""
+        """Assess the script in `sh -c SCRIPT`. Returns False if what the shell runs is not known."""
         runs_file = operands and not parsed.values_of({"-c", "-s"})
         if runs_file:
             return False
         return self._assess_script_words(operands[:1], cwd)
 
-    def _assess_xargs_command(self, parsed: ParsedArguments, command: list[Word], cwd: Path, piped: ListedFolders) -> None:
+    def _assess_xargs_command(
+        self, parsed: ParsedArguments, command: list[Word], cwd: Path, piped: ListedFolders
+    ) -> None:
         """Assess the command that xargs runs, with a word that stands for what it reads from its input."""
         placeholders = [word.text for word in parsed.values_of({"-I"})]
         splits_at_blanks = not parsed.values_of({"-0", "--null"})
         input_word = Word("{}", "found" if piped else "unknown", piped, may_split=splits_at_blanks)
         self.on_program(_insert_file_word(command or [Word("echo")], placeholders, input_word), cwd, [], ())
 
-    def _assess_wrapped_command(self, wrapper: WrapperRule, words: list[Word], command: list[Word], cwd: Path) -> bool:
-        """Assess `command`, which the wrapper in `words` runs. Returns whether the wrapper does nothing more."""
+    def _assess_wrapped_command(
+        self, wrapper: WrapperRule, words: list[Word], command: list[Word], cwd: Path
+    ) -> bool:
+        """Assess `command`, which the wrapper in `words` runs. Returns whether the wrapper is harmless."""
         assigned: list[str] = []
         if wrapper.kind in ("env", "privileged"):
             assignments = takewhile(lambda word: word.kind == "plain" and "=" in word.text, command)
@@ -241,7 +256,7 @@ class _CommandAssessor:
         return wrapper.kind in ("plain", "env") and bool(command)
 
     def _move_concerns_to_launcher(self, first_concern: int, words: list[Word], cwd: Path) -> None:
-        """Let a rule for a whole command, such as `python -m pytest`, cover the concerns about what it runs."""
+        """Let a rule for a whole command, such as `python -m pytest`, cover the program inside."""
         suggested_rule = suggest_rule(words, cwd, self._paths)
         inner_concerns = self.assessment.concerns[first_concern:]
         del self.assessment.concerns[first_concern:]
@@ -343,7 +358,9 @@ def _only_prints_environment(name: str, arguments: list[Word]) -> bool:
     """Whether the command is a bare `env`, or `printenv` with nothing but names."""
     if name == "env":
         return not arguments
-    return name == "printenv" and all(word.kind == "plain" and not word.text.startswith("-") for word in arguments)
+    return name == "printenv" and all(
+        word.kind == "plain" and not word.text.startswith("-") for word in arguments
+    )
 
 
 def _is_bash_like(shell: Word, option_values: list[Word]) -> bool:

@@ -54,7 +54,9 @@ class Assessment:
     concerns: list[Concern] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)  # Each program found, with its arguments.
     written: list[Path] = field(default_factory=list)  # The paths that it is known to change.
-    uses_git: bool = False  # Even a reading git may refresh its index, and obeys any repository that it finds.
+    uses_git: bool = (
+        False  # Even a reading git may refresh its index, and obeys any repository that it finds.
+    )
 
     @property
     def kinds(self) -> set[ConcernKind]:

@@ -91,7 +91,7 @@ class WordExpander:
                 position += 1
 
     def _read_pattern(self, start: int, end: int) -> str | None:
-        """Return a word with its variables filled in and its quotes made escapes. None if a part is unknown."""
+        """Return a word with variables filled in and quotes made escapes, or None if a part is unknown."""
         pieces: list[str | None] = []
         position = start
         is_quoted = False

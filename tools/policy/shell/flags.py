@@ -72,7 +72,7 @@ class KnownFlags:
             parsed.unknown_flags.append(word.text)
 
     def _split_flag_word(self, text: str) -> list[tuple[str, str | None]]:
-        """Return each flag in a word, with the text that would be its value: `-ab` gives -a with b, and -b."""
+        """Return each flag in a word, with what would be its value: `-ab` gives -a with b, and -b."""
         if self.whole_words or text.startswith("--"):
             name, equals, value = text.partition("=")
             return [(name, value if equals else None)]

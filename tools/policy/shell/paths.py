@@ -13,7 +13,13 @@ from tools.workspace.git_config import MAX_CONFIG_BYTES, RUNS_ON_READING
 
 _ALWAYS_WRITABLE = frozenset({"/dev/null", "/dev/stdout", "/dev/stderr"})
 _ALWAYS_READABLE = _ALWAYS_WRITABLE | {
-    "/dev/stdin", "/dev/zero", "/dev/urandom", "/etc/os-release", "/proc/cpuinfo", "/proc/meminfo", "/proc/version",
+    "/dev/stdin",
+    "/dev/zero",
+    "/dev/urandom",
+    "/etc/os-release",
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/version",
 }
 # What these paths lead to depends on the process that opens them, so they cannot be resolved here.
 _PER_PROCESS_PATHS = ("proc/", "dev/fd", "dev/std", "dev/tcp", "dev/udp")
@@ -41,7 +47,7 @@ class PathChecker:
         self._scans: dict[tuple[Path, bool], FolderScan] = {}
 
     def resolve(self, text: str, cwd: Path) -> Path | None:
-        """Return the path that `text` really names, if that can be told. Raises UnclearError after too many."""
+        """Return the path that `text` really names, if it is known. Raises UnclearError after too many."""
         path = cwd / text
         if path not in self._resolved:
             limit = min(self._view.max_folders * _RESOLVED_PATHS_PER_FOLDER, _MAX_RESOLVED_PATHS)
@@ -60,8 +66,10 @@ class PathChecker:
         return path is not None and self._view.kind(path) is not None
 
     def is_secret(self, text: str, path: Path) -> bool:
-        """Whether a file may hold secrets, going by how it was written (`text`) or where that leads (`path`)."""
-        has_secret_name = self._classifier.is_secret_name(Path(text).name) or self._classifier.is_secret_name(path.name)
+        """Whether a file may hold secrets, going by the `text` as written or the `path` it leads to."""
+        has_secret_name = self._classifier.is_secret_name(Path(text).name) or self._classifier.is_secret_name(
+            path.name
+        )
         if has_secret_name and self._view.kind(path) == "folder":
             # The name alone says nothing of a folder, such as a virtual environment called .env.
             return self._classifier.is_secret(path / "file")
@@ -131,7 +139,9 @@ class PathChecker:
             return None
         path = None if word.is_placeholder else self.resolve(word.text, cwd)
         if path is None:
-            self.assessment.add("changes", f"It writes to {as_code(word.text)}, which cannot be told in advance.")
+            self.assessment.add(
+                "changes", f"It writes to {as_code(word.text)}, which cannot be told in advance."
+            )
             return None
 
         self.assessment.written.append(path)
@@ -149,7 +159,7 @@ class PathChecker:
         return None
 
     def check_recursive_change(self, words: Sequence[Word], cwd: Path, *, deletes: bool) -> None:
-        """Check that changing these paths, with all that is in them, spares the system, home and workspace."""
+        """Check that changing these paths recursively spares the system, home and workspace."""
         targets = {
             self.resolve(word.text, cwd): word for word in words if word.text and not word.is_placeholder
         }
@@ -206,7 +216,9 @@ class PathChecker:
         if key not in self._scans:
             scan = FolderScan()
             if self._classifier.is_inside(folder) and self._view.kind(folder) == "folder":
-                scan = scan_folders([folder], self._classifier, self._view, include_generated=include_generated)
+                scan = scan_folders(
+                    [folder], self._classifier, self._view, include_generated=include_generated
+                )
             self._scans[key] = scan
         return self._scans[key]
 

@@ -74,7 +74,9 @@ def check_read_paths(use: ReadOnlyUse, cwd: Path, checker: PathChecker, *, is_gi
         # To git, what looks like a path but does not exist may be a revision or a pattern.
         if is_git and not all(checker.context.view.kind(path) for path in readable):
             folders = [checker.resolve(".", cwd) or cwd]
-        checker.check_recursive_read(folders, follows_links=use.rule.follows_links, name_patterns=use.name_patterns)
+        checker.check_recursive_read(
+            folders, follows_links=use.rule.follows_links, name_patterns=use.name_patterns
+        )
     return tuple(readable)
 
 
@@ -139,7 +141,7 @@ def _first_unpredictable_word(rule: ReaderRule, values: list[Word], operands: li
 def _first_disallowed_word(
     rule: ReaderRule, words: Sequence[Word], scripts: list[Word], operands: list[Word]
 ) -> Word | None:
-    """Find a script or operand that lacks the form that `rule` requires, or a word that holds what it bans."""
+    """Find a script or operand that lacks the form that `rule` requires, or a word that it bans."""
     for form, candidates in ((rule.script_form, scripts), (rule.operand_form, operands)):
         if not form:
             continue

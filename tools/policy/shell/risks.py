@@ -55,7 +55,9 @@ def assess_risks(words: list[Word], cwd: Path, checker: PathChecker, reason: str
         checker.assessment.add("forbidden", "It would end every process of yours.")
 
 
-def check_deleting_find(start_folders: list[Word], words: list[Word], cwd: Path, checker: PathChecker) -> None:
+def check_deleting_find(
+    start_folders: list[Word], words: list[Word], cwd: Path, checker: PathChecker
+) -> None:
     """Treat a `find` that deletes, and has no filter to narrow it, as deleting the folders it starts from."""
     texts = [word.text for word in words]
     deletes = "-delete" in texts or "rm" in texts
@@ -64,7 +66,7 @@ def check_deleting_find(start_folders: list[Word], words: list[Word], cwd: Path,
 
 
 def _add_listed_risks(words: list[Word], cwd: Path, checker: PathChecker, default_reason: str) -> None:
-    """Add the risks that programs.toml lists for a command, and a concern that a rule can cover in any case."""
+    """Add the risks that programs.toml lists for a command, and always one that a rule can cover."""
     suggested_rule = suggest_rule(words, cwd, checker)
     has_coverable_concern = False
     for risk in built_in_rules().risks.get(program_name(words[0].text), ()):
@@ -91,7 +93,9 @@ def _possible_paths(arguments: list[Word]) -> list[Word]:
     return paths
 
 
-def _check_written_paths(name: str, words: list[Word], path_words: list[Word], cwd: Path, checker: PathChecker) -> None:
+def _check_written_paths(
+    name: str, words: list[Word], path_words: list[Word], cwd: Path, checker: PathChecker
+) -> None:
     """Check the paths given to a program that is known to change them, such as `rm` or `cp`."""
     targets = path_words
     if name in ("sed", "find"):  # Their scripts and patterns can look like paths.
@@ -110,7 +114,7 @@ def _check_written_paths(name: str, words: list[Word], path_words: list[Word], c
 
 
 def _may_name_root_by_mistake(words: list[Word], source: str, checker: PathChecker) -> bool:
-    """Whether a word such as `$BUILD/*` comes to `/*`, since neither the environment nor `source` sets BUILD."""
+    """Whether a word such as `$BUILD/*` comes to `/*`, since nothing sets BUILD."""
     for word in words:
         match = _VARIABLE_THEN_SLASH.fullmatch(word.text) if word.kind == "unknown" else None
         if match is None:

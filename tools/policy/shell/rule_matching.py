@@ -47,7 +47,9 @@ def _has_flags(rule_flags: list[str], arguments: Sequence[Word]) -> bool:
     given |= {_FLAG_SYNONYMS[flag] for flag in given if flag in _FLAG_SYNONYMS}
 
     for rule_flag in rule_flags:
-        patterns = [f"-{char}" for char in rule_flag[1:]] if _FLAG_BUNDLE.fullmatch(rule_flag) else [rule_flag]
+        patterns = (
+            [f"-{char}" for char in rule_flag[1:]] if _FLAG_BUNDLE.fullmatch(rule_flag) else [rule_flag]
+        )
         for pattern in patterns:
             if not any(_matches_alternative(pattern, flag) for flag in given):
                 return False

@@ -12,7 +12,7 @@ _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
 
 
 def suggest_rule(words: list[Word], cwd: Path, checker: PathChecker) -> CommandPrefix:
-    """Return the program with its subcommand or script, or nothing if only the exact command is safe to allow."""
+    """Return the program with its subcommand or script, or nothing if that would allow too much."""
     wrapper, wrapped = find_wrapper(words)
     if wrapper and wrapper.kind == "launcher":
         if not wrapped or not _is_plain_operand(wrapped[0]):

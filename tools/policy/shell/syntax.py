@@ -12,7 +12,17 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from tools.policy.shell.expansion import WordExpander
-from tools.policy.shell.parser_check import REDIRECTS, STATEMENTS, are_separate_statements, has_blank_gaps, is_real_comment, is_whole_word, node_text, read_heredoc, substitution_at
+from tools.policy.shell.parser_check import (
+    REDIRECTS,
+    STATEMENTS,
+    are_separate_statements,
+    has_blank_gaps,
+    is_real_comment,
+    is_whole_word,
+    node_text,
+    read_heredoc,
+    substitution_at,
+)
 from tools.policy.shell.words import MAY_SPLIT_DIFFERENTLY, UnclearError, Word
 from tools.workspace.file_view import FileView
 
@@ -36,7 +46,9 @@ class CommandVisitor(Protocol):
 
     view: FileView
 
-    def on_program(self, words: list[Word], cwd: Path, assigned: list[str], piped: ListedFolders) -> ListedFolders:
+    def on_program(
+        self, words: list[Word], cwd: Path, assigned: list[str], piped: ListedFolders
+    ) -> ListedFolders:
         """Assess one run of a program, and return what it lists.
 
         `assigned` names the variables that are set for it. `piped` is what the program before it lists.
@@ -73,7 +85,9 @@ class SyntaxWalker:
     Anything else is reported as unfollowed, and the programs inside it are still visited.
     """
 
-    def __init__(self, source: str, cwd: Path, variables: dict[str, str | None], visitor: CommandVisitor) -> None:
+    def __init__(
+        self, source: str, cwd: Path, variables: dict[str, str | None], visitor: CommandVisitor
+    ) -> None:
         self._source = source
         self._visitor = visitor
         self._variables = dict(variables)  # None stands for a value that is not known.
@@ -388,7 +402,7 @@ class SyntaxWalker:
         return words
 
     def _expander(self, node: Node, cwd: Path) -> WordExpander:
-        """Make an expander for the text of `node`, which hands the substitutions in it back to this walker."""
+        """Make an expander for the text of `node`, which hands its substitutions back to this walker."""
 
         def visit_substitution(position: int) -> int:
             substitution = substitution_at(self._source, node, position)
@@ -454,5 +468,7 @@ def _test_leaves(test: Node) -> list[Node]:
 
 def _redirects_to_file(operator: str, target: Word) -> bool:
     """Whether `target` names a file, as it does not in a here-string or in the likes of `2>&1`."""
-    is_standard_stream = operator in (">&", "<&") and target.kind == "plain" and target.text in ("0", "1", "2")
+    is_standard_stream = (
+        operator in (">&", "<&") and target.kind == "plain" and target.text in ("0", "1", "2")
+    )
     return operator != "<<<" and not is_standard_stream
