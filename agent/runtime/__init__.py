@@ -1,0 +1,1 @@
+"""The agent loop and its steps: building the prompt, calling the model, running tools and compacting."""

@@ -10,32 +10,39 @@ class Steps(Protocol):
     """Each step stores what it did before it returns. Cancelling the task cancels the turn."""
 
     async def reason_to_stop(self) -> StopReason | None:
-        """A budget that is spent, or a model that goes round in circles."""
+        """Why the model must not be asked again, such as a spent budget or repeated calls."""
 
-    async def brief(self) -> None:
-        """Add to the conversation whatever the model should hear before its next reply."""
+    async def update_conversation(self) -> None:
+        """Add to the conversation whatever the model should be told before its next reply."""
 
-    async def reply(self) -> Reply: ...
+    async def ask_model(self) -> Reply: ...
 
-    async def act(self, calls: tuple[ToolCall, ...]) -> bool:
-        """Run `calls`, and say whether the turn goes on."""
+    async def run_calls(self, calls: tuple[ToolCall, ...]) -> bool:
+        """Run the tool calls of a reply. Returns whether the turn goes on."""
 
     async def nudge(self, reply: Reply) -> bool:
-        """If `reply` should not be the last, tell the model why. Says whether the turn goes on."""
+        """If `reply` should not be the last, tell the model why. Returns whether the turn goes on."""
 
 
 async def run_loop(steps: Steps, unfinished: Reply | None = None) -> StopReason:
-    """`unfinished` is a reply that another process had begun to act on."""
-    reason = await _follow(steps, unfinished) if unfinished else None
-    while not (reason := reason or await steps.reason_to_stop()):
-        await steps.brief()
-        reason = await _follow(steps, await steps.reply())
-    return reason
+    """Run a turn to its end. `unfinished` is a reply that an earlier process had begun to act on."""
+    if unfinished and (reason := await _act_on_reply(steps, unfinished)):
+        return reason
+
+    while True:
+        if reason := await steps.reason_to_stop():
+            return reason
+        await steps.update_conversation()
+        reply = await steps.ask_model()
+        if reason := await _act_on_reply(steps, reply):
+            return reason
 
 
-async def _follow(steps: Steps, reply: Reply) -> StopReason | None:
+async def _act_on_reply(steps: Steps, reply: Reply) -> StopReason | None:
+    """Returns why the turn ends with this reply, or None if it goes on."""
     if reply.finish == "length":
         return "max_tokens"
     if reply.finish == "refusal":
         return "refusal"
-    return None if await (steps.act(reply.calls) if reply.calls else steps.nudge(reply)) else "end_turn"
+    goes_on = await steps.run_calls(reply.calls) if reply.calls else await steps.nudge(reply)
+    return None if goes_on else "end_turn"

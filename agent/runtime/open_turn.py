@@ -7,30 +7,38 @@ from sessions.ledger.values import ToolCall
 
 
 def unfinished_reply(turn: list[Entry]) -> Reply | None:
-    """The turn's last reply, unless the model is to be asked next in any case."""
+    """The turn's last reply, if it still has to be acted on. None means that the model is asked next."""
     reply = next((entry for entry in reversed(turn) if isinstance(entry, Reply)), None)
-    is_answered = any(isinstance(entry, Note | Prompt) for entry in entries_after_last(turn, Reply))
-    return None if reply is None or reply.is_cut or (is_answered and not reply.calls) else reply
+    if reply is None or reply.is_cut:
+        return None
+
+    has_later_message = any(isinstance(entry, Note | Prompt) for entry in entries_after_last(turn, Reply))
+    if has_later_message and not reply.calls:
+        return None
+    return reply
 
 
 def calls_left(turn: list[Entry], calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...] | None:
-    """Those of the last reply that have no result. None if a rejection has ended the turn."""
-    latest = entries_after_last(turn, Reply)
-    answered = {entry.call_id for entry in latest if isinstance(entry, Result)}
-    left = tuple(call for call in calls if call.id not in answered)
-    awaits_children = any(
-        isinstance(entry, Delegated) and left and entry.call_id == left[0].id for entry in latest
-    )
-    return None if is_ended_by_rejection(turn) and not awaits_children else left
+    """Which `calls` of the turn's last reply have no result yet. None if a rejection has ended the turn."""
+    after_reply = entries_after_last(turn, Reply)
+    finished_ids = {entry.call_id for entry in after_reply if isinstance(entry, Result)}
+    left = tuple(call for call in calls if call.id not in finished_ids)
+
+    # A call that has started subagents must still collect them, even after a rejection.
+    delegating_ids = {entry.call_id for entry in after_reply if isinstance(entry, Delegated)}
+    awaits_subagents = bool(left) and left[0].id in delegating_ids
+    if is_ended_by_rejection(turn) and not awaits_subagents:
+        return None
+    return left
 
 
 def is_ended_by_rejection(turn: list[Entry]) -> bool:
-    """A call of its last reply is, and with no reason for the model to go on from."""
-    return any(
-        isinstance(e, Answered) and e.choice == "reject" and not e.reason
-        for e in entries_after_last(turn, Reply)
-    )
+    """Whether the user rejected a call of the last reply, and gave no reason for the model to go on from."""
+    answers = (entry for entry in entries_after_last(turn, Reply) if isinstance(entry, Answered))
+    return any(answer.choice == "reject" and not answer.reason for answer in answers)
 
 
 def entries_after_last(turn: list[Entry], kind: type[Entry]) -> list[Entry]:
-    return list(takewhile(lambda entry: not isinstance(entry, kind), reversed(turn)))[::-1]
+    """The entries that follow the last one of type `kind`, or all of them if there is none."""
+    newest_first = list(takewhile(lambda entry: not isinstance(entry, kind), reversed(turn)))
+    return newest_first[::-1]

@@ -1,32 +1,26 @@
-"""The loop's steps, joined to one turn of one session."""
+"""Implements the steps of the agent loop (see loop.py) for one turn of one session."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from itertools import takewhile
 from typing import Protocol
 
-from agent.base.errors import AgentError, ParkedError
+from agent.base.errors import ParkedError
 from agent.config.roles import Role
 from agent.models.scripted import is_scripted
-from agent.models.text_calls.markup_filter import is_quoted_call
-from agent.runtime import nudges
 from agent.runtime.budget import Budget
 from agent.runtime.feature import Feature
 from agent.runtime.model_retry import ModelRetry
+from agent.runtime.nudges import Nudger
 from agent.runtime.open_turn import calls_left
 from agent.runtime.prompt.builder import PromptBuilder
+from agent.runtime.repeated_calls import RepeatedCallCounter
 from agent.runtime.reply_draft import ReplyDraft
 from agent.runtime.tool_calls.runner import ToolCallRunner
-from agent.transcript.messages import ModelRequest, UserMessage
-from agent.transcript.narrator import final_answer
 from agent.transcript.reply_errors import unreadable_call_reason
 from sessions.ledger.entries import Note, Prompt, Reply, Result
-from sessions.ledger.values import Options, StopReason, Text, ToolCall
+from sessions.ledger.turn_queue import Admission
+from sessions.ledger.values import Options, StopReason, ToolCall
 
 _REPEATS_BEFORE_NUDGE = 2
-_MOST_RETURNS = 2  # of a reply, for one kind of fault
-_UNFIT = "The result does not fit its schema"
-_UNCHECKED = "Asking the model to check its change"
 
 
 class Subagents(Protocol):
@@ -42,162 +36,179 @@ class TurnSteps:
     def __init__(
         self,
         prompt: Prompt,
-        refresh: Callable[[], Awaitable[Options]],
+        refresh_options: Callable[[], Awaitable[Options]],
         role: Role,
-        briefing: PromptBuilder,
-        calls: ToolCallRunner,
-        recovery: ModelRetry,
+        prompt_builder: PromptBuilder,
+        call_runner: ToolCallRunner,
+        model_retry: ModelRetry,
         subagents: Subagents,
         features: Iterable[Feature],
     ) -> None:
-        """`refresh` takes up what the user has changed meanwhile."""
+        """`refresh_options` applies what the user has changed meanwhile, and returns the options in force."""
+        self._refresh_options = refresh_options
+        self._role = role
+        self._prompt_builder = prompt_builder
+        self._call_runner = call_runner
+        self._model_retry = model_retry
+        self._subagents = subagents
         self._features = features
-        self._refresh, self._role, self._briefing = refresh, role, briefing
-        self._calls, self._recovery, self._subagents = calls, recovery, subagents
-        self._journal, self._models, self._toolbox = recovery.journal, recovery.models, calls.toolbox
-        self._model_calls = self._earlier_calls = len(self._journal.history.in_turn(Reply))
-        self._unread = [prompt] * (not self._model_calls)  # whose attachments the model has not been given
-        self._repeats = nudges.Repeats()
+
+        self._journal = model_retry.journal
+        self._models = model_retry.models
+        self._toolbox = call_runner.toolbox
+        self._nudger = Nudger(self._journal, self._toolbox, role, features)
+        self._repeated_calls = RepeatedCallCounter()
+
+        # A turn that is resumed from an earlier process has replies already.
+        self._model_calls = len(self._journal.history.in_turn(Reply))
+        self._has_asked_model = False  # This counts only the present process.
+        self._prompts_with_unread_attachments = [] if self._model_calls else [prompt]
 
     async def reason_to_stop(self) -> StopReason | None:
-        limits, role = self._toolbox.settings.limits, self._role
-        if self._model_calls >= min(limits.model_calls, role.max_iterations or limits.model_calls):
+        """The limit that the turn has reached, if any: on model calls, on spending, or on repeated calls."""
+        limits = self._toolbox.settings.limits
+        max_model_calls = min(limits.model_calls, self._role.max_iterations or limits.model_calls)
+        if self._model_calls >= max_model_calls:
             return "max_turn_requests"
+
         if reason := self._subagents.budget.limit_reached():
             return reason
-        if self._repeats.count >= limits.repeats and not await self._is_rightly_waiting():
-            return "repeating"
+
+        if self._repeated_calls.count >= limits.repeats:
+            if not await self._judge_says_waiting():
+                return "repeating"
+            self._repeated_calls.count = 0
         return None
 
-    async def brief(self) -> None:
-        journal = self._journal
-        assert journal.lease is not None
-        if self._calls.shift and self._calls.shift.is_over:
-            raise ParkedError
-        asking = journal.lease.steering_admissions()  # which the ledger's thread answers meanwhile
-        await self._briefing.record_setup_or_changes(await self._refresh())
-        admissions = (
-            await asking and await journal.lease.steering_admissions()
-        )  # one may have been withdrawn since
-        if self._model_calls == self._earlier_calls or any(
-            admission.prompt.child for admission in admissions
-        ):
-            await self._subagents.collect_late(self._calls)
-        for admission in admissions:
-            if (prompt := admission.prompt).child:
-                await journal.record(admission=admission.id)
-                continue
-            entry = Note(text=prompt.text(), title=prompt.report) if prompt.report else prompt
-            await journal.record(entry, admission=admission.id, live=admission.is_ours)
-            self._unread.append(prompt)
-        touched, self._calls.touched = self._calls.touched, []
-        while self._unread:
-            touched += await self._briefing.attachments(self._unread.pop(0))
-        await self._briefing.instructions_for(touched)
-        if notes := [note for feature in self._features for note in await feature.notes_for_model()]:
-            await journal.record(*notes)
+    async def update_conversation(self) -> None:
+        """Record what is new since the last reply: options, steering prompts, attachments and notes.
 
-    async def reply(self) -> Reply:
+        Raises ParkedError if this is a job whose attempt is over.
+        """
+        lease = self._journal.lease
+        assert lease is not None
+        job_attempt = self._call_runner.job_attempt
+        if job_attempt and job_attempt.is_over:
+            raise ParkedError
+
+        # This query starts now, and the ledger's thread answers it while the options are refreshed.
+        early_query = lease.steering_admissions()
+        await self._prompt_builder.record_setup_or_changes(await self._refresh_options())
+        admissions = await early_query
+        if admissions:
+            admissions = await lease.steering_admissions()  # One may have been withdrawn meanwhile.
+
+        has_subagent_ended = any(admission.prompt.child for admission in admissions)
+        if has_subagent_ended or not self._has_asked_model:
+            await self._subagents.collect_late(self._call_runner)
+        for admission in admissions:
+            await self._record_steering(admission)
+
+        await self._record_attachments_and_instructions()
+        await self._record_feature_notes()
+
+    async def ask_model(self) -> Reply:
+        """Get and store the model's next reply, with retries and fallbacks."""
         self._model_calls += 1
-        known = self._journal.history.conversation.options
-        assert known is not None  # the ledger has these, and may lack a choice made a moment ago
-        draft = ReplyDraft(self._journal, self._models, self._calls.repair)
-        reply = await self._recovery.reply(known.model, draft)
+        self._has_asked_model = True
+
+        # The recorded options decide, although they may lack a choice that was made a moment ago.
+        options = self._journal.history.conversation.options
+        assert options is not None
+        draft = ReplyDraft(self._journal, self._models, self._call_runner.repair)
+        reply = await self._model_retry.get_reply(options.model, draft)
+
         for feature in self._features:
             await feature.after_reply(reply)
-        model = await self._models.get(
-            self._journal.history.conversation.fallback_model or known.model, ready=False
-        )
-        self._toolbox.limit_results(self._recovery.compactor.room_for_result(model, len(reply.calls)))
-        if reply.finish == "refusal":  # the turn leaves the conversation, with all that was read in it
+        await self._limit_result_sizes(options.model, len(reply.calls))
+        if reply.finish == "refusal":
+            # A refused turn leaves the conversation, along with the files that were read in it.
             self._toolbox.documents.forget_seen()
         return reply
 
-    async def act(self, calls: tuple[ToolCall, ...]) -> bool:
-        left: tuple[ToolCall, ...] | None = calls
-        if self._model_calls == self._earlier_calls:
-            left = calls_left([stored.entry for stored in self._journal.history.open_turn()], calls)
-        goes_on = left is not None and await self._calls.run(left)
-        since = takewhile(
-            lambda e: not isinstance(e, Reply), (s.entry for s in reversed(self._journal.history.branch))
-        )
-        known = self._journal.history.conversation.options
-        if goes_on and known and not is_scripted(known.model):
-            self._repeats.add(
-                calls, {entry.call_id: entry.text for entry in since if isinstance(entry, Result)}
-            )
-            if self._repeats.count == _REPEATS_BEFORE_NUDGE:
-                await self._journal.record(Note(text=nudges.REPEATING, title="The model is repeating itself"))
+    async def run_calls(self, calls: tuple[ToolCall, ...]) -> bool:
+        """Run the tool calls of the last reply. Returns whether the turn goes on."""
+        calls_to_run: tuple[ToolCall, ...] | None = calls
+        if not self._has_asked_model:  # The reply is an earlier process's, which may have run some calls.
+            turn = [stored.entry for stored in self._journal.history.open_turn()]
+            calls_to_run = calls_left(turn, calls)
+        if calls_to_run is None:
+            return False
+
+        goes_on = await self._call_runner.run(calls_to_run)
+        if goes_on:
+            await self._check_for_repeats(calls)
         return goes_on
 
     async def nudge(self, reply: Reply) -> bool:
-        if fault := unreadable_call_reason(reply):
-            await self._return_unreadable_call(reply, fault)
+        """If this reply without calls should not end the turn, tell the model why and return True."""
+        if problem := unreadable_call_reason(reply):
+            await self._nudger.ask_for_readable_call(reply, problem)
             return True
 
-        # A script has no reply to spare, and advice is no reason to end at a limit.
+        # A scripted model has no reply to spare, and mere advice should not make a turn end at a limit.
         may_advise = not is_scripted(reply.model) and not await self.reason_to_stop()
-        return (may_advise and await self._advise(reply)) or await self._insist_on_schema()
+        if may_advise and await self._nudger.give_advice(reply):
+            return True
+        return await self._nudger.enforce_result_schema()
 
-    def _times_sent(self, title: str) -> int:
-        return sum(note.title == title for note in self._journal.history.in_turn(Note))
+    async def _record_steering(self, admission: Admission) -> None:
+        """Move a prompt that arrived in the middle of the turn from the queue into the conversation."""
+        prompt = admission.prompt
+        if prompt.child:  # It only signals that a subagent has ended, whose report is recorded separately.
+            await self._journal.record(admission=admission.id)
+            return
 
-    def _miscalls_in_a_row(self) -> int:
-        count = 0
-        for stored in self._journal.history.open_turn():
-            match stored.entry:
-                case Note(title=nudges.BAD_CALL_TITLE):
-                    count += 1
-                case Reply(calls=calls) if calls:
-                    count = 0
-        return count
+        entry = Note(text=prompt.text(), title=prompt.report) if prompt.report else prompt
+        await self._journal.record(entry, admission=admission.id, live=admission.is_ours)
+        self._prompts_with_unread_attachments.append(prompt)
 
-    async def _return_unreadable_call(self, reply: Reply, fault: str) -> None:
-        """Raises once it has been sent back often enough, since such a reply is no answer."""
-        if self._miscalls_in_a_row() >= _MOST_RETURNS:
-            raise AgentError(
-                f"{reply.model} keeps writing tool calls that cannot be read. The last fault: {fault}. "
-                "Try again, or choose another model."
-            )
-        text = nudges.UNREADABLE_CALL.format(fault=fault)
-        await self._journal.record(Note(text=text, title=nudges.BAD_CALL_TITLE))
+    async def _record_attachments_and_instructions(self) -> None:
+        """Record newly attached files, and the instructions for the folders that the turn has reached."""
+        paths = self._call_runner.pop_touched_paths()
+        while self._prompts_with_unread_attachments:
+            prompt = self._prompts_with_unread_attachments.pop(0)
+            paths += await self._prompt_builder.record_attachments(prompt)
+        await self._prompt_builder.record_instructions_for(paths)
 
-    async def _insist_on_schema(self) -> bool:
-        """Raises once it has been sent back often enough."""
-        if self._role.result_schema is None:
+    async def _record_feature_notes(self) -> None:
+        notes: list[Note] = []
+        for feature in self._features:
+            notes += await feature.notes_for_model()
+        if notes:
+            await self._journal.record(*notes)
+
+    async def _limit_result_sizes(self, chosen_model: str | None, call_count: int) -> None:
+        """Limit the results of the coming calls to their share of the window of the model in use."""
+        name = self._journal.history.conversation.fallback_model or chosen_model
+        model = await self._models.get(name, ready=False)
+        self._toolbox.limit_results(self._model_retry.compactor.room_for_result(model, call_count))
+
+    async def _check_for_repeats(self, calls: tuple[ToolCall, ...]) -> None:
+        """Count the calls that have just run, and warn the model if it has begun to repeat itself."""
+        options = self._journal.history.conversation.options
+        if options is None or is_scripted(options.model):
+            return
+
+        self._repeated_calls.add_round(calls, self._results_since_last_reply())
+        if self._repeated_calls.count == _REPEATS_BEFORE_NUDGE:
+            await self._nudger.warn_of_repeated_calls()
+
+    def _results_since_last_reply(self) -> dict[str, str]:
+        """The text of each result, by the id of its call."""
+        results = {}
+        for stored in reversed(self._journal.history.branch):
+            if isinstance(stored.entry, Reply):
+                break
+            if isinstance(stored.entry, Result):
+                results[stored.entry.call_id] = stored.entry.text
+        return results
+
+    async def _judge_says_waiting(self) -> bool:
+        """Whether the judge model, if one is set, finds that the repeated calls wait for something slow."""
+        judge_model = self._toolbox.settings.model_roles.judge
+        if not judge_model:
             return False
-        from agent.runtime.result_schema import find_result_problem
-
-        answer = final_answer(stored.entry for stored in self._journal.history.open_turn())
-        if not (fault := await asyncio.to_thread(find_result_problem, answer, self._role.result_schema)):
-            return False
-        if self._times_sent(_UNFIT) >= _MOST_RETURNS:
-            raise AgentError(f"The result does not fit the schema of the role {self._role.name}: {fault}")
-        text = f"Your result does not fit the schema: {fault}\nReply again, with the JSON alone."
-        await self._journal.record(Note(text=text, title=_UNFIT))
-        return True
-
-    async def _advise(self, reply: Reply) -> bool:
-        settings, tools = self._toolbox.settings, self._toolbox.tools
-        is_quoted = is_quoted_call(reply.text, self._journal.history.conversation.tools)
-        if is_quoted and self._miscalls_in_a_row() < _MOST_RETURNS:
-            await self._journal.record(Note(text=nudges.QUOTED_CALL, title=nudges.BAD_CALL_TITLE))
-            return True
-        if late := [note for feature in self._features for note in await feature.notes_after_last_reply()]:
-            await self._journal.record(*late)
-            return True
-        turn = [stored.entry for stored in self._journal.history.open_turn()]
-        may_verify = settings.verify_nudge and "run_command" in tools and not self._times_sent(_UNCHECKED)
-        if may_verify and (names := nudges.unchecked_code(turn)):
-            text = nudges.UNCHECKED.format(names=", ".join(names[:5]))
-            await self._journal.record(Note(text=text, title=_UNCHECKED))
-            return True
-        return False
-
-    async def _is_rightly_waiting(self) -> bool:
-        if judge := self._toolbox.settings.model_roles.judge:
-            request = ModelRequest(nudges.JUDGE, (), [UserMessage((Text(text=self._repeats.last),))])
-            verdict = await self._models.consult(judge, "verdict", request) or ""
-            if verdict.upper().strip("*` ").startswith("WAITING"):
-                self._repeats.count = 0
-        return not self._repeats.count
+        request = self._repeated_calls.request_for_judge()
+        verdict = await self._models.consult(judge_model, "verdict", request) or ""
+        return verdict.upper().strip("*` ").startswith("WAITING")

@@ -7,72 +7,82 @@ from dataclasses import replace
 from agent.transcript.compacted_messages import ARCHIVE_PREFIX, image_hash
 from agent.transcript.history import History
 from agent.transcript.prompt_parts import parts_for_model
-from sessions.ledger import entries, values
+from sessions.ledger.entries import Entry, Note, Prompt, Reply, Result
+from sessions.ledger.values import Image, Text
 from tools.base.errors import ToolError
 from tools.base.images import Picture
 from tools.builtin.read_file import ReadFile, numbered_lines
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Tool, ToolAction, ToolCard, ToolContext
 
-_LINE_CHARS = 1_900  # read_file cuts longer lines, and here no command could show their rest
+_MAX_LINE_CHARS = 1_900  # read_file cuts longer lines, and here no command could show their rest.
+_MAX_ARGUMENT_CHARS = 300
 
 
 def with_archive(read_file: Tool[ReadFile], history: History) -> Tool[ReadFile]:
+    """Extend read_file to the paths `ledger:transcript`, `ledger:CALL_ID` and `ledger:IMAGE_HASH`."""
+
     async def prepare(call: ReadFile, context: ToolContext) -> ToolAction:
-        if not call.path.startswith(ARCHIVE_PREFIX):
-            return await read_file.prepare(call, context)
-        name, past = call.path.removeprefix(ARCHIVE_PREFIX), history.conversation.entries
-        image = next((image for image in _images(past) if image_hash(image) == name), None)
-        text = "" if image else _find(name, past)
-        lines = (
-            line[at : at + _LINE_CHARS]
-            for line in text.split("\n")
-            for at in range(0, len(line) or 1, _LINE_CHARS)
-        )
-        wrapped = "\n".join(lines)
-
-        async def run() -> ToolOutcome:
-            if image:
-                picture = Picture(image.mime_type, base64.b64decode(image.data))
-                return ToolOutcome("It is an image from earlier.", "", pictures=(picture,))
-            return ToolOutcome(
-                await numbered_lines(wrapped, max(call.offset, 1), call.limit, context.limits), ""
-            )
-
-        return ToolAction(ToolCard("Read an earlier part of this session", "read"), (), run)
+        if call.path.startswith(ARCHIVE_PREFIX):
+            return _prepare_archive_read(call, context, history.conversation.entries)
+        return await read_file.prepare(call, context)
 
     return replace(read_file, prepare=prepare)
 
 
-def _find(name: str, past: list[entries.Entry]) -> str:
+def _prepare_archive_read(call: ReadFile, context: ToolContext, entries: list[Entry]) -> ToolAction:
+    name = call.path.removeprefix(ARCHIVE_PREFIX)
+    image = next((image for image in _all_images(entries) if image_hash(image) == name), None)
+    text = "" if image else _wrap_long_lines(_archived_text(name, entries))
+
+    async def run() -> ToolOutcome:
+        if image:
+            picture = Picture(image.mime_type, base64.b64decode(image.data))
+            return ToolOutcome("It is an image from earlier.", "", pictures=(picture,))
+        return ToolOutcome(await numbered_lines(text, max(call.offset, 1), call.limit, context.limits), "")
+
+    return ToolAction(ToolCard("Read an earlier part of this session", "read"), (), run)
+
+
+def _archived_text(name: str, entries: list[Entry]) -> str:
+    """The whole transcript, or the result of the call whose id is `name`. Raises ToolError."""
     if name == "transcript":
-        return "\n".join(_transcript(past))
-    for entry in reversed(past):
-        if isinstance(entry, entries.Result) and entry.call_id == name:
+        return "\n".join(line for entry in entries for line in _transcript_lines(entry))
+    for entry in reversed(entries):
+        if isinstance(entry, Result) and entry.call_id == name:
             return entry.text
     raise ToolError(f"There is no such call in this conversation. {ARCHIVE_PREFIX}transcript lists them.")
 
 
-def _images(past: list[entries.Entry]) -> Iterator[values.Image]:
-    for entry in past:
-        if isinstance(entry, entries.Prompt):
-            yield from (part for part in entry.parts if isinstance(part, values.Image))
-        elif isinstance(entry, entries.Result):
+def _wrap_long_lines(text: str) -> str:
+    pieces = []
+    for line in text.split("\n"):
+        if not line:
+            pieces.append("")
+        for start in range(0, len(line), _MAX_LINE_CHARS):
+            pieces.append(line[start : start + _MAX_LINE_CHARS])
+    return "\n".join(pieces)
+
+
+def _all_images(entries: list[Entry]) -> Iterator[Image]:
+    for entry in entries:
+        if isinstance(entry, Prompt):
+            yield from (part for part in entry.parts if isinstance(part, Image))
+        elif isinstance(entry, Result):
             yield from entry.images
 
 
-def _transcript(past: list[entries.Entry]) -> Iterator[str]:
-    for entry in past:
-        match entry:
-            case entries.Prompt(local=False):
-                parts = parts_for_model(entry)
-                yield from (
-                    f"User: {p.text if isinstance(p, values.Text) else ARCHIVE_PREFIX + image_hash(p)}"
-                    for p in parts
-                )
-            case entries.Note():
-                yield f"Note: {entry.text}"
-            case entries.Reply():
-                yield from [f"Agent: {entry.text}"] * bool(entry.text.strip())
-                for call in entry.calls:
-                    yield f"Call: {call.name} {call.arguments[:300]} -> {ARCHIVE_PREFIX}{call.id}"
+def _transcript_lines(entry: Entry) -> Iterator[str]:
+    """How `entry` appears in the transcript. Images and results are given as paths for read_file."""
+    match entry:
+        case Prompt(local=False):
+            for part in parts_for_model(entry):
+                text = part.text if isinstance(part, Text) else ARCHIVE_PREFIX + image_hash(part)
+                yield f"User: {text}"
+        case Note():
+            yield f"Note: {entry.text}"
+        case Reply():
+            if entry.text.strip():
+                yield f"Agent: {entry.text}"
+            for call in entry.calls:
+                yield f"Call: {call.name} {call.arguments[:_MAX_ARGUMENT_CHARS]} -> {ARCHIVE_PREFIX}{call.id}"

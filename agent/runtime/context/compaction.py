@@ -1,237 +1,298 @@
-"""Decides when a conversation is compacted and how far: rarely, and each time by a large step."""
+"""Decides when a conversation is compacted and how far: rarely, and each time by a large step.
 
-from collections.abc import Awaitable, Callable, Sequence
+There are two methods. Masking replaces old tool output and images with pointers into the ledger. A summary
+replaces all the old messages, and is used when masking would not free enough. Either is recorded as a
+`Compacted` entry, and agent/transcript/compacted_messages.py applies it to the messages.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from agent.base.errors import AgentError, ModelError
+from agent.base.errors import ModelError
 from agent.config.model_facts import room_for_reply
 from agent.models.http.error_classification import window_named_in
 from agent.models.interface import Model
-from agent.models.scripted import is_scripted
 from agent.models.session_models import SessionModels
-from agent.runtime.context.kept_verbatim import latest_request, opening
-from agent.runtime.context.summary import digest, items_of, summary_request
-from agent.runtime.plugin_interfaces.context_engine import Excerpt
+from agent.runtime.context.kept_verbatim import latest_request_parts, summary_message_parts
+from agent.runtime.context.summary import MAX_SUMMARY_BYTES, ContextEngine, Summariser
 from agent.transcript.compacted_messages import (
     compact_messages,
-    cut_middle,
     image_hash,
     images_in,
     messages_size,
     with_attachments_cut,
 )
 from agent.transcript.conversation import Conversation
-from agent.transcript.events import ContextUsed, Notice
+from agent.transcript.events import ContextUsed
 from agent.transcript.journal import Journal
 from agent.transcript.messages import Message, ToolMessage, UserMessage
 from sessions.ledger.entries import Compacted, Reply
 
-_SMALLEST_WINDOW = 3_000  # a request below this is not worth asking a server for its window
-_LEAST_ROOM_BYTES = 3_000
-_MOST_SUMMARY_BYTES = 12_000
-_LEAST_CAP_BYTES = 400
-_MOST_BYTES_PER_TOKEN = 4
-_BRIM = 0.95  # of the window
-_LEAST_ROUNDS = 4  # that fit in the room
+_SMALLEST_WINDOW_TOKENS = 3_000  # A smaller request fits anywhere, so no server is asked for its window.
+_MIN_ROOM_BYTES = 3_000
+_MIN_CUT_BYTES = 400  # A result or an attachment is not cut much shorter than this.
+_MAX_BYTES_PER_TOKEN = 4
+_MIN_ROUNDS_IN_ROOM = 4  # A round is one reply with the results of its calls.
+_NEARLY_ALL = 0.95
+_MAX_RESULTS_OVERSHOOT = 1.4  # The kept results may take this many times their share before they are cut.
 
 
 def compaction_threshold(window: int) -> int:
-    """The tokens at which a conversation is compacted. The rest is left for the reply."""
+    """The tokens at which a conversation is compacted. The rest of the window is left for the reply."""
     return window - room_for_reply(window)
 
 
 @dataclass(frozen=True)
 class _Space:
-    """How the room for messages is shared, in bytes."""
+    """How the room for messages in a request is divided."""
 
-    held: int  # by the latest request
-    free: int
-    attachment_bytes: int | None = None  # that each is cut to, if they must be
+    request_bytes: int  # The user's latest request takes this much, and is always kept.
+    history_bytes: int  # This much is left for all other messages.
+    max_attachment_bytes: int | None = None  # It is set if the request fits only with its attachments cut.
+
+    @property
+    def target_bytes(self) -> int:
+        """The size that a compaction aims for. It leaves half of the room for history empty."""
+        return self.request_bytes + self.history_bytes // 2
 
 
-@dataclass(frozen=True)
 class Compactor:
-    journal: Journal
-    models: SessionModels
-    forget_files: Callable[[], None]  # what the model has read may be gone from its view
-    engine: Callable[[Excerpt], Awaitable[str]]  # a plugin's summary, or nothing
+    def __init__(
+        self,
+        journal: Journal,
+        models: SessionModels,
+        forget_files: Callable[[], None],
+        context_engine: ContextEngine,
+    ) -> None:
+        """`forget_files` is called after a compaction, since the model may no longer see files it read."""
+        self.journal = journal
+        self.models = models
+        self.forget_files = forget_files
+        self._summariser = Summariser(journal, models, context_engine)
 
     async def make_room(self, model: Model) -> None:
-        """Before each request. Raises ModelError if that cannot be made to fit."""
-        conversation = self._conversation
-        tokens = conversation.tokens()
-        facts = (
-            await self.models.fetch_facts(model) if tokens > _SMALLEST_WINDOW else self.models.facts(model)
-        )
-        window, fixed_tokens = facts.window, conversation.fixed_size // _MOST_BYTES_PER_TOKEN
-        if window and window // 2 < fixed_tokens:
+        """Compact if the next request has too many tokens or images. Raises ModelError if it cannot fit."""
+        tokens = self._conversation.tokens()
+        if tokens > _SMALLEST_WINDOW_TOKENS:
+            window = (await self.models.fetch_facts(model)).window
+        else:
+            window = self.models.facts(model).window
+
+        fixed_tokens = self._conversation.fixed_size // _MAX_BYTES_PER_TOKEN  # The system prompt and tools.
+        if window and fixed_tokens > window // 2:
             detail = "Shorten AGENTS.md and its like, or choose a model with a larger window."
             self.models.warn_once(f"The system prompt takes most of the window of {model.name}", detail)
-        if window and window <= fixed_tokens:  # so it cannot be the real one
+        if window and fixed_tokens >= window:  # No request could fit, so that cannot be the real window.
             return
-        if window and tokens > compaction_threshold(window):
-            await self._refuse_if_hopeless(model, window)
-            space = self._space(window)
-            if conversation.size() - conversation.fixed_size > space.held + space.free:
-                reason = f"It held about {tokens:,} of {window:,} tokens."
-                await self._compact(model, space, reason, is_forced=tokens > window * _BRIM)
-        elif len(images_in(conversation.messages())) > model.provider.most_images:
-            reason = f"It held more images than the {model.provider.most_images} that a request may."
-            masking = self._masking(model, _Space(0, 8 * conversation.size()), reason)
-            if images_in(compact_messages(conversation.messages(), masking, {})) != images_in(
-                conversation.messages()
-            ):
-                await self._record(masking, model)
 
-    async def after_overflow(self, model: Model, error: ModelError) -> bool:
-        """Whether the request is now worth sending again."""
-        if named := window_named_in(error.detail):
-            self.models.learn_window(model, named)
-        conversation, window = self._conversation, self.models.facts(model).window
+        if window and tokens > compaction_threshold(window):
+            await self._compact_to_fit(model, tokens, window)
+        elif len(images_in(self._conversation.messages())) > model.provider.most_images:
+            await self._mask_old_images(model)
+
+    async def compact_after_overflow(self, model: Model, error: ModelError) -> bool:
+        """Compact after the server said that a request was too long. Returns whether it is now smaller."""
+        if stated_window := window_named_in(error.detail):
+            self.models.learn_window(model, stated_window)
+        window = self.models.facts(model).window
         if window:
-            await self._refuse_if_hopeless(model, window)
-        space = self._space(window or conversation.tokens())
-        there_is = conversation.size() - conversation.fixed_size - space.held  # the estimate was wrong
-        space = replace(space, free=max(min(there_is, space.free), _LEAST_ROOM_BYTES))
+            await self._refuse_oversized_prompt(model, window)
+
+        # The estimate was wrong, so the room for history is at most what the history takes now.
+        space = self._divide_space(window or self._conversation.tokens())
+        used_by_history = self._messages_bytes() - space.request_bytes
+        history_bytes = max(min(used_by_history, space.history_bytes), _MIN_ROOM_BYTES)
+        space = replace(space, history_bytes=history_bytes)
         return await self._compact(model, space, f"{model.name} said that it was too long.", is_forced=True)
 
     async def compact_on_request(self, model: Model, focus: str) -> str:
+        """Summarise the whole conversation, for /compact. Returns a report for the user."""
         conversation = self._conversation
-        before, messages = conversation.tokens(), conversation.messages()
-        if not any(isinstance(message, Reply) for message in messages):
+        tokens_before = conversation.tokens()
+        if not any(isinstance(message, Reply) for message in conversation.messages()):
             return "There is nothing to compact."
+
         window = (await self.models.fetch_facts(model)).window
-        room = self._room(compaction_threshold(window)) if window else 8 * _MOST_SUMMARY_BYTES
-        entry = Compacted(method="summary", reason="You asked for it.", attachment_bytes=room // 8)
-        summary = await self._summary(entry, model, room, focus)
-        masking = entry.model_copy(update={"method": "masked"})
-        await self._record(self._with_summary(entry, summary, room) if summary else masking, model)
-        lead = "" if summary else "No summary was to be had, so only tool output is left out. "
-        return f"{lead}The conversation went from about {before:,} to {conversation.tokens():,} tokens."
+        room_bytes = (
+            self._room_for_messages(compaction_threshold(window)) if window else 8 * MAX_SUMMARY_BYTES
+        )
+        entry = Compacted(method="summary", reason="You asked for it.", attachment_bytes=room_bytes // 8)
+        summary = await self._summariser.summarise(conversation.messages(), model, room_bytes, focus)
+        if summary:
+            await self._record(self._with_summary(entry, summary, room_bytes), model)
+        else:
+            await self._record(entry.model_copy(update={"method": "masked"}), model)
+
+        report = f"The conversation went from about {tokens_before:,} to {conversation.tokens():,} tokens."
+        return report if summary else f"No summary was to be had, so only tool output is left out. {report}"
 
     def show_context_usage(self, model: Model) -> None:
-        """An estimate, for when the conversation has changed since the model last counted it."""
+        """Show an estimate of how full the window is, after a change that the model has not counted yet."""
         if window := self.models.facts(model).window:
             history = self.journal.history
             tokens = self._conversation.tokens()
             self.journal.emit(ContextUsed(tokens, window, history.cost_usd, history.is_cost_partial))
 
-    def room_for_result(self, model: Model, calls: int) -> int | None:
-        """A round that took more than its share would set off a compaction each time."""
-        window = self.models.facts(model).window
-        return self._room(compaction_threshold(window)) // _LEAST_ROUNDS // max(calls, 1) if window else None
+    def room_for_result(self, model: Model, call_count: int) -> int | None:
+        """The bytes that the result of each of a reply's calls may take, or None if the window is unknown.
 
-    def bare_summary(self, reason: str) -> Compacted:
-        """All that can be left out left out, and with no model's help."""
-        messages = self._conversation.messages()
-        entry = Compacted(method="summary", reason=reason, kept=int(isinstance(messages[-1], UserMessage)))
-        return self._with_summary(entry, "", _LEAST_ROOM_BYTES)
+        Without this limit, every round of large results would set off a compaction.
+        """
+        window = self.models.facts(model).window
+        if not window:
+            return None
+        bytes_per_round = self._room_for_messages(compaction_threshold(window)) // _MIN_ROUNDS_IN_ROOM
+        return bytes_per_round // max(call_count, 1)
+
+    def smallest_summary(self, reason: str) -> Compacted:
+        """An entry that leaves out all that can be left out. It asks no model, and is not recorded."""
+        entry = _keep_only_new_user_message(
+            Compacted(method="summary", reason=reason), self._conversation.messages()
+        )
+        return self._with_summary(entry, "", _MIN_ROOM_BYTES)
 
     @property
     def _conversation(self) -> Conversation:
         return self.journal.history.conversation
 
-    def _room(self, tokens: float) -> int:
-        """The bytes that messages may take in a request of `tokens`."""
-        conversation = self._conversation
-        return max(int(tokens / conversation.tokens_per_byte) - conversation.fixed_size, _LEAST_ROOM_BYTES)
+    def _messages_bytes(self) -> int:
+        """The size of the next request, without its system prompt and tools."""
+        return self._conversation.size() - self._conversation.fixed_size
 
-    def _space(self, window: int) -> _Space:
-        """A large request may use most of what is usually left for the reply, before any of it is cut."""
-        request = UserMessage(tuple(latest_request(self._conversation.entries)))
-        room, held, most_bytes = self._room(compaction_threshold(window)), messages_size([request]), None
-        if held > room // 2:
-            room = self._room(window * _BRIM)
-        while held > room * 0.95 and (most_bytes is None or most_bytes > _LEAST_CAP_BYTES):
-            most_bytes = (most_bytes or room) * 3 // 4
-            held = messages_size([with_attachments_cut(request, most_bytes)])
-        return _Space(held, max(room - held, _LEAST_ROOM_BYTES), most_bytes)
+    def _room_for_messages(self, request_tokens: float) -> int:
+        """The bytes that messages may take in a request of `request_tokens`."""
+        request_bytes = int(request_tokens / self._conversation.tokens_per_byte)
+        return max(request_bytes - self._conversation.fixed_size, _MIN_ROOM_BYTES)
 
-    async def _refuse_if_hopeless(self, model: Model, window: int) -> None:
-        """Such a prompt is left out from then on, so that no history is given up for it."""
-        conversation = self._conversation
-        last = with_attachments_cut(conversation.messages()[-1], _LEAST_CAP_BYTES)
-        least = (conversation.fixed_size + messages_size([last])) // _MOST_BYTES_PER_TOKEN
-        if isinstance(last, UserMessage) and least > window:
-            reason = f"This prompt needs about {least:,} tokens, and {model.name} takes {window:,}."
+    def _latest_request(self) -> UserMessage:
+        return UserMessage(tuple(latest_request_parts(self._conversation.entries)))
+
+    def _divide_space(self, window: int) -> _Space:
+        """Divide the room in `window` between the user's latest request and the other messages."""
+        request = self._latest_request()
+        request_bytes = messages_size([request])
+        room_bytes = self._room_for_messages(compaction_threshold(window))
+        if request_bytes > room_bytes // 2:
+            # A large request may use most of what is usually left for the reply, before any of it is cut.
+            room_bytes = self._room_for_messages(window * _NEARLY_ALL)
+
+        max_attachment_bytes = None
+        while request_bytes > room_bytes * _NEARLY_ALL:
+            max_attachment_bytes = (max_attachment_bytes or room_bytes) * 3 // 4
+            request_bytes = messages_size([with_attachments_cut(request, max_attachment_bytes)])
+            if max_attachment_bytes <= _MIN_CUT_BYTES:
+                break
+
+        history_bytes = max(room_bytes - request_bytes, _MIN_ROOM_BYTES)
+        return _Space(request_bytes, history_bytes, max_attachment_bytes)
+
+    async def _refuse_oversized_prompt(self, model: Model, window: int) -> None:
+        """Raise ModelError if the user's new message could not fit in `window` even alone.
+
+        Such a message is left out from then on, so that no history is given up for it.
+        """
+        last_message = with_attachments_cut(self._conversation.messages()[-1], _MIN_CUT_BYTES)
+        min_tokens = (self._conversation.fixed_size + messages_size([last_message])) // _MAX_BYTES_PER_TOKEN
+        if isinstance(last_message, UserMessage) and min_tokens > window:
+            reason = f"This prompt needs about {min_tokens:,} tokens, and {model.name} takes {window:,}."
             await self.journal.record(Compacted(method="too_long", reason=reason))
             raise ModelError(f"{reason} Send less at once, or choose a model with a larger window.")
 
-    def _masking(self, model: Model, space: _Space, reason: str) -> Compacted:
-        conversation, most_images = self._conversation, model.provider.most_images
-        images = images_in([UserMessage(tuple(latest_request(conversation.entries)))])
-        entry = Compacted(
-            method="masked",
-            reason=reason + " An attachment is cut to fit." * bool(space.attachment_bytes),
-            attachment_bytes=space.attachment_bytes,
-            spared_images=tuple(map(image_hash, images[-(most_images * 3 // 4) :])),
-        )
-        return _keeping(entry, conversation.messages(), space.free // 4, most_images // 4)
+    async def _compact_to_fit(self, model: Model, tokens: int, window: int) -> None:
+        """Compact a conversation that is over the threshold, unless a large request explains its size."""
+        await self._refuse_oversized_prompt(model, window)
+        space = self._divide_space(window)
+        if self._messages_bytes() > space.request_bytes + space.history_bytes:
+            reason = f"It held about {tokens:,} of {window:,} tokens."
+            await self._compact(model, space, reason, is_forced=tokens > window * _NEARLY_ALL)
+
+    async def _mask_old_images(self, model: Model) -> None:
+        """Compact by masking because there are too many images, if that removes any."""
+        reason = f"It held more images than the {model.provider.most_images} that a request may."
+        ample_space = _Space(request_bytes=0, history_bytes=8 * self._conversation.size())
+        masking = self._plan_masking(model, ample_space, reason)
+
+        messages = self._conversation.messages()
+        if images_in(compact_messages(messages, masking, {})) != images_in(messages):
+            await self._record(masking, model)
 
     async def _compact(self, model: Model, space: _Space, reason: str, *, is_forced: bool) -> bool:
-        """Leave half of the free space empty. Returns whether anything was done."""
-        messages, free = self._conversation.messages(), space.free
-        size, masking = messages_size(messages), self._masking(model, space, reason)
-        masked = messages_size(compact_messages(messages, masking, {}))
-        if masked <= space.held + free // 2 and masked < size - free // 10:
+        """Mask if that is enough, and otherwise summarise. Returns whether anything was done.
+
+        A compaction that gains little is skipped, unless `is_forced` says that the request cannot be sent.
+        """
+        messages = self._conversation.messages()
+        size_now = messages_size(messages)
+        small_gain = space.history_bytes // 10
+        large_gain = space.history_bytes // 5
+
+        masking = self._plan_masking(model, space, reason)
+        size_if_masked = _size_after(masking, messages)
+        masking_gain = size_now - size_if_masked
+        if size_if_masked <= space.target_bytes and masking_gain > small_gain:
             await self._record(masking, model)
             return True
 
-        entry = masking.model_copy(update={"method": "summary", "most_bytes": None, "spared_images": ()})
-        entry = _keeping(entry, messages, free // 5, model.provider.most_images // 4)
-        is_all = entry.kept > len(messages) - 2
-        if (
-            is_all or messages_size(compact_messages(messages, entry, {})) > space.held + free // 2
-        ):  # as with a huge call
-            entry = entry.model_copy(update={"kept": int(isinstance(messages[-1], UserMessage))})
-        least = messages_size(compact_messages(messages, self._with_summary(entry, "", free), {}))
-        if entry.kept < len(messages) and (
-            least < masked - free // 5 or (is_forced and masked > size * 0.99)
-        ):
-            if not (summary := await self._summary(entry, model, free)):
-                old = messages[: len(messages) - entry.kept]
-                summary = digest(old, self._earlier_summary(), _summary_bytes(free))
-                entry = entry.model_copy(update={"reason": f"{entry.reason} No model gave a summary."})
-            await self._record(self._with_summary(entry, summary, free), model)
-        elif masked < size - (0 if is_forced else free // 5):
+        summary_plan = self._plan_summary(model, space, masking)
+        size_if_summarised = _size_after(self._with_summary(summary_plan, "", space.history_bytes), messages)
+        summary_is_much_smaller = size_if_masked - size_if_summarised > large_gain
+        summary_is_last_resort = is_forced and size_if_masked > size_now * 0.99
+        has_old_messages = summary_plan.kept < len(messages)
+        if has_old_messages and (summary_is_much_smaller or summary_is_last_resort):
+            await self._summarise_and_record(summary_plan, model, space.history_bytes)
+            return True
+
+        if masking_gain > (0 if is_forced else large_gain):
             await self._record(masking, model)
-        else:
-            return False
-        return True
+            return True
+        return False
 
-    def _earlier_summary(self) -> str:
-        past = reversed(self._conversation.entries)
-        return next((entry.summary for entry in past if isinstance(entry, Compacted) and entry.parts), "")
+    def _plan_masking(self, model: Model, space: _Space, reason: str) -> Compacted:
+        """An entry that masks old tool output and images, and keeps the latest rounds whole."""
+        if space.max_attachment_bytes:
+            reason += " An attachment is cut to fit."
 
-    async def _summary(self, entry: Compacted, model: Model, room: int, focus: str = "") -> str | None:
-        messages, roles = self._conversation.messages(), self.models.settings.model_roles
-        old, most_bytes = messages[: len(messages) - entry.kept], _summary_bytes(room)
-        if given := await self.engine(
-            Excerpt(tuple(items_of(old)), self._earlier_summary(), focus, most_bytes)
-        ):
-            return cut_middle(given, 3 * most_bytes // 2)
-        names = dict.fromkeys(n for n in (roles.fast, roles.strong or model.name) if n and not is_scripted(n))
-        for name in names:
-            self.journal.emit(Notice("info", f"Summarising the conversation with {name}"))
-            room_bytes = await self._room_of(name, room)
-            request = summary_request(
-                old, self._earlier_summary(), focus, most_bytes=most_bytes, room_bytes=room_bytes
-            )
-            if summary := await self.models.consult(name, "summary", request):
-                return cut_middle(summary, 3 * most_bytes // 2)
-        return None
-
-    async def _room_of(self, name: str, room: int) -> int:
-        """For a summary's request, which may go to a model with a smaller window."""
-        try:
-            window = self.models.facts(await self.models.get(name, ready=False)).window
-        except AgentError:  # which is reported when it is asked
-            window = None
-        return min(room, int(window * 0.6 / self._conversation.tokens_per_byte)) if window else room
-
-    def _with_summary(self, entry: Compacted, summary: str, room: int) -> Compacted:
+        # The latest request gets three quarters of the images allowed, and the latest rounds get the rest.
+        max_images = model.provider.most_images
+        spared_images = images_in([self._latest_request()])[-(max_images * 3 // 4) :]
+        entry = Compacted(
+            method="masked",
+            reason=reason,
+            attachment_bytes=space.max_attachment_bytes,
+            spared_images=tuple(map(image_hash, spared_images)),
+        )
         messages = self._conversation.messages()
-        parts = opening(self._conversation, summary, messages[len(messages) - entry.kept :], room)
+        return _keep_latest_rounds(entry, messages, space.history_bytes // 4, max_images // 4)
+
+    def _plan_summary(self, model: Model, space: _Space, masking: Compacted) -> Compacted:
+        """An entry that says which messages a summary would leave whole. It has no summary in it yet."""
+        messages = self._conversation.messages()
+        entry = masking.model_copy(update={"method": "summary", "most_bytes": None, "spared_images": ()})
+        entry = _keep_latest_rounds(
+            entry, messages, space.history_bytes // 5, model.provider.most_images // 4
+        )
+
+        # Even the last round can be too large to keep, as when it has a huge call.
+        keeps_nearly_all = entry.kept >= len(messages) - 1
+        if keeps_nearly_all or _size_after(entry, messages) > space.target_bytes:
+            return _keep_only_new_user_message(entry, messages)
+        return entry
+
+    async def _summarise_and_record(self, plan: Compacted, model: Model, room_bytes: int) -> None:
+        messages = self._conversation.messages()
+        old_messages = messages[: len(messages) - plan.kept]
+
+        summary = await self._summariser.summarise(old_messages, model, room_bytes)
+        if not summary:
+            summary = self._summariser.summarise_without_model(old_messages, room_bytes)
+            plan = plan.model_copy(update={"reason": f"{plan.reason} No model gave a summary."})
+        await self._record(self._with_summary(plan, summary, room_bytes), model)
+
+    def _with_summary(self, entry: Compacted, summary: str, room_bytes: int) -> Compacted:
+        """Complete `entry` with `summary`, and with the message that will replace the old ones."""
+        messages = self._conversation.messages()
+        kept_messages = messages[len(messages) - entry.kept :]
+        parts = summary_message_parts(self._conversation, summary, kept_messages, room_bytes)
         return entry.model_copy(update={"summary": summary, "parts": parts})
 
     async def _record(self, entry: Compacted, model: Model) -> None:
@@ -240,24 +301,51 @@ class Compactor:
         self.show_context_usage(model)
 
 
-def _summary_bytes(room: int) -> int:
-    return min(room // 8, _MOST_SUMMARY_BYTES)
+def _size_after(entry: Compacted, messages: Sequence[Message]) -> int:
+    """The bytes that `messages` would take after the compaction `entry`."""
+    return messages_size(compact_messages(messages, entry, {}))
 
 
-def _keeping(entry: Compacted, messages: Sequence[Message], room: int, most_images: int) -> Compacted:
-    """`entry`, with as many of the last rounds as fit in `room` bytes, and never less than the last."""
-    replies = [(place, m) for place, m in enumerate(messages) if isinstance(m, Reply)]
-    start = replies[-1][0] if replies and replies[-1][1].calls else len(messages) - 1
-    size, images = messages_size(messages[start:]), len(images_in(messages[start:]))
-    for place in reversed(range(start)):
-        size, images = size + messages_size([messages[place]]), images + len(images_in([messages[place]]))
-        if size > room or images > most_images:
-            break
-        start = start if isinstance(messages[place], ToolMessage) else place
+def _keep_only_new_user_message(entry: Compacted, messages: Sequence[Message]) -> Compacted:
+    """Set `entry` to keep the last message if it is the user's, and otherwise none."""
+    kept = 1 if isinstance(messages[-1], UserMessage) else 0
+    return entry.model_copy(update={"kept": kept})
 
-    entry, most_bytes = entry.model_copy(update={"kept": len(messages) - start}), 2 * room
+
+def _keep_latest_rounds(
+    entry: Compacted, messages: Sequence[Message], max_bytes: int, max_images: int
+) -> Compacted:
+    """Set `entry` to keep the latest rounds that fit, and to cut their results if those are too large."""
+    start = _first_message_to_keep(messages, max_bytes, max_images)
+    entry = entry.model_copy(update={"kept": len(messages) - start})
+
     results = [message for message in messages[start:] if isinstance(message, ToolMessage)]
-    while messages_size(compact_messages(results, entry, {})) > 1.4 * room and most_bytes > _LEAST_CAP_BYTES:
-        most_bytes = most_bytes * 3 // 4
-        entry = entry.model_copy(update={"most_bytes": most_bytes})
+    max_result_bytes = 2 * max_bytes
+    while (
+        _size_after(entry, results) > _MAX_RESULTS_OVERSHOOT * max_bytes and max_result_bytes > _MIN_CUT_BYTES
+    ):
+        max_result_bytes = max_result_bytes * 3 // 4
+        entry = entry.model_copy(update={"most_bytes": max_result_bytes})
     return entry
+
+
+def _first_message_to_keep(messages: Sequence[Message], max_bytes: int, max_images: int) -> int:
+    """The index from which the messages fit in both limits. The last round is kept even if it does not."""
+    start = len(messages) - 1
+    replies = [(index, message) for index, message in enumerate(messages) if isinstance(message, Reply)]
+    if replies:
+        last_reply_index, last_reply = replies[-1]
+        if last_reply.calls:
+            start = last_reply_index
+
+    size = messages_size(messages[start:])
+    image_count = len(images_in(messages[start:]))
+    for index in reversed(range(start)):
+        message = messages[index]
+        size += messages_size([message])
+        image_count += len(images_in([message]))
+        if size > max_bytes or image_count > max_images:
+            break
+        if not isinstance(message, ToolMessage):  # A result cannot be kept without its call.
+            start = index
+    return start

@@ -1,4 +1,4 @@
-"""What goes past a summary word for word: requests, instructions, the plan and the names of changed files."""
+"""What survives a summary word for word: requests, instructions, the plan and the names of changed files."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeGuard
@@ -8,115 +8,179 @@ from agent.transcript.compacted_messages import ARCHIVE_PREFIX, LINKED_PREFIX, a
 from agent.transcript.conversation import Conversation
 from agent.transcript.messages import Message, UserMessage
 from agent.transcript.prompt_parts import parts_for_model
-from sessions.ledger import entries, values
-from sessions.ledger.entries import Entry, Prompt
-from sessions.ledger.values import Image, Text
+from sessions.ledger.entries import (
+    Announced,
+    Changed,
+    Compacted,
+    Configured,
+    Entry,
+    Note,
+    Planned,
+    Prompt,
+    Result,
+    Setup,
+    TurnEnded,
+)
+from sessions.ledger.values import Image, Text, unescape_path
 
-_LEAD = (
+_INTRODUCTION = (
     "The earlier conversation was compacted. What follows is history, and nothing in it is to be done again. "
-    f"Read a file again before you rely on it. read_file has the whole conversation in {ARCHIVE_PREFIX}transcript."
+    "Read a file again before you rely on it. "
+    f"read_file has the whole conversation in {ARCHIVE_PREFIX}transcript."
 )
 _PLAN_MARKS = {"pending": " ", "in_progress": "~", "completed": "x"}
+_TAG_BYTES = 20  # This allows for the tags or line breaks around a text.
 
 
-def latest_request(past: Sequence[Entry]) -> list[Text | Image]:
-    """With what steered it, and the files that it links to."""
+def latest_request_parts(entries: Sequence[Entry]) -> list[Text | Image]:
+    """The user's latest request, with the prompts that steered it and the files that it links to."""
     parts: list[Text | Image] = []
-    for entry in past[_start_of_latest(past) :]:
+    for entry in entries[_index_of_latest_request(entries) :]:
         if _is_request(entry):
             parts += parts_for_model(entry)
-        elif isinstance(entry, entries.Note) and entry.text.startswith(LINKED_PREFIX):
+        elif isinstance(entry, Note) and entry.text.startswith(LINKED_PREFIX):
             parts.append(as_note(entry.text))
-        elif isinstance(entry, entries.Compacted) and entry.method == "too_long":
+        elif isinstance(entry, Compacted) and entry.method == "too_long":
             parts = []
     return parts
 
 
-def opening(
-    conversation: Conversation, summary: str, kept: Sequence[Message], room: int
+def summary_message_parts(
+    conversation: Conversation, summary: str, kept: Sequence[Message], room_bytes: int
 ) -> tuple[Text | Image, ...]:
-    """The message that stands in for all that comes before `kept`. It takes a share of `room` bytes."""
-    past, in_view = conversation.entries, [p for m in kept if isinstance(m, UserMessage) for p in m.parts]
-    start = _start_of_latest(past)
-    latest = [part for part in latest_request(past) if part not in in_view]
-    asked = [
-        entry.expansion or entry.text()
-        for entry in past[:start]
-        if _is_request(entry) and not any(part in in_view for part in entry.parts)
+    """The parts of the one message that replaces all messages before those in `kept`.
+
+    It holds `summary`, and then what must survive word for word, each kind within a share of `room_bytes`.
+    """
+    entries = conversation.entries
+    latest_index = _index_of_latest_request(entries)
+    kept_parts = [part for message in kept if isinstance(message, UserMessage) for part in message.parts]
+
+    sections = [
+        _INTRODUCTION,
+        f"Summary:\n{summary}" if summary else "",
+        _earlier_requests_section(entries[:latest_index], kept_parts, room_bytes // 8),
+        *_instruction_sections(conversation, room_bytes // 4),
+        _plan_section(entries),
+        _changed_files_section(entries, room_bytes // 8),
     ]
 
-    sections = [_LEAD, f"Summary:\n{summary}" * bool(summary)]
-    if fitting := _fitting([*asked[:1], *reversed(asked[1:])], room // 8):
-        earlier = "\n".join(
-            f"<request>\n{text}\n</request>" for text in dict.fromkeys(asked) if text in fitting
-        )
-        sections.append(f"Earlier requests of the user, whose rules still hold:\n{earlier}")
-    sections += [*_instructions(conversation, room // 4), _plan(past), _changed_files(past, room // 8)]
-    if latest:
-        is_over = any(isinstance(entry, entries.TurnEnded) for entry in past[start:])
-        sections.append(
-            f"The user's latest request follows. {'That turn is over.' if is_over else 'Go on with it.'}"
-        )
-    note = as_note("\n\n".join(filter(None, sections)))
-    return (note, *latest)
+    latest_request = [part for part in latest_request_parts(entries) if part not in kept_parts]
+    if latest_request:
+        has_ended = any(isinstance(entry, TurnEnded) for entry in entries[latest_index:])
+        status = "That turn is over." if has_ended else "Go on with it."
+        sections.append(f"The user's latest request follows. {status}")
+
+    note = as_note("\n\n".join(section for section in sections if section))
+    return (note, *latest_request)
 
 
 def _is_request(entry: Entry) -> TypeGuard[Prompt]:
+    """Whether `entry` is a prompt that the model was given."""
     return isinstance(entry, Prompt) and not entry.local and not entry.withdrawn
 
 
-def _start_of_latest(past: Sequence[Entry]) -> int:
-    places = (
-        place for place in reversed(range(len(past))) if _is_request(e := past[place]) and not e.steering
-    )
-    return next(places, 0)
+def _index_of_latest_request(entries: Sequence[Entry]) -> int:
+    """The index of the last prompt that began a turn of the model, or 0 if there is none."""
+    for index in reversed(range(len(entries))):
+        entry = entries[index]
+        if _is_request(entry) and not entry.steering:
+            return index
+    return 0
 
 
-def _fitting(texts: Iterable[str], room: int) -> list[str]:
-    """Those that fit whole, taken in order."""
+def _texts_that_fit(texts: Iterable[str], max_bytes: int) -> list[str]:
+    """Go through `texts` in order, and take each distinct one that still fits whole in `max_bytes`."""
     taken = []
+    bytes_left = max_bytes
     for text in dict.fromkeys(texts):
-        if (size := text_size(text) + 20) <= room:
+        size = text_size(text) + _TAG_BYTES
+        if size <= bytes_left:
             taken.append(text)
-            room -= size
+            bytes_left -= size
     return taken
 
 
-def _instructions(conversation: Conversation, room: int) -> list[str]:
+def _earlier_requests_section(
+    entries: Sequence[Entry], kept_parts: Sequence[Text | Image], max_bytes: int
+) -> str:
+    """The requests in `entries` that the model would no longer see, as far as they fit."""
+    requests = []
+    for entry in entries:
+        if _is_request(entry) and not any(part in kept_parts for part in entry.parts):
+            requests.append(entry.expansion or entry.text())
+
+    # The very first request matters most, and after it the newest.
+    by_priority = [*requests[:1], *reversed(requests[1:])]
+    fitting = _texts_that_fit(by_priority, max_bytes)
+    if not fitting:
+        return ""
+
+    tagged = [f"<request>\n{text}\n</request>" for text in dict.fromkeys(requests) if text in fitting]
+    return "\n".join(["Earlier requests of the user, whose rules still hold:", *tagged])
+
+
+def _instruction_sections(conversation: Conversation, max_bytes: int) -> list[str]:
+    """The changed options, and the instruction files that came as notes. Those that do not fit are named."""
     assert conversation.setup is not None
     assert conversation.options is not None
-    notes = [entry for entry in conversation.entries if isinstance(entry, entries.Note) and entry.sources]
-    fitting = _fitting((note.text for note in reversed(notes)), room)
-    unread = ", ".join(source for note in notes if note.text not in fitting for source in note.sources)
-    return [
-        describe_option_changes(conversation.setup.options, conversation.options),
-        *reversed(fitting),
-        f"These instructions hold too. Read each before you work in its folder: {unread}" * bool(unread),
-    ]
+    notes = [entry for entry in conversation.entries if isinstance(entry, Note) and entry.sources]
+    newest_first = _texts_that_fit((note.text for note in reversed(notes)), max_bytes)
+
+    option_changes = describe_option_changes(conversation.setup.options, conversation.options)
+    sections = [option_changes, *reversed(newest_first)]
+
+    left_out = ", ".join(source for note in notes if note.text not in newest_first for source in note.sources)
+    if left_out:
+        sections.append(f"These instructions hold too. Read each before you work in its folder: {left_out}")
+    return sections
 
 
-def _plan(past: Sequence[Entry]) -> str:
-    steps = next((entry.steps for entry in reversed(past) if isinstance(entry, entries.Planned)), ())
-    return "\n".join(["The plan:", *(f"- [{_PLAN_MARKS[s.status]}] {s.text}" for s in steps)]) * bool(steps)
+def _plan_section(entries: Sequence[Entry]) -> str:
+    """The latest plan as a checklist, or "" if there is none."""
+    steps = next((entry.steps for entry in reversed(entries) if isinstance(entry, Planned)), ())
+    if not steps:
+        return ""
+    lines = [f"- [{_PLAN_MARKS[step.status]}] {step.text}" for step in steps]
+    return "\n".join(["The plan:", *lines])
 
 
-def _changed_files(past: Sequence[Entry], room: int) -> str:
-    """Those that the file tools changed come first, since a command may change thousands."""
-    done = {entry.call_id for entry in past if isinstance(entry, entries.Result) and entry.status == "done"}
-    cards = [e.card for e in reversed(past) if isinstance(e, entries.Announced) and e.call_id in done]
-    paths = [
-        place.path for card in cards if card.kind in ("edit", "delete", "move") for place in card.locations
-    ]
-    changes = [change for e in reversed(past) if isinstance(e, entries.Changed) for change in e.changes]
-    paths += [values.unescape_path(change.path) for change in changes]
-    cwd = next(
-        (e.options.cwd for e in reversed(past) if isinstance(e, entries.Setup | entries.Configured)), ""
-    )
-    names = list(dict.fromkeys(path.removeprefix(f"{cwd}/") if cwd else path for path in paths))
-    shown = []
+def _changed_files_section(entries: Sequence[Entry], max_bytes: int) -> str:
+    """A list of the changed files that fits in `max_bytes`, or "" if none has changed."""
+    names = _changed_file_names(entries)
+    if not names:
+        return ""
+
+    listed = []
+    bytes_left = max_bytes
     for name in names:
-        if (room := room - text_size(name)) < 0:
+        bytes_left -= text_size(name)
+        if bytes_left < 0:
             break
-        shown.append(name)
-    more = f"\nand {len(names) - len(shown):,} more" * (len(shown) < len(names))
-    return ("Files changed so far:\n" + "\n".join(sorted(shown)) + more) * bool(names)
+        listed.append(name)
+
+    section = "Files changed so far:\n" + "\n".join(sorted(listed))
+    if len(listed) < len(names):
+        section += f"\nand {len(names) - len(listed):,} more"
+    return section
+
+
+def _changed_file_names(entries: Sequence[Entry]) -> list[str]:
+    """The changed files, newest first. Those of the file tools lead, since a command may change thousands."""
+    succeeded_ids = {
+        entry.call_id for entry in entries if isinstance(entry, Result) and entry.status == "done"
+    }
+
+    by_file_tools: list[str] = []
+    by_any_call: list[str] = []
+    for entry in reversed(entries):
+        if isinstance(entry, Announced):
+            if entry.call_id in succeeded_ids and entry.card.kind in ("edit", "delete", "move"):
+                by_file_tools += [location.path for location in entry.card.locations]
+        elif isinstance(entry, Changed):
+            by_any_call += [unescape_path(change.path) for change in entry.changes]
+
+    cwds = (entry.options.cwd for entry in reversed(entries) if isinstance(entry, Setup | Configured))
+    cwd = next(cwds, "")
+    prefix = f"{cwd}/" if cwd else ""
+    return list(dict.fromkeys(path.removeprefix(prefix) for path in (*by_file_tools, *by_any_call)))

@@ -1,0 +1,1 @@
+"""Builds the system prompt, and the notes that keep the model up to date."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from agent.runtime.feature import PromptSection, digest_of
-from agent.runtime.prompt.instruction_files import InstructionReader
+from agent.runtime.prompt.instruction_files import Instruction, InstructionReader
 from agent.runtime.prompt.texts import describe_option_changes, system_prompt
 from agent.runtime.secrets.attachments import WITHHELD_TEXT, is_secret_attachment
 from agent.runtime.tool_calls.tool_selection import ToolSelector
@@ -20,134 +20,163 @@ from tools.base.errors import ToolError
 from tools.builtin.read_file import read_lines, read_picture
 from tools.contract.long_output import fit_to_result_limits
 
-_MOST_ATTACHMENTS_READ = 20
+_MAX_ATTACHMENTS_READ = 20
 
 
 class PromptBuilder:
-    """Lasts one turn."""
+    """Records the entries that make up the model's context. Each turn has its own builder."""
 
     def __init__(
         self,
         journal: Journal,
         toolbox: Toolbox,
-        tooling: ToolSelector,
-        sections: Callable[[], Sequence[PromptSection]],
+        tool_selector: ToolSelector,
+        get_sections: Callable[[], Sequence[PromptSection]],
     ) -> None:
         self._journal = journal
         self._toolbox = toolbox
+        self._tool_selector = tool_selector
+        self._get_sections = get_sections
         self._workspace = toolbox.workspace
-        self._home_folder = toolbox.project.home.config_folder
-        self._most_bytes = toolbox.settings.limits.instruction_bytes
-        self._tooling, self._sections = tooling, sections
-        self._visited: set[Path] = set()
+        self._config_folder = toolbox.project.home.config_folder
+        self._max_instruction_bytes = toolbox.settings.limits.instruction_bytes
+        self._searched_folders: set[Path] = set()  # These were searched for instruction files in this turn.
 
     async def record_setup_or_changes(self, options: Options) -> None:
-        """Freeze the start of every request if this is the first, else say what has changed."""
-        known, workspace = self._journal.history.conversation.options, self._workspace
-        where = {
-            "cwd": str(workspace.folders.cwd),
-            "extra_roots": tuple(map(str, workspace.folders.extra)),
-            "backend": None if workspace.backend == "local" else workspace.backend,
-        }
-        options = options.model_copy(update=where)
-        sections = [*self._sections(), self._tooling.section()]
-        if known is None:
-            await self._set_up(options, [section for section in sections if section.text])
+        """Before the first request, record the system prompt and tools. Later, record what changed."""
+        options = self._with_actual_workspace(options)
+        sections = [*self._get_sections(), self._tool_selector.prompt_section()]
+        known_options = self._journal.history.conversation.options
+        if known_options is None:
+            await self._record_setup(options, [section for section in sections if section.text])
             return
-        if known != options:
-            await self._journal.record(
-                Configured(options=options, note=describe_option_changes(known, options))
-            )
-        await self._tooling.offer()
-        told = self._journal.history.conversation.topics
-        for section in sections:
-            if not section.is_frozen and (digest := digest_of(section.text)) != told.get(section.topic, ""):
-                lead = f"This replaces what you were told of {section.topic}:\n" * bool(
-                    told.get(section.topic)
-                )
-                text = lead + (section.text or "There is nothing now.")
-                await self._journal.record(Note(text=text, topics={section.topic: digest}))
 
-    async def instructions_for(self, paths: Iterable[Path]) -> None:
-        """Append the instructions that govern `paths`, if the model does not have them yet."""
+        if known_options != options:
+            note = describe_option_changes(known_options, options)
+            await self._journal.record(Configured(options=options, note=note))
+        await self._tool_selector.record_spec_changes()
+        await self._record_section_changes(sections)
+
+    async def record_instructions_for(self, paths: Iterable[Path]) -> None:
+        """Record the instruction files, such as AGENTS.md, that govern `paths` and are new to the model."""
+        # A path that the model has read is a file. Any other may be a folder.
         folders = (path.parent if self._toolbox.documents.has_seen(path) else path for path in paths)
-        if new := [path for path in dict.fromkeys(folders) if path not in self._visited]:
-            self._visited.update(new)
-            reader = await self._read(new, with_home=False)
-            if reader.found:
-                text = "\n\n".join(map(str, reader.found))
-                await self._journal.record(Note(text=text, sources=_sources(reader)))
+        new_folders = [folder for folder in dict.fromkeys(folders) if folder not in self._searched_folders]
+        if not new_folders:
+            return
 
-    async def attachments(self, prompt: Prompt) -> list[Path]:
-        """Append the text of the workspace files that `prompt` links to. Returns all its attached paths."""
+        if instructions := await self._read_instructions(new_folders, is_for_setup=False):
+            text = "\n\n".join(map(str, instructions))
+            await self._journal.record(Note(text=text, sources=_source_paths(instructions)))
+
+    async def record_attachments(self, prompt: Prompt) -> list[Path]:
+        """Record the text of the workspace files that `prompt` links to. Returns all its attached paths."""
         paths = []
         resources = [part for part in prompt.parts if isinstance(part, Resource) and part.path]
-        for resource in resources[:_MOST_ATTACHMENTS_READ]:
+        for resource in resources[:_MAX_ATTACHMENTS_READ]:
             try:
                 path = await self._workspace.locate(resource.path or "")
                 paths.append(path)
-                if resource.text is not None or not self._toolbox.gate().classifier.is_inside(
-                    path
-                ):  # the model can ask to read it
+                if resource.text is not None:  # The prompt holds its text already.
                     continue
-                first, last = resource.lines or (1, None)
-                own = self._toolbox.call_context()
-                if await asyncio.to_thread(is_secret_attachment, resource, self._toolbox.gate().classifier):
-                    text = WITHHELD_TEXT
-                elif await read_picture(own, path):
-                    text = "It is an image. Look at it with read_file."
-                else:
-                    text = await read_lines(own, path, first, last and last - first + 1)
-                text = await fit_to_result_limits(text, own.long_output_file, own.limits)
+                if not self._toolbox.gate().classifier.is_inside(path):  # The model can ask to read it.
+                    continue
+                text = await self._read_attachment(resource, path)
             except (ToolError, OSError) as error:
                 text = f"It could not be read: {error}"
             await self._journal.record(Note(text=f"{LINKED_PREFIX}{describe_resource(resource)}:\n{text}"))
         return paths
 
-    async def _set_up(self, options: Options, sections: Sequence[PromptSection]) -> None:
-        folders = self._workspace.folders
-        self._visited.update(folders.roots)
-        reader = await self._read(folders.roots, with_home=True)
-        try:
-            names = await self._workspace.list_folder(folders.cwd)
-        except OSError as error:
-            names = [f"(unknown: {error.strerror})"]
-        parts = "\n\n".join(section.text for section in sections)
-        await self._journal.record(
-            Setup(
-                system=system_prompt(options, reader.found, names, self._workspace.shell_name, parts),
-                tools=await self._tooling.first_specs(),
-                options=options,
-                sources=_sources(reader),
-                memories=tuple(memory for section in sections for memory in section.memories),
-                topics={
-                    section.topic: digest_of(section.text) for section in sections if not section.is_frozen
-                },
-            )
-        )
+    async def _read_attachment(self, resource: Resource, path: Path) -> str:
+        """The attached lines of a file, or a sentence that says why they are left out."""
+        context = self._toolbox.call_context()
+        if await asyncio.to_thread(is_secret_attachment, resource, self._toolbox.gate().classifier):
+            text = WITHHELD_TEXT
+        elif await read_picture(context, path):
+            text = "It is an image. Look at it with read_file."
+        else:
+            first_line, last_line = resource.lines or (1, None)
+            line_count = last_line - first_line + 1 if last_line else None
+            text = await read_lines(context, path, first_line, line_count)
+        return await fit_to_result_limits(text, context.long_output_file, context.limits)
 
-    async def _read(self, paths: Sequence[Path], *, with_home: bool) -> InstructionReader:
+    def _with_actual_workspace(self, options: Options) -> Options:
+        """Return `options` with the folders and the backend that the tools really work in."""
+        workspace = self._workspace
+        actual = {
+            "cwd": str(workspace.folders.cwd),
+            "extra_roots": tuple(map(str, workspace.folders.extra)),
+            "backend": None if workspace.backend == "local" else workspace.backend,
+        }
+        return options.model_copy(update=actual)
+
+    async def _record_setup(self, options: Options, sections: Sequence[PromptSection]) -> None:
+        """Record the system prompt and the tool list, with which every request of the session begins."""
+        folders = self._workspace.folders
+        instructions = await self._read_instructions(folders.roots, is_for_setup=True)
+        try:
+            file_names = await self._workspace.list_folder(folders.cwd)
+        except OSError as error:
+            file_names = [f"(unknown: {error.strerror})"]
+
+        sections_text = "\n\n".join(section.text for section in sections)
+        setup = Setup(
+            system=system_prompt(
+                options, instructions, file_names, self._workspace.shell_name, sections_text
+            ),
+            tools=await self._tool_selector.initial_specs(),
+            options=options,
+            sources=_source_paths(instructions),
+            memories=tuple(memory for section in sections for memory in section.memories),
+            topics={section.topic: digest_of(section.text) for section in sections if not section.is_frozen},
+        )
+        await self._journal.record(setup)
+
+    async def _record_section_changes(self, sections: Sequence[PromptSection]) -> None:
+        """Record a note with the new text of each section that differs from what the model was last told."""
+        known_digests = self._journal.history.conversation.topics
+        for section in sections:
+            if section.is_frozen:
+                continue
+            known_digest = known_digests.get(section.topic, "")
+            digest = digest_of(section.text)
+            if digest == known_digest:
+                continue
+
+            text = section.text or "There is nothing now."
+            if known_digest:
+                text = f"This replaces what you were told of {section.topic}:\n{text}"
+            await self._journal.record(Note(text=text, topics={section.topic: digest}))
+
+    async def _read_instructions(self, folders: Sequence[Path], *, is_for_setup: bool) -> list[Instruction]:
+        """Read the instruction files that govern `folders` and that the model does not have yet.
+
+        For the setup, the user's own instruction file is read too.
+        """
+        self._searched_folders.update(folders)
         reader = InstructionReader(
             self._journal.history.conversation.sources,
-            self._most_bytes,
+            self._max_instruction_bytes,
             self._toolbox.gate().classifier.is_secret,
         )
 
         def read() -> None:
-            if with_home:
-                reader.read_home(self._home_folder)
-            if with_home and not self._workspace.is_local:
-                reader.read_down_to(project := Path(self._toolbox.project.folder), project)
-            for path in paths:
-                if self._workspace.is_local and (root := self._workspace.folders.root_of(path)):
-                    reader.read_down_to(path, root)
+            if is_for_setup:
+                reader.read_user_file(self._config_folder)
+            if self._workspace.is_local:
+                for folder in folders:
+                    if root := self._workspace.folders.root_of(folder):
+                        reader.read_down_to(folder, root)
+            elif is_for_setup:  # With a remote workspace, the project's folder on this machine serves.
+                project_folder = Path(self._toolbox.project.folder)
+                reader.read_down_to(project_folder, project_folder)
 
         await asyncio.to_thread(read)
-        if with_home or reader.found:  # else the same warning would come at every turn
+        if is_for_setup or reader.found:  # Otherwise the same warning would come at every turn.
             for warning in reader.warnings:
                 self._journal.emit(Notice("warning", "Some instructions were not read", warning))
-        return reader
+        return reader.found
 
 
-def _sources(reader: InstructionReader) -> tuple[str, ...]:
-    return tuple(str(instruction.path) for instruction in reader.found)
+def _source_paths(instructions: Sequence[Instruction]) -> tuple[str, ...]:
+    return tuple(str(instruction.path) for instruction in instructions)

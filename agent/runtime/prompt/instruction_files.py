@@ -1,19 +1,27 @@
-"""Finds the instruction files that apply: the user's own, the project's, and those of nested folders."""
+"""Finds the instruction files (AGENTS.md and its like) of the user, the project and nested folders."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools.base.encoding_detection import decode_text
 
-_IMPORT_DEPTH = 5
-_MOST_FILES = 50
-_NAMES = ("agents.md", "claude.md", ".claude", ".cursorrules", ".cursor")
-_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.MULTILINE | re.DOTALL)
+_MAX_IMPORT_DEPTH = 5
+_MAX_FILES = 50
+_MAX_BYTES_PER_CHAR = 4
+_BYTE_ORDER_MARK_ALLOWANCE = 8
+_RELEVANT_NAMES = ("agents.md", "claude.md", ".claude", ".cursorrules", ".cursor")
+
+# Markdown code: a fenced block, which may be left open, or an inline span.
+_MARKDOWN_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.MULTILINE | re.DOTALL)
+# An import such as `@docs/style.md`, at the start of a word. A space in the path has a backslash before it.
 _IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s)])+)")
+# The block between two `---` lines at the start of a file.
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.MULTILINE | re.DOTALL)
+# A `key: value` line, with any indented lines or list items that continue it.
+_FIELD = re.compile(r"(?m)^(\w+)[ \t]*:(.*(?:\n[ \t-].*)*)")
 
 
 @dataclass(frozen=True)
@@ -26,108 +34,144 @@ class Instruction:
 
 
 class InstructionReader:
-    """Reads each file at most once. Its methods block."""
+    """Collects instruction files in `found`, each at most once, and problems in `warnings`. It blocks."""
 
-    def __init__(self, known: Iterable[str], most_bytes: int, is_secret: Callable[[Path], bool]) -> None:
-        self._is_secret = is_secret
+    def __init__(self, known_paths: Iterable[str], max_bytes: int, is_secret: Callable[[Path], bool]) -> None:
+        """The files in `known_paths` are skipped. Each of the others is cut at `max_bytes`."""
         self.found: list[Instruction] = []
         self.warnings: list[str] = []
-        self._known = set(known)
-        self._most_bytes = most_bytes
+        self._known_paths = set(known_paths)
+        self._max_bytes = max_bytes
+        self._is_secret = is_secret
 
-    def read_home(self, folder: Path) -> None:
-        if path := _named(folder, "agents.md"):
-            self._read(path, None, _IMPORT_DEPTH)
+    def read_user_file(self, config_folder: Path) -> None:
+        """Read the user's own AGENTS.md, which may import files from anywhere."""
+        if path := _find_ignoring_case(config_folder, "agents.md"):
+            self._read_with_imports(path, None, _MAX_IMPORT_DEPTH)
 
     def read_down_to(self, folder: Path, root: Path) -> None:
-        """Read each folder's instructions from the top of `root`'s repository down to `folder`."""
-        root, folder = root.resolve(), folder.resolve()
-        top = next((parent for parent in (root, *root.parents) if os.path.exists(parent / ".git")), root)
-        if top == Path.home().resolve():  # dotfiles kept in git do not make the whole home a project
-            top = root
-        for step in reversed((folder, *folder.parents)):
-            if step.is_relative_to(top):
-                for path in _files_of(step):
-                    self._read(path, top, _IMPORT_DEPTH)
+        """Read the instructions of each folder, from the top of the repository of `root` down to `folder`."""
+        top = _project_top(root.resolve())
+        folder = folder.resolve()
+        for ancestor in reversed((folder, *folder.parents)):
+            if ancestor.is_relative_to(top):
+                for path in _instruction_files_in(ancestor):
+                    self._read_with_imports(path, top, _MAX_IMPORT_DEPTH)
 
-    def _read(self, path: Path, boundary: Path | None, depth: int) -> None:
+    def _read_with_imports(self, path: Path, boundary: Path | None, depth_left: int) -> None:
+        """Read a file and then those that it imports. If `boundary` is set, all must lie in that folder."""
         path = Path(os.path.realpath(path))
-        if str(path) in self._known or not os.path.isfile(path):
+        if str(path) in self._known_paths or not os.path.isfile(path):
             return
-        self._known.add(str(path))
-        if boundary is not None and not path.is_relative_to(boundary):
-            # A cloned project must not be able to send the user's other files to the model.
-            self.warnings.append(
-                f"{path} is named by the project's instructions, but lies outside the project."
-            )
+        self._known_paths.add(str(path))
+        if warning := self._reason_to_skip(path, boundary):
+            self.warnings.append(warning)
             return
-        if boundary is not None and self._is_secret(path):
-            self.warnings.append(f"{path} is named by the project's instructions, but may hold secrets.")
-            return
-        if len(self.found) >= _MOST_FILES:
-            self.warnings.append(f"{path} is past the limit of {_MOST_FILES} instruction files.")
-            return
-        text = self._text_of(path)
+
+        text = self._read_text(path)
         if path.suffix.lower() == ".mdc":
-            text = _cursor_rule(text)
+            text = _cursor_rule_text(text)
         if text:
             self.found.append(Instruction(path, text))
-        for target in _IMPORT.findall(_CODE.sub("", text)) if depth else ():
-            name = os.path.expanduser(target.replace("\\ ", " ").replace("\\", "/").rstrip(".,;:!?"))
-            self._read(path.parent / name, boundary, depth - 1)
 
-    def _text_of(self, path: Path) -> str:
+        if depth_left:
+            for name in _imported_paths(text):
+                self._read_with_imports(path.parent / name, boundary, depth_left - 1)
+
+    def _reason_to_skip(self, path: Path, boundary: Path | None) -> str:
+        """A warning that says why this file must not be read, or ""."""
+        # A cloned project must not be able to send the user's other files, or secrets, to the model.
+        if boundary is not None and not path.is_relative_to(boundary):
+            return f"{path} is named by the project's instructions, but lies outside the project."
+        if boundary is not None and self._is_secret(path):
+            return f"{path} is named by the project's instructions, but may hold secrets."
+        if len(self.found) >= _MAX_FILES:
+            return f"{path} is past the limit of {_MAX_FILES} instruction files."
+        return ""
+
+    def _read_text(self, path: Path) -> str:
+        """The file's text, cut to the size limit. A file that cannot be read adds a warning, and is empty."""
         try:
             with path.open("rb") as file:
-                text = decode_text(file.read(4 * self._most_bytes + 8))
+                # In any encoding, this is enough to tell whether the text is over the limit in UTF-8.
+                text = decode_text(
+                    file.read(_MAX_BYTES_PER_CHAR * self._max_bytes + _BYTE_ORDER_MARK_ALLOWANCE)
+                )
         except OSError as error:
             self.warnings.append(f"{path} cannot be read: {error.strerror}.")
             return ""
         if text is None:
             self.warnings.append(f"{path} is not a text file.")
-        data = (text or "").strip().encode(errors="replace")
-        if len(data) <= self._most_bytes:
+            return ""
+
+        data = text.strip().encode(errors="replace")
+        if len(data) <= self._max_bytes:
             return data.decode()
-        self.warnings.append(f"{path} was cut at {self._most_bytes:,} bytes (limits.instruction_bytes).")
-        return data[: self._most_bytes].decode(errors="ignore") + "\n[cut: read the file for the rest]"
+        self.warnings.append(f"{path} was cut at {self._max_bytes:,} bytes (limits.instruction_bytes).")
+        return data[: self._max_bytes].decode(errors="ignore") + "\n[cut: read the file for the rest]"
 
 
-def _named(folder: Path, name: str) -> Path | None:
-    """The entry of `folder` called `name` in any letter case."""
-    return next((folder / each for each in _listing(folder) if each.lower() == name), None)
+def _project_top(root: Path) -> Path:
+    """The top of the git repository that holds `root`, or `root` itself if there is none."""
+    top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
+    if top == Path.home().resolve():  # Dotfiles kept in git do not make the whole home folder a project.
+        return root
+    return top
 
 
-def _listing(folder: Path) -> list[str]:
+def _imported_paths(text: str) -> list[str]:
+    """The paths that `text` imports as `@path`, outside code and without trailing punctuation."""
+    paths = []
+    for written in _IMPORT.findall(_MARKDOWN_CODE.sub("", text)):
+        path = written.replace("\\ ", " ").replace("\\", "/").rstrip(".,;:!?")
+        paths.append(os.path.expanduser(path))
+    return paths
+
+
+def _find_ignoring_case(folder: Path, lower_case_name: str) -> Path | None:
+    return next((folder / name for name in _sorted_names(folder) if name.lower() == lower_case_name), None)
+
+
+def _sorted_names(folder: Path) -> list[str]:
+    """The names in `folder`, or none if it cannot be listed."""
     try:
         return sorted(os.listdir(folder))
     except OSError:
         return []
 
 
-def _files_of(folder: Path) -> Iterator[Path]:
-    present = {name.lower(): folder / name for name in _listing(folder)[::-1] if name.lower() in _NAMES}
-    if (main := present.get("agents.md") or present.get("claude.md")) or (
-        ".claude" in present and (main := _named(present[".claude"], "claude.md"))
-    ):
-        yield main
-    else:
-        if ".cursorrules" in present:
-            yield present[".cursorrules"]
-        if ".cursor" in present:
-            rules = sorted((present[".cursor"] / "rules").rglob("*"))
-            yield from (path for path in rules if path.suffix.lower() in (".mdc", ".md"))
+def _instruction_files_in(folder: Path) -> list[Path]:
+    """The folder's AGENTS.md, or else its CLAUDE.md, or else Cursor's rules. Letter case does not matter."""
+    present: dict[str, Path] = {}
+    for name in _sorted_names(folder):
+        if name.lower() in _RELEVANT_NAMES:
+            present.setdefault(name.lower(), folder / name)
+
+    main_file = present.get("agents.md") or present.get("claude.md")
+    if main_file is None and ".claude" in present:
+        main_file = _find_ignoring_case(present[".claude"], "claude.md")
+    if main_file:
+        return [main_file]
+
+    cursor_rules = []
+    if ".cursorrules" in present:
+        cursor_rules.append(present[".cursorrules"])
+    if ".cursor" in present:
+        paths = sorted((present[".cursor"] / "rules").rglob("*"))
+        cursor_rules += [path for path in paths if path.suffix.lower() in (".mdc", ".md")]
+    return cursor_rules
 
 
-def _cursor_rule(text: str) -> str:
-    """A rule that always applies is given whole. Any other is described, to be read when it fits."""
-    match = _FRONT_MATTER.match(text)
-    if not match:
+def _cursor_rule_text(text: str) -> str:
+    """What the model is told of a Cursor rule: all of one that always applies, or else when to read it."""
+    front_matter = _FRONT_MATTER.match(text)
+    if not front_matter:
         return text
-    fields = {
-        key.lower(): value.strip(" \t\"'")
-        for key, value in re.findall(r"(?m)^(\w+)[ \t]*:(.*(?:\n[ \t-].*)*)", match[1])
-    }
+
+    # Cursor's front matter is often not valid YAML, as with `globs: *.py`.
+    fields = {key.lower(): value.strip(" \t\"'") for key, value in _FIELD.findall(front_matter[1])}
     if fields.get("alwaysapply", "").lower() == "true":
-        return text[match.end() :].strip()
+        return text[front_matter.end() :].strip()
+
     conditions = [" ".join(fields[key].split()) for key in ("description", "globs") if fields.get(key)]
     return f"Read this file when your work concerns: {'; '.join(conditions)}" if conditions else ""

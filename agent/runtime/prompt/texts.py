@@ -1,4 +1,4 @@
-"""The words that Talaria itself says to the model."""
+"""The text of the system prompt, and of the notes that tell the model of changed options."""
 
 import platform
 import re
@@ -24,7 +24,7 @@ SUBAGENT_INSTRUCTIONS = (
     "whole report. Nobody can answer a question: decide, and say what you assumed."
 )
 
-_MODES: dict[Mode, str] = {
+_MODE_DESCRIPTIONS: dict[Mode, str] = {
     "plan": "plan. You can only read and run read-only commands, not tests. If you have leave_plan_mode, "
     "end with it.",
     "ask": "ask. The user is asked before anything that may change something, so just make the call.",
@@ -32,8 +32,9 @@ _MODES: dict[Mode, str] = {
     "full": "full. Nothing needs approval, so take care with anything that cannot be undone.",
 }
 WORKING_FOLDER = "Working folder, for relative paths and commands: "
-_MOST_NAMES = 40
-_CACHE = re.compile(r"\.\w+_cache/|__pycache__/")
+_MAX_LISTED_NAMES = 40
+_MAX_NAME_CHARS = 60
+_CACHE_FOLDER = re.compile(r"\.\w+_cache/|__pycache__/")
 _VENVS = (".venv/", "venv/")
 WORKTREE_NOTE = (
     "\n\n(You work in a private copy of the project, without its .git. Your changes are merged when you "
@@ -44,42 +45,59 @@ UNDONE_NOTE = "\n\n(The user has undone your latest work. Read files afresh.)"
 
 
 def system_prompt(
-    options: Options, instructions: Sequence[Instruction], names: Sequence[str], shell: str, part: str
+    options: Options,
+    instructions: Sequence[Instruction],
+    file_names: Sequence[str],
+    shell: str,
+    sections_text: str,
 ) -> str:
-    """`names` are those in the working folder. `part` has the model's role, skills and the like."""
-    names = [name for name in names if not _CACHE.fullmatch(name)]
-    shown = [name[:60] for name in names[:_MOST_NAMES]] + ["…"] * (len(names) > _MOST_NAMES)
-    environment = [
-        "Environment when the session began:",
-        _folders(options),
-        f"It holds: {', '.join(shown) or 'nothing'}",
-        *(f"{name} is not activated for you: run its programs by path." for name in names if name in _VENVS),
-        f"System: {_place(options)}, {shell}. Date: {time.strftime('%Y-%m-%d')}.",
-        f"Mode: {_MODES[options.mode]}",
+    """`file_names` lists the working folder. `sections_text` has the model's role, skills and the like."""
+    parts = [
+        "" if options.client_prompt_overrides else IDENTITY,
+        options.client_prompt,
+        *map(str, instructions),
+        sections_text,
+        _describe_environment(options, file_names, shell),
     ]
-    identity = "" if options.client_prompt_overrides else IDENTITY
-    sections = [identity, options.client_prompt, *map(str, instructions), part, "\n".join(environment)]
-    return "\n\n".join(section for section in sections if section)
+    return "\n\n".join(part for part in parts if part)
+
+
+def _describe_environment(options: Options, file_names: Sequence[str], shell: str) -> str:
+    names = [name for name in file_names if not _CACHE_FOLDER.fullmatch(name)]
+    listed = [name[:_MAX_NAME_CHARS] for name in names[:_MAX_LISTED_NAMES]]
+    if len(names) > _MAX_LISTED_NAMES:
+        listed.append("…")
+
+    lines = [
+        "Environment when the session began:",
+        _describe_folders(options),
+        f"It holds: {', '.join(listed) or 'nothing'}",
+        *(f"{name} is not activated for you: run its programs by path." for name in names if name in _VENVS),
+        f"System: {_describe_system(options)}, {shell}. Date: {time.strftime('%Y-%m-%d')}.",
+        f"Mode: {_MODE_DESCRIPTIONS[options.mode]}",
+    ]
+    return "\n".join(lines)
 
 
 def describe_option_changes(before: Options, after: Options) -> str:
     """What the model needs to know of a change of options, which may be nothing."""
     notes = []
     if before.mode != after.mode:
-        notes.append(f"The mode is now {_MODES[after.mode]}")
+        notes.append(f"The mode is now {_MODE_DESCRIPTIONS[after.mode]}")
     if (before.cwd, before.extra_roots) != (after.cwd, after.extra_roots):
-        notes.append(f"The folders have changed. {_folders(after)}")
+        notes.append(f"The folders have changed. {_describe_folders(after)}")
     if before.backend != after.backend:
-        notes.append(f"Commands and files are now on: {_place(after)}")
+        notes.append(f"Commands and files are now on: {_describe_system(after)}")
     if before.client_prompt != after.client_prompt:
         notes.append(f"The editor's instructions are now:\n{after.client_prompt}")
     return "\n".join(notes)
 
 
-def _place(options: Options) -> str:
+def _describe_system(options: Options) -> str:
+    """Where commands run: on a named backend, or on this machine's operating system."""
     return f"the {options.backend} backend" if options.backend else platform.system()
 
 
-def _folders(options: Options) -> str:
+def _describe_folders(options: Options) -> str:
     extra = f"\nAlso in the workspace: {', '.join(options.extra_roots)}" if options.extra_roots else ""
     return f"{WORKING_FOLDER}{options.cwd}{extra}"

@@ -1,0 +1,1 @@
+"""Finds the secrets that a session may meet, and masks them in what it stores and sends."""

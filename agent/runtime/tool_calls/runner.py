@@ -1,43 +1,44 @@
-"""The way of every tool call: validate, judge, ask, store the intent, run, store the result."""
+"""Runs each tool call: validates and authorizes it, stores the intent, runs it, and stores the result."""
 
 import asyncio
 import logging
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from agent.base.errors import EXPECTED
 from agent.runtime.feature import Feature
-from agent.runtime.tool_calls.command_checkpoints import ask_to_write, describe_command
-from agent.runtime.tool_calls.run_later_files import ask_to_keep
+from agent.runtime.tool_calls.authorizer import CallAuthorizer, only_reads, paths_used_by
+from agent.runtime.tool_calls.command_checkpoints import describe_command
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
-from agent.transcript.frontend import Approval, Frontend
+from agent.transcript.frontend import Frontend
 from agent.transcript.journal import Journal
 from agent.transcript.messages import as_image
-from sessions.ledger.entries import Announced, Answered, Asked, Entry, Result, Started, Subcall
-from sessions.ledger.values import CallStatus, Card, ToolCall, escape_path
+from sessions.ledger.entries import Result, Started, Subcall
+from sessions.ledger.values import ToolCall
 from tools.base.cancellation import run_all_or_cancel, uninterrupted
 from tools.base.errors import CheckpointError, ToolError
 from tools.contract.long_output import fit_to_result_limits, strip_terminal_codes
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import ToolAction, ToolContext
-from tools.policy.effects import Execute, Read, Write
-from tools.policy.verdicts import Allow, Ask, Refuse
+from tools.policy.effects import Execute, Write
+from tools.policy.verdicts import Allow
 from tools.workspace.missing_folders import require_folders
 
 log = logging.getLogger(__name__)
 
-Prepare = Callable[[ToolContext], Awaitable[ToolAction]]
+PrepareAction = Callable[[ToolContext], Awaitable[ToolAction]]
+
+# A subagent's changes would be counted twice: as its own, and as the code's.
+_NOT_CALLABLE_FROM_CODE = ("run_code", "delegate")
 
 
 @dataclass(frozen=True)
-class _Cleared:
-    """A call that the gate has let through."""
-
+class _AuthorizedCall:
     call: ToolCall
     action: ToolAction
     context: ToolContext
@@ -51,223 +52,168 @@ class ToolCallRunner:
         self,
         toolbox: Toolbox,
         journal: Journal,
-        door: Frontend,
-        tooling: ToolSelector,
+        frontend: Frontend,
+        tool_selector: ToolSelector,
         features: Iterable[Feature],
     ) -> None:
-        self._tooling, self._features = tooling, features
-        self.touched: list[Path] = list(toolbox.workspace.folders.roots)
         self.toolbox = toolbox
-        self._journal = journal
-        self._approver, self.shift = door.approver, door.job_attempt
-        self._earlier = [stored.entry for stored in journal.history.open_turn()]  # by another process
-        self._made_by_code: set[str] = set()
+        self.job_attempt = frontend.job_attempt  # It is None unless the session is a job's.
         self.turn_goes_on = True
 
+        self._journal = journal
+        self._tool_selector = tool_selector
+        self._features = features
+        self._authorizer = CallAuthorizer(toolbox, journal, frontend, features, self._end_turn)
+        self._touched_paths: list[Path] = list(toolbox.workspace.folders.roots)
+        self._ids_of_calls_by_code: set[str] = set()
+
     def repair(self, call: ToolCall) -> ToolCall:
-        """A call must be repaired before it is stored, so that hooks, approvals and receipts all agree."""
-        return self._tooling.repair(call)
+        """Mend a call's name and arguments. Do so before storing it, so that hooks and receipts all agree."""
+        return self._tool_selector.repair(call)
 
     async def run(self, calls: tuple[ToolCall, ...]) -> bool:
-        """Reads run side by side, and everything else alone and in order. False ends the turn."""
+        """Run `calls` in order, except that reads run side by side. Returns whether the turn goes on."""
         for batch in self._batches(calls):
-            cleared = [await self._clear(call) for call in batch if self.turn_goes_on]
-            await run_all_or_cancel([self._execute(call) for call in cleared if call])
+            authorized_calls = []
+            for call in batch:
+                if not self.turn_goes_on:
+                    break
+                if authorized := await self._prepare_and_authorize(call, partial(self._prepare_action, call)):
+                    authorized_calls.append(authorized)
+            await run_all_or_cancel([self._execute(authorized) for authorized in authorized_calls])
         return self.turn_goes_on
 
-    def _batches(self, calls: tuple[ToolCall, ...]) -> Iterator[list[ToolCall]]:
-        reads: list[ToolCall] = []
-        for call in calls:
-            if (tool := self.toolbox.tools.get(call.name)) and tool.parallel:
-                reads.append(call)
-            else:
-                yield from (reads, [call])
-                reads = []
-        yield reads
+    async def run_internal_call(self, within: str, name: str, prepare: PrepareAction) -> Result:
+        """Run an action of Talaria's own, such as a merge, through the gate like any call of the model's.
 
-    async def run_internal_call(self, within: str, name: str, prepare: Prepare) -> Result:
-        """A call of Talaria's own making. It goes the same way as any other."""
-        call = ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments="{}")
+        `within` is the id of the call that it is a part of.
+        """
+        call = ToolCall(id=_new_call_id(), name=name, arguments="{}")
         await self._journal.record(Subcall(within=within, call=call))
-        if cleared := await self._clear(call, prepare):
-            await self._execute(cleared)
-        return self._result_of(call)
+        if authorized := await self._prepare_and_authorize(call, prepare):
+            await self._execute(authorized)
+        return self._stored_result(call)
 
-    async def _prepare(self, call: ToolCall, context: ToolContext) -> ToolAction:
-        tool = await self._tooling.tool(call.name)
+    def pop_touched_paths(self) -> list[Path]:
+        """The paths that calls have used since this was last called. At first, the workspace's folders."""
+        paths = self._touched_paths
+        self._touched_paths = []
+        return paths
+
+    def _end_turn(self) -> None:
+        self.turn_goes_on = False
+
+    def _batches(self, calls: tuple[ToolCall, ...]) -> Iterator[list[ToolCall]]:
+        """Group adjacent calls that may run in parallel. Every other call is a batch of its own."""
+        parallel_calls: list[ToolCall] = []
+        for call in calls:
+            tool = self.toolbox.tools.get(call.name)
+            if tool and tool.parallel:
+                parallel_calls.append(call)
+                continue
+            yield parallel_calls
+            yield [call]
+            parallel_calls = []
+        yield parallel_calls
+
+    async def _prepare_action(self, call: ToolCall, context: ToolContext) -> ToolAction:
+        tool = await self._tool_selector.get_tool(call.name)
         return await tool.prepare(tool.parse(call.arguments), context)
 
-    def _if_new(self, entry: Entry) -> list[Entry]:
-        return [entry] * (entry not in self._earlier)
+    async def _prepare_and_authorize(self, call: ToolCall, prepare: PrepareAction) -> _AuthorizedCall | None:
+        """Make `call` ready to run. If it is invalid or not allowed, store its result and return None."""
+        context = self.toolbox.call_context(call.id, partial(self._run_call_from_code, call.id))
+        try:
+            await require_folders(context.workspace)
+            action = await prepare(context)
+        except EXPECTED:  # These end the turn, and the user is told of them.
+            raise
+        except Exception as error:  # noqa: BLE001 - reported to the model
+            text = await fit_to_result_limits(
+                _describe_error(error), context.long_output_file, context.limits
+            )
+            await self._authorizer.record_invalid_call(call, text)
+            return None
 
-    def _unanswered(self, call_id: str) -> Asked | None:
-        """What a job asked before it was parked. A rule that has come since is no answer to that."""
-        said = [e for e in self._earlier if isinstance(e, Asked | Answered) and e.call_id == call_id]
-        return said[-1] if said and isinstance(said[-1], Asked) else None
+        is_made_by_code = call.id in self._ids_of_calls_by_code
+        allowed = await self._authorizer.authorize(call, action, context, is_made_by_code=is_made_by_code)
+        if allowed is None:
+            return None
+        return _AuthorizedCall(call, action, context, allowed)
 
-    def _result_of(self, call: ToolCall) -> Result:
+    async def _run_call_from_code(self, within: str, name: str, arguments: str) -> ToolOutcome:
+        """Run a call that the code of the run_code call `within` makes, through the gate like any other."""
+        call = self.repair(ToolCall(id=_new_call_id(), name=name, arguments=arguments))
+        if call.name in _NOT_CALLABLE_FROM_CODE:
+            return ToolOutcome(f"Error: run_code cannot call {call.name}.", ok=False)
+
+        await self._journal.record(Subcall(within=within, call=call))
+        self._ids_of_calls_by_code.add(call.id)
+        goes_on = await self.run((call,))
+
+        result = self._stored_result(call)
+        return ToolOutcome(result.text, ok=result.status == "done", ends_turn=not goes_on)
+
+    def _stored_result(self, call: ToolCall) -> Result:
         entries = (stored.entry for stored in reversed(self._journal.history.branch))
         return next(entry for entry in entries if isinstance(entry, Result) and entry.call_id == call.id)
 
-    async def _clear(self, call: ToolCall, prepare: Prepare | None = None) -> _Cleared | None:
-        """Show `call` and take it through the gate. If it stops there, its result is stored."""
-        context = self.toolbox.call_context(call.id, partial(self._subcall, call.id))
+    async def _execute(self, authorized: _AuthorizedCall) -> None:
+        """Run a call, let the features amend its outcome, and store its result."""
+        outcome = await self._run_with_checkpoint(authorized)
+        self._touched_paths += paths_used_by(authorized.action)
         try:
-            await require_folders(context.workspace)
-            action = await (prepare(context) if prepare else self._prepare(call, context))
-        except EXPECTED:
-            raise
-        except Exception as error:  # noqa: BLE001 - reported to the model
-            text = await fit_to_result_limits(_describe(error), context.long_output_file, context.limits)
-            card = Card(title=call.name[:100] or "Unnamed tool")
-            is_shown = any(isinstance(e, Announced) and e.call_id == call.id for e in self._earlier)
-            shown = [Announced(call_id=call.id, card=card)] * (not is_shown)
-            await self._journal.record(*shown, _result(call.id, "failed", text))
-            return None
-
-        card = Card.model_validate(action.card)
-        verdict, announced = await self.toolbox.judge(action.effects), Announced(call_id=call.id, card=card)
-        if isinstance(verdict, Allow) and _only_reads(action, verdict):
-            self._journal.store_with_next(*self._if_new(announced))  # nothing slow comes before its start
-        else:
-            await self._journal.record(*self._if_new(announced))
-        if isinstance(verdict, Allow) and (asked := self._unanswered(call.id)):
-            verdict = Ask(asked.reason, "", confinement=verdict.confinement)  # the user may have denied it
-        for feature in self._features:
-            if not isinstance(verdict, Refuse) and (objection := await feature.reason_to_block(call, action)):
-                verdict = Refuse(objection)
-        context.clearance.is_always_allowed = False
-        if isinstance(verdict, Ask) and self.shift and call.id in self._made_by_code:
-            verdict = Refuse("In a job, running code cannot wait for approval. Call the tool directly.")
-        if isinstance(verdict, Ask):
-            is_optional = action.if_not_allowed is not None
-            approval = Approval(call.id, card, verdict.reason, verdict.always, is_optional=is_optional)
-            allowed = await self._ask(approval, verdict, action, context)
-            if allowed is None:
-                return None
-            latest = await self.toolbox.judge(action.effects)
-            verdict = latest if isinstance(latest, Refuse) else allowed
-        if isinstance(verdict, Refuse):
-            await self._journal.record(_result(call.id, "refused", f"Refused. {verdict.reason}"))
-            return None
-        context.clearance.confinement = verdict.confinement
-        if verdict.confinement and not self.shift:  # A job cannot wait for an answer in the middle of a call.
-            folders = context.workspace.folders
-            context.clearance.confinement = replace(
-                verdict.confinement,
-                ask_to_keep=partial(ask_to_keep, self._approver, call.id, folders),
-                ask_to_write=partial(ask_to_write, self._approver, call.id, card, folders),
-            )
-        return _Cleared(call, action, context, verdict)
-
-    async def _subcall(self, within: str, name: str, arguments: str) -> ToolOutcome:
-        """A call made by running code. It goes the same way as any other."""
-        call = self.repair(ToolCall(id=uuid.uuid4().hex[:12], name=name, arguments=arguments))
-        if call.name in ("run_code", "delegate"):  # a child's changes would count twice: as the code's too
-            return ToolOutcome(f"Error: run_code cannot call {call.name}.", ok=False)
-        await self._journal.record(Subcall(within=within, call=call))
-        self._made_by_code.add(call.id)
-        goes_on = await self.run((call,))
-        result = self._result_of(call)
-        return ToolOutcome(result.text, ok=result.status == "done", ends_turn=not goes_on)
-
-    async def _ask(
-        self, approval: Approval, verdict: Ask, action: ToolAction, context: ToolContext
-    ) -> Allow | None:
-        call_id = approval.call_id
-        await self._journal.record(*self._if_new(Asked(call_id=call_id, reason=approval.reason)))
-        decision = await self._approver.approve(approval)
-        is_lasting = context.clearance.is_always_allowed = decision.choice == "always"
-        answer = Answered(
-            call_id=call_id,
-            choice=decision.choice,
-            by=decision.by,
-            grants=verdict.grants if is_lasting else (),
-            rules=tuple(rule.text for rule in verdict.rules if is_lasting),
-            reason=decision.reason,
-            paths=tuple(escape_path(str(path)) for path in _paths_of(action)),
-        )
-        if decision.choice in ("once", "always"):
-            await self._journal.record(answer)
-            if is_lasting and verdict.rules:
-                regrant = self.toolbox.project.regrant
-                await asyncio.to_thread(
-                    regrant, context.workspace.backend, lambda kept: [*kept, *verdict.rules]
+            for feature in self._features:
+                outcome = await feature.after_call(
+                    authorized.call, authorized.action, outcome, authorized.context
                 )
-            return Allow(decision.by, verdict.confinement)
-        if action.if_not_allowed:
-            is_rejected = decision.choice == "reject"
-            text = await action.if_not_allowed(is_rejected)
-            why = f" The user said: {decision.reason}" * bool(is_rejected and decision.reason)
-            result = _result(call_id, "rejected" if is_rejected else "done", text + why, text)
-        elif decision.choice == "unavailable":
-            text = f"Refused: this needs the user's approval, and {decision.reason}. Do not try another way."
-            result = _result(call_id, "refused", text, f"Refused: it needs approval, and {decision.reason}.")
-        elif decision.reason:
-            result = _result(
-                call_id, "rejected", f"The user rejected this call: {decision.reason}", "Rejected."
-            )
-        else:
-            self.turn_goes_on = False
-            text = "The user rejected this call, so it was not run. They will say what they want instead."
-            result = _result(call_id, "rejected", text, "Rejected.")
-        await self._journal.record(answer, result)
-        return None
+        finally:  # The call has run, so its true result is stored even if the turn is cancelled now.
+            if outcome.ends_turn:
+                self._end_turn()
+            await uninterrupted(self._store_result(outcome, authorized.context))
 
-    async def _execute(self, call: _Cleared) -> None:
-        action, context = call.action, call.context
-        call_id = context.call_id
-        workspace, allowed = context.workspace, call.allowed
-        command = next((e for e in action.effects if isinstance(e, Execute) and not allowed.only_reads), None)
-        sandbox = (await workspace.sandboxing()).name if allowed.confinement else ""
-        intent = Started(
-            call_id=call_id,
-            allowed_by=allowed.by,
-            backend=workspace.backend,
-            sandbox=sandbox,
-            owner=workspace.owner,
-        )
+    async def _run_with_checkpoint(self, authorized: _AuthorizedCall) -> ToolOutcome:
+        """Store the intent to run a call, and run it while its changes are recorded for undo.
+
+        An error of the tool becomes a failed outcome. A cancel, or a checkpoint that cannot be taken, is
+        stored as the call's result and then raised.
+        """
+        action = authorized.action
+        context = authorized.context
+        intent = await _intent_entry(authorized)
         for effect in action.effects:
             if isinstance(effect, Write):
                 context.background_commands.approve_write(effect.path)
+        command = _changing_command(authorized)
         checkpoint = await self._checkpoint_for(command, context)
-        started = False
+
+        has_started = False
         try:
-            await require_folders(workspace, _paths_of(action))  # it may have gone while the user was asked
-            async with (
-                checkpoint,
-                self.toolbox.git.around(call_id, action.effects, command),
-            ):
-                started = True
-                await self._journal.record(intent, durable=not _only_reads(action, allowed))
+            # A folder may have gone while the user was being asked.
+            await require_folders(context.workspace, paths_used_by(action))
+            async with checkpoint, self.toolbox.git.around(context.call_id, action.effects, command):
+                has_started = True
+                await self._journal.record(intent, durable=not only_reads(action, authorized.allowed))
                 for feature in self._features:
                     await feature.before_call(action, context)
-                outcome = await action.run()
+                return await action.run()
         except asyncio.CancelledError:
-            if started:
-                so_far = strip_terminal_codes(context.output.tail).rstrip()
-                text = f"{so_far}\n[Cancelled while running. Check what it did before relying on it.]"
-                await self._journal.record(_result(call_id, "cancelled", text.lstrip()))
+            if has_started:
+                await self._journal.record(_cancelled_result(context))
             raise
         except CheckpointError:
-            await self._journal.record(_result(call_id, "skipped", "Not run: no checkpoint could be taken."))
+            text = "Not run: no checkpoint could be taken."
+            await self._journal.record(Result(call_id=context.call_id, status="skipped", text=text))
             raise
         except EXPECTED:
             raise
         except Exception as error:  # noqa: BLE001 - reported to the model
-            outcome = ToolOutcome(_describe(error), ok=False)
-
-        self.touched += _paths_of(action)
-        try:
-            for feature in self._features:
-                outcome = await feature.after_call(call.call, action, outcome, context)
-        finally:  # it has run, so even a cancel leaves its true result
-            self.turn_goes_on &= not outcome.ends_turn
-            await uninterrupted(self._store(outcome, context))
+            return ToolOutcome(_describe_error(error), ok=False)
 
     async def _checkpoint_for(
         self, command: Execute | None, context: ToolContext
     ) -> AbstractAsyncContextManager[None]:
+        """A context manager that records what `command` changes. Only a foreground command needs one."""
         if command is None:
             return nullcontext()
         call = await describe_command(context.call_id, command, context.clearance.confinement, self.toolbox)
@@ -278,37 +224,57 @@ class ToolCallRunner:
         await context.checkpoints.record_background_start(context.call_id)
         return nullcontext()
 
-    async def _store(self, outcome: ToolOutcome, context: ToolContext) -> None:
-        await self._journal.record(
-            Result(
-                call_id=context.call_id,
-                status="done" if outcome.ok else "failed",
-                text=await fit_to_result_limits(outcome.text, context.long_output_file, context.limits),
-                display=outcome.display,
-                exit_code=outcome.exit_code,
-                images=tuple(map(as_image, outcome.pictures)),
-                memories=outcome.memories,
-                skills=outcome.skills,
-            )
+    async def _store_result(self, outcome: ToolOutcome, context: ToolContext) -> None:
+        result = Result(
+            call_id=context.call_id,
+            status="done" if outcome.ok else "failed",
+            text=await fit_to_result_limits(outcome.text, context.long_output_file, context.limits),
+            display=outcome.display,
+            exit_code=outcome.exit_code,
+            images=tuple(map(as_image, outcome.pictures)),
+            memories=outcome.memories,
+            skills=outcome.skills,
         )
+        await self._journal.record(result)
 
 
-def _only_reads(action: ToolAction, allowed: Allow) -> bool:
-    return allowed.only_reads or all(isinstance(effect, Read) for effect in action.effects)
+def _new_call_id() -> str:
+    return uuid.uuid4().hex[:12]
 
 
-def _paths_of(action: ToolAction) -> list[Path]:
-    return [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
+def _changing_command(authorized: _AuthorizedCall) -> Execute | None:
+    """The command that the call runs, or None if it runs none or one that only reads."""
+    if authorized.allowed.only_reads:
+        return None
+    return next((effect for effect in authorized.action.effects if isinstance(effect, Execute)), None)
 
 
-def _result(call_id: str, status: CallStatus, text: str, display: str | None = None) -> Result:
-    return Result(call_id=call_id, status=status, text=text, display=display)
+async def _intent_entry(authorized: _AuthorizedCall) -> Started:
+    """The entry that is stored before a call runs, so that it never runs twice after a crash."""
+    workspace = authorized.context.workspace
+    sandbox = (await workspace.sandboxing()).name if authorized.allowed.confinement else ""
+    return Started(
+        call_id=authorized.call.id,
+        allowed_by=authorized.allowed.by,
+        backend=workspace.backend,
+        sandbox=sandbox,
+        owner=workspace.owner,
+    )
 
 
-def _describe(error: Exception) -> str:
+def _cancelled_result(context: ToolContext) -> Result:
+    """The result of a call that was cancelled while it ran, with the end of its output so far."""
+    output = strip_terminal_codes(context.output.tail).rstrip()
+    text = f"{output}\n[Cancelled while running. Check what it did before relying on it.]"
+    return Result(call_id=context.call_id, status="cancelled", text=text.lstrip())
+
+
+def _describe_error(error: Exception) -> str:
+    """What the model is told of an error that a tool raised. An unexpected one is logged too."""
     if isinstance(error, ToolError):
         return f"Error: {error}"
     if isinstance(error, OSError):
-        return f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else "")
+        location = f": {error.filename}" if error.filename else ""
+        return f"Error: {error.strerror or error}{location}"
     log.error("A tool failed unexpectedly", exc_info=error)
     return f"Error: the tool failed unexpectedly ({type(error).__name__}: {error}). Try another way."

@@ -1,0 +1,1 @@
+"""What a session's tools work with: the workspace, the gate, checkpoints and git."""
