@@ -1,46 +1,91 @@
-"""What a turn may spend, with all that its subagents spend meanwhile."""
+"""Limits what a turn may spend, counting all that its subagents spend meanwhile."""
+
+from dataclasses import dataclass
+from typing import Protocol
 
 from agent.transcript.history import History
 from sessions.ledger.entries import usage_of
 from sessions.ledger.values import StopReason
 
 
-class Budget:
-    def __init__(self, history: History, above: "Budget | None") -> None:
-        self.running_children: dict[str, Budget] = {}  # of the children whose cost is not in `history` yet
-        self._history, self._above = history, above
-        self._usd_before, self._tokens_before = 0.0, 0
-        self._most_usd: float | None = None
-        self._most_tokens: int | None = None
-        self._session_usd: float | None = None
+@dataclass(frozen=True)
+class Spending:
+    usd: float = 0.0
+    tokens: int = 0
 
-    def begin_turn(self, turn_usd: float | None, session_usd: float | None, tokens: int | None) -> None:
-        """What the turn has spent in another process counts too."""
-        usd, used = self._spent()
-        paid = [usage for stored in self._history.open_turn() if (usage := usage_of(stored.entry))]
-        self._usd_before = usd - sum(each.cost_usd or 0 for each in paid)
-        self._tokens_before = used - sum(each.input_tokens + each.output_tokens for each in paid)
-        self._most_usd, self._session_usd, self._most_tokens = turn_usd, session_usd, tokens
+    def __add__(self, other: "Spending") -> "Spending":
+        return Spending(self.usd + other.usd, self.tokens + other.tokens)
+
+    def __sub__(self, other: "Spending") -> "Spending":
+        return Spending(self.usd - other.usd, self.tokens - other.tokens)
+
+
+class SharedCap(Protocol):
+    """A limit on the money that several sessions spend together, such as the tasks of `talaria batch`."""
+
+    def is_set(self) -> bool:
+        """False if the spending is only added up, and has no limit."""
+
+    def is_reached(self) -> bool:
+        """This is asked before each step of a turn, and of its subagents."""
+
+
+class Budget:
+    """The spending limits of one session. A subagent is also held to those of its ancestors."""
+
+    def __init__(self, history: History, parent: "Budget | None") -> None:
+        # The budgets of the subagents whose cost is not in `history` yet, by their session ids.
+        self.running_children: dict[str, Budget] = {}
+        self.shared_cap: SharedCap | None = None
+
+        self._history = history
+        self._parent = parent
+        self._spent_before_turn = Spending()
+        self._max_turn_usd: float | None = None
+        self._max_session_usd: float | None = None
+        self._max_turn_tokens: int | None = None
+
+    def begin_turn(
+        self, max_turn_usd: float | None, max_session_usd: float | None, max_turn_tokens: int | None
+    ) -> None:
+        """Set a turn's limits. If the turn is resumed, what it spent in an earlier process counts too."""
+        spent_in_turn = Spending()
+        for stored in self._history.open_turn():
+            if usage := usage_of(stored.entry):
+                spent_in_turn += Spending(usage.cost_usd or 0, usage.input_tokens + usage.output_tokens)
+        self._spent_before_turn = self.spent_in_session() - spent_in_turn
+
+        self._max_turn_usd = max_turn_usd
+        self._max_session_usd = max_session_usd
+        self._max_turn_tokens = max_turn_tokens
 
     def has_cap(self) -> bool:
-        """Whether money is limited by anything but the settings."""
-        return self._above is not None and self._above.has_cap()
+        """Whether this session or an ancestor is under a limit on money that it shares with others."""
+        if self.shared_cap and self.shared_cap.is_set():
+            return True
+        return self._parent is not None and self._parent.has_cap()
 
     def limit_reached(self) -> StopReason | None:
-        """Its own, or an ancestor's."""
-        usd, tokens = self._spent_in_turn()
-        if self._most_tokens and tokens >= self._most_tokens:
-            return "max_tokens"
-        budgets = ((self._most_usd, usd), (self._session_usd, self._usd_before + usd))
-        if any(most is not None and used >= most for most, used in budgets):
+        """The limit that this session or an ancestor has reached, if any."""
+        if self.shared_cap and self.shared_cap.is_reached():
             return "max_cost"
-        return self._above.limit_reached() if self._above else None
 
-    def _spent(self) -> tuple[float, int]:
-        below = [child._spent_in_turn() for child in self.running_children.values()]
-        usd = (self._history.cost_usd or 0) + sum(usd for usd, _ in below)
-        return usd, self._history.tokens + sum(tokens for _, tokens in below)
+        turn = self.spent_in_turn()
+        session_usd = self._spent_before_turn.usd + turn.usd
+        if self._max_turn_tokens and turn.tokens >= self._max_turn_tokens:
+            return "max_tokens"
+        if self._max_turn_usd is not None and turn.usd >= self._max_turn_usd:
+            return "max_cost"
+        if self._max_session_usd is not None and session_usd >= self._max_session_usd:
+            return "max_cost"
+        return self._parent.limit_reached() if self._parent else None
 
-    def _spent_in_turn(self) -> tuple[float, int]:
-        usd, tokens = self._spent()
-        return usd - self._usd_before, tokens - self._tokens_before
+    def spent_in_session(self) -> Spending:
+        """All that the session has spent, with what its running subagents have spent so far."""
+        spent = Spending(self._history.cost_usd or 0, self._history.tokens)
+        for child in self.running_children.values():
+            spent += child.spent_in_turn()
+        return spent
+
+    def spent_in_turn(self) -> Spending:
+        return self.spent_in_session() - self._spent_before_turn

@@ -17,7 +17,6 @@ from agent.services.trajectories import trajectory
 from agent.services.unattended.prompts import Nobody, carry_out, remove_folder, sandboxing_of, unattended
 from agent.session.session import Session
 from agent.transcript.events import Event, Notice
-from agent.transcript.history import History
 from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Options, StopReason, Usage
@@ -75,33 +74,37 @@ class Watch(Protocol):
     def tell(self, notice: Notice) -> None: ...
 
 
-class _SharedBudget(Budget):
-    """A turn's budget, which is asked before each step of it and of its subagents, tied to the batch's."""
+class _BatchCap:
+    """The batch's limit on money, as the `SharedCap` of one task's budget."""
 
-    def __init__(self, history: History, task: Task, watch: Watch) -> None:
-        super().__init__(history, None)
-        self._task, self._watch, self._told = task, watch, 0.0
+    def __init__(self, budget: Budget, task: Task, watch: Watch) -> None:
+        self._budget = budget
+        self._task = task
+        self._watch = watch
+        self._reported_usd = 0.0
 
     def report(self) -> None:
-        if (usd := self._spent()[0]) > self._told:
-            self._watch.spend(self._task, usd - self._told)
-            self._told = usd
+        """Tell the batch what the task has spent since the last report."""
+        spent_usd = self._budget.spent_in_session().usd
+        if spent_usd > self._reported_usd:
+            self._watch.spend(self._task, spent_usd - self._reported_usd)
+            self._reported_usd = spent_usd
 
-    def has_cap(self) -> bool:
+    def is_set(self) -> bool:
         return math.isfinite(self._watch.left_usd)
 
-    def limit_reached(self) -> StopReason | None:
+    def is_reached(self) -> bool:
         self.report()
-        return "max_cost" if self._watch.left_usd <= 0 else super().limit_reached()
+        return self._watch.left_usd <= 0
 
 
 class _Bookkeeper(Nobody):
-    budget: _SharedBudget | None = None
+    cap: _BatchCap | None = None
 
     def show(self, event: Event) -> None:
         super().show(event)
-        if self.budget:  # so that a reply is counted before its calls run, which may take long
-            self.budget.report()
+        if self.cap:  # so that a reply is counted before its calls run, which may take long
+            self.cap.report()
 
 
 @dataclass(frozen=True)
@@ -154,11 +157,12 @@ class Machine:
         switches, keeper = _switches(task, (await self.host.settings()).settings), _Bookkeeper(watch.tell)
         try:
             async with unattended(self.host, folder, keeper, chosen, switches) as session:
-                keeper.budget = session.subagents.budget = _SharedBudget(session.journal.history, task, watch)
+                keeper.cap = _BatchCap(session.subagents.budget, task, watch)
+                session.subagents.budget.shared_cap = keeper.cap
                 return session, await carry_out(session, task.prompt)
         finally:
-            if keeper.budget:
-                keeper.budget.report()
+            if keeper.cap:
+                keeper.cap.report()
 
 
 async def drop_traces(home: Home, folder: Path) -> None:

@@ -77,14 +77,14 @@ async def test_a_server_that_does_not_stream_is_understood(agent):
 
 
 async def test_reads_run_side_by_side_and_changes_in_order(agent, model, project, monkeypatch):
-    both_reading, real_read = asyncio.Barrier(2), agent.session.workspace.names
+    both_reading, real_read = asyncio.Barrier(2), agent.session.workspace.list_folder
 
     async def names(folder):
         if folder != project:
             await both_reading.wait()
         return await real_read(folder)
 
-    monkeypatch.setattr(agent.session.workspace, "names", names)
+    monkeypatch.setattr(agent.session.workspace, "list_folder", names)
     reply = calls(
         ("run_command", {"command": "sleep .1; mkdir x y; echo 1 > x/a"}),
         ("read_file", {"path": "x"}),
