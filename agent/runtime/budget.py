@@ -59,11 +59,11 @@ class Budget:
         self._max_session_usd = max_session_usd
         self._max_turn_tokens = max_turn_tokens
 
-    def has_cap(self) -> bool:
+    def has_shared_cap(self) -> bool:
         """Whether this session or an ancestor is under a limit on money that it shares with others."""
         if self.shared_cap and self.shared_cap.is_set():
             return True
-        return self._parent is not None and self._parent.has_cap()
+        return self._parent is not None and self._parent.has_shared_cap()
 
     def limit_reached(self) -> StopReason | None:
         """The limit that this session or an ancestor has reached, if any."""

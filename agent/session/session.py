@@ -499,4 +499,4 @@ class Session:
         limits = self.settings.limits
         if limits.turn_usd is not None or limits.session_usd is not None:
             return True
-        return self.subagents.budget.has_cap()
+        return self.subagents.budget.has_shared_cap()
