@@ -1,4 +1,4 @@
-"""The jobs tool."""
+"""The jobs tool, with which the model lists, reads, writes to and stops its background commands."""
 
 from typing import Literal
 
@@ -6,11 +6,14 @@ from pydantic import Field, PositiveFloat
 
 from tools.base.errors import ToolError
 from tools.builtin.run_command import effective_timeout
+from tools.contract.background_commands import BackgroundCommand
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import SendInput
 
-_ANSWER_S = 0.5
+_WAIT_FOR_ANSWER_S = 0.5
+_MAX_TITLE_COMMAND_CHARS = 100
+_TITLE_VERBS = {"read": "Read", "write": "Write to", "wait": "Wait for", "stop": "Stop"}
 
 
 class ManageJobs(Parameters):
@@ -22,34 +25,37 @@ class ManageJobs(Parameters):
 
 async def _prepare(call: ManageJobs, context: ToolContext) -> ToolAction:
     if call.action == "list":
-
-        async def list_all() -> ToolOutcome:
-            return ToolOutcome(
-                "\n".join(job.describe() for job in context.background_commands.all) or "There are no jobs."
-            )
-
-        return ToolAction(ToolCard("List the background jobs", "other"), (), list_all)
+        return ToolAction(ToolCard("List the background jobs", "other"), (), lambda: _list_jobs(context))
 
     job = context.background_commands.find(call.id)
-
-    async def run() -> ToolOutcome:
-        if call.action == "stop" and job.ending is None:
-            return await job.stop()
-        if call.action == "write":
-            if job.ending:
-                raise ToolError(f"{job.describe()} takes no more input.")
-            job.feed.put_nowait(call.input.encode() or None)
-        return await job.wait_and_read(
-            {"wait": effective_timeout(call.timeout_s, context), "write": _ANSWER_S}.get(call.action, 0)
-        )
-
-    verb = {"wait": "Wait for", "write": "Write to"}.get(call.action, call.action.capitalize())
-    title = f"{verb} job {job.number}"
+    title = f"{_TITLE_VERBS[call.action]} job {job.number}: {job.command[:_MAX_TITLE_COMMAND_CHARS]}"
     if call.action != "write":
-        return ToolAction(ToolCard(f"{title}: {job.command[:100]}", "other"), (), run)
+        return ToolAction(ToolCard(title, "other"), (), lambda: _stop_or_read(job, call, context))
+
     is_confined = job.confinement is not None and not job.confinement.network
-    card = ToolCard(f"{title}: {job.command[:100]}", "other", code=call.input)
-    return ToolAction(card, (SendInput(job.command, call.input, is_confined),), run)
+    effect = SendInput(job.command, call.input, is_confined)
+    return ToolAction(ToolCard(title, "other", code=call.input), (effect,), lambda: _write(job, call.input))
+
+
+async def _list_jobs(context: ToolContext) -> ToolOutcome:
+    lines = [job.describe() for job in context.background_commands.all]
+    return ToolOutcome("\n".join(lines) or "There are no jobs.")
+
+
+async def _stop_or_read(job: BackgroundCommand, call: ManageJobs, context: ToolContext) -> ToolOutcome:
+    """Carry out the action stop, wait or read. Each returns the job's new output."""
+    if call.action == "stop" and job.is_running:
+        return await job.stop()
+    timeout_s = effective_timeout(call.timeout_s, context) if call.action == "wait" else 0
+    return await job.wait_and_read(timeout_s)
+
+
+async def _write(job: BackgroundCommand, text: str) -> ToolOutcome:
+    """Send `text` to the job's stdin, or close that if `text` is empty. Returns what the job answers."""
+    if not job.is_running:
+        raise ToolError(f"{job.describe()} takes no more input.")
+    job.feed.put_nowait(text.encode() or None)
+    return await job.wait_and_read(_WAIT_FOR_ANSWER_S)
 
 
 JOBS = Tool(

@@ -2,7 +2,7 @@
 
 import asyncio
 import difflib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
 
@@ -12,17 +12,21 @@ from tools.base import images
 from tools.base.encoding import Encoding, has_undecoded_bytes, named_encoding
 from tools.base.encoding_detection import detect_encoding
 from tools.base.errors import ToolError
-from tools.base.limits import MIB, ToolLimits
+from tools.base.limits import MIB
 from tools.base.stream_decoder import NotTextError, StreamDecoder
+from tools.builtin.line_window import read_window, split_into_chunks
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
+from tools.documents.text_document import TextDocument
 from tools.policy.effects import Read
 from tools.workspace.interface import Workspace
 
-_LINE_CHARS = 2_000
-_ROOM_FOR_REMARKS = 300
-_MOST_COMPARED = 5_000
-_IMAGE_PIXELS, _IMAGE_BYTES = 2_048, 2 * MIB  # as it is stored; it is scaled again for each provider
+_MAX_NAMES_COMPARED = 5_000
+_MIN_NAME_SIMILARITY = 0.8
+_TEXT_SAMPLE_BYTES = 65_536
+# An image is stored within these limits. It is scaled again for each provider.
+_MAX_IMAGE_SIDE_PIXELS = 2_048
+_MAX_IMAGE_BYTES = 2 * MIB
 
 
 class ReadFile(Parameters):
@@ -34,103 +38,109 @@ class ReadFile(Parameters):
 
 async def _prepare(call: ReadFile, context: ToolContext) -> ToolAction:
     path = await context.workspace.locate(call.path)
+    name = context.workspace.folders.display_name(path)
     first = max(call.offset, 1)
     encoding = named_encoding(call.encoding) if call.encoding else None
 
     async def run() -> ToolOutcome:
         if picture := await read_picture(context, path):
-            name, (width, height) = context.workspace.folders.display_name(path), picture.size
-            return ToolOutcome(
-                f"{name} is an image of {width}x{height} pixels.", display="", pictures=(picture,)
-            )
+            width, height = picture.size
+            text = f"{name} is an image of {width}x{height} pixels."
+            return ToolOutcome(text, display="", pictures=(picture,))
         return ToolOutcome(await read_lines(context, path, first, call.limit, encoding), display="")
 
-    title = f"Read {context.workspace.folders.display_name(path)}" + (
-        f" from line {first}" if first > 1 else ""
-    )
     effects = [Read(path)]
-    if Path(call.path).name != path.name:  # a link called .env is a secret, wherever it leads
+    if Path(call.path).name != path.name:  # A link called .env counts as a secret, wherever it leads.
         effects.append(Read(await context.workspace.locate(call.path, follow=False)))
-    return ToolAction(
-        ToolCard(title, "read", (FileLocation(str(path), first if first > 1 else None),)), tuple(effects), run
-    )
+
+    if first > 1:
+        card = ToolCard(f"Read {name} from line {first}", "read", (FileLocation(str(path), first),))
+    else:
+        card = ToolCard(f"Read {name}", "read", (FileLocation(str(path)),))
+    return ToolAction(card, tuple(effects), run)
 
 
 async def read_picture(context: ToolContext, path: Path) -> images.Picture | None:
-    """None if `path` is not an image file. The gate must have allowed reading it."""
-    info = await context.workspace.stat(path) if path.suffix.lower() in images.SUFFIXES else None
+    """Return the image at `path`, or None if it is no image file. The gate must have allowed reading it."""
+    if path.suffix.lower() not in images.SUFFIXES:
+        return None
+    info = await context.workspace.stat(path)
     if info is None or info.kind != "file" or info.size > context.limits.editable_bytes:
         return None
+
     data = await context.workspace.read(path)
     try:
-        return await asyncio.to_thread(images.shrink_to_fit, data, _IMAGE_PIXELS, _IMAGE_BYTES)
+        return await asyncio.to_thread(images.shrink_to_fit, data, _MAX_IMAGE_SIDE_PIXELS, _MAX_IMAGE_BYTES)
     except ValueError as error:
-        if await asyncio.to_thread(
-            detect_encoding, data[:65_536], is_whole=False
-        ):  # text, such as what Git LFS leaves in an image's place
+        # It may be text, such as the pointer that Git LFS leaves in an image's place.
+        if await asyncio.to_thread(detect_encoding, data[:_TEXT_SAMPLE_BYTES], is_whole=False):
             return None
-        raise ToolError(
-            f"{context.workspace.folders.display_name(path)} cannot be read as an image: {error}."
-        ) from error
-
-
-async def numbered_lines(text: str, first: int, limit: int | None, limits: ToolLimits) -> str:
-    return (await _window(_whole(text), first, limit, limits))[0]
+        name = context.workspace.folders.display_name(path)
+        raise ToolError(f"{name} cannot be read as an image: {error}.") from error
 
 
 async def read_lines(
     context: ToolContext, path: Path, first: int, limit: int | None, encoding: Encoding | None = None
 ) -> str:
-    """Numbered lines of a file, or the names in a folder. The gate must have allowed reading `path`."""
-    workspace, limits = context.workspace, context.limits
+    """Return numbered lines of a file, or the names in a folder. The gate must have allowed reading it."""
     try:
         document = await context.documents.open(path, encoding)
     except ToolError:
-        info = await workspace.stat(path)
+        info = await context.workspace.stat(path)
         if info and info.kind == "folder":
-            return "\n".join(await workspace.list_folder(path)) or "[The folder is empty.]"
-        if info and info.kind == "file" and info.size > limits.editable_bytes:
+            return "\n".join(await context.workspace.list_folder(path)) or "[The folder is empty.]"
+        if info and info.kind == "file" and info.size > context.limits.editable_bytes:
             return await _read_large_file(context, path, first, limit, encoding)
         raise
     if document.text is None:
-        alike = ", ".join(map(workspace.folders.display_name, await _named_alike(context, path)))
-        remedy = f"Similar names: {alike}" if alike else "Use search with a glob to find files."
-        raise ToolError(f"{workspace.folders.display_name(path)} does not exist. {remedy}")
-    is_alike = document.comparison.state == "same"
-    caveat = (
-        document.describe_other_version()
-        if is_alike
-        else await asyncio.to_thread(document.describe_other_version)
-    )
-    remark = _describe_encoding(document.encoding)
-    if encoding and has_undecoded_bytes(document.text):
-        remark = _describe_misfit(
-            document.encoding, await asyncio.to_thread(detect_encoding, document.data or b"")
-        )
-    caveat = f"{remark}\n{caveat}".strip()
-    window, count = await _window(_whole(document.text), first, limit, limits, reserved=caveat)
-    context.documents.mark_seen(document, range(first, first + count))
-    return f"{window}\n\n{caveat}" if caveat else window
+        raise await _missing_file_error(context, path)
+
+    footer = await _describe_document(document, has_named_encoding=encoding is not None)
+    window = await read_window(split_into_chunks(document.text), first, limit, context.limits, footer)
+    context.documents.mark_seen(document, range(first, first + window.line_count))
+    return f"{window.text}\n\n{footer}" if footer else window.text
 
 
-async def _named_alike(context: ToolContext, path: Path) -> list[Path]:
-    """Its neighbours, of those that may be read unasked."""
-    is_open = context.documents.may_read_unasked
+async def _missing_file_error(context: ToolContext, path: Path) -> ToolError:
+    folders = context.workspace.folders
+    similar = ", ".join(map(folders.display_name, await _find_similar_names(context, path)))
+    remedy = f"Similar names: {similar}" if similar else "Use search with a glob to find files."
+    return ToolError(f"{folders.display_name(path)} does not exist. {remedy}")
+
+
+async def _find_similar_names(context: ToolContext, path: Path) -> list[Path]:
+    """Find files in the folder of `path` with a name like its own, among those that may be read unasked."""
+    may_read_unasked = context.documents.may_read_unasked
     try:
-        names = await context.workspace.list_folder(path.parent) if is_open(path.parent) else []
-    except OSError:  # the folder is missing too
+        if not may_read_unasked(path.parent):
+            return []
+        names = await context.workspace.list_folder(path.parent)
+    except OSError:  # The folder is missing too.
         return []
-    close = await asyncio.to_thread(difflib.get_close_matches, path.name, names[:_MOST_COMPARED], cutoff=0.8)
-    return list(filter(is_open, (path.parent / name for name in close)))
+
+    similar_names = await asyncio.to_thread(
+        difflib.get_close_matches, path.name, names[:_MAX_NAMES_COMPARED], cutoff=_MIN_NAME_SIMILARITY
+    )
+    return [path.parent / name for name in similar_names if may_read_unasked(path.parent / name)]
 
 
-async def _whole(text: str) -> AsyncIterator[str]:
-    for start in range(0, len(text), MIB):
-        yield text[start : start + MIB]
+async def _describe_document(document: TextDocument, *, has_named_encoding: bool) -> str:
+    """Return the remarks that follow a file's lines: on its encoding, and on how the editor's text differs."""
+    if document.comparison.state == "same":  # No diff is computed, so no thread is needed.
+        other_version = document.describe_other_version()
+    else:
+        other_version = await asyncio.to_thread(document.describe_other_version)
+
+    if has_named_encoding and has_undecoded_bytes(document.text or ""):
+        detected = await asyncio.to_thread(detect_encoding, document.data or b"")
+        encoding_remark = _describe_wrong_encoding(document.encoding, detected)
+    else:
+        encoding_remark = _describe_encoding(document.encoding)
+    return f"{encoding_remark}\n{other_version}".strip()
 
 
 def _describe_encoding(encoding: Encoding | None) -> str:
-    """Nothing for plain UTF-8, which goes without saying."""
+    """Return a remark that names the encoding, or "" for plain UTF-8."""
     if encoding is None or encoding == Encoding():
         return ""
     if encoding.is_guess:
@@ -138,7 +148,7 @@ def _describe_encoding(encoding: Encoding | None) -> str:
     return f"[Read as {encoding.name}.]"
 
 
-def _describe_misfit(named: Encoding, detected: Encoding | None) -> str:
+def _describe_wrong_encoding(named: Encoding, detected: Encoding | None) -> str:
     remark = f"Read as {named.name}, in which some of its bytes are not valid."
     if detected and detected != named:
         remark += f" It looks like {detected.codec}: give that encoding before you change it."
@@ -148,18 +158,20 @@ def _describe_misfit(named: Encoding, detected: Encoding | None) -> str:
 async def _read_large_file(
     context: ToolContext, path: Path, first: int, limit: int | None, encoding: Encoding | None
 ) -> str:
+    """Return numbered lines of a file that is too large to hold in memory."""
     decoder = StreamDecoder(encoding)
     try:
-        async with aclosing(_large_file_chunks(context.workspace, path, decoder)) as chunks:
-            window, _ = await _window(chunks, first, limit, context.limits)
+        async with aclosing(_decoded_chunks(context.workspace, path, decoder)) as chunks:
+            window = await read_window(chunks, first, limit, context.limits)
     except NotTextError:
         name = context.workspace.folders.display_name(path)
         raise ToolError(f"{name} is a binary file. Inspect it with a command instead.") from None
+
     remark = _describe_encoding(decoder.encoding)
-    return f"{window}\n\n{remark}" if remark else window
+    return f"{window.text}\n\n{remark}" if remark else window.text
 
 
-async def _large_file_chunks(
+async def _decoded_chunks(
     workspace: Workspace, path: Path, decoder: StreamDecoder
 ) -> AsyncGenerator[str, None]:
     position = 0
@@ -167,44 +179,6 @@ async def _large_file_chunks(
         position += len(data)
         yield await asyncio.to_thread(decoder.decode, data)
     yield await asyncio.to_thread(decoder.decode, b"")
-
-
-async def _lines_from(chunks: AsyncIterator[str], first: int) -> AsyncGenerator[str, None]:
-    """The lines from `first` on, each cut to just over the longest that is shown."""
-    to_skip, partial, count = first - 1, "", 0
-    async for chunk in chunks:
-        if (newlines := chunk.count("\n")) < to_skip:
-            to_skip, count = to_skip - newlines, count + newlines
-            continue
-        *lines, partial = (partial + chunk).split("\n")[to_skip:]
-        count, to_skip, partial = count + newlines, 0, partial[: _LINE_CHARS + 2]
-        for line in lines:
-            yield line.removesuffix("\r")
-    if partial:
-        yield partial
-    elif first > max(count, 1):
-        raise ToolError(f"offset {first} is past the end of the file, which has about {count} lines.")
-
-
-async def _window(
-    chunks: AsyncIterator[str], first: int, limit: int | None, limits: ToolLimits, reserved: str = ""
-) -> tuple[str, int]:
-    """Numbered lines, and how many they are."""
-    most_lines = min(limit or limits.result_lines, limits.result_lines - reserved.count("\n") - 4)
-    room = limits.result_bytes - len(reserved.encode(errors="replace")) - _ROOM_FOR_REMARKS
-    shown: list[str] = []
-    async with aclosing(_lines_from(chunks, first)) as lines:
-        async for line in lines:
-            number = first + len(shown)
-            if len(line) > _LINE_CHARS:
-                line = f"{line[:_LINE_CHARS]}[cut: the line goes on; see the rest with a command]"
-            numbered = f"{number}\t{line}"
-            room -= len(numbered.encode(errors="replace")) + 1
-            if shown and (len(shown) >= most_lines or room < 0):
-                more = f"[The file goes on. Continue with offset={number}.]"
-                return "\n".join([*shown, "", more]), len(shown)
-            shown.append(numbered)
-    return "\n".join(shown) or "[The file is empty.]", len(shown)
 
 
 READ_FILE = Tool(

@@ -1,4 +1,8 @@
-"""The run_code tool. Python that it runs can call the other tools, over its own input and output."""
+"""The run_code tool.
+
+Python code runs inside run_code_guest.py, through which it can call the other tools. For each call the guest
+prints a line, `MARKER NAME ARGUMENTS` with no space after the marker, and reads a line of JSON as the answer.
+"""
 
 import asyncio
 import json
@@ -13,7 +17,7 @@ from pydantic import PositiveFloat
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
-from tools.builtin.run_command import RUN_COMMAND, RunCommand, effective_timeout
+from tools.builtin.run_command import RUN_COMMAND, RunCommand, effective_timeout, output_sink
 from tools.contract.command_outcome import command_outcome
 from tools.contract.long_output import OutputCollector
 from tools.contract.outcome import ToolOutcome
@@ -31,28 +35,39 @@ class RunCode(Parameters):
     needs: Need | None = None
 
 
-class _Splitter:
-    """Takes the lines that begin with `mark` out of a stream of output."""
+class _RequestSplitter:
+    """Splits the guest's output. What lies between `marker` and a newline goes to `requests`."""
 
-    def __init__(self, mark: bytes, most_bytes: int, output: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(
+        self, marker: bytes, max_request_bytes: int, output: Callable[[bytes], Awaitable[None]]
+    ) -> None:
         self.requests: asyncio.Queue[bytes] = asyncio.Queue()
-        self._mark, self._most_bytes, self._output = mark, most_bytes, output
-        self._held = bytearray()
+        self._marker = marker
+        self._max_request_bytes = max_request_bytes
+        self._output = output
+        self._buffer = bytearray()
 
     async def add(self, data: bytes) -> None:
-        held = self._held
-        held += data
-        while (start := held.find(self._mark)) >= 0 and (end := held.find(b"\n", start)) >= 0:
-            await self._output(bytes(held[:start]))
-            self.requests.put_nowait(bytes(held[start + len(self._mark) : end]))
-            del held[: end + 1]
-        if start < 0:  # the end may be the beginning of a mark
-            start = held.rfind(self._mark[:1], -len(self._mark))
-        await self.flush(start if start >= 0 and len(held) < self._most_bytes else len(held))
+        """Queue each complete request, and pass on all output that cannot be a part of the next one."""
+        self._buffer += data
+        while True:
+            start = self._buffer.find(self._marker)
+            end = self._buffer.find(b"\n", start) if start >= 0 else -1
+            if end < 0:
+                break
+            await self._output(bytes(self._buffer[:start]))
+            self.requests.put_nowait(bytes(self._buffer[start + len(self._marker) : end]))
+            del self._buffer[: end + 1]
 
-    async def flush(self, count: int | None = None) -> None:
-        if data := bytes(self._held[:count]):
-            del self._held[:count]
+        if start < 0:  # The buffer may end with the first bytes of a marker.
+            start = self._buffer.rfind(self._marker[:1], -len(self._marker))
+        has_unfinished_request = start >= 0 and len(self._buffer) < self._max_request_bytes
+        await self.flush(start if has_unfinished_request else None)
+
+    async def flush(self, byte_count: int | None = None) -> None:
+        """Pass on the first `byte_count` bytes of the buffer as output, or all of it."""
+        if data := bytes(self._buffer[:byte_count]):
+            del self._buffer[:byte_count]
             await self._output(data)
 
 
@@ -62,70 +77,89 @@ async def _prepare(call: RunCode, context: ToolContext) -> ToolAction:
         return await RUN_COMMAND.prepare(command, context)
     if not call.code.strip():
         raise ToolError("code must not be empty.")
-    cwd, program = context.workspace.folders.cwd, _PROGRAMS[call.language]
+
+    cwd = context.workspace.folders.cwd
+    program = _PROGRAMS[call.language]
     card = ToolCard(f"Run {call.language}", "execute", command=program, cwd=str(cwd), code=call.code)
-    return ToolAction(card, (Execute(program, cwd, call.needs, code=call.code),), lambda: _run(call, context))
+    effect = Execute(program, cwd, call.needs, code=call.code)
+    return ToolAction(card, (effect,), lambda: _run_code(call, context))
 
 
-async def _run(call: RunCode, context: ToolContext) -> ToolOutcome:
-    spill, mark = OutputCollector(context.long_output_file, context.limits), f"\x1e{uuid.uuid4().hex}"
-    timeout_s, confinement = effective_timeout(call.timeout_s, context), context.clearance.confinement
-    feed: Input = asyncio.Queue()
+async def _run_code(call: RunCode, context: ToolContext) -> ToolOutcome:
+    timeout_s = effective_timeout(call.timeout_s, context)
+    confinement = context.clearance.confinement
+    collector = OutputCollector(context.long_output_file, context.limits)
+    marker = f"\x1e{uuid.uuid4().hex}"
+    max_request_bytes = 2 * context.limits.editable_bytes
+    splitter = _RequestSplitter(marker.encode(), max_request_bytes, output_sink(context, collector))
+    command, feed = await _command_and_input(call, marker)
 
-    async def sink(data: bytes) -> None:
-        context.output.add(data)
-        await spill.add(data)
-
-    if call.language == "python":
-        guest = await asyncio.to_thread(Path(__file__).with_name("run_code_guest.py").read_text)
-        command = f"exec python3 -u -c {shlex.quote(guest)}"
-        feed.put_nowait(json.dumps({"mark": mark, "code": call.code}).encode() + b"\n")
-    else:
-        command = "exec node -"
-        feed.put_nowait(call.code.encode())
-        feed.put_nowait(None)
-    splitter = _Splitter(mark.encode(), 2 * context.limits.editable_bytes, sink)
-    running = asyncio.create_task(
+    program = asyncio.create_task(
         context.workspace.run(command, splitter.add, None, confinement=confinement, feed=feed)
     )
     try:
         with context.documents.command_running():
-            ending = await _serve(running, splitter.requests, feed, context, timeout_s)
+            command_exit = await _answer_tool_calls(program, splitter.requests, feed, context, timeout_s)
     finally:
-        running.cancel()
-        await uninterrupted(asyncio.gather(running, return_exceptions=True))
+        program.cancel()
+        await uninterrupted(asyncio.gather(program, return_exceptions=True))
         await splitter.flush()
         context.output.flush()
-    if ending is None:
-        return ToolOutcome(
-            f"{spill.text()}\n[Stopped, as one of its calls ended the turn.]".lstrip(), ok=False
-        )
-    return command_outcome(spill.text(), ending, timeout_s, confinement, context.workspace.folders)
+
+    if command_exit is None:
+        text = f"{collector.text()}\n[Stopped, as one of its calls ended the turn.]"
+        return ToolOutcome(text.lstrip(), ok=False)
+    return command_outcome(collector.text(), command_exit, timeout_s, confinement, context.workspace.folders)
 
 
-async def _serve(
-    running: asyncio.Task[CommandExit],
+async def _command_and_input(call: RunCode, marker: str) -> tuple[str, Input]:
+    """Return the shell command that starts the interpreter, and its stdin with the code already queued."""
+    feed: Input = asyncio.Queue()
+    if call.language == "javascript":
+        feed.put_nowait(call.code.encode())
+        feed.put_nowait(None)
+        return "exec node -", feed
+
+    guest_source = await asyncio.to_thread(Path(__file__).with_name("run_code_guest.py").read_text)
+    feed.put_nowait(_json_line({"mark": marker, "code": call.code}))
+    return f"exec python3 -u -c {shlex.quote(guest_source)}", feed
+
+
+async def _answer_tool_calls(
+    program: asyncio.Task[CommandExit],
     requests: asyncio.Queue[bytes],
     feed: Input,
     context: ToolContext,
-    seconds: float,
+    timeout_s: float,
 ) -> CommandExit | None:
-    """Answer the code's calls until it ends. Their time, and the user's, does not count against it."""
-    for _count in range(context.limits.code_calls + 1):
-        request, began = asyncio.create_task(requests.get()), time.monotonic()
+    """Run the tool calls that the program asks for, until it ends. Returns None if a call ends the turn.
+
+    The time that the calls take, and the user's time to approve them, does not count against `timeout_s`.
+    """
+    remaining_s = timeout_s
+    for _ in range(context.limits.code_calls + 1):
+        request = asyncio.create_task(requests.get())
+        began = time.monotonic()
         try:
-            await asyncio.wait([running, request], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([program, request], timeout=remaining_s, return_when=asyncio.FIRST_COMPLETED)
         finally:
             request.cancel()
-        if running.done() or not request.done():
-            return running.result() if running.done() else CommandExit(None)
-        seconds -= time.monotonic() - began
-        name, _, arguments = request.result().decode(errors="replace").partition(" ")
+        if program.done():
+            return program.result()
+        if not request.done():
+            return CommandExit(None)  # The time is up.
+        remaining_s -= time.monotonic() - began
+
+        name, _space, arguments = request.result().decode(errors="replace").partition(" ")
         outcome = await context.call_tool(name, arguments)
         if outcome.ends_turn:
             return None
-        feed.put_nowait(json.dumps({"ok": outcome.ok, "text": outcome.text}).encode() + b"\n")
+        feed.put_nowait(_json_line({"ok": outcome.ok, "text": outcome.text}))
     raise ToolError(f"The code was stopped after {context.limits.code_calls} tool calls. Do less in one run.")
+
+
+def _json_line(value: object) -> bytes:
+    return json.dumps(value).encode() + b"\n"
 
 
 RUN_CODE = Tool(

@@ -1,4 +1,7 @@
-"""Runs in the backend, under any Python 3 that is there, around the code that the model gave run_code."""
+"""Runs the Python code that the model gave to run_code, and lets that code call the other tools.
+
+This runs in the backend, under whichever Python 3 is there, so it imports nothing of Talaria's.
+"""
 
 import json
 import linecache
@@ -14,11 +17,14 @@ class ToolError(Exception):
 
 
 class Tools:
+    """The `tools` object of the model's code. Any attribute is a function that calls the tool of that name."""
+
     def __init__(self) -> None:
+        # Talaria is reached through copies of stdin and stdout. The model's code gets an empty stdin.
         self._answers = os.fdopen(os.dup(0), "rb")
         self._requests = os.fdopen(os.dup(1), "wb")
         self._one_at_a_time = threading.Lock()
-        self.given = json.loads(self._answers.readline())
+        self.setup = json.loads(self._answers.readline())  # It has the "code" and the "mark" for requests.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def __getattr__(self, name: str) -> object:
@@ -26,9 +32,8 @@ class Tools:
             if unnamed:
                 raise TypeError(f"Name each argument of tools.{name}, as in tools.read_file(path=...).")
             with self._one_at_a_time:
-                self._requests.write(
-                    f"{self.given['mark']}{name} {json.dumps(arguments, default=str)}\n".encode()
-                )
+                request = f"{self.setup['mark']}{name} {json.dumps(arguments, default=str)}\n"
+                self._requests.write(request.encode())
                 self._requests.flush()
                 answer = json.loads(self._answers.readline())
             if not answer["ok"]:
@@ -41,15 +46,21 @@ class Tools:
 
 
 def main() -> None:
-    tools, module = Tools(), types.ModuleType("__main__")
-    code = tools.given["code"]
-    linecache.cache["<code>"] = (len(code), None, code.splitlines(True), "<code>")
+    """Run the model's code as `__main__`, with `tools` and `ToolError` defined."""
+    tools = Tools()
+    code = tools.setup["code"]
+    # This lets a traceback quote the lines of the code.
+    linecache.cache["<code>"] = (len(code), None, code.splitlines(keepends=True), "<code>")
+
+    # `__guest__` keeps this module alive once it has been replaced in sys.modules.
+    module = types.ModuleType("__main__")
     module.__dict__.update(tools=tools, ToolError=ToolError, __guest__=sys.modules["__main__"])
     sys.modules["__main__"] = module
     try:
         exec(compile(code, "<code>", "exec"), module.__dict__)
-    except Exception as error:  # noqa: BLE001 - shown without this file's own frame
-        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
+    except Exception as error:  # noqa: BLE001 - It is printed for the model.
+        without_our_frame = error.__traceback__ and error.__traceback__.tb_next
+        traceback.print_exception(type(error), error, without_our_frame)
         sys.exit(1)
 
 

@@ -1,18 +1,20 @@
-"""The run_command tool, and how any command's ending is told to the model."""
+"""The run_command tool."""
 
 import re
 
 from pydantic import Field, PositiveFloat
 
 from tools.base.errors import ToolError
+from tools.contract.background_commands import BackgroundRequest
 from tools.contract.command_outcome import command_outcome
 from tools.contract.long_output import OutputCollector
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Execute, Need
-from tools.workspace.interface import CommandExit, Confinement
+from tools.workspace.interface import CommandExit, Confinement, Sink
 
-_LONGEST_COMMAND_BYTES = 120_000  # a system takes 128 KiB in one argument
+_MAX_COMMAND_BYTES = 120_000  # Linux accepts at most 128 KiB in one argument.
+# What programs print when a sandbox keeps them from writing a file.
 _WRITE_DENIED = re.compile(r"(?i)read-only file ?system|operation not permitted|\b(?:EROFS|EPERM)\b")
 
 
@@ -23,56 +25,87 @@ class RunCommand(Parameters):
     needs: Need | None = Field(None, description="Only after the sandbox has stopped it")
 
 
+def effective_timeout(requested_s: float | None, context: ToolContext) -> float:
+    """Return the timeout that the model asked for, or the default one, capped at the limit."""
+    return min(requested_s or context.limits.command_timeout_s, context.limits.command_max_timeout_s)
+
+
+def output_sink(context: ToolContext, collector: OutputCollector) -> Sink:
+    """Return a sink that shows a command's output to the user, and collects it for the model."""
+
+    async def show_and_collect(data: bytes) -> None:
+        context.output.add(data)
+        await collector.add(data)
+
+    return show_and_collect
+
+
 async def _prepare(call: RunCommand, context: ToolContext) -> ToolAction:
     if not call.command.strip() or "\0" in call.command:
         raise ToolError("command must not be empty or hold a NUL character.")
-    cwd = context.workspace.folders.cwd
 
     async def run() -> ToolOutcome:
-        if len(call.command.encode()) > _LONGEST_COMMAND_BYTES:
+        if len(call.command.encode()) > _MAX_COMMAND_BYTES:
             raise ToolError("The command is too long for the system. Write it to a file, and run that.")
         if call.background:
-            return await context.background_commands.start(call.command, context, call.timeout_s)
+            return await _start_in_background(call, context)
+        return await _run_in_foreground(call, context)
 
-        timeout_s = effective_timeout(call.timeout_s, context)
-        confinement = context.clearance.confinement
-        spill = OutputCollector(context.long_output_file, context.limits)
-        ending = await _run_once(call.command, context, spill, timeout_s)
-        if confinement and await _may_run_again(confinement, spill.text()):
-            confinement.read_only.clear()
-            await spill.add(b"\n[The user let it write to what was read-only, and it ran again.]\n")
-            ending = await _run_once(call.command, context, spill, timeout_s)
-        return command_outcome(spill.text(), ending, timeout_s, confinement, context.workspace.folders)
-
+    cwd = context.workspace.folders.cwd
     card = ToolCard(call.command, "execute", command=call.command, cwd=str(cwd))
-    return ToolAction(card, (Execute(call.command, cwd, call.needs, in_background=call.background),), run)
+    effect = Execute(call.command, cwd, call.needs, in_background=call.background)
+    return ToolAction(card, (effect,), run)
+
+
+async def _start_in_background(call: RunCommand, context: ToolContext) -> ToolOutcome:
+    request = BackgroundRequest(
+        call_id=context.call_id,
+        command=call.command,
+        timeout_s=call.timeout_s,
+        workspace=context.workspace,
+        confinement=context.clearance.confinement,
+        checkpoints=context.checkpoints,
+        checkpoint_call=context.clearance.background,
+        limits=context.limits,
+        long_output_file=context.long_output_file,
+    )
+    return await context.background_commands.start(request)
+
+
+async def _run_in_foreground(call: RunCommand, context: ToolContext) -> ToolOutcome:
+    """Run the command. If read-only paths stopped it and the user allows them, run it a second time."""
+    timeout_s = effective_timeout(call.timeout_s, context)
+    confinement = context.clearance.confinement
+    collector = OutputCollector(context.long_output_file, context.limits)
+
+    command_exit = await _run_once(call.command, context, collector, timeout_s)
+    if confinement and await _user_allows_denied_writes(confinement, collector.text()):
+        confinement.read_only.clear()
+        await collector.add(b"\n[The user let it write to what was read-only, and it ran again.]\n")
+        command_exit = await _run_once(call.command, context, collector, timeout_s)
+    return command_outcome(collector.text(), command_exit, timeout_s, confinement, context.workspace.folders)
 
 
 async def _run_once(
-    command: str, context: ToolContext, spill: OutputCollector, timeout_s: float
+    command: str, context: ToolContext, collector: OutputCollector, timeout_s: float
 ) -> CommandExit:
-    async def sink(data: bytes) -> None:
-        context.output.add(data)
-        await spill.add(data)
-
+    sink = output_sink(context, collector)
+    confinement = context.clearance.confinement
     try:
         with context.documents.command_running():
-            return await context.workspace.run(
-                command, sink, timeout_s, confinement=context.clearance.confinement
-            )
+            return await context.workspace.run(command, sink, timeout_s, confinement=confinement)
     finally:
         context.output.flush()
 
 
-async def _may_run_again(confinement: Confinement, output: str) -> bool:
-    """The exit code does not count, since a pipe hides a build's."""
+async def _user_allows_denied_writes(confinement: Confinement, output: str) -> bool:
+    """If `output` shows a denied write, ask the user whether the read-only paths may be written.
+
+    The exit code is not considered, because a pipe, as in `make | tail`, hides a failure.
+    """
     if not confinement.read_only or confinement.ask_to_write is None or not _WRITE_DENIED.search(output):
         return False
     return await confinement.ask_to_write(confinement.read_only)
-
-
-def effective_timeout(wanted: float | None, context: ToolContext) -> float:
-    return min(wanted or context.limits.command_timeout_s, context.limits.command_max_timeout_s)
 
 
 RUN_COMMAND = Tool(

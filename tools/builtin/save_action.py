@@ -1,4 +1,4 @@
-"""The action that saves a file."""
+"""Builds the action that saves a text file. Every tool that changes a file's text ends in this."""
 
 import asyncio
 from pathlib import Path
@@ -11,13 +11,7 @@ from tools.contract.tool import FileDiff, FileLocation, ToolAction, ToolCard, To
 from tools.documents.text_document import TextDocument
 from tools.policy.effects import Write
 
-_WHOLE_DIFF_CHARS = 200_000
-
-
-_IN_DOUBT = (
-    "The editor's text lacks {lines} of the file on disk, so the diff is against the disk. If that is not "
-    "your own unsaved work, reject this and reload the file."
-)
+_MAX_CHARS_SHOWN_WHOLE = 200_000
 
 
 async def prepare_save(
@@ -31,42 +25,62 @@ async def prepare_save(
     model_has_seen: bool,
     caution: str = "",
 ) -> ToolAction:
-    """The action that writes `raw`. `model_has_seen` says that the model has seen this version of the file."""
-    data = document.encoding_for(raw).encode(raw)  # fail before the user is asked, not after
+    """Return the action that replaces the text of `document` with `raw`.
 
-    unread = line is not None and context.documents.first_unread_line(document)
-    in_doubt = len(await asyncio.to_thread(document.comparison.lines_only_on_disk))
+    `title` is for the user and `summary` for the model. `line` is where an edit begins, or None if the whole
+    file is written. `model_has_seen` says that the model knows the version that is being replaced.
+    `caution` is a reason why the user must be asked first.
+    """
+    path = document.path
+    data = document.encoding_for(raw).encode(raw)  # If this fails, it should be before the user is asked.
+    has_unread_lines = line is not None and bool(context.documents.first_unread_line(document))
+    # The editor's text may be out of date, and saving on top of it would then lose these lines.
+    lines_at_risk = await asyncio.to_thread(document.comparison.lines_only_on_disk)
 
     async def run() -> ToolOutcome:
-        kept = (
-            await asyncio.to_thread(_keep_disk_text, document, context.long_output_file) if in_doubt else ""
-        )
-        async with context.checkpoints.around_write(context.call_id, document.path, document.content, data):
-            saved, remarks = await context.documents.save(document, raw)
-        if saved.content is not None and saved.content != data:
-            await context.checkpoints.record_rewrite(context.call_id, document.path, data, saved.content)
+        backup_remark = ""
+        if lines_at_risk:
+            backup_remark = await asyncio.to_thread(_back_up_disk_version, document, context.long_output_file)
+
+        async with context.checkpoints.replacing(context.call_id, path, document.content, data):
+            saved, save_remarks = await context.documents.save(document, raw)
+        if saved.content is not None and saved.content != data:  # The editor changed it as it saved it.
+            await context.checkpoints.replaced(context.call_id, path, data, saved.content)
         if model_has_seen:
-            context.documents.mark_seen(saved, range(0) if unread else None)
-        remarks = f"{kept}\n{remarks}".strip()
-        return ToolOutcome(f"{summary}\n{remarks}".strip(), display=remarks.partition("\n")[0].rstrip(":"))
+            # An empty range records the new version, but none of its lines as read.
+            context.documents.mark_seen(saved, range(0) if has_unread_lines else None)
 
-    old = document.comparison.disk if in_doubt else document.text
-    diff = await asyncio.to_thread(diff_for_card, str(document.path), old, with_newlines(raw))
-    card = ToolCard(title, "edit", (FileLocation(str(document.path), line),), (diff,))
-    if in_doubt:
-        doubt = _IN_DOUBT.format(lines=f"{in_doubt} line{'s' * (in_doubt > 1)}")
-        caution = f"{doubt} {caution}".strip()
-    return ToolAction(card, (Write(document.path, caution),), run)
+        remarks = f"{backup_remark}\n{save_remarks}".strip()
+        first_remark = remarks.partition("\n")[0].rstrip(":")
+        return ToolOutcome(f"{summary}\n{remarks}".strip(), display=first_remark)
 
-
-def _keep_disk_text(document: TextDocument, spill_file: Path) -> str:
-    copy = spill_file.with_suffix(".disk")
-    durable_writes.write_file(copy, document.data or b"")
-    return f"The editor's text lacked lines that were on disk. The disk's version is kept in {copy}."
+    old_text = document.text
+    if lines_at_risk:
+        old_text = document.comparison.disk
+        caution = f"{_warn_of_lines_at_risk(len(lines_at_risk))} {caution}".strip()
+    diff = await asyncio.to_thread(diff_for_card, str(path), old_text, with_newlines(raw))
+    card = ToolCard(title, "edit", (FileLocation(str(path), line),), (diff,))
+    return ToolAction(card, (Write(path, caution),), run)
 
 
 def diff_for_card(path: str, old: str | None, new: str) -> FileDiff:
-    if old is None or len(old) + len(new) <= _WHOLE_DIFF_CHARS:
+    """Return both texts whole or, if they are large, only from the first change to the last."""
+    if old is None or len(old) + len(new) <= _MAX_CHARS_SHOWN_WHOLE:
         return FileDiff(path, old, new)
-    skipped, before, after = changed_region(old, new)  # every change, without the bulk around them
-    return FileDiff(path, "".join(before), "".join(after), skipped)
+    region = changed_region(old, new)
+    return FileDiff(path, "".join(region.before), "".join(region.after), region.skipped_lines)
+
+
+def _warn_of_lines_at_risk(count: int) -> str:
+    lines = "1 line" if count == 1 else f"{count} lines"
+    return (
+        f"The editor's text lacks {lines} of the file on disk, so the diff is against the disk. "
+        "If that is not your own unsaved work, reject this and reload the file."
+    )
+
+
+def _back_up_disk_version(document: TextDocument, long_output_file: Path) -> str:
+    """Copy the file's bytes to beside `long_output_file`. Returns a remark that says where they are."""
+    copy = long_output_file.with_suffix(".disk")
+    durable_writes.write_file(copy, document.data or b"")
+    return f"The editor's text lacked lines that were on disk. The disk's version is kept in {copy}."

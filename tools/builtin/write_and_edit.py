@@ -10,6 +10,8 @@ from tools.base.errors import ToolError
 from tools.base.line_endings import dominant_line_ending, with_endings
 from tools.builtin.save_action import prepare_save
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolContext
+from tools.documents.documents import Documents
+from tools.documents.text_document import TextDocument
 from tools.documents.edit_matching import EditResult, apply_edit
 from tools.documents.placeholders import refuse_placeholders
 from tools.secrets.masks import Masker
@@ -34,18 +36,23 @@ class EditFile(Parameters):
     edits: list[SingleEdit] = Field([], description="Several edits, applied in order, all or none")
 
     @model_validator(mode="after")
-    def _one_form(self) -> Self:
-        single = self.old_text is not None and self.new_text is not None
-        if (self.old_text or self.new_text) if self.edits else not single:
+    def _require_one_form(self) -> Self:
+        if self.edits:
+            is_valid = not self.old_text and not self.new_text
+        else:
+            is_valid = self.old_text is not None and self.new_text is not None
+        if not is_valid:
             raise ValueError("give either old_text and new_text, or edits")
         return self
 
     def as_list(self) -> list[SingleEdit]:
-        return self.edits or [
-            SingleEdit(
-                old_text=self.old_text or "", new_text=self.new_text or "", replace_all=self.replace_all
-            )
-        ]
+        """Return the edits, in whichever of the two forms they were given."""
+        if self.edits:
+            return self.edits
+        only_edit = SingleEdit(
+            old_text=self.old_text or "", new_text=self.new_text or "", replace_all=self.replace_all
+        )
+        return [only_edit]
 
 
 async def _prepare_write(call: WriteFile, context: ToolContext) -> ToolAction:
@@ -54,32 +61,35 @@ async def _prepare_write(call: WriteFile, context: ToolContext) -> ToolAction:
     path = await context.workspace.locate(call.path)
     name = context.workspace.folders.display_name(path)
     document = await context.documents.open_to_change(path)
-    old = document.text or ""
-    raw = await asyncio.to_thread(context.masker.unmask, call.content, old)
-    caution = await asyncio.to_thread(context.masker.reason_to_ask, call.content, old, raw)
+
+    old_text = document.text or ""
+    raw = await asyncio.to_thread(context.masker.unmask, call.content, old_text)
+    caution = await asyncio.to_thread(context.masker.reason_to_ask, call.content, old_text, raw)
     if document.raw and document.text:
-        changed = context.documents.changed_since_seen(document)
-        if changed is not False:
-            state = "has changed since you read it" if changed else "already exists and you have not read it"
-            raise ToolError(f"{name} {state}, so it was not overwritten. Read it first, then try again.")
-        if unread := context.documents.first_unread_line(document):
-            raise ToolError(
-                f"You have read only part of {name}, so it was not overwritten. Use edit_file, or read "
-                f"the rest first, from offset={unread}."
-            )
+        _require_fully_read(context.documents, document, name)
         await asyncio.to_thread(refuse_placeholders, document.text, raw)
         raw = with_endings(raw.removeprefix("\ufeff"), dominant_line_ending(document.raw))
-    verb, done = ("Create", "Created") if document.raw is None else ("Write", "Wrote")
+
+    is_new = document.raw is None
+    title = f"Create {name}" if is_new else f"Write {name}"
+    summary = f"Created {name}." if is_new else f"Wrote {name}."
     return await prepare_save(
-        context,
-        document,
-        raw,
-        f"{verb} {name}",
-        f"{done} {name}.",
-        line=None,
-        model_has_seen=True,
-        caution=caution,
+        context, document, raw, title, summary, line=None, model_has_seen=True, caution=caution
     )
+
+
+def _require_fully_read(documents: Documents, document: TextDocument, name: str) -> None:
+    """Raise ToolError unless the model has read every line of this version of the file."""
+    remedy = "so it was not overwritten. Read it first, then try again."
+    if not documents.has_seen(document.path):
+        raise ToolError(f"{name} already exists and you have not read it, {remedy}")
+    if documents.changed_since_seen(document):
+        raise ToolError(f"{name} has changed since you read it, {remedy}")
+    if first_unread := documents.first_unread_line(document):
+        raise ToolError(
+            f"You have read only part of {name}, so it was not overwritten. Use edit_file, or read "
+            f"the rest first, from offset={first_unread}."
+        )
 
 
 async def _prepare_edit(call: EditFile, context: ToolContext) -> ToolAction:
@@ -91,35 +101,44 @@ async def _prepare_edit(call: EditFile, context: ToolContext) -> ToolAction:
             f"{name} does not exist. Create it with write_file, or find the right path with search."
         )
     edits = call.as_list()
-    changed = context.documents.changed_since_seen(document)
-    if changed and any(edit.replace_all for edit in edits):
+    has_changed = context.documents.changed_since_seen(document)  # None if the model has not read the file.
+    if has_changed and any(edit.replace_all for edit in edits):
         raise ToolError(f"{name} has changed since you read it. Read it again before using replace_all.")
 
-    unmasked = await asyncio.to_thread(_unmasked, edits, document.raw, context.masker)
-    results = await asyncio.to_thread(_apply_all, document.raw, unmasked, context.masker)
-    sent = "\n".join(edit.new_text for edit in edits)
-    caution = await asyncio.to_thread(context.masker.reason_to_ask, sent, document.raw, results[-1].text)
-    count = sum(result.count for result in results)
-    summary = f"Edited {name}: {count} replacement{'s' * (count > 1)}, from line {results[0].line}."
-    if any(result.loose for result in results):
-        summary += " old_text differed in whitespace; the file's own indentation was kept."
-    if changed:
+    unmasked_edits = await asyncio.to_thread(_unmask_edits, edits, document.raw, context.masker)
+    results = await asyncio.to_thread(_apply_edits, document.raw, unmasked_edits, context.masker)
+    new_raw = results[-1].text
+    sent_text = "\n".join(edit.new_text for edit in edits)
+    caution = await asyncio.to_thread(context.masker.reason_to_ask, sent_text, document.raw, new_raw)
+
+    summary = _summarise_edits(name, results)
+    if has_changed:
         summary += (
             " The file had changed since you read it. Those changes were kept; read it again to see them."
         )
     return await prepare_save(
         context,
         document,
-        results[-1].text,
+        new_raw,
         f"Edit {name}",
         summary,
         line=results[0].line,
-        model_has_seen=changed is False,
+        model_has_seen=has_changed is False,
         caution=caution,
     )
 
 
-def _unmasked(edits: list[SingleEdit], raw: str, masker: Masker) -> list[SingleEdit]:
+def _summarise_edits(name: str, results: list[EditResult]) -> str:
+    count = sum(result.count for result in results)
+    noun = "replacements" if count > 1 else "replacement"
+    summary = f"Edited {name}: {count} {noun}, from line {results[0].line}."
+    if any(result.whitespace_differed for result in results):
+        summary += " old_text differed in whitespace; the file's own indentation was kept."
+    return summary
+
+
+def _unmask_edits(edits: list[SingleEdit], raw: str, masker: Masker) -> list[SingleEdit]:
+    """Put the real secrets in place of the masks that the model wrote."""
     return [
         SingleEdit(
             old_text=masker.unmask(edit.old_text, raw),
@@ -130,29 +149,30 @@ def _unmasked(edits: list[SingleEdit], raw: str, masker: Masker) -> list[SingleE
     ]
 
 
-def _apply_all(raw: str, edits: list[SingleEdit], masker: Masker) -> list[EditResult]:
+def _apply_edits(raw: str, edits: list[SingleEdit], masker: Masker) -> list[EditResult]:
+    """Apply each edit to the result of the one before. If one fails, the ToolError says which."""
     results = []
     for number, edit in enumerate(edits, 1):
         try:
             refuse_placeholders(edit.old_text, edit.new_text)
-            edited = apply_edit(
+            result = apply_edit(
                 raw,
                 edit.old_text,
                 edit.new_text,
                 replace_all=edit.replace_all,
-                find_hidden=masker.masked_spans,
+                find_masked=masker.masked_spans,
             )
-            results.append(edited)
         except ToolError as error:
             if len(edits) == 1:
                 raise
-            fault = str(error).replace(" Nothing was changed.", "", 1)
-            after = " after the edits before it" * (number > 1)
+            problem = str(error).replace(" Nothing was changed.", "", 1)
+            when = " after the edits before it" if number > 1 else ""
             raise ToolError(
-                f"No edit was applied, so send them all again. Edit {number} of {len(edits)} failed{after}: "
-                f"{fault}"
+                f"No edit was applied, so send them all again. Edit {number} of {len(edits)} failed{when}: "
+                f"{problem}"
             ) from error
-        raw = results[-1].text
+        results.append(result)
+        raw = result.text
     return results
 
 

@@ -1,157 +1,201 @@
-"""Commands that run in the background, from one turn to the next, until their session closes."""
+"""Commands that run in the background, from one turn to the next, until their session closes.
+
+The model and the user know them as "jobs".
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import BackendError, CheckpointError, ToolError
+from tools.base.limits import ToolLimits
+from tools.checkpoints.commands.command_call import CommandCall
+from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.contract.command_outcome import command_outcome, describe_hazards
 from tools.contract.long_output import OutputCollector, strip_terminal_codes
 from tools.contract.outcome import ToolOutcome
-from tools.contract.tool import ToolContext
 from tools.secrets.safe_truncation import safe_tail
-from tools.workspace.interface import Confinement, Input
+from tools.workspace.interface import Confinement, Input, Workspace
 
-_FIRST_OUTPUT_S = 0.3
-_REPORTED_CHARS = 4_000
+_WAIT_FOR_FIRST_OUTPUT_S = 0.3
+_MAX_REPORTED_CHARS = 4_000
+_MAX_SHOWN_COMMAND_CHARS = 200
 
 
-@dataclass
-class BackgroundCommand:
-    number: int
-    call_id: str  # of the call that started it
+@dataclass(frozen=True)
+class BackgroundRequest:
+    """What a call asks to have run in the background, and on what terms."""
+
+    call_id: str
     command: str
+    timeout_s: float | None
+    workspace: Workspace
     confinement: Confinement | None
-    output: OutputCollector
-    feed: Input = field(default_factory=asyncio.Queue)
-    task: asyncio.Task[None] = field(init=False)
-    ending: ToolOutcome | None = None
-    watchers: int = 0  # calls that will tell the model if it ends now
-    is_starting: asyncio.Event = field(default_factory=asyncio.Event)  # set once it has its checkpoint
-    is_undone: bool = False  # The model no longer knows of it.
+    checkpoints: Checkpoints
+    checkpoint_call: CommandCall | None  # None if the command cannot change files.
+    limits: ToolLimits
+    long_output_file: Path
+
+
+class BackgroundCommand:
+    """One command, which starts running as soon as this is made.
+
+    `report_end` is given a title and the end of the output, if the command ends while no call waits for it.
+    """
+
+    def __init__(
+        self, number: int, request: BackgroundRequest, report_end: Callable[[str, str], Awaitable[None]]
+    ) -> None:
+        self.number = number
+        self.call_id = request.call_id
+        self.command = request.command
+        self.confinement = request.confinement
+        self.feed: Input = asyncio.Queue()
+        self.ending: ToolOutcome | None = None  # How it ended, without its output. None while it runs.
+        self._request = request
+        self._report_end = report_end
+        self._output = OutputCollector(request.long_output_file, request.limits)
+        self._waiting_calls = 0  # These calls will tell the model if the command ends now.
+        self._checkpoint_taken = asyncio.Event()
+        self._is_undone = False  # If true, the model no longer knows of the command.
+        self.task = asyncio.create_task(self._run_and_report())
+
+    @property
+    def is_running(self) -> bool:
+        return self.ending is None
 
     def describe(self) -> str:
-        state = self.ending.text.partition("\n")[0].strip("[]") if self.ending else "running"
-        return f"Job {self.number} ({state}): {self.command[:200]}"
+        """Return a line such as `Job 1 (exit code 0): make`."""
+        state = "running"
+        if self.ending:
+            state = self.ending.text.partition("\n")[0].strip("[]")
+        return f"Job {self.number} ({state}): {self.command[:_MAX_SHOWN_COMMAND_CHARS]}"
 
-    def read_new_output(self) -> ToolOutcome:
-        """What it has printed since the last news, and how it stands."""
-        state = self.ending.text if self.ending else f"[Job {self.number} is running.]"
-        text = f"{strip_terminal_codes(self.output.read_new()).rstrip()}\n{state}".lstrip("\n")
-        return ToolOutcome(
-            text,
-            ok=self.ending is None or self.ending.ok,
-            exit_code=self.ending.exit_code if self.ending else None,
-        )
-
-    async def wait_and_read(self, seconds: float | None) -> ToolOutcome:
-        self.watchers += 1
+    async def read_first_output(self) -> ToolOutcome:
+        """Wait for the command to start, and a moment longer. A cancel meanwhile stops the command."""
+        self._waiting_calls += 1
         try:
-            await asyncio.wait([self.task], timeout=seconds)
+            await self._checkpoint_taken.wait()
+            return await self.wait_and_read(_WAIT_FOR_FIRST_OUTPUT_S)
+        except asyncio.CancelledError:
+            await uninterrupted(self.stop())
+            raise
         finally:
-            self.watchers -= 1
-        return self.read_new_output()
+            self._waiting_calls -= 1
+
+    async def wait_and_read(self, timeout_s: float | None) -> ToolOutcome:
+        """Wait for the command to end, for at most `timeout_s`. Returns its new output and its state."""
+        self._waiting_calls += 1
+        try:
+            await asyncio.wait([self.task], timeout=timeout_s)
+        finally:
+            self._waiting_calls -= 1
+
+        new_output = strip_terminal_codes(self._output.read_new()).rstrip()
+        state = self.ending or ToolOutcome(f"[Job {self.number} is running.]")
+        text = f"{new_output}\n{state.text}".lstrip("\n")
+        return ToolOutcome(text, ok=state.ok, exit_code=state.exit_code)
 
     async def stop(self) -> ToolOutcome:
         self.task.cancel()
         return await self.wait_and_read(None)
 
     def stop_for_undo(self) -> None:
-        self.is_undone = True
+        """Begin to stop the command. Its end is not reported, since the call that started it is undone."""
+        self._is_undone = True
         self.task.cancel()
+
+    async def _run_and_report(self) -> None:
+        try:
+            self.ending = await self._run()
+        except asyncio.CancelledError:
+            hazards = describe_hazards(self.confinement, self._request.workspace.folders)
+            self.ending = ToolOutcome(f"[stopped]\n{hazards}".strip())
+        except (OSError, ToolError, BackendError, CheckpointError) as error:
+            self.ending = ToolOutcome(f"[failed: {error}]", ok=False)
+        finally:
+            self._checkpoint_taken.set()  # Even if that failed, `read_first_output` must not wait for ever.
+
+        if self._waiting_calls or self._is_undone:
+            return
+        tail = safe_tail(strip_terminal_codes(self._output.text()), _MAX_REPORTED_CHARS).rstrip()
+        remarks = self.ending.text.partition("\n")[2]  # The first line is in the title.
+        await self._report_end(self.describe(), f"{tail}\n{remarks}".strip())
+
+    async def _run(self) -> ToolOutcome:
+        """Run the command to its end. Returns how it ended, without its output."""
+        workspace = self._request.workspace
+        timeout_s = self._request.timeout_s
+        async with self._checkpoint():
+            self._checkpoint_taken.set()
+            command_exit = await workspace.run(
+                self.command, self._output.add, timeout_s, confinement=self.confinement, feed=self.feed
+            )
+
+        output = self._output.text()
+        outcome = command_outcome(output, command_exit, timeout_s, self.confinement, workspace.folders)
+        without_output = outcome.text.removeprefix(strip_terminal_codes(output).rstrip()).lstrip("\n")
+        return replace(outcome, text=without_output)
+
+    def _checkpoint(self) -> AbstractAsyncContextManager[None]:
+        """Return a context manager that records the command's changes to files, for undo."""
+        call = self._request.checkpoint_call
+        if call is None:
+            return nullcontext()
+        return self._request.checkpoints.around_command(replace(call, stop=self.stop_for_undo))
 
 
 class BackgroundCommands:
-    """`report` is given a title and the end of the output when one ends with nobody watching."""
+    """One session's background commands, numbered from 1. `BackgroundCommand` explains `report_end`."""
 
-    def __init__(self, report: Callable[[str, str], Awaitable[None]]) -> None:
+    def __init__(self, report_end: Callable[[str, str], Awaitable[None]]) -> None:
         self.all: list[BackgroundCommand] = []
-        self._report = report
+        self._report_end = report_end
 
     def find(self, number: int | None) -> BackgroundCommand:
-        """The number may be left out while there is only one."""
-        if number is None and len(self.all) > 1:
-            raise ToolError("There are several jobs, so give id. Action list shows them.")
-        number = 1 if number is None else number
-        if not 0 < number <= len(self.all):
+        """Look a command up by its number, which may be None while there is only one. Raises ToolError."""
+        if number is None:
+            if len(self.all) > 1:
+                raise ToolError("There are several jobs, so give id. Action list shows them.")
+            number = 1
+        if not 1 <= number <= len(self.all):
             raise ToolError(
                 "There is no such job. Jobs end with their session; action list shows this one's."
             )
         return self.all[number - 1]
 
     def approve_write(self, path: Path) -> None:
-        """The gate has allowed it, so it is not to be taken for a job's doing."""
-        for job in self.all:
-            if job.confinement and job.ending is None:
-                job.confinement.approved.add(path)
+        """Note that the gate let a tool write `path`, so that no running command is blamed for the change."""
+        for command in self._running():
+            if command.confinement:
+                command.confinement.approved.add(path)
 
-    async def start(self, command: str, context: ToolContext, timeout_s: float | None) -> ToolOutcome:
-        if sum(job.ending is None for job in self.all) >= context.limits.background_commands:
-            raise ToolError(f"{context.limits.background_commands} jobs are running already. Stop one first.")
-        job = BackgroundCommand(
-            len(self.all) + 1,
-            context.call_id,
-            command,
-            context.clearance.confinement,
-            OutputCollector(context.long_output_file, context.limits),
-        )
-        job.task = asyncio.create_task(self._run(job, context, timeout_s))
-        self.all.append(job)
-        job.watchers += 1
-        try:
-            await job.is_starting.wait()
-            return await job.wait_and_read(_FIRST_OUTPUT_S)
-        except asyncio.CancelledError:
-            await uninterrupted(job.stop())
-            raise
-        finally:
-            job.watchers -= 1
+    async def start(self, request: BackgroundRequest) -> ToolOutcome:
+        """Start a command, and return what it prints in its first moments."""
+        max_running = request.limits.background_commands
+        if len(self._running()) >= max_running:
+            raise ToolError(f"{max_running} jobs are running already. Stop one first.")
+
+        command = BackgroundCommand(len(self.all) + 1, request, self._report_end)
+        self.all.append(command)
+        return await command.read_first_output()
 
     async def stop_calls(self, call_ids: Collection[str]) -> list[str]:
-        """Stop the jobs of calls that are being undone. Returns the calls whose jobs were still running."""
-        running = [job for job in self.all if job.call_id in call_ids and job.ending is None]
-        for job in running:
-            job.stop_for_undo()
-        if running:
-            await asyncio.wait([job.task for job in running])
-        return [job.call_id for job in running]
+        """Stop the commands of calls that are being undone. Returns the calls whose commands still ran."""
+        stopping = [command for command in self._running() if command.call_id in call_ids]
+        for command in stopping:
+            command.stop_for_undo()
+        if stopping:
+            await asyncio.wait([command.task for command in stopping])
+        return [command.call_id for command in stopping]
 
     async def close(self) -> None:
-        for job in self.all:
-            if job.ending is None:
-                job.task.cancel()
-        await asyncio.gather(*(job.task for job in self.all), return_exceptions=True)
+        for command in self._running():
+            command.task.cancel()
+        await asyncio.gather(*(command.task for command in self.all), return_exceptions=True)
 
-    async def _run(self, job: BackgroundCommand, context: ToolContext, timeout_s: float | None) -> None:
-        workspace = context.workspace
-        try:
-            async with _checkpoint_for(job, context):
-                job.is_starting.set()
-                ending = await workspace.run(
-                    job.command, job.output.add, timeout_s, confinement=job.confinement, feed=job.feed
-                )
-            told = command_outcome(job.output.text(), ending, timeout_s, job.confinement, workspace.folders)
-            output = strip_terminal_codes(job.output.text()).rstrip()
-            job.ending = replace(told, text=told.text.removeprefix(output).lstrip("\n"))
-        except asyncio.CancelledError:
-            job.ending = ToolOutcome(
-                f"[stopped]\n{describe_hazards(job.confinement, workspace.folders)}".strip()
-            )
-        except (OSError, ToolError, BackendError, CheckpointError) as error:
-            job.ending = ToolOutcome(f"[failed: {error}]", ok=False)
-        finally:
-            job.is_starting.set()
-        if not job.watchers and not job.is_undone:
-            tail = safe_tail(strip_terminal_codes(job.output.text()), _REPORTED_CHARS).rstrip()
-            remarks = job.ending.text.partition("\n")[2]
-            await self._report(job.describe(), f"{tail}\n{remarks}".strip())
-
-
-def _checkpoint_for(job: BackgroundCommand, context: ToolContext) -> AbstractAsyncContextManager[None]:
-    call = context.clearance.background
-    if call is None:
-        return nullcontext()
-    return context.checkpoints.around_command(replace(call, stop=job.stop_for_undo))
+    def _running(self) -> list[BackgroundCommand]:
+        return [command for command in self.all if command.is_running]

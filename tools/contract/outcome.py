@@ -7,11 +7,12 @@ from tools.base.images import Picture
 
 @dataclass(frozen=True)
 class ToolOutcome:
-    text: str  # for the model
-    display: str | None = None  # for the user; None shows `text`
+    text: str  # What the model is told.
+    display: str | None = None  # What the user is shown. None shows them `text`.
     ok: bool = True
     exit_code: int | None = None
     ends_turn: bool = False
     pictures: tuple[Picture, ...] = ()
-    memories: tuple[str, ...] = ()  # that `text` holds, for the receipt
+    # The memories and skills that `text` includes. The turn's receipt lists them.
+    memories: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()

@@ -1,4 +1,8 @@
-"""What a tool is: parameters in, an action out, which says what it would do before it does it."""
+"""The interface of a tool.
+
+A tool does not act at once. It turns its parameters into a `ToolAction`, which lists its effects so that the
+gate can judge them first. If they are allowed, the action is run, and gives a `ToolOutcome`.
+"""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -20,14 +24,17 @@ from tools.policy.effects import Effect
 from tools.secrets.masks import Masker
 from tools.workspace.interface import Confinement, Workspace
 
-if TYPE_CHECKING:
-    from tools.contract.background_commands import BackgroundCommands
+from tools.contract.background_commands import BackgroundCommands
+from tools.contract.parameters_schema import compact_schema
+
+_MAX_LISTED_PROBLEMS = 5
 
 ToolKind = Literal[
     "read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"
 ]
 
 
+# The base class of every tool's parameters. Do not give a subclass a docstring: the model would be sent it.
 class Parameters(BaseModel):
     # A misspelt optional parameter must not be ignored in silence.
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
@@ -36,12 +43,11 @@ class Parameters(BaseModel):
 P = TypeVar("P", bound=Parameters)
 
 
-CallTool = Callable[
-    [str, str], Awaitable["ToolOutcome"]
-]  # given a name and JSON arguments; it passes the gate
+# Calls another tool through the gate, given its name and its arguments as JSON.
+CallTool = Callable[[str, str], Awaitable[ToolOutcome]]
 
 
-async def refuse_tool_calls(name: str, arguments: str) -> "ToolOutcome":
+async def refuse_tool_calls(name: str, arguments: str) -> ToolOutcome:
     return ToolOutcome("Error: no tool can be called from here.", ok=False)
 
 
@@ -50,21 +56,21 @@ class Clearance:
     """The terms on which a call was allowed. They are set just before its action runs."""
 
     confinement: Confinement | None = field(init=False)
-    is_always_allowed: bool = field(init=False)  # the user answered "always"
-    background: CommandCall | None = None  # set for a background command that may change files
+    is_always_allowed: bool = field(init=False)  # The user answered "always".
+    background: CommandCall | None = None  # Set for a background command that may change files.
 
 
 @dataclass(frozen=True)
 class ToolContext:
-    """What one call may use."""
+    """Everything that one tool call may use."""
 
     call_id: str
     workspace: Workspace
     documents: Documents
     checkpoints: Checkpoints
-    background_commands: "BackgroundCommands"
+    background_commands: BackgroundCommands
     limits: ToolLimits
-    long_output_file: Path  # where output goes that is too long for the model
+    long_output_file: Path  # Output that is too long for the model is saved here.
     output: LiveOutput
     call_tool: CallTool
     masker: Masker
@@ -73,10 +79,12 @@ class ToolContext:
 
 @dataclass(frozen=True)
 class FileDiff:
+    """A file's text before and after a change. None means that there is no such file."""
+
     path: str
     old: str | None
     new: str | None
-    skipped: int = 0
+    skipped: int = 0  # If the texts are excerpts, this many lines come before them.
 
 
 @dataclass(frozen=True)
@@ -95,17 +103,18 @@ class ToolCard:
     diffs: tuple[FileDiff, ...] = ()
     command: str | None = None
     cwd: str | None = None
-    code: str | None = None  # or any other text that the user must see whole
+    code: str | None = None  # Code, or any other text that the user must see whole.
 
 
 @dataclass(frozen=True)
 class ToolAction:
-    """A call made ready. Nothing changes until `run`, which is called only once the gate allows `effects`."""
+    """A prepared call. Nothing changes until `run`, which is called only once the gate allows `effects`."""
 
     card: ToolCard
     effects: tuple[Effect, ...]
     run: Callable[[], Awaitable[ToolOutcome]]
-    # Takes the place of `run` if the user said no (True) or could not be asked. The turn then goes on.
+    # If set, this is called in place of `run` when the call is not allowed, and the turn goes on. It is given
+    # True if the user said no, and False if they could not be asked. It returns the text for the model.
     if_not_allowed: Callable[[bool], Awaitable[str]] | None = None
 
 
@@ -115,54 +124,38 @@ class Tool(Generic[P]):
     description: str
     parameters: type[P]
     prepare: Callable[[P, ToolContext], Awaitable[ToolAction]]
-    parallel: bool = False  # it only reads, so it may run beside others that only read
-    missing_requirement: str = (
-        ""  # a key or program without which it cannot run, and how to get that; a sentence's end
-    )
-    given_schema: dict[str, Any] | None = None  # where `parameters` only passes the arguments on
+    parallel: bool = False  # If true it only reads, so it may run beside other such tools.
+    # A key or program without which it cannot run, and how to get it. It follows the words "It needs".
+    missing_requirement: str = ""
+    # A ready-made schema, for a tool whose `parameters` only passes the arguments on.
+    given_schema: dict[str, Any] | None = None
 
     def schema(self) -> dict[str, Any]:
-        """The parameters as JSON Schema, without references or anything else that only costs tokens."""
-        return self.given_schema or _schema_of(self.parameters)
+        """Return the JSON Schema of the parameters, as the model is given it."""
+        return self.given_schema or compact_schema(self.parameters)
 
     def parse(self, arguments: str) -> P:
+        """Validate the JSON arguments that the model sent. A null counts as left out. Raises ToolError."""
         try:
             values = json.loads(arguments.strip() or "{}")
-            json.dumps(values, ensure_ascii=False).encode()  # half a surrogate pair is no text
+            json.dumps(values, ensure_ascii=False).encode()  # This fails on half of a surrogate pair.
         except (ValueError, RecursionError) as error:
             raise ToolError(f"The arguments are not valid JSON ({error}). Send one JSON object.") from error
+
         if isinstance(values, dict):
             values = {name: value for name, value in values.items() if value is not None}
         try:
             return self.parameters.model_validate(values)
         except ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, fault['loc'])) or 'arguments'}: {fault['msg']}".replace(
-                    "Value error, ", "", 1
-                )
-                for fault in error.errors()[:5]
-            )
+            problems = _describe_problems(error)
             names = ", ".join(self.parameters.model_fields)
-            raise ToolError(f"Bad arguments. {faults}. {self.name} takes: {names}.") from error
+            raise ToolError(f"Bad arguments. {problems}. {self.name} takes: {names}.") from error
 
 
-@cache
-def _schema_of(parameters: type[Parameters]) -> dict[str, Any]:
-    parameters.model_rebuild()  # under a lock, which the next call would not take: threads race here
-    schema = parameters.model_json_schema()
-    return _plain(schema, schema.get("$defs", {}))
-
-
-def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
-    if "$ref" in schema:
-        return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions)
-    if "anyOf" in schema:  # an optional value: leaving it out says the same as null
-        schema = {**schema["anyOf"][0], **schema}
-    plain = {
-        key: value for key, value in schema.items() if key in ("type", "description", "enum", "required")
-    }
-    if "properties" in schema:
-        plain["properties"] = {name: _plain(part, definitions) for name, part in schema["properties"].items()}
-    if "items" in schema:
-        plain["items"] = _plain(schema["items"], definitions)
-    return plain
+def _describe_problems(error: ValidationError) -> str:
+    """Return the first few problems, as in `path: Field required; limit: Input should be ...`."""
+    descriptions = []
+    for problem in error.errors()[:_MAX_LISTED_PROBLEMS]:
+        place = ".".join(map(str, problem["loc"])) or "arguments"
+        descriptions.append(f"{place}: {problem['msg']}".replace("Value error, ", "", 1))
+    return "; ".join(descriptions)

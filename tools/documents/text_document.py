@@ -1,4 +1,4 @@
-"""One reading of a text file."""
+"""One reading of a text file, from the disk and from the editor."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,23 +11,26 @@ from tools.base.line_endings import dominant_line_ending, with_endings
 from tools.documents.buffer_conflicts import BufferComparison
 from tools.workspace.interface import FileInfo
 
+_MAX_DIFF_LINES = 40
+
 
 @dataclass(frozen=True)
 class TextDocument:
-    """One reading of a file."""
+    """A file at one moment. Its newest text is the editor's if that is unsaved, and otherwise the disk's."""
 
     path: Path
     info: FileInfo | None
-    data: bytes | None  # on disk
+    data: bytes | None  # The bytes on disk.
     encoding: Encoding
-    raw: str | None  # the newest text, with the file's own line endings; None if there is no such file
+    raw: str | None  # The newest text, with the file's own line endings. None if there is no such file.
     comparison: BufferComparison
-    in_editor: bool  # the editor can serve this file
-    editor_failed: bool = False  # it may hold unsaved text that it did not show
-    editor_alters_endings: bool = False  # its text differs from the file's in line endings that nobody typed
+    in_editor: bool  # Whether the editor gave its text for this file.
+    editor_failed: bool = False  # If true, the editor may hold unsaved text that it did not show.
+    editor_alters_endings: bool = False  # If true, the editor's text has line endings that nobody typed.
 
     @property
     def text(self) -> str | None:
+        """The newest text, with plain newlines."""
         return self.comparison.buffer if self.comparison.state == "unsaved" else self.comparison.disk
 
     @property
@@ -41,33 +44,40 @@ class TextDocument:
             return self.raw.encode(errors="replace")
 
     def encoding_for(self, raw: str) -> Encoding:
-        """The one to write `raw` in. A file that has only ASCII so far may declare which it is to have."""
-        is_undecided = self.data and self.data.isascii() and self.encoding == Encoding()
-        return declared_encoding(raw) if is_undecided and not raw.isascii() else self.encoding
+        """Return the encoding in which to save `raw` as this file's text.
+
+        That is the file's own, unless it gets its first characters beyond ASCII: then `raw` may declare one.
+        """
+        is_only_ascii_so_far = self.data and self.data.isascii() and self.encoding == Encoding()
+        if is_only_ascii_so_far and not raw.isascii():
+            return declared_encoding(raw)
+        return self.encoding
 
     def preferring_editor_text(self) -> "TextDocument":
-        """With the editor's text taken for the newer, even in a conflict."""
+        """Return this reading with a conflict, if it has one, decided in favour of the editor's text."""
         if self.comparison.state != "conflict":
             return self
         raw = with_endings(self.comparison.buffer or "", dominant_line_ending(self.raw or ""))
-        return replace(self, raw=raw, sighting=replace(self.comparison, standing="unsaved"))
+        return replace(self, raw=raw, comparison=replace(self.comparison, state="unsaved"))
 
     def describe_other_version(self) -> str:
-        """What the model should know about the version that it is not shown."""
+        """Tell the model how the version that it is not shown differs, or return "" if that does not matter."""
         if self.editor_failed:
             return "[This is the disk's text. The editor did not show its own.]"
-        if self.comparison.state in ("same", "stale"):
+        comparison = self.comparison
+        if not comparison.has_unsaved_text:
             return ""
-        difference = unified_diff(self.comparison.disk or "", self.comparison.buffer or "", max_lines=40)
-        if self.comparison.lines_only_on_disk():
+
+        if comparison.lines_only_on_disk():
             lead = (
                 "This is the editor's text, which is either unsaved or behind the disk. Commands see the disk"
             )
-        elif self.comparison.state == "unsaved":
+        elif comparison.state == "unsaved":
             lead = "This is the editor's unsaved text. Commands and search see the disk, which differs"
         else:
             lead = (
                 "This is the disk's text. The editor holds a different version, so the file cannot be "
                 "changed until the user saves or reloads it"
             )
+        difference = unified_diff(comparison.disk or "", comparison.buffer or "", max_lines=_MAX_DIFF_LINES)
         return f"[{lead} (- disk, + editor):\n{difference}]"

@@ -202,7 +202,7 @@ async def test_a_change_made_while_a_new_folder_gets_its_watch_is_not_lost(proje
             (project / "a.py").touch()
         return listing(watcher)
 
-    monkeypatch.setattr(FileWatcher, "_folders", meanwhile)
+    monkeypatch.setattr(FileWatcher, "_find_folders", meanwhile)
     changes = {}
     watcher = FileWatcher([project], changes.update, print, max_folders=9)
     try:
