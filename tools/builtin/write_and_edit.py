@@ -11,9 +11,9 @@ from tools.base.line_endings import dominant_line_ending, with_endings
 from tools.builtin.save_action import prepare_save
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolContext
 from tools.documents.documents import Documents
-from tools.documents.text_document import TextDocument
 from tools.documents.edit_matching import EditResult, apply_edit
 from tools.documents.placeholders import refuse_placeholders
+from tools.documents.text_document import TextDocument
 from tools.secrets.masks import Masker
 
 

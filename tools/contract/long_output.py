@@ -119,7 +119,9 @@ class OutputCollector:
         quota = self._limits.total_output_bytes
         # The other half is left free, because the ledger needs room too.
         half_of_disk = (shutil.disk_usage(self._path).free + self._saved_bytes) // 2
-        new_size = min(self._saved_bytes + wanted_bytes, self._limits.command_output_bytes, quota, half_of_disk)
+        new_size = min(
+            self._saved_bytes + wanted_bytes, self._limits.command_output_bytes, quota, half_of_disk
+        )
         if new_size > self._reserved_bytes:
             self._reserved_bytes = new_size + quota // _RESERVATIONS_IN_TOTAL
             make_room(self._path, self._reserved_bytes, quota)

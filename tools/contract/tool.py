@@ -7,9 +7,8 @@ gate can judge them first. If they are allowed, the action is run, and gives a `
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -17,15 +16,14 @@ from tools.base.errors import ToolError
 from tools.base.limits import ToolLimits
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.checkpoints.session_checkpoints import Checkpoints
+from tools.contract.background_commands import BackgroundCommands
 from tools.contract.live_output import LiveOutput
 from tools.contract.outcome import ToolOutcome
+from tools.contract.parameters_schema import compact_schema
 from tools.documents.documents import Documents
 from tools.policy.effects import Effect
 from tools.secrets.masks import Masker
 from tools.workspace.interface import Confinement, Workspace
-
-from tools.contract.background_commands import BackgroundCommands
-from tools.contract.parameters_schema import compact_schema
 
 _MAX_LISTED_PROBLEMS = 5
 

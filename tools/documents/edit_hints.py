@@ -52,7 +52,9 @@ def _align_by_equal_lines(lines: list[str], wanted: list[str]) -> int | None:
         if len(line) >= _MIN_DISTINCTIVE_CHARS:
             index_in_wanted.setdefault(line, index)
 
-    votes = Counter(index - index_in_wanted[line] for index, line in enumerate(lines) if line in index_in_wanted)
+    votes = Counter(
+        index - index_in_wanted[line] for index, line in enumerate(lines) if line in index_in_wanted
+    )
     if not votes:
         return None
     [(best_start, _)] = votes.most_common(1)

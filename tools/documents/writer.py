@@ -82,7 +82,9 @@ class DocumentWriter:
             )
         return current
 
-    def _editor_to_write_through(self, document: TextDocument, raw: str, encoding: Encoding) -> Buffers | None:
+    def _editor_to_write_through(
+        self, document: TextDocument, raw: str, encoding: Encoding
+    ) -> Buffers | None:
         """Return the editor if `raw` should be written through it, or None to write to the disk."""
         editor = self._buffers
         if not editor or not editor.can_write:
