@@ -81,8 +81,8 @@ def edit(raw, old, new, replace_all=False):
         refuse_placeholders(old, new)
     with suppress(ToolError):
         edited = apply_edit(raw, old, new, replace_all=replace_all)
-        assert edited.count == 1 or (replace_all and not edited.loose)
-        if not edited.loose and "\r" not in raw + old + new:
+        assert edited.count == 1 or (replace_all and not edited.whitespace_differed)
+        if not edited.whitespace_differed and "\r" not in raw + old + new:
             assert edited.text == raw.replace(old, new)
         elif edited.count == 1:  # whatever became of the whitespace, the words are as asked
             words, gone, come = ("".join(text.split()) for text in (raw, old, new))

@@ -42,10 +42,10 @@ async def prepare_save(
         if lines_at_risk:
             backup_remark = await asyncio.to_thread(_back_up_disk_version, document, context.long_output_file)
 
-        async with context.checkpoints.replacing(context.call_id, path, document.content, data):
+        async with context.checkpoints.around_write(context.call_id, path, document.content, data):
             saved, save_remarks = await context.documents.save(document, raw)
         if saved.content is not None and saved.content != data:  # The editor changed it as it saved it.
-            await context.checkpoints.replaced(context.call_id, path, data, saved.content)
+            await context.checkpoints.record_rewrite(context.call_id, path, data, saved.content)
         if model_has_seen:
             # An empty range records the new version, but none of its lines as read.
             context.documents.mark_seen(saved, range(0) if has_unread_lines else None)
