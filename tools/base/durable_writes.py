@@ -17,7 +17,7 @@ _SYNC_UNSUPPORTED_ERRORS = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBA
 
 
 def write_file(path: Path, data: bytes, *, mode: int = 0o600) -> None:
-    """Create or replace `path` atomically. A missing parent folder is made, with access for its owner only."""
+    """Create or replace `path` atomically. A missing parent folder is made, for its owner only."""
     make_folder(path.parent, mode=0o700)
     temporary = path.with_name(f".{uuid.uuid4().hex}")
     try:

@@ -125,7 +125,7 @@ async def _find_similar_names(context: ToolContext, path: Path) -> list[Path]:
 
 
 async def _describe_document(document: TextDocument, *, has_named_encoding: bool) -> str:
-    """Return the remarks that follow a file's lines: on its encoding, and on how the editor's text differs."""
+    """Return the remarks that follow a file's lines: on its encoding, and on the editor's version."""
     if document.comparison.state == "same":  # No diff is computed, so no thread is needed.
         other_version = document.describe_other_version()
     else:

@@ -17,7 +17,7 @@ class ToolError(Exception):
 
 
 class Tools:
-    """The `tools` object of the model's code. Any attribute is a function that calls the tool of that name."""
+    """The `tools` object of the model's code. Each attribute calls the tool of that name."""
 
     def __init__(self) -> None:
         # Talaria is reached through copies of stdin and stdout. The model's code gets an empty stdin.

@@ -27,7 +27,7 @@ _TERMINAL_CODES = re.compile(
 
 
 class OutputCollector:
-    """Collects output of any length in bounded memory. Once it is too long for a result, it goes to `path`."""
+    """Collects output of any length in bounded memory. Output too long for a result goes to `path`."""
 
     def __init__(self, path: Path, limits: ToolLimits) -> None:
         self._path = path
@@ -142,7 +142,7 @@ async def fit_to_result_limits(text: str, path: Path, limits: ToolLimits) -> str
 
 
 def strip_terminal_codes(output: str) -> str:
-    """Return `output` as a terminal would leave it: no escape codes, and progress lines in their last state."""
+    """Return `output` as a terminal would leave it: no escape codes, and no overwritten progress."""
     lines = _TERMINAL_CODES.sub("", output).split("\n")
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)
 

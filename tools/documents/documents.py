@@ -139,7 +139,7 @@ class Documents:
         return path in self._seen
 
     def mark_seen(self, document: TextDocument, lines: range | None = None) -> None:
-        """Note that the model knows this version of the file: all of it, or the `lines` with these numbers."""
+        """Note that the model knows this version of the file: all of it, or only these `lines`."""
         first_unread = None if lines is None else self._first_unread_after(document, lines)
         self._seen[document.path] = _SeenVersion(_digest(document.text), first_unread, document.info)
 
@@ -170,7 +170,7 @@ class Documents:
         self._seen.clear()
 
     def check_files(self) -> None:
-        """Find the seen local files whose status on disk has changed, for `changes_since_seen`. This blocks."""
+        """Find the seen local files whose status has changed, for `changes_since_seen`. This blocks."""
         if not self._workspace.is_local:
             return
         seen_versions = list(self._seen.items())  # It is copied because this runs in a thread.

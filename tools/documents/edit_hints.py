@@ -62,7 +62,7 @@ def _align_by_equal_lines(lines: list[str], wanted: list[str]) -> int | None:
 
 
 def _align_by_similar_line(lines: list[str], wanted: list[str]) -> int | None:
-    """Return the start that puts the longest line of `wanted` on the line most like it. It may be negative."""
+    """Return the start that puts the longest line of `wanted` on the most similar line, or None."""
     longest = max(wanted, key=len)
     words = set(re.findall(r"\w+", longest))
 

@@ -66,7 +66,7 @@ class DocumentReader:
         self._command_times_ns.append(range(start_ns - local_files.CLOCK_TICK_NS, end_ns))
 
     async def read(self, path: Path, named_encoding: Encoding | None = None) -> TextDocument:
-        """Read `path`. If the editor has newly fallen behind the disk, give it a moment to reload the file."""
+        """Read `path`. If the editor has newly fallen behind the disk, give it a moment to reload."""
         document = await self._read_once(path, named_encoding)
         for wait_s in _RELOAD_WAITS_S:
             is_editor_behind = document.comparison.state in ("stale", "conflict")
@@ -84,7 +84,7 @@ class DocumentReader:
         return editor_text is not None
 
     async def _read_once(self, path: Path, named_encoding: Encoding | None = None) -> TextDocument:
-        """Read the disk and the editor, and compare them. Raises ToolError if the file is not editable text."""
+        """Read the disk and the editor, and compare them. Raises ToolError unless it is editable text."""
         data = None
         if self._workspace.backend == "local" and not self.has_editor:  # One trip to a thread does for both.
             info, data = await asyncio.to_thread(local_files.info_and_contents, path, self._max_bytes)

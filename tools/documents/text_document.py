@@ -61,7 +61,7 @@ class TextDocument:
         return replace(self, raw=raw, comparison=replace(self.comparison, state="unsaved"))
 
     def describe_other_version(self) -> str:
-        """Tell the model how the version that it is not shown differs, or return "" if that does not matter."""
+        """Tell the model how the version that it is not shown differs, or return "" if it need not know."""
         if self.editor_failed:
             return "[This is the disk's text. The editor did not show its own.]"
         comparison = self.comparison

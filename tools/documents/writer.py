@@ -133,7 +133,7 @@ def _any_editor_saves_exactly(raw: str, encoding: Encoding) -> bool:
 
 
 def _describe_editor_changes(saved: TextDocument, raw: str, data: bytes) -> str:
-    """Tell the model how the `saved` file differs from `raw` and its bytes `data`, which were to be written."""
+    """Tell the model how the `saved` file differs from the intended text `raw` and bytes `data`."""
     remarks = []
     intended = with_newlines(raw)
     if (saved.text or "") not in (intended, f"{intended}\n"):

@@ -6,20 +6,27 @@ from tools.secrets.heuristics import is_camel_case, is_technical_term, looks_ran
 from tools.secrets.passwords import calls_itself_secret, is_password, is_password_name
 from tools.secrets.spans import Span
 
-# A listing, a search or a diff may have put something before the line.
+# What a line has before the name: the prefix of a listing, a search or a diff; the indent; the dash of a
+# YAML list; and the first parts of a dotted name.
 _LINE_START = r"(?:\d+\t|\S+:\d+:|[+ -])?(?P<indent>[ \t]*+)(?:- )?(?P<prefix>[\w.-]*)"
+# What follows the name: a colon or an equals sign, a value of up to 13 words, and perhaps a comment.
 _REST_OF_LINE = (
     r"""(?P<sign>: {1,20}+| ?= ?)(?P<value>[^\s"'`\\]{1,200}+(?: (?!#)[^\s"'`\\]{1,40}+){0,12}+)"""
-    r"[ \t]*+(?:#.*)?\r?(?:\Z|\n(?![\d\s+-]{0,200}+[})]))"  # code would go on to close its bracket
+    r"[ \t]*+(?:#.*)?\r?(?:\Z|\n(?![\d\s+-]{0,200}+[})]))"  # Code would go on to close its bracket.
 )
-# A bare `secret: shop-tls` or `existingSecret: db` names one, as in Kubernetes.
-_OTHER_NAME = r"(?i)key$|secret$"
-_SECRET_ITSELF = r"(?i)(?:jwt|client|app|session|api|shared|signing|cookie|webhook)[_.-]?secret$"
-_MIN_CHARS = 6
+# A name like this often only refers to a secret, as `existingSecret: db` does in Kubernetes.
+_KEY_OR_SECRET_NAME = r"(?i)key$|secret$"
+# These few do hold the secret itself.
+_NAME_OF_SECRET_VALUE = r"(?i)(?:jwt|client|app|session|api|shared|signing|cookie|webhook)[_.-]?secret$"
+_MIN_PASSWORD_CHARS = 6
 
+# It begins or ends with an operator, has brackets, or is a chain of attributes such as `config.db.pass`.
 _CODE = r"[$%*&!@#/~=:+-].*|.*[(){}\[\]<>|].*|.*&&.*|.*[,;:.?]|[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w*)+!?"
+# `db_pass`, `hashed` or `newPassword`.
 _VARIABLE = r"(?i)[a-z]*_[a-z_]*\d?|\w*(?:pass|pwd|secret|hash|crypt)[a-z_]*\d?"
+# A type in an annotation, such as `SecretStr` or `CharField`.
 _TYPE = r"\w*(?:Str|String|Text|Bytes|Field|Type|Input|Value|Data|Buffer|Array|Object|Option(?:al)?|Ref)"
+# Three or more plain words.
 _PASSPHRASE = r"[A-Za-z\d]+(?: [a-z\d]+){2,}"
 _PROSE_OR_KEYWORD = (
     r"(?i)\b(?:the|an?|of|to|for|if|or|and|is|in|as|with|from"
@@ -28,43 +35,49 @@ _PROSE_OR_KEYWORD = (
 
 
 def bare_password_after(text: str, name_span: Span, before: str) -> Span | None:
-    """`before` is what the name's line has before it."""
-    rest = re.compile(_REST_OF_LINE).match(text, name_span[1])
-    start = rest and re.fullmatch(_LINE_START, before)
-    if not rest or not start:
+    """Find the unquoted password after the name at `name_span`. `before` is its line up to the name."""
+    name_start, name_end = name_span
+    rest = re.compile(_REST_OF_LINE).match(text, name_end)
+    if not rest:
+        return None
+    line_start = re.fullmatch(_LINE_START, before)
+    if not line_start:
         return None
 
-    name = start["prefix"] + text[slice(*name_span)]
+    name = line_start["prefix"] + text[name_start:name_end]
     value = rest["value"]
-    is_statement = "=" in rest["sign"] and bool(start["indent"])
-    is_command = rest["sign"] == "=" and name.isupper() and " " in value  # PASSWORD=… make test
-    if is_statement or is_command or not _holds_password(name):
+    is_statement = "=" in rest["sign"] and bool(line_start["indent"])  # INI files are not indented.
+    is_command = rest["sign"] == "=" and name.isupper() and " " in value  # As in `PASSWORD=x make test`.
+    if is_statement or is_command or not _is_name_of_password(name):
         return None
     return rest.span("value") if _is_literal(value) and is_password(value) else None
 
 
-def _holds_password(name: str) -> bool:
-    if re.search(_OTHER_NAME, name):
-        return bool(re.search(_SECRET_ITSELF, name))
+def _is_name_of_password(name: str) -> bool:
+    if re.search(_KEY_OR_SECRET_NAME, name):
+        return bool(re.search(_NAME_OF_SECRET_VALUE, name))
     return is_password_name(name)
 
 
 def _is_literal(value: str) -> bool:
-    if len(value) < _MIN_CHARS:
+    """Whether an unquoted value is data, and not prose, an expression, a variable or a type."""
+    if len(value) < _MIN_PASSWORD_CHARS:
         return False
     if " " in value:
         return bool(re.fullmatch(_PASSPHRASE, value)) and not re.search(_PROSE_OR_KEYWORD, value)
     if re.fullmatch(_CODE, value):
-        return _is_scrambled(value)
+        return _has_random_punctuation(value)
     if value.isalpha() and value.islower() and calls_itself_secret(value):
         return True
     if re.fullmatch(_VARIABLE, value) or re.fullmatch(_TYPE, value) or is_technical_term(value):
         return False
-    return not is_camel_case(value) or value.islower() or value[0].isupper()
+
+    is_camel_case_variable = is_camel_case(value) and not value.islower() and not value[0].isupper()
+    return not is_camel_case_variable
 
 
-def _is_scrambled(value: str) -> bool:
-    """Whether its punctuation is such as no code has."""
+def _has_random_punctuation(value: str) -> bool:
+    """Whether it has punctuation that no code has: an unmatched bracket, or one of `!#@^` inside a word."""
     if not looks_random(value.lstrip("$")) or not value[-1].isalnum():
         return False
     has_lone_bracket = any(value.count(left) != value.count(right) for left, right in ("()", "[]", "{}"))

@@ -1,45 +1,54 @@
-"""Finds the secrets that are told by their own look: tokens, private keys, and passwords in URLs."""
+"""Finds the secrets that have a known format: tokens, private keys, and passwords in URLs or commands."""
 
 import re
 from collections.abc import Iterator
 
 from tools.secrets.heuristics import has_random_run, is_camel_case, is_placeholder, looks_like_key
 from tools.secrets.passwords import is_template
+from tools.secrets.private_keys import find_private_keys
 from tools.secrets.spans import Span
 
-# The lengths are under the real ones, so that a token is still found where output was cut in it.
+# A provider's prefix and a body, or one of a few other formats. The lengths are under the real ones, so
+# that a token is still found where output was cut in it.
 _TOKEN = (
     r"(?:sk-(?!ecdsa-|ssh-)|sk_live_|sk_test_|rk_live_|rk_test_|whsec_|gsk_|xai-|hf_|hch-|tvly-|pplx-|nvapi-"
     r"|gh[pousr]_|github_pat_|gl(?:pat|ptt|dt|rt|cbt|oas|soat)-|glsa_|glc_|npm_|pypi-Ag|rubygems_|dckr_pat_"
     r"|xox[abeprs]-|xapp-|AIza|ya29\.|GOCSPX-|do[opr]_v1_|shp(?:at|ca|pa|ss)_|sq0(?:atp|csp)-|lin_api_|ntn_"
     r"|sbp_|sb_secret_|sntry[su]_|hv[sb]\.|dp\.(?:pt|st|sa)\.|PMAK-|NRAK-|ATATT3|figd_|pul-|r8_|lsv2_|tskey-"
     r"|xkeysib-|pscale_(?:tkn|pw)_|AGE-SECRET-KEY-1)(?P<body>[\w-]{10,}+)"
-    r"|A[KS]IA[A-Z0-9]{16,}+|dapi[0-9a-f]{32}|SG\.[\w-]{22}\.[\w-]{43}"
+    r"|A[KS]IA[A-Z0-9]{16,}+|dapi[0-9a-f]{32}|SG\.[\w-]{22}\.[\w-]{43}"  # AWS, Databricks and SendGrid
     # A Discord bot's token:
     r"|[MNO](?<![\w-].)[\w-]{23,27}\.[\w-]{6}\.(?=[\w-]{0,37}\d)[\w-]{27,38}(?![\w-])"
     r"|1//0[\w-]{40,}+"  # Google's refresh token
-    r"|eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"
+    r"|eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"  # A JSON Web Token
 )
-# What may stand before a word in text that is escaped, in a URL or coloured.
-_ESCAPE = r"(?:\\[nrt]|%[0-9A-F]{2}|\[[\d;]*[mK])\Z"
-_HASH = r"sha\d+[=-][\w-]*\Z"  # in base64 for URLs, which has a token's prefix now and then
+# An escape in a string or a URL, or a colour code. It ends in a letter or digit, but a word may follow.
+_ESCAPE_BEFORE = r"(?:\\[nrt]|%[0-9A-F]{2}|\[[\d;]*[mK])\Z"
+# The start of a hash in URL-safe base64, which has a token's prefix inside it now and then.
+_HASH_BEFORE = r"sha\d+[=-][\w-]*\Z"
 _CHARS_BEFORE = 60
-_NAME = r"(?:[a-z]{1,14}\d{0,3}[_.-])*[a-z]{1,14}\d{0,3}[_.-]?|[A-Z]+(?:_[A-Z]+)+"
+_MIN_TOKEN_BODY_CHARS = 16
+# `hub_download`, `auth-v2` or `API_TOKEN`.
+_IDENTIFIER = r"(?:[a-z]{1,14}\d{0,3}[_.-])*[a-z]{1,14}\d{0,3}[_.-]?|[A-Z]+(?:_[A-Z]+)+"
+# A variable, a field of a template, or a piece of a string that is being joined.
 _REFERENCE = r"\$[A-Za-z_]+|\$?\{.*\}|<[A-Za-z_-]*|<.*>\]*|\[.*\]|\].*|%.*s|#\{.*|.*['`] ?\+.*"
 _STOCK_PASSWORD = r"(?i)pass(?:word|wd)?|pwd|token|postgres|x-oauth-basic|x+|\W+"
 
+# `://user@` or `://user:password@`. A port or an image's digest is no password, but one that is cut off is.
 _URL_LOGIN = (
     r"""://(?P<user>[^/\s:@"]{0,200}+)"""
     r"""(?::(?!\d+[?#,'\[])(?P<password>[^/\s"]{1,2000}(?=@(?!sha256:))|[^/\s"@\[]{1,200}+(?=\n?\[cut))|(?=@))"""
 )
-# Each begins with fixed text, which `re` finds many times faster than it tries a choice.
-_IN_CONTEXT = (
+# Tokens after "Bearer", "Authorization" and the like. Each pattern begins with fixed text, which `re` finds
+# many times faster than it tries a choice. That is why some lack their first letter, which may be a capital.
+_TOKEN_IN_CONTEXT = (
     r"earer (?<=[Bb]earer )(?P<value>[\w.~+/=-]{8,})",
     r"""uthorization["']?\]? ?[:=,] ?["']?(?i:token|bot|basic) (?P<value>[\w.+/=-]{8,})""",
     r"AUTHORIZATION: (?i:basic) (?P<value>[\w.+/=-]{8,})",
     r"Key=(?:(?<=AccountKey=)|(?<=SharedAccessKey=))(?P<value>[A-Za-z0-9+/]{40,}+=*)",  # Azure
     r"_auth(?<![\w.(]_auth)(?:Token)?=(?P<value>[\w+/=.-]{8,}+)(?![,()\[])",  # .npmrc
     r"key=(?<=[?&]key=)(?P<value>[\w-]{8,})",
+    # curl's login, a Cookie header, and prose such as "the password is ...":
     r""" -(?:u|-user) [\w.@-]{1,200}:(?=[^\s"']{0,200}\d)(?P<value>[^\s"'$]{8,})""",
     r"""ookie: (?P<value>[\w.-]{1,80}=(?![A-Z]+_[A-Z]+_)[\w%.+/=-]{16}[^\n"'\\]*)""",
     r""" is (?:(?<=assword is )|(?<=ecret is )|(?<=oken is )|(?<=API key is ))["'`]?"""
@@ -65,21 +74,15 @@ _PASSWORD_IN_CONTEXT = (
     r"""jdbc:oracle:\w{1,8}:\w{1,80}+/(?P<value>[^\s"'@]{1,80}+)@""",
 )
 
-_PEM_EDGE = r"-----(?P<edge>BEGIN|END) (?P<label>[A-Z0-9 ]{1,40})-----"
-_PEM_BODY = r"[^(){}$;]*+"  # code that only names the edges has one of these between them
-_BASE64_RUN = r"(?:(?<=\\[nr])|(?<![A-Za-z0-9+/\\]))[A-Za-z0-9+/]++={0,2}"
-_KEY_LINE = (
-    r"""(?m)(?:^|(?<=[\t :"']))\+?(?P<value>[A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{6})?)(?:\\n["']?)?\r?$"""
-)
-
 
 def find_known_formats(text: str) -> Iterator[Span]:
-    yield from _tokens(text)
-    yield from _url_logins(text)
-    yield from _private_keys(text)
-    for pattern in _IN_CONTEXT:
+    """Yield the span of each secret that its format or its surroundings give away. They may overlap."""
+    yield from _find_tokens(text)
+    yield from _find_url_logins(text)
+    yield from find_private_keys(text)
+    for pattern in _TOKEN_IN_CONTEXT:
         for match in re.finditer(pattern, text):
-            if not _is_ordinary(match["value"]):
+            if not _is_ordinary_text(match["value"]):
                 yield match.span("value")
     for pattern in _PASSWORD_IN_CONTEXT:
         for match in re.finditer(pattern, text):
@@ -87,88 +90,48 @@ def find_known_formats(text: str) -> Iterator[Span]:
                 yield match.span("value")
 
 
-def _is_ordinary(value: str) -> bool:
-    """Whether it only stands where a secret could, as in hf_hub_download or "Bearer authentication"."""
+def _is_ordinary_text(value: str) -> bool:
+    """Whether it is a name or a placeholder, as in `hf_hub_download` or "Bearer authentication"."""
     if is_placeholder(value) or is_camel_case(value) or value.startswith("os.environ"):
         return True
-    return re.fullmatch(_NAME, value[:200].removesuffix("=")) is not None and not has_random_run(value)
+    return re.fullmatch(_IDENTIFIER, value[:200].removesuffix("=")) is not None and not has_random_run(value)
 
 
-def _tokens(text: str) -> Iterator[Span]:
-    pattern = re.compile(_TOKEN)
-    position = 0
-    while match := pattern.search(text, position):
-        position = match.end()
+def _find_tokens(text: str) -> Iterator[Span]:
+    """Find the tokens that begin with a provider's prefix, such as `ghp_`."""
+    for match in re.finditer(_TOKEN, text):
         before = text[max(match.start() - _CHARS_BEFORE, 0) : match.start()]
-        if before[-1:].isalnum() and not re.search(_ESCAPE, before):
-            continue
-        if re.search(_HASH, before):
+        is_inside_word = before[-1:].isalnum() and not re.search(_ESCAPE_BEFORE, before)
+        if is_inside_word or re.search(_HASH_BEFORE, before):
             continue
         if not match["body"] or _is_token_body(match["body"]):
             yield match.span()
 
 
 def _is_token_body(body: str) -> bool:
+    """Whether what follows a token's prefix is random, unlike the rest of the name `sk-learn-examples`."""
     if re.search("[A-Za-z0-9]{20}", body) or has_random_run(body, 10):
         return True
-    is_words = re.search(r"(?:^|[_-])[A-Z]?[a-z]{4,}[_-]", body) and not re.search(r"\d{3}|[^\W_]{14}", body)
-    return len(body) >= 16 and not is_words and not _is_ordinary(body)
+
+    has_plain_word = re.search(r"(?:^|[_-])[A-Z]?[a-z]{4,}[_-]", body)
+    has_number_or_long_run = re.search(r"\d{3}|[^\W_]{14}", body)
+    is_words = has_plain_word and not has_number_or_long_run
+    return len(body) >= _MIN_TOKEN_BODY_CHARS and not is_words and not _is_ordinary_text(body)
 
 
-def _url_logins(text: str) -> Iterator[Span]:
+def _find_url_logins(text: str) -> Iterator[Span]:
+    """Find the password in `scheme://user:password@host`, and the user too if that is a token."""
     for match in re.finditer(_URL_LOGIN, text):
         user, password = match.group("user", "password")
-        if looks_like_key(user) or (
-            not password and re.fullmatch(r"[\w-]{20,}", user) and not _is_ordinary(user)
-        ):
+        is_lone_token = not password and re.fullmatch(r"[\w-]{20,}", user) and not _is_ordinary_text(user)
+        if looks_like_key(user) or is_lone_token:
             yield match.span("user")
         if password and _is_real_password(password):
             yield match.span("password")
 
 
 def _is_real_password(value: str) -> bool:
+    """Whether it is no placeholder, stock word or reference to a variable."""
     if is_placeholder(value) or re.fullmatch(_STOCK_PASSWORD, value) or re.fullmatch(_REFERENCE, value):
         return False
     return not (value.startswith("$") and is_template(value))
-
-
-def _private_keys(text: str) -> Iterator[Span]:
-    """Each line by itself, so that it has the same mask in a file, a numbered listing and a diff."""
-    start = 0
-    opened = ""
-    for edge in re.finditer(_PEM_EDGE, text):
-        closed = edge["label"] if edge["edge"] == "END" else ""
-        yield from _key_lines(text, start, edge.start(), opened, closed)
-        start = edge.end()
-        opened = "" if closed else edge["label"]
-    yield from _key_lines(text, start, len(text), opened, "")
-
-
-def _key_lines(text: str, start: int, end: int, opened: str, closed: str) -> Iterator[Span]:
-    """Those between two edges, whose labels are given. An edge that was cut off has none."""
-    label = opened or closed
-    if not label:  # a search or a window of a file shows a key's lines without its edges
-        for line in re.compile(_KEY_LINE).finditer(text, start, end):
-            if _is_base64(line["value"]) and not is_camel_case(line["value"]):
-                yield line.span("value")
-    elif "PRIVATE KEY" in label:
-        is_whole = bool(opened and closed and re.compile(_PEM_BODY).fullmatch(text, start, end))
-        follows_line = False
-        for run in re.compile(_BASE64_RUN).finditer(text, start, end):
-            is_long = len(run[0]) >= (16 if is_whole else 40) and _is_base64(run[0])
-            is_line = is_long or run[0].startswith("MII")  # as most keys do
-            is_last_line = follows_line and len(run[0].lstrip("+")) >= 4 and not run[0].isdigit()
-            if is_line or (is_whole and is_last_line):
-                yield _without_diff_mark(run)
-            if len(run[0]) > 1 and not run[0].isdigit():  # else it is a line's number, or its mark in a diff
-                follows_line = is_line
-
-
-def _without_diff_mark(run: re.Match[str]) -> Span:
-    has_mark = run[0].startswith("+") and len(run[0]) % 2 == 1
-    return (run.start() + 1 if has_mark else run.start()), run.end()
-
-
-def _is_base64(run: str) -> bool:
-    """Whether it has both cases, unlike a hash in hex."""
-    return run != run.lower() and run != run.upper()

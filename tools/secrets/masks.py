@@ -8,7 +8,7 @@ from tools.base.errors import ToolError
 from tools.secrets.detector import SecretDetector
 from tools.secrets.spans import Span, replace_spans
 
-# Without its brackets, which a command or a URL may have escaped.
+# A mask without its brackets, which a command or a URL may have escaped. The group is its id.
 MASK_NAME_PATTERN = r"masked-([0-9a-f]{8})(?![0-9a-f])"
 
 
@@ -17,7 +17,7 @@ def mask_for(mask_id: str) -> str:
 
 
 class Masker:
-    """One session's masks. Its methods block.
+    """Puts masks such as `[masked-1a2b3c4d]` in place of secrets for one session, and back. This blocks.
 
     A mask's id is a keyed hash of the value. So it is the same in every session, and a model cannot test
     a guess against it.
@@ -28,7 +28,7 @@ class Masker:
     ) -> None:
         """`is_allowed` is given a mask's id, and says whether the model may see its value."""
         self.detector = detector
-        self.values: dict[str, str] = {}  # by the ids of the masks that have been given out
+        self.values: dict[str, str] = {}  # The secret for the id of each mask that was given out.
         self._key = key
         self._is_allowed = is_allowed
 
@@ -36,7 +36,7 @@ class Masker:
         return hmac.digest(self._key(), value.encode(errors="replace"), "sha256").hex()[:8]
 
     def secrets_in(self, text: str) -> dict[str, str]:
-        """The values, by their masks' ids."""
+        """Return the secrets in `text`, by their masks' ids."""
         values = [text[start:end] for start, end in self.detector.find(text, remember=True)]
         return {self.mask_id(value): value for value in values}
 
@@ -44,19 +44,20 @@ class Masker:
         return replace_spans(text, self.detector.find(text, remember=True), self._mask_value)
 
     def masked_spans(self, text: str) -> list[Span]:
-        """Where the model sees masks."""
+        """Return the spans of `text` in place of which the model sees masks."""
         spans = self.detector.find(text)
         return [(start, end) for start, end in spans if not self._is_allowed(self.mask_id(text[start:end]))]
 
     def first_mask_in(self, text: str) -> str:
-        """Its id, or nothing. A name such as `masked-20240101.csv` is no mask."""
+        """Return the id of the first mask in `text`, or "". The name `masked-20240101.csv` is no mask."""
         for match in re.finditer(rf"(\[|%5[Bb])?{MASK_NAME_PATTERN}", text):
-            if match[1] or match[2] in self.values:
-                return match[2]
+            opening_bracket, mask_id = match.groups()
+            if opening_bracket or mask_id in self.values:
+                return mask_id
         return ""
 
     def unmask(self, text: str, file_text: str) -> str:
-        """`text`, which is meant for a file that now has `file_text`, with the value for each mask.
+        """Put the real secret in place of each mask in `text`, which is to go in the file `file_text`.
 
         Raises ToolError for a mask that stands for nothing known.
         """
@@ -66,9 +67,9 @@ class Masker:
 
         def value_of(match: re.Match[str]) -> str:
             mask_id = match[1]
-            if f"masked-{mask_id}" in file_text:  # the file is about masks
+            if f"masked-{mask_id}" in file_text:  # The file itself has this text, as docs on masks do.
                 return match[0]
-            if mask_id not in values and not match[0].startswith("["):  # an ordinary name
+            if mask_id not in values and not match[0].startswith("["):  # It is an ordinary name.
                 return match[0]
             if match[0] != mask_for(mask_id) or mask_id not in values:
                 raise ToolError(
@@ -81,35 +82,42 @@ class Masker:
         return re.sub(rf"\[?{MASK_NAME_PATTERN}\]?", value_of, text)
 
     def reason_to_ask(self, sent: str, old: str, new: str) -> str:
-        """Why the user must be asked, if text with masks, `sent`, takes a file from `old` to `new`."""
-        named = set(re.findall(MASK_NAME_PATTERN, sent))
-        guarded = {
-            mask_id: value
-            for mask_id, value in self.values.copy().items()
-            if value in new and (mask_id in named or value in old) and not self._is_allowed(mask_id)
-        }
-        if not guarded:
+        """Say why the user must approve a write that would expose a secret, or return "" if it would not.
+
+        The model sent the text `sent`, which may have masks. It changes a file from `old` to `new`.
+        """
+        sent_ids = set(re.findall(MASK_NAME_PATTERN, sent))
+        involved_secrets = {}
+        for mask_id, value in self.values.copy().items():
+            is_involved = value in new and (mask_id in sent_ids or value in old)
+            if is_involved and not self._is_allowed(mask_id):
+                involved_secrets[mask_id] = value
+        if not involved_secrets:
             return ""
 
-        old_rest = self._unfound(old)
-        new_rest = self._unfound(new)
-        cautions = []
-        for mask_id, value in guarded.items():
-            added = new.count(value) - old.count(value)
-            typed = re.sub(MASK_NAME_PATTERN, "", sent).count(value)  # a short value is an ordinary word too
-            if added > typed and mask_id in named:
-                cautions.append(f"It copies the secret {mask_for(mask_id)} to a new place.")
-            elif new_rest.count(value) - old_rest.count(value) > max(added, 0):
-                cautions.append(f"It puts the secret {mask_for(mask_id)} where nothing marks it as one.")
+        sent_without_masks = re.sub(MASK_NAME_PATTERN, "", sent)
+        old_unrecognised = self._without_recognised_secrets(old)
+        new_unrecognised = self._without_recognised_secrets(new)
+        reasons = []
+        for mask_id, value in involved_secrets.items():
+            added_copies = new.count(value) - old.count(value)
+            typed_copies = sent_without_masks.count(value)  # A short value can be an ordinary word too.
+            newly_unrecognised = new_unrecognised.count(value) - old_unrecognised.count(value)
+            if added_copies > typed_copies and mask_id in sent_ids:
+                reasons.append(f"It copies the secret {mask_for(mask_id)} to a new place.")
+            elif newly_unrecognised > max(added_copies, 0):
+                reasons.append(f"It puts the secret {mask_for(mask_id)} where nothing marks it as one.")
             else:
                 continue
-            self.detector.add([value])  # so that it is masked in its new place too
-        return cautions[0] if cautions else ""
+            self.detector.add([value])  # From now on it is masked in its new place too.
+        return reasons[0] if reasons else ""
 
-    def _unfound(self, text: str) -> str:
+    def _without_recognised_secrets(self, text: str) -> str:
+        """Blank out the secrets that a new process would recognise. Any others would later reach a model."""
         return replace_spans(text, self.detector.find_without_learned(text), lambda _: "\0")
 
     def _mask_value(self, value: str) -> str:
+        """Return the mask for a secret, or the secret itself if the model is allowed to see it."""
         mask_id = self.mask_id(value)
         if self._is_allowed(mask_id):
             return value

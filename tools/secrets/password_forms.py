@@ -7,13 +7,18 @@ from tools.secrets.passwords import is_password, is_password_name
 from tools.secrets.spans import Span
 
 _CHARS_BEFORE = 200
+# A string in either kind of quotes, with no escapes in it.
 _QUOTED = r"""(?P<quote>["'])(?P<value>(?:(?!(?P=quote))[^\n\\]){1,200}+)(?P=quote)"""
+# An unquoted value. It ends at whitespace, a quote, a "[cut" remark, or one of the characters `ends`.
 _WORD = r"""(?P<value>(?:(?!\[cut)[^\s"'`\\{ends}]){{1,2000}}+)"""
+# A word on a command line, unless it is an option, a variable or a placeholder such as PASSWORD.
 _ARGUMENT = r"(?![-$<\[({]|[A-Z]+\b)" + _WORD.format(ends=";|")
-_NEXT_LINE = r"\r?\n(?:\d++\t|[+-])?[ \t]{0,80}+"  # a listing or a diff puts something before it
+# A line break and the next indent. A listing or a diff puts a number or a sign before that.
+_NEXT_LINE = r"\r?\n(?:\d++\t|[+-])?[ \t]{0,80}+"
+# Another field of a connection string, such as `Server=db;`, comes just before.
 _IN_ODBC_STRING = r"(?i)\b(?:id|uid|user(?:name)?|server|database|catalog|source|dsn)=[^;=]+; ?\Z"
 
-# A form is what stands before the name on its line, and what follows the name.
+# A form is two patterns: one for what the line has before the name, and one for what follows the name.
 _ODBC_FORMS = (
     (_IN_ODBC_STRING, r"=\{(?P<value>[^}\n;]{0,100}+;[^}\n]{0,100}+)\}"),
     (_IN_ODBC_STRING, "=" + _WORD.format(ends=";")),
@@ -43,6 +48,7 @@ _FORMS = (
     (r"(?:^|\t) *\Z", rf"(?<=[a-z]Password) {_QUOTED}"),
     (r"\.\Z", rf"(?:(?<=setPassword)|(?<=withPassword)|(?<=\.password))\({_QUOTED}\)"),
 )
+# The forms for a name such as `--password`.
 _OPTION_FORMS = (
     ("", rf"[ =]{_QUOTED}"),
     (r'"\Z', rf'", ?(?!"-){_QUOTED}'),
@@ -50,32 +56,34 @@ _OPTION_FORMS = (
     # Without the start of a command or another option before it, this may be prose.
     (r"(?:-server|\blogin| -\w \S+| --[\w-]+[ =](?!and |or )\w\S*) \Z", r" (?![a-z]{1,5}\s)" + _ARGUMENT),
 )
-# The names that mean a password only in these forms.
+# The names `pass` and `pwd` mean a password only in these forms.
 _SHORT_NAME_FORMS = (
     *_ODBC_FORMS,
     (r"""\buser["']?: [^,]+, ["']?\Z""", rf"""["']?: {_QUOTED}"""),
-    (r"(?:^|\t) +\Z", rf": (?!.[A-Z][a-z]*(?:ed| )){_QUOTED}"),  # but not a test's verdict
+    (r"(?:^|\t) +\Z", rf": (?!.[A-Z][a-z]*(?:ed| )){_QUOTED}"),  # Not `pass: "Passed"`.
 )
 
 
 def password_after(text: str, name_span: Span) -> Span | None:
-    """Where the password is that belongs to the name at `name_span`, if there is one."""
+    """Find the password that belongs to the name at `name_span`, if there is one."""
     start, end = name_span
     before = text[max(start - _CHARS_BEFORE, 0) : start].rpartition("\n")[2]
 
-    for lead, rest in _forms_for(text[start:end]):
-        match = re.compile(rest).match(text, end)
-        if match and re.search(lead, before) and is_password(match["value"]):
+    for before_pattern, after_pattern in _forms_for(text[start:end]):
+        match = re.compile(after_pattern).match(text, end)
+        if match and re.search(before_pattern, before) and is_password(match["value"]):
             return match.span("value")
     return bare_password_after(text, name_span, before)
 
 
 def _forms_for(name: str) -> tuple[tuple[str, str], ...]:
+    """Return the forms in which a password may follow `name`."""
     if name.lower() in ("pass", "pwd"):
         return _SHORT_NAME_FORMS
     if not is_password_name(name):
         return ()
     if name.startswith("--"):
-        is_secrets_name = name.endswith("-secret") and not name.endswith("client-secret")  # as in Docker
-        return () if is_secrets_name else _OPTION_FORMS
+        # Such an option is usually given the name of a secret, as in Docker, and not its value.
+        only_names_secret = name.endswith("-secret") and not name.endswith("client-secret")
+        return () if only_names_secret else _OPTION_FORMS
     return _FORMS

@@ -4,6 +4,7 @@ import re
 
 from tools.secrets.heuristics import SHORT_PASSWORD_NAME, holds_secret, is_placeholder
 
+# A name that ends in a word for a password: `db_password`, `mail.pwd`, `clientSecret`, `api_key`.
 _PASSWORD_NAME = (
     rf"(?i)(?:passw(?:or)?d|passphrase|[_.-](?:pass|pwd)|{SHORT_PASSWORD_NAME}"
     r"|secret|(?:api|secret)[_-]?key)$"
@@ -13,12 +14,12 @@ _MESSAGE_NAME = (
     r"(?i)(?:forgot|confirm|show|hide|reset|change|enter|wrong|invalid|err(?:or)?|weak|repeat|retype|missing"
     r"|incorrect|label|hint|msg|help)[_.-]?pass|(?:on|render|shadow|first|second)_pass$"
 )
-_MIN_CHARS = 4
+_MIN_PASSWORD_CHARS = 4
 
 _TEMPLATES = (
     # Shells, Jinja, Ruby and PHP:
     r".*(?:\$\{.*\}|\{\{.*\}\}|\{%.*%\}|#\{.*\}|<[%?].*[%?]>).*",
-    r"(?:[$#]\{|\{\{|<%|\$\()(?:[A-Za-z_ {(.\[=-][^!]*)?",  # which a quote inside it has ended early
+    r"(?:[$#]\{|\{\{|<%|\$\()(?:[A-Za-z_ {(.\[=-][^!]*)?",  # A quote inside has ended the string early.
     # Format strings, markup and references to a vault:
     r"%[(\w].*%|.*%\(\w+\)s.*|(?:.*\W)?%[sdrv](?:\W.*)?|[$%].{0,3}|%\{\w+\}",
     r"\[[A-Za-z]+\].*|<.*</\w+>|<!\[CDATA\[.*|@[\w.]+\(.*\)",
@@ -26,15 +27,18 @@ _TEMPLATES = (
     r"\$[A-Z][A-Z0-9_]+(?:[ /:.$-].*)?",
     r"\$(?:[A-Za-z]+[_.:/][\w./:$-]+|(?i:\w*(?:pass(?:word|wd)?|pwd?|token|key)|secret|value|input)\d?)",
 )
-_FIELD = r"\{([\w.]*)(?:\[[^\]]*\]|![rs])?\}|<([\w .,/'-]+)>"
-_JUMBLE = r"(?=.*\d)(?=.*[A-Za-z])(?![a-z]+\d\Z)[^\s_./:-]{4,}"  # unlike any variable's name
+# A field of a template, with its name as a group: `{user.password}` or `<your password>`.
+_TEMPLATE_FIELD = r"\{([\w.]*)(?:\[[^\]]*\]|![rs])?\}|<([\w .,/'-]+)>"
+# Letters and digits, mixed unlike in any variable's name.
+_RANDOM_WORD = r"(?=.*\d)(?=.*[A-Za-z])(?![a-z]+\d\Z)[^\s_./:-]{4,}"
 
 # The name of a field or a variable, such as "client_secret", and not what it holds.
 _FIELD_NAME = (
     r"(?i)[a-z_./:-]*(?:pass(?:word|wd|phrase)?|secret|token)s?:?"
-    r"|(?:[a-z_./:-]*(?:api|secret|access|(?-i:[_./:-](?=k)|[a-z](?=K))))?keys?:?"  # but not "monkey"
+    r"|(?:[a-z_./:-]*(?:api|secret|access|(?-i:[_./:-](?=k)|[a-z](?=K))))?keys?:?"  # But not "monkey".
     r"|[),].*\(|(?-i:[A-Z]+(?:_[A-Z0-9]+)+)"
 )
+# "Password", "secret" and "key", in many languages.
 _WORDS_FOR_PASSWORD = (
     r"(?i)pass(?:word|wort|ord|phrase|code)|kennwort|wachtwoord|wagwoord|mot de passe|phrase secr"
     r"|contrase[nñ]|contrasinal|senha|palavra.passe|l[oö]senord|adgangskode|kodeord|salasana|lykilor|has[lł][oa]\b"
@@ -42,16 +46,20 @@ _WORDS_FOR_PASSWORD = (
     r"|pasfhocal|pasvorto|fjal[eë]kalim|kata (?:sandi|laluan)|nenosiri|mật khẩu|geheim|schlüssel"
     r"|(?<!\S)(?:secret[oa]?|segre[dt]o|key|cl[eé]|clave|chave|chiave)(?![\w-])"
 )
-_BOAST = r"(?i)(?:my|super|top|very)[ _-]?(?:own|super|secret|strong|secure|pass)"
+# The start of `mysecretpassword` or `super-secure`.
+_CALLS_ITSELF_SECRET = r"(?i)(?:my|super|top|very)[ _-]?(?:own|super|secret|strong|secure|pass)"
+# Words that are typical of a prompt or an error message.
 _MESSAGE_WORD = (
     r"(?i)\b(?:please|must|should|cannot|required|optional|invalid|incorrect|missing|characters|match"
     r"|leave|blank|empty|not set|too (?:short|long|weak)|used (?:to|for|when|by)|supplied|provided"
     r"|(?:enter|type) (?:an?|it|(?:the )?password)|bitte|zeichen|veuillez|caract[eè]res|por favor)\b"
 )
+# Documentation such as "The password of the user".
 _DESCRIPTION = (
     r"(?i)(?:^|\b(?:the|a|an) .{0,40})(?:password|passphrase|secret|key) (?:of|for|to|that|is|was|in) "
     r"|\b(?:the|user|account|database|new|old|current|client) (?:password|secret)$"
 )
+# Several words, from a capital to a full stop. A passphrase often begins with "I" or "My".
 _SENTENCE = r"(?!I |My )[A-Z]\S*(?: \S+)+[.?:] ?"
 _LATIN_LETTER = r"[A-Za-z\u00c0-\u024f]"
 # What lies between the end of one string and the start of the next.
@@ -64,8 +72,8 @@ def is_password_name(name: str) -> bool:
 
 
 def is_password(value: str) -> bool:
-    """Whether a literal in a password's place is one."""
-    if len(value) < _MIN_CHARS or not holds_secret("password", value):
+    """Whether a literal that stands where a password would is a real one, and no placeholder or label."""
+    if len(value) < _MIN_PASSWORD_CHARS or not holds_secret("password", value):
         return False
     if is_placeholder(value) or is_template(value) or is_field_name(value) or is_label(value):
         return False
@@ -76,20 +84,23 @@ def is_template(value: str) -> bool:
     """Whether something else fills it in, as with `${VAR}`, `{{ x }}` and `<password>`."""
     if any(re.fullmatch(pattern, value) for pattern in _TEMPLATES):
         return True
-    if re.fullmatch(_JUMBLE, re.sub(_FIELD, "", value)):
-        return False
 
-    names = [in_braces or in_angles for in_braces, in_angles in re.findall(_FIELD, value)]
-    return any(not re.fullmatch(_JUMBLE, name) for name in names)
+    # A random password may have braces by chance. Then what is inside or around them is random too.
+    around_fields = re.sub(_TEMPLATE_FIELD, "", value)
+    if re.fullmatch(_RANDOM_WORD, around_fields):
+        return False
+    names = [in_braces or in_angles for in_braces, in_angles in re.findall(_TEMPLATE_FIELD, value)]
+    return any(not re.fullmatch(_RANDOM_WORD, name) for name in names)
 
 
 def is_field_name(value: str) -> bool:
+    """Whether it is the name of a field, such as "client_secret", and not what the field holds."""
     return re.fullmatch(_FIELD_NAME, value) is not None and not calls_itself_secret(value)
 
 
 def calls_itself_secret(value: str) -> bool:
     """Whether it is a password that calls itself one, as `mysecretpassword` does."""
-    return re.match(_BOAST, value) is not None
+    return re.match(_CALLS_ITSELF_SECRET, value) is not None
 
 
 def is_label(value: str) -> bool:
@@ -100,8 +111,9 @@ def is_label(value: str) -> bool:
         return False
     if re.fullmatch(_SENTENCE, value):
         return True
-    if not value.isascii() and not re.search(_LATIN_LETTER, value.replace("API", "")):
+    is_in_other_script = not value.isascii() and not re.search(_LATIN_LETTER, value.replace("API", ""))
+    if is_in_other_script:
         return True
 
-    is_run_together = re.search(r"[a-z][A-Z]", value)
-    return value[:1].isupper() and not is_run_together and bool(re.search(_WORDS_FOR_PASSWORD, value))
+    is_camel_cased = re.search(r"[a-z][A-Z]", value)
+    return value[:1].isupper() and not is_camel_cased and bool(re.search(_WORDS_FOR_PASSWORD, value))

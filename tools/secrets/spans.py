@@ -6,18 +6,19 @@ Span = tuple[int, int]
 
 
 def merge_spans(spans: Iterable[Span]) -> list[Span]:
-    """In order, with those that overlap joined."""
+    """Sort the spans, and join those that overlap."""
     result: list[Span] = []
     for start, end in sorted(spans):
         if result and start < result[-1][1]:
-            result[-1] = (result[-1][0], max(end, result[-1][1]))
+            previous_start, previous_end = result[-1]
+            result[-1] = (previous_start, max(end, previous_end))
         else:
             result.append((start, end))
     return result
 
 
 def replace_spans(text: str, spans: Iterable[Span], replacement: Callable[[str], str]) -> str:
-    """`spans` are in order and do not overlap. `replacement` is given the text of each."""
+    """Put `replacement(old_text)` in place of each span. The spans must be in order, and not overlap."""
     pieces = []
     position = 0
     for start, end in spans:
