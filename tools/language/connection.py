@@ -32,7 +32,7 @@ class _PlainJsonProtocol(JsonRPCProtocol):
     message, and the request waits for ever.
     """
 
-    handle_message: MessageHandler
+    on_message: MessageHandler
 
     def structure_message(self, data: dict[str, Any]) -> Any:
         if "jsonrpc" not in data:  # pygls calls this for every JSON object, the nested ones included.
@@ -51,7 +51,7 @@ class _PlainJsonProtocol(JsonRPCProtocol):
 
         For that reason pyproject.toml bounds the version of pygls.
         """
-        return lambda parameters: self.handle_message(feature_name, parameters or {})
+        return lambda parameters: self.on_message(feature_name, parameters or {})
 
 
 class _StdinWriter:
@@ -70,13 +70,13 @@ class _StdinWriter:
 class LspConnection:
     """A connection over a server's standard streams. Creating one blocks for a while."""
 
-    def __init__(self, handle_message: MessageHandler, stdout: asyncio.StreamReader, stdin: Input) -> None:
+    def __init__(self, on_message: MessageHandler, stdout: asyncio.StreamReader, stdin: Input) -> None:
         # At lower levels, pygls logs the text of every file that is sent.
         logging.getLogger("pygls").setLevel(logging.WARNING)
 
         protocol = JsonRPCClient(_PlainJsonProtocol).protocol
         assert isinstance(protocol, _PlainJsonProtocol)
-        protocol.handle_message = handle_message
+        protocol.on_message = on_message
         protocol.set_writer(_StdinWriter(stdin))
         self._protocol = protocol
         self._stdout = stdout

@@ -70,7 +70,7 @@ class McpConnector:
             raise explain_error(error, self._spec, self._status) from error
 
     async def _run_protocol(self, mode: str) -> NoReturn:
-        """Connect with the SDK's `mode` of choosing a protocol version, and raise when the connection ends."""
+        """Connect with the SDK's `mode` of choosing a protocol version, and raise when that ends."""
         timeout_s = self._spec.start_timeout_s
         info = types.Implementation(name="talaria", version=await asyncio.to_thread(_talaria_version))
         client = Client(

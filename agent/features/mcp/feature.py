@@ -1,4 +1,4 @@
-"""Starts and stops a session's MCP servers as their declarations change, and offers their tools and prompts."""
+"""Keeps a session's MCP servers in step with their declarations, and offers their tools and prompts."""
 
 import asyncio
 from collections.abc import Mapping, Sequence

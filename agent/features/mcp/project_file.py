@@ -32,7 +32,7 @@ class ProjectServerFile:
         return self.error == _POSTPONED and not self._sandboxed_commands.count
 
     async def read(self, path: Path, *, is_trusted: bool) -> None:
-        """Read the file again. If it is invalid or must wait, set `error` and keep the servers as they are."""
+        """Read the file again. If it is invalid or must wait, set `error` and keep the earlier servers."""
         if not is_trusted or path != self._accepted_path:
             self._accepted_path = None
             self.servers = ()
