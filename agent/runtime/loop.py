@@ -26,16 +26,14 @@ class Steps(Protocol):
 
 async def run_loop(steps: Steps, unfinished: Reply | None = None) -> StopReason:
     """Run a turn to its end. `unfinished` is a reply that an earlier process had begun to act on."""
-    if unfinished and (reason := await _act_on_reply(steps, unfinished)):
-        return reason
-
-    while True:
-        if reason := await steps.reason_to_stop():
-            return reason
+    reason = await _act_on_reply(steps, unfinished) if unfinished else None
+    while reason is None:
+        if limit := await steps.reason_to_stop():
+            return limit
         await steps.update_conversation()
         reply = await steps.ask_model()
-        if reason := await _act_on_reply(steps, reply):
-            return reason
+        reason = await _act_on_reply(steps, reply)
+    return reason
 
 
 async def _act_on_reply(steps: Steps, reply: Reply) -> StopReason | None:

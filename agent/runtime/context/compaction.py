@@ -178,7 +178,8 @@ class Compactor:
 
         max_attachment_bytes = None
         while request_bytes > room_bytes * _NEARLY_ALL:
-            max_attachment_bytes = (max_attachment_bytes or room_bytes) * 3 // 4
+            previous_limit = max_attachment_bytes or room_bytes
+            max_attachment_bytes = previous_limit * 3 // 4
             request_bytes = messages_size([with_attachments_cut(request, max_attachment_bytes)])
             if max_attachment_bytes <= _MIN_CUT_BYTES:
                 break

@@ -24,37 +24,40 @@ from sessions.ledger.entries import Prompt
 from sessions.ledger.values import ToolSpec
 
 _MAX_FILES_IN_PROMPT = 40
-_CONSTRAINING_WIRES = ("chat", "ollama")
+_CONSTRAINING_WIRES = ("chat", "ollama")  # These wire formats can send a schema for the reply.
 
 
 class Guidance:
+    """Wraps a small or failing model so that its server holds each reply to a schema of sensible calls."""
+
     def __init__(
-        self, journal: Journal, models: SessionModels, toolbox: Toolbox, tooling: ToolSelector
+        self, journal: Journal, models: SessionModels, toolbox: Toolbox, tool_selector: ToolSelector
     ) -> None:
         self._journal = journal
         self._models = models
         self._toolbox = toolbox
-        self._tooling = tooling
-        self._announced: set[str] = set()
-        self._without_schemas: set[str] = set()  # models whose server has refused one
+        self._tool_selector = tool_selector
+        self._announced_models: set[str] = set()  # The user was told that these models are guided.
+        self._models_without_schemas: set[str] = set()  # The servers of these models have refused a schema.
         self._file_names: list[str] | None = None
 
-        # What has gone wrong in this step:
+        # These count what has gone wrong in the current step.
         self._unreadable_calls = 0
         self._repeated_tools: set[str] = set()
 
     def begin_step(self) -> None:
+        """Forget the errors of the last step. Call this before the first attempt at each reply."""
         self._unreadable_calls = 0
         self._repeated_tools = set()
 
     def learn_from(self, model: Model, error: ModelError) -> bool:
-        """Returns whether the next request will differ, and so is worth sending at once."""
+        """Note a failed attempt. Returns whether the next request will differ, and so can go at once."""
         if isinstance(error, RepeatedCallError):
             is_new = error.tool_name not in self._repeated_tools
             self._repeated_tools.add(error.tool_name)
             return is_new
         if isinstance(error, SchemaRefusedError):
-            self._without_schemas.add(model.name)
+            self._models_without_schemas.add(model.name)
             self._warn_cannot_guide(model, f"Its server takes no schema: {error}")
             return True
         if error.failure == "bad_tool_call":
@@ -62,12 +65,12 @@ class Guidance:
         return False
 
     async def apply(self, model: Model, request: ModelRequest) -> Model:
-        """The model to send `request` to: this one, or a guided form of it."""
+        """Return the model to send `request` to: `model` itself, or a wrapper that guides it."""
         reason = await self._reason_to_guide(model) if request.tools else None
         if reason is None:
             return model
 
-        tools = offered_tools(request.tools, self._tooling, self._toolbox.gate().mode)
+        tools = offered_tools(request.tools, self._tool_selector, self._toolbox.gate().mode)
         self._announce(model, reason, tools)
 
         history = self._journal.history
@@ -77,26 +80,27 @@ class Guidance:
 
         setup = history.conversation.setup
         assert setup is not None
-        system = system_prompt(setup, options.tools, self._names_for_prompt(files))
-        task = _task_in(history.in_turn(Prompt))
+        system = system_prompt(setup, options.tools, self._file_names_for_prompt(files))
+        task = _task_text(history.in_turn(Prompt))
         note = task_reminder(task, past_calls, options.unread) if past_calls and task else ""
         messages = as_steps(request.messages, note)
 
-        # A schema cannot rule out one free text, so a tool that was repeated sits this step out.
+        # A schema cannot rule out one free text, so a repeated tool is left out of this step.
         return GuidedModel(model, system, messages, options.without(self._repeated_tools))
 
     def _warn_cannot_guide(self, model: Model, why: str) -> None:
         self._models.warn_once(f"The tool calls of {model.name} cannot be guided, so they are plain", why)
 
     def _announce(self, model: Model, reason: str, tools: Sequence[ToolSpec]) -> None:
-        if model.name in self._announced:
+        """Tell the user, once for each model, that it is guided and why."""
+        if model.name in self._announced_models:
             return
-        self._announced.add(model.name)
+        self._announced_models.add(model.name)
         names = ", ".join(tool.name for tool in tools) or "no tools"
         detail = f'{reason} It has {names}. Set tool_calling = "plain" to give it every tool.'
         self._journal.emit(Notice("info", f"Guiding the tool calls of {model.name}", detail))
 
-    def _names_for_prompt(self, files: Sequence[Path]) -> list[str]:
+    def _file_names_for_prompt(self, files: Sequence[Path]) -> list[str]:
         """The files in subfolders, if they are few. The list stays as it was, so the server's cache holds."""
         if self._file_names is None:
             folders = self._toolbox.workspace.folders
@@ -111,16 +115,18 @@ class Guidance:
         return self._file_names
 
     async def _reason_to_guide(self, model: Model) -> str | None:
+        """A sentence for the user on why this model's calls are guided, or None if they are not."""
         setting = self._models.settings.tool_calling
-        if setting == "plain" or is_scripted(model.name) or model.name in self._without_schemas:
+        if setting == "plain" or is_scripted(model.name) or model.name in self._models_without_schemas:
             return None
-        has_schemas = model.provider.wire in _CONSTRAINING_WIRES
+
+        takes_schemas = model.provider.wire in _CONSTRAINING_WIRES
         if setting == "guided":
-            if not has_schemas:
+            if not takes_schemas:
                 self._warn_cannot_guide(model, "That needs Ollama, or a server that speaks Chat Completions.")
                 return None
             return "The settings ask for it."
-        if not has_schemas or (model.provider.is_hosted and not model.provider.local):
+        if not takes_schemas or (model.provider.is_hosted and not model.provider.local):
             return None
 
         facts = await self._models.fetch_facts(model)
@@ -137,6 +143,6 @@ class Guidance:
         return None
 
 
-def _task_in(prompts: Sequence[Prompt]) -> str:
+def _task_text(prompts: Sequence[Prompt]) -> str:
     """The request that began the turn, and whatever the user has added while it ran."""
     return "\n".join(prompt.expansion or prompt.text() for prompt in prompts if not prompt.local)

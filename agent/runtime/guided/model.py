@@ -16,9 +16,10 @@ from agent.runtime.guided.step_options import StepOptions
 from agent.transcript.messages import EncodingCache, Message, ModelRequest
 from sessions.ledger.entries import Reply
 
+# This matches a server's error message that objects to the schema of the reply.
 _BLAMES_SCHEMA = re.compile(
     r"(?i)response_format|json.schema|grammar|structured output"
-    r"|invalid format|required for format|ChatRequest\.format"  # Ollama's words
+    r"|invalid format|required for format|ChatRequest\.format"  # Ollama uses these words.
 )
 
 
@@ -27,12 +28,16 @@ class SchemaRefusedError(ModelError):
 
 
 class UnreadableStepError(ModelError):
-    def __init__(self, reply: Reply, fault: ValueError) -> None:
-        super().__init__(f"{reply.model} gave a reply that is not valid JSON: {fault}.", "bad_tool_call")
+    """A guided reply was not valid JSON."""
+
+    def __init__(self, reply: Reply, error: ValueError) -> None:
+        super().__init__(f"{reply.model} gave a reply that is not valid JSON: {error}.", "bad_tool_call")
         self.usage = reply.usage
 
 
 class RepeatedCallError(ModelError):
+    """A guided model made a call again, although its result could not have changed."""
+
     def __init__(self, reply: Reply, tool_name: str) -> None:
         super().__init__(f"{reply.model} keeps making the same call of {tool_name}.", "doubtful")
         self.usage = reply.usage
@@ -41,20 +46,23 @@ class RepeatedCallError(ModelError):
 
 @dataclass(frozen=True)
 class GuidedModel(ModelWrapper):
+    """Sends its own `system` and `messages` in place of a request's, with a schema made from `options`."""
+
     system: str
     messages: Sequence[Message]
     options: StepOptions
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
+        """Stream the model's JSON step as plain text and thought, and then as a reply with a tool call."""
         reader = StepReader()
-        thinking = MarkupFilter(tools=())  # it takes out a <think> block before the step
+        think_filter = MarkupFilter(tools=())  # It takes out a <think> block before the step.
         try:
-            async with aclosing(self.model.stream(self._guided(request))) as items:
+            async with aclosing(self.model.stream(self._guided_request(request))) as items:
                 async for item in items:
                     if isinstance(item, Reply):
-                        deltas, reply = thinking.finish(item)
+                        deltas, reply = think_filter.finish(item)
                     else:
-                        deltas = thinking.feed(item)
+                        deltas = think_filter.feed(item)
                     for delta in deltas:
                         yield reader.feed(delta)
         except ModelError as error:
@@ -63,13 +71,13 @@ class GuidedModel(ModelWrapper):
             raise
 
         try:
-            rest, step = reader.finish(is_cut=reply.finish != "stop")
-        except ValueError as fault:
-            raise UnreadableStepError(reply, fault) from fault
-        yield rest
+            last_delta, step = reader.finish(is_cut=reply.finish != "stop")
+        except ValueError as error:
+            raise UnreadableStepError(reply, error) from error
+        yield last_delta
 
         if step.call and is_repeat(step.call, self.options.past_calls):
-            yield Delta(thought="\n\n")
+            yield Delta(thought="\n\n")  # This sets the next attempt's thought apart.
             raise RepeatedCallError(reply, step.call.name)
 
         changes = {
@@ -80,12 +88,12 @@ class GuidedModel(ModelWrapper):
         }
         yield reply.model_copy(update=changes)
 
-    def _guided(self, request: ModelRequest) -> ModelRequest:
+    def _guided_request(self, request: ModelRequest) -> ModelRequest:
         return replace(
             request,
             system=self.system,
             tools=(),
             messages=self.messages,
             reply_schema=reply_schema(self.options),
-            encoded=EncodingCache(),  # the plain requests' cache is of no use here
+            encoded=EncodingCache(),  # The plain requests' cache is of no use here.
         )

@@ -17,7 +17,7 @@ class PastCall:
     arguments: Any
     status: CallStatus
     result: str
-    may_repeat: bool = False  # its result may no longer hold, or the model no longer sees it
+    may_repeat: bool = False  # Its result may no longer hold, or the model no longer sees it.
 
     @property
     def has_failed(self) -> bool:
@@ -29,34 +29,37 @@ class PastCall:
 
 
 def calls_made(turn: Iterable[Entry]) -> list[PastCall]:
+    """The turn's finished calls, in order. A new prompt or a compaction lets earlier ones be repeated."""
     calls: dict[str, ToolCall] = {}
     past: list[PastCall] = []
     for entry in turn:
         match entry:
             case Prompt(local=False):
-                past = _repeatable(past)
+                past = _marked_repeatable(past)
             case Compacted():
-                past = [each if each.has_failed else replace(each, may_repeat=True) for each in past]
+                past = [old if old.has_failed else replace(old, may_repeat=True) for old in past]
             case Reply() if entry.calls:
                 calls = {call.id: call for call in entry.calls}
             case Result() if entry.call_id in calls:
                 call = calls[entry.call_id]
                 made = PastCall(call.name, parse_arguments(call), entry.status, entry.text)
                 if _shows_outside_change(made, past):
-                    past = _repeatable(past)
+                    past = _marked_repeatable(past)
                 past.append(made)
     return past
 
 
-def _repeatable(calls: Iterable[PastCall]) -> list[PastCall]:
+def _marked_repeatable(calls: Iterable[PastCall]) -> list[PastCall]:
     return [replace(call, may_repeat=True) for call in calls]
 
 
 def _shows_outside_change(call: PastCall, earlier: Sequence[PastCall]) -> bool:
     """Whether a file now reads otherwise, although no call is known to have changed it."""
-    return call.name == "read_file" and any(
-        each.name == call.name and each.arguments == call.arguments and each.result != call.result
-        for each in calls_not_to_repeat(earlier)
+    if call.name != "read_file":
+        return False
+    return any(
+        old.name == call.name and old.arguments == call.arguments and old.result != call.result
+        for old in calls_not_to_repeat(earlier)
     )
 
 
@@ -76,11 +79,11 @@ def _since_last_change(calls: Sequence[PastCall]) -> Sequence[PastCall]:
 def is_repeat(call: ToolCall, past: Sequence[PastCall]) -> bool:
     """Whether `call` was made already, and nothing has changed since."""
     arguments = parse_arguments(call)
-    return any(each.name == call.name and each.arguments == arguments for each in calls_not_to_repeat(past))
+    return any(old.name == call.name and old.arguments == arguments for old in calls_not_to_repeat(past))
 
 
 def parse_arguments(call: ToolCall) -> Any:
-    """Arguments that are not JSON, as an unguided model may have sent, stay text."""
+    """The call's arguments as parsed JSON. If an unguided model sent something else, that stays text."""
     try:
         return json.loads(call.arguments)
     except (ValueError, RecursionError):

@@ -11,15 +11,17 @@ from tools.base.errors import ToolError
 from tools.workspace.interface import SearchQuery, Workspace
 
 _MAX_LISTED_FILES = 20_000
-_MAX_FILES = 200  # a server's grammar gets slow with many more alternatives
+_MAX_FILES = 200  # A server's grammar gets slow with many more alternatives.
 _MAX_FOLDERS = 50
 _MAX_WORDS_TRIED = 30
+# A run of the characters that paths are made of, perhaps after a Windows drive letter.
 _WORD = re.compile(r"(?:\b[A-Za-z]:[/\\])?[\w.~/\\@+-]+")
+# A short text in quotes or backticks, which may be a path with spaces.
 _QUOTED = re.compile(r"[\"'`]([^\"'`\n]{1,300})[\"'`]")
 
 
 async def project_files(workspace: Workspace) -> list[Path]:
-    """Those that git does not ignore, the shallowest first."""
+    """The workspace's files that git does not ignore, the shallowest first."""
     files: list[Path] = []
     for root in workspace.folders.roots:
         with suppress(ToolError, OSError):
@@ -31,30 +33,39 @@ async def project_files(workspace: Workspace) -> list[Path]:
 
 
 async def readable_paths(
-    files: Sequence[Path], messages: Sequence[Message], workspace: Workspace, is_open: Callable[[Path], bool]
+    files: Sequence[Path],
+    messages: Sequence[Message],
+    workspace: Workspace,
+    may_read_unasked: Callable[[Path], bool],
 ) -> list[str]:
-    """The names of files and folders. In a large project, those that were mentioned come first.
+    """The files and folders that the model may choose to read.
 
-    A path that needs approval, such as a file of secrets, is listed only if the user named it.
+    In a large project, those that were mentioned come first. A path that needs approval, such as a file of
+    secrets, is listed only if the user named it.
     """
-    user_text = "\n".join(_text_of(message) for message in messages if isinstance(message, UserMessage))
+    user_text = "\n".join(_message_text(message) for message in messages if isinstance(message, UserMessage))
     results = [message.text for message in messages if isinstance(message, ToolMessage)]
-    named_by_user = await _existing(_path_words(user_text), workspace)
-    named_by_result = await _existing(_path_words(results[-1]), workspace) if results else []
+    named_by_user = await _existing_paths(_path_words(user_text), workspace)
+    named_by_result = await _existing_paths(_path_words(results[-1]), workspace) if results else []
 
     chosen = _mentioned_first(files, "\n".join([user_text, *results]))[:_MAX_FILES]
     folders = {path.parent for path in files if path.parent != workspace.folders.cwd}
     shallowest = sorted(folders, key=lambda path: (len(path.parts), path))[:_MAX_FOLDERS]
 
-    paths = [*named_by_user, *filter(is_open, [*named_by_result, *chosen, *shallowest])]
+    paths = [*named_by_user, *filter(may_read_unasked, [*named_by_result, *chosen, *shallowest])]
     return list(dict.fromkeys(map(workspace.folders.display_name, paths)))
 
 
 def _mentioned_first(files: Sequence[Path], text: str) -> list[Path]:
-    """A later mention counts for more."""
+    """Sort `files` so that those whose names occur in `text` come first, the latest mention leading."""
     names = [word.rstrip(".").replace("\\", "/").rpartition("/")[2] for word in _WORD.findall(text)]
-    place = {name: number for number, name in enumerate(names, 1)}
-    return sorted(files, key=lambda path: -place.get(path.name.rpartition(" ")[2], 0))
+    last_mention = {name: number for number, name in enumerate(names, 1)}
+
+    def rank(path: Path) -> int:
+        last_word = path.name.rpartition(" ")[2]  # A name with spaces is known by its last word.
+        return -last_mention.get(last_word, 0)
+
+    return sorted(files, key=rank)
 
 
 def _path_words(text: str) -> list[str]:
@@ -64,10 +75,11 @@ def _path_words(text: str) -> list[str]:
     return list(dict.fromkeys(like_paths))[:_MAX_WORDS_TRIED]
 
 
-async def _existing(words: Sequence[str], workspace: Workspace) -> list[Path]:
+async def _existing_paths(words: Sequence[str], workspace: Workspace) -> list[Path]:
+    """The paths among `words` that exist."""
     paths = []
     for word in words:
-        if word.startswith(("//", "\\\\")):  # part of a web address, which Windows would take for a share
+        if word.startswith(("//", "\\\\")):  # Windows would take this part of a URL for a network share.
             continue
         with suppress(ToolError, OSError, ValueError):
             path = await workspace.locate(word)
@@ -76,5 +88,5 @@ async def _existing(words: Sequence[str], workspace: Workspace) -> list[Path]:
     return paths
 
 
-def _text_of(message: UserMessage) -> str:
+def _message_text(message: UserMessage) -> str:
     return "\n".join(part.text for part in message.parts if isinstance(part, Text))

@@ -26,8 +26,8 @@ _FINAL_ANSWER = (
     f"{FINAL_ANSWER}(text): end your work and reply to the user, once the task is done or if it needs no tool"
 )
 
-# Sections of the system prompt that are of use only with one tool.
-_MENU_TOOLS = {"toolsets": FINDER, "skills": "skill", "other roles": "delegate"}
+# These sections of the system prompt, by topic, are of use only with one tool.
+_TOOL_FOR_TOPIC = {"toolsets": FINDER, "skills": "skill", "other roles": "delegate"}
 _WORKING_FOLDER_LINE = re.compile(rf"(?m)^{re.escape(WORKING_FOLDER)}.*$")
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
 
@@ -37,13 +37,18 @@ def system_prompt(setup: Setup, tools: Sequence[ToolSpec], file_names: Sequence[
     sections = [_IDENTITY] if setup.system.startswith(IDENTITY) else []
     sections.append("\n".join([_FORMAT, *map(describe_tool, tools), _FINAL_ANSWER]))
 
-    offered = {tool.name for tool in tools}
-    idle_menus = {setup.topics.get(topic) for topic, tool in _MENU_TOOLS.items() if tool not in offered}
-    own = setup.system.removeprefix(IDENTITY).strip()
     # A small model that is told the folder's path puts it before every word of a command.
-    own = _WORKING_FOLDER_LINE.sub("You are in the project's folder.", own)
-    paragraphs = own.split("\n\n")
-    sections += [paragraph for paragraph in paragraphs if digest_of(paragraph) not in idle_menus]
+    usual_prompt = setup.system.removeprefix(IDENTITY).strip()
+    usual_prompt = _WORKING_FOLDER_LINE.sub("You are in the project's folder.", usual_prompt)
+
+    offered = {tool.name for tool in tools}
+    useless_digests = {
+        setup.topics.get(topic) for topic, tool in _TOOL_FOR_TOPIC.items() if tool not in offered
+    }
+    sections += [
+        section for section in usual_prompt.split("\n\n") if digest_of(section) not in useless_digests
+    ]
+
     if file_names:
         sections.append(f"Files in its subfolders: {', '.join(file_names)}")
     return "\n\n".join(sections)
@@ -66,19 +71,21 @@ def as_steps(messages: Sequence[Message], note: str) -> list[Message]:
 
 
 def _without_calls(messages: Sequence[Message]) -> Iterator[Message]:
+    """Yield `messages` with each reply written as JSON steps, and each result as a user's message."""
     tool_names: dict[str, str] = {}
     for message in messages:
         match message:
             case Reply():
                 tool_names = {call.id: call.name for call in message.calls}
-                yield Reply(model=message.model, text=_steps_of(message))
+                yield Reply(model=message.model, text=_reply_as_steps(message))
             case ToolMessage(call_id, text):
                 yield _result_message(tool_names.get(call_id, "the call"), text)
             case UserMessage():
                 yield message
 
 
-def _steps_of(reply: Reply) -> str:
+def _reply_as_steps(reply: Reply) -> str:
+    """The JSON that a guided model would have written for `reply`: a step for each call, or the answer."""
     thought = str(reply.extra.get(GUIDED_THOUGHT_KEY, ""))
     if not reply.calls:
         return write_step(thought, FINAL_ANSWER, {"text": reply.text})
@@ -89,5 +96,5 @@ def _steps_of(reply: Reply) -> str:
 
 def _result_message(tool_name: str, text: str) -> UserMessage:
     if tool_name == "read_file":
-        text = _LINE_NUMBER.sub("", text)  # a small model would copy them into its edits
+        text = _LINE_NUMBER.sub("", text)  # A small model would copy the numbers into its edits.
     return UserMessage((Text(text=f"Result of {tool_name}:\n{text}"),))

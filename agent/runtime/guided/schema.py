@@ -15,18 +15,18 @@ _TEXT = {"type": "string"}
 
 
 def reply_schema(options: StepOptions) -> Json:
-    steps = [_step(tool.name, arguments) for tool in options.tools for arguments in _arguments(tool, options)]
-    return {"anyOf": [*steps, _step(FINAL_ANSWER, _object(text=_TEXT))]}
+    """A schema that allows exactly the calls in `options`, and the final answer."""
+    steps = []
+    for tool in options.tools:
+        steps += [_step_schema(tool.name, arguments) for arguments in _argument_schemas(tool, options)]
+    return {"anyOf": [*steps, _step_schema(FINAL_ANSWER, _object(text=_TEXT))]}
 
 
-def _arguments(tool: ToolSpec, options: StepOptions) -> Iterator[Json]:
+def _argument_schemas(tool: ToolSpec, options: StepOptions) -> Iterator[Json]:
     """A schema for each way in which the tool may be called now."""
     match tool.name:
         case "read_file":
-            if options.readable:
-                yield _object(path=_one_of(options.readable))
-            if options.partly_read:
-                yield _object(path=_one_of(options.partly_read), offset={"type": "integer"})
+            yield from _read_schemas(options)
         case "search":
             yield _object(pattern=_TEXT)
         case "edit_file":
@@ -39,18 +39,27 @@ def _arguments(tool: ToolSpec, options: StepOptions) -> Iterator[Json]:
             yield _object(command=_TEXT)
             if options.may_leave_sandbox:
                 yield _object(command=_TEXT, needs=_one_of(get_args(Need)))
-        case _ if '"$ref"' in json.dumps(tool.parameters):  # it would point at nothing inside our schema
+        case _ if '"$ref"' in json.dumps(tool.parameters):  # It would point at nothing inside our schema.
             yield {"type": "object"}
         case _:
             yield tool.parameters
 
 
-def _step(name: str, arguments: Json) -> Json:
+def _read_schemas(options: StepOptions) -> Iterator[Json]:
+    """The arguments for reading a file from its start, and for going on with one that was read in part."""
+    if options.readable:
+        yield _object(path=_one_of(options.readable))
+    if options.partly_read:
+        yield _object(path=_one_of(options.partly_read), offset={"type": "integer"})
+
+
+def _step_schema(name: str, arguments: Json) -> Json:
     thought = {"type": "string", "maxLength": _MAX_THOUGHT_CHARS}
     return _object(thought=thought, name=_one_of([name]), arguments=arguments)
 
 
 def _object(**properties: Json) -> Json:
+    """The schema of an object that has exactly these properties."""
     return {
         "type": "object",
         "properties": properties,

@@ -13,9 +13,11 @@ from agent.runtime.guided.tools import FINAL_ANSWER
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall
 
-GUIDED_THOUGHT_KEY = "guided"  # the key in a reply's `extra` for the thought of its step
+GUIDED_THOUGHT_KEY = "guided"  # Under this key, a reply's `extra` has the thought of its step.
 
+# What may come before a step's opening brace: white space, and the start of a code block.
 _OPENING = re.compile(r"\s*(?:```(?:json)?\s*)?(?=\{)")
+# An unfinished form of that, after which the brace may still come.
 _MAY_STILL_OPEN = re.compile(r"\s*(`{0,3}|```(j|js|jso|json)?\s*)")
 
 
@@ -45,21 +47,23 @@ class StepReader:
         self._shown = GuidedStep()
 
     def feed(self, delta: Delta) -> Delta:
+        """Take the next piece of the JSON, and return the new thought and answer that it holds."""
         self._received += delta.text
         new = Delta(is_call=self._shown.call is not None)
         if not new.is_call:
-            with suppress(ValueError):  # `finish` reports it
-                new = self._show(self._parse(is_whole=False))
+            with suppress(ValueError):  # `finish` reports invalid JSON.
+                new = self._advance_to(self._parse(is_whole=False))
         return Delta(new.text, delta.thought + new.thought, delta.is_call or new.is_call)
 
     def finish(self, *, is_cut: bool) -> tuple[Delta, GuidedStep]:
-        """What has not been shown yet, and the step. Raises ValueError if that cannot be read."""
-        if is_cut:  # half a call is no call
+        """Return what has not been shown yet, and the whole step. Raises ValueError if it is not JSON."""
+        if is_cut:  # A call that was cut off must not run.
             return Delta(), GuidedStep(self._shown.thought, self._shown.answer)
         step = self._parse(is_whole=True)
-        return self._show(step), step
+        return self._advance_to(step), step
 
     def _parse(self, *, is_whole: bool) -> GuidedStep:
+        """Read as much of the step as has arrived. Raises ValueError if it is not JSON."""
         if not is_whole and _MAY_STILL_OPEN.fullmatch(self._received):
             return GuidedStep()
         opening = _OPENING.match(self._received)
@@ -84,8 +88,10 @@ class StepReader:
         answer = arguments.get("text") if isinstance(arguments, dict) else arguments
         return GuidedStep(thought, answer=str(answer or ""))
 
-    def _show(self, step: GuidedStep) -> Delta:
-        shown, self._shown = self._shown, step
+    def _advance_to(self, step: GuidedStep) -> Delta:
+        """Return what `step` adds to what was shown before, and remember it as shown."""
+        shown = self._shown
+        self._shown = step
         return Delta(
             text=step.answer.removeprefix(shown.answer),
             thought=step.thought.removeprefix(shown.thought),

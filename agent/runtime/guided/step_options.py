@@ -16,22 +16,25 @@ from tools.base.errors import ToolError
 
 _MAX_FILES_IN_SMALL_PROJECT = 10
 _MAX_EDITABLE_FILES = 30
-_MAX_PASSAGE_CHARS = 200_000  # in all files together. Ollama takes a grammar of up to 1 MB
-_FILE_GOES_ON = "[The file goes on. Continue with offset="  # as read_file says it
+_MAX_PASSAGE_CHARS = 200_000  # This is for all files together. Ollama takes a grammar of up to 1 MB.
+_FILE_GOES_ON = "[The file goes on. Continue with offset="  # read_file ends a partial result with this.
 
 
 @dataclass(frozen=True)
 class StepOptions:
+    """The choices that a guided model has for its next step."""
+
     tools: Sequence[ToolSpec]
-    readable: Sequence[str]
-    unread: Sequence[str]  # the files of a small project that the model has not seen
+    readable: Sequence[str]  # The paths that read_file may be given.
+    unread: Sequence[str]  # The files of a small project that the model has not seen.
     partly_read: Sequence[str]
-    editable: Mapping[str, Sequence[str]]  # each file's passages that may be replaced. Empty stands for any
+    # For each file, the passages that an edit may replace. If there are none, any text may be given.
+    editable: Mapping[str, Sequence[str]]
     past_calls: Sequence[PastCall]
 
     @property
     def may_leave_sandbox(self) -> bool:
-        """As for any model, only after a command's result has said that the sandbox may have stopped it."""
+        """Whether a command's result has said that the sandbox may have stopped it, and how to ask."""
         return any(call.name == "run_command" and 'needs="' in call.result for call in self.past_calls)
 
     def without(self, tool_names: Collection[str]) -> "StepOptions":
@@ -54,9 +57,10 @@ async def find_step_options(
     past_calls: Sequence[PastCall],
     toolbox: Toolbox,
 ) -> StepOptions:
+    """Work out what may be read and edited next, from the project's `files` and the turn's calls."""
     past_calls = await _with_stale_reads_repeatable(past_calls, toolbox)
     known = await _known_files(past_calls, toolbox)
-    partly_read = _partly_read(known, past_calls)
+    partly_read = _partly_read_files(known, past_calls)
 
     recent = calls_not_to_repeat(past_calls)
     just_read = {call.path for call in recent if call.name == "read_file"}
@@ -73,16 +77,16 @@ async def find_step_options(
         readable=readable,
         unread=[name for name in unseen if name not in tried],
         partly_read=partly_read,
-        editable=_editable(known, failed_edits),
+        editable=_editable_passages(known, failed_edits),
         past_calls=past_calls,
     )
-    if is_small_project and not partly_read:
+    if is_small_project and not partly_read:  # Every file can simply be read.
         return options.without({"search"})
     return options
 
 
 async def _with_stale_reads_repeatable(calls: Sequence[PastCall], toolbox: Toolbox) -> list[PastCall]:
-    """A file that has changed, or that a restart has forgotten, must be read again before it is edited."""
+    """Mark the reads of stale files as repeatable, since those must be read again before an edit."""
     read = {
         call.path for call in calls_not_to_repeat(calls) if call.name == "read_file" and not call.has_failed
     }
@@ -94,13 +98,14 @@ async def _with_stale_reads_repeatable(calls: Sequence[PastCall], toolbox: Toolb
 
 
 async def _is_stale(name: str, toolbox: Toolbox) -> bool:
+    """Whether a file has changed since the model read it, or a restart has forgotten that it did."""
     documents = toolbox.documents
     try:
         path = await toolbox.workspace.locate(name)
         if not documents.has_seen(path) and not documents.may_read_unasked(path):
-            return True  # only the user may allow a look at it
+            return True  # It cannot be checked without the user's approval.
         document = await documents.open(path)
-    except (ToolError, OSError):  # as for a folder or an image
+    except (ToolError, OSError):  # It may be a folder or an image.
         return False
     if not documents.has_seen(path):
         return document.text is not None
@@ -108,7 +113,7 @@ async def _is_stale(name: str, toolbox: Toolbox) -> bool:
 
 
 async def _known_files(past_calls: Sequence[PastCall], toolbox: Toolbox) -> list[_KnownFile]:
-    """Those that this turn used last come first."""
+    """The files that the model has read and that are unchanged since, the most recently used first."""
     documents = toolbox.documents
     folders = toolbox.workspace.folders
     last_use = {call.path: number for number, call in enumerate(past_calls, 1)}
@@ -123,21 +128,23 @@ async def _known_files(past_calls: Sequence[PastCall], toolbox: Toolbox) -> list
         if document.text is not None and not documents.changed_since_seen(document):
             is_whole = documents.first_unread_line(document) is None
             text = document.text
-            if len(text) <= _MAX_PASSAGE_CHARS:  # a longer one is offered no passages
+            if len(text) <= _MAX_PASSAGE_CHARS:  # No passages of a longer one are offered.
                 text = await asyncio.to_thread(toolbox.masker.mask, text)
             known.append(_KnownFile(folders.display_name(path), text, is_whole))
     return known
 
 
-def _partly_read(known: Sequence[_KnownFile], past_calls: Sequence[PastCall]) -> list[str]:
-    """A file that is too large to edit is never among the `known`, so only its result tells."""
+def _partly_read_files(known: Sequence[_KnownFile], past_calls: Sequence[PastCall]) -> list[str]:
+    """The files of which the model has read only a part."""
     names = [file.name for file in known if not file.is_whole]
+    # A file that is too large to edit is never among the `known`, so only its result tells.
     names += [call.path for call in past_calls if call.name == "read_file" and _FILE_GOES_ON in call.result]
     whole = {file.name for file in known if file.is_whole}
     return [name for name in dict.fromkeys(names) if name not in whole]
 
 
 async def _unseen_files(files: Sequence[Path], toolbox: Toolbox) -> list[str]:
+    """The names of the `files` that are not empty, need no approval, and have not been read."""
     documents = toolbox.documents
     names = []
     for path in files:
@@ -149,7 +156,11 @@ async def _unseen_files(files: Sequence[Path], toolbox: Toolbox) -> list[str]:
     return names
 
 
-def _editable(known: Sequence[_KnownFile], failed_edits: set[str]) -> dict[str, Sequence[str]]:
+def _editable_passages(known: Sequence[_KnownFile], failed_edits: set[str]) -> dict[str, Sequence[str]]:
+    """For each known file, the passages that an edit may replace, as far as the grammar has room.
+
+    A long file gets none, which allows any text, until an edit of it has failed. It then gets its lines.
+    """
     editable: dict[str, Sequence[str]] = {}
     room = _MAX_PASSAGE_CHARS
     for file in known:

@@ -18,21 +18,24 @@ _BASIC_TOOLS = {
 WRITING_TOOLS = ("edit_file", "write_file")
 
 
-def offered_tools(listed: Sequence[ToolSpec], tooling: ToolSelector, mode: Mode) -> list[ToolSpec]:
-    """The basic tools, and then those that the user or a role asked for by name."""
-    allowed = {tool.name: tool for tool in listed if tooling.allows(tool.name)}
+def offered_tools(listed: Sequence[ToolSpec], tool_selector: ToolSelector, mode: Mode) -> list[ToolSpec]:
+    """The tools among `listed` for a guided model: the basic ones, then any that were asked for by name."""
+    allowed = {tool.name: tool for tool in listed if tool_selector.allows(tool.name)}
     basic = [name for name in _BASIC_TOOLS if name in allowed]
     if mode == "plan":
         basic = [name for name in basic if name not in WRITING_TOOLS]
 
     others = [name for name in allowed if name not in _BASIC_TOOLS]
     asked_for = [
-        name for name in others if tooling.user_switch(name) or is_among(name, tooling.allowed_by_role or ())
+        name
+        for name in others
+        if tool_selector.user_switch(name) or is_among(name, tool_selector.allowed_by_role or ())
     ]
     return [allowed[name] for name in (*basic, *asked_for)]
 
 
 def describe_tool(tool: ToolSpec) -> str:
+    """One line for the system prompt, such as `search(pattern): find text in the files`."""
     if tool.name in _BASIC_TOOLS:
         return _BASIC_TOOLS[tool.name]
     parameters = ", ".join(tool.parameters.get("properties", ()))

@@ -6,11 +6,11 @@ from typing import Any, Literal, Protocol
 
 
 class ChatError(Exception):
-    """Trying again would not help: a token is refused, say, or a conversation is gone."""
+    """A failure that trying again would not cure, such as a refused token or a deleted conversation."""
 
 
 class TryLaterError(Exception):
-    """The platform is out of reach or limits the rate, and perhaps says for how long."""
+    """The platform is out of reach or limits the rate. `after_s` is the wait that it asks for, if any."""
 
     def __init__(self, message: str, after_s: float | None = None) -> None:
         super().__init__(message)
@@ -19,9 +19,9 @@ class TryLaterError(Exception):
 
 @dataclass(frozen=True)
 class Attachment:
-    """`fetch` refuses more than the bytes it is given.
+    """A file that came with a message. `fetch(max_bytes)` downloads it, and refuses one that is larger.
 
-    It is called only for a sender who is admitted, and maybe after `listen` has ended.
+    `fetch` is called only for a sender who is admitted, and maybe after `listen` has ended.
     """
 
     kind: Literal["image", "audio", "other"]
@@ -31,12 +31,14 @@ class Attachment:
 
 @dataclass(frozen=True, kw_only=True)
 class Incoming:
-    id: str  # unique in its conversation, and the same if the message is delivered again
-    conversation: str  # all that `send` needs to answer it, also after a restart
-    sender: str  # as the platform vouches for it, and never a name that its owner can choose
-    text: str  # plain, and without the mention of the bot
+    """A message that someone has sent to the bot."""
+
+    id: str  # It is unique in its conversation, and the same if the message is delivered again.
+    conversation: str  # This is all that `send` needs to answer the message, also after a restart.
+    sender: str  # An id that the platform vouches for. It is never a name that its owner can choose.
+    text: str  # It has no markup, and no mention of the bot.
     sender_name: str = ""
-    is_direct: bool = True  # nobody else reads along
+    is_direct: bool = True  # Whether nobody else can read the conversation.
     attachments: tuple[Attachment, ...] = ()
 
 
@@ -50,28 +52,36 @@ class Span:
 
 @dataclass(frozen=True, kw_only=True)
 class Outgoing:
-    id: str  # the same on every try, for a platform that can drop repeats
+    """A message for the bot to send."""
+
+    id: str  # It is the same on every try, so that a platform can drop repeats.
     conversation: str
     spans: Sequence[Span] = ()
-    speech: bytes | None = None  # Opus in Ogg, in place of spans
+    speech: bytes | None = None  # A voice message, as Opus in Ogg, which is sent in place of `spans`.
 
 
 Receive = Callable[[Incoming], Awaitable[None]]
 
 
 class Adapter(Protocol):
-    """Both coroutines raise ChatError or TryLaterError. After the latter they are called again."""
+    """Connects the gateway to one chat app.
 
-    pause_s: float  # between two messages to one conversation
+    `listen` and `send` raise ChatError or TryLaterError. After the latter they are called again.
+    """
+
+    pause_s: float  # The least time between two messages to one conversation.
 
     async def listen(self, receive: Receive) -> None:
-        """Until it is cancelled. A message is stored once `receive` returns: acknowledge it only then."""
+        """Pass each incoming message to `receive`, until cancelled.
+
+        A message is stored once `receive` returns, so acknowledge it to the platform only then.
+        """
 
     def fits(self, spans: Sequence[Span]) -> bool:
-        """Whether they can be one message."""
+        """Whether `spans` are short enough to be sent as one message."""
 
     async def send(self, message: Outgoing) -> None:
-        """May be called before `listen` has connected."""
+        """Send one message. This may be called before `listen` has connected."""
 
 
 class Bookmark(Protocol):
@@ -82,21 +92,24 @@ class Bookmark(Protocol):
     async def write(self, place: str) -> None: ...
 
 
-Standing = Literal["admitted", "may pair", "stranger"]  # anyone may pair while a code is good
+# Whether a sender may use the bot. While a pairing code is valid, anyone who is not admitted "may pair".
+Standing = Literal["admitted", "may pair", "stranger"]
 
 
-async def _stranger(sender: str) -> Standing:
+async def _treat_as_stranger(sender: str) -> Standing:
     return "stranger"
 
 
 @dataclass(frozen=True)
 class ChatSetup:
-    settings: Mapping[str, Any]  # the keys of its table that are not the gateway's own
-    secret: str  # its token or password
+    """What an adapter is made from."""
+
+    settings: Mapping[str, Any]  # The keys of its table in the settings, apart from the gateway's own.
+    secret: str  # Its token or password.
     bookmark: Bookmark
-    warn: Callable[[str], None]  # tells whoever runs the gateway
-    # For what must be done before there is a message, such as joining a room. It admits nobody.
-    standing: Callable[[str], Awaitable[Standing]] = _stranger
+    warn: Callable[[str], None]  # It shows a warning to whoever runs the gateway.
+    # It looks a sender up before there is a message, as for an invitation to a room. It admits nobody.
+    standing: Callable[[str], Awaitable[Standing]] = _treat_as_stranger
 
 
 MakeAdapter = Callable[[ChatSetup], Adapter]

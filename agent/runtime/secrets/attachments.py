@@ -11,22 +11,21 @@ from tools.workspace.path_kinds import PathClassifier
 WITHHELD_TEXT = "It may hold secrets, so its text was left out. If you need it, use read_file."
 
 _MAX_URI_CHARS = 4_000
-_SELECTION_SOURCE = r"From (.{1,1000}):\d+:\n"  # as the VS Code extension begins a selection
+# The VS Code extension begins the text of a selection with a line such as `From src/app.py:12:`.
+_SELECTION_SOURCE = r"From (.{1,1000}):\d+:\n"
 
 
-def is_secret_attachment(resource: Resource, places: PathClassifier) -> bool:
-    """This blocks."""
+def is_secret_attachment(resource: Resource, classifier: PathClassifier) -> bool:
+    """Whether an attachment is, or is taken from, a file that may hold secrets. This blocks."""
     if resource.path:
         path = Path(resource.path)
-        return places.is_secret_name(path.name) or places.is_secret(Path(os.path.realpath(path)))
+        return classifier.is_secret_name(path.name) or classifier.is_secret(Path(os.path.realpath(path)))
 
     # An editor's own kind of address has the file in its path or in its query.
     sources = [resource.name, *re.split(r"[?#&=:]", unquote(resource.uri[:_MAX_URI_CHARS]))]
     if selection := re.match(_SELECTION_SOURCE, resource.text or ""):
         sources.append(selection[1])
-    return any(_names_secret(source.replace("\\", "/"), places) for source in sources)
 
-
-def _names_secret(source: str, places: PathClassifier) -> bool:
-    """A file of another machine is known by its name, or by a folder such as `.aws`."""
-    return places.is_secret(Path("/", source))
+    # The file may be on another machine, so it is known only by its name, or by a folder such as `.aws`.
+    paths = (Path("/", source.replace("\\", "/")) for source in sources)
+    return any(classifier.is_secret(path) for path in paths)

@@ -29,13 +29,17 @@ from tools.workspace.path_kinds import PathClassifier
 
 log = logging.getLogger(__name__)
 
+# A fenced block of Markdown, which may be left open.
 _CODE_BLOCK = r"(?ms)^(`{3,}+).*?(?:^\1|\Z)"
-_FILE_LINE = r"(?m)^(?:\d+\t|[^:\n]+:\d+:)(.*)"  # as read_file and search show one
+# A line of a file, after the number or `path:number:` that read_file or search puts before it.
+_FILE_LINE = r"(?m)^(?:\d+\t|[^:\n]+:\d+:)(.*)"
 _FILE_TOOL_KINDS = ("read", "search", "edit", "delete", "move")
 
 
 class SecretScreen:
-    """A value is not masked once the model has it by right: the user typed it, approved reading its file or
+    """Masks the secrets in one session's entries and model requests.
+
+    A value is not masked once the model has it by right: the user typed it, approved reading its file or
     allowed it, or the model wrote it itself. Entries list those as `disclosed`, so a restart knows them.
     """
 
@@ -57,29 +61,32 @@ class SecretScreen:
         self._get_settings = get_settings
         self._notify = notify
         self._parent = parent
+
         self.masker: Masker = Masker(detector, cache(partial(load_mask_key, home.mask_key)), self._is_allowed)
         if parent:
             self.masker.values = parent.masker.values
-        self.has_new_masks = False
-        self._files: SecretFiles = parent._files if parent else SecretFiles(detector, home)
-        self._requests = RequestMasker(self.masker)
-        self._allowed: set[str] = set()  # in the project, or by an entry that is about to be stored
-        self._has_looked = False
-        self._has_looked_remotely = False
+        self.has_new_masks = False  # The secrets feature resets this when it has explained masks.
+        self._secret_files: SecretFiles = parent._secret_files if parent else SecretFiles(detector, home)
+        self._request_masker = RequestMasker(self.masker)
+        # The ids of the secrets that the project allows, or that an entry about to be stored discloses.
+        self._allowed_ids: set[str] = set()
+        self._has_loaded_secrets = False
+        self._has_scanned_remote = False
 
-        # Of the calls that have no result yet:
+        # These describe the calls that have no result yet, by their ids.
         self._cards: dict[str, Card] = {}
-        self._approved: set[str] = set()
-        self._made_by_code: set[str] = set()
+        self._approved_calls: set[str] = set()
+        self._calls_made_by_code: set[str] = set()
 
     async def screen(self, entry: Entry) -> Entry:
+        """Return `entry` with its secrets masked. Every entry passes through here before it is stored."""
         match entry:
             case Announced():
                 self._cards[entry.call_id] = entry.card
-            case Started() if not entry.allowed_by.startswith("mode "):
-                self._approved.add(entry.call_id)
+            case Started() if not entry.allowed_by.startswith("mode "):  # The user or a rule allowed it.
+                self._approved_calls.add(entry.call_id)
             case Subcall():
-                self._made_by_code.add(entry.call.id)
+                self._calls_made_by_code.add(entry.call.id)
             case Prompt(local=False):
                 return await self._screen_prompt(entry)
             case Setup():
@@ -93,126 +100,137 @@ class SecretScreen:
         return entry
 
     async def mask_request(self, request: ModelRequest) -> ModelRequest:
-        if not self._has_looked:
-            await asyncio.to_thread(self._look, self._places())
-        return await self._requests.mask(request)
+        """Mask a request as it leaves, since a secret may have been found after an entry was stored."""
+        if not self._has_loaded_secrets:
+            await asyncio.to_thread(self._load_secrets, self._path_classifier())
+        return await self._request_masker.mask(request)
 
     def _is_allowed(self, mask_id: str) -> bool:
-        if mask_id in self._allowed or mask_id in self._history.disclosed:
+        """Whether the model may see the secret that has this id."""
+        if mask_id in self._allowed_ids or mask_id in self._history.disclosed:
             return True
         return self._parent is not None and self._parent._is_allowed(mask_id)
 
-    def _places(self) -> PathClassifier:
+    def _path_classifier(self) -> PathClassifier:
         return self._get_toolbox().gate().classifier
 
-    def _look(self, places: PathClassifier) -> None:
-        """At the settings, what the user has allowed, and the files of secrets. This blocks."""
+    def _load_secrets(self, classifier: PathClassifier) -> None:
+        """Learn the secrets in the settings and in files, and which the user has allowed. This blocks."""
         toolbox = self._get_toolbox()
         add_secrets_from_settings(self.masker.detector, self._get_settings(), self._environ)
         try:
-            self._allowed = set(toolbox.project.decisions().allowed_secrets)
-        except ConfigError as error:  # which the gate tells the user
+            self._allowed_ids = set(toolbox.project.decisions().allowed_secrets)
+        except ConfigError as error:  # The gate reports this to the user.
             log.warning("No secret is allowed: %s", error)
-            self._allowed = set()
-        self._scan_files(places)
-        self._has_looked = True
+            self._allowed_ids = set()
+        self._scan_files(classifier)
+        self._has_loaded_secrets = True
 
-    def _scan_files(self, places: PathClassifier) -> None:
+    def _scan_files(self, classifier: PathClassifier) -> None:
         toolbox = self._get_toolbox()
-        roots = places.folders.roots if toolbox.workspace.is_local else [Path(toolbox.project.folder)]
+        roots = classifier.folders.roots if toolbox.workspace.is_local else [Path(toolbox.project.folder)]
         user_home = self._environ.get("HOME") or os.path.expanduser("~")
-        self._files.scan(roots, Path(user_home), places)
+        self._secret_files.scan(roots, Path(user_home), classifier)
 
     def _mask(self, text: str) -> str:
         masked = self.masker.mask(text)
-        self._requests.note_masked(masked)
+        self._request_masker.note_masked(masked)
         if re.search(MASK_NAME_PATTERN, masked):
             self.has_new_masks = True
         return masked
 
     def _disclose(self, texts: Iterable[str]) -> tuple[str, ...]:
+        """Stop masking the secrets in `texts`. Returns the ids of those that no entry has disclosed yet."""
         found = {mask_id for text in texts for mask_id in self.masker.secrets_in(text)}
         new = sorted(mask_id for mask_id in found if mask_id not in self._history.disclosed)
-        self._allowed.update(new)
+        self._allowed_ids.update(new)
         return tuple(new)
 
     async def _screen_prompt(self, prompt: Prompt) -> Prompt:
-        self._has_looked_remotely = False
-        screened, withheld = await asyncio.to_thread(self._masked_prompt, prompt, self._places())
+        """Mask a prompt, and tell the user of each attachment that is left out."""
+        self._has_scanned_remote = False
+        screened, withheld = await asyncio.to_thread(self._masked_prompt, prompt, self._path_classifier())
         for name in withheld:
             detail = "It may hold secrets. If the model needs it, it can ask to read it."
             self._notify(Notice("warning", f"{name} was not attached", detail))
         return screened
 
-    def _masked_prompt(self, prompt: Prompt, places: PathClassifier) -> tuple[Prompt, list[str]]:
-        """With the names of the attachments that are withheld."""
-        self._look(places)
-        is_the_users = self._parent is None and not prompt.report and not prompt.withdrawn
-        words = [part.text for part in prompt.parts if isinstance(part, Text | Speech) and is_the_users]
-        disclosed = self._disclose(re.sub(_CODE_BLOCK, "", text) for text in words)
+    def _masked_prompt(self, prompt: Prompt, classifier: PathClassifier) -> tuple[Prompt, list[str]]:
+        """Return the masked prompt, and the names of the attachments whose text is left out. This blocks."""
+        self._load_secrets(classifier)
+
+        # What the user typed or said is meant for the model. What they pasted in a code block may not be.
+        is_from_user = self._parent is None and not prompt.report and not prompt.withdrawn
+        typed = [part.text for part in prompt.parts if is_from_user and isinstance(part, Text | Speech)]
+        disclosed = self._disclose(re.sub(_CODE_BLOCK, "", text) for text in typed)
 
         parts: list[Part] = []
         withheld = []
         for part in prompt.parts:
-            if isinstance(part, Resource) and is_secret_attachment(part, places):
+            if isinstance(part, Resource) and is_secret_attachment(part, classifier):
                 withheld.append(part.name)
                 parts.append(part.model_copy(update={"text": part.text and WITHHELD_TEXT}))
             elif isinstance(part, Text | Resource) and part.text:
                 parts.append(part.model_copy(update={"text": self._mask(part.text)}))
             else:
                 parts.append(part)
+
         expansion = prompt.expansion and self._mask(prompt.expansion)
         changes = {"parts": tuple(parts), "expansion": expansion, "disclosed": disclosed}
         return prompt.model_copy(update=changes), withheld
 
     def _screen_reply(self, reply: Reply) -> Reply:
-        texts = [
-            reply.text,
-            reply.thought,
-            *(text for call in reply.calls for text in texts_in(call.arguments)),
-        ]
+        """A reply is not masked. It is marked with the secrets that the model wrote itself. This blocks."""
+        texts = [reply.text, reply.thought]
+        for call in reply.calls:
+            texts += texts_in(call.arguments)
+
         disclosed = self._disclose(texts)
         for text in texts:
-            self._requests.note_masked(text)
+            self._request_masker.note_masked(text)
         return reply.model_copy(update={"disclosed": disclosed}) if disclosed else reply
 
     async def _screen_result(self, result: Result) -> Result:
+        """Mask a tool's result, unless it goes only to code that the model runs."""
         card = self._cards.pop(result.call_id, None)
-        is_approved = result.call_id in self._approved
-        self._approved.discard(result.call_id)
-        if result.call_id in self._made_by_code:  # code may write it to a file, and what it prints is masked
-            self._made_by_code.remove(result.call_id)
+        is_approved = result.call_id in self._approved_calls
+        self._approved_calls.discard(result.call_id)
+        if result.call_id in self._calls_made_by_code:
+            # The code may write it to a file, which needs the real value. What the code prints is masked.
+            self._calls_made_by_code.remove(result.call_id)
             return result
 
-        places = self._places()
+        classifier = self._path_classifier()
         if card and card.command and result.status in ("done", "failed"):
-            await self._look_remotely(places)
-        return await asyncio.to_thread(self._masked_result, result, card, is_approved, places)
+            await self._scan_remote_files(classifier)
+        return await asyncio.to_thread(self._masked_result, result, card, classifier, is_approved=is_approved)
 
-    async def _look_remotely(self, places: PathClassifier) -> None:
+    async def _scan_remote_files(self, classifier: PathClassifier) -> None:
+        """Learn the secrets in a remote workspace's files, at most once for each prompt."""
         workspace = self._get_toolbox().workspace
-        if workspace.is_local or self._has_looked_remotely:
+        if workspace.is_local or self._has_scanned_remote:
             return
-        self._has_looked_remotely = True
+        self._has_scanned_remote = True
         try:
-            await self._files.scan_remote(workspace, places)
-        except BackendError as error:  # which the next call reports
+            await self._secret_files.scan_remote(workspace, classifier)
+        except BackendError as error:  # The next tool call reports this.
             log.warning("The backend's files of secrets were not read: %s", error)
 
     def _masked_result(
-        self, result: Result, card: Card | None, is_approved: bool, places: PathClassifier
+        self, result: Result, card: Card | None, classifier: PathClassifier, *, is_approved: bool
     ) -> Result:
-        if not self._has_looked:
-            self._look(places)
-        elif card and card.kind not in _FILE_TOOL_KINDS:  # it may have made a file of secrets
-            self._scan_files(places)
+        """Learn any new secrets, and mask `result`. An approved read of a secret file discloses it."""
+        if not self._has_loaded_secrets:
+            self._load_secrets(classifier)
+        elif card and card.kind not in _FILE_TOOL_KINDS:  # The call may have made a file of secrets.
+            self._scan_files(classifier)
 
         disclosed: tuple[str, ...] = ()
         if card and card.kind in ("read", "search") and card.locations:
             path = Path(card.locations[0].path)
-            if places.is_secret_name(path.name):  # the editor's text may differ from the disk's
-                self._files.add(path.name, "\n".join(re.findall(_FILE_LINE, result.text)))
-            if is_approved and places.is_secret(path):
+            if classifier.is_secret_name(path.name):  # The editor's text may differ from the disk's.
+                self._secret_files.add(path.name, "\n".join(re.findall(_FILE_LINE, result.text)))
+            if is_approved and classifier.is_secret(path):
                 disclosed = self._disclose([result.text])
 
         display = result.display and self.masker.mask(result.display)

@@ -12,23 +12,24 @@ _KEY_BYTES = 32
 
 
 def load_mask_key(path: Path) -> bytes:
-    """Makes one if there is none. This blocks."""
+    """Read the key at `path`, creating it if there is none. This blocks."""
     try:
         if not path.exists():
-            _create(path)
+            _create_key_file(path)
         return path.read_bytes()
     except OSError as error:
         log.warning("Masks will differ after a restart, since %s cannot be used: %s", path, error)
         return secrets.token_bytes(_KEY_BYTES)
 
 
-def _create(path: Path) -> None:
+def _create_key_file(path: Path) -> None:
+    """Write a random key to `path` in one step, unless another process gets there first."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-        draft.write(secrets.token_bytes(_KEY_BYTES))
-        draft.flush()
-        os.fsync(draft.fileno())
+    with tempfile.NamedTemporaryFile(dir=path.parent) as temporary:
+        temporary.write(secrets.token_bytes(_KEY_BYTES))
+        temporary.flush()
+        os.fsync(temporary.fileno())
         try:
-            os.link(draft.name, path)
+            os.link(temporary.name, path)
         except FileExistsError:
             log.info("Another process has just made %s", path)

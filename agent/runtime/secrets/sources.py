@@ -19,8 +19,9 @@ from tools.workspace.path_kinds import PathClassifier
 
 MAX_FILE_BYTES = 128 * 1024
 _MAX_FOLDERS = 2_000
-_CLOCK_TICK_NS = 2 * 10**9  # what has changed within the last one may change again, and keep its time
-_AT_HOME = (
+# The coarsest file systems keep times to two seconds. Within one tick, a second change goes unnoticed.
+_CLOCK_TICK_NS = 2 * 10**9
+_SECRET_FILES_IN_HOME = (
     ".aws/credentials",
     ".cache/huggingface/token",
     ".cargo/credentials.toml",
@@ -41,6 +42,7 @@ _MIXED_FILES = (".tfstate", ".npmrc", ".pypirc", "config.json", "hosts.yml", "cr
 def add_secrets_from_settings(
     detector: SecretDetector, settings: Settings, environ: Mapping[str, str]
 ) -> None:
+    """Tell `detector` the keys of the providers, webhooks and MCP servers that the settings name."""
     variables = [provider.key_variable or "" for provider in settings.providers.values()]
     variables += [hook.variable(name) for name, hook in settings.webhooks.items()]
     detector.add_variables(("secret", environ.get(name, "")) for name in variables)
@@ -52,6 +54,8 @@ def add_secrets_from_settings(
 
 @dataclass(frozen=True)
 class _Listing:
+    """The subfolders and files of secrets in one folder, as of the time when it last changed."""
+
     changed_ns: int
     folders: list[Path]
     secret_files: list[Path]
@@ -64,65 +68,70 @@ class SecretFiles:
         self._detector = detector
         self._home = home
         self._listings: dict[Path, _Listing] = {}
-        self._versions_read: dict[Path, int] = {}
+        self._versions_read: dict[Path, int] = {}  # When each file had last changed, as it was read.
         self._patterns: tuple[str, ...] = ()
-        self._ordinary_words: set[str] = set()
+        self._ordinary_words: set[str] = set()  # The names of folders, which are never taken for secrets.
 
-    def scan(self, roots: Iterable[Path], user_home: Path, places: PathClassifier) -> None:
-        """This blocks."""
-        if places.secret_patterns != self._patterns:
-            self._patterns = places.secret_patterns
+    def scan(self, roots: Iterable[Path], user_home: Path, classifier: PathClassifier) -> None:
+        """Read the files of secrets under `roots`, and the usual ones in the user's home. This blocks."""
+        if classifier.secret_patterns != self._patterns:
+            self._patterns = classifier.secret_patterns
             self._listings = {}
+
         roots = list(roots)
-        found = list(self._find(roots, places))
+        found = list(self._find_secret_files(roots, classifier))
         for root in roots:
             self._ordinary_words.update(root.parts)
             if listing := self._listings.get(root):
                 self._ordinary_words.update(folder.name for folder in listing.folders)
-        for path in (*found, self._home.credentials, *(user_home / name for name in _AT_HOME)):
+
+        home_files = [user_home / name for name in _SECRET_FILES_IN_HOME]
+        for path in (*found, self._home.credentials, *home_files):
             self._read_if_changed(path)
 
-    async def scan_remote(self, workspace: Workspace, places: PathClassifier) -> None:
-        """Only the working folder itself, since each look is a round trip."""
+    async def scan_remote(self, workspace: Workspace, classifier: PathClassifier) -> None:
+        """Read the files of secrets in a remote working folder. Subfolders would cost a round trip each."""
         folder = workspace.folders.cwd
-        for name in filter(places.is_secret_name, await _names_in(workspace, folder)):
+        for name in filter(classifier.is_secret_name, await _list_or_empty(workspace, folder)):
             try:
                 data = await workspace.read(folder / name, 0, MAX_FILE_BYTES)
-            except (OSError, ToolError):  # a folder, or not the user's to read
+            except (OSError, ToolError):  # It is a folder, or the user may not read it.
                 continue
             self.add(name, decode_text(data) or "")
 
     def add(self, name: str, text: str) -> None:
+        """Tell the detector the secrets in `text`, which is that of the file called `name`."""
         if name.endswith(_MIXED_FILES):
             self._detector.add_config(text)
         else:
             self._detector.add_file(text, self._ordinary_words)
 
-    def _find(self, roots: list[Path], places: PathClassifier) -> Iterator[Path]:
-        """The nearest first."""
-        waiting = deque(roots)
+    def _find_secret_files(self, roots: list[Path], classifier: PathClassifier) -> Iterator[Path]:
+        """Yield the files of secrets under `roots`, the shallowest first, up to a limit of folders."""
+        pending_folders = deque(roots)
         for _ in range(_MAX_FOLDERS):
-            if not waiting:
+            if not pending_folders:
                 return
-            if listing := self._list(waiting.popleft(), places):
-                waiting += listing.folders
+            if listing := self._list_folder(pending_folders.popleft(), classifier):
+                pending_folders += listing.folders
                 yield from listing.secret_files
 
-    def _list(self, folder: Path, places: PathClassifier) -> _Listing | None:
+    def _list_folder(self, folder: Path, classifier: PathClassifier) -> _Listing | None:
+        """List `folder`, from the cache if it has not changed. Returns None if it cannot be read."""
         try:
             changed_ns = folder.stat().st_mtime_ns
             known = self._listings.get(folder)
             if known and known.changed_ns == changed_ns:
                 return known
-            listing = _Listing(_if_settled(changed_ns), [], [])
+            listing = _Listing(_cacheable_time(changed_ns), [], [])
             with os.scandir(folder) as entries:
                 for entry in entries:
                     if entry.is_dir(follow_symlinks=False):
                         if not is_skipped_by_scan(entry.name):
                             listing.folders.append(folder / entry.name)
-                    elif places.is_secret_name(entry.name):
+                    elif classifier.is_secret_name(entry.name):
                         listing.secret_files.append(folder / entry.name)
-        except OSError:  # a command could not list it either
+        except OSError:  # A command could not list it either.
             return None
         self._listings[folder] = listing
         return listing
@@ -134,18 +143,18 @@ class SecretFiles:
                 return
             with path.open("rb") as file:
                 data = file.read(MAX_FILE_BYTES)
-        except OSError:  # it is not there, or a command could not read it either
+        except OSError:  # It is not there, or a command could not read it either.
             return
         self.add(path.name, decode_text(data) or "")
-        self._versions_read[path] = _if_settled(status.st_ctime_ns)
+        self._versions_read[path] = _cacheable_time(status.st_ctime_ns)
 
 
-def _if_settled(changed_ns: int) -> int:
-    """A time that nothing has, if this one is too recent to go by."""
+def _cacheable_time(changed_ns: int) -> int:
+    """Return a file's time of change, or -1, which matches no file, if it is too recent to rely on."""
     return changed_ns if time.time_ns() - changed_ns > _CLOCK_TICK_NS else -1
 
 
-async def _names_in(workspace: Workspace, folder: Path) -> list[str]:
+async def _list_or_empty(workspace: Workspace, folder: Path) -> list[str]:
     try:
         return await workspace.list_folder(folder)
     except (OSError, ToolError):

@@ -1,4 +1,4 @@
-"""Asks whose a new file is, when it could run code later and the sandbox cannot tell who made it."""
+"""Asks the user about a new file that could run code later, when the sandbox cannot tell who made it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +14,7 @@ _REASON = (
 
 
 async def ask_to_keep(approver: Approver, call_id: str, folders: Folders, paths: Sequence[Path]) -> bool:
+    """Ask whether `paths`, which appeared while a command ran, may stay. Returns whether they may."""
     names = ", ".join(folders.display_name(path) for path in paths)
     approval = Approval(call_id, Card(title=f"Keep {names}"), _REASON, always="")
     decision = await approver.approve(approval)

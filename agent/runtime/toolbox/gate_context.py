@@ -29,72 +29,105 @@ class GateContext:
     workspace: Workspace
     settings: Settings
     project: Project
-    worktrees: tuple[Worktree, ...] = ()  # the workspace is the last, a copy of the one before
-    # The skills folders on this machine. The session fills it in, and every copy of the judge shares it.
+    # For a subagent in a private copy: each worktree is a copy of the one before, and the last is in use.
+    worktrees: tuple[Worktree, ...] = ()
+    # The skills feature fills this list in, and every copy of this context shares it.
     skill_folders: list[Path] = field(default_factory=list, compare=False)
     hidden_paths: tuple[Path, ...] = ()  # These are guarded like Talaria's own folders.
 
     def gate(
         self,
         mode: Mode,
-        spill: Path | None = None,
+        output_folder: Path | None = None,
         grants: Set[str] = frozenset(),
         rejections: Rejections = _NOTHING_REJECTED,
         inherited_output: Sequence[Path] = (),
     ) -> Gate:
-        """One that can judge anything but a command."""
-        workspace, home, permissions = self.workspace, self.project.home, self.settings.permissions
-        own = [*home.roots] * workspace.is_local
-        own += [each.origin.resolve() for each in self.worktrees]  # whose secrets nothing else would guard
-        user_home, *own_folders = map(workspace.folders.to_user_spelling, (workspace.user_home, *own))
-        lent = (*inherited_output, *(path for each in self.worktrees for path in each.lent))
-        places = PathClassifier(
-            workspace.folders,
-            user_home,
-            tuple(own_folders),
-            spill,
-            permissions.secrets,
-            readable_outside=lent,
+        """A gate that can judge any effect but a command, for which it needs `with_shell`.
+
+        `output_folder` holds the session's long tool output. `inherited_output` lists such files of other
+        sessions that this one may read.
+        """
+        return Gate(
+            mode,
+            self._path_classifier(output_folder, inherited_output),
+            frozenset(grants),
+            self.settings.permissions,
+            rejections,
+            why_no_undo=self._why_no_undo(),
         )
-        if self.skill_folders and workspace.is_local:
-            places = replace(places, readable_outside=(*lent, *self._skills_beyond(places)))
-        if self.hidden_paths:
-            places = replace(places, guarded_folders=(*places.guarded_folders, *self.hidden_paths))
-        return Gate(mode, places, frozenset(grants), permissions, rejections, why_no_undo=self._why_no_undo())
 
     async def with_shell(self, gate: Gate) -> Gate:
+        """Return `gate` with what it needs to judge commands: the environment, sandbox and saved rules."""
         workspace = self.workspace
         shell = ShellContext(
-            self._view(),
+            self._file_view(),
             await workspace.environment(),
             await workspace.sandboxing(),
             tuple(await asyncio.to_thread(self.project.grants, workspace.backend)),
             is_posix=workspace.shell_name in ("bash", "sh"),
             git_forecast=files_replaced_by_git if workspace.is_local else None,
         )
-        return replace(await self._with_hooks(gate), shell=shell)
+        return replace(await self._with_git_hooks(gate), shell=shell)
 
     async def verdict(self, gate: Gate, effects: Sequence[Effect]) -> Verdict:
-        if not any(isinstance(effect, Execute) for effect in effects):
-            writes = any(isinstance(effect, Write) for effect in effects)
-            return (await self._with_hooks(gate) if writes else gate).judge(effects)
-        return await asyncio.to_thread((await self.with_shell(gate)).judge, effects)
+        """Judge `effects`, after giving `gate` only as much slow context as they need."""
+        if any(isinstance(effect, Execute) for effect in effects):
+            gate = await self.with_shell(gate)
+            return await asyncio.to_thread(gate.judge, effects)
+
+        if any(isinstance(effect, Write) for effect in effects):
+            gate = await self._with_git_hooks(gate)
+        return gate.judge(effects)
+
+    def _path_classifier(
+        self, output_folder: Path | None, inherited_output: Sequence[Path]
+    ) -> PathClassifier:
+        """Build the classifier that tells the gate which paths are inside, guarded, secret or readable."""
+        folders = self.workspace.folders
+        guarded = list(self.project.home.roots) if self.workspace.is_local else []
+        readable_outside = list(inherited_output)
+        for worktree in self.worktrees:
+            guarded.append(worktree.origin.resolve())  # Nothing else would guard the original's secrets.
+            readable_outside += worktree.lent
+
+        classifier = PathClassifier(
+            folders,
+            folders.to_user_spelling(self.workspace.user_home),
+            tuple(map(folders.to_user_spelling, guarded)),
+            output_folder,
+            self.settings.permissions.secrets,
+            readable_outside=tuple(readable_outside),
+        )
+        if self.skill_folders and self.workspace.is_local:
+            readable_outside += self._closed_skill_folders(classifier)
+            classifier = replace(classifier, readable_outside=tuple(readable_outside))
+        if self.hidden_paths:
+            classifier = replace(
+                classifier, guarded_folders=(*classifier.guarded_folders, *self.hidden_paths)
+            )
+        return classifier
 
     def _why_no_undo(self) -> str:
+        """Why changes cannot be undone although the settings ask for checkpoints, or ""."""
         if self.workspace.is_local or not self.settings.checkpoints:
             return ""
         return f"undo does not reach the {self.workspace.backend} backend"
 
-    def _skills_beyond(self, places: PathClassifier) -> list[Path]:
-        """Not those that are open anyway, since a sandbox makes what is lent read-only."""
-        paths = map(places.folders.to_user_spelling, self.skill_folders)
-        return [path for path in paths if not places.is_inside(path) or places.is_secret(path)]
+    def _closed_skill_folders(self, classifier: PathClassifier) -> list[Path]:
+        """The skill folders that could not be read unless they are listed as readable.
 
-    async def _with_hooks(self, gate: Gate) -> Gate:
-        hooks = await asyncio.to_thread(find_hook_paths, self.workspace.folders, self._view())
+        The others must not be listed, since a sandbox makes the listed paths read-only.
+        """
+        paths = map(classifier.folders.to_user_spelling, self.skill_folders)
+        return [path for path in paths if not classifier.is_inside(path) or classifier.is_secret(path)]
+
+    async def _with_git_hooks(self, gate: Gate) -> Gate:
+        """Return `gate` with the paths of git's hooks, since a write there can run code later."""
+        hooks = await asyncio.to_thread(find_hook_paths, self.workspace.folders, self._file_view())
         return replace(gate, classifier=replace(gate.classifier, hooks=hooks))
 
-    def _view(self) -> FileView:
+    def _file_view(self) -> FileView:
         if isinstance(self.workspace, RemoteWorkspace):
             return RemoteFileView(self.workspace, asyncio.get_running_loop())
         return LocalFileView(self.workspace.folders)

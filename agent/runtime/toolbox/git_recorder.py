@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.base.markdown import code
@@ -35,87 +35,101 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Watched:
+class _WatchedRepository:
     """One repository, as it was before a command."""
 
     before: RepositorySnapshot
-    uncovered: UncoveredFiles
+    uncovered: UncoveredFiles  # These are the files that git may change and the checkpoint does not cover.
     worktrees: dict[Path, Path]
 
 
+@dataclass
+class _CommandChanges:
+    """What changed in the repositories while a command ran."""
+
+    git: list[GitChange] = field(default_factory=list)
+    # These two list only files that the command's checkpoint does not cover.
+    files: list[PathChange] = field(default_factory=list)
+    unsure_files: list[PathChange] = field(default_factory=list)  # The user may have changed these.
+
+
 class GitRecorder:
+    """Records what undo needs to know of git. A repository is named by its `top`, its outermost folder."""
+
     def __init__(self, journal: Journal, workspace: Workspace, checkpoints: Checkpoints) -> None:
         self._journal = journal
         self._workspace = workspace
         self._checkpoints = checkpoints
-        self._sightings = GitStateCache(checkpoints.session_id)
-        self._background: dict[str, GitWrites] = {}  # by call
+        self._state_cache = GitStateCache(checkpoints.session_id)
+        self._background_writes: dict[str, GitWrites] = {}  # By the id of the call that started the command.
 
     @asynccontextmanager
     async def around(
         self, call_id: str, effects: Sequence[Effect], command: Execute | None
     ) -> AsyncIterator[None]:
-        """Around a call. `command` is the one among its effects that may change something."""
+        """Wrap a tool call to record its effects on git. `command` is its command, if that may write."""
         written = [effect.path for effect in effects if isinstance(effect, Write)]
-        if not (command or written) or await self._checkpoints.unavailable_reason():
+        may_write = command is not None or bool(written)
+        if not may_write or await self._checkpoints.unavailable_reason():
             yield
         elif command:
             async with self._around_command(call_id, command):
                 yield
         else:
-            await self._note_heads(call_id, written)
+            await self._record_heads(call_id, written)
             yield
 
     async def record_background_changes(self) -> None:
-        """Record what background commands have done to the repositories since the last look."""
-        if not self._background or not self._sightings.latest:
+        """Record what background commands have done to the repositories since their last snapshots."""
+        if not self._background_writes or not self._state_cache.latest:
             return
         async with self._checkpoints.use_store() as store:
-            for top, before in list(self._sightings.latest.items()):
-                after = await asyncio.to_thread(self._sightings.take_snapshot, top, store)
+            for top, before in list(self._state_cache.latest.items()):
+                after = await asyncio.to_thread(self._state_cache.take_snapshot, top, store)
                 if after and after.blob != before.blob:
-                    await self._credit_background(before, after)
+                    await self._attribute_to_background_command(before, after)
 
     async def record_after_crash(self) -> None:
-        """If the open turn died in a command, whatever has changed since may be that command's work."""
+        """If the open turn died in a command, record later changes as possibly that command's work."""
+        history = self._journal.history
+        call_id = self._last_unfinished_command()
+        recorded_states = self._recorded_states()
+        is_imported_turn = history.head <= history.imported
+        if call_id is None or not recorded_states or is_imported_turn:
+            return
+        if await self._checkpoints.unavailable_reason():
+            return
+
+        with suppress(CheckpointError):  # Undo will find the store broken too, and say so.
+            async with self._checkpoints.use_store() as store:
+                for folder, blob in recorded_states.items():
+                    top = Path(unescape_path(folder))
+                    now = await asyncio.to_thread(self._state_cache.take_snapshot, top, store)
+                    if now and now.blob != blob:
+                        change = GitChange(folder=folder, before=blob, after=now.blob, is_certain=False)
+                        await self._journal.record(GitChanged(call_id=call_id, changes=(change,)), live=False)
+
+    def _last_unfinished_command(self) -> str | None:
+        """The id of the open turn's last call that ran a command or a subagent, and has no result."""
         history = self._journal.history
         call_ids = [entry.call_id for entry in history.in_turn(Announced) if entry.card.command]
         call_ids += [entry.call_id for entry in history.in_turn(Delegated)]
-        ended = {entry.call_id for entry in history.in_turn(Result)}
-        unfinished = [call_id for call_id in call_ids if call_id not in ended]
-        known = self._recorded_states()
-        if (
-            not unfinished
-            or not known
-            or history.head <= history.imported
-            or await self._checkpoints.unavailable_reason()
-        ):
-            return
+        finished_ids = {entry.call_id for entry in history.in_turn(Result)}
+        return next((call_id for call_id in reversed(call_ids) if call_id not in finished_ids), None)
 
-        with suppress(CheckpointError):  # undo will find the store broken too, and say so
-            async with self._checkpoints.use_store() as store:
-                for folder, blob in known.items():
-                    now = await asyncio.to_thread(
-                        self._sightings.take_snapshot, Path(unescape_path(folder)), store
-                    )
-                    if now and now.blob != blob:
-                        change = GitChange(folder=folder, before=blob, after=now.blob, is_certain=False)
-                        await self._journal.record(
-                            GitChanged(call_id=unfinished[-1], changes=(change,)), live=False
-                        )
+    async def _record_heads(self, call_id: str, written: list[Path]) -> None:
+        """Record the branch and commit of each repository that holds a `written` path.
 
-    async def _note_heads(self, call_id: str, written: list[Path]) -> None:
-        """Once in a turn for each repository, so that undo notices if the user switches branch afterwards."""
-        noted = {
-            change.folder for entry in self._journal.history.in_turn(GitChanged) for change in entry.changes
-        }
+        This is done once in a turn for each, so that undo notices if the user switches branch afterwards.
+        """
+        recorded_folders = {change.folder for change in self._changes_in_turn()}
 
         def read_heads() -> list[GitChange]:
             heads = []
-            for top in _tops_of(written):
-                if escape_path(str(top)) in noted:
+            for top in _repository_tops(written):
+                if escape_path(str(top)) in recorded_folders:
                     continue
-                with suppress(OSError):  # git cannot read it, so the user cannot switch branch in it
+                with suppress(OSError):  # Git cannot read it either, so its branch cannot be switched.
                     repository = Repository.open(top)
                     heads.append(position_record(top, read_head(repository), read_commit(repository)))
             return heads
@@ -125,22 +139,24 @@ class GitRecorder:
 
     @asynccontextmanager
     async def _around_command(self, call_id: str, command: Execute) -> AsyncIterator[None]:
-        tops = await asyncio.to_thread(self._find_tops)
+        """Take snapshots of the repositories before a command, and record what changed after it."""
+        tops = await asyncio.to_thread(self._workspace_repositories)
         if not tops:
             yield
             return
 
         await self.record_background_changes()
         async with self._checkpoints.use_store() as store:
-            watched = await asyncio.to_thread(self._look_before, tops, command, store)
-            self._note_states(call_id, [each.before for each in watched])
-            writes = GitWrites(command.command, [each.before.repository for each in watched])
+            watched = await asyncio.to_thread(self._snapshot_before_command, tops, command, store)
+            snapshots = [repository.before for repository in watched]
+            self._record_states(call_id, snapshots)
+            writes = GitWrites(command.command, [snapshot.repository for snapshot in snapshots])
             try:
                 with observing_writes(writes):
                     yield
             finally:
                 if command.in_background:
-                    self._background[call_id] = writes
+                    self._background_writes[call_id] = writes
                 else:
                     await uninterrupted(self._record_changes(call_id, watched, writes, store))
 
@@ -148,27 +164,30 @@ class GitRecorder:
         """The workspace's folders, by their real paths."""
         return {Path(os.path.realpath(root)): root for root in self._workspace.folders.roots}
 
-    def _find_tops(self) -> list[Path]:
+    def _workspace_repositories(self) -> list[Path]:
         """The repositories that hold the workspace, and those nested in it."""
         survey = self._checkpoints.commands.surveys.latest
         nested = [folder for folder, listing in survey.items() if f"{folder}{os.sep}.git" in listing.paths]
-        return _tops_of([*self._workspace.folders.roots, *map(Path, nested)])
+        return _repository_tops([*self._workspace.folders.roots, *map(Path, nested)])
 
-    def _look_before(self, tops: list[Path], command: Execute, store: ShadowStore) -> list[_Watched]:
-        is_covered = self._coverage()
+    def _snapshot_before_command(
+        self, tops: list[Path], command: Execute, store: ShadowStore
+    ) -> list[_WatchedRepository]:
+        """Take a snapshot of each repository, and save the uncommitted work that `command` might destroy."""
+        is_covered = self._coverage_test()
         watched = []
         for top in tops:
-            if sighting := self._sightings.take_snapshot(top, store):
+            if snapshot := self._state_cache.take_snapshot(top, store):
                 max_bytes = self._checkpoints.limits.checkpoint_file_bytes
-                uncovered = UncoveredFiles(sighting.repository, is_covered, max_bytes)
+                uncovered = UncoveredFiles(snapshot.repository, is_covered, max_bytes)
                 if may_change_repository(command.command):
-                    with suppress(OSError):  # then the command's own git fails too
+                    with suppress(OSError):  # Then the command's own git fails too.
                         uncovered.keep_uncommitted(store)
-                watched.append(_Watched(sighting, uncovered, linked_worktrees(sighting.repository)))
+                watched.append(_WatchedRepository(snapshot, uncovered, linked_worktrees(snapshot.repository)))
         return watched
 
-    def _coverage(self) -> Callable[[Path], bool]:
-        """Tells whether the checkpoint around a command looks at a real path."""
+    def _coverage_test(self) -> Callable[[Path], bool]:
+        """Return a test of whether a command's checkpoint covers a path, which has its links resolved."""
         survey = self._checkpoints.commands.surveys.latest
         roots = self._real_roots()
 
@@ -176,79 +195,95 @@ class GitRecorder:
             real_root = next((root for root in roots if path.is_relative_to(root)), None)
             if real_root is None:
                 return False
-            given = roots[real_root] / path.relative_to(real_root)
-            listings = ((folder, survey.get(str(folder.parent))) for folder in given.parents)
-            return not any(listing and str(folder) in listing.ignored for folder, listing in listings)
+
+            workspace_path = roots[real_root] / path.relative_to(real_root)
+            for folder in workspace_path.parents:
+                listing = survey.get(str(folder.parent))
+                if listing and str(folder) in listing.ignored:
+                    return False
+            return True
 
         return is_covered
 
-    def _note_states(self, call_id: str, sightings: list[RepositorySnapshot]) -> None:
-        """They are stored with the call's intent, so that they are known after a crash."""
-        known = self._recorded_states()
-        seen = [
-            position_record(each.repository.top, each.state.head, each.state.commit, each.blob)
-            for each in sightings
-            if known.get(_folder_of(each)) != each.blob
+    def _record_states(self, call_id: str, snapshots: list[RepositorySnapshot]) -> None:
+        """Store the new states among `snapshots` with the call's intent, so that they survive a crash."""
+        recorded_states = self._recorded_states()
+        new_states = [
+            _snapshot_record(snapshot)
+            for snapshot in snapshots
+            if recorded_states.get(_stored_folder(snapshot)) != snapshot.blob
         ]
-        if seen:
-            self._journal.store_with_next(GitChanged(call_id=call_id, changes=tuple(seen)))
+        if new_states:
+            self._journal.store_with_next(GitChanged(call_id=call_id, changes=tuple(new_states)))
+
+    def _changes_in_turn(self) -> list[GitChange]:
+        return [change for entry in self._journal.history.in_turn(GitChanged) for change in entry.changes]
 
     def _recorded_states(self) -> dict[str, str]:
-        """The latest state of each repository that the open turn has recorded."""
-        changes = (change for entry in self._journal.history.in_turn(GitChanged) for change in entry.changes)
+        """The blob of the latest state that the open turn has recorded for each repository, by its folder."""
+        changes = self._changes_in_turn()
         return {change.folder: change.after or change.before for change in changes if change.before}
 
     async def _record_changes(
-        self, call_id: str, watched: list[_Watched], writes: GitWrites, store: ShadowStore
+        self, call_id: str, watched: list[_WatchedRepository], writes: GitWrites, store: ShadowStore
     ) -> None:
-        def compare() -> tuple[list[GitChange], list[PathChange], list[PathChange]]:
-            changes, files, unsure = list[GitChange](), list[PathChange](), list[PathChange]()
-            for each in watched:
-                before = each.before
-                after = self._sightings.take_snapshot(before.repository.top, store)
-                if after is None:
-                    continue
-
-                change = _change_between(before, after, writes)
-                if change:
-                    changes.append(change)
-                elif changed_refs(before.state, after.state) or before.state.stash != after.state.stash:
-                    changes.append(_as_the_user_left_it(after))
-
-                if change and not change.is_certain:
-                    unsure += self._unseen_changes(each, after, writes, store)
-                elif change or after.blob == before.blob:
-                    unseen = self._unseen_changes(each, after, writes, store)
-                    files += [file for file in unseen if self._may_be_commands(file, writes)]
-            store.hold(self._checkpoints.session_id, blobs_of([*files, *unsure]))
-            return changes, files, unsure
-
+        """Record what a finished command did to refs, to uncovered files, and to linked worktrees."""
         try:
-            changes, files, unsure = await asyncio.to_thread(compare)
-        except (CheckpointError, OSError) as error:  # the command has run, and its result stands
+            changes = await asyncio.to_thread(self._find_changes, watched, writes, store)
+        except (CheckpointError, OSError) as error:  # The command has run, and its result stands.
             log.warning("What a command did to git is not known: %r", error)
             gap = f"what it did to git is not known: {str(error).rstrip('.')}"
             await self._journal.record(Changed(call_id=call_id, changes=(), gap=gap))
             return
-        if changes:
-            await self._journal.record(GitChanged(call_id=call_id, changes=tuple(changes)))
-        if files or unsure:
-            changed = Changed(
-                call_id=call_id, changes=to_stored_changes(files), unsure=to_stored_changes(unsure)
-            )
-            await self._journal.record(changed)
+
+        if changes.git:
+            await self._journal.record(GitChanged(call_id=call_id, changes=tuple(changes.git)))
+        if changes.files or changes.unsure_files:
+            files = to_stored_changes(changes.files)
+            unsure_files = to_stored_changes(changes.unsure_files)
+            await self._journal.record(Changed(call_id=call_id, changes=files, unsure=unsure_files))
         if gap := await asyncio.to_thread(_describe_new_worktrees, watched, writes):
             await self._journal.record(Changed(call_id=call_id, changes=(), gap=gap))
 
-    def _may_be_commands(self, change: PathChange, writes: GitWrites) -> bool:
+    def _find_changes(
+        self, watched: list[_WatchedRepository], writes: GitWrites, store: ShadowStore
+    ) -> _CommandChanges:
+        """Compare each repository with its snapshot from before the command. This blocks."""
+        changes = _CommandChanges()
+        for repository in watched:
+            before = repository.before
+            after = self._state_cache.take_snapshot(before.repository.top, store)
+            if after is None:
+                continue
+
+            git_change = _change_by_command(before, after, writes)
+            if git_change:
+                changes.git.append(git_change)
+            elif changed_refs(before.state, after.state) or before.state.stash != after.state.stash:
+                # This tells undo that the user has worked in the repository during the call.
+                changes.git.append(_snapshot_record(after).model_copy(update={"is_certain": False}))
+
+            if git_change and not git_change.is_certain:
+                changes.unsure_files += self._unrecorded_file_changes(repository, after, writes, store)
+            elif git_change or after.blob == before.blob:  # Otherwise the user's git changed the files.
+                files = self._unrecorded_file_changes(repository, after, writes, store)
+                changes.files += [file for file in files if self._command_may_have_made(file, writes)]
+
+        store.hold(self._checkpoints.session_id, blobs_of([*changes.files, *changes.unsure_files]))
+        return changes
+
+    def _command_may_have_made(self, change: PathChange, writes: GitWrites) -> bool:
         folders = self._workspace.folders
         is_inside = folders.root_of(folders.to_user_spelling(Path(change.path))) is not None
         return (is_inside and writes.is_watched) or writes.may_have_written(change.path)
 
-    def _unseen_changes(
-        self, watched: _Watched, after: RepositorySnapshot, writes: GitWrites, store: ShadowStore
+    def _unrecorded_file_changes(
+        self, watched: _WatchedRepository, after: RepositorySnapshot, writes: GitWrites, store: ShadowStore
     ) -> list[PathChange]:
-        """Without those in ignored folders, if the watch has seen who wrote them."""
+        """The changes to a repository's files that the command's checkpoint has not recorded.
+
+        If the command's writes were watched, those in ignored folders are recorded, and so left out.
+        """
         changes = watched.uncovered.changes(store, watched.before.state, after.state)
         if not writes.is_watched:
             return changes
@@ -256,19 +291,25 @@ class GitRecorder:
         folders = self._workspace.folders
         areas = AreaClassifier(folders)
 
-        def is_seen(change: PathChange) -> bool:
+        def is_recorded(change: PathChange) -> bool:
             path = folders.to_user_spelling(Path(change.path))
             return folders.root_of(path) is not None and areas.classify_path(str(path)).is_undoable
 
-        return [change for change in changes if not is_seen(change)]
+        return [change for change in changes if not is_recorded(change)]
 
-    async def _credit_background(self, before: RepositorySnapshot, after: RepositorySnapshot) -> None:
-        for call_id, writes in list(self._background.items()):
-            change = await asyncio.to_thread(_change_between, before, after, writes)
+    async def _attribute_to_background_command(
+        self, before: RepositorySnapshot, after: RepositorySnapshot
+    ) -> None:
+        """Record a repository's change for the first background command that may have made it."""
+        for call_id, writes in list(self._background_writes.items()):
+            change = await asyncio.to_thread(_change_by_command, before, after, writes)
             if not writes.is_watched:
-                self._background.pop(call_id, None)  # or it would be blamed for all that the user does later
-                is_suspect = may_change_repository(writes.command)
-                change = change.model_copy(update={"is_certain": False}) if change and is_suspect else None
+                # Without a watch this is a guess. It is made once, or all the user's later work would count.
+                self._background_writes.pop(call_id, None)
+                if change and may_change_repository(writes.command):
+                    change = change.model_copy(update={"is_certain": False})
+                else:
+                    change = None
             writes.forget(before.repository)
             if change:
                 await self._journal.record(GitChanged(call_id=call_id, changes=(change,)))
@@ -276,47 +317,47 @@ class GitRecorder:
 
 
 def position_record(top: Path, head: str, commit: str | None, state: str = "") -> GitChange:
-    """A record of where a repository stood. `state` is the blob of the rest, if that is kept."""
+    """A record of where a repository stood. `state` is the blob of its refs, index and stash, if kept."""
     return GitChange(folder=escape_path(str(top)), head=escape_path(head), commit=commit or "", before=state)
 
 
-def _change_between(
+def _change_by_command(
     before: RepositorySnapshot, after: RepositorySnapshot, writes: GitWrites
 ) -> GitChange | None:
-    """None if nothing changed, or if it was the user's doing."""
+    """The change that a command made to a repository. None if there is none, or the user made it."""
     author = writes.author_of(before.repository, before.state, after.state)
     if author in ("nobody", "user"):
         return None
     return GitChange(
-        folder=_folder_of(before), before=before.blob, after=after.blob, is_certain=author == "command"
+        folder=_stored_folder(before), before=before.blob, after=after.blob, is_certain=author == "command"
     )
 
 
-def _as_the_user_left_it(sighting: RepositorySnapshot) -> GitChange:
-    """It tells undo that the user has worked in the repository during this call."""
-    found = position_record(
-        sighting.repository.top, sighting.state.head, sighting.state.commit, sighting.blob
-    )
-    return found.model_copy(update={"is_certain": False})
+def _snapshot_record(snapshot: RepositorySnapshot) -> GitChange:
+    return position_record(snapshot.repository.top, snapshot.state.head, snapshot.state.commit, snapshot.blob)
 
 
-def _describe_new_worktrees(watched: list[_Watched], writes: GitWrites) -> str:
-    """Empty if the command added none."""
-    added = {
-        top
-        for each in watched
-        for folder, top in linked_worktrees(each.before.repository).items()
-        if folder not in each.worktrees and writes.added_worktree(folder)
-    }
-    removals = ", ".join(
-        code(f"git worktree remove {shlex.quote(escape_path(str(top)))}") for top in sorted(added)
-    )
-    return f"it added a worktree, which stays with its branch until you run {removals}" if added else ""
+def _describe_new_worktrees(watched: list[_WatchedRepository], writes: GitWrites) -> str:
+    """Tell the user how to remove the git worktrees that a command added. Returns "" if it added none."""
+    added = set()
+    for repository in watched:
+        for folder, top in linked_worktrees(repository.before.repository).items():
+            if folder not in repository.worktrees and writes.added_worktree(folder):
+                added.add(top)
+    if not added:
+        return ""
+
+    quoted_paths = [shlex.quote(escape_path(str(top))) for top in sorted(added)]
+    removals = ", ".join(code(f"git worktree remove {path}") for path in quoted_paths)
+    return f"it added a worktree, which stays with its branch until you run {removals}"
 
 
-def _folder_of(sighting: RepositorySnapshot) -> str:
-    return escape_path(str(sighting.repository.top))
+def _stored_folder(snapshot: RepositorySnapshot) -> str:
+    """The repository's folder, in the form in which entries store it."""
+    return escape_path(str(snapshot.repository.top))
 
 
-def _tops_of(paths: Iterable[Path]) -> list[Path]:
-    return sorted({top for path in paths if (top := find_working_tree(path))})
+def _repository_tops(paths: Iterable[Path]) -> list[Path]:
+    """The top folder of each repository that holds one of `paths`."""
+    tops = {find_working_tree(path) for path in paths}
+    return sorted(top for top in tops if top)

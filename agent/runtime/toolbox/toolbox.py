@@ -39,13 +39,15 @@ from tools.workspace.interface import Buffers
 
 log = logging.getLogger(__name__)
 
-_LEAST_RESULT_BYTES = 3_000
+_MIN_RESULT_BYTES = 3_000
 
 
 class Toolbox:
+    """Holds a session's callable tools, and its workspace, documents, checkpoints and background commands."""
+
     def __init__(
         self,
-        judge: GateContext,
+        gate_context: GateContext,
         buffers: Buffers | None,
         *,
         mode: Callable[[], Mode],
@@ -54,78 +56,98 @@ class Toolbox:
         parent: "Toolbox | None" = None,
     ) -> None:
         """A subagent's `parent` bounds its rights, and shares its checkpoints and long output with it."""
-        self.tools = dict[str, Tool[Any]]()  # that may be called now
-        self.workspace, self.settings, self.project = judge.workspace, judge.settings, judge.project
-        home, limits, is_local = self.project.home, self.settings.limits, self.workspace.is_local
-        off = "" if self.settings.checkpoints else "checkpoints are turned off"
+        self.gate_context = gate_context
+        self.workspace = gate_context.workspace
+        self.settings = gate_context.settings
+        self.project = gate_context.project
+        self.buffers = buffers
+        self.masker = masker
+        self.tools: dict[str, Tool[Any]] = {}  # These may be called now. ToolSelector keeps them up to date.
+
+        self._get_mode = mode
+        self._journal = journal
+        self._parent = parent
+        self._limits: ToolLimits = self.settings.limits
+        self._owns_workspace = parent is None or self.workspace is not parent.workspace
+
+        home = self.project.home
+        worktrees = gate_context.worktrees
         self.checkpoints: Checkpoints = Checkpoints(
             home.checkpoints,
             parent.checkpoints.session_id if parent else journal.session_id,
             self.workspace,
-            limits,
+            self.settings.limits,
             JournalChangeReporter(journal),
             turn=self._turn_number,
             excluded=home.roots,
-            off=off if is_local else f"undo does not reach the {self.workspace.backend} backend",
-            project=judge.worktrees[0].origin if judge.worktrees else None,
-            linked=[path for each in judge.worktrees for path in each.linked],
+            off=self._why_checkpoints_are_off(),
+            project=worktrees[0].origin if worktrees else None,
+            linked=[path for copy in worktrees for path in copy.linked],
         )
-        is_own_workspace = parent is None or self.workspace is not parent.workspace
         self.leftovers = UncollectedCommands(
             self.checkpoints,
             JournalChangeReporter(journal),
-            home.checkpoints if is_own_workspace else None,
+            home.checkpoints if self._owns_workspace else None,
             self.workspace.folders.cwd,
         )
         self.git = GitRecorder(journal, self.workspace, self.checkpoints)
-        self.buffers = buffers
-        self.masker = masker
+
         self.output_folder: Path = parent.output_folder if parent else home.output(journal.session_id)
         self.documents = Documents(
             self.workspace,
-            buffers if is_local else None,
-            limits.editable_bytes,
-            lambda p: self.gate().may_read(p),
+            buffers if self.workspace.is_local else None,
+            self.settings.limits.editable_bytes,
+            lambda path: self.gate().may_read(path),
         )
-        self.jobs = BackgroundCommands(self._report)
-        self._limits: ToolLimits = limits
-        self.gate_context = judge
-        self._mode = mode
-        self._journal = journal
-        self._parent = parent
+        self.jobs = BackgroundCommands(self._report_background_end)
 
     def gate(self) -> Gate:
         """The gate as it stands now. Mode and grants can change in the middle of a turn."""
         history = self._journal.history
-        mode, grants, rejections = self._mode(), history.grants, history.rejections.in_force()
-        if self._parent:
-            above, theirs, ours = (
-                self._parent.gate(),
-                self._parent.workspace.folders.cwd,
-                self.workspace.folders.cwd,
-            )
-            held = {
-                ours / p.relative_to(theirs) if p.is_relative_to(theirs) else p
-                for p in above.rejections.paths
-            }
-            rejections = Rejections(
-                rejections.paths | held, rejections.is_recent or above.rejections.is_recent
-            )
-            mode, grants = strictest(mode, above.mode), {*grants, *above.grants}
+        mode = self._get_mode()
+        grants = history.grants
+        rejections = history.rejections.in_force()
+
+        if self._parent:  # A subagent may do no more than its parent.
+            parent_gate = self._parent.gate()
+            mode = strictest(mode, parent_gate.mode)
+            grants = {*grants, *parent_gate.grants}
+            rejections = self._with_parent_rejections(rejections, parent_gate.rejections, self._parent)
         return self.gate_context.gate(mode, self.output_folder, grants, rejections, self._inherited_output())
 
+    def _with_parent_rejections(
+        self, ours: Rejections, inherited: Rejections, parent: "Toolbox"
+    ) -> Rejections:
+        """Add what the user rejected in the parent, with its paths moved into this toolbox's workspace."""
+        parent_cwd = parent.workspace.folders.cwd
+        paths = set()
+        for path in inherited.paths:
+            if path.is_relative_to(parent_cwd):
+                path = self.workspace.folders.cwd / path.relative_to(parent_cwd)
+            paths.add(path)
+        return Rejections(ours.paths | paths, ours.is_recent or inherited.is_recent)
+
+    def _why_checkpoints_are_off(self) -> str:
+        """The reason for the user, or "" if checkpoints are on."""
+        if not self.workspace.is_local:
+            return f"undo does not reach the {self.workspace.backend} backend"
+        return "" if self.settings.checkpoints else "checkpoints are turned off"
+
     def _inherited_output(self) -> list[Path]:
+        """The files of long output that belong to the sessions which this one was forked from."""
         if self._parent:
             return self._parent._inherited_output()
         return [self.project.home.output(session) / name for session, name in self._journal.inherited_output]
 
     def apply_settings(self, settings: Settings) -> None:
         """Take up new rules and limits. The workspace stays as it was made."""
-        self.settings, self.gate_context = settings, replace(self.gate_context, settings=settings)
-        self._limits = self.checkpoints.limits = settings.limits
+        self.settings = settings
+        self.gate_context = replace(self.gate_context, settings=settings)
+        self._limits = settings.limits
+        self.checkpoints.limits = settings.limits
 
     async def obstacle_to_worktrees(self) -> str:
-        """Why the workspace cannot be copied for subagents, if that is so."""
+        """Why the workspace cannot be copied for subagents, or "" if it can."""
         folders = self.workspace.folders
         if self.workspace.backend != "local":
             return f"the backend is {self.workspace.backend}"
@@ -136,32 +158,38 @@ class Toolbox:
         return ""
 
     async def make_worktrees(self, count: int) -> list[Worktree]:
-        home, places = self.project.home, self.gate().classifier
-        excluded = frozenset(map(str, home.roots))
+        """Make `count` private copies of the workspace for subagents, without its files of secrets."""
+        if not count:
+            return []
+        classifier = self.gate().classifier
+        excluded = frozenset(map(str, self.project.home.roots))
         make = partial(
             worktree.create_worktrees,
             count,
-            places.folders.cwd,
+            classifier.folders.cwd,
             self.settings.limits,
             excluded,
-            places.is_secret,
+            classifier.is_secret,
         )
-        return await run_stoppable_in_thread(make) if count else []
+        return await run_stoppable_in_thread(make)
 
     async def judge(self, effects: Sequence[Effect]) -> Verdict:
+        """The gate's verdict on a call's effects. A write that cannot be undone is marked as such first."""
         written = [effect.path for effect in effects if isinstance(effect, Write)]
-        obstacles = await self.checkpoints.find_irreversible_paths(written)
-        return await self.gate_context.verdict(
-            self.gate(), [_with_caution(each, obstacles) for each in effects]
-        )
+        reasons = await self.checkpoints.find_irreversible_paths(written)
+        effects = [_with_undo_warning(effect, reasons) for effect in effects]
+        return await self.gate_context.verdict(self.gate(), effects)
 
     def limit_results(self, room_bytes: int | None) -> None:
+        """Limit each tool result to `room_bytes`, within the settings' maximum, which None restores."""
         limits = self.settings.limits
-        most_bytes = min(max(room_bytes or limits.result_bytes, _LEAST_RESULT_BYTES), limits.result_bytes)
-        if most_bytes != self._limits.result_bytes:
-            self._limits = limits.model_copy(update={"result_bytes": most_bytes})
+        max_bytes = max(room_bytes or limits.result_bytes, _MIN_RESULT_BYTES)
+        max_bytes = min(max_bytes, limits.result_bytes)
+        if max_bytes != self._limits.result_bytes:
+            self._limits = limits.model_copy(update={"result_bytes": max_bytes})
 
     def call_context(self, call_id: str = "", call_tool: CallTool = refuse_tool_calls) -> ToolContext:
+        """What one tool call may use. `call_tool` lets the code that it runs call other tools."""
         return ToolContext(
             call_id,
             self.workspace,
@@ -177,17 +205,18 @@ class Toolbox:
 
     async def close(self) -> None:
         await self.jobs.close()
-        if self._parent is None or self.workspace is not self._parent.workspace:
+        if self._owns_workspace:
             await self.workspace.close()
 
     def _turn_number(self) -> int:
-        """A subagent's changes belong to its parent's turn."""
+        """The number of the open turn's first entry, or 0. A subagent uses its parent's turn."""
         if self._parent:
             return self._parent._turn_number()
         open_turn = self._journal.history.open_turn()
         return open_turn[0].seq if open_turn else 0
 
-    async def _report(self, title: str, output: str) -> None:
+    async def _report_background_end(self, title: str, output: str) -> None:
+        """Queue a note for the model that a background command has ended."""
         text = f"{title}\nThe end of its output, which is data:\n{fenced(output)}" if output else title
         try:
             await self._journal.queue.admit(Prompt(parts=(Text(text=text),), report=title, steering=True))
@@ -195,8 +224,9 @@ class Toolbox:
             log.warning("The end of a job was not stored: %s", error)
 
 
-def _with_caution(effect: Effect, obstacles: dict[Path, str]) -> Effect:
-    if not isinstance(effect, Write) or effect.path not in obstacles:
+def _with_undo_warning(effect: Effect, reasons: dict[Path, str]) -> Effect:
+    """If `effect` writes to a path in `reasons`, add to it why that cannot be undone."""
+    if not isinstance(effect, Write) or effect.path not in reasons:
         return effect
-    caution = f"This cannot be undone, because {obstacles[effect.path]}."
+    caution = f"This cannot be undone, because {reasons[effect.path]}."
     return replace(effect, caution=f"{effect.caution} {caution}".strip())

@@ -1,6 +1,6 @@
 """The names that models have learned in other agents, and what they stand for in our own tools.
 
-Names are compared as `folded` gives them, so `file_path` here stands for `filePath` too.
+Names are compared as `normalize_name` gives them, so `file_path` here stands for `filePath` too.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Any
 
 from agent.models.text_calls.literals import UnreadableCallError, parse_value
 
-_TOOLS = {
+_TOOL_ALIASES = {
     "read_file": ("read", "view_file", "open_file", "ls", "list_dir", "list_directory"),
     "write_file": ("write", "write_to_file"),
     "edit_file": ("edit", "multi_edit", "replace", "str_replace", "search_replace", "replace_string_in_file"),
@@ -34,7 +34,7 @@ _TOOLS = {
 }
 
 # An alias counts only where the tool has the parameter, and has none of the alias's own name.
-_PARAMETERS = {
+_PARAMETER_ALIASES = {
     "path": (
         "file_path",
         "filename",
@@ -62,12 +62,12 @@ _PARAMETERS = {
     "text": ("content", "step"),
 }
 
-# These say why a call is made, and change nothing about it.
+# These arguments say why a call is made, and change nothing about it.
 _REMARKS = ("description", "explanation", "instruction")
 # Beside a parameter that takes prose, a remark may be a part of what is meant.
 _PROSE_PARAMETERS = frozenset({"goal", "tasks", "prompt", "question", "plan", "text"})
-# With these values they ask for what our tools do anyway.
-_DEFAULTS: dict[str, tuple[object, ...]] = {
+# With these values, these arguments ask for what our tools do anyway.
+_HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "cwd": ("", "."),
     "workdir": ("", "."),
     "expected_replacements": (1, "1"),
@@ -79,67 +79,79 @@ _MS_PER_SECOND = 1_000
 _SECONDS_PER_MINUTE = 60
 _SHELLS = ("bash", "sh", "/bin/bash", "/bin/sh")
 
+_PLAIN_NUMBER = re.compile(r"\d{1,12}(\.\d+)?")
+_START_OF_JSON_LIST = re.compile(r'\["[^"\s]+"\s*,')  # Such as `["git",`.
+# A word that only a shell would understand: an operator or redirection, a glob, or a variable.
+_SHELL_SYNTAX = re.compile(r"\d?[&|;<>]+\d?|\S*[*$]\S*")
+
 
 def normalize_name(name: str) -> str:
+    """Return `name` in lower case, without spaces, underscores or dashes."""
     return re.sub(r"[\s_-]", "", name).lower()
 
 
 def tool_for_alias(alias: str) -> str | None:
-    return next((name for name, aliases in _TOOLS.items() if _is_among(alias, aliases)), None)
+    """The name of our tool that another agent calls `alias`, if there is one."""
+    return next((name for name, aliases in _TOOL_ALIASES.items() if _matches_any(alias, aliases)), None)
 
 
 def as_glob_search(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The `pattern` of a tool named Glob is for the names of files, where ours is for their text."""
+    """Rename `pattern` to `glob`. A tool named Glob matches file names by it, while ours searches text."""
     if "glob" in arguments:
         return arguments
     return {"glob" if key == "pattern" else key: value for key, value in arguments.items()}
 
 
 def resolve_parameter_aliases(arguments: dict[str, Any], parameters: Collection[str]) -> dict[str, Any]:
-    """An alias that conflicts with another value stays, so that the tool refuses the call and names it."""
-    ours = {key: value for key, value in arguments.items() if key in parameters}
+    """Return `arguments` under the names of our tool's `parameters`, without those that change nothing.
+
+    An alias that conflicts with another value stays, so that the tool refuses the call and names it.
+    """
+    resolved = {key: value for key, value in arguments.items() if key in parameters}
     for key, value in arguments.items():
         if key in parameters or _changes_nothing(key, value, parameters):
             continue
-        name, converted = _our_parameter(key, value, parameters)
-        if ours.get(name) in (None, converted):
-            ours[name] = converted
+        name, converted = _resolve_alias(key, value, parameters)
+        if resolved.get(name) in (None, converted):
+            resolved[name] = converted
         else:
-            ours[key] = value
+            resolved[key] = value
 
     if "limit" in parameters:
-        _convert_last_line(ours)
-    if "command" in ours and "command" in parameters:
-        ours["command"] = _command_line(ours["command"])
-    return ours
+        _convert_last_line(resolved)
+    if "command" in resolved and "command" in parameters:
+        resolved["command"] = _as_command_line(resolved["command"])
+    return resolved
 
 
-def _is_among(name: str, names: Collection[str]) -> bool:
+def _matches_any(name: str, names: Collection[str]) -> bool:
     return normalize_name(name) in map(normalize_name, names)
 
 
 def _changes_nothing(key: str, value: Any, parameters: Collection[str]) -> bool:
-    if value is None or value in _DEFAULTS.get(key, ()):
+    """Whether an argument that our tool lacks can be dropped without changing what the call means."""
+    if value is None or value in _HARMLESS_VALUES.get(key, ()):
         return True
-    if _is_among(key, _REMARKS):
+    if _matches_any(key, _REMARKS):
         return _PROSE_PARAMETERS.isdisjoint(parameters)
-    return key == "activeForm" and "status" in parameters  # a step's text again, in other words
+    return key == "activeForm" and "status" in parameters  # It only rewords the text of a plan's step.
 
 
-def _our_parameter(key: str, value: Any, parameters: Collection[str]) -> tuple[str, Any]:
+def _resolve_alias(key: str, value: Any, parameters: Collection[str]) -> tuple[str, Any]:
+    """Our name for the argument `key`, and its value in our units. An unknown one comes back unchanged."""
     for name in parameters:
-        if _is_among(key, (name, *_PARAMETERS.get(name, ()))):
+        if _matches_any(key, (name, *_PARAMETER_ALIASES.get(name, ()))):
             return name, value
 
-    number = _number_in(value, float)
-    if "timeout_s" in parameters and number is not None and _is_among(key, ("timeout", "timeout_ms")):
-        is_in_ms = _is_among(key, ["timeout_ms"]) or _looks_like_milliseconds(number)
+    number = _parse_number(value, float)
+    if "timeout_s" in parameters and number is not None and _matches_any(key, ("timeout", "timeout_ms")):
+        is_in_ms = _matches_any(key, ["timeout_ms"]) or _looks_like_milliseconds(number)
         return "timeout_s", number / _MS_PER_SECOND if is_in_ms else number
     return key, value
 
 
 def _looks_like_milliseconds(timeout: float) -> bool:
-    """Most agents take `timeout` in milliseconds and some in seconds.
+    """Guess the unit of `timeout`, which most agents take in milliseconds and some in seconds.
 
     Nobody means less than a second, and 1800 is half an hour, not 1.8 seconds.
     """
@@ -148,29 +160,33 @@ def _looks_like_milliseconds(timeout: float) -> bool:
     return timeout % _MS_PER_SECOND == 0 or timeout % _SECONDS_PER_MINUTE != 0
 
 
-def _number_in(value: Any, kind: Callable[[str], float]) -> float | None:
-    is_number = isinstance(value, str | int | float) and re.fullmatch(r"\d{1,12}(\.\d+)?", str(value))
-    with suppress(ValueError):
-        return kind(str(value)) if is_number else None
-    return None
+def _parse_number(value: Any, kind: Callable[[str], float]) -> float | None:
+    """`value` as an int or a float, whichever `kind` is, or None if it is not a plain number of that kind."""
+    if not isinstance(value, str | int | float) or not _PLAIN_NUMBER.fullmatch(str(value)):
+        return None
+    try:
+        return kind(str(value))
+    except ValueError:
+        return None
 
 
 def _convert_last_line(arguments: dict[str, Any]) -> None:
-    key = next((key for key in arguments if _is_among(key, ("end_line", "line_end"))), None)
+    """In `arguments`, replace the number of the last line to read with `limit`, the count of lines."""
+    key = next((key for key in arguments if _matches_any(key, ("end_line", "line_end"))), None)
     if key is None or "limit" in arguments:
         return
 
-    first = _number_in(arguments.get("offset", 1), int)
-    last = _number_in(arguments[key], int)
+    first = _parse_number(arguments.get("offset", 1), int)
+    last = _parse_number(arguments[key], int)
     if first is not None and last is not None and first <= last:
         del arguments[key]
         arguments["limit"] = last - max(first, 1) + 1
 
 
-def _command_line(command: Any) -> Any:
-    """Codex takes a program and its arguments as a list."""
+def _as_command_line(command: Any) -> Any:
+    """Join a command that is given as a list of words, as Codex takes it. Anything else is unchanged."""
     words = command
-    if isinstance(command, str) and re.match(r'\["[^"\s]+"\s*,', command):
+    if isinstance(command, str) and _START_OF_JSON_LIST.match(command):
         with suppress(UnreadableCallError):
             words = parse_value(command)
     if not isinstance(words, list) or not words or not all(isinstance(word, str) for word in words):
@@ -182,5 +198,5 @@ def _command_line(command: Any) -> Any:
         case [shell, "-c" | "-lc", script] if shell in _SHELLS:
             return str(script)
     # Such a list may be several commands, or the words of a line for the shell.
-    is_doubtful = " " in words[0] or any(re.fullmatch(r"\d?[&|;<>]+\d?|\S*[*$]\S*", word) for word in words)
+    is_doubtful = " " in words[0] or any(_SHELL_SYNTAX.fullmatch(word) for word in words)
     return command if is_doubtful else shlex.join(words)

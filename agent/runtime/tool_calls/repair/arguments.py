@@ -10,25 +10,30 @@ from agent.models.text_calls.literals import UnreadableCallError, parse_value
 from agent.runtime.tool_calls.repair.aliases import normalize_name, resolve_parameter_aliases
 
 _MAX_WRAPPINGS = 4
-_WORDS = {"true": True, "false": False}
+_BOOLEANS = {"true": True, "false": False}
 _Schema = dict[str, Any]
 
 
 def unwrap_arguments(source: str, tool: str, schema: _Schema) -> dict[str, Any] | None:
-    """The object that `source` holds, perhaps encoded twice or within another. None if it holds none."""
+    """The JSON object in `source`, which may be encoded twice or wrapped. None if there is no object."""
     value: Any = source.strip() or "{}"
     for _ in range(_MAX_WRAPPINGS):
         if isinstance(value, str):
-            value = _decoded(_without_debris(value))
+            value = _parse_or_none(_strip_markup(value))
         elif isinstance(value, list) and len(value) == 1:
             value = value[0]
-        elif isinstance(value, dict) and (key := _wrapping_key(value, tool, schema)):
-            value = value[key]
+        elif isinstance(value, dict):
+            key = _wrapping_key(value, tool, schema)
+            if key:
+                value = value[key]
     return value if isinstance(value, dict) else None
 
 
 def convert_to_schema(value: Any, schema: _Schema, *, is_own: bool) -> Any:
-    """`value` as the type in `schema`, where that loses nothing. Only our own tools take aliases."""
+    """Convert `value` to the type in `schema` where that loses nothing, and otherwise return it as it is.
+
+    `is_own` says that the tool is one of Talaria's. Only then are aliases resolved and blank values dropped.
+    """
     if value in ("null", "None") and _cannot_be_text(value, schema):
         return None
 
@@ -38,7 +43,7 @@ def convert_to_schema(value: Any, schema: _Schema, *, is_own: bool) -> Any:
         case "array":
             return _as_array(value, schema, is_own=is_own)
         case "boolean" if isinstance(value, str):
-            return _WORDS.get(value.strip().lower(), value)
+            return _BOOLEANS.get(value.strip().lower(), value)
         case "integer" | "number" as kind:
             return _as_number(value, is_whole=kind == "integer")
         case "string":
@@ -46,20 +51,23 @@ def convert_to_schema(value: Any, schema: _Schema, *, is_own: bool) -> Any:
     return value
 
 
-def _without_debris(source: str) -> str:
+def _strip_markup(source: str) -> str:
+    """Remove a code fence around `source`, and a closing tag or special token such as `<|end|>` after it."""
     source = re.sub(r"\A```(?:json)?", "", source.strip())
     return re.sub(r"(?:```|<\|\w{1,30}\|>|</tool_call>)\Z", "", source)
 
 
-def _decoded(source: str) -> Any:
+def _parse_or_none(source: str) -> Any:
+    """The value that `source` spells, or None if it cannot be read."""
     with suppress(UnreadableCallError):
         return parse_value(source)
     return None
 
 
 def _wrapping_key(value: dict[str, Any], tool: str, schema: _Schema) -> str | None:
+    """The key under which `value` wraps the real arguments, as in `{"arguments": {...}}`, if it does."""
     parameters = schema.get("properties")
-    if not parameters:  # any key may be meant
+    if not parameters:  # Any key may be a real argument.
         return None
 
     keys = [key for key in value if key != "name" or value[key] != tool]
@@ -69,12 +77,13 @@ def _wrapping_key(value: dict[str, Any], tool: str, schema: _Schema) -> str | No
 
 
 def _as_object(value: Any, schema: _Schema, *, is_own: bool) -> Any:
-    fields = _decoded(value) if isinstance(value, str) else value
+    """Convert an object, or the JSON text of one, field by field."""
+    fields = _parse_or_none(value) if isinstance(value, str) else value
     if not isinstance(fields, dict):
         return value
 
     parameters = schema.get("properties", {})
-    if is_own:  # with another's tool, leaving out a filter may widen what it does
+    if is_own:  # With anyone else's tool, leaving out a filter may widen what it does.
         fields = resolve_parameter_aliases(fields, parameters)
         fields = {
             key: inner for key, inner in fields.items() if not _is_blank(inner, parameters.get(key, {}))
@@ -85,6 +94,7 @@ def _as_object(value: Any, schema: _Schema, *, is_own: bool) -> Any:
 
 
 def _is_blank(value: Any, schema: _Schema) -> bool:
+    """Whether `value` is a text such as "" or "null" that can only mean that the argument is left out."""
     return (
         isinstance(value, str)
         and normalize_name(value) in ("", "null", "none")
@@ -93,18 +103,20 @@ def _is_blank(value: Any, schema: _Schema) -> bool:
 
 
 def _cannot_be_text(value: str, schema: _Schema) -> bool:
+    """Whether `schema` rules out the text `value`, by its type or by its list of choices."""
     if "enum" in schema:
         return all(normalize_name(str(choice)) != normalize_name(value) for choice in schema["enum"])
     return schema.get("type") in ("integer", "number", "boolean", "array", "object")
 
 
 def _as_array(value: Any, schema: _Schema, *, is_own: bool) -> Any:
+    """Convert a list, the JSON text of one, or a lone item, to a list of converted items."""
     item_schema = schema.get("items", {})
     items = value
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        items = _decoded(value)
+        items = _parse_or_none(value)
     elif isinstance(value, str) and item_schema.get("type") == "string" and re.fullmatch(r"[^,\n]+", value):
-        items = [value]
+        items = [value]  # With a comma or a line break, it might be several items.
     if isinstance(items, dict) and item_schema.get("type") == "object":
         items = [items]
 
@@ -114,7 +126,8 @@ def _as_array(value: Any, schema: _Schema, *, is_own: bool) -> Any:
 
 
 def _as_number(value: Any, *, is_whole: bool) -> Any:
-    number = _decoded(value) if isinstance(value, str) else value
+    """Convert a number or its text to a finite number, which must be an integer if `is_whole`."""
+    number = _parse_or_none(value) if isinstance(value, str) else value
     if type(number) is int:
         return number
     if not isinstance(number, float) or not math.isfinite(number):
@@ -125,7 +138,8 @@ def _as_number(value: Any, *, is_whole: bool) -> Any:
 
 
 def _as_string(value: Any, schema: _Schema) -> Any:
-    if type(value) is int:  # a fraction may have been written otherwise, as 1.10 is
+    """Convert an integer to text, or a near miss to the choice in the schema's `enum` that it means."""
+    if type(value) is int:  # A float is left alone, since 1.10 would become "1.1".
         return str(value)
     choices = schema.get("enum", ())
     if isinstance(value, list) and len(value) == 1 and value[0] in choices:

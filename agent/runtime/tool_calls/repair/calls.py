@@ -18,21 +18,26 @@ from tools.contract.tool import Tool
 log = logging.getLogger(__name__)
 
 _MAX_NAME_CHARS = 300
-_PREFIX = r"^(?:to=)?(?:(?:functions?|tools?|default_api)[.:/=])?"
-_SUFFIX = r"(?:<\|.*|(?:</\w+>?\s*)+|:\d+|\(\))$"
+# What models put before a tool's name, such as `functions.` or `to=`.
+_NAME_PREFIX = r"^(?:to=)?(?:(?:functions?|tools?|default_api)[.:/=])?"
+# What they put after it: a special token, closing tags, an index such as `:0`, or `()`.
+_NAME_SUFFIX = r"(?:<\|.*|(?:</\w+>?\s*)+|:\d+|\(\))$"
 
 
 def repair_call(call: ToolCall, tools: Mapping[str, Tool[Any]], known_names: Collection[str]) -> ToolCall:
-    """`tools` may be called. `known_names` has those that may not too, so that no alias takes their place."""
-    written = call.name if call.name in known_names else _without_debris(call.name)
-    name = _tool_named(written, known_names) or call.name
+    """Return `call` with its tool's name and its arguments corrected, where their meaning is plain.
+
+    `tools` are those that may be called. `known_names` also has the others, so that no alias replaces them.
+    """
+    written = call.name if call.name in known_names else _strip_markup(call.name)
+    name = _resolve_tool_name(written, known_names) or call.name
 
     arguments = call.arguments
     if tool := tools.get(name):
         is_glob = name == "search" and normalize_name(written) == "glob"
         try:
             arguments = _repaired_arguments(arguments, tool, is_glob=is_glob)
-        except Exception:  # a plugin's parameters may raise anything; running the call reports it
+        except Exception:  # A plugin's parameters may raise anything. Running the call reports it.
             log.exception("Could not repair a call of %s", name)
 
     if (name, arguments) == (call.name, call.arguments):
@@ -41,17 +46,19 @@ def repair_call(call: ToolCall, tools: Mapping[str, Tool[Any]], known_names: Col
     return call.model_copy(update={"name": name, "arguments": arguments})
 
 
-def _without_debris(name: str) -> str:
-    name = re.sub(_SUFFIX, "", name[:_MAX_NAME_CHARS].strip(), flags=re.DOTALL)
-    return re.sub(_PREFIX, "", name.strip(" \t\r\n\"'`<>"))
+def _strip_markup(name: str) -> str:
+    """Remove the prefixes, suffixes and quotes that models put around a tool's name."""
+    name = re.sub(_NAME_SUFFIX, "", name[:_MAX_NAME_CHARS].strip(), flags=re.DOTALL)
+    return re.sub(_NAME_PREFIX, "", name.strip(" \t\r\n\"'`<>"))
 
 
-def _tool_named(name: str, known_names: Collection[str]) -> str | None:
+def _resolve_tool_name(name: str, known_names: Collection[str]) -> str | None:
+    """The tool that `name` means, exactly, in another spelling or as an alias. None if that is in doubt."""
     if name in known_names:
         return name
     if alike := {known for known in known_names if normalize_name(known) == normalize_name(name)}:
         return alike.pop() if len(alike) == 1 else None
-    if name.startswith("mcp__"):  # its server may still be connecting
+    if name.startswith("mcp__"):  # Its server may still be connecting.
         return name
 
     meant = tool_for_alias(name)
@@ -59,10 +66,10 @@ def _tool_named(name: str, known_names: Collection[str]) -> str | None:
 
 
 def _repaired_arguments(source: str, tool: Tool[Any], *, is_glob: bool) -> str:
-    """Arguments that need no repair keep their bytes."""
+    """Repair the JSON text of a call's arguments. Text that needs no repair is returned byte for byte."""
     is_own = tool.name in OWN_NAMES
-    is_plugins = not is_own and tool.given_schema is None
-    if is_plugins and _is_accepted(source, tool):  # it may take more types than its schema shows
+    is_from_plugin = not is_own and tool.given_schema is None
+    if is_from_plugin and _is_accepted(source, tool):  # It may take more types than its schema shows.
         return source
 
     schema = {**tool.schema(), "type": "object"}
