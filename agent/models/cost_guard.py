@@ -1,4 +1,4 @@
-"""Keeps a budget of money from being passed unseen: a model whose cost it cannot count needs approval."""
+"""Asks the user before a model is used whose cost the budget cannot count."""
 
 import asyncio
 import uuid
@@ -14,13 +14,13 @@ from sessions.ledger.values import Card, ToolCall, Usage
 
 
 @dataclass
-class _Shared:
-    """Between a session and its subagents. The keys are models' names."""
+class _SharedCostState:
+    """The state that a session shares with its subagents. The keys are the models' names."""
 
     latest_usage: dict[str, Usage | None] = field(default_factory=dict)
     answers_in_turn: dict[str, bool] = field(default_factory=dict)
     allowed_in_session: set[str] = field(default_factory=set)
-    asking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    question_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class CostGuard:
@@ -30,31 +30,43 @@ class CostGuard:
         self._journal = journal
         self._approver = approver
         self._has_budget = has_budget
-        self._shared: _Shared = parent._shared if parent else _Shared()
+        self._shared: _SharedCostState = parent._shared if parent else _SharedCostState()
 
     def begin_turn(self) -> None:
+        """Forget the answers that the user gave for one turn only."""
         self._shared.answers_in_turn.clear()
 
     def note_usage(self, model: str, usage: Usage | None) -> None:
-        """Of a whole answer, as its server reported it."""
+        """Remember the usage that the server reported for the model's latest whole reply, if any."""
         self._shared.latest_usage[model] = usage
 
     async def check(self, model: str, *, has_prices: bool, may_report_cost: bool, remedy: str = "") -> None:
-        """Call this before each request that is not free. Raises UnknownCostError."""
-        problem = self._problem(model, has_prices, may_report_cost, remedy) if self._has_budget() else ""
+        """Call this before each request that is not free.
+
+        If there is a budget and it cannot count the model's cost, the user is asked, at most once in a turn.
+        Raises UnknownCostError if they refuse. `remedy` replaces the usual advice about an unknown price.
+        """
+        if not self._has_budget():
+            return
+        problem = self._why_cost_is_unknown(
+            model, has_prices=has_prices, may_report_cost=may_report_cost, remedy=remedy
+        )
         if not problem:
             return
 
         shared = self._shared
-        async with shared.asking:
+        async with shared.question_lock:
             if model in shared.allowed_in_session:
                 return
             if model not in shared.answers_in_turn:
-                shared.answers_in_turn[model] = await self._ask(model, problem)
+                shared.answers_in_turn[model] = await self._ask_user(model, problem)
         if not shared.answers_in_turn[model]:
             raise UnknownCostError(problem)
 
-    def _problem(self, model: str, has_prices: bool, may_report_cost: bool, remedy: str) -> str:
+    def _why_cost_is_unknown(
+        self, model: str, *, has_prices: bool, may_report_cost: bool, remedy: str
+    ) -> str:
+        """Why the budget cannot count the model's cost and what to do about it, or "" if it can."""
         table = f'[model_facts."{model}"] in config.toml'
         if model in self._shared.latest_usage:
             usage = self._shared.latest_usage[model]
@@ -67,15 +79,16 @@ class CostGuard:
         if has_prices or may_report_cost:
             return ""
 
-        remedy = (
-            remedy or f"Set input_usd and output_usd, for a million tokens or 0 if it is free, under {table}."
-        )
+        if not remedy:
+            remedy = f"Set input_usd and output_usd, for a million tokens or 0 if it is free, under {table}."
         return f"The price of {model} is unknown, so the budget cannot count its cost. {remedy}"
 
-    async def _ask(self, model: str, problem: str) -> bool:
+    async def _ask_user(self, model: str, problem: str) -> bool:
+        """Ask whether to use `model` outside the budget. Front ends show the question as a tool call."""
         call = ToolCall(id=f"budget-{uuid.uuid4().hex[:12]}", name="budget", arguments="{}")
         card = Card(title=f"Use {model} in this turn, outside the budget?")
         approval = Approval(call.id, card, problem, "it while this session is open", is_optional=True)
+
         outcome = "Not allowed."
         self._journal.emit(CallShown(call, card))
         try:

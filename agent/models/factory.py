@@ -1,9 +1,9 @@
-"""Opens a model: joins a provider's profile to a key, a wire format and, where it needs one, a sidecar."""
+"""Makes a model from a provider's profile, a key, a wire format and, where it needs one, a sidecar."""
 
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -16,123 +16,159 @@ from agent.config.settings import Settings
 from agent.models.formats.anthropic_messages import AnthropicMessagesModel
 from agent.models.formats.chat_completions import ChatCompletionsModel
 from agent.models.formats.gemini import GeminiModel
-from agent.models.formats.ollama import Ollama
+from agent.models.formats.ollama import OllamaModel
 from agent.models.formats.openai_responses import OpenAIResponsesModel
 from agent.models.http.connection import Client
 from agent.models.http.endpoint import Endpoint, Relay
 from agent.models.interface import Model, Notify
-from agent.models.sidecars.litellm_client import ThroughLiteLLM, serve_litellm
-from agent.models.sidecars.llama_server import USUAL_WINDOW, LlamaServer, locate_weights
+from agent.models.published_facts import litellm_route
+from agent.models.sidecars.litellm_client import LiteLLMModel, serve_litellm
+from agent.models.sidecars.llama_server import DEFAULT_WINDOW, LlamaServer, locate_weights
 from agent.models.sidecars.sidecar import Sidecar, SidecarModel
 from tools.process.supervisor import ProcessSupervisor
 
 _LITELLM_IDLE_S = 3_600
 
 
-class Opener:
-    """One for a host, whose sessions share its connections and sidecars."""
+class ModelFactory:
+    """A host has one, so that its sessions share the HTTP connections and the sidecars."""
 
     def __init__(self, client: Client, processes: ProcessSupervisor) -> None:
         self.client = client
         self._processes = processes
         self._environ: Mapping[str, str] = processes.environ
-        self._sidecars: dict[Hashable, Sidecar] = {}
-        self._unwanted: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+        self._litellm_sidecars: dict[str, Sidecar] = {}  # The key is LiteLLM's name for the provider.
+        self._llama_sidecars: dict[tuple[object, ...], Sidecar] = {}  # The key is how the server is run.
+        # For each base URL and model, the optional fields of a request that its server has rejected.
+        self._rejected_fields: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def remote(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
-        needs_responses = provider.responses_models and re.fullmatch(provider.responses_models, model)
-        if provider.wire == "chat" and (model.startswith("responses/") or needs_responses):
-            provider = replace(provider, wire="responses")
+    def remote_model(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
+        """Make the model of the right wire format, for a server that Talaria does not start itself."""
         if provider.wire == "litellm":
-            return self._through_litellm(provider, model, key, facts)
-        unwanted = self._unwanted[provider.base_url, model]
-        if provider.wire == "responses":
-            return OpenAIResponsesModel(Endpoint(self.client, provider, key), model, facts, unwanted)
-        if provider.wire == "gemini":
-            return GeminiModel(Endpoint(self.client, provider, key), model, facts, unwanted)
-        chat = ChatCompletionsModel(
-            Endpoint(self.client, replace(provider, wire="chat"), key), model, facts, unwanted
-        )
+            return self._litellm_model(provider, model, key, facts)
+        if provider.wire == "chat" and _needs_responses_api(provider, model):
+            provider = replace(provider, wire="responses")
+
+        endpoint = Endpoint(self.client, provider, key)
+        rejected_fields = self._rejected_fields[provider.base_url, model]
         if provider.wire == "chat":
-            return chat
+            return ChatCompletionsModel(endpoint, model, facts, rejected_fields)
+        if provider.wire == "responses":
+            return OpenAIResponsesModel(endpoint, model, facts, rejected_fields)
+        if provider.wire == "gemini":
+            return GeminiModel(endpoint, model, facts, rejected_fields)
+
+        chat_fallback = None
+        if provider.may_be_chat:
+            chat_endpoint = Endpoint(self.client, replace(provider, wire="chat"), key)
+            chat_fallback = ChatCompletionsModel(chat_endpoint, model, facts, rejected_fields)
         if provider.wire == "ollama":
-            endpoint = Endpoint(self.client, provider, key)
-            return Ollama(endpoint, model, facts, self._environ, chat if provider.may_be_chat else None)
-        return AnthropicMessagesModel(
-            Endpoint(self.client, provider, key), model, facts, chat if provider.may_be_chat else None
-        )
+            return OllamaModel(endpoint, model, facts, self._environ, chat_fallback)
+        return AnthropicMessagesModel(endpoint, model, facts, chat_fallback)
 
-    async def local(
-        self, model: str, facts: Facts, settings: Settings, cwd: Path, program: str | None
+    async def local_model(
+        self, model: str, facts: Facts, settings: Settings, cwd: Path, llama_server_program: str | None
     ) -> Model:
+        """Make a model that our own llama-server serves. The server starts when the model is prepared."""
         weights = await asyncio.to_thread(locate_weights, model, cwd)
-        if program is None:
+        if llama_server_program is None:
             raise ModelError(settings.local.how_to_install())
-        window = facts.window or USUAL_WINDOW
-        server = LlamaServer(program, weights, window, settings.local, self._environ, self.client)
 
-        async def serve(sidecar: Sidecar) -> None:
-            for identity, other in list(self._sidecars.items()):
-                if isinstance(identity, tuple) and other is not sidecar:  # two rarely fit in memory
-                    await other.stop(only_if_idle=True)
-            await server.serve(sidecar)
+        window = facts.window or DEFAULT_WINDOW
+        server = LlamaServer(
+            llama_server_program, weights, window, settings.local, self._environ, self.client
+        )
+        sidecar = self._llama_sidecar(server)
 
-        sidecar = self._sidecar((program, weights, window, settings.local), serve, settings.local.idle_s)
-
-        def at(url: str) -> Model:
+        def model_at_url(url: str) -> Model:
             relay = Relay(url, sidecar.key, "llama-server")
             return ChatCompletionsModel(Endpoint(self.client, LOCAL, None, relay), model, facts)
 
-        return SidecarModel(f"{LOCAL.name}/{model}", LOCAL, facts, sidecar, at)
+        return SidecarModel(f"{LOCAL.name}/{model}", LOCAL, facts, sidecar, model_at_url)
 
     @asynccontextmanager
-    async def relay(
-        self, provider: Provider, model: str, key: str | None, tell: Notify
+    async def media_endpoint(
+        self, provider: Provider, model: str, key: str | None, notify: Notify
     ) -> AsyncIterator[tuple[Endpoint, dict[str, str]]]:
-        fields = {"model": _route(provider, model), **({"api_key": key} if key else {})}
-        if provider.wire == "gemini":
-            fields = {"model": f"gemini/{model}", "api_key": key or "none"}
-        elif provider.wire != "litellm":
-            if not provider.base_url:
-                raise ModelError(f"{provider.name}/{model} can only chat. Choose another provider.")
-            # LiteLLM knows a vendor's own ways and prices. Any other server is taken to copy OpenAI's.
-            route = fields["model"] if provider.default_model else f"openai/{model}"
-            fields = {"model": route, "api_key": key or "none"}
-        if provider.base_url not in ("", GEMINI_URL):  # LiteLLM picks Google's address by the model
-            fields["api_base"] = provider.base_url
-        sidecar = self._litellm(fields["model"])
-        await sidecar.start(tell)
-        with sidecar.request() as url:
-            relay = Relay(url, sidecar.key, f"{provider.base_url} through LiteLLM".strip(), self._environ)
-            yield Endpoint(self.client, replace(provider, wire="chat"), key, relay), fields
+        """Start LiteLLM for a speech or image model. Give its endpoint and the fields that name the model."""
+        routing_fields = _media_routing_fields(provider, model, key)
+        sidecar = self._litellm_sidecar(routing_fields["model"])
+        await sidecar.start(notify)
+        with sidecar.in_use() as url:
+            relay = self._litellm_relay(provider, sidecar, url)
+            yield Endpoint(self.client, replace(provider, wire="chat"), key, relay), routing_fields
 
     async def close(self) -> None:
-        await asyncio.gather(*(sidecar.stop() for sidecar in self._sidecars.values()))
+        sidecars = [*self._litellm_sidecars.values(), *self._llama_sidecars.values()]
+        await asyncio.gather(*(sidecar.stop() for sidecar in sidecars))
         await self.client.aclose()
 
-    def _through_litellm(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
-        route = _route(provider, model)
-        sidecar = self._litellm(route)
-        plain = replace(provider, quirks=tuple(quirk for quirk in provider.quirks if quirk == "cache_key"))
-        unwanted = self._unwanted[provider.base_url, route]
+    def _litellm_model(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
+        route = litellm_route(provider, model)
+        sidecar = self._litellm_sidecar(route)
+        rejected_fields = self._rejected_fields[provider.base_url, route]
+        # LiteLLM deals with the provider's other quirks itself.
+        quirks = tuple(quirk for quirk in provider.quirks if quirk == "cache_key")
+        relayed_provider = replace(provider, quirks=quirks)
 
-        def at(url: str) -> Model:
-            relay = Relay(url, sidecar.key, f"{provider.base_url} through LiteLLM".strip(), self._environ)
-            return ThroughLiteLLM(Endpoint(self.client, plain, key, relay), model, facts, unwanted, route)
+        def model_at_url(url: str) -> Model:
+            relay = self._litellm_relay(provider, sidecar, url)
+            endpoint = Endpoint(self.client, relayed_provider, key, relay)
+            return LiteLLMModel(endpoint, model, facts, rejected_fields, route)
 
-        return SidecarModel(f"{provider.name}/{model}", provider, facts, sidecar, at)
+        return SidecarModel(f"{provider.name}/{model}", provider, facts, sidecar, model_at_url)
 
-    def _litellm(self, route: str) -> Sidecar:
-        name = route.partition("/")[0]
-        return self._sidecar(name, partial(serve_litellm, name, self._environ), _LITELLM_IDLE_S)
+    def _litellm_relay(self, provider: Provider, sidecar: Sidecar, url: str) -> Relay:
+        label = f"{provider.base_url} through LiteLLM".strip()
+        return Relay(url, sidecar.key, label, self._environ)
 
-    def _sidecar(
-        self, identity: Hashable, serve: Callable[[Sidecar], Awaitable[None]], idle_s: float
-    ) -> Sidecar:
-        if identity not in self._sidecars:
-            self._sidecars[identity] = Sidecar(serve, self._processes, idle_s)
-        return self._sidecars[identity]
+    def _litellm_sidecar(self, route: str) -> Sidecar:
+        """The LiteLLM sidecar for the provider that `route` begins with. It is made at its first use."""
+        provider_name = route.partition("/")[0]
+        if provider_name not in self._litellm_sidecars:
+            serve = partial(serve_litellm, provider_name, self._environ)
+            self._litellm_sidecars[provider_name] = Sidecar(serve, self._processes, _LITELLM_IDLE_S)
+        return self._litellm_sidecars[provider_name]
+
+    def _llama_sidecar(self, server: LlamaServer) -> Sidecar:
+        """The sidecar for `server`. Models with the same program, weights and settings share one."""
+        identity = (server.program, server.weights, server.window, server.settings)
+        if identity not in self._llama_sidecars:
+            serve = partial(self._serve_alone, server)
+            self._llama_sidecars[identity] = Sidecar(serve, self._processes, server.settings.idle_s)
+        return self._llama_sidecars[identity]
+
+    async def _serve_alone(self, server: LlamaServer, sidecar: Sidecar) -> None:
+        """Stop the other llama-servers that are idle, since two rarely fit in memory, and run `server`."""
+        for other in list(self._llama_sidecars.values()):
+            if other is not sidecar:
+                await other.stop_if_idle()
+        await server.serve(sidecar)
 
 
-def _route(provider: Provider, model: str) -> str:
-    return model if provider.name == "litellm" else f"{provider.litellm_name or provider.name}/{model}"
+def _needs_responses_api(provider: Provider, model: str) -> bool:
+    """Whether the model's name asks for OpenAI's Responses API, or the provider's profile does for it."""
+    if model.startswith("responses/"):
+        return True
+    return bool(provider.responses_models and re.fullmatch(provider.responses_models, model))
+
+
+def _media_routing_fields(provider: Provider, model: str, key: str | None) -> dict[str, str]:
+    """The arguments `model`, `api_key` and `api_base` that lead LiteLLM to a speech or image model."""
+    if provider.wire == "gemini":
+        route = f"gemini/{model}"
+    elif provider.wire == "litellm":
+        route = litellm_route(provider, model)
+    elif not provider.base_url:
+        raise ModelError(f"{provider.name}/{model} can only chat. Choose another provider.")
+    elif provider.default_model:
+        route = litellm_route(provider, model)  # It is a vendor, whose API and prices LiteLLM knows.
+    else:
+        route = f"openai/{model}"  # Any other server is taken to copy OpenAI's API.
+
+    fields = {"model": route}
+    if key or provider.wire != "litellm":
+        fields["api_key"] = key or "none"
+    if provider.base_url not in ("", GEMINI_URL):  # LiteLLM picks Google's address by the model.
+        fields["api_base"] = provider.base_url
+    return fields

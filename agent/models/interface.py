@@ -1,4 +1,4 @@
-"""What the loop needs of a model."""
+"""The interface that every model has, and the pieces in which its reply streams."""
 
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
@@ -10,35 +10,37 @@ from agent.transcript.events import Notice
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Reply
 
+# Shows a notice to the user.
 Notify = Callable[[Notice], None]
 
 
-@dataclass(slots=True)  # one is made for each chunk, and a frozen one takes several times as long
+# This is not frozen, because one is made for each chunk and a frozen one takes several times as long.
+@dataclass(slots=True)
 class Delta:
-    """An empty one says that the reply is growing in a way that is not shown, as a call's arguments do."""
+    """A piece of a reply. An empty one means that the reply is growing unseen, as a call's arguments do."""
 
     text: str = ""
     thought: str = ""
-    is_call: bool = False
+    is_call: bool = False  # True if the model is writing a tool call.
 
 
 class Model(Protocol):
     @property
     def name(self) -> str:
-        """As `provider/name`."""
+        """The model's full name, in the form `provider/model`."""
 
     @property
     def provider(self) -> Provider: ...
 
     @property
     def facts(self) -> Facts:
-        """What is known without asking its server."""
+        """What is known of the model without asking its server."""
 
-    async def prepare(self, tell: Notify) -> None:
-        """Download, start or sign in to whatever it needs, unless that is done. Raises ModelError."""
+    async def prepare(self, notify: Notify) -> None:
+        """Download, start or sign in to whatever the model needs, if not yet done. Raises ModelError."""
 
     def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
-        """Deltas as they arrive, and then the whole reply. Raises ModelError."""
+        """Yield deltas as they arrive, and then the whole reply. Raises ModelError."""
 
     async def fetch_facts(self) -> Facts:
-        """What its server says of it."""
+        """Ask the server about the model. The facts are empty if it does not answer."""

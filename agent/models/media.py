@@ -15,13 +15,13 @@ from agent.models.interface import Notify
 from sessions.ledger.values import Usage
 
 NO_PRICE_REMEDY = "LiteLLM has no price for it. Choose another model, or remove the budget."
-_PATIENCE_S = 600
+_TIMEOUT_S = 600
 
 
 @dataclass(frozen=True)
 class MediaResult:
-    text: str
-    data: bytes
+    text: str  # A transcript, or the link to an image.
+    data: bytes  # Audio or an image. It is empty if none could be read.
     usage: Usage
 
 
@@ -32,34 +32,36 @@ class MediaClient:
     user_settings_for: Callable[[str], Awaitable[Settings]]
 
     async def request(
-        self, tell: Notify, job: Literal["transcription", "speech", "image"], name: str, **fields: Any
+        self, notify: Notify, job: Literal["transcription", "speech", "image"], name: str, **fields: Any
     ) -> MediaResult:
         """Send one request to the model `name`. It is never retried, since each try may be paid for."""
         settings = await self.user_settings_for(name)
-        async with self.catalogue.media_endpoint(name, settings, tell) as (endpoint, address):
-            body = await asyncio.to_thread(_encoded, fields | address)
+        async with self.catalogue.media_endpoint(name, settings, notify) as (endpoint, routing_fields):
+            body = await asyncio.to_thread(_encode_request, fields | routing_fields)
             try:
                 async with (
-                    asyncio.timeout(_PATIENCE_S),
+                    asyncio.timeout(_TIMEOUT_S),
                     aclosing(endpoint.stream_events(f"/{job}", body)) as events,
                 ):
                     [answer] = await anext(events)
             except TimeoutError as error:
-                raise endpoint.failure(f"gave no {job} within {_PATIENCE_S} seconds. Try again.") from error
-        return await asyncio.to_thread(_decoded, name, answer)
+                raise endpoint.make_error(f"gave no {job} within {_TIMEOUT_S} seconds. Try again.") from error
+        return await asyncio.to_thread(_decode_result, name, answer)
 
 
-def _encoded(fields: dict[str, Any]) -> bytes:
+def _encode_request(fields: dict[str, Any]) -> bytes:
+    """The fields as JSON, with bytes in base64. Those that are None are left out."""
     given = {key: value for key, value in fields.items() if value is not None}
     return json.dumps(given, default=lambda data: base64.b64encode(data).decode()).encode()
 
 
-def _decoded(name: str, answer: bytes) -> MediaResult:
+def _decode_result(name: str, answer: bytes) -> MediaResult:
+    """Read the JSON with which the LiteLLM relay has answered. Raises ModelError."""
     try:
-        made = json.loads(answer)
+        result = json.loads(answer)
         data = b""
-        with suppress(ValueError):  # what was paid still counts
-            data = base64.b64decode(made["data"])
-        return MediaResult(made["text"], data, Usage.model_validate(made["usage"]))
+        with suppress(ValueError):  # Data that cannot be read was still paid for, so the usage is returned.
+            data = base64.b64decode(result["data"])
+        return MediaResult(result["text"], data, Usage.model_validate(result["usage"]))
     except ValueError as error:
         raise ModelError(f"What {name} sent is too large or cannot be read.") from error

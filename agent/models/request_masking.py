@@ -1,4 +1,7 @@
-"""Masks each request as it leaves. That covers side work, and sessions stored before there were masks."""
+"""Masks the secrets in each request as it leaves.
+
+Entries are masked when they are stored, but this also covers side work, and sessions from before masking.
+"""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
@@ -22,27 +25,33 @@ class RequestMasker:
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker
-        self._sent: dict[str, str] = {}
-        self._last: tuple[list[Message], list[Message]] = ([], [])  # messages, and their masked forms
+        self._masked_by_text: dict[str, str] = {}
+        self._previous_messages: list[Message] = []
+        self._previous_masked: list[Message] = []
 
     def note_masked(self, text: str) -> None:
-        """`text` has no secrets left, and need not be searched again."""
-        self._sent.setdefault(text, text)
+        """Remember that `text` has no secrets left, so that it is not searched again."""
+        self._masked_by_text.setdefault(text, text)
 
     async def mask(self, request: ModelRequest) -> ModelRequest:
-        earlier, masked = self._last
+        """Return `request` with its secrets masked. Only messages that the last one lacked are searched."""
         messages = list(request.messages)
-        if messages[: len(earlier)] != earlier:
-            masked = []
-        system, rest = await asyncio.to_thread(self._mask_all, request.system, messages[len(masked) :])
-        masked = [*masked, *rest]
-        self._last = messages, masked
+        extends_previous = messages[: len(self._previous_messages)] == self._previous_messages
+        already_masked = self._previous_masked if extends_previous else []
+
+        new_messages = messages[len(already_masked) :]
+        system, newly_masked = await asyncio.to_thread(self._mask_all, request.system, new_messages)
+        masked = [*already_masked, *newly_masked]
+
+        self._previous_messages = messages
+        self._previous_masked = masked
         return replace(request, system=system, messages=masked)
 
     def _mask_all(self, system: str, messages: Sequence[Message]) -> tuple[str, list[Message]]:
         return self._mask_text(system), [self._mask_message(message) for message in messages]
 
     def _mask_message(self, message: Message) -> Message:
+        """Mask the text in `message`. One that has no secrets is returned as the same object."""
         masked: Message
         match message:
             case ToolMessage():
@@ -58,6 +67,7 @@ class RequestMasker:
         return message if masked == message else masked
 
     def _mask_reply(self, reply: Reply) -> Message:
+        """Mask a reply's text, thinking and calls. If that changes it, its signed reasoning is dropped."""
         calls = tuple(
             call.model_copy(update={"arguments": map_arguments(call.arguments, self._mask_text)})
             for call in reply.calls
@@ -72,9 +82,9 @@ class RequestMasker:
         return reply if masked == reply else without_reasoning(masked)
 
     def _mask_text(self, text: str) -> str:
-        if text not in self._sent:
-            self._sent[text] = self._masker.mask(text)
-        return self._sent[text]
+        if text not in self._masked_by_text:
+            self._masked_by_text[text] = self._masker.mask(text)
+        return self._masked_by_text[text]
 
 
 @dataclass(frozen=True)

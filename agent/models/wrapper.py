@@ -9,7 +9,7 @@ from agent.models.interface import Model, Notify
 
 @dataclass(frozen=True)
 class ModelWrapper:
-    """A subclass adds `stream`."""
+    """Passes everything on to `model`, except `stream`, which a subclass must add."""
 
     model: Model
 
@@ -25,8 +25,8 @@ class ModelWrapper:
     def facts(self) -> Facts:
         return self.model.facts
 
-    async def prepare(self, tell: Notify) -> None:
-        await self.model.prepare(tell)
+    async def prepare(self, notify: Notify) -> None:
+        await self.model.prepare(notify)
 
     async def fetch_facts(self) -> Facts:
         return await self.model.fetch_facts()

@@ -55,7 +55,7 @@ def test_a_reply_of_endless_calls_is_refused():
 
 
 async def test_a_reply_that_never_ends_is_stopped(start, monkeypatch):
-    monkeypatch.setattr(base, "_LONGEST_STREAM_BYTES", 2**20)
+    monkeypatch.setattr(base, "_MAX_STREAM_BYTES", 2**20)
     piece = {"index": 0, "id": "a", "function": {"name": "write_file", "arguments": "x" * 10_000}}
     agent = await start()
 

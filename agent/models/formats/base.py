@@ -1,6 +1,5 @@
-"""What the wire formats share: a model at an endpoint, whose reply is put together from events."""
+"""What the wire formats share: a model at an HTTP endpoint, whose reply is built from streamed events."""
 
-import hashlib
 import json
 import logging
 import re
@@ -22,15 +21,15 @@ from sessions.ledger.entries import Reply
 from tools.base.limits import MIB
 
 if TYPE_CHECKING:
-    from agent.models.http.endpoint import Endpoint  # whose HTTP library is kept off start-up
+    from agent.models.http.endpoint import Endpoint  # Its HTTP library is too slow to import at start-up.
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 Finish = Literal["stop", "length", "refusal"]
 
-_LONGEST_STREAM_BYTES = 256 * MIB  # about a million tokens, each in an event of its own
-_FINISHES: dict[str, Finish] = {
+_MAX_STREAM_BYTES = 256 * MIB  # That is about a million tokens, each in an event of its own.
+_FINISH_BY_REASON: dict[str, Finish] = {
     "length": "length",
     "model_length": "length",
     "max_tokens": "length",
@@ -39,7 +38,7 @@ _FINISHES: dict[str, Finish] = {
     "content_filter": "refusal",
     "refusal": "refusal",
     "sensitive": "refusal",
-    # Gemini's
+    # The rest are Gemini's.
     "safety": "refusal",
     "recitation": "refusal",
     "language": "refusal",
@@ -49,28 +48,32 @@ _FINISHES: dict[str, Finish] = {
     "image_safety": "refusal",
     "image_prohibited_content": "refusal",
 }
-# The ways that servers say a reply is whole. Any other reason is a failure.
-_WHOLE = re.compile(
+# The reasons by which servers say that a reply is complete, such as "stop", "end_turn" and "tool_calls".
+_NORMAL_REASON = re.compile(
     r"(?i)(stop|eos|end)(ped|_\w+)?|(tool|function)[_-](calls?|use)|completed?|finish(ed)?|normal|null|none"
 )
 
 
-class Assembly(Protocol):
-    reason: str  # the server's for ending the reply; empty until it has
+class ReplyBuilder(Protocol):
+    """Puts one reply together from the events of one wire format."""
+
+    reason: str  # The server's reason for ending the reply. It is empty until the server has given one.
 
     def add(self, event: Json) -> Delta | None:
-        """None if the event adds nothing to the reply."""
+        """Take the next event, and return what it adds to the reply, if anything."""
 
-    def close(self) -> None:
-        """The server has said that the stream is over."""
+    def end_stream(self) -> None:
+        """Called when the server sends `[DONE]`."""
 
-    def reply(self, model: str, finish: Finish) -> Reply: ...
+    def build(self, model: str, finish: Finish) -> Reply: ...
 
 
 @dataclass(frozen=True)
 class HttpModel:
+    """The base of the model of each wire format. A subclass adds `stream`, which calls `stream_reply`."""
+
     endpoint: "Endpoint"
-    model: str
+    model: str  # The name without its provider.
     facts: Facts
 
     @property
@@ -83,107 +86,124 @@ class HttpModel:
 
     @property
     def model_id(self) -> str:
-        """The server's name for it."""
+        """The name by which the server knows the model."""
         return self.model
 
     def facts_for(self, request: ModelRequest) -> Facts:
+        """The request's facts about the model, which are newer, or else those known when it was opened."""
         return request.facts or self.facts
 
-    async def prepare(self, tell: Notify) -> None:
-        """The server is not ours to start."""
+    async def prepare(self, notify: Notify) -> None:
+        """Do nothing, since the server is not ours to start."""
 
     async def fetch_facts(self) -> Facts:
+        """What the server's list of models says about this one. The facts are empty if it says nothing."""
         try:
             listed = await self.endpoint.list_models(self.provider.windows_path)
         except ModelError as error:
             log.info("The server says nothing of %s: %s", self.name, error)
             return Facts()
-        if len(listed) == 1 and not self.provider.windows_path:  # a server with one model answers to any name
+
+        # A server with one model answers to any name.
+        if len(listed) == 1 and not self.provider.windows_path:
             return next(iter(listed.values()))
         if self.model_id in listed:
             return listed[self.model_id]
-        full_name = re.compile(re.escape(self.model_id) + r"(:latest|-\d{8})")  # Ollama's, and Anthropic's
+
+        # Ollama lists a name with ":latest" after it, and Anthropic with a date.
+        full_name = re.compile(re.escape(self.model_id) + r"(:latest|-\d{8})")
         return next((facts for name, facts in listed.items() if full_name.fullmatch(name)), Facts())
 
-    async def exchange(
-        self, path: str, body: bytes, assembly: Assembly, format_name: str
+    async def stream_reply(
+        self, path: str, body: bytes, builder: ReplyBuilder, format_name: str
     ) -> AsyncGenerator[Delta | Reply, None]:
-        received = 0
-        async with aclosing(self.endpoint.stream_events(path, body)) as events:
-            async for batch in events:
-                if (received := received + sum(map(len, batch))) > _LONGEST_STREAM_BYTES:
-                    raise self.endpoint.failure(
-                        f"sent over {_LONGEST_STREAM_BYTES // MIB} MiB for one reply, and was stopped. Limit "
+        """POST `body`, feed the events to `builder`, and yield the deltas and at last the whole reply.
+
+        Errors call the wire format `format_name`.
+        """
+        received_bytes = 0
+        async with aclosing(self.endpoint.stream_events(path, body)) as batches:
+            async for batch in batches:
+                received_bytes += sum(map(len, batch))
+                if received_bytes > _MAX_STREAM_BYTES:
+                    raise self.endpoint.make_error(
+                        f"sent over {_MAX_STREAM_BYTES // MIB} MiB for one reply, and was stopped. Limit "
                         "the server's output, or choose another model.",
                         "lasting",
                     )
-                deltas, failure = list[Delta](), None
-                try:
-                    for data in batch:
-                        if data == b"[DONE]":
-                            assembly.close()
-                        elif (delta := self._take(assembly, data, format_name)) is not None:
-                            deltas.append(delta)
-                except ModelError as error:
-                    failure = error
-                for delta in _joined(deltas):
+
+                deltas, error = self._add_batch(builder, batch, format_name)
+                for delta in _join_deltas(deltas):
                     yield delta
-                if failure:
-                    raise failure
-        if not assembly.reason:
-            raise self.endpoint.failure(
+                if error:
+                    raise error
+
+        yield self._finished_reply(builder, format_name)
+
+    def _add_batch(
+        self, builder: ReplyBuilder, batch: list[bytes], format_name: str
+    ) -> tuple[list[Delta], ModelError | None]:
+        """Feed events to `builder`. An error is returned, not raised, so that earlier deltas are not lost."""
+        deltas: list[Delta] = []
+        try:
+            for data in batch:
+                if data == b"[DONE]":
+                    builder.end_stream()
+                    continue
+                delta = self._add_event(builder, data, format_name)
+                if delta is not None:
+                    deltas.append(delta)
+        except ModelError as error:
+            return deltas, error
+        return deltas, None
+
+    def _add_event(self, builder: ReplyBuilder, data: bytes, format_name: str) -> Delta | None:
+        """Parse one event and feed it to `builder`. Raises ModelError if it is malformed, or is an error."""
+        try:
+            event = _parse_event(data)
+            server_error = error_in_event(event)
+            if server_error is None:
+                return builder.add(event)
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+            raise self.endpoint.make_error(
+                f"sent something that is not {format_name}: {data[:200]!r}. Check the address."
+            ) from error
+
+        status = status_of_stream_error(server_error)
+        raise self.endpoint.error_from_body("failed while answering", status, server_error, {})
+
+    def _finished_reply(self, builder: ReplyBuilder, format_name: str) -> Reply:
+        """Build the reply of a stream that has ended. Raises ModelError if it ended for no known reason."""
+        reason = builder.reason
+        if not reason:
+            raise self.endpoint.make_error(
                 "ended its stream before the reply was complete. Try again; if it keeps happening, check "
                 f"that the address serves {format_name}."
             )
-        finish = _FINISHES.get(assembly.reason.lower(), "stop")
-        if finish == "stop" and not _WHOLE.fullmatch(assembly.reason):
-            cause = f"it stopped with the reason {assembly.reason[:100]!r}"
-            raise self.endpoint.refusal("failed while answering", 500, cause, {})
 
-        reply = assembly.reply(self.name, finish)
+        finish = _FINISH_BY_REASON.get(reason.lower(), "stop")
+        if finish == "stop" and not _NORMAL_REASON.fullmatch(reason):
+            cause = f"it stopped with the reason {reason[:100]!r}"
+            raise self.endpoint.error_from_body("failed while answering", 500, cause, {})
+
+        reply = builder.build(self.name, finish)
         if finish == "refusal" and not reply.refusal:
-            reply = reply.model_copy(update={"refusal": f"The provider's reason is {assembly.reason!r}."})
-        yield reply
-
-    def _take(self, assembly: Assembly, data: bytes, format_name: str) -> Delta | None:
-        try:
-            event = _decode(data)
-            reported = error_in_event(event)
-            if reported is None:
-                return assembly.add(event)
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-            raise self.endpoint.failure(
-                f"sent something that is not {format_name}: {data[:200]!r}. Check the address."
-            ) from error
-        raise self.endpoint.refusal("failed while answering", status_of_stream_error(reported), reported, {})
+            return reply.model_copy(update={"refusal": f"The provider's reason is {reason!r}."})
+        return reply
 
 
-def _decode(data: bytes) -> Any:
+def _parse_event(data: bytes) -> Any:
     try:
-        return from_json(data)  # in a third of the time
-    except ValueError:  # as for half a character, which the next event may complete
+        return from_json(data)  # This takes a third of the time of json.loads.
+    except ValueError:
+        # Only json.loads accepts half a character, which the next event may complete.
         return json.loads(data.decode(errors="replace"))
 
 
-def _joined(deltas: list[Delta]) -> Iterator[Delta]:
-    """Those that arrived together go on together, so that a reader who falls behind catches up."""
+def _join_deltas(deltas: list[Delta]) -> Iterator[Delta]:
+    """Join neighbouring deltas of one kind, so that a reader who has fallen behind can catch up."""
     for (_, is_call), group in groupby(deltas, lambda delta: (bool(delta.text), delta.is_call)):
         run = list(group)
-        yield Delta("".join(each.text for each in run), "".join(each.thought for each in run), is_call)
-
-
-def legal_id(call_id: str, pattern: str) -> str:
-    """One provider's ids can be illegal for another. Nine letters and digits suit all."""
-    return call_id if re.fullmatch(pattern, call_id) else hashlib.sha256(call_id.encode()).hexdigest()[:9]
-
-
-def count_of(value: Any) -> int | None:
-    return value if isinstance(value, int) and 0 <= value < 2**53 else None
-
-
-def cost_of(value: Any) -> float | None:
-    return value if isinstance(value, int | float) and 0 <= value < 1e9 else None
-
-
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else ""
+        text = "".join(delta.text for delta in run)
+        thought = "".join(delta.thought for delta in run)
+        yield Delta(text, thought, is_call)

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 from agent.base.errors import ModelError
 from agent.config.model_facts import Facts
-from agent.models.formats.base import Finish, HttpModel, Json, count_of
+from agent.models.formats.base import HttpModel, Json
 from agent.models.formats.chat_completions import ChatCompletionsModel
-from agent.models.formats.chat_completions_stream import check_call_count
-from agent.models.formats.ollama_facts import ask_ollama
+from agent.models.formats.ollama_facts import fetch_ollama_facts
+from agent.models.formats.ollama_stream import OllamaReplyBuilder
 from agent.models.interface import Delta
 from agent.transcript.messages import Message, ModelRequest, ToolMessage, UserMessage
 from agent.transcript.request_encoding import as_json, body_bytes, body_start
 from sessions.ledger.entries import Reply
-from sessions.ledger.values import Image, Text, ToolCall, Usage
+from sessions.ledger.values import Image, Text
 
 log = logging.getLogger(__name__)
 
@@ -25,27 +25,30 @@ _OUT_OF_MEMORY = re.compile(r"(?i)requires more (system|gpu) memory|out of memor
 
 
 @dataclass(frozen=True)
-class Ollama(HttpModel):
+class OllamaModel(HttpModel):
     environ: Mapping[str, str] = field(default_factory=dict)
-    otherwise: ChatCompletionsModel | None = None  # for an address that turns out to serve only that
-    _described: dict[str, Facts] = field(default_factory=dict, compare=False)
+    # This is used instead if the address turns out to serve only Chat Completions.
+    chat_fallback: ChatCompletionsModel | None = None
+    _cached_facts: dict[str, Facts] = field(default_factory=dict, compare=False)
 
     async def fetch_facts(self) -> Facts:
         try:
-            return await self._describe()
+            return await self._server_facts()
         except ModelError as error:
             log.info("The server says nothing of %s: %s", self.name, error)
             return Facts()
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
+        """Stream the reply. Ollama is asked about the model first, since a request must name its window."""
         try:
-            facts = self.facts.over(await self._describe())
+            facts = self.facts.over(await self._server_facts())
         except ModelError as error:
-            if error.failure != "missing" or self.otherwise is None:
+            if error.failure != "missing" or self.chat_fallback is None:
                 raise self._with_remedy(error) from error
-            stream = self.otherwise.stream(request)
+            stream = self.chat_fallback.stream(request)
         else:
-            stream = self.exchange("/api/chat", self._body(request, facts), _Assembly(), "Ollama's API")
+            body = self._body(request, facts)
+            stream = self.stream_reply("/api/chat", body, OllamaReplyBuilder(), "Ollama's API")
 
         try:
             async with aclosing(stream) as items:
@@ -54,26 +57,29 @@ class Ollama(HttpModel):
         except ModelError as error:
             raise self._with_remedy(error) from error
 
-    async def _describe(self) -> Facts:
-        if self.model not in self._described:
-            self._described[self.model] = await ask_ollama(self.endpoint, self.model, self.environ)
-        return self._described[self.model]
+    async def _server_facts(self) -> Facts:
+        """What Ollama says about the model. It is asked until it has answered once. Raises ModelError."""
+        if self.model not in self._cached_facts:
+            self._cached_facts[self.model] = await fetch_ollama_facts(self.endpoint, self.model, self.environ)
+        return self._cached_facts[self.model]
 
     def _with_remedy(self, error: ModelError) -> ModelError:
+        """Reword an error about a missing model or about memory with advice for Ollama. Keep any other."""
         if error.failure == "missing" and self.model in error.detail:
             remedy = f"Download it with `ollama pull {self.model}`, or choose one that `ollama list` shows."
-            return self.endpoint.failure(f"has no model {self.model}. {remedy}", "missing")
+            return self.endpoint.make_error(f"has no model {self.model}. {remedy}", "missing")
         if _OUT_OF_MEMORY.search(error.detail):
             remedy = "Set context_tokens to a smaller window, such as 8192, or choose a smaller model."
-            return self.endpoint.failure(f"ran out of memory: {error.detail}. {remedy}", "lasting")
+            return self.endpoint.make_error(f"ran out of memory: {error.detail}. {remedy}", "lasting")
         return error
 
     def _body(self, request: ModelRequest, facts: Facts) -> bytes:
-        # No sampling option is sent, so the model's own hold.
+        # No sampling option is sent, so the model's own defaults apply.
         options: Json = {}
         if facts.window:
             options["num_ctx"] = facts.window
-        if facts.chosen_output_tokens or request.reply_schema:  # a schema forbids stopping in mid-value
+        # A schema forbids stopping in the middle of a value, so a reply that is held to one needs a limit.
+        if facts.chosen_output_tokens or request.reply_schema:
             options["num_predict"] = facts.most_output()
 
         # With `truncate` and `shift` off, a prompt that is too long is refused rather than silently cut.
@@ -87,11 +93,11 @@ class Ollama(HttpModel):
             fields["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
 
         system = as_json({"role": "system", "content": request.system})
-        return body_bytes(body_start(fields), [system, *map(as_json, _messages(request.messages))])
+        return body_bytes(body_start(fields), [system, *map(as_json, _wire_messages(request.messages))])
 
 
-def _messages(messages: Sequence[Message]) -> Iterator[Json]:
-    tool_names: dict[str, str] = {}
+def _wire_messages(messages: Sequence[Message]) -> Iterator[Json]:
+    tool_names: dict[str, str] = {}  # The tools that the latest reply called, by the call's id.
     for message in messages:
         match message:
             case UserMessage(parts):
@@ -122,56 +128,3 @@ def _assistant_message(reply: Reply) -> Json:
             for call in reply.calls
         ]
     return message
-
-
-class _Assembly:
-    def __init__(self) -> None:
-        self.reason = ""
-        self._text: list[str] = []
-        self._thought: list[str] = []
-        self._calls: list[ToolCall] = []
-        self._usage: Usage | None = None
-
-    def add(self, event: Json) -> Delta | None:
-        if event.get("done"):
-            self.reason = str(event.get("done_reason") or "stop")
-            self._usage = _usage(event)
-
-        message = event.get("message") or {}
-        text = str(message.get("content") or "")
-        thought = str(message.get("thinking") or "")
-        calls = [_call(each) for each in message.get("tool_calls") or ()]
-        self._text.append(text)
-        self._thought.append(thought)
-        self._calls += calls
-        check_call_count(len(self._calls))
-        return Delta(text, thought, is_call=bool(calls)) if text or thought or calls else None
-
-    def close(self) -> None:
-        """Only an event that says `done` makes a reply whole."""
-
-    def reply(self, model: str, finish: Finish) -> Reply:
-        thought = "".join(self._thought)
-        return Reply(
-            model=model,
-            text="".join(self._text),
-            thought=thought,
-            calls=tuple(self._calls) if finish == "stop" else (),
-            finish=finish,
-            usage=self._usage,
-            extra={"thought_field": "reasoning"} if thought else {},  # as Chat Completions would name it
-        )
-
-
-def _call(given: Json) -> ToolCall:
-    function = given["function"]
-    arguments = json.dumps(function.get("arguments") or {}, ensure_ascii=False)
-    return ToolCall(id=str(given.get("id") or ""), name=str(function.get("name") or ""), arguments=arguments)
-
-
-def _usage(event: Json) -> Usage | None:
-    read = count_of(event.get("prompt_eval_count"))
-    written = count_of(event.get("eval_count"))
-    if read is None:
-        return None
-    return Usage(input_tokens=read, output_tokens=written or 0)

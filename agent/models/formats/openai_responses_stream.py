@@ -2,17 +2,23 @@
 
 import json
 
-from agent.models.formats.base import Finish, Json, cost_of, count_of, text_of
-from agent.models.formats.chat_completions_stream import check_call_count, check_storable
+from agent.models.formats.base import Finish, Json
+from agent.models.formats.validation import (
+    check_call_count,
+    check_storable,
+    cost_or_none,
+    count_or_none,
+    text_or_empty,
+)
 from agent.models.interface import Delta
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import ToolCall, Usage
 
-BETWEEN_MESSAGES = "\n\n"
+PARAGRAPH_BREAK = "\n\n"
 
 
-class ResponsesAssembly:
-    """In `extra`, `items` has the reasoning and the messages in order, with a bare place for each call."""
+class ResponsesReplyBuilder:
+    """In `extra`, `items` has the reasoning and messages in order, and a placeholder for each call."""
 
     def __init__(self) -> None:
         self.reason = ""
@@ -21,17 +27,18 @@ class ResponsesAssembly:
         self._items: list[Json] = []
         self._calls: list[ToolCall] = []
         self._usage: Usage | None = None
-        self._refused = False
+        self._is_refusal = False
 
     def add(self, event: Json) -> Delta | None:
-        if event.get("object") == "response":  # from a server that does not stream
-            return self._end(event, "completed")
+        """Take the next event, and return what it adds to the reply, if anything."""
+        if event.get("object") == "response":  # The server does not stream.
+            return self._finish_response(event, "completed")
 
         match event["type"].removeprefix("response."):
             case "output_text.delta" | "refusal.delta":
-                return Delta(text=self._text.add(text_of(event["delta"])))
+                return Delta(text=self._text.add(text_or_empty(event["delta"])))
             case "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta":
-                return Delta(thought=self._thought.add(text_of(event["delta"])))
+                return Delta(thought=self._thought.add(text_or_empty(event["delta"])))
             case "reasoning_summary_part.added":
                 self._thought.begin_paragraph()
             case "function_call_arguments.delta":
@@ -41,27 +48,28 @@ class ResponsesAssembly:
             case "output_item.done":
                 self._add_item(event["item"])
             case "completed" | "incomplete" as status:
-                return self._end(event["response"], status)
+                return self._finish_response(event["response"], status)
         return None
 
-    def close(self) -> None:
-        """Only the event that ends the response makes a reply whole."""
+    def end_stream(self) -> None:
+        """Do nothing, since only the event that ends the response makes a reply complete."""
 
-    def reply(self, model: str, finish: Finish) -> Reply:
-        if self._refused:
+    def build(self, model: str, finish: Finish) -> Reply:
+        if self._is_refusal:
             finish = "refusal"
-        says_more_than_the_reply = any(item["type"] == "reasoning" or "phase" in item for item in self._items)
+        must_keep_items = any(item["type"] == "reasoning" or "phase" in item for item in self._items)
         return Reply(
             model=model,
-            text=self._text.whole(),
-            thought=self._thought.whole(),
-            calls=tuple(self._calls) if finish == "stop" else (),  # else the last may be half a call
+            text=self._text.joined(),
+            thought=self._thought.joined(),
+            calls=tuple(self._calls) if finish == "stop" else (),  # Otherwise the last may be half a call.
             finish=finish,
             usage=self._usage,
-            extra={"items": self._items} if says_more_than_the_reply else {},
+            extra={"items": self._items} if must_keep_items else {},
         )
 
     def _begin_item(self, kind: str) -> Delta | None:
+        """React to the start of an output item: a call is announced, and text begins a new paragraph."""
         if kind == "function_call":
             return Delta(is_call=True)
         if kind == "message":
@@ -71,22 +79,26 @@ class ResponsesAssembly:
         return None
 
     def _add_item(self, item: Json) -> None:
+        """Keep what later requests need of a finished output item: a call, a message or reasoning."""
         if item["type"] == "function_call":
             check_call_count(len(self._calls) + 1)
-            self._calls.append(_call(item))
+            self._calls.append(_tool_call(item))
             self._items.append({"type": "function_call"})
         elif item["type"] == "message":
-            self._refused |= any(part.get("type") == "refusal" for part in item["content"])
-            self._items.append(_message(item))
-        elif item["type"] == "reasoning" and (reasoning := returnable_reasoning(item)):
-            check_storable(reasoning)
-            self._items.append(reasoning)
+            if any(part.get("type") == "refusal" for part in item["content"]):
+                self._is_refusal = True
+            self._items.append(_stored_message(item))
+        elif item["type"] == "reasoning":
+            reasoning = returnable_reasoning(item)
+            if reasoning:
+                check_storable(reasoning)
+                self._items.append(reasoning)
 
-    def _end(self, response: Json, usual_status: str) -> Delta | None:
-        """Returns whatever the response holds that was not streamed."""
-        cut_short = response.get("incomplete_details") or {}
-        self.reason = str(cut_short.get("reason") or response.get("status") or usual_status)
-        self._usage = _usage(response.get("usage") or {})
+    def _finish_response(self, response: Json, default_status: str) -> Delta | None:
+        """Take the final response, and return any of its text and thinking that was not streamed."""
+        incomplete_details = response.get("incomplete_details") or {}
+        self.reason = str(incomplete_details.get("reason") or response.get("status") or default_status)
+        self._usage = _parse_usage(response.get("usage") or {})
 
         # Items can finish out of order, and some servers list them only here. Others leave this list empty.
         output = response.get("output") or []
@@ -96,14 +108,14 @@ class ResponsesAssembly:
         for item in output:
             self._add_item(item)
 
-        unseen = Delta()
-        if not self._text.whole():
+        unstreamed = Delta()
+        if not self._text.joined():
             texts = [item["text"] for item in self._items if item["type"] == "message"]
-            unseen.text = self._text.add(BETWEEN_MESSAGES.join(texts))
-        if not self._thought.whole():
-            thoughts = [_thought(item) for item in output if item["type"] == "reasoning"]
-            unseen.thought = self._thought.add(BETWEEN_MESSAGES.join(filter(None, thoughts)))
-        return unseen if unseen.text or unseen.thought else None
+            unstreamed.text = self._text.add(PARAGRAPH_BREAK.join(texts))
+        if not self._thought.joined():
+            thoughts = [_thought_text(item) for item in output if item["type"] == "reasoning"]
+            unstreamed.thought = self._thought.add(PARAGRAPH_BREAK.join(filter(None, thoughts)))
+        return unstreamed if unstreamed.text or unstreamed.thought else None
 
 
 class _Paragraphs:
@@ -111,70 +123,73 @@ class _Paragraphs:
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
-        self._owes_break = False
+        self._needs_break = False
 
     def begin_paragraph(self) -> None:
-        self._owes_break = bool(self._pieces)
+        self._needs_break = bool(self._pieces)
 
     def add(self, piece: str) -> str:
-        """Returns what to show."""
+        """Add `piece`, and return it as it is to be shown: after a blank line if it begins a paragraph."""
         if not piece:
             return ""
-        if self._owes_break:
-            piece = BETWEEN_MESSAGES + piece
-            self._owes_break = False
+        if self._needs_break:
+            piece = PARAGRAPH_BREAK + piece
+            self._needs_break = False
         self._pieces.append(piece)
         return piece
 
-    def whole(self) -> str:
+    def joined(self) -> str:
         return "".join(self._pieces)
 
 
 def returnable_reasoning(item: Json) -> Json | None:
-    """None for an item that is only a summary and an id, which a server that keeps nothing would reject."""
-    substance = {key: item[key] for key in ("content", "encrypted_content") if item.get(key)}
-    if not substance:
+    """A reasoning item in the form in which later requests send it back.
+
+    Returns None if it is only a summary and an id, which a server that stores nothing would reject.
+    """
+    content = {key: item[key] for key in ("content", "encrypted_content") if item.get(key)}
+    if not content:
         return None
 
-    reasoning = {"type": "reasoning", "summary": item.get("summary") or [], **substance}
+    reasoning = {"type": "reasoning", "summary": item.get("summary") or [], **content}
     # Given an id, OpenAI may look for the item in its store, or demand the id of the item that followed it.
-    if item.get("id") and "encrypted_content" not in substance:
+    if item.get("id") and "encrypted_content" not in content:
         reasoning["id"] = item["id"]
     return reasoning
 
 
-def _message(item: Json) -> Json:
-    text = "".join(text_of(part.get("text") or part.get("refusal")) for part in item["content"])
+def _stored_message(item: Json) -> Json:
+    text = "".join(text_or_empty(part.get("text") or part.get("refusal")) for part in item["content"])
     message = {"type": "message", "text": text}
-    if phase := text_of(item.get("phase")):
+    if phase := text_or_empty(item.get("phase")):
         message["phase"] = phase
     return message
 
 
-def _thought(item: Json) -> str:
+def _thought_text(item: Json) -> str:
     parts = item.get("summary") or item.get("content") or []
-    return BETWEEN_MESSAGES.join(text_of(part.get("text")) for part in parts)
+    return PARAGRAPH_BREAK.join(text_or_empty(part.get("text")) for part in parts)
 
 
-def _call(item: Json) -> ToolCall:
+def _tool_call(item: Json) -> ToolCall:
     arguments = item.get("arguments")
     return ToolCall(
-        id=text_of(item.get("call_id")),
-        name=text_of(item.get("name")),
-        arguments=json.dumps(arguments) if isinstance(arguments, dict) else text_of(arguments),
+        id=text_or_empty(item.get("call_id")),
+        name=text_or_empty(item.get("name")),
+        arguments=json.dumps(arguments) if isinstance(arguments, dict) else text_or_empty(arguments),
     )
 
 
-def _usage(usage: Json) -> Usage | None:
-    input_tokens = count_of(usage.get("input_tokens"))
-    output_tokens = count_of(usage.get("output_tokens"))
+def _parse_usage(usage: Json) -> Usage | None:
+    input_tokens = count_or_none(usage.get("input_tokens"))
+    output_tokens = count_or_none(usage.get("output_tokens"))
     if input_tokens is None or output_tokens is None:
         return None
     details = usage.get("input_tokens_details") or {}
     return Usage(
         input_tokens=input_tokens,
         output_tokens=output_tokens,
-        cached_tokens=count_of(details.get("cached_tokens")),
-        cache_write_tokens=count_of(details.get("cache_write_tokens")),
-        cost_usd=cost_of(usage.get("cost")),
+        cached_tokens=count_or_none(details.get("cached_tokens")),
+        cache_write_tokens=count_or_none(details.get("cache_write_tokens")),
+        cost_usd=cost_or_none(usage.get("cost")),
     )

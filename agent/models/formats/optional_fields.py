@@ -1,4 +1,4 @@
-"""For wire formats whose servers differ in which of a request's fields they take."""
+"""Sends a request again without the optional fields that its server has rejected."""
 
 import logging
 import re
@@ -18,25 +18,31 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class AdaptingModel(HttpModel, ABC):
-    """If the server rejects a field that a request can do without, the request is sent again without it."""
+class FieldDroppingModel(HttpModel, ABC):
+    """The base for a wire format whose servers differ in which of a request's fields they accept."""
 
-    # Each such field's dotted path, and a pattern for the errors that blame it.
-    dispensable: ClassVar[Mapping[str, str]]
+    # The dotted path of each field that a request can do without, and a pattern for errors that blame it.
+    optional_fields: ClassVar[Mapping[str, str]]
 
-    unwanted: set[str] = field(default_factory=set)  # the dispensable fields that its server has rejected
+    # The optional fields that this model's server has rejected. All the sessions of a host share the set.
+    rejected_fields: set[str] = field(default_factory=set)
 
     @abstractmethod
     def options(self, request: ModelRequest) -> Json:
-        """The request's fields, but for its prompt, tools and messages, and the nested ones in `unwanted`."""
+        """The request's fields, other than its system prompt, tools and messages.
+
+        It must leave out nested fields that are in `rejected_fields`. `stream` removes the top-level ones.
+        """
 
     @abstractmethod
     def send(self, request: ModelRequest, options: Json) -> AsyncGenerator[Delta | Reply, None]:
-        """One exchange with the server."""
+        """Send the request once, with `options`, and stream the reply."""
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
+        """Stream the reply. Whenever the server rejects an optional field, try again without that field."""
         while True:
-            options = {key: value for key, value in self.options(request).items() if key not in self.unwanted}
+            all_options = self.options(request)
+            options = {name: value for name, value in all_options.items() if name not in self.rejected_fields}
             try:
                 async with aclosing(self.send(request, options)) as items:
                     async for item in items:
@@ -47,20 +53,21 @@ class AdaptingModel(HttpModel, ABC):
                 if not blamed:
                     raise
                 log.warning("%s does not take %s: %s", self.name, ", ".join(blamed), error.detail)
-                self.unwanted.update(blamed)
+                self.rejected_fields.update(blamed)
 
     def _blamed_fields(self, error: ModelError, options: Json) -> list[str]:
+        """The optional fields that were sent in `options` and that the message of `error` mentions."""
         if error.failure != "rejected":
             return []
         return [
             path
-            for path, pattern in self.dispensable.items()
+            for path, pattern in self.optional_fields.items()
             if _has_field(options, path) and re.search(pattern, error.detail)
         ]
 
 
-def _has_field(options: Json, path: str) -> bool:
-    name, _, rest = path.partition(".")
+def _has_field(options: Json, dotted_path: str) -> bool:
+    name, _, rest = dotted_path.partition(".")
     if name not in options:
         return False
     return _has_field(options[name], rest) if rest else True

@@ -7,17 +7,18 @@ _LOWEST_DEFAULT_TOKENS = 2_048
 
 
 def output_limit(provider: Provider, facts: Facts) -> int | None:
-    """None leaves it to the server."""
-    most = facts.most_output()
-    if provider.wire == "messages" or facts.chosen_output_tokens or facts.output_ceiling:
-        return most
-    if provider.local or facts.constrains_output:  # servers that people run themselves fill the window
-        return None
+    """The most tokens that a request should let the model write, or None to leave that to the server."""
+    max_tokens = facts.most_output()
+    is_limit_required = provider.wire == "messages"
+    if is_limit_required or facts.chosen_output_tokens or facts.output_ceiling:
+        return max_tokens
+    if provider.local or facts.constrains_output:
+        return None  # A server that people run themselves lets the reply fill the window.
     if provider.wire in ("responses", "gemini") and not facts.output_tokens:
-        return None  # their default is all that the model can write, which beats a guess
+        return None  # Their default is all that the model can write, which beats a guess.
     if facts.window is None:
-        return most
+        return max_tokens
 
     # Many hosts refuse a request whose prompt and limit together pass the window.
     room = room_for_reply(facts.window)
-    return min(most, room) if room > _LOWEST_DEFAULT_TOKENS else None
+    return min(max_tokens, room) if room > _LOWEST_DEFAULT_TOKENS else None

@@ -11,10 +11,10 @@ from typing import Any
 from agent.base.errors import Failure, ModelError
 from agent.config.model_facts import Facts
 from agent.config.providers import Provider
-from agent.models.http import error_classification
 from agent.models.http.connection import Client, HTTPError, ModelConnection, Response
-from agent.models.http.error_bodies import describe_error
-from agent.models.http.event_stream import LONGEST_EVENT_BYTES, event_data
+from agent.models.http.error_bodies import error_message_in
+from agent.models.http.error_classification import classify_error, is_free_tier_error, remedy_for
+from agent.models.http.event_stream import MAX_EVENT_BYTES, event_data
 from agent.models.http.read_ahead import read_ahead
 from agent.models.http.retryable_statuses import retry_delay_s
 from agent.models.published_facts import facts_from_listing
@@ -23,8 +23,15 @@ from tools.network.bridge import explain_setup_failure
 from tools.secrets.detector import redact
 
 _LISTING_TIMEOUT_S = 3
-_WHOLE_LIST = {"messages": "?limit=1000", "gemini": "?pageSize=1000"}  # they send a short page otherwise
-_LAST = re.compile(rb'^\[DONE\]$|"message_stop"')
+_DRAIN_TIMEOUT_S = 0.1
+_MAX_SEARCHED_ERROR_CHARS = 5_000
+_MAX_PLAIN_TEXT_CHARS = 300
+_PRINTABLE_ASCII = r"[!-~]+"
+# Without these queries, the servers of these wire formats list only a short page of their models.
+_FULL_LISTING_QUERIES = {"messages": "?limit=1000", "gemini": "?pageSize=1000"}
+# The last event of a stream, in Chat Completions and in Anthropic's Messages. Both are short.
+_FINAL_EVENT = re.compile(rb'^\[DONE\]$|"message_stop"')
+_MAX_FINAL_EVENT_BYTES = 29
 
 
 @dataclass(frozen=True)
@@ -33,113 +40,141 @@ class Relay:
 
     url: str
     key: str
-    label: str
-    environ: Mapping[str, str] | None = field(default=None, repr=False)  # if it makes connections of its own
+    label: str  # How errors name it.
+    # The environment that it runs in, if it makes connections of its own.
+    environ: Mapping[str, str] | None = field(default=None, repr=False)
 
 
 class Endpoint:
+    """A provider's server and the key for it. Every method that sends a request raises ModelError."""
+
     def __init__(
         self, client: Client, provider: Provider, key: str | None, relay: Relay | None = None
     ) -> None:
-        if key and not re.fullmatch(r"[!-~]+", key):
+        if key and not re.fullmatch(_PRINTABLE_ASCII, key):
             raise ModelError(
                 f"The key for {provider.name} holds a space or an unusual character. Copy it again.", "key"
             )
-        self.provider, self.key = provider, key
+        self.provider = provider
+        self.key = key
         self._client = client
         self._relay_environ = relay.environ if relay else None
         self._label = relay.label if relay else provider.base_url
-        self._url = (relay.url if relay else provider.base_url).rstrip("/")
+        self._headers = {"Content-Type": "application/json", **_provider_headers(provider, key, relay)}
+
+        self._base_url = (relay.url if relay else provider.base_url).rstrip("/")
         if provider.wire == "messages":
-            self._url = self._url.removesuffix("/v1") + "/v1"
-        self._headers = {"Content-Type": "application/json", **_own_headers(provider, key, relay)}
-        self._root = self._url.removesuffix("/v1")
+            self._base_url = self._base_url.removesuffix("/v1") + "/v1"
+        self._root_url = self._base_url.removesuffix("/v1")
 
     async def stream_events(self, path: str, content: bytes) -> AsyncGenerator[list[bytes], None]:
-        """The events' data, as many at once as have arrived. An answer in plain JSON counts as one."""
-        base = self._root if path.startswith("/api/") else self._url
+        """POST `content`, and yield the data of the response's events, as many at once as have arrived.
+
+        A response in plain JSON counts as one event.
+        """
+        base_url = self._root_url if path.startswith("/api/") else self._base_url
         async with (
-            self._request("POST", base + path, content) as response,
+            self._request("POST", base_url + path, content) as response,
             aclosing(read_ahead(response.aiter_bytes())) as chunks,
         ):
-            if "application/json" in response.headers.get("content-type", ""):
-                yield [await _gather(chunks, LONGEST_EVENT_BYTES)]
+            content_type = response.headers.get("content-type", "")
+            if "application/json" in content_type:
+                yield [await _read_all(chunks, MAX_EVENT_BYTES)]
                 return
-            is_json_lines = "ndjson" in response.headers.get("content-type", "")
-            async for batch in event_data(chunks, b"" if is_json_lines else b"data:"):
-                end = _end_of_stream(batch)
+
+            line_prefix = b"" if "ndjson" in content_type else b"data:"
+            async for batch in event_data(chunks, line_prefix):
+                end = _index_after_final_event(batch)
                 yield batch[:end]
                 if end:
                     break
+
             # Reading to the end lets the connection serve the next request.
             with suppress(TimeoutError, HTTPError):
-                async with asyncio.timeout(0.1):
-                    await _gather(chunks, MIB)
+                async with asyncio.timeout(_DRAIN_TIMEOUT_S):
+                    await _read_all(chunks, MIB)
 
     async def list_models(self, path_from_root: str = "") -> dict[str, Facts]:
         """The models that the server lists, each with what it says of them."""
-        if self.provider.wire == "ollama" and not self._url.endswith("/v1"):
-            path_from_root = path_from_root or "/v1/models"
-        url = self._root + path_from_root if path_from_root else f"{self._url}/models"
-        url += _WHOLE_LIST.get(self.provider.wire, "")
+        url = self._listing_url(path_from_root)
         try:
             async with asyncio.timeout(_LISTING_TIMEOUT_S), self._request("GET", url, None) as response:
-                listing = json.loads(await _gather(response.aiter_bytes(), LONGEST_EVENT_BYTES))
+                listing = json.loads(await _read_all(response.aiter_bytes(), MAX_EVENT_BYTES))
             models = listing if isinstance(listing, list) else listing.get("data", listing.get("models"))
             return {_listed_name(model): facts_from_listing(model) for model in models if _can_chat(model)}
         except (TimeoutError, ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-            raise self.failure("gave no list of models.") from error
+            raise self.make_error("gave no list of models.") from error
 
     async def post(self, path_from_root: str, content: bytes) -> Any:
-        """The server's one answer, as JSON if it is that."""
-        async with self._request("POST", self._root + path_from_root, content) as response:
-            return _parsed(await _gather(response.aiter_bytes(), LONGEST_EVENT_BYTES))
+        """POST `content`, and return the response's JSON, or the start of its text if it is not JSON."""
+        async with self._request("POST", self._root_url + path_from_root, content) as response:
+            return _json_or_text(await _read_all(response.aiter_bytes(), MAX_EVENT_BYTES))
 
-    def failure(self, what: str, failure: Failure = "passing") -> ModelError:
-        return ModelError(redact(f"{self.provider.name} ({self._label}) {what}", [self.key or ""]), failure)
+    def make_error(self, what_happened: str, failure: Failure = "passing") -> ModelError:
+        """An error whose message is the server's name and then `what_happened`, with the key left out."""
+        message = f"{self.provider.name} ({self._label}) {what_happened}"
+        return ModelError(self._without_key(message), failure)
 
-    def refusal(self, lead: str, status: int, body: Any, headers: Mapping[str, str]) -> ModelError:
-        """For an error that the server gave in place of a reply, or in the middle of one."""
-        detail = describe_error(body)
-        if self._relay_environ and (why := explain_setup_failure(detail, self._relay_environ)):
-            return self.failure(f"cannot be reached. {why}", "lasting")
+    def error_from_body(
+        self, what_happened: str, status: int, body: Any, headers: Mapping[str, str]
+    ) -> ModelError:
+        """Classify an error that the server sent, in place of a reply or within one, and add a remedy."""
+        message = error_message_in(body)
+        if self._relay_environ:
+            setup_problem = explain_setup_failure(message, self._relay_environ)
+            if setup_problem:
+                return self.make_error(f"cannot be reached. {setup_problem}", "lasting")
 
-        whole = str(body)[:5_000]
-        failure = error_classification.classify_error(status, detail, whole)
-        remedy = error_classification.remedy(failure, self.provider.key_variables)
-        alternatives: tuple[str, ...] = ()
-        if failure == "credit" and self.provider.free_models and error_classification.is_of_free_tier(whole):
-            alternatives = tuple(f"{self.provider.name}/{model}" for model in self.provider.free_models)
-            remedy = (
-                f"Turn on billing for the key. A free one has a daily quota for {' and '.join(alternatives)}."
-            )
+        body_text = str(body)[:_MAX_SEARCHED_ERROR_CHARS]
+        failure = classify_error(status, message, body_text)
+        remedy = remedy_for(failure, self.provider.key_variables)
+        free_models: tuple[str, ...] = ()
+        if failure == "credit" and self.provider.free_models and is_free_tier_error(body_text):
+            free_models = tuple(f"{self.provider.name}/{model}" for model in self.provider.free_models)
+            names = " and ".join(free_models)
+            remedy = f"Turn on billing for the key. A free one has a daily quota for {names}."
 
-        error = self.failure(f"{lead}: {detail.rstrip('.')}. {remedy}", failure)
-        error.status, error.detail = status, redact(detail, [self.key or ""])
-        error.alternatives = alternatives
-        error.retry_after_s = retry_delay_s(headers, whole)
+        error = self.make_error(f"{what_happened}: {message.rstrip('.')}. {remedy}", failure)
+        error.status = status
+        error.detail = self._without_key(message)
+        error.alternatives = free_models
+        error.retry_after_s = retry_delay_s(headers, body_text)
         return error
+
+    def _without_key(self, text: str) -> str:
+        return redact(text, [self.key or ""])
+
+    def _listing_url(self, path_from_root: str) -> str:
+        if path_from_root:
+            url = self._root_url + path_from_root
+        elif self.provider.wire == "ollama":
+            url = f"{self._root_url}/v1/models"
+        else:
+            url = f"{self._base_url}/models"
+        return url + _FULL_LISTING_QUERIES.get(self.provider.wire, "")
 
     @asynccontextmanager
     async def _request(self, method: str, url: str, body: bytes | None) -> AsyncIterator[Response]:
-        connection = ModelConnection(self._client, self.failure, self.provider.is_hosted)
+        """Send a request and give its response to be read. A status other than 2xx raises ModelError."""
+        connection = ModelConnection(self._client, self.make_error, self.provider.is_hosted)
         async with connection.request(method, url, self._headers, body) as response:
             if not response.is_success:
                 status = response.status_code
-                said = _parsed(await _gather(response.aiter_bytes(), MIB))
-                raise self.refusal(f"answered HTTP {status}", status, said, response.headers)
+                error_body = _json_or_text(await _read_all(response.aiter_bytes(), MIB))
+                raise self.error_from_body(f"answered HTTP {status}", status, error_body, response.headers)
             yield response
 
 
-def _end_of_stream(batch: list[bytes]) -> int | None:
-    """How many of the events belong to the stream, if one of them says that it is the last."""
+def _index_after_final_event(batch: list[bytes]) -> int | None:
+    """The index after the event that says the stream is over, or None if `batch` has no such event."""
     for count, data in enumerate(batch, 1):
-        if len(data) < 30 and _LAST.search(data):
+        if len(data) <= _MAX_FINAL_EVENT_BYTES and _FINAL_EVENT.search(data):
             return count
     return None
 
 
-def _own_headers(provider: Provider, key: str | None, relay: Relay | None) -> dict[str, str]:
+def _provider_headers(provider: Provider, key: str | None, relay: Relay | None) -> dict[str, str]:
+    """The headers that carry the key, as the provider's wire format wants it, and the API's version."""
     if relay:
         return {"Authorization": f"Bearer {relay.key}"}
 
@@ -158,21 +193,24 @@ def _listed_name(model: dict[str, Any]) -> str:
 
 
 def _can_chat(model: dict[str, Any]) -> bool:
-    """Only Gemini's list tells."""
+    """Whether a listed model can chat. Only Gemini's list says so; any other model is assumed to."""
     return "generateContent" in model.get("supportedGenerationMethods", ["generateContent"])
 
 
-def _parsed(body: bytes) -> Any:
+def _json_or_text(body: bytes) -> Any:
+    """`body` parsed as JSON, or else the start of it as one line of text."""
     try:
         return json.loads(body)
     except (ValueError, RecursionError):
-        return " ".join(body.decode(errors="replace").split())[:300]
+        one_line = " ".join(body.decode(errors="replace").split())
+        return one_line[:_MAX_PLAIN_TEXT_CHARS]
 
 
-async def _gather(chunks: AsyncIterator[bytes], most: int) -> bytes:
+async def _read_all(chunks: AsyncIterator[bytes], max_bytes: int) -> bytes:
+    """Join `chunks`, but stop reading as soon as there are more than `max_bytes`."""
     data = bytearray()
     async for chunk in chunks:
         data += chunk
-        if len(data) > most:
+        if len(data) > max_bytes:
             break
     return bytes(data)

@@ -5,36 +5,39 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from tools.base.cancellation import uninterrupted
 
-_MAX_WAITING_BYTES = 65_536  # beyond which a flood waits at the server
+_MAX_BUFFERED_BYTES = 65_536  # Beyond this, reading pauses, so that a flood waits at the server.
 
 
 async def read_ahead(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes, None]:
-    """Yields all that has arrived since it last did, and never waits for more. The caller must close it."""
-    waiting = bytearray()
-    has_news = asyncio.Event()
+    """Read `chunks` in a task, and yield all that has arrived since the last yield as one chunk.
+
+    It never waits for more while it has something. The caller must close it.
+    """
+    buffer = bytearray()
+    has_data_or_ended = asyncio.Event()
     has_room = asyncio.Event()
 
     async def read() -> None:
         async for chunk in chunks:
-            waiting.extend(chunk)
-            has_news.set()
-            if len(waiting) >= _MAX_WAITING_BYTES:
+            buffer.extend(chunk)
+            has_data_or_ended.set()
+            if len(buffer) >= _MAX_BUFFERED_BYTES:
                 has_room.clear()
                 await has_room.wait()
 
     reader = asyncio.create_task(read())
-    reader.add_done_callback(lambda _: has_news.set())
+    reader.add_done_callback(lambda _: has_data_or_ended.set())
     try:
-        while waiting or not reader.done():
-            if waiting:
-                data = bytes(waiting)
-                waiting.clear()
+        while buffer or not reader.done():
+            if buffer:
+                data = bytes(buffer)
+                buffer.clear()
                 has_room.set()
                 yield data
             else:
-                has_news.clear()
-                await has_news.wait()
-        reader.result()
+                has_data_or_ended.clear()
+                await has_data_or_ended.wait()
+        reader.result()  # This raises the reader's error, if it had one.
     finally:
         reader.cancel()
         await uninterrupted(asyncio.gather(reader, return_exceptions=True))

@@ -1,4 +1,8 @@
-"""Which HTTP statuses of a model's server are worth a retry, and how long to wait first."""
+"""Which HTTP statuses of a model's server are worth a retry, and how long the server asks us to wait.
+
+Status 429 is retried too, but as a rate limit: see error_classification.py. The retries themselves are made
+in agent/runtime.
+"""
 
 import math
 import re
@@ -6,17 +10,36 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from http import HTTPStatus
+
+_RETRYABLE_CLIENT_ERRORS = (
+    HTTPStatus.REQUEST_TIMEOUT,
+    HTTPStatus.CONFLICT,
+    HTTPStatus.FAILED_DEPENDENCY,
+    HTTPStatus.TOO_EARLY,
+)
+# Google gives the wait in the body of its error, as in `"retryDelay": "12s"`.
+_GOOGLE_RETRY_DELAY = re.compile(r"retryDelay\W+(\d{1,6}(?:\.\d+)?)s")
 
 
-def retry_delay_s(headers: Mapping[str, str], detail: str) -> float | None:
-    said = re.search(r"retryDelay\W+(\d{1,6}(?:\.\d+)?)s", detail)  # Google's way
-    for text, unit in (
+def is_retryable_status(status: int) -> bool:
+    return status in _RETRYABLE_CLIENT_ERRORS or status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+def retry_delay_s(headers: Mapping[str, str], body: str) -> float | None:
+    """The seconds that an error response asks us to wait, or None if it does not say."""
+    in_body = _GOOGLE_RETRY_DELAY.search(body)
+    delays_and_units = (
         (headers.get("retry-after-ms", ""), 0.001),
         (headers.get("retry-after", ""), 1),
-        (said[1] if said else "", 1),
-    ):
+        (in_body[1] if in_body else "", 1),
+    )
+
+    for delay, unit_s in delays_and_units:
+        # The delay is either a number or a date.
         with suppress(ValueError):
-            return max(float(text) * unit, 0) if math.isfinite(float(text)) else None
+            seconds = float(delay) * unit_s
+            return max(seconds, 0) if math.isfinite(seconds) else None
         with suppress(ValueError, OverflowError):
-            return max(parsedate_to_datetime(text).timestamp() - time.time(), 0)
+            return max(parsedate_to_datetime(delay).timestamp() - time.time(), 0)
     return None

@@ -19,18 +19,22 @@ from agent.transcript.events import Notice
 from tools.network.bridge import child_environment, explain_setup_failure
 from tools.process.python_command import python_command
 
-USUAL_WINDOW = 32_768
+DEFAULT_WINDOW = 32_768
 _HEALTH_POLL_S = 0.1
+_REPOSITORY = r"\w[\w.-]*/\w[\w.-]*(:[\w./-]+)?"  # As in `owner/repository` or `owner/repository:Q8_0`.
 
 
 def locate_weights(name: str, cwd: Path) -> Path | str:
-    """A file, or else `owner/repository[:part of a file's name]`. This blocks."""
+    """The path of the file that `name` names, or `name` itself if it is a Hugging Face repository.
+
+    Raises ModelError if it is neither. This blocks.
+    """
     path = cwd / os.path.expanduser(name)
     if path.is_file():
         return path
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w./-]+)?", name) and (
-        ":" in name or path.suffix.lower() != ".gguf"
-    ):
+
+    is_missing_file = ":" not in name and path.suffix.lower() == ".gguf"
+    if re.fullmatch(_REPOSITORY, name) and not is_missing_file:
         return name
     raise ModelError(
         f"local/{name} is neither a file nor a Hugging Face repository. Write local//path/to/model.gguf, "
@@ -41,53 +45,67 @@ def locate_weights(name: str, cwd: Path) -> Path | str:
 @dataclass(frozen=True)
 class LlamaServer:
     program: str
-    weights: Path | str
+    weights: Path | str  # A GGUF file, or the Hugging Face repository to download one from.
     window: int
     settings: LocalSettings
     environ: Mapping[str, str]
     client: httpx2.AsyncClient
 
     async def serve(self, sidecar: Sidecar) -> None:
+        """Run llama-server until this is cancelled. Raises ModelError if the server stops by itself."""
         file = self.weights if isinstance(self.weights, Path) else await self._download(self.weights, sidecar)
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
+        port = _free_port()
         argv = [self.program, "--model", str(file), "--ctx-size", str(self.window), "--jinja"]
         argv += [*self.settings.arguments, "--host", "127.0.0.1", "--port", str(port)]
-        sidecar.tell(Notice("info", f"Starting llama-server with {file.name}"))
-        watching = asyncio.create_task(self._await_health(f"http://127.0.0.1:{port}", sidecar))
+
+        sidecar.notify(Notice("info", f"Starting llama-server with {file.name}"))
+        health_check = asyncio.create_task(self._wait_until_healthy(f"http://127.0.0.1:{port}", sidecar))
+        environ = {**self.environ, "LLAMA_API_KEY": sidecar.key}
         try:
-            fault = await sidecar.run(argv, {**self.environ, "LLAMA_API_KEY": sidecar.key}, lambda line: None)
+            error_output = await sidecar.run_program(argv, environ, on_line=lambda line: None)
         finally:
-            watching.cancel()
+            health_check.cancel()
         raise ModelError(
             f"llama-server stopped. Check that {file} is a whole GGUF file, that there is memory enough for "
-            f"it, and that llama.cpp is up to date. Its last words were:\n{fault}"
+            f"it, and that llama.cpp is up to date. Its last output was:\n{error_output}"
         )
 
-    async def _await_health(self, url: str, sidecar: Sidecar) -> None:
+    async def _wait_until_healthy(self, url: str, sidecar: Sidecar) -> None:
+        """Poll the server at `url` until it has loaded the model, and then mark `sidecar` as ready."""
         while True:
             with suppress(httpx2.HTTPError):
-                if (await self.client.get(f"{url}/health")).is_success:
-                    return sidecar.opened(f"{url}/v1")
+                response = await self.client.get(f"{url}/health")
+                if response.is_success:
+                    sidecar.set_ready(f"{url}/v1")
+                    return
             await asyncio.sleep(_HEALTH_POLL_S)
 
     async def _download(self, repository: str, sidecar: Sidecar) -> Path:
+        """Run fetch_gguf.py, show its progress, and return the path of the file. Raises ModelError."""
         files = []
 
-        def read(line: str) -> None:
+        def on_line(line: str) -> None:
             with suppress(ValueError):
                 match json.loads(line):
                     case {"path": str(path)}:
                         files.append(Path(path))
                     case {"name": name, "done": done, "total": total}:
                         title = f"Downloading {name}: {100 * done // total}% of {total / 1e9:.2g} GB"
-                        sidecar.tell(Notice("info", title))
+                        sidecar.notify(Notice("info", title))
 
         script = python_command(str(Path(__file__).with_name("fetch_gguf.py")))
         async with child_environment(self.environ) as environ:
-            fault = await sidecar.run([*script, *repository.split(":")], environ, read)
-        if fault or not files:
-            why = explain_setup_failure(fault, self.environ) or fault.rpartition("\n")[2]
-            raise ModelError(f"{repository} could not be downloaded. {why}")
+            error_output = await sidecar.run_program([*script, *repository.split(":")], environ, on_line)
+
+        if error_output or not files:
+            last_line = error_output.rpartition("\n")[2]
+            cause = explain_setup_failure(error_output, self.environ) or last_line
+            raise ModelError(f"{repository} could not be downloaded. {cause}")
         return files[0]
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+    return port

@@ -68,13 +68,13 @@ async def shared_host(tmp_path_factory):
 def assemblies(monkeypatch):
     """A reply does not keep the provider's word for its ending, so that is read where it is put together."""
     seen = []
-    exchange = HttpModel.exchange
+    stream_reply = HttpModel.stream_reply
 
-    def watched(self, path, body, assembly, format_name):
-        seen.append(assembly)
-        return exchange(self, path, body, assembly, format_name)
+    def watched(self, path, body, builder, format_name):
+        seen.append(builder)
+        return stream_reply(self, path, body, builder, format_name)
 
-    monkeypatch.setattr(HttpModel, "exchange", watched)
+    monkeypatch.setattr(HttpModel, "stream_reply", watched)
     return seen
 
 
