@@ -7,6 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from tools.base.backoff import Backoff
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import ServerOffer
 from tools.mcp.connection_context import ConnectionContext
@@ -24,9 +25,7 @@ T = TypeVar("T")
 ServerState = Literal["connecting", "connected", "retrying", "needs login", "failed", "closed"]
 
 _CONNECT_WAIT_S = 20  # How long a caller waits for a server that is connecting.
-_FIRST_PAUSE_S = 0.5
-_MAX_PAUSE_S = 60
-_MAX_DOUBLINGS = 10
+_RECONNECT_BACKOFF = Backoff(first_s=0.5, max_s=60)
 _MAX_STARTS = 5  # A program that fails this many times in a row is not started again.
 _STABLE_AFTER_S = 30  # A connection that lasted this long resets that count.
 _MAX_STDERR_CHARS = 1_500
@@ -179,8 +178,7 @@ class ManagedServer:
             self._record_failure(error, gives_up=bool(self.spec.command) and failures >= _MAX_STARTS)
             if self.state == "failed":
                 return
-            pause_s = _FIRST_PAUSE_S * 2 ** min(failures - 1, _MAX_DOUBLINGS)
-            await asyncio.sleep(min(pause_s, _MAX_PAUSE_S))
+            await asyncio.sleep(_RECONNECT_BACKOFF.delay_s(failures))
 
     async def _run_connection(self) -> ToolError:
         """Make one connection, hold it for as long as it lasts, and return the error that ended it."""

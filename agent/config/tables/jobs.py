@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
+from tools.base.backoff import Backoff
+
 DELIVERY_SECRET = "TALARIA_DELIVERY_SECRET"  # the variable
 
 
@@ -14,4 +16,5 @@ class JobSettings(BaseModel):
     takeovers: PositiveInt = 10
 
     def wait_s(self, failures: int) -> float:
-        return float(min(self.backoff_s * 2 ** min(failures - 1, 60), self.longest_backoff_s))
+        """The seconds before a job, or its delivery, is tried again after this many failures."""
+        return Backoff(self.backoff_s, self.longest_backoff_s).delay_s(failures)

@@ -13,17 +13,18 @@ from agent.services.chats.markup import split
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, OutboxMessage, OutgoingMessage
 from talaria.frontends.gateway.adapter_factory import App
+from tools.base.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF_S = 60
+_BACKOFF = Backoff(first_s=0.5, max_s=60)
 _LONGEST_SEND_S = 300
 
 
 def wait_s(failures: int, error: Exception) -> float:
-    """Before the next try."""
-    asked = error.after_s if isinstance(error, TryLaterError) else None
-    return max(asked, 0) if asked is not None else float(min(2 ** min(failures, 10) / 4, _LONGEST_BACKOFF_S))
+    """The seconds to wait before the next try: what the platform has asked for, or else a growing delay."""
+    retry_after_s = error.after_s if isinstance(error, TryLaterError) else None
+    return _BACKOFF.delay_s(failures, retry_after_s)
 
 
 class Sender:
