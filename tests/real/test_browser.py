@@ -211,7 +211,7 @@ async def test_a_browser_that_never_starts_is_stopped(visitor, site, tmp_path, m
     turn.cancel()
     await turn.result()
 
-    monkeypatch.setattr("tools.web.browser._START_S", -29.9)
+    monkeypatch.setattr("tools.web.browser._START_ALLOWANCE_S", -29.9)
     assert "did not respond within 0.1 s" in await user_of(agent)("navigate", url=site.url)
     eventually(lambda: not is_running(pid))
 

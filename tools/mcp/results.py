@@ -106,7 +106,7 @@ def _add_picture(image: bytes, pictures: list[Picture] | None) -> str:
 
 
 def _drop_damaged_png_chunks(image: bytes) -> bytes:
-    """Remove the optional chunks whose checksum is wrong. Browsers skip them, but Pillow refuses the image."""
+    """Remove optional chunks with a wrong checksum. Browsers skip them, but Pillow refuses the image."""
     if not image.startswith(b"\x89PNG"):
         return image
     kept = [image[:_PNG_SIGNATURE_BYTES]]

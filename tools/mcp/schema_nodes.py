@@ -1,4 +1,4 @@
-"""Reads and merges the nodes of a JSON Schema. Servers send malformed ones, so nothing here assumes a type."""
+"""Reads and merges the nodes of a JSON Schema. Servers send malformed ones, so no type is assumed."""
 
 from typing import Any
 from urllib.parse import unquote

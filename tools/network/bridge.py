@@ -29,13 +29,14 @@ from tools.network.errors import NetworkSetupError
 from tools.network.loopback_proxy import PROXY_USER, LoopbackProxy
 from tools.network.proxies import PROXY_KINDS, Proxies
 
-_REFUSAL = re.compile(r"Talaria says <([^>]+)>")  # as it stands in the error of whoever used the bridge
-_FAILED_VERIFICATION = re.compile(r"certificate verify failed: ([^(\n]+)")
+# The bridge marks its refusals, so that they can be found again in the error text of whoever used it.
+_MARKED_REFUSAL = re.compile(r"Talaria says <([^>]+)>")
+_FAILED_VERIFICATION = re.compile(r"certificate verify failed: ([^(\n]+)")  # This is OpenSSL's wording.
 
 
 @asynccontextmanager
 async def bridge_url(environ: Mapping[str, str]) -> AsyncIterator[str | None]:
-    """The proxy for a library to use until the block ends, or None if `environ` has no proxy."""
+    """Run the loopback proxy until the block ends, and yield its URL, or None if `environ` has no proxy."""
     proxies = Proxies(environ)
     if not proxies:
         yield None
@@ -50,7 +51,10 @@ async def bridge_url(environ: Mapping[str, str]) -> AsyncIterator[str | None]:
 
 @asynccontextmanager
 async def child_environment(environ: Mapping[str, str]) -> AsyncIterator[dict[str, str]]:
-    """The variables for a process of our own, which hold until the block ends."""
+    """Yield `environ` with its proxy and certificate variables rewritten for a child process of ours.
+
+    They point at a loopback proxy and a temporary bundle, which last until the block ends.
+    """
     proxy_variables = [f"{kind}_proxy" for kind in (*PROXY_KINDS, "no")]
     child = {
         name: value
@@ -69,35 +73,38 @@ async def child_environment(environ: Mapping[str, str]) -> AsyncIterator[dict[st
         yield child
 
 
-def explain_setup_failure(said: str, environ: Mapping[str, str]) -> str | None:
-    """What to tell the user if a library's error, as text, comes of a bad proxy or certificate."""
-    if refusal := _REFUSAL.search(said):
-        return refusal[1].replace("\\'", "'")  # the library may have quoted it
-    failed = _FAILED_VERIFICATION.search(said)
-    if failed is None:
+def explain_setup_failure(error_text: str, environ: Mapping[str, str]) -> str | None:
+    """Return a message for the user if a library's error was caused by a proxy or a certificate."""
+    if refusal := _MARKED_REFUSAL.search(error_text):
+        return refusal[1].replace("\\'", "'")  # The library may have escaped its quotes.
+    failure = _FAILED_VERIFICATION.search(error_text)
+    if failure is None:
         return None
+
     try:
-        make_tls_context(environ)
+        make_tls_context(environ)  # If a variable names an unusable file, that is the real cause.
     except NetworkSetupError as error:
         return str(error)
-    return str(untrusted_certificate_error("the server", failed[1].strip(), environ))
+    return str(untrusted_certificate_error("the server", failure[1].strip(), environ))
 
 
 class _Bridge(LoopbackProxy):
+    """Connects each client by the route that the user's proxy variables give for its host."""
+
     def __init__(self, proxies: Proxies, environ: Mapping[str, str]) -> None:
         super().__init__()
         self._proxies = proxies
         self._environ = environ
 
     async def open_tunnel(self, url: Url) -> tunnel.Stream:
-        async with _refusing():
+        async with _failures_as_refusals():
             proxy = self._proxies.choose("https", url.host, url.port)
             return await tunnel.connect(url.host, url.port, proxy, self._environ)
 
     async def open_request(
         self, url: Url, method: str, path: str, headers: list[str]
     ) -> tuple[tunnel.Stream, list[str]]:
-        async with _refusing():
+        async with _failures_as_refusals():
             proxy = self._proxies.choose("http", url.host, url.port)
             if proxy is None or proxy.is_socks:
                 stream = await tunnel.connect(url.host, url.port, proxy, self._environ)
@@ -107,18 +114,19 @@ class _Bridge(LoopbackProxy):
         login = [f"{name}: {value}" for name, value in proxy.login_headers()]
         return stream, [f"{method} http://{url.authority}{path} HTTP/1.1", *headers, *login]
 
-    def refusal(self, why: str) -> bytes:
-        """Libraries repeat the status line of a tunnel that failed, and the body of a plain request's."""
-        text = " ".join(why.split()).encode("ascii", "replace")
-        return b"HTTP/1.1 502 %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s" % (
-            text,
-            len(text),
-            text,
-        )
+    def refusal_response(self, reason: str) -> bytes:
+        """Put the reason in both the status line and the body.
+
+        Libraries repeat the status line when a tunnel fails, and the body when a plain request does.
+        """
+        text = " ".join(reason.split()).encode("ascii", "replace")
+        head = b"HTTP/1.1 502 %s\r\nContent-Length: %d\r\nConnection: close\r\n\r\n" % (text, len(text))
+        return head + text
 
 
 @asynccontextmanager
-async def _refusing() -> AsyncIterator[None]:
+async def _failures_as_refusals() -> AsyncIterator[None]:
+    """Turn a failure to connect into the ToolError by which a `LoopbackProxy` refuses its client."""
     try:
         yield
     except NetworkSetupError as error:

@@ -2,9 +2,11 @@
 
 import asyncio
 import base64
+import math
 import secrets
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from dataclasses import dataclass
 
 import httpcore2
 
@@ -15,37 +17,62 @@ from tools.network.addresses import Url, parse_url
 PROXY_USER = "talaria"
 
 _CHUNK_BYTES = 65_536
-_LONGEST_HEAD = 256 * 1024
-_CHALLENGE = (
+_MAX_HEAD_BYTES = 256 * 1024
+_LOGIN_CHALLENGE = (
     b'HTTP/1.1 407 Proxy Authentication Required\r\nProxy-Authenticate: Basic realm="talaria"\r\n'
     b"Content-Length: 0\r\nConnection: close\r\n\r\n"
 )
-_HOP_BY_HOP = ("connection", "proxy-connection", "proxy-authorization")
+_HOP_BY_HOP_HEADERS = ("connection", "proxy-connection", "proxy-authorization")
+
+
+@dataclass(frozen=True)
+class _ProxyRequest:
+    """The head of a client's request."""
+
+    request_line: str
+    header_lines: list[str]
+
+    def header(self, wanted: str, default: str = "") -> str:
+        """Return the value of the last header whose name, in lower case, is `wanted`."""
+        for line in reversed(self.header_lines):
+            name, _, value = line.partition(":")
+            if name.lower() == wanted:
+                return value.strip()
+        return default
+
+    def lines_to_forward(self) -> list[str]:
+        """Return the header lines that are meant for the server, and not for the proxy."""
+        return [
+            line for line in self.header_lines if line.partition(":")[0].lower() not in _HOP_BY_HOP_HEADERS
+        ]
 
 
 class LoopbackProxy(ABC):
+    """A proxy that serves one request on each connection. A subclass decides how servers are reached."""
+
     def __init__(self) -> None:
-        self.password = secrets.token_urlsafe()  # or a sandboxed command could reach the network through it
+        # Without a password, a sandboxed command could reach the network through this proxy.
+        self.password = secrets.token_urlsafe()
         self._server: asyncio.Server | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     @abstractmethod
     async def open_tunnel(self, url: Url) -> httpcore2.AsyncNetworkStream:
-        """A connection to the host and port. Raises ToolError to refuse."""
+        """Connect to the URL's host and port, or raise ToolError to refuse."""
 
     async def open_request(
         self, url: Url, method: str, path: str, headers: list[str]
     ) -> tuple[httpcore2.AsyncNetworkStream, list[str]]:
-        """For a request in plain HTTP: a connection, and the lines to send on it. Raises ToolError."""
+        """Connect for a plain HTTP request, and return the lines of the head to send. Raises ToolError."""
         return await self.open_tunnel(url), [f"{method} {path} HTTP/1.1", *headers]
 
     @abstractmethod
-    def refusal(self, why: str) -> bytes:
-        """What the client is sent before its connection is closed."""
+    def refusal_response(self, reason: str) -> bytes:
+        """Return what a refused client is sent before its connection is closed."""
 
     async def start(self) -> str:
-        """Returns its URL."""
-        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=_LONGEST_HEAD)
+        """Listen on a free port, and return the proxy's URL."""
+        self._server = await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=_MAX_HEAD_BYTES)
         return f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
 
     async def close(self) -> None:
@@ -56,64 +83,91 @@ class LoopbackProxy(ABC):
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._tasks.add(task := asyncio.create_task(self._serve(reader, writer)))
+        task = asyncio.create_task(self._serve_client(reader, writer))
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: writer.close())
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        # The client itself reports a connection that breaks.
+    async def _serve_client(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        # If the request is malformed or the connection breaks, the client itself reports that.
         with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError, httpcore2.NetworkError):
-            first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
-            headers = {k.lower(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
-            login = b"Basic " + base64.b64encode(f"{PROXY_USER}:{self.password}".encode())
-            if not secrets.compare_digest(headers.get("proxy-authorization", "").encode(), login):
-                writer.write(_CHALLENGE)
-                return
-            method, place, _ = first.split(" ")
-            scheme, _, authority, *path = (f"http://{place}" if method == "CONNECT" else place).split("/", 3)
-            try:
-                url = parse_url(f"{scheme}//{authority}")
-                if method == "CONNECT":
-                    server = await self.open_tunnel(url)
-                else:
-                    kept = [line for line in lines if line.partition(":")[0].lower() not in _HOP_BY_HOP]
-                    server, head = await self.open_request(url, method, f"/{''.join(path)}", kept)
-            except ToolError as error:
-                writer.write(self.refusal(str(error)))
-                return
-            try:
-                if method == "CONNECT":
-                    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                    await relay(reader, writer, server, float("inf"))
-                else:
-                    await server.write("\r\n".join([*head, "Connection: close", "", ""]).encode("latin-1"))
-                    await relay(reader, writer, server, int(headers.get("content-length", 0)))
-            finally:
-                await uninterrupted(server.aclose())
+            request = await _read_request_head(reader)
+            if self._has_password(request):
+                await self._forward(request, reader, writer)
+            else:
+                writer.write(_LOGIN_CHALLENGE)
+
+    def _has_password(self, request: _ProxyRequest) -> bool:
+        expected = b"Basic " + base64.b64encode(f"{PROXY_USER}:{self.password}".encode())
+        return secrets.compare_digest(request.header("proxy-authorization").encode(), expected)
+
+    async def _forward(
+        self, request: _ProxyRequest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """Connect to the server that the request names, and relay between it and the client."""
+        method, target, _ = request.request_line.split(" ")
+        is_tunnel = method == "CONNECT"  # Then the target is HOST:PORT. Otherwise it is a whole URL.
+        origin, path = _split_origin(f"http://{target}" if is_tunnel else target)
+        try:
+            url = parse_url(origin)
+            if is_tunnel:
+                server = await self.open_tunnel(url)
+            else:
+                server, head = await self.open_request(url, method, path, request.lines_to_forward())
+        except ToolError as error:
+            writer.write(self.refusal_response(str(error)))
+            return
+
+        try:
+            if is_tunnel:
+                writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                await _relay(reader, writer, server, max_client_bytes=math.inf)
+            else:
+                await server.write("\r\n".join([*head, "Connection: close", "", ""]).encode("latin-1"))
+                # Anything after the body would be a further request, perhaps for another server.
+                body_bytes = int(request.header("content-length", "0"))
+                await _relay(reader, writer, server, max_client_bytes=body_bytes)
+        finally:
+            await uninterrupted(server.aclose())
 
 
-async def relay(
+async def _read_request_head(reader: asyncio.StreamReader) -> _ProxyRequest:
+    head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1")
+    request_line, *header_lines = head.removesuffix("\r\n\r\n").split("\r\n")
+    return _ProxyRequest(request_line, header_lines)
+
+
+def _split_origin(url: str) -> tuple[str, str]:
+    """Split "http://host/a?b" into "http://host" and "/a?b", leaving the path exactly as it was written."""
+    scheme, _, authority, *rest = url.split("/", 3)
+    return f"{scheme}//{authority}", "/" + "".join(rest)
+
+
+async def _relay(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     server: httpcore2.AsyncNetworkStream,
-    most: float,
+    max_client_bytes: float,
 ) -> None:
-    """Until either side ends. More than `most` bytes from the client is a request for some other server."""
+    """Copy bytes both ways until either side ends, or the client sends more than `max_client_bytes`."""
 
-    async def send() -> None:
-        sent = 0
-        while (data := await reader.read(_CHUNK_BYTES)) and (sent := sent + len(data)) <= most:
+    async def copy_to_server() -> None:
+        total_bytes = 0
+        while data := await reader.read(_CHUNK_BYTES):
+            total_bytes += len(data)
+            if total_bytes > max_client_bytes:
+                return
             await server.write(data)
 
-    async def receive() -> None:
+    async def copy_to_client() -> None:
         while data := await server.read(_CHUNK_BYTES):
             writer.write(data)
             await writer.drain()
 
-    both = [asyncio.create_task(send()), asyncio.create_task(receive())]
+    tasks = [asyncio.create_task(copy_to_server()), asyncio.create_task(copy_to_client())]
     try:
-        await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in both:
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*both, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,10 +1,11 @@
-"""One session's browser. It starts at the first page, and again after it has died."""
+"""One session's browser. It starts when the first page is opened, and again after it has died."""
 
 import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 from playwright.async_api import BrowserContext, Error, Frame, JSHandle, Locator, Page
@@ -16,224 +17,297 @@ from tools.contract.outcome import ToolOutcome
 from tools.network.addresses import Url
 from tools.web.address_guard import AddressGuard
 from tools.web.browser_install import find_browser, missing_browser_requirements
-from tools.web.chromium import Confines, chromium
+from tools.web.chromium import BrowserPolicy, run_chromium
 from tools.web.page_log import PageLog
-from tools.web.untrusted_text import as_data, one_line, storable
+from tools.web.untrusted_text import mark_as_untrusted, one_line, replace_surrogates
 
 log = logging.getLogger(__name__)
 
-_MOST_TABS = 8
+_MAX_TABS = 8
+_MAX_URL_CHARS = 500
 _ELEMENT_WAIT_MS = 5_000
-_START_S = 30  # on top of web.timeout_s
-_GRACE_S = 3  # after which the page, and not the action, is taken to be stuck
-_HIDE = "element => element.animate({visibility: ['hidden', 'hidden']}, 5000)"
+_START_ALLOWANCE_S = 30  # Starting the browser may take this long on top of web.timeout_s.
+_GRACE_S = 3  # If a step overruns web.timeout_s by this much, the page itself is taken to be stuck.
+_HIDE_SCRIPT = "element => element.animate({visibility: ['hidden', 'hidden']}, 5000)"
+# A line of Playwright's call log that explains a failure, such as "element is not visible".
+_CAUSE_IN_CALL_LOG = re.compile(r"intercepts|is not \w+$")
 _NO_PAGE = "No page is open. Use the action navigate first."
 
 
 class Browser:
-    """Its methods raise ToolError."""
+    """Its methods raise ToolError. A "ref", such as e5, names an element in the latest snapshot of a page."""
 
     def __init__(
-        self, guard: Callable[[], AddressGuard], denial: Callable[[str], str], warn: Callable[[str], None]
+        self,
+        get_guard: Callable[[], AddressGuard],
+        denial_reason: Callable[[str], str],
+        warn_of_no_sandbox: Callable[[str], None],
     ) -> None:
-        self._log, self._hosts = PageLog(), set[str]()
-        self._confines = Confines(guard, denial, self._hosts, self._log, warn)
-        self._running = AsyncExitStack()
-        self._starting: asyncio.Task[BrowserContext] | None = None
+        self._get_guard = get_guard
+        self._warn_of_no_sandbox = warn_of_no_sandbox
+        self._approved_hosts: set[str] = set()
+        self._policy = BrowserPolicy(get_guard, denial_reason, self._approved_hosts)
+        self._page_log = PageLog()
+        self._exit_stack = AsyncExitStack()
+        self._start_task: asyncio.Task[BrowserContext] | None = None
         self._tabs: list[Page] = []
-        self._closing: set[asyncio.Task[None]] = set()
-        self._tree = ""
+        self._closing_tasks: set[asyncio.Task[None]] = set()
+        self._last_snapshot = ""  # The accessibility tree that the model saw last.
 
-    def address(self) -> str:
-        return self._page().url
+    def current_url(self) -> str:
+        return self._current_page().url
 
-    def host(self) -> str:
-        return (urlsplit(self.address().removeprefix("blob:")).hostname or "").removesuffix(".")
+    def current_host(self) -> str:
+        return (urlsplit(self.current_url().removeprefix("blob:")).hostname or "").removesuffix(".")
 
-    def describe(self, ref: str) -> str:
-        """The element as the model last saw it."""
-        if not (found := re.search(rf"(?m)^ *- (.*)\[ref={re.escape(ref)}\](.*)", self._tree)):
+    def describe_element(self, ref: str) -> str:
+        """Describe an element as the model last saw it, such as 'button "Save"'."""
+        # A line of the snapshot looks like this:  - button "Save" [ref=e5] [cursor=pointer]:
+        match = re.search(rf"(?m)^ *- (.*)\[ref={re.escape(ref)}\](.*)", self._last_snapshot)
+        if match is None:
             raise ToolError(f"The latest snapshot has no ref {ref[:40]!r}. Take one, and use a ref from it.")
-        return one_line(found[1] + found[2].replace("[cursor=pointer]", "").rstrip(": "), 200)
+        before_ref, after_ref = match.groups()
+        return one_line(before_ref + after_ref.replace("[cursor=pointer]", "").rstrip(": "), 200)
 
     async def navigate(self, url: Url) -> ToolOutcome:
-        try:
-            async with asyncio.timeout(seconds := self._seconds + _START_S):
-                context = await self._context()
-                if not self._open_tabs():
-                    await context.new_page()
-        except TimeoutError as error:
-            await uninterrupted(self.close())
-            raise ToolError(
-                f"The browser did not respond within {seconds:g} s, and was stopped. "
-                "Try again. If it never starts, the user can name another as web.browser in config.toml."
-            ) from error
-        self._hosts.add(url.host)
+        """Open a URL that the gate has allowed, and return a snapshot. Tabs may visit its host from now on."""
+        await self._ensure_tab()
+        self._approved_hosts.add(url.host)
 
-        async def go(page: Page) -> str:
-            response = await page.goto(str(url), wait_until="domcontentloaded", timeout=self._seconds * 1000)
+        async def load(page: Page) -> str:
+            response = await page.goto(
+                str(url), wait_until="domcontentloaded", timeout=self._timeout_s * 1000
+            )
             if response and not response.ok:
-                self._log.note(f"The server answered HTTP {response.status}.")
-            return await self._settled()
+                self._page_log.add_note(f"The server answered HTTP {response.status}.")
+            return await self._snapshot_when_loaded()
 
-        return await self._attempt((self._open_tabs() or self._tabs)[-1], go)
+        tabs = self._tabs_with_pages() or self._tabs
+        return await self._run_step(tabs[-1], load)
 
-    async def act(self, action: str, ref: str | None, text: str, accepts_dialogs: bool) -> ToolOutcome:
-        async def act(page: Page) -> str:
+    async def interact(
+        self, action: str, ref: str | None, text: str, *, accepts_dialogs: bool
+    ) -> ToolOutcome:
+        """Carry out "click", "type" or "press", and return a snapshot. Only "press" needs no ref."""
+
+        async def step(page: Page) -> str:
             element = page.locator(f"aria-ref={ref}")
             if ref and not await element.count():
                 raise Error(f"The element {ref} is no longer on the page. Take a snapshot.")
             if action == "click":
                 await element.click(timeout=_ELEMENT_WAIT_MS, no_wait_after=True)
             elif action == "type":
-                await _fill(element, text)
+                await _fill_or_select(element, text)
+            elif ref:
+                await element.press(text, timeout=_ELEMENT_WAIT_MS)
             else:
-                await (element.press(text, timeout=_ELEMENT_WAIT_MS) if ref else page.keyboard.press(text))
-            return await self._settled()
+                await page.keyboard.press(text)
+            return await self._snapshot_when_loaded()
 
-        self._log.accepts_dialogs = accepts_dialogs
+        self._page_log.accepts_dialogs = accepts_dialogs
         try:
-            return await self._attempt(self._page(), act)
+            return await self._run_step(self._current_page(), step)
         finally:
-            self._log.accepts_dialogs = False
+            self._page_log.accepts_dialogs = False
 
     async def snapshot(self) -> ToolOutcome:
-        return await self._attempt(self._page(), self._read)
+        return await self._run_step(self._current_page(), self._take_snapshot)
 
     async def console(self) -> ToolOutcome:
-        return self._outcome(self._log.take_console())
+        """Return what the console has logged since it was last read."""
+        return self._make_outcome(self._page_log.pop_console())
 
     async def screenshot(self, ref: str | None) -> ToolOutcome:
+        """Return a picture of the window, scrolled to `ref` if that is given."""
         pictures: list[Picture] = []
 
-        async def take(page: Page) -> str:
+        async def capture(page: Page) -> str:
             if ref:
                 await page.locator(f"aria-ref={ref}").scroll_into_view_if_needed(timeout=_ELEMENT_WAIT_MS)
             pictures.append(Picture("image/png", await page.screenshot(timeout=0)))
-            return f"A screenshot of {one_line(page.url, 500)}"
+            return f"A screenshot of {one_line(page.url, _MAX_URL_CHARS)}"
 
-        outcome = await self._attempt(self._page(), take)
-        return ToolOutcome(outcome.text, outcome.display, outcome.ok, pictures=tuple(pictures))
+        outcome = await self._run_step(self._current_page(), capture)
+        return replace(outcome, pictures=tuple(pictures))
 
     async def close(self) -> None:
-        starting, self._starting = self._starting, None
-        if starting:
-            starting.cancel()
-            await asyncio.gather(starting, return_exceptions=True)
+        start_task = self._start_task
+        self._start_task = None
+        if start_task:
+            start_task.cancel()
+            await asyncio.gather(start_task, return_exceptions=True)
+
         self._tabs.clear()
         try:
-            await self._running.aclose()
-        except Exception as error:  # noqa: BLE001 - Playwright raises a bare one once its driver has died
+            await self._exit_stack.aclose()
+        except Exception as error:  # noqa: BLE001 - Playwright raises a bare one once its driver has died.
             log.warning("The browser did not close in good order: %s", error)
-        await asyncio.gather(*self._closing, return_exceptions=True)
+        await asyncio.gather(*self._closing_tasks, return_exceptions=True)
 
     @property
-    def _seconds(self) -> float:
-        return self._confines.guard().settings.timeout_s
+    def _timeout_s(self) -> float:
+        return self._get_guard().settings.timeout_s
 
-    async def _context(self) -> BrowserContext:
-        if (started := self._starting) and started.done():
-            if not started.exception():
-                with suppress(Error):
-                    await started.result().cookies()  # which fails if the browser or its driver has died
-                    return started.result()
-                self._log.note("The browser had died. This is a new one, with no cookies.")
+    async def _ensure_tab(self) -> None:
+        """Start the browser if it is not running, and open a tab if none shows a page."""
+        timeout_s = self._timeout_s + _START_ALLOWANCE_S
+        try:
+            async with asyncio.timeout(timeout_s):
+                context = await self._running_context()
+                if not self._tabs_with_pages():
+                    await context.new_page()
+        except TimeoutError as error:
             await uninterrupted(self.close())
-        self._starting = self._starting or asyncio.create_task(self._start())
-        return await asyncio.shield(self._starting)
+            raise ToolError(
+                f"The browser did not respond within {timeout_s:g} s, and was stopped. "
+                "Try again. If it never starts, the user can name another as web.browser in config.toml."
+            ) from error
+
+    async def _running_context(self) -> BrowserContext:
+        """Return the context of a live browser. One that died or failed to start is replaced."""
+        earlier_start = self._start_task
+        if earlier_start and earlier_start.done():
+            if not earlier_start.exception():
+                if await _is_alive(earlier_start.result()):
+                    return earlier_start.result()
+                self._page_log.add_note("The browser had died. This is a new one, with no cookies.")
+            await uninterrupted(self.close())
+
+        if self._start_task is None:
+            self._start_task = asyncio.create_task(self._start())
+        return await asyncio.shield(self._start_task)  # If this call is cancelled, the next uses the browser.
 
     async def _start(self) -> BrowserContext:
-        guard = self._confines.guard()
-        if not (program := await asyncio.to_thread(find_browser, guard.settings.browser, guard.environ)):
-            lacks = await asyncio.to_thread(
+        guard = self._get_guard()
+        program = await asyncio.to_thread(find_browser, guard.settings.browser, guard.environ)
+        if not program:
+            missing = await asyncio.to_thread(
                 missing_browser_requirements, guard.settings.browser, guard.environ
             )
-            raise ToolError(f"The browser needs {lacks}")
-        context = await self._running.enter_async_context(chromium(program, self._confines))
-        self._log.watch(context)
-        context.on("page", self._on_page)
+            raise ToolError(f"The browser needs {missing}")
+
+        chromium = run_chromium(program, self._policy, self._page_log, self._warn_of_no_sandbox)
+        context = await self._exit_stack.enter_async_context(chromium)
+        self._page_log.watch(context)
+        context.on("page", self._on_new_tab)
         return context
 
-    def _on_page(self, page: Page) -> None:
-        page.on("crash", self._discard)
-        self._tabs = [*(tab for tab in self._tabs if not tab.is_closed()), page]
-        if len(self._tabs) > _MOST_TABS:
-            self._discard(self._tabs[0])
+    def _on_new_tab(self, page: Page) -> None:
+        page.on("crash", self._close_tab)
+        self._tabs = [tab for tab in self._tabs if not tab.is_closed()]
+        self._tabs.append(page)
+        if len(self._tabs) > _MAX_TABS:
+            self._close_tab(self._tabs[0])
 
-    def _discard(self, page: Page) -> None:
+    def _close_tab(self, page: Page) -> None:
+        """Forget a tab at once, and close it in the background."""
+
         async def close() -> None:
-            with suppress(Error):  # it has gone already
+            with suppress(Error):  # It has gone already.
                 await page.close()
 
         self._tabs = [tab for tab in self._tabs if tab is not page]
-        self._closing.add(task := asyncio.create_task(close()))
-        task.add_done_callback(self._closing.discard)
+        task = asyncio.create_task(close())
+        self._closing_tasks.add(task)
+        task.add_done_callback(self._closing_tasks.discard)
 
-    def _open_tabs(self) -> list[Page]:
+    def _tabs_with_pages(self) -> list[Page]:
+        """Return the open tabs that show a web page, and not a blank or error page, the oldest first."""
         return [tab for tab in self._tabs if not tab.is_closed() and tab.url.startswith(("http", "blob:"))]
 
-    def _page(self) -> Page:
-        """The newest tab is the one in front."""
-        if not (tabs := self._open_tabs()):
+    def _current_page(self) -> Page:
+        """Return the newest tab, which is the one in front."""
+        tabs = self._tabs_with_pages()
+        if not tabs:
             raise ToolError(_NO_PAGE)
         return tabs[-1]
 
-    async def _attempt(self, page: Page, step: Callable[[Page], Awaitable[str]]) -> ToolOutcome:
+    async def _run_step(self, page: Page, step: Callable[[Page], Awaitable[str]]) -> ToolOutcome:
+        """Run `step` on a page, and return its text or its failure. A tab that is left unusable is closed."""
         try:
-            async with asyncio.timeout(self._seconds + _GRACE_S):
-                return self._outcome(await step(page))
+            async with asyncio.timeout(self._timeout_s + _GRACE_S):
+                return self._make_outcome(await step(page))
         except asyncio.CancelledError:
-            self._discard(page)  # or Playwright would still carry the action out
+            self._close_tab(page)  # Otherwise Playwright would still carry the action out.
             raise
         except TimeoutError:
-            self._discard(page)
-            fault = f"The page did not respond within {self._seconds:g} s (web.timeout_s), and was closed."
+            self._close_tab(page)
+            problem = (
+                f"The page did not respond within {self._timeout_s:g} s (web.timeout_s), and was closed."
+            )
         except Error as error:
-            lines = error.message.splitlines() or [""]
-            causes = [line for line in lines[1:] if re.search(r"intercepts|is not \w+$", line)]
-            fault = one_line(" ".join([lines[0], *causes[-1:]]), 600)
-            if (
-                lines[0].startswith("Page.goto")
-                and "ERR_ABORTED" not in lines[0]
-                and "Download" not in lines[0]
-            ):
-                self._discard(page)  # it shows Chromium's error page, or is loading still
-        return self._outcome(fault, ok=False)
+            problem = _summarize_error(error)
+            if _is_failed_navigation(error):
+                self._close_tab(page)  # It shows Chromium's error page, or is still loading.
+        return self._make_outcome(problem, ok=False)
 
-    async def _settled(self) -> str:
-        await self._log.settle(self._seconds / 3)
-        return await self._read(tabs[-1]) if (tabs := self._open_tabs()) else _NO_PAGE
+    async def _snapshot_when_loaded(self) -> str:
+        """Wait for what an action set off, and take a snapshot of the tab that is then in front."""
+        await self._page_log.wait_for_loading(self._timeout_s / 3)
+        tabs = self._tabs_with_pages()
+        return await self._take_snapshot(tabs[-1]) if tabs else _NO_PAGE
 
-    async def _read(self, page: Page) -> str:
+    async def _take_snapshot(self, page: Page) -> str:
+        """Return the page's URL, title and accessibility tree."""
+        # Playwright would wait for ever on a frame with no document, such as a lazy one.
+        empty_frames = [frame for frame in page.frames if not frame.url]
+        if empty_frames:
+            self._page_log.add_note(f"Frames that have not loaded are left out: {len(empty_frames)}.")
         async with AsyncExitStack() as stack:
-            # Playwright would wait for ever on a frame with no document, such as a lazy one.
-            if empty := [frame for frame in page.frames if not frame.url]:
-                self._log.note(f"Frames that have not loaded are left out: {len(empty)}.")
-            for frame in empty:
-                await _hide(frame, stack)
-            self._tree = await page.aria_snapshot(mode="ai", timeout=0)
-        return f"URL: {one_line(page.url, 500)}\nTitle: {one_line(await page.title(), 200)}\n{self._tree}"
+            for frame in empty_frames:
+                await _hide_frame(frame, stack)
+            self._last_snapshot = await page.aria_snapshot(mode="ai", timeout=0)
 
-    def _outcome(self, text: str, *, ok: bool = True) -> ToolOutcome:
-        notes = self._log.take_notes()
-        whole = "\n".join([*["Error: the action failed."] * (not ok), *notes, as_data(text)])
-        shown = "\n".join([*notes, text.partition("\n- ")[0]])  # all but the tree
-        return ToolOutcome(whole, storable(shown), ok)
+        url = one_line(page.url, _MAX_URL_CHARS)
+        title = one_line(await page.title(), 200)
+        return f"URL: {url}\nTitle: {title}\n{self._last_snapshot}"
+
+    def _make_outcome(self, text: str, *, ok: bool = True) -> ToolOutcome:
+        """Put the pending notes before `text`. The user is shown everything but the accessibility tree."""
+        notes = self._page_log.pop_notes()
+        for_model = [*notes, mark_as_untrusted(text)]
+        if not ok:
+            for_model.insert(0, "Error: the action failed.")
+
+        text_before_tree = text.partition("\n- ")[0]
+        for_user = "\n".join([*notes, text_before_tree])
+        return ToolOutcome("\n".join(for_model), replace_surrogates(for_user), ok=ok)
 
 
-async def _hide(frame: Frame, stack: AsyncExitStack) -> None:
-    """Until `stack` closes. An animation does it with no change that the page could observe."""
+async def _is_alive(context: BrowserContext) -> bool:
+    try:
+        await context.cookies()  # Any request fails if the browser or its driver has died.
+    except Error:
+        return False
+    return True
 
-    async def show(animation: JSHandle) -> None:
+
+def _summarize_error(error: Error) -> str:
+    """Return the first line of Playwright's message, and the last cause that its call log gives."""
+    headline, *call_log = error.message.splitlines() or [""]
+    causes = [line for line in call_log if _CAUSE_IN_CALL_LOG.search(line)]
+    return one_line(" ".join([headline, *causes[-1:]]), 600)
+
+
+def _is_failed_navigation(error: Error) -> bool:
+    """Whether a page failed to load. A load that was blocked, or was a download, leaves the old page."""
+    headline = error.message.partition("\n")[0]
+    return headline.startswith("Page.goto") and "ERR_ABORTED" not in headline and "Download" not in headline
+
+
+async def _hide_frame(frame: Frame, stack: AsyncExitStack) -> None:
+    """Hide a frame until `stack` closes. An animation does that with no change that the page can observe."""
+
+    async def show_again(animation: JSHandle) -> None:
         with suppress(Error):
             await animation.evaluate("animation => animation.cancel()")
 
-    with suppress(Error):  # it has been taken off the page
+    with suppress(Error):  # The frame has been taken off the page.
         element = await frame.frame_element()
-        stack.push_async_callback(show, await element.evaluate_handle(_HIDE))
+        stack.push_async_callback(show_again, await element.evaluate_handle(_HIDE_SCRIPT))
 
 
-async def _fill(element: Locator, text: str) -> None:
+async def _fill_or_select(element: Locator, text: str) -> None:
     if await element.evaluate("element => element.tagName", timeout=_ELEMENT_WAIT_MS) == "SELECT":
         await element.select_option(text, timeout=_ELEMENT_WAIT_MS)
     else:

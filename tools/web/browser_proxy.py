@@ -7,11 +7,13 @@ import httpcore2
 from tools.network.addresses import Url
 from tools.network.loopback_proxy import LoopbackProxy
 
-Connect = Callable[[str, int], Awaitable[httpcore2.AsyncNetworkStream]]
+_Connect = Callable[[str, int], Awaitable[httpcore2.AsyncNetworkStream]]
 
 
 class BrowserProxy(LoopbackProxy):
-    def __init__(self, connect: Connect, on_refusal: Callable[[str], None]) -> None:
+    """`connect` opens a stream to a host and port. If it raises ToolError, `on_refusal` gets the message."""
+
+    def __init__(self, connect: _Connect, on_refusal: Callable[[str], None]) -> None:
         super().__init__()
         self._connect = connect
         self._on_refusal = on_refusal
@@ -19,6 +21,7 @@ class BrowserProxy(LoopbackProxy):
     async def open_tunnel(self, url: Url) -> httpcore2.AsyncNetworkStream:
         return await self._connect(url.host, url.port)
 
-    def refusal(self, why: str) -> bytes:
-        self._on_refusal(why)
-        return b""  # a page must not take a refusal for the server's answer
+    def refusal_response(self, reason: str) -> bytes:
+        """Send nothing, since a page must not take a refusal for the server's answer."""
+        self._on_refusal(reason)
+        return b""

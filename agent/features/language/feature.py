@@ -67,7 +67,7 @@ class LanguageServersFeature(Feature):
         if self._parent is None:
             self._shown_warnings.clear()
             self._warn_of_unusable_settings()
-        pool = self._pool()
+        pool = self.current_pool()
         if pool and is_same_workspace:
             self._review.start_checks(pool, unreported_edits)
         return ()
@@ -81,7 +81,7 @@ class LanguageServersFeature(Feature):
     async def before_call(self, action: ToolAction, context: ToolContext) -> None:
         """Record the text and the errors of the files that the call is about to write."""
         written = [effect.path for effect in action.effects if isinstance(effect, Write)]
-        pool = self._pool() if written else None
+        pool = self.current_pool() if written else None
         if pool is None:
             return
         if action.card.kind == "move":  # If a folder is moved, so are the files in it.
@@ -102,7 +102,7 @@ class LanguageServersFeature(Feature):
         """Add to the outcome the errors that the call introduced, as far as the servers find them in time."""
         before = self._texts_before_call.pop(context.call_id, {})
         paths = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
-        pool = self._pool() if paths else None
+        pool = self.current_pool() if paths else None
         if pool is None:
             return outcome
         self._note_used_files(pool, paths[:_MAX_CHECKED_FILES])
@@ -123,7 +123,7 @@ class LanguageServersFeature(Feature):
 
     async def notes_for_model(self) -> Sequence[Note]:
         """Report the errors that were found too late to go into the result of the edit."""
-        if pool := self._pool():
+        if pool := self.current_pool():
             await self._review.restart_stale_checks(pool)
         problems = self._format_problems(self._review.collect_problems())
         if not problems:
@@ -141,7 +141,7 @@ class LanguageServersFeature(Feature):
 
     def take_over_checks(self, before: FileTexts) -> None:
         """Check the edits of a subagent that ended before they were reported on."""
-        if pool := self._pool():
+        if pool := self.current_pool():
             self._review.start_checks(pool, before)
 
     def _note_used_files(self, pool: LanguageServerPool, paths: Sequence[Path]) -> None:
@@ -182,10 +182,10 @@ class LanguageServersFeature(Feature):
             return self._parent
         return None
 
-    def _pool(self) -> LanguageServerPool | None:
+    def current_pool(self) -> LanguageServerPool | None:
         """Return the servers that this session uses, or None if it can have none."""
         if parent := self._parent_in_same_workspace():
-            return parent._pool()
+            return parent.current_pool()
         if self._own_pool is None:
             workspace = self._server_workspace()
             self._own_pool = self._create_pool(workspace) if workspace else None
@@ -197,7 +197,7 @@ class LanguageServersFeature(Feature):
         def warn(title: str, detail: str) -> None:
             # A workspace that has been replaced ends its servers as it closes, which is no failure.
             if session.toolbox.workspace is workspace:
-                self._warn_once(title, detail)
+                self.warn_once(title, detail)
 
         project = Path(session.toolbox.project.folder)
         classifier = session.toolbox.gate().classifier
@@ -207,7 +207,7 @@ class LanguageServersFeature(Feature):
         )
 
     def _require_pool(self) -> LanguageServerPool:
-        if pool := self._pool():
+        if pool := self.current_pool():
             return pool
         raise ToolError("Language servers are off. Use search instead.")
 
@@ -244,18 +244,18 @@ class LanguageServersFeature(Feature):
             return
         for name in incomplete_servers(settings.language_servers):
             detail = f"Give language_servers.{name} both a command and extensions."
-            self._warn_once(f"The language server {name} cannot be used", detail)
+            self.warn_once(f"The language server {name} cannot be used", detail)
 
         has_configured_servers = any(table.enabled for table in settings.language_servers.values())
         if has_configured_servers and not self._server_workspace():
             backend = self.session.toolbox.workspace.backend
             detail = f"They run only with the local backend, and this is {backend}."
-            self._warn_once("Language servers are off", detail)
+            self.warn_once("Language servers are off", detail)
 
-    def _warn_once(self, title: str, detail: str) -> None:
+    def warn_once(self, title: str, detail: str) -> None:
         """Show a warning in the top session, unless one with that title has been shown there."""
         if self._parent:
-            self._parent._warn_once(title, detail)
+            self._parent.warn_once(title, detail)
         elif title not in self._shown_warnings:
             self._shown_warnings.add(title)
             self.session.notify(Notice("warning", title, detail))
