@@ -1,28 +1,27 @@
-"""An ACP client's end, for our own front doors: to `talaria serve`, or else to a host in this process."""
+"""The ACP client of Talaria's own front ends. It talks to `talaria serve`, or to a host in this process."""
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Protocol
 
-from acp.connection import Connection
-from acp.exceptions import RequestError
-
-from acp_server.protocol.frame_transport import FrameTransport, Read, Write
+from acp_server.client.channels import open_local_channel, open_resident_channel
+from acp_server.protocol.error_codes import SHUTTING_DOWN
+from acp_server.protocol.frame_transport import FrameTransport
 from acp_server.protocol.json_rpc import Json
 from acp_server.protocol.limits import load_limits
-from acp_server.resident.address import ACP_PATH, PROOF_HEADER, ResidentAddress, pack_environ, read_address
-from acp_server.resident.server import ResidentServer
-from acp_server.v1.routes import SHUTTING_DOWN
+from acp_server.protocol.sdk import Connection, RequestError
+from acp_server.resident.address import pack_environ
+from acp_server.v1.options import OPTION_IDS
 from agent.base.errors import AgentError
 from agent.host.host import Host
 from tools.base.cancellation import uninterrupted
 
-_HANDSHAKE_S = 10
-
 
 class RemoteError(AgentError):
+    """An error response, with its JSON-RPC code."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -33,42 +32,90 @@ class ConnectionLostError(AgentError):
         super().__init__("The connection to `talaria serve` was lost.")
 
 
-class Peer(Protocol):
-    def notified(self, method: str, params: Json) -> None: ...
+class ClientCallbacks(Protocol):
+    """What a front end implements to receive the host's messages."""
 
-    async def asked(self, method: str, params: Json) -> Json:
-        """May raise RemoteError. It is cancelled if another client answers first."""
+    def on_notification(self, method: str, params: Json) -> None: ...
+
+    async def on_request(self, method: str, params: Json) -> Json:
+        """Answer a request, or raise RemoteError. The call is cancelled if another client answers first."""
 
 
 class AcpClient:
-    def __init__(self, peer: Peer, transport: FrameTransport, address: str | None) -> None:
-        self.address = address
-        self._peer = peer
-        self._connection = Connection(self._handle, transport, listening=False)
+    """One connection to a host, made by `connect_to_host`. Requests raise RemoteError or ConnectionLostError."""
+
+    def __init__(self, callbacks: ClientCallbacks, transport: FrameTransport, address: str | None) -> None:
+        self.address = address  # It is the URL of `talaria serve`, or None if the host is in this process.
+        self._callbacks = callbacks
+        self._transport = transport
+        self._connection = Connection(self._handle_message, transport, listening=False)
         self._listening = asyncio.create_task(self._listen())
 
+    async def new_session(self, cwd: str) -> Json:
+        return await self.request("session/new", {"cwd": cwd, "mcpServers": []})
+
+    async def load_session(self, session_id: str, cwd: str, extra_roots: Sequence[str]) -> Json:
+        """Open a stored session. Its history arrives as notifications before this returns."""
+        params = {"sessionId": session_id, "cwd": cwd, "additionalDirectories": list(extra_roots)}
+        return await self.request("session/load", {**params, "mcpServers": []})
+
+    async def resume_session(self, session_id: str, cwd: str) -> Json:
+        """Open a stored session without its history."""
+        return await self.request("session/resume", {"sessionId": session_id, "cwd": cwd, "mcpServers": []})
+
+    async def close_session(self, session_id: str) -> Json:
+        return await self.request("session/close", {"sessionId": session_id})
+
+    async def list_sessions(self, cwd: str | None) -> AsyncIterator[Json]:
+        """Yield the sessions of a folder, or of all folders, latest first. Pages are fetched as needed."""
+        cursor = None
+        while True:
+            page = await self.request("session/list", {"cwd": cwd, "cursor": cursor})
+            for session in page["sessions"]:
+                yield session
+            cursor = page.get("nextCursor")
+            if cursor is None:
+                return
+
+    async def set_option(self, session_id: str, name: str, value: str) -> Json:
+        """Have the host check and set a session's "mode", "model" or "thinking"."""
+        params = {"sessionId": session_id, "configId": OPTION_IDS[name], "value": value}
+        return await self.request("session/set_config_option", params)
+
+    async def prompt(self, session_id: str, blocks: Sequence[Json], key: str) -> Json:
+        """Send a prompt, and return when its turn has ended. Prompts with the same `key` run only once."""
+        params = {"sessionId": session_id, "prompt": list(blocks), "_meta": {"talaria": {"key": key}}}
+        return await self.request("session/prompt", params)
+
+    async def cancel(self, session_id: str) -> None:
+        """Stop the session's turn."""
+        try:
+            await self._connection.send_notification("session/cancel", {"sessionId": session_id})
+        except ConnectionError:
+            raise ConnectionLostError from None
+
     async def request(self, method: str, params: Mapping[str, Any]) -> Json:
-        """To cancel this only stops the wait: a turn is stopped with `session/cancel`."""
+        """Send any request. Cancelling this only stops the wait: a turn is stopped with `cancel`."""
         sending = asyncio.create_task(self._connection.send_request(method, dict(params)))
-        sending.add_done_callback(lambda task: task.cancelled() or task.exception())
+        sending.add_done_callback(_retrieve_exception)
         try:
             return await asyncio.shield(sending) or {}
         except RequestError as error:
             if error.code == SHUTTING_DOWN:
-                await self.lost()
+                await self.wait_closed()
                 raise ConnectionLostError from None
             raise RemoteError(error.code, str(error)) from None
         except ConnectionError:
             raise ConnectionLostError from None
 
-    async def notify(self, method: str, params: Mapping[str, Any]) -> None:
-        try:
-            await self._connection.send_notification(method, dict(params))
-        except ConnectionError:
-            raise ConnectionLostError from None
-
-    async def lost(self) -> None:
+    async def wait_closed(self) -> None:
+        """Return when the connection has been closed or lost."""
         await asyncio.wait([self._listening])
+
+    async def close(self) -> None:
+        await self._transport.flush()  # A last `session/cancel` may still be queued.
+        self._transport.end_input()
+        await self.wait_closed()
 
     async def _listen(self) -> None:
         try:
@@ -76,12 +123,12 @@ class AcpClient:
         finally:
             await uninterrupted(self._connection.close())
 
-    async def _handle(self, method: str, params: Any, is_notification: bool) -> Json | None:
+    async def _handle_message(self, method: str, params: Any, is_notification: bool) -> Json | None:
         if is_notification:
-            self._peer.notified(method, params or {})
+            self._callbacks.on_notification(method, params or {})
             return None
         try:
-            return await self._peer.asked(method, params or {})
+            return await self._callbacks.on_request(method, params or {})
         except RemoteError as error:
             raise RequestError(error.code, str(error)) from None
 
@@ -89,93 +136,49 @@ class AcpClient:
 @asynccontextmanager
 async def connect_to_host(
     host: Host,
-    peer: Peer,
+    callbacks: ClientCallbacks,
     *,
     name: str,
     capabilities: Json | None = None,
     defaults: Mapping[str, str] | None = None,
     attach: bool = True,
-    lends_environment: bool = True,
+    sends_environment: bool = True,
 ) -> AsyncIterator[AcpClient]:
-    """Turns in this process end with the link. Those in `talaria serve` go on."""
+    """Connect to `talaria serve` if `attach` is true and it is running, and else serve `host` in this process.
+
+    Turns in this process end with the connection. Those in `talaria serve` go on.
+    """
     limits = await load_limits(host)
+    limits = limits.model_copy(update={"message_bytes": sys.maxsize})  # The host's messages may be any size.
+
     async with AsyncExitStack() as stack:
-        address = await asyncio.to_thread(read_address, host.home.resident) if attach else None
-        remote = await _remote_ends(stack, address) if address else None
-        ends = remote or await _local_ends(stack, host)
-        transport = FrameTransport(*ends, limits.model_copy(update={"message_bytes": sys.maxsize}))
-        link = AcpClient(peer, transport, f"http://{address.authority}" if address and remote else None)
+        channel = await open_resident_channel(stack, host) if attach else None
+        if channel is None:
+            channel = await open_local_channel(stack, host)
+
+        transport = FrameTransport(channel.read, channel.write, limits)
+        client = AcpClient(callbacks, transport, channel.server_url)
         try:
-            await link.request(
-                "initialize",
-                {
-                    "protocolVersion": 1,
-                    "clientInfo": {"name": name, "version": "1"},
-                    "clientCapabilities": capabilities or {},
-                },
-            )
-            lent = pack_environ(host.environ) if lends_environment else None
-            await link.request("_talaria/attach", {"environ": lent, "defaults": dict(defaults or {})})
-            yield link
+            introduction = {
+                "protocolVersion": 1,
+                "clientInfo": {"name": name, "version": "1"},
+                "clientCapabilities": capabilities or {},
+            }
+            await client.request("initialize", introduction)
+            environ = pack_environ(host.environ) if sends_environment else None
+            await client.request("_talaria/attach", {"environ": environ, "defaults": dict(defaults or {})})
+            yield client
         finally:
-            await uninterrupted(_part(transport, link))
+            await uninterrupted(client.close())
 
 
 async def is_resident_running(host: Host) -> bool:
+    """Whether `talaria serve` is running for the host's home folder, and accepts a connection."""
     async with AsyncExitStack() as stack:
-        address = await asyncio.to_thread(read_address, host.home.resident)
-        return bool(address and await _remote_ends(stack, address))
+        return await open_resident_channel(stack, host) is not None
 
 
-async def _part(transport: FrameTransport, link: AcpClient) -> None:
-    await transport.written()  # a last session/cancel, say
-    transport.end_input()
-    await link.lost()
-
-
-async def _remote_ends(stack: AsyncExitStack, address: ResidentAddress) -> tuple[Read, Write] | None:
-    import aiohttp
-
-    proofs: list[str | None] = []
-
-    async def note_proof(_: object, __: object, end: aiohttp.TraceRequestEndParams) -> None:
-        proofs.append(end.response.headers.get(PROOF_HEADER))
-
-    trace = aiohttp.TraceConfig()
-    trace.on_request_end.append(note_proof)
-    async with AsyncExitStack() as own:
-        http = await own.enter_async_context(aiohttp.ClientSession(trace_configs=[trace]))
-        try:
-            async with asyncio.timeout(_HANDSHAKE_S):
-                socket = await own.enter_async_context(
-                    http.ws_connect(
-                        f"ws://{address.authority}{ACP_PATH}",
-                        headers={"authorization": f"Bearer {address.key}"},
-                        max_msg_size=0,
-                    )
-                )
-        except (aiohttp.ClientError, OSError):
-            return None
-        if proofs != [address.proof]:
-            return None
-        stack.push_async_exit(own.pop_all())
-
-    async def read() -> bytes | None:
-        frame = await socket.receive()
-        return frame.data.encode() if frame.type == aiohttp.WSMsgType.TEXT else None
-
-    return read, socket.send_bytes
-
-
-async def _local_ends(stack: AsyncExitStack, host: Host) -> tuple[Read, Write]:
-    up, down = asyncio.Queue[bytes | None](), asyncio.Queue[bytes | None]()
-    resident = await stack.enter_async_context(ResidentServer(host, ""))
-    serving = asyncio.create_task(resident.serve(up.get, down.put))
-    serving.add_done_callback(lambda _: down.put_nowait(None))
-
-    async def stop() -> None:
-        up.put_nowait(None)
-        await uninterrupted(asyncio.wait([serving]))
-
-    stack.push_async_callback(stop)
-    return down.get, up.put
+def _retrieve_exception(task: asyncio.Task[Any]) -> None:
+    """Keep asyncio from logging the error of a request that nobody waits for any more."""
+    if not task.cancelled():
+        task.exception()

@@ -6,7 +6,9 @@ from agent.host.host import Host
 
 
 async def load_limits(host: Host) -> Limits:
+    """The limits in the user's settings, or the defaults if those settings cannot be read."""
     try:
         return (await host.settings()).settings.limits
-    except ConfigError:  # session/new reports it: some editors never show an error from initialize
+    except ConfigError:
+        # `session/new` reports the error, because some editors never show one from `initialize`.
         return Limits()

@@ -8,85 +8,92 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
-class Model(BaseModel):
+class AcpModel(BaseModel):
+    """The base of the models below, whose fields are in camelCase on the wire."""
+
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, defer_build=True)
 
 
-def own_meta(meta: object, name: str) -> str:
-    """The text that a client has put at `_meta.talaria.NAME`, if any."""
-    own = meta.get("talaria") if isinstance(meta, dict) else None
-    found = own.get(name) if isinstance(own, dict) else None
-    return found if isinstance(found, str) else ""
+def talaria_meta(meta: object, name: str) -> str:
+    """The text that a client has put at `talaria.NAME` in a message's `_meta`, or "" if there is none."""
+    ours = meta.get("talaria") if isinstance(meta, dict) else None
+    value = ours.get(name) if isinstance(ours, dict) else None
+    return value if isinstance(value, str) else ""
 
 
-def _version(given: Any) -> Any:
-    """Early clients sent a date or a dotted number."""
+def _version_number(given: Any) -> Any:
+    """Early clients sent a date or a dotted number as the protocol's version. That counts as version 1."""
     with suppress(TypeError, ValueError, OverflowError):
         return int(given)
     return 1
 
 
-# ACP has a field that cannot be read count as absent, where it is not vital.
-_Optional = Annotated[str | None, BeforeValidator(lambda given: given if isinstance(given, str) else None)]
+def _string_or_none(given: object) -> str | None:
+    return given if isinstance(given, str) else None
 
 
-class Introduction(Model):
-    """`initialize`, in any version."""
+# ACP says that a field which is not vital counts as absent if it cannot be read.
+_LenientString = Annotated[str | None, BeforeValidator(_string_or_none)]
+
+
+class BaseInitializeRequest(AcpModel):
+    """`initialize`, in any version. Capabilities are not validated, so that an odd one refuses nothing."""
 
     model_config = ConfigDict(extra="allow")
 
-    def offer(self, *keys: str) -> object:
-        """What the client has put at this place in the request, or None."""
-        found: object = self.model_extra
+    def value_at(self, *keys: str) -> object:
+        """What the client has put at this path of keys in the request, or None."""
+        value: object = self.model_extra
         for key in keys:
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
 
-    def offers(self, *keys: str) -> bool:
-        return isinstance(self.offer(*keys), dict)
-
-
-class InitializeRequest(Introduction):
-    protocol_version: Annotated[int, BeforeValidator(_version), Field(ge=0, le=65535)]
+    def has_object_at(self, *keys: str) -> bool:
+        """Whether there is a JSON object at this path of keys, which is how ACP offers most capabilities."""
+        return isinstance(self.value_at(*keys), dict)
 
 
-class AuthenticateRequest(Model):
+class InitializeRequest(BaseInitializeRequest):
+    protocol_version: Annotated[int, BeforeValidator(_version_number), Field(ge=0, le=65535)]
+
+
+class AuthenticateRequest(AcpModel):
     method_id: str
 
 
-class LogoutRequest(Model):
+class LogoutRequest(AcpModel):
     pass
 
 
-class TextContentBlock(Model):
+class TextContentBlock(AcpModel):
     type: Literal["text"] = "text"
     text: str
 
 
-class ImageContentBlock(Model):
+class ImageContentBlock(AcpModel):
     type: Literal["image", "audio"] = "image"
     data: str
     mime_type: str
 
 
-class ResourceContentBlock(Model):
+class ResourceContentBlock(AcpModel):
     type: Literal["resource_link"] = "resource_link"
     uri: str
     name: str
 
 
-class TextResourceContents(Model):
+class TextResourceContents(AcpModel):
     uri: str
     text: str
 
 
-class BlobResourceContents(Model):
+class BlobResourceContents(AcpModel):
     uri: str
     blob: str
-    mime_type: _Optional = None
+    mime_type: _LenientString = None
 
 
-class EmbeddedResourceContentBlock(Model):
+class EmbeddedResourceContentBlock(AcpModel):
     type: Literal["resource"] = "resource"
     resource: TextResourceContents | BlobResourceContents
 
@@ -97,20 +104,23 @@ ContentBlock = Annotated[
 ]
 
 
-class SystemPrompt(Model):
+class ClientSystemPrompt(AcpModel):
     mode: str
     content: list[ContentBlock]
 
 
-class NamedValue(Model):
-    """A header or a variable."""
+class NamedValue(AcpModel):
+    """An HTTP header or an environment variable."""
 
     name: str
     value: str
 
 
-class McpServer(Model):
-    """One that lacks what its type needs is named to the user, and the session opens without it."""
+class EditorMcpServer(AcpModel):
+    """An MCP server that the client declares.
+
+    Few fields are required: if one that its type needs is missing, the user is told and the session still opens.
+    """
 
     type: str | None = None
     name: str
@@ -121,25 +131,25 @@ class McpServer(Model):
     headers: list[NamedValue] | None = None
 
 
-class Opening(Model):
+class OpenSessionRequest(AcpModel):
     """A request that opens a session, new or stored."""
 
     cwd: str
     additional_directories: list[str] | None = None
-    mcp_servers: Sequence[McpServer] | None = None
-    system_prompt: SystemPrompt | None = None
+    mcp_servers: Sequence[EditorMcpServer] | None = None
+    system_prompt: ClientSystemPrompt | None = None
     field_meta: Any = Field(None, alias="_meta")
 
 
-class NewSessionRequest(Opening):
-    mcp_servers: Sequence[McpServer]
+class NewSessionRequest(OpenSessionRequest):
+    mcp_servers: Sequence[EditorMcpServer]
 
 
 class LoadSessionRequest(NewSessionRequest):
     session_id: str
 
 
-class ResumeSessionRequest(Opening):
+class ResumeSessionRequest(OpenSessionRequest):
     session_id: str
 
 
@@ -147,30 +157,30 @@ class ForkSessionRequest(ResumeSessionRequest):
     cursor_id: str | None = None
 
 
-class ListSessionsRequest(Model):
+class ListSessionsRequest(AcpModel):
     cwd: str | None = None
     cursor: str | None = None
 
 
-class AboutSession(Model):
-    """A close, a delete or a cancel."""
+class SessionRequest(AcpModel):
+    """A message about one session. Close, delete and cancel have no other fields."""
 
     session_id: str
 
 
-class DidSaveDocumentNotification(AboutSession):
+class DidSaveDocumentNotification(SessionRequest):
     uri: str
 
 
-class SetSessionModeRequest(AboutSession):
+class SetSessionModeRequest(SessionRequest):
     mode_id: str
 
 
-class SetSessionConfigOptionSelectRequest(AboutSession):
+class SetSessionConfigOptionSelectRequest(SessionRequest):
     config_id: str
     value: str
 
 
-class PromptRequest(AboutSession):
+class PromptRequest(SessionRequest):
     prompt: list[ContentBlock]
     field_meta: Any = Field(None, alias="_meta")

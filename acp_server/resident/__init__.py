@@ -1,1 +1,1 @@
-"""The resident host: ACP for many clients at once, whose sessions outlive them."""
+"""The resident host of `talaria serve`: ACP for many clients at once, whose sessions outlive them."""

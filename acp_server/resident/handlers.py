@@ -2,24 +2,25 @@
 
 import asyncio
 import time
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from acp_server.protocol import schema
 from acp_server.protocol.json_rpc import Json
-from acp_server.protocol.schema import Opening
+from acp_server.protocol.schema import OpenSessionRequest
 from acp_server.resident.address import unpack_environ
-from acp_server.resident.open_sessions import Room, Rooms
-from acp_server.v1.base_handlers import Opened
+from acp_server.resident.open_sessions import OpenSessions, ResidentSession
+from acp_server.v1.base_handlers import ClientSession
+from acp_server.v1.connected_client import ConnectedClient
 from acp_server.v1.content import prompt_parts
-from acp_server.v1.handlers import Handlers
-from acp_server.v1.options import LEVELS, one_of
-from acp_server.v1.peer import Client
+from acp_server.v1.handlers import HandlersV1
 from agent.base.errors import AgentError, BadRequestError
+from agent.commands.options import FIXED_CHOICES, require_fixed_choice
 from agent.commands.usage_reports import known_cost
 from agent.host.host import Host
-from agent.services.sharing.shared_frontend import Audience
-from agent.services.sharing.watchers import TurnNews, Watcher
+from agent.services.sharing.shared_frontend import SharedFrontend
+from agent.services.sharing.watchers import TurnStatus, Watcher
 from agent.session.session import Session
 from agent.transcript.changes.turn_summary import describe_summary
 from agent.transcript.events import OptionsChanged
@@ -27,200 +28,268 @@ from agent.transcript.frontend import Frontend
 from agent.transcript.submission import Submission
 from sessions.ledger.errors import UnknownSessionError
 from tools.base.cancellation import uninterrupted
-from tools.policy.verdicts import MODES
 
-_DEFAULTS = ("model", "mode", "backend", "thinking", "role")
+_DEFAULTABLE_OPTIONS = ("model", "mode", "backend", "thinking", "role")
 
 
-class AttachRequest(schema.Model):
-    environ: dict[str, str] | None = None  # from `pack_environ`
+class AttachRequest(schema.AcpModel):
+    """`_talaria/attach`, with which a client brings its environment and its options for new sessions."""
+
+    environ: dict[str, str] | None = None  # It comes from `pack_environ`.
     defaults: dict[str, str] = {}  # noqa: RUF012
 
 
-class SharedHandlers(Handlers):
-    def __init__(self, rooms: Rooms, host: Host, client: Client, version: str) -> None:
-        super().__init__(rooms.host_for(host.environ), client, version, {})
-        self._rooms = rooms
-        self._lends = False  # its folder and environment, as an editor does and a phone does not
-        self._seats: dict[str, tuple[Audience, Watcher]] = {}
-        self._gone: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+@dataclass(frozen=True)
+class _Subscription:
+    """This client's place among the watchers of one shared session."""
+
+    shared: SharedFrontend
+    watcher: Watcher
+
+
+class ResidentHandlers(HandlersV1):
+    def __init__(self, open_sessions: OpenSessions, host: Host, client: ConnectedClient, version: str) -> None:
+        super().__init__(open_sessions.acquire_host(host.environ), client, version, {})
+        self._open_sessions = open_sessions
+        # An editor gives its sessions its own folder and environment. A phone does not.
+        self._brings_environment = False
+        self._subscriptions: dict[str, _Subscription] = {}
+        self._client_left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def attach(self, request: AttachRequest) -> Json:
-        if self._opened:
+        """Take the client's options for new sessions, and change to the host for its environment."""
+        if self._sessions:
             raise BadRequestError("_talaria/attach must come before any session is opened.")
-        self._defaults = _checked(request.defaults)
+        self._defaults = _checked_defaults(request.defaults)
+
         if request.environ is not None:
-            environ = unpack_environ(request.environ)
-            before, self._host, self._lends = self._host, self._rooms.host_for(environ), True
-            self._rooms.release(before)
+            previous_host = self._host
+            self._host = self._open_sessions.acquire_host(unpack_environ(request.environ))
+            self._brings_environment = True
+            self._open_sessions.release_host(previous_host)
         return {}
 
-    def leave_all(self) -> None:
-        self._gone.set_result(None)
-        for session_id in list(self._seats):
+    def leave_all_sessions(self) -> None:
+        """Call this when the client has gone. Its turns go on."""
+        self._client_left.set_result(None)
+        for session_id in list(self._subscriptions):
             self._leave(session_id)
 
-    def release(self) -> None:
-        self._rooms.release(self._host)
+    def release_host(self) -> None:
+        self._open_sessions.release_host(self._host)
 
-    async def fork(self, request: schema.ForkSessionRequest) -> Json:
-        return await uninterrupted(super().fork(request))
+    async def new_session(self, request: OpenSessionRequest) -> Json:
+        # A cancel half-way could leave a session open that is not in `open_sessions`, and so never closed.
+        return await uninterrupted(super().new_session(request))
 
-    async def new(self, request: Opening) -> Json:
-        return await uninterrupted(super().new(request))  # or a session could be open with no room
+    async def fork_session(self, request: schema.ForkSessionRequest) -> Json:
+        return await uninterrupted(super().fork_session(request))
 
-    async def close(self, request: schema.AboutSession) -> Json:
-        if request.session_id not in self._seats:
-            await self._host.ledger.get(request.session_id)
+    async def close_session(self, request: schema.SessionRequest) -> Json:
+        """Stop watching the session. It stays open for other clients, and its turn goes on."""
+        if request.session_id not in self._subscriptions:
+            await self._host.ledger.get(request.session_id)  # It raises if there is no such session.
         self._leave(request.session_id)
         return {}
 
-    async def delete(self, request: schema.AboutSession) -> Json:
+    async def delete_session(self, request: schema.SessionRequest) -> Json:
         self._leave(request.session_id)
-        async with self._rooms.changing(request.session_id):
-            await self._rooms.close(request.session_id)
-            return await super().delete(request)
+        async with self._open_sessions.locked(request.session_id):
+            await self._open_sessions.close(request.session_id)
+            return await super().delete_session(request)
 
     async def set_mode(self, request: schema.SetSessionModeRequest) -> Json:
-        return self._tell_others(request, await super().set_mode(request))
+        response = await super().set_mode(request)
+        self._send_options_to_other_clients(request.session_id)
+        return response
 
     async def set_config_option(self, request: schema.SetSessionConfigOptionSelectRequest) -> Json:
-        return self._tell_others(request, await super().set_config_option(request))
+        response = await super().set_config_option(request)
+        self._send_options_to_other_clients(request.session_id)
+        return response
 
     async def prompt(self, request: schema.PromptRequest) -> Json:
-        if self._seat(request.session_id)[0].has_run(schema.own_meta(request.field_meta, "key")):
+        """Run a turn, unless a prompt with the same key has had one already."""
+        shared = self._require_subscription(request.session_id).shared
+        if shared.has_run(_prompt_key(request)):
             return {"stopReason": "end_turn", "_meta": {"talaria": {"repeated": True}}}
         return await super().prompt(request)
 
     def _submit(self, session: Session, request: schema.PromptRequest) -> Submission:
-        audience, watcher = self._seat(session.id)
-        return audience.submit(
-            watcher, prompt_parts(request.prompt), schema.own_meta(request.field_meta, "key")
-        )
+        subscription = self._require_subscription(session.id)
+        parts = prompt_parts(request.prompt)
+        return subscription.shared.submit(subscription.watcher, parts, _prompt_key(request))
 
-    async def _wait_for(self, turn: Submission) -> None:
-        either: list[asyncio.Future[Any]] = [turn.task, self._gone]
-        if not self._gone.done():
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not turn.task.done():
+    async def _wait_for_turn(self, submission: Submission) -> None:
+        """Raises AgentError if the client leaves before the turn has ended."""
+        outcomes: list[asyncio.Future[Any]] = [submission.task, self._client_left]
+        if not self._client_left.done():
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if not submission.task.done():
             raise AgentError("This client has left. The turn goes on in `talaria serve`.")
 
-    def _connect(self, session_id: str) -> Frontend:
-        return Audience(session_id).door
+    def _make_frontend(self, session_id: str) -> Frontend:
+        return SharedFrontend(session_id).frontend
 
-    async def _open(self, session_id: str, request: Opening, *, replays: bool) -> Session:
+    async def _open_stored(self, session_id: str, request: OpenSessionRequest, *, replay: bool) -> Session:
         self._leave(session_id)
-        async with self._rooms.changing(session_id):
-            audience = (await uninterrupted(self._room_for(session_id, request))).audience
-        await self._join(audience, replays=replays)  # which is seated before it first waits
-        return audience.session
+        async with self._open_sessions.locked(session_id):
+            resident = await uninterrupted(self._find_or_open(session_id, request))
+        # This adds the watcher before it first suspends, so the session cannot be closed as unused meanwhile.
+        await self._subscribe(resident.shared, replay=replay)
+        return resident.session
 
-    async def _room_for(self, session_id: str, request: Opening) -> Room:
-        """An editor has a session its own way, unless that would pull the ground from under someone."""
-        room, backend = self._rooms.open.get(session_id), self._defaults.get("backend")
-        record = await self._host.ledger.get(session_id)  # which another process may have changed, or deleted
-        if room and room.is_vacant:
-            room.audience.session.adopt(record)
-        if room and not (self._lends and room.is_vacant):
-            session = room.audience.session
-            if backend not in (None, session.options.backend or session.settings.backend):
-                raise BadRequestError(f"That session is in use, and not on the backend {backend}.")
-            await session.restore()
-            return room
-        if room and room.host is not self._host:
-            await self._rooms.close(session_id)
-        chosen = self._for_stored(request) if self._lends else {"backend": backend} if backend else {}
-        session = await self._host.open(self._connect, session_id, **chosen)
-        if self._lends:
-            await super()._take_servers(session, request)
-        return self._room_of(session)
+    async def _find_or_open(self, session_id: str, request: OpenSessionRequest) -> ResidentSession:
+        """Get a stored session ready for this client.
 
-    def _room_of(self, session: Session) -> Room:
-        if session.id not in self._rooms.open:
-            audience = session.frontend.listener
-            assert isinstance(audience, Audience)
-            audience.seat(session)
-            self._rooms.open[session.id] = Room(self._host, audience)
-        return self._rooms.open[session.id]
+        An editor gives it its own folder, environment and MCP servers, unless someone is using the session.
+        """
+        resident = self._open_sessions.by_id.get(session_id)
+        record = await self._host.ledger.get(session_id)  # Another process may have changed or deleted it.
+        if resident is None:
+            return await self._open_in_own_host(session_id, request)
 
-    async def _keep(self, session: Session, request: Opening) -> Opened:
-        if _makes_session(request):
-            await self._join(self._room_of(session).audience, replays=False)
+        if resident.is_unused:
+            resident.session.adopt(record)
+        if resident.is_unused and self._brings_environment:
+            if resident.host is not self._host:
+                await self._open_sessions.close(session_id)
+            return await self._open_in_own_host(session_id, request)
+
+        self._require_requested_backend(resident.session)
+        await resident.session.restore()
+        return resident
+
+    def _require_requested_backend(self, session: Session) -> None:
+        requested = self._defaults.get("backend")
+        in_use = session.options.backend or session.settings.backend
+        if requested is not None and requested != in_use:
+            raise BadRequestError(f"That session is in use, and not on the backend {requested}.")
+
+    async def _open_in_own_host(self, session_id: str, request: OpenSessionRequest) -> ResidentSession:
+        """Open a stored session in the host that has this client's environment."""
+        options: Json = {}
+        if self._brings_environment:
+            options = self._options_for_stored_session(request)
+        elif backend := self._defaults.get("backend"):
+            options = {"backend": backend}
+
+        session = await self._host.open(self._make_frontend, session_id, **options)
+        if self._brings_environment:
+            await super()._set_mcp_servers(session, request)
+        return self._add_to_open_sessions(session)
+
+    def _add_to_open_sessions(self, session: Session) -> ResidentSession:
+        if session.id not in self._open_sessions.by_id:
+            shared = session.frontend.listener
+            assert isinstance(shared, SharedFrontend)
+            shared.bind(session)
+            self._open_sessions.by_id[session.id] = ResidentSession(self._host, shared)
+        return self._open_sessions.by_id[session.id]
+
+    async def _register(self, session: Session, request: OpenSessionRequest) -> ClientSession:
+        if _creates_session(request):
+            await self._subscribe(self._add_to_open_sessions(session).shared, replay=False)
         try:
-            opened = await super()._keep(session, request)
+            opened = await super()._register(session, request)
         except BaseException:
             self._leave(session.id)
             raise
-        if seat := self._seats.get(session.id):
-            seat[0].welcome(seat[1])
+
+        if subscription := self._subscriptions.get(session.id):
+            subscription.shared.mark_ready(subscription.watcher)
         return opened
 
-    async def _take_servers(self, session: Session, request: Opening) -> None:
-        if _makes_session(request):  # `_room_for` sees to any other
-            await super()._take_servers(session, request)
+    async def _set_mcp_servers(self, session: Session, request: OpenSessionRequest) -> None:
+        if _creates_session(request):  # For a stored session, `_find_or_open` has decided.
+            await super()._set_mcp_servers(session, request)
 
-    async def _join(self, audience: Audience, *, replays: bool) -> None:
-        session_id = audience.session.id
-        self._give_up_seat(session_id)
-        if not self._gone.done():
-            self._seats[session_id] = audience, (watcher := self._watcher(session_id))
-            await audience.join(watcher, replays=replays)
+    async def _subscribe(self, shared: SharedFrontend, *, replay: bool) -> None:
+        """Make this client a watcher of the session, unless it has gone."""
+        session_id = shared.session.id
+        self._unsubscribe(session_id)
+        if self._client_left.done():
+            return
 
-    def _watcher(self, session_id: str) -> Watcher:
-        door = super()._connect(session_id)
-        hear, count = partial(self._tell_turn, session_id), partial(self._tell_cost, session_id)
-        return Watcher(door, hear, self._client.abilities.forms, count)
+        watcher = Watcher(
+            frontend=super()._make_frontend(session_id),
+            on_turn_status=partial(self._send_turn_status, session_id),
+            accepts_free_text=self._client.capabilities.forms,
+            on_cost_changed=partial(self._send_cost, session_id),
+        )
+        self._subscriptions[session_id] = _Subscription(shared, watcher)
+        await shared.join(watcher, replay=replay)
 
     def _leave(self, session_id: str) -> None:
-        self._opened.pop(session_id, None)
-        self._give_up_seat(session_id)
+        self._sessions.pop(session_id, None)
+        self._unsubscribe(session_id)
 
-    def _give_up_seat(self, session_id: str) -> None:
-        if seat := self._seats.pop(session_id, None):
-            seat[0].leave(seat[1])
-            if room := self._rooms.open.get(session_id):
-                room.used = max(room.used, time.monotonic())
+    def _unsubscribe(self, session_id: str) -> None:
+        subscription = self._subscriptions.pop(session_id, None)
+        if subscription is None:
+            return
+        subscription.shared.leave(subscription.watcher)
+        if resident := self._open_sessions.by_id.get(session_id):
+            resident.last_used = max(resident.last_used, time.monotonic())
 
-    def _seat(self, session_id: str) -> tuple[Audience, Watcher]:
-        self._find(session_id)
-        room, seat = self._rooms.open.get(session_id), self._seats.get(session_id)
-        if seat is None or room is None or room.audience is not seat[0]:
+    def _require_subscription(self, session_id: str) -> _Subscription:
+        """Raises UnknownSessionError if this client has not opened the session, or it has been deleted."""
+        self._require_open(session_id)
+        resident = self._open_sessions.by_id.get(session_id)
+        subscription = self._subscriptions.get(session_id)
+        if subscription is None or resident is None or resident.shared is not subscription.shared:
             raise UnknownSessionError(session_id, "Another client has deleted it.")
-        return seat
+        return subscription
 
-    def _tell_others(self, request: schema.AboutSession, reply: Json) -> Json:
-        audience, watcher = self._seat(request.session_id)
-        audience.show(OptionsChanged(), but=watcher)
-        return reply
+    def _send_options_to_other_clients(self, session_id: str) -> None:
+        subscription = self._require_subscription(session_id)
+        subscription.shared.show(OptionsChanged(), skip=subscription.watcher)
 
-    def _tell_cost(self, session_id: str) -> None:
-        """ACP tells a cost only together with a window and its use, which may be unknown."""
-        if self._client.abilities.cost and (seat := self._seats.get(session_id)):
-            usd, is_whole = known_cost(seat[0].session.journal.history)
+    def _send_cost(self, session_id: str) -> None:
+        """Send `_talaria/cost`. ACP sends a cost only with the context window's size, which may be unknown."""
+        subscription = self._subscriptions.get(session_id)
+        if subscription and self._client.capabilities.cost:
+            usd, is_whole = known_cost(subscription.shared.session.journal.history)
             self._client.notify("_talaria/cost", {"sessionId": session_id, "usd": usd, "isWhole": is_whole})
 
-    def _tell_turn(self, session_id: str, news: TurnNews) -> None:
-        params: Json = {"sessionId": session_id, "state": "running", "isOwn": news.is_own, "key": news.key}
-        if ending := news.ending:
-            params |= {"state": "idle", "stopReason": ending.reason, "rewound": news.has_rewound}
-            params |= {"error": ending.detail} if ending.reason == "failed" else {}
-        if news.summary:
-            params["summary"] = describe_summary(news.summary)
-        if self._client.abilities.turns:
-            self._client.notify("_talaria/turn", params)
+    def _send_turn_status(self, session_id: str, status: TurnStatus) -> None:
+        """Send `_talaria/turn`, which says that a turn has begun or ended, whoever prompted it."""
+        if not self._client.capabilities.turns:
+            return
+        params: Json = {"sessionId": session_id, "state": "running", "isOwn": status.is_own, "key": status.key}
+        if ending := status.ending:
+            params |= {"state": "idle", "stopReason": ending.reason, "rewound": status.has_rewound}
+            if ending.reason == "failed":
+                params["error"] = ending.detail
+        if status.summary:
+            params["summary"] = describe_summary(status.summary)
+        self._client.notify("_talaria/turn", params)
 
 
-def _makes_session(request: Opening) -> bool:
+def _prompt_key(request: schema.PromptRequest) -> str:
+    """The key with which a client can send a prompt again and have it run only once, or ""."""
+    return schema.talaria_meta(request.field_meta, "key")
+
+
+def _creates_session(request: OpenSessionRequest) -> bool:
+    """Whether it is `session/new` or `session/fork`. The type must be exact, since `load` extends `new`."""
     return type(request) in (schema.NewSessionRequest, schema.ForkSessionRequest)
 
 
-def _checked(defaults: dict[str, str]) -> Json:
-    if unknown := sorted(set(defaults) - set(_DEFAULTS)):
-        raise BadRequestError(f"defaults: {unknown[0]!r} is not one of {', '.join(_DEFAULTS)}.")
-    defaults = {
-        name: value if name == "model" else value.strip().lower() for name, value in defaults.items() if value
-    }
-    for name, choices in (("mode", MODES), ("thinking", LEVELS)):
+def _checked_defaults(given: dict[str, str]) -> Json:
+    """Normalise the options that a client wants for its new sessions. Raises BadRequestError."""
+    if unknown := sorted(set(given) - set(_DEFAULTABLE_OPTIONS)):
+        raise BadRequestError(f"defaults: {unknown[0]!r} is not one of {', '.join(_DEFAULTABLE_OPTIONS)}.")
+
+    defaults = {}
+    for name, value in given.items():
+        if value:
+            defaults[name] = value if name == "model" else value.strip().lower()
+
+    for name in FIXED_CHOICES:
         if name in defaults:
-            one_of(choices, f"--{name}", defaults[name])
+            try:
+                require_fixed_choice(name, defaults[name])
+            except BadRequestError as error:
+                raise BadRequestError(f"--{name}: {error}") from error
     return defaults

@@ -10,90 +10,113 @@ from dataclasses import dataclass, field
 from agent.base.logs import mask_in_logs
 from agent.config.home import Home
 from agent.host.host import SHUT_DOWN, Host
-from agent.services.sharing.shared_frontend import Audience
+from agent.services.sharing.shared_frontend import SharedFrontend
+from agent.session.session import Session
 from sessions.ledger.errors import LedgerError
 from tools.base.cancellation import uninterrupted
 
 _HOME_VARIABLES = ("TALARIA_HOME", "TALARIA_PROFILE")
-_KEPT_S = 3_600  # after its last use, with its environment and its background commands
-_GRACE_S = 30  # for one that was only looked at
+# A session stays open, with its environment and its background commands, for this long after its last use.
+_KEEP_PROMPTED_S = 3_600
+_KEEP_UNPROMPTED_S = 30
 
 
 @dataclass
-class Room:
+class ResidentSession:
     host: Host
-    audience: Audience
-    used: float = field(default_factory=time.monotonic)
+    shared: SharedFrontend
+    last_used: float = field(default_factory=time.monotonic)
 
     @property
-    def is_vacant(self) -> bool:
-        return not (self.audience.watchers.present or self.audience.session.is_busy)
+    def session(self) -> Session:
+        return self.shared.session
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether no client has the session open, and it is doing nothing."""
+        return not (self.shared.watchers.present or self.session.is_busy)
 
 
-class Rooms:
+class OpenSessions:
     def __init__(self, host: Host) -> None:
-        self.open: dict[str, Room] = {}
-        self._own = host
-        self._lent: list[Host] = []  # one for each environment that clients have brought
-        self._clients: Counter[Host] = Counter()
+        self.by_id: dict[str, ResidentSession] = {}
+        self._main_host = host
+        self._other_hosts: list[Host] = []  # There is one for each environment that clients have brought.
+        self._clients_per_host: Counter[Host] = Counter()
         self._locks: dict[str, asyncio.Lock] = {}
-        self._lockers: Counter[str] = Counter()
+        self._users_per_lock: Counter[str] = Counter()
 
-    def host_for(self, environ: Mapping[str, str]) -> Host:
-        """To be given back with `release`."""
-        if Home.find(environ) != self._own.home:  # as when TALARIA_HOME is relative to the client's folder
-            environ = {**environ, **{name: self._own.environ.get(name, "") for name in _HOME_VARIABLES}}
-        host = next((each for each in (self._own, *self._lent) if each.environ == environ), None)
+    def acquire_host(self, environ: Mapping[str, str]) -> Host:
+        """Find or make the host that has this environment. Give it back with `release_host`."""
+        if Home.find(environ) != self._main_host.home:
+            # This happens when TALARIA_HOME is relative to the client's folder.
+            home_variables = {name: self._main_host.environ.get(name, "") for name in _HOME_VARIABLES}
+            environ = {**environ, **home_variables}
+
+        known_hosts = (self._main_host, *self._other_hosts)
+        host = next((known for known in known_hosts if known.environ == environ), None)
         if host is None:
-            self._lent.append(host := Host(environ))
-            host.credentials.secrets = self._own.credentials.secrets  # each masks the keys of all
-            mask_in_logs(host.detector)
-        self._clients[host] += 1
+            host = self._add_host(environ)
+        self._clients_per_host[host] += 1
         return host
 
-    def release(self, host: Host) -> None:
-        self._clients -= Counter([host])
+    def release_host(self, host: Host) -> None:
+        self._clients_per_host -= Counter([host])  # Subtracting a Counter also drops a count that reaches 0.
 
     @asynccontextmanager
-    async def changing(self, session_id: str) -> AsyncIterator[None]:
-        """Held while a session is opened or closed, so that it is never open twice."""
-        self._lockers[session_id] += 1
+    async def locked(self, session_id: str) -> AsyncIterator[None]:
+        """Hold this while a session is opened or closed, so that it is never open twice."""
+        self._users_per_lock[session_id] += 1
         try:
             async with self._locks.setdefault(session_id, asyncio.Lock()):
                 yield
         finally:
-            self._lockers -= Counter([session_id])
-            if session_id not in self._lockers:
+            self._users_per_lock[session_id] -= 1
+            if not self._users_per_lock[session_id]:
+                del self._users_per_lock[session_id]
                 del self._locks[session_id]
 
     async def close(self, session_id: str) -> None:
-        if room := self.open.pop(session_id, None):
-            await room.host.close(session_id)
+        if resident := self.by_id.pop(session_id, None):
+            await resident.host.close(session_id)
 
-    async def follow(self) -> None:
+    async def catch_up_with_other_processes(self) -> None:
         """Show more of the turns that other processes run, so that each is seen to end."""
-        for session_id, room in list(self.open.items()):
-            async with self.changing(session_id):
-                if self.open.get(session_id) is room and room.audience.is_turn_elsewhere:
-                    with suppress(LedgerError):  # which the next prompt reports
-                        await room.audience.session.restore()
+        for session_id, resident in list(self.by_id.items()):
+            async with self.locked(session_id):
+                is_still_open = self.by_id.get(session_id) is resident
+                if is_still_open and resident.shared.is_turn_in_other_process:
+                    with suppress(LedgerError):  # The next prompt reports it.
+                        await resident.session.restore()
 
-    async def sweep(self, now: float) -> None:
-        """Close the sessions that nobody has used for a while, and the environments that none needs."""
-        for session_id, room in list(self.open.items()):
-            async with self.changing(session_id):
-                if not room.is_vacant:
-                    room.used = now
-                is_stale = now - room.used > (_KEPT_S if room.audience.was_prompted else _GRACE_S)
-                if is_stale and self.open.get(session_id) is room:
+    async def close_unused(self, now: float) -> None:
+        """Close the sessions that nobody has used for a while, and the hosts that nothing needs."""
+        for session_id, resident in list(self.by_id.items()):
+            async with self.locked(session_id):
+                if not resident.is_unused:
+                    resident.last_used = now
+                keep_s = _KEEP_PROMPTED_S if resident.shared.was_prompted else _KEEP_UNPROMPTED_S
+                is_still_open = self.by_id.get(session_id) is resident
+                if is_still_open and now - resident.last_used > keep_s:
                     await self.close(session_id)
-        for host in [each for each in self._lent if not (self._clients[each] or each.sessions)]:
-            if not (self._clients[host] or host.sessions):  # still, after the wait for the last
-                self._lent.remove(host)
+
+        for host in list(filter(self._is_host_unused, self._other_hosts)):
+            if self._is_host_unused(host):  # It may have been acquired while the last one shut down.
+                self._other_hosts.remove(host)
                 await host.shut_down()
 
     async def shut_down(self) -> None:
-        for room in self.open.values():
-            room.audience.session.interrupt(SHUT_DOWN)
-        await uninterrupted(asyncio.gather(*map(self.close, list(self.open))))
-        await uninterrupted(asyncio.gather(*(host.shut_down() for host in self._lent)))
+        for resident in self.by_id.values():
+            resident.session.interrupt(SHUT_DOWN)
+        await uninterrupted(asyncio.gather(*map(self.close, list(self.by_id))))
+        await uninterrupted(asyncio.gather(*(host.shut_down() for host in self._other_hosts)))
+
+    def _add_host(self, environ: Mapping[str, str]) -> Host:
+        host = Host(environ)
+        self._other_hosts.append(host)
+        host.credentials.secrets = self._main_host.credentials.secrets  # Each host masks the keys of all.
+        mask_in_logs(host.detector)
+        return host
+
+    def _is_host_unused(self, host: Host) -> bool:
+        return not (self._clients_per_host[host] or host.sessions)

@@ -1,27 +1,29 @@
-"""ACP content blocks to and from the parts of a prompt."""
+"""Converts between ACP's content blocks and the parts of a prompt.
+
+Wherever a function takes `field`, that is the data's place in the request, which errors name.
+"""
 
 import base64
 import hashlib
 import re
-import sys
 from collections.abc import Sequence
-from urllib.parse import unquote, urlsplit
 
 from acp_server.protocol import schema
 from acp_server.protocol.json_rpc import Json
+from acp_server.v1.file_uris import locate_uri
 from agent.base.errors import BadRequestError
 from sessions.ledger.values import Image, Part, Resource, Speech, Text
 from tools.base.encoding_detection import decode_text
 
-_LONGEST_URI = 100_000  # no system has a path that long, even with its characters escaped
-_LINES = re.compile(r"L?(\d{1,9})(?:C\d+)?(?:[-:,]L?(\d{1,9})(?:C\d+)?)?")
+_MAX_MIME_TYPE_CHARS = 100
 
 
 def prompt_parts(blocks: Sequence[object]) -> list[Part]:
-    return [_part(block, f"prompt.{index}") for index, block in enumerate(blocks)]
+    """Convert the content blocks of a prompt. Raises BadRequestError."""
+    return [_block_to_part(block, f"prompt.{index}") for index, block in enumerate(blocks)]
 
 
-def block_of(part: Part) -> Json:
+def content_block(part: Part) -> Json:
     match part:
         case Text():
             return text_block(part.text)
@@ -39,94 +41,84 @@ def text_block(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def client_prompt(prompt: schema.SystemPrompt | None) -> Json:
+def system_prompt_options(prompt: schema.ClientSystemPrompt | None) -> Json:
     """The session options that a client's system prompt sets."""
     if prompt is None:
         return {}
     if prompt.mode not in ("append", "override"):
         raise BadRequestError(f"systemPrompt.mode: {prompt.mode!r} is neither append nor override.")
+
     texts = [block.text for block in prompt.content if isinstance(block, schema.TextContentBlock)]
     if not texts or len(texts) < len(prompt.content):
         raise BadRequestError("systemPrompt.content: it must be one or more text blocks.")
     return {"client_prompt": "\n\n".join(texts), "client_prompt_overrides": prompt.mode == "override"}
 
 
-def locate_uri(uri: str) -> tuple[str | None, tuple[int, int] | None]:
-    """The local path and the range of lines that a URI names, where it names them."""
-    if len(uri) > _LONGEST_URI or "\0" in uri or "%00" in uri:
-        return None, None
-    if not uri.lower().startswith("file:"):
-        return (uri if re.match(r"/|[A-Za-z]:[\\/]", uri) else None), None
-    address, _, fragment = uri.rpartition("#")
-    lines = _LINES.fullmatch(fragment) if address else None
-    try:
-        # Clients do not always escape a # in a name, so only a range of lines counts as a fragment.
-        parts = urlsplit(address if lines else uri, allow_fragments=False)
-    except ValueError:
-        return None, None
-    path = unquote(parts.path)
-    if parts.netloc.lower() not in ("", "localhost"):
-        path = f"//{parts.netloc}{path}" if not parts.netloc.endswith(":") else parts.netloc + path
-    elif sys.platform == "win32" and re.match(r"/[A-Za-z]:", path):
-        path = path[1:]
-    if not lines:
-        return path, None
-    first, last = sorted(max(int(number), 1) for number in (lines[1], lines[2] or lines[1]))
-    return path, (first, last)
-
-
-def _part(block: object, field: str) -> Part:
+def _block_to_part(block: object, field: str) -> Part:
     match block:
         case schema.TextContentBlock():
             return Text(text=block.text)
         case schema.ImageContentBlock(type="image"):
-            return _image(block.mime_type, block.data, f"{field}.data")
+            return _image_part(block.mime_type, block.data, f"{field}.data")
         case schema.ImageContentBlock(type="audio"):
-            data = _filled(block.data, f"{field}.data")
-            return Speech(mime_type=block.mime_type[:100], digest=hashlib.sha256(data).hexdigest(), data=data)
+            return _speech_part(block.mime_type, block.data, f"{field}.data")
         case schema.ResourceContentBlock():
-            return _resource(block.uri, block.name, None)
+            return _resource_part(block.uri, name=block.name)
         case schema.EmbeddedResourceContentBlock(resource=schema.TextResourceContents() as resource):
-            return _resource(resource.uri, None, resource.text)
+            return _resource_part(resource.uri, text=resource.text)
         case schema.EmbeddedResourceContentBlock(resource=schema.BlobResourceContents() as resource):
-            if (resource.mime_type or "").lower().startswith("image/"):
-                return _image(resource.mime_type or "", resource.blob, f"{field}.resource.blob")
-            data = _base64(resource.blob, f"{field}.resource.blob")
-            text = None if data.startswith(b"%PDF") else decode_text(data)
-            return _resource(
-                resource.uri, None, f"[{len(data):,} bytes of binary data]" if text is None else text
-            )
+            return _blob_part(resource, f"{field}.resource.blob")
     raise BadRequestError(
         f"{field}.type: this kind of content is not supported. Send text, images, audio or resources."
     )
 
 
-def _resource(uri: str, name: str | None, text: str | None) -> Resource:
+def _blob_part(resource: schema.BlobResourceContents, field: str) -> Part:
+    """An embedded file as an image, as its text, or else as a note of how large it is."""
+    mime_type = resource.mime_type or ""
+    if mime_type.lower().startswith("image/"):
+        return _image_part(mime_type, resource.blob, field)
+
+    data = _decode_base64(resource.blob, field)
+    text = None if data.startswith(b"%PDF") else decode_text(data)
+    if text is None:
+        text = f"[{len(data):,} bytes of binary data]"
+    return _resource_part(resource.uri, text=text)
+
+
+def _resource_part(uri: str, *, name: str = "", text: str | None = None) -> Resource:
     path, lines = locate_uri(uri)
-    return Resource(
-        uri=uri,
-        name=name or (path or uri).replace("\\", "/").rpartition("/")[2],
-        text=text,
-        path=path,
-        lines=lines,
-    )
+    if not name:
+        location = (path or uri).replace("\\", "/")
+        name = location.rpartition("/")[2]
+    return Resource(uri=uri, name=name, text=text, path=path, lines=lines)
 
 
-def _image(mime_type: str, data: str, field: str) -> Image:
+def _image_part(mime_type: str, encoded: str, field: str) -> Image:
     if not re.fullmatch(r"image/[\w.+-]+", mime_type.lower()):
         raise BadRequestError(f"{field}: its mimeType {mime_type!r} is not that of an image.")
-    return Image(mime_type=mime_type.lower(), data=base64.b64encode(_filled(data, field)).decode())
+    data = _decode_nonempty_base64(encoded, field)
+    return Image(mime_type=mime_type.lower(), data=base64.b64encode(data).decode())
 
 
-def _filled(data: str, field: str) -> bytes:
-    if not (decoded := _base64(data, field)):
+def _speech_part(mime_type: str, encoded: str, field: str) -> Speech:
+    data = _decode_nonempty_base64(encoded, field)
+    digest = hashlib.sha256(data).hexdigest()
+    return Speech(mime_type=mime_type[:_MAX_MIME_TYPE_CHARS], digest=digest, data=data)
+
+
+def _decode_nonempty_base64(encoded: str, field: str) -> bytes:
+    data = _decode_base64(encoded, field)
+    if not data:
         raise BadRequestError(f"{field}: it is empty.")
-    return decoded
+    return data
 
 
-def _base64(data: str, field: str) -> bytes:
-    compact = "".join(data.split())
+def _decode_base64(encoded: str, field: str) -> bytes:
+    """Decode base64, allowing for white space in it and for missing padding."""
+    compact = "".join(encoded.split())
+    padding = "=" * (-len(compact) % 4)
     try:
-        return base64.b64decode(compact + "=" * (-len(compact) % 4), validate=True)
+        return base64.b64decode(compact + padding, validate=True)
     except ValueError as error:
         raise BadRequestError(f"{field}: it is not base64.") from error

@@ -3,18 +3,23 @@
 import asyncio
 from functools import partial
 
-from acp.meta import PROTOCOL_VERSION
-
 from acp_server.protocol import schema
 from acp_server.protocol.json_rpc import Json
-from acp_server.protocol.schema import Opening
+from acp_server.protocol.schema import OpenSessionRequest
+from acp_server.protocol.sdk import PROTOCOL_VERSION
 from acp_server.v1 import auth
-from acp_server.v1.base_handlers import CommonHandlers, available_commands, usage_fields
+from acp_server.v1.base_handlers import (
+    BaseHandlers,
+    ClientSession,
+    available_commands,
+    set_option,
+    usage_fields,
+)
+from acp_server.v1.connected_client import ClientCapabilities
 from acp_server.v1.content import prompt_parts
-from acp_server.v1.editor import Editor
-from acp_server.v1.options import config_options, mode_state, one_of
-from acp_server.v1.peer import Abilities
-from acp_server.v1.render import Change, Renderer
+from acp_server.v1.editor import EditorV1
+from acp_server.v1.options import config_options, mode_state
+from acp_server.v1.render import RendererV1, SessionChange
 from agent.base.errors import BadRequestError
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
@@ -23,22 +28,25 @@ from agent.transcript.events import CommandsChanged
 from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import NON_ACP_STOP_REASONS
 from agent.transcript.submission import Submission
-from tools.policy.verdicts import MODES
 
-_COMMANDS_DELAY_S = 0.1  # Zed drops updates for a session until it has dealt with the reply
-_AFTER_REPLAY_S = (1, 3)  # which takes it longer when it has a history to draw
+# Zed drops a session's updates until it has dealt with the response that opens the session, so the slash
+# commands are sent after a delay. It takes longer when it has a history to draw, so then they are sent again.
+_COMMANDS_DELAY_S = 0.1
+_COMMANDS_DELAYS_AFTER_REPLAY_S = (1, 3)
+
+_SESSION_CAPABILITIES = ("list", "resume", "close", "delete", "fork", "additionalDirectories")
 
 
-class Handlers(CommonHandlers):
+class HandlersV1(BaseHandlers):
     async def initialize(self, request: schema.InitializeRequest) -> Json:
-        self._client.abilities = Abilities.of(request)
-        sessions: Json = {
-            name: {} for name in ("list", "resume", "close", "delete", "fork", "additionalDirectories")
-        }
+        self._client.capabilities = ClientCapabilities.from_request(request)
+
+        session_capabilities: Json = {name: {} for name in _SESSION_CAPABILITIES}
+        session_capabilities["systemPrompt"] = {"mode": {"override": {}}}
         return {
             "protocolVersion": PROTOCOL_VERSION,
-            "agentInfo": self._info,
-            "authMethods": auth.auth_methods(self._client.abilities),
+            "agentInfo": self._agent_info,
+            "authMethods": auth.auth_methods(self._client.capabilities),
             "agentCapabilities": {
                 "loadSession": True,
                 "promptCapabilities": {
@@ -47,113 +55,133 @@ class Handlers(CommonHandlers):
                     "embeddedContext": True,
                 },
                 "mcpCapabilities": {"http": True, "sse": True},
-                "sessionCapabilities": {**sessions, "systemPrompt": {"mode": {"override": {}}}},
+                "sessionCapabilities": session_capabilities,
                 "auth": {"logout": {}},
             },
         }
 
-    async def load(self, request: schema.LoadSessionRequest) -> Json:
-        session = await self._open(request.session_id, request, replays=True)
-        for delay_s in _AFTER_REPLAY_S:
-            asyncio.get_running_loop().call_later(delay_s, self._offer_commands, session.id)
-        return await self._adopt(session, request)
+    async def load_session(self, request: schema.LoadSessionRequest) -> Json:
+        """Open a stored session, and replay its history to the client."""
+        session = await self._open_stored(request.session_id, request, replay=True)
+        for delay_s in _COMMANDS_DELAYS_AFTER_REPLAY_S:
+            asyncio.get_running_loop().call_later(delay_s, self._send_commands, session.id)
+        return await self._register_and_describe(session, request)
 
-    async def resume(self, request: schema.ResumeSessionRequest) -> Json:
-        return await self._adopt(await self._open(request.session_id, request, replays=False), request)
+    async def resume_session(self, request: schema.ResumeSessionRequest) -> Json:
+        """Open a stored session without replaying it."""
+        session = await self._open_stored(request.session_id, request, replay=False)
+        return await self._register_and_describe(session, request)
 
-    async def fork(self, request: schema.ForkSessionRequest) -> Json:
+    async def fork_session(self, request: schema.ForkSessionRequest) -> Json:
         if request.cursor_id is not None:
             raise BadRequestError("cursorId: Talaria announces no cursors. Fork, then send /rewind.")
-        session = await self._host.fork(self._connect, request.session_id, **self._for_stored(request))
-        return {"sessionId": session.id, **await self._adopt(session, request)}
+        options = self._options_for_stored_session(request)
+        session = await self._host.fork(self._make_frontend, request.session_id, **options)
+        return {"sessionId": session.id, **await self._register_and_describe(session, request)}
 
     async def set_mode(self, request: schema.SetSessionModeRequest) -> Json:
-        opened = self._find(request.session_id)
-        await opened.session.configure(mode=one_of(MODES, "modeId", request.mode_id))
-        options = config_options(opened.session.options, opened.models)
-        self._client.update(request.session_id, "config_option_update", configOptions=options)
+        opened = self._require_open(request.session_id)
+        await set_option(opened.session, "mode", request.mode_id, field="modeId")
+        self._send_config_options(opened)
         return {}
 
     async def set_config_option(self, request: schema.SetSessionConfigOptionSelectRequest) -> Json:
-        opened = self._find(request.session_id)
-        session = opened.session
-        await self._set_option(session, request.config_id, request.value)
+        opened = self._require_open(request.session_id)
+        await set_option(opened.session, request.config_id, request.value)
         if request.config_id == "mode":
-            self._client.update(session.id, "current_mode_update", currentModeId=session.options.mode)
-        return {"configOptions": config_options(session.options, opened.models)}
+            self._send_mode(opened.session)
+        return {"configOptions": config_options(opened.session.options, opened.models)}
 
     async def prompt(self, request: schema.PromptRequest) -> Json:
-        # Nothing is awaited before the turn exists, so a cancel sent right behind this finds it.
-        opened = self._find(request.session_id)
-        turn = self._submit(opened.session, request)
-        if not opened.prompted:
-            opened.prompted = True
-            self._offer_commands(request.session_id)
-        while not turn.task.done():
-            try:
-                await self._wait_for(turn)
-            except asyncio.CancelledError:  # $/cancel_request
-                turn.cancel()
-        ending = turn.task.result()
-        if ending.error:
-            raise ending.error
-        response: Json = {"stopReason": ending.reason}
-        if ending.reason in NON_ACP_STOP_REASONS:
-            response = {
-                "stopReason": "max_turn_requests",
-                "_meta": {"talaria": {"stopReason": ending.reason}},
-            }
-        if ending.is_withdrawn:
-            response["_meta"] = {"talaria": {"withdrawn": True}}
-        if ending.usage:
-            response["usage"] = usage_fields(ending.usage)
-        if not isinstance(turn, Turn):  # the ledger, where the gateway reads answers, lacks this one
-            response["_meta"] = {"talaria": {"answer": ending.answer}}
-        if is_scripted(opened.session.options.model):
-            response.setdefault("_meta", {"talaria": {}})["talaria"]["scripted"] = True
-        return response
+        """Run a turn, and respond when it has ended."""
+        # Nothing is awaited before the turn exists, so a cancel sent right behind the prompt finds it.
+        opened = self._require_open(request.session_id)
+        submission = self._submit(opened.session, request)
+        if not opened.was_prompted:
+            opened.was_prompted = True
+            self._send_commands(request.session_id)
 
-    async def _open(self, session_id: str, request: Opening, *, replays: bool) -> Session:
-        session = await self._host.open(self._connect, session_id, **self._for_stored(request))
-        if replays:
+        while not submission.task.done():
+            try:
+                await self._wait_for_turn(submission)
+            except asyncio.CancelledError:  # The client has sent $/cancel_request.
+                submission.cancel()
+        return _prompt_response(submission, scripted=is_scripted(opened.session.options.model))
+
+    async def _open_stored(self, session_id: str, request: OpenSessionRequest, *, replay: bool) -> Session:
+        options = self._options_for_stored_session(request)
+        session = await self._host.open(self._make_frontend, session_id, **options)
+        if replay:
             await session.replay()
         return session
 
     def _submit(self, session: Session, request: schema.PromptRequest) -> Submission:
         return session.submit(prompt_parts(request.prompt))
 
-    async def _wait_for(self, turn: Submission) -> None:
-        await turn.result()
+    async def _wait_for_turn(self, submission: Submission) -> None:
+        await submission.result()
 
-    def _connect(self, session_id: str) -> Frontend:
-        editor = Editor(self._client, session_id)
+    def _make_frontend(self, session_id: str) -> Frontend:
+        renderer = RendererV1(self._client, session_id, partial(self._send_change, session_id))
+        editor = EditorV1(self._client, session_id)
         return Frontend(
-            Renderer(self._client, session_id, partial(self._show_change, session_id)),
-            editor,
-            editor,
-            shows_children=self._client.abilities.subagents,
+            listener=renderer,
+            approver=editor,
+            buffers=editor,
+            shows_children=self._client.capabilities.subagents,
         )
 
-    def _show_change(self, session_id: str, change: Change) -> None:
-        if isinstance(change, CommandsChanged):
-            self._offer_commands(session_id)
-        elif opened := self._opened.get(session_id):
-            options = opened.session.options
-            self._client.update(session_id, "current_mode_update", currentModeId=options.mode)
-            self._client.update(
-                session_id, "config_option_update", configOptions=config_options(options, opened.models)
-            )
-
-    async def _adopt(self, session: Session, request: Opening) -> Json:
-        opened = await self._keep(session, request)
-        asyncio.get_running_loop().call_later(_COMMANDS_DELAY_S, self._offer_commands, session.id)
+    async def _register_and_describe(self, session: Session, request: OpenSessionRequest) -> Json:
+        opened = await self._register(session, request)
+        asyncio.get_running_loop().call_later(_COMMANDS_DELAY_S, self._send_commands, session.id)
         return {
             "modes": mode_state(session.options),
             "configOptions": config_options(session.options, opened.models),
         }
 
-    def _offer_commands(self, session_id: str) -> None:
-        if opened := self._opened.get(session_id):
-            self._client.update(
-                session_id, "available_commands_update", availableCommands=available_commands(opened.session)
-            )
+    def _send_change(self, session_id: str, change: SessionChange) -> None:
+        """Tell the client that a session's slash commands or its options have changed."""
+        if isinstance(change, CommandsChanged):
+            self._send_commands(session_id)
+        elif opened := self._sessions.get(session_id):
+            self._send_mode(opened.session)
+            self._send_config_options(opened)
+
+    def _send_mode(self, session: Session) -> None:
+        self._client.send_update(session.id, "current_mode_update", currentModeId=session.options.mode)
+
+    def _send_config_options(self, opened: ClientSession) -> None:
+        options = config_options(opened.session.options, opened.models)
+        self._client.send_update(opened.session.id, "config_option_update", configOptions=options)
+
+    def _send_commands(self, session_id: str) -> None:
+        """Send the session's slash commands, unless it has been closed meanwhile."""
+        if opened := self._sessions.get(session_id):
+            commands = available_commands(opened.session)
+            self._client.send_update(session_id, "available_commands_update", availableCommands=commands)
+
+
+def _prompt_response(submission: Submission, *, scripted: bool) -> Json:
+    """The response to a prompt whose turn has ended. If the turn failed, this raises its error."""
+    result = submission.task.result()
+    if result.error:
+        raise result.error
+
+    response: Json = {"stopReason": result.reason}
+    meta: Json = {}
+    if result.reason in NON_ACP_STOP_REASONS:
+        response["stopReason"] = "max_turn_requests"
+        meta = {"stopReason": result.reason}
+    if result.is_withdrawn:
+        meta = {"withdrawn": True}
+    if not isinstance(submission, Turn):
+        # It was answered beside a running turn, so the ledger, where the gateway reads answers, lacks it.
+        meta = {"answer": result.answer}
+    if scripted:
+        meta["scripted"] = True
+
+    if result.usage:
+        response["usage"] = usage_fields(result.usage)
+    if meta:
+        response["_meta"] = {"talaria": meta}
+    return response

@@ -1,54 +1,52 @@
 """A session's mode, model and thinking level, as the editor's pickers show them."""
 
-from collections.abc import Collection, Sequence
-from typing import TypeVar, get_args
+from collections.abc import Sequence
 
 from acp_server.protocol.json_rpc import Json
-from agent.base.errors import BadRequestError
+from agent.commands.options import THINKING_LEVELS
 from agent.models.scripted import is_scripted
-from sessions.ledger.values import Options, Thinking
+from sessions.ledger.values import Options
 from tools.policy.verdicts import MODES
 
-LEVELS: tuple[Thinking, ...] = get_args(Thinking)
-OPTION_IDS = {"mode": "mode", "model": "model", "thinking": "thought_level"}  # by their names in Options
-
-S = TypeVar("S", bound=str)
-
-
-def one_of(choices: Collection[S], field: str, name: object) -> S:
-    for choice in choices:
-        if choice == name:
-            return choice
-    raise BadRequestError(f"{field}: {name!r} is not one of {', '.join(choices)}.")
+# ACP's id for each option, by the name of its field in `Options`.
+OPTION_IDS = {"mode": "mode", "model": "model", "thinking": "thought_level"}
+OPTION_NAMES = {config_id: name for name, config_id in OPTION_IDS.items()}
 
 
 def mode_state(options: Options) -> Json:
+    """The `modes` of the response that opens a session."""
     modes = [{"id": mode, "name": mode.title(), "description": text} for mode, text in MODES.items()]
     return {"currentModeId": options.mode, "availableModes": modes}
 
 
 def config_options(options: Options, models: Sequence[str]) -> list[Json]:
-    modes = [{"value": mode, "name": mode.title(), "description": text} for mode, text in MODES.items()]
-    names = [name for name in dict.fromkeys([*models, options.model]) if name]
-    choices = [{"value": name, "name": _label(name)} for name in names]
-    levels = [{"value": level, "name": f"Thinking: {level}"} for level in LEVELS]
+    """ACP's `configOptions`: a picker each for the mode, the model and the thinking level."""
+    mode_choices = [
+        {"value": mode, "name": mode.title(), "description": text} for mode, text in MODES.items()
+    ]
+    unique_models = dict.fromkeys([*models, options.model])
+    model_choices = [{"value": model, "name": _model_label(model)} for model in unique_models if model]
+    level_choices = [{"value": level, "name": f"Thinking: {level}"} for level in THINKING_LEVELS]
     return [
-        _select("mode", options.mode, modes),
-        _select("model", options.model or "", choices),
-        _select("thought_level", options.thinking, levels) | {"name": "Thinking"},
+        _picker("mode", options.mode, mode_choices),
+        _picker("model", options.model or "", model_choices),
+        _picker("thinking", options.thinking, level_choices),
     ]
 
 
-def _label(model: str) -> str:
-    return f"Scripted: {model.rpartition('/')[2]}" if is_scripted(model) else model
+def _model_label(model: str) -> str:
+    if not is_scripted(model):
+        return model
+    file_name = model.rpartition("/")[2]
+    return f"Scripted: {file_name}"
 
 
-def _select(name: str, value: str, choices: list[Json]) -> Json:
+def _picker(name: str, current_value: str, choices: list[Json]) -> Json:
     return {
-        "id": name,
+        "id": OPTION_IDS[name],
         "name": name.title(),
-        "category": name,
+        "category": OPTION_IDS[name],
         "type": "select",
-        "currentValue": value,
+        "currentValue": current_value,
         "options": choices,
     }

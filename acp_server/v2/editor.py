@@ -1,49 +1,60 @@
-"""The client as the session's approver. Version 2 has no buffers."""
+"""Asks a client of ACP v2 for approvals and answers. Version 2 has no access to the editor's buffers."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 from acp_server.protocol.json_rpc import Json
-from acp_server.v1.editor import Editor
-from acp_server.v1.peer import Client
-from acp_server.v1.render import describe_call
-from acp_server.v2.render import patch_and_code
+from acp_server.v1.call_content import describe_call
+from acp_server.v1.connected_client import ConnectedClient
+from acp_server.v1.editor import EditorV1
+from acp_server.v2.patches import patch_and_code_content
 from agent.base.markdown import with_code
 from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, Question
 
-Waiting = Callable[[Subagent | None], AbstractContextManager[None]]
+# It is entered for as long as the user is being asked. Its argument is the subagent that asks, if one does.
+WaitingForUser = Callable[[Subagent | None], AbstractContextManager[None]]
 
 
-class EditorV2(Editor):
+class EditorV2(EditorV1):
     def __init__(
-        self, client: Client, session_id: str, waiting: Waiting, child: Subagent | None = None
+        self,
+        client: ConnectedClient,
+        session_id: str,
+        waiting_for_user: WaitingForUser,
+        subagent: Subagent | None = None,
     ) -> None:
-        """`waiting` is entered for as long as the user is being asked, with the subagent that asks."""
         super().__init__(client, session_id)
-        self._waiting = waiting
-        self._child = child
+        self._waiting_for_user = waiting_for_user
+        self._subagent = subagent
 
-    def _of_child(self, child: Subagent) -> Editor:
-        return EditorV2(self._client, child.id, self._waiting, child)
+    def _for_subagent(self, subagent: Subagent) -> EditorV1:
+        return EditorV2(self._client, subagent.id, self._waiting_for_user, subagent)
 
-    def _about_approval(self, approval: Approval) -> Json:
-        card, call_id = approval.card, approval.call_id
-        subject: Json
-        if card.command is not None and card.cwd and card.code is None:
-            subject = {"type": "command", "command": card.command, "cwd": card.cwd, "toolCallId": call_id}
-        else:
-            call = describe_call(call_id, card)
-            if details := patch_and_code(card):
-                call["content"] = details
-            subject = {"type": "tool_call", "toolCall": call}
-        return {"title": card.title, "description": with_code(approval.reason), "subject": subject}
+    def _approval_fields(self, approval: Approval) -> Json:
+        return {
+            "title": approval.card.title,
+            "description": with_code(approval.reason),
+            "subject": _approval_subject(approval),
+        }
 
-    def _about_question(self, question: Question) -> Json:
+    def _question_fields(self, question: Question) -> Json:
         subject = {"type": "tool_call", "toolCall": {"toolCallId": question.call_id}}
         return {"title": question.text, "subject": subject}
 
     async def _request(self, method: str, **fields: Any) -> Json:
-        with self._waiting(self._child):
+        with self._waiting_for_user(self._subagent):
             return await super()._request(method, **fields)
+
+
+def _approval_subject(approval: Approval) -> Json:
+    """What a permission request is for: a shell command, or any other tool call."""
+    card = approval.card
+    if card.command is not None and card.cwd and card.code is None:
+        return {"type": "command", "command": card.command, "cwd": card.cwd, "toolCallId": approval.call_id}
+
+    call = describe_call(approval.call_id, card)
+    if content := patch_and_code_content(card):
+        call["content"] = content
+    return {"type": "tool_call", "toolCall": call}

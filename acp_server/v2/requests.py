@@ -9,59 +9,59 @@ from pydantic import Field, field_validator
 from acp_server.protocol import schema
 
 
-class Implementation(schema.Model):
+class ClientInfo(schema.AcpModel):
     name: str
     version: str
 
 
-class Initialize(schema.Introduction):
+class InitializeRequestV2(schema.BaseInitializeRequest):
     protocol_version: int = Field(le=65535)
-    info: Implementation
+    info: ClientInfo
 
 
-class McpOverHttp(schema.McpServer):
+class McpOverHttp(schema.EditorMcpServer):
     type: Literal["http"]
     url: str
 
 
-class McpOverStdio(schema.McpServer):
+class McpOverStdio(schema.EditorMcpServer):
     type: Literal["stdio"]
     command: str
 
     @field_validator("command")
     @classmethod
-    def _absolute(cls, command: str) -> str:
+    def _require_absolute_path(cls, command: str) -> str:
         if not os.path.isabs(command):
             raise ValueError("it is not an absolute path")
         return command
 
 
-McpServer = Annotated[McpOverHttp | McpOverStdio, Field(discriminator="type")]
+McpServerV2 = Annotated[McpOverHttp | McpOverStdio, Field(discriminator="type")]
 
 
-class NewSession(schema.Opening):
-    mcp_servers: Sequence[McpServer] | None = None
+class NewSessionRequestV2(schema.OpenSessionRequest):
+    mcp_servers: Sequence[McpServerV2] | None = None
 
     @field_validator("mcp_servers")
     @classmethod
-    def _unique(cls, servers: Sequence[McpServer] | None) -> Sequence[McpServer] | None:
+    def _require_unique_names(cls, servers: Sequence[McpServerV2] | None) -> Sequence[McpServerV2] | None:
         if servers and len({server.name for server in servers}) < len(servers):
             raise ValueError("two servers have the same name")
         return servers
 
 
-class ReplayFrom(schema.Model):
+class ReplayFrom(schema.AcpModel):
     type: Literal["start"]
 
 
-class ResumeSession(NewSession):
+class ResumeSessionRequestV2(NewSessionRequestV2):
     session_id: str
     replay_from: ReplayFrom | None = None
 
 
-class SetConfigOption(schema.SetSessionConfigOptionSelectRequest):
+class SetConfigOptionRequestV2(schema.SetSessionConfigOptionSelectRequest):
     type: Literal["id"]
 
 
-class Prompt(schema.PromptRequest):
+class PromptRequestV2(schema.PromptRequest):
     idempotency_key: str | None = Field(None, min_length=1, max_length=255)

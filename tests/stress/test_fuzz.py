@@ -3,7 +3,7 @@ from itertools import pairwise, repeat
 
 import pytest
 
-from acp_server.v1.content import locate_uri
+from acp_server.v1.file_uris import locate_uri
 from agent.base.errors import ModelError
 from agent.models.formats import base
 from agent.models.formats.chat_completions_stream import ChatReplyBuilder

@@ -1,1 +1,1 @@
-"""One session with several front doors at once, which come and go while its turns run on."""
+"""Shares one session among several front ends, which come and go while its turns run on."""

@@ -5,8 +5,8 @@ import pytest
 
 from acp_server.protocol import schema
 
-SAME = {"AboutSession": "CancelNotification", "NamedValue": "HttpHeader"}
-OURS_ALONE = {"Model", "Introduction", "Opening", "McpServer", "DidSaveDocumentNotification"}
+SAME = {"SessionRequest": "CancelNotification", "ClientSystemPrompt": "SystemPrompt", "NamedValue": "HttpHeader"}
+OURS_ALONE = {"AcpModel", "BaseInitializeRequest", "OpenSessionRequest", "EditorMcpServer", "DidSaveDocumentNotification"}
 
 
 @pytest.mark.thorough
@@ -16,7 +16,7 @@ def test_each_field_has_the_sdks_name_and_is_required_only_where_it_is_there():
     def fields(model):
         return {field.alias or name: field.is_required() for name, field in model.model_fields.items()}
 
-    models = {n: m for n, m in vars(schema).items() if isinstance(m, type) and issubclass(m, schema.Model)}
+    models = {n: m for n, m in vars(schema).items() if isinstance(m, type) and issubclass(m, schema.AcpModel)}
     for name in models.keys() - OURS_ALONE:
         ours, theirs = fields(models[name]), fields(getattr(official, SAME.get(name, name)))
         assert ours.items() - {("type", False)} <= theirs.items(), name
@@ -24,7 +24,7 @@ def test_each_field_has_the_sdks_name_and_is_required_only_where_it_is_there():
 
 @pytest.mark.thorough
 def test_the_rest_of_the_sdk_is_there_for_whoever_asks():
-    script = "import sys, acp_server.server; assert 'acp.schema' not in sys.modules; from acp import Agent"
+    script = "import sys, acp_server.stdio_server; assert 'acp.schema' not in sys.modules; from acp import Agent"
 
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -36,4 +36,4 @@ def test_a_capability_that_cannot_be_read_is_not_offered(capabilities):
     )
 
     assert request.protocol_version == 1
-    assert request.offer("clientCapabilities", "fs", "readTextFile") is not True
+    assert request.value_at("clientCapabilities", "fs", "readTextFile") is not True

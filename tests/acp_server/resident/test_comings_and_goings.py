@@ -130,7 +130,7 @@ def test_a_host_started_with_nohup_outlasts_its_terminal(env, project):
 
 
 async def test_a_client_that_reads_nothing_is_dropped_and_its_turn_goes_on(host, model, project, monkeypatch):
-    monkeypatch.setattr(frame_transport, "_STALLED_S", 0.01)
+    monkeypatch.setattr(frame_transport, "_WRITE_TIMEOUT_S", 0.01)
     up, may_end = asyncio.Queue(), threading.Event()
 
     def request(method, **params):
@@ -146,10 +146,10 @@ async def test_a_client_that_reads_nothing_is_dropped_and_its_turn_goes_on(host,
     async with ResidentServer(host, "1") as resident:
         request("session/new", cwd=str(project), mcpServers=[])
         await asyncio.wait_for(resident.serve(up.get, write), PATIENCE_S)
-        [room] = resident.open_sessions.open.values()
+        [room] = resident.open_sessions.by_id.values()
         may_end.set()
-        ending = await room.audience.session.latest_turn.result()
-        assert (ending.answer, room.is_vacant) == ("Half and half", True)
+        ending = await room.session.latest_turn.result()
+        assert (ending.answer, room.is_unused) == ("Half and half", True)
 
 
 def test_a_session_left_open_follows_what_others_did_to_it_in_the_ledger(attach, served, project):

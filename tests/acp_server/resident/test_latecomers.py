@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from agent.services.sharing.shared_frontend import Audience
+from agent.services.sharing.shared_frontend import SharedFrontend
 from agent.services.sharing.watchers import Watcher
 from agent.transcript import events
 from sessions.ledger.values import Text
@@ -18,7 +18,7 @@ from tests.rig.wires import Says
 class Viewer(User):
     def __init__(self):
         super().__init__()
-        self.watcher = Watcher(self.door(""), lambda news: None, False, lambda: None, is_welcome=True)
+        self.watcher = Watcher(self.door(""), lambda news: None, False, lambda: None, is_ready=True)
 
     def calls(self):
         shown = [each for each in self.saw(events.FromSubagent) if isinstance(each.event, events.CallShown)]
@@ -47,29 +47,29 @@ async def room(host, project, model):
     command = does("run_command", command="touch made")
     first_turn = [delegates({"goal": "A", "background": True}), Says("It runs.")]
     cast(model, Go=[*first_turn, command], A=[command, delegates("B")], B=[command])
-    session = await host.create(lambda session_id: Audience(session_id).door, str(project), mode="ask")
-    audience, gate = session.frontend.listener, Gate()
-    audience.seat(session)
-    await audience.join(gate.watcher, replays=False)
-    await audience.submit(gate.watcher, [Text(text="Go")]).result()
-    return audience, gate, await gate.next()
+    session = await host.create(lambda session_id: SharedFrontend(session_id).frontend, str(project), mode="ask")
+    shared, gate = session.frontend.listener, Gate()
+    shared.bind(session)
+    await shared.join(gate.watcher, replay=False)
+    await shared.submit(gate.watcher, [Text(text="Go")]).result()
+    return shared, gate, await gate.next()
 
 
 async def test_in_a_later_turn_during_which_it_has_started_one_of_its_own(room):
-    (audience, gate, held), late = room, Viewer()
-    audience.submit(gate.watcher, [Text(text="More")])
+    (shared, gate, held), late = room, Viewer()
+    shared.submit(gate.watcher, [Text(text="More")])
     await gate.next()
     held.set()
     await gate.next()
 
-    await audience.join(late.watcher, replays=True)
+    await shared.join(late.watcher, replay=True)
 
     assert [each.child.name for each in late.saw(events.SubagentStarted)] == ["agent-1", "agent-1/agent-1"]
     assert late.calls() == gate.calls()
 
 
 async def test_when_it_goes_on_while_the_past_is_told(room):
-    (audience, gate, held), late = room, Viewer()
+    (shared, gate, held), late = room, Viewer()
 
     async def lag():
         if not held.is_set():
@@ -77,19 +77,19 @@ async def test_when_it_goes_on_while_the_past_is_told(room):
             await gate.next()
 
     late.caught_up = lag
-    await audience.join(late.watcher, replays=True)
+    await shared.join(late.watcher, replay=True)
 
     assert late.calls() == gate.calls()
     assert (len(late.calls()), late.saw(events.SubagentEnded)) == (3, [])
 
 
 async def test_when_it_has_ended_and_its_report_is_being_queued(room, monkeypatch):
-    (audience, gate, held), late = room, Viewer()
-    queue, joined = audience.session.journal.queue, asyncio.Event()
+    (shared, gate, held), late = room, Viewer()
+    queue, joined = shared.session.journal.queue, asyncio.Event()
     admit = queue.admit
 
     async def slowly(prompt):
-        await audience.join(late.watcher, replays=True)
+        await shared.join(late.watcher, replay=True)
         joined.set()
         return await admit(prompt)
 

@@ -1,4 +1,4 @@
-"""Our own front doors' end of the connection, and what the host does with sessions left behind."""
+"""Our own front ends' end of the connection, and what the host does with sessions left behind."""
 
 import asyncio
 import json
@@ -24,12 +24,12 @@ class Peer:
     def __init__(self):
         self.text, self.has_heard = "", asyncio.Event()
 
-    def notified(self, method, params):
+    def on_notification(self, method, params):
         if params["update"]["sessionUpdate"] == "agent_message_chunk":
             self.text += params["update"]["content"]["text"]
             self.has_heard.set()
 
-    async def asked(self, method, params):
+    async def on_request(self, method, params):
         return {"outcome": {"outcome": "selected", "optionId": "once"}, "_meta": {"talaria": {"by": "@me"}}}
 
 
@@ -76,7 +76,7 @@ async def test_a_host_that_stops_ends_its_turns_and_its_links(host, env, model, 
         turn = asyncio.create_task(link.request("session/prompt", {"sessionId": session, "prompt": GO}))
         await peer.has_heard.wait()
         served.process.terminate()
-        await link.lost()
+        await link.wait_closed()
         with pytest.raises(ConnectionLostError):
             await turn
         assert await asyncio.to_thread(served.process.wait) == 0
@@ -95,18 +95,18 @@ async def test_only_what_nobody_uses_is_closed(host, env, model, project):
         return message.get("result")
 
     async with ResidentServer(host, "1") as resident:
-        serving, rooms = asyncio.create_task(resident.serve(up.get, down.put)), resident.open_sessions
+        serving, open_sessions = asyncio.create_task(resident.serve(up.get, down.put)), resident.open_sessions
         await request("_talaria/attach", environ=env | {"MORE": "1"})
         seen, used, waiting = [(await request("session/new", cwd=str(project), mcpServers=[])) for _ in "abc"]
         model.play(say("Hi."), call("write_file", path="a", content="a"))
         for each in (used, waiting):
             await request("session/prompt", sessionId=each["sessionId"], prompt=GO)
-        await rooms.sweep(now := time.monotonic() + 10_000)
+        await open_sessions.close_unused(now := time.monotonic() + 10_000)
         up.put_nowait(None)
         await serving
         for later, left in [(1, (seen, used, waiting)), (60, (used, waiting)), (4_000, (waiting,))]:
-            await rooms.sweep(now + later)
-            assert list(rooms.open) == [each["sessionId"] for each in left]
+            await open_sessions.close_unused(now + later)
+            assert list(open_sessions.by_id) == [each["sessionId"] for each in left]
         assert [each.session_id for each in resident.pending_approvals()] == [waiting["sessionId"]]
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acp_server.v1.content import locate_uri
+from acp_server.v1.file_uris import locate_uri
 
 
 @pytest.mark.parametrize(
