@@ -36,6 +36,7 @@ async def open_resident_channel(stack: AsyncExitStack, host: Host) -> FrameChann
             open_timeout=HANDSHAKE_TIMEOUT_S,
             ping_interval=None,
             max_size=None,
+            max_queue=None,
         )
     except (WebSocketException, OSError):
         return None

@@ -48,7 +48,9 @@ class _Subscription:
 
 
 class ResidentHandlers(HandlersV1):
-    def __init__(self, open_sessions: OpenSessions, host: Host, client: ConnectedClient, version: str) -> None:
+    def __init__(
+        self, open_sessions: OpenSessions, host: Host, client: ConnectedClient, version: str
+    ) -> None:
         super().__init__(open_sessions.acquire_host(host.environ), client, version, {})
         self._open_sessions = open_sessions
         # An editor gives its sessions its own folder and environment. A phone does not.
@@ -256,7 +258,12 @@ class ResidentHandlers(HandlersV1):
         """Send `_talaria/turn`, which says that a turn has begun or ended, whoever prompted it."""
         if not self._client.capabilities.turns:
             return
-        params: Json = {"sessionId": session_id, "state": "running", "isOwn": status.is_own, "key": status.key}
+        params: Json = {
+            "sessionId": session_id,
+            "state": "running",
+            "isOwn": status.is_own,
+            "key": status.key,
+        }
         if ending := status.ending:
             params |= {"state": "idle", "stopReason": ending.reason, "rewound": status.has_rewound}
             if ending.reason == "failed":

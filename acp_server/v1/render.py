@@ -159,7 +159,9 @@ class RendererV1:
     def _show_goal(self, subagent: events.Subagent) -> None:
         """Begin the subagent's own session with its goal, as a message from its parent."""
         content = [text_block(subagent.goal)]
-        self._send("session_message", messageId=subagent.run, senderSessionId=subagent.parent, content=content)
+        self._send(
+            "session_message", messageId=subagent.run, senderSessionId=subagent.parent, content=content
+        )
 
     def _card_content(self, card: Card) -> list[Json]:
         return card_content(card)

@@ -1,4 +1,4 @@
-"""`/mode`, `/model` and `/thinking`, which show or change the same options as an editor's pickers."""
+"""Checks and sets a session's mode, model and thinking level, for slash commands and for pickers alike."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -15,8 +15,11 @@ from sessions.ledger.values import Thinking
 from tools.policy.verdicts import MODES, strictest
 
 OPTION_COMMANDS = ("mode", "model", "thinking")  # Each has the name of the field of `Options` that it sets.
+THINKING_LEVELS: tuple[Thinking, ...] = get_args(Thinking)
+FIXED_CHOICES: dict[str, Collection[str]] = {"mode": MODES, "thinking": THINKING_LEVELS}
 
 _MAX_LISTED_MODELS = 20
+_MAX_QUOTED_CHARS = 100
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class OptionCommands:
     journal: Journal
     get_settings: Callable[[], Settings]
 
+    async def set_option(self, name: str, value: str) -> None:
+        """Set an option to what was chosen in a front end's picker. Raises an error that says why it cannot."""
+        await self._require_valid(name, value)
+        await self.options.save(**{name: value})
+
     async def answer(self, name: str, argument: str) -> str:
         """Change the option `name` to `argument`, or show it if that is empty. Raises BadRequestError."""
         if not argument:
@@ -33,7 +41,10 @@ class OptionCommands:
             current = code(getattr(self.options.current, name) or "none")
             return f"{name.title()}: {current}\n\nChoose from: {choices}"
 
-        value = await self._checked_value(name, argument)
+        value = self._value_from_argument(name, argument)
+        await self._require_valid(name, value)
+        if name == "mode":
+            self._require_allowed_by_role(value)
         await self.options.save_and_announce(**{name: value})
         return f"{name.title()}: {code(value)}"
 
@@ -50,14 +61,19 @@ class OptionCommands:
         return answer
 
     async def _choices(self, name: str) -> Collection[str]:
-        if name == "mode":
-            return MODES
-        if name == "thinking":
-            return get_args(Thinking)
+        if name in FIXED_CHOICES:
+            return FIXED_CHOICES[name]
         models = await self.catalogue.models_to_offer(self.get_settings(), in_use=self.options.current.model)
         return models[:_MAX_LISTED_MODELS]
 
-    async def _checked_value(self, name: str, argument: str) -> str:
+    async def _require_valid(self, name: str, value: str) -> None:
+        if name == "model":
+            await self.catalogue.check_usable(value, self.get_settings())
+        else:
+            require_fixed_choice(name, value)
+
+    def _value_from_argument(self, name: str, argument: str) -> str:
+        """The value that a command's argument stands for: an alias is resolved, and letter case is ignored."""
         # The path of a script or a GGUF file may contain spaces.
         is_path = name == "model" and argument.startswith(("script/", "local/")) and "\n" not in argument
         if len(argument.split()) > 1 and not is_path:
@@ -66,21 +82,18 @@ class OptionCommands:
             )
 
         if name == "model":
-            settings = self.get_settings()
-            model = settings.model_for(argument) or argument
-            await self.catalogue.check_usable(model, settings)
-            return model
-
-        value = argument.lower()
-        choices = await self._choices(name)
-        if value not in choices:
-            raise BadRequestError(f"{argument[:100]!r} is not one of {', '.join(choices)}.")
-        if name == "mode":
-            self._require_allowed_by_role(value)
-        return value
+            return self.get_settings().model_for(argument) or argument
+        return argument.lower()
 
     def _require_allowed_by_role(self, wanted: str) -> None:
         role_mode = self.options.role_mode
         allowed = [mode for mode in MODES if strictest(mode, role_mode) == mode]
         if wanted not in allowed:
             raise BadRequestError(f"This session's role allows no more than {role_mode} mode.")
+
+
+def require_fixed_choice(name: str, value: str) -> None:
+    """Raise BadRequestError unless `value` is one of the `FIXED_CHOICES` for the option `name`."""
+    choices = FIXED_CHOICES[name]
+    if value not in choices:
+        raise BadRequestError(f"{value[:_MAX_QUOTED_CHARS]!r} is not one of {', '.join(choices)}.")

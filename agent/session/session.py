@@ -162,9 +162,9 @@ class Session:
         """The models that can be chosen, with the keys of this session's environment."""
         return await self._dependencies.catalogue.models_to_offer(self.settings, in_use=self.options.model)
 
-    async def check_model(self, name: str) -> None:
-        """Raises an error that says why, if this session cannot use the model."""
-        await self._dependencies.catalogue.check_usable(name, self.settings)
+    async def set_option(self, name: str, value: str) -> None:
+        """Check and set the "mode", "model" or "thinking" that the user has picked in a front end."""
+        await self._option_commands.set_option(name, value)
 
     async def configure(self, **changes: Any) -> None:
         """Change fields of `options`. A running turn uses the new mode and model from its next step."""

@@ -15,7 +15,7 @@ serve_app = typer.Typer()
 inbox_app = typer.Typer(help="See what webhooks have brought.", no_args_is_help=True)
 serve_app.add_typer(inbox_app, name="inbox")
 
-_EXTRA = ("starlette", "uvicorn", "cryptography", "python_multipart", "websockets")
+_EXTRA = ("starlette", "uvicorn", "cryptography", "python_multipart")
 
 ItemId = Annotated[str, typer.Argument(metavar="ITEM", help="An item's id, or the start of it.")]
 

@@ -1,7 +1,6 @@
-"""`talaria acp --attach`: carries lines between an editor and `talaria serve`.
+"""`talaria acp --attach`: relays lines between an editor and the WebSocket of `talaria serve`.
 
-It speaks the little of WebSocket (RFC 6455) that it needs, since a library takes longer to import than Python
-takes to start.
+An editor waits for this to start, so it imports as little as it can.
 """
 
 import json
@@ -10,149 +9,231 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from io import BufferedReader
+from io import BufferedReader, BufferedWriter
+from typing import NoReturn
 
-from acp_server.resident.address import ACP_PATH, PROOF_HEADER, ResidentAddress, pack_environ, read_address
+from websockets.client import ClientProtocol
+from websockets.exceptions import InvalidState
+from websockets.frames import DATA_OPCODES, Frame, Opcode
+from websockets.http11 import Response
+from websockets.protocol import Event, State
+from websockets.uri import parse_uri
 
-_MARK = "TALARIA_COMMAND"  # as in tools/process/marks.py
-_BINARY, _CLOSE, _PING, _PONG = 0x2, 0x8, 0x9, 0xA
-_LAST = 0x80  # of a message's frames. On a frame's length, it says that a mask follows
-_EDGE_BYTES = 1024
+from acp_server.resident.address import PROOF_HEADER, ResidentAddress, pack_environ, read_address
+
+_MARK = "TALARIA_COMMAND"  # The agent's commands have this variable. See tools/process/marks.py.
+_INTERNAL_ERROR = -32603
+_READ_BYTES = 256 * 1024
+_KEPT_TAIL_BYTES = 1024
 _NOT_SERVED = "`talaria serve` is not running for {}. Start it, or leave out --attach."
 
 
-class _NoHostError(Exception):
+class _CannotAttachError(Exception):
     pass
 
 
-class _Socket:
-    def __init__(self, address: ResidentAddress) -> None:
-        self._connection = address.connect()
-        self._reader = self._connection.makefile("rb")
-        self._sending = threading.Lock()
-        self._connection.sendall(
-            f"GET {ACP_PATH} HTTP/1.1\r\nHost: {address.authority}\r\nAuthorization: Bearer {address.key}\r\n"
-            "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
-            f"Sec-WebSocket-Key: {os.urandom(11).hex()[:21]}A==\r\n\r\n".encode()
-        )
-        head = list(iter(lambda: self._reader.readline(1024).strip().lower(), b""))
-        if f"{PROOF_HEADER}: {address.proof}".encode() not in head:
-            raise ConnectionError("Something else has its port.")
-        self._connection.settimeout(None)
+class _ResidentSocket:
+    """A WebSocket on which one thread can send while another receives.
 
-    def send(self, data: bytes, kind: int = _BINARY) -> None:
-        """The mask is zero: it guards proxies against browsers, and there is neither here."""
-        size = len(data)
-        code, width = (size, 0) if size < 126 else (126, 2) if size < 2**16 else (127, 8)
-        head = bytes([_LAST | kind, _LAST | code]) + (size.to_bytes(width) if width else b"") + bytes(4)
-        with self._sending:
-            self._connection.sendall(head + data)
+    It uses the sans-I/O layer of `websockets`. That library's threaded client takes longer to import, and
+    stops receiving while a send is blocked.
+    """
+
+    def __init__(self, address: ResidentAddress) -> None:
+        """Connect, or raise OSError."""
+        self._socket = address.connect()
+        self._protocol = ClientProtocol(parse_uri(address.websocket_url), max_size=None)
+        self._protocol_lock = threading.Lock()  # It is never held while waiting for the socket.
+        self._send_lock = threading.Lock()
+        self._shake_hands(address)
+        self._socket.settimeout(None)
+
+    def send(self, message: bytes) -> None:
+        """Raises OSError if the server has gone."""
+        try:
+            with self._protocol_lock:
+                self._protocol.send_binary(message)
+        except InvalidState as error:
+            raise ConnectionError(str(error)) from error
+        self._flush()
 
     def messages(self) -> Iterator[bytes]:
-        """Until the other end has gone."""
-        message = b""
-        with suppress(OSError, EOFError):
-            while (head := self._take(2))[0] & 0xF != _CLOSE:
-                width = {126: 2, 127: 8}.get(head[1])
-                data = self._take(int.from_bytes(self._take(width)) if width else head[1])
-                if head[0] & 0xF == _PING:  # aside, since `send` may be waiting for the host to read
-                    threading.Thread(target=self._answer_ping, args=(data,), daemon=True).start()
-                elif head[0] & 0xF != _PONG:
-                    message += data
-                    if head[0] & _LAST:
-                        yield message
-                        message = b""
-
-    def _answer_ping(self, data: bytes) -> None:
+        """Yield each message, until the server has gone."""
+        fragments = []
         with suppress(OSError):
-            self.send(data, _PONG)
+            while self._protocol.state is State.OPEN:
+                for frame in self._receive():
+                    assert isinstance(frame, Frame)
+                    if frame.opcode is Opcode.PING:
+                        # The pong is sent aside, because `send` may be waiting for the server to read.
+                        threading.Thread(target=self._send_pong, daemon=True).start()
+                    elif frame.opcode in DATA_OPCODES:
+                        fragments.append(frame.data)
+                        if frame.fin:
+                            yield b"".join(fragments)
+                            fragments = []
 
-    def _take(self, size: int) -> bytes:
-        if len(data := self._reader.read(size)) < size:
-            raise EOFError
-        return data
+    def _shake_hands(self, address: ResidentAddress) -> None:
+        request = self._protocol.connect()
+        request.headers["Authorization"] = f"Bearer {address.key}"
+        self._protocol.send_request(request)
+        self._flush()
+
+        events: list[Event] = []
+        while not events and self._protocol.handshake_exc is None:
+            events = self._receive()
+        match events:
+            case [Response(headers=headers), *_] if self._protocol.handshake_exc is None:
+                if headers.get_all(PROOF_HEADER) == [address.proof]:
+                    return
+        raise ConnectionError("Another program has taken the port of `talaria serve`.")
+
+    def _receive(self) -> list[Event]:
+        """Wait for more bytes, and return the frames or the handshake response that they complete."""
+        data = self._socket.recv(_READ_BYTES)
+        if not data:
+            raise ConnectionError("The server has closed the connection.")
+        with self._protocol_lock:
+            self._protocol.receive_data(data)
+            return self._protocol.events_received()
+
+    def _flush(self) -> None:
+        """Write all that the protocol has queued."""
+        with self._send_lock:
+            with self._protocol_lock:
+                chunks = self._protocol.data_to_send()
+            for chunk in chunks:
+                self._socket.sendall(chunk)
+
+    def _send_pong(self) -> None:
+        """Write the pong that the protocol queued by itself when it read a ping."""
+        with suppress(OSError):
+            self._flush()
 
 
-def relay(protocol: tuple[int, int], defaults: dict[str, str]) -> None:
-    """Ends the process. `protocol` holds the descriptors to read and write."""
-    source, sink = open(protocol[0], "rb"), open(protocol[1], "wb")  # noqa: SIM115
-    has_ended = threading.Event()
+def relay(protocol: tuple[int, int], defaults: dict[str, str]) -> NoReturn:
+    """Relay until the editor or the server has gone, and then end the process.
+
+    `protocol` holds the descriptors to read from and write to. `defaults` holds options for new sessions.
+    """
+    from_editor = open(protocol[0], "rb")  # noqa: SIM115
+    to_editor = open(protocol[1], "wb")  # noqa: SIM115
     try:
-        socket, messages, most_bytes = _attach(defaults)
-    except _NoHostError as error:
-        _complain(str(error))
-        with suppress(OSError, ValueError, LookupError, TypeError):  # an editor shows this, and not stderr
-            if not source.isatty():
-                refusal = {"code": -32603, "message": str(error)}
-                sink.write(_message(id=json.loads(source.readline())["id"], error=refusal) + b"\n")
-                sink.flush()
+        socket, messages, max_bytes = _attach(defaults)
+    except _CannotAttachError as error:
+        _print_error(str(error))
+        _refuse_first_request(from_editor, to_editor, str(error))
         os._exit(1)
-    threading.Thread(target=_send_all, args=(source, socket, most_bytes, has_ended), daemon=True).start()
+
+    input_ended = threading.Event()
+    arguments = (from_editor, socket, max_bytes, input_ended)
+    threading.Thread(target=_forward_input, args=arguments, daemon=True).start()
+
+    # `os._exit` is used because the other thread may still be blocked in a read.
     try:
         for message in messages:
-            sink.write(message + b"\n")
-            sink.flush()
-    except (OSError, KeyboardInterrupt):  # the editor has gone
+            _write_line(to_editor, message)
+    except (OSError, KeyboardInterrupt):  # The editor has gone.
         os._exit(0)
-    if not has_ended.is_set():
-        _complain("The connection to `talaria serve` was lost. Its sessions are stored.")
-    os._exit(0 if has_ended.is_set() else 1)  # since a thread may still be reading
+    if input_ended.is_set():
+        os._exit(0)
+    _print_error("The connection to `talaria serve` was lost. Its sessions are stored.")
+    os._exit(1)
 
 
-def _attach(defaults: dict[str, str]) -> tuple[_Socket, Iterator[bytes], int]:
+def _attach(defaults: dict[str, str]) -> tuple[_ResidentSocket, Iterator[bytes], int]:
+    """Connect, and send the server this environment and `defaults`.
+
+    Returns the socket, the messages still to come on it, and the size of the longest that the server takes.
+    """
     if os.environ.get(_MARK):
-        raise _NoHostError("Only the user attaches, and this command was started by the agent.")
+        raise _CannotAttachError("Only the user attaches, and this command was started by the agent.")
     file = _address_file()
-    lent = pack_environ(os.environ)
+    not_served = _CannotAttachError(_NOT_SERVED.format(os.path.dirname(file)))
+    address = read_address(file)
+    if address is None:
+        raise not_served
+
+    params = {"environ": pack_environ(os.environ), "defaults": defaults}
     try:
-        if (address := read_address(file)) is None:
-            raise ConnectionError
-        socket = _Socket(address)
-        socket.send(_message(id=0, method="_talaria/attach", params={"environ": lent, "defaults": defaults}))
-        reply = json.loads(next(messages := socket.messages()))
+        socket = _ResidentSocket(address)
+        socket.send(_encode_message(id=0, method="_talaria/attach", params=params))
+        messages = socket.messages()
+        response = json.loads(next(messages))
     except (OSError, StopIteration) as error:
-        raise _NoHostError(_NOT_SERVED.format(os.path.dirname(file))) from error
-    if "error" in reply:
-        raise _NoHostError(reply["error"]["message"])
+        raise not_served from error
+
+    if "error" in response:
+        raise _CannotAttachError(response["error"]["message"])
     return socket, messages, address.message_bytes
 
 
 def _address_file() -> str:
-    """`Home.resident`. The usual cases are spelt out, since to import that would double the start."""
+    """The path that `Home.resident` gives. The usual cases are spelt out, because `Home` is slow to import."""
     if not os.environ.get("TALARIA_PROFILE"):
-        if given := os.environ.get("TALARIA_HOME"):
-            return os.path.join(os.path.realpath(os.path.expanduser(given)), "resident.json")
+        if home := os.environ.get("TALARIA_HOME"):
+            return os.path.join(os.path.realpath(os.path.expanduser(home)), "resident.json")
         if sys.platform == "linux" and "XDG_DATA_HOME" not in os.environ:
             return os.path.realpath(os.path.expanduser("~/.local/share/talaria/resident.json"))
+
     from agent.base.errors import BadRequestError
     from agent.config.home import Home
 
     try:
         return str(Home.find(os.environ).resident)
     except BadRequestError as error:
-        raise _NoHostError(error) from error
+        raise _CannotAttachError(error) from error
 
 
-def _send_all(source: BufferedReader, socket: _Socket, most_bytes: int, has_ended: threading.Event) -> None:
+def _refuse_first_request(from_editor: BufferedReader, to_editor: BufferedWriter, reason: str) -> None:
+    """Answer the editor's first request with an error, because editors show that and not standard error."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if not from_editor.isatty():
+            request_id = json.loads(from_editor.readline())["id"]
+            error = {"code": _INTERNAL_ERROR, "message": reason}
+            _write_line(to_editor, _encode_message(id=request_id, error=error))
+
+
+def _forward_input(
+    from_editor: BufferedReader, socket: _ResidentSocket, max_bytes: int, input_ended: threading.Event
+) -> None:
+    """Send each of the editor's lines to the server. At their end, set `input_ended` and detach."""
     with suppress(OSError):
-        while line := source.readline(most_bytes + 2):
-            tail = last = b""
-            while not (last or line).endswith(b"\n") and (last := source.readline(2**20)):
-                tail = (tail + last)[-_EDGE_BYTES:]  # the host refuses it, under the id at either end
+        while line := _read_line(from_editor, max_bytes):
             try:
                 if line.strip():
-                    socket.send((line + tail).rstrip(b"\r\n"))
-            except OSError:  # it is the host that has gone, and not the editor
+                    socket.send(line.rstrip(b"\r\n"))
+            except OSError:  # It is the server that has gone, and not the editor.
                 return
-    has_ended.set()
+
+    input_ended.set()
     with suppress(OSError):
-        socket.send(_message(method="_talaria/detach"))
+        socket.send(_encode_message(method="_talaria/detach"))
 
 
-def _message(**fields: object) -> bytes:
+def _read_line(source: BufferedReader, max_bytes: int) -> bytes:
+    """The next line, or b"" at the end. One over `max_bytes` loses its middle, but is still too long.
+
+    The server refuses such a line under the id that it finds at either end.
+    """
+    head = source.readline(max_bytes + len(b"\r\n"))
+    tail = b""
+    piece = head
+    while piece and not piece.endswith(b"\n"):
+        piece = source.readline(_READ_BYTES)
+        tail = (tail + piece)[-_KEPT_TAIL_BYTES:]
+    return head + tail
+
+
+def _write_line(to_editor: BufferedWriter, message: bytes) -> None:
+    to_editor.write(message + b"\n")
+    to_editor.flush()
+
+
+def _encode_message(**fields: object) -> bytes:
     return json.dumps({"jsonrpc": "2.0", **fields}).encode()
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     with suppress(OSError):
         print(f"talaria: {message}", file=sys.stderr, flush=True)

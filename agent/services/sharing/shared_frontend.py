@@ -120,7 +120,7 @@ class SharedFrontend:
     async def caught_up(self) -> None:
         """Return at once, because a phone on a bad line must not hold up the turn."""
 
-    def _entries_before_running_turn(self) -> list[Stored]:
+    def _entries_before_running_turn(self) -> list[StoredEntry]:
         """The history up to and including the running turn's prompt, or all of it between turns."""
         history = self.session.journal.history
         if self._turn:
@@ -158,7 +158,9 @@ class SharedFrontend:
             self._broadcast_status(TurnStatus(prompt.key))
         if is_live:
             self.show(events.UserText(prompt.parts), skip=sender)
-        if self._turn is None:  # The recording starts only now, because the prompt is replayed from the ledger.
+        if (
+            self._turn is None
+        ):  # The recording starts only now, because the prompt is replayed from the ledger.
             self._turn = TurnRecording(seq, prompt.key)
 
     def _on_turn_ended(self, ending: TurnEnded, seq: int, *, is_live: bool) -> None:

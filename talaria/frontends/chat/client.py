@@ -115,7 +115,7 @@ class Client:
 
     async def cancel(self) -> None:
         await asyncio.sleep(0)  # a prompt that was sent just now has yet to be written
-        await self._link.notify("session/cancel", {"sessionId": self.transcript.id})
+        await self._link.cancel(self.transcript.id)
 
     async def prompt(self, text: str, links: Sequence[Json] = ()) -> None:
         """Returns at the end of its turn."""
@@ -152,7 +152,7 @@ class Client:
 
     async def keep_linked(self) -> None:
         while True:
-            await self._link.lost()
+            await self._link.wait_closed()
             self.is_linked = self.transcript.is_running = False
             self.tell(
                 "warning",
@@ -172,7 +172,7 @@ class Client:
             with suppress(ConnectionLostError):  # which ends in a reload too
                 await self._reload()
 
-    def notified(self, method: str, params: Json) -> None:
+    def on_notification(self, method: str, params: Json) -> None:
         transcript = self._transcript_of(params.get("sessionId", ""))
         if transcript and method == "session/update":
             transcript.take(params["update"])
@@ -182,7 +182,7 @@ class Client:
             transcript.cost = params
         self.changed.set()
 
-    async def asked(self, method: str, params: Json) -> Json:
+    async def on_request(self, method: str, params: Json) -> Json:
         if method not in (PERMISSION, FORM):
             raise RemoteError(_UNKNOWN_METHOD, f"The chat does not offer {method}.")
         self.asks.append(ask := Ask(method, params))

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 from acp_server.client.connection import (
     AcpClient,
@@ -12,6 +12,7 @@ from acp_server.client.connection import (
     connect_to_host,
     is_resident_running,
 )
+from acp_server.protocol.error_codes import METHOD_NOT_FOUND
 from agent.config.tables.gateway import AppSettings
 from agent.host.host import Host
 from talaria.frontends.gateway.approvals import Ask, Json
@@ -52,13 +53,13 @@ class Line:
         while True:
             try:
                 async with connect_to_host(
-                    self._host, self, name="gateway", capabilities=_CAPABILITIES, lends_environment=False
+                    self._host, self, name="gateway", capabilities=_CAPABILITIES, sends_environment=False
                 ) as link:
                     await self._use(link)
             except ConnectionLostError:  # while it was being opened
                 await asyncio.sleep(_LOOK_S)
 
-    def notified(self, method: str, params: Json) -> None:
+    def on_notification(self, method: str, params: Json) -> None:
         if (session := params.get("sessionId", "")) in self._open:
             self._open[session] = time.monotonic()
         if method == "session/update":
@@ -68,9 +69,9 @@ class Line:
                 self.warnings.forget(session)
             self._wake()
 
-    async def asked(self, method: str, params: Json) -> Json:
+    async def on_request(self, method: str, params: Json) -> Json:
         if method != "session/request_permission":
-            raise RemoteError(-32601, "A chat app cannot do that.")
+            raise RemoteError(METHOD_NOT_FOUND, "A chat app cannot do that.")
         asks = self.asks
         asks.append(ask := Ask(params))
         self._was_asked.set()
@@ -91,15 +92,14 @@ class Line:
                     await self._was_asked.wait()
 
     async def create(self, app: AppSettings) -> str:
-        session: str = (await self._request("session/new", cwd=app.folder, mcpServers=[]))["sessionId"]
+        async with self._requesting() as client:
+            session: str = (await client.new_session(app.folder))["sessionId"]
         self._open[session] = time.monotonic()
         for option, value in (("mode", app.mode), ("model", app.model)):
             if value:
-                await self.choose(session, option, value)
+                async with self._requesting() as client:
+                    await client.set_option(session, option, value)
         return session
-
-    async def choose(self, session: str, option: str, value: str) -> None:
-        await self._request("session/set_config_option", sessionId=session, configId=option, value=value)
 
     async def open(self, session: str) -> None:
         if session in self._open:  # so that a stop never waits for another session to open
@@ -107,7 +107,8 @@ class Line:
         async with self._opening:
             if session not in self._open:
                 cwd = (await self._host.ledger.get(session)).options.cwd
-                await self._request("session/resume", sessionId=session, cwd=cwd, mcpServers=[])
+                async with self._requesting() as client:
+                    await client.resume_session(session, cwd)
                 self._open[session] = self._resumed = time.monotonic()
 
     async def leave(self, session: str) -> None:
@@ -115,31 +116,34 @@ class Line:
             self.warnings.forget(session)
             if self._open.pop(session, None) is not None:
                 with suppress(RemoteError, ConnectionLostError):
-                    await self._request("session/close", sessionId=session)
+                    async with self._requesting() as client:
+                        await client.close_session(session)
 
     async def prompt(self, session: str, blocks: list[Json], key: str) -> str:
         """Returns when the turn has ended. One with the same `key` runs once.
 
         The result is empty, unless it was a command that was answered beside a running turn.
         """
-        reply = await self._request(
-            "session/prompt", sessionId=session, prompt=blocks, _meta={"talaria": {"key": key}}
-        )
+        async with self._requesting() as client:
+            reply = await client.prompt(session, blocks, key)
         return str(reply.get("_meta", {}).get("talaria", {}).get("answer", ""))
 
     async def cancel(self, session: str) -> None:
-        await (await self._current()).notify("session/cancel", {"sessionId": session})
+        client = await self._current()
+        await client.cancel(session)
 
     async def _current(self) -> AcpClient:
         while self._link is None:
             await self.is_up.wait()
         return self._link
 
-    async def _request(self, method: str, **params: object) -> Json:
+    @asynccontextmanager
+    async def _requesting(self) -> AsyncIterator[AcpClient]:
+        """Wait for a connection. While the block runs, the gateway does not change to another."""
         link = await self._current()
         self._requests += 1
         try:
-            return await link.request(method, params)
+            yield link
         finally:
             self._requests -= 1
 
@@ -160,7 +164,7 @@ class Line:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_S):
-                    return await link.lost()
+                    return await link.wait_closed()
             can_change = not link.address and await is_resident_running(self._host)
             if self._requests or self.asks:
                 continue

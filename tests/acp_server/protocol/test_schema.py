@@ -5,8 +5,18 @@ import pytest
 
 from acp_server.protocol import schema
 
-SAME = {"SessionRequest": "CancelNotification", "ClientSystemPrompt": "SystemPrompt", "NamedValue": "HttpHeader"}
-OURS_ALONE = {"AcpModel", "BaseInitializeRequest", "OpenSessionRequest", "EditorMcpServer", "DidSaveDocumentNotification"}
+SAME = {
+    "SessionRequest": "CancelNotification",
+    "ClientSystemPrompt": "SystemPrompt",
+    "NamedValue": "HttpHeader",
+}
+OURS_ALONE = {
+    "AcpModel",
+    "BaseInitializeRequest",
+    "OpenSessionRequest",
+    "EditorMcpServer",
+    "DidSaveDocumentNotification",
+}
 
 
 @pytest.mark.thorough
@@ -24,7 +34,9 @@ def test_each_field_has_the_sdks_name_and_is_required_only_where_it_is_there():
 
 @pytest.mark.thorough
 def test_the_rest_of_the_sdk_is_there_for_whoever_asks():
-    script = "import sys, acp_server.stdio_server; assert 'acp.schema' not in sys.modules; from acp import Agent"
+    script = (
+        "import sys, acp_server.stdio_server; assert 'acp.schema' not in sys.modules; from acp import Agent"
+    )
 
     subprocess.run([sys.executable, "-c", script], check=True)
 

@@ -47,7 +47,9 @@ async def room(host, project, model):
     command = does("run_command", command="touch made")
     first_turn = [delegates({"goal": "A", "background": True}), Says("It runs.")]
     cast(model, Go=[*first_turn, command], A=[command, delegates("B")], B=[command])
-    session = await host.create(lambda session_id: SharedFrontend(session_id).frontend, str(project), mode="ask")
+    session = await host.create(
+        lambda session_id: SharedFrontend(session_id).frontend, str(project), mode="ask"
+    )
     shared, gate = session.frontend.listener, Gate()
     shared.bind(session)
     await shared.join(gate.watcher, replay=False)

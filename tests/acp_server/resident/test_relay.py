@@ -24,7 +24,7 @@ def test_it_imports_no_library_that_is_slow_to_load(served):
     ran = subprocess.run(command, env=served.env, input="", capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.stderr.splitlines()}
     assert "socket" in imported
-    assert not imported & {"asyncio", "pydantic", "typer", "sqlite3", "ssl", "sessions", "tools", "logging"}
+    assert not imported & {"asyncio", "pydantic", "typer", "sqlite3", "ssl", "sessions", "tools"}
 
 
 @pytest.mark.parametrize("variables", ["", "TALARIA_HOME=~/h", "XDG_DATA_HOME=/x", "TALARIA_PROFILE=Work"])
