@@ -19,7 +19,8 @@ from tools.builtin.save_action import diff_for_card
 from tools.checkpoints.changes import PathChange, PathVersion, blobs_of
 from tools.checkpoints.restore.restore import Restoration
 from tools.checkpoints.store.shadow_store import ShadowStore
-from tools.checkpoints.worktrees.merge_back import build_patch, export_files, fits_in_patch
+from tools.checkpoints.worktrees.merge_back import export_files
+from tools.checkpoints.worktrees.patch import build_patch, fits_in_patch
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileDiff, FileLocation, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Write

@@ -1,1 +1,1 @@
-"""Keeping what the agent replaces, so that it can be put back."""
+"""Checkpoints keep what the agent replaces in the workspace, so that undo can put it back."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import PathChange, PathVersion, read_version
+from tools.checkpoints.changes import IGNORED_FOLDER, PathChange, PathVersion, read_version
 from tools.checkpoints.preserve.preserver import Preserver
 from tools.checkpoints.records.originals import Originals
 from tools.checkpoints.retention.trash_quota import TrashQuota
 from tools.checkpoints.store.shadow_store import ShadowStore
-from tools.checkpoints.survey import survey
+from tools.checkpoints.survey.differences import compare_surveys
 from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.checkpoints.survey.survey import Survey, Surveyor, TooManyFilesError
@@ -22,26 +22,26 @@ from tools.workspace.write_observers import WriteAttempt
 
 
 def why_not_undoable(store: ShadowStore, path: Path, areas: AreaClassifier, limits: ToolLimits) -> str:
-    """Empty if what is at `path` could be brought back after being replaced, moved or deleted."""
+    """Return why undo could not bring back what is at `path`, or an empty string if it could."""
     sizes = {
-        name: status.st_size
-        for name, status, area in areas.walk(str(path))
-        if stat.S_ISREG(status.st_mode) and area.kind != "output"
+        entry.path: entry.status.st_size
+        for entry in areas.walk(str(path))
+        if stat.S_ISREG(entry.status.st_mode) and entry.area.kind != "output"
     }
-    if not all(os.access(name, os.R_OK) for name in sizes):
+    if not all(os.access(file, os.R_OK) for file in sizes):
         return "it cannot be read"
 
-    total = sum(sizes.values())
-    if total <= limits.checkpoint_file_bytes and len(sizes) <= limits.checkpoint_files:
+    total_bytes = sum(sizes.values())
+    if total_bytes <= limits.checkpoint_file_bytes and len(sizes) <= limits.checkpoint_files:
         return ""
-    if not store.trash.has_disk_space_for(path, total):
+    if not store.trash.has_disk_space_for(path, total_bytes):
         return "the disk has no room for a copy"
-    return TrashQuota(store, limits).reserve(total, len(sizes))
+    return TrashQuota(store, limits).reserve(total_bytes, len(sizes))
 
 
 @dataclass
 class Relocation:
-    """A move, or with no `target` a deletion. Call `plan` before it and `finish` after."""
+    """A move, or a deletion if `target` is None. Call `plan` before making it, and `finish` after."""
 
     source: Path
     target: Path | None
@@ -51,27 +51,31 @@ class Relocation:
     _preserver: Preserver | None = None
 
     def plan(self, store: ShadowStore, stop: Callable[[], bool]) -> list[PathChange]:
+        """Keep what is at the source, and return the changes that the move or deletion will make."""
         source = str(self.source)
         version, data = read_version(source, self.limits.checkpoint_file_bytes)
-        befores = {source: version}
+        old_versions = {source: version}
         if data is not None:
             store.put([data])
         elif version is not None:
-            befores |= self._keep(store, stop)
+            old_versions |= self._keep_folder_or_large_file(store, stop)
 
-        gone = [PathChange(path, before, None) for path, before in befores.items()]
+        removals = [PathChange(path, before, None) for path, before in old_versions.items()]
         if self.target is None:
-            return gone
-        return [*gone, *missing_parent_folders(self.target), *self._arrivals(gone, self.target)]
+            return removals
+        return [*removals, *missing_parent_folders(self.target), *self._changes_at(self.target, removals)]
 
     def finish(self) -> None:
         if self._preserver:
             self._preserver.finish()
 
-    def _keep(self, store: ShadowStore, stop: Callable[[], bool]) -> dict[str, PathVersion | None]:
-        within = Survey()
+    def _keep_folder_or_large_file(
+        self, store: ShadowStore, stop: Callable[[], bool]
+    ) -> dict[str, PathVersion | None]:
+        """Put the source's small files in the store and the rest in the trash. Return each path's version."""
+        survey = Survey()
         with suppress(TooManyFilesError):
-            within = Surveyor(store, self.limits, self.private, {}, stop).take([self.source])
+            survey = Surveyor(store, self.limits, self.private, {}, stop).take([self.source])
 
         originals = Originals(store.trash)
         self._preserver = Preserver(
@@ -80,30 +84,39 @@ class Relocation:
             self.folders,
             self.limits,
             private=self.private.never_copied,
-            survey=within,
+            survey=survey,
             may_refuse=False,  # The gate has asked about whatever does not fit.
         )
         moves_to = None if self.target is None else str(self.target)
         self._preserver.before_write(WriteAttempt(str(self.source), "entry", moves_to))
 
-        surveyed = {change.path: change.before for change in survey.differences(within, {}, 0)}
-        return surveyed | {path: version for path, version in originals.versions.items() if version}
+        surveyed = {change.path: change.before for change in compare_surveys(survey, {}, 0)}
+        trashed = {path: version for path, version in originals.versions.items() if version}
+        return surveyed | trashed
 
-    def _arrivals(self, gone: list[PathChange], target: Path) -> list[PathChange]:
-        """A repository is not taken apart at its new place, where the user may commit to it."""
-        areas, arrivals = AreaClassifier(self.folders), []
-        for change in gone:
-            if areas.classify_path(change.path).kind == "repository" and change.path != str(self.source):
+    def _changes_at(self, target: Path, removals: list[PathChange]) -> list[PathChange]:
+        """Return the creation below `target` of each path that leaves the source.
+
+        A repository counts as one ignored folder, so that undo does not take it apart at its new place,
+        where the user may commit to it.
+        """
+        areas = AreaClassifier(self.folders)
+        creations = []
+        for removal in removals:
+            is_in_repository = areas.classify_path(removal.path).kind == "repository"
+            if is_in_repository and removal.path != str(self.source):
                 continue
-            is_folder = change.before is not None and change.before.kind == "folder"
-            is_repository = is_folder and areas.classify_folder(change.path).kind == "repository"
-            path = target / Path(change.path).relative_to(self.source)
-            arrivals.append(
-                PathChange(str(path), None, PathVersion("ignored") if is_repository else change.before)
+
+            is_folder = removal.before is not None and removal.before.kind == "folder"
+            is_repository = is_folder and areas.classify_folder(removal.path).kind == "repository"
+            new_path = target / Path(removal.path).relative_to(self.source)
+            creations.append(
+                PathChange(str(new_path), None, IGNORED_FOLDER if is_repository else removal.before)
             )
-        return arrivals
+        return creations
 
 
 def missing_parent_folders(path: Path) -> list[PathChange]:
+    """Return the creation of each folder above `path` that does not exist yet, outermost first."""
     missing = [parent for parent in path.parents if not os.path.lexists(parent)]
     return [PathChange(str(parent), None, PathVersion("folder")) for parent in reversed(missing)]

@@ -1,4 +1,7 @@
-"""Where checkpoints report to: the ledger for changes, and the user for what cannot be undone."""
+"""Where checkpoints report to: the ledger for changes, and the user for what cannot be undone.
+
+A "gap" is a phrase that says why a call's changes are not known. It is stored in place of the changes.
+"""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -12,25 +15,26 @@ TOO_MANY_FILES = "there are more files than limits.checkpoint_files"
 
 class CheckpointReporter(Protocol):
     async def changed(self, call_id: str, changes: Sequence[PathChange], gap: str = "") -> None:
-        """Store what a call changes. `gap` says why that is not known."""
+        """Store what a call changes, or the `gap` that says why that is not known."""
 
     async def command_ended(self, call_id: str, findings: CommandFindings, *, is_late: bool = False) -> None:
         """Store what changed while a command ran. If that `is_late`, the call may be of an earlier turn."""
 
-    def notice(self, title: str, detail: str) -> None: ...
+    def notice(self, title: str, detail: str) -> None:
+        """Show the user a warning."""
 
 
 class CheckpointNotices:
-    """Tells the user each thing once."""
+    """Shows the user each warning about checkpoints only once."""
 
-    def __init__(self, witness: CheckpointReporter) -> None:
-        self._witness = witness
-        self._told: set[str] = set()
+    def __init__(self, reporter: CheckpointReporter) -> None:
+        self._reporter = reporter
+        self._shown_details: set[str] = set()
 
     def show_once(self, title: str, detail: str) -> None:
-        if detail not in self._told:
-            self._told.add(detail)
-            self._witness.notice(title, detail)
+        if detail not in self._shown_details:
+            self._shown_details.add(detail)
+            self._reporter.notice(title, detail)
 
     def show_gap(self, gap: str) -> None:
         self.show_once("This cannot be undone", f"No checkpoint was taken: {gap}.")

@@ -1,4 +1,4 @@
-"""One session's checkpoints: what each edit is about to replace, and what each command turned out to."""
+"""One session's checkpoints. Tools wrap each write, move and command in a context manager from here."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -21,11 +21,15 @@ from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.workspace.interface import Workspace
 
-Stop = Callable[[], bool]
+# To measure the store runs git, so that is done only after each twentieth of its limit has been added.
+_SIZE_CHECKS_PER_LIMIT = 20
+
+# Keeps what an edit will replace, and returns its changes. The second argument says whether to give up.
+_PlanChanges = Callable[[ShadowStore, Callable[[], bool]], list[PathChange]]
 
 
 class Checkpoints:
-    """An effect must not run if entering one of these raises CheckpointError."""
+    """If entering an `around_` context raises CheckpointError, the effect inside it must not run."""
 
     def __init__(
         self,
@@ -33,7 +37,7 @@ class Checkpoints:
         session_id: str,
         workspace: Workspace,
         limits: ToolLimits,
-        witness: CheckpointReporter,
+        reporter: CheckpointReporter,
         *,
         turn: Callable[[], int],
         excluded: Sequence[Path] = (),
@@ -41,25 +45,31 @@ class Checkpoints:
         project: Path | None = None,
         linked: Sequence[Path] = (),
     ) -> None:
-        """`off` says why none are to be taken. `project` is the folder that the workspace is a copy of,
-        and `linked` the files there that the copy has links to. `turn` gives a number for the present turn.
+        """Nothing is read or written until the first change.
+
+        stores: the folder that holds the stores of all projects.
+        turn: returns a number for the present turn.
+        excluded: Talaria's own folders, which are never copied.
+        off: the reason why no checkpoints are to be taken, if there is one.
+        project: the folder that the workspace is a subagent's copy of, if it is one.
+        linked: the project's files that such a copy has links to.
         """
         self.limits = limits
         self.session_id = session_id
         self._stores = stores
         self._workspace = workspace
-        self._witness = witness
+        self._reporter = reporter
         self._private = PrivatePaths(workspace, excluded)
-        self._off = off
-        self._turn = turn
+        self._off_reason = off
+        self._turn_number = turn
         self._project = project
         self._store: ShadowStore | None = None
-        self._next_weighing = 0
-        self._notices = CheckpointNotices(witness)
+        self._next_size_check_bytes = 0
+        self._notices = CheckpointNotices(reporter)
         self.commands = CommandCheckpoints(
             session_id,
             workspace,
-            witness,
+            reporter,
             self._notices,
             excluded=self._private,
             hold_changes=self.hold_changes,
@@ -68,50 +78,42 @@ class Checkpoints:
         )
 
     async def unavailable_reason(self) -> str:
-        """Why nothing can be kept, if that is so."""
-        return self._off
+        """Return why no checkpoints are taken, or an empty string if they are."""
+        return self._off_reason
 
     async def find_irreversible_paths(self, paths: Sequence[Path]) -> dict[Path, str]:
-        """For each path whose present contents undo could not bring back, the reason."""
+        """Return those of `paths` whose present contents undo could not bring back, each with the reason."""
+        if not paths or self._off_reason:
+            return {}
 
-        def check() -> dict[Path, str]:
+        def check_paths() -> dict[Path, str]:
             store = self._find_store()
             areas = AreaClassifier(self._workspace.folders, self._private.never_copied)
             reasons = {path: why_not_undoable(store, path, areas, self.limits) for path in paths}
             return {path: reason for path, reason in reasons.items() if reason}
 
-        return await asyncio.to_thread(check) if paths and not self._off else {}
+        return await asyncio.to_thread(check_paths)
 
     def hold_changes(self, store: ShadowStore, changes: Sequence[PathChange]) -> None:
         """Keep what it takes to undo and redo the present turn's `changes`. This blocks."""
-        pins.hold_changes(
-            store, self.session_id, self._turn(), changes, AreaClassifier(self._workspace.folders)
-        )
+        areas = AreaClassifier(self._workspace.folders)
+        pins.hold_changes(store, self.session_id, self._turn_number(), changes, areas)
 
     @asynccontextmanager
     async def use_store(self) -> AsyncIterator[ShadowStore]:
-        """The store, from which nothing is removed meanwhile."""
-        store = self._store = self._store or await asyncio.to_thread(self._find_store)
-        with ExitStack() as leaving:
-            await run_stoppable_in_thread(lambda stop: store.begin_use(self.session_id, leaving, stop))
+        """Yield the project's store. No process removes anything from it until the block ends."""
+        store = self._store or await asyncio.to_thread(self._find_store)
+        self._store = store
+        with ExitStack() as stack:
+            await run_stoppable_in_thread(lambda stop: store.begin_use(self.session_id, stack, stop))
             yield store
 
     async def trim_store(self) -> None:
-        """Bring the store back within its limit, if it may have outgrown it."""
-        store, most_bytes = self._store, self.limits.checkpoint_project_bytes
-
-        def work(store: ShadowStore) -> None:
-            is_due = store.bytes_put > self._next_weighing
-            if is_due:
-                self._next_weighing = store.bytes_put + most_bytes // 20
-            if cleanup.is_trim_pending(store) or (is_due and cleanup.is_over_limit(store, most_bytes)):
-                cleanup.trim_store(store, most_bytes)
-            if store.trash.has_grown:
-                cleanup.trim_trash(store, self.limits.trash_bytes)
-
+        """Bring the store and the trash back within their limits, if they may have outgrown them."""
+        if self._store is None:
+            return
         try:
-            if store:
-                await asyncio.to_thread(work, store)
+            await asyncio.to_thread(self._trim_if_due, self._store)
         except CheckpointError as error:
             self._notices.show_once("Old checkpoints could not be removed", str(error))
 
@@ -119,28 +121,26 @@ class Checkpoints:
     async def around_write(
         self, call_id: str, path: Path, old: bytes | None, new: bytes
     ) -> AsyncIterator[None]:
-        """Around a write. `old` is the file as the user has it, which may not be what is on disk."""
+        """Record the write that the block makes. `old` is the file as the user has it, saved or not."""
 
-        def plan(store: ShadowStore, stop: Stop) -> list[PathChange]:
+        def plan_write(store: ShadowStore, stop: Callable[[], bool]) -> list[PathChange]:
             contents = [data for data in (old, new) if data is not None]
             max_bytes = self.limits.checkpoint_file_bytes
             store.put(data for data in contents if len(data) <= max_bytes)
             with store.explain_errors():
                 store.trash.put(data for data in contents if len(data) > max_bytes)
 
-            found = read_version(str(path), 0)[0]
-            mode = found.mode if found else None
+            on_disk, _ = read_version(str(path), max_bytes=0)
+            mode = on_disk.mode if on_disk else None
             before = None if old is None else PathVersion("file", blob_id(old), mode)
-            return [
-                *missing_parent_folders(path),
-                PathChange(str(path), before, PathVersion("file", blob_id(new), mode)),
-            ]
+            after = PathVersion("file", blob_id(new), mode)
+            return [*missing_parent_folders(path), PathChange(str(path), before, after)]
 
-        async with self._intending(call_id, plan):
+        async with self._around_planned_changes(call_id, plan_write):
             yield
 
     async def record_rewrite(self, call_id: str, path: Path, old: bytes, new: bytes) -> None:
-        """A write came out otherwise than intended, as when the editor formats it."""
+        """Record that a write came out as `new` instead of `old`, as when the editor formats the file."""
         try:
             async with self.around_write(call_id, path, old, new):
                 pass
@@ -149,62 +149,81 @@ class Checkpoints:
 
     @asynccontextmanager
     async def around_move(self, call_id: str, source: Path, target: Path | None) -> AsyncIterator[None]:
-        """Around a move, or with no `target` a deletion."""
-
+        """Record the move that the block makes, or the deletion if `target` is None."""
         relocation = Relocation(source, target, self._workspace.folders, self.limits, self._private)
         try:
-            async with self._intending(call_id, relocation.plan):
+            async with self._around_planned_changes(call_id, relocation.plan):
                 yield
         finally:
             await uninterrupted(asyncio.to_thread(relocation.finish))
 
     async def record_background_start(self, call_id: str) -> None:
-        """For a command that runs on in the background, until its changes are collected."""
-        await self._witness.changed(call_id, (), IN_BACKGROUND)
+        """Record that a background command's changes are unknown. They are collected once it has ended."""
+        await self._reporter.changed(call_id, (), IN_BACKGROUND)
 
     @asynccontextmanager
     async def around_command(self, call: CommandCall) -> AsyncIterator[None]:
+        """Find out and record what is changed by the command that the block runs."""
         if gap := await self.unavailable_reason():
             await self._report_gap(call.call_id, gap)
             yield
             return
+
         async with self.use_store() as store, self.commands.around(call, store, self.limits):
             yield
         await self.trim_store()
 
     @asynccontextmanager
-    async def _intending(
-        self, call_id: str, plan: Callable[[ShadowStore, Stop], list[PathChange]]
-    ) -> AsyncIterator[None]:
-        """The changes are stored before they are made, so that no crash can come between."""
+    async def _around_planned_changes(self, call_id: str, plan: _PlanChanges) -> AsyncIterator[None]:
+        """Record changes before the block makes them, so that no crash can come between.
+
+        If the block fails, those that it did not make are recorded again in reverse, which cancels them.
+        """
         changes = []
-        if not (gap := await self.unavailable_reason()):
+        if gap := await self.unavailable_reason():
+            await self._report_gap(call_id, gap)
+        else:
             async with self.use_store() as store:
                 changes = await run_stoppable_in_thread(lambda stop: plan(store, stop))
                 await asyncio.to_thread(self.hold_changes, store, changes)
                 await asyncio.to_thread(store.hold, self.session_id, blobs_of(changes), is_edit=True)
-        await (self._report_gap(call_id, gap) if gap else self._witness.changed(call_id, changes))
+            await self._reporter.changed(call_id, changes)
+
         try:
             yield
         except Exception:
-            if unmade := await asyncio.to_thread(self._unmade, changes):
-                await self._witness.changed(call_id, unmade)
+            if reversals := await asyncio.to_thread(self._reverse_unmade, changes):
+                await self._reporter.changed(call_id, reversals)
             raise
         await self.trim_store()
 
-    def _unmade(self, changes: list[PathChange]) -> list[PathChange]:
-        store, unmade = self._find_store(), []
+    def _reverse_unmade(self, changes: list[PathChange]) -> list[PathChange]:
+        """Return the reverse of each change whose result is not on disk."""
+        store = self._find_store()
+        reversals = []
         for change in changes:
-            found = read_version(change.path, self.limits.checkpoint_file_bytes)[0]
-            if not same_content(with_blob_id(found, change.path, store), change.after):
-                unmade.append(change.reversed())
-        return unmade
+            on_disk, _ = read_version(change.path, self.limits.checkpoint_file_bytes)
+            if not same_content(with_blob_id(on_disk, change.path, store), change.after):
+                reversals.append(change.reversed())
+        return reversals
+
+    def _trim_if_due(self, store: ShadowStore) -> None:
+        max_bytes = self.limits.checkpoint_project_bytes
+        is_check_due = store.bytes_put > self._next_size_check_bytes
+        if is_check_due:
+            self._next_size_check_bytes = store.bytes_put + max_bytes // _SIZE_CHECKS_PER_LIMIT
+
+        if cleanup.is_trim_pending(store) or (is_check_due and cleanup.is_over_limit(store, max_bytes)):
+            cleanup.trim_store(store, max_bytes)
+        if store.trash.has_grown:
+            cleanup.trim_trash(store, self.limits.trash_bytes)
 
     def _find_store(self) -> ShadowStore:
         project = self._project or self._workspace.folders.cwd
         return self._store or store_for(self._stores, self.session_id, project)
 
     async def _report_gap(self, call_id: str, gap: str) -> None:
-        if gap != self._off:
+        """Record why a call's changes are unknown, and warn the user unless checkpoints are simply off."""
+        if gap != self._off_reason:
             self._notices.show_gap(gap)
-        await self._witness.changed(call_id, (), gap)
+        await self._reporter.changed(call_id, (), gap)

@@ -196,7 +196,7 @@ async def test_no_change_escapes_the_shortcut_for_large_workspaces(agent, projec
         for path in ("f", "sub/f"):
             (project / "a" / name / path).write_text("a\n")
     before, answers, untouched = picture(project), [], untouched_folders.UntouchedFolderFinder.untouched
-    monkeypatch.setattr(untouched_folders, "FEWEST_FOLDERS", 1)
+    monkeypatch.setattr(untouched_folders, "MIN_FOLDERS", 1)
     monkeypatch.setattr(
         untouched_folders.UntouchedFolderFinder,
         "untouched",

@@ -276,9 +276,9 @@ async def test_a_command_that_makes_too_many_files_for_a_checkpoint_is_undone(au
 
 
 async def test_undo_needs_no_git(auto, project, data, monkeypatch):
-    for module in ("store", "retention", "lookout"):
+    for module in ("store.shadow_store", "retention.cleanup", "survey.untouched_folders"):
         monkeypatch.setattr(f"tools.checkpoints.{module}.has_git", lambda: False)
-    monkeypatch.setattr("tools.checkpoints.store.shadow_store.Store.git", None)
+    monkeypatch.setattr("tools.checkpoints.store.shadow_store.ShadowStore.git", None)
     agent = await auto()
 
     before, _ = await run_script(agent, project, "echo x > a.txt; rm -r data big; touch new")

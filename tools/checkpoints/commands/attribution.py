@@ -6,160 +6,133 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tools.checkpoints.changes import PathChange, PathVersion, blobs_of
-from tools.checkpoints.records.command_record import CommandFindings, CommandStart
+from tools.checkpoints.changes import UNKNOWN_FILE, PathChange, PathVersion, blobs_of
+from tools.checkpoints.records.command_record import CommandFindings, CommandStart, UnseenAuthor
 from tools.checkpoints.records.write_log import LoggedWrites, WriteStep
 from tools.checkpoints.survey.file_state import FileState
 from tools.checkpoints.survey.index import SurveyIndex, parents_of
-from tools.checkpoints.survey.survey import Survey, read_stamps
+from tools.checkpoints.survey.stamps import read_stamp
+from tools.checkpoints.survey.survey import Survey
 
+# Undo takes back the "command"'s changes, asks about "unsure" ones, and leaves the rest.
+# Of those, only the "probably_other" ones are mentioned.
 Author = Literal["command", "unsure", "probably_other", "other"]
 
 # `rm`, `mv` and `sed -i` do their work at once. What happens to their files later may be the user's doing.
-_NAMED_WRITES_NS = 1_000_000_000
-_MAX_OTHERS = 200
-_MOVED_IN = PathVersion("file")  # how a survey marks a file that came from out of its sight
+_QUICK_COMMAND_NS = 1_000_000_000
+_MAX_LISTED_OTHERS = 200
 
 
 @dataclass
 class Attribution:
+    """Decides, for one command, who made each change. Call `sort_by_author` once."""
+
     start: CommandStart
     writes: LoggedWrites
     before: Survey
     after: Survey
-    accounted_for: Collection[str]  # the contents that other calls have replaced or written meanwhile
-    ended_ns: int  # the command had certainly ended by then
-    ran_ns: int
-    kept: Mapping[
-        str, PathVersion | None
-    ]  # what it was seen to replace and no survey holds, with or without steps
+    other_calls_blobs: Collection[str]  # The contents that other calls have replaced or written meanwhile.
+    ended_ns: int  # The command had certainly ended by then.
+    duration_ns: int
+    # The old versions of what the command was seen to replace and no survey holds, with or without steps.
+    originals: Mapping[str, PathVersion | None]
     _findings: CommandFindings = field(default_factory=CommandFindings)
 
-    def sort(self, differences: Sequence[PathChange]) -> CommandFindings:
-        """`differences` are those between the two surveys."""
-        by_path = {change.path: change for change in differences}
+    def sort_by_author(self, differences: Sequence[PathChange]) -> CommandFindings:
+        """Sort the logged writes, and the `differences` between the workspace before and after."""
+        unlogged = {change.path: change for change in differences}
         for path, steps in sorted(self.writes.steps.items()):
-            self._add_written(path, steps, by_path.pop(path, None))
-
-        authors = {path: self._author_of(change) for path, change in by_path.items()}
-        holding_others = {
-            folder for path, author in authors.items() if author == "other" for folder in parents_of(path)
-        }
-        for path, change in by_path.items():
-            if authors[path] == "command":
-                self._add(change)
-            elif authors[path] == "other" or path in holding_others:
-                continue
-            elif authors[path] == "unsure":
-                self._findings.unsure.append(change)
-            elif len(self._findings.others) < _MAX_OTHERS:
-                self._findings.others.append(path)
+            self._add_logged_path(path, steps, unlogged.pop(path, None))
+        self._add_unlogged_changes(unlogged)
         return self._findings
 
-    @cached_property
-    def _now(self) -> SurveyIndex:
-        return SurveyIndex(self.after)
+    def _add_logged_path(self, path: str, steps: list[WriteStep], difference: PathChange | None) -> None:
+        """Add the changes to a path that the command was seen to write. `difference` is the net change."""
+        if difference and difference.involves_ignored_folder:
+            self._add_certain(difference)
+        elif steps[-1].is_shared and steps[-1].kept_save.blob:
+            self._add_around_save_within_step(path, steps[-1], difference)
+        elif self._is_surveyed(path):
+            self._add_surveyed_path(path, steps, difference)
+        elif _has_save_between_steps(steps):
+            original = self.originals.get(path)
+            self._add_around_saves_between_steps(difference or PathChange(path, original, original), steps)
+        elif difference is not None:
+            self._add_unsurveyed_path(difference, steps)
 
-    @cached_property
-    def _blobs_before(self) -> set[str]:
-        return {blob for listing in self.before.values() for blob in listing.blobs if blob}
-
-    def _add(self, change: PathChange) -> None:
-        time_ns = self._state_of(change.path).changed_ns or self.start.began_ns
-        self._findings.changes.append((max(time_ns, self.start.began_ns), change))
-
-    def _is_surveyed(self, path: str) -> bool:
-        if not self.after or self._now.is_in_ignored_folder(path):
-            return False
-        return not SurveyIndex(self.before).is_in_ignored_folder(path)
-
-    def _state_of(self, path: str) -> FileState:
-        if self._is_surveyed(path):
-            return self._now.state_of(path)
-        stamps = read_stamps([path])
-        return FileState(stamps[0] if stamps else None)
-
-    def _add_unsurveyed(self, change: PathChange, steps: list[WriteStep]) -> None:
-        """Only its first and last versions are known, so it is in doubt if anyone else wrote it meanwhile."""
-        now = self._state_of(change.path)
-        left = self._left_by(steps[-1], now)
-        if len(steps) == 1 and left is not None and left.is_same_as(now):
-            self._add(change)
-        else:
-            self._findings.unsure.append(change)
-
-    def _add_around_saves(self, whole: PathChange, steps: list[WriteStep]) -> None:
-        """Someone saved the file between the steps. Undo can go back to that, if to nothing before it."""
-        befores = [whole.before, *(step.found.version for step in steps[1:])]
-        afters = [*(step.left.version if step.left else None for step in steps[:-1]), whole.after]
-        changes = [PathChange(whole.path, *versions) for versions in zip(befores, afters, strict=True)]
-
-        now = self._state_of(whole.path)
-        left = self._left_by(steps[-1], now)
-        if left is not None and left.is_same_as(now):
-            self._findings.changes += zip((step.time_ns for step in steps), changes, strict=True)
-        else:
-            self._findings.unsure += changes
-
-    def _add_around_kept_save(self, path: str, step: WriteStep, difference: PathChange | None) -> None:
-        """The file was kept in the middle of the step. Only what came before that is in doubt."""
-        now = self._state_of(path)
-        whole = difference or PathChange(
-            path, self.kept.get(path), now.version if now.is_known else self.kept.get(path)
-        )
-        before = step.found.version if step.found.is_known else whole.before
-        if now.stamp is None or (step.left is not None and step.left.is_same_as(now)):
-            self._findings.unsure.append(PathChange(path, before, step.save.version))
-            # With this time it is stored in the same entry as the part in doubt.
-            self._findings.changes.append((self.ended_ns, PathChange(path, step.save.version, whole.after)))
-        else:
-            self._findings.unsure.append(PathChange(path, before, whole.after))
-
-    def _add_written(self, path: str, steps: list[WriteStep], difference: PathChange | None) -> None:
-        """A path that the command was seen to write."""
-        if difference and _is_ignored_folder(difference):
-            self._add(difference)
-            return
-
-        if steps[-1].is_shared and steps[-1].save.blob:
-            self._add_around_kept_save(path, steps[-1], difference)
-            return
-
-        has_save = any(step.found.blob for step in steps[1:])
-        if not self._is_surveyed(path):
-            if has_save:
-                unchanged = PathChange(path, self.kept.get(path), self.kept.get(path))
-                self._add_around_saves(difference or unchanged, steps)
-            elif difference is not None:
-                self._add_unsurveyed(difference, steps)
-            return
-
-        first, now = steps[0].found, self._now.state_of(path)
-        original, latest = first.version, now.version
+    def _add_surveyed_path(self, path: str, steps: list[WriteStep], difference: PathChange | None) -> None:
+        """Add one change for each step, or one unsure change if the result of any step is not certain."""
+        first = steps[0].found
+        now = self._after_index.state_of(path)
+        net = PathChange(path, first.version, now.version)
         if difference is not None:
             # The log has no copy of a large file, and does not know where a file was moved in from.
-            if not first.is_known or difference.before == _MOVED_IN:
-                original = difference.before
-            latest = difference.after
-        if has_save and any(step.left and not step.left.is_known for step in steps[:-1]):
-            self._add_around_saves(PathChange(path, original, latest), steps)
+            is_survey_better = not first.is_known or difference.before == UNKNOWN_FILE
+            net = PathChange(path, difference.before if is_survey_better else net.before, difference.after)
+
+        lacks_copy_of_a_result = any(step.left and not step.left.is_known for step in steps[:-1])
+        if _has_save_between_steps(steps) and lacks_copy_of_a_result:
+            self._add_around_saves_between_steps(net, steps)
             return
 
         changes = []
         for step in steps:
-            left = self._left_by(step, now if step is steps[-1] else None)
+            left = self._certain_result(step, now if step is steps[-1] else None)
             if left is None:
                 if not first.is_same_as(now):
-                    self._findings.unsure.append(PathChange(path, original, latest))
+                    self._findings.unsure.append(net)
                 return
             if not step.found.is_same_as(left):
-                before = original if step is steps[0] else step.found.version
-                after = latest if left is now else left.version
+                before = net.before if step is steps[0] else step.found.version
+                after = net.after if left is now else left.version
                 changes.append((step.time_ns, PathChange(path, before, after)))
         self._findings.changes += changes
 
-    def _left_by(self, step: WriteStep, now: FileState | None) -> FileState | None:
-        """The file as the step left it, if that is certain. `now` is given for the last step."""
+    def _add_unsurveyed_path(self, change: PathChange, steps: list[WriteStep]) -> None:
+        """Add an ignored file's net change, which is unsure if anyone else wrote the file meanwhile."""
+        if len(steps) == 1 and self._is_still_as_left(change.path, steps[0]):
+            self._add_certain(change)
+        else:
+            self._findings.unsure.append(change)
+
+    def _add_around_saves_between_steps(self, net: PathChange, steps: list[WriteStep]) -> None:
+        """Add one change for each step of a file that someone else saved between the steps.
+
+        Undo can then go back to that save, even if it can go no further.
+        """
+        befores = [net.before, *(step.found.version for step in steps[1:])]
+        afters = [*(step.left.version if step.left else None for step in steps[:-1]), net.after]
+        changes = [PathChange(net.path, before, after) for before, after in zip(befores, afters, strict=True)]
+
+        if self._is_still_as_left(net.path, steps[-1]):
+            self._findings.changes += zip((step.time_ns for step in steps), changes, strict=True)
+        else:
+            self._findings.unsure += changes
+
+    def _add_around_save_within_step(self, path: str, step: WriteStep, difference: PathChange | None) -> None:
+        """Split a step at the copy that was kept of someone else's save. Only the first part is unsure."""
+        now = self._current_state(path)
+        original = self.originals.get(path)
+        net = difference or PathChange(path, original, now.version if now.is_known else original)
+        before = step.found.version if step.found.is_known else net.before
+
+        is_as_command_left_it = now.stamp is None or (step.left is not None and step.left.is_same_as(now))
+        if is_as_command_left_it:
+            saved = step.kept_save.version
+            self._findings.unsure.append(PathChange(path, before, saved))
+            # With this time it is stored in the same ledger entry as the unsure part.
+            self._findings.changes.append((self.ended_ns, PathChange(path, saved, net.after)))
+        else:
+            self._findings.unsure.append(PathChange(path, before, net.after))
+
+    def _is_still_as_left(self, path: str, last_step: WriteStep) -> bool:
+        """Whether `path` is certainly still as the command's last step left it."""
+        now = self._current_state(path)
+        left = self._certain_result(last_step, now)
+        return left is not None and left.is_same_as(now)
+
+    def _certain_result(self, step: WriteStep, now: FileState | None) -> FileState | None:
+        """Return the file as `step` left it, or None if that is uncertain. Give `now` for the last step."""
         if step.is_shared:
             return None
         if step.left is not None and step.left.is_known:
@@ -169,71 +142,144 @@ class Attribution:
         if step.left is not None:
             return now if now.is_same_as(step.left) else None
         # Talaria was killed in the middle of the step.
-        return now if now.changed_ns <= self.writes.current_ns else None
+        return now if now.changed_ns <= self.writes.complete_until_ns else None
+
+    def _add_unlogged_changes(self, changes: dict[str, PathChange]) -> None:
+        """Add the changes, by path, that the command was not seen to make."""
+        authors = {path: self._author_of(change) for path, change in changes.items()}
+        others_paths = [path for path, author in authors.items() if author == "other"]
+        folders_with_others_work = {folder for path in others_paths for folder in parents_of(path)}
+
+        for path, change in changes.items():
+            author = authors[path]
+            if author == "command":
+                self._add_certain(change)
+            elif author == "other" or path in folders_with_others_work:
+                continue
+            elif author == "unsure":
+                self._findings.unsure.append(change)
+            elif len(self._findings.others) < _MAX_LISTED_OTHERS:
+                self._findings.others.append(path)
 
     def _author_of(self, change: PathChange) -> Author:
-        """For a path that the command was not seen to write."""
-        changed_ns = self._state_of(change.path).changed_ns
-        if change.path in self.kept and not _is_ignored_folder(change):
-            return "unsure" if changed_ns > self.ended_ns or change.path in self.writes.saved else "command"
+        """Decide who made a change that has no step in the write log, from the strongest evidence down."""
+        if change.involves_ignored_folder:
+            return self._author_of_ignored_folder(change)
 
-        unseen = self.start.unseen_author
-        if not self.writes.is_watched and unseen != "its":
-            unseen = "unsure"
-
-        places = [change.path, *parents_of(change.path)]
-        if _is_ignored_folder(change):
-            # Undo leaves these in any case, so there is nothing to ask.
-            is_written = any(place in self.writes.inside for place in places)
-            is_moved = any(place in self.writes.moved for place in places)
-            is_removed = change.after is None and os.path.dirname(change.path) in self.writes.steps
-            return (
-                "command" if is_written or is_moved or is_removed or unseen in ("unsure", "its") else "other"
-            )
-
-        if any(changed_ns <= self.writes.moved.get(place, -1) for place in places):
+        path = change.path
+        changed_ns = self._current_state(path).changed_ns
+        is_after_command = changed_ns > self.ended_ns
+        if path in self.originals:  # The command was seen to replace it, but someone may have done so too.
+            return "unsure" if is_after_command or path in self.writes.saved_by_user else "command"
+        if self._has_moved_with_folder(path, changed_ns):
             return "command"
-        if changed_ns > self.ended_ns:
+        if is_after_command:
             return "other"
-        if any(place in self.writes.inside for place in places):
-            is_surveyed = os.path.dirname(change.path) in self.after
+        if self._is_in_written_ignored_folder(path):
+            is_surveyed = os.path.dirname(path) in self.after
             return "unsure" if is_surveyed else "command"
-        if unseen == "not_its":
-            return "other"
+        return self._guess_author(change, changed_ns)
 
-        is_named = unseen == "unsure" and self._is_named(change, places)
-        if change.path in self.writes.saved:
-            return "unsure" if is_named else "probably_other"
-        if is_named and changed_ns < self.start.began_ns + _NAMED_WRITES_NS:
-            return "unsure" if self._may_hold_early_save(change) else "command"
-        blobs = blobs_of([change])
-        if blobs and blobs.issubset(self.accounted_for):
-            return "other"
-        if unseen == "its":
+    def _author_of_ignored_folder(self, change: PathChange) -> Author:
+        """Decide who changed an ignored folder. Undo leaves it in any case, so it is never "unsure"."""
+        path = change.path
+        is_moved = any(place in self.writes.folder_move_times for place in _path_and_parents(path))
+        is_removed_with_parent = change.after is None and os.path.dirname(path) in self.writes.steps
+        if self._is_in_written_ignored_folder(path) or is_moved or is_removed_with_parent:
             return "command"
-        return "unsure" if unseen == "unsure" else "probably_other"
+        return "command" if self._unseen_author in ("unsure", "its") else "other"
 
-    def _may_hold_early_save(self, change: PathChange) -> bool:
-        """New text in a file that the user could have had open is the command's only if it ended at once."""
-        before, after = change.before, change.after
+    def _guess_author(self, change: PathChange, changed_ns: int) -> Author:
+        """Decide who made a change of which the watch saw nothing, by what else is known of the call."""
+        if self._unseen_author == "not_its":
+            return "other"
+
+        is_named = self._unseen_author == "unsure" and self._is_named_by_call(change)
+        if change.path in self.writes.saved_by_user:
+            return "unsure" if is_named else "probably_other"
+        if is_named and changed_ns < self.start.began_ns + _QUICK_COMMAND_NS:
+            return "unsure" if self._may_be_early_save(change) else "command"
+
+        blobs = blobs_of([change])
+        if blobs and blobs.issubset(self.other_calls_blobs):
+            return "other"
+        if self._unseen_author == "its":
+            return "command"
+        return "unsure" if self._unseen_author == "unsure" else "probably_other"
+
+    def _has_moved_with_folder(self, path: str, changed_ns: int) -> bool:
+        """Whether the command moved a folder around `path`, and `path` has not changed since."""
+        move_times = self.writes.folder_move_times
+        return any(
+            changed_ns <= move_times[place] for place in _path_and_parents(path) if place in move_times
+        )
+
+    def _is_in_written_ignored_folder(self, path: str) -> bool:
+        return any(place in self.writes.written_ignored_folders for place in _path_and_parents(path))
+
+    def _may_be_early_save(self, change: PathChange) -> bool:
+        """Whether the user may have saved this new text in an existing file as the command began.
+
+        That is ruled out only if the command ended at once.
+        """
+        before = change.before
+        after = change.after
         if before is None or after is None or after.kind != "file" or after.blob == before.blob:
             return False
-        return self.start.may_wait or self.ran_ns > _NAMED_WRITES_NS
+        return self.start.may_wait or self.duration_ns > _QUICK_COMMAND_NS
 
-    def _is_named(self, change: PathChange, places: list[str]) -> bool:
-        if change.path in self.start.named_paths:
+    def _is_named_by_call(self, change: PathChange) -> bool:
+        """Whether the paths that the call said it would write account for `change`."""
+        named = self.start.named_paths
+        after = change.after
+        if change.path in named:
             return True
-        if change.before is None and change.after is not None and change.after.kind == "folder":
-            inside = os.path.join(change.path, "")
-            if any(path.startswith(inside) for path in self.start.named_paths):
-                return True  # `mkdir -p` makes the folders on the way.
-        if not any(place in self.start.named_paths for place in places):
+
+        is_new_folder = change.before is None and after is not None and after.kind == "folder"
+        if is_new_folder and any(path.startswith(os.path.join(change.path, "")) for path in named):
+            return True  # `mkdir -p` makes the folders on the way.
+        if not any(folder in named for folder in parents_of(change.path)):
             return False
 
         # To name a folder is to delete, move, copy or chmod what is in it, which writes no new text.
-        after = change.after
         return after is None or after.kind == "folder" or after.blob in self._blobs_before
 
+    def _add_certain(self, change: PathChange) -> None:
+        """Add a change of the command's, timed by its file but never before the command began."""
+        time_ns = max(self._current_state(change.path).changed_ns, self.start.began_ns)
+        self._findings.changes.append((time_ns, change))
 
-def _is_ignored_folder(change: PathChange) -> bool:
-    return any(version and version.kind == "ignored" for version in (change.before, change.after))
+    def _current_state(self, path: str) -> FileState:
+        if self._is_surveyed(path):
+            return self._after_index.state_of(path)
+        return FileState(read_stamp(path))
+
+    def _is_surveyed(self, path: str) -> bool:
+        """Whether both surveys looked where `path` is."""
+        if not self.after or self._after_index.is_in_ignored_folder(path):
+            return False
+        return not SurveyIndex(self.before).is_in_ignored_folder(path)
+
+    @cached_property
+    def _unseen_author(self) -> UnseenAuthor:
+        """Whose an unseen change is. If the command was not watched at all, any may be its own."""
+        if self.writes.is_watched or self.start.unseen_author == "its":
+            return self.start.unseen_author
+        return "unsure"
+
+    @cached_property
+    def _after_index(self) -> SurveyIndex:
+        return SurveyIndex(self.after)
+
+    @cached_property
+    def _blobs_before(self) -> set[str]:
+        return {blob for listing in self.before.values() for blob in listing.blobs if blob}
+
+
+def _has_save_between_steps(steps: list[WriteStep]) -> bool:
+    """Whether a copy was kept of what someone else saved between two of the command's steps."""
+    return any(step.found.blob for step in steps[1:])
+
+
+def _path_and_parents(path: str) -> list[str]:
+    return [path, *parents_of(path)]

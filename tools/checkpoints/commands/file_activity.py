@@ -1,7 +1,7 @@
 """Tells, for one path, a command's writes from anyone else's.
 
-The watch reports each system call of the command before it is made. inotify reports everyone's afterwards,
-without saying whose they are. So an event that no report has announced is someone else's.
+The watch announces each system call of the command before it is made. inotify reports everyone's afterwards,
+without saying whose they are. So an event that was not announced is someone else's.
 """
 
 import time
@@ -11,7 +11,7 @@ from tools.checkpoints.commands import inotify
 from tools.checkpoints.survey.file_state import ABSENT, FileState
 
 # A call that has caused no event for this long has failed, and a later event is not surely its own.
-CALL_DELAY_NS = 2_000_000_000
+_MAX_EVENT_DELAY_NS = 2_000_000_000
 
 _ENTRY_EVENTS = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
 CHANGE_EVENTS = _ENTRY_EVENTS | inotify.MODIFY | inotify.CLOSE_WRITE
@@ -19,84 +19,122 @@ CHANGE_EVENTS = _ENTRY_EVENTS | inotify.MODIFY | inotify.CLOSE_WRITE
 
 @dataclass
 class FileActivity:
-    """One step of a command on a path: from its first call until it has finished with the file."""
+    """One step of a command on a path: from its first call until it has finished with the file.
 
-    announced: dict[str, int] = field(default_factory=dict)  # the kinds of write that are to come, and since
-    announced_state: FileState = ABSENT  # the file at the latest announcement
-    writers: int = 0  # the command's open descriptors that can write
-    handles: int = 0  # everyone's open descriptors
-    other_handles: int = 0  # those that the command did not open for writing
-    was_opened: bool = False  # by the command, for writing
-    is_shared: bool = False
+    An event says that the file was opened or closed, but not by whom, so open descriptors are counted.
+    """
+
+    # The kind of write that the command has announced and no event has confirmed yet, and when it did.
+    pending_writes: dict[str, int] = field(default_factory=dict)
+    state_when_announced: FileState = ABSENT
+
+    all_descriptors: int = 0  # Everyone's that are open.
+    command_writers: int = 0  # Those that the command opened for writing.
+    unannounced_descriptors: int = 0  # The rest: the command's for reading, and other programs'.
+    was_opened_by_command: bool = False  # Only an opening for writing counts.
+
+    is_shared: bool = False  # Someone else has written the file during the step.
     is_doubt_logged: bool = False
-    may_hold_save: bool = False  # of someone else's, of which there is no copy yet
+    may_hold_unkept_save: bool = False  # The file may hold someone else's save, of which there is no copy.
     has_kept_save: bool = False
 
     @property
     def has_finished(self) -> bool:
-        return not self.announced and not self.writers
+        """Whether the command has no call under way, and no descriptor that can write the file."""
+        return not self.pending_writes and not self.command_writers
 
     @property
     def is_in_doubt(self) -> bool:
-        """If the file is still open, the last writer to close it may not have been the command."""
-        return self.is_shared or (self.has_finished and self.handles > 0)
+        """Whether someone else may have written the file.
+
+        If it is still open, the last writer to close it may not have been the command.
+        """
+        return self.is_shared or (self.has_finished and self.all_descriptors > 0)
 
     @property
-    def ends_in_doubt(self) -> bool:
-        """At the command's end. inotify reports two closes in a row as one, which can hide another writer."""
-        return self.is_shared or (self.is_in_doubt and (self.may_hold_save or self.has_kept_save))
+    def is_in_doubt_at_exit(self) -> bool:
+        """Whether someone else may have written the file, asked once the command has ended.
+
+        inotify reports two closes in a row as one, which can hide another writer.
+        """
+        return self.is_shared or (self.is_in_doubt and (self.may_hold_unkept_save or self.has_kept_save))
 
     def announce(self, kind: str, state: FileState) -> None:
-        """An earlier call that has caused no event has failed."""
-        self.announced = {kind: time.time_ns()}
-        self.announced_state = state
+        """Note a write that the command is about to make. An earlier one without an event has failed."""
+        self.pending_writes = {kind: time.time_ns()}
+        self.state_when_announced = state
 
-    def take_event(self, mask: int) -> None:
+    def apply_event(self, mask: int) -> None:
+        """Update the counts and doubts with one inotify event about the path."""
         if mask & inotify.OPEN:
-            self.handles += 1
-            if self._claim("contents"):
-                self.writers += 1
-                self.was_opened = True
-            else:
-                self.other_handles += 1
+            self._on_open()
         elif mask & inotify.CLOSE_NOWRITE:
-            self.handles = max(self.handles - 1, self.writers)
-            self.other_handles = max(self.other_handles - 1, 0)
+            self._on_reader_close()
         elif mask & inotify.CLOSE_WRITE:
-            self.is_shared |= self.writers == 0
-            self.writers = max(self.writers - 1, 0)
-            self.handles = max(self.handles - 1, 0)
-            self.may_hold_save |= self.other_handles > 0
-            self.other_handles = max(self.other_handles - 1, 0)
+            self._on_writer_close()
         elif mask & inotify.ATTRIB:
-            self._claim("attributes")
-        elif mask & (inotify.MODIFY | inotify.CREATE) and "contents" in self.announced:
+            self._confirm_pending("attributes")
+        elif mask & (inotify.MODIFY | inotify.CREATE) and "contents" in self.pending_writes:
             pass  # Opening a file can create or truncate it first.
         elif mask & inotify.MODIFY:
-            # To set the time of a new folder or link counts as modifying it.
-            self.is_shared |= self.writers == 0 and self.was_opened
+            # To set the time of a new folder or link counts as modifying it, though it is never opened.
+            if self.command_writers == 0 and self.was_opened_by_command:
+                self.is_shared = True
         elif mask & _ENTRY_EVENTS:
-            self.may_hold_save = not self._claim("entry")
-            self.is_shared |= self.may_hold_save
-            self.writers = self.handles = self.other_handles = (
-                0  # They belong to the file that had this name.
-            )
+            self._on_entry_change()
 
-    def take_over(self, source: "FileActivity") -> None:
-        """The file of `source` has been renamed to this path."""
-        self.writers = source.writers
-        self.handles = source.handles
-        self.is_shared |= source.is_shared
+    def inherit_from(self, source: "FileActivity") -> None:
+        """Take over the descriptors and doubts of a file that has been renamed to this path."""
+        self.command_writers = source.command_writers
+        self.all_descriptors = source.all_descriptors
+        if source.is_shared:
+            self.is_shared = True
 
-    def explains(self, state: FileState, *, has_events: bool) -> bool:
-        """Whether the file's state at the command's end is as the command left it."""
-        if not self.announced:
+    def explains(self, state: FileState, *, has_all_events: bool) -> bool:
+        """Whether the command's own calls account for `state`, which is the file at the command's end."""
+        if not self.pending_writes:
             return True
-        if has_events:  # The last call caused none, so it failed.
-            return state.is_same_as(self.announced_state)
-        return state.changed_ns < max(self.announced.values()) + CALL_DELAY_NS
+        if has_all_events:  # The last call caused none, so it failed.
+            return state.is_same_as(self.state_when_announced)
+        return state.changed_ns < max(self.pending_writes.values()) + _MAX_EVENT_DELAY_NS
 
-    def _claim(self, kind: str) -> bool:
-        """Whether the command has announced such a write."""
-        since_ns = self.announced.pop(kind, None)
-        return since_ns is not None and time.time_ns() < since_ns + CALL_DELAY_NS
+    def _on_open(self) -> None:
+        self.all_descriptors += 1
+        if self._confirm_pending("contents"):
+            self.command_writers += 1
+            self.was_opened_by_command = True
+        else:
+            self.unannounced_descriptors += 1
+
+    def _on_reader_close(self) -> None:
+        # The counts have floors, since the file may have been opened before the step began.
+        self.all_descriptors = max(self.all_descriptors - 1, self.command_writers)
+        self.unannounced_descriptors = max(self.unannounced_descriptors - 1, 0)
+
+    def _on_writer_close(self) -> None:
+        """Count the close of a descriptor that could write, which may be anyone's that is open."""
+        if self.command_writers == 0:
+            self.is_shared = True
+        if self.unannounced_descriptors > 0:
+            self.may_hold_unkept_save = True
+
+        self.command_writers = max(self.command_writers - 1, 0)
+        self.all_descriptors = max(self.all_descriptors - 1, 0)
+        self.unannounced_descriptors = max(self.unannounced_descriptors - 1, 0)
+
+    def _on_entry_change(self) -> None:
+        """Handle the creation, deletion or renaming of the path."""
+        is_someone_elses = not self._confirm_pending("entry")
+        self.may_hold_unkept_save = is_someone_elses
+        if is_someone_elses:
+            self.is_shared = True
+
+        # The open descriptors belong to the file that had this name.
+        self.command_writers = 0
+        self.all_descriptors = 0
+        self.unannounced_descriptors = 0
+
+    def _confirm_pending(self, kind: str) -> bool:
+        """Use up the command's announcement of such a write. Return whether there was a recent one."""
+        announced_ns = self.pending_writes.pop(kind, None)
+        return announced_ns is not None and time.time_ns() < announced_ns + _MAX_EVENT_DELAY_NS

@@ -9,20 +9,32 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-MODIFY, ATTRIB, CLOSE_WRITE, CLOSE_NOWRITE, OPEN = 0x2, 0x4, 0x8, 0x10, 0x20
-MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x40, 0x80, 0x100, 0x200
-OVERFLOW, IS_FOLDER = 0x4000, 0x4000_0000
+MODIFY = 0x2
+ATTRIB = 0x4
+CLOSE_WRITE = 0x8
+CLOSE_NOWRITE = 0x10
+OPEN = 0x20
+MOVED_FROM = 0x40
+MOVED_TO = 0x80
+CREATE = 0x100
+DELETE = 0x200
+OVERFLOW = 0x4000
+IS_FOLDER = 0x4000_0000
 
-_WANTED = MODIFY | ATTRIB | CLOSE_WRITE | CLOSE_NOWRITE | OPEN | MOVED_FROM | MOVED_TO | CREATE | DELETE
+_WATCHED_EVENTS = (
+    MODIFY | ATTRIB | CLOSE_WRITE | CLOSE_NOWRITE | OPEN | MOVED_FROM | MOVED_TO | CREATE | DELETE
+)
 _EXCLUDE_UNLINKED = 0x400_0000
-_HEADER = struct.Struct("iIII")  # the watch, the mask, a cookie, and the length of the name that follows
+_EVENT_HEADER = struct.Struct(
+    "iIII"
+)  # The watch, the mask, a cookie, and the length of the name that follows.
 _READ_BYTES = 64 * 1024
 
 
 class InotifyEvent(NamedTuple):
     path: str
     mask: int
-    cookie: int  # the same for both ends of a rename
+    cookie: int  # It is the same for both ends of a rename.
 
 
 class Inotify:
@@ -30,42 +42,44 @@ class Inotify:
         import ctypes
 
         self._libc = ctypes.CDLL(None, use_errno=True)
-        self.misses_folders = False
-        self._folders: dict[int, str] = {}
+        self.has_unwatched_folders = False
+        self._folders_by_watch: dict[int, str] = {}
         self.descriptor: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self.descriptor < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
     def watch(self, folder: str) -> None:
-        """A folder that is missing, or past the system's limit, gives no events."""
+        """Begin to report events in `folder`. One that is missing, or past the system's limit, gives none."""
         import ctypes
 
-        watch = self._libc.inotify_add_watch(
-            self.descriptor, os.fsencode(folder), _WANTED | _EXCLUDE_UNLINKED
-        )
+        mask = _WATCHED_EVENTS | _EXCLUDE_UNLINKED
+        watch = self._libc.inotify_add_watch(self.descriptor, os.fsencode(folder), mask)
         if watch >= 0:
-            self._folders[watch] = folder
+            self._folders_by_watch[watch] = folder
         elif ctypes.get_errno() not in (errno.ENOENT, errno.ENOTDIR):
-            self.misses_folders = True
+            self.has_unwatched_folders = True
 
-    def read(self) -> Iterator[InotifyEvent]:
-        """The events so far. It does not wait for more."""
+    def read_events(self) -> Iterator[InotifyEvent]:
+        """Yield the events so far, without waiting for more."""
         while True:
             try:
                 data = os.read(self.descriptor, _READ_BYTES)
             except BlockingIOError:
                 return
-            yield from self._parse(data)
-            if len(data) < _READ_BYTES // 2:
+            yield from self._parse_events(data)
+            if len(data) < _READ_BYTES // 2:  # So short a read has emptied the queue.
                 return
 
     def close(self) -> None:
         os.close(self.descriptor)
 
-    def _parse(self, data: bytes) -> Iterator[InotifyEvent]:
-        start = 0
-        while start < len(data):
-            watch, mask, cookie, length = _HEADER.unpack_from(data, start)
-            start += _HEADER.size + length
-            name = os.fsdecode(data[start - length : start].rstrip(b"\0"))
-            yield InotifyEvent(os.path.join(self._folders.get(watch, ""), name), mask, cookie)
+    def _parse_events(self, data: bytes) -> Iterator[InotifyEvent]:
+        offset = 0
+        while offset < len(data):
+            watch, mask, cookie, name_length = _EVENT_HEADER.unpack_from(data, offset)
+            name_start = offset + _EVENT_HEADER.size
+            offset = name_start + name_length
+
+            name = os.fsdecode(data[name_start:offset].rstrip(b"\0"))
+            folder = self._folders_by_watch.get(watch, "")
+            yield InotifyEvent(os.path.join(folder, name), mask, cookie)

@@ -18,20 +18,26 @@ from tools.checkpoints.git.state import (
 )
 from tools.checkpoints.store.shadow_store import ShadowStore
 
-_REASON = "talaria: undo or redo"
+_REFLOG_MESSAGE = "talaria: undo or redo"
 
 
 def apply_state(repository: Repository, store: ShadowStore, current: GitState, target: GitState) -> None:
-    """Each part changes in one step, so that after a crash it is either as it was or as it should be."""
+    """Change the refs, HEAD, index, unfinished operation, stash and upstreams from `current` to `target`.
+
+    Each part changes in one step, so that after a crash it is either as it was or as it should be.
+    """
     _write_refs(repository, current, target)
     if current.head != target.head:
         _write_head(repository, current.head, target.head)
     if current.index != target.index:
         write_index(repository, store, target)
-    _write_operation(repository.git_dir, store, current, target)
+    _write_operation_files(repository.git_dir, store, current, target)
     if current.stash != target.stash:
         write_stash(repository, target.stash)
+    _write_upstreams(repository, current, target)
 
+
+def _write_upstreams(repository: Repository, current: GitState, target: GitState) -> None:
     for key in changed_keys(current.upstreams, target.upstreams):
         if key in target.upstreams:
             repository.run("config", "--local", "--replace-all", "--", key, target.upstreams[key])
@@ -40,7 +46,7 @@ def apply_state(repository: Repository, store: ShadowStore, current: GitState, t
 
 
 def _write_refs(repository: Repository, current: GitState, target: GitState) -> None:
-    """Git is told the value that each ref should have now, and refuses if someone has just changed it."""
+    """Create, move and delete refs. Git is told each old value, and refuses if that has just changed."""
     names = changed_keys(current.refs, target.refs)
     if not names:
         return
@@ -48,7 +54,8 @@ def _write_refs(repository: Repository, current: GitState, target: GitState) -> 
     # Worktrees share their refs, so the undo in another may have set some already.
     listed = repository.run("for-each-ref", "--format=%(refname) %(objectname)")
     present = dict(line.split(" ") for line in listed.split("\n")[:-1])
-    deletions, updates = list[str](), list[str]()
+    deletions = []
+    updates = []
     for name in names:
         if present.get(name) == target.refs.get(name):
             continue
@@ -59,9 +66,12 @@ def _write_refs(repository: Repository, current: GitState, target: GitState) -> 
         else:
             updates.append(f"update {name} {target.refs[name]} {current.refs[name]}\n")
 
-    for commands in (deletions, updates):  # apart, since `a` must be gone before `a/b` can be made
+    # These are two transactions, since the ref `a` must be gone before `a/b` can be made.
+    for commands in (deletions, updates):
         if commands:
-            repository.run("update-ref", "--no-deref", "-m", _REASON, "--stdin", given="".join(commands))
+            repository.run(
+                "update-ref", "--no-deref", "-m", _REFLOG_MESSAGE, "--stdin", stdin="".join(commands)
+            )
 
 
 def _write_head(repository: Repository, current: str, target: str) -> None:
@@ -73,7 +83,8 @@ def _write_head(repository: Repository, current: str, target: str) -> None:
         repository.run("update-ref", "--no-deref", "-m", reason, "HEAD", target)
 
 
-def _write_operation(git_dir: Path, store: ShadowStore, current: GitState, target: GitState) -> None:
+def _write_operation_files(git_dir: Path, store: ShadowStore, current: GitState, target: GitState) -> None:
+    """Write and remove the files in which git keeps an unfinished merge, rebase or the like."""
     for name in changed_keys(current.operation, target.operation):
         path = git_dir / name
         if os.path.realpath(path) != str(path):
@@ -85,5 +96,5 @@ def _write_operation(git_dir: Path, store: ShadowStore, current: GitState, targe
 
     if current.operation != target.operation:
         for name in OPERATION_FOLDERS:
-            with suppress(OSError):  # unless it is there and empty
+            with suppress(OSError):  # Only a folder that is there and empty is removed.
                 (git_dir / name).rmdir()

@@ -2,7 +2,9 @@
 
 import re
 
+# Matches the word `git` and any options of its own, and captures the subcommand, as in `git -C app commit`.
 _GIT_VERB = re.compile(r"(?<![\w.-])git(?:\.exe)?(?![\w./-])(?:\s+(?:-[cC]\s+\S+|-\S+))*\s*([\w-]*)")
+# Matches the commands of GitHub's `gh` that change the local repository.
 _GH_CHECKOUT = re.compile(
     r"(?<![\w.-])gh(\.exe)?\s+(co|pr\s+(co|checkout|merge|close)|repo\s+(clone|sync))\b"
 )
@@ -12,7 +14,7 @@ _VERBS_THAT_LEAVE_FILES = _READING_VERBS | {"add", "branch", "commit", "fetch", 
 
 
 def git_verbs(command: str) -> list[str]:
-    """Each as often as it appears."""
+    """Return the git subcommands in a command line, each as often as it appears."""
     verbs = _GIT_VERB.findall(command)
     return verbs + _VERBS_OF_GH if _GH_CHECKOUT.search(command) else verbs
 
@@ -22,4 +24,5 @@ def may_change_repository(command: str) -> bool:
 
 
 def may_check_out_files(command: str) -> bool:
+    """Whether the command line has a git subcommand that can write files in the working tree."""
     return not _VERBS_THAT_LEAVE_FILES.issuperset(git_verbs(command))

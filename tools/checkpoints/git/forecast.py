@@ -5,29 +5,33 @@ from pathlib import Path
 
 from tools.checkpoints.git.repository import Repository, find_working_tree, split_fields
 
-_SUBCOMMANDS = ("checkout", "switch", "rebase", "reset", "merge", "cherry-pick", "revert", "stash")
+_REPLACING_SUBCOMMANDS = ("checkout", "switch", "rebase", "reset", "merge", "cherry-pick", "revert", "stash")
 _OPTIONS_WITH_A_VALUE = ("-b", "-B", "-c", "-C", "-m", "--create", "--message", "--orphan")
 _RESETS_OF_FILES = frozenset({"--hard", "--merge", "--keep"})
 
 
 def files_replaced_by_git(arguments: Sequence[str], cwd: Path) -> set[Path]:
-    """Empty if that cannot be told, as for a branch that does not exist yet."""
+    """Return the files that git would replace if it ran with `arguments` in `cwd`.
+
+    The set is empty if that cannot be told, as for a branch that does not exist yet.
+    """
+    # Skip git's own options, which come before the subcommand.
     while len(arguments) > 1 and arguments[0].startswith("-"):
         if arguments[0] == "-C":
             cwd /= arguments[1]
         arguments = arguments[2:] if arguments[0] in ("-C", "-c") else arguments[1:]
-    if not arguments or arguments[0] not in _SUBCOMMANDS:
+    if not arguments or arguments[0] not in _REPLACING_SUBCOMMANDS:
         return set()
 
     try:
         top = find_working_tree(cwd)
-        return _replaced(Repository.open(top), arguments[0], arguments[1:]) if top else set()
-    except (OSError, ValueError):  # Git failed, or an argument is none that a program can be given.
+        return _replaced_by_subcommand(Repository.open(top), arguments[0], arguments[1:]) if top else set()
+    except (OSError, ValueError):  # Git failed, or an argument has a character such as NUL.
         return set()
 
 
-def _replaced(repository: Repository, subcommand: str, arguments: Sequence[str]) -> set[Path]:
-    operands = _operands(arguments)
+def _replaced_by_subcommand(repository: Repository, subcommand: str, arguments: Sequence[str]) -> set[Path]:
+    operands = _extract_operands(arguments)
     if subcommand == "stash":
         return _replaced_by_stash(repository, operands)
     if subcommand == "reset" and _RESETS_OF_FILES.isdisjoint(arguments):
@@ -37,7 +41,7 @@ def _replaced(repository: Repository, subcommand: str, arguments: Sequence[str])
 
     files: set[Path] = set()
     for operand in operands:
-        target = _revision(repository, operand)
+        target = _resolve_revision(repository, operand)
         if subcommand == "merge":
             base = repository.run("merge-base", "HEAD", target).strip()
         elif subcommand in ("cherry-pick", "revert"):
@@ -61,7 +65,8 @@ def _replaced_by_stash(repository: Repository, operands: list[str]) -> set[Path]
     return set()
 
 
-def _operands(arguments: Sequence[str]) -> list[str]:
+def _extract_operands(arguments: Sequence[str]) -> list[str]:
+    """Return the arguments that are neither options nor their values. "-" becomes the previous branch."""
     operands = []
     for previous, argument in zip(["", *arguments], arguments, strict=False):
         if argument == "-":
@@ -71,8 +76,8 @@ def _operands(arguments: Sequence[str]) -> list[str]:
     return operands
 
 
-def _revision(repository: Repository, name: str) -> str:
-    """Git takes the name of a branch that only a remote has for that remote's branch."""
+def _resolve_revision(repository: Repository, name: str) -> str:
+    """Return `name`, or the remote's branch of that name if there is no local one, as git itself does."""
     if not repository.missing_objects([name]):
         return name
     remote = repository.run("for-each-ref", "--count=1", "--format=%(refname)", f"refs/remotes/*/{name}")

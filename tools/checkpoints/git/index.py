@@ -18,18 +18,18 @@ SUBMODULE_MODE = "160000"
 
 
 class IndexEntry(NamedTuple):
-    flag: str  # as `git ls-files -v` gives it
+    flag: str  # The letter that `git ls-files -v` gives it.
     mode: str
     blob: str
     stage: str
 
 
-Entries = dict[str, list[IndexEntry]]  # by name. A file in conflict has several
+IndexEntries = dict[str, list[IndexEntry]]  # The key is the file's name. A file in conflict has several.
 
 
 @contextmanager
 def index_file(store: ShadowStore, state: GitState) -> Iterator[Path]:
-    """A temporary copy of the state's index."""
+    """Yield the path of a temporary copy of the state's index."""
     with tempfile.TemporaryDirectory(dir=store.folder) as folder:
         path = Path(folder, "index")
         if state.index:
@@ -38,39 +38,49 @@ def index_file(store: ShadowStore, state: GitState) -> Iterator[Path]:
         yield path
 
 
-def read_entries(repository: Repository, store: ShadowStore, state: GitState) -> Entries:
+def read_entries(repository: Repository, store: ShadowStore, state: GitState) -> IndexEntries:
+    """Return the entries of the index of `state`."""
     with index_file(store, state) as path:
         listed = repository.run("ls-files", "--stage", "-v", "-z", index=path)
-    entries: Entries = {}
+
+    entries: IndexEntries = {}
     for line in split_fields(listed):
         fields, _, name = line.partition("\t")
         entries.setdefault(name, []).append(IndexEntry(*fields.split()))
     return entries
 
 
-def changed_names(one: Entries, other: Entries) -> set[str]:
+def changed_names(one: IndexEntries, other: IndexEntries) -> set[str]:
     return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
 
 
-def with_entries(repository: Repository, store: ShadowStore, state: GitState, entries: Entries) -> GitState:
-    """`state` with these entries in its index. A name with none is removed."""
+def with_entries(
+    repository: Repository, store: ShadowStore, state: GitState, entries: IndexEntries
+) -> GitState:
+    """Return `state` with `entries` set in its index, which is stored. A name with none is removed."""
     if not entries:
         return state
+
+    # An entry with mode 0 removes all the stages of a name, and the wanted ones are then added.
     id_length = len(repository.run("hash-object", "--stdin").strip())
     lines = [f"0 {'0' * id_length}\t{name}\0" for name in entries]
-    lines += [f"{e.mode} {e.blob} {e.stage}\t{name}\0" for name, stages in entries.items() for e in stages]
+    for name, stages in entries.items():
+        lines += [f"{entry.mode} {entry.blob} {entry.stage}\t{name}\0" for entry in stages]
+
     with index_file(store, state) as path:
         repository.run(
-            "update-index", "--no-split-index", "-z", "--index-info", given="".join(lines), index=path
+            "update-index", "--no-split-index", "-z", "--index-info", stdin="".join(lines), index=path
         )
-        data, modified_ns = path.read_bytes(), path.stat().st_mtime_ns
+        data = path.read_bytes()
+        modified_ns = path.stat().st_mtime_ns
     store.put([data])
     return replace(state, index=blob_id(data), index_modified_ns=modified_ns)
 
 
 def write_index(repository: Repository, store: ShadowStore, state: GitState) -> None:
     """Replace the index as git does: write its lock file, and rename that."""
-    index, lock = repository.git_dir / "index", index_lock_path(repository)
+    index = repository.git_dir / "index"
+    lock = index_lock_path(repository)
     data = stored_content(store, state.index) if state.index else b""
     try:
         durable_writes.create_file(lock, data, mode=0o666)

@@ -23,41 +23,41 @@ class UndoBlockedError(Exception):
 
 @dataclass
 class GitPlan:
-    """Give it the changes latest first. `target` is the result so far."""
+    """Call `take_back` for each change, the latest first. `target` is the result so far."""
 
     repository: Repository
     store: ShadowStore
     current: GitState
     target: GitState
-    left_alone: dict[str, str] = field(default_factory=dict)  # by the name of a ref, the reason
-    tied_paths: set[Path] = field(default_factory=set)  # files that must go back if HEAD does
+    left_alone: dict[str, str] = field(default_factory=dict)  # The refs and stashes that stay, and why.
+    _paths_tied_to_head: set[Path] = field(default_factory=set)  # These files must go back if HEAD does.
 
     def require_head(self, head: str, commit: str, paths: Collection[Path]) -> None:
-        """Files were changed on `head`, when it stood at `commit`.
+        """Raise unless `paths`, which were changed on `head` when it stood at `commit`, can go back now.
 
         On another branch they can go back only if that has the same versions of them.
         """
         now = self.target
         if head == now.head:
             return
-        commits = set(filter(None, [commit, now.commit_of(head)]))
+
+        commits = {known for known in (commit, now.commit_of(head)) if known}
         for other in commits - self.repository.missing_objects(commits):
             if now.commit is None or not self.repository.paths_between(other, now.commit).isdisjoint(paths):
-                raise _switched(head, now)
+                raise _switched_branch_error(head, now)
 
     def take_back(self, before: GitState, after: GitState) -> None:
+        """Take the change from `before` to `after` out of `target`, or raise if that cannot be done."""
         if not before.git_dir == after.git_dir == self.target.git_dir:
             raise CannotUndoError("it is no longer the same repository")
 
-        moves_head = (before.head, before.commit, before.operation) != (
-            after.head,
-            after.commit,
-            after.operation,
+        moves_head = (
+            before.head != after.head or before.commit != after.commit or before.operation != after.operation
         )
         is_on_same_commit = self.target.commit == after.commit
         if moves_head:
             self._take_back_head(before, after)
-        if moves_head or is_on_same_commit:  # otherwise the user has committed what was staged
+        if moves_head or is_on_same_commit:  # Otherwise the user has committed what was staged.
             self._take_back_index(before, after, moves_head=moves_head)
         for name in changed_refs(before, after):
             self._take_back_ref(name, before, after)
@@ -65,8 +65,11 @@ class GitPlan:
         self._take_back_stash(before, after)
 
     def spare_files(self, spared: Collection[Path], roots: Collection[Path]) -> None:
-        """These files are not going back, and nor are untracked ones outside `roots`."""
-        if stuck := sorted(self.tied_paths.intersection(spared)):
+        """Adjust the plan to files that will not be restored: the `spared` ones, and any outside `roots`.
+
+        Raise if HEAD cannot go back without one of them, and keep each stash that holds one.
+        """
+        if stuck := sorted(self._paths_tied_to_head.intersection(spared)):
             name = stuck[0].relative_to(self.repository.top)
             raise CannotUndoError(f"`{name}` cannot go back with it, or has been edited since")
 
@@ -80,9 +83,10 @@ class GitPlan:
                 self.left_alone[stash.message_of(entry)] = "this stash may hold the only copy of some work"
 
     def _take_back_head(self, before: GitState, after: GitState) -> None:
+        """Put HEAD and any unfinished operation back, or raise if the user has built on them since."""
         now = self.target
         if now.head not in (before.head, after.head):
-            raise _switched(after.head, now)
+            raise _switched_branch_error(after.head, now)
 
         for head in (after.head, before.head):
             if now.commit_of(head) not in (before.commit_of(head), after.commit_of(head)):
@@ -109,21 +113,25 @@ class GitPlan:
         """Start from the old index, and stage in it whatever the user has staged since."""
         if before.index == after.index:
             return
-        old, new, now = (
-            index.read_entries(self.repository, self.store, s) for s in (before, after, self.target)
-        )
+        old = index.read_entries(self.repository, self.store, before)
+        new = index.read_entries(self.repository, self.store, after)
+        now = index.read_entries(self.repository, self.store, self.target)
         changed = index.changed_names(old, new)
         if not changed:
             return
 
-        staged_since = {name: now.get(name, []) for name in index.changed_names(new, now)}
-        staged_since = {name: stages for name, stages in staged_since.items() if stages != old.get(name, [])}
+        staged_since = {
+            name: now.get(name, [])
+            for name in index.changed_names(new, now)
+            if now.get(name, []) != old.get(name, [])
+        }
         if moves_head:
             if clashes := sorted(changed.intersection(staged_since)):
                 raise UndoBlockedError(f"`{clashes[0]}` has been staged since. Commit it or unstage it")
-            self.tied_paths |= {self.repository.top / name for name in changed}
+            self._paths_tied_to_head |= {self.repository.top / name for name in changed}
 
-        needed = {e.blob for name in changed for e in old.get(name, []) if e.mode != index.SUBMODULE_MODE}
+        old_entries = [entry for name in changed for entry in old.get(name, [])]
+        needed = {entry.blob for entry in old_entries if entry.mode != index.SUBMODULE_MODE}
         if self.repository.missing_objects(needed):
             raise CannotUndoError("git no longer has all that was staged before")
 
@@ -131,7 +139,9 @@ class GitPlan:
         self.target = replace(self.target, index=merged.index, index_modified_ns=merged.index_modified_ns)
 
     def _take_back_ref(self, name: str, before: GitState, after: GitState) -> None:
-        now, old = self.target, before.refs.get(name)
+        """Put a ref back to its value in `before`, or note why it is left alone."""
+        now = self.target
+        old = before.refs.get(name)
         if now.refs.get(name) == old:
             return
 
@@ -144,14 +154,15 @@ class GitPlan:
         elif was_pushed(self.repository, name, before, after, self.current):
             self.left_alone[name] = "its commits have been pushed"
         else:
-            self.target = replace(now, refs=_with(now.refs, name, old))
+            self.target = replace(now, refs=_with_value(now.refs, name, old))
 
     def _take_back_upstreams(self, before: GitState, after: GitState) -> None:
+        """Put back the settings of the branches' upstreams that nobody has changed since."""
         for key in changed_keys(before.upstreams, after.upstreams):
             branch = BRANCHES + key.removeprefix("branch.").rpartition(".")[0]
-            is_theirs = branch in self.left_alone or branch in after.in_other_worktrees
-            if not is_theirs and self.target.upstreams.get(key) == after.upstreams.get(key):
-                upstreams = _with(self.target.upstreams, key, before.upstreams.get(key))
+            is_in_use_by_others = branch in self.left_alone or branch in after.in_other_worktrees
+            if not is_in_use_by_others and self.target.upstreams.get(key) == after.upstreams.get(key):
+                upstreams = _with_value(self.target.upstreams, key, before.upstreams.get(key))
                 self.target = replace(self.target, upstreams=upstreams)
 
     def _take_back_stash(self, before: GitState, after: GitState) -> None:
@@ -164,8 +175,8 @@ class GitPlan:
         self.target = replace(self.target, stash=[entry for entry in entries if entry not in pruned])
 
 
-def _switched(head: str, now: GitState) -> Exception:
-    """The changes were made on `head`, and the user has left it."""
+def _switched_branch_error(head: str, now: GitState) -> Exception:
+    """Return the error for changes that were made on `head`, which the user has since left."""
     if not is_branch(head) and not is_branch(now.head):
         return CannotUndoError("HEAD has moved since")
     if now.commit_of(head) is None:
@@ -175,6 +186,7 @@ def _switched(head: str, now: GitState) -> Exception:
     )
 
 
-def _with(values: dict[str, str], key: str, value: str | None) -> dict[str, str]:
-    others = {name: each for name, each in values.items() if name != key}
+def _with_value(values: dict[str, str], key: str, value: str | None) -> dict[str, str]:
+    """Return a copy of `values` with `key` set to `value`, or without `key` if `value` is None."""
+    others = {name: old for name, old in values.items() if name != key}
     return others if value is None else {**others, key: value}

@@ -19,24 +19,28 @@ def was_pushed(repository: Repository, name: str, before: GitState, after: GitSt
         return False
 
     if name in before.refs:
-        older = [before.refs[name]]
+        known_before = [before.refs[name]]
     else:
-        older = [*before.refs.values(), *before.remote_refs.values(), *filter(None, [before.commit])]
+        known_before = [*before.refs.values(), *before.remote_refs.values()]
+        if before.commit:
+            known_before.append(before.commit)
 
-    def count_without(*others: Iterable[str]) -> int:
-        excluded = [f"^{commit}\n" for commits in (older, *others) for commit in commits]
-        given = "".join([f"{tip}\n", *excluded])
-        return int(repository.run("rev-list", "--count", "--ignore-missing", "--stdin", given=given))
+    def count_gained_commits(*excluded_groups: Iterable[str]) -> int:
+        """Count the commits that the ref gained, without those that the given commits can reach."""
+        excluded = [f"^{commit}\n" for commits in (known_before, *excluded_groups) for commit in commits]
+        revisions = "".join([f"{tip}\n", *excluded])
+        return int(repository.run("rev-list", "--count", "--ignore-missing", "--stdin", stdin=revisions))
 
     pushed = [commit for ref in moved_remotes for commit in _pushed_commits(repository, ref)]
-    if count_without(pushed) < count_without():
+    if count_gained_commits(pushed) < count_gained_commits():
         return True
 
     # They may also have been pushed to a URL, and come back with a later fetch.
     fetched = after.remote_refs.values()
-    return count_without(fetched, now.remote_refs.values()) < count_without(fetched)
+    return count_gained_commits(fetched, now.remote_refs.values()) < count_gained_commits(fetched)
 
 
 def _pushed_commits(repository: Repository, remote_ref: str) -> list[str]:
+    """Return the commits to which, by its log, a push has moved a remote-tracking branch."""
     log = split_fields(repository.run("log", "--walk-reflogs", "-z", "--format=%H %gs", remote_ref, "--"))
     return [line.split()[0] for line in log if line.endswith(" update by push")]

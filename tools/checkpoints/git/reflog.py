@@ -15,7 +15,8 @@ from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import BRANCHES, GitState, changed_refs, is_branch
 
 _MAX_ENTRIES = 1_000
-_ENTRY = re.compile(r"^(.+)@\{(\d+)\}\0(\w+)\0(.*)$", re.MULTILINE)
+# Captures the ref, the time, the commit and the message from a line in the format of `_read_reflogs`.
+_LOG_LINE = re.compile(r"^(.+)@\{(\d+)\}\0(\w+)\0(.*)$", re.MULTILINE)
 
 # The verbs that can cause each kind of change. A logged action that is not listed comes from its own verb.
 _SWITCHING = {"bisect", "branch", "checkout", "pull", "rebase", "stash", "switch", "symbolic-ref"}
@@ -29,7 +30,7 @@ _VERBS_BY_ACTION = {
 }
 
 
-class _Entry(NamedTuple):
+class _ReflogEntry(NamedTuple):
     commit: str
     message: str
 
@@ -45,7 +46,7 @@ def explains_change(
         return False
 
     changed = changed_refs(before, after)
-    moved = {name: before.refs.get(name) for name in changed if _is_logged(name, after)}
+    moved = {name: before.refs.get(name) for name in changed if _has_reflog(name, after)}
     if len(moved) < len(changed) and verbs.isdisjoint(_CHANGING_UNLOGGED_REFS):
         return False
     if before.head != after.head and not is_branch(after.head) and before.commit != after.commit:
@@ -55,20 +56,23 @@ def explains_change(
 
 
 def explains_new_repository(command: str, started_ns: int, top: Path) -> bool:
+    """Whether `command` accounts for all that git has logged in the new repository at `top`."""
     try:
-        logs = _read_logs(Repository.open(top.resolve()), started_ns, "--exclude=refs/remotes/*", "--all")
+        logs = _read_reflogs(Repository.open(top.resolve()), started_ns, "--exclude=refs/remotes/*", "--all")
     except OSError:
         return False
     return all(_explains_entries(command, entries) for entries in logs.values())
 
 
-def _is_logged(name: str, state: GitState) -> bool:
+def _has_reflog(name: str, state: GitState) -> bool:
+    """Whether git keeps a log for the ref, which it does for a branch that still exists."""
     return name.startswith(BRANCHES) and name in state.refs
 
 
 def _explains_move(command: str, started_ns: int, repository: Repository, name: str, old: str | None) -> bool:
+    """Whether `command` accounts for every move of the ref `name` since it stood at the commit `old`."""
     try:
-        recent = [entry for log in _read_logs(repository, started_ns, name).values() for entry in log]
+        recent = [entry for log in _read_reflogs(repository, started_ns, name).values() for entry in log]
     except OSError:
         return False
 
@@ -77,35 +81,42 @@ def _explains_move(command: str, started_ns: int, repository: Repository, name: 
     return bool(entries) and _explains_entries(command, entries)
 
 
-def _read_logs(repository: Repository, since_ns: int, *refs: str) -> dict[str, list[_Entry]]:
-    """By the name of each ref, latest first."""
+def _read_reflogs(repository: Repository, since_ns: int, *refs: str) -> dict[str, list[_ReflogEntry]]:
+    """Return the log entries of `refs` since `since_ns`, by the name of each ref and latest first."""
     options = ["--walk-reflogs", "--date=unix", "--format=%gD%x00%H%x00%gs", f"--max-count={_MAX_ENTRIES}"]
     logs = defaultdict(list)
-    for name, seconds, commit, message in _ENTRY.findall(repository.run("log", *options, *refs, "--")):
+    for name, seconds, commit, message in _LOG_LINE.findall(repository.run("log", *options, *refs, "--")):
         if int(seconds) >= since_ns // 1_000_000_000:
-            logs[name].append(_Entry(commit, message))
+            logs[name].append(_ReflogEntry(commit, message))
     return logs
 
 
-def _explains_entries(command: str, entries: Sequence[_Entry]) -> bool:
+def _explains_entries(command: str, entries: Sequence[_ReflogEntry]) -> bool:
+    """Whether `command` has a git subcommand that could have caused each of `entries`."""
     verbs = git_verbs(command)
     commits = [entry for entry in entries if _action_of(entry) == "commit"]
-    if len(commits) > verbs.count("commit") or not all(_names_commit(command, entry) for entry in commits):
+    if len(commits) > verbs.count("commit"):
         return False
-    return all(_VERBS_BY_ACTION.get(action, {action}) & set(verbs) for action in map(_action_of, entries))
+    if not all(_mentions_commit_message(command, entry) for entry in commits):
+        return False
+
+    actions = map(_action_of, entries)
+    return all(not _VERBS_BY_ACTION.get(action, {action}).isdisjoint(verbs) for action in actions)
 
 
-def _action_of(entry: _Entry) -> str:
+def _action_of(entry: _ReflogEntry) -> str:
+    """Return the first word of a log message, such as "commit" for "commit (amend): Fix it"."""
     return re.split("[ :]", entry.message)[0].lower()
 
 
-def _names_commit(command: str, entry: _Entry) -> bool:
+def _mentions_commit_message(command: str, entry: _ReflogEntry) -> bool:
+    """Whether `command` holds the subject of a logged commit, or amends one without changing it."""
     action, _, subject = entry.message.partition(": ")
     keeps_message = action != "commit" and "--no-edit" in command
-    return keeps_message or _words_of(subject) in _words_of(command)
+    return keeps_message or _only_words(subject) in _only_words(command)
 
 
-def _words_of(text: str) -> str:
-    """Without the punctuation, which the shell's quoting changes."""
+def _only_words(text: str) -> str:
+    """Return `text` between spaces and without its punctuation, which the shell's quoting changes."""
     words = re.findall(r"\w+", text)
     return f" {' '.join(words)} "

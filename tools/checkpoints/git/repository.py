@@ -18,14 +18,15 @@ _FIXED_SETTINGS = {
     "log.showSignature": "false",
 }
 _FIXED_VARIABLES = {
-    "GIT_ALLOW_PROTOCOL": "",  # a partial clone would fetch what it lacks
+    "GIT_ALLOW_PROTOCOL": "",  # A partial clone would fetch what it lacks.
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_OPTIONAL_LOCKS": "0",
     "LC_ALL": "C",
 }
 _INHERITED_VARIABLES = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+# Matches a setting of a filter or hook, such as `filter.lfs.clean`, and captures its section and name.
 _DRIVER_KEY = re.compile(r"(filter|hook)\.(.+)\.\w+", re.DOTALL)
-_SWITCHED_OFF = {
+_DRIVER_OFF_SETTINGS = {
     "filter": {"clean": "", "smudge": "", "process": "", "required": "false"},
     "hook": {"enabled": "false"},
 }
@@ -37,90 +38,94 @@ class GitError(OSError):
 
 @dataclass(frozen=True)
 class Repository:
-    top: Path  # of its working tree. All three paths are real
-    git_dir: Path  # this working tree's own
-    common_dir: Path  # shared with its linked worktrees
+    """A repository as seen from one of its working trees. All three paths are real."""
+
+    top: Path  # The top of the working tree.
+    git_dir: Path  # This working tree's own state.
+    common_dir: Path  # The state that it shares with its linked worktrees.
     local_config: dict[str, str]
-    overrides: dict[str, str]
+    overrides: dict[str, str]  # The settings that keep git from running the repository's programs.
 
     @classmethod
     def open(cls, top: Path) -> "Repository":
-        located = _run(
+        """Read the folders and settings of the repository at `top`. Raise GitError if there is none."""
+        located = _run_git(
             top, ["rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir"], _FIXED_SETTINGS
         )
         folders = [Path(os.path.realpath(top / line)) for line in located.removesuffix("\n").split("\n")]
         if len(folders) != 3 or folders[0] != top:
             raise GitError(f"{top} is not the top of a working tree")
 
-        local_config, overrides = dict[str, str](), dict(_FIXED_SETTINGS)
-        fields = split_fields(_run(top, ["config", "--list", "--show-scope", "-z"], _FIXED_SETTINGS))
+        _, git_dir, common_dir = folders
+        local_config = {}
+        overrides = dict(_FIXED_SETTINGS)
+        fields = split_fields(_run_git(top, ["config", "--list", "--show-scope", "-z"], _FIXED_SETTINGS))
         for scope, setting in zip(fields[::2], fields[1::2], strict=True):
             key, _, value = setting.partition("\n")
             if scope == "local":
                 local_config[key] = value
             if driver := _DRIVER_KEY.fullmatch(key):
                 section, name = driver.groups()
-                overrides |= {f"{section}.{name}.{part}": off for part, off in _SWITCHED_OFF[section].items()}
-        return cls(top, folders[1], folders[2], local_config, overrides)
+                for setting_name, off_value in _DRIVER_OFF_SETTINGS[section].items():
+                    overrides[f"{section}.{name}.{setting_name}"] = off_value
+        return cls(top, git_dir, common_dir, local_config, overrides)
 
-    def run(self, *arguments: str, given: str = "", index: Path | None = None) -> str:
-        """What git prints. `given` is its input, and `index` a file to use in place of the index."""
-        return _run(self.top, arguments, self.overrides, given, index)
+    def run(self, *arguments: str, stdin: str = "", index: Path | None = None) -> str:
+        """Run git and return its output. `index` is a file for it to use in place of the index."""
+        return _run_git(self.top, arguments, self.overrides, stdin, index)
 
     def missing_objects(self, ids: Iterable[str]) -> set[str]:
-        lines = self.run("cat-file", "--batch-check", given="".join(f"{each}\n" for each in ids)).splitlines()
+        """Return those of `ids` that name no object in the repository."""
+        lines = self.run("cat-file", "--batch-check", stdin="".join(f"{name}\n" for name in ids)).splitlines()
         return {line.split()[0] for line in lines if line.endswith(" missing")}
 
     def paths_between(self, one: str, other: str) -> set[Path]:
-        """The files that differ between two commits."""
+        """Return the files that differ between two commits."""
         names = self.run("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules", one, other)
         return {self.top / name for name in split_fields(names)}
 
 
 def find_working_tree(path: Path) -> Path | None:
-    """The top of the innermost working tree that holds `path`."""
+    """Return the top of the innermost working tree that holds `path`."""
     real = Path(os.path.realpath(path))
     return next((folder for folder in (real, *real.parents) if os.path.lexists(folder / ".git")), None)
 
 
 def split_fields(output: str) -> list[str]:
-    """The fields that git prints when given -z."""
+    """Split the output of a git command that was given -z."""
     return output.split("\0")[:-1]
 
 
-def _run(
-    top: Path, arguments: Iterable[str], settings: dict[str, str], given: str = "", index: Path | None = None
+def _run_git(
+    top: Path, arguments: Iterable[str], settings: dict[str, str], stdin: str = "", index: Path | None = None
 ) -> str:
+    """Run git in `top` with the given `settings`, and return its output. Raise GitError on failure."""
     program = find_program("git", os.environ.get("PATH", os.defpath))
     if program is None:
         raise GitError("git is not installed")
 
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name in _INHERITED_VARIABLES
-    }
-    env |= _FIXED_VARIABLES
+    env = _git_environment()
     if index:
         env["GIT_INDEX_FILE"] = str(index)
+
     options = []
     for number, (key, value) in enumerate(settings.items()):
-        if "=" in key:  # which -c cannot spell
+        if "=" in key:  # The option -c cannot spell such a key.
             env[f"TALARIA_GIT_{number}"] = value
             options.append(f"--config-env={key}=TALARIA_GIT_{number}")
         else:
             options += ["-c", f"{key}={value}"]
 
     # With its input in a file and a session of its own, git ends cleanly even if Talaria is killed.
-    with tempfile.TemporaryFile() as stdin:
-        stdin.write(os.fsencode(given))
-        stdin.seek(0)
+    with tempfile.TemporaryFile() as stdin_file:
+        stdin_file.write(os.fsencode(stdin))
+        stdin_file.seek(0)
         try:
             result = subprocess.run(
                 [program, *options, *arguments],
                 cwd=top,
                 env=env,
-                stdin=stdin,
+                stdin=stdin_file,
                 capture_output=True,
                 timeout=_TIMEOUT_S,
                 start_new_session=True,
@@ -131,3 +136,13 @@ def _run(
     if result.returncode:
         raise GitError(result.stderr.decode(errors="replace").strip().partition("\n")[0])
     return os.fsdecode(result.stdout)
+
+
+def _git_environment() -> dict[str, str]:
+    """Return Talaria's environment without the variables that would point git at another repository."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") or name in _INHERITED_VARIABLES
+    }
+    return inherited | _FIXED_VARIABLES

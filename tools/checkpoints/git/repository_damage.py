@@ -8,13 +8,15 @@ from pathlib import Path
 
 from tools.checkpoints.changes import PathChange
 
-_OBJECT = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f/]{38,}|pack/pack-\w+\.(pack|idx))$")
+# Matches a loose object, a pack or a pack's index.
+_OBJECT_FILE = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f/]{38,}|pack/pack-\w+\.(pack|idx))$")
 # Git replaces or deletes these only while it holds a file of the same name with .lock added.
-_LOCKED = re.compile(r"(^|/)(HEAD|index|config|packed-refs|refs/.+)(?<!\.lock)$")
+_LOCKED_FILE = re.compile(r"(^|/)(HEAD|index|config|packed-refs|refs/.+)(?<!\.lock)$")
+# In these folders git does change files of such names without a lock.
 _UNLOCKED_FOLDERS = re.compile(r"(^|/)(logs|worktrees|rebase-merge)/")
 
 
-def is_repacked(path: str, repository: str, written: Container[str]) -> bool:
+def is_being_repacked(path: str, repository: str, written: Container[str]) -> bool:
     """Whether `path` is an object that a `git gc` of this command's is packing anew, or pruning."""
     marker = os.path.join(repository, "gc.pid")
     return marker in written and os.path.exists(marker) and is_object(path, repository)
@@ -24,14 +26,14 @@ def is_damaging(path: str, repository: str) -> bool:
     """Whether changing or deleting the file `path`, at this moment, is something that git would not do."""
     if is_object(path, repository):
         return True
-    name = _name_in(path, repository)
-    if not _LOCKED.search(name) or _UNLOCKED_FOLDERS.search(name):
+    name = _relative_name(path, repository)
+    if not _LOCKED_FILE.search(name) or _UNLOCKED_FOLDERS.search(name):
         return False
     return not os.path.exists(f"{path}.lock")
 
 
 def shows_damage(repository: str, changes: Sequence[PathChange]) -> bool:
-    """The same question after the fact, for a command that was not watched. `changes` are those within."""
+    """Whether a command that was not watched has damaged `repository`, in which it made `changes`."""
     if not os.path.isdir(repository):
         return True
     if os.path.basename(repository) != ".git":
@@ -45,30 +47,37 @@ def shows_damage(repository: str, changes: Sequence[PathChange]) -> bool:
 
 
 def is_object(path: str, repository: str) -> bool:
-    return bool(_OBJECT.search(_name_in(path, repository)))
+    return bool(_OBJECT_FILE.search(_relative_name(path, repository)))
 
 
 def pruned_objects(changes: Sequence[PathChange]) -> list[PathChange]:
-    """The deleted object files of those repositories in which `changes` hold nothing else."""
+    """Return the deletions of object files, for each repository in which `changes` do nothing else."""
     by_repository = defaultdict(list)
     for change in changes:
         repository, found, _ = change.path.rpartition(f"{os.sep}.git{os.sep}")
         if found:
             by_repository[repository].append(change)
-    return [change for within in by_repository.values() if all(map(is_pruned, within)) for change in within]
+
+    pruned = []
+    for repository_changes in by_repository.values():
+        if all(map(is_pruned, repository_changes)):
+            pruned += repository_changes
+    return pruned
 
 
 def is_pruned(change: PathChange) -> bool:
+    """Whether `change` deletes an object file in a `.git` folder."""
     _, found, name = change.path.replace(os.sep, "/").rpartition("/.git/")
-    return change.after is None and bool(found and _OBJECT.search(name))
+    return change.after is None and bool(found and _OBJECT_FILE.search(name))
 
 
 def _has_valid_head(repository: str) -> bool:
+    """Whether the file HEAD begins with the name of a ref or the id of a commit."""
     try:
         return bool(re.match(rb"ref: refs/|[0-9a-f]{40}", Path(repository, "HEAD").read_bytes()))
     except OSError:
         return False
 
 
-def _name_in(path: str, repository: str) -> str:
+def _relative_name(path: str, repository: str) -> str:
     return path[len(repository) + 1 :].replace(os.sep, "/")

@@ -4,15 +4,16 @@ from pathlib import Path
 
 from tools.checkpoints.git.repository import GitError, Repository, split_fields
 
-Stash = list[str]  # oldest first. Each entry is a commit, a space, and a message
+Stash = list[str]  # The oldest is first. Each entry is a commit, a space, and a message.
 
-_REF = "refs/stash"
+_STASH_REF = "refs/stash"
 
 
 def read_stash(repository: Repository) -> Stash:
-    if not repository.run("for-each-ref", _REF):
+    if not repository.run("for-each-ref", _STASH_REF):
         return []
-    return split_fields(repository.run("log", "--walk-reflogs", "-z", "--format=%H %gs", _REF, "--"))[::-1]
+    log = repository.run("log", "--walk-reflogs", "-z", "--format=%H %gs", _STASH_REF, "--")
+    return split_fields(log)[::-1]
 
 
 def commit_of(entry: str) -> str:
@@ -24,7 +25,7 @@ def message_of(entry: str) -> str:
 
 
 def stash_taken_back(current: Stash, before: Stash, after: Stash) -> Stash:
-    """`current`, without the change from `before` to `after`."""
+    """Return `current` without the change from `before` to `after`, keeping what was done since."""
     if before == after:
         return current
     dropped_since = set(after) - set(current)
@@ -33,40 +34,52 @@ def stash_taken_back(current: Stash, before: Stash, after: Stash) -> Stash:
 
 
 def stashed_paths(repository: Repository, entry: str) -> tuple[set[Path], set[Path]]:
-    """The tracked files and the untracked files that an entry holds."""
+    """Return the tracked files and the untracked files that an entry holds."""
     commit = commit_of(entry)
     tracked = repository.paths_between(f"{commit}^", commit)
     try:
         names = repository.run("ls-tree", "-r", "-z", "--name-only", f"{commit}^3")
-    except GitError:  # only a stash with untracked files has a third parent
+    except GitError:  # Only a stash with untracked files has a third parent.
         names = ""
     return tracked, {repository.top / name for name in split_fields(names)}
 
 
 def write_stash(repository: Repository, target: Stash) -> None:
-    """An entry can only be added on top. So later ones are added again, and then their old places removed."""
-    current = read_stash(repository)
-    _drop(repository, current, [place for place, entry in enumerate(current) if entry not in target])
+    """Make the repository's stash equal to `target`.
 
+    An entry can only be added on top. So from the first that is out of place, each is added again, and then
+    the older duplicates are dropped.
+    """
     current = read_stash(repository)
-    in_order = 0
-    while in_order < len(target) and current[in_order : in_order + 1] == [target[in_order]]:
-        in_order += 1
-    for entry in target[in_order:]:
+    unwanted = [position for position, entry in enumerate(current) if entry not in target]
+    _drop_entries(repository, current, unwanted)
+
+    in_place = _count_equal_at_start(read_stash(repository), target)
+    for entry in target[in_place:]:
         message = message_of(entry) or "stash"
-        repository.run("update-ref", "--create-reflog", "-m", message, _REF, commit_of(entry))
+        repository.run("update-ref", "--create-reflog", "-m", message, _STASH_REF, commit_of(entry))
 
     current = read_stash(repository)
-    _drop(
-        repository, current, [place for place, entry in enumerate(current) if entry in current[place + 1 :]]
-    )
+    duplicates = [position for position, entry in enumerate(current) if entry in current[position + 1 :]]
+    _drop_entries(repository, current, duplicates)
 
 
-def _drop(repository: Repository, current: Stash, places: list[int]) -> None:
-    if places and len(places) == len(current):
-        repository.run("update-ref", "-d", _REF)
+def _count_equal_at_start(one: Stash, other: Stash) -> int:
+    count = 0
+    for entry, other_entry in zip(one, other, strict=False):
+        if entry != other_entry:
+            break
+        count += 1
+    return count
+
+
+def _drop_entries(repository: Repository, current: Stash, positions: list[int]) -> None:
+    """Drop the entries at the ascending `positions` of the `current` stash."""
+    if positions and len(positions) == len(current):
+        repository.run("update-ref", "-d", _STASH_REF)
         return
-    for place in places:  # oldest first, so that the others keep their numbers
-        repository.run(
-            "reflog", "delete", "--rewrite", "--updateref", f"{_REF}@{{{len(current) - 1 - place}}}"
-        )
+
+    # Git numbers entries from the newest. The oldest goes first, so that the others keep their numbers.
+    for position in positions:
+        number = len(current) - 1 - position
+        repository.run("reflog", "delete", "--rewrite", "--updateref", f"{_STASH_REF}@{{{number}}}")

@@ -21,7 +21,9 @@ OPERATION_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
 _OPERATION_FILE = re.compile(
     r"MERGE_(HEAD|MSG|MODE|AUTOSTASH)|SQUASH_MSG|(CHERRY_PICK|REVERT|REBASE)_HEAD|BISECT_[A-Z_]+"
 )
-_OWN_REFS = ("refs/heads", "refs/tags", "refs/notes", "refs/bisect")
+_LOCAL_REFS = ("refs/heads", "refs/tags", "refs/notes", "refs/bisect")
+# Prints a ref's name, its object, the ref that it is an alias of, "*" if it is HEAD, and "*" if any worktree
+# has it checked out.
 _REF_FORMAT = "--format=%(refname)%00%(objectname)%00%(symref)%00%(HEAD)%00%(if)%(worktreepath)%(then)*%(end)"
 _UPSTREAM_KEY = re.compile(r"branch\..+\.(remote|merge)")
 
@@ -31,22 +33,23 @@ class GitState:
     """It is stored as JSON among the checkpoints, so a field may be added only with a default."""
 
     git_dir: str
-    head: str  # a branch's full name, or a commit if HEAD is detached
+    head: str  # A branch's full name, or a commit if HEAD is detached.
     refs: dict[str, str]
     remote_refs: dict[str, str]
-    in_other_worktrees: list[str]  # branches
-    upstreams: dict[str, str]  # by their keys in the repository's configuration
+    in_other_worktrees: list[str]  # The branches that other worktrees have checked out.
+    upstreams: dict[str, str]  # The settings `branch.NAME.remote` and `branch.NAME.merge`.
     stash: Stash
-    operation: dict[str, str]  # the blob of each file, by its name within `git_dir`
-    index: str  # its blob, or empty if there is none
-    index_modified_ns: int  # git rereads the files that are as new as this
+    operation: dict[str, str]  # The blob of each file of an unfinished merge or the like, by its name.
+    index: str  # The index's blob, which is empty if there is no index.
+    index_modified_ns: int  # Git rereads the files that are as new as this.
 
     @property
     def commit(self) -> str | None:
-        """None on a branch that has no commit yet."""
+        """The commit at HEAD, or None on a branch that has no commit yet."""
         return self.commit_of(self.head)
 
     def commit_of(self, head: str) -> str | None:
+        """Return the commit of `head`, which is a branch's full name or already a commit."""
         return self.refs.get(head) if is_branch(head) else head
 
 
@@ -55,7 +58,7 @@ def is_branch(head: str) -> bool:
 
 
 def short_name(name: str) -> str:
-    """A ref or a commit, as git shows it."""
+    """Return the name of a ref or a commit as git shows it."""
     return name.split("/", 2)[-1] if is_branch(name) else name[:10]
 
 
@@ -64,28 +67,31 @@ def changed_keys(one: dict[str, str], other: dict[str, str]) -> list[str]:
 
 
 def changed_refs(before: GitState, after: GitState) -> list[str]:
-    """Without the branches of other worktrees, where other people or agents are at work."""
-    theirs = {*before.in_other_worktrees, *after.in_other_worktrees}
-    return [name for name in changed_keys(before.refs, after.refs) if name not in theirs]
+    """Return the refs that differ, except the branches of other worktrees, where others are at work."""
+    in_other_worktrees = {*before.in_other_worktrees, *after.in_other_worktrees}
+    return [name for name in changed_keys(before.refs, after.refs) if name not in in_other_worktrees]
 
 
 def read_head(repository: Repository) -> str:
+    """Return the full name of the current branch, or a commit if HEAD is detached."""
     try:
         return repository.run("symbolic-ref", "HEAD").strip()
-    except GitError:  # it is detached
+    except GitError:  # HEAD is detached.
         return repository.run("rev-parse", "--verify", "HEAD").strip()
 
 
 def read_commit(repository: Repository) -> str:
-    """Empty on a branch that has no commit yet."""
+    """Return the commit at HEAD, or an empty string on a branch that has no commit yet."""
     return repository.run("rev-list", "--ignore-missing", "--max-count=1", "HEAD", "--").strip()
 
 
 def read_state(repository: Repository) -> tuple[GitState, list[bytes]]:
-    """The state, and the contents of the blobs that it names."""
-    refs, remote_refs, in_other_worktrees = dict[str, str](), dict[str, str](), list[str]()
+    """Return the repository's state, and the contents of the blobs that it names."""
+    refs = {}
+    remote_refs = {}
+    in_other_worktrees = []
     has_stash = False
-    listed = repository.run("for-each-ref", _REF_FORMAT, *_OWN_REFS, "refs/remotes", "refs/stash")
+    listed = repository.run("for-each-ref", _REF_FORMAT, *_LOCAL_REFS, "refs/remotes", "refs/stash")
     for line in listed.split("\n")[:-1]:
         name, target, alias_of, head_mark, is_checked_out = line.split("\0")
         if name == "refs/stash":
@@ -115,7 +121,11 @@ def read_state(repository: Repository) -> tuple[GitState, list[bytes]]:
         index=blob_id(index) if index else "",
         index_modified_ns=(git_dir / "index").stat().st_mtime_ns if index else 0,
     )
-    return state, [*operation.values(), *([index] if index else [])]
+
+    contents = list(operation.values())
+    if index:
+        contents.append(index)
+    return state, contents
 
 
 def save_state(store: ShadowStore, session_id: str, state: GitState, contents: list[bytes]) -> str:
@@ -131,6 +141,7 @@ def load_state(store: ShadowStore, blob: str) -> GitState:
 
 
 def stored_content(store: ShadowStore, blob: str) -> bytes:
+    """Return a blob's contents. Raise GitError if the store no longer has them."""
     data = store.get(blob)
     if data is None:
         raise GitError("its checkpoint is no longer in the store")
@@ -138,16 +149,33 @@ def stored_content(store: ShadowStore, blob: str) -> bytes:
 
 
 def state_paths(repository: Repository) -> list[str]:
-    """While none of these changes, neither does the state. Git renames a file into place to change it."""
-    own, common = repository.git_dir, repository.common_dir
-    paths = [repository.top / ".git", own, own / "HEAD", own / "index", *_operation_files(own)]
-    paths += [common, common / "packed-refs", common / "config", common / "logs/refs/stash"]
-    paths += [own / "reftable", common / "reftable", common / "worktrees", *common.glob("worktrees/*/HEAD")]
-    folders = [folder for base in {own, common} for folder, _, _ in os.walk(base / "refs")]
-    return [str(path) for path in paths if os.path.lexists(path)] + folders
+    """Return paths such that the state cannot change unless the stamp of one of them does.
+
+    Git changes a file by renaming another into place, so for the refs it is enough to list their folders.
+    """
+    git_dir = repository.git_dir
+    common_dir = repository.common_dir
+    paths = [
+        repository.top / ".git",
+        git_dir,
+        git_dir / "HEAD",
+        git_dir / "index",
+        git_dir / "reftable",
+        *_operation_files(git_dir),
+        common_dir,
+        common_dir / "packed-refs",
+        common_dir / "config",
+        common_dir / "logs/refs/stash",
+        common_dir / "reftable",
+        common_dir / "worktrees",
+        *common_dir.glob("worktrees/*/HEAD"),
+    ]
+    ref_folders = [folder for base in {git_dir, common_dir} for folder, _, _ in os.walk(base / "refs")]
+    return [str(path) for path in paths if os.path.lexists(path)] + ref_folders
 
 
 def _operation_files(git_dir: Path) -> Iterator[Path]:
+    """Yield the files in which git keeps an unfinished merge, rebase or the like."""
     for path in git_dir.iterdir():
         if _OPERATION_FILE.fullmatch(path.name):
             yield path
@@ -156,7 +184,7 @@ def _operation_files(git_dir: Path) -> Iterator[Path]:
 
 
 def _read_file(path: Path) -> bytes | None:
-    """None for a link, which could lead anywhere."""
+    """Return a regular file's bytes. Return None if it is missing, or a link that could lead anywhere."""
     try:
         mode = path.lstat().st_mode
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Looks at repositories again and again, and runs git only for one that may have changed."""
+"""Caches the state of each repository, and runs git again only for one that may have changed."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.checkpoints.git.repository import Repository
 from tools.checkpoints.git.state import GitState, read_state, save_state, state_paths
 from tools.checkpoints.store.shadow_store import ShadowStore, read_edition
-from tools.checkpoints.survey.survey import Stamp, is_settled, read_stamps
+from tools.checkpoints.survey.stamps import Stamp, is_settled, read_stamps
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +17,10 @@ log = logging.getLogger(__name__)
 class RepositorySnapshot:
     repository: Repository
     state: GitState
-    blob: str  # of `state`, in the store
-    edition: bytes  # of the store
-    paths: list[str]
-    stamps: list[Stamp] | None  # of `paths`; None if one is so new that it could change and keep its stamp
+    blob: str  # The id under which the store has `state`.
+    edition: bytes  # The store's edition, without which `blob` may be gone.
+    paths: list[str]  # While their stamps stay the same, so does the state.
+    stamps: list[Stamp] | None  # None if a path is so new that it could change and keep its stamp.
 
 
 class GitStateCache:
@@ -29,13 +29,13 @@ class GitStateCache:
         self._session_id = session_id
 
     def take_snapshot(self, top: Path, store: ShadowStore) -> RepositorySnapshot | None:
-        """None if git cannot read a repository there."""
+        """Return the state of the repository at `top`, saved in `store`, or None if git cannot read it."""
         edition = read_edition(store)
-        last = self.latest.get(top)
-        if last and last.edition != edition:
-            last = None
-        if last and last.stamps and read_stamps(last.paths) == last.stamps:
-            return last
+        previous = self.latest.get(top)
+        if previous and previous.edition != edition:
+            previous = None
+        if previous and previous.stamps and read_stamps(previous.paths) == previous.stamps:
+            return previous
 
         started_ns = time.time_ns()
         try:
@@ -45,12 +45,13 @@ class GitStateCache:
         except OSError as error:
             log.info("The repository in %s cannot be read: %s", top, error)
             return None
+
         stamps = read_stamps(paths)
         if stamps and not all(is_settled(stamp, started_ns) for stamp in stamps):
             stamps = None
 
-        if last and last.state == state:
-            blob = last.blob
+        if previous and previous.state == state:
+            blob = previous.blob
         else:
             blob = save_state(store, self._session_id, state, contents)
         self.latest[top] = RepositorySnapshot(repository, state, blob, edition, paths, stamps)

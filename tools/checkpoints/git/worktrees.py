@@ -8,7 +8,7 @@ from tools.checkpoints.git.repository import Repository
 
 
 def linked_worktrees(repository: Repository) -> dict[Path, Path]:
-    """The top of each, by the folder in which git keeps its state. This blocks."""
+    """Return the top of each linked worktree, by the folder in which git keeps its state. This blocks."""
     tops = {}
     for pointer in repository.common_dir.glob("worktrees/*/gitdir"):
         with suppress(OSError):  # It has just been removed.

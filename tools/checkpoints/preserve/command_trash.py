@@ -22,7 +22,7 @@ from tools.workspace.interface import Confinement
 
 @dataclass
 class CommandTrash:
-    """After a kill, a new one with the same `record_folder` can `complete` what another began."""
+    """After a kill, a new one with the same `record_folder` can complete what another began."""
 
     store: ShadowStore
     limits: ToolLimits
@@ -30,10 +30,16 @@ class CommandTrash:
     private: PrivatePaths
     record_folder: Path
     is_copy: bool  # The workspace is a subagent's, and will be gone when its changes are merged.
-    command: str = ""  # its text, which is not known after a kill
+    command_line: str = ""  # It is not known after a kill.
 
-    def begin(self, before: Survey, confinement: Confinement | None, *, in_advance: bool) -> Preserver:
-        """Returns the command's observer. One that cannot be watched has its files kept `in_advance`."""
+    def start_preserving(
+        self, before: Survey, confinement: Confinement | None, *, in_advance: bool
+    ) -> Preserver:
+        """Return the observer that keeps files just before the command changes them.
+
+        A command that cannot be watched has its files kept `in_advance`. Whatever is too much for that is
+        made read-only in its `confinement`.
+        """
         preserver = Preserver(
             self.store,
             self._originals,
@@ -49,31 +55,31 @@ class CommandTrash:
                 confinement.read_only.extend(unkept)
         return preserver
 
-    def complete(
+    def complete_changes(
         self, surveyed: Sequence[PathChange] | None, writes: LoggedWrites, started_ns: int
     ) -> list[PathChange]:
-        """All that changed. `surveyed` are the differences between two surveys, if both could be taken."""
-        if surveyed is None:
+        """Return all that changed, given the differences between the surveys, or None if one is missing."""
+        if surveyed is None:  # The write log then has to stand in for the first survey.
             for path, steps in writes.steps.items():
                 if steps[0].found.is_known:
                     self._originals.versions.setdefault(path, steps[0].found.version)
 
-        completion = ChangeCompleter(
+        completer = ChangeCompleter(
             self.store.trash,
             self._originals,
             AreaClassifier(self.folders, self.private.never_copied),
             self.limits,
             started_ns,
             was_watched=writes.is_watched,
-            command=self.command,
-            copies_results=self.is_copy,
+            command_line=self.command_line,
+            keeps_results=self.is_copy,
         )
         with self.store.explain_errors():
-            return completion.complete(surveyed or ())
+            return completer.complete(surveyed or ())
 
     @property
-    def versions(self) -> Mapping[str, PathVersion | None]:
-        """What was at the paths that are noted here, before the command."""
+    def original_versions(self) -> Mapping[str, PathVersion | None]:
+        """What was at each unsurveyed path before the command changed it."""
         return self._originals.versions
 
     @cached_property

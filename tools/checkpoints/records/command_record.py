@@ -2,6 +2,8 @@
 
 A record is a folder in the store. Whoever runs the command holds its lock, so a record that is not locked
 belongs to a background command that has ended, or to a process that was killed. Everything here blocks.
+
+The dataclasses are stored as tuples, so the order of their fields must stay.
 """
 
 import marshal
@@ -17,8 +19,8 @@ from tools.checkpoints.changes import PathChange, PathVersion
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.survey.survey import FolderListing, Survey
 
-# Whose a change is, if the watch did not see the command make it. Outside a sandbox, the command may have
-# asked a daemon to.
+# Whether a change is the command's ("its") if the watch did not see the command make it. Outside a sandbox,
+# the command may have asked a daemon to.
 UnseenAuthor = Literal["not_its", "probably_not_its", "unsure", "its"]
 
 
@@ -30,30 +32,38 @@ class CommandStart:
     roots: tuple[str, ...]
     surveyed_ns: int
     began_ns: int
-    named_paths: tuple[str, ...]  # the paths that it says it will write
+    named_paths: tuple[str, ...]  # The paths that the call says it will write.
     unseen_author: UnseenAuthor
-    may_wait: bool = True  # It runs more than plain file commands.
+    may_wait: bool = True  # It runs more than plain file commands, which end at once.
 
 
 @dataclass
 class CommandFindings:
     """What changed while a command ran."""
 
-    changes: list[tuple[int, PathChange]] = field(default_factory=list)  # the command's, each with its time
-    unsure: list[PathChange] = field(default_factory=list)  # the command's, or the user's, or both
-    others: list[str] = field(default_factory=list)  # paths that probably someone else changed
-    gap: str = ""  # why not all of it is known
+    changes: list[tuple[int, PathChange]] = field(default_factory=list)  # The command's, each after its time.
+    unsure: list[PathChange] = field(default_factory=list)  # These may be the command's or the user's.
+    others: list[str] = field(default_factory=list)  # The paths that probably someone else changed.
+    gap: str = ""  # Why not all of the changes are known, if that is so.
+
+    def certain_changes(self) -> list[PathChange]:
+        """Return the command's changes without their times."""
+        return [change for _, change in self.changes]
 
 
-def records_in(stores: Path, session_id: str) -> list["CommandRecord"]:
-    """One session's, oldest first."""
+def find_records(stores: Path, session_id: str) -> list["CommandRecord"]:
+    """Return one session's records, oldest first."""
     return [CommandRecord(path.parent) for path in sorted(stores.glob(f"*/running/{session_id}/*/start"))]
 
 
 def blobs_of_records(store: ShadowStore) -> set[str]:
-    """The contents from before the commands, which nothing else holds on to yet."""
-    surveys = (CommandRecord(path.parent).load_survey() for path in store.folder.glob("running/*/*/start"))
-    return {blob for survey in surveys if survey for listing in survey.values() for blob in listing.blobs}
+    """Return the contents that were surveyed before the recorded commands. Nothing else holds them yet."""
+    blobs: set[str] = set()
+    for start_file in store.folder.glob("running/*/*/start"):
+        survey = CommandRecord(start_file.parent).load_survey() or {}
+        for listing in survey.values():
+            blobs.update(listing.blobs)
+    return blobs
 
 
 def remove_records(store: ShadowStore, session_id: str) -> None:
@@ -62,24 +72,25 @@ def remove_records(store: ShadowStore, session_id: str) -> None:
 
 class CommandRecord:
     def __init__(self, folder: Path) -> None:
-        from filelock import FileLock  # slow to import
+        from filelock import FileLock  # It is slow to import.
 
         self.folder = folder
-        self.log = folder / "writes"
-        self._heartbeat = folder / "heartbeat"
+        self.write_log_path = folder / "writes"
+        self._heartbeat_path = folder / "heartbeat"
         self._lock = FileLock(folder / "lock", thread_local=False)
 
     @classmethod
     def create(
         cls, store: ShadowStore, session_id: str, start: CommandStart, before: Survey
     ) -> "CommandRecord":
-        """It is locked."""
+        """Write the record of a command that is about to start, and return it locked."""
         record = cls(store.folder / "running" / session_id / f"{start.began_ns}-{uuid.uuid4().hex[:8]}")
         try:
             durable_writes.make_folder(record.folder)
             record._lock.acquire()
             record.touch_heartbeat()
-            record.log.touch()
+            record.write_log_path.touch()
+
             listings = [(folder, tuple(listing)) for folder, listing in before.items()]
             durable_writes.create_file(record.folder / "survey", marshal.dumps(listings))
             durable_writes.write_file(record.folder / "start", marshal.dumps(astuple(start)))
@@ -105,23 +116,27 @@ class CommandRecord:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def load_start(self) -> CommandStart | None:
-        """None if the record has been removed or damaged."""
-        fields = self._load("start")
+        """Return how the command started, or None if the record has been removed or damaged."""
+        fields = self._load_file("start")
         return None if fields is None else CommandStart(*fields)
 
     def load_survey(self) -> Survey | None:
-        listings = self._load("survey")
-        return None if listings is None else {folder: FolderListing(*fields) for folder, fields in listings}
+        """Return the survey from before the command, or None if the record has been removed or damaged."""
+        listings = self._load_file("survey")
+        if listings is None:
+            return None
+        return {folder: FolderListing(*fields) for folder, fields in listings}
 
     def touch_heartbeat(self) -> None:
-        """The command is still running."""
+        """Note that the command is still running. After a kill, this tells how long it ran."""
         with suppress(OSError):
-            self._heartbeat.touch()
+            self._heartbeat_path.touch()
 
     def last_heartbeat_ns(self) -> int:
-        return self._heartbeat.stat().st_mtime_ns
+        return self._heartbeat_path.stat().st_mtime_ns
 
     def ask_to_stop(self) -> None:
+        """Leave a file that tells whichever process runs the command to stop it."""
         with suppress(FileNotFoundError):
             (self.folder / "stop").touch()
 
@@ -132,20 +147,26 @@ class CommandRecord:
         durable_writes.write_file(self.folder / "findings", marshal.dumps(astuple(findings)))
 
     def load_findings(self) -> CommandFindings | None:
-        """None unless the command's end was seen."""
-        fields = self._load("findings")
+        """Return the findings that were saved when the command ended, or None if its end was not seen."""
+        fields = self._load_file("findings")
         if fields is None:
             return None
-        changes, unsure, others, gap = fields
-        timed = [(time_ns, _change(*change)) for time_ns, change in changes]
-        return CommandFindings(timed, [_change(*change) for change in unsure], others, gap)
 
-    def _load(self, name: str) -> Any:
+        changes, unsure, others, gap = fields
+        return CommandFindings(
+            changes=[(time_ns, _change_from_tuples(*change)) for time_ns, change in changes],
+            unsure=[_change_from_tuples(*change) for change in unsure],
+            others=others,
+            gap=gap,
+        )
+
+    def _load_file(self, name: str) -> Any:
+        """Return the value in one of the record's files, or None if the file is missing or damaged."""
         try:
             return marshal.loads((self.folder / name).read_bytes())
         except (OSError, EOFError, ValueError, TypeError):
             return None
 
 
-def _change(path: str, before: Any, after: Any) -> PathChange:
-    return PathChange(path, before and PathVersion(*before), after and PathVersion(*after))
+def _change_from_tuples(path: str, before: Any, after: Any) -> PathChange:
+    return PathChange(path, PathVersion(*before) if before else None, PathVersion(*after) if after else None)

@@ -1,4 +1,7 @@
-"""What was at each path before a command changed it, in a log that outlasts a kill. This blocks."""
+"""What was at each path before a command changed it, in a log that outlasts a kill. This blocks.
+
+Only the paths that no survey holds are noted here. Their contents are in the trash.
+"""
 
 import json
 import time
@@ -13,7 +16,8 @@ from tools.checkpoints.store.trash import Trash
 
 LOG_NAME = "originals"
 
-_SYNCED_ONE_BY_ONE = 100
+# A command's first changes are each synced. In a flood of them, the later ones share a sync.
+_UNTHROTTLED_SYNCS = 100
 _SYNC_INTERVAL_S = 0.5
 
 # damaged: a repository in which the command did what git would not.
@@ -22,79 +26,93 @@ _SYNC_INTERVAL_S = 0.5
 # moved_to: a path that a file of the workspace was moved to.
 # untouched: a file that could not be kept, and was opened for writing but not written.
 # pruned: a file that `git gc` deleted, with the only copy of an object.
-Flag = Literal["damaged", "abandoned", "listed", "moved_to", "untouched", "pruned"]
+PathFlag = Literal["damaged", "abandoned", "listed", "moved_to", "untouched", "pruned"]
 
 
 class Originals:
     """Begins with what `log` already holds. Without a log, it is only in memory."""
 
     def __init__(self, trash: Trash, log: Path | None = None) -> None:
-        self.versions: dict[str, PathVersion | None] = {}
-        self.flagged: dict[Flag, set[str]] = {flag: set() for flag in get_args(Flag)}
-        self._saves: set[str] = set()
+        self.versions: dict[str, PathVersion | None] = {}  # None means that nothing was at the path.
+        self.flagged: dict[PathFlag, set[str]] = {flag: set() for flag in get_args(PathFlag)}
+        self._user_save_blobs: set[str] = set()
         self._trash = trash
         self._log = log
-        self._unwritten: list[str] = []
-        self._unsynced: list[str] = []
-        self._has_kept = False  # since the last sync
-        self._syncs = 0
+        self._unwritten_lines: list[str] = []
+        self._unsynced_blobs: list[str] = []
+        self._needs_sync = False
+        self._sync_count = 0
         self._last_sync_s = 0.0
         if log is not None and log.exists():
             self._load(log)
 
-    def note(self, path: str, version: PathVersion | None) -> None:
+    def note_version(self, path: str, version: PathVersion | None) -> None:
         self.versions[path] = version
-        self._unwritten.append(json.dumps(["version", path, version and astuple(version)]))
+        fields = astuple(version) if version else None
+        self._unwritten_lines.append(json.dumps(["version", path, fields]))
 
-    def note_save(self, path: str, blob: str) -> None:
-        """Someone else has saved `path` between two of the command's writes."""
-        self._saves.add(blob)
-        self._unwritten.append(json.dumps(["save", path, blob]))
+    def note_user_save(self, path: str, blob: str) -> None:
+        """Note that someone else has saved `path` between two of the command's writes."""
+        self._user_save_blobs.add(blob)
+        self._unwritten_lines.append(json.dumps(["save", path, blob]))
 
-    def note_kept(self, blob: str, *, is_link: bool = False) -> None:
-        """A hard link has no new contents to sync, but only its name."""
-        self._has_kept = True
-        if not is_link:
-            self._unsynced.append(blob)
+    def note_added_to_trash(self, blob: str, *, is_hard_link: bool = False) -> None:
+        """Have a later `save` sync the blob. A hard link has no new contents to sync, but only its name."""
+        self._needs_sync = True
+        if not is_hard_link:
+            self._unsynced_blobs.append(blob)
 
-    def flag(self, path: str, flag: Flag) -> None:
+    def flag(self, path: str, flag: PathFlag) -> None:
         if path not in self.flagged[flag]:
             self.flagged[flag].add(path)
-            self._unwritten.append(json.dumps([flag, path, None]))
+            self._unwritten_lines.append(json.dumps([flag, path, None]))
+
+    def was_absent(self, path: str) -> bool:
+        """Whether it is noted that nothing was at `path` before the command."""
+        return path in self.versions and self.versions[path] is None
 
     def save(self, *, is_urgent: bool = False) -> None:
-        """Call before the change is made. In a flood of small changes, syncs are shared among many."""
+        """Write the new notes to the log, and sync if that is due or urgent. Call this before the change."""
         # The log matters only after a kill. A full disk must not stop a command, which may be making room.
         with suppress(OSError):
-            self._write(is_urgent)
+            self._append_to_log()
+            if self._needs_sync and (is_urgent or self._is_sync_due()):
+                self._sync()
 
     def blobs(self) -> set[str]:
-        return self._saves | {version.blob for version in self.versions.values() if version and version.blob}
+        """Return the ids of all the contents that are noted here."""
+        original_blobs = {version.blob for version in self.versions.values() if version and version.blob}
+        return original_blobs | self._user_save_blobs
 
-    def _write(self, is_urgent: bool) -> None:
-        if self._log is not None and self._unwritten:
+    def _append_to_log(self) -> None:
+        if self._log is not None and self._unwritten_lines:
             with self._log.open("a", encoding="ascii") as file:
-                file.writelines(f"\n{line}" for line in self._unwritten)
-        self._unwritten.clear()
+                file.writelines(f"\n{line}" for line in self._unwritten_lines)
+        self._unwritten_lines.clear()
 
-        is_due = self._syncs < _SYNCED_ONE_BY_ONE or time.monotonic() > self._last_sync_s + _SYNC_INTERVAL_S
-        if self._has_kept and (is_urgent or is_due):
-            self._trash.sync(self._unsynced)
-            durable_writes.sync(self._trash.folder)
-            if self._log is not None:
-                durable_writes.sync_all([self._log, self._log.parent])
-            self._unsynced.clear()
-            self._has_kept = False
-            self._syncs += 1
-            self._last_sync_s = time.monotonic()
+    def _is_sync_due(self) -> bool:
+        return (
+            self._sync_count < _UNTHROTTLED_SYNCS or time.monotonic() > self._last_sync_s + _SYNC_INTERVAL_S
+        )
+
+    def _sync(self) -> None:
+        self._trash.sync(self._unsynced_blobs)
+        durable_writes.sync(self._trash.folder)
+        if self._log is not None:
+            durable_writes.sync_all([self._log, self._log.parent])
+
+        self._unsynced_blobs.clear()
+        self._needs_sync = False
+        self._sync_count += 1
+        self._last_sync_s = time.monotonic()
 
     def _load(self, log: Path) -> None:
         for line in log.read_bytes().splitlines():
             with suppress(ValueError):  # A power cut can tear the last line.
-                what, path, fields = json.loads(line)
-                if what == "version":
-                    self.versions[path] = PathVersion(*fields) if fields else None
-                elif what == "save":
-                    self._saves.add(fields)
+                kind, path, value = json.loads(line)
+                if kind == "version":
+                    self.versions[path] = PathVersion(*value) if value else None
+                elif kind == "save":
+                    self._user_save_blobs.add(value)
                 else:
-                    self.flagged[what].add(path)
+                    self.flagged[kind].add(path)

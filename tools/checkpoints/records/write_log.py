@@ -25,28 +25,28 @@ LogEntryKind = Literal["watched", "found", "left", "shared", "kept", "moved", "i
 class WriteStep:
     """A run of the command's writes to one path, with nobody else's in between."""
 
-    found: FileState
+    found: FileState  # The file before the step.
     time_ns: int
-    left: FileState | None = None
-    is_shared: bool = False
-    save: FileState = ABSENT  # what someone else may have saved while the command had the file open
+    left: FileState | None = None  # The file after the step, if its end was logged.
+    is_shared: bool = False  # Someone else may have written the file during the step.
+    kept_save: FileState = ABSENT  # What they may have saved while the command had the file open.
 
 
 @dataclass
 class LoggedWrites:
-    """What a log says."""
+    """All that a write log says."""
 
     is_watched: bool = False
-    steps: dict[str, list[WriteStep]] = field(default_factory=dict)
-    moved: dict[str, int] = field(default_factory=dict)  # folders, and when
-    inside: set[str] = field(default_factory=set)
-    saved: set[str] = field(default_factory=set)
-    contents: dict[str, bytes] = field(default_factory=dict)  # by blob id; they are not in the store
-    current_ns: int = 0  # the log knows of everyone's writes up to this time
+    steps: dict[str, list[WriteStep]] = field(default_factory=dict)  # The key is the path.
+    folder_move_times: dict[str, int] = field(default_factory=dict)  # Both ends of each move are keys.
+    written_ignored_folders: set[str] = field(default_factory=set)
+    saved_by_user: set[str] = field(default_factory=set)
+    contents: dict[str, bytes] = field(default_factory=dict)  # The key is the blob. The store lacks these.
+    complete_until_ns: int = 0  # The log knows of everyone's writes up to this time.
 
 
 class WriteLog:
-    """Any thread may add to it."""
+    """Appends to a log. Any thread may use it."""
 
     def __init__(self, path: Path) -> None:
         self.is_complete = True
@@ -56,15 +56,19 @@ class WriteLog:
     def add(
         self, kind: LogEntryKind, path: str = "", state: FileState = ABSENT, data: bytes | None = None
     ) -> None:
-        """A full disk must not stop the command, which may be the one that makes room."""
-        line = marshal.dumps((kind, path, time.time_ns(), tuple(state), data))
+        """Append an entry, or clear `is_complete` if that fails.
+
+        A full disk must not stop the command, which may be the one that makes room.
+        """
+        entry = marshal.dumps((kind, path, time.time_ns(), tuple(state), data))
         try:
-            if self._file.write(line) != len(line):
+            if self._file.write(entry) != len(entry):
                 self.is_complete = False
         except OSError:
             self.is_complete = False
 
-    def mark_current(self) -> None:
+    def mark_up_to_date(self) -> None:
+        """Note, in the file's mtime, that the log knows of everyone's writes up to now."""
         try:
             os.utime(self._path)
         except OSError:
@@ -75,8 +79,8 @@ class WriteLog:
 
 
 def read_writes(log: Path) -> LoggedWrites:
-    writes = LoggedWrites(current_ns=log.stat().st_mtime_ns)
-    for kind, path, time_ns, state, data in _lines_of(log):
+    writes = LoggedWrites(complete_until_ns=log.stat().st_mtime_ns)
+    for kind, path, time_ns, state, data in _read_entries(log):
         if data is not None:
             writes.contents[state.blob] = data
         match kind:
@@ -90,13 +94,13 @@ def read_writes(log: Path) -> LoggedWrites:
             case "shared":
                 writes.steps[path][-1].is_shared = True
             case "kept":
-                writes.steps[path][-1].save = state
+                writes.steps[path][-1].kept_save = state
             case "moved":
-                writes.moved[path] = time_ns
+                writes.folder_move_times[path] = time_ns
             case "inside":
-                writes.inside.add(path)
+                writes.written_ignored_folders.add(path)
             case "saved":
-                writes.saved.add(path)
+                writes.saved_by_user.add(path)
     return writes
 
 
@@ -106,11 +110,11 @@ def _begin_step(steps: list[WriteStep], found: FileState, time_ns: int) -> None:
     steps.append(WriteStep(found, time_ns))
 
 
-def _lines_of(log: Path) -> Iterator[tuple[LogEntryKind, str, int, FileState, bytes | None]]:
+def _read_entries(log: Path) -> Iterator[tuple[LogEntryKind, str, int, FileState, bytes | None]]:
     with log.open("rb") as file:
         while True:
             try:
                 kind, path, time_ns, state, data = marshal.load(file)
-            except (EOFError, ValueError, TypeError):  # A kill can cut the last line short.
+            except (EOFError, ValueError, TypeError):  # A kill can cut the last entry short.
                 return
             yield kind, path, time_ns, FileState(*state), data

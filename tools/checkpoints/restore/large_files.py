@@ -1,4 +1,4 @@
-"""How a restoration handles contents that are in the trash, or that were only moved. This blocks."""
+"""How a restoration handles files that are too large to read into memory. This blocks."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +8,7 @@ from tools.checkpoints.store.shadow_store import ShadowStore
 
 
 def with_blob_id(version: PathVersion | None, path: str, store: ShadowStore) -> PathVersion | None:
-    """`version`, with its id even if the file at `path` was too large to read at once."""
+    """Return `version`, with its blob id filled in if the file at `path` was too large to read at once."""
     if version is None or version.kind != "file" or version.blob or version.mode is None:
         return version
     try:
@@ -18,18 +18,19 @@ def with_blob_id(version: PathVersion | None, path: str, store: ShadowStore) -> 
 
 
 class DisplacedFiles:
-    """The large files that a restoration is about to replace or remove."""
+    """Keeps in the trash the large files that a restoration is about to replace or remove."""
 
     def __init__(self, store: ShadowStore) -> None:
         self._trash = store.trash
         self._blobs: list[str] = []
 
     def keep(self, path: str) -> None:
-        self._blobs.append(self._trash.keep(path, is_leaving=True))
-        self._trash.sync(self._blobs[-1:])
+        blob = self._trash.keep(path, will_be_deleted=True)
+        self._blobs.append(blob)
+        self._trash.sync([blob])
 
     def finish(self) -> None:
-        """One that has stayed after all must not go on sharing its contents with the trash."""
+        """Give the trash its own copy of any file that stayed after all, and so still shares a hard link."""
         for blob in self._blobs:
             with suppress(OSError):
                 self._trash.detach(blob)

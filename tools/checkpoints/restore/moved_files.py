@@ -1,42 +1,73 @@
 """Which files may hold the only copy of what was once at another path."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Container, Sequence
+from dataclasses import dataclass, field
 
 from tools.base.git_blob import blob_id
 from tools.checkpoints.changes import PathChange
 from tools.checkpoints.survey.coverage import MADE_BY_TOOLS
 
-Flow = tuple[set[str], set[str]]  # from these paths, content may have gone to those
+_UNINFORMATIVE_BLOBS = ("", blob_id(b""))  # Unknown or empty contents show no move.
+_DISPOSABLE_FOLDERS = MADE_BY_TOOLS - {".git"}
 
-_EMPTY = blob_id(b"")
+
+@dataclass
+class ContentFlow:
+    """Content may have gone from any of the paths `sources` to any of the paths `targets`."""
+
+    sources: set[str] = field(default_factory=set)
+    targets: set[str] = field(default_factory=set)
 
 
-def flows_of(calls: Sequence[Sequence[PathChange]]) -> list[Flow]:
-    """A move shows as the same content at two paths. A file that a call packed, split or rewrote does not."""
-    moves: dict[str, Flow] = {}
-    for change in (change for call in calls for change in call):
-        for side, version in enumerate((change.before, change.after)):
-            if version and version.blob not in ("", _EMPTY):
-                moves.setdefault(version.blob, (set(), set()))[side].add(change.path)
-    moves = {blob: (old, new) for blob, (old, new) in moves.items() if old and new and len(old | new) > 1}
+def find_content_flows(calls: Sequence[Sequence[PathChange]]) -> list[ContentFlow]:
+    """Return the calls' moves, and for each call a flow from what it deleted to what it made.
+
+    A move shows as the same content at two paths. A file that a call packed, split or rewrote does not.
+    """
+    moves = _find_moves_by_blob(calls)
     flows = list(moves.values())
     for call in calls:
-        gone = {
-            change.path
-            for change in call
-            if change.before and not change.after and change.before.kind in ("file", "ignored")
-            if change.before.blob not in moves
-            and os.path.basename(change.path) not in MADE_BY_TOOLS - {".git"}
-        }
-        made = {c.path for c in call if c.after and not c.before and c.after.kind == "file"}
-        flows.append((gone, made))
+        deleted = {change.path for change in call if _deletes_unmoved_content(change, moves)}
+        created = {change.path for change in call if _creates_file(change)}
+        flows.append(ContentFlow(deleted, created))
     return flows
 
 
-def only_copies(flows: Sequence[Flow], unrestored: Collection[str]) -> set[str]:
-    """The paths that must stay as they are, since those that they came from are not being restored."""
-    stuck = set(unrestored)
-    while more := {path for old, new in flows if not stuck.isdisjoint(old) for path in new - stuck}:
-        stuck |= more
-    return stuck - set(unrestored)
+def find_only_copies(flows: Sequence[ContentFlow], unrestored: Collection[str]) -> set[str]:
+    """Return the paths that must stay because their content may have come from an `unrestored` one."""
+    staying = set(unrestored)
+    while True:
+        reached = {path for flow in flows if not staying.isdisjoint(flow.sources) for path in flow.targets}
+        if reached <= staying:
+            return staying - set(unrestored)
+        staying |= reached
+
+
+def _find_moves_by_blob(calls: Sequence[Sequence[PathChange]]) -> dict[str, ContentFlow]:
+    """Return a flow for each content that left one path and appeared at another."""
+    flows = defaultdict[str, ContentFlow](ContentFlow)
+    for call in calls:
+        for change in call:
+            if change.before and change.before.blob not in _UNINFORMATIVE_BLOBS:
+                flows[change.before.blob].sources.add(change.path)
+            if change.after and change.after.blob not in _UNINFORMATIVE_BLOBS:
+                flows[change.after.blob].targets.add(change.path)
+
+    return {
+        blob: flow
+        for blob, flow in flows.items()
+        if flow.sources and flow.targets and len(flow.sources | flow.targets) > 1
+    }
+
+
+def _deletes_unmoved_content(change: PathChange, moved_blobs: Container[str]) -> bool:
+    """Whether `change` deletes a file or ignored folder of value whose content is not found elsewhere."""
+    if change.before is None or change.after is not None or change.before.kind not in ("file", "ignored"):
+        return False
+    return change.before.blob not in moved_blobs and os.path.basename(change.path) not in _DISPOSABLE_FOLDERS
+
+
+def _creates_file(change: PathChange) -> bool:
+    return change.before is None and change.after is not None and change.after.kind == "file"

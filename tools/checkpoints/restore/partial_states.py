@@ -4,60 +4,72 @@ Everything here blocks.
 """
 
 import os
+import stat
 from collections.abc import Sequence
 
 from tools.checkpoints.changes import PathChange, PathVersion, read_version, same_content
 from tools.checkpoints.restore.large_files import with_blob_id
 from tools.checkpoints.store.shadow_store import ShadowStore
 
-_OWNER_BITS = {"file": 0o200, "folder": 0o700}  # that a restoration sets while it works
+# A restoration adds these permissions while it works.
+_TEMPORARY_PERMISSIONS = {"file": stat.S_IWUSR, "folder": stat.S_IRWXU}
 
 
 def as_left_by_crash(changes: Sequence[PathChange], store: ShadowStore, max_bytes: int) -> list[PathChange]:
-    """`changes`, each starting from what is there now if a crash left it halfway."""
-    return [PathChange(change.path, _start_of(change, store, max_bytes), change.after) for change in changes]
+    """Return `changes`, each starting from what is on disk now if a crash left it halfway."""
+    return [
+        PathChange(change.path, _resume_from(change, store, max_bytes), change.after) for change in changes
+    ]
 
 
-def _start_of(change: PathChange, store: ShadowStore, max_bytes: int) -> PathVersion | None:
-    before, after = change.before, change.after
+def _resume_from(change: PathChange, store: ShadowStore, max_bytes: int) -> PathVersion | None:
+    """Return the version on disk if it is a halfway state of `change`, and otherwise `change.before`."""
     try:
-        found, data = read_version(change.path, max_bytes)
+        on_disk, data = read_version(change.path, max_bytes)
     except OSError:
-        return before
-    found = with_blob_id(found, change.path, store)
+        return change.before
+    on_disk = with_blob_id(on_disk, change.path, store)
 
-    if found is None:
-        is_replaced = before and after and (before.kind != after.kind or before.kind == "link")
-        return None if is_replaced else before
+    before = change.before
+    after = change.after
+    if on_disk is None:
+        is_removed_before_creation = before and after and (before.kind != after.kind or before.kind == "link")
+        return None if is_removed_before_creation else before
+    if before is None or before.kind != on_disk.kind:
+        # If it has been created, only its permissions may be left to set.
+        return on_disk if same_content(on_disk, after) else before
 
-    is_new = before is None or before.kind != found.kind
-    if is_new:
-        return found if same_content(found, after) else before  # only its permissions may be left to set
-
-    assert before is not None
-    is_unlocked = before.mode is not None and found.mode == before.mode | _OWNER_BITS.get(found.kind, 0)
-    if is_unlocked and (same_content(found, before) or same_content(found, after)):
-        return found
+    added_permissions = _TEMPORARY_PERMISSIONS.get(on_disk.kind, 0)
+    was_made_writable = before.mode is not None and on_disk.mode == before.mode | added_permissions
+    if was_made_writable and (same_content(on_disk, before) or same_content(on_disk, after)):
+        return on_disk
     if data is not None and _is_half_overwritten(change, data, store):
         store.put([data])
-        return found
+        return on_disk
     return before
 
 
 def _is_half_overwritten(change: PathChange, data: bytes, store: ShadowStore) -> bool:
-    """A file that cannot be replaced in one step is first grown, then overwritten, and then cut to size."""
-    before, after = change.before, change.after
+    """Whether `data` is what a crash could leave while `change` was being written in place.
+
+    A file that cannot be replaced in one step is first grown, then overwritten, and then cut to size.
+    """
+    before = change.before
+    after = change.after
     if not (before and after and before.kind == after.kind == "file" and before.blob and after.blob):
         return False
-    status = os.lstat(change.path)
-    if status.st_nlink == 1 and os.access(os.path.dirname(change.path), os.W_OK):
-        return False
+    has_one_name = os.lstat(change.path).st_nlink == 1
+    if has_one_name and os.access(os.path.dirname(change.path), os.W_OK):
+        return False  # It would have been replaced in one step.
 
-    old, new = store.get(before.blob), store.get(after.blob)
+    old = store.get(before.blob)
+    new = store.get(after.blob)
     if old is None or new is None:
         return False
+
     grown = old + new[len(old) :]
-    if len(data) >= len(old) and grown.startswith(data):
+    is_partly_grown = len(data) >= len(old) and grown.startswith(data)
+    if is_partly_grown:
         return True
-    overwritten = len(os.path.commonprefix([data, new]))  # noqa: RUF071 - these are not paths
-    return len(data) == len(grown) and data[overwritten:] == grown[overwritten:]
+    overwritten_bytes = len(os.path.commonprefix([data, new]))  # noqa: RUF071 - these are not paths
+    return len(data) == len(grown) and data[overwritten_bytes:] == grown[overwritten_bytes:]

@@ -1,11 +1,16 @@
-"""Which contents are never dropped to make room. Everything here blocks.
+"""Which contents are pinned, which means never dropped to make room. Everything here blocks.
 
 For a week, those are what the agent replaced and had not made itself, and all that it takes to undo a
-session's latest turn with changes. They are worked out from lines in the session's `held` file.
+session's latest turn with changes. They are worked out from lines in the session's `held` file, which
+read `TIME TAG TURN BLOB...`. The tags are:
+
+replaced: the old contents of files that were changed or deleted.
+rebuilt: the same for build output, which is pinned only for the latest turn.
+made: the new contents.
 """
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tools.base import durable_writes
 from tools.checkpoints.changes import PathChange, PathVersion
@@ -15,18 +20,20 @@ from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.survey.folder_kinds import AreaClassifier
 
 _PINNED_FOR_NS = 7 * 24 * 3600 * 10**9
+_TAGS = ("replaced", "rebuilt", "made")
 
 
 def hold_changes(
     store: ShadowStore, session_id: str, turn: int, changes: Sequence[PathChange], areas: AreaClassifier
 ) -> None:
-    """`turn` is any number that differs from one turn to the next."""
+    """Add the contents of `changes` to the session's `held` file. `turn` must differ from turn to turn."""
     output = {change.path for change in changes if areas.classify_path(change.path).kind == "output"}
     blobs_by_tag = {
-        "replaced": _blobs(change.before for change in changes if change.path not in output),
-        "rebuilt": _blobs(change.before for change in changes if change.path in output),
-        "made": _blobs(change.after for change in changes),
+        "replaced": _blobs_of_versions(change.before for change in changes if change.path not in output),
+        "rebuilt": _blobs_of_versions(change.before for change in changes if change.path in output),
+        "made": _blobs_of_versions(change.after for change in changes),
     }
+
     now = time.time_ns()
     lines = [f"\n{now} {tag} {turn} {' '.join(blobs)}" for tag, blobs in blobs_by_tag.items() if blobs]
     if lines:
@@ -35,38 +42,46 @@ def hold_changes(
 
 
 def pinned_blobs(store: ShadowStore) -> set[str]:
-    """With what has been kept for commands whose changes are not in the ledger yet."""
+    """Return what any session pins, and what is kept for commands whose changes are not in the ledger yet."""
     blobs = blobs_of_records(store)
     for log in store.folder.glob(f"running/*/*/{LOG_NAME}"):
         blobs |= Originals(store.trash, log).blobs()
     for path in store.held_folder.glob("*"):
-        blobs |= _pinned_by(path.read_text("latin-1").splitlines())
+        blobs |= _pinned_by_session(path.read_text("latin-1").splitlines())
     return blobs
 
 
-def _pinned_by(lines: list[str]) -> set[str]:
-    oldest = str(time.time_ns() - _PINNED_FOR_NS)
-    originals, made = set[str](), set[str]()
-    for_turn, made_in_turn = set[str](), set[str]()
+def _pinned_by_session(held_lines: list[str]) -> set[str]:
+    """Return the user's files that the agent replaced, and what it takes to undo the latest turn."""
+    user_originals: set[str] = set()
+    made_by_agent: set[str] = set()
+    needed_for_turn: set[str] = set()
+    made_in_turn: set[str] = set()
     latest_turn = ""
-    for words in map(str.split, lines):
-        if len(words) < 4 or words[1] not in ("replaced", "rebuilt", "made") or words[0] < oldest:
-            continue
-        tag, turn, blobs = words[1], words[2], set(words[3:])
+    for tag, turn, blobs in _parse_recent_lines(held_lines):
         if turn != latest_turn:
             latest_turn = turn
-            for_turn.clear()
+            needed_for_turn.clear()
             made_in_turn.clear()
 
         if tag == "made":
-            made |= blobs
+            made_by_agent |= blobs
             made_in_turn |= blobs
         else:
-            for_turn |= blobs - made_in_turn
+            needed_for_turn |= blobs - made_in_turn
         if tag == "replaced":
-            originals |= blobs - made
-    return originals | for_turn
+            user_originals |= blobs - made_by_agent
+    return user_originals | needed_for_turn
 
 
-def _blobs(versions: Iterable[PathVersion | None]) -> set[str]:
+def _parse_recent_lines(held_lines: list[str]) -> Iterator[tuple[str, str, set[str]]]:
+    """Yield the tag, turn and blobs of each line that `hold_changes` wrote in the last week."""
+    oldest_time = str(time.time_ns() - _PINNED_FOR_NS)
+    for line in held_lines:
+        match line.split():
+            case [written_at, tag, turn, *blobs] if blobs and tag in _TAGS and written_at >= oldest_time:
+                yield tag, turn, set(blobs)
+
+
+def _blobs_of_versions(versions: Iterable[PathVersion | None]) -> set[str]:
     return {version.blob for version in versions if version and version.blob}

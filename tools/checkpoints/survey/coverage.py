@@ -1,4 +1,4 @@
-"""Which folders a checkpoint looks into: all but repositories' own, ignored ones, and tools' caches."""
+"""Which folders a survey looks into: all but repositories' own, ignored ones, and tools' caches."""
 
 import os
 from collections.abc import Container, Sequence
@@ -12,45 +12,52 @@ if TYPE_CHECKING:
 
 REPOSITORY_FOLDERS = frozenset({".git", ".hg", ".svn", ".jj"})
 MADE_BY_TOOLS = REPOSITORY_FOLDERS | {"node_modules", "__pycache__"}
-_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")  # of a folder that a tool can make again
+
+_REBUILDABLE_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 _IGNORE_FILES = (".git/info/exclude", ".gitignore")
 
 
 def is_marked_as_rebuildable(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, mark)) for mark in _MARKS)
+    """Whether `folder` is a virtual environment or a tagged cache, which a tool can make again."""
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in _REBUILDABLE_MARKS)
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """The rules in force in one folder. They are parsed only if a new subfolder has to be judged."""
+    """The ignore rules in force in one folder. They are parsed only if a new subfolder has to be judged."""
 
     excluded: Container[str]
-    folder: str = ""
+    folder: str = ""  # The nearest folder that adds rules to those of `outer`.
     outer: "Coverage | None" = None
-    key: int = 0  # changes when the rules do
+    key: int = 0  # A hash that changes when the rules do.
 
     @classmethod
     def above(cls, root: Path, excluded: Container[str]) -> "Coverage":
-        """The rules of the repository that `root` is a part of, unless they ignore all of it."""
-        coverage = cls(excluded)
+        """Return the rules that `root` inherits from the repository around it, unless they ignore `root`."""
         top = next((folder for folder in (root, *root.parents) if os.path.exists(folder / ".git")), root)
+        coverage = cls(excluded)
         for folder in reversed(root.parents):
-            if folder.is_relative_to(top) and os.path.isfile(rules := folder / ".gitignore"):
-                coverage = cls(
-                    excluded, str(folder), coverage, hash((coverage.key, rules.stat().st_mtime_ns))
-                )
-        return cls(excluded) if coverage.outer and not coverage.covers(str(root)) else coverage
+            ignore_file = folder / ".gitignore"
+            if folder.is_relative_to(top) and os.path.isfile(ignore_file):
+                key = hash((coverage.key, ignore_file.stat().st_mtime_ns))
+                coverage = cls(excluded, str(folder), coverage, key)
+
+        if coverage.outer and not coverage.covers(str(root)):
+            return cls(excluded)
+        return coverage
 
     def within(self, folder: str, paths: Sequence[str], stamps: Sequence[tuple[int, ...]]) -> "Coverage":
-        """The rules in `folder`, which holds `paths`."""
-        start = folder.rstrip(os.sep) + os.sep
-        if (rules := start + ".gitignore") in paths:
-            return Coverage(self.excluded, folder, self, hash((self.key, stamps[paths.index(rules)])))
-        if start + ".git" in paths:
+        """Return the rules in the subfolder `folder`, whose entries are `paths` with these `stamps`."""
+        prefix = folder.rstrip(os.sep) + os.sep
+        ignore_file = prefix + ".gitignore"
+        if ignore_file in paths:
+            return Coverage(self.excluded, folder, self, hash((self.key, stamps[paths.index(ignore_file)])))
+        if prefix + ".git" in paths:
             return Coverage(self.excluded, folder, self, hash((self.key, 0)))
         return self
 
     def covers(self, folder: str) -> bool:
+        """Whether a survey looks into the subfolder `folder`."""
         if (
             os.path.basename(folder).lower() in MADE_BY_TOOLS
             or os.path.realpath(folder) in self.excluded
@@ -58,7 +65,8 @@ class Coverage:
             or is_marked_as_rebuildable(folder)
         ):
             return False
-        from tools.backends.search_script import is_ignored  # pathspec is slow to import
+
+        from tools.backends.search_script import is_ignored  # It imports pathspec, which is slow.
 
         return not is_ignored(Path(folder), True, self._rules)
 

@@ -1,16 +1,14 @@
-"""The state of one path at one moment."""
+"""The state of one path at one moment, as surveys and write logs record it."""
 
 from typing import NamedTuple
 
 from tools.checkpoints.changes import PathVersion, version_of
-from tools.checkpoints.survey.survey import CHANGED, MODE, Stamp
+from tools.checkpoints.survey.stamps import CHANGED, MODE, Stamp, looks_unmodified
 
 
 class FileState(NamedTuple):
-    """What was at a path. With no stamp, nothing was."""
-
-    stamp: Stamp | None = None
-    blob: str = ""
+    stamp: Stamp | None = None  # None if nothing was at the path.
+    blob: str = ""  # Empty if the contents were not read.
 
     @property
     def version(self) -> PathVersion | None:
@@ -18,19 +16,22 @@ class FileState(NamedTuple):
 
     @property
     def is_known(self) -> bool:
+        """Whether the contents are known, or there are none to know."""
         version = self.version
         return version is None or version.is_known
 
     @property
     def changed_ns(self) -> int:
+        """The time of the last change, or 0 if nothing was at the path."""
         return self.stamp[CHANGED] if self.stamp else 0
 
     def is_same_as(self, other: "FileState") -> bool:
+        """Compare by content where both contents are known, and otherwise by stamp."""
         if self.is_known and other.is_known:
             return self.version == other.version
         if self.stamp is None or other.stamp is None:
             return False
-        return self.stamp[:CHANGED] == other.stamp[:CHANGED]
+        return looks_unmodified(self.stamp, other.stamp)
 
 
 ABSENT = FileState()

@@ -1,6 +1,7 @@
 """Has git tell which folders of a large workspace are untouched, which it does much faster than Python can.
 
 Git is given an index made from a survey, in the layout of gitformat-index(5), and compares it with the disk.
+Everything here blocks.
 """
 
 import hashlib
@@ -12,86 +13,126 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from tools.checkpoints.store.shadow_store import ShadowStore, has_git
-from tools.checkpoints.survey.survey import CHANGED, MODE, FolderListing, Survey
+from tools.checkpoints.survey.stamps import CHANGED, MODE, SECOND_NS, Stamp
+from tools.checkpoints.survey.survey import FolderListing, Survey
 
-MIN_FOLDERS = 500  # below this, starting git takes longer than looking
+MIN_FOLDERS = 500  # Below this, starting git takes longer than looking.
 
-_ENTRY = struct.Struct(">10I20sH")
-_SECOND_NS = 1_000_000_000
-_WORD = 0xFFFFFFFF
+_INDEX_HEADER = struct.Struct(">4sII")
+_INDEX_ENTRY = struct.Struct(">10I20sH")
+_INDEX_VERSION = 2
+_LOW_32_BITS = 0xFFFFFFFF
+_MAX_NAME_LENGTH = 0xFFF
+_PLACEHOLDER_BLOB = "1" * 40
+_MIN_FILE_AGE_NS = 3 * SECOND_NS
+
+
+class _SurveyAsIndex(NamedTuple):
+    listings: Survey  # The part of the survey that the index holds.
+    data: bytes
 
 
 class UntouchedFolderFinder:
     def __init__(self) -> None:
-        self._made: Future[tuple[Survey, bytes]] | None = None  # an index, and the listings that it has
+        self._index: Future[_SurveyAsIndex] | None = None
 
     def prepare(self, survey: Survey, taken_ns: int) -> None:
-        """Begin on a new index, if it would cover much more."""
+        """Begin to build a new index in a thread, if it would add more than a tenth of the folders."""
         if len(survey) < MIN_FOLDERS or sys.platform == "win32" or not has_git():
             return
-        indexed = self._made.result()[0] if self._made else {}
-        missing = [listing for folder, listing in survey.items() if indexed.get(folder) is not listing]
-        if sum(_is_old(listing, taken_ns) for listing in missing) > len(survey) // 10:
-            thread = ThreadPoolExecutor(1)
-            self._made = thread.submit(_index_of, survey, taken_ns)
-            thread.shutdown(wait=False)
 
-    def untouched(self, store: ShadowStore, known: Survey) -> set[str]:
-        """Folders of `known` whose files are as it has them, whatever their subfolders. This blocks."""
-        indexed, index = self._made.result() if self._made else ({}, b"")
-        if not (current := {folder for folder, listing in indexed.items() if known.get(folder) is listing}):
-            return current
-        with store.explain_errors(), tempfile.TemporaryDirectory(dir=store.folder) as name:
-            Path(name, "index").write_bytes(index)
-            env = {"GIT_INDEX_FILE": f"{name}/index", "GIT_WORK_TREE": "/"}
-            status, listed, _ = store.git.diff_files(
+        indexed = self._index.result().listings if self._index else {}
+        unindexed = [listing for folder, listing in survey.items() if indexed.get(folder) is not listing]
+        addable = [listing for listing in unindexed if _has_only_old_files(listing, taken_ns)]
+        if len(addable) > len(survey) // 10:
+            executor = ThreadPoolExecutor(1)
+            self._index = executor.submit(_build_index, survey, taken_ns)
+            executor.shutdown(wait=False)
+
+    def untouched(self, store: ShadowStore, survey: Survey) -> set[str]:
+        """Return folders whose files are still as `survey` has them, whatever their subfolders."""
+        if self._index is None:
+            return set()
+        index = self._index.result()
+        indexed = {folder for folder, listing in index.listings.items() if survey.get(folder) is listing}
+        if not indexed:
+            return set()
+
+        with store.explain_errors(), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
+            Path(scratch, "index").write_bytes(index.data)
+            status, output, _ = store.git.diff_files(
                 "--name-only",
                 "-z",
-                env=env,
+                env={"GIT_INDEX_FILE": f"{scratch}/index", "GIT_WORK_TREE": "/"},
                 stdout_as_string=False,
                 with_extended_output=True,
                 with_exceptions=False,
             )
-        return (
-            set()
-            if status
-            else current - {os.path.dirname(f"/{path}") for path in os.fsdecode(listed).split("\0")}
-        )
+        if status:
+            return set()
+
+        touched = {os.path.dirname(f"/{path}") for path in os.fsdecode(output).split("\0")}
+        return indexed - touched
 
 
-def _is_old(listing: FolderListing, taken_ns: int) -> bool:
+def _has_only_old_files(listing: FolderListing, taken_ns: int) -> bool:
     """Git counts in whole seconds, so it could miss a second change to a file that was new when listed."""
     return all(
-        stat.S_ISDIR(stamp[MODE]) or stamp[CHANGED] + 3 * _SECOND_NS < taken_ns for stamp in listing.stamps
+        stat.S_ISDIR(stamp[MODE]) or stamp[CHANGED] + _MIN_FILE_AGE_NS < taken_ns for stamp in listing.stamps
     )
 
 
-def _index_of(survey: Survey, taken_ns: int) -> tuple[Survey, bytes]:
-    survey = {folder: listing for folder, listing in survey.items() if _is_old(listing, taken_ns)}
-    entries = sorted(entry for folder, listing in survey.items() for entry in _entries(folder, listing))
-    body = struct.pack(">4sII", b"DIRC", 2, len(entries)) + b"".join(data for _, data in entries)
-    return survey, body + hashlib.sha1(body, usedforsecurity=False).digest()
+def _build_index(survey: Survey, taken_ns: int) -> _SurveyAsIndex:
+    listings = {
+        folder: listing for folder, listing in survey.items() if _has_only_old_files(listing, taken_ns)
+    }
+    entries = sorted(
+        entry for folder, listing in listings.items() for entry in _index_entries(folder, listing)
+    )
+
+    body = _INDEX_HEADER.pack(b"DIRC", _INDEX_VERSION, len(entries)) + b"".join(data for _, data in entries)
+    checksum = hashlib.sha1(body, usedforsecurity=False).digest()
+    return _SurveyAsIndex(listings, body + checksum)
 
 
-def _entries(folder: str, listing: FolderListing) -> Iterator[tuple[bytes, bytes]]:
-    try:  # a file with another owner than its folder's merely counts as touched
-        owner = os.stat(folder)[stat.ST_UID : stat.ST_GID + 1]
+def _index_entries(folder: str, listing: FolderListing) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the name and the index entry of each file and link in a folder."""
+    # A stamp has no owner, so the folder's is used. A file with another owner merely counts as touched.
+    try:
+        status = os.stat(folder)
+        owner = (status.st_uid, status.st_gid)
     except OSError:
         owner = (0, 0)
-    for path, (mode, size, modified, changed, inode), blob in zip(
-        listing.paths, listing.stamps, listing.blobs, strict=True
-    ):
-        if not stat.S_ISDIR(mode):
-            name = os.fsencode(path)[1:]
-            kind = 0o120000 if stat.S_ISLNK(mode) else 0o100755 if mode & 0o100 else 0o100644
-            times = (
-                changed // _SECOND_NS & _WORD,
-                changed % _SECOND_NS,
-                modified // _SECOND_NS & _WORD,
-                modified % _SECOND_NS,
-            )
-            fields = (*times, 0, inode & _WORD, kind, *owner, size & _WORD, bytes.fromhex(blob or "1" * 40))
-            padding = 8 - (_ENTRY.size + len(name)) % 8
-            yield name, _ENTRY.pack(*fields, min(len(name), 0xFFF)) + name + bytes(padding)
+
+    for path, stamp, blob in zip(listing.paths, listing.stamps, listing.blobs, strict=True):
+        if not stat.S_ISDIR(stamp[MODE]):
+            name = os.fsencode(path)[1:]  # Git's working tree is the root of the file system.
+            yield name, _pack_index_entry(name, stamp, blob, owner)
+
+
+def _pack_index_entry(name: bytes, stamp: Stamp, blob: str, owner: tuple[int, int]) -> bytes:
+    mode, size, modified_ns, changed_ns, inode = stamp
+    fields = _INDEX_ENTRY.pack(
+        changed_ns // SECOND_NS & _LOW_32_BITS,
+        changed_ns % SECOND_NS,
+        modified_ns // SECOND_NS & _LOW_32_BITS,
+        modified_ns % SECOND_NS,
+        0,  # Git does not compare the device.
+        inode & _LOW_32_BITS,
+        _git_mode(mode),
+        *owner,
+        size & _LOW_32_BITS,
+        bytes.fromhex(blob or _PLACEHOLDER_BLOB),
+        min(len(name), _MAX_NAME_LENGTH),
+    )
+    padding = 8 - (len(fields) + len(name)) % 8
+    return fields + name + bytes(padding)
+
+
+def _git_mode(mode: int) -> int:
+    if stat.S_ISLNK(mode):
+        return 0o120000
+    return 0o100755 if mode & stat.S_IXUSR else 0o100644

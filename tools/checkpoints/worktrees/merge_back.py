@@ -1,177 +1,160 @@
-"""Turns the changes made in a worktree into changes to its original, or into a patch. This blocks."""
+"""Turns the changes made in a worktree into changes to its origin. This blocks."""
 
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from tools.base import durable_writes
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import PathChange, PathVersion, blobs_of, changes_by_path
+from tools.checkpoints.changes import PathChange, PathVersion, changes_by_path
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.worktrees.worktree import is_ignored_folder
 from tools.workspace.folders import Folders
 
-_CACHE = re.compile(r"__pycache__|\..*cache")
-_MOST_NAMED = 20
+# Matches the names of caches, such as .mypy_cache, whose loss is not worth a remark.
+_CACHE_NAME = re.compile(r"__pycache__|\..*cache")
+_MAX_LISTED_NAMES = 20
 
 
 @dataclass(frozen=True)
 class WorktreeChanges:
-    changes: list[PathChange]
-    rebuilt: list[PathChange]  # build output of which the original has a version already
-    remarks: list[str]  # on what is left behind
+    changes: list[PathChange]  # What is to be done to the origin.
+    rebuilt: list[PathChange]  # Build output of which the origin has a version already.
+    remarks: list[str]  # Sentences that say what is left behind.
 
 
 def net_changes(calls: Sequence[Sequence[PathChange]]) -> list[PathChange]:
-    steps = changes_by_path(change for call in calls for change in call)
-    net = (PathChange(path, each[0].before, each[-1].after) for path, each in steps.items())
-    return [change for change in net if not _is_ignored(change)]
+    """Return each path's change from before the first call to after the last, except ignored folders."""
+    steps_by_path = changes_by_path(change for call in calls for change in call)
+    net = (PathChange(path, steps[0].before, steps[-1].after) for path, steps in steps_by_path.items())
+    return [change for change in net if not change.involves_ignored_folder]
 
 
 def map_to_origin(
     calls: Sequence[Sequence[PathChange]], worktree: Path, origin: Path, store: ShadowStore
 ) -> WorktreeChanges:
-    """`calls` holds each call's changes. Those outside the worktree have been made already."""
-    moved = [
-        [
-            replace(change, path=str(origin / Path(change.path).relative_to(worktree)))
-            for change in call
-            if worktree in Path(change.path).parents
-        ]
-        for call in calls
-    ]
-    net, ignored, doubted = net_changes(moved), set[str](), set[str]()
-    for call in moved:
-        made = {
-            c.path for c in call if _is_ignored(c) and c.after and not _CACHE.fullmatch(Path(c.path).name)
-        }
-        ignored |= made
-        doubted |= {change.path for change in call if made and change.after is None}
-    kept = {change.path for change in net if change.path in doubted and change.after is None}
-    # What was lent is a link to the same place in the original.
-    lent = {c.path for c in net if c.before == _link_to(c.path) and (not c.after or c.after.kind == "link")}
-    lent_links = set(map(_link_to, lent))
-    rebuilt = _rebuilt(net, origin)
-    left_behind = kept | lent | rebuilt
+    """Return what `calls` did in `worktree` as changes to `origin`, leaving out what must not be merged."""
+    mapped_calls = [_with_origin_paths(call, worktree, origin) for call in calls]
+    net = net_changes(mapped_calls)
+
+    # Ignored folders are not merged. A file deleted by a call that wrote to one may have been moved into it.
+    lost_folders: set[str] = set()
+    possibly_moved: set[str] = set()
+    for call in mapped_calls:
+        if written_folders := _written_ignored_folders(call):
+            lost_folders |= written_folders
+            possibly_moved |= {change.path for change in call if change.after is None}
+    not_deleted = {change.path for change in net if change.path in possibly_moved and change.after is None}
+
+    only_linked = {change.path for change in net if _removes_link_to_origin(change)}
+    links_to_origin = {_link_to(path) for path in only_linked}  # These may have been moved to other paths.
+    rebuilt = _find_rebuilt_output(net, origin)
+    left_behind = not_deleted | only_linked | rebuilt
     changes = [
-        replace(change, after=_relinked(change.after, worktree, origin, store))
+        replace(change, after=_retarget_link(change.after, worktree, origin, store))
         for change in net
-        if change.path not in left_behind and change.after not in lent_links
+        if change.path not in left_behind and change.after not in links_to_origin
     ]
-    remarks = (
-        _remark("Dependencies, caches and repositories that it made are gone with its copy", ignored, origin),
-        _remark("It may have moved these there, so they are not deleted", kept, origin),
-        _remark("It had only links to these, so they are not moved or deleted", lent, origin),
-    )
-    return WorktreeChanges(
-        changes, [change for change in net if change.path in rebuilt], list(filter(None, remarks))
-    )
 
-
-def fits_in_patch(change: PathChange, store: ShadowStore, max_bytes: int) -> bool:
-    for version in filter(None, (change.before, change.after)):
-        if not version.is_known:
-            return False
-        if store.trash.has(version.blob) and store.trash.path_of(version.blob).stat().st_size > max_bytes:
-            return False
-    return True
+    paths_by_remark = {
+        "Dependencies, caches and repositories that it made are gone with its copy": lost_folders,
+        "It may have moved these there, so they are not deleted": not_deleted,
+        "It had only links to these, so they are not moved or deleted": only_linked,
+    }
+    remarks = [
+        f"{remark}: {_list_names(paths, origin)}." for remark, paths in paths_by_remark.items() if paths
+    ]
+    return WorktreeChanges(changes, [change for change in net if change.path in rebuilt], remarks)
 
 
 def export_files(
     changes: Sequence[PathChange], worktree: Path, origin: Path, store: ShadowStore, folder: Path
 ) -> bool:
-    """Put the files that `changes` made in `folder`, by their own names. Returns whether there are any."""
-    files = [
-        (Path(c.path).relative_to(origin), c.after) for c in changes if c.after and c.after.kind == "file"
-    ]
-    for name, version in files:
+    """Put the files that `changes` wrote in `folder`, under their own names. Return whether there are any."""
+    for change in changes:
+        version = change.after
+        if version is None or version.kind != "file":
+            continue
+
+        name = Path(change.path).relative_to(origin)
+        target = folder / name
         if store.trash.has(version.blob):
-            store.trash.restore(version.blob, folder / name, version.mode)
-        elif version.blob and (data := store.get(version.blob)) is not None:
-            durable_writes.write_file(folder / name, data)
+            store.trash.restore(version.blob, target, version.mode)
+            continue
+
+        data = store.get(version.blob) if version.blob else None
+        if data is not None:
+            durable_writes.write_file(target, data)
         elif (worktree / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(worktree / name, folder / name)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(worktree / name, target)
     return folder.exists()
 
 
-def build_patch(changes: Sequence[PathChange], origin: Path, store: ShadowStore) -> bytes:
-    """For `git apply`, with bytes, links and modes as they are. Each change must pass `fits_in_patch`."""
-    trashed = map(store.trash.get, blobs_of(changes))
-    store.put(data for data in trashed if data is not None)
-    with store.explain_errors(), tempfile.TemporaryDirectory(dir=store.folder) as scratch:
-        # git runs in the store's folder, and so reads its objects, but adds none to them.
-        env = {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": "objects"}
-
-        def git(command: str, *arguments: str, **more: Any) -> bytes:
-            status, output, complaint = getattr(store.git, command)(
-                *arguments,
-                env=env,
-                stdout_as_string=False,
-                strip_newline_in_stdout=False,
-                with_extended_output=True,
-                with_exceptions=False,
-                **more,
-            )
-            if status:
-                raise OSError(complaint)
-            return bytes(output)
-
-        trees = []
-        for side in ("before", "after"):
-            env["GIT_INDEX_FILE"] = os.path.join(scratch, side)
-            with tempfile.TemporaryFile(dir=scratch) as listing:
-                listing.writelines(_index_line(c.path, getattr(c, side), origin) for c in changes)
-                listing.seek(0)
-                git("update-index", "-z", "--index-info", istream=listing)
-            trees.append(git("write-tree").decode().strip())
-        return git("diff-tree", "-p", "--binary", *trees)
+def _with_origin_paths(changes: Sequence[PathChange], worktree: Path, origin: Path) -> list[PathChange]:
+    """Move the changes within `worktree` to `origin`. Drop those outside it, which have been made already."""
+    return [
+        replace(change, path=str(origin / Path(change.path).relative_to(worktree)))
+        for change in changes
+        if worktree in Path(change.path).parents
+    ]
 
 
-def _rebuilt(changes: Sequence[PathChange], origin: Path) -> set[str]:
-    """Build output that was made afresh in the worktree, and that the original has too. It is no conflict."""
-    areas = AreaClassifier(Folders(origin))
-    made = [c.path for c in changes if c.before is None and c.after and c.after.kind != "folder"]
-    output = [path for path in made if areas.classify_path(path).kind == "output" and os.path.lexists(path)]
-    ignored = {
-        top for top in {areas.classify_path(path).top for path in output} if is_ignored_folder(top, origin)
+def _written_ignored_folders(changes: Sequence[PathChange]) -> set[str]:
+    """Return the ignored folders that `changes` created or changed, except mere caches."""
+    return {
+        change.path
+        for change in changes
+        if change.involves_ignored_folder
+        and change.after
+        and not _CACHE_NAME.fullmatch(Path(change.path).name)
     }
-    return {path for path in output if areas.classify_path(path).top in ignored}
 
 
-def _index_line(path: str, version: PathVersion | None, origin: Path) -> bytes:
-    if version is None or not version.blob:
-        return b""
-    mode = "120000" if version.kind == "link" else "100755" if (version.mode or 0) & 0o100 else "100644"
-    return os.fsencode(f"{mode} {version.blob}\t{Path(path).relative_to(origin).as_posix()}\0")
+def _removes_link_to_origin(change: PathChange) -> bool:
+    """Whether `change` deletes or redirects the worktree's link to this path of the origin."""
+    return change.before == _link_to(change.path) and (change.after is None or change.after.kind == "link")
 
 
-def _is_ignored(change: PathChange) -> bool:
-    return any(version and version.kind == "ignored" for version in (change.before, change.after))
+def _find_rebuilt_output(changes: Sequence[PathChange], origin: Path) -> set[str]:
+    """Return the build output that the worktree began without, and that both now have. It is no conflict."""
+    areas = AreaClassifier(Folders(origin))
+    output_folders_by_path = {}
+    for change in changes:
+        if change.before is None and change.after and change.after.kind != "folder":
+            area = areas.classify_path(change.path)
+            if area.kind == "output" and os.path.lexists(change.path):
+                output_folders_by_path[change.path] = area.top
+
+    ignored = {folder for folder in set(output_folders_by_path.values()) if is_ignored_folder(folder, origin)}
+    return {path for path, folder in output_folders_by_path.items() if folder in ignored}
 
 
 def _link_to(path: str) -> PathVersion:
     return PathVersion("link", blob_id(os.fsencode(path)))
 
 
-def _relinked(
+def _retarget_link(
     version: PathVersion | None, worktree: Path, origin: Path, store: ShadowStore
 ) -> PathVersion | None:
-    """A link into the worktree would lead nowhere."""
-    data = store.get(version.blob) if version and version.kind == "link" and version.blob else None
-    if not data or not (target := Path(os.fsdecode(data))).is_relative_to(worktree):
+    """Turn a link into the worktree, which would lead nowhere, into one into the origin. Leave all else."""
+    if version is None or version.kind != "link" or not version.blob:
         return version
-    place = str(origin / target.relative_to(worktree))
-    store.put([os.fsencode(place)])
-    return _link_to(place)
+    data = store.get(version.blob)
+    if not data:
+        return version
+    target = Path(os.fsdecode(data))
+    if not target.is_relative_to(worktree):
+        return version
+
+    new_target = str(origin / target.relative_to(worktree))
+    store.put([os.fsencode(new_target)])
+    return _link_to(new_target)
 
 
-def _remark(lead: str, paths: Collection[str], origin: Path) -> str:
-    names = [str(Path(path).relative_to(origin)) for path in sorted(paths)[:_MOST_NAMED]]
-    return f"{lead}: {', '.join(names)}." * bool(names)
+def _list_names(paths: Collection[str], origin: Path) -> str:
+    return ", ".join(str(Path(path).relative_to(origin)) for path in sorted(paths)[:_MAX_LISTED_NAMES])

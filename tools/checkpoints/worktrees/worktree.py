@@ -17,31 +17,37 @@ from typing import TYPE_CHECKING, Literal
 from tools.base.errors import ToolError
 from tools.base.limits import MIB, ToolLimits
 from tools.checkpoints.survey.coverage import Coverage
-from tools.checkpoints.survey.survey import list_folder
+from tools.checkpoints.survey.stamps import MODE, SIZE, list_folder
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-_PREFIX = "talaria-worktree-"
-_LOCK = ".in-use"
-_DEPENDENCIES = frozenset({"node_modules", "bower_components", "vendor", "deps", "Pods", ".yarn", ".bundle"})
+_TEMP_FOLDER_PREFIX = "talaria-worktree-"
+_LOCK_SUFFIX = ".in-use"
+_DEPENDENCY_FOLDERS = frozenset(
+    {"node_modules", "bower_components", "vendor", "deps", "Pods", ".yarn", ".bundle"}
+)
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
-_MAX_BYTES_OF_LARGE_FILES = 128 * MIB  # in one copy; further large files are lent
+_MAX_BYTES_OF_LARGE_FILES = 128 * MIB  # This is for one copy. Further large files are lent.
 
-How = Literal["file", "large", "folder", "link", "lend", "relink"]
+# How a path of the origin gets into a copy. A secret is linked, so that it stays where it is guarded.
+# To lend is to link a dependency folder or a huge file, which the subagent's sandbox may then read.
+_CopyMethod = Literal["copy_file", "copy_large_file", "make_folder", "copy_link", "link_secret", "lend"]
 
-_locks: dict[str, "BaseFileLock"] = {}  # by worktree. The system frees them if this process dies.
+# The lock of each worktree of this process, by its path. The system frees them if the process dies.
+_locks: dict[str, "BaseFileLock"] = {}
 
 
 @dataclass(frozen=True)
 class Worktree:
     path: Path
     origin: Path
-    lent: tuple[Path, ...]  # the dependency folders and huge files that are linked in, and not copied
-    linked: tuple[Path, ...]  # the files that are: huge ones and secrets
+    lent: tuple[Path, ...]  # The dependency folders and huge files that are linked in, and not copied.
+    linked: tuple[Path, ...]  # The single files that are linked in: huge ones and secrets.
 
 
 def can_copy(origin: Path) -> bool:
+    """Whether copies of `origin` would lie outside it, which they do unless it holds the temporary folder."""
     return not Path(tempfile.gettempdir()).resolve().is_relative_to(origin.resolve())
 
 
@@ -53,23 +59,29 @@ def create_worktrees(
     is_secret: Callable[[Path], bool],
     stop: Callable[[], bool],
 ) -> list[Worktree]:
-    """Each file is read once, so all begin the same. Secrets are linked, to stay where they are guarded."""
-    from filelock import FileLock  # slow to import
+    """Make `count` copies of `origin`. Each file is read once, so that all of them begin the same."""
+    from filelock import FileLock  # It is slow to import.
 
     remove_abandoned()
-    copies, lent, linked = list[Path](), list[Path](), list[Path]()
+    copies: list[Path] = []
+    lent: list[Path] = []
+    linked: list[Path] = []
     try:
         for _ in range(count):
-            copies.append(Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve() / (origin.name or "project"))
-            lock = _locks[str(copies[-1])] = FileLock(f"{copies[-1]}{_LOCK}", thread_local=False)
-            lock.acquire()
-            copies[-1].mkdir()
-        for source, how in _walk(origin, limits, excluded, is_secret):
+            copy = Path(tempfile.mkdtemp(prefix=_TEMP_FOLDER_PREFIX)).resolve() / (origin.name or "project")
+            copies.append(copy)
+            _locks[str(copy)] = FileLock(f"{copy}{_LOCK_SUFFIX}", thread_local=False)
+            _locks[str(copy)].acquire()
+            copy.mkdir()
+
+        for source, method in _plan_copy(origin, limits, excluded, is_secret):
             if stop():
                 raise InterruptedError
-            _copy(source, how, origin, copies)
-            lent += [source.resolve()] if how == "lend" else []
-            linked += [source.resolve()] if how in ("lend", "link") and source.is_file() else []
+            _add_to_copies(source, method, origin, copies)
+            if method == "lend":
+                lent.append(source.resolve())
+            if method in ("lend", "link_secret") and source.is_file():
+                linked.append(source.resolve())
     except BaseException:
         for copy in copies:
             remove(str(copy))
@@ -77,70 +89,21 @@ def create_worktrees(
     return [Worktree(copy, origin, tuple(lent), tuple(linked)) for copy in copies]
 
 
-def _walk(
-    origin: Path, limits: ToolLimits, excluded: Collection[str], is_secret: Callable[[Path], bool]
-) -> Iterator[tuple[Path, How]]:
-    count, waiting = 0, [(str(origin), Coverage.above(origin, excluded))]
-    room_bytes = _MAX_BYTES_OF_LARGE_FILES
-    while waiting:
-        folder, coverage = waiting.pop()
-        paths, stamps = list_folder(folder)
-        if (count := count + len(paths)) > limits.checkpoint_files:
-            raise ToolError("The workspace has too many files to copy. Give the tasks one at a time.")
-        coverage = coverage.within(folder, paths, stamps)
-        for name, (mode, size, *_) in zip(paths, stamps, strict=True):
-            source = Path(name)
-            if stat.S_ISLNK(mode):
-                yield source, "relink"
-            elif is_secret(source):
-                yield source, "link"
-            elif stat.S_ISDIR(mode) and coverage.covers(name):
-                waiting.append((name, coverage))
-                yield source, "folder"
-            elif stat.S_ISREG(mode) and limits.checkpoint_file_bytes < size <= room_bytes:
-                room_bytes -= size
-                yield source, "large"
-            elif _is_dependency(source) if stat.S_ISDIR(mode) else size > limits.checkpoint_file_bytes:
-                yield source, "lend"
-            elif stat.S_ISREG(mode) and source.name != ".git":
-                yield source, "file"
-
-
 def is_ignored_folder(folder: str, origin: Path) -> bool:
     """Whether a copy of `origin` is made without the contents of `folder`."""
-    coverage, outer = Coverage.above(origin, ()), origin
+    coverage = Coverage.above(origin, ())
+    current = origin
     for name in Path(folder).relative_to(origin).parts:
-        coverage = coverage.within(str(outer), *list_folder(str(outer)))
-        outer /= name
-        if not coverage.covers(str(outer)):
+        paths, stamps = list_folder(str(current))
+        coverage = coverage.within(str(current), paths, stamps)
+        current /= name
+        if not coverage.covers(str(current)):
             return True
     return False
 
 
-def _copy(source: Path, how: How, origin: Path, copies: list[Path]) -> None:
-    name = source.relative_to(origin)
-    try:
-        data, status = (source.read_bytes(), source.stat()) if how == "file" else (b"", None)
-    except (FileNotFoundError, PermissionError):
-        return
-    for copy in copies:
-        target = f"{copy}{os.sep}{name}"
-        if status:
-            with open(target, "xb") as file:
-                file.write(data)
-            os.chmod(target, stat.S_IMODE(status.st_mode))
-            os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))  # so that no build starts afresh
-        elif how == "large":
-            with suppress(FileNotFoundError, PermissionError):
-                shutil.copy2(source, target)
-        elif how == "folder":
-            os.mkdir(target)
-        else:
-            os.symlink(_link_in_copy(source, origin, copy) if how == "relink" else source, target)
-
-
 def remove(path: str) -> None:
-    """One that this process made."""
+    """Delete a worktree, if this process made it."""
     if lock := _locks.pop(path, None):
         shutil.rmtree(path, ignore_errors=True)
         lock.release()
@@ -148,26 +111,105 @@ def remove(path: str) -> None:
 
 
 def remove_abandoned() -> None:
-    """Remove the user's worktrees whose process has died."""
+    """Delete the user's worktrees whose process has died."""
     from filelock import FileLock
 
-    for holder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
-        with suppress(OSError):  # which a lock that is held raises too
-            status = holder.lstat()
-            if stat.S_ISDIR(status.st_mode) and (os.name == "nt" or status.st_uid == os.getuid()):
-                for copy in filter(Path.is_dir, holder.iterdir()):  # it is made once its lock is held
-                    FileLock(f"{copy}{_LOCK}").acquire(blocking=False).lock.release()
-                    shutil.rmtree(holder, ignore_errors=True)
+    for temp_folder in Path(tempfile.gettempdir()).glob(f"{_TEMP_FOLDER_PREFIX}*"):
+        with suppress(OSError):  # A lock that is held raises this too.
+            status = temp_folder.lstat()
+            is_users = os.name == "nt" or status.st_uid == os.getuid()
+            if not stat.S_ISDIR(status.st_mode) or not is_users:
+                continue
+            # A copy is made only once its lock is held, so one that can be locked has no owner.
+            for copy in filter(Path.is_dir, temp_folder.iterdir()):
+                FileLock(f"{copy}{_LOCK_SUFFIX}").acquire(blocking=False).lock.release()
+                shutil.rmtree(temp_folder, ignore_errors=True)
 
 
-def _is_dependency(folder: Path) -> bool:
-    return folder.name in _DEPENDENCIES or any(os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS)
+def _plan_copy(
+    origin: Path, limits: ToolLimits, excluded: Collection[str], is_secret: Callable[[Path], bool]
+) -> Iterator[tuple[Path, _CopyMethod]]:
+    """Yield each path that a copy of `origin` gets, and how. A folder comes before its contents."""
+    entry_count = 0
+    large_bytes_left = _MAX_BYTES_OF_LARGE_FILES
+    waiting = [(str(origin), Coverage.above(origin, excluded))]
+    while waiting:
+        folder, outer_coverage = waiting.pop()
+        paths, stamps = list_folder(folder)
+        entry_count += len(paths)
+        if entry_count > limits.checkpoint_files:
+            raise ToolError("The workspace has too many files to copy. Give the tasks one at a time.")
+
+        coverage = outer_coverage.within(folder, paths, stamps)
+        for path, stamp in zip(paths, stamps, strict=True):
+            source = Path(path)
+            mode = stamp[MODE]
+            is_large = stamp[SIZE] > limits.checkpoint_file_bytes
+            if stat.S_ISLNK(mode):
+                yield source, "copy_link"
+            elif is_secret(source):
+                yield source, "link_secret"
+            elif stat.S_ISDIR(mode):
+                if coverage.covers(path):
+                    waiting.append((path, coverage))
+                    yield source, "make_folder"
+                elif _is_dependency_folder(source):
+                    yield source, "lend"
+            elif is_large and stat.S_ISREG(mode) and stamp[SIZE] <= large_bytes_left:
+                large_bytes_left -= stamp[SIZE]
+                yield source, "copy_large_file"
+            elif is_large:
+                yield source, "lend"
+            elif stat.S_ISREG(mode) and source.name != ".git":
+                yield source, "copy_file"
 
 
-def _link_in_copy(link: Path, origin: Path, copy: Path) -> Path:
-    """It leads where the original does, or to the copy of that."""
-    given = link.readlink()
-    target = Path(os.path.normpath(link.parent / given))
+def _add_to_copies(source: Path, method: _CopyMethod, origin: Path, copies: list[Path]) -> None:
+    name = source.relative_to(origin)
+    targets = [f"{copy}{os.sep}{name}" for copy in copies]
+    if method == "copy_file":
+        _copy_file(source, targets)
+        return
+
+    for copy, target in zip(copies, targets, strict=True):
+        if method == "copy_large_file":
+            with suppress(FileNotFoundError, PermissionError):
+                shutil.copy2(source, target)
+        elif method == "make_folder":
+            os.mkdir(target)
+        elif method == "copy_link":
+            os.symlink(_link_target_in_copy(source, origin, copy), target)
+        else:
+            os.symlink(source, target)
+
+
+def _copy_file(source: Path, targets: list[str]) -> None:
+    """Read `source` once and write it to each target. One that has gone or is unreadable is skipped."""
+    try:
+        data = source.read_bytes()
+        status = source.stat()
+    except (FileNotFoundError, PermissionError):
+        return
+
+    for target in targets:
+        with open(target, "xb") as file:
+            file.write(data)
+        os.chmod(target, stat.S_IMODE(status.st_mode))
+        os.utime(
+            target, ns=(status.st_atime_ns, status.st_mtime_ns)
+        )  # With new times a build would start afresh.
+
+
+def _is_dependency_folder(folder: Path) -> bool:
+    return folder.name in _DEPENDENCY_FOLDERS or any(
+        os.path.exists(folder / mark) for mark in _ENVIRONMENT_MARKS
+    )
+
+
+def _link_target_in_copy(link: Path, origin: Path, copy: Path) -> Path:
+    """Return the target for the copy of `link`: the same place if that is outside `origin`, else its copy."""
+    written_target = link.readlink()
+    target = Path(os.path.normpath(link.parent / written_target))
     if not target.is_relative_to(origin):
         return target
-    return copy / target.relative_to(origin) if given.is_absolute() else given
+    return copy / target.relative_to(origin) if written_target.is_absolute() else written_target
