@@ -1,4 +1,4 @@
-"""The link to an Apptainer container. Each call has one of its own, and they share the mounts."""
+"""The link to an Apptainer container. Each call has a container of its own, and they share the mounts."""
 
 import uuid
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from tools.backends.container import Mounts
+from tools.backends.container import Mount, Mounts
 from tools.base.errors import BackendError
 from tools.process.environment import find_program
 from tools.process.supervisor import ProcessSupervisor
@@ -35,23 +35,20 @@ class ApptainerLink:
         self._owner = uuid.uuid4().hex
 
     async def open(self, farewell: str) -> None:
-        """Its processes are children of ours, and need no farewell."""
+        """Do nothing: the containers are children of this process, so nothing outlives it."""
 
     async def call(self, script: str, output: Sink, errors: Sink, feed: Input | None) -> None:
-        if not (program := find_program("apptainer", self._env.get("PATH", ""))):
+        program = find_program("apptainer", self._env.get("PATH", ""))
+        if not program:
             raise BackendError(
                 "The apptainer backend needs the program apptainer. Install it, or put it on PATH."
             )
         argv = [program, "--quiet", "exec", "--containall", "--no-home", "--no-eval", "--pwd", "/"]
-        argv += ["--env", "TMPDIR=/tmp", *([] if self._settings.network else ["--net", "--network", "none"])]
+        argv += ["--env", "TMPDIR=/tmp"]
+        if not self._settings.network:
+            argv += ["--net", "--network", "none"]
         for mount in self._mounts:
-            fields = [
-                "type=bind",
-                f"src={mount.source}",
-                f"dst={mount.target}",
-                *["ro"] * (not mount.is_writable),
-            ]
-            argv += ["--mount", ",".join('"{}"'.format(field.replace('"', '""')) for field in fields)]
+            argv += ["--mount", _mount_option(mount)]
         argv += [self._settings.image, "sh", "-c", script]
         await self._processes.run(
             argv,
@@ -65,3 +62,12 @@ class ApptainerLink:
 
     async def close(self) -> None:
         await self._processes.end(self._owner)
+
+
+def _mount_option(mount: Mount) -> str:
+    """Write the value of `--mount`. It is a line of CSV, so each field is quoted."""
+    fields = ["type=bind", f"src={mount.source}", f"dst={mount.target}"]
+    if not mount.is_writable:
+        fields.append("ro")
+    escaped_fields = [field.replace('"', '""') for field in fields]
+    return ",".join(f'"{field}"' for field in escaped_fields)

@@ -21,11 +21,13 @@ from tools.workspace.interface import (
     Workspace,
 )
 
+_CONTAINER_TMP = Path("/tmp")
+
 
 @dataclass(frozen=True, order=True)
 class Mount:
-    target: Path
-    source: Path
+    target: Path  # Where it appears in the container.
+    source: Path  # Where it is on this machine.
     is_writable: bool
 
 
@@ -35,30 +37,33 @@ Mounts = tuple[Mount, ...]
 @dataclass
 class _Container:
     mounts: Mounts
-    inside: RemoteWorkspace
-    running: int = 0
+    workspace: RemoteWorkspace
+    running_commands: int = 0
 
 
 class ContainerWorkspace:
     """Files in the session's folders are reached directly, and all others inside the container.
 
-    A container's mounts are fixed, so a command that needs other guards gets another container. The one
+    A container's mounts are fixed, so a command that needs other mounts gets another container. The one
     before it goes as soon as it is idle, and only /tmp carries over.
     """
 
     is_local = True
 
-    def __init__(self, backend: str, link_with: Callable[[Mounts], Link], local: LocalWorkspace) -> None:
+    def __init__(self, backend: str, make_link: Callable[[Mounts], Link], local: LocalWorkspace) -> None:
         self.backend = backend
-        self.folders, self.owner, self.user_home = local.folders, local.owner, local.user_home
+        self.folders = local.folders
+        self.owner = local.owner
+        self.user_home = local.user_home
         self.shell_name = "sh"
-        self._link_with = link_with
+        self._make_link = make_link
         self._local = local
-        self._containers: list[_Container] = []  # the last is the current one
-        self._switching = asyncio.Lock()
+        self._containers: list[_Container] = []  # The last is the current one.
+        self._switch_lock = asyncio.Lock()
 
     async def open(self) -> None:
-        self.shell_name = (await self._container(None)).inside.shell_name
+        container = await self._open_container(None)
+        self.shell_name = container.workspace.shell_name
 
     async def sandboxing(self) -> SandboxSupport:
         return SandboxSupport(self.backend, hides_secrets=True, is_container=True)
@@ -67,36 +72,40 @@ class ContainerWorkspace:
         return False
 
     async def environment(self) -> Mapping[str, str]:
-        return await self._containers[-1].inside.environment()
+        return await self._containers[-1].workspace.environment()
 
     async def locate(self, path: str, *, follow: bool = True) -> Path:
-        if not path.startswith("~") and self.folders.root_of(
-            real := await self._local.locate(path, follow=follow)
-        ):
-            return real
-        real = await self._containers[-1].inside.locate(path, follow=follow)
-        return await self._local.locate(str(real), follow=follow) if self.folders.root_of(real) else real
+        """Resolve a path on this machine if it lies in the session's folders, and else in the container."""
+        if not path.startswith("~"):
+            local_path = await self._local.locate(path, follow=follow)
+            if self.folders.root_of(local_path):
+                return local_path
+
+        container_path = await self._containers[-1].workspace.locate(path, follow=follow)
+        if self.folders.root_of(container_path):
+            return await self._local.locate(str(container_path), follow=follow)
+        return container_path
 
     async def stat(self, path: Path) -> FileInfo | None:
-        return await self._way_to(path).stat(path)
+        return await self._workspace_for(path).stat(path)
 
     async def list_folder(self, folder: Path) -> list[str]:
-        return await self._way_to(folder).list_folder(folder)
+        return await self._workspace_for(folder).list_folder(folder)
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
-        return await self._way_to(path).read(path, start, size)
+        return await self._workspace_for(path).read(path, start, size)
 
     async def write(self, path: Path, data: bytes) -> None:
-        await self._way_to(path).write(path, data)
+        await self._workspace_for(path).write(path, data)
 
     async def remove(self, path: Path) -> None:
-        await self._way_to(path).remove(path)
+        await self._workspace_for(path).remove(path)
 
     async def move(self, source: Path, target: Path) -> None:
-        await self._way_to(source, target).move(source, target)
+        await self._workspace_for(source, target).move(source, target)
 
     async def search(self, query: SearchQuery) -> SearchResult:
-        return await self._way_to(query.path).search(query)
+        return await self._workspace_for(query.path).search(query)
 
     async def run(
         self,
@@ -107,65 +116,91 @@ class ContainerWorkspace:
         confinement: Confinement | None = None,
         feed: Input | None = None,
     ) -> CommandExit:
-        async def launch(bounds: AllowedPaths | None) -> CommandExit:
-            if confinement and not confinement.hides_secrets:  # it only reads what it names, so any will do
-                container = await self._container(None)
-            else:
-                container = await self._container(await asyncio.to_thread(self._mounts, bounds))
-            container.running += 1
-            try:
-                return await container.inside.run(command, sink, timeout_s, feed=feed)
-            finally:
-                container.running -= 1
+        """Run a command in a container whose mounts enforce `confinement`."""
 
-        return await (self._local.private_folders.run(confinement, launch) if confinement else launch(None))
+        async def launch(allowed: AllowedPaths | None) -> CommandExit:
+            if confinement and not confinement.hides_secrets:  
+                # The command reads only what it names, so any container will do.
+                container = await self._open_container(None)
+            else:
+                container = await self._open_container(await asyncio.to_thread(self._plan_mounts, allowed))
+            container.running_commands += 1
+            try:
+                return await container.workspace.run(command, sink, timeout_s, feed=feed)
+            finally:
+                container.running_commands -= 1
+
+        if confinement is None:
+            return await launch(None)
+        return await self._local.private_folders.run_confined(confinement, launch)
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
         await self._local.clean_up_after(owner, written)
 
     async def close(self) -> None:
         while self._containers:
-            await self._containers.pop().inside.close()
+            await self._containers.pop().workspace.close()
         await self._local.close()
 
-    def _way_to(self, *paths: Path) -> Workspace:
-        return self._local if all(map(self.folders.root_of, paths)) else self._containers[-1].inside
+    def _workspace_for(self, *paths: Path) -> Workspace:
+        """Return the local workspace if all `paths` are in the session's folders, and else the container's."""
+        if all(self.folders.root_of(path) for path in paths):
+            return self._local
+        return self._containers[-1].workspace
 
-    async def _container(self, mounts: Mounts | None) -> _Container:
-        """An open one with these mounts, or with None whichever is current."""
-        async with self._switching:
-            wanted = next(
-                (each for each in reversed(self._containers) if mounts in (None, each.mounts)), None
-            )
+    async def _open_container(self, mounts: Mounts | None) -> _Container:
+        """Make a container with these mounts the current one, and close idle others. With None, any will do."""
+        async with self._switch_lock:
+            wanted = self._find_container(mounts)
             if wanted is None:
-                mounts = mounts or await asyncio.to_thread(self._mounts, None)
-                wanted = _Container(
-                    mounts, RemoteWorkspace(self.backend, self._link_with(mounts), self.folders)
-                )
-            others = [each for each in self._containers if each is not wanted]
+                mounts = mounts or await asyncio.to_thread(self._plan_mounts, None)
+                wanted = _Container(mounts, RemoteWorkspace(self.backend, self._make_link(mounts), self.folders))
+
+            others = [container for container in self._containers if container is not wanted]
             self._containers = [*others, wanted]
-            for idle in (each for each in others if not each.running):
-                await idle.inside.close()
-                self._containers.remove(idle)
-            await wanted.inside.open()
+            for container in others:
+                if not container.running_commands:
+                    await container.workspace.close()
+                    self._containers.remove(container)
+
+            await wanted.workspace.open()
             return wanted
 
-    def _mounts(self, bounds: AllowedPaths | None) -> Mounts:
-        tmp, respell, writes = (
-            self._local.private_folders.tmp(),
-            self.folders.to_user_spelling,
-            not bounds or bounds.writes,
-        )
-        mounts = [Mount(root, root.resolve(), writes) for root in self.folders.roots]
-        for root in self.folders.roots:  # or the engine would make these, and we could not remove them
-            if Path("/tmp") in root.parents:
-                (tmp / root.relative_to("/tmp")).mkdir(parents=True, exist_ok=True)
-        if bounds:
-            (empty := bounds.cache / "empty").mkdir(exist_ok=True)
-            mounts += [Mount(respell(path), path, writes) for path in bounds.pinned]
-            mounts += [Mount(respell(path), path, False) for path in bounds.frozen]
-            mounts += [
-                Mount(respell(p), empty if p.is_dir() else Path(os.devnull), False) for p in bounds.hidden
-            ]
-        by_target = {mount.target: mount for mount in mounts if self.folders.root_of(mount.target)}
-        return tuple(sorted({Path("/tmp"): Mount(Path("/tmp"), tmp, True), **by_target}.values()))
+    def _find_container(self, mounts: Mounts | None) -> _Container | None:
+        """Return the newest container with these mounts, or the newest of all if `mounts` is None."""
+        for container in reversed(self._containers):
+            if mounts is None or mounts == container.mounts:
+                return container
+        return None
+
+    def _plan_mounts(self, allowed: AllowedPaths | None) -> Mounts:
+        """Return the mounts that enforce `allowed`, or with None those of an unconfined command. This blocks."""
+        tmp = self._local.private_folders.tmp()
+        for root in self.folders.roots:
+            # If the engine had to make these mount points, we could not remove them.
+            if _CONTAINER_TMP in root.parents:
+                (tmp / root.relative_to(_CONTAINER_TMP)).mkdir(parents=True, exist_ok=True)
+
+        can_write = allowed is None or allowed.can_write
+        mounts = [Mount(root, root.resolve(), is_writable=can_write) for root in self.folders.roots]
+        if allowed:
+            mounts += self._protective_mounts(allowed)
+
+        by_target = {_CONTAINER_TMP: Mount(_CONTAINER_TMP, tmp, is_writable=True)}
+        for mount in mounts:
+            if self.folders.root_of(mount.target):
+                by_target[mount.target] = mount  # A later mount replaces an earlier one.
+        return tuple(sorted(by_target.values()))
+
+    def _protective_mounts(self, allowed: AllowedPaths) -> list[Mount]:
+        """Return the mounts that pin, write-protect and hide paths, the strictest last."""
+        empty_folder = allowed.cache / "empty"
+        empty_folder.mkdir(exist_ok=True)
+        target_for = self.folders.to_user_spelling
+
+        mounts = [Mount(target_for(path), path, is_writable=allowed.can_write) for path in allowed.pinned]
+        mounts += [Mount(target_for(path), path, is_writable=False) for path in allowed.read_only]
+        for path in allowed.hidden:
+            stand_in = empty_folder if path.is_dir() else Path(os.devnull)
+            mounts.append(Mount(target_for(path), stand_in, is_writable=False))
+        return mounts

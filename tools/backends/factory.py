@@ -38,48 +38,53 @@ class Backends(BaseModel):
 
 @dataclass(frozen=True)
 class BackendContext:
+    """What any backend may need from the session."""
+
     local: LocalWorkspace
     processes: ProcessSupervisor
-    env: Mapping[str, str]  # without the providers' keys
+    env: Mapping[str, str]  # This lacks the providers' keys.
     session_id: str
     from_plugins: Mapping[str, MakeLink]
 
 
-def make_workspace(name: str, backends: Backends, means: BackendContext) -> Workspace:
-    """Nothing is connected to yet. Raises BackendError: the host never stands in for a backend."""
-    local = means.local
+def make_workspace(name: str, backends: Backends, context: BackendContext) -> Workspace:
+    """Make the workspace of the backend `name`, without connecting to it yet.
+
+    Raises BackendError if that backend is unknown or not set up. This machine never stands in for one.
+    """
+    local = context.local
     if name == "local":
         return local
     if name == "ssh" and backends.ssh:
-        link = SshLink(backends.ssh, means.processes, means.env)
-        return RemoteWorkspace(name, link, Folders(Path(backends.ssh.folder or local.folders.cwd)))
+        ssh_link = SshLink(backends.ssh, context.processes, context.env)
+        return RemoteWorkspace(name, ssh_link, Folders(Path(backends.ssh.folder or local.folders.cwd)))
     if name == "docker" and backends.docker:
-        return ContainerWorkspace(
-            name, partial(DockerLink, backends.docker, means.env, means.session_id), local
-        )
+        make_docker_link = partial(DockerLink, backends.docker, context.env, context.session_id)
+        return ContainerWorkspace(name, make_docker_link, local)
     if name == "apptainer" and backends.apptainer:
-        link_with = partial(ApptainerLink, backends.apptainer, means.processes, means.env)
-        return ContainerWorkspace(name, link_with, local)
+        make_apptainer_link = partial(ApptainerLink, backends.apptainer, context.processes, context.env)
+        return ContainerWorkspace(name, make_apptainer_link, local)
     if name in Backends.model_fields:
         key = "host" if name == "ssh" else "image"
         raise BackendError(f"The {name} backend is not set up. Set backends.{name}.{key} in config.toml.")
-    table = (backends.model_extra or {}).get(name, {})
-    return RemoteWorkspace(
-        name,
-        _plugin(name, table, means.from_plugins),
-        Folders(Path(table.get("folder") or local.folders.cwd)),
-    )
+
+    settings = (backends.model_extra or {}).get(name, {})
+    link = _make_plugin_link(name, settings, context.from_plugins)
+    return RemoteWorkspace(name, link, Folders(Path(settings.get("folder") or local.folders.cwd)))
 
 
-def _plugin(name: str, table: Mapping[str, Any], registered: Mapping[str, MakeLink]) -> Link:
-    from importlib.metadata import entry_points  # slow
+def _make_plugin_link(name: str, settings: Mapping[str, Any], registered: Mapping[str, MakeLink]) -> Link:
+    """Make the link of a backend that a plugin has registered, or that an installed package offers."""
+    from importlib.metadata import entry_points  # It is slow to import.
 
-    plugins = entry_points(group=PLUGIN_GROUP)
-    if name not in {*plugins.names, *registered}:
-        known = ", ".join(["local", *Backends.model_fields, *sorted({*plugins.names, *registered})])
+    installed = entry_points(group=PLUGIN_GROUP)
+    plugin_names = {*installed.names, *registered}
+    if name not in plugin_names:
+        known = ", ".join(["local", *Backends.model_fields, *sorted(plugin_names)])
         raise BackendError(f"There is no backend {name!r}. The backends are {known}.")
+
     try:
-        make: MakeLink = registered.get(name) or plugins[name].load()
-        return make(dict(table))
+        make_link: MakeLink = registered.get(name) or installed[name].load()
+        return make_link(dict(settings))
     except Exception as error:
         raise BackendError(f"The plugin for the backend {name} failed: {error}") from error

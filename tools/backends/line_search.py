@@ -8,19 +8,20 @@ from pathlib import Path
 from tools.base.stream_decoder import NotTextError, StreamDecoder
 
 _BLOCK_BYTES = 1024 * 1024
-_OVERLAP_CHARS = 65_536  # of the pieces of a long line, so that a match which spans two is whole in one
+# The pieces of a long line overlap by this much, so that a match which spans two is whole in one.
+_OVERLAP_CHARS = 65_536
 _SHOWN_CHARS = 1_000
 
 
 def matching_lines(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[int, str]]:
-    """The number and the start of each."""
+    """Yield the number and the start of each line of the file that matches `pattern`."""
     number = 1
     unfinished = ""
     long_line: _LongLine | None = None
-    for text in _blocks(path):
+    for text in _text_blocks(path):
         *lines, unfinished = (unfinished + text).split("\n")
         if lines and long_line:
-            if long_line.matches(lines.pop(0).removesuffix("\r"), is_last=True):
+            if long_line.search_piece(lines.pop(0).removesuffix("\r"), is_last=True):
                 yield number, long_line.start
             long_line = None
             number += 1
@@ -32,7 +33,7 @@ def matching_lines(path: Path, pattern: re.Pattern[str]) -> Iterator[tuple[int, 
 
         if len(unfinished) > _BLOCK_BYTES:
             long_line = long_line or _LongLine(pattern, unfinished[:_SHOWN_CHARS])
-            long_line.matches(unfinished, is_last=False)
+            long_line.search_piece(unfinished, is_last=False)
             unfinished = unfinished[-_OVERLAP_CHARS:]
 
 
@@ -45,17 +46,18 @@ class _LongLine:
         self._position = 0
         self._has_matched = False
 
-    def matches(self, piece: str, *, is_last: bool) -> bool:
-        """Whether this piece or an earlier one holds a match."""
-        if not self._has_matched and (match := self._pattern.search(piece, self._position)):
+    def search_piece(self, piece: str, *, is_last: bool) -> bool:
+        """Search the next piece, and return whether it or an earlier one holds a match."""
+        match = None if self._has_matched else self._pattern.search(piece, self._position)
+        if match:
             # The line does not end where the piece does, so the next piece judges a match that begins there.
             self._has_matched = is_last or match.start() <= len(piece) - _OVERLAP_CHARS
-        self._position = 1  # where `^` does not match
+        self._position = 1  # A later piece is searched from here, where `^` does not match.
         return self._has_matched
 
 
-def _blocks(path: Path) -> Iterator[str]:
-    """The file's text, with an ending on its last line. A binary file has none."""
+def _text_blocks(path: Path) -> Iterator[str]:
+    """Yield the file's text in blocks, with an ending on its last line. A binary file yields no text."""
     decoder = StreamDecoder()
     text = ""
     with path.open("rb") as file, suppress(NotTextError):

@@ -37,7 +37,7 @@ class LocalWorkspace:
         self,
         folders: Folders,
         processes: ProcessSupervisor,
-        quarters: PrivateFolders,
+        private_folders: PrivateFolders,
         *,
         sandbox: str = "auto",
         withheld: Sequence[str] = (),
@@ -46,7 +46,7 @@ class LocalWorkspace:
         """Commands do not get the `withheld` variables. Paths that begin as a `sealed` one are refused."""
         self.folders = folders
         self.shell_name = Path(shell_arguments(processes.environ.get("PATH", os.defpath))[0]).stem
-        self.private_folders = quarters
+        self.private_folders = private_folders
         self.user_home = Path(os.path.realpath(processes.environ.get("HOME") or Path.home()))
         self._wanted_sandbox = sandbox
         self._processes = processes
@@ -57,10 +57,11 @@ class LocalWorkspace:
         self._sandbox: tuple[Sandbox | None, SandboxSupport] | None = None
 
     async def open(self) -> None:
-        """It is always there."""
+        """Do nothing: this machine is always ready."""
 
     async def sandboxing(self) -> SandboxSupport:
-        return (await self._choose_sandbox())[1]
+        _, support = await self._choose_sandbox()
+        return support
 
     async def watches_writes(self, command: str, confinement: Confinement | None) -> bool:
         if confinement is not None:
@@ -71,7 +72,7 @@ class LocalWorkspace:
     async def locate(self, path: str, *, follow: bool = True) -> Path:
         if not path or "\0" in path:
             raise ToolError("path must not be empty or hold a NUL character.")
-        return await asyncio.to_thread(self._locate, path, follow)
+        return await asyncio.to_thread(self._locate, path, follow=follow)
 
     async def stat(self, path: Path) -> FileInfo | None:
         return await asyncio.to_thread(local_files.file_info, path)
@@ -93,13 +94,9 @@ class LocalWorkspace:
 
     async def search(self, query: SearchQuery) -> SearchResult:
         env = await self.environment()
-        return await local_search.search(
-            query,
-            find_program("rg", self._outside_project(env["PATH"])),
-            lambda argv, sink: self._processes.run(
-                argv, sink, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=local_search.TIMEOUT_S
-            ),
-        )
+        ripgrep_path = find_program("rg", self._without_project_folders(env["PATH"]))
+        run = partial(self._processes.run, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=local_search.TIMEOUT_S)
+        return await local_search.search(query, ripgrep_path, run)
 
     async def run(
         self,
@@ -111,7 +108,7 @@ class LocalWorkspace:
         feed: Input | None = None,
     ) -> CommandExit:
         env = await self.environment()
-        argv = [*shell_arguments(self._outside_project(env["PATH"])), command]
+        argv = [*shell_arguments(self._without_project_folders(env["PATH"])), command]
         run = partial(
             self._processes.run,
             sink=sink,
@@ -121,7 +118,7 @@ class LocalWorkspace:
             feed=feed,
             may_daemonise=True,
         )
-        # A confined command that may write always gets an observer, the patrol.
+        # A confined command that may write always gets an observer, the quarantine.
         is_observed = confinement.can_write if confinement else bool(write_observers())
         may_watch = is_observed and await self.watches_writes(command, confinement)
         return await self._launch(run, argv, env, confinement, may_watch=may_watch)
@@ -150,29 +147,31 @@ class LocalWorkspace:
         *,
         may_watch: bool,
     ) -> CommandExit:
-        async def run_in(
-            bounds: AllowedPaths | None, argv: Sequence[str], env: Mapping[str, str]
+        """Call `run` with `argv`, wrapped in a sandbox if it is confined and in a watch if it needs one."""
+
+        async def run_maybe_watched(
+            allowed: AllowedPaths | None, argv: Sequence[str], env: Mapping[str, str]
         ) -> CommandExit:
             observers = write_observers() if may_watch else ()
-            if not observers and not (bounds and bounds.needs_guard):
+            if not observers and not (allowed and allowed.needs_guard):
                 return await run(argv, env=env)
             return await run_watched(
                 lambda prefix, descriptors: run([*prefix, *argv], env=env, pass_fds=descriptors),
                 self.folders.roots,
                 observers,
-                bounds,
+                allowed,
             )
 
         if confinement is None:
-            return await run_in(None, argv, env)
+            return await run_maybe_watched(None, argv, env)
         sandbox, _ = await self._choose_sandbox()
-        assert sandbox is not None  # the gate confines nothing where there is none
+        assert sandbox is not None  # The gate confines nothing where there is no sandbox.
 
-        async def launch(bounds: AllowedPaths) -> CommandExit:
-            prefix, confined = await asyncio.to_thread(sandbox.launch, bounds, env, self.folders.roots)
-            return await run_in(bounds, [*prefix, *argv], confined)
+        async def run_in_sandbox(allowed: AllowedPaths) -> CommandExit:
+            prefix, confined_env = await asyncio.to_thread(sandbox.prepare, allowed, env, self.folders.cwd)
+            return await run_maybe_watched(allowed, [*prefix, *argv], confined_env)
 
-        return await self.private_folders.run(confinement, launch)
+        return await self.private_folders.run_confined(confinement, run_in_sandbox)
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
         if owner:
@@ -185,7 +184,7 @@ class LocalWorkspace:
         await self.private_folders.close()
 
     async def environment(self) -> dict[str, str]:
-        """The variables that commands get."""
+        """Return the variables that commands get."""
         if self._environment is None:
             self._environment = await asyncio.to_thread(
                 command_environment,
@@ -198,16 +197,17 @@ class LocalWorkspace:
 
     async def _choose_sandbox(self) -> tuple[Sandbox | None, SandboxSupport]:
         if self._sandbox is None:
-            search_path = self._outside_project((await self.environment())["PATH"])
+            search_path = self._without_project_folders((await self.environment())["PATH"])
             self._sandbox = await asyncio.to_thread(detect_sandbox, self._wanted_sandbox, search_path)
         return self._sandbox
 
-    def _outside_project(self, search_path: str) -> str:
-        """A program in the project, as in its virtual environment, could be anything that a command made."""
+    def _without_project_folders(self, search_path: str) -> str:
+        """Drop the project's folders from a PATH. A program there could be anything that a command made."""
         entries = search_path.split(os.pathsep)
         return os.pathsep.join(entry for entry in entries if not self.folders.root_of(Path(entry)))
 
-    def _locate(self, text: str, follow: bool) -> Path:
+    def _locate(self, text: str, *, follow: bool) -> Path:
+        """Resolve a path as `locate` does. Raises ToolError if it is one of the ledger's files."""
         given = self.folders.cwd / os.path.expanduser(text)
         if follow or given.name in ("", ".."):
             real = Path(os.path.realpath(given))

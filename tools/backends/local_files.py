@@ -1,5 +1,6 @@
 """Blocking operations on this machine's files."""
 
+import errno
 import os
 import shutil
 import stat
@@ -14,10 +15,11 @@ from tools.base import durable_writes
 from tools.workspace.file_view import kind_from_mode
 from tools.workspace.interface import FileInfo
 
-CLOCK_TICK_NS = 10_000_000  # file times can lag the clock by this much
+CLOCK_TICK_NS = 10_000_000  # The times of files can lag the clock by this much.
 
 
 def file_info(path: Path) -> FileInfo | None:
+    """Describe `path` without following a final link, or return None if nothing is there."""
     try:
         status = path.lstat()
     except (FileNotFoundError, NotADirectoryError):
@@ -28,7 +30,7 @@ def file_info(path: Path) -> FileInfo | None:
 
 
 def is_unchanged(path: Path, info: FileInfo | None) -> bool:
-    """As `describe(path) == info`, in a third of the time."""
+    """Whether `info` still describes `path`. This takes a third of the time of comparing with `file_info`."""
     try:
         status = os.lstat(path)
     except OSError:
@@ -37,26 +39,31 @@ def is_unchanged(path: Path, info: FileInfo | None) -> bool:
 
 
 def _changed_ns(status: os.stat_result) -> int:
+    """Return when the file last changed. On Windows, ctime is when it was created."""
     return status.st_mtime_ns if sys.platform == "win32" else status.st_ctime_ns
 
 
-def info_and_contents(path: Path, most_bytes: int) -> tuple[FileInfo | None, bytes | None]:
+def info_and_contents(path: Path, max_bytes: int) -> tuple[FileInfo | None, bytes | None]:
+    """Describe `path`, and also read it if it is a file of at most `max_bytes`."""
     info = file_info(path)
-    return info, read(path, 0, -1) if info and info.kind == "file" and info.size <= most_bytes else None
+    if info is None or info.kind != "file" or info.size > max_bytes:
+        return info, None
+    return info, read(path, 0, -1)
 
 
 def file_infos(paths: Iterable[Path]) -> dict[Path, FileInfo | None]:
-    """Those that cannot be looked at are left out."""
-    found = {}
+    """Describe each of `paths`, leaving out those that cannot be looked at."""
+    infos = {}
     for path in paths:
         with suppress(OSError):
-            found[path] = file_info(path)
-    return found
+            infos[path] = file_info(path)
+    return infos
 
 
 def list_folder(folder: Path) -> list[str]:
+    """Return the names in `folder`, sorted, with a slash after each folder."""
     with os.scandir(folder) as entries:
-        return sorted(entry.name + "/" * entry.is_dir() for entry in entries)
+        return sorted(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
 
 
 def read(path: Path, start: int, size: int) -> bytes:
@@ -77,7 +84,7 @@ def write(path: Path, data: bytes, *, new_mode: int = 0o666, sync_folder: bool =
     except FileNotFoundError:
         status = None
     if status and not os.access(path, os.W_OK):
-        raise PermissionError(13, "Permission denied", str(path))
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
     if status and (status.st_nlink > 1 or not os.access(path.parent, os.W_OK)):
         _overwrite(path, data)
         return
@@ -89,7 +96,7 @@ def write(path: Path, data: bytes, *, new_mode: int = 0o666, sync_folder: bool =
             if status:
                 _copy_properties(path, status, draft)
             os.replace(draft, path)
-        except OSError:  # someone else's file, or one that is a mount point
+        except OSError:  # It is someone else's file, or a mount point.
             if status is None:
                 raise
             _overwrite(path, data)
@@ -123,29 +130,33 @@ def move(source: Path, target: Path) -> None:
 
 
 def _copy_durably(source: str, target: str) -> None:
-    """For a move to another disk, where the copy must be safe before the original is removed."""
+    """Copy a file to another disk and sync it, so that the copy is safe before the original is removed."""
     shutil.copy2(source, target)
     durable_writes.sync_all([Path(target), Path(target).parent])
 
 
 def _draft_prefix(path: Path) -> str:
+    """Return how the names of the temporary files begin that `write` makes for `path`."""
     return f".talaria-{zlib.crc32(os.fsencode(path.name)):08x}"
 
 
 def _copy_properties(path: Path, status: os.stat_result, draft: Path) -> None:
+    """Give `draft` the owner, permissions and other properties of the file that it is to replace."""
     if sys.platform != "win32":
         os.chown(draft, status.st_uid, status.st_gid)
     shutil.copystat(path, draft)
-    os.utime(draft)  # build tools must see that it changed
+    os.utime(draft)  # Build tools must see that it changed.
 
 
 def _overwrite(path: Path, data: bytes) -> None:
+    """Set a file's contents in place, which keeps its inode and so its hard links."""
     with path.open("r+b", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         try:
             # Growing the file comes first, so that a full disk stops us before anything is overwritten.
-            if (file.write(data[size:]) or 0) < len(data) - size:
-                raise OSError(28, "No space left on device", str(path))
+            appended = file.write(data[size:]) or 0
+            if appended < len(data) - size:
+                raise OSError(errno.ENOSPC, "No space left on device", str(path))
         except OSError:
             file.truncate(size)
             raise

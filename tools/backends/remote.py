@@ -32,18 +32,22 @@ from tools.workspace.interface import (
     Sink,
 )
 
-_LINGER_S = 0.5
-_STEP_TIMEOUT_S = 60
-_ABORTED = 134  # how a shell reports ripgrep's end when it is refused memory
-_MOST_COMPLAINT_BYTES = 4_000
-_ERRORS = {os.strerror(number): number for number in errno.errorcode}
+_SCRIPT_TIMEOUT_S = 60
+_LINGER_S = 0.5  # How long the outputs of a command that has exited may stay open.
+_START_TIMEOUT_S = 6
+_KILL_TIMEOUT_S = 10
+_LINGER_AFTER_KILL_S = 0.1
+_ABORTED = 134  # This is how a shell reports ripgrep's end when it is refused memory.
+_MAX_ERROR_CHARS = 4_000
+_ERRNO_BY_MESSAGE = {os.strerror(number): number for number in errno.errorcode}
+_LEADING_TILDE = re.compile(r"^~(?=/|$)")
 
 
 class Link(Protocol):
-    """The way to such a place. Its methods raise BackendError if it cannot be reached."""
+    """A connection to a place that runs shell scripts. Methods raise BackendError if it cannot be reached."""
 
     async def open(self, farewell: str) -> None:
-        """Connect, unless connected. A place that lasts must run `farewell` when the link ends."""
+        """Connect, unless connected. A place that outlives the link must run `farewell` when the link ends."""
 
     async def call(self, script: str, output: Sink, errors: Sink, feed: Input | None) -> None:
         """Run `script` with sh in a new process group, until its outputs close or this is cancelled."""
@@ -52,7 +56,10 @@ class Link(Protocol):
 
 
 class RemoteWorkspace:
-    """Commands' outputs come back on standard output. Standard error is kept for how they ended."""
+    """Implements a workspace with shell scripts, which a `Link` runs.
+
+    Both outputs of a command come back on standard output. Standard error is kept for how it ended.
+    """
 
     is_local = False
 
@@ -62,7 +69,7 @@ class RemoteWorkspace:
         self.owner = uuid.uuid4().hex
         self.shell_name = "sh"
         self._link = link
-        self._numbers = itertools.count()
+        self._command_numbers = itertools.count()
         self._environment: dict[str, str] = {}
         self._has_ripgrep = False
 
@@ -71,19 +78,25 @@ class RemoteWorkspace:
         return Path(self._environment.get("HOME") or "/nonexistent")
 
     async def open(self) -> None:
-        await self._link.open(remote_scripts.sweep(self.owner, "*") + remote_scripts.forget(self.owner))
+        farewell = remote_scripts.end_command(self.owner, "*") + remote_scripts.remove_state_folder(self.owner)
+        await self._link.open(farewell)
         if not self._environment:
-            try:
-                cwd, shell, ripgrep_path, *variables = await self._names(
-                    remote_scripts.survey(self.folders.cwd)
-                )
-            except OSError as error:
-                raise BackendError(
-                    f"The {self.backend} backend cannot work in {self.folders.cwd}: {error}"
-                ) from error
-            self.folders = Folders(Path(cwd), self.folders.extra)
-            self.shell_name, self._has_ripgrep = posixpath.basename(shell), bool(ripgrep_path)
-            self._environment = dict(each.partition("=")[::2] for each in variables)
+            await self._probe_machine()
+
+    async def _probe_machine(self) -> None:
+        """Learn the other side's real folder, shell and variables, and whether it has ripgrep."""
+        try:
+            fields = await self._run_for_fields(remote_scripts.probe_machine(self.folders.cwd))
+        except OSError as error:
+            raise BackendError(f"The {self.backend} backend cannot work in {self.folders.cwd}: {error}") from error
+
+        cwd, shell, ripgrep_path, *variables = fields
+        self.folders = Folders(Path(cwd), self.folders.extra)
+        self.shell_name = posixpath.basename(shell)
+        self._has_ripgrep = bool(ripgrep_path)
+        for variable in variables:
+            name, _, value = variable.partition("=")
+            self._environment[name] = value
 
     async def sandboxing(self) -> SandboxSupport:
         return SandboxSupport(why_not=f"the {self.backend} backend has none")
@@ -97,62 +110,73 @@ class RemoteWorkspace:
     async def locate(self, path: str, *, follow: bool = True) -> Path:
         if not path or "\0" in path:
             raise ToolError("path must not be empty or hold a NUL character.")
-        given = self.folders.cwd / re.sub(r"^~(?=/|$)", lambda _: self._environment.get("HOME", "~"), path)
+
+        home = self._environment.get("HOME", "~")
+        given = self.folders.cwd / _LEADING_TILDE.sub(lambda _: home, path)
         if not follow and given.name not in ("", ".."):
             return await self.locate(str(given.parent)) / given.name
-        real = "/" + (await self._names(remote_scripts.resolve(given)))[0].lstrip("/")
-        # A `..` behind a folder that is not there is left over, and may lead back to a link.
-        return await self.locate(posixpath.normpath(real)) if ".." in real.split("/") else Path(real)
+
+        fields = await self._run_for_fields(remote_scripts.resolve(given))
+        real = "/" + fields[0].lstrip("/")
+        if ".." in real.split("/"):
+            # A `..` behind a folder that is not there is left over, and may lead back to a link.
+            return await self.locate(posixpath.normpath(real))
+        return Path(real)
 
     async def stat(self, path: Path) -> FileInfo | None:
-        if not (fields := (await self._step(remote_scripts.describe(path))).split()):
+        output = await self._run_script(remote_scripts.file_info(path))
+        fields = output.split()
+        if not fields:
             return None
         mode = int(fields[0], 16)
-        return FileInfo(kind_from_mode(mode), int(fields[1]), stat.S_IMODE(mode), int(fields[2]) * 10**9)
+        return FileInfo(kind_from_mode(mode), size=int(fields[1]), mode=stat.S_IMODE(mode), changed_ns=int(fields[2]) * 10**9)
 
     async def list_folder(self, folder: Path) -> list[str]:
-        return sorted(entry.partition(" ")[2] for entry in await self._names(remote_scripts.names(folder)))
+        listing = await self._run_for_fields(remote_scripts.list_folder(folder))
+        return sorted(entry.partition(" ")[2] for entry in listing)
 
     async def entries(self, folder: Path) -> list[tuple[str, str]]:
-        """The name and kind of all that `folder` holds."""
-        entries = (entry.partition(" ") for entry in await self._names(remote_scripts.names(folder)))
-        return [(name.rstrip("/"), kind) for kind, _, name in entries]
+        """Return the name and kind of everything in `folder`."""
+        entries = []
+        for entry in await self._run_for_fields(remote_scripts.list_folder(folder)):
+            kind, _, name = entry.partition(" ")
+            entries.append((name.rstrip("/"), kind))
+        return entries
 
     async def read(self, path: Path, start: int = 0, size: int = -1) -> bytes:
-        return await self._step(remote_scripts.read(path, start, size))
+        return await self._run_script(remote_scripts.read(path, start, size))
 
     async def write(self, path: Path, data: bytes) -> None:
         feed: Input = asyncio.Queue()
         feed.put_nowait(data)
         feed.put_nowait(None)
-        await self._step(remote_scripts.write(path, len(data), self.owner), feed)
+        await self._run_script(remote_scripts.write(path, len(data), self.owner), feed)
 
     async def remove(self, path: Path) -> None:
-        await self._step(remote_scripts.remove(path))
+        await self._run_script(remote_scripts.remove(path))
 
     async def move(self, source: Path, target: Path) -> None:
-        await self._step(
-            f"mkdir -p {quote(str(target.parent))} && mv {quote(str(source))} {quote(str(target))}"
-        )
+        await self._run_script(remote_scripts.move(source, target))
 
     async def search(self, query: SearchQuery) -> SearchResult:
-        exits: list[CommandExit] = []
+        """Search with ripgrep or else grep. If ripgrep runs out of memory, search again without large files."""
+        ran_out_of_memory = False
 
         async def run(argv: Sequence[str], sink: Sink) -> CommandExit:
+            nonlocal ran_out_of_memory
             script = join(argv) if self._has_ripgrep else remote_scripts.search(query.path, query.pattern)
-            exits.append(await self._run(remote_scripts.LIMIT_MEMORY + script, sink, _STEP_TIMEOUT_S, None))
-            return exits[-1]
+            command_exit = await self._run_command(remote_scripts.LIMIT_MEMORY + script, sink, _SCRIPT_TIMEOUT_S, None)
+            ran_out_of_memory = self._has_ripgrep and command_exit.code == _ABORTED
+            return command_exit
 
-        command, place = ripgrep.command("rg", query), ["--", str(query.path)]
-        found = await ripgrep.collect(query, [*command, *place], run)
-        if not (self._has_ripgrep and exits and exits[0].code == _ABORTED):
-            return found
+        command = ripgrep.command("rg", query)
+        result = await ripgrep.collect(query, [*command, "--", str(query.path)], run)
+        if not ran_out_of_memory:
+            return result
 
-        found = await ripgrep.collect(query, [*command, ripgrep.SKIP_LARGE_FILES, *place], run)
-        skipped = (
-            f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
-        )
-        return replace(found, problem=f"{skipped} {found.problem}".strip())
+        result = await ripgrep.collect(query, [*command, ripgrep.SKIP_LARGE_FILES, "--", str(query.path)], run)
+        skipped = f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
+        return replace(result, problem=f"{skipped} {result.problem}".strip())
 
     async def run(
         self,
@@ -163,92 +187,102 @@ class RemoteWorkspace:
         confinement: Confinement | None = None,
         feed: Input | None = None,
     ) -> CommandExit:
-        return await self._run(command, sink, timeout_s, feed)
+        return await self._run_command(command, sink, timeout_s, feed)
 
     async def clean_up_after(self, owner: str, written: Sequence[Path]) -> None:
-        """The other side does so by itself, when a link ends."""
+        """Do nothing: the other side cleans up by itself when a link ends."""
 
     async def close(self) -> None:
         await self._link.close()
 
-    async def _run(
-        self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None
-    ) -> CommandExit:
-        number, report = str(next(self._numbers)), _Report()
-        script = remote_scripts.command(
-            [self.shell_name, "-c", command],
-            self.folders.cwd,
-            NON_INTERACTIVE_VARIABLES,
-            self.owner,
-            number,
-            has_input=bool(feed),
-        )
-        call = asyncio.create_task(self._link.call(script + remote_scripts.REPORT, sink, report.add, feed))
-        waits = [call, asyncio.create_task(report.ended.wait())]
+    async def _run_command(self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None) -> CommandExit:
+        """Run a shell command. After a timeout, a cancel or a failure, or if it leaves processes, end them all."""
+        number = str(next(self._command_numbers))
+        status = _ScriptStatus()
+        argv = [self.shell_name, "-c", command]
+        script = remote_scripts.run_command(argv, self.folders.cwd, UNATTENDED, self.owner, number, has_input=feed is not None)
+        call = asyncio.create_task(self._link.call(script + remote_scripts.REPORT_EXIT, sink, status.add, feed))
+        exited = asyncio.create_task(status.exited.wait())
         try:
-            await asyncio.wait(waits, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-            code = report.code
+            await asyncio.wait([call, exited], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+            code = status.code
             if code is not None:
                 await asyncio.wait([call], timeout=_LINGER_S)
-            if call.done():
-                call.result()
-                return CommandExit(report.required(self.backend))
-            return CommandExit(code, ended_leftovers=code is not None)
+
+            if not call.done():  # Either the time is up, or processes that it left hold its outputs open.
+                return CommandExit(code, ended_leftovers=code is not None)
+            call.result()
+            return CommandExit(status.require_code(self.backend))
         finally:
-            waits[1].cancel()
-            if report.code is None or not call.done() or call.exception():
-                await uninterrupted(self._end(number, call, report))
+            exited.cancel()
+            if status.code is None or not call.done() or call.exception():
+                await uninterrupted(self._end_command(number, call, status))
 
-    async def _end(self, number: str, call: asyncio.Task[None], report: "_Report") -> None:
-        # Dropping the connection would leave the command running. One that has not begun cannot be found yet.
-        waits = [call, asyncio.create_task(report.began.wait())]
-        await asyncio.wait(waits, timeout=_STEP_TIMEOUT_S / 10, return_when=asyncio.FIRST_COMPLETED)
+    async def _end_command(self, number: str, call: asyncio.Task[None], status: "_ScriptStatus") -> None:
+        """Kill a command and all that it started. Only dropping the connection would leave it running."""
+        # A command that has not begun cannot be found yet.
+        tasks = [call, asyncio.create_task(status.began.wait())]
+        await asyncio.wait(tasks, timeout=_START_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED)
         with suppress(OSError, BackendError):
-            await self._step(remote_scripts.sweep(self.owner, number), timeout_s=_STEP_TIMEOUT_S / 6)
-        await asyncio.wait([call], timeout=_LINGER_S / 5)
-        for task in waits:
+            await self._run_script(remote_scripts.end_command(self.owner, number), timeout_s=_KILL_TIMEOUT_S)
+
+        await asyncio.wait([call], timeout=_LINGER_AFTER_KILL_S)
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*waits, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _names(self, script: str) -> list[str]:
-        return os.fsdecode(await self._step(script)).split("\0")[:-1]
+    async def _run_for_fields(self, script: str) -> list[str]:
+        """Run one of our scripts that ends each field of its output with a NUL, and return the fields."""
+        return os.fsdecode(await self._run_script(script)).split("\0")[:-1]
 
-    async def _step(
-        self, script: str, feed: Input | None = None, timeout_s: float = _STEP_TIMEOUT_S
-    ) -> bytes:
-        """The output of one of our own scripts. Raises OSError if it fails."""
-        output, report = bytearray(), _Report()
+    async def _run_script(self, script: str, feed: Input | None = None, timeout_s: float = _SCRIPT_TIMEOUT_S) -> bytes:
+        """Run one of our own scripts, and return its output. Raises OSError if it fails."""
+        output = bytearray()
+        status = _ScriptStatus()
 
         async def collect(data: bytes) -> None:
             output.extend(data)
 
         async with asyncio.timeout(timeout_s):
-            await self._link.call(remote_scripts.step(script), collect, report.add, feed)
-        if report.required(self.backend):
-            cause = next((text for text in _ERRORS if text in report.complaint), report.complaint)
-            raise OSError(_ERRORS.get(cause, errno.EIO), cause)
-        return bytes(output).partition(remote_scripts.BEGINNING)[2]
+            await self._link.call(remote_scripts.with_markers(script), collect, status.add, feed)
+        if status.require_code(self.backend) != 0:
+            raise _os_error_from(status.error_text)
+        return bytes(output).partition(remote_scripts.OUTPUT_MARKER)[2]
 
 
-class _Report:
+def _os_error_from(error_text: str) -> OSError:
+    """Return the OSError whose standard message a failed script has printed, or else a general one."""
+    for message, number in _ERRNO_BY_MESSAGE.items():
+        if message in error_text:
+            return OSError(number, message)
+    return OSError(errno.EIO, error_text)
+
+
+class _ScriptStatus:
+    """Reads a script's standard error, on which it reports that it has begun and how it has exited."""
+
     def __init__(self) -> None:
-        self.began, self.ended = asyncio.Event(), asyncio.Event()
+        self.began = asyncio.Event()
+        self.exited = asyncio.Event()
         self.code: int | None = None
         self._text = ""
 
     @property
-    def complaint(self) -> str:
+    def error_text(self) -> str:
+        """What was printed apart from those reports, on one line."""
         return " ".join(re.sub(r"talaria-(?:began|exit \d+)\n", "", self._text).split())
 
     async def add(self, data: bytes) -> None:
-        self._text = (self._text + data.decode(errors="replace"))[-_MOST_COMPLAINT_BYTES:]
+        """Take more of the standard error, and note any report in it."""
+        self._text = (self._text + data.decode(errors="replace"))[-_MAX_ERROR_CHARS:]
         if "talaria-began" in self._text:
             self.began.set()
         if match := re.search(r"talaria-exit (\d+)\n", self._text):
             self.code = int(match[1])
-            self.ended.set()
+            self.exited.set()
 
-    def required(self, backend: str) -> int:
+    def require_code(self, backend: str) -> int:
+        """Return the exit status. Raises BackendError if none was reported, since then the link has failed."""
         if self.code is None:
-            raise BackendError(f"The {backend} backend failed: {self.complaint or 'the connection ended'}")
+            raise BackendError(f"The {backend} backend failed: {self.error_text or 'the connection ended'}")
         return self.code

@@ -6,11 +6,12 @@ from shlex import join, quote
 
 from tools.process.marks import APPLY_NUMERIC_MARK, COMMAND_MARK_VARIABLE, numeric_mark
 
-BEGINNING = b"talaria-output:"  # what comes before it was printed by someone's start-up files
-REPORT = 'echo "talaria-exit $code" >&2\n'
+OUTPUT_MARKER = b"talaria-output:"  # What comes before it was printed by someone's start-up files.
+REPORT_EXIT = 'echo "talaria-exit $code" >&2\n'
 # grep and ripgrep hold each line whole. The trap keeps the shell there to report how they ended.
 LIMIT_MEMORY = "ulimit -c 0; ulimit -d 131072 2>/dev/null; trap exit EXIT\n"
 
+# Prints the real path of $p, whose last parts need not exist.
 _RESOLVE = r"""
 rest= hops=0
 while [ ! -d "$p" ]; do
@@ -24,7 +25,8 @@ while [ ! -d "$p" ]; do
 done
 cd -P "$p" && printf '%s%s\0' "$PWD" "$rest"
 """
-_SWEEP = r"""
+# Ends the process group on file and every process that bears the mark, first with TERM and then with KILL.
+_KILL_MARKED = r"""
 victims() {
     sed 's/^/-/' "$folder"/$number.pid
     for each in $(grep -l "$mark" /proc/[0-9]*/environ; grep -l "$brand" /proc/[0-9]*/limits); do
@@ -69,12 +71,13 @@ files | tr '\n' '\0' | xargs -0 sh -c '
 """
 
 
-def step(script: str) -> str:
-    return f"printf {BEGINNING.decode()}; (\nexport LC_ALL=C\n{script}\n); code=$?\n{REPORT}"
+def with_markers(script: str) -> str:
+    """Wrap one of our scripts, so that it marks where its output begins and reports its exit status."""
+    return f"printf {OUTPUT_MARKER.decode()}; (\nexport LC_ALL=C\n{script}\n); code=$?\n{REPORT_EXIT}"
 
 
-def survey(cwd: Path) -> str:
-    """The real folder, the best shell, ripgrep, and the variables that matter to the gate."""
+def probe_machine(cwd: Path) -> str:
+    """Print the real folder, the best shell, ripgrep's path, and the variables that matter to the gate."""
     folder = quote(str(cwd))
     return f"""cd -P {folder} || exit
 printf '%s\\0' "$PWD" "$(command -v bash || echo sh)" "$(command -v rg)"
@@ -84,16 +87,19 @@ env | sed -n 's/^\\([A-Za-z_][A-Za-z0-9_]*\\)=..*/\\1/p' | grep -iE 'key|token|s
 
 
 def resolve(path: Path) -> str:
-    return _with(p=path) + _RESOLVE
+    return _assignments(p=path) + _RESOLVE
 
 
-def describe(path: Path) -> str:
-    gnu, bsd = "stat -c '%f %s %Z' \"$p\" 2>/dev/null", "stat -f '%Xp %z %c' \"$p\""
-    return f'{_with(p=path)}if [ -e "$p" ] || [ -L "$p" ]; then {gnu} || {bsd}; fi'
+def file_info(path: Path) -> str:
+    """Print the mode in hexadecimal, the size and the time of last change, or nothing if nothing is there."""
+    gnu = "stat -c '%f %s %Z' \"$p\" 2>/dev/null"
+    bsd = "stat -f '%Xp %z %c' \"$p\""
+    return f'{_assignments(p=path)}if [ -e "$p" ] || [ -L "$p" ]; then {gnu} || {bsd}; fi'
 
 
-def names(folder: Path) -> str:
-    return f"""{_with(p=folder)}ls "$p/" >/dev/null && cd "$p" || exit
+def list_folder(folder: Path) -> str:
+    """Print `KIND NAME` and a NUL for each entry, with a slash after the name of a folder."""
+    return f"""{_assignments(p=folder)}ls "$p/" >/dev/null && cd "$p" || exit
 for name in .[!.]* ..?* *; do
     slash=; [ -d "$name" ] && slash=/
     if [ -L "$name" ]; then kind=link; elif [ -n "$slash" ]; then kind=folder
@@ -103,65 +109,83 @@ done"""
 
 
 def read(path: Path, start: int, size: int) -> str:
-    window = f'tail -c +{start + 1} "$p"' + f" | head -c {size}" * (size >= 0)
-    return f'{_with(p=path)}head -c 1 "$p" >/dev/null && {window}'
+    """Print `size` bytes from `start`, or all the rest if `size` is negative."""
+    window = f'tail -c +{start + 1} "$p"'
+    if size >= 0:
+        window += f" | head -c {size}"
+    # A pipeline hides the failure of its first command, so the file is tried alone first.
+    return f'{_assignments(p=path)}head -c 1 "$p" >/dev/null && {window}'
 
 
 def write(path: Path, size: int, owner: str) -> str:
-    """The file is touched only once all has arrived, and is written in place to keep its properties."""
-    return f"""{_with(p=path)}{_own_folder(owner)}
+    """Write the script's input to `path` once all of it has arrived, in place to keep the file's properties."""
+    return f"""{_assignments(p=path)}{_make_state_folder(owner)}
 draft=$folder/$$.draft; trap 'rm -f "$draft"' EXIT
 cat >"$draft" && [ $(($(wc -c <"$draft"))) = {size} ] && mkdir -p "${{p%/*}}/" && cat "$draft" >"$p" """
 
 
 def remove(path: Path) -> str:
     return (
-        f'{_with(p=path)}if [ -d "$p" ] && [ ! -L "$p" ]; then rmdir "$p"; else ls -d "$p" && rm -f "$p"; fi'
+        f'{_assignments(p=path)}if [ -d "$p" ] && [ ! -L "$p" ]; then rmdir "$p"; else ls -d "$p" && rm -f "$p"; fi'
     )
 
 
+def move(source: Path, target: Path) -> str:
+    return f"mkdir -p {quote(str(target.parent))} && mv {quote(str(source))} {quote(str(target))}"
+
+
 def search(path: Path, pattern: str | None) -> str:
-    return _with(p=path, pattern=pattern or "") + _SEARCH
+    """Search with grep, for a machine without ripgrep. With no pattern, list the files."""
+    return _assignments(p=path, pattern=pattern or "") + _SEARCH
 
 
-def command(
+def run_command(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], owner: str, number: str, *, has_input: bool
 ) -> str:
-    """Leaves the exit status in `code`. Until then its process group is on file, for `sweep`."""
-    variables, mark = join(f"{name}={value}" for name, value in env.items()), _mark(owner, number)
-    marking = f"export {COMMAND_MARK_VARIABLE}={mark}{numeric_mark(mark)}; [ ! -e /proc/self/limits ] || {APPLY_NUMERIC_MARK}"
-    return f"""{_own_folder(owner)}
+    """Run `argv` and leave its exit status in `$code`. Meanwhile its process group is on file, to end it by."""
+    variables = join(f"{name}={value}" for name, value in env.items())
+    input_redirection = "" if has_input else "</dev/null"
+    mark = _command_mark(owner, number)
+    marking = (
+        f"export {COMMAND_MARK_VARIABLE}={mark}{numeric_mark(mark)}; "
+        f"[ ! -e /proc/self/limits ] || {APPLY_NUMERIC_MARK}"
+    )
+    return f"""{_make_state_folder(owner)}
 echo $$ >"$folder/{number}.pid"; echo talaria-began >&2
 ({marking}
-cd {quote(str(cwd))} && exec env {variables} {join(argv)}) 2>&1 {"" if has_input else "</dev/null"}; code=$?
+cd {quote(str(cwd))} && exec env {variables} {join(argv)}) 2>&1 {input_redirection}; code=$?
 rm -f "$folder/{number}.pid"
 """
 
 
-def sweep(owner: str, number: str) -> str:
-    """Ends the command with this number and all that it started, or with `*` all of them."""
-    mark = _mark(owner, number)
-    patterns = _with(
+def end_command(owner: str, number: str) -> str:
+    """End the command with this number and all that it started, or with `*` all of them."""
+    mark = _command_mark(owner, number)
+    patterns = _assignments(
         number=number, mark=f"{COMMAND_MARK_VARIABLE}={mark}", brand=f"Max file locks  *{numeric_mark(mark)} "
     )
-    return patterns + _folder_name(owner) + _SWEEP
+    return patterns + _set_state_folder(owner) + _KILL_MARKED
 
 
-def forget(owner: str) -> str:
-    return f'{_folder_name(owner)}rm -rf "$folder"\n'
+def remove_state_folder(owner: str) -> str:
+    return f'{_set_state_folder(owner)}rm -rf "$folder"\n'
 
 
-def _mark(owner: str, number: str) -> str:
-    return f"{owner[:8]}/{owner}/" + f"{number}/" * (number != "*")
+def _command_mark(owner: str, number: str) -> str:
+    """Return the mark of one command's processes, or for `*` what the marks of all the owner's begin with."""
+    prefix = f"{owner[:8]}/{owner}/"
+    return prefix if number == "*" else f"{prefix}{number}/"
 
 
-def _folder_name(owner: str) -> str:
+def _set_state_folder(owner: str) -> str:
+    """Set `$folder` to where the owner keeps its drafts and the ids of its process groups."""
     return f"folder=${{TMPDIR:-/tmp}}/talaria-{owner}\n"
 
 
-def _own_folder(owner: str) -> str:
-    return f'{_folder_name(owner)}[ -d "$folder" ] || mkdir -m 700 "$folder" 2>/dev/null'
+def _make_state_folder(owner: str) -> str:
+    return f'{_set_state_folder(owner)}[ -d "$folder" ] || mkdir -m 700 "$folder" 2>/dev/null'
 
 
-def _with(**variables: object) -> str:
+def _assignments(**variables: object) -> str:
+    """Return lines that set these shell variables."""
     return "".join(f"{name}={quote(str(value))}\n" for name, value in variables.items())

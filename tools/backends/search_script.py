@@ -1,6 +1,7 @@
-"""Stands in for ripgrep where that is missing or unfit: `scan.py PATTERN PATH...`. No pattern lists files.
+"""Stands in for ripgrep where that is missing or unfit: `search_script.py PATTERN PATH...`.
 
-It is a process of its own so that a cancel or a timeout can stop a runaway regular expression.
+With an empty pattern it lists files. It is a process of its own so that a cancel or a timeout can stop a
+runaway regular expression.
 """
 
 import os
@@ -11,20 +12,21 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-IgnoreRules = list[tuple[Path, GitIgnoreSpec]]
+IgnoreRules = list[tuple[Path, GitIgnoreSpec]]  # Each folder with its rules, the outermost first.
 
-_IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore", ".rgignore")  # weakest first
+_IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore", ".rgignore")  # The weakest comes first.
 
 
 def ignore_rules_in(folder: Path, names: tuple[str, ...] = _IGNORE_FILES) -> IgnoreRules:
+    """Read the rules of the ignore files that lie directly in `folder`. Invalid lines are skipped."""
     lines = []
     for name in names:
         if os.path.isfile(folder / name):
             lines += (folder / name).read_text("utf-8-sig", "replace").splitlines()
-    return [(folder, GitIgnoreSpec.from_lines(filter(_is_valid, lines)))] if lines else []
+    return [(folder, GitIgnoreSpec.from_lines(filter(_is_valid_rule, lines)))] if lines else []
 
 
-def _is_valid(rule: str) -> bool:
+def _is_valid_rule(rule: str) -> bool:
     try:
         GitIgnoreSpec.from_lines([rule])
     except (ValueError, re.error):
@@ -32,15 +34,18 @@ def _is_valid(rule: str) -> bool:
     return True
 
 
-def is_ignored(path: Path, is_folder: bool, rules: IgnoreRules) -> bool:
+def is_ignored(path: Path, rules: IgnoreRules, *, is_folder: bool) -> bool:
+    """Whether `path` is ignored. The innermost folder with a rule about it decides."""
+    suffix = "/" if is_folder else ""
     for folder, spec in reversed(rules):
-        verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+        verdict = spec.check_file(path.relative_to(folder).as_posix() + suffix).include
         if verdict is not None:
             return verdict
     return False
 
 
 def _walk(folder: Path, rules: IgnoreRules) -> Iterator[Path]:
+    """Yield the files under `folder` that are not ignored, in order, and print why a folder cannot be read."""
     try:
         rules = rules + ignore_rules_in(folder)
         with os.scandir(folder) as listing:
@@ -49,8 +54,9 @@ def _walk(folder: Path, rules: IgnoreRules) -> Iterator[Path]:
         print(error, flush=True)
         return
     for entry in entries:
-        path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        if entry.name == ".git" or is_ignored(path, is_folder, rules):
+        path = Path(entry.path)
+        is_folder = entry.is_dir(follow_symlinks=False)
+        if entry.name == ".git" or is_ignored(path, rules, is_folder=is_folder):
             continue
         if is_folder:
             yield from _walk(path, rules)
@@ -59,17 +65,20 @@ def _walk(folder: Path, rules: IgnoreRules) -> Iterator[Path]:
 
 
 def files_under(start: Path) -> Iterator[Path]:
+    """Return the files under `start` that no ignore file in it or above it leaves out."""
     if not start.is_dir():
         return iter([start])
     rules: IgnoreRules = []
     for parent in reversed(start.parents):
         rules += ignore_rules_in(parent)
     # A folder that was asked for by name is searched even if it is ignored.
-    return _walk(start, [rule for rule in rules if not is_ignored(start, True, [rule])])
+    return _walk(start, [rule for rule in rules if not is_ignored(start, [rule], is_folder=True)])
 
 
 def main(expression: str, starts: list[str]) -> None:
-    from tools.backends.line_search import matching_lines  # a script can find it only once it has begun
+    """Print as ripgrep does the lines that match `expression`, or the files' names if it is empty."""
+    # When this runs as a script, Talaria's packages can be found only once it has set `sys.path`.
+    from tools.backends.line_search import matching_lines
 
     try:
         pattern = re.compile(expression)

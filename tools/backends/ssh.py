@@ -14,14 +14,19 @@ from tools.process.supervisor import ProcessSupervisor
 from tools.workspace.interface import Input, Sink
 
 _CONNECT_TIMEOUT_S = 30
+_CLOSE_TIMEOUT_S = 3
+_MAX_KEPT_OUTPUT_BYTES = 2_000
+_READY_MARKER = "talaria-ready"
+# Between single quotes, every shell and printf leave these as they are.
+_SAFE_PUNCTUATION = b' /._-=$(){}[]<>|&;:,*+#@~^?"'
 
 
 class SshSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    host: str = Field(pattern=r"^[^-\s]\S*$")  # as ssh takes it
-    folder: str | None = None  # there; the session's own path if not given
-    options: tuple[str, ...] = ()  # for ssh
+    host: str = Field(pattern=r"^[^-\s]\S*$")  # Whatever ssh takes, such as user@host.
+    folder: str | None = None  # The folder on that machine. By default it has the session's own path.
+    options: tuple[str, ...] = ()  # Further arguments for ssh.
 
 
 class SshLink:
@@ -29,70 +34,83 @@ class SshLink:
         self._settings = settings
         self._processes = processes
         self._env = env
-        self._folder: Path | None = None
-        self._lifeline: asyncio.Task[None] | None = None
-        self._leave: Input = asyncio.Queue()
-        self._opening = asyncio.Lock()
+        self._control_folder: Path | None = None
+        self._master: asyncio.Task[None] | None = None  # Runs the ssh that holds the shared connection.
+        self._master_input: Input = asyncio.Queue()
+        self._open_lock = asyncio.Lock()
 
     async def open(self, farewell: str) -> None:
-        async with self._opening:
-            if self._lifeline is None or self._lifeline.done():
+        async with self._open_lock:
+            if self._master is None or self._master.done():
                 await self._connect(farewell)
 
     async def call(self, script: str, output: Sink, errors: Sink, feed: Input | None) -> None:
         # With no shared connection ssh would make one of its own, which no farewell would follow.
-        await self._ssh(["-oControlMaster=no", "-oProxyCommand=false"], script, output, errors, feed)
+        await self._run_ssh(["-oControlMaster=no", "-oProxyCommand=false"], script, output, errors, feed)
 
     async def close(self) -> None:
-        if self._lifeline is not None:
-            self._leave.put_nowait(None)
-            await asyncio.wait([self._lifeline], timeout=3)
-            self._lifeline.cancel()
-            await asyncio.gather(self._lifeline, return_exceptions=True)
-        if self._folder is not None:
-            await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
-        self._lifeline = self._folder = None
+        """End the shared connection, giving the other side a moment to run its farewell."""
+        if self._master is not None:
+            self._master_input.put_nowait(None)
+            await asyncio.wait([self._master], timeout=_CLOSE_TIMEOUT_S)
+            self._master.cancel()
+            await asyncio.gather(self._master, return_exceptions=True)
+        if self._control_folder is not None:
+            await asyncio.to_thread(shutil.rmtree, self._control_folder, ignore_errors=True)
+        self._master = None
+        self._control_folder = None
 
     async def _connect(self, farewell: str) -> None:
-        """The shared connection itself waits on its input, which ends when Talaria does, however that is."""
-        await self.close()
-        self._folder, self._leave = Path(tempfile.mkdtemp(prefix="talaria-")), asyncio.Queue()
-        said, ready = bytearray(), asyncio.Event()
+        """Open the shared connection. Raises BackendError if the host cannot be reached.
 
-        async def listen(data: bytes) -> None:
-            said[:] = (said + data)[-2_000:]
-            if b"talaria-ready" in said:
-                ready.set()
+        The other side waits for its input to end, which it does however Talaria ends, and then runs `farewell`.
+        """
+        await self.close()
+        self._control_folder = Path(tempfile.mkdtemp(prefix="talaria-"))
+        self._master_input = asyncio.Queue()
+        output = bytearray()
+        ready_or_ended = asyncio.Event()
+
+        async def collect(data: bytes) -> None:
+            output.extend(data)
+            del output[:-_MAX_KEPT_OUTPUT_BYTES]
+            if _READY_MARKER.encode() in output:
+                ready_or_ended.set()
 
         options = ["-oControlMaster=yes", "-oControlPersist=no", "-oServerAliveInterval=15"]
-        script = f"trap '' HUP PIPE; echo talaria-ready; cat >/dev/null\n{farewell}"
-        self._lifeline = asyncio.create_task(self._ssh(options, script, listen, listen, self._leave))
-        self._lifeline.add_done_callback(lambda _: ready.set())
+        script = f"trap '' HUP PIPE; echo {_READY_MARKER}; cat >/dev/null\n{farewell}"
+        self._master = asyncio.create_task(self._run_ssh(options, script, collect, collect, self._master_input))
+        self._master.add_done_callback(lambda _: ready_or_ended.set())
         try:
-            await asyncio.wait_for(ready.wait(), _CONNECT_TIMEOUT_S)
+            await asyncio.wait_for(ready_or_ended.wait(), _CONNECT_TIMEOUT_S)
         except BaseException as error:
-            self._lifeline.cancel()
+            self._master.cancel()
             await self.close()
             if not isinstance(error, TimeoutError):
                 raise
-        if self._lifeline is None or self._lifeline.done():
-            if self._lifeline is not None:
-                self._lifeline.result()
-            cause = " ".join(said.decode(errors="replace").split()).rstrip(".") or "it did not answer"
-            raise BackendError(
-                f"Cannot reach {self._settings.host}: {cause}. Check that `ssh {self._settings.host}` works "
-                "without asking for anything."
-            )
 
-    async def _ssh(
+        if self._master is None:
+            raise self._unreachable_error(output)
+        if self._master.done():
+            self._master.result()  # If ssh could not even be started, this raises the reason.
+            raise self._unreachable_error(output)
+
+    def _unreachable_error(self, ssh_output: bytearray) -> BackendError:
+        host = self._settings.host
+        cause = " ".join(ssh_output.decode(errors="replace").split()).rstrip(".") or "it did not answer"
+        return BackendError(f"Cannot reach {host}: {cause}. Check that `ssh {host}` works without asking for anything.")
+
+    async def _run_ssh(
         self, options: list[str], script: str, output: Sink, errors: Sink, feed: Input | None
     ) -> None:
-        if not (program := find_program("ssh", self._env.get("PATH", ""))):
+        """Run `script` on the other machine, with these further options for ssh."""
+        program = find_program("ssh", self._env.get("PATH", ""))
+        if not program:
             raise BackendError("The ssh backend needs the program ssh. Install OpenSSH's client.")
         # The first value given for an option is the one that ssh takes.
-        argv = [program, "-T", "-a", "-x", f"-oControlPath={self._folder}/c", "-oBatchMode=yes", *options]
+        argv = [program, "-T", "-a", "-x", f"-oControlPath={self._control_folder}/c", "-oBatchMode=yes", *options]
         argv += ["-oClearAllForwardings=yes", "-oRemoteCommand=none", *self._settings.options]
-        argv += ["--", self._settings.host, _for_any_shell(script)]
+        argv += ["--", self._settings.host, _quote_for_any_shell(script)]
         await self._processes.run(
             argv,
             output,
@@ -104,11 +122,15 @@ class SshLink:
         )
 
 
-def _for_any_shell(script: str) -> str:
-    """The user's login shell reads this first, and fish and csh have their own ideas of quotes."""
-    plain = b' /._-=$(){}[]<>|&;:,*+#@~^?"'
-    data = script.encode(errors="surrogateescape")
-    spelled = "".join(
-        chr(byte) if bytes([byte]).isalnum() or byte in plain else f"\\{byte:03o}" for byte in data
-    )
-    return f"exec sh -c 'eval \"$(printf -- \"$0\")\"' '{spelled}'"
+def _quote_for_any_shell(script: str) -> str:
+    """Return a command line that runs `script` in sh, whatever the user's login shell is.
+
+    That shell reads the line first, and fish and csh have their own ideas of quotes. So each byte that could
+    matter is written as an octal escape, which printf turns back.
+    """
+    pieces = []
+    for byte in script.encode(errors="surrogateescape"):
+        is_safe = bytes([byte]).isalnum() or byte in _SAFE_PUNCTUATION
+        pieces.append(chr(byte) if is_safe else f"\\{byte:03o}")
+    escaped = "".join(pieces)
+    return f"exec sh -c 'eval \"$(printf -- \"$0\")\"' '{escaped}'"

@@ -1,4 +1,4 @@
-"""A confinement worked out as paths, which each kind of sandbox then enforces in its own way. This blocks."""
+"""Works out a confinement as paths, which each kind of sandbox then enforces in its own way. This blocks."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,8 +9,10 @@ from tools.base.errors import ToolError
 from tools.workspace.file_view import LocalFileView
 from tools.workspace.folder_scan import FolderScan, scan_folders
 from tools.workspace.interface import Confinement
+from tools.workspace.path_kinds import PathClassifier
 
-_CACHES = {
+# Each tool's cache is moved to a subfolder of the project's private cache.
+_CACHE_VARIABLES = {
     "XDG_CACHE_HOME": "xdg",
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
@@ -26,8 +28,9 @@ _CACHES = {
     "COMPOSER_CACHE_DIR": "composer",
 }
 # Downloads that tools only read. Without these they would look in the empty private cache.
-_INSTALLED = {"PLAYWRIGHT_BROWSERS_PATH": "ms-playwright", "COREPACK_HOME": "node/corepack"}
-_AGENTS = (
+_INSTALLED_TOOL_VARIABLES = {"PLAYWRIGHT_BROWSERS_PATH": "ms-playwright", "COREPACK_HOME": "node/corepack"}
+# These lead to services that act with the user's rights, so a confined command does not get them.
+_SOCKET_VARIABLES = (
     "SSH_AUTH_SOCK",
     "GPG_AGENT_INFO",
     "DBUS_SESSION_BUS_ADDRESS",
@@ -39,69 +42,93 @@ _AGENTS = (
 
 @dataclass
 class AllowedPaths:
-    """Every path is real and exists."""
+    """What one confined command may reach. Every path exists, and has its links resolved."""
 
     cwd: Path
     roots: list[Path]
-    writes: bool  # to the roots
+    can_write: bool  # It may change the roots.
     network: bool
     tmp: Path
     cache: Path
-    readable: list[Path] = field(default_factory=list)  # although it lies in something hidden
+    readable: list[Path] = field(default_factory=list)  # These stay readable even in a hidden folder.
     hidden: list[Path] = field(default_factory=list)
-    frozen: list[Path] = field(default_factory=list)  # in the roots, but read-only
-    pinned: list[Path] = field(default_factory=list)  # in the roots, but not to be moved away and replaced
-    needs_guard: bool = False  # the sandbox leaves `hidden`, `frozen` and `pinned` in the roots to a watch
-    contents: FolderScan | None = None  # of the roots, if they were looked into
+    read_only: list[Path] = field(default_factory=list)  # These lie in the roots, but may not be changed.
+    pinned: list[Path] = field(default_factory=list)  # These folders may not be moved away and replaced.
+    # The sandbox cannot protect paths inside the roots, so an `AccessGuard` must.
+    needs_guard: bool = False
+    scan: FolderScan | None = None  # What the roots hold, if they were scanned.
 
     @property
     def hidden_in_roots(self) -> list[Path]:
-        return [path for path in self.hidden if any(map(path.is_relative_to, self.roots))]
+        return [path for path in self.hidden if is_within_any(path, self.roots)]
 
 
-def bounds_of(confinement: Confinement, tmp: Path, cache: Path) -> AllowedPaths:
-    places = confinement.classifier
+def is_within_any(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def find_allowed_paths(confinement: Confinement, tmp: Path, cache: Path) -> AllowedPaths:
+    """Work out the paths for `confinement`, and make `cache`. Raises ToolError if the workspace is too large."""
+    classifier = confinement.classifier
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-    roots = _real(places.folders.roots)
-    bounds = AllowedPaths(
-        places.folders.cwd.resolve(), roots, confinement.can_write, confinement.network, tmp, cache
-    )
-    bounds.readable = _real(filter(None, (places.output_folder, *places.readable_outside)))
-    secrets = places.usual_secret_paths()
+    roots = _existing_real_paths(classifier.folders.roots)
+    cwd = classifier.folders.cwd.resolve()
+    allowed = AllowedPaths(cwd, roots, confinement.can_write, confinement.network, tmp, cache)
+    readable = (classifier.output_folder, *classifier.readable_outside)
+    allowed.readable = _existing_real_paths(path for path in readable if path)
+
+    secrets = classifier.usual_secret_paths()
     if confinement.hides_secrets:
-        contents = bounds.contents = _contents(confinement)
-        secrets += [*contents.secrets, *contents.sockets]
-        bounds.frozen, bounds.pinned = _real(contents.control_files), _real(contents.repositories)
-        bounds.frozen += _real(hook for hook in places.hooks if hook.is_file())
-    bounds.frozen += _real(confinement.read_only)
-    hidden = [path for path in _real(secrets) if not any(root.is_relative_to(path) for root in roots)]
-    bounds.hidden = [path for path in hidden if not any(parent in hidden for parent in path.parents)]
-    # A secret that is known by its place could be moved, with its folder, to one where it is not.
-    above = {
-        parent for path in bounds.hidden if not places.is_secret_name(path.name) for parent in path.parents
-    }
-    bounds.pinned += [path for path in sorted(above) if any(root in path.parents for root in roots)]
-    return bounds
+        scan = _scan_workspace(classifier)
+        secrets += [*scan.secrets, *scan.sockets]
+        allowed.scan = scan
+        allowed.pinned = _existing_real_paths(scan.repositories)
+        allowed.read_only = _existing_real_paths(scan.control_files)
+        allowed.read_only += _existing_real_paths(hook for hook in classifier.hooks if hook.is_file())
+    allowed.read_only += _existing_real_paths(confinement.read_only)
+
+    allowed.hidden = _paths_to_hide(secrets, roots)
+    allowed.pinned += _folders_to_pin(allowed.hidden, roots, classifier)
+    return allowed
 
 
-def confined_environment(env: Mapping[str, str], bounds: AllowedPaths, tmp: str) -> dict[str, str]:
-    users_cache = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME", "/"), ".cache"))
-    installed = {
-        name: str(users_cache / part) for name, part in _INSTALLED.items() if (users_cache / part).is_dir()
+def confined_environment(env: Mapping[str, str], allowed: AllowedPaths, tmp: str) -> dict[str, str]:
+    """Return `env` with private caches and temporary folder, and without the sockets of the user's services."""
+    user_cache = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME", "/"), ".cache"))
+    installed_tools = {
+        name: str(user_cache / subfolder)
+        for name, subfolder in _INSTALLED_TOOL_VARIABLES.items()
+        if (user_cache / subfolder).is_dir()
     }
-    caches = {name: str(bounds.cache / part) for name, part in _CACHES.items()}
-    dropped = {name.lower() for name in (*_AGENTS, *_CACHES)}
+    caches = {name: str(allowed.cache / subfolder) for name, subfolder in _CACHE_VARIABLES.items()}
+    dropped = {name.lower() for name in (*_SOCKET_VARIABLES, *_CACHE_VARIABLES)}
     kept = {name: value for name, value in env.items() if name.lower() not in dropped}
-    return {**installed, **kept, **caches, "TMPDIR": tmp, "TMP": tmp, "TEMP": tmp}
+    return {**installed_tools, **kept, **caches, "TMPDIR": tmp, "TMP": tmp, "TEMP": tmp}
 
 
-def _contents(confinement: Confinement) -> FolderScan:
-    places = confinement.classifier
-    contents = scan_folders(places.folders.roots, places, LocalFileView(places.folders))
-    if not contents.is_complete:
+def _scan_workspace(classifier: PathClassifier) -> FolderScan:
+    scan = scan_folders(classifier.folders.roots, classifier, LocalFileView(classifier.folders))
+    if not scan.is_complete:
         raise ToolError('The workspace is too large to hide its secrets. Ask again with needs="unconfined".')
-    return contents
+    return scan
 
 
-def _real(paths: Iterable[Path]) -> list[Path]:
+def _paths_to_hide(secrets: list[Path], roots: list[Path]) -> list[Path]:
+    """Return the outermost of `secrets`, leaving out any that holds a root of the workspace."""
+    paths = [path for path in _existing_real_paths(secrets) if not any(root.is_relative_to(path) for root in roots)]
+    return [path for path in paths if not any(parent in paths for parent in path.parents)]
+
+
+def _folders_to_pin(hidden: list[Path], roots: list[Path], classifier: PathClassifier) -> list[Path]:
+    """Return the workspace's folders that lie above a secret which is known only by its location.
+
+    Moving such a folder would take the secret to a place where it is not known as one.
+    """
+    known_by_location = [path for path in hidden if not classifier.is_secret_name(path.name)]
+    parents = {parent for path in known_by_location for parent in path.parents}
+    return [folder for folder in sorted(parents) if any(root in folder.parents for root in roots)]
+
+
+def _existing_real_paths(paths: Iterable[Path]) -> list[Path]:
+    """Return those of `paths` that exist, with links resolved and without duplicates."""
     return list(dict.fromkeys(Path(os.path.realpath(path)) for path in paths if os.path.exists(path)))

@@ -4,75 +4,124 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 
-from tools.sandbox.allowed_paths import AllowedPaths
+from tools.sandbox.allowed_paths import AllowedPaths, is_within_any
 
-_EMPTIED = ("/tmp", "/var/tmp", "/run")  # where programs keep their sockets
+_FOLDERS_TO_EMPTY = ("/tmp", "/var/tmp", "/run")  # Programs keep their sockets in these.
+_SOCKET_PATH = re.compile(r"(?m) (/.*)$")  # Captures the last column of /proc/net/unix, if it is a path.
+_EMPTY_FOLDER = ("--tmpfs",)
+_EMPTY_FILE = ("--ro-bind", "/dev/null")
 
 
-def arguments(
-    program: str, bounds: AllowedPaths, env: Mapping[str, str], spelled: tuple[Path, ...]
-) -> list[str]:
-    """`spelled` are the roots as the user gave them, which may be by way of links."""
-    emptied = [Path(os.path.realpath(folder)) for folder in _EMPTIED if os.path.isdir(folder)]
+class _MountLayer(IntEnum):
+    """Among mounts on the same path, a higher layer covers a lower one."""
 
-    def is_emptied(path: Path) -> bool:
-        return any(folder in path.parents for folder in emptied)
+    EMPTIED = 0
+    READABLE = 1
+    WORKSPACE = 2
+    READ_ONLY = 3
+    HIDDEN = 4
 
-    # Each mount is (where, order among those at one depth, arguments). Outer ones must come first.
-    mounts: list[tuple[Path, int, list[str]]] = [
-        (folder, 0, ["--bind", str(bounds.tmp)]) for folder in emptied[:1]
-    ]
-    mounts += [(folder, 0, ["--tmpfs"]) for folder in emptied[1:]]
-    needed = [path for path in _needed(bounds, env) if is_emptied(path)]
-    needed = [path for path in needed if not any(map(path.is_relative_to, (*bounds.roots, *bounds.hidden)))]
-    mounts += [(path, 1, ["--ro-bind", str(path)]) for path in (*needed, *bounds.readable)]
-    bind = "--bind" if bounds.writes else "--ro-bind"
-    mounts += [(path, 2, [bind, str(path)]) for path in (*bounds.roots, *bounds.pinned)]
-    mounts += [(bounds.cache, 2, ["--bind", str(bounds.cache)])]
-    mounts += [
-        (path, 3, ["--ro-bind", str(path)]) for path in bounds.frozen if not _within(path, bounds.hidden)
-    ]
-    visible = [*needed, *bounds.roots]
-    sockets = [path for path in _sockets() if not _within(path, bounds.hidden)]
-    for path in dict.fromkeys((*bounds.hidden, *sockets)):
-        if not is_emptied(path) or _within(path, visible):
-            mounts.append((path, 4, ["--tmpfs"] if path.is_dir() else ["--ro-bind", "/dev/null"]))
+
+@dataclass(frozen=True)
+class _SandboxMount:
+    target: Path
+    layer: _MountLayer
+    options: tuple[str, ...]  # The arguments of bwrap that come before the target.
+
+
+def command_prefix(program: str, allowed: AllowedPaths, env: Mapping[str, str], given_cwd: Path) -> list[str]:
+    """Return the arguments to put before a program's, so that bubblewrap confines it.
+
+    `given_cwd` is the working folder as the user gave it, which may be by way of links.
+    """
+    emptied = [Path(os.path.realpath(folder)) for folder in _FOLDERS_TO_EMPTY if os.path.isdir(folder)]
+    mounts = _plan_mounts(allowed, env, emptied)
 
     argv = [program, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-    for path, _, how in sorted(mounts, key=lambda mount: (len(mount[0].parts), mount[1])):
-        argv += [*how, str(path)]
-    argv += [
-        part
-        for path, order, how in mounts
-        if (order, how) == (4, ["--tmpfs"])
-        for part in ("--remount-ro", str(path))
-    ]
-    cwd = bounds.cwd if is_emptied(spelled[0]) else spelled[0]
-    argv += ["--chdir", str(cwd), "--unshare-all", *["--share-net"] * bounds.network]
+    # An outer mount must come first, or it would cover the inner ones.
+    for mount in sorted(mounts, key=lambda mount: (len(mount.target.parts), mount.layer)):
+        argv += [*mount.options, str(mount.target)]
+    # A hidden folder becomes read-only last, since other mounts may need mount points in it.
+    for mount in mounts:
+        if mount.layer == _MountLayer.HIDDEN and mount.options == _EMPTY_FOLDER:
+            argv += ["--remount-ro", str(mount.target)]
+
+    cwd = allowed.cwd if _is_below_any(given_cwd, emptied) else given_cwd
+    argv += ["--chdir", str(cwd), "--unshare-all"]
+    if allowed.network:
+        argv.append("--share-net")
     return [*argv, "--cap-drop", "ALL", "--die-with-parent", "--"]
 
 
-def _within(path: Path, folders: list[Path]) -> bool:
-    return any(map(path.is_relative_to, folders))
+def _plan_mounts(allowed: AllowedPaths, env: Mapping[str, str], emptied: list[Path]) -> list[_SandboxMount]:
+    """List the mounts to lay over a read-only view of the whole machine."""
+    mounts = []
+    for index, folder in enumerate(emptied):
+        # The first, /tmp, becomes the session's own, so that its files last from one command to the next.
+        options = ("--bind", str(allowed.tmp)) if index == 0 else _EMPTY_FOLDER
+        mounts.append(_SandboxMount(folder, _MountLayer.EMPTIED, options))
+
+    needed = [
+        path
+        for path in _paths_commands_need(allowed, env)
+        if _is_below_any(path, emptied) and not is_within_any(path, (*allowed.roots, *allowed.hidden))
+    ]
+    for path in (*needed, *allowed.readable):
+        mounts.append(_bind(path, _MountLayer.READABLE, is_writable=False))
+
+    # A mount point cannot be renamed, which is what pins a folder.
+    for path in (*allowed.roots, *allowed.pinned):
+        mounts.append(_bind(path, _MountLayer.WORKSPACE, is_writable=allowed.can_write))
+    mounts.append(_bind(allowed.cache, _MountLayer.WORKSPACE, is_writable=True))
+
+    for path in allowed.read_only:
+        if not is_within_any(path, allowed.hidden):
+            mounts.append(_bind(path, _MountLayer.READ_ONLY, is_writable=False))
+
+    sockets = [path for path in _open_socket_paths() if not is_within_any(path, allowed.hidden)]
+    for path in dict.fromkeys((*allowed.hidden, *sockets)):
+        is_gone_already = _is_below_any(path, emptied) and not is_within_any(path, (*needed, *allowed.roots))
+        if not is_gone_already:
+            mounts.append(_SandboxMount(path, _MountLayer.HIDDEN, _EMPTY_FOLDER if path.is_dir() else _EMPTY_FILE))
+    return mounts
 
 
-def _needed(bounds: AllowedPaths, env: Mapping[str, str]) -> list[Path]:
-    """What commands rely on, should it lie in a folder that is emptied."""
-    paths = [Path("/run/current-system"), *[Path("/etc/resolv.conf").resolve()] * bounds.network]
+def _bind(path: Path, layer: _MountLayer, *, is_writable: bool) -> _SandboxMount:
+    """Return the mount that shows `path` at its own place."""
+    return _SandboxMount(path, layer, ("--bind" if is_writable else "--ro-bind", str(path)))
+
+
+def _is_below_any(path: Path, folders: list[Path]) -> bool:
+    return any(folder in path.parents for folder in folders)
+
+
+def _paths_commands_need(allowed: AllowedPaths, env: Mapping[str, str]) -> list[Path]:
+    """Return what must stay visible even if it lies in an emptied folder: programs, DNS and the repository."""
+    paths = [Path("/run/current-system")]  # NixOS keeps its programs there.
+    if allowed.network:
+        paths.append(Path("/etc/resolv.conf").resolve())
+
     for entry in filter(os.path.isabs, env.get("PATH", "").split(os.pathsep)):
         folder = Path(entry)
-        paths.append(folder.parent if folder.name == "bin" and len(folder.parts) > 3 else folder)
-    for root in bounds.roots:  # the repository that the workspace is a part of
-        paths += [folder for folder in root.parents if os.path.exists(folder / ".git")][:1]
+        # The programs in PREFIX/bin need the rest of PREFIX, unless that is a folder like /tmp itself.
+        has_own_prefix = folder.name == "bin" and len(folder.parts) > 3
+        paths.append(folder.parent if has_own_prefix else folder)
+
+    for root in allowed.roots:
+        repository = next((folder for folder in root.parents if os.path.exists(folder / ".git")), None)
+        if repository:
+            paths.append(repository)
     return [path for path in dict.fromkeys(paths) if os.path.exists(path)]
 
 
-def _sockets() -> list[Path]:
-    """A socket can be connected to through a read-only mount, and with no network."""
+def _open_socket_paths() -> list[Path]:
+    """Return the machine's Unix sockets, which neither a read-only mount nor a lack of network shuts off."""
     with suppress(OSError):
-        names = re.findall(r"(?m) (/.*)$", os.fsdecode(Path("/proc/net/unix").read_bytes()))
+        names = _SOCKET_PATH.findall(os.fsdecode(Path("/proc/net/unix").read_bytes()))
         paths = {Path(os.path.realpath(name)) for name in set(names) if os.path.exists(name)}
         return sorted(path for path in paths if path.parts[1] not in ("dev", "proc"))
     return []

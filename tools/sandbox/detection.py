@@ -1,4 +1,4 @@
-"""Which sandbox works on this machine, found by trying each. This blocks."""
+"""Finds a sandbox that works on this machine, by trying each. This blocks."""
 
 import json
 import os
@@ -17,7 +17,8 @@ from tools.sandbox.watched_command import why_no_watch
 from tools.workspace.interface import SandboxSupport
 
 _TRIAL_TIMEOUT_S = 10
-_FOR_PLATFORM = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}
+_MAX_ERROR_CHARS = 200
+_SANDBOXES_BY_PLATFORM = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}  # The best comes first.
 
 
 @dataclass(frozen=True)
@@ -25,76 +26,94 @@ class Sandbox:
     name: str
     program: str
 
-    def launch(
-        self, bounds: AllowedPaths, env: Mapping[str, str], spelled: tuple[Path, ...]
-    ) -> tuple[list[str], dict[str, str]]:
-        """The arguments to put before a program's, and its environment."""
+    def prepare(self, allowed: AllowedPaths, env: Mapping[str, str], given_cwd: Path) -> tuple[list[str], dict[str, str]]:
+        """Return the arguments to put before a program's to confine it, and the environment to give it.
+
+        This also sets `allowed.needs_guard`. `given_cwd` is the working folder as the user gave it.
+        """
         if self.name == "bubblewrap":
-            argv = bubblewrap.arguments(self.program, bounds, env, spelled)
-            return argv, confined_environment(env, bounds, "/tmp")
-        bounds.needs_guard = self.name == "landlock" and bounds.contents is not None
-        argv = seatbelt.arguments(self.program, bounds) if self.name == "seatbelt" else _landlock(bounds)
-        return argv, confined_environment(env, bounds, str(bounds.tmp))
+            prefix = bubblewrap.command_prefix(self.program, allowed, env, given_cwd)
+            return prefix, confined_environment(env, allowed, "/tmp")
+
+        if self.name == "seatbelt":
+            prefix = seatbelt.command_prefix(self.program, allowed)
+        else:
+            allowed.needs_guard = allowed.scan is not None
+            prefix = _landlock_prefix(allowed)
+        return prefix, confined_environment(env, allowed, str(allowed.tmp))
 
 
 @cache
 def detect_sandbox(wanted: str, search_path: str) -> tuple[Sandbox | None, SandboxSupport]:
-    """`wanted` is a sandbox's name, auto or off."""
-    faults = ["it is turned off in config.toml"] if wanted == "off" else []
-    for name in _FOR_PLATFORM.get(sys.platform, ()):
-        if wanted in ("auto", name):
-            programs = {"landlock": sys.executable, "seatbelt": "/usr/bin/sandbox-exec"}
-            sandbox = Sandbox(name, programs.get(name) or find_program("bwrap", search_path) or "")
-            fault = _fault_of(sandbox)
-            if not fault:
-                hides = name != "landlock"
-                return sandbox, SandboxSupport(
-                    name, hides, why_not="; ".join(faults), watches_writes=not why_no_watch()
-                )
-            faults.append(f"{name}: {fault}")
-    return None, SandboxSupport(
-        why_not="; ".join(faults) or f"Talaria has none of that kind for {sys.platform}"
-    )
+    """Return the best sandbox that works, if any, and what it can do. `wanted` is its name, auto or off."""
+    problems = ["it is turned off in config.toml"] if wanted == "off" else []
+    for name in _SANDBOXES_BY_PLATFORM.get(sys.platform, ()):
+        if wanted not in ("auto", name):
+            continue
+
+        sandbox = Sandbox(name, _find_sandbox_program(name, search_path))
+        if problem := _why_sandbox_fails(sandbox):
+            problems.append(f"{name}: {problem}")
+            continue
+        return sandbox, SandboxSupport(
+            name, hides_secrets=name != "landlock", why_not="; ".join(problems), watches_writes=not why_no_watch()
+        )
+
+    why_not = "; ".join(problems) or f"Talaria has none of that kind for {sys.platform}"
+    return None, SandboxSupport(why_not=why_not)
 
 
-def _fault_of(sandbox: Sandbox) -> str:
-    """A sandbox is trusted once it has let one write through and stopped another."""
+def _find_sandbox_program(name: str, search_path: str) -> str:
+    """Return the program that starts this kind of sandbox. Empty if it is not installed."""
+    if name == "landlock":
+        return sys.executable
+    if name == "seatbelt":
+        return "/usr/bin/sandbox-exec"
+    return find_program("bwrap", search_path) or ""
+
+
+def _why_sandbox_fails(sandbox: Sandbox) -> str:
+    """Say why a sandbox cannot be used. Empty if it can."""
     if not sandbox.program:
         return "it is not installed"
     if sandbox.name == "landlock" and why_no_watch():
         return f"it could not protect secrets and git's hooks, since {why_no_watch()}"
     try:
-        with tempfile.TemporaryDirectory() as name:
-            inside, outside = Path(name).resolve() / "inside", Path(name).resolve() / "outside"
-            (inside / "tmp").mkdir(parents=True)
-            bounds = AllowedPaths(inside, [inside], True, False, inside / "tmp", inside / "tmp")
-            argv, env = sandbox.launch(bounds, {"PATH": os.defpath}, (inside,))
-            trial = subprocess.run(
-                [*argv, "/bin/sh", "-c", "echo > made; echo > ../outside"],
-                cwd=inside,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TRIAL_TIMEOUT_S,
-            )
-            if (inside / "made").exists():
-                return "it let a write through" if outside.exists() else ""
-            return trial.stderr.decode(errors="replace").strip()[:200] or "it did not start"
+        with tempfile.TemporaryDirectory() as folder:
+            return _run_trial(sandbox, Path(folder).resolve())
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
 
 
-def _landlock(bounds: AllowedPaths) -> list[str]:
-    given = {
-        "readable": [*bounds.roots, *bounds.readable],
-        "writable": [*bounds.roots * bounds.writes, bounds.tmp, bounds.cache],
-        "hidden": list(set(bounds.hidden) - set(bounds.hidden_in_roots)),
-        "network": bounds.network,
+def _run_trial(sandbox: Sandbox, folder: Path) -> str:
+    """Check in an empty `folder` that the sandbox allows one write and stops another. Returns what went wrong."""
+    workspace = folder / "inside"
+    tmp = workspace / "tmp"
+    tmp.mkdir(parents=True)
+    allowed = AllowedPaths(workspace, [workspace], can_write=True, network=False, tmp=tmp, cache=tmp)
+    prefix, env = sandbox.prepare(allowed, {"PATH": os.defpath}, workspace)
+
+    trial = subprocess.run(
+        [*prefix, "/bin/sh", "-c", "echo > made; echo > ../outside"],
+        cwd=workspace,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=_TRIAL_TIMEOUT_S,
+    )
+    if not (workspace / "made").exists():
+        return trial.stderr.decode(errors="replace").strip()[:_MAX_ERROR_CHARS] or "it did not start"
+    return "it let a write through" if (folder / "outside").exists() else ""
+
+
+def _landlock_prefix(allowed: AllowedPaths) -> list[str]:
+    """Return the arguments that run a program by way of landlock.py."""
+    writable_roots = allowed.roots if allowed.can_write else []
+    limits = {
+        "readable": [*allowed.roots, *allowed.readable],
+        "writable": [*writable_roots, allowed.tmp, allowed.cache],
+        "hidden": list(set(allowed.hidden) - set(allowed.hidden_in_roots)),
+        "network": allowed.network,
     }
-    return [
-        sys.executable,
-        "-I",
-        "-S",
-        str(Path(__file__).with_name("landlock.py")),
-        json.dumps(given, default=str),
-    ]
+    script = Path(__file__).with_name("landlock.py")
+    return [sys.executable, "-I", "-S", str(script), json.dumps(limits, default=str)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.base.cancellation import uninterrupted
-from tools.sandbox.allowed_paths import AllowedPaths, bounds_of
+from tools.sandbox.allowed_paths import AllowedPaths, find_allowed_paths
 from tools.sandbox.quarantine import Quarantine
 from tools.workspace.interface import CommandExit, Confinement
 from tools.workspace.write_observers import observing_writes
@@ -22,7 +22,7 @@ class SandboxedCommands:
 
 
 class PrivateFolders:
-    """The cache is the project's and stays. The temporary folder goes with the session."""
+    """Owns the cache, which stays with the project, and the temporary folder, which goes with the session."""
 
     def __init__(self, cache: Path, sandboxed: SandboxedCommands | None = None) -> None:
         self._sandboxed = sandboxed or SandboxedCommands()
@@ -30,28 +30,31 @@ class PrivateFolders:
         self._tmp: Path | None = None
 
     def tmp(self) -> Path:
+        """Return the temporary folder, making it if it is not there."""
         if self._tmp is None or not self._tmp.is_dir():
             self._tmp = Path(tempfile.mkdtemp(prefix="talaria-")).resolve()
         return self._tmp
 
-    async def run(
+    async def run_confined(
         self, confinement: Confinement, launch: Callable[[AllowedPaths], Awaitable[CommandExit]]
     ) -> CommandExit:
-        bounds = await asyncio.to_thread(bounds_of, confinement, self.tmp(), self._cache)
-        if bounds.contents is None or not bounds.writes:
-            return await launch(bounds)
-        patrol = await asyncio.to_thread(Quarantine, confinement, bounds)
-        rounds = asyncio.create_task(patrol.keep_watch())
+        """Call `launch` with the paths that the command may reach, and quarantine what it must not leave."""
+        allowed = await asyncio.to_thread(find_allowed_paths, confinement, self.tmp(), self._cache)
+        if allowed.scan is None or not allowed.can_write:
+            return await launch(allowed)
+
+        quarantine = await asyncio.to_thread(Quarantine, confinement, allowed)
+        periodic_sweeps = asyncio.create_task(quarantine.sweep_periodically())
         self._sandboxed.count += 1
         try:
-            with observing_writes(patrol):
-                ending = await launch(bounds)
-            await patrol.ask_about_doubtful_files()
-            return ending
+            with observing_writes(quarantine):
+                command_exit = await launch(allowed)
+            await quarantine.ask_about_doubtful_files()
+            return command_exit
         finally:
-            rounds.cancel()
+            periodic_sweeps.cancel()
             try:
-                await uninterrupted(asyncio.to_thread(patrol.make_round))
+                await uninterrupted(asyncio.to_thread(quarantine.sweep))
             finally:
                 self._sandboxed.count -= 1
 

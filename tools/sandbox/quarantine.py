@@ -1,4 +1,7 @@
-"""Mends what no mount can forbid: a new file that could run code later, and a secret moved out of sight."""
+"""Mends what no mount can forbid: a new file that could run code later, and a secret moved out of sight.
+
+Such a new file, a git hook for example, is called a hazard here.
+"""
 
 import asyncio
 import os
@@ -6,37 +9,44 @@ import re
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tools.sandbox.allowed_paths import AllowedPaths
+from tools.sandbox.allowed_paths import AllowedPaths, is_within_any
 from tools.workspace.file_view import LocalFileView
 from tools.workspace.folder_scan import FolderScan, is_skipped_by_scan, scan_folders
 from tools.workspace.git_config import RUNS_LATER
 from tools.workspace.interface import Confinement
 from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
-_SET_ASIDE = ".unapproved"
-_BRANCH_RENAME_LOG = "/logs/refs/.tmp-renamed-log"  # the first thing that git makes to rename a branch
-_LEAST_PAUSE_S = 1
+_SET_ASIDE_SUFFIX = ".unapproved"
+_MAX_SET_ASIDE_NAMES = 1_000
+_BRANCH_RENAME_LOG = "/logs/refs/.tmp-renamed-log"  # This is the first file that git makes to rename a branch.
+_MIN_PAUSE_S = 1
 _PAUSE_PER_SECOND_OF_WORK = 20
+_CONFIG_SECTION_START = re.compile(r"(?m)^(?=[ \t]*\[)")
 
-Identity = tuple[int, int]  # follows a file that is moved: its inode, and its time, since inodes are reused
+# A file's inode and modification time, which follow it when it is moved. Inodes alone are reused.
+FileIdentity = tuple[int, int]
 
 
 class Quarantine:
-    """Watches the workspace for one confined command, and tells `confinement` what it finds."""
+    """Sweeps the workspace for one confined command, and notes in `confinement` what it finds and mends.
 
-    def __init__(self, confinement: Confinement, bounds: AllowedPaths) -> None:
-        """This blocks, and must come before the command."""
-        assert bounds.contents is not None
+    It is also a `WriteObserver`, which lets it tell the command's files from the user's where there is a watch.
+    """
+
+    def __init__(self, confinement: Confinement, allowed: AllowedPaths) -> None:
+        """Note what the workspace holds. This blocks, and must come before the command."""
+        assert allowed.scan is not None
         self._confinement = confinement
-        self._places = confinement.classifier
-        self._bounds = bounds
-        self._hazards = _hazards(bounds.contents)
-        self._secrets = _identities(bounds.contents.secrets)
-        self._repositories = set(bounds.contents.repositories)
-        self._one_at_a_time = threading.Lock()
+        self._folders = confinement.classifier.folders
+        self._allowed = allowed
+        self._initial_hazards = _find_hazards(allowed.scan)
+        self._initial_repositories = set(allowed.scan.repositories)
+        self._secrets = _identify_files(allowed.scan.secrets)
+        self._sweep_lock = threading.Lock()
         self._is_watched = False
         self._written: set[str] = set()
 
@@ -44,7 +54,8 @@ class Quarantine:
         self._is_watched = True
 
     def before_write(self, write: WriteAttempt) -> None:
-        if self._begins_doomed_rename(write):
+        """Remember what the command writes, and stop a renaming of a branch that could only half succeed."""
+        if self._begins_doomed_branch_rename(write):
             raise RefusedWriteError(
                 "A branch cannot be renamed or copied in the sandbox, where git's config is read-only. "
                 'Run `git branch` itself, with needs="unconfined".'
@@ -52,101 +63,108 @@ class Quarantine:
         if write.kind != "attributes":
             self._written.add(write.path)
 
-    def _begins_doomed_rename(self, write: WriteAttempt) -> bool:
-        """Git would rename the branch, fail to rename its settings, and so leave it without its upstream."""
+    def _begins_doomed_branch_rename(self, write: WriteAttempt) -> bool:
+        """Whether git is about to rename a branch whose settings it cannot rename, which loses its upstream."""
         if not write.path.endswith(_BRANCH_RENAME_LOG):
             return False
-        return Path(write.path.removesuffix(_BRANCH_RENAME_LOG), "config") in self._bounds.frozen
+        return Path(write.path.removesuffix(_BRANCH_RENAME_LOG), "config") in self._allowed.read_only
 
-    async def keep_watch(self) -> None:
-        """A command that is waited for is left alone until it ends: a test may make and remove such files."""
-        took = 0.0
+    async def sweep_periodically(self) -> None:
+        """Sweep again and again while a long-running command runs, less often the longer a sweep takes.
+
+        A command that is waited for is left alone until it ends, since a test may make and remove such files.
+        """
+        sweep_s = 0.0
         while self._confinement.is_long_running:
-            await asyncio.sleep(max(_LEAST_PAUSE_S, took * _PAUSE_PER_SECOND_OF_WORK))
+            await asyncio.sleep(max(_MIN_PAUSE_S, sweep_s * _PAUSE_PER_SECOND_OF_WORK))
             start = time.monotonic()
-            await asyncio.to_thread(self.make_round)
-            took = time.monotonic() - start
+            await asyncio.to_thread(self.sweep)
+            sweep_s = time.monotonic() - start
 
     async def ask_about_doubtful_files(self) -> None:
-        """Without a watch, a new file of the kinds that people write may be one that the user saved."""
+        """Ask whether to keep new hazards that, with no watch to tell, may be files that the user saved."""
         confinement = self._confinement
         if self._is_watched or confinement.is_long_running or confinement.ask_to_keep is None:
             return
-        contents = await asyncio.to_thread(self._look)
-        hazards = await asyncio.to_thread(self._new_hazards, contents)
+
+        scan = await asyncio.to_thread(self._scan_workspace)
+        hazards = await asyncio.to_thread(self._new_hazards, scan)
         doubtful = [path for path in hazards if ".git" not in path.parts]
         if doubtful and await confinement.ask_to_keep(doubtful):
             confinement.approved.update(doubtful)
 
-    def make_round(self) -> None:
-        with self._one_at_a_time:
-            contents = self._look()
-            for path in self._new_hazards(contents):
-                self._confinement.hazards[path] = self._is_commands_work(path, contents) and _disarm(
-                    path, contents
-                )
-            self._put_back(_identities(contents.secrets))
+    def sweep(self) -> None:
+        """Set aside the hazards that the command has made, and restore the secrets it has moved. This blocks."""
+        with self._sweep_lock:
+            scan = self._scan_workspace()
+            for path in self._new_hazards(scan):
+                was_set_aside = self._is_made_by_command(path, scan) and _disarm(path, scan)
+                self._confinement.hazards[path] = was_set_aside
+            self._restore_moved_secrets(_identify_files(scan.secrets))
 
-    def _look(self) -> FolderScan:
-        folders = self._places.folders
-        return scan_folders(folders.roots, self._places, LocalFileView(folders))
+    def _scan_workspace(self) -> FolderScan:
+        return scan_folders(self._folders.roots, self._confinement.classifier, LocalFileView(self._folders))
 
-    def _new_hazards(self, contents: FolderScan) -> list[Path]:
-        known = set(self._hazards.values())
-        frozen = [self._places.folders.to_user_spelling(path) for path in self._bounds.frozen]
+    def _new_hazards(self, scan: FolderScan) -> list[Path]:
+        """Return the hazards that have appeared since the command began, and that the user has not approved."""
+        initial_identities = set(self._initial_hazards.values())
+        read_only = [self._folders.to_user_spelling(path) for path in self._allowed.read_only]
         approved = list(self._confinement.approved)
 
-        new = []
-        for path, identity in _hazards(contents).items():
-            if path in self._hazards or identity in known or any(map(path.is_relative_to, frozen)):
+        new_hazards = []
+        for path, identity in _find_hazards(scan).items():
+            was_there = path in self._initial_hazards or identity in initial_identities
+            if was_there or is_within_any(path, read_only):
                 continue
-            if not any(each.is_relative_to(path) or path.is_relative_to(each) for each in approved):
-                new.append(path)
-        return new
+            if not any(other.is_relative_to(path) or path.is_relative_to(other) for other in approved):
+                new_hazards.append(path)
+        return new_hazards
 
-    def _is_commands_work(self, hazard: Path, contents: FolderScan) -> bool:
+    def _is_made_by_command(self, hazard: Path, scan: FolderScan) -> bool:
+        """Whether the command made `hazard`, as its writes show. Without a watch, this is a guess."""
         if not self._is_watched:
             # Over a long time, a new file of the kinds that people write may well be the user's.
-            return not self._confinement.is_long_running or bool(
-                {".git", ".talaria"}.intersection(hazard.parts)
-            )
+            return not self._confinement.is_long_running or ".git" in hazard.parts or ".talaria" in hazard.parts
 
-        real = hazard.parent.resolve() / hazard.name
-        suspects = [real, *real.parents]
-        for repository in set(contents.repositories) - self._repositories:
+        real_path = hazard.parent.resolve() / hazard.name
+        suspects = [real_path, *real_path.parents]
+        for repository in set(scan.repositories) - self._initial_repositories:
             if hazard.is_relative_to(repository):  # A harmless folder can be turned into a repository.
                 suspects += [repository.resolve() / name for name in ("HEAD", "objects", "refs")]
         return any(str(suspect) in self._written for suspect in suspects)
 
-    def _put_back(self, secrets: dict[Path, Identity]) -> None:
-        in_sight = set(secrets.values())
-        lost = {identity: path for path, identity in self._secrets.items() if identity not in in_sight}
-        self._secrets, names = secrets, {path.name for path in lost.values()}
-        for root in self._bounds.roots if lost else ():
-            for folder, folders, files in os.walk(root):
-                found = [Path(folder, name) for name in names.intersection(folders + files)]
-                for path, identity in _identities(found).items():
-                    if (
-                        identity in lost
-                        and path != lost[identity]
-                        and is_skipped_by_scan(path.relative_to(root).as_posix())
-                    ):
-                        with suppress(OSError):
-                            self._move(path, lost[identity], identity)
+    def _restore_moved_secrets(self, current_secrets: dict[Path, FileIdentity]) -> None:
+        """Put back each secret that has been moved to where no scan looks, such as node_modules."""
+        visible = set(current_secrets.values())
+        missing = {identity: path for path, identity in self._secrets.items() if identity not in visible}
+        self._secrets = current_secrets
+        if not missing:
+            return
 
-    def _move(self, secret: Path, place: Path, identity: Identity) -> None:
-        is_diverted = self._places.folders.to_user_spelling(place.resolve()) != place
-        if is_diverted or os.path.lexists(place) or any(map(Path.is_file, place.parents)):
-            place = Path(tempfile.mkdtemp(prefix="put-back-", dir=self._bounds.cwd), place.name)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        secret.rename(place)
-        self._secrets[place] = identity
-        self._confinement.restored_secrets.append(self._places.folders.to_user_spelling(place))
+        names = {path.name for path in missing.values()}
+        for root in self._allowed.roots:
+            for path, identity in _find_files_named(names, root):
+                was_moved = identity in missing and path != missing[identity]
+                if was_moved and is_skipped_by_scan(path.relative_to(root).as_posix()):
+                    with suppress(OSError):
+                        self._move_back(path, missing[identity], identity)
+
+    def _move_back(self, secret: Path, original_path: Path, identity: FileIdentity) -> None:
+        """Move a secret to where it was, or to a new folder if that place is taken or now leads elsewhere."""
+        target = original_path
+        leads_elsewhere = self._folders.to_user_spelling(target.resolve()) != target
+        if leads_elsewhere or os.path.lexists(target) or any(parent.is_file() for parent in target.parents):
+            target = Path(tempfile.mkdtemp(prefix="put-back-", dir=self._allowed.cwd), target.name)
+
+        target.parent.mkdir(parents=True, exist_ok=True)
+        secret.rename(target)
+        self._secrets[target] = identity
+        self._confinement.restored_secrets.append(self._folders.to_user_spelling(target))
 
 
-def _disarm(hazard: Path, contents: FolderScan) -> bool:
-    """Whether it could be set aside. A repository keeps its harmless settings, such as its remotes."""
-    is_git_config = hazard.name == "config" and hazard.parent in contents.repositories
+def _disarm(hazard: Path, scan: FolderScan) -> bool:
+    """Set a hazard aside, and return whether that worked. A git config keeps its harmless settings."""
+    is_git_config = hazard.name == "config" and hazard.parent in scan.repositories
     settings = ""
     if is_git_config and hazard.is_file() and not hazard.is_symlink():
         with suppress(OSError):
@@ -161,46 +179,61 @@ def _disarm(hazard: Path, contents: FolderScan) -> bool:
 
 
 def _harmless_settings(config: str) -> str:
+    """Return a git config without the sections and keys that can run programs. Empty if some would remain."""
     kept = []
-    for section in re.split(r"(?m)^(?=[ \t]*\[)", config.replace("\\\n", "")):
+    for section in _CONFIG_SECTION_START.split(config.replace("\\\n", "")):
         header, *lines = section.split("\n")
         if not RUNS_LATER.search(header):
-            kept += [header, *(line for line in lines if line and not RUNS_LATER.search(line))]
+            kept.append(header)
+            kept += [line for line in lines if line and not RUNS_LATER.search(line)]
 
     settings = "\n".join(kept) + "\n"
     return "" if RUNS_LATER.search(settings) else settings
 
 
 def _set_aside(path: Path) -> bool:
-    """Whether it could be renamed."""
-    names = (path.with_name(f"{path.name}{_SET_ASIDE}{number or ''}") for number in range(1_000))
+    """Rename `path` to a free name that ends in `.unapproved` and perhaps a number. Returns whether it could."""
+    names = (f"{path.name}{_SET_ASIDE_SUFFIX}{number or ''}" for number in range(_MAX_SET_ASIDE_NAMES))
+    candidates = (path.with_name(name) for name in names)
     try:
-        path.rename(next(name for name in names if not os.path.lexists(name)))
+        path.rename(next(candidate for candidate in candidates if not os.path.lexists(candidate)))
     except OSError:
         return False
     return True
 
 
-def _hazards(contents: FolderScan) -> dict[Path, Identity]:
-    found = []
-    for path in contents.control_files:
+def _find_hazards(scan: FolderScan) -> dict[Path, FileIdentity]:
+    """Return the control files that could really run code, such as a git config that names a program."""
+    hazards = []
+    for path in scan.control_files:
         with suppress(OSError):
-            is_gits = path.parent in contents.repositories
-            if is_gits and path.name == "hooks" and not path.is_symlink():
-                found += [hook for hook in path.iterdir() if "." not in hook.name]  # git runs no other
-            elif is_gits and path.name.startswith("config") and path.is_file():
-                found += [path] if RUNS_LATER.search(path.read_text("latin-1")) else []
-            elif not _is_worktrees_way_home(path):
-                found.append(path)
-    return _identities(found)
+            is_in_git_folder = path.parent in scan.repositories
+            if is_in_git_folder and path.name == "hooks" and not path.is_symlink():
+                hazards += [hook for hook in path.iterdir() if "." not in hook.name]  # Git runs no others.
+            elif is_in_git_folder and path.name.startswith("config") and path.is_file():
+                if RUNS_LATER.search(path.read_text("latin-1")):
+                    hazards.append(path)
+            elif not _is_standard_commondir(path):
+                hazards.append(path)
+    return _identify_files(hazards)
 
 
-def _is_worktrees_way_home(path: Path) -> bool:
-    is_placed = path.name == "commondir" and path.parent.parent.name == "worktrees"
-    return is_placed and not path.is_symlink() and path.is_file() and path.read_bytes().strip() == b"../.."
+def _is_standard_commondir(path: Path) -> bool:
+    """Whether this is a worktree's `commondir` file as git writes it, which leads to its own repository."""
+    if path.name != "commondir" or path.parent.parent.name != "worktrees":
+        return False
+    return not path.is_symlink() and path.is_file() and path.read_bytes().strip() == b"../.."
 
 
-def _identities(paths: list[Path]) -> dict[Path, Identity]:
+def _find_files_named(names: set[str], root: Path) -> Iterator[tuple[Path, FileIdentity]]:
+    """Yield each file or folder under `root` that has one of these names."""
+    for folder, subfolders, files in os.walk(root):
+        paths = [Path(folder, name) for name in names.intersection(subfolders + files)]
+        yield from _identify_files(paths).items()
+
+
+def _identify_files(paths: list[Path]) -> dict[Path, FileIdentity]:
+    """Return the identity of each of `paths` that exists."""
     identities = {}
     for path in paths:
         with suppress(OSError):

@@ -17,7 +17,7 @@ Launch = Callable[[Sequence[str], Sequence[int]], Awaitable[CommandExit]]
 
 
 def why_no_watch() -> str:
-    """Empty where commands can be watched. This blocks."""
+    """Say why commands cannot be watched on this machine. Empty if they can. This blocks."""
     if sys.platform != "linux":
         return "system calls can be watched on Linux only"
     from tools.sandbox.watch.watch import why_watch_fails
@@ -26,7 +26,10 @@ def why_no_watch() -> str:
 
 
 def can_watch_unconfined(command: str, search_path: str) -> bool:
-    """A watch keeps setuid programs such as sudo from gaining rights, unless we are root. This blocks."""
+    """Whether a command that runs outside the sandbox can be watched without breaking it. This blocks.
+
+    A watch keeps setuid programs such as sudo from gaining rights, unless we are root.
+    """
     if why_no_watch():
         return False
     from tools.sandbox.watch.privileges import names_privileged_program
@@ -35,21 +38,21 @@ def can_watch_unconfined(command: str, search_path: str) -> bool:
 
 
 async def run_watched(
-    launch: Launch, roots: Sequence[Path], observers: Sequence[WriteObserver], bounds: AllowedPaths | None
+    launch: Launch, roots: Sequence[Path], observers: Sequence[WriteObserver], allowed: AllowedPaths | None
 ) -> CommandExit:
-    """`bounds` are those of a confined command."""
+    """Run a command while `observers` hear of its writes. `allowed` is given if the command is confined."""
     from tools.sandbox.watch.guard import AccessGuard
     from tools.sandbox.watch.watch import SyscallWatch
 
     guard = None
-    if bounds is not None and bounds.needs_guard:
-        writable = [*bounds.roots, bounds.tmp, bounds.cache, Path("/dev/shm")]
-        guard = AccessGuard(bounds.hidden_in_roots, bounds.frozen, bounds.pinned, writable)
+    if allowed is not None and allowed.needs_guard:
+        writable = [*allowed.roots, allowed.tmp, allowed.cache, Path("/dev/shm")]
+        guard = AccessGuard(allowed.hidden_in_roots, allowed.read_only, allowed.pinned, writable)
 
     real_roots = [root.resolve() for root in roots]
-    watch = SyscallWatch(real_roots, observers, is_confined=bounds is not None, guard=guard)
+    watch = SyscallWatch(real_roots, observers, is_confined=allowed is not None, guard=guard)
     try:
-        ending = await launch(watch.prefix, [watch.descriptor])
+        command_exit = await launch(watch.prefix, [watch.descriptor])
     finally:
         await uninterrupted(asyncio.to_thread(watch.finish))
-    return replace(ending, refusals=tuple(watch.refusals), was_watched=True)
+    return replace(command_exit, refusals=tuple(watch.refusals), was_watched=True)

@@ -116,7 +116,7 @@ async def test_a_recursive_read_runs_unasked_with_the_secrets_masked(agent, proj
 
 def test_no_path_becomes_part_of_a_seatbelt_profile():
     odd = Path('/a") (allow default) ("')
-    argv = seatbelt.arguments(
+    argv = seatbelt.command_prefix(
         "sandbox-exec", AllowedPaths(odd, [odd], True, False, Path("/t"), Path("/c"), hidden=[odd / "k"])
     )
 

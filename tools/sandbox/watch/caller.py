@@ -11,52 +11,56 @@ AT_FDCWD = -100
 
 _MAX_PATH_BYTES = 4096
 _MAX_LINKS = 40
-_OWN_PROC = re.compile(r"/proc/(?:self|thread-self)(/.*)?", re.DOTALL)
+_PROC_SELF = re.compile(r"/proc/(?:self|thread-self)(/.*)?", re.DOTALL)
 
 
 class CallingProcess:
-    """Every method raises OSError if the process is gone, or may not be inspected."""
+    """The process that made a system call. Methods raise OSError if it is gone or may not be inspected."""
 
     def __init__(self, thread_id: int) -> None:
         self._thread_id = thread_id
         self._proc = f"/proc/{thread_id}"
 
-    def memory(self, address: int, size: int) -> bytes:
-        """Fewer than `size` bytes, if the caller's memory ends before that."""
+    def read_memory(self, address: int, size: int) -> bytes:
+        """Return `size` bytes of the process's memory, or fewer if its memory ends before that."""
         buffer = ctypes.create_string_buffer(size)
-        ours = struct.pack("PN", ctypes.addressof(buffer), size)
-        theirs = struct.pack("PN", address, size)
-        one, no_flags = ctypes.c_ulong(1), ctypes.c_ulong(0)
-        count = _libc().process_vm_readv(self._thread_id, ours, one, theirs, one, no_flags)
+        local_iovec = struct.pack("PN", ctypes.addressof(buffer), size)
+        remote_iovec = struct.pack("PN", address, size)
+        one = ctypes.c_ulong(1)
+        no_flags = ctypes.c_ulong(0)
+        count = _libc().process_vm_readv(self._thread_id, local_iovec, one, remote_iovec, one, no_flags)
         if count < 0:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
         return buffer.raw[:count]
 
-    def path_of(self, descriptor: int) -> str:
-        """`descriptor` is an argument as the kernel gives it, in which AT_FDCWD is not negative."""
-        number = ctypes.c_int(descriptor).value
+    def descriptor_path(self, descriptor: int) -> str:
+        """Return the path that one of the process's descriptors is open on, or its cwd for AT_FDCWD."""
+        number = ctypes.c_int(descriptor).value  # The kernel gives it unsigned, but AT_FDCWD is negative.
         name = "cwd" if number == AT_FDCWD else f"fd/{number}"
         return os.readlink(f"{self._proc}/{name}")
 
-    def path(self, folder: int, address: int, *, follow: bool) -> str:
-        """The real path of the name at `address`. With `follow` off, a final link stands for itself."""
-        name = os.fsdecode(self.memory(address, _MAX_PATH_BYTES).partition(b"\0")[0])
-        start = "/" if name.startswith("/") else self.path_of(folder)
-        return self._resolve(start, name, follow)
+    def read_path(self, folder: int, address: int, *, follow: bool) -> str:
+        """Return the real path of the name at `address`. With `follow` off, a final link is kept."""
+        name = os.fsdecode(self.read_memory(address, _MAX_PATH_BYTES).partition(b"\0")[0])
+        start = "/" if name.startswith("/") else self.descriptor_path(folder)
+        return self._resolve(start, name, follow=follow)
 
-    def _resolve(self, start: str, name: str, follow: bool) -> str:
-        """os.path.realpath would not do: a sandbox has its own /tmp, and each process its own /proc/self."""
+    def _resolve(self, start: str, name: str, *, follow: bool) -> str:
+        """Resolve `name` from the folder `start`, following links as the process would.
+
+        `os.path.realpath` would not do: a sandbox has its own /tmp, and each process its own /proc/self.
+        """
         resolved = start
-        waiting = _parts_reversed(name)
+        pending_parts = _parts_reversed(name)
         links_followed = 0
-        while waiting:
-            part = waiting.pop()
+        while pending_parts:
+            part = pending_parts.pop()
             if part == "..":
                 resolved = os.path.dirname(resolved)
                 continue
 
             candidate = os.path.join(resolved, part)
-            target = self._link_target(candidate) if waiting or follow else None
+            target = self._link_target(candidate) if pending_parts or follow else None
             if target is None:
                 resolved = candidate
                 continue
@@ -66,12 +70,15 @@ class CallingProcess:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             if target.startswith("/"):
                 resolved = "/"
-            waiting += _parts_reversed(target)
+            pending_parts += _parts_reversed(target)
         return resolved
 
     def _link_target(self, path: str) -> str | None:
-        own = _OWN_PROC.fullmatch(path)
-        seen_from_here = self._proc + (own[1] or "") if own else f"{self._proc}/root{path}"
+        """Return where the link at `path` leads for the process, or None if that is not a link."""
+        if match := _PROC_SELF.fullmatch(path):
+            seen_from_here = self._proc + (match[1] or "")
+        else:
+            seen_from_here = f"{self._proc}/root{path}"
         try:
             return os.readlink(seen_from_here)
         except OSError as error:

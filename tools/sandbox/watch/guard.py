@@ -9,18 +9,18 @@ from tools.sandbox.watch.accesses import FileAccess
 
 
 class AccessGuard:
-    """It fails the calls that bubblewrap's mounts would fail, with the same errors."""
+    """Fails the calls that bubblewrap's mounts would fail, with the same errors."""
 
     def __init__(
-        self, hidden: Iterable[Path], frozen: Iterable[Path], pinned: Iterable[Path], writable: Iterable[Path]
+        self, hidden: Iterable[Path], read_only: Iterable[Path], pinned: Iterable[Path], writable: Iterable[Path]
     ) -> None:
         hidden = list(hidden)
-        frozen = list(frozen)
+        read_only = list(read_only)
         self._hidden = tuple(f"{path}/" for path in hidden)
-        self._frozen = tuple(f"{path}/" for path in frozen)
+        self._read_only = tuple(f"{path}/" for path in read_only)
         self._writable = tuple(os.path.join(os.path.realpath(path), "") for path in writable)
         # What is guarded by its path would lose that guard if a folder above it moved.
-        above = {parent for path in (*hidden, *frozen) for parent in path.parents}
+        above = {parent for path in (*hidden, *read_only) for parent in path.parents}
         self._pinned = {str(path) for path in (*pinned, *above)}
 
     @property
@@ -28,11 +28,11 @@ class AccessGuard:
         return bool(self._hidden)
 
     def check(self, access: FileAccess) -> None:
-        """Raises the error with which the call must fail."""
+        """Raise the OSError with which the call must fail, if `access` is not allowed."""
         path = f"{access.path}/"
         if path.startswith(self._hidden):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        if access.kind != "read" and path.startswith(self._frozen):
+        if access.kind != "read" and path.startswith(self._read_only):
             raise OSError(errno.EROFS, os.strerror(errno.EROFS))
         # A pipe or a deleted file has a path too, at which nothing exists.
         if (

@@ -13,15 +13,15 @@ import sys
 
 _SET_MODE_FILTER = 1
 _NEW_LISTENER = 1 << 3
-_WAIT_KILLABLE_RECV = 1 << 5  # Linux 5.19: a signal does not interrupt a call that is being looked at
+_WAIT_KILLABLE_RECV = 1 << 5  # Linux 5.19: a signal does not interrupt a call that is being looked at.
 _NO_NEW_PRIVS = 38
 _INSTRUCTION_BYTES = 8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _install(seccomp: int, instructions: bytes) -> int:
-    """Returns the listener."""
+def _install_filter(seccomp: int, instructions: bytes) -> int:
+    """Install a seccomp filter in this process, and return the descriptor of its listener."""
     buffer = ctypes.create_string_buffer(instructions)
     program = struct.pack("HP", len(instructions) // _INSTRUCTION_BYTES, ctypes.addressof(buffer))
     listener: int = _libc.syscall(seccomp, _SET_MODE_FILTER, _NEW_LISTENER | _WAIT_KILLABLE_RECV, program)
@@ -31,7 +31,7 @@ def _install(seccomp: int, instructions: bytes) -> int:
 
 
 def _original_environment() -> dict[bytes, bytes]:
-    """Python adds LC_CTYPE to its own environment in some locales."""
+    """Return the environment that this process was given. In some locales Python adds LC_CTYPE to it."""
     with open("/proc/self/environ", "rb") as file:
         pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
     return {name: value for name, _, value in pairs if name}
@@ -41,10 +41,10 @@ def main(channel: int, seccomp: int, instructions: bytes, argv: list[str]) -> No
     environment = _original_environment()
 
     try:
-        listener = _install(seccomp, instructions)
+        listener = _install_filter(seccomp, instructions)
     except PermissionError:  # Only root may install a filter and still gain rights from setuid programs.
         _libc.prctl(_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        listener = _install(seccomp, instructions)
+        listener = _install_filter(seccomp, instructions)
 
     with socket.socket(fileno=channel) as talaria:
         socket.send_fds(talaria, [b"listener"], [listener])

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-_RECEIVE, _SEND, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
+_IOCTL_RECEIVE = 0xC0502100
+_IOCTL_SEND = 0xC0182101
+_IOCTL_SET_FLAGS = 0x40082104
 _CONTINUE = 1
 _SYNC_WAKE_UP = 1
-_NOTIFICATION = struct.Struct("=QIIiIQ6Q")
-_RESPONSE = struct.Struct("=QqiI")
+_NOTIFICATION = struct.Struct("=QIIiIQ6Q")  # struct seccomp_notif
+_RESPONSE = struct.Struct("=QqiI")  # struct seccomp_notif_resp
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,20 @@ class SystemCall:
 
 
 class SeccompListener:
-    """Once it is closed, as when Talaria is killed, every call that the filter reports fails."""
+    """Receives the calls that a filter reports. Once it is closed, as when Talaria is killed, they fail."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         with suppress(OSError):  # This only makes answers faster, from Linux 6.6.
-            fcntl.ioctl(descriptor, _SET_FLAGS, _SYNC_WAKE_UP)
+            fcntl.ioctl(descriptor, _IOCTL_SET_FLAGS, _SYNC_WAKE_UP)
 
     def calls(self) -> Iterator[SystemCall]:
-        """Blocks for each call, until no watched process is left."""
+        """Yield each call as it comes, blocking in between, until no watched process is left."""
         poller = select.poll()
         poller.register(self._descriptor, select.POLLIN)
         while any(events & select.POLLIN for _, events in poller.poll()):
             try:
-                data = fcntl.ioctl(self._descriptor, _RECEIVE, bytes(_NOTIFICATION.size))
+                data = fcntl.ioctl(self._descriptor, _IOCTL_RECEIVE, bytes(_NOTIFICATION.size))
             except (FileNotFoundError, InterruptedError):  # A signal came first, to the caller or to us.
                 continue
             call_id, thread_id, _, number, _, _, *arguments = _NOTIFICATION.unpack(data)
@@ -54,4 +56,4 @@ class SeccompListener:
 
     def _send(self, response: bytes) -> None:
         with suppress(FileNotFoundError):  # The caller has been killed meanwhile.
-            fcntl.ioctl(self._descriptor, _SEND, response)
+            fcntl.ioctl(self._descriptor, _IOCTL_SEND, response)

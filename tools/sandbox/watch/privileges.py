@@ -11,13 +11,14 @@ _RUN_SETUID_HELPERS = frozenset({"podman", "buildah", "distrobox", "toolbox", "s
 
 
 def names_privileged_program(command: str, search_path: str) -> bool:
-    """Any word counts, so `echo sudo` does. This blocks."""
+    """Whether any word of `command` names such a program, even in `echo sudo`. This blocks."""
     words = list(dict.fromkeys(re.findall(r"[\w./+-]+", command)))
     programs = (shutil.which(word, path=search_path) for word in words[:_MAX_WORDS])
     return any(_is_privileged(Path(program).resolve()) for program in programs if program)
 
 
 def _is_privileged(program: Path) -> bool:
+    """Whether `program` is setuid or setgid, has capabilities, or is known to run a helper that is."""
     if program.name in _RUN_SETUID_HELPERS:  # Every program of a snap is a link to `snap`.
         return True
     try:

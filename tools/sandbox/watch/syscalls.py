@@ -10,21 +10,37 @@ from dataclasses import dataclass
 
 OPEN_FOR_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
-_NUMBER_OFFSET, _ARCHITECTURE_OFFSET, _ARGUMENTS_OFFSET = 0, 4, 16
+# BPF instructions.
+_LOAD = 0x20
+_IF_EQUAL = 0x15
+_IF_ANY_BIT = 0x45
+_RETURN = 0x06
+
+# What a filter can return.
+_ALLOW = 0x7FFF0000
+_NOTIFY = 0x7FC00000
+_FAIL = 0x00050000
+
+# The layout of struct seccomp_data.
+_NUMBER_OFFSET = 0
+_ARCHITECTURE_OFFSET = 4
+_ARGUMENTS_OFFSET = 16
+_ARGUMENT_BYTES = 8
+
 _IO_URING_SETUP = 425
-_FLAGS_ARGUMENT = {"open": 1, "openat": 2}
+_FLAGS_ARGUMENT = {"open": 1, "openat": 2}  # Which argument of each holds the flags.
 
 
 @dataclass(frozen=True)
 class Machine:
+    """The numbers of system calls on one kind of processor."""
+
     architecture: int
-    seccomp: int  # the number of that call
-    calls: dict[int, str]
+    seccomp: int  # The number of the `seccomp` call.
+    calls: dict[int, str]  # The calls to watch, by number.
 
 
-_EVERYWHERE = {437: "openat2", 452: "fchmodat2"}
+_CALLS_ON_EVERY_MACHINE = {437: "openat2", 452: "fchmodat2"}
 MACHINES = {
     "x86_64": Machine(
         architecture=0xC000003E,
@@ -51,7 +67,7 @@ MACHINES = {
             266: "symlinkat",
             268: "fchmodat",
             316: "renameat2",
-            **_EVERYWHERE,
+            **_CALLS_ON_EVERY_MACHINE,
         },
     ),
     "aarch64": Machine(
@@ -69,14 +85,17 @@ MACHINES = {
             53: "fchmodat",
             56: "openat",
             276: "renameat2",
-            **_EVERYWHERE,
+            **_CALLS_ON_EVERY_MACHINE,
         },
     ),
 }
 
 
 def build_filter(machine: Machine, *, reports_reads: bool, forbids_io_uring: bool) -> bytes:
-    """io_uring changes files without system calls, so the filter would not see what it does."""
+    """Assemble the BPF program that reports the calls which change files, and perhaps those which read them.
+
+    io_uring can be forbidden because it changes files without system calls that the filter would see.
+    """
     program = [
         _instruction(_LOAD, _ARCHITECTURE_OFFSET),
         _instruction(_IF_EQUAL, machine.architecture, skip_if_true=1),
@@ -96,12 +115,14 @@ def build_filter(machine: Machine, *, reports_reads: bool, forbids_io_uring: boo
 
 
 def _for_call(number: int, body: list[bytes]) -> list[bytes]:
+    """Return instructions that run `body` for the system call `number`, and skip it for any other."""
     return [_instruction(_IF_EQUAL, number, skip_if_false=len(body)), *body]
 
 
 def _notify_if_writing(flags_argument: int) -> list[bytes]:
+    """Return instructions that report an `open` only if its flags ask to write."""
     return [
-        _instruction(_LOAD, _ARGUMENTS_OFFSET + 8 * flags_argument),
+        _instruction(_LOAD, _ARGUMENTS_OFFSET + _ARGUMENT_BYTES * flags_argument),
         _instruction(_IF_ANY_BIT, OPEN_FOR_WRITING, skip_if_false=1),
         _instruction(_RETURN, _NOTIFY),
         _instruction(_RETURN, _ALLOW),

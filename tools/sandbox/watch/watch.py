@@ -27,8 +27,9 @@ _TRIAL_TIMEOUT_S = 10
 
 
 class SyscallWatch:
-    """Run the program after `prefix`, let it inherit `descriptor`, and call `finish` when it has ended.
+    """Watches the system calls of one command.
 
+    Run the program after `prefix`, let it inherit `descriptor`, and call `finish` when it has ended.
     The thread goes on answering, without observers, for as long as processes of the command are left.
     """
 
@@ -44,14 +45,14 @@ class SyscallWatch:
         self._machine = MACHINES[os.uname().machine]
         self._roots = tuple(os.path.join(root, "") for root in roots)
         self._observers = observers
-        self._outside_observers = [each for each in observers if isinstance(each, OutsideObserver)]
+        self._outside_observers = [observer for observer in observers if isinstance(observer, OutsideObserver)]
         self._is_confined = is_confined
         self._guard = guard
-        self._observing = threading.Lock()
+        self._observer_lock = threading.Lock()
         self.refusals: list[str] = []
 
-        self._our_end, self._their_end = socket.socketpair()
-        self.descriptor = self._their_end.fileno()
+        self._our_end, self._launcher_end = socket.socketpair()
+        self.descriptor = self._launcher_end.fileno()
         reports_reads = guard is not None and guard.hides_something
         instructions = build_filter(self._machine, reports_reads=reports_reads, forbids_io_uring=is_confined)
         arguments = [str(self.descriptor), str(self._machine.seccomp), instructions.hex()]
@@ -59,13 +60,14 @@ class SyscallWatch:
         threading.Thread(target=self._serve, name="watch", daemon=True).start()
 
     def finish(self) -> None:
-        """Blocks while an observer is at work. None is called afterwards."""
-        self._their_end.close()
-        with self._observing:
+        """Stop reporting to the observers. This blocks while one of them is at work."""
+        self._launcher_end.close()
+        with self._observer_lock:
             self._observers = ()
             self._outside_observers = []
 
     def _serve(self) -> None:
+        """Receive the filter's listener from the launcher, and answer calls until no process is left."""
         with self._our_end:
             _, descriptors, _, _ = socket.recv_fds(self._our_end, 64, 1)
         if not descriptors:  # The launcher did not get that far.
@@ -73,7 +75,7 @@ class SyscallWatch:
 
         listener = SeccompListener(descriptors[0])
         try:
-            with self._observing:
+            with self._observer_lock:
                 for observer in self._observers:
                     observer.watch_started()
             for call in listener.calls():
@@ -82,8 +84,9 @@ class SyscallWatch:
             listener.close()
 
     def _answer(self, listener: SeccompListener, call: SystemCall) -> None:
+        """Let a waiting call go on, unless the guard or an observer objects."""
         try:
-            accesses = self._accesses_of(call)
+            accesses = self._decode(call)
             if self._guard is not None:
                 for access in accesses:
                     self._guard.check(access)
@@ -91,26 +94,28 @@ class SyscallWatch:
             listener.fail(call, error.errno or errno.EPERM)
             return
 
-        if self._observers_agree(accesses):
+        if self._report_to_observers(accesses):
             listener.allow(call)
         else:
             listener.fail(call, errno.EPERM)
 
-    def _accesses_of(self, call: SystemCall) -> list[FileAccess]:
+    def _decode(self, call: SystemCall) -> list[FileAccess]:
+        """Return what `call` would do. Raises OSError if that is not known and the call must therefore fail."""
         try:
             return decode_accesses(
                 self._machine.calls[call.number], call.arguments, CallingProcess(call.thread_id)
             )
         except OSError as error:
-            is_hiding = isinstance(error, PermissionError)
-            if self._guard is not None or (self._is_confined and is_hiding):
+            refuses_inspection = isinstance(error, PermissionError)
+            if self._guard is not None or (self._is_confined and refuses_inspection):
                 raise
             return []  # A bad address or descriptor, for which the kernel will fail the call.
 
-    def _observers_agree(self, accesses: list[FileAccess]) -> bool:
-        writes = [write for write in map(self._as_write, accesses) if write is not None]
+    def _report_to_observers(self, accesses: list[FileAccess]) -> bool:
+        """Tell the observers of each write among `accesses`, and return whether all of them allow it."""
+        writes = [write for write in map(self._as_workspace_write, accesses) if write is not None]
         try:
-            with self._observing:
+            with self._observer_lock:
                 for write in writes:
                     for observer in self._observers:
                         observer.before_write(write)
@@ -125,12 +130,14 @@ class SyscallWatch:
         return True
 
     def _report_outside(self, accesses: list[FileAccess]) -> None:
+        """Tell the observers that want to know of each write outside the workspace."""
         for access in accesses:
             if access.kind != "read" and access.kind != "link" and not self._is_inside(access.path):
                 for observer in self._outside_observers:
                     observer.before_write_outside(WriteAttempt(access.path, access.kind))
 
-    def _as_write(self, access: FileAccess) -> WriteAttempt | None:
+    def _as_workspace_write(self, access: FileAccess) -> WriteAttempt | None:
+        """Describe `access` for observers, or return None if it changes nothing in the workspace."""
         if access.kind == "read" or access.kind == "link" or not self._is_inside(access.path):
             return None
         if access.moves_to is not None and not self._is_inside(access.moves_to):
@@ -158,7 +165,7 @@ class _TrialObserver:
 
 @cache
 def why_watch_fails() -> str:
-    """Empty once a watch has been seen to report a write. This blocks."""
+    """Try a watch on a small command, and say why it did not report the write. Empty if it did. This blocks."""
     if os.uname().machine not in MACHINES:
         return f"system calls cannot be watched on {os.uname().machine}"
 
