@@ -119,7 +119,7 @@ class ContainerWorkspace:
         """Run a command in a container whose mounts enforce `confinement`."""
 
         async def launch(allowed: AllowedPaths | None) -> CommandExit:
-            if confinement and not confinement.hides_secrets:  
+            if confinement and not confinement.hides_secrets:
                 # The command reads only what it names, so any container will do.
                 container = await self._open_container(None)
             else:
@@ -143,18 +143,20 @@ class ContainerWorkspace:
         await self._local.close()
 
     def _workspace_for(self, *paths: Path) -> Workspace:
-        """Return the local workspace if all `paths` are in the session's folders, and else the container's."""
+        """Return the local workspace if all `paths` are in the session's folders, or the container's."""
         if all(self.folders.root_of(path) for path in paths):
             return self._local
         return self._containers[-1].workspace
 
     async def _open_container(self, mounts: Mounts | None) -> _Container:
-        """Make a container with these mounts the current one, and close idle others. With None, any will do."""
+        """Make a container with these mounts current, and close idle others. With None, any will do."""
         async with self._switch_lock:
             wanted = self._find_container(mounts)
             if wanted is None:
                 mounts = mounts or await asyncio.to_thread(self._plan_mounts, None)
-                wanted = _Container(mounts, RemoteWorkspace(self.backend, self._make_link(mounts), self.folders))
+                wanted = _Container(
+                    mounts, RemoteWorkspace(self.backend, self._make_link(mounts), self.folders)
+                )
 
             others = [container for container in self._containers if container is not wanted]
             self._containers = [*others, wanted]
@@ -174,7 +176,7 @@ class ContainerWorkspace:
         return None
 
     def _plan_mounts(self, allowed: AllowedPaths | None) -> Mounts:
-        """Return the mounts that enforce `allowed`, or with None those of an unconfined command. This blocks."""
+        """Return the mounts that enforce `allowed`, or an unconfined command's for None. This blocks."""
         tmp = self._local.private_folders.tmp()
         for root in self.folders.roots:
             # If the engine had to make these mount points, we could not remove them.

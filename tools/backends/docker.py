@@ -2,13 +2,9 @@
 
 import asyncio
 import os
-import socket
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,7 +16,6 @@ from tools.workspace.interface import Input, Sink
 
 if TYPE_CHECKING:
     import docker
-
 
 
 class DockerSettings(BaseModel):
@@ -151,7 +146,7 @@ class DockerLink:
 
     @contextmanager
     def _as_backend_errors(self) -> Iterator[None]:
-        """Turn a missing SDK, and the SDK's errors in the block, into a BackendError that names the remedy."""
+        """Turn a missing SDK, and its errors in the block, into a BackendError that names the remedy."""
         try:
             from docker.errors import DockerException, ImageNotFound
         except ImportError as error:

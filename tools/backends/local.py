@@ -95,7 +95,13 @@ class LocalWorkspace:
     async def search(self, query: SearchQuery) -> SearchResult:
         env = await self.environment()
         ripgrep_path = find_program("rg", self._without_project_folders(env["PATH"]))
-        run = partial(self._processes.run, owner=self.owner, cwd=self.folders.cwd, env=env, timeout_s=local_search.TIMEOUT_S)
+        run = partial(
+            self._processes.run,
+            owner=self.owner,
+            cwd=self.folders.cwd,
+            env=env,
+            timeout_s=local_search.TIMEOUT_S,
+        )
         return await local_search.search(query, ripgrep_path, run)
 
     async def run(

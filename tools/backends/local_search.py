@@ -50,7 +50,7 @@ class _ContentSearch:
         self._result = SearchResult([], is_truncated=False)
 
     async def run(self) -> SearchResult:
-        """Search the small files with ripgrep, then the large ones that suit it, and the rest with our script."""
+        """Search small files with ripgrep, then large ones that suit it, and the rest with our script."""
         path = self._query.path
         command = ripgrep.command(self._program, self._query)
         has_small_files = not await asyncio.to_thread(_is_large_file, path)
@@ -65,7 +65,9 @@ class _ContentSearch:
         if has_small_files:
             for_script += await self._small_files_in_other_encodings()
         try:
-            await self._search_paths(_script_command(self._query), sorted(set(for_script)), is_second_pass=True)
+            await self._search_paths(
+                _script_command(self._query), sorted(set(for_script)), is_second_pass=True
+            )
         except ToolError:
             self._add_problem(f"{for_script[0]} can be searched only with a pattern that Python's re takes.")
         return self._result
@@ -109,7 +111,7 @@ class _ContentSearch:
             return [], []
 
     async def _list_files(self, options: Sequence[str], keep: Callable[[bytes], bool]) -> list[Path]:
-        """Return the query's files that ripgrep lists with these options, and that the blocking `keep` takes."""
+        """Return the files that ripgrep lists with these options, if the blocking `keep` agrees."""
         if self._result.is_truncated:
             return []
         kept: list[bytes] = []
@@ -121,7 +123,9 @@ class _ContentSearch:
             kept.extend(await asyncio.to_thread(lambda: list(filter(keep, names))))
 
         walk = ripgrep.walk_command(self._program, self._query)
-        command_exit = await self._run([*walk, "--no-messages", *options, "--", str(self._query.path)], collect_names)
+        command_exit = await self._run(
+            [*walk, "--no-messages", *options, "--", str(self._query.path)], collect_names
+        )
         self._add_problem(ripgrep.describe_failure(command_exit))
 
         is_wanted = ripgrep.path_filter(self._query)
@@ -143,8 +147,10 @@ def _is_large_file(path: Path | bytes) -> bool:
     return False
 
 
-def _split_by_search_tool(paths: list[Path], should_stop: Callable[[], bool]) -> tuple[list[Path], list[Path]]:
-    """Return the files that ripgrep can search, and those that need our script. Binary ones are in neither."""
+def _split_by_search_tool(
+    paths: list[Path], should_stop: Callable[[], bool]
+) -> tuple[list[Path], list[Path]]:
+    """Return the files that ripgrep can search, and those that need our script. Binaries are in neither."""
     for_ripgrep = []
     for_script = []
     for path in paths:
@@ -170,7 +176,7 @@ def _is_text(path: Path | bytes) -> bool:
 
 
 def _is_utf8_with_short_lines(path: Path, should_stop: Callable[[], bool]) -> bool:
-    """Whether the file is valid UTF-8, with a newline in every block. It stops early if `should_stop` says."""
+    """Whether the file is valid UTF-8, with a newline in every block. `should_stop` ends the check early."""
     decoder = codecs.getincrementaldecoder("utf-8")()
     with path.open("rb") as file:
         while block := file.read(_BLOCK_BYTES):

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from shlex import join, quote
+from shlex import join
 from typing import Protocol
 
 from tools.backends import remote_scripts, ripgrep
@@ -47,7 +47,7 @@ class Link(Protocol):
     """A connection to a place that runs shell scripts. Methods raise BackendError if it cannot be reached."""
 
     async def open(self, farewell: str) -> None:
-        """Connect, unless connected. A place that outlives the link must run `farewell` when the link ends."""
+        """Connect, unless connected. A place that outlives the link must run `farewell` when it ends."""
 
     async def call(self, script: str, output: Sink, errors: Sink, feed: Input | None) -> None:
         """Run `script` with sh in a new process group, until its outputs close or this is cancelled."""
@@ -78,7 +78,9 @@ class RemoteWorkspace:
         return Path(self._environment.get("HOME") or "/nonexistent")
 
     async def open(self) -> None:
-        farewell = remote_scripts.end_command(self.owner, "*") + remote_scripts.remove_state_folder(self.owner)
+        farewell = remote_scripts.end_command(self.owner, "*") + remote_scripts.remove_state_folder(
+            self.owner
+        )
         await self._link.open(farewell)
         if not self._environment:
             await self._probe_machine()
@@ -88,7 +90,9 @@ class RemoteWorkspace:
         try:
             fields = await self._run_for_fields(remote_scripts.probe_machine(self.folders.cwd))
         except OSError as error:
-            raise BackendError(f"The {self.backend} backend cannot work in {self.folders.cwd}: {error}") from error
+            raise BackendError(
+                f"The {self.backend} backend cannot work in {self.folders.cwd}: {error}"
+            ) from error
 
         cwd, shell, ripgrep_path, *variables = fields
         self.folders = Folders(Path(cwd), self.folders.extra)
@@ -129,7 +133,12 @@ class RemoteWorkspace:
         if not fields:
             return None
         mode = int(fields[0], 16)
-        return FileInfo(kind_from_mode(mode), size=int(fields[1]), mode=stat.S_IMODE(mode), changed_ns=int(fields[2]) * 10**9)
+        return FileInfo(
+            kind_from_mode(mode),
+            size=int(fields[1]),
+            mode=stat.S_IMODE(mode),
+            changed_ns=int(fields[2]) * 10**9,
+        )
 
     async def list_folder(self, folder: Path) -> list[str]:
         listing = await self._run_for_fields(remote_scripts.list_folder(folder))
@@ -159,13 +168,15 @@ class RemoteWorkspace:
         await self._run_script(remote_scripts.move(source, target))
 
     async def search(self, query: SearchQuery) -> SearchResult:
-        """Search with ripgrep or else grep. If ripgrep runs out of memory, search again without large files."""
+        """Search with ripgrep or else grep. If ripgrep runs out of memory, retry without large files."""
         ran_out_of_memory = False
 
         async def run(argv: Sequence[str], sink: Sink) -> CommandExit:
             nonlocal ran_out_of_memory
             script = join(argv) if self._has_ripgrep else remote_scripts.search(query.path, query.pattern)
-            command_exit = await self._run_command(remote_scripts.LIMIT_MEMORY + script, sink, _SCRIPT_TIMEOUT_S, None)
+            command_exit = await self._run_command(
+                remote_scripts.LIMIT_MEMORY + script, sink, _SCRIPT_TIMEOUT_S, None
+            )
             ran_out_of_memory = self._has_ripgrep and command_exit.code == _ABORTED
             return command_exit
 
@@ -174,8 +185,12 @@ class RemoteWorkspace:
         if not ran_out_of_memory:
             return result
 
-        result = await ripgrep.collect(query, [*command, ripgrep.SKIP_LARGE_FILES, "--", str(query.path)], run)
-        skipped = f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
+        result = await ripgrep.collect(
+            query, [*command, ripgrep.SKIP_LARGE_FILES, "--", str(query.path)], run
+        )
+        skipped = (
+            f"a line is too long for memory, so files over {ripgrep.LARGE_FILE_BYTES:,} bytes were skipped."
+        )
         return replace(result, problem=f"{skipped} {result.problem}".strip())
 
     async def run(
@@ -195,13 +210,19 @@ class RemoteWorkspace:
     async def close(self) -> None:
         await self._link.close()
 
-    async def _run_command(self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None) -> CommandExit:
-        """Run a shell command. After a timeout, a cancel or a failure, or if it leaves processes, end them all."""
+    async def _run_command(
+        self, command: str, sink: Sink, timeout_s: float | None, feed: Input | None
+    ) -> CommandExit:
+        """Run a shell command, and kill its processes unless it ends cleanly and leaves none behind."""
         number = str(next(self._command_numbers))
         status = _ScriptStatus()
         argv = [self.shell_name, "-c", command]
-        script = remote_scripts.run_command(argv, self.folders.cwd, UNATTENDED, self.owner, number, has_input=feed is not None)
-        call = asyncio.create_task(self._link.call(script + remote_scripts.REPORT_EXIT, sink, status.add, feed))
+        script = remote_scripts.run_command(
+            argv, self.folders.cwd, NON_INTERACTIVE_VARIABLES, self.owner, number, has_input=feed is not None
+        )
+        call = asyncio.create_task(
+            self._link.call(script + remote_scripts.REPORT_EXIT, sink, status.add, feed)
+        )
         exited = asyncio.create_task(status.exited.wait())
         try:
             await asyncio.wait([call, exited], timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
@@ -235,7 +256,9 @@ class RemoteWorkspace:
         """Run one of our scripts that ends each field of its output with a NUL, and return the fields."""
         return os.fsdecode(await self._run_script(script)).split("\0")[:-1]
 
-    async def _run_script(self, script: str, feed: Input | None = None, timeout_s: float = _SCRIPT_TIMEOUT_S) -> bytes:
+    async def _run_script(
+        self, script: str, feed: Input | None = None, timeout_s: float = _SCRIPT_TIMEOUT_S
+    ) -> bytes:
         """Run one of our own scripts, and return its output. Raises OSError if it fails."""
         output = bytearray()
         status = _ScriptStatus()
@@ -282,7 +305,7 @@ class _ScriptStatus:
             self.exited.set()
 
     def require_code(self, backend: str) -> int:
-        """Return the exit status. Raises BackendError if none was reported, since then the link has failed."""
+        """Return the exit status. Raises BackendError if the link failed before one was reported."""
         if self.code is None:
             raise BackendError(f"The {backend} backend failed: {self.error_text or 'the connection ended'}")
         return self.code

@@ -118,16 +118,15 @@ def read(path: Path, start: int, size: int) -> str:
 
 
 def write(path: Path, size: int, owner: str) -> str:
-    """Write the script's input to `path` once all of it has arrived, in place to keep the file's properties."""
+    """Write the script's input to `path` once it has all arrived, in place to keep its properties."""
     return f"""{_assignments(p=path)}{_make_state_folder(owner)}
 draft=$folder/$$.draft; trap 'rm -f "$draft"' EXIT
 cat >"$draft" && [ $(($(wc -c <"$draft"))) = {size} ] && mkdir -p "${{p%/*}}/" && cat "$draft" >"$p" """
 
 
 def remove(path: Path) -> str:
-    return (
-        f'{_assignments(p=path)}if [ -d "$p" ] && [ ! -L "$p" ]; then rmdir "$p"; else ls -d "$p" && rm -f "$p"; fi'
-    )
+    script = 'if [ -d "$p" ] && [ ! -L "$p" ]; then rmdir "$p"; else ls -d "$p" && rm -f "$p"; fi'
+    return _assignments(p=path) + script
 
 
 def move(source: Path, target: Path) -> str:
@@ -142,7 +141,7 @@ def search(path: Path, pattern: str | None) -> str:
 def run_command(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], owner: str, number: str, *, has_input: bool
 ) -> str:
-    """Run `argv` and leave its exit status in `$code`. Meanwhile its process group is on file, to end it by."""
+    """Run `argv` and leave its exit status in `$code`. Its process group is on file for `end_command`."""
     variables = join(f"{name}={value}" for name, value in env.items())
     input_redirection = "" if has_input else "</dev/null"
     mark = _command_mark(owner, number)

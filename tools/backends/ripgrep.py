@@ -94,7 +94,9 @@ async def collect(query: SearchQuery, argv: Sequence[str], run: Run) -> SearchRe
     error_text = collector.error_text()
     failure = describe_failure(command_exit)
     if not failure and not collector.hits and "regex" in error_text:
-        raise ToolError(f"{error_text}\nPut a backslash before ( ) [ ] {{ }} . * + ? | to match one literally.")
+        raise ToolError(
+            f"{error_text}\nPut a backslash before ( ) [ ] {{ }} . * + ? | to match one literally."
+        )
     if command_exit.code == _EXIT_WITH_ERRORS and not error_text:
         failure = "it ended with an error, and gave no reason."
     return SearchResult(sorted(collector.hits), is_truncated=False, problem=f"{failure} {error_text}".strip())

@@ -45,7 +45,7 @@ def is_ignored(path: Path, rules: IgnoreRules, *, is_folder: bool) -> bool:
 
 
 def _walk(folder: Path, rules: IgnoreRules) -> Iterator[Path]:
-    """Yield the files under `folder` that are not ignored, in order, and print why a folder cannot be read."""
+    """Yield the files under `folder` that are not ignored, in order. Errors are printed."""
     try:
         rules = rules + ignore_rules_in(folder)
         with os.scandir(folder) as listing:

@@ -63,7 +63,7 @@ class SshLink:
     async def _connect(self, farewell: str) -> None:
         """Open the shared connection. Raises BackendError if the host cannot be reached.
 
-        The other side waits for its input to end, which it does however Talaria ends, and then runs `farewell`.
+        The other side runs `farewell` when its input ends, which happens however Talaria ends.
         """
         await self.close()
         self._control_folder = Path(tempfile.mkdtemp(prefix="talaria-"))
@@ -79,7 +79,9 @@ class SshLink:
 
         options = ["-oControlMaster=yes", "-oControlPersist=no", "-oServerAliveInterval=15"]
         script = f"trap '' HUP PIPE; echo {_READY_MARKER}; cat >/dev/null\n{farewell}"
-        self._master = asyncio.create_task(self._run_ssh(options, script, collect, collect, self._master_input))
+        self._master = asyncio.create_task(
+            self._run_ssh(options, script, collect, collect, self._master_input)
+        )
         self._master.add_done_callback(lambda _: ready_or_ended.set())
         try:
             await asyncio.wait_for(ready_or_ended.wait(), _CONNECT_TIMEOUT_S)
@@ -98,7 +100,9 @@ class SshLink:
     def _unreachable_error(self, ssh_output: bytearray) -> BackendError:
         host = self._settings.host
         cause = " ".join(ssh_output.decode(errors="replace").split()).rstrip(".") or "it did not answer"
-        return BackendError(f"Cannot reach {host}: {cause}. Check that `ssh {host}` works without asking for anything.")
+        return BackendError(
+            f"Cannot reach {host}: {cause}. Check that `ssh {host}` works without asking for anything."
+        )
 
     async def _run_ssh(
         self, options: list[str], script: str, output: Sink, errors: Sink, feed: Input | None
@@ -108,7 +112,15 @@ class SshLink:
         if not program:
             raise BackendError("The ssh backend needs the program ssh. Install OpenSSH's client.")
         # The first value given for an option is the one that ssh takes.
-        argv = [program, "-T", "-a", "-x", f"-oControlPath={self._control_folder}/c", "-oBatchMode=yes", *options]
+        argv = [
+            program,
+            "-T",
+            "-a",
+            "-x",
+            f"-oControlPath={self._control_folder}/c",
+            "-oBatchMode=yes",
+            *options,
+        ]
         argv += ["-oClearAllForwardings=yes", "-oRemoteCommand=none", *self._settings.options]
         argv += ["--", self._settings.host, _quote_for_any_shell(script)]
         await self._processes.run(

@@ -68,7 +68,7 @@ def is_within_any(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def find_allowed_paths(confinement: Confinement, tmp: Path, cache: Path) -> AllowedPaths:
-    """Work out the paths for `confinement`, and make `cache`. Raises ToolError if the workspace is too large."""
+    """Work out the paths for `confinement`, and make `cache`. Raises ToolError for too large a workspace."""
     classifier = confinement.classifier
     cache.mkdir(mode=0o700, parents=True, exist_ok=True)
     roots = _existing_real_paths(classifier.folders.roots)
@@ -93,7 +93,7 @@ def find_allowed_paths(confinement: Confinement, tmp: Path, cache: Path) -> Allo
 
 
 def confined_environment(env: Mapping[str, str], allowed: AllowedPaths, tmp: str) -> dict[str, str]:
-    """Return `env` with private caches and temporary folder, and without the sockets of the user's services."""
+    """Return `env` with private caches and temporary folder, and without the user's service sockets."""
     user_cache = Path(env.get("XDG_CACHE_HOME") or Path(env.get("HOME", "/"), ".cache"))
     installed_tools = {
         name: str(user_cache / subfolder)
@@ -115,7 +115,9 @@ def _scan_workspace(classifier: PathClassifier) -> FolderScan:
 
 def _paths_to_hide(secrets: list[Path], roots: list[Path]) -> list[Path]:
     """Return the outermost of `secrets`, leaving out any that holds a root of the workspace."""
-    paths = [path for path in _existing_real_paths(secrets) if not any(root.is_relative_to(path) for root in roots)]
+    paths = [
+        path for path in _existing_real_paths(secrets) if not any(root.is_relative_to(path) for root in roots)
+    ]
     return [path for path in paths if not any(parent in paths for parent in path.parents)]
 
 

@@ -86,7 +86,9 @@ def _plan_mounts(allowed: AllowedPaths, env: Mapping[str, str], emptied: list[Pa
     for path in dict.fromkeys((*allowed.hidden, *sockets)):
         is_gone_already = _is_below_any(path, emptied) and not is_within_any(path, (*needed, *allowed.roots))
         if not is_gone_already:
-            mounts.append(_SandboxMount(path, _MountLayer.HIDDEN, _EMPTY_FOLDER if path.is_dir() else _EMPTY_FILE))
+            mounts.append(
+                _SandboxMount(path, _MountLayer.HIDDEN, _EMPTY_FOLDER if path.is_dir() else _EMPTY_FILE)
+            )
     return mounts
 
 
@@ -100,7 +102,7 @@ def _is_below_any(path: Path, folders: list[Path]) -> bool:
 
 
 def _paths_commands_need(allowed: AllowedPaths, env: Mapping[str, str]) -> list[Path]:
-    """Return what must stay visible even if it lies in an emptied folder: programs, DNS and the repository."""
+    """Return what must stay visible even in an emptied folder: programs, DNS and the repository."""
     paths = [Path("/run/current-system")]  # NixOS keeps its programs there.
     if allowed.network:
         paths.append(Path("/etc/resolv.conf").resolve())

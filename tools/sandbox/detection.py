@@ -18,7 +18,10 @@ from tools.workspace.interface import SandboxSupport
 
 _TRIAL_TIMEOUT_S = 10
 _MAX_ERROR_CHARS = 200
-_SANDBOXES_BY_PLATFORM = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}  # The best comes first.
+_SANDBOXES_BY_PLATFORM = {
+    "linux": ("bubblewrap", "landlock"),
+    "darwin": ("seatbelt",),
+}  # The best comes first.
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ class Sandbox:
     name: str
     program: str
 
-    def prepare(self, allowed: AllowedPaths, env: Mapping[str, str], given_cwd: Path) -> tuple[list[str], dict[str, str]]:
+    def prepare(
+        self, allowed: AllowedPaths, env: Mapping[str, str], given_cwd: Path
+    ) -> tuple[list[str], dict[str, str]]:
         """Return the arguments to put before a program's to confine it, and the environment to give it.
 
         This also sets `allowed.needs_guard`. `given_cwd` is the working folder as the user gave it.
@@ -56,7 +61,10 @@ def detect_sandbox(wanted: str, search_path: str) -> tuple[Sandbox | None, Sandb
             problems.append(f"{name}: {problem}")
             continue
         return sandbox, SandboxSupport(
-            name, hides_secrets=name != "landlock", why_not="; ".join(problems), watches_writes=not why_no_watch()
+            name,
+            hides_secrets=name != "landlock",
+            why_not="; ".join(problems),
+            watches_writes=not why_no_watch(),
         )
 
     why_not = "; ".join(problems) or f"Talaria has none of that kind for {sys.platform}"
@@ -86,7 +94,7 @@ def _why_sandbox_fails(sandbox: Sandbox) -> str:
 
 
 def _run_trial(sandbox: Sandbox, folder: Path) -> str:
-    """Check in an empty `folder` that the sandbox allows one write and stops another. Returns what went wrong."""
+    """Check in `folder` that the sandbox allows one write and stops another. Returns what went wrong."""
     workspace = folder / "inside"
     tmp = workspace / "tmp"
     tmp.mkdir(parents=True)

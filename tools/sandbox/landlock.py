@@ -71,7 +71,7 @@ def _call_libc(function: str, *arguments: int | bytes | None) -> int:
 
 
 def _paths_except(folder: str, hidden: list[str]) -> list[str]:
-    """Return the fewest paths that make up all of `folder` but for `hidden`, since Landlock can only allow."""
+    """Return the fewest paths that make up `folder` but for `hidden`, since Landlock can only allow."""
     if folder in hidden or os.path.islink(folder):
         return []
     if not any(path.startswith(folder.rstrip("/") + "/") for path in hidden):

@@ -22,7 +22,9 @@ from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
 _SET_ASIDE_SUFFIX = ".unapproved"
 _MAX_SET_ASIDE_NAMES = 1_000
-_BRANCH_RENAME_LOG = "/logs/refs/.tmp-renamed-log"  # This is the first file that git makes to rename a branch.
+_BRANCH_RENAME_LOG = (
+    "/logs/refs/.tmp-renamed-log"  # This is the first file that git makes to rename a branch.
+)
 _MIN_PAUSE_S = 1
 _PAUSE_PER_SECOND_OF_WORK = 20
 _CONFIG_SECTION_START = re.compile(r"(?m)^(?=[ \t]*\[)")
@@ -34,7 +36,7 @@ FileIdentity = tuple[int, int]
 class Quarantine:
     """Sweeps the workspace for one confined command, and notes in `confinement` what it finds and mends.
 
-    It is also a `WriteObserver`, which lets it tell the command's files from the user's where there is a watch.
+    As a `WriteObserver`, it can tell the command's files from the user's where there is a watch.
     """
 
     def __init__(self, confinement: Confinement, allowed: AllowedPaths) -> None:
@@ -64,7 +66,7 @@ class Quarantine:
             self._written.add(write.path)
 
     def _begins_doomed_branch_rename(self, write: WriteAttempt) -> bool:
-        """Whether git is about to rename a branch whose settings it cannot rename, which loses its upstream."""
+        """Whether git is about to rename a branch but not its settings, which would lose its upstream."""
         if not write.path.endswith(_BRANCH_RENAME_LOG):
             return False
         return Path(write.path.removesuffix(_BRANCH_RENAME_LOG), "config") in self._allowed.read_only
@@ -94,7 +96,7 @@ class Quarantine:
             confinement.approved.update(doubtful)
 
     def sweep(self) -> None:
-        """Set aside the hazards that the command has made, and restore the secrets it has moved. This blocks."""
+        """Set aside the hazards that the command made, and restore the secrets it moved. This blocks."""
         with self._sweep_lock:
             scan = self._scan_workspace()
             for path in self._new_hazards(scan):
@@ -106,7 +108,7 @@ class Quarantine:
         return scan_folders(self._folders.roots, self._confinement.classifier, LocalFileView(self._folders))
 
     def _new_hazards(self, scan: FolderScan) -> list[Path]:
-        """Return the hazards that have appeared since the command began, and that the user has not approved."""
+        """Return the hazards that are new since the command began, unless the user approved them."""
         initial_identities = set(self._initial_hazards.values())
         read_only = [self._folders.to_user_spelling(path) for path in self._allowed.read_only]
         approved = list(self._confinement.approved)
@@ -124,7 +126,9 @@ class Quarantine:
         """Whether the command made `hazard`, as its writes show. Without a watch, this is a guess."""
         if not self._is_watched:
             # Over a long time, a new file of the kinds that people write may well be the user's.
-            return not self._confinement.is_long_running or ".git" in hazard.parts or ".talaria" in hazard.parts
+            return (
+                not self._confinement.is_long_running or ".git" in hazard.parts or ".talaria" in hazard.parts
+            )
 
         real_path = hazard.parent.resolve() / hazard.name
         suspects = [real_path, *real_path.parents]
@@ -192,7 +196,7 @@ def _harmless_settings(config: str) -> str:
 
 
 def _set_aside(path: Path) -> bool:
-    """Rename `path` to a free name that ends in `.unapproved` and perhaps a number. Returns whether it could."""
+    """Rename `path` to a free name such as NAME.unapproved or NAME.unapproved1. Returns whether it could."""
     names = (f"{path.name}{_SET_ASIDE_SUFFIX}{number or ''}" for number in range(_MAX_SET_ASIDE_NAMES))
     candidates = (path.with_name(name) for name in names)
     try:

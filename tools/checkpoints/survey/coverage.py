@@ -68,7 +68,7 @@ class Coverage:
 
         from tools.backends.search_script import is_ignored  # It imports pathspec, which is slow.
 
-        return not is_ignored(Path(folder), True, self._rules)
+        return not is_ignored(Path(folder), self._rules, is_folder=True)
 
     @cached_property
     def _rules(self) -> "IgnoreRules":

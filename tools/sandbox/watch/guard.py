@@ -12,7 +12,11 @@ class AccessGuard:
     """Fails the calls that bubblewrap's mounts would fail, with the same errors."""
 
     def __init__(
-        self, hidden: Iterable[Path], read_only: Iterable[Path], pinned: Iterable[Path], writable: Iterable[Path]
+        self,
+        hidden: Iterable[Path],
+        read_only: Iterable[Path],
+        pinned: Iterable[Path],
+        writable: Iterable[Path],
     ) -> None:
         hidden = list(hidden)
         read_only = list(read_only)

@@ -32,7 +32,7 @@ _FLAGS_ARGUMENT = {"open": 1, "openat": 2}  # Which argument of each holds the f
 
 
 @dataclass(frozen=True)
-class Machine:
+class SyscallTable:
     """The numbers of system calls on one kind of processor."""
 
     architecture: int
@@ -42,7 +42,7 @@ class Machine:
 
 _CALLS_ON_EVERY_MACHINE = {437: "openat2", 452: "fchmodat2"}
 MACHINES = {
-    "x86_64": Machine(
+    "x86_64": SyscallTable(
         architecture=0xC000003E,
         seccomp=317,
         calls={
@@ -70,7 +70,7 @@ MACHINES = {
             **_CALLS_ON_EVERY_MACHINE,
         },
     ),
-    "aarch64": Machine(
+    "aarch64": SyscallTable(
         architecture=0xC00000B7,
         seccomp=277,
         calls={
@@ -91,7 +91,7 @@ MACHINES = {
 }
 
 
-def build_filter(machine: Machine, *, reports_reads: bool, forbids_io_uring: bool) -> bytes:
+def build_filter(machine: SyscallTable, *, reports_reads: bool, forbids_io_uring: bool) -> bytes:
     """Assemble the BPF program that reports the calls which change files, and perhaps those which read them.
 
     io_uring can be forbidden because it changes files without system calls that the filter would see.

@@ -45,7 +45,9 @@ class SyscallWatch:
         self._machine = MACHINES[os.uname().machine]
         self._roots = tuple(os.path.join(root, "") for root in roots)
         self._observers = observers
-        self._outside_observers = [observer for observer in observers if isinstance(observer, OutsideObserver)]
+        self._outside_observers = [
+            observer for observer in observers if isinstance(observer, OutsideObserver)
+        ]
         self._is_confined = is_confined
         self._guard = guard
         self._observer_lock = threading.Lock()
@@ -100,7 +102,7 @@ class SyscallWatch:
             listener.fail(call, errno.EPERM)
 
     def _decode(self, call: SystemCall) -> list[FileAccess]:
-        """Return what `call` would do. Raises OSError if that is not known and the call must therefore fail."""
+        """Return what `call` would do. Raises OSError if that is not known and so the call must fail."""
         try:
             return decode_accesses(
                 self._machine.calls[call.number], call.arguments, CallingProcess(call.thread_id)
@@ -165,7 +167,7 @@ class _TrialObserver:
 
 @cache
 def why_watch_fails() -> str:
-    """Try a watch on a small command, and say why it did not report the write. Empty if it did. This blocks."""
+    """Try a watch on a small command, and say why it failed. Empty if it worked. This blocks."""
     if os.uname().machine not in MACHINES:
         return f"system calls cannot be watched on {os.uname().machine}"
 
