@@ -65,9 +65,9 @@ class ModelConnection:
 
             target = response.next_request.url
             if not _is_same_server(url, target):
-                shown_target = target.copy_with(userinfo=b"", query=None, fragment=None)
+                safe_url = target.copy_with(userinfo=b"", query=None, fragment=None)
                 raise self.make_error(
-                    f"redirects to another server, {shown_target} (HTTP {response.status_code}). Your key and "
+                    f"redirects to another server, {safe_url} (HTTP {response.status_code}). Your key and "
                     "prompt were not sent there. If you trust that server, make it the provider's base URL.",
                     "lasting",
                 )

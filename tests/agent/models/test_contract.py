@@ -109,11 +109,11 @@ async def test_a_conversation_gives_the_same_events(start):
     assert (ending.reason, ending.error) == ("end_turn", None)
     assert story(agent.user) == [
         ("ModelThought", "Which file?"),
-        ("ModelSpoke", "Let me look."),
+        ("ModelText", "Let me look."),
         ("call", "Read a"),
         ("call", "Read b"),
         ("ModelThought", "That is all."),
-        ("ModelSpoke", DONE.text),
+        ("ModelText", DONE.text),
     ]
     assert sorted(event.result.text for event in agent.user.saw(events.CallEnded)) == ["1\ta", "1\tb"]
     usage, sent = ending.usage, sum(len(body) // 4 for body in agent.model.bodies)
