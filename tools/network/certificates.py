@@ -96,7 +96,8 @@ def untrusted_certificate_error(owner: str, reason: str, environ: Mapping[str, s
     """Make the error for a certificate that failed verification. `owner` is the server or proxy."""
     sources = ", ".join(["the system's store", *named_paths(environ)])
     return NetworkSetupError(
-        f"The certificate of {owner} is not trusted ({reason.rstrip('.')}). It was checked against: {sources}. "
+        f"The certificate of {owner} is not trusted ({reason.rstrip('.')}). "
+        f"It was checked against: {sources}. "
         "If your company has its own certificate authority, name that authority's PEM file in SSL_CERT_FILE."
     )
 

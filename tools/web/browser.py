@@ -70,7 +70,7 @@ class Browser:
         return one_line(before_ref + after_ref.replace("[cursor=pointer]", "").rstrip(": "), 200)
 
     async def navigate(self, url: Url) -> ToolOutcome:
-        """Open a URL that the gate has allowed, and return a snapshot. Tabs may visit its host from now on."""
+        """Open a URL that the gate has allowed, and return a snapshot. Tabs may now visit its host."""
         await self._ensure_tab()
         self._approved_hosts.add(url.host)
 

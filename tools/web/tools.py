@@ -156,7 +156,7 @@ class WebTools:
 
 
 def _check_browser_call(call: BrowserParameters) -> None:
-    """Raise ToolError if the call lacks a parameter that its action needs, or has a URL that it cannot use."""
+    """Raise ToolError if the call lacks a parameter that its action needs, or has a needless URL."""
     required = _REQUIRED_BY_ACTION.get(call.action, ())
     if any(getattr(call, name) is None for name in required):
         raise ToolError(f"The action {call.action} needs {' and '.join(required)}.")
