@@ -47,9 +47,8 @@ class Restoration:
     changes: list[PathChange] = field(default_factory=list)  # What `carry_out` is to do.
     merged: set[str] = field(default_factory=set)  # The paths in which someone's later edits are kept.
     spared: dict[str, str] = field(default_factory=dict)  # The paths that are left as they are, and why.
-    partly_restored: dict[str, str] = field(
-        default_factory=dict
-    )  # Those that go back part of the way, and why.
+    # The paths that go back part of the way, and why.
+    partly_restored: dict[str, str] = field(default_factory=dict)
     _case_variants: set[str] = field(default_factory=set)  # Paths that differ from another only in case.
     _content_flows: list[ContentFlow] = field(default_factory=list)
     _unsaved_documents: dict[str, TextDocument] = field(default_factory=dict)
@@ -135,9 +134,8 @@ class Restoration:
             except SparedError as error:
                 if target.version == current.version:
                     raise
-                self.partly_restored[path] = str(
-                    error
-                )  # This much brings back what the user saved in between.
+                # This much brings back what the user saved in between.
+                self.partly_restored[path] = str(error)
                 break
 
         if target.version == current.version:
@@ -228,9 +226,8 @@ class Restoration:
         self._run_pass(writer.keep_if_large, outer_first)
         self._run_pass(writer.remove_old, in_the_way)
         self._run_pass(writer.write_new, creations)
-        self._run_pass(
-            writer.remove_old, [change for change in inner_first if change.after]
-        )  # Replaced links.
+        # A link cannot be overwritten, so it is removed just before its replacement is made.
+        self._run_pass(writer.remove_old, [change for change in inner_first if change.after])
         self._run_pass(writer.write_new, overwrites)
         self._run_pass(writer.remove_old, [change for change in inner_first if not change.after])
         self._run_pass(writer.set_final_mode, inner_first)

@@ -45,9 +45,8 @@ class SurveyCache:
         with store.explain_errors():
             surveyor = Surveyor(store, limits, self._excluded, before, lambda: False, same_coverage=True)
             survey = self._take_and_remember(surveyor, roots)
-            self._untouched_finder.prepare(
-                survey, surveyor.started_ns
-            )  # This goes on while the model thinks.
+            # The index for the next survey is built while the model thinks.
+            self._untouched_finder.prepare(survey, surveyor.started_ns)
             return survey
 
     def _take_and_remember(self, surveyor: Surveyor, roots: Sequence[Path]) -> Survey:

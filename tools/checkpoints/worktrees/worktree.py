@@ -195,9 +195,8 @@ def _copy_file(source: Path, targets: list[str]) -> None:
         with open(target, "xb") as file:
             file.write(data)
         os.chmod(target, stat.S_IMODE(status.st_mode))
-        os.utime(
-            target, ns=(status.st_atime_ns, status.st_mtime_ns)
-        )  # With new times a build would start afresh.
+        # The times are copied, or a build would start afresh.
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _is_dependency_folder(folder: Path) -> bool:
