@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any, Protocol
 
@@ -42,7 +42,7 @@ class ClientCallbacks(Protocol):
 
 
 class AcpClient:
-    """One connection to a host, made by `connect_to_host`. Requests raise RemoteError or ConnectionLostError."""
+    """A connection made by `connect_to_host`. Its requests raise RemoteError or ConnectionLostError."""
 
     def __init__(self, callbacks: ClientCallbacks, transport: FrameTransport, address: str | None) -> None:
         self.address = address  # It is the URL of `talaria serve`, or None if the host is in this process.
@@ -66,7 +66,7 @@ class AcpClient:
     async def close_session(self, session_id: str) -> Json:
         return await self.request("session/close", {"sessionId": session_id})
 
-    async def list_sessions(self, cwd: str | None) -> AsyncIterator[Json]:
+    async def list_sessions(self, cwd: str | None) -> AsyncGenerator[Json, None]:
         """Yield the sessions of a folder, or of all folders, latest first. Pages are fetched as needed."""
         cursor = None
         while True:
@@ -144,7 +144,7 @@ async def connect_to_host(
     attach: bool = True,
     sends_environment: bool = True,
 ) -> AsyncIterator[AcpClient]:
-    """Connect to `talaria serve` if `attach` is true and it is running, and else serve `host` in this process.
+    """Connect to `talaria serve` if `attach` is true and it runs. Otherwise serve `host` in this process.
 
     Turns in this process end with the connection. Those in `talaria serve` go on.
     """

@@ -31,7 +31,7 @@ _WRITE_TIMEOUT_S = 150  # A ping cannot detect a stalled reader, since it waits 
 class FrameTransport:
     """Implements the SDK's `Transport`.
 
-    It drops a peer that reads nothing for a long time, or leaves more unread than the longest message allowed.
+    It drops a peer that reads nothing for a long time, or leaves too many bytes unread.
     """
 
     def __init__(self, read: ReadFrame, write: WriteFrame, limits: Limits) -> None:

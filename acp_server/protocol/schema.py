@@ -119,7 +119,7 @@ class NamedValue(AcpModel):
 class EditorMcpServer(AcpModel):
     """An MCP server that the client declares.
 
-    Few fields are required: if one that its type needs is missing, the user is told and the session still opens.
+    If it lacks a field that its type needs, the user is told, and the session opens without the server.
     """
 
     type: str | None = None

@@ -159,7 +159,7 @@ class LineTransport:
     def _wait_for_room_to_respond(self) -> None:
         """Block the reading thread while the client reads nothing, or responses would pile up without end.
 
-        The first few requests never wait: a client may write before it reads, and a cancel may be behind them.
+        The first few requests never wait: a client may write before it reads, and a cancel may follow them.
         """
         if self._unwritten_bytes > _STALLED_BYTES:
             self._requests_while_stalled += 1

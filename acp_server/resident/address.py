@@ -1,4 +1,4 @@
-"""How the user's own programs reach `talaria serve`. `talaria acp --attach` imports this, so it stays light."""
+"""How the user's own programs reach `talaria serve`. It stays light, for `talaria acp --attach`."""
 
 import json
 import os
@@ -50,7 +50,7 @@ def read_address(file: str | os.PathLike[str]) -> ResidentAddress | None:
 
 
 def pack_environ(environ: Mapping[str, str]) -> dict[str, str]:
-    """Make an environment fit for JSON. Each byte becomes one character, since a variable may not be UTF-8."""
+    """Make an environment fit for JSON. Each byte becomes a character, since it may not be UTF-8."""
 
     def pack(text: str) -> str:
         return os.fsencode(text).decode("latin-1")

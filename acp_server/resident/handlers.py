@@ -248,7 +248,7 @@ class ResidentHandlers(HandlersV1):
         subscription.shared.show(OptionsChanged(), skip=subscription.watcher)
 
     def _send_cost(self, session_id: str) -> None:
-        """Send `_talaria/cost`. ACP sends a cost only with the context window's size, which may be unknown."""
+        """Send `_talaria/cost`. ACP sends a cost only with the window's size, which may be unknown."""
         subscription = self._subscriptions.get(session_id)
         if subscription and self._client.capabilities.cost:
             usd, is_whole = known_cost(subscription.shared.session.journal.history)

@@ -12,7 +12,7 @@ _SLASH_BEFORE_DRIVE = re.compile(r"/[A-Za-z]:")
 
 
 def locate_uri(uri: str) -> tuple[str | None, tuple[int, int] | None]:
-    """The path, and the first and last line, that a `file:` URI or an absolute path names. Each may be None."""
+    """The path and the range of lines that a `file:` URI or an absolute path names. Each may be None."""
     if len(uri) > _MAX_URI_CHARS or "\0" in uri or "%00" in uri:
         return None, None
     if not uri.lower().startswith("file:"):

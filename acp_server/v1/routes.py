@@ -62,7 +62,7 @@ def route(
     handler: Callable[[RequestT], Awaitable[Any]],
     kind: Literal["request", "notification"] = "request",
 ) -> Route:
-    """A route that validates the params as `request_type`, and sends what `handler` raises as an ACP error."""
+    """A route that validates the params as `request_type`, and turns `handler`'s errors into ACP's."""
 
     async def handle(params: Any) -> Any:
         request = _validate(request_type, {} if params is None else params)

@@ -30,7 +30,7 @@ class OptionCommands:
     get_settings: Callable[[], Settings]
 
     async def set_option(self, name: str, value: str) -> None:
-        """Set an option to what was chosen in a front end's picker. Raises an error that says why it cannot."""
+        """Set an option to what was chosen in a picker, or raise an error that says why it cannot."""
         await self._require_valid(name, value)
         await self.options.save(**{name: value})
 
@@ -73,7 +73,7 @@ class OptionCommands:
             require_fixed_choice(name, value)
 
     def _value_from_argument(self, name: str, argument: str) -> str:
-        """The value that a command's argument stands for: an alias is resolved, and letter case is ignored."""
+        """The value that a command's argument stands for. It may be a model's alias, or in capitals."""
         # The path of a script or a GGUF file may contain spaces.
         is_path = name == "model" and argument.startswith(("script/", "local/")) and "\n" not in argument
         if len(argument.split()) > 1 and not is_path:

@@ -169,7 +169,7 @@ def _attach(defaults: dict[str, str]) -> tuple[_ResidentSocket, Iterator[bytes],
 
 
 def _address_file() -> str:
-    """The path that `Home.resident` gives. The usual cases are spelt out, because `Home` is slow to import."""
+    """The path that `Home.resident` gives. The usual cases are spelt out, as `Home` is slow to import."""
     if not os.environ.get("TALARIA_PROFILE"):
         if home := os.environ.get("TALARIA_HOME"):
             return os.path.join(os.path.realpath(os.path.expanduser(home)), "resident.json")

@@ -99,7 +99,7 @@ class SharedFrontend:
         return any(prompt.key == key and not prompt.by_shutdown for prompt in prompts)
 
     def submit(self, watcher: Watcher, parts: Sequence[Part], key: str = "") -> Submission:
-        """Submit a watcher's prompt. If one with the same `key` is queued or running, that one is returned."""
+        """Submit a watcher's prompt. If one with the same `key` is queued or running, return that one."""
         key = key or uuid.uuid4().hex
         if key not in self._unfinished_prompts:
             submission = self.session.submit(parts, key)
@@ -147,7 +147,7 @@ class SharedFrontend:
             self._on_turn_ended(entry, stored.seq, is_live=is_live)
 
     def _on_prompt(self, prompt: Prompt, seq: int, *, is_live: bool) -> None:
-        """Begin a turn, unless the prompt steers the running one, and show the prompt to all but its sender."""
+        """Begin a turn, unless the prompt steers the running one, and show it to all but its sender."""
         if is_live and prompt.withdrawn:  # It never had a turn.
             return
         submitted = self._unfinished_prompts.get(prompt.key)
@@ -179,7 +179,7 @@ class SharedFrontend:
         return summarize_turn([*entries, ending], self.session.options.cwd)
 
     def _on_submission_done(self, key: str) -> None:
-        """Forget the prompt. If its turn still seems to run, then its ending could not be stored: end it here."""
+        """Forget the prompt, and end its turn here if the ending could not be stored."""
         result = self._unfinished_prompts.pop(key).submission.task.result()
         if self._turn and self._turn.key == key:
             self._end_turn(TurnEnded(reason=result.reason, detail=str(result.error or "")))

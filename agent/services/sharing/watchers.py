@@ -64,7 +64,7 @@ class Watchers:
         return editor is not None and editor.keeps_form(path, text)
 
     async def read(self, path: Path) -> str | None:
-        """The file's text in an editor. None, as when the editor has gone, means that the disk is to be read."""
+        """The file's text in an editor, or None if no editor has it or the editor has gone."""
         editor = self._best_editor()
         if editor is None:
             return None

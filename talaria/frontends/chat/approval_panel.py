@@ -1,4 +1,7 @@
-"""The approval or question that waits. It takes no answer until it has been seen, with the keys at rest."""
+"""The panel that shows an approval or a question.
+
+So that nothing is approved by accident, it takes no answer until it has been drawn and the keys are at rest.
+"""
 
 import asyncio
 import math
@@ -10,163 +13,194 @@ from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.message import Message
 
-from talaria.frontends.chat.clickable_bar import Bar
-from talaria.frontends.chat.client import PERMISSION, Ask
+from acp_server.protocol.json_rpc import Json
+from talaria.frontends.chat.clickable_bar import ClickableBar
+from talaria.frontends.chat.colours import ACCENT, MUTED
 from talaria.frontends.chat.composer import Composer
-from talaria.frontends.chat.lines import ACCENT, MUTED, clickable, one_line
-from talaria.frontends.chat.transcript import Json, Proposal, Speech, Transcript
-from talaria.frontends.chat.transcript_view import Pane
+from talaria.frontends.chat.controller import HostRequest
+from talaria.frontends.chat.text_lines import clickable, one_line
+from talaria.frontends.chat.transcript import ApprovalBlock, ChatTranscript, ReplyBlock
+from talaria.frontends.chat.transcript_view import TranscriptView
 from talaria.terminal.choices import answer_in, labels_for
 
-QUIET_S = 0.7  # longer than a held key waits before it repeats
+QUIET_S = 0.7  # The keys must rest this long, which is longer than a held key waits before it repeats.
 
-_KEYS = {"allow_once": "ctrl+y", "allow_always": "ctrl+g", "reject_once": "ctrl+n"}
-_ROWS_OF_OTHERS = 6  # the title, a line of the transcript, three borders and the status
+_KEYS_BY_OPTION_KIND = {"allow_once": "ctrl+y", "allow_always": "ctrl+g", "reject_once": "ctrl+n"}
+_RESERVED_ROWS = 6  # These are the title, a line of the transcript, three borders and the status.
+_NOT_READY = math.inf
 
 
 @dataclass(frozen=True)
-class Choice:
-    key: str  # or, for the option of a question, its label
+class _PanelChoice:
+    key: str  # For a question's option, it is the letter to type.
     label: str
-    answer: Json
-    takes_reason: bool = False
+    response: Json
+    takes_reason: bool = False  # The text in the composer is sent along as the reason.
 
 
-class Choices(Bar):
-    def action_choose(self, place: int) -> None:
-        self.query_ancestor(Asking).choose(place)
+class ChoiceButtons(ClickableBar):
+    def action_choose(self, index: int) -> None:
+        self.query_ancestor(ApprovalPanel).choose(index)
 
 
-class Asking(Vertical):
+class ApprovalPanel(Vertical):
     def __init__(self, composer: Composer) -> None:
         super().__init__()
-        self.ask: Ask | None = None
-        self.pane = Pane(Transcript(), follows=False)
+        self.request: HostRequest | None = None
+        self.details = TranscriptView(ChatTranscript(), follows_end=False)
         self._composer = composer
-        self._buttons = Choices()
-        self._choices: list[Choice] = []
-        self._ready_at = math.inf  # on the clock that stamps each key as it is read
-        self._stirred = asyncio.Event()
+        self._buttons = ChoiceButtons()
+        self._choices: list[_PanelChoice] = []
+        self._ready_at = _NOT_READY  # Only later keys count. It is on the clock that stamps each key.
+        self._early_key_pressed = asyncio.Event()
 
     @property
     def is_question(self) -> bool:
-        return self.ask is not None and self.ask.method != PERMISSION
+        return self.request is not None and self.request.is_question
+
+    @property
+    def _is_ready_for_answer(self) -> bool:
+        return self._ready_at != _NOT_READY
 
     def compose(self) -> ComposeResult:
-        yield self.pane
+        yield self.details
         yield VerticalScroll(self._buttons, can_focus=False)
 
     def on_mount(self) -> None:
-        self.watch(self.pane, "scroll_y", self._count_rest)
-        self.watch(self.pane, "virtual_size", self.on_resize)
+        self.watch(self.details, "scroll_y", self._show_lines_below)
+        self.watch(self.details, "virtual_size", self.on_resize)
 
     def on_resize(self) -> None:
-        self.fit()
-        self.call_after_refresh(self._count_rest)
+        self.fit_to_screen()
+        self.call_after_refresh(self._show_lines_below)
 
-    def show(self, asks: list[Ask], cwd: str) -> None:
-        waiting = [ask for ask in asks if not ask.answer.done()]
-        ask = waiting[0] if waiting else None
-        if ask is not self.ask:
-            self.ask, self.display = ask, ask is not None
-            self._choices = _choices_for(ask) if ask else []
-            subject = Transcript("", cwd)
-            if ask:
-                params = ask.params
-                subject.add(Speech(params["message"]) if self.is_question else Proposal(params["toolCall"]))
-            self.pane.show(subject)
-            self.wait_anew()
-        more = f" (1 of {len(waiting)})" * (len(waiting) > 1)
-        self.border_title = ("A question" if self.is_question else "Allow this?") + more
+    def show(self, requests: list[HostRequest], cwd: str) -> None:
+        """Show the first request that is unanswered, or hide the panel if there is none."""
+        waiting = [request for request in requests if not request.answer.done()]
+        first = waiting[0] if waiting else None
+        if first is not self.request:
+            self._show_request(first, cwd)
 
-    def wait_anew(self) -> None:
-        """As when it has just come into view."""
-        self._ready_at = math.inf
+        title = "A question" if self.is_question else "Allow this?"
+        self.border_title = f"{title} (1 of {len(waiting)})" if len(waiting) > 1 else title
+
+    def restart_quiet_period(self) -> None:
+        """Take no answer until the keys have rested again, as when the panel has just come into view."""
+        self._ready_at = _NOT_READY
         self.workers.cancel_group(self, "quiet")
         self._draw_choices()
-        if self.ask:
-            self._await_quiet()
+        if self.request:
+            self._become_ready_when_quiet()
 
-    def fit(self) -> None:
-        taken = (
-            self.query_one(VerticalScroll).size.height + self._composer.outer_size.height + _ROWS_OF_OTHERS
-        )
-        self.pane.styles.max_height = max(self.screen.size.height - taken, 1)
+    def fit_to_screen(self) -> None:
+        """Limit the height of the details, so that the choices and the composer stay on the screen."""
+        choice_rows = self.query_one(VerticalScroll).size.height
+        other_rows = choice_rows + self._composer.outer_size.height + _RESERVED_ROWS
+        self.details.styles.max_height = max(self.screen.size.height - other_rows, 1)
 
-    def takes_key(self, event: events.Key) -> bool:
-        if self.ask is None:
+    def consume_key(self, event: events.Key) -> bool:
+        """Answer with the key, unless it comes too early. Returns whether it is a key that answers."""
+        if self.request is None:
             return False
         keys = [choice.key for choice in self._choices]
-        is_answer = self.is_question and event.key == "enter"
         is_choice = event.key in keys and not event.is_printable
+        submits_text = self.is_question and event.key == "enter"
+
         if event.time < self._ready_at:
-            self._stirred.set()
+            self._early_key_pressed.set()
         elif is_choice:
             self.choose(keys.index(event.key))
-        elif is_answer and (text := self._composer.text.strip()):
-            self._composer.take()
-            self._answer(_accepted(answer_in(text, _options_of(self.ask))))
-        return is_answer or is_choice
+        elif submits_text and self._composer.text.strip():
+            answer = answer_in(self._composer.pop_text(), _question_options(self.request))
+            self._respond(_accept_response(answer))
+        return is_choice or submits_text
 
-    def choose(self, place: int) -> None:
-        if self._ready_at == math.inf or place >= len(self._choices):
+    def choose(self, index: int) -> None:
+        """Answer with a choice, unless it is too early or the choice needs a reason and none is typed."""
+        if not self._is_ready_for_answer or index >= len(self._choices):
             return
-        choice = self._choices[place]
+        choice = self._choices[index]
         if not choice.takes_reason:
-            self._answer(choice.answer)
+            self._respond(choice.response)
         elif self._composer.text.strip():
-            self._answer(choice.answer | {"_meta": {"reason": self._composer.take()}})
+            self._respond(choice.response | {"_meta": {"reason": self._composer.pop_text()}})
 
-    def _answer(self, answer: Json) -> None:
-        if self.ask and not self.ask.answer.done():
-            self.ask.answer.set_result(answer)
+    def _show_request(self, request: HostRequest | None, cwd: str) -> None:
+        self.request = request
+        self.display = request is not None
+
+        details = ChatTranscript("", cwd)
+        if request is None:
+            self._choices = []
+        elif request.is_question:
+            self._choices = _question_choices(request)
+            details.add(ReplyBlock(request.params["message"]))
+        else:
+            self._choices = _approval_choices(request)
+            details.add(ApprovalBlock(request.params["toolCall"]))
+        self.details.show(details)
+        self.restart_quiet_period()
+
+    def _respond(self, response: Json) -> None:
+        if self.request and not self.request.answer.done():
+            self.request.answer.set_result(response)
 
     @work(group="quiet")
-    async def _await_quiet(self) -> None:
+    async def _become_ready_when_quiet(self) -> None:
+        """Wait until the panel is drawn, no dialog covers it, and no key has come for `QUIET_S`."""
         await self.wait_for_refresh()
         while True:
-            self._stirred.clear()
+            self._early_key_pressed.clear()
             await asyncio.sleep(QUIET_S)
-            if not self._stirred.is_set() and self.screen.is_active:
+            if not self._early_key_pressed.is_set() and self.screen.is_active:
                 break
-        self._ready_at = Message().time
+        self._ready_at = Message().time  # A new message is stamped with the time now.
         self._draw_choices()
 
     def _draw_choices(self) -> None:
-        is_ready, rows = self._ready_at < math.inf, []
-        for place, choice in enumerate(self._choices):
+        """List the choices. Until they can be chosen, they are greyed out and their keys are hidden."""
+        is_ready = self._is_ready_for_answer
+        rows = []
+        for index, choice in enumerate(self._choices):
             key = choice.key.replace("ctrl+", "^").upper() if is_ready else ""
-            row = Text.assemble(
-                (f"{key:>2} ", f"bold {ACCENT}"), one_line(choice.label, MUTED * (not is_ready))
-            )
-            rows.append(clickable(row, f"choose({place})"))
+            label = one_line(choice.label, "" if is_ready else MUTED)
+            row = Text.assemble((f"{key:>2} ", f"bold {ACCENT}"), label)
+            rows.append(clickable(row, f"choose({index})"))
         self._buttons.show(Text("\n").join(rows))
-        self.call_after_refresh(self.fit)
+        self.call_after_refresh(self.fit_to_screen)
 
-    def _count_rest(self) -> None:
-        rest = self.pane.lines_below
-        self.border_subtitle = f"{rest:,} more line{'s' * (rest > 1)} below: PgDn" if rest else ""
+    def _show_lines_below(self) -> None:
+        """Say on the border how much of the details the user has yet to scroll to."""
+        count = self.details.lines_below
+        noun = "line" if count == 1 else "lines"
+        self.border_subtitle = f"{count:,} more {noun} below: PgDn" if count else ""
 
 
-def _choices_for(ask: Ask) -> list[Choice]:
-    if ask.method != PERMISSION:
-        names = _options_of(ask)
-        choices = [
-            Choice(key, name, _accepted(name)) for key, name in zip(labels_for(names), names, strict=True)
-        ]
-        return [*choices, Choice("ctrl+n", "Leave it unanswered", {"action": "decline"})]
+def _question_choices(question: HostRequest) -> list[_PanelChoice]:
+    options = _question_options(question)
+    choices = [
+        _PanelChoice(letter, option, _accept_response(option))
+        for letter, option in zip(labels_for(options), options, strict=True)
+    ]
+    return [*choices, _PanelChoice("ctrl+n", "Leave it unanswered", {"action": "decline"})]
+
+
+def _approval_choices(approval: HostRequest) -> list[_PanelChoice]:
     choices = []
-    for option in ask.params["options"]:
-        answer = {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
-        choices.append(Choice(_KEYS.get(option["kind"], ""), option["name"], answer))
+    for option in approval.params["options"]:
+        response = {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+        choices.append(_PanelChoice(_KEYS_BY_OPTION_KIND.get(option["kind"], ""), option["name"], response))
         if option["kind"] == "reject_once":
-            choices.append(Choice("ctrl+t", "Reject, and tell it why: type that first", answer, True))
+            label = "Reject, and tell it why: type that first"
+            choices.append(_PanelChoice("ctrl+t", label, response, takes_reason=True))
     return choices
 
 
-def _options_of(question: Ask) -> list[str]:
-    return list(question.params["requestedSchema"]["properties"]["answer"].get("enum", ()))
+def _question_options(question: HostRequest) -> list[str]:
+    answer_field = question.params["requestedSchema"]["properties"]["answer"]
+    return list(answer_field.get("enum", ()))
 
 
-def _accepted(text: str) -> Json:
-    return {"action": "accept", "content": {"answer": text}}
+def _accept_response(answer: str) -> Json:
+    """The response that fills in a question's form."""
+    return {"action": "accept", "content": {"answer": answer}}

@@ -4,14 +4,14 @@ from rich.text import Text
 from textual.widgets import Static
 
 
-class Bar(Static):
+class ClickableBar(Static):
     ALLOW_SELECT = False
 
     def on_mount(self) -> None:
-        self.auto_links = False  # or what can be clicked would lose its colour
+        self.auto_links = False  # Textual would restyle what can be clicked, and it would lose its colour.
 
     def show(self, text: Text) -> None:
-        """With no text it takes no room."""
+        """Show `text`. If that is empty, the bar takes no room."""
         self.display = bool(text)
         if text != self.content:
             self.update(text)

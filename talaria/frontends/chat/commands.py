@@ -1,15 +1,16 @@
-"""The slash commands that are about this screen. All others are the host's."""
+"""The slash commands that are about the chat's own screen. All others are sent to the host."""
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 
+from acp_server.protocol.json_rpc import Json
 from acp_server.v1.options import OPTION_IDS
-from talaria.frontends.chat.client import Client
-from talaria.frontends.chat.picker import Item, Picker
+from talaria.frontends.chat.controller import ChatController
+from talaria.frontends.chat.picker import Picker, PickerItem
 from talaria.frontends.chat.status import short_path
-from talaria.frontends.chat.transcript import Json
+from talaria.frontends.chat.transcript import ChatTranscript
 
-KEYS = """\
+KEYS_HELP = """\
 | Key | Does |
 |---|---|
 | Enter | Sends. During a turn, the prompt waits for its own. |
@@ -27,50 +28,71 @@ KEYS = """\
 The chat adds `/sessions`, `/new`, `/speak` and `/quit` to what `/help` lists.
 """
 
-_OWN = {
+_CHAT_COMMANDS = {
     "sessions": "Go on with another session",
     "new": "Start a new session",
     "speak": "Have replies spoken, or no longer",
     "quit": "Leave the chat",
 }
-_MOST_SESSIONS = 300  # of this folder, and again of all
+_MAX_LISTED_SESSIONS = 300  # This many of the current folder, and as many again of all folders.
+_SHORT_ID_CHARS = 8
 
-Pick = Callable[[Picker], Awaitable[str | None]]
-
-
-def own_commands(client: Client) -> list[Json]:
-    """A skill or plugin of the same name keeps it, as at every other front door."""
-    taken = {command["name"] for command in client.transcript.commands}
-    return [{"name": name, "description": about} for name, about in _OWN.items() if name not in taken]
+ShowPicker = Callable[[Picker], Awaitable[str | None]]
 
 
-def own_command_in(text: str, client: Client) -> str | None:
-    """Its name. "/new is a folder" is a sentence, and a bare `/mode` opens the list to choose from."""
-    names = [*(command["name"] for command in own_commands(client)), *OPTION_IDS]
+def chat_commands(transcript: ChatTranscript) -> list[Json]:
+    """The chat's own commands, but for any whose name a skill or a plugin of the session has taken."""
+    taken = {command["name"] for command in transcript.commands}
+    return [
+        {"name": name, "description": description}
+        for name, description in _CHAT_COMMANDS.items()
+        if name not in taken
+    ]
+
+
+def chat_command_in(text: str, transcript: ChatTranscript) -> str | None:
+    """The name of the command that `text` is, if the chat handles that itself.
+
+    Only a bare command counts: "/new is a folder" is a sentence. A bare `/mode` opens a picker, while
+    `/mode plan` goes to the host.
+    """
+    names = [command["name"] for command in chat_commands(transcript)] + list(OPTION_IDS)
     return next((name for name in names if text.lower() == f"/{name}"), None)
 
 
-async def choose_option(client: Client, pick: Pick, name: str) -> None:
-    option = client.transcript.options[OPTION_IDS[name]]
-    items = [Item(each["value"], each["name"], each.get("description", "")) for each in option["options"]]
-    value = await pick(Picker(name.title(), items, option["currentValue"], takes_any=name == "model"))
-    if value:
-        await client.set_option(option["id"], value)
+async def pick_option(controller: ChatController, show_picker: ShowPicker, name: str) -> None:
+    """Let the user pick the session's "mode", "model" or "thinking" from the host's choices."""
+    option = controller.transcript.config_options[OPTION_IDS[name]]
+    items = [
+        PickerItem(choice["value"], choice["name"], choice.get("description", ""))
+        for choice in option["options"]
+    ]
+    picker = Picker(name.title(), items, option["currentValue"], accepts_unlisted=name == "model")
+    if value := await show_picker(picker):
+        await controller.set_option(name, value)
 
 
-async def choose_session(client: Client, pick: Pick) -> None:
-    current = client.transcript
-    listed = await client.sessions(current.cwd, _MOST_SESSIONS) + await client.sessions(None, _MOST_SESSIONS)
-    sessions = {session["sessionId"]: session for session in listed}
-    items = [Item("new", "New session", short_path(current.cwd)), *map(_item, sessions.values())]
-    chosen = await pick(Picker("Sessions", items, current.id))
+async def pick_session(controller: ChatController, show_picker: ShowPicker) -> None:
+    """Let the user pick a session to go on with. Those of the current folder are listed first."""
+    current = controller.transcript
+    in_this_folder = await controller.list_sessions(current.cwd, _MAX_LISTED_SESSIONS)
+    in_all_folders = await controller.list_sessions(None, _MAX_LISTED_SESSIONS)
+    sessions = {session["sessionId"]: session for session in in_this_folder + in_all_folders}
+    items = [
+        PickerItem("new", "New session", short_path(current.cwd)),
+        *map(_session_item, sessions.values()),
+    ]
+
+    chosen = await show_picker(Picker("Sessions", items, current.id))
     if chosen == "new":
-        await client.new(current.cwd)
+        await controller.new_session(current.cwd)
     elif chosen and chosen != current.id:
-        await client.load(chosen, sessions[chosen]["cwd"], sessions[chosen]["additionalDirectories"])
+        session = sessions[chosen]
+        await controller.load_session(chosen, session["cwd"], session["additionalDirectories"])
 
 
-def _item(session: Json) -> Item:
-    when = datetime.fromisoformat(session["updatedAt"]).astimezone()
-    about = f"{when:%Y-%m-%d %H:%M} · {session['sessionId'][:8]} · {short_path(session['cwd'])}"
-    return Item(session["sessionId"], session["title"], about)
+def _session_item(session: Json) -> PickerItem:
+    updated = datetime.fromisoformat(session["updatedAt"]).astimezone()
+    short_id = session["sessionId"][:_SHORT_ID_CHARS]
+    description = f"{updated:%Y-%m-%d %H:%M} · {short_id} · {short_path(session['cwd'])}"
+    return PickerItem(session["sessionId"], session["title"], description)

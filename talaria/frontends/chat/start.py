@@ -1,4 +1,4 @@
-"""What happens before the screen is taken over and after, so that it stays readable in the terminal."""
+"""Starts and ends the chat. Errors and last words are printed outside the full screen, so that they stay."""
 
 import os
 from collections.abc import AsyncIterator
@@ -7,83 +7,99 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from acp_server.client.connection import RemoteError
-from acp_server.v1.options import OPTION_IDS
+from acp_server.protocol.error_codes import AUTH_REQUIRED
 from agent.base.errors import BadRequestError, NoModelError, unexpected
 from agent.base.signals import on_stop_signals
+from agent.commands.options import OPTION_COMMANDS
 from agent.host.host import Host
 from talaria.cli.ledger.sessions import find_session
 from talaria.frontends.chat.app import ChatApp
-from talaria.frontends.chat.client import Client
-from talaria.frontends.chat.tty import terminal_to_itself
-from talaria.frontends.chat.voice import Talk
+from talaria.frontends.chat.controller import ChatController
+from talaria.frontends.chat.tty import exclusive_terminal
+from talaria.frontends.chat.voice import ChatVoice
 from talaria.terminal.command_runner import require_user
 from talaria.terminal.output import remark
-
-_NO_MODEL = -32000
 
 
 @dataclass(frozen=True)
 class ChatOptions:
+    """What the command line asks for."""
+
     cwd: Path
-    chosen: dict[str, str] = field(default_factory=dict)  # session options
-    continues: bool = False
-    session: str | None = None
-    attaches: bool = True
+    session_options: dict[str, str] = field(default_factory=dict)
+    continue_latest: bool = False
+    session_id_prefix: str | None = None
+    attach: bool = True  # If true, `talaria serve` is used when it is running.
 
 
-async def run_chat(host: Host, wish: ChatOptions) -> None:
+async def run_chat(host: Host, options: ChatOptions) -> None:
     require_user(host.environ, "chats with Talaria", "Use the delegate tool")
-    if not (os.isatty(0) and os.isatty(1) and os.isatty(2)) or host.environ.get("TERM") == "dumb":
+    is_terminal = os.isatty(0) and os.isatty(1) and os.isatty(2)
+    if not is_terminal or host.environ.get("TERM") == "dumb":
         raise BadRequestError('The chat needs a terminal. In a script or a pipe, use: talaria run "TASK"')
-    async with open_chat(host, wish) as app:
-        with on_stop_signals(app.exit), terminal_to_itself():
+
+    async with open_chat(host, options) as app:
+        with on_stop_signals(app.exit), exclusive_terminal():
             await app.run_async()
-        with suppress(OSError):  # the terminal has gone
-            _take_leave(app)
-    if app.fault:
-        raise unexpected(app.fault)
+        with suppress(OSError):  # The terminal may have gone.
+            _print_parting_notes(app)
+    if app.fatal_error:
+        raise unexpected(app.fatal_error)
 
 
 @asynccontextmanager
-async def open_chat(host: Host, wish: ChatOptions) -> AsyncIterator[ChatApp]:
+async def open_chat(host: Host, options: ChatOptions) -> AsyncIterator[ChatApp]:
     """The app with its session open, ready to run."""
-    async with Client(host, wish.chosen, attaches=wish.attaches) as client:
+    async with ChatController(host, options.session_options, attach=options.attach) as controller:
         try:
-            await _open_session(host, client, wish)
+            await _open_session(host, controller, options)
         except RemoteError as error:
-            if error.code == _NO_MODEL:
+            if error.code == AUTH_REQUIRED:
                 raise NoModelError(f"{error}\nTo see Talaria work without a model: talaria demo") from error
             raise
-        talk = Talk(host, client)
+
+        voice = ChatVoice(host, controller)
         try:
-            yield ChatApp(client, talk)
+            yield ChatApp(controller, voice)
         finally:
-            await talk.close()
+            await voice.close()
 
 
-async def _open_session(host: Host, client: Client, wish: ChatOptions) -> None:
-    if wish.session is not None:
-        record = await find_session(host, wish.session)
-        await client.load(record.id, record.options.cwd, record.options.extra_roots)
-    elif wish.continues:
-        last = next(iter(await client.sessions(str(wish.cwd), most=1)), None)
-        if last is None:
-            raise BadRequestError(f"There is no session in {wish.cwd} to continue.")
-        await client.load(last["sessionId"], last["cwd"], last["additionalDirectories"])
+async def _open_session(host: Host, controller: ChatController, options: ChatOptions) -> None:
+    """Open the session that was named, or the folder's latest, or a new one."""
+    if options.session_id_prefix is not None:
+        record = await find_session(host, options.session_id_prefix)
+        await controller.load_session(record.id, record.options.cwd, record.options.extra_roots)
+    elif options.continue_latest:
+        sessions = await controller.list_sessions(str(options.cwd), limit=1)
+        if not sessions:
+            raise BadRequestError(f"There is no session in {options.cwd} to continue.")
+        latest = sessions[0]
+        await controller.load_session(latest["sessionId"], latest["cwd"], latest["additionalDirectories"])
     else:
-        await client.new(str(wish.cwd))
+        await controller.new_session(str(options.cwd))
         return
-    for name, option in OPTION_IDS.items():
-        if name in wish.chosen:
-            await client.set_option(option, wish.chosen[name])
+
+    # The host applies the command line's options only to new sessions.
+    for name in OPTION_COMMANDS:
+        if name in options.session_options:
+            await controller.set_option(name, options.session_options[name])
 
 
-def _take_leave(app: ChatApp) -> None:
-    client, transcript = app.client, app.client.transcript
-    queued = [] if client.address else client.queued  # `talaria serve` runs them
-    for text in filter(None, (*client.returned, *queued, app.composer.text.strip())):
+def _print_parting_notes(app: ChatApp) -> None:
+    """Print the texts that were never sent, what becomes of a running turn, and how to go on."""
+    controller = app.controller
+    is_attached = controller.server_address is not None
+
+    unsent = list(controller.unsent_texts)
+    if not is_attached:  # `talaria serve` still runs the prompts that are queued there.
+        unsent += controller.queued_texts
+    unsent.append(app.composer.text.strip())
+    for text in filter(None, unsent):
         remark(f"Not sent:\n{text}\n")
+
+    transcript = controller.transcript
     if transcript.is_running:
-        remark("The turn goes on in `talaria serve`." if client.address else "The turn is stopped.")
+        remark("The turn goes on in `talaria serve`." if is_attached else "The turn is stopped.")
     if transcript.title:
         remark(f"To go on: talaria chat --session {transcript.id[:8]}")

@@ -47,7 +47,7 @@ class Seat:
     async def turn(self, text, *expected):
         await self.send(text)
         await self.see(*expected)
-        await self.until(lambda: not self.app.client.is_busy)
+        await self.until(lambda: not self.app.controller.is_busy)
 
     async def click(self, text):
         await self.see(text)
@@ -63,8 +63,8 @@ class Seat:
     async def until(self, condition):
         deadline = time.monotonic() + PATIENCE_S
         while not condition():
-            if self.app.fault:
-                raise self.app.fault
+            if self.app.fatal_error:
+                raise self.app.fatal_error
             assert time.monotonic() < deadline, f"The condition never held:\n{self.text}"
             await asyncio.sleep(0.01)
 
@@ -76,11 +76,11 @@ def chat(host, project, model, monkeypatch):
 
     @asynccontextmanager
     async def start(size=(80, 24), continues=False, session=None, attaches=True, **chosen):
-        wish = ChatOptions(project, chosen, continues, session, attaches)
-        async with open_chat(host, wish) as app, app.run_test(size=size) as pilot:
+        options = ChatOptions(project, chosen, continues, session, attaches)
+        async with open_chat(host, options) as app, app.run_test(size=size) as pilot:
             await (seat := Seat(pilot)).see("Your message")
             yield seat
-        if app.fault:
-            raise app.fault
+        if app.fatal_error:
+            raise app.fatal_error
 
     return start

@@ -18,7 +18,7 @@ async def test_keys_typed_ahead_answer_nothing_and_stay_in_the_input(chat, model
             user.app.post_message(key)
         await user.press("tab", "down")
         assert user.draft == "y1a"
-        assert not user.app.asking.ask.answer.done()
+        assert not user.app.approval_panel.request.answer.done()
         await user.press("ctrl+y")
         await user.see("Nothing more.")
         assert user.draft == "y1a"
@@ -32,10 +32,10 @@ async def test_no_key_or_click_counts_before_the_keys_have_rested(chat, model, m
         await user.see("^Y Allow once")
         monkeypatch.setattr(approval_panel, "QUIET_S", 600)
         await user.press("ctrl+y", "ctrl+y")
-        await user.until(lambda: "b.txt" in str(user.app.asking.ask))
+        await user.until(lambda: "b.txt" in str(user.app.approval_panel.request))
         await user.press("ctrl+y")
         await user.click("Allow once")
-        assert not user.app.asking.ask.answer.done()
+        assert not user.app.approval_panel.request.answer.done()
         assert "^Y" not in user.text
 
 
@@ -44,12 +44,12 @@ async def test_all_of_a_long_command_can_be_read_before_it_is_rejected_with_a_re
     async with chat() as user:
         await user.send("Run")
         await user.see("$ touch first", "more lines below", "^T Reject", "Your message", "Waiting for you")
-        await user.until(lambda: user.app.asking.pane.allow_vertical_scroll)
+        await user.until(lambda: user.app.approval_panel.details.allow_vertical_scroll)
         await user.press(*["pagedown"] * 6)
         await user.see(r"-last\u202e")
         await user.see_no("more lines below")
         await user.press("ctrl+t")
-        assert not user.app.asking.ask.answer.done()
+        assert not user.app.approval_panel.request.answer.done()
         user.type("Use make")
         await user.press("ctrl+t")
         await user.see("Nothing more.")

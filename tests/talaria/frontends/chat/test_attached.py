@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from talaria.frontends.chat.client import Client
+from talaria.frontends.chat.controller import ChatController
 from tests.rig.model_server import STALL, call, delta, say
 from tests.rig.resident import Served
 
@@ -15,13 +15,13 @@ async def test_anothers_turn_is_shown_and_their_answer_withdraws_the_approval(
     chat, host, env, project, model
 ):
     model.play(call("write_file", path="a.txt", content="new\n"), say("Written elsewhere."))
-    async with Served(env, project), chat() as user, Client(host, {}, attaches=True) as other:
-        await other.load(user.app.client.transcript.id, str(project), ())
+    async with Served(env, project), chat() as user, ChatController(host, {}, attach=True) as other:
+        await other.load_session(user.app.controller.transcript.id, str(project), ())
         turn = user.app.run_worker(other.prompt("From the phone"))
         await user.see("· attached", "From the phone", "^Y Allow once")
         user.type("Half a thought")
-        await user.until(lambda: other.asks)
-        other.asks[0].answer.set_result({"outcome": {"outcome": "selected", "optionId": "once"}})
+        await user.until(lambda: other.requests)
+        other.requests[0].answer.set_result({"outcome": {"outcome": "selected", "optionId": "once"}})
         await turn.wait()
         await user.see("❯ From the phone", "Written elsewhere.", "F1 keys")
         await user.see_no("Allow this?")
@@ -77,7 +77,7 @@ async def test_a_prompt_that_arrived_before_the_link_broke_runs_once(chat, env, 
         await user.see("Begun.")
         await user.send("Second")
         await user.see("Queued: this prompt")
-        user.app.client._link._listening.cancel()
+        user.app.controller._client._listening.cancel()
         await user.see("Connected again.", "Begun.", "Working")
         go.set()
         await user.see("Begun. One.", "❯ Second", "Two.", "F1 keys")

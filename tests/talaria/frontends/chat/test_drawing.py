@@ -1,17 +1,22 @@
 import pytest
 
-from talaria.frontends.chat.block_render import draw
-from talaria.frontends.chat.completion import begun_word, file_offers, links_in, list_files
-from talaria.frontends.chat.markdown_render import Prose
+from talaria.frontends.chat.block_render import draw_block
+from talaria.frontends.chat.completion import (
+    file_completions,
+    list_files,
+    mentioned_file_links,
+    word_to_complete,
+)
+from talaria.frontends.chat.markdown_render import StreamedMarkdown
 from talaria.frontends.chat.transcript import (
-    Call,
-    Notice,
-    Prompt,
-    Proposal,
-    Speech,
-    Subagent,
-    Thought,
-    Transcript,
+    ApprovalBlock,
+    CallBlock,
+    ChatTranscript,
+    NoticeBlock,
+    PromptBlock,
+    ReplyBlock,
+    SubagentBlock,
+    ThoughtBlock,
 )
 from tests.rig.model_server import call, say
 
@@ -57,20 +62,20 @@ def content(text):
 @pytest.mark.parametrize(
     "block",
     [
-        Prompt(TRICKS, [TRICKS]),
-        Speech(f"{TRICKS} &#x202e; &#27; [link](https://example.org)\n\n```\n{TRICKS}\n```"),
-        Thought(TRICKS),
-        Notice("error", TRICKS, TRICKS),
-        Call(TRICKS, "execute", content=[*content(TRICKS), {"type": "terminal"}], output=TRICKS),
-        Proposal(
+        PromptBlock(TRICKS, [TRICKS]),
+        ReplyBlock(f"{TRICKS} &#x202e; &#27; [link](https://example.org)\n\n```\n{TRICKS}\n```"),
+        ThoughtBlock(TRICKS),
+        NoticeBlock("error", TRICKS, TRICKS),
+        CallBlock(TRICKS, "execute", content=[*content(TRICKS), {"type": "terminal"}], output=TRICKS),
+        ApprovalBlock(
             {"title": TRICKS, "rawInput": {"command": TRICKS, "cwd": TRICKS}, "content": content(TRICKS)}
         ),
-        Subagent(Transcript(), TRICKS, TRICKS, "error", TRICKS),
+        SubagentBlock(ChatTranscript(), TRICKS, TRICKS, "error", TRICKS),
     ],
     ids=lambda block: type(block).__name__,
 )
 def test_markup_and_control_characters_stay_text(block):
-    strips = draw(block, 200, "/project")
+    strips = draw_block(block, 200, "/project")
     assert "[@click=app.quit]a[/] [red]b :smile:" in text_of(strips)
     assert all(strip.text.isprintable() for strip in strips)
     styles = [segment.style for strip in strips for segment in strip if segment.style]
@@ -94,14 +99,16 @@ async def test_they_stay_text_in_the_title_the_plan_and_a_question(chat, model):
 
 
 def test_markdown_that_is_streamed_ends_up_as_if_it_had_come_whole():
-    prose = Prose()
+    prose = StreamedMarkdown()
     for end in range(len(MARKDOWN)):
         prose.draw(MARKDOWN[:end], 60)
-    assert text_of(prose.draw(MARKDOWN, 60)) == text_of(Prose().draw(MARKDOWN, 60))
+    assert text_of(prose.draw(MARKDOWN, 60)) == text_of(StreamedMarkdown().draw(MARKDOWN, 60))
 
 
 def test_markdown_hides_no_address_and_no_html():
-    drawn = text_of(Prose().draw("[a](http://one) ![b](http://two) <!-- three -->\n\n[c]: http://four", 200))
+    drawn = text_of(
+        StreamedMarkdown().draw("[a](http://one) ![b](http://two) <!-- three -->\n\n[c]: http://four", 200)
+    )
     assert all(word in drawn for word in ("http://one", "http://two", "three", "http://four"))
 
 
@@ -117,11 +124,11 @@ def test_markdown_hides_no_address_and_no_html():
     ids=["long cell", "many columns", "extra cell", "deep list", "deep quote"],
 )
 def test_markdown_that_does_not_fit_loses_no_words(markdown):
-    assert "Z" in text_of(Prose().draw(markdown, 60))
+    assert "Z" in text_of(StreamedMarkdown().draw(markdown, 60))
 
 
 def test_markdown_that_fits_is_styled():
-    drawn = text_of(Prose().draw(f"{MARKDOWN}\n**a** &amp; b\n\n| c |\n|-|\n| {'d' * 99} |", 60))
+    drawn = text_of(StreamedMarkdown().draw(f"{MARKDOWN}\n**a** &amp; b\n\n| c |\n|-|\n| {'d' * 99} |", 60))
     assert not set(drawn) & set("#`|*>")
 
 
@@ -129,7 +136,7 @@ def test_markdown_that_fits_is_styled():
 def test_an_approval_leaves_out_nothing_of_a_long_diff(width):
     lines = [f"{number}-{'界' * 60}-end" for number in range(100)]
     diff = {"type": "diff", "path": "/project/a", "oldText": None, "newText": "\n".join(lines) + "\n"}
-    strips = draw(Proposal({"title": "Write a", "content": [diff]}), width, "/project")
+    strips = draw_block(ApprovalBlock({"title": "Write a", "content": [diff]}), width, "/project")
     assert max(strip.cell_length for strip in strips) <= width
     assert "".join(f"+{line}" for line in lines) in "".join(text_of(strips).replace("↳", "").split())
 
@@ -148,7 +155,7 @@ def test_an_approval_leaves_out_nothing_of_a_long_diff(width):
 )
 def test_a_command_or_code_to_approve_cannot_pass_for_another(text, rows):
     for call_ in ({"rawInput": {"command": text}}, {"content": content(f"```\n{text}\n```")[:1]}):
-        drawn = "\n".join(strip.text.rstrip() for strip in draw(Proposal(call_), 20, "/"))
+        drawn = "\n".join(strip.text.rstrip() for strip in draw_block(ApprovalBlock(call_), 20, "/"))
         assert drawn.endswith("\n".join(rows))
 
 
@@ -164,19 +171,19 @@ def test_a_command_or_code_to_approve_cannot_pass_for_another(text, rows):
     ],
 )
 def test_what_is_completed(typed, word):
-    assert begun_word(typed) == word
+    assert word_to_complete(typed) == word
 
 
 def test_a_name_that_begins_so_comes_first():
-    offers = file_offers("@app", ["apps/x.py", "src/mapper.py", "src/app.py", "b.py"])
+    offers = file_completions("@app", ["apps/x.py", "src/mapper.py", "src/app.py", "b.py"])
     assert [offer.text for offer in offers] == ["@src/app.py", "@src/mapper.py", "@apps/x.py"]
 
 
 def test_only_files_that_exist_are_attached(project, monkeypatch):
     for name in ("a#1.py", "b c.py", "\x1b[2J"):
         (project / name).touch()
-    links = links_in(f'@a#1.py, @"b c.py" @decorator @a#1.py @\0 @{"x" * 5_000}', str(project))
+    links = mentioned_file_links(f'@a#1.py, @"b c.py" @decorator @a#1.py @\0 @{"x" * 5_000}', str(project))
     assert [link["uri"] for link in links] == [(project / name).as_uri() for name in ("a#1.py", "b c.py")]
     monkeypatch.setenv("HOME", str(project))
-    assert links_in("@~/a#1.py", "/")[0]["uri"] == links[0]["uri"]
+    assert mentioned_file_links("@~/a#1.py", "/")[0]["uri"] == links[0]["uri"]
     assert list_files(str(project)) == ["a#1.py", "b c.py"]

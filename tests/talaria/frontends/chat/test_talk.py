@@ -27,7 +27,7 @@ def devices(monkeypatch):
 
     devices = Devices()
     monkeypatch.setattr(voice, "Microphone", lambda: devices)
-    monkeypatch.setattr(app, "HELD_S", 0)
+    monkeypatch.setattr(app, "KEY_REPEAT_S", 0)
     monkeypatch.setattr(voice, "play", devices.play)
     return devices
 
@@ -78,7 +78,7 @@ async def test_the_microphone_is_off_after_escape_a_failure_and_the_end(chat, de
 
 
 async def test_a_key_that_is_held_down_makes_one_recording(chat, devices, monkeypatch):
-    monkeypatch.setattr(app, "HELD_S", 600)
+    monkeypatch.setattr(app, "KEY_REPEAT_S", 600)
     async with chat() as user:
         await user.press(*["ctrl+r"] * 4)
         await user.see("Recording")

@@ -6,7 +6,7 @@ from textual import events
 
 from agent.base.errors import BadRequestError
 from sessions.ledger.errors import UnknownSessionError
-from talaria.frontends.chat.transcript import Prompt, Speech
+from talaria.frontends.chat.transcript import PromptBlock, ReplyBlock
 from tests.rig.model_server import STALL, Refusal, call, calls, delta, finish, say
 
 
@@ -142,7 +142,7 @@ async def test_files_and_commands_are_completed(chat, model, project):
         await user.press("tab", "enter")
         await user.see("+ my notes.txt", "Nothing more.")
         assert "The secret is 42." in last_prompt(model)
-        assert user.app.client.transcript.title == 'Read @"my notes.txt"'
+        assert user.app.controller.transcript.title == 'Read @"my notes.txt"'
 
         user.type("/co")
         await user.see("▸ /compact")
@@ -185,7 +185,7 @@ async def test_a_search_typed_ahead_of_the_list_is_not_sent_as_a_prompt(chat, mo
         return []
 
     async with chat() as user:
-        monkeypatch.setattr(user.app.client, "sessions", sessions)
+        monkeypatch.setattr(user.app.controller, "list_sessions", sessions)
         await user.press("ctrl+s", "a", "enter", "b")
         await user.until(lambda: user.draft == "ab")
         listed.set()
@@ -221,22 +221,22 @@ async def test_an_earlier_session_is_continued_with_the_options_given(chat, host
 
 
 @pytest.mark.parametrize(
-    ("wish", "error"), [({"continues": True}, BadRequestError), ({"session": "feed"}, UnknownSessionError)]
+    ("options", "error"), [({"continues": True}, BadRequestError), ({"session": "feed"}, UnknownSessionError)]
 )
-async def test_a_session_that_is_not_there_is_not_replaced_by_a_new_one(chat, wish, error):
+async def test_a_session_that_is_not_there_is_not_replaced_by_a_new_one(chat, options, error):
     with pytest.raises(error, match="session"):
-        async with chat(**wish):
+        async with chat(**options):
             pass
 
 
 @pytest.mark.thorough
 async def test_only_the_end_of_a_long_session_is_drawn_until_the_user_scrolls(chat):
     async with chat() as user:
-        transcript = user.app.client.transcript
+        transcript = user.app.controller.transcript
         for number in range(5_000):
-            transcript.add(Prompt(f"Question {number}"))
-            transcript.add(Speech(f"Answer {number}"))
-        user.app.client.changed.set()
+            transcript.add(PromptBlock(f"Question {number}"))
+            transcript.add(ReplyBlock(f"Answer {number}"))
+        user.app.controller.changed.set()
         await user.see("Answer 4999")
         assert sum(block.drawn is not None for block in transcript.blocks) < 300
 
@@ -245,7 +245,7 @@ async def test_only_the_end_of_a_long_session_is_drawn_until_the_user_scrolls(ch
             await user.press("pageup")
             await user.until(lambda: user.rows[1:3] != top)  # noqa: B023
         await user.see("Answer 4880")
-        user.app.client.tell("info", "News")
+        user.app.controller.show_notice("info", "News")
         await user.until(lambda: transcript.blocks[-1].drawn)
         assert "Answer 4880" in user.text
         await user.press("ctrl+end")
@@ -272,7 +272,7 @@ async def test_a_fault_prints_no_variables(chat, capsys, monkeypatch):
 
     async def meet_fault():
         async with chat() as user:
-            monkeypatch.setattr(user.app.pane, "catch_up", fail)
+            monkeypatch.setattr(user.app.transcript_view, "update_lines", fail)
             await user.send("Hello")
             await user.see("never")
 
