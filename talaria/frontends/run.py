@@ -15,6 +15,7 @@ from agent.base.signals import on_stop_signals
 from agent.commands.options import OPTION_COMMANDS
 from agent.commands.parsing import split_command
 from agent.host.host import Host
+from agent.host.session_lookup import find_session
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
 from agent.subagents.crew_run import unfinished
@@ -26,7 +27,6 @@ from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Announced, Prompt, Reported, Result
 from sessions.ledger.ledger import SessionRecord
 from sessions.ledger.values import Text
-from talaria.cli.ledger.sessions import find_session
 from talaria.terminal.command_runner import DONE, FAILED
 from talaria.terminal.output import Keyboard, Printer, escape_controls
 from tools.base.encoding_detection import decode_text

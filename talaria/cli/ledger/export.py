@@ -12,6 +12,7 @@ from typing import BinaryIO
 from agent.base.errors import AgentError
 from agent.base.markdown import code, fenced, plain
 from agent.host.host import Host
+from agent.host.session_lookup import find_session
 from agent.services.trajectories import Form, trajectory
 from agent.transcript import events
 from agent.transcript.history import History
@@ -25,7 +26,7 @@ from sessions.reports.export import (
     missing_subagent_names,
     read_export,
 )
-from talaria.cli.ledger.sessions import describe_session, find_session, local_time, read_history, read_text
+from talaria.cli.ledger.sessions import describe_session, local_time, read_history, read_text
 from talaria.terminal.output import escape_controls, visible
 from tools.base import durable_writes
 from tools.base.diffs import unified_diff

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from agent.base.errors import AgentError, BadRequestError
 from agent.commands.receipt import describe_receipt
 from agent.host.host import Host
+from agent.host.session_lookup import find_session
 from sessions.ledger import hash_chain
 from sessions.ledger.errors import DamagedEntryError
 from sessions.ledger.ledger import SessionRecord
@@ -23,7 +24,7 @@ from sessions.reports.verify import (
     problem_against_receipts,
     read_chain,
 )
-from talaria.cli.ledger.sessions import find_session, local_time, read_text
+from talaria.cli.ledger.sessions import local_time, read_text
 from talaria.terminal.command_runner import DONE, FAILED
 from talaria.terminal.output import visible
 

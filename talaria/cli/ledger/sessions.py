@@ -5,24 +5,15 @@ import sys
 from datetime import datetime
 from pathlib import Path
 
-from agent.base.errors import AgentError, BadRequestError
+from agent.base.errors import AgentError
 from agent.host.host import Host
+from agent.host.session_lookup import find_session
 from agent.subagents.display import replay_events
 from agent.transcript.history import History
-from sessions.ledger.errors import UnknownSessionError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.search import SearchMatch, search
 from talaria.terminal.output import Printer, visible
 from tools.base.encoding_detection import decode_text
-
-
-async def find_session(host: Host, prefix: str) -> SessionRecord:
-    ids = await host.ledger.ids_starting_with(prefix.strip().lower()) if prefix.strip() else []
-    if not ids:
-        raise UnknownSessionError(prefix)
-    if len(ids) > 1:
-        raise BadRequestError(f"More than one session begins with {prefix!r}: {', '.join(ids)}")
-    return await host.ledger.get(ids[0])
 
 
 async def read_history(host: Host, session_id: str) -> History:

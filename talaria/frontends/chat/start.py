@@ -12,7 +12,7 @@ from agent.base.errors import BadRequestError, NoModelError, unexpected
 from agent.base.signals import on_stop_signals
 from agent.commands.options import OPTION_COMMANDS
 from agent.host.host import Host
-from talaria.cli.ledger.sessions import find_session
+from agent.host.session_lookup import find_session
 from talaria.frontends.chat.app import ChatApp
 from talaria.frontends.chat.controller import ChatController
 from talaria.frontends.chat.tty import exclusive_terminal

@@ -11,12 +11,12 @@ from acp_server.client.connection import ConnectionLostError, RemoteError
 from agent.base.errors import EXPECTED, BadRequestError, unexpected
 from agent.base.markdown import plain
 from agent.host.host import Host
+from agent.host.session_lookup import find_session
 from agent.runtime.plugin_interfaces.chat_adapter import Attachment, ChatError, Span
 from agent.services.chats.markup import letter_of, masked_spans
 from sessions.ledger.entries import Entry, Prompt, Started, TurnEnded
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, InboxMessage, IncomingMessage
-from talaria.cli.ledger.sessions import find_session
 from talaria.frontends.gateway import commands
 from talaria.frontends.gateway.adapter_factory import App
 from talaria.frontends.gateway.approvals import Ask, Json

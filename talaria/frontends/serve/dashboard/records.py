@@ -11,6 +11,7 @@ from agent.base.errors import BadRequestError
 from agent.commands.receipt import describe_receipt
 from agent.features.schedules.display import describe_schedule
 from agent.host.host import Host
+from agent.host.session_lookup import find_session
 from agent.services.jobs.display import describe_job
 from sessions.ledger.ledger import SessionRecord
 from sessions.stores.inbox import InboxStore
@@ -18,7 +19,7 @@ from sessions.stores.jobs import JobStore
 from sessions.stores.schedules import ScheduleStore
 from talaria.cli.inbox import describe_item, find_item
 from talaria.cli.ledger.receipts import chosen_receipts, verdict_on
-from talaria.cli.ledger.sessions import describe_session, find_matches, find_session
+from talaria.cli.ledger.sessions import describe_session, find_matches
 from talaria.frontends.serve.dashboard.parameters import Listing, Named, Nothing, OneTurn, Search
 from talaria.terminal.command_runner import current_folder
 

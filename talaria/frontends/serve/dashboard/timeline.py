@@ -3,11 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
+from agent.host.session_lookup import find_session
 from sessions.ledger.errors import DamagedEntryError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
 from talaria.cli.ledger.receipts import summarise_receipt
-from talaria.cli.ledger.sessions import find_session
 from talaria.frontends.serve.dashboard.parameters import Turns
 from talaria.frontends.serve.dashboard.receipt_reader import Reader
 
