@@ -1,37 +1,35 @@
 """Checks a role's JSON Schema, and the role's result against it. Everything here blocks.
 
-jsonschema is slow to import, so import this module only when it is needed. The module also runs as a script,
-so it imports nothing of Talaria's.
+jsonschema is slow to import, so import this module only when it is needed.
 """
 
-import faulthandler
 import json
 import re
 import subprocess
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 from jsonschema import SchemaError
-from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012, specification_with
+
+from agent.runtime import result_validation
+from agent.runtime.result_validation import MAX_PROBLEM_CHARS, validate_result
+from tools.process.launch import run_blocking
+from tools.process.python_command import python_command
 
 Schema = dict[str, Any]
 Place = list[str | int]  # The keys and indexes that lead to a part of a JSON value.
 
 _DEADLINE_S = 5.0
 _MAX_DEPTH = 50
-_MAX_PROBLEM_CHARS = 500
 
 # In a schema's JSON, this finds the keywords that can make validation take without end.
 _MAY_RUN_LONG = re.compile(r'"(pattern|patternProperties|\$ref|\$dynamicRef|\$recursiveRef)":')
 # In a schema's JSON, this finds a reference to another document.
 _EXTERNAL_REFERENCE = re.compile(r'"\$(dynamicRef|ref)": "(?!#)')
-# This captures the text inside a Markdown code block that is marked as JSON, or not marked at all.
-_JSON_CODE_BLOCK = re.compile(r"(?ms)^```(?:json)?[^\S\n]*$(.*?)^```")
 
 
 def find_schema_problem(schema: Schema) -> tuple[Place, str] | None:
@@ -91,47 +89,21 @@ def _find_broken_reference(schema: Schema) -> tuple[Place, str] | None:
     return None
 
 
-def parse_result(text: str) -> Any:
-    """Parse a reply as JSON, or its last code block, since models like to use one. Raises ValueError."""
-    code_blocks = _JSON_CODE_BLOCK.findall(text)
-    try:
-        return json.loads(code_blocks[-1] if code_blocks else text)
-    except RecursionError as error:
-        raise ValueError("it is nested too deeply") from error
-
-
 def find_result_problem(text: str, schema: Schema) -> str:
     """Return why the reply `text` does not fit `schema`, or "" if it does.
 
     A regular expression holds the GIL and cannot be stopped, so a check that may run long gets a process.
     """
     if not _MAY_RUN_LONG.search(json.dumps(schema)):
-        return _validate_result(text, schema)
+        return validate_result(text, schema)
 
-    command = [sys.executable, "-E", "-P", __file__]
+    command = python_command(result_validation.__file__, str(2 * _DEADLINE_S))
     arguments = json.dumps([text, schema]).encode()
     try:
-        child = subprocess.run(command, input=arguments, capture_output=True, timeout=_DEADLINE_S, check=True)
+        child = run_blocking(command, stdin=arguments, timeout_s=_DEADLINE_S)
+        child.check_returncode()
         return str(json.loads(child.stdout))
     except subprocess.TimeoutExpired:
         return f"checking it took over {_DEADLINE_S:g} s; a pattern or $ref of the schema is too slow on it"
     except (subprocess.CalledProcessError, OSError, ValueError) as error:
-        return f"it could not be checked: {error}"[:_MAX_PROBLEM_CHARS]
-
-
-def _validate_result(text: str, schema: Schema) -> str:
-    """Do the work of `find_result_problem` in this process, with no time limit."""
-    try:
-        validator = validator_for(schema)(schema, registry=Registry())  # An empty registry fetches nothing.
-        mismatch = best_match(validator.iter_errors(parse_result(text)))
-    except ValueError as error:
-        return f"it is not JSON: {error}"
-    except Exception as error:  # noqa: BLE001 - such as a $ref that leads to itself
-        return f"the schema cannot be followed: {error}"[:_MAX_PROBLEM_CHARS]
-    return f"at {mismatch.json_path}: {mismatch.message}"[:_MAX_PROBLEM_CHARS] if mismatch else ""
-
-
-if __name__ == "__main__":
-    faulthandler.dump_traceback_later(2 * _DEADLINE_S, exit=True)  # The parent may be killed meanwhile.
-    result_text, result_schema = json.load(sys.stdin.buffer)
-    print(json.dumps(_validate_result(result_text, result_schema)))
+        return f"it could not be checked: {error}"[:MAX_PROBLEM_CHARS]

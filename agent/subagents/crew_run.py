@@ -95,7 +95,7 @@ class CrewRun:
         return self._results[self.crew.steps[-1].name]
 
     async def _route(self) -> Reported:
-        from agent.runtime.result_schema import parse_result
+        from agent.runtime.result_validation import parse_result
 
         (router, synthesis), specialists = self.crew.steps, self.crew.specialists
         choice = {"type": "array", "minItems": 1, "items": {"enum": [each.name for each in specialists]}}

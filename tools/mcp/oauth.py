@@ -1,10 +1,7 @@
 """OAuth for MCP servers. A connection uses and refreshes stored tokens, but only `log_in` opens a browser."""
 
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,6 +12,8 @@ from tools.mcp.settings import McpServerSettings
 from tools.mcp.text import clip_to_line
 from tools.network.client import make_client
 from tools.network.errors import setup_error_behind
+from tools.process.launch import start_detached
+from tools.process.python_command import bare_python_command
 
 _MAX_ERROR_BYTES = 300
 
@@ -90,13 +89,5 @@ def _open_in_browser(url: str, env: Mapping[str, str]) -> None:
 
     It is not started as Talaria's other processes are, since it must not end with Talaria or use its stdio.
     """
-    run_browser = partial(
-        subprocess.run,
-        [sys.executable, "-I", "-m", "webbrowser", "-t", url],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env=env,
-        start_new_session=True,
-    )
-    threading.Thread(target=run_browser, daemon=True).start()
+    command = bare_python_command("-m", "webbrowser", "-t", url)
+    threading.Thread(target=start_detached, args=(command, env), daemon=True).start()

@@ -30,7 +30,7 @@ async def triage_spec(host: "Host", rules: Mapping[str, Rule], data: Resource) -
 
 def choice_of(job: Job, offered: Collection[str]) -> tuple[str | None, str]:
     """The rule, if any, and the model's reason. Raises AgentError."""
-    from agent.runtime.result_schema import parse_result  # slow to import
+    from agent.runtime.result_validation import parse_result  # slow to import
 
     if job.state != "done":
         raise AgentError(f"Triage {'was cancelled' if job.state == 'cancelled' else 'failed'}. {job.error}")
