@@ -1,1 +1,1 @@
-"""The ledger: what happened in every session, kept in SQLite."""
+"""Stores everything that Talaria remembers, in one SQLite file called the ledger."""

@@ -1,0 +1,1 @@
+"""The ledger itself: its file, its entries and their hash chain, and the queue of turns."""

@@ -4,53 +4,63 @@ import sqlite3
 from functools import partial
 from pathlib import Path
 
-from sessions.ledger import disk_space
-from sessions.ledger.database import transact
-from sessions.reports import search
+from sessions.ledger import disk_space, search_index
+from sessions.ledger.transactions import in_write_transaction
 
 
-def delete_sessions(db: sqlite3.Connection, ledger: Path, session_ids: list[str]) -> None:
-    def delete_all(db: sqlite3.Connection) -> None:
-        search.forget(db, session_ids)
-        db.executemany("DELETE FROM sessions WHERE id = ?", [(each,) for each in session_ids])
-
-    disk_space.release_reserve(ledger)
+def delete_sessions(db: sqlite3.Connection, ledger_path: Path, session_ids: list[str]) -> None:
+    """Delete the sessions and shrink the file. The disk reserve provides room to work in meanwhile."""
+    disk_space.release_reserve(ledger_path)
     try:
         try:
-            transact(db, "BEGIN IMMEDIATE", delete_all)
-            disk_space.empty_log(db)
+            _delete_in_one_transaction(db, session_ids)
         except sqlite3.Error as error:
-            if not disk_space.is_disk_full(ledger, error):
+            if not disk_space.is_disk_full(ledger_path, error):
                 raise
-            _empty_sessions(db, ledger, session_ids)
-            transact(db, "BEGIN IMMEDIATE", delete_all)
-            disk_space.empty_log(db)
-        disk_space.shrink(db, ledger)
+            _delete_entries_in_small_steps(db, ledger_path, session_ids)
+            _delete_in_one_transaction(db, session_ids)
+
+        disk_space.shrink_file(db, ledger_path)
     finally:
-        disk_space.fill_reserve(ledger)
+        disk_space.fill_reserve(ledger_path)
 
 
-def _empty_sessions(db: sqlite3.Connection, ledger: Path, session_ids: list[str]) -> None:
-    """A transaction needs as much space as it changes, so this takes many small ones."""
+def _delete_in_one_transaction(db: sqlite3.Connection, session_ids: list[str]) -> None:
+    """Delete the sessions and their indexed words. Foreign keys remove their entries, leases and jobs."""
+
+    def transaction(db: sqlite3.Connection) -> None:
+        search_index.remove_sessions(db, session_ids)
+        db.executemany("DELETE FROM sessions WHERE id = ?", [(session_id,) for session_id in session_ids])
+
+    in_write_transaction(db, transaction)
+    disk_space.empty_log(db)
+
+
+def _delete_entries_in_small_steps(db: sqlite3.Connection, ledger_path: Path, session_ids: list[str]) -> None:
+    """Empty the sessions on a full disk, where a transaction fails if it changes more than there is room for."""
     disk_space.empty_log(db)
     # Overwriting what is deleted would need space too. Shrinking the file removes it instead.
     db.execute("PRAGMA secure_delete = FAST")
     try:
-        transact(db, "BEGIN IMMEDIATE", search.drop_index)
+        in_write_transaction(db, search_index.drop_index)
         for session_id in session_ids:
-            disk_space.in_steps(db, ledger, partial(_cut_back, db, session_id))
+            disk_space.repeat_in_steps_that_fit(
+                db, ledger_path, partial(_delete_last_entries, db, session_id)
+            )
     finally:
         db.execute("PRAGMA secure_delete = ON")
 
 
-def _cut_back(db: sqlite3.Connection, session_id: str, count: int) -> bool:
-    """Remove the last `count` entries, leaving a sound session. Says whether there were any."""
+def _delete_last_entries(db: sqlite3.Connection, session_id: str, count: int) -> bool:
+    """Delete a session's last `count` entries, keeping its hash chain valid. Return whether there were any."""
+    move_head_back = """UPDATE sessions SET head = max(head - ?2, 0), head_hash = coalesce(
+        (SELECT hash FROM entries WHERE session = ?1 AND seq = head - ?2), '') WHERE id = ?1"""
+    delete_past_head = (
+        "DELETE FROM entries WHERE session = ?1 AND seq > (SELECT head FROM sessions WHERE id = ?1)"
+    )
 
     def transaction(db: sqlite3.Connection) -> bool:
-        query = """UPDATE sessions SET head = max(head - ?2, 0), head_hash = coalesce(
-            (SELECT hash FROM entries WHERE session = ?1 AND seq = head - ?2), '') WHERE id = ?1"""
-        db.execute(query, (session_id, count))
-        query = "DELETE FROM entries WHERE session = ?1 AND seq > (SELECT head FROM sessions WHERE id = ?1)"
-        return db.execute(query, (session_id,)).rowcount > 0
+        db.execute(move_head_back, (session_id, count))
+        return db.execute(delete_past_head, (session_id,)).rowcount > 0
 
-    return transact(db, "BEGIN IMMEDIATE", transaction)
+    return in_write_transaction(db, transaction)

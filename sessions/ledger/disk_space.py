@@ -1,4 +1,8 @@
-"""Gives disk space back, which on a full disk SQLite can do only with some space to work in. This blocks."""
+"""Gives the ledger's unused disk space back. This blocks.
+
+SQLite needs some free space even to delete. So a reserve file is kept beside the ledger, and is emptied when
+that space is needed on a full disk.
+"""
 
 import errno
 import os
@@ -8,80 +12,90 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from sessions.ledger.errors import primary_error_code
+
 RESERVE_BYTES = 512 * 1024
-_NEARLY_NO_BYTES = 64 * 1024
-_LARGEST_STEP = 4_096
-_INCREMENTAL = 2  # a value of PRAGMA auto_vacuum
+
+_MIN_FREE_BYTES = 64 * 1024  # A disk with less than this counts as full.
+_MAX_STEP_SIZE = 4_096
+_AUTO_VACUUM_INCREMENTAL = 2
 
 
-def is_disk_full(ledger: Path, error: BaseException) -> bool:
+def is_disk_full(ledger_path: Path, error: BaseException) -> bool:
+    """Return whether `error` was caused by a lack of space on the ledger's disk."""
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return True
 
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):  # as when a side file cannot be made
+    code = primary_error_code(error)
+    # SQLite gives these vaguer codes when, for example, it has no room to create a side file.
+    if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
         with suppress(OSError):
-            return shutil.disk_usage(ledger.parent).free < _NEARLY_NO_BYTES
+            return shutil.disk_usage(ledger_path.parent).free < _MIN_FREE_BYTES
     return code == sqlite3.SQLITE_FULL
 
 
-def fill_reserve(ledger: Path) -> None:
+def fill_reserve(ledger_path: Path) -> None:
     """Set aside the space that opening the ledger and deleting from it need, or as much of it as there is."""
-    with suppress(OSError), _reserve_of(ledger).open("ab", buffering=0) as file:
-        if (missing := RESERVE_BYTES - file.tell()) > 0:
-            file.write(os.urandom(missing))  # zeros would take no space on a file system that compresses
+    with suppress(OSError), _reserve_path(ledger_path).open("ab", buffering=0) as reserve:
+        missing_bytes = RESERVE_BYTES - reserve.tell()
+        if missing_bytes > 0:
+            # Zeros would take no space on a file system that compresses.
+            reserve.write(os.urandom(missing_bytes))
 
 
-def release_reserve(ledger: Path) -> None:
+def release_reserve(ledger_path: Path) -> None:
+    """Empty the reserve file, so that SQLite can use its space."""
     with suppress(OSError):
-        os.truncate(_reserve_of(ledger), 0)
+        os.truncate(_reserve_path(ledger_path), 0)
 
 
-def in_steps(db: sqlite3.Connection, ledger: Path, step: Callable[[int], bool]) -> None:
-    """Repeat `step` while it returns True. It is given a size, which is halved whenever the disk fills."""
-    size, has_more = _LARGEST_STEP, True
+def repeat_in_steps_that_fit(db: sqlite3.Connection, ledger_path: Path, step: Callable[[int], bool]) -> None:
+    """Call `step(size)` until it returns False. The size is halved whenever a step fills the disk."""
+    size = _MAX_STEP_SIZE
+    has_more = True
     while has_more:
         try:
             has_more = step(size)
         except sqlite3.Error as error:
-            if size == 1 or not is_disk_full(ledger, error):
+            if size == 1 or not is_disk_full(ledger_path, error):
                 raise
             size //= 2
         empty_log(db)
 
 
 def empty_log(db: sqlite3.Connection) -> None:
-    """The write-ahead log takes space, and deleted rows would linger in it."""
+    """Move the write-ahead log into the file. The log takes space, and deleted rows would linger in it."""
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
-def shrink(db: sqlite3.Connection, ledger: Path) -> None:
-    """Cut the unused pages off the file."""
+def shrink_file(db: sqlite3.Connection, ledger_path: Path) -> None:
+    """Cut the unused pages off the file. An old ledger is rewritten, once a tenth of it is unused."""
 
-    def cut_off(pages: int) -> bool:
-        db.executescript(f"PRAGMA incremental_vacuum({pages})")
-        return _pragma(db, "freelist_count") > 0
+    def cut_off_pages(count: int) -> bool:
+        db.executescript(f"PRAGMA incremental_vacuum({count})")
+        return _read_pragma(db, "freelist_count") > 0
 
-    if _pragma(db, "auto_vacuum") == _INCREMENTAL:
-        in_steps(db, ledger, cut_off)
-    elif _pragma(db, "freelist_count") > _pragma(db, "page_count") // 10:
-        _rebuild(db, ledger)
+    if _read_pragma(db, "auto_vacuum") == _AUTO_VACUUM_INCREMENTAL:
+        repeat_in_steps_that_fit(db, ledger_path, cut_off_pages)
+    elif _read_pragma(db, "freelist_count") > _read_pragma(db, "page_count") // 10:
+        _rewrite_as_shrinkable(db, ledger_path)
 
 
-def _rebuild(db: sqlite3.Connection, ledger: Path) -> None:
-    """A ledger from before format 5 cannot shrink until it has been rewritten once."""
+def _rewrite_as_shrinkable(db: sqlite3.Connection, ledger_path: Path) -> None:
+    """Rewrite a ledger from before format 5, which cannot shrink until that has been done once."""
     db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     try:
         db.execute("VACUUM")
     except sqlite3.Error as error:
-        if not is_disk_full(ledger, error):  # if it is, new entries go into the unused pages
+        # On a full disk the file keeps its size, and new entries go into its unused pages.
+        if not is_disk_full(ledger_path, error):
             raise
     empty_log(db)
 
 
-def _pragma(db: sqlite3.Connection, name: str) -> int:
+def _read_pragma(db: sqlite3.Connection, name: str) -> int:
     return int(db.execute(f"PRAGMA {name}").fetchone()[0])
 
 
-def _reserve_of(ledger: Path) -> Path:
-    return ledger.with_suffix(".reserve")
+def _reserve_path(ledger_path: Path) -> Path:
+    return ledger_path.with_suffix(".reserve")

@@ -1,4 +1,4 @@
-"""Which entries must be on the disk before anything else happens.
+"""Decides which entries must be on the disk before anything else happens.
 
 The ledger is one log, so waiting for the disk at one entry also secures every entry before it.
 """
@@ -9,7 +9,7 @@ from sessions.ledger import entries
 
 # No effect and no promise to the user follows one of these without another entry in between. A prompt is
 # on the disk already, as an admission.
-_MAY_WAIT = (
+_NEED_NO_SYNC = (
     entries.Setup,
     entries.Retooled,
     entries.Prompt,
@@ -30,4 +30,5 @@ _MAY_WAIT = (
 
 
 def must_be_durable(written: Iterable[entries.Entry]) -> bool:
-    return not all(isinstance(entry, _MAY_WAIT) for entry in written)
+    """Return whether a write of these entries must wait until the disk has them."""
+    return not all(isinstance(entry, _NEED_NO_SYNC) for entry in written)

@@ -26,3 +26,8 @@ class LeaseLostError(LedgerError):
             "Another Talaria process took over this session while this one was not responding. "
             "The turn stopped here; send a new prompt to go on."
         )
+
+
+def primary_error_code(error: BaseException) -> int:
+    """Return SQLite's code for `error` without its extended bits, or 0 if SQLite did not raise it."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF

@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Sequence
 
-APPLICATION_ID = 0x54414C41  # "TALA"
+APPLICATION_ID = 0x54414C41  # This is "TALA" in ASCII. It marks a SQLite file as a ledger.
 
 MIGRATIONS: Sequence[Sequence[str]] = (
     (
@@ -219,13 +219,14 @@ MIGRATIONS: Sequence[Sequence[str]] = (
 )
 
 
-def version_of(db: sqlite3.Connection) -> int:
+def schema_version(db: sqlite3.Connection) -> int:
+    """Return how many of the migrations have been applied to the database."""
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
 def migrate(db: sqlite3.Connection) -> None:
     """Bring the database up to date. The caller holds a write transaction, so this is all or nothing."""
-    for version in range(version_of(db), len(MIGRATIONS)):
+    for version in range(schema_version(db), len(MIGRATIONS)):
         for statement in MIGRATIONS[version]:
             db.execute(statement)
         db.execute(f"PRAGMA user_version = {version + 1}")

@@ -2,20 +2,22 @@
 
 SQLite would go on laying its write-ahead log over the new contents, and so damage them. Each Talaria process
 notes the file's time and size in `ledger.stamp` when it has changed them. Only a change that nobody has noted
-is looked into, since that reads the whole ledger.
+is looked into, since that reads the whole ledger. That time and size are called the file's stamp.
 """
 
 import sqlite3
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from sessions.ledger import lost_file_rescue
+from sessions.ledger.errors import primary_error_code
 
-_QUIET_S = 0.05  # a file that stays the same for this long is no longer being copied
+_QUIET_S = 0.05  # A file that stays the same for this long is no longer being copied.
 _MAX_WAITS = 200
-_NO_LEDGER_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_NOT_A_LEDGER_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class _NewestEntry(NamedTuple):
@@ -24,84 +26,100 @@ class _NewestEntry(NamedTuple):
 
 
 class OverwriteDetector:
-    """Serves one connection."""
+    """Watches the file of one connection. `stop_readers` is called before a suspect file is inspected."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+    def __init__(self, db: sqlite3.Connection, path: Path, stop_readers: Callable[[], None]) -> None:
         self._db = db
         self._path = path
-        self._newest: _NewestEntry | None = None
-        self._stamp = _note_stamp(path)
+        self._stop_readers = stop_readers
+        self._newest_seen: _NewestEntry | None = None
+        self._stamp = _save_stamp(path)
 
-    def note_use(self) -> None:
-        """Call this after each use of the connection."""
-        with suppress(sqlite3.Error):  # the work is done, and damage is for the next use to report
-            self._newest = _newest_entry(self._db)
-        if _stamp_of(self._path) != self._stamp:
-            self._stamp = _note_stamp(self._path)
+    def record_use(self) -> None:
+        """Remember the newest entry and the file's stamp. Call this after each use of the connection."""
+        with suppress(sqlite3.Error):  # The work is done, and the next use will report any damage.
+            self._newest_seen = _newest_entry(self._db)
+        if _current_stamp(self._path) != self._stamp:
+            self._stamp = _save_stamp(self._path)
 
     def is_overwritten(self) -> bool:
+        """Return whether another file was copied over the connection's. Usually this costs one `stat`."""
         if not self._has_unexplained_change():
             return False
-        if not _is_sound(self._db) or _log_is_anothers(self._db, self._path):
+
+        self._stop_readers()  # They would keep the checkpoints below from finishing.
+        if not _is_sound(self._db) or _has_foreign_log(self._db, self._path):
             return True
 
-        if not _has_stored(self._db, self._newest):
+        if not _has_stored(self._db, self._newest_seen):
             _apply_copied_log(self._db, self._path)
             return True
 
-        self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()  # SQLite discards an empty file's log
-        self._stamp = _note_stamp(self._path)
+        # The change was harmless. But it may have emptied the file, and SQLite discards an empty file's log.
+        self._db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        self._stamp = _save_stamp(self._path)
         return False
 
-    def is_whole(self) -> bool:
-        """Whether the connection still reads a sound ledger that has not gone back in time."""
-        return _is_sound(self._db) and _has_stored(self._db, self._newest)
+    def is_intact(self) -> bool:
+        """Return whether the connection still reads a sound ledger that has not gone back in time."""
+        return _is_sound(self._db) and _has_stored(self._db, self._newest_seen)
 
     def _has_unexplained_change(self) -> bool:
-        """Waits for a copy, or another process's write, to end."""
-        stamp = _stamp_of(self._path)
-        earlier = None
+        """Return whether the file has a stamp that no Talaria process has saved.
+
+        While the stamp keeps changing, this waits for the copy, or another process's write, to end.
+        """
+        stamp = _current_stamp(self._path)
+        previous_stamp = None
         for _ in range(_MAX_WAITS):
-            if stamp == self._stamp or stamp == _noted_stamp(self._path):
+            if stamp == self._stamp or stamp == _saved_stamp(self._path):
                 self._stamp = stamp
                 return False
-            if stamp == earlier:
+            if stamp == previous_stamp:
                 break
             time.sleep(_QUIET_S)
-            earlier = stamp
-            stamp = _stamp_of(self._path)
+            previous_stamp = stamp
+            stamp = _current_stamp(self._path)
         return True
 
 
 def drop_foreign_log(path: Path) -> None:
-    """Call this before connecting. A process that was killed leaves its log, even to a restored backup."""
-    if _stamp_of(path) == _noted_stamp(path) or not _has_log(path):
+    """Remove a write-ahead log that does not belong to the file at `path`. Call this before connecting.
+
+    A process that was killed leaves its log behind, and a backup may have been restored beside it.
+    """
+    if _current_stamp(path) == _saved_stamp(path) or not _has_log(path):
         return
     with closing(sqlite3.connect(path)) as db:
-        if _log_is_anothers(db, path):
-            lost_file_rescue.disown(path, lost_file_rescue.Inodes.of(path))
+        if _has_foreign_log(db, path):
+            lost_file_rescue.abandon_files(path, lost_file_rescue.Inodes.at(path))
 
 
-def _log_is_anothers(db: sqlite3.Connection, path: Path) -> bool:
-    """Whether the file is a sound ledger by itself, and the log damages it or hides its entries."""
+def _has_foreign_log(db: sqlite3.Connection, path: Path) -> bool:
+    """Return whether the file is a sound ledger by itself, and the log damages it or hides its entries."""
     if not _has_log(path):
         return False
-    with _without_log(path) as file:
+    with _open_ignoring_log(path) as file:
         if not _is_sound(file):
             return False
         newest = _newest_entry(file)
-    return not (_is_sound(db) and _has_stored(db, newest))
+
+    log_fits_file = _is_sound(db) and _has_stored(db, newest)
+    return not log_fits_file
 
 
 def _apply_copied_log(db: sqlite3.Connection, path: Path) -> None:
-    """A log that has entries, but not our newest, is not ours: it was copied along with the file."""
-    with _without_log(path) as file:
+    """Move the log into the file if it holds entries of its own.
+
+    The caller has found that it lacks our newest entry. So it is not ours, and was copied along with the file.
+    """
+    with _open_ignoring_log(path) as file:
         log_has_entries = not _is_sound(file) or _newest_entry(file) != _newest_entry(db)
     if log_has_entries:
         db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
 
-def _without_log(path: Path) -> closing[sqlite3.Connection]:
+def _open_ignoring_log(path: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True))
 
 
@@ -114,32 +132,35 @@ def _has_log(path: Path) -> bool:
 
 
 def _is_sound(db: sqlite3.Connection) -> bool:
+    """Return whether `db` is a ledger that passes SQLite's integrity check, which reads all of it."""
     try:
-        db.execute("PRAGMA shrink_memory")  # cached pages would hide the damage
-        _newest_entry(db)  # an empty file passes the check below, but is no ledger
+        db.execute("PRAGMA shrink_memory")  # Cached pages would hide the damage.
+        _newest_entry(db)  # This fails for an empty file, which would pass the check below.
         return db.execute("PRAGMA integrity_check(1)").fetchall() == [("ok",)]
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF not in _NO_LEDGER_CODES:
+        if primary_error_code(error) not in _NOT_A_LEDGER_CODES:
             raise
         return False
 
 
-def _note_stamp(path: Path) -> bytes:
-    stamp = _stamp_of(path)
-    if stamp != _noted_stamp(path):
-        with suppress(OSError):  # without it, other processes only have to look closer
+def _save_stamp(path: Path) -> bytes:
+    """Save the ledger's current stamp in `ledger.stamp`, and return it."""
+    stamp = _current_stamp(path)
+    if stamp != _saved_stamp(path):
+        with suppress(OSError):  # Without it, other processes only have to inspect the file.
             path.with_suffix(".stamp").write_bytes(stamp)
     return stamp
 
 
-def _noted_stamp(path: Path) -> bytes | None:
+def _saved_stamp(path: Path) -> bytes | None:
     try:
         return path.with_suffix(".stamp").read_bytes()
     except OSError:
         return None
 
 
-def _stamp_of(path: Path) -> bytes:
+def _current_stamp(path: Path) -> bytes:
+    """Return the file's modification time and size, or nothing if they cannot be read."""
     try:
         status = path.stat()
     except OSError:
@@ -154,10 +175,13 @@ def _newest_entry(db: sqlite3.Connection) -> _NewestEntry | None:
 
 
 def _has_stored(db: sqlite3.Connection, entry: _NewestEntry | None) -> bool:
-    """Also true of an entry that has been deleted since, whose id is never used again."""
+    """Return whether `db` holds `entry`, or once held it. The id of a deleted entry is never used again."""
     if entry is None:
         return True
-    if rows := db.execute("SELECT CAST(hash AS BLOB) FROM entries WHERE id = ?", (entry.id,)).fetchall():
+
+    rows = db.execute("SELECT CAST(hash AS BLOB) FROM entries WHERE id = ?", (entry.id,)).fetchall()
+    if rows:
         return bool(rows[0][0] == entry.hash)
+
     query = "SELECT 1 FROM sqlite_sequence WHERE name = 'entries' AND seq >= ?"
     return bool(db.execute(query, (entry.id,)).fetchall())

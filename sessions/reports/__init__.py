@@ -1,0 +1,1 @@
+"""What is computed from stored entries: receipts, statistics, search, verification and exports."""

@@ -1,48 +1,41 @@
-"""Full-text search of sessions.
+"""Full-text search of sessions, on the index that `sessions.ledger.search_index` maintains.
 
-The index is no part of the stored format. It is brought up to date between turns and by each search, so it
-costs turns nothing, and a Python whose SQLite lacks FTS5 can still use the ledger.
-
-A row's id is its session's number and then its entry's, so the index alone tells which sessions have a word.
+A search first finds the newest sessions that have every word, and a few matching rows of each. It then ranks
+only those rows, since ranking in the whole index would read every row that has any of the words.
 """
 
+import asyncio
 import json
-import re
 import sqlite3
-import unicodedata
+from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from sessions.ledger import entries, hash_chain, values
+from sessions.ledger import hash_chain, search_index
 from sessions.ledger.database import Database
-from sessions.ledger.errors import LedgerError
+from sessions.ledger.search_index import FTS_DEFINITION, SEQ_BITS, WORD_BREAK
+from sessions.ledger.snapshots import Snapshot
 
-_TEXT = """fts5(text, tokenize="unicode61 remove_diacritics 2 categories 'L* N* M* Co'")"""
-_TABLES = (
-    "DROP TABLE IF EXISTS search_text",  # an earlier index, by entry
-    "DROP TABLE IF EXISTS search_progress",
-    f"CREATE VIRTUAL TABLE search_words USING {_TEXT}",
-    "CREATE TABLE search_sessions (number INTEGER PRIMARY KEY AUTOINCREMENT, session TEXT NOT NULL UNIQUE)",
-    "CREATE TABLE search_reached (entry INTEGER NOT NULL)",
-)
-_SHIFT = 32
-_BATCH = 300  # entries in one transaction, so that turns are not kept waiting
-_COMMON = 5_000  # rows that have a word
-_ROWS_READ = 500  # for each common word, in sessions that may have only a longer one
-_RANKED = 50  # sessions, the newest that match
-_ROWS_RANKED = 10  # of each of those, shared among the words
-_MOST_WORDS = 50
-# Scripts written without spaces: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul. Each character is made a
-# word of its own, and a query becomes a phrase of them.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"
-)
-_GAP = "\x1f"
+_MAX_TERMS = 50
+_COMMON_WORD_ROWS = 5_000  # A word is common if more rows than this have it.
+_MAX_SCANNED_ROWS = 500  # For each common word, this many rows are scanned for longer words that it begins.
+_SCAN_OVERHEAD_ROWS = 10  # Each scan counts as this many more, as even an empty index costs something.
+_FIRST_PAGE_ROWS = 5_000
+_PAGE_GROWTH = 10
+_RANKED_SESSIONS = 50
+_RANKED_ROWS_PER_SESSION = 10  # These are shared among the terms.
+_SESSIONS_BETWEEN_YIELDS = 500
+_MAX_EXCERPT_CHARS = 400
+
+_NEWEST_IN_RANGE = "rowid >= ?2 AND rowid < ?3 ORDER BY rowid DESC LIMIT ?4"
 
 
 @dataclass(frozen=True)
 class SearchMatch:
+    """The entry of a session that best matches a search."""
+
     session: str
     seq: int
     kind: str
@@ -51,229 +44,242 @@ class SearchMatch:
 
 @dataclass(frozen=True)
 class _Term:
-    condition: str
-    value: str
+    """One word of a query."""
 
-    @classmethod
-    def of(cls, word: str) -> "_Term":
-        if any(map(str.isalnum, word)):
-            return cls("text MATCH ?1", '"{}"*'.format(word.replace('"', '""')))
-        return cls("instr(text, ?1)", word)  # the index has no signs, such as -> or an emoji
+    word: str
 
     @property
-    def is_sign(self) -> bool:
-        return "MATCH" not in self.condition
+    def is_symbol(self) -> bool:
+        """Whether it has no letter or digit, like -> or an emoji. The index lacks those, so rows are scanned."""
+        return not any(character.isalnum() for character in self.word)
+
+    @property
+    def whole_word_query(self) -> str:
+        """The FTS5 query for exactly this word. It is quoted, so that no character is special."""
+        escaped = self.word.replace('"', '""')
+        return f'"{escaped}"'
+
+    @property
+    def prefix_query(self) -> str:
+        """The FTS5 query for every word that begins with this one."""
+        return f"{self.whole_word_query}*"
 
 
-class _Finder:
-    """Finds one term in session after session, the newest first.
+class _Candidate(NamedTuple):
+    """An index row that matched a term, and the entry that it was made from."""
+
+    row_id: int
+    text: str
+    session: str
+    seq: int
+    kind: str
+
+
+class _TermFinder:
+    """Finds the rows that have one term, in one session after another. Ask for the newest session first.
 
     FTS5 can seek a whole word, but to match a word's beginning it first gathers every row that does. So a
-    common word is sought whole, and the few sessions that lack it are read.
+    common word is sought whole, and the few sessions that lack it are scanned. A rare word's rows are
+    gathered, as are those of a common one once too much has been scanned.
     """
 
-    def __init__(self, db: sqlite3.Connection, term: _Term) -> None:
-        self._db, self._term = db, term
-        self._whole = term.value if term.is_sign else term.value.removesuffix("*")
-        query = "SELECT 1 FROM search_words WHERE text MATCH ? LIMIT 1 OFFSET ?"
-        self.is_common = term.is_sign or bool(db.execute(query, (self._whole, _COMMON)).fetchone())
-        self._may_read = _ROWS_READ
-        self._all: sqlite3.Cursor | None = None
-        self._next = 0  # of those; 0 after the last
+    def __init__(self, snapshot: Snapshot, term: _Term, *, is_common: bool) -> None:
+        self.is_common = is_common
+        self._snapshot = snapshot
+        self._term = term
+        self._rows_left_to_scan = _MAX_SCANNED_ROWS
+        self._gathered: deque[int] = deque()  # These row ids are in descending order.
+        self._has_gathered_all = False
+        self._page_rows = _FIRST_PAGE_ROWS
 
-    def rows_in(self, number: int) -> list[int]:
-        low, high = number << _SHIFT, (number + 1) << _SHIFT
-        if self._all is None:
-            if self.is_common and (found := self._seek(low, high)) is not None:
+    async def rows_in_session(self, session_number: int) -> list[int]:
+        """Return ids of the session's rows that have the term, newest first. It may leave out older ones."""
+        row_ids = search_index.row_ids_of_session(session_number)
+        if self._term.is_symbol:
+            return await self._select_newest("instr(text, ?1)", self._term.word, row_ids)
+
+        if self.is_common and self._rows_left_to_scan > 0:
+            found = await self._select_newest("text MATCH ?1", self._term.whole_word_query, row_ids)
+            if found:
                 return found
-            query = "SELECT rowid FROM search_words WHERE text MATCH ? AND rowid < ? ORDER BY rowid DESC"
-            self._all, self._next = self._db.execute(query, (self._term.value, high)), high
-        rows = []
-        while self._next >= low:
-            if self._next < high:
-                rows.append(self._next)
-            (self._next,) = next(self._all, (0,))
-        return rows
+            scanned = await self._scan_for_prefix(row_ids)
+            if scanned is not None:
+                return scanned
+        return await self._take_gathered(row_ids)
 
-    def close(self) -> None:
-        if self._all:
-            self._all.close()
+    async def _select_newest(self, condition: str, value: str, row_ids: range) -> list[int]:
+        """Return the last few of `row_ids` that meet the SQL `condition`, in which ?1 stands for `value`."""
+        query = f"SELECT rowid FROM search_words WHERE {condition} AND {_NEWEST_IN_RANGE}"
+        parameters = (value, row_ids.start, row_ids.stop, _RANKED_ROWS_PER_SESSION)
+        return [row_id for (row_id,) in await self._snapshot.fetch_all(query, parameters)]
 
-    def _seek(self, low: int, high: int) -> list[int] | None:
-        """None if too much would have to be read."""
-        within = "rowid >= ?2 AND rowid < ?3 ORDER BY rowid DESC LIMIT ?4"
-        query = f"SELECT rowid FROM search_words WHERE {self._term.condition} AND {within}"
-        found = self._db.execute(query, (self._whole, low, high, _ROWS_RANKED)).fetchall()
-        if not found and not self._term.is_sign:
-            query = f"SELECT rowid, text FROM search_words WHERE {within}"
-            texts = self._db.execute(query, (None, low, high, self._may_read)).fetchall()
-            self._may_read -= len(texts) + 10  # an index costs something however little is in it
-            if self._may_read <= 0:
-                return None
-            with _index_of(texts) as few:
-                query = f"SELECT rowid FROM few WHERE text MATCH ?1 AND {within}"
-                found = few.execute(query, (self._term.value, low, high, _ROWS_RANKED)).fetchall()
-        return [row for (row,) in found]
+    async def _scan_for_prefix(self, row_ids: range) -> list[int] | None:
+        """Read these rows to find words that begin with the term. Return None if there are too many."""
+        query = f"SELECT rowid, text FROM search_words WHERE {_NEWEST_IN_RANGE}"
+        parameters = (None, row_ids.start, row_ids.stop, self._rows_left_to_scan)
+        texts = await self._snapshot.fetch_all(query, parameters)
+
+        self._rows_left_to_scan -= len(texts) + _SCAN_OVERHEAD_ROWS
+        if self._rows_left_to_scan <= 0:
+            return None
+        return await asyncio.to_thread(_newest_rows_with_prefix, texts, self._term)
+
+    async def _take_gathered(self, row_ids: range) -> list[int]:
+        """Return those of `row_ids` that have the term, and forget the gathered rows of newer sessions."""
+        found: list[int] = []
+        while True:
+            while self._gathered and self._gathered[0] >= row_ids.start:
+                row_id = self._gathered.popleft()
+                if row_id in row_ids:
+                    found.append(row_id)
+
+            if self._gathered or self._has_gathered_all:
+                return found
+            await self._gather_page(below=found[-1] if found else row_ids.stop)
+
+    async def _gather_page(self, below: int) -> None:
+        """Fetch the next matching row ids. Pages grow fast, because FTS5 gathers all matches for each."""
+        query = "SELECT rowid FROM search_words WHERE text MATCH ? AND rowid < ? ORDER BY rowid DESC LIMIT ?"
+        page = await self._snapshot.fetch_all(query, (self._term.prefix_query, below, self._page_rows))
+        self._gathered.extend(row_id for (row_id,) in page)
+        self._has_gathered_all = len(page) < self._page_rows
+        self._page_rows *= _PAGE_GROWTH
 
 
 async def search(
     database: Database, words: str, *, cwd: str | None = None, limit: int = 20
 ) -> list[SearchMatch]:
-    """The best match in each of the newest sessions that have all the `words`, best first.
+    """Return the best match in each of the newest sessions that have all the `words`, best first.
 
-    No character is special.
+    A word also matches longer words that begin with it. No character is special.
     """
-    while await index_next_batch(database):
+    while await search_index.index_next_batch(database):
         pass
-    spelled = list(dict.fromkeys(_prepared(words).replace(_GAP, "\0").split()))[:_MOST_WORDS]
-    terms = [_Term.of(word.replace("\0", _GAP)) for word in spelled]
-    return await database.read(lambda db: _search(db, terms, cwd, limit)) if terms else []
+
+    terms = _parse_terms(words)
+    if not terms:
+        return []
+
+    max_sessions = max(limit, _RANKED_SESSIONS)
+    candidates = await database.read_snapshot(
+        lambda snapshot: _find_candidates(snapshot, terms, cwd, max_sessions)
+    )
+    matches = await asyncio.to_thread(_best_match_per_session, candidates, terms)
+    return matches[:limit]
 
 
-async def index_next_batch(database: Database) -> bool:
-    """One short step. Says whether more are needed."""
-    return await database.write(_index_more, durable=False)
+def _parse_terms(words: str) -> list[_Term]:
+    """Split a query at its spaces into distinct terms. A run of an unspaced script stays one term."""
+    # `str.split` takes WORD_BREAK for a space, so NUL, which normalized text lacks, stands in for it.
+    spaced_words = search_index.normalize(words).replace(WORD_BREAK, "\0").split()
+    distinct_words = list(dict.fromkeys(spaced_words))[:_MAX_TERMS]
+    return [_Term(word.replace("\0", WORD_BREAK)) for word in distinct_words]
 
 
-def forget(db: sqlite3.Connection, session_ids: list[str]) -> None:
-    """Remove every trace of these sessions' words."""
-    if not _has_fts5(db):
-        return
-    _make_tables(db)
-    removed = 0
-    for session in session_ids:
-        for (number,) in db.execute(
-            "SELECT number FROM search_sessions WHERE session = ?", (session,)
-        ).fetchall():
-            query = "DELETE FROM search_words WHERE rowid >= ? AND rowid < ?"
-            removed += db.execute(query, (number << _SHIFT, (number + 1) << _SHIFT)).rowcount
-            db.execute("DELETE FROM search_sessions WHERE number = ?", (number,))
-    if removed:
-        db.execute("INSERT INTO search_words (search_words) VALUES ('optimize')")  # or they are merely masked
-
-
-def drop_index(db: sqlite3.Connection) -> None:
-    """This needs far less disk space than `forget`. The index is built again when it is next needed."""
-    if _has_fts5(db):
-        for table in ("search_words", "search_sessions", "search_reached"):
-            db.execute(f"DROP TABLE IF EXISTS {table}")
-
-
-def _make_tables(db: sqlite3.Connection) -> None:
-    if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'search_reached'").fetchone():
-        for statement in _TABLES:
-            db.execute(statement)
-
-
-def _has_fts5(db: sqlite3.Connection) -> bool:
-    return bool(db.execute("SELECT sqlite_compileoption_used('ENABLE_FTS5')").fetchone()[0])
-
-
-def _index_more(db: sqlite3.Connection) -> bool:
-    if not _has_fts5(db):
-        raise LedgerError("Search needs SQLite's FTS5, which this Python lacks. Install Talaria on another.")
-    _make_tables(db)
-    rows = db.execute(
-        """SELECT id, session, seq, kind, body FROM entries
-        WHERE id > (SELECT coalesce(max(entry), 0) FROM search_reached) ORDER BY id LIMIT ?""",
-        (_BATCH,),
-    ).fetchall()
-    numbers = {}
-    for session in dict.fromkeys(row[1] for row in rows):
-        db.execute("INSERT OR IGNORE INTO search_sessions (session) VALUES (?)", (session,))
-        query = "SELECT number FROM search_sessions WHERE session = ?"
-        numbers[session] = db.execute(query, (session,)).fetchone()[0]
-    texts = sorted((numbers[s] << _SHIFT | seq, _prepared(_text_of(*rest))) for _, s, seq, *rest in rows)
-    db.executemany("REPLACE INTO search_words (rowid, text) VALUES (?, ?)", [row for row in texts if row[1]])
-    if rows:
-        db.execute("REPLACE INTO search_reached (rowid, entry) VALUES (1, ?)", (rows[-1][0],))
-    return len(rows) == _BATCH
-
-
-def _text_of(kind: str, body: str) -> str:
-    try:
-        entry = entries.ENTRY_TYPES[kind].model_validate_json(body)
-    except (KeyError, ValueError):  # one damaged entry must not stop every search
-        return ""
-    match entry:
-        case entries.Prompt(local=False, withdrawn=False):
-            return entry.text()
-        case entries.Reply() | entries.Result() | entries.Streamed():
-            return entry.text
-        case entries.Announced(card=card):
-            return "\n".join([card.title, *map(_added_lines, card.diffs)])
-    return ""
-
-
-def _added_lines(diff: values.Diff) -> str:
-    old = set((diff.old or "").split("\n"))
-    return "\n".join(line for line in (diff.new or "").split("\n") if line not in old)
-
-
-def _prepared(text: str) -> str:
-    text = unicodedata.normalize("NFKC", hash_chain.storable(text)).replace("\0", " ").replace(_GAP, " ")
-    return _UNSPACED.sub(rf"{_GAP}\g<0>{_GAP}", text)
-
-
-def _search(db: sqlite3.Connection, terms: list[_Term], cwd: str | None, limit: int) -> list[SearchMatch]:
+async def _find_candidates(
+    snapshot: Snapshot, terms: list[_Term], cwd: str | None, max_sessions: int
+) -> list[_Candidate]:
+    """Return a few matching rows from each of the newest sessions that have all the `terms`."""
+    finders = await _create_finders(snapshot, terms)
     query = """SELECT number FROM search_sessions
         WHERE ?1 IS NULL OR session IN (SELECT id FROM sessions WHERE cwd = ?1) ORDER BY number DESC"""
-    found: list[list[int]] = []
-    with ExitStack() as cursors:
-        longest_first = sorted(terms, key=lambda term: -len(term.value))
-        finders = [cursors.enter_context(closing(_Finder(db, term))) for term in longest_first]
-        finders.sort(key=lambda finder: finder.is_common)
-        for (number,) in cursors.enter_context(
-            closing(db.execute(query, (cwd and hash_chain.storable(cwd),)))
-        ):
-            if rows := _rows_with_all(finders, number):
-                found.append(rows)
-            if len(found) >= max(limit, _RANKED):
-                break
-    return _ranked(db, terms, [row for rows in found for row in rows])[:limit]
+    stored_cwd = None if cwd is None else hash_chain.storable(cwd)
+    sessions = await snapshot.fetch_all(query, (stored_cwd,))
+
+    row_ids: list[int] = []
+    matching_sessions = 0
+    for position, (session_number,) in enumerate(sessions, start=1):
+        rows = await _rows_if_all_terms_match(finders, session_number)
+        if rows:
+            row_ids += rows
+            matching_sessions += 1
+        if matching_sessions >= max_sessions:
+            break
+        if position % _SESSIONS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)  # A finder that has gathered its rows never yields to the event loop.
+
+    return await _fetch_candidates(snapshot, row_ids)
 
 
-def _rows_with_all(finders: list[_Finder], number: int) -> list[int]:
-    """Some rows for each term, or none if the session lacks one, whose finder is then asked first."""
-    rows = []
-    for place, finder in enumerate(finders):
-        if not (more := finder.rows_in(number)):
-            finders.insert(0, finders.pop(place))
+async def _create_finders(snapshot: Snapshot, terms: list[_Term]) -> list[_TermFinder]:
+    """Return a finder for each term. Rare and long terms come first, as they rule most sessions out."""
+    query = "SELECT 1 FROM search_words WHERE text MATCH ? LIMIT 1 OFFSET ?"
+    finders = []
+    for term in sorted(terms, key=lambda term: len(term.word), reverse=True):
+        if term.is_symbol:
+            is_common = True
+        else:
+            is_common = bool(await snapshot.fetch_one(query, (term.whole_word_query, _COMMON_WORD_ROWS)))
+        finders.append(_TermFinder(snapshot, term, is_common=is_common))
+    return sorted(finders, key=lambda finder: finder.is_common)
+
+
+async def _rows_if_all_terms_match(finders: list[_TermFinder], session_number: int) -> list[int]:
+    """Return some of the session's row ids for each term, or none if the session lacks a term.
+
+    The finder of a missing term is moved to the front of `finders`, so that it is asked first next time.
+    """
+    max_rows_per_term = max(_RANKED_ROWS_PER_SESSION // len(finders), 1)
+    row_ids = []
+    for position, finder in enumerate(finders):
+        found = await finder.rows_in_session(session_number)
+        if not found:
+            finders.insert(0, finders.pop(position))
             return []
-        rows += more[: max(_ROWS_RANKED // len(finders), 1)]
-    return rows
+        row_ids += found[:max_rows_per_term]
+    return row_ids
+
+
+async def _fetch_candidates(snapshot: Snapshot, row_ids: list[int]) -> list[_Candidate]:
+    """Return the text of each of these index rows, and which entry it was made from."""
+    query = f"""SELECT search_words.rowid, text, entries.session, seq, kind FROM search_words
+        CROSS JOIN search_sessions ON number = search_words.rowid >> {SEQ_BITS}
+        CROSS JOIN entries ON entries.session = search_sessions.session
+            AND seq = search_words.rowid - (number << {SEQ_BITS})
+        WHERE search_words.rowid IN (SELECT value FROM json_each(?))"""
+    return [_Candidate(*row) for row in await snapshot.fetch_all(query, (json.dumps(row_ids),))]
 
 
 @contextmanager
-def _index_of(texts: Iterable[tuple[int, str]]) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(":memory:")) as few:
-        few.execute(f"CREATE VIRTUAL TABLE few USING {_TEXT}")
-        few.executemany("INSERT INTO few (rowid, text) VALUES (?, ?)", texts)
-        yield few
+def _temporary_index(texts: Iterable[tuple[int, str]]) -> Iterator[sqlite3.Connection]:
+    """Index these (row id, text) pairs in memory, in a table named `texts`."""
+    with closing(sqlite3.connect(":memory:")) as index:
+        index.execute(f"CREATE VIRTUAL TABLE texts USING {FTS_DEFINITION}")
+        index.executemany("INSERT INTO texts (rowid, text) VALUES (?, ?)", texts)
+        yield index
 
 
-def _ranked(db: sqlite3.Connection, terms: list[_Term], rows: list[int]) -> list[SearchMatch]:
-    """In an index of those rows alone, since ranking in the whole one would read all that has each word."""
-    query = "SELECT rowid, text FROM search_words WHERE rowid IN (SELECT value FROM json_each(?))"
-    phrases, best = " OR ".join(term.value for term in terms if not term.is_sign), dict[int, SearchMatch]()
-    condition, value = ("text MATCH ?1", phrases) if phrases else (terms[0].condition, terms[0].value)
-    excerpt = (
-        "snippet(few, 0, '', '', '…', 24)" if phrases else "substr(text, max(instr(text, ?1) - 60, 1), 160)"
-    )
-    order = "rank, rowid DESC" if phrases else "rowid DESC"
-    with _index_of(db.execute(query, (json.dumps(rows),))) as few:
-        for (row,) in few.execute(f"SELECT rowid FROM few WHERE {condition} ORDER BY {order}", (value,)):
-            if (number := row >> _SHIFT) in best:
+def _newest_rows_with_prefix(texts: list[tuple[int, str]], term: _Term) -> list[int]:
+    """Return the ids of the last few of these (row id, text) pairs that have a word beginning with `term`."""
+    query = "SELECT rowid FROM texts WHERE text MATCH ? ORDER BY rowid DESC LIMIT ?"
+    with _temporary_index(texts) as index:
+        return [row_id for (row_id,) in index.execute(query, (term.prefix_query, _RANKED_ROWS_PER_SESSION))]
+
+
+def _best_match_per_session(candidates: list[_Candidate], terms: list[_Term]) -> list[SearchMatch]:
+    """Rank the candidates, and return each session's best one with an excerpt, best first."""
+    word_queries = [term.prefix_query for term in terms if not term.is_symbol]
+    if word_queries:
+        value = " OR ".join(word_queries)
+        condition = "text MATCH ?1"
+        order = "rank, rowid DESC"
+        excerpt_sql = "snippet(texts, 0, '', '', '…', 24)"
+    else:  # FTS5 cannot rank symbols, so the newest row that has the first one wins.
+        value = terms[0].word
+        condition = "instr(text, ?1)"
+        order = "rowid DESC"
+        excerpt_sql = "substr(text, max(instr(text, ?1) - 60, 1), 160)"
+    select_ranked = f"SELECT rowid FROM texts WHERE {condition} ORDER BY {order}"
+    select_excerpt = f"SELECT {excerpt_sql} FROM texts WHERE {condition} AND rowid = ?2"
+
+    by_row_id = {candidate.row_id: candidate for candidate in candidates}
+    best: dict[str, SearchMatch] = {}
+    with _temporary_index((candidate.row_id, candidate.text) for candidate in candidates) as index:
+        for (row_id,) in index.execute(select_ranked, (value,)):
+            candidate = by_row_id[row_id]
+            if candidate.session in best:
                 continue
-            place = db.execute(
-                "SELECT session, seq, kind FROM search_sessions JOIN entries USING (session) "
-                "WHERE number = ? AND seq = ?",
-                (number, row - (number << _SHIFT)),
-            ).fetchone()
-            (text,) = few.execute(
-                f"SELECT {excerpt} FROM few WHERE {condition} AND rowid = ?2", (value, row)
-            ).fetchone()
-            if place:
-                session, seq, kind = place
-                best[number] = SearchMatch(session, seq, kind, " ".join(text.replace(_GAP, "").split())[:400])
+            (excerpt,) = index.execute(select_excerpt, (value, row_id)).fetchone()
+            one_line = " ".join(excerpt.replace(WORD_BREAK, "").split())[:_MAX_EXCERPT_CHARS]
+            best[candidate.session] = SearchMatch(candidate.session, candidate.seq, candidate.kind, one_line)
     return list(best.values())

@@ -26,7 +26,7 @@ async def with_ledger(path, action):
 
 def version_and_tables(path):
     with closing(sqlite3.connect(path)) as db:
-        return migrations.version_of(db), {row[0] for row in db.execute("SELECT name FROM sqlite_master")}
+        return migrations.schema_version(db), {row[0] for row in db.execute("SELECT name FROM sqlite_master")}
 
 
 async def test_a_migration_keeps_the_sessions_and_is_all_or_nothing(tmp_path, monkeypatch):

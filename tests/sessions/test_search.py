@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from sessions.ledger import hash_chain
+from sessions.ledger import hash_chain, search_index
 from sessions.ledger.entries import Reply
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import insert_session
@@ -70,7 +70,7 @@ async def test_a_deleted_sessions_words_leave_the_file(past, host, home):
 
 
 async def test_without_fts5_only_search_is_lost(past, host, home, monkeypatch):
-    monkeypatch.setattr(searching, "_has_fts5", lambda db: False)
+    monkeypatch.setattr(search_index, "_has_fts5", lambda db: False)
 
     with pytest.raises(LedgerError, match="FTS5"):
         await search(host.ledger.database, "parser")
@@ -95,9 +95,11 @@ async def test_the_model_searches_this_project_and_must_ask_for_the_others(past,
 async def test_the_newest_sessions_with_all_the_words_are_found_however_the_index_is_read(
     host, monkeypatch, common, rows_read
 ):
-    monkeypatch.setattr(searching, "_COMMON", common)
-    monkeypatch.setattr(searching, "_ROWS_READ", rows_read)
-    monkeypatch.setattr(searching, "_RANKED", 1)
+    monkeypatch.setattr(searching, "_COMMON_WORD_ROWS", common)
+    monkeypatch.setattr(searching, "_MAX_SCANNED_ROWS", rows_read)
+    monkeypatch.setattr(searching, "_RANKED_SESSIONS", 1)
+    monkeypatch.setattr(searching, "_FIRST_PAGE_ROWS", 1)
+    monkeypatch.setattr(searching, "_PAGE_GROWTH", 2)
     chance, words, said = random.Random(0), ["alpha", "alphabet", "beta", "betas", "gamma", "->"], {}
 
     def fill(db):

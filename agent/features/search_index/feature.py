@@ -7,8 +7,8 @@ from agent.runtime.feature import Feature, FeatureContext
 from sessions.ledger import entries
 from sessions.ledger.errors import LedgerError
 from sessions.ledger.ledger import Ledger
+from sessions.ledger.search_index import index_next_batch
 from sessions.ledger.values import StopReason
-from sessions.reports.search import index_next_batch
 
 log = logging.getLogger(__name__)
 

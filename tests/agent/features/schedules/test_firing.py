@@ -44,7 +44,7 @@ def add(host, store, project):
 
 async def set_state(jobs, state):
     (job,) = await jobs.where(limit=1)
-    await jobs.change(job.id, lambda _, job: replace(job, state=state))
+    await jobs.apply_transition(job.id, lambda _, job: replace(job, state=state))
 
 
 async def test_missed_runs_collapse_into_one_and_the_rest_keep_their_times(host, add, store, jobs):

@@ -154,7 +154,7 @@ async def test_items_wait_while_the_settings_are_wrong(site):
 
 
 async def end(hook, item, state, result):
-    await hook.jobs.change(item.job, lambda _, job: replace(job, state=state, result=result))
+    await hook.jobs.apply_transition(item.job, lambda _, job: replace(job, state=state, result=result))
     return await hook.sorted()
 
 
