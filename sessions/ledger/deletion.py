@@ -37,7 +37,7 @@ def _delete_in_one_transaction(db: sqlite3.Connection, session_ids: list[str]) -
 
 
 def _delete_entries_in_small_steps(db: sqlite3.Connection, ledger_path: Path, session_ids: list[str]) -> None:
-    """Empty the sessions on a full disk, where a transaction fails if it changes more than there is room for."""
+    """Empty the sessions on a full disk, where a transaction needs as much free space as it changes."""
     disk_space.empty_log(db)
     # Overwriting what is deleted would need space too. Shrinking the file removes it instead.
     db.execute("PRAGMA secure_delete = FAST")
@@ -52,7 +52,7 @@ def _delete_entries_in_small_steps(db: sqlite3.Connection, ledger_path: Path, se
 
 
 def _delete_last_entries(db: sqlite3.Connection, session_id: str, count: int) -> bool:
-    """Delete a session's last `count` entries, keeping its hash chain valid. Return whether there were any."""
+    """Delete a session's last `count` entries, keeping its chain valid. Return whether there were any."""
     move_head_back = """UPDATE sessions SET head = max(head - ?2, 0), head_hash = coalesce(
         (SELECT hash FROM entries WHERE session = ?1 AND seq = head - ?2), '') WHERE id = ?1"""
     delete_past_head = (

@@ -1,4 +1,4 @@
-"""The stored shapes. A session is a tree of these entries, and everything else is read from them.
+"""The kinds of entry. A session is a tree of entries, and everything else is computed from them.
 
 This is a file format: a field may be added with a default, but none may be renamed or removed.
 """
@@ -28,94 +28,113 @@ from sessions.ledger.values import (
     is_priced,
 )
 
+# This matches @name or @"a name" at the start of a word, and captures what follows the @.
 _MENTION = re.compile(r'(?<!\S)@("[^"\n]+"|\S+)')
+_MAX_SUMMARIZED_CHARS = 5_000
 
 
 class Setup(StoredModel):
-    """The start of every request, frozen before the first one."""
+    """The system prompt and tools that begin every request. They are frozen before the first one."""
 
     kind: Literal["setup"] = "setup"
     system: str
     tools: tuple[ToolSpec, ...]
     options: Options
-    sources: tuple[str, ...] = ()  # instruction files that `system` holds
+    # `system` includes these instruction files, and the memories and skills below.
+    sources: tuple[str, ...] = ()
     memories: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
-    topics: dict[str, str] = {}  # noqa: RUF012 (digests of the parts of `system` that a note may replace)
+    # For each part of `system` that a Note may replace, this holds a digest of its text.
+    topics: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 class Retooled(StoredModel):
-    """From here on, requests list these tools."""
+    """The list of tools changed. From here on, requests offer these."""
 
     kind: Literal["retooled"] = "retooled"
     tools: tuple[ToolSpec, ...]
 
 
 class Configured(StoredModel):
-    """The options changed; `note` tells the model how."""
+    """The session's options changed, such as its mode or model."""
 
     kind: Literal["configured"] = "configured"
     options: Options
-    note: str = ""
+    note: str = ""  # This tells the model what changed.
 
 
 class Prompt(StoredModel):
-    """What the user sent."""
+    """What the user sent. While it waits in the queue, it may instead be a report from a subagent or job."""
 
     kind: Literal["prompt"] = "prompt"
     parts: tuple[Part, ...]
-    expansion: str | None = None  # what the model gets in place of a slash command
-    local: bool = False  # a slash command that the model never sees
-    steering: bool = False  # delivered into a running turn
-    withdrawn: bool = False  # cancelled while it was queued
-    by_shutdown: bool = False  # it was withdrawn because Talaria stopped, and not by the user
-    report: str = ""  # in the queue only: it is news with this title, and not the user's
-    child: str = ""  # the subagent that such news is of
-    crew: str = ""  # what follows /crew
-    skills: tuple[str, ...] = ()  # that `expansion` holds
-    key: str = ""  # by which the resident host knows it if it is sent again
-    disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets that the user typed in it
+    expansion: str | None = None  # The model gets this text in place of the slash command.
+    local: bool = False  # It is a slash command that the model never sees.
+    steering: bool = False  # It is delivered into a turn that is already running.
+    withdrawn: bool = False  # It was cancelled while it was queued.
+    by_shutdown: bool = False  # It was withdrawn because Talaria stopped, and not by the user.
+    # If this is set, the queued prompt is a report with this title, and is not from the user.
+    report: str = ""
+    child: str = ""  # Such a report is about the subagent with this session id.
+    crew: str = ""  # This is the text that follows /crew.
+    skills: tuple[str, ...] = ()  # `expansion` includes these skills.
+    key: str = ""  # By this key, the resident host recognizes the prompt if it is sent again.
+    disclosed: tuple[str, ...] = ()  # The user typed the secrets whose masks have these ids.
 
     def text(self) -> str:
-        """The words, with each attachment's name in its place."""
-        return " ".join(map(_words_of, self.parts))
+        """Return the prompt's words, with each attachment's name in its place."""
+        return " ".join(map(_part_as_text, self.parts))
 
-    def summary(self, most_chars: int = 70) -> str:
-        """On one line. An attachment that the words mention as @name is not named again."""
-        typed = " ".join(part.text for part in self.parts if isinstance(part, Text))[:5_000]
-        mentions = "\n".join(_MENTION.findall(typed))
-        parts = (part for part in self.parts if not (isinstance(part, Resource) and part.name in mentions))
-        words = " ".join(" ".join(map(_words_of, parts))[:5_000].split())
-        return words if len(words) <= most_chars else words[: most_chars - 1].rstrip() + "…"
+    def summary(self, max_chars: int = 70) -> str:
+        """Return the prompt on one short line. An attachment that it mentions as @name is not named again."""
+        typed = " ".join(part.text for part in self.parts if isinstance(part, Text))
+        mentions = "\n".join(_MENTION.findall(typed[:_MAX_SUMMARIZED_CHARS]))
+
+        pieces = []
+        for part in self.parts:
+            is_mentioned = isinstance(part, Resource) and part.name in mentions
+            if not is_mentioned:
+                pieces.append(_part_as_text(part))
+
+        text = " ".join(pieces)[:_MAX_SUMMARIZED_CHARS]
+        line = " ".join(text.split())
+        return line if len(line) <= max_chars else line[: max_chars - 1].rstrip() + "…"
 
 
-def _words_of(part: Part) -> str:
+def _part_as_text(part: Part) -> str:
+    """Return the text of a prompt's part, or a name for it if it is an attachment."""
+    if isinstance(part, Text):
+        return part.text
     if isinstance(part, Speech):
         return part.words
-    return part.text if isinstance(part, Text) else part.name if isinstance(part, Resource) else "[image]"
+    if isinstance(part, Resource):
+        return part.name
+    return "[image]"
 
 
 class Note(StoredModel):
-    """Talaria's words to the model."""
+    """A message from Talaria to the model, such as news of a changed file."""
 
     kind: Literal["note"] = "note"
     text: str
-    title: str = ""  # shown to the user, if there is one
-    sources: tuple[str, ...] = ()  # instruction files that `text` holds
+    title: str = ""  # If there is a title, it is shown to the user.
+    # `text` includes these instruction files, and the memories and skills below.
+    sources: tuple[str, ...] = ()
     memories: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
-    topics: dict[str, str] = {}  # noqa: RUF012 (the parts of the system prompt that it replaces, as in Setup)
+    # The note replaces these parts of the system prompt. See Setup.topics.
+    topics: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 class Said(StoredModel):
-    """An answer shown to the user and kept from the model, such as a slash command's."""
+    """A message from Talaria to the user that the model does not see, such as a slash command's output."""
 
     kind: Literal["said"] = "said"
     text: str
 
 
 class Streamed(StoredModel):
-    """A piece of a reply that is still arriving."""
+    """A piece of a reply that is still arriving. It is stored so that a crash does not lose it."""
 
     kind: Literal["streamed"] = "streamed"
     text: str = ""
@@ -131,25 +150,25 @@ class Reply(StoredModel):
     thought: str = ""
     calls: tuple[ToolCall, ...] = ()
     finish: Literal["stop", "length", "refusal"] = "stop"
-    refusal: str = ""  # the provider's reason for one, if it gave any apart from `text`
+    refusal: str = ""  # This is the provider's reason for refusing, if it gave one apart from `text`.
     usage: Usage | None = None
-    # Provider fields that must go back untouched.
+    # These fields of the provider's must be sent back to it untouched.
     extra: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
-    is_cut: bool = False  # the stream failed after this much, and the model was asked again
-    # How many characters at the start only repeat a reply that was cut, and are not shown again.
+    is_cut: bool = False  # The stream failed after this much, and the model was asked again.
+    # This many characters at the start only repeat a reply that was cut, and are not shown again.
     repeated_text: int = 0
     repeated_thought: int = 0
-    disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets that the model itself wrote in it
+    disclosed: tuple[str, ...] = ()  # The model itself wrote the secrets whose masks have these ids.
 
 
 class Consulted(StoredModel):
-    """A model's answer to side work, which is no part of the conversation."""
+    """A model's answer to side work, such as a summary, which is no part of the conversation."""
 
     kind: Literal["consulted"] = "consulted"
     model: str
     purpose: Purpose
-    subject: str = ""  # the hash of the image or recording that it puts into words
-    text: str = ""  # empty if it was of no use
+    subject: str = ""  # This is the hash of the image or recording that was put into words.
+    text: str = ""  # This is empty if the answer was of no use.
     usage: Usage | None = None
 
 
@@ -157,17 +176,17 @@ class Hooked(StoredModel):
     """One of the user's hooks has run."""
 
     kind: Literal["hooked"] = "hooked"
-    on: str
-    hook: str  # a plugin's name, or a command
+    on: str  # This event made the hook run.
+    hook: str  # This is a plugin's name, or a command.
     outcome: Literal["passed", "blocked", "failed"]
     call_id: str = ""
 
 
 class Rerouted(StoredModel):
-    """Requests go to a fallback from here on, or with no `model` back to the chosen one."""
+    """Requests go to a fallback model from here on, or back to the chosen model."""
 
     kind: Literal["rerouted"] = "rerouted"
-    model: str | None
+    model: str | None  # None means the chosen model.
     reason: str
 
 
@@ -177,32 +196,32 @@ class Compacted(StoredModel):
     kind: Literal["compacted"] = "compacted"
     method: Literal["masked", "summary", "no_reasoning", "no_images", "withheld", "too_long"]
     reason: str
-    kept: int = 0  # messages at the end that stay
-    most_bytes: int | None = None  # of each result in those
-    attachment_bytes: int | None = None  # of each attachment, wherever it is
-    spared_images: tuple[str, ...] = ()  # by their hashes
+    kept: int = 0  # This many of the latest messages are kept.
+    most_bytes: int | None = None  # Each tool result in the kept messages is cut to this size.
+    attachment_bytes: int | None = None  # Each attachment, in any message, is cut to this size.
+    spared_images: tuple[str, ...] = ()  # The images with these hashes are kept.
     summary: str = ""
-    parts: tuple[Text | Image, ...] = ()  # in place of the messages before those, where they are summarised
+    parts: tuple[Text | Image, ...] = ()  # After a summary, these replace the messages that are not kept.
 
 
 class Delegated(StoredModel):
-    """A subagent is given a goal. What it does is in its own session, `child`, past the entry `after`."""
+    """A subagent was given a goal. What it does is stored in a session of its own."""
 
     kind: Literal["delegated"] = "delegated"
-    call_id: str  # or the run of a crew
-    child: str
+    call_id: str  # This is the id of the tool call, or of the crew's run.
+    child: str  # This is the id of the subagent's session.
     name: str
     role: str | None = None
-    definition: dict[str, Any] | None = None  # of its role, as it stood
-    number: int = 0  # among its parent's runs
+    definition: dict[str, Any] | None = None  # This is the definition of the role, as it was at the time.
+    number: int = 0  # This numbers the run among those that the parent has started.
     goal: str
-    after: int = 0
+    after: int = 0  # The run's entries follow this `seq` in the subagent's session.
     worktree: str = ""
     in_background: bool = False
 
 
 class Reported(StoredModel):
-    """How a subagent's run ended."""
+    """A subagent's run ended. This holds its outcome, for the parent session."""
 
     kind: Literal["reported"] = "reported"
     call_id: str
@@ -212,19 +231,19 @@ class Reported(StoredModel):
     status: ChildStatus
     detail: str = ""
     result: str = ""
-    files: tuple[str, ...] = ()  # escaped
-    merge: str = ""  # what became of its worktree's changes
-    patch: str = ""  # the file that holds them, unless all were merged
-    is_merge_owed: bool = False  # it was cancelled or not allowed
-    usage: Usage | None = None  # its own subagents' included
-    is_priced: bool = True  # all of that
-    hash: str = ""  # of the run's last entry, which seals it
-    subagents: tuple["Reported", ...] = ()  # without their results
-    is_earlier: bool = False  # a past turn paid for it
+    files: tuple[str, ...] = ()  # These paths are escaped with `escape_path`.
+    merge: str = ""  # This says what became of the changes in the subagent's worktree.
+    patch: str = ""  # This file holds those changes, unless all of them were merged.
+    is_merge_owed: bool = False  # The merge was cancelled or not allowed, and is still to be done.
+    usage: Usage | None = None  # This includes the usage of its own subagents.
+    is_priced: bool = True  # The cost of all that usage is known.
+    hash: str = ""  # This is the hash of the run's last entry, which seals the run.
+    subagents: tuple["Reported", ...] = ()  # These are its own subagents' reports, without their results.
+    is_earlier: bool = False  # An earlier turn has counted the cost of this run.
 
 
 class Crewed(StoredModel):
-    """A crew begins, goes on, or is done."""
+    """A crew of subagents began its run, went on with it, or finished."""
 
     kind: Literal["crewed"] = "crewed"
     run: str
@@ -234,15 +253,15 @@ class Crewed(StoredModel):
 
 
 class Subcall(StoredModel):
-    """A call made by running code or a merge, and not by the model, which does not see it."""
+    """A tool call made by running code or by a merge. The model did not make it, and does not see it."""
 
     kind: Literal["subcall"] = "subcall"
-    within: str  # the id of the code's own call
+    within: str  # This is the id of the call that ran the code.
     call: ToolCall
 
 
 class Announced(StoredModel):
-    """A tool call is understood and shown. Nothing has been done yet."""
+    """A tool call was understood and shown to the user. Nothing has been done yet."""
 
     kind: Literal["announced"] = "announced"
     call_id: str
@@ -250,52 +269,60 @@ class Announced(StoredModel):
 
 
 class Asked(StoredModel):
+    """The user was asked to approve a tool call."""
+
     kind: Literal["asked"] = "asked"
     call_id: str
     reason: str
 
 
 class Answered(StoredModel):
+    """The user, or something acting for them, answered the request to approve a tool call."""
+
     kind: Literal["answered"] = "answered"
     call_id: str
     choice: Literal["once", "always", "reject", "unavailable"]
     by: str
-    grants: tuple[str, ...] = ()  # for the rest of the session
-    rules: tuple[str, ...] = ()  # for the project, where they are kept
+    grants: tuple[str, ...] = ()  # These permissions last for the rest of the session.
+    rules: tuple[str, ...] = ()  # These permission rules were saved for the project.
     reason: str = ""
-    paths: tuple[str, ...] = ()  # that the call was to read or change, escaped
+    paths: tuple[str, ...] = ()  # The call was to read or change these escaped paths.
 
 
 class Revoked(StoredModel):
+    """The user took back permissions that they had granted for the session."""
+
     kind: Literal["revoked"] = "revoked"
     grants: tuple[str, ...]
 
 
 class Started(StoredModel):
-    """The intent to run a call, stored before its effect."""
+    """A tool call is about to run. This is stored before its effect, so that the effect never runs twice."""
 
     kind: Literal["started"] = "started"
     call_id: str
     allowed_by: str
     backend: str
     sandbox: str = ""
-    owner: str = ""  # marks the processes that it starts, so that they can be found after a crash
+    owner: str = ""  # The call's processes carry this mark, so that they can be found after a crash.
 
 
 class Changed(StoredModel):
-    """What a call does to files: stored before an edit, and after a command."""
+    """What a tool call does to files. It is stored before an edit, but after a command."""
 
     kind: Literal["changed"] = "changed"
     call_id: str
     changes: tuple[PathChange, ...]
-    gap: str = ""  # why they are not known
-    unsure: tuple[PathChange, ...] = ()  # made while a command ran: by it, by the user, or by both
-    others: tuple[str, ...] = ()  # escaped paths that changed while an unsandboxed command ran, but not by it
-    made_at: str = ""  # set where other entries came between the changes and this one
+    gap: str = ""  # If the changes are not known, this says why.
+    # These were made while a command ran: by it, by the user, or by both.
+    unsure: tuple[PathChange, ...] = ()
+    # These escaped paths changed while an unsandboxed command ran, but not by its doing.
+    others: tuple[str, ...] = ()
+    made_at: str = ""  # This is when the changes were made, if other entries were stored in between.
 
 
 class GitChanged(StoredModel):
-    """How repositories stood before a call, or what a command did to them."""
+    """How git repositories stood before a tool call, or what a command did to them."""
 
     kind: Literal["git_changed"] = "git_changed"
     call_id: str
@@ -303,19 +330,23 @@ class GitChanged(StoredModel):
 
 
 class Result(StoredModel):
+    """A tool call ended. This holds its output."""
+
     kind: Literal["result"] = "result"
     call_id: str
     status: CallStatus
-    text: str  # for the model
-    display: str | None = None  # for the user; None shows `text`
+    text: str  # The model gets this text.
+    display: str | None = None  # The user sees this, or `text` if it is None.
     exit_code: int | None = None
-    images: tuple[Image, ...] = ()  # for the model
-    memories: tuple[str, ...] = ()  # that `text` holds
+    images: tuple[Image, ...] = ()  # The model gets these images.
+    memories: tuple[str, ...] = ()  # `text` includes these memories, and the skills below.
     skills: tuple[str, ...] = ()
-    disclosed: tuple[str, ...] = ()  # the masks' ids of the secrets in it, whose reading the user approved
+    disclosed: tuple[str, ...] = ()  # The user approved reading the secrets whose masks have these ids.
 
 
 class Planned(StoredModel):
+    """The model set its plan, replacing any earlier one."""
+
     kind: Literal["planned"] = "planned"
     steps: tuple[PlanStep, ...]
 
@@ -327,16 +358,16 @@ class Cleared(StoredModel):
 
 
 class Undone(StoredModel):
-    """Begins a branch from before the turns taken back. It is stored before its `changes` are made."""
+    """An undo, which begins a branch from before the undone turns. It is stored before files are changed."""
 
     kind: Literal["undone"] = "undone"
-    tip: int  # the end of the branch that is left
+    tip: int  # This is the `seq` of the last entry on the branch that was left.
     changes: tuple[PathChange, ...]
     repositories: tuple[GitChange, ...] = ()
 
 
 class Redone(StoredModel):
-    """Goes on from the `tip` of an undo, and takes that undo's changes back; or takes back only some."""
+    """A redo. The session goes on from the undo's `tip`, unless only some of the changes are brought back."""
 
     kind: Literal["redone"] = "redone"
     changes: tuple[PathChange, ...]
@@ -344,18 +375,20 @@ class Redone(StoredModel):
 
 
 class Parked(StoredModel):
-    """A job's turn is left open, for any process to go on with."""
+    """A job's turn was left open, for any process to go on with."""
 
     kind: Literal["parked"] = "parked"
-    # By escaped path, the digest of the version that the model has read, and its first unread line.
+    # Each escaped path maps to the digest of the version that the model read, and its first unread line.
     seen: dict[str, tuple[str, int | None]] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 class TurnEnded(StoredModel):
+    """A turn ended. This entry's hash seals the turn's receipt."""
+
     kind: Literal["turn_ended"] = "turn_ended"
     reason: StopReason
-    detail: str = ""  # for the user
-    note: str = ""  # for the model
+    detail: str = ""  # The user sees this explanation.
+    note: str = ""  # The model gets this explanation.
 
 
 Entry = (
@@ -391,15 +424,16 @@ Entry = (
     | TurnEnded
 )
 
-ENTRY_TYPES: dict[str, type[Entry]] = {shape.model_fields["kind"].default: shape for shape in get_args(Entry)}
+ENTRY_TYPES: dict[str, type[Entry]] = {model.model_fields["kind"].default: model for model in get_args(Entry)}
 
 
 def has_unknown_cost(entry: Entry) -> bool:
-    """Whether more may have been paid for it than its usage says."""
+    """Return whether more may have been paid for `entry` than its usage says."""
     if isinstance(entry, Reported):
         return not (entry.is_priced or entry.is_earlier)
     return isinstance(entry, Reply | Consulted) and not is_priced(entry.usage)
 
 
 def usage_of(entry: Entry) -> Usage | None:
+    """Return the tokens and cost that `entry` records, or None if it records none."""
     return entry.usage if isinstance(entry, Reply | Consulted | Reported) else None

@@ -11,7 +11,7 @@ from sessions.ledger import hash_chain
 from sessions.ledger.database import Database
 from sessions.ledger.deletion import delete_sessions
 from sessions.ledger.errors import LedgerError, UnknownSessionError
-from sessions.ledger.hash_chain import EntryRow, StoredEntry, storable
+from sessions.ledger.hash_chain import StoredEntry, storable
 from sessions.ledger.process_liveness import ProcessLiveness
 from sessions.ledger.snapshots import Snapshot
 from sessions.ledger.turn_queue import TurnQueue
@@ -88,14 +88,10 @@ class Ledger:
 
     async def entries(self, session_id: str, *, after: int = 0) -> list[StoredEntry]:
         """Return a session's entries on every branch, in the order they were written. No write waits."""
-        rows = await self.entry_rows(session_id, after=after)
-        return await asyncio.to_thread(hash_chain.parse_rows, session_id, rows)
-
-    async def entry_rows(self, session_id: str, *, after: int = 0) -> list[EntryRow]:
-        """Return a session's entries as they are stored, without parsing them. No write waits."""
-        return await self.database.read_snapshot(
+        rows = await self.database.read_snapshot(
             lambda snapshot: hash_chain.fetch_rows(snapshot, session_id, after)
         )
+        return await asyncio.to_thread(hash_chain.parse_rows, session_id, rows)
 
     async def entries_for_catching_up(self, session_id: str, *, after: int) -> list[StoredEntry]:
         """Return the entries past `after` that an open session has not seen.

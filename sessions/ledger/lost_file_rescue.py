@@ -75,7 +75,7 @@ def flush_and_abandon_files(old: sqlite3.Connection, path: Path, opened: Inodes)
 
 
 def abandon_files(path: Path, opened: Inodes) -> None:
-    """Take the ledger's names from the `opened` files, so that their connections cannot damage what is there."""
+    """Unlink the `opened` files from the ledger's path, so that their connections cannot write there."""
     with folder_locked(path.parent):
         _unlink_opened_files(path, opened)
 

@@ -111,7 +111,7 @@ def _has_foreign_log(db: sqlite3.Connection, path: Path) -> bool:
 def _apply_copied_log(db: sqlite3.Connection, path: Path) -> None:
     """Move the log into the file if it holds entries of its own.
 
-    The caller has found that it lacks our newest entry. So it is not ours, and was copied along with the file.
+    The caller has found that it lacks our newest entry. So it was copied along with the file.
     """
     with _open_ignoring_log(path) as file:
         log_has_entries = not _is_sound(file) or _newest_entry(file) != _newest_entry(db)

@@ -200,7 +200,7 @@ class TurnQueue:
         return await self._database.write(transaction, durable=False)
 
     def _pass_lease_holder(self, db: sqlite3.Connection, overrule: Obstacle | None) -> Obstacle | None:
-        """Return the lease of another living process as an obstacle. If it is `overrule`, revoke it instead."""
+        """Return another living process's lease as an obstacle. If it is `overrule`, revoke it instead."""
         query = "SELECT owner, token, beat FROM leases WHERE session = ? AND owner != ?"
         lease = db.execute(query, (self._session_id, self._liveness.register())).fetchone()
         if lease is None:

@@ -28,16 +28,24 @@ ChildStatus = Literal["done", "failed", "stopped", "blocked", "rejected", "cance
 Purpose = Literal["summary", "description", "verdict", "lessons", "transcription", "image", "unfinished"]
 CallStatus = Literal["done", "failed", "refused", "rejected", "skipped", "cancelled", "unknown"]
 
-_SHARED_NAMES: dict[frozenset[str], set[str]] = {}
+# This matches a percent sign, or a surrogate that stands for a byte which is not UTF-8.
+_NEEDS_ESCAPE = re.compile("[%\udc80-\udcff]")
+_SHARED_FIELD_SETS: dict[frozenset[str], set[str]] = {}
 
 
 class StoredModel(BaseModel):
+    """The base of every immutable value that the ledger stores as JSON."""
+
     model_config = ConfigDict(frozen=True, defer_build=True, from_attributes=True)
 
     def model_post_init(self, _context: object) -> None:
-        """Share the set of given fields. With one for each object, these are half of a history's memory."""
+        """Share one `model_fields_set` among all objects that were given the same fields.
+
+        With a set for each object, these sets take half of a history's memory.
+        """
         names = self.model_fields_set
-        object.__setattr__(self, "__pydantic_fields_set__", _SHARED_NAMES.setdefault(frozenset(names), names))
+        shared_names = _SHARED_FIELD_SETS.setdefault(frozenset(names), names)
+        object.__setattr__(self, "__pydantic_fields_set__", shared_names)
 
 
 class Options(StoredModel):
@@ -48,27 +56,32 @@ class Options(StoredModel):
     mode: Mode = "ask"
     model: str | None = None
     thinking: Thinking = "default"
-    backend: str | None = None  # None: as the settings say
+    backend: str | None = None  # None means the backend that the settings name.
     role: str | None = None
-    parent: str | None = None  # the session whose subagent this is
+    # If the session is a subagent's, this is the id of the session that started it.
+    parent: str | None = None
     client_prompt: str = ""
     client_prompt_overrides: bool = False
-    tool_switches: tuple[str, ...] = ()  # each "+" or "-" and a toolset or tool, in the order given
+    tool_switches: tuple[str, ...] = ()  # Each is "+" or "-" and a toolset or tool, in the order given.
 
 
 class Text(StoredModel):
+    """Text in a prompt."""
+
     type: Literal["text"] = "text"
     text: str
 
 
 class Image(StoredModel):
+    """An image in a prompt or in a tool's result."""
+
     type: Literal["image"] = "image"
     mime_type: str
-    data: str  # base64
+    data: str  # This is base64.
 
 
 class Resource(StoredModel):
-    """Something attached to a prompt: embedded when `text` is set, else a link."""
+    """A file or address attached to a prompt. It is embedded if `text` is set, and is otherwise a link."""
 
     type: Literal["resource"] = "resource"
     uri: str
@@ -79,13 +92,13 @@ class Resource(StoredModel):
 
 
 class Speech(StoredModel):
-    """A recording. Its words are a part of their own, and no Text, so that they are never a slash command."""
+    """A recording in a prompt. Its words are not a Text, so they are never taken for a slash command."""
 
     type: Literal["speech"] = "speech"
     mime_type: str
-    digest: str  # of the recording
-    text: str = ""  # empty until it is transcribed
-    data: bytes = Field(b"", exclude=True, repr=False)  # never stored
+    digest: str  # This is the digest of the recording.
+    text: str = ""  # This is empty until the recording is transcribed.
+    data: bytes = Field(b"", exclude=True, repr=False)  # The audio itself is never stored.
 
     @property
     def words(self) -> str:
@@ -96,36 +109,43 @@ Part = Text | Image | Resource | Speech
 
 
 class ToolSpec(StoredModel):
+    """A tool as it is described to the model."""
+
     name: str
     description: str
     parameters: dict[str, Any]
 
 
 class ToolCall(StoredModel):
+    """The model's request to run a tool."""
+
     id: str
     name: str
-    arguments: str  # as the model wrote them, so not always JSON
-    extra: dict[str, Any] = {}  # provider fields that must go back untouched
+    arguments: str  # This is the text that the model wrote, so it is not always valid JSON.
+    extra: dict[str, Any] = {}  # These fields of the provider's must be sent back to it untouched.
 
 
 class Usage(StoredModel):
-    input_tokens: int  # cached ones included
+    """The tokens and cost of one or more model calls. None means that the provider did not say."""
+
+    input_tokens: int  # This includes the cached tokens.
     output_tokens: int
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
-    is_partial: bool = False  # it holds a low estimate, so the true figures are these or more
+    is_partial: bool = False  # Part of it is a low estimate, so the true figures are these or more.
 
 
 def is_priced(usage: Usage | None) -> bool:
-    """Whether its whole cost is known."""
+    """Return whether the whole cost of `usage` is known."""
     return usage is not None and usage.cost_usd is not None and not usage.is_partial
 
 
 def total_usage(usages: Sequence[Usage]) -> Usage | None:
-    """The sum of what was reported. What was never reported stays unknown, not zero."""
+    """Add up `usages`, or return None if there are none. What was never reported stays unknown, not zero."""
     if not usages:
         return None
+
     cached = [usage.cached_tokens for usage in usages if usage.cached_tokens is not None]
     written = [usage.cache_write_tokens for usage in usages if usage.cache_write_tokens is not None]
     costs = [usage.cost_usd for usage in usages if usage.cost_usd is not None]
@@ -140,13 +160,17 @@ def total_usage(usages: Sequence[Usage]) -> Usage | None:
 
 
 class Diff(StoredModel):
+    """The text of a file before and after an edit, for showing to the user."""
+
     path: str
-    old: str | None  # None: the file did not exist
-    new: str | None  # None: the file is deleted
-    skipped: int = 0  # lines that come before these texts, in a file too long to show whole
+    old: str | None  # None means that the file did not exist.
+    new: str | None  # None means that the file is deleted.
+    skipped: int = 0  # In a file too long to show whole, this many lines come before these texts.
 
 
 class Location(StoredModel):
+    """A place in a file that a tool call concerns."""
+
     path: str
     line: int | None = None
 
@@ -164,42 +188,51 @@ class Card(StoredModel):
 
 
 class PlanStep(StoredModel):
+    """One item of the model's plan."""
+
     text: str
     status: Literal["pending", "in_progress", "completed"]
 
 
 class PathVersion(StoredModel):
-    """What was at a path."""
+    """What was at a path at one moment."""
 
     kind: Literal["file", "link", "folder", "ignored"]
-    blob: str = ""  # git's id for its content, in the project's checkpoint store; empty if none was kept
+    # This is the content's git id in the project's checkpoint store, or empty if no copy was kept.
+    blob: str = ""
     mode: int | None = None
 
 
 class PathChange(StoredModel):
-    path: str  # escaped
+    """A change to one path. None means that nothing was there."""
+
+    path: str  # This is escaped with `escape_path`.
     before: PathVersion | None
     after: PathVersion | None
 
 
 class GitChange(StoredModel):
-    """What became of a git repository. With no `after`, it is only how the repository was found."""
+    """A change to a git repository. With no `after`, it records only how the repository was found."""
 
-    folder: str  # the top of its working tree, escaped
-    head: str = ""  # where it was found: a branch's full name or a commit, escaped
-    commit: str = ""  # that `head` stood at
-    before: str = ""  # git's id for its refs, index and stash, in the project's checkpoint store
+    folder: str  # This is the escaped path of the top of the working tree.
+    head: str = ""  # HEAD was found at this escaped full branch name, or at this commit.
+    commit: str = ""  # `head` pointed to this commit.
+    before: str = ""  # This is the git id of the refs, index and stash in the project's checkpoint store.
     after: str = ""
-    is_certain: bool = True  # else it may be the user's doing
+    is_certain: bool = True  # If this is false, the user may have made the change.
 
     def reversed(self) -> "GitChange":
-        return self.model_copy(update={"before": self.after, "after": self.before}) if self.after else self
+        """Return the change that undoes this one. With no `after`, there is nothing to reverse."""
+        if not self.after:
+            return self
+        return self.model_copy(update={"before": self.after, "after": self.before})
 
 
 def escape_path(path: str) -> str:
-    """`path` with each % and each byte that is not UTF-8 as %XX, since JSON can hold only text."""
-    return re.sub("[%\udc80-\udcff]", lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)
+    """Return `path` with each % and each byte that is not UTF-8 as %XX, since JSON can hold only text."""
+    return _NEEDS_ESCAPE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", path)
 
 
 def unescape_path(path: str) -> str:
+    """Reverse `escape_path`."""
     return unquote(path, errors="surrogateescape")

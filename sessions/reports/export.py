@@ -207,7 +207,7 @@ def _is_well_formed(session_id: str, row: EntryRow) -> bool:
 
 
 def _check_subagents(export: SessionExport) -> None:
-    """Raise ValueError unless the export holds each subagent as its parent sealed it, and no other session."""
+    """Raise ValueError unless the export holds each subagent as its parent sealed it, and nothing else."""
     hashes_by_id: dict[str, set[str]] = {}
     for child in export.subagents:
         hashes_by_id[str(child.id)] = {entry.hash for entry in child.entries}

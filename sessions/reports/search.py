@@ -50,7 +50,7 @@ class _Term:
 
     @property
     def is_symbol(self) -> bool:
-        """Whether it has no letter or digit, like -> or an emoji. The index lacks those, so rows are scanned."""
+        """Whether it has no letter or digit, like -> or an emoji. The index cannot find such a term."""
         return not any(character.isalnum() for character in self.word)
 
     @property

@@ -1,7 +1,7 @@
-"""Conversations in chat apps: the session of each, what has come in, and what is still to go out.
+"""Stores conversations in chat apps: the session of each, what has come in, and what is still to go out.
 
-A chat exists for as long as someone who is admitted has written in it. A message that is dealt with loses its
-body and keeps its key, by which it is known if it comes again.
+A chat exists for as long as someone who is admitted has written in it. A message that has been handled or
+sent loses its body and keeps its key, by which it is recognized if it comes again.
 """
 
 import sqlite3
@@ -13,22 +13,24 @@ from typing import Literal, TypeVar
 from sessions.ledger import hash_chain
 from sessions.ledger.entries import Entry
 from sessions.ledger.errors import LedgerError
+from sessions.ledger.hash_chain import storable
 from sessions.ledger.ledger import Ledger, select_session
 from sessions.ledger.values import StoredModel
 
-S = TypeVar("S", bound=StoredModel)
+ModelT = TypeVar("ModelT", bound=StoredModel)
 
-KEYS_KEPT = 100_000  # each way
-MOST_REFUSALS = 3
+MAX_REMEMBERED_KEYS = 100_000  # The inbox and the outbox each remember this many.
+MAX_REFUSALS = 3
 
-_SELECT = "SELECT id, app, conversation, session, told, updated FROM chats"
-_PAUSES = ("prompt", "asked", "turn_ended")  # the entries at which a chat is told what came before
+_SELECT_CHATS = "SELECT id, app, conversation, session, told, updated FROM chats"
+# At an entry of one of these kinds, a chat is sent a report of the entries before it.
+_REPORTING_KINDS = ("prompt", "asked", "turn_ended")
 
 
 class ChatMedia(StoredModel):
     kind: Literal["image", "audio"]
     mime_type: str
-    data: str  # base64
+    data: str  # This is base64.
 
 
 class IncomingMessage(StoredModel):
@@ -36,216 +38,264 @@ class IncomingMessage(StoredModel):
 
     text: str = ""
     media: tuple[ChatMedia, ...] = ()
-    lacks_media: bool = False  # it keeps its place in line while they are downloaded
+    lacks_media: bool = False  # Its media are still being downloaded, and it keeps its place meanwhile.
 
 
 class OutgoingMessage(StoredModel):
-    """What is to be sent, in as many messages as it takes. This is a file format too."""
+    """What is to be sent, in as many of the app's messages as it takes. This is a file format too."""
 
     spans: tuple[tuple[str, Literal["plain", "bold", "code", "block"]], ...] = ()
-    speech: str = ""  # Markdown to be spoken, in place of spans
+    speech: str = ""  # This Markdown is to be spoken, in place of `spans`.
 
 
 @dataclass(frozen=True)
 class Chat:
+    """One conversation in one chat app, and the session that it is attached to."""
+
     id: int
     app: str
     conversation: str
     session: str | None
-    told: int  # it has been told of the session's entries up to this one
+    told: int  # The session's entries up to this `seq` have been reported to the chat.
     updated: str
 
 
 @dataclass(frozen=True)
 class InboxMessage:
+    """A received message that has not been handled yet."""
+
     key: str
     message: IncomingMessage
 
 
 @dataclass(frozen=True)
 class OutboxMessage:
+    """A message that has not been sent in full yet."""
+
     key: str
     letter: OutgoingMessage
-    sent: int  # this many of its messages
+    sent: int  # This many of its parts have been sent.
 
 
 class ChatStore:
+    """The chats, each with an inbox of received messages and an outbox of messages to send."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._database = ledger.database
 
     async def all(self) -> list[Chat]:
-        return await self._where("ORDER BY updated DESC")
+        """List every chat, the most recently used first."""
+        rows = await self._database.fetch_all(f"{_SELECT_CHATS} ORDER BY updated DESC")
+        return [Chat(*row) for row in rows]
 
-    async def get(self, chat: int) -> Chat | None:
-        return next(iter(await self._where("WHERE id = ?", chat)), None)
+    async def get(self, chat_id: int) -> Chat | None:
+        row = await self._database.look_up(f"{_SELECT_CHATS} WHERE id = ?", (chat_id,))
+        return Chat(*row) if row else None
 
     async def find(self, app: str, conversation: str) -> Chat | None:
-        found = await self._where(
-            "WHERE app = ? AND conversation = ?", app, hash_chain.storable(conversation)
-        )
-        return next(iter(found), None)
+        query = f"{_SELECT_CHATS} WHERE app = ? AND conversation = ?"
+        row = await self._database.look_up(query, (app, storable(conversation)))
+        return Chat(*row) if row else None
 
-    async def attached_to(self, session: str) -> list[Chat]:
-        return await self._where("WHERE session = ?", session)
+    async def attached_to(self, session_id: str) -> list[Chat]:
+        return await self._select_chats("WHERE session = ?", session_id)
 
     async def with_pending_work(self) -> list[Chat]:
-        """Those with a message to deal with or to send, or whose session is in a turn or has gone on."""
-        return await self._where(
+        """List the chats that have a message to handle or send, a running turn, or unreported entries."""
+        return await self._select_chats(
             f"""WHERE (SELECT seq > told OR kind != 'turn_ended' FROM entries
-                WHERE entries.session = chats.session AND kind IN {_PAUSES} ORDER BY seq DESC LIMIT 1)
+                WHERE entries.session = chats.session AND kind IN {_REPORTING_KINDS}
+                ORDER BY seq DESC LIMIT 1)
             OR chats.id IN (SELECT chat FROM chat_inbox WHERE body NOTNULL)
             OR chats.id IN (SELECT chat FROM chat_outbox WHERE body NOTNULL AND NOT is_held)"""
         )
 
-    async def attach(self, chat: int, session: str | None) -> None:
-        """It is told of what happens there from now on, and of the running turn from its start."""
+    async def attach(self, chat_id: int, session_id: str | None) -> None:
+        """Attach a chat to a session, or to none. Reports start after the session's last finished turn."""
 
         def transaction(db: sqlite3.Connection) -> None:
-            told = _last(db, select_session(db, session).id, "turn_ended") if session else 0
-            db.execute("UPDATE chats SET session = ?, told = ? WHERE id = ?", (session, told, chat))
+            reported_seq = 0
+            if session_id:
+                session = select_session(db, session_id)
+                reported_seq = _last_seq_of_kind(db, session.id, "turn_ended")
+            statement = "UPDATE chats SET session = ?, told = ? WHERE id = ?"
+            db.execute(statement, (session_id, reported_seq, chat_id))
 
         await self._database.write(transaction)
 
-    async def is_in_turn(self, session: str) -> bool:
-        return await self._database.read(
-            lambda db: _last(db, session, "prompt") > _last(db, session, "turn_ended")
-        )
+    async def is_in_turn(self, session_id: str) -> bool:
+        """Return whether the session has a prompt whose turn has not ended."""
 
-    async def unreported_entries(self, chat: Chat, *, is_waiting: bool) -> tuple[list[Entry], int]:
-        """What it has not been told of, up to a pause in the work, and the last entry's number."""
-
-        def transaction(db: sqlite3.Connection) -> tuple[list[Entry], int]:
-            session = chat.session or ""
-            if (last := _last(db, session, *_PAUSES, *["started"] * is_waiting)) <= chat.told:
-                return [], chat.told
-            rows = hash_chain.select_rows(db, session, chat.told)
-            return [hash_chain.parse_row(session, row).entry for row in rows if row.seq <= last], last
+        def transaction(db: sqlite3.Connection) -> bool:
+            last_prompt = _last_seq_of_kind(db, session_id, "prompt")
+            return last_prompt > _last_seq_of_kind(db, session_id, "turn_ended")
 
         return await self._database.read(transaction)
 
-    async def post_report(self, chat: Chat, told: int, letters: Sequence[OutgoingMessage]) -> None:
-        """Post the `letters` that cover its `news`, unless that has been done since `chat` was read."""
+    async def unreported_entries(self, chat: Chat, *, is_waiting: bool) -> tuple[list[Entry], int]:
+        """Return the entries that are due to be reported to `chat`, and the `seq` of the last.
+
+        They end at the latest prompt, question or end of a turn. While the turn `is_waiting` for an answer
+        from the user, they may also end at the start of a tool call.
+        """
+        session_id = chat.session or ""
+        final_kinds = (*_REPORTING_KINDS, "started") if is_waiting else _REPORTING_KINDS
+
+        def transaction(db: sqlite3.Connection) -> tuple[list[Entry], int]:
+            last_seq = _last_seq_of_kind(db, session_id, *final_kinds)
+            if last_seq <= chat.told:
+                return [], chat.told
+
+            rows = hash_chain.select_rows(db, session_id, after=chat.told)
+            entries = [hash_chain.parse_row(session_id, row).entry for row in rows if row.seq <= last_seq]
+            return entries, last_seq
+
+        return await self._database.read(transaction)
+
+    async def post_report(self, chat: Chat, last_seq: int, messages: Sequence[OutgoingMessage]) -> None:
+        """Queue the `messages` that report the entries up to `last_seq`, and mark those as reported.
+
+        Nothing happens if the chat has had a report, or has changed its session, since `chat` was read.
+        """
 
         def transaction(db: sqlite3.Connection) -> None:
-            query = "UPDATE chats SET told = ? WHERE id = ? AND session = ? AND told = ?"
-            if db.execute(query, (told, chat.id, chat.session, chat.told)).rowcount:
-                for letter in letters:
-                    _post(db, chat.id, letter)
+            statement = "UPDATE chats SET told = ? WHERE id = ? AND session = ? AND told = ?"
+            was_unchanged = db.execute(statement, (last_seq, chat.id, chat.session, chat.told)).rowcount
+            if was_unchanged:
+                for message in messages:
+                    _insert_outgoing(db, chat.id, message)
 
         await self._database.write(transaction)
 
-    async def entries_from_prompt(self, session: str, key: str) -> list[Entry]:
-        """The entries from the prompt that has this key to the session's end, if there is one."""
+    async def entries_from_prompt(self, session_id: str, key: str) -> list[Entry]:
+        """Return the session's entries from the last prompt with this `key` on, or none if it has none."""
+        query = """SELECT seq FROM entries WHERE session = ? AND kind = 'prompt'
+            AND json_extract(body, '$.key') = ? ORDER BY seq DESC"""
 
         def transaction(db: sqlite3.Connection) -> list[Entry]:
-            query = """SELECT seq FROM entries WHERE session = ? AND kind = 'prompt'
-                AND json_extract(body, '$.key') = ? ORDER BY seq DESC"""
-            found = db.execute(query, (session, key)).fetchone()
-            rows = hash_chain.select_rows(db, session, found[0] - 1) if found else []
-            return [hash_chain.parse_row(session, row).entry for row in rows]
+            prompt_row = db.execute(query, (session_id, key)).fetchone()
+            if prompt_row is None:
+                return []
+            rows = hash_chain.select_rows(db, session_id, after=prompt_row[0] - 1)
+            return [stored.entry for stored in hash_chain.parse_rows(session_id, rows)]
 
         return await self._database.read(transaction)
 
     async def has_seen(self, key: str) -> bool:
-        query = "SELECT 1 FROM chat_inbox WHERE key = ?"
-        return await self._database.read(lambda db: bool(db.execute(query, (key,)).fetchone()))
+        """Return whether a message with this key has been received before."""
+        return bool(await self._database.look_up("SELECT 1 FROM chat_inbox WHERE key = ?", (key,)))
 
     async def receive(
         self, app: str, conversation: str, sender: str, key: str, message: IncomingMessage | None
     ) -> Chat | None:
-        """None if it has come before. With no `message` there is only its key to remember."""
+        """Put a message in its chat's inbox, and return the chat. Return None if `key` has come before.
+
+        With no `message`, only the key is remembered.
+        """
         return await self._database.write(
             lambda db: insert_received(db, app, conversation, sender, key, message)
         )
 
-    async def next_received(self, chat: int) -> InboxMessage | None:
-        """The first in line, once it can run."""
-        query = "SELECT key, body FROM chat_inbox WHERE chat = ? AND body NOTNULL ORDER BY id"
-        row = await self._database.read(lambda db: db.execute(f"{query} LIMIT 1", (chat,)).fetchone())
-        message = _parse(IncomingMessage, row[1]) if row else None
-        return InboxMessage(row[0], message) if message and not message.lacks_media else None
+    async def next_received(self, chat_id: int) -> InboxMessage | None:
+        """Return the chat's oldest unhandled message, unless there is none or it still lacks media."""
+        query = "SELECT key, body FROM chat_inbox WHERE chat = ? AND body NOTNULL ORDER BY id LIMIT 1"
+        row = await self._database.look_up(query, (chat_id,))
+        if row is None:
+            return None
+
+        key, body = row
+        message = _parse_message(IncomingMessage, body)
+        return None if message.lacks_media else InboxMessage(key, message)
 
     async def complete_media(self, key: str, message: IncomingMessage) -> bool:
-        """Put it in the place of one that lacked its media. Says whether that was still in line."""
-        query = "UPDATE chat_inbox SET body = ? WHERE key = ? AND body NOTNULL"
-        return bool(await self._change(query, hash_chain.to_json(message), key))
+        """Put `message` in place of the one that lacked its media. Return whether that was still waiting."""
+        statement = "UPDATE chat_inbox SET body = ? WHERE key = ? AND body NOTNULL"
+        return bool(await self._database.execute(statement, (hash_chain.to_json(message), key)))
 
-    async def drop_incomplete(self, letter: OutgoingMessage, key: str | None = None) -> None:
-        """Answer with `letter` each message that lacks its media, or only the one with this `key`."""
+    async def drop_incomplete(self, answer: OutgoingMessage, key: str | None = None) -> None:
+        """Drop each message that lacks its media, or only the one with `key`, and queue `answer` to it."""
+        query = """SELECT key, chat FROM chat_inbox WHERE body NOTNULL AND key = coalesce(?, key)
+            AND json_valid(body) AND json_extract(body, '$.lacks_media')"""
 
         def transaction(db: sqlite3.Connection) -> None:
-            query = """SELECT key, chat FROM chat_inbox WHERE body NOTNULL AND key = coalesce(?, key)
-                AND json_valid(body) AND json_extract(body, '$.lacks_media')"""
-            for found, chat in db.execute(query, (key,)).fetchall():
-                db.execute("UPDATE chat_inbox SET body = NULL WHERE key = ?", (found,))
-                _post(db, chat, letter)
+            for incomplete_key, chat_id in db.execute(query, (key,)).fetchall():
+                db.execute("UPDATE chat_inbox SET body = NULL WHERE key = ?", (incomplete_key,))
+                _insert_outgoing(db, chat_id, answer)
 
         await self._database.write(transaction)
 
     async def mark_handled(self, key: str) -> None:
-        await self._change("UPDATE chat_inbox SET body = NULL WHERE key = ?", key)
+        """Drop a received message's body, so that only its key is remembered."""
+        await self._database.execute("UPDATE chat_inbox SET body = NULL WHERE key = ?", (key,))
 
-    async def drop_received(self, chat: int) -> int:
-        """Says how many were waiting or running."""
-        return await self._change("UPDATE chat_inbox SET body = NULL WHERE chat = ? AND body NOTNULL", chat)
+    async def drop_received(self, chat_id: int) -> int:
+        """Mark all the chat's received messages as handled. Return how many were waiting or running."""
+        statement = "UPDATE chat_inbox SET body = NULL WHERE chat = ? AND body NOTNULL"
+        return await self._database.execute(statement, (chat_id,))
 
-    async def post(self, chat: int, letter: OutgoingMessage, key: str = "") -> None:
-        """Nothing happens if the chat is gone, or if `key` has been posted before."""
-        await self._database.write(lambda db: _post(db, chat, letter, key))
+    async def post(self, chat_id: int, message: OutgoingMessage, key: str = "") -> None:
+        """Queue `message` to be sent. Nothing happens if the chat is gone, or `key` was posted before."""
+        await self._database.write(lambda db: _insert_outgoing(db, chat_id, message, key))
 
-    async def next_outgoing(self, chat: int) -> OutboxMessage | None:
-        query = "SELECT key, body, sent FROM chat_outbox WHERE chat = ? AND body NOTNULL AND NOT is_held"
-        row = await self._database.read(
-            lambda db: db.execute(f"{query} ORDER BY id LIMIT 1", (chat,)).fetchone()
-        )
-        return OutboxMessage(row[0], _parse(OutgoingMessage, row[1]), row[2]) if row else None
+    async def next_outgoing(self, chat_id: int) -> OutboxMessage | None:
+        """Return the chat's oldest unsent message that is not being held."""
+        query = """SELECT key, body, sent FROM chat_outbox
+            WHERE chat = ? AND body NOTNULL AND NOT is_held ORDER BY id LIMIT 1"""
+        row = await self._database.look_up(query, (chat_id,))
+        if row is None:
+            return None
+
+        key, body, sent_parts = row
+        return OutboxMessage(key, _parse_message(OutgoingMessage, body), sent_parts)
 
     async def count_outgoing(self) -> dict[int, int]:
+        """Map the id of each chat that has unsent messages to their number."""
         query = "SELECT chat, count(*) FROM chat_outbox WHERE body NOTNULL GROUP BY chat"
         return await self._database.read(lambda db: dict(db.execute(query).fetchall()))
 
-    async def mark_sent(self, key: str, count: int, *, is_all: bool) -> None:
-        query = "UPDATE chat_outbox SET sent = ?, body = CASE WHEN NOT ? THEN body END WHERE key = ?"
-        await self._change(query, count, is_all, key)
+    async def mark_sent(self, key: str, sent_parts: int, *, is_all: bool) -> None:
+        """Record how many of a message's parts have been sent. Once that `is_all`, its body is dropped."""
+        statement = "UPDATE chat_outbox SET sent = ?, body = CASE WHEN NOT ? THEN body END WHERE key = ?"
+        await self._database.execute(statement, (sent_parts, is_all, key))
 
     async def mark_refused(self, key: str) -> bool:
-        """Whether it is held until `release`. One that has been refused too often is given up."""
-        query = (
+        """Record that the app refused a message, which is then held until `release_held`.
+
+        Return False if it has been refused too often, and is given up instead.
+        """
+        hold = (
             "UPDATE chat_outbox SET is_held = 1, refusals = refusals + 1 WHERE key = ? AND refusals + 1 < ?"
         )
-        if await self._change(query, key, MOST_REFUSALS):
+        if await self._database.execute(hold, (key, MAX_REFUSALS)):
             return True
-        await self._change("UPDATE chat_outbox SET body = NULL WHERE key = ?", key)
+
+        await self._database.execute("UPDATE chat_outbox SET body = NULL WHERE key = ?", (key,))
         return False
 
     async def release_held(self) -> None:
-        await self._change("UPDATE chat_outbox SET is_held = 0 WHERE body NOTNULL")
+        """Let every message that was held after a refusal be tried again."""
+        await self._database.execute("UPDATE chat_outbox SET is_held = 0 WHERE body NOTNULL")
 
-    async def _where(self, conditions: str, *values: object) -> list[Chat]:
-        return await self._database.read(
-            lambda db: [Chat(*row) for row in db.execute(f"{_SELECT} {conditions}", values)]
-        )
-
-    async def _change(self, query: str, *values: object) -> int:
-        return await self._database.write(lambda db: db.execute(query, values).rowcount)
+    async def _select_chats(self, where_clause: str, *parameters: object) -> list[Chat]:
+        query = f"{_SELECT_CHATS} {where_clause}"
+        return await self._database.read(lambda db: [Chat(*row) for row in db.execute(query, parameters)])
 
 
 class StoredBookmark:
-    """An app's place in its platform's stream."""
+    """How far a chat app has read in its platform's stream of events, kept for after a restart."""
 
     def __init__(self, ledger: Ledger, app: str) -> None:
         self._database = ledger.database
         self._app = app
 
     async def read(self) -> str:
-        query = "SELECT coalesce(max(place), '') FROM chat_bookmarks WHERE app = ?"
-        return await self._database.read(lambda db: str(db.execute(query, (self._app,)).fetchone()[0]))
+        """Return the stored position, or '' if there is none."""
+        row = await self._database.look_up("SELECT place FROM chat_bookmarks WHERE app = ?", (self._app,))
+        return str(row[0]) if row else ""
 
     async def write(self, place: str) -> None:
-        query = "INSERT OR REPLACE INTO chat_bookmarks (app, place) VALUES (?, ?)"
-        await self._database.write(
-            lambda db: db.execute(query, (self._app, hash_chain.storable(place))).close()
-        )
+        statement = "INSERT OR REPLACE INTO chat_bookmarks (app, place) VALUES (?, ?)"
+        await self._database.execute(statement, (self._app, storable(place)))
 
 
 def insert_received(
@@ -256,46 +306,59 @@ def insert_received(
     key: str,
     message: IncomingMessage | None,
 ) -> Chat | None:
+    """Store a received message, creating its chat if needed, and make `sender` a member of the chat.
+
+    Return the chat, or None if `key` has come before. With no `message`, only the key is remembered.
+    """
     if db.execute("SELECT 1 FROM chat_inbox WHERE key = ?", (key,)).fetchone():
         return None
-    place, sender = (app, hash_chain.storable(conversation)), hash_chain.storable(sender)
+
+    conversation = storable(conversation)
     db.execute(
         """INSERT INTO chats (app, conversation, updated) VALUES (?, ?, ?)
         ON CONFLICT (app, conversation) DO UPDATE SET updated = excluded.updated""",
-        (*place, hash_chain.now()),
+        (app, conversation, hash_chain.now()),
     )
-    chat = Chat(*db.execute(f"{_SELECT} WHERE app = ? AND conversation = ?", place).fetchone())
+    query = f"{_SELECT_CHATS} WHERE app = ? AND conversation = ?"
+    chat = Chat(*db.execute(query, (app, conversation)).fetchone())
+
+    sender = storable(sender)
+    body = hash_chain.to_json(message) if message else None
     db.execute("INSERT OR IGNORE INTO chat_members (chat, sender) VALUES (?, ?)", (chat.id, sender))
     db.execute(
-        "INSERT INTO chat_inbox (key, chat, sender, body) VALUES (?, ?, ?, ?)",
-        (key, chat.id, sender, message and hash_chain.to_json(message)),
+        "INSERT INTO chat_inbox (key, chat, sender, body) VALUES (?, ?, ?, ?)", (key, chat.id, sender, body)
     )
-    _trim(db, "chat_inbox")
+    _forget_old_keys(db, "chat_inbox")
     return chat
 
 
-def _post(db: sqlite3.Connection, chat: int, letter: OutgoingMessage, key: str = "") -> None:
+def _insert_outgoing(db: sqlite3.Connection, chat_id: int, message: OutgoingMessage, key: str = "") -> None:
+    """Add `message` to the chat's outbox, unless the chat is gone or `key` has been used before."""
     db.execute(
         "INSERT OR IGNORE INTO chat_outbox (key, chat, body) SELECT ?, id, ? FROM chats WHERE id = ?",
-        (key or uuid.uuid4().hex, hash_chain.to_json(letter), chat),
+        (key or uuid.uuid4().hex, hash_chain.to_json(message), chat_id),
     )
-    _trim(db, "chat_outbox")
+    _forget_old_keys(db, "chat_outbox")
 
 
-def _trim(db: sqlite3.Connection, table: str) -> None:
-    db.execute(
-        f"DELETE FROM {table} WHERE id <= (SELECT max(id) FROM {table}) - ? AND body IS NULL", (KEYS_KEPT,)
+def _forget_old_keys(db: sqlite3.Connection, table: str) -> None:
+    """Delete the finished messages in `table` that are older than the newest MAX_REMEMBERED_KEYS."""
+    statement = f"DELETE FROM {table} WHERE id <= (SELECT max(id) FROM {table}) - ? AND body IS NULL"
+    db.execute(statement, (MAX_REMEMBERED_KEYS,))
+
+
+def _last_seq_of_kind(db: sqlite3.Connection, session_id: str, *kinds: str) -> int:
+    """Return the `seq` of the session's last entry of any of these kinds, or 0 if it has none."""
+    placeholders = ", ".join("?" * len(kinds))
+    query = (
+        f"SELECT seq FROM entries WHERE session = ? AND kind IN ({placeholders}) ORDER BY seq DESC LIMIT 1"
     )
-
-
-def _last(db: sqlite3.Connection, session: str, *kinds: str) -> int:
-    query = f"SELECT seq FROM entries WHERE session = ? AND kind IN ({', '.join('?' * len(kinds))})"
-    row = db.execute(f"{query} ORDER BY seq DESC LIMIT 1", (session, *kinds)).fetchone()
+    row = db.execute(query, (session_id, *kinds)).fetchone()
     return int(row[0]) if row else 0
 
 
-def _parse(shape: type[S], body: str) -> S:
+def _parse_message(model: type[ModelT], body: str) -> ModelT:
     try:
-        return shape.model_validate_json(body)
+        return model.model_validate_json(body)
     except ValueError as error:
         raise LedgerError("A chat message in the ledger is damaged. Restore a backup.") from error

@@ -1,4 +1,4 @@
-"""The inbox: what webhooks have brought, kept until a rule has made a job of it, and for a while after."""
+"""Stores what webhooks have brought, until a rule has made a job of it and for a while after."""
 
 import json
 import secrets
@@ -10,37 +10,41 @@ from typing import Any, Literal, TypeVar
 
 from sessions.ledger import hash_chain
 from sessions.ledger.errors import LedgerError
-from sessions.ledger.ledger import Ledger
+from sessions.ledger.hash_chain import storable
+from sessions.ledger.ledger import ID_STARTS_WITH_SQL, Ledger
 from sessions.ledger.values import StoredModel
 from sessions.stores.jobs import UNFINISHED, JobSpec, insert_job
 
-S = TypeVar("S", bound=StoredModel)
+ModelT = TypeVar("ModelT", bound=StoredModel)
 InboxState = Literal["new", "triage", "job", "ignored", "failed"]
 Refusal = Literal["replay", "too_fast", "full"]
 
-KEYS_KEPT = 100_000  # for each route, and far longer than its items
+MAX_REMEMBERED_KEYS = 100_000  # Each route remembers this many delivery keys, far longer than its items.
 
-_SELECT = "SELECT inbox.id, route, received, inbox.state, job, outcome FROM inbox"
+_KEY_TRIM_THRESHOLD = 1.1  # Keys are trimmed once there are a tenth too many, and not at every delivery.
+_SELECT_ITEMS = "SELECT inbox.id, route, received, inbox.state, job, outcome FROM inbox"
 
 
 class InboxContent(StoredModel):
-    """This is a file format, like an entry. All of it comes from outside."""
+    """What a webhook sent, all of which is untrusted. This is a file format, like an entry."""
 
     event: str = ""
     payload: Any = None
 
 
 class InboxOutcome(StoredModel):
-    """This is a file format too."""
+    """What the rules made of an item. This is a file format too."""
 
     rule: str | None = None
     reason: str = ""
-    offered: tuple[str, ...] = ()  # the rules that triage may choose from
-    triage: str | None = None  # its job
+    offered: tuple[str, ...] = ()  # Triage may choose from these rules.
+    triage: str | None = None  # This is the id of the job that does the triage.
 
 
 @dataclass(frozen=True)
 class InboxItem:
+    """One webhook delivery, without its content."""
+
     id: str
     route: str
     received: str
@@ -61,32 +65,26 @@ class InboxStore:
     async def add(
         self, route: str, keys: Sequence[str], content: InboxContent, *, per_minute: int, keep: int
     ) -> InboxItem | Refusal:
-        """It is a replay if any of `keys` has been seen. What is refused does not count for the rate.
+        """Store a delivery as a new item, or return why it is refused.
 
-        Only the first key need be signed. It is remembered of a replay too, which may come back without
-        the others.
+        It is a replay if any of `keys` has been seen on this route. The route takes `per_minute` deliveries,
+        not counting refused ones, and keeps `keep` items of each kind: waiting, job, ignored and failed.
         """
 
         def transaction(db: sqlite3.Connection) -> InboxItem | Refusal:
-            item = InboxItem(f"i{secrets.token_hex(5)}", route, hash_chain.now(), "new", None, InboxOutcome())
-            if _is_replay(db, route, keys):
+            if _detect_and_record_replay(db, route, keys):
                 return "replay"
-            if refusal := _refusal(db, item, per_minute, keep):
-                return refusal
-            seen = [(route, key, item.received) for key in set(keys)]
-            db.executemany("INSERT INTO inbox_seen (route, key, received) VALUES (?, ?, ?)", seen)
-            db.execute(
-                "INSERT INTO inbox (id, route, received, state, item, outcome) VALUES (?, ?, ?, ?, ?, ?)",
-                (
-                    item.id,
-                    route,
-                    item.received,
-                    "new",
-                    hash_chain.to_json(content),
-                    hash_chain.to_json(item.outcome),
-                ),
-            )
-            _trim(db, route, keep)
+
+            received = hash_chain.now()
+            if _count_in_last_minute(db, route, received) >= per_minute:
+                return "too_fast"
+            if _count_waiting(db, route) >= keep:
+                return "full"
+
+            item = InboxItem(f"i{secrets.token_hex(5)}", route, received, "new", None, InboxOutcome())
+            _insert_item(db, item, keys, content)
+            _delete_old_items(db, route, keep)
+            _forget_old_keys(db, route)
             return item
 
         return await self._database.write(transaction)
@@ -94,89 +92,119 @@ class InboxStore:
     async def recent(
         self, *, route: str | None = None, state: str | None = None, limit: int = -1
     ) -> list[InboxItem]:
-        """Latest first."""
-        conditions = "route = coalesce(?, route) AND state = coalesce(?, state) ORDER BY rowid DESC LIMIT ?"
-        return await self._where(f"WHERE {conditions}", route and hash_chain.storable(route), state, limit)
+        """List items, latest first."""
+        query = f"""{_SELECT_ITEMS} WHERE route = coalesce(?, route) AND state = coalesce(?, state)
+            ORDER BY rowid DESC LIMIT ?"""
+        stored_route = None if route is None else storable(route)
+        rows = await self._database.fetch_all(query, (stored_route, state, limit))
+        return [_parse_item(row) for row in rows]
 
     async def starting_with(self, prefix: str) -> list[InboxItem]:
-        return await self._where(
-            "WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT 10", hash_chain.storable(prefix)
-        )
+        """Return up to ten items whose ids start with `prefix`."""
+        return await self._select_items(ID_STARTS_WITH_SQL, storable(prefix))
 
     async def unsorted(self, limit: int) -> list[InboxItem]:
-        """The new items, and those whose triage has ended or been deleted. Earliest first."""
-        return await self._where(
-            "LEFT JOIN jobs ON jobs.id = job WHERE inbox.state IN ('new', 'triage') "
-            "AND coalesce(jobs.state, '') NOT IN (?, ?, ?) ORDER BY received LIMIT ?",
-            *UNFINISHED,
-            limit,
-        )
+        """List the new items, and those whose triage job has ended or been deleted, earliest first."""
+        clauses = """LEFT JOIN jobs ON jobs.id = job WHERE inbox.state IN ('new', 'triage')
+            AND coalesce(jobs.state, '') NOT IN (?, ?, ?) ORDER BY received LIMIT ?"""
+        return await self._select_items(clauses, *UNFINISHED, limit)
 
     async def content(self, item_id: str) -> InboxContent | None:
-        """None if it is damaged or gone."""
-        query = "SELECT item FROM inbox WHERE id = ?"
-        row = await self._database.read(lambda db: db.execute(query, (item_id,)).fetchone())
-        return _parsed(InboxContent, row[0]) if row else None
+        """Return what the webhook sent, or None if that is damaged or the item is gone."""
+        row = await self._database.look_up("SELECT item FROM inbox WHERE id = ?", (item_id,))
+        return _parse_unless_damaged(InboxContent, row[0]) if row else None
 
     async def set_state(
         self, item: InboxItem, state: InboxState, outcome: InboxOutcome, spec: JobSpec | None = None
     ) -> bool:
-        """With a job for `spec`, all or nothing. False if another process has moved the item since."""
+        """Store the item's new state and outcome, and create a job for `spec`, all or nothing.
+
+        Return False, and do nothing, if another process has changed the item since it was read.
+        """
 
         def transaction(db: sqlite3.Connection) -> bool:
             query = "SELECT 1 FROM inbox WHERE id = ? AND state = ? AND job IS ?"
             if not db.execute(query, (item.id, item.state, item.job)).fetchone():
                 return False
-            job = insert_job(db, spec, f"inbox:{item.id}").id if spec else None
-            query = "UPDATE inbox SET state = ?, job = ?, outcome = ? WHERE id = ?"
-            db.execute(query, (state, job, hash_chain.to_json(outcome), item.id))
+
+            job_id = insert_job(db, spec, f"inbox:{item.id}").id if spec else None
+            statement = "UPDATE inbox SET state = ?, job = ?, outcome = ? WHERE id = ?"
+            db.execute(statement, (state, job_id, hash_chain.to_json(outcome), item.id))
             return True
 
         return await self._database.write(transaction)
 
-    async def _where(self, clauses: str, *values: object) -> list[InboxItem]:
-        query = f"{_SELECT} {clauses}"
-        return await self._database.read(lambda db: [_item(row) for row in db.execute(query, values)])
+    async def _select_items(self, clauses: str, *parameters: object) -> list[InboxItem]:
+        query = f"{_SELECT_ITEMS} {clauses}"
+        return await self._database.read(
+            lambda db: [_parse_item(row) for row in db.execute(query, parameters)]
+        )
 
 
-def _is_replay(db: sqlite3.Connection, route: str, keys: Sequence[str]) -> bool:
+def _detect_and_record_replay(db: sqlite3.Connection, route: str, keys: Sequence[str]) -> bool:
+    """Return whether any of a delivery's `keys` has been seen on this route.
+
+    If so, the first key is remembered too. Only that one need be signed, so the replay could come back
+    without the others.
+    """
     query = "SELECT received FROM inbox_seen WHERE route = ? AND key = ?"
     for key in keys:
-        if first := db.execute(query, (route, key)).fetchone():
-            query = "INSERT OR IGNORE INTO inbox_seen (route, key, received) VALUES (?, ?, ?)"
-            db.execute(query, (route, keys[0], first[0]))
+        seen = db.execute(query, (route, key)).fetchone()
+        if seen:
+            statement = "INSERT OR IGNORE INTO inbox_seen (route, key, received) VALUES (?, ?, ?)"
+            db.execute(statement, (route, keys[0], seen[0]))
             return True
     return False
 
 
-def _refusal(db: sqlite3.Connection, item: InboxItem, per_minute: int, keep: int) -> Refusal | None:
-    since = (datetime.fromisoformat(item.received) - timedelta(minutes=1)).isoformat(timespec="microseconds")
+def _count_in_last_minute(db: sqlite3.Connection, route: str, now: str) -> int:
+    """Count the deliveries that the route accepted in the minute before `now`."""
+    minute_ago = (datetime.fromisoformat(now) - timedelta(minutes=1)).isoformat(timespec="microseconds")
     query = "SELECT count(DISTINCT received) FROM inbox_seen WHERE route = ? AND received BETWEEN ? AND ?"
-    if db.execute(query, (item.route, since, item.received)).fetchone()[0] >= per_minute:
-        return "too_fast"
+    return int(db.execute(query, (route, minute_ago, now)).fetchone()[0])
+
+
+def _count_waiting(db: sqlite3.Connection, route: str) -> int:
     query = "SELECT count(*) FROM inbox WHERE route = ? AND state IN ('new', 'triage')"
-    return "full" if db.execute(query, (item.route,)).fetchone()[0] >= keep else None
+    return int(db.execute(query, (route,)).fetchone()[0])
 
 
-def _trim(db: sqlite3.Connection, route: str, keep: int) -> None:
-    for state in ("job", "ignored", "failed"):  # apart, so that no flood of one kind pushes out a failure
-        oldest = "SELECT id FROM inbox WHERE route = ? AND state = ? ORDER BY received DESC LIMIT -1 OFFSET ?"
+def _insert_item(db: sqlite3.Connection, item: InboxItem, keys: Sequence[str], content: InboxContent) -> None:
+    """Store the item, and remember its `keys` so that a replay of it is recognized."""
+    seen_rows = [(item.route, key, item.received) for key in set(keys)]
+    db.executemany("INSERT INTO inbox_seen (route, key, received) VALUES (?, ?, ?)", seen_rows)
+
+    content_json = hash_chain.to_json(content)
+    outcome_json = hash_chain.to_json(item.outcome)
+    db.execute(
+        "INSERT INTO inbox (id, route, received, state, item, outcome) VALUES (?, ?, ?, ?, ?, ?)",
+        (item.id, item.route, item.received, item.state, content_json, outcome_json),
+    )
+
+
+def _delete_old_items(db: sqlite3.Connection, route: str, keep: int) -> None:
+    """Keep the newest `keep` items in each final state, so that no flood of one kind pushes out a failure."""
+    oldest = "SELECT id FROM inbox WHERE route = ? AND state = ? ORDER BY received DESC LIMIT -1 OFFSET ?"
+    for state in ("job", "ignored", "failed"):
         db.execute(f"DELETE FROM inbox WHERE id IN ({oldest})", (route, state, keep))
-    if (
-        db.execute("SELECT count(*) FROM inbox_seen WHERE route = ?", (route,)).fetchone()[0]
-        > KEYS_KEPT * 1.1
-    ):
+
+
+def _forget_old_keys(db: sqlite3.Connection, route: str) -> None:
+    (key_count,) = db.execute("SELECT count(*) FROM inbox_seen WHERE route = ?", (route,)).fetchone()
+    if key_count > MAX_REMEMBERED_KEYS * _KEY_TRIM_THRESHOLD:
         oldest = "SELECT key FROM inbox_seen WHERE route = ?1 ORDER BY received DESC LIMIT -1 OFFSET ?2"
-        db.execute(f"DELETE FROM inbox_seen WHERE route = ?1 AND key IN ({oldest})", (route, KEYS_KEPT))
+        statement = f"DELETE FROM inbox_seen WHERE route = ?1 AND key IN ({oldest})"
+        db.execute(statement, (route, MAX_REMEMBERED_KEYS))
 
 
-def _item(row: tuple[Any, ...]) -> InboxItem:
-    item_id, route, received, state, job, outcome = row
-    return InboxItem(item_id, route, received, state, job, _parsed(InboxOutcome, outcome) or InboxOutcome())
+def _parse_item(row: tuple[Any, ...]) -> InboxItem:
+    item_id, route, received, state, job_id, outcome_json = row
+    outcome = _parse_unless_damaged(InboxOutcome, outcome_json) or InboxOutcome()
+    return InboxItem(item_id, route, received, state, job_id, outcome)
 
 
-def _parsed(shape: type[S], text: str) -> S | None:
+def _parse_unless_damaged(model: type[ModelT], text: str) -> ModelT | None:
     try:
-        return shape.model_validate(json.loads(text))
+        return model.model_validate(json.loads(text))
     except ValueError:
         return None

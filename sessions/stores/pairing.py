@@ -1,4 +1,4 @@
-"""Who has been admitted to the gateway by a code, and the codes that are still good."""
+"""Stores who has been admitted to the chat gateway by a pairing code, and the codes that are still valid."""
 
 import hashlib
 import sqlite3
@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from sessions.ledger import hash_chain
+from sessions.ledger.hash_chain import storable
 from sessions.ledger.ledger import Ledger
 from sessions.stores.chats import Chat, insert_received
+
+_MAX_NAME_CHARS = 100
 
 
 @dataclass(frozen=True)
 class PairedUser:
     app: str
-    sender: str
+    sender: str  # This is the app's id for the user.
     name: str
-    paired: str
+    paired: str  # The code was redeemed at this time.
 
 
 class PairingStore:
@@ -24,75 +27,84 @@ class PairingStore:
         self._database = ledger.database
 
     async def add_code(self, code: str, app: str | None, lifetime: timedelta) -> None:
-        """Only its digest is stored. With no `app` it is good in any."""
+        """Make `code` valid for one use in `app`, or in any if that is None. Only its digest is stored."""
         expires = (datetime.now(UTC) + lifetime).isoformat(timespec="microseconds")
 
         def transaction(db: sqlite3.Connection) -> None:
             db.execute("DELETE FROM chat_codes WHERE expires < ?", (hash_chain.now(),))
-            query = "INSERT INTO chat_codes (digest, app, expires) VALUES (?, ?, ?)"
-            db.execute(query, (_digest(code), app, expires))
+            statement = "INSERT INTO chat_codes (digest, app, expires) VALUES (?, ?, ?)"
+            db.execute(statement, (_digest(code), app, expires))
 
         await self._database.write(transaction)
 
     async def redeem(
         self, code: str, app: str, sender: str, name: str, *, conversation: str, key: str
     ) -> Chat | None:
-        """Admit the sender of the message `key`, which is then dealt with. None if the code is no good."""
+        """Use up `code` to admit `sender`, and return their chat. Return None if the code is not valid.
+
+        `key` identifies the message that held the code, which is marked as handled.
+        """
 
         def transaction(db: sqlite3.Connection) -> Chat | None:
-            query = "DELETE FROM chat_codes WHERE digest = ? AND coalesce(app, ?) = ? AND expires > ?"
-            if not db.execute(query, (_digest(code), app, app, hash_chain.now())).rowcount:
+            statement = "DELETE FROM chat_codes WHERE digest = ? AND coalesce(app, ?) = ? AND expires > ?"
+            was_valid = db.execute(statement, (_digest(code), app, app, hash_chain.now())).rowcount
+            if not was_valid:
                 return None
+
             db.execute(
                 "INSERT OR REPLACE INTO chat_users (app, sender, name, paired) VALUES (?, ?, ?, ?)",
-                (app, hash_chain.storable(sender), hash_chain.storable(name[:100]), hash_chain.now()),
+                (app, storable(sender), storable(name[:_MAX_NAME_CHARS]), hash_chain.now()),
             )
-            return insert_received(db, app, conversation, sender, key, None)
+            return insert_received(db, app, conversation, sender, key, message=None)
 
         return await self._database.write(transaction)
 
     async def is_paired(self, app: str, sender: str) -> bool:
-        return await self._database.read(lambda db: _has(db, app, sender))
+        return await self._database.read(lambda db: _is_paired(db, app, sender))
 
     async def has_valid_code(self, app: str) -> bool:
-        """Whether a code is good in it."""
+        """Return whether any unexpired code could be redeemed in `app`."""
         query = "SELECT 1 FROM chat_codes WHERE coalesce(app, ?) = ? AND expires > ?"
-        return await self._database.read(
-            lambda db: bool(db.execute(query, (app, app, hash_chain.now())).fetchone())
-        )
+        return bool(await self._database.look_up(query, (app, app, hash_chain.now())))
 
     async def all(self) -> list[PairedUser]:
         query = "SELECT app, sender, name, paired FROM chat_users ORDER BY app, paired"
-        return await self._database.read(lambda db: [PairedUser(*row) for row in db.execute(query)])
+        return [PairedUser(*row) for row in await self._database.fetch_all(query)]
 
-    async def revoke(self, app: str, sender: str, listed: Collection[str]) -> bool:
-        """Whether they were paired. `listed` are those whom the settings admit."""
+    async def revoke(self, app: str, sender: str, allowed_by_settings: Collection[str]) -> bool:
+        """Unpair `sender`, and then do as `prune`. Return whether they were paired."""
 
         def transaction(db: sqlite3.Connection) -> bool:
-            query = "DELETE FROM chat_users WHERE app = ? AND sender = ?"
-            was_paired = bool(db.execute(query, (app, hash_chain.storable(sender))).rowcount)
-            _prune(db, app, listed)
+            statement = "DELETE FROM chat_users WHERE app = ? AND sender = ?"
+            was_paired = bool(db.execute(statement, (app, storable(sender))).rowcount)
+            _remove_unadmitted_members(db, app, allowed_by_settings)
             return was_paired
 
         return await self._database.write(transaction)
 
-    async def prune(self, app: str, listed: Collection[str]) -> None:
-        """Drop the waiting messages of those no longer admitted, and the chats that they alone had."""
-        await self._database.write(lambda db: _prune(db, app, listed))
+    async def prune(self, app: str, allowed_by_settings: Collection[str]) -> None:
+        """Drop the waiting messages of senders who are no longer admitted, and chats that only they had."""
+        await self._database.write(lambda db: _remove_unadmitted_members(db, app, allowed_by_settings))
 
 
-def _prune(db: sqlite3.Connection, app: str, listed: Collection[str]) -> None:
+def _remove_unadmitted_members(
+    db: sqlite3.Connection, app: str, allowed_by_settings: Collection[str]
+) -> None:
+    """Remove the chat members who are neither paired nor allowed, their waiting messages, and empty chats."""
     query = "SELECT chat, sender FROM chat_members JOIN chats ON chats.id = chat WHERE app = ?"
-    members = db.execute(query, (app,)).fetchall()
-    gone = [(chat, sender) for chat, sender in members if sender not in listed and not _has(db, app, sender)]
-    db.executemany("DELETE FROM chat_members WHERE chat = ? AND sender = ?", gone)
-    db.executemany("UPDATE chat_inbox SET body = NULL WHERE chat = ? AND sender = ? AND body NOTNULL", gone)
+    for chat_id, sender in db.execute(query, (app,)).fetchall():
+        if sender in allowed_by_settings or _is_paired(db, app, sender):
+            continue
+        member = (chat_id, sender)
+        db.execute("DELETE FROM chat_members WHERE chat = ? AND sender = ?", member)
+        db.execute("UPDATE chat_inbox SET body = NULL WHERE chat = ? AND sender = ? AND body NOTNULL", member)
+
     db.execute("DELETE FROM chats WHERE id NOT IN (SELECT chat FROM chat_members)")
 
 
-def _has(db: sqlite3.Connection, app: str, sender: str) -> bool:
+def _is_paired(db: sqlite3.Connection, app: str, sender: str) -> bool:
     query = "SELECT 1 FROM chat_users WHERE app = ? AND sender = ?"
-    return bool(db.execute(query, (app, hash_chain.storable(sender))).fetchone())
+    return bool(db.execute(query, (app, storable(sender))).fetchone())
 
 
 def _digest(code: str) -> str:

@@ -1,4 +1,4 @@
-"""Schedules: a job to be made at set times. Their shapes are a file format, like an entry's."""
+"""Stores schedules, each of which creates a job at set times. Its models are a file format, like entries."""
 
 import secrets
 import sqlite3
@@ -20,37 +20,42 @@ Period = Literal["day", "week", "month"]
 
 
 class Once(StoredModel):
+    """A rule that fires at one time."""
+
     kind: Literal["once"] = "once"
-    at: str  # with its offset
+    at: str  # This is an ISO time with its UTC offset.
 
 
 class Interval(StoredModel):
-    """Of time that passes, whatever the clocks say."""
+    """A rule that fires each time that `seconds` have passed, whatever daylight saving does to the clocks."""
 
     kind: Literal["interval"] = "interval"
     seconds: int = Field(gt=0)
-    start: str  # of the first interval, with its offset
+    start: str  # The first interval begins at this ISO time, which has its UTC offset.
 
 
 class Calendar(StoredModel):
-    """The local times that any of `crons` matches, in one `period` of every `stride`."""
+    """A rule that fires at the local times that any of `crons` matches, in one `period` of every `stride`."""
 
     kind: Literal["calendar"] = "calendar"
     crons: tuple[str, ...]
     stride: int = Field(default=1, gt=0)
     period: Period = "day"
-    start: str = ""  # a local date in a period that counts, if not all do
+    start: str = ""  # If `stride` skips periods, this is a local date in one that is not skipped.
 
 
 TimingRule = Once | Interval | Calendar
 
 
 class Timing(StoredModel):
-    """The phrase is never read again, so a later release cannot take it to mean something else."""
+    """When a schedule fires: what the user wrote, that restated in full, and the rule that it was parsed to.
+
+    The phrase is never parsed again, so a later release cannot take it to mean something else.
+    """
 
     phrase: str
     meaning: str
-    zone: str  # its IANA name
+    zone: str  # This is the time zone's IANA name.
     rule: TimingRule = Field(discriminator="kind")
 
 
@@ -63,24 +68,24 @@ class ScheduleProgress(StoredModel):
     runs: int = 0
     last_run: str | None = None
     last_job: str | None = None
-    error: str = ""  # why it was paused, if the user did not do that
+    error: str = ""  # This says why the schedule was paused, unless the user paused it.
 
 
 @dataclass(frozen=True)
 class Schedule:
     id: str
-    spec: ScheduleSpec | None  # None: it is damaged
+    spec: ScheduleSpec | None  # None means that the stored schedule is damaged.
     created: str
     state: State
     due: datetime | None
     progress: ScheduleProgress
 
 
-# The first time after the given one, if there is one. Raises ValueError.
+# This returns the first time after the given one at which to fire, or None. It may raise ValueError.
 NextTime = Callable[[Timing, datetime], datetime | None]
 
 _DAMAGED = "It is damaged, or was made by a newer Talaria. Upgrade, or remove it and add it again."
-_SELECT = "SELECT id, spec, created, state, due, progress FROM schedules"
+_SELECT_SCHEDULES = "SELECT id, spec, created, state, due, progress FROM schedules"
 _IS_READY = f"""state = 'active' AND due <= ? AND NOT EXISTS (
     SELECT 1 FROM jobs WHERE source = 'schedule:' || schedules.id AND jobs.state IN {UNFINISHED}
 )"""
@@ -98,98 +103,109 @@ class ScheduleStore:
         self._database = database
 
     async def add(self, spec: ScheduleSpec, due: datetime) -> Schedule:
-        added = Schedule(
-            f"s{secrets.token_hex(4)}", spec, hash_chain.now(), "active", due, ScheduleProgress()
+        """Store an active schedule that first fires at `due`."""
+        schedule_id = f"s{secrets.token_hex(4)}"
+        schedule = Schedule(schedule_id, spec, hash_chain.now(), "active", due, ScheduleProgress())
+        row = (schedule_id, hash_chain.to_json(spec), schedule.created, *_mutable_columns(schedule))
+        statement = (
+            "INSERT INTO schedules (id, spec, created, state, due, progress) VALUES (?, ?, ?, ?, ?, ?)"
         )
-        row = (added.id, hash_chain.to_json(spec), added.created, *_changing(added))
-        query = "INSERT INTO schedules (id, spec, created, state, due, progress) VALUES (?, ?, ?, ?, ?, ?)"
-        await self._database.write(lambda db: db.execute(query, row).close())
-        return added
+        await self._database.execute(statement, row)
+        return schedule
 
     async def all(self) -> list[Schedule]:
-        """Oldest first."""
-        query = f"{_SELECT} ORDER BY rowid"
-        return await self._database.read(lambda db: list(map(_schedule, db.execute(query))))
+        """List every schedule, oldest first."""
+        rows = await self._database.fetch_all(f"{_SELECT_SCHEDULES} ORDER BY rowid")
+        return [_parse_schedule(row) for row in rows]
 
     async def change(self, schedule_id: str, change: Callable[[Schedule], Schedule]) -> Schedule:
-        """Store what `change` makes of the schedule as it is now, in one transaction."""
+        """Store and return what `change` makes of the schedule as it is now, in one transaction."""
 
         def transaction(db: sqlite3.Connection) -> Schedule:
-            if row := db.execute(f"{_SELECT} WHERE id = ?", (schedule_id,)).fetchone():
-                return _store(db, change(_schedule(row)))
-            raise UnknownScheduleError(schedule_id)
+            row = db.execute(f"{_SELECT_SCHEDULES} WHERE id = ?", (schedule_id,)).fetchone()
+            if row is None:
+                raise UnknownScheduleError(schedule_id)
+            return _update_schedule(db, change(_parse_schedule(row)))
 
         return await self._database.write(transaction)
 
     async def remove(self, schedule_id: str) -> None:
-        """Its jobs stay."""
-        query = "DELETE FROM schedules WHERE id = ?"
-        await self._database.write(lambda db: db.execute(query, (schedule_id,)).close())
+        """Delete the schedule. The jobs that it has created stay."""
+        await self._database.execute("DELETE FROM schedules WHERE id = ?", (schedule_id,))
 
     async def ready(self, now: datetime) -> list[str]:
-        """Those that are due and have no unfinished job. This takes no write lock."""
+        """List the ids of the schedules that are due and have no unfinished job. This takes no write lock."""
         query = f"SELECT id FROM schedules WHERE {_IS_READY} ORDER BY due"
-        return await self._database.read(lambda db: [row[0] for row in db.execute(query, (_stamp(now),))])
+        return await self._database.read(
+            lambda db: [row[0] for row in db.execute(query, (_to_utc_text(now),))]
+        )
 
     async def fire(self, schedule_id: str, now: datetime, next_time: NextTime) -> Schedule | None:
-        """Make its job and move it on, unless it is no longer ready. One that cannot go on is paused."""
+        """Create the schedule's job, and set when it is next due. Return None if it is no longer ready."""
 
         def transaction(db: sqlite3.Connection) -> Schedule | None:
-            query = f"{_SELECT} WHERE id = ? AND {_IS_READY}"
-            row = db.execute(query, (schedule_id, _stamp(now))).fetchone()
-            return _store(db, _fired(db, _schedule(row), now, next_time)) if row else None
+            query = f"{_SELECT_SCHEDULES} WHERE id = ? AND {_IS_READY}"
+            row = db.execute(query, (schedule_id, _to_utc_text(now))).fetchone()
+            if row is None:
+                return None
+
+            advanced = _create_job_and_advance(db, _parse_schedule(row), now, next_time)
+            return _update_schedule(db, advanced)
 
         return await self._database.write(transaction)
 
 
 def job_source(schedule_id: str) -> str:
-    """As its jobs name it."""
+    """Return the `source` that the jobs of this schedule have."""
     return f"schedule:{schedule_id}"
 
 
-def _fired(db: sqlite3.Connection, schedule: Schedule, now: datetime, next_time: NextTime) -> Schedule:
+def _create_job_and_advance(
+    db: sqlite3.Connection, schedule: Schedule, now: datetime, next_time: NextTime
+) -> Schedule:
+    """Insert the schedule's job, and return the schedule with its next time.
+
+    A schedule that is damaged, or whose next time cannot be worked out, is returned paused and gets no job.
+    """
     if schedule.spec is None:
         return schedule
+
     try:
         due = next_time(schedule.spec.timing, now)
     except ValueError as error:
         progress = schedule.progress.model_copy(update={"error": str(error)})
         return replace(schedule, state="paused", due=None, progress=progress)
+
     job = insert_job(db, schedule.spec.job, job_source(schedule.id))
-    progress = ScheduleProgress(runs=schedule.progress.runs + 1, last_run=_stamp(now), last_job=job.id)
+    progress = ScheduleProgress(runs=schedule.progress.runs + 1, last_run=_to_utc_text(now), last_job=job.id)
     return replace(schedule, state="active" if due else "done", due=due, progress=progress)
 
 
-def _stamp(time: datetime) -> str:
+def _to_utc_text(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="microseconds")
 
 
-def _changing(schedule: Schedule) -> tuple[str, str | None, str]:
-    return (
-        schedule.state,
-        _stamp(schedule.due) if schedule.due else None,
-        hash_chain.to_json(schedule.progress),
-    )
+def _mutable_columns(schedule: Schedule) -> tuple[str, str | None, str]:
+    """Return the values for the `state`, `due` and `progress` columns."""
+    due = _to_utc_text(schedule.due) if schedule.due else None
+    return schedule.state, due, hash_chain.to_json(schedule.progress)
 
 
-def _store(db: sqlite3.Connection, schedule: Schedule) -> Schedule:
-    query = "UPDATE schedules SET state = ?, due = ?, progress = ? WHERE id = ?"
-    db.execute(query, (*_changing(schedule), schedule.id))
+def _update_schedule(db: sqlite3.Connection, schedule: Schedule) -> Schedule:
+    statement = "UPDATE schedules SET state = ?, due = ?, progress = ? WHERE id = ?"
+    db.execute(statement, (*_mutable_columns(schedule), schedule.id))
     return schedule
 
 
-def _schedule(row: tuple[Any, ...]) -> Schedule:
-    schedule_id, spec, created, state, due, progress = row
+def _parse_schedule(row: tuple[Any, ...]) -> Schedule:
+    """Build a Schedule from its row. A damaged row gives a paused schedule with no spec, and does not raise."""
+    schedule_id, spec_json, created, state, due_text, progress_json = row
     try:
         if state not in get_args(State):
             raise ValueError(state)
-        return Schedule(
-            schedule_id,
-            ScheduleSpec.model_validate_json(spec),
-            created,
-            state,
-            datetime.fromisoformat(due) if due else None,
-            ScheduleProgress.model_validate_json(progress),
-        )
+        spec = ScheduleSpec.model_validate_json(spec_json)
+        due = datetime.fromisoformat(due_text) if due_text else None
+        progress = ScheduleProgress.model_validate_json(progress_json)
     except (ValueError, TypeError):
         return Schedule(schedule_id, None, created, "paused", None, ScheduleProgress(error=_DAMAGED))
+    return Schedule(schedule_id, spec, created, state, due, progress)

@@ -132,7 +132,7 @@ async def test_what_could_not_be_stored_is_not_acknowledged_nor_taken_for_a_repl
 
 
 async def test_the_inbox_is_bounded_but_drops_nothing_unsorted_and_remembers_longer(site, home, monkeypatch):
-    monkeypatch.setattr(inbox, "KEYS_KEPT", 6)
+    monkeypatch.setattr(inbox, "MAX_REMEMBERED_KEYS", 6)
     hook, first = await site(settings="keep = 2"), signed(b"0")
     await hook.post(b"0", first)
     assert [(await hook.send(number)).status_code for number in (1, 2)] == [200, 503]
