@@ -81,7 +81,8 @@ class Journal:
         """Read and show what other processes have written."""
         async with self._order_lock:
             self._add_and_show(
-                await self._ledger.entries_for_catching_up(self.session_id, after=self.history.head), live=False
+                await self._ledger.entries_for_catching_up(self.session_id, after=self.history.head),
+                live=False,
             )
 
     def emit(self, event: Event) -> None:

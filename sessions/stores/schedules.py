@@ -198,7 +198,7 @@ def _update_schedule(db: sqlite3.Connection, schedule: Schedule) -> Schedule:
 
 
 def _parse_schedule(row: tuple[Any, ...]) -> Schedule:
-    """Build a Schedule from its row. A damaged row gives a paused schedule with no spec, and does not raise."""
+    """Build a Schedule from its row. A damaged row gives a paused schedule that has no spec."""
     schedule_id, spec_json, created, state, due_text, progress_json = row
     try:
         if state not in get_args(State):

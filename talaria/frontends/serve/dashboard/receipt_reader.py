@@ -8,7 +8,6 @@ from typing import Generic, Protocol, TypeVar
 
 from acp_server.resident.server import ResidentServer
 from agent.host.host import Host
-from sessions.ledger import hash_chain
 from sessions.ledger.errors import DamagedEntryError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt, receipts_of
@@ -29,12 +28,15 @@ class Reader:
     resident: ResidentServer
 
     async def digest(self, record: SessionRecord, digest: Callable[[list[Receipt]], T]) -> T:
-        """Neither on the event loop nor on the ledger's thread. While a turn runs it takes half the time."""
+        """Call `digest` with the session's receipts on a worker thread, and return its result.
+
+        That thread competes with turns for the interpreter. So while a turn runs, this rests afterwards for
+        as long as it has worked.
+        """
         began = time.monotonic()
-        rows = await self.host.ledger.database.read(lambda db: hash_chain.select_rows(db, record.id))
-        result = await asyncio.to_thread(
-            lambda: digest(receipts_of(record.id, [hash_chain.parse_row(record.id, row) for row in rows]))
-        )
+        entries = await self.host.ledger.entries(record.id)
+        result = await asyncio.to_thread(lambda: digest(receipts_of(record.id, entries)))
+
         if self.resident.busy_session_ids():
             await asyncio.sleep(time.monotonic() - began)
         return result

@@ -126,7 +126,7 @@ async def test_what_could_not_be_stored_is_not_acknowledged_nor_taken_for_a_repl
         raise sqlite3.OperationalError("database or disk is full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(inbox, "_trim", fail)
+        patch.setattr(inbox, "_forget_old_keys", fail)
         assert (await hook.post(b"{}", headers)).status_code == 503
     assert (await hook.post(b"{}", headers)).json()["replay"] is False
 
