@@ -13,7 +13,7 @@ from sessions.ledger import entries, values
 from sessions.ledger.entries import Delegated, Reported, usage_of
 from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import ChildStatus, total_usage
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 from tools.checkpoints.worktrees.merge_back import net_changes
 from tools.workspace.folders import Folders
 
@@ -67,7 +67,7 @@ def as_earlier(report: Reported) -> Reported:
     return report.model_copy(update={"usage": None, "is_earlier": True})
 
 
-def changes_by_call(run: Sequence[StoredEntry]) -> list[list[PathChange]]:
+def changes_by_call(run: Sequence[StoredEntry]) -> list[list[FileChange]]:
     return [changes_in([each.entry]) for each in run if isinstance(each.entry, entries.Changed)]
 
 

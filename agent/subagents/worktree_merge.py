@@ -16,7 +16,7 @@ from tools.base.cancellation import uninterrupted
 from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
 from tools.builtin.save_action import diff_for_card
-from tools.checkpoints.changes import PathChange, PathVersion, blobs_of
+from tools.checkpoints.changes import FileChange, FileVersion, blobs_of
 from tools.checkpoints.restore.restore import Restoration
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.worktrees.merge_back import export_files
@@ -28,7 +28,7 @@ from tools.policy.effects import Write
 _MOST_SHOWN = 200  # files
 
 
-Merger = Callable[[Delegated, list[PathChange]], Awaitable[Result]]
+Merger = Callable[[Delegated, list[FileChange]], Awaitable[Result]]
 
 
 def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
@@ -38,7 +38,7 @@ def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
 
 
 async def _prepare(
-    name: str, changes: list[PathChange], journal: Journal, context: ToolContext
+    name: str, changes: list[FileChange], journal: Journal, context: ToolContext
 ) -> ToolAction:
     """It fails unless every change goes in. Those that can, do."""
     checkpoints, folders = context.checkpoints, context.workspace.folders
@@ -80,14 +80,14 @@ async def _prepare(
 
 
 async def save_patch(
-    changes: list[PathChange], worktree: Path, cwd: Path, toolbox: Toolbox
+    changes: list[FileChange], worktree: Path, cwd: Path, toolbox: Toolbox
 ) -> tuple[Path, Path | None]:
     """So that work which was not merged is not lost. Returns the patch, and any folder of large files."""
     path = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.diff"
     folder = path.with_suffix(".files")
 
     def write(store: ShadowStore) -> bool:
-        small, large = list[PathChange](), list[PathChange]()
+        small, large = list[FileChange](), list[FileChange]()
         for change in changes:
             fits = fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes)
             (small if fits else large).append(change)
@@ -100,7 +100,7 @@ async def save_patch(
     return path, folder if has_large_files else None
 
 
-async def save_build_output(changes: list[PathChange], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
+async def save_build_output(changes: list[FileChange], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
     """A folder that is named like build output may hold a report, or something else of worth."""
     folder = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.files"
     async with toolbox.checkpoints.use_store() as store:
@@ -108,17 +108,17 @@ async def save_build_output(changes: list[PathChange], worktree: Path, cwd: Path
     return folder
 
 
-def _is_file(version: PathVersion | None) -> bool:
+def _is_file(version: FileVersion | None) -> bool:
     return version is not None and version.kind != "folder"
 
 
-def _diff(store: ShadowStore, change: PathChange) -> FileDiff:
+def _diff(store: ShadowStore, change: FileChange) -> FileDiff:
     old, new = _texts(store, change)
     return FileDiff(change.path, old, None) if new is None else diff_for_card(change.path, old, new)
 
 
-def _texts(store: ShadowStore, change: PathChange) -> tuple[str | None, str | None]:
-    def text_of(version: PathVersion | None) -> str | None:
+def _texts(store: ShadowStore, change: FileChange) -> tuple[str | None, str | None]:
+    def text_of(version: FileVersion | None) -> str | None:
         if version is None or version.kind == "folder":
             return None
         data = store.get(version.blob) if version.blob else None

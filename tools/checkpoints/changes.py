@@ -16,7 +16,7 @@ _SAFE_OPEN_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 @dataclass(frozen=True, slots=True)
-class PathVersion:
+class FileVersion:
     """What is at a path. Wherever one of these is optional, None means that nothing is there."""
 
     kind: PathKind
@@ -29,47 +29,47 @@ class PathVersion:
         return self.kind == "folder" or bool(self.blob)
 
 
-IGNORED_FOLDER = PathVersion("ignored")
-UNKNOWN_FILE = PathVersion("file")  # A file of which no copy is kept. Undo leaves such a path alone.
+IGNORED_FOLDER = FileVersion("ignored")
+UNKNOWN_FILE = FileVersion("file")  # A file of which no copy is kept. Undo leaves such a path alone.
 
 
 @dataclass(frozen=True, slots=True)
-class PathChange:
+class FileChange:
     """A change to one path. `before` is None if it was created, and `after` is None if it was deleted."""
 
     path: str
-    before: PathVersion | None
-    after: PathVersion | None
+    before: FileVersion | None
+    after: FileVersion | None
 
     @property
     def involves_ignored_folder(self) -> bool:
         return any(version and version.kind == "ignored" for version in (self.before, self.after))
 
-    def reversed(self) -> "PathChange":
-        return PathChange(self.path, self.after, self.before)
+    def reversed(self) -> "FileChange":
+        return FileChange(self.path, self.after, self.before)
 
 
-def blobs_of(changes: Iterable[PathChange]) -> set[str]:
+def blobs_of(changes: Iterable[FileChange]) -> set[str]:
     """Return the ids of all the contents that `changes` replace or write."""
     versions = (version for change in changes for version in (change.before, change.after))
     return {version.blob for version in versions if version and version.blob}
 
 
-def same_content(one: PathVersion | None, other: PathVersion | None) -> bool:
+def same_content(one: FileVersion | None, other: FileVersion | None) -> bool:
     """Whether two versions are known to be the same, apart from their permissions."""
     if one is None or other is None:
         return one is other
     return one.is_known and one.kind == other.kind and one.blob == other.blob
 
 
-def version_of(mode: int, blob: str) -> PathVersion | None:
+def version_of(mode: int, blob: str) -> FileVersion | None:
     """Build a version from a whole `st_mode`. Return None for a socket, pipe or device."""
     if stat.S_ISDIR(mode):
-        return PathVersion("folder", "", stat.S_IMODE(mode))
+        return FileVersion("folder", "", stat.S_IMODE(mode))
     if stat.S_ISLNK(mode):
-        return PathVersion("link", blob)
+        return FileVersion("link", blob)
     if stat.S_ISREG(mode):
-        return PathVersion("file", blob, stat.S_IMODE(mode))
+        return FileVersion("file", blob, stat.S_IMODE(mode))
     return None
 
 
@@ -90,7 +90,7 @@ def _open_safely(path: str, flags: int) -> int:
     return os.open(path, flags | _SAFE_OPEN_FLAGS)
 
 
-def read_version(path: str, max_bytes: int) -> tuple[PathVersion | None, bytes | None]:
+def read_version(path: str, max_bytes: int) -> tuple[FileVersion | None, bytes | None]:
     """Return the version that is on disk at `path`, and its content unless that is over `max_bytes`."""
     try:
         mode = os.lstat(path).st_mode
@@ -102,16 +102,16 @@ def read_version(path: str, max_bytes: int) -> tuple[PathVersion | None, bytes |
     return version_of(mode, blob) or UNKNOWN_FILE, data
 
 
-def changes_by_path(changes: Iterable[PathChange]) -> dict[str, list[PathChange]]:
+def changes_by_path(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
     """Group `changes` by path, in order, and leave out those that cancel out.
 
     Two changes are joined into one if nobody else changed the path between them.
     """
-    grouped: dict[str, list[PathChange]] = {}
+    grouped: dict[str, list[FileChange]] = {}
     for change in changes:
         earlier = grouped.setdefault(change.path, [])
         if earlier and _was_found_as_left(earlier[-1].after, change.before):
-            change = PathChange(change.path, earlier.pop().before, change.after)
+            change = FileChange(change.path, earlier.pop().before, change.after)
 
         may_differ_unseen = change.before is not None and not change.before.is_known
         if change.before != change.after or may_differ_unseen:
@@ -119,7 +119,7 @@ def changes_by_path(changes: Iterable[PathChange]) -> dict[str, list[PathChange]
     return {path: steps for path, steps in sorted(grouped.items()) if steps}
 
 
-def _was_found_as_left(left: PathVersion | None, found: PathVersion | None) -> bool:
+def _was_found_as_left(left: FileVersion | None, found: FileVersion | None) -> bool:
     """Whether one change `found` a path as the change before had `left` it. An unknown mode matches any."""
     if left and found and None not in (left.mode, found.mode) and left.mode != found.mode:
         return False

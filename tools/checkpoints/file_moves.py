@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import IGNORED_FOLDER, PathChange, PathVersion, read_version
+from tools.checkpoints.changes import IGNORED_FOLDER, FileChange, FileVersion, read_version
 from tools.checkpoints.preserve.preserver import Preserver
 from tools.checkpoints.records.originals import Originals
 from tools.checkpoints.retention.trash_quota import TrashQuota
@@ -50,7 +50,7 @@ class Relocation:
     private: PrivatePaths
     _preserver: Preserver | None = None
 
-    def plan(self, store: ShadowStore, stop: Callable[[], bool]) -> list[PathChange]:
+    def plan(self, store: ShadowStore, stop: Callable[[], bool]) -> list[FileChange]:
         """Keep what is at the source, and return the changes that the move or deletion will make."""
         source = str(self.source)
         version, data = read_version(source, self.limits.checkpoint_file_bytes)
@@ -60,7 +60,7 @@ class Relocation:
         elif version is not None:
             old_versions |= self._keep_folder_or_large_file(store, stop)
 
-        removals = [PathChange(path, before, None) for path, before in old_versions.items()]
+        removals = [FileChange(path, before, None) for path, before in old_versions.items()]
         if self.target is None:
             return removals
         return [*removals, *missing_parent_folders(self.target), *self._changes_at(self.target, removals)]
@@ -71,7 +71,7 @@ class Relocation:
 
     def _keep_folder_or_large_file(
         self, store: ShadowStore, stop: Callable[[], bool]
-    ) -> dict[str, PathVersion | None]:
+    ) -> dict[str, FileVersion | None]:
         """Put the source's small files in the store and the rest in the trash. Return each path's version."""
         survey = Survey()
         with suppress(TooManyFilesError):
@@ -94,7 +94,7 @@ class Relocation:
         trashed = {path: version for path, version in originals.versions.items() if version}
         return surveyed | trashed
 
-    def _changes_at(self, target: Path, removals: list[PathChange]) -> list[PathChange]:
+    def _changes_at(self, target: Path, removals: list[FileChange]) -> list[FileChange]:
         """Return the creation below `target` of each path that leaves the source.
 
         A repository counts as one ignored folder, so that undo does not take it apart at its new place,
@@ -111,12 +111,12 @@ class Relocation:
             is_repository = is_folder and areas.classify_folder(removal.path).kind == "repository"
             new_path = target / Path(removal.path).relative_to(self.source)
             creations.append(
-                PathChange(str(new_path), None, IGNORED_FOLDER if is_repository else removal.before)
+                FileChange(str(new_path), None, IGNORED_FOLDER if is_repository else removal.before)
             )
         return creations
 
 
-def missing_parent_folders(path: Path) -> list[PathChange]:
+def missing_parent_folders(path: Path) -> list[FileChange]:
     """Return the creation of each folder above `path` that does not exist yet, outermost first."""
     missing = [parent for parent in path.parents if not os.path.lexists(parent)]
-    return [PathChange(str(parent), None, PathVersion("folder")) for parent in reversed(missing)]
+    return [FileChange(str(parent), None, FileVersion("folder")) for parent in reversed(missing)]

@@ -6,7 +6,7 @@ A "gap" is a phrase that says why a call's changes are not known. It is stored i
 from collections.abc import Sequence
 from typing import Protocol
 
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 from tools.checkpoints.records.command_record import CommandFindings
 
 IN_BACKGROUND = "it ran in the background"
@@ -14,7 +14,7 @@ TOO_MANY_FILES = "there are more files than limits.checkpoint_files"
 
 
 class CheckpointReporter(Protocol):
-    async def changed(self, call_id: str, changes: Sequence[PathChange], gap: str = "") -> None:
+    async def changed(self, call_id: str, changes: Sequence[FileChange], gap: str = "") -> None:
         """Store what a call changes, or the `gap` that says why that is not known."""
 
     async def command_ended(self, call_id: str, findings: CommandFindings, *, is_late: bool = False) -> None:

@@ -9,7 +9,7 @@ from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
 from tools.base.git_blob import blob_id
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import PathChange, PathVersion, blobs_of, read_version, same_content
+from tools.checkpoints.changes import FileChange, FileVersion, blobs_of, read_version, same_content
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.checkpoints.commands.command_checkpoints import CommandCheckpoints
 from tools.checkpoints.file_moves import Relocation, missing_parent_folders, why_not_undoable
@@ -25,7 +25,7 @@ from tools.workspace.interface import Workspace
 _SIZE_CHECKS_PER_LIMIT = 20
 
 # Keeps what an edit will replace, and returns its changes. The second argument says whether to give up.
-_PlanChanges = Callable[[ShadowStore, Callable[[], bool]], list[PathChange]]
+_PlanChanges = Callable[[ShadowStore, Callable[[], bool]], list[FileChange]]
 
 
 class Checkpoints:
@@ -94,7 +94,7 @@ class Checkpoints:
 
         return await asyncio.to_thread(check_paths)
 
-    def hold_changes(self, store: ShadowStore, changes: Sequence[PathChange]) -> None:
+    def hold_changes(self, store: ShadowStore, changes: Sequence[FileChange]) -> None:
         """Keep what it takes to undo and redo the present turn's `changes`. This blocks."""
         areas = AreaClassifier(self._workspace.folders)
         pins.hold_changes(store, self.session_id, self._turn_number(), changes, areas)
@@ -123,7 +123,7 @@ class Checkpoints:
     ) -> AsyncIterator[None]:
         """Record the write that the block makes. `old` is the file as the user has it, saved or not."""
 
-        def plan_write(store: ShadowStore, stop: Callable[[], bool]) -> list[PathChange]:
+        def plan_write(store: ShadowStore, stop: Callable[[], bool]) -> list[FileChange]:
             contents = [data for data in (old, new) if data is not None]
             max_bytes = self.limits.checkpoint_file_bytes
             store.put(data for data in contents if len(data) <= max_bytes)
@@ -132,9 +132,9 @@ class Checkpoints:
 
             on_disk, _ = read_version(str(path), max_bytes=0)
             mode = on_disk.mode if on_disk else None
-            before = None if old is None else PathVersion("file", blob_id(old), mode)
-            after = PathVersion("file", blob_id(new), mode)
-            return [*missing_parent_folders(path), PathChange(str(path), before, after)]
+            before = None if old is None else FileVersion("file", blob_id(old), mode)
+            after = FileVersion("file", blob_id(new), mode)
+            return [*missing_parent_folders(path), FileChange(str(path), before, after)]
 
         async with self._around_planned_changes(call_id, plan_write):
             yield
@@ -197,7 +197,7 @@ class Checkpoints:
             raise
         await self.trim_store()
 
-    def _reverse_unmade(self, changes: list[PathChange]) -> list[PathChange]:
+    def _reverse_unmade(self, changes: list[FileChange]) -> list[FileChange]:
         """Return the reverse of each change whose result is not on disk."""
         store = self._find_store()
         reversals = []

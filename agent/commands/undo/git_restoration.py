@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.base.markdown import code, with_code
 from agent.runtime.toolbox.git_recorder import position_record
 from sessions.ledger.values import GitChange, escape_path, unescape_path
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 from tools.checkpoints.git.apply import apply_state
 from tools.checkpoints.git.index import index_lock_path, remove_own_lock
 from tools.checkpoints.git.plan import CannotUndoError, GitPlan, UndoBlockedError
@@ -36,7 +36,7 @@ class GitRestoration:
     failed: dict[Path, str] = field(default_factory=dict)  # those in which git gave up, and its complaint
     _contents: dict[Path, list[bytes]] = field(default_factory=dict)  # of each one's present state
 
-    def plan(self, changes: Sequence[GitChange], calls: Sequence[Sequence[PathChange]]) -> None:
+    def plan(self, changes: Sequence[GitChange], calls: Sequence[Sequence[FileChange]]) -> None:
         """`changes` and `calls` are what is to be taken back, each in the order made."""
         paths = _real_paths(change.path for call in calls for change in call if not is_pruned(change))
         for folder in dict.fromkeys(change.folder for change in changes):
@@ -68,10 +68,10 @@ class GitRestoration:
     def must_stay(self, path: str) -> bool:
         return any(_real_path(path).is_relative_to(top) for top in (*self.untouched, *self.failed))
 
-    def files_to_take_back(self, calls: Sequence[Sequence[PathChange]]) -> list[list[PathChange]]:
+    def files_to_take_back(self, calls: Sequence[Sequence[FileChange]]) -> list[list[FileChange]]:
         """`calls` without the files that must stay, and without the mere sign that a `.git` has changed."""
 
-        def is_wanted(change: PathChange) -> bool:
+        def is_wanted(change: FileChange) -> bool:
             is_sign = change.before and change.after and change.before.kind == "ignored"
             if is_sign and Path(change.path).name == ".git" and _real_path(change.path).parent in self.plans:
                 return False

@@ -17,7 +17,7 @@ from sessions.ledger.entries import Changed, Note, Planned, Redone, Undone
 from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import GitChange
 from tools.base.cancellation import uninterrupted
-from tools.checkpoints.changes import PathChange, blobs_of
+from tools.checkpoints.changes import FileChange, blobs_of
 from tools.checkpoints.git.repository_damage import pruned_objects
 from tools.checkpoints.restore.restore import Restoration
 from tools.checkpoints.store import unfinished_undos
@@ -31,7 +31,7 @@ _MAX_NAMED_TO_MODEL = 30
 class Move:
     parent: int  # the entry from which the session goes on
     entry: Undone | Redone  # its changes are filled in once they are planned
-    calls: list[list[PathChange]] = field(default_factory=list)  # to take back: each call's changes, in order
+    calls: list[list[FileChange]] = field(default_factory=list)  # to take back: each call's changes, in order
     gaps: list[str] = field(default_factory=list)  # what is known not to be covered
     spared: dict[str, str] = field(default_factory=dict)  # paths to leave as they are, and why
     git_changes: list[GitChange] = field(default_factory=list)  # to take back, in order
@@ -88,7 +88,7 @@ async def plan_move(
     toolbox: Toolbox,
     documents: Documents,
     git: GitRestoration,
-    calls: list[list[PathChange]],
+    calls: list[list[FileChange]],
     git_changes: Sequence[GitChange],
     spared: dict[str, str],
 ) -> MovePlan:

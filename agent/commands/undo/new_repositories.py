@@ -15,24 +15,24 @@ from sessions.ledger.entries import Announced, Changed, GitChanged, Result, Star
 from sessions.ledger.hash_chain import StoredEntry
 from tools.backends.local_files import CLOCK_TICK_NS
 from tools.base.git_blob import hash_file
-from tools.checkpoints.changes import PathChange, read_version
+from tools.checkpoints.changes import FileChange, read_version
 from tools.checkpoints.git.command_line import may_change_repository
 from tools.checkpoints.preserve.complete_changes import REWRITTEN_BY_EDITORS
 
 
 def with_new_repositories(
-    calls: list[list[PathChange]], turns: Sequence[StoredEntry], max_bytes: int
-) -> list[list[PathChange]]:
+    calls: list[list[FileChange]], turns: Sequence[StoredEntry], max_bytes: int
+) -> list[list[FileChange]]:
     """`calls`, in which each `.git` that `turns` alone have written is replaced by all that it holds."""
     call_times = _call_times(turns)
     removed = _removed_from_repositories(calls)
-    contents: dict[str, list[PathChange]] = {}
+    contents: dict[str, list[FileChange]] = {}
     for change in (change for call in calls for change in call):
         is_new_folder = change.before is None and change.after is not None and change.after.kind == "ignored"
         if is_new_folder and Path(change.path).name == ".git":
             contents[change.path] = _contents(Path(change.path), call_times, removed, max_bytes)
 
-    def expand(change: PathChange) -> list[PathChange]:
+    def expand(change: FileChange) -> list[FileChange]:
         if not contents.get(change.path):
             return [change]
         return contents[change.path] if change.before is None else []
@@ -40,7 +40,7 @@ def with_new_repositories(
     return [[each for change in call for each in expand(change)] for call in calls]
 
 
-def _removed_from_repositories(calls: list[list[PathChange]]) -> dict[str, set[str]]:
+def _removed_from_repositories(calls: list[list[FileChange]]) -> dict[str, set[str]]:
     """By their names in a `.git`, the contents of the files that undo is to bring back."""
     removed: dict[str, set[str]] = {}
     for change in (change for call in calls for change in call):
@@ -52,7 +52,7 @@ def _removed_from_repositories(calls: list[list[PathChange]]) -> dict[str, set[s
 
 def _contents(
     git_dir: Path, call_times: list[range], removed: dict[str, set[str]], max_bytes: int
-) -> list[PathChange]:
+) -> list[FileChange]:
     """Empty unless the whole of it can go, and come back with a redo."""
     changes = []
     try:
@@ -68,7 +68,7 @@ def _contents(
             was_moved = version.blob in old_contents
             if version.kind != "folder" and not was_moved and not _is_from_calls(path, call_times):
                 return []
-            changes.append(PathChange(str(path), None, version))
+            changes.append(FileChange(str(path), None, version))
     except OSError:
         return []
     return changes

@@ -16,7 +16,7 @@ from sessions.ledger.entries import Announced, Changed, Delegated, GitChanged, R
 from sessions.ledger.values import GitChange, escape_path, unescape_path
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import CheckpointError
-from tools.checkpoints.changes import PathChange, blobs_of
+from tools.checkpoints.changes import FileChange, blobs_of
 from tools.checkpoints.git.authorship import GitWrites
 from tools.checkpoints.git.command_line import may_change_repository
 from tools.checkpoints.git.repository import Repository, find_working_tree
@@ -49,8 +49,8 @@ class _CommandChanges:
 
     git: list[GitChange] = field(default_factory=list)
     # These two list only files that the command's checkpoint does not cover.
-    files: list[PathChange] = field(default_factory=list)
-    unsure_files: list[PathChange] = field(default_factory=list)  # The user may have changed these.
+    files: list[FileChange] = field(default_factory=list)
+    unsure_files: list[FileChange] = field(default_factory=list)  # The user may have changed these.
 
 
 class GitRecorder:
@@ -272,14 +272,14 @@ class GitRecorder:
         store.hold(self._checkpoints.session_id, blobs_of([*changes.files, *changes.unsure_files]))
         return changes
 
-    def _command_may_have_made(self, change: PathChange, writes: GitWrites) -> bool:
+    def _command_may_have_made(self, change: FileChange, writes: GitWrites) -> bool:
         folders = self._workspace.folders
         is_inside = folders.root_of(folders.to_user_spelling(Path(change.path))) is not None
         return (is_inside and writes.is_watched) or writes.may_have_written(change.path)
 
     def _unrecorded_file_changes(
         self, watched: _WatchedRepository, after: RepositorySnapshot, writes: GitWrites, store: ShadowStore
-    ) -> list[PathChange]:
+    ) -> list[FileChange]:
         """The changes to a repository's files that the command's checkpoint has not recorded.
 
         If the command's writes were watched, those in ignored folders are recorded, and so left out.
@@ -291,7 +291,7 @@ class GitRecorder:
         folders = self._workspace.folders
         areas = AreaClassifier(folders)
 
-        def is_recorded(change: PathChange) -> bool:
+        def is_recorded(change: FileChange) -> bool:
             path = folders.to_user_spelling(Path(change.path))
             return folders.root_of(path) is not None and areas.classify_path(str(path)).is_undoable
 

@@ -15,7 +15,7 @@ from agent.transcript.history import History
 from sessions.ledger.hash_chain import StoredEntry
 from tools.base.diffs import unified_diff
 from tools.base.encoding_detection import decode_text
-from tools.checkpoints.changes import PathChange, PathVersion, changes_by_path
+from tools.checkpoints.changes import FileChange, FileVersion, changes_by_path
 from tools.checkpoints.session_checkpoints import Checkpoints
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.workspace.folders import Folders
@@ -49,7 +49,7 @@ async def describe_changes(
     return "\n\n".join(sections) or "No file was changed."
 
 
-def _diffs(changes: list[PathChange], store: ShadowStore, folders: Folders) -> list[str]:
+def _diffs(changes: list[FileChange], store: ShadowStore, folders: Folders) -> list[str]:
     """A section for each change. Once the text is too long, the other files are only named. This blocks."""
     names = [code(folders.display_name(Path(change.path))) for change in changes]
     sections: list[str] = []
@@ -63,18 +63,18 @@ def _diffs(changes: list[PathChange], store: ShadowStore, folders: Folders) -> l
     return sections
 
 
-def _verb(change: PathChange) -> str:
+def _verb(change: FileChange) -> str:
     if change.before is None:
         return "Created"
     return "Deleted" if change.after is None else "Changed"
 
 
-def _difference(change: PathChange, store: ShadowStore) -> str:
+def _difference(change: FileChange, store: ShadowStore) -> str:
     """What follows a file's name: a diff, or a few words on why there is none."""
     before = change.before
     after = change.after
     if before and after and before.mode and after.mode:
-        is_same_but_for_mode = before == PathVersion(after.kind, after.blob, before.mode)
+        is_same_but_for_mode = before == FileVersion(after.kind, after.blob, before.mode)
         if is_same_but_for_mode:
             return f": permissions {before.mode:o} to {after.mode:o}"
 
@@ -96,7 +96,7 @@ def _difference(change: PathChange, store: ShadowStore) -> str:
     return "\n" + fenced(unified_diff(old_text, new_text, max_lines=_MAX_LINES_PER_FILE), "diff")
 
 
-def _content(version: PathVersion | None, store: ShadowStore) -> bytes | None:
+def _content(version: FileVersion | None, store: ShadowStore) -> bytes | None:
     """A file that does not exist counts as empty. None means that the store has no copy."""
     if version is None:
         return b""

@@ -8,11 +8,11 @@ from sessions.ledger import values
 from sessions.ledger.entries import Announced, Changed, Delegated, Redone, Result, Undone
 from sessions.ledger.hash_chain import StoredEntry
 from sessions.ledger.values import escape_path, unescape_path
-from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.changes import FileChange, FileVersion
 from tools.checkpoints.reporter import IN_BACKGROUND
 
 
-def to_stored_changes(changes: Iterable[PathChange]) -> tuple[values.PathChange, ...]:
+def to_stored_changes(changes: Iterable[FileChange]) -> tuple[values.PathChange, ...]:
     return tuple(
         values.PathChange.model_validate(
             {"path": escape_path(change.path), "before": change.before, "after": change.after}
@@ -21,11 +21,11 @@ def to_stored_changes(changes: Iterable[PathChange]) -> tuple[values.PathChange,
     )
 
 
-def changes_in(recorded: Iterable[Changed | Undone | Redone]) -> list[PathChange]:
+def changes_in(recorded: Iterable[Changed | Undone | Redone]) -> list[FileChange]:
     return [_from_stored_change(change) for entry in recorded for change in entry.changes]
 
 
-def unsure_changes_in(recorded: Iterable[Changed]) -> list[PathChange]:
+def unsure_changes_in(recorded: Iterable[Changed]) -> list[FileChange]:
     """The changes that may be either a command's or the user's."""
     return [_from_stored_change(change) for entry in recorded for change in entry.unsure]
 
@@ -90,11 +90,11 @@ def describe_unknown_changes(turns: Sequence[StoredEntry], changed: Collection[C
     return lines
 
 
-def _from_stored_change(stored: values.PathChange) -> PathChange:
-    return PathChange(
+def _from_stored_change(stored: values.PathChange) -> FileChange:
+    return FileChange(
         unescape_path(stored.path), _from_stored_version(stored.before), _from_stored_version(stored.after)
     )
 
 
-def _from_stored_version(stored: values.PathVersion | None) -> PathVersion | None:
-    return None if stored is None else PathVersion(stored.kind, stored.blob, stored.mode)
+def _from_stored_version(stored: values.PathVersion | None) -> FileVersion | None:
+    return None if stored is None else FileVersion(stored.kind, stored.blob, stored.mode)

@@ -12,7 +12,7 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Changed
 from sessions.ledger.hash_chain import now
 from sessions.ledger.values import escape_path
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 from tools.checkpoints.records.command_record import CommandFindings
 
 
@@ -20,7 +20,7 @@ from tools.checkpoints.records.command_record import CommandFindings
 class JournalChangeReporter:
     journal: Journal
 
-    async def changed(self, call_id: str, changes: Sequence[PathChange], gap: str = "") -> None:
+    async def changed(self, call_id: str, changes: Sequence[FileChange], gap: str = "") -> None:
         await self.journal.record(Changed(call_id=call_id, changes=to_stored_changes(changes), gap=gap))
 
     async def command_ended(self, call_id: str, findings: CommandFindings, *, is_late: bool = False) -> None:
@@ -51,7 +51,7 @@ class JournalChangeReporter:
         recent = takewhile(lambda stored: stored.time > began, reversed(self.journal.history.stored))
         other_times = sorted(stored.time for stored in recent if isinstance(stored.entry, Changed))
 
-        stretches: dict[int, list[tuple[str, PathChange]]] = {}
+        stretches: dict[int, list[tuple[str, FileChange]]] = {}
         for time, change in timed_changes:
             stretches.setdefault(bisect(other_times, time), []).append((time, change))
 

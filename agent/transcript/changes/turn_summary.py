@@ -10,7 +10,7 @@ from agent.transcript.changes.entries import changes_in, unsure_changes_in
 from sessions.ledger import entries
 from sessions.ledger.entries import Entry
 from sessions.ledger.values import CallStatus, Card
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 from tools.checkpoints.worktrees.merge_back import net_changes
 from tools.workspace.folders import Folders
 
@@ -56,7 +56,7 @@ class _SummarizedCall:
     tool: str = ""
     started_at: int | None = None
     changed_at: int = 0
-    recorded: list[PathChange] = field(default_factory=list)
+    recorded: list[FileChange] = field(default_factory=list)
     unsure: list[str] = field(default_factory=list)  # Files that either it or the user changed.
     gap: str = ""
     is_collected: bool = False  # Its changes were stored after its result, or in place of one.
@@ -76,7 +76,7 @@ class _SummarizedCall:
         """An edit is recorded before it is made, so this one may or may not have been."""
         return self.is_edit and self.started_at is not None and self.status in ("cancelled", "unknown")
 
-    def changes(self) -> list[PathChange]:
+    def changes(self) -> list[FileChange]:
         if self.is_unfinished_edit:
             return []
         if self.is_edit and self.status == "failed":
@@ -199,7 +199,7 @@ def _running_subagents(turn: Sequence[Entry]) -> list[str]:
     ]
 
 
-def _files_in(changes: Sequence[PathChange]) -> list[str]:
+def _files_in(changes: Sequence[FileChange]) -> list[str]:
     """The paths, other than folders, that differ after all of `changes`."""
     return [
         change.path

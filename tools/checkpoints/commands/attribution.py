@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from tools.checkpoints.changes import UNKNOWN_FILE, PathChange, PathVersion, blobs_of
+from tools.checkpoints.changes import UNKNOWN_FILE, FileChange, FileVersion, blobs_of
 from tools.checkpoints.records.command_record import CommandFindings, CommandStart, UnseenAuthor
 from tools.checkpoints.records.write_log import LoggedWrites, WriteStep
 from tools.checkpoints.survey.file_state import FileState
@@ -35,10 +35,10 @@ class Attribution:
     ended_ns: int  # The command had certainly ended by then.
     duration_ns: int
     # The old versions of what the command was seen to replace and no survey holds, with or without steps.
-    originals: Mapping[str, PathVersion | None]
+    originals: Mapping[str, FileVersion | None]
     _findings: CommandFindings = field(default_factory=CommandFindings)
 
-    def sort_by_author(self, differences: Sequence[PathChange]) -> CommandFindings:
+    def sort_by_author(self, differences: Sequence[FileChange]) -> CommandFindings:
         """Sort the logged writes, and the `differences` between the workspace before and after."""
         unlogged = {change.path: change for change in differences}
         for path, steps in sorted(self.writes.steps.items()):
@@ -46,7 +46,7 @@ class Attribution:
         self._add_unlogged_changes(unlogged)
         return self._findings
 
-    def _add_logged_path(self, path: str, steps: list[WriteStep], difference: PathChange | None) -> None:
+    def _add_logged_path(self, path: str, steps: list[WriteStep], difference: FileChange | None) -> None:
         """Add the changes to a path that the command was seen to write. `difference` is the net change."""
         if difference and difference.involves_ignored_folder:
             self._add_certain(difference)
@@ -56,19 +56,19 @@ class Attribution:
             self._add_surveyed_path(path, steps, difference)
         elif _has_save_between_steps(steps):
             original = self.originals.get(path)
-            self._add_around_saves_between_steps(difference or PathChange(path, original, original), steps)
+            self._add_around_saves_between_steps(difference or FileChange(path, original, original), steps)
         elif difference is not None:
             self._add_unsurveyed_path(difference, steps)
 
-    def _add_surveyed_path(self, path: str, steps: list[WriteStep], difference: PathChange | None) -> None:
+    def _add_surveyed_path(self, path: str, steps: list[WriteStep], difference: FileChange | None) -> None:
         """Add one change for each step, or one unsure change if the result of any step is not certain."""
         first = steps[0].found
         now = self._after_index.state_of(path)
-        net = PathChange(path, first.version, now.version)
+        net = FileChange(path, first.version, now.version)
         if difference is not None:
             # The log has no copy of a large file, and does not know where a file was moved in from.
             is_survey_better = not first.is_known or difference.before == UNKNOWN_FILE
-            net = PathChange(path, difference.before if is_survey_better else net.before, difference.after)
+            net = FileChange(path, difference.before if is_survey_better else net.before, difference.after)
 
         lacks_copy_of_a_result = any(step.left and not step.left.is_known for step in steps[:-1])
         if _has_save_between_steps(steps) and lacks_copy_of_a_result:
@@ -85,45 +85,45 @@ class Attribution:
             if not step.found.is_same_as(left):
                 before = net.before if step is steps[0] else step.found.version
                 after = net.after if left is now else left.version
-                changes.append((step.time_ns, PathChange(path, before, after)))
+                changes.append((step.time_ns, FileChange(path, before, after)))
         self._findings.changes += changes
 
-    def _add_unsurveyed_path(self, change: PathChange, steps: list[WriteStep]) -> None:
+    def _add_unsurveyed_path(self, change: FileChange, steps: list[WriteStep]) -> None:
         """Add an ignored file's net change, which is unsure if anyone else wrote the file meanwhile."""
         if len(steps) == 1 and self._is_still_as_left(change.path, steps[0]):
             self._add_certain(change)
         else:
             self._findings.unsure.append(change)
 
-    def _add_around_saves_between_steps(self, net: PathChange, steps: list[WriteStep]) -> None:
+    def _add_around_saves_between_steps(self, net: FileChange, steps: list[WriteStep]) -> None:
         """Add one change for each step of a file that someone else saved between the steps.
 
         Undo can then go back to that save, even if it can go no further.
         """
         befores = [net.before, *(step.found.version for step in steps[1:])]
         afters = [*(step.left.version if step.left else None for step in steps[:-1]), net.after]
-        changes = [PathChange(net.path, before, after) for before, after in zip(befores, afters, strict=True)]
+        changes = [FileChange(net.path, before, after) for before, after in zip(befores, afters, strict=True)]
 
         if self._is_still_as_left(net.path, steps[-1]):
             self._findings.changes += zip((step.time_ns for step in steps), changes, strict=True)
         else:
             self._findings.unsure += changes
 
-    def _add_around_save_within_step(self, path: str, step: WriteStep, difference: PathChange | None) -> None:
+    def _add_around_save_within_step(self, path: str, step: WriteStep, difference: FileChange | None) -> None:
         """Split a step at the copy that was kept of someone else's save. Only the first part is unsure."""
         now = self._current_state(path)
         original = self.originals.get(path)
-        net = difference or PathChange(path, original, now.version if now.is_known else original)
+        net = difference or FileChange(path, original, now.version if now.is_known else original)
         before = step.found.version if step.found.is_known else net.before
 
         is_as_command_left_it = now.stamp is None or (step.left is not None and step.left.is_same_as(now))
         if is_as_command_left_it:
             saved = step.kept_save.version
-            self._findings.unsure.append(PathChange(path, before, saved))
+            self._findings.unsure.append(FileChange(path, before, saved))
             # With this time it is stored in the same ledger entry as the unsure part.
-            self._findings.changes.append((self.ended_ns, PathChange(path, saved, net.after)))
+            self._findings.changes.append((self.ended_ns, FileChange(path, saved, net.after)))
         else:
-            self._findings.unsure.append(PathChange(path, before, net.after))
+            self._findings.unsure.append(FileChange(path, before, net.after))
 
     def _is_still_as_left(self, path: str, last_step: WriteStep) -> bool:
         """Whether `path` is certainly still as the command's last step left it."""
@@ -144,7 +144,7 @@ class Attribution:
         # Talaria was killed in the middle of the step.
         return now if now.changed_ns <= self.writes.complete_until_ns else None
 
-    def _add_unlogged_changes(self, changes: dict[str, PathChange]) -> None:
+    def _add_unlogged_changes(self, changes: dict[str, FileChange]) -> None:
         """Add the changes, by path, that the command was not seen to make."""
         authors = {path: self._author_of(change) for path, change in changes.items()}
         others_paths = [path for path, author in authors.items() if author == "other"]
@@ -161,7 +161,7 @@ class Attribution:
             elif len(self._findings.others) < _MAX_LISTED_OTHERS:
                 self._findings.others.append(path)
 
-    def _author_of(self, change: PathChange) -> Author:
+    def _author_of(self, change: FileChange) -> Author:
         """Decide who made a change that has no step in the write log, from the strongest evidence down."""
         if change.involves_ignored_folder:
             return self._author_of_ignored_folder(change)
@@ -180,7 +180,7 @@ class Attribution:
             return "unsure" if is_surveyed else "command"
         return self._guess_author(change, changed_ns)
 
-    def _author_of_ignored_folder(self, change: PathChange) -> Author:
+    def _author_of_ignored_folder(self, change: FileChange) -> Author:
         """Decide who changed an ignored folder. Undo leaves it in any case, so it is never "unsure"."""
         path = change.path
         is_moved = any(place in self.writes.folder_move_times for place in _path_and_parents(path))
@@ -189,7 +189,7 @@ class Attribution:
             return "command"
         return "command" if self._unseen_author in ("unsure", "its") else "other"
 
-    def _guess_author(self, change: PathChange, changed_ns: int) -> Author:
+    def _guess_author(self, change: FileChange, changed_ns: int) -> Author:
         """Decide who made a change of which the watch saw nothing, by what else is known of the call."""
         if self._unseen_author == "not_its":
             return "other"
@@ -217,7 +217,7 @@ class Attribution:
     def _is_in_written_ignored_folder(self, path: str) -> bool:
         return any(place in self.writes.written_ignored_folders for place in _path_and_parents(path))
 
-    def _may_be_early_save(self, change: PathChange) -> bool:
+    def _may_be_early_save(self, change: FileChange) -> bool:
         """Whether the user may have saved this new text in an existing file as the command began.
 
         That is ruled out only if the command ended at once.
@@ -228,7 +228,7 @@ class Attribution:
             return False
         return self.start.may_wait or self.duration_ns > _QUICK_COMMAND_NS
 
-    def _is_named_by_call(self, change: PathChange) -> bool:
+    def _is_named_by_call(self, change: FileChange) -> bool:
         """Whether the paths that the call said it would write account for `change`."""
         named = self.start.named_paths
         after = change.after
@@ -244,7 +244,7 @@ class Attribution:
         # To name a folder is to delete, move, copy or chmod what is in it, which writes no new text.
         return after is None or after.kind == "folder" or after.blob in self._blobs_before
 
-    def _add_certain(self, change: PathChange) -> None:
+    def _add_certain(self, change: FileChange) -> None:
         """Add a change of the command's, timed by its file but never before the command began."""
         time_ns = max(self._current_state(change.path).changed_ns, self.start.began_ns)
         self._findings.changes.append((time_ns, change))

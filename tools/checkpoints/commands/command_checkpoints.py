@@ -12,7 +12,7 @@ from tools.base import durable_writes
 from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import PathChange, blobs_of
+from tools.checkpoints.changes import FileChange, blobs_of
 from tools.checkpoints.commands.attribution import Attribution
 from tools.checkpoints.commands.command_call import CommandCall
 from tools.checkpoints.commands.write_tracker import WriteTracker
@@ -70,7 +70,7 @@ class CommandCheckpoints:
         notices: CheckpointNotices,
         *,
         excluded: PrivatePaths,
-        hold_changes: Callable[[ShadowStore, Sequence[PathChange]], None],
+        hold_changes: Callable[[ShadowStore, Sequence[FileChange]], None],
         is_copy: bool,
         linked: Sequence[Path],
     ) -> None:

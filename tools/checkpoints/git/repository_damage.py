@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from pathlib import Path
 
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 
 # Matches a loose object, a pack or a pack's index.
 _OBJECT_FILE = re.compile(r"(^|/)objects/([0-9a-f]{2}/[0-9a-f/]{38,}|pack/pack-\w+\.(pack|idx))$")
@@ -32,7 +32,7 @@ def is_damaging(path: str, repository: str) -> bool:
     return not os.path.exists(f"{path}.lock")
 
 
-def shows_damage(repository: str, changes: Sequence[PathChange]) -> bool:
+def shows_damage(repository: str, changes: Sequence[FileChange]) -> bool:
     """Whether a command that was not watched has damaged `repository`, in which it made `changes`."""
     if not os.path.isdir(repository):
         return True
@@ -50,7 +50,7 @@ def is_object(path: str, repository: str) -> bool:
     return bool(_OBJECT_FILE.search(_relative_name(path, repository)))
 
 
-def pruned_objects(changes: Sequence[PathChange]) -> list[PathChange]:
+def pruned_objects(changes: Sequence[FileChange]) -> list[FileChange]:
     """Return the deletions of object files, for each repository in which `changes` do nothing else."""
     by_repository = defaultdict(list)
     for change in changes:
@@ -65,7 +65,7 @@ def pruned_objects(changes: Sequence[PathChange]) -> list[PathChange]:
     return pruned
 
 
-def is_pruned(change: PathChange) -> bool:
+def is_pruned(change: FileChange) -> bool:
     """Whether `change` deletes an object file in a `.git` folder."""
     _, found, name = change.path.replace(os.sep, "/").rpartition("/.git/")
     return change.after is None and bool(found and _OBJECT_FILE.search(name))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from tools.checkpoints.changes import UNKNOWN_FILE, PathChange, PathVersion, read_version
+from tools.checkpoints.changes import UNKNOWN_FILE, FileChange, FileVersion, read_version
 from tools.checkpoints.git import index
 from tools.checkpoints.git.repository import Repository, split_fields
 from tools.checkpoints.git.state import GitState
@@ -23,14 +23,14 @@ class UncoveredFiles:
         self._repository = repository
         self._is_covered = is_covered
         self._max_bytes = max_bytes
-        self._uncommitted: dict[str, PathVersion | None] = {}
+        self._uncommitted: dict[str, FileVersion | None] = {}
         self._started_ns = time.time_ns()
 
     def keep_uncommitted(self, store: ShadowStore) -> None:
         """Store the modified files, of which git has no copy, before `git stash` or the like runs."""
         self._uncommitted = self._store_files(store, self._repository.top, self._modified_names())
 
-    def changes(self, store: ShadowStore, before: GitState, after: GitState) -> list[PathChange]:
+    def changes(self, store: ShadowStore, before: GitState, after: GitState) -> list[FileChange]:
         """Return what git did to the uncovered files between two states, and store their contents."""
         # Git has replaced the files that are no longer modified, and those that it both staged and touched.
         names = set(self._uncommitted) - self._modified_names() if self._uncommitted else set()
@@ -50,9 +50,9 @@ class UncoveredFiles:
         self,
         store: ShadowStore,
         names: set[str],
-        old_versions: dict[str, PathVersion | None],
+        old_versions: dict[str, FileVersion | None],
         old_index: index.IndexEntries,
-    ) -> list[PathChange]:
+    ) -> list[FileChange]:
         """Return the change to each of the files `names`, and store their new contents."""
         changes = []
         contents = []
@@ -70,7 +70,7 @@ class UncoveredFiles:
 
             is_folder = version is not None and version.kind == "folder"
             if old_version != version and not is_folder:
-                changes.append(PathChange(path, old_version, version))
+                changes.append(FileChange(path, old_version, version))
                 if data is not None:
                     contents.append(data)
         store.put(contents)
@@ -93,7 +93,7 @@ class UncoveredFiles:
 
     def _store_checked_out(
         self, store: ShadowStore, state: GitState, names: list[str]
-    ) -> dict[str, PathVersion | None]:
+    ) -> dict[str, FileVersion | None]:
         """Store the files as git would check them out from the index of `state`, with their line endings."""
         if not names:
             return {}
@@ -107,7 +107,7 @@ class UncoveredFiles:
 
     def _store_files(
         self, store: ShadowStore, folder: Path, names: Collection[str]
-    ) -> dict[str, PathVersion | None]:
+    ) -> dict[str, FileVersion | None]:
         """Put the files `names` of `folder` in the store, and return the version of each."""
         versions = {}
         contents = []

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.changes import FileChange, FileVersion
 from tools.checkpoints.preserve.complete_changes import ChangeCompleter
 from tools.checkpoints.preserve.preserver import Preserver
 from tools.checkpoints.preserve.unwatched import keep_in_advance
@@ -56,8 +56,8 @@ class CommandTrash:
         return preserver
 
     def complete_changes(
-        self, surveyed: Sequence[PathChange] | None, writes: LoggedWrites, started_ns: int
-    ) -> list[PathChange]:
+        self, surveyed: Sequence[FileChange] | None, writes: LoggedWrites, started_ns: int
+    ) -> list[FileChange]:
         """Return all that changed, given the differences between the surveys, or None if one is missing."""
         if surveyed is None:  # The write log then has to stand in for the first survey.
             for path, steps in writes.steps.items():
@@ -78,7 +78,7 @@ class CommandTrash:
             return completer.complete(surveyed or ())
 
     @property
-    def original_versions(self) -> Mapping[str, PathVersion | None]:
+    def original_versions(self) -> Mapping[str, FileVersion | None]:
         """What was at each unsurveyed path before the command changed it."""
         return self._originals.versions
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tools.base.limits import ToolLimits
-from tools.checkpoints.changes import IGNORED_FOLDER, UNKNOWN_FILE, PathChange, PathVersion, version_of
+from tools.checkpoints.changes import IGNORED_FOLDER, UNKNOWN_FILE, FileChange, FileVersion, version_of
 from tools.checkpoints.git import repository_damage
 from tools.checkpoints.git.objects import ObjectFiles, companion_files
 from tools.checkpoints.git.reflog import explains_new_repository
@@ -20,7 +20,7 @@ from tools.checkpoints.survey.folder_kinds import AreaClassifier
 
 REWRITTEN_BY_EDITORS = ("index", "FETCH_HEAD")  # Editors rewrite these files of a repository unasked.
 
-_OldVersions = dict[str, PathVersion | None]  # What was at each path before the command.
+_OldVersions = dict[str, FileVersion | None]  # What was at each path before the command.
 
 
 @dataclass
@@ -35,11 +35,11 @@ class ChangeCompleter:
     was_watched: bool
     command_line: str = ""  # It is empty if it is not known.
     keeps_results: bool = False  # The workspace is a copy, and will be gone when its changes are merged.
-    _changes: dict[str, PathChange] = field(default_factory=dict)
+    _changes: dict[str, FileChange] = field(default_factory=dict)
     _unsynced_blobs: list[str] = field(default_factory=list)
     _new_file_bytes: int = 0
 
-    def complete(self, surveyed: Iterable[PathChange]) -> list[PathChange]:
+    def complete(self, surveyed: Iterable[FileChange]) -> list[FileChange]:
         """Return all that changed during the command, given the differences between the surveys."""
         self._changes = {change.path: change for change in surveyed}
         old_versions = self._collect_old_versions()
@@ -48,7 +48,7 @@ class ChangeCompleter:
         self._add_unsurveyed_changes(old_versions)
         for folder in self.originals.flagged["abandoned"]:
             after = IGNORED_FOLDER if os.path.isdir(folder) else None
-            self._changes[folder] = PathChange(folder, IGNORED_FOLDER, after)
+            self._changes[folder] = FileChange(folder, IGNORED_FOLDER, after)
         self._identify_large_results(old_versions)
         self._mark_files_moved_in()
 
@@ -115,7 +115,7 @@ class ChangeCompleter:
 
     def _add_if_new_ignored_folder(self, folder: str, old_versions: _OldVersions) -> None:
         if folder in old_versions and old_versions[folder] is None and os.path.isdir(folder):
-            self._changes[folder] = PathChange(folder, None, IGNORED_FOLDER)
+            self._changes[folder] = FileChange(folder, None, IGNORED_FOLDER)
 
     def _add_created_files(self, output_folder: str, paths: list[str]) -> None:
         """Add a change for each new path or, if there are too many, one for their folder that undo leaves.
@@ -128,13 +128,13 @@ class ChangeCompleter:
                 self._compare_with_disk(path, None)
         else:
             folder = output_folder or os.path.commonpath(paths)
-            self._changes[folder] = PathChange(folder, IGNORED_FOLDER, IGNORED_FOLDER)
+            self._changes[folder] = FileChange(folder, IGNORED_FOLDER, IGNORED_FOLDER)
 
     def _add_new_repository(self, repository: str, old_versions: _OldVersions) -> None:
         """Mark a repository as new, which lets undo remove it, unless someone else may have used it."""
         self._add_if_new_ignored_folder(repository, old_versions)
         if self._holds_work_of_others(repository):
-            self._changes[repository] = PathChange(repository, IGNORED_FOLDER, IGNORED_FOLDER)
+            self._changes[repository] = FileChange(repository, IGNORED_FOLDER, IGNORED_FOLDER)
 
     def _add_repository_damage(self, repository: str, old_versions: _OldVersions) -> None:
         """Add the changes within a repository if it was damaged, and otherwise only pruned objects."""
@@ -145,7 +145,7 @@ class ChangeCompleter:
             return
 
         compared = [
-            PathChange(path, before, self._version_on_disk(path, before))
+            FileChange(path, before, self._version_on_disk(path, before))
             for path, before in old_versions.items()
         ]
         changes = [change for change in compared if change.before != change.after]
@@ -175,7 +175,7 @@ class ChangeCompleter:
             return False
         return not explains_new_repository(self.command_line, self.started_ns, Path(repository).parent)
 
-    def _add_pruned_objects(self, repository: str, changes: list[PathChange]) -> None:
+    def _add_pruned_objects(self, repository: str, changes: list[FileChange]) -> None:
         """Add the deletion of each object file that held the only copy of an object.
 
         Without a watch, all the object files were kept in advance. Most have only been packed anew.
@@ -189,20 +189,20 @@ class ChangeCompleter:
         for path, before in deleted.items():
             pack_index = deleted.get(companion_files(path)[-1], before)
             if object_files.holds_only_copy(path, self.trash.path_of(pack_index.blob)):
-                self._changes[path] = PathChange(path, before, None)
+                self._changes[path] = FileChange(path, before, None)
 
-    def _compare_with_disk(self, path: str, before: PathVersion | None) -> None:
+    def _compare_with_disk(self, path: str, before: FileVersion | None) -> None:
         """Set the change of `path` from `before` to what is there now, or drop it if they are the same."""
         surveyed = self._changes.get(path)
         if surveyed and surveyed.after and surveyed.after.blob:
-            after: PathVersion | None = surveyed.after
+            after: FileVersion | None = surveyed.after
         else:
             after = self._version_on_disk(path, before)
 
         if before == after and (before is None or before.is_known):
             self._changes.pop(path, None)
         else:
-            self._changes[path] = PathChange(path, before, after)
+            self._changes[path] = FileChange(path, before, after)
 
     def _identify_large_results(self, compared_paths: Container[str]) -> None:
         """Fill in the blob id of each resulting file that was too large for the survey to read."""
@@ -210,7 +210,7 @@ class ChangeCompleter:
             lacks_blob = change.after is not None and change.after.kind == "file" and not change.after.blob
             is_unexamined = path not in compared_paths or change.before is None
             if lacks_blob and is_unexamined and self.areas.classify_path(path).kind != "private":
-                self._changes[path] = PathChange(
+                self._changes[path] = FileChange(
                     path, change.before, self._version_on_disk(path, change.before)
                 )
 
@@ -227,9 +227,9 @@ class ChangeCompleter:
 
             is_unfamiliar_file = change.after.kind == "file" and change.after.blob not in known_blobs
             if is_unfamiliar_file and was_created_before(path, self.started_ns):
-                self._changes[path] = PathChange(path, UNKNOWN_FILE, change.after)
+                self._changes[path] = FileChange(path, UNKNOWN_FILE, change.after)
 
-    def _version_on_disk(self, path: str, before: PathVersion | None) -> PathVersion | None:
+    def _version_on_disk(self, path: str, before: FileVersion | None) -> FileVersion | None:
         """Return what is at `path` now, however large. `before` is None if the path is new."""
         try:
             status = os.lstat(path)

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.changes import FileChange, FileVersion
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.survey.survey import FolderListing, Survey
 
@@ -41,12 +41,12 @@ class CommandStart:
 class CommandFindings:
     """What changed while a command ran."""
 
-    changes: list[tuple[int, PathChange]] = field(default_factory=list)  # The command's, each after its time.
-    unsure: list[PathChange] = field(default_factory=list)  # These may be the command's or the user's.
+    changes: list[tuple[int, FileChange]] = field(default_factory=list)  # The command's, each after its time.
+    unsure: list[FileChange] = field(default_factory=list)  # These may be the command's or the user's.
     others: list[str] = field(default_factory=list)  # The paths that probably someone else changed.
     gap: str = ""  # Why not all of the changes are known, if that is so.
 
-    def certain_changes(self) -> list[PathChange]:
+    def certain_changes(self) -> list[FileChange]:
         """Return the command's changes without their times."""
         return [change for _, change in self.changes]
 
@@ -168,5 +168,5 @@ class CommandRecord:
             return None
 
 
-def _change_from_tuples(path: str, before: Any, after: Any) -> PathChange:
-    return PathChange(path, PathVersion(*before) if before else None, PathVersion(*after) if after else None)
+def _change_from_tuples(path: str, before: Any, after: Any) -> FileChange:
+    return FileChange(path, FileVersion(*before) if before else None, FileVersion(*after) if after else None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import PathVersion
+from tools.checkpoints.changes import FileVersion
 from tools.checkpoints.store.trash import Trash
 
 LOG_NAME = "originals"
@@ -33,7 +33,7 @@ class Originals:
     """Begins with what `log` already holds. Without a log, it is only in memory."""
 
     def __init__(self, trash: Trash, log: Path | None = None) -> None:
-        self.versions: dict[str, PathVersion | None] = {}  # None means that nothing was at the path.
+        self.versions: dict[str, FileVersion | None] = {}  # None means that nothing was at the path.
         self.flagged: dict[PathFlag, set[str]] = {flag: set() for flag in get_args(PathFlag)}
         self._user_save_blobs: set[str] = set()
         self._trash = trash
@@ -46,7 +46,7 @@ class Originals:
         if log is not None and log.exists():
             self._load(log)
 
-    def note_version(self, path: str, version: PathVersion | None) -> None:
+    def note_version(self, path: str, version: FileVersion | None) -> None:
         self.versions[path] = version
         fields = astuple(version) if version else None
         self._unwritten_lines.append(json.dumps(["version", path, fields]))
@@ -111,7 +111,7 @@ class Originals:
             with suppress(ValueError):  # A power cut can tear the last line.
                 kind, path, value = json.loads(line)
                 if kind == "version":
-                    self.versions[path] = PathVersion(*value) if value else None
+                    self.versions[path] = FileVersion(*value) if value else None
                 elif kind == "save":
                     self._user_save_blobs.add(value)
                 else:

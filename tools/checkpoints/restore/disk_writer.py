@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tools.backends import local_files
-from tools.checkpoints.changes import IGNORED_FOLDER, PathChange, PathVersion, same_content
+from tools.checkpoints.changes import IGNORED_FOLDER, FileChange, FileVersion, same_content
 from tools.checkpoints.restore.large_files import DisplacedFiles
 from tools.checkpoints.restore.reversal import SparedError, load_content
 from tools.checkpoints.store.shadow_store import ShadowStore
@@ -59,14 +59,14 @@ class DiskWriter:
         expected = Path(os.path.realpath(root), Path(folder).relative_to(root)) if root else Path(folder)
         return Path(os.path.realpath(folder)) == expected
 
-    def make_folder_writable(self, change: PathChange) -> None:
+    def make_folder_writable(self, change: FileChange) -> None:
         """Give the owner full access to a folder. `set_final_mode` sets its permissions afterwards."""
         if change.before and change.before.kind == "folder":
             mode = change.before.mode or 0
             if mode & stat.S_IRWXU != stat.S_IRWXU:
                 os.chmod(change.path, mode | stat.S_IRWXU)
 
-    def keep_if_large(self, change: PathChange) -> None:
+    def keep_if_large(self, change: FileChange) -> None:
         """Put a large file in the trash before it is replaced, so that redo can bring it back."""
         info = self._expected[change.path]
         is_large = info is not None and info.kind == "file" and info.size > self._max_bytes
@@ -78,7 +78,7 @@ class DiskWriter:
         self._displaced.keep(change.path)
         self._expected[change.path] = local_files.file_info(path)  # A new hard link counts as a change.
 
-    def remove_old(self, change: PathChange) -> None:
+    def remove_old(self, change: FileChange) -> None:
         """Remove what is at the path, unless it is a file or folder that can be changed in place."""
         before = change.before
         after = change.after
@@ -100,7 +100,7 @@ class DiskWriter:
         if after is None:
             self.finished_paths.add(change.path)
 
-    def write_new(self, change: PathChange) -> None:
+    def write_new(self, change: FileChange) -> None:
         """Put `change.after` at the path, unless it is nothing or only the permissions change."""
         after = change.after
         if after is None or same_content(change.before, after):
@@ -119,7 +119,7 @@ class DiskWriter:
             self._write_file(path, change.before, after)
         self.finished_paths.add(change.path)
 
-    def set_final_mode(self, change: PathChange) -> None:
+    def set_final_mode(self, change: FileChange) -> None:
         mode = change.after.mode if change.after else None
         info = local_files.file_info(Path(change.path))
         if mode is not None and info and info.kind != "link" and info.mode != mode:
@@ -135,13 +135,13 @@ class DiskWriter:
         os.rename(location, old_path)
         self.finished_paths.add(location)
 
-    def _write_link(self, path: Path, version: PathVersion) -> None:
+    def _write_link(self, path: Path, version: FileVersion) -> None:
         target = load_content(self._store, version)
         self._require_untouched(path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.symlink_to(os.fsdecode(target))
 
-    def _write_file(self, path: Path, before: PathVersion | None, after: PathVersion) -> None:
+    def _write_file(self, path: Path, before: FileVersion | None, after: FileVersion) -> None:
         data = load_content(self._store, after)
         self._require_untouched(path)
         if before and before.kind == "file" and before.mode is not None and not before.mode & stat.S_IWUSR:
@@ -151,7 +151,7 @@ class DiskWriter:
         new_mode = _DEFAULT_FILE_MODE if after.mode is None else after.mode
         local_files.write(path, data, new_mode=new_mode, sync_folder=False)
 
-    def _try_to_restore_from_trash(self, path: Path, version: PathVersion) -> bool:
+    def _try_to_restore_from_trash(self, path: Path, version: FileVersion) -> bool:
         """Copy a large file or build output from the trash.
 
         Return False for any other, which is written in the usual way to keep more of its properties.

@@ -3,11 +3,11 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from tools.checkpoints.changes import PathVersion
+from tools.checkpoints.changes import FileVersion
 from tools.checkpoints.store.shadow_store import ShadowStore
 
 
-def with_blob_id(version: PathVersion | None, path: str, store: ShadowStore) -> PathVersion | None:
+def with_blob_id(version: FileVersion | None, path: str, store: ShadowStore) -> FileVersion | None:
     """Return `version`, with its blob id filled in if the file at `path` was too large to read at once."""
     if version is None or version.kind != "file" or version.blob or version.mode is None:
         return version

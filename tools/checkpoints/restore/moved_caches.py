@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tools.checkpoints.changes import IGNORED_FOLDER, PathChange
+from tools.checkpoints.changes import IGNORED_FOLDER, FileChange
 from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.stamps import list_folder
 
-_StepsByPath = Mapping[str, Sequence[PathChange]]  # Each path's changes, in order.
+_StepsByPath = Mapping[str, Sequence[FileChange]]  # Each path's changes, in order.
 _FolderContents = set[tuple[str, str]]  # The name and the blob of each entry of a folder.
 
 
@@ -138,7 +138,7 @@ def _find_moved_folders(steps_by_path: _StepsByPath) -> dict[str, str]:
     return moves
 
 
-def _creates_folder(change: PathChange) -> bool:
+def _creates_folder(change: FileChange) -> bool:
     return change.before is None and change.after is not None and change.after.kind == "folder"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, field
 
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import PathChange
+from tools.checkpoints.changes import FileChange
 from tools.checkpoints.survey.coverage import MADE_BY_TOOLS
 
 _UNINFORMATIVE_BLOBS = ("", blob_id(b""))  # Unknown or empty contents show no move.
@@ -21,7 +21,7 @@ class ContentFlow:
     targets: set[str] = field(default_factory=set)
 
 
-def find_content_flows(calls: Sequence[Sequence[PathChange]]) -> list[ContentFlow]:
+def find_content_flows(calls: Sequence[Sequence[FileChange]]) -> list[ContentFlow]:
     """Return the calls' moves, and for each call a flow from what it deleted to what it made.
 
     A move shows as the same content at two paths. A file that a call packed, split or rewrote does not.
@@ -45,7 +45,7 @@ def find_only_copies(flows: Sequence[ContentFlow], unrestored: Collection[str]) 
         staying |= reached
 
 
-def _find_moves_by_blob(calls: Sequence[Sequence[PathChange]]) -> dict[str, ContentFlow]:
+def _find_moves_by_blob(calls: Sequence[Sequence[FileChange]]) -> dict[str, ContentFlow]:
     """Return a flow for each content that left one path and appeared at another."""
     flows = defaultdict[str, ContentFlow](ContentFlow)
     for call in calls:
@@ -62,12 +62,12 @@ def _find_moves_by_blob(calls: Sequence[Sequence[PathChange]]) -> dict[str, Cont
     }
 
 
-def _deletes_unmoved_content(change: PathChange, moved_blobs: Container[str]) -> bool:
+def _deletes_unmoved_content(change: FileChange, moved_blobs: Container[str]) -> bool:
     """Whether `change` deletes a file or ignored folder of value whose content is not found elsewhere."""
     if change.before is None or change.after is not None or change.before.kind not in ("file", "ignored"):
         return False
     return change.before.blob not in moved_blobs and os.path.basename(change.path) not in _DISPOSABLE_FOLDERS
 
 
-def _creates_file(change: PathChange) -> bool:
+def _creates_file(change: FileChange) -> bool:
     return change.before is None and change.after is not None and change.after.kind == "file"

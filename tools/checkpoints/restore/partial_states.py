@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Sequence
 
-from tools.checkpoints.changes import PathChange, PathVersion, read_version, same_content
+from tools.checkpoints.changes import FileChange, FileVersion, read_version, same_content
 from tools.checkpoints.restore.large_files import with_blob_id
 from tools.checkpoints.store.shadow_store import ShadowStore
 
@@ -15,14 +15,14 @@ from tools.checkpoints.store.shadow_store import ShadowStore
 _TEMPORARY_PERMISSIONS = {"file": stat.S_IWUSR, "folder": stat.S_IRWXU}
 
 
-def as_left_by_crash(changes: Sequence[PathChange], store: ShadowStore, max_bytes: int) -> list[PathChange]:
+def as_left_by_crash(changes: Sequence[FileChange], store: ShadowStore, max_bytes: int) -> list[FileChange]:
     """Return `changes`, each starting from what is on disk now if a crash left it halfway."""
     return [
-        PathChange(change.path, _resume_from(change, store, max_bytes), change.after) for change in changes
+        FileChange(change.path, _resume_from(change, store, max_bytes), change.after) for change in changes
     ]
 
 
-def _resume_from(change: PathChange, store: ShadowStore, max_bytes: int) -> PathVersion | None:
+def _resume_from(change: FileChange, store: ShadowStore, max_bytes: int) -> FileVersion | None:
     """Return the version on disk if it is a halfway state of `change`, and otherwise `change.before`."""
     try:
         on_disk, data = read_version(change.path, max_bytes)
@@ -49,7 +49,7 @@ def _resume_from(change: PathChange, store: ShadowStore, max_bytes: int) -> Path
     return before
 
 
-def _is_half_overwritten(change: PathChange, data: bytes, store: ShadowStore) -> bool:
+def _is_half_overwritten(change: FileChange, data: bytes, store: ShadowStore) -> bool:
     """Whether `data` is what a crash could leave while `change` was being written in place.
 
     A file that cannot be replaced in one step is first grown, then overwritten, and then cut to size.

@@ -14,8 +14,8 @@ from tools.base.errors import ToolError
 from tools.base.git_blob import blob_id
 from tools.checkpoints.changes import (
     IGNORED_FOLDER,
-    PathChange,
-    PathVersion,
+    FileChange,
+    FileVersion,
     changes_by_path,
     read_version,
     same_content,
@@ -44,7 +44,7 @@ class Restoration:
     workspace: Workspace
     documents: Documents
     max_bytes: int  # A larger file is not read into memory.
-    changes: list[PathChange] = field(default_factory=list)  # What `carry_out` is to do.
+    changes: list[FileChange] = field(default_factory=list)  # What `carry_out` is to do.
     merged: set[str] = field(default_factory=set)  # The paths in which someone's later edits are kept.
     spared: dict[str, str] = field(default_factory=dict)  # The paths that are left as they are, and why.
     # The paths that go back part of the way, and why.
@@ -53,7 +53,7 @@ class Restoration:
     _content_flows: list[ContentFlow] = field(default_factory=list)
     _unsaved_documents: dict[str, TextDocument] = field(default_factory=dict)
 
-    async def plan(self, calls: Sequence[Sequence[PathChange]]) -> None:
+    async def plan(self, calls: Sequence[Sequence[FileChange]]) -> None:
         """Work out `changes`, touching nothing but the store. `calls` holds each call's changes, in order."""
         steps_by_path = changes_by_path(change for call in calls for change in call)
         self._case_variants = _find_case_variants(list(steps_by_path))
@@ -94,7 +94,7 @@ class Restoration:
     def _writer(self) -> DiskWriter:
         return DiskWriter(self.store, self.workspace.folders, self.max_bytes)
 
-    def _plan_cache_moves(self, steps_by_path: dict[str, list[PathChange]]) -> list[str]:
+    def _plan_cache_moves(self, steps_by_path: dict[str, list[FileChange]]) -> list[str]:
         """Plan to move back the caches that moved with their folder. Return their old and new paths."""
         planned_paths = []
         for old, new in find_moved_caches(steps_by_path, AreaClassifier(self.workspace.folders)).items():
@@ -104,7 +104,7 @@ class Restoration:
                 and new not in self.spared
             ):
                 self._writer.remember_moved_cache(old, new)
-                self.changes += [PathChange(old, None, IGNORED_FOLDER), PathChange(new, IGNORED_FOLDER, None)]
+                self.changes += [FileChange(old, None, IGNORED_FOLDER), FileChange(new, IGNORED_FOLDER, None)]
                 planned_paths += [old, new]
         return planned_paths
 
@@ -119,7 +119,7 @@ class Restoration:
         return document if document.comparison.state in ("unsaved", "conflict") else None
 
     def _plan_path(
-        self, steps: list[PathChange], document: TextDocument | None, reverser: ChangeReverser
+        self, steps: list[FileChange], document: TextDocument | None, reverser: ChangeReverser
     ) -> None:
         """Add the one change that takes back all the `steps` of a path, or as many as can be."""
         path = steps[0].path
@@ -142,9 +142,9 @@ class Restoration:
             return
         if target.version is None and path in self._unsaved_documents:
             raise SparedError("it has unsaved text in the editor")
-        self.changes.append(PathChange(path, current.version, target.version))
+        self.changes.append(FileChange(path, current.version, target.version))
 
-    def _read_from_disk(self, steps: list[PathChange]) -> LoadedVersion:
+    def _read_from_disk(self, steps: list[FileChange]) -> LoadedVersion:
         """Return what is now at the path that `steps` changed, and have the writer remember it."""
         path = steps[0].path
         if self._leads_to_another_file(path):
@@ -166,7 +166,7 @@ class Restoration:
         return path in self._case_variants and os.path.isdir(folder) and name not in os.listdir(folder)
 
     def _choose_disk_or_editor(
-        self, steps: list[PathChange], on_disk: LoadedVersion, document: TextDocument
+        self, steps: list[FileChange], on_disk: LoadedVersion, document: TextDocument
     ) -> LoadedVersion:
         """Return the version to undo from, for a file whose text in the editor differs from that on disk."""
         is_disk_as_agent_left_it = same_content(on_disk.version, steps[-1].after)
@@ -180,7 +180,7 @@ class Restoration:
         if editor_document.content is None:
             return on_disk
         mode = on_disk.version.mode if on_disk.version else None
-        in_editor = PathVersion("file", blob_id(editor_document.content), mode)
+        in_editor = FileVersion("file", blob_id(editor_document.content), mode)
         if is_disk_as_agent_left_it and same_content(in_editor, steps[0].before):
             return on_disk  # The editor has just not caught up with the disk.
 
@@ -233,7 +233,7 @@ class Restoration:
         self._run_pass(writer.set_final_mode, inner_first)
         durable_writes.sync_all(Path(change.path).parent for change in outer_first)
 
-    def _run_pass(self, step: Callable[[PathChange], None], changes: list[PathChange]) -> None:
+    def _run_pass(self, step: Callable[[FileChange], None], changes: list[FileChange]) -> None:
         """Run `step` for each change that is not spared, and spare those for which it fails."""
         for change in changes:
             if change.path in self.spared:
@@ -244,7 +244,7 @@ class Restoration:
                 self._spare(change.path, error)
         self._spare_only_copies()
 
-    async def _save_through_editor(self, document: TextDocument, version: PathVersion) -> None:
+    async def _save_through_editor(self, document: TextDocument, version: FileVersion) -> None:
         data = await asyncio.to_thread(load_content, self.store, version)
         encoding = detect_encoding(data, earlier=document.encoding) or document.encoding
         await self.documents.save_over_disk(document, encoding.decode(data))
@@ -271,7 +271,7 @@ def _find_case_variants(paths: list[str]) -> set[str]:
     return {path for path in paths if counts[path.casefold()] > 1}
 
 
-def _changes_kind(change: PathChange) -> bool:
+def _changes_kind(change: FileChange) -> bool:
     return change.before is not None and change.after is not None and change.before.kind != change.after.kind
 
 

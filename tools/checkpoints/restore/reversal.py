@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tools.base.encoding_detection import detect_encoding
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import PathChange, PathVersion, same_content
+from tools.checkpoints.changes import FileChange, FileVersion, same_content
 from tools.checkpoints.store.shadow_store import ShadowStore
 
 _NOT_KEPT = "no copy of it was kept: it is too large or unreadable, or came from elsewhere"
@@ -19,11 +19,11 @@ class SparedError(Exception):
 
 
 class LoadedVersion(NamedTuple):
-    version: PathVersion | None
+    version: FileVersion | None
     data: bytes | None  # The contents, if they are small enough and at hand.
 
 
-def load_content(store: ShadowStore, version: PathVersion) -> bytes:
+def load_content(store: ShadowStore, version: FileVersion) -> bytes:
     """Return the contents of `version`. Raise SparedError if the store no longer has them."""
     data = store.get(version.blob)
     if data is None:
@@ -37,7 +37,7 @@ class ChangeReverser:
     blobs_in_workspace: set[str]  # The contents that the calls being undone left behind.
     merged_paths: set[str]  # Each path that needs a merge is added to this.
 
-    def take_back(self, change: PathChange, current: LoadedVersion) -> LoadedVersion:
+    def take_back(self, change: FileChange, current: LoadedVersion) -> LoadedVersion:
         """Return what `current` becomes without `change`. Raise SparedError if that cannot be told."""
         _require_known_versions(change)
         if same_content(current.version, change.after):
@@ -52,7 +52,7 @@ class ChangeReverser:
             return LoadedVersion(replace(target.version, mode=mode), target.data)
         return target
 
-    def _merge_later_edits(self, change: PathChange, current: LoadedVersion) -> LoadedVersion:
+    def _merge_later_edits(self, change: FileChange, current: LoadedVersion) -> LoadedVersion:
         """Take `change` out of a file that someone has edited since, and put the result in the store."""
         if current.version is None:
             raise SparedError("someone else has deleted it")
@@ -69,7 +69,7 @@ class ChangeReverser:
 
         self.store.put([merged])
         self.merged_paths.add(change.path)
-        return LoadedVersion(PathVersion("file", blob_id(merged)), merged)
+        return LoadedVersion(FileVersion("file", blob_id(merged)), merged)
 
     def _merge(self, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
         """Return a three-way merge, or None on a conflict. Git reads no UTF-16, so that goes via UTF-8."""
@@ -83,7 +83,7 @@ class ChangeReverser:
         merged = self.store.merge(*as_utf8)
         return None if merged is None else encoding.encode(merged.decode(errors="surrogatepass"))
 
-    def _load_if_at_hand(self, version: PathVersion | None) -> bytes | None:
+    def _load_if_at_hand(self, version: FileVersion | None) -> bytes | None:
         """Return the contents of `version`, or None if they are too large or a move has left them elsewhere.
 
         Raise SparedError if they are nowhere at all.
@@ -100,7 +100,7 @@ class ChangeReverser:
         return data
 
 
-def _require_known_versions(change: PathChange) -> None:
+def _require_known_versions(change: FileChange) -> None:
     if change.involves_ignored_folder:
         is_git = os.path.basename(change.path) == ".git"
         raise SparedError("commits and branches stay" if is_git else _SKIPPED)
@@ -108,7 +108,7 @@ def _require_known_versions(change: PathChange) -> None:
         raise SparedError(_NOT_KEPT)
 
 
-def _mode_after_reversal(change: PathChange, current: PathVersion) -> int | None:
+def _mode_after_reversal(change: FileChange, current: FileVersion) -> int | None:
     """Return the permissions from before `change`, unless they are unknown or have been changed since."""
     if (
         change.before

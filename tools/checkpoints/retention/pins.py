@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 from tools.base import durable_writes
-from tools.checkpoints.changes import PathChange, PathVersion
+from tools.checkpoints.changes import FileChange, FileVersion
 from tools.checkpoints.records.command_record import blobs_of_records
 from tools.checkpoints.records.originals import LOG_NAME, Originals
 from tools.checkpoints.store.shadow_store import ShadowStore
@@ -24,7 +24,7 @@ _TAGS = ("replaced", "rebuilt", "made")
 
 
 def hold_changes(
-    store: ShadowStore, session_id: str, turn: int, changes: Sequence[PathChange], areas: AreaClassifier
+    store: ShadowStore, session_id: str, turn: int, changes: Sequence[FileChange], areas: AreaClassifier
 ) -> None:
     """Add the contents of `changes` to the session's `held` file. `turn` must differ from turn to turn."""
     output = {change.path for change in changes if areas.classify_path(change.path).kind == "output"}
@@ -83,5 +83,5 @@ def _parse_recent_lines(held_lines: list[str]) -> Iterator[tuple[str, str, set[s
                 yield tag, turn, set(blobs)
 
 
-def _blobs_of_versions(versions: Iterable[PathVersion | None]) -> set[str]:
+def _blobs_of_versions(versions: Iterable[FileVersion | None]) -> set[str]:
     return {version.blob for version in versions if version and version.blob}

@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple
 
-from tools.checkpoints.changes import IGNORED_FOLDER, UNKNOWN_FILE, PathChange, PathVersion, version_of
+from tools.checkpoints.changes import IGNORED_FOLDER, UNKNOWN_FILE, FileChange, FileVersion, version_of
 from tools.checkpoints.survey.creation_time import was_created_before
 from tools.checkpoints.survey.stamps import INODE, MODE, Stamp, looks_unmodified
 from tools.checkpoints.survey.survey import Survey
@@ -11,10 +11,10 @@ from tools.checkpoints.survey.survey import Survey
 
 class _SurveyedPath(NamedTuple):
     stamp: Stamp
-    version: PathVersion
+    version: FileVersion
 
 
-def compare_surveys(before: Survey, after: Survey, since_ns: int) -> list[PathChange]:
+def compare_surveys(before: Survey, after: Survey, since_ns: int) -> list[FileChange]:
     """Return the changes from one survey to another. `since_ns` is when `before` was taken."""
     # Two surveys share the listing of a folder that has not changed.
     folders = [
@@ -37,7 +37,7 @@ def compare_surveys(before: Survey, after: Survey, since_ns: int) -> list[PathCh
         if is_unfamiliar_file and was_created_before(path, since_ns):
             # It was moved here from where surveys do not look. It may be the only copy, so undo leaves it.
             old_version = UNKNOWN_FILE
-        changes.append(PathChange(path, old_version, new_version))
+        changes.append(FileChange(path, old_version, new_version))
 
         if old_version == new_version == IGNORED_FOLDER:
             changes += _deletions_in_ignored_folder(before, path)
@@ -51,9 +51,9 @@ def _is_unchanged(old: _SurveyedPath, new: _SurveyedPath) -> bool:
     return old.version.kind == new.version.kind and looks_unmodified(old.stamp, new.stamp)
 
 
-def _deletions_in_ignored_folder(before: Survey, folder: str) -> list[PathChange]:
+def _deletions_in_ignored_folder(before: Survey, folder: str) -> list[FileChange]:
     _, entries = before[os.path.dirname(folder)].ignored[folder]
-    return [PathChange(path, IGNORED_FOLDER, None) for path in entries if not os.path.lexists(path)]
+    return [FileChange(path, IGNORED_FOLDER, None) for path in entries if not os.path.lexists(path)]
 
 
 def _paths_in(survey: Survey, folders: list[str]) -> dict[str, _SurveyedPath]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tools.checkpoints.changes import PathVersion, version_of
+from tools.checkpoints.changes import FileVersion, version_of
 from tools.checkpoints.survey.stamps import CHANGED, MODE, Stamp, looks_unmodified
 
 
@@ -11,7 +11,7 @@ class FileState(NamedTuple):
     blob: str = ""  # Empty if the contents were not read.
 
     @property
-    def version(self) -> PathVersion | None:
+    def version(self) -> FileVersion | None:
         return version_of(self.stamp[MODE], self.blob) if self.stamp else None
 
     @property

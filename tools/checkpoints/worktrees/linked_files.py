@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tools.backends import local_files
-from tools.checkpoints.changes import PathChange, PathVersion, read_version
+from tools.checkpoints.changes import FileChange, FileVersion, read_version
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.workspace.interface import FileInfo
 
 
 class _LinkedFileState(NamedTuple):
     info: FileInfo | None  # This shows a change even to a file that is too large to read.
-    version: PathVersion | None
+    version: FileVersion | None
     data: bytes | None
 
 
@@ -23,14 +23,14 @@ class LinkedFiles:
         self._max_bytes = max_bytes
         self._before = {path: self._read_state(path) for path in paths}
 
-    def changes(self, store: ShadowStore) -> list[PathChange]:
+    def changes(self, store: ShadowStore) -> list[FileChange]:
         """Return the changes to the files since this was made, and put their contents in `store`."""
         changes = []
         for path, old in self._before.items():
             new = self._read_state(path)
             if old.info != new.info or old.version != new.version:
                 store.put(data for data in (old.data, new.data) if data is not None)
-                changes.append(PathChange(str(path), old.version, new.version))
+                changes.append(FileChange(str(path), old.version, new.version))
         return changes
 
     def _read_state(self, path: Path) -> _LinkedFileState:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tools.base import durable_writes
 from tools.base.git_blob import blob_id
-from tools.checkpoints.changes import PathChange, PathVersion, changes_by_path
+from tools.checkpoints.changes import FileChange, FileVersion, changes_by_path
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.worktrees.worktree import is_ignored_folder
@@ -22,20 +22,20 @@ _MAX_LISTED_NAMES = 20
 
 @dataclass(frozen=True)
 class WorktreeChanges:
-    changes: list[PathChange]  # What is to be done to the origin.
-    rebuilt: list[PathChange]  # Build output of which the origin has a version already.
+    changes: list[FileChange]  # What is to be done to the origin.
+    rebuilt: list[FileChange]  # Build output of which the origin has a version already.
     remarks: list[str]  # Sentences that say what is left behind.
 
 
-def net_changes(calls: Sequence[Sequence[PathChange]]) -> list[PathChange]:
+def net_changes(calls: Sequence[Sequence[FileChange]]) -> list[FileChange]:
     """Return each path's change from before the first call to after the last, except ignored folders."""
     steps_by_path = changes_by_path(change for call in calls for change in call)
-    net = (PathChange(path, steps[0].before, steps[-1].after) for path, steps in steps_by_path.items())
+    net = (FileChange(path, steps[0].before, steps[-1].after) for path, steps in steps_by_path.items())
     return [change for change in net if not change.involves_ignored_folder]
 
 
 def map_to_origin(
-    calls: Sequence[Sequence[PathChange]], worktree: Path, origin: Path, store: ShadowStore
+    calls: Sequence[Sequence[FileChange]], worktree: Path, origin: Path, store: ShadowStore
 ) -> WorktreeChanges:
     """Return what `calls` did in `worktree` as changes to `origin`, leaving out what must not be merged."""
     mapped_calls = [_with_origin_paths(call, worktree, origin) for call in calls]
@@ -72,7 +72,7 @@ def map_to_origin(
 
 
 def export_files(
-    changes: Sequence[PathChange], worktree: Path, origin: Path, store: ShadowStore, folder: Path
+    changes: Sequence[FileChange], worktree: Path, origin: Path, store: ShadowStore, folder: Path
 ) -> bool:
     """Put the files that `changes` wrote in `folder`, under their own names. Return whether there are any."""
     for change in changes:
@@ -95,7 +95,7 @@ def export_files(
     return folder.exists()
 
 
-def _with_origin_paths(changes: Sequence[PathChange], worktree: Path, origin: Path) -> list[PathChange]:
+def _with_origin_paths(changes: Sequence[FileChange], worktree: Path, origin: Path) -> list[FileChange]:
     """Move the changes within `worktree` to `origin`. Drop those outside it, which have been made already."""
     return [
         replace(change, path=str(origin / Path(change.path).relative_to(worktree)))
@@ -104,7 +104,7 @@ def _with_origin_paths(changes: Sequence[PathChange], worktree: Path, origin: Pa
     ]
 
 
-def _written_ignored_folders(changes: Sequence[PathChange]) -> set[str]:
+def _written_ignored_folders(changes: Sequence[FileChange]) -> set[str]:
     """Return the ignored folders that `changes` created or changed, except mere caches."""
     return {
         change.path
@@ -115,12 +115,12 @@ def _written_ignored_folders(changes: Sequence[PathChange]) -> set[str]:
     }
 
 
-def _removes_link_to_origin(change: PathChange) -> bool:
+def _removes_link_to_origin(change: FileChange) -> bool:
     """Whether `change` deletes or redirects the worktree's link to this path of the origin."""
     return change.before == _link_to(change.path) and (change.after is None or change.after.kind == "link")
 
 
-def _find_rebuilt_output(changes: Sequence[PathChange], origin: Path) -> set[str]:
+def _find_rebuilt_output(changes: Sequence[FileChange], origin: Path) -> set[str]:
     """Return the build output that the worktree began without, and that both now have. It is no conflict."""
     areas = AreaClassifier(Folders(origin))
     output_folders_by_path = {}
@@ -134,13 +134,13 @@ def _find_rebuilt_output(changes: Sequence[PathChange], origin: Path) -> set[str
     return {path for path, folder in output_folders_by_path.items() if folder in ignored}
 
 
-def _link_to(path: str) -> PathVersion:
-    return PathVersion("link", blob_id(os.fsencode(path)))
+def _link_to(path: str) -> FileVersion:
+    return FileVersion("link", blob_id(os.fsencode(path)))
 
 
 def _retarget_link(
-    version: PathVersion | None, worktree: Path, origin: Path, store: ShadowStore
-) -> PathVersion | None:
+    version: FileVersion | None, worktree: Path, origin: Path, store: ShadowStore
+) -> FileVersion | None:
     """Turn a link into the worktree, which would lead nowhere, into one into the origin. Leave all else."""
     if version is None or version.kind != "link" or not version.blob:
         return version

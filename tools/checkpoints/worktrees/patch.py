@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from tools.checkpoints.changes import PathChange, PathVersion, blobs_of
+from tools.checkpoints.changes import FileChange, FileVersion, blobs_of
 from tools.checkpoints.store.shadow_store import ShadowStore
 
 
-def fits_in_patch(change: PathChange, store: ShadowStore, max_bytes: int) -> bool:
+def fits_in_patch(change: FileChange, store: ShadowStore, max_bytes: int) -> bool:
     """Whether both sides of `change` are known, and neither is a file of over `max_bytes`."""
     for version in (change.before, change.after):
         if version is None:
@@ -23,7 +23,7 @@ def fits_in_patch(change: PathChange, store: ShadowStore, max_bytes: int) -> boo
     return True
 
 
-def build_patch(changes: Sequence[PathChange], origin: Path, store: ShadowStore) -> bytes:
+def build_patch(changes: Sequence[FileChange], origin: Path, store: ShadowStore) -> bytes:
     """Return a patch for `git apply` that keeps bytes, links and modes. Each change must `fits_in_patch`."""
     trashed = map(store.trash.get, blobs_of(changes))
     store.put(data for data in trashed if data is not None)
@@ -70,7 +70,7 @@ class _ScratchGit:
         return bytes(output)
 
 
-def _index_entry(path: str, version: PathVersion | None, origin: Path) -> bytes:
+def _index_entry(path: str, version: FileVersion | None, origin: Path) -> bytes:
     """Return the input line of `git update-index --index-info` for a file or link, and otherwise nothing."""
     if version is None or not version.blob:
         return b""
