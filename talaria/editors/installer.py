@@ -16,6 +16,8 @@ from agent.config.home import Home
 from talaria.editors.jsonc import Document
 from talaria.editors.settings import Launch, settings_file, with_talaria, without_talaria
 from tools.backends import local_files
+from tools.process.launch import run_blocking
+from tools.process.python_command import python_command
 
 _EXTENSION = "talaria.talaria"
 _SCRIPTS = ("talaria", "talaria.exe")
@@ -97,13 +99,12 @@ def _launcher() -> Launch:
                 return Launch(script)
 
     # Editors start the server in the project, whose own modules -P keeps from standing in for ours.
-    module = ("-P", "-m", "talaria")
-    if subprocess.run([sys.executable, "-E", *module, "--version"], capture_output=True).returncode:
+    if run_blocking(python_command("-m", "talaria", "--version")).returncode:
         raise AgentError(
             "This copy of Talaria is not installed, so an editor could not start it. Run `pipx install .` "
             "in its folder, and try again with that `talaria`."
         )
-    return Launch(sys.executable, (*module, "acp"))
+    return Launch(sys.executable, ("-P", "-m", "talaria", "acp"))
 
 
 def _file(editor: str, given: Path | None) -> Path:
@@ -156,17 +157,11 @@ def _show_diff(file: Path, old: str, new: str) -> None:
 def _code(*arguments: str) -> str:
     command = f"code {' '.join(arguments)}"
     try:
-        done = subprocess.run(
-            [shutil.which("code") or "code", *arguments],  # on Windows it is code.cmd
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_PATIENCE_S,
-        )
+        program = shutil.which("code") or "code"  # On Windows it is code.cmd.
+        done = run_blocking([program, *arguments], timeout_s=_PATIENCE_S)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise AgentError(f"`{command}` failed: {error}. Use VS Code's Extensions view instead.") from error
     if done.returncode:
-        said = (done.stderr or done.stdout).strip()
+        said = (done.stderr or done.stdout).decode(errors="replace").strip()
         raise AgentError(f"`{command}` failed. Use VS Code's Extensions view instead. It said:\n{said}")
-    return done.stdout
+    return done.stdout.decode(errors="replace")

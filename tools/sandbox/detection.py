@@ -11,6 +11,8 @@ from functools import cache
 from pathlib import Path
 
 from tools.process.environment import find_program
+from tools.process.launch import run_blocking
+from tools.process.python_command import bare_python_command
 from tools.sandbox import bubblewrap, seatbelt
 from tools.sandbox.allowed_paths import AllowedPaths, confined_environment
 from tools.sandbox.watched_command import why_no_watch
@@ -101,13 +103,11 @@ def _run_trial(sandbox: Sandbox, folder: Path) -> str:
     allowed = AllowedPaths(workspace, [workspace], can_write=True, network=False, tmp=tmp, cache=tmp)
     prefix, env = sandbox.prepare(allowed, {"PATH": os.defpath}, workspace)
 
-    trial = subprocess.run(
+    trial = run_blocking(
         [*prefix, "/bin/sh", "-c", "echo > made; echo > ../outside"],
         cwd=workspace,
         env=env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=_TRIAL_TIMEOUT_S,
+        timeout_s=_TRIAL_TIMEOUT_S,
     )
     if not (workspace / "made").exists():
         return trial.stderr.decode(errors="replace").strip()[:_MAX_ERROR_CHARS] or "it did not start"
@@ -124,4 +124,4 @@ def _landlock_prefix(allowed: AllowedPaths) -> list[str]:
         "network": allowed.network,
     }
     script = Path(__file__).with_name("landlock.py")
-    return [sys.executable, "-I", "-S", str(script), json.dumps(limits, default=str)]
+    return bare_python_command(str(script), json.dumps(limits, default=str))

@@ -2,18 +2,17 @@
 
 import os
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from agent.features.skills.bundle import SkillError
 from tools.base.limits import MIB
+from tools.process.launch import run_monitored
 from tools.secrets.detector import redact
 
 _MOST_SECONDS, _MOST_BYTES = 300, 500 * MIB
@@ -59,37 +58,26 @@ class Git:
         with tempfile.TemporaryFile() as stdin, out.open("wb") as stdout, errors.open("wb") as stderr:
             stdin.write(given)
             stdin.seek(0)
-            process = subprocess.Popen(
+            exit_code = run_monitored(
                 [program, *(part for each in _SETTINGS for part in ("-c", each)), *arguments],
+                partial(self._check_limits, time.monotonic() + _MOST_SECONDS),
                 cwd=repository,
                 env={**env, **_VARIABLES, **({} if arguments[0] == "clone" else {"GIT_DIR": "."})},
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,  # so ssh has no terminal to ask on
             )
-            self._wait(process)
-        if process.returncode:
+        if exit_code:
             said = redact(errors.read_bytes()[-1_500:].decode(errors="replace").strip())
             raise SkillError(f"git {arguments[0]} failed: {said}")
         return out.read_bytes()
 
-    def _wait(self, process: subprocess.Popen[bytes]) -> None:
-        deadline = time.monotonic() + _MOST_SECONDS
-        try:
-            while process.returncode is None:
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.1)
-                if self._size() > self.most_bytes:
-                    raise SkillError(f"The hub takes over {self.most_bytes:,} bytes, which is too large.")
-                if time.monotonic() > deadline:
-                    raise SkillError(f"The hub took over {_MOST_SECONDS} seconds. Try again later.")
-        finally:
-            if process.poll() is None:
-                if sys.platform != "win32":
-                    os.killpg(process.pid, signal.SIGKILL)
-                process.kill()
-                process.wait()
+    def _check_limits(self, deadline: float) -> None:
+        """Raise SkillError if git has downloaded too much, or run for too long."""
+        if self._size() > self.most_bytes:
+            raise SkillError(f"The hub takes over {self.most_bytes:,} bytes, which is too large.")
+        if time.monotonic() > deadline:
+            raise SkillError(f"The hub took over {_MOST_SECONDS} seconds. Try again later.")
 
     def _size(self) -> int:
         size = 0

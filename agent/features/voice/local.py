@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -56,7 +55,7 @@ class Local:
         if not os.path.isabs(path):
             path = os.fsdecode(await self._run(name, [*_WORKER, "find_voice", voice], None))
         rate = await asyncio.to_thread(_rate_of, name, path)
-        piper = [sys.executable, "-E", "-P", "-X", "utf8", "-m", "piper", "--model", path, "--output-raw"]
+        piper = python_command("-X", "utf8", "-m", "piper", "--model", path, "--output-raw")
         return Samples(await self._run(name, piper, feed), rate).as_wav()
 
     async def _run(self, name: str, argv: Sequence[str], feed: Input | None) -> bytes:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.process.environment import find_program
+from tools.process.launch import run_blocking
 
 _TIMEOUT_S = 120
 _FIXED_SETTINGS = {
@@ -121,15 +122,13 @@ def _run_git(
         stdin_file.write(os.fsencode(stdin))
         stdin_file.seek(0)
         try:
-            result = subprocess.run(
+            result = run_blocking(
                 [program, *options, *arguments],
                 cwd=top,
                 env=env,
                 stdin=stdin_file,
-                capture_output=True,
-                timeout=_TIMEOUT_S,
-                start_new_session=True,
-                check=False,
+                timeout_s=_TIMEOUT_S,
+                new_session=True,
             )
         except subprocess.TimeoutExpired as error:
             raise GitError(f"git did not answer in {_TIMEOUT_S} seconds") from error

@@ -5,13 +5,14 @@ import logging
 import os
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from tools.process.launch import run_blocking
+from tools.process.python_command import bare_python_command
 from tools.sandbox.watch.accesses import FileAccess, decode_accesses
 from tools.sandbox.watch.caller import CallingProcess
 from tools.sandbox.watch.guard import AccessGuard
@@ -58,7 +59,7 @@ class SyscallWatch:
         reports_reads = guard is not None and guard.hides_something
         instructions = build_filter(self._machine, reports_reads=reports_reads, forbids_io_uring=is_confined)
         arguments = [str(self.descriptor), str(self._machine.seccomp), instructions.hex()]
-        self.prefix = [sys.executable, "-I", "-S", "-B", str(_LAUNCHER), *arguments]
+        self.prefix = bare_python_command("-B", str(_LAUNCHER), *arguments)
         threading.Thread(target=self._serve, name="watch", daemon=True).start()
 
     def finish(self) -> None:
@@ -177,13 +178,11 @@ def why_watch_fails() -> str:
             folder = Path(name).resolve()
             watch = SyscallWatch([folder], [observer], is_confined=False)
             try:
-                subprocess.run(
+                run_blocking(
                     [*watch.prefix, "/bin/sh", "-c", "echo > made"],
                     cwd=folder,
                     pass_fds=[watch.descriptor],
-                    stdin=subprocess.DEVNULL,
-                    capture_output=True,
-                    timeout=_TRIAL_TIMEOUT_S,
+                    timeout_s=_TRIAL_TIMEOUT_S,
                 )
             finally:
                 watch.finish()

@@ -1,6 +1,5 @@
 """Reads a mail's words and files. Like talaria.serve.mime, it runs as a process of its own."""
 
-import asyncio
 import base64
 import email
 import faulthandler
@@ -9,29 +8,18 @@ import sys
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError
 from agent.services.chats import mime
+from tools.process.launch import run_cancellable
+from tools.process.python_command import python_command
 
 _TIMEOUT_S = 30
 
 
 async def read_body(raw: bytes) -> tuple[str, list[tuple[str, bytes]]]:
     """Each file comes with its MIME type. Only images and audio come with their bytes."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-E", "-P", "-m", __name__),
-        stdin=pipe,
-        stdout=pipe,
-        stderr=pipe,
-        start_new_session=True,
-    )
-    try:
-        output, _ = await process.communicate(raw)
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    if process.returncode:
+    parser = await run_cancellable(python_command("-m", __name__), stdin=raw)
+    if parser.returncode:
         raise ChatError("The mail is malformed, or too intricate to read.")
-    text, files = json.loads(output)
+    text, files = json.loads(parser.stdout)
     return text, [(mime_type, base64.b64decode(data)) for mime_type, data in files]
 
 

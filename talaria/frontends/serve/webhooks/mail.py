@@ -4,7 +4,6 @@ import codecs
 import json
 import logging
 import subprocess
-import sys
 from collections.abc import Iterable
 from email.parser import BytesHeaderParser
 from email.utils import getaddresses
@@ -17,6 +16,8 @@ from python_multipart.multipart import Field, File
 from agent.services.chats import mime
 from talaria.frontends.serve.webhooks.signatures import RefusedError
 from tools.base.line_endings import with_newlines
+from tools.process.launch import run_blocking
+from tools.process.python_command import python_command
 
 log = logging.getLogger(__name__)
 
@@ -89,16 +90,10 @@ def _check_count(fields: int) -> None:
 
 
 def _parts(raw: bytes) -> tuple[str, list[str]]:
-    command = [sys.executable, "-E", "-P", "-m", mime.__name__, str(PARSE_TIMEOUT_S)]
-    try:  # in a session of its own, which Ctrl-C does not reach
-        ran = subprocess.run(
-            command,
-            input=raw,
-            capture_output=True,
-            timeout=PARSE_TIMEOUT_S,
-            check=True,
-            start_new_session=True,
-        )
+    command = python_command("-m", mime.__name__, str(PARSE_TIMEOUT_S))
+    try:
+        ran = run_blocking(command, stdin=raw, timeout_s=PARSE_TIMEOUT_S, new_session=True)
+        ran.check_returncode()
     except (OSError, subprocess.SubprocessError) as error:
         log.warning("An email's body could not be parsed: %s", error)
         return mime.guessed(raw), []
