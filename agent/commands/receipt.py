@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.base.markdown import bullets, code, plain
 from agent.transcript.usage_text import describe_usage
 from sessions.ledger.entries import Reported
-from sessions.ledger.values import PathChange, unescape_path
+from sessions.ledger.values import StoredPathChange, unescape_path
 from sessions.reports.receipts import Receipt, ReceiptCall
 from tools.workspace.folders import Folders
 
@@ -71,6 +71,6 @@ def _describe_call(call: ReceiptCall) -> str:
     return f"{code(call.tool)}: {'; '.join(facts)}\n  - in: {code(call.input)}\n  - out: {code(call.output)}"
 
 
-def _describe_change(change: PathChange, folders: Folders) -> str:
+def _describe_change(change: StoredPathChange, folders: Folders) -> str:
     verb = "created" if change.before is None else "deleted" if change.after is None else "changed"
     return f"{verb} {code(folders.display_name(Path(unescape_path(change.path))))}"

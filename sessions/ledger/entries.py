@@ -14,13 +14,13 @@ from sessions.ledger.values import (
     Image,
     Options,
     Part,
-    PathChange,
     PlanStep,
     Purpose,
     Resource,
     Speech,
     StopReason,
     StoredModel,
+    StoredPathChange,
     Text,
     ToolCall,
     ToolSpec,
@@ -312,10 +312,10 @@ class Changed(StoredModel):
 
     kind: Literal["changed"] = "changed"
     call_id: str
-    changes: tuple[PathChange, ...]
+    changes: tuple[StoredPathChange, ...]
     gap: str = ""  # If the changes are not known, this says why.
     # These were made while a command ran: by it, by the user, or by both.
-    unsure: tuple[PathChange, ...] = ()
+    unsure: tuple[StoredPathChange, ...] = ()
     # These escaped paths changed while an unsandboxed command ran, but not by its doing.
     others: tuple[str, ...] = ()
     made_at: str = ""  # This is when the changes were made, if other entries were stored in between.
@@ -362,7 +362,7 @@ class Undone(StoredModel):
 
     kind: Literal["undone"] = "undone"
     tip: int  # This is the `seq` of the last entry on the branch that was left.
-    changes: tuple[PathChange, ...]
+    changes: tuple[StoredPathChange, ...]
     repositories: tuple[GitChange, ...] = ()
 
 
@@ -370,7 +370,7 @@ class Redone(StoredModel):
     """A redo. The session goes on from the undo's `tip`, unless only some of the changes are brought back."""
 
     kind: Literal["redone"] = "redone"
-    changes: tuple[PathChange, ...]
+    changes: tuple[StoredPathChange, ...]
     repositories: tuple[GitChange, ...] = ()
 
 

@@ -194,7 +194,7 @@ class PlanStep(StoredModel):
     status: Literal["pending", "in_progress", "completed"]
 
 
-class PathVersion(StoredModel):
+class StoredPathVersion(StoredModel):
     """What was at a path at one moment."""
 
     kind: Literal["file", "link", "folder", "ignored"]
@@ -203,12 +203,12 @@ class PathVersion(StoredModel):
     mode: int | None = None
 
 
-class PathChange(StoredModel):
+class StoredPathChange(StoredModel):
     """A change to one path. None means that nothing was there."""
 
     path: str  # This is escaped with `escape_path`.
-    before: PathVersion | None
-    after: PathVersion | None
+    before: StoredPathVersion | None
+    after: StoredPathVersion | None
 
 
 class GitChange(StoredModel):

@@ -13,9 +13,9 @@ from sessions.ledger.values import (
     CallStatus,
     Mode,
     Options,
-    PathChange,
     StopReason,
     StoredModel,
+    StoredPathChange,
     Usage,
     total_usage,
 )
@@ -88,7 +88,7 @@ class Receipt(StoredModel):
     steps: tuple[ReceiptStep, ...]
     subagents: tuple[Reported, ...] = ()
     hooks: tuple[Hooked, ...] = ()
-    files: tuple[PathChange, ...]
+    files: tuple[StoredPathChange, ...]
     instructions: tuple[str, ...]
     memories: tuple[str, ...]
     skills: tuple[str, ...]
@@ -277,20 +277,20 @@ def _receipt_steps(turn: Sequence[StoredEntry]) -> Iterator[ReceiptStep]:
             )
 
 
-def _net_changes(turn: Sequence[StoredEntry]) -> tuple[PathChange, ...]:
+def _net_changes(turn: Sequence[StoredEntry]) -> tuple[StoredPathChange, ...]:
     """Return one change for each path that the turn left different, from its first version to its last."""
-    net_changes: dict[str, PathChange] = {}
+    net_changes: dict[str, StoredPathChange] = {}
     for stored in turn:
         if isinstance(stored.entry, entries.Changed | entries.Undone | entries.Redone):
             for change in stored.entry.changes:
                 first_version = net_changes.get(change.path, change).before
-                net_changes[change.path] = PathChange(
+                net_changes[change.path] = StoredPathChange(
                     path=change.path, before=first_version, after=change.after
                 )
     return tuple(change for _path, change in sorted(net_changes.items()) if _is_real_change(change))
 
 
-def _is_real_change(change: PathChange) -> bool:
+def _is_real_change(change: StoredPathChange) -> bool:
     if change.before != change.after:
         return True
 

@@ -12,9 +12,9 @@ from tools.checkpoints.changes import FileChange, FileVersion
 from tools.checkpoints.reporter import IN_BACKGROUND
 
 
-def to_stored_changes(changes: Iterable[FileChange]) -> tuple[values.PathChange, ...]:
+def to_stored_changes(changes: Iterable[FileChange]) -> tuple[values.StoredPathChange, ...]:
     return tuple(
-        values.PathChange.model_validate(
+        values.StoredPathChange.model_validate(
             {"path": escape_path(change.path), "before": change.before, "after": change.after}
         )
         for change in changes
@@ -90,11 +90,11 @@ def describe_unknown_changes(turns: Sequence[StoredEntry], changed: Collection[C
     return lines
 
 
-def _from_stored_change(stored: values.PathChange) -> FileChange:
+def _from_stored_change(stored: values.StoredPathChange) -> FileChange:
     return FileChange(
         unescape_path(stored.path), _from_stored_version(stored.before), _from_stored_version(stored.after)
     )
 
 
-def _from_stored_version(stored: values.PathVersion | None) -> FileVersion | None:
+def _from_stored_version(stored: values.StoredPathVersion | None) -> FileVersion | None:
     return None if stored is None else FileVersion(stored.kind, stored.blob, stored.mode)

@@ -6,7 +6,7 @@ import pytest
 from agent.transcript import events
 from agent.transcript.changes.turn_summary import describe_summary, summarize_turn
 from sessions.ledger import entries
-from sessions.ledger.values import Card, PathChange, PathVersion, Text, ToolCall
+from sessions.ledger.values import Card, StoredPathChange, StoredPathVersion, Text, ToolCall
 from tests.rig.cast import cast, delegates, does
 from tests.rig.model_server import Refusal, call, say
 
@@ -168,8 +168,8 @@ async def test_a_slash_command_has_no_line(start, command):
     ],
 )
 def test_an_edit_that_was_recorded_but_not_finished_is_no_change(status, times_recorded, expected):
-    too_large_to_keep = PathChange(
-        path="/project/a", before=PathVersion(kind="file"), after=PathVersion(kind="file")
+    too_large_to_keep = StoredPathChange(
+        path="/project/a", before=StoredPathVersion(kind="file"), after=StoredPathVersion(kind="file")
     )
     turn = [
         entries.Announced(call_id="1", card=Card(title="Edit a", kind="edit")),
