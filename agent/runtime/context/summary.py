@@ -47,8 +47,8 @@ class Summariser:
         max_bytes = target_bytes * 3 // 2  # A summary may overshoot by half before it is cut.
 
         excerpt = Excerpt(tuple(_transcript_items(messages)), self._earlier_summary(), focus, target_bytes)
-        if summary := await self.context_engine(excerpt):
-            return cut_middle(summary, max_bytes)
+        if plugin_summary := await self.context_engine(excerpt):
+            return cut_middle(plugin_summary, max_bytes)
 
         roles = self.models.settings.model_roles
         for name in dict.fromkeys([roles.fast, roles.strong or current_model.name]):
