@@ -21,6 +21,7 @@ from agent.transcript.journal import Journal
 from agent.transcript.messages import ModelRequest
 from sessions.ledger.entries import Consulted, Reply
 from sessions.ledger.values import Purpose, Usage
+from tools.base.backoff import Backoff
 
 log = logging.getLogger(__name__)
 
@@ -299,7 +300,8 @@ class SessionModels:
         try:
             return await self._request_with_corrections(model, request, progress)
         except ModelError as error:
-            wait_s = limits.model_backoff_s if error.retry_after_s is None else error.retry_after_s
+            backoff = Backoff(first_s=limits.model_backoff_s, max_s=limits.model_backoff_s)
+            wait_s = backoff.delay_s(failures=1, retry_after_s=error.retry_after_s)
             if not error.may_pass or not limits.model_retries or wait_s > limits.model_wait_s:
                 raise
             self._journal.emit(Notice("warning", f"Retrying in {wait_s:.2g} s", str(error)))
