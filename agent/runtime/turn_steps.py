@@ -28,7 +28,7 @@ class Subagents(Protocol):
 
     budget: Budget
 
-    async def collect_late(self, calls: ToolCallRunner) -> None:
+    async def collect_background_reports(self, calls: ToolCallRunner) -> None:
         """Tell the model of the subagents that have ended in the background."""
 
 
@@ -100,7 +100,7 @@ class TurnSteps:
 
         has_subagent_ended = any(admission.prompt.child for admission in admissions)
         if has_subagent_ended or not self._has_asked_model:
-            await self._subagents.collect_late(self._call_runner)
+            await self._subagents.collect_background_reports(self._call_runner)
         for admission in admissions:
             await self._record_steering(admission)
 

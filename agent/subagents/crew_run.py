@@ -71,7 +71,9 @@ class CrewRun:
     _files: dict[str, set[str]] = field(default_factory=dict)  # that a step changed before it was stopped
 
     async def run(self) -> StopReason:
-        await self.family.collect_late(self.calls, besides=self.journal.history.in_turn(Delegated))
+        await self.family.collect_background_reports(
+            self.calls, besides=self.journal.history.in_turn(Delegated)
+        )
         await self.journal.record(self.begun)
         for entry in (unfinished(self.journal.history) or (None, []))[1]:
             if isinstance(entry, Delegated) and entry.call_id == self.begun.run:

@@ -166,7 +166,9 @@ class SubagentManager:
         outcomes = (done.get(run.start.child, run.start) for run in runs)
         return [report or next(outcomes) for report in reported]
 
-    async def collect_late(self, calls: ToolCallRunner, besides: Sequence[Delegated] = ()) -> None:
+    async def collect_background_reports(
+        self, calls: ToolCallRunner, besides: Sequence[Delegated] = ()
+    ) -> None:
         """Tell the model of those that ended in the background, or in a process that died."""
         history = self._journal.history
         starts = reports.outstanding(s for s in history.delegations if s.seq > history.imported)
