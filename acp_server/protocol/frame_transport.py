@@ -15,7 +15,7 @@ from acp_server.protocol.json_rpc import (
     is_response,
     too_long_error,
 )
-from agent.config.settings import Limits
+from agent.config.tables.limits import Limits
 
 log = logging.getLogger(__name__)
 

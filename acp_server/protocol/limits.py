@@ -1,7 +1,7 @@
 """The limits on the size and nesting of a client's messages."""
 
 from agent.base.errors import ConfigError
-from agent.config.settings import Limits
+from agent.config.tables.limits import Limits
 from agent.host.host import Host
 
 

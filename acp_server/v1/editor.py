@@ -13,7 +13,7 @@ from acp_server.protocol.schema import talaria_meta
 from acp_server.protocol.sdk import RequestError
 from acp_server.v1.call_content import card_content, describe_call, markdown_item
 from acp_server.v1.connected_client import ConnectedClient
-from agent.base.markdown import fenced, with_code
+from agent.base.markdown import escape_around_code, fenced
 from agent.subagents.display import flat_approval, labelled
 from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
@@ -121,7 +121,7 @@ class EditorV1:
             if not self._title_shows_command(card):
                 content.append(markdown_item(fenced(card.command, "sh")))
             call["rawInput"] = {"command": card.command, "cwd": card.cwd}
-        call["content"] = [*content, markdown_item(with_code(approval.reason))]
+        call["content"] = [*content, markdown_item(escape_around_code(approval.reason))]
         return {"toolCall": call}
 
     def _title_shows_command(self, card: Card) -> bool:

@@ -11,7 +11,7 @@ from acp_server.protocol.error_codes import INTERNAL_ERROR, INVALID_PARAMS, erro
 from acp_server.protocol.sdk import MessageRouter, RequestError, Route
 from acp_server.v1.base_handlers import BaseHandlers
 from acp_server.v1.handlers import HandlersV1
-from agent.base.errors import EXPECTED, unexpected
+from agent.base.errors import EXPECTED_ERRORS, unexpected_error
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +68,11 @@ def route(
         request = _validate(request_type, {} if params is None else params)
         try:
             return await handler(request)
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             raise RequestError(error_code_for(error), str(error)) from error
         except Exception as error:
             log.exception("%s failed unexpectedly", method)
-            raise RequestError(INTERNAL_ERROR, str(unexpected(error))) from error
+            raise RequestError(INTERNAL_ERROR, str(unexpected_error(error))) from error
 
     return Route(method, handle, kind)
 

@@ -9,7 +9,7 @@ from acp_server.v1.call_content import describe_call
 from acp_server.v1.connected_client import ConnectedClient
 from acp_server.v1.editor import EditorV1
 from acp_server.v2.patches import patch_and_code_content
-from agent.base.markdown import with_code
+from agent.base.markdown import escape_around_code
 from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, Question
 
@@ -35,7 +35,7 @@ class EditorV2(EditorV1):
     def _approval_fields(self, approval: Approval) -> Json:
         return {
             "title": approval.card.title,
-            "description": with_code(approval.reason),
+            "description": escape_around_code(approval.reason),
             "subject": _approval_subject(approval),
         }
 

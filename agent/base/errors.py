@@ -39,7 +39,7 @@ class NoModelError(AgentError):
     """No model is set up, or the chosen one has no key."""
 
 
-Failure = Literal[
+FailureKind = Literal[
     "passing",  # the same request may well work in a moment
     "doubtful",  # it might, but few tries are worth it
     "limited",  # by a rate
@@ -57,7 +57,7 @@ Failure = Literal[
 class ModelError(AgentError):
     """The model did not answer."""
 
-    def __init__(self, message: str, failure: Failure = "lasting") -> None:
+    def __init__(self, message: str, failure: FailureKind = "lasting") -> None:
         super().__init__(message)
         self.failure = failure
         self.status: int | None = None  # of the HTTP response, if there was one
@@ -67,14 +67,14 @@ class ModelError(AgentError):
         self.usage: Usage | None = None  # of a whole reply that was of no use, and is paid for all the same
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         return self.failure in ("passing", "doubtful", "limited", "bad_tool_call")
 
 
-EXPECTED = (AgentError, LedgerError, CheckpointError, BackendError)
+EXPECTED_ERRORS = (AgentError, LedgerError, CheckpointError, BackendError)
 
 
-def unexpected(error: BaseException) -> AgentError:
+def unexpected_error(error: BaseException) -> AgentError:
     """What to tell the user about a fault in Talaria itself."""
     return AgentError(
         f"Talaria failed unexpectedly ({type(error).__name__}: {error}). Your sessions are kept, so try "

@@ -13,7 +13,7 @@ from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
 
 M = TypeVar("M", bound=BaseModel)
-Keys = Sequence[str | int]
+KeyPath = Sequence[str | int]
 
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _MOST_CHARS = 100_000
@@ -59,14 +59,14 @@ def _misplaced_front(text: str, keys: Collection[str]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Document:
+class YamlDocument:
     path: Path
     fields: dict[str, Any]
     body: str
     root: yaml.Node | None = None
 
     @classmethod
-    def read(cls, path: Path, keys: Collection[str]) -> "Document":
+    def read(cls, path: Path, keys: Collection[str]) -> "YamlDocument":
         """Raises ConfigError. Front matter that is out of place is known by its `keys`."""
         if not path.is_file():
             raise ConfigError(f"{path}: it is no file, nor a link to one.")
@@ -100,9 +100,9 @@ class Document:
         except ValidationError as error:
             fault = error.errors()[0]
             message = "there is no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
-            raise self.fault(fault["loc"], message.removeprefix("Value error, ")) from error
+            raise self.error_at(fault["loc"], message.removeprefix("Value error, ")) from error
 
-    def fault(self, keys: Keys, message: str) -> ConfigError:
+    def error_at(self, keys: KeyPath, message: str) -> ConfigError:
         node, line = self.root, 1
         for key in keys:
             if isinstance(node, yaml.MappingNode):

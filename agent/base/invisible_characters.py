@@ -13,7 +13,7 @@ _UNSEEN = re.compile(  # beside the control and format characters
 _JOINER = re.compile("(?<=[^\0-\u058f\u200c\u200d\ufe0f])(?:\ufe0f\u200d?|[\u200c\u200d])")
 
 
-def invisible_in(text: str) -> str:
+def first_invisible_character(text: str) -> str:
     """The code of the first character that a model would read and a person would not see, if there is one."""
     for character in _JOINER.sub("", text):
         if unicodedata.category(character) in ("Cc", "Cf", "Co", "Cs") or _UNSEEN.match(character):

@@ -13,7 +13,7 @@ def fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
 
 
-def code(text: str) -> str:
+def inline_code(text: str) -> str:
     """`text` as inline code, on one line."""
     text = re.sub(r"\s*[\r\n]\s*", " ", text[:_MOST_INLINE_CHARS]) + "…" * (len(text) > _MOST_INLINE_CHARS)
     fence = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
@@ -21,17 +21,19 @@ def code(text: str) -> str:
     return f"{fence}{space}{text}{space}{fence}"
 
 
-def plain(text: str) -> str:
+def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&~]", r"\\\g<0>", text)
 
 
-def with_code(text: str) -> str:
+def escape_around_code(text: str) -> str:
     """A sentence in which backticks mark code, and nothing else is markup."""
     pieces = re.split(r"(?<!\S)`([^`]{1,200})`(?![^\s.,])", text)
-    return "".join(code(piece) if place % 2 else plain(piece) for place, piece in enumerate(pieces))
+    return "".join(
+        inline_code(piece) if place % 2 else escape_markdown(piece) for place, piece in enumerate(pieces)
+    )
 
 
-def bullets(lead: str, items: Sequence[str], most: int = _MOST_BULLETS) -> str:
+def bullet_list(lead: str, items: Sequence[str], most: int = _MOST_BULLETS) -> str:
     """A list of Markdown `items` under `lead`, or nothing if there are none."""
     shown = [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items
     return "\n".join([lead, "", *(f"- {item}" for item in shown)]) if items else ""

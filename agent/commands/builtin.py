@@ -8,7 +8,7 @@ import re
 from functools import partial
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets, code, plain
+from agent.base.markdown import bullet_list, escape_markdown, inline_code
 from agent.commands.context import BuiltinCommand, CommandContext
 from agent.commands.permissions import answer_permissions
 from agent.commands.receipt import describe_receipt
@@ -38,7 +38,10 @@ _INIT_PROMPT = (
 
 
 async def _help(context: CommandContext, argument: str) -> str:
-    commands = [f"- {code(command.usage)}: {plain(command.description)}" for command in context.all_commands]
+    commands = [
+        f"- {inline_code(command.usage)}: {escape_markdown(command.description)}"
+        for command in context.all_commands
+    ]
     modes = [f"- `{mode}`: {description}" for mode, description in MODES.items()]
     return "\n".join(["**Commands**", "", *commands, "", "**Modes**", "", *modes])
 
@@ -136,14 +139,19 @@ async def _permissions(context: CommandContext, argument: str) -> str:
 async def _list_crews(context: CommandContext, argument: str) -> str:
     """`/crew` with an argument never comes here: `read_prompt` makes it a turn of that crew."""
     library = await context.load_roles()
-    crews = [f"{code(name)}: {plain(crew.description)}" for name, crew in sorted(library.crews.items())]
+    crews = [
+        f"{inline_code(name)}: {escape_markdown(crew.description)}"
+        for name, crew in sorted(library.crews.items())
+    ]
     sections = [
-        bullets("`/crew NAME objective` runs one of:", crews),
-        bullets("Left out:", [plain(fault) for fault in library.faults.values()]),
+        bullet_list("`/crew NAME objective` runs one of:", crews),
+        bullet_list("Left out:", [escape_markdown(fault) for fault in library.faults.values()]),
     ]
     if progress := unfinished(context.journal.history):
         start = progress[0]
-        sections.append(f"`/crew {RESUME}` goes on with {code(start.name)}: {code(start.objective)}")
+        sections.append(
+            f"`/crew {RESUME}` goes on with {inline_code(start.name)}: {inline_code(start.objective)}"
+        )
     return "\n\n".join(filter(None, sections))
 
 
@@ -152,8 +160,10 @@ async def _list_subagents(context: CommandContext, argument: str) -> str:
     if argument and not CANCEL_SUBAGENT.fullmatch(argument):
         raise BadRequestError("That is not understood.")
     states = await context.subagents.states()
-    lines = [f"{code(name)}: {state}" for name, state in states.items()]
-    return bullets("Subagents:", lines, most=_MAX_LISTED_SUBAGENTS) or "This session has had no subagents."
+    lines = [f"{inline_code(name)}: {state}" for name, state in states.items()]
+    return (
+        bullet_list("Subagents:", lines, most=_MAX_LISTED_SUBAGENTS) or "This session has had no subagents."
+    )
 
 
 async def _steer_without_message(context: CommandContext, argument: str) -> str:

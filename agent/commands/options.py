@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import get_args
 
-from agent.base.errors import EXPECTED, BadRequestError
-from agent.base.markdown import code, plain
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError
+from agent.base.markdown import escape_markdown, inline_code
 from agent.config.settings import Settings
 from agent.models.catalogue import ModelCatalogue
 from agent.transcript.events import Notice
@@ -37,8 +37,8 @@ class OptionCommands:
     async def answer(self, name: str, argument: str) -> str:
         """Change the option `name` to `argument`, or show it if that is empty. Raises BadRequestError."""
         if not argument:
-            choices = ", ".join(map(code, await self._choices(name)))
-            current = code(getattr(self.options.current, name) or "none")
+            choices = ", ".join(map(inline_code, await self._choices(name)))
+            current = inline_code(getattr(self.options.current, name) or "none")
             return f"{name.title()}: {current}\n\nChoose from: {choices}"
 
         value = self._value_from_argument(name, argument)
@@ -46,15 +46,15 @@ class OptionCommands:
         if name == "mode":
             self._require_allowed_by_role(value)
         await self.options.save_and_announce(**{name: value})
-        return f"{name.title()}: {code(value)}"
+        return f"{name.title()}: {inline_code(value)}"
 
     async def answer_during_turn(self, name: str, argument: str) -> str:
         """As `answer`. Only the running turn may write to the ledger, so the answer is shown as a notice."""
         try:
             answer = await self.answer(name, argument)
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             self.journal.emit(Notice("warning", f"/{name} changed nothing", str(error), lasting=True))
-            return plain(str(error))
+            return escape_markdown(str(error))
 
         title, _, detail = answer.replace("`", "").partition("\n\n")
         self.journal.emit(Notice("info", title, detail, lasting=True))
@@ -82,7 +82,7 @@ class OptionCommands:
             )
 
         if name == "model":
-            return self.get_settings().model_for(argument) or argument
+            return self.get_settings().resolve_model_role(argument) or argument
         return argument.lower()
 
     def _require_allowed_by_role(self, wanted: str) -> None:

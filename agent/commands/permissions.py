@@ -3,7 +3,7 @@
 import asyncio
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets, code
+from agent.base.markdown import bullet_list, inline_code
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Revoked
@@ -34,20 +34,26 @@ async def answer_permissions(argument: str, journal: Journal, toolbox: Toolbox) 
         case _:
             raise BadRequestError(f"There are {len(grants)} grants, which `/permissions` lists by number.")
     await asyncio.to_thread(
-        toolbox.project.regrant, backend, lambda kept: [g for g in kept if g not in revoked]
+        toolbox.project.update_grants, backend, lambda kept: [g for g in kept if g not in revoked]
     )
     await journal.record(Revoked(grants=tuple(grant for grant in revoked if isinstance(grant, str))))
-    return bullets("Revoked:", list(map(_describe, revoked)), _MOST_LISTED) or "There was nothing to revoke."
+    return (
+        bullet_list("Revoked:", list(map(_describe, revoked)), _MOST_LISTED) or "There was nothing to revoke."
+    )
 
 
 async def _listing(grants: list[Grant | str], toolbox: Toolbox) -> str:
     sandboxing, permissions = await toolbox.workspace.sandboxing(), toolbox.settings.permissions
     sandbox = (
-        f"Sandbox: {sandboxing.name}." if sandboxing.name else f"No sandbox: {code(sandboxing.why_not)}."
+        f"Sandbox: {sandboxing.name}."
+        if sandboxing.name
+        else f"No sandbox: {inline_code(sandboxing.why_not)}."
     )
     numbered = [f"{number}. {_describe(grant)}" for number, grant in enumerate(grants[:_MOST_LISTED], 1)]
     rules = [
-        f"{label}: {code(rule)}" for key, label in _FROM_CONFIG.items() for rule in getattr(permissions, key)
+        f"{label}: {inline_code(rule)}"
+        for key, label in _FROM_CONFIG.items()
+        for rule in getattr(permissions, key)
     ]
     sections = [
         f"Mode: {toolbox.gate().mode}. Backend: {toolbox.workspace.backend}. {sandbox}",
@@ -55,13 +61,13 @@ async def _listing(grants: list[Grant | str], toolbox: Toolbox) -> str:
         if grants
         else 'You have not answered "always" to anything.',
         "`/permissions revoke N` or `/permissions revoke all` takes that back." * bool(grants),
-        bullets("From config.toml:", rules, _MOST_LISTED),
+        bullet_list("From config.toml:", rules, _MOST_LISTED),
     ]
     return "\n\n".join(filter(None, sections))
 
 
 def _describe(grant: Grant | str) -> str:
     if isinstance(grant, str):
-        return f"{'all edits' if grant == 'edits' else code(grant)}, in this session"
+        return f"{'all edits' if grant == 'edits' else inline_code(grant)}, in this session"
     terms = " exactly" * bool(grant.exact) + " with the network" * grant.network_only
-    return f"{code(grant.text)}{terms}, in this project"
+    return f"{inline_code(grant.text)}{terms}, in this project"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from agent.base.markdown import bullets, code, plain
-from agent.config.model_facts import Facts
+from agent.base.markdown import bullet_list, escape_markdown, inline_code
+from agent.config.model_facts import ModelFacts
 from agent.runtime.context.compaction import compaction_threshold
 from agent.transcript.compacted_messages import messages_size
 from agent.transcript.history import History
@@ -16,7 +16,7 @@ _MOST_BREAKS = 10
 _SUBAGENTS = "subagents"
 
 
-def describe_context(history: History, model: str, facts: Facts) -> str:
+def describe_context(history: History, model: str, facts: ModelFacts) -> str:
     conversation, window = history.conversation, facts.window
     messages = conversation.messages()
     shares = {
@@ -29,7 +29,7 @@ def describe_context(history: History, model: str, facts: Facts) -> str:
     }
     tokens = {name: int(size * conversation.tokens_per_byte) for name, size in shares.items()}
     used = sum(tokens.values())
-    lead = f"About {used:,} tokens are in the window of {code(model)}"
+    lead = f"About {used:,} tokens are in the window of {inline_code(model)}"
     if window:
         lead += f": {used / window:.0%} of {window:,}. It is compacted at {compaction_threshold(window):,}."
     else:
@@ -37,8 +37,8 @@ def describe_context(history: History, model: str, facts: Facts) -> str:
     breaks = list(_breaks(history))
     return "\n\n".join(
         [
-            bullets(lead, [f"{name}: {count:,}" for name, count in tokens.items()]),
-            bullets("The cached prefix was broken by, latest first:", breaks[::-1], _MOST_BREAKS)
+            bullet_list(lead, [f"{name}: {count:,}" for name, count in tokens.items()]),
+            bullet_list("The cached prefix was broken by, latest first:", breaks[::-1], _MOST_BREAKS)
             or "Each request has extended the one before.",
         ]
     )
@@ -48,8 +48,10 @@ def describe_cost(history: History) -> str:
     if not (by_model := _usages_by_model(history)):
         return "No model has been asked yet."
     everything = [usage for usages in by_model.values() for usage in usages]
-    lines = [f"{code(model)}: {_figures(usages, model != _SUBAGENTS)}" for model, usages in by_model.items()]
-    return bullets(f"Cost of this session: {_dollars(everything)}.", lines)
+    lines = [
+        f"{inline_code(model)}: {_figures(usages, model != _SUBAGENTS)}" for model, usages in by_model.items()
+    ]
+    return bullet_list(f"Cost of this session: {_dollars(everything)}.", lines)
 
 
 def known_cost(history: History) -> tuple[float, bool]:
@@ -103,13 +105,13 @@ def _breaks(history: History) -> Iterator[str]:
     for stored in history.stored:
         match entry := stored.entry:
             case entries.Compacted():
-                yield f"{describe_compaction(entry)}. {plain(entry.reason)}"
+                yield f"{describe_compaction(entry)}. {escape_markdown(entry.reason)}"
             case entries.Retooled():
                 yield "A change to the list of tools"
             case entries.Rerouted():
-                yield f"A switch to {code(entry.model) if entry.model else 'the chosen model'}"
+                yield f"A switch to {inline_code(entry.model) if entry.model else 'the chosen model'}"
             case entries.Configured(options=new) if options and new.model != options.model:
-                yield f"A switch to {code(new.model or '')}"
+                yield f"A switch to {inline_code(new.model or '')}"
             case entries.Configured(options=new) if options and new.thinking != options.thinking:
                 yield f"A switch to the thinking level {new.thinking}"
             case entries.Undone() | entries.Redone() | entries.Cleared():

@@ -32,12 +32,12 @@ class Credentials:
         self._prefers_stored = bool(home.profile)  # the environment is the same for every profile
         self._service = f"talaria ({home.config_folder})"
 
-    def has(self, provider: str, variables: Sequence[str]) -> bool:
+    def has_key(self, provider: str, variables: Sequence[str]) -> bool:
         return bool(self._from_environment(variables)) or provider in self._stored()
 
-    def has_only_shared(self, provider: str, variables: Sequence[str]) -> bool:
+    def has_only_shared_key(self, provider: str, variables: Sequence[str]) -> bool:
         """Whether its one key is in a variable that may be meant for another program."""
-        return self.has(provider, variables) and not self.has(provider, _unshared(variables))
+        return self.has_key(provider, variables) and not self.has_key(provider, _unshared(variables))
 
     def keys(self, provider: str, variables: Sequence[str]) -> list[str]:
         """Several are given with commas between them."""
@@ -49,7 +49,7 @@ class Credentials:
     def keys_in_environment(self, variables: Sequence[str]) -> list[str]:
         return self._noted(self._from_environment(variables))
 
-    def holds(self, variable: str, key: str) -> bool:
+    def is_key_in_variable(self, variable: str, key: str) -> bool:
         return key in map(str.strip, self._environ.get(variable, "").split(","))
 
     def secret(self, entry: str, variable: str) -> str:

@@ -10,7 +10,7 @@ import platformdirs
 
 from agent.base.errors import BadRequestError
 
-USUAL_PROFILE = "default"
+DEFAULT_PROFILE = "default"
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Home:
         else:
             folders = platformdirs.PlatformDirs("talaria", appauthor=False)
             config, data = folders.user_config_path.resolve(), folders.user_data_path.resolve()
-        if (name := environ.get("TALARIA_PROFILE", "").strip().lower()) in ("", USUAL_PROFILE):
+        if (name := environ.get("TALARIA_PROFILE", "").strip().lower()) in ("", DEFAULT_PROFILE):
             return cls(config, data)
         if not re.fullmatch(r"\w[\w-]{0,39}", name):
             raise BadRequestError(f"A profile's name is up to 40 letters, digits, _ and -, unlike {name!a}.")

@@ -10,7 +10,7 @@ log = logging.getLogger(__name__)
 
 
 @cache
-def litellm_providers() -> frozenset[str]:
+def litellm_provider_names() -> frozenset[str]:
     """Those that can chat."""
     providers = json.loads(read_litellm_file("provider_endpoints_support_backup.json") or "{}").get(
         "providers", {}

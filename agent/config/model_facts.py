@@ -2,9 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
-
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, model_validator
 
 from sessions.ledger.values import Thinking, Usage
 
@@ -29,11 +26,11 @@ class Rates:
     above: int = 0
 
 
-FREE = (Rates(0, 0),)
+FREE_RATES = (Rates(0, 0),)
 
 
 @dataclass(frozen=True)
-class Facts:
+class ModelFacts:
     window: int | None = None
     output_tokens: int | None = None
     rates: tuple[Rates, ...] | None = None  # by rising `above`
@@ -50,7 +47,7 @@ class Facts:
     def is_free(self) -> bool:
         return bool(self.rates) and not any(each.input or each.output for each in self.rates or ())
 
-    def most_output(self) -> int:
+    def max_output_tokens(self) -> int:
         """For a provider that must be given a limit."""
         most = min(self.output_tokens or _USUAL_OUTPUT_TOKENS, _MOST_OUTPUT_TOKENS)
         if self.window:
@@ -58,14 +55,14 @@ class Facts:
         most = self.chosen_output_tokens or most
         return min(most, self.output_ceiling or most)
 
-    def over(self, weaker: "Facts") -> "Facts":
+    def layered_over(self, weaker: "ModelFacts") -> "ModelFacts":
         known = {name: value for name, value in vars(self).items() if value is not None}
-        return Facts(**{**vars(weaker), **known}) if known else weaker
+        return ModelFacts(**{**vars(weaker), **known}) if known else weaker
 
     def offered_efforts(self) -> tuple[str, ...]:
         return ("none", "low", "medium", "high") if self.efforts is None else self.efforts
 
-    def effort(self, thinking: Thinking) -> str | None:
+    def nearest_effort(self, thinking: Thinking) -> str | None:
         """The nearest that it has to `thinking`, or None to leave it to the provider."""
         offered = self.offered_efforts()
         if thinking == "default":
@@ -74,7 +71,7 @@ class Facts:
         fitting = [effort for effort in reversed(EFFORTS[bool(wanted) :]) if effort in offered]
         return min(fitting, key=lambda effort: abs(EFFORTS.index(effort) - wanted), default=None)
 
-    def priced(self, usage: Usage | None) -> Usage | None:
+    def add_cost(self, usage: Usage | None) -> Usage | None:
         """What the provider says that it charged comes first."""
         if usage is None or usage.cost_usd is not None or not self.rates:
             return usage
@@ -87,33 +84,3 @@ class Facts:
             + usage.output_tokens * rates.output
         )
         return usage.model_copy(update={"cost_usd": cost})
-
-
-class ModelSettings(BaseModel):
-    """One table of `model_facts` in the settings. Prices are for a million tokens."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
-
-    context_tokens: PositiveInt | None = None
-    output_tokens: PositiveInt | None = None
-    input_usd: NonNegativeFloat | None = None
-    output_usd: NonNegativeFloat | None = None
-    cached_usd: NonNegativeFloat | None = None
-    cache_write_usd: NonNegativeFloat | None = None
-    images: bool | None = None
-
-    @model_validator(mode="after")
-    def _has_both_prices(self) -> Self:
-        prices = (self.input_usd, self.output_usd, self.cached_usd, self.cache_write_usd)
-        if None in prices[:2] and any(price is not None for price in prices):
-            raise ValueError("a price needs both input_usd and output_usd")
-        return self
-
-    def as_facts(self) -> Facts:
-        rates = None
-        if self.input_usd is not None and self.output_usd is not None:
-            cached, written = (
-                None if price is None else price / 1e6 for price in (self.cached_usd, self.cache_write_usd)
-            )
-            rates = (Rates(self.input_usd / 1e6, self.output_usd / 1e6, cached, written),)
-        return Facts(self.context_tokens, None, rates, self.images, chosen_output_tokens=self.output_tokens)

@@ -14,7 +14,7 @@ from agent.config.home import Home
 from tools.policy.permissions import Grant
 
 
-class Decisions(BaseModel):
+class ProjectDecisions(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     trusted: bool | None = None  # None: not asked yet
@@ -22,7 +22,7 @@ class Decisions(BaseModel):
     allowed_secrets: list[str] = []  # the ids of their masks
 
 
-class _File(RootModel[dict[str, Decisions]]):
+class _File(RootModel[dict[str, ProjectDecisions]]):
     model_config = ConfigDict(defer_build=True)
 
 
@@ -33,8 +33,8 @@ class Project:
     home: Home
     folder: str
 
-    def decisions(self) -> Decisions:
-        return self._read().get(os.path.realpath(self.folder)) or Decisions()
+    def decisions(self) -> ProjectDecisions:
+        return self._read().get(os.path.realpath(self.folder)) or ProjectDecisions()
 
     def grants(self, backend: str) -> list[Grant]:
         return self.decisions().grants.get(backend, [])
@@ -42,20 +42,20 @@ class Project:
     def set_trust(self, trusted: bool) -> None:
         self._change(lambda decisions: setattr(decisions, "trusted", trusted))
 
-    def regrant(self, backend: str, change: Callable[[list[Grant]], list[Grant]]) -> None:
-        def apply(decisions: Decisions) -> None:
+    def update_grants(self, backend: str, change: Callable[[list[Grant]], list[Grant]]) -> None:
+        def apply(decisions: ProjectDecisions) -> None:
             decisions.grants[backend] = list(dict.fromkeys(change(decisions.grants.get(backend, []))))
 
         self._change(apply)
 
     def allow_secrets(self, mask_ids: Set[str]) -> None:
-        def apply(decisions: Decisions) -> None:
+        def apply(decisions: ProjectDecisions) -> None:
             decisions.allowed_secrets = sorted({*decisions.allowed_secrets, *mask_ids})
 
         self._change(apply)
 
     def revoke_secrets(self, mask_ids: Set[str]) -> None:
-        def apply(decisions: Decisions) -> None:
+        def apply(decisions: ProjectDecisions) -> None:
             decisions.allowed_secrets = [each for each in decisions.allowed_secrets if each not in mask_ids]
 
         self._change(apply)
@@ -64,7 +64,7 @@ class Project:
     def path(self) -> Path:
         return self.home.config_folder / "projects.json"
 
-    def _read(self) -> dict[str, Decisions]:
+    def _read(self) -> dict[str, ProjectDecisions]:
         try:
             return (
                 _File.model_validate_json(text).root if (text := read_config_text(self.path)).strip() else {}
@@ -76,18 +76,18 @@ class Project:
                 "delete it to be asked everything again."
             ) from error
 
-    def _change(self, change: Callable[[Decisions], None]) -> None:
+    def _change(self, change: Callable[[ProjectDecisions], None]) -> None:
         from filelock import FileLock  # slow to import
 
         try:
             self.home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(self.path.with_suffix(".lock"), timeout=20):
                 projects = self._read()
-                change(projects.setdefault(os.path.realpath(self.folder), Decisions()))
+                change(projects.setdefault(os.path.realpath(self.folder), ProjectDecisions()))
                 write_privately(self.path, _File(projects).model_dump_json(indent=2))
         except OSError as error:
             raise ConfigError(f"Cannot write {self.path}: {error}.") from error
 
 
-def project_plugins(project: str) -> Path:
+def project_plugins_folder(project: str) -> Path:
     return Path(project, ".talaria", "plugins")

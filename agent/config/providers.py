@@ -24,20 +24,20 @@ class Provider:
     local: bool = False  # a server that may be running on this machine
     is_offered: bool = True  # without being named
     litellm_name: str = ""  # where it differs
-    windows_path: str = ""  # from the server's root: where it says with what window a model is loaded
+    context_window_path: str = ""  # from the server's root: where it says with what window a model is loaded
     responses_models: str = ""  # a pattern for those that cannot think and call tools on Chat Completions
     may_be_chat: bool = False  # its address is the user's, who has not said what is spoken there
     token_variable: str = ""  # the one of `key_variables` whose value is sent as a bearer token
     key_is_token: bool = False  # the key in use came from that
     free_models: tuple[str, ...] = ()  # that a key with no billing may use, best first
     image_pixels: int = 1568  # on the longer side
-    most_images: int = 20  # in a request
+    max_images: int = 20  # in a request
 
     @property
     def is_hosted(self) -> bool:
         return not self.local and not self.base_url.startswith("http://")
 
-    def moved_to(self, base_url: str) -> "Provider":
+    def with_base_url(self, base_url: str) -> "Provider":
         """At an address of the user's, who has not said what is spoken there."""
         if base_url.rstrip("/") == self.base_url:
             return self
@@ -54,18 +54,20 @@ def _server(
 ) -> Provider:
     url = f"http://127.0.0.1:{port}/v1"
     return Provider(
-        name, url, quirks=quirks, aliases=aliases, needs_key=False, local=True, windows_path=windows
+        name, url, quirks=quirks, aliases=aliases, needs_key=False, local=True, context_window_path=windows
     )
 
 
-def through_litellm(name: str, *aliases: str, key: str = "") -> Provider:
+def provider_via_litellm(name: str, *aliases: str, key: str = "") -> Provider:
     """LiteLLM finds credentials other than a key by itself."""
     variables = (key or f"{name.upper()}_API_KEY",)
     return Provider(name, "", variables, wire="litellm", aliases=aliases, needs_key=False, is_offered=False)
 
 
 GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta"
-LOCAL = Provider("local", quirks=("template_thinking",), needs_key=False, local=True, is_offered=False)
+LOCAL_PROVIDER = Provider(
+    "local", quirks=("template_thinking",), needs_key=False, local=True, is_offered=False
+)
 
 # In order of preference, where several have a key.
 _BUILT_IN = (
@@ -117,10 +119,10 @@ _BUILT_IN = (
         ("MISTRAL_API_KEY",),
         "mistral-medium-latest",
         quirks=("no_stream_options", "alternating", "short_call_ids"),
-        most_images=8,
+        max_images=8,
     ),
     Provider(
-        "groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "openai/gpt-oss-120b", most_images=5
+        "groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "openai/gpt-oss-120b", max_images=5
     ),
     replace(_server("ollama", 11434, "ollama_chat", windows="/api/ps"), wire="ollama"),
     _server("lmstudio", 1234, "lm_studio", windows="/api/v0/models"),
@@ -138,14 +140,14 @@ _BUILT_IN = (
     Provider(
         "nous", "https://inference-api.nousresearch.com/v1", ("NOUS_API_KEY",), "deepseek/deepseek-v4-pro"
     ),
-    LOCAL,
-    through_litellm("azure"),
-    through_litellm("bedrock", key="AWS_BEARER_TOKEN_BEDROCK"),
-    replace(through_litellm("vertex_ai", "vertex"), key_variables=()),
-    replace(through_litellm("github_copilot", "copilot"), key_variables=()),
-    replace(through_litellm("chatgpt"), key_variables=()),
+    LOCAL_PROVIDER,
+    provider_via_litellm("azure"),
+    provider_via_litellm("bedrock", key="AWS_BEARER_TOKEN_BEDROCK"),
+    replace(provider_via_litellm("vertex_ai", "vertex"), key_variables=()),
+    replace(provider_via_litellm("github_copilot", "copilot"), key_variables=()),
+    replace(provider_via_litellm("chatgpt"), key_variables=()),
 )
-BUILT_IN_NAMES = frozenset(provider.name for provider in _BUILT_IN)
+BUILT_IN_PROVIDER_NAMES = frozenset(provider.name for provider in _BUILT_IN)
 
 
 def known_providers(
@@ -162,9 +164,9 @@ def known_providers(
         # An address with nothing said of its format is that of an OpenAI-compatible server.
         if provider is None or (own.base_url and own.wire != "litellm" and not provider.is_offered):
             provider = Provider(name, needs_key=own.key_variable is not None)
-            provider = through_litellm(name) if own.wire == "litellm" else provider
+            provider = provider_via_litellm(name) if own.wire == "litellm" else provider
         if own.base_url:
-            provider = provider.moved_to(own.base_url)
+            provider = provider.with_base_url(own.base_url)
         providers[name] = replace(
             provider,
             key_variables=(own.key_variable,) if own.key_variable else provider.key_variables,

@@ -54,12 +54,12 @@ class Role(_Definition):
     max_iterations: PositiveInt | None = None
     result_schema: Annotated[dict[str, Any], BeforeValidator(_json)] | None = Field(None, alias="schema")
 
-    def briefing(self) -> str:
+    def instructions(self) -> str:
         wanted = f"Your last reply must be JSON alone, and fit this schema:\n{json.dumps(self.result_schema)}"
         return "\n\n".join(filter(None, [self.prompt, wanted * bool(self.result_schema)]))
 
 
-class Step(Role):
+class CrewStep(Role):
     """One stage of a crew. What it sets takes the place of what its `role` does, but prompts are joined."""
 
     role: Name | None = None
@@ -69,16 +69,16 @@ class Step(Role):
     def _from_name(cls, given: Any) -> Any:
         return {"role": given} if isinstance(given, str) else given
 
-    def playing(self, role: Role) -> Role:
+    def applied_to(self, role: Role) -> Role:
         own = {key: getattr(self, key) for key in self.model_fields_set - {"role"}}
         return role.model_copy(update={**own, "prompt": f"{role.prompt}\n\n{self.prompt}".strip()})
 
 
 class CrewFile(_Definition):
-    steps: tuple[Step, ...] = Field((), max_length=_MOST_STEPS)
-    router: Step | None = None
-    specialists: tuple[Step, ...] = Field((), max_length=_MOST_STEPS)
-    synthesis: Step | None = None
+    steps: tuple[CrewStep, ...] = Field((), max_length=_MOST_STEPS)
+    router: CrewStep | None = None
+    specialists: tuple[CrewStep, ...] = Field((), max_length=_MOST_STEPS)
+    synthesis: CrewStep | None = None
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:

@@ -12,7 +12,8 @@ from agent.base.errors import BadRequestError, ConfigError
 from agent.config.credentials import Credentials
 from agent.config.home import Home
 from agent.config.roles import Role
-from agent.config.settings import LoadedSettings, Settings, load_settings
+from agent.config.settings import Settings
+from agent.config.settings_loader import LoadedSettings, load_settings
 from agent.features.mcp.server_context import ServerContexts
 from agent.features.memory.manager import MemoryManagers
 from agent.features.plugins.loader import PluginLoader
@@ -113,7 +114,7 @@ class Host:
     async def find_model(self, settings: Settings, wanted: str | None = None) -> str:
         """`wanted`, or else the best model at hand. Raises NoModelError if it cannot be used."""
         name = (
-            settings.model_for(wanted)
+            settings.resolve_model_role(wanted)
             or settings.model
             or next(iter(await self.catalogue.models_to_offer(settings)), None)
         )
@@ -147,7 +148,7 @@ class Host:
         if role_name:
             role = (await self.roles.library(loaded, options.cwd)).role(role_name)
 
-        model = settings.model_for(options.model or role.model)
+        model = settings.resolve_model_role(options.model or role.model)
         if model or needs_model:
             model = await self.find_model(settings, model)
 

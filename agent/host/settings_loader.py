@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.config.home import Home
-from agent.config.project_programs import programs_of, withholding_programs
+from agent.config.project_programs import project_program_paths, with_program_warning
 from agent.config.projects import Project
-from agent.config.settings import LoadedSettings, Settings, load_settings, project_config
+from agent.config.settings import Settings
+from agent.config.settings_loader import LoadedSettings, load_settings, project_config
 from agent.config.source_files import SourceFiles
 from agent.features.plugins.registry import PluginRegistry
 
@@ -41,10 +42,10 @@ class SettingsLoader:
         project = Project(self._home, cwd)
         trusted = trusting or project.decisions().trusted
         loaded = load_settings(self._home, self._environ, Path(cwd), trusted=trusted)
-        sources.add([self._home.config, project_config(cwd), project.path, *programs_of(cwd)])
+        sources.add([self._home.config, project_config(cwd), project.path, *project_program_paths(cwd)])
 
         if not trusted:
-            loaded = withholding_programs(loaded, cwd, trusted)
+            loaded = with_program_warning(loaded, cwd, trusted)
         return replace(loaded, sources=sources)
 
     def _with_overrides(self, loaded: LoadedSettings) -> LoadedSettings:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from agent.base.errors import EXPECTED
+from agent.base.errors import EXPECTED_ERRORS
 from agent.session.session import Session
 from agent.transcript.events import Notice
 from agent.transcript.narrator import final_answer
@@ -29,7 +29,7 @@ async def finish_undos_of_other_sessions(
         try:
             if await _finish_undo(other_id, ledger, make_session, session.notify):
                 await asyncio.to_thread(unfinished_undos.unmark, store, other_id)
-        except EXPECTED as error:  # The other session's trouble must not keep this one from opening.
+        except EXPECTED_ERRORS as error:  # The other session's trouble must not keep this one from opening.
             log.warning("The undo in session %s was not finished: %s", other_id, error)
             session.notify(Notice("warning", f"An undo in session {other_id} is unfinished", str(error)))
 

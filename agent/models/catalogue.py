@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from agent.base.errors import BadRequestError, ModelError, NoModelError
 from agent.config.credentials import Credentials
-from agent.config.litellm_data import litellm_providers
-from agent.config.model_facts import FREE, Facts
-from agent.config.providers import LOCAL, Provider, known_providers, through_litellm
+from agent.config.litellm_data import litellm_provider_names
+from agent.config.model_facts import FREE_RATES, ModelFacts
+from agent.config.providers import LOCAL_PROVIDER, Provider, known_providers, provider_via_litellm
 from agent.config.settings import Settings
 from agent.config.tables.providers import ProviderSettings
 from agent.models.interface import Model, Notify
@@ -42,7 +42,7 @@ class ModelCatalogue:
         self.key_indexes: Counter[str] = Counter()
         self._processes = processes
         self._last_served_models: list[str] = []  # What the servers listed when they were last asked.
-        self._litellm_facts_by_route: dict[str, Facts] = {}
+        self._litellm_facts_by_route: dict[str, ModelFacts] = {}
         self._factory_future: asyncio.Future[ModelFactory] | None = None
 
     def providers(self, settings: Settings) -> dict[str, Provider]:
@@ -58,8 +58,8 @@ class ModelCatalogue:
         for provider in providers.values():
             if name in provider.aliases:
                 return provider
-        if name == "litellm" or name in litellm_providers():
-            return through_litellm(name)
+        if name == "litellm" or name in litellm_provider_names():
+            return provider_via_litellm(name)
         return None
 
     def has_provider_for(self, name: str, settings: Settings) -> bool:
@@ -104,14 +104,14 @@ class ModelCatalogue:
             return await asyncio.to_thread(ScriptedModel.load, name, cwd)
 
         provider, model = self._parse_name(name, settings)
-        facts = settings.facts_of(f"{provider.name}/{model}")
+        facts = settings.configured_facts(f"{provider.name}/{model}")
         if provider.local:
             # LiteLLM's catalogue is of no use here: the window is set when the model is loaded.
-            facts = facts.over(Facts(rates=FREE))
+            facts = facts.layered_over(ModelFacts(rates=FREE_RATES))
         else:
-            facts = facts.over(await self._litellm_facts(provider, model))
+            facts = facts.layered_over(await self._litellm_facts(provider, model))
 
-        if provider == LOCAL:
+        if provider == LOCAL_PROVIDER:
             program = await self.find_llama_server(settings, cwd)
             factory = await self._factory()
             return await factory.local_model(model, facts, settings, cwd, program)
@@ -190,7 +190,7 @@ class ModelCatalogue:
             return []
         return [f"{provider.name}/{name}" for name in listed if "embed" not in name.lower()]
 
-    async def _litellm_facts(self, provider: Provider, model: str) -> Facts:
+    async def _litellm_facts(self, provider: Provider, model: str) -> ModelFacts:
         """What LiteLLM's catalogue says about the model. Each model is looked up only once."""
         route = litellm_route(provider, model)
         if route not in self._litellm_facts_by_route:
@@ -219,7 +219,9 @@ class ModelCatalogue:
     def _with_key_kind(self, provider: Provider, key: str | None) -> Provider:
         """Return `provider`, marked to send `key` as a bearer token if that came from its token variable."""
         variable = provider.token_variable
-        is_token = key and variable in provider.key_variables and self.credentials.holds(variable, key)
+        is_token = (
+            key and variable in provider.key_variables and self.credentials.is_key_in_variable(variable, key)
+        )
         return replace(provider, key_is_token=True) if is_token else provider
 
     async def _factory(self) -> "ModelFactory":
@@ -232,12 +234,12 @@ class ModelCatalogue:
         """The providers that have a key or need none. One whose key may be another program's comes last."""
 
         def has_only_shared_key(provider: Provider) -> bool:
-            return self.credentials.has_only_shared(provider.name, provider.key_variables)
+            return self.credentials.has_only_shared_key(provider.name, provider.key_variables)
 
         return sorted(filter(self._is_usable, providers), key=has_only_shared_key)
 
     def _is_usable(self, provider: Provider) -> bool:
-        return not provider.needs_key or self.credentials.has(provider.name, provider.key_variables)
+        return not provider.needs_key or self.credentials.has_key(provider.name, provider.key_variables)
 
     def _parse_name(self, name: str | None, settings: Settings) -> tuple[Provider, str]:
         """Split `provider/model` into the provider and the model. Raises NoModelError or BadRequestError."""

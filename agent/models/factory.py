@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
-from agent.config.providers import GEMINI_URL, LOCAL, Provider
+from agent.config.model_facts import ModelFacts
+from agent.config.providers import GEMINI_URL, LOCAL_PROVIDER, Provider
 from agent.config.settings import Settings
 from agent.models.formats.anthropic_messages import AnthropicMessagesModel
 from agent.models.formats.chat_completions import ChatCompletionsModel
@@ -42,7 +42,7 @@ class ModelFactory:
         # For each base URL and model, the optional fields of a request that its server has rejected.
         self._rejected_fields: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def remote_model(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
+    def remote_model(self, provider: Provider, model: str, key: str | None, facts: ModelFacts) -> Model:
         """Make the model of the right wire format, for a server that Talaria does not start itself."""
         if provider.wire == "litellm":
             return self._litellm_model(provider, model, key, facts)
@@ -67,7 +67,7 @@ class ModelFactory:
         return AnthropicMessagesModel(endpoint, model, facts, chat_fallback)
 
     async def local_model(
-        self, model: str, facts: Facts, settings: Settings, cwd: Path, llama_server_program: str | None
+        self, model: str, facts: ModelFacts, settings: Settings, cwd: Path, llama_server_program: str | None
     ) -> Model:
         """Make a model that our own llama-server serves. The server starts when the model is prepared."""
         weights = await asyncio.to_thread(locate_weights, model, cwd)
@@ -82,9 +82,9 @@ class ModelFactory:
 
         def model_at_url(url: str) -> Model:
             relay = Relay(url, sidecar.key, "llama-server")
-            return ChatCompletionsModel(Endpoint(self.client, LOCAL, None, relay), model, facts)
+            return ChatCompletionsModel(Endpoint(self.client, LOCAL_PROVIDER, None, relay), model, facts)
 
-        return SidecarModel(f"{LOCAL.name}/{model}", LOCAL, facts, sidecar, model_at_url)
+        return SidecarModel(f"{LOCAL_PROVIDER.name}/{model}", LOCAL_PROVIDER, facts, sidecar, model_at_url)
 
     @asynccontextmanager
     async def media_endpoint(
@@ -103,7 +103,7 @@ class ModelFactory:
         await asyncio.gather(*(sidecar.stop() for sidecar in sidecars))
         await self.client.aclose()
 
-    def _litellm_model(self, provider: Provider, model: str, key: str | None, facts: Facts) -> Model:
+    def _litellm_model(self, provider: Provider, model: str, key: str | None, facts: ModelFacts) -> Model:
         route = litellm_route(provider, model)
         sidecar = self._litellm_sidecar(route)
         rejected_fields = self._rejected_fields[provider.base_url, route]

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.transcript.events import Notice
 from agent.transcript.messages import ModelRequest
@@ -33,7 +33,7 @@ class Model(Protocol):
     def provider(self) -> Provider: ...
 
     @property
-    def facts(self) -> Facts:
+    def facts(self) -> ModelFacts:
         """What is known of the model without asking its server."""
 
     async def prepare(self, notify: Notify) -> None:
@@ -42,5 +42,5 @@ class Model(Protocol):
     def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         """Yield deltas as they arrive, and then the whole reply. Raises ModelError."""
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         """Ask the server about the model. The facts are empty if it does not answer."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from agent.config.litellm_data import read_litellm_file
-from agent.config.model_facts import EFFORTS, Facts, Rates
+from agent.config.model_facts import EFFORTS, ModelFacts, Rates
 from agent.config.providers import Provider
 
 Json = dict[str, Any]
@@ -49,7 +49,7 @@ def litellm_route(provider: Provider, model: str) -> str:
     return f"{provider.litellm_name or provider.name}/{model}"
 
 
-def facts_from_litellm(provider: str, model: str) -> Facts:
+def facts_from_litellm(provider: str, model: str) -> ModelFacts:
     """Look a model up in the catalogue that comes with LiteLLM, by LiteLLM's names. This blocks."""
     catalogue = read_litellm_file("model_prices_and_context_window_backup.json")
     bare_name = re.sub(_API_PREFIX, "", model)
@@ -61,17 +61,17 @@ def facts_from_litellm(provider: str, model: str) -> Facts:
         if str(entry.get("litellm_provider")).startswith(provider):
             with suppress(ValueError):
                 return _facts_from_entry(entry, model)
-    return Facts()
+    return ModelFacts()
 
 
-def facts_from_listing(listed: Json) -> Facts:
+def facts_from_listing(listed: Json) -> ModelFacts:
     """Read one item of a server's list of models, in any of the shapes that servers give it."""
     fields = {**listed, **_object_at(listed, "meta")}
     output_fields = {**fields, **_object_at(listed, "top_provider")}
     capabilities = _object_at(listed, "capabilities")
     rates = _read_rates(_object_at(listed, "pricing"), _LISTED_PRICE_KEYS)
     parameter_count = fields.get("n_params")
-    return Facts(
+    return ModelFacts(
         window=_first_token_count(fields, _WINDOW_KEYS),
         output_tokens=_first_token_count(output_fields, _OUTPUT_KEYS),
         rates=(rates,) if rates else None,
@@ -98,8 +98,8 @@ def _entries_named(name: str, catalogue: bytes) -> Iterator[Json]:
         yield entry
 
 
-def _facts_from_entry(entry: Json, model: str) -> Facts:
-    return Facts(
+def _facts_from_entry(entry: Json, model: str) -> ModelFacts:
+    return ModelFacts(
         window=_token_count(entry.get("max_input_tokens")),
         output_tokens=_token_count(entry.get("max_output_tokens")),
         rates=_entry_rates(entry) or None,

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, ValidationError
 
 from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError, ModelError
-from agent.config.model_facts import FREE, Facts
+from agent.config.model_facts import FREE_RATES, ModelFacts
 from agent.config.providers import Provider
 from agent.models.interface import Delta, Notify
 from agent.transcript.messages import ModelRequest
@@ -48,7 +48,7 @@ class ScriptedModel:
     name: str
     steps: list[_ScriptedReply]
     provider: Provider = Provider("script", needs_key=False)  # noqa: RUF009 - it is frozen
-    facts: Facts = Facts(rates=FREE)  # noqa: RUF009
+    facts: ModelFacts = ModelFacts(rates=FREE_RATES)  # noqa: RUF009
 
     @classmethod
     def load(cls, name: str, cwd: Path) -> "ScriptedModel":
@@ -94,7 +94,7 @@ class ScriptedModel:
     async def prepare(self, notify: Notify) -> None:
         """Do nothing, since a script needs no server."""
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         return self.facts
 
 

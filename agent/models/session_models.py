@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from agent.base.errors import BadRequestError, ModelError, NoModelError, UnknownCostError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.config.settings import Settings
 from agent.models.catalogue import ModelCatalogue
 from agent.models.cost_guard import CostGuard
@@ -35,9 +35,9 @@ _MAX_FACT_FETCHES = 2  # A server may know a model's window only once it has loa
 class _LearnedFacts:
     """What a session and its subagents have learned from servers. The keys are the models' names."""
 
-    fetches: dict[str, list[asyncio.Task[Facts]]] = field(default_factory=dict)
+    fetches: dict[str, list[asyncio.Task[ModelFacts]]] = field(default_factory=dict)
     windows_from_errors: dict[str, int] = field(default_factory=dict)
-    corrections: dict[str, Facts] = field(default_factory=dict)
+    corrections: dict[str, ModelFacts] = field(default_factory=dict)
 
 
 class _SideReplyProgress:
@@ -75,7 +75,7 @@ class SessionModels:
         self._open_models: dict[str | None, Model] = {}
         # This is a copy, so that another session cannot undo a rotation of the keys.
         self._key_indexes = catalogue.key_indexes.copy()
-        self._cached_facts = Facts()
+        self._cached_facts = ModelFacts()
         self._cached_facts_inputs: object = None
 
         self._is_subagent = parent is not None
@@ -120,7 +120,7 @@ class SessionModels:
 
     # Facts about models
 
-    def facts(self, model: Model) -> Facts:
+    def facts(self, model: Model) -> ModelFacts:
         """All that is known of `model` now, without asking its server.
 
         What an error has shown overrides the settings, which override the server's word, which overrides
@@ -135,18 +135,18 @@ class SessionModels:
         if inputs == self._cached_facts_inputs:
             return self._cached_facts
 
-        facts = fetched[-1].over(model.facts) if fetched else model.facts
-        facts = self.settings.facts_of(model.name).over(facts)
+        facts = fetched[-1].layered_over(model.facts) if fetched else model.facts
+        facts = self.settings.configured_facts(model.name).layered_over(facts)
         if window_from_error:
             facts = replace(facts, window=min(window_from_error, facts.window or window_from_error))
         if correction:
-            facts = correction.over(facts)
+            facts = correction.layered_over(facts)
 
         self._cached_facts_inputs = inputs
         self._cached_facts = facts
         return facts
 
-    async def fetch_facts(self, model: Model, wait_s: float | None = None) -> Facts:
+    async def fetch_facts(self, model: Model, wait_s: float | None = None) -> ModelFacts:
         """All that is known of `model`, after asking its server if that could tell anything new.
 
         The server's answer is awaited for at most `wait_s`. One that comes later is still used from then on.
@@ -155,7 +155,7 @@ class SessionModels:
         if model.provider.is_hosted and model.facts.window and model.facts.rates:
             return self.facts(model)
 
-        last_fetch_found_nothing = fetches and fetches[-1].done() and fetches[-1].result() == Facts()
+        last_fetch_found_nothing = fetches and fetches[-1].done() and fetches[-1].result() == ModelFacts()
         if model.provider.local and last_fetch_found_nothing:
             fetches.pop()  # It does not count, since the server may not have been running yet.
 
@@ -166,14 +166,14 @@ class SessionModels:
             await asyncio.wait([fetches[-1]], timeout=wait_s)
         return self.facts(model)
 
-    def _is_worth_fetching(self, model: Model, earlier_fetches: list[asyncio.Task[Facts]]) -> bool:
+    def _is_worth_fetching(self, model: Model, earlier_fetches: list[asyncio.Task[ModelFacts]]) -> bool:
         """A server is asked about a model once, and then again only while the model's window is unknown."""
         if not earlier_fetches:
             return True
         may_ask_again = len(earlier_fetches) < _MAX_FACT_FETCHES and earlier_fetches[-1].done()
         return may_ask_again and not self.facts(model).window
 
-    async def facts_before_request(self, model: Model) -> Facts:
+    async def facts_before_request(self, model: Model) -> ModelFacts:
         """All that is known of `model`. This waits for its server's first answer, but for no later one."""
         fetches = self._learned.fetches.get(model.name)
         if not fetches:
@@ -195,8 +195,8 @@ class SessionModels:
         if correction is None:
             return False
 
-        earlier = self._learned.corrections.get(model.name, Facts())
-        self._learned.corrections[model.name] = correction.facts.over(earlier)
+        earlier = self._learned.corrections.get(model.name, ModelFacts())
+        self._learned.corrections[model.name] = correction.facts.layered_over(earlier)
         self._journal.emit(Notice("warning", f"{model.name} {correction.summary}", error.detail))
         return True
 
@@ -226,7 +226,7 @@ class SessionModels:
         if reply.usage is None and facts.rates and not facts.is_free:
             written = reply.text + reply.thought + "".join(call.arguments for call in reply.calls)
             return self.estimate_usage(model, request, written)
-        return facts.priced(reply.usage)
+        return facts.add_cost(reply.usage)
 
     def estimate_usage(self, model: Model, request: ModelRequest, written: str) -> Usage | None:
         """A low estimate of the usage and cost of a request to which the model has answered `written`.
@@ -253,7 +253,7 @@ class SessionModels:
             cached_tokens=cached_tokens,
             is_partial=True,
         )
-        priced = facts.priced(usage) or usage
+        priced = facts.add_cost(usage) or usage
         return priced.model_copy(update={"cached_tokens": None})
 
     def hold_unfinished_cost(self, model: Model, request: ModelRequest, written: str) -> Usage | None:
@@ -302,7 +302,7 @@ class SessionModels:
         except ModelError as error:
             backoff = Backoff(first_s=limits.model_backoff_s, max_s=limits.model_backoff_s)
             wait_s = backoff.delay_s(failures=1, retry_after_s=error.retry_after_s)
-            if not error.may_pass or not limits.model_retries or wait_s > limits.model_wait_s:
+            if not error.is_transient or not limits.model_retries or wait_s > limits.model_wait_s:
                 raise
             self._journal.emit(Notice("warning", f"Retrying in {wait_s:.2g} s", str(error)))
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 
 from agent.base.errors import ModelError
-from agent.config.settings import Limits
+from agent.config.tables.limits import Limits
 from agent.models.interface import Delta, Model, Notify
 from agent.models.text_calls.markup_filter import MarkupFilter
 from agent.transcript.events import Notice

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.models.interface import Model, Notify
 
@@ -22,11 +22,11 @@ class ModelWrapper:
         return self.model.provider
 
     @property
-    def facts(self) -> Facts:
+    def facts(self) -> ModelFacts:
         return self.model.facts
 
     async def prepare(self, notify: Notify) -> None:
         await self.model.prepare(notify)
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         return await self.model.fetch_facts()

@@ -191,7 +191,7 @@ class ModelRetry:
             self.journal.emit(Notice("warning", title, str(error)))
             return
 
-        temporary = [key_error for key_error in state.key_errors if key_error.may_pass]
+        temporary = [key_error for key_error in state.key_errors if key_error.is_transient]
         soonest = min(temporary, key=lambda key_error: key_error.retry_after_s or 0, default=error)
         await self._wait_before_retry(soonest, state)
 
@@ -206,7 +206,7 @@ class ModelRetry:
         has_retries_left = (
             state.retries <= limits.model_retries and state.doubtful_retries <= _MAX_DOUBTFUL_RETRIES
         )
-        if not error.may_pass or not has_retries_left:
+        if not error.is_transient or not has_retries_left:
             raise error
 
         first_s = limits.model_backoff_s

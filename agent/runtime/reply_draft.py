@@ -143,7 +143,7 @@ class ReplyDraft:
         self, model: Model, request: ModelRequest, error: ModelError
     ) -> Usage | None:
         """The usage that the server reported, or else an estimate if anything was received."""
-        usage = self._models.facts(model).priced(error.usage)
+        usage = self._models.facts(model).add_cost(error.usage)
         if usage is None and self._has_received_delta:
             return self._models.estimate_usage(model, request, "".join(self._received_pieces))
         return usage

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from agent.base.errors import EXPECTED
+from agent.base.errors import EXPECTED_ERRORS
 from agent.config.source_files import SourceFiles
 from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
@@ -96,7 +96,7 @@ class FeatureSet:
                 await asyncio.to_thread(sources.add, paths)
         except Exception as error:
             name = type(feature).__name__.removesuffix("Feature")
-            log.warning("%s did not load", name, exc_info=not isinstance(error, EXPECTED))
+            log.warning("%s did not load", name, exc_info=not isinstance(error, EXPECTED_ERRORS))
             self._session.notify(Notice("warning", f"{name} did not load", str(error)))
         self._sources[feature] = sources
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
-from agent.config.project_programs import programs_of
+from agent.config.project_programs import project_program_paths
 from agent.config.projects import Project
-from agent.config.settings import Settings, project_config
+from agent.config.settings import Settings
+from agent.config.settings_loader import project_config
 from agent.session.notices import Notices
 from agent.session.refresh import Refresher
 from agent.session.runtime_parts import Runtime
@@ -41,7 +42,7 @@ class ProjectTrust:
     async def ask_if_undecided(self) -> None:
         """A session asks once for each folder, since a client that could not ask will not learn to."""
         cwd = self.options.current.cwd
-        withheld = self.settings.loaded.undecided
+        withheld = self.settings.loaded.awaiting_trust
         if withheld and cwd not in self._asked_folders:
             self._asked_folders.add(cwd)
             settings_before = self.settings.settings
@@ -97,7 +98,7 @@ class ProjectTrust:
 
 def _text_to_review(folder: str) -> str:
     """The project's settings and MCP servers, and the names of its plugins. This blocks."""
-    servers_file, plugins_folder = programs_of(folder)
+    servers_file, plugins_folder = project_program_paths(folder)
     sections = []
     for path in (project_config(folder), servers_file):
         text = _text_of(path)

@@ -32,7 +32,7 @@ class Refresher:
 
         await self._check_files(self.roles.check_files)
         # The first step follows at once and need not check again, unless the user is asked about trust first.
-        self._can_skip_check = not self.settings.loaded.undecided
+        self._can_skip_check = not self.settings.loaded.awaiting_trust
 
         await self.settings.reload_if_changed(self.options.current.cwd)
         await self.rebuild_runtime_if_outdated()

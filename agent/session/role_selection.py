@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from agent.config.roles import Role
-from agent.config.settings import LoadedSettings
+from agent.config.settings_loader import LoadedSettings
 from agent.runtime.feature import FeatureContext, PromptSection
 from agent.runtime.prompt.texts import SUBAGENT_INSTRUCTIONS
 from agent.subagents.role_finder import RoleFinder
@@ -52,7 +52,7 @@ class RoleSelector:
                 self._report_faults(library)
 
         paragraphs = [SUBAGENT_INSTRUCTIONS] if self._subagent_role else []
-        if briefing := role.briefing():
+        if briefing := role.instructions():
             paragraphs.append(briefing)
         return [PromptSection("your role", "\n\n".join(paragraphs)), PromptSection("other roles", menu)]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import code
+from agent.base.markdown import inline_code
 from agent.commands.builtin import COMMANDS
 from agent.commands.context import CommandContext
 from agent.commands.parsing import intended_command, split_command
@@ -69,11 +69,13 @@ class SlashCommands:
             try:
                 answer = await command.run(argument)
             except BadRequestError as error:
-                answer = f"{error} Use it as {code(command.usage)}."
+                answer = f"{error} Use it as {inline_code(command.usage)}."
         else:
             answer = f"There is no command `/{name}`. `/help` lists them."
             if intended := intended_command(prompt.parts, self.all()):
-                answer += f" Did you mean {code(intended)}? To send this to the model, put a word before it."
+                answer += (
+                    f" Did you mean {inline_code(intended)}? To send this to the model, put a word before it."
+                )
         await self._journal.record(Said(text=answer))
 
     async def _find(self, name: str) -> Command | None:

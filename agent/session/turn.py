@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from agent.base.errors import EXPECTED, BlockedError, ParkedError, ShutdownError, unexpected
+from agent.base.errors import EXPECTED_ERRORS, BlockedError, ParkedError, ShutdownError, unexpected_error
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.lease import holding_lease
 from agent.session.prompt_resolver import PromptResolver
@@ -237,8 +237,8 @@ def _reportable(error: BaseException) -> Exception:
     """Log `error`, and return it in a form that the user can be shown."""
     if isinstance(error, ParkedError):
         return error
-    if isinstance(error, EXPECTED):
+    if isinstance(error, EXPECTED_ERRORS):
         log.warning("A turn failed: %s", error)
         return error
     log.error("A turn failed unexpectedly", exc_info=error)
-    return unexpected(error)
+    return unexpected_error(error)

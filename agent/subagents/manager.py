@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from agent.base.errors import EXPECTED, ParkedError
+from agent.base.errors import EXPECTED_ERRORS, ParkedError
 from agent.config.roles import Role
 from agent.runtime.budget import Budget
 from agent.runtime.tool_calls.runner import ToolCallRunner
@@ -242,7 +242,7 @@ class SubagentManager:
                     run.fault, run.is_parked = str(error or ""), isinstance(error, ParkedError)
                 finally:
                     await uninterrupted(child.close())
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             run.fault = str(error)
         finally:
             lineage.slot.give_back()
@@ -259,7 +259,7 @@ class SubagentManager:
                 await self._journal.queue.admit(
                     Prompt(parts=(), report=title, steering=True, child=start.child)
                 )
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             log.warning("The end of %s was not stored: %s", child.name, error)
             self.tree.show_end(events.SubagentEnded(child, "failed", str(error)))
         finally:

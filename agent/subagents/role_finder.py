@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.config.home import Home
-from agent.config.settings import LoadedSettings
-from agent.config.toolsets import BUILT_IN
+from agent.config.settings_loader import LoadedSettings
+from agent.config.toolsets import BUILT_IN_TOOLSETS
 from agent.models.catalogue import ModelCatalogue
 
 if TYPE_CHECKING:
@@ -26,7 +26,11 @@ class RoleFinder:
 
     async def library(self, loaded: LoadedSettings, cwd: str) -> "RoleLibrary":
         """The files are read at each call, so that an edit counts at once."""
-        toolsets = {**BUILT_IN, **await self.plugin_toolsets(loaded, cwd), **loaded.settings.toolsets}
+        toolsets = {
+            **BUILT_IN_TOOLSETS,
+            **await self.plugin_toolsets(loaded, cwd),
+            **loaded.settings.toolsets,
+        }
 
         def load() -> "RoleLibrary":
             from agent.subagents.role_library import RoleLoader  # YAML is slow to import.

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from agent.base.errors import BadRequestError, ConfigError
-from agent.base.front_matter import Document, Keys
-from agent.config.roles import Crew, CrewFile, Role, Step
-from agent.config.settings import ModelRoles
-from agent.config.toolsets import expand
+from agent.base.front_matter import KeyPath, YamlDocument
+from agent.config.roles import Crew, CrewFile, CrewStep, Role
+from agent.config.tables.models import ModelRoles
+from agent.config.toolsets import expand_toolsets
 from agent.models.scripted import ScriptedModel, is_scripted
 from agent.subagents.crew_run import RESUME
 
@@ -20,8 +20,8 @@ _BUILT_IN = Path(__file__).with_name("builtin")
 _MOST_FILES = 200  # in a folder
 _KEYS = {each.alias or key for shape in (Role, CrewFile) for key, each in shape.model_fields.items()}
 _LIMITS = ("tools", "mode", "max_iterations", "max_tokens")
-_ROUTER = Step(name="router", tools=(), model="fast")
-_SYNTHESIS = Step(name="synthesis", tools=())
+_ROUTER = CrewStep(name="router", tools=(), model="fast")
+_SYNTHESIS = CrewStep(name="synthesis", tools=())
 
 
 @dataclass
@@ -67,11 +67,11 @@ class RoleLoader:
             for path in self._files(f"{kind}s"):
                 name, is_foreign, fault = path.stem.lower(), self._is_foreign(path), ""
                 try:
-                    document = Document.read(path, _KEYS)
+                    document = YamlDocument.read(path, _KEYS)
                     given = {str(key).lower(): value for key, value in document.fields.items()}.get("name")
                     name = given.strip().lower() if isinstance(given, str) else name
                     if is_foreign and name in owned:
-                        raise document.fault(["name"] * bool(given), _not_replaced(kind, name))
+                        raise document.error_at(["name"] * bool(given), _not_replaced(kind, name))
                     self._add(kind, document, library)
                 except ConfigError as error:
                     fault = str(error)
@@ -105,7 +105,7 @@ class RoleLoader:
                 if not is_hidden and not leads_out:
                     yield path
 
-    def _add(self, kind: str, document: Document, library: RoleLibrary) -> None:
+    def _add(self, kind: str, document: YamlDocument, library: RoleLibrary) -> None:
         given = {"name": document.path.stem, "prompt": document.body}
         if kind == "role":
             role = self._checked(document.parse(Role, **given), document, ())
@@ -115,18 +115,18 @@ class RoleLoader:
             name, library.crews[crew.name] = crew.name, crew
         library.paths[kind, name] = document.path
 
-    def _crew(self, file: CrewFile, document: Document, library: RoleLibrary) -> Crew:
+    def _crew(self, file: CrewFile, document: YamlDocument, library: RoleLibrary) -> Crew:
         if file.name == RESUME:
             why = f"a crew cannot be named {RESUME}, as `/crew {RESUME}` goes on with an unfinished one"
-            raise document.fault(("name",), why)
+            raise document.error_at(("name",), why)
         names: set[str] = set()
 
-        def stage(step: Step, keys: Keys, usual: Role | None = None) -> Role:
+        def stage(step: CrewStep, keys: KeyPath, usual: Role | None = None) -> Role:
             step = self._checked(step, document, keys)
             try:
-                role = step.playing(library.role(step.role) if step.role else usual or Role())
+                role = step.applied_to(library.role(step.role) if step.role else usual or Role())
             except BadRequestError as error:
-                raise document.fault((*keys, "role"), str(error)) from error
+                raise document.error_at((*keys, "role"), str(error)) from error
             name = next(
                 n for n in (role.name, *(f"{role.name[:37]}-{i}" for i in range(2, 999))) if n not in names
             )
@@ -137,8 +137,8 @@ class RoleLoader:
         if file.specialists:
             names.update((_ROUTER.name, _SYNTHESIS.name))
             steps = (
-                stage(file.router or Step(), ("router",), _ROUTER),
-                stage(file.synthesis or Step(), ("synthesis",), _SYNTHESIS),
+                stage(file.router or CrewStep(), ("router",), _ROUTER),
+                stage(file.synthesis or CrewStep(), ("synthesis",), _SYNTHESIS),
             )
         specialists = tuple(
             stage(step, ("specialists", place)) for place, step in enumerate(file.specialists)
@@ -151,33 +151,39 @@ class RoleLoader:
             specialists=specialists,
         )
 
-    def _checked(self, role: R, document: Document, keys: Keys) -> R:
+    def _checked(self, role: R, document: YamlDocument, keys: KeyPath) -> R:
         for key in _LIMITS:
             if key in role.model_fields_set and getattr(role, key) is None:
-                raise document.fault((*keys, key), "it is blank; give it a value, or leave it out")
-        names = dict.fromkeys([*self.toolsets, *expand(self.toolsets, self.toolsets)])
+                raise document.error_at((*keys, key), "it is blank; give it a value, or leave it out")
+        names = dict.fromkeys([*self.toolsets, *expand_toolsets(self.toolsets, self.toolsets)])
         for place, tool in enumerate(role.tools or ()):
             if tool not in names and not tool.startswith("mcp__"):
                 known = ", ".join(names)
-                raise document.fault((*keys, "tools", place), f"there is no tool {tool!r} (known: {known})")
+                raise document.error_at(
+                    (*keys, "tools", place), f"there is no tool {tool!r} (known: {known})"
+                )
         if role.model is not None and role.model.lower() not in ModelRoles.model_fields:
             if not self.knows_model(role.model):
                 known = f"provider/name, or one of {', '.join(ModelRoles.model_fields)}"
-                raise document.fault((*keys, "model"), f"there is no model {role.model!r}; give {known}")
+                raise document.error_at((*keys, "model"), f"there is no model {role.model!r}; give {known}")
             if self._is_foreign(document.path):
                 why = "a project may name a model only once you trust it with `talaria trust`"
-                raise document.fault((*keys, "model"), why)
+                raise document.error_at((*keys, "model"), why)
             if is_scripted(role.model):
                 try:
                     ScriptedModel.load(role.model, self.project)
                 except ConfigError as error:
-                    raise document.fault((*keys, "model"), str(error)) from error
+                    raise document.error_at((*keys, "model"), str(error)) from error
         if role.result_schema is not None:
             from agent.runtime.result_schema import find_schema_problem
 
             if fault := find_schema_problem(role.result_schema):
-                raise document.fault((*keys, "schema", *fault[0]), f"it is no JSON Schema: {fault[1]}")
-        return role.model_copy(update={"tools": expand(role.tools, self.toolsets)}) if role.tools else role
+                raise document.error_at((*keys, "schema", *fault[0]), f"it is no JSON Schema: {fault[1]}")
+        return (
+            role.model_copy(update={"tools": expand_toolsets(role.tools, self.toolsets)})
+            if role.tools
+            else role
+        )
 
 
 def _not_replaced(kind: str, name: str) -> str:

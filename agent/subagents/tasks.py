@@ -6,7 +6,7 @@ from typing import Protocol
 
 from agent.config.roles import Role
 from agent.config.settings import Settings
-from agent.config.toolsets import is_among
+from agent.config.toolsets import matches_tool_patterns
 from agent.models.session_models import SessionModels
 from agent.runtime.prompt.texts import UNDONE_NOTE, WORKTREE_NOTE
 from agent.runtime.toolbox.toolbox import Toolbox
@@ -65,7 +65,9 @@ class ChildTurns(Protocol):
 
 
 def may_write(role: Role, toolbox: Toolbox) -> bool:
-    writes = any(is_among(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools))
+    writes = any(
+        matches_tool_patterns(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools)
+    )
     return writes and strictest(toolbox.gate().mode, role.mode) != "plan"
 
 
@@ -76,7 +78,7 @@ async def store_start(
     own = {
         "parent": journal.session_id,
         "role": None if role == Role() else role.name,
-        "model": parent.settings.model_for(role.model) or parent.options.model,
+        "model": parent.settings.resolve_model_role(role.model) or parent.options.model,
         "mode": strictest(parent.toolbox.gate().mode, role.mode),
         "cwd": str(place.path) if place else parent.options.cwd,
     }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.transcript.request_encoding import as_json
 from sessions.ledger.entries import Reply
 from sessions.ledger.values import Image, Text, Thinking, ToolSpec
@@ -81,7 +81,7 @@ class ModelRequest:
     replies: int = 0  # How many replies this model has given, including any that were compacted away.
     encoded: EncodingCache = field(default_factory=EncodingCache, compare=False)
     reply_schema: dict[str, Any] | None = None  # A JSON Schema to which the server holds the reply's text.
-    facts: Facts | None = None  # It is set if more is known of the model than when it was opened.
+    facts: ModelFacts | None = None  # It is set if more is known of the model than when it was opened.
 
 
 def as_image(picture: Picture) -> Image:

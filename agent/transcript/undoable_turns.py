@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from agent.base.markdown import bullets, code
+from agent.base.markdown import bullet_list, inline_code
 from agent.transcript.history import History
 from sessions.ledger import entries
 from sessions.ledger.hash_chain import StoredEntry
@@ -73,13 +73,13 @@ def list_turns(history: History) -> str:
     """The answer to a bare `/rewind`: each turn with the command that goes back to before it."""
     latest_first = reversed(undoable_turns(history))
     lines = [f"`/rewind {count}`: {quote_prompt(turn)}" for count, turn in enumerate(latest_first, 1)]
-    return bullets("Go back to before:", lines) or NO_TURN
+    return bullet_list("Go back to before:", lines) or NO_TURN
 
 
 def quote_prompt(turn: Sequence[StoredEntry]) -> str:
     """The turn's first prompt, as inline code."""
     prompts = (stored.entry for stored in turn if isinstance(stored.entry, entries.Prompt))
-    return code(next((prompt.summary() for prompt in prompts), "a turn"))
+    return inline_code(next((prompt.summary() for prompt in prompts), "a turn"))
 
 
 def entries_made_here(history: History, roots: Sequence[Path]) -> set[int]:

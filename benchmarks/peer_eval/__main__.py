@@ -18,7 +18,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from agent.base.errors import EXPECTED
+from agent.base.errors import EXPECTED_ERRORS
 from agent.host.host import Host
 from agent.transcript.narrator import describe_ending
 from benchmarks.peer_eval.peer import Peer
@@ -140,7 +140,7 @@ if __name__ == "__main__":
         sys.exit(main())
     except NotDoneError as error:
         sys.exit(f"The peer did not start: {error}")
-    except (RaceError, OSError, *EXPECTED) as error:
+    except (RaceError, OSError, *EXPECTED_ERRORS) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(1)

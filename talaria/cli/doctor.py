@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from agent.base.errors import EXPECTED, ConfigError, ModelError
-from agent.config.model_facts import Facts
+from agent.base.errors import EXPECTED_ERRORS, ConfigError, ModelError
+from agent.config.model_facts import ModelFacts
 from agent.config.settings import Settings
 from agent.features.voice.audio_format import Samples
 from agent.features.voice.speech import Voice
@@ -49,7 +49,7 @@ async def run_doctor(host: Host, model: str | None, backend: str | None, *, as_j
     async def check(name: str, attempt: Awaitable[tuple[Status, str]]) -> None:
         try:
             status, detail = await attempt
-        except (*EXPECTED, OSError) as error:
+        except (*EXPECTED_ERRORS, OSError) as error:
             status, detail = "failed", str(error)
         checks.append(Check(name, status, detail))
         if not as_json:
@@ -158,9 +158,9 @@ async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
     return "ok", " ".join(found)
 
 
-async def _facts_of(model: Model, settings: Settings) -> Facts:
+async def _facts_of(model: Model, settings: Settings) -> ModelFacts:
     listed = await model.fetch_facts()
-    return settings.facts_of(model.name).over(listed.over(model.facts))
+    return settings.configured_facts(model.name).layered_over(listed.layered_over(model.facts))
 
 
 async def check_model(host: Host, settings: Settings, wanted: str | None, cwd: Path) -> tuple[Status, str]:

@@ -84,7 +84,7 @@ async def set_secret(host: Host, name: str) -> None:
         )
     place = await asyncio.to_thread(store_secret, name, ask_for_secret(name), host.credentials)
     print(f"The secret is stored in {place}. Restart `talaria serve` to use it.", file=sys.stderr)
-    if host.environ.get(variable := webhooks[name].variable(name), "").strip():
+    if host.environ.get(variable := webhooks[name].secret_variable_for(name), "").strip():
         print(f"{variable} is set, and takes its place until you unset it.", file=sys.stderr)
 
 

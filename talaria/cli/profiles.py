@@ -3,7 +3,7 @@
 import asyncio
 import json
 
-from agent.config.home import USUAL_PROFILE, Home
+from agent.config.home import DEFAULT_PROFILE, Home
 from agent.host.host import Host
 from talaria.terminal.output import visible
 
@@ -18,7 +18,7 @@ async def list_profiles(host: Host, *, as_json: bool) -> None:
         for name in await asyncio.to_thread(find)
     ]
     rows = [
-        {"name": h.profile or USUAL_PROFILE, "folder": str(h.config_folder), "in_use": h == host.home}
+        {"name": h.profile or DEFAULT_PROFILE, "folder": str(h.config_folder), "in_use": h == host.home}
         for h in homes
     ]
     lines = [f"{'*' if row['in_use'] else ' '} {row['name']!s:20} {row['folder']}" for row in rows]

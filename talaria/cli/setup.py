@@ -10,7 +10,7 @@ import typer
 from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ModelError
 from agent.config.credentials import SHARED_VARIABLES, write_privately
-from agent.config.providers import LOCAL, Provider
+from agent.config.providers import LOCAL_PROVIDER, Provider
 from agent.config.settings import Settings
 from agent.host.host import Host
 from talaria.terminal.command_runner import current_folder
@@ -49,10 +49,10 @@ async def run_setup(host: Host, given: Answers) -> None:
     if base_url:
         if not base_url.lower().startswith(("http://", "https://")) or len(base_url.split()) > 1:
             raise BadRequestError(f"{base_url!r} is not an address that starts with http:// or https://.")
-        provider = provider.moved_to(base_url)
+        provider = provider.with_base_url(base_url)
 
     key = _read_key(host, provider, given)
-    if provider == LOCAL:
+    if provider == LOCAL_PROVIDER:
         model = await _choose_local(host, settings, given.model)
     else:
         served = await _list_models(host, provider, key) if provider.base_url else []
@@ -148,7 +148,7 @@ def _read_key(host: Host, provider: Provider, given: Answers) -> str | None:
         return key
     if provider.local or (provider.wire == "litellm" and not provider.key_variables):
         return None
-    if host.credentials.has(provider.name, provider.key_variables):
+    if host.credentials.has_key(provider.name, provider.key_variables):
         return _ask("API key (empty keeps the one you have)", "--key-stdin", "", secret=True) or None
     if provider.needs_key:
         return _ask("API key", "--key-stdin", secret=True)

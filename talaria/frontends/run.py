@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from agent.base.errors import EXPECTED, BadRequestError
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError
 from agent.base.markdown import fenced
 from agent.base.signals import on_stop_signals
 from agent.commands.options import OPTION_COMMANDS
@@ -70,7 +70,7 @@ async def run_task(host: Host, task: Task) -> int:
     try:
         with redirect_stdout(sys.stderr):  # where what a plugin prints belongs
             session = await _session_for(host, task, door)
-    except EXPECTED as error:
+    except EXPECTED_ERRORS as error:
         if task.as_json:
             print(json.dumps({"session": None, "stop_reason": "failed", "error": str(error)}))
         raise

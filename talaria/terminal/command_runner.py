@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import NoReturn
 
-from agent.base.errors import EXPECTED, AgentError, BadRequestError
+from agent.base.errors import EXPECTED_ERRORS, AgentError, BadRequestError
 from agent.base.logs import start_logging
 from agent.host.host import Host
 from talaria import __version__
@@ -51,7 +51,7 @@ def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:
             stream.reconfigure(errors="replace")
     try:
         code = asyncio.run(main())
-    except EXPECTED as error:
+    except EXPECTED_ERRORS as error:
         print(f"talaria: {error}", file=sys.stderr)
         code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED
     sys.exit(code)

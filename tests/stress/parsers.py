@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict
 from acp_server.protocol import schema
 from acp_server.v1.content import prompt_parts
 from agent.base.errors import ConfigError, ModelError
-from agent.base.front_matter import Document
-from agent.config.model_facts import Facts
+from agent.base.front_matter import YamlDocument
+from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.features.skills import document as skills
 from agent.models.formats.anthropic_messages import AnthropicMessagesModel
@@ -43,7 +43,7 @@ class _Recording(Endpoint):
 
 def _stream(wire, events):
     """A reply must be what was shown, and fit for the ledger and for the next request."""
-    model = wire(_Recording(events := list(events)), "mock", Facts())
+    model = wire(_Recording(events := list(events)), "mock", ModelFacts())
 
     async def collect(*messages):
         return [item async for item in model.stream(ModelRequest("", (), messages))]
@@ -116,12 +116,12 @@ def front_matter(data):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "role.md")).write_bytes(data)
         try:
-            Document.read(path, _Role.model_fields).parse(_Role)
+            YamlDocument.read(path, _Role.model_fields).parse(_Role)
         except ConfigError as error:
             assert str(error).startswith(str(path))  # noqa: PT017 - it need not be raised
 
 
 def skill(data):
     with suppress(ConfigError):
-        json.dumps(vars(skills.parse(data)), ensure_ascii=False).encode()
-        skills.rewritten(data.decode(errors="replace"), "name", "A description.", None)
+        json.dumps(vars(skills.parse_document(data)), ensure_ascii=False).encode()
+        skills.rewrite_document(data.decode(errors="replace"), "name", "A description.", None)

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets, code
+from agent.base.markdown import bullet_list, inline_code
 from agent.commands.undo.git_changes import git_changes_of
 from agent.commands.undo.git_restoration import GitInTheWayError
 from agent.commands.undo.head_move import Move, make_move
@@ -59,7 +59,7 @@ async def undo_named(journal: Journal, toolbox: Toolbox, approver: Approver, nam
     place = find_turn(turns, name)
     if place is None:
         if find_turn(list(filter(can_be_undone, finished_turns(history.stored))), name) is None:
-            raise BadRequestError(f"This session has no turn {code(name)} to take back.")
+            raise BadRequestError(f"This session has no turn {inline_code(name)} to take back.")
         return "That turn has already been taken back. Nothing was changed."
 
     later = [turn for turn in turns[place + 1 :] if did_anything(turn)]
@@ -107,7 +107,7 @@ async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: 
         if count == 1
         else f"Took back {count} turns, from {quote_prompt(taken)} on."
     )
-    dropped = bullets(
+    dropped = bullet_list(
         "Queued after it and never run, so send it again if you want it:", [*map(quote_prompt, unrun)]
     )
     sections = [lead, stopped, *report, describe_others(own, folders), dropped, "`/redo` reverses this."]
@@ -152,7 +152,7 @@ async def redo_files(journal: Journal, toolbox: Toolbox, name: str) -> str:
             report = await make_move(journal, toolbox, Move(history.head, Redone(changes=()), [changes]))
             await journal.record(Note(text=f"The user brought back an undone version of {wanted}."))
             return "\n\n".join(report) or "It is already as it was before the undo."
-    raise BadRequestError(f"No undo has changed {code(name)}.")
+    raise BadRequestError(f"No undo has changed {inline_code(name)}.")
 
 
 def _last_undo(history: History) -> StoredEntry | None:

@@ -1,6 +1,6 @@
 """What an undo or a redo does to repositories, as the user reads it."""
 
-from agent.base.markdown import bullets, code, with_code
+from agent.base.markdown import bullet_list, escape_around_code, inline_code
 from agent.commands.undo.git_restoration import GitRestoration
 from tools.checkpoints.git import stash
 from tools.checkpoints.git.state import BRANCHES, GitState, changed_keys, is_branch, short_name
@@ -12,19 +12,27 @@ def describe_git(git: GitRestoration) -> list[str]:
     for top, plan in git.plans.items():
         lines = describe_difference(plan.current, plan.target)
         for name, reason in plan.left_alone.items():
-            lines.append(f"{code(short_name(name) if is_branch(name) else name)} is left alone: {reason}")
-        sections.append(bullets(f"In {git.name(top)}:", lines))
+            lines.append(
+                f"{inline_code(short_name(name) if is_branch(name) else name)} is left alone: {reason}"
+            )
+        sections.append(bullet_list(f"In {git.name(top)}:", lines))
     for top, reason in git.untouched.items():
-        sections.append(f"No file, branch or commit was touched in {git.name(top)}: {with_code(reason)}.")
+        sections.append(
+            f"No file, branch or commit was touched in {git.name(top)}: {escape_around_code(reason)}."
+        )
     for top, complaint in git.failed.items():
-        sections.append(f"Git failed in {git.name(top)}, so check `git status` there: {code(complaint)}")
+        sections.append(
+            f"Git failed in {git.name(top)}, so check `git status` there: {inline_code(complaint)}"
+        )
     return sections
 
 
 def describe_difference(old: GitState, new: GitState) -> list[str]:
     lines = []
     if old.head != new.head:
-        lines.append(f"Switched from {code(short_name(old.head))} to {code(short_name(new.head))}")
+        lines.append(
+            f"Switched from {inline_code(short_name(old.head))} to {inline_code(short_name(new.head))}"
+        )
     lines += [_describe_ref(name, old, new) for name in changed_keys(old.refs, new.refs)]
     lines += [f"Dropped the stash {_name_stash(entry)}" for entry in old.stash if entry not in new.stash]
     lines += [f"Brought back the stash {_name_stash(entry)}" for entry in new.stash if entry not in old.stash]
@@ -37,13 +45,13 @@ def describe_difference(old: GitState, new: GitState) -> list[str]:
 
 def _describe_ref(name: str, old: GitState, new: GitState) -> str:
     kind = "branch" if name.startswith(BRANCHES) else "tag" if name.startswith("refs/tags/") else "ref"
-    label = f"the {kind} {code(short_name(name))}"
+    label = f"the {kind} {inline_code(short_name(name))}"
     if name not in new.refs:
-        return f"Removed {label}, which was at {code(short_name(old.refs[name]))}"
+        return f"Removed {label}, which was at {inline_code(short_name(old.refs[name]))}"
     if name not in old.refs:
         return f"Brought back {label}"
-    return f"Moved {label} from {code(short_name(old.refs[name]))} to {code(short_name(new.refs[name]))}"
+    return f"Moved {label} from {inline_code(short_name(old.refs[name]))} to {inline_code(short_name(new.refs[name]))}"
 
 
 def _name_stash(entry: str) -> str:
-    return f"{code(stash.message_of(entry))} ({code(short_name(stash.commit_of(entry)))})"
+    return f"{inline_code(stash.message_of(entry))} ({inline_code(short_name(stash.commit_of(entry)))})"

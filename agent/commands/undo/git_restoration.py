@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.base.markdown import code, with_code
+from agent.base.markdown import escape_around_code, inline_code
 from agent.runtime.toolbox.git_recorder import position_record
 from sessions.ledger.values import GitChange, escape_path, unescape_path
 from tools.checkpoints.changes import FileChange
@@ -47,7 +47,7 @@ class GitRestoration:
             except UndoBlockedError as error:
                 if not self.is_resumed:
                     raise GitInTheWayError(
-                        with_code(f"In {self.name(top)}, {error}, and try again.")
+                        escape_around_code(f"In {self.name(top)}, {error}, and try again.")
                     ) from error
                 self._leave(top, str(error).partition(". ")[0])
             except (CannotUndoError, OSError) as error:
@@ -104,7 +104,7 @@ class GitRestoration:
         return (
             "the repository"
             if cwd.is_relative_to(top)
-            else f"the repository {code(self.folders.display_name(top))}"
+            else f"the repository {inline_code(self.folders.display_name(top))}"
         )
 
     def _plan(self, top: Path, steps: list[GitChange], paths: set[Path]) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets
+from agent.base.markdown import bullet_list
 from agent.commands.undo.git_report import describe_git
 from agent.commands.undo.git_restoration import GitRestoration
 from agent.commands.undo.report import describe_restoration
@@ -129,7 +129,7 @@ async def conclude(journal: Journal, toolbox: Toolbox, plan: MovePlan | None, ga
         text = "The user moved this conversation to another point, and not every file could follow."
         await journal.record(Note(text=f"{text} These may differ from what you expect: {names or 'any'}"))
 
-    sections.append(bullets("Not covered:", gaps))
+    sections.append(bullet_list("Not covered:", gaps))
     return [section for section in sections if section]
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from agent.base.markdown import bullets, code
+from agent.base.markdown import bullet_list, inline_code
 from tools.checkpoints.restore.restore import Restoration
 
 _MAX_LISTED_SPARED = 200
@@ -13,7 +13,7 @@ def describe_restoration(restoration: Restoration) -> list[str]:
     """Sections of Markdown, some of which may be empty. This blocks."""
 
     def name(path: str) -> str:
-        return code(restoration.workspace.folders.display_name(Path(path)))
+        return inline_code(restoration.workspace.folders.display_name(Path(path)))
 
     whole_repositories = {change.path for change in restoration.changes if Path(change.path).name == ".git"}
     restored, merged, partly, removed = list[str](), list[str](), list[str](), list[str]()
@@ -36,10 +36,10 @@ def describe_restoration(restoration: Restoration) -> list[str]:
         listed.append(f"{name(path)}: {reason}")
 
     return [
-        bullets("Restored:", restored),
-        bullets("Restored, keeping the edits made since:", merged),
-        bullets("Restored only in part:", partly),
-        bullets("Removed:", removed),
-        bullets("Could not be brought back:", missing, most=_MAX_LISTED_SPARED),
-        bullets("Left alone:", left_alone, most=_MAX_LISTED_SPARED),
+        bullet_list("Restored:", restored),
+        bullet_list("Restored, keeping the edits made since:", merged),
+        bullet_list("Restored only in part:", partly),
+        bullet_list("Removed:", removed),
+        bullet_list("Could not be brought back:", missing, most=_MAX_LISTED_SPARED),
+        bullet_list("Left alone:", left_alone, most=_MAX_LISTED_SPARED),
     ]

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent.base.markdown import bullets, code
+from agent.base.markdown import bullet_list, inline_code
 from agent.commands.undo.git_changes import describe_unsure
 from agent.commands.undo.head_move import Move
 from agent.runtime.toolbox.toolbox import Toolbox
@@ -37,8 +37,11 @@ async def stop_background_commands(toolbox: Toolbox, turns: Sequence[StoredEntry
     unstopped = await toolbox.leftovers.stop(titles)
     await toolbox.leftovers.collect()
 
-    gaps = [f"{code(titles[call_id])}: another Talaria process is still running it" for call_id in unstopped]
-    return bullets("Stopped:", [code(titles[call_id]) for call_id in stopped]), gaps
+    gaps = [
+        f"{inline_code(titles[call_id])}: another Talaria process is still running it"
+        for call_id in unstopped
+    ]
+    return bullet_list("Stopped:", [inline_code(titles[call_id]) for call_id in stopped]), gaps
 
 
 async def ask_about_doubts(
@@ -70,7 +73,7 @@ def _leave_doubts(move: Move, entries: Sequence[Changed], folders: Folders) -> N
         for change in unsure_changes_in([entry]):
             if change.path in certain:
                 before_saves.append(change)
-                name = code(folders.display_name(Path(change.path)))
+                name = inline_code(folders.display_name(Path(change.path)))
                 move.gaps.append(f"{name} goes back only to what was saved while a command had it open")
             else:
                 move.spared[change.path] = _MAY_BE_YOURS
@@ -94,5 +97,7 @@ def describe_others(entries: Sequence[Changed], folders: Folders) -> str:
     """Outside the sandbox a command can have a daemon write for it, so the user is told what else changed."""
     own = {change.path for entry in entries for change in (*entry.changes, *entry.unsure)}
     paths = sorted({path for entry in entries for path in entry.others} - own)
-    names = [code(folders.display_name(Path(unescape_path(path)))) for path in paths]
-    return bullets("Left alone, as you or another program changed them meanwhile:", names, most=_MAX_LISTED)
+    names = [inline_code(folders.display_name(Path(unescape_path(path)))) for path in paths]
+    return bullet_list(
+        "Left alone, as you or another program changed them meanwhile:", names, most=_MAX_LISTED
+    )

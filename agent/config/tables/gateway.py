@@ -9,7 +9,7 @@ from sessions.ledger.values import Mode
 from tools.base.setting_types import ABSOLUTE_PATH, ANY_CASE
 
 BUILT_IN_APPS = ("telegram", "discord", "slack", "matrix", "email")
-APP_NAME = r"[a-z][a-z0-9_-]{1,39}"  # one letter and a colon would be a drive
+APP_NAME_PATTERN = r"[a-z][a-z0-9_-]{1,39}"  # one letter and a colon would be a drive
 
 
 def _ids(given: Any) -> Any:
@@ -58,11 +58,11 @@ def token_variable(app: str) -> str:
     return f"TALARIA_{app.upper().replace('-', '_')}_TOKEN"
 
 
-def holds_token(variable: str) -> bool:
+def is_token_variable(variable: str) -> bool:
     return bool(re.fullmatch(r"TALARIA_\w+_TOKEN", variable))
 
 
-def chat_target(target: str) -> tuple[str, str] | None:
+def parse_chat_target(target: str) -> tuple[str, str] | None:
     """The app and the conversation, if a job's result is to go to NAME:CONVERSATION."""
-    match = re.fullmatch(rf"(?is)({APP_NAME}):(?!//)(.*)", target)
+    match = re.fullmatch(rf"(?is)({APP_NAME_PATTERN}):(?!//)(.*)", target)
     return (match[1].lower(), match[2]) if match else None

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from tools.base.backoff import Backoff
 
-DELIVERY_SECRET = "TALARIA_DELIVERY_SECRET"  # the variable
+DELIVERY_SECRET_VARIABLE = "TALARIA_DELIVERY_SECRET"  # the variable
 
 
 class JobSettings(BaseModel):

@@ -16,12 +16,12 @@ from pydantic import (
     model_validator,
 )
 
-from agent.config.tables.gateway import chat_target
+from agent.config.tables.gateway import parse_chat_target
 from sessions.ledger.values import Mode
 from tools.base.limits import MIB
 from tools.base.setting_types import ABSOLUTE_PATH, ANY_CASE
 
-Kind = Literal["hmac", "github", "slack", "discord", "email", "mailgun"]
+WebhookKind = Literal["hmac", "github", "slack", "discord", "email", "mailgun"]
 
 
 def _listed(value: Any) -> Any:
@@ -47,7 +47,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 
-class Rule(BaseModel):
+class WebhookRule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     event: Words = ("*",)
@@ -70,10 +70,10 @@ class Rule(BaseModel):
             raise ValueError("a rule has either a prompt and a cwd, or ignore = true")
         return self
 
-    def targets(self) -> list[str]:
+    def delivery_targets(self) -> list[str]:
         """To deliver to. A relative path begins at `cwd`, wherever the worker was started."""
         return [
-            t if "://" in t or chat_target(t) else os.path.join(self.cwd, os.path.expanduser(t))
+            t if "://" in t or parse_chat_target(t) else os.path.join(self.cwd, os.path.expanduser(t))
             for t in self.deliver
         ]
 
@@ -81,13 +81,13 @@ class Rule(BaseModel):
 class Webhook(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    kind: Annotated[Kind, ANY_CASE]
+    kind: Annotated[WebhookKind, ANY_CASE]
     secret_variable: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")
     signature_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
     body_bytes: int = Field(MIB, ge=1, le=64 * MIB)
     per_minute: PositiveInt = 60
     keep: int = Field(1_000, ge=1, le=100_000)
-    rules: dict[Name, Rule] = {}
+    rules: dict[Name, WebhookRule] = {}
 
     @model_validator(mode="after")
     def _has_a_choice_of_header(self) -> Self:
@@ -95,7 +95,7 @@ class Webhook(BaseModel):
             raise ValueError("signature_header is only for the kinds hmac and email")
         return self
 
-    def variable(self, name: str) -> str:
+    def secret_variable_for(self, name: str) -> str:
         """That holds the secret of the route `name`."""
         return self.secret_variable or f"TALARIA_WEBHOOK_SECRET_{name.upper().replace('-', '_')}"
 

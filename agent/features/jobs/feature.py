@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
-from agent.base.markdown import bullets, code, plain
+from agent.base.markdown import bullet_list, escape_markdown, inline_code
 from agent.runtime.feature import Feature, FeatureContext, PromptSection
 from agent.runtime.slash_command import Command
 from agent.transcript.prompt_parts import attachments_of
@@ -56,15 +56,16 @@ class JobsFeature(Feature):
             for job in await jobs.where(source=source):
                 has_died = await jobs.is_abandoned(job)
                 state = f"lost its worker (`talaria jobs retry {job.id}`)" if has_died else job.state
-                lines.append(f"{code(job.id)} {state}: {plain(job.spec.prompt.summary())}")
+                lines.append(f"{inline_code(job.id)} {state}: {escape_markdown(job.spec.prompt.summary())}")
             return (
-                bullets("Background jobs:", lines) or "There are none yet. Start one with /background TASK."
+                bullet_list("Background jobs:", lines)
+                or "There are none yet. Start one with /background TASK."
             )
         options = session.options.model_copy(update={"mode": session.toolbox.gate().mode})
         attached = attachments_of(session.journal.history.in_turn(Prompt)[0].parts)
         job = await jobs.add(spec_from_session(options, argument, data=attached), source)
         await start_worker(job.id, self._environ)
         return (
-            f"Started the job {code(job.id)} in {options.mode} mode, in a session of its own. Open that to "
+            f"Started the job {inline_code(job.id)} in {options.mode} mode, in a session of its own. Open that to "
             "watch it or to answer its approvals. Its result comes here with your next prompt after it ends."
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from agent.base.markdown import with_code
+from agent.base.markdown import escape_around_code
 from agent.features.mcp.declared_servers import PROJECT_FILE_NAME, DeclaredServer, merge_servers
 from agent.features.mcp.project_file import ProjectServerFile
 from agent.features.mcp.server_context import ServerContexts
@@ -237,7 +237,7 @@ class McpFeature(Feature):
         remark = await run_subcommand(argument, self._servers.values(), self.session.notify)
 
         statuses = [server_status(entry, self._servers.get(entry.name)) for entry in self._declared.values()]
-        paragraphs = [remark, format_statuses(statuses), with_code(self._project_file.error)]
+        paragraphs = [remark, format_statuses(statuses), escape_around_code(self._project_file.error)]
         if not self.session.is_trusted and await asyncio.to_thread(self._project_file_path().is_file):
             paragraphs.append(_UNTRUSTED)
         return "\n\n".join(filter(None, paragraphs)) or _NO_SERVERS

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import code, with_code
+from agent.base.markdown import escape_around_code, inline_code
 from agent.transcript.events import Notice
 from tools.base.errors import ToolError
 from tools.mcp.server import ManagedServer
@@ -20,14 +20,14 @@ async def run_subcommand(
     verb = words[0] if words else ""
     name = words[1] if len(words) > 1 else ""
     if verb not in ("", "reconnect", "login", "logout"):
-        raise BadRequestError(f"{code(verb)} is not one of `reconnect`, `login` and `logout`.")
+        raise BadRequestError(f"{inline_code(verb)} is not one of `reconnect`, `login` and `logout`.")
     is_about_login = verb in ("login", "logout")
     if is_about_login and not name:
         raise BadRequestError(f"Say which server, as in `/mcp {verb} NAME`.")
 
     chosen = [server for server in servers if not name or server.name.lower() == name]
     if name and not chosen:
-        raise BadRequestError(f"No server {code(name)} is in use. `/mcp` lists them.")
+        raise BadRequestError(f"No server {inline_code(name)} is in use. `/mcp` lists them.")
 
     remark = await _log_in_or_out(verb, chosen[0], notify) if is_about_login else ""
     refresh = _reconnect if verb else _check
@@ -46,7 +46,7 @@ async def _log_in_or_out(verb: str, server: ManagedServer, notify: Callable[[Not
             return "Logged out." if await server.log_out() else "You were not logged in."
         await server.log_in(show_url)
     except ToolError as error:
-        return with_code(server.context.mask(str(error)))
+        return escape_around_code(server.context.mask(str(error)))
     return "Logged in."
 
 

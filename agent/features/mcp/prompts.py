@@ -3,7 +3,7 @@
 import re
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import code, with_code
+from agent.base.markdown import escape_around_code, inline_code
 from agent.runtime.slash_command import Command, Expansion
 from tools.base.errors import ToolError
 from tools.mcp.capabilities import OfferedPrompt
@@ -38,7 +38,7 @@ def _make_command(server: ManagedServer, command_name: str, prompt: OfferedPromp
         try:
             text = await server.send(lambda connection: connection.get_prompt(prompt.name, arguments))
         except ToolError as error:
-            raise BadRequestError(with_code(str(error))) from error
+            raise BadRequestError(escape_around_code(str(error))) from error
         if not text.strip() or len(text) > _MAX_PROMPT_CHARS:
             raise BadRequestError(
                 f"The server's prompt is empty, or longer than {_MAX_PROMPT_CHARS:,} characters."
@@ -70,7 +70,9 @@ def _parse_arguments(text: str, declared: dict[str, bool]) -> dict[str, str]:
     unfilled = [name for name in declared if name not in arguments]
     if positional and declared and not unfilled:
         first_extra = positional[0].group()
-        raise BadRequestError(f"{code(first_extra)} is one argument too many. Put quotes around a phrase.")
+        raise BadRequestError(
+            f"{inline_code(first_extra)} is one argument too many. Put quotes around a phrase."
+        )
     for name, word in zip(unfilled, positional, strict=False):
         # In a word such as x=1, where no argument is called x, the whole word is the value.
         arguments[name] = word.group() if word["name"] else _unquoted_value(word)
@@ -78,7 +80,7 @@ def _parse_arguments(text: str, declared: dict[str, bool]) -> dict[str, str]:
         arguments[unfilled[-1]] = _join_words(text, positional[len(unfilled) - 1 :])
 
     if missing := [name for name, is_required in declared.items() if is_required and name not in arguments]:
-        raise BadRequestError(f"It needs {', '.join(map(code, missing))}.")
+        raise BadRequestError(f"It needs {', '.join(map(inline_code, missing))}.")
     return arguments
 
 

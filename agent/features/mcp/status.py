@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agent.base.markdown import bullets, code, fenced, plain, with_code
+from agent.base.markdown import bullet_list, escape_around_code, escape_markdown, fenced, inline_code
 from agent.features.mcp.declared_servers import DeclaredServer
 from tools.mcp.server import ManagedServer
 
@@ -64,12 +64,12 @@ def format_statuses(statuses: Sequence[ServerStatus]) -> str:
     """Return a Markdown report with a few paragraphs on each server."""
     paragraphs = []
     for status in statuses:
-        address = f"{status.transport}, {code(status.where)}, " if status.transport else ""
-        paragraphs.append(f"{code(status.name)}: {status.summary} ({address}from {status.source})")
+        address = f"{status.transport}, {inline_code(status.where)}, " if status.transport else ""
+        paragraphs.append(f"{inline_code(status.name)}: {status.summary} ({address}from {status.source})")
         if status.error:
-            paragraphs.append(f"Last error: {with_code(status.error)}")
+            paragraphs.append(f"Last error: {escape_around_code(status.error)}")
         if status.left_out:
-            paragraphs.append(bullets("Left out:", [plain(item) for item in status.left_out]))
+            paragraphs.append(bullet_list("Left out:", [escape_markdown(item) for item in status.left_out]))
         if status.stderr and status.state != "connected":
             paragraphs.append(fenced(status.stderr))
     return "\n\n".join(paragraphs)

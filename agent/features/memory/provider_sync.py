@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from agent.base.errors import ConfigError
-from agent.base.foreign_code import in_background
+from agent.base.plugin_calls import run_in_daemon_thread
 from agent.config.tables.memory import MemorySettings
 from agent.features.memory.selection import in_turns
 from agent.features.memory.validation import screened
@@ -146,7 +146,7 @@ class ProviderSync:
         if name not in makers:
             known = ", ".join(["honcho", *makers])
             raise ConfigError(f"There is no memory provider {name}. Set memory.provider to one of: {known}.")
-        opening = asyncio.wrap_future(in_background(makers[name], dict(table)))
+        opening = asyncio.wrap_future(run_in_daemon_thread(makers[name], dict(table)))
         provider: MemoryProvider = await asyncio.wait_for(opening, self._settings.provider_s)
         return provider
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Sequence
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets, code, plain, with_code
+from agent.base.markdown import bullet_list, escape_around_code, escape_markdown, inline_code
 from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, reason_for, title_of
 from agent.runtime.feature import FeatureContext
 from agent.transcript.events import CallEnded, CallShown
@@ -27,18 +27,21 @@ async def answer_memory(
         raise BadRequestError("That is not understood.")
     reviewed = "" if verb.lower() == "list" else await review(await keeper.pending(scopes), session, keeper)
     facts, waiting = await keeper.store.facts(scopes), len(await keeper.pending(scopes))
-    lines = [f"{code(fact.id)} ({plain(scope_label(fact.scope))}): {plain(fact.text)}" for fact in facts]
-    listed = bullets("Remembered:", lines, _MOST_LISTED) or "Nothing is remembered here."
+    lines = [
+        f"{inline_code(fact.id)} ({escape_markdown(scope_label(fact.scope))}): {escape_markdown(fact.text)}"
+        for fact in facts
+    ]
+    listed = bullet_list("Remembered:", lines, _MOST_LISTED) or "Nothing is remembered here."
     return "\n\n".join(filter(None, [reviewed, listed, f"Proposals that wait: {waiting}." * bool(waiting)]))
 
 
 async def review(proposals: Sequence[Proposal], session: FeatureContext, keeper: MemoryManager) -> str:
     """Ask about each, and say in Markdown what became of it. A cancel leaves the rest pending."""
     lines = [
-        f"{plain(proposal.new or proposal.old or '')} ({with_code(await _ask(proposal, session, keeper))})"
+        f"{escape_markdown(proposal.new or proposal.old or '')} ({escape_around_code(await _ask(proposal, session, keeper))})"
         for proposal in proposals
     ]
-    return bullets("Proposed:", lines, _MOST_LISTED)
+    return bullet_list("Proposed:", lines, _MOST_LISTED)
 
 
 async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManager) -> str:
@@ -64,7 +67,7 @@ async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManage
 async def _forget(memory_id: str, keeper: MemoryManager, scopes: Sequence[str]) -> str:
     fact = await keeper.store.get(memory_id) or await keeper.store.get(memory_id.lower())
     if fact is None or fact.scope not in scopes:
-        raise BadRequestError(f"No memory here has the id {code(memory_id)}.")
-    return plain(
+        raise BadRequestError(f"No memory here has the id {inline_code(memory_id)}.")
+    return escape_markdown(
         outcome_of(await keeper.change(MemoryEdit(fact.scope, fact.id, fact.text, None), "user, by /memory"))
     )

@@ -1,6 +1,6 @@
 """What a memory's text may be, so that what the user approves is what a model will read."""
 
-from agent.base.invisible_characters import invisible_in
+from agent.base.invisible_characters import first_invisible_character
 from sessions.stores.memories import MemoryEditError
 from tools.secrets.detector import SecretDetector
 
@@ -15,7 +15,7 @@ def screened(text: str, most_chars: int, detector: SecretDetector) -> str:
             f"That is {len(text):,} characters long, and a memory holds {most_chars:,}. "
             "Shorten it, or raise the setting memory.most_chars."
         )
-    if unseen := invisible_in(text):
+    if unseen := first_invisible_character(text):
         raise MemoryEditError(f"The text holds an invisible character, {unseen}. Write it without.")
     if detector.find(text):
         raise MemoryEditError(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from agent.config.tables.plugins import HookName
 from agent.config.tables.providers import ProviderSettings
-from agent.config.toolsets import OWN_NAMES
+from agent.config.toolsets import RESERVED_TOOL_NAMES
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from tools.backends.remote import Link
@@ -112,7 +112,7 @@ class Plugin:
             shape = typing.get_type_hints(function).get(arguments[0]) if arguments else Parameters
             if not (isinstance(shape, type) and issubclass(shape, Parameters)):
                 raise TypeError(f"the first argument of {name} must be annotated with a kind of Parameters")
-            if name.lower() in OWN_NAMES or name.lower().startswith("mcp__"):
+            if name.lower() in RESERVED_TOOL_NAMES or name.lower().startswith("mcp__"):
                 raise ValueError(f"the name {name} is Talaria's own")
             entry = ToolEntry(_described(function), shape, function, len(arguments) > 1, only_reads)
             self._additions.tools[name] = entry

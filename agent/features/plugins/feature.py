@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from agent.base.errors import AgentError, BadRequestError, BlockedError
-from agent.base.foreign_code import describe, text_from
-from agent.base.markdown import bullets, code, plain
+from agent.base.markdown import bullet_list, escape_markdown, inline_code
+from agent.base.plugin_calls import call_for_text, describe_plugin_error
 from agent.commands.builtin import COMMANDS
 from agent.config.tables.plugins import HookName
 from agent.features.plugins.api import Block, Caller, CommandEntry, Event, ToolEntry
@@ -95,10 +95,10 @@ class PluginsFeature(Feature):
             if name not in engines:
                 raise LookupError("no plugin adds it")
             async with asyncio.timeout(self.session.settings.limits.model_first_token_s):
-                return (await text_from(engines[name], excerpt)).strip()
+                return (await call_for_text(engines[name], excerpt)).strip()
         except Exception as error:  # noqa: BLE001 - the model summarises instead
             self.session.notify(
-                Notice("warning", f"The context engine {name} gave no summary", describe(error))
+                Notice("warning", f"The context engine {name} gave no summary", describe_plugin_error(error))
             )
             return ""
 
@@ -182,9 +182,11 @@ class PluginsFeature(Feature):
     def _command(self, name: str, entry: CommandEntry) -> Command:
         async def text(argument: str) -> str:
             try:
-                return await text_from(entry.function, argument)
+                return await call_for_text(entry.function, argument)
             except Exception as error:
-                raise BadRequestError(f"The plugin's command failed: {plain(describe(error))}.") from error
+                raise BadRequestError(
+                    f"The plugin's command failed: {escape_markdown(describe_plugin_error(error))}."
+                ) from error
 
         async def run(argument: str) -> str:
             return await text(argument) or "Done."
@@ -196,17 +198,23 @@ class PluginsFeature(Feature):
         return replace(command, expand=expand) if entry.is_prompt else replace(command, run=run)
 
     async def _list(self, argument: str) -> str:
-        return bullets("Plugins:", list(map(_describe, self.registered)), most=200)
+        return bullet_list("Plugins:", list(map(_describe, self.registered)), most=200)
 
 
 def _describe(plugin: Registered) -> str:
     added = {**vars(plugin.additions), "hooks": [name for name, *_ in plugin.additions.hooks]}
     added["commands"] = [name + " (taken)" * (name in COMMANDS) for name in added["commands"]]
     parts = [
-        f"{kind.replace('_', ' ')} {', '.join(map(code, names))}" for kind, names in added.items() if names
+        f"{kind.replace('_', ' ')} {', '.join(map(inline_code, names))}"
+        for kind, names in added.items()
+        if names
     ]
-    state = f"skipped, {plain(plugin.fault)}" if plugin.fault else "; ".join(parts) or "off, or adds nothing"
-    return f"{code(plugin.name)} from {code(plugin.origin)}: {state}"
+    state = (
+        f"skipped, {escape_markdown(plugin.fault)}"
+        if plugin.fault
+        else "; ".join(parts) or "off, or adds nothing"
+    )
+    return f"{inline_code(plugin.name)} from {inline_code(plugin.origin)}: {state}"
 
 
 def _arguments_of(call: ToolCall) -> dict[str, Any]:
@@ -236,7 +244,7 @@ async def _prepare(
         command = CommandCall(context.call_id, named=named)
         async with nullcontext() if entry.only_reads else context.checkpoints.around_command(command):
             with context.documents.command_running():
-                return ToolOutcome(await text_from(entry.function, *arguments) or "Done.")
+                return ToolOutcome(await call_for_text(entry.function, *arguments) or "Done.")
 
     reach = UseExternal(name, f"Runs code of the plugin {plugin}, with your rights.", entry.only_reads)
     return ToolAction(ToolCard(name, "other", code=call.model_dump_json(indent=2)), (reach,), run)

@@ -9,9 +9,14 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Literal
 
-from agent.base.foreign_code import describe, text_from
+from agent.base.plugin_calls import call_for_text, describe_plugin_error
 from agent.config.tables.plugins import CommandHook, HookName
-from agent.config.toolsets import BUILT_IN, OWN_NAMES, expand, is_among
+from agent.config.toolsets import (
+    BUILT_IN_TOOLSETS,
+    RESERVED_TOOL_NAMES,
+    expand_toolsets,
+    matches_tool_patterns,
+)
 from agent.features.plugins.api import Block, Event
 from agent.features.plugins.loader import Registered
 from agent.runtime.feature import FeatureContext
@@ -44,7 +49,11 @@ def hooks_for(
     tool: str = "",
 ) -> list[_Ready]:
     def is_for(tools: Sequence[str] | None) -> bool:
-        return not tool or tools is None or is_among(tool, expand(tools, _toolsets(session, plugins)))
+        return (
+            not tool
+            or tools is None
+            or matches_tool_patterns(tool, expand_toolsets(tools, _toolsets(session, plugins)))
+        )
 
     def each() -> Iterator[_Ready]:
         for plugin in plugins:
@@ -52,7 +61,7 @@ def hooks_for(
                 if name == on and is_for(tools):
                     label = f"The hook {on} of the plugin {plugin.name}"
                     yield _Ready(
-                        plugin.name, label, partial(text_from, function), session.settings.limits.plugin_s
+                        plugin.name, label, partial(call_for_text, function), session.settings.limits.plugin_s
                     )
         for hook in session.settings.hooks:
             if hook.on == on and is_for(hook.tools):
@@ -67,17 +76,17 @@ def unknown_names(session: FeatureContext, plugins: Sequence[Registered]) -> lis
     settings, toolsets = session.settings, _toolsets(session, plugins)
     lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
     lists += [tools for plugin in plugins for _, tools, _ in plugin.additions.hooks]
-    known = [*OWN_NAMES, *(name.lower() for plugin in plugins for name in plugin.additions.tools)]
+    known = [*RESERVED_TOOL_NAMES, *(name.lower() for plugin in plugins for name in plugin.additions.tools)]
     return [
         pattern
-        for pattern in expand((name for names in lists for name in names or ()), toolsets)
+        for pattern in expand_toolsets((name for names in lists for name in names or ()), toolsets)
         if not (pattern in known or pattern.startswith("mcp__") or "*" in pattern)
     ]
 
 
 def _toolsets(session: FeatureContext, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
     own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.fault}
-    return {**own, **BUILT_IN, **session.settings.toolsets}
+    return {**own, **BUILT_IN_TOOLSETS, **session.settings.toolsets}
 
 
 async def run_hooks(hooks: Sequence[_Ready], event: Event, session: FeatureContext, call_id: str) -> str:
@@ -106,7 +115,7 @@ async def _outcome_of(hook: _Ready, event: Event) -> tuple[Literal["passed", "bl
         return "blocked", str(block)[:_MOST_BYTES]
     except Exception as error:
         log.warning("%s failed", hook.label, exc_info=error)
-        return "failed", describe(error)
+        return "failed", describe_plugin_error(error)
 
 
 async def _run(session: FeatureContext, workspaces: WorkspaceFactory, hook: CommandHook, event: Event) -> str:

@@ -15,12 +15,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agent.base.foreign_code import describe, in_background
-from agent.config.projects import project_plugins
-from agent.config.providers import BUILT_IN_NAMES
+from agent.base.plugin_calls import describe_plugin_error, run_in_daemon_thread
+from agent.config.projects import project_plugins_folder
+from agent.config.providers import BUILT_IN_PROVIDER_NAMES
 from agent.config.settings import Settings
 from agent.config.tables.providers import ProviderSettings
-from agent.config.toolsets import OWN_NAMES
+from agent.config.toolsets import RESERVED_TOOL_NAMES
 from agent.features.plugins.api import Additions, Plugin
 
 log = logging.getLogger(__name__)
@@ -73,14 +73,14 @@ class PluginLoader:
         """The user's, and the project's."""
         if self._installed is None:
             self._installed = list(_installed())
-        theirs = list(_files_in(project_plugins(project))) if project else []
+        theirs = list(_files_in(project_plugins_folder(project))) if project else []
         return [*self._installed, *_files_in(self._home_folder / "plugins")], theirs
 
     async def _register(self, source: Source, settings: Settings) -> Registered:
         if (table := _table_of(source, settings)) is None:
             return Registered(source.name, source.origin)
         if (key := (source, repr(table))) not in self._registering:
-            self._registering[key] = in_background(self._run, source, table), time.monotonic()
+            self._registering[key] = run_in_daemon_thread(self._run, source, table), time.monotonic()
         work, began = self._registering[key]
         try:
             if not work.done():  # one that hangs is waited for once, and not by every session and turn
@@ -89,14 +89,14 @@ class PluginLoader:
             return Registered(source.name, source.origin, work.result())
         except Exception as error:
             log.warning("The plugin %s is skipped", source.name, exc_info=error)
-            return Registered(source.name, source.origin, fault=describe(error))
+            return Registered(source.name, source.origin, fault=describe_plugin_error(error))
 
     def _unless_clashing(self, plugin: Registered, is_projects: bool) -> Registered:
         """Providers serve the whole process, so one project's must not send another's code elsewhere."""
         providers = plugin.additions.providers
         for name, provider in providers.items():
             owner, known = self._providers.get(name, (plugin.origin, provider))
-            if is_projects and name in BUILT_IN_NAMES:
+            if is_projects and name in BUILT_IN_PROVIDER_NAMES:
                 owner, known = "Talaria", ProviderSettings()
             if owner != plugin.origin and known != provider:
                 fault = f"the provider {name} comes from {owner} already. Give it another name."
@@ -105,7 +105,7 @@ class PluginLoader:
         return plugin
 
     def _run(self, source: Source, table: Mapping[str, Any]) -> Additions:
-        if source.name in OWN_NAMES:
+        if source.name in RESERVED_TOOL_NAMES:
             raise ValueError("a tool or toolset of Talaria's has that name. Rename the plugin.")
         if source not in self._modules:
             self._modules[source] = source.load()

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from agent.config.settings import LoadedSettings, ModelRoles, Settings
+from agent.config.settings import Settings
+from agent.config.settings_loader import LoadedSettings
+from agent.config.tables.models import ModelRoles
 from agent.features.plugins.loader import PluginLoader, Registered
 from agent.models.catalogue import ModelCatalogue
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets, code
+from agent.base.markdown import bullet_list, inline_code
 from agent.runtime.feature import Feature, FeatureContext
 from agent.runtime.slash_command import Command
 from sessions.ledger.entries import Entry, Note, Prompt, Result, Setup
@@ -88,17 +88,24 @@ class SecretsFeature(Feature):
                 for mask in re.finditer(rf"\[{MASK_NAME_PATTERN}\]", text):
                     before = text[max(mask.start() - _CONTEXT_CHARS, 0) : mask.start()]
                     places.setdefault(mask[1], before.rpartition("\n")[2].lstrip() + mask[0])
-        masked = [f"{code(each)} in {code(place)}" for each, place in places.items() if each not in allowed]
+        masked = [
+            f"{inline_code(each)} in {inline_code(place)}"
+            for each, place in places.items()
+            if each not in allowed
+        ]
         sections = [
-            bullets("Masked in this session:", masked, _MAX_LISTED) or "Nothing is masked in this session.",
-            bullets("Allowed in this project:", [code(each) for each in sorted(allowed)], _MAX_LISTED),
+            bullet_list("Masked in this session:", masked, _MAX_LISTED)
+            or "Nothing is masked in this session.",
+            bullet_list(
+                "Allowed in this project:", [inline_code(each) for each in sorted(allowed)], _MAX_LISTED
+            ),
             "`/secrets allow ID` lets the model see one." if masked else "",
         ]
         return "\n\n".join(filter(None, sections))
 
 
 def _named(ids: set[str]) -> str:
-    return ", ".join(code(mask_for(each)) for each in sorted(ids))
+    return ", ".join(inline_code(mask_for(each)) for each in sorted(ids))
 
 
 def _texts_for_model(entry: Entry) -> Iterator[str]:

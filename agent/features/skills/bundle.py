@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.base.errors import AgentError
-from agent.features.skills.library import MADE_BY_TOOLS, listing
+from agent.features.skills.library import GENERATED_NAMES, sorted_entries
 from tools.base.diffs import unified_diff
 from tools.base.encoding_detection import decode_text
 from tools.base.limits import MIB
 
-PIN = ".talaria-pin.json"
+PIN_FILE_NAME = ".talaria-pin.json"
 MOST_FILES, MOST_BYTES = 2_000, 50 * MIB
 
 _ODD = re.compile(r"[\\:\x00-\x1f\x7f\u200c-\u200f\u202a-\u202e\u2066-\u206f\ufeff\ud800-\udfff]")
@@ -26,7 +26,7 @@ class SkillError(AgentError):
 
 
 @dataclass(frozen=True)
-class File:
+class BundleFile:
     data: bytes
     is_executable: bool = False
 
@@ -36,26 +36,26 @@ class File:
         return hashlib.sha256(self.data.replace(b"\r\n", b"\n")).hexdigest()
 
 
-Bundle = Mapping[str, File]  # by path within the skill
+Bundle = Mapping[str, BundleFile]  # by path within the skill
 
 
-def is_safe(name: str) -> bool:
+def is_safe_path(name: str) -> bool:
     """Whether the path `name` stays within a folder on every system, and out of git's and our own files."""
     parts = {part.lower().rstrip(". ") for part in name.split("/")}
     is_short = len(name.encode(errors="replace")) < 240
-    return is_short and not _ODD.search(name) and parts.isdisjoint(("", ".git", "git~1", PIN))
+    return is_short and not _ODD.search(name) and parts.isdisjoint(("", ".git", "git~1", PIN_FILE_NAME))
 
 
-def is_script(name: str, file: File) -> bool:
+def is_script(name: str, file: BundleFile) -> bool:
     return file.is_executable or file.data.startswith(b"#!") or name.lower().endswith(_SCRIPT_ENDINGS)
 
 
-def entries(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk_files(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """All that is no folder, the nearest first. No link is followed."""
     waiting = deque([""])
     while waiting:
-        for entry in listing(folder / (start := waiting.popleft())):
-            if entry.name in (*MADE_BY_TOOLS, ".git", PIN):
+        for entry in sorted_entries(folder / (start := waiting.popleft())):
+            if entry.name in (*GENERATED_NAMES, ".git", PIN_FILE_NAME):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 waiting.append(f"{start}{entry.name}/")
@@ -68,17 +68,17 @@ def check_size(what: object, count: int, size: int) -> None:
         raise SkillError(f"{what} is too large. A skill may have {MOST_FILES:,} files and 50 MiB.")
 
 
-def read(folder: Path) -> dict[str, File]:
+def read_bundle(folder: Path) -> dict[str, BundleFile]:
     """Its regular files, if it exists."""
-    files, size = dict[str, File](), 0
-    for name, entry in entries(folder) if folder.is_dir() else ():
-        if entry.is_file(follow_symlinks=False) and is_safe(name):
+    files, size = dict[str, BundleFile](), 0
+    for name, entry in walk_files(folder) if folder.is_dir() else ():
+        if entry.is_file(follow_symlinks=False) and is_safe_path(name):
             check_size(folder, len(files) + 1, size := size + entry.stat().st_size)
-            files[name] = File(Path(entry).read_bytes(), bool(entry.stat().st_mode & 0o100))
+            files[name] = BundleFile(Path(entry).read_bytes(), bool(entry.stat().st_mode & 0o100))
     return files
 
 
-def change(folder: Path, old: Bundle, new: Bundle) -> None:
+def apply_changes(folder: Path, old: Bundle, new: Bundle) -> None:
     """Turn the files of `old` into those of `new`, and leave all else in `folder`."""
     for name in old.keys() - new.keys():
         (folder / name).unlink()
@@ -87,7 +87,7 @@ def change(folder: Path, old: Bundle, new: Bundle) -> None:
                 (folder / parent).rmdir()
     for name, file in new.items():
         if file != old.get(name):
-            path = without_links(folder, name)
+            path = path_without_links(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             if name in old:
                 path.unlink()
@@ -102,7 +102,7 @@ def make_executable(path: Path) -> None:
     path.chmod(mode | (mode & 0o444) >> 2)
 
 
-def without_links(folder: Path, name: str) -> Path:
+def path_without_links(folder: Path, name: str) -> Path:
     if any((folder / step).is_symlink() for step in (Path(name), *Path(name).parents[:-1])):
         raise SkillError(f"{name} is a link or lies behind one, and nothing is written through a link.")
     return folder / name

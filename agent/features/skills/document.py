@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from agent.base.errors import ConfigError
 from tools.base.encoding_detection import decode_text
 
-MAIN = "SKILL.md"
-MOST_BYTES = 256_000
+MAIN_FILE_NAME = "SKILL.md"
+MAX_FILE_BYTES = 256_000
 
 _FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
 _KEY = re.compile(r"""(?m)^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(?!//)""")
@@ -19,7 +19,7 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 
 @dataclass(frozen=True)
-class Document:
+class SkillDocument:
     name: str  # empty if it gives none
     description: str
     body: str
@@ -29,10 +29,10 @@ class Document:
     is_for_user: bool
 
 
-def parse(data: bytes) -> Document:
+def parse_document(data: bytes) -> SkillDocument:
     """Raises ConfigError, to which the caller adds the file's name."""
-    if len(data) > MOST_BYTES:
-        raise ConfigError(f"it has over {MOST_BYTES:,} bytes; move some of it to other files")
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"it has over {MAX_FILE_BYTES:,} bytes; move some of it to other files")
     if (text := decode_text(data)) is None:
         raise ConfigError("it is not a text file")
     front, body = _split(text.encode(errors="replace").decode())
@@ -40,18 +40,18 @@ def parse(data: bytes) -> Document:
     first_line = next((line for line in body.split("\n") if re.search(r"\w", line)), "")
     if not (description := _value(fields.get("description", "")) or _one_line(first_line).lstrip("# ")):
         raise ConfigError("it has neither a description nor any text")
-    return Document(
-        name=as_name(_word(fields.get("name", ""))),
-        description=shortened(description, _MOST_DESCRIPTION),
+    return SkillDocument(
+        name=normalize_name(_word(fields.get("name", ""))),
+        description=shorten(description, _MOST_DESCRIPTION),
         body=body,
-        hint=shortened(_value(fields.get("argument-hint", "")), _MOST_HINT),
-        needs=shortened(_value(fields.get("compatibility", "")), _MOST_DESCRIPTION),
+        hint=shorten(_value(fields.get("argument-hint", "")), _MOST_HINT),
+        needs=shorten(_value(fields.get("compatibility", "")), _MOST_DESCRIPTION),
         is_for_model=not _truth(fields, "disable-model-invocation", usual=False),
         is_for_user=_truth(fields, "user-invocable", usual=True),
     )
 
 
-def rewritten(text: str, name: str, description: str | None, body: str | None) -> str:
+def rewrite_document(text: str, name: str, description: str | None, body: str | None) -> str:
     """`text` with the parts that are given, and with all its other keys."""
     front, old_body = _split(text)
     blocks = _blocks(front) or [("name", f"name: {name}\n")]
@@ -64,16 +64,16 @@ def rewritten(text: str, name: str, description: str | None, body: str | None) -
     return f"---\n{front}---\n\n{(old_body if body is None else body).strip()}\n"
 
 
-def is_main(name: str) -> bool:
-    return name.lower() == MAIN.lower()
+def is_main_file(name: str) -> bool:
+    return name.lower() == MAIN_FILE_NAME.lower()
 
 
-def as_name(text: str) -> str:
+def normalize_name(text: str) -> str:
     """What can follow a slash, and name a folder."""
     return re.sub(r"\W+", "-", text.lower()).strip("-")[:_MOST_NAME].rstrip("-")
 
 
-def shortened(text: str, most: int) -> str:
+def shorten(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
 
 

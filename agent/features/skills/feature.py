@@ -7,13 +7,13 @@ from itertools import takewhile
 from pathlib import Path
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import bullets, code, plain
+from agent.base.markdown import bullet_list, escape_markdown, inline_code
 from agent.commands.builtin import COMMANDS
 from agent.config.home import Home
 from agent.features.skills import prompt_text
-from agent.features.skills.document import shortened
-from agent.features.skills.folders import SkillLocations, real
-from agent.features.skills.library import Library, Skill, known_skills, load
+from agent.features.skills.document import shorten
+from agent.features.skills.folders import SkillLocations, real_path
+from agent.features.skills.library import Skill, SkillLibrary, check_skill_names, load_library
 from agent.features.skills.propose_tool import propose_tool
 from agent.features.skills.tool import skill_tool
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
@@ -44,7 +44,7 @@ class SkillsFeature(Feature):
         self._environ = environ
         self._ledger = ledger
         self._root: SkillsFeature = lender._root if lender else self
-        self._library = Library()
+        self._library = SkillLibrary()
         self._menu = ""
         self._left_out: list[str] = []
         self._reader = skill_tool(self._root._site, lambda: self._root._library)
@@ -58,10 +58,10 @@ class SkillsFeature(Feature):
     async def load(self) -> Sequence[Path]:
         if self._root is not self:
             return ()
-        site, known = self._site(), self._library.faults
-        library = self._library = await asyncio.to_thread(load, site)
-        self.session.toolbox.gate_context.skill_folders[:] = library.lent
-        if faults := [fault for fault in library.faults if fault not in known]:
+        site, known = self._site(), self._library.problems
+        library = self._library = await asyncio.to_thread(load_library, site)
+        self.session.toolbox.gate_context.skill_folders[:] = library.readable_paths
+        if faults := [fault for fault in library.problems if fault not in known]:
             self.session.notify(
                 Notice("warning", "Some skills or commands were left out", _some(faults, "\n"))
             )
@@ -70,7 +70,7 @@ class SkillsFeature(Feature):
             detail = f"The model must search for {_some(left_out, ', ')}. Raise skills.prompt_bytes."
             self.session.notify(Notice("info", "Not every skill is listed in the prompt", detail))
         self._left_out = left_out
-        return library.went_by
+        return library.watched_paths
 
     def toolsets(self) -> Sequence[Toolset]:
         readers = [self._reader] * bool(self._root._menu)
@@ -84,23 +84,23 @@ class SkillsFeature(Feature):
 
     def commands(self) -> Sequence[Command]:
         library = self._library
-        if not (library.skills or library.commands or library.faults):
+        if not (library.skills or library.commands or library.problems):
             return ()
         listing = Command("skills", "List the skills and command files", run=self._list)
         return [listing, *(self._command(skill, _slash_name(skill)) for skill in self._for_user())]
 
     async def find_command(self, name: str) -> Command | None:
         """`skill:NAME` and `command:NAME` reach one whose plain name something else has taken."""
-        long = [skill for skill in self._for_user() if name == f"{skill.shelf.kind}:{skill.name}"]
+        long = [skill for skill in self._for_user() if name == f"{skill.source.kind}:{skill.name}"]
         if not long:
             return await super().find_command(name)
         # A command file skill/NAME.md is spelled the same. A project's must not stand in for the user's.
         rivals = [*long, *(skill for skill in self._for_user() if skill.name == name)]
-        return self._command(min(rivals, key=lambda skill: skill.shelf.scope != "user"), name)
+        return self._command(min(rivals, key=lambda skill: skill.source.scope != "user"), name)
 
     async def checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
         """`names` in their usual spelling. Raises BadRequestError if one is no skill."""
-        return await known_skills(self._site(), names)
+        return await check_skill_names(self._site(), names)
 
     async def add_skills(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
         """`prompt` with these skills before its words. Raises BadRequestError."""
@@ -130,9 +130,9 @@ class SkillsFeature(Feature):
         places, root = self.session.toolbox.gate().classifier, self._root
         if not (outside := [path for path in paths if not places.is_inside(path)]):
             return ""
-        shelves = [s.folder for s in root._site().shelves() if (s.kind, s.scope) == ("skill", "user")]
-        folders = await asyncio.to_thread(lambda: [real(folder) for folder in shelves])
-        folders += [skill.folder for skill in root._library.skills.values() if skill.shelf.scope == "user"]
+        shelves = [s.folder for s in root._site().source_folders() if (s.kind, s.scope) == ("skill", "user")]
+        folders = await asyncio.to_thread(lambda: [real_path(folder) for folder in shelves])
+        folders += [skill.folder for skill in root._library.skills.values() if skill.source.scope == "user"]
         if any(path.is_relative_to(f) or f.is_relative_to(path) for path in outside for f in folders):
             return "The user's skills change only through propose_skill, which asks and keeps a version."
         return ""
@@ -148,38 +148,42 @@ class SkillsFeature(Feature):
         return [skill for skill in every if skill.document.is_for_user]
 
     def _command(self, skill: Skill, name: str) -> Command:
-        description, hint = shortened(skill.document.description, 200), skill.document.hint or "[request]"
+        description, hint = shorten(skill.document.description, 200), skill.document.hint or "[request]"
         return Command(name, description, hint, expand=partial(self._expand, skill))
 
     async def _expand(self, skill: Skill, argument: str) -> Expansion:
         site, is_local = self._site(), self.session.toolbox.workspace.is_local
         try:
             text = await asyncio.to_thread(
-                lambda: prompt_text.text_of(skill, site.places(), is_local=is_local, argument=argument)
+                lambda: prompt_text.text_of(
+                    skill, site.path_classifier(), is_local=is_local, argument=argument
+                )
             )
         except OSError as error:
-            raise BadRequestError(f"Cannot read {code(str(error.filename))}: {error.strerror}.") from error
+            raise BadRequestError(
+                f"Cannot read {inline_code(str(error.filename))}: {error.strerror}."
+            ) from error
         if not text.strip():
             raise BadRequestError("It needs some text after its name.")
-        return Expansion(text, (skill.name,) * (skill.shelf.kind == "skill"))
+        return Expansion(text, (skill.name,) * (skill.source.kind == "skill"))
 
     async def _list(self, argument: str) -> str:
         def lines(skills: dict[str, Skill]) -> list[str]:
             return [
-                f"{code(name)} ({skill.shelf.scope}): {plain(shortened(skill.document.description, 200))}"
+                f"{inline_code(name)} ({skill.source.scope}): {escape_markdown(shorten(skill.document.description, 200))}"
                 for name, skill in sorted(skills.items())
             ]
 
         sections = (
-            bullets("Skills:", lines(self._library.skills), most=200),
-            bullets("Command files:", lines(self._library.commands), most=200),
-            bullets("Left out:", [*map(plain, self._library.faults)]),
+            bullet_list("Skills:", lines(self._library.skills), most=200),
+            bullet_list("Command files:", lines(self._library.commands), most=200),
+            bullet_list("Left out:", [*map(escape_markdown, self._library.problems)]),
         )
         return "\n\n".join(filter(None, sections))
 
 
 def _slash_name(skill: Skill) -> str:
-    return f"{skill.shelf.kind}:{skill.name}" if skill.name in (*COMMANDS, "skills") else skill.name
+    return f"{skill.source.kind}:{skill.name}" if skill.name in (*COMMANDS, "skills") else skill.name
 
 
 def _reminder(skill: Skill) -> str:

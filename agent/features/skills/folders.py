@@ -16,7 +16,7 @@ Scope = Literal["user", "project"]
 
 
 @dataclass(frozen=True)
-class Shelf:
+class SourceFolder:
     folder: Path
     kind: Kind
     scope: Scope
@@ -36,30 +36,36 @@ class SkillLocations:
     def user_home(self) -> Path:
         return Path(self.environ.get("HOME") or Path.home())
 
-    def own_folder(self, scope: Scope) -> Path:
+    def folder_for_new_skills(self, scope: Scope) -> Path:
         """Where a new skill goes."""
         return (self.home.config_folder if scope == "user" else self.project / ".talaria") / "skills"
 
-    def shelves(self) -> list[Shelf]:
+    def source_folders(self) -> list[SourceFolder]:
         """The strongest first."""
         users = self._shelves("user", self.user_home)
         projects = self._shelves("project", self.project)
         projects = [shelf for shelf in projects if all(shelf.folder != own.folder for own in users)]
         return [*projects, *users] if self.is_trusted else [*users, *projects]
 
-    def places(self) -> PathClassifier:
+    def path_classifier(self) -> PathClassifier:
         """This blocks."""
         secrets = self.settings.permissions.secrets
         return PathClassifier(
-            Folders(real(self.project)), real(self.user_home), self.home.roots, secret_patterns=secrets
+            Folders(real_path(self.project)),
+            real_path(self.user_home),
+            self.home.roots,
+            secret_patterns=secrets,
         )
 
-    def _shelves(self, scope: Scope, root: Path) -> list[Shelf]:
-        own = self.own_folder(scope)
+    def _shelves(self, scope: Scope, root: Path) -> list[SourceFolder]:
+        own = self.folder_for_new_skills(scope)
         skills = (own, root / ".agents" / "skills", root / ".claude" / "skills")
         commands = (own.with_name("commands"), root / ".claude" / "commands")
-        return [*(Shelf(f, "skill", scope) for f in skills), *(Shelf(f, "command", scope) for f in commands)]
+        return [
+            *(SourceFolder(f, "skill", scope) for f in skills),
+            *(SourceFolder(f, "command", scope) for f in commands),
+        ]
 
 
-def real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))

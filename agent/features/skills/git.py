@@ -41,10 +41,10 @@ _SETTINGS = (
 
 
 @dataclass(frozen=True)
-class Git:
+class ScratchGit:
     scratch: Path  # holds a bare repository, and what git prints
     environ: Mapping[str, str]
-    most_bytes: int = _MOST_BYTES
+    max_bytes: int = _MOST_BYTES
 
     def text(self, *arguments: str, given: bytes = b"") -> str:
         return self.run(*arguments, given=given).decode(errors="surrogateescape").strip("\n")
@@ -74,8 +74,8 @@ class Git:
 
     def _check_limits(self, deadline: float) -> None:
         """Raise SkillError if git has downloaded too much, or run for too long."""
-        if self._size() > self.most_bytes:
-            raise SkillError(f"The hub takes over {self.most_bytes:,} bytes, which is too large.")
+        if self._size() > self.max_bytes:
+            raise SkillError(f"The hub takes over {self.max_bytes:,} bytes, which is too large.")
         if time.monotonic() > deadline:
             raise SkillError(f"The hub took over {_MOST_SECONDS} seconds. Try again later.")
 

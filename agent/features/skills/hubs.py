@@ -12,11 +12,17 @@ from pathlib import Path, PurePosixPath
 
 from agent.base.errors import BadRequestError, ConfigError
 from agent.features.skills import bundle
-from agent.features.skills.bundle import File, SkillError
-from agent.features.skills.document import MOST_BYTES, Document, as_name, is_main, parse
-from agent.features.skills.folders import SkillLocations, real
-from agent.features.skills.git import Git
-from agent.features.skills.library import MADE_BY_TOOLS
+from agent.features.skills.bundle import BundleFile, SkillError
+from agent.features.skills.document import (
+    MAX_FILE_BYTES,
+    SkillDocument,
+    is_main_file,
+    normalize_name,
+    parse_document,
+)
+from agent.features.skills.folders import SkillLocations, real_path
+from agent.features.skills.git import ScratchGit
+from agent.features.skills.library import GENERATED_NAMES
 from tools.secrets.detector import redact
 
 _URL = re.compile(r"(?i)(?:(?:https?|ssh|git)://\w|file:///|\w[\w.-]*@\w[\w.-]*:(?![-:]))[^\0-\x1f]*")
@@ -25,57 +31,59 @@ _MOST_ENTRIES, _MOST_SKILLS = 200_000, 2_000
 
 
 @dataclass(frozen=True)
-class Entry:
+class HubEntry:
     mode: str  # as git writes it
     size: int
     id: str = ""
 
 
 @dataclass(frozen=True)
-class Offer:
+class HubSkill:
     name: str
     path: str  # of its folder in the hub; empty if the hub is the skill
-    document: Document
+    document: SkillDocument
 
 
 @dataclass(frozen=True)
 class Hub:
     address: str
-    entries: Mapping[str, Entry]
-    git: Git | None = None
+    entries: Mapping[str, HubEntry]
+    git: ScratchGit | None = None
     commit: str | None = None
 
-    def offers(self) -> tuple[dict[str, Offer], list[str]]:
+    def skills(self) -> tuple[dict[str, HubSkill], list[str]]:
         """Its skills by name, and what is wrong with the others. Of two with one name, the plainer counts."""
-        mains = [path for path in self.entries if is_main(path.rpartition("/")[2])]
+        mains = [path for path in self.entries if is_main_file(path.rpartition("/")[2])]
         mains.sort(key=lambda path: (path[0] == ".", path.count("/"), path))
         folders = {PurePosixPath(path).parent for path in mains} - {PurePosixPath()}
         mains = [path for path in mains if folders.isdisjoint(PurePosixPath(path).parent.parents)]
-        faults = [f"{path}: {why}." for path in mains if (why := self._flaw(path, MOST_BYTES))]
+        faults = [f"{path}: {why}." for path in mains if (why := self._flaw(path, MAX_FILE_BYTES))]
         faults += [f"Only the first {_MOST_SKILLS:,} skills are read."] * (len(mains) > _MOST_SKILLS)
-        mains = [path for path in mains if not self._flaw(path, MOST_BYTES)][:_MOST_SKILLS]
-        offers = dict[str, Offer]()
+        mains = [path for path in mains if not self._flaw(path, MAX_FILE_BYTES)][:_MOST_SKILLS]
+        offers = dict[str, HubSkill]()
         for path, data in zip(mains, self._read(mains), strict=True):
             folder = path.rpartition("/")[0]
             try:
-                document = parse(data)
+                document = parse_document(data)
             except ConfigError as error:
                 faults.append(f"{path}: {error}.")
                 continue
             usual = PurePosixPath(folder or self.address.removesuffix(".git")).name
-            if name := document.name or as_name(usual):
-                offers.setdefault(name, Offer(name, folder, document))
+            if name := document.name or normalize_name(usual):
+                offers.setdefault(name, HubSkill(name, folder, document))
         return offers, faults
 
-    def files(self, folder: str) -> tuple[dict[str, File], list[str]]:
+    def files(self, folder: str) -> tuple[dict[str, BundleFile], list[str]]:
         """Those in `folder`, and what is left out of them."""
         start = f"{folder}/" * bool(folder)
-        paths = [path for path in self.entries if path.startswith(start) and path != start + bundle.PIN]
+        paths = [
+            path for path in self.entries if path.startswith(start) and path != start + bundle.PIN_FILE_NAME
+        ]
         left_out = [f"{path.removeprefix(start)} ({why})" for path in paths if (why := self._flaw(path))]
         paths = [path for path in paths if not self._flaw(path)]
         bundle.check_size(folder or self.address, len(paths), sum(self.entries[p].size for p in paths))
         files = {
-            path.removeprefix(start): File(data, self.entries[path].mode == "100755")
+            path.removeprefix(start): BundleFile(data, self.entries[path].mode == "100755")
             for path, data in zip(paths, self._read(paths), strict=True)
         }
         return files, left_out
@@ -86,7 +94,7 @@ class Hub:
             return "it is a submodule" if entry.mode == "160000" else "it is a link, or no regular file"
         if most_bytes and entry.size > most_bytes:
             return f"it has over {most_bytes:,} bytes"
-        return "" if bundle.is_safe(path) else "its path is not safe"
+        return "" if bundle.is_safe_path(path) else "its path is not safe"
 
     def _read(self, paths: Sequence[str]) -> list[bytes]:
         if self.git is None:
@@ -96,7 +104,7 @@ class Hub:
         return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in paths]
 
 
-def address_of(hub: str, site: SkillLocations) -> str:
+def resolve_hub_address(hub: str, site: SkillLocations) -> str:
     """A URL, or a folder's absolute path. `hub` may also be a name from the settings."""
     named = site.settings.skills.hubs
     hub = named.get(hub.strip().lower(), hub).strip()
@@ -110,7 +118,7 @@ def address_of(hub: str, site: SkillLocations) -> str:
         raise BadRequestError(
             f"{redact(hub)[:200]!r} is no hub. Give a folder, a git URL, or a name from skills.hubs{names}."
         )
-    return str(real(path))
+    return str(real_path(path))
 
 
 def is_folder(address: str) -> bool:
@@ -125,44 +133,44 @@ def checked_ref(ref: str) -> str:
 
 
 @contextmanager
-def scratch_git(site: SkillLocations) -> Iterator[Git]:
+def scratch_git(site: SkillLocations) -> Iterator[ScratchGit]:
     with tempfile.TemporaryDirectory(prefix="talaria-hub-") as scratch:
-        yield Git(Path(scratch), site.environ)
+        yield ScratchGit(Path(scratch), site.environ)
 
 
 @contextmanager
-def opened(address: str, ref: str | None, site: SkillLocations) -> Iterator[Hub]:
+def open_hub(address: str, ref: str | None, site: SkillLocations) -> Iterator[Hub]:
     """Of a repository, what is committed."""
     if is_folder(address) and not Path(address, ".git").exists():
         if ref:
             raise BadRequestError(f"{address} is no git repository, so it has no {ref[:100]!r}.")
-        yield in_folder(address)
+        yield hub_from_folder(address)
         return
     wanted = checked_ref(ref or "HEAD")
     with scratch_git(site) as git:
         git.run("init", "--quiet", "--bare", "--template=")
         git.run("fetch", "--quiet", "--depth=1", "--no-tags", "--", address, wanted)
-        yield at_commit(address, git, git.text("rev-parse", "--verify", "FETCH_HEAD^{commit}"))
+        yield hub_from_commit(address, git, git.text("rev-parse", "--verify", "FETCH_HEAD^{commit}"))
 
 
-def in_folder(address: str) -> Hub:
+def hub_from_folder(address: str) -> Hub:
     found = {}
-    for path, entry in islice(bundle.entries(Path(address)), _MOST_ENTRIES + 1):
+    for path, entry in islice(bundle.walk_files(Path(address)), _MOST_ENTRIES + 1):
         status = entry.stat(follow_symlinks=False)
         mode = "100755" if status.st_mode & 0o100 else "100644"
-        found[path] = Entry(mode if entry.is_file(follow_symlinks=False) else "120000", status.st_size)
+        found[path] = HubEntry(mode if entry.is_file(follow_symlinks=False) else "120000", status.st_size)
     _check_count(address, len(found))
     return Hub(address, found)
 
 
-def at_commit(address: str, git: Git, commit: str) -> Hub:
+def hub_from_commit(address: str, git: ScratchGit, commit: str) -> Hub:
     tree, found = git.text("ls-tree", "-r", "-z", "--long", commit), {}
     _check_count(address, tree.count("\0"))
     for line in filter(None, tree.split("\0")):
         about, _, path = line.partition("\t")
         mode, _, blob, size = about.split()
-        if MADE_BY_TOOLS.isdisjoint(path.split("/")):
-            found[path] = Entry(mode, int(size) if size.isdigit() else 0, blob)
+        if GENERATED_NAMES.isdisjoint(path.split("/")):
+            found[path] = HubEntry(mode, int(size) if size.isdigit() else 0, blob)
     return Hub(address, found, git, commit)
 
 

@@ -9,11 +9,17 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from agent.base.errors import BadRequestError, ConfigError
-from agent.features.skills.document import MOST_BYTES, Document, as_name, is_main, parse
-from agent.features.skills.folders import Shelf, SkillLocations, real
+from agent.features.skills.document import (
+    MAX_FILE_BYTES,
+    SkillDocument,
+    is_main_file,
+    normalize_name,
+    parse_document,
+)
+from agent.features.skills.folders import SkillLocations, SourceFolder, real_path
 from tools.workspace.path_kinds import PathClassifier
 
-MADE_BY_TOOLS = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
+GENERATED_NAMES = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
 _MOST_FILES, _MOST_FOLDERS, _MOST_DEPTH = 500, 1_000, 4  # on one shelf
 
 
@@ -23,21 +29,23 @@ class Skill:
 
     name: str
     path: Path
-    shelf: Shelf
-    document: Document
+    source: SourceFolder
+    document: SkillDocument
     folder: Path  # with links resolved
 
 
 @dataclass
-class Library:
+class SkillLibrary:
     skills: dict[str, Skill] = field(default_factory=dict)
     commands: dict[str, Skill] = field(default_factory=dict)
-    faults: list[str] = field(default_factory=list)
-    went_by: list[Path] = field(default_factory=list)
-    lent: list[Path] = field(default_factory=list)  # the parts of the skills folders that hold no secrets
+    problems: list[str] = field(default_factory=list)
+    watched_paths: list[Path] = field(default_factory=list)
+    readable_paths: list[Path] = field(
+        default_factory=list
+    )  # the parts of the skills folders that hold no secrets
 
     def skill(self, name: str) -> Skill:
-        if skill := self.skills.get(as_name(name)):
+        if skill := self.skills.get(normalize_name(name)):
             return skill
         raise BadRequestError(f"There is no skill {name[:80]!r}. `talaria skills list` names them.")
 
@@ -45,17 +53,17 @@ class Library:
         return [skill for skill in self.skills.values() if skill.document.is_for_model]
 
 
-def load(site: SkillLocations) -> Library:
-    shelves = site.shelves()
-    library = Library(went_by=[shelf.folder for shelf in shelves])
+def load_library(site: SkillLocations) -> SkillLibrary:
+    shelves = site.source_folders()
+    library = SkillLibrary(watched_paths=[shelf.folder for shelf in shelves])
     if present := [shelf for shelf in shelves if os.path.isdir(shelf.folder)]:
-        loader = _Loader(site, site.places(), library)
+        loader = _Loader(site, site.path_classifier(), library)
         for shelf in present:
             loader.read(shelf)
     return library
 
 
-def listing(folder: Path) -> list[os.DirEntry[str]]:
+def sorted_entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         return sorted(entries, key=lambda entry: entry.name)
 
@@ -70,23 +78,23 @@ def is_secret_name(name: str, places: PathClassifier) -> bool:
 class _Loader:
     site: SkillLocations
     places: PathClassifier
-    library: Library
+    library: SkillLibrary
     seen: set[Path] = field(default_factory=set)  # people link one agent's folder to another's
-    taken: dict[str, tuple[Shelf, Path]] = field(default_factory=dict)
+    taken: dict[str, tuple[SourceFolder, Path]] = field(default_factory=dict)
 
-    def read(self, shelf: Shelf) -> None:
+    def read(self, shelf: SourceFolder) -> None:
         before = len(self.library.skills)
         for count, path in enumerate(self._files(shelf)):
             if count == _MOST_FILES:
                 self._fault(shelf.folder, f"only its first {_MOST_FILES} {shelf.kind}s are read")
                 break
-            self.library.went_by.append(path)
+            self.library.watched_paths.append(path)
             if self._may_open(path, shelf):
                 self._add(path, shelf)
         if len(self.library.skills) > before or (shelf.kind, shelf.scope) == ("skill", "user"):
             self._lend(shelf)
 
-    def _files(self, shelf: Shelf) -> Iterator[Path]:
+    def _files(self, shelf: SourceFolder) -> Iterator[Path]:
         waiting, count = deque([shelf.folder]), 0
         while waiting:
             if (count := count + 1) > _MOST_FOLDERS:
@@ -94,13 +102,17 @@ class _Loader:
                 return
             if not self._may_open(folder := waiting.popleft(), shelf):
                 continue
-            self.library.went_by.append(folder)
+            self.library.watched_paths.append(folder)
             try:
-                names = [e.name for e in listing(folder) if e.name[0] != "." and e.name not in MADE_BY_TOOLS]
+                names = [
+                    e.name
+                    for e in sorted_entries(folder)
+                    if e.name[0] != "." and e.name not in GENERATED_NAMES
+                ]
             except OSError as error:
                 self._fault(folder, f"it cannot be read: {error.strerror}")
                 continue
-            main = next(filter(is_main, names), None)
+            main = next(filter(is_main_file, names), None)
             if shelf.kind == "skill" and main and folder != shelf.folder:
                 yield folder / main
                 continue
@@ -109,13 +121,13 @@ class _Loader:
                     waiting += [path] * (len(path.parts) - len(shelf.folder.parts) <= _MOST_DEPTH)
                 elif shelf.kind == "command" and path.suffix.lower() == ".md":
                     yield from [path] * (path.stem.lower() != "readme")
-                elif is_main(path.name):
+                elif is_main_file(path.name):
                     self._fault(path, "a skill needs a folder of its own")
                 elif not os.path.exists(path):
                     self._fault(path, "it is a link to nothing")
 
-    def _may_open(self, path: Path, shelf: Shelf) -> bool:
-        if (target := real(path)) in self.seen:
+    def _may_open(self, path: Path, shelf: SourceFolder) -> bool:
+        if (target := real_path(path)) in self.seen:
             return False
         places = self.places
         if shelf.scope == "project" and target != places.folders.cwd / path.relative_to(self.site.project):
@@ -128,9 +140,13 @@ class _Loader:
         self.seen.add(target)
         return True
 
-    def _add(self, path: Path, shelf: Shelf) -> None:
+    def _add(self, path: Path, shelf: SourceFolder) -> None:
         parts = path.relative_to(shelf.folder).with_suffix("").parts
-        name = as_name(path.parent.name) if shelf.kind == "skill" else ":".join(map(as_name, parts))
+        name = (
+            normalize_name(path.parent.name)
+            if shelf.kind == "skill"
+            else ":".join(map(normalize_name, parts))
+        )
         try:
             document = _read(path)
             name = (shelf.kind == "skill" and document.name) or name
@@ -146,7 +162,7 @@ class _Loader:
         owner, other = self.taken.setdefault(name, (shelf, path))
         if other == path:
             found = self.library.skills if shelf.kind == "skill" else self.library.commands
-            found[name] = Skill(name, path, shelf, document, real(path.parent))
+            found[name] = Skill(name, path, shelf, document, real_path(path.parent))
         elif (owner.scope, shelf.scope) == ("user", "project"):
             self._fault(path, f"a project may replace your {name} only once you run `talaria trust`")
         elif owner == shelf:
@@ -155,27 +171,27 @@ class _Loader:
     def _is_off(self, name: str) -> bool:
         return any(fnmatchcase(name, each.strip().lower()) for each in self.site.settings.skills.off)
 
-    def _lend(self, shelf: Shelf) -> None:
-        folder, places = real(shelf.folder), self.places
+    def _lend(self, shelf: SourceFolder) -> None:
+        folder, places = real_path(shelf.folder), self.places
         is_too_much = folder in places.usual_secret_paths() or places.holds_secrets(folder)
         is_too_much |= folder == folder.parent or replace(places, readable_outside=(folder,)).is_secret(
             folder / "file"
         )
         if not is_too_much and (shelf.scope == "user" or places.is_inside(folder)):
-            self.library.lent += _around_secrets(folder, places, iter(range(10 * _MOST_FOLDERS)))
+            self.library.readable_paths += _around_secrets(folder, places, iter(range(10 * _MOST_FOLDERS)))
 
     def _fault(self, path: Path, why: str) -> None:
-        self.library.faults.append(f"{path}: {why}.".encode(errors="backslashreplace").decode())
+        self.library.problems.append(f"{path}: {why}.".encode(errors="backslashreplace").decode())
 
 
-def _read(path: Path) -> Document:
+def _read(path: Path) -> SkillDocument:
     if not os.path.isfile(path):
         raise ConfigError("it is no file, nor a link to one")
-    if any("\udc80" <= character <= "\udcff" for character in str(real(path))):
+    if any("\udc80" <= character <= "\udcff" for character in str(real_path(path))):
         raise ConfigError("its path is not UTF-8")
     try:
         with path.open("rb") as file:
-            return parse(file.read(MOST_BYTES + 1))
+            return parse_document(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         raise ConfigError(f"it cannot be read: {error.strerror}") from error
 
@@ -183,23 +199,23 @@ def _read(path: Path) -> Document:
 def _around_secrets(folder: Path, places: PathClassifier, budget: Iterator[int]) -> list[Path]:
     """`folder`, or its other parts if it holds a secret: a sandbox shows all that is lent to it."""
     try:
-        entries = [entry for entry in listing(folder) if not entry.is_symlink()]
+        entries = [entry for entry in sorted_entries(folder) if not entry.is_symlink()]
     except OSError:
         return []
     if next(budget, None) is None or len(folder.parts) > 100:
         return []
     parts = []
     for entry in entries:
-        if entry.is_dir() and (entry.name in MADE_BY_TOOLS or entry.name == ".git"):
+        if entry.is_dir() and (entry.name in GENERATED_NAMES or entry.name == ".git"):
             parts.append(Path(entry.path))
         elif not is_secret_name(entry.name, places):
             parts += _around_secrets(Path(entry), places, budget) if entry.is_dir() else [Path(entry)]
     return [folder] if parts == list(map(Path, entries)) else parts
 
 
-async def known_skills(site: SkillLocations, names: Sequence[str]) -> tuple[str, ...]:
+async def check_skill_names(site: SkillLocations, names: Sequence[str]) -> tuple[str, ...]:
     wanted = tuple(dict.fromkeys(name.strip().lower() for name in names))
-    known = (await asyncio.to_thread(load, site)).skills if wanted else {}
+    known = (await asyncio.to_thread(load_library, site)).skills if wanted else {}
     if missing := [name for name in wanted if name not in known]:
         raise BadRequestError(f"There is no skill {missing[0][:100]!r}. `talaria skills list` shows them.")
     return wanted

@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from agent.base.config_files import read_config_text
-from agent.features.skills.bundle import PIN, Bundle, File, SkillError
+from agent.features.skills.bundle import PIN_FILE_NAME, Bundle, BundleFile, SkillError
 from agent.features.skills.folders import SkillLocations
-from agent.features.skills.hubs import Hub, Offer, scratch_git
+from agent.features.skills.hubs import Hub, HubSkill, scratch_git
 from tools.base.encoding_detection import decode_text
 
 
@@ -20,30 +20,34 @@ class Pin(BaseModel):
     files: dict[str, str]  # digests, as the hub had them
 
     @classmethod
-    def of(cls, hub: Hub, offer: Offer, ref: str | None, files: Bundle) -> "Pin":
+    def for_install(cls, hub: Hub, offer: HubSkill, ref: str | None, files: Bundle) -> "Pin":
         return cls(hub=hub.address, path=offer.path, ref=ref, commit=hub.commit, files=digests(files))
 
     @classmethod
     def read(cls, folder: Path) -> "Pin | None":
         try:
-            return cls.model_validate_json(text) if (text := read_config_text(folder / PIN)) else None
+            return (
+                cls.model_validate_json(text) if (text := read_config_text(folder / PIN_FILE_NAME)) else None
+            )
         except ValidationError as error:
-            raise SkillError(f"{folder / PIN} is damaged. Install the skill again with --force.") from error
+            raise SkillError(
+                f"{folder / PIN_FILE_NAME} is damaged. Install the skill again with --force."
+            ) from error
 
     def write(self, folder: Path) -> None:
-        (folder / PIN).unlink(missing_ok=True)  # it could be a link
-        (folder / PIN).write_text(f"{self.model_dump_json(indent=2)}\n", encoding="utf-8")
+        (folder / PIN_FILE_NAME).unlink(missing_ok=True)  # it could be a link
+        (folder / PIN_FILE_NAME).write_text(f"{self.model_dump_json(indent=2)}\n", encoding="utf-8")
 
 
 def digests(files: Bundle) -> dict[str, str]:
     return {name: file.digest for name, file in sorted(files.items())}
 
 
-def merged(
+def merge_update(
     pin: Pin, ours: Bundle, theirs: Bundle, pinned: Callable[[], Bundle], site: SkillLocations
-) -> tuple[dict[str, File], list[str]]:
+) -> tuple[dict[str, BundleFile], list[str]]:
     """The hub's files with the user's edits, and those where the two clash, which are given as the hub's."""
-    files, clashes, here, there = dict[str, File](), list[str](), digests(ours), digests(theirs)
+    files, clashes, here, there = dict[str, BundleFile](), list[str](), digests(ours), digests(theirs)
     for name in sorted({*ours, *theirs}):
         file = theirs.get(name)
         if there.get(name) == pin.files.get(name) and here.get(name) != there.get(name):
@@ -56,7 +60,9 @@ def merged(
     return files, clashes
 
 
-def _joined(ours: File, base: File, theirs: File, site: SkillLocations) -> File | None:
+def _joined(
+    ours: BundleFile, base: BundleFile, theirs: BundleFile, site: SkillLocations
+) -> BundleFile | None:
     texts = [decode_text(file.data) for file in (ours, base, theirs)]
     if None in texts:
         return None
@@ -66,6 +72,6 @@ def _joined(ours: File, base: File, theirs: File, site: SkillLocations) -> File 
             path.write_bytes((text or "").encode(errors="surrogateescape"))
         git.run("init", "--quiet", "--bare", "--template=")
         try:
-            return File(git.run("merge-file", "--stdout", *map(str, paths)), theirs.is_executable)
+            return BundleFile(git.run("merge-file", "--stdout", *map(str, paths)), theirs.is_executable)
         except SkillError:  # how git tells of a conflict
             return None

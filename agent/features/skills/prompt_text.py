@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from agent.features.skills.bundle import entries
-from agent.features.skills.document import shortened
+from agent.features.skills.bundle import walk_files
+from agent.features.skills.document import shorten
 from agent.features.skills.library import Skill, is_secret_name
 from tools.workspace.path_kinds import PathClassifier
 
@@ -46,7 +46,7 @@ def files_of(skill: Skill, places: PathClassifier) -> list[str]:
     """This blocks."""
     return [
         name.encode(errors="replace").decode()
-        for name, entry in islice(entries(skill.folder), 2_000)
+        for name, entry in islice(walk_files(skill.folder), 2_000)
         if entry.is_file(follow_symlinks=False)
         and name != skill.path.name
         and not any(is_secret_name(part, places) for part in name.split("/"))
@@ -55,7 +55,7 @@ def files_of(skill: Skill, places: PathClassifier) -> list[str]:
 
 def text_of(skill: Skill, places: PathClassifier, *, is_local: bool, argument: str | None = None) -> str:
     """`argument` is what followed its slash command. This blocks."""
-    document, is_skill = skill.document, skill.shelf.kind == "skill"
+    document, is_skill = skill.document, skill.source.kind == "skill"
     body = re.sub(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}", lambda _: str(skill.folder), document.body)
     body, rest = body or document.description, ""
     if argument is not None:
@@ -103,4 +103,4 @@ def _filled(body: str, argument: str, *, is_numbered: bool) -> tuple[str, str]:
 
 
 def _line(skill: Skill, most: int) -> str:
-    return f"- {skill.name}: {shortened(skill.document.description, most)}"
+    return f"- {skill.name}: {shorten(skill.document.description, most)}"

@@ -11,11 +11,18 @@ from pydantic import Field
 
 from agent.base.errors import AgentError, ConfigError
 from agent.config.home import Home
-from agent.features.skills.bundle import is_safe
-from agent.features.skills.document import MAIN, MOST_BYTES, as_name, is_main, parse, rewritten
-from agent.features.skills.folders import Scope, SkillLocations, real
-from agent.features.skills.library import Library, is_secret_name
-from agent.features.skills.revision import Revision, Rewrite, text_in
+from agent.features.skills.bundle import is_safe_path
+from agent.features.skills.document import (
+    MAIN_FILE_NAME,
+    MAX_FILE_BYTES,
+    is_main_file,
+    normalize_name,
+    parse_document,
+    rewrite_document,
+)
+from agent.features.skills.folders import Scope, SkillLocations, real_path
+from agent.features.skills.library import SkillLibrary, is_secret_name
+from agent.features.skills.revision import Revision, Rewrite, read_skill_text
 from agent.runtime.feature import FeatureContext
 from sessions.ledger.ledger import Ledger
 from sessions.stores.proposals import Proposal, ProposalStore
@@ -36,7 +43,7 @@ _DESCRIPTION = (
 
 class SkillFile(Parameters):
     path: str = Field(description="Within the skill, as in scripts/check.py")
-    content: str = Field(max_length=MOST_BYTES // 4)
+    content: str = Field(max_length=MAX_FILE_BYTES // 4)
 
 
 class ProposeSkill(Parameters):
@@ -52,7 +59,7 @@ def propose_tool(
     home: Home,
     ledger: Ledger,
     site: Callable[[], SkillLocations],
-    library: Callable[[], Library],
+    library: Callable[[], SkillLibrary],
 ) -> Tool[ProposeSkill]:
     async def prepare(call: ProposeSkill, context: ToolContext) -> ToolAction:
         with _as_tool_error():
@@ -73,27 +80,33 @@ def _as_tool_error() -> Iterator[None]:
         raise ToolError(f"{error} Nothing was written.") from error
 
 
-def _revision(call: ProposeSkill, site: SkillLocations, library: Library) -> Revision:
-    name, places = as_name(call.name), site.places()
+def _revision(call: ProposeSkill, site: SkillLocations, library: SkillLibrary) -> Revision:
+    name, places = normalize_name(call.name), site.path_classifier()
     if known := library.skills.get(name):
         folder, main = known.folder, known.path.name
     else:
-        folder, main = real(site.own_folder(call.scope) / name), MAIN
+        folder, main = real_path(site.folder_for_new_skills(call.scope) / name), MAIN_FILE_NAME
         if not name or name in library.commands:
             raise ToolError("A skill cannot have that name, or a command file has it. Choose another.")
         if call.scope == "project" and not folder.is_relative_to(places.folders.cwd):
-            raise ToolError(f"{site.own_folder('project')} links out of the project. Tell the user.")
+            raise ToolError(
+                f"{site.folder_for_new_skills('project')} links out of the project. Tell the user."
+            )
         if not (call.description and call.body):
             raise ToolError(f"There is no skill {name} yet, so give both description and body.")
     new = {file.path.removeprefix("./"): with_newlines(file.content) for file in call.files}
     for path in new:
-        if not is_safe(path) or is_main(path) or any(is_secret_name(p, places) for p in path.split("/")):
+        if (
+            not is_safe_path(path)
+            or is_main_file(path)
+            or any(is_secret_name(p, places) for p in path.split("/"))
+        ):
             raise ToolError(f"files cannot hold {path[:100]!r}. Give a plain path within the skill.")
         if any(other.startswith(f"{path}/") for other in new):
             raise ToolError(f"{path} cannot be both a file and a folder.")
     if call.description is not None or call.body is not None:
-        new = {main: _main_text(call, name, (text_in(folder, main) or "") * bool(known)), **new}
-    old = {path: text_in(folder, path) for path in new}
+        new = {main: _main_text(call, name, (read_skill_text(folder, main) or "") * bool(known)), **new}
+    old = {path: read_skill_text(folder, path) for path in new}
     if not (changed := [path for path in new if new[path] != old[path]]):
         raise ToolError("That would change nothing.")
     for path in changed:
@@ -104,10 +117,10 @@ def _revision(call: ProposeSkill, site: SkillLocations, library: Library) -> Rev
 
 def _refuse_invisible(path: str, old: str, new: str) -> None:
     """The diff would not show it. Lines that the user has already are theirs."""
-    from agent.base.invisible_characters import invisible_in
+    from agent.base.invisible_characters import first_invisible_character
 
     added = set(new.split("\n")) - set(old.split("\n"))
-    if unseen := invisible_in(" ".join([path, *sorted(added)]).replace("\t", " ")):
+    if unseen := first_invisible_character(" ".join([path, *sorted(added)]).replace("\t", " ")):
         raise ToolError(f"{path} would hold an invisible character, {unseen}. Write it without.")
 
 
@@ -115,7 +128,7 @@ def _main_text(call: ProposeSkill, name: str, old: str) -> str:
     if (body := call.body and with_newlines(call.body)) and body.lstrip().startswith("---\n"):
         raise ToolError("Leave the front matter out of body. It is written for you.")
     try:
-        parse((text := rewritten(old, name, call.description, body)).encode(errors="replace"))
+        parse_document((text := rewrite_document(old, name, call.description, body)).encode(errors="replace"))
     except ConfigError as error:
         raise ToolError(f"The skill would not load: {error}.") from error
     return text

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.config.home import Home
-from agent.features.skills.bundle import SkillError, without_links
-from agent.features.skills.document import MOST_BYTES
-from agent.features.skills.folders import real
-from agent.features.skills.versions import Version, Versions
+from agent.features.skills.bundle import SkillError, path_without_links
+from agent.features.skills.document import MAX_FILE_BYTES
+from agent.features.skills.folders import real_path
+from agent.features.skills.versions import Version, VersionStore
 from sessions.stores.proposals import Proposal
 from tools.backends import local_files
 from tools.base.encoding import Encoding
@@ -35,7 +35,7 @@ class Revision:
     new: Mapping[str, str]
 
     @classmethod
-    def of(cls, proposal: Proposal) -> "Revision":
+    def from_proposal(cls, proposal: Proposal) -> "Revision":
         old, new = json.loads(proposal.old or "{}"), json.loads(proposal.new or "{}")
         return cls(proposal.subject, Path(proposal.scope), old, new)
 
@@ -47,7 +47,7 @@ class Revision:
         """Each file keeps its encoding and line endings."""
         found = []
         for name, text in self.new.items():
-            if real(self.folder) != self.folder or text_in(self.folder, name) != self.old[name]:
+            if real_path(self.folder) != self.folder or read_skill_text(self.folder, name) != self.old[name]:
                 raise SkillError(f"{self.folder / name} has changed since this was proposed.")
             old = None if self.old[name] is None else (self.folder / name).read_bytes()
             encoding = detect_encoding(old or b"") or Encoding()
@@ -56,14 +56,14 @@ class Revision:
         return found
 
     def keep_version(self, home: Home) -> Version | None:
-        return Versions(home, self.name).keep(self.folder, "proposal")
+        return VersionStore(home, self.name).save_copy(self.folder, "proposal")
 
 
-def text_in(folder: Path, name: str) -> str | None:
+def read_skill_text(folder: Path, name: str) -> str | None:
     """None if there is no such file."""
-    if not (path := without_links(folder, name)).exists():
+    if not (path := path_without_links(folder, name)).exists():
         return None
-    is_fit = path.is_file() and path.stat().st_size <= MOST_BYTES
+    is_fit = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
     if not is_fit or (text := decode_text(path.read_bytes())) is None:
-        raise SkillError(f"{path} is not a text file of up to {MOST_BYTES:,} bytes.")
+        raise SkillError(f"{path} is not a text file of up to {MAX_FILE_BYTES:,} bytes.")
     return text

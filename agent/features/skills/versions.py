@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from agent.config.home import Home
 from agent.features.skills.bundle import SkillError
-from agent.features.skills.library import MADE_BY_TOOLS
+from agent.features.skills.library import GENERATED_NAMES
 from tools.base import durable_writes
 
 
@@ -26,7 +26,7 @@ class Version(BaseModel):
 
 
 @dataclass(frozen=True)
-class Versions:
+class VersionStore:
     home: Home
     name: str
 
@@ -39,10 +39,10 @@ class Versions:
                 raise SkillError(f"{path} is damaged. Delete it; the files are beside it.") from error
         return sorted(found, key=lambda version: version.number)
 
-    def files_of(self, version: Version) -> Path:
+    def folder_of(self, version: Version) -> Path:
         return self._folder / str(version.number)
 
-    def keep(self, folder: Path, before: str) -> Version | None:
+    def save_copy(self, folder: Path, before: str) -> Version | None:
         """None if there is no such folder yet."""
         if not folder.is_dir():
             return None
@@ -51,8 +51,8 @@ class Versions:
         number = next(number for number in count(1) if _claim(self._folder / str(number)))
         time = datetime.now(UTC).isoformat(timespec="seconds")
         version = Version(number=number, time=time, before=before, folder=folder)
-        _copy(folder, self.files_of(version), leaving=MADE_BY_TOOLS)
-        durable_writes.sync_tree(self.files_of(version))
+        _copy(folder, self.folder_of(version), leaving=GENERATED_NAMES)
+        durable_writes.sync_tree(self.folder_of(version))
         durable_writes.write_file(self._folder / f"{number}.json", version.model_dump_json().encode())
         return version
 
@@ -68,7 +68,7 @@ class Versions:
             yield draft
             durable_writes.sync_tree(draft)
             try:
-                if self.keep(folder, before):
+                if self.save_copy(folder, before):
                     folder.rename(earlier)
                 durable_writes.replace(draft, folder)
             finally:
@@ -76,7 +76,7 @@ class Versions:
                     earlier.rename(folder)
 
     def remove(self, folder: Path) -> Version | None:
-        version = self.keep(folder, "remove")
+        version = self.save_copy(folder, "remove")
         with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as hidden:
             durable_writes.replace(folder, Path(hidden, "old"))
         return version

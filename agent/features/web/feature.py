@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agent.base.errors import ConfigError
 from agent.config.credentials import Credentials
-from agent.config.toolsets import FINDER
+from agent.config.toolsets import FIND_TOOLS_NAME
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.transcript.events import Notice
 from sessions.ledger.entries import Reply
@@ -18,7 +18,7 @@ from tools.web.settings import KEY_VARIABLES, SearchEngine
 from tools.web.tools import WebTools
 
 # A call of one of these may lead to a search or to the browser.
-_TOOLS_THAT_MAY_NEED_SETUP = (FINDER, "web_search", "browser", "run_code")
+_TOOLS_THAT_MAY_NEED_SETUP = (FIND_TOOLS_NAME, "web_search", "browser", "run_code")
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class WebFeature(Feature):
         """Whether the engine has a key, or in the case of SearXNG a URL. Raises ConfigError."""
         if engine not in KEY_VARIABLES:
             return bool(self.session.settings.web.searxng_url)
-        return self._credentials.has(engine, KEY_VARIABLES[engine])
+        return self._credentials.has_key(engine, KEY_VARIABLES[engine])
 
     def _engines_and_keys(self) -> list[tuple[SearchEngine, str]]:
         """Return the engines that are set up, in the order to try them, once for each key. This blocks."""

@@ -45,7 +45,7 @@ class AnthropicMessagesModel(HttpModel):
                     yield item
 
     def _body(self, request: ModelRequest) -> bytes:
-        max_tokens = self.facts_for(request).most_output()
+        max_tokens = self.facts_for(request).max_output_tokens()
         fields: Json = {"model": self.model, "stream": True, "max_tokens": max_tokens}
         fields |= self._thinking_fields(request, max_tokens)
 
@@ -72,7 +72,7 @@ class AnthropicMessagesModel(HttpModel):
             is_adaptive = self.model.startswith("claude-") and request.thinking != "default"
             facts = replace(facts, thinks_adaptively=is_adaptive)
 
-        effort = facts.effort(request.thinking)
+        effort = facts.nearest_effort(request.thinking)
         if effort == "none":
             return {"thinking": {"type": "disabled"}}
         if facts.thinks_adaptively:

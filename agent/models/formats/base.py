@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 from pydantic_core import from_json
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.models.http.error_bodies import error_in_event, status_of_stream_error
 from agent.models.interface import Delta, Notify
@@ -74,7 +74,7 @@ class HttpModel:
 
     endpoint: "Endpoint"
     model: str  # The name without its provider.
-    facts: Facts
+    facts: ModelFacts
 
     @property
     def provider(self) -> Provider:
@@ -89,30 +89,30 @@ class HttpModel:
         """The name by which the server knows the model."""
         return self.model
 
-    def facts_for(self, request: ModelRequest) -> Facts:
+    def facts_for(self, request: ModelRequest) -> ModelFacts:
         """The request's facts about the model, which are newer, or else those known when it was opened."""
         return request.facts or self.facts
 
     async def prepare(self, notify: Notify) -> None:
         """Do nothing, since the server is not ours to start."""
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         """What the server's list of models says about this one. The facts are empty if it says nothing."""
         try:
-            listed = await self.endpoint.list_models(self.provider.windows_path)
+            listed = await self.endpoint.list_models(self.provider.context_window_path)
         except ModelError as error:
             log.info("The server says nothing of %s: %s", self.name, error)
-            return Facts()
+            return ModelFacts()
 
         # A server with one model answers to any name.
-        if len(listed) == 1 and not self.provider.windows_path:
+        if len(listed) == 1 and not self.provider.context_window_path:
             return next(iter(listed.values()))
         if self.model_id in listed:
             return listed[self.model_id]
 
         # Ollama lists a name with ":latest" after it, and Anthropic with a date.
         full_name = re.compile(re.escape(self.model_id) + r"(:latest|-\d{8})")
-        return next((facts for name, facts in listed.items() if full_name.fullmatch(name)), Facts())
+        return next((facts for name, facts in listed.items() if full_name.fullmatch(name)), ModelFacts())
 
     async def stream_reply(
         self, path: str, body: bytes, builder: ReplyBuilder, format_name: str

@@ -71,7 +71,7 @@ class ChatCompletionsModel(FieldDroppingModel):
 
     def _thinking_options(self, request: ModelRequest) -> Json:
         """The fields that set how hard the model thinks, in the form that this provider takes."""
-        effort = self.facts_for(request).effort(request.thinking)
+        effort = self.facts_for(request).nearest_effort(request.thinking)
         if effort is None:
             return {}
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import ClassVar
 from urllib.parse import quote
 
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.models.formats.base import Json
 from agent.models.formats.gemini_stream import GeminiReplyBuilder, signature_of_call, signatures_beside_calls
 from agent.models.formats.optional_fields import FieldDroppingModel
@@ -83,12 +83,12 @@ class GeminiModel(FieldDroppingModel):
         path = f"/models/{quote(self.model_id, safe='')}:streamGenerateContent?alt=sse"
         return self.stream_reply(path, body_bytes(start, contents), GeminiReplyBuilder(), "the Gemini API")
 
-    def _thinking_config(self, facts: Facts, thinking: Thinking) -> Json:
+    def _thinking_config(self, facts: ModelFacts, thinking: Thinking) -> Json:
         """Gemini's `thinkingConfig` for the level `thinking`. It is empty if the model cannot think."""
         if facts.efforts == ():
             return {}
 
-        effort = facts.effort(thinking)
+        effort = facts.nearest_effort(thinking)
         config: Json = {}
         if effort and self._is_before_gemini_3:
             config["thinkingBudget"] = _THINKING_BUDGETS.get(effort, _HIGHEST_BUDGET)

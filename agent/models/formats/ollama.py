@@ -8,7 +8,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.models.formats.base import HttpModel, Json
 from agent.models.formats.chat_completions import ChatCompletionsModel
 from agent.models.formats.ollama_facts import fetch_ollama_facts
@@ -29,19 +29,19 @@ class OllamaModel(HttpModel):
     environ: Mapping[str, str] = field(default_factory=dict)
     # This is used instead if the address turns out to serve only Chat Completions.
     chat_fallback: ChatCompletionsModel | None = None
-    _cached_facts: dict[str, Facts] = field(default_factory=dict, compare=False)
+    _cached_facts: dict[str, ModelFacts] = field(default_factory=dict, compare=False)
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         try:
             return await self._server_facts()
         except ModelError as error:
             log.info("The server says nothing of %s: %s", self.name, error)
-            return Facts()
+            return ModelFacts()
 
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Delta | Reply, None]:
         """Stream the reply. Ollama is asked about the model first, since a request must name its window."""
         try:
-            facts = self.facts.over(await self._server_facts())
+            facts = self.facts.layered_over(await self._server_facts())
         except ModelError as error:
             if error.failure != "missing" or self.chat_fallback is None:
                 raise self._with_remedy(error) from error
@@ -57,7 +57,7 @@ class OllamaModel(HttpModel):
         except ModelError as error:
             raise self._with_remedy(error) from error
 
-    async def _server_facts(self) -> Facts:
+    async def _server_facts(self) -> ModelFacts:
         """What Ollama says about the model. It is asked until it has answered once. Raises ModelError."""
         if self.model not in self._cached_facts:
             self._cached_facts[self.model] = await fetch_ollama_facts(self.endpoint, self.model, self.environ)
@@ -73,18 +73,18 @@ class OllamaModel(HttpModel):
             return self.endpoint.make_error(f"ran out of memory: {error.detail}. {remedy}", "lasting")
         return error
 
-    def _body(self, request: ModelRequest, facts: Facts) -> bytes:
+    def _body(self, request: ModelRequest, facts: ModelFacts) -> bytes:
         # No sampling option is sent, so the model's own defaults apply.
         options: Json = {}
         if facts.window:
             options["num_ctx"] = facts.window
         # A schema forbids stopping in the middle of a value, so a reply that is held to one needs a limit.
         if facts.chosen_output_tokens or request.reply_schema:
-            options["num_predict"] = facts.most_output()
+            options["num_predict"] = facts.max_output_tokens()
 
         # With `truncate` and `shift` off, a prompt that is too long is refused rather than silently cut.
         fields: Json = {"model": self.model, "options": options, "truncate": False, "shift": False}
-        if effort := facts.effort(request.thinking):
+        if effort := facts.nearest_effort(request.thinking):
             has_levels = "low" in (facts.efforts or ())
             fields["think"] = effort if has_levels else effort != "none"
         if request.reply_schema:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.models.formats.base import Json
 from agent.models.formats.validation import (
     count_or_none,
@@ -20,7 +20,7 @@ _ANSWER_TIMEOUT_S = 30
 _THINKING_LEVELS = ("low", "medium", "high")
 
 
-async def fetch_ollama_facts(endpoint: Endpoint, model: str, environ: Mapping[str, str]) -> Facts:
+async def fetch_ollama_facts(endpoint: Endpoint, model: str, environ: Mapping[str, str]) -> ModelFacts:
     """Ask Ollama about `model`. The window in the facts is the one to load it with. Raises ModelError."""
     description = await _fetch_description(endpoint, model)
     info = description["model_info"] if isinstance(description.get("model_info"), dict) else {}
@@ -38,7 +38,7 @@ async def fetch_ollama_facts(endpoint: Endpoint, model: str, environ: Mapping[st
     listed = description.get("capabilities")
     lists_capabilities = isinstance(listed, list)  # Ollama does so from version 0.6 on.
     capabilities = listed if isinstance(listed, list) else []
-    return Facts(
+    return ModelFacts(
         window=window,
         sees_images="vision" in capabilities if lists_capabilities else None,
         efforts=_thinking_efforts(architecture) if "thinking" in capabilities else (),
@@ -75,7 +75,7 @@ async def _loaded_window(endpoint: Endpoint, model: str) -> int:
     """The window with which `model` is loaded now, or 0 if it is not running."""
     with suppress(ModelError):
         running = await endpoint.list_models("/api/ps")
-        facts = running.get(model) or running.get(f"{model}:latest") or Facts()
+        facts = running.get(model) or running.get(f"{model}:latest") or ModelFacts()
         return facts.window or 0
     return 0
 

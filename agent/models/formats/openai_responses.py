@@ -51,7 +51,7 @@ class OpenAIResponsesModel(FieldDroppingModel):
 
         options["include"] = ["reasoning.encrypted_content"]
         reasoning: Json = {}
-        if effort := facts.effort(request.thinking):
+        if effort := facts.nearest_effort(request.thinking):
             reasoning["effort"] = effort
         if effort != "none" and "reasoning.summary" not in self.rejected_fields:
             reasoning["summary"] = "auto"

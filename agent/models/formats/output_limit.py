@@ -1,14 +1,14 @@
 """How long a reply to ask for. With no limit, some hosts stop near 2,048 tokens."""
 
-from agent.config.model_facts import Facts, room_for_reply
+from agent.config.model_facts import ModelFacts, room_for_reply
 from agent.config.providers import Provider
 
 _LOWEST_DEFAULT_TOKENS = 2_048
 
 
-def output_limit(provider: Provider, facts: Facts) -> int | None:
+def output_limit(provider: Provider, facts: ModelFacts) -> int | None:
     """The most tokens that a request should let the model write, or None to leave that to the server."""
-    max_tokens = facts.most_output()
+    max_tokens = facts.max_output_tokens()
     is_limit_required = provider.wire == "messages"
     if is_limit_required or facts.chosen_output_tokens or facts.output_ceiling:
         return max_tokens

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import httpx2
 
-from agent.base.errors import Failure, ModelError
+from agent.base.errors import FailureKind, ModelError
 from tools.network.errors import NetworkSetupError
 
 _TIMEOUT = httpx2.Timeout(None, connect=15).as_dict()  # Whoever waits for the reply times its silence.
@@ -22,7 +22,7 @@ HTTPError = httpx2.HTTPError
 @dataclass(frozen=True)
 class ModelConnection:
     client: Client
-    make_error: Callable[[str, Failure], ModelError]  # It puts the server's name before the given words.
+    make_error: Callable[[str, FailureKind], ModelError]  # It puts the server's name before the given words.
     is_hosted: bool
 
     @asynccontextmanager

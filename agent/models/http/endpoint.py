@@ -8,8 +8,8 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent.base.errors import Failure, ModelError
-from agent.config.model_facts import Facts
+from agent.base.errors import FailureKind, ModelError
+from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.models.http.connection import Client, HTTPError, ModelConnection, Response
 from agent.models.http.error_bodies import error_message_in
@@ -94,7 +94,7 @@ class Endpoint:
                 async with asyncio.timeout(_DRAIN_TIMEOUT_S):
                     await _read_all(chunks, MIB)
 
-    async def list_models(self, path_from_root: str = "") -> dict[str, Facts]:
+    async def list_models(self, path_from_root: str = "") -> dict[str, ModelFacts]:
         """The models that the server lists, each with what it says of them."""
         url = self._listing_url(path_from_root)
         try:
@@ -110,7 +110,7 @@ class Endpoint:
         async with self._request("POST", self._root_url + path_from_root, content) as response:
             return _json_or_text(await _read_all(response.aiter_bytes(), MAX_EVENT_BYTES))
 
-    def make_error(self, what_happened: str, failure: Failure = "passing") -> ModelError:
+    def make_error(self, what_happened: str, failure: FailureKind = "passing") -> ModelError:
         """An error whose message is the server's name and then `what_happened`, with the key left out."""
         message = f"{self.provider.name} ({self._label}) {what_happened}"
         return ModelError(self._without_key(message), failure)

@@ -3,7 +3,7 @@
 import re
 from http import HTTPStatus
 
-from agent.base.errors import Failure
+from agent.base.errors import FailureKind
 from agent.models.http.retryable_statuses import is_retryable_status
 
 # The server could not parse a tool call that the model wrote.
@@ -59,7 +59,7 @@ _TRANSIENT = re.compile(r"(?i)model(StreamError|Timeout|NotReady)Exception")  # 
 _UNACCEPTABLE = re.compile(r"(?i)image input|mmproj|jinja|chat template|flagged|moderation")
 
 _DEFAULT_REMEDY = "Wait a little and try again, or choose another model."
-_REMEDIES: dict[Failure, str] = {
+_REMEDIES: dict[FailureKind, str] = {
     "credit": "Add credit to the account or raise its quota, or choose another model.",
     "missing": "Check the model's name and the address, which usually ends in /v1.",
     "overflow": "Send less at once, use /clear, or choose a model with a larger window.",
@@ -76,7 +76,7 @@ _REMEDIES: dict[Failure, str] = {
 }
 
 
-def classify_error(status: int, message: str, body: str = "") -> Failure:
+def classify_error(status: int, message: str, body: str = "") -> FailureKind:
     """The kind of failure that a server's error is. The first rule that matches decides.
 
     `status` is 500 for an error in a stream that gives none. `body` has the error's codes and other details.
@@ -136,7 +136,7 @@ def window_named_in(message: str) -> int | None:
     return int(number.replace(",", ""))
 
 
-def remedy_for(failure: Failure, key_variables: tuple[str, ...]) -> str:
+def remedy_for(failure: FailureKind, key_variables: tuple[str, ...]) -> str:
     """What to tell the user to do. `key_variables` are the environment variables for the provider's key."""
     if failure == "key":
         alternative = f", or set {key_variables[0]}" if key_variables else ""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.models.http.error_classification import refuses_output_limit, window_named_in
 from sessions.ledger.values import Thinking
 
@@ -27,12 +27,12 @@ _BLAMES_THINKING_OFF = re.compile(
 
 @dataclass(frozen=True)
 class Correction:
-    facts: Facts  # These hold from now on, whatever else was known of the model.
+    facts: ModelFacts  # These hold from now on, whatever else was known of the model.
     summary: str  # This follows the model's name in a notice to the user.
 
 
 def correction_for(
-    error: ModelError, facts: Facts, thinking: Thinking, sent_limit: int | None, prompt_tokens: int
+    error: ModelError, facts: ModelFacts, thinking: Thinking, sent_limit: int | None, prompt_tokens: int
 ) -> Correction | None:
     """How to change a request that failed with `error` so that it is accepted, or None if nothing tells.
 
@@ -41,7 +41,9 @@ def correction_for(
     if sent_limit:
         limit = _lower_output_limit(error, sent_limit, prompt_tokens)
         if limit and _MIN_USEFUL_OUTPUT_TOKENS <= limit < sent_limit:
-            return Correction(Facts(output_ceiling=limit), f"is asked for replies of up to {limit:,} tokens")
+            return Correction(
+                ModelFacts(output_ceiling=limit), f"is asked for replies of up to {limit:,} tokens"
+            )
 
     if thinking == "off" and error.failure == "rejected" and _BLAMES_THINKING_OFF.search(error.detail):
         return _correction_for_thinking_off(facts)
@@ -100,12 +102,14 @@ def _with_safety_margin(tokens: int) -> int:
     return tokens * 2 // 3
 
 
-def _correction_for_thinking_off(facts: Facts) -> Correction | None:
+def _correction_for_thinking_off(facts: ModelFacts) -> Correction | None:
     """Stop using the effort that was sent for "thinking off", which the server has refused."""
-    refused_effort = facts.effort("off")
+    refused_effort = facts.nearest_effort("off")
     if refused_effort is None:
         return None
     if refused_effort in ("none", "minimal"):
         efforts = tuple(effort for effort in facts.offered_efforts() if effort != refused_effort)
-        return Correction(Facts(efforts=efforts), "cannot turn thinking off, and is asked to think little")
-    return Correction(Facts(efforts=()), "takes no thinking level, and is left to its default")
+        return Correction(
+            ModelFacts(efforts=efforts), "cannot turn thinking off, and is asked to think little"
+        )
+    return Correction(ModelFacts(efforts=()), "takes no thinking level, and is left to its default")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.models.formats.base import Finish, Json
 from agent.models.formats.chat_completions import ChatCompletionsModel
 from agent.models.formats.chat_completions_stream import ChatReplyBuilder
@@ -60,9 +60,9 @@ async def serve_litellm(provider: str, environ: Mapping[str, str], sidecar: Side
 class LiteLLMModel(ChatCompletionsModel):
     route: str = ""  # LiteLLM's name for the model, such as "bedrock/converse/...".
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         """Return no facts, since the relay has no list of models."""
-        return Facts()
+        return ModelFacts()
 
     def new_reply_builder(self) -> ChatReplyBuilder:
         return _LiteLLMReplyBuilder()
@@ -83,7 +83,7 @@ class LiteLLMModel(ChatCompletionsModel):
             options["api_base"] = provider.base_url
 
         options |= self.output_limit_option(request)
-        if effort := facts.effort(request.thinking):
+        if effort := facts.nearest_effort(request.thinking):
             options["reasoning_effort"] = effort
 
         if request.cache_key and "claude" in self.route:

@@ -13,7 +13,7 @@ from pathlib import Path
 import httpx2
 
 from agent.base.errors import ModelError
-from agent.config.settings import LocalSettings
+from agent.config.tables.models import LocalSettings
 from agent.models.sidecars.sidecar import Sidecar
 from agent.transcript.events import Notice
 from tools.network.bridge import child_environment, explain_setup_failure

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.base.errors import ModelError
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.models.interface import Delta, Model, Notify
 from agent.transcript.events import Notice
@@ -170,7 +170,7 @@ class SidecarModel:
 
     name: str
     provider: Provider
-    facts: Facts
+    facts: ModelFacts
     sidecar: Sidecar
     model_at_url: Callable[[str], Model]
 
@@ -183,10 +183,10 @@ class SidecarModel:
                 async for item in items:
                     yield item
 
-    async def fetch_facts(self) -> Facts:
+    async def fetch_facts(self) -> ModelFacts:
         """What the sidecar says about the model. The facts are empty if it is not running."""
         try:
             with self.sidecar.in_use() as url:
                 return await self.model_at_url(url).fetch_facts()
         except ModelError:
-            return Facts()
+            return ModelFacts()

@@ -87,7 +87,7 @@ class Compactor:
 
         if window and tokens > compaction_threshold(window):
             await self._compact_to_fit(model, tokens, window)
-        elif len(images_in(self._conversation.messages())) > model.provider.most_images:
+        elif len(images_in(self._conversation.messages())) > model.provider.max_images:
             await self._mask_old_images(model)
 
     async def compact_after_overflow(self, model: Model, error: ModelError) -> bool:
@@ -209,7 +209,7 @@ class Compactor:
 
     async def _mask_old_images(self, model: Model) -> None:
         """Compact by masking because there are too many images, if that removes any."""
-        reason = f"It held more images than the {model.provider.most_images} that a request may."
+        reason = f"It held more images than the {model.provider.max_images} that a request may."
         ample_space = _Space(request_bytes=0, history_bytes=8 * self._conversation.size())
         masking = self._plan_masking(model, ample_space, reason)
 
@@ -254,7 +254,7 @@ class Compactor:
             reason += " An attachment is cut to fit."
 
         # The latest request gets three quarters of the images allowed, and the latest rounds get the rest.
-        max_images = model.provider.most_images
+        max_images = model.provider.max_images
         spared_images = images_in([self._latest_request()])[-(max_images * 3 // 4) :]
         entry = Compacted(
             method="masked",
@@ -269,9 +269,7 @@ class Compactor:
         """An entry that says which messages a summary would leave whole. It has no summary in it yet."""
         messages = self._conversation.messages()
         entry = masking.model_copy(update={"method": "summary", "most_bytes": None, "spared_images": ()})
-        entry = _keep_latest_rounds(
-            entry, messages, space.history_bytes // 5, model.provider.most_images // 4
-        )
+        entry = _keep_latest_rounds(entry, messages, space.history_bytes // 5, model.provider.max_images // 4)
 
         # Even the last round can be too large to keep, as when it has a huge call.
         keeps_nearly_all = entry.kept >= len(messages) - 1

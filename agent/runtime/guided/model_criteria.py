@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.runtime import nudges
 from agent.runtime.guided.step_format import is_guided
 from sessions.ledger.entries import Entry, Note, Reply, Result, Started
@@ -18,7 +18,7 @@ _BILLIONS = re.compile(r"(?i)(?<![a-z\d.])e?(\d+(?:\.\d+)?)b(?![a-z\d])")
 _MILLIONS = re.compile(r"(?i)(?<![a-z\d.])(\d{3})m(?![a-z\d])")
 
 
-def is_small_model(name: str, facts: Facts) -> bool:
+def is_small_model(name: str, facts: ModelFacts) -> bool:
     """Whether the model has few parameters, according to its server or else to its name."""
     count = facts.parameter_count or _parameter_count_in(name.rpartition("/")[2])
     return count is not None and count < _SMALL_MODEL_PARAMETERS

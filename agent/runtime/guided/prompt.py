@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from agent.config.toolsets import FINDER
+from agent.config.toolsets import FIND_TOOLS_NAME
 from agent.runtime.feature import digest_of
 from agent.runtime.guided.past_calls import parse_arguments
 from agent.runtime.guided.step_format import GUIDED_THOUGHT_KEY, write_step
@@ -27,7 +27,7 @@ _FINAL_ANSWER = (
 )
 
 # These sections of the system prompt, by topic, are of use only with one tool.
-_TOOL_FOR_TOPIC = {"toolsets": FINDER, "skills": "skill", "other roles": "delegate"}
+_TOOL_FOR_TOPIC = {"toolsets": FIND_TOOLS_NAME, "skills": "skill", "other roles": "delegate"}
 _WORKING_FOLDER_LINE = re.compile(rf"(?m)^{re.escape(WORKING_FOLDER)}.*$")
 _LINE_NUMBER = re.compile(r"(?m)^\d+\t")
 

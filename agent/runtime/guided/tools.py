@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from agent.config.toolsets import is_among
+from agent.config.toolsets import matches_tool_patterns
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from sessions.ledger.values import Mode, ToolSpec
 
@@ -29,7 +29,7 @@ def offered_tools(listed: Sequence[ToolSpec], tool_selector: ToolSelector, mode:
     asked_for = [
         name
         for name in others
-        if tool_selector.user_switch(name) or is_among(name, tool_selector.allowed_by_role or ())
+        if tool_selector.user_switch(name) or matches_tool_patterns(name, tool_selector.allowed_by_role or ())
     ]
     return [allowed[name] for name in (*basic, *asked_for)]
 

@@ -44,7 +44,7 @@ def add_secrets_from_settings(
 ) -> None:
     """Tell `detector` the keys of the providers, webhooks and MCP servers that the settings name."""
     variables = [provider.key_variable or "" for provider in settings.providers.values()]
-    variables += [hook.variable(name) for name, hook in settings.webhooks.items()]
+    variables += [hook.secret_variable_for(name) for name, hook in settings.webhooks.items()]
     detector.add_variables(("secret", environ.get(name, "")) for name in variables)
     for server in settings.mcp_servers.values():
         detector.add_variables([*server.env.items(), *server.headers.items()])

@@ -146,7 +146,7 @@ class CallAuthorizer:
         if new_rules:
             backend = context.workspace.backend
             await asyncio.to_thread(
-                self._toolbox.project.regrant, backend, lambda saved: [*saved, *new_rules]
+                self._toolbox.project.update_grants, backend, lambda saved: [*saved, *new_rules]
             )
         return Allow(decision.by, verdict.confinement)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from agent.base.errors import EXPECTED
+from agent.base.errors import EXPECTED_ERRORS
 from agent.runtime.feature import Feature
 from agent.runtime.tool_calls.authorizer import CallAuthorizer, only_reads, paths_used_by
 from agent.runtime.tool_calls.command_checkpoints import describe_command
@@ -126,7 +126,7 @@ class ToolCallRunner:
         try:
             await require_folders(context.workspace)
             action = await prepare(context)
-        except EXPECTED:  # These end the turn, and the user is told of them.
+        except EXPECTED_ERRORS:  # These end the turn, and the user is told of them.
             raise
         except Exception as error:  # noqa: BLE001 - reported to the model
             text = await fit_to_result_limits(
@@ -205,7 +205,7 @@ class ToolCallRunner:
             text = "Not run: no checkpoint could be taken."
             await self._journal.record(Result(call_id=context.call_id, status="skipped", text=text))
             raise
-        except EXPECTED:
+        except EXPECTED_ERRORS:
             raise
         except Exception as error:  # noqa: BLE001 - reported to the model
             return ToolOutcome(_describe_error(error), ok=False)

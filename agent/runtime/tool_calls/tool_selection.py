@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from agent.config.toolsets import BUILT_IN, FINDER, expand, is_among
+from agent.config.toolsets import BUILT_IN_TOOLSETS, FIND_TOOLS_NAME, expand_toolsets, matches_tool_patterns
 from agent.runtime.feature import Feature, FeatureContext, PromptSection, Toolset
 from agent.runtime.tool_calls.repair.calls import repair_call
 from agent.runtime.tool_calls.tool_search import MAX_TOOLS_IN_SMALL_TOOLSET, is_named_in, search_tools
@@ -53,7 +53,7 @@ class ToolSelector:
         self._features = features
         self._parent = parent
         self._find_tools = Tool(
-            FINDER,
+            FIND_TOOLS_NAME,
             "Load more tools, from the toolsets that you were told of. Call them in your next reply.",
             FindTools,
             self._prepare_find_tools,
@@ -94,11 +94,13 @@ class ToolSelector:
             for toolset in self.feature_toolsets()
             if not toolset.name.startswith("mcp__")
         }
-        return {**from_features, **BUILT_IN, **self._session.settings.toolsets}
+        return {**from_features, **BUILT_IN_TOOLSETS, **self._session.settings.toolsets}
 
     def user_switch(self, name: str) -> bool | None:
         """True if the user last turned this tool on, False if off, and None if they have done neither."""
-        return next((switch.is_on for switch in self._switches if is_among(name, switch.patterns)), None)
+        return next(
+            (switch.is_on for switch in self._switches if matches_tool_patterns(name, switch.patterns)), None
+        )
 
     def allows(self, name: str) -> bool:
         """Whether the role, the user and any parent agent all let this tool be called."""
@@ -106,7 +108,7 @@ class ToolSelector:
             return False
         if self._parent and not self._parent.allows(name):
             return False
-        return is_among(name, self.allowed_by_role) and self.user_switch(name) is not False
+        return matches_tool_patterns(name, self.allowed_by_role) and self.user_switch(name) is not False
 
     def update(self) -> None:
         """Choose the tools again, if anything that the choice depends on has changed."""
@@ -132,7 +134,7 @@ class ToolSelector:
     def repair(self, call: ToolCall) -> ToolCall:
         """Return `call` with our own names and argument types, where its meaning is plain."""
         self.update()
-        return repair_call(call, self._session.toolbox.tools, {FINDER, *self.all_tool_names()})
+        return repair_call(call, self._session.toolbox.tools, {FIND_TOOLS_NAME, *self.all_tool_names()})
 
     async def get_tool(self, name: str) -> Tool[Any]:
         """The tool that a call names, whether or not it was loaded. Raises ToolError if it cannot be used."""
@@ -195,7 +197,10 @@ class ToolSelector:
         """The switches of the settings and of the session, such as `+web` or `-memory`, the latest first."""
         named_toolsets = self.named_toolsets()
         words = [*self._session.settings.tools.switches(), *self._session.options.tool_switches]
-        return [_Switch(word.startswith("+"), expand([word[1:]], named_toolsets)) for word in reversed(words)]
+        return [
+            _Switch(word.startswith("+"), expand_toolsets([word[1:]], named_toolsets))
+            for word in reversed(words)
+        ]
 
     def _choose_tools(self, toolsets: Sequence[Toolset]) -> None:
         """Set which tools may be called, and which of those are preloaded. The first tool of a name wins."""
@@ -214,7 +219,7 @@ class ToolSelector:
 
         self._preloaded = preloaded[:_MAX_PRELOADED_TOOLS]
         if self._on_demand_toolsets():
-            tools[FINDER] = self._find_tools
+            tools[FIND_TOOLS_NAME] = self._find_tools
             self._preloaded.append(self._find_tools)
         self._session.toolbox.tools = tools
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent.base.markdown import code
+from agent.base.markdown import inline_code
 from agent.transcript.changes.entries import to_stored_changes
 from agent.transcript.journal import Journal
 from sessions.ledger.entries import Announced, Changed, Delegated, GitChanged, Result
@@ -348,7 +348,7 @@ def _describe_new_worktrees(watched: list[_WatchedRepository], writes: GitWrites
         return ""
 
     quoted_paths = [shlex.quote(escape_path(str(top))) for top in sorted(added)]
-    removals = ", ".join(code(f"git worktree remove {path}") for path in quoted_paths)
+    removals = ", ".join(inline_code(f"git worktree remove {path}") for path in quoted_paths)
     return f"it added a worktree, which stays with its branch until you run {removals}"
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from agent.config.home import Home
 from agent.config.projects import Project
-from agent.config.providers import through_litellm
+from agent.config.providers import provider_via_litellm
 from agent.config.settings import Settings
-from agent.config.tables.gateway import holds_token
-from agent.config.tables.jobs import DELIVERY_SECRET
+from agent.config.tables.gateway import is_token_variable
+from agent.config.tables.jobs import DELIVERY_SECRET_VARIABLE
 from agent.models.catalogue import ModelCatalogue
 from agent.runtime.toolbox.gate_context import GateContext
 from sessions.ledger.ledger import Ledger
@@ -72,9 +72,9 @@ class WorkspaceFactory:
         honcho = settings.memory.providers.get("honcho", {})
         names.append(str(honcho.get("key_variable", "HONCHO_API_KEY")))
 
-        names.append(DELIVERY_SECRET)
-        names.extend(webhook.variable(name) for name, webhook in settings.webhooks.items())
-        names.extend(filter(holds_token, self.environ))
+        names.append(DELIVERY_SECRET_VARIABLE)
+        names.extend(webhook.secret_variable_for(name) for name, webhook in settings.webhooks.items())
+        names.extend(filter(is_token_variable, self.environ))
         return names
 
     def _provider_key_variables(self, options: Options, settings: Settings) -> list[str]:
@@ -88,6 +88,6 @@ class WorkspaceFactory:
         models = (*settings.named_models(), options.model or "script")
         named = {model.removeprefix("litellm/").partition("/")[0] for model in models}
         for name in named - {"script"}:
-            providers.append(self.catalogue.find_provider(name, settings) or through_litellm(name))
+            providers.append(self.catalogue.find_provider(name, settings) or provider_via_litellm(name))
 
         return [variable for provider in providers for variable in provider.key_variables]

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from agent.base.errors import BadRequestError
-from agent.base.markdown import code, plain
+from agent.base.markdown import escape_markdown, inline_code
 from agent.services.chats.markup import reply_letter
 from agent.services.outgoing_secrets import detector_for
 from sessions.stores.chats import Chat, ChatStore
@@ -32,6 +32,10 @@ async def post_result(host: "Host", job: Job, app: str, conversation: str) -> No
     hide = (await detector_for(host)).redact
     ending = {"done": "is done", "failed": "failed"}.get(job.state, "was cancelled")
     task = job.spec.prompt.summary(5_000)
-    lines = [f"**The job {job.id} {ending}:** {code(hide(task))}", plain(job.error), job.result]
+    lines = [
+        f"**The job {job.id} {ending}:** {inline_code(hide(task))}",
+        escape_markdown(job.error),
+        job.result,
+    ]
     letter = reply_letter("\n\n".join(filter(None, lines)), job.session, hide)
     await ChatStore(host.ledger).post(chat.id, letter, f"{job.id}-{job.turn or 0}-{chat.id}")

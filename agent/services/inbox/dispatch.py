@@ -4,7 +4,7 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
-from agent.base.errors import EXPECTED, AgentError, unexpected
+from agent.base.errors import EXPECTED_ERRORS, AgentError, unexpected_error
 from agent.config.tables.webhooks import Webhook, Webhooks
 from agent.services.inbox.rules import as_data, candidates, spec_for
 from agent.services.inbox.triage import choice_of, triage_spec
@@ -40,11 +40,11 @@ async def _decide_or_fail(host: "Host", item: InboxItem, webhooks: Webhooks) -> 
         return await _decide(host, item, webhooks[item.route])
     except UnknownJobError:
         reason = "Its triage job was deleted."
-    except EXPECTED as error:
+    except EXPECTED_ERRORS as error:
         reason = str(error).strip()
     except Exception as error:  # no item may hold up the rest
         log.exception("Sorting %s failed", item.id)
-        reason = str(unexpected(error))
+        reason = str(unexpected_error(error))
     return "failed", InboxOutcome(reason=reason, triage=item.job), None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from agent.base.errors import AgentError
-from agent.config.tables.webhooks import Rule
+from agent.config.tables.webhooks import WebhookRule
 from agent.services.jobs.specs import job_spec
 from sessions.ledger.values import Resource
 from sessions.stores.jobs import Job, JobSpec
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ROLE = "triage"
 
 
-async def triage_spec(host: "Host", rules: Mapping[str, Rule], data: Resource) -> JobSpec:
+async def triage_spec(host: "Host", rules: Mapping[str, WebhookRule], data: Resource) -> JobSpec:
     """It runs in an empty folder, so that no project's roles, instructions or hooks have a say."""
     folder = host.home.data_folder / "triage"
     await asyncio.to_thread(folder.mkdir, mode=0o700, exist_ok=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.base.errors import AgentError, BadRequestError
-from agent.config.tables.gateway import chat_target
-from agent.config.tables.jobs import DELIVERY_SECRET
+from agent.config.tables.gateway import parse_chat_target
+from agent.config.tables.jobs import DELIVERY_SECRET_VARIABLE
 from agent.services.jobs.display import describe_job
 from agent.services.outgoing_secrets import detector_for
 from sessions.stores.jobs import Job
@@ -28,7 +28,7 @@ _TIMEOUT_S = 30
 
 async def checked_target(host: "Host", target: str, workspace: str) -> str:
     """As it is stored. Raises BadRequestError."""
-    if named := chat_target(target):
+    if named := parse_chat_target(target):
         from agent.services.chats.delivery import find_chat
 
         chat = await find_chat(host, *named)
@@ -70,12 +70,14 @@ async def deliver(host: "Host", job: Job, target: str) -> None:
             await asyncio.to_thread(_write, job, Path(target))
         except OSError as error:
             raise AgentError(f"Cannot write {target}: {error.strerror}.") from error
-    elif named := chat_target(target):
+    elif named := parse_chat_target(target):
         from agent.services.chats.delivery import post_result
 
         await post_result(host, job, *named)
     else:
-        await _post(job, target, host.environ.get(DELIVERY_SECRET, ""), (await detector_for(host)).redact)
+        await _post(
+            job, target, host.environ.get(DELIVERY_SECRET_VARIABLE, ""), (await detector_for(host)).redact
+        )
 
 
 def _report(job: Job) -> dict[str, object]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from agent.base.errors import EXPECTED
+from agent.base.errors import EXPECTED_ERRORS
 from agent.features.jobs.feature import JobsFeature
 from agent.features.jobs.worker_launch import start_worker
 from agent.session.session import Session
@@ -42,7 +42,7 @@ class JobFollower:
                 pending = await self._approvals.pending(jobs[0].id) if jobs else []
                 await session.journal.catch_up()
                 self._ask(pending)
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             log.warning("The job of %s is no longer followed: %s", session.id, error)
         finally:
             for task, _ in self._asking.values():
@@ -70,7 +70,7 @@ class JobFollower:
             try:
                 job = await self._approvals.answer(pending.id, answer)
                 await start_worker(job.id, session.environ)
-            except EXPECTED as error:
+            except EXPECTED_ERRORS as error:
                 session.journal.emit(Notice("warning", "The job did not go on", str(error)))
 
         await uninterrupted(

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from agent.base.errors import EXPECTED, AgentError, ParkedError, unexpected
+from agent.base.errors import EXPECTED_ERRORS, AgentError, ParkedError, unexpected_error
 from agent.config.tables.jobs import JobSettings
 from agent.host.host import Host
 from agent.services.jobs import progress
@@ -128,8 +128,8 @@ class JobRun:
         try:
             session = await self._host.open(lambda _: door, self._job.session, **fixed)
         except Exception as error:
-            log.warning("%s could not begin", self._job.id, exc_info=not isinstance(error, EXPECTED))
-            return error if isinstance(error, EXPECTED) else unexpected(error)
+            log.warning("%s could not begin", self._job.id, exc_info=not isinstance(error, EXPECTED_ERRORS))
+            return error if isinstance(error, EXPECTED_ERRORS) else unexpected_error(error)
         try:
             if self._is_suspended:
                 return ParkedError()
@@ -150,8 +150,8 @@ class JobRun:
             try:
                 await deliver(self._host, job, target)
             except Exception as error:
-                log.warning("%s was not delivered", job.id, exc_info=not isinstance(error, EXPECTED))
-                faults.append(str(error if isinstance(error, EXPECTED) else unexpected(error)))
+                log.warning("%s was not delivered", job.id, exc_info=not isinstance(error, EXPECTED_ERRORS))
+                faults.append(str(error if isinstance(error, EXPECTED_ERRORS) else unexpected_error(error)))
             else:
                 await self._jobs.apply_transition(job.id, job_transitions.mark_delivered(target))
         failures = job.delivery_failures + 1

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent.base.errors import BadRequestError
 from agent.features.skills.folders import SkillLocations
-from agent.features.skills.library import known_skills
+from agent.features.skills.library import check_skill_names
 from agent.services.jobs.delivery import checked_target
 from agent.session.job_specs import prompt_for
 from sessions.ledger.values import Resource
@@ -38,6 +38,6 @@ async def job_spec(
         crew = (await host.roles.library(loaded, options.cwd)).crew(crew.strip().lower()).name
     site = SkillLocations(host.home, host.environ, Path(options.cwd), loaded.is_trusted, loaded.settings)
     prompt = prompt_for(f"/crew {crew} {task}" if crew and task.strip() else task, data)
-    prompt = prompt.model_copy(update={"skills": await known_skills(site, skills)})
+    prompt = prompt.model_copy(update={"skills": await check_skill_names(site, skills)})
     targets = [await checked_target(host, target, options.cwd) for target in deliver]
     return JobSpec(options=options, prompt=prompt, deliver=tuple(dict.fromkeys(targets)))

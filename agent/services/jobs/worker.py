@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from agent.base.errors import EXPECTED, ConfigError, unexpected
+from agent.base.errors import EXPECTED_ERRORS, ConfigError, unexpected_error
 from agent.config.tables.jobs import JobSettings
 from agent.host.host import Host
 from agent.services.jobs.job_run import JobRun
@@ -113,6 +113,6 @@ class Worker:
             self._warned.pop(step, None)
 
     def _complain(self, lead: str, error: Exception) -> None:
-        self.has_faults, is_expected = True, isinstance(error, EXPECTED)
+        self.has_faults, is_expected = True, isinstance(error, EXPECTED_ERRORS)
         log.warning("%s%s", lead, error, exc_info=None if is_expected else error)
-        self._onlooker.warn(f"{lead}{error if is_expected else unexpected(error)}")
+        self._onlooker.warn(f"{lead}{error if is_expected else unexpected_error(error)}")

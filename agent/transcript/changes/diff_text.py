@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
-from agent.base.markdown import bullets, code, fenced
+from agent.base.markdown import bullet_list, fenced, inline_code
 from agent.transcript.changes.entries import (
     change_entries_of,
     changes_in,
@@ -42,21 +42,21 @@ async def describe_changes(
         async with checkpoints.use_store() as store:
             sections = await asyncio.to_thread(_diffs, changes, store, folders)
     if unsure := sorted({change.path for change in unsure_changes_in(changed)}):
-        names = [code(folders.display_name(Path(path))) for path in unsure]
-        sections.append(bullets("Changed while a command ran, by it or by you:", names))
+        names = [inline_code(folders.display_name(Path(path))) for path in unsure]
+        sections.append(bullet_list("Changed while a command ran, by it or by you:", names))
     if gaps := describe_unknown_changes(turns, changed):
-        sections.append(bullets("What these changed is not known:", gaps))
+        sections.append(bullet_list("What these changed is not known:", gaps))
     return "\n\n".join(sections) or "No file was changed."
 
 
 def _diffs(changes: list[FileChange], store: ShadowStore, folders: Folders) -> list[str]:
     """A section for each change. Once the text is too long, the other files are only named. This blocks."""
-    names = [code(folders.display_name(Path(change.path))) for change in changes]
+    names = [inline_code(folders.display_name(Path(change.path))) for change in changes]
     sections: list[str] = []
     chars_left = _MAX_TOTAL_CHARS
     for index, change in enumerate(changes):
         if chars_left < 0:
-            return [*sections, bullets("Also changed:", names[index:])]
+            return [*sections, bullet_list("Also changed:", names[index:])]
         section = f"{_verb(change)} {names[index]}{_difference(change, store)}"
         sections.append(section)
         chars_left -= len(section) + _SECTION_OVERHEAD_CHARS

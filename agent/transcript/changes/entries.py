@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from agent.base.markdown import code
+from agent.base.markdown import inline_code
 from agent.transcript.history import History
 from sessions.ledger import values
 from sessions.ledger.entries import Announced, Changed, Delegated, Redone, Result, Undone
@@ -79,14 +79,14 @@ def describe_unknown_changes(turns: Sequence[StoredEntry], changed: Collection[C
     for entry in changed:
         was_collected_later = entry.gap == IN_BACKGROUND and entry.call_id in collected
         if entry.gap and entry.call_id in cards and not was_collected_later:
-            lines.append(f"{code(cards[entry.call_id].title)}: {entry.gap}")
+            lines.append(f"{inline_code(cards[entry.call_id].title)}: {entry.gap}")
 
     known = {entry.call_id for entry in changed}
     for stored in turns:
         match stored.entry:
             case Result(call_id=call_id, status="unknown") if call_id in cards and call_id not in known:
                 if cards[call_id].command:
-                    lines.append(f"{code(cards[call_id].title)}: Talaria stopped while it ran")
+                    lines.append(f"{inline_code(cards[call_id].title)}: Talaria stopped while it ran")
     return lines
 
 

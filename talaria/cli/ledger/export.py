@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from agent.base.errors import AgentError
-from agent.base.markdown import code, fenced, plain
+from agent.base.markdown import escape_markdown, fenced, inline_code
 from agent.host.host import Host
 from agent.host.session_lookup import find_session
 from agent.services.trajectories import Form, trajectory
@@ -98,9 +98,9 @@ def _opened(output: Path | None) -> Iterator[BinaryIO]:
 
 def _markdown(record: SessionRecord, history: History) -> Iterator[str]:
     options = record.options
-    yield f"# {plain(record.title or 'Session')}\n\n"
-    yield f"Session {record.id}, begun {local_time(record.created)} in {code(options.cwd)}"
-    yield f" with {code(options.model or 'no model')}."
+    yield f"# {escape_markdown(record.title or 'Session')}\n\n"
+    yield f"Session {record.id}, begun {local_time(record.created)} in {inline_code(options.cwd)}"
+    yield f" with {inline_code(options.model or 'no model')}."
     narrator, is_speaking = Narrator(), False
     for stored in history.branch:
         for event in narrator.narrate(stored.entry, live=False):
@@ -122,12 +122,16 @@ def _section(event: events.Event) -> str:
                 fenced(unified_diff(diff.old or "", diff.new or "", skipped=diff.skipped), "diff")
                 for diff in card.diffs
             ]
-            return "\n\n".join([fenced(card.command, "sh") if card.command else code(card.title), *diffs])
+            return "\n\n".join(
+                [fenced(card.command, "sh") if card.command else inline_code(card.title), *diffs]
+            )
         case events.CallEnded(result):
             text = result.text if result.display is None else result.display
             return fenced(text) if text else ""
         case events.PlanChanged(steps):
-            return "\n".join(f"- [{'x' if s.status == 'completed' else ' '}] {code(s.text)}" for s in steps)
+            return "\n".join(
+                f"- [{'x' if s.status == 'completed' else ' '}] {inline_code(s.text)}" for s in steps
+            )
         case events.Notice(_, title, detail):
-            return f"*{title}.* {plain(detail)}".strip()
+            return f"*{title}.* {escape_markdown(detail)}".strip()
     return ""

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import NoReturn
 
-from agent.base.errors import EXPECTED, BadRequestError
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError
 from agent.config.home import Home
 from agent.config.projects import Project
-from agent.config.settings import load_settings
+from agent.config.settings_loader import load_settings
 from agent.features.skills.bundle import SkillError
 from agent.features.skills.folders import SkillLocations
 from talaria.terminal import command_runner
@@ -26,7 +26,7 @@ def at_site(command: Callable[[SkillLocations], int]) -> NoReturn:
         home, cwd = Home.find(os.environ), current_folder()
         loaded = load_settings(home, os.environ, cwd, trusted=Project(home, str(cwd)).decisions().trusted)
         code = command(SkillLocations(home, os.environ, cwd, loaded.is_trusted, loaded.settings))
-    except (*EXPECTED, OSError) as error:
+    except (*EXPECTED_ERRORS, OSError) as error:
         warn(str(error))
         code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED
     sys.exit(code)

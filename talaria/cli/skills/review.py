@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from agent.base.errors import BadRequestError
-from agent.features.skills.bundle import Bundle, File, SkillError, describe_difference
+from agent.features.skills.bundle import Bundle, BundleFile, SkillError, describe_difference
 from agent.features.skills.revision import Revision
 from agent.host.host import Host
 from sessions.stores.proposals import Proposal, ProposalStore
@@ -48,7 +48,7 @@ async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, a
 async def decide_skill(host: Host, proposal: Proposal, decision: Decision, by: str) -> str:
     """Says what came of it, or raises SkillError."""
     require_user(host.environ)
-    revision, proposals = Revision.of(proposal), ProposalStore(host.ledger.database)
+    revision, proposals = Revision.from_proposal(proposal), ProposalStore(host.ledger.database)
 
     def write(*_: object) -> None:
         for rewrite in reversed(revision.rewrites()):
@@ -93,6 +93,8 @@ def _difference(proposal: Proposal) -> str:
 
 def versions_in(proposal: Proposal) -> tuple[Bundle, Bundle]:
     """The files that it changes, before and after."""
-    revision = Revision.of(proposal)
-    old: Bundle = {n: File(t.encode(errors="replace")) for n, t in revision.old.items() if t is not None}
-    return old, {n: File(t.encode(errors="replace")) for n, t in revision.new.items()}
+    revision = Revision.from_proposal(proposal)
+    old: Bundle = {
+        n: BundleFile(t.encode(errors="replace")) for n, t in revision.old.items() if t is not None
+    }
+    return old, {n: BundleFile(t.encode(errors="replace")) for n, t in revision.new.items()}

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent.base.errors import EXPECTED, AgentError, unexpected
+from agent.base.errors import EXPECTED_ERRORS, AgentError, unexpected_error
 from agent.config.home import Home
 from agent.host.host import Host
 from agent.models.scripted import is_scripted
@@ -151,7 +151,7 @@ class Node:
             self._machine = Machine(Host({n: v for n, v in environ.items() if v}), kit.terms, root, seed)
             notices: list[Notice] = []
             await self._machine.prepare((*kit.hidden, *Home.find(own).roots), notices.append)
-        except (*EXPECTED, OSError) as error:
+        except (*EXPECTED_ERRORS, OSError) as error:
             return str(error)
         return notices
 
@@ -193,6 +193,6 @@ class Node:
                         Notice("warning", f"line {task.line}: Its workspace was not sent", f"{error}.")
                     )
         except Exception as error:  # noqa: BLE001 - reported to the driver, which would otherwise wait for ever
-            ended = Ended(Failed(str(unexpected(error))))
+            ended = Ended(Failed(str(unexpected_error(error))))
         await remove_folder(folder)
         relay.news.put_nowait(ended)

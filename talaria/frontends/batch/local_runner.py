@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from agent.base.errors import EXPECTED, ModelError, UnknownCostError
+from agent.base.errors import EXPECTED_ERRORS, ModelError, UnknownCostError
 from agent.config.home import Home
 from agent.config.settings import Settings
 from agent.host.host import Host
@@ -146,7 +146,7 @@ class Machine:
                 round(time.monotonic() - start, 2),
                 await trajectory(self.host, session.id, "atif"),
             )
-        except (*EXPECTED, OSError) as error:
+        except (*EXPECTED_ERRORS, OSError) as error:
             return Failed(str(error))
         finally:
             await drop_traces(self.host.home, folder)
@@ -181,4 +181,4 @@ def _switches(task: Task, settings: Settings) -> list[str]:
 def _is_outage(error: Exception | None) -> bool:
     if not isinstance(error, ModelError):
         return False
-    return error.failure in ("key", "credit", "missing") or (error.may_pass and error.status is None)
+    return error.failure in ("key", "credit", "missing") or (error.is_transient and error.status is None)

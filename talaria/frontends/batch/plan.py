@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.base.errors import AgentError, BadRequestError
 from agent.config.settings import Settings
-from agent.config.toolsets import BUILT_IN, OWN_NAMES
+from agent.config.toolsets import BUILT_IN_TOOLSETS, RESERVED_TOOL_NAMES
 from agent.features.mcp.declared_servers import merge_servers
 from agent.host.host import Host
 from agent.transcript.events import Notice
@@ -91,13 +91,13 @@ class Planner:
         return self._models[name]
 
     async def _check_toolsets(self, names: Sequence[str]) -> None:
-        known = {*OWN_NAMES, *self._settings.toolsets, "none"}
+        known = {*RESERVED_TOOL_NAMES, *self._settings.toolsets, "none"}
         if unknown := [name for name in names if name not in known and not self._is_of_server(name)]:
             plugins = await self._host.plugins.load(self._settings, False, None)
             theirs = {name.lower() for each in plugins for name in (each.name, *each.additions.tools)}
             if wrong := next((name for name in unknown if name not in theirs), None):
                 added = [*self._settings.toolsets, *self._servers, *(each.name for each in plugins)]
-                listed = ", ".join([*BUILT_IN, *added])
+                listed = ", ".join([*BUILT_IN_TOOLSETS, *added])
                 raise BadRequestError(
                     f"There is no toolset or tool {wrong!r}. The toolsets are {listed} and none."
                 )

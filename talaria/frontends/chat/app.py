@@ -13,7 +13,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.theme import Theme
 
-from agent.base.errors import EXPECTED
+from agent.base.errors import EXPECTED_ERRORS
 from talaria.frontends.chat import colours, commands, status
 from talaria.frontends.chat.approval_panel import ApprovalPanel
 from talaria.frontends.chat.clickable_bar import ClickableBar
@@ -208,7 +208,7 @@ class ChatApp(AppWithoutTraceback):
         """Run `task` as a Textual worker. An expected error becomes a notice, and any other ends the chat."""
         try:
             await task()
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             self.controller.show_notice("error", str(error))
 
     def _start_picking(self, pick: Callable[[], Awaitable[None]]) -> None:

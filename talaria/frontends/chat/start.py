@@ -8,7 +8,7 @@ from pathlib import Path
 
 from acp_server.client.connection import RemoteError
 from acp_server.protocol.error_codes import AUTH_REQUIRED
-from agent.base.errors import BadRequestError, NoModelError, unexpected
+from agent.base.errors import BadRequestError, NoModelError, unexpected_error
 from agent.base.signals import on_stop_signals
 from agent.commands.options import OPTION_COMMANDS
 from agent.host.host import Host
@@ -44,7 +44,7 @@ async def run_chat(host: Host, options: ChatOptions) -> None:
         with suppress(OSError):  # The terminal may have gone.
             _print_parting_notes(app)
     if app.fatal_error:
-        raise unexpected(app.fatal_error)
+        raise unexpected_error(app.fatal_error)
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from agent.base.errors import EXPECTED, BadRequestError
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError
 from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.services.unattended.prompts import remove_folder, sandboxing_of, side_by_side
@@ -159,7 +159,7 @@ async def _run_all(
             folder, start = root / f"{task.name}-{number}", time.monotonic()
             try:
                 attempt = await (examiner.prove if plan.proves else examiner.attempt)(task, folder)
-            except (*EXPECTED, OSError) as error:
+            except (*EXPECTED_ERRORS, OSError) as error:
                 attempt = Attempt(task.name, "error", str(error))
             kept = str(folder) if plan.keeps else None
             progress.add(replace(attempt, number=number, seconds=_since(start), folder=kept))

@@ -10,7 +10,7 @@ from functools import partial
 
 from agent.base.errors import BadRequestError, ConfigError
 from agent.config.settings import Settings
-from agent.config.tables.gateway import APP_NAME, BUILT_IN_APPS, AppSettings, token_variable
+from agent.config.tables.gateway import APP_NAME_PATTERN, BUILT_IN_APPS, AppSettings, token_variable
 from agent.host.host import Host
 from agent.runtime.plugin_interfaces.chat_adapter import Adapter, ChatError, ChatSetup, MakeAdapter, Standing
 from sessions.stores.chats import StoredBookmark
@@ -59,7 +59,7 @@ async def make_app(
     host: Host, name: str, settings: AppSettings, make: MakeAdapter | None, warn: Callable[[str], None]
 ) -> App:
     """`make` is a plugin's, if one adds this app. Raises ConfigError, and whatever the adapter raises."""
-    if not re.fullmatch(APP_NAME, name):
+    if not re.fullmatch(APP_NAME_PATTERN, name):
         raise ConfigError("An app's name is a letter, and 1 to 39 letters, digits, _ or - more.")
     if not make and name not in BUILT_IN_APPS:
         raise ConfigError(f"No plugin adds this chat app. Built in are {', '.join(BUILT_IN_APPS)}.")

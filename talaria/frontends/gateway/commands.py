@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agent.base.markdown import bullets, code, plain
+from agent.base.markdown import bullet_list, escape_markdown, inline_code
 from agent.commands.builtin import COMMANDS
 from agent.commands.options import OPTION_COMMANDS
 from sessions.ledger.ledger import SessionRecord
@@ -66,10 +66,10 @@ def skips_the_line(text: str) -> bool:
 
 
 def describe_session(record: SessionRecord) -> str:
-    title = plain(" ".join((record.title or "Untitled").split()))
-    return f"{code(record.id[:8])} {title}, in {code(record.options.cwd)} ({record.options.mode} mode)"
+    title = escape_markdown(" ".join((record.title or "Untitled").split()))
+    return f"{inline_code(record.id[:8])} {title}, in {inline_code(record.options.cwd)} ({record.options.mode} mode)"
 
 
 def describe_sessions(records: Sequence[SessionRecord], current: str | None) -> str:
     lines = [describe_session(record) + ", **this one**" * (record.id == current) for record in records]
-    return bullets("`!attach ID` goes on with one of these:", lines) or "There are no sessions yet."
+    return bullet_list("`!attach ID` goes on with one of these:", lines) or "There are no sessions yet."

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from acp_server.client.connection import ConnectionLostError, RemoteError
-from agent.base.errors import EXPECTED, BadRequestError, unexpected
-from agent.base.markdown import plain
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError, unexpected_error
+from agent.base.markdown import escape_markdown
 from agent.host.host import Host
 from agent.host.session_lookup import find_session
 from agent.runtime.plugin_interfaces.chat_adapter import Attachment, ChatError, Span
@@ -153,7 +153,9 @@ class Conversation:
             except Exception as error:  # a fault in one conversation must not stop the others
                 log.warning("A conversation's %s failed", name, exc_info=error)
                 if not isinstance(error, RemoteError):
-                    self._app.warn(str(error if isinstance(error, EXPECTED) else unexpected(error)))
+                    self._app.warn(
+                        str(error if isinstance(error, EXPECTED_ERRORS) else unexpected_error(error))
+                    )
                 await asyncio.sleep(_AFTER_FAULT_S)
             finally:
                 del self._tasks[name]
@@ -203,8 +205,8 @@ class Conversation:
                 await self._run(chat, received, stops)
             except ConnectionLostError:
                 raise
-            except (RemoteError, *EXPECTED) as error:
-                await self.say(plain(str(error)))
+            except (RemoteError, *EXPECTED_ERRORS) as error:
+                await self.say(escape_markdown(str(error)))
             await self._chats.mark_handled(received.key)
             self._session_changes.discard(received.key)
 

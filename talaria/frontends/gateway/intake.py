@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from acp_server.client.connection import ConnectionLostError, RemoteError
-from agent.base.errors import EXPECTED
-from agent.base.markdown import plain
+from agent.base.errors import EXPECTED_ERRORS
+from agent.base.markdown import escape_markdown
 from agent.runtime.plugin_interfaces.chat_adapter import Incoming
 from sessions.stores.chats import Chat, InboxMessage, IncomingMessage
 from sessions.stores.pairing import PairingStore
@@ -42,8 +42,8 @@ class Intake:
             elif chat := await self._store(incoming, key, _OWN_HELP if name == "help" else None):
                 try:
                     await self._obey(chat, incoming, name, argument)
-                except (RemoteError, ConnectionLostError, *EXPECTED) as error:
-                    await self._say(chat, f"That did not work. {plain(str(error))}")
+                except (RemoteError, ConnectionLostError, *EXPECTED_ERRORS) as error:
+                    await self._say(chat, f"That did not work. {escape_markdown(str(error))}")
 
     async def _is_admitted(self, incoming: Incoming) -> bool:
         return await is_admitted(self._pairings, self._app.name, self._app.settings, incoming.sender)

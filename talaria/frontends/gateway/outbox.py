@@ -5,7 +5,7 @@ import itertools
 import logging
 
 from agent.base.errors import AgentError
-from agent.base.foreign_code import describe
+from agent.base.plugin_calls import describe_plugin_error
 from agent.features.voice.speech import Voice
 from agent.host.host import Host
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span, TryLaterError
@@ -42,7 +42,7 @@ class Sender:
                 raise
             except Exception as error:  # an adapter may be anyone's
                 log.warning("A message was not sent", exc_info=not isinstance(error, ChatError))
-                why = str(error) if isinstance(error, ChatError) else describe(error)
+                why = str(error) if isinstance(error, ChatError) else describe_plugin_error(error)
                 self._app.warn(
                     f"A message to {self._chat.conversation} was not sent, and is kept for the gateway's "
                     f"next start. {why}"

@@ -9,8 +9,8 @@ from functools import partial
 
 from filelock import FileLock, Timeout
 
-from agent.base.errors import EXPECTED, AgentError, ConfigError
-from agent.base.foreign_code import describe
+from agent.base.errors import EXPECTED_ERRORS, AgentError, ConfigError
+from agent.base.plugin_calls import describe_plugin_error
 from agent.base.signals import on_stop_signals
 from agent.config.settings import Settings
 from agent.host.host import Host
@@ -103,9 +103,9 @@ class Gateway:
                 del self._apps[app.name]
                 return
             except Exception as error:  # an adapter may be anyone's
-                is_known = isinstance(error, (TryLaterError, *EXPECTED))
+                is_known = isinstance(error, (TryLaterError, *EXPECTED_ERRORS))
                 log.warning("%s stopped listening", app.name, exc_info=not is_known)
-                fault = error if is_known else Exception(describe(error))
+                fault = error if is_known else Exception(describe_plugin_error(error))
             failures = 1 if time.monotonic() - began > _STEADY_S else failures + 1
             app.warn(f"{fault} Trying again in {wait_s(failures, fault):g} s.")
             await asyncio.sleep(wait_s(failures, fault))
@@ -150,9 +150,9 @@ async def _make_apps(host: Host, settings: Settings) -> dict[str, App]:
         try:
             apps[name] = await make_app(host, name, own, added.get(name), warn)
         except Exception as error:  # an adapter may be anyone's
-            is_known = isinstance(error, (ChatError, *EXPECTED))
+            is_known = isinstance(error, (ChatError, *EXPECTED_ERRORS))
             log.warning("%s was not started", name, exc_info=not is_known)
-            warn(f"Not started. {error if is_known else describe(error)}")
+            warn(f"Not started. {error if is_known else describe_plugin_error(error)}")
     if not apps:
         raise ConfigError("No chat app could be started.")
     return apps

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lsprotocol.types import MessageType
 
-from agent.base.errors import EXPECTED, unexpected
+from agent.base.errors import EXPECTED_ERRORS, unexpected_error
 from agent.commands.options import OPTION_COMMANDS
 from agent.commands.parsing import split_command
 from agent.host.host import Host
@@ -67,11 +67,11 @@ class Run:
             if name in OPTION_COMMANDS and argument:  # each action is a session, so it holds for later ones
                 defaults[name] = getattr(session.options, name)
             await self._conclude(ending, session.id[:8], host.home.output(session.id))
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             self._client.tell(str(error), MessageType.Error)
         except Exception as error:
             log.exception("An action failed unexpectedly")
-            self._client.tell(str(unexpected(error)), MessageType.Error)
+            self._client.tell(str(unexpected_error(error)), MessageType.Error)
 
     async def _work(self, host: Host, defaults: Mapping[str, str]) -> tuple[Session, TurnResult]:
         door = Frontend(self._progress, self._approver, self._buffers, stays_between_turns=False)

@@ -11,7 +11,7 @@ from pygls.lsp.server import LanguageServer
 
 from agent.base.errors import ConfigError
 from agent.base.signals import on_stop_signals
-from agent.config.settings import Limits
+from agent.config.tables.limits import Limits
 from agent.host.host import Host
 from talaria import __version__
 from talaria.frontends.lsp.actions import CANCEL, Action

@@ -5,7 +5,7 @@ from keyring.backend import KeyringBackend
 from agent.base.errors import ConfigError, NoModelError
 from agent.config.credentials import Credentials
 from agent.config.home import Home
-from agent.config.settings import load_settings
+from agent.config.settings_loader import load_settings
 
 CONFIG = '# café\nmodel = "openai/x"\nmode = "auto"\n\n[limits]\nmodel_calls = 7\n'
 
@@ -111,7 +111,7 @@ def test_a_key_goes_to_the_keyring_where_there_is_one(home, monkeypatch):
     assert "secret" not in (home / "credentials.json").read_text()
     assert credentials.keys("openai", ["OPENAI_API_KEY"]) == ["secret"]
     credentials.forget_all()
-    assert (ring.keys, credentials.has("openai", [])) == ({}, False)
+    assert (ring.keys, credentials.has_key("openai", [])) == ({}, False)
 
 
 def test_logging_out_keeps_the_secrets_of_webhooks_and_chat_apps(home, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agent.base.errors import BadRequestError, ConfigError
-from agent.config.model_facts import Facts, Rates
+from agent.config.model_facts import ModelFacts, Rates
 from agent.config.providers import known_providers
 from agent.host.host import Host
 from agent.models.formats.gemini import GeminiModel
@@ -151,7 +151,7 @@ def test_the_catalogue_gives_what_its_whole_file_holds():
             whole[key]["input_cost_per_token"],
         )
         assert facts.rates[1].above >= 200_000
-    assert facts_from_litellm("groq", "gpt-5.5") == facts_from_litellm("openai", "metadata") == Facts()
+    assert facts_from_litellm("groq", "gpt-5.5") == facts_from_litellm("openai", "metadata") == ModelFacts()
     assert facts_from_litellm("chatgpt", "gpt-5.5").rates is None
 
 
@@ -176,14 +176,14 @@ async def test_the_default_models_of_openai_and_gemini_need_no_litellm(tmp_path)
 
 
 def test_a_price_counts_the_cache_and_the_tier():
-    facts = Facts(rates=(Rates(1, 10, cached=0.1, cache_write=2), Rates(3, 30, above=1_000)))
+    facts = ModelFacts(rates=(Rates(1, 10, cached=0.1, cache_write=2), Rates(3, 30, above=1_000)))
     usage = Usage(input_tokens=100, output_tokens=1, cached_tokens=50, cache_write_tokens=20)
 
-    assert facts.priced(usage).cost_usd == 30 + 5 + 40 + 10
-    assert facts.priced(Usage(input_tokens=2_000, output_tokens=1)).cost_usd == 6_030
-    assert facts.priced(usage.model_copy(update={"cost_usd": 7})).cost_usd == 7
+    assert facts.add_cost(usage).cost_usd == 30 + 5 + 40 + 10
+    assert facts.add_cost(Usage(input_tokens=2_000, output_tokens=1)).cost_usd == 6_030
+    assert facts.add_cost(usage.model_copy(update={"cost_usd": 7})).cost_usd == 7
     assert (
-        Facts().priced(usage).cost_usd
+        ModelFacts().add_cost(usage).cost_usd
         is facts_from_listing({"pricing": {"prompt": "-1", "completion": "-1"}}).rates
         is None
     )

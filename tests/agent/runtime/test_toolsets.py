@@ -1,6 +1,6 @@
 import pytest
 
-from agent.config.toolsets import BUILT_IN, expand
+from agent.config.toolsets import BUILT_IN_TOOLSETS, expand_toolsets
 from tests.rig.host import Driver, User
 from tests.rig.model_server import call, say
 
@@ -10,10 +10,16 @@ def listed(model):
 
 
 def test_toolsets_include_each_other_even_in_a_ring():
-    toolsets = {**BUILT_IN, "a": ["B", "search"], "b": ["a", "web", "mcp__git"]}
+    toolsets = {**BUILT_IN_TOOLSETS, "a": ["B", "search"], "b": ["a", "web", "mcp__git"]}
 
-    assert expand(["A"], toolsets) == ("web_fetch", "web_search", "mcp__git", "mcp__git__*", "search")
-    assert expand(["memory"], toolsets) == ("memory",)
+    assert expand_toolsets(["A"], toolsets) == (
+        "web_fetch",
+        "web_search",
+        "mcp__git",
+        "mcp__git__*",
+        "search",
+    )
+    assert expand_toolsets(["memory"], toolsets) == ("memory",)
 
 
 async def test_a_rare_tool_is_named_in_the_prompt_and_carried_once_the_model_asks(agent, model):

@@ -3,7 +3,7 @@ import pytest
 from agent.base.errors import BadRequestError
 from agent.config.projects import Project
 from agent.config.roles import Role
-from agent.config.toolsets import BUILT_IN, CORE_TOOLS
+from agent.config.toolsets import BUILT_IN_TOOLSETS, CORE_TOOLS
 from agent.runtime import result_schema
 from agent.subagents.role_library import RoleLoader
 from tests.rig.cast import cast, delegates, does, requests_of, told
@@ -170,7 +170,7 @@ async def test_a_link_to_itself_and_a_title_above_the_front_matter_are_faults(wr
 def test_any_exception_from_one_file_is_its_fault(write, home, project):
     write("roles/bad.md", "---\nmodel: a/b\n---\n")
 
-    found = RoleLoader(home, project, False, BUILT_IN, lambda name: {}[name]).load()
+    found = RoleLoader(home, project, False, BUILT_IN_TOOLSETS, lambda name: {}[name]).load()
 
     assert found.faults == {("role", "bad"): f"{home}/roles/bad.md: it cannot be loaded: KeyError('a/b')."}
     assert set(found.crews) == {"build-repair", "qa", "review"}

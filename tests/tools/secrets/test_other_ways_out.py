@@ -5,8 +5,8 @@ import pytest
 from agent.config.home import Home
 from agent.config.settings import Settings
 from agent.features.skills.folders import SkillLocations
-from agent.features.skills.hub_publish import publishable
-from agent.features.skills.library import load
+from agent.features.skills.hub_publish import publishable_files
+from agent.features.skills.library import load_library
 from tests.rig.model_server import Refusal
 from tests.tools.secrets.fakes import RANDOM, TOKEN
 
@@ -34,6 +34,6 @@ def test_a_skills_files_with_secrets_are_not_published(env, home, project):
         (folder / f"{number}.md").write_text(text)
     site = SkillLocations(Home.find(env), env, project, False, Settings())
 
-    files, _ = publishable(load(site).skill("mine"), site, ())
+    files, _ = publishable_files(load_library(site).skill("mine"), site, ())
 
     assert list(files) == ["SKILL.md"]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from agent.config.toolsets import OWN_NAMES
+from agent.config.toolsets import RESERVED_TOOL_NAMES
 from agent.models.text_calls.literals import dump_arguments
 from agent.runtime.tool_calls.repair.aliases import as_glob_search, normalize_name, tool_for_alias
 from agent.runtime.tool_calls.repair.arguments import convert_to_schema, unwrap_arguments
@@ -67,7 +67,7 @@ def _resolve_tool_name(name: str, known_names: Collection[str]) -> str | None:
 
 def _repaired_arguments(source: str, tool: Tool[Any], *, is_glob: bool) -> str:
     """Repair the JSON text of a call's arguments. Text that needs no repair is returned byte for byte."""
-    is_own = tool.name in OWN_NAMES
+    is_own = tool.name in RESERVED_TOOL_NAMES
     is_from_plugin = not is_own and tool.given_schema is None
     if is_from_plugin and _is_accepted(source, tool):  # It may take more types than its schema shows.
         return source

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from acp_server.resident.server import ResidentServer
 from agent.base.errors import AgentError, BadRequestError
-from agent.base.markdown import fenced, with_code
+from agent.base.markdown import escape_around_code, fenced
 from agent.features.memory.manager import reason_for, title_of
 from agent.features.skills.bundle import describe_difference
 from agent.host.host import Host
@@ -82,7 +82,7 @@ class Decisions:
         record = await self.host.ledger.get(session_id)
         card = visible_card(card)
         where = {"session": session_id, "task": record.title, "cwd": card.cwd or record.options.cwd}
-        text = (f"{fenced(card.code)}\n\n" if card.code else "") + with_code(spell_out(reason))
+        text = (f"{fenced(card.code)}\n\n" if card.code else "") + escape_around_code(spell_out(reason))
         return {**where, "card": card.model_dump(), "text": text, "always": spell_out(always)}
 
 

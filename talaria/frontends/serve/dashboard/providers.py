@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from agent.base.errors import EXPECTED, BadRequestError, ModelError
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError, ModelError
 from agent.config.providers import Provider
 from agent.config.settings import Settings
 from agent.session.job_specs import name_of_target
@@ -53,7 +53,7 @@ class Providers:
         rows: list[object] = []
         for name in dict.fromkeys([*named, *latest, *settings.providers, *offered]):
             if provider := catalogue.find_provider(name, settings):
-                has_key = await asyncio.to_thread(self.host.credentials.has, name, provider.key_variables)
+                has_key = await asyncio.to_thread(self.host.credentials.has_key, name, provider.key_variables)
                 rows.append(
                     {
                         "name": name,
@@ -83,7 +83,7 @@ class Providers:
             found = Evidence(
                 hash_chain.now(), "answered" if status == "ok" else "warning", "check", model, detail
             )
-        except (*EXPECTED, OSError) as error:
+        except (*EXPECTED_ERRORS, OSError) as error:
             found = Evidence(hash_chain.now(), "failed", "check", model or "", str(error))
         self._checks[provider.name] = found
         return asdict(found)

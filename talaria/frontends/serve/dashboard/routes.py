@@ -16,7 +16,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from acp_server.resident.server import ResidentServer
-from agent.base.errors import EXPECTED, BadRequestError, unexpected
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError, unexpected_error
 from agent.host.host import Host
 from sessions.ledger.errors import UnknownSessionError
 from talaria.frontends.serve.dashboard.decisions import Decisions
@@ -89,12 +89,12 @@ def _route(method: str, name: str, answer: Callable[[P], Awaitable[object]]) -> 
     async def respond(request: Request) -> Response:
         try:
             return _json(200, await answer(await _parameters(request, model)))
-        except EXPECTED as error:
+        except EXPECTED_ERRORS as error:
             is_unknown, is_bad = isinstance(error, UnknownSessionError), isinstance(error, BadRequestError)
             return _json(404 if is_unknown else 400 if is_bad else 409, {"error": str(error)})
         except Exception as error:
             log.exception("The dashboard's %s failed", name)
-            return _json(500, {"error": str(unexpected(error))})
+            return _json(500, {"error": str(unexpected_error(error))})
 
     return Route(f"/{name}", respond, methods=[method])
 

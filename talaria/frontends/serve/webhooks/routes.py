@@ -125,7 +125,7 @@ async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
 
 
 async def _usable_secret(host: Host, name: str, webhook: Webhook) -> str:
-    variable = webhook.variable(name)
+    variable = webhook.secret_variable_for(name)
     if not (secret := await asyncio.to_thread(secret_of, name, variable, host.credentials)):
         raise ConfigError(f"It has no secret: set {variable}, or run `talaria inbox secret {name}`.")
     if webhook.kind == "discord" and not re.fullmatch(r"[0-9a-fA-F]{64}", secret):

@@ -7,7 +7,7 @@ from typing import Any
 
 from starlette.responses import JSONResponse, Response
 
-from agent.config.tables.webhooks import Kind
+from agent.config.tables.webhooks import WebhookKind
 from sessions.ledger.hash_chain import storable
 from sessions.stores.inbox import InboxContent
 from talaria.frontends.serve.webhooks import mail
@@ -164,7 +164,7 @@ def _receipt(item_id: str | None) -> str:
 
 
 # Each raises RefusedError. A Response is for a handshake, of which nothing is stored.
-SENDERS: Mapping[Kind, Callable[[Post], Arrival | Response]] = {
+SENDERS: Mapping[WebhookKind, Callable[[Post], Arrival | Response]] = {
     "hmac": _hmac,
     "github": _github,
     "slack": _slack,

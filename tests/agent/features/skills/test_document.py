@@ -1,7 +1,7 @@
 import pytest
 
 from agent.base.errors import ConfigError
-from agent.features.skills.document import parse, rewritten
+from agent.features.skills.document import parse_document, rewrite_document
 
 CLEAN = "---\nname: cafe\ndescription: Orders a café crème\n---\n\n# Steps\n\nAsk.\n"
 
@@ -22,7 +22,7 @@ CLEAN = "---\nname: cafe\ndescription: Orders a café crème\n---\n\n# Steps\n\n
     ids=range(9),
 )
 def test_a_file_reads_the_same_however_it_was_saved(data):
-    assert parse(data) == parse(CLEAN.encode())
+    assert parse_document(data) == parse_document(CLEAN.encode())
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,10 @@ def test_a_file_reads_the_same_however_it_was_saved(data):
     ],
 )
 def test_a_description_is_what_its_author_meant(written, read):
-    assert parse(f"---\ndescription: {written}\nlicense: MIT\n---\n# First line".encode()).description == read
+    assert (
+        parse_document(f"---\ndescription: {written}\nlicense: MIT\n---\n# First line".encode()).description
+        == read
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,13 +60,16 @@ def test_a_description_is_what_its_author_meant(written, read):
 )
 def test_a_wrong_file_says_why(data, why):
     with pytest.raises(ConfigError, match=why):
-        parse(data)
+        parse_document(data)
 
 
 def test_a_rewrite_keeps_the_other_keys():
     old = "---\n# mine\nname: a\ndescription: >\n  old\nmetadata:\n  v: 1\n---\n\nBody\n"
-    assert rewritten(old, "a", "new: one", None) == old.replace(">\n  old", '"new: one"')
+    assert rewrite_document(old, "a", "new: one", None) == old.replace(">\n  old", '"new: one"')
 
 
 def test_a_description_loses_what_a_listing_would_not_show():
-    assert parse("---\ndescription: Deploy\U000e0072\U000e006d\n---\nGo".encode()).description == "Deploy"
+    assert (
+        parse_document("---\ndescription: Deploy\U000e0072\U000e006d\n---\nGo".encode()).description
+        == "Deploy"
+    )

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from agent.features.skills import bundle
-from agent.features.skills.git import Git
+from agent.features.skills.git import ScratchGit
 from tests.rig.machine import picture
 
 thorough = pytest.mark.thorough
@@ -133,7 +133,7 @@ def test_an_odd_address_never_reaches_git(skills, address):
 def test_a_huge_hub_or_a_failed_write_installs_nothing(skills, hub, home, tmp_path, env, monkeypatch):
     assert skills("install", hub, "pdf", "--ref=--all").exit_code == 2
     with pytest.raises(bundle.SkillError, match="too large"):
-        Git(tmp_path, env, most_bytes=100).run("clone", "--bare", str(hub), ".")
+        ScratchGit(tmp_path, env, max_bytes=100).run("clone", "--bare", str(hub), ".")
     skills("install", hub, "pdf", "-y")
     before = picture(home / "skills")
     (home / "skill-versions").write_text("in the way")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.config.model_facts import Facts
+from agent.config.model_facts import ModelFacts
 from agent.runtime.guided.model_criteria import is_small_model
 from tests.agent.runtime.guided.replies import answer, is_guided
 from tests.rig.model_server import Refusal
@@ -47,7 +47,7 @@ async def test_size_abilities_and_the_setting_decide(ollama, model, about, expec
     ],
 )
 def test_a_name_tells_the_size_when_the_server_does_not(name, expected):
-    assert is_small_model(name, Facts()) == expected
+    assert is_small_model(name, ModelFacts()) == expected
 
 
 @pytest.mark.parametrize("provider", ["vllm", "lmstudio", "llamacpp"])

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.base.markdown import plain
-from agent.config.tables.gateway import chat_target
+from agent.base.markdown import escape_markdown
+from agent.config.tables.gateway import parse_chat_target
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
 from agent.services.chats.markup import MOST_REPLY_CHARS, masked_spans, reply_letter, spans_of, split
 from talaria.frontends.gateway.commands import for_session, read_command
@@ -63,7 +63,7 @@ def test_a_name_with_underscores_keeps_them():
 def test_a_secret_is_masked_whether_or_not_it_is_escaped():
     secret = "pass_*word*_1"
 
-    assert masked_spans(f"{secret} {plain(secret)}", SecretDetector([secret]).redact) == [
+    assert masked_spans(f"{secret} {escape_markdown(secret)}", SecretDetector([secret]).redact) == [
         Span("[masked] [masked]")
     ]
 
@@ -95,5 +95,5 @@ def test_only_the_start_of_a_message_is_a_command(text, command, passed_on):
 
 
 def test_a_file_or_an_address_is_not_taken_for_a_conversation():
-    assert chat_target("Matrix:!Room:example.org") == ("matrix", "!Room:example.org")
-    assert not any(map(chat_target, ["https://a.example/x", "C:\\out.md", "./slack:1", "out.md"]))
+    assert parse_chat_target("Matrix:!Room:example.org") == ("matrix", "!Room:example.org")
+    assert not any(map(parse_chat_target, ["https://a.example/x", "C:\\out.md", "./slack:1", "out.md"]))

@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import Response
 
 from agent.base.errors import ConfigError
-from agent.config.settings import load_settings
+from agent.config.settings_loader import load_settings
 from agent.services.inbox.secrets import store_secret
 from sessions.stores import inbox
 from talaria.frontends.serve.webhooks import routes
@@ -38,7 +38,7 @@ async def test_a_project_cannot_add_a_route_or_a_rule(site, host, project, trust
     loaded = load_settings(host.home, {}, project, trusted=trusted)
     assert {name: hook.rules for name, hook in loaded.settings.webhooks.items()} == {"hook": {}}
     assert "webhooks. They belong in" in loaded.warnings[0]
-    assert loaded.undecided == ()
+    assert loaded.awaiting_trust == ()
 
 
 @pytest.mark.parametrize(

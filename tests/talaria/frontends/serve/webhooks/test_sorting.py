@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from agent.base.errors import ConfigError
-from agent.config.tables.webhooks import Rule
+from agent.config.tables.webhooks import WebhookRule
 from agent.host.host import Host
 from agent.services.inbox.dispatch import sort_inbox
 from agent.services.inbox.rules import candidates
@@ -51,7 +51,7 @@ ISSUE = {
     ],
 )
 def test_a_rule_fits_by_event_and_fields(rule, fits):
-    rules = {"it": Rule(ignore=True, **rule)}
+    rules = {"it": WebhookRule(ignore=True, **rule)}
     assert bool(candidates(rules, InboxContent(event="issues", payload=ISSUE))) == fits
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError, Future
 from typing import Any
 
 
-def in_background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+def run_in_daemon_thread(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     """In a thread that nothing waits for at exit."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()  # so that one who stops waiting does not cancel it for others
@@ -25,11 +25,11 @@ def in_background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     return future
 
 
-async def text_from(function: Callable[..., Any], *arguments: Any) -> str:
+async def call_for_text(function: Callable[..., Any], *arguments: Any) -> str:
     if inspect.iscoroutinefunction(function):
         result = function(*arguments)
     else:
-        result = await asyncio.wrap_future(in_background(function, *arguments))
+        result = await asyncio.wrap_future(run_in_daemon_thread(function, *arguments))
     try:
         result = await result if inspect.isawaitable(result) else result
     except (SystemExit, asyncio.CancelledError) as error:
@@ -39,5 +39,5 @@ async def text_from(function: Callable[..., Any], *arguments: Any) -> str:
     return "" if result is None else str(result)
 
 
-def describe(error: BaseException) -> str:
+def describe_plugin_error(error: BaseException) -> str:
     return "it took too long" if isinstance(error, TimeoutError) else f"{type(error).__name__}: {error}"[:500]

@@ -1,0 +1,13 @@
+"""The tools table of the settings."""
+
+from pydantic import BaseModel, ConfigDict
+
+
+class ToolSwitches(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    on: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+
+    def switches(self) -> list[str]:
+        return [*(f"+{name}" for name in self.on), *(f"-{name}" for name in self.off)]
