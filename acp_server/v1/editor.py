@@ -14,7 +14,7 @@ from acp_server.protocol.sdk import RequestError
 from acp_server.v1.call_content import card_content, describe_call, markdown_item
 from acp_server.v1.connected_client import ConnectedClient
 from agent.base.markdown import escape_around_code, fenced
-from agent.subagents.display import flat_approval, labelled
+from agent.subagents.flatten import flatten_approval, with_subagent_label
 from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible, visible_approval
@@ -84,10 +84,10 @@ class EditorV1:
         """Ask the user. A subagent's approval is asked in its own session, if the editor shows subagents."""
         subagent = approval.child
         if subagent is None or not self._client.capabilities.subagents:
-            return await self._request_approval(flat_approval(approval))
+            return await self._request_approval(flatten_approval(approval))
 
         self._client.send_subagent_state(subagent, {"state": "requires_action"})
-        labelled_approval = replace(approval, card=labelled(approval.card, subagent))
+        labelled_approval = replace(approval, card=with_subagent_label(approval.card, subagent))
         try:
             return await self._for_subagent(subagent)._request_approval(labelled_approval)
         finally:  # This also runs when the request is cancelled because another client has answered.

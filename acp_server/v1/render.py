@@ -14,7 +14,7 @@ from acp_server.v1.call_content import card_content, code_content, describe_call
 from acp_server.v1.connected_client import ConnectedClient
 from acp_server.v1.content import content_block, text_block
 from agent.base.markdown import fenced
-from agent.subagents.display import Flattener
+from agent.subagents.flatten import SubagentEventFlattener
 from agent.transcript import events
 from agent.transcript.visible_text import visible_json
 from sessions.ledger.entries import Result
@@ -54,7 +54,7 @@ class RendererV1:
         self._open_calls: dict[str, _OpenCall] = {}
         self._is_in_message = False  # The last update was a chunk of the agent's message.
         self._subagent_renderers: dict[str, RendererV1] = {}  # It holds the subagents of every depth.
-        self._flattener = Flattener(with_words=True)
+        self._flattener = SubagentEventFlattener(with_words=True)
 
     async def caught_up(self) -> None:
         await self._client.transport.caught_up()

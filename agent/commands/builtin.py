@@ -17,7 +17,7 @@ from agent.commands.undo.actions import redo, redo_files, undo_last, undo_named
 from agent.commands.usage_reports import describe_context, describe_cost
 from agent.models.interface import Model
 from agent.runtime.slash_command import Expansion
-from agent.subagents.crew_run import RESUME, unfinished
+from agent.subagents.crew_run import RESUME, unfinished_crew
 from agent.transcript.changes.diff_text import describe_changes
 from agent.transcript.undoable_turns import find_turn, list_turns, undoable_turns
 from sessions.ledger.entries import Cleared, Planned
@@ -145,9 +145,9 @@ async def _list_crews(context: CommandContext, argument: str) -> str:
     ]
     sections = [
         bullet_list("`/crew NAME objective` runs one of:", crews),
-        bullet_list("Left out:", [escape_markdown(fault) for fault in library.faults.values()]),
+        bullet_list("Left out:", [escape_markdown(fault) for fault in library.problems.values()]),
     ]
-    if progress := unfinished(context.journal.history):
+    if progress := unfinished_crew(context.journal.history):
         start = progress[0]
         sections.append(
             f"`/crew {RESUME}` goes on with {inline_code(start.name)}: {inline_code(start.objective)}"
@@ -159,7 +159,7 @@ async def _list_subagents(context: CommandContext, argument: str) -> str:
     """For `cancel NAME`, the session has cancelled that subagent already, when the command was submitted."""
     if argument and not CANCEL_SUBAGENT.fullmatch(argument):
         raise BadRequestError("That is not understood.")
-    states = await context.subagents.states()
+    states = await context.subagents.statuses()
     lines = [f"{inline_code(name)}: {state}" for name, state in states.items()]
     return (
         bullet_list("Subagents:", lines, most=_MAX_LISTED_SUBAGENTS) or "This session has had no subagents."

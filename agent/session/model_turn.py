@@ -16,7 +16,7 @@ from agent.session.refresh import Refresher
 from agent.session.role_selection import RoleSelector
 from agent.session.runtime_parts import Runtime
 from agent.session.settings_reloader import SettingsReloader
-from agent.subagents.crew_run import CrewRun, crew_wanted
+from agent.subagents.crew_run import CrewRun, requested_crew
 from agent.subagents.manager import SubagentManager
 from agent.transcript.events import Notice
 from agent.transcript.frontend import Frontend
@@ -76,7 +76,7 @@ class ModelTurn:
         if any(entry.is_done for entry in history.in_turn(Crewed)):
             return "end_turn"  # The crew had finished, and its process died before it could end the turn.
 
-        crew_start = None if self.is_subagent else crew_wanted(prompt, history)
+        crew_start = None if self.is_subagent else requested_crew(prompt, history)
         if crew_start:
             reason = await self._run_crew(crew_start, prompt, prompt_builder)
         else:

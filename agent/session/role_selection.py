@@ -57,7 +57,7 @@ class RoleSelector:
         return [PromptSection("your role", "\n\n".join(paragraphs)), PromptSection("other roles", menu)]
 
     def _report_faults(self, library: "RoleLibrary") -> None:
-        for fault in library.faults.values():
+        for fault in library.problems.values():
             if fault not in self._reported_faults:
                 self._reported_faults.add(fault)
                 self._session.notify(Notice("warning", "A role or crew was left out", fault))

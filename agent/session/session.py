@@ -49,9 +49,9 @@ from agent.session.turn import Turn
 from agent.session.turn_cleanup import recover_after_crash
 from agent.session.turn_runner import TurnRunner
 from agent.subagents.delegate_tool import delegate_tool
-from agent.subagents.display import replay_events
 from agent.subagents.manager import SubagentManager
 from agent.subagents.parent_link import ParentLink
+from agent.subagents.replay import replay_events
 from agent.subagents.role_finder import RoleFinder
 from agent.subagents.tasks import ParentState
 from agent.transcript.events import Notice, TitleChanged
@@ -242,8 +242,8 @@ class Session:
         """Show the front end the session's past. New events wait meanwhile, unless `pauses` is false."""
         tree = self.subagents.tree
         listener = self.frontend.listener
-        running_subagents = dict(tree.heads)
-        tree.unseen = []
+        running_subagents = dict(tree.last_shown_seqs)
+        tree.held_events = []
 
         with self.journal.pause() if pauses else nullcontext():
             branch = list(self.journal.history.branch)
@@ -429,7 +429,7 @@ class Session:
             mode=self._options.mode_in_force,
             journal=self.journal,
             masker=self._secret_screen.masker,
-            parent=link.parent if link else None,
+            parent=link.parent_toolbox if link else None,
         )
         models = SessionModels(
             self._dependencies.catalogue,
@@ -438,7 +438,7 @@ class Session:
             Path(self.options.cwd),
             self._cost_guard,
             self._secret_screen.mask_request,
-            link.models if link else None,
+            link.parent_models if link else None,
         )
         compactor = Compactor(self.journal, models, toolbox.documents.forget_seen, self.features.summarise)
         guidance = Guidance(self.journal, models, toolbox, self.tool_selector)
@@ -451,8 +451,8 @@ class Session:
         if link is None:
             return workspaces.gate_context(self.options, self.settings, self.id)
         if link.worktree:
-            return workspaces.gate_context_in(link.worktree, self.options, link.parent.gate_context)
-        return link.parent.gate_context
+            return workspaces.gate_context_in(link.worktree, self.options, link.parent_toolbox.gate_context)
+        return link.parent_toolbox.gate_context
 
     def _core_tools(self, project_folder: str) -> list[Tool[Any]]:
         """The tools that come from no feature, in the order in which the model is given them."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from agent.commands.undo.interrupted import finish_interrupted_move
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.disk_sync import sync_changed_files
-from agent.subagents.reports import describe_report
+from agent.subagents.report_text import describe_report
 from agent.transcript.changes.entries import changes_in
 from agent.transcript.compacted_messages import cut_middle
 from agent.transcript.journal import Journal

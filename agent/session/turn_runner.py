@@ -56,7 +56,7 @@ class TurnRunner:
         if is_parked:
             await park_turn(self.journal, self.runtime.toolbox)
         else:
-            await self.subagents.collect_left()
+            await self.subagents.collect_parked_reports()
 
     def turn_ended(self, prompt: Prompt, reason: StopReason) -> None:
         if prompt.local:
@@ -69,7 +69,7 @@ class TurnRunner:
             name, _ = split_command(prompt.parts)
             raise AgentError(f"/{name} gives no prompt here, so it cannot be a job. Name a skill, or a task.")
         await self.commands.run_resolved(prompt)
-        await self.subagents.drop_undone()
+        await self.subagents.cancel_undone()
         return "end_turn"
 
     async def _run_model(self, prompt: Prompt) -> StopReason:

@@ -9,7 +9,7 @@ from agent.config.roles import Crew, Role
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.subagents.manager import SubagentManager
 from agent.subagents.reports import as_earlier, role_of
-from agent.subagents.tasks import Task
+from agent.subagents.tasks import SubagentTask
 from agent.transcript.history import History
 from agent.transcript.journal import Journal
 from agent.transcript.prompt_parts import parts_for_model
@@ -29,7 +29,7 @@ class _HaltedError(Exception):
         self.report = report
 
 
-def unfinished(history: History) -> tuple[Crewed, list[Entry]] | None:
+def unfinished_crew(history: History) -> tuple[Crewed, list[Entry]] | None:
     """The latest crew on this branch if it has not finished, and all since it first began."""
     begun: tuple[Crewed, list[Entry]] | None = None
     for stored in (each for each in history.branch if each.seq > history.imported):
@@ -42,12 +42,12 @@ def unfinished(history: History) -> tuple[Crewed, list[Entry]] | None:
     return begun
 
 
-def crew_wanted(prompt: Prompt, history: History) -> Crewed | None:
+def requested_crew(prompt: Prompt, history: History) -> Crewed | None:
     """The crew that `prompt` starts or resumes. Raises AgentError if it asks for one and names none."""
     if not prompt.crew and not _MEANS_GO_ON.fullmatch(prompt.text()[:100]):
         return None
     name, objective = (*prompt.crew.split(None, 1), "", "")[:2]
-    crew, since = unfinished(history) or (None, [])
+    crew, since = unfinished_crew(history) or (None, [])
     if not prompt.crew:  # which counts only right after the crew's turn
         prompts = [e for e in since if isinstance(e, Prompt | Crewed) and not getattr(e, "local", False)]
         return crew if len(prompts) < 2 or isinstance(prompts[-2], Crewed) else None
@@ -75,7 +75,7 @@ class CrewRun:
             self.calls, besides=self.journal.history.in_turn(Delegated)
         )
         await self.journal.record(self.begun)
-        for entry in (unfinished(self.journal.history) or (None, []))[1]:
+        for entry in (unfinished_crew(self.journal.history) or (None, []))[1]:
             if isinstance(entry, Delegated) and entry.call_id == self.begun.run:
                 self._past[entry.name] = entry, None
             elif isinstance(entry, Reported) and entry.call_id == self.begun.run and entry.name in self._past:
@@ -126,10 +126,10 @@ class CrewRun:
             if start and report and report.status == "done":
                 reports.append(await self._reuse(start, report))
             elif start in self.journal.history.in_turn(Delegated) and not _was_stopped(report):
-                tasks.append(Task(goal, role, name=role.name, begun=start))
+                tasks.append(SubagentTask(goal, role, name=role.name, begun=start))
             else:
                 earlier = start if start and await self.family.can_go_on(start) else None
-                tasks.append(Task(_GO_ON if earlier else goal, role, earlier, role.name))
+                tasks.append(SubagentTask(_GO_ON if earlier else goal, role, earlier, role.name))
         if tasks:
             self._past.clear()  # what later steps did rests on other results
             outcomes = await self.family.run(tasks, self.begun.run, self.calls)

@@ -9,8 +9,9 @@ from pydantic import Field
 from agent.base.errors import BadRequestError
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.subagents.manager import SubagentManager
-from agent.subagents.reports import describe_report, role_of
-from agent.subagents.tasks import Task
+from agent.subagents.report_text import describe_report
+from agent.subagents.reports import role_of
+from agent.subagents.tasks import SubagentTask
 from sessions.ledger.entries import Delegated, Reported
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
@@ -70,14 +71,14 @@ def delegate_tool(
     )
 
 
-async def _task(given: Assignment, family: SubagentManager, library: "RoleLibrary | None") -> Task:
+async def _task(given: Assignment, family: SubagentManager, library: "RoleLibrary | None") -> SubagentTask:
     earlier = await family.find(given.child.strip()) if given.child.strip() else None
     name = "" if earlier else given.role.strip()
     try:
         role = library.role(name) if library and name else role_of(earlier)
     except BadRequestError as error:
         raise ToolError(str(error)) from error
-    return Task(given.goal, role, earlier, in_background=given.background and family.has_background)
+    return SubagentTask(given.goal, role, earlier, in_background=given.background and family.has_background)
 
 
 def _describe(outcome: Reported | Delegated) -> str:

@@ -15,11 +15,12 @@ from agent.runtime.budget import Budget
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.subagents import reports, worktree_merge
 from agent.subagents.parent_link import ParentLink, Slot, SubagentTree, passed_up
+from agent.subagents.report_text import describe_report
 from agent.subagents.results import Collector
 from agent.subagents.tasks import (
     ChildTurns,
     ParentState,
-    Task,
+    SubagentTask,
     may_write,
     see_through,
     store_start,
@@ -120,7 +121,7 @@ class SubagentManager:
             return False
         return (await self._ledger.get(start.child)).head > 0 and not was_undone(start, self._journal.history)
 
-    async def states(self) -> dict[str, str]:
+    async def statuses(self) -> dict[str, str]:
         """Each child's by its name, and that of any descendant that is running."""
         ending = [task for task in self.tree.running.values() if task.cancelling()]
         await asyncio.gather(*map(asyncio.shield, ending), return_exceptions=True)
@@ -135,7 +136,7 @@ class SubagentManager:
         return states | {child.name: "running" for child in self.tree.running}
 
     async def run(
-        self, tasks: Sequence[Task], call_id: str, calls: ToolCallRunner
+        self, tasks: Sequence[SubagentTask], call_id: str, calls: ToolCallRunner
     ) -> list[Reported | Delegated]:
         """A report for each task, in order; or for one that is left running, its start."""
         writers = [task for task in tasks if may_write(task.role, self._parts().toolbox)]
@@ -178,7 +179,7 @@ class SubagentManager:
                 await self._collect(start, calls, is_late=True)
         calls.turn_goes_on = True  # a merge that is rejected here is no verdict on this turn
 
-    async def collect_left(self) -> None:
+    async def collect_parked_reports(self) -> None:
         """Those that were parked in a turn that now ends without them."""
         for start in reports.outstanding(self._journal.history.open_turn()):
             if await self._settle_orphan(start):
@@ -187,7 +188,7 @@ class SubagentManager:
     async def merge_again(self, start: Delegated, calls: ToolCallRunner) -> Reported:
         return await self._collect(start, calls)
 
-    async def drop_undone(self) -> None:
+    async def cancel_undone(self) -> None:
         """End those whose turn was taken back, and store what they cost."""
         for run in [run for run in self._runs.values() if run.start not in self.starts()]:
             await uninterrupted(self._abandon(run.start.call_id, ()))
@@ -198,7 +199,7 @@ class SubagentManager:
         await asyncio.gather(*(run.task for run in self._runs.values()), return_exceptions=True)
 
     async def _begin(
-        self, task: Task, call_id: str, place: Worktree | None, lock: asyncio.Lock | None
+        self, task: SubagentTask, call_id: str, place: Worktree | None, lock: asyncio.Lock | None
     ) -> _Run:
         start = task.begun or await store_start(
             self._ledger, self._journal, self._parts(), task, call_id, place
@@ -213,7 +214,7 @@ class SubagentManager:
             self.tree, child, role, parts.toolbox, parts.models, depth, place, self.budget, slot=slot
         )
         self.tree.show(events.SubagentStarted(child))
-        self.tree.heads[child.run] = record.head
+        self.tree.last_shown_seqs[child.run] = record.head
         self.tree.running[child] = living = asyncio.create_task(self._live(start, record, lineage, lock))
         self._runs[start.child] = _Run(start, living)
         await asyncio.sleep(0)  # so that a cancel finds it inside its `try`
@@ -264,7 +265,7 @@ class SubagentManager:
             self.tree.show_end(events.SubagentEnded(child, "failed", str(error)))
         finally:
             del self.tree.running[child]
-            self.tree.heads.pop(child.run, None)
+            self.tree.last_shown_seqs.pop(child.run, None)
 
     async def _await_all(self, runs: list[_Run], calls: ToolCallRunner) -> dict[str, Reported]:
         done: dict[str, Reported] = {}
@@ -313,7 +314,7 @@ class SubagentManager:
         if is_late:
             context = self._parts().toolbox.call_context()
             text = await fit_to_result_limits(
-                reports.describe_report(report), context.long_output_file, context.limits
+                describe_report(report), context.long_output_file, context.limits
             )
             entries.append(Note(text=text, title=f"Subagent {start.name}: {report.status}."))
         try:

@@ -24,11 +24,13 @@ class SubagentTree:
         self.door = door
         self.slots = asyncio.Semaphore(at_once)
         self.running: dict[events.Subagent, asyncio.Task[None]] = {}
-        self.heads: dict[str, int] = {}  # of each running child, by its run: the last entry that was shown
+        self.last_shown_seqs: dict[
+            str, int
+        ] = {}  # of each running child, by its run: the last entry that was shown
         self.interruption = ""  # why Talaria is stopping, if it is
         self._journal = journal
         self._watched = asyncio.Event()
-        self.unseen: list[events.Event] = []
+        self.held_events: list[events.Event] = []
         self.set_in_turn(False)
 
     def set_in_turn(self, is_in_turn: bool) -> None:
@@ -37,7 +39,7 @@ class SubagentTree:
             self._watched.clear()
             return
         self._watched.set()
-        unseen, self.unseen = self.unseen, []
+        unseen, self.held_events = self.held_events, []
         for event in unseen:
             self._journal.emit(event)
 
@@ -45,11 +47,11 @@ class SubagentTree:
         if self._watched.is_set():
             self._journal.emit(event)
         else:
-            self.unseen.append(event)
+            self.held_events.append(event)
 
     def show_end(self, ended: events.SubagentEnded) -> None:
         """From now on a replay tells of the end too, though the child's task has yet to return."""
-        self.heads.pop(ended.child.run, None)
+        self.last_shown_seqs.pop(ended.child.run, None)
         self.show(ended)
 
     async def caught_up(self) -> None:
@@ -89,8 +91,8 @@ class ParentLink:
     tree: SubagentTree
     child: events.Subagent
     role: Role
-    parent: Toolbox
-    models: SessionModels
+    parent_toolbox: Toolbox
+    parent_models: SessionModels
     depth: int
     worktree: Worktree | None
     budget: Budget  # its parent's
@@ -98,14 +100,17 @@ class ParentLink:
 
     def frontend(self) -> Frontend:
         return Frontend(
-            self, self, None if self.worktree else self.parent.buffers, job_attempt=self.tree.door.job_attempt
+            self,
+            self,
+            None if self.worktree else self.parent_toolbox.buffers,
+            job_attempt=self.tree.door.job_attempt,
         )
 
     def show(self, event: events.Event) -> None:
         self.tree.show(events.FromSubagent(self.child, event))
 
     def note_shown(self, stored: StoredEntry, is_live: bool) -> None:
-        self.tree.heads[self.child.run] = stored.seq
+        self.tree.last_shown_seqs[self.child.run] = stored.seq
 
     async def caught_up(self) -> None:
         await self.tree.caught_up()

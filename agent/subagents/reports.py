@@ -1,6 +1,6 @@
 """What a subagent's run came to, read from its own entries, and put into words for its parent."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
@@ -8,7 +8,6 @@ from agent.config.roles import Role
 from agent.transcript.changes.entries import changes_in
 from agent.transcript.events import Subagent
 from agent.transcript.narrator import describe_ending, final_answer
-from agent.transcript.usage_text import describe_usage
 from sessions.ledger import entries, values
 from sessions.ledger.entries import Delegated, Reported, usage_of
 from sessions.ledger.hash_chain import StoredEntry
@@ -16,8 +15,6 @@ from sessions.ledger.values import ChildStatus, total_usage
 from tools.checkpoints.changes import FileChange
 from tools.checkpoints.worktrees.merge_back import net_changes
 from tools.workspace.folders import Folders
-
-_MOST_FILES_NAMED = 50
 
 
 def child_of(start: Delegated, parent_id: str, parent_name: str) -> Subagent:
@@ -38,7 +35,7 @@ def role_of(start: Delegated | None) -> Role:
     return Role.model_validate(start.definition) if start and start.definition else Role()
 
 
-def run_of(stored: Sequence[StoredEntry]) -> list[StoredEntry]:
+def first_run(stored: Sequence[StoredEntry]) -> list[StoredEntry]:
     """Of a child's entries after a run's start, those of that run."""
     end = next(
         (place for place, each in enumerate(stored) if isinstance(each.entry, entries.TurnEnded)), None
@@ -112,26 +109,6 @@ def report_of(
         subagents=tuple(e.model_copy(update={"result": ""}) for e in made if isinstance(e, Reported)),
         hash=run[-1].hash if run else "",
     )
-
-
-def describe_report(report: Reported) -> str:
-    names = ", ".join(map(values.unescape_path, report.files[:_MOST_FILES_NAMED]))
-    more = f" and {len(report.files) - _MOST_FILES_NAMED} more" * (len(report.files) > _MOST_FILES_NAMED)
-    lines = [
-        f"Subagent {report.name}: {report.status}. {report.detail}".strip(),
-        f"Changed: {names or 'nothing'}{more}. {report.merge}".strip(),
-        *_patches_below(report, report.name),
-        *([describe_usage(report.usage, is_whole=report.is_priced)] if report.usage else []),
-        f"{'Result' if report.status == 'done' else 'Partial result'}:\n{report.result or '(none)'}",
-    ]
-    return "\n".join(lines)
-
-
-def _patches_below(report: Reported, name: str) -> Iterator[str]:
-    """One that finished has had its own say on them."""
-    for below in report.subagents if report.status != "done" else ():
-        yield from [f"The unmerged changes of {name}/{below.name} are in {below.patch}"] * bool(below.patch)
-        yield from _patches_below(below, f"{name}/{below.name}")
 
 
 def _status(made: Sequence[entries.Entry], ending: entries.TurnEnded) -> tuple[ChildStatus, str]:

@@ -22,7 +22,7 @@ class Collector:
     toolbox: Toolbox
 
     async def run_of(self, start: Delegated) -> list[StoredEntry]:
-        return reports.run_of(await self.ledger.entries(start.child, after=start.after))
+        return reports.first_run(await self.ledger.entries(start.child, after=start.after))
 
     async def report(
         self, start: Delegated, run: list[StoredEntry], cwd: Path, otherwise: ChildStatus

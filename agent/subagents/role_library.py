@@ -29,7 +29,7 @@ class RoleLibrary:
     roles: dict[str, Role] = field(default_factory=dict)
     crews: dict[str, Crew] = field(default_factory=dict)
     paths: dict[tuple[str, str], Path] = field(default_factory=dict)  # by kind and name
-    faults: dict[tuple[str, str], str] = field(default_factory=dict)  # of the files that did not load
+    problems: dict[tuple[str, str], str] = field(default_factory=dict)  # of the files that did not load
 
     def role(self, name: str) -> Role:
         return self.roles[self._known("role", name, self.roles)]
@@ -47,7 +47,7 @@ class RoleLibrary:
         name = name.strip().lower()
         if name not in known:
             others = f"There is no {kind} {name[:60]!r}. The {kind}s are {', '.join(sorted(known))}."
-            raise BadRequestError(self.faults.get((kind, name), others))
+            raise BadRequestError(self.problems.get((kind, name), others))
         return name
 
 
@@ -85,8 +85,8 @@ class RoleLoader:
                     found.pop(name, None)
                 elif (why := _not_replaced(kind, name)) not in fault:
                     fault += f" Also, {why}."
-                key = str(path) if (kind, name) in library.faults else name
-                library.faults[kind, key] = fault.encode(errors="backslashreplace").decode()
+                key = str(path) if (kind, name) in library.problems else name
+                library.problems[kind, key] = fault.encode(errors="backslashreplace").decode()
         return library
 
     def _is_foreign(self, path: Path) -> bool:

@@ -34,7 +34,7 @@ _WRITING_TOOLS = {
 
 
 @dataclass(frozen=True)
-class Task:
+class SubagentTask:
     goal: str
     role: Role
     earlier: Delegated | None = None  # the child to ask again
@@ -72,7 +72,12 @@ def may_write(role: Role, toolbox: Toolbox) -> bool:
 
 
 async def store_start(
-    ledger: Ledger, journal: Journal, parent: ParentState, task: Task, call_id: str, place: Worktree | None
+    ledger: Ledger,
+    journal: Journal,
+    parent: ParentState,
+    task: SubagentTask,
+    call_id: str,
+    place: Worktree | None,
 ) -> Delegated:
     role = task.role
     own = {
@@ -110,7 +115,9 @@ async def store_start(
 
 async def see_through(child: ChildTurns, start: Delegated, parents_cwd: str) -> Exception | None:
     """Run the child's turn, or what another process has left of it. Returns its error."""
-    if run := reports.run_of(child.journal.history.stored[start.after :] * bool(child.frontend.job_attempt)):
+    if run := reports.first_run(
+        child.journal.history.stored[start.after :] * bool(child.frontend.job_attempt)
+    ):
         return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).result()).error
     goal = start.goal
     if start.worktree:

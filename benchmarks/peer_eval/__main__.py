@@ -27,10 +27,10 @@ from benchmarks.race import agents
 from benchmarks.race.agents import RaceError
 from benchmarks.race.client import NotDoneError
 from sessions.ledger.values import total_usage
-from talaria.frontends.evals.attempts import Attempt, Examiner
-from talaria.frontends.evals.report import Report
-from talaria.frontends.evals.run import Plan, Progress
-from talaria.frontends.evals.tasks import STARTER, Task, load_suite
+from talaria.frontends.evals.attempts import Attempt, AttemptRunner
+from talaria.frontends.evals.report import EvalReport
+from talaria.frontends.evals.run import EvalPlan, EvalProgress
+from talaria.frontends.evals.tasks import STARTER_SUITE, EvalTask, load_suite
 from talaria.terminal.output import Printer
 
 FAST_AGENT = Path(agents.__file__).with_name("peers") / "fast-agent.toml"
@@ -43,11 +43,19 @@ def _parse_options() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suite", nargs="?", type=Path, default=STARTER, help="a folder of tasks (default: the starter suite)")
+    add(
+        "suite",
+        nargs="?",
+        type=Path,
+        default=STARTER_SUITE,
+        help="a folder of tasks (default: the starter suite)",
+    )
     add("--url", required=True, help="the Chat Completions server, such as http://127.0.0.1:11434/v1")
     add("--model", required=True, metavar="NAME", help="the model's name on that server")
     add("--task", action="append", default=[], metavar="PATTERN", help="only these tasks")
-    add("--max-seconds", type=float, default=Plan.max_seconds, help="for each task (default: %(default)s)")
+    add(
+        "--max-seconds", type=float, default=EvalPlan.max_seconds, help="for each task (default: %(default)s)"
+    )
     add("--agent", type=Path, default=FAST_AGENT, metavar="TOML", help="as for race (default: fast-agent)")
     add("--cache", type=Path, default=agents.default_cache(), metavar="DIR", help="where it is installed")
     add("--json", type=Path, metavar="FILE", help="also write the results, with the peer's replies")
@@ -73,7 +81,7 @@ def _find_peer(options: argparse.Namespace) -> Peer:
 
 
 async def _attempt(
-    peer: Peer, examiner: Examiner, task: Task, project: Path, server_url: str
+    peer: Peer, examiner: AttemptRunner, task: EvalTask, project: Path, server_url: str
 ) -> tuple[Attempt, dict[str, object]]:
     """The result as `talaria eval` would give it, and what only a peer's attempt has."""
     started = time.monotonic()
@@ -101,11 +109,11 @@ async def _attempt(
     return replace(attempt, usage=total_usage(relay.usages), seconds=round(seconds, 2)), extras
 
 
-async def _run(peer: Peer, tasks: list[Task], options: argparse.Namespace, scratch: Path) -> Report:
-    progress = Progress(len(tasks))
+async def _run(peer: Peer, tasks: list[EvalTask], options: argparse.Namespace, scratch: Path) -> EvalReport:
+    progress = EvalProgress(len(tasks))
     extras_by_task = {}
     async with Host({**os.environ, "TALARIA_HOME": str(scratch / "talaria")}) as host:
-        examiner = Examiner(host, (await host.settings()).settings, {}, progress.tell)
+        examiner = AttemptRunner(host, (await host.settings()).settings, {}, progress.show_notice)
         for task in tasks:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
                 project = Path(folder, "project")
@@ -116,7 +124,7 @@ async def _run(peer: Peer, tasks: list[Task], options: argparse.Namespace, scrat
 
     seconds = round(sum(attempt.seconds for attempt in progress.finished), 2)
     label = f"{peer.model} through {peer.agent.name}"
-    report = Report(label, None, "bubblewrap", progress.finished, len(tasks), seconds)
+    report = EvalReport(label, None, "bubblewrap", progress.finished, len(tasks), seconds)
     if options.json:
         options.json.write_text(json.dumps(report.as_json() | {"peer": extras_by_task}, indent=2) + "\n")
     return report

@@ -24,9 +24,9 @@ async def list_definitions(host: Host, kind: Literal["role", "crew"], cwd: Path,
         print(json.dumps(rows, indent=2))
     else:
         print(*(visible(f"{row['name']:<16} {row['description']}") for row in rows), sep="\n")
-    for fault in library.faults.values():
+    for fault in library.problems.values():
         print(f"talaria: left out: {visible(fault)}", file=sys.stderr)
-    return FAILED if library.faults else DONE
+    return FAILED if library.problems else DONE
 
 
 async def run_crew(host: Host, name: str, objective: str, task: Task) -> int:

@@ -52,9 +52,9 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Try a model on a suite of coding tasks, and report passes, tokens, cost and time."""
-    from talaria.frontends.evals.run import Plan, list_tasks, run_eval
+    from talaria.frontends.evals.run import EvalPlan, list_tasks, run_eval
 
-    plan = Plan(
+    plan = EvalPlan(
         suite, task or (), model, mode, thinking, jobs, repeat, max_seconds, max_usd, keep, prove, as_json
     )
     with_host(lambda host: list_tasks(plan) if lists else run_eval(host, plan))

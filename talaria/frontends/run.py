@@ -18,7 +18,7 @@ from agent.host.host import Host
 from agent.host.session_lookup import find_session
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.subagents.crew_run import unfinished
+from agent.subagents.crew_run import unfinished_crew
 from agent.transcript.changes.turn_summary import TurnSummary, describe_summary, summarize_turn
 from agent.transcript.frontend import Frontend
 from agent.transcript.history import History
@@ -128,7 +128,7 @@ async def _last_session(host: Host, task: Task) -> SessionRecord:
         history = History(record.imported)
         for stored in await host.ledger.entries(record.id):
             history.add(stored)
-        crew, _ = unfinished(history) or (None, [])
+        crew, _ = unfinished_crew(history) or (None, [])
         if crew and crew.name == task.crew and task.objective in ("", crew.objective):
             return record
     if task.crew and not task.objective:

@@ -12,7 +12,7 @@ from typing import IO, assert_never
 from rich.console import Console
 from rich.text import Text
 
-from agent.subagents.display import Flattener, flat_approval
+from agent.subagents.flatten import SubagentEventFlattener, flatten_approval
 from agent.transcript import events
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.prompt_parts import describe_resource
@@ -49,7 +49,7 @@ class Printer:
         self._flowing = ""  # the kind of text that is in the middle of a line
         self._cards: dict[str, Card] = {}
         self._streamed: set[str] = set()
-        self._flattener = Flattener(with_words=False)
+        self._flattener = SubagentEventFlattener(with_words=False)
 
     async def caught_up(self) -> None:
         """Writing blocks, so there is never a backlog."""
@@ -147,7 +147,7 @@ class Keyboard:
             return ApprovalDecision("unavailable", "nobody", "there is no terminal to ask on")
         async with self._one_at_a_time:
             if approval.child:  # others may have printed since its call was shown
-                approval = flat_approval(approval)
+                approval = flatten_approval(approval)
                 self._printer.show_card(approval.card)
             return await self._approve(visible_approval(approval))
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullet_list
+from agent.commands.undo.file_report import describe_restoration
 from agent.commands.undo.git_report import describe_git
 from agent.commands.undo.git_restoration import GitRestoration
-from agent.commands.undo.report import describe_restoration
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.changes.entries import to_stored_changes
 from agent.transcript.journal import Journal

@@ -8,7 +8,7 @@ from agent.services.sharing.approvals import SharedApprover
 from agent.services.sharing.turn_recording import TurnRecording
 from agent.services.sharing.watchers import TurnStatus, Watcher, Watchers
 from agent.session.session import Session
-from agent.subagents.display import replay_events
+from agent.subagents.replay import replay_events
 from agent.transcript import events
 from agent.transcript.changes.turn_summary import TurnSummary, summarize_turn
 from agent.transcript.frontend import Frontend
@@ -56,7 +56,7 @@ class SharedFrontend:
         """
         past = self._entries_before_running_turn() if replay else []
         # What subagents do beyond these entries goes to the watcher's backlog, and is not replayed.
-        subagent_heads = dict(self.session.subagents.tree.heads)
+        subagent_heads = dict(self.session.subagents.tree.last_shown_seqs)
         backlog: list[events.Event | TurnStatus] = []
         if self._turn:
             backlog.append(TurnStatus(self._turn.key))

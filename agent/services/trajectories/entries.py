@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from agent.subagents.reports import run_of
+from agent.subagents.reports import first_run
 from agent.transcript.history import History
 from sessions.ledger.entries import Delegated
 from sessions.ledger.errors import UnknownSessionError
@@ -25,7 +25,7 @@ async def read_course(ledger: Ledger, session_id: str) -> Course:
 async def _read(ledger: Ledger, record: SessionRecord, last_start: Delegated | None) -> Course:
     stored, history = await ledger.entries(record.id), History()
     if last_start:  # a later run belongs to a turn that was undone, or to another fork
-        stored = stored[: last_start.after] + run_of(stored[last_start.after :])
+        stored = stored[: last_start.after] + first_run(stored[last_start.after :])
     for each in stored:
         history.add(each)
     starts = {s.entry.child: (s.seq, s.entry) for s in history.branch if isinstance(s.entry, Delegated)}

@@ -8,7 +8,7 @@ from pathlib import Path
 from agent.base.errors import AgentError
 from agent.host.host import Host
 from agent.host.session_lookup import find_session
-from agent.subagents.display import replay_events
+from agent.subagents.replay import replay_events
 from agent.transcript.history import History
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.search import SearchMatch, search

@@ -14,6 +14,7 @@ from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.runtime.budget import Budget
 from agent.services.trajectories import trajectory
+from agent.services.unattended.folder_copy import copy_over
 from agent.services.unattended.prompts import Nobody, carry_out, remove_folder, sandboxing_of, unattended
 from agent.session.session import Session
 from agent.transcript.events import Event, Notice
@@ -21,7 +22,6 @@ from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Options, StopReason, Usage
 from talaria.frontends.batch.tasks import Task
-from talaria.frontends.evals.tasks import lay_over
 from tools.base.cancellation import uninterrupted
 from tools.checkpoints.store.shadow_store import project_key
 
@@ -130,7 +130,7 @@ class Machine:
         folder, start = self.root / task.key, time.monotonic()
         try:
             await uninterrupted(asyncio.to_thread(folder.mkdir))
-            await uninterrupted(asyncio.to_thread(lay_over, self.seed, folder))
+            await uninterrupted(asyncio.to_thread(copy_over, self.seed, folder))
             session, ending = await self._turn(task, folder, watch)
             if isinstance(ending.error, UnknownCostError):
                 return Failed(str(ending.error), is_unpriced=True)

@@ -10,13 +10,14 @@ from agent.base.errors import AgentError
 from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.runtime.toolbox.gate_context import GateContext
+from agent.services.unattended.folder_copy import copy_over
 from agent.services.unattended.prompts import run_unattended
 from agent.transcript.events import Notice
 from agent.transcript.narrator import describe_ending
 from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Result, has_unknown_cost
 from sessions.ledger.values import Options, StopReason, Usage
-from talaria.frontends.evals.tasks import Task, lay_over
+from talaria.frontends.evals.tasks import EvalTask
 from tools.base.cancellation import uninterrupted
 from tools.workspace.interface import Confinement
 
@@ -40,7 +41,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Examiner:
+class AttemptRunner:
     """Its methods raise the expected errors and OSError where a task cannot be set up."""
 
     host: Host
@@ -51,7 +52,7 @@ class Examiner:
     def judge_in(self, folder: Path) -> GateContext:
         return self.host.workspaces.gate_context(Options(cwd=str(folder)), self.settings)
 
-    async def attempt(self, task: Task, folder: Path) -> Attempt:
+    async def attempt(self, task: EvalTask, folder: Path) -> Attempt:
         await self.set_up(task, folder)
         session, ending = await run_unattended(self.host, task.prompt, folder, self.chosen, self.tell)
         if ending.reason == "failed":
@@ -64,7 +65,7 @@ class Examiner:
             attempt = replace(attempt, detail=f"{describe_ending(ending.reason)}. {attempt.detail}".strip())
         return _with_turn(attempt, session, ending)
 
-    async def prove(self, task: Task, folder: Path) -> Attempt:
+    async def prove(self, task: EvalTask, folder: Path) -> Attempt:
         if not task.solution and not task.commands.solve:
             return Attempt(task.name, "failed", "It has no solution folder and no solve command.")
         untouched, solved = folder / "untouched", folder / "solved"
@@ -77,22 +78,22 @@ class Examiner:
         attempt = await self.check(task, solved)
         return replace(attempt, detail=attempt.detail and f"The solution does not pass. {attempt.detail}")
 
-    async def set_up(self, task: Task, folder: Path) -> None:
+    async def set_up(self, task: EvalTask, folder: Path) -> None:
         await uninterrupted(asyncio.to_thread(folder.mkdir, parents=True))
         await _lay_over(task.files, folder)
         await self._must_run("setup", task.commands.setup, task, folder)
 
-    async def check(self, task: Task, folder: Path) -> Attempt:
+    async def check(self, task: EvalTask, folder: Path) -> Attempt:
         await _lay_over(task.checks, folder)
         fault, output = await self._run(task.commands.check, task, folder)
         return Attempt(task.name, "failed" if fault else "passed", fault and f"The check {fault}.", output)
 
-    async def _must_run(self, name: str, command: str | None, task: Task, folder: Path) -> None:
+    async def _must_run(self, name: str, command: str | None, task: EvalTask, folder: Path) -> None:
         fault, output = await self._run(command, task, folder) if command else ("", "")
         if fault:
             raise AgentError(f"The task's {name} command {fault}.\n{output}".strip())
 
-    async def _run(self, command: str, task: Task, folder: Path) -> tuple[str, str]:
+    async def _run(self, command: str, task: EvalTask, folder: Path) -> tuple[str, str]:
         """What went wrong, if anything, and the end of the output."""
         judge, output, timeout_s = self.judge_in(folder), bytearray(), task.commands.timeout_s
 
@@ -113,7 +114,7 @@ class Examiner:
 
 
 async def _lay_over(source: Path | None, folder: Path) -> None:
-    await uninterrupted(asyncio.to_thread(lay_over, source, folder))  # or it would race the tidying up
+    await uninterrupted(asyncio.to_thread(copy_over, source, folder))  # or it would race the tidying up
 
 
 def _with_turn(attempt: Attempt, session: str, ending: TurnResult) -> Attempt:

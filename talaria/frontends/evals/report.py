@@ -13,7 +13,7 @@ from talaria.terminal.output import Printer, visible
 
 
 @dataclass(frozen=True)
-class Report:
+class EvalReport:
     model: str | None  # None: the suite was proven
     mode: str | None
     sandbox: str | None

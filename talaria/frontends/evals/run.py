@@ -15,9 +15,9 @@ from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.services.unattended.prompts import remove_folder, sandboxing_of, side_by_side
 from agent.transcript.events import Notice
-from talaria.frontends.evals.attempts import Attempt, Examiner
-from talaria.frontends.evals.report import Report
-from talaria.frontends.evals.tasks import Task, find_suite, load_suite
+from talaria.frontends.evals.attempts import Attempt, AttemptRunner
+from talaria.frontends.evals.report import EvalReport
+from talaria.frontends.evals.tasks import EvalTask, find_suite, load_suite
 from talaria.terminal.command_runner import DONE, FAILED
 from talaria.terminal.output import Printer
 
@@ -27,7 +27,7 @@ _DEFAULT_USD = 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class EvalPlan:
     suite: Path | None = None
     patterns: Sequence[str] = ()
     model: str | None = None
@@ -42,14 +42,14 @@ class Plan:
     as_json: bool = False
 
 
-class Progress:
+class EvalProgress:
     def __init__(self, planned: int) -> None:
         self.printer = Printer(sys.stderr)
         self.finished: list[Attempt] = []
         self._planned = planned
         self._told: set[Notice] = set()
 
-    def tell(self, notice: Notice) -> None:
+    def show_notice(self, notice: Notice) -> None:
         if notice.severity != "info" and notice not in self._told:  # every session would say the same
             self._told.add(notice)
             self.printer.show(notice)
@@ -65,7 +65,7 @@ class Progress:
             self.printer.line(textwrap.indent(last, "  "), "dim")
 
 
-async def list_tasks(plan: Plan) -> None:
+async def list_tasks(plan: EvalPlan) -> None:
     _, tasks = await asyncio.to_thread(_load, plan)
     if plan.as_json:
         rows = [{"task": task.name, "prompt": task.prompt, "check": task.commands.check} for task in tasks]
@@ -76,13 +76,13 @@ async def list_tasks(plan: Plan) -> None:
         printer.line(f"{task.name:{width}}  {textwrap.shorten(task.prompt, 70, placeholder='...')}")
 
 
-async def run_eval(host: Host, plan: Plan) -> int:
+async def run_eval(host: Host, plan: EvalPlan) -> int:
     suite, tasks = await asyncio.to_thread(_load, plan)
-    settings, progress = (await host.settings()).settings, Progress(len(tasks) * plan.repeat)
+    settings, progress = (await host.settings()).settings, EvalProgress(len(tasks) * plan.repeat)
     model = None if plan.proves else await host.find_model(settings, plan.model)
     options = {"model": model, "mode": plan.mode, "thinking": plan.thinking}
-    examiner = Examiner(
-        host, settings, {key: value for key, value in options.items() if value}, progress.tell
+    examiner = AttemptRunner(
+        host, settings, {key: value for key, value in options.items() if value}, progress.show_notice
     )
     root = await asyncio.to_thread(lambda: Path(tempfile.mkdtemp(prefix="talaria-eval-")).resolve())
     try:
@@ -97,7 +97,7 @@ async def run_eval(host: Host, plan: Plan) -> int:
         jobs = plan.jobs or default_jobs(host, settings, model)
         await _run_all(examiner, plan, tasks, root, progress, jobs)
         attempts = sorted(progress.finished, key=lambda attempt: (attempt.task, attempt.number))
-        report = Report(
+        report = EvalReport(
             model, model and plan.mode, sandbox, attempts, len(tasks) * plan.repeat, _since(start)
         )
     finally:
@@ -131,12 +131,12 @@ async def _default_usd(host: Host, settings: Settings, name: str | None) -> floa
     return _DEFAULT_USD if model.facts.rates else None
 
 
-def _load(plan: Plan) -> tuple[Path, list[Task]]:
+def _load(plan: EvalPlan) -> tuple[Path, list[EvalTask]]:
     suite = find_suite(plan.suite).resolve()
     return suite, load_suite(suite, plan.patterns)
 
 
-async def _sandbox_of(examiner: Examiner, plan: Plan, root: Path) -> str | None:
+async def _sandbox_of(examiner: AttemptRunner, plan: EvalPlan, root: Path) -> str | None:
     sandboxing = await sandboxing_of(examiner.judge_in(root).workspace)
     if not sandboxing.name:
         if not plan.proves and plan.mode != "full":
@@ -149,7 +149,12 @@ async def _sandbox_of(examiner: Examiner, plan: Plan, root: Path) -> str | None:
 
 
 async def _run_all(
-    examiner: Examiner, plan: Plan, tasks: list[Task], root: Path, progress: Progress, jobs: int
+    examiner: AttemptRunner,
+    plan: EvalPlan,
+    tasks: list[EvalTask],
+    root: Path,
+    progress: EvalProgress,
+    jobs: int,
 ) -> None:
     """Returns early at a stop signal."""
     waiting = ((task, number) for number in range(1, plan.repeat + 1) for task in tasks)

@@ -2,8 +2,6 @@
 
 import fnmatch
 import os
-import shutil
-import stat
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,16 +12,16 @@ from pydantic import BaseModel, ConfigDict, PositiveFloat, StringConstraints, Va
 
 from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
+from agent.services.unattended.folder_copy import _CLUTTER
 
-SHIPPED = Path(__file__).with_name("suite")
-STARTER = Path(__file__).with_name("starter")
+DEFAULT_SUITE = Path(__file__).with_name("suite")
+STARTER_SUITE = Path(__file__).with_name("starter")
 
 _PARTS = ("files", "checks", "solution")
-_CLUTTER = ("__pycache__", "__MACOSX", ".DS_Store")
 _Command = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
 
 
-class Commands(BaseModel):
+class TaskCommands(BaseModel):
     """What task.toml holds."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -35,10 +33,10 @@ class Commands(BaseModel):
 
 
 @dataclass(frozen=True)
-class Task:
+class EvalTask:
     name: str
     prompt: str
-    commands: Commands
+    commands: TaskCommands
     files: Path | None
     checks: Path | None
     solution: Path | None
@@ -47,13 +45,13 @@ class Task:
 def find_suite(named: Path | None) -> Path:
     """The folder of the suite that the user named. Their own `starter` folder comes before Talaria's."""
     if named is None:
-        return SHIPPED
-    if named == Path(STARTER.name) and not named.is_dir():
-        return STARTER
+        return DEFAULT_SUITE
+    if named == Path(STARTER_SUITE.name) and not named.is_dir():
+        return STARTER_SUITE
     return named
 
 
-def load_suite(folder: Path, patterns: Sequence[str] = ()) -> list[Task]:
+def load_suite(folder: Path, patterns: Sequence[str] = ()) -> list[EvalTask]:
     """`folder` may be one task's. Raises BadRequestError, naming every wrong task among those wanted."""
     try:
         inside = _contents(folder)
@@ -71,33 +69,6 @@ def load_suite(folder: Path, patterns: Sequence[str] = ()) -> list[Task]:
     if faults:
         raise BadRequestError("\n".join(faults))
     return tasks
-
-
-def lay_over(source: Path | None, target: Path) -> None:
-    """Copy into `target`, replacing what is in the way. A link there is never followed."""
-    if source is None:
-        return
-    if target.is_symlink() or not target.is_dir():
-        _remove(target)
-        target.mkdir()
-    for path in source.iterdir():
-        copy = target / path.name
-        if path.name in _CLUTTER:
-            continue
-        if path.is_dir() and not path.is_symlink():
-            lay_over(path, copy)
-            continue
-        _remove(copy)
-        shutil.copy(path, copy, follow_symlinks=False)
-        if not copy.is_symlink():
-            copy.chmod(copy.stat().st_mode | stat.S_IWUSR)  # an installed suite may be read-only
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _contents(folder: Path) -> dict[str, Path]:
@@ -124,7 +95,7 @@ def _matching(folders: list[Path], patterns: Sequence[str]) -> list[Path]:
     return [path for path in folders if not patterns or any(matches(path, each) for each in patterns)]
 
 
-def _load(folder: Path) -> Task:
+def _load(folder: Path) -> EvalTask:
     inside = _contents(folder)
     for name, content in (("task.toml", 'check = "COMMAND"'), ("prompt.md", "what the model is to do")):
         if name not in inside or not inside[name].is_file():
@@ -134,17 +105,17 @@ def _load(folder: Path) -> Task:
             raise ConfigError(f"{path}: the folders of a task are {', '.join(_PARTS)}.")
     if not (prompt := read_config_text(inside["prompt.md"]).strip()):
         raise ConfigError(f"{inside['prompt.md']} is empty. It holds what the model is to do.")
-    return Task(folder.name, prompt, _commands(inside["task.toml"]), *map(inside.get, _PARTS))
+    return EvalTask(folder.name, prompt, _commands(inside["task.toml"]), *map(inside.get, _PARTS))
 
 
-def _commands(path: Path) -> Commands:
+def _commands(path: Path) -> TaskCommands:
     try:
         table = tomllib.loads(read_config_text(path))
-        return Commands.model_validate({key.lower(): value for key, value in table.items()})
+        return TaskCommands.model_validate({key.lower(): value for key, value in table.items()})
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise ConfigError(f"{path}: {error}.") from error
     except ValidationError as error:
         fault = error.errors()[-1]  # an unknown key comes last, and explains a missing one
-        unknown = f"no such key (known: {', '.join(Commands.model_fields)})"
+        unknown = f"no such key (known: {', '.join(TaskCommands.model_fields)})"
         message = unknown if fault["type"] == "extra_forbidden" else fault["msg"]
         raise ConfigError(f"{path}, key {fault['loc'][0]}: {message}.") from error

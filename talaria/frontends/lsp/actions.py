@@ -15,7 +15,7 @@ from agent.commands.parsing import split_command
 from sessions.ledger.values import Part, Resource, Text
 from talaria.frontends.lsp import findings
 from talaria.frontends.lsp.comments import comment_at
-from talaria.frontends.lsp.documents import OpenDocument, OpenDocuments, path_of
+from talaria.frontends.lsp.documents import OpenDocument, OpenDocuments, path_from_uri
 from talaria.frontends.lsp.progress import one_line
 from tools.base.line_endings import with_newlines
 from tools.workspace.folders import is_within
@@ -80,7 +80,7 @@ def offers(params: types.CodeActionParams, document: OpenDocument) -> Iterator[t
 
 def plan_job(action: Action, target: Target, documents: OpenDocuments, folder_uris: Sequence[str]) -> Job:
     """Raises BadRequestError."""
-    if (path := path_of(target.uri)) is None:
+    if (path := path_from_uri(target.uri)) is None:
         raise BadRequestError("This document is not a file on this machine. Save it as one, and try again.")
     if (document := documents.get(target.uri) or documents.at(path)) is None:
         raise BadRequestError(f"{path} is not open in the editor. Open it, and try again.")
@@ -147,7 +147,7 @@ def _wording(action: Action, name: str, lines: list[str], span: range, problem: 
 
 def _folders_for(path: Path, uris: Sequence[str]) -> tuple[Path, ...]:
     """The innermost workspace folder that holds `path`, then the others. A stray file has only its own."""
-    folders = [folder for uri in uris if (folder := path_of(uri)) and folder.is_dir()]
+    folders = [folder for uri in uris if (folder := path_from_uri(uri)) and folder.is_dir()]
     holding = [folder for folder in folders if is_within(path.parent, folder)]
     if not holding:
         return (path.parent,)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from lsprotocol import types
 
-from agent.subagents.display import flat_approval
+from agent.subagents.flatten import flatten_approval
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible, visible_approval
 from talaria.frontends.lsp.client import Client, NoAnswerError
@@ -28,7 +28,7 @@ class MessageApprover:
     async def approve(self, approval: Approval) -> ApprovalDecision:
         if self._only_reads and approval.card.kind == "switch_mode":
             return ApprovalDecision("unavailable", "nobody", "this action only reads")
-        approval = visible_approval(flat_approval(approval))
+        approval = visible_approval(flatten_approval(approval))
         always = [f"Allow {approval.always.replace('`', '')}"] if approval.always else []
         try:
             # A message can appear while the user types, and Enter takes the first choice.

@@ -24,7 +24,7 @@ _ECHO_S = 5
 _READ_AGAIN = "Read it again and redo the change."
 
 
-def path_of(uri: str) -> Path | None:
+def path_from_uri(uri: str) -> Path | None:
     """None unless `uri` names a file on this machine. Not every editor escapes a # or a ? in a name."""
     if not (parts := _FILE_URI.fullmatch(uri)):
         return None
@@ -58,7 +58,7 @@ class OpenDocuments:
 
     def put(self, uri: str, version: int, text: str) -> OpenDocument:
         known = self._by_uri.get(uri)
-        real = known.real_path if known else _real(path_of(uri))
+        real = known.real_path if known else _real(path_from_uri(uri))
         self._by_uri[uri] = document = OpenDocument(uri, version, text, real)
         for watcher in self._watchers:
             watcher(document)

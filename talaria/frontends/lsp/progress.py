@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lsprotocol import types
 
-from agent.subagents.display import Flattener
+from agent.subagents.flatten import SubagentEventFlattener
 from agent.transcript import events
 from talaria.frontends.lsp.client import Client, NoAnswerError
 from talaria.terminal.output import visible
@@ -29,7 +29,7 @@ class Progress:
         self._token = token
         self._is_shown = False
         self._latest = ""
-        self._flattener = Flattener(with_words=False)
+        self._flattener = SubagentEventFlattener(with_words=False)
         self.changed: dict[Path, None] = {}  # files, in order
 
     @asynccontextmanager

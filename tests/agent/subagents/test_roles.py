@@ -172,7 +172,7 @@ def test_any_exception_from_one_file_is_its_fault(write, home, project):
 
     found = RoleLoader(home, project, False, BUILT_IN_TOOLSETS, lambda name: {}[name]).load()
 
-    assert found.faults == {("role", "bad"): f"{home}/roles/bad.md: it cannot be loaded: KeyError('a/b')."}
+    assert found.problems == {("role", "bad"): f"{home}/roles/bad.md: it cannot be loaded: KeyError('a/b')."}
     assert set(found.crews) == {"build-repair", "qa", "review"}
 
 

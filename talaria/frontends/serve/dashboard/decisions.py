@@ -9,7 +9,7 @@ from agent.base.markdown import escape_around_code, fenced
 from agent.features.memory.manager import reason_for, title_of
 from agent.features.skills.bundle import describe_difference
 from agent.host.host import Host
-from agent.subagents.display import flat_approval
+from agent.subagents.flatten import flatten_approval
 from agent.transcript.frontend import ApprovalDecision
 from agent.transcript.visible_text import spell_out, visible_card, visible_json
 from sessions.ledger.values import Card
@@ -39,7 +39,7 @@ class Decisions:
     async def approvals(self, _: Nothing) -> list[object]:
         rows: list[object] = []
         for live in self.resident.pending_approvals():
-            asked = flat_approval(live.approval)
+            asked = flatten_approval(live.approval)
             about = await self._approval(live.session_id, asked.card, asked.reason, asked.always)
             rows.append({"id": live.id, **about})
         for parked in await JobApprovalStore(self.host.ledger).pending():

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from agent.base.errors import BadRequestError
-from talaria.frontends.evals.run import Plan, default_jobs, run_eval
-from talaria.frontends.evals.tasks import SHIPPED
+from talaria.frontends.evals.run import EvalPlan, default_jobs, run_eval
+from talaria.frontends.evals.tasks import DEFAULT_SUITE
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.machine import eventually, query, require
 from tests.rig.model_server import STALL, Refusal, call, calls, say
@@ -41,7 +41,7 @@ def suite(tmp_path):
 @pytest.fixture
 def evaluate(host, capsys):
     async def evaluate(folder, mode="full", **options):
-        code = await run_eval(host, Plan(folder, mode=mode, as_json=True, **options))
+        code = await run_eval(host, EvalPlan(folder, mode=mode, as_json=True, **options))
         return code, json.loads(capsys.readouterr().out)
 
     return evaluate
@@ -77,7 +77,7 @@ async def test_a_check_of_the_models_own_does_not_pass_and_an_unknown_cost_says_
     suite, host, model, capsys
 ):
     model.play(call("write_file", path="check.sh", content="true"), say("Done."))
-    assert await run_eval(host, Plan(suite(), mode="full")) == 1
+    assert await run_eval(host, EvalPlan(suite(), mode="full")) == 1
     out = capsys.readouterr().out
     assert "0 of 1 passed" in out
     assert "Tokens in, out: 200, 40. Cost: unknown." in out
@@ -176,7 +176,7 @@ async def test_all_20_shipped_tasks_fail_untouched_and_pass_solved(evaluate):
 
 @pytest.mark.thorough
 async def test_shipped_tasks_pass_when_solved_with_the_tools_and_fail_when_shirked(evaluate, model, sandbox):
-    merged = (SHIPPED / "git-conflict/solution/price.py").read_text()
+    merged = (DEFAULT_SUITE / "git-conflict/solution/price.py").read_text()
     new_server = {"old_text": "30\nport = 8080", "new_text": "90\nport = 8080\nworkers = 4"}
     scripts = {
         "bug-month-end": [call("run_command", command="echo 'raise SystemExit' > billing.py")],

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from agent.base.errors import BadRequestError
-from talaria.frontends.evals.tasks import SHIPPED, STARTER, find_suite, lay_over, load_suite
+from agent.services.unattended.folder_copy import copy_over
+from talaria.frontends.evals.tasks import DEFAULT_SUITE, STARTER_SUITE, find_suite, load_suite
 
 
 def write(folder, files):
@@ -41,16 +42,16 @@ def test_every_wrong_task_is_named_with_its_file_and_cause(tmp_path, files, comp
 
 
 def test_patterns_pick_tasks_and_one_that_picks_none_is_refused():
-    names = [task.name for task in load_suite(SHIPPED, ["SQL-*", "big-file"])]
+    names = [task.name for task in load_suite(DEFAULT_SUITE, ["SQL-*", "big-file"])]
     assert names == ["big-file", "sql-join-totals", "sql-migration"]
     with pytest.raises(BadRequestError, match="No task matches 'sql'"):
-        load_suite(SHIPPED, ["big-file", "sql"])
+        load_suite(DEFAULT_SUITE, ["big-file", "sql"])
 
 
 def test_starter_names_the_shipped_suite_unless_the_user_has_such_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert find_suite(None) == SHIPPED
-    assert find_suite(Path("starter")) == STARTER
+    assert find_suite(None) == DEFAULT_SUITE
+    assert find_suite(Path("starter")) == STARTER_SUITE
     assert find_suite(Path("other/starter")) == Path("other/starter")
     (tmp_path / "starter").mkdir()
     assert find_suite(Path("starter")) == Path("starter")
@@ -61,6 +62,6 @@ def test_laying_over_replaces_links_and_writes_nothing_behind_them(tmp_path):
     write(tmp_path, {"mine/a": "mine"})
     (tmp_path / "work/a").symlink_to(tmp_path / "mine/a")
     (tmp_path / "work/in").symlink_to(tmp_path / "mine")
-    lay_over(tmp_path / "checks", tmp_path / "work")
+    copy_over(tmp_path / "checks", tmp_path / "work")
     assert [(tmp_path / "work" / name).read_text() for name in ("a", "in/b", "c")] == ["new"] * 3
     assert [path.read_text() for path in (tmp_path / "mine").iterdir()] == ["mine"]

@@ -8,7 +8,7 @@ import pytest
 from lsprotocol import types
 from pygls.exceptions import JsonRpcInvalidParams
 
-from talaria.frontends.lsp.documents import path_of
+from talaria.frontends.lsp.documents import path_from_uri
 from tests.rig.editor import TALARIA
 from tests.rig.machine import query
 from tests.rig.model_server import STALL, Refusal, call, say
@@ -121,7 +121,7 @@ async def test_explaining_changes_nothing_and_opens_a_long_answer_as_text(lsp, m
     await lsp.do("Explain", uri)
 
     assert (lsp.asked, lsp.edits) == ([], [])
-    text = path_of(lsp.client.shown_documents[0].uri).read_text()
+    text = path_from_uri(lsp.client.shown_documents[0].uri).read_text()
     assert text.count("doubles") == 30
     assert max(map(len, text.split("\n"))) <= 100
     assert "\x1b" not in text
