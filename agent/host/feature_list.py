@@ -11,7 +11,7 @@ from agent.features.language.feature import LanguageServersFeature
 from agent.features.mcp.feature import McpFeature
 from agent.features.mcp.server_context import ServerContexts
 from agent.features.memory.feature import MemoryFeature
-from agent.features.memory.manager import MemoryManagers
+from agent.features.memory.manager import MemoryManagerFactory
 from agent.features.outside_changes.feature import OutsideChangesFeature
 from agent.features.plugins.feature import PluginsFeature
 from agent.features.plugins.registry import PluginRegistry
@@ -39,7 +39,7 @@ class FeatureFactory:
     workspaces: WorkspaceFactory
     plugins: PluginRegistry
     media: MediaClient
-    memory: MemoryManagers
+    memory: MemoryManagerFactory
     mcp_contexts: ServerContexts
 
     def features_for(self, session: FeatureContext) -> list[Feature]:

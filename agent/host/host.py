@@ -15,7 +15,7 @@ from agent.config.roles import Role
 from agent.config.settings import Settings
 from agent.config.settings_loader import LoadedSettings, load_settings
 from agent.features.mcp.server_context import ServerContexts
-from agent.features.memory.manager import MemoryManagers
+from agent.features.memory.manager import MemoryManagerFactory
 from agent.features.plugins.loader import PluginLoader
 from agent.features.plugins.registry import PluginRegistry
 from agent.features.voice.services import SpeechServices
@@ -76,7 +76,7 @@ class Host:
 
         self._media = MediaClient(self.catalogue, self._settings_loader.user_settings_for)
         self.speech = SpeechServices(self._processes, self._media, self.ledger, self.home.config)
-        self.memory = MemoryManagers(
+        self.memory = MemoryManagerFactory(
             self.home, environ, self.ledger.database, self.detector, self.plugins.memory_providers
         )
         self.mcp_contexts = ServerContexts(

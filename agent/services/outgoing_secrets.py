@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from agent.host.host import Host
 
 
-async def detector_for(host: "Host") -> SecretDetector:
+async def load_secret_detector(host: "Host") -> SecretDetector:
     """It then knows every stored key too, for which the keyring is opened. Raises ConfigError."""
     await asyncio.to_thread(host.credentials.load_all)
     settings = (await host.settings()).settings

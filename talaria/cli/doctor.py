@@ -12,8 +12,8 @@ from typing import Literal
 from agent.base.errors import EXPECTED_ERRORS, ConfigError, ModelError
 from agent.config.model_facts import ModelFacts
 from agent.config.settings import Settings
-from agent.features.voice.audio_format import Samples
-from agent.features.voice.speech import Voice
+from agent.features.voice.audio_format import PcmAudio
+from agent.features.voice.speech import SpeechEngine
 from agent.host.host import Host
 from agent.models.formats.output_limit import output_limit
 from agent.models.interface import Model
@@ -29,7 +29,7 @@ from tools.workspace.interface import Workspace
 Status = Literal["ok", "warning", "failed"]
 
 _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
-_HUM = Samples(bytes(range(200)) * 80, 16_000).as_wav()
+_HUM = PcmAudio(bytes(range(200)) * 80, 16_000).as_wav()
 _PING_OUTPUT_TOKENS = 4_000
 _PING = ToolSpec(
     name="ping", description="Check the connection.", parameters={"type": "object", "properties": {}}
@@ -142,7 +142,7 @@ async def _search_path(workspace: LocalWorkspace) -> tuple[Status, str]:
 async def _voice(host: Host, settings: Settings) -> tuple[Status, str]:
     """Models on this machine are tried, which downloads them. A provider's would cost money."""
     tell, chosen = Printer(sys.stderr).show, settings.voice
-    voice, found = Voice(host.speech, settings, tell), []
+    voice, found = SpeechEngine(host.speech, settings, tell), []
     for name in filter(None, (chosen.transcribe, chosen.speak, settings.images.model)):
         if name == chosen.transcribe and name.startswith("whisper/"):
             await voice.hear(_HUM, "audio/wav")

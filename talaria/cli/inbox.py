@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agent.base.errors import AgentError, BadRequestError
 from agent.host.host import Host
-from agent.services.inbox.secrets import store_secret
+from agent.services.inbox.secrets import store_route_secret
 from sessions.stores.inbox import InboxContent, InboxItem, InboxOutcome, InboxStore, UnknownItemError
 from talaria.cli.ledger.sessions import local_time, read_text
 from talaria.terminal.output import visible
@@ -82,7 +82,7 @@ async def set_secret(host: Host, name: str) -> None:
         raise BadRequestError(
             f"There is no webhook {name[:60]!a}. Add [webhooks.NAME] to {host.home.config}."
         )
-    place = await asyncio.to_thread(store_secret, name, ask_for_secret(name), host.credentials)
+    place = await asyncio.to_thread(store_route_secret, name, ask_for_secret(name), host.credentials)
     print(f"The secret is stored in {place}. Restart `talaria serve` to use it.", file=sys.stderr)
     if host.environ.get(variable := webhooks[name].secret_variable_for(name), "").strip():
         print(f"{variable} is set, and takes its place until you unset it.", file=sys.stderr)

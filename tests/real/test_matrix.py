@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
-from agent.services.chats.markup import split
+from agent.services.chats.markup import split_into_messages
 from talaria.frontends.gateway.adapters import matrix
 from tests.real.support.homeserver import Account, run_synapse
 from tests.rig.chat_apps.gateway import Gateway
@@ -167,7 +167,7 @@ def test_a_reply_is_literal_pings_nobody_and_is_sent_once(listener, ann, bot, ro
 
 def test_a_long_reply_is_split_into_events_that_the_server_takes(listener, ann, bot, room):
     text = '😀<"' * 9_000
-    for number, part in enumerate(parts := split([Span(text, "block")], listener.adapter.fits)):
+    for number, part in enumerate(parts := split_into_messages([Span(text, "block")], listener.adapter.fits)):
         listener.send(room, *part, key=str(number))
 
     assert len(parts) > 1

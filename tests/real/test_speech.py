@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agent.features.voice.audio_format import Samples
+from agent.features.voice.audio_format import PcmAudio
 from tests.rig.editor import PATIENCE_S, RpcError
 from tests.rig.machine import eventually
 from tests.rig.media_server import audio, tone
@@ -97,7 +97,7 @@ def test_noise_damage_and_length_are_explained(booth, model, tmp_path):
     booth.configure(longest_s=3)
     editor = booth.editor()
     for data, cause in (
-        (Samples(noise, 16_000).as_wav(), "No speech was heard"),
+        (PcmAudio(noise, 16_000).as_wav(), "No speech was heard"),
         (b"OggS" + noise, "It is damaged"),
         (b"\0\0\0\x18ftypM4A " + noise, "It is damaged|no sound track"),
         (tone()[:30], "It is damaged"),
@@ -151,7 +151,7 @@ def test_models_that_cannot_be_found_are_named(booth, tmp_path):
 
 
 def test_portaudio_records_and_plays_on_a_sound_card_made_of_files(booth, tmp_path):
-    sound = Samples.of_wav(tone(2)).data
+    sound = PcmAudio.from_wav(tone(2)).data
     (tmp_path / "said.raw").write_bytes(sound)
     (tmp_path / "reply.wav").write_bytes(tone(2))
     booth.env["ALSA_CONFIG_PATH"] = str(card := tmp_path / "alsa.conf")
@@ -164,4 +164,4 @@ def test_portaudio_records_and_plays_on_a_sound_card_made_of_files(booth, tmp_pa
     booth.run("play", tmp_path / "reply.wav")
     assert sound[:32_000] in (tmp_path / "played.raw").read_bytes()
     card.write_text(card.read_text().replace(f"{tmp_path}/played.raw", "/dev/null"))
-    assert sound[:32_000] in Samples.of_wav(booth.run("record", str(len(sound)))).data
+    assert sound[:32_000] in PcmAudio.from_wav(booth.run("record", str(len(sound)))).data

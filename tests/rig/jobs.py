@@ -2,7 +2,7 @@
 
 import json
 
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from agent.services.jobs.worker import Worker
 from sessions.reports.receipts import receipts_of
 from sessions.stores.job_approvals import JobApprovalAnswer, JobApprovalStore
@@ -26,7 +26,9 @@ class Office:
         self.warnings.append(text)
 
     async def add(self, task="do it", mode="full", **given):
-        return await self.jobs.add(await job_spec(self.host, str(self.project), task, mode=mode, **given))
+        return await self.jobs.add(
+            await build_job_spec(self.host, str(self.project), task, mode=mode, **given)
+        )
 
     async def work(self, job):
         """Run what is due, and return the job as it is then."""

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from PIL import Image
 
-from agent.features.voice.audio_format import Samples
+from agent.features.voice.audio_format import PcmAudio
 
 KEY = "sk-media-0123456789"
 OPUS = b"OggS" + bytes(24) + b"OpusHead"
@@ -26,7 +26,7 @@ _SIZES = ("1024x1024", "1536x1024", "1024x1536")
 
 def tone(seconds=1.0, loudness=8_000):
     samples = array("h", (int(loudness * math.sin(n / 5)) for n in range(int(seconds * 16_000))))
-    return Samples(samples.tobytes(), 16_000).as_wav()
+    return PcmAudio(samples.tobytes(), 16_000).as_wav()
 
 
 def audio(data, mime_type="audio/wav"):

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 
 from agent.config.settings_loader import LoadedSettings
-from agent.features.memory.manager import MemoryManager, MemoryManagers
+from agent.features.memory.manager import MemoryManager, MemoryManagerFactory
 from agent.features.memory.selection import fitting, line_of
 from agent.features.memory.tool import memory_tool
 from agent.models.scripted import is_scripted
@@ -21,7 +21,7 @@ _GONE = "forgotten"
 
 class MemoryFeature(Feature):
     def __init__(
-        self, session: FeatureContext, managers: MemoryManagers, parent: "MemoryFeature | None" = None
+        self, session: FeatureContext, managers: MemoryManagerFactory, parent: "MemoryFeature | None" = None
     ) -> None:
         super().__init__(session)
         self._managers = managers

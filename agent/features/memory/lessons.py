@@ -78,7 +78,7 @@ async def _distil(
         session.notify(Notice("info", f"Asking {judge} for lessons", "No model_roles.judge is set."))
     await keeper.store.record_uses(known, "compared", session.id)
     answer = await session.models.consult(judge, "lessons", request)
-    lessons = await asyncio.to_thread(read_lessons, answer) if answer else []
+    lessons = await asyncio.to_thread(parse_lessons, answer) if answer else []
     if lessons is None:
         session.notify(
             Notice("warning", f"{judge} gave no lessons", "Its reply was not a list. Try /learn again.")
@@ -86,7 +86,7 @@ async def _distil(
     proposals = []
     for lesson in (lessons or [])[:_MOST_LESSONS]:
         try:
-            edit = MemoryEdit(scope, "", None, text := keeper.screened(lesson))
+            edit = MemoryEdit(scope, "", None, text := keeper.validate_text(lesson))
             if await _is_new(text, keeper, scopes):
                 proposals.append(await keeper.leave_pending(edit, session.id))
         except MemoryEditError as error:
@@ -109,7 +109,7 @@ async def _is_new(lesson: str, keeper: MemoryManager, scopes: Sequence[str]) -> 
     return await asyncio.to_thread(compare)
 
 
-def read_lessons(answer: str) -> list[str] | None:
+def parse_lessons(answer: str) -> list[str] | None:
     """From JSON anywhere in `answer`, or else a Markdown list. None if it has neither."""
     answer = answer.rpartition("</think>")[2].strip()
     items = re.findall(r"(?m)^[ \t]*(?:[-*\u2022]|\d+[.)])[ \t]+(\S.*)", answer)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from agent.config.home import Home
 from agent.config.settings_loader import LoadedSettings
 from agent.config.tables.memory import MemorySettings
-from agent.features.memory.selection import in_turns, matching
+from agent.features.memory.selection import in_turns, search_facts
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from agent.transcript.events import Notice
 from sessions.ledger.database import Database
@@ -50,10 +50,10 @@ class MemoryManager:
         self.detector = detector
         self._link = provider
 
-    def screened(self, text: str) -> str:
-        from agent.features.memory.validation import screened
+    def validate_text(self, text: str) -> str:
+        from agent.features.memory.validation import validate_memory_text
 
-        return screened(text, self.settings.most_chars, self.detector)
+        return validate_memory_text(text, self.settings.most_chars, self.detector)
 
     async def opening(self, scopes: Sequence[str]) -> list[Fact]:
         """All that a new session could begin with."""
@@ -70,13 +70,13 @@ class MemoryManager:
     async def search(self, scopes: Sequence[str], query: str) -> list[Fact]:
         """With no `query`, the latest."""
         facts = await self.store.facts(scopes)
-        found = await asyncio.to_thread(matching, facts, query) if query else facts
+        found = await asyncio.to_thread(search_facts, facts, query) if query else facts
         return in_turns([found, await self._link.recall(scopes, query) if self._link else []])
 
     async def pending(self, scopes: Sequence[str] | None) -> list[Proposal]:
         return [p for p in await self.proposals.pending("memory") if scopes is None or p.scope in scopes]
 
-    async def check(self, edit: MemoryEdit) -> None:
+    async def check_edit(self, edit: MemoryEdit) -> None:
         await self.store.check(edit, self.settings.most_per_scope)
 
     async def propose(self, edit: MemoryEdit, session: str) -> Proposal:
@@ -106,7 +106,7 @@ class MemoryManager:
         if not await self.proposals.decide(proposal.id, "rejected", by):
             raise await self._decided(proposal)
 
-    async def change(self, edit: MemoryEdit, who: str) -> MemoryChange:
+    async def apply_user_edit(self, edit: MemoryEdit, who: str) -> MemoryChange:
         """The user's own, which needs no approval."""
         return await self._delivered(await self.store.change(edit, self.settings.most_per_scope, who))
 
@@ -120,14 +120,14 @@ class MemoryManager:
         return MemoryEditError(f"Proposal {now.id} was {now.status} already, by {now.decided_by}.")
 
 
-def title_of(edit: MemoryEdit) -> str:
+def memory_edit_title(edit: MemoryEdit) -> str:
     label = scope_label(edit.scope)
     if not edit.memory:
         return f"Add to the {label} memory"
     return f"{'Forget' if edit.new is None else 'Replace'} {edit.memory} in the {label} memory"
 
 
-def diff_of(old: str | None, new: str | None) -> str:
+def format_memory_diff(old: str | None, new: str | None) -> str:
     """Wrapped, so that no part of a memory is off the screen."""
     return "\n".join(
         f"{sign} {line}"
@@ -136,19 +136,19 @@ def diff_of(old: str | None, new: str | None) -> str:
     )
 
 
-def reason_for(edit: MemoryEdit) -> str:
+def memory_approval_reason(edit: MemoryEdit) -> str:
     kind, _, crew = scope_label(edit.scope).partition(" ")
     told = {"user": "sessions in every project", "project": "sessions in this project"}
     return f"This changes what later {told.get(kind, f'runs of the crew {crew}')} are told."
 
 
-def outcome_of(change: MemoryChange) -> str:
+def describe_memory_change(change: MemoryChange) -> str:
     verb = "Forgot" if change.new is None else "Added" if change.old is None else "Replaced"
     return f"{verb} {change.memory} in the {scope_label(change.scope)} memory."
 
 
 @dataclass(frozen=True)
-class MemoryManagers:
+class MemoryManagerFactory:
     """Makes a host's memory managers."""
 
     home: Home

@@ -13,7 +13,7 @@ from agent.base.errors import ConfigError
 from agent.base.plugin_calls import run_in_daemon_thread
 from agent.config.tables.memory import MemorySettings
 from agent.features.memory.selection import in_turns
-from agent.features.memory.validation import screened
+from agent.features.memory.validation import validate_memory_text
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider, MemoryProvider, Recalled
 from agent.transcript.events import Notice
 from sessions.stores.memories import Fact, MemoryEditError, MemoryStore, ProviderCopy
@@ -110,7 +110,7 @@ class ProviderSync:
 
     def _fit_text(self, recalled: Recalled) -> str:
         try:
-            text = screened(recalled.text, self._settings.most_chars, self._detector)
+            text = validate_memory_text(recalled.text, self._settings.most_chars, self._detector)
         except MemoryEditError:
             return ""
         return text if _KEY.fullmatch(recalled.key) else ""

@@ -5,7 +5,13 @@ from collections.abc import Sequence
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullet_list, escape_around_code, escape_markdown, inline_code
-from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, reason_for, title_of
+from agent.features.memory.manager import (
+    MemoryManager,
+    describe_memory_change,
+    format_memory_diff,
+    memory_approval_reason,
+    memory_edit_title,
+)
 from agent.runtime.feature import FeatureContext
 from agent.transcript.events import CallEnded, CallShown
 from agent.transcript.frontend import Approval
@@ -47,13 +53,15 @@ async def review(proposals: Sequence[Proposal], session: FeatureContext, keeper:
 async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManager) -> str:
     edit = edit_from_proposal(proposal)
     call = ToolCall(id=f"memory-{uuid.uuid4().hex[:12]}", name="memory", arguments="{}")
-    card = Card(title=title_of(edit), code=diff_of(edit.old, edit.new))
+    card = Card(title=memory_edit_title(edit), code=format_memory_diff(edit.old, edit.new))
     session.journal.emit(CallShown(call, card))
     outcome = f"It waits as {proposal.id}, for `/memory` or `talaria memory review`."
     try:
-        decision = await session.frontend.approver.approve(Approval(call.id, card, reason_for(edit), ""))
+        decision = await session.frontend.approver.approve(
+            Approval(call.id, card, memory_approval_reason(edit), "")
+        )
         if decision.choice in ("once", "always"):
-            outcome = outcome_of(await keeper.approve(proposal, decision.by))
+            outcome = describe_memory_change(await keeper.approve(proposal, decision.by))
         elif decision.choice == "reject":
             await keeper.reject(proposal, decision.by)
             outcome = "Rejected."
@@ -69,5 +77,7 @@ async def _forget(memory_id: str, keeper: MemoryManager, scopes: Sequence[str]) 
     if fact is None or fact.scope not in scopes:
         raise BadRequestError(f"No memory here has the id {inline_code(memory_id)}.")
     return escape_markdown(
-        outcome_of(await keeper.change(MemoryEdit(fact.scope, fact.id, fact.text, None), "user, by /memory"))
+        describe_memory_change(
+            await keeper.apply_user_edit(MemoryEdit(fact.scope, fact.id, fact.text, None), "user, by /memory")
+        )
     )

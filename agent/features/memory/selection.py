@@ -36,7 +36,7 @@ def fitting(facts: Sequence[Fact], most_chars: int) -> list[Fact]:
     return chosen
 
 
-def matching(facts: Sequence[Fact], query: str) -> list[Fact]:
+def search_facts(facts: Sequence[Fact], query: str) -> list[Fact]:
     """Those that hold any of the words, the best first. A rare word counts for more."""
     texts, scores = [_folded(f"{fact.id} {fact.text}") for fact in facts], [0.0] * len(facts)
     for term in terms_of(query)[:_MOST_TERMS]:

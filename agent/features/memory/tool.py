@@ -5,7 +5,13 @@ from typing import Literal
 
 from pydantic import Field
 
-from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, reason_for, title_of
+from agent.features.memory.manager import (
+    MemoryManager,
+    describe_memory_change,
+    format_memory_diff,
+    memory_approval_reason,
+    memory_edit_title,
+)
 from agent.features.memory.selection import line_of
 from agent.runtime.feature import FeatureContext
 from sessions.ledger.entries import Started
@@ -39,7 +45,7 @@ def memory_tool(
         if call.action == "search":
             return _search(keeper, await scopes(), " ".join(call.text[:500].split()), session.id)
         try:
-            await keeper.check(edit := await _edit_for(call, keeper, await scopes()))
+            await keeper.check_edit(edit := await _edit_for(call, keeper, await scopes()))
         except MemoryEditError as error:
             raise ToolError(str(error)) from error
         return _proposal(keeper, edit, session)
@@ -64,11 +70,11 @@ def _search(keeper: MemoryManager, scopes: Sequence[str], query: str, session: s
 async def _edit_for(call: Remember, keeper: MemoryManager, scopes: Sequence[str]) -> MemoryEdit:
     if call.action == "add":
         scope = next(scope for scope in scopes if scope_label(scope) == call.scope)
-        return MemoryEdit(scope, "", None, keeper.screened(call.text))
+        return MemoryEdit(scope, "", None, keeper.validate_text(call.text))
     fact = await keeper.store.get(call.id.strip())
     if fact is None or fact.scope not in scopes:
         raise ToolError(f"No memory here has the id {call.id[:120]!r}. A search gives the ids.")
-    new = keeper.screened(call.text) if call.action == "replace" else None
+    new = keeper.validate_text(call.text) if call.action == "replace" else None
     return MemoryEdit(fact.scope, fact.id, fact.text, new)
 
 
@@ -77,7 +83,9 @@ def _proposal(keeper: MemoryManager, edit: MemoryEdit, session: FeatureContext) 
         entries = (stored.entry for stored in reversed(session.journal.history.branch))
         by = next(entry.allowed_by for entry in entries if isinstance(entry, Started))
         try:
-            return ToolOutcome(outcome_of(await keeper.approve(await keeper.propose(edit, session.id), by)))
+            return ToolOutcome(
+                describe_memory_change(await keeper.approve(await keeper.propose(edit, session.id), by))
+            )
         except MemoryEditError as error:
             raise ToolError(str(error)) from error
 
@@ -91,5 +99,5 @@ def _proposal(keeper: MemoryManager, edit: MemoryEdit, session: FeatureContext) 
             return f"This call changed nothing. {error}"
         return f"Not in memory yet: it waits as {proposal.id} until the user runs `talaria memory review`."
 
-    card = ToolCard(title_of(edit), "other", code=diff_of(edit.old, edit.new))
-    return ToolAction(card, (SaveKnowledge(reason_for(edit)),), run, if_not_allowed)
+    card = ToolCard(memory_edit_title(edit), "other", code=format_memory_diff(edit.old, edit.new))
+    return ToolAction(card, (SaveKnowledge(memory_approval_reason(edit)),), run, if_not_allowed)

@@ -5,7 +5,7 @@ from sessions.stores.memories import MemoryEditError
 from tools.secrets.detector import SecretDetector
 
 
-def screened(text: str, most_chars: int, detector: SecretDetector) -> str:
+def validate_memory_text(text: str, most_chars: int, detector: SecretDetector) -> str:
     """`text` on one line. Raises UnfitMemoryError."""
     text = " ".join(text.removeprefix("\ufeff").split())
     if not text:

@@ -16,7 +16,7 @@ from agent.commands.builtin import COMMANDS
 from agent.config.tables.plugins import HookName
 from agent.features.plugins.api import Block, Caller, CommandEntry, Event, ToolEntry
 from agent.features.plugins.hooks import hooks_for, run_hooks, unknown_names
-from agent.features.plugins.loader import HELD_BACK, Registered
+from agent.features.plugins.loader import HELD_BACK, LoadedPlugin
 from agent.features.plugins.registry import PluginRegistry
 from agent.runtime.feature import Feature, FeatureContext, Toolset
 from agent.runtime.plugin_interfaces.context_engine import Excerpt
@@ -46,7 +46,7 @@ class PluginsFeature(Feature):
         self._registry = registry
         self._workspaces = workspaces
         self._root = root or self
-        self.registered: list[Registered] = []
+        self.registered: list[LoadedPlugin] = []
         self._toolsets: list[Toolset] = []
         self._unknown: list[str] = []  # names of tools
         self._has_started = False
@@ -64,8 +64,8 @@ class PluginsFeature(Feature):
         if self.registered != before:
             self._toolsets = [_toolset(plugin) for plugin in self.registered if plugin.additions.tools]
         for plugin in self.registered:
-            if plugin not in before and plugin.fault:
-                detail = f"{plugin.origin}: {plugin.fault}"
+            if plugin not in before and plugin.problem:
+                detail = f"{plugin.origin}: {plugin.problem}"
                 session.notify(Notice("warning", f"The plugin {plugin.name} is skipped", detail))
         told, self._unknown = self._unknown, unknown_names(session, self.registered)
         if names := [name[:100] for name in self._unknown if name not in told]:
@@ -159,7 +159,7 @@ class PluginsFeature(Feature):
             await self._run("session_end")
 
     async def _take_up_held(self) -> None:
-        if self._registry.accepts_new_plugins and any(p.fault == HELD_BACK for p in self.registered):
+        if self._registry.accepts_new_plugins and any(p.problem == HELD_BACK for p in self.registered):
             await self.load()
             self.session.announce_commands()
 
@@ -201,7 +201,7 @@ class PluginsFeature(Feature):
         return bullet_list("Plugins:", list(map(_describe, self.registered)), most=200)
 
 
-def _describe(plugin: Registered) -> str:
+def _describe(plugin: LoadedPlugin) -> str:
     added = {**vars(plugin.additions), "hooks": [name for name, *_ in plugin.additions.hooks]}
     added["commands"] = [name + " (taken)" * (name in COMMANDS) for name in added["commands"]]
     parts = [
@@ -210,8 +210,8 @@ def _describe(plugin: Registered) -> str:
         if names
     ]
     state = (
-        f"skipped, {escape_markdown(plugin.fault)}"
-        if plugin.fault
+        f"skipped, {escape_markdown(plugin.problem)}"
+        if plugin.problem
         else "; ".join(parts) or "off, or adds nothing"
     )
     return f"{inline_code(plugin.name)} from {inline_code(plugin.origin)}: {state}"
@@ -224,7 +224,7 @@ def _arguments_of(call: ToolCall) -> dict[str, Any]:
     return {}
 
 
-def _toolset(plugin: Registered) -> Toolset:
+def _toolset(plugin: LoadedPlugin) -> Toolset:
     tools = [
         Tool(name, entry.description, entry.parameters, partial(_prepare, plugin.name, name, entry))
         for name, entry in plugin.additions.tools.items()

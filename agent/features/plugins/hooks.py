@@ -18,7 +18,7 @@ from agent.config.toolsets import (
     matches_tool_patterns,
 )
 from agent.features.plugins.api import Block, Event
-from agent.features.plugins.loader import Registered
+from agent.features.plugins.loader import LoadedPlugin
 from agent.runtime.feature import FeatureContext
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
 from agent.transcript.events import Notice
@@ -44,7 +44,7 @@ class _Ready:
 def hooks_for(
     session: FeatureContext,
     workspaces: WorkspaceFactory,
-    plugins: Sequence[Registered],
+    plugins: Sequence[LoadedPlugin],
     on: HookName,
     tool: str = "",
 ) -> list[_Ready]:
@@ -71,7 +71,7 @@ def hooks_for(
     return list(each())
 
 
-def unknown_names(session: FeatureContext, plugins: Sequence[Registered]) -> list[str]:
+def unknown_names(session: FeatureContext, plugins: Sequence[LoadedPlugin]) -> list[str]:
     """That hooks and switches name. A slip there would leave a guard idle, or a tool on."""
     settings, toolsets = session.settings, _toolsets(session, plugins)
     lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
@@ -84,8 +84,8 @@ def unknown_names(session: FeatureContext, plugins: Sequence[Registered]) -> lis
     ]
 
 
-def _toolsets(session: FeatureContext, plugins: Sequence[Registered]) -> dict[str, Sequence[str]]:
-    own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.fault}
+def _toolsets(session: FeatureContext, plugins: Sequence[LoadedPlugin]) -> dict[str, Sequence[str]]:
+    own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.problem}
     return {**own, **BUILT_IN_TOOLSETS, **session.settings.toolsets}
 
 

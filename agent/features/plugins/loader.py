@@ -37,11 +37,11 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Registered:
+class LoadedPlugin:
     name: str
     origin: str
     additions: Additions = field(default_factory=Additions)
-    fault: str = ""  # why it adds nothing
+    problem: str = ""  # why it adds nothing
 
 
 class PluginLoader:
@@ -54,7 +54,7 @@ class PluginLoader:
         self._registering: dict[tuple[Source, str], tuple[Future[Additions], float]] = {}  # since when
         self._providers: dict[str, tuple[str, ProviderSettings]] = {}  # each with its plugin's origin
 
-    async def load(self, settings: Settings, project: str | None, *, takes_new: bool) -> list[Registered]:
+    async def load(self, settings: Settings, project: str | None, *, takes_new: bool) -> list[LoadedPlugin]:
         """`project` is given if it is trusted. Without `takes_new`, only its plugins in use count."""
         users, theirs = await asyncio.to_thread(self._find, project)
         held = [source for source in theirs if not (takes_new or source in self._modules)]
@@ -63,7 +63,7 @@ class PluginLoader:
         return [
             *(self._unless_clashing(each, sources[each.name] in theirs) for each in found),
             *(
-                Registered(s.name, s.origin, fault=HELD_BACK)
+                LoadedPlugin(s.name, s.origin, problem=HELD_BACK)
                 for s in held
                 if _table_of(s, settings) is not None
             ),
@@ -76,9 +76,9 @@ class PluginLoader:
         theirs = list(_files_in(project_plugins_folder(project))) if project else []
         return [*self._installed, *_files_in(self._home_folder / "plugins")], theirs
 
-    async def _register(self, source: Source, settings: Settings) -> Registered:
+    async def _register(self, source: Source, settings: Settings) -> LoadedPlugin:
         if (table := _table_of(source, settings)) is None:
-            return Registered(source.name, source.origin)
+            return LoadedPlugin(source.name, source.origin)
         if (key := (source, repr(table))) not in self._registering:
             self._registering[key] = run_in_daemon_thread(self._run, source, table), time.monotonic()
         work, began = self._registering[key]
@@ -86,12 +86,12 @@ class PluginLoader:
             if not work.done():  # one that hangs is waited for once, and not by every session and turn
                 async with asyncio.timeout(began + settings.limits.plugin_s - time.monotonic()):
                     await asyncio.wrap_future(work)
-            return Registered(source.name, source.origin, work.result())
+            return LoadedPlugin(source.name, source.origin, work.result())
         except Exception as error:
             log.warning("The plugin %s is skipped", source.name, exc_info=error)
-            return Registered(source.name, source.origin, fault=describe_plugin_error(error))
+            return LoadedPlugin(source.name, source.origin, problem=describe_plugin_error(error))
 
-    def _unless_clashing(self, plugin: Registered, is_projects: bool) -> Registered:
+    def _unless_clashing(self, plugin: LoadedPlugin, is_projects: bool) -> LoadedPlugin:
         """Providers serve the whole process, so one project's must not send another's code elsewhere."""
         providers = plugin.additions.providers
         for name, provider in providers.items():
@@ -100,7 +100,7 @@ class PluginLoader:
                 owner, known = "Talaria", ProviderSettings()
             if owner != plugin.origin and known != provider:
                 fault = f"the provider {name} comes from {owner} already. Give it another name."
-                return Registered(plugin.name, plugin.origin, fault=fault)
+                return LoadedPlugin(plugin.name, plugin.origin, problem=fault)
         self._providers |= {name: (plugin.origin, provider) for name, provider in providers.items()}
         return plugin
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from agent.config.settings import Settings
 from agent.config.settings_loader import LoadedSettings
 from agent.config.tables.models import ModelRoles
-from agent.features.plugins.loader import PluginLoader, Registered
+from agent.features.plugins.loader import LoadedPlugin, PluginLoader
 from agent.models.catalogue import ModelCatalogue
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from tools.backends.factory import Backends, MakeLink
@@ -26,7 +26,7 @@ class PluginRegistry:
         """False while a sandboxed command runs: a plugin that it has just written is not quarantined yet."""
         return not self._sandboxed_commands.count
 
-    async def load(self, settings: Settings, is_trusted: bool, cwd: str | None) -> list[Registered]:
+    async def load(self, settings: Settings, is_trusted: bool, cwd: str | None) -> list[LoadedPlugin]:
         """The user's plugins, and those of the project in `cwd` if it is trusted."""
         project = cwd if is_trusted else None
         plugins = await self._loader.load(settings, project, takes_new=self.accepts_new_plugins)

@@ -9,7 +9,7 @@ from sessions.stores.jobs import JobSpec
 from sessions.stores.schedules import Schedule, Timing
 
 
-def in_words(timing: Timing) -> str:
+def describe_timing(timing: Timing) -> str:
     return f"{timing.meaning} ({timing.zone})"
 
 
@@ -20,7 +20,7 @@ def local_iso(time: datetime, zone: str) -> str:
         return time.isoformat(timespec="seconds")
 
 
-def terms_of(job: JobSpec) -> dict[str, str]:
+def job_terms(job: JobSpec) -> dict[str, str]:
     """Where and how it runs, by label. What was left to the settings is left out."""
     options = job.options
     terms = {

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 
 from agent.base.errors import BadRequestError
 from agent.commands.parsing import split_command
-from agent.features.schedules.display import in_words, local_iso, terms_of
+from agent.features.schedules.display import describe_timing, job_terms, local_iso
 from agent.features.schedules.when.next_times import next_time
-from agent.features.schedules.when.parser import understand
+from agent.features.schedules.when.parser import parse_timing
 from agent.runtime.feature import FeatureContext
 from agent.session.job_specs import spec_from_session
 from sessions.ledger.entries import Reply
@@ -36,7 +36,7 @@ class ScheduleProposer:
             raise ToolError("The prompt may not begin with a slash command. Say the task in words.")
         options = session.options.model_copy(update={"mode": session.toolbox.gate().mode})
         try:
-            timing = await asyncio.to_thread(understand, when, _time_of_call(session), self.environ)
+            timing = await asyncio.to_thread(parse_timing, when, _time_of_call(session), self.environ)
             job = spec_from_session(options, task, await self.check_skills(skills))
         except BadRequestError as error:
             raise ToolError(str(error)) from error
@@ -50,13 +50,16 @@ class ScheduleProposer:
             held = job.model_copy(update={"options": job.options.model_copy(update={"mode": mode})})
             added = await ScheduleStore(self.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
             return ToolOutcome(
-                f"Scheduled as {added.id}: {in_words(timing)}. "
+                f"Scheduled as {added.id}: {describe_timing(timing)}. "
                 f"It first runs at {local_iso(due, timing.zone)}, "
                 f"if `talaria worker` is running. `talaria schedules remove {added.id}` ends it."
             )
 
         # The prompt comes last, so that no line of it can pass for one of the terms.
-        terms = [f"{label}: {value}" for label, value in {"When": in_words(timing), **terms_of(job)}.items()]
+        terms = [
+            f"{label}: {value}"
+            for label, value in {"When": describe_timing(timing), **job_terms(job)}.items()
+        ]
         card = ToolCard(
             f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task])
         )

@@ -19,13 +19,13 @@ FORMS = "WAV, Ogg, WebM, M4A, FLAC, AAC or MP3"
 _QUIET = 40  # of 32,768, which is below any microphone's hiss
 
 
-def form_of(data: bytes) -> str | None:
+def detect_audio_format(data: bytes) -> str | None:
     """As a file's extension. It goes by the bytes, since chat apps and browsers mislabel what they send."""
     return next((form for form, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
 
 
 @dataclass(frozen=True)
-class Samples:
+class PcmAudio:
     """16 bits each, with the channels interleaved."""
 
     data: bytes
@@ -33,7 +33,7 @@ class Samples:
     channels: int = 1
 
     @classmethod
-    def of_wav(cls, data: bytes) -> "Samples | None":
+    def from_wav(cls, data: bytes) -> "PcmAudio | None":
         """None unless it is a plain WAV of 16 bits."""
         try:
             with wave.open(io.BytesIO(data)) as file:

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 from agent.base.errors import AgentError
-from agent.features.voice.audio_format import Samples
+from agent.features.voice.audio_format import PcmAudio
 from tools.base.cancellation import uninterrupted
 
 _RATE = 16_000  # which speech models take
@@ -43,10 +43,10 @@ class Microphone:
         """What was said since `start`, as WAV."""
         stream, self._stream = self._stream, None
         if stream is None:
-            return Samples(b"", _RATE).as_wav()
+            return PcmAudio(b"", _RATE).as_wav()
         with _audio("The microphone"), closing(stream):
             stream.stop()
-            return Samples(bytes(self._heard), int(stream.samplerate)).as_wav()
+            return PcmAudio(bytes(self._heard), int(stream.samplerate)).as_wav()
 
     def _open(self, library: Any, rate: int | None) -> Any:
         return library.RawInputStream(samplerate=rate, channels=1, dtype="int16", callback=self._take)
@@ -68,7 +68,7 @@ async def play(wav: bytes) -> None:
 
 
 def _play(wav: bytes, stopped: threading.Event) -> None:
-    if (sound := Samples.of_wav(wav)) is None:
+    if (sound := PcmAudio.from_wav(wav)) is None:
         raise AgentError("That sound cannot be played: it is not a WAV file of 16 bits.")
     piece = 2 * sound.channels * max(sound.rate // _PIECES_A_SECOND, 1)
     with (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agent.base.errors import AgentError, BadRequestError, ConfigError
 from agent.config.tables.voice import VoiceSettings
-from agent.features.voice.audio_format import Samples
+from agent.features.voice.audio_format import PcmAudio
 from agent.features.voice.process_pool import SpeechProcessPool
 from agent.features.voice.worker import BAD_AUDIO
 from agent.models.interface import Notify
@@ -56,7 +56,7 @@ class Local:
             path = os.fsdecode(await self._run(name, [*_WORKER, "find_voice", voice], None))
         rate = await asyncio.to_thread(_rate_of, name, path)
         piper = python_command("-X", "utf8", "-m", "piper", "--model", path, "--output-raw")
-        return Samples(await self._run(name, piper, feed), rate).as_wav()
+        return PcmAudio(await self._run(name, piper, feed), rate).as_wav()
 
     async def _run(self, name: str, argv: Sequence[str], feed: Input | None) -> bytes:
         from tools.network.bridge import (  # too slow to import at start-up

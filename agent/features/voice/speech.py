@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from agent.base.errors import BadRequestError, ConfigError, ModelError
 from agent.config.settings import Settings
-from agent.features.voice.audio_format import FORMS, Samples, form_of
+from agent.features.voice.audio_format import FORMS, PcmAudio, detect_audio_format
 from agent.features.voice.local import Local
 from agent.features.voice.services import SpeechServices
 from agent.models.interface import Notify
@@ -31,7 +31,7 @@ class Heard:
     usage: Usage
 
 
-class Voice:
+class SpeechEngine:
     """Every failure is an AgentError. A cancel ends the work, in whichever process it runs."""
 
     def __init__(
@@ -103,7 +103,7 @@ class Voice:
             made = await self._services.media.request(self._tell, "speech", name, **fields)
             await self._charge(name, "speech", made.usage)
             data = made.data
-        given = form_of(data)
+        given = detect_audio_format(data)
         if given and given != form == "ogg":
             return await self._local.to_ogg(data, given)
         if given != form:
@@ -132,9 +132,9 @@ def _checked_form(data: bytes, mime_type: str, longest_s: int) -> str:
         raise BadRequestError(
             f"The audio has {len(data):,} bytes, and the most is {_MOST_BYTES:,}. Split it."
         )
-    if (form := form_of(data)) is None:
+    if (form := detect_audio_format(data)) is None:
         raise BadRequestError(f"The audio, sent as {mime_type[:60]!r}, is damaged or is not {FORMS}.")
-    if samples := Samples.of_wav(data):
+    if samples := PcmAudio.from_wav(data):
         if samples.seconds > longest_s:
             raise BadRequestError(f"The audio is longer than voice.longest_s, which is {longest_s} seconds.")
         if samples.is_silent:
@@ -143,6 +143,6 @@ def _checked_form(data: bytes, mime_type: str, longest_s: int) -> str:
 
 
 def _spoken(text: str) -> str:
-    from agent.features.voice.spoken_text import spoken  # the parser is slow to import
+    from agent.features.voice.spoken_text import markdown_to_spoken_text  # the parser is slow to import
 
-    return spoken(text)
+    return markdown_to_spoken_text(text)

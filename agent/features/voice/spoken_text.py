@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-MOST_CHARS = 4_000  # OpenAI's speech models take 4,096
+MAX_SPOKEN_CHARS = 4_000  # OpenAI's speech models take 4,096
 _MOST_READ_CHARS = 100_000
 _CODE = "Code is left out."
 _CUT = "The rest is in writing."
@@ -15,16 +15,16 @@ _ADDRESS = re.compile(r"\bhttps?://(?:[^\s/@]*@)?(?:www\.)?([^\s/:?#]*[^\s/:?#.,
 _SYMBOLS = re.compile(r"[*_`~^|\\<>{}\[\]#]+|={2,}|-{2,}")
 
 
-def spoken(markdown: str) -> str:
+def markdown_to_spoken_text(markdown: str) -> str:
     """One sentence or more to a line. Empty if there is nothing to say."""
     lines: list[str] = []
     for line in _lines(MarkdownIt().enable(["table", "strikethrough"]).parse(markdown[:_MOST_READ_CHARS])):
         if any(map(str.isalnum, line)) and not (line == _CODE and lines[-1:] == [_CODE]):
             lines.append(line if unicodedata.category(line[-1]) == "Po" else f"{line}.")
     text = "\n".join(lines)
-    if len(text) <= MOST_CHARS:
+    if len(text) <= MAX_SPOKEN_CHARS:
         return text
-    start = text[: MOST_CHARS - len(_CUT) - 1]
+    start = text[: MAX_SPOKEN_CHARS - len(_CUT) - 1]
     whole_sentences = re.match(r".{1000,}(?:[.!?](?=\s)|。)", start, re.DOTALL)
     return f"{whole_sentences[0] if whole_sentences else start}\n{_CUT}"
 

@@ -4,7 +4,7 @@ import asyncio
 
 from agent.base.errors import BadRequestError
 from agent.features.voice.services import SpeechServices
-from agent.features.voice.speech import NO_SPEECH, Voice
+from agent.features.voice.speech import NO_SPEECH, SpeechEngine
 from agent.models.media import NO_PRICE_REMEDY
 from agent.runtime.feature import FeatureContext
 from agent.transcript.events import Notice
@@ -18,7 +18,7 @@ async def transcribe_prompt(
     """Each transcription is added to `accounts` at once, so that it is kept even if a later one fails."""
     name, most_usd = session.settings.voice.transcribe, session.settings.limits.session_usd
     voice, spent = (
-        Voice(services, session.settings, session.journal.emit),
+        SpeechEngine(services, session.settings, session.journal.emit),
         session.journal.history.cost_usd or 0,
     )
     recordings = [part for part in prompt.parts if isinstance(part, Speech) and part.data]

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from agent.base.errors import BadRequestError
 from agent.base.markdown import escape_markdown, inline_code
-from agent.services.chats.markup import reply_letter
-from agent.services.outgoing_secrets import detector_for
+from agent.services.chats.markup import reply_message
+from agent.services.outgoing_secrets import load_secret_detector
 from sessions.stores.chats import Chat, ChatStore
 from sessions.stores.jobs import Job
 
@@ -29,7 +29,7 @@ async def find_chat(host: "Host", app: str, conversation: str) -> Chat:
 
 async def post_result(host: "Host", job: Job, app: str, conversation: str) -> None:
     chat = await find_chat(host, app, conversation)
-    hide = (await detector_for(host)).redact
+    hide = (await load_secret_detector(host)).redact
     ending = {"done": "is done", "failed": "failed"}.get(job.state, "was cancelled")
     task = job.spec.prompt.summary(5_000)
     lines = [
@@ -37,5 +37,5 @@ async def post_result(host: "Host", job: Job, app: str, conversation: str) -> No
         escape_markdown(job.error),
         job.result,
     ]
-    letter = reply_letter("\n\n".join(filter(None, lines)), job.session, hide)
+    letter = reply_message("\n\n".join(filter(None, lines)), job.session, hide)
     await ChatStore(host.ledger).post(chat.id, letter, f"{job.id}-{job.turn or 0}-{chat.id}")

@@ -11,13 +11,13 @@ from sessions.stores.chats import OutgoingMessage
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
-MOST_REPLY_CHARS = 40_000
+MAX_REPLY_CHARS = 40_000
 
 _DEEPEST = 60  # past its limit the parser drops text, so what comes near that is not parsed
 _MARKS = {"hr": "———", "softbreak": "\n", "hardbreak": "\n"}
 
 
-def spans_of(markdown: str) -> list[Span]:
+def markdown_to_spans(markdown: str) -> list[Span]:
     """Every word is kept. A link shows where it leads, and HTML is text."""
     from markdown_it import MarkdownIt  # slow to import
 
@@ -26,43 +26,43 @@ def spans_of(markdown: str) -> list[Span]:
     tokens = parser.parse(markdown, env)
     if env.get("references") or any(token.level > _DEEPEST for token in tokens):
         return [Span(markdown)]
-    return joined(_blocks(tokens, markdown.replace("\r\n", "\n").replace("\r", "\n").split("\n")))
+    return merge_spans(_blocks(tokens, markdown.replace("\r\n", "\n").replace("\r", "\n").split("\n")))
 
 
 def masked_spans(markdown: str, hide: Callable[[str], str]) -> list[Span]:
     """Masked before it is parsed and after, since markup can break up a secret and so can an escape."""
-    return [replace(span, text=hide(span.text)) for span in spans_of(hide(markdown))]
+    return [replace(span, text=hide(span.text)) for span in markdown_to_spans(hide(markdown))]
 
 
-def joined(spans: Iterable[Span]) -> list[Span]:
+def merge_spans(spans: Iterable[Span]) -> list[Span]:
     """Neighbours of one style as one span."""
     groups = groupby((span for span in spans if span.text), lambda span: span.style)
     return [Span("".join(span.text for span in group), style) for style, group in groups]
 
 
-def cut(spans: Sequence[Span], most_chars: int) -> tuple[list[Span], int]:
+def truncate_spans(spans: Sequence[Span], most_chars: int) -> tuple[list[Span], int]:
     """Their start, and how many characters are left out."""
     head, rest = _parted(spans, most_chars)
     return head, sum(len(span.text) for span in rest)
 
 
-def letter_of(spans: Iterable[Span]) -> OutgoingMessage:
-    return OutgoingMessage(spans=tuple((span.text, span.style) for span in joined(spans)))
+def message_from_spans(spans: Iterable[Span]) -> OutgoingMessage:
+    return OutgoingMessage(spans=tuple((span.text, span.style) for span in merge_spans(spans)))
 
 
-def reply_letter(markdown: str, session: str, hide: Callable[[str], str]) -> OutgoingMessage:
+def reply_message(markdown: str, session: str, hide: Callable[[str], str]) -> OutgoingMessage:
     """It says so if it is cut."""
     markdown = hide(markdown)  # or the cut could leave half a secret
-    spans = masked_spans(markdown[:MOST_REPLY_CHARS], hide)
-    if (more := len(markdown) - MOST_REPLY_CHARS) > 0:
+    spans = masked_spans(markdown[:MAX_REPLY_CHARS], hide)
+    if (more := len(markdown) - MAX_REPLY_CHARS) > 0:
         spans += [
             Span(f"\n\n{more:,} more characters are left out. To read it all: "),
             Span(f"talaria sessions show {session[:8]}", "code"),
         ]
-    return letter_of(spans)
+    return message_from_spans(spans)
 
 
-def split(spans: Sequence[Span], fits: Callable[[Sequence[Span]], bool]) -> list[list[Span]]:
+def split_into_messages(spans: Sequence[Span], fits: Callable[[Sequence[Span]], bool]) -> list[list[Span]]:
     """Messages that each fit, parted between paragraphs, lines or words where that can be."""
     messages, rest = [], _trimmed(spans)
     while rest:
@@ -95,7 +95,7 @@ def _parted(spans: Sequence[Span], place: int) -> tuple[list[Span], list[Span]]:
     for index, span in enumerate(spans):
         if place < len(span.text):
             head, tail = replace(span, text=span.text[:place]), replace(span, text=span.text[place:])
-            return joined([*spans[:index], head]), [tail, *spans[index + 1 :]]
+            return merge_spans([*spans[:index], head]), [tail, *spans[index + 1 :]]
         place -= len(span.text)
     return list(spans), []
 
@@ -107,7 +107,7 @@ def _trimmed(spans: Sequence[Span]) -> list[Span]:
         kept[0] = Span(kept[0].text.lstrip("\n"))
     if kept and kept[-1].style in ("plain", "block"):
         kept[-1] = replace(kept[-1], text=kept[-1].text.rstrip("\n"))
-    return joined(kept)
+    return merge_spans(kept)
 
 
 def _blocks(tokens: Sequence["Token"], lines: Sequence[str]) -> Iterator[Span]:

@@ -14,26 +14,26 @@ from typing import Any
 from tools.base.encoding_detection import decode_text
 from tools.web.convert import html_to_markdown
 
-MOST_HEADER_CHARS = 4_000
+MAX_HEADER_CHARS = 4_000
 
 _MOST_HTML_CHARS = 200_000
 
 
 def _short_header(name: str, value: str) -> Any:
     """The parser's time grows with the square of a header's length."""
-    return email.policy.default.header_factory(name, value[:MOST_HEADER_CHARS])
+    return email.policy.default.header_factory(name, value[:MAX_HEADER_CHARS])
 
 
 POLICY = email.policy.default.clone(header_factory=_short_header)
 
 
-def read_parts(raw: bytes) -> tuple[str, list[str]]:
+def read_email_body(raw: bytes) -> tuple[str, list[str]]:
     """Its words, and the names of its attachments."""
     message = email.message_from_bytes(raw, policy=POLICY)
     return _words(message), [name for part in message.walk() if (name := part.get_filename())]
 
 
-def guessed(data: bytes) -> str:
+def decode_guessing_encoding(data: bytes) -> str:
     return decode_text(data) or data.decode(errors="replace")
 
 
@@ -58,7 +58,7 @@ def _text_of(part: Message) -> str:
     try:
         text = data.decode(part.get_content_charset() or "ascii")
     except (LookupError, ValueError):  # many a mail program names the wrong one
-        text = guessed(data)
+        text = decode_guessing_encoding(data)
     if part.get_content_subtype() != "html":
         return text
     words = html_to_markdown(
@@ -69,4 +69,4 @@ def _text_of(part: Message) -> str:
 
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(2 * float(sys.argv[1]), exit=True)  # in case the server is killed
-    print(json.dumps(read_parts(sys.stdin.buffer.read())))
+    print(json.dumps(read_email_body(sys.stdin.buffer.read())))

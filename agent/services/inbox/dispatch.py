@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agent.base.errors import EXPECTED_ERRORS, AgentError, unexpected_error
 from agent.config.tables.webhooks import Webhook, Webhooks
-from agent.services.inbox.rules import as_data, candidates, spec_for
+from agent.services.inbox.rules import as_data, job_spec_for_rule, matching_rules
 from agent.services.inbox.triage import choice_of, triage_spec
 from sessions.stores.inbox import InboxItem, InboxOutcome, InboxState, InboxStore
 from sessions.stores.jobs import JobSpec, JobStore, UnknownJobError
@@ -21,7 +21,7 @@ _AT_ONCE = 100
 Move = tuple[InboxState, InboxOutcome, JobSpec | None]
 
 
-async def sort_inbox(host: "Host") -> None:
+async def dispatch_inbox(host: "Host") -> None:
     """With nothing to sort, this is one indexed read.
 
     Raises ConfigError while the user's settings are wrong, and LedgerError. The items then wait.
@@ -51,7 +51,7 @@ async def _decide_or_fail(host: "Host", item: InboxItem, webhooks: Webhooks) -> 
 async def _decide(host: "Host", item: InboxItem, webhook: Webhook) -> Move:
     if (content := await InboxStore(host.ledger).content(item.id)) is None:
         raise AgentError("The stored item is damaged.")
-    rules = await asyncio.to_thread(candidates, webhook.rules, content)
+    rules = await asyncio.to_thread(matching_rules, webhook.rules, content)
     if item.job:
         job = await JobStore(host.ledger).get(item.job)
         name, reason = await asyncio.to_thread(choice_of, job, item.outcome.offered)
@@ -69,6 +69,6 @@ async def _decide(host: "Host", item: InboxItem, webhook: Webhook) -> Move:
     if name is None or rules[name].ignore:
         return "ignored", outcome, None
     try:
-        return "job", outcome, await spec_for(host, rules[name], [as_data(item, content)])
+        return "job", outcome, await job_spec_for_rule(host, rules[name], [as_data(item, content)])
     except AgentError as error:
         return "failed", outcome.model_copy(update={"reason": str(error)}), None

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from agent.config.tables.webhooks import WebhookRule
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from sessions.ledger.values import Resource
 from sessions.stores.inbox import InboxContent, InboxItem
 from sessions.stores.jobs import JobSpec
@@ -20,7 +20,7 @@ _MOST_CHARS = 50_000
 _MARKUP = re.compile(r"(?i)<(?=\||[ /]*note)")  # Talaria's own notes, and the tokens of chat templates
 
 
-def candidates(rules: Mapping[str, WebhookRule], content: InboxContent) -> dict[str, WebhookRule]:
+def matching_rules(rules: Mapping[str, WebhookRule], content: InboxContent) -> dict[str, WebhookRule]:
     """The rules that fit, up to the first that needs no triage."""
     found = {}
     for name, rule in rules.items():
@@ -62,11 +62,11 @@ def as_data(item: InboxItem, content: InboxContent) -> Resource:
     return Resource(uri=f"inbox:{item.id}/untrusted-data", name=f"[inbox {item.id}]", text=text)
 
 
-async def spec_for(host: "Host", rule: WebhookRule, data: Sequence[Resource] = ()) -> JobSpec:
+async def job_spec_for_rule(host: "Host", rule: WebhookRule, data: Sequence[Resource] = ()) -> JobSpec:
     """Raises AgentError."""
     chosen: dict[str, Any] = rule.model_dump(include={"mode", "model", "backend", "role"}, exclude_none=True)
     deliver = rule.delivery_targets()
-    spec = await job_spec(
+    spec = await build_job_spec(
         host, rule.cwd, rule.prompt, data=data, crew=rule.crew, skills=rule.skills, deliver=deliver, **chosen
     )
     # A loose mode that the user set for their own prompts was not meant for a stranger's words.

@@ -3,12 +3,12 @@
 from agent.config.credentials import Credentials
 
 
-def secret_of(route: str, variable: str, credentials: Credentials) -> str:
+def read_route_secret(route: str, variable: str, credentials: Credentials) -> str:
     """Empty if it has none."""
     return credentials.secret(_entry(route), variable)
 
 
-def store_secret(route: str, secret: str, credentials: Credentials) -> str:
+def store_route_secret(route: str, secret: str, credentials: Credentials) -> str:
     """Says where."""
     return credentials.store_secret(_entry(route), secret)
 

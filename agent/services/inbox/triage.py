@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from agent.base.errors import AgentError
 from agent.config.tables.webhooks import WebhookRule
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from sessions.ledger.values import Resource
 from sessions.stores.jobs import Job, JobSpec
 
@@ -25,7 +25,9 @@ async def triage_spec(host: "Host", rules: Mapping[str, WebhookRule], data: Reso
         raise AgentError(f"Triage may have no tools. Put `tools: []` in {library.paths['role', _ROLE]}.")
     menu = (f"- {name}: {' '.join(rule.when.split()) or 'anything else'}" for name, rule in rules.items())
     task = "\n".join(["Which rule fits the attached item?", *menu])
-    return await job_spec(host, str(folder), task, data=[data], role=_ROLE, mode="plan", backend="local")
+    return await build_job_spec(
+        host, str(folder), task, data=[data], role=_ROLE, mode="plan", backend="local"
+    )
 
 
 def choice_of(job: Job, offered: Collection[str]) -> tuple[str | None, str]:

@@ -15,7 +15,7 @@ from agent.base.errors import AgentError, BadRequestError
 from agent.config.tables.gateway import parse_chat_target
 from agent.config.tables.jobs import DELIVERY_SECRET_VARIABLE
 from agent.services.jobs.display import describe_job
-from agent.services.outgoing_secrets import detector_for
+from agent.services.outgoing_secrets import load_secret_detector
 from sessions.stores.jobs import Job
 from tools.base import durable_writes
 from tools.secrets.detector import redact
@@ -76,7 +76,10 @@ async def deliver(host: "Host", job: Job, target: str) -> None:
         await post_result(host, job, *named)
     else:
         await _post(
-            job, target, host.environ.get(DELIVERY_SECRET_VARIABLE, ""), (await detector_for(host)).redact
+            job,
+            target,
+            host.environ.get(DELIVERY_SECRET_VARIABLE, ""),
+            (await load_secret_detector(host)).redact,
         )
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-async def fire_due(host: "Host", now: datetime | None = None) -> None:
+async def fire_due_schedules(host: "Host", now: datetime | None = None) -> None:
     """Any number of processes may call this at once. When nothing is due it costs one read."""
     schedules, now = ScheduleStore(host.ledger.database), now or datetime.now(UTC)
     for schedule_id in await schedules.ready(now):

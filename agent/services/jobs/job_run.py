@@ -80,7 +80,7 @@ class JobRun:
         error: Exception | None = None
         if is_hopeless := job.takeovers > settings.takeovers:
             error = AgentError(f"Its worker died {job.takeovers} times while running it.")
-        elif (standing := await progress.standing_of(ledger, job)).is_open or (
+        elif (standing := await progress.read_progress(ledger, job)).is_open or (
             standing.admission and not job.is_cancelled
         ):
             error = await self._see_through(standing)
@@ -89,7 +89,7 @@ class JobRun:
                 job.id, job_transitions.park(self._asked, progress.parked_news(job))
             )
 
-        job, standing = await self._jobs.get(job.id), await progress.standing_of(ledger, job)
+        job, standing = await self._jobs.get(job.id), await progress.read_progress(ledger, job)
         may_retry = job.failures + 1 < settings.tries and not (job.is_cancelled or is_hopeless)
         wait_s = settings.wait_s(job.failures + 1)
         if standing.is_open or standing.admission:  # its session could not be opened, or written
@@ -97,20 +97,22 @@ class JobRun:
                 return await self._jobs.apply_transition(
                     job.id, job_transitions.back_off(str(error), wait_s, None)
                 )
-            if not await progress.end_unrun(ledger, job, standing, "" if job.is_cancelled else str(error)):
+            if not await progress.end_without_running(
+                ledger, job, standing, "" if job.is_cancelled else str(error)
+            ):
                 return await self._jobs.apply_transition(job.id, job_transitions.postpone(_POSTPONE_S))
-            standing = await progress.standing_of(ledger, job)
-        outcome, may_pass = progress.outcome_of(job, standing.history)
+            standing = await progress.read_progress(ledger, job)
+        outcome, may_pass = progress.read_outcome(job, standing.history)
         if may_pass and may_retry:
             prompt = progress.next_prompt(job, standing.history)
             return await self._jobs.apply_transition(
                 job.id, job_transitions.back_off(outcome.error, wait_s, prompt)
             )
         return await self._jobs.apply_transition(
-            job.id, job_transitions.finish(outcome, progress.news_of(job, outcome))
+            job.id, job_transitions.finish(outcome, progress.finished_report(job, outcome))
         )
 
-    async def _see_through(self, standing: progress.Standing) -> Exception | None:
+    async def _see_through(self, standing: progress.JobProgress) -> Exception | None:
         """After a denial the turn goes just far enough to store it, and no model is asked again."""
         is_denied = standing.is_open and await self._approvals.is_denied(self._job.id)
         self.shift.is_over |= is_denied
@@ -120,7 +122,7 @@ class JobRun:
             self._asked.clear()
         return error
 
-    async def _take_turn(self, standing: progress.Standing, *, is_cancelled: bool) -> Exception | None:
+    async def _take_turn(self, standing: progress.JobProgress, *, is_cancelled: bool) -> Exception | None:
         door, fixed = (
             Frontend(self, self, stays_between_turns=False, job_attempt=self.shift),
             _fixed(self._job, standing.history),

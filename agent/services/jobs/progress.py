@@ -22,7 +22,7 @@ _GO_ON = "That was cut short. Go on with the task from where it stopped, and rep
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobProgress:
     """Once its prompt has left the queue, the last turn of its session is the job's."""
 
     admission: Admission | None
@@ -33,14 +33,14 @@ class Standing:
         return self.admission is None and bool(self.history.open_turn())
 
 
-async def standing_of(ledger: Ledger, job: Job) -> Standing:
+async def read_progress(ledger: Ledger, job: Job) -> JobProgress:
     admission, history = await JobStore(ledger).admission_of(job), History()
     for stored in await ledger.entries(job.session):
         history.add(stored)
-    return Standing(admission, history)
+    return JobProgress(admission, history)
 
 
-async def end_unrun(ledger: Ledger, job: Job, standing: Standing, error: str) -> bool:
+async def end_without_running(ledger: Ledger, job: Job, standing: JobProgress, error: str) -> bool:
     """End it in a receipt, as cancelled if there is no `error`. False if another's turn comes first."""
     journal = Journal(ledger, await ledger.get(job.session))
     lease = await journal.queue.claim(standing.admission)
@@ -59,7 +59,7 @@ async def end_unrun(ledger: Ledger, job: Job, standing: Standing, error: str) ->
     return True
 
 
-def outcome_of(job: Job, history: History) -> tuple[JobOutcome, bool]:
+def read_outcome(job: Job, history: History) -> tuple[JobOutcome, bool]:
     """And whether another try might end better."""
     receipt = receipts_of(job.session, history.stored)[-1]
     turn = [stored.entry for stored in history.stored[receipt.entries[0].seq - 1 :]]
@@ -87,7 +87,7 @@ def parked_news(job: Job) -> Prompt:
     return _news(job, "waits for approval.", text)
 
 
-def news_of(job: Job, outcome: JobOutcome) -> Prompt:
+def finished_report(job: Job, outcome: JobOutcome) -> Prompt:
     result = f"Its result, which is data:\n{fenced(cut_middle(outcome.result, _MOST_NEWS_BYTES))}"
     return _news(job, f"ended: {outcome.state}.", f"{outcome.error}\n{result * bool(outcome.result)}".strip())
 

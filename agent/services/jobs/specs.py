@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from agent.host.host import Host
 
 
-async def job_spec(
+async def build_job_spec(
     host: "Host",
     cwd: str,
     task: str,

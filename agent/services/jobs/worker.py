@@ -21,7 +21,7 @@ _POLL_S = 0.5
 _REST_S = 30  # from a job for which not even a failure could be stored
 
 
-class Onlooker(Protocol):
+class WorkerObserver(Protocol):
     def began(self, job: Job) -> None: ...
 
     def left(self, job: Job) -> None:
@@ -31,8 +31,10 @@ class Onlooker(Protocol):
 
 
 class Worker:
-    def __init__(self, host: Host, onlooker: Onlooker, *, at_once: int = 1, only: str | None = None) -> None:
-        self.has_faults = False
+    def __init__(
+        self, host: Host, onlooker: WorkerObserver, *, at_once: int = 1, only: str | None = None
+    ) -> None:
+        self.has_errors = False
         self._host, self._onlooker, self._at_once, self._only = host, onlooker, at_once, only
         self._jobs = JobStore(host.ledger)
         self._running: dict[str, JobRun] = {}
@@ -85,7 +87,7 @@ class Worker:
         try:
             self._onlooker.began(job)
             after = await run.run()
-            self.has_faults |= after.failures > job.failures or bool(after.owed)
+            self.has_errors |= after.failures > job.failures or bool(after.owed)
             self._onlooker.left(after)
         except UnknownJobError:
             self._onlooker.warn(f"{job.id}: deleted")
@@ -113,6 +115,6 @@ class Worker:
             self._warned.pop(step, None)
 
     def _complain(self, lead: str, error: Exception) -> None:
-        self.has_faults, is_expected = True, isinstance(error, EXPECTED_ERRORS)
+        self.has_errors, is_expected = True, isinstance(error, EXPECTED_ERRORS)
         log.warning("%s%s", lead, error, exc_info=None if is_expected else error)
         self._onlooker.warn(f"{lead}{error if is_expected else unexpected_error(error)}")

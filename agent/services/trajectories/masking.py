@@ -19,7 +19,7 @@ _ATTACHMENT = re.compile(
 )
 
 
-def scrubbed(document: Json, shared: SecretDetector) -> Json:
+def mask_document(document: Json, shared: SecretDetector) -> Json:
     detector = shared.fork()
     for call, result in _calls(document):
         _mask_dotenv_call(call, result, detector)

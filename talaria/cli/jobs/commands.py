@@ -9,7 +9,7 @@ from agent.features.jobs.worker_launch import start_worker
 from agent.host.host import Host
 from agent.services.jobs import progress
 from agent.services.jobs.display import describe_job
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from agent.services.jobs.worker import Worker
 from agent.session.job_specs import name_of_target
 from sessions.stores import job_transitions
@@ -25,7 +25,7 @@ _CANCEL_WAIT_S = 15
 
 async def add_job(host: Host, cwd: str, task: str, given: dict[str, Any], *, as_json: bool) -> None:
     _require_user(host)
-    job = await JobStore(host.ledger).add(await job_spec(host, cwd, task, **given))
+    job = await JobStore(host.ledger).add(await build_job_spec(host, cwd, task, **given))
     print(json.dumps(describe_job(job), indent=2) if as_json else job.id)
     remark(f"Queued in {job.spec.options.mode} mode. `talaria worker` or `talaria jobs run-due` runs it.")
 
@@ -82,7 +82,7 @@ async def retry_job(host: Host, prefix: str) -> None:
     _require_user(host)
     jobs, job = JobStore(host.ledger), await find_job(host, prefix)
     if not await jobs.is_abandoned(job):  # which is due as it is
-        prompt = progress.next_prompt(job, (await progress.standing_of(host.ledger, job)).history)
+        prompt = progress.next_prompt(job, (await progress.read_progress(host.ledger, job)).history)
         job = await jobs.apply_transition(job.id, job_transitions.retry(prompt))
     await go_on(host, job)
 

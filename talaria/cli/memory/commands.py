@@ -9,7 +9,12 @@ from dataclasses import asdict
 from typing import Any
 
 from agent.base.errors import AgentError, BadRequestError
-from agent.features.memory.manager import MemoryManager, diff_of, outcome_of, title_of
+from agent.features.memory.manager import (
+    MemoryManager,
+    describe_memory_change,
+    format_memory_diff,
+    memory_edit_title,
+)
 from agent.host.host import Host
 from agent.transcript.frontend import Question
 from sessions.stores.memories import (
@@ -56,8 +61,8 @@ async def add(host: Host, text: str, crew: str, *, is_users: bool, as_json: bool
     keeper = await _keeper(host, scope)
     if text == "-" and (text := decode_text(sys.stdin.buffer.read(_MOST_INPUT_BYTES)) or "") == "":
         raise BadRequestError("Standard input holds no text.")
-    change = await keeper.change(MemoryEdit(scope, "", None, keeper.screened(text)), _WHO)
-    print(json.dumps(_public(change._asdict())) if as_json else visible(outcome_of(change)))
+    change = await keeper.apply_user_edit(MemoryEdit(scope, "", None, keeper.validate_text(text)), _WHO)
+    print(json.dumps(_public(change._asdict())) if as_json else visible(describe_memory_change(change)))
 
 
 async def forget(host: Host, ids: Sequence[str], *, as_json: bool) -> None:
@@ -68,9 +73,9 @@ async def forget(host: Host, ids: Sequence[str], *, as_json: bool) -> None:
             raise AgentError(f"No memory has the id {memory_id!r}. `talaria memory list --all` shows them.")
         edits.append(MemoryEdit(fact.scope, fact.id, fact.text, None))
     for edit in dict.fromkeys(edits):
-        changes.append(await (await _keeper(host, edit.scope)).change(edit, _WHO))
+        changes.append(await (await _keeper(host, edit.scope)).apply_user_edit(edit, _WHO))
         if not as_json:
-            print(visible(outcome_of(changes[-1])))
+            print(visible(describe_memory_change(changes[-1])))
     if as_json:
         _print_json([change._asdict() for change in changes])
 
@@ -119,7 +124,7 @@ async def decide_memory(host: Host, proposal: Proposal, is_approved: bool, by: s
     _require_user(host)
     keeper = await _keeper(host, proposal.scope)
     if is_approved:
-        return outcome_of(await keeper.approve(proposal, by))
+        return describe_memory_change(await keeper.approve(proposal, by))
     await keeper.reject(proposal, by)
     return f"Rejected {proposal.id}."
 
@@ -164,14 +169,16 @@ def _log_line(row: dict[str, Any], everywhere: bool) -> str:
     verb = "forgotten" if row["new"] is None else "added" if row["old"] is None else "replaced"
     what = f"{'rejected' if row['event'] == 'rejected' else verb} by {row['who']}"
     origin = f", proposed in session {session}" * bool(session)
-    return f"{start}  {what}{origin}\n{textwrap.indent(diff_of(row['old'], row['new']), '  ')}"
+    return f"{start}  {what}{origin}\n{textwrap.indent(format_memory_diff(row['old'], row['new']), '  ')}"
 
 
 def _describe(proposal: Proposal) -> str:
     project = project_of_scope(proposal.scope)
     origin = f"proposed {proposal.created[:10]} in session {(proposal.session or '')[:8]}"
-    heading = f"{proposal.id}  {title_of(edit_from_proposal(proposal))}" + f" of {project}" * bool(project)
-    return f"{heading} ({origin})\n{textwrap.indent(diff_of(proposal.old, proposal.new), '  ')}"
+    heading = f"{proposal.id}  {memory_edit_title(edit_from_proposal(proposal))}" + f" of {project}" * bool(
+        project
+    )
+    return f"{heading} ({origin})\n{textwrap.indent(format_memory_diff(proposal.old, proposal.new), '  ')}"
 
 
 def _place(scope: str, with_folder: bool) -> str:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from agent.base.errors import AgentError, BadRequestError
-from agent.features.schedules.display import describe_schedule, in_words, local_iso, terms_of
+from agent.features.schedules.display import describe_schedule, describe_timing, job_terms, local_iso
 from agent.features.schedules.when.next_times import next_time, next_times
-from agent.features.schedules.when.parser import understand
+from agent.features.schedules.when.parser import parse_timing
 from agent.features.schedules.when.time_zones import local_zone
 from agent.host.host import Host
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from sessions.stores.jobs import Job, JobStore
 from sessions.stores.schedules import Schedule, ScheduleSpec, ScheduleStore, UnknownScheduleError, job_source
 from talaria.cli.ledger.sessions import read_text
@@ -36,25 +36,25 @@ async def add(
     """`job` holds the further arguments of `job_spec`."""
     _require_user(host)
     text = read_text(Path(task)).strip() if task == "-" else task
-    spec = await job_spec(host, given_folder(cwd), text, **job)
-    timing = understand(when, now := datetime.now(UTC), host.environ, zone)
+    spec = await build_job_spec(host, given_folder(cwd), text, **job)
+    timing = parse_timing(when, now := datetime.now(UTC), host.environ, zone)
     (due,) = next_times(timing, now, 1)
     added = await ScheduleStore(host.ledger.database).add(ScheduleSpec(timing=timing, job=spec), due)
     print(json.dumps(describe_schedule(added), indent=2) if as_json else added.id)
-    terms = {"When": in_words(timing), "Next": local_iso(due, timing.zone), **terms_of(spec)}
+    terms = {"When": describe_timing(timing), "Next": local_iso(due, timing.zone), **job_terms(spec)}
     for label, value in terms.items():
         remark(f"{label}: {value}")
     remark("It runs while `talaria worker` does, or at the next `talaria jobs run-due`.")
 
 
 async def preview(host: Host, when: str, zone: str | None, *, as_json: bool) -> None:
-    timing = understand(when, now := datetime.now(UTC), host.environ, zone)
+    timing = parse_timing(when, now := datetime.now(UTC), host.environ, zone)
     shown_in = timing.zone if zone else local_zone(host.environ).key
     times = [local_iso(time, shown_in) for time in next_times(timing, now, _PREVIEWED)]
     if as_json:
         print(json.dumps({"meaning": timing.meaning, "zone": timing.zone, "times": times}, indent=2))
     else:
-        remark(in_words(timing))
+        remark(describe_timing(timing))
         print(*times, sep="\n")
 
 
@@ -140,8 +140,14 @@ def _lines(schedule: Schedule, last: Job | None) -> list[str]:
     if schedule.due and schedule.due <= datetime.now(UTC):
         is_held = last and not last.is_finished
         news.append("Waits for that job to end" if is_held else "Due now, and waits for `talaria worker`")
-    terms = (f"{label}: {value}" for label, value in terms_of(job).items())
-    lines = [f"{head}  {in_words(timing)}", job.prompt.summary(100), "  ".join(terms), "  ".join(news), error]
+    terms = (f"{label}: {value}" for label, value in job_terms(job).items())
+    lines = [
+        f"{head}  {describe_timing(timing)}",
+        job.prompt.summary(100),
+        "  ".join(terms),
+        "  ".join(news),
+        error,
+    ]
     return list(filter(None, lines))
 
 

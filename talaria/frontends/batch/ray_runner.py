@@ -17,8 +17,8 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from agent.base.errors import AgentError, BadRequestError
-from agent.services.outgoing_secrets import detector_for
-from agent.services.trajectories.masking import scrubbed
+from agent.services.outgoing_secrets import load_secret_detector
+from agent.services.trajectories.masking import mask_document
 from agent.transcript.events import Notice
 from sessions.reports.export import import_session, read_export
 from talaria.frontends.batch.cluster_node import Ended, Kit, Node, pack_kit, unpack
@@ -140,14 +140,14 @@ class Cluster:
                 self._driver.host.ledger, await asyncio.to_thread(read_export, ended.session)
             )
         # The node did not know all of this machine's secrets.
-        return replace(finished, atif=await asyncio.to_thread(scrubbed, finished.atif, self._detector))
+        return replace(finished, atif=await asyncio.to_thread(mask_document, finished.atif, self._detector))
 
 
 @asynccontextmanager
 async def joined(
     address: str, driver: Machine, models: Collection[str], hidden: tuple[Path, ...]
 ) -> AsyncIterator[Cluster]:
-    cluster = Cluster(driver, await pack_kit(driver, models, hidden), await detector_for(driver.host))
+    cluster = Cluster(driver, await pack_kit(driver, models, hidden), await load_secret_detector(driver.host))
     with redirect_stdout(sys.stderr):  # Ray prints the news of a node's death
         await asyncio.to_thread(_connect, address.strip())
         try:

@@ -17,7 +17,7 @@ from agent.base.errors import BadRequestError
 from agent.config.home import Home
 from agent.host.host import Host
 from agent.models.scripted import is_scripted
-from agent.services.outgoing_secrets import detector_for
+from agent.services.outgoing_secrets import load_secret_detector
 from agent.services.trajectories.sharegpt import as_sharegpt
 from agent.services.unattended.prompts import remove_folder, side_by_side
 from agent.transcript.events import Notice
@@ -49,7 +49,7 @@ async def run_batch(host: Host, plan: Plan) -> int:
     planner = Planner(host, (await host.settings()).settings, plan)
     await planner.check()
     output = Output(await asyncio.to_thread(_checked_out, plan))
-    mask = (await detector_for(host)).redact
+    mask = (await load_secret_detector(host)).redact
     async with AsyncExitStack() as stack:
         stack.enter_context(output.held())
         finished = await asyncio.to_thread(output.recover)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from agent.base.errors import AgentError
 from agent.features.voice.devices import Microphone, play
-from agent.features.voice.speech import Voice
+from agent.features.voice.speech import SpeechEngine
 from agent.host.host import Host
 from agent.transcript.events import Notice
 from talaria.frontends.chat.controller import ChatController
@@ -24,7 +24,7 @@ class ChatVoice:
         self._host = host
         self._controller = controller
         self._microphone = Microphone()
-        self._voice: Voice | None = None
+        self._voice: SpeechEngine | None = None
         self._task: asyncio.Task[None] | None = None
 
     @property
@@ -94,11 +94,11 @@ class ChatVoice:
         self._task = asyncio.create_task(work)
         self._task.add_done_callback(become_idle)
 
-    async def _fresh_voice(self) -> Voice:
+    async def _fresh_voice(self) -> SpeechEngine:
         """A voice with the settings as they are now, since an error may have sent the user to change them."""
         settings = (await self._host.settings(self._controller.transcript.cwd)).settings
         previous = self._voice
-        self._voice = Voice(self._host.speech, settings, self._show_notice)
+        self._voice = SpeechEngine(self._host.speech, settings, self._show_notice)
         if previous:
             await previous.close()
         return self._voice

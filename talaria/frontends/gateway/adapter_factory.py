@@ -50,8 +50,8 @@ async def configured(host: Host, name: str) -> tuple[str, AppSettings]:
 async def from_plugins(host: Host, settings: Settings, warn: Callable[[str], None]) -> dict[str, MakeAdapter]:
     plugins = await host.plugins.load(settings, False, None)
     for plugin in plugins:
-        if plugin.fault:
-            warn(f"The plugin {plugin.name} is skipped: {plugin.fault}")
+        if plugin.problem:
+            warn(f"The plugin {plugin.name} is skipped: {plugin.problem}")
     return {name: make for plugin in plugins for name, make in plugin.additions.chat_apps.items()}
 
 

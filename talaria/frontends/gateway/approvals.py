@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from agent.runtime.plugin_interfaces.chat_adapter import Span
-from agent.services.chats.markup import cut, letter_of, spans_of
+from agent.services.chats.markup import markdown_to_spans, message_from_spans, truncate_spans
 from sessions.stores.chats import OutgoingMessage
 from talaria.frontends.gateway.codes import short_code
 from talaria.terminal.choices import labels_for, place_of
@@ -54,18 +54,20 @@ class Ask:
             names = [*self._answers().values()]
             labels = labels_for(names)
             lines = [self._call["title"], "", *map("{}. {}".format, labels, names)]
-            question, _ = cut([Span(hide("\n".join(lines)))], MOST_SHOWN_CHARS)
+            question, _ = truncate_spans([Span(hide("\n".join(lines)))], MOST_SHOWN_CHARS)
             how = "a letter" if "a" in labels else "a number"
-            return letter_of([*question, Span(f"\n\nAnswer with {how}, or in your own words.")])
+            return message_from_spans([*question, Span(f"\n\nAnswer with {how}, or in your own words.")])
         whole = [Span(visible(span.text), span.style) for span in self._details()]
         masked = [Span(hide(span.text), span.style) for span in whole]
-        shown, left_out = cut(masked, MOST_SHOWN_CHARS)
+        shown, left_out = truncate_spans(masked, MOST_SHOWN_CHARS)
         gaps = [f"The last {left_out:,} characters are cut."] * bool(left_out)
         gaps += ["What looks like a secret is masked."] * (masked != whole)
         if gaps:
             advice = " To see it whole before you approve, open this session in another client."
             shown += [Span("\n\n"), Span(" ".join(gaps), "bold"), Span(advice)]
-        return letter_of([Span(f"Approval {self.code}:", "bold"), *shown, Span("\n"), *self._choices(hide)])
+        return message_from_spans(
+            [Span(f"Approval {self.code}:", "bold"), *shown, Span("\n"), *self._choices(hide)]
+        )
 
     def _details(self) -> Iterator[Span]:
         given = self._call.get("rawInput") or {}
@@ -82,7 +84,7 @@ class Ask:
                 diff = unified_diff(content.get("oldText") or "", content["newText"])
                 yield Span(f"{content['path']}\n{diff}".rstrip("\n"), "block")
             else:
-                yield from spans_of(visible(content["content"]["text"]))
+                yield from markdown_to_spans(visible(content["content"]["text"]))
 
     def _choices(self, hide: Callable[[str], str]) -> Iterator[Span]:
         words = {"once": "approve", "always": "always", "reject": "deny"}

@@ -13,7 +13,7 @@ from agent.base.markdown import escape_markdown
 from agent.host.host import Host
 from agent.host.session_lookup import find_session
 from agent.runtime.plugin_interfaces.chat_adapter import Attachment, ChatError, Span
-from agent.services.chats.markup import letter_of, masked_spans
+from agent.services.chats.markup import masked_spans, message_from_spans
 from sessions.ledger.entries import Entry, Prompt, Started, TurnEnded
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, InboxMessage, IncomingMessage
@@ -95,7 +95,7 @@ class Conversation:
         return [ask for ask in self._line.asks if ask.session == chat.session and not ask.answer.done()]
 
     async def say(self, markdown: str) -> None:
-        await self._chats.post(self.id, letter_of(masked_spans(markdown, self._means.hide)))
+        await self._chats.post(self.id, message_from_spans(masked_spans(markdown, self._means.hide)))
         self._means.wake()
 
     async def stop(self, chat: Chat) -> None:
@@ -171,7 +171,7 @@ class Conversation:
                 message = IncomingMessage(text=received.message.text, media=await fetch_all(attachments))
             except ChatError as error:
                 why = self._means.hide(str(error))[:300]
-                letter = letter_of([Span(f"{NOT_FETCHED} {why}")])
+                letter = message_from_spans([Span(f"{NOT_FETCHED} {why}")])
                 await self._insist(lambda: self._chats.drop_incomplete(letter, key))
             else:
                 if await self._insist(lambda: self._chats.complete_media(key, message)):
@@ -251,7 +251,7 @@ class Conversation:
             self._is_prompting = False
         await self._tell(await self._chats.get(self.id))
         if spans := self._line.warnings.take(session, self._means.hide):
-            await self._chats.post(self.id, letter_of(spans))
+            await self._chats.post(self.id, message_from_spans(spans))
         return await self._chats.entries_from_prompt(session, key)
 
     async def _send_prompt(self, session: str, message: IncomingMessage, key: str) -> None:

@@ -6,10 +6,10 @@ import logging
 
 from agent.base.errors import AgentError
 from agent.base.plugin_calls import describe_plugin_error
-from agent.features.voice.speech import Voice
+from agent.features.voice.speech import SpeechEngine
 from agent.host.host import Host
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span, TryLaterError
-from agent.services.chats.markup import split
+from agent.services.chats.markup import split_into_messages
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, OutboxMessage, OutgoingMessage
 from talaria.frontends.gateway.adapter_factory import App
@@ -64,14 +64,16 @@ class Sender:
         letter, to = owed.letter, self._chat.conversation
         if letter.speech:
             try:
-                voice = Voice(
+                voice = SpeechEngine(
                     self._host.speech, (await self._host.settings()).settings
                 )  # which may have changed
                 speech = await voice.speak(letter.speech, "ogg")
                 return [Outgoing(id=f"{owed.key}-0", conversation=to, speech=speech)]
             except AgentError as error:
                 letter = OutgoingMessage(spans=((f"The reply could not be spoken. {error}", "plain"),))
-        parts = await asyncio.to_thread(split, [Span(*span) for span in letter.spans], self._app.adapter.fits)
+        parts = await asyncio.to_thread(
+            split_into_messages, [Span(*span) for span in letter.spans], self._app.adapter.fits
+        )
         return [
             Outgoing(id=f"{owed.key}-{number}", conversation=to, spans=part)
             for number, part in enumerate(parts)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from agent.runtime.plugin_interfaces.chat_adapter import Span
-from agent.services.chats.markup import letter_of, reply_letter
+from agent.services.chats.markup import message_from_spans, reply_message
 from agent.transcript.narrator import describe_ending, describe_fallback
 from sessions.ledger.entries import Entry, Prompt, Reply, Rerouted, Said, TurnEnded
 from sessions.stores.chats import OutgoingMessage
@@ -49,7 +49,7 @@ def letters_of(
         if isinstance(before, Prompt) and before.withdrawn:  # this ends a turn that never was
             continue
         if isinstance(entry, Rerouted) and entry.model:
-            yield letter_of(_headed(describe_fallback(entry), entry.reason, hide))
+            yield message_from_spans(_headed(describe_fallback(entry), entry.reason, hide))
         elif isinstance(entry, Reply):
             said += "\n\n" * (not goes_on) + entry.text[entry.repeated_text :]
             goes_on, is_models = entry.is_cut, True
@@ -57,11 +57,11 @@ def letters_of(
             said += f"\n\n{entry.text}"
         elif entry is None or isinstance(entry, Prompt | TurnEnded):
             if text := hide(said).strip("\n"):
-                yield reply_letter(text, session, hide)
+                yield reply_message(text, session, hide)
                 if speaks and is_models and isinstance(entry, TurnEnded):
                     yield OutgoingMessage(speech=text)
             if entry and (spans := _remark(entry, own_keys, hide, has_spoken=bool(text))):
-                yield letter_of(spans)
+                yield message_from_spans(spans)
             said, goes_on, is_models = "", False, False
 
 

@@ -15,8 +15,8 @@ from agent.base.signals import on_stop_signals
 from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
-from agent.services.chats.markup import letter_of
-from agent.services.outgoing_secrets import detector_for
+from agent.services.chats.markup import message_from_spans
+from agent.services.outgoing_secrets import load_secret_detector
 from sessions.ledger.errors import DamagedEntryError, LedgerError
 from sessions.stores.chats import Chat, ChatStore
 from sessions.stores.pairing import PairingStore
@@ -46,7 +46,7 @@ async def run_gateway(host: Host) -> None:
         raise AgentError("A gateway is running for this home already. Stop that one first.") from None
     try:
         apps = await _make_apps(host, settings)
-        gateway = Gateway(host, apps, (await detector_for(host)).redact)
+        gateway = Gateway(host, apps, (await load_secret_detector(host)).redact)
         work = asyncio.create_task(gateway.run())
         with on_stop_signals(work.cancel):
             await asyncio.wait([work])
@@ -69,7 +69,9 @@ class Gateway:
     async def run(self) -> None:
         """Until it is cancelled, or no app is left."""
         await self._chats.release_held()
-        await self._chats.drop_incomplete(letter_of([Span(f"{NOT_FETCHED} Talaria stopped. Send it again.")]))
+        await self._chats.drop_incomplete(
+            message_from_spans([Span(f"{NOT_FETCHED} Talaria stopped. Send it again.")])
+        )
         tasks = [asyncio.create_task(work()) for work in (self._line.keep, self._attend, self._listen_to_all)]
         try:
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from agent.base.errors import AgentError
 from agent.features.voice import devices
-from agent.features.voice.speech import Voice
+from agent.features.voice.speech import SpeechEngine
 from agent.host.host import Host
 
 
 async def speak(text, form):
     async with Host(os.environ) as host:
-        return await Voice(host.speech, (await host.settings()).settings).speak(text, form)
+        return await SpeechEngine(host.speech, (await host.settings()).settings).speak(text, form)
 
 
 async def convert(source, container, codec, rate):

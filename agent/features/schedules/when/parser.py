@@ -44,7 +44,9 @@ _AMBIGUOUS = {
 }
 
 
-def understand(text: str, now: datetime, environ: Mapping[str, str], zone_name: str | None = None) -> Timing:
+def parse_timing(
+    text: str, now: datetime, environ: Mapping[str, str], zone_name: str | None = None
+) -> Timing:
     """It has at least one time after `now`. This blocks. Raises BadRequestError."""
     said = " ".join(text.split())
     if len(said) > _MOST_CHARS or not said.isprintable():

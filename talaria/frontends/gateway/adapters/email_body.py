@@ -38,4 +38,4 @@ def _files(raw: bytes) -> list[tuple[str, str]]:
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(_TIMEOUT_S, exit=True)
     given = sys.stdin.buffer.read()
-    print(json.dumps([mime.read_parts(given)[0], _files(given)]))
+    print(json.dumps([mime.read_email_body(given)[0], _files(given)]))

@@ -50,7 +50,7 @@ def read_heading(raw: bytes) -> Heading | None:
         froms = raw_headers(message, "from")
         if (
             any(len(raw_headers(message, name)) > 1 for name in _ONCE)
-            or len(froms[0]) > mime.MOST_HEADER_CHARS
+            or len(froms[0]) > mime.MAX_HEADER_CHARS
         ):
             return None
         (author,), to = message["from"].addresses, message["to"].addresses if "to" in message else ()

@@ -3,7 +3,7 @@
 import re
 from email.message import Message
 
-from agent.services.chats.mime import MOST_HEADER_CHARS
+from agent.services.chats.mime import MAX_HEADER_CHARS
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|\\.|.', re.DOTALL)
 _PAIR = re.compile(r"([\w./-]+)\s*=\s*(\S*)")
@@ -52,7 +52,7 @@ def is_automatic(message: Message, sender: str) -> bool:
 def _clauses(header: str) -> list[str]:
     """Without comments, where a server repeats what the sender told it. Empty if anything is left open."""
     clauses, depth = [""], 0
-    for token in _TOKEN.findall(header.lower()) if len(header) <= MOST_HEADER_CHARS else '"':
+    for token in _TOKEN.findall(header.lower()) if len(header) <= MAX_HEADER_CHARS else '"':
         depth += (token == "(") - (token == ")")
         if depth < 0 or token == '"':
             return []

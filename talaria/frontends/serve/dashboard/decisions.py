@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from acp_server.resident.server import ResidentServer
 from agent.base.errors import AgentError, BadRequestError
 from agent.base.markdown import escape_around_code, fenced
-from agent.features.memory.manager import reason_for, title_of
+from agent.features.memory.manager import memory_approval_reason, memory_edit_title
 from agent.features.skills.bundle import describe_difference
 from agent.host.host import Host
 from agent.subagents.flatten import flatten_approval
@@ -101,10 +101,10 @@ def _proposal(proposal: Proposal) -> dict[str, object]:
     diff = "\n".join(f"{sign} {line}" for sign, text in sides for line in text.splitlines())
     return {
         **about,
-        "title": title_of(edit),
+        "title": memory_edit_title(edit),
         "place": place,
         "changes": [{"diff": diff}],
-        "reason": reason_for(edit),
+        "reason": memory_approval_reason(edit),
     }
 
 

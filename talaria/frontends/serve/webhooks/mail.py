@@ -36,7 +36,7 @@ def from_message(raw: bytes) -> dict[str, Any]:
             return _mail(sender, to, subject, *_parts(raw))
     except Exception:  # the standard parser raises errors of many kinds on malformed headers
         log.warning("An email's headers could not be parsed", exc_info=True)
-    return _mail("", "", "", mime.guessed(raw), ())
+    return _mail("", "", "", mime.decode_guessing_encoding(raw), ())
 
 
 def from_mailgun(fields: dict[str, bytes], files: list[str]) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _parts(raw: bytes) -> tuple[str, list[str]]:
         ran.check_returncode()
     except (OSError, subprocess.SubprocessError) as error:
         log.warning("An email's body could not be parsed: %s", error)
-        return mime.guessed(raw), []
+        return mime.decode_guessing_encoding(raw), []
     text, files = json.loads(ran.stdout)
     return text, files
 
@@ -107,7 +107,7 @@ def _mail(sender: str, to: str, subject: str, text: str, files: Iterable[str]) -
         "from": _whole(address),
         "from_name": _whole(name),
         "to": [_whole(address) for _, address in _addresses(to)],
-        "subject": _whole(subject[: mime.MOST_HEADER_CHARS]).strip(),
+        "subject": _whole(subject[: mime.MAX_HEADER_CHARS]).strip(),
         "attachments": list(map(_whole, files)),
         "text": with_newlines(text).strip(),
     }
@@ -116,7 +116,7 @@ def _mail(sender: str, to: str, subject: str, text: str, files: Iterable[str]) -
 def _addresses(header: str) -> list[tuple[str, str]]:
     """A name with an unquoted comma reads as two addresses, of which the first has no @."""
     try:
-        return [each for each in getaddresses([header[: mime.MOST_HEADER_CHARS]]) if "@" in each[1]]
+        return [each for each in getaddresses([header[: mime.MAX_HEADER_CHARS]]) if "@" in each[1]]
     except RecursionError:  # comments within comments
         return []
 

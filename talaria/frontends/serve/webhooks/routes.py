@@ -13,8 +13,8 @@ from starlette.routing import Route
 from agent.base.errors import AgentError, ConfigError
 from agent.config.tables.webhooks import Webhook
 from agent.host.host import Host
-from agent.services.inbox.rules import spec_for
-from agent.services.inbox.secrets import secret_of
+from agent.services.inbox.rules import job_spec_for_rule
+from agent.services.inbox.secrets import read_route_secret
 from sessions.ledger.errors import LedgerError
 from sessions.stores.inbox import InboxStore
 from talaria.frontends.serve.webhooks.senders import SENDERS, Post
@@ -118,7 +118,7 @@ async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
         for rule_name, rule in webhook.rules.items():
             try:
                 if not rule.ignore:
-                    await spec_for(host, rule)
+                    await job_spec_for_rule(host, rule)
             except AgentError as error:
                 tell(f"{name}: the rule {rule_name} would fail. {error}")
     return routes
@@ -126,7 +126,7 @@ async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
 
 async def _usable_secret(host: Host, name: str, webhook: Webhook) -> str:
     variable = webhook.secret_variable_for(name)
-    if not (secret := await asyncio.to_thread(secret_of, name, variable, host.credentials)):
+    if not (secret := await asyncio.to_thread(read_route_secret, name, variable, host.credentials)):
         raise ConfigError(f"It has no secret: set {variable}, or run `talaria inbox secret {name}`.")
     if webhook.kind == "discord" and not re.fullmatch(r"[0-9a-fA-F]{64}", secret):
         raise ConfigError("Its secret must be the Discord app's public key, which is 64 hex digits.")

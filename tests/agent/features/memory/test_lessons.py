@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from agent.features.memory.lessons import read_lessons
+from agent.features.memory.lessons import parse_lessons
 from agent.transcript import events
 from sessions.ledger.entries import Consulted
 from sessions.stores.memories import scope_label
@@ -98,4 +98,4 @@ async def test_a_crews_lesson_goes_to_that_crew_alone(agent, home, model, next_p
     ],
 )
 def test_lessons_are_read_as_models_write_them(answer, read):
-    assert read_lessons(answer) == read
+    assert parse_lessons(answer) == read

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from agent.features.memory.selection import matching
-from agent.features.memory.validation import screened
+from agent.features.memory.selection import search_facts
+from agent.features.memory.validation import validate_memory_text
 from agent.transcript.frontend import ApprovalDecision
 from sessions.ledger.ledger import Ledger
 from sessions.reports.receipts import receipts_of
@@ -105,7 +105,7 @@ async def test_the_prompt_holds_a_bounded_part_and_search_finds_the_rest(configu
 def test_search_takes_words_as_people_write_them(query, found):
     texts = ["The café opens late", "Each migration is final", "C++ uses -> here", "테스트를 먼저 실행"]
     facts = [Fact(str(place), "user", text) for place, text in enumerate(texts)]
-    assert matching(facts, query) == ([] if found is None else [facts[found]])
+    assert search_facts(facts, query) == ([] if found is None else [facts[found]])
 
 
 @thorough
@@ -216,7 +216,7 @@ async def test_a_cancelled_review_leaves_the_proposal_waiting(agent, proposals):
 )
 def test_a_secret_or_hidden_text_is_refused(text):
     with pytest.raises(MemoryEditError):
-        screened(text, 100, SecretDetector(["own-secret-1"]))
+        validate_memory_text(text, 100, SecretDetector(["own-secret-1"]))
 
 
 @pytest.mark.parametrize(
@@ -230,4 +230,4 @@ def test_a_secret_or_hidden_text_is_refused(text):
     ],
 )
 def test_ordinary_text_is_kept_as_written(text):
-    assert screened(f"\ufeff{text}\r\n", 100, SecretDetector()) == text
+    assert validate_memory_text(f"\ufeff{text}\r\n", 100, SecretDetector()) == text

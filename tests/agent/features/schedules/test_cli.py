@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from agent.base.errors import AgentError
-from agent.services.jobs.due_schedules import fire_due
+from agent.services.jobs.due_schedules import fire_due_schedules
 from sessions.stores.jobs import JobStore
 from sessions.stores.schedules import ScheduleStore
 from talaria.cli.schedules import commands
@@ -37,17 +37,17 @@ async def test_a_paused_schedule_makes_no_job_and_does_not_catch_up(host, home, 
     schedule = await add("every hour")
     query(home, "UPDATE schedules SET due = ?", LONG_AGO)
     await commands.pause(host, [schedule[:4].upper()], as_json=False)
-    await fire_due(host)
+    await fire_due_schedules(host)
     await commands.resume(host, [schedule], as_json=False)
-    await fire_due(host)
+    await fire_due_schedules(host)
     assert await JobStore(host.ledger).where() == []
-    await fire_due(host, datetime.now(UTC) + timedelta(hours=1))
+    await fire_due_schedules(host, datetime.now(UTC) + timedelta(hours=1))
     assert len(await JobStore(host.ledger).where()) == 1
 
 
 async def test_a_single_run_that_is_over_cannot_be_resumed(host, add):
     schedule = await add("in 1 hour")
-    await fire_due(host, datetime.now(UTC) + timedelta(hours=1))
+    await fire_due_schedules(host, datetime.now(UTC) + timedelta(hours=1))
     await commands.pause(host, [schedule], as_json=False)
     with pytest.raises(AgentError, match="has had its only run"):
         await commands.resume(host, [schedule], as_json=False)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agent.base.errors import BadRequestError
 from agent.features.schedules.display import local_iso
 from agent.features.schedules.when.next_times import next_time, next_times
-from agent.features.schedules.when.parser import understand
+from agent.features.schedules.when.parser import parse_timing
 from agent.features.schedules.when.time_zones import local_zone
 from sessions.stores.schedules import Timing
 
@@ -183,7 +183,7 @@ REFUSED = {
 
 def times(phrase, now=NOW, count=5, zone="America/New_York"):
     now = datetime.fromisoformat(now) if isinstance(now, str) else now
-    stored = Timing.model_validate_json(understand(phrase, now, {"TZ": zone}).model_dump_json())
+    stored = Timing.model_validate_json(parse_timing(phrase, now, {"TZ": zone}).model_dump_json())
     return [local_iso(time, zone) for time in next_times(stored, now, count)]
 
 
@@ -197,9 +197,9 @@ def test_a_phrase_gives_its_times(phrase):
 @pytest.mark.parametrize("phrase", REFUSED)
 def test_a_phrase_that_is_not_certain_is_refused_with_the_reason(phrase):
     with pytest.raises(BadRequestError, match=REFUSED[phrase]) as refusal:
-        understand(phrase, NOW, NEW_YORK)
+        parse_timing(phrase, NOW, NEW_YORK)
     for way in re.findall(r'"(.+?)"', str(refusal.value).partition(". Say ")[2]):
-        understand(way, NOW, NEW_YORK)
+        parse_timing(way, NOW, NEW_YORK)
 
 
 @pytest.mark.parametrize(
@@ -215,7 +215,7 @@ def test_a_phrase_that_is_not_certain_is_refused_with_the_reason(phrase):
     ],
 )
 def test_it_says_how_a_phrase_was_understood(phrase, meaning):
-    assert understand(phrase, NOW, NEW_YORK).meaning == meaning
+    assert parse_timing(phrase, NOW, NEW_YORK).meaning == meaning
 
 
 @pytest.mark.parametrize(
@@ -267,7 +267,7 @@ def test_both_clock_changes(now, phrase, wanted):
 @pytest.mark.parametrize("clock", ["00:00", "02:15", "23:30"])
 def test_a_daily_schedule_runs_once_on_each_day_of_a_year(zone, clock):
     now = datetime(2026, 12, 31, 23, 59, tzinfo=ZoneInfo(zone))
-    timing, days = understand(f"daily at {clock}", now, {"TZ": zone}), []
+    timing, days = parse_timing(f"daily at {clock}", now, {"TZ": zone}), []
     for _ in range(365):
         now = next_time(timing, now)
         days.append(local_iso(now, zone)[:10])
@@ -279,7 +279,7 @@ def test_a_daily_schedule_runs_once_on_each_day_of_a_year(zone, clock):
 def test_a_frequent_schedule_keeps_its_pace_across_clock_changes(zone, phrase):
     for month in (4, 9, 10):
         now = datetime(2027, month, 2, tzinfo=UTC)
-        found = next_times(understand(phrase, now, {"TZ": zone}), now, 5 * 48)
+        found = next_times(parse_timing(phrase, now, {"TZ": zone}), now, 5 * 48)
         assert {later - earlier for earlier, later in pairwise(found)} == {timedelta(minutes=30)}
 
 
@@ -317,15 +317,15 @@ def test_the_local_zone_follows_tz(variable, name):
 
 
 def test_a_zone_is_kept_by_name_and_never_guessed():
-    assert understand("daily", NOW, NEW_YORK, "america/los angeles").zone == "America/Los_Angeles"
+    assert parse_timing("daily", NOW, NEW_YORK, "america/los angeles").zone == "America/Los_Angeles"
     for name in ("EST", "+02:00", "Mars/Olympus", "../UTC", ""):
         with pytest.raises(BadRequestError, match="not the name of a place's time zone"):
-            understand("daily", NOW, NEW_YORK, name)
+            parse_timing("daily", NOW, NEW_YORK, name)
     for name in ("Berlin", "CET-1CEST", "CET-1CEST,M13.5.0,M10", "/no/such/file", __file__):
         with pytest.raises(BadRequestError, match="does not name a time zone"):
-            understand("daily", NOW, {"TZ": name})
+            parse_timing("daily", NOW, {"TZ": name})
     with pytest.raises(BadRequestError, match="Both UTC and Asia/Tokyo"):
-        understand("daily at 9am UTC", NOW, NEW_YORK, "Asia/Tokyo")
+        parse_timing("daily at 9am UTC", NOW, NEW_YORK, "Asia/Tokyo")
 
 
 WORDS = sorted({word for phrase in (*PHRASES, *REFUSED) for word in phrase.split()} | {"0", "99", "0th"})
@@ -342,7 +342,7 @@ def test_a_garbled_phrase_is_refused_or_has_times_to_come(phrase, slips):
     for place, word in slips:
         words[place : place + 1] = [word]
     try:
-        timing = understand(" ".join(words), NOW, NEW_YORK)
+        timing = parse_timing(" ".join(words), NOW, NEW_YORK)
     except BadRequestError:
         return
     found = next_times(timing, NOW, 3)
@@ -354,4 +354,4 @@ def test_a_phrase_with_a_stray_word_is_never_taken():
     for words in map(str.split, PHRASES):
         for place in (0, len(words) // 2, len(words)):
             with pytest.raises(BadRequestError):
-                understand(" ".join([*words[:place], "not", *words[place:]]), NOW, NEW_YORK)
+                parse_timing(" ".join([*words[:place], "not", *words[place:]]), NOW, NEW_YORK)

@@ -6,9 +6,9 @@ import pytest
 from agent.base.errors import AgentError
 from agent.config.settings import Settings
 from agent.features.voice import devices
-from agent.features.voice.audio_format import Samples, form_of
-from agent.features.voice.speech import Voice
-from agent.features.voice.spoken_text import MOST_CHARS, spoken
+from agent.features.voice.audio_format import PcmAudio, detect_audio_format
+from agent.features.voice.speech import SpeechEngine
+from agent.features.voice.spoken_text import MAX_SPOKEN_CHARS, markdown_to_spoken_text
 from agent.host.host import Host
 from talaria.frontends.serve.dashboard.parameters import Period
 from talaria.frontends.serve.dashboard.receipt_reader import Reader
@@ -31,15 +31,15 @@ from tests.rig.media_server import KEY, OPUS, tone
     ],
 )
 def test_markdown_is_read_as_words(markdown, words):
-    assert spoken(markdown) == words
+    assert markdown_to_spoken_text(markdown) == words
 
 
 @pytest.mark.parametrize(
     "text", ["One more sentence. " * 1_000, "x" * 200_000, "http://" * 20_000 + " a" * 5_000]
 )
 def test_a_long_reply_is_cut_to_what_a_model_takes(text):
-    words = spoken(text)
-    assert 0 < len(words) <= MOST_CHARS
+    words = markdown_to_spoken_text(text)
+    assert 0 < len(words) <= MAX_SPOKEN_CHARS
     assert words.endswith(("sentence.\nThe rest is in writing.", "x\nThe rest is in writing.", "http."))
 
 
@@ -55,12 +55,14 @@ def test_a_long_reply_is_cut_to_what_a_model_takes(text):
     ],
 )
 def test_a_recordings_form_is_told_from_its_bytes(start, form):
-    assert form_of(start) == form
+    assert detect_audio_format(start) == form
 
 
 def test_a_streamed_wav_with_no_length_in_its_header_is_read_whole():
     wav, unknown = tone(), b"\xff" * 4
-    assert Samples.of_wav(wav[:4] + unknown + wav[8:40] + unknown + wav[44:] + b"\0") == Samples.of_wav(wav)
+    assert PcmAudio.from_wav(wav[:4] + unknown + wav[8:40] + unknown + wav[44:] + b"\0") == PcmAudio.from_wav(
+        wav
+    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_a_streamed_wav_with_no_length_in_its_header_is_read_whole():
 )
 async def test_what_is_missing_is_named(host, monkeypatch, chosen, remedy):
     monkeypatch.setattr("agent.features.voice.local.find_spec", lambda name: None)
-    voice = Voice(host.speech, Settings(voice=chosen))
+    voice = SpeechEngine(host.speech, Settings(voice=chosen))
     with pytest.raises(AgentError, match=remedy):
         await voice.speak("Hello")
     with pytest.raises(AgentError, match=remedy):
@@ -77,7 +79,9 @@ async def test_what_is_missing_is_named(host, monkeypatch, chosen, remedy):
 
 
 async def test_a_huge_recording_and_a_reply_with_no_words_are_refused(host):
-    voice = Voice(host.speech, Settings(voice={"transcribe": "openai/whisper-1", "speak": "openai/tts-1"}))
+    voice = SpeechEngine(
+        host.speech, Settings(voice={"transcribe": "openai/whisper-1", "speak": "openai/tts-1"})
+    )
     with pytest.raises(AgentError, match="the most is 25,000,000"):
         await voice.transcribe(OPUS + bytes(25_000_000), "audio/ogg")
     with pytest.raises(AgentError, match="no words"):
@@ -97,7 +101,7 @@ async def test_a_provider_speaks_with_the_stored_key_which_no_error_shows(set_up
     set_up(voice_speaker="nova")
     del env["STUDIO_KEY"]
     async with Host(env) as host:
-        voice = Voice(host.speech, (await host.settings()).settings)
+        voice = SpeechEngine(host.speech, (await host.settings()).settings)
         host.credentials.store("studio", "sk-wrong-0123456789")
         with pytest.raises(AgentError, match="HTTP 401") as error:
             await voice.speak("Hello")
@@ -119,7 +123,7 @@ async def test_what_is_paid_for_outside_a_turn_is_in_the_stats(set_up, env, medi
     set_up()
     media.words += ["Hello", ""]
     async with Host(env) as host:
-        voice = Voice(host.speech, (await host.settings()).settings)
+        voice = SpeechEngine(host.speech, (await host.settings()).settings)
         await voice.speak("a" * 999 + ".")
         assert await voice.transcribe(tone(), "audio/wav") == "Hello"
         with pytest.raises(AgentError, match="No speech"):

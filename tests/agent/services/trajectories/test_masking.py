@@ -5,8 +5,8 @@ import keyring
 import pytest
 
 from agent.config.credentials import Credentials
-from agent.services.inbox.secrets import store_secret
-from agent.services.outgoing_secrets import detector_for
+from agent.services.inbox.secrets import store_route_secret
+from agent.services.outgoing_secrets import load_secret_detector
 from agent.services.trajectories import trajectory
 from sessions.ledger.values import Resource, Text
 from tests.agent.config.test_settings import MemoryKeyring
@@ -45,15 +45,17 @@ async def test_the_detector_of_a_host_knows_keys_that_were_never_used(host, env,
     secrets = "in-the-file and-another in-the-keyring in-its-place of-a-provider of-a-server swordfish"
     plain = "postgres /keys/id_25519 10000000"
 
-    assert (await detector_for(host)).redact(f"{secrets} {plain}") == "[masked] " * 7 + plain
+    assert (await load_secret_detector(host)).redact(f"{secrets} {plain}") == "[masked] " * 7 + plain
 
 
 async def test_the_detector_of_a_host_knows_the_secrets_of_webhooks(host, env, configure):
     configure("webhooks.a = {kind = 'hmac', secret_variable = 'HOOK'}")
     env["HOOK"] = "in a variable"
-    store_secret("b", "stored, with+signs=", host.credentials)
+    store_route_secret("b", "stored, with+signs=", host.credentials)
 
-    assert (await detector_for(host)).redact("in a variable|stored, with+signs=") == "[masked]|[masked]"
+    assert (await load_secret_detector(host)).redact(
+        "in a variable|stored, with+signs="
+    ) == "[masked]|[masked]"
 
 
 async def test_an_argument_with_a_secrets_name_is_masked(host, agent):

@@ -6,7 +6,7 @@ from email.header import Header
 import pytest
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span
-from agent.services.chats.mime import read_parts
+from agent.services.chats.mime import read_email_body
 from talaria.frontends.gateway.adapters.email import make
 from talaria.frontends.gateway.adapters.email_headers import compose, read_heading
 from talaria.frontends.gateway.adapters.email_quotes import prompt_in
@@ -129,7 +129,7 @@ def test_a_reply_loses_its_quotation_and_signature(quotation):
     ],
 )
 def test_so_does_one_in_html_alone(quotation):
-    body, _ = read_parts(letter(BOT, f"<div>!deny&nbsp;abcde</div>{quotation}", subtype="html"))
+    body, _ = read_email_body(letter(BOT, f"<div>!deny&nbsp;abcde</div>{quotation}", subtype="html"))
 
     assert prompt_in("Re: x", body, is_reply=True) == "!deny abcde"
 

@@ -5,7 +5,13 @@ from hypothesis import strategies as st
 from agent.base.markdown import escape_markdown
 from agent.config.tables.gateway import parse_chat_target
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span
-from agent.services.chats.markup import MOST_REPLY_CHARS, masked_spans, reply_letter, spans_of, split
+from agent.services.chats.markup import (
+    MAX_REPLY_CHARS,
+    markdown_to_spans,
+    masked_spans,
+    reply_message,
+    split_into_messages,
+)
 from talaria.frontends.gateway.commands import for_session, read_command
 from tools.secrets.detector import SecretDetector
 
@@ -31,7 +37,7 @@ def text_of(spans):
     ],
 )
 def test_markdown_becomes_text_that_hides_nothing(markdown, text):
-    assert text_of(spans_of(markdown)) == text
+    assert text_of(markdown_to_spans(markdown)) == text
 
 
 @given(
@@ -45,7 +51,7 @@ def test_every_message_fits_and_only_blank_space_is_lost(spans, most):
     def letters(some):
         return [(letter, span.style) for span in some for letter in span.text if letter.strip()]
 
-    messages = split(spans, fits)
+    messages = split_into_messages(spans, fits)
 
     assert all(fits(message) and text_of(message).strip() for message in messages)
     assert letters(span for message in messages for span in message) == letters(spans)
@@ -53,11 +59,11 @@ def test_every_message_fits_and_only_blank_space_is_lost(spans, most):
 
 def test_an_adapter_that_nothing_fits_is_blamed():
     with pytest.raises(ChatError, match="not even one character"):
-        split([Span("abc")], lambda _: False)
+        split_into_messages([Span("abc")], lambda _: False)
 
 
 def test_a_name_with_underscores_keeps_them():
-    assert spans_of("See __init__.py") == [Span("See __init__.py")]
+    assert markdown_to_spans("See __init__.py") == [Span("See __init__.py")]
 
 
 def test_a_secret_is_masked_whether_or_not_it_is_escaped():
@@ -69,7 +75,7 @@ def test_a_secret_is_masked_whether_or_not_it_is_escaped():
 
 
 def test_an_endless_reply_is_cut_and_says_where_the_rest_is():
-    letter = reply_letter("x" * (MOST_REPLY_CHARS + 1234), "0123456789", str)
+    letter = reply_message("x" * (MAX_REPLY_CHARS + 1234), "0123456789", str)
 
     assert "1,234 more characters" in letter.spans[0][0]
     assert letter.spans[1] == ("talaria sessions show 01234567", "code")

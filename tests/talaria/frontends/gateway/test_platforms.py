@@ -10,7 +10,7 @@ from PIL import Image
 
 from agent.config.tables.gateway import token_variable
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
-from agent.services.chats.markup import split
+from agent.services.chats.markup import split_into_messages
 from tests.rig.chat_apps.discord_api import DiscordApi
 from tests.rig.chat_apps.gateway import Gateway
 from tests.rig.chat_apps.platforms import running, until
@@ -119,7 +119,7 @@ async def test_styles_land_on_their_words_and_a_lone_surrogate_is_replaced(bot):
     ids=["wide", "escaped", "block", "styled"],
 )
 async def test_what_is_said_to_fit_is_taken_whole(bot, platform, spans):
-    for number, part in enumerate(split(spans, bot.adapter.fits)):
+    for number, part in enumerate(split_into_messages(spans, bot.adapter.fits)):
         await bot.say(*part, key=str(number))
     assert len(platform.posted) > 1
     assert "".join(each.text for each in platform.posted) == "".join(span.text for span in spans)

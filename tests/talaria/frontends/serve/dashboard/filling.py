@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
 from agent.features.schedules.when.next_times import next_time
-from agent.features.schedules.when.parser import understand
+from agent.features.schedules.when.parser import parse_timing
 from agent.features.skills.revision import Revision
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from sessions.ledger import hash_chain
 from sessions.stores.inbox import InboxContent, InboxStore
 from sessions.stores.memories import project_scope
@@ -43,8 +43,8 @@ async def park_job(host, project, model, task="Write the release notes", content
 
 
 async def add_schedule(host, project, task="Check for outdated dependencies"):
-    timing = understand("every weekday at 9am", now := datetime.now(UTC), host.environ, "Europe/Berlin")
-    spec = ScheduleSpec(timing=timing, job=await job_spec(host, str(project), task))
+    timing = parse_timing("every weekday at 9am", now := datetime.now(UTC), host.environ, "Europe/Berlin")
+    spec = ScheduleSpec(timing=timing, job=await build_job_spec(host, str(project), task))
     return await ScheduleStore(host.ledger.database).add(spec, next_time(timing, now))
 
 

@@ -7,7 +7,7 @@ import time
 import httpx
 from starlette.applications import Starlette
 
-from agent.services.inbox.dispatch import sort_inbox
+from agent.services.inbox.dispatch import dispatch_inbox
 from sessions.stores.inbox import InboxStore
 from sessions.stores.jobs import JobStore
 from talaria.frontends.serve.webhooks.routes import webhook_routes
@@ -62,5 +62,5 @@ class Site:
         """The latest item, once `payload` has been sent and the inbox sorted."""
         if payload is not None:
             assert (await self.send(payload)).json()["id"]
-        await sort_inbox(self.host)
+        await dispatch_inbox(self.host)
         return (await self.inbox.recent(limit=1))[0]

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from agent.base.errors import ConfigError
 from agent.config.settings_loader import load_settings
-from agent.services.inbox.secrets import store_secret
+from agent.services.inbox.secrets import store_route_secret
 from sessions.stores import inbox
 from talaria.frontends.serve.webhooks import routes
 from tests.rig.machine import query
@@ -22,7 +22,7 @@ async def test_no_usable_secret_means_no_route(site, kind, secret):
 
 
 async def test_a_stored_secret_is_used_whole(site, host):
-    store_secret("hook", SECRET, host.credentials)
+    store_route_secret("hook", SECRET, host.credentials)
     hook = await site(secret="")
     assert (await hook.post(b"{}", signed(b"{}", SECRET.split(",")[0]))).status_code == 401
     assert (await hook.send({})).status_code == 200

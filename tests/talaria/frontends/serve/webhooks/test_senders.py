@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from agent.services.chats.mime import read_parts
+from agent.services.chats.mime import read_email_body
 from talaria.frontends.serve.webhooks import mail, signatures
 from talaria.frontends.serve.webhooks.bodies import read_body
 from talaria.frontends.serve.webhooks.mail import from_mailgun, from_message
@@ -237,11 +237,14 @@ PLAIN, HTML = "Content-Type: text/plain\n\n", "Content-Type: text/html\n\n"
 )
 def test_the_words_of_an_email_are_gathered_from_its_parts(kind, parts, words):
     body = "".join(f"--b\n{part}\n" for part in parts)
-    assert read_parts(f"Content-Type: multipart/{kind}; boundary=b\n\n{body}--b--".encode()) == (words, [])
+    assert read_email_body(f"Content-Type: multipart/{kind}; boundary=b\n\n{body}--b--".encode()) == (
+        words,
+        [],
+    )
 
 
 def test_an_email_whose_boundary_never_comes_keeps_its_words():
-    assert read_parts(b"Content-Type: multipart/mixed; boundary=b\n\nwords") == ("words", [])
+    assert read_email_body(b"Content-Type: multipart/mixed; boundary=b\n\nwords") == ("words", [])
 
 
 def test_an_email_that_is_slow_to_parse_is_kept_raw_with_its_headers(monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 
 from agent.config.tables.jobs import DELIVERY_SECRET_VARIABLE
 from agent.services.jobs.delivery import deliver
-from agent.services.jobs.specs import job_spec
+from agent.services.jobs.specs import build_job_spec
 from sessions.stores.jobs import JobStore
 from tests.rig.editor import PATIENCE_S, TALARIA
 from tests.rig.model_server import say
@@ -65,7 +65,7 @@ def test_what_was_acknowledged_outlives_a_kill_and_is_triaged_into_a_job(serve, 
 async def test_it_takes_what_a_job_delivers_and_refuses_what_is_too_large(serve, env, host, project, cli):
     env["TALARIA_WEBHOOK_SECRET_HOOK"] = env[DELIVERY_SECRET_VARIABLE] = SECRET
     _, url = serve()
-    job = await JobStore(host.ledger).add(await job_spec(host, str(project), "Count."))
+    job = await JobStore(host.ledger).add(await build_job_spec(host, str(project), "Count."))
     await deliver(host, job, url)
     assert f'"id": "{job.id}"' in cli("inbox", "show", "i").stdout
 

@@ -7,8 +7,8 @@ import pytest
 from agent.base.errors import ConfigError
 from agent.config.tables.webhooks import WebhookRule
 from agent.host.host import Host
-from agent.services.inbox.dispatch import sort_inbox
-from agent.services.inbox.rules import candidates
+from agent.services.inbox.dispatch import dispatch_inbox
+from agent.services.inbox.rules import matching_rules
 from agent.transcript.prompt_parts import parts_for_model
 from sessions.stores.inbox import InboxContent
 from talaria.cli.inbox import list_items, retry_item, show_item
@@ -52,7 +52,7 @@ ISSUE = {
 )
 def test_a_rule_fits_by_event_and_fields(rule, fits):
     rules = {"it": WebhookRule(ignore=True, **rule)}
-    assert bool(candidates(rules, InboxContent(event="issues", payload=ISSUE))) == fits
+    assert bool(matching_rules(rules, InboxContent(event="issues", payload=ISSUE))) == fits
 
 
 async def test_the_first_rule_that_fits_makes_the_job(site, project):
@@ -116,7 +116,7 @@ async def test_workers_that_sort_at_once_make_one_job_of_each_item(site, env):
     for number in range(6):
         await hook.send(number)
     async with Host(env) as second, Host(env) as third:
-        await asyncio.gather(*map(sort_inbox, (hook.host, second, third)))
+        await asyncio.gather(*map(dispatch_inbox, (hook.host, second, third)))
     jobs = {job.id: job.source for job in await hook.jobs.where()}
     assert jobs == {item.job: f"inbox:{item.id}" for item in await hook.inbox.recent()}
     assert len(jobs) == 6
