@@ -7,7 +7,9 @@ from sessions.ledger.ledger import SessionRecord
 
 
 async def find_session(host: Host, prefix: str) -> SessionRecord:
-    ids = await host.ledger.ids_starting_with(prefix.strip().lower()) if prefix.strip() else []
+    """The one session whose id begins with `prefix`. Raises an error if there is none, or more than one."""
+    id_start = prefix.strip().lower()
+    ids = await host.ledger.ids_starting_with(id_start) if id_start else []
     if not ids:
         raise UnknownSessionError(prefix)
     if len(ids) > 1:
