@@ -3,7 +3,9 @@
 import asyncio
 import sqlite3
 import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from sessions.ledger import hash_chain
 from sessions.ledger.database import Database
 from sessions.ledger.deletion import delete_sessions
 from sessions.ledger.errors import LedgerError, UnknownSessionError
-from sessions.ledger.hash_chain import StoredEntry, storable
+from sessions.ledger.hash_chain import EntryRow, StoredEntry, storable
 from sessions.ledger.process_liveness import ProcessLiveness
 from sessions.ledger.snapshots import Snapshot
 from sessions.ledger.turn_queue import TurnQueue
@@ -22,6 +24,7 @@ PARENT_ID_SQL = "CASE WHEN json_valid(options) THEN json_extract(options, '$.par
 # This selects up to ten rows whose id starts with the first parameter. 1114111 is the highest code point.
 ID_STARTS_WITH_SQL = "WHERE id >= ?1 AND id < ?1 || char(1114111) LIMIT 10"
 
+_ENTRIES_PER_BATCH = 2_000
 _SELECT_SESSIONS = "SELECT id, options, title, created, updated, head, head_hash, imported FROM sessions"
 
 
@@ -92,6 +95,22 @@ class Ledger:
             lambda snapshot: hash_chain.fetch_rows(snapshot, session_id, after)
         )
         return await asyncio.to_thread(hash_chain.parse_rows, session_id, rows)
+
+    async def entry_rows_of_many(
+        self, records: Iterable[SessionRecord]
+    ) -> AsyncIterator[tuple[SessionRecord, list[EntryRow]]]:
+        """Yield each of `records` with its unparsed entries. No write waits.
+
+        Sessions are read in batches, because opening a snapshot costs more than reading a short session.
+        """
+
+        async def read(batch: list[SessionRecord], snapshot: Snapshot) -> list[list[EntryRow]]:
+            return [await hash_chain.fetch_rows(snapshot, record.id) for record in batch]
+
+        for batch in _split_into_batches(records):
+            rows_by_position = await self.database.read_snapshot(partial(read, batch))
+            for record, rows in zip(batch, rows_by_position, strict=True):
+                yield record, rows
 
     async def entries_for_catching_up(self, session_id: str, *, after: int) -> list[StoredEntry]:
         """Return the entries past `after` that an open session has not seen.
@@ -210,6 +229,22 @@ async def fetch_session(snapshot: Snapshot, session_id: str) -> SessionRecord:
 
 def session_exists(db: sqlite3.Connection, session_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).fetchone())
+
+
+def _split_into_batches(records: Iterable[SessionRecord]) -> Iterator[list[SessionRecord]]:
+    """Group `records` in order. A group ends once its sessions have _ENTRIES_PER_BATCH entries in all."""
+    batch: list[SessionRecord] = []
+    entry_count = 0
+    for record in records:
+        batch.append(record)
+        entry_count += record.head
+        if entry_count >= _ENTRIES_PER_BATCH:
+            yield batch
+            batch = []
+            entry_count = 0
+
+    if batch:
+        yield batch
 
 
 def _parse_record(session_id: str, options_json: str, *other_columns: Any) -> SessionRecord:

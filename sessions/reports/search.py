@@ -92,6 +92,13 @@ class _TermFinder:
         self._has_gathered_all = False
         self._page_rows = _FIRST_PAGE_ROWS
 
+    def rules_out(self, session_number: int) -> bool:
+        """Return whether the rows gathered so far show that the session lacks the term. This is cheap."""
+        if not self._gathered:
+            return self._has_gathered_all
+        newest_session_with_term = self._gathered[0] >> SEQ_BITS
+        return newest_session_with_term < session_number
+
     async def rows_in_session(self, session_number: int) -> list[int]:
         """Return ids of the session's rows that have the term, newest first. It may leave out older ones."""
         row_ids = search_index.row_ids_of_session(session_number)
@@ -189,14 +196,17 @@ async def _find_candidates(
     row_ids: list[int] = []
     matching_sessions = 0
     for position, (session_number,) in enumerate(sessions, start=1):
+        if position % _SESSIONS_BETWEEN_YIELDS == 0:
+            await asyncio.sleep(0)  # A finder that has gathered its rows never yields to the event loop.
+        if finders[0].rules_out(session_number):
+            continue
+
         rows = await _rows_if_all_terms_match(finders, session_number)
         if rows:
             row_ids += rows
             matching_sessions += 1
         if matching_sessions >= max_sessions:
             break
-        if position % _SESSIONS_BETWEEN_YIELDS == 0:
-            await asyncio.sleep(0)  # A finder that has gathered its rows never yields to the event loop.
 
     return await _fetch_candidates(snapshot, row_ids)
 

@@ -78,6 +78,16 @@ async def test_a_first_turn_opens_no_reader(start, host, monkeypatch):
     assert reads == []
 
 
+async def test_many_sessions_are_read_in_order_across_batches(ledger, monkeypatch):
+    monkeypatch.setattr("sessions.ledger.ledger._ENTRIES_PER_BATCH", 4)
+    sizes = [3, 0, 2, 9, 1]
+    records = [await ledger.get(await add_session(ledger, size)) for size in sizes]
+
+    read = [(record, len(rows)) async for record, rows in ledger.entry_rows_of_many(records)]
+
+    assert read == list(zip(records, sizes, strict=True))
+
+
 async def test_a_snapshot_cannot_write(ledger):
     with pytest.raises(LedgerError, match="readonly"):
         await ledger.database.fetch_all("DELETE FROM sessions")

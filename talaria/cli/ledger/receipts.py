@@ -35,10 +35,10 @@ async def read_receipts(host: Host, session_id: str) -> list[Receipt]:
     return receipts_of(session_id, await host.ledger.entries(session_id))
 
 
-async def readable_receipts(host: Host, session_id: str) -> list[Receipt]:
-    """For going through many sessions, which one that is damaged must not stop."""
+def receipts_unless_damaged(session_id: str, rows: list[hash_chain.EntryRow]) -> list[Receipt]:
+    """Return the session's receipts. If it is damaged, say so and return none, so that a listing goes on."""
     try:
-        return await read_receipts(host, session_id)
+        return receipts_of(session_id, hash_chain.parse_rows(session_id, rows))
     except DamagedEntryError as error:
         print(f"talaria: left out: {error}", file=sys.stderr)
         return []
@@ -47,11 +47,15 @@ async def readable_receipts(host: Host, session_id: str) -> list[Receipt]:
 async def latest_receipts(host: Host, prefix: str | None, limit: int | None) -> list[Receipt]:
     """Of one session or of all, oldest first."""
     records = [await find_session(host, prefix)] if prefix else await host.ledger.recent()
-    receipts, read = list[Receipt](), read_receipts if prefix else readable_receipts
-    for record in records:
+    receipts: list[Receipt] = []
+    async for record, rows in host.ledger.entry_rows_of_many(records):
         if limit and len(receipts) == limit and record.updated < receipts[0].ended:
             break
-        receipts = sorted(receipts + await read(host, record.id), key=lambda receipt: receipt.ended)
+        if prefix:
+            receipts += receipts_of(record.id, hash_chain.parse_rows(record.id, rows))
+        else:
+            receipts += receipts_unless_damaged(record.id, rows)
+        receipts = sorted(receipts, key=lambda receipt: receipt.ended)
         receipts = receipts[-limit:] if limit else receipts
     return receipts
 

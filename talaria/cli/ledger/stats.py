@@ -14,16 +14,18 @@ from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
 from sessions.reports.stats import Grouping, Stats
 from sessions.stores.charges import charges_since
-from talaria.cli.ledger.receipts import readable_receipts
+from talaria.cli.ledger.receipts import receipts_unless_damaged
 from talaria.terminal.output import visible
 
 _PIPE_WIDTH = 500
 
 
 async def receipts_since(host: Host, since: str) -> AsyncIterator[tuple[SessionRecord, Receipt]]:
-    """Subagents' too."""
-    for record in await host.ledger.recent(with_children=True):
-        for receipt in await readable_receipts(host, record.id) if record.updated >= since else ():
+    """Yield the receipt of each turn that ended at `since` or later, subagents' turns included."""
+    all_records = await host.ledger.recent(with_children=True)
+    records = [record for record in all_records if record.updated >= since]
+    async for record, rows in host.ledger.entry_rows_of_many(records):
+        for receipt in receipts_unless_damaged(record.id, rows):
             if receipt.ended >= since:
                 yield record, receipt
 

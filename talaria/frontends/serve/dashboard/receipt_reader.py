@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 from acp_server.resident.server import ResidentServer
 from agent.host.host import Host
 from sessions.ledger.errors import DamagedEntryError
+from sessions.ledger.hash_chain import EntryRow, fetch_rows, parse_rows
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt, receipts_of
 
@@ -28,14 +29,20 @@ class Reader:
     resident: ResidentServer
 
     async def digest(self, record: SessionRecord, digest: Callable[[list[Receipt]], T]) -> T:
-        """Call `digest` with the session's receipts on a worker thread, and return its result.
+        """Read one session, and return what `digest` makes of its receipts."""
+        rows = await self.host.ledger.database.read_snapshot(lambda snapshot: fetch_rows(snapshot, record.id))
+        return await self.digest_rows(record, rows, digest)
+
+    async def digest_rows(
+        self, record: SessionRecord, rows: list[EntryRow], digest: Callable[[list[Receipt]], T]
+    ) -> T:
+        """Call `digest` with the receipts in a session's `rows`, on a worker thread, and return its result.
 
         That thread competes with turns for the interpreter. So while a turn runs, this rests afterwards for
         as long as it has worked.
         """
         began = time.monotonic()
-        entries = await self.host.ledger.entries(record.id)
-        result = await asyncio.to_thread(lambda: digest(receipts_of(record.id, entries)))
+        result = await asyncio.to_thread(lambda: digest(receipts_of(record.id, parse_rows(record.id, rows))))
 
         if self.resident.busy_session_ids():
             await asyncio.sleep(time.monotonic() - began)
@@ -59,14 +66,14 @@ class RunningSum(Generic[S]):
             records = [record for record in recent if record.updated >= self._since]
             if self._heads.keys() - {record.id for record in records}:  # one was deleted
                 self._sum, self._heads, self.unreadable = self._begin(), {}, set()
-            for record in records:
-                if self._heads.get(record.id) != record.head_hash:
-                    await self._add(record)
+            changed = [record for record in records if self._heads.get(record.id) != record.head_hash]
+            async for record, rows in self._reader.host.ledger.entry_rows_of_many(changed):
+                await self._add(record, rows)
             return self._sum
 
-    async def _add(self, record: SessionRecord) -> None:
+    async def _add(self, record: SessionRecord, rows: list[EntryRow]) -> None:
         try:
-            await self._reader.digest(record, lambda receipts: self._sum.add(record, receipts))
+            await self._reader.digest_rows(record, rows, lambda receipts: self._sum.add(record, receipts))
         except DamagedEntryError:
             self.unreadable.add(record.id)
         self._heads[record.id] = record.head_hash
