@@ -42,10 +42,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run each task in a workspace of its own, and write its trajectory."""
-    from talaria.frontends.batch.local_runner import Terms
-    from talaria.frontends.batch.plan import Plan
+    from talaria.frontends.batch.local_runner import TaskOptions
+    from talaria.frontends.batch.plan import BatchOptions
     from talaria.frontends.batch.run import run_batch
 
-    terms = Terms(mode, thinking and thinking.value, max_seconds)
-    plan = Plan(tasks, out, model or (), toolsets or (), files, terms, jobs, max_usd, ray, as_json)
+    terms = TaskOptions(mode, thinking and thinking.value, max_seconds)
+    plan = BatchOptions(tasks, out, model or (), toolsets or (), files, terms, jobs, max_usd, ray, as_json)
     with_host(lambda host: run_batch(host, plan))

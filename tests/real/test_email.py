@@ -7,7 +7,7 @@ import pytest
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from talaria.frontends.gateway.adapters import email
-from talaria.frontends.gateway.adapters.email_servers import Server
+from talaria.frontends.gateway.adapters.email_servers import MailServer
 from tests.real.support.post_office import PASSWORD, open_post_office
 from tests.rig.chat_apps.gateway import Gateway
 from tests.rig.chat_apps.letters import ANN, AUTHSERV_ID, PASSED, letter
@@ -54,7 +54,7 @@ def post(office, bot):
 
 @pytest.fixture
 def far_away(monkeypatch):
-    monkeypatch.setattr(Server, "is_loopback", False)
+    monkeypatch.setattr(MailServer, "is_loopback", False)
 
 
 def test_a_listed_sender_approves_by_reply_and_nobody_else_gets_anything(

@@ -12,7 +12,7 @@ from sessions.stores.chats import ChatStore
 from sessions.stores.pairing import PairingStore
 from talaria.cli.inbox import ask_for_secret
 from talaria.cli.ledger.sessions import local_time
-from talaria.frontends.gateway.adapter_factory import configured, secret_entry
+from talaria.frontends.gateway.adapter_factory import find_configured_app, secret_name_for
 from talaria.frontends.gateway.codes import new_pairing_code
 from talaria.terminal.command_runner import require_user
 from talaria.terminal.output import remark, visible
@@ -21,7 +21,7 @@ from tools.web.untrusted_text import one_line
 
 async def pair(host: Host, app: str | None, minutes: int) -> None:
     require_user(host.environ, "admits people to the gateway", "Ask the user")
-    name = (await configured(host, app))[0] if app else None
+    name = (await find_configured_app(host, app))[0] if app else None
     await PairingStore(host.ledger).add_code(code := new_pairing_code(), name, timedelta(minutes=minutes))
     print(code, flush=True)
     remark(
@@ -93,8 +93,10 @@ async def list_conversations(host: Host, *, as_json: bool) -> None:
 
 async def set_secret(host: Host, app: str) -> None:
     require_user(host.environ, "gives the gateway its secrets", "Ask the user")
-    name, _ = await configured(host, app)
-    place = await asyncio.to_thread(host.credentials.store_secret, secret_entry(name), ask_for_secret(name))
+    name, _ = await find_configured_app(host, app)
+    place = await asyncio.to_thread(
+        host.credentials.store_secret, secret_name_for(name), ask_for_secret(name)
+    )
     remark(f"The secret is stored in {place}. Restart `talaria gateway` to use it.")
     if host.environ.get(variable := token_variable(name), "").strip():
         remark(f"{variable} is set, and takes its place until you unset it.")

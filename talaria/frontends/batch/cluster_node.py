@@ -17,8 +17,8 @@ from agent.services.unattended.prompts import remove_folder
 from agent.transcript.events import Notice
 from sessions.reports.export import export_session
 from talaria import __version__
-from talaria.frontends.batch.local_runner import Failed, Finished, Machine, Outcome, Terms
-from talaria.frontends.batch.tasks import Task
+from talaria.frontends.batch.local_runner import Failed, Finished, LocalRunner, Outcome, TaskOptions
+from talaria.frontends.batch.tasks import BatchTask
 from tools.base.limits import MIB
 
 _MOST_BYTES = 512 * MIB  # of one parcel
@@ -40,7 +40,7 @@ class Kit:
     """What a node needs to run tasks as the driver would."""
 
     version: str
-    terms: Terms
+    terms: TaskOptions
     variables: dict[str, str]
     hidden: tuple[Path, ...]  # on the driver's machine, which is usually a node too
     home: bytes
@@ -48,16 +48,16 @@ class Kit:
 
 
 @dataclass(frozen=True)
-class Ended:
+class TaskReport:
     outcome: Outcome
     workspace: bytes | None = None
     session: str | None = None  # its export
 
 
-News = float | Notice | Ended  # a number is money spent
+News = float | Notice | TaskReport  # a number is money spent
 
 
-async def pack_kit(machine: Machine, models: Collection[str], hidden: tuple[Path, ...]) -> Kit:
+async def pack_node_setup(machine: LocalRunner, models: Collection[str], hidden: tuple[Path, ...]) -> Kit:
     """With the keys of only those providers that the tasks or the settings name."""
     host = machine.host
     settings = (await host.settings()).settings
@@ -110,7 +110,7 @@ def unpack(parcel: bytes, folder: Path) -> Path:
 class _Relay:
     """A task's `Watch`, whose news the driver fetches."""
 
-    def __init__(self, node: "Node") -> None:
+    def __init__(self, node: "ClusterNode") -> None:
         self.news = asyncio.Queue[News]()
         self._node = node
 
@@ -118,7 +118,7 @@ class _Relay:
     def left_usd(self) -> float:
         return self._node.left_usd
 
-    def spend(self, task: Task, usd: float) -> None:
+    def spend(self, task: BatchTask, usd: float) -> None:
         self._node.left_usd = round(self._node.left_usd - usd, 9)
         self.news.put_nowait(usd)
 
@@ -126,14 +126,14 @@ class _Relay:
         self.news.put_nowait(notice)
 
 
-class Node:
+class ClusterNode:
     """One process, which runs several tasks at once in a home of its own that goes with it."""
 
     def __init__(self) -> None:
         self.left_usd = float("inf")  # of the batch's cap, as far as is known here
         self._running: dict[str, tuple[_Relay, asyncio.Task[None]]] = {}
         self._folder = Path(tempfile.mkdtemp(prefix="talaria-node-")).resolve()
-        self._machine: Machine | None = None
+        self._machine: LocalRunner | None = None
 
     async def open(self, kit: Kit) -> list[Notice] | str:
         """Its warnings, or why it cannot work."""
@@ -148,14 +148,14 @@ class Node:
             seed = await asyncio.to_thread(unpack, kit.seed, root / "seed") if kit.seed else None
             own = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
             environ = {**own, **kit.variables, "TALARIA_HOME": str(home), "TALARIA_PROFILE": ""}
-            self._machine = Machine(Host({n: v for n, v in environ.items() if v}), kit.terms, root, seed)
+            self._machine = LocalRunner(Host({n: v for n, v in environ.items() if v}), kit.terms, root, seed)
             notices: list[Notice] = []
             await self._machine.prepare((*kit.hidden, *Home.find(own).roots), notices.append)
         except (*EXPECTED_ERRORS, OSError) as error:
             return str(error)
         return notices
 
-    async def start(self, task: Task, left_usd: float) -> None:
+    async def start(self, task: BatchTask, left_usd: float) -> None:
         await self.limit(left_usd)
         relay = _Relay(self)
         self._running[task.key] = relay, asyncio.create_task(self._run(task, relay))
@@ -165,7 +165,7 @@ class Node:
 
     async def news(self, key: str) -> News:
         """Waits for the next."""
-        if isinstance(news := await self._running[key][0].news.get(), Ended):
+        if isinstance(news := await self._running[key][0].news.get(), TaskReport):
             del self._running[key]
         return news
 
@@ -178,11 +178,11 @@ class Node:
             await self._machine.host.shut_down()
         await remove_folder(self._folder)
 
-    async def _run(self, task: Task, relay: _Relay) -> None:
+    async def _run(self, task: BatchTask, relay: _Relay) -> None:
         assert self._machine is not None
         folder = self._machine.root / task.key
         try:
-            ended = Ended(await self._machine.run(task, relay))
+            ended = TaskReport(await self._machine.run(task, relay))
             if isinstance(ended.outcome, Finished):
                 export = await export_session(self._machine.host.ledger, ended.outcome.session)
                 ended = replace(ended, session=export.model_dump_json())
@@ -193,6 +193,6 @@ class Node:
                         Notice("warning", f"line {task.line}: Its workspace was not sent", f"{error}.")
                     )
         except Exception as error:  # noqa: BLE001 - reported to the driver, which would otherwise wait for ever
-            ended = Ended(Failed(str(unexpected_error(error))))
+            ended = TaskReport(Failed(str(unexpected_error(error))))
         await remove_folder(folder)
         relay.news.put_nowait(ended)

@@ -21,7 +21,7 @@ from agent.transcript.events import Event, Notice
 from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Options, StopReason, Usage
-from talaria.frontends.batch.tasks import Task
+from talaria.frontends.batch.tasks import BatchTask
 from tools.base.cancellation import uninterrupted
 from tools.checkpoints.store.shadow_store import project_key
 
@@ -29,7 +29,7 @@ _NO_MEMORY = {"prompt_chars": 0, "learn": False, "provider": ""}
 
 
 @dataclass(frozen=True)
-class Terms:
+class TaskOptions:
     """What holds for every task."""
 
     mode: str = "auto"
@@ -69,7 +69,7 @@ class Watch(Protocol):
     def left_usd(self) -> float:
         """Of the cap. It is infinite if there is none."""
 
-    def spend(self, task: Task, usd: float) -> None: ...
+    def spend(self, task: BatchTask, usd: float) -> None: ...
 
     def tell(self, notice: Notice) -> None: ...
 
@@ -77,7 +77,7 @@ class Watch(Protocol):
 class _BatchCap:
     """The batch's limit on money, as the `SharedCap` of one task's budget."""
 
-    def __init__(self, budget: Budget, task: Task, watch: Watch) -> None:
+    def __init__(self, budget: Budget, task: BatchTask, watch: Watch) -> None:
         self._budget = budget
         self._task = task
         self._watch = watch
@@ -108,9 +108,9 @@ class _Bookkeeper(Nobody):
 
 
 @dataclass(frozen=True)
-class Machine:
+class LocalRunner:
     host: Host
-    terms: Terms
+    terms: TaskOptions
     root: Path  # where each task gets a folder, named by its key
     seed: Path | None
 
@@ -125,7 +125,7 @@ class Machine:
             why = f"Most commands would have to ask, and so are refused ({sandboxing.why_not})."
             tell(Notice("warning", "There is no sandbox", why))
 
-    async def run(self, task: Task, watch: Watch) -> Outcome:
+    async def run(self, task: BatchTask, watch: Watch) -> Outcome:
         """The task's folder is left for the caller."""
         folder, start = self.root / task.key, time.monotonic()
         try:
@@ -151,7 +151,7 @@ class Machine:
         finally:
             await drop_traces(self.host.home, folder)
 
-    async def _turn(self, task: Task, folder: Path, watch: Watch) -> tuple[Session, TurnResult]:
+    async def _turn(self, task: BatchTask, folder: Path, watch: Watch) -> tuple[Session, TurnResult]:
         options = {"model": task.model, "mode": self.terms.mode, "thinking": self.terms.thinking}
         chosen = {name: value for name, value in options.items() if value}
         switches, keeper = _switches(task, (await self.host.settings()).settings), _Bookkeeper(watch.tell)
@@ -172,7 +172,7 @@ async def drop_traces(home: Home, folder: Path) -> None:
     await remove_folder(home.data_folder / "sandbox" / project)
 
 
-def _switches(task: Task, settings: Settings) -> list[str]:
+def _switches(task: BatchTask, settings: Settings) -> list[str]:
     """A file of tasks cannot switch on what the user has switched off."""
     only = ["-*", *(f"+{name}" for name in task.toolsets), *(f"-{name}" for name in settings.tools.off)]
     return [*only * bool(task.toolsets), "-memory"]

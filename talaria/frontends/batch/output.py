@@ -23,7 +23,7 @@ SUMMARY, WORKSPACES = "summary.json", "workspaces"
 NAMES = (SHAREGPT, ATIF, RESULTS, FAILURES, SPENDING, SET_ASIDE, SUMMARY, WORKSPACES)
 
 
-class Output:
+class OutputFolder:
     """A task is finished once it has its line in SHAREGPT, which is written last."""
 
     def __init__(self, folder: Path) -> None:
@@ -31,7 +31,7 @@ class Output:
         self._writing = Lock()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         with self._explained():
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / ".lock", thread_local=False)
@@ -84,7 +84,7 @@ class Output:
             self.add(RESULTS, result)
             self.add(SHAREGPT, {**names, **sharegpt})
 
-    def keep(self, workspace: Path, key: str) -> None:
+    def keep_workspace(self, workspace: Path, key: str) -> None:
         """Raises OSError."""
         target = self.folder / WORKSPACES / key
         target.parent.mkdir(exist_ok=True)

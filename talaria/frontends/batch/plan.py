@@ -12,20 +12,20 @@ from agent.config.toolsets import BUILT_IN_TOOLSETS, RESERVED_TOOL_NAMES
 from agent.features.mcp.declared_servers import merge_servers
 from agent.host.host import Host
 from agent.transcript.events import Notice
-from talaria.frontends.batch.local_runner import Terms
+from talaria.frontends.batch.local_runner import TaskOptions
 from talaria.frontends.batch.progress import Progress
 from talaria.frontends.batch.rows import BadRow, read_rows
-from talaria.frontends.batch.tasks import Task, names_in, tasks_in
+from talaria.frontends.batch.tasks import BatchTask, names_in, parse_tasks
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchOptions:
     tasks: Path
     out: Path
     models: Sequence[str] = ()
     toolsets: Sequence[str] = ()
     seed: Path | None = None
-    terms: Terms = field(default_factory=Terms)
+    terms: TaskOptions = field(default_factory=TaskOptions)
     jobs: int | None = None
     max_usd: float | None = None
     ray: str | None = None
@@ -33,7 +33,7 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, host: Host, settings: Settings, plan: Plan) -> None:
+    def __init__(self, host: Host, settings: Settings, plan: BatchOptions) -> None:
         self._host, self._settings, self._plan = host, settings, plan
         self._toolsets = names_in(plan.toolsets)
         self._wanted = [name.strip() for each in plan.models for name in each.split(",") if name.strip()]
@@ -54,7 +54,7 @@ class Planner:
         """The tasks wait in a file, so that neither their number nor an edit of the user's file matters."""
         tally = progress.tally
         with waiting.open("w", encoding="utf-8") as file:
-            for row in tasks_in(read_rows(self._plan.tasks)):
+            for row in parse_tasks(read_rows(self._plan.tasks)):
                 if isinstance(row, BadRow):
                     progress.reject(row.line, row.why)
                     continue
@@ -72,7 +72,7 @@ class Planner:
             why = f"Their lines stay in {self._plan.out}, also where a row was edited or removed."
             progress.tell(Notice("warning", title, why))
 
-    async def _models_for(self, task: Task, progress: Progress) -> list[str]:
+    async def _models_for(self, task: BatchTask, progress: Progress) -> list[str]:
         """There are none if the row names what does not exist."""
         try:
             await self._check_toolsets(task.toolsets)
@@ -108,7 +108,9 @@ class Planner:
         return name.startswith("mcp__") and any(fnmatchcase(each, pattern) for each in self._servers)
 
 
-def _left_of(task: Task, models: list[str], finished: Mapping[str, str], progress: Progress) -> list[Task]:
+def _left_of(
+    task: BatchTask, models: list[str], finished: Mapping[str, str], progress: Progress
+) -> list[BatchTask]:
     """A change of model does nothing again. With several models, each gets its turn."""
     before, each = finished.get(task.key), [task.with_model(model) for model in models]
     left = [one for one in each if one.key not in finished and one.model != before]
@@ -120,8 +122,8 @@ def _left_of(task: Task, models: list[str], finished: Mapping[str, str], progres
     return [] if before else [replace(task, model=models[0])]
 
 
-def waiting_in(path: Path) -> Generator[Task, None, None]:
+def waiting_in(path: Path) -> Generator[BatchTask, None, None]:
     with path.open(encoding="utf-8") as file:
         for line in file:
             fields = json.loads(line)
-            yield Task(**{**fields, "toolsets": tuple(fields["toolsets"])})
+            yield BatchTask(**{**fields, "toolsets": tuple(fields["toolsets"])})

@@ -11,8 +11,8 @@ from typing import Never
 from tqdm import tqdm
 
 from agent.transcript.events import Notice
-from talaria.frontends.batch.output import FAILURES, RESULTS, SPENDING, Json, Output
-from talaria.frontends.batch.tasks import Task
+from talaria.frontends.batch.output import FAILURES, RESULTS, SPENDING, Json, OutputFolder
+from talaria.frontends.batch.tasks import BatchTask
 from talaria.terminal.output import visible
 
 _MOST_NOTICES = 100
@@ -35,7 +35,7 @@ class Tally:
 class Progress:
     """The `Watch` of every task in a run."""
 
-    def __init__(self, output: Output, max_usd: float | None, mask: Callable[[str], str]) -> None:
+    def __init__(self, output: OutputFolder, max_usd: float | None, mask: Callable[[str], str]) -> None:
         self.tally = Tally()
         self.spent_usd: float = sum(line.get("usd", 0) for line in output.read(SPENDING))
         self._output, self._max_usd, self._mask = output, max_usd, mask
@@ -47,7 +47,7 @@ class Progress:
     def left_usd(self) -> float:
         return round((self._max_usd or math.inf) - self.spent_usd, 9)
 
-    def spend(self, task: Task, usd: float) -> None:
+    def spend(self, task: BatchTask, usd: float) -> None:
         self.spent_usd += usd
         self._output.add(SPENDING, {"task": task.key, "usd": round(usd, 12)})
 
@@ -59,7 +59,7 @@ class Progress:
     def say(self, text: str) -> None:
         tqdm.write(visible(self._mask(text)), sys.stderr)
 
-    def reject(self, line: int, why: str, task: Task | None = None) -> None:
+    def reject(self, line: int, why: str, task: BatchTask | None = None) -> None:
         """A bad row, or a `task` that failed."""
         self.say(f"line {line}: {'The task failed. ' * bool(task)}{why}")
         self._output.add(FAILURES, {"line": line, "task": task and task.key, "error": self._mask(why)})

@@ -21,9 +21,9 @@ from agent.services.outgoing_secrets import load_secret_detector
 from agent.services.trajectories.masking import mask_document
 from agent.transcript.events import Notice
 from sessions.reports.export import import_session, read_export
-from talaria.frontends.batch.cluster_node import Ended, Kit, Node, pack_kit, unpack
-from talaria.frontends.batch.local_runner import Failed, Finished, Machine, Outcome, Watch
-from talaria.frontends.batch.tasks import Task
+from talaria.frontends.batch.cluster_node import ClusterNode, Kit, TaskReport, pack_node_setup, unpack
+from talaria.frontends.batch.local_runner import Failed, Finished, LocalRunner, Outcome, Watch
+from talaria.frontends.batch.tasks import BatchTask
 from tools.base.cancellation import uninterrupted
 from tools.secrets.detector import SecretDetector
 
@@ -43,7 +43,7 @@ class _Post:
 
 
 class Cluster:
-    def __init__(self, driver: Machine, kit: Kit, detector: SecretDetector) -> None:
+    def __init__(self, driver: LocalRunner, kit: Kit, detector: SecretDetector) -> None:
         self._driver, self._kit, self._detector = driver, kit, detector
         self._posts: dict[str, _Post] = {}  # by node
 
@@ -64,7 +64,7 @@ class Cluster:
             )
         return found
 
-    async def run(self, task: Task, watch: Watch) -> Outcome:
+    async def run(self, task: BatchTask, watch: Watch) -> Outcome:
         """As `Machine.run` does. A task whose node is lost starts again on another."""
         tried: list[str] = []
         for _ in range(_MOST_TRIES):
@@ -103,18 +103,18 @@ class Cluster:
     def _open(self, node: str) -> _Post:
         # Tasks mostly wait for a model, so the actor holds no CPU that could keep it from starting.
         here = NodeAffinitySchedulingStrategy(node, soft=False)
-        remote: Any = ray.remote(Node)
+        remote: Any = ray.remote(ClusterNode)
         actor = remote.options(num_cpus=0, max_concurrency=100_000, scheduling_strategy=here).remote()
         self._posts[node] = _Post(actor, asyncio.ensure_future(actor.open.remote(self._kit)))
         return self._posts[node]
 
-    async def _follow(self, post: _Post, task: Task, watch: Watch, address: str) -> Ended:
+    async def _follow(self, post: _Post, task: BatchTask, watch: Watch, address: str) -> TaskReport:
         if isinstance(opened := await asyncio.shield(post.opening), str):
             raise AgentError(f"The node at {address} cannot run tasks. {opened}")
         for notice in opened:
             watch.tell(notice)
         await post.actor.start.remote(task, watch.left_usd)
-        while not isinstance(news := await post.actor.news.remote(task.key), Ended):
+        while not isinstance(news := await post.actor.news.remote(task.key), TaskReport):
             if isinstance(news, Notice):
                 watch.tell(news)
             else:
@@ -126,7 +126,7 @@ class Cluster:
         for post in self._posts.values() if left_usd < float("inf") else ():
             post.actor.limit.remote(left_usd)
 
-    async def _take_in(self, task: Task, ended: Ended) -> Outcome:
+    async def _take_in(self, task: BatchTask, ended: TaskReport) -> Outcome:
         """Put the workspace and the session where they would be had the task run here."""
         if not isinstance(finished := ended.outcome, Finished):
             return finished
@@ -145,9 +145,11 @@ class Cluster:
 
 @asynccontextmanager
 async def joined(
-    address: str, driver: Machine, models: Collection[str], hidden: tuple[Path, ...]
+    address: str, driver: LocalRunner, models: Collection[str], hidden: tuple[Path, ...]
 ) -> AsyncIterator[Cluster]:
-    cluster = Cluster(driver, await pack_kit(driver, models, hidden), await load_secret_detector(driver.host))
+    cluster = Cluster(
+        driver, await pack_node_setup(driver, models, hidden), await load_secret_detector(driver.host)
+    )
     with redirect_stdout(sys.stderr):  # Ray prints the news of a node's death
         await asyncio.to_thread(_connect, address.strip())
         try:

@@ -25,16 +25,16 @@ from talaria.frontends.batch.local_runner import (
     Capped,
     Failed,
     Finished,
-    Machine,
+    LocalRunner,
     Outcome,
     Watch,
     drop_traces,
 )
-from talaria.frontends.batch.output import FAILURES, NAMES, SHAREGPT, SPENDING, WORKSPACES, Json, Output
-from talaria.frontends.batch.plan import Plan, Planner, waiting_in
+from talaria.frontends.batch.output import FAILURES, NAMES, SHAREGPT, SPENDING, WORKSPACES, Json, OutputFolder
+from talaria.frontends.batch.plan import BatchOptions, Planner, waiting_in
 from talaria.frontends.batch.progress import Progress
 from talaria.frontends.batch.seed_files import copy_seed
-from talaria.frontends.batch.tasks import Task
+from talaria.frontends.batch.tasks import BatchTask
 from talaria.terminal.command_runner import DONE, FAILED
 from talaria.terminal.output import Printer
 from tools.base.cancellation import uninterrupted
@@ -43,15 +43,15 @@ _JOBS = 4  # for each machine
 _MOST_OUTAGES = 10  # in a row, of one model
 
 
-async def run_batch(host: Host, plan: Plan) -> int:
+async def run_batch(host: Host, plan: BatchOptions) -> int:
     if plan.ray is not None and not find_spec("ray"):
         raise BadRequestError("--ray needs the ray extra: pip install 'talaria-acp[ray]'")
     planner = Planner(host, (await host.settings()).settings, plan)
     await planner.check()
-    output = Output(await asyncio.to_thread(_checked_out, plan))
+    output = OutputFolder(await asyncio.to_thread(_checked_out, plan))
     mask = (await load_secret_detector(host)).redact
     async with AsyncExitStack() as stack:
-        stack.enter_context(output.held())
+        stack.enter_context(output.locked())
         finished = await asyncio.to_thread(output.recover)
         root = await stack.enter_async_context(_scratch(host.home, output.folder))
         progress = await asyncio.to_thread(Progress, output, plan.max_usd, mask)
@@ -69,15 +69,20 @@ async def run_batch(host: Host, plan: Plan) -> int:
     return DONE if summary["finished"] == summary["tasks"] and not summary["bad_rows"] else FAILED
 
 
-Run = Callable[[Task, Watch], Awaitable[Outcome]]
+Run = Callable[[BatchTask, Watch], Awaitable[Outcome]]
 
 
 async def _runner(
-    host: Host, plan: Plan, output: Output, root: Path, progress: Progress, stack: AsyncExitStack
+    host: Host,
+    plan: BatchOptions,
+    output: OutputFolder,
+    root: Path,
+    progress: Progress,
+    stack: AsyncExitStack,
 ) -> tuple[Run, int]:
     """How to run a task, and on how many machines."""
     seed = plan.seed and await asyncio.to_thread(copy_seed, plan.seed, root, output.folder, progress.tell)
-    machine, hidden = Machine(host, plan.terms, root, seed), tuple(output.folder / name for name in NAMES)
+    machine, hidden = LocalRunner(host, plan.terms, root, seed), tuple(output.folder / name for name in NAMES)
     if plan.ray is None:
         await machine.prepare(hidden, progress.tell)
         return machine.run, 1
@@ -90,11 +95,11 @@ async def _runner(
 
 @dataclass(frozen=True)
 class _Batch:
-    plan: Plan
+    plan: BatchOptions
     run: Run
-    waiting: Iterator[Task]
+    waiting: Iterator[BatchTask]
     root: Path
-    output: Output
+    output: OutputFolder
     progress: Progress
     outages: Counter[str | None] = field(default_factory=Counter)
     barred: dict[str | None, str] = field(default_factory=dict)  # models, with the reason
@@ -127,10 +132,10 @@ class _Batch:
             progress.show()
             await remove_folder(self.root / task.key)
 
-    async def _record(self, task: Task, finished: Finished) -> None:
+    async def _record(self, task: BatchTask, finished: Finished) -> None:
         workspace: str | None = f"{WORKSPACES}/{task.key}"
         try:
-            await asyncio.to_thread(self.output.keep, self.root / task.key, task.key)
+            await asyncio.to_thread(self.output.keep_workspace, self.root / task.key, task.key)
         except OSError as error:
             self.progress.say(f"line {task.line}: Its workspace could not be kept ({error}).")
             workspace = None
@@ -181,7 +186,7 @@ def _answer_in(atif: Json) -> str:
     return next((str(step["message"]) for step in reversed(atif["steps"]) if step["source"] == "agent"), "")
 
 
-def _checked_out(plan: Plan) -> Path:
+def _checked_out(plan: BatchOptions) -> Path:
     """The output folder, once it is known that nothing of the user's will be written over."""
     out = plan.out.resolve()
     if not plan.tasks.exists() or plan.tasks.is_dir():

@@ -11,7 +11,7 @@ from talaria.frontends.batch.rows import BadRow, Row
 
 
 @dataclass(frozen=True)
-class Task:
+class BatchTask:
     key: str  # unique in its batch, and safe as a folder's name
     line: int
     id: str | None
@@ -19,14 +19,14 @@ class Task:
     model: str | None
     toolsets: tuple[str, ...]  # empty: all
 
-    def with_model(self, model: str) -> "Task":
+    def with_model(self, model: str) -> "BatchTask":
         """For a batch that gives it to several."""
         return replace(
             self, key=f"{self.key}.{_slug(model.rpartition('/')[2])}-{_digest(model)[:6]}", model=model
         )
 
 
-def tasks_in(rows: Iterable[Row | BadRow]) -> Iterator[Task | BadRow]:
+def parse_tasks(rows: Iterable[Row | BadRow]) -> Iterator[BatchTask | BadRow]:
     """A key comes from what the row says and not from its place, so rows may be added and moved."""
     seen = Counter[str]()
     for row in rows:
@@ -49,7 +49,7 @@ def names_in(texts: Iterable[str]) -> tuple[str, ...]:
     )
 
 
-def _task(row: Row) -> Task:
+def _task(row: Row) -> BatchTask:
     if not (prompt := _text(row, "prompt")):
         raise ValueError("It has no prompt.")
     if isinstance(given := row.fields.get("id"), float) and given.is_integer():
@@ -59,7 +59,7 @@ def _task(row: Row) -> Task:
     toolsets = names_in(map(str, listed) if isinstance(listed, list) else [_text(row, "toolsets") or ""])
     model = _text(row, "model")
     key = "-".join(filter(None, [_slug(name or ""), _digest(name, prompt, model, toolsets)]))
-    return Task(key, row.line, name, prompt, model, toolsets)
+    return BatchTask(key, row.line, name, prompt, model, toolsets)
 
 
 def _text(row: Row, name: str) -> str | None:

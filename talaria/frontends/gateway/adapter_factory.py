@@ -18,26 +18,26 @@ from sessions.stores.pairing import PairingStore
 
 
 @dataclass(frozen=True)
-class App:
+class ChatApp:
     name: str
     settings: AppSettings
     adapter: Adapter
     warn: Callable[[str], None]  # tells whoever runs the gateway
 
-    def key_of(self, conversation: str, message_id: str) -> str:
+    def message_key(self, conversation: str, message_id: str) -> str:
         """By which a message is known if it comes again."""
-        return self.keys_of(conversation) + _digest(message_id)
+        return self.message_key_prefix(conversation) + _digest(message_id)
 
-    def keys_of(self, conversation: str) -> str:
+    def message_key_prefix(self, conversation: str) -> str:
         """How they all begin."""
         return f"{self.name}:{_digest(conversation)}:"
 
 
-def secret_entry(name: str) -> str:
+def secret_name_for(name: str) -> str:
     return f"gateway:{name}"
 
 
-async def configured(host: Host, name: str) -> tuple[str, AppSettings]:
+async def find_configured_app(host: Host, name: str) -> tuple[str, AppSettings]:
     """The app that a user means by `name`."""
     name, apps = name.strip().lower(), (await host.settings()).settings.gateway.apps
     if name not in apps:
@@ -57,7 +57,7 @@ async def from_plugins(host: Host, settings: Settings, warn: Callable[[str], Non
 
 async def make_app(
     host: Host, name: str, settings: AppSettings, make: MakeAdapter | None, warn: Callable[[str], None]
-) -> App:
+) -> ChatApp:
     """`make` is a plugin's, if one adds this app. Raises ConfigError, and whatever the adapter raises."""
     if not re.fullmatch(APP_NAME_PATTERN, name):
         raise ConfigError("An app's name is a letter, and 1 to 39 letters, digits, _ or - more.")
@@ -65,7 +65,7 @@ async def make_app(
         raise ConfigError(f"No plugin adds this chat app. Built in are {', '.join(BUILT_IN_APPS)}.")
     await host.options_for(settings.folder, needs_model=False, model=settings.model)
     variable = token_variable(name)
-    secret = await asyncio.to_thread(host.credentials.secret, secret_entry(name), variable)
+    secret = await asyncio.to_thread(host.credentials.secret, secret_name_for(name), variable)
     if not make and not secret:
         raise ConfigError(f"It has no secret. Run `talaria gateway secret {name}`, or set {variable}.")
     make = make or await asyncio.to_thread(_built_in, name)
@@ -73,7 +73,7 @@ async def make_app(
     setup = ChatSetup(
         dict(settings.model_extra or {}), secret, StoredBookmark(host.ledger, name), warn, standing
     )
-    return App(name, settings, make(setup), warn)
+    return ChatApp(name, settings, make(setup), warn)
 
 
 async def is_admitted(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> bool:

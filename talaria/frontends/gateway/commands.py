@@ -32,23 +32,23 @@ _COMMAND = re.compile(r"\s*[/!]([A-Za-z][\w:.-]*)(?:@\w+)?(?=\s|$)[^\S\n]*(.*)")
 _COPIED = re.compile(rf"(?i)\A\s*`(!(?:{'|'.join(ANSWERS)}) [^`\n]*|![^`\n]*(?=`[^\S\n]*(?:\n|\Z)))`")
 
 
-def read_command(text: str) -> tuple[str, str]:
+def parse_command(text: str) -> tuple[str, str]:
     """Its name, and the rest of its line, since an email goes on with a signature. Empty if it is none."""
     match = _COMMAND.match(_COPIED.sub(r"\1", text))
     return (match[1].lower(), " ".join(match[2].replace("`", "").split())) if match else ("", "")
 
 
 def is_command(text: str) -> bool:
-    return bool(read_command(text)[0])
+    return bool(parse_command(text)[0])
 
 
 def may_be_sentence(text: str) -> bool:
     """As "/tmp is full". Only the session knows whether it has a skill of that name."""
-    name = read_command(text)[0]
+    name = parse_command(text)[0]
     return name not in (*_BUILT_IN, *AT_ONCE, "new", "attach") and len(text.split()) > 1
 
 
-def for_session(text: str) -> str:
+def to_session_prompt(text: str) -> str:
     """A session knows its commands only by a slash, and would take a sign-off for their argument."""
     if not (match := _COMMAND.match(_COPIED.sub(r"\1", text))):
         return text
@@ -59,7 +59,7 @@ def for_session(text: str) -> str:
 
 def skips_the_line(text: str) -> bool:
     """Whether it is a command of the session's that is meant for the running turn."""
-    name, argument = read_command(text)
+    name, argument = parse_command(text)
     if name == "subagents":
         return argument.lower().startswith("cancel")
     return name in OPTION_COMMANDS or (name == "steer" and bool(argument))

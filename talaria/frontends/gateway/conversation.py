@@ -18,7 +18,7 @@ from sessions.ledger.entries import Entry, Prompt, Started, TurnEnded
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, InboxMessage, IncomingMessage
 from talaria.frontends.gateway import commands
-from talaria.frontends.gateway.adapter_factory import App
+from talaria.frontends.gateway.adapter_factory import ChatApp
 from talaria.frontends.gateway.approvals import Ask, Json
 from talaria.frontends.gateway.attachments import fetch_all
 from talaria.frontends.gateway.host_connection import Line
@@ -51,13 +51,13 @@ class Means:
 
 
 class Conversation:
-    def __init__(self, means: Means, app: App, chat: Chat) -> None:
+    def __init__(self, means: Means, app: ChatApp, chat: Chat) -> None:
         self.id = chat.id
         self._means = means
         self._chats = means.chats
         self._line = means.line
         self._app = app
-        self._own_keys = app.keys_of(chat.conversation)
+        self._own_keys = app.message_key_prefix(chat.conversation)
         self._sender = Sender(means.host, app, chat)
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._downloading = asyncio.Lock()  # so that one message's files are in memory at a time
@@ -120,7 +120,7 @@ class Conversation:
     def take(self, received: InboxMessage, attachments: Sequence[Attachment] = ()) -> None:
         """A message that has been stored. Nothing here keeps the app's next one from being read."""
         key, message = received.key, received.message
-        if commands.read_command(message.text)[0] in ("new", "attach"):
+        if commands.parse_command(message.text)[0] in ("new", "attach"):
             self._session_changes.add(key)
         is_for_this_turn = self._is_prompting and not self._session_changes
         if attachments:
@@ -211,7 +211,7 @@ class Conversation:
             self._session_changes.discard(received.key)
 
     async def _run(self, chat: Chat, received: InboxMessage, stops: int) -> None:
-        name, argument = commands.read_command(received.message.text)
+        name, argument = commands.parse_command(received.message.text)
         if name == "attach":
             await self._attach(chat, argument)
         elif name == "new" and argument:
@@ -289,5 +289,7 @@ def _is_cut_short(entries: list[Entry], *keys: str) -> bool:
 
 
 def _blocks(message: IncomingMessage) -> list[Json]:
-    text = [{"type": "text", "text": commands.for_session(message.text)}] if message.text.strip() else []
+    text = (
+        [{"type": "text", "text": commands.to_session_prompt(message.text)}] if message.text.strip() else []
+    )
     return [*text, *({"type": m.kind, "mimeType": m.mime_type, "data": m.data} for m in message.media)]

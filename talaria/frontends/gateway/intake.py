@@ -10,7 +10,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import Incoming
 from sessions.stores.chats import Chat, InboxMessage, IncomingMessage
 from sessions.stores.pairing import PairingStore
 from talaria.frontends.gateway import commands
-from talaria.frontends.gateway.adapter_factory import App, is_admitted
+from talaria.frontends.gateway.adapter_factory import ChatApp, is_admitted
 from talaria.frontends.gateway.approvals import Ask
 from talaria.frontends.gateway.codes import code_in
 from talaria.frontends.gateway.conversation import Conversation, Means
@@ -21,7 +21,7 @@ _OWN_HELP = IncomingMessage(text="/help")  # the session's, which follows the ga
 
 
 class Intake:
-    def __init__(self, means: Means, app: App, conversation_of: Callable[[Chat], Conversation]) -> None:
+    def __init__(self, means: Means, app: ChatApp, conversation_of: Callable[[Chat], Conversation]) -> None:
         self._means = means
         self._chats = means.chats
         self._pairings = PairingStore(means.host.ledger)
@@ -30,13 +30,13 @@ class Intake:
         self._strangers: dict[str, float] = {}  # those who were named lately, and when
 
     async def receive(self, incoming: Incoming) -> None:
-        key = self._app.key_of(incoming.conversation, incoming.id)
+        key = self._app.message_key(incoming.conversation, incoming.id)
         if await self._pair(incoming, key):
             return
         if not await self._is_admitted(incoming):
             self._name_stranger(incoming.sender)
         elif not await self._chats.has_seen(key):
-            name, argument = commands.read_command(incoming.text)
+            name, argument = commands.parse_command(incoming.text)
             if name not in commands.AT_ONCE:
                 await self._take_message(incoming, key)
             elif chat := await self._store(incoming, key, _OWN_HELP if name == "help" else None):

@@ -12,7 +12,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Sp
 from agent.services.chats.markup import split_into_messages
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, OutboxMessage, OutgoingMessage
-from talaria.frontends.gateway.adapter_factory import App
+from talaria.frontends.gateway.adapter_factory import ChatApp
 from tools.base.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def wait_s(failures: int, error: Exception) -> float:
 
 
 class Sender:
-    def __init__(self, host: Host, app: App, chat: Chat) -> None:
+    def __init__(self, host: Host, app: ChatApp, chat: Chat) -> None:
         self._host = host
         self._chats = ChatStore(host.ledger)
         self._app = app

@@ -20,7 +20,7 @@ from agent.services.outgoing_secrets import load_secret_detector
 from sessions.ledger.errors import DamagedEntryError, LedgerError
 from sessions.stores.chats import Chat, ChatStore
 from sessions.stores.pairing import PairingStore
-from talaria.frontends.gateway.adapter_factory import App, from_plugins, make_app
+from talaria.frontends.gateway.adapter_factory import ChatApp, from_plugins, make_app
 from talaria.frontends.gateway.conversation import NOT_FETCHED, Conversation, Means
 from talaria.frontends.gateway.host_connection import Line
 from talaria.frontends.gateway.intake import Intake
@@ -57,7 +57,7 @@ async def run_gateway(host: Host) -> None:
 
 
 class Gateway:
-    def __init__(self, host: Host, apps: dict[str, App], hide: Callable[[str], str]) -> None:
+    def __init__(self, host: Host, apps: dict[str, ChatApp], hide: Callable[[str], str]) -> None:
         self._apps = apps  # those that have not stopped
         self._chats = ChatStore(host.ledger)
         self._woken = asyncio.Event()
@@ -94,7 +94,7 @@ class Gateway:
         await asyncio.gather(*map(self._listen, list(self._apps.values())))
         raise AgentError("No chat app is left running.")
 
-    async def _listen(self, app: App) -> None:
+    async def _listen(self, app: ChatApp) -> None:
         intake, failures = Intake(self._means, app, self._conversation_of), 0
         while True:
             began, fault = time.monotonic(), Exception("It stopped listening.")
@@ -143,7 +143,7 @@ class Gateway:
                 await (conversation.close() if chat else conversation.abandon())
 
 
-async def _make_apps(host: Host, settings: Settings) -> dict[str, App]:
+async def _make_apps(host: Host, settings: Settings) -> dict[str, ChatApp]:
     """Those that can start. Raises ConfigError if none can."""
     apps, added = {}, await from_plugins(host, settings, partial(_say, host, ""))
     for name, own in settings.gateway.apps.items():

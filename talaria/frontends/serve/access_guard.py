@@ -17,7 +17,7 @@ _OWN_NAME = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d{1,5})?")
 _USUAL_PORTS = {"http": 80, "https": 443}
 
 
-class Guard:
+class AccessGuard:
     """Webhooks pass, since each has its own signature."""
 
     def __init__(self, app: ASGIApp, tokens: Collection[str], origins: Collection[str]) -> None:
@@ -63,7 +63,7 @@ def is_loopback(address: str) -> bool:
     return (getattr(parsed, "ipv4_mapped", None) or parsed).is_loopback
 
 
-def origin_of(given: str) -> str:
+def normalise_origin(given: str) -> str:
     """As a browser would send it."""
     try:
         url = urlsplit(given.strip().lower())

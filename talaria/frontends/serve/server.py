@@ -21,7 +21,7 @@ from agent.host.host import Host
 from sessions.stores.inbox import InboxStore
 from talaria import __version__
 from talaria.frontends.serve.access_files import new_secret, published, token_file, token_of
-from talaria.frontends.serve.access_guard import Guard, is_loopback, origin_of
+from talaria.frontends.serve.access_guard import AccessGuard, is_loopback, normalise_origin
 from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_page
 from talaria.frontends.serve.webhooks.routes import webhook_routes
 from talaria.frontends.serve.websocket import acp_route
@@ -38,7 +38,7 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *, new_token: bool) -> None:
-    origins = [origin_of(each) for each in origins]
+    origins = [normalise_origin(each) for each in origins]
     await InboxStore(host.ledger).recent(
         limit=1
     )  # a ledger that cannot be used fails now, and not at a sender
@@ -57,7 +57,9 @@ async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *
                 *dashboard_routes(host, resident),
                 Route("/", _sign_in),
             ]
-            server = _server_of(Guard(Starlette(routes=routes), (token, address.key), origins), most_bytes)
+            server = _server_of(
+                AccessGuard(Starlette(routes=routes), (token, address.key), origins), most_bytes
+            )
             with (
                 published(host.home, address) if is_loopback(own) else nullcontext(False) as is_published,
                 on_stop_signals(lambda: setattr(server, "should_exit", True)),
@@ -75,7 +77,7 @@ async def _sign_in(_: Request) -> Response:
     return sign_in_page()
 
 
-def _server_of(app: Guard, most_bytes: int) -> uvicorn.Server:
+def _server_of(app: AccessGuard, most_bytes: int) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         http="h11",  # which, unlike httptools, limits the size of headers

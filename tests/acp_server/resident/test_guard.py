@@ -10,7 +10,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from agent.base.errors import BadRequestError
-from talaria.frontends.serve.access_guard import Guard, origin_of
+from talaria.frontends.serve.access_guard import AccessGuard, normalise_origin
 from tests.acp_server.resident.conftest import PROXY
 from tests.rig.model_server import say
 
@@ -91,7 +91,7 @@ def test_the_host_must_be_a_name_of_its_own(served, name, expected):
 
 
 async def test_another_machine_reaches_only_webhooks():
-    guard = Guard(PlainTextResponse("in"), ["token"], [])
+    guard = AccessGuard(PlainTextResponse("in"), ["token"], [])
     transport = httpx.ASGITransport(guard, client=("192.0.2.1", 1))
     headers = {"Authorization": "Bearer token", "X-Forwarded-For": "127.0.0.1"}
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost", headers=headers) as client:
@@ -100,11 +100,11 @@ async def test_another_machine_reaches_only_webhooks():
 
 def test_an_origin_is_read_as_a_browser_would_send_it():
     given = [" HTTPS://Box.Example:443/ ", "http://[::1]:81", "https://bücher.example"]
-    assert [*map(origin_of, given)] == [
+    assert [*map(normalise_origin, given)] == [
         "https://box.example",
         "http://[::1]:81",
         "https://xn--bcher-kva.example",
     ]
     for wrong in ("box.example", "*", "https://*.example", "https://box.example/app", "https://box:port"):
         with pytest.raises(BadRequestError, match="--origin"):
-            origin_of(wrong)
+            normalise_origin(wrong)

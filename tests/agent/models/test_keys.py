@@ -2,8 +2,8 @@
 
 import pytest
 
-from talaria.frontends.batch.cluster_node import pack_kit
-from talaria.frontends.batch.local_runner import Machine, Terms
+from talaria.frontends.batch.cluster_node import pack_node_setup
+from talaria.frontends.batch.local_runner import LocalRunner, TaskOptions
 from tests.rig.wires import Says
 
 DONE = Says("Done.")
@@ -76,7 +76,9 @@ async def test_a_cluster_node_gets_each_key_in_the_variable_that_says_how_to_sen
     )
     (tmp_path / "root").mkdir()
 
-    kit = await pack_kit(Machine(host, Terms(), tmp_path / "root", None), ["claude/a", "gemini/g"], ())
+    kit = await pack_node_setup(
+        LocalRunner(host, TaskOptions(), tmp_path / "root", None), ["claude/a", "gemini/g"], ()
+    )
 
     expected = {
         "ANTHROPIC_AUTH_TOKEN": "token",

@@ -86,7 +86,7 @@ def server_of(setup: ChatSetup, default: str) -> str:
     return settings_of(_ServerSettings, setup).server or default
 
 
-def is_at(url: str, *servers: str) -> bool:
+def is_hosted_on(url: str, *servers: str) -> bool:
     """Whether it is on one of the servers, or on a subdomain of one."""
     given = urlsplit(url)
     return not re.search(r"[@\\]", given.netloc) and any(

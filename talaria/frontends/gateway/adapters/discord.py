@@ -27,7 +27,7 @@ from talaria.frontends.gateway.adapters.common import (
     Places,
     attachment,
     download,
-    is_at,
+    is_hosted_on,
     out_of_reach,
     route_to,
     server_of,
@@ -104,7 +104,7 @@ class Discord:
                 await asyncio.gather(*tasks, return_exceptions=True)
 
     def fits(self, spans: Sequence[Span]) -> bool:
-        return utf16_length(content_of(spans)) <= _LONGEST
+        return utf16_length(to_discord_markdown(spans)) <= _LONGEST
 
     async def send(self, message: Outgoing) -> None:
         if not (client := self._listener):
@@ -124,7 +124,7 @@ class Discord:
         ]  # by which a repeat is dropped
         with _translating():
             if message.speech is None:
-                await channel.send(content_of(message.spans), nonce=nonce, suppress_embeds=True)
+                await channel.send(to_discord_markdown(message.spans), nonce=nonce, suppress_embeds=True)
             else:
                 await channel.send(file=discord.File(io.BytesIO(message.speech), "reply.ogg"), nonce=nonce)
 
@@ -183,7 +183,7 @@ class Discord:
         )
 
     async def _fetch(self, url: str, limit: int) -> bytes:
-        if not is_at(url, self._server, *_FILE_SERVERS):
+        if not is_hosted_on(url, self._server, *_FILE_SERVERS):
             raise ChatError("It is not stored at Discord.")
         return await download(url, limit)
 
@@ -232,7 +232,7 @@ def _channel(client: _Client, conversation: str) -> discord.PartialMessageable:
     return client.get_partial_messageable(int(conversation.removeprefix(_DIRECT)), type=kind)
 
 
-def content_of(spans: Sequence[Span]) -> str:
+def to_discord_markdown(spans: Sequence[Span]) -> str:
     content, after_block = "", False
     for span in spans:
         marked = _marked(span)

@@ -22,10 +22,23 @@ from agent.runtime.plugin_interfaces.chat_adapter import (
 )
 from talaria.frontends.gateway.adapters.common import attachment, check_size, settings_of
 from talaria.frontends.gateway.adapters.email_body import read_body
-from talaria.frontends.gateway.adapters.email_headers import ADDRESS, Heading, Thread, compose, read_heading
-from talaria.frontends.gateway.adapters.email_quotes import prompt_in
-from talaria.frontends.gateway.adapters.email_servers import Listed, Login, Mailbox, Server, server_at, submit
-from talaria.frontends.gateway.adapters.email_trust import doubt_about, is_automatic
+from talaria.frontends.gateway.adapters.email_headers import (
+    ADDRESS,
+    Heading,
+    Thread,
+    compose_reply,
+    parse_headers,
+)
+from talaria.frontends.gateway.adapters.email_quotes import extract_prompt
+from talaria.frontends.gateway.adapters.email_servers import (
+    Listed,
+    Login,
+    Mailbox,
+    MailServer,
+    server_at,
+    submit,
+)
+from talaria.frontends.gateway.adapters.email_trust import authentication_problem, is_automatic
 from talaria.frontends.gateway.commands import is_command
 from tools.base.limits import MIB
 
@@ -47,8 +60,8 @@ class EmailSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, str_min_length=1)
 
     address: Annotated[str, AfterValidator(_address)]
-    imap: Annotated[Server, BeforeValidator(lambda url: server_at(url, {"imaps": 993, "imap": 143}))]
-    smtp: Annotated[Server, BeforeValidator(lambda url: server_at(url, {"smtps": 465, "smtp": 587}))]
+    imap: Annotated[MailServer, BeforeValidator(lambda url: server_at(url, {"imaps": 993, "imap": 143}))]
+    smtp: Annotated[MailServer, BeforeValidator(lambda url: server_at(url, {"smtps": 465, "smtp": 587}))]
     authserv_id: Annotated[str, Field(pattern=r"^[\w.-]+$"), AfterValidator(str.lower)]
     username: str | None = None
     mailbox: str = "INBOX"
@@ -95,7 +108,7 @@ class Email:
             raise ChatError("That is no conversation by email. See `talaria gateway conversations`.")
         thread = (await self._kept()).threads.get(message.conversation, Thread())
         address = self._settings.address
-        await submit(self._smtp, address, match[1], compose(message, address, thread))
+        await submit(self._smtp, address, match[1], compose_reply(message, address, thread))
 
     async def _kept(self) -> _Place:
         with suppress(ValidationError):
@@ -119,7 +132,7 @@ class Email:
         return place
 
     async def _read(self, mailbox: Mailbox, uid: int, listed: Listed, place: _Place) -> Incoming | None:
-        if not (heading := read_heading(listed.header)) or heading.sender == self._settings.address:
+        if not (heading := parse_headers(listed.header)) or heading.sender == self._settings.address:
             return None
         standing = await self._setup.standing(heading.sender)
         if doubt := self._doubt_about(heading):
@@ -145,7 +158,9 @@ class Email:
             body, files = await read_body(await mailbox.whole(uid))
         except ChatError as error:  # the sender is told why, as of any attachment that fails
             return incoming(text="", attachments=(_attachment("image/unknown", error),))
-        text = await asyncio.to_thread(prompt_in, heading.thread.subject, body, is_reply=heading.is_reply)
+        text = await asyncio.to_thread(
+            extract_prompt, heading.thread.subject, body, is_reply=heading.is_reply
+        )
         if not is_command(text) and self._is_looping(heading.sender, listed.arrived, text):
             return None
         return incoming(text=text, attachments=tuple(_attachment(*file) for file in files))
@@ -155,7 +170,7 @@ class Email:
             return "It is an automatic one, or from a list."
         if self._settings.address not in heading.to:  # a signed mail to someone else can be sent on by anyone
             return f"Its To header does not name {self._settings.address}."
-        return doubt_about(heading.message, heading.sender, self._settings.authserv_id)
+        return authentication_problem(heading.message, heading.sender, self._settings.authserv_id)
 
     def _is_looping(self, sender: str, arrived: float, text: str) -> bool:
         """Not every automatic reply is marked as one. Leaving one unanswered ends the exchange."""

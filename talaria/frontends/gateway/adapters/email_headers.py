@@ -43,7 +43,7 @@ class Heading:
     is_reply: bool
 
 
-def read_heading(raw: bytes) -> Heading | None:
+def parse_headers(raw: bytes) -> Heading | None:
     """None unless there is exactly one sender, with a plain address."""
     try:
         message = BytesHeaderParser(policy=mime.POLICY).parsebytes(raw)
@@ -79,7 +79,7 @@ def read_heading(raw: bytes) -> Heading | None:
     )
 
 
-def compose(message: Outgoing, sender: str, thread: Thread) -> bytes:
+def compose_reply(message: Outgoing, sender: str, thread: Thread) -> bytes:
     """Plain text. Its id names the conversation, so that any reply to it finds the way back."""
     recipient, _, tag = message.conversation.rpartition("/")
     subject = re.sub(r"=(?=\?)", "= ", thread.subject) or "Talaria"  # or it would be decoded once more

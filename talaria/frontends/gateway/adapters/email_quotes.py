@@ -19,7 +19,7 @@ _INTRODUCTION = re.compile(
 )
 
 
-def prompt_in(subject: str, body: str, *, is_reply: bool) -> str:
+def extract_prompt(subject: str, body: str, *, is_reply: bool) -> str:
     """The subject of a new mail is part of it, unless the mail is surely a command."""
     if _FORWARD.match(subject):  # all of it is to be read, and none of it is a command
         return f"Subject: {subject}\n\n{body}"

@@ -29,7 +29,7 @@ _NEW_PASSWORD = "Check `username`, and store the password with `talaria gateway 
 
 
 @dataclass(frozen=True)
-class Server:
+class MailServer:
     scheme: str
     host: str
     port: int
@@ -42,25 +42,25 @@ class Server:
             return self.host == "localhost"
 
 
-def server_at(url: object, ports: dict[str, int]) -> Server:
+def server_at(url: object, ports: dict[str, int]) -> MailServer:
     """`ports` has each scheme's own. A bare host takes the first. The ValueError never repeats the URL."""
     usual, text = next(iter(ports)), str(url).strip()
     try:
         parts = urlsplit(text if "://" in text else f"{usual}://{text}")
-        server = Server(parts.scheme, (parts.hostname or "").encode("idna").decode(), parts.port or 0)
+        server = MailServer(parts.scheme, (parts.hostname or "").encode("idna").decode(), parts.port or 0)
     except ValueError:
-        server = Server("", "", 0)
+        server = MailServer("", "", 0)
     if server.scheme not in ports or not server.host or " " in text or "@" in text:
         forms = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in ports)
         raise ValueError(f"write it as {forms}, with no user or password")
     if "://" not in text and server.port not in (0, ports[usual]):
         raise ValueError(f"begin with {' or '.join(f'{scheme}://' for scheme in ports)} to name a port")
-    return Server(server.scheme, server.host, server.port or ports[server.scheme])
+    return MailServer(server.scheme, server.host, server.port or ports[server.scheme])
 
 
 @dataclass(frozen=True)
 class Login:
-    server: Server
+    server: MailServer
     username: str
     password: str = field(repr=False)
 

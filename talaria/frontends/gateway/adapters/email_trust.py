@@ -15,7 +15,7 @@ def raw_headers(message: Message, name: str) -> list[str]:
     return [" ".join(value.split()) for key, value in message.raw_items() if key.lower() == name]
 
 
-def doubt_about(message: Message, sender: str, authserv_id: str) -> str:
+def authentication_problem(message: Message, sender: str, authserv_id: str) -> str:
     """Why the receiving server does not vouch for the sender's domain, or nothing (RFC 8601).
 
     Only the topmost header counts. Any below it may have come with the mail.

@@ -94,13 +94,13 @@ class Matrix:
                     await self._setup.bookmark.write(place.model_dump_json())
 
     def fits(self, spans: Sequence[Span]) -> bool:
-        return len(json.dumps(events.content_of(spans))) <= _MOST_CONTENT_BYTES
+        return len(json.dumps(events.text_content(spans))) <= _MOST_CONTENT_BYTES
 
     async def send(self, message: Outgoing) -> None:
         async with self._connect() as server:
             if await _is_encrypted(server, message.conversation):  # its members expect nothing in the clear
                 raise ChatError(_ENCRYPTED)
-            content = events.content_of(message.spans)
+            content = events.text_content(message.spans)
             if message.speech is not None:
                 url = await server.upload(message.speech, "audio/ogg", "reply.ogg")
                 content = events.voice_note(url, len(message.speech))
@@ -158,7 +158,7 @@ class Matrix:
                         conversation=room,
                         sender=sender,
                         sender_name=members.get(sender, ""),
-                        text=events.words_in(content) if words is None else words,
+                        text=events.message_text(content) if words is None else words,
                         is_direct=is_direct,
                         attachments=(_attachment(self._connect, content),) if events.is_file(content) else (),
                     )
@@ -171,7 +171,7 @@ class Matrix:
         ):
             return
         if standing == "admitted":
-            notice = events.content_of([Span(_ENCRYPTED)]) | {"msgtype": "m.notice"}
+            notice = events.text_content([Span(_ENCRYPTED)]) | {"msgtype": "m.notice"}
             with suppress(RefusedError, TryLaterError):
                 await server.call(Api.room_send, room, "m.room.message", notice, event["event_id"])
 

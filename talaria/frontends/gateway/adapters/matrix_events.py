@@ -17,7 +17,7 @@ _PILL = re.compile(r"""<a href=["']https://matrix\.to/#/([^"'?]{1,800})[^<>]{0,8
 _TAGS = {"plain": "{}", "bold": "<strong>{}</strong>", "code": "<code>{}</code>"}
 
 
-def content_of(spans: Sequence[Span]) -> Json:
+def text_content(spans: Sequence[Span]) -> Json:
     """With `m.mentions` present and empty, no name in the text notifies anyone, and nor does @room."""
     return {
         "msgtype": "m.text",  # a notice would not ring, and an approval should
@@ -48,7 +48,7 @@ def is_file(content: Json) -> bool:
     return content.get("msgtype") in _FILES
 
 
-def words_in(content: Json) -> str:
+def message_text(content: Json) -> str:
     """Without the quotation that older clients put before a reply, and without a file's name."""
     body = text_in(content, "body")
     if is_file(content) and text_in(content, "filename") in ("", body):
@@ -59,7 +59,7 @@ def words_in(content: Json) -> str:
 
 
 def mentions(content: Json, user: str) -> bool:
-    if words_in(content).startswith(user) and without_mention(content, user, "") != words_in(content):
+    if message_text(content).startswith(user) and without_mention(content, user, "") != message_text(content):
         return True
     if "m.mentions" not in content:
         return bool(_pills(content, user))
@@ -70,7 +70,7 @@ def mentions(content: Json, user: str) -> bool:
 def without_mention(content: Json, user: str, name: str) -> str:
     """A client writes a mention into the text as the name that it shows."""
     names = sorted(filter(None, {user, name, *_pills(content, user)}), key=len, reverse=True)
-    anyone, words = "|".join(map(re.escape, names)), words_in(content)
+    anyone, words = "|".join(map(re.escape, names)), message_text(content)
     words, count = re.subn(rf"\A@?(?:{anyone})[:,]?(?:\s+|\Z)", "", words)
     return words if count else re.sub(rf"\s@?(?:{anyone})\Z", "", words).rstrip()
 

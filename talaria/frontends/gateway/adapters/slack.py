@@ -32,7 +32,7 @@ from talaria.frontends.gateway.adapters.common import (
     Places,
     attachment,
     download,
-    is_at,
+    is_hosted_on,
     out_of_reach,
     route_to,
     server_of,
@@ -206,7 +206,7 @@ class Slack:
         return attachment(mime_type, file.get("size"), partial(self._fetch, file.get("url_private", "")))
 
     async def _fetch(self, url: str, limit: int) -> bytes:
-        if not is_at(url, self._server):  # a file shared from elsewhere has that place's address
+        if not is_hosted_on(url, self._server):  # a file shared from elsewhere has that place's address
             raise ChatError("It is not stored at Slack. Upload the file itself.")
         return await download(url, limit, {"Authorization": f"Bearer {self._token}"})
 

@@ -29,7 +29,7 @@ class OneTurn(Named):
     turn: int = Field(ge=1)
 
 
-class Period(Nothing):
+class UsageQuery(Nothing):
     days: int = Field(30, ge=1, le=366)
     zone: str = "UTC"  # in which days begin
 

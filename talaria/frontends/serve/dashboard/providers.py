@@ -15,7 +15,7 @@ from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
 from talaria.cli.doctor import check_model
 from talaria.frontends.serve.dashboard.parameters import Named, Nothing
-from talaria.frontends.serve.dashboard.receipt_reader import Reader, RunningSum
+from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader, RunningSum
 from talaria.terminal.command_runner import current_folder
 
 _LOOKING_BACK = timedelta(days=7)
@@ -40,7 +40,7 @@ class _LatestByModel(dict[str, Evidence]):
 
 
 class Providers:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ReceiptReader) -> None:
         self.host = reader.host
         self._checks: dict[str, Evidence] = {}
         self._turns = RunningSum(reader, _earliest(), _LatestByModel)

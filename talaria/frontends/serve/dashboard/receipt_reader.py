@@ -24,7 +24,7 @@ S = TypeVar("S", bound=Sum)
 
 
 @dataclass(frozen=True)
-class Reader:
+class ReceiptReader:
     host: Host
     resident: ResidentServer
 
@@ -52,7 +52,7 @@ class Reader:
 class RunningSum(Generic[S]):
     """Of the sessions used since a time, subagents' too. Each is read again only once it has grown."""
 
-    def __init__(self, reader: Reader, since: str, begin: Callable[[], S]) -> None:
+    def __init__(self, reader: ReceiptReader, since: str, begin: Callable[[], S]) -> None:
         self._reader, self._since, self._begin = reader, since, begin
         self._sum = begin()
         self._heads: dict[str, str] = {}

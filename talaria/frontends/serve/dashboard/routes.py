@@ -21,10 +21,10 @@ from agent.host.host import Host
 from sessions.ledger.errors import UnknownSessionError
 from talaria.frontends.serve.dashboard.decisions import Decisions
 from talaria.frontends.serve.dashboard.providers import Providers
-from talaria.frontends.serve.dashboard.receipt_reader import Reader
+from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader
 from talaria.frontends.serve.dashboard.records import Records
 from talaria.frontends.serve.dashboard.timeline import Timeline
-from talaria.frontends.serve.dashboard.usage import Usage
+from talaria.frontends.serve.dashboard.usage import UsageApi
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,11 @@ def sign_in_page() -> Response:
 
 
 def dashboard_routes(host: Host, resident: ResidentServer) -> list[BaseRoute]:
-    records, decisions, reader = Records(host, resident), Decisions(host, resident), Reader(host, resident)
+    records, decisions, reader = (
+        Records(host, resident),
+        Decisions(host, resident),
+        ReceiptReader(host, resident),
+    )
     providers = Providers(reader)
     api = [
         _route("GET", "waiting", decisions.waiting),
@@ -71,7 +75,7 @@ def dashboard_routes(host: Host, resident: ResidentServer) -> list[BaseRoute]:
         _route("GET", "schedules", records.schedules),
         _route("GET", "inbox", records.inbox),
         _route("GET", "payload", records.payload),
-        _route("GET", "usage", Usage(reader).report),
+        _route("GET", "usage", UsageApi(reader).report),
         _route("GET", "providers", providers.statuses),
         _route("POST", "providers", providers.check),
     ]

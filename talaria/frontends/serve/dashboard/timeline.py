@@ -9,7 +9,7 @@ from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
 from talaria.cli.ledger.receipts import summarise_receipt
 from talaria.frontends.serve.dashboard.parameters import Turns
-from talaria.frontends.serve.dashboard.receipt_reader import Reader
+from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader
 
 _MOST_CALLS = 8  # a whole receipt has them all
 _PROMPT_CHARS = 300
@@ -18,7 +18,7 @@ Moment = dict[str, Any]
 
 
 class Timeline:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ReceiptReader) -> None:
         self._reader = reader
         self._known: dict[tuple[str, str, int], list[Moment]] = {}  # what the last request needed
 

@@ -9,8 +9,8 @@ from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt, ReceiptStep
 from sessions.reports.stats import GROUPINGS, Stats, UsageTally
 from sessions.stores.charges import charges_since
-from talaria.frontends.serve.dashboard.parameters import Period
-from talaria.frontends.serve.dashboard.receipt_reader import Reader, RunningSum
+from talaria.frontends.serve.dashboard.parameters import UsageQuery
+from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader, RunningSum
 
 _PERIODS_KEPT = 6
 
@@ -41,8 +41,8 @@ class _Figures:
             return None
 
 
-class Usage:
-    def __init__(self, reader: Reader) -> None:
+class UsageApi:
+    def __init__(self, reader: ReceiptReader) -> None:
         @lru_cache(_PERIODS_KEPT)
         def sum_of(first: date, count: int, zone: ZoneInfo) -> RunningSum[_Figures]:
             since = datetime.combine(first, time.min, zone).astimezone(UTC)
@@ -50,7 +50,7 @@ class Usage:
 
         self._sum_of, self._ledger = sum_of, reader.host.ledger
 
-    async def report(self, asked: Period) -> object:
+    async def report(self, asked: UsageQuery) -> object:
         try:
             zone = ZoneInfo(asked.zone)
         except (ZoneInfoNotFoundError, ValueError, OSError) as error:

@@ -10,9 +10,9 @@ from agent.features.voice.audio_format import PcmAudio, detect_audio_format
 from agent.features.voice.speech import SpeechEngine
 from agent.features.voice.spoken_text import MAX_SPOKEN_CHARS, markdown_to_spoken_text
 from agent.host.host import Host
-from talaria.frontends.serve.dashboard.parameters import Period
-from talaria.frontends.serve.dashboard.receipt_reader import Reader
-from talaria.frontends.serve.dashboard.usage import Usage
+from talaria.frontends.serve.dashboard.parameters import UsageQuery
+from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader
+from talaria.frontends.serve.dashboard.usage import UsageApi
 from tests.rig.media_server import KEY, OPUS, tone
 
 
@@ -128,9 +128,9 @@ async def test_what_is_paid_for_outside_a_turn_is_in_the_stats(set_up, env, medi
         assert await voice.transcribe(tone(), "audio/wav") == "Hello"
         with pytest.raises(AgentError, match="No speech"):
             await voice.transcribe(tone(), "audio/wav")
-        page = Usage(Reader(host, resident=None))
-        charted = await page.report(Period(days=2))
-        assert await page.report(Period(days=2)) == charted
+        page = UsageApi(ReceiptReader(host, resident=None))
+        charted = await page.report(UsageQuery(days=2))
+        assert await page.report(UsageQuery(days=2)) == charted
     counted = json.loads(cli("stats", "--json").stdout)
     costs = {name: figures["cost_usd"] for name, figures in counted["model"].items()}
     assert costs == pytest.approx({"studio/tts-1": 0.015, "studio/whisper-1": 0.012})

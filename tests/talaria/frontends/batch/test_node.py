@@ -5,9 +5,9 @@ import os
 import pytest
 
 from agent.host.host import Host
-from talaria.frontends.batch.cluster_node import Ended, Node, pack_kit
-from talaria.frontends.batch.local_runner import Machine, Terms
-from talaria.frontends.batch.tasks import Task
+from talaria.frontends.batch.cluster_node import ClusterNode, TaskReport, pack_node_setup
+from talaria.frontends.batch.local_runner import LocalRunner, TaskOptions
+from talaria.frontends.batch.tasks import BatchTask
 from tests.rig.machine import require
 from tests.rig.model_server import call, say
 from tools.sandbox.detection import detect_sandbox
@@ -24,14 +24,14 @@ async def test_a_node_hides_the_drivers_files_and_its_own_users(env, model, home
     path = os.pathsep.join([env["PATH"], str(tmp_path)])  # or the sandbox would hide it, being temporary
     monkeypatch.setattr(os, "environ", env | {"TALARIA_HOME": str(nodes_home), "PATH": path})
     async with Host(env) as host:
-        kit = await pack_kit(Machine(host, Terms(), root, None), ["openai/mock"], (results,))
+        kit = await pack_node_setup(LocalRunner(host, TaskOptions(), root, None), ["openai/mock"], (results,))
     reader = f"import os; os.system('cat {tmp_path}/*/note')"
     model.play(call("run_command", command=f'python3 -c "{reader}"'), say("Done."))
-    node = Node()
+    node = ClusterNode()
     try:
         assert await node.open(kit) == []
-        await node.start(Task("key", 1, None, "Look around.", "openai/mock", ()), float("inf"))
-        while not isinstance(await node.news("key"), Ended):
+        await node.start(BatchTask("key", 1, None, "Look around.", "openai/mock", ()), float("inf"))
+        while not isinstance(await node.news("key"), TaskReport):
             pass
     finally:
         await node.close()

@@ -4,7 +4,7 @@ import pytest
 
 from agent.base.errors import BadRequestError
 from talaria.frontends.batch.rows import BadRow, read_rows
-from talaria.frontends.batch.tasks import tasks_in
+from talaria.frontends.batch.tasks import parse_tasks
 
 PROMPTS = ["Fix the café, please", 'Say "hi";\nthen stop', "Zoë's list"]
 CSV = 'id,prompt\na,"Fix the café, please"\nb,"Say ""hi"";\nthen stop"\nc,Zoë\'s list\n'
@@ -19,7 +19,7 @@ JSONL = "".join(
 def read(tmp_path):
     def read(data):
         (tmp_path / "tasks").write_bytes(data.encode() if isinstance(data, str) else data)
-        return list(tasks_in(read_rows(tmp_path / "tasks")))
+        return list(parse_tasks(read_rows(tmp_path / "tasks")))
 
     return read
 

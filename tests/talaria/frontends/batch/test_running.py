@@ -10,9 +10,9 @@ import pytest
 
 from agent.base.errors import AgentError, BadRequestError
 from agent.host.host import Host
-from talaria.frontends.batch.local_runner import Terms
-from talaria.frontends.batch.output import Output
-from talaria.frontends.batch.plan import Plan
+from talaria.frontends.batch.local_runner import TaskOptions
+from talaria.frontends.batch.output import OutputFolder
+from talaria.frontends.batch.plan import BatchOptions
 from talaria.frontends.batch.run import run_batch
 from tests.rig.batches import (
     FILES,
@@ -52,7 +52,7 @@ def scribe(model):
 @pytest.fixture
 def batch(env, tmp_path, out, capsys):
     async def batch(rows, **options):
-        plan = Plan(write_tasks(tmp_path / "tasks.jsonl", rows), out, as_json=True, **options)
+        plan = BatchOptions(write_tasks(tmp_path / "tasks.jsonl", rows), out, as_json=True, **options)
         async with Host(env) as host:
             code = await run_batch(host, plan)
         printed = capsys.readouterr()
@@ -241,7 +241,7 @@ async def test_no_file_of_the_results_holds_a_key(batch, model, env, out):
 @pytest.mark.thorough
 async def test_a_task_that_runs_out_of_time_is_finished_with_that_reason(batch, model):
     model.play([STALL])
-    assert (await batch("a", terms=Terms(max_seconds=0.2)))["stop_reasons"] == {"max_time": 1}
+    assert (await batch("a", terms=TaskOptions(max_seconds=0.2)))["stop_reasons"] == {"max_time": 1}
 
 
 def test_a_workspace_with_a_pipe_is_kept_on_another_file_system(project, out, monkeypatch):
@@ -252,12 +252,12 @@ def test_a_workspace_with_a_pipe_is_kept_on_another_file_system(project, out, mo
     (project / "file").touch()
     os.mkfifo(project / "pipe")
     monkeypatch.setattr(os, "rename", rename)
-    Output(out).keep(project, "key")
+    OutputFolder(out).keep_workspace(project, "key")
     assert os.listdir(out / "workspaces/key") == ["file"]
 
 
 async def test_two_runs_never_share_a_folder(batch, out):
-    with Output(out).held(), pytest.raises(AgentError, match="Another batch is running"):
+    with OutputFolder(out).locked(), pytest.raises(AgentError, match="Another batch is running"):
         await batch("a")
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from talaria.frontends.batch.output import Output
+from talaria.frontends.batch.output import OutputFolder
 from talaria.frontends.batch.seed_files import copy_seed
 
 
@@ -49,7 +49,7 @@ def test_no_link_leads_back_to_the_original(copy, project, tmp_path):
 
 def test_another_batchs_answers_are_left_out(copy, project, told):
     (project / "earlier").mkdir()
-    Output(project / "earlier").recover()
+    OutputFolder(project / "earlier").recover()
     (project / "data").mkdir()
     (project / "data/trajectories.jsonl").touch()
     assert os.listdir(copy(project)) == ["data"]

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from talaria.frontends.gateway.commands import for_session
+from talaria.frontends.gateway.commands import to_session_prompt
 from tests.rig.chat_apps.pigeon import Loft
 from tests.rig.machine import eventually
 from tests.rig.model_server import STALL, Refusal, call, say
@@ -21,7 +21,7 @@ from tests.rig.model_server import STALL, Refusal, call, say
     ],
 )
 def test_only_a_command_that_takes_prose_goes_on_below_its_line(text, prompt):
-    assert for_session(text) == prompt
+    assert to_session_prompt(text) == prompt
 
 
 def test_the_mode_the_model_and_the_thinking_are_shown_and_changed(loft, model):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Span, TryLaterError
 from agent.services.chats.markup import merge_spans
-from talaria.frontends.gateway.adapters.discord import content_of
+from talaria.frontends.gateway.adapters.discord import to_discord_markdown
 from tests.rig.chat_apps.discord_api import CHANNEL, ME, THREAD, DiscordApi, rendered
 from tests.rig.chat_apps.platforms import running, until
 
@@ -25,7 +25,7 @@ async def bot():
 @given(st.lists(SPANS, max_size=4).map(merge_spans))
 @example([Span("\n", "block"), Span("a"), Span("*b*", "block")])
 def test_no_mix_of_marks_and_styles_loses_a_character(spans):
-    shown, _ = rendered(content_of(spans))
+    shown, _ = rendered(to_discord_markdown(spans))
     assert "".join(shown.replace("\u200b", "").split()) == "".join(
         "".join(span.text for span in spans).split()
     )

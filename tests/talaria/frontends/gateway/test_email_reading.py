@@ -8,9 +8,9 @@ import pytest
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Span
 from agent.services.chats.mime import read_email_body
 from talaria.frontends.gateway.adapters.email import make
-from talaria.frontends.gateway.adapters.email_headers import compose, read_heading
-from talaria.frontends.gateway.adapters.email_quotes import prompt_in
-from talaria.frontends.gateway.adapters.email_trust import doubt_about, is_automatic
+from talaria.frontends.gateway.adapters.email_headers import compose_reply, parse_headers
+from talaria.frontends.gateway.adapters.email_quotes import extract_prompt
+from talaria.frontends.gateway.adapters.email_trust import authentication_problem, is_automatic
 from tests.rig.chat_apps.letters import ANN, letter
 from tests.rig.listener import Listener
 
@@ -19,7 +19,7 @@ SETTINGS = {"address": BOT, "imap": "imap.example.org", "smtp": "smtp.example.or
 
 
 def heading(*lines):
-    return read_heading("\r\n".join([*lines, "", ""]).encode())
+    return parse_headers("\r\n".join([*lines, "", ""]).encode())
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_sender_counts_only_with_an_aligned_pass_from_the_receiving_server(ver
     forged = "Authentication-Results: mx; dmarc=pass header.from=example.org"
     message = heading(f"Authentication-Results: {verdict}", forged, f"From: {ANN}").message
 
-    assert (not doubt_about(message, ANN, "mx")) == is_believed
+    assert (not authentication_problem(message, ANN, "mx")) == is_believed
 
 
 @pytest.mark.parametrize(
@@ -116,8 +116,8 @@ def test_automatic_mail_is_known(header):
     ],
 )
 def test_a_reply_loses_its_quotation_and_signature(quotation):
-    assert prompt_in("Re: x", quotation, is_reply=True) == ""
-    assert prompt_in("Re: x", f"Do this:\n\n{quotation}", is_reply=True) == "Do this:"
+    assert extract_prompt("Re: x", quotation, is_reply=True) == ""
+    assert extract_prompt("Re: x", f"Do this:\n\n{quotation}", is_reply=True) == "Do this:"
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_reply_loses_its_quotation_and_signature(quotation):
 def test_so_does_one_in_html_alone(quotation):
     body, _ = read_email_body(letter(BOT, f"<div>!deny&nbsp;abcde</div>{quotation}", subtype="html"))
 
-    assert prompt_in("Re: x", body, is_reply=True) == "!deny abcde"
+    assert extract_prompt("Re: x", body, is_reply=True) == "!deny abcde"
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_so_does_one_in_html_alone(quotation):
     ],
 )
 def test_what_the_sender_means_to_be_read_is_kept(subject, body, is_reply, prompt):
-    assert prompt_in(subject, body, is_reply=is_reply) == (prompt or body)
+    assert extract_prompt(subject, body, is_reply=is_reply) == (prompt or body)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,7 @@ def test_what_the_sender_means_to_be_read_is_kept(subject, body, is_reply, promp
 )
 @pytest.mark.parametrize("mark", ["> ", ""])
 def test_the_senders_own_lead_to_a_quotation_is_kept(words, mark):
-    prompt = prompt_in("Re: x", f"{words}\n{mark}Drop it?\nYes.", is_reply=True)
+    prompt = extract_prompt("Re: x", f"{words}\n{mark}Drop it?\nYes.", is_reply=True)
 
     assert prompt.replace("Drop it?\n", "") == f"{words}\nYes."
 
@@ -182,7 +182,7 @@ def test_a_subject_cannot_add_a_header_and_a_long_id_stays_whole(subject):
         f"From: {ANN}", f"Subject: {encoded}", f"Message-ID: {long_id}", "References: <0@a> <1@a>"
     )
 
-    raw = compose(
+    raw = compose_reply(
         Outgoing(id="1", conversation=asked.conversation, spans=[Span("é" * 999)]), BOT, asked.thread
     )
 
@@ -212,5 +212,5 @@ def test_bad_settings_are_named_without_the_secret(wrong, cause):
 
 
 def test_a_new_mail_that_only_begins_like_a_command_keeps_its_subject():
-    assert prompt_in("Server 3", "/tmp is full", is_reply=False) == "/tmp is full\n\nSubject: Server 3"
-    assert prompt_in("Server 3", "!mode plan", is_reply=False) == "!mode plan"
+    assert extract_prompt("Server 3", "/tmp is full", is_reply=False) == "/tmp is full\n\nSubject: Server 3"
+    assert extract_prompt("Server 3", "!mode plan", is_reply=False) == "!mode plan"

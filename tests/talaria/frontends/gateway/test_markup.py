@@ -12,7 +12,7 @@ from agent.services.chats.markup import (
     reply_message,
     split_into_messages,
 )
-from talaria.frontends.gateway.commands import for_session, read_command
+from talaria.frontends.gateway.commands import parse_command, to_session_prompt
 from tools.secrets.detector import SecretDetector
 
 
@@ -97,7 +97,7 @@ def test_an_endless_reply_is_cut_and_says_where_the_rest_is():
     ],
 )
 def test_only_the_start_of_a_message_is_a_command(text, command, passed_on):
-    assert (read_command(text), for_session(text)) == (command, passed_on)
+    assert (parse_command(text), to_session_prompt(text)) == (command, passed_on)
 
 
 def test_a_file_or_an_address_is_not_taken_for_a_conversation():

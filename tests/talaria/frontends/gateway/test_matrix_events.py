@@ -39,7 +39,7 @@ def test_a_mention_is_found_and_taken_out(body, more, words):
 
 
 def test_text_is_never_markup():
-    content = events.content_of([Span("<i>\n  @room"), Span("&", "bold"), Span("</code>\n", "block")])
+    content = events.text_content([Span("<i>\n  @room"), Span("&", "bold"), Span("</code>\n", "block")])
 
     assert content["m.mentions"] == {}
     assert content["formatted_body"] == (

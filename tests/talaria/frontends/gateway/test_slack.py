@@ -1,7 +1,7 @@
 import pytest
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
-from talaria.frontends.gateway.adapters.common import is_at
+from talaria.frontends.gateway.adapters.common import is_hosted_on
 from tests.rig.chat_apps.platforms import running, until
 from tests.rig.chat_apps.slack_api import APP_TOKEN, BOT_TOKEN, CHANNEL, SlackApi
 
@@ -133,8 +133,8 @@ def test_an_address_that_only_looks_like_the_servers_is_told_apart():
         "http://chat.test/",
         "",
     ]
-    assert is_at("https://files.chat.test/a", "https://chat.test")
-    assert not any(is_at(url, "https://chat.test") for url in alike)
+    assert is_hosted_on("https://files.chat.test/a", "https://chat.test")
+    assert not any(is_hosted_on(url, "https://chat.test") for url in alike)
 
 
 async def test_a_connection_is_renewed_on_request_until_the_app_token_is_refused(bot):
