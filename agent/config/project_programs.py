@@ -22,5 +22,5 @@ def with_program_warning(loaded: LoadedSettings, folder: str, trusted: bool | No
     return replace(
         loaded,
         warnings=(*loaded.warnings, *[warning] * bool(names)),
-        undecided=(*loaded.awaiting_trust, *names * (trusted is None)),
+        awaiting_trust=(*loaded.awaiting_trust, *names * (trusted is None)),
     )
