@@ -7,7 +7,7 @@ from tools.base.encoding_detection import decode_text
 
 
 def read_config_text(path: Path) -> str:
-    """The file's text, however it was saved, or '' if there is no such file."""
+    """Return the file's text, in whatever encoding, or "" if there is no such file. Raises ConfigError."""
     try:
         text = decode_text(path.read_bytes()) if path.is_file() else ""
     except OSError as error:

@@ -8,7 +8,7 @@ from tools.base.errors import BackendError, CheckpointError
 
 
 class AgentError(Exception):
-    """The root of the errors below."""
+    """The base class of the errors whose message is written for the user."""
 
 
 class ConfigError(AgentError):
@@ -16,15 +16,15 @@ class ConfigError(AgentError):
 
 
 class BadRequestError(AgentError):
-    """The caller asked for something that cannot be."""
+    """The caller asked for something invalid or impossible."""
 
 
 class BlockedError(AgentError):
-    """A hook has blocked a prompt, which no later request may hold."""
+    """A hook has blocked a prompt, which must then be left out of every later request to the model."""
 
 
 class ParkedError(AgentError):
-    """A job's turn stops here for now, and stays open."""
+    """A job's turn is paused, and stays open so that it can go on later."""
 
 
 class ShutdownError(AgentError):
@@ -32,25 +32,26 @@ class ShutdownError(AgentError):
 
 
 class UnknownCostError(AgentError):
-    """A budget of money is set, and could not count what a model is about to cost."""
+    """A budget of money is set, but the price of the model that is about to be called is unknown."""
 
 
 class NoModelError(AgentError):
     """No model is set up, or the chosen one has no key."""
 
 
+# Why a request to a model failed. It decides whether, and how, the request is tried again.
 FailureKind = Literal[
-    "passing",  # the same request may well work in a moment
-    "doubtful",  # it might, but few tries are worth it
-    "limited",  # by a rate
-    "key",
-    "credit",
-    "overflow",  # of the model's window
-    "output_limit",  # the reply reached it, or the one asked for is too high
-    "bad_tool_call",  # the server could not use a call that the model wrote
-    "rejected",  # something in the request is not taken
-    "missing",  # no such model or address
-    "lasting",
+    "passing",  # The same request is likely to work in a moment.
+    "doubtful",  # It might work again, but is worth only a few tries.
+    "limited",  # A rate limit was reached.
+    "key",  # The key was refused.
+    "credit",  # The account has run out of credit.
+    "overflow",  # The request does not fit the model's context window.
+    "output_limit",  # The reply reached the output limit, or the limit that was asked for is too high.
+    "bad_tool_call",  # The server could not use a tool call that the model wrote.
+    "rejected",  # The server does not accept some part of the request.
+    "missing",  # There is no such model or address.
+    "lasting",  # It is any other failure, which trying again will not mend.
 ]
 
 
@@ -60,22 +61,24 @@ class ModelError(AgentError):
     def __init__(self, message: str, failure: FailureKind = "lasting") -> None:
         super().__init__(message)
         self.failure = failure
-        self.status: int | None = None  # of the HTTP response, if there was one
-        self.detail = ""  # in the server's own words
+        self.status: int | None = None  # The HTTP status, if there was a response.
+        self.detail = ""  # The error in the server's own words.
         self.retry_after_s: float | None = None
-        self.alternatives: tuple[str, ...] = ()  # models that the same key may use instead
-        self.usage: Usage | None = None  # of a whole reply that was of no use, and is paid for all the same
+        self.alternatives: tuple[str, ...] = ()  # Models that the same key may use instead.
+        self.usage: Usage | None = None  # Set if a complete but unusable reply has to be paid for.
 
     @property
     def is_transient(self) -> bool:
+        """Whether sending the same request again may work."""
         return self.failure in ("passing", "doubtful", "limited", "bad_tool_call")
 
 
+# Their messages can be shown to the user as they are. Any other exception is a bug in Talaria.
 EXPECTED_ERRORS = (AgentError, LedgerError, CheckpointError, BackendError)
 
 
 def unexpected_error(error: BaseException) -> AgentError:
-    """What to tell the user about a fault in Talaria itself."""
+    """Turn a bug in Talaria itself into an error that can be shown to the user."""
     return AgentError(
         f"Talaria failed unexpectedly ({type(error).__name__}: {error}). Your sessions are kept, so try "
         "again. `talaria doctor` names the log file, which has the details."

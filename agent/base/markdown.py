@@ -1,39 +1,59 @@
-"""Puts any text into Markdown so that it stays text."""
+"""Puts any text into Markdown so that none of it is taken for markup."""
 
 import re
 from collections.abc import Sequence
 
-_MOST_BULLETS = 40
-_MOST_INLINE_CHARS = 300
+_MAX_BULLETS = 40
+_MAX_INLINE_CHARS = 300
+
+_LINE_BREAK = re.compile(r"\s*[\r\n]\s*")
+_MARKUP_CHARACTER = re.compile(r"[\\`*_\[\]<>&~]")
+# Code in backticks (group 1) that stands as a word of its own, perhaps before a full stop or a comma.
+_CODE_SPAN = re.compile(r"(?<!\S)`([^`]{1,200})`(?![^\s.,])")
 
 
 def fenced(text: str, language: str = "") -> str:
-    """`text` as a code block that nothing in it can close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    return f"{fence}{language}\n{text.removesuffix(chr(10))}\n{fence}"
+    """Return `text` as a code block that nothing in it can close."""
+    fence = _fence_for(text, min_length=3)
+    content = text.removesuffix("\n")
+    return f"{fence}{language}\n{content}\n{fence}"
 
 
 def inline_code(text: str) -> str:
-    """`text` as inline code, on one line."""
-    text = re.sub(r"\s*[\r\n]\s*", " ", text[:_MOST_INLINE_CHARS]) + "…" * (len(text) > _MOST_INLINE_CHARS)
-    fence = "`" * max([1, *(len(run) + 1 for run in re.findall("`+", text))])
-    space = " " * (len(fence) > 1 or not text)
-    return f"{fence}{space}{text}{space}{fence}"
+    """Return `text` as inline code, on one line, and cut short if it is long."""
+    line = _LINE_BREAK.sub(" ", text[:_MAX_INLINE_CHARS])
+    if len(text) > _MAX_INLINE_CHARS:
+        line += "…"
+
+    fence = _fence_for(line, min_length=1)
+    # Padding keeps a backtick in the text from joining the fence, and two fences from joining each other.
+    padding = " " if "`" in line or not line else ""
+    return f"{fence}{padding}{line}{padding}{fence}"
 
 
 def escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&~]", r"\\\g<0>", text)
+    return _MARKUP_CHARACTER.sub(r"\\\g<0>", text)
 
 
 def escape_around_code(text: str) -> str:
-    """A sentence in which backticks mark code, and nothing else is markup."""
-    pieces = re.split(r"(?<!\S)`([^`]{1,200})`(?![^\s.,])", text)
+    """Escape a sentence in which backticks mark code, and nothing else is meant as markup."""
+    pieces = _CODE_SPAN.split(text)  # The pieces at odd indexes are the code.
     return "".join(
-        inline_code(piece) if place % 2 else escape_markdown(piece) for place, piece in enumerate(pieces)
+        inline_code(piece) if index % 2 else escape_markdown(piece) for index, piece in enumerate(pieces)
     )
 
 
-def bullet_list(lead: str, items: Sequence[str], most: int = _MOST_BULLETS) -> str:
-    """A list of Markdown `items` under `lead`, or nothing if there are none."""
-    shown = [*items[:most], f"and {len(items) - most:,} more"] if len(items) > most else items
-    return "\n".join([lead, "", *(f"- {item}" for item in shown)]) if items else ""
+def bullet_list(heading: str, items: Sequence[str], most: int = _MAX_BULLETS) -> str:
+    """List `items`, which are Markdown already, under `heading`. Returns "" if there are none."""
+    if not items:
+        return ""
+    lines = [f"- {item}" for item in items[:most]]
+    if len(items) > most:
+        lines.append(f"- and {len(items) - most:,} more")
+    return "\n".join([heading, "", *lines])
+
+
+def _fence_for(text: str, *, min_length: int) -> str:
+    """Return a run of backticks that is longer than any in `text`."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    return "`" * max(min_length, longest_run + 1)

@@ -15,18 +15,24 @@ def on_stop_signals(
     `on_ctrl_c`, if given, is called for Ctrl-C in place of `stop`.
     """
     loop = asyncio.get_running_loop()
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    if signal.getsignal(numbers[-1]) == signal.SIG_IGN and numbers[-1].name == "SIGHUP":
-        numbers.pop()
-    before = {number: signal.getsignal(number) for number in numbers}
-    for number in numbers:
-        react = on_ctrl_c if on_ctrl_c and number == signal.SIGINT else stop
+    previous_handlers = {number: signal.getsignal(number) for number in _stop_signals()}
+    for number in previous_handlers:
+        callback = on_ctrl_c if on_ctrl_c and number == signal.SIGINT else stop
         try:
-            loop.add_signal_handler(number, react)
-        except NotImplementedError:  # Windows
-            signal.signal(number, lambda *_, react=react: loop.call_soon_threadsafe(react))
+            loop.add_signal_handler(number, callback)
+        except NotImplementedError:  # The event loop has no signal handlers on Windows.
+            signal.signal(number, lambda *_, callback=callback: loop.call_soon_threadsafe(callback))
+
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in previous_handlers.items():
             signal.signal(number, handler)
+
+
+def _stop_signals() -> list[signal.Signals]:
+    """List the signals to handle. Windows has no SIGHUP, and under `nohup` it must stay ignored."""
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    return signals

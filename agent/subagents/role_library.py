@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from agent.base.errors import BadRequestError, ConfigError
-from agent.base.front_matter import KeyPath, YamlDocument
+from agent.base.front_matter.strict import KeyPath, YamlDocument
 from agent.config.roles import Crew, CrewFile, CrewStep, Role
 from agent.config.tables.models import ModelRoles
 from agent.config.toolsets import expand_toolsets

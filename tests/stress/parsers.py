@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from acp_server.protocol import schema
 from acp_server.v1.content import prompt_parts
 from agent.base.errors import ConfigError, ModelError
-from agent.base.front_matter import YamlDocument
+from agent.base.front_matter.strict import YamlDocument
 from agent.config.model_facts import ModelFacts
 from agent.config.providers import Provider
 from agent.features.skills import document as skills

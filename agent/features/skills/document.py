@@ -1,127 +1,118 @@
-"""A SKILL.md or a command file. Many have front matter that is not YAML, so each key is read on its own."""
+"""Parses and rewrites a SKILL.md or a command file."""
 
 import json
 import re
-import textwrap
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.base.errors import ConfigError
+from agent.base.front_matter import lenient
+from agent.base.front_matter.block import FrontMatter, has_opening_line, split_front_matter
 from tools.base.encoding_detection import decode_text
 
 MAIN_FILE_NAME = "SKILL.md"
 MAX_FILE_BYTES = 256_000
 
-_FRONT = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$", re.DOTALL | re.MULTILINE)
-_KEY = re.compile(r"""(?m)^["']?([A-Za-z_][\w.-]*)["']?[ \t]*:(?!//)""")
-_NO_TEXT = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e0fff]")
-_MOST_NAME, _MOST_DESCRIPTION, _MOST_HINT, _MOST_YAML = 64, 1024, 100, 8_000
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_MAX_NAME_CHARS = 64
+_MAX_DESCRIPTION_CHARS = 1024
+_MAX_HINT_CHARS = 100
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
 class SkillDocument:
-    name: str  # empty if it gives none
+    name: str  # It is empty if the front matter gives none.
     description: str
     body: str
-    hint: str
-    needs: str  # of the machine, in its author's words
-    is_for_model: bool
-    is_for_user: bool
+    hint: str  # What to type after the slash command.
+    needs: str  # What the skill needs of the machine, in its author's words.
+    is_for_model: bool  # Whether the model may load it by itself.
+    is_for_user: bool  # Whether it is a slash command.
 
 
 def parse_document(data: bytes) -> SkillDocument:
-    """Raises ConfigError, to which the caller adds the file's name."""
+    """Parse a file's contents. Raises ConfigError, to whose message the caller adds the file's name."""
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"it has over {MAX_FILE_BYTES:,} bytes; move some of it to other files")
-    if (text := decode_text(data)) is None:
+    text = decode_text(data)
+    if text is None:
         raise ConfigError("it is not a text file")
-    front, body = _split(text.encode(errors="replace").decode())
-    fields = {key: _KEY.sub("", lines, count=1) for key, lines in _blocks(front)}
-    first_line = next((line for line in body.split("\n") if re.search(r"\w", line)), "")
-    if not (description := _value(fields.get("description", "")) or _one_line(first_line).lstrip("# ")):
+
+    front_matter = _split(text.encode(errors="replace").decode())  # The round trip replaces surrogates.
+    values = lenient.raw_values(front_matter.source)
+    description = lenient.read_text(values.get("description", "")) or _first_line(front_matter.body)
+    if not description:
         raise ConfigError("it has neither a description nor any text")
+
     return SkillDocument(
-        name=normalize_name(_word(fields.get("name", ""))),
-        description=shorten(description, _MOST_DESCRIPTION),
-        body=body,
-        hint=shorten(_value(fields.get("argument-hint", "")), _MOST_HINT),
-        needs=shorten(_value(fields.get("compatibility", "")), _MOST_DESCRIPTION),
-        is_for_model=not _truth(fields, "disable-model-invocation", usual=False),
-        is_for_user=_truth(fields, "user-invocable", usual=True),
+        name=normalize_name(lenient.read_word(values.get("name", ""))),
+        description=shorten(description, _MAX_DESCRIPTION_CHARS),
+        body=front_matter.body,
+        hint=shorten(lenient.read_text(values.get("argument-hint", "")), _MAX_HINT_CHARS),
+        needs=shorten(lenient.read_text(values.get("compatibility", "")), _MAX_DESCRIPTION_CHARS),
+        is_for_model=not _read_boolean(values, "disable-model-invocation", default=False),
+        is_for_user=_read_boolean(values, "user-invocable", default=True),
     )
 
 
 def rewrite_document(text: str, name: str, description: str | None, body: str | None) -> str:
-    """`text` with the parts that are given, and with all its other keys."""
-    front, old_body = _split(text)
-    blocks = _blocks(front) or [("name", f"name: {name}\n")]
+    """Return `text` with a new description and body. None keeps the old one, and all other keys are kept.
+
+    `name` is written only if `text` has no keys yet.
+    """
+    old = _split(text)
+    keys = lenient.split_by_key(old.source) or [lenient.KeyLines("name", f"name: {name}\n")]
+
     if description is not None:
-        line = ("description", f"description: {json.dumps(_one_line(description), ensure_ascii=False)}\n")
-        blocks = [line if key == "description" else (key, lines) for key, lines in blocks]
-        blocks += [line] * (line not in blocks)
-    comments = _KEY.split(front, maxsplit=1)[0]
-    front = comments + "".join(lines for _, lines in blocks)
-    return f"---\n{front}---\n\n{(old_body if body is None else body).strip()}\n"
+        quoted = json.dumps(lenient.to_one_line(description), ensure_ascii=False)
+        new_lines = lenient.KeyLines("description", f"description: {quoted}\n")
+        keys = [new_lines if lines.key == "description" else lines for lines in keys]
+        if new_lines not in keys:
+            keys.append(new_lines)
+
+    source = lenient.text_before_keys(old.source) + "".join(lines.text for lines in keys)
+    new_body = old.body if body is None else body
+    return f"---\n{source}---\n\n{new_body.strip()}\n"
 
 
 def is_main_file(name: str) -> bool:
+    """Whether `name` is SKILL.md, in any letter case."""
     return name.lower() == MAIN_FILE_NAME.lower()
 
 
 def normalize_name(text: str) -> str:
-    """What can follow a slash, and name a folder."""
-    return re.sub(r"\W+", "-", text.lower()).strip("-")[:_MOST_NAME].rstrip("-")
+    """Make a name that can follow a slash and name a folder: "My Skill!" becomes "my-skill"."""
+    hyphenated = re.sub(r"\W+", "-", text.lower()).strip("-")
+    return hyphenated[:_MAX_NAME_CHARS].rstrip("-")
 
 
-def shorten(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1].rstrip()}…"
+def shorten(text: str, max_chars: int) -> str:
+    if len(text) <= max_chars:
+        return text
+    return f"{text[: max_chars - 1].rstrip()}…"
 
 
-def _split(text: str) -> tuple[str, str]:
-    if front := _FRONT.match(text):
-        return textwrap.dedent(front[1]), text[front.end() :].strip()
-    if re.match(r"\s*---[ \t]*\n", text):
+def _split(text: str) -> FrontMatter:
+    """Split off the front matter, which is empty if there is none. Raises ConfigError if it is not closed."""
+    if front_matter := split_front_matter(text):
+        return front_matter
+    if has_opening_line(text):
         raise ConfigError("its front matter has no closing line of ---")
-    return "", text.strip()
+    return FrontMatter(source="", lines_before=0, body=text.strip())
 
 
-def _blocks(front: str) -> list[tuple[str, str]]:
-    """Each key, with all its lines."""
-    keys = list(_KEY.finditer(front))
-    ends = [*(key.start() for key in keys[1:]), len(front)]
-    return [
-        (key[1].lower().replace("_", "-"), front[key.start() : end])
-        for key, end in zip(keys, ends, strict=False)
-    ]
+def _first_line(body: str) -> str:
+    """Return the first line that has a word in it, without the hashes of a heading."""
+    for line in body.split("\n"):
+        if re.search(r"\w", line):
+            return lenient.to_one_line(line).lstrip("# ")
+    return ""
 
 
-def _value(source: str) -> str:
-    """Unquoted text counts as it stands, though YAML would stop at a colon or a hash in it."""
-    if source.lstrip().startswith(("'", '"', "|", ">")) and (read := _as_yaml(source)) is not None:
-        return _one_line(read)
-    source = re.sub(r"\A\s*[|>][+-]?[ \t]*\n", "", source)
-    return _one_line(re.sub(r"\n[ \t]*#.*", "", source))
-
-
-def _as_yaml(source: str) -> str | None:
-    import yaml  # slow to import
-
-    try:
-        value = yaml.load(f"key: {source[:_MOST_YAML]}", yaml.BaseLoader)["key"]
-    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
-        return None  # as with a quote inside quotes
-    return value if isinstance(value, str) else None
-
-
-def _word(source: str) -> str:
-    return _value(source).partition(" #")[0].strip()
-
-
-def _one_line(text: str) -> str:
-    return " ".join(_NO_TEXT.sub(" ", text).split())
-
-
-def _truth(fields: dict[str, str], key: str, *, usual: bool) -> bool:
-    if (word := _word(fields.get(key, "")).lower()) and word not in _TRUTHS:
+def _read_boolean(raw_values: Mapping[str, str], key: str, *, default: bool) -> bool:
+    word = lenient.read_word(raw_values.get(key, "")).lower()
+    if not word:
+        return default
+    if word not in _BOOLEANS:
         raise ConfigError(f"its key {key} must be true or false")
-    return _TRUTHS.get(word, usual)
+    return _BOOLEANS[word]

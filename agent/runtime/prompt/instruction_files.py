@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.base.front_matter import lenient
+from agent.base.front_matter.block import split_front_matter
 from tools.base.encoding_detection import decode_text
 
 _MAX_IMPORT_DEPTH = 5
@@ -18,10 +20,6 @@ _RELEVANT_NAMES = ("agents.md", "claude.md", ".claude", ".cursorrules", ".cursor
 _MARKDOWN_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.MULTILINE | re.DOTALL)
 # An import such as `@docs/style.md`, at the start of a word. A space in the path has a backslash before it.
 _IMPORT = re.compile(r"(?<![^\s(])@((?:\\ |[^\s)])+)")
-# The block between two `---` lines at the start of a file.
-_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.MULTILINE | re.DOTALL)
-# A `key: value` line, with any indented lines or list items that continue it.
-_FIELD = re.compile(r"(?m)^(\w+)[ \t]*:(.*(?:\n[ \t-].*)*)")
 
 
 @dataclass(frozen=True)
@@ -164,14 +162,15 @@ def _instruction_files_in(folder: Path) -> list[Path]:
 
 def _cursor_rule_text(text: str) -> str:
     """What the model is told of a Cursor rule: all of one that always applies, or else when to read it."""
-    front_matter = _FRONT_MATTER.match(text)
+    front_matter = split_front_matter(text)
     if not front_matter:
         return text
 
     # Cursor's front matter is often not valid YAML, as with `globs: *.py`.
-    fields = {key.lower(): value.strip(" \t\"'") for key, value in _FIELD.findall(front_matter[1])}
+    raw_values = lenient.raw_values(front_matter.source)
+    fields = {key: lenient.read_literal_text(value).strip("\"' ") for key, value in raw_values.items()}
     if fields.get("alwaysapply", "").lower() == "true":
-        return text[front_matter.end() :].strip()
+        return front_matter.body
 
-    conditions = [" ".join(fields[key].split()) for key in ("description", "globs") if fields.get(key)]
+    conditions = [fields[key] for key in ("description", "globs") if fields.get(key)]
     return f"Read this file when your work concerns: {'; '.join(conditions)}" if conditions else ""

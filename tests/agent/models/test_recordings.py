@@ -125,7 +125,7 @@ async def test_a_recording_gives_what_is_expected_of_it(
 
 def assert_error(error, expected):
     assert error.failure == FAILURES[expected["error"]]
-    assert error.may_pass == expected["retry_helps"]
+    assert error.is_transient == expected["retry_helps"]
     assert error.retry_after_s == expected.get("retry_after_s")
     assert expected["says"] in str(error)
 
