@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from agent.config.load import LoadedSettings
 from agent.config.projects import project_plugins_folder
-from agent.config.settings_loader import LoadedSettings
 
 
 def project_program_paths(folder: str) -> list[Path]:

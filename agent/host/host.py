@@ -11,9 +11,9 @@ from agent.base.config_files import read_config_text
 from agent.base.errors import BadRequestError, ConfigError
 from agent.config.credentials import Credentials
 from agent.config.home import Home
+from agent.config.load import LoadedSettings, load_settings
 from agent.config.roles import Role
 from agent.config.settings import Settings
-from agent.config.settings_loader import LoadedSettings, load_settings
 from agent.features.mcp.server_context import ServerContexts
 from agent.features.memory.manager import MemoryManagerFactory
 from agent.features.plugins.loader import PluginLoader

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from agent.config.home import Home
+from agent.config.load import LoadedSettings, load_settings, project_config
 from agent.config.project_programs import project_program_paths, with_program_warning
 from agent.config.projects import Project
 from agent.config.settings import Settings
-from agent.config.settings_loader import LoadedSettings, load_settings, project_config
 from agent.config.source_files import SourceFiles
 from agent.features.plugins.registry import PluginRegistry
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from agent.base.config_files import read_config_text
 from agent.base.errors import ConfigError
+from agent.config.load import project_config
 from agent.config.project_programs import project_program_paths
 from agent.config.projects import Project
 from agent.config.settings import Settings
-from agent.config.settings_loader import project_config
 from agent.session.notices import Notices
 from agent.session.refresh import Refresher
 from agent.session.runtime_parts import Runtime

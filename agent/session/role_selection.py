@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from agent.config.load import LoadedSettings
 from agent.config.roles import Role
-from agent.config.settings_loader import LoadedSettings
 from agent.runtime.feature import FeatureContext, PromptSection
 from agent.runtime.prompt.texts import SUBAGENT_INSTRUCTIONS
 from agent.subagents.role_finder import RoleFinder

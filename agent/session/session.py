@@ -13,8 +13,8 @@ from agent.commands.context import CommandContext
 from agent.commands.options import OPTION_COMMANDS, OptionCommands
 from agent.commands.parsing import read_prompt, split_command, subagent_to_cancel
 from agent.config.home import Home
+from agent.config.load import LoadedSettings
 from agent.config.settings import Settings
-from agent.config.settings_loader import LoadedSettings
 from agent.models.catalogue import ModelCatalogue
 from agent.models.cost_guard import CostGuard
 from agent.models.session_models import SessionModels

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from agent.base.errors import ConfigError
+from agent.config.load import LoadedSettings, project_config
 from agent.config.settings import Settings
-from agent.config.settings_loader import LoadedSettings, project_config
 from agent.transcript.events import Notice
 from tools.sandbox.private_folders import SandboxedCommands
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent.config.home import Home
-from agent.config.settings_loader import LoadedSettings
+from agent.config.load import LoadedSettings
 from agent.config.toolsets import BUILT_IN_TOOLSETS
 from agent.models.catalogue import ModelCatalogue
 

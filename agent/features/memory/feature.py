@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 
-from agent.config.settings_loader import LoadedSettings
+from agent.config.load import LoadedSettings
 from agent.features.memory.manager import MemoryManager, MemoryManagerFactory
 from agent.features.memory.selection import fitting, line_of
 from agent.features.memory.tool import memory_tool

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from agent.config.home import Home
-from agent.config.settings_loader import LoadedSettings
+from agent.config.load import LoadedSettings
 from agent.config.tables.memory import MemorySettings
 from agent.features.memory.selection import in_turns, search_facts
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from agent.config.load import LoadedSettings
 from agent.config.settings import Settings
-from agent.config.settings_loader import LoadedSettings
 from agent.config.tables.models import ModelRoles
 from agent.features.plugins.loader import LoadedPlugin, PluginLoader
 from agent.models.catalogue import ModelCatalogue

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from agent.base.errors import EXPECTED_ERRORS, BadRequestError
 from agent.config.home import Home
+from agent.config.load import load_settings
 from agent.config.projects import Project
-from agent.config.settings_loader import load_settings
 from agent.features.skills.bundle import SkillError
 from agent.features.skills.folders import SkillLocations
 from talaria.terminal import command_runner

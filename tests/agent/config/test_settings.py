@@ -5,7 +5,7 @@ from keyring.backend import KeyringBackend
 from agent.base.errors import ConfigError, NoModelError
 from agent.config.credentials import Credentials
 from agent.config.home import Home
-from agent.config.settings_loader import load_settings
+from agent.config.load import load_settings
 
 CONFIG = '# café\nmodel = "openai/x"\nmode = "auto"\n\n[limits]\nmodel_calls = 7\n'
 

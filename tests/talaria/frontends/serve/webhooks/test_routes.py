@@ -6,7 +6,7 @@ import pytest
 from starlette.responses import Response
 
 from agent.base.errors import ConfigError
-from agent.config.settings_loader import load_settings
+from agent.config.load import load_settings
 from agent.services.inbox.secrets import store_route_secret
 from sessions.stores import inbox
 from talaria.frontends.serve.webhooks import routes
