@@ -175,7 +175,7 @@ class Conversation:
         self.results_with_memories: list[entries.Result] = []
         self.last_counted: tuple[int, int] | None = None  # The bytes and tokens of the last answered request.
         self.has_failed = False  # Whether a turn has failed since the last reply.
-        self._turn_start = 0
+        self._turn_start: int = 0
         self._messages: list[Message] = []
         self._size = 0
         self._reply_counts: Counter[str] = Counter()  # By model.
