@@ -1,1 +1,1 @@
-"""`talaria gateway`: chat apps as a front door."""
+"""`talaria gateway`: the front end that lets users talk to Talaria through chat apps."""

@@ -19,27 +19,31 @@ from sessions.stores.pairing import PairingStore
 
 @dataclass(frozen=True)
 class ChatApp:
+    """A configured chat app, such as Telegram, with the adapter that talks to it."""
+
     name: str
     settings: AppSettings
     adapter: Adapter
-    warn: Callable[[str], None]  # tells whoever runs the gateway
+    warn: Callable[[str], None]  # Reports to whoever runs the gateway.
 
     def message_key(self, conversation: str, message_id: str) -> str:
-        """By which a message is known if it comes again."""
+        """Return the key by which a message is recognised if the app delivers it again."""
         return self.message_key_prefix(conversation) + _digest(message_id)
 
     def message_key_prefix(self, conversation: str) -> str:
-        """How they all begin."""
+        """Return the prefix that the keys of all of a conversation's messages share."""
         return f"{self.name}:{_digest(conversation)}:"
 
 
-def secret_name_for(name: str) -> str:
-    return f"gateway:{name}"
+def secret_name_for(app_name: str) -> str:
+    """Return the name under which a chat app's token is kept in the credential store."""
+    return f"gateway:{app_name}"
 
 
 async def find_configured_app(host: Host, name: str) -> tuple[str, AppSettings]:
-    """The app that a user means by `name`."""
-    name, apps = name.strip().lower(), (await host.settings()).settings.gateway.apps
+    """Return the normalised name and the settings of the chat app that the user named."""
+    name = name.strip().lower()
+    apps = (await host.settings()).settings.gateway.apps
     if name not in apps:
         raise BadRequestError(
             f"There is no chat app {name[:60]!a}. Add [gateway.NAME] to {host.home.config}."
@@ -47,7 +51,10 @@ async def find_configured_app(host: Host, name: str) -> tuple[str, AppSettings]:
     return name, apps[name]
 
 
-async def from_plugins(host: Host, settings: Settings, warn: Callable[[str], None]) -> dict[str, MakeAdapter]:
+async def load_plugin_adapters(
+    host: Host, settings: Settings, warn: Callable[[str], None]
+) -> dict[str, MakeAdapter]:
+    """Return the adapter factories that plugins add, by app name, and warn of plugins that failed to load."""
     plugins = await host.plugins.load(settings, False, None)
     for plugin in plugins:
         if plugin.problem:
@@ -58,18 +65,25 @@ async def from_plugins(host: Host, settings: Settings, warn: Callable[[str], Non
 async def make_app(
     host: Host, name: str, settings: AppSettings, make: MakeAdapter | None, warn: Callable[[str], None]
 ) -> ChatApp:
-    """`make` is a plugin's, if one adds this app. Raises ConfigError, and whatever the adapter raises."""
+    """Check an app's settings, find its secret and create its adapter.
+
+    `make` is the factory of the plugin that adds this app, or None for a built-in app.
+    Raises ConfigError, and whatever the adapter raises.
+    """
     if not re.fullmatch(APP_NAME_PATTERN, name):
         raise ConfigError("An app's name is a letter, and 1 to 39 letters, digits, _ or - more.")
     if not make and name not in BUILT_IN_APPS:
         raise ConfigError(f"No plugin adds this chat app. Built in are {', '.join(BUILT_IN_APPS)}.")
+    # This raises if the app's folder or model cannot be used.
     await host.options_for(settings.folder, needs_model=False, model=settings.model)
+
     variable = token_variable(name)
     secret = await asyncio.to_thread(host.credentials.secret, secret_name_for(name), variable)
     if not make and not secret:
         raise ConfigError(f"It has no secret. Run `talaria gateway secret {name}`, or set {variable}.")
-    make = make or await asyncio.to_thread(_built_in, name)
-    standing = partial(_standing, PairingStore(host.ledger), name, settings)
+
+    make = make or await asyncio.to_thread(_import_built_in_adapter, name)
+    standing = partial(_sender_standing, PairingStore(host.ledger), name, settings)
     setup = ChatSetup(
         dict(settings.model_extra or {}), secret, StoredBookmark(host.ledger, name), warn, standing
     )
@@ -77,10 +91,11 @@ async def make_app(
 
 
 async def is_admitted(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> bool:
+    """Return whether the sender may use the app, by being listed in `allow` or by having paired."""
     return sender in settings.allow or await pairings.is_paired(name, sender)
 
 
-async def _standing(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> Standing:
+async def _sender_standing(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> Standing:
     if await is_admitted(pairings, name, settings, sender):
         return "admitted"
     return "may pair" if await pairings.has_valid_code(name) else "stranger"
@@ -90,7 +105,7 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
-def _built_in(name: str) -> MakeAdapter:
+def _import_built_in_adapter(name: str) -> MakeAdapter:
     try:
         make: MakeAdapter = importlib.import_module(f"talaria.frontends.gateway.adapters.{name}").make
     except ImportError as error:

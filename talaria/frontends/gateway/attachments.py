@@ -1,4 +1,4 @@
-"""Fetches what is attached to a message."""
+"""Downloads the images and audio that are attached to a chat message."""
 
 import asyncio
 import base64
@@ -11,24 +11,28 @@ from tools.base.limits import MIB
 
 log = logging.getLogger(__name__)
 
-_MOST_BYTES = 25 * MIB  # in one message
-_LONGEST_S = 120
+_MAX_BYTES_PER_MESSAGE = 25 * MIB
+_TIMEOUT_S = 120
 
 
-async def fetch_all(attachments: Sequence[Attachment]) -> tuple[ChatMedia, ...]:
-    """Raises ChatError, whatever the fault."""
-    media, room = [], _MOST_BYTES
+async def fetch_attachments(attachments: Sequence[Attachment]) -> tuple[ChatMedia, ...]:
+    """Download all of a message's attachments. Every failure is raised as a ChatError."""
+    media = []
+    bytes_left = _MAX_BYTES_PER_MESSAGE
     try:
-        async with asyncio.timeout(_LONGEST_S):
+        async with asyncio.timeout(_TIMEOUT_S):
             for attachment in attachments:
                 assert attachment.kind != "other"
-                data = await attachment.fetch(room)
-                if (room := room - len(data)) < 0:
-                    raise ChatError(f"A message may bring {_MOST_BYTES // MIB} MiB.")
-                mime_type, text = attachment.mime_type.partition(";")[0].strip(), base64.b64encode(data)
-                media.append(ChatMedia(kind=attachment.kind, mime_type=mime_type, data=text.decode()))
-    except Exception as error:  # an adapter may be anyone's
-        is_known = isinstance(error, ChatError | TryLaterError | TimeoutError)
-        log.warning("An attachment was not fetched", exc_info=not is_known)
+                data = await attachment.fetch(bytes_left)
+                bytes_left -= len(data)
+                if bytes_left < 0:
+                    raise ChatError(f"A message may bring {_MAX_BYTES_PER_MESSAGE // MIB} MiB.")
+
+                mime_type = attachment.mime_type.partition(";")[0].strip()
+                encoded = base64.b64encode(data).decode()
+                media.append(ChatMedia(kind=attachment.kind, mime_type=mime_type, data=encoded))
+    except Exception as error:  # A plugin's adapter may raise anything.
+        is_expected = isinstance(error, ChatError | TryLaterError | TimeoutError)
+        log.warning("An attachment was not fetched", exc_info=not is_expected)
         raise ChatError(str(error) or "It took too long.") from None
     return tuple(media)

@@ -1,4 +1,4 @@
-"""One conversation while it has work: its messages run in order, and it is told what its session does."""
+"""One conversation while it has work: runs its messages in order, and reports what its session does."""
 
 import asyncio
 import logging
@@ -19,116 +19,142 @@ from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, InboxMessage, IncomingMessage
 from talaria.frontends.gateway import commands
 from talaria.frontends.gateway.adapter_factory import ChatApp
-from talaria.frontends.gateway.approvals import Ask, Json
-from talaria.frontends.gateway.attachments import fetch_all
-from talaria.frontends.gateway.host_connection import Line
-from talaria.frontends.gateway.outbox import Sender
-from talaria.frontends.gateway.replies import letters_of
+from talaria.frontends.gateway.approvals import Json, PendingRequest
+from talaria.frontends.gateway.attachments import fetch_attachments
+from talaria.frontends.gateway.host_connection import HostConnection
+from talaria.frontends.gateway.outbox import OutboxSender
+from talaria.frontends.gateway.replies import messages_for_entries
 
 log = logging.getLogger(__name__)
 
 NOT_FETCHED = "A message was not run, because its attachment could not be fetched."
 
-_AFTER_FAULT_S = 5
-_DOWNLOAD = "download of "
-_GO_ON = IncomingMessage(
+_PAUSE_AFTER_ERROR_S = 5
+_MAX_REASON_CHARS = 300
+_DOWNLOAD_TASK_PREFIX = "download of "
+_RETRY_PROMPT = IncomingMessage(
     text="Talaria stopped before you had done anything about my last message. Answer it now."
 )
-_UNSHARED = (
+_NO_RESIDENT_HOST = (
     "`talaria serve` is not running, so a turn that begins elsewhere cannot be approved or stopped from here."
 )
 
 
 @dataclass(frozen=True)
-class Means:
-    """What all conversations share."""
+class GatewayContext:
+    """What all of the gateway's conversations share."""
 
     host: Host
     chats: ChatStore
-    line: Line
-    hide: Callable[[str], str]  # masks secrets
-    wake: Callable[[], None]  # has every conversation with work attended to
+    connection: HostConnection
+    redact: Callable[[str], str]  # Masks the secrets in a text.
+    wake: Callable[[], None]  # Makes the gateway update every conversation that has work.
 
 
-class Conversation:
-    def __init__(self, means: Means, app: ChatApp, chat: Chat) -> None:
+class ActiveConversation:
+    """The in-memory state and background tasks of a chat. Its queues of messages are in the `ChatStore`."""
+
+    def __init__(self, context: GatewayContext, app: ChatApp, chat: Chat) -> None:
         self.id = chat.id
-        self._means = means
-        self._chats = means.chats
-        self._line = means.line
+        self._context = context
+        self._chats = context.chats
+        self._connection = context.connection
         self._app = app
-        self._own_keys = app.message_key_prefix(chat.conversation)
-        self._sender = Sender(means.host, app, chat)
+        self._key_prefix = app.message_key_prefix(chat.conversation)
+        self._sender = OutboxSender(context.host, app, chat)
         self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._downloading = asyncio.Lock()  # so that one message's files are in memory at a time
+        self._download_lock = asyncio.Lock()  # Only one message's files are in memory at a time.
         self._session = chat.session
-        self._shown: list[Ask] = []
-        self._stops = 0
-        self._session_changes: set[str] = set()  # the keys of each !new and !attach that waits
+        self._shown_requests: list[PendingRequest] = []
+        self._stop_count = 0  # A message is not run if a `!stop` came after it was taken from the queue.
+        self._queued_session_changes: set[str] = set()  # The keys of the `!new` and `!attach` that wait.
         self._is_prompting = False
 
     @property
     def is_idle(self) -> bool:
-        return not self._tasks and not self._shown
+        return not self._tasks and not self._shown_requests
 
-    async def attend(self, chat: Chat) -> None:
-        """Catch up with the session, and start whatever is to be done."""
+    async def update(self, chat: Chat) -> None:
+        """Post the session's new replies and permission requests, and start any work that is due."""
         self._session = chat.session
-        asks = self.asks_of(chat)  # first, so that what was said before one is told before it
-        for ask in [ask for ask in self._shown if ask not in asks]:
-            self._shown.remove(ask)
-            if ask.answered_in != self.id and ask.session == chat.session and self._line.is_up.is_set():
-                what = "The question" if ask.is_question else f"Approval {ask.code}"
-                await self.say(f"{what} no longer waits for an answer.")
-        await self._tell(chat)
-        for ask in [ask for ask in asks if ask not in self._shown]:
-            await self._chats.post(self.id, await asyncio.to_thread(ask.letter, self._means.hide))
-            self._shown.append(ask)
-        if "run" not in self._tasks and await self._chats.next_received(self.id):
-            self._start("run", self._run_all)
-        if "send" not in self._tasks and await self._chats.next_outgoing(self.id):
-            self._start("send", self._sender.send_all)
-        if (session := chat.session) and self._line.is_attached and not self._line.has_open(session):
-            self._start("join", lambda: self._line.open(session))  # to be asked for its approvals
+        # The requests are read first, so that what was said before a request is posted before it.
+        requests = self.pending_requests(chat)
+        await self._retire_requests(chat, still_pending=requests)
+        await self._post_new_entries(chat)
+        for request in requests:
+            if request not in self._shown_requests:
+                message = await asyncio.to_thread(request.to_message, self._context.redact)
+                await self._chats.post(self.id, message)
+                self._shown_requests.append(request)
 
-    def asks_of(self, chat: Chat) -> list[Ask]:
-        return [ask for ask in self._line.asks if ask.session == chat.session and not ask.answer.done()]
+        if "run" not in self._tasks and await self._chats.next_received(self.id):
+            self._start_task("run", self._run_queued_messages)
+        if "send" not in self._tasks and await self._chats.next_outgoing(self.id):
+            self._start_task("send", self._sender.send_all)
+
+        session = chat.session
+        if session and self._connection.is_resident and not self._connection.has_open(session):
+            # Only a client that has a session open is asked for its approvals.
+            self._start_task("join", lambda: self._connection.open_session(session))
+
+    def pending_requests(self, chat: Chat) -> list[PendingRequest]:
+        """Return the unanswered permission requests of the chat's session."""
+        return [
+            request
+            for request in self._connection.pending_requests
+            if request.session == chat.session and not request.answer.done()
+        ]
 
     async def say(self, markdown: str) -> None:
-        await self._chats.post(self.id, message_from_spans(masked_spans(markdown, self._means.hide)))
-        self._means.wake()
+        """Put a message from the gateway itself in the chat's outbox."""
+        await self._chats.post(self.id, message_from_spans(masked_spans(markdown, self._context.redact)))
+        self._context.wake()
 
     async def stop(self, chat: Chat) -> None:
-        dropped, was_prompting = await self._chats.drop_received(self.id), self._is_prompting
-        self._stops += 1
-        self._session_changes.clear()
+        """Carry out `!stop`: drop the queued messages, and cancel downloads and the session's turn."""
+        dropped = await self._chats.drop_received(self.id)
+        was_prompting = self._is_prompting
+        self._stop_count += 1
+        self._queued_session_changes.clear()
         for name, task in self._tasks.items():
-            if name.startswith(_DOWNLOAD):
+            if name.startswith(_DOWNLOAD_TASK_PREFIX):
                 task.cancel()
-        for ask in self.asks_of(chat):
-            ask.answered_in = self.id
-        is_running = was_prompting
+        for request in self.pending_requests(chat):
+            request.answered_in_chat = self.id  # This chat need not be told that the request has gone.
+
+        was_running = was_prompting
         if chat.session:
-            await self._line.open(chat.session)
-            is_running |= self._line.is_attached and await self._chats.is_in_turn(chat.session)
-            await self._line.cancel(chat.session)
-        if (waiting := dropped - was_prompting) > 0:
-            await self.say(f"Dropped {waiting} waiting message{'s' * (waiting > 1)}.")
-        elif not is_running:
+            await self._connection.open_session(chat.session)
+            if self._connection.is_resident and await self._chats.is_in_turn(chat.session):
+                was_running = True
+            await self._connection.cancel(chat.session)
+
+        # The message whose turn was running was still in the queue, but it was not waiting.
+        waiting = dropped - 1 if was_prompting else dropped
+        if waiting > 0:
+            noun = "message" if waiting == 1 else "messages"
+            await self.say(f"Dropped {waiting} waiting {noun}.")
+        elif not was_running:
             await self.say("Nothing is running here.")
 
-    def take(self, received: InboxMessage, attachments: Sequence[Attachment] = ()) -> None:
-        """A message that has been stored. Nothing here keeps the app's next one from being read."""
-        key, message = received.key, received.message
-        if commands.parse_command(message.text)[0] in ("new", "attach"):
-            self._session_changes.add(key)
-        is_for_this_turn = self._is_prompting and not self._session_changes
+    def on_message_stored(self, received: InboxMessage, attachments: Sequence[Attachment] = ()) -> None:
+        """Start what a newly queued message needs at once: its download, or its delivery to the running turn.
+
+        This never waits, so it does not keep the app's next message from being read.
+        """
+        key = received.key
+        message = received.message
+        if commands.parse_command(message.text).name in commands.SESSION_CHANGING_COMMANDS:
+            self._queued_session_changes.add(key)
+
+        session = self._session
+        can_reach_turn = self._is_prompting and not self._queued_session_changes
         if attachments:
-            self._start(_DOWNLOAD + key, lambda: self._download(received, attachments))
-        elif commands.skips_the_line(message.text) and (session := self._session) and is_for_this_turn:
-            # It stays in line too, where its key keeps it from running again.
-            self._start(key, lambda: self._send_prompt(session, message, key))
-        self._means.wake()
+            self._start_task(_DOWNLOAD_TASK_PREFIX + key, lambda: self._download(received, attachments))
+        elif session and can_reach_turn and commands.is_for_running_turn(message.text):
+            # The message stays in the queue too, where its key keeps it from running again.
+            self._start_task(key, lambda: self._send_prompt(session, message, key))
+        self._context.wake()
 
     async def close(self) -> None:
         tasks = list(self._tasks.values())
@@ -137,80 +163,106 @@ class Conversation:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def abandon(self) -> None:
-        """Nobody in it is admitted any more, so its own turn is cancelled."""
+        """Close a conversation in which nobody is admitted any more, and cancel the turn that it started."""
         if self._session and self._is_prompting:
             with suppress(ConnectionLostError):
-                await self._line.cancel(self._session)
+                await self._connection.cancel(self._session)
         await self.close()
-        await self._leave(self._session)
+        await self._close_session_if_unused(self._session)
 
-    def _start(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        async def run() -> None:
-            try:
-                await work()
-            except ConnectionLostError:
-                log.info("The link was lost, so this is tried again on the next")
-            except Exception as error:  # a fault in one conversation must not stop the others
-                log.warning("A conversation's %s failed", name, exc_info=error)
-                if not isinstance(error, RemoteError):
-                    self._app.warn(
-                        str(error if isinstance(error, EXPECTED_ERRORS) else unexpected_error(error))
-                    )
-                await asyncio.sleep(_AFTER_FAULT_S)
-            finally:
-                del self._tasks[name]
-                self._means.wake()
+    async def _retire_requests(self, chat: Chat, still_pending: list[PendingRequest]) -> None:
+        """Forget the shown requests that have ended, and tell the chat of those that it did not answer."""
+        ended = [request for request in self._shown_requests if request not in still_pending]
+        for request in ended:
+            self._shown_requests.remove(request)
+            ended_elsewhere = request.answered_in_chat != self.id and request.session == chat.session
+            if ended_elsewhere and self._connection.connected.is_set():
+                subject = "The question" if request.is_question else f"Approval {request.code}"
+                await self.say(f"{subject} no longer waits for an answer.")
 
+    def _start_task(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run `work` in the background, unless a task of that name is running already."""
         if name not in self._tasks:
-            self._tasks[name] = asyncio.create_task(run())
+            self._tasks[name] = asyncio.create_task(self._run_task(name, work))
+
+    async def _run_task(self, name: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Run a background task. A failure is reported, and followed by a pause before any new attempt."""
+        try:
+            await work()
+        except ConnectionLostError:
+            log.info("The connection to the host was lost, so this is tried again on the next one")
+        except Exception as error:  # An error in one conversation must not stop the others.
+            log.warning("A conversation's %s failed", name, exc_info=error)
+            if not isinstance(error, RemoteError):
+                reported = error if isinstance(error, EXPECTED_ERRORS) else unexpected_error(error)
+                self._app.warn(str(reported))
+            await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
+        finally:
+            del self._tasks[name]
+            self._context.wake()
 
     async def _download(self, received: InboxMessage, attachments: Sequence[Attachment]) -> None:
+        """Add the attachments to a queued message, or drop the message and tell the chat why."""
         key = received.key
-        async with self._downloading:
+        async with self._download_lock:
             try:
-                message = IncomingMessage(text=received.message.text, media=await fetch_all(attachments))
+                media = await fetch_attachments(attachments)
             except ChatError as error:
-                why = self._means.hide(str(error))[:300]
-                letter = message_from_spans([Span(f"{NOT_FETCHED} {why}")])
-                await self._insist(lambda: self._chats.drop_incomplete(letter, key))
-            else:
-                if await self._insist(lambda: self._chats.complete_media(key, message)):
-                    self.take(InboxMessage(key, message))
+                reason = self._context.redact(str(error))[:_MAX_REASON_CHARS]
+                notice = message_from_spans([Span(f"{NOT_FETCHED} {reason}")])
+                await self._retry_until_stored(lambda: self._chats.drop_incomplete(notice, key))
+                return
 
-    async def _insist(self, write: Callable[[], Awaitable[bool | None]]) -> bool | None:
-        """For a write without which the later messages would wait for ever."""
+            message = IncomingMessage(text=received.message.text, media=media)
+            if await self._retry_until_stored(lambda: self._chats.complete_media(key, message)):
+                self.on_message_stored(InboxMessage(key, message))
+
+    async def _retry_until_stored(self, write: Callable[[], Awaitable[bool | None]]) -> bool | None:
+        """Repeat a ledger write until it succeeds. Without it the later messages would wait for ever."""
         while True:
             try:
                 return await write()
             except LedgerError as error:
                 self._app.warn(str(error))
-                await asyncio.sleep(_AFTER_FAULT_S)
+                await asyncio.sleep(_PAUSE_AFTER_ERROR_S)
 
-    async def _tell(self, chat: Chat | None) -> None:
+    async def _post_new_entries(self, chat: Chat | None) -> None:
+        """Turn the session's entries that the chat has not seen into messages in its outbox."""
         if chat is None or chat.session is None:
             return
-        entries, told = await self._chats.unreported_entries(chat, is_waiting=bool(self.asks_of(chat)))
-        if entries:
-            speaks, hide = self._app.settings.speak, self._means.hide
-            letters = letters_of(entries, chat.session, own_keys=self._own_keys, speaks=speaks, hide=hide)
-            await self._chats.post_report(chat, told, await asyncio.to_thread(list, letters))
+        is_waiting = bool(self.pending_requests(chat))
+        entries, reported_up_to = await self._chats.unreported_entries(chat, is_waiting=is_waiting)
+        if not entries:
+            return
 
-    async def _run_all(self) -> None:
+        messages = messages_for_entries(
+            entries,
+            chat.session,
+            key_prefix=self._key_prefix,
+            speaks=self._app.settings.speak,
+            redact=self._context.redact,
+        )
+        await self._chats.post_report(chat, reported_up_to, await asyncio.to_thread(list, messages))
+
+    async def _run_queued_messages(self) -> None:
         while True:
-            stops = self._stops
-            received, chat = await self._chats.next_received(self.id), await self._chats.get(self.id)
+            stop_count = self._stop_count
+            received = await self._chats.next_received(self.id)
+            chat = await self._chats.get(self.id)
             if not (received and chat):
                 return
+
             try:
-                await self._run(chat, received, stops)
+                await self._run_message(chat, received, stop_count)
             except ConnectionLostError:
-                raise
+                raise  # The message stays in the queue for the next connection.
             except (RemoteError, *EXPECTED_ERRORS) as error:
                 await self.say(escape_markdown(str(error)))
             await self._chats.mark_handled(received.key)
-            self._session_changes.discard(received.key)
+            self._queued_session_changes.discard(received.key)
 
-    async def _run(self, chat: Chat, received: InboxMessage, stops: int) -> None:
+    async def _run_message(self, chat: Chat, received: InboxMessage, stop_count: int) -> None:
+        """Carry out `!attach` or `!new`, or send any other message to the session, creating one if needed."""
         name, argument = commands.parse_command(received.message.text)
         if name == "attach":
             await self._attach(chat, argument)
@@ -220,76 +272,96 @@ class Conversation:
             await self._change_session(chat, None)
             await self.say("Your next message starts a new session.")
         else:
-            if not (session := chat.session):
-                await self._change_session(chat, session := await self._line.create(self._app.settings))
-            await self._see_through(session, received, stops)
+            session = chat.session
+            if not session:
+                session = await self._connection.create_session(self._app.settings)
+                await self._change_session(chat, session)
+            await self._run_turn_with_retry(session, received, stop_count)
 
-    async def _see_through(self, session: str, received: InboxMessage, stops: int) -> None:
-        """A turn that a crash ended before any call was run is taken up again, once."""
-        key, again = received.key, f"{received.key}+"
-        entries = await self._prompt(session, received.message, key, stops)
-        if _is_cut_short(entries, key) and not any(isinstance(entry, Started) for entry in entries):
+    async def _run_turn_with_retry(self, session: str, received: InboxMessage, stop_count: int) -> None:
+        """Run a message's turn. If a crash ended that turn before any tool call had started, retry it once."""
+        key = received.key
+        retry_key = f"{key}+"
+        entries = await self._run_turn(session, received.message, key, stop_count)
+
+        has_started_call = any(isinstance(entry, Started) for entry in entries)
+        if _was_interrupted(entries, key) and not has_started_call:
             await self.say("Nothing had been done yet, so your message is taken up again.")
-            entries = await self._prompt(session, _GO_ON, again, stops)
-        if _is_cut_short(entries, key, again):
+            entries = await self._run_turn(session, _RETRY_PROMPT, retry_key, stop_count)
+        if _was_interrupted(entries, key, retry_key):
             await self.say("Nothing is run again unasked. Send a message to go on.")
 
-    async def _prompt(self, session: str, message: IncomingMessage, key: str, stops: int) -> list[Entry]:
-        """Returns the entries from its prompt on."""
-        await self._line.open(session)
-        if stops != self._stops:
+    async def _run_turn(
+        self, session: str, message: IncomingMessage, key: str, stop_count: int
+    ) -> list[Entry]:
+        """Send a prompt, post its replies and warnings, and return the session's entries from that prompt on."""
+        await self._connection.open_session(session)
+        if stop_count != self._stop_count:
             return []
-        self._session, self._is_prompting = session, True
+
+        self._session = session
+        self._is_prompting = True
         try:
             await self._send_prompt(session, message, key)
         except RemoteError:
-            if not any(
-                isinstance(entry, TurnEnded) for entry in await self._chats.entries_from_prompt(session, key)
-            ):
-                raise  # or else the ledger tells of it
+            # If the ledger has the turn's ending, the failure is reported from there.
+            entries = await self._chats.entries_from_prompt(session, key)
+            if not any(isinstance(entry, TurnEnded) for entry in entries):
+                raise
         finally:
             self._is_prompting = False
-        await self._tell(await self._chats.get(self.id))
-        if spans := self._line.warnings.take(session, self._means.hide):
-            await self._chats.post(self.id, message_from_spans(spans))
+
+        await self._post_new_entries(await self._chats.get(self.id))
+        if warnings := self._connection.warnings.pop_spans(session, self._context.redact):
+            await self._chats.post(self.id, message_from_spans(warnings))
         return await self._chats.entries_from_prompt(session, key)
 
     async def _send_prompt(self, session: str, message: IncomingMessage, key: str) -> None:
-        if answer := await self._line.prompt(session, _blocks(message), key):
+        """Send a prompt. If it is a command that is answered beside a running turn, post that answer."""
+        if answer := await self._connection.prompt(session, _content_blocks(message), key):
             await self.say(answer)
             await self._chats.mark_handled(key)
 
     async def _attach(self, chat: Chat, argument: str) -> None:
+        """Carry out `!attach ID`, which continues an existing session in this chat."""
         if not argument:
             raise BadRequestError("Say which session: !attach ID. !sessions lists them.")
-        record = await find_session(self._means.host, argument)
-        await self._line.open(record.id)
-        about = f"Attached to {commands.describe_session(record)}."
-        await self.say(about if self._line.is_attached else f"{about}\n\n{_UNSHARED}")
+        record = await find_session(self._context.host, argument)
+        await self._connection.open_session(record.id)
+
+        confirmation = f"Attached to {commands.describe_session(record)}."
+        if not self._connection.is_resident:
+            confirmation += f"\n\n{_NO_RESIDENT_HOST}"
+        await self.say(confirmation)
         if record.id != chat.session:
             await self._change_session(chat, record.id)
 
     async def _change_session(self, chat: Chat, session: str | None) -> None:
-        await self._tell(chat)
+        """Attach the chat to another session, or to none, after posting what the old one still had to say."""
+        await self._post_new_entries(chat)
         await self._chats.attach(self.id, session)
-        self._means.wake()
-        await self._leave(chat.session)
+        self._context.wake()
+        await self._close_session_if_unused(chat.session)
 
-    async def _leave(self, session: str | None) -> None:
+    async def _close_session_if_unused(self, session: str | None) -> None:
         if session and not await self._chats.attached_to(session):
-            await self._line.leave(session)
+            await self._connection.close_session(session)
 
 
-def _is_cut_short(entries: list[Entry], *keys: str) -> bool:
-    """Whether a crash ended the model's turn, and only prompts with these keys have come since."""
+def _was_interrupted(entries: list[Entry], *keys: str) -> bool:
+    """Return whether a crash ended the model's turn, and only prompts with these keys have come since."""
     match entries:
         case [Prompt(local=False, steering=False), *_, TurnEnded(reason="interrupted")]:
-            return all(each.steering or each.key in keys for each in entries if isinstance(each, Prompt))
+            prompts = [entry for entry in entries if isinstance(entry, Prompt)]
+            return all(prompt.steering or prompt.key in keys for prompt in prompts)
     return False
 
 
-def _blocks(message: IncomingMessage) -> list[Json]:
-    text = (
-        [{"type": "text", "text": commands.to_session_prompt(message.text)}] if message.text.strip() else []
-    )
-    return [*text, *({"type": m.kind, "mimeType": m.mime_type, "data": m.data} for m in message.media)]
+def _content_blocks(message: IncomingMessage) -> list[Json]:
+    """Convert a chat message to the content blocks of an ACP prompt."""
+    blocks: list[Json] = []
+    if message.text.strip():
+        blocks.append({"type": "text", "text": commands.to_session_prompt(message.text)})
+    for media in message.media:
+        blocks.append({"type": media.kind, "mimeType": media.mime_type, "data": media.data})
+    return blocks

@@ -1,4 +1,4 @@
-"""What becomes of each message that an adapter brings: who sent it, and whether it waits for its turn."""
+"""Handles each message that an adapter delivers: checks its sender, then runs it at once or queues it."""
 
 import time
 from collections.abc import Callable
@@ -11,133 +11,189 @@ from sessions.stores.chats import Chat, InboxMessage, IncomingMessage
 from sessions.stores.pairing import PairingStore
 from talaria.frontends.gateway import commands
 from talaria.frontends.gateway.adapter_factory import ChatApp, is_admitted
-from talaria.frontends.gateway.approvals import Ask
-from talaria.frontends.gateway.codes import code_in
-from talaria.frontends.gateway.conversation import Conversation, Means
+from talaria.frontends.gateway.approvals import PendingRequest
+from talaria.frontends.gateway.codes import find_pairing_code
+from talaria.frontends.gateway.conversation import ActiveConversation, GatewayContext
 
-_SESSIONS_LISTED = 10
-_STRANGERS_NAMED, _STRANGERS_WINDOW_S = 10, 600
-_OWN_HELP = IncomingMessage(text="/help")  # the session's, which follows the gateway's
+_MAX_LISTED_SESSIONS = 10
+_MAX_REPORTED_STRANGERS = 10  # The limit applies within each window.
+_STRANGER_WINDOW_S = 600
+_MAX_SENDER_CHARS = 100
+_SESSION_HELP = IncomingMessage(text="/help")  # The session's help follows the gateway's.
 
 
-class Intake:
-    def __init__(self, means: Means, app: ChatApp, conversation_of: Callable[[Chat], Conversation]) -> None:
-        self._means = means
-        self._chats = means.chats
-        self._pairings = PairingStore(means.host.ledger)
+class MessageIntake:
+    """Receives the messages of one chat app."""
+
+    def __init__(
+        self, context: GatewayContext, app: ChatApp, conversation_for: Callable[[Chat], ActiveConversation]
+    ) -> None:
+        self._context = context
+        self._chats = context.chats
+        self._pairings = PairingStore(context.host.ledger)
         self._app = app
-        self._conversation_of = conversation_of
-        self._strangers: dict[str, float] = {}  # those who were named lately, and when
+        self._conversation_for = conversation_for
+        self._stranger_reported_at: dict[str, float] = {}
 
     async def receive(self, incoming: Incoming) -> None:
+        """Pair the sender, run an immediate command or queue the message. Strangers and repeats are ignored."""
         key = self._app.message_key(incoming.conversation, incoming.id)
-        if await self._pair(incoming, key):
+        if await self._try_pairing(incoming, key):
             return
         if not await self._is_admitted(incoming):
-            self._name_stranger(incoming.sender)
-        elif not await self._chats.has_seen(key):
-            name, argument = commands.parse_command(incoming.text)
-            if name not in commands.AT_ONCE:
-                await self._take_message(incoming, key)
-            elif chat := await self._store(incoming, key, _OWN_HELP if name == "help" else None):
-                try:
-                    await self._obey(chat, incoming, name, argument)
-                except (RemoteError, ConnectionLostError, *EXPECTED_ERRORS) as error:
-                    await self._say(chat, f"That did not work. {escape_markdown(str(error))}")
+            self._report_stranger(incoming.sender)
+            return
+        if await self._chats.has_seen(key):
+            return
+
+        command = commands.parse_command(incoming.text)
+        if command.name not in commands.IMMEDIATE_COMMANDS:
+            await self._receive_prompt(incoming, key)
+            return
+
+        chat = await self._store(incoming, key, _SESSION_HELP if command.name == "help" else None)
+        if not chat:
+            return
+        try:
+            await self._run_immediate_command(chat, incoming, command)
+        except (RemoteError, ConnectionLostError, *EXPECTED_ERRORS) as error:
+            await self._say(chat, f"That did not work. {escape_markdown(str(error))}")
 
     async def _is_admitted(self, incoming: Incoming) -> bool:
         return await is_admitted(self._pairings, self._app.name, self._app.settings, incoming.sender)
 
-    async def _pair(self, incoming: Incoming, key: str) -> bool:
-        if not (given := code_in(incoming.text)) or not incoming.sender:
+    async def _try_pairing(self, incoming: Incoming, key: str) -> bool:
+        """Admit the sender if the message holds a valid pairing code, and return whether it did."""
+        code = find_pairing_code(incoming.text)
+        if not code or not incoming.sender:
             return False
+
         chat = await self._pairings.redeem(
-            given,
+            code,
             self._app.name,
             incoming.sender,
             incoming.sender_name,
             conversation=incoming.conversation,
             key=key,
         )
-        if chat:
-            self._app.warn(f"{incoming.sender[:100]!a} is paired.")
-            await self._say(chat, f"You are paired. {commands.HELP}")
-        return bool(chat)
+        if not chat:
+            return False
+        self._app.warn(f"{incoming.sender[:_MAX_SENDER_CHARS]!a} is paired.")
+        await self._say(chat, f"You are paired. {commands.HELP}")
+        return True
 
-    def _name_stranger(self, sender: str) -> None:
-        now, sender = time.monotonic(), sender[:100]
-        self._strangers = {who: at for who, at in self._strangers.items() if now - at < _STRANGERS_WINDOW_S}
-        if sender not in self._strangers and len(self._strangers) < _STRANGERS_NAMED:
-            self._strangers[sender] = now
+    def _report_stranger(self, sender: str) -> None:
+        """Tell the operator of an ignored sender, but not so often that strangers could flood the log."""
+        now = time.monotonic()
+        sender = sender[:_MAX_SENDER_CHARS]
+        recent = {
+            name: at for name, at in self._stranger_reported_at.items() if now - at < _STRANGER_WINDOW_S
+        }
+        if sender not in recent and len(recent) < _MAX_REPORTED_STRANGERS:
+            recent[sender] = now
             self._app.warn(f"Ignored a message from {sender!a}, who is neither paired nor in `allow`.")
+        self._stranger_reported_at = recent
 
     async def _store(self, incoming: Incoming, key: str, message: IncomingMessage | None) -> Chat | None:
-        if not await self._is_admitted(incoming):  # again, since they may have been revoked meanwhile
+        """Mark `key` as seen, queue `message` if there is one, and return the chat unless nothing was stored."""
+        # The sender is checked again, since they may have been revoked meanwhile.
+        if not await self._is_admitted(incoming):
             return None
         return await self._chats.receive(self._app.name, incoming.conversation, incoming.sender, key, message)
 
     async def _say(self, chat: Chat, markdown: str) -> None:
-        await self._conversation_of(chat).say(markdown)
+        await self._conversation_for(chat).say(markdown)
 
-    async def _take_message(self, incoming: Incoming, key: str) -> None:
-        wanted = [each for each in incoming.attachments if each.kind != "other"]
-        is_any_left_out = len(wanted) < len(incoming.attachments)
-        remark = "Only images and audio are taken in, so a file was left out." * is_any_left_out
-        is_empty = not (incoming.text.strip() or wanted)
-        message = None if is_empty else IncomingMessage(text=incoming.text, lacks_media=bool(wanted))
-        known = await self._chats.find(self._app.name, incoming.conversation)
-        ask = next(iter(self._conversation_of(known).asks_of(known)), None) if known else None
-        option = (
-            ask.option_for(incoming.text) if ask and ask.is_question and not incoming.attachments else None
-        )
-        if not (chat := await self._store(incoming, key, None if option else message)):
+    async def _receive_prompt(self, incoming: Incoming, key: str) -> None:
+        """Queue a message for the session, unless it picks an option of a question that is waiting."""
+        media = [attachment for attachment in incoming.attachments if attachment.kind != "other"]
+        message = None
+        if incoming.text.strip() or media:
+            message = IncomingMessage(text=incoming.text, lacks_media=bool(media))
+
+        request = await self._first_pending_request(incoming.conversation)
+        option = None
+        if request and request.is_question and not incoming.attachments:
+            option = request.option_for(incoming.text)
+
+        chat = await self._store(incoming, key, None if option else message)
+        if not chat:
             return
         if message and not option:
-            self._conversation_of(chat).take(InboxMessage(key, message), wanted)
-        if message and ask and not ask.answer.done() and not commands.skips_the_line(message.text):
-            if ask.is_question:  # "other" ends the turn, so that the message answers it as the next prompt
-                ask.choose(option or "other", chat.id, self._who(incoming))
+            self._conversation_for(chat).on_message_stored(InboxMessage(key, message), media)
+
+        remarks = []
+        if len(media) < len(incoming.attachments):
+            remarks.append("Only images and audio are taken in, so a file was left out.")
+        if (
+            message
+            and request
+            and not request.answer.done()
+            and not commands.is_for_running_turn(message.text)
+        ):
+            if request.is_question:
+                # "other" ends the turn, so that the message answers the question as the next prompt.
+                request.choose(option or "other", chat.id, self._describe_sender(incoming))
             else:
-                remark += f" That waits until you send `!approve {ask.code}`, `!deny {ask.code}` or `!stop`."
-        if remark:
-            await self._say(chat, remark.strip())
+                code = request.code
+                remarks.append(f"That waits until you send `!approve {code}`, `!deny {code}` or `!stop`.")
+        if remarks:
+            await self._say(chat, " ".join(remarks))
 
-    async def _obey(self, chat: Chat, incoming: Incoming, name: str, argument: str) -> None:
-        if name in commands.ANSWERS:
-            await self._say(chat, await self._answer(chat, name, argument, incoming))
-        elif name == "stop":
-            await self._conversation_of(chat).stop(chat)
-        elif name == "sessions" and not incoming.is_direct:
+    async def _first_pending_request(self, conversation: str) -> PendingRequest | None:
+        chat = await self._chats.find(self._app.name, conversation)
+        if not chat:
+            return None
+        requests = self._conversation_for(chat).pending_requests(chat)
+        return requests[0] if requests else None
+
+    async def _run_immediate_command(
+        self, chat: Chat, incoming: Incoming, command: commands.ChatCommand
+    ) -> None:
+        if command.name in commands.APPROVAL_OPTIONS:
+            await self._say(chat, await self._answer_approval(chat, incoming, command))
+        elif command.name == "stop":
+            await self._conversation_for(chat).stop(chat)
+        elif command.name == "sessions" and not incoming.is_direct:
             await self._say(chat, "Others read along here. Ask for the sessions in a direct message.")
-        elif name == "sessions":
-            records = await self._means.host.ledger.recent(limit=_SESSIONS_LISTED)
+        elif command.name == "sessions":
+            records = await self._context.host.ledger.recent(limit=_MAX_LISTED_SESSIONS)
             await self._say(chat, commands.describe_sessions(records, chat.session))
+        elif command.name == "pair":
+            await self._say(chat, "You are admitted already.")
         else:
-            await self._say(chat, "You are admitted already." if name == "pair" else commands.HELP)
+            await self._say(chat, commands.HELP)
 
-    async def _answer(self, chat: Chat, name: str, argument: str, incoming: Incoming) -> str:
-        given, _, reason = argument.partition(" ")
-        waiting = await self._approvals(chat)
-        if not (ask := next((ask for ask in waiting if ask.code == given.lower().rstrip(".,:")), None)):
-            if not waiting:
-                return "No approval is waiting here."
-            fault = "No approval with that code is waiting." if given else "Give the code."
-            return f"{fault} Waiting now: {', '.join(ask.code for ask in waiting)}."
-        if commands.ANSWERS[name] not in ask.options:
-            return f"This one can be allowed only once: `!approve {ask.code}`"
-        ask.choose(commands.ANSWERS[name], chat.id, self._who(incoming), reason.strip())
-        if name != "deny":
-            return f"Approved {ask.code}."
-        is_below = not reason and "\n" in incoming.text.strip()
-        return (
-            f"Denied {ask.code}." + " The model is given a reason only from the code's own line." * is_below
-        )
+    async def _answer_approval(self, chat: Chat, incoming: Incoming, command: commands.ChatCommand) -> str:
+        """Carry out `!approve`, `!always` or `!deny`, and return the reply for the user."""
+        typed_code, _, reason = command.argument.partition(" ")
+        code = typed_code.lower().rstrip(".,:")
+        waiting = await self._waiting_approvals(chat)
+        if not waiting:
+            return "No approval is waiting here."
 
-    async def _approvals(self, chat: Chat) -> list[Ask]:
-        line = self._means.line
-        if chat.session and line.is_attached and await self._chats.is_in_turn(chat.session):
-            await line.asked_again(chat.session)
-        return [ask for ask in self._conversation_of(chat).asks_of(chat) if not ask.is_question]
+        approval = next((request for request in waiting if request.code == code), None)
+        if not approval:
+            problem = "No approval with that code is waiting." if typed_code else "Give the code."
+            return f"{problem} Waiting now: {', '.join(request.code for request in waiting)}."
+        option = commands.APPROVAL_OPTIONS[command.name]
+        if option not in approval.options:
+            return f"This one can be allowed only once: `!approve {approval.code}`"
 
-    def _who(self, incoming: Incoming) -> str:
+        approval.choose(option, chat.id, self._describe_sender(incoming), reason.strip())
+        if command.name != "deny":
+            return f"Approved {approval.code}."
+        if not reason and "\n" in incoming.text.strip():
+            return f"Denied {approval.code}. The model is given a reason only from the code's own line."
+        return f"Denied {approval.code}."
+
+    async def _waiting_approvals(self, chat: Chat) -> list[PendingRequest]:
+        """Return the session's unanswered approvals, including any that the host is about to send again."""
+        connection = self._context.connection
+        if chat.session and connection.is_resident and await self._chats.is_in_turn(chat.session):
+            await connection.wait_for_repeated_request(chat.session)
+        requests = self._conversation_for(chat).pending_requests(chat)
+        return [request for request in requests if not request.is_question]
+
+    def _describe_sender(self, incoming: Incoming) -> str:
         return f"{incoming.sender} in {self._app.name}"
