@@ -11,32 +11,42 @@ import platformdirs
 from agent.base.errors import BadRequestError
 
 DEFAULT_PROFILE = "default"
+_PROFILE_NAME = r"\w[\w-]{0,39}"
 
 
 @dataclass(frozen=True)
 class Home:
+    """The folders of one profile, and the paths of the files in them."""
+
     config_folder: Path
     data_folder: Path
-    profile: str = ""  # empty for the usual one
+    profile: str = ""  # It is empty for the default profile.
 
     @classmethod
     def find(cls, environ: Mapping[str, str]) -> "Home":
-        if given := environ.get("TALARIA_HOME"):
-            config = data = Path(os.path.realpath(os.path.expanduser(given)))
+        """Locate the home by TALARIA_HOME and TALARIA_PROFILE, or else use the platform's usual folders."""
+        if chosen_folder := environ.get("TALARIA_HOME"):
+            config_root = data_root = Path(os.path.realpath(os.path.expanduser(chosen_folder)))
         else:
-            folders = platformdirs.PlatformDirs("talaria", appauthor=False)
-            config, data = folders.user_config_path.resolve(), folders.user_data_path.resolve()
-        if (name := environ.get("TALARIA_PROFILE", "").strip().lower()) in ("", DEFAULT_PROFILE):
-            return cls(config, data)
-        if not re.fullmatch(r"\w[\w-]{0,39}", name):
-            raise BadRequestError(f"A profile's name is up to 40 letters, digits, _ and -, unlike {name!a}.")
-        return cls(config / "profiles" / name, data / "profiles" / name, name)
+            platform_folders = platformdirs.PlatformDirs("talaria", appauthor=False)
+            config_root = platform_folders.user_config_path.resolve()
+            data_root = platform_folders.user_data_path.resolve()
+
+        profile = environ.get("TALARIA_PROFILE", "").strip().lower()
+        if profile in ("", DEFAULT_PROFILE):
+            return cls(config_root, data_root)
+        if not re.fullmatch(_PROFILE_NAME, profile):
+            raise BadRequestError(
+                f"A profile's name is up to 40 letters, digits, _ and -, unlike {profile!a}."
+            )
+        return cls(config_root / "profiles" / profile, data_root / "profiles" / profile, profile)
 
     @property
     def roots(self) -> tuple[Path, Path]:
-        """The folders for settings and for data that hold those of every profile."""
-        config, data = self.config_folder, self.data_folder
-        return (config.parent.parent, data.parent.parent) if self.profile else (config, data)
+        """The config folder and the data folder of the default profile, which contain all other profiles."""
+        if self.profile:
+            return self.config_folder.parent.parent, self.data_folder.parent.parent
+        return self.config_folder, self.data_folder
 
     @property
     def config(self) -> Path:
@@ -60,7 +70,7 @@ class Home:
 
     @property
     def resident(self) -> Path:
-        """Where a running `talaria serve` says how it is reached."""
+        """The file in which a running `talaria serve` says how to reach it."""
         return self.data_folder / "resident.json"
 
     @property

@@ -11,19 +11,21 @@ log = logging.getLogger(__name__)
 
 @cache
 def litellm_provider_names() -> frozenset[str]:
-    """Those that can chat."""
-    providers = json.loads(read_litellm_file("provider_endpoints_support_backup.json") or "{}").get(
-        "providers", {}
-    )
+    """Name the providers through which LiteLLM can reach a chat model."""
+    data = read_litellm_file("provider_endpoints_support_backup.json")
+    providers = json.loads(data or "{}").get("providers", {})
     return frozenset(
-        name for name, about in providers.items() if about.get("endpoints", {}).get("chat_completions")
+        name for name, details in providers.items() if details.get("endpoints", {}).get("chat_completions")
     )
 
 
 def read_litellm_file(name: str) -> bytes:
+    """Return the contents of a file in LiteLLM's package, or nothing if it cannot be read."""
     spec = importlib.util.find_spec("litellm")
+    if not spec or not spec.origin:
+        return b""
     try:
-        return Path(spec.origin).with_name(name).read_bytes() if spec and spec.origin else b""
+        return Path(spec.origin).with_name(name).read_bytes()
     except OSError as error:
         log.warning("LiteLLM's catalogue cannot be read: %s", error)
         return b""

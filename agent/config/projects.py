@@ -1,7 +1,8 @@
 """What the user has decided about each project: whether it is trusted, and what it may always run."""
 
 import os
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,78 +14,90 @@ from agent.config.credentials import write_privately
 from agent.config.home import Home
 from tools.policy.permissions import Grant
 
+_LOCK_TIMEOUT_S = 20
+
 
 class ProjectDecisions(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
-    trusted: bool | None = None  # None: not asked yet
-    grants: dict[str, list[Grant]] = {}  # by backend, since a container is not this machine
-    allowed_secrets: list[str] = []  # the ids of their masks
+    trusted: bool | None = None  # It is None until the user has been asked.
+    # The commands that are always allowed, by backend: leave to run one in a container is for there only.
+    grants: dict[str, list[Grant]] = {}
+    allowed_secrets: list[str] = []  # The mask ids of the secrets that the model may see.
 
 
-class _File(RootModel[dict[str, ProjectDecisions]]):
+class _ProjectsFile(RootModel[dict[str, ProjectDecisions]]):
+    """The contents of projects.json: the decisions, by the real path of each project."""
+
     model_config = ConfigDict(defer_build=True)
 
 
 @dataclass(frozen=True)
 class Project:
-    """Its methods block. The file is in Talaria's home, out of the project's reach, and read at every use."""
+    """Reads and changes the user's decisions about the project in `folder`. Its methods block.
+
+    They are kept in Talaria's home, out of the project's reach, and are read afresh at every use.
+    """
 
     home: Home
     folder: str
 
     def decisions(self) -> ProjectDecisions:
-        return self._read().get(os.path.realpath(self.folder)) or ProjectDecisions()
+        return self._read_all().get(os.path.realpath(self.folder)) or ProjectDecisions()
 
     def grants(self, backend: str) -> list[Grant]:
         return self.decisions().grants.get(backend, [])
 
     def set_trust(self, trusted: bool) -> None:
-        self._change(lambda decisions: setattr(decisions, "trusted", trusted))
+        with self._edit_decisions() as decisions:
+            decisions.trusted = trusted
 
     def update_grants(self, backend: str, change: Callable[[list[Grant]], list[Grant]]) -> None:
-        def apply(decisions: ProjectDecisions) -> None:
-            decisions.grants[backend] = list(dict.fromkeys(change(decisions.grants.get(backend, []))))
-
-        self._change(apply)
+        """Replace the grants for `backend` with what `change` makes of them, without duplicates."""
+        with self._edit_decisions() as decisions:
+            new_grants = change(decisions.grants.get(backend, []))
+            decisions.grants[backend] = list(dict.fromkeys(new_grants))
 
     def allow_secrets(self, mask_ids: Set[str]) -> None:
-        def apply(decisions: ProjectDecisions) -> None:
+        with self._edit_decisions() as decisions:
             decisions.allowed_secrets = sorted({*decisions.allowed_secrets, *mask_ids})
 
-        self._change(apply)
-
     def revoke_secrets(self, mask_ids: Set[str]) -> None:
-        def apply(decisions: ProjectDecisions) -> None:
-            decisions.allowed_secrets = [each for each in decisions.allowed_secrets if each not in mask_ids]
-
-        self._change(apply)
+        with self._edit_decisions() as decisions:
+            decisions.allowed_secrets = [
+                mask_id for mask_id in decisions.allowed_secrets if mask_id not in mask_ids
+            ]
 
     @property
     def path(self) -> Path:
         return self.home.config_folder / "projects.json"
 
-    def _read(self) -> dict[str, ProjectDecisions]:
+    def _read_all(self) -> dict[str, ProjectDecisions]:
+        """Return the decisions about every project, by its real path."""
+        text = read_config_text(self.path)
+        if not text.strip():
+            return {}
         try:
-            return (
-                _File.model_validate_json(text).root if (text := read_config_text(self.path)).strip() else {}
-            )
+            return _ProjectsFile.model_validate_json(text).root
         except ValidationError as error:
-            fault = error.errors()[0]
+            problem = error.errors()[0]
+            key = ".".join(map(str, problem["loc"]))
             raise ConfigError(
-                f"{self.path} is damaged ({'.'.join(map(str, fault['loc']))} {fault['msg']}). Mend it, or "
-                "delete it to be asked everything again."
+                f"{self.path} is damaged ({key} {problem['msg']}). Mend it, or delete it to be asked "
+                "everything again."
             ) from error
 
-    def _change(self, change: Callable[[ProjectDecisions], None]) -> None:
-        from filelock import FileLock  # slow to import
+    @contextmanager
+    def _edit_decisions(self) -> Iterator[ProjectDecisions]:
+        """Yield this project's decisions, and then save them. A lock keeps other processes out meanwhile."""
+        from filelock import FileLock  # It is slow to import.
 
         try:
             self.home.config_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with FileLock(self.path.with_suffix(".lock"), timeout=20):
-                projects = self._read()
-                change(projects.setdefault(os.path.realpath(self.folder), ProjectDecisions()))
-                write_privately(self.path, _File(projects).model_dump_json(indent=2))
+            with FileLock(self.path.with_suffix(".lock"), timeout=_LOCK_TIMEOUT_S):
+                projects = self._read_all()
+                yield projects.setdefault(os.path.realpath(self.folder), ProjectDecisions())
+                write_privately(self.path, _ProjectsFile(projects).model_dump_json(indent=2))
         except OSError as error:
             raise ConfigError(f"Cannot write {self.path}: {error}.") from error
 

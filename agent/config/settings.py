@@ -1,4 +1,8 @@
-"""Settings, from weakest to strongest: defaults, the home's config.toml, the project's, the environment."""
+"""All settings of config.toml. agent/config/load.py loads them.
+
+The docstring under each field is its entry in docs/reference/settings.md. After a change, run
+`python3 dev.py docs`.
+"""
 
 from typing import Annotated, Literal
 
@@ -71,14 +75,20 @@ class Settings(BaseModel):
     limits: Limits = Field(default_factory=Limits)
 
     def configured_facts(self, model: str) -> ModelFacts:
-        own = self.model_facts.get(model.lower())
-        return ModelFacts(window=self.context_tokens).layered_over(own.as_facts() if own else ModelFacts())
+        """Return what the settings say about `model`. `context_tokens` wins over the model's own table."""
+        table = self.model_facts.get(model.lower())
+        facts = table.as_facts() if table else ModelFacts()
+        return ModelFacts(window=self.context_tokens).layered_over(facts)
 
     def resolve_model_role(self, name: str | None) -> str | None:
-        """`name` may be that of a model role. One that is not set gives None."""
-        found: str | None = dict(self.model_roles).get((name or "").lower(), name)
-        return found
+        """If `name` is a model role such as "fast", return its model, or None if it has none.
+
+        Any other name is returned as it is.
+        """
+        models_by_role: dict[str, str | None] = dict(self.model_roles)
+        return models_by_role.get((name or "").lower(), name)
 
     def named_models(self) -> list[str]:
-        roles = dict(self.model_roles).values()
-        return [name for name in (self.model, *self.models, *self.fallback_models, *roles) if name]
+        """List the chosen model, the picker's models, the fallbacks and the models of the roles."""
+        role_models = dict(self.model_roles).values()
+        return [name for name in (self.model, *self.models, *self.fallback_models, *role_models) if name]

@@ -1,4 +1,4 @@
-"""Toolsets by name, and how settings, roles and the user pick tools with them."""
+"""The built-in toolsets, which are named groups of tools, and how names in settings and roles pick tools."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -28,27 +28,37 @@ BUILT_IN_TOOLSETS: Mapping[str, Sequence[str]] = {
     "coding": ("files", "shell", "language"),
     "research": ("read_file", "search", "web", "browser"),
 }
-RESERVED_TOOL_NAMES = frozenset(
-    {FIND_TOOLS_NAME, *BUILT_IN_TOOLSETS, *(name for names in BUILT_IN_TOOLSETS.values() for name in names)}
-)
+_TOOLSET_MEMBERS = {name for names in BUILT_IN_TOOLSETS.values() for name in names}
+# The names of all built-in tools and toolsets.
+RESERVED_TOOL_NAMES = frozenset({FIND_TOOLS_NAME, *BUILT_IN_TOOLSETS, *_TOOLSET_MEMBERS})
+_TOOL_ONLY_NAMES = RESERVED_TOOL_NAMES - BUILT_IN_TOOLSETS.keys()
 
 
 def expand_toolsets(names: Iterable[str], toolsets: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
-    """Patterns for the tools that `names` stand for. Toolsets may include each other, in a ring too."""
-    found, waiting, opened = list[str](), [name.strip().lower() for name in names], set[str]()
-    while waiting:
-        if (name := waiting.pop(0)) in toolsets and name not in opened:
-            opened.add(name)
+    """Turn names of tools and toolsets into glob patterns for the tools that they stand for.
+
+    Toolsets may include each other, even in a circle.
+    """
+    patterns: list[str] = []
+    expanded: set[str] = set()
+    pending = [name.strip().lower() for name in names]
+    while pending:
+        name = pending.pop(0)
+        if name not in toolsets:
+            patterns.append(name)
+            is_mcp_server = name.startswith("mcp__") and name.count("__") == 1
+            if is_mcp_server:
+                patterns.append(f"{name}__*")
+        elif name not in expanded:
+            expanded.add(name)
             members = [member.strip().lower() for member in toolsets[name]]
-            found += [name] * (
-                name in members or name in RESERVED_TOOL_NAMES - BUILT_IN_TOOLSETS.keys()
-            )  # it is a tool too
-            waiting[:0] = members
-        elif name not in toolsets:
-            found += [name, f"{name}__*"] if name.startswith("mcp__") and name.count("__") == 1 else [name]
-    return tuple(dict.fromkeys(found))
+            is_also_a_tool = name in members or name in _TOOL_ONLY_NAMES
+            if is_also_a_tool:
+                patterns.append(name)
+            pending = members + pending
+    return tuple(dict.fromkeys(patterns))
 
 
 def matches_tool_patterns(name: str, patterns: Collection[str] | None) -> bool:
-    """None stands for all."""
+    """Whether the tool's name matches any of the glob `patterns`. None matches every tool."""
     return patterns is None or any(fnmatchcase(name.lower(), pattern) for pattern in patterns)

@@ -38,7 +38,7 @@ class YamlDocument:
     def read(cls, path: Path, keys: Collection[str]) -> "YamlDocument":
         """Read the file, or raise ConfigError.
 
-        `keys` are those that such a file may have. They serve to recognise front matter that is not at the top.
+        `keys` are those that such a file may have. Front matter that is out of place is recognised by them.
         """
         text = _read_text(path)
         front_matter = split_front_matter(text)

@@ -1,4 +1,4 @@
-"""The [gateway] tables of the settings, one for each chat app."""
+"""The `[gateway.NAME]` tables of the settings, one for each chat app."""
 
 import re
 from typing import Annotated, Any, Self
@@ -9,32 +9,36 @@ from sessions.ledger.values import Mode
 from tools.base.setting_types import ABSOLUTE_PATH, ANY_CASE
 
 BUILT_IN_APPS = ("telegram", "discord", "slack", "matrix", "email")
-APP_NAME_PATTERN = r"[a-z][a-z0-9_-]{1,39}"  # one letter and a colon would be a drive
+# A name has at least two characters, since one letter and a colon would be a Windows drive.
+APP_NAME_PATTERN = r"[a-z][a-z0-9_-]{1,39}"
 
 
-def _ids(given: Any) -> Any:
-    """Some platforms' are numbers."""
-    listed = given if isinstance(given, list | tuple) else [given]
-    return [str(each).strip() if type(each) in (int, str) else each for each in listed]
+def _to_user_ids(value: Any) -> Any:
+    """Accept one id or a list of them, and turn the numbers that some platforms use into text."""
+    user_ids = value if isinstance(value, list | tuple) else [value]
+    return [str(user_id).strip() if type(user_id) in (int, str) else user_id for user_id in user_ids]
+
+
+_UserIds = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_to_user_ids)]
 
 
 class AppSettings(BaseModel):
-    """Any other key is the adapter's."""
+    """One chat app's table. Any key that is not declared here is passed on to the app's adapter."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
     folder: Annotated[str, ABSOLUTE_PATH]
-    allow: Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_ids)] = ()
+    allow: _UserIds = ()
     mode: Annotated[Mode, ANY_CASE] | None = None
     model: str | None = None
     speak: bool = False
 
     @model_validator(mode="before")
     @classmethod
-    def _is_a_table(cls, given: Any) -> Any:
-        if not isinstance(given, dict | AppSettings):
+    def _require_table(cls, value: Any) -> Any:
+        if not isinstance(value, dict | AppSettings):
             raise ValueError("put it in an app's own table, such as [gateway.telegram]")
-        return given
+        return value
 
 
 class GatewaySettings(BaseModel):
@@ -43,8 +47,8 @@ class GatewaySettings(BaseModel):
     __pydantic_extra__: dict[str, AppSettings] = Field(init=False)
 
     @model_validator(mode="after")
-    def _addresses_in_lower_case(self) -> Self:
-        """As a mail's sender is given."""
+    def _lower_case_email_addresses(self) -> Self:
+        """Put the allowed addresses in lower case, as a mail's sender is when they are compared."""
         if email := self.apps.get("email"):
             self.apps["email"] = email.model_copy(update={"allow": tuple(map(str.lower, email.allow))})
         return self
@@ -55,6 +59,7 @@ class GatewaySettings(BaseModel):
 
 
 def token_variable(app: str) -> str:
+    """Name the environment variable that holds the secret of a chat app."""
     return f"TALARIA_{app.upper().replace('-', '_')}_TOKEN"
 
 
@@ -63,6 +68,6 @@ def is_token_variable(variable: str) -> bool:
 
 
 def parse_chat_target(target: str) -> tuple[str, str] | None:
-    """The app and the conversation, if a job's result is to go to NAME:CONVERSATION."""
+    """Split a delivery target such as "telegram:123" into app and conversation. A URL or path gives None."""
     match = re.fullmatch(rf"(?is)({APP_NAME_PATTERN}):(?!//)(.*)", target)
     return (match[1].lower(), match[2]) if match else None

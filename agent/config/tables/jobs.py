@@ -1,10 +1,11 @@
-"""The [jobs] table of the settings."""
+"""The `[jobs]` table of the settings."""
 
 from pydantic import BaseModel, ConfigDict, PositiveFloat, PositiveInt
 
 from tools.base.backoff import Backoff
 
-DELIVERY_SECRET_VARIABLE = "TALARIA_DELIVERY_SECRET"  # the variable
+# It holds the secret with which a job's result is signed when it is delivered to a webhook.
+DELIVERY_SECRET_VARIABLE = "TALARIA_DELIVERY_SECRET"
 
 
 class JobSettings(BaseModel):

@@ -1,4 +1,4 @@
-"""The limits table of the settings."""
+"""The `[limits]` table of the settings. The limits that tools obey are in its base class."""
 
 from typing import Any
 
@@ -29,11 +29,11 @@ class Limits(ToolLimits):
 
     @model_validator(mode="before")
     @classmethod
-    def _spread_silence(cls, table: Any) -> Any:
-        if (
-            isinstance(table, dict)
-            and isinstance(silence := table.get("model_silence_s"), int | float)
-            and silence > 0
-        ):
-            return {"model_first_token_s": silence, "model_idle_s": silence, **table}
+    def _apply_silence_to_both_timeouts(cls, table: Any) -> Any:
+        """Make `model_silence_s` the default of `model_first_token_s` and `model_idle_s`."""
+        if not isinstance(table, dict):
+            return table
+        silence_s = table.get("model_silence_s")
+        if isinstance(silence_s, int | float) and silence_s > 0:
+            return {"model_first_token_s": silence_s, "model_idle_s": silence_s, **table}
         return table

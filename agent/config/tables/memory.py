@@ -1,4 +1,4 @@
-"""The `memory` table of the settings."""
+"""The `[memory]` table of the settings."""
 
 from typing import Annotated, Any
 
@@ -12,7 +12,9 @@ from pydantic import (
     StringConstraints,
 )
 
-_Name = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\s*[\w.-]*\s*$")]
+_ProviderName = Annotated[
+    str, StringConstraints(strip_whitespace=True, to_lower=True, pattern=r"^\s*[\w.-]*\s*$")
+]
 
 
 class MemorySettings(BaseModel):
@@ -24,6 +26,6 @@ class MemorySettings(BaseModel):
     most_pending: PositiveInt = 100
     most_recalled: int = Field(10, ge=1, le=100)
     learn: bool = False
-    provider: _Name = ""
+    provider: _ProviderName = ""
     provider_s: PositiveFloat = 10
     providers: dict[str, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""The tables about models."""
+"""The `[model_roles]`, `[model_facts]` and `[local]` tables of the settings."""
 
 from typing import Annotated, Self
 
@@ -14,14 +14,17 @@ from pydantic import (
 
 from agent.config.model_facts import ModelFacts, Rates
 
+_MILLION = 1e6
 
-def _model_name(name: str) -> str:
-    if not all(name.partition("/")):
+
+def _check_model_name(name: str) -> str:
+    provider, _, model = name.partition("/")
+    if not provider or not model:
         raise ValueError("a model is named provider/name, as in openai/gpt-5.5")
     return name
 
 
-ModelName = Annotated[str, AfterValidator(_model_name)]
+ModelName = Annotated[str, AfterValidator(_check_model_name)]
 
 
 class ModelRoles(BaseModel):
@@ -48,7 +51,7 @@ class LocalSettings(BaseModel):
 
 
 class ModelSettings(BaseModel):
-    """One table of `model_facts` in the settings. Prices are for a million tokens."""
+    """A `[model_facts."PROVIDER/NAME"]` table of the settings."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
@@ -61,19 +64,28 @@ class ModelSettings(BaseModel):
     images: bool | None = None
 
     @model_validator(mode="after")
-    def _has_both_prices(self) -> Self:
+    def _require_both_prices(self) -> Self:
         prices = (self.input_usd, self.output_usd, self.cached_usd, self.cache_write_usd)
-        if None in prices[:2] and any(price is not None for price in prices):
+        has_any_price = any(price is not None for price in prices)
+        if has_any_price and (self.input_usd is None or self.output_usd is None):
             raise ValueError("a price needs both input_usd and output_usd")
         return self
 
     def as_facts(self) -> ModelFacts:
-        rates = None
-        if self.input_usd is not None and self.output_usd is not None:
-            cached, written = (
-                None if price is None else price / 1e6 for price in (self.cached_usd, self.cache_write_usd)
-            )
-            rates = (Rates(self.input_usd / 1e6, self.output_usd / 1e6, cached, written),)
         return ModelFacts(
-            self.context_tokens, None, rates, self.images, chosen_output_tokens=self.output_tokens
+            window=self.context_tokens,
+            rates=self._rates_per_token(),
+            sees_images=self.images,
+            chosen_output_tokens=self.output_tokens,
         )
+
+    def _rates_per_token(self) -> tuple[Rates, ...] | None:
+        if self.input_usd is None or self.output_usd is None:
+            return None
+        rates = Rates(
+            input=self.input_usd / _MILLION,
+            output=self.output_usd / _MILLION,
+            cached=None if self.cached_usd is None else self.cached_usd / _MILLION,
+            cache_write=None if self.cache_write_usd is None else self.cache_write_usd / _MILLION,
+        )
+        return (rates,)

@@ -1,4 +1,4 @@
-"""The settings of plugins, and hooks that are commands."""
+"""The `[plugins.NAME]` tables of the settings, and `[[hooks]]`, which run shell commands."""
 
 from typing import Annotated, Literal
 
@@ -28,7 +28,7 @@ class CommandHook(BaseModel):
 
 
 class PluginSettings(BaseModel):
-    """Any other key is the plugin's own."""
+    """Any key that is not declared here is passed on to the plugin."""
 
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 

@@ -7,31 +7,36 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tools.base.setting_types import ANY_CASE
 
+# The formats in which Talaria can talk to a provider. "chat" is OpenAI's Chat Completions.
 Wire = Literal["chat", "messages", "responses", "gemini", "ollama", "litellm"]
 
-
+# The ways in which a server may differ from the usual Chat Completions.
 Quirk = Literal[
-    "no_stream_options",  # it reports usage unasked, and rejects being asked
-    "cache_key",  # it takes OpenAI's prompt_cache_key
-    "openrouter",  # it takes `reasoning`, `session_id`, and `cache_control` for Claude
-    "thinking_switch",  # thinking is turned on and off apart from its effort
-    "template_thinking",  # thinking is set through the chat template
-    "reasoning_always",  # each past reply must carry reasoning, even one of another model
-    "alternating",  # a user's message may only follow the model's
-    "short_call_ids",  # of nine letters and digits
+    "no_stream_options",  # It reports usage unasked, and rejects being asked.
+    "cache_key",  # It takes OpenAI's `prompt_cache_key`.
+    "openrouter",  # It takes `reasoning`, `session_id`, and `cache_control` for Claude.
+    "thinking_switch",  # Thinking is turned on and off apart from its effort.
+    "template_thinking",  # Thinking is set through the chat template.
+    "reasoning_always",  # Each past reply must carry reasoning, even one of another model.
+    "alternating",  # A user's message may only follow one of the model's.
+    "short_call_ids",  # The id of a tool call must be nine letters and digits.
 ]
 
 
-def _address(url: str) -> str:
-    if not urlsplit(url).hostname or urlsplit(url).port == 0:  # `port` raises if it is out of range
+def _check_host_and_port(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or parts.port == 0:  # Reading `port` raises ValueError if it is out of range.
         raise ValueError("that is not a server's address")
     return url
+
+
+_ServerUrl = Annotated[str, Field(pattern=r"^(?i)https?://\S+$"), AfterValidator(_check_host_and_port)]
 
 
 class ProviderSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    base_url: Annotated[str, Field(pattern=r"^(?i)https?://\S+$"), AfterValidator(_address)] | None = None
+    base_url: _ServerUrl | None = None
     key_variable: str | None = None
     wire: Annotated[Wire, ANY_CASE] | None = None
     quirks: tuple[Annotated[Quirk, ANY_CASE], ...] | None = None

@@ -1,4 +1,4 @@
-"""The `skills` table of the settings."""
+"""The `[skills]` table of the settings."""
 
 from pydantic import BaseModel, ConfigDict, Field
 

@@ -1,4 +1,4 @@
-"""The tools table of the settings."""
+"""The `[tools]` table of the settings."""
 
 from pydantic import BaseModel, ConfigDict
 
@@ -10,4 +10,5 @@ class ToolSwitches(BaseModel):
     off: tuple[str, ...] = ()
 
     def switches(self) -> list[str]:
+        """Return the table as a list of words such as "+web" and "-browser"."""
         return [*(f"+{name}" for name in self.on), *(f"-{name}" for name in self.off)]

@@ -1,9 +1,8 @@
-"""The [webhooks] tables of the settings: routes, and the rules of each."""
+"""The `[webhooks.NAME]` tables of the settings: routes, and the rules of each."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -24,34 +23,43 @@ from tools.base.setting_types import ABSOLUTE_PATH, ANY_CASE
 WebhookKind = Literal["hmac", "github", "slack", "discord", "email", "mailgun"]
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _patterns(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+def _flatten_match_table(table: Any, prefix: str = "") -> Any:
+    """Turn {"a": {"b": 1}}, which is how TOML reads `a.b = 1`, into {"a.b": ["1"]}."""
+    if not isinstance(table, dict):
+        return table
+    patterns_by_path = {}
     for key, value in table.items():
-        if isinstance(value, dict) and value:  # TOML reads a.b = 1 as a table in a table
-            yield from _patterns(value, f"{prefix}{key}.")
+        if isinstance(value, dict) and value:
+            patterns_by_path.update(_flatten_match_table(value, f"{prefix}{key}."))
         else:
-            yield prefix + key, [json.dumps(v) if isinstance(v, int | float) else v for v in _listed(value)]
+            patterns_by_path[prefix + key] = [_to_pattern(item) for item in _as_list(value)]
+    return patterns_by_path
 
 
-def _name(name: str) -> str:
+def _to_pattern(value: Any) -> Any:
+    """Spell a number or a boolean as a JSON payload would."""
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+def _check_name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
         raise ValueError("a name is up to 40 ASCII letters, digits, _ and -")
     return name
 
 
-_FLATTENED = BeforeValidator(lambda table: dict(_patterns(table)) if isinstance(table, dict) else table)
-Name = Annotated[str, AfterValidator(_name)]
-Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_RouteOrRuleName = Annotated[str, AfterValidator(_check_name)]
+_OneOrMoreTexts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
 class WebhookRule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    event: Words = ("*",)
-    match: Annotated[dict[str, tuple[str, ...]], _FLATTENED] = {}
+    event: _OneOrMoreTexts = ("*",)
+    match: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_flatten_match_table)] = {}
     when: str = ""  # in plain words, for triage to judge
     ignore: bool = False
     prompt: str = ""
@@ -61,21 +69,26 @@ class WebhookRule(BaseModel):
     backend: Annotated[str, ANY_CASE] | None = None
     role: str | None = None
     crew: str | None = None
-    skills: Words = ()
-    deliver: Words = ()
+    skills: _OneOrMoreTexts = ()
+    deliver: _OneOrMoreTexts = ()
 
     @model_validator(mode="after")
-    def _says_what_to_do(self) -> Self:
-        if self.ignore == bool(self.prompt.strip()) or not (self.ignore or self.cwd):
+    def _require_job_or_ignore(self) -> Self:
+        has_prompt = bool(self.prompt.strip())
+        is_valid = not has_prompt if self.ignore else has_prompt and bool(self.cwd)
+        if not is_valid:
             raise ValueError("a rule has either a prompt and a cwd, or ignore = true")
         return self
 
     def delivery_targets(self) -> list[str]:
-        """To deliver to. A relative path begins at `cwd`, wherever the worker was started."""
-        return [
-            t if "://" in t or parse_chat_target(t) else os.path.join(self.cwd, os.path.expanduser(t))
-            for t in self.deliver
-        ]
+        """Return `deliver` with absolute paths. They start at `cwd`, wherever the worker was started."""
+        targets = []
+        for target in self.deliver:
+            if "://" in target or parse_chat_target(target):
+                targets.append(target)
+            else:
+                targets.append(os.path.join(self.cwd, os.path.expanduser(target)))
+        return targets
 
 
 class Webhook(BaseModel):
@@ -87,17 +100,17 @@ class Webhook(BaseModel):
     body_bytes: int = Field(MIB, ge=1, le=64 * MIB)
     per_minute: PositiveInt = 60
     keep: int = Field(1_000, ge=1, le=100_000)
-    rules: dict[Name, WebhookRule] = {}
+    rules: dict[_RouteOrRuleName, WebhookRule] = {}
 
     @model_validator(mode="after")
-    def _has_a_choice_of_header(self) -> Self:
+    def _check_signature_header(self) -> Self:
         if self.signature_header and self.kind not in ("hmac", "email"):
             raise ValueError("signature_header is only for the kinds hmac and email")
         return self
 
     def secret_variable_for(self, name: str) -> str:
-        """That holds the secret of the route `name`."""
+        """Name the environment variable that holds the secret of this route, which is called `name`."""
         return self.secret_variable or f"TALARIA_WEBHOOK_SECRET_{name.upper().replace('-', '_')}"
 
 
-Webhooks = dict[Name, Webhook]
+Webhooks = dict[_RouteOrRuleName, Webhook]
