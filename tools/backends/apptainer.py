@@ -17,7 +17,10 @@ class ApptainerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     image: str
+    """The image to run, such as the path of a `.sif` file."""
+
     network: bool = False
+    """Whether the container may use the network."""
 
 
 class ApptainerLink:

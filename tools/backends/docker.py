@@ -22,8 +22,15 @@ class DockerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     image: str
-    host: str | None = None  # The engine's socket. By default it is what DOCKER_HOST says.
+    """The image to run. You must have pulled it already."""
+
+    host: str | None = None
+    """The socket of the Docker engine, which must be on this machine. By default it is what `DOCKER_HOST`
+    says.
+    """
+
     network: bool = False
+    """Whether the container may use the network."""
 
 
 class DockerLink:

@@ -32,8 +32,13 @@ class Backends(BaseModel):
     __pydantic_extra__: dict[str, dict[str, Any]] = Field(init=False)
 
     docker: DockerSettings | None = None
+    """The backend that works in a Docker container."""
+
     ssh: SshSettings | None = None
+    """The backend that works on another machine, over SSH."""
+
     apptainer: ApptainerSettings | None = None
+    """The backend that works in an Apptainer container."""
 
 
 @dataclass(frozen=True)

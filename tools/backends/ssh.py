@@ -24,9 +24,14 @@ _SAFE_PUNCTUATION = b' /._-=$(){}[]<>|&;:,*+#@~^?"'
 class SshSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    host: str = Field(pattern=r"^[^-\s]\S*$")  # Whatever ssh takes, such as user@host.
-    folder: str | None = None  # The folder on that machine. By default it has the session's own path.
-    options: tuple[str, ...] = ()  # Further arguments for ssh.
+    host: str = Field(pattern=r"^[^-\s]\S*$")
+    """The destination as `ssh` takes it, such as `me@build-box` or a name in `~/.ssh/config`."""
+
+    folder: str | None = None
+    """The working folder on that machine. By default it has the same path as the session's folder here."""
+
+    options: tuple[str, ...] = ()
+    """More arguments for `ssh`, such as `["-p", "2222"]`."""
 
 
 class SshLink:

@@ -33,11 +33,24 @@ class LanguageServerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     command: tuple[_CommandWord, ...] = ()
+    """The program and its arguments. It must speak the protocol on standard input and output."""
+
     extensions: tuple[_Extension, ...] = ()
+    """The extensions of the files that it serves. A server of your own needs these and `command`."""
+
     language: str | None = None
+    """The protocol's language id for those files. By default it follows from the extension."""
+
     options: dict[str, JsonValue] = {}
+    """What is sent as initialization options and as the workspace's configuration. The
+    keys keep their case.
+    """
+
     enabled: bool = True
+    """Whether this server may be started."""
+
     timeout_s: PositiveFloat = 60
+    """The seconds that an answer may take before the server counts as hung."""
 
 
 @dataclass(frozen=True)

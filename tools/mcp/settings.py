@@ -44,9 +44,16 @@ class OAuthClient(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     issuer: str
+    """The URL of the authorization server at which the client is registered."""
+
     client_id: str
+    """The client's id."""
+
     client_secret: str | None = Field(None, repr=False)
+    """The client's secret, if it has one. `${NAME}` stands for an environment variable."""
+
     redirect_uri: str
+    """The redirect address that was registered, such as `http://127.0.0.1:8976/callback`."""
 
 
 class McpServerSettings(BaseModel):
@@ -55,16 +62,41 @@ class McpServerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     type: Annotated[Transport, BeforeValidator(_normalize_transport)] | None = None
+    """The transport. By default it is `stdio` for a command, `sse` for a URL that ends in `/sse`, and
+    otherwise `http`.
+    """
+
     command: Annotated[_Text, AfterValidator(str.strip)] = ""
+    """The program to run, for a server that speaks on standard input and output."""
+
     args: tuple[_Text, ...] = Field((), repr=False)
+    """The program's arguments."""
+
     env: dict[str, _Text] = Field({}, repr=False)
+    """More environment variables for the program. The keys keep their case."""
+
     cwd: _Text = ""
+    """The folder in which the program runs. By default it is the session's."""
+
     url: _Text = Field("", repr=False)
+    """The address of a server on HTTP."""
+
     headers: dict[str, _Text] = Field({}, repr=False)
+    """The HTTP headers to send with each request. The keys keep their case."""
+
     oauth: OAuthClient | None = None
+    """An OAuth client that you have registered, for a server at which Talaria cannot register itself."""
+
     enabled: bool = True
+    """Whether the server is used."""
+
     start_timeout_s: PositiveFloat = 60
-    timeout_s: PositiveFloat = 120  # How long the server may be silent during a call.
+    """The seconds that the server may take to connect and list its tools."""
+
+    timeout_s: PositiveFloat = 120
+    """The seconds that the server may be silent during a call. Progress renews it, up to
+    `limits.command_max_timeout_s`.
+    """
 
     @property
     def transport(self) -> Transport:

@@ -34,12 +34,29 @@ class Permissions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     allow: tuple[RuleText, ...] = ()
+    """Commands that run without asking, each given by its first words, such as `npm run lint`."""
+
     network: tuple[RuleText, ...] = ()
+    """Commands that, in `auto` mode, run without asking in the sandbox with the network."""
+
     ask: tuple[RuleText, ...] = ()
+    """Commands that ask even if they are allowed, except in `full` mode. Flags match in any order, and `*`
+    matches any text.
+    """
+
     deny: tuple[RuleText, ...] = ()
+    """Commands that are refused in every mode. They match in the same way as for `ask`."""
+
     secrets: tuple[str, ...] = ()
+    """More glob patterns for the names of files that hold secrets, such as `*.vault`."""
+
     allow_tools: tuple[str, ...] = ()
+    """Glob patterns for tools that run without asking, each perhaps with a host, such as `web_fetch
+    docs.python.org`.
+    """
+
     deny_tools: tuple[str, ...] = ()
+    """Patterns like those of `allow_tools`, for tools that are refused."""
 
 
 @dataclass(frozen=True)

@@ -28,10 +28,19 @@ class AppSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
     folder: Annotated[str, ABSOLUTE_PATH]
+    """The folder in which new sessions work. The path must be absolute or begin with `~`."""
+
     allow: _UserIds = ()
+    """The ids of users who are admitted without pairing."""
+
     mode: Annotated[Mode, ANY_CASE] | None = None
+    """The approval mode for new sessions. By default it is your usual one."""
+
     model: str | None = None
+    """The model for new sessions. By default it is your usual one."""
+
     speak: bool = False
+    """Whether the model's replies are also sent as speech."""
 
     @model_validator(mode="before")
     @classmethod

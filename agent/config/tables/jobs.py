@@ -12,9 +12,16 @@ class JobSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     tries: PositiveInt = 5
+    """How many times a job is tried, and likewise the delivery of its result."""
+
     backoff_s: PositiveFloat = 30
+    """The seconds to wait after the first failure. The wait doubles with each further one."""
+
     longest_backoff_s: PositiveFloat = 3600
+    """The longest wait between two tries, in seconds."""
+
     takeovers: PositiveInt = 10
+    """A job fails if its worker has died more often than this."""
 
     def wait_s(self, failures: int) -> float:
         """The seconds before a job, or its delivery, is tried again after this many failures."""

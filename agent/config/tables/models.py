@@ -31,17 +31,31 @@ class ModelRoles(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     fast: ModelName | None = None
+    """Writes the summary when a conversation is compacted, and triages webhooks."""
+
     strong: ModelName | None = None
+    """Writes a summary if `fast` is not set or fails. Without it, the session's model does."""
+
     judge: ModelName | None = None
+    """Decides whether a model that repeats itself is rightly waiting, and proposes lessons for memory.
+    Without it such a turn is stopped, and the session's model proposes the lessons.
+    """
+
     vision: ModelName | None = None
+    """Describes images for a model that cannot see them. Without it they are left out."""
 
 
 class LocalSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     program: str = "llama-server"
+    """The name or path of llama.cpp's server."""
+
     arguments: tuple[str, ...] = ()
+    """More arguments for its command line."""
+
     idle_s: PositiveFloat = 900
+    """The seconds without a request after which the server is stopped."""
 
     def how_to_install(self) -> str:
         return (
@@ -56,12 +70,25 @@ class ModelSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     context_tokens: PositiveInt | None = None
+    """The model's context window, in tokens."""
+
     output_tokens: PositiveInt | None = None
+    """The longest reply to ask for, in tokens."""
+
     input_usd: NonNegativeFloat | None = None
+    """The dollars for a million input tokens. If any price is given, this and `output_usd` must be."""
+
     output_usd: NonNegativeFloat | None = None
+    """The dollars for a million output tokens."""
+
     cached_usd: NonNegativeFloat | None = None
+    """The dollars for a million tokens that are read from the prompt cache. By default it is `input_usd`."""
+
     cache_write_usd: NonNegativeFloat | None = None
+    """The dollars for a million tokens that are written to the prompt cache. By default it is `input_usd`."""
+
     images: bool | None = None
+    """Whether the model can see images."""
 
     @model_validator(mode="after")
     def _require_both_prices(self) -> Self:

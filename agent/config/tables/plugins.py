@@ -22,9 +22,20 @@ class CommandHook(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
     on: Annotated[HookName, ANY_CASE]
+    """When the command runs."""
+
     command: str = Field(pattern=r"\S")
-    tools: tuple[str, ...] | None = None  # or toolsets, for the hooks around a tool
+    """The shell command. Exit code 0 gives its output to the model, and 2 blocks the call or turn with its
+    output as the reason.
+    """
+
+    tools: tuple[str, ...] | None = None
+    """The tools or toolsets for which a `before_tool` or `after_tool` hook runs. By
+    default it runs for all.
+    """
+
     timeout_s: PositiveFloat = 30
+    """The seconds that the command may run."""
 
 
 class PluginSettings(BaseModel):
@@ -33,3 +44,4 @@ class PluginSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
 
     enabled: bool = True
+    """Whether the plugin is loaded."""

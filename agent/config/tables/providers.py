@@ -37,7 +37,22 @@ class ProviderSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     base_url: _ServerUrl | None = None
+    """The address of its API, such as `http://gpu-box:8000/v1`. A provider of your own needs one, unless
+    `wire` is `litellm`.
+    """
+
     key_variable: str | None = None
+    """The environment variable that holds its API key."""
+
     wire: Annotated[Wire, ANY_CASE] | None = None
+    """The format of its API. By default an address of your own is taken to speak `chat`, which is OpenAI's
+    Chat Completions.
+    """
+
     quirks: tuple[Annotated[Quirk, ANY_CASE], ...] | None = None
+    """The ways in which the server differs from the usual Chat Completions. The list replaces that of a
+    built-in provider.
+    """
+
     aliases: tuple[str, ...] = ()
+    """Other names by which the provider can be chosen."""

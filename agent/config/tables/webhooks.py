@@ -59,18 +59,47 @@ class WebhookRule(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     event: _OneOrMoreTexts = ("*",)
+    """Patterns for the event's name, of which one must match. `*` stands for any text, and the case of A to Z
+    is ignored.
+    """
+
     match: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_flatten_match_table)] = {}
-    when: str = ""  # in plain words, for triage to judge
+    """Patterns for fields of the payload, by dotted path, such as `match.sender.login = "*[bot]"`. Every
+    field must match.
+    """
+
+    when: str = ""
+    """A further condition in plain words, which a model judges."""
+
     ignore: bool = False
+    """Whether a matching request is ignored. A rule has either this, or `prompt` and `cwd`."""
+
     prompt: str = ""
+    """The job's task. The payload is attached to it."""
+
     cwd: Annotated[str, ABSOLUTE_PATH] = ""
+    """The job's folder. The path must be absolute or begin with `~`."""
+
     mode: Annotated[Mode, ANY_CASE] | None = None
+    """The job's approval mode. By default it is `ask`, or `plan` if that is your usual mode."""
+
     model: str | None = None
+    """The job's model."""
+
     backend: Annotated[str, ANY_CASE] | None = None
+    """The job's backend."""
+
     role: str | None = None
+    """The role in which the job runs."""
+
     crew: str | None = None
+    """The crew that does the job."""
+
     skills: _OneOrMoreTexts = ()
+    """The skills that the job begins with."""
+
     deliver: _OneOrMoreTexts = ()
+    """The files, URLs or chat conversations to which the result is sent. A relative path starts at `cwd`."""
 
     @model_validator(mode="after")
     def _require_job_or_ignore(self) -> Self:
@@ -95,12 +124,33 @@ class Webhook(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     kind: Annotated[WebhookKind, ANY_CASE]
+    """Who sends the requests, which decides how their signature is checked."""
+
     secret_variable: str | None = Field(None, pattern=r"^[A-Za-z_]\w*$")
+    """The environment variable that holds the signing secret, which wins over a stored one. By default it is
+    `TALARIA_WEBHOOK_SECRET_NAME`, with the route's name in capitals and `_` for `-`.
+    """
+
     signature_header: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]+$")
+    """For the kinds `hmac` and `email`: the header in which the sender signs the body alone, without a
+    timestamp.
+    """
+
     body_bytes: int = Field(MIB, ge=1, le=64 * MIB)
+    """The size of a request's body. A larger one gets status 413."""
+
     per_minute: PositiveInt = 60
+    """How many requests are stored in a minute. Further ones get status 429."""
+
     keep: int = Field(1_000, ge=1, le=100_000)
+    """How many inbox items are kept in each of the states `job`, `ignored` and `failed`. With this many
+    unsorted, a request gets status 503.
+    """
+
     rules: dict[_RouteOrRuleName, WebhookRule] = {}
+    """What to do with a request to that route. Rules are tried in order, and the first that matches decides.
+    A request that matches none is ignored.
+    """
 
     @model_validator(mode="after")
     def _check_signature_header(self) -> Self:
