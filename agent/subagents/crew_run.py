@@ -1,177 +1,222 @@
-"""Runs a crew as one turn. Its place is in the ledger, so that it can go on from its last finished step."""
+"""Runs a crew as one turn. Its progress is in the ledger, so it can go on from its last finished step."""
 
-import re
-import uuid
 from dataclasses import dataclass, field
 
 from agent.base.errors import AgentError
 from agent.config.roles import Crew, Role
 from agent.runtime.tool_calls.runner import ToolCallRunner
+from agent.subagents.crew_progress import RESUME, unfinished_crew
 from agent.subagents.manager import SubagentManager
-from agent.subagents.reports import as_earlier, role_of
+from agent.subagents.reports import as_already_counted, stored_role
 from agent.subagents.tasks import SubagentTask
-from agent.transcript.history import History
 from agent.transcript.journal import Journal
 from agent.transcript.prompt_parts import parts_for_model
-from sessions.ledger.entries import Answered, Crewed, Delegated, Entry, Note, Prompt, Reported, Said
+from sessions.ledger.entries import Answered, Crewed, Delegated, Note, Prompt, Reported, Said
 from sessions.ledger.values import Resource, StopReason, Text
 
-RESUME = "resume"
-
-_GO_ON = "You were stopped before you had finished. Check how things stand, and finish your step."
-_MEANS_GO_ON = re.compile(r"(?i)\W*(please\W+)?(continue|resume|go on|carry on)\W*")
-_ROUTE = "Choose the specialists that this request needs, and no more:"
-_SYNTHESISE = "Join the specialists' answers into one answer for the user. Say where they disagree."
+_RESUMED_STEP_GOAL = "You were stopped before you had finished. Check how things stand, and finish your step."
+_ROUTER_PROMPT = "Choose the specialists that this request needs, and no more:"
+_SYNTHESIS_PROMPT = "Join the specialists' answers into one answer for the user. Say where they disagree."
+_MAX_LISTED_FILES = 50
 
 
-class _HaltedError(Exception):
+class _StepFailedError(Exception):
+    """A step did not finish, or its changes were not merged, so the crew cannot go on."""
+
     def __init__(self, report: Reported) -> None:
         self.report = report
 
 
-def unfinished_crew(history: History) -> tuple[Crewed, list[Entry]] | None:
-    """The latest crew on this branch if it has not finished, and all since it first began."""
-    begun: tuple[Crewed, list[Entry]] | None = None
-    for stored in (each for each in history.branch if each.seq > history.imported):
-        if isinstance(entry := stored.entry, Crewed) and not (begun and entry.run == begun[0].run):
-            begun = entry, []
-        elif isinstance(entry, Crewed) and entry.is_done:
-            begun = None
-        elif begun:
-            begun[1].append(entry)
-    return begun
+@dataclass
+class _EarlierStepRun:
+    """The last run of a step before the crew was resumed."""
 
+    start: Delegated
+    report: Reported | None = None
 
-def requested_crew(prompt: Prompt, history: History) -> Crewed | None:
-    """The crew that `prompt` starts or resumes. Raises AgentError if it asks for one and names none."""
-    if not prompt.crew and not _MEANS_GO_ON.fullmatch(prompt.text()[:100]):
-        return None
-    name, objective = (*prompt.crew.split(None, 1), "", "")[:2]
-    crew, since = unfinished_crew(history) or (None, [])
-    if not prompt.crew:  # which counts only right after the crew's turn
-        prompts = [e for e in since if isinstance(e, Prompt | Crewed) and not getattr(e, "local", False)]
-        return crew if len(prompts) < 2 or isinstance(prompts[-2], Crewed) else None
-    if crew and name.lower() in (RESUME, crew.name) and objective in ("", crew.objective):
-        return crew
-    if not objective:
-        raise AgentError("No such crew is unfinished. Start one with /crew NAME objective; /crew lists them.")
-    return Crewed(run=f"crew-{uuid.uuid4().hex[:9]}", name=name.lower(), objective=objective)
+    @property
+    def was_stopped(self) -> bool:
+        """Whether it was stopped from outside, as when the worker of its job was."""
+        return self.report is not None and self.report.status in ("cancelled", "interrupted")
 
 
 @dataclass
 class CrewRun:
+    """One turn of a crew. Each step is a subagent, and is given the results of the steps before it."""
+
     crew: Crew
-    begun: Crewed
+    start: Crewed
     journal: Journal
-    family: SubagentManager
-    calls: ToolCallRunner
+    subagents: SubagentManager
+    call_runner: ToolCallRunner
     prompt: Prompt
-    _results: dict[str, Reported] = field(default_factory=dict)  # of the steps that are done, in order
-    _past: dict[str, tuple[Delegated, Reported | None]] = field(default_factory=dict)  # each one's last run
-    _files: dict[str, set[str]] = field(default_factory=dict)  # that a step changed before it was stopped
+    # Each of these has a step's name as its key.
+    _finished_steps: dict[str, Reported] = field(default_factory=dict)
+    _earlier_runs: dict[str, _EarlierStepRun] = field(default_factory=dict)
+    _files_changed_earlier: dict[str, set[str]] = field(default_factory=dict)
 
     async def run(self) -> StopReason:
-        await self.family.collect_background_reports(
-            self.calls, besides=self.journal.history.in_turn(Delegated)
-        )
-        await self.journal.record(self.begun)
-        for entry in (unfinished_crew(self.journal.history) or (None, []))[1]:
-            if isinstance(entry, Delegated) and entry.call_id == self.begun.run:
-                self._past[entry.name] = entry, None
-            elif isinstance(entry, Reported) and entry.call_id == self.begun.run and entry.name in self._past:
-                self._past[entry.name] = self._past[entry.name][0], entry
-                self._files.setdefault(entry.name, set()).update(() if entry.is_merge_owed else entry.files)
+        """Run the steps that are not yet done, and give the user the last one's result."""
+        started_in_this_turn = self.journal.history.in_turn(Delegated)
+        await self.subagents.collect_background_reports(self.call_runner, besides=started_in_this_turn)
+        await self.journal.record(self.start)
+        self._load_earlier_runs()
+
         try:
-            last = await (self._route() if self.crew.specialists else self._in_order())
-        except _HaltedError as halt:
-            return await self._halt(halt.report)
-        note = Note(text=f"The crew {self.crew.name} did that, and the user was given this:\n{last.result}")
-        await self.journal.record(
-            self.begun.model_copy(update={"is_done": True}), note, Said(text=last.result)
-        )
+            if self.crew.specialists:
+                last_report = await self._run_with_router()
+            else:
+                last_report = await self._run_steps_in_order()
+        except _StepFailedError as error:
+            return await self._end_early(error.report)
+
+        answer = last_report.result
+        note = Note(text=f"The crew {self.crew.name} did that, and the user was given this:\n{answer}")
+        await self.journal.record(self.start.model_copy(update={"is_done": True}), note, Said(text=answer))
         return "end_turn"
 
-    async def _in_order(self) -> Reported:
-        for step in self.crew.steps:
-            await self._stage([step])
-        return self._results[self.crew.steps[-1].name]
+    def _load_earlier_runs(self) -> None:
+        """Find out from the session's entries what each step did before the crew was resumed."""
+        progress = unfinished_crew(self.journal.history)
+        if progress is None:
+            return
+        for entry in progress.later_entries:
+            if not isinstance(entry, Delegated | Reported) or entry.call_id != self.start.run:
+                continue
+            if isinstance(entry, Delegated):
+                self._earlier_runs[entry.name] = _EarlierStepRun(entry)
+            elif entry.name in self._earlier_runs:
+                self._earlier_runs[entry.name].report = entry
+                if not entry.is_merge_owed:
+                    self._files_changed_earlier.setdefault(entry.name, set()).update(entry.files)
 
-    async def _route(self) -> Reported:
+    async def _run_steps_in_order(self) -> Reported:
+        for step in self.crew.steps:
+            await self._run_stage([step])
+        return self._finished_steps[self.crew.steps[-1].name]
+
+    async def _run_with_router(self) -> Reported:
+        """Have the router choose specialists, run those side by side, and have their answers joined."""
         from agent.runtime.result_validation import parse_result
 
-        (router, synthesis), specialists = self.crew.steps, self.crew.specialists
-        choice = {"type": "array", "minItems": 1, "items": {"enum": [each.name for each in specialists]}}
-        schema = {"type": "object", "properties": {"specialists": choice}, "required": ["specialists"]}
-        menu = [_ROUTE, *(f"- {each.name}: {each.description}" for each in specialists), router.prompt]
-        await self._stage(
-            [router.model_copy(update={"prompt": "\n".join(menu).strip(), "result_schema": schema})]
-        )
-        chosen = parse_result(self._results[router.name].result)["specialists"]
-        await self._stage([each for each in specialists if each.name in chosen])
-        await self._stage([synthesis.model_copy(update={"prompt": synthesis.prompt or _SYNTHESISE})])
-        return self._results[synthesis.name]
+        router, synthesis = self.crew.steps
+        specialists = self.crew.specialists
+        await self._run_stage([_with_menu(router, specialists)])
 
-    async def _stage(self, roles: list[Role]) -> None:
-        results = [f'<result step="{r.name}">\n{self._outcome(r)}\n</result>' for r in self._results.values()]
-        # A file is named in the objective, and a step can read it. What has no path must be passed on.
-        data = [part for part in self.prompt.parts if isinstance(part, Resource) and not part.path]
-        texts = [part.text for part in parts_for_model(Prompt(parts=tuple(data))) if isinstance(part, Text)]
-        parts = [f"Objective: {self.begun.objective}", *texts, self.crew.prompt, *results]
-        goal = "\n\n".join(filter(None, parts))
-        tasks, reports = [], []
-        for role in roles:
-            start, report = self._past.get(role.name, (None, None))
-            if start and _essence(role_of(start)) != _essence(role):  # the crew was edited
-                start = None
-            if start and report and report.status == "done":
-                reports.append(await self._reuse(start, report))
-            elif start in self.journal.history.in_turn(Delegated) and not _was_stopped(report):
-                tasks.append(SubagentTask(goal, role, name=role.name, begun=start))
+        chosen_names = parse_result(self._finished_steps[router.name].result)["specialists"]
+        await self._run_stage([specialist for specialist in specialists if specialist.name in chosen_names])
+
+        synthesis = synthesis.model_copy(update={"prompt": synthesis.prompt or _SYNTHESIS_PROMPT})
+        await self._run_stage([synthesis])
+        return self._finished_steps[synthesis.name]
+
+    async def _run_stage(self, steps: list[Role]) -> None:
+        """Run steps side by side, skipping those that an earlier turn finished. Raises _StepFailedError."""
+        goal = self._goal_for_next_stage()
+        tasks = []
+        reports = []
+        for step in steps:
+            earlier = self._earlier_run_of(step)
+            if earlier and earlier.report and earlier.report.status == "done":
+                reports.append(await self._reuse_report(earlier.start, earlier.report))
             else:
-                earlier = start if start and await self.family.can_go_on(start) else None
-                tasks.append(SubagentTask(_GO_ON if earlier else goal, role, earlier, role.name))
-        if tasks:
-            self._past.clear()  # what later steps did rests on other results
-            outcomes = await self.family.run(tasks, self.begun.run, self.calls)
-            reports += [report for report in outcomes if isinstance(report, Reported)]
-        if failed := next((r for r in reports if r.status != "done" or r.is_merge_owed), None):
-            raise _HaltedError(failed)
-        self._results |= {report.name: report for report in reports}
+                tasks.append(await self._task_for(step, goal, earlier))
 
-    async def _reuse(self, start: Delegated, report: Reported) -> Reported:
-        """The last turn's receipt is to have every step. Its cost is in the turn that paid it."""
+        if tasks:
+            self._earlier_runs.clear()  # What later steps did rests on results that are now being replaced.
+            outcomes = await self.subagents.run(tasks, self.start.run, self.call_runner)
+            reports += [outcome for outcome in outcomes if isinstance(outcome, Reported)]
+
+        for report in reports:
+            if report.status != "done" or report.is_merge_owed:
+                raise _StepFailedError(report)
+        self._finished_steps |= {report.name: report for report in reports}
+
+    def _goal_for_next_stage(self) -> str:
+        """The objective, the prompt's attachments, the crew's instructions and the results so far."""
+        # A step can read a file that the objective names. An attachment without a path must be passed on.
+        attachments = tuple(
+            part for part in self.prompt.parts if isinstance(part, Resource) and not part.path
+        )
+        attachment_parts = parts_for_model(Prompt(parts=attachments))
+        sections = [
+            f"Objective: {self.start.objective}",
+            *(part.text for part in attachment_parts if isinstance(part, Text)),
+            self.crew.prompt,
+            *map(self._describe_result, self._finished_steps.values()),
+        ]
+        return "\n\n".join(filter(None, sections))
+
+    def _describe_result(self, report: Reported) -> str:
+        """A finished step's result and changed files, in a <result> element for the later steps."""
+        text = report.result
+        files = sorted({*report.files, *self._files_changed_earlier.get(report.name, ())})
+        if files:
+            text += f"\n\nChanged: {', '.join(files[:_MAX_LISTED_FILES])}. {report.merge}"
+        text = text.strip().replace("</result>", "</ result>")
+        return f'<result step="{report.name}">\n{text}\n</result>'
+
+    def _earlier_run_of(self, step: Role) -> _EarlierStepRun | None:
+        """The step's earlier run, unless the step has been edited in the crew's file since."""
+        earlier = self._earlier_runs.get(step.name)
+        if earlier and _is_same_step(stored_role(earlier.start), step):
+            return earlier
+        return None
+
+    async def _task_for(self, step: Role, goal: str, earlier: _EarlierStepRun | None) -> SubagentTask:
+        """The task for a step that is not done. It continues the earlier run where that is possible."""
+        if earlier is None:
+            return SubagentTask(goal, step, name=step.name)
+
+        began_in_this_turn = earlier.start in self.journal.history.in_turn(Delegated)
+        if began_in_this_turn and not earlier.was_stopped:
+            return SubagentTask(goal, step, name=step.name, stored_start=earlier.start)
+        if await self.subagents.can_resume(earlier.start):
+            return SubagentTask(_RESUMED_STEP_GOAL, step, name=step.name, follows_up=earlier.start)
+        return SubagentTask(goal, step, name=step.name)
+
+    async def _reuse_report(self, start: Delegated, report: Reported) -> Reported:
+        """Repeat a finished step's report in this turn, so that the last turn's receipt has every step.
+
+        The step's cost stays in the turn that paid it. A merge that is still owed is tried again.
+        """
         if any(stored.entry == report for stored in self.journal.history.open_turn()):
             return report
         if report.is_merge_owed:
-            return await self.family.merge_again(start, self.calls)
-        await self.journal.record(as_earlier(report))
+            return await self.subagents.collect(start, self.call_runner)
+        await self.journal.record(as_already_counted(report))
         return report
 
-    def _outcome(self, report: Reported) -> str:
-        files = sorted({*report.files, *self._files.get(report.name, ())})
-        changed = f"\n\nChanged: {', '.join(files[:50])}. {report.merge}" * bool(files)
-        return (report.result + changed).strip().replace("</result>", "</ result>")
+    async def _end_early(self, report: Reported) -> StopReason:
+        """Say at which step the crew stopped. Raises AgentError, unless it was the user who stopped it."""
+        is_only_unmerged = report.status == "done"
+        cause = "its changes are not merged." if is_only_unmerged else f"{report.status}. {report.detail}"
+        explanation = f"The crew {self.crew.name} stopped at its step {report.name}: {cause}"
+        await self.journal.record(Note(text=explanation))
 
-    async def _halt(self, report: Reported) -> StopReason:
-        how = (
-            "its changes are not merged." if report.status == "done" else f"{report.status}. {report.detail}"
-        )
-        why = f"The crew {self.crew.name} stopped at its step {report.name}: {how}"
-        text = f"{why.strip()} `/crew {RESUME}` goes on from there."
-        await self.journal.record(Note(text=why))
-        answers = (s.entry for s in self.journal.history.open_turn() if isinstance(s.entry, Answered))
-        is_declined = report.status == "done" and any(answer.choice == "reject" for answer in answers)
-        if is_declined or report.status in ("rejected", "cancelled"):
-            await self.journal.record(Said(text=text))
+        message = f"{explanation.strip()} `/crew {RESUME}` goes on from there."
+        was_merge_rejected = is_only_unmerged and self._user_rejected_a_call()
+        if was_merge_rejected or report.status in ("rejected", "cancelled"):
+            await self.journal.record(Said(text=message))
             return "cancelled"
-        raise AgentError(text)
+        raise AgentError(message)
+
+    def _user_rejected_a_call(self) -> bool:
+        entries = (stored.entry for stored in self.journal.history.open_turn())
+        return any(isinstance(entry, Answered) and entry.choice == "reject" for entry in entries)
 
 
-def _was_stopped(report: Reported | None) -> bool:
-    """From outside, as when its worker was."""
-    return report is not None and report.status in ("cancelled", "interrupted")
+def _with_menu(router: Role, specialists: tuple[Role, ...]) -> Role:
+    """The router, with a prompt that lists the specialists and a schema that makes it name one or more."""
+    menu = [f"- {specialist.name}: {specialist.description}" for specialist in specialists]
+    prompt = "\n".join([_ROUTER_PROMPT, *menu, router.prompt]).strip()
+
+    names = [specialist.name for specialist in specialists]
+    choice = {"type": "array", "minItems": 1, "items": {"enum": names}}
+    schema = {"type": "object", "properties": {"specialists": choice}, "required": ["specialists"]}
+    return router.model_copy(update={"prompt": prompt, "result_schema": schema})
 
 
-def _essence(role: Role) -> tuple[object, ...]:
-    """A step with another model or higher limits is still the same step."""
-    return role.prompt, role.tools, role.result_schema
+def _is_same_step(old: Role, new: Role) -> bool:
+    """Whether two definitions ask for the same work. Another model or higher limits make no difference."""
+    return old.prompt == new.prompt and old.tools == new.tools and old.result_schema == new.result_schema

@@ -1,16 +1,17 @@
-"""The delegate tool."""
+"""The `delegate` tool, with which a model gives tasks to subagents."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import Field
 
 from agent.base.errors import BadRequestError
+from agent.config.roles import Role
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.subagents.manager import SubagentManager
 from agent.subagents.report_text import describe_report
-from agent.subagents.reports import role_of
+from agent.subagents.reports import stored_role
 from agent.subagents.tasks import SubagentTask
 from sessions.ledger.entries import Delegated, Reported
 from tools.base.errors import ToolError
@@ -20,7 +21,7 @@ from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolCont
 if TYPE_CHECKING:
     from agent.subagents.role_library import RoleLibrary
 
-_MOST_TASKS = 32
+_MAX_TASKS = 32
 
 
 class Assignment(Parameters):
@@ -31,34 +32,31 @@ class Assignment(Parameters):
 
 
 class Delegate(Parameters):
-    tasks: list[Assignment] = Field(min_length=1, max_length=_MOST_TASKS)
+    tasks: list[Assignment] = Field(min_length=1, max_length=_MAX_TASKS)
 
 
 def delegate_tool(
-    family: SubagentManager,
-    library: Callable[[], Awaitable["RoleLibrary"]],
-    calls: Callable[[], ToolCallRunner],
+    subagents: SubagentManager,
+    load_roles: Callable[[], Awaitable["RoleLibrary"]],
+    get_call_runner: Callable[[], ToolCallRunner],
 ) -> Tool[Delegate]:
     async def prepare(call: Delegate, context: ToolContext) -> ToolAction:
-        found = await library() if any(task.role for task in call.tasks) else None
-        tasks = [await _task(assignment, family, found) for assignment in call.tasks]
-        asked_again = [task.earlier.child for task in tasks if task.earlier]
+        """Check the tasks, and return the action that runs them."""
+        names_a_role = any(assignment.role for assignment in call.tasks)
+        library = await load_roles() if names_a_role else None
+        tasks = [await _make_task(assignment, subagents, library) for assignment in call.tasks]
+        asked_again = [task.follows_up.child for task in tasks if task.follows_up]
         if len(set(asked_again)) < len(asked_again):
             raise ToolError("A subagent can be given only one task at a time.")
 
         async def run() -> ToolOutcome:
-            begun = iter([start for start in family.starts() if start.call_id == context.call_id])
-            own = [replace(task, begun=next(begun, None)) for task in tasks]
-            outcomes = await family.run(own, context.call_id, calls())
-            statuses = [each.status if isinstance(each, Reported) else "running" for each in outcomes]
-            return ToolOutcome(
-                "\n\n".join(map(_describe, outcomes)),
-                display="\n".join(f"{each.name}: {s}" for each, s in zip(outcomes, statuses, strict=True)),
-                ok=not {"done", "running"}.isdisjoint(statuses),
-                ends_turn="rejected" in statuses,
-            )
+            # In a job that was resumed, an earlier process may have started the first tasks of this call.
+            stored_starts = iter([start for start in subagents.starts() if start.call_id == context.call_id])
+            tasks_to_run = [replace(task, stored_start=next(stored_starts, None)) for task in tasks]
+            return _tool_outcome(await subagents.run(tasks_to_run, context.call_id, get_call_runner()))
 
-        return ToolAction(ToolCard(f"Delegate {len(tasks)} task{'s' * (len(tasks) > 1)}", "think"), (), run)
+        noun = "task" if len(tasks) == 1 else "tasks"
+        return ToolAction(ToolCard(f"Delegate {len(tasks)} {noun}", "think"), (), run)
 
     return Tool(
         "delegate",
@@ -71,17 +69,44 @@ def delegate_tool(
     )
 
 
-async def _task(given: Assignment, family: SubagentManager, library: "RoleLibrary | None") -> SubagentTask:
-    earlier = await family.find(given.child.strip()) if given.child.strip() else None
-    name = "" if earlier else given.role.strip()
+async def _make_task(
+    assignment: Assignment, subagents: SubagentManager, library: "RoleLibrary | None"
+) -> SubagentTask:
+    """Look up the subagent or the role that the model named. In a follow-up a subagent keeps its role."""
+    in_background = assignment.background and subagents.supports_background
+    if subagent_name := assignment.child.strip():
+        earlier = await subagents.find_for_follow_up(subagent_name)
+        role = stored_role(earlier)
+        return SubagentTask(assignment.goal, role, follows_up=earlier, in_background=in_background)
+
+    role_name = assignment.role.strip()
     try:
-        role = library.role(name) if library and name else role_of(earlier)
+        role = library.role(role_name) if library and role_name else Role()
     except BadRequestError as error:
         raise ToolError(str(error)) from error
-    return SubagentTask(given.goal, role, earlier, in_background=given.background and family.has_background)
+    return SubagentTask(assignment.goal, role, in_background=in_background)
 
 
-def _describe(outcome: Reported | Delegated) -> str:
-    if isinstance(outcome, Reported):
-        return describe_report(outcome)
-    return f"Subagent {outcome.name}: running in the background. Its report will come as a note."
+def _tool_outcome(outcomes: Sequence[Reported | Delegated]) -> ToolOutcome:
+    """Join the subagents' reports into one result. It is a success if any is done or still running."""
+    texts = []
+    status_lines = []
+    statuses = set()
+    for outcome in outcomes:
+        if isinstance(outcome, Reported):
+            status: str = outcome.status
+            texts.append(describe_report(outcome))
+        else:
+            status = "running"
+            texts.append(
+                f"Subagent {outcome.name}: running in the background. Its report will come as a note."
+            )
+        status_lines.append(f"{outcome.name}: {status}")
+        statuses.add(status)
+
+    return ToolOutcome(
+        "\n\n".join(texts),
+        display="\n".join(status_lines),
+        ok="done" in statuses or "running" in statuses,
+        ends_turn="rejected" in statuses,
+    )

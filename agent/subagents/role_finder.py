@@ -25,7 +25,7 @@ class RoleFinder:
     plugin_toolsets: Callable[[LoadedSettings, str], Awaitable[Mapping[str, Sequence[str]]]]
 
     async def library(self, loaded: LoadedSettings, cwd: str) -> "RoleLibrary":
-        """The files are read at each call, so that an edit counts at once."""
+        """Load the roles and crews for `cwd`. The files are read at each call, so an edit counts at once."""
         toolsets = {
             **BUILT_IN_TOOLSETS,
             **await self.plugin_toolsets(loaded, cwd),

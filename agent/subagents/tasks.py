@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from agent.config.roles import Role
@@ -37,10 +38,11 @@ _WRITING_TOOLS = {
 class SubagentTask:
     goal: str
     role: Role
-    earlier: Delegated | None = None  # the child to ask again
+    follows_up: Delegated | None = None  # The start of an earlier run, whose subagent is to be asked again.
     name: str = ""
     in_background: bool = False
-    begun: Delegated | None = None  # by another process, in the turn of a job
+    # It is set if another process already started this task, in the turn of a job that is now resumed.
+    stored_start: Delegated | None = None
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,12 @@ class ParentState:
     toolbox: Toolbox
     models: SessionModels
 
+    @property
+    def cwd(self) -> Path:
+        return self.toolbox.workspace.folders.cwd
 
-class ChildTurns(Protocol):
+
+class SubagentTurns(Protocol):
     """The part of a subagent's session that runs its turn."""
 
     journal: Journal
@@ -65,70 +71,90 @@ class ChildTurns(Protocol):
 
 
 def may_write(role: Role, toolbox: Toolbox) -> bool:
-    writes = any(
-        matches_tool_patterns(name, role.tools) for name in _WRITING_TOOLS.intersection(toolbox.tools)
-    )
-    return writes and strictest(toolbox.gate().mode, role.mode) != "plan"
+    """Whether a subagent with this role would have a tool that changes files, and a mode that allows it."""
+    available = _WRITING_TOOLS.intersection(toolbox.tools)
+    has_writing_tool = any(matches_tool_patterns(name, role.tools) for name in available)
+    return has_writing_tool and strictest(toolbox.gate().mode, role.mode) != "plan"
 
 
-async def store_start(
+async def record_start(
     ledger: Ledger,
     journal: Journal,
     parent: ParentState,
     task: SubagentTask,
     call_id: str,
-    place: Worktree | None,
+    worktree: Worktree | None,
 ) -> Delegated:
-    role = task.role
-    own = {
-        "parent": journal.session_id,
-        "role": None if role == Role() else role.name,
-        "model": parent.settings.resolve_model_role(role.model) or parent.options.model,
-        "mode": strictest(parent.toolbox.gate().mode, role.mode),
-        "cwd": str(place.path) if place else parent.options.cwd,
-    }
-    options = parent.options.model_copy(update=own)
-    goal, earlier, starts = task.goal, task.earlier, _all_starts(journal.history)
-    if earlier:
+    """Create the subagent's session, or reuse it for a follow-up, and record the start in the parent's."""
+    options = _subagent_options(parent, journal.session_id, task.role, worktree)
+    all_starts = _starts_on_all_branches(journal.history)
+    goal = task.goal
+    if earlier := task.follows_up:
         await ledger.set_options(earlier.child, options)
-    record = await (ledger.get(earlier.child) if earlier else ledger.create(options))
-    if earlier and not record.head:  # it was cancelled before it began
-        goal = f"{earlier.goal}\n\n{goal}"
-    elif earlier and was_undone(earlier, journal.history):
-        goal += UNDONE_NOTE
-    count = len({start.child for start in starts}) + 1
+        record = await ledger.get(earlier.child)
+        name = earlier.name
+        if not record.head:  # It was cancelled before it began, so it never saw its first goal.
+            goal = f"{earlier.goal}\n\n{goal}"
+        elif has_undone_run(earlier, journal.history):
+            goal += UNDONE_NOTE
+    else:
+        record = await ledger.create(options)
+        subagent_count = len({start.child for start in all_starts})
+        name = task.name or f"{task.role.name}-{subagent_count + 1}"
+
     start = Delegated(
         call_id=call_id,
         child=record.id,
-        name=earlier.name if earlier else task.name or f"{role.name}-{count}",
+        name=name,
         role=options.role,
-        definition=role.model_dump(mode="json", by_alias=True, exclude_none=True),
-        number=len(starts) + 1,
+        definition=task.role.model_dump(mode="json", by_alias=True, exclude_none=True),
+        number=len(all_starts) + 1,
         goal=goal,
         after=record.head,
-        worktree=str(place.path) if place else "",
+        worktree=str(worktree.path) if worktree else "",
         in_background=task.in_background,
     )
     await journal.record(start)
     return start
 
 
-async def see_through(child: ChildTurns, start: Delegated, parents_cwd: str) -> Exception | None:
-    """Run the child's turn, or what another process has left of it. Returns its error."""
-    if run := reports.first_run(
-        child.journal.history.stored[start.after :] * bool(child.frontend.job_attempt)
-    ):
-        return None if isinstance(run[-1].entry, TurnEnded) else (await child.run(None).result()).error
+async def run_subagent_turn(session: SubagentTurns, start: Delegated, parent_cwd: str) -> Exception | None:
+    """Run the subagent's turn, or what another process of a job has left of it. Returns the turn's error."""
+    if session.frontend.job_attempt:
+        run_so_far = reports.first_run(session.journal.history.stored[start.after :])
+        if run_so_far and isinstance(run_so_far[-1].entry, TurnEnded):
+            return None
+        if run_so_far:
+            resumed = await session.run(None).result()
+            return resumed.error
+
     goal = start.goal
     if start.worktree:
-        goal = goal.replace(f"{parents_cwd}/", f"{start.worktree}/") + WORKTREE_NOTE
-    return (await child.submit([Text(text=goal)]).result()).error
+        goal = goal.replace(f"{parent_cwd}/", f"{start.worktree}/") + WORKTREE_NOTE
+    result = await session.submit([Text(text=goal)]).result()
+    return result.error
 
 
-def was_undone(start: Delegated, history: History) -> bool:
-    """Whether the child remembers a later run, which this branch lacks."""
-    return any(each.child == start.child and each.number > start.number for each in _all_starts(history))
+def has_undone_run(start: Delegated, history: History) -> bool:
+    """Whether the subagent remembers a later run than `start`, its latest on this branch."""
+    return any(
+        other.child == start.child and other.number > start.number
+        for other in _starts_on_all_branches(history)
+    )
 
 
-def _all_starts(history: History) -> list[Delegated]:
+def _subagent_options(parent: ParentState, parent_id: str, role: Role, worktree: Worktree | None) -> Options:
+    """The parent's options, with the role's model and a mode that is no looser than the parent's."""
+    return parent.options.model_copy(
+        update={
+            "parent": parent_id,
+            "role": None if role == Role() else role.name,
+            "model": parent.settings.resolve_model_role(role.model) or parent.options.model,
+            "mode": strictest(parent.toolbox.gate().mode, role.mode),
+            "cwd": str(worktree.path) if worktree else parent.options.cwd,
+        }
+    )
+
+
+def _starts_on_all_branches(history: History) -> list[Delegated]:
     return [stored.entry for stored in history.stored if isinstance(stored.entry, Delegated)]

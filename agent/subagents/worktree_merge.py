@@ -25,106 +25,136 @@ from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileDiff, FileLocation, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Write
 
-_MOST_SHOWN = 200  # files
-
+_MAX_SHOWN_FILES = 200
+_MAX_LISTED_CONFLICTS = 50
 
 Merger = Callable[[Delegated, list[FileChange]], Awaitable[Result]]
 
 
-def merger(calls: ToolCallRunner, journal: Journal) -> Merger:
-    return lambda start, changes: calls.run_internal_call(
-        start.call_id, "merge", partial(_prepare, start.name, changes, journal)
-    )
+def make_merger(call_runner: ToolCallRunner, journal: Journal) -> Merger:
+    """Return a function that merges a subagent's changes by running an internal tool call."""
+
+    async def merge(start: Delegated, changes: list[FileChange]) -> Result:
+        prepare = partial(_prepare_merge, start.name, changes, journal)
+        return await call_runner.run_internal_call(start.call_id, "merge", prepare)
+
+    return merge
 
 
-async def _prepare(
-    name: str, changes: list[FileChange], journal: Journal, context: ToolContext
+async def _prepare_merge(
+    subagent_name: str, changes: list[FileChange], journal: Journal, context: ToolContext
 ) -> ToolAction:
-    """It fails unless every change goes in. Those that can, do."""
-    checkpoints, folders = context.checkpoints, context.workspace.folders
+    """Plan a merge, and return the action that makes it. Raises ToolError if every change conflicts."""
+    checkpoints = context.checkpoints
     async with checkpoints.use_store() as store:
         # To make a change is to take back its reverse, and that already spares everyone else's edits.
         merge = Restoration(store, context.workspace, context.documents, context.limits.checkpoint_file_bytes)
         await merge.plan([[change.reversed() for change in changes]])
         await asyncio.to_thread(store.hold, checkpoints.session_id, blobs_of(merge.changes), is_edit=True)
         await asyncio.to_thread(checkpoints.hold_changes, store, merge.changes)
-        files = [c for c in merge.changes if _is_file(c.before) or _is_file(c.after)]
-        diffs = await asyncio.to_thread(lambda: tuple(_diff(store, change) for change in files[:_MOST_SHOWN]))
+        card = await asyncio.to_thread(_merge_card, subagent_name, merge.changes, store)
 
-    def conflicts() -> str:
-        reasons = {**merge.spared, **merge.partly_restored}
-        return "; ".join(
-            f"{folders.display_name(Path(path))} ({why})" for path, why in list(reasons.items())[:50]
+    conflicts = _describe_conflicts(merge)
+    if conflicts and not merge.changes:
+        raise ToolError(f"Not merged, because of a conflict: {conflicts}.")
+    effects = tuple(Write(Path(change.path)) for change in merge.changes)
+    return ToolAction(card, effects, partial(_run_merge, merge, journal, context))
+
+
+async def _run_merge(merge: Restoration, journal: Journal, context: ToolContext) -> ToolOutcome:
+    """Make every change that has no conflict. The outcome is a failure unless that was all of them."""
+    async with context.checkpoints.use_store():
+        await uninterrupted(_record_and_apply(merge, journal, context.call_id))
+
+    if conflicts := _describe_conflicts(merge):
+        return ToolOutcome(
+            f"Merged, but for a conflict, where nothing was overwritten: {conflicts}.", ok=False
         )
+    return ToolOutcome("Merged.", display="")
 
-    async def carry_out() -> None:
-        await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(merge.changes)))
-        await merge.carry_out()
-        if unmade := [change.reversed() for change in merge.changes if change.path in merge.spared]:
-            await journal.record(Changed(call_id=context.call_id, changes=to_stored_changes(unmade)))
 
-    async def run() -> ToolOutcome:
-        async with checkpoints.use_store():
-            await uninterrupted(carry_out())
-        if conflicts():
-            return ToolOutcome(
-                f"Merged, but for a conflict, where nothing was overwritten: {conflicts()}.", ok=False
-            )
-        return ToolOutcome("Merged.", display="")
+async def _record_and_apply(merge: Restoration, journal: Journal, call_id: str) -> None:
+    """Record the planned changes before making them, and then the reverse of any that were not made."""
+    await journal.record(Changed(call_id=call_id, changes=to_stored_changes(merge.changes)))
+    await merge.carry_out()
+    not_made = [change.reversed() for change in merge.changes if change.path in merge.spared]
+    if not_made:
+        await journal.record(Changed(call_id=call_id, changes=to_stored_changes(not_made)))
 
-    if conflicts() and not merge.changes:
-        raise ToolError(f"Not merged, because of a conflict: {conflicts()}.")
-    title = f"Merge {name}'s changes to {len(files)} file{'s' * (len(files) != 1)}"
-    card = ToolCard(title, "edit", tuple(FileLocation(change.path) for change in files[:_MOST_SHOWN]), diffs)
-    return ToolAction(card, tuple(Write(Path(change.path)) for change in merge.changes), run)
+
+def _describe_conflicts(merge: Restoration) -> str:
+    """List the files that cannot be merged in full, each with its reason."""
+    reasons = {**merge.spared, **merge.partly_restored}
+    listed = list(reasons.items())[:_MAX_LISTED_CONFLICTS]
+    folders = merge.workspace.folders
+    return "; ".join(f"{folders.display_name(Path(path))} ({reason})" for path, reason in listed)
 
 
 async def save_patch(
     changes: list[FileChange], worktree: Path, cwd: Path, toolbox: Toolbox
 ) -> tuple[Path, Path | None]:
-    """So that work which was not merged is not lost. Returns the patch, and any folder of large files."""
-    path = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.diff"
-    folder = path.with_suffix(".files")
+    """Save work that was not merged. Returns the patch, and the folder of any files too large for it."""
+    patch_path = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.diff"
+    large_files_folder = patch_path.with_suffix(".files")
 
-    def write(store: ShadowStore) -> bool:
-        small, large = list[FileChange](), list[FileChange]()
+    def write_patch_and_files(store: ShadowStore) -> bool:
+        """Returns whether there were any large files."""
+        small_changes = []
+        large_changes = []
         for change in changes:
-            fits = fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes)
-            (small if fits else large).append(change)
+            if fits_in_patch(change, store, toolbox.checkpoints.limits.checkpoint_file_bytes):
+                small_changes.append(change)
+            else:
+                large_changes.append(change)
 
-        durable_writes.write_file(path, build_patch(small, cwd, store))
-        return export_files(large, worktree, cwd, store, folder)
+        durable_writes.write_file(patch_path, build_patch(small_changes, cwd, store))
+        return export_files(large_changes, worktree, cwd, store, large_files_folder)
 
     async with toolbox.checkpoints.use_store() as store:
-        has_large_files = await asyncio.to_thread(write, store)
-    return path, folder if has_large_files else None
+        has_large_files = await asyncio.to_thread(write_patch_and_files, store)
+    return patch_path, large_files_folder if has_large_files else None
 
 
 async def save_build_output(changes: list[FileChange], worktree: Path, cwd: Path, toolbox: Toolbox) -> Path:
-    """A folder that is named like build output may hold a report, or something else of worth."""
+    """Copy unmerged build output to a new folder, and return that. It may hold a report worth keeping."""
     folder = toolbox.output_folder / f"{uuid.uuid4().hex[:12]}.files"
     async with toolbox.checkpoints.use_store() as store:
         await asyncio.to_thread(export_files, changes, worktree, cwd, store, folder)
     return folder
 
 
+def _merge_card(subagent_name: str, changes: list[FileChange], store: ShadowStore) -> ToolCard:
+    """The card that shows the user a merge, with a diff for each file. This blocks."""
+    file_changes = [change for change in changes if _is_file(change.before) or _is_file(change.after)]
+    shown = file_changes[:_MAX_SHOWN_FILES]
+    noun = "file" if len(file_changes) == 1 else "files"
+    title = f"Merge {subagent_name}'s changes to {len(file_changes)} {noun}"
+    locations = tuple(FileLocation(change.path) for change in shown)
+    diffs = tuple(_file_diff(store, change) for change in shown)
+    return ToolCard(title, "edit", locations, diffs)
+
+
 def _is_file(version: FileVersion | None) -> bool:
     return version is not None and version.kind != "folder"
 
 
-def _diff(store: ShadowStore, change: FileChange) -> FileDiff:
-    old, new = _texts(store, change)
-    return FileDiff(change.path, old, None) if new is None else diff_for_card(change.path, old, new)
+def _file_diff(store: ShadowStore, change: FileChange) -> FileDiff:
+    old_text = _text_to_show(store, change.before)
+    new_text = _text_to_show(store, change.after)
+    if new_text is None:
+        return FileDiff(change.path, old_text, None)
+    return diff_for_card(change.path, old_text, new_text)
 
 
-def _texts(store: ShadowStore, change: FileChange) -> tuple[str | None, str | None]:
-    def text_of(version: FileVersion | None) -> str | None:
-        if version is None or version.kind == "folder":
-            return None
-        data = store.get(version.blob) if version.blob else None
-        text = None if data is None else decode_text(data)
-        if version.kind == "link":
-            return f"[a link to {text}]\n"
-        return f"[binary or too large: {version.blob or 'no copy is kept'}]\n" if text is None else text
+def _text_to_show(store: ShadowStore, version: FileVersion | None) -> str | None:
+    """The text of a file's version, a placeholder if it is a link or not text, or None if it is no file."""
+    if version is None or version.kind == "folder":
+        return None
 
-    return text_of(change.before), text_of(change.after)
+    data = store.get(version.blob) if version.blob else None
+    text = None if data is None else decode_text(data)
+    if version.kind == "link":
+        return f"[a link to {text}]\n"
+    if text is None:
+        return f"[binary or too large: {version.blob or 'no copy is kept'}]\n"
+    return text
