@@ -17,7 +17,7 @@ from agent.commands.undo.actions import redo, redo_files, undo_last, undo_named
 from agent.commands.usage_reports import describe_context, describe_cost
 from agent.models.interface import Model
 from agent.runtime.slash_command import Expansion
-from agent.subagents.crew_run import RESUME, unfinished_crew
+from agent.subagents.crew_progress import RESUME, unfinished_crew
 from agent.transcript.changes.diff_text import describe_changes
 from agent.transcript.undoable_turns import find_turn, list_turns, undoable_turns
 from sessions.ledger.entries import Cleared, Planned

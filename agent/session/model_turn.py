@@ -16,7 +16,8 @@ from agent.session.refresh import Refresher
 from agent.session.role_selection import RoleSelector
 from agent.session.runtime_parts import Runtime
 from agent.session.settings_reloader import SettingsReloader
-from agent.subagents.crew_run import CrewRun, requested_crew
+from agent.subagents.crew_progress import requested_crew
+from agent.subagents.crew_run import CrewRun
 from agent.subagents.manager import SubagentManager
 from agent.transcript.events import Notice
 from agent.transcript.frontend import Frontend

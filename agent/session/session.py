@@ -329,7 +329,7 @@ class Session:
             self._parent_link,
             self.settings.limits.subagents,
             get_parent=lambda: ParentState(self.options, self.settings, self.toolbox, self.models),
-            make_child=self._create_child,
+            make_session=self._create_child,
         )
         self._cost_guard: CostGuard = CostGuard(
             self.journal, self.frontend.approver, self._has_budget, parent._cost_guard if parent else None

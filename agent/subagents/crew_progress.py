@@ -63,10 +63,10 @@ def _crew_for_command(argument: str, history: History) -> Crewed:
 
 def _had_previous_turn(crew: UnfinishedCrew) -> bool:
     """Whether no other prompt has gone to the model between the crew's last turn and the present prompt."""
-    prompts_since = 0
-    for entry in crew.later_entries:
-        if isinstance(entry, Crewed):
-            prompts_since = 0
-        elif isinstance(entry, Prompt) and not entry.local:
-            prompts_since += 1
-    return prompts_since <= 1  # The present prompt is among the entries.
+    turn_starts = [
+        entry
+        for entry in crew.later_entries
+        if isinstance(entry, Crewed) or (isinstance(entry, Prompt) and not entry.local)
+    ]
+    earlier_starts = turn_starts[:-1]  # The last one is the present prompt.
+    return not earlier_starts or isinstance(earlier_starts[-1], Crewed)

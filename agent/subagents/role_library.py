@@ -12,7 +12,7 @@ from agent.config.roles import Crew, CrewFile, CrewStep, Role
 from agent.config.tables.models import ModelRoles
 from agent.config.toolsets import expand_toolsets
 from agent.models.scripted import ScriptedModel, is_scripted
-from agent.subagents.crew_run import RESUME
+from agent.subagents.crew_progress import RESUME
 
 R = TypeVar("R", bound=Role)
 

@@ -18,7 +18,7 @@ from agent.host.host import Host
 from agent.host.session_lookup import find_session
 from agent.models.scripted import is_scripted
 from agent.session.session import Session
-from agent.subagents.crew_run import unfinished_crew
+from agent.subagents.crew_progress import unfinished_crew
 from agent.transcript.changes.turn_summary import TurnSummary, describe_summary, summarize_turn
 from agent.transcript.frontend import Frontend
 from agent.transcript.history import History

@@ -113,7 +113,7 @@ async def test_a_bad_file_is_named_with_its_line_and_the_others_load(write, libr
 
     found = await library()
 
-    [fault] = found.faults.values()
+    [fault] = found.problems.values()
     assert f"bad.md, {message}" in fault
     assert (set(found.roles), set(found.crews)) == (
         {"explore", "implement", "qa", "review", "triage", "good"},
@@ -142,8 +142,8 @@ async def test_a_project_replaces_nothing_until_it_is_trusted(
     after = await library()
 
     assert (after.roles, after.crews, after.paths) == (before.roles, before.crews, before.paths)
-    own, fault = after.faults.values()
-    assert own == before.faults["role", "broken"]
+    own, fault = after.problems.values()
+    assert own == before.problems["role", "broken"]
     assert (f"{project / '.talaria' / file}, line {line}" in fault, fault.count("talaria trust")) == (True, 1)
     Project(host.home, str(project)).set_trust(True)
     trusted = await library()
@@ -159,7 +159,7 @@ async def test_a_link_to_itself_and_a_title_above_the_front_matter_are_faults(wr
 
     found = await library()
 
-    assert {name: fault.partition(".md")[2] for (_, name), fault in found.faults.items()} == {
+    assert {name: fault.partition(".md")[2] for (_, name), fault in found.problems.items()} == {
         "titled": ", line 3: the front matter must come first in the file.",
         "x": ": it is no file, nor a link to one.",
         "y": ": it is no file, nor a link to one.",
