@@ -148,7 +148,7 @@ async def _list_crews(context: CommandContext, argument: str) -> str:
         bullet_list("Left out:", [escape_markdown(fault) for fault in library.problems.values()]),
     ]
     if progress := unfinished_crew(context.journal.history):
-        start = progress[0]
+        start = progress.start
         sections.append(
             f"`/crew {RESUME}` goes on with {inline_code(start.name)}: {inline_code(start.objective)}"
         )

@@ -28,7 +28,7 @@ class Subagents(Protocol):
 
     budget: Budget
 
-    async def collect_background_reports(self, calls: ToolCallRunner) -> None:
+    async def collect_background_reports(self, call_runner: ToolCallRunner) -> None:
         """Tell the model of the subagents that have ended in the background."""
 
 

@@ -15,7 +15,7 @@ def with_subagent_label(card: Card, subagent: events.Subagent) -> Card:
 
 
 def flatten_approval(approval: Approval) -> Approval:
-    """Make a subagent's approval name that subagent, and match its flattened call. Others stay as they are."""
+    """Make a subagent's approval name that subagent and match its flattened call. Others are unchanged."""
     subagent = approval.child
     if subagent is None:
         return approval
@@ -29,7 +29,7 @@ def flatten_approval(approval: Approval) -> Approval:
 
 
 class SubagentEventFlattener:
-    """A subagent becomes a call whose output is its words, and each of its calls is labelled with its name."""
+    """A subagent becomes a call whose output is its words. Each of its calls is labelled with its name."""
 
     def __init__(self, *, with_words: bool) -> None:
         """Unless `with_words` is true, what a subagent says before its result is left out."""
