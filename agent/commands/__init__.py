@@ -1,0 +1,1 @@
+"""The built-in slash commands, such as /mode, /undo and /cost."""

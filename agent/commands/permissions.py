@@ -1,4 +1,4 @@
-"""`/permissions`: what is allowed without asking, and taking it back."""
+"""`/permissions`: lists what is allowed without asking, and revokes it."""
 
 import asyncio
 
@@ -9,8 +9,11 @@ from agent.transcript.journal import Journal
 from sessions.ledger.entries import Revoked
 from tools.policy.permissions import Grant
 
-_MOST_LISTED = 500
-_FROM_CONFIG = {
+# A `Grant` holds for the whole project. A string is a grant that holds only for this session.
+_AnyGrant = Grant | str
+
+_MAX_LISTED = 500
+_LABELS_BY_SETTING = {
     "allow": "Allow",
     "network": "Allow the network",
     "ask": "Ask",
@@ -21,53 +24,71 @@ _FROM_CONFIG = {
 
 
 async def answer_permissions(argument: str, journal: Journal, toolbox: Toolbox) -> str:
-    backend = toolbox.workspace.backend
-    grants: list[Grant | str] = [*await asyncio.to_thread(toolbox.project.grants, backend)]
-    grants += sorted(journal.history.grants)
+    """Answer `/permissions`, `/permissions revoke N ...` or `/permissions revoke all`."""
+    project_grants = await asyncio.to_thread(toolbox.project.grants, toolbox.workspace.backend)
+    grants: list[_AnyGrant] = [*project_grants, *sorted(journal.history.grants)]
+    grants_by_number = {str(number): grant for number, grant in enumerate(grants, start=1)}
+
     match argument.lower().split():
         case [] | ["list"]:
-            return await _listing(grants, toolbox)
+            return await _describe_permissions(grants, toolbox)
         case ["revoke", "all"]:
-            revoked = grants
-        case ["revoke", *numbers] if numbers and set(numbers) <= {str(n + 1) for n in range(len(grants))}:
-            revoked = [grants[int(number) - 1] for number in numbers]
+            return await _revoke(grants, journal, toolbox)
+        case ["revoke", *numbers] if numbers and all(number in grants_by_number for number in numbers):
+            return await _revoke([grants_by_number[number] for number in numbers], journal, toolbox)
         case _:
             raise BadRequestError(f"There are {len(grants)} grants, which `/permissions` lists by number.")
-    await asyncio.to_thread(
-        toolbox.project.update_grants, backend, lambda kept: [g for g in kept if g not in revoked]
-    )
-    await journal.record(Revoked(grants=tuple(grant for grant in revoked if isinstance(grant, str))))
-    return (
-        bullet_list("Revoked:", list(map(_describe, revoked)), _MOST_LISTED) or "There was nothing to revoke."
-    )
 
 
-async def _listing(grants: list[Grant | str], toolbox: Toolbox) -> str:
-    sandboxing, permissions = await toolbox.workspace.sandboxing(), toolbox.settings.permissions
-    sandbox = (
-        f"Sandbox: {sandboxing.name}."
-        if sandboxing.name
-        else f"No sandbox: {inline_code(sandboxing.why_not)}."
-    )
-    numbered = [f"{number}. {_describe(grant)}" for number, grant in enumerate(grants[:_MOST_LISTED], 1)]
-    rules = [
-        f"{label}: {inline_code(rule)}"
-        for key, label in _FROM_CONFIG.items()
-        for rule in getattr(permissions, key)
-    ]
-    sections = [
-        f"Mode: {toolbox.gate().mode}. Backend: {toolbox.workspace.backend}. {sandbox}",
-        "\n".join(["You have allowed:", "", *numbered])
-        if grants
-        else 'You have not answered "always" to anything.',
-        "`/permissions revoke N` or `/permissions revoke all` takes that back." * bool(grants),
-        bullet_list("From config.toml:", rules, _MOST_LISTED),
-    ]
-    return "\n\n".join(filter(None, sections))
+async def _revoke(revoked: list[_AnyGrant], journal: Journal, toolbox: Toolbox) -> str:
+    """Remove these grants from the project and from the session, and return the answer to the user."""
+
+    def without_revoked(grants: list[Grant]) -> list[Grant]:
+        return [grant for grant in grants if grant not in revoked]
+
+    await asyncio.to_thread(toolbox.project.update_grants, toolbox.workspace.backend, without_revoked)
+    session_grants = tuple(grant for grant in revoked if isinstance(grant, str))
+    await journal.record(Revoked(grants=session_grants))
+
+    if not revoked:
+        return "There was nothing to revoke."
+    return bullet_list("Revoked:", [_describe_grant(grant) for grant in revoked], _MAX_LISTED)
 
 
-def _describe(grant: Grant | str) -> str:
+async def _describe_permissions(grants: list[_AnyGrant], toolbox: Toolbox) -> str:
+    """The mode, the sandbox, the numbered grants and the rules from the settings, as Markdown."""
+    sandboxing = await toolbox.workspace.sandboxing()
+    if sandboxing.name:
+        sandbox = f"Sandbox: {sandboxing.name}."
+    else:
+        sandbox = f"No sandbox: {inline_code(sandboxing.why_not)}."
+    sections = [f"Mode: {toolbox.gate().mode}. Backend: {toolbox.workspace.backend}. {sandbox}"]
+
+    if grants:
+        numbered = enumerate(grants[:_MAX_LISTED], start=1)
+        sections.append("You have allowed:")
+        sections.append("\n".join(f"{number}. {_describe_grant(grant)}" for number, grant in numbered))
+        sections.append("`/permissions revoke N` or `/permissions revoke all` takes that back.")
+    else:
+        sections.append('You have not answered "always" to anything.')
+
+    rules = []
+    for setting, label in _LABELS_BY_SETTING.items():
+        rules += [f"{label}: {inline_code(rule)}" for rule in getattr(toolbox.settings.permissions, setting)]
+    if rules:
+        sections.append(bullet_list("From config.toml:", rules, _MAX_LISTED))
+    return "\n\n".join(sections)
+
+
+def _describe_grant(grant: _AnyGrant) -> str:
+    if grant == "edits":
+        return "all edits, in this session"
     if isinstance(grant, str):
-        return f"{'all edits' if grant == 'edits' else inline_code(grant)}, in this session"
-    terms = " exactly" * bool(grant.exact) + " with the network" * grant.network_only
-    return f"{inline_code(grant.text)}{terms}, in this project"
+        return f"{inline_code(grant)}, in this session"
+
+    allowed = inline_code(grant.text)
+    if grant.exact:
+        allowed += " exactly"
+    if grant.network_only:
+        allowed += " with the network"
+    return f"{allowed}, in this project"

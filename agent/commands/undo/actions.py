@@ -6,11 +6,15 @@ from pathlib import Path
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullet_list, inline_code
 from agent.commands.undo.git_changes import git_changes_of
-from agent.commands.undo.git_restoration import GitInTheWayError
-from agent.commands.undo.head_move import Move, make_move
-from agent.commands.undo.interrupted import answer_to_repeat
-from agent.commands.undo.new_repositories import with_new_repositories
-from agent.commands.undo.shell_commands import ask_about_doubts, describe_others, stop_background_commands
+from agent.commands.undo.git_restoration import GitBlocksUndoError
+from agent.commands.undo.head_move import HeadMove, move_head
+from agent.commands.undo.interrupted import answer_if_repeated
+from agent.commands.undo.new_repositories import expand_new_repositories
+from agent.commands.undo.shell_commands import (
+    ask_about_unsure_changes,
+    describe_changes_by_others,
+    stop_background_commands,
+)
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.changes.entries import (
     change_entries_of,
@@ -32,16 +36,17 @@ from agent.transcript.undoable_turns import (
     quote_prompt,
     undoable_turns,
 )
-from sessions.ledger.entries import Note, Redone, Undone
+from sessions.ledger.entries import Changed, Note, Redone, Undone
 from sessions.ledger.hash_chain import StoredEntry
+from tools.checkpoints.changes import FileChange
 
-_ELSEWHERE = "Changes made before this session came to this folder: for those no file was touched"
+_MADE_ELSEWHERE = "Changes made before this session came to this folder: for those no file was touched"
 _NOTHING_TO_REDO = "There is nothing to redo. After a new prompt only files can come back, with `/redo PATH`."
 
 
 async def undo_last(journal: Journal, toolbox: Toolbox, approver: Approver, count: int) -> str:
     """Take back the last `count` turns, whichever they are."""
-    if answer := answer_to_repeat(journal.history, Undone):
+    if answer := answer_if_repeated(journal.history, Undone):
         return answer
 
     turns = undoable_turns(journal.history)
@@ -49,109 +54,138 @@ async def undo_last(journal: Journal, toolbox: Toolbox, approver: Approver, coun
         return NO_TURN
     if count > len(turns):
         raise BadRequestError(f"The most turns that can be taken back is {len(turns)}.")
-    return await rewind(journal, toolbox, approver, count)
+    return await _rewind(journal, toolbox, approver, count)
 
 
-async def undo_named(journal: Journal, toolbox: Toolbox, approver: Approver, name: str) -> str:
+async def undo_named(journal: Journal, toolbox: Toolbox, approver: Approver, turn_id: str) -> str:
     """Take back the turn with this id, but only if no later turn did anything."""
     history = journal.history
     turns = undoable_turns(history)
-    place = find_turn(turns, name)
-    if place is None:
-        if find_turn(list(filter(can_be_undone, finished_turns(history.stored))), name) is None:
-            raise BadRequestError(f"This session has no turn {inline_code(name)} to take back.")
+    index = find_turn(turns, turn_id)
+    if index is None:
+        turns_on_any_branch = [turn for turn in finished_turns(history.stored) if can_be_undone(turn)]
+        if find_turn(turns_on_any_branch, turn_id) is None:
+            raise BadRequestError(f"This session has no turn {inline_code(turn_id)} to take back.")
         return "That turn has already been taken back. Nothing was changed."
 
-    later = [turn for turn in turns[place + 1 :] if did_anything(turn)]
-    if later:
+    count = len(turns) - index
+    later_turns = [turn for turn in turns[index + 1 :] if did_anything(turn)]
+    if later_turns:
         return (
-            f"Nothing was taken back, because {quote_prompt(turns[place])} is no longer the last turn: "
-            f"{quote_prompt(later[-1])} came after it. `/rewind {len(turns) - place}` takes back all from there on."
+            f"Nothing was taken back, because {quote_prompt(turns[index])} is no longer the last turn: "
+            f"{quote_prompt(later_turns[-1])} came after it. `/rewind {count}` takes back all from there on."
         )
-    return await rewind(journal, toolbox, approver, len(turns) - place)
+    return await _rewind(journal, toolbox, approver, count)
 
 
-async def rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: int) -> str:
+async def _rewind(journal: Journal, toolbox: Toolbox, approver: Approver, count: int) -> str:
+    """Take back the last `count` turns, with their changes to files and repositories."""
     history = journal.history
-    taken = [stored for turn in undoable_turns(history)[-count:] for stored in turn]
-    unrun = [
-        turn for turn in finished_turns(history.branch) if never_ran(turn) and turn[0].seq > taken[0].seq
-    ]
-
-    stopped, unstopped = await stop_background_commands(toolbox, taken)
+    undone_entries = [stored for turn in undoable_turns(history)[-count:] for stored in turn]
+    dropped_section = _describe_dropped_prompts(history, after_seq=undone_entries[0].seq)
+    stopped_section, still_running = await stop_background_commands(toolbox, undone_entries)
 
     folders = toolbox.workspace.folders
-    here = entries_made_here(history, folders.roots)
-    changed = change_entries_of(taken, history)
-    own = [entry for seq, entry in changed.items() if seq in here]
-    calls = [[*unsure_changes_in([entry]), *changes_in([entry])] for entry in own]
-    max_bytes = toolbox.checkpoints.limits.checkpoint_file_bytes
-    calls = await asyncio.to_thread(with_new_repositories, calls, taken, max_bytes)
-    undone = Undone(tip=history.open_turn()[0].parent, changes=())
-    move = Move(
-        taken[0].parent, undone, calls, [*describe_unknown_changes(taken, changed.values()), *unstopped]
+    seqs_made_here = entries_made_here(history, folders.roots)
+    changes_by_seq = change_entries_of(undone_entries, history)
+    changes_made_here = [entry for seq, entry in changes_by_seq.items() if seq in seqs_made_here]
+    calls = await _changes_to_take_back(changes_made_here, undone_entries, toolbox)
+
+    gaps = [*describe_unknown_changes(undone_entries, changes_by_seq.values()), *still_running]
+    if len(changes_made_here) < len(changes_by_seq):
+        gaps.append(_MADE_ELSEWHERE)
+
+    move = HeadMove(
+        parent=undone_entries[0].parent,
+        entry=Undone(tip=history.open_turn()[0].parent, changes=()),
+        calls=calls,
+        gaps=gaps,
+        git_changes=await git_changes_of(journal, toolbox, undone_entries),
     )
-    if len(own) < len(changed):
-        move.gaps.append(_ELSEWHERE)
-
-    move.git_changes = await git_changes_of(journal, toolbox, taken)
-    await ask_about_doubts(move, own, journal, toolbox, approver)
-
+    await ask_about_unsure_changes(move, changes_made_here, journal, toolbox, approver)
     try:
-        report = await make_move(journal, toolbox, move)
-    except GitInTheWayError as error:
+        report = await move_head(journal, toolbox, move)
+    except GitBlocksUndoError as error:
         return f"Nothing was taken back. {error}"
 
-    lead = (
-        f"Took back {quote_prompt(taken)}."
-        if count == 1
-        else f"Took back {count} turns, from {quote_prompt(taken)} on."
-    )
-    dropped = bullet_list(
-        "Queued after it and never run, so send it again if you want it:", [*map(quote_prompt, unrun)]
-    )
-    sections = [lead, stopped, *report, describe_others(own, folders), dropped, "`/redo` reverses this."]
+    prompt = quote_prompt(undone_entries)
+    sections = [
+        f"Took back {prompt}." if count == 1 else f"Took back {count} turns, from {prompt} on.",
+        stopped_section,
+        *report,
+        describe_changes_by_others(changes_made_here, folders),
+        dropped_section,
+        "`/redo` reverses this.",
+    ]
     return "\n\n".join(filter(None, sections))
 
 
+async def _changes_to_take_back(
+    change_entries: list[Changed], undone_entries: list[StoredEntry], toolbox: Toolbox
+) -> list[list[FileChange]]:
+    """The file changes of each call, including the unsure ones and the contents of new repositories."""
+    calls = [[*unsure_changes_in([entry]), *changes_in([entry])] for entry in change_entries]
+    max_bytes = toolbox.checkpoints.limits.checkpoint_file_bytes
+    return await asyncio.to_thread(expand_new_repositories, calls, undone_entries, max_bytes)
+
+
+def _describe_dropped_prompts(history: History, after_seq: int) -> str:
+    """List the queued prompts that never ran, and that an undo to `after_seq` drops from the branch."""
+    prompts = [
+        quote_prompt(turn)
+        for turn in finished_turns(history.branch)
+        if never_ran(turn) and turn[0].seq > after_seq
+    ]
+    return bullet_list("Queued after it and never run, so send it again if you want it:", prompts)
+
+
 async def redo(journal: Journal, toolbox: Toolbox) -> str:
+    """Reverse the latest undo, unless the conversation has gone on since."""
     history = journal.history
-    if answer := answer_to_repeat(history, Redone):
+    if answer := answer_if_repeated(history, Redone):
         return answer
 
-    last = _last_undo(history)
-    if last is None or not isinstance(last.entry, Undone) or not 0 < last.entry.tip < last.seq:
+    undo = _last_undo(history)
+    if undo is None or not isinstance(undo.entry, Undone):
+        return _NOTHING_TO_REDO
+    has_valid_tip = 0 < undo.entry.tip < undo.seq  # The tip is where the head was before the undo.
+    if not has_valid_tip:
         return _NOTHING_TO_REDO
 
-    move = Move(last.entry.tip, Redone(changes=()))
-    if last.seq in entries_made_here(history, toolbox.workspace.folders.roots):
-        move.calls.append(changes_in([last.entry]))
-        move.git_changes += last.entry.repositories
-    elif last.entry.changes:
-        move.gaps.append(_ELSEWHERE)
+    move = HeadMove(undo.entry.tip, Redone(changes=()))
+    if undo.seq in entries_made_here(history, toolbox.workspace.folders.roots):
+        move.calls.append(changes_in([undo.entry]))
+        move.git_changes += undo.entry.repositories
+    elif undo.entry.changes:
+        move.gaps.append(_MADE_ELSEWHERE)
 
     try:
-        report = await make_move(journal, toolbox, move)
-    except GitInTheWayError as error:
+        report = await move_head(journal, toolbox, move)
+    except GitBlocksUndoError as error:
         return f"Nothing was brought back. {error}"
     return "\n\n".join([f"Brought back {quote_prompt(undoable_turns(history)[-1])}.", *report])
 
 
 async def redo_files(journal: Journal, toolbox: Toolbox, name: str) -> str:
     """Reverse what the latest undo to touch them did to a file, or to the files in a folder."""
-    history, folders = journal.history, toolbox.workspace.folders
-    here = entries_made_here(history, folders.roots)
+    history = journal.history
+    folders = toolbox.workspace.folders
+    seqs_made_here = entries_made_here(history, folders.roots)
     wanted = folders.cwd / name.strip("`'\"")
     for stored in reversed(history.stored):
-        if not isinstance(stored.entry, Undone) or stored.seq not in here:
+        if not isinstance(stored.entry, Undone) or stored.seq not in seqs_made_here:
             continue
         changes = [
             change for change in changes_in([stored.entry]) if Path(change.path).is_relative_to(wanted)
         ]
-        if changes:
-            report = await make_move(journal, toolbox, Move(history.head, Redone(changes=()), [changes]))
-            await journal.record(Note(text=f"The user brought back an undone version of {wanted}."))
-            return "\n\n".join(report) or "It is already as it was before the undo."
+        if not changes:
+            continue
+
+        # Only the files move. The conversation stays where it is.
+        move = HeadMove(parent=history.head, entry=Redone(changes=()), calls=[changes])
+        report = await move_head(journal, toolbox, move)
+        await journal.record(Note(text=f"The user brought back an undone version of {wanted}."))
+        return "\n\n".join(report) or "It is already as it was before the undo."
     raise BadRequestError(f"No undo has changed {inline_code(name)}.")
 
 

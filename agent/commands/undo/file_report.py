@@ -10,35 +10,41 @@ _MAX_LISTED_SPARED = 200
 
 
 def describe_restoration(restoration: Restoration) -> list[str]:
-    """Sections of Markdown, some of which may be empty. This blocks."""
+    """List the files by what became of them, in sections of Markdown. Some may be empty. This blocks."""
 
-    def name(path: str) -> str:
+    def display_name(path: str) -> str:
         return inline_code(restoration.workspace.folders.display_name(Path(path)))
 
-    whole_repositories = {change.path for change in restoration.changes if Path(change.path).name == ".git"}
-    restored, merged, partly, removed = list[str](), list[str](), list[str](), list[str]()
+    # Where a whole `.git` folder comes or goes, the files inside it are not listed.
+    git_folders = {change.path for change in restoration.changes if Path(change.path).display_name == ".git"}
+    restored = []
+    merged = []
+    partly_restored = []
+    removed = []
     for change in restoration.changes:
         path = change.path
-        if path in restoration.spared or not whole_repositories.isdisjoint(map(str, Path(path).parents)):
+        is_in_git_folder = any(str(parent) in git_folders for parent in Path(path).parents)
+        if path in restoration.spared or is_in_git_folder:
             continue
         if path in restoration.partly_restored:
-            partly.append(f"{name(path)}: {restoration.partly_restored[path]}")
+            partly_restored.append(f"{display_name(path)}: {restoration.partly_restored[path]}")
         elif change.after is None:
-            removed.append(name(path))
+            removed.append(display_name(path))
         elif path in restoration.merged:
-            merged.append(name(path))
+            merged.append(display_name(path))
         else:
-            restored.append(name(path))
+            restored.append(display_name(path))
 
-    missing, left_alone = list[str](), list[str]()
+    missing: list[str] = []
+    left_alone: list[str] = []
     for path, reason in restoration.spared.items():
         listed = left_alone if os.path.lexists(path) else missing
-        listed.append(f"{name(path)}: {reason}")
+        listed.append(f"{display_name(path)}: {reason}")
 
     return [
         bullet_list("Restored:", restored),
         bullet_list("Restored, keeping the edits made since:", merged),
-        bullet_list("Restored only in part:", partly),
+        bullet_list("Restored only in part:", partly_restored),
         bullet_list("Removed:", removed),
         bullet_list("Could not be brought back:", missing, most=_MAX_LISTED_SPARED),
         bullet_list("Left alone:", left_alone, most=_MAX_LISTED_SPARED),

@@ -19,79 +19,87 @@ from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.workspace.folders import Folders
 
 
-class GitInTheWayError(Exception):
+class GitBlocksUndoError(Exception):
     """Nothing can be taken back until the user has done what the message says."""
 
 
 @dataclass
 class GitRestoration:
-    """Every method blocks. Only `carry_out` changes a repository."""
+    """The part of an undo or a redo that concerns repositories.
+
+    Every method blocks, and only `carry_out` changes a repository. A repository is identified by its `top`,
+    which is the top folder of its working tree.
+    """
 
     store: ShadowStore
     session_id: str
     folders: Folders
-    is_resumed: bool = False  # after a crash, when it is too late to refuse
-    plans: dict[Path, GitPlan] = field(default_factory=dict)  # by the top of the working tree
-    untouched: dict[Path, str] = field(default_factory=dict)  # working trees that stay as they are, and why
-    failed: dict[Path, str] = field(default_factory=dict)  # those in which git gave up, and its complaint
-    _contents: dict[Path, list[bytes]] = field(default_factory=dict)  # of each one's present state
+    is_resumed: bool = False  # The undo is being finished after a crash, so it is too late to refuse it.
+    plans: dict[Path, GitPlan] = field(default_factory=dict)
+    untouched: dict[Path, str] = field(default_factory=dict)  # Why each of these has to stay as it is.
+    failed: dict[Path, str] = field(default_factory=dict)  # Git's error in each of these.
+    # These are the contents that must be stored in order to save each repository's present state.
+    _state_contents: dict[Path, list[bytes]] = field(default_factory=dict)
 
     def plan(self, changes: Sequence[GitChange], calls: Sequence[Sequence[FileChange]]) -> None:
-        """`changes` and `calls` are what is to be taken back, each in the order made."""
-        paths = _real_paths(change.path for call in calls for change in call if not is_pruned(change))
+        """Plan how to take back `changes`, together with the file changes in `calls`. Both are oldest first.
+
+        Raises GitBlocksUndoError if the user has to do something in a repository first.
+        """
+        changed_paths = _real_paths(change.path for call in calls for change in call if not is_pruned(change))
         for folder in dict.fromkeys(change.folder for change in changes):
             top = Path(unescape_path(folder))
-            steps = [change for change in changes if change.folder == folder]
+            repository_changes = [change for change in changes if change.folder == folder]
+            paths_inside = {path for path in changed_paths if path.is_relative_to(top)}
             try:
-                self._plan(top, steps, {path for path in paths if path.is_relative_to(top)})
+                self._plan_repository(top, repository_changes, paths_inside)
             except UndoBlockedError as error:
                 if not self.is_resumed:
-                    raise GitInTheWayError(
-                        escape_around_code(f"In {self.name(top)}, {error}, and try again.")
-                    ) from error
-                self._leave(top, str(error).partition(". ")[0])
+                    message = f"In {self.repository_name(top)}, {error}, and try again."
+                    raise GitBlocksUndoError(escape_around_code(message)) from error
+                cause, _, _remedy = str(error).partition(". ")
+                self._leave_untouched(top, cause)
             except (CannotUndoError, OSError) as error:
-                self._leave(top, str(error))
+                self._leave_untouched(top, str(error))
 
     def spare_files(self, spared: Collection[str]) -> bool:
-        """These files cannot be taken back. Returns whether more repositories must therefore stay."""
+        """Adapt the plans to files that cannot be taken back. Returns whether more repositories must stay."""
         paths = _real_paths(spared)
         roots = [Path(os.path.realpath(root)) for root in self.folders.roots]
-        count = len(self.untouched)
+        untouched_before = len(self.untouched)
         for top, plan in list(self.plans.items()):
             try:
                 plan.spare_files(paths, roots)
             except (CannotUndoError, OSError) as error:
-                self._leave(top, str(error))
-        return len(self.untouched) > count
+                self._leave_untouched(top, str(error))
+        return len(self.untouched) > untouched_before
 
-    def must_stay(self, path: str) -> bool:
+    def is_in_skipped_repository(self, path: str) -> bool:
+        """Whether `path` is in a repository that is left untouched, or in which git failed."""
         return any(_real_path(path).is_relative_to(top) for top in (*self.untouched, *self.failed))
 
     def files_to_take_back(self, calls: Sequence[Sequence[FileChange]]) -> list[list[FileChange]]:
-        """`calls` without the files that must stay, and without the mere sign that a `.git` has changed."""
+        """`calls` without the files of skipped repositories, and without changes that the plans cover."""
 
         def is_wanted(change: FileChange) -> bool:
-            is_sign = change.before and change.after and change.before.kind == "ignored"
-            if is_sign and Path(change.path).name == ".git" and _real_path(change.path).parent in self.plans:
-                return False
-            return not self.must_stay(change.path)
+            return not self._is_planned_git_folder(change) and not self.is_in_skipped_repository(change.path)
 
         return [list(filter(is_wanted, call)) for call in calls]
 
     def save(self) -> tuple[GitChange, ...]:
-        """Keep what is about to be replaced, and return the changes that `carry_out` will make."""
+        """Store the states that are about to be replaced. Returns the changes that `carry_out` will make."""
         changes = []
         for top, plan in self.plans.items():
             if plan.target == plan.current:
                 changes.append(position_record(top, plan.current.head, plan.current.commit))
                 continue
-            before = save_state(self.store, self.session_id, plan.current, self._contents[top])
+            before = save_state(self.store, self.session_id, plan.current, self._state_contents[top])
             after = save_state(self.store, self.session_id, plan.target, [])
             changes.append(GitChange(folder=escape_path(str(top)), before=before, after=after))
         return tuple(changes)
 
     def carry_out(self) -> None:
+        """Bring each repository to its planned state. One in which git fails moves to `failed`."""
         for top, plan in list(self.plans.items()):
             try:
                 apply_state(plan.repository, self.store, plan.current, plan.target)
@@ -99,39 +107,45 @@ class GitRestoration:
                 del self.plans[top]
                 self.failed[top] = str(error)
 
-    def name(self, top: Path) -> str:
+    def repository_name(self, top: Path) -> str:
+        """How a message refers to a repository. The one that holds the working folder needs no path."""
         cwd = Path(os.path.realpath(self.folders.cwd))
-        return (
-            "the repository"
-            if cwd.is_relative_to(top)
-            else f"the repository {inline_code(self.folders.display_name(top))}"
-        )
+        if cwd.is_relative_to(top):
+            return "the repository"
+        return f"the repository {inline_code(self.folders.display_name(top))}"
 
-    def _plan(self, top: Path, steps: list[GitChange], paths: set[Path]) -> None:
-        if any(path.is_relative_to(top / ".git") and path != top / ".git" for path in paths):
-            return  # the repository itself was destroyed, and comes back as files
-        has_changed = any(step.after for step in steps)
-        if not has_changed and not paths:
+    def _is_planned_git_folder(self, change: FileChange) -> bool:
+        """Whether `change` only marks that something changed in the `.git` of a repository with a plan."""
+        is_only_a_mark = change.before and change.after and change.before.kind == "ignored"
+        if not is_only_a_mark or Path(change.path).name != ".git":
+            return False
+        return _real_path(change.path).parent in self.plans
+
+    def _plan_repository(self, top: Path, changes: list[GitChange], changed_paths: set[Path]) -> None:
+        """Add the plan for one repository, if it needs one.
+
+        A change without an `after` state only records where HEAD was while files were changed.
+        """
+        git_folder = top / ".git"
+        if any(git_folder in path.parents for path in changed_paths):
+            return  # The repository itself was destroyed, and comes back as files.
+        has_state_changed = any(change.after for change in changes)
+        if not has_state_changed and not changed_paths:
             return
+
         try:
             repository = Repository.open(top)
-            current, self._contents[top] = read_state(repository)
+            current, contents = read_state(repository)
         except OSError:
-            if has_changed and os.path.lexists(top / ".git"):
+            if has_state_changed and os.path.lexists(git_folder):
                 raise
             return
+        self._state_contents[top] = contents
+        self.store.put(contents if has_state_changed else [])
 
-        self.store.put(self._contents[top] if has_changed else [])
         plan = GitPlan(repository, self.store, current, current)
-        for step in reversed(steps):
-            if not step.after:
-                plan.require_head(unescape_path(step.head), step.commit, paths)
-                continue
-            before, after = load_state(self.store, step.before), load_state(self.store, step.after)
-            if self.is_resumed:
-                _resume(plan, before, after)
-            else:
-                plan.take_back(before, after)
+        for change in reversed(changes):
+            self._add_to_plan(plan, change, changed_paths)
 
         if plan.target != current and index_lock_path(repository).exists():
             raise UndoBlockedError(
@@ -139,23 +153,39 @@ class GitRestoration:
             )
         self.plans[top] = plan
 
-    def _leave(self, top: Path, reason: str) -> None:
+    def _add_to_plan(self, plan: GitPlan, change: GitChange, changed_paths: set[Path]) -> None:
+        """Have `plan` take back one change or, if that only records HEAD, check that HEAD is still there."""
+        if not change.after:
+            plan.require_head(unescape_path(change.head), change.commit, changed_paths)
+            return
+
+        before = load_state(self.store, change.before)
+        after = load_state(self.store, change.after)
+        if self.is_resumed:
+            _take_back_after_crash(plan, before, after)
+        else:
+            plan.take_back(before, after)
+
+    def _leave_untouched(self, top: Path, reason: str) -> None:
+        """Give up on a repository, and on any repositories inside it."""
         self.untouched[top] = reason
         self.plans = {other: plan for other, plan in self.plans.items() if not other.is_relative_to(top)}
 
 
-def _resume(plan: GitPlan, wanted: GitState, old: GitState) -> None:
+def _take_back_after_crash(plan: GitPlan, wanted: GitState, old: GitState) -> None:
+    """Plan the step from `old` to `wanted`, which a process that died may have made in part or in full."""
     remove_own_lock(plan.repository, plan.store, wanted)
     try:
         plan.take_back(wanted, old)
     except (CannotUndoError, UndoBlockedError):
         if plan.current.head != wanted.head:
             raise
-        plan.target = plan.current  # git goes first, so the user has gone on from its result
+        # Git's part of an undo comes first, so it was finished, and the user has worked on from there.
+        plan.target = plan.current
 
 
 def _real_path(path: str) -> Path:
-    """A link at the end is not followed."""
+    """Resolve the symbolic links among the folders of `path`, but not one at its end."""
     folder, name = os.path.split(path)
     return Path(os.path.realpath(folder), name)
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from agent.commands.undo.git_restoration import GitRestoration
-from agent.commands.undo.head_move import conclude, plan_move
+from agent.commands.undo.head_move import report_outcome, plan_restoration
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.changes.entries import changes_in, to_stored_changes
 from agent.transcript.history import History
@@ -17,33 +17,36 @@ from tools.documents.documents import Documents
 from tools.workspace.missing_folders import describe_missing_folder
 
 _COMMANDS = {Undone: "undo", Redone: "redo"}
-_REPEATED = (
-    "This `/{0}` has changed nothing, since the last one was interrupted. Send it again to go further."
-)
 
 
 async def finish_interrupted_move(journal: Journal, toolbox: Toolbox) -> str:
-    """If the open turn is an undo or a redo, finish it. Returns words for the turn's ending, or nothing."""
+    """If the open turn is an undo or a redo, finish it. Returns a sentence for the turn's ending, or ""."""
     turn = journal.history.open_turn()
-    stored = next((each for each in turn if isinstance(each.entry, Undone | Redone)), None)
-    if stored is None or not isinstance(stored.entry, Undone | Redone):
-        return ""
+    for stored in turn:
+        if isinstance(stored.entry, Undone | Redone):
+            has_answered = any(isinstance(other.entry, Said) for other in turn)
+            return await _try_to_finish(journal, toolbox, stored.seq, stored.entry, has_answered=has_answered)
+    return ""
 
-    command = _COMMANDS[type(stored.entry)]
+
+async def _try_to_finish(
+    journal: Journal, toolbox: Toolbox, seq: int, entry: Undone | Redone, *, has_answered: bool
+) -> str:
+    """Finish the undo or redo `entry`. Returns a sentence that says so, or says what prevents it."""
+    command = _COMMANDS[type(entry)]
     stopped = f"Talaria stopped in the middle of the {command}"
     finished = f"{stopped}, and has now finished it."
-    has_answered = any(isinstance(each.entry, Said) for each in turn)
-    if has_answered or not (stored.entry.changes or stored.entry.repositories):
+    if has_answered or not (entry.changes or entry.repositories):
         return finished
 
-    obstacle = await toolbox.checkpoints.unavailable_reason() or await describe_missing_folder(
-        toolbox.workspace
-    )
-    if stored.seq not in entries_made_here(journal.history, toolbox.workspace.folders.roots):
+    obstacle = await toolbox.checkpoints.unavailable_reason()
+    if not obstacle:
+        obstacle = await describe_missing_folder(toolbox.workspace)
+    if seq not in entries_made_here(journal.history, toolbox.workspace.folders.roots):
         obstacle = "the session has been opened in another folder"
     if not obstacle:
         try:
-            report = await _finish(journal, toolbox, stored.entry)
+            report = await _make_remaining_changes(journal, toolbox, entry)
         except CheckpointError as error:
             obstacle = str(error).rstrip(".")
         else:
@@ -54,28 +57,34 @@ async def finish_interrupted_move(journal: Journal, toolbox: Toolbox) -> str:
     return f"{stopped}, and cannot finish it: {obstacle}. Once that is put right, send {remedy}."
 
 
-def answer_to_repeat(history: History, kind: type[Undone | Redone]) -> str:
+def answer_if_repeated(history: History, kind: type[Undone | Redone]) -> str:
     """What to answer if the last move of this kind was interrupted, and nobody has been told so yet.
 
     A user who saw no answer sends the command again, and does not mean a second turn by it.
     """
-    lead = _REPEATED.format(_COMMANDS[kind])
+    notice = (
+        f"This `/{_COMMANDS[kind]}` has changed nothing, since the last one was interrupted. "
+        "Send it again to go further."
+    )
     for turn in reversed(list(finished_turns(history.branch))):
-        first, ending = turn[0].entry, turn[-1].entry
+        first_entry = turn[0].entry
+        ending = turn[-1].entry
         assert isinstance(ending, TurnEnded)
         answer = final_answer(stored.entry for stored in turn)
         was_interrupted = ending.reason == "interrupted"
-        if isinstance(first, kind) and was_interrupted:
-            return f"{lead}\n\n{answer or ending.detail}"
+        if isinstance(first_entry, kind) and was_interrupted:
+            return f"{notice}\n\n{answer or ending.detail}"
 
-        was_told = answer.startswith(lead) and not was_interrupted
-        if was_told or can_be_undone(turn) or isinstance(first, Undone | Redone):
+        was_told = answer.startswith(notice) and not was_interrupted
+        if was_told or can_be_undone(turn) or isinstance(first_entry, Undone | Redone):
             break
     return ""
 
 
-async def _finish(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) -> list[str]:
-    checkpoints, workspace = toolbox.checkpoints, toolbox.workspace
+async def _make_remaining_changes(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) -> list[str]:
+    """Make those of the planned changes in `entry` that are still missing. Returns a report's sections."""
+    checkpoints = toolbox.checkpoints
+    workspace = toolbox.workspace
     max_bytes = checkpoints.limits.checkpoint_file_bytes
     # An editor cannot be asked about a session that it is still opening. It keeps its unsaved text itself.
     disk_only = Documents(
@@ -83,17 +92,17 @@ async def _finish(journal: Journal, toolbox: Toolbox, entry: Undone | Redone) ->
     )
 
     async with checkpoints.use_store() as store:
-        owed = await asyncio.to_thread(as_left_by_crash, changes_in([entry]), store, max_bytes)
+        remaining = await asyncio.to_thread(as_left_by_crash, changes_in([entry]), store, max_bytes)
         # To make a change is to take back its reverse, which spares whatever the user has edited since.
-        calls = [[change.reversed() for change in owed]]
+        calls = [[change.reversed() for change in remaining]]
         git_changes = [change.reversed() for change in entry.repositories]
         git = GitRestoration(store, journal.session_id, workspace.folders, is_resumed=True)
-        plan = await plan_move(toolbox, disk_only, git, calls, git_changes, {})
+        plan = await plan_restoration(toolbox, disk_only, git, calls, git_changes, {})
         await journal.record(Changed(call_id="", changes=to_stored_changes(plan.files.changes)), live=False)
         with toolbox.documents.command_running():
             await plan.carry_out()
 
-    unmade = [change.reversed() for change in owed if change.path in plan.files.spared]
-    if unmade:
-        await journal.record(Changed(call_id="", changes=to_stored_changes(unmade)), live=False)
-    return await conclude(journal, toolbox, plan, [])
+    not_made = [change.reversed() for change in remaining if change.path in plan.files.spared]
+    if not_made:
+        await journal.record(Changed(call_id="", changes=to_stored_changes(not_made)), live=False)
+    return await report_outcome(journal, toolbox, plan, [])
