@@ -16,7 +16,7 @@ def describe_restoration(restoration: Restoration) -> list[str]:
         return inline_code(restoration.workspace.folders.display_name(Path(path)))
 
     # Where a whole `.git` folder comes or goes, the files inside it are not listed.
-    git_folders = {change.path for change in restoration.changes if Path(change.path).display_name == ".git"}
+    git_folders = {change.path for change in restoration.changes if Path(change.path).name == ".git"}
     restored = []
     merged = []
     partly_restored = []

@@ -3,7 +3,7 @@
 import asyncio
 
 from agent.commands.undo.git_restoration import GitRestoration
-from agent.commands.undo.head_move import report_outcome, plan_restoration
+from agent.commands.undo.head_move import plan_restoration, report_outcome
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.changes.entries import changes_in, to_stored_changes
 from agent.transcript.history import History
