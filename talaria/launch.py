@@ -21,7 +21,7 @@ def main() -> None:
 
         assert protocol is not None
         serve_acp(protocol, {})
-    if protocol and arguments[0] == "acp" and (defaults := _attaching(arguments[1:])) is not None:
+    if protocol and arguments[0] == "acp" and (defaults := _parse_attach_options(arguments[1:])) is not None:
         from talaria.frontends.attach import relay
 
         gc.enable()
@@ -51,7 +51,7 @@ def _take_profile(arguments: list[str]) -> list[str]:
     return arguments
 
 
-def _attaching(words: list[str]) -> dict[str, str] | None:
+def _parse_attach_options(words: list[str]) -> dict[str, str] | None:
     """The options beside `--attach`. None leaves the words to the command line's parser."""
     rest = [part for word in words if word != "--attach" for part in word.split("=", word[:2] == "--")]
     names, values = rest[::2], rest[1::2]

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from talaria.cli.eval import positive
-from talaria.cli.ledger.arguments import AsJson
-from talaria.cli.options import Thinking
+from talaria.cli.options import AsJson, Thinking
 from talaria.terminal.command_runner import with_host
 
 batch_app = typer.Typer(help="Run a file of tasks.", no_args_is_help=True)

@@ -1,4 +1,4 @@
-"""The `talaria chat` command."""
+"""`talaria chat`."""
 
 from typing import Annotated
 
@@ -7,10 +7,7 @@ import typer
 from talaria.cli.options import Backend, Mode, Model, Resume, Role, SessionId, Thinking, chosen_options
 from talaria.terminal.command_runner import current_folder, with_host
 
-chat_app = typer.Typer()
 
-
-@chat_app.command()
 def chat(
     model: Model = None,
     mode: Mode = None,
@@ -20,13 +17,14 @@ def chat(
     resume: Resume = False,
     session: SessionId = None,
     no_attach: Annotated[
-        bool, typer.Option("--no-attach", help="Work in this process even if `talaria serve` runs.")
+        bool, typer.Option("--no-attach", help="Work in this process even if `talaria serve` is running.")
     ] = False,
 ) -> None:
     """Chat in this terminal. A bare `talaria` does the same."""
     from talaria.frontends.chat.start import ChatOptions, run_chat
 
-    chosen = chosen_options(model, mode, backend, thinking, role)
+    options = chosen_options(model, mode, backend, thinking, role)
+    may_attach = not no_attach
     with_host(
-        lambda host: run_chat(host, ChatOptions(current_folder(), chosen, resume, session, not no_attach))
+        lambda host: run_chat(host, ChatOptions(current_folder(), options, resume, session, may_attach))
     )

@@ -7,10 +7,8 @@ from typing import Annotated, Literal
 import typer
 
 from sessions.ledger.values import Thinking
-from talaria.cli.ledger.arguments import AsJson
+from talaria.cli.options import AsJson
 from talaria.terminal.command_runner import with_host
-
-eval_app = typer.Typer()
 
 
 def positive(number: float | None) -> float | None:
@@ -19,7 +17,6 @@ def positive(number: float | None) -> float | None:
     return number
 
 
-@eval_app.command("eval")
 def evaluate(
     suite: Annotated[
         Path | None,

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from agent.base.errors import AgentError, BadRequestError, ConfigError
 from agent.config.home import Home
-from talaria.editors.jsonc import Document
-from talaria.editors.settings import Launch, settings_file, with_talaria, without_talaria
+from talaria.editors.jsonc import JsoncDocument
+from talaria.editors.settings import LaunchCommand, settings_file, with_talaria, without_talaria
 from tools.backends import local_files
 from tools.process.launch import run_blocking
 from tools.process.python_command import python_command
@@ -83,20 +83,22 @@ def uninstall(editor: str, file: Path | None, *, dry_run: bool) -> None:
         print(f"{'Would uninstall' if dry_run else 'Uninstalled'} the extension.")
 
 
-def this_installation() -> Launch:
+def this_installation() -> LaunchCommand:
     launch, profile = _launcher(), Home.find(os.environ).profile
-    return Launch(launch.command, (*launch.args[:-1], "--profile", profile, "acp")) if profile else launch
+    return (
+        LaunchCommand(launch.command, (*launch.args[:-1], "--profile", profile, "acp")) if profile else launch
+    )
 
 
-def _launcher() -> Launch:
+def _launcher() -> LaunchCommand:
     """Links are not followed: that of pipx outlives an upgrade, and a venv's Python works only as a link."""
     started_as = shutil.which(os.path.abspath(sys.argv[0]))
     if started_as and Path(started_as).name.lower() in _SCRIPTS:
-        return Launch(started_as)
+        return LaunchCommand(started_as)
     for distribution in metadata.distributions(name="talaria-acp"):
         for file in distribution.files or []:
             if file.name in _SCRIPTS and (script := shutil.which(os.path.abspath(file.locate()))):
-                return Launch(script)
+                return LaunchCommand(script)
 
     # Editors start the server in the project, whose own modules -P keeps from standing in for ours.
     if run_blocking(python_command("-m", "talaria", "--version")).returncode:
@@ -104,7 +106,7 @@ def _launcher() -> Launch:
             "This copy of Talaria is not installed, so an editor could not start it. Run `pipx install .` "
             "in its folder, and try again with that `talaria`."
         )
-    return Launch(sys.executable, ("-P", "-m", "talaria", "acp"))
+    return LaunchCommand(sys.executable, ("-P", "-m", "talaria", "acp"))
 
 
 def _file(editor: str, given: Path | None) -> Path:
@@ -116,11 +118,11 @@ def _file(editor: str, given: Path | None) -> Path:
         raise BadRequestError(f"--settings: {given.parts[0]} is not a home folder here.") from error
 
 
-def _edit(file: Path, change: Callable[[Document], Document], *, dry_run: bool) -> bool:
+def _edit(file: Path, change: Callable[[JsoncDocument], JsoncDocument], *, dry_run: bool) -> bool:
     """Apply `change`, or only show it. Returns whether it makes a difference."""
     try:
         old = _read(file)
-        new = change(Document(old)).text
+        new = change(JsoncDocument(old)).text
         if new != old and dry_run:
             _show_diff(file, old, new)
         elif new != old:

@@ -29,7 +29,7 @@ class _Item:
     comma: int | None  # the one after it
 
 
-class Document:
+class JsoncDocument:
     """Its methods take the keys that lead from the top to a value, and return a changed copy.
 
     Text that cannot be read, or that has another shape than the keys need, raises `json.JSONDecodeError`.
@@ -58,10 +58,10 @@ class Document:
         item = self._find(keys)
         return json.JSONDecodeError(message, self.text, item.value if item else self._top)
 
-    def put(self, keys: Sequence[str], value: object) -> "Document":
+    def put(self, keys: Sequence[str], value: object) -> "JsoncDocument":
         if self._top == len(self.text):
             gap = self._newline if self.text.lstrip("\ufeff")[-1:] not in "\r\n" else ""
-            return Document(f"{self.text}{gap}{{}}{self._newline}").put(keys, value)
+            return JsoncDocument(f"{self.text}{gap}{{}}{self._newline}").put(keys, value)
         if item := self._find(keys):
             if self.get(*keys) == value:
                 return self
@@ -71,7 +71,7 @@ class Document:
             return self.put(parents, {key: value})
         return self._insert(self._opening(parents), key, value)
 
-    def put_first(self, keys: Sequence[str], count: int, values: Sequence[str]) -> "Document":
+    def put_first(self, keys: Sequence[str], count: int, values: Sequence[str]) -> "JsoncDocument":
         """Put `values` in the place of the first `count` elements of an array."""
         opening = self._opening(keys)
         items = self._items(opening)
@@ -83,7 +83,7 @@ class Document:
         start = items[0].start if items else opening + 1
         return self._replace(start, start, f"{spelled}, " if items else spelled)
 
-    def remove(self, keys: Sequence[str]) -> "Document":
+    def remove(self, keys: Sequence[str]) -> "JsoncDocument":
         """Remove a member, and any parent that this leaves with neither a member nor a comment."""
         if (item := self._find(keys)) is None:
             return self
@@ -98,9 +98,9 @@ class Document:
 
         inside = _SPACE.match(text, opening + 1)
         if inside and text[inside.end()] == "}":
-            emptied = Document(text[: opening + 1] + text[inside.end() :])
+            emptied = JsoncDocument(text[: opening + 1] + text[inside.end() :])
             return emptied.remove(keys[:-1]) if emptied._is_spare(keys[:-1]) else emptied
-        return Document(text).remove(keys)  # a key may have been given twice
+        return JsoncDocument(text).remove(keys)  # a key may have been given twice
 
     def _is_spare(self, keys: Sequence[str]) -> bool:
         """Whether an empty member can go: it holds no comment, and hides no earlier one of its name."""
@@ -111,7 +111,7 @@ class Document:
     def _comments(self, start: int, end: int) -> list[str]:
         return [match[1] for match in _COMMENTS.finditer(self.text, start, end) if match[1]]
 
-    def _insert(self, opening: int, key: str, value: object) -> "Document":
+    def _insert(self, opening: int, key: str, value: object) -> "JsoncDocument":
         """A new member goes first. There, it parts no comment from its setting and adds no trailing comma."""
         items, first = self._items(opening), self._skip(opening + 1)
         outer = self._indent_at(opening)
@@ -169,8 +169,8 @@ class Document:
         space = _SPACE.match(self._bare, position)
         return space.end() if space else position
 
-    def _replace(self, start: int, end: int, new: str) -> "Document":
-        return Document(self.text[:start] + new + self.text[end:])
+    def _replace(self, start: int, end: int, new: str) -> "JsoncDocument":
+        return JsoncDocument(self.text[:start] + new + self.text[end:])
 
     def _indent_at(self, position: int) -> str:
         return _leading_space(self.text, max(self.text.rfind(end, 0, position) for end in "\r\n") + 1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from talaria.editors.jsonc import Document
+from talaria.editors.jsonc import JsoncDocument
 
 _SERVERS, _NAME = "agent_servers", "Talaria"
 _COMMAND, _ARGS = "talaria.command", "talaria.args"
@@ -13,7 +13,7 @@ _LAUNCHER = re.compile(r"(?i)(^|[\\/])(talaria(-acp)?|python[\d.]*|py|uvx?|pipx)
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchCommand:
     """The command line that starts the server."""
 
     command: str
@@ -35,7 +35,7 @@ def settings_file(editor: str, platform: str, environ: Mapping[str, str], home: 
     return base / "Code" / "User" / "settings.json"
 
 
-def with_talaria(editor: str, settings: Document, launch: Launch) -> Document:
+def with_talaria(editor: str, settings: JsoncDocument, launch: LaunchCommand) -> JsoncDocument:
     if editor == "vscode":
         _refuse_wrapper(settings, [_COMMAND], launch)
         settings = settings.put([_COMMAND], launch.command)
@@ -55,20 +55,20 @@ def with_talaria(editor: str, settings: Document, launch: Launch) -> Document:
     return settings
 
 
-def without_talaria(editor: str, settings: Document) -> Document:
+def without_talaria(editor: str, settings: JsoncDocument) -> JsoncDocument:
     if editor == "vscode":
         return settings.remove([_COMMAND]).remove([_ARGS])
     return settings.remove([_SERVERS, _entry_name(settings)])
 
 
-def _refuse_wrapper(settings: Document, keys: Sequence[str], launch: Launch) -> None:
+def _refuse_wrapper(settings: JsoncDocument, keys: Sequence[str], launch: LaunchCommand) -> None:
     """To replace `docker` or `ssh` would move the agent to this machine."""
     command = settings.get(*keys)
     if command and command != launch.command and not _LAUNCHER.search(str(command)):
         raise settings.fault(keys, f"Talaria is started through {command!r}, which install will not replace")
 
 
-def _entry_name(settings: Document) -> str:
+def _entry_name(settings: JsoncDocument) -> str:
     """An entry that was made by hand may be spelled `talaria`."""
     servers = settings.get(_SERVERS)
     if not isinstance(servers, dict) or _NAME in servers:
@@ -76,7 +76,7 @@ def _entry_name(settings: Document) -> str:
     return next((str(name) for name in servers if name.lower() == _NAME.lower()), _NAME)
 
 
-def _with_args(settings: Document, keys: Sequence[str], launch: Launch) -> Document:
+def _with_args(settings: JsoncDocument, keys: Sequence[str], launch: LaunchCommand) -> JsoncDocument:
     """Replace the arguments that started the server, and keep the user's options that follow them."""
     args = settings.get(*keys)
     if args is None:

@@ -1,4 +1,4 @@
-"""`talaria run`: one task in the terminal."""
+"""The front end of `talaria run`: one task in the terminal."""
 
 import json
 import os
@@ -27,8 +27,9 @@ from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Announced, Prompt, Reported, Result
 from sessions.ledger.ledger import SessionRecord
 from sessions.ledger.values import Text
+from talaria.terminal.approver import TerminalApprover
 from talaria.terminal.command_runner import DONE, FAILED
-from talaria.terminal.output import Keyboard, Printer, escape_controls
+from talaria.terminal.output import Printer, escape_controls, print_warning
 from tools.base.encoding_detection import decode_text
 from tools.secrets.detector import SecretDetector
 
@@ -36,149 +37,183 @@ _STDIN_WAIT_S = 3
 
 
 @dataclass(frozen=True)
-class Task:
+class RunRequest:
     text: str
     cwd: Path
-    chosen: dict[str, str]  # session options
-    continues: bool = False
-    session: str | None = None
+    options: dict[str, str]  # The session options that were given, such as the model.
+    continues: bool = False  # If so, the folder's last session is used.
+    session_prefix: str | None = None
     as_json: bool = False
-    crew: str = ""  # that `text` asks for
-    objective: str = ""  # of that crew
+    crew: str = ""  # The crew that `text` starts, if it is a `/crew` command.
+    objective: str = ""  # What that crew is to achieve.
 
 
 def read_task(words: list[str], command: str = "talaria run") -> str:
-    """The task as given, with whatever is piped in. Raises ValueError if that makes none."""
-    waits = words[-1:] in ([], ["-"])
-    argument = " ".join(words[:-1] if waits else words)
+    """Join the task's words with whatever is piped in. Raises ValueError if that makes no task."""
+    expects_input = not words or words[-1] == "-"
+    typed = " ".join(words[:-1] if expects_input else words)
+
     piped = ""
-    if sys.stdin and not sys.stdin.isatty() and (waits or _input_is_coming()):
+    if sys.stdin and not sys.stdin.isatty() and (expects_input or _input_is_coming()):
         text = decode_text(sys.stdin.buffer.read())
         if text is None:
             raise ValueError("Standard input is not text.")
         # Beside a task it is data. A session masks the secrets in a code block, but not those that are typed.
-        piped = fenced(text) if argument and SecretDetector().find(text) else text
-    task = "\n\n".join(part for part in (argument, piped) if part.strip())
+        piped = fenced(text) if typed and SecretDetector().find(text) else text
+
+    task = "\n\n".join(part for part in (typed, piped) if part.strip())
     if not task:
         raise ValueError(f'Give a task, as in: {command} "fix the failing test"')
     return task
 
 
-async def run_task(host: Host, task: Task) -> int:
+def _input_is_coming() -> bool:
+    """Wait briefly for standard input. A caller may leave a pipe open that it never writes to."""
+    if sys.platform == "win32" or stat.S_ISREG(os.fstat(0).st_mode):
+        return True
+    readable, _, _ = select.select([0], [], [], _STDIN_WAIT_S)
+    if not readable:
+        print_warning(
+            f"nothing came on standard input in {_STDIN_WAIT_S} s, so it is left out. "
+            "To wait for it, end the task with a lone -"
+        )
+    return bool(readable)
+
+
+async def run_task(host: Host, request: RunRequest) -> int:
+    """Run one turn, with progress on standard error and the answer on standard output. Returns the exit code."""
     printer = Printer(sys.stderr)
-    door = Frontend(printer, Keyboard(printer), stays_between_turns=False)
+    frontend = Frontend(printer, TerminalApprover(printer), stays_between_turns=False)
     try:
-        with redirect_stdout(sys.stderr):  # where what a plugin prints belongs
-            session = await _session_for(host, task, door)
+        with redirect_stdout(sys.stderr):  # What a plugin prints must not mix with the answer.
+            session = await _open_session(host, request, frontend)
     except EXPECTED_ERRORS as error:
-        if task.as_json:
+        if request.as_json:
             print(json.dumps({"session": None, "stop_reason": "failed", "error": str(error)}))
         raise
+    if request.session_prefix or request.continues:
+        options = session.options
+        printer.line(f"Continuing {session.id[:8]} in {options.cwd}, in {options.mode} mode.", "cyan")
 
-    if task.session or task.continues:
-        printer.line(
-            f"Continuing {session.id[:8]} in {session.options.cwd}, in {session.options.mode} mode.", "cyan"
-        )
-    turn = session.submit([Text(text=task.text)])
+    turn = session.submit([Text(text=request.text)])
     with on_stop_signals(host.interrupt, on_ctrl_c=session.cancel), redirect_stdout(sys.stderr):
-        ending = await turn.result()
+        result = await turn.result()
         await host.close(session.id)
     printer.end_line()
+    _explain_early_stop(printer, result, session.options.mode)
 
-    stopped = [e for e in ending.entries if isinstance(e, Result) and e.status in ("refused", "rejected")]
-    if ending.reason not in ("end_turn", *NON_ACP_STOP_REASONS):
-        printer.line(f"{describe_ending(ending.reason)}. {ending.error or ''}".strip(), "red")
-    elif stopped and stopped[-1].status == "rejected":
-        printer.line('Stopped. Say what you want instead with: talaria run --continue "..."', "yellow")
-    elif stopped:
-        remedy = "Run it on a terminal, or allow more with --mode auto or --mode full."
-        printer.line(
-            f"Refused {len(stopped)} of the calls in {session.options.mode} mode. {remedy}", "yellow"
-        )
-
-    is_blocked = any(isinstance(e, Reported) and e.status in ("blocked", "rejected") for e in ending.entries)
-    summary = summarize_turn(ending.entries, session.options.cwd)
-    if task.as_json:
-        print(json.dumps(_report(session, ending, summary), indent=2), flush=True)
-    elif ending.answer and not (
-        sys.stdout.isatty() and sys.stderr.isatty()
-    ):  # else it is on the screen already
-        print(escape_controls(ending.answer) if sys.stdout.isatty() else ending.answer, flush=True)
+    summary = summarize_turn(result.entries, session.options.cwd)
+    if request.as_json:
+        print(json.dumps(_json_report(session, result, summary), indent=2), flush=True)
+    elif result.answer:
+        _print_answer(result.answer)
     if summary:
         printer.line(describe_summary(summary), "cyan")
-    return DONE if ending.reason == "end_turn" and not stopped and not is_blocked else FAILED
+    return DONE if _has_succeeded(result) else FAILED
 
 
-async def _session_for(host: Host, task: Task, door: Frontend) -> Session:
-    cwd = str(task.cwd)
-    if task.session:
-        record = await find_session(host, task.session)
-    elif task.continues:
-        record = await _last_session(host, task)
+def _denied_calls(result: TurnResult) -> list[Result]:
+    """The turn's calls that the gate refused or the user rejected."""
+    calls = [entry for entry in result.entries if isinstance(entry, Result)]
+    return [call for call in calls if call.status in ("refused", "rejected")]
+
+
+def _has_succeeded(result: TurnResult) -> bool:
+    """Whether the turn ended by itself, with no call denied and no subagent held up."""
+    reports = [entry for entry in result.entries if isinstance(entry, Reported)]
+    has_blocked_subagent = any(report.status in ("blocked", "rejected") for report in reports)
+    return result.reason == "end_turn" and not _denied_calls(result) and not has_blocked_subagent
+
+
+def _explain_early_stop(printer: Printer, result: TurnResult, mode: str) -> None:
+    """If the turn failed or calls were denied, say so, and what the user can do."""
+    denied = _denied_calls(result)
+    if result.reason not in ("end_turn", *NON_ACP_STOP_REASONS):
+        printer.line(f"{describe_ending(result.reason)}. {result.error or ''}".strip(), "red")
+    elif denied and denied[-1].status == "rejected":
+        printer.line('Stopped. Say what you want instead with: talaria run --continue "..."', "yellow")
+    elif denied:
+        remedy = "Run it on a terminal, or allow more with --mode auto or --mode full."
+        printer.line(f"Refused {len(denied)} of the calls in {mode} mode. {remedy}", "yellow")
+
+
+def _print_answer(answer: str) -> None:
+    """Print the answer on standard output, unless the progress has put it on the same screen already."""
+    if not sys.stdout.isatty():
+        print(answer, flush=True)
+    elif not sys.stderr.isatty():
+        print(escape_controls(answer), flush=True)
+
+
+async def _open_session(host: Host, request: RunRequest, frontend: Frontend) -> Session:
+    if request.session_prefix:
+        record = await find_session(host, request.session_prefix)
+    elif request.continues:
+        record = await _session_to_continue(host, request)
     else:
-        return await host.create(lambda _: door, cwd, **task.chosen)
-    return await host.open(lambda _: door, record.id, **task.chosen)
+        return await host.create(lambda _: frontend, str(request.cwd), **request.options)
+    return await host.open(lambda _: frontend, record.id, **request.options)
 
 
-async def _last_session(host: Host, task: Task) -> SessionRecord:
-    """For a crew, the last in which it is unfinished. With a new objective it starts in the last of all."""
-    recent = await host.ledger.recent(cwd=str(task.cwd))
-    records = [record for record in recent if record.title or await _has_chosen_options(host, record)]
-    for record in records if task.crew else ():
-        history = History(record.imported)
-        for stored in await host.ledger.entries(record.id):
-            history.add(stored)
-        crew, _ = unfinished_crew(history) or (None, [])
-        if crew and crew.name == task.crew and task.objective in ("", crew.objective):
-            return record
-    if task.crew and not task.objective:
-        raise BadRequestError(f"The crew {task.crew} is not unfinished in any session in {task.cwd}.")
+async def _session_to_continue(host: Host, request: RunRequest) -> SessionRecord:
+    """The folder's last session. For a crew, the last in which that crew is unfinished is preferred."""
+    recent = await host.ledger.recent(cwd=str(request.cwd))
+    records = [record for record in recent if record.title or await _has_option_command(host, record)]
+    if request.crew:
+        for record in records:
+            if await _has_unfinished_crew(host, record, request):
+                return record
+        if not request.objective:
+            raise BadRequestError(
+                f"The crew {request.crew} is not unfinished in any session in {request.cwd}."
+            )
     if not records:
-        raise BadRequestError(f"There is no session in {task.cwd} to continue.")
+        raise BadRequestError(f"There is no session in {request.cwd} to continue.")
     return records[0]
 
 
-async def _has_chosen_options(host: Host, record: SessionRecord) -> bool:
-    """As after `talaria run "/mode plan"`, which gives a session no title."""
-    entries = (stored.entry for stored in await host.ledger.entries(record.id))
-    typed = (split_command(entry.parts) for entry in entries if isinstance(entry, Prompt))
-    return any(name in OPTION_COMMANDS and argument for name, argument in typed)
+async def _has_unfinished_crew(host: Host, record: SessionRecord, request: RunRequest) -> bool:
+    """Whether the requested crew is unfinished in this session, with the same objective if one is given."""
+    history = History(record.imported)
+    for stored in await host.ledger.entries(record.id):
+        history.add(stored)
+    progress = unfinished_crew(history)
+    if not progress:
+        return False
+    crew, _ = progress
+    return crew.name == request.crew and request.objective in ("", crew.objective)
 
 
-def _report(session: Session, ending: TurnResult, summary: TurnSummary | None) -> dict[str, object]:
-    titles = {entry.call_id: entry.card.title for entry in ending.entries if isinstance(entry, Announced)}
+async def _has_option_command(host: Host, record: SessionRecord) -> bool:
+    """Whether a prompt has set an option, as `talaria run "/mode plan"` does without giving a title."""
+    for stored in await host.ledger.entries(record.id):
+        if isinstance(stored.entry, Prompt):
+            name, argument = split_command(stored.entry.parts)
+            if name in OPTION_COMMANDS and argument:
+                return True
+    return False
+
+
+def _json_report(session: Session, result: TurnResult, summary: TurnSummary | None) -> dict[str, object]:
+    titles = {entry.call_id: entry.card.title for entry in result.entries if isinstance(entry, Announced)}
+    calls = [
+        {"title": titles[entry.call_id], "status": entry.status}
+        for entry in result.entries
+        if isinstance(entry, Result) and entry.call_id in titles
+    ]
+    subagents = [
+        entry.model_dump(exclude={"kind"}) for entry in result.entries if isinstance(entry, Reported)
+    ]
     return {
         "session": session.id,
         "model": session.options.model,
         "scripted": is_scripted(session.options.model),
         "mode": session.options.mode,
-        "stop_reason": ending.reason,
-        "error": str(ending.error) if ending.error else None,
-        "text": ending.answer,
-        "calls": [
-            {"title": titles[entry.call_id], "status": entry.status}
-            for entry in ending.entries
-            if isinstance(entry, Result) and entry.call_id in titles
-        ],
-        "subagents": [
-            entry.model_dump(exclude={"kind"}) for entry in ending.entries if isinstance(entry, Reported)
-        ],
+        "stop_reason": result.reason,
+        "error": str(result.error) if result.error else None,
+        "text": result.answer,
+        "calls": calls,
+        "subagents": subagents,
         "changes": asdict(summary) if summary else None,
-        "usage": ending.usage.model_dump() if ending.usage else None,
+        "usage": result.usage.model_dump() if result.usage else None,
     }
-
-
-def _input_is_coming() -> bool:
-    """A caller may leave a pipe open that it never writes to, which must not hang the task."""
-    if (
-        sys.platform == "win32"
-        or stat.S_ISREG(os.fstat(0).st_mode)
-        or select.select([0], [], [], _STDIN_WAIT_S)[0]
-    ):
-        return True
-    print(
-        f"talaria: nothing came on standard input in {_STDIN_WAIT_S} s, so it is left out. "
-        "To wait for it, end the task with a lone -",
-        file=sys.stderr,
-    )
-    return False

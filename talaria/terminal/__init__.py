@@ -1,0 +1,1 @@
+"""What commands share at a terminal: output, input, approvals and exit codes."""

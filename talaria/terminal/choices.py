@@ -1,30 +1,36 @@
-"""A question's options where the answer is typed."""
+"""Labels a question's options, and finds the one that a typed answer names."""
 
 import string
 from collections.abc import Sequence
 
 
 def labels_for(options: Sequence[str]) -> list[str]:
-    """Numbers, or letters where a number could be meant as the answer itself."""
-    if any(character.isdecimal() for option in options for character in option):
+    """A label for each option: numbers, or letters if a number could be meant as the answer itself."""
+    if any(character.isdecimal() for character in "".join(options)):
         return list(string.ascii_lowercase[: len(options)])
     return [str(number) for number in range(1, len(options) + 1)]
 
 
-def place_of(typed: str, options: Sequence[str]) -> int | None:
-    """Of the option that `typed` names by its words, or else by its label."""
+def option_index(typed: str, options: Sequence[str]) -> int | None:
+    """The index of the option that `typed` names by its words, or else by its label."""
     if typed in options:
         return options.index(typed)
-    for names in ([*map(_bare, options)], labels_for(options)):
-        if _bare(typed) in names and _bare(typed):
-            return names.index(_bare(typed))
+
+    answer = _normalize(typed)
+    if not answer:
+        return None
+    normalized_options = [_normalize(option) for option in options]
+    for names in (normalized_options, labels_for(options)):
+        if answer in names:
+            return names.index(answer)
     return None
 
 
-def answer_in(typed: str, options: Sequence[str]) -> str:
-    place = place_of(typed, options)
-    return typed if place is None else options[place]
+def resolve_answer(typed: str, options: Sequence[str]) -> str:
+    """The option that `typed` names, or `typed` itself if it names none."""
+    index = option_index(typed, options)
+    return typed if index is None else options[index]
 
 
-def _bare(text: str) -> str:
+def _normalize(text: str) -> str:
     return text.strip().rstrip(".").casefold()

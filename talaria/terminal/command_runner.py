@@ -4,17 +4,19 @@ import asyncio
 import gc
 import os
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import NoReturn
 
-from agent.base.errors import EXPECTED_ERRORS, AgentError, BadRequestError
+from agent.base.errors import EXPECTED_ERRORS, BadRequestError
 from agent.base.logs import start_logging
 from agent.host.host import Host
 from talaria import __version__
-from tools.process.marks import COMMAND_MARK_VARIABLE
 
-DONE, FAILED, BAD_USAGE = 0, 1, 2
+# These are the exit codes.
+DONE = 0
+FAILED = 1
+BAD_USAGE = 2
 
 
 def current_folder() -> Path:
@@ -25,40 +27,45 @@ def current_folder() -> Path:
 
 
 def given_folder(given: Path | None) -> str:
+    """The real, absolute path of a folder that the user named, or else of the current one."""
     folder = os.path.expanduser(given or ".")
     return os.path.realpath(folder if os.path.isabs(folder) else current_folder() / folder)
 
 
-def require_user(environ: Mapping[str, str], does: str, instead: str) -> None:
-    """Else a model could give itself leave, in a mode where commands run unasked."""
-    if environ.get(COMMAND_MARK_VARIABLE):
-        raise AgentError(
-            f"Only the user {does}, and this command was started by the agent. "
-            f"{instead}, or run this in your own terminal."
-        )
+def exit_code_for(error: BaseException) -> int:
+    return BAD_USAGE if isinstance(error, BadRequestError) else FAILED
+
+
+def tolerate_unencodable_output() -> None:
+    """Print `?` for a character that the terminal's encoding lacks, instead of failing."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
 
 
 def with_host(command: Callable[[Host], Awaitable[int | None]]) -> NoReturn:
+    """Open a host, run `command` on it, and exit the process with the code that the command returns."""
+
     async def main() -> int:
         async with Host(dict(os.environ)) as host:
             start_logging(host.home.log, host.detector)
             return await command(host) or DONE
 
-    gc.freeze()  # what is imported by now stays for good
+    # The collector was off during the imports. What they made stays for good, so it need never be examined.
+    gc.freeze()
     gc.enable()
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
+    tolerate_unencodable_output()
+
     try:
         code = asyncio.run(main())
     except EXPECTED_ERRORS as error:
         print(f"talaria: {error}", file=sys.stderr)
-        code = BAD_USAGE if isinstance(error, BadRequestError) else FAILED
+        code = exit_code_for(error)
     sys.exit(code)
 
 
 def serve_acp(protocol: tuple[int, int], defaults: dict[str, str], *, offers_v2: bool = False) -> NoReturn:
-    """`protocol` holds the descriptors to read and write, and `defaults` options for new sessions."""
+    """Serve an editor on the descriptors (input, output). `defaults` are options for new sessions."""
     from acp_server.stdio_server import serve
 
     with_host(

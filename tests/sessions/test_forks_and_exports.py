@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from agent.host.host import Host
+from agent.services.queries.receipts import verify_session
 from sessions.reports.export import read_export
-from talaria.cli.ledger.export import export, take_in
-from talaria.cli.ledger.receipts import verdict_on
+from talaria.cli.sessions.export import export, import_from_file
 from tests.rig.cast import cast, delegates, does
 from tests.rig.host import Driver, User
 from tests.rig.machine import environment, query
@@ -50,7 +50,7 @@ async def elsewhere(tmp_path):
 
 async def imported(host, document, tmp_path):
     (tmp_path / "given.json").write_text(json.dumps(document))
-    await take_in(host, tmp_path / "given.json", None, as_json=False)
+    await import_from_file(host, tmp_path / "given.json", None, as_json=False)
     return await host.ledger.get(document["id"])
 
 
@@ -85,7 +85,7 @@ async def test_a_fork_keeps_its_subagents_until_it_is_deleted_too(delegator, hos
 
     await host.delete(delegator)
 
-    verdict = await verdict_on(host, await host.ledger.get(fork))
+    verdict = await verify_session(host, await host.ledger.get(fork))
     assert (sessions_in(home), verdict["intact"], verdict["absent_subagents"]) == (3, True, [])
     await host.delete(fork)
     assert sessions_in(home) == 0
@@ -97,7 +97,7 @@ async def test_an_export_brings_the_work_of_subagents_along(exported, elsewhere,
     assert len(exported["subagents"]) == 2
     for child in exported["subagents"]:
         assert await elsewhere.ledger.entries(child["id"]) == await host.ledger.entries(child["id"])
-    assert (await verdict_on(elsewhere, record))["absent_subagents"] == []
+    assert (await verify_session(elsewhere, record))["absent_subagents"] == []
     assert await elsewhere.ledger.recent() == [record]
     await elsewhere.delete(record.id)
     assert sessions_in(elsewhere.home.data_folder) == 0
@@ -128,7 +128,7 @@ async def test_an_earlier_releases_export_is_taken_and_says_what_it_lacks(
     record = await imported(elsewhere, earlier | {"format": "talaria-session-1"}, tmp_path)
 
     assert "not their own work" in capsys.readouterr().err
-    verdict = await verdict_on(elsewhere, record)
+    verdict = await verify_session(elsewhere, record)
     assert (verdict["intact"], len(verdict["absent_subagents"])) == (True, 1)
     await export(elsewhere, record.id, tmp_path / "again.json", as_json=True)
     assert len(read_export((tmp_path / "again.json").read_text()).absent_subagents) == 1

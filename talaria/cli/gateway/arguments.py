@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from talaria.cli.ledger.arguments import AsJson
+from talaria.cli.options import AsJson
 from talaria.terminal.command_runner import with_host
 
 gateway_app = typer.Typer()

@@ -8,14 +8,13 @@ from datetime import timedelta
 from agent.base.errors import AgentError, BadRequestError
 from agent.config.tables.gateway import token_variable
 from agent.host.host import Host
+from agent.services.user_only import require_user
 from sessions.stores.chats import ChatStore
 from sessions.stores.pairing import PairingStore
-from talaria.cli.inbox import ask_for_secret
-from talaria.cli.ledger.sessions import local_time
 from talaria.frontends.gateway.adapter_factory import find_configured_app, secret_name_for
 from talaria.frontends.gateway.codes import new_pairing_code
-from talaria.terminal.command_runner import require_user
-from talaria.terminal.output import remark, visible
+from talaria.terminal.output import local_time, print_status, visible
+from talaria.terminal.user_input import ask_for_secret
 from tools.web.untrusted_text import one_line
 
 
@@ -24,7 +23,7 @@ async def pair(host: Host, app: str | None, minutes: int) -> None:
     name = (await find_configured_app(host, app))[0] if app else None
     await PairingStore(host.ledger).add_code(code := new_pairing_code(), name, timedelta(minutes=minutes))
     print(code, flush=True)
-    remark(
+    print_status(
         f"Send this code to the bot{f' on {name}' if name else ''} within {minutes} min, while "
         "`talaria gateway` runs. It works once, and whoever sends it can do all that you can do with Talaria."
     )
@@ -48,7 +47,7 @@ async def list_users(host: Host, *, as_json: bool) -> None:
             visible(f"{row['app']}  {one_line(row['id'], 300)}  {how}  {one_line(row['name'], 60)}").rstrip()
         )
     if not rows:
-        remark("Nobody is admitted. `talaria gateway pair` gives a code.")
+        print_status("Nobody is admitted. `talaria gateway pair` gives a code.")
 
 
 async def revoke(host: Host, app: str, sender: str) -> None:
@@ -65,7 +64,7 @@ async def revoke(host: Host, app: str, sender: str) -> None:
         raise BadRequestError(
             f"{sender[:100]!a} is not paired on {name[:60]!a}. See `talaria gateway users`."
         )
-    remark(f"{sender!a} is no longer admitted on {name}.")
+    print_status(f"{sender!a} is no longer admitted on {name}.")
 
 
 async def list_conversations(host: Host, *, as_json: bool) -> None:
@@ -88,7 +87,7 @@ async def list_conversations(host: Host, *, as_json: bool) -> None:
         target = shlex.quote(str(row["target"]))
         print(visible(f"{local_time(chat.updated)}  {(chat.session or '-')[:8]:8}  {target}{unsent}"))
     if not found:
-        remark("Nobody who is admitted has written yet.")
+        print_status("Nobody who is admitted has written yet.")
 
 
 async def set_secret(host: Host, app: str) -> None:
@@ -97,6 +96,6 @@ async def set_secret(host: Host, app: str) -> None:
     place = await asyncio.to_thread(
         host.credentials.store_secret, secret_name_for(name), ask_for_secret(name)
     )
-    remark(f"The secret is stored in {place}. Restart `talaria gateway` to use it.")
+    print_status(f"The secret is stored in {place}. Restart `talaria gateway` to use it.")
     if host.environ.get(variable := token_variable(name), "").strip():
-        remark(f"{variable} is set, and takes its place until you unset it.")
+        print_status(f"{variable} is set, and takes its place until you unset it.")

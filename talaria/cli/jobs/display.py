@@ -1,6 +1,5 @@
-"""Jobs on a terminal."""
+"""Finds the job that the user names, and puts a job's state into words."""
 
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -8,13 +7,14 @@ from agent.base.errors import BadRequestError
 from agent.host.host import Host
 from sessions.ledger import hash_chain
 from sessions.stores.jobs import Job, JobStore, UnknownJobError
-from talaria.cli.ledger.sessions import local_time
-from talaria.terminal.output import visible
+from talaria.terminal.output import local_time, print_status
 
 
 async def find_job(host: Host, prefix: str) -> Job:
+    """The one job whose id starts with `prefix`. Raises if there is none, or more than one."""
     jobs = JobStore(host.ledger)
-    ids = await jobs.ids_starting_with(prefix.strip().lower()) if prefix.strip() else []
+    start = prefix.strip().lower()
+    ids = await jobs.ids_starting_with(start) if start else []
     if not ids:
         raise UnknownJobError(prefix)
     if len(ids) > 1:
@@ -22,23 +22,28 @@ async def find_job(host: Host, prefix: str) -> Job:
     return await jobs.get(ids[0])
 
 
-def standing(job: Job) -> str:
-    """Its state, why it is so, and what comes next."""
-    again = f"Next try: {local_time(job.due)}." if job.due and job.due > hash_chain.now() else ""
+def describe_state(job: Job) -> str:
+    """A job's state, why it is so, and what comes next."""
     if job.state == "parked":
         return "parked. `talaria approvals list` shows what it asks."
     if job.is_cancelled and not job.is_finished:
         return "being cancelled. Its worker has not stopped it yet."
+
+    next_step = ""
+    if job.due and job.due > hash_chain.now():
+        next_step = f"Next try: {local_time(job.due)}."
     if job.delivery_error and job.owed:
-        then = again or f"`talaria jobs retry {job.id}` tries again." * (job.state == "done")
-        return f"{job.state}, but not delivered. {job.delivery_error} {then}".strip()
-    error = job.error * (job.state != "running")
-    return " ".join(filter(None, [job.state + "." * bool(error), error, again]))
+        if not next_step and job.state == "done":
+            next_step = f"`talaria jobs retry {job.id}` tries again."
+        return f"{job.state}, but not delivered. {job.delivery_error} {next_step}".strip()
+    if job.error and job.state != "running":
+        return f"{job.state}. {job.error} {next_step}".strip()
+    return f"{job.state} {next_step}".strip()
 
 
 @dataclass(frozen=True)
-class Progress:
-    """A worker's log."""
+class WorkerLog:
+    """Prints what a worker does on standard error. A quiet one prints only warnings."""
 
     is_quiet: bool = False
 
@@ -47,9 +52,10 @@ class Progress:
             self.warn(f"{job.id}: running: {job.spec.prompt.summary()}")
 
     def left(self, job: Job) -> None:
+        """Report the state in which the worker has put the job down."""
         if not self.is_quiet:
-            self.warn(f"{job.id}: {standing(job)}")
+            self.warn(f"{job.id}: {describe_state(job)}")
 
     def warn(self, text: str) -> None:
-        with suppress(OSError):  # a closed terminal stops no job
-            print(visible(text), file=sys.stderr, flush=True)
+        with suppress(OSError):  # A closed terminal must not stop a job.
+            print_status(text)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from talaria.cli.ledger.arguments import AsJson
+from talaria.cli.options import AsJson
 from talaria.terminal.command_runner import current_folder, with_host
 
 mcp_app = typer.Typer(help="Check MCP servers, and log in to them.", no_args_is_help=True)

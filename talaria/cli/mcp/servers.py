@@ -18,7 +18,7 @@ from agent.features.mcp.status import ServerStatus, server_status
 from agent.host.host import Host
 from sessions.ledger.values import Options
 from talaria.terminal.command_runner import DONE, FAILED
-from talaria.terminal.output import remark, visible
+from talaria.terminal.output import print_status, visible
 from tools.base.errors import ToolError
 from tools.mcp.server import ManagedServer
 
@@ -33,7 +33,7 @@ async def list_servers(host: Host, cwd: Path, *, as_json: bool) -> int:
     elif statuses:
         print(visible("\n".join(map(_describe, statuses))))
     else:
-        remark(f"There are no MCP servers. Add one to {host.home.config} as [mcp_servers.NAME].")
+        print_status(f"There are no MCP servers. Add one to {host.home.config} as [mcp_servers.NAME].")
     return DONE if all(status.state in ("connected", "off") for status in statuses) else FAILED
 
 
@@ -42,7 +42,7 @@ async def log_in(host: Host, cwd: Path, name: str) -> int:
     if server.spec.url:
         await _try(declared, server)  # its refusal says which scopes to ask for
     try:
-        await server.log_in(lambda url: remark(f"If no browser opens, visit {url}"))
+        await server.log_in(lambda url: print_status(f"If no browser opens, visit {url}"))
     except ToolError as error:
         raise AgentError(visible(server.context.mask(str(error)))) from error
     print(f"Logged in to {server.name}.")
@@ -62,7 +62,7 @@ async def log_out(host: Host, cwd: Path, name: str) -> int:
 async def _servers(host: Host, cwd: Path) -> _Found:
     loaded, path = await host.settings(str(cwd)), cwd / PROJECT_FILE_NAME
     for warning in loaded.warnings:
-        remark(warning)
+        print_status(warning)
     of_file = servers_in_file(path, read_config_text(path), host.environ) if loaded.is_trusted else []
     found: _Found = []
     for each in merge_servers(of_file, loaded.settings, (), host.environ).values():

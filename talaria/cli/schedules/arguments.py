@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from talaria.cli.ledger.arguments import AsJson
 from talaria.cli.options import (
+    AsJson,
     Backend,
     Crew,
     Deliver,

@@ -14,11 +14,12 @@ from agent.features.schedules.when.parser import parse_timing
 from agent.features.schedules.when.time_zones import local_zone
 from agent.host.host import Host
 from agent.services.jobs.specs import build_job_spec
+from agent.services.user_only import require_user
 from sessions.stores.jobs import Job, JobStore
 from sessions.stores.schedules import Schedule, ScheduleSpec, ScheduleStore, UnknownScheduleError, job_source
-from talaria.cli.ledger.sessions import read_text
-from talaria.terminal.command_runner import given_folder, require_user
-from talaria.terminal.output import remark, visible
+from talaria.terminal.command_runner import given_folder
+from talaria.terminal.output import print_status, visible
+from talaria.terminal.user_input import read_text
 
 _PREVIEWED = 5
 
@@ -43,8 +44,8 @@ async def add(
     print(json.dumps(describe_schedule(added), indent=2) if as_json else added.id)
     terms = {"When": describe_timing(timing), "Next": local_iso(due, timing.zone), **job_terms(spec)}
     for label, value in terms.items():
-        remark(f"{label}: {value}")
-    remark("It runs while `talaria worker` does, or at the next `talaria jobs run-due`.")
+        print_status(f"{label}: {value}")
+    print_status("It runs while `talaria worker` does, or at the next `talaria jobs run-due`.")
 
 
 async def preview(host: Host, when: str, zone: str | None, *, as_json: bool) -> None:
@@ -54,14 +55,14 @@ async def preview(host: Host, when: str, zone: str | None, *, as_json: bool) -> 
     if as_json:
         print(json.dumps({"meaning": timing.meaning, "zone": timing.zone, "times": times}, indent=2))
     else:
-        remark(describe_timing(timing))
+        print_status(describe_timing(timing))
         print(*times, sep="\n")
 
 
 async def list_schedules(host: Host, *, as_json: bool) -> None:
     schedules = await ScheduleStore(host.ledger.database).all()
     if not schedules and not as_json:
-        remark("There are no schedules. `talaria schedules add WHEN PROMPT` adds one.")
+        print_status("There are no schedules. `talaria schedules add WHEN PROMPT` adds one.")
     await _show(host, schedules, as_json)
 
 
@@ -85,9 +86,9 @@ async def remove(host: Host, prefixes: Sequence[str], *, as_json: bool) -> None:
     found = await _find(store, prefixes)
     for schedule in found:
         await store.remove(schedule.id)
-        remark(f"Removed {schedule.id}.")
+        print_status(f"Removed {schedule.id}.")
         if (job := await _last_job(host, schedule)) and not job.is_finished:
-            remark(f"Its last job is still {job.state}. `talaria jobs cancel {job.id}` stops that.")
+            print_status(f"Its last job is still {job.state}. `talaria jobs cancel {job.id}` stops that.")
     if as_json:
         print(json.dumps(list(map(describe_schedule, found)), indent=2))
 

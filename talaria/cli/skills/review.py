@@ -1,100 +1,94 @@
-"""`talaria skills review`."""
+"""`talaria skills review`: approves or rejects the changes to skills that the agent has proposed."""
 
-import asyncio
 import signal
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
 
 from agent.base.errors import BadRequestError
-from agent.features.skills.bundle import Bundle, BundleFile, SkillError, describe_difference
-from agent.features.skills.revision import Revision
+from agent.features.skills.bundle import SkillError, describe_difference
 from agent.host.host import Host
+from agent.services.review.skills import SkillDecision, decide_skill, files_before_and_after
 from sessions.stores.proposals import Proposal, ProposalStore
-from talaria.cli.skills.common import answer_to, require_user, show, show_rows, warn
+from talaria.cli.skills.common import print_lines, read_answer
+from talaria.terminal.approver import TERMINAL_USER
 from talaria.terminal.command_runner import DONE, FAILED
-from tools.base.errors import ToolError
+from talaria.terminal.output import print_json, print_status, print_warning
 
-Decision = Literal["approved", "rejected"]
-
-_ANSWERS: dict[str, Decision] = {"y": "approved", "yes": "approved", "n": "rejected", "no": "rejected"}
+_ANSWERS: dict[str, SkillDecision] = {"y": "approved", "yes": "approved", "n": "rejected", "no": "rejected"}
 
 
 async def review(host: Host, approve: Sequence[str], reject: Sequence[str], *, as_json: bool) -> int:
+    """Decide the proposals with the given ids, or else ask about each one. Returns the exit code."""
     store = ProposalStore(host.ledger.database)
-    pending = {each.id: each for each in await store.pending("skill")}
-    if unknown := [each for each in (*approve, *reject) if each not in pending]:
-        raise BadRequestError(f"No proposal {unknown[0][:40]!r} waits. `talaria skills review` shows them.")
+    pending = {proposal.id: proposal for proposal in await store.pending("skill")}
+    for proposal_id in (*approve, *reject):
+        if proposal_id not in pending:
+            raise BadRequestError(
+                f"No proposal {proposal_id[:40]!r} waits. `talaria skills review` shows them."
+            )
     if set(approve) & set(reject):
         raise BadRequestError("A proposal cannot be both approved and rejected.")
-    chosen: dict[str, Decision] = dict.fromkeys(approve, "approved")
-    chosen.update(dict.fromkeys(reject, "rejected"))
-    if chosen:
-        done = [await _decide(host, pending[each], chosen[each], is_quiet=as_json) for each in chosen]
-        if as_json:
-            show_rows([_row(await store.get(each) or pending[each]) for each in chosen], [], "", as_json=True)
-        return DONE if all(done) else FAILED
-    if as_json or not pending:
-        show_rows([*map(_row, pending.values())], [], "No proposal waits.", as_json=as_json)
+
+    decisions: dict[Proposal, SkillDecision] = {pending[proposal_id]: "approved" for proposal_id in approve}
+    decisions.update({pending[proposal_id]: "rejected" for proposal_id in reject})
+    if decisions:
+        return await _decide_all(host, decisions, as_json=as_json)
+
+    if as_json:
+        print_json([_proposal_json(proposal) for proposal in pending.values()])
         return DONE
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # the loop's own would wait for an answer
-    done = []
-    for each in pending.values():
-        show(f"{each.id}: the skill {each.subject} in {each.scope}", _difference(each))
-        if decision := _ANSWERS.get(answer_to("Approve? [y] yes  [n] reject  [Enter] leave it:") or ""):
-            done.append(await _decide(host, each, decision))
-    return DONE if all(done) else FAILED
+    if not pending:
+        print_status("No proposal waits.")
+        return DONE
+    return await _ask_about_each(host, pending.values())
 
 
-async def decide_skill(host: Host, proposal: Proposal, decision: Decision, by: str) -> str:
-    """Says what came of it, or raises SkillError."""
-    require_user(host.environ)
-    revision, proposals = Revision.from_proposal(proposal), ProposalStore(host.ledger.database)
+async def _decide_all(host: Host, decisions: dict[Proposal, SkillDecision], *, as_json: bool) -> int:
+    exit_codes = [
+        await _decide(host, proposal, decision, is_quiet=as_json) for proposal, decision in decisions.items()
+    ]
+    if as_json:
+        store = ProposalStore(host.ledger.database)
+        decided = [await store.get(proposal.id) or proposal for proposal in decisions]
+        print_json([_proposal_json(proposal) for proposal in decided])
+    return max(exit_codes)
 
-    def write(*_: object) -> None:
-        for rewrite in reversed(revision.rewrites()):
-            rewrite.write()
 
+async def _ask_about_each(host: Host, proposals: Iterable[Proposal]) -> int:
+    # The event loop's own handler of Ctrl-C would wait until the question is answered.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    exit_codes = []
+    for proposal in proposals:
+        print_lines(f"{proposal.id}: the skill {proposal.subject} in {proposal.scope}", _diff(proposal))
+        answer = read_answer("Approve? [y] yes  [n] reject  [Enter] leave it:")
+        if decision := _ANSWERS.get(answer or ""):
+            exit_codes.append(await _decide(host, proposal, decision))
+    return max(exit_codes, default=DONE)
+
+
+async def _decide(host: Host, proposal: Proposal, decision: SkillDecision, *, is_quiet: bool = False) -> int:
+    """Carry out one decision, print what came of it, and return the exit code."""
     try:
-        if decision == "approved":
-            await asyncio.to_thread(revision.rewrites)
-            await asyncio.to_thread(revision.keep_version, host.home)
-        apply = write if decision == "approved" else None
-        if not await proposals.decide(proposal.id, decision, by, apply):
-            raise SkillError("It has been decided elsewhere.")
-    except (SkillError, ToolError, OSError) as error:
-        raise SkillError(f"{proposal.id} was not {decision}. {error}") from error
-    return f"{decision.capitalize()} {proposal.id}, for the skill {proposal.subject}."
-
-
-async def _decide(host: Host, proposal: Proposal, decision: Decision, *, is_quiet: bool = False) -> bool:
-    try:
-        outcome = await decide_skill(host, proposal, decision, "user in terminal")
+        outcome = await decide_skill(host, proposal, decision, TERMINAL_USER)
     except SkillError as error:
-        warn(str(error))
-        return False
+        print_warning(str(error))
+        return FAILED
     if not is_quiet:
-        show(outcome)
-    return True
+        print_lines(outcome)
+    return DONE
 
 
-def _row(proposal: Proposal) -> dict[str, object]:
-    about = {"id": proposal.id, "name": proposal.subject, "folder": proposal.scope, "status": proposal.status}
+def _proposal_json(proposal: Proposal) -> dict[str, object]:
     return {
-        **about,
+        "id": proposal.id,
+        "name": proposal.subject,
+        "folder": proposal.scope,
+        "status": proposal.status,
         "session": proposal.session,
         "created": proposal.created,
-        "diff": _difference(proposal),
+        "diff": _diff(proposal),
     }
 
 
-def _difference(proposal: Proposal) -> str:
-    return describe_difference(*versions_in(proposal))
-
-
-def versions_in(proposal: Proposal) -> tuple[Bundle, Bundle]:
-    """The files that it changes, before and after."""
-    revision = Revision.from_proposal(proposal)
-    old: Bundle = {
-        n: BundleFile(t.encode(errors="replace")) for n, t in revision.old.items() if t is not None
-    }
-    return old, {n: BundleFile(t.encode(errors="replace")) for n, t in revision.new.items()}
+def _diff(proposal: Proposal) -> str:
+    before, after = files_before_and_after(proposal)
+    return describe_difference(before, after)

@@ -21,7 +21,7 @@ from talaria.frontends.chat.controller import HostRequest
 from talaria.frontends.chat.text_lines import clickable, one_line
 from talaria.frontends.chat.transcript import ApprovalBlock, ChatTranscript, ReplyBlock
 from talaria.frontends.chat.transcript_view import TranscriptView
-from talaria.terminal.choices import answer_in, labels_for
+from talaria.terminal.choices import labels_for, resolve_answer
 
 QUIET_S = 0.7  # The keys must rest this long, which is longer than a held key waits before it repeats.
 
@@ -111,7 +111,7 @@ class ApprovalPanel(Vertical):
         elif is_choice:
             self.choose(keys.index(event.key))
         elif submits_text and self._composer.text.strip():
-            answer = answer_in(self._composer.pop_text(), _question_options(self.request))
+            answer = resolve_answer(self._composer.pop_text(), _question_options(self.request))
             self._respond(_accept_response(answer))
         return is_choice or submits_text
 

@@ -13,12 +13,12 @@ from agent.base.signals import on_stop_signals
 from agent.commands.options import OPTION_COMMANDS
 from agent.host.host import Host
 from agent.host.session_lookup import find_session
+from agent.services.user_only import require_user
 from talaria.frontends.chat.app import ChatApp
 from talaria.frontends.chat.controller import ChatController
 from talaria.frontends.chat.tty import exclusive_terminal
 from talaria.frontends.chat.voice import ChatVoice
-from talaria.terminal.command_runner import require_user
-from talaria.terminal.output import remark
+from talaria.terminal.output import print_status
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,10 @@ def _print_parting_notes(app: ChatApp) -> None:
         unsent += controller.queued_texts
     unsent.append(app.composer.text.strip())
     for text in filter(None, unsent):
-        remark(f"Not sent:\n{text}\n")
+        print_status(f"Not sent:\n{text}\n")
 
     transcript = controller.transcript
     if transcript.is_running:
-        remark("The turn goes on in `talaria serve`." if is_attached else "The turn is stopped.")
+        print_status("The turn goes on in `talaria serve`." if is_attached else "The turn is stopped.")
     if transcript.title:
-        remark(f"To go on: talaria chat --session {transcript.id[:8]}")
+        print_status(f"To go on: talaria chat --session {transcript.id[:8]}")

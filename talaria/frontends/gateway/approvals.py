@@ -9,7 +9,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import Span
 from agent.services.chats.markup import markdown_to_spans, message_from_spans, truncate_spans
 from sessions.stores.chats import OutgoingMessage
 from talaria.frontends.gateway.codes import short_code
-from talaria.terminal.choices import labels_for, place_of
+from talaria.terminal.choices import labels_for, option_index
 from talaria.terminal.output import visible
 from tools.base.diffs import unified_diff
 
@@ -48,7 +48,7 @@ class PendingRequest:
     def option_for(self, text: str) -> str | None:
         """Return the id of the question's option that `text` names, by its label or by its words."""
         options = self._listed_options()
-        index = place_of(text, list(options.values()))
+        index = option_index(text, list(options.values()))
         return None if index is None else list(options)[index]
 
     def to_message(self, redact: Callable[[str], str]) -> OutgoingMessage:

@@ -25,7 +25,7 @@ from talaria.frontends.gateway.conversation import NOT_FETCHED, ActiveConversati
 from talaria.frontends.gateway.host_connection import HostConnection
 from talaria.frontends.gateway.intake import MessageIntake
 from talaria.frontends.gateway.outbox import retry_delay_s
-from talaria.terminal.output import remark
+from talaria.terminal.output import print_status
 
 log = logging.getLogger(__name__)
 
@@ -199,4 +199,4 @@ async def _cancel_and_wait(task: asyncio.Task[None]) -> None:
 def _report_to_operator(host: Host, prefix: str, text: str) -> None:
     """Write a line to the log, and to the terminal with its secrets masked."""
     log.info("%s%s", prefix, text)
-    remark(prefix + host.detector.redact(text))
+    print_status(prefix + host.detector.redact(text))

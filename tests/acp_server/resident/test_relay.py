@@ -10,7 +10,7 @@ import pytest
 from acp_server.client.connection import is_resident_running
 from agent.config.home import Home
 from talaria.frontends import attach as relay
-from talaria.launch import _attaching
+from talaria.launch import _parse_attach_options
 from tests.rig.editor import PATIENCE_S, TALARIA, RpcError
 from tests.rig.model_server import say
 from tests.rig.resident import Served
@@ -37,9 +37,12 @@ def test_it_looks_where_the_host_writes(monkeypatch, tmp_path, variables):
 
 
 def test_only_plain_options_skip_the_parser():
-    assert _attaching(["--model=a/b=c", "--attach", "--role", "x"]) == {"model": "a/b=c", "role": "x"}
+    assert _parse_attach_options(["--model=a/b=c", "--attach", "--role", "x"]) == {
+        "model": "a/b=c",
+        "role": "x",
+    }
     for words in ("", "--attach --model", "--attach --acp-v2", "--attach --mode --role", "--attach x y"):
-        assert _attaching(words.split()) is None
+        assert _parse_attach_options(words.split()) is None
     assert relay._MARK == COMMAND_MARK_VARIABLE
 
 

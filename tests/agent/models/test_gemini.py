@@ -4,8 +4,8 @@ import base64
 
 import pytest
 
+from agent.services.queries.model_check import check_model
 from sessions.ledger.entries import Reply
-from talaria.cli.doctor import check_model
 from tests.rig.model_server import Refusal
 from tests.rig.wires import Says
 
@@ -55,7 +55,7 @@ async def test_the_doctor_tries_the_model_that_a_free_key_ends_up_on(gemini, hos
     settings = (await host.settings()).settings
     model.play(over_quota(0, "Day"), Says(calls=[("ping", {})]))
 
-    status, detail = await check_model(host, settings, "gemini/gemini-pro-latest", project)
+    status, detail = await check_model(host, settings, "gemini/gemini-pro-latest", project, print)
 
     assert status == "warning"
     assert "gemini/gemini-flash-latest answered" in detail

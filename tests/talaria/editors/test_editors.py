@@ -15,14 +15,14 @@ from typer.testing import CliRunner
 from talaria import __version__
 from talaria.cli.app import app
 from talaria.editors import installer
-from talaria.editors.jsonc import Document
-from talaria.editors.settings import Launch, settings_file, with_talaria, without_talaria
+from talaria.editors.jsonc import JsoncDocument
+from talaria.editors.settings import LaunchCommand, settings_file, with_talaria, without_talaria
 from tests.rig.machine import picture
 from tests.rig.paths import ROOT
 
 EDITORS = ("zed", "jetbrains", "vscode")
 SHIPPED = ROOT / "editors"
-LAUNCH = Launch("/path/to/talaria")
+LAUNCH = LaunchCommand("/path/to/talaria")
 MINE = """\
 // Mine. A "quote, and a }.
 { // here too
@@ -79,7 +79,7 @@ def test_installing_only_adds_lines_once_and_uninstalling_restores_every_byte(ru
 
 def test_mixed_line_endings_are_restored_too():
     text = '// mine\r\n{\n  "a": 1\r\n}\n'
-    assert without_talaria("zed", with_talaria("zed", Document(text), LAUNCH)).text == text
+    assert without_talaria("zed", with_talaria("zed", JsoncDocument(text), LAUNCH)).text == text
 
 
 @pytest.mark.parametrize(
@@ -247,11 +247,13 @@ def files(draw):
 
 
 @settings(max_examples=60)
-@given(files(), st.sampled_from(EDITORS), st.sampled_from([LAUNCH, Launch("C:\\é", ("-m", "t", "acp"))]))
+@given(
+    files(), st.sampled_from(EDITORS), st.sampled_from([LAUNCH, LaunchCommand("C:\\é", ("-m", "t", "acp"))])
+)
 def test_installing_then_uninstalling_keeps_everything_else(file, editor, launch):
     data, text = file
 
-    installed = with_talaria(editor, Document(text), launch)
+    installed = with_talaria(editor, JsoncDocument(text), launch)
     removed = without_talaria(editor, installed)
 
     keys = ["talaria.command"] if editor == "vscode" else ["agent_servers", "Talaria", "command"]

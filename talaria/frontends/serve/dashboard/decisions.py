@@ -1,5 +1,6 @@
 """What waits for the user: the approvals of live turns and of parked jobs, and proposals."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,18 +10,21 @@ from agent.base.markdown import escape_around_code, fenced
 from agent.features.memory.manager import memory_approval_reason, memory_edit_title
 from agent.features.skills.bundle import describe_difference
 from agent.host.host import Host
+from agent.services.review.job_approvals import answer_job_approval, restart_if_background
+from agent.services.review.memory import decide_memory, open_memory
+from agent.services.review.skills import decide_skill, files_before_and_after
 from agent.subagents.flatten import flatten_approval
+from agent.transcript.approval_text import describe_approval
 from agent.transcript.frontend import ApprovalDecision
-from agent.transcript.visible_text import spell_out, visible_card, visible_json
+from agent.transcript.visible_text import visible_json
 from sessions.ledger.values import Card
 from sessions.stores.job_approvals import JobApprovalStore
 from sessions.stores.jobs import JobStore
 from sessions.stores.memories import edit_from_proposal, project_of_scope
 from sessions.stores.proposals import Proposal, ProposalStore
-from talaria.cli.jobs import approvals as of_jobs
-from talaria.cli.memory.commands import decide_memory
-from talaria.cli.skills.review import decide_skill, versions_in
 from talaria.frontends.serve.dashboard.parameters import Answer, Nothing, Ruling
+from talaria.terminal.command_runner import current_folder
+from talaria.terminal.output import Printer
 
 _WHO = "user in the dashboard"
 
@@ -60,7 +64,8 @@ class Decisions:
             raise AgentError(
                 "That approval no longer waits: it was answered elsewhere, or its turn has ended."
             )
-        await of_jobs.answer(self.host, given.id, given.choice, given.reason, _WHO)
+        job = await answer_job_approval(self.host, given.id, given.choice, given.reason, _WHO)
+        await restart_if_background(self.host, job)
         return "Answered. The job goes on when a worker takes it up."
 
     async def proposals(self, _: Nothing) -> list[object]:
@@ -72,7 +77,10 @@ class Decisions:
             raise BadRequestError(f"No proposal has the id {given.id[:40]!r}.")
         if proposal.kind == "skill":
             return await decide_skill(self.host, proposal, given.decision, _WHO)
-        return await decide_memory(self.host, proposal, given.decision == "approved", _WHO)
+        manager = await open_memory(self.host, proposal.scope, current_folder, Printer(sys.stderr).show)
+        return await decide_memory(
+            self.host, manager, proposal, _WHO, is_approved=given.decision == "approved"
+        )
 
     async def _proposals(self) -> list[Proposal]:
         store = ProposalStore(self.host.ledger.database)
@@ -80,10 +88,11 @@ class Decisions:
 
     async def _approval(self, session_id: str, card: Card, reason: str, always: str) -> dict[str, object]:
         record = await self.host.ledger.get(session_id)
-        card = visible_card(card)
+        shown = describe_approval(card, reason, always)
+        card = shown.card
         where = {"session": session_id, "task": record.title, "cwd": card.cwd or record.options.cwd}
-        text = (f"{fenced(card.code)}\n\n" if card.code else "") + escape_around_code(spell_out(reason))
-        return {**where, "card": card.model_dump(), "text": text, "always": spell_out(always)}
+        text = (f"{fenced(card.code)}\n\n" if card.code else "") + escape_around_code(shown.reason)
+        return {**where, "card": card.model_dump(), "text": text, "always": shown.always}
 
 
 def _proposal(proposal: Proposal) -> dict[str, object]:
@@ -109,7 +118,7 @@ def _proposal(proposal: Proposal) -> dict[str, object]:
 
 
 def _skill_changes(proposal: Proposal) -> Iterator[dict[str, str]]:
-    old, new = versions_in(proposal)
+    old, new = files_before_and_after(proposal)
     for name in sorted(new):
         if text := describe_difference({name: old[name]} if name in old else {}, {name: new[name]}):
             heading, _, diff = text.partition("\n")

@@ -1,6 +1,7 @@
 """What is known of each provider. A key or an address is no sign that it works: only an answer is."""
 
 import asyncio
+import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,14 +10,15 @@ from typing import Literal
 from agent.base.errors import EXPECTED_ERRORS, BadRequestError, ModelError
 from agent.config.providers import Provider
 from agent.config.settings import Settings
+from agent.services.queries.model_check import check_model
 from agent.session.job_specs import name_of_target
 from sessions.ledger import hash_chain
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
-from talaria.cli.doctor import check_model
 from talaria.frontends.serve.dashboard.parameters import Named, Nothing
 from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader, RunningSum
 from talaria.terminal.command_runner import current_folder
+from talaria.terminal.output import Printer
 
 _LOOKING_BACK = timedelta(days=7)
 
@@ -79,7 +81,8 @@ class Providers:
         model = _model_to_try(provider, self._named(settings), await self._latest(settings))
         try:
             model = model or await self._first_served(provider)
-            status, detail = await check_model(self.host, settings, model, current_folder())
+            notify = Printer(sys.stderr).show
+            status, detail = await check_model(self.host, settings, model, current_folder(), notify)
             found = Evidence(
                 hash_chain.now(), "answered" if status == "ok" else "warning", "check", model, detail
             )

@@ -13,13 +13,13 @@ from agent.features.schedules.display import describe_schedule
 from agent.host.host import Host
 from agent.host.session_lookup import find_session
 from agent.services.jobs.display import describe_job
+from agent.services.queries.inbox import describe_item, find_item
+from agent.services.queries.receipts import chosen_receipts, verify_session
+from agent.services.queries.sessions import describe_session, find_matches
 from sessions.ledger.ledger import SessionRecord
 from sessions.stores.inbox import InboxStore
 from sessions.stores.jobs import JobStore
 from sessions.stores.schedules import ScheduleStore
-from talaria.cli.inbox import describe_item, find_item
-from talaria.cli.ledger.receipts import chosen_receipts, verdict_on
-from talaria.cli.ledger.sessions import describe_session, find_matches
 from talaria.frontends.serve.dashboard.parameters import Listing, Named, Nothing, OneTurn, Search
 from talaria.terminal.command_runner import current_folder
 
@@ -52,7 +52,7 @@ class Records:
         return describe_receipt(receipt)
 
     async def verdict(self, asked: Named) -> object:
-        return await verdict_on(self.host, await find_session(self.host, asked.id))
+        return await verify_session(self.host, await find_session(self.host, asked.id))
 
     async def jobs(self, asked: Listing) -> list[object]:
         jobs = JobStore(self.host.ledger)

@@ -4,10 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from agent.host.session_lookup import find_session
+from agent.services.queries.receipts import summarise_receipt
 from sessions.ledger.errors import DamagedEntryError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
-from talaria.cli.ledger.receipts import summarise_receipt
 from talaria.frontends.serve.dashboard.parameters import Turns
 from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader
 

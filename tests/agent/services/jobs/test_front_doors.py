@@ -6,7 +6,7 @@ import re
 import pytest
 
 from agent.base.errors import AgentError
-from talaria.cli.jobs.approvals import answer
+from talaria.cli.approvals.commands import answer
 from talaria.cli.jobs.commands import add_job, retry_job
 from tests.rig.editor_v2 import EditorV2
 from tests.rig.jobs import by_task

@@ -13,7 +13,7 @@ from sessions.ledger.values import Text
 from sessions.stores import job_transitions
 from sessions.stores.job_approvals import JobApprovalAnswer
 from talaria.cli.jobs.commands import cancel_job, retry_job
-from talaria.cli.jobs.display import standing
+from talaria.cli.jobs.display import describe_state
 from tests.agent.features.mcp.serving import stub, toml
 from tests.rig.host import Driver, User
 from tests.rig.jobs import by_task
@@ -153,7 +153,7 @@ async def test_a_job_whose_worker_died_is_said_to_and_can_be_set_going(office, s
     query(home, "UPDATE jobs SET state = 'running', owner = 'dead'")
     assert f"talaria jobs retry {job.id}" in await origin.command("/background")
     monkeypatch.setattr(
-        "talaria.cli.jobs.commands.start_worker", lambda *a: asyncio.to_thread(started.append, a)
+        "agent.services.review.job_approvals.start_worker", lambda *a: asyncio.to_thread(started.append, a)
     )
     await retry_job(office.host, job.id)
     assert [job_id for job_id, _ in started] == [job.id]
@@ -194,7 +194,7 @@ async def test_a_delivery_that_fails_oddly_is_given_up_like_any_other(office, co
     job = await office.work(job)
     assert (job.state, job.due, job.owner) == ("cancelled", None, None)
     assert "ALL_PROXY" in job.delivery_error
-    assert "retry" not in standing(job)  # which would set the cancelled job going again
+    assert "retry" not in describe_state(job)  # which would set the cancelled job going again
 
 
 @pytest.mark.parametrize("task", ["/misspelt", "/memory", "/mcp reconnect"])

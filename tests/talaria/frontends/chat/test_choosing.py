@@ -1,6 +1,6 @@
 import pytest
 
-from talaria.terminal.choices import answer_in
+from talaria.terminal.choices import resolve_answer
 
 
 @pytest.mark.parametrize(
@@ -19,4 +19,4 @@ from talaria.terminal.choices import answer_in
     ],
 )
 def test_what_is_typed_names_an_option_only_where_that_is_plain(typed, options, answer):
-    assert answer_in(typed, options) == answer
+    assert resolve_answer(typed, options) == answer

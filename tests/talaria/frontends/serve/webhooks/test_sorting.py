@@ -11,7 +11,7 @@ from agent.services.inbox.dispatch import dispatch_inbox
 from agent.services.inbox.rules import matching_rules
 from agent.transcript.prompt_parts import parts_for_model
 from sessions.stores.inbox import InboxContent
-from talaria.cli.inbox import list_items, retry_item, show_item
+from talaria.cli.inbox.commands import list_items, retry_item, show_item
 from tests.rig.machine import query
 
 TRIAGED = """

@@ -1,0 +1,1 @@
+"""Look-ups and checks that both the command line and the dashboard show."""

@@ -1,0 +1,1 @@
+"""Carries out the user's decisions on what waits for them: jobs' approvals, and proposals."""

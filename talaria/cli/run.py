@@ -1,0 +1,47 @@
+"""`talaria run`."""
+
+import typer
+
+from agent.host.host import Host
+from talaria.cli.options import (
+    AsJson,
+    Backend,
+    Mode,
+    Model,
+    Resume,
+    Role,
+    SessionId,
+    TaskWords,
+    Thinking,
+    chosen_options,
+)
+from talaria.terminal.command_runner import current_folder, with_host
+
+
+def run(
+    task: TaskWords = None,
+    model: Model = None,
+    mode: Mode = None,
+    backend: Backend = None,
+    thinking: Thinking = None,
+    role: Role = None,
+    resume: Resume = False,
+    session: SessionId = None,
+    as_json: AsJson = False,
+) -> None:
+    """Do one task in this folder."""
+    from talaria.frontends.run import RunRequest, read_task, run_task
+
+    try:
+        text = read_task(task or [])
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+    options = chosen_options(model, mode, backend, thinking, role)
+
+    async def start(host: Host) -> int:
+        request = RunRequest(
+            text, current_folder(), options, continues=resume, session_prefix=session, as_json=as_json
+        )
+        return await run_task(host, request)
+
+    with_host(start)
