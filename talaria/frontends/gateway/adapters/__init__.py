@@ -1,1 +1,1 @@
-"""The chat apps that Talaria knows. Each module has `make`, and is imported only if it is set up."""
+"""The built-in chat adapters. Each app's module has a `make` function, and is imported only if it is set up."""

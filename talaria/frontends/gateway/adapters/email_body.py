@@ -1,4 +1,4 @@
-"""Reads a mail's words and files. Like talaria.serve.mime, it runs as a process of its own."""
+"""Reads a mail's text and files in a child process, so that a mail that is slow to parse can be timed out."""
 
 import base64
 import email
@@ -15,7 +15,7 @@ _TIMEOUT_S = 30
 
 
 async def read_body(raw: bytes) -> tuple[str, list[tuple[str, bytes]]]:
-    """Each file comes with its MIME type. Only images and audio come with their bytes."""
+    """Return a mail's text, and each file's MIME type and bytes. The bytes are empty unless image or audio."""
     parser = await run_cancellable(python_command("-m", __name__), stdin=raw)
     if parser.returncode:
         raise ChatError("The mail is malformed, or too intricate to read.")
@@ -23,19 +23,22 @@ async def read_body(raw: bytes) -> tuple[str, list[tuple[str, bytes]]]:
     return text, [(mime_type, base64.b64decode(data)) for mime_type, data in files]
 
 
-def _files(raw: bytes) -> list[tuple[str, str]]:
+def _encode_files(raw: bytes) -> list[tuple[str, str]]:
+    """List a mail's files as their MIME type and, for images and audio, their content in Base64."""
     files = []
     for part in email.message_from_bytes(raw, policy=mime.POLICY).walk():
-        kind, data = part.get_content_type(), part.get_payload(decode=True)
-        is_words = kind in ("text/plain", "text/html") and part.get_content_disposition() != "attachment"
-        if isinstance(data, bytes) and not is_words and not kind.endswith("-signature"):
-            files.append(
-                (kind, base64.b64encode(data).decode() if kind.startswith(("image/", "audio/")) else "")
-            )
+        mime_type = part.get_content_type()
+        data = part.get_payload(decode=True)
+        is_body = mime_type in ("text/plain", "text/html") and part.get_content_disposition() != "attachment"
+        if not isinstance(data, bytes) or is_body or mime_type.endswith("-signature"):
+            continue
+
+        is_media = mime_type.startswith(("image/", "audio/"))
+        files.append((mime_type, base64.b64encode(data).decode() if is_media else ""))
     return files
 
 
 if __name__ == "__main__":
     faulthandler.dump_traceback_later(_TIMEOUT_S, exit=True)
-    given = sys.stdin.buffer.read()
-    print(json.dumps([mime.read_email_body(given)[0], _files(given)]))
+    raw_mail = sys.stdin.buffer.read()
+    print(json.dumps([mime.read_email_body(raw_mail)[0], _encode_files(raw_mail)]))

@@ -24,8 +24,9 @@ from tools.network.errors import NetworkSetupError
 Result = TypeVar("Result")
 
 _TIMEOUT: Any = SocketTimeout(connect=10, read=60)
-_MOST_HEADER_BYTES = 256 * 1024
-_NEW_PASSWORD = "Check `username`, and store the password with `talaria gateway secret email`."
+_MAX_HEADER_BYTES = 256 * 1024
+_TEMPORARY_LOGIN_ERRORS = ("[UNAVAILABLE]", "[LIMIT]", "[INUSE]")
+_LOGIN_ADVICE = "Check `username`, and store the password with `talaria gateway secret email`."
 
 
 @dataclass(frozen=True)
@@ -42,24 +43,31 @@ class MailServer:
             return self.host == "localhost"
 
 
-def server_at(url: object, ports: dict[str, int]) -> MailServer:
-    """`ports` has each scheme's own. A bare host takes the first. The ValueError never repeats the URL."""
-    usual, text = next(iter(ports)), str(url).strip()
+def parse_server_url(url: object, default_ports: dict[str, int]) -> MailServer:
+    """Parse SCHEME://HOST[:PORT], or a bare host, which gets the first scheme in `default_ports`.
+
+    The ValueError never repeats the URL, which might hold a password.
+    """
+    default_scheme = next(iter(default_ports))
+    text = str(url).strip()
+    has_scheme = "://" in text
     try:
-        parts = urlsplit(text if "://" in text else f"{usual}://{text}")
+        parts = urlsplit(text if has_scheme else f"{default_scheme}://{text}")
         server = MailServer(parts.scheme, (parts.hostname or "").encode("idna").decode(), parts.port or 0)
     except ValueError:
-        server = MailServer("", "", 0)
-    if server.scheme not in ports or not server.host or " " in text or "@" in text:
-        forms = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in ports)
+        server = None
+
+    if not server or server.scheme not in default_ports or not server.host or " " in text or "@" in text:
+        forms = " or ".join(f"{scheme}://HOST[:PORT]" for scheme in default_ports)
         raise ValueError(f"write it as {forms}, with no user or password")
-    if "://" not in text and server.port not in (0, ports[usual]):
-        raise ValueError(f"begin with {' or '.join(f'{scheme}://' for scheme in ports)} to name a port")
-    return MailServer(server.scheme, server.host, server.port or ports[server.scheme])
+    if not has_scheme and server.port not in (0, default_ports[default_scheme]):
+        schemes = " or ".join(f"{scheme}://" for scheme in default_ports)
+        raise ValueError(f"begin with {schemes} to name a port")
+    return MailServer(server.scheme, server.host, server.port or default_ports[server.scheme])
 
 
 @dataclass(frozen=True)
-class Login:
+class MailLogin:
     server: MailServer
     username: str
     password: str = field(repr=False)
@@ -68,94 +76,116 @@ class Login:
     def needs_starttls(self) -> bool:
         return not self.server.scheme.endswith("s") and not self.server.is_loopback
 
-    def told(self, what: str, error: Exception) -> str:
-        if fault := verification_failure(error):
-            return str(untrusted_certificate_error(self.server.host, fault, os.environ))
-        why = (str(error) or type(error).__name__).replace(self.password, "…")[:300]
-        return f"The {self.server.scheme[:4].upper()} server {self.server.host} {what}: {why.rstrip('.')}."
+    def describe_failure(self, what_happened: str, error: Exception) -> str:
+        """Describe an error from this server for the user, with the password masked."""
+        if certificate_problem := verification_failure(error):
+            return str(untrusted_certificate_error(self.server.host, certificate_problem, os.environ))
+
+        protocol = self.server.scheme.removesuffix("s").upper()
+        reason = (str(error) or type(error).__name__).replace(self.password, "…")[:300]
+        return f"The {protocol} server {self.server.host} {what_happened}: {reason.rstrip('.')}."
 
 
 @dataclass(frozen=True)
-class Listed:
+class MailSummary:
+    """What is known of a mail before its body is downloaded."""
+
     header: bytes
     size: int
     arrived: float
 
 
-class Mailbox:
-    """Not even a flag in it is changed. `async with` closes it. The library blocks, so it has a thread."""
+class ImapMailbox:
+    """A read-only IMAP mailbox: not even a flag in it is changed. Use it with `async with`, which closes it.
 
-    def __init__(self, login: Login, name: str) -> None:
+    The library blocks, so its calls run on a thread of their own.
+    """
+
+    def __init__(self, login: MailLogin, name: str) -> None:
         self._login = login
         self._name = name
         self._client: Any = None
         self._thread = ThreadPoolExecutor(1, "imap")
 
-    async def __aenter__(self) -> "Mailbox":
+    async def __aenter__(self) -> "ImapMailbox":
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._client:
-            with suppress(OSError):  # which wakes a read
+            with suppress(OSError):  # Shutting the socket down wakes the thread if it is blocked in a read.
                 socket.socket.shutdown(self._client.socket(), socket.SHUT_RDWR)
         closed = self._thread.submit(self._close)
         self._thread.shutdown(wait=False)
         await asyncio.shield(asyncio.wrap_future(closed))
 
     async def open(self) -> tuple[int, int]:
-        """Its UIDVALIDITY, and a UID that only later mail exceeds."""
-        return await self._run(self._open)
+        """Log in, and return the mailbox's UIDVALIDITY and a UID that only later mail exceeds."""
+        return await self._run_in_thread(self._open)
 
-    async def after(self, uid: int) -> list[int]:
-        await self._run(self._client.noop)  # at which a server looks for new mail
-        found = await self._run(lambda: self._client.search(["UID", f"{uid + 1}:*"]))
-        return sorted(each for each in found if each > uid)  # a range up to * always holds the last
+    async def uids_after(self, last_uid: int) -> list[int]:
+        await self._run_in_thread(self._client.noop)  # A NOOP makes the server look for new mail.
+        uids = await self._run_in_thread(lambda: self._client.search(["UID", f"{last_uid + 1}:*"]))
+        return sorted(uid for uid in uids if uid > last_uid)  # A range up to * always holds the last mail.
 
-    async def listed(self, uid: int) -> Listed | None:
-        """None if it has been deleted."""
+    async def fetch_summary(self, uid: int) -> MailSummary | None:
+        """Fetch a mail's header, size and time. Return None if it is deleted or its header is too long."""
         item = await self._fetch(
-            uid, f"BODY.PEEK[HEADER]<0.{_MOST_HEADER_BYTES}>", "RFC822.SIZE", "INTERNALDATE"
+            uid, f"BODY.PEEK[HEADER]<0.{_MAX_HEADER_BYTES}>", "RFC822.SIZE", "INTERNALDATE"
         )
-        if not (header := item.get(b"BODY[HEADER]<0>")) or len(header) >= _MOST_HEADER_BYTES:
+        header = item.get(b"BODY[HEADER]<0>")
+        if not header or len(header) >= _MAX_HEADER_BYTES:
             return None
-        arrived = item.get(b"INTERNALDATE")  # None if the library cannot read it
-        return Listed(header, item[b"RFC822.SIZE"], arrived.timestamp() if arrived else time.time())
+        arrived = item.get(b"INTERNALDATE")  # It is None if the library cannot read it.
+        return MailSummary(header, item[b"RFC822.SIZE"], arrived.timestamp() if arrived else time.time())
 
-    async def whole(self, uid: int) -> bytes:
-        return (await self._fetch(uid, "BODY.PEEK[]")).get(b"BODY[]") or b""
+    async def fetch_whole(self, uid: int) -> bytes:
+        item = await self._fetch(uid, "BODY.PEEK[]")
+        return item.get(b"BODY[]") or b""
 
     async def _fetch(self, uid: int, *items: str) -> dict[bytes, Any]:
-        return dict((await self._run(lambda: self._client.fetch([uid], items))).get(uid, {}))
+        by_uid = await self._run_in_thread(lambda: self._client.fetch([uid], items))
+        return dict(by_uid.get(uid, {}))
 
-    async def _run(self, work: Callable[[], Result]) -> Result:
+    async def _run_in_thread(self, work: Callable[[], Result]) -> Result:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (IMAPClientError, OSError) as error:
-            raise TryLaterError(self._login.told("cannot be read", error)) from None
+            raise TryLaterError(self._login.describe_failure("cannot be read", error)) from None
 
     def _open(self) -> tuple[int, int]:
-        login, server, tls = self._login, self._login.server, _tls_context()
-        self._client = client = IMAPClient(
+        server = self._login.server
+        tls = _tls_context()
+        self._client = IMAPClient(
             server.host, server.port, ssl=server.scheme == "imaps", ssl_context=tls, timeout=_TIMEOUT
         )
         self._client.normalise_times = False
-        try:
-            if login.needs_starttls:
-                self._client.starttls(tls)
-            is_ascii = (login.username + login.password).isascii()
-            (client.login if is_ascii else client.plain_login)(login.username, login.password)
-        except CapabilityError as error:
-            raise ChatError(login.told("offers no TLS, so the password was not sent", error)) from None
-        except LoginError as error:
-            is_passing = any(code in str(error) for code in ("[UNAVAILABLE]", "[LIMIT]", "[INUSE]"))
-            if is_passing or isinstance(error.__context__, IMAPClientAbortError):
-                raise
-            raise ChatError(f"{login.told('refuses the login', error)} {_NEW_PASSWORD}") from None
+        self._log_in(tls)
+
         if not self._client.folder_exists(self._name):
             raise ChatError(f"There is no mailbox {self._name!a} on {server.host}. Correct `mailbox`.")
         status = self._client.select_folder(self._name, readonly=True)
-        last = status[b"UIDNEXT"] - 1 if b"UIDNEXT" in status else max(self._client.search(), default=0)
-        return status[b"UIDVALIDITY"], last
+        last_uid = status[b"UIDNEXT"] - 1 if b"UIDNEXT" in status else max(self._client.search(), default=0)
+        return status[b"UIDVALIDITY"], last_uid
+
+    def _log_in(self, tls: ssl.SSLContext) -> None:
+        """Start TLS if needed, and log in. A permanent refusal is raised as a ChatError."""
+        login = self._login
+        try:
+            if login.needs_starttls:
+                self._client.starttls(tls)
+            if (login.username + login.password).isascii():
+                self._client.login(login.username, login.password)
+            else:  # The LOGIN command takes only ASCII.
+                self._client.plain_login(login.username, login.password)
+        except CapabilityError as error:
+            raise ChatError(
+                login.describe_failure("offers no TLS, so the password was not sent", error)
+            ) from None
+        except LoginError as error:
+            is_temporary = any(code in str(error) for code in _TEMPORARY_LOGIN_ERRORS)
+            if is_temporary or isinstance(error.__context__, IMAPClientAbortError):
+                raise
+            raise ChatError(f"{login.describe_failure('refuses the login', error)} {_LOGIN_ADVICE}") from None
 
     def _close(self) -> None:
         if self._client:
@@ -170,7 +200,8 @@ def _tls_context() -> ssl.SSLContext:
         raise ChatError(str(error)) from None
 
 
-async def submit(login: Login, sender: str, recipient: str, mail: bytes) -> None:
+async def send_mail(login: MailLogin, sender: str, recipient: str, mail: bytes) -> None:
+    """Send one mail over a new SMTP connection. Raises ChatError, or TryLaterError if a retry may help."""
     server = login.server
     client = aiosmtplib.SMTP(
         hostname=server.host,
@@ -178,7 +209,7 @@ async def submit(login: Login, sender: str, recipient: str, mail: bytes) -> None
         use_tls=server.scheme == "smtps",
         start_tls=False,
         tls_context=await asyncio.to_thread(_tls_context),
-        local_hostname=sender.rpartition("@")[2],  # and not this machine's name
+        local_hostname=sender.rpartition("@")[2],  # The default would give away this machine's name.
     )
     transport: Any = None
     try:
@@ -190,17 +221,27 @@ async def submit(login: Login, sender: str, recipient: str, mail: bytes) -> None
                 await client.starttls()
                 await client.ehlo()
             transport = client.transport
+
             if client.supports_extension("auth"):
                 await client.login(login.username, login.password)
             await client.sendmail(sender, [recipient], mail)
     except (aiosmtplib.SMTPException, OSError) as error:
-        cause = error.recipients[0] if isinstance(error, aiosmtplib.SMTPRecipientsRefused) else error
-        is_final = cause.code >= 500 if isinstance(cause, aiosmtplib.SMTPResponseException) else None
-        if is_final and isinstance(cause, aiosmtplib.SMTPAuthenticationError):
-            raise ChatError(f"{login.told('refuses the login', cause)} {_NEW_PASSWORD}") from None
-        if is_final or (is_final is None and not isinstance(cause, OSError)):
-            raise ChatError(login.told("refuses the mail", cause)) from None
-        raise TryLaterError(login.told("cannot take mail now", cause)) from None
+        raise _translate_smtp_error(login, error) from None
     finally:
         if transport:
-            transport.abort()  # or TLS would linger until the server has said goodbye too
+            transport.abort()  # Otherwise TLS would linger until the server has said goodbye too.
+
+
+def _translate_smtp_error(login: MailLogin, error: Exception) -> ChatError | TryLaterError:
+    """Return a TryLaterError for a network failure or a 4xx reply, and a ChatError for anything else."""
+    cause = error.recipients[0] if isinstance(error, aiosmtplib.SMTPRecipientsRefused) else error
+    if isinstance(cause, aiosmtplib.SMTPResponseException):
+        is_temporary = cause.code < 500
+    else:
+        is_temporary = isinstance(cause, OSError)
+
+    if is_temporary:
+        return TryLaterError(login.describe_failure("cannot take mail now", cause))
+    if isinstance(cause, aiosmtplib.SMTPAuthenticationError):
+        return ChatError(f"{login.describe_failure('refuses the login', cause)} {_LOGIN_ADVICE}")
+    return ChatError(login.describe_failure("refuses the mail", cause))

@@ -1,4 +1,4 @@
-"""Matrix, through matrix-nio. A conversation is a room, which must not be encrypted."""
+"""The Matrix adapter. A conversation is a room, which must not be encrypted."""
 
 import json
 import re
@@ -21,223 +21,296 @@ from agent.runtime.plugin_interfaces.chat_adapter import (
     TryLaterError,
 )
 from talaria.frontends.gateway.adapters import matrix_events as events
-from talaria.frontends.gateway.adapters.common import attachment, server_of
-from talaria.frontends.gateway.adapters.matrix_events import Json, object_in, text_in
-from talaria.frontends.gateway.adapters.matrix_server import Homeserver, RefusedError
+from talaria.frontends.gateway.adapters.common.downloads import make_attachment
+from talaria.frontends.gateway.adapters.common.settings import configured_server
+from talaria.frontends.gateway.adapters.matrix_events import Json, get_object, get_text
+from talaria.frontends.gateway.adapters.matrix_server import Homeserver, MatrixRequestError
 
-_MOST_CONTENT_BYTES = 48_000  # a whole event, signed, may have 65,536
-_PAGE = 50
-_WAIT_MS = 30_000
-_WAIT_WHILE_INVITED_MS = 3_000  # since no sync tells that a pairing code has been made
-_MOST_INVITATIONS = 200
-_MOST_NAMED = 10  # strangers whose invitations are reported
-_TYPES = {"types": ["m.room.message", "m.room.encrypted", "m.room.member"]}
-_NOTHING: Json = {"not_types": ["*"]}
-_FILTER = {
-    "presence": _NOTHING,
-    "account_data": _NOTHING,
+_MAX_CONTENT_BYTES = 48_000  # A whole event, once signed, may have 65,536.
+_PAGE_SIZE = 50
+_SYNC_TIMEOUT_MS = 30_000
+_SYNC_TIMEOUT_WHILE_INVITED_MS = 3_000  # It is short, since no sync tells that a pairing code has been made.
+_MAX_INVITATIONS = 200
+_MAX_REPORTED_INVITERS = 10
+_EVENT_FILTER = {"types": ["m.room.message", "m.room.encrypted", "m.room.member"]}
+_NO_EVENTS: Json = {"not_types": ["*"]}
+_SYNC_FILTER = {
+    "presence": _NO_EVENTS,
+    "account_data": _NO_EVENTS,
     "room": {
-        "timeline": _TYPES | {"limit": _PAGE},
-        "state": _NOTHING,
-        "ephemeral": _NOTHING,
-        "account_data": _NOTHING,
+        "timeline": _EVENT_FILTER | {"limit": _PAGE_SIZE},
+        "state": _NO_EVENTS,
+        "ephemeral": _NO_EVENTS,
+        "account_data": _NO_EVENTS,
     },
 }
+# The address of a file: mxc://SERVER/MEDIA_ID.
+_MEDIA_URL = re.compile(r"mxc://([\w\[][\w.:\[\]-]*)/([\w-]+)", re.ASCII)
+_DEFAULT_MIME_TYPES = {"m.image": "image/png", "m.audio": "audio/ogg"}
 _ENCRYPTED = "Talaria cannot take part in an encrypted room. Invite it to one made with encryption off."
 
 
-class _Place(BaseModel):
-    user: str
-    began_ms: int  # the first start
-    since: str
-    invitations: dict[str, str]  # that wait, and who sent each: a sync tells of one only once
+class _SyncState(BaseModel):
+    """What is stored in the app's bookmark between runs."""
+
+    user: str  # The bot's user id.
+    began_ms: int  # When the gateway first ran with this account.
+    since: str  # The token of the last sync that was handled.
+    invitations: dict[str, str]  # The inviter of each room not yet joined. A sync tells of one only once.
 
 
-class Matrix:
+class MatrixAdapter:
     pause_s = 0.2
 
     def __init__(self, setup: ChatSetup) -> None:
-        self._setup = setup
-        if not (url := server_of(setup, "")):
+        url = configured_server(setup, "")
+        if not url:
             raise ChatError('Name its homeserver in [gateway.matrix]: server = "https://matrix.example.org"')
-        self._connect = partial(Homeserver, url, setup.secret)
-        self._warned: set[str] = set()
-        self._named: set[str] = set()
-        if not re.fullmatch(r"[!-~]+", setup.secret):
+        if not re.fullmatch(r"[!-~]+", setup.secret):  # A token is printable ASCII without spaces.
             raise ChatError("That is no access token. Store one with `talaria gateway secret matrix`.")
 
+        self._setup = setup
+        self._connect = partial(Homeserver, url, setup.secret)
+        self._shown_warnings: set[str] = set()
+        self._reported_inviters: set[str] = set()
+
     async def listen(self, receive: Receive) -> None:
+        """Sync with the homeserver, accept invitations, and pass each message for the bot to `receive`."""
         async with self._connect() as server:
             try:
-                me = (await server.call(Api.whoami))["user_id"]
-            except (RefusedError, KeyError) as error:
+                bot_id = (await server.call(Api.whoami))["user_id"]
+            except (MatrixRequestError, KeyError) as error:
                 raise ChatError(f"Check `server`, the address of the client API. {error}") from None
-            place = await self._place(server, me)
+
+            state = await self._load_or_create_state(server, bot_id)
             while True:
-                await self._accept(server, place.invitations)
-                wait_ms = _WAIT_WHILE_INVITED_MS if place.invitations else _WAIT_MS
-                news = await server.call(Api.sync, since=place.since, timeout=wait_ms, filter=_FILTER)
-                rooms, now = object_in(news, "rooms"), news["next_batch"]
-                for room in (*object_in(rooms, "leave"), *object_in(rooms, "join")):
-                    place.invitations.pop(room, None)
-                place.invitations |= _invitations(news, me)
-                for room, joined in object_in(rooms, "join").items():
-                    try:
-                        latest = await _with_gap_filled(
-                            server, room, object_in(joined, "timeline"), place.since
-                        )
-                        await self._read(server, room, _since_invited(latest, place), me, now, receive)
-                    except RefusedError as error:  # it has been put out since
-                        self._setup.warn(f"The latest messages in {room!a} were not read. {error}")
-                if place.since != now:
-                    place.since = now
-                    await self._setup.bookmark.write(place.model_dump_json())
+                await self._accept_invitations(server, state.invitations)
+                await self._sync_once(server, state, receive)
 
     def fits(self, spans: Sequence[Span]) -> bool:
-        return len(json.dumps(events.text_content(spans))) <= _MOST_CONTENT_BYTES
+        return len(json.dumps(events.text_content(spans))) <= _MAX_CONTENT_BYTES
 
     async def send(self, message: Outgoing) -> None:
         async with self._connect() as server:
-            if await _is_encrypted(server, message.conversation):  # its members expect nothing in the clear
+            # The members of an encrypted room expect nothing to be sent there in the clear.
+            if await _is_encrypted(server, message.conversation):
                 raise ChatError(_ENCRYPTED)
-            content = events.text_content(message.spans)
-            if message.speech is not None:
+
+            if message.speech is None:
+                content = events.text_content(message.spans)
+            else:
                 url = await server.upload(message.speech, "audio/ogg", "reply.ogg")
-                content = events.voice_note(url, len(message.speech))
+                content = events.voice_content(url, len(message.speech))
             await server.call(Api.room_send, message.conversation, "m.room.message", content, message.id)
 
-    async def _place(self, server: Homeserver, me: str) -> _Place:
+    async def _load_or_create_state(self, server: Homeserver, bot_id: str) -> _SyncState:
+        """Load the stored state. For a new account, start from now, so that old messages are not run."""
         with suppress(ValidationError):
-            if (place := _Place.model_validate_json(await self._setup.bookmark.read())).user == me:
-                return place
-        began_ms, now = int(time.time() * 1000), await server.call(Api.sync, filter=_FILTER)
-        place = _Place(user=me, began_ms=began_ms, since=now["next_batch"], invitations=_invitations(now, me))
-        await self._setup.bookmark.write(place.model_dump_json())
-        return place
+            state = _SyncState.model_validate_json(await self._setup.bookmark.read())
+            if state.user == bot_id:
+                return state
 
-    async def _accept(self, server: Homeserver, invitations: dict[str, str]) -> None:
-        """A stranger's is not even declined. It waits, in case they are admitted."""
+        began_ms = int(time.time() * 1000)
+        sync = await server.call(Api.sync, filter=_SYNC_FILTER)
+        invitations = _invitations_in(sync, bot_id)
+        state = _SyncState(user=bot_id, began_ms=began_ms, since=sync["next_batch"], invitations=invitations)
+        await self._setup.bookmark.write(state.model_dump_json())
+        return state
+
+    async def _sync_once(self, server: Homeserver, state: _SyncState, receive: Receive) -> None:
+        """Wait for new events, deliver the messages among them, and store how far the sync has come."""
+        timeout_ms = _SYNC_TIMEOUT_WHILE_INVITED_MS if state.invitations else _SYNC_TIMEOUT_MS
+        sync = await server.call(Api.sync, since=state.since, timeout=timeout_ms, filter=_SYNC_FILTER)
+        rooms = get_object(sync, "rooms")
+        sync_token = sync["next_batch"]
+
+        for room in (*get_object(rooms, "leave"), *get_object(rooms, "join")):
+            state.invitations.pop(room, None)
+        state.invitations |= _invitations_in(sync, state.user)
+
+        for room, update in get_object(rooms, "join").items():
+            try:
+                timeline = await _complete_timeline(server, room, get_object(update, "timeline"), state.since)
+                timeline = _without_history(timeline, state)
+                await self._deliver_messages(server, room, timeline, state.user, sync_token, receive)
+            except MatrixRequestError as error:  # The bot has been removed from the room since.
+                self._setup.warn(f"The latest messages in {room!a} were not read. {error}")
+
+        if state.since != sync_token:
+            state.since = sync_token
+            await self._setup.bookmark.write(state.model_dump_json())
+
+    async def _accept_invitations(self, server: Homeserver, invitations: dict[str, str]) -> None:
+        """Join the rooms in `invitations`. A stranger's invitation stays there, in case they are admitted."""
         for room, inviter in list(invitations.items()):
             if await self._setup.standing(inviter) == "stranger":
-                if inviter not in self._named and len(self._named) < _MOST_NAMED:
-                    self._named.add(inviter)
-                    self._setup.warn(f"An invitation from {inviter!a} waits for `talaria gateway pair`.")
+                self._report_inviter(inviter)
                 continue
             try:
                 await server.call(Api.join, room)
                 del invitations[room]
-            except (RefusedError, TryLaterError) as error:
+            except (MatrixRequestError, TryLaterError) as error:
                 self._warn_once(f"The room {room!a} was not joined. {error}")
-                if isinstance(error, RefusedError):
+                if isinstance(error, MatrixRequestError):
                     del invitations[room]
-        for room in list(invitations)[:-_MOST_INVITATIONS]:
-            del invitations[room]
 
-    async def _read(
-        self, server: Homeserver, room: str, news: list[Json], me: str, now: str, receive: Receive
+        for oldest_room in list(invitations)[:-_MAX_INVITATIONS]:
+            del invitations[oldest_room]
+
+    def _report_inviter(self, inviter: str) -> None:
+        if inviter not in self._reported_inviters and len(self._reported_inviters) < _MAX_REPORTED_INVITERS:
+            self._reported_inviters.add(inviter)
+            self._setup.warn(f"An invitation from {inviter!a} waits for `talaria gateway pair`.")
+
+    async def _deliver_messages(
+        self,
+        server: Homeserver,
+        room: str,
+        timeline: list[Json],
+        bot_id: str,
+        sync_token: str,
+        receive: Receive,
     ) -> None:
-        if all(event["sender"] == me or "state_key" in event for event in news):
+        """Pass on the messages in a room's timeline that mention the bot, or whose sender was alone with it."""
+        if not any(_is_from_other_user(event, bot_id) for event in timeline):
             return
-        members = await server.members(room, now)
-        # What was said among several people is not direct because they have left since.
-        last_seen = {event["state_key"]: index for index, event in enumerate(news) if "state_key" in event}
-        for index, event in enumerate(news):
-            sender, content = event["sender"], object_in(event, "content")
-            if sender == me or "state_key" in event:
+
+        members = await server.members(room, sync_token)
+        # A membership event's state key is the user whom it is about.
+        last_change = {
+            event["state_key"]: index for index, event in enumerate(timeline) if "state_key" in event
+        }
+        for index, event in enumerate(timeline):
+            if not _is_from_other_user(event, bot_id):
                 continue
             if event["type"] == "m.room.encrypted":
                 await self._explain_encryption(server, room, event)
                 continue
-            present = {*members, *(user for user, last in last_seen.items() if last > index)}
-            is_direct, is_named = present <= {sender, me}, events.mentions(content, me)
-            if events.is_prompt(content) and (is_direct or is_named):
-                words = events.without_mention(content, me, members.get(me, "")) if is_named else None
-                await receive(
-                    Incoming(
-                        id=event["event_id"],
-                        conversation=room,
-                        sender=sender,
-                        sender_name=members.get(sender, ""),
-                        text=events.message_text(content) if words is None else words,
-                        is_direct=is_direct,
-                        attachments=(_attachment(self._connect, content),) if events.is_file(content) else (),
-                    )
-                )
+
+            # What was said among several people does not become direct because they have left since.
+            changed_later = {user for user, changed_at in last_change.items() if changed_at > index}
+            is_direct = {*members, *changed_later} <= {event["sender"], bot_id}
+            if incoming := self._to_incoming(event, room, members, bot_id, is_direct=is_direct):
+                await receive(incoming)
+
+    def _to_incoming(
+        self, event: Json, room: str, members: dict[str, str], bot_id: str, *, is_direct: bool
+    ) -> Incoming | None:
+        """Convert a message event, or return None if it is not for the bot. `members` has display names."""
+        content = get_object(event, "content")
+        is_mentioned = events.mentions(content, bot_id)
+        if not events.is_prompt(content) or not (is_direct or is_mentioned):
+            return None
+
+        if is_mentioned:
+            text = events.without_mention(content, bot_id, members.get(bot_id, ""))
+        else:
+            text = events.message_text(content)
+        return Incoming(
+            id=event["event_id"],
+            conversation=room,
+            sender=event["sender"],
+            sender_name=members.get(event["sender"], ""),
+            text=text,
+            is_direct=is_direct,
+            attachments=(_to_attachment(self._connect, content),) if events.is_file(content) else (),
+        )
 
     async def _explain_encryption(self, server: Homeserver, room: str, event: Json) -> None:
+        """Tell the operator, and the sender if admitted, that an encrypted message cannot be read, once."""
         standing = await self._setup.standing(event["sender"])
-        if standing == "stranger" or not self._warn_once(
-            f"{event['sender']!a} wrote in {room!a}. {_ENCRYPTED}"
-        ):
+        if standing == "stranger":
             return
-        if standing == "admitted":
+
+        is_first_time = self._warn_once(f"{event['sender']!a} wrote in {room!a}. {_ENCRYPTED}")
+        if is_first_time and standing == "admitted":
             notice = events.text_content([Span(_ENCRYPTED)]) | {"msgtype": "m.notice"}
-            with suppress(RefusedError, TryLaterError):
+            with suppress(MatrixRequestError, TryLaterError):
                 await server.call(Api.room_send, room, "m.room.message", notice, event["event_id"])
 
     def _warn_once(self, text: str) -> bool:
-        if is_new := text not in self._warned:
-            self._warned.add(text)
-            self._setup.warn(text)
-        return is_new
+        """Show a warning unless it has been shown before, and return whether it was new."""
+        if text in self._shown_warnings:
+            return False
+        self._shown_warnings.add(text)
+        self._setup.warn(text)
+        return True
 
 
-def make(setup: ChatSetup) -> Matrix:
-    return Matrix(setup)
+def make(setup: ChatSetup) -> MatrixAdapter:
+    return MatrixAdapter(setup)
 
 
-def _invitations(news: Json, me: str) -> dict[str, str]:
-    """Who invited to each room. The real invitation comes last, after what the inviter says of the room."""
-    return {
-        room: text_in(event, "sender")
-        for room, invited in object_in(object_in(news, "rooms"), "invite").items()
-        for event in object_in(invited, "invite_state").get("events", ())
-        if isinstance(event, dict) and (event.get("type"), event.get("state_key")) == ("m.room.member", me)
-    }
+def _is_from_other_user(event: Json, bot_id: str) -> bool:
+    """Return whether an event is someone else's message, and not the bot's own or a change of state."""
+    return event["sender"] != bot_id and "state_key" not in event
 
 
-async def _with_gap_filled(server: Homeserver, room: str, timeline: Json, since: str) -> list[Json]:
-    """A sync gives only the latest events of a room."""
+def _is_membership_event(event: Json, user: str) -> bool:
+    return event.get("type") == "m.room.member" and event.get("state_key") == user
+
+
+def _invitations_in(sync: Json, bot_id: str) -> dict[str, str]:
+    """Return the inviter of each room that a sync invites the bot to."""
+    inviters = {}
+    for room, invitation in get_object(get_object(sync, "rooms"), "invite").items():
+        # The last match wins: the real invitation comes after whatever the inviter says of the room.
+        for event in get_object(invitation, "invite_state").get("events", ()):
+            if isinstance(event, dict) and _is_membership_event(event, bot_id):
+                inviters[room] = get_text(event, "sender")
+    return inviters
+
+
+async def _complete_timeline(server: Homeserver, room: str, timeline: Json, since: str) -> list[Json]:
+    """Return all of a room's events after `since`, oldest first. A sync itself gives only the latest."""
     earlier: list[Json] = []
     start = timeline.get("prev_batch") if timeline.get("limited") else None
     while start:
-        page = await server.call(Api.room_messages, room, start, since, limit=_PAGE, message_filter=_TYPES)
+        page = await server.call(
+            Api.room_messages, room, start, since, limit=_PAGE_SIZE, message_filter=_EVENT_FILTER
+        )
         earlier += page["chunk"]
-        start = page.get("end") if page.get("end") != start else None
+        if page.get("end") == start:
+            break
+        start = page.get("end")
     return [*reversed(earlier), *timeline.get("events", ())]
 
 
-def _since_invited(news: list[Json], place: _Place) -> list[Json]:
-    """A room that has just been joined brings its past along, which was not said to the bot."""
-    arrivals = {
-        membership: index
-        for index, event in enumerate(news)
-        if (event["type"], event.get("state_key")) == ("m.room.member", place.user)
-        and (membership := text_in(object_in(event, "content"), "membership"))
-        != object_in(object_in(event, "unsigned"), "prev_content").get("membership")
-    }
-    if (start := arrivals.get("invite", arrivals.get("join"))) is None:
-        return news
-    return [event for event in news[start:] if event["origin_server_ts"] >= place.began_ms]
+def _without_history(timeline: list[Json], state: _SyncState) -> list[Json]:
+    """Drop the past that a newly joined room brings along: what came before the invitation or the first run."""
+    index_of_change: dict[str, int] = {}  # By the bot's new membership, such as "invite" or "join".
+    for index, event in enumerate(timeline):
+        if not _is_membership_event(event, state.user):
+            continue
+        membership = get_text(get_object(event, "content"), "membership")
+        previous = get_object(get_object(event, "unsigned"), "prev_content").get("membership")
+        if membership != previous:
+            index_of_change[membership] = index
+
+    start = index_of_change.get("invite", index_of_change.get("join"))
+    if start is None:
+        return timeline
+    return [event for event in timeline[start:] if event["origin_server_ts"] >= state.began_ms]
 
 
 async def _is_encrypted(server: Homeserver, room: str) -> bool:
     try:
         return bool(await server.call(Api.room_get_state_event, room, "m.room.encryption"))
-    except RefusedError as error:
+    except MatrixRequestError as error:
         if error.status != 404:
             raise
         return False
 
 
-def _attachment(connect: Callable[[], Homeserver], content: Json) -> Attachment:
+def _to_attachment(connect: Callable[[], Homeserver], content: Json) -> Attachment:
+    """Make an attachment of a file message. Fetching it opens a new connection to the homeserver."""
+
     async def fetch(limit: int) -> bytes:
-        if not (
-            url := re.fullmatch(r"mxc://([\w\[][\w.:\[\]-]*)/([\w-]+)", text_in(content, "url"), re.ASCII)
-        ):
+        url = _MEDIA_URL.fullmatch(get_text(content, "url"))
+        if not url:
             raise ChatError("It is encrypted, or is not kept on a Matrix server.")
         async with connect() as server:
             return await server.download(url[1], url[2], limit)
 
-    usual = {"m.image": "image/png", "m.audio": "audio/ogg"}.get(content["msgtype"], "")
-    return attachment(text_in(object_in(content, "info"), "mimetype") or usual, None, fetch)
+    stated_type = get_text(get_object(content, "info"), "mimetype")
+    return make_attachment(stated_type or _DEFAULT_MIME_TYPES.get(content["msgtype"]), None, fetch)

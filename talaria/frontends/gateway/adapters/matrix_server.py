@@ -1,6 +1,6 @@
-"""Requests to a Matrix homeserver, with its errors as the gateway's.
+"""Sends requests to a Matrix homeserver, and raises its errors as ChatError or TryLaterError.
 
-Answers are read as plain JSON: nio's own parsing logs messages, and reads a download whole.
+Responses are read as plain JSON, because nio's own parsing logs messages and reads a download whole.
 """
 
 import asyncio
@@ -14,16 +14,16 @@ import httpx2
 from nio.api import Api
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
-from talaria.frontends.gateway.adapters.common import capped, check_size
-from talaria.frontends.gateway.adapters.matrix_events import Json, text_in
+from talaria.frontends.gateway.adapters.common.downloads import check_size, read_up_to
+from talaria.frontends.gateway.adapters.matrix_events import Json, get_text
 from tools.network.client import make_client
 
 _TIMEOUT_S = 120
-_MOST_ERROR_BYTES = 4_096
+_MAX_ERROR_BYTES = 4_096
 
 
-class RefusedError(ChatError):
-    """Of one request, and not of the account."""
+class MatrixRequestError(ChatError):
+    """The homeserver refused one request. The account itself still works."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -31,7 +31,7 @@ class RefusedError(ChatError):
 
 
 class Homeserver:
-    """`async with` closes its connections."""
+    """A client for one homeserver. Use it with `async with`, which closes its connections."""
 
     def __init__(self, url: str, token: str) -> None:
         self._url = url
@@ -45,72 +45,90 @@ class Homeserver:
     async def __aexit__(self, *_: object) -> None:
         await self._client.aclose()
 
-    async def call(self, request: Callable[..., tuple[Any, ...]], *arguments: Any, **options: Any) -> Json:
-        """`request` is a method of nio's `Api`."""
-        async with self._request(*request("", *arguments, **options)) as response:
-            return await _json_of(response)
+    async def call(
+        self, build_request: Callable[..., tuple[Any, ...]], *arguments: Any, **options: Any
+    ) -> Json:
+        """Send the request that a method of nio's `Api` builds, and return the JSON response."""
+        # Those methods take the access token first. It is left blank, and sent in a header instead.
+        async with self._request(*build_request("", *arguments, **options)) as response:
+            return await _read_json(response)
 
-    async def members(self, room: str, at: str) -> dict[str, str]:
-        """Those who were in it or invited at a sync's token, with their names. nio asks only about now."""
-        target = f"/_matrix/client/v3/rooms/{quote(room, safe='')}/members?{urlencode({'at': at})}"
+    async def members(self, room: str, sync_token: str) -> dict[str, str]:
+        """Return the display names, by user id, of those who were in a room or invited at a sync's token."""
+        # The path is built here, since nio can ask only about the present.
+        target = f"/_matrix/client/v3/rooms/{quote(room, safe='')}/members?{urlencode({'at': sync_token})}"
         async with self._request("GET", target) as response:
             return {
-                event["state_key"]: text_in(event["content"], "displayname")
-                for event in (await _json_of(response))["chunk"]
+                event["state_key"]: get_text(event["content"], "displayname")
+                for event in (await _read_json(response))["chunk"]
                 if event["content"].get("membership") in ("join", "invite")
             }
 
     async def upload(self, data: bytes, mime_type: str, name: str) -> str:
         async with self._request(*Api.upload("", name), data, mime_type) as response:
-            return str((await _json_of(response))["content_uri"])
+            return str((await _read_json(response))["content_uri"])
 
     async def download(self, server: str, media: str, limit: int) -> bytes:
         async with self._request(*Api.download(server, media, access_token="")) as response:
             check_size(int(response.headers.get("Content-Length", 0)), limit)
-            return await capped(response.aiter_bytes(), limit)
+            return await read_up_to(response.aiter_bytes(), limit)
 
     @asynccontextmanager
     async def _request(
         self, method: str, target: str, body: str | bytes | None = None, mime_type: str = "application/json"
     ) -> AsyncIterator[httpx2.Response]:
+        """Yield the streamed response to a request. A failure or any status but 200 is raised."""
         path, _, query = target.partition("?")
-        url = f"{self._url}{path}?{urlencode(parse_qsl(query))}"  # without the blank token, for logs' sake
+        # Parsing the query drops the blank access token, so that no log shows one.
+        url = f"{self._url}{path}?{urlencode(parse_qsl(query))}"
         headers = {"Authorization": f"Bearer {self._token}", "Content-Type": mime_type}
-        body = "{}" if body is None and method == "POST" else body
+        if body is None and method == "POST":
+            body = "{}"
+
         try:
             async with (
                 asyncio.timeout(_TIMEOUT_S),
                 self._client.stream(method, url, content=body, headers=headers) as response,
             ):
                 if response.status_code != 200:
-                    raise await self._error_of(response)
+                    raise await self._error_for_response(response)
                 yield response
         except (httpx2.HTTPError, TimeoutError) as error:
-            why = str(error).replace(self._token, "…")[:300] or "It did not answer in time."
-            raise TryLaterError(f"The homeserver cannot be reached. {why}") from None
+            reason = str(error).replace(self._token, "…")[:300] or "It did not answer in time."
+            raise TryLaterError(f"The homeserver cannot be reached. {reason}") from None
 
-    async def _error_of(self, response: httpx2.Response) -> Exception:
+    async def _error_for_response(self, response: httpx2.Response) -> Exception:
+        """Return the exception for a failed response, with the server's own message in it."""
         try:
-            said = dict(json.loads(await capped(response.aiter_bytes(), _MOST_ERROR_BYTES)))
+            body = dict(json.loads(await read_up_to(response.aiter_bytes(), _MAX_ERROR_BYTES)))
         except (ValueError, TypeError, ChatError):
-            said = {}
-        status, words = response.status_code, f"{said.get('errcode', '')} {said.get('error', '')}"
-        why = f"(HTTP {status} {words.replace(self._token, '…')[:200]}".rstrip() + ")"
+            body = {}
+        status = response.status_code
+        server_message = f"{body.get('errcode', '')} {body.get('error', '')}".replace(self._token, "…")
+        detail = f"HTTP {status} {server_message[:200]}".rstrip()
+
         if status == 401:
             return ChatError(
-                f"The homeserver refuses the access token {why}. Store a new one with "
+                f"The homeserver refuses the access token ({detail}). Store a new one with "
                 "`talaria gateway secret matrix`."
             )
         if status == 429:
-            seconds, ms = response.headers.get("Retry-After", ""), said.get("retry_after_ms")
-            after_s = ms / 1000 if isinstance(ms, int) else int(seconds) if seconds.isdecimal() else None
-            return TryLaterError("The homeserver limits the rate.", after_s)
+            return TryLaterError("The homeserver limits the rate.", _retry_after_s(response, body))
         if status >= 500 or status == 408:
-            return TryLaterError(f"The homeserver failed {why}.")
-        return RefusedError(f"The homeserver refused {why}.", status)
+            return TryLaterError(f"The homeserver failed ({detail}).")
+        return MatrixRequestError(f"The homeserver refused ({detail}).", status)
 
 
-async def _json_of(response: httpx2.Response) -> Json:
+def _retry_after_s(response: httpx2.Response, body: Json) -> float | None:
+    """Return the wait that a rate-limited response asks for, in its body or else in a header."""
+    milliseconds = body.get("retry_after_ms")
+    if isinstance(milliseconds, int):
+        return milliseconds / 1000
+    seconds = response.headers.get("Retry-After", "")
+    return int(seconds) if seconds.isdecimal() else None
+
+
+async def _read_json(response: httpx2.Response) -> Json:
     try:
         return dict(json.loads(await response.aread()))
     except (ValueError, TypeError):

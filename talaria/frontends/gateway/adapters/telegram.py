@@ -1,4 +1,4 @@
-"""Telegram, by long polling. Telegram itself keeps an update until a later poll confirms it."""
+"""The Telegram adapter, which uses long polling. Telegram keeps an update until a later poll confirms it."""
 
 import re
 import time
@@ -31,64 +31,72 @@ from agent.runtime.plugin_interfaces.chat_adapter import (
     Span,
     TryLaterError,
 )
-from talaria.frontends.gateway.adapters.common import (
-    attachment,
-    download,
-    server_of,
-    utf16_length,
-    well_formed,
-)
+from talaria.frontends.gateway.adapters.common.downloads import download, make_attachment
+from talaria.frontends.gateway.adapters.common.settings import configured_server
+from talaria.frontends.gateway.adapters.common.text import replace_surrogates, utf16_length
 from talaria.frontends.gateway.adapters.telegram_request import TelegramRequest
 
-_LONGEST = 4096
-_MOST_ENTITIES = 100  # Telegram drops the rest, and would then link what they were to keep literal
-_MOST_IN_GROUP, _GROUP_WINDOW_S = 20, 60
+_MAX_MESSAGE_LENGTH = 4096
+_MAX_ENTITIES = 100  # Telegram drops the rest, and would then link the text that they were to keep literal.
+_MAX_GROUP_MESSAGES = 20  # The limit applies within each window.
+_GROUP_WINDOW_S = 60
 _POLL_S = 30
-_PATIENCE_S = 30
-_ENTITIES = {"bold": MessageEntity.BOLD, "code": MessageEntity.CODE, "block": MessageEntity.PRE}
-_QUOTES = (MessageEntity.BLOCKQUOTE, MessageEntity.EXPANDABLE_BLOCKQUOTE)
-# What Telegram turns into a mention, or a command that one tap sends, anywhere but in code.
-_LIVE = re.compile(r"(?<!\w)@(?![ \n])\w*|(?<![\w/<>])/(?![ \n])\w*+(?!/)", re.ASCII)
+_TIMEOUT_S = 30
+_UTF16 = "utf-16-le"
+_BYTES_PER_UNIT = 2
+_ENTITY_FOR_STYLE = {"bold": MessageEntity.BOLD, "code": MessageEntity.CODE, "block": MessageEntity.PRE}
+_QUOTE_ENTITIES = (MessageEntity.BLOCKQUOTE, MessageEntity.EXPANDABLE_BLOCKQUOTE)
+# An @name or a /command. Outside code, Telegram makes these a mention, or a command that one tap sends.
+_MENTION_OR_COMMAND = re.compile(r"(?<!\w)@(?![ \n])\w*|(?<![\w/<>])/(?![ \n])\w*+(?!/)", re.ASCII)
 
 
-class Telegram:
+class TelegramAdapter:
     pause_s = 1.0
 
     def __init__(self, setup: ChatSetup) -> None:
-        self._server = server_of(setup, "https://api.telegram.org")
+        self._server = configured_server(setup, "https://api.telegram.org")
         self._token = setup.secret
         self._warn = setup.warn
-        self._sent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_IN_GROUP))  # and when
+        self._group_send_times: dict[str, deque[float]] = defaultdict(
+            lambda: deque(maxlen=_MAX_GROUP_MESSAGES)
+        )
         if not re.fullmatch(r"\d+:[\w-]+", self._token, re.ASCII):
             raise ChatError("Its secret is not a bot token, such as 123456:ABC-DEF. Get one from @BotFather.")
 
     async def listen(self, receive: Receive) -> None:
-        async with self._bot() as bot:
-            me, offset = await bot.get_me(), None
+        """Poll for updates, and pass each message for the bot to `receive`."""
+        async with self._open_bot() as bot:
+            bot_user = await bot.get_me()
+            offset = None
             while True:
                 # With `get_updates`, one message that the library cannot read would hold up all the others.
-                asked = {"offset": offset, "timeout": _POLL_S, "allowed_updates": ["message"]}
-                updates = await bot.do_api_request("getupdates", asked, read_timeout=_POLL_S + _PATIENCE_S)
+                query = {"offset": offset, "timeout": _POLL_S, "allowed_updates": ["message"]}
+                updates = await bot.do_api_request("getupdates", query, read_timeout=_POLL_S + _TIMEOUT_S)
                 for update in updates:
-                    if (message := self._message_in(update)) and (incoming := self._incoming(message, me)):
+                    message = self._parse_message(update)
+                    incoming = self._to_incoming(message, bot_user) if message else None
+                    if incoming:
                         await receive(incoming)
                 # No old offset is kept, since after a quiet week the numbers start anywhere.
                 offset = updates[-1]["update_id"] + 1 if updates else None
 
     def fits(self, spans: Sequence[Span]) -> bool:
-        length = sum(utf16_length(span.text) for span in spans)
-        return length <= _LONGEST and len(_formatted(spans)[1]) <= _MOST_ENTITIES
+        if sum(utf16_length(span.text) for span in spans) > _MAX_MESSAGE_LENGTH:
+            return False
+        _, entities = _to_text_and_entities(spans)
+        return len(entities) <= _MAX_ENTITIES
 
     async def send(self, message: Outgoing) -> None:
         chat, _, topic = message.conversation.partition("/")
         thread = int(topic) if topic else None
-        if chat.startswith("-"):
-            self._keep_pace_of_group(chat)
-        async with self._bot() as bot:
+        if chat.startswith("-"):  # A group's id is negative.
+            self._count_against_group_limit(chat)
+
+        async with self._open_bot() as bot:
             if message.speech is not None:
                 await bot.send_voice(chat, message.speech, filename="reply.ogg", message_thread_id=thread)
                 return
-            text, entities = _formatted(message.spans)
+            text, entities = _to_text_and_entities(message.spans)
             await bot.send_message(
                 chat,
                 text,
@@ -97,125 +105,162 @@ class Telegram:
                 link_preview_options=LinkPreviewOptions(is_disabled=True),
             )
 
-    def _keep_pace_of_group(self, chat: str) -> None:
-        sent, now = self._sent[chat], time.monotonic()
-        if len(sent) == _MOST_IN_GROUP and (wait_s := sent[0] + _GROUP_WINDOW_S - now) > 0:
-            raise TryLaterError(f"Telegram allows a group {_MOST_IN_GROUP} messages a minute.", wait_s)
-        sent.append(now)
+    def _count_against_group_limit(self, chat: str) -> None:
+        """Record a message to a group, or raise TryLaterError if the group's rate limit is used up."""
+        send_times = self._group_send_times[chat]
+        now = time.monotonic()
+        if len(send_times) == _MAX_GROUP_MESSAGES:
+            wait_s = send_times[0] + _GROUP_WINDOW_S - now
+            if wait_s > 0:
+                raise TryLaterError(
+                    f"Telegram allows a group {_MAX_GROUP_MESSAGES} messages a minute.", wait_s
+                )
+        send_times.append(now)
 
     @asynccontextmanager
-    async def _bot(self) -> AsyncIterator[Bot]:
+    async def _open_bot(self) -> AsyncIterator[Bot]:
+        """Yield a client for the Bot API. Its errors are raised as ChatError or TryLaterError."""
         try:
-            async with TelegramRequest(_PATIENCE_S) as request:
-                addresses = f"{self._server}/bot", f"{self._server}/file/bot"
-                yield Bot(self._token, *addresses, request=request, get_updates_request=request)
+            async with TelegramRequest(_TIMEOUT_S) as request:
+                yield Bot(
+                    self._token,
+                    base_url=f"{self._server}/bot",
+                    base_file_url=f"{self._server}/file/bot",
+                    request=request,
+                    get_updates_request=request,
+                )
         except TelegramError as error:
-            raise _translated(error, error.message.replace(self._token, "[masked]")) from None
+            raise _translate_error(error, error.message.replace(self._token, "[masked]")) from None
 
-    def _message_in(self, update: dict[str, Any]) -> Message | None:
+    def _parse_message(self, update: dict[str, Any]) -> Message | None:
         try:
             return Message.de_json(update["message"]) if "message" in update else None
         except (TypeError, ValueError, KeyError, AttributeError):
             self._warn("Ignored a message of a kind that python-telegram-bot cannot read.")
             return None
 
-    def _incoming(self, message: Message, me: User) -> Incoming | None:
+    def _to_incoming(self, message: Message, bot_user: User) -> Incoming | None:
+        """Convert a message. Return None unless a person sent it to the bot, named it or replied to it."""
         sender = message.from_user
-        if not sender or sender.is_bot or message.sender_chat:  # as a chat, many people share one id
+        # With `sender_chat`, the message was sent in the name of a chat, whose id many people share.
+        if not sender or sender.is_bot or message.sender_chat:
             return None
-        text, is_named = _text_of(message, me)
+
+        text, is_mentioned = _extract_text(message, bot_user)
         is_direct = message.chat.type == "private"
-        attachments = self._attachments(message)
-        if not (is_direct or is_named or _replies_to(message, me)) or not (text or attachments):
+        if not (is_direct or is_mentioned or _is_reply_to(message, bot_user)):
             return None
+        attachments = self._attachments_of(message)
+        if not text and not attachments:
+            return None
+
+        if message.forward_origin:  # The prefix keeps forwarded text from being taken for a command.
+            text = f"Forwarded:\n{text}".strip()
         topic = f"/{message.message_thread_id}" if message.is_topic_message else ""
         return Incoming(
-            id=f"{me.id}-{message.id}",  # another bot's chat with this user has the same id, and counts anew
+            # Another bot's chat with this user has the same id, and numbers its messages anew.
+            id=f"{bot_user.id}-{message.id}",
             conversation=f"{message.chat.id}{topic}",
             sender=str(sender.id),
             sender_name=sender.full_name,
-            text=f"Forwarded:\n{text}".strip() if message.forward_origin else text,  # so no command
+            text=text,
             is_direct=is_direct,
             attachments=attachments,
         )
 
-    def _attachments(self, message: Message) -> tuple[Attachment, ...]:
+    def _attachments_of(self, message: Message) -> tuple[Attachment, ...]:
+        """Return the message's file, or the largest size of its photo. A message has at most one."""
         if message.photo:
             photo = max(message.photo, key=lambda size: size.width * size.height)
-            return (attachment("image/jpeg", photo.file_size, partial(self._fetch, photo.file_id)),)
-        if file := message.voice or message.audio or message.document or message.video or message.video_note:
-            mime_type = getattr(file, "mime_type", None) or ("audio/ogg" if message.voice else None)
-            return (attachment(mime_type, file.file_size, partial(self._fetch, file.file_id)),)
-        return ()
+            return (make_attachment("image/jpeg", photo.file_size, partial(self._download, photo.file_id)),)
 
-    async def _fetch(self, file_id: str, limit: int) -> bytes:
-        async with self._bot() as bot:
+        file = message.voice or message.audio or message.document or message.video or message.video_note
+        if not file:
+            return ()
+        mime_type = getattr(file, "mime_type", None)  # A video note has no such attribute.
+        if not mime_type and message.voice:
+            mime_type = "audio/ogg"
+        return (make_attachment(mime_type, file.file_size, partial(self._download, file.file_id)),)
+
+    async def _download(self, file_id: str, limit: int) -> bytes:
+        async with self._open_bot() as bot:
             url = (await bot.get_file(file_id)).file_path or ""
         if not url.startswith(f"{self._server}/file/"):
             raise ChatError("Telegram offers no download of it.")
         return await download(url, limit)
 
 
-def make(setup: ChatSetup) -> Telegram:
-    return Telegram(setup)
+def make(setup: ChatSetup) -> TelegramAdapter:
+    return TelegramAdapter(setup)
 
 
-def _translated(error: TelegramError, why: str) -> ChatError | TryLaterError:
+def _translate_error(error: TelegramError, masked_message: str) -> ChatError | TryLaterError:
+    """Return a TryLaterError for a failure that may pass, and a ChatError for a permanent one."""
     if isinstance(error, RetryAfter):
-        wait: float | timedelta = error.retry_after  # the library is changing from the one to the other
-        return TryLaterError(
-            "Telegram limits the rate.", wait.total_seconds() if isinstance(wait, timedelta) else wait
-        )
+        wait: float | timedelta = error.retry_after  # The library is changing from seconds to a timedelta.
+        wait_s = wait.total_seconds() if isinstance(wait, timedelta) else wait
+        return TryLaterError("Telegram limits the rate.", wait_s)
     if isinstance(error, InvalidToken):
         return ChatError(
             "Telegram refuses the token. Get it from @BotFather, for `talaria gateway secret telegram`."
         )
     if isinstance(error, Conflict):
-        if "webhook" in why:
+        if "webhook" in masked_message:
             return ChatError(
                 "This bot has a webhook, so it cannot be polled. Delete that, or make another bot."
             )
         return TryLaterError("Another program is polling Telegram with this token.")
     if isinstance(error, BadRequest | Forbidden | ChatMigrated):
-        return ChatError(f"Telegram refuses: {why}.")
-    return TryLaterError(f"Telegram is out of reach ({why.rstrip('.')}).")
+        return ChatError(f"Telegram refuses: {masked_message}.")
+    return TryLaterError(f"Telegram is out of reach ({masked_message.rstrip('.')}).")
 
 
-def _replies_to(message: Message, me: User) -> bool:
+def _is_reply_to(message: Message, user: User) -> bool:
     earlier = message.reply_to_message
-    if not earlier or earlier.forum_topic_created:  # all in a topic counts as a reply to its start
+    # Telegram counts every message in a topic as a reply to the topic's start.
+    if not earlier or earlier.forum_topic_created:
         return False
-    return bool(earlier.from_user and earlier.from_user.id == me.id)
+    return bool(earlier.from_user and earlier.from_user.id == user.id)
 
 
-def _text_of(message: Message, me: User) -> tuple[str, bool]:
-    """Without the bot's name and with the addresses of links, and whether that name was there."""
-    units = (message.text or message.caption or "").encode("utf-16-le")
-    name, is_named = f"@{me.username}".lower(), False
+def _extract_text(message: Message, bot_user: User) -> tuple[str, bool]:
+    """Return a message's text, and whether it named the bot.
+
+    The bot's name is removed, each link gets its address, and a quotation is marked so that it is no command.
+    """
+    # Entities count in UTF-16 units. They are applied from the end, so that earlier offsets stay valid.
+    encoded = (message.text or message.caption or "").encode(_UTF16)
     entities = message.entities or message.caption_entities
-    for entity in sorted(entities, key=lambda each: (-each.offset, each.type in _QUOTES)):
-        start, end = 2 * entity.offset, 2 * (entity.offset + entity.length)
+    bot_name = f"@{bot_user.username}".lower()
+    is_mentioned = False
+    for entity in sorted(entities, key=lambda entity: (-entity.offset, entity.type in _QUOTE_ENTITIES)):
+        start = _BYTES_PER_UNIT * entity.offset
+        end = start + _BYTES_PER_UNIT * entity.length
         if entity.type in (MessageEntity.MENTION, MessageEntity.BOT_COMMAND):
-            if units[start:end].decode("utf-16-le", "replace").lower().endswith(name):
-                units, is_named = units[: end - 2 * len(name)] + units[end:], True
-        elif entity.type in _QUOTES:  # which is then no command
-            units = units[:start] + "> ".encode("utf-16-le") + units[start:]
+            if encoded[start:end].decode(_UTF16, "replace").lower().endswith(bot_name):
+                encoded = encoded[: end - _BYTES_PER_UNIT * len(bot_name)] + encoded[end:]
+                is_mentioned = True
+        elif entity.type in _QUOTE_ENTITIES:
+            encoded = encoded[:start] + "> ".encode(_UTF16) + encoded[start:]
         elif entity.url:
-            units = units[:end] + f" ({entity.url})".encode("utf-16-le") + units[end:]
-    return units.decode("utf-16-le", "replace").strip(), is_named
+            encoded = encoded[:end] + f" ({entity.url})".encode(_UTF16) + encoded[end:]
+    return encoded.decode(_UTF16, "replace").strip(), is_mentioned
 
 
-def _formatted(spans: Sequence[Span]) -> tuple[str, list[MessageEntity]]:
-    """Styles go beside the text, so nothing in it is parsed or needs an escape."""
-    text = well_formed("".join(span.text for span in spans))
-    styles = [span.style for span in spans for _ in span.text]
-    for match in _LIVE.finditer(text):
-        for place in range(*match.span()):
-            styles[place] = "block" if styles[place] == "block" else "code"
-    entities, offset = [], 0
-    for style, run in groupby(zip(styles, text, strict=True), lambda pair: pair[0]):
+def _to_text_and_entities(spans: Sequence[Span]) -> tuple[str, list[MessageEntity]]:
+    """Render spans as plain text and entities that style it, so that nothing is parsed or needs an escape."""
+    text = replace_surrogates("".join(span.text for span in spans))
+    style_of_char = [span.style for span in spans for _ in span.text]
+    for match in _MENTION_OR_COMMAND.finditer(text):
+        for index in range(match.start(), match.end()):
+            if style_of_char[index] != "block":
+                style_of_char[index] = "code"
+
+    entities = []
+    offset = 0
+    for style, run in groupby(zip(style_of_char, text, strict=True), lambda pair: pair[0]):
         length = utf16_length("".join(character for _, character in run))
         if style != "plain":
-            entities.append(MessageEntity(_ENTITIES[style], offset, length))
+            entities.append(MessageEntity(_ENTITY_FOR_STYLE[style], offset, length))
         offset += length
     return text, entities

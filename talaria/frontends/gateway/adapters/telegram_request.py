@@ -8,7 +8,7 @@ from tools.network.client import make_client
 
 
 class TelegramRequest(BaseRequest):
-    """`async with` closes its connections."""
+    """The library's transport interface. Use it with `async with`, which closes its connections."""
 
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
@@ -19,7 +19,7 @@ class TelegramRequest(BaseRequest):
         return self._timeout_s
 
     async def initialize(self) -> None:
-        """The client connects when it is first used."""
+        """Do nothing, since the client connects when it is first used."""
 
     async def shutdown(self) -> None:
         await self._client.aclose()
@@ -34,6 +34,7 @@ class TelegramRequest(BaseRequest):
         connect_timeout: object = None,
         pool_timeout: object = None,
     ) -> tuple[int, bytes]:
+        """Send a request, and return its status and body. Only the read timeout can be overridden."""
         read_s = read_timeout if isinstance(read_timeout, int | float) else self._timeout_s
         try:
             response = await self._client.request(

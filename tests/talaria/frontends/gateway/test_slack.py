@@ -1,7 +1,7 @@
 import pytest
 
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
-from talaria.frontends.gateway.adapters.common import is_hosted_on
+from talaria.frontends.gateway.adapters.common.downloads import is_hosted_on
 from tests.rig.chat_apps.platforms import running, until
 from tests.rig.chat_apps.slack_api import APP_TOKEN, BOT_TOKEN, CHANNEL, SlackApi
 
@@ -53,7 +53,7 @@ async def missed(bot, *texts):
 
 
 async def test_the_latest_of_what_was_missed_is_read_back_in_short_pages(bot, monkeypatch):
-    monkeypatch.setattr("talaria.frontends.gateway.adapters.slack.MOST_MISSED", 4)
+    monkeypatch.setattr("talaria.frontends.gateway.adapters.slack.MAX_MISSED_MESSAGES", 4)
     await missed(bot, *"abcdef")
     bot.platform.page_size = 2
     await bot.start()

@@ -78,7 +78,7 @@ async def test_a_file_that_is_too_big_for_a_bot_says_so(bot):
 
 
 async def test_a_groups_topics_share_its_messages_a_minute(bot, monkeypatch):
-    monkeypatch.setattr("talaria.frontends.gateway.adapters.telegram._MOST_IN_GROUP", 2)
+    monkeypatch.setattr("talaria.frontends.gateway.adapters.telegram._MAX_GROUP_MESSAGES", 2)
     for topic in ("", "/9"):
         await bot.say("hello", to=f"{GROUP}{topic}")
     with pytest.raises(TryLaterError, match="a minute") as limited:
