@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.base.errors import AgentError
-from agent.features.skills.library import GENERATED_NAMES, sorted_entries
+from agent.features.skills.folders import GENERATED_NAMES, sorted_entries
 from tools.base.diffs import unified_diff
 from tools.base.encoding_detection import decode_text
 from tools.base.limits import MIB

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -69,3 +69,17 @@ class SkillLocations:
 
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+GENERATED_NAMES = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
+
+
+def sorted_entries(folder: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return sorted(entries, key=lambda entry: entry.name)
+
+
+def is_secret_name(name: str, places: PathClassifier) -> bool:
+    """Of a file or a folder, wherever that lies."""
+    anywhere = Path(os.sep, name)
+    return replace(places, readable_outside=(anywhere,)).is_secret(anywhere)

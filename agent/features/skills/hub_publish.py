@@ -8,10 +8,10 @@ from pathlib import Path
 from agent.features.skills import bundle, hubs
 from agent.features.skills.bundle import Bundle, BundleFile, SkillError
 from agent.features.skills.document import is_main_file
-from agent.features.skills.folders import SkillLocations
+from agent.features.skills.folders import SkillLocations, is_secret_name
 from agent.features.skills.git import NO_HOOKS, ScratchGit
 from agent.features.skills.hubs import Hub
-from agent.features.skills.library import Skill, is_secret_name
+from agent.features.skills.library import Skill
 from agent.features.skills.versions import VersionStore
 from agent.runtime.secrets.sources import SecretFiles, add_secrets_from_settings
 from tools.base.encoding_detection import decode_text

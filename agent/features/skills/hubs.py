@@ -20,9 +20,8 @@ from agent.features.skills.document import (
     normalize_name,
     parse_document,
 )
-from agent.features.skills.folders import SkillLocations, real_path
+from agent.features.skills.folders import GENERATED_NAMES, SkillLocations, real_path
 from agent.features.skills.git import ScratchGit
-from agent.features.skills.library import GENERATED_NAMES
 from tools.secrets.detector import redact
 
 _URL = re.compile(r"(?i)(?:(?:https?|ssh|git)://\w|file:///|\w[\w.-]*@\w[\w.-]*:(?![-:]))[^\0-\x1f]*")

@@ -16,10 +16,16 @@ from agent.features.skills.document import (
     normalize_name,
     parse_document,
 )
-from agent.features.skills.folders import SkillLocations, SourceFolder, real_path
+from agent.features.skills.folders import (
+    GENERATED_NAMES,
+    SkillLocations,
+    SourceFolder,
+    is_secret_name,
+    real_path,
+    sorted_entries,
+)
 from tools.workspace.path_kinds import PathClassifier
 
-GENERATED_NAMES = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
 _MOST_FILES, _MOST_FOLDERS, _MOST_DEPTH = 500, 1_000, 4  # on one shelf
 
 
@@ -61,17 +67,6 @@ def load_library(site: SkillLocations) -> SkillLibrary:
         for shelf in present:
             loader.read(shelf)
     return library
-
-
-def sorted_entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        return sorted(entries, key=lambda entry: entry.name)
-
-
-def is_secret_name(name: str, places: PathClassifier) -> bool:
-    """Of a file or a folder, wherever that lies."""
-    anywhere = Path(os.sep, name)
-    return replace(places, readable_outside=(anywhere,)).is_secret(anywhere)
 
 
 @dataclass

@@ -6,7 +6,8 @@ from itertools import islice
 
 from agent.features.skills.bundle import walk_files
 from agent.features.skills.document import shorten
-from agent.features.skills.library import Skill, is_secret_name
+from agent.features.skills.folders import is_secret_name
+from agent.features.skills.library import Skill
 from tools.workspace.path_kinds import PathClassifier
 
 _LEAD = "Skills. When a task fits one, load it with the skill tool first, and follow it:"

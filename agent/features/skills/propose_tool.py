@@ -20,8 +20,8 @@ from agent.features.skills.document import (
     parse_document,
     rewrite_document,
 )
-from agent.features.skills.folders import Scope, SkillLocations, real_path
-from agent.features.skills.library import SkillLibrary, is_secret_name
+from agent.features.skills.folders import Scope, SkillLocations, is_secret_name, real_path
+from agent.features.skills.library import SkillLibrary
 from agent.features.skills.revision import Revision, Rewrite, read_skill_text
 from agent.runtime.feature import FeatureContext
 from sessions.ledger.ledger import Ledger

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from agent.config.home import Home
 from agent.features.skills.bundle import SkillError
-from agent.features.skills.library import GENERATED_NAMES
+from agent.features.skills.folders import GENERATED_NAMES
 from tools.base import durable_writes
 
 

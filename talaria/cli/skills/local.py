@@ -6,8 +6,8 @@ from agent.base.errors import BadRequestError
 from agent.features.skills import bundle
 from agent.features.skills.bundle import SkillError
 from agent.features.skills.document import is_main_file, normalize_name, shorten
-from agent.features.skills.folders import SkillLocations, real_path
-from agent.features.skills.library import Skill, load_library, sorted_entries
+from agent.features.skills.folders import SkillLocations, real_path, sorted_entries
+from agent.features.skills.library import Skill, load_library
 from agent.features.skills.pins import Pin, digests
 from agent.features.skills.versions import Version, VersionStore
 from agent.services.review.skills import require_user_for_skills
