@@ -8,24 +8,17 @@ _SESSION_OPTIONS = {"--model", "--mode", "--backend", "--thinking", "--role"}
 
 
 def main() -> None:
+    """Run the `talaria` command."""
     _put_our_modules_first()
-    arguments = _take_profile(sys.argv[1:])
+    arguments = _apply_profile_option(sys.argv[1:])
     if not arguments and os.isatty(0) and os.isatty(1):
         arguments = ["chat"]
-    is_server = arguments[:1] in (["acp"], ["lsp"]) and not {"setup", "--help", "-h"} & set(arguments)
-    protocol = _claim_stdio() if is_server else None
+    protocol = _claim_stdio() if _starts_stdio_server(arguments) else None
 
-    gc.disable()  # imports make no garbage, and a collection would look through all that they have made
-    if arguments == ["acp"]:  # as editors start it, and quicker without the command line's parser
-        from talaria.terminal.command_runner import serve_acp
-
-        assert protocol is not None
-        serve_acp(protocol, {})
-    if protocol and arguments[0] == "acp" and (defaults := _parse_attach_options(arguments[1:])) is not None:
-        from talaria.frontends.attach import relay
-
-        gc.enable()
-        relay(protocol, defaults)
+    # Imports make no garbage, and a collection would look through all that they have made.
+    gc.disable()
+    if protocol and arguments[0] == "acp":
+        _serve_without_parser(protocol, arguments[1:])
 
     from talaria.cli.app import app
 
@@ -33,32 +26,79 @@ def main() -> None:
 
 
 def main_acp() -> None:
+    """Run `talaria-acp`, which is short for `talaria acp`."""
     sys.argv.insert(1, "acp")
     main()
 
 
-def _take_profile(arguments: list[str]) -> list[str]:
-    """`--profile NAME` holds for every command, and may stand anywhere before `--`."""
-    for place, word in enumerate(arguments[: arguments.index("--") if "--" in arguments else None]):
-        option, is_joined, name = word.partition("=")
-        if option == "--profile":
-            name = name if is_joined else "".join(arguments[place + 1 : place + 2])
-            if not name.strip():
-                print("talaria: --profile needs a name.", file=sys.stderr)
-                sys.exit(2)
-            os.environ["TALARIA_PROFILE"] = name
-            return _take_profile(arguments[:place] + arguments[place + (1 if is_joined else 2) :])
-    return arguments
+def _starts_stdio_server(arguments: list[str]) -> bool:
+    """Whether the command will speak ACP or LSP on standard input and output."""
+    if not arguments or arguments[0] not in ("acp", "lsp"):
+        return False
+    return not any(word in ("setup", "--help", "-h") for word in arguments)
+
+
+def _serve_without_parser(protocol: tuple[int, int], words: list[str]) -> None:
+    """Serve the forms of `talaria acp` that editors start, which is quicker without the parser.
+
+    This returns only if the `words` after `acp` need the parser after all.
+    """
+    if not words:
+        from talaria.terminal.command_runner import serve_acp
+
+        serve_acp(protocol, {})
+
+    options = _parse_attach_options(words)
+    if options is not None:
+        from talaria.frontends.attach import relay
+
+        gc.enable()
+        relay(protocol, options)
+
+
+def _apply_profile_option(arguments: list[str]) -> list[str]:
+    """Move `--profile NAME` into the environment, and return the other arguments.
+
+    The option holds for every command, and may stand anywhere before `--`.
+    """
+    remaining: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word == "--":
+            return [*remaining, word, *words]
+        option, equals_sign, name = word.partition("=")
+        if option != "--profile":
+            remaining.append(word)
+            continue
+
+        if not equals_sign:
+            name = next(words, "")
+        if not name.strip():
+            print("talaria: --profile needs a name.", file=sys.stderr)
+            sys.exit(2)
+        os.environ["TALARIA_PROFILE"] = name
+    return remaining
 
 
 def _parse_attach_options(words: list[str]) -> dict[str, str] | None:
-    """The options beside `--attach`. None leaves the words to the command line's parser."""
-    rest = [part for word in words if word != "--attach" for part in word.split("=", word[:2] == "--")]
-    names, values = rest[::2], rest[1::2]
-    is_plain = len(names) == len(values) and all(value[:1] not in "-" for value in values)
-    if "--attach" in words and is_plain and set(names) <= _SESSION_OPTIONS:
-        return {name[2:]: value for name, value in zip(names, values, strict=True)}
-    return None
+    """The session options beside `--attach`. None means that the words must be left to the parser."""
+    if "--attach" not in words:
+        return None
+
+    names_and_values = []
+    for word in words:
+        if not word.startswith("--"):
+            names_and_values.append(word)
+        elif word != "--attach":
+            names_and_values += word.split("=", maxsplit=1)
+    names = names_and_values[::2]
+    values = names_and_values[1::2]
+
+    if len(names) != len(values) or not set(names) <= _SESSION_OPTIONS:
+        return None
+    if any(not value or value.startswith("-") for value in values):
+        return None
+    return {name.removeprefix("--"): value for name, value in zip(names, values, strict=True)}
 
 
 def _put_our_modules_first() -> None:
@@ -66,20 +106,25 @@ def _put_our_modules_first() -> None:
 
     Only this process is affected: the commands that we run get PYTHONPATH as the user set it.
     """
-    ours = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
-    given = [os.path.realpath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    our_root = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    python_path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    user_entries = [os.path.realpath(entry) for entry in python_path if entry]
     try:
         cwd = os.path.realpath(os.getcwd())
-    except OSError:  # it has been deleted
+    except OSError:  # The folder has been deleted.
         cwd = None
-    installed = [entry for entry in sys.path if entry and os.path.realpath(entry) not in (cwd, *given)]
-    if ours not in map(os.path.realpath, installed):
-        installed.append(ours)
-    sys.path[:] = installed + [entry for entry in given if entry != cwd]
+
+    installed = [entry for entry in sys.path if entry and os.path.realpath(entry) not in (cwd, *user_entries)]
+    if our_root not in map(os.path.realpath, installed):
+        installed.append(our_root)
+    sys.path[:] = installed + [entry for entry in user_entries if entry != cwd]
 
 
 def _claim_stdio() -> tuple[int, int]:
-    """Take standard input and output for the protocol alone. What anything else prints goes to stderr."""
+    """Return private copies of standard input and output, for the protocol alone.
+
+    Afterwards, what any other code prints goes to standard error, and it reads nothing.
+    """
     protocol = os.dup(0), os.dup(1)
     null = os.open(os.devnull, os.O_RDWR)
     os.dup2(null, 0)

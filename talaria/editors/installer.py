@@ -19,16 +19,18 @@ from tools.backends import local_files
 from tools.process.launch import run_blocking
 from tools.process.python_command import python_command
 
-_EXTENSION = "talaria.talaria"
-_SCRIPTS = ("talaria", "talaria.exe")
-_PATIENCE_S = 120
+_EXTENSION_ID = "talaria.talaria"
+_SCRIPT_NAMES = ("talaria", "talaria.exe")
+_CODE_TIMEOUT_S = 120
 _NEXT_STEPS = {
     "zed": "In Zed's agent panel, press + and choose Talaria.",
     "jetbrains": "In the IDE's AI Chat, choose Talaria from the list of agents.",
     "vscode": "In VS Code, open Talaria from the activity bar.",
 }
-_OTHER_EDITOR = "With --settings, `code` may be another editor, so use the Extensions view for the extension."
-_BUILDING = (
+_USE_EXTENSIONS_VIEW = (
+    "With --settings, `code` may be another editor, so use the Extensions view for the extension."
+)
+_HOW_TO_BUILD_EXTENSION_ID = (
     "VS Code also needs Talaria's extension. If you do not have it, run this in a clone of the repository:\n"
     "  cd editors/vscode && npm ci && npm run package\n"
     "  talaria editors install vscode --vsix talaria.vsix"
@@ -36,18 +38,20 @@ _BUILDING = (
 
 
 def install(editor: str, file: Path | None, vsix: Path | None, *, dry_run: bool) -> None:
+    """Make `editor` start this installation. `file` is its settings file, if not the usual one."""
     if vsix and editor != "vscode":
         raise BadRequestError(f"--vsix is for vscode only. Leave it out for {editor}.")
     if vsix and file:
-        raise BadRequestError(f"Leave out --vsix. {_OTHER_EDITOR}")
+        raise BadRequestError(f"Leave out --vsix. {_USE_EXTENSIONS_VIEW}")
     if vsix and not shutil.which("code"):
         raise AgentError(
             "The `code` command is not on PATH. Add it, or leave out --vsix and use VS Code's "
             '"Extensions: Install from VSIX".'
         )
+
     launch = this_installation()
-    file = _file(editor, file)
-    if not _edit(file, lambda settings: with_talaria(editor, settings, launch), dry_run=dry_run):
+    file = _resolve_settings_file(editor, file)
+    if not _edit_settings(file, lambda settings: with_talaria(editor, settings, launch), dry_run=dry_run):
         print(f"{file} already starts {launch.command}.")
     elif not dry_run:
         print(f"{file} now starts {launch.command}.")
@@ -55,49 +59,59 @@ def install(editor: str, file: Path | None, vsix: Path | None, *, dry_run: bool)
     if vsix and dry_run:
         print(f"Would install the extension from {vsix}.")
     elif vsix:
-        _code("--install-extension", os.path.abspath(vsix), "--force")
+        _run_code_command("--install-extension", os.path.abspath(vsix), "--force")
         print(f"Installed the extension from {vsix}.")
     elif editor == "vscode":
-        print(_BUILDING)
+        print(_HOW_TO_BUILD_EXTENSION)
         return
     if not dry_run:
         print(_NEXT_STEPS[editor])
 
 
 def uninstall(editor: str, file: Path | None, *, dry_run: bool) -> None:
-    is_usual, file = file is None, _file(editor, file)
-    if not _edit(file, lambda settings: without_talaria(editor, settings), dry_run=dry_run):
+    """Take Talaria out of the editor's settings, and uninstall VS Code's extension."""
+    is_usual_file = file is None
+    file = _resolve_settings_file(editor, file)
+    if not _edit_settings(file, lambda settings: without_talaria(editor, settings), dry_run=dry_run):
         print(f"Talaria is not in {file}.")
     elif not dry_run:
         print(f"Removed Talaria from {file}.")
 
     if editor != "vscode":
         return
-    if not is_usual:
-        print(_OTHER_EDITOR)
+    if not is_usual_file:
+        print(_USE_EXTENSIONS_VIEW)
     elif not shutil.which("code"):
         print("The `code` command is not on PATH. If you have the extension, uninstall it in VS Code.")
-    elif _EXTENSION in _code("--list-extensions").lower().split():
+    elif _EXTENSION_ID in _run_code_command("--list-extensions").lower().split():
         if not dry_run:
-            _code("--uninstall-extension", _EXTENSION)
+            _run_code_command("--uninstall-extension", _EXTENSION_ID)
         print(f"{'Would uninstall' if dry_run else 'Uninstalled'} the extension.")
 
 
 def this_installation() -> LaunchCommand:
-    launch, profile = _launcher(), Home.find(os.environ).profile
-    return (
-        LaunchCommand(launch.command, (*launch.args[:-1], "--profile", profile, "acp")) if profile else launch
-    )
+    """The command line that starts this installation's server, in the current profile."""
+    launch = _find_launch_command()
+    profile = Home.find(os.environ).profile
+    if not profile:
+        return launch
+    *before_acp, _ = launch.args
+    return LaunchCommand(launch.command, (*before_acp, "--profile", profile, "acp"))
 
 
-def _launcher() -> LaunchCommand:
-    """Links are not followed: that of pipx outlives an upgrade, and a venv's Python works only as a link."""
+def _find_launch_command() -> LaunchCommand:
+    """Find the `talaria` script of this installation, or else a way to start it through Python.
+
+    Links are not followed: that of pipx outlives an upgrade, and a venv's Python works only as a link.
+    """
     started_as = shutil.which(os.path.abspath(sys.argv[0]))
-    if started_as and Path(started_as).name.lower() in _SCRIPTS:
+    if started_as and Path(started_as).name.lower() in _SCRIPT_NAMES:
         return LaunchCommand(started_as)
     for distribution in metadata.distributions(name="talaria-acp"):
         for file in distribution.files or []:
-            if file.name in _SCRIPTS and (script := shutil.which(os.path.abspath(file.locate()))):
+            if file.name not in _SCRIPT_NAMES:
+                continue
+            if script := shutil.which(os.path.abspath(file.locate())):
                 return LaunchCommand(script)
 
     # Editors start the server in the project, whose own modules -P keeps from standing in for ours.
@@ -109,7 +123,7 @@ def _launcher() -> LaunchCommand:
     return LaunchCommand(sys.executable, ("-P", "-m", "talaria", "acp"))
 
 
-def _file(editor: str, given: Path | None) -> Path:
+def _resolve_settings_file(editor: str, given: Path | None) -> Path:
     if given is None:
         return settings_file(editor, sys.platform, os.environ, Path.home())
     try:
@@ -118,10 +132,10 @@ def _file(editor: str, given: Path | None) -> Path:
         raise BadRequestError(f"--settings: {given.parts[0]} is not a home folder here.") from error
 
 
-def _edit(file: Path, change: Callable[[JsoncDocument], JsoncDocument], *, dry_run: bool) -> bool:
+def _edit_settings(file: Path, change: Callable[[JsoncDocument], JsoncDocument], *, dry_run: bool) -> bool:
     """Apply `change`, or only show it. Returns whether it makes a difference."""
     try:
-        old = _read(file)
+        old = _read_settings(file)
         new = change(JsoncDocument(old)).text
         if new != old and dry_run:
             _show_diff(file, old, new)
@@ -140,8 +154,8 @@ def _edit(file: Path, change: Callable[[JsoncDocument], JsoncDocument], *, dry_r
     return new != old
 
 
-def _read(file: Path) -> str:
-    """Bytes that are not UTF-8, as in an old comment, are carried through as they are."""
+def _read_settings(file: Path) -> str:
+    """The file's text, or "" if it is missing. Bytes that are not UTF-8 are carried through as they are."""
     try:
         data = file.read_bytes()
     except FileNotFoundError:
@@ -156,14 +170,15 @@ def _show_diff(file: Path, old: str, new: str) -> None:
     print(*lines, sep="\n")
 
 
-def _code(*arguments: str) -> str:
+def _run_code_command(*arguments: str) -> str:
+    """Run VS Code's `code` command, and return its output."""
     command = f"code {' '.join(arguments)}"
     try:
         program = shutil.which("code") or "code"  # On Windows it is code.cmd.
-        done = run_blocking([program, *arguments], timeout_s=_PATIENCE_S)
+        process = run_blocking([program, *arguments], timeout_s=_CODE_TIMEOUT_S)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise AgentError(f"`{command}` failed: {error}. Use VS Code's Extensions view instead.") from error
-    if done.returncode:
-        said = (done.stderr or done.stdout).decode(errors="replace").strip()
-        raise AgentError(f"`{command}` failed. Use VS Code's Extensions view instead. It said:\n{said}")
-    return done.stdout.decode(errors="replace")
+    if process.returncode:
+        output = (process.stderr or process.stdout).decode(errors="replace").strip()
+        raise AgentError(f"`{command}` failed. Use VS Code's Extensions view instead. It said:\n{output}")
+    return process.stdout.decode(errors="replace")

@@ -7,8 +7,13 @@ from pathlib import Path
 
 from talaria.editors.jsonc import JsoncDocument
 
-_SERVERS, _NAME = "agent_servers", "Talaria"
-_COMMAND, _ARGS = "talaria.command", "talaria.args"
+# Zed and the JetBrains IDEs list their agents under this key.
+_SERVERS_KEY = "agent_servers"
+_ENTRY_NAME = "Talaria"
+# These are the settings of the VS Code extension.
+_COMMAND_KEY = "talaria.command"
+_ARGS_KEY = "talaria.args"
+# A program that starts Talaria on this machine: its own script, Python, uv or pipx, with or without a path.
 _LAUNCHER = re.compile(r"(?i)(^|[\\/])(talaria(-acp)?|python[\d.]*|py|uvx?|pipx)(\.exe)?$")
 
 
@@ -21,29 +26,35 @@ class LaunchCommand:
 
 
 def settings_file(editor: str, platform: str, environ: Mapping[str, str], home: Path) -> Path:
+    """The usual place of the file in which `editor` is told how to start an agent."""
     if editor == "jetbrains":
         return home / ".jetbrains" / "acp.json"
-    if platform == "win32":
-        base = Path(environ.get("APPDATA") or home / "AppData" / "Roaming")
-    elif platform == "darwin":
-        base = home / (".config" if editor == "zed" else "Library/Application Support")
-    else:
-        chosen = environ.get("XDG_CONFIG_HOME", "")
-        base = Path(chosen) if chosen.startswith("/") else home / ".config"  # as the XDG rules have it
+    config_folder = _config_folder(editor, platform, environ, home)
     if editor == "zed":
-        return base / ("Zed" if platform == "win32" else "zed") / "settings.json"
-    return base / "Code" / "User" / "settings.json"
+        return config_folder / ("Zed" if platform == "win32" else "zed") / "settings.json"
+    return config_folder / "Code" / "User" / "settings.json"
+
+
+def _config_folder(editor: str, platform: str, environ: Mapping[str, str], home: Path) -> Path:
+    if platform == "win32":
+        return Path(environ.get("APPDATA") or home / "AppData" / "Roaming")
+    if platform == "darwin":
+        return home / (".config" if editor == "zed" else "Library/Application Support")
+    xdg_folder = environ.get("XDG_CONFIG_HOME", "")
+    # The XDG rules say to ignore a relative path.
+    return Path(xdg_folder) if xdg_folder.startswith("/") else home / ".config"
 
 
 def with_talaria(editor: str, settings: JsoncDocument, launch: LaunchCommand) -> JsoncDocument:
+    """A copy of `settings` that starts Talaria with `launch`. The user's own additions are kept."""
     if editor == "vscode":
-        _refuse_wrapper(settings, [_COMMAND], launch)
-        settings = settings.put([_COMMAND], launch.command)
-        if settings.get(_ARGS) is None and launch.args == ("acp",):  # the extension's default
-            return settings
-        return _with_args(settings, [_ARGS], launch)
+        _refuse_wrapper(settings, [_COMMAND_KEY], launch)
+        settings = settings.put([_COMMAND_KEY], launch.command)
+        if settings.get(_ARGS_KEY) is None and launch.args == ("acp",):
+            return settings  # These arguments are the extension's default.
+        return _with_args(settings, [_ARGS_KEY], launch)
 
-    entry = [_SERVERS, _entry_name(settings)]
+    entry = [_SERVERS_KEY, _entry_name(settings)]
     fields = {"type": "custom"} if editor == "zed" else {}
     fields["command"] = launch.command
     if settings.get(*entry) is None:
@@ -57,23 +68,25 @@ def with_talaria(editor: str, settings: JsoncDocument, launch: LaunchCommand) ->
 
 def without_talaria(editor: str, settings: JsoncDocument) -> JsoncDocument:
     if editor == "vscode":
-        return settings.remove([_COMMAND]).remove([_ARGS])
-    return settings.remove([_SERVERS, _entry_name(settings)])
+        return settings.remove([_COMMAND_KEY]).remove([_ARGS_KEY])
+    return settings.remove([_SERVERS_KEY, _entry_name(settings)])
 
 
 def _refuse_wrapper(settings: JsoncDocument, keys: Sequence[str], launch: LaunchCommand) -> None:
-    """To replace `docker` or `ssh` would move the agent to this machine."""
+    """Raise if the command is a wrapper such as `ssh`: replacing it would move the agent to this machine."""
     command = settings.get(*keys)
     if command and command != launch.command and not _LAUNCHER.search(str(command)):
-        raise settings.fault(keys, f"Talaria is started through {command!r}, which install will not replace")
+        raise settings.error_at(
+            keys, f"Talaria is started through {command!r}, which install will not replace"
+        )
 
 
 def _entry_name(settings: JsoncDocument) -> str:
-    """An entry that was made by hand may be spelled `talaria`."""
-    servers = settings.get(_SERVERS)
-    if not isinstance(servers, dict) or _NAME in servers:
-        return _NAME
-    return next((str(name) for name in servers if name.lower() == _NAME.lower()), _NAME)
+    """The key of Talaria's entry. One that was made by hand may be spelled `talaria`."""
+    servers = settings.get(_SERVERS_KEY)
+    if not isinstance(servers, dict) or _ENTRY_NAME in servers:
+        return _ENTRY_NAME
+    return next((str(name) for name in servers if name.lower() == _ENTRY_NAME.lower()), _ENTRY_NAME)
 
 
 def _with_args(settings: JsoncDocument, keys: Sequence[str], launch: LaunchCommand) -> JsoncDocument:
@@ -81,10 +94,18 @@ def _with_args(settings: JsoncDocument, keys: Sequence[str], launch: LaunchComma
     args = settings.get(*keys)
     if args is None:
         return settings.put(keys, list(launch.args))
-    if not isinstance(args, list) or not all(isinstance(each, str) for each in args):
-        raise settings.fault(keys, f'Expecting a list of strings for "{keys[-1]}"')
-    packages = [i for i, each in enumerate(args, 1) if each.startswith("talaria-acp")]  # as uvx takes them
-    count = args.index("acp") + 1 if "acp" in args else max(packages, default=0)
+    if not isinstance(args, list) or not all(isinstance(argument, str) for argument in args):
+        raise settings.error_at(keys, f'Expecting a list of strings for "{keys[-1]}"')
+
+    count = _count_launch_arguments(args)
     if tuple(args[:count]) == launch.args:
         return settings
-    return settings.put_first(keys, count, launch.args)
+    return settings.replace_first_elements(keys, count, launch.args)
+
+
+def _count_launch_arguments(args: list[str]) -> int:
+    """How many of the first arguments start the server: those up to `acp`, or up to the package for uvx."""
+    if "acp" in args:
+        return args.index("acp") + 1
+    positions = [position for position, argument in enumerate(args, 1) if argument.startswith("talaria-acp")]
+    return max(positions, default=0)

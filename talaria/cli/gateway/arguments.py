@@ -1,4 +1,4 @@
-"""The `talaria gateway` commands."""
+"""The arguments of `talaria gateway`."""
 
 from typing import Annotated
 
@@ -26,7 +26,7 @@ def gateway(context: typer.Context) -> None:
 @gateway_app.command()
 def pair(
     app: Annotated[str | None, typer.Argument(help=f"{_APP_HELP} By default any.")] = None,
-    minutes: Annotated[int, typer.Option(min=1, max=1440, help="For how long the code is good.")] = 10,
+    minutes: Annotated[int, typer.Option(min=1, max=1440, help="How long the code is valid.")] = 10,
 ) -> None:
     """Print a code that admits whoever sends it to the bot first."""
     from talaria.cli.gateway import pairing
@@ -36,7 +36,7 @@ def pair(
 
 @gateway_app.command()
 def users(as_json: AsJson = False) -> None:
-    """List who is admitted."""
+    """List the users who may talk to the bot."""
     from talaria.cli.gateway import pairing
 
     with_host(lambda host: pairing.list_users(host, as_json=as_json))
@@ -44,9 +44,12 @@ def users(as_json: AsJson = False) -> None:
 
 @gateway_app.command()
 def revoke(
-    app: AppName, user: Annotated[str, typer.Argument(metavar="ID", help="As `users` lists it.")]
+    app: AppName,
+    user: Annotated[
+        str, typer.Argument(metavar="ID", help="The user's id, as `talaria gateway users` gives it.")
+    ],
 ) -> None:
-    """Shut out a paired user, at once."""
+    """Take away a paired user's access, at once."""
     from talaria.cli.gateway import pairing
 
     with_host(lambda host: pairing.revoke(host, app, user))

@@ -1,4 +1,4 @@
-"""The `talaria mcp` subcommands."""
+"""The arguments of `talaria mcp`."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from talaria.terminal.command_runner import current_folder, with_host
 
 mcp_app = typer.Typer(help="Check MCP servers, and log in to them.", no_args_is_help=True)
 
-Name = Annotated[str, typer.Argument(help="A server's name, as `talaria mcp list` gives it.")]
+ServerName = Annotated[str, typer.Argument(help="A server's name, as `talaria mcp list` gives it.")]
 
 
 @mcp_app.command("list")
@@ -21,7 +21,7 @@ def list_servers(as_json: AsJson = False) -> None:
 
 
 @mcp_app.command()
-def login(name: Name) -> None:
+def login(name: ServerName) -> None:
     """Log in to a server, in the browser."""
     from talaria.cli.mcp import servers
 
@@ -29,7 +29,7 @@ def login(name: Name) -> None:
 
 
 @mcp_app.command()
-def logout(name: Name) -> None:
+def logout(name: ServerName) -> None:
     """Revoke and forget a server's tokens."""
     from talaria.cli.mcp import servers
 

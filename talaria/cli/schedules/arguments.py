@@ -1,4 +1,4 @@
-"""The subcommands of `talaria schedules`."""
+"""The arguments of `talaria schedules`."""
 
 from typing import Annotated
 
@@ -24,9 +24,12 @@ schedules_app = typer.Typer(help="Run prompts at set times.", no_args_is_help=Tr
 _WHEN_HELP = 'Cron, an interval, a date, or words such as "every weekday at 9am".'
 
 Zone = Annotated[
-    str | None, typer.Option("--tz", metavar="ZONE", help="Such as Europe/Berlin. By default the local one.")
+    str | None,
+    typer.Option("--tz", metavar="ZONE", help="A time zone such as Europe/Berlin. By default the local one."),
 ]
-Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="Schedules' ids, or the starts of them.")]
+ScheduleIds = Annotated[
+    list[str], typer.Argument(metavar="ID...", help="Schedules' ids, or the starts of them.")
+]
 
 
 @schedules_app.command()
@@ -45,12 +48,12 @@ def add(
     deliver: Deliver = None,
     as_json: AsJson = False,
 ) -> None:
-    """Have a job made at set times. Put WHEN and PROMPT in quotes."""
+    """Add a schedule, which queues a job at set times. Put WHEN and PROMPT in quotes."""
     from talaria.cli.schedules import commands
 
-    chosen = chosen_options(model, mode, backend, thinking, role)
-    job = {**chosen, "crew": crew, "skills": skill or (), "deliver": deliver or ()}
-    with_host(lambda host: commands.add(host, when, zone, prompt, cwd, job, as_json=as_json))
+    session_options = chosen_options(model, mode, backend, thinking, role)
+    job_options = {**session_options, "crew": crew, "skills": skill or (), "deliver": deliver or ()}
+    with_host(lambda host: commands.add(host, when, zone, prompt, cwd, job_options, as_json=as_json))
 
 
 @schedules_app.command("list")
@@ -62,23 +65,23 @@ def list_schedules(as_json: AsJson = False) -> None:
 
 
 @schedules_app.command()
-def pause(ids: Ids, as_json: AsJson = False) -> None:
-    """Make no more jobs until it is resumed."""
+def pause(ids: ScheduleIds, as_json: AsJson = False) -> None:
+    """Pause schedules, so that they queue no jobs until they are resumed."""
     from talaria.cli.schedules import commands
 
     with_host(lambda host: commands.pause(host, ids, as_json=as_json))
 
 
 @schedules_app.command()
-def resume(ids: Ids, as_json: AsJson = False) -> None:
-    """Go on from its next time."""
+def resume(ids: ScheduleIds, as_json: AsJson = False) -> None:
+    """Resume paused schedules, from their next time."""
     from talaria.cli.schedules import commands
 
     with_host(lambda host: commands.resume(host, ids, as_json=as_json))
 
 
 @schedules_app.command()
-def remove(ids: Ids, as_json: AsJson = False) -> None:
+def remove(ids: ScheduleIds, as_json: AsJson = False) -> None:
     """Remove schedules. The jobs that they have made stay."""
     from talaria.cli.schedules import commands
 
@@ -91,7 +94,7 @@ def preview(
     zone: Zone = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print the next five times, and store nothing."""
+    """Print the next five times that WHEN means, and store nothing."""
     from talaria.cli.schedules import commands
 
     with_host(lambda host: commands.preview(host, " ".join(when), zone, as_json=as_json))
