@@ -30,7 +30,7 @@ _NEXT_STEPS = {
 _USE_EXTENSIONS_VIEW = (
     "With --settings, `code` may be another editor, so use the Extensions view for the extension."
 )
-_HOW_TO_BUILD_EXTENSION_ID = (
+_HOW_TO_BUILD_EXTENSION = (
     "VS Code also needs Talaria's extension. If you do not have it, run this in a clone of the repository:\n"
     "  cd editors/vscode && npm ci && npm run package\n"
     "  talaria editors install vscode --vsix talaria.vsix"
