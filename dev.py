@@ -3,6 +3,7 @@
 python3 dev.py demo    watch Talaria fix a failing test
 python3 dev.py test    run the tests (further arguments go to pytest)
 python3 dev.py lint    run ruff, mypy and import-linter
+python3 dev.py docs    generate the command and settings references in docs/reference
 python3 dev.py bench NAME    run benchmarks/NAME.py
 """
 
@@ -21,6 +22,7 @@ TASKS = {
     "demo": ("", [["talaria", "demo"]]),
     "test": ("[test]", [["pytest", "-q", "-n", "logical", "--dist", "worksteal", "--maxprocesses", "8"]]),
     "bench": ("[test]", [["python", "-m", "benchmarks"]]),
+    "docs": ("", [["python", "scripts/command_reference.py"], ["python", "scripts/settings_reference.py"]]),
     "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
 }
 

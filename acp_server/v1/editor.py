@@ -15,9 +15,10 @@ from acp_server.v1.call_content import card_content, describe_call, markdown_ite
 from acp_server.v1.connected_client import ConnectedClient
 from agent.base.markdown import escape_around_code, fenced
 from agent.subagents.flatten import flatten_approval, with_subagent_label
+from agent.transcript.approval_text import ALLOW_ONCE_LABEL, REJECT_LABEL, ApprovalText, describe_approval
 from agent.transcript.events import Subagent
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
-from agent.transcript.visible_text import visible, visible_approval
+from agent.transcript.visible_text import visible
 from sessions.ledger.values import Card
 from tools.base.errors import EditorDeclinedError, ToolError
 
@@ -112,10 +113,10 @@ class EditorV1:
     def _for_subagent(self, subagent: Subagent) -> "EditorV1":
         return EditorV1(self._client, subagent.id)
 
-    def _approval_fields(self, approval: Approval) -> Json:
+    def _approval_fields(self, call_id: str, approval: ApprovalText) -> Json:
         """The fields of a permission request that say what is to be approved."""
         card = approval.card
-        call = describe_call(approval.call_id, card)
+        call = describe_call(call_id, card)
         content = card_content(card)
         if card.command is not None and card.code is None:
             if not self._title_shows_command(card):
@@ -136,10 +137,10 @@ class EditorV1:
         return {"toolCall": {"toolCallId": question.call_id, "title": question.text, "content": content}}
 
     async def _request_approval(self, approval: Approval) -> ApprovalDecision:
-        approval = visible_approval(approval)
-        options = _approval_options(approval)
+        text = describe_approval(approval.card, approval.reason, approval.always)
+        fields = self._approval_fields(approval.call_id, text)
         try:
-            response = await self._request_permission(self._approval_fields(approval), options)
+            response = await self._request_permission(fields, _approval_options(text))
         except RequestError as error:
             reason = f"the editor could not ask ({_describe_error(error)})"
             return ApprovalDecision("unavailable", "nobody", reason)
@@ -198,12 +199,11 @@ class EditorV1:
             raise asyncio.CancelledError from None
 
 
-def _approval_options(approval: Approval) -> list[Json]:
-    options = [{"optionId": "once", "kind": "allow_once", "name": "Allow once"}]
+def _approval_options(approval: ApprovalText) -> list[Json]:
+    options = [{"optionId": "once", "kind": "allow_once", "name": ALLOW_ONCE_LABEL}]
     if approval.always:
-        scope = approval.always.replace("`", "")
-        options.append({"optionId": "always", "kind": "allow_always", "name": f"Allow {scope}"})
-    options.append({"optionId": "reject", "kind": "reject_once", "name": "Reject"})
+        options.append({"optionId": "always", "kind": "allow_always", "name": approval.always_label})
+    options.append({"optionId": "reject", "kind": "reject_once", "name": REJECT_LABEL})
     return options
 
 

@@ -1,10 +1,8 @@
 """Spells out the characters that a reader cannot see. Every approval and proposal is shown through here."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
-from agent.transcript.frontend import Approval
 from sessions.ledger.values import Card, Diff
 
 # Marks, fillers and a Braille pattern that Python counts as printable, and that look like nothing.
@@ -59,11 +57,6 @@ def visible_json(value: Any) -> Any:
     if isinstance(value, list):
         return [visible_json(item) for item in value]
     return _spell_lines(value) if isinstance(value, str) else value
-
-
-def visible_approval(approval: Approval) -> Approval:
-    card = visible_card(approval.card)
-    return replace(approval, card=card, reason=spell_out(approval.reason), always=spell_out(approval.always))
 
 
 def visible_card(card: Card) -> Card:

@@ -14,8 +14,7 @@ from agent.subagents.flatten import SubagentEventFlattener
 from agent.transcript import events
 from agent.transcript.approval_text import diff_text
 from agent.transcript.prompt_parts import describe_resource
-from agent.transcript.visible_text import spell_out, visible_card
-from agent.transcript.visible_text import visible as visible
+from agent.transcript.visible_text import spell_out, visible, visible_card
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Card, Image, Part, Resource, Speech
 from tools.contract.long_output import strip_terminal_codes

@@ -11,9 +11,9 @@ from typing import Never
 from tqdm import tqdm
 
 from agent.transcript.events import Notice
+from agent.transcript.visible_text import visible
 from talaria.frontends.batch.output import FAILURES, RESULTS, SPENDING, Json, OutputFolder
 from talaria.frontends.batch.tasks import BatchTask
-from talaria.terminal.output import visible
 
 _MOST_NOTICES = 100
 _LINE_EVERY_S = 10  # where there is no terminal

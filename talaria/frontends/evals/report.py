@@ -7,9 +7,10 @@ from rich import box
 from rich.table import Table
 
 from agent.models.scripted import is_scripted
+from agent.transcript.visible_text import visible
 from sessions.ledger.values import Usage, total_usage
 from talaria.frontends.evals.attempts import Attempt
-from talaria.terminal.output import Printer, visible
+from talaria.terminal.output import Printer
 
 
 @dataclass(frozen=True)

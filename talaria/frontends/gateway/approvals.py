@@ -7,10 +7,10 @@ from typing import Any
 
 from agent.runtime.plugin_interfaces.chat_adapter import Span
 from agent.services.chats.markup import markdown_to_spans, message_from_spans, truncate_spans
+from agent.transcript.visible_text import visible
 from sessions.stores.chats import OutgoingMessage
 from talaria.frontends.gateway.codes import short_code
 from talaria.terminal.choices import labels_for, option_index
-from talaria.terminal.output import visible
 from tools.base.diffs import unified_diff
 
 Json = dict[str, Any]

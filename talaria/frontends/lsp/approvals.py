@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from lsprotocol import types
 
 from agent.subagents.flatten import flatten_approval
+from agent.transcript.approval_text import ALLOW_ONCE_LABEL, REJECT_LABEL, describe_approval
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
-from agent.transcript.visible_text import visible, visible_approval
+from agent.transcript.visible_text import visible
 from talaria.frontends.lsp.client import Client, NoAnswerError
-from tools.base.diffs import unified_diff
 
 log = logging.getLogger(__name__)
 
 _ROW = re.compile(r"[^\n]{1,100}\n?|\n")
 _PAGE_ROWS = 20
-_ONCE, _REJECT = "Allow once", "Reject"
 
 
 class MessageApprover:
@@ -28,16 +27,25 @@ class MessageApprover:
     async def approve(self, approval: Approval) -> ApprovalDecision:
         if self._only_reads and approval.card.kind == "switch_mode":
             return ApprovalDecision("unavailable", "nobody", "this action only reads")
-        approval = visible_approval(flatten_approval(approval))
-        always = [f"Allow {approval.always.replace('`', '')}"] if approval.always else []
+
+        approval = flatten_approval(approval)
+        text = describe_approval(approval.card, approval.reason, approval.always)
+        # A message can appear while the user types, and Enter takes the first choice.
+        labels = [REJECT_LABEL, ALLOW_ONCE_LABEL]
+        if text.always:
+            labels.append(text.always_label)
         try:
-            # A message can appear while the user types, and Enter takes the first choice.
-            choice = await self._choose(_describe(approval), [_REJECT, _ONCE, *always])
+            choice = await self._choose(text.as_plain_text(), labels)
         except NoAnswerError as error:
             self.could_not_ask = True
             return ApprovalDecision("unavailable", "nobody", f"the editor could not ask ({error})")
+
         by = f"user in {self._client.name}"
-        return ApprovalDecision("once" if choice == _ONCE else "always" if choice in always else "reject", by)
+        if choice == ALLOW_ONCE_LABEL:
+            return ApprovalDecision("once", by)
+        if text.always and choice == text.always_label:
+            return ApprovalDecision("always", by)
+        return ApprovalDecision("reject", by)
 
     async def ask(self, question: Question) -> str | None:
         if not question.options:
@@ -77,17 +85,3 @@ class MessageApprover:
         if chosen is None and not self._client.can("window.show_message"):
             raise NoAnswerError("it declares no message requests")
         return str(chosen.title) if chosen else ""
-
-
-def _describe(approval: Approval) -> str:
-    card = approval.card
-    lines = [card.title if card.title != card.command else "Run a command", approval.reason]
-    if card.cwd:
-        lines.append(f"In {card.cwd}")
-    if card.command:
-        lines.append(f"$ {card.command}")
-    if card.code:
-        lines.append(card.code)
-    for diff in card.diffs:
-        lines += [diff.path, unified_diff(diff.old or "", diff.new or "", skipped=diff.skipped)]
-    return "\n".join(filter(None, lines))

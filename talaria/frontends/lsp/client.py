@@ -10,7 +10,7 @@ from lsprotocol import types
 from pygls.exceptions import JsonRpcException
 from pygls.lsp.server import LanguageServer
 
-from talaria.terminal.output import visible
+from agent.transcript.visible_text import visible
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from lsprotocol import types
 
 from agent.subagents.flatten import SubagentEventFlattener
 from agent.transcript import events
+from agent.transcript.visible_text import visible
 from talaria.frontends.lsp.client import Client, NoAnswerError
-from talaria.terminal.output import visible
 
 log = logging.getLogger(__name__)
 

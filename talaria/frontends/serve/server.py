@@ -18,6 +18,7 @@ from acp_server.resident.server import ResidentServer
 from agent.base.errors import AgentError
 from agent.base.signals import on_stop_signals
 from agent.host.host import Host
+from agent.transcript.visible_text import visible
 from sessions.stores.inbox import InboxStore
 from talaria import __version__
 from talaria.frontends.serve.access_files import new_secret, published, token_file, token_of
@@ -25,7 +26,6 @@ from talaria.frontends.serve.access_guard import AccessGuard, is_loopback, norma
 from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_page
 from talaria.frontends.serve.webhooks.routes import webhook_routes
 from talaria.frontends.serve.websocket import acp_route
-from talaria.terminal.output import visible
 from tools.process.marks import COMMAND_MARK_VARIABLE
 
 _GRACE_S = 5
