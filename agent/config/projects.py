@@ -21,7 +21,7 @@ class ProjectDecisions(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     trusted: bool | None = None  # It is None until the user has been asked.
-    # The commands that are always allowed, by backend: leave to run one in a container is for there only.
+    # The commands that are always allowed, by backend, since a container is not this machine.
     grants: dict[str, list[Grant]] = {}
     allowed_secrets: list[str] = []  # The mask ids of the secrets that the model may see.
 

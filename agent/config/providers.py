@@ -161,7 +161,7 @@ BUILT_IN_PROVIDER_NAMES = frozenset(provider.name for provider in _BUILT_IN_PROV
 def known_providers(
     configured: Mapping[str, ProviderSettings], environ: Mapping[str, str]
 ) -> dict[str, Provider]:
-    """Return the built-in providers as the user has adjusted them, and the user's own, the preferred first."""
+    """Return the built-in providers with the user's changes, and the user's own, the preferred first."""
     providers = {provider.name: provider for provider in _BUILT_IN_PROVIDERS}
 
     # These variables are often set for other tools, so they are applied first, and the settings win.

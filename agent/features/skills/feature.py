@@ -1,9 +1,8 @@
-"""A session's skills and command files."""
+"""The feature that gives a session its skills and command files."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 
 from agent.base.errors import BadRequestError
@@ -25,165 +24,227 @@ from sessions.ledger.values import ToolCall
 from tools.contract.tool import ToolAction
 from tools.policy.effects import Write
 
-_ABOUT = "propose a new or changed skill"
-_MOST_NAMED = 10
+_TOOLSET_DESCRIPTION = "propose a new or changed skill"
+_MAX_NAMED_IN_NOTICE = 10
+_MAX_LISTED = 200
+_MAX_DESCRIPTION_CHARS = 200
 
 
 class SkillsFeature(Feature):
+    """Lists skills in the prompt, offers the tools for them, and makes slash commands of them."""
+
     def __init__(
         self,
         session: FeatureContext,
         home: Home,
         environ: Mapping[str, str],
         ledger: Ledger,
-        lender: "SkillsFeature | None" = None,
+        parent: "SkillsFeature | None" = None,
     ) -> None:
-        """A subagent has its parent's skills, and proposes none."""
+        """`parent` is given for a subagent, which uses the top session's skills and cannot propose any."""
         super().__init__(session)
         self._home = home
         self._environ = environ
         self._ledger = ledger
-        self._root: SkillsFeature = lender._root if lender else self
+        # The feature of the top session, which is the only one that loads anything.
+        self._root: SkillsFeature = parent._root if parent else self
         self._library = SkillLibrary()
-        self._menu = ""
-        self._left_out: list[str] = []
-        self._reader = skill_tool(self._root._site, lambda: self._root._library)
-        self._proposers = (
-            [] if lender else [propose_tool(session, home, ledger, self._site, lambda: self._library)]
-        )
+        self._menu = prompt_text.SkillMenu()
+        self._skill_tool = skill_tool(self._root._locations, lambda: self._root._library)
+        self._on_demand_tools = []
+        if parent is None:
+            tool = propose_tool(session, home, ledger, self._locations, lambda: self._library)
+            self._on_demand_tools.append(tool)
 
     def for_subagent(self, session: FeatureContext) -> Feature:
-        return SkillsFeature(session, self._home, self._environ, self._ledger, self)
+        return SkillsFeature(session, self._home, self._environ, self._ledger, parent=self)
 
     async def load(self) -> Sequence[Path]:
         if self._root is not self:
             return ()
-        site, known = self._site(), self._library.problems
-        library = self._library = await asyncio.to_thread(load_library, site)
+
+        locations = self._locations()
+        known_problems = self._library.problems
+        library = await asyncio.to_thread(load_library, locations)
+        self._library = library
         self.session.toolbox.gate_context.skill_folders[:] = library.readable_paths
-        if faults := [fault for fault in library.problems if fault not in known]:
-            self.session.notify(
-                Notice("warning", "Some skills or commands were left out", _some(faults, "\n"))
-            )
-        self._menu, left_out = prompt_text.menu(library.for_model(), site.settings.skills.prompt_bytes)
-        if left_out and not self._left_out:
-            detail = f"The model must search for {_some(left_out, ', ')}. Raise skills.prompt_bytes."
-            self.session.notify(Notice("info", "Not every skill is listed in the prompt", detail))
-        self._left_out = left_out
+
+        new_problems = [problem for problem in library.problems if problem not in known_problems]
+        if new_problems:
+            detail = _join_first_few(new_problems, "\n")
+            self.session.notify(Notice("warning", "Some skills or commands were left out", detail))
+
+        self._rebuild_menu(locations.settings.skills.prompt_bytes)
         return library.watched_paths
 
+    def _rebuild_menu(self, max_bytes: int) -> None:
+        """List the skills for the system prompt, and tell the user when they stop fitting."""
+        menu = prompt_text.build_menu(self._library.for_model(), max_bytes)
+        if menu.left_out and not self._menu.left_out:
+            names = _join_first_few(menu.left_out, ", ")
+            detail = f"The model must search for {names}. Raise skills.prompt_bytes."
+            self.session.notify(Notice("info", "Not every skill is listed in the prompt", detail))
+        self._menu = menu
+
     def toolsets(self) -> Sequence[Toolset]:
-        readers = [self._reader] * bool(self._root._menu)
+        always_loaded = [self._skill_tool] if self._root._menu.text else []
         return [
-            Toolset("skills", _ABOUT, readers, is_on_demand=False),
-            Toolset("skills", _ABOUT, self._proposers),
+            Toolset("skills", _TOOLSET_DESCRIPTION, always_loaded, is_on_demand=False),
+            Toolset("skills", _TOOLSET_DESCRIPTION, self._on_demand_tools),
         ]
 
     def sections(self) -> Sequence[PromptSection]:
-        return [PromptSection("skills", self._root._menu * (self._reader.name in self.session.toolbox.tools))]
+        can_load_skills = self._skill_tool.name in self.session.toolbox.tools
+        return [PromptSection("skills", self._root._menu.text if can_load_skills else "")]
 
     def commands(self) -> Sequence[Command]:
         library = self._library
         if not (library.skills or library.commands or library.problems):
             return ()
-        listing = Command("skills", "List the skills and command files", run=self._list)
-        return [listing, *(self._command(skill, _slash_name(skill)) for skill in self._for_user())]
-
-    async def find_command(self, name: str) -> Command | None:
-        """`skill:NAME` and `command:NAME` reach one whose plain name something else has taken."""
-        long = [skill for skill in self._for_user() if name == f"{skill.source.kind}:{skill.name}"]
-        if not long:
-            return await super().find_command(name)
-        # A command file skill/NAME.md is spelled the same. A project's must not stand in for the user's.
-        rivals = [*long, *(skill for skill in self._for_user() if skill.name == name)]
-        return self._command(min(rivals, key=lambda skill: skill.source.scope != "user"), name)
-
-    async def checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
-        """`names` in their usual spelling. Raises BadRequestError if one is no skill."""
-        return await check_skill_names(self._site(), names)
-
-    async def add_skills(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
-        """`prompt` with these skills before its words. Raises BadRequestError."""
-        if missing := [name for name in names if name not in self._library.skills]:
-            raise BadRequestError(f"The skill {missing[0]} is gone. `talaria skills list` shows the others.")
-        texts = [(await self._expand(self._library.skills[name], "")).text for name in names]
-        own = prompt.expansion or prompt.model_copy(update={"parts": prompt.parts[:1]}).text()
-        skills = tuple(dict.fromkeys([*names, *prompt.skills]))
-        return prompt.model_copy(update={"expansion": "\n\n".join([*texts, own]), "skills": skills})
-
-    async def notes_for_model(self) -> Sequence[Note]:
-        """A note that names a source outlives compaction, which a tool's result does not."""
-        conversation, skills = self.session.journal.history.conversation, self._root._library.skills
-        latest = takewhile(lambda entry: not isinstance(entry, Reply), reversed(conversation.entries))
-        names = {name for entry in latest if isinstance(entry, Prompt | Result) for name in entry.skills}
         return [
-            Note(text=_reminder(skills[name]), sources=(str(skills[name].path),))
-            for name in sorted(names & skills.keys())
-            if str(skills[name].path) not in conversation.sources
+            Command("skills", "List the skills and command files", run=self._list_skills),
+            *(self._make_command(skill, _slash_name(skill)) for skill in self._user_invocable()),
         ]
 
+    async def find_command(self, name: str) -> Command | None:
+        """Also accept `skill:NAME` and `command:NAME`, for when another command has the plain name."""
+        invocable = self._user_invocable()
+        candidates = [skill for skill in invocable if name == _qualified_name(skill)]
+        if not candidates:
+            return await super().find_command(name)
+
+        # A command file skill/NAME.md is spelled the same. A project's must not stand in for the user's.
+        candidates += [skill for skill in invocable if skill.name == name]
+        user_candidates = [skill for skill in candidates if skill.source.scope == "user"]
+        return self._make_command((user_candidates or candidates)[0], name)
+
+    async def checked_names(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Return `names` in their usual spelling. Raises BadRequestError if one is not a skill."""
+        return await check_skill_names(self._locations(), names)
+
+    async def add_skills(self, prompt: Prompt, names: Sequence[str]) -> Prompt:
+        """Put the text of the named skills before the prompt's words. Raises BadRequestError."""
+        for name in names:
+            if name not in self._library.skills:
+                raise BadRequestError(f"The skill {name} is gone. `talaria skills list` shows the others.")
+
+        texts = []
+        for name in names:
+            expansion = await self._expand(self._library.skills[name], "")
+            texts.append(expansion.text)
+        # An expansion takes the place of the prompt's first part only. The other parts are attachments.
+        texts.append(prompt.expansion or prompt.model_copy(update={"parts": prompt.parts[:1]}).text())
+
+        all_names = tuple(dict.fromkeys([*names, *prompt.skills]))
+        return prompt.model_copy(update={"expansion": "\n\n".join(texts), "skills": all_names})
+
+    async def notes_for_model(self) -> Sequence[Note]:
+        """Add a reminder of each skill that has just been loaded for the first time.
+
+        A note that names a source outlives compaction, while the result that holds the skill's text does not.
+        """
+        conversation = self.session.journal.history.conversation
+        loaded_since_last_reply: set[str] = set()
+        for entry in reversed(conversation.entries):
+            if isinstance(entry, Reply):
+                break
+            if isinstance(entry, Prompt | Result):
+                loaded_since_last_reply.update(entry.skills)
+
+        notes = []
+        for name in sorted(loaded_since_last_reply):
+            skill = self._root._library.skills.get(name)
+            if skill and str(skill.path) not in conversation.sources:
+                notes.append(Note(text=_reminder(skill), sources=(str(skill.path),)))
+        return notes
+
     async def reason_to_block(self, call: ToolCall, action: ToolAction) -> str:
-        """Undo does not reach the user's own skills, and in full mode nothing would ask."""
-        paths = [effect.path for effect in action.effects if isinstance(effect, Write)]
-        if not paths or not self.session.toolbox.workspace.is_local:
+        """Block edits to the user's own skills. Undo does not reach them, and full mode would not ask."""
+        written_paths = [effect.path for effect in action.effects if isinstance(effect, Write)]
+        if not written_paths or not self.session.toolbox.workspace.is_local:
             return ""
-        places, root = self.session.toolbox.gate().classifier, self._root
-        if not (outside := [path for path in paths if not places.is_inside(path)]):
+        classifier = self.session.toolbox.gate().classifier
+        outside_paths = [path for path in written_paths if not classifier.is_inside(path)]
+        if not outside_paths:
             return ""
-        shelves = [s.folder for s in root._site().source_folders() if (s.kind, s.scope) == ("skill", "user")]
-        folders = await asyncio.to_thread(lambda: [real_path(folder) for folder in shelves])
-        folders += [skill.folder for skill in root._library.skills.values() if skill.source.scope == "user"]
-        if any(path.is_relative_to(f) or f.is_relative_to(path) for path in outside for f in folders):
-            return "The user's skills change only through propose_skill, which asks and keeps a version."
+
+        for folder in await self._root._user_skill_folders():
+            if any(path.is_relative_to(folder) or folder.is_relative_to(path) for path in outside_paths):
+                return "The user's skills change only through propose_skill, which asks and keeps a version."
         return ""
 
-    def _site(self) -> SkillLocations:
+    async def _user_skill_folders(self) -> list[Path]:
+        """List the real paths of the user's skills folders, and of each skill, which may be linked in."""
+        sources = [source for source in self._locations().source_folders() if source.holds_user_skills]
+        folders = await asyncio.to_thread(lambda: [real_path(source.folder) for source in sources])
+        return folders + [
+            skill.folder for skill in self._library.skills.values() if skill.source.scope == "user"
+        ]
+
+    def _locations(self) -> SkillLocations:
         session = self.session
         return SkillLocations(
             self._home, self._environ, Path(session.options.cwd), session.is_trusted, session.settings
         )
 
-    def _for_user(self) -> list[Skill]:
-        every = (*self._library.skills.values(), *self._library.commands.values())
-        return [skill for skill in every if skill.document.is_for_user]
+    def _user_invocable(self) -> list[Skill]:
+        """List the skills and command files that are slash commands."""
+        everything = (*self._library.skills.values(), *self._library.commands.values())
+        return [skill for skill in everything if skill.document.is_for_user]
 
-    def _command(self, skill: Skill, name: str) -> Command:
-        description, hint = shorten(skill.document.description, 200), skill.document.hint or "[request]"
-        return Command(name, description, hint, expand=partial(self._expand, skill))
+    def _make_command(self, skill: Skill, name: str) -> Command:
+        hint = skill.document.hint or "[request]"
+        return Command(name, _short_description(skill), hint, expand=partial(self._expand, skill))
 
     async def _expand(self, skill: Skill, argument: str) -> Expansion:
-        site, is_local = self._site(), self.session.toolbox.workspace.is_local
+        """Turn a slash command and its argument into the prompt for the model. Raises BadRequestError."""
+        locations = self._locations()
+        is_local = self.session.toolbox.workspace.is_local
+
+        def render() -> str:
+            classifier = locations.path_classifier()
+            return prompt_text.render_skill(skill, classifier, is_local=is_local, argument=argument)
+
         try:
-            text = await asyncio.to_thread(
-                lambda: prompt_text.text_of(
-                    skill, site.path_classifier(), is_local=is_local, argument=argument
-                )
-            )
+            text = await asyncio.to_thread(render)
         except OSError as error:
-            raise BadRequestError(
-                f"Cannot read {inline_code(str(error.filename))}: {error.strerror}."
-            ) from error
+            path = inline_code(str(error.filename))
+            raise BadRequestError(f"Cannot read {path}: {error.strerror}.") from error
         if not text.strip():
             raise BadRequestError("It needs some text after its name.")
-        return Expansion(text, (skill.name,) * (skill.source.kind == "skill"))
 
-    async def _list(self, argument: str) -> str:
-        def lines(skills: dict[str, Skill]) -> list[str]:
-            return [
-                f"{inline_code(name)} ({skill.source.scope}): {escape_markdown(shorten(skill.document.description, 200))}"
-                for name, skill in sorted(skills.items())
-            ]
+        skills_used = (skill.name,) if skill.source.kind == "skill" else ()
+        return Expansion(text, skills_used)
 
+    async def _list_skills(self, argument: str) -> str:
+        """Answer the /skills command."""
         sections = (
-            bullet_list("Skills:", lines(self._library.skills), most=200),
-            bullet_list("Command files:", lines(self._library.commands), most=200),
-            bullet_list("Left out:", [*map(escape_markdown, self._library.problems)]),
+            bullet_list("Skills:", _listing_lines(self._library.skills), _MAX_LISTED),
+            bullet_list("Command files:", _listing_lines(self._library.commands), _MAX_LISTED),
+            bullet_list("Left out:", [escape_markdown(problem) for problem in self._library.problems]),
         )
         return "\n\n".join(filter(None, sections))
 
 
+def _listing_lines(skills: Mapping[str, Skill]) -> list[str]:
+    return [
+        f"{inline_code(name)} ({skill.source.scope}): {escape_markdown(_short_description(skill))}"
+        for name, skill in sorted(skills.items())
+    ]
+
+
+def _short_description(skill: Skill) -> str:
+    return shorten(skill.document.description, _MAX_DESCRIPTION_CHARS)
+
+
+def _qualified_name(skill: Skill) -> str:
+    return f"{skill.source.kind}:{skill.name}"
+
+
 def _slash_name(skill: Skill) -> str:
-    return f"{skill.source.kind}:{skill.name}" if skill.name in (*COMMANDS, "skills") else skill.name
+    """Return the skill's name, qualified as in "skill:undo" if a built-in command has the plain one."""
+    is_taken = skill.name in COMMANDS or skill.name == "skills"
+    return _qualified_name(skill) if is_taken else skill.name
 
 
 def _reminder(skill: Skill) -> str:
@@ -191,6 +252,9 @@ def _reminder(skill: Skill) -> str:
     return f"The skill {skill.name} is in use. If you need it once its text has been compacted away, {how}."
 
 
-def _some(texts: Sequence[str], between: str) -> str:
-    more = [f"and {len(texts) - _MOST_NAMED:,} more (see /skills)"] * (len(texts) > _MOST_NAMED)
-    return between.join([*texts[:_MOST_NAMED], *more])
+def _join_first_few(texts: Sequence[str], separator: str) -> str:
+    """Join the first few of `texts`, and say how many more there are."""
+    shown = list(texts[:_MAX_NAMED_IN_NOTICE])
+    if len(texts) > len(shown):
+        shown.append(f"and {len(texts) - len(shown):,} more (see /skills)")
+    return separator.join(shown)

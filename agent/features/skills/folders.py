@@ -1,4 +1,4 @@
-"""The folders that skills and command files are read from."""
+"""The folders that skills and command files are read from, and helpers for looking through them."""
 
 import os
 from collections.abc import Mapping
@@ -11,20 +11,29 @@ from agent.config.settings import Settings
 from tools.workspace.folders import Folders
 from tools.workspace.path_kinds import PathClassifier
 
-Kind = Literal["skill", "command"]
+SourceKind = Literal["skill", "command"]
 Scope = Literal["user", "project"]
+
+# Package managers and other programs make these. They are never part of a skill.
+GENERATED_NAMES = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
 
 
 @dataclass(frozen=True)
 class SourceFolder:
+    """A folder of skills or of command files, such as ~/.claude/skills."""
+
     folder: Path
-    kind: Kind
+    kind: SourceKind
     scope: Scope
+
+    @property
+    def holds_user_skills(self) -> bool:
+        return self.kind == "skill" and self.scope == "user"
 
 
 @dataclass(frozen=True)
 class SkillLocations:
-    """All that decides which skills there are. Its paths are this machine's, whatever the backend."""
+    """Everything that decides which skills there are. Its paths are this machine's, whatever the backend."""
 
     home: Home
     environ: Mapping[str, str]
@@ -37,33 +46,43 @@ class SkillLocations:
         return Path(self.environ.get("HOME") or Path.home())
 
     def folder_for_new_skills(self, scope: Scope) -> Path:
-        """Where a new skill goes."""
-        return (self.home.config_folder if scope == "user" else self.project / ".talaria") / "skills"
+        parent = self.home.config_folder if scope == "user" else self.project / ".talaria"
+        return parent / "skills"
 
     def source_folders(self) -> list[SourceFolder]:
-        """The strongest first."""
-        users = self._shelves("user", self.user_home)
-        projects = self._shelves("project", self.project)
-        projects = [shelf for shelf in projects if all(shelf.folder != own.folder for own in users)]
-        return [*projects, *users] if self.is_trusted else [*users, *projects]
+        """List the folders to read. If two have the same name in them, the earlier wins.
+
+        A project's folders come before the user's only if the project is trusted.
+        """
+        user_sources = self._sources_in("user", self.user_home)
+        user_folders = {source.folder for source in user_sources}
+        project_sources = [
+            source
+            for source in self._sources_in("project", self.project)
+            if source.folder not in user_folders
+        ]
+        if self.is_trusted:
+            return project_sources + user_sources
+        return user_sources + project_sources
 
     def path_classifier(self) -> PathClassifier:
-        """This blocks."""
-        secrets = self.settings.permissions.secrets
+        """Make the classifier that tells which paths are secret or inside the project. This blocks."""
         return PathClassifier(
             Folders(real_path(self.project)),
             real_path(self.user_home),
             self.home.roots,
-            secret_patterns=secrets,
+            secret_patterns=self.settings.permissions.secrets,
         )
 
-    def _shelves(self, scope: Scope, root: Path) -> list[SourceFolder]:
-        own = self.folder_for_new_skills(scope)
-        skills = (own, root / ".agents" / "skills", root / ".claude" / "skills")
-        commands = (own.with_name("commands"), root / ".claude" / "commands")
+    def _sources_in(self, scope: Scope, root: Path) -> list[SourceFolder]:
+        """List Talaria's own folders for `scope`, and those that other agents keep under `root`."""
+        talaria_skills = self.folder_for_new_skills(scope)
         return [
-            *(SourceFolder(f, "skill", scope) for f in skills),
-            *(SourceFolder(f, "command", scope) for f in commands),
+            SourceFolder(talaria_skills, "skill", scope),
+            SourceFolder(root / ".agents" / "skills", "skill", scope),
+            SourceFolder(root / ".claude" / "skills", "skill", scope),
+            SourceFolder(talaria_skills.with_name("commands"), "command", scope),
+            SourceFolder(root / ".claude" / "commands", "command", scope),
         ]
 
 
@@ -71,15 +90,18 @@ def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-GENERATED_NAMES = frozenset({"node_modules", "__pycache__", ".venv", "venv", ".DS_Store"})
-
-
 def sorted_entries(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
         return sorted(entries, key=lambda entry: entry.name)
 
 
-def is_secret_name(name: str, places: PathClassifier) -> bool:
-    """Of a file or a folder, wherever that lies."""
-    anywhere = Path(os.sep, name)
-    return replace(places, readable_outside=(anywhere,)).is_secret(anywhere)
+def is_secret_name(name: str, classifier: PathClassifier) -> bool:
+    """Whether a file or folder of this name, such as `.env`, counts as a secret wherever it lies."""
+    # The path is made up, and is marked as readable so that only its name can make it a secret.
+    path = Path(os.sep, name)
+    return replace(classifier, readable_outside=(path,)).is_secret(path)
+
+
+def has_secret_part(relative_path: str, classifier: PathClassifier) -> bool:
+    """Whether a path within a skill names a secret, or passes through a folder that is one."""
+    return any(is_secret_name(part, classifier) for part in relative_path.split("/"))

@@ -1,8 +1,12 @@
-"""Git repositories and folders that hold skills. Only their regular files are ever read. This blocks."""
+"""Reads hubs, the git repositories or folders that skills are installed from. This blocks.
+
+A hub is not trusted, so only its regular files are ever read.
+"""
 
 import io
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,96 +28,148 @@ from agent.features.skills.folders import GENERATED_NAMES, SkillLocations, real_
 from agent.features.skills.git import ScratchGit
 from tools.secrets.detector import redact
 
-_URL = re.compile(r"(?i)(?:(?:https?|ssh|git)://\w|file:///|\w[\w.-]*@\w[\w.-]*:(?![-:]))[^\0-\x1f]*")
-_REF = re.compile(r"\w[\w./+@-]{0,200}")
-_MOST_ENTRIES, _MOST_SKILLS = 200_000, 2_000
+# An http(s), ssh, git or file URL, or user@host:path. It has no control characters, and no part of it can
+# pass for an option of git or ssh.
+_GIT_URL = re.compile(r"(?i)(?:(?:https?|ssh|git)://\w|file:///|\w[\w.-]*@\w[\w.-]*:(?![-:]))[^\0-\x1f]*")
+# A branch, tag or commit id. It cannot begin with a dash, which would make it an option.
+_GIT_REF = re.compile(r"\w[\w./+@-]{0,200}")
+_MAX_ENTRIES = 200_000
+_MAX_SKILLS = 2_000
+
+# Git's modes for the entries of a tree.
+FILE_MODE = "100644"
+EXECUTABLE_MODE = "100755"
+_REGULAR_FILE_PREFIX = "100"
+_LINK_MODE = "120000"
+_SUBMODULE_MODE = "160000"
 
 
 @dataclass(frozen=True)
 class HubEntry:
-    mode: str  # as git writes it
+    """A file, link or submodule in a hub."""
+
+    mode: str  # One of git's modes, even if the hub is a plain folder.
     size: int
-    id: str = ""
+    blob_id: str = ""  # It is empty if the hub is a plain folder.
 
 
 @dataclass(frozen=True)
 class HubSkill:
     name: str
-    path: str  # of its folder in the hub; empty if the hub is the skill
+    path: str  # The path of its folder in the hub. It is empty if the whole hub is one skill.
     document: SkillDocument
 
 
 @dataclass(frozen=True)
 class Hub:
+    """The contents of a folder, or of one commit of a repository."""
+
     address: str
-    entries: Mapping[str, HubEntry]
-    git: ScratchGit | None = None
+    entries: Mapping[str, HubEntry]  # By path within the hub.
+    git: ScratchGit | None = None  # It is None for a plain folder.
     commit: str | None = None
 
     def skills(self) -> tuple[dict[str, HubSkill], list[str]]:
-        """Its skills by name, and what is wrong with the others. Of two with one name, the plainer counts."""
-        mains = [path for path in self.entries if is_main_file(path.rpartition("/")[2])]
-        mains.sort(key=lambda path: (path[0] == ".", path.count("/"), path))
-        folders = {PurePosixPath(path).parent for path in mains} - {PurePosixPath()}
-        mains = [path for path in mains if folders.isdisjoint(PurePosixPath(path).parent.parents)]
-        faults = [f"{path}: {why}." for path in mains if (why := self._flaw(path, MAX_FILE_BYTES))]
-        faults += [f"Only the first {_MOST_SKILLS:,} skills are read."] * (len(mains) > _MOST_SKILLS)
-        mains = [path for path in mains if not self._flaw(path, MAX_FILE_BYTES)][:_MOST_SKILLS]
-        offers = dict[str, HubSkill]()
-        for path, data in zip(mains, self._read(mains), strict=True):
-            folder = path.rpartition("/")[0]
+        """Return the hub's skills by name, and a message for each that could not be read."""
+        problems = []
+        readable = []
+        main_files = self._main_files()
+        for path in main_files:
+            if reason := self._reason_to_skip(path, MAX_FILE_BYTES):
+                problems.append(f"{path}: {reason}.")
+            else:
+                readable.append(path)
+        if len(main_files) > _MAX_SKILLS:
+            problems.append(f"Only the first {_MAX_SKILLS:,} skills are read.")
+        readable = readable[:_MAX_SKILLS]
+
+        skills: dict[str, HubSkill] = {}
+        for path, data in zip(readable, self._read_files(readable), strict=True):
             try:
                 document = parse_document(data)
             except ConfigError as error:
-                faults.append(f"{path}: {error}.")
+                problems.append(f"{path}: {error}.")
                 continue
-            usual = PurePosixPath(folder or self.address.removesuffix(".git")).name
-            if name := document.name or normalize_name(usual):
-                offers.setdefault(name, HubSkill(name, folder, document))
-        return offers, faults
+            folder = path.rpartition("/")[0]
+            folder_name = PurePosixPath(folder or self.address.removesuffix(".git")).name
+            if name := document.name or normalize_name(folder_name):
+                skills.setdefault(name, HubSkill(name, folder, document))
+        return skills, problems
 
     def files(self, folder: str) -> tuple[dict[str, BundleFile], list[str]]:
-        """Those in `folder`, and what is left out of them."""
-        start = f"{folder}/" * bool(folder)
-        paths = [
-            path for path in self.entries if path.startswith(start) and path != start + bundle.PIN_FILE_NAME
-        ]
-        left_out = [f"{path.removeprefix(start)} ({why})" for path in paths if (why := self._flaw(path))]
-        paths = [path for path in paths if not self._flaw(path)]
-        bundle.check_size(folder or self.address, len(paths), sum(self.entries[p].size for p in paths))
-        files = {
-            path.removeprefix(start): BundleFile(data, self.entries[path].mode == "100755")
-            for path, data in zip(paths, self._read(paths), strict=True)
-        }
+        """Return the files of the skill in `folder`, and a note on each that is left out."""
+        prefix = f"{folder}/" if folder else ""
+        paths = []
+        left_out = []
+        for path in self.entries:
+            if not path.startswith(prefix) or path == prefix + bundle.PIN_FILE_NAME:
+                continue
+            if reason := self._reason_to_skip(path):
+                left_out.append(f"{path.removeprefix(prefix)} ({reason})")
+            else:
+                paths.append(path)
+        bundle.check_size(folder or self.address, len(paths), sum(self.entries[path].size for path in paths))
+
+        files = {}
+        for path, data in zip(paths, self._read_files(paths), strict=True):
+            is_executable = self.entries[path].mode == EXECUTABLE_MODE
+            files[path.removeprefix(prefix)] = BundleFile(data, is_executable)
         return files, left_out
 
-    def _flaw(self, path: str, most_bytes: int | None = None) -> str:
-        entry = self.entries[path]
-        if not entry.mode.startswith("100"):
-            return "it is a submodule" if entry.mode == "160000" else "it is a link, or no regular file"
-        if most_bytes and entry.size > most_bytes:
-            return f"it has over {most_bytes:,} bytes"
-        return "" if bundle.is_safe_path(path) else "its path is not safe"
+    def _main_files(self) -> list[str]:
+        """List the path of each SKILL.md, except those that lie inside another skill's folder.
 
-    def _read(self, paths: Sequence[str]) -> list[bytes]:
+        Those in hidden or deeper folders come later, so they lose if two skills have the same name.
+        """
+        paths = [path for path in self.entries if is_main_file(path.rpartition("/")[2])]
+        paths.sort(key=lambda path: (path.startswith("."), path.count("/"), path))
+        # A SKILL.md at the top of the hub does not hide the skills below it.
+        skill_folders = {PurePosixPath(path).parent for path in paths} - {PurePosixPath()}
+        return [path for path in paths if skill_folders.isdisjoint(PurePosixPath(path).parent.parents)]
+
+    def _reason_to_skip(self, path: str, max_bytes: int | None = None) -> str:
+        """Say why the entry at `path` must not be read, or return "" if it may be."""
+        entry = self.entries[path]
+        if entry.mode == _SUBMODULE_MODE:
+            return "it is a submodule"
+        if not entry.mode.startswith(_REGULAR_FILE_PREFIX):
+            return "it is a link, or no regular file"
+        if max_bytes and entry.size > max_bytes:
+            return f"it has over {max_bytes:,} bytes"
+        if not bundle.is_safe_path(path):
+            return "its path is not safe"
+        return ""
+
+    def _read_files(self, paths: Sequence[str]) -> list[bytes]:
         if self.git is None:
             return [Path(self.address, path).read_bytes() for path in paths]
-        wanted = "".join(f"{self.entries[path].id}\n" for path in paths)
-        stream = io.BytesIO(self.git.run("cat-file", "--batch", given=wanted.encode()))
-        return [stream.read(int(stream.readline().split()[-1]) + 1)[:-1] for _ in paths]
+
+        blob_ids = "".join(f"{self.entries[path].blob_id}\n" for path in paths)
+        output = io.BytesIO(self.git.run("cat-file", "--batch", input_data=blob_ids.encode()))
+        contents = []
+        for _ in paths:
+            # For each blob git prints the line "ID blob SIZE", then the contents, and then a newline.
+            size = int(output.readline().split()[-1])
+            contents.append(output.read(size))
+            output.read(1)
+        return contents
 
 
-def resolve_hub_address(hub: str, site: SkillLocations) -> str:
-    """A URL, or a folder's absolute path. `hub` may also be a name from the settings."""
-    named = site.settings.skills.hubs
-    hub = named.get(hub.strip().lower(), hub).strip()
-    if _URL.fullmatch(hub):
+def resolve_hub_address(hub: str, locations: SkillLocations) -> str:
+    """Turn a URL, a path or a name from `skills.hubs` into a URL or an absolute path.
+
+    Raises BadRequestError if it is none of those, or if the URL has a secret in it.
+    """
+    named_hubs = locations.settings.skills.hubs
+    hub = named_hubs.get(hub.strip().lower(), hub).strip()
+    if _GIT_URL.fullmatch(hub):
         if redact(hub) != hub:
             raise BadRequestError("That address holds a password or token. Use git's credential helper.")
         return hub
-    path = site.user_home / hub[2:] if hub.startswith("~/") else site.project / hub
+
+    path = locations.user_home / hub.removeprefix("~/") if hub.startswith("~/") else locations.project / hub
     if not hub or not os.path.isdir(path):
-        names = f" ({', '.join(named)})" * bool(named)
+        names = f" ({', '.join(named_hubs)})" if named_hubs else ""
         raise BadRequestError(
             f"{redact(hub)[:200]!r} is no hub. Give a folder, a git URL, or a name from skills.hubs{names}."
         )
@@ -121,58 +177,75 @@ def resolve_hub_address(hub: str, site: SkillLocations) -> str:
 
 
 def is_folder(address: str) -> bool:
-    """And not a URL or a bare repository."""
-    return os.path.isabs(address) and not all(Path(address, name).exists() for name in ("HEAD", "objects"))
+    """Whether a hub's address is a plain folder or a working copy, and not a URL or a bare repository."""
+    if not os.path.isabs(address):
+        return False
+    is_bare_repository = Path(address, "HEAD").exists() and Path(address, "objects").exists()
+    return not is_bare_repository
 
 
 def checked_ref(ref: str) -> str:
-    if not _REF.fullmatch(ref) or ".." in ref:
+    """Return `ref` if it is safe to pass to git. Raises BadRequestError."""
+    if not _GIT_REF.fullmatch(ref) or ".." in ref:
         raise BadRequestError(f"{ref[:100]!r} is no branch, tag or full commit id.")
     return ref
 
 
 @contextmanager
-def scratch_git(site: SkillLocations) -> Iterator[ScratchGit]:
+def scratch_git(locations: SkillLocations) -> Iterator[ScratchGit]:
+    """Yield a git client that works in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="talaria-hub-") as scratch:
-        yield ScratchGit(Path(scratch), site.environ)
+        yield ScratchGit(Path(scratch), locations.environ)
 
 
 @contextmanager
-def open_hub(address: str, ref: str | None, site: SkillLocations) -> Iterator[Hub]:
-    """Of a repository, what is committed."""
+def open_hub(address: str, ref: str | None, locations: SkillLocations) -> Iterator[Hub]:
+    """Yield a hub's contents. For a repository they are those committed at `ref`, by default HEAD."""
     if is_folder(address) and not Path(address, ".git").exists():
         if ref:
             raise BadRequestError(f"{address} is no git repository, so it has no {ref[:100]!r}.")
         yield hub_from_folder(address)
         return
+
     wanted = checked_ref(ref or "HEAD")
-    with scratch_git(site) as git:
+    with scratch_git(locations) as git:
         git.run("init", "--quiet", "--bare", "--template=")
         git.run("fetch", "--quiet", "--depth=1", "--no-tags", "--", address, wanted)
-        yield hub_from_commit(address, git, git.text("rev-parse", "--verify", "FETCH_HEAD^{commit}"))
+        yield hub_from_commit(address, git, git.run_for_text("rev-parse", "--verify", "FETCH_HEAD^{commit}"))
 
 
 def hub_from_folder(address: str) -> Hub:
-    found = {}
-    for path, entry in islice(bundle.walk_files(Path(address)), _MOST_ENTRIES + 1):
+    """List what is in a folder now, whether or not it is committed."""
+    entries = {}
+    for path, entry in islice(bundle.walk_files(Path(address)), _MAX_ENTRIES + 1):
         status = entry.stat(follow_symlinks=False)
-        mode = "100755" if status.st_mode & 0o100 else "100644"
-        found[path] = HubEntry(mode if entry.is_file(follow_symlinks=False) else "120000", status.st_size)
-    _check_count(address, len(found))
-    return Hub(address, found)
+        entries[path] = HubEntry(_git_mode(status), status.st_size)
+    _check_entry_count(address, len(entries))
+    return Hub(address, entries)
 
 
 def hub_from_commit(address: str, git: ScratchGit, commit: str) -> Hub:
-    tree, found = git.text("ls-tree", "-r", "-z", "--long", commit), {}
-    _check_count(address, tree.count("\0"))
-    for line in filter(None, tree.split("\0")):
-        about, _, path = line.partition("\t")
-        mode, _, blob, size = about.split()
+    """List the files of a commit that `git` has fetched."""
+    tree = git.run_for_text("ls-tree", "-r", "-z", "--long", commit)
+    _check_entry_count(address, tree.count("\0"))
+
+    entries = {}
+    for record in filter(None, tree.split("\0")):
+        # A record is "MODE TYPE ID SIZE", a tab and the path. The size of a submodule is "-".
+        details, _, path = record.partition("\t")
+        mode, _, blob_id, size = details.split()
         if GENERATED_NAMES.isdisjoint(path.split("/")):
-            found[path] = HubEntry(mode, int(size) if size.isdigit() else 0, blob)
-    return Hub(address, found, git, commit)
+            entries[path] = HubEntry(mode, int(size) if size.isdigit() else 0, blob_id)
+    return Hub(address, entries, git, commit)
 
 
-def _check_count(address: str, count: int) -> None:
-    if count > _MOST_ENTRIES:
-        raise SkillError(f"{address} has over {_MOST_ENTRIES:,} files, which is too many for a hub.")
+def _git_mode(status: os.stat_result) -> str:
+    """Return the mode that git would record for a file. Whatever is not a regular file counts as a link."""
+    if not stat.S_ISREG(status.st_mode):
+        return _LINK_MODE
+    return EXECUTABLE_MODE if status.st_mode & stat.S_IXUSR else FILE_MODE
+
+
+def _check_entry_count(address: str, count: int) -> None:
+    if count > _MAX_ENTRIES:
+        raise SkillError(f"{address} has over {_MAX_ENTRIES:,} files, which is too many for a hub.")

@@ -1,10 +1,10 @@
-"""Finds the skills and command files at hand. This blocks."""
+"""Finds and loads the skills and command files of the user and the project. This blocks."""
 
 import asyncio
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -20,168 +20,224 @@ from agent.features.skills.folders import (
     GENERATED_NAMES,
     SkillLocations,
     SourceFolder,
-    is_secret_name,
     real_path,
     sorted_entries,
 )
+from agent.features.skills.readable_paths import find_readable_paths
 from tools.workspace.path_kinds import PathClassifier
 
-_MOST_FILES, _MOST_FOLDERS, _MOST_DEPTH = 500, 1_000, 4  # on one shelf
+# These limits apply to each source folder.
+_MAX_FILES = 500
+_MAX_FOLDERS = 1_000
+_MAX_DEPTH = 4
 
 
 @dataclass(frozen=True)
 class Skill:
-    """Or a command file, if its shelf is for those."""
+    """A skill or a command file. `source.kind` says which."""
 
     name: str
-    path: Path
+    path: Path  # Its SKILL.md, or the command file.
     source: SourceFolder
     document: SkillDocument
-    folder: Path  # with links resolved
+    folder: Path  # The folder that `path` is in, with links resolved.
 
 
 @dataclass
 class SkillLibrary:
     skills: dict[str, Skill] = field(default_factory=dict)
     commands: dict[str, Skill] = field(default_factory=dict)
+    # One message for each file or folder that was left out.
     problems: list[str] = field(default_factory=list)
+    # If one of these changes, the library must be loaded again.
     watched_paths: list[Path] = field(default_factory=list)
-    readable_paths: list[Path] = field(
-        default_factory=list
-    )  # the parts of the skills folders that hold no secrets
+    # The parts of the skills folders that hold no secrets, which tools may read unasked.
+    readable_paths: list[Path] = field(default_factory=list)
 
     def skill(self, name: str) -> Skill:
+        """Return the skill of that name, in any spelling. Raises BadRequestError."""
         if skill := self.skills.get(normalize_name(name)):
             return skill
         raise BadRequestError(f"There is no skill {name[:80]!r}. `talaria skills list` names them.")
 
     def for_model(self) -> list[Skill]:
+        """List the skills that the model may load by itself."""
         return [skill for skill in self.skills.values() if skill.document.is_for_model]
 
 
-def load_library(site: SkillLocations) -> SkillLibrary:
-    shelves = site.source_folders()
-    library = SkillLibrary(watched_paths=[shelf.folder for shelf in shelves])
-    if present := [shelf for shelf in shelves if os.path.isdir(shelf.folder)]:
-        loader = _Loader(site, site.path_classifier(), library)
-        for shelf in present:
-            loader.read(shelf)
+def load_library(locations: SkillLocations) -> SkillLibrary:
+    sources = locations.source_folders()
+    library = SkillLibrary(watched_paths=[source.folder for source in sources])
+    existing_sources = [source for source in sources if os.path.isdir(source.folder)]
+    if existing_sources:
+        loader = _LibraryLoader(locations, locations.path_classifier(), library)
+        for source in existing_sources:
+            loader.load_source(source)
     return library
 
 
-@dataclass
-class _Loader:
-    site: SkillLocations
-    places: PathClassifier
-    library: SkillLibrary
-    seen: set[Path] = field(default_factory=set)  # people link one agent's folder to another's
-    taken: dict[str, tuple[SourceFolder, Path]] = field(default_factory=dict)
+async def check_skill_names(locations: SkillLocations, names: Sequence[str]) -> tuple[str, ...]:
+    """Return `names` in lower case and without duplicates. Raises BadRequestError if one is not a skill."""
+    wanted = tuple(dict.fromkeys(name.strip().lower() for name in names))
+    if not wanted:
+        return ()
+    library = await asyncio.to_thread(load_library, locations)
+    for name in wanted:
+        if name not in library.skills:
+            raise BadRequestError(f"There is no skill {name[:100]!r}. `talaria skills list` shows them.")
+    return wanted
 
-    def read(self, shelf: SourceFolder) -> None:
-        before = len(self.library.skills)
-        for count, path in enumerate(self._files(shelf)):
-            if count == _MOST_FILES:
-                self._fault(shelf.folder, f"only its first {_MOST_FILES} {shelf.kind}s are read")
+
+@dataclass(frozen=True)
+class _NameOwner:
+    """The first file that was found with a certain name."""
+
+    source: SourceFolder
+    path: Path
+
+
+@dataclass
+class _LibraryLoader:
+    """Fills `library` from one source folder after another. The first file with a name keeps that name."""
+
+    locations: SkillLocations
+    classifier: PathClassifier
+    library: SkillLibrary
+    # People link one agent's folder to another's, so the same file may be met twice.
+    visited_real_paths: set[Path] = field(default_factory=set)
+    name_owners: dict[str, _NameOwner] = field(default_factory=dict)
+
+    def load_source(self, source: SourceFolder) -> None:
+        skills_before = len(self.library.skills)
+        for index, path in enumerate(self._find_files(source)):
+            if index == _MAX_FILES:
+                self._report(source.folder, f"only its first {_MAX_FILES} {source.kind}s are read")
                 break
             self.library.watched_paths.append(path)
-            if self._may_open(path, shelf):
-                self._add(path, shelf)
-        if len(self.library.skills) > before or (shelf.kind, shelf.scope) == ("skill", "user"):
-            self._lend(shelf)
+            if self._start_visit(path, source):
+                self._add_file(path, source)
 
-    def _files(self, shelf: SourceFolder) -> Iterator[Path]:
-        waiting, count = deque([shelf.folder]), 0
-        while waiting:
-            if (count := count + 1) > _MOST_FOLDERS:
-                self._fault(shelf.folder, f"only its first {_MOST_FOLDERS:,} folders are looked into")
+        has_added_skills = len(self.library.skills) > skills_before
+        if has_added_skills or source.holds_user_skills:
+            self.library.readable_paths += find_readable_paths(source, self.classifier)
+
+    def _find_files(self, source: SourceFolder) -> Iterator[Path]:
+        """Yield each SKILL.md or command file under the source folder, the least deeply nested first."""
+        pending = deque([source.folder])
+        for _ in range(_MAX_FOLDERS):
+            if not pending:
                 return
-            if not self._may_open(folder := waiting.popleft(), shelf):
-                continue
-            self.library.watched_paths.append(folder)
-            try:
-                names = [
-                    e.name
-                    for e in sorted_entries(folder)
-                    if e.name[0] != "." and e.name not in GENERATED_NAMES
-                ]
-            except OSError as error:
-                self._fault(folder, f"it cannot be read: {error.strerror}")
-                continue
-            main = next(filter(is_main_file, names), None)
-            if shelf.kind == "skill" and main and folder != shelf.folder:
-                yield folder / main
-                continue
-            for path in (folder / name for name in names):
-                if os.path.isdir(path):
-                    waiting += [path] * (len(path.parts) - len(shelf.folder.parts) <= _MOST_DEPTH)
-                elif shelf.kind == "command" and path.suffix.lower() == ".md":
-                    yield from [path] * (path.stem.lower() != "readme")
-                elif is_main_file(path.name):
-                    self._fault(path, "a skill needs a folder of its own")
-                elif not os.path.exists(path):
-                    self._fault(path, "it is a link to nothing")
+            folder = pending.popleft()
+            names = self._list_folder(folder, source)
 
-    def _may_open(self, path: Path, shelf: SourceFolder) -> bool:
-        if (target := real_path(path)) in self.seen:
+            main_file = next(filter(is_main_file, names), None)
+            if source.kind == "skill" and main_file and folder != source.folder:
+                yield folder / main_file
+                continue  # Everything else in the folder belongs to that skill.
+
+            subfolders_are_too_deep = len(folder.parts) - len(source.folder.parts) >= _MAX_DEPTH
+            for name in names:
+                path = folder / name
+                if not os.path.isdir(path):
+                    yield from self._as_command_file(path, source)
+                elif not subfolders_are_too_deep:
+                    pending.append(path)
+        if pending:
+            self._report(source.folder, f"only its first {_MAX_FOLDERS:,} folders are looked into")
+
+    def _list_folder(self, folder: Path, source: SourceFolder) -> list[str]:
+        """Name what is in `folder`, except hidden and generated files. It is empty if it may not be read."""
+        if not self._start_visit(folder, source):
+            return []
+        self.library.watched_paths.append(folder)
+        try:
+            names = [entry.name for entry in sorted_entries(folder)]
+        except OSError as error:
+            self._report(folder, f"it cannot be read: {error.strerror}")
+            return []
+        return [name for name in names if not name.startswith(".") and name not in GENERATED_NAMES]
+
+    def _as_command_file(self, path: Path, source: SourceFolder) -> Iterator[Path]:
+        """Yield a file that belongs to no skill if it is a command file. Report it if it is a mistake."""
+        if source.kind == "command" and path.suffix.lower() == ".md":
+            if path.stem.lower() != "readme":
+                yield path
+        elif is_main_file(path.name):
+            self._report(path, "a skill needs a folder of its own")
+        elif not os.path.exists(path):
+            self._report(path, "it is a link to nothing")
+
+    def _start_visit(self, path: Path, source: SourceFolder) -> bool:
+        """Mark `path` as visited. Returns False if it was already, or is a link that must not be followed."""
+        target = real_path(path)
+        if target in self.visited_real_paths:
             return False
-        places = self.places
-        if shelf.scope == "project" and target != places.folders.cwd / path.relative_to(self.site.project):
-            if places.is_secret(target):
-                self._fault(path, "it links to what may hold secrets")
-                return False
-            if not self.site.is_trusted and not places.is_inside(target):
-                self._fault(path, "it links out of the project, which needs `talaria trust`")
-                return False
-        self.seen.add(target)
+        if source.scope == "project" and (problem := self._problem_with_project_link(path, target)):
+            self._report(path, problem)
+            return False
+        self.visited_real_paths.add(target)
         return True
 
-    def _add(self, path: Path, shelf: SourceFolder) -> None:
-        parts = path.relative_to(shelf.folder).with_suffix("").parts
-        name = (
-            normalize_name(path.parent.name)
-            if shelf.kind == "skill"
-            else ":".join(map(normalize_name, parts))
-        )
+    def _problem_with_project_link(self, path: Path, target: Path) -> str:
+        """Say why a project's `path`, which resolves to `target`, may not be opened, or return ""."""
+        target_without_links = self.classifier.folders.cwd / path.relative_to(self.locations.project)
+        if target == target_without_links:
+            return ""
+        if self.classifier.is_secret(target):
+            return "it links to what may hold secrets"
+        if not self.locations.is_trusted and not self.classifier.is_inside(target):
+            return "it links out of the project, which needs `talaria trust`"
+        return ""
+
+    def _add_file(self, path: Path, source: SourceFolder) -> None:
+        """Parse a SKILL.md or a command file, and add it to the library unless its name is taken or off."""
+        name = _name_from_path(path, source)
         try:
-            document = _read(path)
-            name = (shelf.kind == "skill" and document.name) or name
-            if not all(name.split(":")):
+            document = _read_document(path)
+            if source.kind == "skill" and document.name:
+                name = document.name
+            if "" in name.split(":"):
                 raise ConfigError("its name needs a letter or a digit")
         except ConfigError as error:
-            if not self._is_off(name):
-                self._fault(path, str(error))
-            self.taken.setdefault(name, (shelf, path))  # a slip must not bring another of its name to life
+            if not self._is_switched_off(name):
+                self._report(path, str(error))
+            # A broken file keeps its name, so that a slip in it does not bring another of that name to life.
+            self.name_owners.setdefault(name, _NameOwner(source, path))
             return
-        if self._is_off(name):
+        if self._is_switched_off(name):
             return
-        owner, other = self.taken.setdefault(name, (shelf, path))
-        if other == path:
-            found = self.library.skills if shelf.kind == "skill" else self.library.commands
-            found[name] = Skill(name, path, shelf, document, real_path(path.parent))
-        elif (owner.scope, shelf.scope) == ("user", "project"):
-            self._fault(path, f"a project may replace your {name} only once you run `talaria trust`")
-        elif owner == shelf:
-            self._fault(path, f"{other} has the name {name} too")
 
-    def _is_off(self, name: str) -> bool:
-        return any(fnmatchcase(name, each.strip().lower()) for each in self.site.settings.skills.off)
+        owner = self.name_owners.setdefault(name, _NameOwner(source, path))
+        if owner.path == path:
+            collection = self.library.skills if source.kind == "skill" else self.library.commands
+            collection[name] = Skill(name, path, source, document, real_path(path.parent))
+        elif owner.source.scope == "user" and source.scope == "project":
+            self._report(path, f"a project may replace your {name} only once you run `talaria trust`")
+        elif owner.source == source:
+            self._report(path, f"{owner.path} has the name {name} too")
 
-    def _lend(self, shelf: SourceFolder) -> None:
-        folder, places = real_path(shelf.folder), self.places
-        is_too_much = folder in places.usual_secret_paths() or places.holds_secrets(folder)
-        is_too_much |= folder == folder.parent or replace(places, readable_outside=(folder,)).is_secret(
-            folder / "file"
-        )
-        if not is_too_much and (shelf.scope == "user" or places.is_inside(folder)):
-            self.library.readable_paths += _around_secrets(folder, places, iter(range(10 * _MOST_FOLDERS)))
+    def _is_switched_off(self, name: str) -> bool:
+        patterns = self.locations.settings.skills.off
+        return any(fnmatchcase(name, pattern.strip().lower()) for pattern in patterns)
 
-    def _fault(self, path: Path, why: str) -> None:
-        self.library.problems.append(f"{path}: {why}.".encode(errors="backslashreplace").decode())
+    def _report(self, path: Path, problem: str) -> None:
+        # The round trip escapes the bytes of a path that are not UTF-8.
+        self.library.problems.append(f"{path}: {problem}.".encode(errors="backslashreplace").decode())
 
 
-def _read(path: Path) -> SkillDocument:
+def _name_from_path(path: Path, source: SourceFolder) -> str:
+    """A skill is named after its folder. A command file such as git/commit.md is named "git:commit"."""
+    if source.kind == "skill":
+        return normalize_name(path.parent.name)
+    parts = path.relative_to(source.folder).with_suffix("").parts
+    return ":".join(map(normalize_name, parts))
+
+
+def _read_document(path: Path) -> SkillDocument:
+    """Read and parse a file. Raises ConfigError, whose message does not name the file."""
     if not os.path.isfile(path):
         raise ConfigError("it is no file, nor a link to one")
+    # Python decodes the bytes of a path that are not UTF-8 as these surrogates.
     if any("\udc80" <= character <= "\udcff" for character in str(real_path(path))):
         raise ConfigError("its path is not UTF-8")
     try:
@@ -189,28 +245,3 @@ def _read(path: Path) -> SkillDocument:
             return parse_document(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         raise ConfigError(f"it cannot be read: {error.strerror}") from error
-
-
-def _around_secrets(folder: Path, places: PathClassifier, budget: Iterator[int]) -> list[Path]:
-    """`folder`, or its other parts if it holds a secret: a sandbox shows all that is lent to it."""
-    try:
-        entries = [entry for entry in sorted_entries(folder) if not entry.is_symlink()]
-    except OSError:
-        return []
-    if next(budget, None) is None or len(folder.parts) > 100:
-        return []
-    parts = []
-    for entry in entries:
-        if entry.is_dir() and (entry.name in GENERATED_NAMES or entry.name == ".git"):
-            parts.append(Path(entry.path))
-        elif not is_secret_name(entry.name, places):
-            parts += _around_secrets(Path(entry), places, budget) if entry.is_dir() else [Path(entry)]
-    return [folder] if parts == list(map(Path, entries)) else parts
-
-
-async def check_skill_names(site: SkillLocations, names: Sequence[str]) -> tuple[str, ...]:
-    wanted = tuple(dict.fromkeys(name.strip().lower() for name in names))
-    known = (await asyncio.to_thread(load_library, site)).skills if wanted else {}
-    if missing := [name for name in wanted if name not in known]:
-        raise BadRequestError(f"There is no skill {missing[0][:100]!r}. `talaria skills list` shows them.")
-    return wanted

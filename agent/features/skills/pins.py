@@ -1,4 +1,4 @@
-"""Where an installed skill came from, and how a newer one is joined to the user's edits. This blocks."""
+"""Where an installed skill came from, and how an update is merged with the user's edits. This blocks."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,30 +13,34 @@ from tools.base.encoding_detection import decode_text
 
 
 class Pin(BaseModel):
+    """The record, kept in an installed skill's folder, of what was installed and from where."""
+
     hub: str
-    path: str
-    ref: str | None = None  # that updates follow; None is the default branch
-    commit: str | None = None  # None: the hub is a plain folder
-    files: dict[str, str]  # digests, as the hub had them
+    path: str  # The skill's folder within the hub.
+    ref: str | None = None  # The branch or tag that updates follow. None means the default branch.
+    commit: str | None = None  # It is None if the hub is a plain folder.
+    files: dict[str, str]  # The digest of each file, as the hub had it.
 
     @classmethod
-    def for_install(cls, hub: Hub, offer: HubSkill, ref: str | None, files: Bundle) -> "Pin":
-        return cls(hub=hub.address, path=offer.path, ref=ref, commit=hub.commit, files=digests(files))
+    def for_install(cls, hub: Hub, skill: HubSkill, ref: str | None, files: Bundle) -> "Pin":
+        return cls(hub=hub.address, path=skill.path, ref=ref, commit=hub.commit, files=digests(files))
 
     @classmethod
     def read(cls, folder: Path) -> "Pin | None":
+        """Read the pin in a skill's folder. Returns None if the skill was not installed from a hub."""
+        path = folder / PIN_FILE_NAME
+        text = read_config_text(path)
+        if not text:
+            return None
         try:
-            return (
-                cls.model_validate_json(text) if (text := read_config_text(folder / PIN_FILE_NAME)) else None
-            )
+            return cls.model_validate_json(text)
         except ValidationError as error:
-            raise SkillError(
-                f"{folder / PIN_FILE_NAME} is damaged. Install the skill again with --force."
-            ) from error
+            raise SkillError(f"{path} is damaged. Install the skill again with --force.") from error
 
     def write(self, folder: Path) -> None:
-        (folder / PIN_FILE_NAME).unlink(missing_ok=True)  # it could be a link
-        (folder / PIN_FILE_NAME).write_text(f"{self.model_dump_json(indent=2)}\n", encoding="utf-8")
+        path = folder / PIN_FILE_NAME
+        path.unlink(missing_ok=True)  # It could be a link, which must not be written through.
+        path.write_text(f"{self.model_dump_json(indent=2)}\n", encoding="utf-8")
 
 
 def digests(files: Bundle) -> dict[str, str]:
@@ -44,34 +48,56 @@ def digests(files: Bundle) -> dict[str, str]:
 
 
 def merge_update(
-    pin: Pin, ours: Bundle, theirs: Bundle, pinned: Callable[[], Bundle], site: SkillLocations
+    pin: Pin, ours: Bundle, theirs: Bundle, fetch_pinned: Callable[[], Bundle], locations: SkillLocations
 ) -> tuple[dict[str, BundleFile], list[str]]:
-    """The hub's files with the user's edits, and those where the two clash, which are given as the hub's."""
-    files, clashes, here, there = dict[str, BundleFile](), list[str](), digests(ours), digests(theirs)
+    """Merge the user's copy of a skill (`ours`) with the hub's newer one (`theirs`).
+
+    Returns the merged files, and the names of those that conflict, for which the hub's version is taken.
+    `fetch_pinned` gives the skill as it was installed, and is called only if both sides changed a file.
+    """
+    our_digests = digests(ours)
+    their_digests = digests(theirs)
+    merged = {}
+    conflicts = []
     for name in sorted({*ours, *theirs}):
-        file = theirs.get(name)
-        if there.get(name) == pin.files.get(name) and here.get(name) != there.get(name):
+        pinned_digest = pin.files.get(name)
+        user_has_own_edit = our_digests.get(name) not in (pinned_digest, their_digests.get(name))
+        hub_has_changed = their_digests.get(name) != pinned_digest
+
+        if not user_has_own_edit:
+            file = theirs.get(name)
+        elif not hub_has_changed:
             file = ours.get(name)
-        elif here.get(name) not in (pin.files.get(name), there.get(name)):
-            base = pinned().get(name)
-            joined = _joined(ours[name], base, file, site) if name in ours and base and file else None
-            file, clashes = joined or file, [*clashes, *[name] * (not joined)]
-        files |= {name: file} if file else {}
-    return files, clashes
+        else:
+            file = _merge_file(ours.get(name), fetch_pinned().get(name), theirs.get(name), locations)
+            if file is None:
+                conflicts.append(name)
+                file = theirs.get(name)
+
+        if file:
+            merged[name] = file
+    return merged, conflicts
 
 
-def _joined(
-    ours: BundleFile, base: BundleFile, theirs: BundleFile, site: SkillLocations
+def _merge_file(
+    ours: BundleFile | None, base: BundleFile | None, theirs: BundleFile | None, locations: SkillLocations
 ) -> BundleFile | None:
-    texts = [decode_text(file.data) for file in (ours, base, theirs)]
-    if None in texts:
+    """Do a three-way merge. Returns None if the edits conflict, or if a version is missing or is not text."""
+    if ours is None or base is None or theirs is None:
         return None
-    with scratch_git(site) as git:
-        paths = [git.scratch / name for name in ("ours", "base", "theirs")]
-        for path, text in zip(paths, texts, strict=True):
-            path.write_bytes((text or "").encode(errors="surrogateescape"))
+    texts = {}
+    for side, file in (("ours", ours), ("base", base), ("theirs", theirs)):
+        text = decode_text(file.data)
+        if text is None:
+            return None
+        texts[side] = text
+
+    with scratch_git(locations) as git:
+        for side, text in texts.items():
+            (git.scratch / side).write_bytes(text.encode(errors="surrogateescape"))
         git.run("init", "--quiet", "--bare", "--template=")
         try:
-            return BundleFile(git.run("merge-file", "--stdout", *map(str, paths)), theirs.is_executable)
-        except SkillError:  # how git tells of a conflict
+            data = git.run("merge-file", "--stdout", *(str(git.scratch / side) for side in texts))
+        except SkillError:  # Git reports a conflict by failing.
             return None
+    return BundleFile(data, theirs.is_executable)

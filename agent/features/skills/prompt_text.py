@@ -1,107 +1,169 @@
-"""What the model is told of skills and command files."""
+"""The texts that tell the model about skills and command files."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 
-from agent.features.skills.bundle import walk_files
+from agent.features.skills.bundle import MAX_SKILL_FILES, walk_files
 from agent.features.skills.document import shorten
-from agent.features.skills.folders import is_secret_name
+from agent.features.skills.folders import has_secret_part
 from agent.features.skills.library import Skill
 from tools.workspace.path_kinds import PathClassifier
 
-_LEAD = "Skills. When a task fits one, load it with the skill tool first, and follow it:"
-_LEFT_OUT = "{:,} more are not listed. To find one, call skill with words for the task."
-_DESCRIPTION_CHARS = (1024, 500, 250, 120)
-_MOST_LISTED, _MOST_FOUND = 60, 20
-_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(\d{1,3})\]|\b)|\$(\d)(?!\w|[.,]\d)")
-_NOT_RUN = "No command written as !`command` above has been run. Run those whose output you need."
+_MENU_HEADING = "Skills. When a task fits one, load it with the skill tool first, and follow it:"
+_MENU_OVERFLOW = "{:,} more are not listed. To find one, call skill with words for the task."
+_COMMANDS_NOT_RUN = "No command written as !`command` above has been run. Run those whose output you need."
+
+_MENU_DESCRIPTION_CHARS = (1024, 500, 250, 120)  # These lengths are tried in turn, until the menu fits.
+_RESULT_DESCRIPTION_CHARS = 250
+_MAX_QUERY_CHARS = 500
+_MAX_SEARCH_RESULTS = 20
+_MAX_LISTED_FILES = 60
+
+# Two or more letters or digits.
+_SEARCH_WORD = re.compile(r"[^\W_]{2,}")
+# One argument of a slash command: in double quotes, in single quotes, or bare. Each has its own group.
+_ARGUMENT_WORD = re.compile(r""""([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+)""")
+# $ARGUMENTS, $ARGUMENTS[index], or $ and one digit. A price such as $5.99 or $10 is not a placeholder.
+_ARGUMENT_PLACEHOLDER = re.compile(r"\$ARGUMENTS(?:\[(?P<index>\d{1,3})\]|\b)|\$(?P<digit>\d)(?!\w|[.,]\d)")
+_FOLDER_PLACEHOLDER = re.compile(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}")
+# !`command` or a block that opens with ```!, which other agents run as they load the file.
+_EMBEDDED_COMMAND = re.compile(r"(?<!\S)!`|```!")
+_CODE_BLOCK = re.compile(r"(?s)```.*?```")
 
 
-def menu(skills: Sequence[Skill], most_bytes: int) -> tuple[str, list[str]]:
-    """For the prompt, and the names that it has no room for. Descriptions are cut before any is left out."""
-    for most in _DESCRIPTION_CHARS:
-        lines = [_line(skill, most) for skill in skills]
-        if len((text := "\n".join([_LEAD, *lines])).encode()) <= most_bytes:
-            return text * bool(skills), []
-    room, shown = most_bytes - len(_LEAD) - len(_LEFT_OUT) - 2, []
+@dataclass(frozen=True)
+class SkillMenu:
+    """The list of skills in the system prompt."""
+
+    text: str = ""
+    left_out: tuple[str, ...] = ()  # The names of the skills that there was no room for.
+
+
+def build_menu(skills: Sequence[Skill], max_bytes: int) -> SkillMenu:
+    """List the skills within `max_bytes`. Descriptions are shortened before any skill is left out."""
+    if not skills:
+        return SkillMenu()
+
+    for description_chars in _MENU_DESCRIPTION_CHARS:
+        lines = [_menu_line(skill, description_chars) for skill in skills]
+        text = "\n".join([_MENU_HEADING, *lines])
+        if len(text.encode()) <= max_bytes:
+            return SkillMenu(text)
+
+    bytes_left = max_bytes - len(f"{_MENU_HEADING}\n{_MENU_OVERFLOW}\n")
+    listed = []
     for line in lines:
-        if (room := room - len(line.encode()) - 1) >= 0:
-            shown.append(line)
-    left_out = [skill.name for skill in skills[len(shown) :]]
-    return "\n".join([_LEAD, *shown, _LEFT_OUT.format(len(left_out))]), left_out
+        bytes_left -= len(f"{line}\n".encode())
+        if bytes_left < 0:
+            break
+        listed.append(line)
+    left_out = tuple(skill.name for skill in skills[len(listed) :])
+    return SkillMenu("\n".join([_MENU_HEADING, *listed, _MENU_OVERFLOW.format(len(left_out))]), left_out)
 
 
-def matches(skills: Sequence[Skill], query: str) -> list[str]:
-    """The best first. A rare word counts for more."""
+def search_skills(skills: Sequence[Skill], query: str) -> list[str]:
+    """Return a line for each skill whose name or description has words of `query`, the best match first."""
     texts = [f"{skill.name} {skill.document.description}".lower() for skill in skills]
-    words = set(re.findall(r"[^\W_]{2,}", query[:500].lower()))
-    worth = {word: 1 / max(sum(word in text for text in texts), 1) for word in words}
-    scores = [sum(worth[word] for word in words if word in text) for text in texts]
-    best = sorted(range(len(skills)), key=lambda place: -scores[place])[:_MOST_FOUND]
-    return [_line(skills[place], 250) for place in best if scores[place]]
+    scores = [0.0] * len(skills)
+    for word in set(_SEARCH_WORD.findall(query[:_MAX_QUERY_CHARS].lower())):
+        matching = [index for index, text in enumerate(texts) if word in text]
+        for index in matching:
+            scores[index] += 1 / len(matching)  # A rare word counts for more.
+
+    best = sorted(range(len(skills)), key=lambda index: -scores[index])[:_MAX_SEARCH_RESULTS]
+    return [_menu_line(skills[index], _RESULT_DESCRIPTION_CHARS) for index in best if scores[index]]
 
 
-def files_of(skill: Skill, places: PathClassifier) -> list[str]:
-    """This blocks."""
-    return [
-        name.encode(errors="replace").decode()
-        for name, entry in islice(walk_files(skill.folder), 2_000)
-        if entry.is_file(follow_symlinks=False)
-        and name != skill.path.name
-        and not any(is_secret_name(part, places) for part in name.split("/"))
-    ]
+def list_other_files(skill: Skill, classifier: PathClassifier) -> list[str]:
+    """List a skill's regular files by relative path, except its SKILL.md and any secrets. This blocks."""
+    names = []
+    for name, entry in islice(walk_files(skill.folder), MAX_SKILL_FILES):
+        is_other_file = entry.is_file(follow_symlinks=False) and name != skill.path.name
+        if is_other_file and not has_secret_part(name, classifier):
+            names.append(name.encode(errors="replace").decode())
+    return names
 
 
-def text_of(skill: Skill, places: PathClassifier, *, is_local: bool, argument: str | None = None) -> str:
-    """`argument` is what followed its slash command. This blocks."""
-    document, is_skill = skill.document, skill.source.kind == "skill"
-    body = re.sub(r"\$\{CLAUDE_SKILL_DIR\}|\{baseDir\}", lambda _: str(skill.folder), document.body)
-    body, rest = body or document.description, ""
+def render_skill(
+    skill: Skill, classifier: PathClassifier, *, is_local: bool, argument: str | None = None
+) -> str:
+    """Return the text that the model gets for a skill or a command file. This blocks.
+
+    `argument` is what the user typed after the slash command, or None if the model loads the skill itself.
+    `is_local` says whether the session's tools work on this machine.
+    """
+    document = skill.document
+    is_skill = skill.source.kind == "skill"
+    body = _FOLDER_PLACEHOLDER.sub(lambda _: str(skill.folder), document.body) or document.description
+    unplaced_argument = ""
     if argument is not None:
-        body, rest = _filled(body, argument, is_numbered=not is_skill or bool(document.hint))
-    parts = [body, _NOT_RUN * bool(re.search(r"(?<!\S)!`|```!", document.body))]
+        fills_digits = not is_skill or bool(document.hint)
+        body, unplaced_argument = _fill_in_arguments(body, argument, fills_digits=fills_digits)
+
+    paragraphs = [body]
+    if _EMBEDDED_COMMAND.search(document.body):
+        paragraphs.append(_COMMANDS_NOT_RUN)
     if is_skill:
-        lead = "Follow the" if argument is not None else "The"
-        needs = f"It needs: {document.needs}" * bool(document.needs)
-        where = _whereabouts(skill, files_of(skill, places), is_local)
-        parts = [f"{lead} skill {skill.name}:", *parts, needs, where]
-    return "\n\n".join(filter(None, [*parts, f"The user adds: {rest}" * bool(rest)]))
+        opening = "The" if argument is None else "Follow the"
+        paragraphs.insert(0, f"{opening} skill {skill.name}:")
+        if document.needs:
+            paragraphs.append(f"It needs: {document.needs}")
+        paragraphs.append(_describe_folder(skill, list_other_files(skill, classifier), is_local=is_local))
+    if unplaced_argument:
+        paragraphs.append(f"The user adds: {unplaced_argument}")
+    return "\n\n".join(filter(None, paragraphs))
 
 
-def _whereabouts(skill: Skill, files: Sequence[str], is_local: bool) -> str:
-    where = f"The skill's folder, from which its relative paths start, is {skill.folder}."
+def _describe_folder(skill: Skill, files: Sequence[str], *, is_local: bool) -> str:
+    """Tell the model where a skill's folder is, which other files it has, and how to reach them."""
+    location = f"The skill's folder, from which its relative paths start, is {skill.folder}."
     if not files:
-        return where
+        return location
     if not is_local:
-        where += (
+        location += (
             " That is on the user's machine, not where your tools work. Read a file with skill's `file`, "
             "and write a script into the workspace to run it."
         )
-    more = f"\nand {len(files) - _MOST_LISTED:,} more" * (len(files) > _MOST_LISTED)
-    return "\n".join([f"{where} It also holds:", *files[:_MOST_LISTED]]) + more
+
+    lines = [f"{location} It also holds:", *files[:_MAX_LISTED_FILES]]
+    if len(files) > _MAX_LISTED_FILES:
+        lines.append(f"and {len(files) - _MAX_LISTED_FILES:,} more")
+    return "\n".join(lines)
 
 
-def _filled(body: str, argument: str, *, is_numbered: bool) -> tuple[str, str]:
-    """Also returns `argument`, unless all of it has found a place."""
-    words = ["".join(groups) for groups in _WORD.findall(argument)]
-    unused = set(range(len(words)))
-    prose = re.sub(r"(?s)```.*?```", "", body)
-    first = 0 if any(match[2] == "0" for match in _PLACEHOLDER.finditer(prose)) else 1
+def _fill_in_arguments(body: str, argument: str, *, fills_digits: bool) -> tuple[str, str]:
+    """Replace $ARGUMENTS and $ARGUMENTS[0] in `body`, and also $1 and its like if `fills_digits` is true.
 
-    def fill(match: re.Match[str]) -> str:
+    Returns the new body, and then `argument` if some word of it found no place, or else "".
+    """
+    words = ["".join(groups) for groups in _ARGUMENT_WORD.findall(argument)]
+    unused_indexes = set(range(len(words)))
+    first_digit = 0 if _uses_dollar_zero(body) else 1
+
+    def replacement(match: re.Match[str]) -> str:
         if match[0] == "$ARGUMENTS":
-            unused.clear()
+            unused_indexes.clear()
             return argument
-        place = int(match[1]) if match[1] else int(match[2]) - first
-        if not (match[1] or is_numbered) or not 0 <= place < len(words):
-            return match[0]  # it may be part of a shell script
-        unused.discard(place)
-        return words[place]
+        if match["digit"] and not fills_digits:
+            return match[0]  # It may be part of a shell script.
 
-    return _PLACEHOLDER.sub(fill, body), argument * bool(unused)
+        index = int(match["index"]) if match["index"] else int(match["digit"]) - first_digit
+        if not 0 <= index < len(words):
+            return match[0]
+        unused_indexes.discard(index)
+        return words[index]
+
+    filled_body = _ARGUMENT_PLACEHOLDER.sub(replacement, body)
+    return filled_body, argument if unused_indexes else ""
 
 
-def _line(skill: Skill, most: int) -> str:
-    return f"- {skill.name}: {shorten(skill.document.description, most)}"
+def _uses_dollar_zero(body: str) -> bool:
+    """Whether $0 appears outside code blocks, which means that the file counts arguments from zero."""
+    prose = _CODE_BLOCK.sub("", body)
+    return any(match["digit"] == "0" for match in _ARGUMENT_PLACEHOLDER.finditer(prose))
+
+
+def _menu_line(skill: Skill, description_chars: int) -> str:
+    return f"- {skill.name}: {shorten(skill.document.description, description_chars)}"

@@ -19,51 +19,71 @@ from tools.base.line_endings import dominant_line_ending, with_endings
 
 @dataclass(frozen=True)
 class Rewrite:
+    """The bytes to write to one file."""
+
     path: Path
-    old: bytes | None
+    old: bytes | None  # It is None for a new file.
     new: bytes
 
     def write(self) -> None:
-        local_files.write(self.path, self.new, new_mode=0o777 if self.new.startswith(b"#!") else 0o666)
+        is_script = self.new.startswith(b"#!")
+        local_files.write(self.path, self.new, new_mode=0o777 if is_script else 0o666)
 
 
 @dataclass(frozen=True)
 class Revision:
-    name: str
-    folder: Path  # with links resolved
-    old: Mapping[str, str | None]  # by path within the skill
+    name: str  # The name of the skill.
+    folder: Path  # The skill's folder, with links resolved.
+    # The texts before and after, by path within the skill. None stands for a file that does not exist yet.
+    old: Mapping[str, str | None]
     new: Mapping[str, str]
 
     @classmethod
     def from_proposal(cls, proposal: Proposal) -> "Revision":
-        old, new = json.loads(proposal.old or "{}"), json.loads(proposal.new or "{}")
-        return cls(proposal.subject, Path(proposal.scope), old, new)
+        return cls(
+            name=proposal.subject,
+            folder=Path(proposal.scope),
+            old=json.loads(proposal.old or "{}"),
+            new=json.loads(proposal.new or "{}"),
+        )
 
     def as_stored(self) -> tuple[str, str, str, str]:
-        """A proposal's scope, subject, old and new."""
+        """Return the `scope`, `subject`, `old` and `new` under which the ledger stores this as a proposal."""
         return str(self.folder), self.name, json.dumps(self.old), json.dumps(self.new)
 
     def rewrites(self) -> list[Rewrite]:
-        """Each file keeps its encoding and line endings."""
-        found = []
-        for name, text in self.new.items():
-            if real_path(self.folder) != self.folder or read_skill_text(self.folder, name) != self.old[name]:
-                raise SkillError(f"{self.folder / name} has changed since this was proposed.")
-            old = None if self.old[name] is None else (self.folder / name).read_bytes()
-            encoding = detect_encoding(old or b"") or Encoding()
-            raw = with_endings(text, dominant_line_ending(encoding.decode(old or b"")))
-            found.append(Rewrite(self.folder / name, old, encoding.encode(raw)))
-        return found
+        """Work out the bytes to write, keeping each file's encoding and line endings.
+
+        Raises SkillError if a file has changed since the revision was proposed.
+        """
+        rewrites = []
+        for name, new_text in self.new.items():
+            path = self.folder / name
+            has_become_link = real_path(self.folder) != self.folder
+            if has_become_link or read_skill_text(self.folder, name) != self.old[name]:
+                raise SkillError(f"{path} has changed since this was proposed.")
+
+            old_data = None if self.old[name] is None else path.read_bytes()
+            encoding = detect_encoding(old_data or b"") or Encoding()
+            line_ending = dominant_line_ending(encoding.decode(old_data or b""))
+            rewrites.append(Rewrite(path, old_data, encoding.encode(with_endings(new_text, line_ending))))
+        return rewrites
 
     def keep_version(self, home: Home) -> Version | None:
+        """Save a copy of the skill as it is now. Returns None if the skill is new."""
         return VersionStore(home, self.name).save_copy(self.folder, "proposal")
 
 
 def read_skill_text(folder: Path, name: str) -> str | None:
-    """None if there is no such file."""
-    if not (path := path_without_links(folder, name)).exists():
+    """Return the text of a skill's file, or None if there is no such file.
+
+    Raises SkillError if it is behind a link, is too large, or is not text.
+    """
+    path = path_without_links(folder, name)
+    if not path.exists():
         return None
-    is_fit = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
-    if not is_fit or (text := decode_text(path.read_bytes())) is None:
+    is_small_file = path.is_file() and path.stat().st_size <= MAX_FILE_BYTES
+    text = decode_text(path.read_bytes()) if is_small_file else None
+    if text is None:
         raise SkillError(f"{path} is not a text file of up to {MAX_FILE_BYTES:,} bytes.")
     return text

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -19,84 +18,109 @@ from tools.base import durable_writes
 
 
 class Version(BaseModel):
+    """Describes one saved copy of a skill."""
+
     number: int
     time: str
-    before: str  # what was then done to it
-    folder: Path  # where it was
+    before: str  # The operation that the copy was made before, such as "update" or "remove".
+    folder: Path  # Where the skill was.
 
 
 @dataclass(frozen=True)
 class VersionStore:
+    """The saved copies of the skill `name`. Version N is the folder N, and is described by N.json."""
+
     home: Home
     name: str
 
     def all(self) -> list[Version]:
-        found = []
+        """List the versions, the oldest first."""
+        versions = []
         for path in self._folder.glob("*.json"):
             try:
-                found.append(Version.model_validate_json(path.read_bytes()))
+                versions.append(Version.model_validate_json(path.read_bytes()))
             except ValidationError as error:
                 raise SkillError(f"{path} is damaged. Delete it; the files are beside it.") from error
-        return sorted(found, key=lambda version: version.number)
+        return sorted(versions, key=lambda version: version.number)
 
     def folder_of(self, version: Version) -> Path:
+        """Return the folder that holds the version's files."""
         return self._folder / str(version.number)
 
-    def save_copy(self, folder: Path, before: str) -> Version | None:
-        """None if there is no such folder yet."""
+    def save_copy(self, folder: Path, operation: str) -> Version | None:
+        """Save `folder` as a new version before `operation` changes it. Returns None if it does not exist."""
         if not folder.is_dir():
             return None
         durable_writes.make_folder(self.home.data_folder, mode=0o700)
         durable_writes.make_folder(self._folder, mode=0o700)
-        number = next(number for number in count(1) if _claim(self._folder / str(number)))
+
+        number = self._reserve_number()
         time = datetime.now(UTC).isoformat(timespec="seconds")
-        version = Version(number=number, time=time, before=before, folder=folder)
-        _copy(folder, self.folder_of(version), leaving=GENERATED_NAMES)
+        version = Version(number=number, time=time, before=operation, folder=folder)
+
+        # The description is written last, so that a version is listed only once its copy is complete.
+        _copy_folder(folder, self.folder_of(version), skipped_names=GENERATED_NAMES)
         durable_writes.sync_tree(self.folder_of(version))
         durable_writes.write_file(self._folder / f"{number}.json", version.model_dump_json().encode())
         return version
 
     @contextmanager
-    def replacing(self, folder: Path, before: str, start: Path | None = None) -> Iterator[Path]:
-        """Gives a copy of `start` or of `folder` to change, which then takes the folder's place."""
+    def replacing(self, folder: Path, operation: str, start: Path | None = None) -> Iterator[Path]:
+        """Yield a draft folder to edit. If no error is raised, save a version and put the draft in its place.
+
+        The draft begins as a copy of `start`, or else of `folder`.
+        """
+        original = start or folder
         durable_writes.make_folder(folder.parent)
-        with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as hidden:
-            draft, earlier = Path(hidden, "new"), Path(hidden, "old")
+        with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as temporary:
+            draft = Path(temporary, "new")
             draft.mkdir()
-            if (start or folder).is_dir():
-                _copy(start or folder, draft)
+            if original.is_dir():
+                _copy_folder(original, draft)
             yield draft
             durable_writes.sync_tree(draft)
+
+            set_aside = Path(temporary, "old")
             try:
-                if self.save_copy(folder, before):
-                    folder.rename(earlier)
+                if self.save_copy(folder, operation):
+                    folder.rename(set_aside)
                 durable_writes.replace(draft, folder)
             finally:
-                if earlier.exists() and not folder.exists():
-                    earlier.rename(folder)
+                # If the draft did not get into place, bring the old folder back.
+                if set_aside.exists() and not folder.exists():
+                    set_aside.rename(folder)
 
     def remove(self, folder: Path) -> Version | None:
+        """Save a version of `folder`, and then remove it in one step."""
         version = self.save_copy(folder, "remove")
-        with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as hidden:
-            durable_writes.replace(folder, Path(hidden, "old"))
+        with tempfile.TemporaryDirectory(prefix=".talaria-", dir=folder.parent) as temporary:
+            durable_writes.replace(folder, Path(temporary, "old"))
         return version
 
     @property
     def _folder(self) -> Path:
         return self.home.data_folder / "skill-versions" / self.name
 
+    def _reserve_number(self) -> int:
+        """Create the folder with the lowest free number, so that no other process can take that number."""
+        number = 1
+        while True:
+            try:
+                (self._folder / str(number)).mkdir()
+            except FileExistsError:
+                number += 1
+            else:
+                return number
 
-def _claim(folder: Path) -> bool:
-    try:
-        folder.mkdir()
-    except FileExistsError:
-        return False
-    return True
+
+def _copy_folder(source: Path, target: Path, skipped_names: frozenset[str] = frozenset()) -> None:
+    """Copy files, folders and links. Anything else is skipped, since reading a pipe would never end."""
+
+    def names_to_skip(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in skipped_names or _is_special_file(Path(folder, name))]
+
+    shutil.copytree(source, target, symlinks=True, ignore=names_to_skip, dirs_exist_ok=True)
 
 
-def _copy(source: Path, target: Path, leaving: frozenset[str] = frozenset()) -> None:
-    def skipped(folder: str, names: list[str]) -> list[str]:
-        kinds = (os.path.islink, os.path.isfile, os.path.isdir)  # a pipe would never end
-        return [n for n in names if n in leaving or not any(kind(Path(folder, n)) for kind in kinds)]
-
-    shutil.copytree(source, target, symlinks=True, ignore=skipped, dirs_exist_ok=True)
+def _is_special_file(path: Path) -> bool:
+    return not (os.path.islink(path) or os.path.isfile(path) or os.path.isdir(path))

@@ -139,7 +139,7 @@ def test_a_huge_hub_or_a_failed_write_installs_nothing(skills, hub, home, tmp_pa
     (home / "skill-versions").write_text("in the way")
     (hub / "skills/pdf/old.md").unlink()
     assert skills("install", hub / "skills/pdf", "--force", "-y").exit_code == 1
-    monkeypatch.setattr(bundle, "MOST_FILES", 2)
+    monkeypatch.setattr(bundle, "MAX_SKILL_FILES", 2)
     assert "too large" in skills("install", hub, "pdf", "--force", "-y").stderr
     assert picture(home / "skills") == before
 
