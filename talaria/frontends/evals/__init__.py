@@ -1,0 +1,1 @@
+"""`talaria eval`: tries a model on a suite of coding tasks."""

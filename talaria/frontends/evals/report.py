@@ -15,10 +15,10 @@ from talaria.terminal.output import Printer
 
 @dataclass(frozen=True)
 class EvalReport:
-    model: str | None  # None: the suite was proven
+    model: str | None  # It is None if the suite was proven, which needs no model.
     mode: str | None
     sandbox: str | None
-    attempts: Sequence[Attempt]  # that finished
+    attempts: Sequence[Attempt]  # Only those that finished are here.
     planned: int
     seconds: float
 
@@ -43,48 +43,64 @@ class EvalReport:
             "planned": self.planned,
             "finished": len(self.attempts),
             "passed": self.passed,
-            "usage": self.usage and self.usage.model_dump(),
+            "usage": self.usage.model_dump() if self.usage else None,
             "unpriced_steps": self.unpriced_steps,
             "seconds": self.seconds,
-            "attempts": [vars(a) | {"usage": a.usage and a.usage.model_dump()} for a in self.attempts],
+            "attempts": [_attempt_as_json(attempt) for attempt in self.attempts],
         }
 
     def show(self, printer: Printer) -> None:
         if self.attempts:
             printer.console.print(self._table())
-        done = f"passed with {self.model}" if self.model else "proven"
-        printer.line(f"{self.passed} of {self.planned} {done}, in {self.seconds:.1f} s.")
+
+        outcome = f"passed with {self.model}" if self.model else "proven"
+        printer.line(f"{self.passed} of {self.planned} {outcome}, in {self.seconds:.1f} s.")
         if self.model:
-            cost = _cost(self.usage, self.unpriced_steps)
-            printer.line(f"Tokens in, out: {_tokens(self.usage)}. Cost: {cost}.")
+            cost = _format_cost(self.usage, self.unpriced_steps)
+            printer.line(f"Tokens in, out: {_format_tokens(self.usage)}. Cost: {cost}.")
         if is_scripted(self.model):
             printer.line("The replies were scripted, so this is no model's score.")
-        if unfinished := self.planned - len(self.attempts):
-            spent = " What they spent is left out, but is in `talaria stats`." * bool(self.model)
-            printer.line(f"Cancelled, with {unfinished} unfinished.{spent}")
+
+        unfinished = self.planned - len(self.attempts)
+        if unfinished:
+            cost_note = " What they spent is left out, but is in `talaria stats`." if self.model else ""
+            printer.line(f"Cancelled, with {unfinished} unfinished.{cost_note}")
 
     def _table(self) -> Table:
+        """A table with a row for each attempt."""
+        headings = ["Task", "Result", "Time"]
+        if self.model:
+            headings += ["Tokens in, out", "Cost", "Session"]
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for heading in ("Task", "Result", "Time", *("Tokens in, out", "Cost", "Session") * bool(self.model)):
+        for heading in headings:
             table.add_column(heading, overflow="fold")
-        is_repeated = any(attempt.number > 1 for attempt in self.attempts)
-        for each in self.attempts:
-            cells = [each.task + f" #{each.number}" * is_repeated, each.status, f"{each.seconds:.1f} s"]
+
+        has_repeats = any(attempt.number > 1 for attempt in self.attempts)
+        for attempt in self.attempts:
+            name = f"{attempt.task} #{attempt.number}" if has_repeats else attempt.task
+            cells = [name, attempt.status, f"{attempt.seconds:.1f} s"]
             if self.model:
+                short_session_id = (attempt.session or "")[:8]
                 cells += [
-                    _tokens(each.usage),
-                    _cost(each.usage, each.unpriced_steps),
-                    (each.session or "")[:8],
+                    _format_tokens(attempt.usage),
+                    _format_cost(attempt.usage, attempt.unpriced_steps),
+                    short_session_id,
                 ]
             table.add_row(*map(visible, cells))
         return table
 
 
-def _tokens(usage: Usage | None) -> str:
+def _attempt_as_json(attempt: Attempt) -> dict[str, object]:
+    usage = attempt.usage.model_dump() if attempt.usage else None
+    return {**vars(attempt), "usage": usage}
+
+
+def _format_tokens(usage: Usage | None) -> str:
     return f"{usage.input_tokens:,}, {usage.output_tokens:,}" if usage else "unknown"
 
 
-def _cost(usage: Usage | None, unpriced_steps: int) -> str:
+def _format_cost(usage: Usage | None, unpriced_steps: int) -> str:
     if usage is None or usage.cost_usd is None:
         return "unknown"
-    return f"${usage.cost_usd:.4f}" + " or more" * bool(unpriced_steps)
+    dollars = f"${usage.cost_usd:.4f}"
+    return f"{dollars} or more" if unpriced_steps else dollars

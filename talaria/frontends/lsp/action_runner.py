@@ -17,148 +17,178 @@ from agent.transcript.frontend import Frontend
 from agent.transcript.narrator import describe_ending
 from agent.transcript.submission import TurnResult
 from sessions.ledger.entries import Announced, Reported, Result
-from talaria.frontends.lsp.actions import Action, Job
+from talaria.frontends.lsp.actions import ActionKind, ActionRequest
 from talaria.frontends.lsp.answers import save_answer
 from talaria.frontends.lsp.approvals import MessageApprover
-from talaria.frontends.lsp.client import Client
+from talaria.frontends.lsp.client import LspClient
 from talaria.frontends.lsp.documents import EditorBuffers, OpenDocuments
-from talaria.frontends.lsp.findings import Findings, read_findings
-from talaria.frontends.lsp.progress import Progress, one_line
+from talaria.frontends.lsp.findings import FindingsPublisher, read_findings
+from talaria.frontends.lsp.progress import ProgressReporter, one_line
 
 log = logging.getLogger(__name__)
 
-_STATUS_CHARS = 120
-_MOST_NAMED = 3
+_MAX_STATUS_CHARS = 120
+_MAX_LISTED_FILES = 3
 _CANNOT_ASK = (
     "A call needed your approval, and this editor cannot ask. Start the server as `talaria lsp --mode auto`, "
     "or go on in a terminal with `talaria run --session {session} continue`."
 )
 
 
-class Run:
-    def __init__(self, job: Job, client: Client, documents: OpenDocuments, findings: Findings) -> None:
-        self.job = job
-        self.token = f"talaria-{uuid.uuid4().hex}"
+class ActionRun:
+    """One code action that is being carried out."""
+
+    def __init__(
+        self, request: ActionRequest, client: LspClient, documents: OpenDocuments, findings: FindingsPublisher
+    ) -> None:
+        self.request = request
+        self.token = f"talaria-{uuid.uuid4().hex}"  # The editor names the action by this, to cancel it.
         self._client = client
         self._documents = documents
         self._findings = findings
-        self._progress = Progress(client, self.token, self._keep_mode)
-        self._approver = MessageApprover(client, only_reads=job.action.only_reads)
+        self._progress = ProgressReporter(client, self.token, self._restore_plan_mode)
+        self._approver = MessageApprover(client, only_reads=request.kind.only_reads)
         self._buffers = EditorBuffers(client, documents)
         self._session: Session | None = None
         self._is_cancelled = False
-        self._corrections: list[asyncio.Task[None]] = []
+        self._mode_resets: list[asyncio.Task[None]] = []
 
     def cancel(self) -> None:
         self._is_cancelled = True
         if self._session:
             self._session.cancel()
 
-    def _keep_mode(self) -> None:
-        """Trusting the folder brings in its mode. This runs before the model is first asked."""
-        if self._session and self.job.action.only_reads:
-            self._corrections.append(asyncio.create_task(self._session.configure(mode="plan")))
+    async def run(self, host: Host, default_options: MutableMapping[str, str]) -> None:
+        """Run the action, and show the user its result or its error.
 
-    async def carry_out(self, host: Host, defaults: MutableMapping[str, str]) -> None:
+        Each action is a session of its own, so `/mode` and the like change `default_options` for later ones.
+        """
         try:
-            async with self._progress.shown(self.job.title):
-                session, ending = await self._work(host, defaults)
-            name, argument = split_command(self.job.prompt)
-            if name in OPTION_COMMANDS and argument:  # each action is a session, so it holds for later ones
-                defaults[name] = getattr(session.options, name)
-            await self._conclude(ending, session.id[:8], host.home.output(session.id))
+            async with self._progress.shown(self.request.title):
+                session, result = await self._run_in_new_session(host, default_options)
+            command, argument = split_command(self.request.prompt)
+            if command in OPTION_COMMANDS and argument:
+                default_options[command] = getattr(session.options, command)
+            await self._show_result(result, session.id[:8], host.home.output(session.id))
         except EXPECTED_ERRORS as error:
-            self._client.tell(str(error), MessageType.Error)
+            self._client.show_message(str(error), MessageType.Error)
         except Exception as error:
             log.exception("An action failed unexpectedly")
-            self._client.tell(str(unexpected_error(error)), MessageType.Error)
+            self._client.show_message(str(unexpected_error(error)), MessageType.Error)
 
-    async def _work(self, host: Host, defaults: Mapping[str, str]) -> tuple[Session, TurnResult]:
-        door = Frontend(self._progress, self._approver, self._buffers, stays_between_turns=False)
-        cwd, *others = map(str, self.job.folders)
-        chosen = {**defaults, "mode": "plan"} if self.job.action.only_reads else defaults
-        self._session = session = await host.create(lambda _: door, cwd, extra_roots=others, **chosen)
+    def _restore_plan_mode(self) -> None:
+        """Put a read-only action back into plan mode when its session's options change.
+
+        Trusting the folder brings in the project's own mode. That happens before the model is first asked.
+        """
+        if self._session and self.request.kind.only_reads:
+            self._mode_resets.append(asyncio.create_task(self._session.configure(mode="plan")))
+
+    async def _run_in_new_session(
+        self, host: Host, default_options: Mapping[str, str]
+    ) -> tuple[Session, TurnResult]:
+        """Run the action's prompt as the only turn of a new session, and close that session."""
+        frontend = Frontend(self._progress, self._approver, self._buffers, stays_between_turns=False)
+        cwd, *extra_roots = map(str, self.request.folders)
+        options = {**default_options, "mode": "plan"} if self.request.kind.only_reads else default_options
+        session = await host.create(lambda _: frontend, cwd, extra_roots=extra_roots, **options)
+        self._session = session
         try:
-            turn = session.submit(self.job.prompt)
+            turn = session.submit(self.request.prompt)
             if self._is_cancelled:
                 session.cancel()
             return session, await turn.result()
         finally:
-            await asyncio.gather(*self._corrections, return_exceptions=True)
+            await asyncio.gather(*self._mode_resets, return_exceptions=True)
             await host.close(session.id)
 
-    async def _conclude(self, ending: TurnResult, session: str, folder: Path) -> None:
-        """In one message, since each replaces the last in a status line."""
-        kind, lead = self._trouble(ending, session) or (MessageType.Info, "")
-        answer = ending.answer.strip() if ending.reason != "cancelled" else ""
-        if self.job.action is Action.REVIEW and not lead:
-            lead, answer = self._publish(answer)
-        if len(answer) > _STATUS_CHARS or "\n" in answer:
-            answer = await self._show_whole(answer, session, folder)
-        if self.job.action is Action.WRITE_TESTS and kind == MessageType.Info:
-            await self._show_tests(ending)
-        said = " ".join(filter(None, [lead, answer, *self._describe_changes()])) or "The model said nothing."
-        self._client.tell(f"{said} (session {session})", kind)
+    async def _show_result(self, result: TurnResult, session_id: str, output_folder: Path) -> None:
+        """Tell the user how the action ended. It is one message, since a second would replace the first."""
+        problem = self._find_problem(result, session_id)
+        severity, summary = problem or (MessageType.Info, "")
+        answer = "" if result.reason == "cancelled" else result.answer.strip()
+        if self.request.kind is ActionKind.REVIEW and not problem:
+            summary, answer = self._publish_findings(answer)
+        if len(answer) > _MAX_STATUS_CHARS or "\n" in answer:
+            answer = await self._save_long_answer(answer, session_id, output_folder)
+        if self.request.kind is ActionKind.WRITE_TESTS and not problem:
+            await self._open_written_tests(result)
 
-    def _trouble(self, ending: TurnResult, session: str) -> tuple[MessageType, str] | None:
-        if ending.reason != "end_turn":
-            kind = MessageType.Error if ending.error else MessageType.Warning
-            return kind, f"{describe_ending(ending.reason)}. {ending.error or ''}".strip()
-        if self.job.action.only_reads and ending.answer:
-            return None
+        sentences = [summary, answer, *self._describe_changes()]
+        message = " ".join(filter(None, sentences)) or "The model said nothing."
+        self._client.show_message(f"{message} (session {session_id})", severity)
+
+    def _find_problem(self, result: TurnResult, session_id: str) -> tuple[MessageType, str] | None:
+        """The severity and the description of what kept the action from finishing, if anything did."""
+        if result.reason != "end_turn":
+            severity = MessageType.Error if result.error else MessageType.Warning
+            return severity, f"{describe_ending(result.reason)}. {result.error or ''}".strip()
+        if self.request.kind.only_reads and result.answer:
+            return None  # The answer is all that was asked for, so a refused call does not matter.
         if self._approver.could_not_ask:
-            return MessageType.Warning, _CANNOT_ASK.format(session=session)
-        statuses = {entry.status for entry in ending.entries if isinstance(entry, Result | Reported)}
+            return MessageType.Warning, _CANNOT_ASK.format(session=session_id)
+
+        statuses = {entry.status for entry in result.entries if isinstance(entry, Result | Reported)}
         if "rejected" in statuses:
             return MessageType.Warning, "Stopped, because you rejected a call."
         if statuses & {"refused", "blocked"}:
             return MessageType.Warning, "A call was refused. The editor's LSP log says why."
         return None
 
-    def _publish(self, answer: str) -> tuple[str, str]:
-        """What to say about the findings, and the rest of the answer."""
-        reviewed = self.job.document
-        if (document := self._documents.get(reviewed.uri)) is None:
+    def _publish_findings(self, answer: str) -> tuple[str, str]:
+        """Show a review's findings as diagnostics. Returns a summary of them, and the rest of the answer."""
+        reviewed = self.request.document
+        current = self._documents.get(reviewed.uri)
+        if current is None:
             return "The file was closed during its review.", answer
-        findings, rest = read_findings(answer, reviewed.text)
-        kept = self._findings.publish(findings, reviewed.text, document)
-        if not findings:
-            return "No findings." if answer and not rest else "", rest
-        stale = f" Dropped {len(findings) - kept} whose lines have changed." * (kept < len(findings))
-        return f"{kept} finding{'s' * (kept != 1)}.{stale}", rest
 
-    async def _show_whole(self, answer: str, session: str, folder: Path) -> str:
-        """Returns what is left to say."""
-        self._client.record(answer)
+        findings, rest = read_findings(answer, reviewed.text)
+        published = self._findings.publish(findings, reviewed.text, current)
+        if not findings:
+            summary = "No findings." if answer and not rest else ""
+            return summary, rest
+
+        summary = "1 finding." if published == 1 else f"{published} findings."
+        if published < len(findings):
+            summary += f" Dropped {len(findings) - published} whose lines have changed."
+        return summary, rest
+
+    async def _save_long_answer(self, answer: str, session_id: str, folder: Path) -> str:
+        """Put an answer in the log and in a file, and return the text to show in its place."""
+        self._client.log_message(answer)
         try:
-            path = await asyncio.to_thread(save_answer, folder, self.job.title, answer, session)
+            path = await asyncio.to_thread(save_answer, folder, self.request.title, answer, session_id)
         except OSError as error:
             log.warning("An answer could not be saved in %s: %s", folder, error)
             return answer
-        if self.job.action is Action.EXPLAIN and await self._client.open(path):
-            return "Explained."
-        return f"{one_line(answer, _STATUS_CHARS)} The whole answer is in {path}"
 
-    async def _show_tests(self, ending: TurnResult) -> None:
-        cards = (entry.card for entry in ending.entries if isinstance(entry, Announced))
+        if self.request.kind is ActionKind.EXPLAIN and await self._client.show_file(path):
+            return "Explained."
+        return f"{one_line(answer, _MAX_STATUS_CHARS)} The whole answer is in {path}"
+
+    async def _open_written_tests(self, result: TurnResult) -> None:
+        """Have the editor show the first file that the action wrote and that is not open yet."""
+        cards = (entry.card for entry in result.entries if isinstance(entry, Announced))
         written = (Path(diff.path) for card in cards for diff in card.diffs if diff.new)
-        if path := next(
-            (p for p in written if p in self._progress.changed and not self._documents.at(p)), None
-        ):
-            await self._client.open(path)
+        for path in written:
+            if path in self._progress.changed_files and not self._documents.at(path):
+                await self._client.show_file(path)
+                return
 
     def _describe_changes(self) -> list[str]:
-        edited = self._buffers.edited
-        on_disk = [path for path in self._progress.changed if path not in edited]
-        stale = [path for path in on_disk if self._documents.at(path)]
+        """Sentences that name the changed files, grouped by whether the user has to save or reload them."""
+        edited = self._buffers.edited_in_editor
+        on_disk = [path for path in self._progress.changed_files if path not in edited]
+        outdated_in_editor = [path for path in on_disk if self._documents.at(path)]
         groups = {
             "Edited, not saved": sorted(edited),
-            "Changed on disk": [path for path in on_disk if path not in stale],
-            "Changed on disk, so reload": stale,
+            "Changed on disk": [path for path in on_disk if path not in outdated_in_editor],
+            "Changed on disk, so reload": outdated_in_editor,
         }
-        return [f"{lead}: {_name(paths)}." for lead, paths in groups.items() if paths]
+        return [f"{label}: {_list_file_names(paths)}." for label, paths in groups.items() if paths]
 
 
-def _name(paths: list[Path]) -> str:
-    more = len(paths) - _MOST_NAMED
-    return ", ".join(path.name for path in paths[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+def _list_file_names(paths: list[Path]) -> str:
+    names = ", ".join(path.name for path in paths[:_MAX_LISTED_FILES])
+    unlisted = len(paths) - _MAX_LISTED_FILES
+    return f"{names} and {unlisted} more" if unlisted > 0 else names

@@ -16,19 +16,26 @@ from sessions.ledger.values import Part, Resource, Text
 from talaria.frontends.lsp import findings
 from talaria.frontends.lsp.comments import comment_at
 from talaria.frontends.lsp.documents import OpenDocument, OpenDocuments, path_from_uri
+from talaria.frontends.lsp.edits import BOM
 from talaria.frontends.lsp.progress import one_line
 from tools.base.line_endings import with_newlines
 from tools.workspace.folders import is_within
 
-CANCEL = "talaria.cancel"
+CANCEL_COMMAND = "talaria.cancel"
 
-_MOST_FIXES = 8
-_MOST_LINES_ATTACHED = 1_000
-_LINES_BEFORE = 100
-_UNSAVED = "Your changes to an open file stay unsaved in the user's editor, so commands will not see them."
+_MAX_OFFERED_FIXES = 8
+_MAX_ATTACHED_LINES = 1_000
+_CONTEXT_LINES_BEFORE = 100
+_MAX_TITLE_CHARS = 80
+_MAX_DIAGNOSTIC_CHARS = 60
+_UNSAVED_NOTE = (
+    "Your changes to an open file stay unsaved in the user's editor, so commands will not see them."
+)
 
 
-class Action(StrEnum):
+class ActionKind(StrEnum):
+    """Each value is the name of the LSP command that starts the action."""
+
     FIX = "talaria.fix"
     INSTRUCT = "talaria.instruct"
     EXPLAIN = "talaria.explain"
@@ -37,137 +44,178 @@ class Action(StrEnum):
 
     @property
     def only_reads(self) -> bool:
-        return self in (Action.EXPLAIN, Action.REVIEW)
+        return self in (ActionKind.EXPLAIN, ActionKind.REVIEW)
 
 
-class Target(BaseModel, frozen=True, extra="forbid"):
+class ActionTarget(BaseModel, frozen=True, extra="forbid"):
     """The one argument of an action's command."""
 
     uri: str
     version: int | None = None
-    lines: tuple[NonNegativeInt, NonNegativeInt] | None = None  # the first and the last, counted from 0
-    problem: str = ""
+    lines: tuple[NonNegativeInt, NonNegativeInt] | None = None  # The first and the last, counted from 0.
+    problem: str = ""  # The text of the diagnostic to fix.
 
 
 @dataclass(frozen=True)
-class Job:
-    action: Action
+class ActionRequest:
+    """An action that the user has chosen, with all that is needed to run it."""
+
+    kind: ActionKind
     title: str
     document: OpenDocument
-    folders: tuple[Path, ...]  # the first holds the document
+    folders: tuple[Path, ...]  # The first is the one that holds the document.
     prompt: tuple[Part, ...]
 
 
-def offers(params: types.CodeActionParams, document: OpenDocument) -> Iterator[types.CodeAction]:
+def offered_actions(params: types.CodeActionParams, document: OpenDocument) -> Iterator[types.CodeAction]:
+    """Yield the code actions for a selection: a fix for each of its diagnostics, and the general ones."""
+
     def offer(
-        action: Action, title: str, lines: tuple[int, int] | None, problem: str = ""
+        action: ActionKind, title: str, lines: tuple[int, int] | None, problem: str = ""
     ) -> types.CodeAction:
-        target = Target(uri=document.uri, version=document.version, lines=lines, problem=problem)
+        target = ActionTarget(uri=document.uri, version=document.version, lines=lines, problem=problem)
         command = types.Command(f"Talaria: {title}", action.value, arguments=[target.model_dump(mode="json")])
-        kind = "quickfix" if action is Action.FIX else f"refactor.{action.value}"
+        kind = "quickfix" if action is ActionKind.FIX else f"refactor.{action.value}"
         return types.CodeAction(command.title, kind, command=command)
 
-    problems = {(_span(each.range), _describe(each)): each for each in params.context.diagnostics}
-    for (lines, problem), diagnostic in list(problems.items())[:_MOST_FIXES]:
-        yield offer(Action.FIX, f"Fix “{one_line(_message(diagnostic), 60)}”", lines, problem)
-    lines = _span(params.range)
-    if comment_at(_lines(document), lines[0]):
-        yield offer(Action.INSTRUCT, "Do what this comment says", lines)
-    yield offer(Action.EXPLAIN, "Explain this", lines)
-    yield offer(Action.WRITE_TESTS, "Write tests for this", lines)
-    yield offer(Action.REVIEW, "Review this file", None)
+    distinct_diagnostics = {
+        (_first_and_last_line(diagnostic.range), _describe_diagnostic(diagnostic)): diagnostic
+        for diagnostic in params.context.diagnostics
+    }
+    for (lines, problem), diagnostic in list(distinct_diagnostics.items())[:_MAX_OFFERED_FIXES]:
+        message = one_line(_message_text(diagnostic), _MAX_DIAGNOSTIC_CHARS)
+        yield offer(ActionKind.FIX, f"Fix “{message}”", lines, problem)
+
+    selected = _first_and_last_line(params.range)
+    if comment_at(_document_lines(document), selected[0]):
+        yield offer(ActionKind.INSTRUCT, "Do what this comment says", selected)
+    yield offer(ActionKind.EXPLAIN, "Explain this", selected)
+    yield offer(ActionKind.WRITE_TESTS, "Write tests for this", selected)
+    yield offer(ActionKind.REVIEW, "Review this file", None)
 
 
-def plan_job(action: Action, target: Target, documents: OpenDocuments, folder_uris: Sequence[str]) -> Job:
-    """Raises BadRequestError."""
-    if (path := path_from_uri(target.uri)) is None:
+def build_request(
+    action: ActionKind, target: ActionTarget, documents: OpenDocuments, folder_uris: Sequence[str]
+) -> ActionRequest:
+    """Build the prompt for an action. Raises BadRequestError if `target` does not fit the open document."""
+    path = path_from_uri(target.uri)
+    if path is None:
         raise BadRequestError("This document is not a file on this machine. Save it as one, and try again.")
-    if (document := documents.get(target.uri) or documents.at(path)) is None:
+    document = documents.get(target.uri) or documents.find_by_path(path)
+    if document is None:
         raise BadRequestError(f"{path} is not open in the editor. Open it, and try again.")
     if target.version not in (None, document.version):
         raise BadRequestError(f"{path.name} has changed since this action was offered. Choose it again.")
-    lines = _lines(document)
+
+    lines = _document_lines(document)
     first, last = sorted(target.lines or (0, len(lines) - 1))
     if first >= len(lines):
         raise BadRequestError(f"{path.name} has no line {first + 1}. Choose the action again.")
-    span = range(first, min(last + 1, len(lines)))
+
     folders = _folders_for(path, folder_uris)
-    if action is Action.INSTRUCT and (command := _option_command_at(lines, first)):
-        return Job(action, one_line(command.text, 80), document, folders, (command,))
+    command = _option_command_at(lines, first) if action is ActionKind.INSTRUCT else None
+    if command:
+        return ActionRequest(action, one_line(command.text, _MAX_TITLE_CHARS), document, folders, (command,))
 
-    title, request = _wording(action, path.relative_to(folders[0]).as_posix(), lines, span, target.problem)
-    window = None
-    if len(lines) > _MOST_LINES_ATTACHED and action is not Action.REVIEW:
-        window = (max(first - _LINES_BEFORE, 0) + 1, min(first + _MOST_LINES_ATTACHED, len(lines)))
-    file = Resource(uri=document.uri, name=path.name, path=str(path), lines=window)
-    return Job(action, one_line(title, 80), document, folders, (Text(text=f"{title}.\n\n{request}"), file))
-
-
-def _option_command_at(lines: list[str], number: int) -> Text | None:
-    """An editor has no prompt to type `/mode plan` in, so it is given as a comment."""
-    comment = comment_at(lines, number)
-    typed = Text(text=comment[1] if comment else "")
-    return typed if split_command([typed])[0] in OPTION_COMMANDS else None
+    span = range(first, min(last + 1, len(lines)))
+    name = path.relative_to(folders[0]).as_posix()
+    title, instructions = _title_and_instructions(action, name, lines, span, target.problem)
+    attached_lines = None if action is ActionKind.REVIEW else _lines_to_attach(first, len(lines))
+    attachment = Resource(uri=document.uri, name=path.name, path=str(path), lines=attached_lines)
+    prompt = (Text(text=f"{title}.\n\n{instructions}"), attachment)
+    return ActionRequest(action, one_line(title, _MAX_TITLE_CHARS), document, folders, prompt)
 
 
-def _wording(action: Action, name: str, lines: list[str], span: range, problem: str) -> tuple[str, str]:
-    """A title, and the rest of the prompt."""
-    place = f"{name}:{span.start + 1}" + f"-{span.stop}" * (len(span) > 1)
-    subject = "the function or other definition around that line" if len(span) == 1 else "those lines"
+def _lines_to_attach(first_selected: int, line_count: int) -> tuple[int, int] | None:
+    """The first and last line, counted from 1, to attach of a long file. None means the whole file."""
+    if line_count <= _MAX_ATTACHED_LINES:
+        return None
+    first = max(first_selected - _CONTEXT_LINES_BEFORE, 0) + 1
+    last = min(first_selected + _MAX_ATTACHED_LINES, line_count)
+    return first, last
+
+
+def _option_command_at(lines: list[str], line_number: int) -> Text | None:
+    """The comment on a line, if it is a command such as `/mode plan`. An editor has no prompt to type it in."""
+    comment = comment_at(lines, line_number)
+    if comment is None:
+        return None
+    text = Text(text=comment.text)
+    command, _ = split_command([text])
+    return text if command in OPTION_COMMANDS else None
+
+
+def _title_and_instructions(
+    action: ActionKind, name: str, lines: list[str], span: range, problem: str
+) -> tuple[str, str]:
+    """The two parts of the prompt for an action on the lines `span` of the file `name`."""
+    if len(span) == 1:
+        place = f"{name}:{span.start + 1}"
+        subject = "the function or other definition around that line"
+    else:
+        place = f"{name}:{span.start + 1}-{span.stop}"
+        subject = "those lines"
+
     match action:
-        case Action.FIX:
+        case ActionKind.FIX:
             if not problem.strip():
                 raise BadRequestError("No diagnostic was given to fix. Choose the action on one.")
             return f"Fix the diagnostic at {place}", (
                 f"The editor reports:\n{fenced(problem)}\n"
-                f"Fix its cause with the smallest change, and say in one sentence what you did. {_UNSAVED}"
+                f"Fix its cause with the smallest change, and say in one sentence what you did. {_UNSAVED_NOTE}"
             )
-        case Action.INSTRUCT:
-            if not (comment := comment_at(lines, span.start)):
+        case ActionKind.INSTRUCT:
+            comment = comment_at(lines, span.start)
+            if comment is None:
                 raise BadRequestError(f"There is no comment at {place}. Put the cursor on one.")
-            return f"Do what the comment at {name}:{comment[0].start + 1} says", (
-                f"{fenced(comment[1])}\nRemove the comment if it is only an instruction, and say in one "
-                f"sentence what you did. {_UNSAVED}"
+            return f"Do what the comment at {name}:{comment.lines.start + 1} says", (
+                f"{fenced(comment.text)}\nRemove the comment if it is only an instruction, and say in one "
+                f"sentence what you did. {_UNSAVED_NOTE}"
             )
-        case Action.EXPLAIN:
+        case ActionKind.EXPLAIN:
             return f"Explain {place}", (
                 f"Say what the code does and why, for {subject}. Begin with a summary. Change nothing."
             )
-        case Action.WRITE_TESTS:
+        case ActionKind.WRITE_TESTS:
             return f"Write tests for {place}", (
                 f"Cover {subject}, edge cases included. Put the tests where this project keeps its own, in "
-                f"their style, and say in one sentence what you did. {_UNSAVED}"
+                f"their style, and say in one sentence what you did. {_UNSAVED_NOTE}"
             )
-        case Action.REVIEW:
+        case ActionKind.REVIEW:
             return f"Review {name}", (
                 "Read all of it, and report bugs and risks in it, not matters of taste. Change nothing.\n\n"
-                f"{findings.FORMAT}"
+                f"{findings.ANSWER_FORMAT}"
             )
 
 
-def _folders_for(path: Path, uris: Sequence[str]) -> tuple[Path, ...]:
+def _folders_for(path: Path, folder_uris: Sequence[str]) -> tuple[Path, ...]:
     """The innermost workspace folder that holds `path`, then the others. A stray file has only its own."""
-    folders = [folder for uri in uris if (folder := path_from_uri(uri)) and folder.is_dir()]
-    holding = [folder for folder in folders if is_within(path.parent, folder)]
-    if not holding:
+    folders = [folder for folder in map(path_from_uri, folder_uris) if folder and folder.is_dir()]
+    containing = [folder for folder in folders if is_within(path.parent, folder)]
+    if not containing:
         return (path.parent,)
-    home = max(holding, key=lambda folder: len(folder.parts))
-    return (home, *(folder for folder in folders if folder != home))
+    innermost = max(containing, key=lambda folder: len(folder.parts))
+    return (innermost, *(folder for folder in folders if folder != innermost))
 
 
-def _span(selection: types.Range) -> tuple[int, int]:
+def _first_and_last_line(selection: types.Range) -> tuple[int, int]:
+    """The lines that a selection covers. One that ends at the start of a line does not cover that line."""
     start, end = sorted((selection.start, selection.end))
-    return start.line, max(start.line, end.line - (end.character == 0))
+    last_line = end.line - 1 if end.character == 0 else end.line
+    return start.line, max(start.line, last_line)
 
 
-def _message(diagnostic: types.Diagnostic) -> str:
-    return str(getattr(diagnostic.message, "value", diagnostic.message))  # LSP 3.18 allows markup
+def _message_text(diagnostic: types.Diagnostic) -> str:
+    """A diagnostic's message as a string. Since LSP 3.18 it may be markup, with the text in its `value`."""
+    return str(getattr(diagnostic.message, "value", diagnostic.message))
 
 
-def _describe(diagnostic: types.Diagnostic) -> str:
+def _describe_diagnostic(diagnostic: types.Diagnostic) -> str:
+    """The message, after the source and the code if there are any, as in "ruff F401: unused import"."""
     origin = " ".join(str(part) for part in (diagnostic.source, diagnostic.code) if part)
-    return f"{origin}: " * bool(origin) + _message(diagnostic)
+    message = _message_text(diagnostic)
+    return f"{origin}: {message}" if origin else message
 
 
-def _lines(document: OpenDocument) -> list[str]:
-    return with_newlines(document.text).removeprefix("\ufeff").split("\n")
+def _document_lines(document: OpenDocument) -> list[str]:
+    return with_newlines(document.text).removeprefix(BOM).split("\n")

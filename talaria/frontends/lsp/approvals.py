@@ -10,7 +10,8 @@ from agent.subagents.flatten import flatten_approval
 from agent.transcript.approval_text import ALLOW_ONCE_LABEL, REJECT_LABEL, describe_approval
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible
-from talaria.frontends.lsp.client import Client, NoAnswerError
+from talaria.frontends.lsp.client import EditorRequestError
+from talaria.frontends.lsp.client import LspClient
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +20,7 @@ _PAGE_ROWS = 20
 
 
 class MessageApprover:
-    def __init__(self, client: Client, *, only_reads: bool) -> None:
+    def __init__(self, client: LspClient, *, only_reads: bool) -> None:
         self._client = client
         self._only_reads = only_reads
         self.could_not_ask = False
@@ -36,7 +37,7 @@ class MessageApprover:
             labels.append(text.always_label)
         try:
             choice = await self._choose(text.as_plain_text(), labels)
-        except NoAnswerError as error:
+        except EditorRequestError as error:
             self.could_not_ask = True
             return ApprovalDecision("unavailable", "nobody", f"the editor could not ask ({error})")
 
@@ -53,7 +54,7 @@ class MessageApprover:
         options = {visible(option): option for option in question.options}
         try:
             return options.get(await self._choose(question.text, list(options)))
-        except NoAnswerError as error:
+        except EditorRequestError as error:
             log.info("The editor did not show a question: %s", error)
             return None
 
@@ -64,7 +65,7 @@ class MessageApprover:
         """
         rows = _ROW.findall(visible(f"Talaria: {text}"))
         pages = ["".join(rows[start : start + _PAGE_ROWS]) for start in range(0, len(rows), _PAGE_ROWS)]
-        async with self._client.asking:
+        async with self._client.question_lock:
             if len(pages) == 1:
                 return await self._show(pages[0], titles)
             shown = 0
@@ -82,6 +83,6 @@ class MessageApprover:
         actions = [types.MessageActionItem(title) for title in titles]
         params = types.ShowMessageRequestParams(types.MessageType.Warning, text, actions)
         chosen = await self._client.request(types.WINDOW_SHOW_MESSAGE_REQUEST, params, waits_for_user=True)
-        if chosen is None and not self._client.can("window.show_message"):
-            raise NoAnswerError("it declares no message requests")
+        if chosen is None and not self._client.supports("window.show_message"):
+            raise EditorRequestError("it declares no message requests")
         return str(chosen.title) if chosen else ""

@@ -14,21 +14,24 @@ from agent.transcript.visible_text import visible
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_S = 30
+_REQUEST_TIMEOUT_S = 30
+_MAX_ERROR_CHARS = 300
 
 
-class NoAnswerError(Exception):
+class EditorRequestError(Exception):
     """The editor answered a request with an error, or not in time."""
 
 
-class Client:
+class LspClient:
     def __init__(self, server: LanguageServer) -> None:
         self._server = server
         self.name = "the editor"
-        self.asking = asyncio.Lock()  # in Helix and Sublime Text a second question replaces the first
+        # Only one question is shown at a time. In Helix and Sublime Text a second would replace the first.
+        self.question_lock = asyncio.Lock()
 
     @property
     def encoding(self) -> str:
+        """The encoding in whose units the editor counts columns."""
         return self._server.workspace.position_encoding or types.PositionEncodingKind.Utf16
 
     @property
@@ -36,8 +39,8 @@ class Client:
         workspace = self._server.workspace
         return [folder.uri for folder in workspace.folders.values()] or [workspace.root_uri or ""]
 
-    def can(self, capability: str) -> bool:
-        """`capability` is a dotted path in the editor's capabilities."""
+    def supports(self, capability: str) -> bool:
+        """Whether the editor declared a capability, given as a path such as "workspace.apply_edit"."""
         found: object = self._server.client_capabilities
         for name in capability.split("."):
             found = getattr(found, name, None)
@@ -47,34 +50,37 @@ class Client:
         self._server.protocol.notify(method, params)
 
     async def request(self, method: str, params: object, *, waits_for_user: bool = False) -> Any:
-        """Raises NoAnswerError."""
+        """Send a request, and return its result. Raises EditorRequestError.
+
+        There is no time limit if `waits_for_user` is true.
+        """
         request_id = uuid.uuid4().hex
         try:
-            async with asyncio.timeout(None if waits_for_user else _PATIENCE_S):
+            async with asyncio.timeout(None if waits_for_user else _REQUEST_TIMEOUT_S):
                 return await self._server.protocol.send_request_async(method, params, request_id)
         except JsonRpcException as error:
-            raise NoAnswerError(str(error.message)[:300]) from error
+            raise EditorRequestError(str(error.message)[:_MAX_ERROR_CHARS]) from error
         except TimeoutError:
-            raise NoAnswerError(f"no answer within {_PATIENCE_S} s") from None
+            raise EditorRequestError(f"no answer within {_REQUEST_TIMEOUT_S} s") from None
         except asyncio.CancelledError:
             self.notify(types.CANCEL_REQUEST, types.CancelParams(request_id))
             raise
 
-    def tell(self, text: str, kind: types.MessageType = types.MessageType.Info) -> None:
+    def show_message(self, text: str, kind: types.MessageType = types.MessageType.Info) -> None:
         self.notify(types.WINDOW_SHOW_MESSAGE, types.ShowMessageParams(kind, visible(f"Talaria: {text}")))
 
-    def record(self, text: str) -> None:
+    def log_message(self, text: str) -> None:
         """Add to the editor's log for this server."""
         self.notify(types.WINDOW_LOG_MESSAGE, types.LogMessageParams(types.MessageType.Info, visible(text)))
 
-    async def open(self, path: Path) -> bool:
-        """Whether the editor now shows the file."""
-        if not self.can("window.show_document.support"):
+    async def show_file(self, path: Path) -> bool:
+        """Ask the editor to open a file and focus it. Returns whether it did."""
+        if not self.supports("window.show_document.support"):
             return False
         params = types.ShowDocumentParams(path.as_uri(), take_focus=True)
         try:
             result = await self.request(types.WINDOW_SHOW_DOCUMENT, params)
-        except NoAnswerError as error:
+        except EditorRequestError as error:
             log.info("The editor did not show %s: %s", path, error)
             return False
         return bool(result and result.success)

@@ -12,28 +12,37 @@ from urllib.parse import unquote
 
 from lsprotocol import types
 
-from talaria.frontends.lsp.client import Client, NoAnswerError
-from talaria.frontends.lsp.edits import edits_between, is_same_text
+from talaria.frontends.lsp.client import LspClient, EditorRequestError
+from talaria.frontends.lsp.edits import BOM, edits_between, is_same_text
 from tools.backends import local_files
 from tools.base.cancellation import uninterrupted
 from tools.base.errors import ToolError
 from tools.base.line_endings import with_newlines
 
+# This splits a file URI into its host, which may be missing, and its path.
 _FILE_URI = re.compile(r"(?is)file:(?://([^/]*+))?+(/.*)")
-_ECHO_S = 5
+_ECHO_TIMEOUT_S = 5  # How long the editor has to send back a document's text after it applied an edit.
 _READ_AGAIN = "Read it again and redo the change."
 
 
 def path_from_uri(uri: str) -> Path | None:
-    """None unless `uri` names a file on this machine. Not every editor escapes a # or a ? in a name."""
-    if not (parts := _FILE_URI.fullmatch(uri)):
+    """The path of a file on this machine, or None if `uri` names anything else.
+
+    A # or a ? is taken as part of the name, since not every editor escapes them.
+    """
+    match = _FILE_URI.fullmatch(uri)
+    if match is None:
         return None
-    path = unquote(parts[2], errors="surrogateescape")
-    if (parts[1] or "localhost").lower() != "localhost":
-        path = f"//{parts[1]}{path}" if sys.platform == "win32" else ""
+
+    host = match[1] or "localhost"
+    path = unquote(match[2], errors="surrogateescape")
+    if host.lower() != "localhost":
+        if sys.platform != "win32":
+            return None
+        path = f"//{host}{path}"  # This is a UNC path.
     elif sys.platform == "win32" and re.match("/[A-Za-z]:", path):
-        path = path[1:]
-    return Path(os.path.normpath(path)) if path and "\0" not in path else None
+        path = path[1:]  # The drive letter must come first.
+    return None if "\0" in path else Path(os.path.normpath(path))
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class OpenDocument:
     uri: str
     version: int
     text: str
-    real_path: Path | None
+    real_path: Path | None  # Symbolic links are resolved. It is None if the document is not a local file.
 
 
 class OpenDocuments:
@@ -52,14 +61,17 @@ class OpenDocuments:
     def get(self, uri: str) -> OpenDocument | None:
         return self._by_uri.get(uri)
 
-    def at(self, path: Path) -> OpenDocument | None:
-        real = _real(path)
-        return next((document for document in self._by_uri.values() if document.real_path == real), None)
+    def find_by_path(self, path: Path) -> OpenDocument | None:
+        """The open document of a file, even if the editor opened it through a symbolic link."""
+        real_path = _real_path(path)
+        return next((document for document in self._by_uri.values() if document.real_path == real_path), None)
 
     def put(self, uri: str, version: int, text: str) -> OpenDocument:
+        """Store a document's new text, and tell the watchers."""
         known = self._by_uri.get(uri)
-        real = known.real_path if known else _real(path_from_uri(uri))
-        self._by_uri[uri] = document = OpenDocument(uri, version, text, real)
+        real_path = known.real_path if known else _real_path(path_from_uri(uri))
+        document = OpenDocument(uri, version, text, real_path)
+        self._by_uri[uri] = document
         for watcher in self._watchers:
             watcher(document)
         return document
@@ -71,8 +83,8 @@ class OpenDocuments:
         self._by_uri.clear()
 
     @contextmanager
-    def expecting(self, uri: str, text: str) -> Iterator[asyncio.Event]:
-        """An event that is set once the document has held `text`, however briefly."""
+    def watch_for_text(self, uri: str, text: str) -> Iterator[asyncio.Event]:
+        """Give an event that is set once the document has held `text`, however briefly."""
         arrived = asyncio.Event()
 
         def watch(document: OpenDocument) -> None:
@@ -87,74 +99,92 @@ class OpenDocuments:
 
 
 class EditorBuffers:
-    """A file that is not open goes to the disk, where commands see it: LSP has no way to save a buffer."""
+    """Lets a session read and edit the files that are open in the editor, through their buffers.
+
+    A file that is not open is written to disk, where commands see it, since LSP has no way to save a buffer.
+    """
 
     can_read = True
     can_write = True
 
-    def __init__(self, client: Client, documents: OpenDocuments) -> None:
+    def __init__(self, client: LspClient, documents: OpenDocuments) -> None:
         self._client = client
         self._documents = documents
         self._last_read: dict[Path, OpenDocument | None] = {}
-        self.edited: set[Path] = set()  # in the editor
+        self.edited_in_editor: set[Path] = set()
 
     def keeps_form(self, path: Path, text: str) -> bool:
-        """If the editor decoded the file another way, an edit would rewrite every letter that differs."""
+        """Whether the buffer that was last read holds `text`, so that an edit keeps the file's encoding.
+
+        If the editor decoded the file another way, an edit would rewrite every letter that differs.
+        """
         document = self._last_read.get(path)
-        held = document and with_newlines(document.text).removeprefix("\ufeff")
-        return held == text and "\r" not in text
+        if document is None or "\r" in text:
+            return False
+        return with_newlines(document.text).removeprefix(BOM) == text
 
     async def read(self, path: Path) -> str | None:
-        self._last_read[path] = document = self._documents.at(path)
+        """The text of a file's buffer, or None if the file is not open."""
+        document = self._documents.at(path)
+        self._last_read[path] = document
         return document.text if document else None
 
     async def write(self, path: Path, text: str) -> None:
+        """Write to the file's buffer, or else to disk. Raises ToolError if the buffer changed since `read`."""
         document = self._last_read.get(path)
         edits = []
         if document:
             edits = await asyncio.to_thread(edits_between, document.text, text, self._client.encoding)
         if self._documents.at(path) != document:
             raise ToolError(f"{path} changed in the editor meanwhile, so nothing was written. {_READ_AGAIN}")
+
         if document is None:
             await uninterrupted(asyncio.to_thread(local_files.write, path, text.encode()))
         elif edits:
-            await self._apply(path, document, edits, text)
-            self.edited.add(path)
+            await self._apply_edits(path, document, edits, text)
+            self.edited_in_editor.add(path)
 
-    async def _apply(
+    async def _apply_edits(
         self, path: Path, document: OpenDocument, edits: list[types.TextEdit], text: str
     ) -> None:
-        if not self._client.can("workspace.apply_edit"):
+        """Have the editor make `edits`, and check that its buffer then holds `text`. Raises ToolError."""
+        if not self._client.supports("workspace.apply_edit"):
             raise ToolError(f"{path} is open in an editor that takes no edits. Tell the user what to change.")
         if "\r" in with_newlines(document.text):
             raise ToolError(
                 f"{path} holds a stray carriage return, after which editors count lines differently, so "
                 "nothing was written. Ask the user to remove it."
             )
+
         params = types.ApplyWorkspaceEditParams(self._workspace_edit(document, edits))
-        with self._documents.expecting(document.uri, text) as arrived:
+        with self._documents.watch_for_text(document.uri, text) as arrived:
             try:
                 result = await self._client.request(types.WORKSPACE_APPLY_EDIT, params)
-            except NoAnswerError as error:
+            except EditorRequestError as error:
                 raise ToolError(f"The editor did not change {path}: {error}. Tell the user.") from error
             if not (result and result.applied):
                 reason = (result and result.failure_reason) or "it gave no reason"
                 raise ToolError(f"The editor refused the change to {path} ({reason}). {_READ_AGAIN}")
             with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), _ECHO_S)
-        if not arrived.is_set():  # Neovim answers "applied" to an edit that it dropped as outdated
+                await asyncio.wait_for(arrived.wait(), _ECHO_TIMEOUT_S)
+
+        if not arrived.is_set():  # Neovim answers "applied" even to an edit that it dropped as outdated.
             raise ToolError(
                 f"The editor's text of {path} is not what this change would make it, most likely because "
                 "the user is typing. Read it again, and redo the change if it is missing."
             )
 
     def _workspace_edit(self, document: OpenDocument, edits: list[types.TextEdit]) -> types.WorkspaceEdit:
+        """Wrap `edits` for the editor, with the document's version if the editor checks versions."""
         # Neovim checks versions without declaring that it takes them.
-        if self._client.can("workspace.workspace_edit.document_changes") or self._client.name == "Neovim":
+        if (
+            self._client.supports("workspace.workspace_edit.document_changes")
+            or self._client.name == "Neovim"
+        ):
             target = types.OptionalVersionedTextDocumentIdentifier(document.uri, document.version)
             return types.WorkspaceEdit(document_changes=[types.TextDocumentEdit(target, edits)])
         return types.WorkspaceEdit(changes={document.uri: edits})
 
 
-def _real(path: Path | None) -> Path | None:
-    return path and Path(os.path.realpath(path))
+def _real_path(path: Path | None) -> Path | None:
+    return Path(os.path.realpath(path)) if path else None

@@ -5,23 +5,29 @@ from dataclasses import dataclass, replace
 
 from lsprotocol import types
 
-from talaria.frontends.lsp.client import Client
+from talaria.frontends.lsp.client import LspClient
 from talaria.frontends.lsp.documents import OpenDocument
-from talaria.frontends.lsp.edits import changed_lines, width
+from talaria.frontends.lsp.edits import LineChange, changed_lines, column_width
 from talaria.terminal.output import escape_controls
 from tools.base.line_endings import with_newlines
 
-FORMAT = """\
+ANSWER_FORMAT = """\
 Answer with one line for each finding, in this form, where the severity is error, warning or info:
 
 12-14: warning: What is wrong, and what to do about it.
 
 If nothing is wrong, answer: No findings."""
 
+# This matches a line in the format above, with the Markdown and the variations that models add to it.
 _FINDING = re.compile(
-    r"(?i)[\s*`-]*(?:\d+\.\s+[*`]*)?(?:lines?\s*|L|\S+:)?(\d{1,9})(?:\s*[-\u2013]\s*(\d{1,9}))?[*`]*:[\s*`]*"
-    r"(error|warning|info)[*`]*:\**\s*(\S.*)"
+    r"(?i)[\s*`-]*(?:\d+\.\s+[*`]*)?"  # A bullet or a list number.
+    r"(?:lines?\s*|L|\S+:)?"  # "line", "L" or a file's name.
+    r"(?P<first>\d{1,9})(?:\s*[-\u2013]\s*(?P<last>\d{1,9}))?[*`]*:[\s*`]*"
+    r"(?P<severity>error|warning|info)[*`]*:\**\s*"
+    r"(?P<message>\S.*)"
 )
+# This matches a line that tells the user nothing: a code fence, or "No findings."
+_FILLER_LINE = re.compile(r"(?i)\s*(`{3}\w*|no findings\.?)\s*")
 _SEVERITIES = {
     "error": types.DiagnosticSeverity.Error,
     "warning": types.DiagnosticSeverity.Warning,
@@ -31,57 +37,84 @@ _SEVERITIES = {
 
 @dataclass(frozen=True)
 class Finding:
-    lines: range  # counted from 0
+    lines: range  # They are counted from 0.
     severity: types.DiagnosticSeverity
     message: str
 
 
+@dataclass(frozen=True)
+class _PublishedFindings:
+    findings: list[Finding]
+    text: str  # The text of the document that their line numbers refer to.
+
+
 def read_findings(answer: str, text: str) -> tuple[list[Finding], str]:
     """The findings about `text` in a model's answer, and whatever else the answer says."""
-    findings, rest, count = [], [], len(_lines(text))
+    line_count = len(_split_into_lines(text))
+    findings = []
+    other_lines = []
     for line in answer.split("\n"):
-        if (found := _FINDING.fullmatch(line.rstrip())) and 1 <= int(found[1]) <= count:
-            first = int(found[1])
-            last = min(max(first, int(found[2] or first)), count)
-            findings.append(Finding(range(first - 1, last), _SEVERITIES[found[3].lower()], found[4]))
-        elif not re.fullmatch(r"(?i)\s*(`{3}\w*|no findings\.?)\s*", line):
-            rest.append(line)
-    return findings, "\n".join(rest).strip()
+        if finding := _parse_finding(line, line_count):
+            findings.append(finding)
+        elif not _FILLER_LINE.fullmatch(line):
+            other_lines.append(line)
+    return findings, "\n".join(other_lines).strip()
 
 
-class Findings:
-    def __init__(self, client: Client) -> None:
+def _parse_finding(line: str, line_count: int) -> Finding | None:
+    """The finding on one line of an answer, unless it begins outside a file of `line_count` lines."""
+    match = _FINDING.fullmatch(line.rstrip())
+    if match is None:
+        return None
+    first = int(match["first"])
+    if not 1 <= first <= line_count:
+        return None
+
+    given_last = int(match["last"] or first)
+    last = min(max(first, given_last), line_count)
+    return Finding(range(first - 1, last), _SEVERITIES[match["severity"].lower()], match["message"])
+
+
+class FindingsPublisher:
+    """Shows findings in the editor as diagnostics, and keeps them on their lines while the user types."""
+
+    def __init__(self, client: LspClient) -> None:
         self._client = client
-        self._standing: dict[str, tuple[str, list[Finding]]] = {}  # by URI, with the text that they fit
+        self._published_by_uri: dict[str, _PublishedFindings] = {}
 
-    def publish(self, findings: list[Finding], reviewed: str, document: OpenDocument) -> int:
-        """Returns how many of the findings about the text `reviewed` still fit the document."""
-        lines = _lines(document.text)
-        changes = changed_lines(_lines(reviewed), lines)
-        kept = [moved for finding in findings if (moved := _moved(finding, changes))]
-        self._standing[document.uri] = (document.text, kept)
-        if not kept:
-            del self._standing[document.uri]
-        diagnostics = [self._diagnostic(finding, lines) for finding in kept]
+    def publish(self, findings: list[Finding], reviewed_text: str, document: OpenDocument) -> int:
+        """Show the findings about `reviewed_text` whose lines are still in the document. Returns how many."""
+        lines = _split_into_lines(document.text)
+        changes = changed_lines(_split_into_lines(reviewed_text), lines)
+        moved = (_move_finding(finding, changes) for finding in findings)
+        kept = [finding for finding in moved if finding]
+        if kept:
+            self._published_by_uri[document.uri] = _PublishedFindings(kept, document.text)
+        else:
+            self._published_by_uri.pop(document.uri, None)
+
+        diagnostics = [self._to_diagnostic(finding, lines) for finding in kept]
         params = types.PublishDiagnosticsParams(document.uri, diagnostics, document.version)
         self._client.notify(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, params)
         return len(kept)
 
-    def follow(self, document: OpenDocument) -> None:
-        if standing := self._standing.get(document.uri):
-            self.publish(standing[1], standing[0], document)
+    def follow_edit(self, document: OpenDocument) -> None:
+        """Move a document's findings to fit its new text, and drop those whose lines have changed."""
+        if published := self._published_by_uri.get(document.uri):
+            self.publish(published.findings, published.text, document)
 
     def clear(self, uri: str) -> None:
-        if self._standing.pop(uri, None):
-            self._client.notify(
-                types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, types.PublishDiagnosticsParams(uri, [])
-            )
+        if self._published_by_uri.pop(uri, None):
+            params = types.PublishDiagnosticsParams(uri, [])
+            self._client.notify(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, params)
 
-    def _diagnostic(self, finding: Finding, lines: list[str]) -> types.Diagnostic:
-        first, last, encoding = finding.lines[0], finding.lines[-1], self._client.encoding
+    def _to_diagnostic(self, finding: Finding, lines: list[str]) -> types.Diagnostic:
+        """A diagnostic that covers the finding's lines, without the indent of the first."""
+        first = finding.lines[0]
+        last = finding.lines[-1]
         indent = lines[first].removesuffix(lines[first].lstrip())
-        start = types.Position(first, width(indent, encoding))
-        end = types.Position(last, width(lines[last], encoding))
+        start = types.Position(first, column_width(indent, self._client.encoding))
+        end = types.Position(last, column_width(lines[last], self._client.encoding))
         return types.Diagnostic(
             range=types.Range(start, end),
             message=escape_controls(finding.message),
@@ -90,13 +123,17 @@ class Findings:
         )
 
 
-def _moved(finding: Finding, changes: list[tuple[range, range]]) -> Finding | None:
-    start, stop = finding.lines.start, finding.lines.stop
-    if any(old.start < stop and start < old.stop for old, _ in changes):
+def _move_finding(finding: Finding, changes: list[LineChange]) -> Finding | None:
+    """The finding at its lines after `changes`, or None if one of the changes touches those lines."""
+    start = finding.lines.start
+    stop = finding.lines.stop
+    if any(change.old.start < stop and start < change.old.stop for change in changes):
         return None
-    shift = sum(len(new) - len(old) for old, new in changes if old.stop <= start)
-    return replace(finding, lines=range(start + shift, stop + shift))
+    lines_added_above = sum(
+        len(change.new) - len(change.old) for change in changes if change.old.stop <= start
+    )
+    return replace(finding, lines=range(start + lines_added_above, stop + lines_added_above))
 
 
-def _lines(text: str) -> list[str]:
+def _split_into_lines(text: str) -> list[str]:
     return with_newlines(text).removesuffix("\n").split("\n")

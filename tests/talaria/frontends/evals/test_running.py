@@ -93,7 +93,7 @@ async def test_a_local_model_gets_one_attempt_at_a_time(host, name, jobs):
 
 @pytest.mark.thorough
 async def test_each_starter_task_fails_untouched_and_passes_solved(evaluate):
-    code, report = await evaluate(Path("starter"), proves=True)
+    code, report = await evaluate(Path("starter"), only_proves=True)
     assert (code, report["passed"]) == (0, 10)
 
 
@@ -113,7 +113,7 @@ async def test_attempts_run_at_once_in_folders_of_their_own(suite, evaluate, mod
         return say("Done.") if request["messages"][-1]["role"] == "tool" else solve()
 
     model.otherwise = answer
-    code, report = await evaluate(suite(), repeat=2, jobs=2, keeps=True)
+    code, report = await evaluate(suite(), repeat=2, jobs=2, keeps_folders=True)
     assert code == 0
     assert [Path(a["folder"]).name for a in report["attempts"]] == ["a-1", "a-2"]
     assert all(Path(a["folder"], "answer").exists() for a in report["attempts"])
@@ -158,7 +158,7 @@ async def test_the_suite_is_out_of_sight_and_the_check_is_confined(suite, evalua
 async def test_proving_names_the_tasks_that_prove_nothing(suite, evaluate, model):
     suite("easy", "check = 'true'")
     suite("hangs", "check = 'sleep 60'\ntimeout_s = 0.1")
-    code, report = await evaluate(suite("unmade", "check = 'true'\nsetup = 'exit 3'"), proves=True)
+    code, report = await evaluate(suite("unmade", "check = 'true'\nsetup = 'exit 3'"), only_proves=True)
     assert (code, model.requests) == (1, [])
     assert [attempt["detail"] for attempt in report["attempts"]] == [
         "The check passes with the task untouched.",
@@ -169,7 +169,7 @@ async def test_proving_names_the_tasks_that_prove_nothing(suite, evaluate, model
 
 @pytest.mark.thorough
 async def test_all_20_shipped_tasks_fail_untouched_and_pass_solved(evaluate):
-    _, report = await evaluate(None, proves=True)
+    _, report = await evaluate(None, only_proves=True)
     assert [attempt for attempt in report["attempts"] if attempt["status"] != "passed"] == []
     assert report["passed"] == 20
 
