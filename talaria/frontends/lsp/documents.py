@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from lsprotocol import types
 
-from talaria.frontends.lsp.client import LspClient, EditorRequestError
+from talaria.frontends.lsp.client import EditorRequestError, LspClient
 from talaria.frontends.lsp.edits import BOM, edits_between, is_same_text
 from tools.backends import local_files
 from tools.base.cancellation import uninterrupted
