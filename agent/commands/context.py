@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from agent.commands.options import OptionCommands
 from agent.runtime.context.compaction import Compactor
@@ -10,12 +9,10 @@ from agent.runtime.slash_command import Command, Expansion
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.subagents.manager import SubagentManager
+from agent.subagents.role_library import RoleLibrary
 from agent.transcript.frontend import Approver
 from agent.transcript.journal import Journal
 from agent.transcript.session_options import SessionOptions
-
-if TYPE_CHECKING:
-    from agent.subagents.role_library import RoleLibrary
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class CommandContext:
     tool_selector: ToolSelector
     compactor: Compactor
     subagents: SubagentManager
-    load_roles: Callable[[], Awaitable["RoleLibrary"]]
+    load_roles: Callable[[], Awaitable[RoleLibrary]]
     all_commands: Sequence[Command]
 
 

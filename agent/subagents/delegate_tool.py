@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pydantic import Field
 
@@ -12,14 +11,12 @@ from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.subagents.manager import SubagentManager
 from agent.subagents.report_text import describe_report
 from agent.subagents.reports import stored_role
+from agent.subagents.role_library import RoleLibrary
 from agent.subagents.tasks import SubagentTask
 from sessions.ledger.entries import Delegated, Reported
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
-
-if TYPE_CHECKING:
-    from agent.subagents.role_library import RoleLibrary
 
 _MAX_TASKS = 32
 
@@ -37,7 +34,7 @@ class Delegate(Parameters):
 
 def delegate_tool(
     subagents: SubagentManager,
-    load_roles: Callable[[], Awaitable["RoleLibrary"]],
+    load_roles: Callable[[], Awaitable[RoleLibrary]],
     get_call_runner: Callable[[], ToolCallRunner],
 ) -> Tool[Delegate]:
     async def prepare(call: Delegate, context: ToolContext) -> ToolAction:
@@ -70,7 +67,7 @@ def delegate_tool(
 
 
 async def _make_task(
-    assignment: Assignment, subagents: SubagentManager, library: "RoleLibrary | None"
+    assignment: Assignment, subagents: SubagentManager, library: RoleLibrary | None
 ) -> SubagentTask:
     """Look up the subagent or the role that the model named. In a follow-up a subagent keeps its role."""
     in_background = assignment.background and subagents.supports_background

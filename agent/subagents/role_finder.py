@@ -7,15 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from agent.config.home import Home
 from agent.config.load import LoadedSettings
 from agent.config.toolsets import BUILT_IN_TOOLSETS
 from agent.models.catalogue import ModelCatalogue
-
-if TYPE_CHECKING:
-    from agent.subagents.role_library import RoleLibrary
+from agent.subagents.role_library import RoleLibrary
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class RoleFinder:
     catalogue: ModelCatalogue
     plugin_toolsets: Callable[[LoadedSettings, str], Awaitable[Mapping[str, Sequence[str]]]]
 
-    async def library(self, loaded: LoadedSettings, cwd: str) -> "RoleLibrary":
+    async def library(self, loaded: LoadedSettings, cwd: str) -> RoleLibrary:
         """Load the roles and crews for `cwd`. The files are read at each call, so an edit counts at once."""
         toolsets = {
             **BUILT_IN_TOOLSETS,
@@ -32,8 +29,8 @@ class RoleFinder:
             **loaded.settings.toolsets,
         }
 
-        def load() -> "RoleLibrary":
-            from agent.subagents.role_library import RoleLoader  # YAML is slow to import.
+        def load() -> RoleLibrary:
+            from agent.subagents.role_loader import RoleLoader  # YAML is slow to import.
 
             knows_model = partial(self.catalogue.has_provider_for, settings=loaded.settings)
             loader = RoleLoader(self.home.config_folder, Path(cwd), loaded.is_trusted, toolsets, knows_model)

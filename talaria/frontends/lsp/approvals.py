@@ -10,8 +10,7 @@ from agent.subagents.flatten import flatten_approval
 from agent.transcript.approval_text import ALLOW_ONCE_LABEL, REJECT_LABEL, describe_approval
 from agent.transcript.frontend import Approval, ApprovalDecision, Question
 from agent.transcript.visible_text import visible
-from talaria.frontends.lsp.client import EditorRequestError
-from talaria.frontends.lsp.client import LspClient
+from talaria.frontends.lsp.client import EditorRequestError, LspClient
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ from lsprotocol import types
 from agent.subagents.flatten import SubagentEventFlattener
 from agent.transcript import events
 from agent.transcript.visible_text import visible
-from talaria.frontends.lsp.client import EditorRequestError
-from talaria.frontends.lsp.client import LspClient
+from talaria.frontends.lsp.client import EditorRequestError, LspClient
 
 log = logging.getLogger(__name__)
 
