@@ -171,7 +171,7 @@ class ActionRun:
         cards = (entry.card for entry in result.entries if isinstance(entry, Announced))
         written = (Path(diff.path) for card in cards for diff in card.diffs if diff.new)
         for path in written:
-            if path in self._progress.changed_files and not self._documents.at(path):
+            if path in self._progress.changed_files and not self._documents.find_by_path(path):
                 await self._client.show_file(path)
                 return
 
@@ -179,7 +179,7 @@ class ActionRun:
         """Sentences that name the changed files, grouped by whether the user has to save or reload them."""
         edited = self._buffers.edited_in_editor
         on_disk = [path for path in self._progress.changed_files if path not in edited]
-        outdated_in_editor = [path for path in on_disk if self._documents.at(path)]
+        outdated_in_editor = [path for path in on_disk if self._documents.find_by_path(path)]
         groups = {
             "Edited, not saved": sorted(edited),
             "Changed on disk": [path for path in on_disk if path not in outdated_in_editor],

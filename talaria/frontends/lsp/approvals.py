@@ -1,4 +1,4 @@
-"""Approvals and questions as message requests."""
+"""Asks the user for approvals and answers, with LSP's messages that offer choices."""
 
 import logging
 import re
@@ -14,8 +14,9 @@ from talaria.frontends.lsp.client import EditorRequestError, LspClient
 
 log = logging.getLogger(__name__)
 
+# This matches one row of a message as an editor might show it: a line, or 100 characters of a longer one.
 _ROW = re.compile(r"[^\n]{1,100}\n?|\n")
-_PAGE_ROWS = 20
+_ROWS_PER_PAGE = 20
 
 
 class MessageApprover:
@@ -48,6 +49,7 @@ class MessageApprover:
         return ApprovalDecision("reject", by)
 
     async def ask(self, question: Question) -> str | None:
+        """Have the user pick one of the question's options. LSP has no way to ask for free text."""
         if not question.options:
             return None
         options = {visible(option): option for option in question.options}
@@ -58,27 +60,30 @@ class MessageApprover:
             return None
 
     async def _choose(self, text: str, titles: Sequence[str]) -> str:
-        """The title chosen, or '' if the message was dismissed.
+        """Show a message with choices. Returns the title that was chosen, or "" if it was dismissed.
 
         A long text comes in parts, because editors cut a message, and let nothing else be read behind it.
         """
         rows = _ROW.findall(visible(f"Talaria: {text}"))
-        pages = ["".join(rows[start : start + _PAGE_ROWS]) for start in range(0, len(rows), _PAGE_ROWS)]
+        pages = [
+            "".join(rows[start : start + _ROWS_PER_PAGE]) for start in range(0, len(rows), _ROWS_PER_PAGE)
+        ]
         async with self._client.question_lock:
             if len(pages) == 1:
-                return await self._show(pages[0], titles)
-            shown = 0
-            while True:
-                following = (shown + 1) % len(pages)
-                turn = f"Show part {following + 1}"
-                choice = await self._show(
-                    f"[Part {shown + 1} of {len(pages)}]\n{pages[shown]}", [turn, *titles]
-                )
-                if choice != turn:
-                    return choice
-                shown = following
+                return await self._show_choices(pages[0], titles)
 
-    async def _show(self, text: str, titles: Sequence[str]) -> str:
+            index = 0
+            while True:
+                next_index = (index + 1) % len(pages)
+                next_title = f"Show part {next_index + 1}"
+                page = f"[Part {index + 1} of {len(pages)}]\n{pages[index]}"
+                choice = await self._show_choices(page, [next_title, *titles])
+                if choice != next_title:
+                    return choice
+                index = next_index
+
+    async def _show_choices(self, text: str, titles: Sequence[str]) -> str:
+        """Show one message, and wait for the choice. Raises EditorRequestError if the editor cannot ask."""
         actions = [types.MessageActionItem(title) for title in titles]
         params = types.ShowMessageRequestParams(types.MessageType.Warning, text, actions)
         chosen = await self._client.request(types.WINDOW_SHOW_MESSAGE_REQUEST, params, waits_for_user=True)

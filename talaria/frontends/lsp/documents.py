@@ -125,7 +125,7 @@ class EditorBuffers:
 
     async def read(self, path: Path) -> str | None:
         """The text of a file's buffer, or None if the file is not open."""
-        document = self._documents.at(path)
+        document = self._documents.find_by_path(path)
         self._last_read[path] = document
         return document.text if document else None
 
@@ -135,7 +135,7 @@ class EditorBuffers:
         edits = []
         if document:
             edits = await asyncio.to_thread(edits_between, document.text, text, self._client.encoding)
-        if self._documents.at(path) != document:
+        if self._documents.find_by_path(path) != document:
             raise ToolError(f"{path} changed in the editor meanwhile, so nothing was written. {_READ_AGAIN}")
 
         if document is None:
