@@ -13,7 +13,7 @@ USER_ONLY_TABLES = ("webhooks", "gateway", "voice", "images")
 _PARTLY_ALLOWED_TABLES = ("limits", "permissions", "tools")
 _LOOSENING_KEYS = {"permissions": ("allow", "network", "allow_tools"), "tools": ("on",)}
 # Lowering one of these limits would not be stricter: it would weaken undo, or the lease on a session.
-_PROTECTED_LIMIT_PREFIXES = ("checkpoint", "lease")
+_PROTECTED_LIMIT_PREFIXES = ("checkpoint", "trash", "lease")
 
 
 def remove_user_only_tables(project_table: TomlTable) -> list[str]:
