@@ -30,7 +30,7 @@ _NO_MEMORY = {"prompt_chars": 0, "learn": False, "provider": ""}
 
 @dataclass(frozen=True)
 class TaskOptions:
-    """What holds for every task."""
+    """The options of the command line that apply to every task."""
 
     mode: str = "auto"
     thinking: str | None = None
@@ -38,147 +38,174 @@ class TaskOptions:
 
 
 @dataclass(frozen=True)
-class Finished:
+class TaskFinished:
     session: str
     stop_reason: StopReason
     refused_calls: int
     usage: Usage | None
     seconds: float
-    atif: dict[str, Any]
+    atif: dict[str, Any]  # The session's trajectory in the ATIF format.
 
 
 @dataclass(frozen=True)
-class Failed:
-    why: str
-    is_outage: bool = False  # any task would have failed with this model
-    is_unpriced: bool = False  # a budget cannot count this model
+class TaskFailed:
+    reason: str
+    is_outage: bool = False  # Any task would have failed with this model.
+    is_unpriced: bool = False  # The model's cost is unknown, so a budget cannot count it.
 
 
 @dataclass(frozen=True)
-class Capped:
-    """The batch's money ran out first."""
+class CapReached:
+    """The batch's cap on spending was reached before the task could finish."""
 
 
-Outcome = Finished | Failed | Capped
+TaskOutcome = TaskFinished | TaskFailed | CapReached
 
 
-class Watch(Protocol):
-    """The batch, as a running task knows it."""
+class BatchMonitor(Protocol):
+    """What a running task needs of its batch: the shared cap on spending, and a place for notices."""
 
     @property
     def left_usd(self) -> float:
-        """Of the cap. It is infinite if there is none."""
+        """The dollars that are left of the cap, or infinity if there is no cap."""
 
-    def spend(self, task: BatchTask, usd: float) -> None: ...
+    def record_spending(self, task: BatchTask, usd: float) -> None: ...
 
-    def tell(self, notice: Notice) -> None: ...
+    def notify(self, notice: Notice) -> None: ...
 
 
 class _BatchCap:
     """The batch's limit on money, as the `SharedCap` of one task's budget."""
 
-    def __init__(self, budget: Budget, task: BatchTask, watch: Watch) -> None:
+    def __init__(self, budget: Budget, task: BatchTask, monitor: BatchMonitor) -> None:
         self._budget = budget
         self._task = task
-        self._watch = watch
+        self._monitor = monitor
         self._reported_usd = 0.0
 
     def report(self) -> None:
         """Tell the batch what the task has spent since the last report."""
         spent_usd = self._budget.spent_in_session().usd
         if spent_usd > self._reported_usd:
-            self._watch.spend(self._task, spent_usd - self._reported_usd)
+            self._monitor.record_spending(self._task, spent_usd - self._reported_usd)
             self._reported_usd = spent_usd
 
     def is_set(self) -> bool:
-        return math.isfinite(self._watch.left_usd)
+        return math.isfinite(self._monitor.left_usd)
 
     def is_reached(self) -> bool:
         self.report()
-        return self._watch.left_usd <= 0
+        return self._monitor.left_usd <= 0
 
 
-class _Bookkeeper(Nobody):
+class _SpendingFrontend(Nobody):
+    """An unattended front end that reports the task's spending to the batch at every event."""
+
     cap: _BatchCap | None = None
 
     def show(self, event: Event) -> None:
         super().show(event)
-        if self.cap:  # so that a reply is counted before its calls run, which may take long
+        if self.cap:  # A reply must be counted before its tool calls run, which may take long.
             self.cap.report()
 
 
 @dataclass(frozen=True)
 class LocalRunner:
     host: Host
-    terms: TaskOptions
-    root: Path  # where each task gets a folder, named by its key
-    seed: Path | None
+    task_options: TaskOptions
+    root: Path  # Each task gets a folder in here, named by its key.
+    seed: Path | None  # Its contents are copied into each task's folder.
 
-    async def prepare(self, hidden: tuple[Path, ...], tell: Callable[[Notice], None]) -> None:
-        limits = {"turn_s": self.terms.max_seconds} if self.terms.max_seconds else {}
-        self.host.restrict((self.root, *hidden), limits=limits, memory=_NO_MEMORY)
-        judge = self.host.workspaces.gate_context(
-            Options(cwd=str(self.root)), (await self.host.settings()).settings
-        )
-        sandboxing = await sandboxing_of(judge.workspace)
-        if not sandboxing.name and self.terms.mode == "auto":
-            why = f"Most commands would have to ask, and so are refused ({sandboxing.why_not})."
-            tell(Notice("warning", "There is no sandbox", why))
+    async def prepare(self, hidden_paths: tuple[Path, ...], notify: Callable[[Notice], None]) -> None:
+        """Hide other tasks' folders and `hidden_paths` from the tasks, and warn if there is no sandbox."""
+        max_seconds = self.task_options.max_seconds
+        limits = {"turn_s": max_seconds} if max_seconds else {}
+        self.host.restrict((self.root, *hidden_paths), limits=limits, memory=_NO_MEMORY)
 
-    async def run(self, task: BatchTask, watch: Watch) -> Outcome:
-        """The task's folder is left for the caller."""
-        folder, start = self.root / task.key, time.monotonic()
+        settings = (await self.host.settings()).settings
+        gate_context = self.host.workspaces.gate_context(Options(cwd=str(self.root)), settings)
+        sandboxing = await sandboxing_of(gate_context.workspace)
+        if not sandboxing.name and self.task_options.mode == "auto":
+            detail = f"Most commands would have to ask, and so are refused ({sandboxing.why_not})."
+            notify(Notice("warning", "There is no sandbox", detail))
+
+    async def run(self, task: BatchTask, monitor: BatchMonitor) -> TaskOutcome:
+        """Run a task as one turn in a new folder. The caller keeps or removes that folder afterwards."""
+        folder = self.root / task.key
+        started_at = time.monotonic()
         try:
             await uninterrupted(asyncio.to_thread(folder.mkdir))
             await uninterrupted(asyncio.to_thread(copy_over, self.seed, folder))
-            session, ending = await self._turn(task, folder, watch)
-            if isinstance(ending.error, UnknownCostError):
-                return Failed(str(ending.error), is_unpriced=True)
-            if ending.reason in ("failed", "cancelled", "interrupted"):
-                return Failed(str(ending.error or "It was cancelled."), _is_outage(ending.error))
-            if ending.reason == "max_cost" and watch.left_usd <= 0:
-                return Capped()
-            return Finished(
-                session.id,
-                ending.reason,
-                sum(isinstance(entry, Result) and entry.status == "refused" for entry in ending.entries),
-                ending.usage,
-                round(time.monotonic() - start, 2),
-                await trajectory(self.host, session.id, "atif"),
+            session, result = await self._run_turn(task, folder, monitor)
+
+            if isinstance(result.error, UnknownCostError):
+                return TaskFailed(str(result.error), is_unpriced=True)
+            if result.reason in ("failed", "cancelled", "interrupted"):
+                return TaskFailed(
+                    str(result.error or "It was cancelled."), is_outage=_is_outage(result.error)
+                )
+            if result.reason == "max_cost" and monitor.left_usd <= 0:
+                return CapReached()
+
+            refused = [
+                entry for entry in result.entries if isinstance(entry, Result) and entry.status == "refused"
+            ]
+            return TaskFinished(
+                session=session.id,
+                stop_reason=result.reason,
+                refused_calls=len(refused),
+                usage=result.usage,
+                seconds=round(time.monotonic() - started_at, 2),
+                atif=await trajectory(self.host, session.id, "atif"),
             )
         except (*EXPECTED_ERRORS, OSError) as error:
-            return Failed(str(error))
+            return TaskFailed(str(error))
         finally:
-            await drop_traces(self.host.home, folder)
+            await remove_project_data(self.host.home, folder)
 
-    async def _turn(self, task: BatchTask, folder: Path, watch: Watch) -> tuple[Session, TurnResult]:
-        options = {"model": task.model, "mode": self.terms.mode, "thinking": self.terms.thinking}
-        chosen = {name: value for name, value in options.items() if value}
-        switches, keeper = _switches(task, (await self.host.settings()).settings), _Bookkeeper(watch.tell)
+    async def _run_turn(
+        self, task: BatchTask, folder: Path, monitor: BatchMonitor
+    ) -> tuple[Session, TurnResult]:
+        """Open an unattended session in `folder`, put it under the batch's cap, and run the task's prompt."""
+        options = {
+            "model": task.model,
+            "mode": self.task_options.mode,
+            "thinking": self.task_options.thinking,
+        }
+        given_options = {name: value for name, value in options.items() if value}
+        switches = _tool_switches(task, (await self.host.settings()).settings)
+        frontend = _SpendingFrontend(monitor.notify)
         try:
-            async with unattended(self.host, folder, keeper, chosen, switches) as session:
-                keeper.cap = _BatchCap(session.subagents.budget, task, watch)
-                session.subagents.budget.shared_cap = keeper.cap
+            async with unattended(self.host, folder, frontend, given_options, switches) as session:
+                frontend.cap = _BatchCap(session.subagents.budget, task, monitor)
+                session.subagents.budget.shared_cap = frontend.cap
                 return session, await carry_out(session, task.prompt)
         finally:
-            if keeper.cap:
-                keeper.cap.report()
+            if frontend.cap:
+                frontend.cap.report()
 
 
-async def drop_traces(home: Home, folder: Path) -> None:
-    """The home keeps checkpoints and caches for each project, and this one is never worked in again."""
+async def remove_project_data(home: Home, folder: Path) -> None:
+    """Remove the checkpoints and caches that the home keeps for a folder which is never worked in again."""
     project = project_key(folder)
     await remove_folder(home.checkpoints / project)
     await remove_folder(home.data_folder / "sandbox" / project)
 
 
-def _switches(task: BatchTask, settings: Settings) -> list[str]:
-    """A file of tasks cannot switch on what the user has switched off."""
-    only = ["-*", *(f"+{name}" for name in task.toolsets), *(f"-{name}" for name in settings.tools.off)]
-    return [*only * bool(task.toolsets), "-memory"]
+def _tool_switches(task: BatchTask, settings: Settings) -> list[str]:
+    """Return the "+name" and "-name" switches that leave a task only its toolsets, and never memory."""
+    if not task.toolsets:
+        return ["-memory"]
+
+    switched_on = [f"+{name}" for name in task.toolsets]
+    # These come later, so that a file of tasks cannot switch on what the user has switched off.
+    switched_off = [f"-{name}" for name in settings.tools.off]
+    return ["-*", *switched_on, *switched_off, "-memory"]
 
 
 def _is_outage(error: Exception | None) -> bool:
+    """Return whether any task would fail with this error: a bad key, no credit, no such model or no answer."""
     if not isinstance(error, ModelError):
         return False
-    return error.failure in ("key", "credit", "missing") or (error.is_transient and error.status is None)
+    is_unreachable = error.is_transient and error.status is None
+    return is_unreachable or error.failure in ("key", "credit", "missing")

@@ -1,4 +1,4 @@
-"""A batch's folder, which holds its results and is all that a later run needs to go on. This blocks."""
+"""A batch's output folder, which holds its results and all that a later run needs to resume. This blocks."""
 
 import json
 import os
@@ -17,22 +17,28 @@ from tools.base import durable_writes
 
 Json = dict[str, Any]
 
-SHAREGPT, ATIF, RESULTS = "trajectories.jsonl", "trajectories.atif.jsonl", "results.jsonl"
-FAILURES, SPENDING, SET_ASIDE = "failures.jsonl", "spending.jsonl", "set-aside.jsonl"
-SUMMARY, WORKSPACES = "summary.json", "workspaces"
-NAMES = (SHAREGPT, ATIF, RESULTS, FAILURES, SPENDING, SET_ASIDE, SUMMARY, WORKSPACES)
+SHAREGPT = "trajectories.jsonl"
+ATIF = "trajectories.atif.jsonl"
+RESULTS = "results.jsonl"
+FAILURES = "failures.jsonl"
+SPENDING = "spending.jsonl"
+SET_ASIDE = "set-aside.jsonl"
+SUMMARY = "summary.json"
+WORKSPACES = "workspaces"
+OUTPUT_NAMES = (SHAREGPT, ATIF, RESULTS, FAILURES, SPENDING, SET_ASIDE, SUMMARY, WORKSPACES)
 
 
 class OutputFolder:
-    """A task is finished once it has its line in SHAREGPT, which is written last."""
+    """The folder that `--out` names. A task is finished once it has its line in SHAREGPT, written last."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._writing = Lock()
+        self._write_lock = Lock()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        with self._explained():
+        """Create the folder, and keep other batches out of it while the block runs."""
+        with self._explain_os_errors():
             self.folder.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.folder / ".lock", thread_local=False)
             try:
@@ -47,80 +53,83 @@ class OutputFolder:
             lock.release()
 
     def recover(self) -> dict[str, str]:
-        """Set aside what a crash left half written. Returns the model of each finished task, by key."""
-        with self._explained():
+        """Set aside what a crash left half written, and return the model of each finished task, by key."""
+        with self._explain_os_errors():
             if not (self.folder / SHAREGPT).exists() and any(self.read(RESULTS)):
                 raise BadRequestError(
                     f"{self.folder} has {RESULTS} but no {SHAREGPT}. Put that back, or give another --out."
                 )
-            self._mend(SPENDING)  # first, since it marks the folder as a batch's
-            self._mend(SHAREGPT)
-            finished = {
-                key: sys.intern(str(line.get("model")))
-                for line in self.read(SHAREGPT)
-                if (key := _key_in(line))
-            }
-            self._mend(ATIF, finished)
-            self._mend(RESULTS, finished)
+            self._repair(SPENDING)  # This file is created first, since it marks the folder as a batch's.
+            self._repair(SHAREGPT)
+
+            finished = {}
+            for record in self.read(SHAREGPT):
+                if key := _task_key(record):
+                    finished[key] = sys.intern(str(record.get("model")))
+
+            self._repair(ATIF, finished)
+            self._repair(RESULTS, finished)
             with suppress(FileNotFoundError):
                 os.truncate(self.folder / FAILURES, 0)
             return finished
 
     def read(self, name: str) -> Iterator[Json]:
-        with self._explained(), suppress(FileNotFoundError), open(self.folder / name, "rb") as file:
-            yield from filter(None, map(_parsed, file))
+        """Yield the records of a JSONL file, skipping broken lines. A missing file has none."""
+        with self._explain_os_errors(), suppress(FileNotFoundError), open(self.folder / name, "rb") as file:
+            yield from filter(None, map(_parse_record, file))
 
-    def add(self, name: str, line: Json) -> None:
-        with self._explained(), open(self.folder / name, "ab", opener=_private) as file:
-            file.write(f"{json.dumps(line)}\n".encode())
+    def append(self, name: str, record: Json) -> None:
+        """Add a line to a JSONL file. Results are synced to the disk, while spending and failures are not."""
+        with self._explain_os_errors(), open(self.folder / name, "ab", opener=_open_private) as file:
+            file.write(f"{json.dumps(record)}\n".encode())
             file.flush()
             if name not in (SPENDING, FAILURES):
                 durable_writes.sync_descriptor(file.fileno())
 
-    def finish(self, result: Json, sharegpt: Json, atif: Json) -> None:
-        names = {"task": result["task"], "task_id": result["task_id"]}
-        with self._writing:
-            self.add(ATIF, {**atif, "extra": {**atif.get("extra", {}), **names}})
-            self.add(RESULTS, result)
-            self.add(SHAREGPT, {**names, **sharegpt})
+    def record_finished_task(self, result: Json, sharegpt: Json, atif: Json) -> None:
+        """Write a task's result and its trajectory in both formats. The last write marks it as finished."""
+        identity = {"task": result["task"], "task_id": result["task_id"]}
+        extra = {**atif.get("extra", {}), **identity}
+        with self._write_lock:
+            self.append(ATIF, {**atif, "extra": extra})
+            self.append(RESULTS, result)
+            self.append(SHAREGPT, {**identity, **sharegpt})
 
     def keep_workspace(self, workspace: Path, key: str) -> None:
-        """Raises OSError."""
+        """Move a task's workspace into the output, in place of any from an earlier try. Raises OSError."""
         target = self.folder / WORKSPACES / key
         target.parent.mkdir(exist_ok=True)
         shutil.rmtree(target, ignore_errors=True)
         shutil.move(workspace, target, _copy_if_file)
 
-    def summarise(self, summary: Json) -> None:
-        with self._explained():
+    def write_summary(self, summary: Json) -> None:
+        with self._explain_os_errors():
             text = json.dumps(summary, indent=2) + "\n"
             durable_writes.write_file(self.folder / SUMMARY, text.encode(), mode=0o666)
 
-    def _mend(self, name: str, finished: Container[str] | None = None) -> None:
-        def belongs(line: bytes) -> bool:
-            parsed = _parsed(line)
-            return parsed is not None and (
-                finished is None or (key := _key_in(parsed)) is None or key in finished
-            )
+    def _repair(self, name: str, finished: Container[str] | None = None) -> None:
+        """Create a JSONL file if it is missing, and move the lines that do not belong in it to SET_ASIDE."""
+        path = self.folder / name
+        draft = self.folder / f".{name}.new"
+        os.close(_open_private(path, os.O_CREAT | os.O_WRONLY))
 
-        path, draft = self.folder / name, self.folder / f".{name}.new"
-        os.close(_private(path, os.O_CREAT | os.O_WRONLY))
         with open(path, "rb") as file:
-            if all(line.endswith(b"\n") and belongs(line) for line in file):
+            if all(line.endswith(b"\n") and _should_keep(line, finished) for line in file):
                 return
             file.seek(0)
             with (
-                open(draft, "wb", opener=_private) as kept,
-                open(self.folder / SET_ASIDE, "ab", opener=_private) as aside,
+                open(draft, "wb", opener=_open_private) as kept,
+                open(self.folder / SET_ASIDE, "ab", opener=_open_private) as set_aside,
             ):
                 for line in filter(bytes.strip, file):
-                    (kept if belongs(line) else aside).write(line.rstrip() + b"\n")
+                    target = kept if _should_keep(line, finished) else set_aside
+                    target.write(line.rstrip() + b"\n")
                 kept.flush()
                 durable_writes.sync_descriptor(kept.fileno())
         durable_writes.replace(draft, path)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -129,17 +138,29 @@ class OutputFolder:
             ) from error
 
 
+def _should_keep(line: bytes, finished: Container[str] | None) -> bool:
+    """Return whether a line is a whole record and, if `finished` is given, not that of an unfinished task."""
+    record = _parse_record(line)
+    if record is None:
+        return False
+    if finished is None:
+        return True
+    key = _task_key(record)
+    return key is None or key in finished
+
+
 def _copy_if_file(source: str, target: str) -> None:
-    """A socket or a pipe cannot go to another file system."""
+    """Copy a regular file, and skip a socket or a pipe, which cannot go to another file system."""
     if os.path.isfile(source):
         shutil.copy2(source, target)
 
 
-def _private(path: str | Path, flags: int) -> int:
+def _open_private(path: str | Path, flags: int) -> int:
+    """Open a file so that, if it is created, only its owner can read it."""
     return os.open(path, flags, 0o600)
 
 
-def _parsed(line: bytes) -> Json | None:
+def _parse_record(line: bytes) -> Json | None:
     try:
         value = json.loads(line)
     except ValueError:
@@ -147,6 +168,8 @@ def _parsed(line: bytes) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def _key_in(line: Json) -> str | None:
-    holder = line["extra"] if isinstance(line.get("extra"), dict) else line
-    return key if isinstance(key := holder.get("task"), str) else None
+def _task_key(record: Json) -> str | None:
+    """Return the key of the task that a record is about. An ATIF record has it under "extra"."""
+    fields = record["extra"] if isinstance(record.get("extra"), dict) else record
+    key = fields.get("task")
+    return key if isinstance(key, str) else None

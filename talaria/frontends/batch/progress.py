@@ -15,106 +15,127 @@ from agent.transcript.visible_text import visible
 from talaria.frontends.batch.output import FAILURES, RESULTS, SPENDING, Json, OutputFolder
 from talaria.frontends.batch.tasks import BatchTask
 
-_MOST_NOTICES = 100
-_LINE_EVERY_S = 10  # where there is no terminal
+_MAX_NOTICES = 100
+_LINE_INTERVAL_S = 10  # Without a terminal, a line of progress is printed this often.
+_LINE_FORMAT = "{l_bar}{bar:20}| {n_fmt}/{total_fmt}{postfix}"
+_SUMMED_FIELDS = ("input_tokens", "output_tokens", "refused_calls")
 
 
 @dataclass
-class Tally:
-    """`finished` includes the tasks that earlier runs finished, which are counted in `earlier` too."""
-
+class TaskCounts:
     tasks: int = 0
-    finished: int = 0
-    earlier: int = 0
+    finished: int = 0  # This includes `finished_earlier`.
+    finished_earlier: int = 0
     failed: int = 0
     bad_rows: int = 0
-    stopped: str | None = None  # why it did not try every task
-    models: set[str] = field(default_factory=set)  # that the waiting tasks use
+    stopped: str | None = None  # The reason why this run did not try every task.
+    models: set[str] = field(default_factory=set)  # The models that the waiting tasks use.
 
 
-class Progress:
-    """The `Watch` of every task in a run."""
+class BatchProgress:
+    """Counts a run's tasks and spending, and shows them. It is the `BatchMonitor` of every task in the run."""
 
-    def __init__(self, output: OutputFolder, max_usd: float | None, mask: Callable[[str], str]) -> None:
-        self.tally = Tally()
-        self.spent_usd: float = sum(line.get("usd", 0) for line in output.read(SPENDING))
-        self._output, self._max_usd, self._mask = output, max_usd, mask
-        self._told: set[Notice] = set()
+    def __init__(self, output: OutputFolder, max_usd: float | None, redact: Callable[[str], str]) -> None:
+        self.counts = TaskCounts()
+        self.spent_usd: float = sum(record.get("usd", 0) for record in output.read(SPENDING))
+        self._output = output
+        self._max_usd = max_usd
+        self._redact = redact
+        self._shown_notices: set[Notice] = set()
         self._bar: tqdm[Never] | None = None
-        self._shown = time.monotonic()
+        self._last_line_at = time.monotonic()
 
     @property
     def left_usd(self) -> float:
         return round((self._max_usd or math.inf) - self.spent_usd, 9)
 
-    def spend(self, task: BatchTask, usd: float) -> None:
+    def record_spending(self, task: BatchTask, usd: float) -> None:
         self.spent_usd += usd
-        self._output.add(SPENDING, {"task": task.key, "usd": round(usd, 12)})
+        self._output.append(SPENDING, {"task": task.key, "usd": round(usd, 12)})
 
-    def tell(self, notice: Notice) -> None:
-        if notice.severity != "info" and notice not in self._told and len(self._told) < _MOST_NOTICES:
-            self._told.add(notice)  # every session would say the same
-            self.say(f"{notice.title}. {notice.detail}".strip())
+    def notify(self, notice: Notice) -> None:
+        """Print a warning or an error, but only once, since every task's session would give the same."""
+        if notice.severity == "info" or notice in self._shown_notices:
+            return
+        if len(self._shown_notices) < _MAX_NOTICES:
+            self._shown_notices.add(notice)
+            self.print_line(f"{notice.title}. {notice.detail}".strip())
 
-    def say(self, text: str) -> None:
-        tqdm.write(visible(self._mask(text)), sys.stderr)
+    def print_line(self, text: str) -> None:
+        """Print to standard error, with secrets masked and without breaking the progress bar."""
+        tqdm.write(visible(self._redact(text)), sys.stderr)
 
-    def reject(self, line: int, why: str, task: BatchTask | None = None) -> None:
-        """A bad row, or a `task` that failed."""
-        self.say(f"line {line}: {'The task failed. ' * bool(task)}{why}")
-        self._output.add(FAILURES, {"line": line, "task": task and task.key, "error": self._mask(why)})
-        self.tally.failed += bool(task)
-        self.tally.bad_rows += not task
+    def record_bad_row(self, line: int, reason: str) -> None:
+        self.print_line(f"line {line}: {reason}")
+        self._output.append(FAILURES, {"line": line, "task": None, "error": self._redact(reason)})
+        self.counts.bad_rows += 1
 
-    def begin(self) -> None:
-        tally = self.tally
-        earlier = f", of which {tally.earlier:,} are finished already" * bool(tally.earlier)
-        self.say(f"Tasks: {tally.tasks:,}{earlier}.")
+    def record_failed_task(self, task: BatchTask, reason: str) -> None:
+        self.print_line(f"line {task.line}: The task failed. {reason}")
+        self._output.append(FAILURES, {"line": task.line, "task": task.key, "error": self._redact(reason)})
+        self.counts.failed += 1
+
+    def start_display(self) -> None:
+        """Print the number of tasks, and start a progress bar if there is a terminal."""
+        earlier = self.counts.finished_earlier
+        suffix = f", of which {earlier:,} are finished already" if earlier else ""
+        self.print_line(f"Tasks: {self.counts.tasks:,}{suffix}.")
         if sys.stderr.isatty():
-            self._bar = tqdm(total=tally.tasks, initial=tally.earlier, unit="task", dynamic_ncols=True)
+            self._bar = tqdm(total=self.counts.tasks, initial=earlier, unit="task", dynamic_ncols=True)
 
-    def show(self, *, is_last: bool = False) -> None:
-        tally, done = self.tally, self.tally.finished + self.tally.failed
-        more = [f"${self.spent_usd:.2f}"] * bool(self.spent_usd) + [f"{tally.failed} failed"] * bool(
-            tally.failed
-        )
+    def update_display(self, *, is_last: bool = False) -> None:
+        """Advance the progress bar or, without a terminal, print a line of progress now and then."""
+        done = self.counts.finished + self.counts.failed
+        details = []
+        if self.spent_usd:
+            details.append(f"${self.spent_usd:.2f}")
+        if self.counts.failed:
+            details.append(f"{self.counts.failed} failed")
+        postfix = ", ".join(details)
+
         if self._bar is not None:
-            self._bar.set_postfix_str(", ".join(more), refresh=False)
+            self._bar.set_postfix_str(postfix, refresh=False)
             self._bar.update(done - self._bar.n)
             if is_last:
                 self._bar.close()
-        elif is_last or time.monotonic() - self._shown > _LINE_EVERY_S:
-            self._shown = time.monotonic()
-            form = "{l_bar}{bar:20}| {n_fmt}/{total_fmt}{postfix}"
-            self.say(
-                tqdm.format_meter(done, tally.tasks, 0, ascii=True, bar_format=form, postfix=", ".join(more))
+        elif is_last or time.monotonic() - self._last_line_at > _LINE_INTERVAL_S:
+            self._last_line_at = time.monotonic()
+            line = tqdm.format_meter(
+                done, self.counts.tasks, 0, ascii=True, bar_format=_LINE_FORMAT, postfix=postfix
             )
+            self.print_line(line)
 
     def summary(self) -> Json:
-        """Its sums are of all runs in the folder. This blocks."""
-        tally, sums, reasons = self.tally, Counter[str](), Counter[str]()
+        """Return the contents of summary.json, whose sums cover all runs in the folder. This blocks."""
+        totals = Counter[str]()
+        stop_reasons = Counter[str]()
         finished_usd = 0.0
+        unpriced_tasks = 0
         for result in self._output.read(RESULTS):
             finished_usd += result.get("cost_usd") or 0
-            sums.update(
-                {name: result.get(name) or 0 for name in ("input_tokens", "output_tokens", "refused_calls")}
-            )
-            sums["unpriced"] += result.get("cost_usd") is None or bool(result.get("cost_is_partial"))
-            reasons[result.get("stop_reason", "")] += 1
-        has_unfinished_tries = round(self.spent_usd - finished_usd, 6) > 0  # which a stop may have cut
+            for name in _SUMMED_FIELDS:
+                totals[name] += result.get(name) or 0
+            if result.get("cost_usd") is None or result.get("cost_is_partial"):
+                unpriced_tasks += 1
+            stop_reasons[result.get("stop_reason", "")] += 1
+
+        # A try that did not finish may have been stopped before all of its cost was recorded.
+        has_unfinished_tries = round(self.spent_usd - finished_usd, 6) > 0
+        is_cost_unknown = unpriced_tasks > 0 and not self.spent_usd
+        counts = self.counts
         return {
-            "tasks": tally.tasks,
-            "finished": tally.finished,
-            "finished_earlier": tally.earlier,
-            "failed": tally.failed,
-            "unfinished": tally.tasks - tally.finished - tally.failed,
-            "bad_rows": tally.bad_rows,
-            "stopped": tally.stopped,
-            "stop_reasons": dict(reasons),
-            "refused_calls": sums["refused_calls"],
-            "input_tokens": sums["input_tokens"],
-            "output_tokens": sums["output_tokens"],
-            "cost_usd": round(self.spent_usd, 9) if self.spent_usd or not sums["unpriced"] else None,
-            "cost_is_partial": bool(sums["unpriced"]) or has_unfinished_tries,
-            "unpriced_tasks": sums["unpriced"],
+            "tasks": counts.tasks,
+            "finished": counts.finished,
+            "finished_earlier": counts.finished_earlier,
+            "failed": counts.failed,
+            "unfinished": counts.tasks - counts.finished - counts.failed,
+            "bad_rows": counts.bad_rows,
+            "stopped": counts.stopped,
+            "stop_reasons": dict(stop_reasons),
+            "refused_calls": totals["refused_calls"],
+            "input_tokens": totals["input_tokens"],
+            "output_tokens": totals["output_tokens"],
+            "cost_usd": None if is_cost_unknown else round(self.spent_usd, 9),
+            "cost_is_partial": unpriced_tasks > 0 or has_unfinished_tries,
+            "unpriced_tasks": unpriced_tasks,
         }

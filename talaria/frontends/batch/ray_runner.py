@@ -1,7 +1,8 @@
-"""Spreads a batch over a Ray cluster: one actor on each node, and all writing done here, by the driver."""
+"""Spreads a batch over a Ray cluster. Each node runs one actor, and this process, the driver, writes the results."""
 
 import asyncio
 import logging
+import math
 import os
 import re
 import socket
@@ -21,152 +22,202 @@ from agent.services.outgoing_secrets import load_secret_detector
 from agent.services.trajectories.masking import mask_document
 from agent.transcript.events import Notice
 from sessions.reports.export import import_session, read_export
-from talaria.frontends.batch.cluster_node import ClusterNode, Kit, TaskReport, pack_node_setup, unpack
-from talaria.frontends.batch.local_runner import Failed, Finished, LocalRunner, Outcome, Watch
+from talaria.frontends.batch.cluster_node import (
+    ClusterNode,
+    NodeSetup,
+    TaskReport,
+    pack_node_setup,
+    unpack_archive,
+)
+from talaria.frontends.batch.local_runner import (
+    BatchMonitor,
+    LocalRunner,
+    TaskFailed,
+    TaskFinished,
+    TaskOutcome,
+)
 from talaria.frontends.batch.tasks import BatchTask
 from tools.base.cancellation import uninterrupted
 from tools.secrets.detector import SecretDetector
 
 log = logging.getLogger(__name__)
 
-_MOST_TRIES = 3  # of one task, which may be what kills its nodes
-_CONNECT_S, _CLOSE_S = 10, 20
+_MAX_TRIES = 3  # A task is not retried for ever, since it may be what kills its nodes.
+_CONNECT_TIMEOUT_S = 10
+_CLOSE_TIMEOUT_S = 20
+_MAX_PORT = 65535
+# HOST:PORT, with an optional "ray://" before it and optional brackets around the host.
+_HOST_AND_PORT = re.compile(r"(?:ray://)?\[?([^/\s]+?)\]?:(\d{1,5})")
 
 
 @dataclass
-class _Post:
-    """An actor, and the number of tasks that it has."""
+class _NodeActor:
+    """The driver's view of the `ClusterNode` that runs on one node."""
 
-    actor: Any
-    opening: asyncio.Future[list[Notice] | str]
-    busy: int = 0
+    handle: Any
+    opening: asyncio.Future[list[Notice] | str]  # The result of `ClusterNode.open`.
+    running_tasks: int = 0
+
+    @property
+    def has_opened(self) -> bool:
+        return self.opening.done() and not self.opening.exception()
 
 
-class Cluster:
-    def __init__(self, driver: LocalRunner, kit: Kit, detector: SecretDetector) -> None:
-        self._driver, self._kit, self._detector = driver, kit, detector
-        self._posts: dict[str, _Post] = {}  # by node
+class RayRunner:
+    def __init__(self, driver: LocalRunner, setup: NodeSetup, detector: SecretDetector) -> None:
+        self._driver = driver
+        self._setup = setup
+        self._detector = detector
+        self._actors: dict[str, _NodeActor] = {}  # By the node's id.
 
-    async def nodes(self) -> dict[str, str]:
-        """The addresses of those that take work, by id. Nodes come and go, so it is asked often."""
+    async def live_nodes(self) -> dict[str, str]:
+        """Return the addresses of the nodes that take work, by id. Nodes come and go, so nothing is cached."""
         try:
-            listed = await asyncio.to_thread(ray.nodes)
+            nodes = await asyncio.to_thread(ray.nodes)
         except (RayError, ConnectionError) as error:
             raise AgentError(
                 f"The cluster is lost ({_last_line(error)}). Run it again to do the rest."
             ) from error
-        found = {
-            n["NodeID"]: n["NodeManagerAddress"] for n in listed if n["Alive"] and n["Resources"].get("CPU")
-        }
-        if not found:
+
+        usable = [node for node in nodes if node["Alive"] and node["Resources"].get("CPU")]
+        if not usable:
             raise AgentError(
                 "The cluster has no live node with a CPU. Add one, and run the same command again."
             )
-        return found
+        return {node["NodeID"]: node["NodeManagerAddress"] for node in usable}
 
-    async def run(self, task: BatchTask, watch: Watch) -> Outcome:
-        """As `Machine.run` does. A task whose node is lost starts again on another."""
+    async def run(self, task: BatchTask, monitor: BatchMonitor) -> TaskOutcome:
+        """Run a task on the least busy node. If that node is lost, the task starts again on another."""
         tried: list[str] = []
-        for _ in range(_MOST_TRIES):
-            nodes = await self.nodes()
-            tried.append(node := min(nodes, key=lambda each: (each in tried, self._load_of(each))))
-            post = self._posts.get(node) or self._open(node)
-            post.busy += 1
+        for _ in range(_MAX_TRIES):
+            nodes = await self.live_nodes()
+            node_id = min(
+                nodes, key=lambda candidate: (candidate in tried, self._running_tasks_on(candidate))
+            )
+            address = nodes[node_id]
+            tried.append(node_id)
+
+            actor = self._actors.get(node_id) or self._start_actor(node_id)
+            actor.running_tasks += 1
             try:
-                return await self._take_in(task, await self._follow(post, task, watch, nodes[node]))
+                report = await self._run_on_actor(actor, task, monitor, address)
+                return await self._import_report(task, report)
             except RayError as error:
-                log.warning("Lost the node %s: %s", node, error)
-                why = _last_line(error)
-                if not _has_opened(post) and "No module named" in str(error):
-                    raise AgentError(
-                        f"The node at {nodes[node]} lacks Talaria ({why}). "
-                        "Install it in the Python that runs Ray there."
-                    ) from error
-                if self._posts.get(node) is post:
-                    ray.kill(self._posts.pop(node).actor)  # in case it is only cut off
-                    watch.tell(
-                        Notice("warning", f"A node at {nodes[node]} is lost", "Its tasks start again.")
-                    )
+                reason = _last_line(error)
+                self._handle_lost_actor(node_id, address, actor, error, monitor)
             finally:
-                post.busy -= 1
-        return Failed(f"It lost its node {_MOST_TRIES} times ({why}).")
+                actor.running_tasks -= 1
+        return TaskFailed(f"It lost its node {_MAX_TRIES} times ({reason}).")
 
     async def close(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_S):
-                closing = (post.actor.close.remote() for post in self._posts.values())
+            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                closing = (actor.handle.close.remote() for actor in self._actors.values())
                 await asyncio.gather(*closing, return_exceptions=True)
 
-    def _load_of(self, node: str) -> int:
-        return self._posts[node].busy if node in self._posts else 0
+    def _running_tasks_on(self, node_id: str) -> int:
+        return self._actors[node_id].running_tasks if node_id in self._actors else 0
 
-    def _open(self, node: str) -> _Post:
-        # Tasks mostly wait for a model, so the actor holds no CPU that could keep it from starting.
-        here = NodeAffinitySchedulingStrategy(node, soft=False)
-        remote: Any = ray.remote(ClusterNode)
-        actor = remote.options(num_cpus=0, max_concurrency=100_000, scheduling_strategy=here).remote()
-        self._posts[node] = _Post(actor, asyncio.ensure_future(actor.open.remote(self._kit)))
-        return self._posts[node]
+    def _start_actor(self, node_id: str) -> _NodeActor:
+        """Start a `ClusterNode` on a node and send it the setup, without waiting for either."""
+        on_this_node = NodeAffinitySchedulingStrategy(node_id, soft=False)
+        actor_class: Any = ray.remote(ClusterNode)
+        # Tasks mostly wait for a model, so the actor reserves no CPU that could keep it from starting.
+        handle = actor_class.options(
+            num_cpus=0, max_concurrency=100_000, scheduling_strategy=on_this_node
+        ).remote()
+        self._actors[node_id] = _NodeActor(handle, asyncio.ensure_future(handle.open.remote(self._setup)))
+        return self._actors[node_id]
 
-    async def _follow(self, post: _Post, task: BatchTask, watch: Watch, address: str) -> TaskReport:
-        if isinstance(opened := await asyncio.shield(post.opening), str):
+    def _handle_lost_actor(
+        self, node_id: str, address: str, actor: _NodeActor, error: Exception, monitor: BatchMonitor
+    ) -> None:
+        """Discard an actor that has failed, and warn once. Raises AgentError if its node lacks Talaria."""
+        log.warning("Lost the node %s: %s", node_id, error)
+        if not actor.has_opened and "No module named" in str(error):
+            raise AgentError(
+                f"The node at {address} lacks Talaria ({_last_line(error)}). "
+                "Install it in the Python that runs Ray there."
+            ) from error
+
+        if self._actors.get(node_id) is actor:  # Another of its tasks may have discarded it already.
+            del self._actors[node_id]
+            ray.kill(actor.handle)  # It may be only cut off, and still running.
+            monitor.notify(Notice("warning", f"A node at {address} is lost", "Its tasks start again."))
+
+    async def _run_on_actor(
+        self, actor: _NodeActor, task: BatchTask, monitor: BatchMonitor, address: str
+    ) -> TaskReport:
+        """Start a task on an actor, and pass its notices and spending to `monitor` until its report comes."""
+        opened = await asyncio.shield(actor.opening)
+        if isinstance(opened, str):
             raise AgentError(f"The node at {address} cannot run tasks. {opened}")
         for notice in opened:
-            watch.tell(notice)
-        await post.actor.start.remote(task, watch.left_usd)
-        while not isinstance(news := await post.actor.news.remote(task.key), TaskReport):
-            if isinstance(news, Notice):
-                watch.tell(news)
+            monitor.notify(notice)
+
+        await actor.handle.start.remote(task, monitor.left_usd)
+        while True:
+            update = await actor.handle.next_update.remote(task.key)
+            if isinstance(update, TaskReport):
+                return update
+            if isinstance(update, Notice):
+                monitor.notify(update)
             else:
-                watch.spend(task, news)
-                self._spread(watch.left_usd)
-        return news
+                monitor.record_spending(task, update)
+                self._broadcast_budget(monitor.left_usd)
 
-    def _spread(self, left_usd: float) -> None:
-        for post in self._posts.values() if left_usd < float("inf") else ():
-            post.actor.limit.remote(left_usd)
+    def _broadcast_budget(self, left_usd: float) -> None:
+        """Tell every node what is left of the batch's cap, if there is a cap."""
+        if left_usd < math.inf:
+            for actor in self._actors.values():
+                actor.handle.lower_budget.remote(left_usd)
 
-    async def _take_in(self, task: BatchTask, ended: TaskReport) -> Outcome:
+    async def _import_report(self, task: BatchTask, report: TaskReport) -> TaskOutcome:
         """Put the workspace and the session where they would be had the task run here."""
-        if not isinstance(finished := ended.outcome, Finished):
-            return finished
-        if ended.workspace:
+        outcome = report.outcome
+        if not isinstance(outcome, TaskFinished):
+            return outcome
+
+        if report.workspace_archive:
+            folder = self._driver.root / task.key
             try:
-                await uninterrupted(asyncio.to_thread(unpack, ended.workspace, self._driver.root / task.key))
+                await uninterrupted(asyncio.to_thread(unpack_archive, report.workspace_archive, folder))
             except OSError as error:
-                return Failed(f"Its workspace could not be unpacked: {error}.")
-        if ended.session:
-            await import_session(
-                self._driver.host.ledger, await asyncio.to_thread(read_export, ended.session)
-            )
-        # The node did not know all of this machine's secrets.
-        return replace(finished, atif=await asyncio.to_thread(mask_document, finished.atif, self._detector))
+                return TaskFailed(f"Its workspace could not be unpacked: {error}.")
+        if report.session_export:
+            export = await asyncio.to_thread(read_export, report.session_export)
+            await import_session(self._driver.host.ledger, export)
+
+        # The trajectory is masked again, since the node did not know all of this machine's secrets.
+        return replace(outcome, atif=await asyncio.to_thread(mask_document, outcome.atif, self._detector))
 
 
 @asynccontextmanager
-async def joined(
-    address: str, driver: LocalRunner, models: Collection[str], hidden: tuple[Path, ...]
-) -> AsyncIterator[Cluster]:
-    cluster = Cluster(
-        driver, await pack_node_setup(driver, models, hidden), await load_secret_detector(driver.host)
-    )
-    with redirect_stdout(sys.stderr):  # Ray prints the news of a node's death
-        await asyncio.to_thread(_connect, address.strip())
+async def connect_to_cluster(
+    address: str, driver: LocalRunner, models: Collection[str], hidden_paths: tuple[Path, ...]
+) -> AsyncIterator[RayRunner]:
+    """Join the Ray cluster at `address`, and yield a runner for it. Its actors are closed afterwards."""
+    setup = await pack_node_setup(driver, models, hidden_paths)
+    runner = RayRunner(driver, setup, await load_secret_detector(driver.host))
+    with redirect_stdout(sys.stderr):  # Ray prints a node's death to standard output.
+        await asyncio.to_thread(_init_ray, address.strip())
         try:
-            yield cluster
+            yield runner
         finally:
-            await cluster.close()
+            await runner.close()
             await asyncio.to_thread(ray.shutdown)
 
 
-def _connect(address: str) -> None:
-    place = re.fullmatch(r"(?:ray://)?\[?([^/\s]+?)\]?:(\d{1,5})", address)
-    if address != "auto" and not (place and int(place[2]) < 2**16):
+def _init_ray(address: str) -> None:
+    """Check `address`, and connect this process to the cluster there. This blocks."""
+    match = _HOST_AND_PORT.fullmatch(address)
+    if address != "auto" and not (match and int(match[2]) <= _MAX_PORT):
         raise BadRequestError(f"--ray: give HOST:PORT, ray://HOST:PORT or auto, unlike {address!r}.")
+
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_IGNORE_UNHANDLED_ERRORS="1")
     try:
-        if place:  # Ray itself would try for many minutes
-            socket.create_connection((place[1], int(place[2])), _CONNECT_S).close()
+        if match:  # The port is probed first, since Ray itself would keep trying for many minutes.
+            socket.create_connection((match[1], int(match[2])), _CONNECT_TIMEOUT_S).close()
         # Ray puts the current folder first on its workers' path, where a project's `agent/` would hide ours.
         with chdir(Path(__file__).parents[3]):
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
@@ -177,9 +228,7 @@ def _connect(address: str) -> None:
         ) from error
 
 
-def _has_opened(post: _Post) -> bool:
-    return post.opening.done() and not post.opening.exception()
-
-
 def _last_line(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")
+    """Return the last line of an error's message, which Ray begins with a remote traceback."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1].rstrip(".")

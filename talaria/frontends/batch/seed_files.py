@@ -1,4 +1,4 @@
-"""The copy of `--files` that every workspace starts from. This blocks."""
+"""Makes the seed: the copy of `--files` that every task's workspace starts from. This blocks."""
 
 import os
 import shutil
@@ -10,48 +10,64 @@ from agent.transcript.events import Notice
 from talaria.frontends.batch.output import SHAREGPT, SPENDING
 
 
-def copy_seed(given: Path, root: Path, out: Path, tell: Callable[[Notice], None]) -> Path:
-    """It holds no batch's results, and nothing through which a task would change the original."""
-    seed, copy, links = given.resolve(), root / "seed", list[Path]()
+def copy_seed(source: Path, root: Path, out: Path, notify: Callable[[Notice], None]) -> Path:
+    """Copy `source` into the batch's scratch folder `root`, and return the copy.
 
-    def is_left_out(path: Path) -> bool:
-        if path in (out, root) or not (path.is_symlink() or path.is_dir() or path.is_file()):
-            return True
-        if why := _why_left_out(path, seed):
-            tell(Notice("warning", f"--files: {path.relative_to(seed)} is left out", why))
-        elif path.is_symlink():
-            links.append(path)
-        return bool(why)
+    The copy holds no batch's results, and nothing through which a task would change the original.
+    """
+    original = source.resolve()
+    copy = root / "seed"
+    links: list[Path] = []
 
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if is_left_out(Path(folder, name))]
+    def names_to_ignore(folder: str, names: list[str]) -> list[str]:
+        ignored = []
+        for name in names:
+            path = Path(folder, name)
+            is_copyable = path.is_symlink() or path.is_dir() or path.is_file()
+            if path in (out, root) or not is_copyable:
+                ignored.append(name)
+            elif reason := _reason_to_leave_out(path, original):
+                notify(Notice("warning", f"--files: {path.relative_to(original)} is left out", reason))
+                ignored.append(name)
+            elif path.is_symlink():
+                links.append(path)
+        return ignored
 
     try:
-        shutil.copytree(seed, copy, symlinks=True, ignore=ignored)
+        shutil.copytree(original, copy, symlinks=True, ignore=names_to_ignore)
         for link in links:
-            if link.readlink().is_absolute() and (target := _real(link)).is_relative_to(seed):
-                (twin := copy / link.relative_to(seed)).unlink()
-                twin.symlink_to(os.path.relpath(target, link.parent), target.is_dir())
+            _redirect_link_into_copy(link, original, copy)
     except OSError as error:
-        raise BadRequestError(f"--files: cannot copy {given} ({error}).") from error
+        raise BadRequestError(f"--files: cannot copy {source} ({error}).") from error
     return copy
 
 
-def _why_left_out(path: Path, seed: Path) -> str | None:
-    if path.name == ".git" and _is_shared(path, seed):
+def _redirect_link_into_copy(link: Path, original: Path, copy: Path) -> None:
+    """If `link` is an absolute link into `original`, make its copy relative, so that it stays within `copy`."""
+    if not link.readlink().is_absolute():
+        return
+    target = _real_path(link)
+    if target.is_relative_to(original):
+        copied_link = copy / link.relative_to(original)
+        copied_link.unlink()
+        copied_link.symlink_to(os.path.relpath(target, link.parent), target.is_dir())
+
+
+def _reason_to_leave_out(path: Path, original: Path) -> str | None:
+    if path.name == ".git" and _leads_to_shared_repository(path, original):
         return "All tasks would share the repository that it leads to. If they need git, give a clone."
     if all(os.path.exists(path / name) for name in (SHAREGPT, SPENDING)):
         return "It holds another batch's results."
     return None
 
 
-def _is_shared(git: Path, seed: Path) -> bool:
-    """A worktree's or a submodule's `.git` only names the folder that holds its repository."""
-    if git.is_file():
-        named = Path(os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip())
-        return named.is_absolute() or not _real(git.parent / named).is_relative_to(seed)
-    return not _real(git).is_relative_to(seed)
+def _leads_to_shared_repository(git: Path, original: Path) -> bool:
+    """Return whether a copy of this `.git` would lead to a repository that is outside the copy."""
+    if git.is_file():  # A worktree's or a submodule's `.git` only names the folder that holds its repository.
+        repository = Path(os.fsdecode(git.read_bytes()).removeprefix("gitdir:").strip())
+        return repository.is_absolute() or not _real_path(git.parent / repository).is_relative_to(original)
+    return not _real_path(git).is_relative_to(original)
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # `Path.resolve` raises at a ring of links
+def _real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `Path.resolve` would raise at a loop of links.

@@ -1,4 +1,4 @@
-"""What a row asks for, and the key by which a later run knows that it is done."""
+"""Turns rows into tasks, each with the key by which a later run knows that it is done."""
 
 import hashlib
 import json
@@ -9,71 +9,108 @@ from dataclasses import dataclass, replace
 
 from talaria.frontends.batch.rows import BadRow, Row
 
+_MAX_SLUG_CHARS = 40
+
 
 @dataclass(frozen=True)
 class BatchTask:
-    key: str  # unique in its batch, and safe as a folder's name
+    key: str  # It is unique in its batch, and safe as a folder's name.
     line: int
     id: str | None
     prompt: str
     model: str | None
-    toolsets: tuple[str, ...]  # empty: all
+    toolsets: tuple[str, ...]  # If it is empty, the task has all toolsets.
 
     def with_model(self, model: str) -> "BatchTask":
-        """For a batch that gives it to several."""
-        return replace(
-            self, key=f"{self.key}.{_slug(model.rpartition('/')[2])}-{_digest(model)[:6]}", model=model
-        )
+        """Return a copy for `model` with a key of its own, for a batch that runs each task with several."""
+        short_name = _slug(model.rpartition("/")[2])
+        return replace(self, key=f"{self.key}.{short_name}-{_digest(model)[:6]}", model=model)
 
 
 def parse_tasks(rows: Iterable[Row | BadRow]) -> Iterator[BatchTask | BadRow]:
-    """A key comes from what the row says and not from its place, so rows may be added and moved."""
-    seen = Counter[str]()
+    """Yield a task or a bad row for each row that is not blank.
+
+    A key comes from what the row says and not from its place, so rows may be added and moved. Repeats of a
+    row get a number after their key.
+    """
+    occurrences = Counter[str]()
     for row in rows:
         if isinstance(row, BadRow):
             yield row
-        elif any(value is not None and str(value).strip() for value in row.fields.values()):
-            try:
-                task = _task(row)
-            except ValueError as error:
-                yield BadRow(row.line, str(error))
-                continue
-            seen[task.key] += 1
-            yield task if seen[task.key] == 1 else replace(task, key=f"{task.key}-{seen[task.key]}")
+            continue
+        if _is_blank(row):
+            continue
+        try:
+            task = _parse_task(row)
+        except ValueError as error:
+            yield BadRow(row.line, str(error))
+            continue
+
+        occurrences[task.key] += 1
+        count = occurrences[task.key]
+        yield task if count == 1 else replace(task, key=f"{task.key}-{count}")
 
 
-def names_in(texts: Iterable[str]) -> tuple[str, ...]:
-    """Of toolsets, in a list as people or spreadsheets write one."""
-    return tuple(
-        sorted({name for text in texts for name in re.findall(r"""[^\s,;|\[\]"']+""", text.lower())})
-    )
+def parse_toolset_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """Return the sorted, distinct names in lists as people or spreadsheets write them: `a, b` or `["a"]`."""
+    names: set[str] = set()
+    for text in texts:
+        # A name is a run of anything but spaces, separators, brackets and quotes.
+        names.update(re.findall(r"""[^\s,;|\[\]"']+""", text.lower()))
+    return tuple(sorted(names))
 
 
-def _task(row: Row) -> BatchTask:
-    if not (prompt := _text(row, "prompt")):
+def _is_blank(row: Row) -> bool:
+    return all(value is None or not str(value).strip() for value in row.fields.values())
+
+
+def _parse_task(row: Row) -> BatchTask:
+    """Make a task of a row. Raises ValueError, with a message for the user, if the row is no valid task."""
+    prompt = _text_field(row, "prompt")
+    if not prompt:
         raise ValueError("It has no prompt.")
-    if isinstance(given := row.fields.get("id"), float) and given.is_integer():
-        given = int(given)  # one empty cell turns a table's whole column into floats
-    name = str(given) if type(given) in (int, float) else _text(row, "id")
-    listed = row.fields.get("toolsets")
-    toolsets = names_in(map(str, listed) if isinstance(listed, list) else [_text(row, "toolsets") or ""])
-    model = _text(row, "model")
-    key = "-".join(filter(None, [_slug(name or ""), _digest(name, prompt, model, toolsets)]))
-    return BatchTask(key, row.line, name, prompt, model, toolsets)
+    task_id = _task_id(row)
+    toolsets = _toolsets(row)
+    model = _text_field(row, "model")
+
+    slug = _slug(task_id or "")
+    digest = _digest(task_id, prompt, model, toolsets)
+    key = f"{slug}-{digest}" if slug else digest
+    return BatchTask(key, row.line, task_id, prompt, model, toolsets)
 
 
-def _text(row: Row, name: str) -> str | None:
-    if (value := row.fields.get(name)) is None:
+def _task_id(row: Row) -> str | None:
+    """Return the row's id as text. It may be given as a number."""
+    value = row.fields.get("id")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # One empty cell turns a table's whole column into floats.
+    if type(value) in (int, float):  # `isinstance` would accept a boolean too.
+        return str(value)
+    return _text_field(row, "id")
+
+
+def _toolsets(row: Row) -> tuple[str, ...]:
+    value = row.fields.get("toolsets")
+    if isinstance(value, list):
+        return parse_toolset_names(map(str, value))
+    return parse_toolset_names([_text_field(row, "toolsets") or ""])
+
+
+def _text_field(row: Row, name: str) -> str | None:
+    """Return a field's stripped text, or None if it is missing or blank. Raises ValueError if it is no text."""
+    value = row.fields.get(name)
+    if value is None:
         return None
     if not isinstance(value, str):
         raise ValueError(f"Its {name} is not text.")
-    if re.search("[\ud800-\udfff]", value):
+    if re.search("[\ud800-\udfff]", value):  # These are lone surrogates.
         raise ValueError(f"Its {name} holds a broken character. Type that again, and save the file as UTF-8.")
     return value.strip() or None
 
 
 def _slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")
+    """Reduce `text` to a short run of lower-case letters, digits and hyphens."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:_MAX_SLUG_CHARS].strip("-")
 
 
 def _digest(*values: object) -> str:

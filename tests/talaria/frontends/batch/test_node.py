@@ -31,7 +31,7 @@ async def test_a_node_hides_the_drivers_files_and_its_own_users(env, model, home
     try:
         assert await node.open(kit) == []
         await node.start(BatchTask("key", 1, None, "Look around.", "openai/mock", ()), float("inf"))
-        while not isinstance(await node.news("key"), TaskReport):
+        while not isinstance(await node.next_update("key"), TaskReport):
             pass
     finally:
         await node.close()

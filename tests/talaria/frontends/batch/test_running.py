@@ -241,7 +241,7 @@ async def test_no_file_of_the_results_holds_a_key(batch, model, env, out):
 @pytest.mark.thorough
 async def test_a_task_that_runs_out_of_time_is_finished_with_that_reason(batch, model):
     model.play([STALL])
-    assert (await batch("a", terms=TaskOptions(max_seconds=0.2)))["stop_reasons"] == {"max_time": 1}
+    assert (await batch("a", task_options=TaskOptions(max_seconds=0.2)))["stop_reasons"] == {"max_time": 1}
 
 
 def test_a_workspace_with_a_pipe_is_kept_on_another_file_system(project, out, monkeypatch):
