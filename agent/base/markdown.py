@@ -43,13 +43,13 @@ def escape_around_code(text: str) -> str:
     )
 
 
-def bullet_list(heading: str, items: Sequence[str], most: int = _MAX_BULLETS) -> str:
+def bullet_list(heading: str, items: Sequence[str], max_items: int = _MAX_BULLETS) -> str:
     """List `items`, which are Markdown already, under `heading`. Returns "" if there are none."""
     if not items:
         return ""
-    lines = [f"- {item}" for item in items[:most]]
-    if len(items) > most:
-        lines.append(f"- and {len(items) - most:,} more")
+    lines = [f"- {item}" for item in items[:max_items]]
+    if len(items) > max_items:
+        lines.append(f"- and {len(items) - max_items:,} more")
     return "\n".join([heading, "", *lines])
 
 

@@ -162,7 +162,8 @@ async def _list_subagents(context: CommandContext, argument: str) -> str:
     states = await context.subagents.statuses()
     lines = [f"{inline_code(name)}: {state}" for name, state in states.items()]
     return (
-        bullet_list("Subagents:", lines, most=_MAX_LISTED_SUBAGENTS) or "This session has had no subagents."
+        bullet_list("Subagents:", lines, max_items=_MAX_LISTED_SUBAGENTS)
+        or "This session has had no subagents."
     )
 
 

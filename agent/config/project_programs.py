@@ -13,7 +13,7 @@ def project_program_paths(folder: str) -> list[Path]:
     return [Path(folder, ".mcp.json"), project_plugins_folder(folder)]
 
 
-def with_program_warning(loaded: LoadedSettings, folder: str, trusted: bool | None) -> LoadedSettings:
+def with_program_warning(loaded: LoadedSettings, folder: str, *, trusted: bool | None) -> LoadedSettings:
     """Add a warning about the programs that an untrusted project would start, if it has any. This blocks.
 
     `trusted` is False if the user has declined to trust the project, and None if they have not been asked.

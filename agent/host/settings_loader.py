@@ -45,7 +45,7 @@ class SettingsLoader:
         sources.add([self._home.config, project_config(cwd), project.path, *project_program_paths(cwd)])
 
         if not trusted:
-            loaded = with_program_warning(loaded, cwd, trusted)
+            loaded = with_program_warning(loaded, cwd, trusted=trusted)
         return replace(loaded, sources=sources)
 
     def _with_overrides(self, loaded: LoadedSettings) -> LoadedSettings:

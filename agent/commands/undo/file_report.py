@@ -46,6 +46,6 @@ def describe_restoration(restoration: Restoration) -> list[str]:
         bullet_list("Restored, keeping the edits made since:", merged),
         bullet_list("Restored only in part:", partly_restored),
         bullet_list("Removed:", removed),
-        bullet_list("Could not be brought back:", missing, most=_MAX_LISTED_SPARED),
-        bullet_list("Left alone:", left_alone, most=_MAX_LISTED_SPARED),
+        bullet_list("Could not be brought back:", missing, max_items=_MAX_LISTED_SPARED),
+        bullet_list("Left alone:", left_alone, max_items=_MAX_LISTED_SPARED),
     ]

@@ -107,5 +107,5 @@ def describe_changes_by_others(entries: Sequence[Changed], folders: Folders) -> 
     paths = sorted({path for entry in entries for path in entry.others} - undone_paths)
     names = [inline_code(folders.display_name(Path(unescape_path(path)))) for path in paths]
     return bullet_list(
-        "Left alone, as you or another program changed them meanwhile:", names, most=_MAX_LISTED
+        "Left alone, as you or another program changed them meanwhile:", names, max_items=_MAX_LISTED
     )

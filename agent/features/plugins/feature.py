@@ -198,7 +198,7 @@ class PluginsFeature(Feature):
         return replace(command, expand=expand) if entry.is_prompt else replace(command, run=run)
 
     async def _list(self, argument: str) -> str:
-        return bullet_list("Plugins:", list(map(_describe, self.registered)), most=200)
+        return bullet_list("Plugins:", list(map(_describe, self.registered)), max_items=200)
 
 
 def _describe(plugin: LoadedPlugin) -> str:

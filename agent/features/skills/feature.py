@@ -177,9 +177,8 @@ class SkillsFeature(Feature):
         """List the real paths of the user's skills folders, and of each skill, which may be linked in."""
         sources = [source for source in self._locations().source_folders() if source.holds_user_skills]
         folders = await asyncio.to_thread(lambda: [real_path(source.folder) for source in sources])
-        return folders + [
-            skill.folder for skill in self._library.skills.values() if skill.source.scope == "user"
-        ]
+        folders += [skill.folder for skill in self._library.skills.values() if skill.source.scope == "user"]
+        return folders
 
     def _locations(self) -> SkillLocations:
         session = self.session
@@ -219,8 +218,8 @@ class SkillsFeature(Feature):
     async def _list_skills(self, argument: str) -> str:
         """Answer the /skills command."""
         sections = (
-            bullet_list("Skills:", _listing_lines(self._library.skills), _MAX_LISTED),
-            bullet_list("Command files:", _listing_lines(self._library.commands), _MAX_LISTED),
+            bullet_list("Skills:", _listing_lines(self._library.skills), max_items=_MAX_LISTED),
+            bullet_list("Command files:", _listing_lines(self._library.commands), max_items=_MAX_LISTED),
             bullet_list("Left out:", [escape_markdown(problem) for problem in self._library.problems]),
         )
         return "\n\n".join(filter(None, sections))

@@ -172,7 +172,8 @@ class _LibraryLoader:
         target = real_path(path)
         if target in self.visited_real_paths:
             return False
-        if source.scope == "project" and (problem := self._problem_with_project_link(path, target)):
+        problem = self._problem_with_project_link(path, target) if source.scope == "project" else ""
+        if problem:
             self._report(path, problem)
             return False
         self.visited_real_paths.add(target)

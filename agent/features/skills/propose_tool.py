@@ -67,9 +67,8 @@ def propose_tool(
     async def prepare(call: ProposeSkill, context: ToolContext) -> ToolAction:
         with _as_tool_error():
             revision = await asyncio.to_thread(_build_revision, call, get_locations(), get_library())
-            await asyncio.to_thread(
-                revision.rewrites
-            )  # If it cannot be written, fail before asking the user.
+            # If it cannot be written, fail before the user is asked.
+            await asyncio.to_thread(revision.rewrites)
         proposal = _SkillProposal(revision, session, context, home, ledger)
         await proposal.refuse_if_unsaved()
         return await asyncio.to_thread(proposal.make_action)

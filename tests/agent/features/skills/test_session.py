@@ -241,7 +241,7 @@ async def test_skills_can_be_switched_off(start, model, put, home):
 def test_with_no_skills_nothing_heavy_is_imported(env, project):
     code = """
 import asyncio, json, os, sys
-from agent.host import Host
+from agent.host.host import Host
 from tests.rig.host import User
 async def main():
     async with Host(dict(os.environ)) as host:
