@@ -136,7 +136,7 @@ def _lines_to_attach(first_selected: int, line_count: int) -> tuple[int, int] | 
 
 
 def _option_command_at(lines: list[str], line_number: int) -> Text | None:
-    """The comment on a line, if it is a command such as `/mode plan`. An editor has no prompt to type it in."""
+    """The comment on a line, if it is a command such as `/mode plan`. There is no prompt to type it in."""
     comment = comment_at(lines, line_number)
     if comment is None:
         return None

@@ -130,7 +130,7 @@ class EditorBuffers:
         return document.text if document else None
 
     async def write(self, path: Path, text: str) -> None:
-        """Write to the file's buffer, or else to disk. Raises ToolError if the buffer changed since `read`."""
+        """Write to the file's buffer, or else to disk. Raises ToolError if it has changed since `read`."""
         document = self._last_read.get(path)
         edits = []
         if document:

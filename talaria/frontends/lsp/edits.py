@@ -75,7 +75,7 @@ def edits_between(editor_text: str, wanted: str, encoding: str) -> list[types.Te
 
 
 def is_same_text(editor_text: str, wanted: str) -> bool:
-    """Whether two texts are equal but for what an editor decides: line endings, a BOM, the last line break."""
+    """Whether two texts are equal apart from line endings, a BOM and the last line break."""
 
     def normalised(text: str) -> str:
         return with_newlines(text).removeprefix(BOM).removesuffix("\n")

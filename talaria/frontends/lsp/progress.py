@@ -68,17 +68,22 @@ class ProgressReporter:
                 if result.status != "done":
                     text = one_line(result.text, _MAX_LOGGED_RESULT_CHARS)
                     self._client.log_message(f"{result.status.title()}: {text}")
-            case events.Notice(severity, title, detail):
-                self._report_activity(title)
-                if severity in _MESSAGE_TYPES:
-                    self._client.show_message(f"{title}. {detail}".strip(), _MESSAGE_TYPES[severity])
-                else:
-                    self._client.log_message(f"{title}. {detail}".strip())
+            case events.Notice():
+                self._show_notice(event)
             case events.OptionsChanged():
                 self._on_options_changed()
             case events.SubagentStarted() | events.FromSubagent() | events.SubagentEnded():
                 for flat_event in self._flattener.flatten(event):
                     self.show(flat_event)
+
+    def _show_notice(self, notice: events.Notice) -> None:
+        """Show a warning or an error as a message. Any other notice goes to the editor's log."""
+        self._report_activity(notice.title)
+        text = f"{notice.title}. {notice.detail}".strip()
+        if notice.severity in _MESSAGE_TYPES:
+            self._client.show_message(text, _MESSAGE_TYPES[notice.severity])
+        else:
+            self._client.log_message(text)
 
     async def _create_indicator(self) -> bool:
         """Ask the editor for a progress indicator, and return whether it made one."""

@@ -17,7 +17,7 @@ from talaria import __version__
 from talaria.frontends.lsp.actions import CANCEL_COMMAND, ActionKind
 from talaria.frontends.lsp.client import LspClient
 from talaria.frontends.lsp.handlers import LspHandlers
-from talaria.frontends.lsp.transport import FrameTransport, OversizedFrame
+from talaria.frontends.lsp.transport import LspTransport, OversizedFrame
 from talaria.terminal.command_runner import DONE, FAILED
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ async def serve(host: Host, input_fd: int, output_fd: int, default_options: Mapp
     except ConfigError:  # The first action will report the error.
         limits = Limits()
     logging.getLogger("pygls").setLevel(logging.WARNING)  # Otherwise it logs every message in full.
-    transport = FrameTransport(input_fd, output_fd, limits.message_bytes)
+    transport = LspTransport(input_fd, output_fd, limits.message_bytes)
     log.info("Talaria %s is serving LSP", __version__)
     with on_stop_signals(transport.end_input):
         code = await _LspConnection(host, transport, default_options).serve()
@@ -42,7 +42,7 @@ async def serve(host: Host, input_fd: int, output_fd: int, default_options: Mapp
 class _LspConnection:
     """Checks each message against JSON-RPC and LSP's life cycle, and has pygls route those that pass."""
 
-    def __init__(self, host: Host, transport: FrameTransport, default_options: Mapping[str, str]) -> None:
+    def __init__(self, host: Host, transport: LspTransport, default_options: Mapping[str, str]) -> None:
         self._transport = transport
         self._server = LanguageServer("talaria", __version__, types.TextDocumentSyncKind.Full)
         self._server.protocol.set_writer(transport)
@@ -92,7 +92,7 @@ class _LspConnection:
         return None
 
     async def _dispatch(self, message: dict[str, Any]) -> None:
-        """Pass a message to pygls, unless it is malformed, or comes before `initialize` or after `shutdown`."""
+        """Pass a message to pygls, unless it is malformed, before `initialize` or after `shutdown`."""
         protocol = self._server.protocol
         method = message.get("method")
         if self._is_shut_down:

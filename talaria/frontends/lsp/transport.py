@@ -28,7 +28,7 @@ class OversizedFrame:
     size: int
 
 
-class FrameTransport:
+class LspTransport:
     """One thread reads and another writes, so that a slow editor never blocks the event loop."""
 
     def __init__(self, input_fd: int, output_fd: int, max_bytes: int) -> None:
