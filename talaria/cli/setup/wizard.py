@@ -20,7 +20,7 @@ from talaria.terminal.output import Printer, print_status
 _CUSTOM_PROVIDER = "custom"
 _MAX_LISTED_MODELS = 15
 _BAD_KEY_STATUSES = (400, 401)  # Google answers 400.
-# The sizes are in GB at four bits, and the best model is first. docs/start/models.md says why these.
+# The sizes are in GB at four bits, and the best model is first. docs/guides/local-models.md says why.
 _LOCAL_MODEL_SIZES = {"unsloth/Qwen3.6-35B-A3B-GGUF": 22, "unsloth/Qwen3.5-9B-GGUF": 6}
 _SPARE_MEMORY_GB = 8
 
