@@ -1,6 +1,7 @@
 """Generates docs/reference/commands.md from the command line's help texts and the built-in slash commands."""
 
 import argparse
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,10 @@ from talaria.cli.app import app
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "commands.md"
 
 CliCommand = TyperCommand | TyperGroup
+
+# A type as Typer prints it, such as `<int range>` or `<list[str]>`. The group holds its name.
+_PYTHON_TYPE = re.compile(r"<(?:list\[)?(\w+)(?: range|\])?>")
+_VALUE_NAMES = {"int": "N", "float": "NUMBER", "path": "PATH", "Path": "PATH", "file": "FILE"}
 
 _INTRODUCTION = """\
 # Commands
@@ -59,15 +64,16 @@ def _describe_command(name: str, command: CliCommand) -> Iterator[str]:
     context = typer.Context(command)
     subcommands = command.commands if isinstance(command, TyperGroup) else {}
     if not subcommands:
-        yield f"```text\n{_usage(name, command, context)}\n```"
+        yield f"```text\n{_usage(name, command)}\n```"
 
     rows = []
     for parameter in command.params:
         record = parameter.get_help_record(context)
-        if record is not None:  # A hidden parameter has none.
-            spelling, description = record
-            _require_help(f"{name} {spelling}", parameter.help)
-            rows.append((f"`{spelling}`", " ".join(description.split())))
+        if record is None:  # The parameter is hidden.
+            continue
+        spelling, description = record
+        _require_help(f"{name} {spelling}", parameter.help)
+        rows.append((f"`{_without_python_type(spelling)}`", " ".join(description.split())))
     if rows:
         yield _table(("Argument or option", "Meaning"), rows)
 
@@ -75,14 +81,26 @@ def _describe_command(name: str, command: CliCommand) -> Iterator[str]:
         yield from _describe_command(f"{name} {subcommand_name}", subcommand)
 
 
-def _usage(name: str, command: CliCommand, context: typer.Context) -> str:
+def _usage(name: str, command: CliCommand) -> str:
     words = [name]
     if any(parameter.param_type_name == "option" for parameter in command.params):
         words.append("[OPTIONS]")
     for parameter in command.params:
-        if not parameter.hidden:
-            words += parameter.get_usage_pieces(context)
+        if parameter.param_type_name == "argument" and not parameter.hidden:
+            word = (parameter.metavar or parameter.name).strip("[].").upper()
+            if parameter.nargs == -1:
+                word += "..."
+            words.append(word if parameter.required else f"[{word}]")
     return " ".join(words)
+
+
+def _without_python_type(spelling: str) -> str:
+    """Typer's spelling of a parameter, with an argument's name as in the usage line, and no Python types."""
+    name, _, value = spelling.partition(" ")
+    if name.startswith("-"):
+        return _PYTHON_TYPE.sub(lambda match: _VALUE_NAMES.get(match[1], "TEXT"), spelling)
+    choices = "" if _PYTHON_TYPE.fullmatch(value) else value
+    return f"{name.strip('[].').upper()} {choices}".strip()
 
 
 def _slash_commands() -> str:
