@@ -19,10 +19,12 @@ from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileLocation, Parameters, Tool, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import UseExternal, Write
 
-_NAME = "generate_image"
-_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
-_LONGEST_LINK = 2_000
-_PREVIEW_PIXELS, _PREVIEW_BYTES = 1024, 700_000
+_TOOL_NAME = "generate_image"
+_FORMATS_BY_SUFFIX = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+_MAX_LINK_CHARS = 2_000
+_MAX_PREVIEW_PIXELS = 1024
+_MAX_PREVIEW_BYTES = 700_000
+_CONVERSION_QUALITY = 92
 
 
 class GenerateImage(Parameters):
@@ -36,7 +38,7 @@ class ImagesFeature(Feature):
         super().__init__(session)
         self._media = media
         description = "Make an image from a description, and save it. Each call costs the user money."
-        tool = Tool(_NAME, description, GenerateImage, self._prepare)
+        tool = Tool(_TOOL_NAME, description, GenerateImage, self._prepare)
         self._toolsets = (Toolset("images", "generate pictures", (tool,)),)
 
     def toolsets(self) -> Sequence[Toolset]:
@@ -46,90 +48,99 @@ class ImagesFeature(Feature):
         return ImagesFeature(session, self._media)
 
     async def _prepare(self, call: GenerateImage, context: ToolContext) -> ToolAction:
-        workspace, model = context.workspace, self.session.settings.images.model or ""
-        path = await workspace.locate(call.path)
-        name = workspace.folders.display_name(path)
-        if path.suffix.lower() not in _FORMATS:
-            raise ToolError(f"path must end in one of {', '.join(_FORMATS)}.")
-        await _require_free(path, context)
+        model = self.session.settings.images.model or ""
+        path = await context.workspace.locate(call.path)
+        name = context.workspace.folders.display_name(path)
+        image_format = _FORMATS_BY_SUFFIX.get(path.suffix.lower())
+        if image_format is None:
+            raise ToolError(f"path must end in one of {', '.join(_FORMATS_BY_SUFFIX)}.")
+        await _require_unused_path(path, context)
 
         async def run() -> ToolOutcome:
-            await _require_free(path, context)
-            data, preview = await self._generate(model, call, _FORMATS[path.suffix.lower()])
+            await _require_unused_path(path, context)
+            generated = await self._request_image(model, call)
             try:
-                await _require_free(path, context)
-                async with context.checkpoints.around_write(context.call_id, path, None, data):
-                    await uninterrupted(workspace.write(path, data))
-            except (ToolError, OSError) as error:
-                kept = await asyncio.to_thread(_keep, data, context.long_output_file.with_suffix(path.suffix))
-                raise ToolError(f"{name} was not written: {error} The image is kept in {kept}.") from error
-            return ToolOutcome(f"Created {name}, {preview.size[0]}x{preview.size[1]}.", pictures=(preview,))
+                data, preview = await asyncio.to_thread(_convert_and_preview, generated, image_format)
+            except ValueError as error:
+                raise ToolError(f"What {model} sent is no image: {error}") from error
+
+            await _save_image(data, path, context)
+            width, height = preview.size
+            return ToolOutcome(f"Created {name}, {width}x{height}.", pictures=(preview,))
 
         card = ToolCard(f"Generate {name}", "edit", (FileLocation(str(path)),), code=call.prompt)
-        sending = UseExternal(_NAME, f"Sends this description to {model}, which may charge for it.")
-        return ToolAction(card, (sending, Write(path)), run)
+        send_prompt = UseExternal(_TOOL_NAME, f"Sends this description to {model}, which may charge for it.")
+        return ToolAction(card, (send_prompt, Write(path)), run)
 
-    async def _generate(self, model: str, call: GenerateImage, form: str) -> tuple[bytes, Picture]:
+    async def _request_image(self, model: str, call: GenerateImage) -> bytes:
+        """Ask the model for the image, and record what it cost. Raises ToolError."""
         session = self.session
-        if session.budget.limit_reached() == "max_cost":  # one reply may hold many calls
+        # One reply may hold many calls, so the check before each step is not enough.
+        if session.budget.limit_reached() == "max_cost":
             raise ToolError("No image was made: the budget is spent.")
+
         try:
             await session.models.cost_guard.check(
                 model, has_prices=False, may_report_cost=True, remedy=NO_PRICE_REMEDY
             )
-            made = await self._media.request(
-                session.notify,
-                "image",
-                model,
-                prompt=call.prompt,
-                size=call.size,
-                response_format="b64_json",
+            response = await self._media.request(
+                session.notify, "image", model, prompt=call.prompt, size=call.size, response_format="b64_json"
             )
         except asyncio.CancelledError:
-            session.journal.store_with_next(
-                Consulted(model=model, purpose="unfinished")
-            )  # it may be charged all the same
+            # The provider may charge for a cancelled request all the same.
+            session.journal.store_with_next(Consulted(model=model, purpose="unfinished"))
             raise
         except AgentError as error:
             raise ToolError(str(error)) from error
-        await session.journal.record(Consulted(model=model, purpose="image", usage=made.usage))
-        session.models.cost_guard.note_usage(model, made.usage)
-        if not made.data:
-            link = made.text[:_LONGEST_LINK]
-            raise ToolError(f"{model} sent no image{f', only the link {link}' * bool(link)}.")
-        try:
-            return await asyncio.to_thread(_as_file, made.data, form)
-        except ValueError as error:
-            raise ToolError(f"What {model} sent is no image: {error}") from error
+
+        await session.journal.record(Consulted(model=model, purpose="image", usage=response.usage))
+        session.models.cost_guard.note_usage(model, response.usage)
+        if not response.data:
+            link_remark = f", only the link {response.text[:_MAX_LINK_CHARS]}" if response.text else ""
+            raise ToolError(f"{model} sent no image{link_remark}.")
+        return response.data
 
 
-async def _require_free(path: Path, context: ToolContext) -> None:
-    if await context.workspace.stat(path):
-        raise ToolError(
-            f"{context.workspace.folders.display_name(path)} already exists. Give an unused path."
-        )
+async def _save_image(data: bytes, path: Path, context: ToolContext) -> None:
+    """Write the image to `path`. It has been paid for, so if that fails it is kept elsewhere."""
+    try:
+        await _require_unused_path(path, context)
+        async with context.checkpoints.around_write(context.call_id, path, None, data):
+            await uninterrupted(context.workspace.write(path, data))
+    except (ToolError, OSError) as error:
+        rescue_path = context.long_output_file.with_suffix(path.suffix)
+        await asyncio.to_thread(durable_writes.write_file, rescue_path, data)
+        name = context.workspace.folders.display_name(path)
+        raise ToolError(f"{name} was not written: {error} The image is kept in {rescue_path}.") from error
+
+
+async def _require_unused_path(path: Path, context: ToolContext) -> None:
+    """Raise ToolError if `path` exists, or if a file stands where one of its folders would be."""
+    workspace = context.workspace
+    if await workspace.stat(path):
+        raise ToolError(f"{workspace.folders.display_name(path)} already exists. Give an unused path.")
+
     for folder in path.parents:
-        if info := await context.workspace.stat(folder):
+        if info := await workspace.stat(folder):
             if info.kind == "file":
-                raise ToolError(f"{context.workspace.folders.display_name(folder)} is a file, and no folder.")
+                raise ToolError(f"{workspace.folders.display_name(folder)} is a file, not a folder.")
             return
 
 
-def _as_file(data: bytes, form: str) -> tuple[bytes, Picture]:
-    """In the format that the file's name promises, and as a preview."""
-    from PIL import Image  # slow to import
+def _convert_and_preview(data: bytes, image_format: str) -> tuple[bytes, Picture]:
+    """Return the image in `image_format`, and a small preview of it. Raises ValueError."""
+    from PIL import Image  # It is slow to import.
 
-    preview = shrink_to_fit(data, _PREVIEW_PIXELS, _PREVIEW_BYTES)
-    with Image.open(io.BytesIO(data)) as image:
-        if image.format == form:
+    preview = shrink_to_fit(data, _MAX_PREVIEW_PIXELS, _MAX_PREVIEW_BYTES)
+    with Image.open(io.BytesIO(data)) as original:
+        if original.format == image_format:
             return data, preview
-        full = image.convert("RGBA")
-    if form == "JPEG":  # which would show black for whatever is transparent
-        full = Image.alpha_composite(Image.new("RGBA", full.size, "white"), full).convert("RGB")
-    full.save(converted := io.BytesIO(), form, quality=92)
+        image = original.convert("RGBA")
+
+    if image_format == "JPEG":  # JPEG would show black for whatever is transparent.
+        background = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(background, image).convert("RGB")
+
+    converted = io.BytesIO()
+    image.save(converted, image_format, quality=_CONVERSION_QUALITY)
     return converted.getvalue(), preview
-
-
-def _keep(data: bytes, path: Path) -> Path:
-    durable_writes.write_file(path, data)
-    return path

@@ -1,1 +1,1 @@
-"""What the user lets the agent remember."""
+"""Long-term memory: facts that the user has approved, which later sessions are given."""

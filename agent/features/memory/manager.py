@@ -1,4 +1,4 @@
-"""Every way in which memory is read or changed, for sessions and the command line alike."""
+"""Reads and changes memory, for sessions and the command line alike."""
 
 import asyncio
 import textwrap
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from agent.config.home import Home
 from agent.config.load import LoadedSettings
 from agent.config.tables.memory import MemorySettings
-from agent.features.memory.selection import in_turns, search_facts
+from agent.features.memory.selection import interleave, search_facts
 from agent.runtime.plugin_interfaces.memory_provider import MakeProvider
 from agent.transcript.events import Notice
 from sessions.ledger.database import Database
@@ -27,15 +27,17 @@ from sessions.stores.memories import (
 from sessions.stores.proposals import Proposal, ProposalStore
 from tools.secrets.detector import SecretDetector
 
-_DIFF_COLUMNS = 90
-
-
 if TYPE_CHECKING:
     from agent.features.memory.provider_sync import ProviderSync
 
+_DIFF_COLUMNS = 90
+
 
 class MemoryManager:
-    """Lasts for one piece of work. A change that cannot be made raises UnfitMemoryError."""
+    """Joins the stored memories, the proposals to change them, and the external provider if there is one.
+
+    Make a new one for each piece of work. A change that cannot be made raises MemoryEditError.
+    """
 
     def __init__(
         self,
@@ -48,102 +50,122 @@ class MemoryManager:
         self.store = MemoryStore(database)
         self.proposals = ProposalStore(database)
         self.detector = detector
-        self._link = provider
+        self._provider = provider
 
     def validate_text(self, text: str) -> str:
+        """Return `text` on one line. Raises MemoryEditError if it may not be stored as a memory."""
         from agent.features.memory.validation import validate_memory_text
 
         return validate_memory_text(text, self.settings.most_chars, self.detector)
 
-    async def opening(self, scopes: Sequence[str]) -> list[Fact]:
-        """All that a new session could begin with."""
+    async def facts_for_new_session(self, scopes: Sequence[str]) -> list[Fact]:
+        """The stored memories, followed by those that only the provider has."""
         facts = await self.store.facts(scopes)
-        if self._link:
-            facts += [fact for fact in await self._link.recall(scopes, "") if fact.source]
+        if self._provider:
+            recalled = await self._provider.recall(scopes, "")
+            facts += [fact for fact in recalled if fact.source]
         return facts
 
-    async def catch_up(self, project: str) -> None:
-        """Send the provider what it has missed."""
-        if self._link:
-            await self._link.deliver(await self.store.scopes_in(project))
+    async def sync_provider(self, project: str) -> None:
+        """Send the provider the changes that it has missed."""
+        if self._provider:
+            await self._provider.send_changes(await self.store.scopes_in(project))
 
     async def search(self, scopes: Sequence[str], query: str) -> list[Fact]:
-        """With no `query`, the latest."""
-        facts = await self.store.facts(scopes)
-        found = await asyncio.to_thread(search_facts, facts, query) if query else facts
-        return in_turns([found, await self._link.recall(scopes, query) if self._link else []])
+        """Search the store and the provider. An empty query gives the latest memories."""
+        stored = await self.store.facts(scopes)
+        if query:
+            stored = await asyncio.to_thread(search_facts, stored, query)
+        recalled = await self._provider.recall(scopes, query) if self._provider else []
+        return interleave([stored, recalled])
 
     async def pending(self, scopes: Sequence[str] | None) -> list[Proposal]:
-        return [p for p in await self.proposals.pending("memory") if scopes is None or p.scope in scopes]
+        """The undecided proposals in `scopes`, or in every scope if that is None."""
+        proposals = await self.proposals.pending("memory")
+        return [proposal for proposal in proposals if scopes is None or proposal.scope in scopes]
 
     async def check_edit(self, edit: MemoryEdit) -> None:
+        """Raise MemoryEditError if the edit could not be applied now."""
         await self.store.check(edit, self.settings.most_per_scope)
 
-    async def propose(self, edit: MemoryEdit, session: str) -> Proposal:
-        return await self.proposals.add("memory", edit.scope, edit.memory, edit.old, edit.new, session)
+    async def propose(self, edit: MemoryEdit, session_id: str) -> Proposal:
+        return await self.proposals.add("memory", edit.scope, edit.memory, edit.old, edit.new, session_id)
 
-    async def leave_pending(self, edit: MemoryEdit, session: str) -> Proposal:
-        waiting = await self.pending([edit.scope])
-        if len(waiting) >= self.settings.most_pending and edit not in map(edit_from_proposal, waiting):
+    async def leave_pending(self, edit: MemoryEdit, session_id: str) -> Proposal:
+        """Propose an edit for the user to decide later, unless too many are pending already."""
+        pending = await self.pending([edit.scope])
+        is_full = len(pending) >= self.settings.most_pending
+        if is_full and edit not in map(edit_from_proposal, pending):
             raise MemoryEditError(
-                f"{len(waiting):,} proposals wait already. Decide them with `talaria memory review`, "
+                f"{len(pending):,} proposals wait already. Decide them with `talaria memory review`, "
                 "or raise the setting memory.most_pending."
             )
-        return await self.propose(edit, session)
+        return await self.propose(edit, session_id)
 
     async def approve(self, proposal: Proposal, by: str) -> MemoryChange:
-        """One that is out of date is closed. One that finds its scope full stays pending."""
+        """Apply a proposal. One that is out of date is rejected; one whose scope is full stays pending."""
         try:
             change = await self.store.approve(proposal.id, self.settings.most_per_scope, by)
         except StaleMemoryEditError:
             await self.proposals.decide(proposal.id, "rejected", "Talaria, as out of date")
             raise
         if change is None:
-            raise await self._decided(proposal)
-        return await self._delivered(change)
+            raise await self._already_decided_error(proposal)
+
+        await self._send_to_provider(change)
+        return change
 
     async def reject(self, proposal: Proposal, by: str) -> None:
         if not await self.proposals.decide(proposal.id, "rejected", by):
-            raise await self._decided(proposal)
+            raise await self._already_decided_error(proposal)
 
-    async def apply_user_edit(self, edit: MemoryEdit, who: str) -> MemoryChange:
-        """The user's own, which needs no approval."""
-        return await self._delivered(await self.store.change(edit, self.settings.most_per_scope, who))
-
-    async def _delivered(self, change: MemoryChange) -> MemoryChange:
-        if self._link:
-            await self._link.deliver([change.scope])
+    async def apply_user_edit(self, edit: MemoryEdit, by: str) -> MemoryChange:
+        """Apply an edit that the user made themselves, which needs no approval."""
+        change = await self.store.change(edit, self.settings.most_per_scope, by)
+        await self._send_to_provider(change)
         return change
 
-    async def _decided(self, proposal: Proposal) -> MemoryEditError:
-        now = await self.proposals.get(proposal.id) or proposal
-        return MemoryEditError(f"Proposal {now.id} was {now.status} already, by {now.decided_by}.")
+    async def _send_to_provider(self, change: MemoryChange) -> None:
+        if self._provider:
+            await self._provider.send_changes([change.scope])
+
+    async def _already_decided_error(self, proposal: Proposal) -> MemoryEditError:
+        latest = await self.proposals.get(proposal.id) or proposal
+        return MemoryEditError(f"Proposal {latest.id} was {latest.status} already, by {latest.decided_by}.")
 
 
 def memory_edit_title(edit: MemoryEdit) -> str:
     label = scope_label(edit.scope)
     if not edit.memory:
         return f"Add to the {label} memory"
-    return f"{'Forget' if edit.new is None else 'Replace'} {edit.memory} in the {label} memory"
+    verb = "Forget" if edit.new is None else "Replace"
+    return f"{verb} {edit.memory} in the {label} memory"
 
 
 def format_memory_diff(old: str | None, new: str | None) -> str:
-    """Wrapped, so that no part of a memory is off the screen."""
-    return "\n".join(
-        f"{sign} {line}"
-        for sign, text in (("-", old), ("+", new))
-        for line in textwrap.wrap(text or "", _DIFF_COLUMNS, break_on_hyphens=False)
-    )
+    """The old text after "-" and the new after "+", wrapped so that no part of either is off the screen."""
+    lines = []
+    for sign, text in (("-", old), ("+", new)):
+        for line in textwrap.wrap(text or "", _DIFF_COLUMNS, break_on_hyphens=False):
+            lines.append(f"{sign} {line}")
+    return "\n".join(lines)
 
 
 def memory_approval_reason(edit: MemoryEdit) -> str:
+    """The sentence that tells the user why the edit needs their approval."""
     kind, _, crew = scope_label(edit.scope).partition(" ")
-    told = {"user": "sessions in every project", "project": "sessions in this project"}
-    return f"This changes what later {told.get(kind, f'runs of the crew {crew}')} are told."
+    audiences = {"user": "sessions in every project", "project": "sessions in this project"}
+    audience = audiences.get(kind, f"runs of the crew {crew}")
+    return f"This changes what later {audience} are told."
 
 
 def describe_memory_change(change: MemoryChange) -> str:
-    verb = "Forgot" if change.new is None else "Added" if change.old is None else "Replaced"
+    if change.new is None:
+        verb = "Forgot"
+    elif change.old is None:
+        verb = "Added"
+    else:
+        verb = "Replaced"
     return f"{verb} {change.memory} in the {scope_label(change.scope)} memory."
 
 

@@ -1,4 +1,4 @@
-"""Proposals put to the user of a session, and the /memory command."""
+"""The /memory command, and asking a session's user to decide on proposed memories."""
 
 import uuid
 from collections.abc import Sequence
@@ -20,50 +20,63 @@ from sessions.ledger.values import Card, ToolCall
 from sessions.stores.memories import MemoryEdit, MemoryEditError, edit_from_proposal, scope_label
 from sessions.stores.proposals import Proposal
 
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
-async def answer_memory(
-    argument: str, session: FeatureContext, keeper: MemoryManager, scopes: Sequence[str]
+async def run_memory_command(
+    argument: str, session: FeatureContext, manager: MemoryManager, scopes: Sequence[str]
 ) -> str:
-    verb, *ids = argument.split() or [""]
-    if verb.lower() == "forget" and len(ids) == 1:
-        return await _forget(ids[0], keeper, scopes)
-    if ids or verb.lower() not in ("", "list", "review"):
-        raise BadRequestError("That is not understood.")
-    reviewed = "" if verb.lower() == "list" else await review(await keeper.pending(scopes), session, keeper)
-    facts, waiting = await keeper.store.facts(scopes), len(await keeper.pending(scopes))
+    """Run `/memory [list | review | forget ID]`, and return its answer as Markdown."""
+    verb, *ids = argument.split() or ["review"]
+    verb = verb.lower()
+    if verb == "forget" and len(ids) == 1:
+        return await _forget_memory(ids[0], manager, scopes)
+    if ids or verb not in ("list", "review"):
+        raise BadRequestError("/memory does not take those arguments.")
+
+    paragraphs = []
+    if verb == "review":
+        paragraphs.append(await review_proposals(await manager.pending(scopes), session, manager))
+
+    facts = await manager.store.facts(scopes)
     lines = [
         f"{inline_code(fact.id)} ({escape_markdown(scope_label(fact.scope))}): {escape_markdown(fact.text)}"
         for fact in facts
     ]
-    listed = bullet_list("Remembered:", lines, _MOST_LISTED) or "Nothing is remembered here."
-    return "\n\n".join(filter(None, [reviewed, listed, f"Proposals that wait: {waiting}." * bool(waiting)]))
+    paragraphs.append(bullet_list("Remembered:", lines, _MAX_LISTED) or "Nothing is remembered here.")
+
+    if pending := await manager.pending(scopes):
+        paragraphs.append(f"Proposals that wait: {len(pending)}.")
+    return "\n\n".join(filter(None, paragraphs))
 
 
-async def review(proposals: Sequence[Proposal], session: FeatureContext, keeper: MemoryManager) -> str:
-    """Ask about each, and say in Markdown what became of it. A cancel leaves the rest pending."""
-    lines = [
-        f"{escape_markdown(proposal.new or proposal.old or '')} ({escape_around_code(await _ask(proposal, session, keeper))})"
-        for proposal in proposals
-    ]
-    return bullet_list("Proposed:", lines, _MOST_LISTED)
+async def review_proposals(
+    proposals: Sequence[Proposal], session: FeatureContext, manager: MemoryManager
+) -> str:
+    """Ask about each proposal, and say in Markdown what became of it. A cancel leaves the rest pending."""
+    lines = []
+    for proposal in proposals:
+        outcome = await _ask_for_decision(proposal, session, manager)
+        text = proposal.new or proposal.old or ""
+        lines.append(f"{escape_markdown(text)} ({escape_around_code(outcome)})")
+    return bullet_list("Proposed:", lines, _MAX_LISTED)
 
 
-async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManager) -> str:
+async def _ask_for_decision(proposal: Proposal, session: FeatureContext, manager: MemoryManager) -> str:
+    """Show the proposal as a tool call to approve, apply the user's decision, and describe the outcome."""
     edit = edit_from_proposal(proposal)
     call = ToolCall(id=f"memory-{uuid.uuid4().hex[:12]}", name="memory", arguments="{}")
     card = Card(title=memory_edit_title(edit), code=format_memory_diff(edit.old, edit.new))
     session.journal.emit(CallShown(call, card))
+
     outcome = f"It waits as {proposal.id}, for `/memory` or `talaria memory review`."
     try:
-        decision = await session.frontend.approver.approve(
-            Approval(call.id, card, memory_approval_reason(edit), "")
-        )
+        approval = Approval(call.id, card, memory_approval_reason(edit), "")
+        decision = await session.frontend.approver.approve(approval)
         if decision.choice in ("once", "always"):
-            outcome = describe_memory_change(await keeper.approve(proposal, decision.by))
+            outcome = describe_memory_change(await manager.approve(proposal, decision.by))
         elif decision.choice == "reject":
-            await keeper.reject(proposal, decision.by)
+            await manager.reject(proposal, decision.by)
             outcome = "Rejected."
     except MemoryEditError as error:
         outcome = str(error)
@@ -72,12 +85,11 @@ async def _ask(proposal: Proposal, session: FeatureContext, keeper: MemoryManage
     return outcome
 
 
-async def _forget(memory_id: str, keeper: MemoryManager, scopes: Sequence[str]) -> str:
-    fact = await keeper.store.get(memory_id) or await keeper.store.get(memory_id.lower())
+async def _forget_memory(memory_id: str, manager: MemoryManager, scopes: Sequence[str]) -> str:
+    fact = await manager.store.get(memory_id) or await manager.store.get(memory_id.lower())
     if fact is None or fact.scope not in scopes:
         raise BadRequestError(f"No memory here has the id {inline_code(memory_id)}.")
-    return escape_markdown(
-        describe_memory_change(
-            await keeper.apply_user_edit(MemoryEdit(fact.scope, fact.id, fact.text, None), "user, by /memory")
-        )
-    )
+
+    removal = MemoryEdit(fact.scope, fact.id, fact.text, None)
+    change = await manager.apply_user_edit(removal, "user, by /memory")
+    return escape_markdown(describe_memory_change(change))

@@ -1,0 +1,1 @@
+"""Notes that tell the model which files have changed since it read them."""

@@ -1,7 +1,7 @@
 """Tells the model when a file that it has read is changed by the user, a command or a subagent."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -14,15 +14,18 @@ from tools.contract.tool import ToolAction, ToolContext
 from tools.policy.effects import Read, Write
 from tools.workspace.folders import is_within
 
-_MOST_NAMED = 30
-_LEAD = "These files have changed since you read them. Read one again before you rely on it:"
-_DELETED = " (deleted)"
+_MAX_LISTED_FILES = 30
+_NS_PER_SECOND = 1e9
+# Stored notes are recognised and parsed by these two texts.
+_NOTE_HEADING = "These files have changed since you read them. Read one again before you rely on it:"
+_DELETED_SUFFIX = " (deleted)"
 
 
 class OutsideChangesFeature(Feature):
     def __init__(self, session: FeatureContext) -> None:
         super().__init__(session)
-        self._earlier: dict[Path, float] | None = None  # read before the session was opened, and when in ns
+        # When the model last saw each file that it read before this process opened the session, in ns.
+        self._earlier_reads: dict[Path, float] | None = None
         self._is_first_step = False
 
     def for_subagent(self, session: FeatureContext) -> Feature:
@@ -34,54 +37,91 @@ class OutsideChangesFeature(Feature):
     async def after_call(
         self, call: ToolCall, action: ToolAction, outcome: ToolOutcome, context: ToolContext
     ) -> ToolOutcome:
-        if self._earlier and action.card.kind in ("read", "edit", "move", "delete"):
-            own = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
-            is_met = Path.__eq__ if action.card.kind == "read" else is_within
-            self._earlier = {p: ns for p, ns in self._earlier.items() if not any(is_met(p, o) for o in own)}
+        """Stop tracking the earlier reads of files that the call has just read or changed."""
+        if not self._earlier_reads or action.card.kind not in ("read", "edit", "move", "delete"):
+            return outcome
+
+        touched_paths = [effect.path for effect in action.effects if isinstance(effect, Read | Write)]
+
+        def is_touched(path: Path) -> bool:
+            if action.card.kind == "read":  # Listing a folder does not show the model its files' contents.
+                return path in touched_paths
+            return any(is_within(path, touched) for touched in touched_paths)
+
+        self._earlier_reads = {path: ns for path, ns in self._earlier_reads.items() if not is_touched(path)}
         return outcome
 
     async def notes_for_model(self) -> Sequence[Note]:
-        toolbox, lines = self.session.toolbox, list[str]()
-        is_due = toolbox.workspace.is_local or self._is_first_step  # a remote look takes a round trip a file
-        changes = await toolbox.documents.changes_since_seen() if is_due else {}
+        toolbox = self.session.toolbox
+        changes: Mapping[Path, bool] = {}  # For each changed file, whether it still exists.
+        # Checking a remote file takes a round trip, so that is done only once a turn.
+        if toolbox.workspace.is_local or self._is_first_step:
+            changes = await toolbox.documents.changes_since_seen()
         if toolbox.workspace.is_local:
-            changes = await self._of_earlier() | changes
+            changes = {**await self._changes_to_earlier_reads(), **changes}
         self._is_first_step = False
-        for path, exists in list(changes.items())[:_MOST_NAMED]:
-            lines.append(f"- {toolbox.workspace.folders.display_name(path)}" + _DELETED * (not exists))
-        lines += [f"and {len(changes) - _MOST_NAMED:,} more"] * (len(changes) > _MOST_NAMED)
-        return [Note(text="\n".join([_LEAD, *lines]))] if lines else []
+        if not changes:
+            return []
 
-    async def _of_earlier(self) -> dict[Path, bool]:
-        """Another process knew the texts that the model had seen, so this goes by the time."""
-        if self._earlier is None:
-            self._earlier = self._recall()
-        earlier, changes = self._earlier, {}
-        found = await asyncio.to_thread(local_files.file_infos, list(earlier)) if earlier else {}
-        for path, info in found.items():
-            if info is None or (info.kind == "file" and info.changed_ns > earlier[path]):
+        lines = [_NOTE_HEADING]
+        for path, exists in list(changes.items())[:_MAX_LISTED_FILES]:
+            suffix = "" if exists else _DELETED_SUFFIX
+            lines.append(f"- {toolbox.workspace.folders.display_name(path)}{suffix}")
+        if len(changes) > _MAX_LISTED_FILES:
+            lines.append(f"and {len(changes) - _MAX_LISTED_FILES:,} more")
+        return [Note(text="\n".join(lines))]
+
+    async def _changes_to_earlier_reads(self) -> dict[Path, bool]:
+        """For each earlier read whose file has changed, whether it still exists. Each is returned once.
+
+        Only the earlier process knew the texts that the model saw, so this compares times.
+        """
+        if self._earlier_reads is None:
+            self._earlier_reads = self._reads_in_history()
+        read_times = self._earlier_reads
+        if not read_times:
+            return {}
+
+        changes = {}
+        infos = await asyncio.to_thread(local_files.file_infos, list(read_times))
+        for path, info in infos.items():
+            if info is None or (info.kind == "file" and info.changed_ns > read_times[path]):
                 changes[path] = info is not None
-                del earlier[path]
+                del read_times[path]
         return changes
 
-    def _recall(self) -> dict[Path, float]:
-        known, cards, cwd = dict[Path, float](), dict[str, Card](), self.session.toolbox.workspace.folders.cwd
+    def _reads_in_history(self) -> dict[Path, float]:
+        """When each file was last read or edited, in ns, leaving out files the model knows to be stale."""
+        cwd = self.session.toolbox.workspace.folders.cwd
+        read_times: dict[Path, float] = {}
+        cards: dict[str, Card] = {}
         for stored in self.session.journal.history.branch:
-            gone: list[Path] = []
-            match entry := stored.entry:
+            entry = stored.entry
+            stale_paths: list[Path] = []
+            match entry:
                 case Announced():
                     cards[entry.call_id] = entry.card
-                case Result(status="done") if (card := cards.get(entry.call_id)) is not None:
-                    paths = [Path(place.path) for place in card.locations]
+                case Result(status="done") if entry.call_id in cards:
+                    card = cards[entry.call_id]
+                    paths = [Path(location.path) for location in card.locations]
                     if card.kind in ("read", "edit"):
-                        known |= dict.fromkeys(paths, datetime.fromisoformat(stored.time).timestamp() * 1e9)
-                    gone = paths * (card.kind == "delete")
-                case Changed() if (card := cards.get(entry.call_id)) and card.kind in ("move", "delete"):
-                    gone = [Path(unescape_path(change.path)) for change in entry.changes]
-                case Note() if entry.text.startswith(_LEAD):
-                    gone = [cwd / line[2:].removesuffix(_DELETED) for line in entry.text.split("\n")[1:]]
+                        time_ns = datetime.fromisoformat(stored.time).timestamp() * _NS_PER_SECOND
+                        read_times |= dict.fromkeys(paths, time_ns)
+                    elif card.kind == "delete":
+                        stale_paths = paths
+                case Changed() if entry.call_id in cards and cards[entry.call_id].kind in ("move", "delete"):
+                    stale_paths = [Path(unescape_path(change.path)) for change in entry.changes]
+                case Note() if entry.text.startswith(_NOTE_HEADING):
+                    stale_paths = _paths_in_note(entry.text, cwd)
                 case Cleared():
-                    known.clear()
-            for path in gone:
-                known.pop(path, None)
-        return known
+                    read_times.clear()
+
+            for path in stale_paths:
+                read_times.pop(path, None)
+        return read_times
+
+
+def _paths_in_note(text: str, cwd: Path) -> list[Path]:
+    """The files that one of this feature's own notes lists."""
+    _heading, *lines = text.split("\n")
+    return [cwd / line.removeprefix("- ").removesuffix(_DELETED_SUFFIX) for line in lines]

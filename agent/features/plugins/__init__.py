@@ -1,1 +1,1 @@
-"""Plugins and hooks."""
+"""Plugins and hooks: the API that plugins use, loading them, and running their code in a session."""

@@ -1,4 +1,4 @@
-"""What a plugin is written against. `talaria.plugins` makes these names public."""
+"""What a plugin is written against. `talaria.plugins` makes Block, Event, Caller and Plugin public."""
 
 import inspect
 import json
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Block(Exception):  # noqa: N818 - it is a decision, and no error
+class Block(Exception):  # noqa: N818 - it is a decision, not an error
     """Raise it in a hook, with the reason, to stop what is about to happen."""
 
 
@@ -53,19 +53,19 @@ class Caller:
     _call_tool: CallTool = field(repr=False)
 
     async def use(self, tool: str, /, **arguments: Any) -> str:
-        """Call another tool, through the gate. Raises ToolError unless it succeeds."""
+        """Call another tool through the gate, and return its text. Raises ToolError unless it succeeds."""
         outcome = await self._call_tool(tool, json.dumps(arguments))
         if not outcome.ok:
             raise ToolError(outcome.text.removeprefix("Error: "))
         return outcome.text
 
 
-Hook = Callable[[Event], Awaitable[str | None] | str | None]
+HookFunction = Callable[[Event], Awaitable[str | None] | str | None]
 ContextEngine = Callable[[Excerpt], Awaitable[str | None] | str | None]
 
 
 @dataclass(frozen=True)
-class ToolEntry:
+class PluginTool:
     description: str
     parameters: type[Parameters]
     function: Callable[..., Any]
@@ -74,18 +74,27 @@ class ToolEntry:
 
 
 @dataclass(frozen=True)
-class CommandEntry:
+class PluginCommand:
     description: str
     hint: str
     function: Callable[[str], Any]
     is_prompt: bool
 
 
+@dataclass(frozen=True)
+class PluginHook:
+    on: HookName
+    tools: tuple[str, ...] | None  # None stands for every tool.
+    function: HookFunction
+
+
 @dataclass
-class Additions:
-    tools: dict[str, ToolEntry] = field(default_factory=dict)
-    commands: dict[str, CommandEntry] = field(default_factory=dict)
-    hooks: list[tuple[HookName, tuple[str, ...] | None, Hook]] = field(default_factory=list)
+class PluginAdditions:
+    """Everything that one plugin has registered."""
+
+    tools: dict[str, PluginTool] = field(default_factory=dict)
+    commands: dict[str, PluginCommand] = field(default_factory=dict)
+    hooks: list[PluginHook] = field(default_factory=list)
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
     backends: dict[str, Callable[[Mapping[str, Any]], Link]] = field(default_factory=dict)
     memory_providers: dict[str, MakeProvider] = field(default_factory=dict)
@@ -94,84 +103,96 @@ class Additions:
 
 
 class Plugin:
-    """Given to a plugin's `register`. A function may be plain, and then runs in a thread, or async."""
+    """Given to a plugin's `register`. Functions that it adds may be async, or plain and run in a thread."""
 
-    def __init__(self, name: str, settings: Mapping[str, Any], additions: Additions) -> None:
+    def __init__(self, name: str, settings: Mapping[str, Any], additions: PluginAdditions) -> None:
         self.name = name
-        self.settings = settings  # its table in config.toml
+        self.settings = settings  # The table [plugins.NAME] in config.toml.
         self._additions = additions
 
     def tool(self, *, only_reads: bool = False) -> Callable[[F], F]:
-        """The function gives its name, its docstring, and the `Parameters` of its first argument.
+        """A decorator that adds a function as a tool, under its name and described by its docstring.
 
-        It returns text for the model, or raises ToolError. A second argument gets a `Caller`.
+        The function's first argument is annotated with a subclass of `Parameters`. A second argument gets
+        a `Caller`. It returns text for the model, or raises ToolError.
         """
 
         def add(function: F) -> F:
-            name, arguments = _legal(function.__name__), list(inspect.signature(function).parameters)
-            shape = typing.get_type_hints(function).get(arguments[0]) if arguments else Parameters
-            if not (isinstance(shape, type) and issubclass(shape, Parameters)):
-                raise TypeError(f"the first argument of {name} must be annotated with a kind of Parameters")
+            name = _validate_name(function.__name__)
+            arguments = list(inspect.signature(function).parameters)
+            parameters = typing.get_type_hints(function).get(arguments[0]) if arguments else Parameters
+            if not (isinstance(parameters, type) and issubclass(parameters, Parameters)):
+                raise TypeError(f"the first argument of {name} must be annotated with a Parameters subclass")
             if name.lower() in RESERVED_TOOL_NAMES or name.lower().startswith("mcp__"):
                 raise ValueError(f"the name {name} is Talaria's own")
-            entry = ToolEntry(_described(function), shape, function, len(arguments) > 1, only_reads)
-            self._additions.tools[name] = entry
+
+            self._additions.tools[name] = PluginTool(
+                _require_docstring(function),
+                parameters,
+                function,
+                takes_caller=len(arguments) > 1,
+                only_reads=only_reads,
+            )
             return function
 
         return add
 
     def command(self, *, hint: str = "", is_prompt: bool = False) -> Callable[[F], F]:
-        """The function is given what follows the command's name, and returns Markdown for the user.
+        """A decorator that adds a function as a slash command.
 
+        The function is given what follows the command's name, and returns Markdown for the user.
         With `is_prompt`, what it returns goes to the model as the user's prompt.
         """
 
         def add(function: F) -> F:
-            entry = CommandEntry(_described(function), hint, function, is_prompt)
-            self._additions.commands[_legal(function.__name__).lower().replace("_", "-")] = entry
+            command = PluginCommand(_require_docstring(function), hint, function, is_prompt)
+            name = _validate_name(function.__name__).lower().replace("_", "-")
+            self._additions.commands[name] = command
             return function
 
         return add
 
     def hook(self, on: HookName, *, tools: tuple[str, ...] | None = None) -> Callable[[F], F]:
-        """The function is given an `Event`. It may return text for the model, or raise `Block`."""
+        """A decorator that adds a hook, which gets an `Event` and may return text or raise `Block`."""
         if on not in get_args(HookName):
             raise ValueError(f"there is no hook {on!r} (known: {', '.join(get_args(HookName))})")
+        tool_names = (tools,) if isinstance(tools, str) else tools
 
         def add(function: F) -> F:
-            self._additions.hooks.append((on, (tools,) if isinstance(tools, str) else tools, function))
+            self._additions.hooks.append(PluginHook(on, tool_names, function))
             return function
 
         return add
 
     def provider(self, name: str, *, base_url: str, **more: Any) -> None:
-        """`more` takes the keys of a `[providers.NAME]` table."""
-        self._additions.providers[_legal(name).lower()] = ProviderSettings(base_url=base_url, **more)
+        """Add a model provider. `more` takes the keys of a `[providers.NAME]` table."""
+        self._additions.providers[_validate_name(name).lower()] = ProviderSettings(base_url=base_url, **more)
 
     def backend(self, name: str, make: Callable[[Mapping[str, Any]], Link]) -> None:
-        """`make` is given the table `[backends.NAME]`."""
-        self._additions.backends[_legal(name).lower()] = make
+        """Add a backend. `make` is given the table `[backends.NAME]`."""
+        self._additions.backends[_validate_name(name).lower()] = make
 
     def memory_provider(self, name: str, make: MakeProvider) -> None:
-        """`make` is given the table `[memory.providers.NAME]`."""
-        self._additions.memory_providers[_legal(name).lower()] = make
+        """Add a memory provider. `make` is given the table `[memory.providers.NAME]`."""
+        self._additions.memory_providers[_validate_name(name).lower()] = make
 
     def context_engine(self, name: str, summarise: ContextEngine) -> None:
-        """`summarise` returns the summary, or None to leave it to the model."""
-        self._additions.context_engines[_legal(name).lower()] = summarise
+        """Add a way to compact a conversation. `summarise` returns None to leave that to the model."""
+        self._additions.context_engines[_validate_name(name).lower()] = summarise
 
     def chat_app(self, name: str, make: "MakeAdapter") -> None:
-        """`talaria gateway` calls `make` if there is a table `[gateway.NAME]`."""
-        self._additions.chat_apps[_legal(name).lower()] = make
+        """Add a chat app. `talaria gateway` calls `make` if there is a table `[gateway.NAME]`."""
+        self._additions.chat_apps[_validate_name(name).lower()] = make
 
 
-def _legal(name: str) -> str:
+def _validate_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
-        raise ValueError(f"the name {name!r} must be a letter, and up to 63 letters, digits, _ or - more")
+        raise ValueError(f"the name {name!r} must be a letter followed by up to 63 letters, digits, _ or -")
     return name
 
 
-def _described(function: Callable[..., Any]) -> str:
-    if not (description := inspect.getdoc(function)):
+def _require_docstring(function: Callable[..., Any]) -> str:
+    description = inspect.getdoc(function)
+    if not description:
         raise ValueError(f"{function.__name__} needs a docstring, which describes it")
     return description

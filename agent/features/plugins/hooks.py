@@ -1,15 +1,16 @@
-"""Runs hooks: plugins' functions, and the commands of the settings."""
+"""Finds and runs hooks: plugins' functions, and the shell commands that the settings name."""
 
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Literal
 
 from agent.base.plugin_calls import call_for_text, describe_plugin_error
+from agent.config.settings import Settings
 from agent.config.tables.plugins import CommandHook, HookName
 from agent.config.toolsets import (
     BUILT_IN_TOOLSETS,
@@ -27,114 +28,145 @@ from tools.workspace.interface import Input
 
 log = logging.getLogger(__name__)
 
-_BLOCKS = 2  # a command's exit code
-_MOST_BYTES = 10_000
-_AFTER_THE_TURN = ("turn_end", "session_end")  # whose receipt is sealed by then
-_CAN_BLOCK = ("turn_start", "before_model", "before_tool")
+_BLOCK_EXIT_CODE = 2
+_MAX_OUTPUT_SIZE = 10_000
+_MAX_ERROR_CHARS = 400
+# These run after the turn's receipt is sealed, so they are not recorded.
+_UNRECORDED_HOOKS = ("turn_end", "session_end")
+_BLOCKING_HOOKS = ("turn_start", "before_model", "before_tool")
+
+_HookStatus = Literal["passed", "blocked", "failed"]
 
 
 @dataclass(frozen=True)
-class _Ready:
-    name: str
-    label: str
+class RunnableHook:
+    name: str  # The plugin's name or the command, as the ledger records it.
+    label: str  # How messages refer to the hook.
     run: Callable[[Event], Awaitable[str]]
     timeout_s: float
 
 
-def hooks_for(
+def find_hooks(
     session: FeatureContext,
     workspaces: WorkspaceFactory,
     plugins: Sequence[LoadedPlugin],
     on: HookName,
-    tool: str = "",
-) -> list[_Ready]:
-    def is_for(tools: Sequence[str] | None) -> bool:
-        return (
-            not tool
-            or tools is None
-            or matches_tool_patterns(tool, expand_toolsets(tools, _toolsets(session, plugins)))
-        )
+    tool_name: str = "",
+) -> list[RunnableHook]:
+    """The hooks for the event `on`, and for the tool if one is named: plugins' first, then the settings'."""
+    settings = session.settings
 
-    def each() -> Iterator[_Ready]:
-        for plugin in plugins:
-            for name, tools, function in plugin.additions.hooks:
-                if name == on and is_for(tools):
-                    label = f"The hook {on} of the plugin {plugin.name}"
-                    yield _Ready(
-                        plugin.name, label, partial(call_for_text, function), session.settings.limits.plugin_s
-                    )
-        for hook in session.settings.hooks:
-            if hook.on == on and is_for(hook.tools):
-                label = f"The hook `{hook.command[:100]}`"
-                yield _Ready(hook.command, label, partial(_run, session, workspaces, hook), hook.timeout_s)
+    def applies_to_tool(hook_tools: Sequence[str] | None) -> bool:
+        if not tool_name or hook_tools is None:
+            return True
+        return matches_tool_patterns(tool_name, expand_toolsets(hook_tools, _all_toolsets(settings, plugins)))
 
-    return list(each())
+    hooks = []
+    for plugin in plugins:
+        for plugin_hook in plugin.additions.hooks:
+            if plugin_hook.on == on and applies_to_tool(plugin_hook.tools):
+                label = f"The hook {on} of the plugin {plugin.name}"
+                call_function = partial(call_for_text, plugin_hook.function)
+                hooks.append(RunnableHook(plugin.name, label, call_function, settings.limits.plugin_s))
+
+    for command_hook in settings.hooks:
+        if command_hook.on == on and applies_to_tool(command_hook.tools):
+            label = f"The hook `{command_hook.command[:100]}`"
+            run_command = partial(_run_command_hook, session, workspaces, command_hook)
+            hooks.append(RunnableHook(command_hook.command, label, run_command, command_hook.timeout_s))
+    return hooks
 
 
-def unknown_names(session: FeatureContext, plugins: Sequence[LoadedPlugin]) -> list[str]:
-    """That hooks and switches name. A slip there would leave a guard idle, or a tool on."""
-    settings, toolsets = session.settings, _toolsets(session, plugins)
-    lists = [settings.tools.on, settings.tools.off, *(hook.tools for hook in settings.hooks)]
-    lists += [tools for plugin in plugins for _, tools, _ in plugin.additions.hooks]
-    known = [*RESERVED_TOOL_NAMES, *(name.lower() for plugin in plugins for name in plugin.additions.tools)]
+def unknown_tool_names(settings: Settings, plugins: Sequence[LoadedPlugin]) -> list[str]:
+    """The names in hooks and in the [tools] table that match no tool.
+
+    A typo there would silently leave a guard idle, or a tool switched on.
+    """
+    mentioned = [*(settings.tools.on or ()), *(settings.tools.off or ())]
+    for command_hook in settings.hooks:
+        mentioned.extend(command_hook.tools or ())
+
+    known = set(RESERVED_TOOL_NAMES)
+    for plugin in plugins:
+        known.update(name.lower() for name in plugin.additions.tools)
+        for plugin_hook in plugin.additions.hooks:
+            mentioned.extend(plugin_hook.tools or ())
+
     return [
         pattern
-        for pattern in expand_toolsets((name for names in lists for name in names or ()), toolsets)
+        for pattern in expand_toolsets(mentioned, _all_toolsets(settings, plugins))
         if not (pattern in known or pattern.startswith("mcp__") or "*" in pattern)
     ]
 
 
-def _toolsets(session: FeatureContext, plugins: Sequence[LoadedPlugin]) -> dict[str, Sequence[str]]:
-    own = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.problem}
-    return {**own, **BUILT_IN_TOOLSETS, **session.settings.toolsets}
+def _all_toolsets(settings: Settings, plugins: Sequence[LoadedPlugin]) -> dict[str, Sequence[str]]:
+    """The names of the tools in each toolset: the plugins', the built-in ones and the user's."""
+    from_plugins = {plugin.name: list(plugin.additions.tools) for plugin in plugins if not plugin.problem}
+    return {**from_plugins, **BUILT_IN_TOOLSETS, **settings.toolsets}
 
 
-async def run_hooks(hooks: Sequence[_Ready], event: Event, session: FeatureContext, call_id: str) -> str:
-    """What they say to the model. Raises Block. One that could have blocked does so by failing, too."""
-    said = []
+async def run_hooks(
+    hooks: Sequence[RunnableHook], event: Event, session: FeatureContext, call_id: str
+) -> str:
+    """Run the hooks in order, and return their text for the model.
+
+    For an event that can be blocked, this raises Block if a hook blocks it, and also if a hook fails.
+    """
+    outputs = []
     for hook in hooks:
-        outcome, text = await _outcome_of(hook, event)
-        if event.name not in _AFTER_THE_TURN:
-            await session.journal.record(
-                Hooked(on=event.name, hook=hook.name, outcome=outcome, call_id=call_id)
-            )
-        if outcome == "failed":
+        status, text = await _run_hook(hook, event)
+        if event.name not in _UNRECORDED_HOOKS:
+            entry = Hooked(on=event.name, hook=hook.name, outcome=status, call_id=call_id)
+            await session.journal.record(entry)
+
+        if status == "failed":
             session.notify(Notice("warning", "A hook failed", f"{hook.label}: {text}"))
-        if outcome != "passed" and event.name in _CAN_BLOCK:
-            how = "failed, and so blocks this:" if outcome == "failed" else "blocked this."
+        elif text:
+            outputs.append(text)
+
+        if status != "passed" and event.name in _BLOCKING_HOOKS:
+            how = "failed, and so blocks this:" if status == "failed" else "blocked this."
             raise Block(f"{hook.label} {how} {text}".strip())
-        said += [text] * (outcome != "failed")
-    return "\n".join(filter(None, said))
+    return "\n".join(outputs)
 
 
-async def _outcome_of(hook: _Ready, event: Event) -> tuple[Literal["passed", "blocked", "failed"], str]:
+async def _run_hook(hook: RunnableHook, event: Event) -> tuple[_HookStatus, str]:
+    """Run one hook on a copy of the event. Returns how it ended, with its output or its error."""
     try:
         async with asyncio.timeout(hook.timeout_s):
-            return "passed", (await hook.run(deepcopy(event))).strip()[:_MOST_BYTES]
+            output = await hook.run(deepcopy(event))
     except Block as block:
-        return "blocked", str(block)[:_MOST_BYTES]
+        return "blocked", str(block)[:_MAX_OUTPUT_SIZE]
     except Exception as error:
         log.warning("%s failed", hook.label, exc_info=error)
         return "failed", describe_plugin_error(error)
+    return "passed", output.strip()[:_MAX_OUTPUT_SIZE]
 
 
-async def _run(session: FeatureContext, workspaces: WorkspaceFactory, hook: CommandHook, event: Event) -> str:
-    """On this machine whatever the backend, since the settings that name it are here."""
-    output, feed = bytearray(), Input()
-    feed.put_nowait(json.dumps(asdict(event)).encode() + b"\n")
-    feed.put_nowait(None)
+async def _run_command_hook(
+    session: FeatureContext, workspaces: WorkspaceFactory, hook: CommandHook, event: Event
+) -> str:
+    """Run the hook's command with the event as JSON on its standard input, and return its output.
 
-    async def collect(data: bytes) -> None:
-        output[:] = (output + data)[-_MOST_BYTES:]
+    It runs on this machine whatever the backend, since the settings that name it are here.
+    """
+    stdin = Input()
+    stdin.put_nowait(json.dumps(asdict(event)).encode() + b"\n")
+    stdin.put_nowait(None)
+    output = bytearray()
+
+    async def keep_end_of_output(data: bytes) -> None:
+        output[:] = (output + data)[-_MAX_OUTPUT_SIZE:]
 
     workspace = workspaces.local_workspace(session.options, session.settings)
     try:
-        code = (await workspace.run(hook.command, collect, None, feed=feed)).code
+        ending = await workspace.run(hook.command, keep_end_of_output, None, feed=stdin)
     finally:
         await workspace.close()
+
     text = output.decode(errors="replace").strip()
-    if code == _BLOCKS:
+    if ending.code == _BLOCK_EXIT_CODE:
         raise Block(text)
-    if code:
-        raise ChildProcessError(f"exit code {code}. {text[-400:]}".strip())
+    if ending.code:
+        raise ChildProcessError(f"exit code {ending.code}. {text[-_MAX_ERROR_CHARS:]}".strip())
     return text

@@ -29,7 +29,7 @@ class PluginRegistry:
     async def load(self, settings: Settings, is_trusted: bool, cwd: str | None) -> list[LoadedPlugin]:
         """The user's plugins, and those of the project in `cwd` if it is trusted."""
         project = cwd if is_trusted else None
-        plugins = await self._loader.load(settings, project, takes_new=self.accepts_new_plugins)
+        plugins = await self._loader.load(settings, project, accepts_new=self.accepts_new_plugins)
         for plugin in plugins:
             self._catalogue.plugin_providers.update(plugin.additions.providers)
             self.backends.update(plugin.additions.backends)
@@ -38,15 +38,21 @@ class PluginRegistry:
     async def load_if_needed(
         self, loaded: LoadedSettings, cwd: str | None, model: str | None = None, backend: str | None = None
     ) -> None:
-        """Load plugins only if a provider or backend is named that Talaria does not have itself.
+        """Load plugins only if a provider or backend is needed that Talaria does not have itself.
 
         That way a slow plugin does not delay a session that has no use for it.
         """
         settings = loaded.settings
-        named = {name.partition("/")[0].lower() for name in (*settings.named_models(), model or "")}
-        known = {"", "script", "litellm", *ModelRoles.model_fields, *self._catalogue.providers(settings)}
+        named_providers = {name.partition("/")[0].lower() for name in (*settings.named_models(), model or "")}
+        known_providers = {
+            "",
+            "script",
+            "litellm",
+            *ModelRoles.model_fields,
+            *self._catalogue.providers(settings),
+        }
         is_backend_known = (backend or settings.backend) in ("local", *Backends.model_fields)
-        if named - known or not is_backend_known:
+        if named_providers - known_providers or not is_backend_known:
             await self.load(settings, loaded.is_trusted, cwd)
 
     async def toolsets(self, loaded: LoadedSettings, cwd: str) -> Mapping[str, Sequence[str]]:
@@ -55,6 +61,7 @@ class PluginRegistry:
         return {plugin.name: list(plugin.additions.tools) for plugin in plugins}
 
     async def memory_providers(self, loaded: LoadedSettings, cwd: str) -> Mapping[str, MakeProvider]:
+        """The factories of the memory providers that plugins add, by name."""
         providers: dict[str, MakeProvider] = {}
         for plugin in await self.load(loaded.settings, loaded.is_trusted, cwd):
             providers.update(plugin.additions.memory_providers)

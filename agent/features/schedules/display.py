@@ -1,4 +1,4 @@
-"""Schedules as scripts and people are shown them."""
+"""Describes schedules, in words for people and as JSON for scripts."""
 
 from datetime import datetime
 from zoneinfo import ZoneInfoNotFoundError
@@ -14,14 +14,15 @@ def describe_timing(timing: Timing) -> str:
 
 
 def local_iso(time: datetime, zone: str) -> str:
+    """The time in ISO 8601, in the named time zone if this machine knows it."""
     try:
         return time.astimezone(stored_zone(zone)).isoformat(timespec="seconds")
-    except (ZoneInfoNotFoundError, ValueError, OSError):  # such a schedule must still be listed
+    except (ZoneInfoNotFoundError, ValueError, OSError):  # Such a schedule must still be listed.
         return time.isoformat(timespec="seconds")
 
 
 def job_terms(job: JobSpec) -> dict[str, str]:
-    """Where and how it runs, by label. What was left to the settings is left out."""
+    """Where and how a job runs, as labelled texts. What was left to the settings is left out."""
     options = job.options
     terms = {
         "Folder": ", ".join([options.cwd, *options.extra_roots]),
@@ -36,23 +37,24 @@ def job_terms(job: JobSpec) -> dict[str, str]:
 
 
 def describe_schedule(schedule: Schedule) -> dict[str, object]:
-    """Of a damaged one, most is null."""
-    spec, progress = schedule.spec, schedule.progress
-    timing, job = (spec.timing, spec.job) if spec else (None, None)
+    """The schedule as a JSON object. If its stored specification is damaged, most fields are null."""
+    timing = schedule.spec.timing if schedule.spec else None
+    job = schedule.spec.job if schedule.spec else None
+    progress = schedule.progress
     return {
         "id": schedule.id,
         "state": schedule.state,
-        "when": timing and timing.phrase,
-        "meaning": timing and timing.meaning,
-        "zone": timing and timing.zone,
-        "next": timing and schedule.due and local_iso(schedule.due, timing.zone),
-        "prompt": job and job.prompt.text(),
-        "cwd": job and job.options.cwd,
-        "mode": job and job.options.mode,
-        "model": job and job.options.model,
-        "role": job and job.options.role,
-        "skills": list(job.prompt.skills if job else ()),
-        "deliver": list(map(name_of_target, job.deliver if job else ())),
+        "when": timing.phrase if timing else None,
+        "meaning": timing.meaning if timing else None,
+        "zone": timing.zone if timing else None,
+        "next": local_iso(schedule.due, timing.zone) if timing and schedule.due else None,
+        "prompt": job.prompt.text() if job else None,
+        "cwd": job.options.cwd if job else None,
+        "mode": job.options.mode if job else None,
+        "model": job.options.model if job else None,
+        "role": job.options.role if job else None,
+        "skills": list(job.prompt.skills) if job else [],
+        "deliver": [name_of_target(target) for target in job.deliver] if job else [],
         "created": schedule.created,
         "runs": progress.runs,
         "last_run": progress.last_run,

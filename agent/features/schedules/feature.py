@@ -45,7 +45,7 @@ class SchedulesFeature(Feature):
         return Feature(session)
 
     async def _prepare(self, call: ProposeSchedule, context: ToolContext) -> ToolAction:
-        from agent.features.schedules.proposal import ScheduleProposer  # few sessions need the parsers
+        from agent.features.schedules.proposal import ScheduleProposer  # Few sessions need the parsers.
 
         proposer = ScheduleProposer(self.session, self._ledger, self._environ, self._check_skills)
         return await proposer.propose(call.when, call.prompt, call.skills)

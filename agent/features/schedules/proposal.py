@@ -1,4 +1,4 @@
-"""Makes a schedule that the agent has thought of into a question for the user."""
+"""Turns a schedule that the model proposes into an action for the user to approve."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -15,7 +15,8 @@ from agent.session.job_specs import spec_from_session
 from sessions.ledger.entries import Reply
 from sessions.ledger.ledger import Ledger
 from sessions.ledger.values import Text
-from sessions.stores.schedules import ScheduleSpec, ScheduleStore
+from sessions.stores.jobs import JobSpec
+from sessions.stores.schedules import ScheduleSpec, ScheduleStore, Timing
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import ToolAction, ToolCard
@@ -31,45 +32,55 @@ class ScheduleProposer:
     check_skills: Callable[[Sequence[str]], Awaitable[tuple[str, ...]]]
 
     async def propose(self, when: str, task: str, skills: Sequence[str]) -> ToolAction:
+        """Return the action that adds the schedule once the user approves it. Raises ToolError."""
         session = self.session
-        if split_command([Text(text=task)])[0]:
+        command_name, _ = split_command([Text(text=task)])
+        if command_name:
             raise ToolError("The prompt may not begin with a slash command. Say the task in words.")
+
         options = session.options.model_copy(update={"mode": session.toolbox.gate().mode})
         try:
-            timing = await asyncio.to_thread(parse_timing, when, _time_of_call(session), self.environ)
+            timing = await asyncio.to_thread(parse_timing, when, _time_of_latest_reply(session), self.environ)
             job = spec_from_session(options, task, await self.check_skills(skills))
         except BadRequestError as error:
             raise ToolError(str(error)) from error
 
         async def run() -> ToolOutcome:
-            if (due := next_time(timing, datetime.now(UTC))) is None:
-                raise ToolError("Its time passed while it waited for approval, so nothing was scheduled.")
-            mode = strictest(
-                options.mode, session.toolbox.gate().mode
-            )  # the user may have changed it meanwhile
-            held = job.model_copy(update={"options": job.options.model_copy(update={"mode": mode})})
-            added = await ScheduleStore(self.ledger.database).add(ScheduleSpec(timing=timing, job=held), due)
-            return ToolOutcome(
-                f"Scheduled as {added.id}: {describe_timing(timing)}. "
-                f"It first runs at {local_iso(due, timing.zone)}, "
-                f"if `talaria worker` is running. `talaria schedules remove {added.id}` ends it."
-            )
+            # The user may have chosen a stricter mode while the approval was waiting.
+            mode = strictest(options.mode, session.toolbox.gate().mode)
+            job_options = job.options.model_copy(update={"mode": mode})
+            return await self._add_schedule(timing, job.model_copy(update={"options": job_options}))
 
-        # The prompt comes last, so that no line of it can pass for one of the terms.
-        terms = [
-            f"{label}: {value}"
-            for label, value in {"When": describe_timing(timing), **job_terms(job)}.items()
-        ]
-        card = ToolCard(
-            f"Schedule: {job.prompt.summary()}", "other", code="\n".join([*terms, "Prompt:", task])
-        )
         reason = f"This will run with nobody watching, in {options.mode} mode, and outlasts this session."
-        return ToolAction(card, (ScheduleWork(reason),), run)
+        return ToolAction(_approval_card(timing, job, task), (ScheduleWork(reason),), run)
+
+    async def _add_schedule(self, timing: Timing, job: JobSpec) -> ToolOutcome:
+        due = next_time(timing, datetime.now(UTC))
+        if due is None:
+            raise ToolError("Its time passed while it waited for approval, so nothing was scheduled.")
+
+        schedule = await ScheduleStore(self.ledger.database).add(ScheduleSpec(timing=timing, job=job), due)
+        return ToolOutcome(
+            f"Scheduled as {schedule.id}: {describe_timing(timing)}. "
+            f"It first runs at {local_iso(due, timing.zone)}, "
+            f"if `talaria worker` is running. `talaria schedules remove {schedule.id}` ends it."
+        )
 
 
-def _time_of_call(session: FeatureContext) -> datetime:
-    """A parked job prepares its call again, and "in 2 hours" must still mean what the user was shown."""
-    replies = (
-        stored for stored in reversed(session.journal.history.branch) if isinstance(stored.entry, Reply)
-    )
-    return next((datetime.fromisoformat(stored.time) for stored in replies), datetime.now(UTC))
+def _approval_card(timing: Timing, job: JobSpec, task: str) -> ToolCard:
+    terms = {"When": describe_timing(timing), **job_terms(job)}
+    lines = [f"{label}: {value}" for label, value in terms.items()]
+    # The prompt comes last, so that no line of it can pass for one of the terms.
+    lines += ["Prompt:", task]
+    return ToolCard(f"Schedule: {job.prompt.summary()}", "other", code="\n".join(lines))
+
+
+def _time_of_latest_reply(session: FeatureContext) -> datetime:
+    """The time at which the model made the call, from which a phrase such as "in 2 hours" counts.
+
+    A parked job prepares its call again later, and the phrase must still mean what the user was shown.
+    """
+    for stored in reversed(session.journal.history.branch):
+        if isinstance(stored.entry, Reply):
+            return datetime.fromisoformat(stored.time)
+    return datetime.now(UTC)

@@ -1,0 +1,1 @@
+"""Indexing of sessions for full-text search."""

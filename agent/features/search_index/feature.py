@@ -12,7 +12,7 @@ from sessions.ledger.values import StopReason
 
 log = logging.getLogger(__name__)
 
-_IDLE_S = 1
+_IDLE_DELAY_S = 1
 
 
 class SearchIndexFeature(Feature):
@@ -21,29 +21,32 @@ class SearchIndexFeature(Feature):
     def __init__(self, session: FeatureContext, ledger: Ledger) -> None:
         super().__init__(session)
         self._ledger = ledger
-        self._task: asyncio.Task[None] | None = None
+        self._indexing_task: asyncio.Task[None] | None = None
 
     async def turn_began(self, prompt: entries.Prompt) -> None:
-        if self._task:
-            self._task.cancel()
+        if self._indexing_task:
+            self._indexing_task.cancel()
 
     def turn_ended(self, reason: StopReason) -> None:
-        async def when_idle() -> None:
-            await asyncio.sleep(_IDLE_S)
-            while await self._index_more():
-                pass
-
-        if self._task:
-            self._task.cancel()
-        self._task = asyncio.create_task(when_idle())
+        if self._indexing_task:
+            self._indexing_task.cancel()
+        self._indexing_task = asyncio.create_task(self._index_when_idle())
 
     async def close(self) -> None:
-        if self._task and self._task.cancel():
-            await self._index_more()
+        """If indexing was still to be done, index one last batch."""
+        was_unfinished = self._indexing_task is not None and self._indexing_task.cancel()
+        if was_unfinished:
+            await self._index_batch()
 
-    async def _index_more(self) -> bool:
+    async def _index_when_idle(self) -> None:
+        await asyncio.sleep(_IDLE_DELAY_S)
+        while await self._index_batch():
+            pass
+
+    async def _index_batch(self) -> bool:
+        """Index one batch of entries, and return whether there may be more."""
         try:
             return await index_next_batch(self._ledger.database)
-        except LedgerError as error:  # a search will say so
+        except LedgerError as error:  # The next search meets the same error, and reports it.
             log.info("The search index was not updated: %s", error)
             return False

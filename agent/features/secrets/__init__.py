@@ -1,1 +1,1 @@
-"""Keeps secrets from models: in what a session stores for them, and in each request."""
+"""What the user and the model see of secret masking. The masking itself is in agent/runtime/secrets."""

@@ -15,64 +15,88 @@ import tzlocal
 from agent.base.errors import BadRequestError
 
 _REMEDY = "Name one such as Europe/Berlin, America/New_York or UTC."
-_MACHINE_ZONE = "/etc/localtime"
-_LABEL, _OFFSET = r"(?:[A-Za-z]{3,}|<[\w+-]{3,}>)", r"[+-]?(?:[01]?\d|2[0-3])(?::[0-5]\d){0,2}"
-_POSIX_RULE = rf"{_LABEL}{_OFFSET}(?:{_LABEL}(?:{_OFFSET})?,[^,]+,[^,]+)?"
+_SYSTEM_ZONE_FILE = "/etc/localtime"
+_MAX_ZONE_FILE_BYTES = 65_536
+# A POSIX rule is a label and an offset, as in "JST-9". Summer time may follow, with its start and its end,
+# as in "CET-1CEST,M3.5.0,M10.5.0/3".
+_POSIX_LABEL = r"(?:[A-Za-z]{3,}|<[\w+-]{3,}>)"
+_POSIX_OFFSET = r"[+-]?(?:[01]?\d|2[0-3])(?::[0-5]\d){0,2}"
+_POSIX_RULE = rf"{_POSIX_LABEL}{_POSIX_OFFSET}(?:{_POSIX_LABEL}(?:{_POSIX_OFFSET})?,[^,]+,[^,]+)?"
 
 
 def find_zone(name: str) -> ZoneInfo | None:
-    """By its IANA name, in any letter case. This blocks."""
-    found = _names().get("_".join(name.lower().split()))
-    return ZoneInfo(found) if found else None
+    """Look up a zone by its IANA name, in any letter case. This blocks."""
+    key = _zone_keys_by_lower_case().get("_".join(name.lower().split()))
+    return ZoneInfo(key) if key else None
 
 
 def stored_zone(key: str) -> ZoneInfo:
-    """By its exact name, or a POSIX rule such as JST-9. Raises ZoneInfoNotFoundError or ValueError."""
+    """The zone for an exact IANA name or a POSIX rule. Raises ZoneInfoNotFoundError or ValueError."""
     if not re.fullmatch(_POSIX_RULE, key, re.ASCII):
         return ZoneInfo(key)
-    # zoneinfo reads a rule only as the last line of a zone file (RFC 8536), so this is one with nothing else.
-    block = struct.pack(">5s15x6l6x4s", b"TZif2", 0, 0, 0, 0, 1, 4, b"UTC")
-    return ZoneInfo.from_file(io.BytesIO(block * 2 + f"\n{key}\n".encode()), key)
+
+    # zoneinfo reads a rule only as the last line of a zone file (RFC 8536), so this builds a file that has
+    # nothing else. The format repeats its header and data, for old and new readers.
+    empty_block = struct.pack(">5s15x6l6x4s", b"TZif2", 0, 0, 0, 0, 1, 4, b"UTC")
+    zone_file = empty_block + empty_block + f"\n{key}\n".encode()
+    return ZoneInfo.from_file(io.BytesIO(zone_file), key)
 
 
 def chosen_zone(name: str) -> ZoneInfo:
-    """Not EST and the like, which people say all year but the database holds to winter time."""
+    """The zone that the user named. Raises BadRequestError if it is unknown, or an abbreviation.
+
+    People say "EST" all year round, but the database holds such zones to winter time.
+    """
     zone = find_zone(name)
-    if zone is None or ("/" not in zone.key and zone.key.isupper() and zone.key not in ("UTC", "GMT")):
+    if zone is None or _is_abbreviation(zone.key):
         raise BadRequestError(f"{name[:100]!r} is not the name of a place's time zone. {_REMEDY}")
     return zone
 
 
+def _is_abbreviation(key: str) -> bool:
+    return "/" not in key and key.isupper() and key not in ("UTC", "GMT")
+
+
 def local_zone(environ: Mapping[str, str]) -> ZoneInfo:
-    """This blocks."""
-    name = (environ["TZ"] if "TZ" in environ else _machine_zone()).removeprefix(":")
+    """The zone that the variable TZ names, or else this machine's. This blocks. Raises BadRequestError."""
+    name = environ["TZ"] if "TZ" in environ else _system_zone_name()
+    name = name.removeprefix(":")
     with suppress(ValueError, OSError):
         if os.path.isabs(name):
-            name = _zone_in_file(name)
-        if zone := find_zone("UTC" if name in ("", "UTC0") else name.removeprefix("posix/")):
+            name = _zone_name_from_file(name)
+        iana_name = "UTC" if name in ("", "UTC0") else name.removeprefix("posix/")
+        if zone := find_zone(iana_name):
             return zone
         if re.fullmatch(_POSIX_RULE, name, re.ASCII):
             return stored_zone(name)
-    what = f"TZ={environ['TZ'][:100]!r}" if "TZ" in environ else "This machine's setting"
-    raise BadRequestError(f"{what} does not name a time zone. {_REMEDY} Give it as --tz, or in TZ.")
+
+    source = f"TZ={environ['TZ'][:100]!r}" if "TZ" in environ else "This machine's setting"
+    raise BadRequestError(f"{source} does not name a time zone. {_REMEDY} Give it as --tz, or in TZ.")
 
 
-def _machine_zone() -> str:
+def _system_zone_name() -> str:
+    """The name of this machine's zone, or the path of its zone file if the name is not known."""
     with suppress(LookupError, ValueError, OSError):
         if name := tzlocal.get_localzone_name():
             return name
-    return "UTC" if time.timezone == time.altzone == 0 else _MACHINE_ZONE
+    return "UTC" if time.timezone == time.altzone == 0 else _SYSTEM_ZONE_FILE
 
 
-def _zone_in_file(path: str) -> str:
-    """A copy, such as containers are given, has lost its name but ends in its rule."""
-    _, is_named, name = os.path.realpath(path).rpartition("/zoneinfo/")
-    if is_named:
+def _zone_name_from_file(path: str) -> str:
+    """The IANA name of a zone file, or else the POSIX rule on its last line.
+
+    A copy of a zone file, such as containers are given, has lost its name.
+    """
+    _, in_database, name = os.path.realpath(path).rpartition("/zoneinfo/")
+    if in_database:
         return name
+
     with open(path, "rb") as file:
-        return file.read(65_536).rstrip(b"\n").rpartition(b"\n")[2].decode() or path
+        content = file.read(_MAX_ZONE_FILE_BYTES)
+    last_line = content.rstrip(b"\n").rpartition(b"\n")[2]
+    return last_line.decode() or path
 
 
 @cache
-def _names() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones() - {"localtime", "Factory"}}
+def _zone_keys_by_lower_case() -> dict[str, str]:
+    return {key.lower(): key for key in available_timezones() - {"localtime", "Factory"}}

@@ -57,7 +57,7 @@ async def test_a_plugin_that_hangs_is_waited_for_only_once(host, home, configure
         )
         (plugin,) = await host.plugins.load(settings, False, None)
 
-    assert ("too long" in plugin.fault, any(waits)) == (True, False)
+    assert ("too long" in plugin.problem, any(waits)) == (True, False)
 
 
 async def test_a_projects_plugin_that_must_wait_is_named_and_loaded_later(host, in_project):
