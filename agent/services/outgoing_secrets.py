@@ -1,4 +1,4 @@
-"""A host's detector, for what leaves the machine outside a turn: an export, a delivery, a chat's reply."""
+"""Finds secrets in what leaves the machine outside a turn: an export, a delivery, a chat's reply."""
 
 import asyncio
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 async def load_secret_detector(host: "Host") -> SecretDetector:
-    """It then knows every stored key too, for which the keyring is opened. Raises ConfigError."""
+    """Return the host's detector, taught every stored key. This opens the keyring. Raises ConfigError."""
     await asyncio.to_thread(host.credentials.load_all)
     settings = (await host.settings()).settings
     await asyncio.to_thread(add_secrets_from_settings, host.detector, settings, host.environ)

@@ -62,9 +62,9 @@ class JobsFeature(Feature):
             worker_died = await store.is_abandoned(job)
             state = f"lost its worker (`talaria jobs retry {job.id}`)" if worker_died else job.state
             lines.append(f"{inline_code(job.id)} {state}: {escape_markdown(job.spec.prompt.summary())}")
-        return (
-            bullet_list("Background jobs:", lines) or "There are none yet. Start one with /background TASK."
-        )
+        if not lines:
+            return "There are none yet. Start one with /background TASK."
+        return bullet_list("Background jobs:", lines)
 
     async def _start_job(self, task: str) -> str:
         """Queue `task` with this session's options and the prompt's attachments, and start its worker."""

@@ -1,1 +1,1 @@
-"""Speech to text, text to speech, and generated images."""
+"""Speech to text and text to speech, on this machine or through a provider."""

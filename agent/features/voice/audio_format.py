@@ -1,4 +1,4 @@
-"""What can be told of a recording with no decoder."""
+"""Recognises audio formats, and reads and writes plain WAV, without needing a decoder."""
 
 import io
 import re
@@ -6,6 +6,7 @@ import wave
 from array import array
 from dataclasses import dataclass
 
+# The bytes with which each format begins, by its file extension.
 _SIGNATURES = {
     "wav": rb"RIFF....WAVE",
     "ogg": rb"OggS",
@@ -15,18 +16,22 @@ _SIGNATURES = {
     "aac": rb"\xff[\xf0\xf1\xf8\xf9]",
     "mp3": rb"ID3|\xff[\xe2-\xff]",
 }
-FORMS = "WAV, Ogg, WebM, M4A, FLAC, AAC or MP3"
-_QUIET = 40  # of 32,768, which is below any microphone's hiss
+SUPPORTED_FORMATS = "WAV, Ogg, WebM, M4A, FLAC, AAC or MP3"
+BYTES_PER_SAMPLE = 2
+_SILENCE_THRESHOLD = 40  # Out of 32,768, this is below any microphone's hiss.
 
 
 def detect_audio_format(data: bytes) -> str | None:
-    """As a file's extension. It goes by the bytes, since chat apps and browsers mislabel what they send."""
-    return next((form for form, start in _SIGNATURES.items() if re.match(start, data, re.DOTALL)), None)
+    """The format's file extension, or None. It goes by the bytes, since chat apps mislabel what they send."""
+    for extension, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return extension
+    return None
 
 
 @dataclass(frozen=True)
 class PcmAudio:
-    """16 bits each, with the channels interleaved."""
+    """Uncompressed audio: samples of 16 bits, with the channels interleaved."""
 
     data: bytes
     rate: int
@@ -34,28 +39,35 @@ class PcmAudio:
 
     @classmethod
     def from_wav(cls, data: bytes) -> "PcmAudio | None":
-        """None unless it is a plain WAV of 16 bits."""
+        """Read a WAV file. Returns None unless it is a plain one of 16 bits."""
         try:
             with wave.open(io.BytesIO(data)) as file:
-                rate, channels = file.getframerate(), file.getnchannels()
-                if file.getsampwidth() != 2 or not rate:
+                rate = file.getframerate()
+                channels = file.getnchannels()
+                if file.getsampwidth() != BYTES_PER_SAMPLE or not rate:
                     return None
-                # One that was streamed has no true length in its header.
-                frames = file.readframes(len(data) // (2 * channels))
+                frame_size = BYTES_PER_SAMPLE * channels
+                # A file that was streamed has no true length in its header.
+                frames = file.readframes(len(data) // frame_size)
         except (wave.Error, EOFError, RuntimeError):
             return None
-        return cls(frames[: len(frames) - len(frames) % (2 * channels)], rate, channels)
+
+        whole_frames_size = len(frames) - len(frames) % frame_size
+        return cls(frames[:whole_frames_size], rate, channels)
 
     @property
     def seconds(self) -> float:
-        return len(self.data) / (2 * self.channels * self.rate)
+        return len(self.data) / (BYTES_PER_SAMPLE * self.channels * self.rate)
 
     @property
     def is_silent(self) -> bool:
-        return all(-_QUIET < sample < _QUIET for sample in array("h", self.data))
+        return all(-_SILENCE_THRESHOLD < sample < _SILENCE_THRESHOLD for sample in array("h", self.data))
 
     def as_wav(self) -> bytes:
-        with wave.open(target := io.BytesIO(), "wb") as file:
-            file.setparams((self.channels, 2, self.rate, 0, "NONE", ""))
+        buffer = io.BytesIO()
+        with wave.open(buffer, "wb") as file:
+            file.setnchannels(self.channels)
+            file.setsampwidth(BYTES_PER_SAMPLE)
+            file.setframerate(self.rate)
             file.writeframes(self.data)
-        return target.getvalue()
+        return buffer.getvalue()

@@ -8,32 +8,38 @@ from typing import Any
 from tools.base.cancellation import uninterrupted
 from tools.workspace.interface import Input
 
-Job = Callable[[Input], Coroutine[Any, Any, bytes]]  # it loads a model, and only then reads its input
+# Runs a process that loads a model, and only then reads its input. It returns the process's output.
+SpeechJob = Callable[[Input], Coroutine[Any, Any, bytes]]
 
 
 @dataclass(frozen=True)
-class _Spare:
-    feed: Input
+class _WaitingProcess:
+    stdin: Input
     task: asyncio.Task[bytes]
-    timer: asyncio.TimerHandle
+    idle_timer: asyncio.TimerHandle
 
 
 class SpeechProcessPool:
-    """One for a host. Each process still takes one input, so a cancel or a crash harms no other."""
+    """Each host has one. A process takes a single input, so a cancel or a crash harms no other request."""
 
     def __init__(self, idle_s: float = 300) -> None:
         self._idle_s = idle_s
-        self._spares: dict[str, _Spare] = {}
+        self._waiting: dict[str, _WaitingProcess] = {}
         self._tasks: set[asyncio.Task[bytes]] = set()
 
-    async def run(self, name: str, job: Job, data: bytes) -> bytes:
-        """Jobs of one `name` stand in for each other. One that succeeds is started again for the next."""
-        spare = self._take(name) or self._start(job)
-        spare.timer.cancel()
-        spare.feed.put_nowait(data)
-        spare.feed.put_nowait(None)
-        output = await spare.task
-        self._spares[name] = self._take(name) or self._start(job)
+    async def run(self, name: str, job: SpeechJob, data: bytes) -> bytes:
+        """Give `data` to the waiting process called `name`, or to a new one, and return its output.
+
+        After a success, `job` is started again so that it is ready for the next call.
+        """
+        process = self._pop_waiting(name) or self._start(job)
+        process.idle_timer.cancel()
+        process.stdin.put_nowait(data)
+        process.stdin.put_nowait(None)
+        output = await process.task
+
+        # A concurrent call may have started one already.
+        self._waiting[name] = self._pop_waiting(name) or self._start(job)
         return output
 
     async def close(self) -> None:
@@ -41,17 +47,23 @@ class SpeechProcessPool:
             task.cancel()
         await uninterrupted(asyncio.gather(*self._tasks, return_exceptions=True))
 
-    def _take(self, name: str) -> _Spare | None:
-        spare = self._spares.pop(name, None)
-        return None if spare is None or spare.task.done() or spare.task.cancelling() else spare
+    def _pop_waiting(self, name: str) -> _WaitingProcess | None:
+        """Remove and return the waiting process of that name, unless it has ended or is ending."""
+        process = self._waiting.pop(name, None)
+        if process is None or process.task.done() or process.task.cancelling():
+            return None
+        return process
 
-    def _start(self, job: Job) -> _Spare:
-        task = asyncio.create_task(job(feed := Input()))
+    def _start(self, job: SpeechJob) -> _WaitingProcess:
+        """Start a process, which is ended if it gets no input within the idle time."""
+        stdin = Input()
+        task = asyncio.create_task(job(stdin))
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
-        return _Spare(feed, task, asyncio.get_running_loop().call_later(self._idle_s, task.cancel))
+        task.add_done_callback(self._on_task_done)
+        idle_timer = asyncio.get_running_loop().call_later(self._idle_s, task.cancel)
+        return _WaitingProcess(stdin, task, idle_timer)
 
-    def _forget(self, task: asyncio.Task[bytes]) -> None:
+    def _on_task_done(self, task: asyncio.Task[bytes]) -> None:
         self._tasks.discard(task)
         if not task.cancelled():
-            task.exception()  # a spare's failure is nobody's concern
+            task.exception()  # This keeps asyncio from logging the failure of a process that nobody used.

@@ -1,4 +1,4 @@
-"""Speech to text and back, by whichever engines the settings name."""
+"""Speech to text and back, by whichever models the settings name."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar
 
 from agent.base.errors import BadRequestError, ConfigError, ModelError
 from agent.config.settings import Settings
-from agent.features.voice.audio_format import FORMS, PcmAudio, detect_audio_format
-from agent.features.voice.local import Local
+from agent.features.voice.audio_format import SUPPORTED_FORMATS, PcmAudio, detect_audio_format
+from agent.features.voice.local import LocalSpeech
 from agent.features.voice.services import SpeechServices
 from agent.models.interface import Notify
 from agent.transcript.events import Notice
@@ -19,130 +19,154 @@ from tools.base.cancellation import uninterrupted
 
 T = TypeVar("T")
 
-NO_SPEECH = "No speech was heard in the audio. Check the microphone, and say it again."
-_MOST_BYTES = 25_000_000  # which is OpenAI's limit too
-_FREE = Usage(input_tokens=0, output_tokens=0, cost_usd=0)
+NO_SPEECH_MESSAGE = "No speech was heard in the audio. Check the microphone, and say it again."
+_MAX_AUDIO_BYTES = 25_000_000  # This is OpenAI's limit too.
+_LOCAL_USAGE = Usage(input_tokens=0, output_tokens=0, cost_usd=0)
 
 
 @dataclass(frozen=True)
-class Heard:
+class Transcription:
     model: str
-    text: str  # empty if there was no speech
+    text: str  # It is empty if there was no speech.
     usage: Usage
 
 
 class SpeechEngine:
-    """Every failure is an AgentError. A cancel ends the work, in whichever process it runs."""
+    """Transcribes and speaks. Every failure is an AgentError. A cancel ends the work, wherever it runs.
+
+    What a provider charges for `transcribe` and `speak` is recorded in the ledger, apart from any session.
+    """
 
     def __init__(
-        self, services: SpeechServices, settings: Settings, tell: Notify = lambda notice: None
+        self, services: SpeechServices, settings: Settings, notify: Notify = lambda notice: None
     ) -> None:
-        """`tell` hears of waits, such as for a download."""
+        """`notify` is told of waits, such as for a download."""
         self._services = services
         self._settings = settings.voice
-        self._tell = tell
-        self._local = Local(services.processes, services.pool, tell)
-        self._running: set[asyncio.Task[Any]] = set()
+        self._notify = notify
+        self._local = LocalSpeech(services.processes, services.pool, notify)
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def transcribe(self, data: bytes, mime_type: str) -> str:
-        """What a provider charges for this, and for `speak`, is kept in the ledger apart from any session."""
-        heard = await self.hear(data, mime_type)
-        if heard.usage is not _FREE:
-            await self._charge(heard.model, "transcription", heard.usage)
-        if not heard.text:
-            raise BadRequestError(NO_SPEECH)
-        return heard.text
+        """Return the words in a recording. Raises BadRequestError if there are none."""
+        transcription = await self.transcribe_with_usage(data, mime_type)
+        if transcription.usage is not _LOCAL_USAGE:
+            await self._record_charge(transcription.model, "transcription", transcription.usage)
+        if not transcription.text:
+            raise BadRequestError(NO_SPEECH_MESSAGE)
+        return transcription.text
 
-    async def check(self, data: bytes, mime_type: str) -> str:
-        """Its format, unless it can be told at no cost that it is of no use."""
-        return await asyncio.to_thread(_checked_form, data, mime_type, self._settings.longest_s)
+    async def transcribe_with_usage(self, data: bytes, mime_type: str) -> Transcription:
+        """Transcribe for a caller that records the cost itself. Silence too may have been paid for."""
+        return await self._run_until_closed(self._transcribe(data, mime_type))
 
-    async def hear(self, data: bytes, mime_type: str) -> Heard:
-        """As `transcribe`, for one who keeps accounts: silence too may have been paid for."""
-        return await self._until_closed(self._hear(data, mime_type))
+    async def validate_audio(self, data: bytes, mime_type: str) -> str:
+        """Return the recording's format. Raises BadRequestError if it is plainly of no use."""
+        return await asyncio.to_thread(_validate_audio, data, mime_type, self._settings.longest_s)
 
     async def speak(self, text: str, form: Literal["wav", "ogg"] = "wav") -> bytes:
-        """`text` is Markdown. An Ogg file holds Opus, as voice notes do."""
-        return await self._until_closed(self._speak(text, form))
+        """Read Markdown aloud, and return the audio. An Ogg file holds Opus, as voice notes do."""
+        return await self._run_until_closed(self._speak(text, form))
 
     async def close(self) -> None:
-        for task in self._running:
+        for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _until_closed(self, work: Coroutine[Any, Any, T]) -> T:
-        self._running.add(task := asyncio.create_task(work))
-        task.add_done_callback(self._running.discard)
+    async def _run_until_closed(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` in a task that `close` can cancel."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
         return await task
 
-    async def _hear(self, data: bytes, mime_type: str) -> Heard:
+    async def _transcribe(self, data: bytes, mime_type: str) -> Transcription:
         settings = self._settings
-        if (name := settings.transcribe) is None:
-            raise self._not_set_up("Transcription", 'transcribe = "whisper/small"')
-        form = await self.check(data, mime_type)
-        engine, _, model = name.partition("/")
-        if engine == "whisper":
-            text, usage = await self._local.transcribe(model, data, form, settings), _FREE
-        else:
-            fields = {"file": data, "form": form, "language": settings.language}
-            made = await self._services.media.request(self._tell, "transcription", name, **fields)
-            text, usage = made.text, made.usage
-        return Heard(name, text.strip() if any(map(str.isalnum, text)) else "", usage)
+        name = settings.transcribe
+        if name is None:
+            raise self._not_set_up_error("Transcription", 'transcribe = "whisper/small"')
+        audio_format = await self.validate_audio(data, mime_type)
 
-    async def _speak(self, text: str, form: str) -> bytes:
-        if (name := self._settings.speak) is None:
-            raise self._not_set_up("Speech", 'speak = "piper/en_US-ljspeech-medium"')
-        if not (words := await asyncio.to_thread(_spoken, text)):
+        provider, _, model = name.partition("/")
+        if provider == "whisper":
+            text = await self._local.transcribe(model, data, audio_format, settings)
+            usage = _LOCAL_USAGE
+        else:
+            fields = {"file": data, "form": audio_format, "language": settings.language}
+            response = await self._services.media.request(self._notify, "transcription", name, **fields)
+            text = response.text
+            usage = response.usage
+
+        has_words = any(map(str.isalnum, text))
+        return Transcription(name, text.strip() if has_words else "", usage)
+
+    async def _speak(self, text: str, wanted_format: str) -> bytes:
+        name = self._settings.speak
+        if name is None:
+            raise self._not_set_up_error("Speech", 'speak = "piper/en_US-ljspeech-medium"')
+        words = await asyncio.to_thread(_to_spoken_text, text)
+        if not words:
             raise BadRequestError("There are no words in that to read out.")
-        engine, _, model = name.partition("/")
-        if engine == "piper":
+
+        provider, _, model = name.partition("/")
+        if provider == "piper":
             data = await self._local.speak(model, words)
         else:
-            wanted = "opus" if form == "ogg" else "wav"
-            fields = {"input": words, "voice": self._settings.speaker, "response_format": wanted}
-            made = await self._services.media.request(self._tell, "speech", name, **fields)
-            await self._charge(name, "speech", made.usage)
-            data = made.data
-        given = detect_audio_format(data)
-        if given and given != form == "ogg":
-            return await self._local.to_ogg(data, given)
-        if given != form:
-            raise ModelError(
-                f"{name} sent {given or 'no audio'} when asked for {form}. Choose another model."
-            )
-        return data
+            response_format = "opus" if wanted_format == "ogg" else "wav"
+            fields = {"input": words, "voice": self._settings.speaker, "response_format": response_format}
+            response = await self._services.media.request(self._notify, "speech", name, **fields)
+            await self._record_charge(name, "speech", response.usage)
+            data = response.data
 
-    async def _charge(self, name: str, purpose: str, usage: Usage) -> None:
+        actual_format = detect_audio_format(data)
+        if actual_format == wanted_format:
+            return data
+        if actual_format and wanted_format == "ogg":
+            return await self._local.to_ogg(data, actual_format)
+        raise ModelError(
+            f"{name} sent {actual_format or 'no audio'} when asked for {wanted_format}. Choose another model."
+        )
+
+    async def _record_charge(self, model: str, purpose: str, usage: Usage) -> None:
         try:
-            await uninterrupted(add_charge(self._services.ledger, name, purpose, usage))
-        except LedgerError as error:  # what was paid for is still given
-            self._tell(Notice("warning", f"The cost of the {purpose} was not recorded", str(error)))
+            await uninterrupted(add_charge(self._services.ledger, model, purpose, usage))
+        except LedgerError as error:  # The caller still gets what was paid for.
+            self._notify(Notice("warning", f"The cost of the {purpose} was not recorded", str(error)))
 
-    def _not_set_up(self, what: str, example: str) -> ConfigError:
+    def _not_set_up_error(self, ability: str, example: str) -> ConfigError:
         return ConfigError(
-            f"{what} is not set up. In {self._services.config_file}, under [voice], put {example} to do it "
-            "on this machine, or name a provider's model there."
+            f"{ability} is not set up. In {self._services.config_file}, under [voice], put {example} to do "
+            "it on this machine, or name a provider's model there."
         )
 
 
-def _checked_form(data: bytes, mime_type: str, longest_s: int) -> str:
+def _validate_audio(data: bytes, mime_type: str, max_seconds: int) -> str:
+    """Return the recording's format, after the checks that need no model. Raises BadRequestError."""
     if not data:
         raise BadRequestError("The audio is empty. Record it again.")
-    if len(data) > _MOST_BYTES:
+    if len(data) > _MAX_AUDIO_BYTES:
         raise BadRequestError(
-            f"The audio has {len(data):,} bytes, and the most is {_MOST_BYTES:,}. Split it."
+            f"The audio has {len(data):,} bytes, and the most is {_MAX_AUDIO_BYTES:,}. Split it."
         )
-    if (form := detect_audio_format(data)) is None:
-        raise BadRequestError(f"The audio, sent as {mime_type[:60]!r}, is damaged or is not {FORMS}.")
-    if samples := PcmAudio.from_wav(data):
-        if samples.seconds > longest_s:
-            raise BadRequestError(f"The audio is longer than voice.longest_s, which is {longest_s} seconds.")
-        if samples.is_silent:
-            raise BadRequestError(NO_SPEECH)
-    return form
+
+    audio_format = detect_audio_format(data)
+    if audio_format is None:
+        raise BadRequestError(
+            f"The audio, sent as {mime_type[:60]!r}, is damaged or is not {SUPPORTED_FORMATS}."
+        )
+
+    if audio := PcmAudio.from_wav(data):
+        if audio.seconds > max_seconds:
+            raise BadRequestError(
+                f"The audio is longer than voice.longest_s, which is {max_seconds} seconds."
+            )
+        if audio.is_silent:
+            raise BadRequestError(NO_SPEECH_MESSAGE)
+    return audio_format
 
 
-def _spoken(text: str) -> str:
-    from agent.features.voice.spoken_text import markdown_to_spoken_text  # the parser is slow to import
+def _to_spoken_text(markdown: str) -> str:
+    # The Markdown parser is slow to import, so that happens here, in the thread.
+    from agent.features.voice.spoken_text import markdown_to_spoken_text
 
-    return markdown_to_spoken_text(text)
+    return markdown_to_spoken_text(markdown)

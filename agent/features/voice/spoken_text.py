@@ -1,4 +1,4 @@
-"""Markdown as the words that a person would read out."""
+"""Turns Markdown into the words that a person would read out."""
 
 import re
 import unicodedata
@@ -7,61 +7,86 @@ from collections.abc import Iterator, Sequence
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-MAX_SPOKEN_CHARS = 4_000  # OpenAI's speech models take 4,096
-_MOST_READ_CHARS = 100_000
-_CODE = "Code is left out."
-_CUT = "The rest is in writing."
-_ADDRESS = re.compile(r"\bhttps?://(?:[^\s/@]*@)?(?:www\.)?([^\s/:?#]*[^\s/:?#.,)])(?:\S*[^\s.,)])?")
-_SYMBOLS = re.compile(r"[*_`~^|\\<>{}\[\]#]+|={2,}|-{2,}")
+MAX_SPOKEN_CHARS = 4_000  # OpenAI's speech models take 4,096.
+_MAX_PARSED_CHARS = 100_000
+_CODE_REMARK = "Code is left out."
+_CUT_REMARK = "The rest is in writing."
+# A web address, without the punctuation after it. The group is its host, without "www.".
+_URL = re.compile(r"\bhttps?://(?:[^\s/@]*@)?(?:www\.)?([^\s/:?#]*[^\s/:?#.,)])(?:\S*[^\s.,)])?")
+_MARKUP_SYMBOLS = re.compile(r"[*_`~^|\\<>{}\[\]#]+|={2,}|-{2,}")
+_HTML_TAG = r"<[^<>]*>"
+_TASK_CHECKBOX = r"^\[[ xX]\] "
+# At least 1,000 characters, up to the last end of a sentence.
+_WHOLE_SENTENCES = r".{1000,}(?:[.!?](?=\s)|。)"
+# The Unicode categories of emoji and other symbols, modifiers, controls, surrogates and private characters.
+_UNSPOKEN_CATEGORIES = ("So", "Sk", "Cc", "Cs", "Co")
+_EMOJI_SELECTOR = "\ufe0f"
 
 
 def markdown_to_spoken_text(markdown: str) -> str:
-    """One sentence or more to a line. Empty if there is nothing to say."""
+    """Return plain text with one or more sentences to a line. It is empty if there is nothing to say."""
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(markdown[:_MAX_PARSED_CHARS])
     lines: list[str] = []
-    for line in _lines(MarkdownIt().enable(["table", "strikethrough"]).parse(markdown[:_MOST_READ_CHARS])):
-        if any(map(str.isalnum, line)) and not (line == _CODE and lines[-1:] == [_CODE]):
-            lines.append(line if unicodedata.category(line[-1]) == "Po" else f"{line}.")
-    text = "\n".join(lines)
+    for line in _spoken_lines(tokens):
+        repeats_code_remark = line == _CODE_REMARK and lines[-1:] == [_CODE_REMARK]
+        if repeats_code_remark or not any(map(str.isalnum, line)):
+            continue
+        ends_in_punctuation = unicodedata.category(line[-1]) == "Po"
+        lines.append(line if ends_in_punctuation else f"{line}.")
+    return _shorten("\n".join(lines))
+
+
+def _shorten(text: str) -> str:
+    """Cut a text that is too long to speak, after a sentence if possible, and say that it was cut."""
     if len(text) <= MAX_SPOKEN_CHARS:
         return text
-    start = text[: MAX_SPOKEN_CHARS - len(_CUT) - 1]
-    whole_sentences = re.match(r".{1000,}(?:[.!?](?=\s)|。)", start, re.DOTALL)
-    return f"{whole_sentences[0] if whole_sentences else start}\n{_CUT}"
+
+    ending = f"\n{_CUT_REMARK}"
+    kept = text[: MAX_SPOKEN_CHARS - len(ending)]
+    if sentences := re.match(_WHOLE_SENTENCES, kept, re.DOTALL):
+        kept = sentences[0]
+    return kept + ending
 
 
-def _lines(tokens: Sequence[Token]) -> Iterator[str]:
-    cells: list[str] | None = None
+def _spoken_lines(tokens: Sequence[Token]) -> Iterator[str]:
+    """Yield a line for each paragraph, heading, table row and block of code or HTML."""
+    row_cells: list[str] | None = None  # It is None outside a table's row.
     for token in tokens:
         if token.type in ("fence", "code_block"):
-            yield _CODE
+            yield _CODE_REMARK
         elif token.type == "html_block":
-            yield _cleaned(re.sub(r"<[^<>]*>", " ", token.content))
+            yield _remove_unspoken(re.sub(_HTML_TAG, " ", token.content))
         elif token.type == "tr_open":
-            cells = []
+            row_cells = []
         elif token.type == "tr_close":
-            yield ", ".join(filter(None, cells or ()))
-            cells = None
+            yield ", ".join(filter(None, row_cells or ()))
+            row_cells = None
         elif token.type == "inline":
-            words = _cleaned(re.sub(r"^\[[ xX]\] ", "", "".join(map(_words, token.children or ()))))
-            if cells is None:
+            text = "".join(map(_inline_text, token.children or ()))
+            words = _remove_unspoken(re.sub(_TASK_CHECKBOX, "", text))
+            if row_cells is None:
                 yield words
             else:
-                cells.append(words)
+                row_cells.append(words)
 
 
-def _words(token: Token) -> str:
+def _inline_text(token: Token) -> str:
     if token.type in ("text", "code_inline", "image"):
         return token.content
-    return " " * (token.type in ("softbreak", "hardbreak", "html_inline"))
+    if token.type in ("softbreak", "hardbreak", "html_inline"):
+        return " "
+    return ""
 
 
-def _cleaned(text: str) -> str:
-    """An address is read as its host. Emoji, arrows and control characters are not read."""
-    text = _SYMBOLS.sub(" ", _ADDRESS.sub(r"\1", text).replace("()", ""))
-    kept = (" " if _is_unspoken(character) else character for character in text)
-    return " ".join("".join(kept).split())
+def _remove_unspoken(text: str) -> str:
+    """Shorten each web address to its host, and drop markup, emoji, arrows and control characters."""
+    text = _URL.sub(r"\1", text).replace("()", "")
+    text = _MARKUP_SYMBOLS.sub(" ", text)
+    text = "".join(" " if _is_unspoken(character) else character for character in text)
+    return " ".join(text.split())
 
 
 def _is_unspoken(character: str) -> bool:
-    is_sign = unicodedata.category(character) in ("So", "Sk", "Cc", "Cs", "Co") and character != "°"
-    return is_sign or "\u2190" <= character <= "\u21ff" or character == "\ufe0f"
+    is_symbol = unicodedata.category(character) in _UNSPOKEN_CATEGORIES and character != "°"
+    is_arrow = "\u2190" <= character <= "\u21ff"
+    return is_symbol or is_arrow or character == _EMOJI_SELECTOR

@@ -1,1 +1,1 @@
-"""What the gateway to chat apps shares with plugins, jobs and the settings."""
+"""What the gateway to chat apps shares with jobs and webhooks: message markup, delivery and email parsing."""

@@ -1,4 +1,4 @@
-"""A job's result for a conversation in a chat app. It waits in the outbox until the gateway sends it."""
+"""Delivers a job's result to a conversation in a chat app, by way of the gateway's outbox."""
 
 from typing import TYPE_CHECKING
 
@@ -12,14 +12,19 @@ from sessions.stores.jobs import Job
 if TYPE_CHECKING:
     from agent.host.host import Host
 
+_MAX_TASK_CHARS = 5_000
+
 
 async def find_chat(host: "Host", app: str, conversation: str) -> Chat:
-    """Raises BadRequestError unless an admitted user has written in it."""
-    if app not in (await host.settings()).settings.gateway.apps:
+    """Look up a conversation. Raises BadRequestError unless an admitted user has written in it."""
+    settings = (await host.settings()).settings
+    if app not in settings.gateway.apps:
         raise BadRequestError(
             f"deliver: there is no [gateway.{app}] in {host.home.config}. If you mean a file, begin with ./"
         )
-    if not (chat := await ChatStore(host.ledger).find(app, conversation)):
+
+    chat = await ChatStore(host.ledger).find(app, conversation)
+    if not chat:
         raise BadRequestError(
             f"deliver: nobody who is admitted has written in {conversation[:100]!a} on {app}. Write to the "
             "bot there, and take the name from `talaria gateway conversations`."
@@ -28,14 +33,18 @@ async def find_chat(host: "Host", app: str, conversation: str) -> Chat:
 
 
 async def post_result(host: "Host", job: Job, app: str, conversation: str) -> None:
+    """Put a finished job's result in the conversation's outbox. Doing so twice sends it once."""
     chat = await find_chat(host, app, conversation)
-    hide = (await load_secret_detector(host)).redact
+    redact = (await load_secret_detector(host)).redact
+
     ending = {"done": "is done", "failed": "failed"}.get(job.state, "was cancelled")
-    task = job.spec.prompt.summary(5_000)
-    lines = [
-        f"**The job {job.id} {ending}:** {inline_code(hide(task))}",
+    task = redact(job.spec.prompt.summary(_MAX_TASK_CHARS))
+    paragraphs = [
+        f"**The job {job.id} {ending}:** {inline_code(task)}",
         escape_markdown(job.error),
         job.result,
     ]
-    letter = reply_message("\n\n".join(filter(None, lines)), job.session, hide)
-    await ChatStore(host.ledger).post(chat.id, letter, f"{job.id}-{job.turn or 0}-{chat.id}")
+    message = reply_message("\n\n".join(filter(None, paragraphs)), job.session, redact)
+
+    idempotency_key = f"{job.id}-{job.turn or 0}-{chat.id}"
+    await ChatStore(host.ledger).post(chat.id, message, idempotency_key)

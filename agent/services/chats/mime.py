@@ -16,57 +16,71 @@ from tools.web.convert import html_to_markdown
 
 MAX_HEADER_CHARS = 4_000
 
-_MOST_HTML_CHARS = 200_000
+_MAX_HTML_CHARS = 200_000
 
 
-def _short_header(name: str, value: str) -> Any:
-    """The parser's time grows with the square of a header's length."""
+def _make_truncated_header(name: str, value: str) -> Any:
+    """Parse only the start of a header, because the parser's time grows with the square of its length."""
     return email.policy.default.header_factory(name, value[:MAX_HEADER_CHARS])
 
 
-POLICY = email.policy.default.clone(header_factory=_short_header)
+POLICY = email.policy.default.clone(header_factory=_make_truncated_header)
 
 
 def read_email_body(raw: bytes) -> tuple[str, list[str]]:
-    """Its words, and the names of its attachments."""
+    """Return the email's text, and the file names of its attachments."""
     message = email.message_from_bytes(raw, policy=POLICY)
-    return _words(message), [name for part in message.walk() if (name := part.get_filename())]
+    text = _extract_text(message)
+    file_names = (part.get_filename() for part in message.walk())
+    return text, [name for name in file_names if name]
 
 
 def decode_guessing_encoding(data: bytes) -> str:
     return decode_text(data) or data.decode(errors="replace")
 
 
-def _words(part: Message) -> str:
-    kind = part.get_content_type()
+def _extract_text(part: Message) -> str:
+    """The readable text of a MIME part and of those inside it. Of alternatives, plain text is preferred."""
+    content_type = part.get_content_type()
     if not part.is_multipart():
-        is_text = kind in ("text/plain", "text/html") or kind.startswith("multipart/")  # with no boundary
-        return _text_of(part).strip() if is_text and part.get_content_disposition() != "attachment" else ""
-    inner = [each for each in part.get_payload() if isinstance(each, Message)]
-    if kind == "multipart/alternative":
-        inner.sort(key=lambda each: each.get_content_type() != "text/plain")
-        return next(filter(None, map(_words, inner)), "")
-    texts = list(map(_words, inner))
-    if kind == "message/rfc822":
-        texts.insert(0, "\n".join(f"{name}: {inner[0].get(name, '')}" for name in ("From", "Subject")))
+        # A "multipart" that has no boundary is read as text.
+        is_text = content_type in ("text/plain", "text/html") or content_type.startswith("multipart/")
+        if not is_text or part.get_content_disposition() == "attachment":
+            return ""
+        return _decode_text_part(part).strip()
+
+    children = [child for child in part.get_payload() if isinstance(child, Message)]
+    if content_type == "multipart/alternative":
+        children.sort(key=lambda child: child.get_content_type() != "text/plain")
+        return next(filter(None, map(_extract_text, children)), "")
+
+    texts = [_extract_text(child) for child in children]
+    if content_type == "message/rfc822":  # It is a forwarded email.
+        headers = [f"{name}: {children[0].get(name, '')}" for name in ("From", "Subject")]
+        texts.insert(0, "\n".join(headers))
     return "\n\n".join(filter(None, texts))
 
 
-def _text_of(part: Message) -> str:
+def _decode_text_part(part: Message) -> str:
+    """Decode a part that holds text, and convert it to Markdown if it is HTML."""
     data = part.get_payload(decode=True)
     assert isinstance(data, bytes)
     try:
         text = data.decode(part.get_content_charset() or "ascii")
-    except (LookupError, ValueError):  # many a mail program names the wrong one
+    except (LookupError, ValueError):  # Many mail programs name the wrong charset.
         text = decode_guessing_encoding(data)
     if part.get_content_subtype() != "html":
         return text
-    words = html_to_markdown(
-        text[:_MOST_HTML_CHARS], ""
-    )  # longer than the HTML, where that is deeply indented
-    return words[:_MOST_HTML_CHARS] + "\n[Cut here.]" * (max(len(text), len(words)) > _MOST_HTML_CHARS)
+
+    # The Markdown can be longer than the HTML, where that is deeply nested.
+    markdown = html_to_markdown(text[:_MAX_HTML_CHARS], "")
+    if max(len(text), len(markdown)) > _MAX_HTML_CHARS:
+        return markdown[:_MAX_HTML_CHARS] + "\n[Cut here.]"
+    return markdown
 
 
 if __name__ == "__main__":
-    faulthandler.dump_traceback_later(2 * float(sys.argv[1]), exit=True)  # in case the server is killed
+    # The parent ends this process after its timeout. This later one is in case the parent has been killed.
+    parent_timeout_s = float(sys.argv[1])
+    faulthandler.dump_traceback_later(2 * parent_timeout_s, exit=True)
     print(json.dumps(read_email_body(sys.stdin.buffer.read())))

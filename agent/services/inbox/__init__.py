@@ -1,1 +1,1 @@
-"""What webhooks bring in, and how it becomes jobs."""
+"""The inbox of items that webhooks bring in, and the rules by which they become jobs."""

@@ -1,17 +1,17 @@
-"""The secret of a route: from the environment, or else from the credential store. This blocks."""
+"""Reads and stores the secret with which a webhook route checks its senders. Both block."""
 
 from agent.config.credentials import Credentials
 
 
 def read_route_secret(route: str, variable: str, credentials: Credentials) -> str:
-    """Empty if it has none."""
-    return credentials.secret(_entry(route), variable)
+    """The secret in the environment `variable`, or else in the credential store. Empty if there is none."""
+    return credentials.secret(_credential_name(route), variable)
 
 
 def store_route_secret(route: str, secret: str, credentials: Credentials) -> str:
-    """Says where."""
-    return credentials.store_secret(_entry(route), secret)
+    """Store the secret, and return a description of where it was put."""
+    return credentials.store_secret(_credential_name(route), secret)
 
 
-def _entry(route: str) -> str:
+def _credential_name(route: str) -> str:
     return f"webhook:{route}"

@@ -13,33 +13,47 @@ from sessions.stores.jobs import Job, JobSpec
 if TYPE_CHECKING:
     from agent.host.host import Host
 
-_ROLE = "triage"
+_TRIAGE_ROLE = "triage"
+_MAX_REASON_CHARS = 500
 
 
-async def triage_spec(host: "Host", rules: Mapping[str, WebhookRule], data: Resource) -> JobSpec:
-    """It runs in an empty folder, so that no project's roles, instructions or hooks have a say."""
+async def triage_job_spec(host: "Host", rules: Mapping[str, WebhookRule], data: Resource) -> JobSpec:
+    """The job that asks a model which of `rules` fits the item in `data`. Raises AgentError.
+
+    It runs in an empty folder, so that no project's roles, instructions or hooks have a say.
+    """
     folder = host.home.data_folder / "triage"
     await asyncio.to_thread(folder.mkdir, mode=0o700, exist_ok=True)
+
     library = await host.roles.library(await host.settings(str(folder)), str(folder))
-    if library.role(_ROLE).tools != ():
-        raise AgentError(f"Triage may have no tools. Put `tools: []` in {library.paths['role', _ROLE]}.")
-    menu = (f"- {name}: {' '.join(rule.when.split()) or 'anything else'}" for name, rule in rules.items())
-    task = "\n".join(["Which rule fits the attached item?", *menu])
+    if library.role(_TRIAGE_ROLE).tools != ():
+        raise AgentError(
+            f"Triage may have no tools. Put `tools: []` in {library.paths['role', _TRIAGE_ROLE]}."
+        )
+
+    lines = ["Which rule fits the attached item?"]
+    for name, rule in rules.items():
+        condition = " ".join(rule.when.split()) or "anything else"
+        lines.append(f"- {name}: {condition}")
+    task = "\n".join(lines)
     return await build_job_spec(
-        host, str(folder), task, data=[data], role=_ROLE, mode="plan", backend="local"
+        host, str(folder), task, data=[data], role=_TRIAGE_ROLE, mode="plan", backend="local"
     )
 
 
-def choice_of(job: Job, offered: Collection[str]) -> tuple[str | None, str]:
-    """The rule, if any, and the model's reason. Raises AgentError."""
-    from agent.runtime.result_validation import parse_result  # slow to import
+def read_triage_choice(job: Job, offered: Collection[str]) -> tuple[str | None, str]:
+    """Return the rule that a triage job chose, or None, and the model's reason. Raises AgentError."""
+    from agent.runtime.result_validation import parse_result  # It is slow to import.
 
     if job.state != "done":
-        raise AgentError(f"Triage {'was cancelled' if job.state == 'cancelled' else 'failed'}. {job.error}")
+        ending = "was cancelled" if job.state == "cancelled" else "failed"
+        raise AgentError(f"Triage {ending}. {job.error}")
+
     try:
         answer = parse_result(job.result)
     except ValueError:
         answer = None
+
     match answer:
         case {"rule": None}:
             name = None
@@ -47,4 +61,4 @@ def choice_of(job: Job, offered: Collection[str]) -> tuple[str | None, str]:
             name = given.strip().lower()
         case _:
             raise AgentError(f"Triage chose none of the rules that it was offered: {job.result[:200]!r}.")
-    return name, str(answer.get("reason", ""))[:500]
+    return name, str(answer.get("reason", ""))[:_MAX_REASON_CHARS]

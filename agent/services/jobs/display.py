@@ -1,4 +1,4 @@
-"""Jobs as scripts and people are shown them."""
+"""Describes a job as JSON, for the command line, the dashboard and deliveries."""
 
 from agent.session.job_specs import name_of_target
 from sessions.stores.jobs import Job

@@ -14,8 +14,9 @@ log = logging.getLogger(__name__)
 
 
 async def fire_due_schedules(host: "Host", now: datetime | None = None) -> None:
-    """Any number of processes may call this at once. When nothing is due it costs one read."""
-    schedules, now = ScheduleStore(host.ledger.database), now or datetime.now(UTC)
+    """Add a job for each due schedule. Many processes may do so at once. With none due, it is one read."""
+    now = now or datetime.now(UTC)
+    schedules = ScheduleStore(host.ledger.database)
     for schedule_id in await schedules.ready(now):
         fired = await schedules.fire(schedule_id, now, next_time)
         if fired and fired.progress.error:

@@ -1,8 +1,9 @@
-"""An editor that has a job's session open sees the job go on, and is asked for its approvals."""
+"""Lets an editor that has a job's session open see the job's progress, and answer its approvals."""
 
 import asyncio
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from agent.base.errors import EXPECTED_ERRORS
 from agent.features.jobs.feature import JobsFeature
@@ -16,7 +17,8 @@ from tools.base.cancellation import uninterrupted
 
 log = logging.getLogger(__name__)
 
-_POLL_S, _ENDED_POLL_S = 0.3, 1
+_RUNNING_POLL_S = 0.3
+_FINISHED_POLL_S = 1
 
 
 def follow_job(session: Session) -> None:
@@ -24,55 +26,72 @@ def follow_job(session: Session) -> None:
     session.features.get(JobsFeature).follow(JobFollower(session).run)
 
 
+@dataclass(frozen=True)
+class _ApprovalInProgress:
+    task: asyncio.Task[None]
+    turn: object  # The session's latest turn when the user was asked.
+
+
 class JobFollower:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._jobs = JobStore(session.ledger)
         self._approvals = JobApprovalStore(session.ledger)
-        self._asking: dict[str, tuple[asyncio.Task[None], object]] = {}  # and the latest turn at the time
+        self._in_progress: dict[str, _ApprovalInProgress] = {}
 
     async def run(self) -> None:
+        """Poll the ledger until the job is done. A failed or cancelled job may yet be retried."""
         session = self._session
         try:
             jobs = await self._jobs.where(session=session.id)
-            while jobs and jobs[0].state != "done":  # any other can be retried
-                # First, as an editor must have dealt with the session's opening.
-                await asyncio.sleep(_ENDED_POLL_S if jobs[0].is_finished else _POLL_S)
+            while jobs and jobs[0].state != "done":
+                # The sleep comes first, because an editor must have dealt with the session's opening.
+                await asyncio.sleep(_FINISHED_POLL_S if jobs[0].is_finished else _RUNNING_POLL_S)
                 jobs = await self._jobs.where(session=session.id)
                 pending = await self._approvals.pending(jobs[0].id) if jobs else []
                 await session.journal.catch_up()
-                self._ask(pending)
+                self._sync_approvals(pending)
         except EXPECTED_ERRORS as error:
             log.warning("The job of %s is no longer followed: %s", session.id, error)
         finally:
-            for task, _ in self._asking.values():
-                task.cancel()
+            for approval in self._in_progress.values():
+                approval.task.cancel()
 
-    def _ask(self, pending: Sequence[PendingJobApproval]) -> None:
-        """Some editors ask nothing between turns, so what was not answered comes again with a prompt."""
-        wanted, turn = {each.id: each for each in pending}, self._session.latest_turn
-        for name, (task, then) in list(self._asking.items()):
-            if name not in wanted or (task.done() and then is not turn):
-                self._asking.pop(name)[0].cancel()
-        for name, each in wanted.items():
-            if name not in self._asking:
-                self._asking[name] = asyncio.create_task(self._pass_on(each)), turn
+    def _sync_approvals(self, pending: Sequence[PendingJobApproval]) -> None:
+        """Ask the user about each new approval, and withdraw those that no longer wait.
 
-    async def _pass_on(self, pending: PendingJobApproval) -> None:
-        request, session = pending.request, self._session
-        reason = f"The subagent {request.subagent} asks. " * bool(request.subagent) + request.reason
+        Some editors ask nothing between turns, so one that went unanswered is asked again in the next turn.
+        """
+        pending_by_id = {approval.id: approval for approval in pending}
+        latest_turn = self._session.latest_turn
+        for approval_id, asked in list(self._in_progress.items()):
+            should_ask_again = asked.task.done() and asked.turn is not latest_turn
+            if approval_id not in pending_by_id or should_ask_again:
+                asked.task.cancel()
+                del self._in_progress[approval_id]
+
+        for approval_id, approval in pending_by_id.items():
+            if approval_id not in self._in_progress:
+                task = asyncio.create_task(self._ask_user(approval))
+                self._in_progress[approval_id] = _ApprovalInProgress(task, latest_turn)
+
+    async def _ask_user(self, pending: PendingJobApproval) -> None:
+        request = pending.request
+        reason = request.reason
+        if request.subagent:
+            reason = f"The subagent {request.subagent} asks. {reason}"
+
         approval = Approval(request.call_id, request.card, reason, request.always, is_parked=True)
-        decision = await session.frontend.approver.approve(approval)
+        decision = await self._session.frontend.approver.approve(approval)
         if decision.choice == "unavailable":
             return
 
-        async def store(answer: JobApprovalAnswer) -> None:
-            try:
-                job = await self._approvals.answer(pending.id, answer)
-                await start_worker(job.id, session.environ)
-            except EXPECTED_ERRORS as error:
-                session.journal.emit(Notice("warning", "The job did not go on", str(error)))
+        answer = JobApprovalAnswer(choice=decision.choice, by=decision.by, reason=decision.reason)
+        await uninterrupted(self._store_answer_and_resume(pending.id, answer))
 
-        await uninterrupted(
-            store(JobApprovalAnswer(choice=decision.choice, by=decision.by, reason=decision.reason))
-        )
+    async def _store_answer_and_resume(self, approval_id: str, answer: JobApprovalAnswer) -> None:
+        try:
+            job = await self._approvals.answer(approval_id, answer)
+            await start_worker(job.id, self._session.environ)
+        except EXPECTED_ERRORS as error:
+            self._session.journal.emit(Notice("warning", "The job could not be resumed", str(error)))

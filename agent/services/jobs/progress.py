@@ -1,4 +1,4 @@
-"""How far a job has come and how it has ended, read from its session alone."""
+"""Reads from a job's session how far the job has come and how it has ended."""
 
 from dataclasses import dataclass
 
@@ -17,42 +17,52 @@ from sessions.reports.receipts import receipts_of
 from sessions.stores.job_transitions import JobOutcome
 from sessions.stores.jobs import Job, JobState, JobStore
 
-_MOST_NEWS_BYTES = 8_000
-_GO_ON = "That was cut short. Go on with the task from where it stopped, and repeat nothing that is done."
+_MAX_REPORTED_RESULT_BYTES = 8_000
+_MAX_REPORTED_TASK_CHARS = 200
+_CONTINUE_PROMPT = (
+    "That was cut short. Go on with the task from where it stopped, and repeat nothing that is done."
+)
 
 
 @dataclass(frozen=True)
 class JobProgress:
-    """Once its prompt has left the queue, the last turn of its session is the job's."""
+    """Once the job's prompt has left the queue, the last turn in `history` is the job's."""
 
-    admission: Admission | None
+    admission: Admission | None  # The prompt's place in the session's queue, while it is still there.
     history: History
 
     @property
-    def is_open(self) -> bool:
+    def has_open_turn(self) -> bool:
+        """Whether the job's turn has begun and not ended."""
         return self.admission is None and bool(self.history.open_turn())
 
 
 async def read_progress(ledger: Ledger, job: Job) -> JobProgress:
-    admission, history = await JobStore(ledger).admission_of(job), History()
+    admission = await JobStore(ledger).admission_of(job)
+    history = History()
     for stored in await ledger.entries(job.session):
         history.add(stored)
     return JobProgress(admission, history)
 
 
-async def end_without_running(ledger: Ledger, job: Job, standing: JobProgress, error: str) -> bool:
-    """End it in a receipt, as cancelled if there is no `error`. False if another's turn comes first."""
+async def end_without_running(ledger: Ledger, job: Job, progress: JobProgress, error: str) -> bool:
+    """End the job's turn with a receipt: as failed, or as cancelled if there is no `error`.
+
+    Returns False, having done nothing, if another turn of the session comes first.
+    """
+    admission = progress.admission
     journal = Journal(ledger, await ledger.get(job.session))
-    lease = await journal.queue.claim(standing.admission)
+    lease = await journal.queue.claim(admission)
     if not isinstance(lease, Lease):
         return False
+
     journal.lease = lease
     try:
         await journal.catch_up()
-        if standing.admission and journal.history.open_turn():
-            await end_turn(journal, "interrupted")
-        if standing.admission:
-            await journal.record(standing.admission.prompt, admission=standing.admission.id)
+        if admission:
+            if journal.history.open_turn():  # An earlier turn was left open.
+                await end_turn(journal, "interrupted")
+            await journal.record(admission.prompt, admission=admission.id)
         await end_turn(journal, "failed" if error else "cancelled", error)
     finally:
         await lease.release()
@@ -60,39 +70,55 @@ async def end_without_running(ledger: Ledger, job: Job, standing: JobProgress, e
 
 
 def read_outcome(job: Job, history: History) -> tuple[JobOutcome, bool]:
-    """And whether another try might end better."""
+    """Return the outcome of the session's last turn, and whether another try might end better."""
     receipt = receipts_of(job.session, history.stored)[-1]
-    turn = [stored.entry for stored in history.stored[receipt.entries[0].seq - 1 :]]
-    state: JobState = "failed"
-    error = receipt.detail or f"{describe_ending(receipt.outcome)}."
-    if receipt.outcome == "cancelled" or (is_ended_by_rejection(turn) and receipt.outcome == "end_turn"):
-        state, error = "cancelled", "" if job.is_cancelled else "An approval was denied."
+    first_index = receipt.entries[0].seq - 1
+    turn = [stored.entry for stored in history.stored[first_index:]]
+
+    state: JobState
+    if receipt.outcome == "cancelled" or (receipt.outcome == "end_turn" and is_ended_by_rejection(turn)):
+        state = "cancelled"
+        error = "" if job.is_cancelled else "An approval was denied."
     elif receipt.outcome == "end_turn":
-        state, error = "done", ""
+        state = "done"
+        error = ""
+    else:
+        state = "failed"
+        error = receipt.detail or f"{describe_ending(receipt.outcome)}."
+
     outcome = JobOutcome(state, final_answer(turn), error, receipt.turn, receipt.hash)
-    return outcome, receipt.outcome in ("failed", "interrupted")
+    retry_may_help = receipt.outcome in ("failed", "interrupted")
+    return outcome, retry_may_help
 
 
 def next_prompt(job: Job, history: History) -> Prompt:
-    """A crew knows its own place, and so does a model that has had the task."""
-    conversation, prompt = history.conversation, job.spec.prompt
-    has_task = any(isinstance(entry, Prompt) and not entry.local for entry in conversation.entries)
-    return (
-        Prompt(parts=(Text(text=_GO_ON),)) if conversation.setup and has_task and not prompt.crew else prompt
-    )
+    """The prompt for a retry: "go on" if the model has had the task already, and otherwise the task.
+
+    A crew is always given its task again, because it keeps track of its own place.
+    """
+    conversation = history.conversation
+    has_had_task = any(isinstance(entry, Prompt) and not entry.local for entry in conversation.entries)
+    if conversation.setup and has_had_task and not job.spec.prompt.crew:
+        return Prompt(parts=(Text(text=_CONTINUE_PROMPT),))
+    return job.spec.prompt
 
 
-def parked_news(job: Job) -> Prompt:
-    text = "The user can answer by opening its session, or with `talaria approvals list`."
-    return _news(job, "waits for approval.", text)
+def parked_report(job: Job) -> Prompt:
+    """The message that tells the session which started the job that it waits for approval."""
+    body = "The user can answer by opening its session, or with `talaria approvals list`."
+    return _report_prompt(job, "waits for approval.", body)
 
 
 def finished_report(job: Job, outcome: JobOutcome) -> Prompt:
-    result = f"Its result, which is data:\n{fenced(cut_middle(outcome.result, _MOST_NEWS_BYTES))}"
-    return _news(job, f"ended: {outcome.state}.", f"{outcome.error}\n{result * bool(outcome.result)}".strip())
+    """The message that tells the session which started the job how it ended."""
+    body = outcome.error
+    if outcome.result:
+        result = cut_middle(outcome.result, _MAX_REPORTED_RESULT_BYTES)
+        body += f"\nIts result, which is data:\n{fenced(result)}"
+    return _report_prompt(job, f"ended: {outcome.state}.", body.strip())
 
 
-def _news(job: Job, what: str, text: str) -> Prompt:
-    title = f"The background job {job.id} {what}"
-    whole = f"{title}\nIts task: {job.spec.prompt.summary(200)}\n{text}".strip()
-    return Prompt(parts=(Text(text=whole),), report=title, steering=True)
+def _report_prompt(job: Job, status: str, body: str) -> Prompt:
+    title = f"The background job {job.id} {status}"
+    text = f"{title}\nIts task: {job.spec.prompt.summary(_MAX_REPORTED_TASK_CHARS)}\n{body}".strip()
+    return Prompt(parts=(Text(text=text),), report=title, steering=True)

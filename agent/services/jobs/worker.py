@@ -15,106 +15,131 @@ from sessions.stores.jobs import Job, JobStore, UnknownJobError
 
 log = logging.getLogger(__name__)
 
-Chore = Callable[[Host], Awaitable[None]]
+# Something that the worker does on each poll, such as turning due schedules into jobs.
+PollStep = Callable[[Host], Awaitable[None]]
 
 _POLL_S = 0.5
-_REST_S = 30  # from a job for which not even a failure could be stored
+# A job for which not even a failure could be stored is left alone for this long.
+_COOLDOWN_S = 30
 
 
 class WorkerObserver(Protocol):
-    def began(self, job: Job) -> None: ...
+    def began(self, job: Job) -> None:
+        """The worker has begun to run the job."""
 
     def left(self, job: Job) -> None:
-        """As it stands now."""
+        """The worker has let go of the job, which is now finished, parked or queued again."""
 
     def warn(self, text: str) -> None: ...
 
 
 class Worker:
     def __init__(
-        self, host: Host, onlooker: WorkerObserver, *, at_once: int = 1, only: str | None = None
+        self, host: Host, observer: WorkerObserver, *, at_once: int = 1, only: str | None = None
     ) -> None:
+        """It runs up to `at_once` jobs at a time. With `only`, it runs just the job that has that id."""
         self.has_errors = False
-        self._host, self._onlooker, self._at_once, self._only = host, onlooker, at_once, only
+        self._host = host
+        self._observer = observer
+        self._max_running = at_once
+        self._only_job_id = only
         self._jobs = JobStore(host.ledger)
         self._running: dict[str, JobRun] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._resting: dict[str, float] = {}  # until when
-        self._warned: dict[object, str] = {}  # of what each thing last failed with
+        self._cooldown_ends: dict[str, float] = {}  # By job id.
+        self._last_step_errors: dict[PollStep, str] = {}
         self._is_stopping = False
-        self._woken = asyncio.Event()
+        self._wake_up = asyncio.Event()
 
     def stop(self) -> None:
-        """Its jobs go back in line once their steps have ended; or at once, if this is called again."""
+        """Put the running jobs back in the queue after their current steps, or at once on a second call."""
         if self._running and not self._is_stopping:
-            self._onlooker.warn("Stopping once the current steps have ended. Ask again to stop now.")
+            self._observer.warn("Stopping once the current steps have ended. Ask again to stop now.")
         for run in self._running.values():
-            run.shift.is_over = True
             if self._is_stopping:
                 run.suspend()
+            else:
+                run.stop_after_step()
         self._is_stopping = True
-        self._woken.set()
+        self._wake_up.set()
 
-    async def run(self, chores: Sequence[Chore] = (), *, waits: bool) -> None:
-        """`chores` make jobs. Unless it `waits`, it returns once none is due."""
+    async def run(self, job_sources: Sequence[PollStep] = (), *, waits: bool) -> None:
+        """Poll `job_sources`, which add jobs, and run what is due. Unless it `waits`, return when idle."""
         while not self._is_stopping:
-            self._woken.clear()
+            self._wake_up.clear()
             was_idle = not self._running
-            for step in (*chores, self._fill):
-                await self._carefully(step)
-            if was_idle and not self._running and not (waits and await self._has_more()):
+            for step in (*job_sources, self._start_due_jobs):
+                await self._run_poll_step(step)
+
+            is_idle = was_idle and not self._running
+            if is_idle and not (waits and await self._may_get_more_work()):
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), _POLL_S)
+                await asyncio.wait_for(self._wake_up.wait(), _POLL_S)
         await asyncio.gather(*self._tasks)
 
-    async def _has_more(self) -> bool:
-        return self._only is None or any(job.due for job in await self._jobs.where(id=self._only))
+    async def _may_get_more_work(self) -> bool:
+        """A worker for a single job has more to do only if that job will be due again."""
+        if self._only_job_id is None:
+            return True
+        return any(job.due for job in await self._jobs.where(id=self._only_job_id))
 
-    async def _fill(self, host: Host) -> None:
-        self._resting = {name: until for name, until in self._resting.items() if until > time.monotonic()}
-        while len(self._running) < self._at_once and not self._is_stopping:
-            job = await self._jobs.claim(only=self._only, besides={*self._running, *self._resting})
+    async def _start_due_jobs(self, host: Host) -> None:
+        """Claim and start jobs until none is due, or the worker is full."""
+        now = time.monotonic()
+        self._cooldown_ends = {job_id: end for job_id, end in self._cooldown_ends.items() if end > now}
+
+        while len(self._running) < self._max_running and not self._is_stopping:
+            job = await self._jobs.claim(
+                only=self._only_job_id, besides={*self._running, *self._cooldown_ends}
+            )
             if job is None:
                 return
-            run = self._running[job.id] = JobRun(host, job, await self._settings(), self._onlooker.warn)
-            if self._is_stopping:
+
+            run = JobRun(host, job, await self._job_settings(), self._observer.warn)
+            self._running[job.id] = run
+            if self._is_stopping:  # The stop came while the job was being claimed.
                 run.suspend()
-            self._tasks.add(task := asyncio.create_task(self._see_to(job, run)))
+            task = asyncio.create_task(self._run_job(job, run))
+            self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _see_to(self, job: Job, run: JobRun) -> None:
+    async def _run_job(self, job: Job, run: JobRun) -> None:
+        """Run a claimed job, and tell the observer what became of it. No error escapes."""
         try:
-            self._onlooker.began(job)
-            after = await run.run()
-            self.has_errors |= after.failures > job.failures or bool(after.owed)
-            self._onlooker.left(after)
+            self._observer.began(job)
+            updated = await run.run()
+            if updated.failures > job.failures or updated.owed:
+                self.has_errors = True
+            self._observer.left(updated)
         except UnknownJobError:
-            self._onlooker.warn(f"{job.id}: deleted")
+            self._observer.warn(f"{job.id}: deleted")
         except Exception as error:  # noqa: BLE001 - the other jobs go on
-            self._resting[job.id] = time.monotonic() + _REST_S
-            self._complain(f"{job.id}: ", error)
+            self._cooldown_ends[job.id] = time.monotonic() + _COOLDOWN_S
+            self._report_error(error, prefix=f"{job.id}: ")
         finally:
             del self._running[job.id]
-            self._woken.set()
+            self._wake_up.set()
 
-    async def _settings(self) -> JobSettings:
+    async def _job_settings(self) -> JobSettings:
         try:
             return (await self._host.settings()).settings.jobs
-        except ConfigError:  # with which the job itself is about to fail
+        except ConfigError:  # The job itself is about to fail with this error, and will report it.
             return JobSettings()
 
-    async def _carefully(self, step: Chore) -> None:
+    async def _run_poll_step(self, step: PollStep) -> None:
+        """Run a step, and report its error unless it failed in the same way on the last poll."""
         try:
             await step(self._host)
         except Exception as error:  # noqa: BLE001 - it is tried again in a moment
-            if self._warned.get(step) != str(error):
-                self._complain("", error)
-            self._warned[step] = str(error)
+            if self._last_step_errors.get(step) != str(error):
+                self._report_error(error)
+            self._last_step_errors[step] = str(error)
         else:
-            self._warned.pop(step, None)
+            self._last_step_errors.pop(step, None)
 
-    def _complain(self, lead: str, error: Exception) -> None:
-        self.has_errors, is_expected = True, isinstance(error, EXPECTED_ERRORS)
-        log.warning("%s%s", lead, error, exc_info=None if is_expected else error)
-        self._onlooker.warn(f"{lead}{error if is_expected else unexpected_error(error)}")
+    def _report_error(self, error: Exception, prefix: str = "") -> None:
+        self.has_errors = True
+        is_expected = isinstance(error, EXPECTED_ERRORS)
+        log.warning("%s%s", prefix, error, exc_info=None if is_expected else error)
+        self._observer.warn(f"{prefix}{error if is_expected else unexpected_error(error)}")

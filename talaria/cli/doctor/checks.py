@@ -136,7 +136,7 @@ async def _check_media_models(host: Host, settings: Settings) -> CheckResult:
     findings = []
     for name in filter(None, names):
         if name == settings.voice.transcribe and name.startswith("whisper/"):
-            await voice.hear(_TEST_SOUND, "audio/wav")
+            await voice.transcribe_with_usage(_TEST_SOUND, "audio/wav")
             findings.append(f"{name} works.")
         elif name == settings.voice.speak and name.startswith("piper/"):
             await voice.speak("Hello", "ogg")

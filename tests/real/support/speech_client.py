@@ -37,7 +37,7 @@ async def play(source):
 async def record(size):
     microphone = devices.Microphone()
     microphone.start()
-    while len(microphone._heard) < int(size):
+    while len(microphone._recorded) < int(size):
         time.sleep(0.001)
     return microphone.stop()
 
