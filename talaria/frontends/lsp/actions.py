@@ -162,7 +162,8 @@ def _title_and_instructions(
                 raise BadRequestError("No diagnostic was given to fix. Choose the action on one.")
             return f"Fix the diagnostic at {place}", (
                 f"The editor reports:\n{fenced(problem)}\n"
-                f"Fix its cause with the smallest change, and say in one sentence what you did. {_UNSAVED_NOTE}"
+                "Fix its cause with the smallest change, and say in one sentence what you did. "
+                f"{_UNSAVED_NOTE}"
             )
         case ActionKind.INSTRUCT:
             comment = comment_at(lines, span.start)
