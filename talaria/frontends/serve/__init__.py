@@ -1,1 +1,1 @@
-"""`talaria serve`."""
+"""`talaria serve`: the HTTP server for the dashboard, webhooks, and ACP clients that share one host."""

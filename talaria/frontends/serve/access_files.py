@@ -1,4 +1,4 @@
-"""The files that let the user's browser and programs in."""
+"""The files that let the user's browser and programs reach the server: its token, and its address."""
 
 import json
 import re
@@ -19,11 +19,12 @@ def token_file(home: Home) -> Path:
     return home.data_folder / "token"
 
 
-def token_of(home: Home, *, anew: bool) -> str:
-    """It outlasts a restart, so that a phone stays signed in."""
+def load_or_create_token(home: Home, *, replace: bool) -> str:
+    """Return the dashboard's token. It is kept in a file, so that a phone stays signed in over a restart."""
     path = token_file(home)
-    if anew or not path.exists():
+    if replace or not path.exists():
         write_privately(path, new_secret() + "\n")
+
     try:
         token = path.read_bytes().decode("utf-8-sig", "replace").strip()
     except OSError as error:
@@ -38,8 +39,11 @@ def new_secret() -> str:
 
 
 @contextmanager
-def published(home: Home, address: ResidentAddress) -> Iterator[bool]:
-    """Gives False if another `talaria serve` is the one that clients attach to."""
+def publish_address(home: Home, address: ResidentAddress) -> Iterator[bool]:
+    """Keep the server's address in the file where clients look for it, while the block runs.
+
+    Yields False, and writes nothing, if another `talaria serve` is the one that clients attach to.
+    """
     lock = FileLock(home.resident.with_suffix(".lock"), blocking=False)
     try:
         lock.acquire()

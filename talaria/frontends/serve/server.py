@@ -21,68 +21,88 @@ from agent.host.host import Host
 from agent.transcript.visible_text import visible
 from sessions.stores.inbox import InboxStore
 from talaria import __version__
-from talaria.frontends.serve.access_files import new_secret, published, token_file, token_of
+from talaria.frontends.serve.access_files import load_or_create_token, new_secret, publish_address, token_file
 from talaria.frontends.serve.access_guard import AccessGuard, is_loopback, normalise_origin
 from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_page
 from talaria.frontends.serve.webhooks.routes import webhook_routes
 from talaria.frontends.serve.websocket import acp_route
 from tools.process.marks import COMMAND_MARK_VARIABLE
 
-_GRACE_S = 5
+_SHUTDOWN_GRACE_S = 5
 _NO_JOBS = "This runs no jobs: `talaria worker` sorts the inbox and runs them."
-_EXPOSED = (
+_EXPOSED_WARNING = (
     "Other machines can reach this address, and it has no TLS. Put a proxy with TLS before it. "
     "They can send only webhooks: the dashboard and ACP are for loopback alone."
 )
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *, new_token: bool) -> None:
-    origins = [normalise_origin(each) for each in origins]
-    await InboxStore(host.ledger).recent(
-        limit=1
-    )  # a ledger that cannot be used fails now, and not at a sender
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # it logs each malformed form
-    most_bytes = (await load_limits(host)).message_bytes
-    with _listen(interface, port) as listener:
-        bound, port = listener.getsockname()[:2]
-        url, own = f"http://{_authority(bound, port)}", _LOOPBACK_OF.get(bound, bound)
-        token = token_of(host.home, anew=new_token)
-        address = ResidentAddress(_authority(own, port), new_secret(), new_secret(), most_bytes)
-        host.credentials.secrets.update((token, address.key))
+    """Serve webhooks, ACP over WebSocket and the dashboard, until a stop signal comes."""
+    origins = [normalise_origin(origin) for origin in origins]
+    # This read makes an unusable ledger fail now, and not when a webhook arrives.
+    await InboxStore(host.ledger).recent(limit=1)
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # It would log each malformed form.
+    max_message_bytes = (await load_limits(host)).message_bytes
+
+    with _open_listener(interface, port) as listener:
+        bound_ip, port = listener.getsockname()[:2]
+        url = f"http://{_host_and_port(bound_ip, port)}"
+        client_ip = _LOOPBACK_FOR_WILDCARD.get(bound_ip, bound_ip)  # Clients on this machine connect to it.
+        takes_local_clients = is_loopback(client_ip)
+
+        token = load_or_create_token(host.home, replace=new_token)
+        address = ResidentAddress(
+            _host_and_port(client_ip, port), new_secret(), new_secret(), max_message_bytes
+        )
+        tokens = (token, address.key)
+        host.credentials.secrets.update(tokens)
+
         async with ResidentServer(host, __version__) as resident:
-            routes = [
-                *await webhook_routes(host, url, _tell),
-                acp_route(resident, address),
-                *dashboard_routes(host, resident),
-                Route("/", _sign_in),
-            ]
-            server = _server_of(
-                AccessGuard(Starlette(routes=routes), (token, address.key), origins), most_bytes
+            app = await _make_app(host, resident, address, url)
+            server = _make_server(AccessGuard(app, tokens, origins), max_message_bytes)
+
+            def stop_server() -> None:
+                server.should_exit = True
+
+            publication = (
+                publish_address(host.home, address)
+                if takes_local_clients
+                else nullcontext(enter_result=False)
             )
-            with (
-                published(host.home, address) if is_loopback(own) else nullcontext(False) as is_published,
-                on_stop_signals(lambda: setattr(server, "should_exit", True)),
-            ):
-                if not is_loopback(bound):
-                    _tell(_EXPOSED)
-                if is_loopback(own):
-                    _tell_way_in(host, [f"http://{address.authority}", *origins], token, is_published)
-                _tell(f"Listening on {url}. {_NO_JOBS}")
+            with publication as is_published, on_stop_signals(stop_server):
+                if not is_loopback(bound_ip):
+                    _report(_EXPOSED_WARNING)
+                if takes_local_clients:
+                    dashboard_origins = [f"http://{address.authority}", *origins]
+                    _report_dashboard_urls(host, dashboard_origins, token, is_published=is_published)
+                _report(f"Listening on {url}. {_NO_JOBS}")
+
                 await server.serve([listener])
-                await resident.open_sessions.shut_down()  # while a second signal still does no harm
+                # The sessions are shut down inside this block, where a second signal still does no harm.
+                await resident.open_sessions.shut_down()
+
+
+async def _make_app(host: Host, resident: ResidentServer, address: ResidentAddress, url: str) -> Starlette:
+    routes = [
+        *await webhook_routes(host, url, _report),
+        acp_route(resident, address),
+        *dashboard_routes(host, resident),
+        Route("/", _sign_in),
+    ]
+    return Starlette(routes=routes)
 
 
 async def _sign_in(_: Request) -> Response:
     return sign_in_page()
 
 
-def _server_of(app: AccessGuard, most_bytes: int) -> uvicorn.Server:
+def _make_server(app: AccessGuard, max_message_bytes: int) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
-        http="h11",  # which, unlike httptools, limits the size of headers
+        http="h11",  # Unlike httptools, h11 limits the size of headers.
         ws="websockets-sansio",
-        ws_max_size=2 * most_bytes,  # so that a message just over the limit is still answered
+        ws_max_size=2 * max_message_bytes,  # A message just over the limit must still get an answer.
         ws_per_message_deflate=False,
         ws_ping_interval=30,
         ws_ping_timeout=120,
@@ -91,39 +111,45 @@ def _server_of(app: AccessGuard, most_bytes: int) -> uvicorn.Server:
         log_config=None,
         access_log=False,
         server_header=False,
-        timeout_graceful_shutdown=_GRACE_S,
+        timeout_graceful_shutdown=_SHUTDOWN_GRACE_S,
     )
     return uvicorn.Server(config)
 
 
-def _tell_way_in(host: Host, sites: Sequence[str], token: str, is_published: bool) -> None:
-    """The token is shown only to a person: not to a service's log, nor to a command that the agent ran."""
-    is_shown = sys.stderr and sys.stderr.isatty() and not host.environ.get(COMMAND_MARK_VARIABLE)
-    for site in sites:
-        _tell(f"Dashboard: {site}/" + (f"#token={token}" if is_shown else ""))
-    if not is_shown:
-        _tell(f"Its token is in {token_file(host.home)}.")
+def _report_dashboard_urls(host: Host, origins: Sequence[str], token: str, *, is_published: bool) -> None:
+    """Print where the dashboard is.
+
+    The token is shown only to a person: not to a service's log, nor to a command that the agent ran.
+    """
+    shows_token = sys.stderr and sys.stderr.isatty() and not host.environ.get(COMMAND_MARK_VARIABLE)
+    fragment = f"#token={token}" if shows_token else ""
+    for origin in origins:
+        _report(f"Dashboard: {origin}/{fragment}")
+
+    if not shows_token:
+        _report(f"Its token is in {token_file(host.home)}.")
     if not is_published:
-        _tell("Another `talaria serve` runs for this home, and editors and terminals attach to that one.")
+        _report("Another `talaria serve` runs for this home, and editors and terminals attach to that one.")
 
 
-def _authority(name: str, port: int) -> str:
+def _host_and_port(name: str, port: int) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
-def _listen(interface: str, port: int) -> socket.socket:
+def _open_listener(interface: str, port: int) -> socket.socket:
     interface = interface.strip().strip("[]")
     try:
         family = socket.AF_INET6 if ":" in interface else socket.AF_INET
         # An empty name, as from a variable that is not set, would mean every interface.
         return socket.create_server((interface or "127.0.0.1", port), family=family)
-    except (OSError, TypeError) as error:  # the latter for a name that cannot be encoded
+    except (OSError, TypeError) as error:  # A name that cannot be encoded raises TypeError.
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise AgentError(
             f"Cannot listen on {interface!a}, port {port}: {reason}. Choose another --port or --host."
         ) from error
 
 
-def _tell(message: str) -> None:
-    with suppress(OSError):  # a closed terminal must not fail a request that is stored
+def _report(message: str) -> None:
+    """Print a line for whoever runs the server."""
+    with suppress(OSError):  # A closed terminal must not fail a request that has been stored.
         print(visible(message), file=sys.stderr, flush=True)

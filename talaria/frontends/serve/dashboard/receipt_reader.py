@@ -14,13 +14,13 @@ from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt, receipts_of
 
 
-class Sum(Protocol):
+class ReceiptAccumulator(Protocol):
     def add(self, record: SessionRecord, receipts: list[Receipt]) -> None:
-        """A receipt that is added again changes nothing."""
+        """Take in a session's receipts. Adding a receipt for a second time must change nothing."""
 
 
 T = TypeVar("T")
-S = TypeVar("S", bound=Sum)
+S = TypeVar("S", bound=ReceiptAccumulator)
 
 
 @dataclass(frozen=True)
@@ -28,52 +28,67 @@ class ReceiptReader:
     host: Host
     resident: ResidentServer
 
-    async def digest(self, record: SessionRecord, digest: Callable[[list[Receipt]], T]) -> T:
-        """Read one session, and return what `digest` makes of its receipts."""
+    async def summarise(self, record: SessionRecord, summarise: Callable[[list[Receipt]], T]) -> T:
+        """Read one session, and return what `summarise` makes of its receipts."""
         rows = await self.host.ledger.database.read_snapshot(lambda snapshot: fetch_rows(snapshot, record.id))
-        return await self.digest_rows(record, rows, digest)
+        return await self.summarise_rows(record, rows, summarise)
 
-    async def digest_rows(
-        self, record: SessionRecord, rows: list[EntryRow], digest: Callable[[list[Receipt]], T]
+    async def summarise_rows(
+        self, record: SessionRecord, rows: list[EntryRow], summarise: Callable[[list[Receipt]], T]
     ) -> T:
-        """Call `digest` with the receipts in a session's `rows`, on a worker thread, and return its result.
+        """Call `summarise` with the receipts in a session's `rows`, on a worker thread, and return its result.
 
         That thread competes with turns for the interpreter. So while a turn runs, this rests afterwards for
         as long as it has worked.
         """
-        began = time.monotonic()
-        result = await asyncio.to_thread(lambda: digest(receipts_of(record.id, parse_rows(record.id, rows))))
+        started_at = time.monotonic()
+        result = await asyncio.to_thread(
+            lambda: summarise(receipts_of(record.id, parse_rows(record.id, rows)))
+        )
 
         if self.resident.busy_session_ids():
-            await asyncio.sleep(time.monotonic() - began)
+            await asyncio.sleep(time.monotonic() - started_at)
         return result
 
 
 class RunningSum(Generic[S]):
-    """Of the sessions used since a time, subagents' too. Each is read again only once it has grown."""
+    """Keeps an accumulator up to date with the receipts of all sessions used since a time, subagents' too.
 
-    def __init__(self, reader: ReceiptReader, since: str, begin: Callable[[], S]) -> None:
-        self._reader, self._since, self._begin = reader, since, begin
-        self._sum = begin()
-        self._heads: dict[str, str] = {}
+    A session is read again only once it has grown.
+    """
+
+    def __init__(self, reader: ReceiptReader, since: str, make_accumulator: Callable[[], S]) -> None:
+        self._reader = reader
+        self._since = since
+        self._make_accumulator = make_accumulator
+        self._accumulator = make_accumulator()
+        self._head_hashes: dict[str, str] = {}
         self._lock = asyncio.Lock()
         self.unreadable: set[str] = set()
 
     async def current(self) -> S:
-        """Use it before awaiting anything else, since the next caller's thread adds to it."""
+        """Add the sessions that have changed, and return the accumulator.
+
+        Use it before awaiting anything else, since the next caller's thread adds to it.
+        """
         async with self._lock:
             recent = await self._reader.host.ledger.recent(with_children=True)
             records = [record for record in recent if record.updated >= self._since]
-            if self._heads.keys() - {record.id for record in records}:  # one was deleted
-                self._sum, self._heads, self.unreadable = self._begin(), {}, set()
-            changed = [record for record in records if self._heads.get(record.id) != record.head_hash]
+            deleted_ids = self._head_hashes.keys() - {record.id for record in records}
+            if deleted_ids:  # Nothing can be subtracted from an accumulator, so it starts afresh.
+                self._accumulator = self._make_accumulator()
+                self._head_hashes = {}
+                self.unreadable = set()
+            changed = [record for record in records if self._head_hashes.get(record.id) != record.head_hash]
             async for record, rows in self._reader.host.ledger.entry_rows_of_many(changed):
-                await self._add(record, rows)
-            return self._sum
+                await self._add_session(record, rows)
+            return self._accumulator
 
-    async def _add(self, record: SessionRecord, rows: list[EntryRow]) -> None:
+    async def _add_session(self, record: SessionRecord, rows: list[EntryRow]) -> None:
         try:
-            await self._reader.digest_rows(record, rows, lambda receipts: self._sum.add(record, receipts))
+            await self._reader.summarise_rows(
+                record, rows, lambda receipts: self._accumulator.add(record, receipts)
+            )
         except DamagedEntryError:
             self.unreadable.add(record.id)
-        self._heads[record.id] = record.head_hash
+        self._head_hashes[record.id] = record.head_hash

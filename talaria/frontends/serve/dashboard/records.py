@@ -1,4 +1,4 @@
-"""The ledger as the dashboard lists it: sessions, receipts, jobs, schedules and the inbox."""
+"""The dashboard's API for what the ledger holds: sessions, receipts, jobs, schedules and the inbox."""
 
 import asyncio
 import json
@@ -20,67 +20,81 @@ from sessions.ledger.ledger import SessionRecord
 from sessions.stores.inbox import InboxStore
 from sessions.stores.jobs import JobStore
 from sessions.stores.schedules import ScheduleStore
-from talaria.frontends.serve.dashboard.parameters import Listing, Named, Nothing, OneTurn, Search
+from talaria.frontends.serve.dashboard.parameters import (
+    IdParameter,
+    ListQuery,
+    RequestParameters,
+    SessionSearchQuery,
+    TurnQuery,
+)
 from talaria.terminal.command_runner import current_folder
 
 _SESSIONS_FOR_FOLDERS = 200
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordsApi:
     host: Host
     resident: ResidentServer
 
-    async def folders(self, _: Nothing) -> list[str]:
-        """Where a new session might be wanted, likeliest first."""
-        folders = [each.options.cwd for each in await self.host.ledger.recent(limit=_SESSIONS_FOR_FOLDERS)]
+    async def list_folders(self, _: RequestParameters) -> list[str]:
+        """List the existing folders in which the user might want a new session, likeliest first."""
+        records = await self.host.ledger.recent(limit=_SESSIONS_FOR_FOLDERS)
+        folders = [record.options.cwd for record in records]
         with suppress(BadRequestError):
             folders.append(str(current_folder()))
-        return await asyncio.to_thread(lambda: list(filter(os.path.isdir, dict.fromkeys(folders))))
 
-    async def sessions(self, asked: Search) -> list[object]:
-        if not asked.words.strip():
-            return [self._session(each) for each in await self.host.ledger.recent(limit=asked.limit)]
-        found = await find_matches(self.host, asked.words, None, asked.limit)
-        return [self._session(record) | {"excerpt": match.excerpt} for record, match in found]
+        distinct = dict.fromkeys(folders)
+        return await asyncio.to_thread(lambda: [folder for folder in distinct if os.path.isdir(folder)])
 
-    async def session(self, asked: Named) -> object:
-        return self._session(await find_session(self.host, asked.id))
+    async def list_sessions(self, query: SessionSearchQuery) -> list[object]:
+        """List the sessions that match the query's words, or the latest ones if it has none."""
+        if not query.words.strip():
+            return [self._session_row(record) for record in await self.host.ledger.recent(limit=query.limit)]
+        matches = await find_matches(self.host, query.words, None, query.limit)
+        return [self._session_row(record) | {"excerpt": match.excerpt} for record, match in matches]
 
-    async def receipt(self, asked: OneTurn) -> str:
-        (receipt,) = await chosen_receipts(self.host, asked.id, asked.turn)
+    async def get_session(self, query: IdParameter) -> object:
+        return self._session_row(await find_session(self.host, query.id))
+
+    async def get_receipt(self, query: TurnQuery) -> str:
+        (receipt,) = await chosen_receipts(self.host, query.id, query.turn)
         return describe_receipt(receipt)
 
-    async def verdict(self, asked: Named) -> object:
-        return await verify_session(self.host, await find_session(self.host, asked.id))
+    async def get_verdict(self, query: IdParameter) -> object:
+        """Return the result of verifying that a session's entries have not been changed."""
+        return await verify_session(self.host, await find_session(self.host, query.id))
 
-    async def jobs(self, asked: Listing) -> list[object]:
-        jobs = JobStore(self.host.ledger)
-        return [
-            describe_job(job) | {"is_abandoned": await jobs.is_abandoned(job)}
-            for job in await jobs.where(limit=asked.limit)
-        ]
+    async def list_jobs(self, query: ListQuery) -> list[object]:
+        store = JobStore(self.host.ledger)
+        jobs = await store.where(limit=query.limit)
+        return [describe_job(job) | {"is_abandoned": await store.is_abandoned(job)} for job in jobs]
 
-    async def schedules(self, asked: Listing) -> list[object]:
-        return list(
-            map(describe_schedule, (await ScheduleStore(self.host.ledger.database).all())[: asked.limit])
-        )
+    async def list_schedules(self, query: ListQuery) -> list[object]:
+        schedules = await ScheduleStore(self.host.ledger.database).all()
+        return [describe_schedule(schedule) for schedule in schedules[: query.limit]]
 
-    async def inbox(self, asked: Listing) -> list[object]:
+    async def list_inbox(self, query: ListQuery) -> list[object]:
         inbox = InboxStore(self.host.ledger)
-        return [
-            describe_item(each, await inbox.content(each.id))
-            for each in await inbox.recent(limit=asked.limit)
-        ]
+        items = await inbox.recent(limit=query.limit)
+        return [describe_item(item, await inbox.content(item.id)) for item in items]
 
-    async def payload(self, asked: Named) -> str:
-        """As text, because JavaScript would round a long number."""
-        content = await InboxStore(self.host.ledger).content((await find_item(self.host, asked.id)).id)
+    async def get_payload(self, query: IdParameter) -> str:
+        """Return an inbox item's payload as JSON text, because JavaScript would round a long number in it."""
+        item = await find_item(self.host, query.id)
+        content = await InboxStore(self.host.ledger).content(item.id)
         return json.dumps(content.payload if content else None, indent=2, ensure_ascii=False)
 
-    def _session(self, record: SessionRecord) -> dict[str, object]:
-        is_waiting = any(each.session_id == record.id for each in self.resident.pending_approvals())
-        state = (
-            "waiting" if is_waiting else "running" if record.id in self.resident.busy_session_ids() else None
-        )
-        return describe_session(record) | {"parent": record.options.parent, "state": state}
+    def _session_row(self, record: SessionRecord) -> dict[str, object]:
+        return describe_session(record) | {
+            "parent": record.options.parent,
+            "state": self._live_state(record.id),
+        }
+
+    def _live_state(self, session_id: str) -> str | None:
+        """Return whether a session is "waiting" for an approval or "running" in this server, or else None."""
+        if any(approval.session_id == session_id for approval in self.resident.pending_approvals()):
+            return "waiting"
+        if session_id in self.resident.busy_session_ids():
+            return "running"
+        return None

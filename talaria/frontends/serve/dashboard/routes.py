@@ -1,4 +1,4 @@
-"""The dashboard's addresses. All but the sign-in page are behind the server's guard."""
+"""The dashboard's routes. All but the sign-in page are behind the server's access guard."""
 
 import json
 import logging
@@ -19,17 +19,17 @@ from acp_server.resident.server import ResidentServer
 from agent.base.errors import EXPECTED_ERRORS, BadRequestError, unexpected_error
 from agent.host.host import Host
 from sessions.ledger.errors import UnknownSessionError
-from talaria.frontends.serve.dashboard.decisions import Decisions
-from talaria.frontends.serve.dashboard.providers import Providers
+from talaria.frontends.serve.dashboard.decisions import DecisionsApi
+from talaria.frontends.serve.dashboard.providers import ProvidersApi
 from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader
-from talaria.frontends.serve.dashboard.records import Records
-from talaria.frontends.serve.dashboard.timeline import Timeline
+from talaria.frontends.serve.dashboard.records import RecordsApi
+from talaria.frontends.serve.dashboard.timeline import TimelineApi
 from talaria.frontends.serve.dashboard.usage import UsageApi
 
 log = logging.getLogger(__name__)
 
 _HERE = Path(__file__).parent
-_MOST_BODY_BYTES = 100_000
+_MAX_BODY_BYTES = 100_000
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -37,7 +37,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "X-Frame-Options": "DENY",
 }
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 )
@@ -46,38 +46,39 @@ P = TypeVar("P", bound=BaseModel)
 
 
 def sign_in_page() -> Response:
-    """It holds no data. Its script finds the token, and with that fetches the application."""
+    """Return the page that needs no token. It holds no data: its script finds the token and loads the app."""
     nonce = secrets.token_urlsafe(16)
     page = (_HERE / "sign_in.html").read_text("utf-8").replace("NONCE", nonce)
-    return HTMLResponse(page, headers={**_HEADERS, "Content-Security-Policy": _POLICY.format(nonce=nonce)})
+    return HTMLResponse(
+        page, headers={**_HEADERS, "Content-Security-Policy": _CONTENT_SECURITY_POLICY.format(nonce=nonce)}
+    )
 
 
 def dashboard_routes(host: Host, resident: ResidentServer) -> list[BaseRoute]:
-    records, decisions, reader = (
-        Records(host, resident),
-        Decisions(host, resident),
-        ReceiptReader(host, resident),
-    )
-    providers = Providers(reader)
+    """Return the routes of the dashboard's JSON API and of its static files."""
+    records = RecordsApi(host, resident)
+    decisions = DecisionsApi(host, resident)
+    reader = ReceiptReader(host, resident)
+    providers = ProvidersApi(reader)
     api = [
-        _route("GET", "waiting", decisions.waiting),
-        _route("GET", "approvals", decisions.approvals),
-        _route("POST", "approvals", decisions.answer),
-        _route("GET", "proposals", decisions.proposals),
-        _route("POST", "proposals", decisions.decide),
-        _route("GET", "folders", records.folders),
-        _route("GET", "sessions", records.sessions),
-        _route("GET", "session", records.session),
-        _route("GET", "receipts", Timeline(reader).latest),
-        _route("GET", "receipt", records.receipt),
-        _route("GET", "verdict", records.verdict),
-        _route("GET", "jobs", records.jobs),
-        _route("GET", "schedules", records.schedules),
-        _route("GET", "inbox", records.inbox),
-        _route("GET", "payload", records.payload),
-        _route("GET", "usage", UsageApi(reader).report),
-        _route("GET", "providers", providers.statuses),
-        _route("POST", "providers", providers.check),
+        _api_route("GET", "waiting", decisions.count_waiting),
+        _api_route("GET", "approvals", decisions.list_approvals),
+        _api_route("POST", "approvals", decisions.answer_approval),
+        _api_route("GET", "proposals", decisions.list_proposals),
+        _api_route("POST", "proposals", decisions.decide_proposal),
+        _api_route("GET", "folders", records.list_folders),
+        _api_route("GET", "sessions", records.list_sessions),
+        _api_route("GET", "session", records.get_session),
+        _api_route("GET", "receipts", TimelineApi(reader).list_latest_turns),
+        _api_route("GET", "receipt", records.get_receipt),
+        _api_route("GET", "verdict", records.get_verdict),
+        _api_route("GET", "jobs", records.list_jobs),
+        _api_route("GET", "schedules", records.list_schedules),
+        _api_route("GET", "inbox", records.list_inbox),
+        _api_route("GET", "payload", records.get_payload),
+        _api_route("GET", "usage", UsageApi(reader).report),
+        _api_route("GET", "providers", providers.list_statuses),
+        _api_route("POST", "providers", providers.check_provider),
     ]
     files = StaticFiles(directory=_HERE / "static")
     return [
@@ -86,38 +87,52 @@ def dashboard_routes(host: Host, resident: ResidentServer) -> list[BaseRoute]:
     ]
 
 
-def _route(method: str, name: str, answer: Callable[[P], Awaitable[object]]) -> Route:
-    """`answer` is given the query or the body, as the model that its parameter is declared to be."""
-    model: type[P] = next(iter(answer.__annotations__.values()))
+def _api_route(method: str, name: str, handler: Callable[[P], Awaitable[object]]) -> Route:
+    """Make a route that answers with what `handler` returns, or with its error, as JSON.
+
+    The request is validated with the model that the handler's only parameter is annotated with.
+    """
+    model: type[P] = next(iter(handler.__annotations__.values()))
 
     async def respond(request: Request) -> Response:
         try:
-            return _json(200, await answer(await _parameters(request, model)))
+            parameters = await _parse_parameters(request, model)
+            return _json_response(200, await handler(parameters))
         except EXPECTED_ERRORS as error:
-            is_unknown, is_bad = isinstance(error, UnknownSessionError), isinstance(error, BadRequestError)
-            return _json(404 if is_unknown else 400 if is_bad else 409, {"error": str(error)})
+            return _json_response(_status_for(error), {"error": str(error)})
         except Exception as error:
             log.exception("The dashboard's %s failed", name)
-            return _json(500, {"error": str(unexpected_error(error))})
+            return _json_response(500, {"error": str(unexpected_error(error))})
 
     return Route(f"/{name}", respond, methods=[method])
 
 
-async def _parameters(request: Request, model: type[P]) -> P:
+def _status_for(error: Exception) -> int:
+    if isinstance(error, UnknownSessionError):
+        return 404
+    if isinstance(error, BadRequestError):
+        return 400
+    return 409
+
+
+async def _parse_parameters(request: Request, model: type[P]) -> P:
+    """Validate a POST's JSON body, or another request's query. Raises BadRequestError."""
     body = b""
     async for chunk in request.stream():
-        if len(body := body + chunk) > _MOST_BODY_BYTES:
-            raise BadRequestError(f"The request is longer than {_MOST_BODY_BYTES:,} bytes.")
+        body += chunk
+        if len(body) > _MAX_BODY_BYTES:
+            raise BadRequestError(f"The request is longer than {_MAX_BODY_BYTES:,} bytes.")
+
     try:
         if request.method == "POST":
             return model.model_validate_json(body)
         return model.model_validate(dict(request.query_params))
     except ValidationError as error:
-        first = error.errors()[0]
-        field = ".".join(map(str, first["loc"]))[:100] or "The request"
-        raise BadRequestError(f"{field}: {first['msg']}.") from error
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))[:100] or "The request"
+        raise BadRequestError(f"{field}: {problem['msg']}.") from error
 
 
-def _json(status: int, value: object) -> Response:
-    """In ASCII, since a file's name or a payload may hold what UTF-8 cannot."""
+def _json_response(status: int, value: object) -> Response:
+    """Respond with JSON in ASCII, since a file's name or a payload may hold what UTF-8 cannot encode."""
     return Response(json.dumps(value), status, _HEADERS, "application/json")

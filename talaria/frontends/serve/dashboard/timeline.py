@@ -1,4 +1,4 @@
-"""The latest finished turns, of one session or of all."""
+"""The dashboard's API for the latest finished turns, of one session or of all."""
 
 from contextlib import suppress
 from typing import Any
@@ -8,50 +8,63 @@ from agent.services.queries.receipts import summarise_receipt
 from sessions.ledger.errors import DamagedEntryError
 from sessions.ledger.ledger import SessionRecord
 from sessions.reports.receipts import Receipt
-from talaria.frontends.serve.dashboard.parameters import Turns
+from talaria.frontends.serve.dashboard.parameters import TimelineQuery
 from talaria.frontends.serve.dashboard.receipt_reader import ReceiptReader
 
-_MOST_CALLS = 8  # a whole receipt has them all
-_PROMPT_CHARS = 300
+_MAX_LISTED_CALLS = 8  # The turn's whole receipt has them all.
+_MAX_TEXT_CHARS = 300
 
-Moment = dict[str, Any]
+TurnRow = dict[str, Any]
 
 
-class Timeline:
+class TimelineApi:
     def __init__(self, reader: ReceiptReader) -> None:
         self._reader = reader
-        self._known: dict[tuple[str, str, int], list[Moment]] = {}  # what the last request needed
+        # The rows that the last request read, by the session's id, its head hash and the limit.
+        self._cache: dict[tuple[str, str, int], list[TurnRow]] = {}
 
-    async def latest(self, asked: Turns) -> list[Moment]:
-        host, limit = self._reader.host, asked.limit
-        records = [await find_session(host, asked.session)] if asked.session else await host.ledger.recent()
-        moments, needed = list[Moment](), {}
-        for record in records:
-            if len(moments) == limit and record.updated < moments[-1]["ended"]:
+    async def list_latest_turns(self, query: TimelineQuery) -> list[TurnRow]:
+        """List the turns that ended last, newest first, reading only sessions that could hold one of them."""
+        host = self._reader.host
+        records = [await find_session(host, query.session)] if query.session else await host.ledger.recent()
+
+        turns: list[TurnRow] = []
+        new_cache = {}
+        for record in records:  # The most recently updated session comes first.
+            if len(turns) == query.limit and record.updated < turns[-1]["ended"]:
                 break
-            key = (record.id, record.head_hash, limit)
-            needed[key] = self._known[key] if key in self._known else await self._read(record, limit)
-            moments += [each | {"title": record.title} for each in needed[key]]
-            moments = sorted(moments, key=lambda each: each["ended"], reverse=True)[:limit]
-        self._known = needed
-        return moments
+            key = (record.id, record.head_hash, query.limit)
+            rows = self._cache[key] if key in self._cache else await self._read_turns(record, query.limit)
+            new_cache[key] = rows
 
-    async def _read(self, record: SessionRecord, limit: int) -> list[Moment]:
+            turns += [row | {"title": record.title} for row in rows]
+            turns = sorted(turns, key=lambda turn: turn["ended"], reverse=True)[: query.limit]
+        self._cache = new_cache
+        return turns
+
+    async def _read_turns(self, record: SessionRecord, limit: int) -> list[TurnRow]:
+        """Return the rows of a session's last `limit` turns, or one row which says that it is unreadable."""
         with suppress(DamagedEntryError):
-            return await self._reader.digest(record, lambda receipts: list(map(_moment, receipts[-limit:])))
+            return await self._reader.summarise(
+                record, lambda receipts: list(map(_turn_row, receipts[-limit:]))
+            )
         return [{"session": record.id, "ended": record.updated, "is_unreadable": True}]
 
 
-def _moment(receipt: Receipt) -> Moment:
-    calls = [
-        {"title": call.title[:_PROMPT_CHARS], "status": call.status, "by": call.approval and call.approval.by}
-        for call in receipt.calls()[:_MOST_CALLS]
-    ]
-    prompts = [prompt[:_PROMPT_CHARS] + "…" * (len(prompt) > _PROMPT_CHARS) for prompt in receipt.prompts]
-    own = {
-        "prompts": prompts,
+def _turn_row(receipt: Receipt) -> TurnRow:
+    """Summarise a turn for the timeline, with the start of its prompts and its first tool calls."""
+    calls = []
+    for call in receipt.calls()[:_MAX_LISTED_CALLS]:
+        approver = call.approval.by if call.approval else None
+        calls.append({"title": call.title[:_MAX_TEXT_CHARS], "status": call.status, "by": approver})
+
+    return summarise_receipt(receipt) | {
+        "prompts": [_shorten(prompt) for prompt in receipt.prompts],
         "detail": receipt.detail,
         "first_calls": calls,
         "is_priced": receipt.is_priced(),
     }
-    return summarise_receipt(receipt) | own
+
+
+def _shorten(text: str) -> str:
+    return f"{text[:_MAX_TEXT_CHARS]}…" if len(text) > _MAX_TEXT_CHARS else text

@@ -1,0 +1,1 @@
+"""Receives signed webhook requests, and stores them in the inbox."""

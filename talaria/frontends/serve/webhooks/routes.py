@@ -17,116 +17,154 @@ from agent.services.inbox.rules import job_spec_for_rule
 from agent.services.inbox.secrets import read_route_secret
 from sessions.ledger.errors import LedgerError
 from sessions.stores.inbox import InboxStore
-from talaria.frontends.serve.webhooks.senders import SENDERS, Post
-from talaria.frontends.serve.webhooks.signatures import RefusedError
+from talaria.frontends.serve.webhooks.senders import VERIFIERS, WebhookRequest
+from talaria.frontends.serve.webhooks.signatures import WebhookRefusedError
 
 BODY_TIMEOUT_S = 30.0
 
-_QUIET_S = 10  # between reports of like refusals, which anyone can cause
-
-Tell = Callable[[str], None]
+_REPORT_INTERVAL_S = 10  # The same refusal is reported no more often than this, since anyone can cause one.
+_MAX_PARSING_THREADS = 2  # Each route has this many, so that what is slow to read holds up no other route.
 
 
 @dataclass
-class Receiver:
+class WebhookReceiver:
+    """Handles the requests to one webhook's route."""
+
     name: str
     webhook: Webhook
     secret: str = field(repr=False)
     inbox: InboxStore
-    tell: Tell
-    _told: dict[str, float] = field(default_factory=dict)
-    _threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+    report: Callable[[str], None]
+    _muted_until: dict[str, float] = field(default_factory=dict)
+    _thread_slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_MAX_PARSING_THREADS))
 
     async def receive(self, request: Request) -> Response:
         try:
-            return await self._take(request)
-        except RefusedError as error:
-            self._report(f"refused with {error.status}. {error}")
-            return _refusal(error.status, str(error))
+            return await self._verify_and_store(request)
+        except WebhookRefusedError as error:
+            self._report_throttled(f"refused with {error.status}. {error}")
+            return _error_response(error.status, str(error))
         except LedgerError as error:
-            self._report(f"refused with 503. {error}")
-            return _refusal(503, "It could not be stored. Send it again later.")
+            self._report_throttled(f"refused with 503. {error}")
+            return _error_response(503, "It could not be stored. Send it again later.")
         except ClientDisconnect:
-            return _refusal(400, "The body was cut short.")
+            return _error_response(400, "The body was cut short.")
 
-    async def _take(self, request: Request) -> Response:
+    async def _verify_and_store(self, request: Request) -> Response:
+        """Check a request's signature, add it to the inbox, and return the answer that its sender expects."""
         webhook = self.webhook
-        post = Post(request.headers, await self._read(request), self.secret, webhook.signature_header)
-        async with self._threads:  # so that what is slow to read holds up no other route
-            arrival = await asyncio.to_thread(SENDERS[webhook.kind], post)
-        if isinstance(arrival, Response):
-            self._report("answered a handshake.")
-            return arrival
+        body = await self._read_body(request)
+        unverified = WebhookRequest(request.headers, body, self.secret, webhook.signature_header)
+        async with self._thread_slots:
+            delivery = await asyncio.to_thread(VERIFIERS[webhook.kind], unverified)
+        if isinstance(delivery, Response):
+            self._report_throttled("answered a handshake.")
+            return delivery
+
         item = await self.inbox.add(
-            self.name, arrival.keys, arrival.content, per_minute=webhook.per_minute, keep=webhook.keep
+            self.name,
+            delivery.replay_keys,
+            delivery.content,
+            per_minute=webhook.per_minute,
+            keep=webhook.keep,
         )
         match item:
             case "too_fast":
-                raise RefusedError(429, f"This route takes {webhook.per_minute:,} a minute (per_minute).")
+                raise WebhookRefusedError(
+                    429, f"This route takes {webhook.per_minute:,} a minute (per_minute)."
+                )
             case "full":
-                raise RefusedError(503, f"{webhook.keep:,} items wait to be sorted. Run `talaria worker`.")
+                raise WebhookRefusedError(
+                    503, f"{webhook.keep:,} items wait to be sorted. Run `talaria worker`."
+                )
             case "replay":
-                self._report("dropped a replay.")
-                return arrival.answer(None)
-        self.tell(f"{self.name}: stored {item.id}.")
-        return arrival.answer(item.id)
+                self._report_throttled("dropped a replay.")
+                return delivery.make_response(None)
+        self.report(f"{self.name}: stored {item.id}.")
+        return delivery.make_response(item.id)
 
-    async def _read(self, request: Request) -> bytes:
-        most, body = self.webhook.body_bytes, bytearray()
-        too_large = RefusedError(413, f"The body is over {most:,} bytes (body_bytes).")
-        if int(request.headers.get("content-length", 0)) > most:
+    async def _read_body(self, request: Request) -> bytes:
+        """Read a request's body, and refuse it as soon as it is too large or too slow."""
+        max_bytes = self.webhook.body_bytes
+        too_large = WebhookRefusedError(413, f"The body is over {max_bytes:,} bytes (body_bytes).")
+        if int(request.headers.get("content-length", 0)) > max_bytes:
             raise too_large
+
+        body = bytearray()
         try:
             async with asyncio.timeout(BODY_TIMEOUT_S):
                 async for chunk in request.stream():
                     body += chunk
-                    if len(body) > most:
+                    if len(body) > max_bytes:
                         raise too_large
         except TimeoutError as error:
-            raise RefusedError(408, f"The body did not arrive within {BODY_TIMEOUT_S:g} s.") from error
+            raise WebhookRefusedError(408, f"The body did not arrive within {BODY_TIMEOUT_S:g} s.") from error
         return bytes(body)
 
-    def _report(self, message: str) -> None:
-        if (now := time.monotonic()) >= self._told.get(message, 0):
-            self._told[message] = now + _QUIET_S
-            self.tell(f"{self.name}: {message}")
+    def _report_throttled(self, message: str) -> None:
+        """Report a message to the operator, unless the same one was reported a moment ago."""
+        now = time.monotonic()
+        if now >= self._muted_until.get(message, 0):
+            self._muted_until[message] = now + _REPORT_INTERVAL_S
+            self.report(f"{self.name}: {message}")
 
 
-def _refusal(status: int, message: str) -> Response:
-    """After a 413 the server discards the rest. To hang up would keep the answer from a sender."""
-    wait = {"retry-after": "60"}
-    headers = {408: {"connection": "close"}, 429: wait, 503: wait}.get(status)
+def _error_response(status: int, message: str) -> Response:
+    # A 413 leaves the connection open, and the server discards the rest of the body. Hanging up would keep
+    # the answer from the sender.
+    headers = {}
+    if status == 408:
+        headers["connection"] = "close"
+    elif status in (429, 503):
+        headers["retry-after"] = "60"
     return JSONResponse({"error": message}, status, headers)
 
 
-async def webhook_routes(host: Host, address: str, tell: Tell) -> list[Route]:
-    """Those of each of the user's webhooks that has a secret. `tell` hears of each, and later of requests."""
-    routes, webhooks = [], (await host.settings()).settings.webhooks
+async def webhook_routes(host: Host, server_url: str, report: Callable[[str], None]) -> list[Route]:
+    """Return the routes of the user's webhooks that have a secret.
+
+    `report` is given a line about each webhook now, and about its requests later.
+    """
+    webhooks = (await host.settings()).settings.webhooks
     if not webhooks:
-        tell(f"There are no webhooks. Add a [webhooks.NAME] table to {host.home.config}.")
+        report(f"There are no webhooks. Add a [webhooks.NAME] table to {host.home.config}.")
+
+    routes = []
     for name, webhook in webhooks.items():
         try:
-            secret = await _usable_secret(host, name, webhook)
+            secret = await _load_secret(host, name, webhook)
         except ConfigError as error:
-            tell(f"{name}: no route. {error}")
+            report(f"{name}: no route. {error}")
             continue
-        receiver = Receiver(name, webhook, secret, InboxStore(host.ledger), tell)
+
+        receiver = WebhookReceiver(name, webhook, secret, InboxStore(host.ledger), report)
         path = f"/webhooks/{name}"
-        # Senders follow no redirect, and behind a proxy one would lead to http.
-        routes += [Route(each, receiver.receive, methods=["POST"]) for each in (path, f"{path}/")]
-        tell(f"{name}: takes {webhook.kind} at {address}{path}")
-        for rule_name, rule in webhook.rules.items():
-            try:
-                if not rule.ignore:
-                    await job_spec_for_rule(host, rule)
-            except AgentError as error:
-                tell(f"{name}: the rule {rule_name} would fail. {error}")
+        # A trailing slash gets its own route: senders follow no redirect, and behind a proxy it would be http.
+        routes.append(Route(path, receiver.receive, methods=["POST"]))
+        routes.append(Route(f"{path}/", receiver.receive, methods=["POST"]))
+        report(f"{name}: takes {webhook.kind} at {server_url}{path}")
+        await _report_broken_rules(host, name, webhook, report)
     return routes
 
 
-async def _usable_secret(host: Host, name: str, webhook: Webhook) -> str:
+async def _report_broken_rules(
+    host: Host, name: str, webhook: Webhook, report: Callable[[str], None]
+) -> None:
+    """Report each of a webhook's rules whose job could not be created."""
+    for rule_name, rule in webhook.rules.items():
+        if rule.ignore:
+            continue
+        try:
+            await job_spec_for_rule(host, rule)
+        except AgentError as error:
+            report(f"{name}: the rule {rule_name} would fail. {error}")
+
+
+async def _load_secret(host: Host, name: str, webhook: Webhook) -> str:
+    """Return a webhook's secret. Raises ConfigError if it is missing, or of the wrong form."""
     variable = webhook.secret_variable_for(name)
-    if not (secret := await asyncio.to_thread(read_route_secret, name, variable, host.credentials)):
+    secret = await asyncio.to_thread(read_route_secret, name, variable, host.credentials)
+    if not secret:
         raise ConfigError(f"It has no secret: set {variable}, or run `talaria inbox secret {name}`.")
     if webhook.kind == "discord" and not re.fullmatch(r"[0-9a-fA-F]{64}", secret):
         raise ConfigError("Its secret must be the Discord app's public key, which is 64 hex digits.")

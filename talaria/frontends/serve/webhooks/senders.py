@@ -1,4 +1,4 @@
-"""Each kind of sender: how it signs, what tells its repeats, and what answer it needs. This blocks."""
+"""Verifies each kind of webhook sender: its signature, its replays, and the answer it needs. This blocks."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,28 +11,38 @@ from agent.config.tables.webhooks import WebhookKind
 from sessions.ledger.hash_chain import storable
 from sessions.stores.inbox import InboxContent
 from talaria.frontends.serve.webhooks import mail
-from talaria.frontends.serve.webhooks.bodies import field, read_body
+from talaria.frontends.serve.webhooks.bodies import read_body, text_at
 from talaria.frontends.serve.webhooks.signatures import (
     check_age,
     check_ed25519,
     check_hmac,
     fingerprint,
-    stamp_of,
+    parse_timestamp,
 )
 
-_FRESH_S = 5 * 60
-_DISCORD_FRESH_S = 15 * 60  # it retries for 10 minutes
-_MAILGUN_FRESH_S = 12 * 3600  # it retries for 8 hours
-# With these anyone could answer as the app.
+_MAX_AGE_S = 5 * 60
+_DISCORD_MAX_AGE_S = 15 * 60  # Discord retries for 10 minutes.
+_MAILGUN_MAX_AGE_S = 12 * 3600  # Mailgun retries for 8 hours.
+# With these fields anyone could answer as the app.
 _REPLY_SECRETS = ("token", "bot_access_token", "response_url", "response_urls")
-_DISCORD_EPHEMERAL = 64
+# The unsigned form with which Slack tests a server's certificate.
+_SLACK_SSL_CHECK = re.compile(rb"(token=\w*&)?ssl_check=1(&|$)")
 
-Answer = Callable[[str | None], Response]  # given the item's id, or None for a replay
+# Discord's numbers for the types of request and of response, and for a message that only its user sees.
+_DISCORD_EVENT_PING = "0"
+_DISCORD_INTERACTION_PING = "1"
+_DISCORD_AUTOCOMPLETE = "4"
+_DISCORD_PONG = 1
+_DISCORD_MESSAGE = 4
+_DISCORD_AUTOCOMPLETE_RESULT = 8
+_DISCORD_EPHEMERAL_FLAG = 64
 
 
 @dataclass(frozen=True)
-class Post:
-    headers: Mapping[str, str]  # by names in any case
+class WebhookRequest:
+    """A request that is not verified yet, with the settings that are needed to verify it."""
+
+    headers: Mapping[str, str]  # Looking up a name ignores its case.
     body: bytes
     secret: str
     signature_header: str | None
@@ -40,135 +50,157 @@ class Post:
     def header(self, name: str) -> str:
         return self.headers.get(name, "").strip()
 
+    def timestamp(self, header_name: str) -> bytes:
+        return parse_timestamp(self.header(header_name), header_name)
 
-def _usual_answer(item_id: str | None) -> Response:
+    def check_hmac(self, signed: bytes, header_name: str, prefix: str = "sha256=") -> None:
+        """Verify the signature of `signed` that a header holds, after an optional `prefix`."""
+        check_hmac(self.secret, signed, self.header(header_name).removeprefix(prefix), header_name)
+
+
+def _default_response(item_id: str | None) -> Response:
     return JSONResponse({"id": item_id, "replay": item_id is None})
 
 
 @dataclass(frozen=True)
-class Arrival:
-    """The first of its `keys` is made only of what the signature covers."""
+class WebhookDelivery:
+    """A verified request, ready to be stored in the inbox."""
 
     content: InboxContent
-    keys: tuple[str, ...]
-    answer: Answer = _usual_answer
+    # A request with a key that was seen before is a replay. The first key is made only of signed data.
+    replay_keys: tuple[str, ...]
+    # This is called with the stored item's id, or with None for a replay.
+    make_response: Callable[[str | None], Response] = _default_response
 
 
-def _check_generic(post: Post) -> bytes:
-    """Returns what was signed."""
-    if place := post.signature_header:
-        check_hmac(post.secret, post.body, post.header(place).removeprefix("sha256="), place)
-        return post.body
-    stamp = stamp_of(post.header("X-Talaria-Timestamp"), "X-Talaria-Timestamp")
-    signed, place = stamp + b"." + post.body, "X-Talaria-Signature"
-    check_hmac(post.secret, signed, post.header(place).removeprefix("sha256="), place)
-    check_age(stamp, _FRESH_S)
+def _check_generic_signature(request: WebhookRequest) -> bytes:
+    """Verify the body's signature in the configured header, or else Talaria's own. Return what was signed."""
+    if request.signature_header:
+        request.check_hmac(request.body, request.signature_header)
+        return request.body
+
+    timestamp = request.timestamp("X-Talaria-Timestamp")
+    signed = timestamp + b"." + request.body
+    request.check_hmac(signed, "X-Talaria-Signature")
+    check_age(timestamp, _MAX_AGE_S)
     return signed
 
 
-def _hmac(post: Post) -> Arrival:
-    keys = [fingerprint(_check_generic(post))]
-    if key := post.header("Idempotency-Key"):  # a retry is signed afresh
-        keys.append(f"key:{fingerprint(key)}")
-    payload = read_body(post.body)
-    return Arrival(
-        InboxContent(event=field(payload, "event") or field(payload, "type"), payload=payload), tuple(keys)
-    )
+def _verify_hmac(request: WebhookRequest) -> WebhookDelivery:
+    keys = [fingerprint(_check_generic_signature(request))]
+    # A retry is signed afresh, so only this header can tell that it is one.
+    if idempotency_key := request.header("Idempotency-Key"):
+        keys.append(f"key:{fingerprint(idempotency_key)}")
+
+    payload = read_body(request.body)
+    event = text_at(payload, "event") or text_at(payload, "type")
+    return WebhookDelivery(InboxContent(event=event, payload=payload), tuple(keys))
 
 
-def _github(post: Post) -> Arrival | Response:
-    """X-GitHub-Delivery is not signed, so it cannot tell a replay."""
-    place = "X-Hub-Signature-256"
-    check_hmac(post.secret, post.body, post.header(place).removeprefix("sha256="), place)
-    event, payload = post.header("X-GitHub-Event"), read_body(post.body)
-    if event == "ping" or field(payload, "zen"):
+def _verify_github(request: WebhookRequest) -> WebhookDelivery | Response:
+    request.check_hmac(request.body, "X-Hub-Signature-256")
+    event = request.header("X-GitHub-Event")
+    payload = read_body(request.body)
+    if event == "ping" or text_at(payload, "zen"):  # Only a ping has the field "zen".
         return JSONResponse({"pong": True})
-    return Arrival(InboxContent(event=event, payload=payload), (fingerprint(post.body),))
+
+    # The key comes from the body, since X-GitHub-Delivery is not signed and so cannot tell a replay.
+    return WebhookDelivery(InboxContent(event=event, payload=payload), (fingerprint(request.body),))
 
 
-def _slack(post: Post) -> Arrival | Response:
-    if re.match(rb"(token=\w*&)?ssl_check=1(&|$)", post.body):  # it tests the certificate unsigned
+def _verify_slack(request: WebhookRequest) -> WebhookDelivery | Response:
+    """Verify a Slack event, interaction or slash command, or answer one of Slack's handshakes."""
+    if _SLACK_SSL_CHECK.match(request.body):
         return Response()
-    stamp = stamp_of(post.header("X-Slack-Request-Timestamp"), "X-Slack-Request-Timestamp")
-    place = "X-Slack-Signature"
-    check_hmac(post.secret, b"v0:%s:%s" % (stamp, post.body), post.header(place).removeprefix("v0="), place)
-    check_age(stamp, _FRESH_S)
-    payload = _without_secrets(read_body(post.body))
-    if field(payload, "type") == "url_verification":
-        return JSONResponse({"challenge": storable(field(payload, "challenge"))})
-    keys = (fingerprint(field(payload, "event_id") or post.body),)
-    if command := field(payload, "command"):
-        return Arrival(
-            InboxContent(event=command, payload=payload),
-            keys,
-            lambda item_id: JSONResponse({"response_type": "ephemeral", "text": _receipt(item_id)}),
-        )
-    event = field(payload, "event", "type") or field(payload, "type")
-    return Arrival(InboxContent(event=event, payload=payload), keys, lambda _: Response())
+    timestamp = request.timestamp("X-Slack-Request-Timestamp")
+    request.check_hmac(b"v0:%s:%s" % (timestamp, request.body), "X-Slack-Signature", prefix="v0=")
+    check_age(timestamp, _MAX_AGE_S)
+
+    payload = _without_reply_secrets(read_body(request.body))
+    if text_at(payload, "type") == "url_verification":
+        return JSONResponse({"challenge": storable(text_at(payload, "challenge"))})
+
+    keys = (fingerprint(text_at(payload, "event_id") or request.body),)
+    if command := text_at(payload, "command"):
+        return WebhookDelivery(InboxContent(event=command, payload=payload), keys, _slack_command_response)
+    event = text_at(payload, "event", "type") or text_at(payload, "type")
+    return WebhookDelivery(InboxContent(event=event, payload=payload), keys, lambda _: Response())
 
 
-def _discord(post: Post) -> Arrival | Response:
-    """Interactions and webhook events are signed alike, but numbered and answered differently."""
-    stamp = stamp_of(post.header("X-Signature-Timestamp"), "X-Signature-Timestamp")
-    check_ed25519(post.secret, stamp + post.body, post.header("X-Signature-Ed25519"), "X-Signature-Ed25519")
-    check_age(stamp, _DISCORD_FRESH_S)
-    payload = _without_secrets(read_body(post.body))
-    keys, no_content = (fingerprint(post.body),), Response(status_code=204, media_type="application/json")
-    if event := field(payload, "event", "type"):
-        return Arrival(InboxContent(event=event, payload=payload), keys, lambda _: no_content)
-    match field(payload, "type"):
-        case "0":  # the PING of webhook events
-            return no_content
-        case "1":  # the PING of interactions
-            return JSONResponse({"type": 1})
-        case "4":  # a command that is still being typed
-            return JSONResponse({"type": 8, "data": {"choices": []}})
-    name = field(payload, "data", "name")
-    return Arrival(
-        InboxContent(event=f"/{name}" if name else field(payload, "data", "custom_id"), payload=payload),
-        keys,
-        lambda item_id: JSONResponse(
-            {"type": 4, "data": {"content": _receipt(item_id), "flags": _DISCORD_EPHEMERAL}}
-        ),
-    )
+def _slack_command_response(item_id: str | None) -> Response:
+    return JSONResponse({"response_type": "ephemeral", "text": _acknowledgement(item_id)})
 
 
-def _email(post: Post) -> Arrival:
-    _check_generic(post)
-    return Arrival(
-        InboxContent(event="email", payload=mail.from_message(post.body)), (fingerprint(post.body),)
-    )
+def _verify_discord(request: WebhookRequest) -> WebhookDelivery | Response:
+    """Verify an interaction or a webhook event. They are signed alike, but numbered and answered differently."""
+    timestamp = request.timestamp("X-Signature-Timestamp")
+    header_name = "X-Signature-Ed25519"
+    check_ed25519(request.secret, timestamp + request.body, request.header(header_name), header_name)
+    check_age(timestamp, _DISCORD_MAX_AGE_S)
+
+    payload = _without_reply_secrets(read_body(request.body))
+    keys = (fingerprint(request.body),)
+    no_content = Response(status_code=204, media_type="application/json")
+    if event := text_at(payload, "event", "type"):
+        return WebhookDelivery(InboxContent(event=event, payload=payload), keys, lambda _: no_content)
+
+    request_type = text_at(payload, "type")
+    if request_type == _DISCORD_EVENT_PING:
+        return no_content
+    if request_type == _DISCORD_INTERACTION_PING:
+        return JSONResponse({"type": _DISCORD_PONG})
+    if request_type == _DISCORD_AUTOCOMPLETE:  # The user is still typing the command.
+        return JSONResponse({"type": _DISCORD_AUTOCOMPLETE_RESULT, "data": {"choices": []}})
+
+    command = text_at(payload, "data", "name")
+    event = f"/{command}" if command else text_at(payload, "data", "custom_id")
+    return WebhookDelivery(InboxContent(event=event, payload=payload), keys, _discord_interaction_response)
 
 
-def _mailgun(post: Post) -> Arrival:
-    """It signs a time and a token, and not the message. So each token is good for one message only."""
-    fields, files = mail.read_form(post.header("Content-Type"), post.body)
-    stamp = stamp_of(fields.get("timestamp", b"").decode("latin-1"), "The field timestamp")
-    token, signature = fields.get("token", b""), fields.get("signature", b"").decode("latin-1")
-    check_hmac(post.secret, stamp + token, signature, "The field signature")
-    check_age(stamp, _MAILGUN_FRESH_S)
-    return Arrival(
-        InboxContent(event="email", payload=mail.from_mailgun(fields, files)), (fingerprint(token),)
-    )
+def _discord_interaction_response(item_id: str | None) -> Response:
+    message = {"content": _acknowledgement(item_id), "flags": _DISCORD_EPHEMERAL_FLAG}
+    return JSONResponse({"type": _DISCORD_MESSAGE, "data": message})
 
 
-def _without_secrets(payload: Any) -> Any:
+def _verify_email(request: WebhookRequest) -> WebhookDelivery:
+    _check_generic_signature(request)
+    content = InboxContent(event="email", payload=mail.from_message(request.body))
+    return WebhookDelivery(content, (fingerprint(request.body),))
+
+
+def _verify_mailgun(request: WebhookRequest) -> WebhookDelivery:
+    """Verify a mail from Mailgun. It signs only a time and a token, so each token is good for one mail."""
+    fields, files = mail.read_form(request.header("Content-Type"), request.body)
+    timestamp = parse_timestamp(fields.get("timestamp", b"").decode("latin-1"), "The field timestamp")
+    token = fields.get("token", b"")
+    signature = fields.get("signature", b"").decode("latin-1")
+    check_hmac(request.secret, timestamp + token, signature, "The field signature")
+    check_age(timestamp, _MAILGUN_MAX_AGE_S)
+
+    content = InboxContent(event="email", payload=mail.from_mailgun(fields, files))
+    return WebhookDelivery(content, (fingerprint(token),))
+
+
+def _without_reply_secrets(payload: Any) -> Any:
+    """Remove the fields with which anyone could answer as the app, from a payload and from its "event"."""
     if not isinstance(payload, dict):
         return payload
     kept = {name: value for name, value in payload.items() if name not in _REPLY_SECRETS}
-    return kept | {"event": _without_secrets(kept["event"])} if "event" in kept else kept
+    if "event" in kept:
+        kept["event"] = _without_reply_secrets(kept["event"])
+    return kept
 
 
-def _receipt(item_id: str | None) -> str:
+def _acknowledgement(item_id: str | None) -> str:
     return f"Received as {item_id}." if item_id else "Already received."
 
 
-# Each raises RefusedError. A Response is for a handshake, of which nothing is stored.
-SENDERS: Mapping[WebhookKind, Callable[[Post], Arrival | Response]] = {
-    "hmac": _hmac,
-    "github": _github,
-    "slack": _slack,
-    "discord": _discord,
-    "email": _email,
-    "mailgun": _mailgun,
+# Each verifier raises WebhookRefusedError. It returns a Response for a handshake, of which nothing is stored.
+VERIFIERS: Mapping[WebhookKind, Callable[[WebhookRequest], WebhookDelivery | Response]] = {
+    "hmac": _verify_hmac,
+    "github": _verify_github,
+    "slack": _verify_slack,
+    "discord": _verify_discord,
+    "email": _verify_email,
+    "mailgun": _verify_mailgun,
 }

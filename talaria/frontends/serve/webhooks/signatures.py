@@ -1,4 +1,4 @@
-"""Proves that a request is from who has the secret, and that it is recent."""
+"""Verifies that a webhook request is from someone who has the secret, and that it is recent."""
 
 import base64
 import hashlib
@@ -11,48 +11,59 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 
-class RefusedError(Exception):
-    """Its message goes to the sender, so it holds nothing of the request or the secret."""
+class WebhookRefusedError(Exception):
+    """A refusal with an HTTP status. The sender sees its message, so that quotes no request or secret."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-def check_hmac(secret: str, signed: bytes, signature: str, place: str) -> None:
-    """HMAC-SHA256, in hex or Base64. `place` is where the signature was looked for."""
+def check_hmac(secret: str, signed: bytes, signature: str, location: str) -> None:
+    """Verify an HMAC-SHA256 signature in hex or Base64. `location` names its header or field, for errors."""
     digest = hmac.digest(os.fsencode(secret), signed, "sha256")
-    given = signature.encode(errors="replace")
-    in_hex, in_base64 = digest.hex().encode(), base64.b64encode(digest)
-    if not (hmac.compare_digest(given.lower(), in_hex) or hmac.compare_digest(given, in_base64)):
-        raise _unsigned(place, signature)
+    offered = signature.encode(errors="replace")
+    in_hex = digest.hex().encode()
+    in_base64 = base64.b64encode(digest)
+    if not (hmac.compare_digest(offered.lower(), in_hex) or hmac.compare_digest(offered, in_base64)):
+        raise _signature_error(location, signature)
 
 
-def check_ed25519(public_key: str, signed: bytes, signature: str, place: str) -> None:
+def check_ed25519(public_key: str, signed: bytes, signature: str, location: str) -> None:
+    """Verify an Ed25519 signature. The key and the signature are both in hex."""
     try:
-        Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key)).verify(bytes.fromhex(signature), signed)
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(public_key))
+        key.verify(bytes.fromhex(signature), signed)
     except (InvalidSignature, ValueError) as error:
-        raise _unsigned(place, signature) from error
+        raise _signature_error(location, signature) from error
 
 
-def stamp_of(text: str, place: str) -> bytes:
-    """A timestamp as it is signed. Its length is fixed, so no digit can move between it and what follows."""
+def parse_timestamp(text: str, location: str) -> bytes:
+    """Validate a Unix timestamp, and return the bytes of it that are signed.
+
+    Its length is fixed, so that no digit can move between it and the signed data that follows.
+    """
     if not re.fullmatch(r"[0-9]{10}", text):
-        raise RefusedError(401, f"{place} must hold the time of signing, in seconds since 1970.")
+        raise WebhookRefusedError(401, f"{location} must hold the time of signing, in seconds since 1970.")
     return text.encode()
 
 
-def check_age(stamp: bytes, most_s: int) -> None:
-    if abs(time.time() - int(stamp)) > most_s:
-        raise RefusedError(401, f"The time of signing is over {most_s} s from now. Check both clocks.")
+def check_age(timestamp: bytes, max_age_s: int) -> None:
+    if abs(time.time() - int(timestamp)) > max_age_s:
+        raise WebhookRefusedError(
+            401, f"The time of signing is over {max_age_s} s from now. Check both clocks."
+        )
 
 
 def fingerprint(data: bytes | str) -> str:
-    whole = data.encode(errors="surrogatepass") if isinstance(data, str) else data
-    return hashlib.sha256(whole).hexdigest()[:32]
+    """Hash `data` to a key by which a repeated request is recognised."""
+    encoded = data.encode(errors="surrogatepass") if isinstance(data, str) else data
+    return hashlib.sha256(encoded).hexdigest()[:32]
 
 
-def _unsigned(place: str, signature: str) -> RefusedError:
+def _signature_error(location: str, signature: str) -> WebhookRefusedError:
     if not signature:
-        return RefusedError(401, f"The request is not signed: {place} is missing.")
-    return RefusedError(401, f"{place} does not fit the request. Check that both ends have the same secret.")
+        return WebhookRefusedError(401, f"The request is not signed: {location} is missing.")
+    return WebhookRefusedError(
+        401, f"{location} does not fit the request. Check that both ends have the same secret."
+    )

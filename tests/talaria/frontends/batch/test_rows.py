@@ -101,7 +101,7 @@ def test_files_that_were_joined_are_read_as_one(read):
 def test_a_bad_line_is_named_and_the_rest_are_read(read, row, why):
     tasks = read(f'{row}\n\n{{"prompt": "good"}}\n{{"prompt": " "}}\n{row}')
     assert outline(tasks) == [(1, None), (3, "good"), (5, None)]
-    assert why in tasks[0].why
+    assert why in tasks[0].reason
 
 
 def test_a_bad_csv_row_is_named_by_its_line_and_swallows_no_other(read):
