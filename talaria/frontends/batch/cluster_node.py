@@ -162,7 +162,7 @@ class ClusterNode:
         self._runner: LocalRunner | None = None
 
     async def open(self, setup: NodeSetup) -> list[Notice] | str:
-        """Prepare to run tasks. Return a list of warnings, or a string that says why this node cannot work."""
+        """Prepare to run tasks. Return warnings, or a string that says why this node cannot work."""
         if setup.version != __version__:
             return (
                 f"It has Talaria {__version__}, and this machine {setup.version}. Install the same on both."

@@ -204,7 +204,7 @@ def _tool_switches(task: BatchTask, settings: Settings) -> list[str]:
 
 
 def _is_outage(error: Exception | None) -> bool:
-    """Return whether any task would fail with this error: a bad key, no credit, no such model or no answer."""
+    """Return whether any task would fail alike: for a bad key, no credit, no such model or no answer."""
     if not isinstance(error, ModelError):
         return False
     is_unreachable = error.is_transient and error.status is None

@@ -113,7 +113,7 @@ class BatchPlanner:
         return self._resolved_models[name]
 
     async def _check_toolsets(self, names: Sequence[str]) -> None:
-        """Raise for a name that is no toolset or tool. Plugins are loaded only if nothing else has the name."""
+        """Raise for a name that is no toolset or tool. Plugins are loaded only for an unknown name."""
         known = {*RESERVED_TOOL_NAMES, *self._settings.toolsets, "none"}
         unknown = [name for name in names if name not in known and not self._names_mcp_server(name)]
         if not unknown:
@@ -131,7 +131,7 @@ class BatchPlanner:
                 )
 
     def _names_mcp_server(self, name: str) -> bool:
-        """Return whether "mcp__SERVER[__TOOL]" matches a server. Its tools are unknown until it is started."""
+        """Return whether "mcp__SERVER[__TOOL]" matches a server. Its tools are unknown until it starts."""
         if not name.startswith("mcp__"):
             return False
         server_pattern = "__".join(name.split("__")[:2])

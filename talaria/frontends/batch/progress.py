@@ -33,7 +33,7 @@ class TaskCounts:
 
 
 class BatchProgress:
-    """Counts a run's tasks and spending, and shows them. It is the `BatchMonitor` of every task in the run."""
+    """Counts a run's tasks and spending, and shows them. It is every task's `BatchMonitor`."""
 
     def __init__(self, output: OutputFolder, max_usd: float | None, redact: Callable[[str], str]) -> None:
         self.counts = TaskCounts()

@@ -1,4 +1,4 @@
-"""Spreads a batch over a Ray cluster. Each node runs one actor, and this process, the driver, writes the results."""
+"""Spreads a batch over a Ray cluster. Each node runs an actor, and this process, the driver, writes results."""
 
 import asyncio
 import logging
@@ -71,7 +71,7 @@ class RayRunner:
         self._actors: dict[str, _NodeActor] = {}  # By the node's id.
 
     async def live_nodes(self) -> dict[str, str]:
-        """Return the addresses of the nodes that take work, by id. Nodes come and go, so nothing is cached."""
+        """Return the address of each usable node, by id. Nodes come and go, so it is not cached."""
         try:
             nodes = await asyncio.to_thread(ray.nodes)
         except (RayError, ConnectionError) as error:

@@ -228,7 +228,7 @@ def _make_csv_row(number: int, cells: list[str], header: _CsvHeader) -> Row | Ba
 
 
 def _reject_text_after_fence(lines: Iterator[NumberedLine]) -> Iterator[BadRow]:
-    """Yield one bad row if any text follows. It may be a remark or more tasks, so it is reported and not run."""
+    """Yield one bad row if any text follows, since it could be either a remark or more tasks."""
     for number, line in lines:
         if line.strip():
             yield BadRow(

@@ -96,7 +96,7 @@ async def _start_runner(
     progress: BatchProgress,
     stack: AsyncExitStack,
 ) -> tuple[RunTask, int]:
-    """Prepare this machine or join the cluster. Return the function that runs a task, and the machine count."""
+    """Prepare this machine or join the cluster. Return a function that runs a task, and the machine count."""
     seed = None
     if options.seed:
         seed = await asyncio.to_thread(copy_seed, options.seed, root, output.folder, progress.notify)
@@ -176,7 +176,7 @@ class _TaskDispatcher:
         self.progress.counts.finished += 1
 
     def _disable_model_if_unusable(self, model: str | None, outcome: TaskFinished | TaskFailed) -> None:
-        """Leave a model's other tasks for a later run if they would all fail, or spend past the cap unseen."""
+        """Skip a model's other tasks if they would all fail, or could spend past the cap unseen."""
         if isinstance(outcome, TaskFailed) and outcome.is_outage:
             self.consecutive_outages[model] += 1
         else:

@@ -43,7 +43,7 @@ def copy_seed(source: Path, root: Path, out: Path, notify: Callable[[Notice], No
 
 
 def _redirect_link_into_copy(link: Path, original: Path, copy: Path) -> None:
-    """If `link` is an absolute link into `original`, make its copy relative, so that it stays within `copy`."""
+    """If `link` is an absolute link into `original`, make its copy a relative link within `copy`."""
     if not link.readlink().is_absolute():
         return
     target = _real_path(link)

@@ -97,7 +97,7 @@ def _toolsets(row: Row) -> tuple[str, ...]:
 
 
 def _text_field(row: Row, name: str) -> str | None:
-    """Return a field's stripped text, or None if it is missing or blank. Raises ValueError if it is no text."""
+    """Return a field's stripped text, or None if it has none. Raises ValueError for a non-text value."""
     value = row.fields.get(name)
     if value is None:
         return None

@@ -18,7 +18,7 @@ from sessions.stores.pairing import PairingStore
 
 
 @dataclass(frozen=True)
-class ChatApp:
+class ConfiguredApp:
     """A configured chat app, such as Telegram, with the adapter that talks to it."""
 
     name: str
@@ -64,7 +64,7 @@ async def load_plugin_adapters(
 
 async def make_app(
     host: Host, name: str, settings: AppSettings, make: MakeAdapter | None, warn: Callable[[str], None]
-) -> ChatApp:
+) -> ConfiguredApp:
     """Check an app's settings, find its secret and create its adapter.
 
     `make` is the factory of the plugin that adds this app, or None for a built-in app.
@@ -87,7 +87,7 @@ async def make_app(
     setup = ChatSetup(
         dict(settings.model_extra or {}), secret, StoredBookmark(host.ledger, name), warn, standing
     )
-    return ChatApp(name, settings, make(setup), warn)
+    return ConfiguredApp(name, settings, make(setup), warn)
 
 
 async def is_admitted(pairings: PairingStore, name: str, settings: AppSettings, sender: str) -> bool:

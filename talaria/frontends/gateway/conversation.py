@@ -18,7 +18,7 @@ from sessions.ledger.entries import Entry, Prompt, Started, TurnEnded
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, InboxMessage, IncomingMessage
 from talaria.frontends.gateway import commands
-from talaria.frontends.gateway.adapter_factory import ChatApp
+from talaria.frontends.gateway.adapter_factory import ConfiguredApp
 from talaria.frontends.gateway.approvals import Json, PendingRequest
 from talaria.frontends.gateway.attachments import fetch_attachments
 from talaria.frontends.gateway.host_connection import HostConnection
@@ -54,7 +54,7 @@ class GatewayContext:
 class ActiveConversation:
     """The in-memory state and background tasks of a chat. Its queues of messages are in the `ChatStore`."""
 
-    def __init__(self, context: GatewayContext, app: ChatApp, chat: Chat) -> None:
+    def __init__(self, context: GatewayContext, app: ConfiguredApp, chat: Chat) -> None:
         self.id = chat.id
         self._context = context
         self._chats = context.chats
@@ -279,7 +279,7 @@ class ActiveConversation:
             await self._run_turn_with_retry(session, received, stop_count)
 
     async def _run_turn_with_retry(self, session: str, received: InboxMessage, stop_count: int) -> None:
-        """Run a message's turn. If a crash ended that turn before any tool call had started, retry it once."""
+        """Run a message's turn. If a crash ended it before any tool call started, retry it once."""
         key = received.key
         retry_key = f"{key}+"
         entries = await self._run_turn(session, received.message, key, stop_count)
@@ -294,7 +294,7 @@ class ActiveConversation:
     async def _run_turn(
         self, session: str, message: IncomingMessage, key: str, stop_count: int
     ) -> list[Entry]:
-        """Send a prompt, post its replies and warnings, and return the session's entries from that prompt on."""
+        """Send a prompt, post its replies and warnings, and return the entries from that prompt on."""
         await self._connection.open_session(session)
         if stop_count != self._stop_count:
             return []

@@ -10,7 +10,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import Incoming
 from sessions.stores.chats import Chat, InboxMessage, IncomingMessage
 from sessions.stores.pairing import PairingStore
 from talaria.frontends.gateway import commands
-from talaria.frontends.gateway.adapter_factory import ChatApp, is_admitted
+from talaria.frontends.gateway.adapter_factory import ConfiguredApp, is_admitted
 from talaria.frontends.gateway.approvals import PendingRequest
 from talaria.frontends.gateway.codes import find_pairing_code
 from talaria.frontends.gateway.conversation import ActiveConversation, GatewayContext
@@ -26,7 +26,10 @@ class MessageIntake:
     """Receives the messages of one chat app."""
 
     def __init__(
-        self, context: GatewayContext, app: ChatApp, conversation_for: Callable[[Chat], ActiveConversation]
+        self,
+        context: GatewayContext,
+        app: ConfiguredApp,
+        conversation_for: Callable[[Chat], ActiveConversation],
     ) -> None:
         self._context = context
         self._chats = context.chats
@@ -36,7 +39,7 @@ class MessageIntake:
         self._stranger_reported_at: dict[str, float] = {}
 
     async def receive(self, incoming: Incoming) -> None:
-        """Pair the sender, run an immediate command or queue the message. Strangers and repeats are ignored."""
+        """Pair the sender, run an immediate command or queue the message. Ignore strangers and repeats."""
         key = self._app.message_key(incoming.conversation, incoming.id)
         if await self._try_pairing(incoming, key):
             return
@@ -95,7 +98,7 @@ class MessageIntake:
         self._stranger_reported_at = recent
 
     async def _store(self, incoming: Incoming, key: str, message: IncomingMessage | None) -> Chat | None:
-        """Mark `key` as seen, queue `message` if there is one, and return the chat unless nothing was stored."""
+        """Mark `key` as seen and queue any `message`. Return the chat, or None if nothing was stored."""
         # The sender is checked again, since they may have been revoked meanwhile.
         if not await self._is_admitted(incoming):
             return None

@@ -11,7 +11,7 @@ from agent.runtime.plugin_interfaces.chat_adapter import ChatError, Outgoing, Sp
 from agent.services.chats.markup import split_into_messages
 from sessions.ledger.errors import LedgerError
 from sessions.stores.chats import Chat, ChatStore, OutboxMessage, OutgoingMessage
-from talaria.frontends.gateway.adapter_factory import ChatApp
+from talaria.frontends.gateway.adapter_factory import ConfiguredApp
 from tools.base.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ def retry_delay_s(failures: int, error: Exception) -> float:
 
 
 class OutboxSender:
-    def __init__(self, host: Host, app: ChatApp, chat: Chat) -> None:
+    def __init__(self, host: Host, app: ConfiguredApp, chat: Chat) -> None:
         self._host = host
         self._chats = ChatStore(host.ledger)
         self._app = app
@@ -51,7 +51,7 @@ class OutboxSender:
         self._app.warn(f"A message to {self._chat.conversation} {fate}. {reason}")
 
     async def _send_remaining_parts(self, queued: OutboxMessage) -> None:
-        """Send the parts of a message that are still unsent, recording each so that a restart repeats none."""
+        """Send a message's unsent parts, recording each so that a restart repeats none."""
         parts = await self._split_into_parts(queued)
         if queued.sent >= len(parts):
             await self._chats.mark_sent(queued.key, queued.sent, is_all=True)

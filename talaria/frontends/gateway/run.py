@@ -20,7 +20,7 @@ from agent.services.outgoing_secrets import load_secret_detector
 from sessions.ledger.errors import DamagedEntryError, LedgerError
 from sessions.stores.chats import Chat, ChatStore
 from sessions.stores.pairing import PairingStore
-from talaria.frontends.gateway.adapter_factory import ChatApp, load_plugin_adapters, make_app
+from talaria.frontends.gateway.adapter_factory import ConfiguredApp, load_plugin_adapters, make_app
 from talaria.frontends.gateway.conversation import NOT_FETCHED, ActiveConversation, GatewayContext
 from talaria.frontends.gateway.host_connection import HostConnection
 from talaria.frontends.gateway.intake import MessageIntake
@@ -60,7 +60,7 @@ async def run_gateway(host: Host) -> None:
 
 
 class Gateway:
-    def __init__(self, host: Host, apps: dict[str, ChatApp], redact: Callable[[str], str]) -> None:
+    def __init__(self, host: Host, apps: dict[str, ConfiguredApp], redact: Callable[[str], str]) -> None:
         self._running_apps = apps
         self._chats = ChatStore(host.ledger)
         self._woken = asyncio.Event()
@@ -104,7 +104,7 @@ class Gateway:
         await asyncio.gather(*(self._listen(app) for app in self._running_apps.values()))
         raise AgentError("No chat app is left running.")
 
-    async def _listen(self, app: ChatApp) -> None:
+    async def _listen(self, app: ConfiguredApp) -> None:
         """Run an app's listener, and restart it with backoff. A ChatError stops the app for good."""
         intake = MessageIntake(self._context, app, self._conversation_for)
         failures = 0
@@ -173,7 +173,7 @@ class Gateway:
             del self._conversations[chat_id]
 
 
-async def _make_apps(host: Host, settings: Settings) -> dict[str, ChatApp]:
+async def _make_apps(host: Host, settings: Settings) -> dict[str, ConfiguredApp]:
     """Create the apps that can start, and warn of the others. Raises ConfigError if none can."""
     plugin_adapters = await load_plugin_adapters(host, settings, partial(_report_to_operator, host, ""))
     apps = {}

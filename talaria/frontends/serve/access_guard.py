@@ -27,7 +27,7 @@ class _AccessDenial:
     reason: str
 
 
-class AccessGuard:
+class AccessMiddleware:
     """ASGI middleware that refuses everyone else. Webhooks pass, since each has its own signature."""
 
     def __init__(self, app: ASGIApp, tokens: Collection[str], origins: Collection[str]) -> None:

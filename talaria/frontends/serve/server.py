@@ -22,7 +22,7 @@ from agent.transcript.visible_text import visible
 from sessions.stores.inbox import InboxStore
 from talaria import __version__
 from talaria.frontends.serve.access_files import load_or_create_token, new_secret, publish_address, token_file
-from talaria.frontends.serve.access_guard import AccessGuard, is_loopback, normalise_origin
+from talaria.frontends.serve.access_guard import AccessMiddleware, is_loopback, normalise_origin
 from talaria.frontends.serve.dashboard.routes import dashboard_routes, sign_in_page
 from talaria.frontends.serve.webhooks.routes import webhook_routes
 from talaria.frontends.serve.websocket import acp_route
@@ -60,7 +60,7 @@ async def serve(host: Host, interface: str, port: int, origins: Sequence[str], *
 
         async with ResidentServer(host, __version__) as resident:
             app = await _make_app(host, resident, address, url)
-            server = _make_server(AccessGuard(app, tokens, origins), max_message_bytes)
+            server = _make_server(AccessMiddleware(app, tokens, origins), max_message_bytes)
 
             def stop_server() -> None:
                 server.should_exit = True
@@ -97,7 +97,7 @@ async def _sign_in(_: Request) -> Response:
     return sign_in_page()
 
 
-def _make_server(app: AccessGuard, max_message_bytes: int) -> uvicorn.Server:
+def _make_server(app: AccessMiddleware, max_message_bytes: int) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         http="h11",  # Unlike httptools, h11 limits the size of headers.

@@ -10,7 +10,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from agent.base.errors import BadRequestError
-from talaria.frontends.serve.access_guard import AccessGuard, normalise_origin
+from talaria.frontends.serve.access_guard import AccessMiddleware, normalise_origin
 from tests.acp_server.resident.conftest import PROXY
 from tests.rig.model_server import say
 
@@ -91,7 +91,7 @@ def test_the_host_must_be_a_name_of_its_own(served, name, expected):
 
 
 async def test_another_machine_reaches_only_webhooks():
-    guard = AccessGuard(PlainTextResponse("in"), ["token"], [])
+    guard = AccessMiddleware(PlainTextResponse("in"), ["token"], [])
     transport = httpx.ASGITransport(guard, client=("192.0.2.1", 1))
     headers = {"Authorization": "Bearer token", "X-Forwarded-For": "127.0.0.1"}
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost", headers=headers) as client:

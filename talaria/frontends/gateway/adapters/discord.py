@@ -164,7 +164,7 @@ class DiscordAdapter:
             await self._positions.advance(incoming)
 
     def _to_incoming(self, message: discord.Message, bot_id: int) -> Incoming | None:
-        """Convert a message. Return None unless a person sent it to the bot directly, or mentioned the bot."""
+        """Convert a message. Return None unless a person sent it to the bot directly, or mentioned it."""
         if message.author.bot or message.webhook_id or message.is_system():
             return None
         is_direct = message.channel.type is discord.ChannelType.private
@@ -293,6 +293,6 @@ def _render_span(span: Span) -> str:
 
 
 def _escape_match(match: re.Match[str]) -> str:
-    """Escape a markup character. A URL gets angle brackets instead, since an escape would become part of it."""
+    """Escape a markup character. A URL gets angle brackets, since an escape would become part of it."""
     url = match[1]
     return f"<{url}>" if url else f"\\{match[0]}"

@@ -1,4 +1,4 @@
-"""The email adapter, which reads by IMAP and sends by SMTP. A conversation is one sender's part in a thread."""
+"""The email adapter, over IMAP and SMTP. A conversation is one sender's part in a thread."""
 
 import asyncio
 import re

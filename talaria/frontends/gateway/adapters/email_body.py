@@ -15,7 +15,7 @@ _TIMEOUT_S = 30
 
 
 async def read_body(raw: bytes) -> tuple[str, list[tuple[str, bytes]]]:
-    """Return a mail's text, and each file's MIME type and bytes. The bytes are empty unless image or audio."""
+    """Return a mail's text, and each file's MIME type and bytes. Only images and audio have bytes."""
     parser = await run_cancellable(python_command("-m", __name__), stdin=raw)
     if parser.returncode:
         raise ChatError("The mail is malformed, or too intricate to read.")

@@ -131,7 +131,7 @@ def _message_ids(message: Message, header_name: str) -> list[str]:
 
 
 def _to_one_line(text: str) -> str:
-    """Decode the raw UTF-8 that the parser leaves as escaped bytes, and turn control characters into spaces."""
+    """Decode the raw UTF-8 that the parser leaves as escaped bytes, and blank out control characters."""
     decoded = text.encode(errors="surrogateescape").decode(errors="replace")
     return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", decoded).split())
 

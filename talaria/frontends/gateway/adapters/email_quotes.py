@@ -30,7 +30,7 @@ _ATTRIBUTION = re.compile(
 
 
 def extract_prompt(subject: str, body: str, *, is_reply: bool) -> str:
-    """Return the prompt that a mail holds. It includes a new mail's subject, unless it is surely a command."""
+    """Return a mail's prompt. It includes a new mail's subject, unless the mail is surely a command."""
     if _FORWARD_PREFIX.match(subject):  # All of a forwarded mail is to be read, and none of it is a command.
         return f"Subject: {subject}\n\n{body}"
 
@@ -43,7 +43,7 @@ def extract_prompt(subject: str, body: str, *, is_reply: bool) -> str:
 
 
 def _strip_quotes_and_signature(body: str, *, is_reply: bool) -> str:
-    """Remove the signature and, from a reply, the quotations. In a new mail those were put there to be read."""
+    """Remove the signature and, from a reply, the quotations. In a new mail those are meant to be read."""
     lines = re.split(r"\r\n|[\r\n]", body.replace("\xa0", " ").lstrip("\ufeff"))
     kept: list[str] = []
     in_code_block = False

@@ -51,7 +51,7 @@ def authentication_problem(message: Message, sender: str, authserv_id: str) -> s
 
 
 def is_automatic(message: Message, sender: str) -> bool:
-    """Return whether this is a bounce, a list's mail or an automatic reply, which is never answered (RFC 3834)."""
+    """Detect a bounce, a list's mail or an automatic reply, which must never be answered (RFC 3834)."""
 
     def first_words(header_name: str) -> set[str]:
         return {re.split(r"[;( ]", value.lower())[0] for value in raw_headers(message, header_name)}

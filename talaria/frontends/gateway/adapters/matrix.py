@@ -171,7 +171,7 @@ class MatrixAdapter:
         sync_token: str,
         receive: Receive,
     ) -> None:
-        """Pass on the messages in a room's timeline that mention the bot, or whose sender was alone with it."""
+        """Pass on a room's messages that mention the bot, or whose sender was alone with it."""
         if not any(_is_from_other_user(event, bot_id) for event in timeline):
             return
 
@@ -277,7 +277,7 @@ async def _complete_timeline(server: Homeserver, room: str, timeline: Json, sinc
 
 
 def _without_history(timeline: list[Json], state: _SyncState) -> list[Json]:
-    """Drop the past that a newly joined room brings along: what came before the invitation or the first run."""
+    """Drop a newly joined room's past: the events from before the invitation or the first run."""
     index_of_change: dict[str, int] = {}  # By the bot's new membership, such as "invite" or "join".
     for index, event in enumerate(timeline):
         if not _is_membership_event(event, state.user):

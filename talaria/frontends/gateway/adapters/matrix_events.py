@@ -52,7 +52,7 @@ def is_file(content: Json) -> bool:
 
 
 def message_text(content: Json) -> str:
-    """Return what the user wrote, without a file's name or the quotation that old clients put before a reply."""
+    """Return what the user wrote, without a file's name or the quotation that may precede a reply."""
     body = get_text(content, "body")
     if is_file(content) and get_text(content, "filename") in ("", body):
         return ""  # The body is the file's name, and not a caption.

@@ -84,7 +84,7 @@ class SlackAdapter:
         self._positions = ReadPositions(setup)
 
     async def listen(self, receive: Receive) -> None:
-        """Pass each message for the bot to `receive`, reconnecting when Slack asks for that every few hours."""
+        """Pass each message for the bot to `receive`, reconnecting when Slack asks, every few hours."""
         async with self._web_client() as web:
             with _translate_errors("bot"):
                 bot_id: str = (await web.auth_test())["user_id"]
@@ -101,7 +101,7 @@ class SlackAdapter:
     async def _read_until_disconnected(
         self, socket: _QueueingSocket, receive: Receive, bot_id: str
     ) -> str | None:
-        """Deliver and then acknowledge each event. Return Slack's reason for disconnecting, if it gave one."""
+        """Deliver and then acknowledge each event. Return Slack's reason for disconnecting, if any."""
         while frame := await socket.frames.get():
             if frame.get("type") == "disconnect":
                 return frame.get("reason")
@@ -189,7 +189,7 @@ class SlackAdapter:
             await self._positions.advance(incoming)
 
     def _to_incoming(self, event: Json, bot_id: str) -> Incoming | None:
-        """Convert an event. Return None unless a person sent it to the bot directly, or mentioned the bot."""
+        """Convert an event. Return None unless a person sent it to the bot directly, or mentioned it."""
         if event.get("type") not in ("message", "app_mention"):
             return None
         if event.get("subtype") not in _USER_MESSAGE_SUBTYPES:

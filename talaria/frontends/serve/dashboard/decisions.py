@@ -1,4 +1,4 @@
-"""The dashboard's API for what awaits the user: the approvals of live turns and parked jobs, and proposals."""
+"""The dashboard's API for what awaits the user: approvals of live turns and parked jobs, and proposals."""
 
 import sys
 from collections.abc import Iterator

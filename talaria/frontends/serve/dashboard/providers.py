@@ -81,7 +81,7 @@ class ProvidersApi:
         return rows
 
     async def check_provider(self, query: IdParameter) -> object:
-        """Send a provider the test request that `talaria doctor` makes, and remember and return the result."""
+        """Send a provider `talaria doctor`'s test request, and remember and return the result."""
         settings = (await self._host.settings()).settings
         provider = self._host.catalogue.find_provider(query.id, settings)
         if provider is None:
@@ -126,7 +126,7 @@ class ProvidersApi:
         return models
 
     async def _latest_observations(self, settings: Settings) -> dict[str, ProviderObservation]:
-        """Return each provider's latest observation, from a check or a recent turn, by the provider's name."""
+        """Return each provider's latest observation, from a check or a recent turn, by provider name."""
         by_model = await self._turns.current()
         latest = dict(self._latest_checks)
         for model, observation in by_model.items():

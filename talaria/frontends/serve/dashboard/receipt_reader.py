@@ -36,7 +36,7 @@ class ReceiptReader:
     async def summarise_rows(
         self, record: SessionRecord, rows: list[EntryRow], summarise: Callable[[list[Receipt]], T]
     ) -> T:
-        """Call `summarise` with the receipts in a session's `rows`, on a worker thread, and return its result.
+        """Return what `summarise` makes of the receipts in a session's `rows`, on a worker thread.
 
         That thread competes with turns for the interpreter. So while a turn runs, this rests afterwards for
         as long as it has worked.

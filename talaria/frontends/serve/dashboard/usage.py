@@ -24,7 +24,7 @@ class _PeriodUsage:
         self._zone = zone
         self._seen_charges = 0
 
-    def add(self, _: SessionRecord, receipts: list[Receipt]) -> None:
+    def add(self, record: SessionRecord, receipts: list[Receipt]) -> None:
         """Count the turns that ended within the period, unless they have been counted already."""
         for receipt in receipts:
             day = self._tally_for(receipt.ended)

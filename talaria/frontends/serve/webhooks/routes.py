@@ -139,7 +139,7 @@ async def webhook_routes(host: Host, server_url: str, report: Callable[[str], No
 
         receiver = WebhookReceiver(name, webhook, secret, InboxStore(host.ledger), report)
         path = f"/webhooks/{name}"
-        # A trailing slash gets its own route: senders follow no redirect, and behind a proxy it would be http.
+        # A trailing slash has a route too: senders follow no redirect, and behind a proxy one leads to http.
         routes.append(Route(path, receiver.receive, methods=["POST"]))
         routes.append(Route(f"{path}/", receiver.receive, methods=["POST"]))
         report(f"{name}: takes {webhook.kind} at {server_url}{path}")

@@ -132,7 +132,7 @@ def _slack_command_response(item_id: str | None) -> Response:
 
 
 def _verify_discord(request: WebhookRequest) -> WebhookDelivery | Response:
-    """Verify an interaction or a webhook event. They are signed alike, but numbered and answered differently."""
+    """Verify an interaction or a webhook event, which are signed alike but answered differently."""
     timestamp = request.timestamp("X-Signature-Timestamp")
     header_name = "X-Signature-Ed25519"
     check_ed25519(request.secret, timestamp + request.body, request.header(header_name), header_name)

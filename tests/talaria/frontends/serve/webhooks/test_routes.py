@@ -80,7 +80,7 @@ async def test_an_address_may_end_in_a_slash(site):
 
 async def test_requests_that_are_slow_to_read_hold_up_no_other_route(site, monkeypatch):
     slow, other, released = await site("email"), await site(), threading.Event()
-    monkeypatch.setitem(routes.SENDERS, "email", lambda _: Response(str(released.wait(30))))
+    monkeypatch.setitem(routes.VERIFIERS, "email", lambda _: Response(str(released.wait(30))))
     waiting = asyncio.gather(*(slow.post(b"", {}) for _ in range(40)))
     await asyncio.create_task(other.send({}))
     released.set()
