@@ -14,7 +14,9 @@ async def test_released_chats_keep_their_users_their_messages_and_what_they_are_
     (chat,), (user,) = await chats.with_pending_work(), await PairingStore(host.ledger).all()
     assert (user.app, user.sender, user.name) == ("pigeon", "carol", "Carol 文")
     assert await StoredBookmark(host.ledger, "pigeon").read() == "third"
-    assert await chats.has_seen(ConfiguredApp("pigeon", None, None, print).message_key(chat.conversation, "first"))
+    assert await chats.has_seen(
+        ConfiguredApp("pigeon", None, None, print).message_key(chat.conversation, "first")
+    )
 
     running = await chats.next_received(chat.id)
     assert (
