@@ -80,6 +80,7 @@ class JobsFeature(Feature):
         job = await JobStore(self._ledger).add(spec, self._job_source)
         await start_worker(job.id, self._environ)
         return (
-            f"Started the job {inline_code(job.id)} in {options.mode} mode, in a session of its own. Open that to "
-            "watch it or to answer its approvals. Its result comes here with your next prompt after it ends."
+            f"Started the job {inline_code(job.id)} in {options.mode} mode, in a session of its own. "
+            "Open that to watch it or to answer its approvals. "
+            "Its result comes here with your next prompt after it ends."
         )
