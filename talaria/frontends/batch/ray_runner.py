@@ -1,4 +1,4 @@
-"""Spreads a batch over a Ray cluster. Each node runs an actor, and this process, the driver, writes results."""
+"""Spreads a batch over a Ray cluster. Each node runs an actor, and only this process, the driver, writes."""
 
 import asyncio
 import logging
