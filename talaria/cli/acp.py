@@ -17,6 +17,7 @@ def acp(
     backend: Backend = None,
     thinking: Thinking = None,
     role: Role = None,
+    *,
     acp_v2: Annotated[bool, typer.Option("--acp-v2", help="Also offer ACP v2, a preview.")] = False,
     attach: Annotated[bool, typer.Option("--attach", help="Relay to a running `talaria serve`.")] = False,
 ) -> None:

@@ -84,6 +84,7 @@ def _print_version(is_requested: bool) -> None:
 
 @app.callback()
 def _global_options(
+    *,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,

@@ -47,6 +47,7 @@ def run(
         float | None, typer.Option(callback=require_positive, help="The time limit of each task.")
     ] = None,
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Run each task in a workspace of its own, and write its trajectory."""

@@ -14,6 +14,7 @@ def chat(
     backend: Backend = None,
     thinking: Thinking = None,
     role: Role = None,
+    *,
     resume: Resume = False,
     session: SessionId = None,
     no_attach: Annotated[

@@ -13,7 +13,7 @@ crews_app = typer.Typer(help="List and run crews of subagents.", no_args_is_help
 
 
 @crews_app.command("list")
-def list_crews(as_json: AsJson = False) -> None:
+def list_crews(*, as_json: AsJson = False) -> None:
     """List the crews that are available in this folder, and name the files that cannot be loaded."""
     with_host(lambda host: _list_crews(host, as_json=as_json))
 
@@ -27,6 +27,7 @@ def run_crew(
     model: Model = None,
     mode: Mode = None,
     backend: Backend = None,
+    *,
     resume: Annotated[
         bool, typer.Option("--continue", "-c", help="Continue the last session where it is unfinished.")
     ] = False,

@@ -19,6 +19,7 @@ _SCRIPTED_MODEL = "the scripted model: its replies are fixed, and the tools are 
 
 
 def demo(
+    *,
     scripted: Annotated[
         bool, typer.Option("--scripted", help="Use the scripted model even if you have set up a real one.")
     ] = False,

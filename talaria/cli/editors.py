@@ -42,6 +42,7 @@ def _exit_on_error() -> Iterator[None]:
 @editors_app.command()
 def install(
     editor: Editor,
+    *,
     dry_run: DryRun = False,
     settings: SettingsFile = None,
     vsix: Annotated[
@@ -56,7 +57,7 @@ def install(
 
 
 @editors_app.command()
-def uninstall(editor: Editor, dry_run: DryRun = False, settings: SettingsFile = None) -> None:
+def uninstall(editor: Editor, *, dry_run: DryRun = False, settings: SettingsFile = None) -> None:
     """Take Talaria out of an editor. Your sessions are kept."""
     from talaria.editors import installer
 

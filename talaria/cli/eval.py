@@ -44,6 +44,7 @@ def evaluate(
         float | None,
         typer.Option(callback=require_positive, help="The budget of each attempt. By default 1."),
     ] = None,
+    *,
     keep: Annotated[bool, typer.Option("--keep", help="Keep the folders that were worked in.")] = False,
     prove: Annotated[
         bool,

@@ -14,6 +14,7 @@ def lsp(
     mode: Mode = None,
     backend: Backend = None,
     thinking: Thinking = None,
+    *,
     stdio: Annotated[bool, typer.Option("--stdio", help="Has no effect. Some editors add it.")] = False,
 ) -> None:
     """Offer code actions to an editor that has LSP but no ACP."""

@@ -10,7 +10,7 @@ from talaria.cli.options import AsJson
 from talaria.terminal.command_runner import with_host
 
 
-def profiles(as_json: AsJson = False) -> None:
+def profiles(*, as_json: AsJson = False) -> None:
     """List the profiles. To make one, just use it, as in `talaria --profile work setup`."""
     with_host(lambda host: _list_profiles(host, as_json=as_json))
 

@@ -15,7 +15,7 @@ roles_app = typer.Typer(help="See the roles that subagents can play.", no_args_i
 
 
 @roles_app.command("list")
-def list_roles(as_json: AsJson = False) -> None:
+def list_roles(*, as_json: AsJson = False) -> None:
     """List the roles that are available in this folder, and name the files that cannot be loaded."""
     with_host(lambda host: _list_roles(host, as_json=as_json))
 

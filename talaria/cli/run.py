@@ -25,6 +25,7 @@ def run(
     backend: Backend = None,
     thinking: Thinking = None,
     role: Role = None,
+    *,
     resume: Resume = False,
     session: SessionId = None,
     as_json: AsJson = False,

@@ -21,6 +21,7 @@ def serve(
         list[str] | None,
         typer.Option("--origin", metavar="URL", help="The address of a proxy in front of the server."),
     ] = None,
+    *,
     new_token: Annotated[
         bool, typer.Option("--new-token", help="Make a new access token, which signs every browser out.")
     ] = False,

@@ -19,6 +19,7 @@ def trust(
     folder: Annotated[
         Path | None, typer.Argument(help="The project's folder. By default the current one.")
     ] = None,
+    *,
     revoke: Annotated[bool, typer.Option("--revoke", help="Stop trusting the project.")] = False,
 ) -> None:
     """Let a project's settings apply in full, and its MCP servers and plugins run."""

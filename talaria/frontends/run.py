@@ -81,7 +81,7 @@ def _input_is_coming() -> bool:
 
 
 async def run_task(host: Host, request: RunRequest) -> int:
-    """Run one turn, with progress on standard error and the answer on standard output. Returns the exit code."""
+    """Run one turn, and return the exit code. Only the answer goes to standard output."""
     printer = Printer(sys.stderr)
     frontend = Frontend(printer, TerminalApprover(printer), stays_between_turns=False)
     try:

@@ -18,7 +18,7 @@ ApprovalId = Annotated[
 
 
 @approvals_app.command("list")
-def list_approvals(as_json: AsJson = False) -> None:
+def list_approvals(*, as_json: AsJson = False) -> None:
     """Show what each parked job wants to do."""
     from talaria.cli.approvals import commands
 
@@ -28,6 +28,7 @@ def list_approvals(as_json: AsJson = False) -> None:
 @approvals_app.command()
 def allow(
     approval: ApprovalId,
+    *,
     always: Annotated[
         bool, typer.Option("--always", help="Also allow similar calls. `talaria approvals list` says which.")
     ] = False,

@@ -4,7 +4,7 @@ from talaria.cli.options import AsJson, Backend, Model
 from talaria.terminal.command_runner import with_host
 
 
-def doctor(model: Model = None, backend: Backend = None, as_json: AsJson = False) -> None:
+def doctor(model: Model = None, backend: Backend = None, *, as_json: AsJson = False) -> None:
     """Check the model, folders and programs by using them."""
     from talaria.cli.doctor.checks import run_doctor
 

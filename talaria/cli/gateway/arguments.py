@@ -35,7 +35,7 @@ def pair(
 
 
 @gateway_app.command()
-def users(as_json: AsJson = False) -> None:
+def users(*, as_json: AsJson = False) -> None:
     """List the users who may talk to the bot."""
     from talaria.cli.gateway import pairing
 
@@ -56,7 +56,7 @@ def revoke(
 
 
 @gateway_app.command()
-def conversations(as_json: AsJson = False) -> None:
+def conversations(*, as_json: AsJson = False) -> None:
     """List the conversations, by the names that --deliver takes."""
     from talaria.cli.gateway import pairing
 

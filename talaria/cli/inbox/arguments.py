@@ -28,6 +28,7 @@ def list_items(
         ItemStateName | None, typer.Option(case_sensitive=False, help="List only the items in this state.")
     ] = None,
     limit: Limit = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """List items and what became of them, latest first."""
@@ -38,7 +39,7 @@ def list_items(
 
 
 @inbox_app.command("show")
-def show_item(item: ItemId, as_json: AsJson = False) -> None:
+def show_item(item: ItemId, *, as_json: AsJson = False) -> None:
     """Print an item with its payload."""
     from talaria.cli.inbox import commands
 

@@ -39,6 +39,7 @@ def add(
     crew: Crew = None,
     skill: Skills = None,
     deliver: Deliver = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Queue a job, and print its id."""
@@ -55,7 +56,7 @@ def add(
 
 
 @jobs_app.command("list")
-def list_jobs(limit: Limit = None, as_json: AsJson = False) -> None:
+def list_jobs(limit: Limit = None, *, as_json: AsJson = False) -> None:
     """List the jobs, latest first."""
     from talaria.cli.jobs import commands
 
@@ -63,7 +64,7 @@ def list_jobs(limit: Limit = None, as_json: AsJson = False) -> None:
 
 
 @jobs_app.command()
-def show(job: JobId, as_json: AsJson = False) -> None:
+def show(job: JobId, *, as_json: AsJson = False) -> None:
     """Show a job's state and its result."""
     from talaria.cli.jobs import commands
 

@@ -13,7 +13,7 @@ ServerName = Annotated[str, typer.Argument(help="A server's name, as `talaria mc
 
 
 @mcp_app.command("list")
-def list_servers(as_json: AsJson = False) -> None:
+def list_servers(*, as_json: AsJson = False) -> None:
     """Connect to each server of this folder, and say how that went."""
     from talaria.cli.mcp import servers
 

@@ -13,7 +13,7 @@ Everywhere = Annotated[bool, typer.Option("--all", help="Include other projects 
 
 
 @memory_app.command("list")
-def list_memories(everywhere: Everywhere = False, as_json: AsJson = False) -> None:
+def list_memories(*, everywhere: Everywhere = False, as_json: AsJson = False) -> None:
     """List your memories and this project's, latest first."""
     from talaria.cli.memory import commands
 
@@ -28,6 +28,7 @@ def review(
     reject: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Reject this proposal without asking.")
     ] = None,
+    *,
     everywhere: Everywhere = False,
     as_json: AsJson = False,
 ) -> None:
@@ -42,6 +43,7 @@ def review(
 @memory_app.command()
 def add(
     text: Annotated[list[str], typer.Argument(help="What to remember, or - for standard input.")],
+    *,
     user: Annotated[bool, typer.Option("--user", help="Remember it in every project.")] = False,
     crew: Annotated[
         str, typer.Option(metavar="NAME", help="Remember it only for this crew, in this project.")
@@ -61,6 +63,7 @@ def forget(
     ids: Annotated[
         list[str], typer.Argument(metavar="ID...", help="Memories' ids, as `talaria memory list` gives them.")
     ],
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Stop using these memories. The log keeps what they said."""
@@ -72,6 +75,7 @@ def forget(
 @memory_app.command()
 def log(
     memory: Annotated[str | None, typer.Argument(metavar="[ID]", help="Show only this memory's log.")] = None,
+    *,
     everywhere: Everywhere = False,
     limit: Limit = None,
     as_json: AsJson = False,

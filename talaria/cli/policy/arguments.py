@@ -18,6 +18,7 @@ def check(
     ],
     mode: Mode = None,
     backend: Backend = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Explain the verdict on a command in this folder, without running it."""

@@ -16,6 +16,7 @@ receipts_app = typer.Typer(help="See and prove what each turn did.", no_args_is_
 def list_receipts(
     session: Annotated[str | None, typer.Argument(help="List only this session's turns.")] = None,
     limit: Limit = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """List turns, latest last."""
@@ -28,6 +29,7 @@ def list_receipts(
 def show_receipts(
     session: SessionPrefix,
     turn: Annotated[int | None, typer.Argument(min=1, help="Show only the turn with this number.")] = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Print a session's receipts. Keep the JSON form to verify against later."""
@@ -43,6 +45,7 @@ def verify_receipts(
         list[Path] | None,
         typer.Option(help="Also compare with a file that `talaria receipts show --json` wrote earlier."),
     ] = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Check that no entry was altered, removed or reordered."""

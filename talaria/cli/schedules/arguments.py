@@ -46,6 +46,7 @@ def add(
     crew: Crew = None,
     skill: Skills = None,
     deliver: Deliver = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Add a schedule, which queues a job at set times. Put WHEN and PROMPT in quotes."""
@@ -57,7 +58,7 @@ def add(
 
 
 @schedules_app.command("list")
-def list_schedules(as_json: AsJson = False) -> None:
+def list_schedules(*, as_json: AsJson = False) -> None:
     """List the schedules, oldest first."""
     from talaria.cli.schedules import commands
 
@@ -65,7 +66,7 @@ def list_schedules(as_json: AsJson = False) -> None:
 
 
 @schedules_app.command()
-def pause(ids: ScheduleIds, as_json: AsJson = False) -> None:
+def pause(ids: ScheduleIds, *, as_json: AsJson = False) -> None:
     """Pause schedules, so that they queue no jobs until they are resumed."""
     from talaria.cli.schedules import commands
 
@@ -73,7 +74,7 @@ def pause(ids: ScheduleIds, as_json: AsJson = False) -> None:
 
 
 @schedules_app.command()
-def resume(ids: ScheduleIds, as_json: AsJson = False) -> None:
+def resume(ids: ScheduleIds, *, as_json: AsJson = False) -> None:
     """Resume paused schedules, from their next time."""
     from talaria.cli.schedules import commands
 
@@ -81,7 +82,7 @@ def resume(ids: ScheduleIds, as_json: AsJson = False) -> None:
 
 
 @schedules_app.command()
-def remove(ids: ScheduleIds, as_json: AsJson = False) -> None:
+def remove(ids: ScheduleIds, *, as_json: AsJson = False) -> None:
     """Remove schedules. The jobs that they have made stay."""
     from talaria.cli.schedules import commands
 
@@ -92,6 +93,7 @@ def remove(ids: ScheduleIds, as_json: AsJson = False) -> None:
 def preview(
     when: Annotated[list[str], typer.Argument(metavar="WHEN", help=_WHEN_HELP)],
     zone: Zone = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Print the next five times that WHEN means, and store nothing."""

@@ -28,7 +28,7 @@ class ExportFormat(StrEnum):
 
 
 @sessions_app.command("list")
-def list_sessions(here: Here = False, limit: Limit = None, as_json: AsJson = False) -> None:
+def list_sessions(*, here: Here = False, limit: Limit = None, as_json: AsJson = False) -> None:
     """List sessions, latest first."""
     from talaria.cli.sessions import commands
 
@@ -36,7 +36,7 @@ def list_sessions(here: Here = False, limit: Limit = None, as_json: AsJson = Fal
 
 
 @sessions_app.command("show")
-def show_session(session: SessionPrefix, as_json: AsJson = False) -> None:
+def show_session(session: SessionPrefix, *, as_json: AsJson = False) -> None:
     """Print a session."""
     from talaria.cli.sessions import commands
 
@@ -49,6 +49,7 @@ def show_session(session: SessionPrefix, as_json: AsJson = False) -> None:
 )
 def search_sessions(
     words: Annotated[list[str], typer.Argument(help="The words to find. No character is special.")],
+    *,
     here: Here = False,
     limit: Limit = _DEFAULT_SEARCH_LIMIT,
     as_json: AsJson = False,
@@ -77,6 +78,7 @@ def export_sessions(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new file to write. By default standard output.")
     ] = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Write a session out as Markdown or JSON, or as a trajectory on one line."""
@@ -98,6 +100,7 @@ def export_sessions(
 @sessions_app.command("import")
 def import_session(
     file: Annotated[Path, typer.Argument(help="A JSON export, or - for standard input.")],
+    *,
     here: Annotated[bool, typer.Option("--here", help="Move the session to the current folder.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -110,7 +113,7 @@ def import_session(
 
 
 @sessions_app.command("delete")
-def delete_sessions(ids: SessionPrefixes, as_json: AsJson = False) -> None:
+def delete_sessions(ids: SessionPrefixes, *, as_json: AsJson = False) -> None:
     """Delete sessions, with their long output and checkpoints."""
     from talaria.cli.sessions import commands
 
@@ -122,6 +125,7 @@ def prune_sessions(
     older_than: Annotated[
         str, typer.Option(metavar="AGE", help="Delete those unused for this long, such as 12h, 30d or 8w.")
     ],
+    *,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and delete nothing.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -13,6 +13,7 @@ def setup(
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="The provider's name for the model.")
     ] = None,
+    *,
     key_stdin: Annotated[bool, typer.Option("--key-stdin", help="Read the key from standard input.")] = False,
 ) -> None:
     """Choose a model and store its key. Whatever is not given as an option is asked for."""

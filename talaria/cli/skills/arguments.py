@@ -21,6 +21,7 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do it without asking.")]
 def list_skills(
     hub: Annotated[str | None, typer.Argument(metavar="[HUB]", help=_HUB_HELP)] = None,
     ref: Ref = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """List the skills and command files for this folder, or the skills in a hub."""
@@ -39,6 +40,7 @@ def install(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="The skills to install, if the hub has more than one."),
     ] = None,
+    *,
     install_all: Annotated[bool, typer.Option("--all", help="Install every skill in the hub.")] = False,
     ref: Ref = None,
     project: Annotated[bool, typer.Option("--project", help="Install for this project only.")] = False,
@@ -62,6 +64,7 @@ def update(
         typer.Argument(metavar="[NAME]...", help="The skills to update. By default all that came from hubs."),
     ] = None,
     ref: Ref = None,
+    *,
     force: Annotated[
         bool, typer.Option("--force", help="Where your edits conflict with the hub's, take the hub's.")
     ] = False,
@@ -76,7 +79,7 @@ def update(
 
 
 @skills_app.command()
-def remove(name: SkillName, yes: Yes = False) -> None:
+def remove(name: SkillName, *, yes: Yes = False) -> None:
     """Remove a skill. It is kept as a version."""
     from talaria.cli.skills.common import with_skill_locations
     from talaria.cli.skills.local import remove_skill
@@ -93,6 +96,7 @@ def publish(
     include: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="Publish this file even though it looks secret.")
     ] = None,
+    *,
     yes: Yes = False,
 ) -> None:
     """Show a skill's files, and copy them into a hub folder or push them to a hub repository."""
@@ -104,7 +108,7 @@ def publish(
 
 
 @skills_app.command()
-def versions(name: SkillName, as_json: AsJson = False) -> None:
+def versions(name: SkillName, *, as_json: AsJson = False) -> None:
     """List the earlier versions of a skill."""
     from talaria.cli.skills.common import with_skill_locations
     from talaria.cli.skills.local import list_versions
@@ -118,6 +122,7 @@ def restore(
     version: Annotated[
         int | None, typer.Argument(help="The version's number. By default the latest.")
     ] = None,
+    *,
     yes: Yes = False,
 ) -> None:
     """Bring back an earlier version of a skill. The present one is kept."""
@@ -131,6 +136,7 @@ def restore(
 def review(
     approve: Annotated[list[str] | None, typer.Option(metavar="ID", help="Approve this proposal.")] = None,
     reject: Annotated[list[str] | None, typer.Option(metavar="ID", help="Reject this proposal.")] = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Approve or reject the changes to skills that the agent proposed while nobody could be asked."""

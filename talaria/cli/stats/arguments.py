@@ -23,6 +23,7 @@ def stats(
         str | None,
         typer.Option(metavar="AGE", help="Count only recent turns, such as the last 12h, 30d or 8w."),
     ] = None,
+    *,
     as_json: AsJson = False,
 ) -> None:
     """Count outcomes, denials, tool failures and cost by model, role and project."""
