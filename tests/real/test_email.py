@@ -178,7 +178,7 @@ def test_an_answer_goes_only_to_the_sender_and_stays_in_the_thread(listener, pos
 
 
 def test_files_and_html_come_in_within_their_limits(listener, post, monkeypatch):
-    monkeypatch.setattr(email, "_MOST_MAIL_BYTES", 50_000)
+    monkeypatch.setattr(email, "_MAX_MAIL_BYTES", 50_000)
     files = [("image/png", b"\x89PNG"), ("audio/ogg", b"x" * 10_001), ("application/pdf", b"%PDF")]
     with listener:
         post("<p>Привет</p>", subtype="html", charset="koi8-r", files=files)
@@ -193,7 +193,7 @@ def test_files_and_html_come_in_within_their_limits(listener, post, monkeypatch)
 
 @pytest.mark.parametrize(("most", "away"), [(3, "Away"), (20, "I am out of the office today.")])
 def test_an_unmarked_loop_is_broken_but_commands_get_through(listener, post, monkeypatch, most, away):
-    monkeypatch.setattr(email, "_MOST_PROMPTS", most)
+    monkeypatch.setattr(email, "_MAX_PROMPTS_PER_WINDOW", most)
     with listener:
         for text in [away] * 4 + ["!stop"]:
             post(text)
