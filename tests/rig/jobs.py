@@ -16,10 +16,10 @@ class Office:
         self.jobs, self.approvals = JobStore(host.ledger), JobApprovalStore(host.ledger)
         self.warnings = []
 
-    def began(self, job):
+    def job_started(self, job):
         pass
 
-    def left(self, job):
+    def job_released(self, job):
         pass
 
     def warn(self, text):

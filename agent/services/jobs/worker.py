@@ -24,10 +24,10 @@ _COOLDOWN_S = 30
 
 
 class WorkerObserver(Protocol):
-    def began(self, job: Job) -> None:
+    def job_started(self, job: Job) -> None:
         """The worker has begun to run the job."""
 
-    def left(self, job: Job) -> None:
+    def job_released(self, job: Job) -> None:
         """The worker has let go of the job, which is now finished, parked or queued again."""
 
     def warn(self, text: str) -> None: ...
@@ -107,11 +107,11 @@ class Worker:
     async def _run_job(self, job: Job, run: JobRun) -> None:
         """Run a claimed job, and tell the observer what became of it. No error escapes."""
         try:
-            self._observer.began(job)
+            self._observer.job_started(job)
             updated = await run.run()
             if updated.failures > job.failures or updated.owed:
                 self.has_errors = True
-            self._observer.left(updated)
+            self._observer.job_released(updated)
         except UnknownJobError:
             self._observer.warn(f"{job.id}: deleted")
         except Exception as error:  # noqa: BLE001 - the other jobs go on

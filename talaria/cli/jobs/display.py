@@ -47,11 +47,11 @@ class WorkerLog:
 
     is_quiet: bool = False
 
-    def began(self, job: Job) -> None:
+    def job_started(self, job: Job) -> None:
         if not self.is_quiet and not job.is_finished:
             self.warn(f"{job.id}: running: {job.spec.prompt.summary()}")
 
-    def left(self, job: Job) -> None:
+    def job_released(self, job: Job) -> None:
         """Report the state in which the worker has put the job down."""
         if not self.is_quiet:
             self.warn(f"{job.id}: {describe_state(job)}")
