@@ -10,9 +10,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.rig.crashes import Crashes
+from tests.rig.crashes.turns import Crashes
+from tests.rig.crashes.undos import UndoCrashes
 from tests.rig.model_server import ModelServer
-from tests.rig.undo_crashes import UndoCrashes
 
 KILLS_PER_SESSION = 20
 SESSIONS_PER_UNDO_SESSION = 4

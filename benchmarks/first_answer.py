@@ -16,7 +16,7 @@ import psutil
 from benchmarks.attach import UncheckedEditor
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 MAX_RATIO = 1.3
 

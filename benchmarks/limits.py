@@ -9,10 +9,10 @@ from itertools import count, repeat
 
 import psutil
 
-from tests.rig.cast import delegates, does
 from tests.rig.editor import RpcError
 from tests.rig.model_server import delta
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import delegates, does
+from tests.rig.wire_formats import Says
 from tests.stress.trial import HEADING, MIB, Trial, conclude, row
 
 RESULT_BYTES = 50_000

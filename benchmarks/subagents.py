@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psutil
 
-from tests.rig.cast import delegates
 from tests.rig.editor import Editor
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import delegates
+from tests.rig.wire_formats import Says
 
 ROUNDS, CHILDREN, FILES = 5, 8, 200
 

@@ -4,7 +4,7 @@ import signal
 import psutil
 import pytest
 
-from tests.rig.crashes import FAULTS, Crashes
+from tests.rig.crashes.turns import FAULTS, Crashes
 from tests.rig.machine import eventually, is_running, pids_in, query, thorough
 from tests.rig.model_server import STALL, call, delta, say
 

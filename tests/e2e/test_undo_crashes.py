@@ -4,10 +4,10 @@ import os
 
 import pytest
 
+from tests.rig.crashes.undos import FAULTS, UndoCrashes
 from tests.rig.machine import eventually
 from tests.rig.model_server import STALL, call, say
 from tests.rig.repositories import git_view, make_repository
-from tests.rig.undo_crashes import FAULTS, UndoCrashes
 
 pytestmark = pytest.mark.thorough
 

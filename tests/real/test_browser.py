@@ -14,11 +14,11 @@ from PIL import Image
 
 from sessions.ledger.entries import Result
 from sessions.ledger.values import Text
-from tests.rig.cast import cast, does, told
 from tests.rig.editor import PATIENCE_S
 from tests.rig.machine import eventually, is_running, pids_in, require
 from tests.rig.model_server import call, say
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, does, told
+from tests.rig.wire_formats import Says
 from tests.tools.web.sites import Page, looked_up, moved, serve, site, visitor
 from tools.web.browser_install import missing_browser_requirements
 

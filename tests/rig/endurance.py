@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tests.rig.machine import query
 from tests.rig.model_server import CUT, STALL, Broken, Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 REQUEST = "Go through every file, and keep THIS  exact wording in mind."
 WINDOW = 16_000

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.rig.wires import Says, wire_at
+from tests.rig.wire_formats import Says, wire_at
 
 STALL = object()  # in a stream: send nothing more until the script is reset
 CUT = object()  # in a stream: drop the connection

@@ -10,9 +10,9 @@ from agent.host.host import Host
 from agent.services.queries.receipts import verify_session
 from sessions.reports.export import read_export
 from talaria.cli.sessions.export import export, import_from_file
-from tests.rig.cast import cast, delegates, does
 from tests.rig.host import Driver, User
 from tests.rig.machine import environment, query
+from tests.rig.scripted_subagents import cast, delegates, does
 
 
 async def fork_of(host, model, session_id):

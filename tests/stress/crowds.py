@@ -6,7 +6,7 @@ import threading
 import time
 
 from tests.rig.editor import PATIENCE_S
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 _MARKER = re.compile(r"mark-(\d+)-\d+")
 _PROMPT = re.compile(r"Do ([a-z ]+) for (mark-(\d+)-\d+)")

@@ -4,9 +4,9 @@ import itertools
 import threading
 import time
 
-from tests.rig.cast import delegates, does
 from tests.rig.editor import PATIENCE_S
 from tests.rig.model_server import delta
+from tests.rig.scripted_subagents import delegates, does
 
 _PIPE_BYTES = 64 * 1024
 

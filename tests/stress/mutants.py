@@ -7,7 +7,7 @@ import random
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
-from tests.rig.wires import Chat, Gemini, Messages, Responses, Says
+from tests.rig.wire_formats import Chat, Gemini, Messages, Responses, Says
 from tests.stress import parsers
 
 _SAYS = Says("Two words.", "A thought.", [("read_file", {"path": "a"}), ("search", {"pattern": "}"})])

@@ -17,7 +17,7 @@ import psutil
 from tests.rig.editor import Editor, RpcError
 from tests.rig.machine import environment
 from tests.rig.model_server import ModelServer
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 MIB = 2**20
 HEADING = f"{'Case':<40}{'Peak memory':>14}{'Processor':>11}{'Clock':>9}"

@@ -13,7 +13,7 @@ from agent.base.errors import EXPECTED_ERRORS, AgentError, unexpected_error
 from agent.config.home import Home
 from agent.host.host import Host
 from agent.models.scripted import is_scripted
-from agent.services.unattended.prompts import remove_folder
+from agent.services.unattended.sessions import remove_folder
 from agent.transcript.events import Notice
 from sessions.reports.export import export_session
 from talaria import __version__

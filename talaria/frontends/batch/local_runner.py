@@ -15,7 +15,13 @@ from agent.host.host import Host
 from agent.runtime.budget import Budget
 from agent.services.trajectories import trajectory
 from agent.services.unattended.folder_copy import copy_over
-from agent.services.unattended.prompts import Nobody, carry_out, remove_folder, sandboxing_of, unattended
+from agent.services.unattended.sessions import (
+    UnattendedFrontend,
+    probe_sandbox,
+    remove_folder,
+    run_as_plain_text,
+    unattended_session,
+)
 from agent.session.session import Session
 from agent.transcript.events import Event, Notice
 from agent.transcript.submission import TurnResult
@@ -98,7 +104,7 @@ class _BatchCap:
         return self._monitor.left_usd <= 0
 
 
-class _SpendingFrontend(Nobody):
+class _SpendingFrontend(UnattendedFrontend):
     """An unattended front end that reports the task's spending to the batch at every event."""
 
     cap: _BatchCap | None = None
@@ -124,7 +130,7 @@ class LocalRunner:
 
         settings = (await self.host.settings()).settings
         gate_context = self.host.workspaces.gate_context(Options(cwd=str(self.root)), settings)
-        sandboxing = await sandboxing_of(gate_context.workspace)
+        sandboxing = await probe_sandbox(gate_context.workspace)
         if not sandboxing.name and self.task_options.mode == "auto":
             detail = f"Most commands would have to ask, and so are refused ({sandboxing.why_not})."
             notify(Notice("warning", "There is no sandbox", detail))
@@ -176,10 +182,10 @@ class LocalRunner:
         switches = _tool_switches(task, (await self.host.settings()).settings)
         frontend = _SpendingFrontend(monitor.notify)
         try:
-            async with unattended(self.host, folder, frontend, given_options, switches) as session:
+            async with unattended_session(self.host, folder, frontend, given_options, switches) as session:
                 frontend.cap = _BatchCap(session.subagents.budget, task, monitor)
                 session.subagents.budget.shared_cap = frontend.cap
-                return session, await carry_out(session, task.prompt)
+                return session, await run_as_plain_text(session, task.prompt)
         finally:
             if frontend.cap:
                 frontend.cap.report()

@@ -19,7 +19,7 @@ from agent.host.host import Host
 from agent.models.scripted import is_scripted
 from agent.services.outgoing_secrets import load_secret_detector
 from agent.services.trajectories.sharegpt import as_sharegpt
-from agent.services.unattended.prompts import remove_folder, side_by_side
+from agent.services.unattended.sessions import remove_folder, run_concurrently
 from agent.transcript.events import Notice
 from talaria.frontends.batch.local_runner import (
     BatchMonitor,
@@ -131,7 +131,7 @@ class _TaskDispatcher:
         workers = min(jobs, counts.tasks - counts.finished_earlier)
         self.progress.start_display()
         try:
-            if not await side_by_side(self._run_worker, workers):
+            if not await run_concurrently(self._run_worker, workers):
                 counts.stopped = "It was interrupted."
         finally:
             self.progress.update_display(is_last=True)

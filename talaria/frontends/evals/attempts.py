@@ -11,7 +11,7 @@ from agent.config.settings import Settings
 from agent.host.host import Host
 from agent.runtime.toolbox.gate_context import GateContext
 from agent.services.unattended.folder_copy import copy_over
-from agent.services.unattended.prompts import run_unattended
+from agent.services.unattended.sessions import run_unattended
 from agent.transcript.events import Notice
 from agent.transcript.narrator import describe_ending
 from agent.transcript.submission import TurnResult

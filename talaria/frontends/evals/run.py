@@ -13,7 +13,7 @@ from pathlib import Path
 from agent.base.errors import EXPECTED_ERRORS, BadRequestError
 from agent.config.settings import Settings
 from agent.host.host import Host
-from agent.services.unattended.prompts import remove_folder, sandboxing_of, side_by_side
+from agent.services.unattended.sessions import probe_sandbox, remove_folder, run_concurrently
 from agent.transcript.events import Notice
 from talaria.frontends.evals.attempts import Attempt, AttemptRunner
 from talaria.frontends.evals.report import EvalReport
@@ -165,7 +165,7 @@ def _make_temporary_folder() -> Path:
 
 async def _check_sandbox(runner: AttemptRunner, plan: EvalPlan, root: Path) -> str | None:
     """Return the sandbox's name. Without one, warn, or raise BadRequestError if the plan needs one."""
-    sandboxing = await sandboxing_of(runner.gate_context_in(root).workspace)
+    sandboxing = await probe_sandbox(runner.gate_context_in(root).workspace)
     if sandboxing.name:
         return sandboxing.name
 
@@ -205,7 +205,7 @@ async def _run_attempts(
             if not plan.keeps_folders:
                 await remove_folder(folder)
 
-    await side_by_side(worker, min(jobs, len(tasks) * plan.repeat))
+    await run_concurrently(worker, min(jobs, len(tasks) * plan.repeat))
 
 
 def _seconds_since(start: float) -> float:

@@ -15,11 +15,11 @@ from acp_server.resident.server import ResidentServer
 from agent.host.host import Host
 from tests.acp_server.resident.test_sharing import TURNS, WRITE, is_idle, join, states
 from tests.agent.features.mcp.serving import stub
-from tests.rig.cast import cast, delegates, does
 from tests.rig.editor import FILES, PATIENCE_S, SILENCE, SUBAGENTS, TALARIA, Editor, RpcError
 from tests.rig.machine import eventually, is_running, pids_in, query
 from tests.rig.model_server import STALL, call, delta, say
 from tests.rig.resident import Served
+from tests.rig.scripted_subagents import cast, delegates, does
 
 DISMISSED = {"outcome": {"outcome": "cancelled"}}
 

@@ -9,10 +9,10 @@ from agent.services.sharing.shared_frontend import SharedFrontend
 from agent.services.sharing.watchers import Watcher
 from agent.transcript import events
 from sessions.ledger.values import Text
-from tests.rig.cast import cast, delegates, does
 from tests.rig.editor import PATIENCE_S
 from tests.rig.host import User
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does
+from tests.rig.wire_formats import Says
 
 
 class Viewer(User):

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from tests.rig.cast import cast, delegates, does
 from tests.rig.editor import PATIENCE_S, SILENCE
 from tests.rig.editor_v2 import IDLE, refusal
 from tests.rig.model_server import call, say
+from tests.rig.scripted_subagents import cast, delegates, does
 
 
 @pytest.mark.thorough

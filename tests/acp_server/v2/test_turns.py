@@ -2,11 +2,11 @@ import subprocess
 
 import pytest
 
-from tests.rig.cast import cast, delegates, does
 from tests.rig.editor import PATIENCE_S
 from tests.rig.editor_v2 import HELLO, INFO, OFFERING_V2, held_back, refusal
 from tests.rig.model_server import STALL, Refusal, call, delta, say
 from tests.rig.protocol import SCHEMA_V2, violation
+from tests.rig.scripted_subagents import cast, delegates, does
 
 
 @pytest.mark.parametrize(

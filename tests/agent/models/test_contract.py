@@ -18,7 +18,7 @@ from sessions.ledger.values import Image, Text
 from tests.rig.host import Driver, User
 from tests.rig.machine import environment, eventually, thorough
 from tests.rig.model_server import CUT, STALL, Broken, Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

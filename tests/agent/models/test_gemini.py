@@ -7,7 +7,7 @@ import pytest
 from agent.services.queries.model_check import check_model
 from sessions.ledger.entries import Reply
 from tests.rig.model_server import Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 LOOK = Says(calls=[("read_file", {"path": "."})])
 DONE = Says("Done.")

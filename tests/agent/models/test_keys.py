@@ -4,7 +4,7 @@ import pytest
 
 from talaria.frontends.batch.cluster_node import pack_node_setup
 from talaria.frontends.batch.local_runner import LocalRunner, TaskOptions
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = Says("Done.")
 

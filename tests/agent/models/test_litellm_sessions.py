@@ -7,7 +7,7 @@ import pytest
 
 from sessions.reports.export import import_session, read_export
 from tests.rig.host import Driver, User
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 
 @pytest.fixture

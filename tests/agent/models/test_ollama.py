@@ -8,7 +8,7 @@ from agent.config.ollama_host import ollama_url
 from agent.transcript import events
 from sessions.ledger.entries import Compacted
 from tests.rig.model_server import CUT, Broken, Refusal, Verbatim
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = Says("Done.")
 READ = Says("Let me look.", "Which file?", [("read_file", {"path": "a"})])

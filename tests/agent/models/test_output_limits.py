@@ -4,7 +4,7 @@ import pytest
 
 from sessions.ledger.entries import Compacted
 from tests.rig.model_server import Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 LOOK = Says(calls=[("read_file", {"path": "."})])
 DONE = Says("Done.")

@@ -9,7 +9,7 @@ from agent.models.http.error_classification import classify_error, window_named_
 from agent.transcript import events
 from sessions.ledger.entries import Compacted
 from tests.rig.model_server import Refusal, Verbatim, delta
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = Says("Done.")
 NO_QUOTA = {"type": "insufficient_quota", "code": "insufficient_quota", "message": "Your quota is spent."}

@@ -19,7 +19,7 @@ from agent.transcript import events
 from sessions.ledger.values import Usage
 from tests.rig.machine import environment
 from tests.rig.model_server import Refusal, delta, finish
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 LOOK = Says(calls=[("read_file", {"path": "."})])
 DONE = Says("Done.")

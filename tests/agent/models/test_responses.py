@@ -5,7 +5,7 @@ import pytest
 from agent.transcript import events
 from sessions.ledger.entries import Compacted
 from tests.rig.model_server import Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 GPT = "openai/responses/gpt-5.5"
 LOOK = Says("Let me look.", "Which file?", [("read_file", {"path": "."})])

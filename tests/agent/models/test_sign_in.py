@@ -10,7 +10,7 @@ import pytest
 from agent.transcript import events
 from sessions.ledger.values import Text
 from tests.rig.machine import eventually
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from agent.transcript import events
 from agent.transcript.narrator import Narrator
 from sessions.ledger.entries import Note, Reply
 from tests.rig.model_server import CUT, delta, finish
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = Says("Done.")
 ARGUMENTS = '{"path": "a.txt", "content": "new"}'

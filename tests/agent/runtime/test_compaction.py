@@ -9,7 +9,7 @@ from sessions.reports.receipts import receipts_of
 from tests.rig.host import Driver, User
 from tests.rig.machine import thorough
 from tests.rig.model_server import STALL, Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = Says("Done.")
 REQUEST = "Rename  every `foo`,\n\tbut NEVER in vendor/ — 拜托."

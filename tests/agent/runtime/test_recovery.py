@@ -12,7 +12,7 @@ from sessions.ledger.entries import Compacted, Consulted, Note, Rerouted
 from sessions.ledger.values import Image, Text
 from tests.rig.machine import is_running, pids_in
 from tests.rig.model_server import CUT, STALL, Broken, Refusal, delta, finish
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 LOOK = Says(calls=[("read_file", {"path": "."})])
 DONE = Says("Done.")

@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from tests.rig.cast import cast, delegates, does, name_of, told
 from tests.rig.editor import PATIENCE_S, SILENCE, RpcError
 from tests.rig.machine import eventually, query, thorough
 from tests.rig.model_server import Refusal
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does, name_of, told
+from tests.rig.wire_formats import Says
 
 CREW = """---
 steps:

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.rig.cast import cast
 from tests.rig.model_server import Refusal
+from tests.rig.scripted_subagents import cast
 
 
 @pytest.mark.thorough

@@ -6,9 +6,9 @@ from agent.config.roles import Role
 from agent.config.toolsets import BUILT_IN_TOOLSETS, CORE_TOOLS
 from agent.runtime import result_schema
 from agent.subagents.role_loader import RoleLoader
-from tests.rig.cast import cast, delegates, does, requests_of, told
 from tests.rig.machine import require
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does, requests_of, told
+from tests.rig.wire_formats import Says
 
 COUNTER = """---
 description: counts things

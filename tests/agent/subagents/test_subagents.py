@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.cast import cast, delegates, does, requests_of, told
 from tests.rig.editor import PATIENCE_S, SILENCE, SUBAGENTS, ZED, RpcError
 from tests.rig.machine import eventually, is_running, picture, pids_in, query
 from tests.rig.model_server import STALL, Refusal, delta
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does, requests_of, told
+from tests.rig.wire_formats import Says
 
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 

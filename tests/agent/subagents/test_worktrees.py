@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.cast import cast, delegates, does, requests_of, told
 from tests.rig.editor import PATIENCE_S, SILENCE, ZED
 from tests.rig.machine import eventually, picture, query
 from tests.rig.model_server import STALL, delta
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does, requests_of, told
+from tests.rig.wire_formats import Says
 
 pytestmark = pytest.mark.thorough
 

@@ -7,8 +7,8 @@ from agent.transcript import events
 from agent.transcript.changes.turn_summary import describe_summary, summarize_turn
 from sessions.ledger import entries
 from sessions.ledger.values import Card, StoredPathChange, StoredPathVersion, Text, ToolCall
-from tests.rig.cast import cast, delegates, does
 from tests.rig.model_server import Refusal, call, say
+from tests.rig.scripted_subagents import cast, delegates, does
 
 WRITE = call("write_file", path="a.txt", content="one\n")
 NOTHING_RAN = "No command ran after the last change."

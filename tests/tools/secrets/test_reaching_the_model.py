@@ -7,9 +7,9 @@ import pytest
 
 from agent.host.host import Host
 from sessions.ledger.values import Resource, Text
-from tests.rig.cast import cast, delegates, does
 from tests.rig.host import Driver, User
 from tests.rig.model_server import call, say
+from tests.rig.scripted_subagents import cast, delegates, does
 from tests.tools.secrets.fakes import BEGIN, END, LINE, PASSWORD, RANDOM, SETTINGS, TOKEN, leaked, masks_in
 
 DOTENV = "DEBUG=true\nMOTTO=plain-old-words\nCOLOUR=teal\n"

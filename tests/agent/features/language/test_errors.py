@@ -2,9 +2,9 @@ import pytest
 
 from agent.transcript import events
 from sessions.ledger.entries import Note
-from tests.rig.cast import cast, delegates, does, told
 from tests.rig.machine import is_running, thorough
 from tests.rig.model_server import call, calls, say
+from tests.rig.scripted_subagents import cast, delegates, does, told
 
 LEAD = "This change introduced errors:\n"
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.agent.features.mcp.serving import status, stub, toml
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 from tools.mcp.capabilities import read_tools
 from tools.mcp.names import legal_names
 from tools.mcp.schemas import UnusableToolError, rewrite_schema

@@ -4,7 +4,7 @@ import json
 
 from jsonschema import Draft202012Validator
 
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 
 def step(name, thought="Next.", **arguments):

@@ -6,7 +6,7 @@ from agent.config.model_facts import ModelFacts
 from agent.runtime.guided.model_criteria import is_small_model
 from tests.agent.runtime.guided.replies import answer, is_guided
 from tests.rig.model_server import Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 UNREADABLE = Says('<tool_call>{"name": "read_file", "arguments": {oops}}</tool_call>')
 INVALID = Says(calls=[("read_file", {})])

@@ -11,7 +11,7 @@ from agent.transcript import events
 from sessions.ledger.values import Text
 from tests.agent.runtime.guided.replies import allows, answer, is_guided, names_in, step
 from tests.rig.model_server import Refusal
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = answer("Done.")
 READ = step("read_file", path="app.py")

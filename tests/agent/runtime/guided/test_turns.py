@@ -10,7 +10,7 @@ from agent.transcript import events
 from sessions.ledger.entries import Reply
 from tests.agent.runtime.guided.replies import answer, names_in, step
 from tests.rig.host import Driver, User
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 DONE = answer("Done.")
 READ = step("read_file", path="app.py")

@@ -12,10 +12,10 @@ from agent.transcript.frontend import ApprovalDecision
 from sessions.ledger.entries import Started
 from sessions.ledger.values import Image, Resource, Text
 from sessions.reports.export import export_session, import_session
-from tests.rig.cast import cast, delegates, does
 from tests.rig.host import User
 from tests.rig.model_server import STALL, Refusal, call, calls, delta, say
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does
+from tests.rig.wire_formats import Says
 
 PRICES = '[model_facts."openai/mock"]\ncontext_tokens = 100000\ninput_usd = 1000\noutput_usd = 5000\n'
 CREW = (

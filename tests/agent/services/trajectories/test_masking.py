@@ -10,10 +10,10 @@ from agent.services.outgoing_secrets import load_secret_detector
 from agent.services.trajectories import trajectory
 from sessions.ledger.values import Resource, Text
 from tests.agent.config.test_settings import MemoryKeyring
-from tests.rig.cast import cast, delegates, does
 from tests.rig.machine import thorough
 from tests.rig.model_server import call, calls, say
-from tests.rig.wires import Says
+from tests.rig.scripted_subagents import cast, delegates, does
+from tests.rig.wire_formats import Says
 
 RANDOM = "Zq7Lm2Xw9Rt4Bv8Nc3Hd"
 DOTENV = f"""# The shop

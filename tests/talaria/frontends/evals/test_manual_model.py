@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from agent.host.host import Host
-from agent.services.unattended.prompts import run_unattended
+from agent.services.unattended.sessions import run_unattended
 from benchmarks.manual_model import ManualModel, parse_reply
 from tests.rig.machine import environment, eventually
 

@@ -21,7 +21,7 @@ from tools.base.cancellation import uninterrupted
 from tools.workspace.interface import SandboxSupport, Workspace
 
 
-class Nobody:
+class UnattendedFrontend:
     """A listener that passes on notices, and an approver that refuses."""
 
     def __init__(self, tell: Callable[[Notice], None]) -> None:
@@ -42,8 +42,12 @@ class Nobody:
 
 
 @asynccontextmanager
-async def unattended(
-    host: Host, folder: Path, nobody: Nobody, chosen: Mapping[str, str], switches: Sequence[str] = ()
+async def unattended_session(
+    host: Host,
+    folder: Path,
+    nobody: UnattendedFrontend,
+    chosen: Mapping[str, str],
+    switches: Sequence[str] = (),
 ) -> AsyncIterator[Session]:
     """A new session. Nothing that it started outlives the block."""
     door = Frontend(nobody, nobody, stays_between_turns=False)
@@ -54,7 +58,7 @@ async def unattended(
         await host.close(session.id)
 
 
-async def carry_out(session: Session, prompt: str) -> TurnResult:
+async def run_as_plain_text(session: Session, prompt: str) -> TurnResult:
     """The model gets `prompt` as it stands, even if it looks like a slash command."""
     if split_command(parts := [Text(text=prompt)])[0]:
         return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).result()
@@ -65,11 +69,11 @@ async def run_unattended(
     host: Host, prompt: str, folder: Path, chosen: Mapping[str, str], tell: Callable[[Notice], None]
 ) -> tuple[str, TurnResult]:
     """The new session's id, and how its turn ended."""
-    async with unattended(host, folder, Nobody(tell), chosen) as session:
-        return session.id, await carry_out(session, prompt)
+    async with unattended_session(host, folder, UnattendedFrontend(tell), chosen) as session:
+        return session.id, await run_as_plain_text(session, prompt)
 
 
-async def sandboxing_of(workspace: Workspace) -> SandboxSupport:
+async def probe_sandbox(workspace: Workspace) -> SandboxSupport:
     """Raises BadRequestError if `workspace`, which is not open, is on another machine."""
     try:
         if not workspace.is_local:
@@ -83,7 +87,7 @@ async def sandboxing_of(workspace: Workspace) -> SandboxSupport:
         await workspace.close()
 
 
-async def side_by_side(work: Callable[[], Coroutine[Any, Any, None]], count: int) -> bool:
+async def run_concurrently(work: Callable[[], Coroutine[Any, Any, None]], count: int) -> bool:
     """Run `work` `count` times at once. False if a stop signal cancelled them."""
     workers: list[asyncio.Task[None]] = []
     with on_stop_signals(lambda: [worker.cancel() for worker in workers if not worker.cancelling()]):

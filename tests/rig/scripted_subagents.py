@@ -1,6 +1,6 @@
 """Scripts for a parent and its subagents, whose requests come in any order."""
 
-from tests.rig.wires import Says
+from tests.rig.wire_formats import Says
 
 
 def does(tool, **arguments):
