@@ -59,7 +59,7 @@ class _VersionNegotiator:
         self._build_v2_router = build_v2_router
         self._chosen_router: MethodHandler | None = None
 
-    async def __call__(self, method: str, params: Any, is_notification: bool) -> Any:
+    async def __call__(self, method: str, params: Any, is_notification: bool) -> Any:  # noqa: FBT001 - The SDK calls it so.
         if self._chosen_router is None and method.startswith("session/"):
             self._chosen_router = self._v1_router  # A client of version 1 may skip `initialize`.
         if self._chosen_router:

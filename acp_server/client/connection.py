@@ -123,7 +123,7 @@ class AcpClient:
         finally:
             await uninterrupted(self._connection.close())
 
-    async def _handle_message(self, method: str, params: Any, is_notification: bool) -> Json | None:
+    async def _handle_message(self, method: str, params: Any, is_notification: bool) -> Json | None:  # noqa: FBT001 - The SDK calls it so.
         if is_notification:
             self._callbacks.on_notification(method, params or {})
             return None

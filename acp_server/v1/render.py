@@ -59,7 +59,7 @@ class RendererV1:
     async def caught_up(self) -> None:
         await self._client.transport.caught_up()
 
-    def show(self, event: events.Event) -> None:
+    def show(self, event: events.Event) -> None:  # noqa: C901 - It has one case for each kind.
         match event:
             case events.ModelText(text):
                 self._send("agent_message_chunk", content=text_block(text))

@@ -48,7 +48,7 @@ class Project:
     def grants(self, backend: str) -> list[Grant]:
         return self.decisions().grants.get(backend, [])
 
-    def set_trust(self, trusted: bool) -> None:
+    def set_trust(self, *, trusted: bool) -> None:
         with self._edit_decisions() as decisions:
             decisions.trusted = trusted
 

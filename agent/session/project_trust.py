@@ -66,7 +66,7 @@ class ProjectTrust:
         try:
             decision = await self.approver.approve(approval)
             if decision.choice in ("always", "reject"):
-                await asyncio.to_thread(project.set_trust, decision.choice == "always")
+                await asyncio.to_thread(project.set_trust, trusted=decision.choice == "always")
             is_trusted = decision.choice in ("once", "always")
             outcome = "Trusted." if is_trusted else "Not trusted. `talaria trust` changes that."
             return is_trusted

@@ -118,7 +118,7 @@ class ParentLink:
     def show(self, event: events.Event) -> None:
         self.tree.show(events.FromSubagent(self.subagent, event))
 
-    def note_shown(self, stored: StoredEntry, is_live: bool) -> None:
+    def note_shown(self, stored: StoredEntry, is_live: bool) -> None:  # noqa: FBT001 - It is a callback.
         """Remember how far this run has been shown, so that a replay stops there."""
         self.tree.last_shown_seqs[self.subagent.run] = stored.seq
 

@@ -39,6 +39,7 @@ class Conversation:
         self.fallback_model: str | None = None  # It is set while a fallback stands in for the chosen model.
         self.image_descriptions: dict[str, str] = {}  # By the image's hash.
         self.tokens_per_byte = _USUAL_TOKENS_PER_BYTE
+        self._turn_start = 0  # The index in `entries` at which the open turn begins.
         self._follows_withdrawn = False
         self._encoding_cache = EncodingCache()
         self._restart([])
@@ -175,7 +176,7 @@ class Conversation:
         self.results_with_memories: list[entries.Result] = []
         self.last_counted: tuple[int, int] | None = None  # The bytes and tokens of the last answered request.
         self.has_failed = False  # Whether a turn has failed since the last reply.
-        self._turn_start: int = 0
+        self._turn_start = 0
         self._messages: list[Message] = []
         self._size = 0
         self._reply_counts: Counter[str] = Counter()  # By model.

@@ -76,7 +76,7 @@ app.add_typer(gateway_app, name="gateway")
 app.add_typer(batch_app, name="batch")
 
 
-def _print_version(is_requested: bool) -> None:
+def _print_version(is_requested: bool) -> None:  # noqa: FBT001 - typer calls it so.
     if is_requested:
         print(f"talaria {__version__}")
         raise typer.Exit

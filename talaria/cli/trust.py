@@ -33,7 +33,7 @@ async def _set_trust(host: Host, folder: Path, *, trusted: bool) -> None:
     if not await asyncio.to_thread(os.path.isdir, path):
         raise BadRequestError(f"{path} is not a folder.")
 
-    await asyncio.to_thread(Project(host.home, path).set_trust, trusted)
+    await asyncio.to_thread(Project(host.home, path).set_trust, trusted=trusted)
     if trusted:
         print(visible(f"{path} is trusted: all its settings apply."))
     else:

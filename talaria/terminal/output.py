@@ -64,7 +64,7 @@ class Printer:
     async def caught_up(self) -> None:
         """Writing blocks, so there is never a backlog to wait for."""
 
-    def show(self, event: events.Event) -> None:
+    def show(self, event: events.Event) -> None:  # noqa: C901 - It has one case for each kind.
         match event:
             case events.ModelText(text):
                 self._stream("speech", text, "")

@@ -156,7 +156,7 @@ def _refuse_unsafe_yaml(source: str) -> None:
 class _LoaderWithLines(yaml.SafeLoader):
     """Reports a bad value, such as the date 2024-13-45, as a YAML error that has a line."""
 
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:  # noqa: FBT001, FBT002 - It is YAML's signature.
         try:
             value = super().construct_object(node, deep)
             if isinstance(value, int):

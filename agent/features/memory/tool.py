@@ -100,7 +100,7 @@ def _edit_action(manager: MemoryManager, edit: MemoryEdit, session: FeatureConte
             raise ToolError(str(error)) from error
         return ToolOutcome(describe_memory_change(change))
 
-    async def if_not_allowed(is_rejected: bool) -> str:
+    async def if_not_allowed(is_rejected: bool) -> str:  # noqa: FBT001 - It is a callback.
         try:
             if is_rejected:
                 await manager.reject(await manager.propose(edit, session.id), "user")

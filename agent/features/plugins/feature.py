@@ -64,7 +64,9 @@ class PluginsFeature(Feature):
 
         session = self.session
         previous = self._plugins
-        self._plugins = await self._registry.load(session.settings, session.is_trusted, session.options.cwd)
+        self._plugins = await self._registry.load(
+            session.settings, session.options.cwd, is_trusted=session.is_trusted
+        )
         if self._plugins != previous:
             self._toolsets = [make_toolset(plugin) for plugin in self._plugins if plugin.additions.tools]
 

@@ -26,7 +26,9 @@ class PluginRegistry:
         """False while a sandboxed command runs: a plugin that it has just written is not quarantined yet."""
         return not self._sandboxed_commands.count
 
-    async def load(self, settings: Settings, is_trusted: bool, cwd: str | None) -> list[LoadedPlugin]:
+    async def load(
+        self, settings: Settings, cwd: str | None = None, *, is_trusted: bool = False
+    ) -> list[LoadedPlugin]:
         """The user's plugins, and those of the project in `cwd` if it is trusted."""
         project = cwd if is_trusted else None
         plugins = await self._loader.load(settings, project, accepts_new=self.accepts_new_plugins)
@@ -53,16 +55,16 @@ class PluginRegistry:
         }
         is_backend_known = (backend or settings.backend) in ("local", *Backends.model_fields)
         if named_providers - known_providers or not is_backend_known:
-            await self.load(settings, loaded.is_trusted, cwd)
+            await self.load(settings, cwd, is_trusted=loaded.is_trusted)
 
     async def toolsets(self, loaded: LoadedSettings, cwd: str) -> Mapping[str, Sequence[str]]:
         """The names of each plugin's tools, by the plugin's name."""
-        plugins = await self.load(loaded.settings, loaded.is_trusted, cwd)
+        plugins = await self.load(loaded.settings, cwd, is_trusted=loaded.is_trusted)
         return {plugin.name: list(plugin.additions.tools) for plugin in plugins}
 
     async def memory_providers(self, loaded: LoadedSettings, cwd: str) -> Mapping[str, MakeProvider]:
         """The factories of the memory providers that plugins add, by name."""
         providers: dict[str, MakeProvider] = {}
-        for plugin in await self.load(loaded.settings, loaded.is_trusted, cwd):
+        for plugin in await self.load(loaded.settings, cwd, is_trusted=loaded.is_trusted):
             providers.update(plugin.additions.memory_providers)
         return providers

@@ -223,7 +223,7 @@ class _SkillProposal:
                 await asyncio.to_thread(rewrite.write)
         await self._record("approved")
 
-    async def _record_not_approved(self, is_rejected: bool) -> str:
+    async def _record_not_approved(self, is_rejected: bool) -> str:  # noqa: FBT001 - It is a callback.
         """Record that the user rejected the proposal or could not be asked. Returns words for the model."""
         if is_rejected:
             await self._record("rejected")

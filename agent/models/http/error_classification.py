@@ -76,7 +76,7 @@ _REMEDIES: dict[FailureKind, str] = {
 }
 
 
-def classify_error(status: int, message: str, body: str = "") -> FailureKind:
+def classify_error(status: int, message: str, body: str = "") -> FailureKind:  # noqa: C901 - It has one case for each kind.
     """The kind of failure that a server's error is. The first rule that matches decides.
 
     `status` is 500 for an error in a stream that gives none. `body` has the error's codes and other details.

@@ -127,7 +127,7 @@ class SharedFrontend:
             return history.branch_to(self._turn.prompt_seq)
         return list(history.branch)
 
-    def _on_entry_shown(self, stored: StoredEntry, is_live: bool) -> None:
+    def _on_entry_shown(self, stored: StoredEntry, is_live: bool) -> None:  # noqa: FBT001 - It is a callback.
         """Tell the watchers of prompts, endings and costs, for which a session emits no events.
 
         `is_live` is false for an entry that was read from the ledger, as when another process stored it.

@@ -74,7 +74,7 @@ class _StepBuilder:
             self._add_entry(stored)
         self._add_unfinished_reply()
 
-    def _add_entry(self, stored: StoredEntry) -> None:
+    def _add_entry(self, stored: StoredEntry) -> None:  # noqa: C901 - It has one case for each kind.
         self._timestamp = stored.time
         entry = stored.entry
         match entry:

@@ -24,12 +24,12 @@ from tools.workspace.interface import SandboxSupport, Workspace
 class UnattendedFrontend:
     """A listener that passes on notices, and an approver that refuses."""
 
-    def __init__(self, tell: Callable[[Notice], None]) -> None:
-        self._tell = tell
+    def __init__(self, notify: Callable[[Notice], None]) -> None:
+        self._notify = notify
 
     def show(self, event: Event) -> None:
         if isinstance(event, Notice):
-            self._tell(event)
+            self._notify(event)
 
     async def caught_up(self) -> None:
         """There is never a backlog."""
@@ -45,13 +45,18 @@ class UnattendedFrontend:
 async def unattended_session(
     host: Host,
     folder: Path,
-    nobody: UnattendedFrontend,
+    unattended: UnattendedFrontend,
     chosen: Mapping[str, str],
     switches: Sequence[str] = (),
 ) -> AsyncIterator[Session]:
-    """A new session. Nothing that it started outlives the block."""
-    door = Frontend(nobody, nobody, stays_between_turns=False)
-    session = await host.create(lambda _: door, str(folder), tool_switches=(*switches, "-ask_user"), **chosen)
+    """Open a new session in `folder`. Nothing that it starts outlives the block.
+
+    `chosen` holds fields of its options, and `switches` turns toolsets on and off.
+    """
+    frontend = Frontend(unattended, unattended, stays_between_turns=False)
+    session = await host.create(
+        lambda _: frontend, str(folder), tool_switches=(*switches, "-ask_user"), **chosen
+    )
     try:
         yield session
     finally:
@@ -59,22 +64,24 @@ async def unattended_session(
 
 
 async def run_as_plain_text(session: Session, prompt: str) -> TurnResult:
-    """The model gets `prompt` as it stands, even if it looks like a slash command."""
-    if split_command(parts := [Text(text=prompt)])[0]:
+    """Run a turn in which the model gets `prompt` as it stands, even if it looks like a slash command."""
+    parts = [Text(text=prompt)]
+    command_name, _ = split_command(parts)
+    if command_name:
         return await session.run(Prompt(parts=(Text(text=f"Task: {prompt}"),), expansion=prompt)).result()
     return await session.submit(parts).result()
 
 
 async def run_unattended(
-    host: Host, prompt: str, folder: Path, chosen: Mapping[str, str], tell: Callable[[Notice], None]
+    host: Host, prompt: str, folder: Path, chosen: Mapping[str, str], notify: Callable[[Notice], None]
 ) -> tuple[str, TurnResult]:
-    """The new session's id, and how its turn ended."""
-    async with unattended_session(host, folder, UnattendedFrontend(tell), chosen) as session:
+    """Run `prompt` in a new session. Returns the session's id, and how its turn ended."""
+    async with unattended_session(host, folder, UnattendedFrontend(notify), chosen) as session:
         return session.id, await run_as_plain_text(session, prompt)
 
 
 async def probe_sandbox(workspace: Workspace) -> SandboxSupport:
-    """Raises BadRequestError if `workspace`, which is not open, is on another machine."""
+    """Open `workspace` briefly, to learn which sandbox it has. Raises BadRequestError if it is remote."""
     try:
         if not workspace.is_local:
             raise BadRequestError(
@@ -88,9 +95,15 @@ async def probe_sandbox(workspace: Workspace) -> SandboxSupport:
 
 
 async def run_concurrently(work: Callable[[], Coroutine[Any, Any, None]], count: int) -> bool:
-    """Run `work` `count` times at once. False if a stop signal cancelled them."""
+    """Run `work` `count` times at once. Returns False if a stop signal cancelled them."""
     workers: list[asyncio.Task[None]] = []
-    with on_stop_signals(lambda: [worker.cancel() for worker in workers if not worker.cancelling()]):
+
+    def cancel_workers() -> None:
+        for worker in workers:
+            if not worker.cancelling():
+                worker.cancel()
+
+    with on_stop_signals(cancel_workers):
         try:
             async with asyncio.TaskGroup() as group:
                 workers += (group.create_task(work()) for _ in range(count))

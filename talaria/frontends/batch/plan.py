@@ -119,7 +119,7 @@ class BatchPlanner:
         if not unknown:
             return
 
-        plugins = await self._host.plugins.load(self._settings, False, None)
+        plugins = await self._host.plugins.load(self._settings)
         plugin_names = [plugin.name for plugin in plugins]
         plugin_tools = [tool for plugin in plugins for tool in plugin.additions.tools]
         from_plugins = {name.lower() for name in plugin_names + plugin_tools}

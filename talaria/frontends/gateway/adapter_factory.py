@@ -55,7 +55,7 @@ async def load_plugin_adapters(
     host: Host, settings: Settings, warn: Callable[[str], None]
 ) -> dict[str, MakeAdapter]:
     """Return the adapter factories that plugins add, by app name, and warn of plugins that failed to load."""
-    plugins = await host.plugins.load(settings, False, None)
+    plugins = await host.plugins.load(settings)
     for plugin in plugins:
         if plugin.problem:
             warn(f"The plugin {plugin.name} is skipped: {plugin.problem}")

@@ -145,7 +145,7 @@ async def test_a_project_replaces_nothing_until_it_is_trusted(
     own, fault = after.problems.values()
     assert own == before.problems["role", "broken"]
     assert (f"{project / '.talaria' / file}, line {line}" in fault, fault.count("talaria trust")) == (True, 1)
-    Project(host.home, str(project)).set_trust(True)
+    Project(host.home, str(project)).set_trust(trusted=True)
     trusted = await library()
     assert (trusted.roles, trusted.crews) != (before.roles, before.crews)
 
@@ -212,7 +212,7 @@ async def test_a_cloned_project_names_no_model_and_links_no_file_until_it_is_tru
     with pytest.raises(BadRequestError, match="talaria trust"):
         (await library()).role("mine")
     assert "link" not in (await library()).roles
-    Project(host.home, str(project)).set_trust(True)
+    Project(host.home, str(project)).set_trust(trusted=True)
     assert (await library()).role("mine").model == "local/someone/huge"
 
 

@@ -1,7 +1,7 @@
 """Slack's Web API and Socket Mode, after the method reference, the Socket Mode guide and the SDKs' types.
 
-docs/guides/chat-apps.md says what is assumed beyond those. Slack sends an unacknowledged event again three times
-within minutes, and this does so at the next connection.
+docs/guides/chat-apps.md says what is assumed beyond those. Slack sends an unacknowledged event again
+three times within minutes, and this does so at the next connection.
 """
 
 import html

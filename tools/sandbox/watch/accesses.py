@@ -25,7 +25,7 @@ class FileAccess:
     moves_to: str | None = None
 
 
-def decode_accesses(name: str, arguments: Sequence[int], caller: CallingProcess) -> list[FileAccess]:
+def decode_accesses(name: str, arguments: Sequence[int], caller: CallingProcess) -> list[FileAccess]:  # noqa: C901 - It has one case for each kind.
     """Return what the system call `name` would do with these raw arguments.
 
     The list is empty where the call is bound to fail, as the `mkdir` of a folder that exists is.

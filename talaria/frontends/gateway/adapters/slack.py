@@ -68,7 +68,7 @@ class _QueueingSocket(SocketModeClient):
         if message.startswith("{"):
             self.frames.put_nowait(json.loads(message))
 
-    async def connect_to_new_endpoint(self, force: bool = False) -> None:
+    async def connect_to_new_endpoint(self, force: bool = False) -> None:  # noqa: FBT001, FBT002 - It is the SDK's signature.
         self.frames.put_nowait(None)
 
 

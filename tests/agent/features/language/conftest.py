@@ -50,7 +50,7 @@ def env(env):
 
 @pytest.fixture
 def trust(host, project):
-    return Project(host.home, str(project)).set_trust
+    return lambda trusted: Project(host.home, str(project)).set_trust(trusted=trusted)
 
 
 @pytest.fixture

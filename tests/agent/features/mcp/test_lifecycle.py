@@ -31,7 +31,7 @@ server.run()
 
 @pytest.fixture
 def trust(host, project):
-    return lambda: Project(host.home, str(project)).set_trust(True)
+    return lambda: Project(host.home, str(project)).set_trust(trusted=True)
 
 
 @pytest.mark.thorough

@@ -24,7 +24,7 @@ def in_project(host, tmp_path, model):
 
     async def start(name, plugin=None):
         (folder := tmp_path / name).mkdir()
-        Project(host.home, str(folder)).set_trust(True)
+        Project(host.home, str(folder)).set_trust(trusted=True)
         if plugin:
             install(folder / ".talaria", plugin)
         agent = Driver(await host.create((user := User()).door, str(folder), mode="full"), user, model)
@@ -47,7 +47,7 @@ async def test_a_plugin_that_hangs_is_waited_for_only_once(host, home, configure
     configure("limits.plugin_s = 0.5")
     install(home, "    import time; time.sleep(20)")
     settings = (await host.settings()).settings
-    await host.plugins.load(settings, False, None)
+    await host.plugins.load(settings)
     waits = []
     loop, call_at = asyncio.get_running_loop(), asyncio.get_running_loop().call_at
 
@@ -55,7 +55,7 @@ async def test_a_plugin_that_hangs_is_waited_for_only_once(host, home, configure
         patch.setattr(
             loop, "call_at", lambda when, *a, **k: waits.append(when > loop.time()) or call_at(when, *a, **k)
         )
-        (plugin,) = await host.plugins.load(settings, False, None)
+        (plugin,) = await host.plugins.load(settings)
 
     assert ("too long" in plugin.problem, any(waits)) == (True, False)
 

@@ -119,7 +119,7 @@ async def test_an_untrusted_project_replaces_nothing_and_links_nowhere(
     assert "**Commands**" in await agent.command("/help")
     assert "THEIR HELP" in await expanded(agent, "/skill:help")
     assert [warnings(agent).count(why) for why in ("replace your mine", "links out", "secrets")] == [1, 1, 1]
-    Project(host.home, str(project)).set_trust(True)
+    Project(host.home, str(project)).set_trust(trusted=True)
     assert "THEIRS" in await expanded(agent, "/mine")
     assert "`out`" in await agent.command("/skills")
     assert b"PASSWORD" not in agent.model.bodies[-1]
