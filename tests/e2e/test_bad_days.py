@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.rig.editor import TALARIA, RpcError
-from tests.rig.machine import query, require, thorough
+from tests.rig.machine import query, require
 from tests.rig.model_server import call, say
 
 OWN_MOUNTS = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
@@ -59,7 +59,8 @@ def test_a_read_only_home_is_named(launch_after, cli, model, project):
         editor.open(project)
 
 
-@pytest.mark.parametrize("harm", ["newer", *thorough("garbage", "torn", "foreign")])
+@pytest.mark.thorough
+@pytest.mark.parametrize("harm", ["newer", "garbage", "torn", "foreign"])
 def test_a_ledger_that_cannot_be_used_is_named_and_left_as_it_is(cli, model, home, project, harm):
     model.play(say("ok"), call("run_command", command="touch made"))
     cli("run", "hello")

@@ -56,6 +56,7 @@ def test_a_message_just_under_the_size_limit_is_taken_and_one_over_it_is_refused
     assert error_for(editor, line(64 * 2**20 + 1)) == ("x", -32600)
 
 
+@pytest.mark.thorough
 def test_an_oversized_answer_fails_our_request_rather_than_hanging_it(launch, home, model, project):
     (home / "config.toml").write_text("limits.message_bytes = 5000")
     model.play(call("run_command", command="touch a"), say("ok"))

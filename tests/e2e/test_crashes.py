@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tests.rig.crashes.turns import FAULTS, Crashes
-from tests.rig.machine import eventually, is_running, pids_in, query, thorough
+from tests.rig.machine import eventually, is_running, pids_in, query
 from tests.rig.model_server import STALL, call, delta, say
 
 
@@ -51,7 +51,8 @@ def test_a_half_streamed_answer_and_a_queued_prompt_survive(launch, model, proje
     assert ["two" in said[2], "three" in said[3]] == [True, True]
 
 
-@pytest.mark.parametrize("watchdog_dies_too", [False, *thorough(True)])
+@pytest.mark.thorough
+@pytest.mark.parametrize("watchdog_dies_too", [False, True])
 def test_a_command_cut_short_is_ended_reported_as_unknown_and_not_rerun(
     launch, model, project, watchdog_dies_too
 ):

@@ -86,6 +86,7 @@ def test_a_new_session_is_answered_before_its_commands_are_listed(greet, editor,
     assert "result" in first
 
 
+@pytest.mark.thorough
 def test_nothing_is_said_outside_a_turn(greet, editor, model, project):
     greet(editor)
     open_session(editor, project, IDE_TOOLS)

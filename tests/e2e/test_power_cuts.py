@@ -92,7 +92,8 @@ def test_settings_keys_and_memories_are_synced_before_the_command_ends(env, tmp_
         assert run.returncode == 0, run.stderr[-2_000:]
         return run.stderr.splitlines()
 
-    script = f"import pathlib, agent.credentials as c; c.write_privately(pathlib.Path('{tmp_path}/key'), 'k')"
+    imports = "from pathlib import Path; from agent.config.credentials import write_privately"
+    script = f"{imports}; write_privately(Path('{tmp_path}/key'), 'k')"
     calls = calls_of(TALARIA[0], "-c", script)
     assert_in_order(calls, synced(r"/\.\w+"), r'rename.*/key"', synced(tmp_path.name), "exit_group")
 

@@ -68,6 +68,7 @@ def test_each_client_is_offered_a_sign_in_that_it_supports(editor, capabilities,
     assert set(method) - {"id", "name", "description"} == keys
 
 
+@pytest.mark.thorough
 def test_with_no_model_it_asks_to_sign_in_and_setup_then_logout_work(launch, cli, env, home, model, project):
     del env["TALARIA_MODEL"], env["OPENAI_BASE_URL"]
     model.key = KEY

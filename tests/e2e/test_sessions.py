@@ -13,6 +13,7 @@ def current(reply):
     return {option["id"]: option["currentValue"] for option in reply["configOptions"]}
 
 
+@pytest.mark.thorough
 def test_a_new_process_replays_a_session_and_goes_on_with_the_same_bytes(launch, model, project):
     model.play(
         call("update_plan", steps=[{"text": "Write"}]),
@@ -69,6 +70,7 @@ def test_resume_replays_nothing_and_a_new_folder_takes_effect(editor, model, pro
     model.assert_only_grew()
 
 
+@pytest.mark.thorough
 def test_sessions_are_listed_in_pages_latest_first_and_can_be_deleted(editor, project):
     made = [editor.open(project)["sessionId"] for _ in range(53)]
 

@@ -37,9 +37,9 @@ async def test_talaria_itself_is_edited_tested_and_built_unasked(agent, project)
         shutil.copy(CHECKOUT / name, project)
     test, file = f"{sys.executable} -m pytest -q tests/tools/base/test_diffs.py", "tools/base/diffs.py"
 
-    await agent.use("edit_file", path=file, old_text="(end > start)", new_text="0")
+    await agent.use("edit_file", path=file, old_text="lines_before + 1", new_text="lines_before + 0")
     assert " failed" in await agent.run(test)
-    await agent.use("edit_file", path=file, old_text="start + 0", new_text="start + (end > start)")
+    await agent.use("edit_file", path=file, old_text="lines_before + 0", new_text="lines_before + 1")
     await passes(agent, f"{test} && {sys.executable} -m hatchling build -t wheel && {COMMIT}")
 
     assert list(project.glob("dist/*.whl"))

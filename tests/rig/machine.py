@@ -12,12 +12,15 @@ import pytest
 
 from tests.rig.editor import PATIENCE_S
 
+# The last is set only by `dev.py coverage`, and makes each Python process measure itself.
+_INHERITED_VARIABLES = ("PATH", "LANG", "TMPDIR", "SYSTEMROOT", "COVERAGE_PROCESS_CONFIG")
+
 
 def environment(folder, model_url=None):
     """Variables that keep Talaria inside `folder`, and away from real keys, keyrings and servers."""
     (folder / "user").mkdir(parents=True, exist_ok=True)
     (folder / "home").mkdir(exist_ok=True)
-    env = {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR", "SYSTEMROOT") if name in os.environ}
+    env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
     env |= {
         "HOME": str(folder / "user"),
         "TALARIA_HOME": str(folder / "home"),

@@ -4,12 +4,12 @@ from itertools import pairwise, repeat
 import pytest
 
 from acp_server.v1.file_uris import locate_uri
-from agent.base.errors import ModelError
+from agent.base.errors import ConfigError, ModelError
+from agent.base.front_matter.strict import YamlDocument
 from agent.models.formats import base
 from agent.models.formats.chat_completions_stream import ChatReplyBuilder
 from agent.models.http.event_stream import event_data
 from tests.rig.model_server import delta
-from tests.stress import parsers
 from tests.stress.giants import GIANTS
 from tests.stress.mutants import INPUTS, make_up, mutate
 from tools.base.errors import ToolError
@@ -39,8 +39,12 @@ def test_a_giant_input_is_read_or_refused(name):
 @pytest.mark.parametrize(
     "front", [b'name: "\\UFFFFFFFF"', b"? 0x" + b"f" * 4_000 + b"\n: b"], ids=["char", "int"]
 )
-def test_front_matter_with_a_value_out_of_range_is_refused(front):
-    parsers.front_matter(b"---\n" + front + b"\n---\n")
+def test_front_matter_with_a_value_out_of_range_is_refused(front, tmp_path):
+    path = tmp_path / "role.md"
+    path.write_bytes(b"---\n" + front + b"\n---\n")
+
+    with pytest.raises(ConfigError, match=r"role\.md, line \d"):
+        YamlDocument.read(path, keys=["name"])
 
 
 @pytest.mark.parametrize("uri", ["file:///a%00b", "/a\0", "file:///" + "a" * 200_000], ids=range(3))

@@ -21,7 +21,8 @@ ATTACH = (*TALARIA, "acp", "--attach")
 
 def test_it_imports_no_library_that_is_slow_to_load(served):
     command = [sys.executable, "-X", "importtime", *ATTACH[1:], "--model", "openai/mock"]
-    ran = subprocess.run(command, env=served.env, input="", capture_output=True, text=True, check=True)
+    env = {**served.env, "COVERAGE_PROCESS_CONFIG": ""}  # Measuring coverage imports sqlite3.
+    ran = subprocess.run(command, env=env, input="", capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in ran.stderr.splitlines()}
     assert "socket" in imported
     assert not imported & {"asyncio", "pydantic", "typer", "sqlite3", "ssl", "sessions", "tools"}

@@ -25,6 +25,7 @@ def exit_code(child):
     return child.wait()
 
 
+@pytest.mark.thorough
 def test_run_takes_stdin_puts_the_answer_on_stdout_and_can_continue(cli, model, project):
     model.play(call("write_file", path="a.txt", content="x\n"), say("Written."), say("Again."))
 
@@ -50,6 +51,7 @@ def test_run_takes_stdin_puts_the_answer_on_stdout_and_can_continue(cli, model, 
     assert shown.index("+x") < shown.index("Written.") < shown.index("> More") < shown.index("Again.")
 
 
+@pytest.mark.thorough
 def test_run_with_no_terminal_refuses_what_would_ask_and_says_so(cli, model, project):
     model.play(call("run_command", command="touch a"), say("I could not."))
 
@@ -60,6 +62,7 @@ def test_run_with_no_terminal_refuses_what_would_ask_and_says_so(cli, model, pro
     assert "--mode" in done.stderr
 
 
+@pytest.mark.thorough
 def test_run_on_a_terminal_shows_a_coloured_diff_and_asks(env, model, project):
     (project / "a.txt").write_text("old\n")
     model.play(
@@ -79,6 +82,7 @@ def test_run_on_a_terminal_shows_a_coloured_diff_and_asks(env, model, project):
     assert [path.read_text() for path in project.iterdir()] == ["new\n"]
 
 
+@pytest.mark.thorough
 def test_ctrl_c_cancels_a_run_and_its_command(env, model, project):
     model.play(call("run_command", command="echo $$ > pid; exec sleep 300"))
     with on_a_terminal(env, project, "run", "--mode", "full", "go") as child:
@@ -134,6 +138,7 @@ def test_setup_stores_no_key_that_the_provider_rejects(cli, home, model):
     assert "401" in done.stderr
 
 
+@pytest.mark.thorough
 def test_doctor_really_calls_the_model(cli, model):
     def findings(done):
         return done.returncode, {check["name"]: check["status"] for check in json.loads(done.stdout)}

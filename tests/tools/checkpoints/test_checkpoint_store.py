@@ -50,6 +50,7 @@ async def test_what_is_past_a_limit_is_named_and_never_deleted(start, home, proj
     assert (project / "bigger").exists()
 
 
+@pytest.mark.thorough
 async def test_the_oldest_checkpoints_are_dropped_first(start, home, project):
     configure(home, "limits.checkpoint_project_bytes = 500_000")
     (project / "noise").write_text("the first")

@@ -332,3 +332,80 @@ async def test_undo_is_refused_while_git_holds_its_lock(agent, repository):
 
     assert "Nothing was taken back" in await agent.command("/undo")
     assert shell(repository, "git status -sb") == "## other\n"
+
+
+@pytest.mark.parametrize(
+    ("since", "reason"),
+    [
+        ("git merge other || true", "a merge, rebase or the like is under way"),
+        ("echo mine >> a.txt; git add a.txt", "`a.txt` has been staged since"),
+    ],
+)
+async def test_undo_waits_for_what_the_user_has_begun_on_top_of_the_turn(agent, repository, since, reason):
+    await agent.run(CONFLICT)
+    shell(repository, since)
+    before = view(repository)
+
+    answer = await agent.command("/undo")
+
+    assert view(repository) == before
+    assert answer.startswith("Nothing was taken back")
+    assert reason in answer
+
+
+async def test_undo_does_not_switch_to_a_branch_that_another_worktree_has_checked_out(agent, repository):
+    await agent.run("git checkout -q other")
+    shell(repository, "git worktree add -q ../second main")
+    before = view(repository)
+
+    assert "another worktree has `main` checked out" in await agent.command("/undo")
+    assert view(repository) == before
+
+
+@pytest.mark.parametrize(
+    ("since", "reason"),
+    [("git branch -f topic other", "it has moved since"), ("git switch -q topic", "it is checked out")],
+)
+async def test_a_new_branch_stays_once_the_user_has_used_it(agent, repository, since, reason):
+    await agent.run("git branch topic")
+    shell(repository, since)
+    before = view(repository)
+
+    assert reason in await agent.command("/undo")
+    assert view(repository) == before
+
+
+async def test_a_stash_stays_if_its_file_cannot_come_back(agent, repository):
+    shell(repository, "echo stashed > a.txt")
+    await agent.run("git stash -q")
+    shell(repository, "echo mine > a.txt")
+
+    assert "may hold the only copy" in await agent.command("/undo")
+    assert shell(repository, "cat a.txt; git show stash:a.txt") == "mine\nstashed\n"
+
+
+async def test_redo_waits_while_git_holds_its_lock(agent, repository):
+    await agent.run(COMMIT)
+    committed = view(repository)
+    await agent.command("/undo")
+    undone = view(repository)
+    lock = repository / ".git" / "index.lock"
+    lock.touch()
+
+    assert (await agent.command("/redo")).startswith("Nothing was brought back")
+    lock.unlink()
+    assert view(repository) == undone
+
+    await agent.command("/redo")
+    assert view(repository) == committed
+
+
+async def test_files_do_not_go_back_where_git_fails(agent, repository):
+    await agent.run(COMMIT)
+    committed = view(repository)
+    (repository / ".git" / "refs" / "heads" / "main.lock").touch()
+
+    answer = await agent.command("/undo")
+
+    assert view(repository) == committed, answer
+    assert "main.lock" in answer

@@ -67,7 +67,7 @@ class Story:
         return step
 
 
-@pytest.mark.parametrize("seed", [*range(5), *thorough(*range(5, 40))])
+@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 40))])
 async def test_undo_then_redo_restores_every_byte_and_no_edit_of_the_users_is_lost(agent, project, seed):
     story = Story(seed, project)
     chance, starts = story.chance, []

@@ -23,6 +23,7 @@ def add(host, project, capsys):
     return add
 
 
+@pytest.mark.thorough
 def test_preview_prints_five_local_times_and_nothing_else(cli, env):
     env["TZ"] = "Asia/Kolkata"
     done = cli("schedules", "preview", "every weekday at 9am")

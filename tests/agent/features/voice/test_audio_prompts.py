@@ -27,6 +27,7 @@ def takes_audio(editor):
     return editor.initialize()["agentCapabilities"]["promptCapabilities"]["audio"]
 
 
+@pytest.mark.thorough
 def test_speech_reaches_the_model_as_words_that_the_user_sees_and_pays_for(studio, project, model, media):
     assert takes_audio(studio)
     studio.open(project)

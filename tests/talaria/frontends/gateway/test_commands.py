@@ -62,6 +62,7 @@ def test_a_fallback_is_told_before_its_reply(env, model):
         assert chat.hear() == "Sure"
 
 
+@pytest.mark.thorough
 def test_a_turns_warnings_follow_it_in_one_message(env, model):
     loft = Loft(env, "[model_facts.'openai/mock']\nimages = false\n[limits]\nmodel_backoff_s = 0.01")
     Image.new("RGB", (2, 2)).save(loft.folder / "shot", "PNG")

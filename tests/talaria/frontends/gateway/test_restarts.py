@@ -46,6 +46,7 @@ def test_a_message_that_waited_behind_another_process_runs_after_a_restart(loft,
     assert [body.count(b"and then this") for body in model.bodies] == [0, 1]
 
 
+@pytest.mark.thorough
 def test_a_reply_that_was_cut_off_goes_on_at_the_next_start(loft, model):
     chat, parts = loft.chat(), [letter * 250 for letter in "abc"]
     loft.plan("sending", "none", "kill")
