@@ -2,7 +2,7 @@
 
 python3 dev.py demo    watch Talaria fix a failing test
 python3 dev.py test    run the tests (further arguments go to pytest)
-python3 dev.py coverage    run the tests and report branch coverage by package
+python3 dev.py coverage    report the branch coverage of the tests that ran with TALARIA_TEST_COVERAGE=1
 python3 dev.py lint    run ruff, mypy and import-linter
 python3 dev.py docs    generate the command and settings references in docs/reference
 python3 dev.py bench NAME    run benchmarks/NAME.py
@@ -20,9 +20,14 @@ ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
 
 PYTEST = ["pytest", "-q", "-n", "logical", "--dist", "worksteal", "--maxprocesses", "8"]
+if os.environ.get("TALARIA_TEST_COVERAGE"):
+    PYTEST = ["coverage", "run", "-m", *PYTEST]
+
+# Each task has the extras that it installs, and the commands that it runs.
 TASKS = {
     "demo": ("", [["talaria", "demo"]]),
     "test": ("[test]", [PYTEST]),
+    "coverage": ("[test]", [["coverage", "combine", "--quiet"], ["python", "scripts/coverage_summary.py"]]),
     "bench": ("[test]", [["python", "-m", "benchmarks"]]),
     "docs": ("", [["python", "scripts/command_reference.py"], ["python", "scripts/settings_reference.py"]]),
     "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
@@ -59,21 +64,9 @@ def run(command: list[str]) -> None:
         sys.exit(code)
 
 
-def measure_coverage(pytest_arguments: list[str]) -> None:
-    """Run the tests with every Python process measured, and print the coverage of each package."""
-    install("[test]")
-    run(["coverage", "erase"])
-    run(["coverage", "run", "-m", *PYTEST, *pytest_arguments])
-    run(["coverage", "combine", "--quiet"])
-    run(["python", "scripts/coverage_summary.py"])
-
-
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this runs before anything is installed
         sys.exit("Talaria needs Python 3.11 or later.")
-    if sys.argv[1:2] == ["coverage"]:
-        measure_coverage(sys.argv[2:])
-        return
     if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
         sys.exit(__doc__)
     extras, commands = TASKS[sys.argv[1]]
