@@ -1,4 +1,4 @@
-"""Prints what `python3 dev.py coverage` measured, for each package and for the code that guards user data.
+"""Prints the coverage that the tests measured, for each package and for the code that guards user data.
 
 `.venv/bin/coverage report --show-missing` lists the lines and branches that no test reached.
 """

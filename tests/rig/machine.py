@@ -12,7 +12,7 @@ import pytest
 
 from tests.rig.editor import PATIENCE_S
 
-# The last is set only by `dev.py coverage`, and makes each Python process measure itself.
+# The last is set only while coverage is measured, and makes each Python process measure itself.
 _INHERITED_VARIABLES = ("PATH", "LANG", "TMPDIR", "SYSTEMROOT", "COVERAGE_PROCESS_CONFIG")
 
 
