@@ -47,7 +47,10 @@ class Link(Protocol):
     """A connection to a place that runs shell scripts. Methods raise BackendError if it cannot be reached."""
 
     async def open(self, farewell: str) -> None:
-        """Connect, unless connected. A place that outlives the link must run `farewell` when it ends."""
+        """Connect, unless connected.
+
+        `farewell` is a clean-up script. A place that outlives the link must run it when the link ends.
+        """
 
     async def call(self, script: str, output: Sink, errors: Sink, feed: Input | None) -> None:
         """Run `script` with sh in a new process group, until its outputs close or this is cancelled."""
@@ -78,9 +81,8 @@ class RemoteWorkspace:
         return Path(self._environment.get("HOME") or "/nonexistent")
 
     async def open(self) -> None:
-        farewell = remote_scripts.end_command(self.owner, "*") + remote_scripts.remove_state_folder(
-            self.owner
-        )
+        end_all_commands = remote_scripts.end_command(self.owner, "*")
+        farewell = end_all_commands + remote_scripts.remove_state_folder(self.owner)
         await self._link.open(farewell)
         if not self._environment:
             await self._probe_machine()

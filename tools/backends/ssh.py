@@ -116,16 +116,9 @@ class SshLink:
         program = find_program("ssh", self._env.get("PATH", ""))
         if not program:
             raise BackendError("The ssh backend needs the program ssh. Install OpenSSH's client.")
-        # The first value given for an option is the one that ssh takes.
-        argv = [
-            program,
-            "-T",
-            "-a",
-            "-x",
-            f"-oControlPath={self._control_folder}/c",
-            "-oBatchMode=yes",
-            *options,
-        ]
+        argv = [program, "-T", "-a", "-x"]  # These turn off the terminal, and agent and X11 forwarding.
+        # The first value given for an option is the one that ssh takes, so the user's come last.
+        argv += [f"-oControlPath={self._control_folder}/c", "-oBatchMode=yes", *options]
         argv += ["-oClearAllForwardings=yes", "-oRemoteCommand=none", *self._settings.options]
         argv += ["--", self._settings.host, _quote_for_any_shell(script)]
         await self._processes.run(

@@ -3,6 +3,7 @@
 This runs in the backend, under whichever Python 3 is there, so it imports nothing of Talaria's.
 """
 
+import io
 import json
 import linecache
 import os
@@ -17,22 +18,23 @@ class ToolError(Exception):
 
 
 class Tools:
-    """The `tools` object of the model's code. Each attribute calls the tool of that name."""
+    """The `tools` object of the model's code. Each attribute calls the tool of that name.
 
-    def __init__(self) -> None:
-        # Talaria is reached through copies of stdin and stdout. The model's code gets an empty stdin.
-        self._answers = os.fdopen(os.dup(0), "rb")
-        self._requests = os.fdopen(os.dup(1), "wb")
+    It has no public attributes of its own, since one would hide a plugin's tool of the same name.
+    """
+
+    def __init__(self, marker: str, requests: io.BufferedIOBase, answers: io.BufferedIOBase) -> None:
+        self._marker = marker
+        self._requests = requests
+        self._answers = answers
         self._one_at_a_time = threading.Lock()
-        self.setup = json.loads(self._answers.readline())  # It has the "code" and the "mark" for requests.
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def __getattr__(self, name: str) -> object:
         def call(*unnamed: object, **arguments: object) -> str:
             if unnamed:
                 raise TypeError(f"Name each argument of tools.{name}, as in tools.read_file(path=...).")
             with self._one_at_a_time:
-                request = f"{self.setup['mark']}{name} {json.dumps(arguments, default=str)}\n"
+                request = f"{self._marker}{name} {json.dumps(arguments, default=str)}\n"
                 self._requests.write(request.encode())
                 self._requests.flush()
                 answer = json.loads(self._answers.readline())
@@ -47,8 +49,14 @@ class Tools:
 
 def main() -> None:
     """Run the model's code as `__main__`, with `tools` and `ToolError` defined."""
-    tools = Tools()
-    code = tools.setup["code"]
+    # Talaria is reached through copies of stdin and stdout. The model's code gets an empty stdin.
+    answers = os.fdopen(os.dup(0), "rb")
+    requests = os.fdopen(os.dup(1), "wb")
+    setup = json.loads(answers.readline())
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    tools = Tools(setup["mark"], requests, answers)
+    code = setup["code"]
     # This lets a traceback quote the lines of the code.
     linecache.cache["<code>"] = (len(code), None, code.splitlines(keepends=True), "<code>")
 

@@ -20,10 +20,8 @@ from tools.workspace.interface import SandboxSupport
 
 _TRIAL_TIMEOUT_S = 10
 _MAX_ERROR_CHARS = 200
-_SANDBOXES_BY_PLATFORM = {
-    "linux": ("bubblewrap", "landlock"),
-    "darwin": ("seatbelt",),
-}  # The best comes first.
+# The best comes first.
+_SANDBOXES_BY_PLATFORM = {"linux": ("bubblewrap", "landlock"), "darwin": ("seatbelt",)}
 
 
 @dataclass(frozen=True)

@@ -22,9 +22,8 @@ from tools.workspace.write_observers import RefusedWriteError, WriteAttempt
 
 _SET_ASIDE_SUFFIX = ".unapproved"
 _MAX_SET_ASIDE_NAMES = 1_000
-_BRANCH_RENAME_LOG = (
-    "/logs/refs/.tmp-renamed-log"  # This is the first file that git makes to rename a branch.
-)
+# This is the first file that git makes to rename a branch.
+_BRANCH_RENAME_LOG = "/logs/refs/.tmp-renamed-log"
 _MIN_PAUSE_S = 1
 _PAUSE_PER_SECOND_OF_WORK = 20
 _CONFIG_SECTION_START = re.compile(r"(?m)^(?=[ \t]*\[)")
@@ -126,9 +125,8 @@ class Quarantine:
         """Whether the command made `hazard`, as its writes show. Without a watch, this is a guess."""
         if not self._is_watched:
             # Over a long time, a new file of the kinds that people write may well be the user's.
-            return (
-                not self._confinement.is_long_running or ".git" in hazard.parts or ".talaria" in hazard.parts
-            )
+            is_in_git_or_talaria_folder = ".git" in hazard.parts or ".talaria" in hazard.parts
+            return is_in_git_or_talaria_folder or not self._confinement.is_long_running
 
         real_path = hazard.parent.resolve() / hazard.name
         suspects = [real_path, *real_path.parents]

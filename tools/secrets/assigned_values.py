@@ -122,9 +122,9 @@ def _is_named_as_key(assignment: ValueAssignment) -> bool:
     is_constant = assignment.has_upper_name and (assignment.quote or assignment.sign == "=")
     if is_constant and re.search(_UPPER_KEY_NAME, name):
         return True
-    return bool(assignment.quote and re.search(_QUALIFIED_KEY_NAME, name)) and _is_mixed_case_word(
-        assignment.value
-    )
+    if not assignment.quote or not re.search(_QUALIFIED_KEY_NAME, name):
+        return False
+    return _is_mixed_case_word(assignment.value)
 
 
 def _is_mixed_case_word(value: str) -> bool:

@@ -80,9 +80,8 @@ def _convert_main_content(soup: "BeautifulSoup") -> str:
     try:
         return converter.convert_soup(mains[0] if len(mains) == 1 else soup).strip()
     except RecursionError:
-        return "[The page is nested too deeply for its layout to be kept.]\n\n" + soup.get_text(
-            " ", strip=True
-        )
+        plain_text = soup.get_text(" ", strip=True)
+        return f"[The page is nested too deeply for its layout to be kept.]\n\n{plain_text}"
 
 
 def _absolute_link(base: str, link: str) -> str:

@@ -104,8 +104,9 @@ class WebhookRule(BaseModel):
     @model_validator(mode="after")
     def _require_job_or_ignore(self) -> Self:
         has_prompt = bool(self.prompt.strip())
-        is_valid = not has_prompt if self.ignore else has_prompt and bool(self.cwd)
-        if not is_valid:
+        only_ignores = self.ignore and not has_prompt
+        only_starts_job = not self.ignore and has_prompt and bool(self.cwd)
+        if not (only_ignores or only_starts_job):
             raise ValueError("a rule has either a prompt and a cwd, or ignore = true")
         return self
 

@@ -81,6 +81,13 @@ async def test_code_runs_in_each_language(agent, language, code):
     assert await agent.use("run_code", language=language, code=code) == "42\n[exit code 0]"
 
 
+async def test_no_attribute_of_pythons_tools_object_hides_a_tool(start):
+    agent = await start()
+    code = "print([name for name in dir(tools) if not name.startswith('_')])"
+
+    assert await agent.use("run_code", code=code) == "[]\n[exit code 0]"
+
+
 async def test_each_call_that_python_makes_passes_the_gate_and_is_in_the_receipt(start, project, model):
     (project / "a").write_text("one")
     (project / ".env").write_text("hunter2")
