@@ -127,7 +127,10 @@ class Feature:
         return ""
 
     async def turn_began(self, prompt: Prompt) -> None:
-        """A slash command that needs no model calls neither this, nor `turn_ending`, nor `turn_ended`."""
+        """Called before the model's first step in a turn.
+
+        A slash command that needs no model calls neither this, nor `turn_ending`, nor `turn_ended`.
+        """
 
     async def notes_for_model(self) -> Sequence[Note]:
         """What the model should be told before its next step."""

@@ -44,7 +44,7 @@ class ModelTurn:
 
     @property
     def call_runner(self) -> ToolCallRunner:
-        """That of the turn which is running."""
+        """The runner of the current turn's tool calls. Each turn makes a new one."""
         assert self._call_runner is not None
         return self._call_runner
 

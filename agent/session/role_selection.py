@@ -1,16 +1,12 @@
 """The role that a session plays in a turn, and what its system prompt says about roles."""
 
-from typing import TYPE_CHECKING
-
 from agent.config.load import LoadedSettings
 from agent.config.roles import Role
 from agent.runtime.feature import FeatureContext, PromptSection
 from agent.runtime.prompt.texts import SUBAGENT_INSTRUCTIONS
 from agent.subagents.role_finder import RoleFinder
+from agent.subagents.role_library import RoleLibrary
 from agent.transcript.events import Notice
-
-if TYPE_CHECKING:
-    from agent.subagents.role_library import RoleLibrary
 
 
 class RoleSelector:
@@ -21,7 +17,7 @@ class RoleSelector:
         self._session = session
         self._finder = finder
         self._subagent_role = subagent_role
-        self._reported_faults: set[str] = set()
+        self._reported_problems: set[str] = set()
         self._has_custom_roles = False
 
     def check_files(self) -> None:
@@ -30,7 +26,7 @@ class RoleSelector:
         folder = session.toolbox.project.folder if self._subagent_role else session.options.cwd
         self._has_custom_roles = self._finder.has_custom_roles(folder)
 
-    async def library(self) -> "RoleLibrary":
+    async def library(self) -> RoleLibrary:
         loaded = LoadedSettings(self._session.settings, is_trusted=self._session.is_trusted)
         return await self._finder.library(loaded, self._session.toolbox.project.folder)
 
@@ -49,15 +45,15 @@ class RoleSelector:
             library = await self.library()
             menu = library.menu()
             if not self._subagent_role:
-                self._report_faults(library)
+                self._report_problems(library)
 
         paragraphs = [SUBAGENT_INSTRUCTIONS] if self._subagent_role else []
-        if briefing := role.instructions():
-            paragraphs.append(briefing)
+        if instructions := role.instructions():
+            paragraphs.append(instructions)
         return [PromptSection("your role", "\n\n".join(paragraphs)), PromptSection("other roles", menu)]
 
-    def _report_faults(self, library: "RoleLibrary") -> None:
-        for fault in library.problems.values():
-            if fault not in self._reported_faults:
-                self._reported_faults.add(fault)
-                self._session.notify(Notice("warning", "A role or crew was left out", fault))
+    def _report_problems(self, library: RoleLibrary) -> None:
+        for problem in library.problems.values():
+            if problem not in self._reported_problems:
+                self._reported_problems.add(problem)
+                self._session.notify(Notice("warning", "A role or crew was left out", problem))

@@ -207,7 +207,7 @@ class Session:
             self.settings.limits.lease_s,
             is_durable=self._is_job,
         )
-        self._turns = [each for each in self._turns if not each.task.done()]
+        self._turns = [other for other in self._turns if not other.task.done()]
         self._turns.append(turn)
         self._lease_queue = [*earlier, turn.task]
         return turn

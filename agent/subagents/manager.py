@@ -128,7 +128,7 @@ class SubagentManager:
     ) -> list[Reported | Delegated]:
         """Run the tasks side by side, and return for each its report, or its start if it is left running.
 
-        Raises ParkedError if one of them is part of a job and has to wait for an approval.
+        Raises ParkedError if one of them is part of a job and was parked, as to wait for an approval.
         """
         tasks, new_worktrees = await self._separate_writers(tasks)
         stored_reports = [self._stored_report(task) for task in tasks]

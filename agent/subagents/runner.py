@@ -55,7 +55,7 @@ class SubagentRun:
     task: asyncio.Task[None]
     error: str = ""  # Its report gives this if the run failed before it stored any entry.
     has_ended: bool = False
-    is_parked: bool = False  # The run is part of a job, and has stopped to wait for an approval.
+    is_parked: bool = False  # The run is part of a job, and is left open for the job's next attempt.
 
 
 class SubagentRunner:

@@ -33,9 +33,7 @@ class Conversation:
 
     def __init__(self) -> None:
         self.setup: Setup | None = None
-        self.options: Options | None = (
-            None  # The session's options, as far as the model has been told of them.
-        )
+        self.options: Options | None = None  # They are as the model was last told of them.
         self.fallback_model: str | None = None  # It is set while a fallback stands in for the chosen model.
         self.image_descriptions: dict[str, str] = {}  # By the image's hash.
         self.tokens_per_byte = _USUAL_TOKENS_PER_BYTE
@@ -166,9 +164,7 @@ class Conversation:
         """Go back to the session's setup, and then take in the `kept` entries again."""
         setup = self.setup
         self.options = setup.options if setup else None
-        self.sources: set[str] = set(
-            setup.sources if setup else ()
-        )  # The instruction files that the model has.
+        self.sources: set[str] = set(setup.sources if setup else ())  # The instruction files that it has.
         self.topics = dict(setup.topics if setup else {})  # A digest of what it was last told on each topic.
         self._set_tools(setup.tools if setup else ())
 

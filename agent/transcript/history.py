@@ -16,9 +16,8 @@ E = TypeVar("E", bound=entries.Entry)
 
 class History:
     def __init__(self, imported: int = 0) -> None:
-        self.imported = (
-            imported  # The first this many entries were written elsewhere, and grant no rights here.
-        )
+        # How many entries at the start were written elsewhere. They grant no rights here.
+        self.imported = imported
         self.stored: list[StoredEntry] = []
 
         # These describe the current branch, and start again after an undo or a redo.

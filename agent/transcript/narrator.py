@@ -10,11 +10,8 @@ from sessions.ledger import entries, values
 from sessions.ledger.entries import Entry
 from sessions.ledger.values import ToolCall
 
-NON_ACP_STOP_REASONS = (
-    "max_time",
-    "max_cost",
-    "repeating",
-)  # A notice always explains these.
+# ACP has no stop reason for these, so a notice always explains them.
+NON_ACP_STOP_REASONS = ("max_time", "max_cost", "repeating")
 _ENDINGS = {
     "max_tokens": "The turn stopped at a limit of tokens",
     "max_turn_requests": "The turn stopped at its limit of model calls",

@@ -2,10 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    pass
+from typing import Any
 
 
 def body_start(fields: Mapping[str, Any], messages_key: str = "messages") -> bytes:
