@@ -101,8 +101,8 @@ async def retry_job(host: Host, prefix: str) -> None:
     jobs = JobStore(host.ledger)
     job = await find_job(host, prefix)
     if not await jobs.is_abandoned(job):  # An abandoned job is due already.
-        standing = await progress.read_progress(host.ledger, job)
-        prompt = progress.next_prompt(job, standing.history)
+        job_progress = await progress.read_progress(host.ledger, job)
+        prompt = progress.next_prompt(job, job_progress.history)
         job = await jobs.apply_transition(job.id, job_transitions.retry(prompt))
     await continue_job(host, job)
 

@@ -30,9 +30,8 @@ async def run_worker(host: Host, parallel: int, job_prefix: str | None) -> int:
 async def run_due(host: Host, parallel: int) -> int:
     """Run what is due now, and return the exit code."""
     worker = Worker(host, WorkerLog(), at_once=parallel)
-    await fire_due_schedules(
-        host
-    )  # This is done only once, or a frequent schedule could keep the command running.
+    # Schedules fire only once here, or a frequent one could keep the command running for ever.
+    await fire_due_schedules(host)
     with on_stop_signals(worker.stop), redirect_stdout(sys.stderr):
         await worker.run([dispatch_inbox], waits=False)
     return FAILED if worker.has_errors else DONE

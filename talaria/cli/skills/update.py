@@ -125,7 +125,7 @@ def _files_as_installed(pin: Pin, open_hub: HubOpener) -> Bundle:
         files, _ = open_hub(pin.hub, pin.commit).files(pin.path)
     except SkillError as error:
         print_warning(
-            f"The pinned commit is not to be had, so edits within a file cannot be merge_update. {error}"
+            f"The pinned commit cannot be fetched, so edits within a file cannot be merged. {error}"
         )
         return {}
     return files

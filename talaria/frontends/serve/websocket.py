@@ -25,9 +25,8 @@ def acp_route(resident: ResidentServer, address: ResidentAddress) -> WebSocketRo
         await resident.serve(partial(_read_frame, socket), partial(_write_frame, socket))
 
         with suppress(WebSocketDisconnect, RuntimeError, TimeoutError):
-            async with asyncio.timeout(
-                _CLOSE_TIMEOUT_S
-            ):  # A client that reads nothing would block the close.
+            # A client that reads nothing would block the close.
+            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                 await socket.close()
 
     return WebSocketRoute(ACP_PATH, serve_client)
