@@ -9,7 +9,7 @@ from agent.runtime.budget import Budget
 from agent.runtime.secrets.entry_masking import SecretScreen
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.notices import Notices
-from agent.session.runtime_parts import Runtime
+from agent.session.runtime_parts import RuntimePartsHolder
 from agent.session.settings_reloader import SettingsReloader
 from agent.transcript.events import Notice
 from agent.transcript.frontend import Frontend
@@ -28,7 +28,7 @@ class SessionFeatureContext:
     secret_screen: SecretScreen
     _options: SessionOptions
     _settings: SettingsReloader
-    _runtime: Runtime
+    _runtime: RuntimePartsHolder
     _notices: Notices
     _get_budget: Callable[[], Budget]
     _announce_commands: Callable[[], None]
@@ -39,7 +39,7 @@ class SessionFeatureContext:
 
     @property
     def settings(self) -> Settings:
-        return self._settings.settings
+        return self._settings.current
 
     @property
     def is_trusted(self) -> bool:

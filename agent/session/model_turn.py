@@ -14,7 +14,7 @@ from agent.runtime.turn_steps import TurnSteps
 from agent.session.feature_set import FeatureSet
 from agent.session.refresh import Refresher
 from agent.session.role_selection import RoleSelector
-from agent.session.runtime_parts import Runtime
+from agent.session.runtime_parts import RuntimePartsHolder
 from agent.session.settings_reloader import SettingsReloader
 from agent.subagents.crew_progress import requested_crew
 from agent.subagents.crew_run import CrewRun
@@ -33,7 +33,7 @@ class ModelTurn:
     frontend: Frontend
     options: SessionOptions
     settings: SettingsReloader
-    runtime: Runtime
+    runtime: RuntimePartsHolder
     features: FeatureSet
     roles: RoleSelector
     tool_selector: ToolSelector
@@ -52,7 +52,7 @@ class ModelTurn:
         await self.runtime.toolbox.workspace.open()
         await self.runtime.parts.model_retry.return_to_chosen_model()
 
-        time_limit = asyncio.timeout(self.settings.settings.limits.turn_s)
+        time_limit = asyncio.timeout(self.settings.current.limits.turn_s)
         try:
             async with time_limit, self.subagents.in_turn():
                 return await self._run_loop_or_crew(prompt)
@@ -117,7 +117,7 @@ class ModelTurn:
 
     async def _apply_role(self, role: Role) -> None:
         """Limit the turn's budget, tools and mode to what `role` allows."""
-        limits = self.settings.settings.limits
+        limits = self.settings.current.limits
         self.subagents.budget.begin_turn(limits.turn_usd, limits.session_usd, role.max_tokens)
 
         self.tool_selector.allowed_by_role = role.tools

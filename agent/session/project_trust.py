@@ -14,7 +14,7 @@ from agent.config.projects import Project
 from agent.config.settings import Settings
 from agent.session.notices import Notices
 from agent.session.refresh import Refresher
-from agent.session.runtime_parts import Runtime
+from agent.session.runtime_parts import RuntimePartsHolder
 from agent.session.settings_reloader import SettingsReloader
 from agent.transcript.events import CallEnded, CallShown, Notice
 from agent.transcript.frontend import Approval, Approver
@@ -33,7 +33,7 @@ class ProjectTrust:
     approver: Approver
     options: SessionOptions
     settings: SettingsReloader
-    runtime: Runtime
+    runtime: RuntimePartsHolder
     refresher: Refresher
     notices: Notices
     _asked_folders: set[str] = field(default_factory=set)
@@ -45,7 +45,7 @@ class ProjectTrust:
         withheld = self.settings.loaded.awaiting_trust
         if withheld and cwd not in self._asked_folders:
             self._asked_folders.add(cwd)
-            settings_before = self.settings.settings
+            settings_before = self.settings.current
             if await self._ask(self.runtime.toolbox.project, withheld):
                 await self._apply_project_settings(settings_before)
         self._warn_of_ignored_settings()
@@ -83,7 +83,7 @@ class ProjectTrust:
         changes = {}
         for name in ("mode", "model", "thinking"):
             was_default = getattr(settings_before, name) in (None, getattr(self.options.current, name))
-            project_value = getattr(self.settings.settings, name)
+            project_value = getattr(self.settings.current, name)
             if was_default and project_value:
                 changes[name] = project_value
         await self.options.save_and_announce(**changes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.session.feature_set import FeatureSet
 from agent.session.role_selection import RoleSelector
-from agent.session.runtime_parts import Runtime
+from agent.session.runtime_parts import RuntimePartsHolder
 from agent.session.settings_reloader import SettingsReloader
 from agent.transcript.session_options import SessionOptions
 from sessions.ledger.values import Options
@@ -17,7 +17,7 @@ from sessions.ledger.values import Options
 class Refresher:
     options: SessionOptions
     settings: SettingsReloader
-    runtime: Runtime
+    runtime: RuntimePartsHolder
     features: FeatureSet
     roles: RoleSelector
     tool_selector: ToolSelector
@@ -49,7 +49,7 @@ class Refresher:
     async def apply_changes(self) -> None:
         """Reload the settings and features whose files the last check found changed."""
         await self.settings.reload_if_changed(self.options.current.cwd)
-        settings = self.settings.settings
+        settings = self.settings.current
         parts = self.runtime.parts
         if settings is not parts.toolbox.settings:
             parts.toolbox.apply_settings(settings)
@@ -60,7 +60,7 @@ class Refresher:
     async def rebuild_runtime_if_outdated(self) -> None:
         """A subagent keeps the runtime that it began with."""
         if not self.is_subagent:
-            await self.runtime.rebuild_if_outdated(self.options.current, self.settings.settings)
+            await self.runtime.rebuild_if_outdated(self.options.current, self.settings.current)
 
     async def _check_files(self, *more_checks: Callable[[], None]) -> None:
         """All the checks share one trip to a thread, which costs more than they do."""

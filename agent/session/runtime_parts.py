@@ -22,7 +22,7 @@ class RuntimeParts:
     model_retry: ModelRetry
 
 
-class Runtime:
+class RuntimePartsHolder:
     """Holds a session's current `parts`. Whoever outlives a turn keeps this, and not the parts themselves."""
 
     parts: RuntimeParts

@@ -38,7 +38,7 @@ from agent.session.project_trust import ProjectTrust
 from agent.session.prompt_resolver import PromptResolver
 from agent.session.refresh import Refresher
 from agent.session.role_selection import RoleSelector
-from agent.session.runtime_parts import Runtime, RuntimeParts
+from agent.session.runtime_parts import RuntimeParts, RuntimePartsHolder
 from agent.session.settings_reloader import LoadSettings, SettingsReloader
 from agent.session.slash_commands import SlashCommands
 from agent.session.title import SessionTitle
@@ -128,7 +128,7 @@ class Session:
 
     @property
     def settings(self) -> Settings:
-        return self._settings.settings
+        return self._settings.current
 
     @property
     def toolbox(self) -> Toolbox:
@@ -310,7 +310,7 @@ class Session:
             self.notify,
             parent._settings if parent else None,
         )
-        self._runtime = Runtime(self._create_runtime_parts, self.journal.history)
+        self._runtime = RuntimePartsHolder(self._create_runtime_parts, self.journal.history)
         self._secret_screen: SecretScreen = SecretScreen(
             self.journal.history,
             dependencies.home,

@@ -38,8 +38,8 @@ class SettingsReloader:
         self._last_warning = ""
 
     @property
-    def settings(self) -> Settings:
-        return self._parent.settings if self._parent else self.loaded.settings
+    def current(self) -> Settings:
+        return self._parent.current if self._parent else self.loaded.settings
 
     @property
     def is_trusted(self) -> bool:

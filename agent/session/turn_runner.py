@@ -10,7 +10,7 @@ from agent.runtime.feature import Feature
 from agent.session.model_turn import ModelTurn
 from agent.session.notices import Notices
 from agent.session.project_trust import ProjectTrust
-from agent.session.runtime_parts import Runtime
+from agent.session.runtime_parts import RuntimePartsHolder
 from agent.session.slash_commands import SlashCommands
 from agent.session.title import SessionTitle
 from agent.session.turn_resume import park_turn, resume_turn
@@ -26,7 +26,7 @@ from sessions.ledger.values import StopReason
 class TurnRunner:
     journal: Journal
     options: SessionOptions
-    runtime: Runtime
+    runtime: RuntimePartsHolder
     notices: Notices
     title: SessionTitle
     trust: ProjectTrust

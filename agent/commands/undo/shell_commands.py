@@ -34,7 +34,7 @@ async def stop_background_commands(
     """
     entries = (stored.entry for stored in turn_entries)
     titles = {entry.call_id: entry.card.title for entry in entries if isinstance(entry, Announced)}
-    stopped = await toolbox.jobs.stop_calls(titles)
+    stopped = await toolbox.background_commands.stop_calls(titles)
     still_running = await toolbox.leftovers.stop(titles)
     await toolbox.leftovers.collect()
 

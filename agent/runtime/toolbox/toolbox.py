@@ -99,7 +99,7 @@ class Toolbox:
             self.settings.limits.editable_bytes,
             lambda path: self.gate().may_read(path),
         )
-        self.jobs = BackgroundCommands(self._report_background_end)
+        self.background_commands = BackgroundCommands(self._report_background_end)
 
     def gate(self) -> Gate:
         """The gate as it stands now. Mode and grants can change in the middle of a turn."""
@@ -195,7 +195,7 @@ class Toolbox:
             self.workspace,
             self.documents,
             self.checkpoints,
-            self.jobs,
+            self.background_commands,
             self._limits,
             self.output_folder / f"{uuid.uuid4().hex[:12]}.txt",
             LiveOutput(lambda text: self._journal.emit(CallOutput(call_id, text))),
@@ -204,7 +204,7 @@ class Toolbox:
         )
 
     async def close(self) -> None:
-        await self.jobs.close()
+        await self.background_commands.close()
         if self._owns_workspace:
             await self.workspace.close()
 

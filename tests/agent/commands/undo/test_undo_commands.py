@@ -352,7 +352,7 @@ async def test_undo_stops_the_background_commands_of_its_turn_and_no_others(agen
 
     assert "Stopped:\n\n- `while :; do echo x >> second" in await agent.command("/undo")
 
-    assert [job.ending is None for job in agent.session.toolbox.jobs.all] == [True, False]
+    assert [job.ending is None for job in agent.session.toolbox.background_commands.all] == [True, False]
     assert list(texts(project)) == ["first"]
     await agent.prompt("next", say("ok"))
     assert "second" not in str(model.requests[-1]["messages"])
