@@ -296,7 +296,8 @@ class Session:
             async with holding_lease(claim, self.journal, self.settings.limits.lease_s):
                 await recover_after_crash(self.journal, claim, self.toolbox)
 
-    # The rest of the class makes the session's parts, and gives each what it needs.
+    # The rest of the class makes the session's parts, and gives each what it needs. Where two parts need each
+    # other, the earlier gets a lambda, which must not be called before the constructor has finished.
 
     def _create_state(self, record: SessionRecord, loaded: LoadedSettings, parent: "Session | None") -> None:
         dependencies = self._dependencies
@@ -366,57 +367,57 @@ class Session:
     def _create_turn_runner(self) -> None:
         is_subagent = self._parent_link is not None
         refresher = Refresher(
-            self._options,
-            self._settings,
-            self._runtime,
-            self.features,
-            self._roles,
-            self.tool_selector,
-            is_subagent,
+            options=self._options,
+            settings=self._settings,
+            runtime=self._runtime,
+            features=self.features,
+            roles=self._roles,
+            tool_selector=self.tool_selector,
+            is_subagent=is_subagent,
         )
         self._prompt_resolver = PromptResolver(
-            self.journal,
-            refresher,
-            self.commands,
-            self.features,
-            self._cost_guard,
-            partial(self._dependencies.transcribe, self._context),
-            is_subagent,
+            journal=self.journal,
+            refresher=refresher,
+            commands=self.commands,
+            features=self.features,
+            cost_guard=self._cost_guard,
+            transcribe=partial(self._dependencies.transcribe, self._context),
+            is_subagent=is_subagent,
         )
         self._model_turn = ModelTurn(
-            self.journal,
-            self.frontend,
-            self._options,
-            self._settings,
-            self._runtime,
-            self.features,
-            self._roles,
-            self.tool_selector,
-            self.subagents,
-            refresher,
-            is_subagent,
+            journal=self.journal,
+            frontend=self.frontend,
+            options=self._options,
+            settings=self._settings,
+            runtime=self._runtime,
+            features=self.features,
+            roles=self._roles,
+            tool_selector=self.tool_selector,
+            subagents=self.subagents,
+            refresher=refresher,
+            is_subagent=is_subagent,
         )
         trust = ProjectTrust(
-            self.journal,
-            self.frontend.approver,
-            self._options,
-            self._settings,
-            self._runtime,
-            refresher,
-            self._notices,
+            journal=self.journal,
+            approver=self.frontend.approver,
+            options=self._options,
+            settings=self._settings,
+            runtime=self._runtime,
+            refresher=refresher,
+            notices=self._notices,
         )
         self._turn_runner = TurnRunner(
-            self.journal,
-            self._options,
-            self._runtime,
-            self._notices,
-            self._title,
-            trust,
-            self.commands,
-            self._model_turn,
-            self.subagents,
-            self.features,
-            self._is_job,
+            journal=self.journal,
+            options=self._options,
+            runtime=self._runtime,
+            notices=self._notices,
+            title=self._title,
+            trust=trust,
+            commands=self.commands,
+            model_turn=self._model_turn,
+            subagents=self.subagents,
+            features=self.features,
+            is_job=self._is_job,
         )
 
     def _create_runtime_parts(self) -> RuntimeParts:
