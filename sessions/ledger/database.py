@@ -82,7 +82,10 @@ class Database:
         return await self.read(lambda db: db.execute(query, parameters).fetchone())
 
     async def read_snapshot(self, read: SnapshotRead[T]) -> T:
-        """Call `read` with a read-only snapshot that holds every earlier write. Later writes do not wait.
+        """Call `read` with a read-only snapshot that holds every earlier write.
+
+        Later writes do not wait, except on a shared file system. There the ledger has a rollback journal, so
+        a write waits for the snapshot to close, and fails after BUSY_TIMEOUT_S.
 
         `read` is stopped and called again if sessions are deleted or the file is replaced meanwhile. So it
         must have no side effects, and must not use this Database itself.

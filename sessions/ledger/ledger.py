@@ -90,7 +90,7 @@ class Ledger:
         return await self.database.read(lambda db: [row[0] for row in db.execute(query, (storable(prefix),))])
 
     async def entries(self, session_id: str, *, after: int = 0) -> list[StoredEntry]:
-        """Return a session's entries on every branch, in the order they were written. No write waits."""
+        """Return a session's entries on every branch, in the order they were written, from a snapshot."""
         rows = await self.database.read_snapshot(
             lambda snapshot: hash_chain.fetch_rows(snapshot, session_id, after)
         )
@@ -99,7 +99,7 @@ class Ledger:
     async def entry_rows_of_many(
         self, records: Iterable[SessionRecord]
     ) -> AsyncIterator[tuple[SessionRecord, list[EntryRow]]]:
-        """Yield each of `records` with its unparsed entries. No write waits.
+        """Yield each of `records` with its unparsed entries, from snapshots.
 
         Sessions are read in batches, because opening a snapshot costs more than reading a short session.
         """

@@ -82,7 +82,10 @@ class SnapshotReaders:
                 running.has_ended.set()
 
     def stop_all(self) -> None:
-        """Interrupt every read, and block until their connections are closed. Call it off the event loop."""
+        """Interrupt every read, and wait up to BUSY_TIMEOUT_S for each one's connection to close.
+
+        Call it off the event loop, because it is the loop that closes them.
+        """
         with self._lock:
             self.generation += 1
             reads = list(self._running)

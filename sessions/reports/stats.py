@@ -18,9 +18,8 @@ class UsageTally:
     """The totals of one group of turns."""
 
     outcomes: Counter[str] = field(default_factory=Counter)
-    statuses: dict[str, Counter[str]] = field(
-        default_factory=dict
-    )  # For each tool, this counts its calls by status.
+    # For each tool, this counts its calls by status.
+    statuses: dict[str, Counter[str]] = field(default_factory=dict)
     usage: Usage | None = None
     unpriced_steps: int = 0
 

@@ -30,9 +30,8 @@ class JobSpec(StoredModel):
 
     options: Options  # If these name no model, the job takes the default one when it first runs.
     prompt: Prompt
-    deliver: tuple[
-        str, ...
-    ] = ()  # The result goes to each: an absolute path, an address or APP:CONVERSATION.
+    # The result goes to each of these: an absolute path, an address or APP:CONVERSATION.
+    deliver: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,8 @@ _WATCHED_EVENTS = (
     MODIFY | ATTRIB | CLOSE_WRITE | CLOSE_NOWRITE | OPEN | MOVED_FROM | MOVED_TO | CREATE | DELETE
 )
 _EXCLUDE_UNLINKED = 0x400_0000
-_EVENT_HEADER = struct.Struct(
-    "iIII"
-)  # The watch, the mask, a cookie, and the length of the name that follows.
+# An event begins with the watch, the mask, a cookie, and the length of the name that follows.
+_EVENT_HEADER = struct.Struct("iIII")
 _READ_BYTES = 64 * 1024
 
 

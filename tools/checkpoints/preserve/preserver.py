@@ -68,9 +68,8 @@ class Preserver:
         self._started_ns = time.time_ns()
         self._quota = TrashQuota(store, limits)
 
-        self._surveyed_stamps: dict[
-            str, dict[str, Stamp]
-        ] = {}  # By folder, the files that the survey copied.
+        # For each folder, this holds the stamps of the files that the survey copied.
+        self._surveyed_stamps: dict[str, dict[str, Stamp]] = {}
         self._left_to_survey: set[str] = set()  # Paths whose first change found them as the survey has them.
         self._uncopied_inodes: set[_Inode] = set()  # Files that have only been moved so far.
         self._blobs_by_linked_inode: dict[_Inode, str] = {}  # Files that the trash has a hard link to.
@@ -210,9 +209,8 @@ class Preserver:
             self._keep_if_pruned(entry)
             return
         if self.originals.was_absent(entry.path):
-            if repository in self._repacked_repositories and repository_damage.is_object(
-                entry.path, repository
-            ):
+            was_repacked = repository in self._repacked_repositories
+            if was_repacked and repository_damage.is_object(entry.path, repository):
                 self._keep_if_pruned(entry)
             return
 

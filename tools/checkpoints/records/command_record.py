@@ -41,7 +41,8 @@ class CommandStart:
 class CommandFindings:
     """What changed while a command ran."""
 
-    changes: list[tuple[int, FileChange]] = field(default_factory=list)  # The command's, each after its time.
+    # These are the command's own changes, each paired with its time in nanoseconds.
+    changes: list[tuple[int, FileChange]] = field(default_factory=list)
     unsure: list[FileChange] = field(default_factory=list)  # These may be the command's or the user's.
     others: list[str] = field(default_factory=list)  # The paths that probably someone else changed.
     gap: str = ""  # Why not all of the changes are known, if that is so.

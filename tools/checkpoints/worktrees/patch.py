@@ -24,7 +24,10 @@ def fits_in_patch(change: FileChange, store: ShadowStore, max_bytes: int) -> boo
 
 
 def build_patch(changes: Sequence[FileChange], origin: Path, store: ShadowStore) -> bytes:
-    """Return a patch for `git apply` that keeps bytes, links and modes. Each change must `fits_in_patch`."""
+    """Return a patch for `git apply` that keeps bytes, links and modes.
+
+    `fits_in_patch` must be true of each change.
+    """
     trashed = map(store.trash.get, blobs_of(changes))
     store.put(data for data in trashed if data is not None)
 
