@@ -15,7 +15,7 @@ from tests.stress.mutants import INPUTS, make_up, mutate
 from tests.stress.trial import HEADING, conclude
 
 MUTANTS, EXAMPLES = 5_000, 500
-MOST_MIB, MOST_GIANT_S, MOST_SEARCH_S = 400, 10, 60  # seconds of processor time; ten times that on the clock
+MAX_MIB, MAX_GIANT_S, MAX_SEARCH_S = 400, 10, 60  # seconds of processor time; ten times that on the clock
 
 
 def cases(start: int) -> dict[str, Callable[[], object]]:
@@ -35,17 +35,18 @@ def run(name: str, start: int) -> None:
 def holds(name: str, start: int) -> bool:
     child = multiprocessing.Process(target=run, args=(name, start), name=name)
     child.start()
-    process, most_s = psutil.Process(child.pid), MOST_GIANT_S if name in GIANTS else MOST_SEARCH_S
+    process, max_s = psutil.Process(child.pid), MAX_GIANT_S if name in GIANTS else MAX_SEARCH_S
     peak = seconds = 0.0
-    deadline, remark = time.monotonic() + 10 * most_s, ""
+    deadline, remark = time.monotonic() + 10 * max_s, ""
     while child.is_alive():
         with suppress(psutil.NoSuchProcess):
             peak, seconds = max(peak, process.memory_info().rss / 2**20), sum(process.cpu_times()[:2])
-        if peak > MOST_MIB or seconds > most_s or time.monotonic() > deadline:
+        if peak > MAX_MIB or seconds > max_s or time.monotonic() > deadline:
             remark = "FAULT: killed at its cap"
             child.kill()
         child.join(0.02)
-    remark = remark or "FAULT: it crashed" * bool(child.exitcode)
+    if child.exitcode and not remark:
+        remark = "FAULT: it crashed"
     print(f"{name:<44}{peak:>6.0f} MiB{seconds:>9.1f} s  {remark}".rstrip(), flush=True)
     return not remark
 

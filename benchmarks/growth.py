@@ -38,7 +38,9 @@ class Row:
     most: float = math.inf
 
     def __str__(self) -> str:
-        return f"{self.value:,.{0 if self.unit == ' ms' else 2}f}{self.unit}" + " MISSED" * (not self.holds)
+        decimals = 0 if self.unit == " ms" else 2
+        figure = f"{self.value:,.{decimals}f}{self.unit}"
+        return figure if self.holds else f"{figure} MISSED"
 
     @property
     def holds(self) -> bool:
@@ -197,7 +199,8 @@ def tree_search(top: Path, tenths: int) -> Iterator[Row]:
     project, model = top / "project", clocked_model()
     for number in range(10_000 * tenths):
         (folder := project / f"{number // 2_500}" / f"{number // 50}").mkdir(parents=True, exist_ok=True)
-        (folder / f"{number}.py").write_text("x = 1\n" * 100 + "needle\n" * (number % 1_000 == 0))
+        needle = "needle\n" if number % 1_000 == 0 else ""
+        (folder / f"{number}.py").write_text("x = 1\n" * 100 + needle)
     editor = Editor(environment(top, model.url), top)
     editor.open(project)
     ours, bare = [], []

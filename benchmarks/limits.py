@@ -154,8 +154,9 @@ def levels(trial: Trial, over: bool) -> None:
 
 
 def checkpoint_file(trial: Trial, over: bool) -> None:
+    """The large file is too large for the trash too, which would otherwise keep it."""
     with (trial.project / "big").open("wb") as file:
-        file.truncate(4_096 * MIB if over else 10 * MIB)
+        file.truncate(12_288 * MIB if over else 10 * MIB)
     trial.editor.open(trial.project, mode="full")
     trial.use("run_command", command="rm big")
     left = trial.command("/undo").partition("Could not be brought back")[2]
@@ -189,7 +190,7 @@ SHORT = [
     (model_calls, "200", "endless", 150, 30),
     (subagents, "8", "32", 200, 60),
     (levels, "3", "endless", 150, 20),
-    (checkpoint_file, "10 MiB", "4 GiB", 200, 20),
+    (checkpoint_file, "10 MiB", "12 GiB", 200, 20),
 ]
 ONLY_OVER = [("prompt: 63 MiB", huge_prompt, 900, 60), ("reply: endless", endless_reply, 500, 30)]
 

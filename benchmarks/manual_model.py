@@ -131,7 +131,8 @@ class ManualModel(ThreadingHTTPServer):
         draft = self.folder / f".{number}.draft"  # so that nobody reads half a file
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         os.replace(draft, self.path(number, kind))
-        print(self.path(number, kind), *[text.strip()] * (kind != "request"), file=sys.stderr, flush=True)
+        details = [] if kind == "request" else [text.strip()]
+        print(self.path(number, kind), *details, file=sys.stderr, flush=True)
 
     def await_reply(self, number, heartbeat):
         """A file counts once it has stopped changing. A bad one is reported, and can be saved again."""

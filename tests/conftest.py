@@ -120,7 +120,7 @@ async def host(env):
 def start(host, project, model):
     async def start(mode="full", **options):
         user = User()
-        return Driver(await host.create(user.door, str(project), mode=mode, **options), user, model)
+        return Driver(await host.create(user.make_frontend, str(project), mode=mode, **options), user, model)
 
     return start
 

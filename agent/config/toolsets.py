@@ -12,7 +12,6 @@ CORE_TOOLSETS = {
     "sessions": ("search_sessions",),
     "subagents": ("delegate",),
 }
-CORE_TOOLS = tuple(name for names in CORE_TOOLSETS.values() for name in names)
 
 # Roles are checked where no session is open, so the features' tools are named here too.
 BUILT_IN_TOOLSETS: Mapping[str, Sequence[str]] = {

@@ -7,14 +7,14 @@ from tests.rig.model_server import call, say
 
 
 class User:
-    """A front door that keeps every event and gives scripted decisions."""
+    """A front end that keeps every event and gives scripted decisions."""
 
     def __init__(self):
         self.events = []
         self.approvals = []
         self.choices = []  # in order; then `once`
 
-    def door(self, session_id):
+    def make_frontend(self, session_id):
         return Frontend(self, self)
 
     def show(self, event):

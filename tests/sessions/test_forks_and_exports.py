@@ -17,7 +17,7 @@ from tests.rig.scripted_subagents import cast, delegates, does
 
 async def fork_of(host, model, session_id):
     user = User()
-    return Driver(await host.fork(user.door, session_id), user, model)
+    return Driver(await host.fork(user.make_frontend, session_id), user, model)
 
 
 async def long_output_of(agent):

@@ -32,7 +32,7 @@ async def test_a_released_ledger_opens_whole_and_goes_on(version, home, host, mo
     )
     assert [match.session for match in await search(host.ledger.database, "文件")] == [record.id]
 
-    agent = Driver(await host.open(user.door, record.id, cwd=str(project)), user, model)
+    agent = Driver(await host.open(user.make_frontend, record.id, cwd=str(project)), user, model)
     await agent.session.replay()
     prompts = [event.parts[0].text for event in user.saw(events.UserText)]
     assert prompts == ["Change 文件", "/clear", "Once more", "Cut short", "Still queued"]

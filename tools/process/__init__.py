@@ -1,1 +1,1 @@
-"""Launches and ends processes. No other part of Talaria starts one."""
+"""Launches and ends processes. Outside this package, only libraries such as GitPython start one."""

@@ -165,7 +165,7 @@ class Buffers(Protocol):
         """Whether it has just read `path` as `text`, and a write keeps the encoding, BOM and line endings."""
 
     async def read(self, path: Path) -> str | None:
-        """Return the text as the editor has it, or None if it has no such file. May raise DeclinedError."""
+        """Return the editor's text, or None if it has no such file. May raise EditorDeclinedError."""
 
     async def write(self, path: Path, text: str) -> None:
         """Set the document's text. Raises ToolError if the editor refuses."""

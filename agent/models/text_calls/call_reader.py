@@ -67,7 +67,7 @@ _NameAndArguments = tuple[str, Any]
 
 
 def read_calls(text: str, start: int, tools: Sequence[ToolSpec]) -> tuple[list[ToolCall], int]:
-    """Returns the calls that begin at `start`, and the position after them. Raises UnreadableError."""
+    """Return the calls that begin at `start`, and the position after them. Raises UnreadableCallError."""
     reader = _CallReader(text, start, tools)
     try:
         calls = [

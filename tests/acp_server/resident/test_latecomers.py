@@ -18,7 +18,7 @@ from tests.rig.wire_formats import Says
 class Viewer(User):
     def __init__(self):
         super().__init__()
-        self.watcher = Watcher(self.door(""), lambda news: None, False, lambda: None, is_ready=True)
+        self.watcher = Watcher(self.make_frontend(""), lambda news: None, False, lambda: None, is_ready=True)
 
     def calls(self):
         shown = [each for each in self.saw(events.FromSubagent) if isinstance(each.event, events.CallShown)]
@@ -109,8 +109,8 @@ async def test_when_a_plain_editor_reloads_it(host, project, model, monkeypatch,
     command, gate = does("run_command", command="touch made"), Gate()
     first_turn = [delegates({"goal": "A", "background": True}), Says("It runs.")]
     cast(model, Go=first_turn, A=[command, does("read_file", path="made"), command])
-    door = replace(gate.door(""), shows_children=shows_children)
-    session = await host.create(lambda session_id: door, str(project), mode="ask")
+    frontend = replace(gate.make_frontend(""), shows_children=shows_children)
+    session = await host.create(lambda session_id: frontend, str(project), mode="ask")
     monkeypatch.setattr(session.subagents.tree, "approve", gate.approve)  # which may wait for the next turn
     await session.submit([Text(text="Go")]).result()
     held, read = await gate.next(), host.ledger.entries

@@ -62,7 +62,9 @@ async def test_a_change_made_while_the_session_was_closed_is_told(host, agent, m
     (project / "a.txt").write_text("two\n")
 
     user = User()
-    await Driver(await host.open(user.door, agent.session.id), user, model).prompt("go on", say("done"))
+    await Driver(await host.open(user.make_frontend, agent.session.id), user, model).prompt(
+        "go on", say("done")
+    )
 
     assert "- a.txt" in last(model)
     assert "b.txt" not in last(model)
@@ -71,7 +73,7 @@ async def test_a_change_made_while_the_session_was_closed_is_told(host, agent, m
 async def test_a_reopened_session_is_told_of_each_later_change_once(host, agent, model, project):
     async def reopen():
         await host.close(agent.session.id)
-        agent.session = await host.open(agent.user.door, agent.session.id)
+        agent.session = await host.open(agent.user.make_frontend, agent.session.id)
 
     async def told():
         await agent.prompt("go on", say("done"))

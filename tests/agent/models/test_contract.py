@@ -81,8 +81,10 @@ async def start(wire, shared_host, model, project):
         user = User()
         if session:
             await shared_host.close(session)
-            return Driver(await shared_host.open(user.door, session), user, model)
-        return Driver(await shared_host.create(user.door, str(project), mode="full", model=name), user, model)
+            return Driver(await shared_host.open(user.make_frontend, session), user, model)
+        return Driver(
+            await shared_host.create(user.make_frontend, str(project), mode="full", model=name), user, model
+        )
 
     yield start
     await asyncio.gather(*map(shared_host.close, list(shared_host.sessions)))

@@ -21,7 +21,7 @@ def continued(host, env, configure, model, project):
         export = read_export(Path(__file__).with_name("released").joinpath(f"{name}.json").read_text("utf-8"))
         record, _ = await import_session(host.ledger, export)
         user = User()
-        agent = Driver(await host.open(user.door, record.id, cwd=str(project)), user, model)
+        agent = Driver(await host.open(user.make_frontend, record.id, cwd=str(project)), user, model)
 
         assert (await agent.prompt("Go on", Says("Done."))).answer == "Done."
         assert user.notices() == []

@@ -126,7 +126,7 @@ async def test_compact_takes_a_focus_holds_after_a_restart_and_is_undone_with_it
     before, after = re.findall(r"\d,\d{3}", await agent.command("/compact the parser's bugs"))
     assert (after < before, "the parser's bugs" in sent(model.requests[-1])) == (True, True)
     await host.close(agent.session.id)
-    agent = Driver(await host.open((user := User()).door, agent.session.id), user, model)
+    agent = Driver(await host.open((user := User()).make_frontend, agent.session.id), user, model)
     await agent.prompt("on")
     assert [text in sent(model.requests[-1]) for text in ("THE SUMMARY", REQUEST, "Step 1.")] == [
         True,

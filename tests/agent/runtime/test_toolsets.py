@@ -45,7 +45,7 @@ async def test_a_switch_holds_for_the_session_and_outlasts_it(host, agent, model
     await agent.command("/tools on run_code, web")
     await host.close(agent.session.id)
     user = User()
-    agent = Driver(await host.open(user.door, agent.session.id), user, model)
+    agent = Driver(await host.open(user.make_frontend, agent.session.id), user, model)
 
     assert "switched run_command off" in await agent.run("true")
     assert {"run_command", "run_code", "web_fetch"} & set(listed(model)) == {"run_code", "web_fetch"}

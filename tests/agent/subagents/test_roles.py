@@ -3,13 +3,14 @@ import pytest
 from agent.base.errors import BadRequestError
 from agent.config.projects import Project
 from agent.config.roles import Role
-from agent.config.toolsets import BUILT_IN_TOOLSETS, CORE_TOOLS
+from agent.config.toolsets import BUILT_IN_TOOLSETS, CORE_TOOLSETS
 from agent.runtime import result_schema
 from agent.subagents.role_loader import RoleLoader
 from tests.rig.machine import require
 from tests.rig.scripted_subagents import cast, delegates, does, requests_of, told
 from tests.rig.wire_formats import Says
 
+CORE_TOOLS = [name for names in CORE_TOOLSETS.values() for name in names]
 COUNTER = """---
 description: counts things
 model: fast

@@ -1,4 +1,4 @@
-"""A plugin that adds a chat app whose platform is a folder. `tests.rig.pigeon` is its other end."""
+"""A plugin that adds a chat app whose platform is a folder. `pigeon.py` is its other end."""
 
 import asyncio
 import json

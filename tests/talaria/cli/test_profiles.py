@@ -42,7 +42,7 @@ async def test_the_model_cannot_read_another_profiles_files_unasked(env, home, m
     (home / "notes.txt").write_text("private")
     async with Host(env | {"TALARIA_PROFILE": "work"}) as host:
         user = User()
-        agent = Driver(await host.create(user.door, str(home.parent), mode="plan"), user, model)
+        agent = Driver(await host.create(user.make_frontend, str(home.parent), mode="plan"), user, model)
 
         assert "Refused" in await agent.use("read_file", path="home/notes.txt")
         assert "private" not in await agent.run("cat home/notes.txt")

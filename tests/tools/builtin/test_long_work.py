@@ -42,7 +42,7 @@ async def test_a_finished_job_reports_through_the_queue_and_starts_no_turn(agent
     (project / "go").touch()
     await asyncio.to_thread(eventually, lambda: query(home, "SELECT 1 FROM admissions"))
     await host.close(agent.session.id)
-    agent.session = await host.open(agent.user.door, agent.session.id)
+    agent.session = await host.open(agent.user.make_frontend, agent.session.id)
     assert len(model.requests) == 2
 
     await agent.prompt("next", say("ok"))

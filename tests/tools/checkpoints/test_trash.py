@@ -450,7 +450,7 @@ async def test_with_home_as_the_workspace_no_credential_is_copied(
     secrets = (".ssh/id_ed25519", ".ssh/config", ".netrc", ".config/tool/token", "Documents/keys.kdbx")
     make(user_home, dict.fromkeys(secrets, "a credential") | {"notes.txt": "notes"})
     user = User()
-    agent = Driver(await host.create(user.door, str(user_home), mode="full"), user, model)
+    agent = Driver(await host.create(user.make_frontend, str(user_home), mode="full"), user, model)
 
     await agent.run("rm notes.txt; echo more >> .ssh/config; echo more >> .netrc")
     await agent.command("/undo")

@@ -27,7 +27,7 @@ def prompt(env, project, model, monkeypatch):
             monkeypatch.setenv(name, value)
         async with Host(env | variables) as host:
             user = User()
-            agent = Driver(await host.create(user.door, str(project)), user, model)
+            agent = Driver(await host.create(user.make_frontend, str(project)), user, model)
             return await agent.prompt("go", *steps), user.notices()
 
     return prompt

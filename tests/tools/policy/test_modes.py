@@ -58,7 +58,7 @@ async def test_always_covers_the_sessions_workspace_edits_or_one_exact_command(s
     await agent.use("write_file", path="one", content="1")
     await agent.use("run_command", command="touch x")
     await host.close(agent.session.id)
-    agent.session = await host.open(agent.user.door, agent.session.id)
+    agent.session = await host.open(agent.user.make_frontend, agent.session.id)
     agent.user.approvals.clear()
 
     await agent.use("write_file", path="two", content="2")

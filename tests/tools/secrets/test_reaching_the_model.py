@@ -31,7 +31,7 @@ def script(project, code):
 
 async def reopened(host, agent):
     user = User()
-    return Driver(await host.open(user.door, agent.session.id), user, agent.model)
+    return Driver(await host.open(user.make_frontend, agent.session.id), user, agent.model)
 
 
 @pytest.mark.parametrize(

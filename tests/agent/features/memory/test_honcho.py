@@ -92,7 +92,9 @@ async def test_other_projects_and_profiles_get_nothing_from_honcho(
 
     async def system_in(host, folder):
         user = User()
-        await Driver(await host.create(user.door, str(folder)), user, model).prompt("hello", say("hi"))
+        await Driver(await host.create(user.make_frontend, str(folder)), user, model).prompt(
+            "hello", say("hi")
+        )
         assert not [title for title in user.notices() if "honcho" in title]
         return model.requests[-1]["messages"][0]["content"]
 

@@ -68,7 +68,7 @@ async def test_a_link_to_a_project_is_that_project(host, project, remember, mode
     await remember("Use tabs.")
     (tmp_path / "link").symlink_to(project)
     agent = await start()
-    agent.session = await host.create(agent.user.door, str(tmp_path / "link"))
+    agent.session = await host.create(agent.user.make_frontend, str(tmp_path / "link"))
     await agent.prompt("hello", say("hi"))
     assert "Use tabs." in model.requests[-1]["messages"][0]["content"]
 

@@ -27,7 +27,9 @@ def in_project(host, tmp_path, model):
         Project(host.home, str(folder)).set_trust(trusted=True)
         if plugin:
             install(folder / ".talaria", plugin)
-        agent = Driver(await host.create((user := User()).door, str(folder), mode="full"), user, model)
+        agent = Driver(
+            await host.create((user := User()).make_frontend, str(folder), mode="full"), user, model
+        )
         await agent.prompt("go", say("done"))
         return agent
 

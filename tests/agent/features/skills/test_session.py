@@ -245,7 +245,7 @@ from agent.host.host import Host
 from tests.rig.host import User
 async def main():
     async with Host(dict(os.environ)) as host:
-        await (await host.create(User().door, sys.argv[1])).features.refresh()
+        await (await host.create(User().make_frontend, sys.argv[1])).features.refresh()
 asyncio.run(main())
 print(json.dumps(list(sys.modules)))
 """

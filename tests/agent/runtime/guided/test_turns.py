@@ -146,7 +146,7 @@ async def test_a_reloaded_session_shows_the_same_and_goes_on_with_plain_calls(sm
     await host.close(agent.session.id)
     configure('tool_calling = "plain"')
     user = User()
-    again = Driver(await host.open(user.door, agent.session.id), user, model)
+    again = Driver(await host.open(user.make_frontend, agent.session.id), user, model)
 
     await again.session.replay()
 

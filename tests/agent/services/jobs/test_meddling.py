@@ -83,7 +83,7 @@ async def test_an_editor_changes_neither_the_folder_nor_the_mode_of_a_job(
     (other := tmp_path / "other").mkdir()
     job = await office.add(mode="ask")
     async with Host(env) as editor:
-        await (await editor.open(User().door, job.session, cwd=str(other))).configure(mode="full")
+        await (await editor.open(User().make_frontend, job.session, cwd=str(other))).configure(mode="full")
     model.play(write("a")(), say("Done."))
     assert (await office.work(job)).state == "parked"
     assert (await office.answer()).card.diffs[0].path == str(project / "a")
@@ -104,7 +104,7 @@ async def test_a_job_that_was_let_out_of_plan_mode_stays_out(office, model, proj
 async def test_a_prompt_does_not_slip_in_between_the_tries_of_a_job(office, model, env):
     job, user = await office.add("first"), User()
     async with Host(env) as editor:
-        session = await editor.open(user.door, job.session)
+        session = await editor.open(user.make_frontend, job.session)
         early = await session.journal.queue.admit(job.spec.prompt.model_copy(update={"parts": ()}))
         model.play(Refusal(401), say("One."))
         await office.work(job)
@@ -119,7 +119,7 @@ async def test_an_editor_follows_a_job_that_is_retried_and_can_undo_it(office, m
     user.choices = ["unavailable"] * 2
     await cancel_job(office.host, job.id)
     async with Host(env) as editor:
-        session = await editor.open(user.door, job.session)
+        session = await editor.open(user.make_frontend, job.session)
         follow_job(session)
         await Driver(session, user, model).command("/help")
         await retry_job(office.host, job.id)
@@ -245,9 +245,9 @@ async def test_a_parked_job_can_be_steered_and_its_fork_is_no_job(office, model,
     model.play(write("a")(), say("In the fork."), say("Steered."))
     job, user = await office.work(await office.add(mode="ask")), User()
     async with Host(env) as editor:
-        fork = await editor.fork(user.door, job.session)
+        fork = await editor.fork(user.make_frontend, job.session)
         assert (await fork.submit([Text(text="hello")]).result()).answer == "In the fork."
-        steering = (await editor.open(user.door, job.session)).submit([Text(text="/steer be brief")])
+        steering = (await editor.open(user.make_frontend, job.session)).submit([Text(text="/steer be brief")])
         await asyncio.to_thread(eventually, user.notices)
         await office.answer()
         assert (await office.work(job)).result == "Steered."

@@ -178,7 +178,7 @@ async def test_a_stopped_worker_leaves_the_turn_for_the_next(office, model, proj
 async def test_a_prompt_sent_to_a_jobs_session_waits_behind_the_job(office, model, env):
     job, user = await office.add("first"), User()
     async with Host(env) as editor:
-        turn = (await editor.open(user.door, job.session)).submit([Text(text="second")])
+        turn = (await editor.open(user.make_frontend, job.session)).submit([Text(text="second")])
         await asyncio.to_thread(eventually, user.notices)
         assert job.id in user.notices()[0]
         model.play(say("One."), say("Two."))

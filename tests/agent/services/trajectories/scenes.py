@@ -107,7 +107,7 @@ async def left_open(stage):
 
 
 async def interrupted(stage):
-    return (await stage.host.open(User().door, await left_open(stage))).id
+    return (await stage.host.open(User().make_frontend, await left_open(stage))).id
 
 
 async def undone(stage):

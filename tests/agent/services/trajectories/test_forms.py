@@ -207,7 +207,7 @@ async def test_a_crew_is_its_steps_and_its_answer(played):
 @thorough
 async def test_a_fork_has_its_sources_subagents_but_an_import_cannot_claim_them(stage, host):
     source = await scenes.delegated(stage)
-    fork = await host.fork(User().door, source)
+    fork = await host.fork(User().make_frontend, source)
     assert len((await trajectory(host, fork.id, "sharegpt"))["subagents"]) == 3
 
     copy = await export_session(host.ledger, fork.id)

@@ -11,7 +11,7 @@ from tests.rig.editor import PATIENCE_S
 from tests.rig.model_server import say
 
 
-class Seat:
+class ChatUser:
     """A user in front of the chat, which runs in this process under Textual's pilot."""
 
     def __init__(self, pilot):
@@ -78,8 +78,8 @@ def chat(host, project, model, monkeypatch):
     async def start(size=(80, 24), continues=False, session=None, attaches=True, **chosen):
         options = ChatOptions(project, chosen, continues, session, attaches)
         async with open_chat(host, options) as app, app.run_test(size=size) as pilot:
-            await (seat := Seat(pilot)).see("Your message")
-            yield seat
+            await (chat_user := ChatUser(pilot)).see("Your message")
+            yield chat_user
         if app.fatal_error:
             raise app.fatal_error
 
