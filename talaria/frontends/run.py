@@ -147,7 +147,7 @@ def _print_answer(answer: str) -> None:
 
 async def _open_session(host: Host, request: RunRequest, frontend: Frontend) -> Session:
     if request.session_prefix:
-        record = await find_session(host, request.session_prefix)
+        record = await find_session(host.ledger, request.session_prefix)
     elif request.continues:
         record = await _session_to_continue(host, request)
     else:

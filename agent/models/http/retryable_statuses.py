@@ -4,13 +4,11 @@ Status 429 is retried too, but as a rate limit: see error_classification.py. The
 in agent/runtime.
 """
 
-import math
 import re
-import time
 from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from http import HTTPStatus
+
+from tools.base.backoff import parse_retry_after
 
 _RETRYABLE_CLIENT_ERRORS = (
     HTTPStatus.REQUEST_TIMEOUT,
@@ -36,10 +34,7 @@ def retry_delay_s(headers: Mapping[str, str], body: str) -> float | None:
     )
 
     for delay, unit_s in delays_and_units:
-        # The delay is either a number or a date.
-        with suppress(ValueError):
-            seconds = float(delay) * unit_s
-            return max(seconds, 0) if math.isfinite(seconds) else None
-        with suppress(ValueError, OverflowError):
-            return max(parsedate_to_datetime(delay).timestamp() - time.time(), 0)
+        seconds = parse_retry_after(delay, unit_s)
+        if seconds is not None:
+            return seconds
     return None

@@ -42,7 +42,7 @@ def summarise_receipt(receipt: Receipt) -> dict[str, object]:
 
 async def chosen_receipts(host: Host, prefix: str, turn: int | None) -> list[Receipt]:
     """The receipts of the session whose id starts with `prefix`: all of them, or only that of `turn`."""
-    record = await find_session(host, prefix)
+    record = await find_session(host.ledger, prefix)
     receipts = await read_receipts(host, record.id)
     if not turn:
         return receipts

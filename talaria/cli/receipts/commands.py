@@ -52,7 +52,7 @@ async def list_receipts(host: Host, prefix: str | None, limit: int | None, *, as
 
 async def _latest_receipts(host: Host, prefix: str | None, limit: int | None) -> list[Receipt]:
     """The last `limit` receipts of the session that `prefix` names, or of all sessions, oldest first."""
-    records = [await find_session(host, prefix)] if prefix else await host.ledger.recent()
+    records = [await find_session(host.ledger, prefix)] if prefix else await host.ledger.recent()
     receipts: list[Receipt] = []
     async for record, rows in host.ledger.entry_rows_of_many(records):
         if limit and len(receipts) == limit and record.updated < receipts[0].ended:
@@ -88,7 +88,7 @@ async def show_receipts(host: Host, prefix: str, turn: int | None, *, as_json: b
 
 async def verify_receipts(host: Host, prefix: str, against: list[Path], *, as_json: bool) -> int:
     """Verify a session, and compare it with the receipts in the files `against`. Returns the exit code."""
-    record = await find_session(host, prefix)
+    record = await find_session(host.ledger, prefix)
     saved: list[SavedReceipt] = []
     for path in against:
         saved += _read_saved_receipts(path)

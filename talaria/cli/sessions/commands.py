@@ -23,7 +23,7 @@ async def list_sessions(host: Host, cwd: Path | None, limit: int | None, *, as_j
 
 async def show_session(host: Host, prefix: str, *, as_json: bool) -> None:
     """Replay the conversation of the session whose id starts with `prefix`."""
-    record = await find_session(host, prefix)
+    record = await find_session(host.ledger, prefix)
     history = await read_history(host, record.id)
     if as_json:
         entries = [
@@ -58,7 +58,7 @@ async def search_sessions(host: Host, words: str, cwd: Path | None, limit: int, 
 
 
 async def delete_sessions(host: Host, prefixes: list[str], *, as_json: bool) -> None:
-    records = [await find_session(host, prefix) for prefix in prefixes]
+    records = [await find_session(host.ledger, prefix) for prefix in prefixes]
     await _delete_and_report(host, records, dry_run=False, as_json=as_json)
 
 

@@ -30,7 +30,7 @@ from tools.base import durable_writes
 
 async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool) -> None:
     """Write one session as JSON or Markdown, to `output` or else to standard output."""
-    record = await find_session(host, prefix)
+    record = await find_session(host.ledger, prefix)
     if as_json:
         exported = await export_session(host.ledger, record.id)
         _warn_of_missing_subagents(exported)
@@ -45,7 +45,7 @@ async def export(host: Host, prefix: str, output: Path | None, *, as_json: bool)
 
 async def export_trajectories(host: Host, prefixes: list[str], output: Path | None, form: Form) -> None:
     """Write each session as one line of JSON, with its secrets masked."""
-    session_ids = [(await find_session(host, prefix)).id for prefix in prefixes]
+    session_ids = [(await find_session(host.ledger, prefix)).id for prefix in prefixes]
     # Stored keys can be masked only once they have been loaded.
     for warning in await asyncio.to_thread(host.credentials.load_all):
         print_warning(warning)

@@ -68,7 +68,7 @@ async def open_chat(host: Host, options: ChatOptions) -> AsyncIterator[ChatApp]:
 async def _open_session(host: Host, controller: ChatController, options: ChatOptions) -> None:
     """Open the session that was named, or the folder's latest, or a new one."""
     if options.session_id_prefix is not None:
-        record = await find_session(host, options.session_id_prefix)
+        record = await find_session(host.ledger, options.session_id_prefix)
         await controller.load_session(record.id, record.options.cwd, record.options.extra_roots)
     elif options.continue_latest:
         sessions = await controller.list_sessions(str(options.cwd), limit=1)

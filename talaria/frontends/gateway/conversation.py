@@ -326,7 +326,7 @@ class ActiveConversation:
         """Carry out `!attach ID`, which continues an existing session in this chat."""
         if not argument:
             raise BadRequestError("Say which session: !attach ID. !sessions lists them.")
-        record = await find_session(self._context.host, argument)
+        record = await find_session(self._context.host.ledger, argument)
         await self._connection.open_session(record.id)
 
         confirmation = f"Attached to {commands.describe_session(record)}."

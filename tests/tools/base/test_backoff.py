@@ -1,4 +1,6 @@
-from tools.base.backoff import Backoff
+import pytest
+
+from tools.base.backoff import Backoff, parse_retry_after
 
 
 def test_the_wait_grows_by_the_factor_up_to_the_ceiling():
@@ -21,3 +23,19 @@ def test_the_wait_that_a_server_asks_for_is_obeyed_exactly():
     backoff = Backoff(1, 10, jitter=0.5)
 
     assert [backoff.delay_s(4, asked) for asked in (0, 2, 90, -5)] == [0, 2, 90, 0]
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        ("7", 7),
+        ("1.5", 1.5),
+        ("-3", 0),
+        ("Wed, 21 Oct 2015 07:28:00 GMT", 0),
+        ("", None),
+        ("soon", None),
+        ("inf", None),
+    ],
+)
+def test_retry_after_is_a_number_or_a_date(header, seconds):
+    assert parse_retry_after(header) == seconds

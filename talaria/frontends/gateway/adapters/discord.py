@@ -31,6 +31,7 @@ from talaria.frontends.gateway.adapters.discord_internals import (
     set_api_server,
     set_gateway_url,
 )
+from tools.base.backoff import parse_retry_after
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "'audioop' is deprecated", DeprecationWarning)
@@ -242,8 +243,8 @@ def _translate_errors() -> Iterator[None]:
 
 def _translate_http_error(error: discord.HTTPException) -> ChatError | TryLaterError:
     if error.status == 429:
-        seconds = error.response.headers.get("Retry-After", "")
-        return TryLaterError("Discord limits the rate.", int(seconds) if seconds.isdecimal() else None)
+        retry_after = error.response.headers.get("Retry-After", "")
+        return TryLaterError("Discord limits the rate.", parse_retry_after(retry_after))
     if error.status >= 500:
         return TryLaterError(f"Discord is out of order (HTTP {error.status}).")
     if error.status == 401:

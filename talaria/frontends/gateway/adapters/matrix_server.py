@@ -16,6 +16,7 @@ from nio.api import Api
 from agent.runtime.plugin_interfaces.chat_adapter import ChatError, TryLaterError
 from talaria.frontends.gateway.adapters.common.downloads import check_size, read_up_to
 from talaria.frontends.gateway.adapters.matrix_events import Json, get_text
+from tools.base.backoff import parse_retry_after
 from tools.network.client import make_client
 
 _TIMEOUT_S = 120
@@ -124,8 +125,8 @@ def _retry_after_s(response: httpx2.Response, body: Json) -> float | None:
     milliseconds = body.get("retry_after_ms")
     if isinstance(milliseconds, int):
         return milliseconds / 1000
-    seconds = response.headers.get("Retry-After", "")
-    return int(seconds) if seconds.isdecimal() else None
+    retry_after = response.headers.get("Retry-After", "")
+    return parse_retry_after(retry_after)
 
 
 async def _read_json(response: httpx2.Response) -> Json:

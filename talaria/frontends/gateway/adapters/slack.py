@@ -31,6 +31,7 @@ from talaria.frontends.gateway.adapters.common.network import proxy_and_tls_for,
 from talaria.frontends.gateway.adapters.common.read_positions import MAX_MISSED_MESSAGES, ReadPositions
 from talaria.frontends.gateway.adapters.common.settings import configured_server
 from talaria.frontends.gateway.adapters.common.text import URL_PATTERN, replace_surrogates, utf16_length
+from tools.base.backoff import parse_retry_after
 
 Json = dict[str, Any]
 
@@ -252,8 +253,8 @@ def _translate_api_error(response: object, token_kind: str) -> ChatError | TryLa
     if not isinstance(response, AsyncSlackResponse):
         return TryLaterError("Slack's answer could not be read.")
     if response.status_code == 429:
-        seconds = str(response.headers.get("Retry-After", ""))
-        return TryLaterError("Slack limits the rate.", int(seconds) if seconds.isdecimal() else None)
+        retry_after = str(response.headers.get("Retry-After", ""))
+        return TryLaterError("Slack limits the rate.", parse_retry_after(retry_after))
 
     data = response.data if isinstance(response.data, dict) else {}
     code = data.get("error")

@@ -55,7 +55,7 @@ class RecordsApi:
         return [self._session_row(record) | {"excerpt": match.excerpt} for record, match in matches]
 
     async def get_session(self, query: IdParameter) -> object:
-        return self._session_row(await find_session(self.host, query.id))
+        return self._session_row(await find_session(self.host.ledger, query.id))
 
     async def get_receipt(self, query: TurnQuery) -> str:
         (receipt,) = await chosen_receipts(self.host, query.id, query.turn)
@@ -63,7 +63,7 @@ class RecordsApi:
 
     async def get_verdict(self, query: IdParameter) -> object:
         """Return the result of verifying that a session's entries have not been changed."""
-        return await verify_session(self.host, await find_session(self.host, query.id))
+        return await verify_session(self.host, await find_session(self.host.ledger, query.id))
 
     async def list_jobs(self, query: ListQuery) -> list[object]:
         store = JobStore(self.host.ledger)

@@ -26,7 +26,9 @@ class TimelineApi:
     async def list_latest_turns(self, query: TimelineQuery) -> list[TurnRow]:
         """List the turns that ended last, newest first, reading only sessions that could hold one of them."""
         host = self._reader.host
-        records = [await find_session(host, query.session)] if query.session else await host.ledger.recent()
+        records = (
+            [await find_session(host.ledger, query.session)] if query.session else await host.ledger.recent()
+        )
 
         turns: list[TurnRow] = []
         new_cache = {}
