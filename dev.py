@@ -29,7 +29,10 @@ TASKS = {
     "test": ("[test]", [PYTEST]),
     "coverage": ("[test]", [["coverage", "combine", "--quiet"], ["python", "scripts/coverage_summary.py"]]),
     "bench": ("[test]", [["python", "-m", "benchmarks"]]),
-    "docs": ("", [["python", "scripts/command_reference.py"], ["python", "scripts/settings_reference.py"]]),
+    "docs": (
+        "",
+        [["python", "-m", "scripts.command_reference"], ["python", "-m", "scripts.settings_reference"]],
+    ),
     "lint": ("[test,lint]", [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
 }
 

@@ -1,6 +1,5 @@
 """Generates docs/reference/commands.md from the command line's help texts and the built-in slash commands."""
 
-import argparse
 import re
 import sys
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from agent.commands.builtin import COMMANDS
+from scripts.generated_page import UndocumentedError, write_or_check
 from talaria.cli.app import app
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "commands.md"
@@ -33,10 +33,6 @@ _SLASH_INTRODUCTION = """\
 
 Type these as a prompt, in an editor, in the terminal chat or after `talaria run`. Features, skills,
 plugins and MCP servers add more. `/help` lists all that a session has."""
-
-
-class MissingHelpError(Exception):
-    """A command, argument or option has no help text."""
 
 
 def render_page(cli: typer.Typer = app) -> str:
@@ -114,7 +110,7 @@ def _slash_commands() -> str:
 def _require_help(subject: str, text: str | None) -> str:
     """The help text on one line. Raises if there is none."""
     if not text:
-        raise MissingHelpError(f"`{subject}` has no help text. Add one in talaria/cli.")
+        raise UndocumentedError(f"`{subject}` has no help text. Add one in talaria/cli.")
     return " ".join(text.split())
 
 
@@ -129,24 +125,5 @@ def _table_row(cells: tuple[str, str]) -> str:
     return f"| {' | '.join(escaped)} |"
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="only check that the page is up to date")
-    arguments = parser.parse_args()
-
-    try:
-        page = render_page()
-    except MissingHelpError as error:
-        print(error, file=sys.stderr)
-        return 1
-
-    if not arguments.check:
-        PAGE.write_text(page, encoding="utf-8", newline="\n")
-    elif not PAGE.exists() or PAGE.read_text(encoding="utf-8") != page:
-        print(f"{PAGE} is out of date. Run `python3 dev.py docs`.", file=sys.stderr)
-        return 1
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(write_or_check(PAGE, render_page, __doc__))

@@ -4,7 +4,6 @@ A setting's description is the docstring under its field. With `--check`, nothin
 code is 1 if the page is out of date.
 """
 
-import argparse
 import ast
 import inspect
 import json
@@ -25,6 +24,7 @@ from agent.config.project_restrictions import USER_ONLY_TABLES
 from agent.config.settings import Settings
 from agent.config.settings_file import models_in_annotation
 from agent.config.tables.gateway import AppSettings, GatewaySettings
+from scripts.generated_page import UndocumentedError, write_or_check
 from tools.base.limits import MIB
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "reference" / "settings.md"
@@ -44,10 +44,6 @@ _BOUND_SIGNS = {"gt": ">", "ge": "≥", "le": "≤"}
 _PLACEHOLDERS = {"model_facts": '"PROVIDER/MODEL"', "rules": "RULE"}
 
 
-class MissingDescriptionError(Exception):
-    """A setting has no docstring under its field."""
-
-
 @dataclass(frozen=True)
 class Table:
     """A table of config.toml, which is a section of the page."""
@@ -65,7 +61,7 @@ class Table:
 
 
 def render_page(model: type[BaseModel] = Settings) -> str:
-    """Return the whole page. Raises MissingDescriptionError."""
+    """Return the whole page. Raises UndocumentedError."""
     return "\n".join([_INTRODUCTION, *_render_sections(Table(model))])
 
 
@@ -117,7 +113,7 @@ def _description_of(model: type[BaseModel], key: str) -> str:
             break
         if description := _attribute_docstrings(base).get(key):
             return description
-    raise MissingDescriptionError(f"{model.__name__}.{key} has no description. Put a docstring under it.")
+    raise UndocumentedError(f"{model.__name__}.{key} has no description. Put a docstring under it.")
 
 
 @cache
@@ -174,24 +170,5 @@ def _describe_default(key: str, field: FieldInfo) -> str:
     return text
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="only check that the page is up to date")
-    arguments = parser.parse_args()
-
-    try:
-        page = render_page()
-    except MissingDescriptionError as error:
-        print(error, file=sys.stderr)
-        return 1
-
-    if not arguments.check:
-        PAGE.write_text(page, encoding="utf-8", newline="\n")
-    elif not PAGE.exists() or PAGE.read_text(encoding="utf-8") != page:
-        print(f"{PAGE} is out of date. Run `python3 dev.py docs`.", file=sys.stderr)
-        return 1
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(write_or_check(PAGE, render_page, __doc__))

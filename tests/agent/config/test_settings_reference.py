@@ -25,5 +25,5 @@ def test_the_settings_reference_is_up_to_date(script):
 
 
 def test_a_setting_without_a_description_is_refused(script):
-    with pytest.raises(script["MissingDescriptionError"], match=r"PartlyDescribed\.forgotten"):
+    with pytest.raises(script["UndocumentedError"], match=r"PartlyDescribed\.forgotten"):
         script["render_page"](PartlyDescribed)

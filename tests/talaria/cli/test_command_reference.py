@@ -24,5 +24,5 @@ def test_an_option_without_a_help_text_is_refused(script):
     def greet(forgotten: int = 1):
         """So has this."""
 
-    with pytest.raises(script["MissingHelpError"], match="talaria greet --forgotten"):
+    with pytest.raises(script["UndocumentedError"], match="talaria greet --forgotten"):
         script["render_page"](cli)
