@@ -1,6 +1,7 @@
 """The built-in slash commands. They live in the host, so that every front end has the same ones.
 
-To add one, write its function here and list it in `COMMANDS`.
+To add one, write its function here and list it in `_BUILTIN_COMMANDS`. A command imports its larger parts
+when it runs, to keep start-up quick.
 """
 
 import logging
@@ -10,18 +11,12 @@ from functools import partial
 from agent.base.errors import BadRequestError
 from agent.base.markdown import bullet_list, escape_markdown, inline_code
 from agent.commands.context import BuiltinCommand, CommandContext
-from agent.commands.permissions import answer_permissions
-from agent.commands.receipt import describe_receipt
 from agent.commands.toolsets import answer_tools
-from agent.commands.undo.actions import redo, redo_files, undo_last, undo_named
-from agent.commands.usage_reports import describe_context, describe_cost
 from agent.models.interface import Model
 from agent.runtime.slash_command import Expansion
 from agent.subagents.crew_progress import RESUME, unfinished_crew
-from agent.transcript.changes.diff_text import describe_changes
 from agent.transcript.undoable_turns import find_turn, list_turns, undoable_turns
 from sessions.ledger.entries import Cleared, Planned
-from sessions.reports.receipts import receipts_of
 from tools.policy.verdicts import MODES
 
 log = logging.getLogger(__name__)
@@ -70,16 +65,22 @@ async def _compact(context: CommandContext, argument: str) -> str:
 
 
 async def _context(context: CommandContext, argument: str) -> str:
+    from agent.commands.usage_reports import describe_context
+
     model = await _current_model(context)
     facts = await context.compactor.models.fetch_facts(model)
     return describe_context(context.journal.history, model.name, facts)
 
 
 async def _cost(context: CommandContext, argument: str) -> str:
+    from agent.commands.usage_reports import describe_cost
+
     return describe_cost(context.journal.history)
 
 
 async def _undo(context: CommandContext, argument: str) -> str:
+    from agent.commands.undo.actions import undo_last, undo_named
+
     if turn_id := _turn_id_in(argument):
         answer = await undo_named(context.journal, context.toolbox, context.approver, turn_id)
     else:
@@ -96,6 +97,8 @@ async def _rewind(context: CommandContext, argument: str) -> str:
 
 
 async def _redo(context: CommandContext, argument: str) -> str:
+    from agent.commands.undo.actions import redo, redo_files
+
     if argument:
         return await redo_files(context.journal, context.toolbox, argument)
     answer = await redo(context.journal, context.toolbox)
@@ -104,6 +107,8 @@ async def _redo(context: CommandContext, argument: str) -> str:
 
 
 async def _diff(context: CommandContext, argument: str) -> str:
+    from agent.transcript.changes.diff_text import describe_changes
+
     history = context.journal.history
     turns = undoable_turns(history)
     if turn_id := _turn_id_in(argument):
@@ -121,6 +126,9 @@ async def _diff(context: CommandContext, argument: str) -> str:
 
 
 async def _receipt(context: CommandContext, argument: str) -> str:
+    from agent.commands.receipt import describe_receipt
+    from sessions.reports.receipts import receipts_of
+
     receipts = receipts_of(context.journal.session_id, context.journal.history.stored)
     if not argument:
         eventful = [receipt for receipt in receipts if receipt.model or receipt.files]
@@ -133,6 +141,8 @@ async def _receipt(context: CommandContext, argument: str) -> str:
 
 
 async def _permissions(context: CommandContext, argument: str) -> str:
+    from agent.commands.permissions import answer_permissions
+
     return await answer_permissions(argument, context.journal, context.toolbox)
 
 

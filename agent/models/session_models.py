@@ -11,7 +11,6 @@ from agent.config.settings import Settings
 from agent.models.catalogue import ModelCatalogue
 from agent.models.cost_guard import CostGuard
 from agent.models.formats.output_limit import output_limit
-from agent.models.http.request_corrections import correction_for
 from agent.models.interface import Delta, Model
 from agent.models.request_masking import MaskedModel, MaskRequest
 from agent.models.timeouts import await_reply
@@ -189,6 +188,8 @@ class SessionModels:
         self, model: Model, request: ModelRequest, error: ModelError, prompt_tokens: int
     ) -> bool:
         """Learn from `error` what the provider would accept. Returns whether to send `request` again."""
+        from agent.models.http.request_corrections import correction_for  # Start-up does not need it.
+
         facts = request.facts or model.facts
         sent_limit = output_limit(model.provider, facts)
         correction = correction_for(error, facts, request.thinking, sent_limit, prompt_tokens)

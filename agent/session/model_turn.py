@@ -17,7 +17,6 @@ from agent.session.role_selection import RoleSelector
 from agent.session.runtime_parts import RuntimePartsHolder
 from agent.session.settings_reloader import SettingsReloader
 from agent.subagents.crew_progress import requested_crew
-from agent.subagents.crew_run import CrewRun
 from agent.subagents.manager import SubagentManager
 from agent.transcript.events import Notice
 from agent.transcript.frontend import Frontend
@@ -88,6 +87,8 @@ class ModelTurn:
         return reason
 
     async def _run_crew(self, start: Crewed, prompt: Prompt, prompt_builder: PromptBuilder) -> StopReason:
+        from agent.subagents.crew_run import CrewRun  # Few turns run a crew.
+
         crew = (await self.roles.library()).crew(start.name)
         await prompt_builder.record_setup_or_changes(self.options.current)
         return await CrewRun(crew, start, self.journal, self.subagents, self.call_runner, prompt).run()

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from pathlib import Path
 
-from agent.commands.undo.interrupted import finish_interrupted_move
 from agent.runtime.toolbox.toolbox import Toolbox
 from agent.session.disk_sync import sync_changed_files
 from agent.subagents.report_text import describe_report
@@ -89,6 +88,8 @@ async def recover_after_crash(journal: Journal, lease: Lease, toolbox: Toolbox) 
     """Catch up with the ledger and close what was left open. Nothing is run: that is for the user to ask."""
     _, abandoned = await asyncio.gather(journal.catch_up(), lease.abandoned_admissions())
     if turn := journal.history.open_turn():
+        from agent.commands.undo.interrupted import finish_interrupted_move  # Only a crash needs it.
+
         written_here = [stored.entry for stored in turn if stored.seq > journal.history.imported]
         await clean_up_workspace(written_here, toolbox.workspace)
         await toolbox.leftovers.collect()

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from agent.runtime.tool_calls.runner import ToolCallRunner
 from agent.runtime.toolbox.toolbox import Toolbox
@@ -17,13 +18,15 @@ from tools.base.encoding_detection import decode_text
 from tools.base.errors import ToolError
 from tools.builtin.save_action import diff_for_card
 from tools.checkpoints.changes import FileChange, FileVersion, blobs_of
-from tools.checkpoints.restore.restore import Restoration
 from tools.checkpoints.store.shadow_store import ShadowStore
 from tools.checkpoints.worktrees.merge_back import export_files
 from tools.checkpoints.worktrees.patch import build_patch, fits_in_patch
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import FileDiff, FileLocation, ToolAction, ToolCard, ToolContext
 from tools.policy.effects import Write
+
+if TYPE_CHECKING:
+    from tools.checkpoints.restore.restore import Restoration
 
 _MAX_SHOWN_FILES = 200
 _MAX_LISTED_CONFLICTS = 50
@@ -45,6 +48,8 @@ async def _prepare_merge(
     subagent_name: str, changes: list[FileChange], journal: Journal, context: ToolContext
 ) -> ToolAction:
     """Plan a merge, and return the action that makes it. Raises ToolError if every change conflicts."""
+    from tools.checkpoints.restore.restore import Restoration  # Start-up does not need it.
+
     checkpoints = context.checkpoints
     async with checkpoints.use_store() as store:
         # To make a change is to take back its reverse, and that already spares everyone else's edits.
@@ -61,7 +66,7 @@ async def _prepare_merge(
     return ToolAction(card, effects, partial(_run_merge, merge, journal, context))
 
 
-async def _run_merge(merge: Restoration, journal: Journal, context: ToolContext) -> ToolOutcome:
+async def _run_merge(merge: "Restoration", journal: Journal, context: ToolContext) -> ToolOutcome:
     """Make every change that has no conflict. The outcome is a failure unless that was all of them."""
     async with context.checkpoints.use_store():
         await uninterrupted(_record_and_apply(merge, journal, context.call_id))
@@ -73,7 +78,7 @@ async def _run_merge(merge: Restoration, journal: Journal, context: ToolContext)
     return ToolOutcome("Merged.", display="")
 
 
-async def _record_and_apply(merge: Restoration, journal: Journal, call_id: str) -> None:
+async def _record_and_apply(merge: "Restoration", journal: Journal, call_id: str) -> None:
     """Record the planned changes before making them, and then the reverse of any that were not made."""
     await journal.record(Changed(call_id=call_id, changes=to_stored_changes(merge.changes)))
     await merge.carry_out()
@@ -82,7 +87,7 @@ async def _record_and_apply(merge: Restoration, journal: Journal, call_id: str) 
         await journal.record(Changed(call_id=call_id, changes=to_stored_changes(not_made)))
 
 
-def _describe_conflicts(merge: Restoration) -> str:
+def _describe_conflicts(merge: "Restoration") -> str:
     """List the files that cannot be merged in full, each with its reason."""
     reasons = {**merge.spared, **merge.partly_restored}
     listed = list(reasons.items())[:_MAX_LISTED_CONFLICTS]

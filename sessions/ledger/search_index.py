@@ -29,7 +29,8 @@ _CREATE_TABLES = (
 )
 _ENTRIES_PER_BATCH = 300  # A batch is one transaction, and is small so that turns are not kept waiting.
 # This matches a character of a script written without spaces: Thai, Lao, Myanmar, Khmer, kana, Han or Hangul.
-_UNSPACED_CHARACTER = re.compile(
+# It is slow to compile, so that is left to its first use.
+_UNSPACED_CHARACTER = (
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]"
 )
 
@@ -43,7 +44,7 @@ def normalize(text: str) -> str:
     """Return `text` in the form that is indexed. A query must be put in the same form."""
     text = unicodedata.normalize("NFKC", hash_chain.storable(text))
     text = text.replace("\0", " ").replace(WORD_BREAK, " ")
-    return _UNSPACED_CHARACTER.sub(rf"{WORD_BREAK}\g<0>{WORD_BREAK}", text)
+    return re.sub(_UNSPACED_CHARACTER, rf"{WORD_BREAK}\g<0>{WORD_BREAK}", text)
 
 
 async def index_next_batch(database: Database) -> bool:

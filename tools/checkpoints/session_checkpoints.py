@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tools.base.cancellation import run_stoppable_in_thread, uninterrupted
 from tools.base.errors import CheckpointError
@@ -11,7 +13,6 @@ from tools.base.git_blob import blob_id
 from tools.base.limits import ToolLimits
 from tools.checkpoints.changes import FileChange, FileVersion, blobs_of, read_version, same_content
 from tools.checkpoints.commands.command_call import CommandCall
-from tools.checkpoints.commands.command_checkpoints import CommandCheckpoints
 from tools.checkpoints.file_moves import Relocation, missing_parent_folders, why_not_undoable
 from tools.checkpoints.reporter import IN_BACKGROUND, CheckpointNotices, CheckpointReporter
 from tools.checkpoints.restore.large_files import with_blob_id
@@ -21,6 +22,8 @@ from tools.checkpoints.survey.folder_kinds import AreaClassifier
 from tools.checkpoints.survey.private_paths import PrivatePaths
 from tools.workspace.interface import Workspace
 
+if TYPE_CHECKING:
+    from tools.checkpoints.commands.command_checkpoints import CommandCheckpoints
 # To measure the store runs git, so that is done only after each twentieth of its limit has been added.
 _SIZE_CHECKS_PER_LIMIT = 20
 
@@ -66,15 +69,22 @@ class Checkpoints:
         self._store: ShadowStore | None = None
         self._next_size_check_bytes = 0
         self._notices = CheckpointNotices(reporter)
-        self.commands = CommandCheckpoints(
-            session_id,
-            workspace,
-            reporter,
+        self._linked = linked
+
+    @cached_property
+    def commands(self) -> "CommandCheckpoints":
+        """Finds out what commands change. It is made at first use, to keep start-up quick."""
+        from tools.checkpoints.commands.command_checkpoints import CommandCheckpoints
+
+        return CommandCheckpoints(
+            self.session_id,
+            self._workspace,
+            self._reporter,
             self._notices,
             excluded=self._private,
             hold_changes=self.hold_changes,
-            is_copy=project is not None,
-            linked=linked,
+            is_copy=self._project is not None,
+            linked=self._linked,
         )
 
     async def unavailable_reason(self) -> str:

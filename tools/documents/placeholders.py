@@ -25,7 +25,7 @@ _PLACEHOLDER_FORMS = (
     # "[redacted]" or "<masked>"
     r"[\[<](?:redacted|masked)[\]>]",
 )
-_PLACEHOLDER = re.compile("|".join(_PLACEHOLDER_FORMS), re.IGNORECASE | re.MULTILINE)
+_PLACEHOLDER = "(?im)" + "|".join(_PLACEHOLDER_FORMS)  # It is slow to compile, so that waits for an edit.
 
 
 def refuse_placeholders(old: str, new: str) -> None:
@@ -35,7 +35,7 @@ def refuse_placeholders(old: str, new: str) -> None:
         return
 
     added_text = "\n".join(line for line in new.split("\n") if line.removesuffix("\r") not in old_lines)
-    placeholders = dict.fromkeys(match[0].strip() for match in _PLACEHOLDER.finditer(added_text))
+    placeholders = dict.fromkeys(match[0].strip() for match in re.finditer(_PLACEHOLDER, added_text))
     for placeholder in islice(placeholders, _MAX_PLACEHOLDERS_CHECKED):
         if placeholder not in old:
             raise ToolError(

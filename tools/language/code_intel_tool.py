@@ -18,7 +18,6 @@ from tools.language.file_texts import MAX_FILE_BYTES, current_texts
 from tools.language.messages import LanguageServerError, LspLocation, LspSymbol, parse_answer, path_from_uri
 from tools.language.pool import LanguageServerPool
 from tools.language.positions import LineIndex
-from tools.language.rename import prepare_rename
 from tools.language.server import LanguageServer
 from tools.policy.effects import Read
 from tools.workspace.interface import SearchQuery
@@ -91,6 +90,8 @@ class _SymbolQuery:
     active_paths: Sequence[Path]  # Recently used and unsaved files, which the server is sent too.
 
     async def prepare_rename(self) -> ToolAction:
+        from tools.language.rename import prepare_rename  # Start-up does not need it.
+
         document = await self.context.documents.open_to_change(self.path)
         async with self._ready_server(document.raw) as (server, target):
             mentioning_paths = await self._open_mentioning_files(server)

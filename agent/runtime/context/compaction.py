@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 from agent.base.errors import ModelError
 from agent.config.model_facts import room_for_reply
-from agent.models.http.error_classification import window_named_in
 from agent.models.interface import Model
 from agent.models.session_models import SessionModels
 from agent.runtime.context.kept_verbatim import latest_request_parts, summary_message_parts
@@ -92,6 +91,8 @@ class Compactor:
 
     async def compact_after_overflow(self, model: Model, error: ModelError) -> bool:
         """Compact after the server said that a request was too long. Returns whether it is now smaller."""
+        from agent.models.http.error_classification import window_named_in  # Start-up does not need it.
+
         if stated_window := window_named_in(error.detail):
             self.models.learn_window(model, stated_window)
         window = self.models.facts(model).window

@@ -7,13 +7,8 @@ from agent.base.errors import ModelError
 from agent.models.interface import Model
 from agent.models.scripted import is_scripted
 from agent.models.session_models import SessionModels
-from agent.runtime.guided.model import GuidedModel, RepeatedCallError, SchemaRefusedError
+from agent.runtime.guided.errors import RepeatedCallError, SchemaRefusedError
 from agent.runtime.guided.model_criteria import is_small_model, keeps_failing
-from agent.runtime.guided.past_calls import calls_made
-from agent.runtime.guided.paths import project_files
-from agent.runtime.guided.prompt import as_steps, system_prompt
-from agent.runtime.guided.reminder import task_reminder
-from agent.runtime.guided.step_options import find_step_options
 from agent.runtime.guided.tools import offered_tools
 from agent.runtime.tool_calls.tool_selection import ToolSelector
 from agent.runtime.toolbox.toolbox import Toolbox
@@ -69,6 +64,16 @@ class Guidance:
         reason = await self._reason_to_guide(model) if request.tools else None
         if reason is None:
             return model
+        return await self._guided(model, request, reason)
+
+    async def _guided(self, model: Model, request: ModelRequest, reason: str) -> Model:
+        """Wrap `model` for one step. Few models are guided, so start-up does not import these parts."""
+        from agent.runtime.guided.model import GuidedModel
+        from agent.runtime.guided.past_calls import calls_made
+        from agent.runtime.guided.paths import project_files
+        from agent.runtime.guided.prompt import as_steps, system_prompt
+        from agent.runtime.guided.reminder import task_reminder
+        from agent.runtime.guided.step_options import find_step_options
 
         tools = offered_tools(request.tools, self._tool_selector, self._toolbox.gate().mode)
         self._announce(model, reason, tools)

@@ -9,6 +9,7 @@ from agent.base.errors import ModelError
 from agent.models.interface import Delta
 from agent.models.text_calls.markup_filter import MarkupFilter
 from agent.models.wrapper import ModelWrapper
+from agent.runtime.guided.errors import RepeatedCallError, SchemaRefusedError
 from agent.runtime.guided.past_calls import is_repeat
 from agent.runtime.guided.schema import reply_schema
 from agent.runtime.guided.step_format import GUIDED_THOUGHT_KEY, StepReader
@@ -23,25 +24,12 @@ _BLAMES_SCHEMA = re.compile(
 )
 
 
-class SchemaRefusedError(ModelError):
-    """The server cannot hold a reply to our schema."""
-
-
 class UnreadableStepError(ModelError):
     """A guided reply was not valid JSON."""
 
     def __init__(self, reply: Reply, error: ValueError) -> None:
         super().__init__(f"{reply.model} gave a reply that is not valid JSON: {error}.", "bad_tool_call")
         self.usage = reply.usage
-
-
-class RepeatedCallError(ModelError):
-    """A guided model made a call again, although its result could not have changed."""
-
-    def __init__(self, reply: Reply, tool_name: str) -> None:
-        super().__init__(f"{reply.model} keeps making the same call of {tool_name}.", "doubtful")
-        self.usage = reply.usage
-        self.tool_name = tool_name
 
 
 @dataclass(frozen=True)

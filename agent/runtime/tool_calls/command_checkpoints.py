@@ -9,7 +9,6 @@ from agent.runtime.toolbox.toolbox import Toolbox
 from agent.transcript.frontend import Approval, Approver
 from sessions.ledger.values import Card
 from tools.checkpoints.commands.command_call import CommandCall
-from tools.policy.command_verdict import assess_command
 from tools.policy.effects import Execute
 from tools.workspace.folders import Folders
 from tools.workspace.interface import Confinement
@@ -45,6 +44,8 @@ async def describe_command(
     call = CommandCall(call_id, effect.code or effect.command, confinement)
     if not workspace.is_local or await workspace.watches_writes(effect.command, confinement):
         return call
+
+    from tools.policy.command_verdict import assess_command  # The gate loads it at the first command.
 
     gate = await toolbox.gate_context.with_shell(toolbox.gate())
     assessment = await asyncio.to_thread(assess_command, effect, gate)

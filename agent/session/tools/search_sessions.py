@@ -4,7 +4,6 @@ from pydantic import Field
 
 from sessions.ledger import entries
 from sessions.ledger.ledger import Ledger, SessionRecord
-from sessions.reports.search import search
 from tools.base.errors import ToolError
 from tools.contract.outcome import ToolOutcome
 from tools.contract.tool import Parameters, Tool, ToolAction, ToolCard, ToolContext
@@ -20,6 +19,8 @@ class SearchSessions(Parameters):
 
 
 def search_sessions_tool(ledger: Ledger, own_id: str, project: str) -> Tool[SearchSessions]:
+    from sessions.reports.search import search  # Start-up does not need it.
+
     async def prepare(call: SearchSessions, context: ToolContext) -> ToolAction:
         if not call.words.strip() and not call.session.strip():
             raise ToolError("Give words to search for, or a session to read.")
