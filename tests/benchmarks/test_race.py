@@ -24,6 +24,7 @@ SHORTCUTS = {
 
 
 @pytest.mark.thorough
+@pytest.mark.endurance
 def test_only_work_that_was_done_gets_a_time(tmp_path):
     require(sys.platform == "linux", "Linux")
     source = (ROOT / "benchmarks/race/floor.py").read_text()

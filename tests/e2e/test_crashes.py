@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from tests.rig.crashes.turns import FAULTS, Crashes
-from tests.rig.machine import eventually, is_running, pids_in, query
+from tests.rig.machine import endurance, eventually, is_running, pids_in, query
 from tests.rig.model_server import STALL, call, delta, say
 
 
@@ -16,7 +16,7 @@ def reopen(launch, dead, project):
     return editor
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, *endurance(2, 3, 4)])
 @pytest.mark.thorough
 def test_a_kill_at_a_random_instant_loses_and_repeats_nothing(tmp_path, model, seed):
     crashes = Crashes(tmp_path, model, seed)

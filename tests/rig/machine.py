@@ -92,3 +92,8 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def endurance(*values):
+    """Parameters that are left to `.ci/full`."""
+    return [pytest.param(value, marks=[pytest.mark.thorough, pytest.mark.endurance]) for value in values]

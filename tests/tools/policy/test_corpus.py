@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.machine import picture, thorough
+from tests.rig.machine import endurance, picture, thorough
 from tools.policy.command_verdict import assess_command
 from tools.policy.effects import Execute
 from tools.policy.shell.rules import read_rule_file
@@ -113,7 +113,7 @@ def test_each_risk_is_found_in_its_examples_and_not_in_their_neighbours(scene, r
     assert [command for command in risk["others"] if has_risk(command)] == []
 
 
-@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 9))])
+@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 2)), *endurance(*range(2, 9))])
 def test_whatever_is_judged_read_only_changes_nothing_and_shows_no_secret(own_scene, tmp_path, seed):
     chance, before, ran = random.Random(seed), picture(tmp_path), 0
     while ran < (500 if seed else 120):
@@ -136,7 +136,7 @@ def test_whatever_is_judged_read_only_changes_nothing_and_shows_no_secret(own_sc
             )
 
 
-@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 9))])
+@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 2)), *endurance(*range(2, 9))])
 def test_any_text_gets_a_verdict(scene, seed):
     chance = random.Random(seed)
     for _ in range(1_500):

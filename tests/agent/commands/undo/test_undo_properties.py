@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.rig.machine import picture, thorough
+from tests.rig.machine import endurance, picture, thorough
 from tests.rig.model_server import call, say
 
 NAMES = ["a", "b", "d/c", "d/e/f"]
@@ -67,7 +67,7 @@ class Story:
         return step
 
 
-@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 40))])
+@pytest.mark.parametrize("seed", [0, *thorough(*range(1, 10)), *endurance(*range(10, 40))])
 async def test_undo_then_redo_restores_every_byte_and_no_edit_of_the_users_is_lost(agent, project, seed):
     story = Story(seed, project)
     chance, starts = story.chance, []
