@@ -27,7 +27,8 @@ from agent.models.catalogue import ModelCatalogue
 from agent.models.media import MediaClient
 from agent.runtime.feature import FeatureContext
 from agent.runtime.toolbox.workspace_factory import WorkspaceFactory
-from agent.session.session import Session, SessionDependencies
+from agent.session.parts import SessionDependencies
+from agent.session.session import Session
 from agent.subagents.role_finder import RoleFinder
 from agent.transcript.frontend import Frontend
 from sessions.ledger.entries import Consulted, Prompt
